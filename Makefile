@@ -1,0 +1,43 @@
+# gVisor needs this toolchain. Go downloads it by itself.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+
+PREFIX ?= /usr/local
+GO_BUILD := go build -trimpath
+LINT := .build/tools/golangci-lint
+LINT_VERSION := v2.15.0
+RUNTIME := internal/backend/gvisor/runtime
+RUNSC := .build/stock/runsc
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
+
+.PHONY: build runtime install demo check test test-vm fuzz bench clean
+
+build: runtime
+	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
+
+runtime: .build/gvisor/go.mod
+	@scripts/need.sh mkfs.erofs=erofs-utils
+	gvisor/build.sh $(RUNTIME)
+
+.build/gvisor/go.mod: gvisor/patch.sh gvisor/pin.sum $(shell find gvisor/patches)
+	@scripts/need.sh go=golang-go patch=patch
+	gvisor/patch.sh .build/gvisor || { rm -f $@; exit 1; }
+
+install: build
+	install -D -m 755 bin/ramet $(DESTDIR)$(PREFIX)/bin/ramet
+
+demo: build
+	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+	$(AS_ROOT) scripts/with-server.sh examples/demo.sh
+
+bench: build $(RUNSC)
+	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc bwrap=bubblewrap
+	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --output .build/bench.json $(SCENARIOS)
+
+$(RUNSC): gvisor/stock.sh gvisor/pin.sum
+	@scripts/need.sh gcc=gcc /usr/include/linux/fcntl.h=linux-libc-dev
+	gvisor/stock.sh $(@D)
+
+clean:
+	rm -rf bin .build gvisor/sentry/seccomp.json
+	find $(RUNTIME) -type f ! -name README -delete

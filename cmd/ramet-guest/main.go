@@ -1,0 +1,19 @@
+// Command ramet-guest is the agent that runs as PID 1 of every sandbox.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"ramet/internal/guest/agent"
+	"ramet/internal/quietgc"
+)
+
+func main() {
+	// Waking a second thread costs more here than the work that it would take over.
+	runtime.GOMAXPROCS(1)
+	quietgc.Start(4 << 20)
+	fmt.Fprintln(os.Stderr, "agent:", agent.Run())
+	os.Exit(1)
+}

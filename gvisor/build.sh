@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Builds a runtime into DIR: the sentry, the launcher, the agent's image, and their id.
+# patch.sh must have made the tree that go.mod names.
+set -euo pipefail
+out=$(realpath -m "${1:?usage: build.sh DIR}")
+cd "$(dirname "$0")"
+work=../.build/runtime
+mkdir -p "$out" "$work/agent"
+
+# go build leaves a program alone if it is up to date, so this is quick when nothing has changed.
+go build -trimpath -o "$work/precompile" ./precompile
+if [ ! sentry/seccomp.json -nt "$work/precompile" ]; then
+  "$work/precompile" >"$work/seccomp.json"
+  mv "$work/seccomp.json" sentry/seccomp.json
+fi
+
+# A saved state loads only in a sentry of the same version. The build id covers
+# the pin, the patches, our own source and the toolchain.
+version=$(go list -trimpath -export -f '{{.BuildID}}' ./sentry | sha256sum | cut -c1-16)
+go build -trimpath -ldflags="-s -X main.version=$version" -o "$out/sentry" ./sentry
+go build -C .. -trimpath -ldflags=-s -o "$out/launcher" ./cmd/ramet-launcher
+go build -C .. -trimpath -ldflags=-s -o .build/runtime/agent/ramet-guest ./cmd/ramet-guest
+
+# With fixed times, modes and owners, the same agent gives the same image.
+chmod 755 "$work/agent" "$work/agent/ramet-guest"
+mkfs.erofs --quiet -x-1 -T0 --all-root -U00000000-0000-0000-0000-000000000000 "$out/agent.erofs" "$work/agent"
+(cd "$out" && sha256sum sentry launcher agent.erofs | sha256sum | cut -c1-16 >id)

@@ -1,0 +1,94 @@
+package kernel
+
+import (
+	"time"
+
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/sentry/mm"
+	"gvisor.dev/gvisor/pkg/sync"
+)
+
+const (
+	// Processes under smallProcess bytes may take the sandbox smallProcessGrace
+	// past its limit. When shared memory that outlived its owner fills the
+	// sandbox, this lets the command that removes it run.
+	smallProcess      = 16 << 20
+	smallProcessGrace = 32 << 20
+)
+
+// oomKiller is not saved: a restored kernel finds its victim again. A sentry
+// runs one kernel, so it need not be a field of it.
+var oomKiller struct {
+	mu     sync.Mutex
+	victim *ThreadGroup
+	kills  map[uint32]uint64 // by memory cgroup
+}
+
+// OOMKills returns how many processes of a memory cgroup were killed for memory.
+func OOMKills(memCgID uint32) uint64 {
+	oomKiller.mu.Lock()
+	defer oomKiller.mu.Unlock()
+	return oomKiller.kills[memCgID]
+}
+
+// awaitMemory holds t back while the sandbox is past its memory limit. Init is
+// never held, so that it can always answer the host.
+func (t *Task) awaitMemory() (waited bool) {
+	if !t.k.mf.LimitExceeded() || t.tg == t.k.globalInit || t.k.makeRoom() {
+		return false
+	}
+	_, _ = t.BlockWithTimeout(nil, true, time.Millisecond) // An interrupt ends the wait too.
+	return true
+}
+
+// makeRoom kills the largest process if nothing else is about to free memory,
+// and reports whether tasks may run.
+func (k *Kernel) makeRoom() bool {
+	oomKiller.mu.Lock()
+	defer oomKiller.mu.Unlock()
+	// Usage is read last: memory moves from the victim to the releaser to the host.
+	freeing := (oomKiller.victim != nil && oomKiller.victim.memoryHeld() > 0) || k.mf.Releasing()
+	excess := k.mf.Excess(0)
+	if excess > 0 && freeing {
+		return false
+	}
+	oomKiller.victim = nil
+	if excess > 0 {
+		victim, held := k.largestProcess()
+		if victim != nil && (held >= smallProcess || excess > smallProcessGrace) {
+			if oomKiller.kills == nil {
+				oomKiller.kills = make(map[uint32]uint64)
+			}
+			oomKiller.kills[victim.Leader().memCgID.Load()]++
+			oomKiller.victim = victim
+			_ = victim.SendSignal(SignalInfoPriv(linux.SIGKILL)) // It may have just exited.
+			return false
+		}
+	}
+	k.mf.ClearLimitExceeded()
+	return true
+}
+
+func (k *Kernel) largestProcess() (largest *ThreadGroup, most uint64) {
+	for _, tg := range k.tasks.Root.ThreadGroups() {
+		if tg == k.globalInit {
+			continue
+		}
+		if held := tg.memoryHeld(); held > most {
+			largest, most = tg, held
+		}
+	}
+	return largest, most
+}
+
+func (tg *ThreadGroup) memoryHeld() uint64 {
+	var memory *mm.MemoryManager
+	tg.ForEachTask(func(t *Task) bool {
+		t.WithMuLocked(func(t *Task) { memory = t.MemoryManager() })
+		return memory == nil
+	})
+	if memory == nil {
+		return 0
+	}
+	return memory.MemoryHeld()
+}

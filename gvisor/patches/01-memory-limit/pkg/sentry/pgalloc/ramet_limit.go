@@ -1,0 +1,74 @@
+package pgalloc
+
+import (
+	"gvisor.dev/gvisor/pkg/atomicbitops"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/usage"
+)
+
+// processReserve is kept from tmpfs, so that a command can always start and
+// remove the file that took the rest.
+const processReserve = 16 << 20
+
+// commitLimit bounds the bytes that a MemoryFile holds on the host.
+//
+// Pages are committed when they are touched, which the sentry does not see, so
+// the limit is not enforced by failing allocations. They only raise exceeded,
+// and the kernel package then holds tasks back until there is room again.
+type commitLimit struct {
+	bytes    atomicbitops.Uint64
+	exceeded atomicbitops.Bool
+}
+
+// SetLimit bounds f's committed bytes. Zero means no bound.
+func (f *MemoryFile) SetLimit(bytes uint64) {
+	f.limit.bytes.Store(bytes)
+}
+
+// Excess returns how far f would be past its limit with more bytes committed.
+func (f *MemoryFile) Excess(more uint64) uint64 {
+	limit := f.limit.bytes.Load()
+	if limit == 0 {
+		return 0
+	}
+	used, err := f.TotalUsage()
+	if err != nil || used+more <= limit {
+		return 0
+	}
+	return used + more - limit
+}
+
+// CheckLimit measures f, and reports whether it is past its limit.
+func (f *MemoryFile) CheckLimit() bool {
+	over := f.Excess(0) > 0
+	if over {
+		f.limit.exceeded.Store(true)
+	}
+	return over
+}
+
+// LimitExceeded reports whether a check has failed since ClearLimitExceeded.
+func (f *MemoryFile) LimitExceeded() bool {
+	return f.limit.exceeded.Load()
+}
+
+// ClearLimitExceeded lets tasks run until the next failed check.
+func (f *MemoryFile) ClearLimitExceeded() {
+	f.limit.exceeded.Store(false)
+}
+
+// Releasing reports whether freed pages are still on their way to the host.
+func (f *MemoryFile) Releasing() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.haveWaste
+}
+
+// admit refuses tmpfs writes that do not fit, since no kill would free them.
+func (f *MemoryFile) admit(length uint64, opts *AllocOpts) error {
+	if opts.Kind == usage.Tmpfs && opts.Mode != AllocateUncommitted && f.Excess(length+processReserve) > 0 {
+		return linuxerr.ENOSPC
+	}
+	f.CheckLimit()
+	return nil
+}

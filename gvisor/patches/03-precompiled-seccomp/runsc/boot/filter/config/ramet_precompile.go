@@ -1,0 +1,21 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"gvisor.dev/gvisor/pkg/seccomp"
+	"gvisor.dev/gvisor/pkg/seccomp/precompiledseccomp"
+)
+
+// Precompile compiles the sentry's filter for one set of options.
+func Precompile(opt Options) (precompiledseccomp.Program, error) {
+	names := slices.Collect(maps.Keys(opt.Vars()))
+	return precompiledseccomp.Precompile(opt.ConfigKey(), names, func(vars precompiledseccomp.Values) *seccomp.Program {
+		allowed, denied := rules(opt, vars)
+		return &seccomp.Program{
+			RuleSets: []seccomp.RuleSet{{Rules: denied.Copy()}, {Rules: allowed.Copy(), Action: seccomp.Allow}},
+			Options:  SeccompOptions(opt),
+		}
+	})
+}

@@ -1,0 +1,100 @@
+// Command sentry is one sandbox's kernel: gVisor's packages, with Ramet's
+// wiring in place of runsc's.
+//
+// The launcher starts it without privileges in an empty jail. It prepares all
+// that it can, installs its seccomp filter, and only then takes requests, so no
+// byte of an image or a snapshot is read unconfined.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"ramet/internal/backend/gvisor/protocol"
+)
+
+// version is stamped by the build. A saved state loads only in the build that wrote it.
+var version string
+
+type sentry struct {
+	cpus   int
+	kernel *kernel.Kernel
+}
+
+func main() {
+	// A guest can provoke warnings at will, and would fill the log that is kept for panics.
+	log.SetTarget(&log.Writer{Next: io.Discard})
+	log.SetLevel(log.Warning)
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "sentry:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	if len(os.Args) != 2 || version == "" {
+		return errors.New("only a launcher starts a sentry, and only make builds one")
+	}
+	cpus, err := strconv.Atoi(os.Args[1])
+	if err != nil {
+		return err
+	}
+	control, err := protocol.NewConn(protocol.ControlFD)
+	if err != nil {
+		return err
+	}
+	control.NeverExecs = true
+	s := &sentry{cpus: cpus}
+	if err := s.prepare(); err != nil {
+		return err
+	}
+	for {
+		var request protocol.SentryRequest
+		fds, err := control.Receive(&request)
+		if err != nil {
+			// Neither a server nor a launcher is left, so nothing can reach the sandbox again.
+			return fmt.Errorf("control socket: %w", err)
+		}
+		reply := protocol.SentryReply{Serial: request.Serial}
+		if err := s.handle(&request, fds); err != nil {
+			reply.Error = fmt.Sprintf("%.2000s", err)
+		}
+		if err := control.Send(reply); err != nil {
+			return fmt.Errorf("control socket: %w", err)
+		}
+	}
+}
+
+func (s *sentry) handle(request *protocol.SentryRequest, fds []int) error {
+	switch {
+	case request.Version != protocol.Version:
+	case request.Op == protocol.OpBoot && len(fds) == protocol.StartFiles:
+		return s.boot(request, fds)
+	case request.Op == protocol.OpRestore && len(fds) == protocol.StartFiles+1:
+		return s.restore(request, fds)
+	case request.Op == protocol.OpSave && len(fds) == 1:
+		return s.save(fds[0])
+	}
+	protocol.CloseAll(fds)
+	return fmt.Errorf("unknown request %q of version %d with %d files", request.Op, request.Version, len(fds))
+}
+
+// start runs the kernel's tasks, and ends the process when the agent has ended.
+func (s *sentry) start() error {
+	if err := s.kernel.Start(); err != nil {
+		return err
+	}
+	go func() {
+		s.kernel.WaitExited()
+		fmt.Fprintln(os.Stderr, "sentry: the guest agent ended with", s.kernel.GlobalInit().ExitStatus())
+		os.Exit(1)
+	}()
+	go s.trimWhenIdle()
+	return nil
+}

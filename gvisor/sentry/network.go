@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"gvisor.dev/gvisor/pkg/sentry/inet"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/socket/netfilter"
+	_ "gvisor.dev/gvisor/pkg/sentry/socket/netlink/route" // Each registers a kind of socket.
+	_ "gvisor.dev/gvisor/pkg/sentry/socket/netlink/uevent"
+	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
+	_ "gvisor.dev/gvisor/pkg/sentry/socket/unix"
+	"gvisor.dev/gvisor/pkg/state"
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/link/ethernet"
+	"gvisor.dev/gvisor/pkg/tcpip/link/loopback"
+	"gvisor.dev/gvisor/pkg/tcpip/network/arp"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/icmp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/raw"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+)
+
+// networks makes the guest's network stacks: one at boot, and one for each
+// network namespace that the guest creates. Each has a loopback device only.
+type networks struct {
+	kernel *kernel.Kernel
+	clock  *kernel.Timekeeper
+}
+
+func newNetwork(k *kernel.Kernel, clock *kernel.Timekeeper, users *auth.UserNamespace) (*inet.Namespace, error) {
+	creator := &networks{kernel: k, clock: clock}
+	root, err := creator.CreateStack()
+	if err != nil {
+		return nil, err
+	}
+	return inet.NewRootNamespace(root, creator, users), nil
+}
+
+// CreateStack implements inet.NetworkStackCreator.
+func (n *networks) CreateStack() (inet.Stack, error) {
+	s := stack.New(stack.Options{
+		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol, arp.NewProtocol},
+		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol, icmp.NewProtocol4, icmp.NewProtocol6},
+		Clock:              n.clock,
+		Stats:              netstack.Metrics,
+		HandleLocal:        true,
+		RawFactory:         raw.EndpointFactory{},
+		DefaultIPTables:    netfilter.DefaultLinuxTables,
+	})
+	ttl := tcpip.DefaultTTLOption(netstack.DefaultTTL)
+	err := netstackError(
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))),
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPModerateReceiveBufferOption(true))),
+		s.SetNetworkProtocolOption(ipv4.ProtocolNumber, &ttl),
+		s.SetNetworkProtocolOption(ipv6.ProtocolNumber, &ttl),
+	)
+	guestStack := netstack.NewStack(s, n.kernel.UniqueID())
+	return guestStack, errors.Join(err, links{}.ConfigureNetwork(guestStack))
+}
+
+// links adds the devices to a stack. They are not saved, so a restore adds them again.
+type links struct{}
+
+// ConfigureNetwork implements inet.NetworkArgs.
+func (links) ConfigureNetwork(guestStack inet.Stack) error {
+	s := guestStack.(*netstack.Stack).Stack
+	if s.IPTables() == nil {
+		s.SetIPTables(netfilter.DefaultLinuxTables(s.Clock(), s.InsecureRNG()))
+	}
+	id := s.NextNICID()
+	v4 := tcpip.AddressWithPrefix{Address: tcpip.AddrFrom4([4]byte{127, 0, 0, 1}), PrefixLen: 8}
+	v6 := header.IPv6Loopback.WithPrefix()
+	err := netstackError(
+		s.CreateNICWithOptions(id, ethernet.NewWithNetworkMTU(loopback.New()), stack.NICOptions{Name: "lo", DeliverLinkPackets: true}),
+		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: v4}, stack.AddressProperties{}),
+		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv6.ProtocolNumber, AddressWithPrefix: v6}, stack.AddressProperties{}),
+	)
+	s.SetRouteTable([]tcpip.Route{{Destination: v4.Subnet(), NIC: id}, {Destination: v6.Subnet(), NIC: id}})
+	return err
+}
+
+func netstackError(results ...tcpip.Error) error {
+	for _, err := range results {
+		if err != nil {
+			return errors.New(err.String())
+		}
+	}
+	return nil
+}
+
+// The root network namespace keeps its creator, which is therefore saved with it.
+func init() { state.Register((*networks)(nil)) }
+
+func (*networks) StateTypeName() string { return "ramet.networks" }
+
+func (*networks) StateFields() []string { return []string{"kernel", "clock"} }
+
+func (n *networks) StateSave(sink state.Sink) {
+	sink.Save(0, &n.kernel)
+	sink.Save(1, &n.clock)
+}
+
+func (n *networks) StateLoad(_ context.Context, source state.Source) {
+	source.Load(0, &n.kernel)
+	source.Load(1, &n.clock)
+}

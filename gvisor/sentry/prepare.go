@@ -1,0 +1,102 @@
+package main
+
+import (
+	_ "embed" // for the filter
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/cpuid"
+	"gvisor.dev/gvisor/pkg/gomaxprocs"
+	"gvisor.dev/gvisor/pkg/memutil"
+	"gvisor.dev/gvisor/pkg/rand"
+	"gvisor.dev/gvisor/pkg/seccomp"
+	"gvisor.dev/gvisor/pkg/seccomp/precompiledseccomp"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
+	"gvisor.dev/gvisor/pkg/sentry/platform"
+	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
+	"gvisor.dev/gvisor/pkg/sentry/usage"
+	"gvisor.dev/gvisor/pkg/sighandling"
+	"gvisor.dev/gvisor/pkg/state"
+
+	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/quietgc"
+)
+
+//go:embed seccomp.json
+var compiledFilter []byte
+
+// prepare does what is the same for every sandbox, and confines the process.
+func (s *sentry) prepare() error {
+	quietgc.Start(16 << 20)
+	cpuid.Initialize()
+	gomaxprocs.SetBase(s.cpus)
+	state.EnableGraphEngine(true)
+	if err := rand.Init(); err != nil {
+		return fmt.Errorf("randomness: %w", err)
+	}
+	if err := usage.Init(); err != nil {
+		return fmt.Errorf("memory accounting: %w", err)
+	}
+	if err := sighandling.IgnoreChildStop(); err != nil {
+		return fmt.Errorf("signals: %w", err)
+	}
+	trap, err := systrap.New(platform.Options{ApplicationCores: s.cpus})
+	if err != nil {
+		return fmt.Errorf("systrap: %w", err)
+	}
+	memory, err := newMemory()
+	if err != nil {
+		return fmt.Errorf("memory: %w", err)
+	}
+	s.kernel = &kernel.Kernel{Platform: trap, AllowSUID: true}
+	s.kernel.SetMemoryFile(memory)
+	if err := installFilter(trap); err != nil {
+		return fmt.Errorf("seccomp: %w", err)
+	}
+	return nil
+}
+
+func newMemory() (*pgalloc.MemoryFile, error) {
+	fd, err := memutil.CreateMemFD("guest-memory", 0)
+	if err != nil {
+		return nil, err
+	}
+	return pgalloc.NewMemoryFile(os.NewFile(uintptr(fd), "guest-memory"), pgalloc.MemoryFileOpts{})
+}
+
+func installFilter(p platform.Platform) error {
+	_ = time.Local.String() // Loaded on first use, from a file.
+	var program precompiledseccomp.Program
+	if err := json.Unmarshal(compiledFilter, &program); err != nil {
+		return err
+	}
+	// Rendering fails if these are not exactly the filter's variables.
+	values := p.SeccompInfo().Variables()
+	values["controller_fd"] = protocol.ControlFD
+	values.SetUint64("self_pid", uint64(os.Getpid()))
+	instructions, err := program.RenderInstructions(values)
+	if err != nil {
+		return err
+	}
+	return seccomp.SetFilter(instructions)
+}
+
+// limitMemory sets both what the guest is told and what it is held to.
+func (s *sentry) limitMemory(bytes uint64) {
+	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = bytes, bytes
+	tmpfs.SetTotalHostMem(bytes)
+	s.kernel.MemoryFile().SetLimit(bytes)
+}
+
+// trimWhenIdle gives garbage back to the host after each spell of work.
+func (s *sentry) trimWhenIdle() {
+	for {
+		s.kernel.WaitForIdle(time.Second / 4)
+		quietgc.Trim(1 << 20)
+		s.kernel.WaitForTaskActivity(nil)
+	}
+}

@@ -1,0 +1,175 @@
+// Package native serves Ramet's own HTTP API. It translates, and has no rules of its own.
+//
+// The OpenAPI document is derived from the types in this package.
+package native
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+	"ramet/internal/sandbox"
+)
+
+const (
+	prefix       = "/api/v1"
+	documentPath = prefix + "/openapi"
+
+	maxJSONBody = 4 << 20
+	// stallLimit is how long a client may leave a body unsent or unread.
+	stallLimit = time.Minute
+)
+
+type server struct {
+	api       huma.API
+	sandboxes *sandbox.Manager
+	keys      *keys.Ring
+	log       *slog.Logger
+}
+
+// Handler serves the API and /healthz.
+func Handler(sandboxes *sandbox.Manager, ring *keys.Ring, log *slog.Logger) http.Handler {
+	mux := http.NewServeMux()
+	s := &server{sandboxes: sandboxes, keys: ring, log: log}
+	s.register(mux)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// What a sandbox wrote must never be taken for a page of this origin.
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		r, err := s.authenticate(r)
+		if err != nil {
+			writeError(w, s.refusal(r.Context(), err))
+			return
+		}
+		if handler, pattern := mux.Handler(r); pattern == "" {
+			unrouted(w, r, handler)
+			return
+		}
+		r.Header.Del("Content-Type") // The route says what the body is, whatever curl -d claims.
+		if r.ContentLength != 0 {
+			r.Body = &watchedBody{ReadCloser: r.Body, control: http.NewResponseController(w), limited: !strings.HasSuffix(r.URL.Path, "/stdin")}
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// Document returns the OpenAPI document.
+func Document() ([]byte, error) {
+	s := new(server)
+	s.register(http.NewServeMux())
+	return json.MarshalIndent(s.api.OpenAPI(), "", "  ")
+}
+
+func (s *server) register(mux *http.ServeMux) {
+	config := huma.DefaultConfig("Ramet", "1")
+	config.Info.Description = "Isolated Linux machines for AI agents."
+	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = documentPath, "", "", nil
+	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"key": {Type: "http", Scheme: "bearer"}}
+	config.Security = []map[string][]string{{"key": {}}}
+	config.RejectUnknownQueryParameters = true
+	s.api = humago.New(mux, config)
+
+	huma.Register(s.api, huma.Operation{
+		OperationID: "health", Method: http.MethodGet, Path: "/healthz", Security: []map[string][]string{{}},
+		Summary: "Succeeds once a create would work; until then, says what the server is doing",
+	}, func(ctx context.Context, _ *struct{}) (*body[Health], error) {
+		if err := s.sandboxes.Ready(); err != nil {
+			return nil, s.refusal(ctx, err).withHeaders()
+		}
+		return &body[Health]{Health{Status: "ok"}}, nil
+	})
+	s.registerSandboxes()
+	s.registerCommands()
+	s.registerFiles()
+	s.registerKeys()
+}
+
+// Health is the answer of a server that is ready.
+type Health struct {
+	Status string `json:"status" enum:"ok"`
+}
+
+// body is an answer that has nothing but a body.
+type body[Value any] struct{ Body Value }
+
+// route registers an operation under the prefix, and translates its errors.
+func route[In, Out any](s *server, op huma.Operation, handle func(context.Context, *In) (*Out, error)) {
+	op.Path = prefix + op.Path
+	op.MaxBodyBytes, op.BodyReadTimeout = maxJSONBody, -1 // watchedBody sets the deadlines.
+	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, s.refusal(ctx, err).withHeaders()
+		}
+		return out, nil
+	})
+}
+
+func operation(id, method, path string, status int, summary string) huma.Operation {
+	return huma.Operation{OperationID: id, Method: method, Path: path, DefaultStatus: status, Summary: summary}
+}
+
+type callerKey struct{}
+
+func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(keys.Key) }
+
+func (s *server) authenticate(r *http.Request) (*http.Request, error) {
+	if r.URL.Path == "/healthz" || r.URL.Path == documentPath+".json" {
+		return r, nil
+	}
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		secret = ""
+	}
+	key, err := s.keys.Authenticate(strings.TrimSpace(secret))
+	return r.WithContext(context.WithValue(r.Context(), callerKey{}, key)), err
+}
+
+// unrouted puts the mux's own 404 or 405 into the API's form.
+func unrouted(w http.ResponseWriter, r *http.Request, handler http.Handler) {
+	probe := headersOnly{}
+	handler.ServeHTTP(probe, r)
+	refusal := newError(fault.New(fault.NotFound, "there is no route %.200s", r.URL.Path))
+	if allowed := probe.Header().Get("Allow"); allowed != "" {
+		w.Header().Set("Allow", allowed)
+		refusal = newError(fault.New(fault.Invalid, "%.200s takes %s, not %.20s", r.URL.Path, allowed, r.Method))
+		refusal.status = http.StatusMethodNotAllowed
+	}
+	writeError(w, refusal)
+}
+
+type headersOnly http.Header
+
+func (h headersOnly) Header() http.Header       { return http.Header(h) }
+func (headersOnly) Write(p []byte) (int, error) { return len(p), nil }
+func (headersOnly) WriteHeader(int)             {}
+
+// watchedBody gives up on a body that stalls, and blames the client for one that is cut off.
+type watchedBody struct {
+	io.ReadCloser
+	control *http.ResponseController
+	// limited is false for a terminal's input, where silence is usual, and after the end.
+	limited bool
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	if b.limited {
+		_ = b.control.SetReadDeadline(time.Now().Add(stallLimit)) // net/http clears it at the body's end.
+	}
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		b.limited = false
+	}
+	if err != nil && err != io.EOF {
+		err = fault.New(fault.Invalid, "the request's body was cut off: %v", err)
+	}
+	return n, err
+}

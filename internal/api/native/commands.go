@@ -1,0 +1,273 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/sandbox"
+)
+
+// maxGatheredOutput is how much of each output the plain form of exec returns.
+const maxGatheredOutput = 16 << 20
+
+// Command starts a process.
+type Command struct {
+	Command   string            `json:"command,omitempty" doc:"A line for bash -c. Give either this or argv."`
+	Argv      []string          `json:"argv,omitempty" maxItems:"10000" doc:"A program and its arguments, run without a shell"`
+	Env       map[string]string `json:"env,omitempty"`
+	Cwd       string            `json:"cwd,omitempty" doc:"Default: the user's home"`
+	User      string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number. Default: user"`
+	Stdin     *string           `json:"stdin,omitempty" doc:"The whole standard input. Default: empty"`
+	StdinOpen bool              `json:"stdin_open,omitempty" doc:"Keep the standard input open, to be written through its route"`
+	PTY       *TerminalSize     `json:"pty,omitempty" doc:"Run on a terminal, whose output is all stdout"`
+	TimeoutMS int64             `json:"timeout_ms,omitempty" minimum:"0" maximum:"2592000000" doc:"When to kill the command and all that it started. Default: never"`
+}
+
+// TerminalSize is the size of a PTY.
+type TerminalSize struct {
+	Columns uint16 `json:"columns" minimum:"1" maximum:"10000"`
+	Rows    uint16 `json:"rows" minimum:"1" maximum:"10000"`
+}
+
+// Exit is how a command ended.
+type Exit struct {
+	Outcome    string `json:"outcome" enum:"exited,signaled,timeout,out_of_memory,sandbox_lost"`
+	ExitCode   int    `json:"exit_code" doc:"128 plus its number for a signal, and -1 if the sandbox was lost"`
+	Signal     string `json:"signal,omitempty"`
+	Detail     string `json:"detail,omitempty" doc:"Which limit was reached, or why the sandbox was lost"`
+	DurationMS int64  `json:"duration_ms"`
+}
+
+// ExecResult is a finished command with its output as text.
+type ExecResult struct {
+	ProcessID string `json:"process_id"`
+	Exit
+	Stdout    string `json:"stdout" doc:"Bytes that are not UTF-8 become U+FFFD; the streaming form is exact"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated" doc:"Some output is missing: each holds at most 16 MiB"`
+}
+
+// Process describes a command, running or ended.
+type Process struct {
+	ID        string    `json:"id"`
+	PID       int       `json:"pid" doc:"Its number inside the sandbox"`
+	Command   string    `json:"command" doc:"The first 1,000 characters"`
+	User      string    `json:"user"`
+	PTY       bool      `json:"pty"`
+	StartedAt time.Time `json:"started_at"`
+	Exit      *Exit     `json:"exit,omitempty" doc:"Absent while it runs"`
+}
+
+// ProcessList is a sandbox's running and recently ended commands, oldest first.
+type ProcessList struct {
+	Processes []Process `json:"processes"`
+}
+
+// OutputEvent is one line of a stream of output. The first is a process, and
+// the last an exit, an end (of the output so far) or an error.
+type OutputEvent struct {
+	Type    string   `json:"type" enum:"process,stdout,stderr,keepalive,exit,end,error"`
+	Process *Process `json:"process,omitempty"`
+	Offset  *int64   `json:"offset,omitempty" doc:"Where data lies in its output"`
+	Data    []byte   `json:"data,omitempty"`
+	Exit    *Exit    `json:"exit,omitempty"`
+	Error   *Error   `json:"error,omitempty"`
+}
+
+// Signal is a signal to send.
+type Signal struct {
+	Signal string `json:"signal" maxLength:"20" doc:"A name such as SIGTERM, sent to the process's group. SIGKILL ends all that it started."`
+}
+
+func describeProcess(p guest.Process) *Process {
+	described := &Process{ID: p.ID, PID: p.PID, Command: p.Command, User: p.User, PTY: p.Terminal, StartedAt: p.StartedAt}
+	if p.Exit != nil {
+		described.Exit = &Exit{
+			Outcome: string(p.Exit.Outcome), ExitCode: p.Exit.Code, Signal: p.Exit.Signal, Detail: p.Exit.Detail,
+			DurationMS: max(0, p.Exit.EndedAt.Sub(p.StartedAt).Milliseconds()),
+		}
+	}
+	return described
+}
+
+// StartCommand is the request of each route that starts one.
+type StartCommand struct {
+	InSandbox
+	Repeatable
+	Body Command
+}
+
+func (in *StartCommand) prepare(g *sandbox.Guest) (guest.Command, error) {
+	c := in.Body
+	if c.Stdin != nil && c.StdinOpen {
+		return guest.Command{}, fault.Field("stdin", "is the whole input, so it cannot go with stdin_open")
+	}
+	command := guest.Command{
+		Line: c.Command, Argv: c.Argv, Env: c.Env, Dir: c.Cwd, User: c.User,
+		Stdin: c.Stdin != nil || c.StdinOpen, Terminal: (*guest.TerminalSize)(c.PTY), TimeoutMS: c.TimeoutMS,
+	}
+	err := g.Prepare(&command, in.IdempotencyKey, c.Stdin)
+	return command, err
+}
+
+func (in *StartCommand) run(ctx context.Context, g *sandbox.Guest) (*sandbox.Output, error) {
+	command, err := in.prepare(g)
+	if err != nil {
+		return nil, err
+	}
+	return g.Run(ctx, command, in.Body.Stdin)
+}
+
+// InProcess is the part of a route that names a process.
+type InProcess struct {
+	InSandbox
+	Process string `path:"process" maxLength:"100"`
+}
+
+// Chunking says where a stream's chunks may end.
+type Chunking struct {
+	Raw bool `query:"raw" doc:"Send every byte at once. Otherwise a chunk never ends inside a UTF-8 character."`
+}
+
+func (s *server) registerCommands() {
+	inGuest(s, operation("exec", http.MethodPost, "/exec", http.StatusOK, "Run a command to its end"), exec)
+	inGuest(s, withEvents[OutputEvent](s, operation("execStream", http.MethodPost, "/exec/stream", http.StatusOK, "Run a command, and stream its exact output")),
+		func(ctx context.Context, g *sandbox.Guest, in *struct {
+			InSandbox
+			Repeatable
+			Chunking
+			Body Command
+		}) (*huma.StreamResponse, error) {
+			output, err := (&StartCommand{Repeatable: in.Repeatable, Body: in.Body}).run(ctx, g)
+			return s.streamOutput(ctx, output, in.Chunking), err
+		})
+	inGuest(s, operation("startProcess", http.MethodPost, "/processes", http.StatusCreated, "Start a command in the background"), startProcess)
+	inGuest(s, operation("listProcesses", http.MethodGet, "/processes", http.StatusOK, "List the running and recently ended commands"),
+		func(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ProcessList], error) {
+			processes, err := g.Processes(ctx, "")
+			list := ProcessList{Processes: []Process{}}
+			for _, p := range processes {
+				list.Processes = append(list.Processes, *describeProcess(p))
+			}
+			return &body[ProcessList]{list}, err
+		})
+	inGuest(s, operation("getProcess", http.MethodGet, "/processes/{process}", http.StatusOK, "Describe a command"),
+		func(ctx context.Context, g *sandbox.Guest, in *InProcess) (*body[*Process], error) {
+			found, err := g.Processes(ctx, in.Process)
+			if err != nil {
+				return nil, err
+			}
+			return &body[*Process]{describeProcess(found[0])}, nil
+		})
+	inGuest(s, withEvents[OutputEvent](s, operation("readOutput", http.MethodGet, "/processes/{process}/output", http.StatusOK, "Read or follow a command's output")), s.readOutput)
+	inGuest(s, withUpload(operation("writeInput", http.MethodPost, "/processes/{process}/stdin", http.StatusNoContent, "Write to a command's standard input"), octetStream),
+		func(ctx context.Context, g *sandbox.Guest, in *struct {
+			InProcess
+			Upload
+			Offset int64 `query:"offset" minimum:"-1" default:"-1" doc:"Where in the input the body belongs, which makes the request safe to repeat. Default: at the end"`
+			Close  bool  `query:"close" doc:"End the input after the body"`
+		}) (*struct{}, error) {
+			request := guest.Input{ID: in.Process, Close: in.Close}
+			if in.Offset >= 0 {
+				request.Offset = &in.Offset
+			}
+			return nil, g.Input(ctx, request, in.data)
+		})
+	inGuest(s, operation("signalProcess", http.MethodPost, "/processes/{process}/signal", http.StatusNoContent, "Signal or kill a command"),
+		func(ctx context.Context, g *sandbox.Guest, in *struct {
+			InProcess
+			Body Signal
+		}) (*struct{}, error) {
+			return nil, g.Signal(ctx, guest.Signal{ID: in.Process, Name: in.Body.Signal})
+		})
+	inGuest(s, operation("resizeProcess", http.MethodPost, "/processes/{process}/resize", http.StatusNoContent, "Resize a command's terminal"),
+		func(ctx context.Context, g *sandbox.Guest, in *struct {
+			InProcess
+			Body TerminalSize
+		}) (*struct{}, error) {
+			return nil, g.Resize(ctx, guest.Resize{ID: in.Process, Size: guest.TerminalSize(in.Body)})
+		})
+}
+
+func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[ExecResult], error) {
+	output, err := in.run(ctx, g)
+	if err != nil {
+		return nil, err
+	}
+	defer output.Close()
+	var text [2]strings.Builder
+	truncated := false
+	for {
+		chunk, err := output.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		gathered := &text[chunk.Stream]
+		kept := chunk.Data[:min(len(chunk.Data), maxGatheredOutput-gathered.Len())]
+		// A repeated request may find the beginning gone.
+		truncated = truncated || len(kept) < len(chunk.Data) || chunk.Offset != int64(gathered.Len())
+		gathered.Write(kept)
+	}
+	process := describeProcess(output.Process)
+	if process.Exit == nil {
+		return nil, fault.New(fault.GuestFailed, "the sandbox's agent gave no outcome")
+	}
+	return &body[ExecResult]{ExecResult{
+		ProcessID: process.ID, Exit: *process.Exit, Stdout: text[guest.Stdout].String(), Stderr: text[guest.Stderr].String(), Truncated: truncated,
+	}}, nil
+}
+
+func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[*Process], error) {
+	if in.Body.Stdin != nil {
+		return nil, fault.Field("stdin", "a background command takes its input through its stdin route; set stdin_open")
+	}
+	command, err := in.prepare(g)
+	if err != nil {
+		return nil, err
+	}
+	process, err := g.Start(ctx, command)
+	return &body[*Process]{describeProcess(process)}, err
+}
+
+func (s *server) readOutput(ctx context.Context, g *sandbox.Guest, in *struct {
+	InProcess
+	Chunking
+	Follow       bool  `query:"follow" doc:"Wait for more output until the command ends"`
+	StdoutOffset int64 `query:"stdout_offset" minimum:"-1" default:"-1" doc:"Where to begin. Default: at the oldest output kept"`
+	StderrOffset int64 `query:"stderr_offset" minimum:"-1" default:"-1"`
+}) (*huma.StreamResponse, error) {
+	output, err := g.Follow(ctx, guest.Attach{ID: in.Process, Follow: in.Follow, From: guest.Offsets{in.StdoutOffset, in.StderrOffset}})
+	return s.streamOutput(ctx, output, in.Chunking), err
+}
+
+func (s *server) streamOutput(ctx context.Context, output *sandbox.Output, chunking Chunking) *huma.StreamResponse {
+	return events(func(send func(any) error) {
+		defer output.Close()
+		output.WholeCharacters = !chunking.Raw
+		event, last := OutputEvent{Type: "process", Process: describeProcess(output.Process)}, false
+		for send(event) == nil && !last {
+			chunk, err := output.Next()
+			last = err != nil
+			switch {
+			case err == nil:
+				event = OutputEvent{Type: [...]string{guest.Stdout: "stdout", guest.Stderr: "stderr"}[chunk.Stream], Offset: &chunk.Offset, Data: chunk.Data}
+			case !errors.Is(err, io.EOF):
+				event = OutputEvent{Type: "error", Error: s.refusal(ctx, err)}
+			case output.Process.Exit == nil:
+				event = OutputEvent{Type: "end"}
+			default:
+				event = OutputEvent{Type: "exit", Exit: describeProcess(output.Process).Exit}
+			}
+		}
+	})
+}

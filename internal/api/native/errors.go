@@ -1,0 +1,113 @@
+package native
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/fault"
+)
+
+// Error is the body of every answer that is not a success.
+type Error struct {
+	Code    string `json:"code" enum:"invalid_argument,unauthenticated,permission_denied,not_found,command_not_found,conflict,too_large,limit_reached,no_space,output_dropped,sandbox_ended,unavailable,stopping,guest_failed,internal"`
+	Message string `json:"message"`
+	Field   string `json:"field,omitempty" doc:"The part of the request that is at fault"`
+
+	status int
+}
+
+var statuses = map[fault.Code]int{
+	fault.Invalid:          http.StatusBadRequest,
+	fault.CommandNotFound:  http.StatusBadRequest,
+	fault.Unauthenticated:  http.StatusUnauthorized,
+	fault.PermissionDenied: http.StatusForbidden,
+	fault.NotFound:         http.StatusNotFound,
+	fault.Conflict:         http.StatusConflict,
+	fault.OutputDropped:    http.StatusGone,
+	fault.SandboxEnded:     http.StatusGone,
+	fault.TooLarge:         http.StatusRequestEntityTooLarge,
+	fault.LimitReached:     http.StatusTooManyRequests,
+	fault.Internal:         http.StatusInternalServerError,
+	fault.GuestFailed:      http.StatusBadGateway,
+	fault.Unavailable:      http.StatusServiceUnavailable,
+	fault.Stopping:         http.StatusServiceUnavailable,
+	fault.NoSpace:          http.StatusInsufficientStorage,
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// GetStatus implements huma.StatusError.
+func (e *Error) GetStatus() int { return e.status }
+
+func newError(err *fault.Error) *Error {
+	return &Error{Code: string(err.Code), Message: err.Message, Field: err.Field, status: statuses[err.Code]}
+}
+
+// refusal translates an error. What went wrong on the host is for the operator, not the caller.
+func (s *server) refusal(ctx context.Context, err error) *Error {
+	classified := fault.From(err)
+	if classified.Code == fault.Internal {
+		if ctx.Err() == nil {
+			s.log.Error("a request failed", "error", err)
+		}
+		classified.Message = "the server failed; its log says why"
+	}
+	return newError(classified)
+}
+
+func (e *Error) headers() http.Header {
+	switch e.status {
+	case http.StatusUnauthorized:
+		return http.Header{"Www-Authenticate": {"Bearer"}}
+	case http.StatusServiceUnavailable:
+		return http.Header{"Retry-After": {"1"}}
+	}
+	return http.Header{}
+}
+
+func (e *Error) withHeaders() error { return huma.ErrorWithHeaders(e, e.headers()) }
+
+func writeError(w http.ResponseWriter, e *Error) {
+	for name, values := range e.headers() {
+		w.Header()[name] = values
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(e.status)
+	_ = json.NewEncoder(w).Encode(e) // The client may have gone.
+}
+
+// The library makes its own errors, for requests that do not fit the document, through this variable.
+func init() {
+	huma.DefaultArrayNullable = false
+	huma.NewError = func(status int, message string, details ...error) huma.StatusError {
+		if status == http.StatusRequestEntityTooLarge {
+			return newError(fault.New(fault.TooLarge, "the body is past the limit of %d bytes", maxJSONBody))
+		}
+		for _, err := range details {
+			if detail, ok := errors.AsType[*huma.ErrorDetail](err); ok {
+				return newError(explainDetail(detail))
+			}
+			if fault.Is(err, fault.Invalid) {
+				return newError(fault.From(err))
+			}
+		}
+		if status >= http.StatusInternalServerError {
+			return newError(fault.New(fault.Internal, "%s", message))
+		}
+		return newError(fault.New(fault.Invalid, "%s", message))
+	}
+}
+
+func explainDetail(detail *huma.ErrorDetail) *fault.Error {
+	_, field, found := strings.Cut(detail.Location, ".")
+	if !found {
+		field = detail.Location
+	}
+	return fault.Field(fmt.Sprintf("%.100s", field), "%.300s", detail.Message)
+}

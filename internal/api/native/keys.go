@@ -1,0 +1,59 @@
+package native
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"ramet/internal/keys"
+)
+
+// CreateKey is the request for a key.
+type CreateKey struct {
+	Project string `json:"project,omitempty" pattern:"^[a-z0-9][a-z0-9_-]{0,62}$" doc:"A project exists once a key names it. Default: the caller's"`
+	Name    string `json:"name,omitempty" maxLength:"200" doc:"A note for people"`
+	Admin   bool   `json:"admin,omitempty" doc:"Let it manage the keys of all projects"`
+}
+
+// Key describes a key.
+type Key struct {
+	ID        string    `json:"id"`
+	Project   string    `json:"project"`
+	Name      string    `json:"name"`
+	Admin     bool      `json:"admin"`
+	CreatedAt time.Time `json:"created_at"`
+	Secret    string    `json:"secret,omitempty" doc:"Given once, when the key is made"`
+}
+
+// KeyList is the stored keys, oldest first.
+type KeyList struct {
+	Keys []Key `json:"keys"`
+}
+
+func describeKey(key keys.Key, secret string) Key {
+	return Key{ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, CreatedAt: key.CreatedAt, Secret: secret}
+}
+
+func (s *server) registerKeys() {
+	route(s, operation("createKey", http.MethodPost, "/keys", http.StatusCreated, "Make a key"),
+		func(ctx context.Context, in *struct{ Body *CreateKey }) (*body[Key], error) {
+			asked := orZero(in.Body)
+			key, secret, err := s.keys.Create(ctx, caller(ctx), keys.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin})
+			return &body[Key]{describeKey(key, secret)}, err
+		})
+	route(s, operation("listKeys", http.MethodGet, "/keys", http.StatusOK, "List the keys"),
+		func(ctx context.Context, _ *struct{}) (*body[KeyList], error) {
+			all, err := s.keys.List(caller(ctx))
+			list := KeyList{Keys: make([]Key, len(all))}
+			for i, key := range all {
+				list.Keys[i] = describeKey(key, "")
+			}
+			return &body[KeyList]{list}, err
+		})
+	route(s, operation("revokeKey", http.MethodDelete, "/keys/{key}", http.StatusNoContent, "Revoke a key"),
+		func(ctx context.Context, in *struct {
+			Key string `path:"key"`
+		}) (*struct{}, error) {
+			return nil, s.keys.Revoke(ctx, caller(ctx), in.Key)
+		})
+}

@@ -1,0 +1,151 @@
+package native
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/sandbox"
+)
+
+// CreateSandbox is the request for a sandbox.
+type CreateSandbox struct {
+	Template     string            `json:"template,omitempty" maxLength:"200" doc:"Default: base"`
+	Isolation    string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: gvisor"`
+	CPUs         *int              `json:"cpus,omitempty" minimum:"1" maximum:"64" doc:"Default: 2"`
+	MemoryMiB    *int              `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"Default: 1024"`
+	DiskMiB      *int              `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"Room for what the sandbox writes, taken as it is used. Default: 20480"`
+	MaxProcesses *int              `json:"max_processes,omitempty" minimum:"16" maximum:"16384" doc:"Processes and threads. Default: one per MiB of memory"`
+	TTLMS        *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes"`
+	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
+}
+
+// UpdateSandbox changes a running sandbox.
+type UpdateSandbox struct {
+	TTLMS int64 `json:"ttl_ms" minimum:"1" maximum:"2592000000" doc:"The new time to live, from now"`
+}
+
+// Sandbox describes a sandbox.
+type Sandbox struct {
+	ID           string    `json:"id"`
+	State        string    `json:"state" enum:"running,ended"`
+	Template     string    `json:"template"`
+	Isolation    string    `json:"isolation"`
+	CPUs         int       `json:"cpus"`
+	MemoryMiB    int       `json:"memory_mib"`
+	DiskMiB      int       `json:"disk_mib"`
+	MaxProcesses int       `json:"max_processes"`
+	CreatedAt    time.Time `json:"created_at"`
+	ExpiresAt    time.Time `json:"expires_at"`
+	EndedAt      time.Time `json:"ended_at,omitzero"`
+	EndReason    string    `json:"end_reason,omitempty" enum:"deleted,expired,out_of_memory,memory_pressure,guest_failed,lost"`
+	EndDetail    string    `json:"end_detail,omitempty"`
+}
+
+// SandboxList is one page of sandboxes, newest first.
+type SandboxList struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+	Next      string    `json:"next,omitempty" doc:"Pass this as after to get the next page"`
+}
+
+func describe(r sandbox.Record) Sandbox {
+	return Sandbox{
+		ID: r.ID, State: string(r.State), Template: r.Template, Isolation: r.Isolation,
+		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
+		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
+	}
+}
+
+func described(r sandbox.Record, err error) (*body[Sandbox], error) {
+	return &body[Sandbox]{describe(r)}, err
+}
+
+// InSandbox is the part of a route that names a sandbox.
+type InSandbox struct {
+	ID string `path:"id"`
+}
+
+// Repeatable is the header of a request that may be sent again.
+type Repeatable struct {
+	IdempotencyKey string `header:"Idempotency-Key" maxLength:"255" doc:"A request that repeats this key does nothing new, and gets the first one's result"`
+}
+
+func orZero[Value any](pointer *Value) (value Value) {
+	if pointer != nil {
+		return *pointer
+	}
+	return value
+}
+
+func (s *server) registerSandboxes() {
+	route(s, operation("createSandbox", http.MethodPost, "/sandboxes", http.StatusCreated, "Create a sandbox"), s.createSandbox)
+	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
+	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),
+		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
+			return described(s.sandboxes.Get(ctx, caller(ctx).Project, in.ID))
+		})
+	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live"),
+		func(ctx context.Context, in *struct {
+			InSandbox
+			Body UpdateSandbox
+		}) (*body[Sandbox], error) {
+			return described(s.sandboxes.SetTTL(ctx, caller(ctx).Project, in.ID, time.Duration(in.Body.TTLMS)*time.Millisecond))
+		})
+	route(s, operation("deleteSandbox", http.MethodDelete, "/sandboxes/{id}", http.StatusNoContent, "Delete a sandbox"),
+		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
+			return nil, s.sandboxes.Delete(ctx, caller(ctx).Project, in.ID)
+		})
+}
+
+func (s *server) createSandbox(ctx context.Context, in *struct {
+	Repeatable
+	Body *CreateSandbox
+}) (*body[Sandbox], error) {
+	asked := orZero(in.Body)
+	return described(s.sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
+		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, IdempotencyKey: in.IdempotencyKey,
+		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
+		TTL:   time.Duration(orZero(asked.TTLMS)) * time.Millisecond,
+	}))
+}
+
+func (s *server) listSandboxes(ctx context.Context, in *struct {
+	State string `query:"state" enum:"running,ended,all" default:"running"`
+	After string `query:"after" maxLength:"100"`
+	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
+}) (*body[SandboxList], error) {
+	query := sandbox.Query{Project: caller(ctx).Project, After: in.After, Limit: in.Limit + 1}
+	if in.State != "all" {
+		query.State = sandbox.State(in.State)
+	}
+	records, err := s.sandboxes.List(ctx, query)
+	list := SandboxList{Sandboxes: []Sandbox{}}
+	if len(records) > in.Limit {
+		records = records[:in.Limit]
+		list.Next = records[in.Limit-1].ID
+	}
+	for _, record := range records {
+		list.Sandboxes = append(list.Sandboxes, describe(record))
+	}
+	return &body[SandboxList]{list}, err
+}
+
+// inGuest registers an operation on the inside of a sandbox.
+func inGuest[In any, Out any, Pointer interface {
+	*In
+	sandboxID() string
+}](s *server, op huma.Operation, handle func(context.Context, *sandbox.Guest, Pointer) (*Out, error)) {
+	op.Path = "/sandboxes/{id}" + op.Path
+	route(s, op, func(ctx context.Context, in *In) (*Out, error) {
+		g, err := s.sandboxes.Guest(ctx, caller(ctx).Project, Pointer(in).sandboxID())
+		if err != nil {
+			return nil, err
+		}
+		out, err := handle(ctx, g, in)
+		return out, g.Explain(err)
+	})
+}
+
+func (in *InSandbox) sandboxID() string { return in.ID }

@@ -1,0 +1,199 @@
+// Package gvisor is the default back end: each sandbox is a gVisor sentry in a
+// jail and a cgroup of its own.
+//
+// It does not link gVisor. It unpacks the runtime that the binary carries, has
+// that runtime's launcher start sentries, and speaks package protocol to both.
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/cgroup"
+	"ramet/internal/sandbox"
+)
+
+// Backend implements sandbox.Backend.
+type Backend struct {
+	runtimesDir string
+	scratchDir  string
+	cgroups     *cgroup.Tree
+	agentImage  *os.File
+	current     *launcherClient
+	// older are the launchers of earlier builds that still have sandboxes.
+	older []*launcherClient
+}
+
+// Open unpacks the runtime under dataDir. Recover must be called next.
+func Open(dataDir string, cgroups *cgroup.Tree) (*Backend, error) {
+	id, err := RuntimeID()
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups}
+	b.current = newLauncherClient(filepath.Join(b.runtimesDir, id), cgroups)
+	if err := errors.Join(os.RemoveAll(b.scratchDir), os.MkdirAll(b.scratchDir, 0o700), unpackRuntime(b.current.dir)); err != nil {
+		return nil, fmt.Errorf("unpack the runtime: %w", err)
+	}
+	if b.agentImage, err = os.Open(filepath.Join(b.current.dir, agentFile)); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// Recover implements sandbox.Backend.
+func (b *Backend) Recover() ([]sandbox.Machine, error) {
+	runtimes, err := os.ReadDir(b.runtimesDir)
+	if err != nil {
+		return nil, err
+	}
+	machines := make(map[string]sandbox.Machine)
+	for _, runtime := range runtimes {
+		dir, launcher := filepath.Join(b.runtimesDir, runtime.Name()), b.current
+		if dir != launcher.dir {
+			launcher = newLauncherClient(dir, b.cgroups)
+		}
+		held, err := launcher.recover()
+		if err != nil {
+			return nil, err
+		}
+		for id, files := range held {
+			machines[id] = newMachine(id, b, launcher, files)
+		}
+		switch {
+		case launcher == b.current:
+		case len(held) > 0:
+			b.older = append(b.older, launcher)
+		default:
+			launcher.close()
+			if err := os.RemoveAll(dir); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, id := range b.cgroups.IDs() {
+		if machines[id] == nil {
+			machines[id] = remains{id: id, group: b.cgroups.Group(id)}
+		}
+	}
+	return slices.Collect(maps.Values(machines)), nil
+}
+
+// Boot implements sandbox.Backend.
+func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandbox.Shape) (sandbox.Machine, error) {
+	return b.start(ctx, sandbox.Start{ID: id}, &snapshot{image: image, shape: shape}, protocol.SentryRequest{
+		Op:        protocol.OpBoot,
+		DiskBytes: uint64(shape.DiskMiB) << 20,
+		MaxFiles:  uint64(shape.MaxFiles()),
+	})
+}
+
+// Restore implements sandbox.Backend.
+func (b *Backend) Restore(ctx context.Context, start sandbox.Start, from sandbox.Snapshot) (sandbox.Machine, error) {
+	return b.start(ctx, start, from.(*snapshot), protocol.SentryRequest{Op: protocol.OpRestore})
+}
+
+func (b *Backend) start(ctx context.Context, start sandbox.Start, from *snapshot, request protocol.SentryRequest) (_ sandbox.Machine, err error) {
+	group, err := b.cgroups.Create(start.ID, hostLimits(from.shape))
+	if err != nil {
+		return nil, err
+	}
+	spawned, err := b.current.spawn(start.ID, from.shape.CPUs, group)
+	if err != nil {
+		return nil, errors.Join(err, group.Destroy())
+	}
+	defer protocol.CloseAll(spawned[protocol.HeldFiles:])
+	m := newMachine(start.ID, b, b.current, spawned[:protocol.HeldFiles])
+	defer func() {
+		if err != nil {
+			death, destroyErr := m.Destroy()
+			err = errors.Join(fmt.Errorf("%s a sentry: %w %s", request.Op, err, death.Log), destroyErr)
+		}
+	}()
+	m.image, m.shape = from.image, from.shape
+	if start.Spawned != nil {
+		start.Spawned(m)
+	}
+	// Opened anew for each sentry, since a shared open file would be a way to signal between them.
+	image, err := os.Open(from.image)
+	if err != nil {
+		return nil, err
+	}
+	defer image.Close()
+	agent, err := reopen(b.agentImage)
+	if err != nil {
+		return nil, err
+	}
+	defer agent.Close()
+	disk, err := b.scratchFile()
+	if err != nil {
+		return nil, err
+	}
+	defer disk.Close()
+	fds := []int{
+		protocol.FileRootImage:  int(image.Fd()),
+		protocol.FileAgentImage: int(agent.Fd()),
+		protocol.FileDisk:       int(disk.Fd()),
+		protocol.FileChannelIn:  spawned[protocol.SpawnedChannelIn],
+		protocol.FileChannelOut: spawned[protocol.SpawnedChannelOut],
+	}
+	if from.state != nil {
+		state, err := reopen(from.state)
+		if err != nil {
+			return nil, err
+		}
+		defer state.Close()
+		fds = append(fds, int(state.Fd()))
+	}
+	request.MemoryBytes = uint64(from.shape.MemoryMiB) << 20
+	if err := m.call(ctx, request, fds...); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// hostLimits are the backstops. The sentry holds the guest to its own, lower,
+// limits and reports them properly; reaching one of these ends the sandbox.
+func hostLimits(shape sandbox.Shape) cgroup.Limits {
+	const (
+		sentryMemory     = 128 << 20
+		memoryPerProcess = 512 << 10 // its stub's threads and page tables
+		memoryPerFile    = 2 << 10
+	)
+	return cgroup.Limits{
+		CPUs:        shape.CPUs,
+		MemoryBytes: int64(shape.MemoryMiB)<<20 + sentryMemory + int64(shape.MaxProcesses)*memoryPerProcess + int64(shape.MaxFiles())*memoryPerFile,
+		Tasks:       4*shape.MaxProcesses + 200 + 8*shape.CPUs,
+	}
+}
+
+// scratchFile returns a file with no name, whose space is freed with its last descriptor.
+func (b *Backend) scratchFile() (*os.File, error) {
+	file, err := os.CreateTemp(b.scratchDir, "")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// reopen opens the same file again, for reading only.
+func reopen(file *os.File) (*os.File, error) {
+	return os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+}
+
+// Close leaves the sandboxes running, for the next server to recover.
+func (b *Backend) Close() error {
+	for _, launcher := range append(b.older, b.current) {
+		launcher.close()
+	}
+	return b.agentImage.Close()
+}

@@ -1,0 +1,55 @@
+package protocol
+
+// A launcher starts with its listening socket at this descriptor.
+const ListenerFD = 3
+
+// LauncherOp names a request to a launcher.
+type LauncherOp string
+
+// Each request gets one LauncherReply, but for List.
+const (
+	// OpSpawn starts a jailed sentry in the given cgroup, and holds and returns its files.
+	OpSpawn LauncherOp = "spawn"
+	// OpHold keeps the files of a sentry that an earlier launcher spawned.
+	OpHold LauncherOp = "hold"
+	// OpRelease closes a sentry's files.
+	OpRelease LauncherOp = "release"
+	// OpList returns one reply per sentry, with its files, and then one with no ID.
+	OpList LauncherOp = "list"
+)
+
+// The files that a launcher holds for each sentry, in order. They are the
+// host's ends: while one of them is open somewhere, the sandbox sees no EOF.
+const (
+	HeldProcess = iota // a pidfd
+	HeldControl
+	HeldLog
+	HeldToGuest
+	HeldFromGuest
+	HeldFiles
+)
+
+// Spawn brings, and the sentry does not yet get, the guest's ends of the channel.
+// They follow the held files in the reply, for the server to send with Boot or Restore.
+const (
+	SpawnedChannelIn = HeldFiles + iota
+	SpawnedChannelOut
+	SpawnedFiles
+)
+
+// LauncherRequest is one request to a launcher.
+type LauncherRequest struct {
+	Version int        `json:"version"`
+	Op      LauncherOp `json:"op"`
+	ID      string     `json:"id,omitempty"`
+
+	// For Spawn.
+	CPUs   int      `json:"cpus,omitempty"`
+	Cgroup []string `json:"cgroup,omitempty"` // its directory in each hierarchy
+}
+
+// LauncherReply answers a LauncherRequest.
+type LauncherReply struct {
+	ID    string `json:"id,omitempty"`
+	Error string `json:"error,omitempty"`
+}

@@ -1,0 +1,161 @@
+// Package bench measures a server through its public API, as any client would.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	ramet "ramet/sdk/go"
+)
+
+// Options configures a run.
+type Options struct {
+	// Scenarios names those to run. With none, all run.
+	Scenarios []string
+	Scale     float64
+	// Settle is the pause before each scenario, in which the server's background work ends.
+	Settle   time.Duration
+	Runsc    string
+	Progress func(step string)
+}
+
+// Report is the result of a run.
+type Report struct {
+	Version int       `json:"version"`
+	Time    time.Time `json:"time"`
+	Machine string    `json:"machine"`
+	// R is the median time of `runc run` in milliseconds, or zero if it could not be measured.
+	R      float64   `json:"r_ms,omitempty"`
+	Series []*Series `json:"series"`
+	// NotMeasured says what is missing from Series, and why.
+	NotMeasured []string `json:"not_measured"`
+}
+
+// run is one run in progress.
+type run struct {
+	ctx     context.Context
+	client  *ramet.Client
+	options Options
+	report  *Report
+}
+
+type scenario struct {
+	name    string
+	measure func(*run)
+}
+
+var scenarios = []scenario{
+	{"cycle", func(r *run) { r.inARow(30) }},
+	{"exec", (*run).exec},
+	{"sustained", func(r *run) { r.inARow(500) }},
+	{"burst", (*run).burst},
+	{"idle", (*run).idle},
+}
+
+// Names returns the scenarios' names.
+func Names() (names []string) {
+	for _, s := range scenarios {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+// Run measures the baselines and the scenarios.
+func Run(ctx context.Context, client *ramet.Client, options Options) (*Report, error) {
+	if _, err := client.List(ctx, ramet.Running); err != nil {
+		return nil, err
+	}
+	if err := client.Health(ctx); err != nil {
+		return nil, fmt.Errorf("the server is not ready: %w", err)
+	}
+	r := &run{ctx, client, options, &Report{Version: 1, Time: time.Now().UTC(), Machine: describeMachine(), NotMeasured: []string{}}}
+	for i, s := range append([]scenario{{"baselines", (*run).baselines}}, scenarios...) {
+		if i == 0 || len(options.Scenarios) == 0 || slices.Contains(options.Scenarios, s.name) {
+			options.Progress(s.name)
+			r.pause(options.Settle)
+			s.measure(r)
+		}
+	}
+	for _, series := range r.report.Series {
+		series.Stats = summarize(series.Samples)
+	}
+	return r.report, ctx.Err()
+}
+
+func (r *run) pause(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-r.ctx.Done():
+	}
+}
+
+func (r *run) scaled(count int) int { return int(math.Ceil(float64(count) * r.options.Scale)) }
+
+func (r *run) series(unit, format string, args ...any) *Series {
+	s := &Series{Name: fmt.Sprintf(format, args...), Unit: unit, Samples: []float64{}, Errors: []string{}}
+	r.report.Series = append(r.report.Series, s)
+	return s
+}
+
+func (r *run) notMeasured(what string, why any) {
+	r.report.NotMeasured = append(r.report.NotMeasured, fmt.Sprintf("%s: %v", what, why))
+}
+
+func describeMachine() string {
+	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	_, model, _ := strings.Cut(string(cpus), "model name\t: ")
+	model, _, _ = strings.Cut(model, "\n")
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	return fmt.Sprintf("%d CPUs (%s), %s/%s %s", runtime.NumCPU(), model, runtime.GOOS, runtime.GOARCH, strings.TrimSpace(string(kernel)))
+}
+
+// Errors counts the failed samples.
+func (r *Report) Errors() (count int) {
+	for _, s := range r.Series {
+		count += len(s.Errors)
+	}
+	return count
+}
+
+// Table returns a header, and a row for each series.
+func (r *Report) Table() [][]any {
+	rows := [][]any{{"", "unit", "n", "errors", "min", "p50", "p90", "p95", "p99", "max", "mean", "spread", "p50/R", "mean/R", "max/R"}}
+	for _, s := range r.Series {
+		row := []any{s.Name, s.Unit, len(s.Samples), len(s.Errors)}
+		values := []float64{s.Stats.Min, s.Stats.P50, s.Stats.P90, s.Stats.P95, s.Stats.P99, s.Stats.Max, s.Stats.Mean, s.Stats.Spread}
+		if s.Unit == milliseconds && r.R > 0 {
+			values = append(values, s.Stats.P50/r.R, s.Stats.Mean/r.R, s.Stats.Max/r.R)
+		}
+		for _, value := range values {
+			row = append(row, fmt.Sprintf("%.2f", value))
+		}
+		for len(row) < len(rows[0]) {
+			row = append(row, "-")
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// Notes returns what the table does not say.
+func (r *Report) Notes() string {
+	notes := "\nOn " + r.Machine + ".\n"
+	if r.R > 0 {
+		notes += fmt.Sprintf("R = %.2f ms.\n", r.R)
+	}
+	for _, missing := range r.NotMeasured {
+		notes += "Not measured: " + missing + "\n"
+	}
+	for _, s := range r.Series {
+		if len(s.Errors) > 0 {
+			notes += fmt.Sprintf("First error of %q: %s\n", s.Name, s.Errors[0])
+		}
+	}
+	return notes
+}

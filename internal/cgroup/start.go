@@ -1,0 +1,52 @@
+package cgroup
+
+import (
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Start starts a process that is in the given groups from its first instruction.
+//
+// Moving a process afterwards would also take a lock that waits for an RCU grace
+// period, which is ten milliseconds or more. v2 can clone into a group. On v1 a
+// thread may move itself without that lock, and its child inherits its groups.
+func Start(dirs []string, program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
+	onDisposableThread(func() {
+		for _, dir := range dirs {
+			var info unix.Statfs_t
+			if err = unix.Statfs(dir, &info); err != nil {
+				return
+			}
+			if info.Type != unix.CGROUP2_SUPER_MAGIC {
+				err = writeFile(dir+"/tasks", "0")
+			} else if attributes.Sys.CgroupFD, err = unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+				attributes.Sys.UseCgroupFD = true
+				defer unix.Close(attributes.Sys.CgroupFD)
+			}
+			if err != nil {
+				return
+			}
+		}
+		pid, err = syscall.ForkExec(program, argv, attributes)
+	})
+	return pid, err
+}
+
+// onDisposableThread runs f on a thread that ends afterwards.
+func onDisposableThread(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		if unix.Gettid() != unix.Getpid() {
+			f()
+			return
+		}
+		// The main thread cannot end. While it is held here, the next try gets another.
+		onDisposableThread(f)
+		runtime.UnlockOSThread()
+	}()
+	<-done
+}

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"ramet/internal/bench"
+)
+
+func (a *app) benchCommand() *cobra.Command {
+	var options bench.Options
+	var output string
+	command := &cobra.Command{
+		Use: "bench [SCENARIO...]", Short: "Measure a server, beside runc on this host", ValidArgs: bench.Names(), Args: cobra.OnlyValidArgs,
+		Long: "Measure a server through its API, and keep every sample. Times are also given in R:\n" +
+			"the median time of `runc run` on this host, in the same run.\n\nThe scenarios, all by default: " + strings.Join(bench.Names(), ", ") + ".",
+		RunE: action(func(ctx context.Context, scenarios []string) error {
+			if !(options.Scale > 0 && options.Scale <= 100) {
+				return errors.New("--scale must be above 0, and at most 100")
+			}
+			options.Scenarios = scenarios
+			options.Progress = func(step string) { fmt.Fprintln(os.Stderr, "measuring", step) }
+			report, err := bench.Run(ctx, a.client, options)
+			if err != nil {
+				return err
+			}
+			if output != "" {
+				encoded, err := json.MarshalIndent(report, "", "  ")
+				if err := errors.Join(err, os.WriteFile(output, append(encoded, '\n'), 0o644)); err != nil {
+					return err
+				}
+			}
+			if err := a.print(report, report.Table()...); err != nil {
+				return err
+			}
+			if !a.json {
+				fmt.Print(printable(report.Notes(), "\n"))
+			}
+			if failed := report.Errors(); failed > 0 {
+				return fmt.Errorf("%d samples failed", failed)
+			}
+			return nil
+		}),
+	}
+	command.Flags().Float64Var(&options.Scale, "scale", 1, "multiply the number of samples and sandboxes")
+	command.Flags().DurationVar(&options.Settle, "settle", 3*time.Second, "the pause before each scenario")
+	command.Flags().StringVar(&options.Runsc, "runsc", "", "a stock runsc to measure too")
+	command.Flags().StringVarP(&output, "output", "o", "", "also write the JSON report to this file")
+	return command
+}

@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"ramet/internal/archive"
+	ramet "ramet/sdk/go"
+)
+
+// remote splits SANDBOX:PATH. A local name with a colon is written with a slash before it.
+func remote(name string) (id, path string, ok bool) {
+	id, path, ok = strings.Cut(name, ":")
+	if path == "" {
+		path = "."
+	}
+	return id, path, ok && id != "" && !strings.Contains(id, "/")
+}
+
+func (a *app) copyCommand() *cobra.Command {
+	var user string
+	command := &cobra.Command{
+		Use: "cp SOURCE TARGET", Short: "Copy a file or a directory into or out of a sandbox", Args: arguments(2, 2),
+		Long: "Copy a file or a directory into or out of a sandbox. One side is SANDBOX:PATH,\n" +
+			"and the other a local path, or - for a file on standard input or output.\n\n" +
+			"As with cp -r, a source goes into a target that is a directory already.\nWrite DIR/. to copy only what is in DIR.",
+		RunE: action(func(ctx context.Context, args []string) error {
+			fromID, from, isDownload := remote(args[0])
+			toID, to, isUpload := remote(args[1])
+			switch {
+			case isDownload == isUpload:
+				return errors.New("write exactly one of the two as SANDBOX:PATH")
+			case isUpload:
+				return upload(ctx, a.client.Sandbox(toID).Files().As(user), args[0], to)
+			}
+			return download(ctx, a.client.Sandbox(fromID).Files().As(user), from, args[1])
+		}),
+	}
+	command.Flags().StringVarP(&user, "user", "u", "", "whose permissions apply in the sandbox (default user)")
+	return command
+}
+
+// within returns the name that a source takes inside a target directory.
+func within(source string) string {
+	if base := path.Base(filepath.ToSlash(source)); base != ".." && base != "/" && base != "~" {
+		return base
+	}
+	return "."
+}
+
+// isDirectory follows a link, which Stat does not.
+func isDirectory(ctx context.Context, files ramet.Files, name string) (ramet.File, bool, error) {
+	file, err := files.Stat(ctx, name)
+	for hops := 0; err == nil && file.Type == "symlink" && hops < 40; hops++ {
+		if name = file.Target; !path.IsAbs(name) {
+			name = path.Join(path.Dir(file.Path), name)
+		}
+		file, err = files.Stat(ctx, name)
+	}
+	return file, file.Type == "directory", err
+}
+
+func upload(ctx context.Context, files ramet.Files, source, target string) error {
+	if source == "-" {
+		_, err := files.Upload(ctx, target, os.Stdin, 0)
+		return err
+	}
+	file, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if _, into, _ := isDirectory(ctx, files, target); into || strings.HasSuffix(target, "/") {
+		target = path.Join(target, within(source))
+	}
+	if !info.IsDir() {
+		_, err := files.Upload(ctx, target, file, info.Mode().Perm())
+		return err
+	}
+	packed, packer := io.Pipe()
+	failure := make(chan error, 1)
+	go func() {
+		err := archive.Pack(packer, source)
+		failure <- err
+		packer.CloseWithError(err)
+	}()
+	_, err = files.UploadTar(ctx, target, packed)
+	_ = packed.Close()
+	if local := <-failure; local != nil && !errors.Is(local, io.ErrClosedPipe) {
+		return local
+	}
+	return err
+}
+
+// download takes the local name from the arguments, never from the sandbox.
+func download(ctx context.Context, files ramet.Files, source, target string) error {
+	file, directory, err := isDirectory(ctx, files, source)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(target); target != "-" && ((err == nil && info.IsDir()) || strings.HasSuffix(target, "/")) {
+		target = filepath.Join(target, within(source))
+	}
+	var data io.ReadCloser
+	if directory {
+		data, err = files.DownloadTar(ctx, source)
+	} else {
+		data, err = files.Open(ctx, source, 0)
+	}
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	switch {
+	case target == "-":
+		_, err = io.Copy(os.Stdout, data)
+		return err
+	case directory:
+		return archive.Unpack(data, target)
+	}
+	return saveFile(data, target, strings.ContainsAny(file.Mode, "1357"))
+}
+
+// saveFile replaces the target only once all the data has come.
+func saveFile(data io.Reader, target string, executable bool) error {
+	partial, mode := target+".ramet-partial", os.FileMode(0o666)
+	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
+		partial = target // such as /dev/stdout
+	} else if err := os.MkdirAll(filepath.Dir(target), 0o777); err != nil {
+		return err
+	}
+	if executable {
+		mode = 0o777
+	}
+	flags := os.O_WRONLY
+	if partial != target {
+		_ = os.Remove(partial) // An earlier download may have left a link of that name.
+		flags |= os.O_CREATE | os.O_EXCL
+	}
+	file, err := os.OpenFile(partial, flags, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, data)
+	if err = errors.Join(err, file.Close()); partial == target {
+		return err
+	} else if err != nil {
+		return errors.Join(err, os.Remove(partial))
+	}
+	return os.Rename(partial, target)
+}

@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	ramet "ramet/sdk/go"
+)
+
+func (a *app) keysCommand() *cobra.Command {
+	var options ramet.KeyOptions
+	create := &cobra.Command{
+		Use: "create", Short: "Make a key, and print it once", Args: arguments(0, 0),
+		RunE: action(func(ctx context.Context, _ []string) error {
+			key, err := a.client.CreateKey(ctx, options)
+			if err != nil {
+				return err
+			}
+			return a.print(key, []any{key.Secret})
+		}),
+	}
+	create.Flags().StringVar(&options.Project, "project", "", "its project, new or not (default yours)")
+	create.Flags().StringVar(&options.Name, "name", "", "a note for people")
+	create.Flags().BoolVar(&options.Admin, "admin", false, "let it manage keys")
+
+	command := &cobra.Command{Use: "keys", Short: "Manage API keys and their projects"}
+	command.AddCommand(create, &cobra.Command{
+		Use: "ls", Short: "List the keys", Args: arguments(0, 0),
+		RunE: action(func(ctx context.Context, _ []string) error {
+			keys, err := a.client.Keys(ctx)
+			if err != nil {
+				return err
+			}
+			rows := [][]any{{"ID", "PROJECT", "ADMIN", "CREATED", "NAME"}}
+			for _, key := range keys {
+				rows = append(rows, []any{key.ID, key.Project, key.Admin, key.CreatedAt.Local().Format(time.DateTime), key.Name})
+			}
+			return a.print(keys, rows...)
+		}),
+	}, &cobra.Command{
+		Use: "rm ID", Short: "Revoke a key", Args: arguments(1, 1),
+		RunE: action(func(ctx context.Context, args []string) error { return a.client.RevokeKey(ctx, args[0]) }),
+	})
+	return command
+}

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	ramet "ramet/sdk/go"
+)
+
+func (a *app) psCommand() *cobra.Command {
+	var all bool
+	command := &cobra.Command{
+		Use: "ps SANDBOX", Short: "List a sandbox's running commands", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, args []string) error {
+			processes, err := a.client.Sandbox(args[0]).Processes(ctx)
+			if err != nil {
+				return err
+			}
+			shown, rows := []*ramet.Process{}, [][]any{{"ID", "PID", "USER", "AGE", "STATUS", "COMMAND"}}
+			for _, p := range processes {
+				status := "running"
+				if p.Exit != nil && !all {
+					continue
+				} else if p.Exit != nil {
+					status = fmt.Sprintf("%s (%d)", p.Exit.Outcome, p.Exit.ExitCode)
+				}
+				shown = append(shown, p)
+				rows = append(rows, []any{p.ID, p.PID, p.User, time.Since(p.StartedAt).Round(time.Second), status, fmt.Sprintf("%.60s", p.Command)})
+			}
+			return a.print(shown, rows...)
+		}),
+	}
+	command.Flags().BoolVarP(&all, "all", "a", false, "also those that have recently ended")
+	return command
+}
+
+func (a *app) logsCommand() *cobra.Command {
+	options := ramet.OutputOptions{Stdout: os.Stdout, Stderr: os.Stderr}
+	command := &cobra.Command{
+		Use: "logs SANDBOX PROCESS", Short: "Print a command's latest output", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, args []string) error {
+			process, err := a.client.Sandbox(args[0]).Process(ctx, args[1])
+			if err != nil {
+				return err
+			}
+			exit, err := process.Output(ctx, options)
+			if exit == nil || !options.Follow {
+				return err
+			}
+			return exitOf(*exit)
+		}),
+	}
+	command.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the command ends, and exit with its code")
+	return command
+}
+
+func (a *app) killCommand() *cobra.Command {
+	var name string
+	command := &cobra.Command{
+		Use: "kill SANDBOX PROCESS", Short: "End a command and all that it started, or signal it", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, args []string) error {
+			process, err := a.client.Sandbox(args[0]).Process(ctx, args[1])
+			if err != nil {
+				return err
+			}
+			return process.Signal(ctx, name)
+		}),
+	}
+	command.Flags().StringVarP(&name, "signal", "s", "SIGKILL", "the signal; any other goes to its process group")
+	return command
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	ramet "ramet/sdk/go"
+)
+
+func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
+	flags.StringVar(&options.Template, "template", "", "the template (default base)")
+	flags.StringVar(&options.Isolation, "isolation", "", "the kind of isolation (default gvisor)")
+	flags.IntVar(&options.CPUs, "cpus", 0, "CPUs (default 2)")
+	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "memory (default 1024)")
+	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "disk (default 20480)")
+	flags.IntVar(&options.MaxProcesses, "max-processes", 0, "processes and threads (default one per MiB of memory)")
+	flags.DurationVar(&options.TTL, "ttl", 0, "time to live (default 5m)")
+}
+
+// create first shows the progress of a server that is still building its template.
+func (a *app) create(ctx context.Context, options ramet.CreateOptions) (*ramet.Sandbox, error) {
+	for last := ""; ; time.Sleep(100 * time.Millisecond) {
+		err := a.client.Health(ctx)
+		if !ramet.Is(err, ramet.Unavailable) {
+			return a.client.Create(ctx, options)
+		}
+		if err.Error() != last && !a.json {
+			last = err.Error()
+			fmt.Fprintln(os.Stderr, "ramet: the server is", printable(last, ""))
+		}
+	}
+}
+
+func (a *app) createCommand() *cobra.Command {
+	var options ramet.CreateOptions
+	var env []string
+	command := &cobra.Command{
+		Use: "create", Short: "Create a sandbox, and print its id", Args: arguments(0, 0),
+		RunE: action(func(ctx context.Context, _ []string) (err error) {
+			if options.Env, err = parseEnv(env); err != nil {
+				return err
+			}
+			sandbox, err := a.create(ctx, options)
+			if err != nil {
+				return err
+			}
+			return a.print(sandbox, []any{sandbox.ID})
+		}),
+	}
+	sandboxFlags(command.Flags(), &options)
+	command.Flags().StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for every command, or NAME to pass yours on")
+	return command
+}
+
+func status(s *ramet.Sandbox) string {
+	if s.State == ramet.Running {
+		return "ends in " + time.Until(s.ExpiresAt).Round(time.Second).String()
+	}
+	return s.EndDetail
+}
+
+func (a *app) listCommand() *cobra.Command {
+	var all bool
+	command := &cobra.Command{
+		Use: "ls", Short: "List the running sandboxes", Args: arguments(0, 0),
+		RunE: action(func(ctx context.Context, _ []string) error {
+			state := ramet.Running
+			if all {
+				state = ramet.AnyState
+			}
+			sandboxes, err := a.client.List(ctx, state)
+			if err != nil {
+				return err
+			}
+			rows := [][]any{{"ID", "STATE", "TEMPLATE", "CPUS", "MEMORY", "AGE", "STATUS"}}
+			for _, s := range sandboxes {
+				rows = append(rows, []any{s.ID, s.State, s.Template, s.CPUs, fmt.Sprint(s.MemoryMiB, " MiB"), time.Since(s.CreatedAt).Round(time.Second), status(s)})
+			}
+			return a.print(sandboxes, rows...)
+		}),
+	}
+	command.Flags().BoolVarP(&all, "all", "a", false, "also those that ended in the last day, and why")
+	return command
+}
+
+func (a *app) printSandbox(s *ramet.Sandbox, err error) error {
+	if err != nil {
+		return err
+	}
+	return a.print(s,
+		[]any{"id", s.ID}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", s.Template}, []any{"isolation", s.Isolation},
+		[]any{"cpus", s.CPUs}, []any{"memory", fmt.Sprint(s.MemoryMiB, " MiB")}, []any{"disk", fmt.Sprint(s.DiskMiB, " MiB")},
+		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
+}
+
+func (a *app) infoCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "info SANDBOX", Short: "Describe a sandbox", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, args []string) error { return a.printSandbox(a.client.Get(ctx, args[0])) }),
+	}
+}
+
+func (a *app) ttlCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "ttl SANDBOX DURATION", Short: "Set how long a sandbox lives from now, such as 90s or 2h", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, args []string) error {
+			ttl, err := time.ParseDuration(args[1])
+			if err != nil {
+				return fmt.Errorf("%q is not a duration such as 90s or 2h", args[1])
+			}
+			return a.printSandbox(a.client.Sandbox(args[0]).SetTTL(ctx, ttl))
+		}),
+	}
+}
+
+func (a *app) removeCommand() *cobra.Command {
+	var all bool
+	command := &cobra.Command{
+		Use: "rm SANDBOX...", Short: "Delete sandboxes", ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, ids []string) error {
+			if all == (len(ids) > 0) {
+				return errors.New("name the sandboxes, or pass --all")
+			}
+			if all {
+				running, err := a.client.List(ctx, ramet.Running)
+				if err != nil {
+					return err
+				}
+				for _, sandbox := range running {
+					ids = append(ids, sandbox.ID)
+				}
+			}
+			var failures []error
+			for _, id := range ids {
+				if err := a.client.Sandbox(id).Delete(ctx); !all || !ramet.Is(err, ramet.NotFound) {
+					failures = append(failures, err)
+				}
+			}
+			return errors.Join(failures...)
+		}),
+	}
+	command.Flags().BoolVar(&all, "all", false, "delete all of the project's running sandboxes")
+	return command
+}

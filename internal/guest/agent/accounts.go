@@ -1,0 +1,178 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+)
+
+// account is who a request acts as.
+type account struct {
+	name        string
+	uid, gid    uint32
+	groups      []uint32
+	home, shell string
+}
+
+// accounts reads /etc/passwd and /etc/group, again whenever they have changed.
+type accounts struct {
+	defaultUser string
+
+	mu      sync.Mutex
+	version [2]fileVersion
+	current *accountFiles
+}
+
+// accountFiles holds the files' lines, split at the colons.
+type accountFiles struct {
+	users, groups [][]string
+}
+
+// fileVersion changes when a file does.
+type fileVersion struct {
+	inode   uint64
+	size    int64
+	changed unix.Timespec
+}
+
+func versionOf(name string) fileVersion {
+	var stat unix.Stat_t
+	if unix.Stat(name, &stat) != nil {
+		return fileVersion{}
+	}
+	return fileVersion{inode: stat.Ino, size: stat.Size, changed: stat.Ctim}
+}
+
+func (a *accounts) load() *accountFiles {
+	version := [2]fileVersion{versionOf("/etc/passwd"), versionOf("/etc/group")}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.current == nil || version != a.version {
+		a.version, a.current = version, &accountFiles{users: readTable("/etc/passwd", 7), groups: readTable("/etc/group", 4)}
+	}
+	return a.current
+}
+
+// readTable returns nothing for a missing file: numeric users need none.
+func readTable(name string, columns int) (rows [][]string) {
+	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	content, _ := io.ReadAll(io.LimitReader(file, 4<<20))
+	return parseTable(string(content), columns)
+}
+
+func parseTable(content string, columns int) (rows [][]string) {
+	for line := range strings.Lines(content) {
+		if row := strings.Split(strings.TrimSpace(line), ":"); len(row) == columns {
+			if _, ok := parseID(row[2]); ok {
+				rows = append(rows, row)
+			}
+		}
+	}
+	return rows
+}
+
+func parseID(text string) (uint32, bool) {
+	id, err := strconv.ParseUint(text, 10, 31)
+	return uint32(id), err == nil
+}
+
+// find returns the row with a name or a number.
+func find(rows [][]string, key string) []string {
+	for _, column := range []int{0, 2} {
+		if i := slices.IndexFunc(rows, func(row []string) bool { return row[column] == key }); i >= 0 {
+			return rows[i]
+		}
+	}
+	return nil
+}
+
+func nameOf(rows [][]string, id uint32) string {
+	number := strconv.FormatUint(uint64(id), 10)
+	if row := find(rows, number); row != nil {
+		return row[0]
+	}
+	return number
+}
+
+func (a *accounts) lookup(spec string) (*account, error) {
+	return a.load().lookup(cmp.Or(spec, a.defaultUser))
+}
+
+// lookup takes USER or USER:GROUP, each a name or a number.
+func (f *accountFiles) lookup(spec string) (*account, error) {
+	user, group, hasGroup := strings.Cut(spec, ":")
+	found := &account{name: user, home: "/", shell: "/bin/sh"}
+	if row := find(f.users, user); row != nil {
+		found = &account{name: row[0], home: cmp.Or(row[5], "/"), shell: cmp.Or(row[6], "/bin/sh")}
+		found.uid, _ = parseID(row[2])
+		found.gid, _ = parseID(row[3])
+	} else if uid, ok := parseID(user); ok {
+		found.uid, found.gid = uid, uid
+	} else if user != "root" {
+		return nil, fault.Field("user", "the sandbox has no user %q", user)
+	}
+	if hasGroup {
+		if row := find(f.groups, group); row != nil {
+			group = row[2]
+		}
+		var ok bool
+		if found.gid, ok = parseID(group); !ok {
+			return nil, fault.Field("user", "the sandbox has no group %q", group)
+		}
+	}
+	found.groups = []uint32{found.gid}
+	for _, row := range f.groups {
+		if gid, _ := parseID(row[2]); gid != found.gid && slices.Contains(strings.Split(row[3], ","), found.name) {
+			found.groups = append(found.groups, gid)
+		}
+	}
+	return found, nil
+}
+
+// resolve makes a path absolute, from the account's home.
+func (a *account) resolve(name string) string {
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		name = "." + name[1:]
+	}
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join(a.home, name)
+}
+
+// do runs f with the account's file permissions, which belong to a thread.
+func (a *account) do(f func() error) error {
+	runtime.LockOSThread()
+	groups := make([]int, len(a.groups))
+	for i, gid := range a.groups {
+		groups[i] = int(gid)
+	}
+	err := actAs(int(a.uid), int(a.gid), groups)
+	if err == nil {
+		err = f()
+	}
+	if restoreErr := actAs(0, 0, nil); restoreErr != nil {
+		return restoreErr // Still locked, the thread ends with this goroutine.
+	}
+	runtime.UnlockOSThread()
+	return err
+}
+
+func actAs(uid, gid int, groups []int) error {
+	return errors.Join(unix.Setgroups(groups), unix.Setfsgid(gid), unix.Setfsuid(uid))
+}

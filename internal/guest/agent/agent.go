@@ -1,0 +1,138 @@
+// Package agent is PID 1 of a sandbox. It runs commands and moves files for the
+// host, and is trusted with nothing: every limit that protects the host or
+// another sandbox is enforced outside.
+package agent
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+type agent struct {
+	accounts  accounts
+	identity  identity
+	groups    cgroups
+	reaper    *reaper
+	shell     waitingShell
+	processes processTable
+}
+
+// Run serves the host on descriptors 0 and 1 for as long as they last.
+func Run() error {
+	if os.Getpid() != 1 {
+		return errors.New("the agent runs only as the first process of a sandbox")
+	}
+	ignoreSignals()
+	// Non-blocking, so that waiting for the host takes no thread.
+	if err := errors.Join(unix.SetNonblock(0, true), unix.SetNonblock(1, true)); err != nil {
+		return err
+	}
+	a := &agent{reaper: newReaper()}
+	a.reaper.onOrphan = a.groups.removeEmptied
+	go a.reaper.run()
+	return wire.Serve(os.NewFile(0, "from host"), os.NewFile(1, "to host"), a.handle)
+}
+
+// ignoreSignals restores the default action of the signals that would make Go
+// exit. The kernel drops those for PID 1, and unlike SIG_IGN nothing is inherited.
+func ignoreSignals() {
+	var defaultAction [4]uint64
+	for _, signal := range []unix.Signal{
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGTERM, unix.SIGSTKFLT, unix.SIGSYS,
+	} {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
+	}
+}
+
+func (a *agent) handle(method wire.Tag, request []byte, stream *wire.Stream) error {
+	return classify(a.route(method)(request, stream))
+}
+
+type handler func(request []byte, stream *wire.Stream) error
+
+func (a *agent) route(method wire.Tag) handler {
+	switch method {
+	case guest.MethodPrepare:
+		return decoded(a.prepare)
+	case guest.MethodIdentify:
+		return decoded(a.identity.set)
+	case guest.MethodStart:
+		return decoded(a.start)
+	case guest.MethodAttach:
+		return decoded(a.attach)
+	case guest.MethodProcesses:
+		return decoded(a.listProcesses)
+	case guest.MethodSignal:
+		return decoded(a.signal)
+	case guest.MethodResize:
+		return decoded(a.resize)
+	case guest.MethodInput:
+		return decoded(a.input)
+	}
+	if operation, ok := fileOperations[method]; ok {
+		return decoded(func(request *guest.FileRequest, stream *wire.Stream) error {
+			return a.runFileOperation(operation, request, stream)
+		})
+	}
+	return func([]byte, *wire.Stream) error {
+		return fault.New(fault.Conflict, "this sandbox was started by an older version, which lacks method %d", method)
+	}
+}
+
+func decoded[Request any](handle func(*Request, *wire.Stream) error) handler {
+	return func(raw []byte, stream *wire.Stream) error {
+		request := new(Request)
+		if err := json.Unmarshal(raw, request); err != nil {
+			return err
+		}
+		return handle(request, stream)
+	}
+}
+
+// prepare does the work that every sandbox of a template would otherwise repeat.
+func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
+	a.accounts.defaultUser = setup.User
+	if err := a.groups.prepare(setup.MaxProcesses); err != nil {
+		return fmt.Errorf("cgroups: %w", err)
+	}
+	if err := a.identity.prepare(); err != nil {
+		return fmt.Errorf("identity files: %w", err)
+	}
+	a.prepareShell()
+	return nil
+}
+
+// classify gives the guest kernel's errors their classes.
+func classify(err error) error {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if !ok || !fault.Is(fault.From(err), fault.Internal) {
+		return err
+	}
+	code := fault.Invalid
+	switch {
+	case errno == unix.ENOSPC || errno == unix.EDQUOT:
+		code = fault.NoSpace
+	case errno == unix.ENOENT:
+		code = fault.NotFound
+	case errors.Is(errno, fs.ErrExist) || errno == unix.EBUSY:
+		code = fault.Conflict
+	case errors.Is(errno, fs.ErrPermission) || errno == unix.EROFS:
+		code = fault.PermissionDenied
+	case errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOMEM || errno == unix.EAGAIN:
+		code = fault.LimitReached
+	case errno == unix.E2BIG || errno == unix.EFBIG:
+		code = fault.TooLarge
+	}
+	return fault.New(code, "%v", err)
+}

@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Each command runs in a cgroup of its own under this one. Unlike a process
+// group or a session, a cgroup cannot be left by forking or by setsid.
+const commandsCgroup = "/sys/fs/cgroup/commands"
+
+type cgroups struct {
+	maxProcesses int
+	last         atomic.Uint64
+
+	mu sync.Mutex
+	// lingering are the groups whose command has ended, and left processes behind.
+	lingering []cgroup
+}
+
+type cgroup string
+
+func (c *cgroups) prepare(maxProcesses int) error {
+	c.maxProcesses = maxProcesses
+	all := cgroup(commandsCgroup)
+	return errors.Join(
+		os.Mkdir(commandsCgroup, 0o755),
+		all.write("cgroup.subtree_control", "+pids +memory"),
+		all.write("pids.max", strconv.Itoa(maxProcesses)),
+	)
+}
+
+// perCommand leaves some room, so that one runaway command cannot keep the
+// next, which may be sent to end it, from starting.
+func (c *cgroups) perCommand() int { return c.maxProcesses - c.maxProcesses/16 }
+
+func (c *cgroups) create() (cgroup, error) {
+	group := cgroup(fmt.Sprintf("%s/%d", commandsCgroup, c.last.Add(1)))
+	if err := os.Mkdir(string(group), 0o755); err != nil {
+		return "", err
+	}
+	if err := group.write("pids.max", strconv.Itoa(c.perCommand())); err != nil {
+		c.remove(group)
+		return "", err
+	}
+	return group, nil
+}
+
+// remove removes a group now, or once its last process has gone.
+func (c *cgroups) remove(group cgroup) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !group.tryRemove() {
+		c.lingering = append(c.lingering, group)
+	}
+}
+
+func (c *cgroups) removeEmptied() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lingering = slices.DeleteFunc(c.lingering, cgroup.tryRemove)
+}
+
+func (g cgroup) tryRemove() bool { return unix.Rmdir(string(g)) != unix.EBUSY }
+
+// kill ends every process in the group, and waits a little for them to go, so
+// that their ports and locks are free when the caller hears of it.
+func (g cgroup) kill() {
+	if g.write("cgroup.kill", "1") != nil {
+		return // It was empty, and is gone.
+	}
+	for wait := time.Millisecond; wait < 2*time.Second && g.count("cgroup.events", "populated") > 0; wait += wait / 2 {
+		time.Sleep(wait)
+	}
+}
+
+// count reads one number from a file of "key number" lines. A missing one is zero.
+func (g cgroup) count(file, key string) int {
+	content, _ := os.ReadFile(string(g) + "/" + file)
+	for line := range bytes.Lines(content) {
+		if value, ok := bytes.CutPrefix(bytes.TrimSpace(line), []byte(key+" ")); ok {
+			n, _ := strconv.Atoi(string(value))
+			return n
+		}
+	}
+	return 0
+}
+
+// write avoids os.File, which would make four more system calls.
+func (g cgroup) write(file, value string) error {
+	name := string(g) + "/" + file
+	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(value))
+		_ = unix.Close(fd)
+	}
+	if err != nil {
+		return &os.PathError{Op: "write", Path: name, Err: err}
+	}
+	return nil
+}

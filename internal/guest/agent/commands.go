@@ -1,0 +1,212 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
+	p, fresh, err := a.processes.claim(command)
+	if err != nil {
+		return err
+	}
+	var reader *outputReader
+	if command.Attach {
+		reader, _, _ = p.output.attach(fromOldest, closer(stream)) // Without an offset it cannot fail.
+		defer reader.detach()
+	}
+	if fresh {
+		a.launch(p, command)
+	}
+	if <-p.started; p.startErr != nil {
+		return p.startErr
+	}
+	if reader == nil {
+		return stream.SendJSON(guest.TagValue, p.describe())
+	}
+	return sendOutput(p, reader, nil, stream)
+}
+
+func (a *agent) launch(p *process, command *guest.Command) {
+	defer close(p.started)
+	startedAt := time.Now().UTC()
+	var who *account
+	if p.spawned, who, p.startErr = a.spawnCommand(command); p.startErr != nil {
+		a.processes.abandon(command.ID)
+		return
+	}
+	p.info = guest.Process{
+		ID: command.ID, PID: p.pid, User: who.name, Terminal: command.Terminal != nil, StartedAt: startedAt,
+		Command: fmt.Sprintf("%.1000s", cmp.Or(command.Line, strings.Join(command.Argv, " "))),
+	}
+	timeout := time.Duration(command.TimeoutMS) * time.Millisecond
+	go func() {
+		p.supervise(timeout, &a.groups)
+		a.processes.retire(p)
+	}()
+}
+
+func closer(stream *wire.Stream) func(error) {
+	return func(cause error) { go stream.Close(cause) }
+}
+
+func (a *agent) attach(request *guest.Attach, stream *wire.Stream) error {
+	p, err := a.processes.get(request.ID)
+	if err != nil {
+		return err
+	}
+	reader, end, err := p.output.attach(request.From, closer(stream))
+	if err != nil {
+		return err
+	}
+	defer reader.detach()
+	// An ended process is followed anyway: the last of its output may be on its way.
+	if request.Follow || p.exit.Load() != nil {
+		return sendOutput(p, reader, nil, stream)
+	}
+	return sendOutput(p, reader, &end, stream)
+}
+
+// sendOutput sends the process and its output, up to until. With nil it sends
+// all of it, and then the process again, with its exit.
+func sendOutput(p *process, reader *outputReader, until *guest.Offsets, stream *wire.Stream) error {
+	go func() {
+		<-stream.Done()
+		reader.detach()
+	}()
+	if err := stream.SendJSON(guest.TagValue, p.info); err != nil {
+		return err
+	}
+	var payload []byte
+	for until == nil || !reader.reached(*until) {
+		which, offset, data := reader.next()
+		if data == nil {
+			break
+		}
+		payload = append(binary.LittleEndian.AppendUint64(payload[:0], uint64(offset)), data...)
+		if err := stream.Send(guest.TagStdout+wire.Tag(which), payload); err != nil {
+			return err
+		}
+	}
+	if !reader.detach() {
+		<-stream.Done() // Whoever detached it closes the stream, with the reason.
+		return nil
+	}
+	if until != nil {
+		return stream.SendJSON(guest.TagValue, p.info)
+	}
+	return stream.SendJSON(guest.TagValue, p.describe())
+}
+
+func (a *agent) listProcesses(selector *guest.Selector, stream *wire.Stream) error {
+	if selector.ID != "" {
+		p, err := a.processes.get(selector.ID)
+		if err != nil {
+			return err
+		}
+		return stream.SendJSON(guest.TagValue, p.describe())
+	}
+	for _, p := range a.processes.all() {
+		if err := stream.SendJSON(guest.TagValue, p.describe()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *agent) signal(request *guest.Signal, _ *wire.Stream) error {
+	number := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(request.Name), "SIG"))
+	if number == 0 {
+		return fault.Field("signal", "%q is not the name of a signal", request.Name)
+	}
+	p, err := a.processes.get(request.ID)
+	if err != nil {
+		return err
+	}
+	switch running := p.exit.Load() == nil; {
+	case number == unix.SIGKILL && running:
+		p.kill()
+	case number == unix.SIGKILL:
+		p.group.kill() // What it left in the background.
+	case !running || unix.Kill(-p.pid, number) != nil:
+		return errEnded(p)
+	}
+	return nil
+}
+
+func errEnded(p *process) error {
+	return fault.New(fault.Conflict, "process %s has ended", p.info.ID)
+}
+
+func (a *agent) resize(request *guest.Resize, _ *wire.Stream) error {
+	p, err := a.processes.get(request.ID)
+	if err != nil {
+		return err
+	}
+	if !p.info.Terminal {
+		return fault.New(fault.Conflict, "process %s has no terminal", p.info.ID)
+	}
+	if setSize(p.stdin, request.Size) != nil {
+		return errEnded(p)
+	}
+	return nil
+}
+
+func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
+	p, err := a.processes.get(request.ID)
+	if err != nil {
+		return err
+	}
+	if p.stdin == nil {
+		return fault.New(fault.Conflict, "process %s was started with its standard input closed", p.info.ID)
+	}
+	w := &inputWriter{process: p, offset: request.Offset}
+	if _, err = io.Copy(w, &guest.DataReader{Stream: stream}); err == nil && request.Close {
+		if p.info.Terminal {
+			_, err = p.stdin.WriteString("\x04") // A terminal has no end but this.
+		} else {
+			_ = p.stdin.Close() // A repeated request finds it closed.
+		}
+	}
+	if errors.Is(err, os.ErrClosed) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.EIO) {
+		return fault.New(fault.Conflict, "the standard input of process %s is closed", p.info.ID)
+	}
+	return err
+}
+
+// inputWriter writes to a process, less what an earlier try has delivered.
+type inputWriter struct {
+	*process
+	offset *int64
+}
+
+func (w *inputWriter) Write(data []byte) (int, error) {
+	w.inputMu.Lock()
+	defer w.inputMu.Unlock()
+	skip := 0
+	if w.offset != nil {
+		if *w.offset > w.inputWritten {
+			return 0, fault.Field("offset", "the process has been given only %d bytes", w.inputWritten)
+		}
+		skip = int(min(w.inputWritten-*w.offset, int64(len(data))))
+		*w.offset += int64(len(data))
+	}
+	if skip == len(data) {
+		return skip, nil
+	}
+	n, err := w.stdin.Write(data[skip:])
+	w.inputWritten += int64(n)
+	return skip + n, err
+}

@@ -1,0 +1,72 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+// The files that name a sandbox live in memory and are mounted into place, so
+// that a new name needs no room on the disk and is no change to it.
+const identityDir = "/dev/.ramet"
+
+const unnamed = "ramet-template"
+
+type identity struct {
+	hostname atomic.Value
+}
+
+func (id *identity) name() string {
+	name, _ := id.hostname.Load().(string)
+	return name
+}
+
+func (id *identity) prepare() error {
+	id.hostname.Store(unnamed)
+	if err := os.Mkdir(identityDir, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount("ramet", identityDir, "tmpfs", 0, "mode=0700,size=1m"); err != nil {
+		return err
+	}
+	for target, content := range map[string]string{
+		// sudo looks the host's name up, and waits if it cannot.
+		"/etc/hosts":                      "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" + unnamed + "\n",
+		"/etc/hostname":                   "",
+		"/proc/sys/kernel/random/boot_id": "",
+	} {
+		source := path.Join(identityDir, path.Base(target))
+		err := os.WriteFile(source, []byte(content), 0o644)
+		if _, missing := os.Stat(target); missing != nil {
+			err = errors.Join(err, os.MkdirAll(path.Dir(target), 0o755), os.WriteFile(target, nil, 0o644))
+		}
+		if err := errors.Join(err, unix.Mount(source, target, "", unix.MS_BIND, "")); err != nil {
+			return fmt.Errorf("%s: %w", target, err)
+		}
+	}
+	return nil
+}
+
+func (id *identity) set(next *guest.Identity, _ *wire.Stream) error {
+	previous := id.hostname.Swap(next.Hostname).(string)
+	// Edited, not replaced: the user may have added lines.
+	hosts, _ := os.ReadFile(identityDir + "/hosts")
+	hosts = bytes.ReplaceAll(hosts, []byte(previous), []byte(next.Hostname))
+	for name, content := range map[string]string{"hosts": strings.TrimSpace(string(hosts)), "hostname": next.Hostname, "boot_id": next.BootID} {
+		// A guest that has broken these files has harmed only itself, and may still run.
+		if fd, err := unix.Open(path.Join(identityDir, name), unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err == nil {
+			_, _ = unix.Write(fd, []byte(content+"\n"))
+			_ = unix.Close(fd)
+		}
+	}
+	return unix.Sethostname([]byte(next.Hostname))
+}

@@ -1,0 +1,141 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+// process follows one command from its start to its end.
+type process struct {
+	fingerprint string
+	output      *outputLog
+	// started is closed once the start has been tried. Then either startErr is
+	// set, or spawned and info are.
+	started  chan struct{}
+	startErr error
+	*spawned
+	info guest.Process
+
+	exit     atomic.Pointer[guest.Exit]
+	timedOut atomic.Bool
+	killed   atomic.Bool
+
+	inputMu      sync.Mutex
+	inputWritten int64
+}
+
+func (p *process) describe() guest.Process {
+	info := p.info
+	info.Exit = p.exit.Load()
+	return info
+}
+
+// supervise returns when the command's own process has ended and its output is
+// in the log. What it left in the background lives on.
+func (p *process) supervise(timeout time.Duration, groups *cgroups) {
+	var drained sync.WaitGroup
+	for stream, file := range p.outputs {
+		drained.Add(1)
+		go p.pump(stream, file, sync.OnceFunc(drained.Done))
+	}
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, func() {
+			if p.exit.Load() == nil {
+				p.timedOut.Store(true)
+				p.kill()
+			}
+		}).Stop()
+	}
+	<-p.exited
+	if p.killed.Load() {
+		p.group.kill() // Waits for the rest of the tree.
+	}
+	p.exit.Store(p.explain(timeout, groups.perCommand()))
+	for _, file := range p.outputs {
+		_ = file.SetReadDeadline(time.Unix(1, 0)) // Tells the pump, unless it has finished.
+	}
+	drained.Wait()
+	p.output.close()
+	_ = p.stdin.Close() // For a terminal, this hangs up.
+	groups.remove(p.group)
+}
+
+func (p *process) kill() {
+	p.killed.Store(true)
+	_ = unix.Kill(-p.pid, unix.SIGKILL) // In case root has moved it out of its cgroup.
+	p.group.kill()
+}
+
+func (p *process) explain(timeout time.Duration, processLimit int) *guest.Exit {
+	exit := &guest.Exit{Outcome: guest.Exited, Code: p.status.ExitStatus(), EndedAt: time.Now().UTC()}
+	if p.status.Signaled() {
+		exit.Outcome, exit.Code, exit.Signal = guest.Signaled, 128+int(p.status.Signal()), unix.SignalName(p.status.Signal())
+	}
+	if exit.Code == 0 {
+		return exit
+	}
+	if p.group.count("pids.events", "max") > 0 {
+		exit.Detail = fmt.Sprintf("the command reached its limit of %d processes and threads", processLimit)
+	}
+	switch {
+	case p.timedOut.Load() && p.status.Signaled():
+		exit.Outcome = guest.TimedOut
+		if exit.Detail == "" {
+			exit.Detail = fmt.Sprintf("the command was still running after %v", timeout)
+		}
+	case !p.killed.Load() && p.group.count("memory.events", "oom_kill") > 0:
+		exit.Outcome, exit.Detail = guest.OutOfMemory, "the sandbox ran out of memory, and its largest process was killed"
+	}
+	return exit
+}
+
+var pumpBuffers = sync.Pool{New: func() any { return new([wire.Chunk - 8]byte) }}
+
+// pump copies one output into the log, and calls drained once all that the
+// command wrote before its end is there. It then reads on and discards: a
+// background child would die of SIGPIPE if the pipe were closed.
+func (p *process) pump(stream int, file *os.File, drained func()) {
+	defer file.Close()
+	defer drained()
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return
+	}
+	keep, ended := true, false
+	// A buffer is held only during a read, so a quiet process costs none.
+	read := func(fd uintptr) int {
+		buffer := pumpBuffers.Get().(*[wire.Chunk - 8]byte)
+		defer pumpBuffers.Put(buffer)
+		n, err := unix.Read(int(fd), buffer[:])
+		if n > 0 && keep {
+			p.output.append(stream, buffer[:n])
+		}
+		ended = n <= 0 && err != unix.EAGAIN && err != unix.EINTR
+		return n
+	}
+	for !ended {
+		err := raw.Read(func(fd uintptr) bool { return read(fd) > 0 || ended })
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			const largestPipe = 1 << 20
+			_ = raw.Control(func(fd uintptr) {
+				for n, total := 1, 0; n > 0 && total <= largestPipe; total += n {
+					n = read(fd)
+				}
+			})
+			keep, err = false, file.SetReadDeadline(time.Time{})
+			drained()
+		}
+		if err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package agent
+
+import (
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// reaper is the only caller of wait: PID 1 must collect every orphan, and a
+// second caller would steal statuses from the first.
+type reaper struct {
+	onOrphan func()
+	started  chan struct{}
+
+	mu       sync.Mutex
+	children map[int]*child
+}
+
+// child is a process that the agent started.
+type child struct {
+	pid int
+	// exited is closed once status is set.
+	exited chan struct{}
+	status unix.WaitStatus
+	// stopped is set if a signal has ever stopped it. It is guarded by reaper.mu.
+	stopped bool
+}
+
+func newReaper() *reaper {
+	return &reaper{started: make(chan struct{}, 1), children: make(map[int]*child)}
+}
+
+func (r *reaper) spawn(program string, argv []string, attributes *syscall.ProcAttr) (*child, error) {
+	r.mu.Lock() // Held across the fork, so that the child is known before it can be reaped.
+	defer r.mu.Unlock()
+	pid, err := syscall.ForkExec(program, argv, attributes)
+	if err != nil {
+		return nil, err
+	}
+	c := &child{pid: pid, exited: make(chan struct{})}
+	r.children[pid] = c
+	select {
+	case r.started <- struct{}{}:
+	default:
+	}
+	return c, nil
+}
+
+// untouched reports whether c is alive, and was never stopped.
+func (r *reaper) untouched(c *child) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.children[c.pid] == c && !c.stopped
+}
+
+func (r *reaper) run() {
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
+		if err == unix.ECHILD {
+			<-r.started
+		}
+		if err != nil {
+			continue
+		}
+		r.mu.Lock()
+		c := r.children[pid]
+		switch {
+		case c == nil:
+		case status.Stopped():
+			c.stopped = true
+		default:
+			delete(r.children, pid)
+			c.status = status
+			close(c.exited)
+		}
+		r.mu.Unlock()
+		if c == nil {
+			r.onOrphan()
+		}
+	}
+}

@@ -1,0 +1,269 @@
+package agent
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Starting bash takes several times as long as all else in running a command,
+// so one is started ahead. It is a new process that runs one command, and is
+// `bash -c LINE` in every respect:
+//
+//   - It is started as `bash -c PLACEHOLDER`, with BASH_ENV naming a pipe. Bash
+//     reads that file after it has initialised, and before it looks at its argument.
+//   - The agent writes the line over the placeholder, and sends through the pipe
+//     the few settings that differ from one command to the next.
+//
+// Feeding the line to `eval` would be simpler, but changes error messages, and
+// hides the program's own signals and pid behind a shell.
+type waitingShell struct {
+	mu sync.Mutex
+	// works is the state of the shell's files in which the trick was seen to work.
+	works    *shellFiles
+	ready    *readyShell
+	starting chan struct{} // closed when the start in progress has ended
+	used     bool
+}
+
+type readyShell struct {
+	*spawned
+	account  *account
+	settings *os.File
+	line     uintptr // where the placeholder lies
+}
+
+// shellFiles are the files whose change makes a waiting shell out of date.
+type shellFiles [3]fileVersion
+
+func currentShellFiles() shellFiles {
+	return shellFiles{versionOf(bash), versionOf("/etc/ld.so.cache"), versionOf("/etc/ld.so.preload")}
+}
+
+const maxWaitingLine = 4000
+
+var placeholder = fmt.Sprintf("%-*s", maxWaitingLine, ": waiting for a command")
+
+// startupVariable matches the names that bash or the C library read as they
+// start, or treat specially, and those that bash cannot export.
+var startupVariable = regexp.MustCompile(`^(BASH|COMP|EPOCH|GLIBC_|HIST|HOST|LANG|LC_|LD_|LOC|MALLOC_|OPT|POSIX|PS[0-4]|SHELLOPTS|SSH|TERM)|` +
+	`^(_|DIRSTACK|ENV|E?UID|FUNCNAME|GROUPS|IFS|LINENO|MACHTYPE|(OLD)?PWD|OSTYPE|PIPESTATUS|PPID|S?RANDOM|SECONDS|SHLVL|CDPATH|GLOBIGNORE)$|` +
+	`^[0-9]|[^A-Za-z0-9_]`)
+
+// prepareShell tries the trick on this image's bash, and leaves a shell waiting if it works.
+func (a *agent) prepareShell() {
+	files := currentShellFiles()
+	probe, err := a.startShell()
+	if err != nil {
+		return
+	}
+	defer a.discardShell(probe)
+	if probe.release(`echo "$HOSTNAME"`, "HOSTNAME=probe") != nil {
+		return
+	}
+	_ = probe.outputs[0].SetReadDeadline(time.Now().Add(time.Minute))
+	if answer, _ := io.ReadAll(io.LimitReader(probe.outputs[0], 100)); string(answer) != "probe\n" {
+		return
+	}
+	a.shell.mu.Lock()
+	a.shell.works = &files
+	a.shell.mu.Unlock()
+	a.replenishShell()
+	// Let it reach its pipe, so that no sandbox has to finish the start.
+	for range 1000 {
+		if a.shell.ready == nil || a.shell.ready.isWaiting() {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// useWaitingShell runs a line in the waiting shell, if that makes no difference.
+func (a *agent) useWaitingShell(l *launch, line string) *spawned {
+	if l.stdin || l.terminal != nil || len(line) >= maxWaitingLine || strings.IndexAny(line, "-+") == 0 {
+		return nil
+	}
+	settings, ok := a.shellSettings(l, line)
+	if !ok {
+		return nil
+	}
+	shell := a.takeShell(l.account)
+	if shell == nil {
+		return nil
+	}
+	if !a.reaper.untouched(shell.child) || shell.release(line, settings) != nil {
+		go a.discardShell(shell)
+		return nil
+	}
+	return shell.spawned
+}
+
+func (a *agent) shellSettings(l *launch, line string) (string, bool) {
+	var seed [4]byte
+	_, _ = rand.Read(seed[:]) // It never fails.
+	var script strings.Builder
+	fmt.Fprintf(&script, "RANDOM=%d SECONDS=0 HOSTNAME=%s BASH_EXECUTION_STRING=%s\n", binary.LittleEndian.Uint32(seed[:]), quote(a.identity.name()), quote(line))
+	fmt.Fprintf(&script, "cd -P %s || exit 126\nunset OLDPWD\nexport OLDPWD\n", quote(l.dir))
+	defaults := defaultEnv(l.account)
+	for name, value := range l.env {
+		if usual, ok := defaults[name]; ok && usual == value {
+			continue
+		}
+		if startupVariable.MatchString(name) {
+			return "", false
+		}
+		fmt.Fprintf(&script, "export %s=%s\n", name, quote(value))
+	}
+	const pipeSize = 32 << 10 // More could block the agent.
+	return script.String(), script.Len() < pipeSize
+}
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+func (a *agent) takeShell(who *account) *readyShell {
+	w := &a.shell
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if starting := w.starting; w.ready == nil && starting != nil {
+		w.mu.Unlock()
+		<-starting // It has a head start on a new one.
+		w.mu.Lock()
+	}
+	if w.works == nil || (w.ready != nil && w.ready.account.name != who.name) {
+		return nil
+	}
+	shell := w.ready
+	w.ready = nil
+	files := currentShellFiles()
+	if shell != nil && (files != *w.works || !reflect.DeepEqual(shell.account, who)) {
+		go a.discardShell(shell)
+		shell = nil
+	}
+	if files[0] != w.works[0] {
+		w.works = nil // Another bash may work differently.
+		return nil
+	}
+	w.works = &files
+	// Many sandboxes run one command and end, and should not pay for a second shell.
+	delay := time.Duration(0)
+	if !w.used {
+		w.used, delay = true, 20*time.Millisecond
+	}
+	time.AfterFunc(delay, a.replenishShell)
+	return shell
+}
+
+func (a *agent) replenishShell() {
+	w := &a.shell
+	w.mu.Lock()
+	if w.works == nil || w.ready != nil || w.starting != nil {
+		w.mu.Unlock()
+		return
+	}
+	done := make(chan struct{})
+	w.starting = done
+	w.mu.Unlock()
+	shell, _ := a.startShell() // Without one, commands start the ordinary way.
+	w.mu.Lock()
+	w.ready, w.starting = shell, nil
+	w.mu.Unlock()
+	close(done)
+}
+
+func (a *agent) startShell() (*readyShell, error) {
+	who, err := a.accounts.lookup("")
+	if err != nil {
+		return nil, err
+	}
+	var theirs closers
+	defer theirs.close()
+	settings, fd, err := theirs.pipe(who, readEnd)
+	if err != nil {
+		return nil, err
+	}
+	l := &launch{account: who, program: bash, argv: []string{bash, "-c", placeholder}, env: defaultEnv(who), dir: "/", extraFD: []uintptr{uintptr(fd)}}
+	l.env["BASH_ENV"] = "/dev/fd/3"
+	started, err := a.spawn(l)
+	if err != nil {
+		return nil, errors.Join(err, settings.Close())
+	}
+	shell := &readyShell{spawned: started, account: who, settings: settings}
+	for attempt := 0; !shell.findPlaceholder(); attempt++ {
+		if attempt == 100 || !a.reaper.untouched(shell.child) {
+			a.discardShell(shell)
+			return nil, errors.New("the shell's argument is not where it should be")
+		}
+		time.Sleep(100 * time.Microsecond) // The exec is still under way.
+	}
+	return shell, nil
+}
+
+func (a *agent) discardShell(shell *readyShell) {
+	shell.group.kill()
+	<-shell.exited
+	_ = shell.settings.Close()
+	shell.closeFiles()
+	a.groups.remove(shell.group)
+}
+
+// stat returns the fields of /proc/PID/stat, numbered as in proc(5).
+func (s *readyShell) stat() []string {
+	content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.pid))
+	fields := strings.Fields("- - - " + string(content[bytes.LastIndexByte(content, ')')+1:]))
+	return append(fields, make([]string, 53)...)
+}
+
+// isWaiting reports whether the shell is asleep with its settings open.
+func (s *readyShell) isWaiting() bool {
+	return unix.Access(fmt.Sprintf("/proc/%d/fd/4", s.pid), unix.F_OK) == nil && s.stat()[3] == "S"
+}
+
+func (s *readyShell) findPlaceholder() bool {
+	const argEnd = 49
+	end, _ := strconv.ParseUint(s.stat()[argEnd], 10, 64)
+	s.line = uintptr(end) - maxWaitingLine - 1
+	found := make([]byte, maxWaitingLine)
+	if s.transfer(unix.ProcessVMReadv, found) != nil || string(found) != placeholder {
+		return false
+	}
+	return s.setLine(strings.TrimSpace(placeholder)) == nil // Keeps the padding out of ps.
+}
+
+func (s *readyShell) setLine(line string) error {
+	padded := make([]byte, maxWaitingLine)
+	copy(padded, line)
+	return s.transfer(unix.ProcessVMWritev, padded)
+}
+
+func (s *readyShell) transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), data []byte) error {
+	n, err := call(s.pid, []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: s.line, Len: len(data)}}, 0)
+	if err == nil && n < len(data) {
+		err = io.ErrShortWrite
+	}
+	return err
+}
+
+// release lets the shell run. On an error it has not been let go.
+func (s *readyShell) release(line, settings string) error {
+	if err := s.setLine(line); err != nil {
+		return err
+	}
+	// The last command leaves $_ as a new shell has it.
+	if _, err := s.settings.WriteString("unset BASH_ENV\nexec 3<&-\n" + settings + "\n: " + bash + "\n"); err != nil {
+		return err
+	}
+	_ = s.settings.Close()
+	return nil
+}

@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+)
+
+// What the agent remembers. It lives in the sandbox's own memory.
+const (
+	outputPerProcess = 2 << 20
+	outputFloor      = 128 << 10
+	// outputBudget is shared by the running processes, and again by the ended ones.
+	outputBudget = 16 << 20
+	keptEnded    = 256
+	// keptKeys is how many forgotten commands are still kept from running twice.
+	keptKeys = 10000
+)
+
+type processTable struct {
+	running atomic.Int64
+
+	mu        sync.Mutex
+	byID      map[string]*process
+	ended     []*process // oldest first
+	endedSize int
+	forgotten []string // oldest first
+}
+
+func (t *processTable) outputCapacity() int {
+	return min(outputPerProcess, max(outputFloor, outputBudget/int(max(1, t.running.Load()))))
+}
+
+// claim returns the process with the command's id, and whether the caller is
+// the one to start it.
+func (t *processTable) claim(command *guest.Command) (p *process, fresh bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.byID[command.ID]; p != nil {
+		if p.fingerprint != command.Fingerprint {
+			return nil, false, fault.New(fault.Conflict, "this Idempotency-Key was used for a different command")
+		}
+		return p, false, nil
+	}
+	if command.Fingerprint != "" && slices.Contains(t.forgotten, command.ID) {
+		return nil, false, fault.New(fault.Conflict, "the command with this Idempotency-Key has run, and its result is no longer kept")
+	}
+	if t.byID == nil {
+		t.byID = make(map[string]*process)
+	}
+	p = &process{fingerprint: command.Fingerprint, output: newOutputLog(t.outputCapacity), started: make(chan struct{})}
+	t.byID[command.ID] = p
+	t.running.Add(1)
+	return p, true, nil
+}
+
+// abandon forgets a process that could not be started, so that it may be tried again.
+func (t *processTable) abandon(id string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byID, id)
+	t.running.Add(-1)
+}
+
+// retire records an end, and forgets the oldest processes if too much is kept.
+func (t *processTable) retire(p *process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.running.Add(-1)
+	t.ended = append(t.ended, p)
+	t.endedSize += p.output.bytesKept()
+	for len(t.ended) > keptEnded || t.endedSize > outputBudget {
+		oldest := t.ended[0]
+		t.ended[0] = nil
+		t.ended = t.ended[1:]
+		t.endedSize -= oldest.output.bytesKept()
+		delete(t.byID, oldest.info.ID)
+		if oldest.fingerprint != "" {
+			t.forgotten = append(t.forgotten[max(0, len(t.forgotten)-keptKeys+1):], oldest.info.ID)
+		}
+	}
+}
+
+func (t *processTable) get(id string) (*process, error) {
+	t.mu.Lock()
+	p := t.byID[id]
+	t.mu.Unlock()
+	if p != nil {
+		if <-p.started; p.startErr == nil {
+			return p, nil
+		}
+	}
+	return nil, fault.New(fault.NotFound, "the sandbox has no process %q", id)
+}
+
+// all returns the processes, oldest first.
+func (t *processTable) all() []*process {
+	t.mu.Lock()
+	all := slices.Collect(maps.Values(t.byID))
+	t.mu.Unlock()
+	all = slices.DeleteFunc(all, func(p *process) bool {
+		<-p.started
+		return p.startErr != nil
+	})
+	slices.SortFunc(all, func(a, b *process) int { return a.info.StartedAt.Compare(b.info.StartedAt) })
+	return all
+}

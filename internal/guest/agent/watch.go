@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/fsnotify/fsnotify"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+)
+
+const maxWatchedDirectories = 8192
+
+var eventNames = []struct {
+	op   fsnotify.Op
+	name string
+}{
+	{fsnotify.Create, "create"}, {fsnotify.Write, "write"}, {fsnotify.Chmod, "chmod"}, {fsnotify.Rename, "rename"}, {fsnotify.Remove, "remove"},
+}
+
+// watch reports changes until the stream is closed, or the path itself is gone.
+func (c *fileCall) watch() error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	if _, err := c.addWatches(watcher, c.Path); err != nil {
+		return err
+	}
+	if err := c.sendEvent("ready", c.Path); err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-c.stream.Done():
+			return nil
+		case err := <-watcher.Errors:
+			if errors.Is(err, fsnotify.ErrEventOverflow) {
+				return fault.New(fault.OutputDropped, "files changed faster than the events were read")
+			}
+			return err
+		case event := <-watcher.Events:
+			if err := c.report(watcher, event); err != nil {
+				return err
+			}
+			if event.Name == c.Path && event.Has(fsnotify.Remove|fsnotify.Rename) {
+				return nil
+			}
+		}
+	}
+}
+
+func (c *fileCall) report(watcher *fsnotify.Watcher, event fsnotify.Event) error {
+	var within []string
+	if c.Recursive && event.Has(fsnotify.Create) {
+		if info, err := os.Lstat(event.Name); err == nil && info.IsDir() {
+			// What was made in it before the watch began would otherwise be missed.
+			if within, err = c.addWatches(watcher, event.Name); fault.Is(err, fault.LimitReached) {
+				return err
+			}
+		}
+	}
+	for _, kind := range eventNames {
+		if event.Has(kind.op) {
+			if err := c.sendEvent(kind.name, event.Name); err != nil {
+				return err
+			}
+		}
+	}
+	for _, name := range within {
+		if err := c.sendEvent("create", name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addWatches watches top and, if asked, the directories under it. It returns all that it saw there.
+func (c *fileCall) addWatches(watcher *fsnotify.Watcher, top string) (within []string, err error) {
+	watched := len(watcher.WatchList())
+	err = c.account.do(func() error {
+		if err := watcher.Add(top); err != nil {
+			return &fs.PathError{Op: "watch", Path: top, Err: err}
+		}
+		if !c.Recursive {
+			return nil
+		}
+		return filepath.WalkDir(top+"/", func(name string, entry fs.DirEntry, err error) error {
+			if err != nil || name == top+"/" {
+				return nil // What has gone or is closed to the user is not watched.
+			}
+			within = append(within, name)
+			if entry.IsDir() && watcher.Add(name) == nil {
+				if watched++; watched > maxWatchedDirectories {
+					return fault.New(fault.LimitReached, "a watch covers at most %d directories", maxWatchedDirectories)
+				}
+			}
+			return nil
+		})
+	})
+	return within, err
+}
+
+func (c *fileCall) sendEvent(kind, name string) error {
+	if strings.HasPrefix(path.Base(name), uploadPrefix) {
+		return nil
+	}
+	return c.stream.SendJSON(guest.TagValue, guest.FileEvent{Type: kind, Path: name})
+}

@@ -1,0 +1,203 @@
+// Package guest defines what the host asks of a sandbox's agent, and the answers.
+//
+// The agent in a running sandbox is older than the server after an upgrade. So
+// numbers are never reused, and fields are only added.
+package guest
+
+import (
+	"time"
+
+	"ramet/internal/guest/wire"
+)
+
+// The methods. A request is one JSON value; the comments say what follows it.
+const (
+	MethodPrepare   wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
+	MethodIdentify                      // Identity. After every restore.
+	MethodStart                         // Command -> Process, and if it attaches, as MethodAttach
+	MethodAttach                        // Attach -> Process, output..., Process
+	MethodProcesses                     // Selector -> Process...
+	MethodSignal                        // Signal
+	MethodResize                        // Resize
+	MethodInput                         // Input, data..., end
+	MethodRead                          // FileRequest -> FileInfo, data...
+	MethodWrite                         // FileRequest, data..., end -> FileInfo
+	MethodStat                          // FileRequest -> FileInfo
+	MethodList                          // FileRequest -> []FileInfo...
+	MethodMakeDir                       // FileRequest -> FileInfo
+	MethodMove                          // FileRequest -> FileInfo
+	MethodRemove                        // FileRequest
+	MethodWatch                         // FileRequest -> FileEvent...
+	MethodPack                          // FileRequest -> FileInfo, data...
+	MethodUnpack                        // FileRequest, data..., end -> FileInfo
+)
+
+// The messages within a stream.
+const (
+	TagValue  wire.Tag = iota + 1 // JSON
+	TagData                       // bytes
+	TagEnd                        // The data is whole. A stream that closes without it was cut off.
+	TagStdout                     // an 8-byte little-endian offset, then bytes
+	TagStderr
+)
+
+// Setup is what all the sandboxes of a template have in common.
+type Setup struct {
+	MaxProcesses int `json:"max_processes"`
+	// User is whom commands run as unless they say otherwise.
+	User string `json:"user"`
+}
+
+// Identity is what makes a restored copy a sandbox of its own.
+type Identity struct {
+	Hostname string `json:"hostname"`
+	BootID   string `json:"boot_id"`
+}
+
+// Command starts a process.
+type Command struct {
+	// ID is chosen by the host. If a process has it already, nothing is started.
+	ID string `json:"id"`
+	// Fingerprint is set when the caller may repeat the request, and must then match.
+	Fingerprint string `json:"fingerprint,omitempty"`
+
+	// Exactly one of Line and Argv is set.
+	Line string            `json:"line,omitempty"`
+	Argv []string          `json:"argv,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
+	Dir  string            `json:"dir,omitempty"`
+	User string            `json:"user,omitempty"`
+	// Stdin keeps the standard input open for MethodInput. Otherwise it is empty.
+	Stdin     bool          `json:"stdin,omitempty"`
+	Terminal  *TerminalSize `json:"terminal,omitempty"`
+	TimeoutMS int64         `json:"timeout_ms,omitempty"`
+	// Attach follows the output from its first byte, so that none can be missed.
+	Attach bool `json:"attach,omitempty"`
+}
+
+// TerminalSize is the size of a PTY.
+type TerminalSize struct {
+	Columns uint16 `json:"columns"`
+	Rows    uint16 `json:"rows"`
+}
+
+// Outcome is how a command ended.
+type Outcome string
+
+// The outcomes. Only the host reports SandboxLost.
+const (
+	Exited      Outcome = "exited"
+	Signaled    Outcome = "signaled"
+	TimedOut    Outcome = "timeout"
+	OutOfMemory Outcome = "out_of_memory"
+	SandboxLost Outcome = "sandbox_lost"
+)
+
+// Process describes a command, running or ended.
+type Process struct {
+	ID  string `json:"id"`
+	PID int    `json:"pid"`
+	// Command is the beginning of the line or of the arguments, for people to read.
+	Command   string    `json:"command"`
+	User      string    `json:"user"`
+	Terminal  bool      `json:"terminal,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	Exit      *Exit     `json:"exit,omitempty"`
+}
+
+// Exit is the end of a command.
+type Exit struct {
+	Outcome Outcome `json:"outcome"`
+	// Code follows the shell: 128 plus the number for a signal.
+	Code    int       `json:"code"`
+	Signal  string    `json:"signal,omitempty"`
+	Detail  string    `json:"detail,omitempty"`
+	EndedAt time.Time `json:"ended_at"`
+}
+
+// Selector names one process, or with no ID all of them.
+type Selector struct {
+	ID string `json:"id,omitempty"`
+}
+
+// The two outputs of a process, as indexes. A terminal has only Stdout.
+const (
+	Stdout = iota
+	Stderr
+)
+
+// Offsets is a position in both outputs.
+type Offsets [2]int64
+
+// Attach reads a process's output.
+type Attach struct {
+	ID string `json:"id"`
+	// From is where to begin. A negative offset means the oldest output still kept.
+	From Offsets `json:"from"`
+	// Follow waits for more output until the process ends.
+	Follow bool `json:"follow,omitempty"`
+}
+
+// Signal signals a process's group. SIGKILL ends all that the process started.
+type Signal struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+// Resize changes the size of a process's terminal.
+type Resize struct {
+	ID   string       `json:"id"`
+	Size TerminalSize `json:"size"`
+}
+
+// Input writes to a process's standard input.
+type Input struct {
+	ID string `json:"id"`
+	// Offset is where in the input the data belongs. What the process has already
+	// been given is skipped, which makes the request safe to repeat.
+	Offset *int64 `json:"offset,omitempty"`
+	// Close ends the input after the data.
+	Close bool `json:"close,omitempty"`
+}
+
+// FileRequest is the request of every file method. Each acts with the user's
+// permissions, and takes a relative path from the user's home.
+type FileRequest struct {
+	Path string `json:"path"`
+	User string `json:"user,omitempty"`
+
+	Offset      int64   `json:"offset,omitempty"`      // Read
+	Mode        *uint32 `json:"mode,omitempty"`        // Write, MakeDir
+	Destination string  `json:"destination,omitempty"` // Move
+	Recursive   bool    `json:"recursive,omitempty"`   // List, Remove, Watch
+}
+
+// FileType is the kind of a file.
+type FileType string
+
+// The kinds.
+const (
+	Regular   FileType = "file"
+	Directory FileType = "directory"
+	Symlink   FileType = "symlink"
+	OtherFile FileType = "other"
+)
+
+// FileInfo describes a file. For a symbolic link, it describes the link.
+type FileInfo struct {
+	Path       string    `json:"path"`
+	Type       FileType  `json:"type"`
+	Size       int64     `json:"size"`
+	Mode       uint32    `json:"mode"`
+	Owner      string    `json:"owner"`
+	Group      string    `json:"group"`
+	ModifiedAt time.Time `json:"modified_at"`
+	Target     string    `json:"target,omitempty"`
+}
+
+// FileEvent is a change under a watched path.
+type FileEvent struct {
+	// Type is "ready" once, and then "create", "write", "remove", "rename" or "chmod".
+	Type string `json:"type"`
+	Path string `json:"path"`
+}

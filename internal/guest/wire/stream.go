@@ -1,0 +1,209 @@
+package wire
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+
+	"ramet/internal/fault"
+)
+
+const (
+	// window is how much a stream may have in flight and unread.
+	window = 2 * (MaxMessage + messageOverhead)
+	// messageOverhead makes empty messages count too.
+	messageOverhead = 64
+)
+
+// Message is one unit of a stream.
+type Message struct {
+	Tag     Tag
+	Payload []byte
+}
+
+func cost(payload []byte) int { return len(payload) + messageOverhead }
+
+// endpoint is the side of the channel that a stream belongs to.
+type endpoint interface {
+	write(frame) error
+	forget(*Stream)
+}
+
+// Stream is one request and its answer: messages in both directions, until
+// either side closes it. One goroutine may send while another receives.
+type Stream struct {
+	endpoint endpoint
+	epoch    uint64
+	id       uint32
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	inbox    []Message
+	unacked  int // received, and not yet granted again
+	consumed int // the part of unacked that has been read
+	credit   int
+	err      error // why it closed
+	done     chan struct{}
+}
+
+func newStream(e endpoint, epoch uint64, id uint32) *Stream {
+	s := &Stream{endpoint: e, epoch: epoch, id: id, credit: window, done: make(chan struct{})}
+	s.changed.L = &s.mu
+	return s
+}
+
+// Send waits until the peer has room for the message. It fails once the stream
+// is closed, with the peer's error if there is one.
+func (s *Stream) Send(tag Tag, payload []byte) error {
+	if len(payload) > MaxMessage {
+		return tooLarge(payload)
+	}
+	s.mu.Lock()
+	for s.err == nil && s.credit < cost(payload) {
+		s.changed.Wait()
+	}
+	err := s.err
+	s.credit -= cost(payload)
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return s.write(kindMessage, tag, payload)
+}
+
+func tooLarge(payload []byte) error {
+	return fault.New(fault.TooLarge, "the request takes %d bytes, and a sandbox accepts at most %d in one", len(payload), MaxMessage)
+}
+
+// SendJSON sends an encoded value.
+func (s *Stream) SendJSON(tag Tag, value any) error {
+	payload, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return s.Send(tag, payload)
+}
+
+// Receive returns the next message. After the last one it returns io.EOF, or
+// the error with which the stream was closed.
+func (s *Stream) Receive() (Message, error) {
+	s.mu.Lock()
+	for len(s.inbox) == 0 && s.err == nil {
+		s.changed.Wait()
+	}
+	if len(s.inbox) == 0 {
+		defer s.mu.Unlock()
+		return Message{}, s.err
+	}
+	message := s.inbox[0]
+	s.inbox[0] = Message{}
+	s.inbox = s.inbox[1:]
+	s.consumed += cost(message.Payload)
+	grant := 0
+	if s.err == nil && s.consumed >= window/4 {
+		grant, s.consumed = s.consumed, 0
+		s.unacked -= grant
+	}
+	s.mu.Unlock()
+	if grant > 0 {
+		// A failed write closes the stream, which the next call reports.
+		_ = s.write(kindCredit, 0, binary.LittleEndian.AppendUint32(nil, uint32(grant)))
+	}
+	return message, nil
+}
+
+// Close ends both directions, and tells the peer the cause, if it is not nil.
+// It does not wait for room, so it reaches a peer that has stopped reading.
+func (s *Stream) Close(cause error) {
+	local := cause
+	if cause == nil {
+		local = io.ErrClosedPipe
+	}
+	if !s.end(local) {
+		return
+	}
+	var payload []byte
+	if cause != nil {
+		sent := fault.From(cause)
+		sent.Message = fmt.Sprintf("%.8000s", sent.Message)
+		payload, _ = json.Marshal(sent) // It holds only strings.
+	}
+	_ = s.write(kindClose, 0, payload) // If the channel is gone, so is the stream.
+}
+
+// CloseWith closes the stream when ctx ends. Call the result once finished.
+func (s *Stream) CloseWith(ctx context.Context) (finish func()) {
+	stop := context.AfterFunc(ctx, func() { s.Close(context.Cause(ctx)) })
+	return func() {
+		stop()
+		s.Close(nil)
+	}
+}
+
+// Done is closed when the stream is.
+func (s *Stream) Done() <-chan struct{} { return s.done }
+
+func (s *Stream) write(k kind, tag Tag, payload []byte) error {
+	return s.endpoint.write(frame{kind: k, tag: tag, epoch: s.epoch, stream: s.id, payload: payload})
+}
+
+// end reports whether this call was the one that closed the stream.
+func (s *Stream) end(err error) bool {
+	s.mu.Lock()
+	first := s.err == nil
+	if first {
+		s.err = err
+		close(s.done)
+		s.changed.Broadcast()
+	}
+	s.mu.Unlock()
+	if first {
+		s.endpoint.forget(s)
+	}
+	return first
+}
+
+// deliver takes a frame from the peer. It never blocks.
+func (s *Stream) deliver(f frame) error {
+	if f.kind == kindClose {
+		if len(f.payload) == 0 {
+			s.end(io.EOF)
+			return nil
+		}
+		cause := new(fault.Error)
+		if err := json.Unmarshal(f.payload, cause); err != nil {
+			return fmt.Errorf("%w: an unreadable error", ErrProtocol)
+		}
+		s.end(&PeerError{cause})
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case f.kind == kindMessage:
+		if s.unacked += cost(f.payload); s.unacked > window {
+			return fmt.Errorf("%w: more data than was asked for", ErrProtocol)
+		}
+		s.inbox = append(s.inbox, Message{Tag: f.tag, Payload: f.payload})
+	case f.kind == kindCredit && len(f.payload) == 4:
+		grant := int(binary.LittleEndian.Uint32(f.payload))
+		if s.credit += grant; grant < window/4 || s.credit > window {
+			return fmt.Errorf("%w: credit for data that was not sent", ErrProtocol)
+		}
+	default:
+		return fmt.Errorf("%w: an unexpected frame of kind %d", ErrProtocol, f.kind)
+	}
+	s.changed.Broadcast()
+	return nil
+}
+
+// PeerError is the cause that the other side gave for closing a stream.
+type PeerError struct{ Cause *fault.Error }
+
+func (e *PeerError) Error() string { return e.Cause.Message }
+
+// Unwrap returns the cause.
+func (e *PeerError) Unwrap() error { return e.Cause }

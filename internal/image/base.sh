@@ -1,0 +1,38 @@
+#!/bin/sh
+# Builds the base template in the current directory, as base.erofs.
+# Arguments: the Debian suite, then options and sources for mmdebstrap.
+# Any change to this file makes servers build the template again.
+set -eu
+umask 022
+suite=$1
+shift
+
+cat >customize <<'EOF'
+#!/bin/sh
+set -eu
+root=$1
+chroot "$root" useradd --create-home --shell /bin/bash --uid 1000 --groups sudo user
+chmod 755 "$root/home/user"
+echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$root/etc/sudoers.d/user"
+chmod 440 "$root/etc/sudoers.d/user"
+# A sandbox is its own virtual environment.
+rm -f "$root"/usr/lib/python3*/EXTERNALLY-MANAGED
+EOF
+chmod +x customize
+
+mmdebstrap --mode=root --variant=minbase \
+  --include=bash,coreutils,procps,sudo,git,curl,ca-certificates,python3,python3-pip,python3-venv,python-is-python3,nodejs,npm \
+  --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*/LC_MESSAGES/*' \
+  --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+  --customize-hook=./customize "$suite" root "$@"
+
+# Nothing of the host stays: not its name, its resolver, its proxy or its mirror's password.
+: >root/etc/hostname
+: >root/etc/hosts
+: >root/etc/resolv.conf
+rm -f root/etc/apt/apt.conf.d/99mmdebstrap root/var/log/apt/* root/var/log/dpkg.log
+sed -i -E 's|://[^/@ ]*@|://|' root/etc/apt/sources.list
+
+echo 'I: packing the image...' >&2
+# gVisor reads neither compressed EROFS nor its extended attributes.
+mkfs.erofs --quiet -x-1 base.erofs root

@@ -1,0 +1,140 @@
+// Package keys says who a caller is. A key belongs to one project, and only its hash is stored.
+package keys
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// DefaultProject is the project of the server's own key.
+const DefaultProject = "default"
+
+// Key describes a key.
+type Key struct {
+	ID      string
+	Hash    string
+	Project string
+	Name    string
+	// Admin lets it manage keys. It still sees only its own project's sandboxes.
+	Admin     bool
+	CreatedAt time.Time
+}
+
+// Store keeps keys. A write that has returned survives a power cut.
+type Store interface {
+	InsertKey(ctx context.Context, key Key) error
+	DeleteKey(ctx context.Context, id string) error
+	Keys(ctx context.Context) ([]Key, error)
+}
+
+// Ring is all of a server's keys.
+type Ring struct {
+	store   Store
+	ownHash string
+
+	mu     sync.RWMutex
+	byHash map[string]Key
+}
+
+// Open loads the stored keys. The server's own secret is an admin key too, and is not stored.
+func Open(ctx context.Context, store Store, ownSecret string) (*Ring, error) {
+	stored, err := store.Keys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &Ring{store: store, ownHash: hash(ownSecret), byHash: make(map[string]Key)}
+	for _, key := range stored {
+		r.byHash[key.Hash] = key
+	}
+	return r, nil
+}
+
+// NewSecret returns 160 random bits, in the form that E2B's clients insist on.
+func NewSecret() string { return "e2b_" + randomHex(20) }
+
+func randomHex(bytes int) string {
+	random := make([]byte, bytes)
+	_, _ = rand.Read(random) // It never fails.
+	return hex.EncodeToString(random)
+}
+
+// hash need not be slow, since a secret cannot be guessed. Looking it up
+// instead of the secret also keeps the time taken from telling anything.
+func hash(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}
+
+// Authenticate returns the key with a secret.
+func (r *Ring) Authenticate(secret string) (Key, error) {
+	if secret == "" {
+		return Key{}, fault.New(fault.Unauthenticated, "send a key in the header Authorization: Bearer KEY")
+	}
+	h := hash(secret)
+	if h == r.ownHash {
+		return Key{Project: DefaultProject, Admin: true}, nil
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if key, ok := r.byHash[h]; ok {
+		return key, nil
+	}
+	return Key{}, fault.New(fault.Unauthenticated, "the key in the Authorization header is not one of this server's")
+}
+
+var errNotAdmin = fault.New(fault.PermissionDenied, "only an admin key can manage keys")
+
+// Create makes a key, and returns its secret, which cannot be had again.
+func (r *Ring) Create(ctx context.Context, caller, key Key) (Key, string, error) {
+	if !caller.Admin {
+		return Key{}, "", errNotAdmin
+	}
+	secret := NewSecret()
+	key.ID, key.Hash, key.CreatedAt = "k"+randomHex(8), hash(secret), time.Now().UTC().Truncate(time.Microsecond)
+	key.Project = cmp.Or(key.Project, caller.Project)
+	if err := r.store.InsertKey(context.WithoutCancel(ctx), key); err != nil {
+		return Key{}, "", err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byHash[key.Hash] = key
+	return key, secret, nil
+}
+
+// List returns the stored keys, oldest first.
+func (r *Ring) List(caller Key) ([]Key, error) {
+	if !caller.Admin {
+		return nil, errNotAdmin
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(r.byHash), func(a, b Key) int { return a.CreatedAt.Compare(b.CreatedAt) }), nil
+}
+
+// Revoke removes a key. The project's sandboxes run on.
+func (r *Ring) Revoke(ctx context.Context, caller Key, id string) error {
+	all, err := r.List(caller)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(all, func(key Key) bool { return key.ID == id })
+	if i < 0 {
+		return fault.New(fault.NotFound, "there is no key %.40q", id)
+	}
+	if err := r.store.DeleteKey(context.WithoutCancel(ctx), id); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.byHash, all[i].Hash)
+	return nil
+}

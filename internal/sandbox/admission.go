@@ -1,0 +1,204 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// Limits is what the operator lets the sandboxes have of the host.
+type Limits struct {
+	// CPUs and MemoryMiB are what is really there.
+	CPUs      int
+	MemoryMiB int
+	// The overcommit ratios cap the sum of what the sandboxes may ask for. Zero is no cap.
+	CPUOvercommit    float64
+	MemoryOvercommit float64
+	MaxSandboxes     int
+	// QueueTimeout is how long a create waits for room.
+	QueueTimeout time.Duration
+}
+
+type commitment struct{ sandboxes, cpus, memoryMiB int }
+
+func (l Limits) committable() commitment {
+	scale := func(amount int, ratio float64) int {
+		if ratio == 0 {
+			return math.MaxInt
+		}
+		return int(float64(amount) * ratio)
+	}
+	return commitment{l.MaxSandboxes, scale(l.CPUs, l.CPUOvercommit), scale(l.MemoryMiB, l.MemoryOvercommit)}
+}
+
+const (
+	// startCost is what a new sandbox is assumed to take until it has been measured.
+	startCost = 24 << 20
+	// startReserve is memory that is not given to new sandboxes, so that those running can grow.
+	startReserve = 64 << 20
+	maxQueued    = 10000
+)
+
+// load is a measurement of the host.
+type load struct {
+	memoryLeft    int64
+	diskFull      bool
+	cpuOverloaded bool
+}
+
+// admission decides when a create may go ahead. Waiting creates are served one
+// project after the other, and each project's in order.
+type admission struct {
+	limits Limits
+
+	mu        sync.Mutex
+	committed commitment
+	load      load
+	turns     []*projectQueue
+	queued    int
+}
+
+type projectQueue struct {
+	project string
+	waiting []*ticket
+}
+
+type ticket struct {
+	shape    Shape
+	admitted chan struct{}
+}
+
+// admit waits for room. The caller must release it.
+func (a *admission) admit(ctx context.Context, project string, shape Shape) error {
+	a.mu.Lock()
+	if a.queued == 0 && a.obstacleLocked(shape) == "" {
+		a.commitLocked(shape, 1)
+		a.mu.Unlock()
+		return nil
+	}
+	if a.queued >= maxQueued {
+		a.mu.Unlock()
+		return fault.New(fault.Unavailable, "%d creates are waiting for room already", maxQueued)
+	}
+	t := &ticket{shape: shape, admitted: make(chan struct{})}
+	i := slices.IndexFunc(a.turns, func(q *projectQueue) bool { return q.project == project })
+	if i < 0 {
+		i, a.turns = len(a.turns), append(a.turns, &projectQueue{project: project})
+	}
+	queue := a.turns[i]
+	queue.waiting = append(queue.waiting, t)
+	a.queued++
+	a.mu.Unlock()
+
+	timeout := time.NewTimer(a.limits.QueueTimeout)
+	defer timeout.Stop()
+	select {
+	case <-t.admitted:
+		return nil
+	case <-timeout.C:
+	case <-ctx.Done():
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	position := slices.Index(queue.waiting, t)
+	if position < 0 {
+		return nil // It was admitted just now.
+	}
+	obstacle := a.obstacleLocked(a.turns[0].waiting[0].shape)
+	a.dequeueLocked(queue, position)
+	a.advanceLocked()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return fault.New(fault.Unavailable, "the host had no room for %v: %s", a.limits.QueueTimeout, obstacle)
+}
+
+// adopt counts a sandbox that is running already.
+func (a *admission) adopt(shape Shape) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.commitLocked(shape, 1)
+}
+
+func (a *admission) release(shape Shape) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.commitLocked(shape, -1)
+	a.advanceLocked()
+}
+
+func (a *admission) setLoad(measured load) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.load = measured
+	a.advanceLocked()
+}
+
+// spareMemory reports whether a pool may take room for one more entry, and counts it if so.
+func (a *admission) spareMemory() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.load.memoryLeft < 2*startReserve+startCost {
+		return false
+	}
+	a.load.memoryLeft -= startCost
+	return true
+}
+
+func (a *admission) waiting() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.queued > 0
+}
+
+// obstacleLocked says what keeps a sandbox out, if anything.
+func (a *admission) obstacleLocked(shape Shape) string {
+	switch most := a.limits.committable(); {
+	case a.committed.sandboxes >= most.sandboxes:
+		return fmt.Sprintf("it runs its limit of %d sandboxes", most.sandboxes)
+	case a.committed.cpus+shape.CPUs > most.cpus:
+		return fmt.Sprintf("its limit of %d CPUs is promised", most.cpus)
+	case a.committed.memoryMiB+shape.MemoryMiB > most.memoryMiB:
+		return fmt.Sprintf("its limit of %d MiB of memory is promised", most.memoryMiB)
+	case a.load.memoryLeft < startReserve:
+		return "its memory is in use"
+	case a.load.diskFull:
+		return "its disk is full"
+	case a.load.cpuOverloaded:
+		return "its CPUs are overloaded"
+	}
+	return ""
+}
+
+func (a *admission) commitLocked(shape Shape, sign int) {
+	a.committed.sandboxes += sign
+	a.committed.cpus += sign * shape.CPUs
+	a.committed.memoryMiB += sign * shape.MemoryMiB
+	if sign > 0 {
+		a.load.memoryLeft -= startCost
+	}
+}
+
+// advanceLocked never passes over the first in line, so a large request is not starved by small ones.
+func (a *admission) advanceLocked() {
+	for len(a.turns) > 0 && a.obstacleLocked(a.turns[0].waiting[0].shape) == "" {
+		queue := a.turns[0]
+		t := queue.waiting[0]
+		a.commitLocked(t.shape, 1)
+		close(t.admitted)
+		a.turns = append(a.turns[1:], queue)
+		a.dequeueLocked(queue, 0)
+	}
+}
+
+func (a *admission) dequeueLocked(queue *projectQueue, position int) {
+	a.queued--
+	if queue.waiting = slices.Delete(queue.waiting, position, position+1); len(queue.waiting) == 0 {
+		a.turns = slices.DeleteFunc(a.turns, func(q *projectQueue) bool { return q == queue })
+	}
+}

@@ -1,0 +1,138 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// Create returns a new, running sandbox.
+func (m *Manager) Create(ctx context.Context, project string, request CreateRequest) (Record, error) {
+	if err := request.normalize(m.config.Limits); err != nil {
+		return Record{}, err
+	}
+	done, err := m.begin()
+	if err != nil {
+		return Record{}, err
+	}
+	defer done()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(m.ctx, func() { cancel(errStopping) })()
+
+	record := Record{Project: project, Template: request.Template, Isolation: request.Isolation, Shape: request.Shape, Env: request.Env, State: Running}
+	if request.IdempotencyKey != "" {
+		record.IdempotencyKey, record.Fingerprint = request.IdempotencyKey, fingerprint(request)
+		unlock, err := m.lockKey(ctx, project, request.IdempotencyKey)
+		if err != nil {
+			return Record{}, err
+		}
+		defer unlock()
+		earlier, err := m.config.Store.SandboxByKey(ctx, project, request.IdempotencyKey)
+		if err == nil && earlier.Fingerprint != record.Fingerprint {
+			return Record{}, fault.New(fault.Conflict, "this Idempotency-Key was used for a different request")
+		} else if !fault.Is(err, fault.NotFound) {
+			return earlier, err
+		}
+	}
+	if err := m.awaitPrepared(ctx); err != nil {
+		return Record{}, err
+	}
+	if err := m.admit(ctx, project, request.Shape); err != nil {
+		return Record{}, err
+	}
+	v, err := m.obtain(ctx, request.Shape)
+	if err != nil {
+		m.admission.release(request.Shape)
+		return Record{}, err
+	}
+	record.ID, record.CreatedAt = v.ID(), now()
+	record.Deadline = record.CreatedAt.Add(request.TTL)
+	// Not cancelled: a write that was given up on may have happened all the same.
+	if err := m.config.Store.InsertSandbox(context.WithoutCancel(ctx), &record); err != nil {
+		m.machines.discard(v)
+		m.admission.release(request.Shape)
+		return Record{}, fmt.Errorf("record the sandbox: %w", err)
+	}
+	m.adopt(record, v.Machine, v.agent)
+	return record, nil
+}
+
+// now is as precise as a store is, so that a record reads back as it was written.
+func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
+
+// lockKey makes requests with the same key take turns.
+func (m *Manager) lockKey(ctx context.Context, project, key string) (unlock func(), err error) {
+	name, released := [2]string{project, key}, make(chan struct{})
+	for {
+		m.mu.Lock()
+		other := m.creating[name]
+		if other == nil {
+			m.creating[name] = released
+		}
+		m.mu.Unlock()
+		if other == nil {
+			break
+		}
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	return func() {
+		m.mu.Lock()
+		delete(m.creating, name)
+		m.mu.Unlock()
+		close(released)
+	}, nil
+}
+
+func (m *Manager) awaitPrepared(ctx context.Context) error {
+	if m.Ready() == nil {
+		return nil
+	}
+	select {
+	case <-m.prepared:
+	case <-time.After(m.config.Limits.QueueTimeout):
+	case <-ctx.Done():
+	}
+	return m.Ready()
+}
+
+func (m *Manager) admit(ctx context.Context, project string, shape Shape) error {
+	// The last measurement only gets more cautious as sandboxes are admitted on it.
+	stale := time.AfterFunc(time.Millisecond, m.requestMeasurement)
+	defer stale.Stop()
+	return m.admission.admit(ctx, project, shape)
+}
+
+func (m *Manager) obtain(ctx context.Context, shape Shape) (*vessel, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", startTimeout))
+	defer cancel()
+	s := m.source.Load()
+	if shape == s.pooled.shape {
+		if v := s.pool.takeReady(); v != nil {
+			return v, nil
+		}
+	}
+	select {
+	case m.startSlots <- struct{}{}:
+		defer func() { <-m.startSlots }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if shape == s.pooled.shape {
+		if v := s.pool.takeSoonest(ctx); v != nil {
+			return v, nil
+		}
+	}
+	t, err := s.templates.acquire(m.ctx, shape)
+	if err != nil {
+		return nil, err
+	}
+	defer s.templates.release(t)
+	return m.machines.restore(ctx, t.snapshot, nil)
+}

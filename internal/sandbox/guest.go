@@ -1,0 +1,111 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/client"
+)
+
+// Guest is the way into a running sandbox.
+type Guest struct {
+	*client.Client
+	manager  *Manager
+	instance *instance
+	env      map[string]string
+}
+
+// Guest returns the way into a sandbox. Pass the errors of its calls through Explain.
+func (m *Manager) Guest(ctx context.Context, project, id string) (*Guest, error) {
+	in, err := m.running(ctx, project, id)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-in.connected:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	m.mu.Lock()
+	g := &Guest{Client: in.agent, manager: m, instance: in, env: in.record.Env}
+	m.mu.Unlock()
+	if g.Client == nil || g.Err() != nil {
+		return nil, g.whyGone()
+	}
+	return g, nil
+}
+
+// Explain turns the error of a broken channel into the reason why the sandbox ended.
+func (g *Guest) Explain(err error) error {
+	if broken := g.Err(); err == nil || broken == nil || !errors.Is(err, broken) {
+		return err
+	}
+	return g.whyGone()
+}
+
+func (g *Guest) whyGone() error {
+	select {
+	case <-g.instance.ended:
+		return g.instance.record.endedError()
+	case <-g.manager.ctx.Done():
+		return errStopping
+	}
+}
+
+// Limits on a command. Linux takes no longer argument.
+const (
+	MaxArgumentBytes = 128<<10 - 1
+	MaxTimeout       = MaxTTL
+)
+
+// Prepare checks a command, and gives it its id and the sandbox's variables.
+// With an idempotency key, starting it a second time finds the first. Anything
+// else that tells one request from another goes in also.
+func (g *Guest) Prepare(command *guest.Command, idempotencyKey string, also any) error {
+	if err := checkCommand(command); err != nil {
+		return err
+	}
+	command.ID = "p" + strings.ToLower(rand.Text()[:19])
+	if idempotencyKey != "" {
+		command.ID = "p" + fingerprint(idempotencyKey)[:19]
+		command.Fingerprint = fingerprint([]any{command, also})
+	}
+	if len(g.env) > 0 {
+		own := command.Env
+		command.Env = maps.Clone(g.env)
+		maps.Copy(command.Env, own)
+	}
+	return nil
+}
+
+func checkCommand(command *guest.Command) error {
+	if (command.Line == "") == (len(command.Argv) == 0) {
+		return fault.Field("command", "give either a shell line here, or a program and its arguments in argv")
+	}
+	if len(command.Argv) == 0 {
+		command.Argv = nil
+	} else if command.Argv[0] == "" {
+		return fault.Field("argv", "the program's name is empty")
+	}
+	for field, texts := range map[string][]string{"command": {command.Line}, "argv": command.Argv, "cwd": {command.Dir}, "user": {command.User}} {
+		size := 0
+		for _, text := range texts {
+			if size += len(text); strings.ContainsRune(text, 0) {
+				return fault.Field(field, "holds a NUL byte")
+			}
+		}
+		if size > MaxArgumentBytes {
+			return fault.Field(field, "takes %d bytes, and the limit is %d; write a file and run that", size, MaxArgumentBytes)
+		}
+	}
+	if err := within("timeout_ms", int(command.TimeoutMS), 0, int(MaxTimeout/time.Millisecond)); err != nil {
+		return err
+	}
+	return checkEnv(command.Env)
+}

@@ -1,0 +1,124 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"ramet/internal/guest"
+	"ramet/internal/guest/client"
+	"ramet/internal/guest/wire"
+)
+
+// startTimeout bounds a boot or a restore that somebody waits for.
+const startTimeout = 2 * time.Minute
+
+// vessel is a machine with its agent connected.
+type vessel struct {
+	Machine
+	agent *client.Client
+}
+
+// machines starts and destroys vessels.
+type machines struct {
+	backend      Backend
+	silenceLimit time.Duration
+	log          *slog.Logger
+	destroying   sync.WaitGroup
+	// pending counts the machines that are killed, and not yet freed.
+	pending atomic.Int64
+}
+
+func (ms *machines) connect(ctx context.Context, machine Machine, resync bool) (*vessel, error) {
+	from, to, err := machine.Channel()
+	if err != nil {
+		return nil, err
+	}
+	agent, err := client.Connect(ctx, from, to, wire.Options{Resync: resync, SilenceLimit: ms.silenceLimit})
+	if err != nil {
+		return nil, err
+	}
+	return &vessel{Machine: machine, agent: agent}, nil
+}
+
+// greet connects to a new machine and makes its first request, or destroys it.
+func (ms *machines) greet(ctx context.Context, machine Machine, first func(*client.Client) error) (*vessel, error) {
+	v, err := ms.connect(ctx, machine, false)
+	if err == nil {
+		if err = first(v.agent); err == nil {
+			return v, nil
+		}
+		v.agent.Close(err)
+	}
+	death, destroyErr := machine.Destroy()
+	return nil, errors.Join(fmt.Errorf("the agent did not start: %w %s", err, death.Log), destroyErr)
+}
+
+// snapshotTemplate boots an image, prepares it, and saves it.
+func (ms *machines) snapshotTemplate(ctx context.Context, image string, shape Shape) (Snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	machine, err := ms.backend.Boot(ctx, newID(), image, shape)
+	if err != nil {
+		return nil, err
+	}
+	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
+		return agent.Prepare(ctx, guest.Setup{MaxProcesses: shape.MaxProcesses, User: defaultUser})
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer ms.discard(v)
+	return v.Snapshot(ctx)
+}
+
+// restore returns a machine that has shaken hands: it has a new epoch and an identity of its own.
+func (ms *machines) restore(ctx context.Context, from Snapshot, spawned func(Machine)) (*vessel, error) {
+	machine, err := ms.backend.Restore(ctx, Start{ID: newID(), Spawned: spawned}, from)
+	if err != nil {
+		return nil, err
+	}
+	return ms.greet(ctx, machine, func(agent *client.Client) error {
+		return agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: newBootID()})
+	})
+}
+
+func newBootID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // It never fails.
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
+
+var errDiscarded = errors.New("the machine was discarded")
+
+func (ms *machines) discard(v *vessel) {
+	v.agent.Close(errDiscarded)
+	ms.destroyLater(v.Machine, nil)
+}
+
+// destroyLater kills a machine now, and frees it without keeping the caller waiting.
+func (ms *machines) destroyLater(machine Machine, then func()) {
+	machine.Kill()
+	ms.pending.Add(1)
+	ms.destroying.Go(func() {
+		ms.destroy(machine)
+		ms.pending.Add(-1)
+		if then != nil {
+			then()
+		}
+	})
+}
+
+func (ms *machines) destroy(machine Machine) Death {
+	death, err := machine.Destroy()
+	if err != nil {
+		ms.log.Error("a machine could not be removed, and is left for the next start", "id", machine.ID(), "error", err)
+	}
+	return death
+}

@@ -1,0 +1,190 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// Config is what a Manager is made from.
+type Config struct {
+	Backend Backend
+	Store   Store
+	Host    Host
+	Log     *slog.Logger
+	Limits  Limits
+	// PoolSize is how many sandboxes of the default shape are kept ready.
+	PoolSize int
+	// SilenceLimit is how long an agent may leave a request and a ping unanswered.
+	SilenceLimit time.Duration
+}
+
+// Manager owns the sandboxes of one host.
+type Manager struct {
+	config    Config
+	machines  *machines
+	admission *admission
+	// startSlots keeps a burst of misses from slowing each other down.
+	startSlots chan struct{}
+	// measureNow wakes the monitor early.
+	measureNow chan struct{}
+
+	// ctx ends when the manager closes, and tasks is all that must end before it has.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	tasks  sync.WaitGroup
+
+	// source is set, and prepared closed, once creates can be served.
+	source   atomic.Pointer[source]
+	prepared chan struct{}
+	progress atomic.Value
+
+	mu       sync.Mutex
+	live     map[string]*instance
+	creating map[[2]string]chan struct{} // by project and idempotency key
+}
+
+// source is where new sandboxes come from.
+type source struct {
+	templates *templates
+	pooled    *template
+	pool      *pool
+}
+
+var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandboxes run on")
+
+// Open takes over the sandboxes that an earlier server left. Creates wait for Prepare.
+func Open(ctx context.Context, config Config) (*Manager, error) {
+	m := &Manager{
+		config:     config,
+		machines:   &machines{backend: config.Backend, silenceLimit: config.SilenceLimit, log: config.Log},
+		admission:  &admission{limits: config.Limits},
+		startSlots: make(chan struct{}, 2*config.Limits.CPUs),
+		measureNow: make(chan struct{}, 1),
+		prepared:   make(chan struct{}),
+		live:       make(map[string]*instance),
+		creating:   make(map[[2]string]chan struct{}),
+	}
+	m.ctx, m.cancel = context.WithCancelCause(context.Background())
+	m.SetProgress("starting")
+	if err := m.reconcile(ctx); err != nil {
+		m.Close()
+		return nil, err
+	}
+	monitor := &monitor{Manager: m}
+	monitor.measure()
+	m.tasks.Go(monitor.run)
+	m.tasks.Go(m.forgetEnded)
+	return m, nil
+}
+
+// SetProgress says what the server is doing while it cannot yet create.
+func (m *Manager) SetProgress(text string) { m.progress.Store(text) }
+
+// Prepare snapshots the base image, fills the pool, and opens for creates. It
+// must have returned before Close is called.
+func (m *Manager) Prepare(ctx context.Context, baseImage string) error {
+	m.SetProgress("taking the base template's snapshot")
+	s := &source{templates: &templates{machines: m.machines, image: baseImage, byShape: make(map[Shape]*template)}}
+	var err error
+	if s.pooled, err = s.templates.acquire(ctx, defaultShape); err != nil {
+		return err
+	}
+	s.pool = &pool{
+		ctx: m.ctx, machines: m.machines, snapshot: s.pooled.snapshot,
+		size: m.config.PoolSize, workers: m.config.Limits.CPUs, mayGrow: m.admission.spareMemory,
+	}
+	s.pool.start()
+	m.source.Store(s)
+	m.SetProgress("filling the pool")
+	const fillWait = 3 * time.Second // On a busy host it fills when it can.
+	select {
+	case <-s.pool.filledOnce:
+	case <-time.After(fillWait):
+	case <-ctx.Done():
+	}
+	close(m.prepared)
+	return nil
+}
+
+// Ready returns nil once a create would work, and until then an error that says what is going on.
+func (m *Manager) Ready() error {
+	select {
+	case <-m.prepared:
+		return context.Cause(m.ctx)
+	default:
+		return fault.New(fault.Unavailable, "%s", m.progress.Load())
+	}
+}
+
+// Close ends the requests in progress and empties the pool. Running sandboxes are left running.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	m.cancel(errStopping)
+	m.mu.Unlock()
+	m.tasks.Wait()
+	if s := m.source.Load(); s != nil {
+		s.pool.close()
+		s.templates.release(s.pooled)
+		s.templates.close()
+	}
+	m.machines.destroying.Wait()
+}
+
+// begin keeps Close waiting until the result is called.
+func (m *Manager) begin() (done func(), err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil {
+		return nil, errStopping
+	}
+	m.tasks.Add(1)
+	return m.tasks.Done, nil
+}
+
+// Get returns a sandbox that is running, or has ended by itself.
+func (m *Manager) Get(ctx context.Context, project, id string) (Record, error) {
+	m.mu.Lock()
+	if in := m.live[id]; in != nil && in.record.Project == project {
+		defer m.mu.Unlock()
+		return in.record, nil
+	}
+	m.mu.Unlock()
+	record, err := m.config.Store.Sandbox(ctx, project, id)
+	if fault.Is(err, fault.NotFound) {
+		return Record{}, fault.New(fault.NotFound, "there is no sandbox %.40q", id)
+	}
+	if err == nil && record.EndReason == Deleted {
+		return Record{}, fault.New(fault.NotFound, "sandbox %s was deleted", id)
+	}
+	return record, err
+}
+
+// List returns a project's sandboxes, newest first.
+func (m *Manager) List(ctx context.Context, query Query) ([]Record, error) {
+	if query.Project == "" {
+		return nil, errors.New("a list needs a project")
+	}
+	return m.config.Store.Sandboxes(ctx, query)
+}
+
+// KeepEnded is how long the record of an ended sandbox stays, and with it its idempotency key.
+const KeepEnded = 24 * time.Hour
+
+func (m *Manager) forgetEnded() {
+	for ticks := time.Tick(10 * time.Minute); ; {
+		if err := m.config.Store.ForgetSandboxes(m.ctx, time.Now().Add(-KeepEnded)); err != nil && m.ctx.Err() == nil {
+			m.config.Log.Error("old records could not be removed", "error", err)
+		}
+		select {
+		case <-ticks:
+		case <-m.ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/client"
+)
+
+// Output is a process's output, and its end even if the sandbox is lost first.
+type Output struct {
+	*client.Output
+	// WholeCharacters holds back the beginning of a UTF-8 character until its end
+	// arrives, for callers that decode each chunk by itself. No byte is changed.
+	WholeCharacters bool
+
+	guest    *Guest
+	stop     func()
+	heldBack [2]client.Chunk
+	end      error
+}
+
+// Run starts a prepared command, gives it stdin unless that is nil, and follows its output.
+func (g *Guest) Run(ctx context.Context, command guest.Command, stdin *string) (*Output, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	output, err := g.Client.Run(ctx, command)
+	if err != nil {
+		cancel()
+		return nil, g.Explain(err)
+	}
+	fed := make(chan struct{})
+	if stdin == nil {
+		close(fed)
+	} else {
+		go func() {
+			defer close(fed)
+			// A command need not read its input, and any other failure shows in the output too.
+			_ = g.Feed(ctx, command.ID, *stdin)
+		}()
+	}
+	return &Output{Output: output, guest: g, stop: func() { cancel(); <-fed }}, nil
+}
+
+// Feed gives a process its whole input. Repeating it does no harm.
+func (g *Guest) Feed(ctx context.Context, id, stdin string) error {
+	return g.Input(ctx, guest.Input{ID: id, Offset: new(int64), Close: true}, strings.NewReader(stdin))
+}
+
+// Follow reads the output of a process that was started earlier.
+func (g *Guest) Follow(ctx context.Context, request guest.Attach) (*Output, error) {
+	output, err := g.Attach(ctx, request)
+	if err != nil {
+		return nil, g.Explain(err)
+	}
+	return &Output{Output: output, guest: g, stop: func() {}}, nil
+}
+
+// Next returns the next chunk, or io.EOF after the last.
+func (o *Output) Next() (client.Chunk, error) {
+	for o.end == nil {
+		chunk, err := o.Output.Next()
+		if err != nil {
+			o.finish(err)
+		} else if chunk = o.rejoin(chunk); len(chunk.Data) > 0 {
+			return chunk, nil
+		}
+	}
+	for stream, rest := range o.heldBack {
+		if len(rest.Data) > 0 {
+			o.heldBack[stream].Data = nil
+			return rest, nil
+		}
+	}
+	return client.Chunk{}, o.end
+}
+
+func (o *Output) finish(err error) {
+	o.end = o.guest.Explain(err)
+	if fault.Is(o.end, fault.SandboxEnded) {
+		o.Process.Exit = &guest.Exit{Outcome: guest.SandboxLost, Code: -1, Detail: o.end.Error(), EndedAt: time.Now().UTC()}
+		o.end = io.EOF
+	}
+	if errors.Is(err, io.EOF) {
+		o.end = io.EOF
+	}
+}
+
+func (o *Output) rejoin(chunk client.Chunk) client.Chunk {
+	if !o.WholeCharacters {
+		return chunk
+	}
+	held := &o.heldBack[chunk.Stream]
+	if len(held.Data) > 0 {
+		chunk.Offset, chunk.Data = held.Offset, append(held.Data, chunk.Data...)
+	}
+	whole := wholeCharacters(chunk.Data)
+	*held = client.Chunk{Stream: chunk.Stream, Offset: chunk.Offset + int64(whole), Data: append([]byte(nil), chunk.Data[whole:]...)}
+	chunk.Data = chunk.Data[:whole]
+	return chunk
+}
+
+// wholeCharacters returns data's length less an unfinished character at its end.
+func wholeCharacters(data []byte) int {
+	for start := len(data) - 1; start >= 0 && start > len(data)-utf8.UTFMax; start-- {
+		if utf8.RuneStart(data[start]) {
+			if !utf8.FullRune(data[start:]) {
+				return start
+			}
+			break
+		}
+	}
+	return len(data)
+}
+
+// Close stops reading. The process runs on.
+func (o *Output) Close() {
+	o.Output.Close()
+	o.stop()
+}

@@ -1,0 +1,218 @@
+package sandbox
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// refillPause is how long after a hand-out the pool leaves the CPUs to the
+	// callers, as long as it still has something for the next one.
+	refillPause = 25 * time.Millisecond
+	// retryPause follows a failed refill, or a lack of memory.
+	retryPause = time.Second
+)
+
+// pool keeps restored machines ready. Each is handed out once, and never comes back.
+type pool struct {
+	ctx      context.Context
+	machines *machines
+	snapshot Snapshot
+	size     int
+	workers  int
+	// mayGrow is asked before each refill.
+	mayGrow func() bool
+
+	mu      sync.Mutex
+	ready   []*vessel
+	filling []*refill
+	// quietAt is when the callers will have been quiet for long enough; retryAt is a hard limit.
+	quietAt, retryAt time.Time
+	timer            *time.Timer
+	running          sync.WaitGroup
+	filledOnce       chan struct{}
+}
+
+// refill is a restore in progress.
+type refill struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	vessel *vessel
+	err    error
+
+	// mu orders the two changes of priority.
+	mu      sync.Mutex
+	machine Machine
+	claimed bool
+}
+
+func (p *pool) start() {
+	p.filledOnce = make(chan struct{})
+	p.timer = time.AfterFunc(time.Hour, p.refill)
+	p.refill()
+}
+
+// takeReady returns a ready machine, or nil.
+func (p *pool) takeReady() *vessel {
+	for {
+		p.mu.Lock()
+		if len(p.ready) == 0 {
+			p.mu.Unlock()
+			return nil
+		}
+		v := p.ready[0]
+		p.ready = p.ready[1:]
+		p.quietAt = time.Now().Add(refillPause)
+		if len(p.ready) == 0 {
+			p.timer.Reset(0)
+		} else {
+			p.timer.Reset(refillPause)
+		}
+		p.mu.Unlock()
+		if v.agent.Err() == nil && v.SetIdle(false) == nil {
+			return v
+		}
+		p.machines.discard(v) // It died while it waited.
+	}
+}
+
+// takeSoonest also waits for the refill that will be ready first, if there is one.
+func (p *pool) takeSoonest(ctx context.Context) *vessel {
+	if v := p.takeReady(); v != nil {
+		return v
+	}
+	p.mu.Lock()
+	if len(p.filling) == 0 {
+		p.mu.Unlock()
+		return nil
+	}
+	r := p.filling[0]
+	p.filling = p.filling[1:]
+	p.quietAt = time.Now().Add(refillPause)
+	p.timer.Reset(0)
+	p.mu.Unlock()
+	return r.claim(ctx)
+}
+
+func (r *refill) claim(ctx context.Context) *vessel {
+	r.mu.Lock()
+	r.claimed = true
+	if r.machine != nil {
+		_ = r.machine.SetIdle(false) // This fails only if it is gone, and then so does the restore.
+	}
+	r.mu.Unlock()
+	defer context.AfterFunc(ctx, r.cancel)()
+	<-r.done
+	return r.vessel
+}
+
+func (r *refill) spawned(machine Machine) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.machine = machine; !r.claimed {
+		_ = machine.SetIdle(true) // It would only be less polite.
+	}
+}
+
+func (p *pool) refill() {
+	for p.wantsRefill() {
+		if !p.mayGrow() {
+			p.pause()
+			return
+		}
+		ctx, cancel := context.WithCancel(p.ctx)
+		r := &refill{cancel: cancel, done: make(chan struct{})}
+		p.mu.Lock()
+		if p.hasRoomLocked() {
+			p.filling = append(p.filling, r)
+			p.running.Go(func() { p.fill(ctx, r) })
+		} else {
+			cancel()
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (p *pool) hasRoomLocked() bool {
+	return p.ctx.Err() == nil && len(p.filling) < p.workers && len(p.ready)+len(p.filling) < p.size
+}
+
+func (p *pool) wantsRefill() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.ready) >= p.size {
+		p.settleLocked()
+	}
+	if !p.hasRoomLocked() {
+		return false
+	}
+	wait := time.Until(p.retryAt)
+	if len(p.ready) > 0 {
+		wait = max(wait, time.Until(p.quietAt))
+	}
+	if wait > 0 {
+		p.timer.Reset(wait)
+	}
+	return wait <= 0
+}
+
+func (p *pool) fill(ctx context.Context, r *refill) {
+	defer r.cancel()
+	r.vessel, r.err = p.machines.restore(ctx, p.snapshot, r.spawned)
+	close(r.done)
+	p.mu.Lock()
+	if i := slices.Index(p.filling, r); i >= 0 {
+		p.filling = slices.Delete(p.filling, i, i+1)
+		if r.err == nil {
+			p.ready = append(p.ready, r.vessel)
+		}
+	}
+	p.mu.Unlock()
+	if r.err != nil && ctx.Err() == nil {
+		p.machines.log.Error("the pool could not be refilled", "error", r.err)
+		p.pause()
+	}
+	p.refill()
+}
+
+func (p *pool) pause() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retryAt = time.Now().Add(retryPause)
+	p.timer.Reset(retryPause)
+	p.settleLocked()
+}
+
+// settleLocked says that the pool is as full as it can get for now.
+func (p *pool) settleLocked() {
+	select {
+	case <-p.filledOnce:
+	default:
+		close(p.filledOnce)
+	}
+}
+
+// drain gives up the ready machines.
+func (p *pool) drain() {
+	p.mu.Lock()
+	ready := p.ready
+	p.ready = nil
+	p.mu.Unlock()
+	for _, v := range ready {
+		_ = v.SetIdle(false) // So that it dies without delay.
+		p.machines.discard(v)
+	}
+	p.pause()
+}
+
+// close must follow the end of p.ctx.
+func (p *pool) close() {
+	p.mu.Lock() // After this, no refill can start.
+	p.timer.Stop()
+	p.mu.Unlock()
+	p.running.Wait()
+	p.drain()
+	p.timer.Stop()
+}

@@ -1,0 +1,88 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Backend makes isolated machines that run the guest agent.
+//
+// A template is booted once and snapshotted, and every sandbox is a restore of
+// that snapshot. Machines outlive the server, and the next one recovers them.
+type Backend interface {
+	// Boot starts a machine from an EROFS image.
+	Boot(ctx context.Context, id, image string, shape Shape) (Machine, error)
+	// Restore starts a machine from one of this back end's snapshots.
+	Restore(ctx context.Context, start Start, from Snapshot) (Machine, error)
+	// Recover returns all that earlier servers left, whole or not. It is called once, first.
+	Recover() ([]Machine, error)
+}
+
+// Start says how to start a machine.
+type Start struct {
+	ID string
+	// Spawned, if set, is given the machine as soon as its priority can be set.
+	Spawned func(Machine)
+}
+
+// Machine is one isolated machine.
+type Machine interface {
+	ID() string
+	// Channel opens the host's ends of the way to the agent. Reading fails once the machine has died.
+	Channel() (fromGuest io.ReadCloser, toGuest io.WriteCloser, err error)
+	// Snapshot saves the machine, which runs on.
+	Snapshot(ctx context.Context) (Snapshot, error)
+	// SetIdle lets the machine run only on CPU time that no other wants.
+	SetIdle(idle bool) error
+	// MemoryInUse and CPUTime are what the machine really costs the host.
+	MemoryInUse() int64
+	CPUTime() time.Duration
+	// Kill stops the machine's code at once, and does not wait.
+	Kill()
+	// Destroy kills the machine, and frees all that it held.
+	Destroy() (Death, error)
+}
+
+// Death is what a destroyed machine's remains say.
+type Death struct {
+	OutOfMemory bool
+	// Log is the beginning of what its kernel and agent printed. The guest may have written it.
+	Log string
+}
+
+// Snapshot is a saved machine.
+type Snapshot interface {
+	Close() error
+}
+
+// Store keeps records. A write that has returned survives the server's death.
+type Store interface {
+	InsertSandbox(ctx context.Context, record *Record) error
+	UpdateSandbox(ctx context.Context, record *Record) error
+	// Sandbox and SandboxByKey return a fault.NotFound error if there is none.
+	Sandbox(ctx context.Context, project, id string) (Record, error)
+	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
+	Sandboxes(ctx context.Context, query Query) ([]Record, error)
+	// ForgetSandboxes removes the records of those that ended before a time.
+	ForgetSandboxes(ctx context.Context, endedBefore time.Time) error
+}
+
+// Query selects records, newest first. A zero field selects all.
+type Query struct {
+	Project string
+	State   State
+	// After is the id of the last record of the page before.
+	After string
+	Limit int
+}
+
+// Host measures the machine that the sandboxes share.
+type Host interface {
+	// MemoryLeft is how much more the sandboxes may take. Below zero, some must go.
+	MemoryLeft() int64
+	// DiskLeft is the same for the disk, but stops only new sandboxes.
+	DiskLeft() int64
+	// CPUTime is what all the sandboxes have used.
+	CPUTime() time.Duration
+}

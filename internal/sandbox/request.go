@@ -1,0 +1,106 @@
+package sandbox
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// What a sandbox gets unless it asks, and the most that it can ask for.
+const (
+	BaseTemplate = "base"
+	GVisor       = "gvisor"
+	defaultUser  = "user"
+
+	DefaultTTL = 5 * time.Minute
+	MaxTTL     = 30 * 24 * time.Hour
+
+	MaxCPUs      = 64
+	MinMemoryMiB = 64
+	MinDiskMiB   = 16
+	MaxDiskMiB   = 1 << 20
+	MinProcesses = 16
+	MaxProcesses = 16384
+
+	// MaxEnvBytes bounds a sandbox's variables, and again a command's.
+	MaxEnvBytes = 64 << 10
+)
+
+var defaultShape = Shape{CPUs: 2, MemoryMiB: 1024, DiskMiB: 20 << 10, MaxProcesses: 1024}
+
+// CreateRequest asks for a sandbox. A zero field takes its default.
+type CreateRequest struct {
+	Template  string
+	Isolation string
+	Shape
+	Env map[string]string
+	TTL time.Duration
+	// IdempotencyKey makes a repeated request return the first one's sandbox.
+	IdempotencyKey string
+}
+
+// normalize fills in the defaults, and refuses what no amount of waiting would allow.
+func (r *CreateRequest) normalize(limits Limits) error {
+	r.Template = cmp.Or(r.Template, BaseTemplate)
+	r.Isolation = cmp.Or(r.Isolation, GVisor)
+	r.TTL = cmp.Or(r.TTL, DefaultTTL)
+	r.CPUs = cmp.Or(r.CPUs, defaultShape.CPUs)
+	r.MemoryMiB = cmp.Or(r.MemoryMiB, defaultShape.MemoryMiB)
+	r.DiskMiB = cmp.Or(r.DiskMiB, defaultShape.DiskMiB)
+	r.MaxProcesses = cmp.Or(r.MaxProcesses, min(r.MemoryMiB, MaxProcesses))
+	if r.Template != BaseTemplate {
+		return &fault.Error{Code: fault.NotFound, Field: "template", Message: "template: this server has only " + BaseTemplate}
+	}
+	if r.Isolation != GVisor {
+		return fault.Field("isolation", "this server offers only %s", GVisor)
+	}
+	most := limits.committable()
+	return cmp.Or(
+		within("cpus", r.CPUs, 1, min(MaxCPUs, most.cpus)),
+		within("memory_mib", r.MemoryMiB, MinMemoryMiB, min(max(limits.MemoryMiB, defaultShape.MemoryMiB), most.memoryMiB)),
+		within("disk_mib", r.DiskMiB, MinDiskMiB, MaxDiskMiB),
+		within("max_processes", r.MaxProcesses, MinProcesses, min(4*r.MemoryMiB, MaxProcesses)),
+		checkTTL(r.TTL),
+		checkEnv(r.Env),
+	)
+}
+
+func within(field string, value, least, most int) error {
+	if value < least || value > most {
+		return fault.Field(field, "must be from %d to %d here, not %d", least, most, value)
+	}
+	return nil
+}
+
+func checkTTL(ttl time.Duration) error {
+	return within("ttl_ms", int(ttl.Milliseconds()), 1, int(MaxTTL.Milliseconds()))
+}
+
+func checkEnv(env map[string]string) error {
+	size := 0
+	for name, value := range env {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			return fault.Field("env", "%.100q is not the name of a variable", name)
+		}
+		if strings.ContainsRune(value, 0) {
+			return fault.Field("env", "the value of %.100s holds a NUL byte", name)
+		}
+		size += len(name) + len(value) + 2
+	}
+	if size > MaxEnvBytes {
+		return fault.Field("env", "takes %d bytes, and the limit is %d", size, MaxEnvBytes)
+	}
+	return nil
+}
+
+// fingerprint tells a repeated request from another with the same key.
+func fingerprint(request any) string {
+	encoded, _ := json.Marshal(request) // Requests are plain data, and maps come out sorted.
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:16])
+}

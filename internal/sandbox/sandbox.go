@@ -1,0 +1,100 @@
+// Package sandbox is the domain: what a sandbox is, how one is admitted, handed
+// out from a warm pool, held to its deadline and ended. It knows no HTTP, no SQL
+// and no gVisor.
+//
+// A sandbox is running, and then ended, with a reason. Its record says which,
+// and is written before a caller is answered. A machine that no running record
+// names is a pool entry or half-made, and the next start sweeps it.
+//
+// Lock order: Manager.mu, pool.mu and admission.mu are leaves. None is held
+// while another is taken, or across a call to a store, a back end or a guest.
+package sandbox
+
+import (
+	"crypto/rand"
+	"strings"
+	"time"
+)
+
+// State is where a sandbox is in its life.
+type State string
+
+// The states.
+const (
+	Running State = "running"
+	Ended   State = "ended"
+)
+
+// Reason is why a sandbox ended.
+type Reason string
+
+// The reasons.
+const (
+	Deleted Reason = "deleted"
+	Expired Reason = "expired"
+	// OutOfMemory is the sandbox's doing: no kill inside it kept it within its limit.
+	OutOfMemory Reason = "out_of_memory"
+	// MemoryPressure is the host's: Ramet ended the sandbox to save the others.
+	MemoryPressure Reason = "memory_pressure"
+	// GuestFailed means that the agent broke the protocol, or went silent.
+	GuestFailed Reason = "guest_failed"
+	// Lost means that the machine died, or was gone when the server started.
+	Lost Reason = "lost"
+)
+
+// Shape is what a template's snapshot freezes.
+type Shape struct {
+	CPUs         int
+	MemoryMiB    int
+	DiskMiB      int
+	MaxProcesses int
+}
+
+// MaxFiles is how many files and directories the disk holds. The isolating
+// kernel keeps their metadata in memory, so it goes by the memory's size.
+func (s Shape) MaxFiles() int { return s.MemoryMiB * 256 }
+
+// Record is what is stored of a sandbox.
+type Record struct {
+	ID        string
+	Project   string
+	Template  string
+	Isolation string
+	Shape
+	Env map[string]string
+
+	State     State
+	CreatedAt time.Time
+	Deadline  time.Time
+	// Once it has ended.
+	EndedAt   time.Time
+	EndReason Reason
+	EndDetail string
+
+	// IdempotencyKey came with the request that has this Fingerprint.
+	IdempotencyKey string
+	Fingerprint    string
+}
+
+// An id is a region and 103 random bits. It is also the sandbox's host name, so
+// it begins with a letter.
+const (
+	IDLength    = 24
+	localRegion = "sb00"
+)
+
+func newID() string {
+	const alphabet = "abcdefghijklmnopqrstuvwxyz0123456789"
+	var id strings.Builder
+	id.WriteString(localRegion)
+	for id.Len() < IDLength {
+		var random [IDLength]byte
+		_, _ = rand.Read(random[:]) // It never fails.
+		for _, b := range random {
+			if int(b) < 256/len(alphabet)*len(alphabet) && id.Len() < IDLength {
+				id.WriteByte(alphabet[int(b)%len(alphabet)])
+			}
+		}
+	}
+	return id.String()
+}

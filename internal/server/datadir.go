@@ -1,0 +1,73 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/keys"
+)
+
+// DefaultDataDir is where a server keeps its data unless told otherwise.
+const DefaultDataDir = "/var/lib/ramet"
+
+// KeyFile returns where a data directory keeps the admin key that its first start made.
+func KeyFile(dataDir string) string { return filepath.Join(dataDir, "api-key") }
+
+// dataDir is a data directory that this process alone uses.
+type dataDir struct {
+	path string
+	*os.File
+}
+
+func lockDataDir(name string) (*dataDir, error) {
+	if err := os.MkdirAll(name, 0o700); err != nil {
+		return nil, err
+	}
+	// One directory must have one name, since its cgroups are named after it.
+	path, err := filepath.Abs(name)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(path, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	// A server that was killed a moment ago may not have let go yet.
+	for deadline := time.Now().Add(time.Second); ; time.Sleep(10 * time.Millisecond) {
+		if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != unix.EWOULDBLOCK || time.Now().After(deadline) {
+			break
+		}
+	}
+	if err == unix.EWOULDBLOCK {
+		err = fmt.Errorf("another server is using the data directory %s", path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return &dataDir{path: path, File: lock}, nil
+}
+
+func (d *dataDir) adminKey() (string, error) {
+	name := KeyFile(d.path)
+	stored, err := os.ReadFile(name)
+	if secret := strings.TrimSpace(string(stored)); secret != "" || (err != nil && !errors.Is(err, fs.ErrNotExist)) {
+		return secret, err
+	}
+	secret := keys.NewSecret()
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return "", err
+	}
+	_, err = file.WriteString(secret + "\n")
+	return secret, errors.Join(err, file.Sync(), file.Close())
+}

@@ -1,0 +1,171 @@
+// Package server wires the parts of `ramet serve` together.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/api/native"
+	"ramet/internal/backend/gvisor"
+	"ramet/internal/cgroup"
+	"ramet/internal/host"
+	"ramet/internal/image"
+	"ramet/internal/keys"
+	"ramet/internal/sandbox"
+	"ramet/internal/store"
+)
+
+// Options are the operator's settings. Zero limits are derived from the host.
+type Options struct {
+	DataDir      string
+	Listen       string
+	CgroupParent string
+	// AdminKey, if set, takes the place of the key in the data directory.
+	AdminKey     string
+	PoolSize     int
+	SilenceLimit time.Duration
+	Limits       sandbox.Limits
+	Log          *slog.Logger
+}
+
+// CgroupName returns the name of the cgroup tree that belongs to a data directory.
+func CgroupName(dataDir string) string {
+	return fmt.Sprintf("ramet-%.6x", sha256.Sum256([]byte(dataDir)))
+}
+
+// Run serves until ctx ends. Running sandboxes are then left for the next Run.
+func Run(ctx context.Context, options Options) (err error) {
+	if err := checkHost(options.DataDir); err != nil {
+		return err
+	}
+	data, err := lockDataDir(options.DataDir)
+	if err != nil {
+		return err
+	}
+	also := func(closer func() error) { err = errors.Join(err, closer()) }
+	defer also(data.Close)
+	listener, err := net.Listen("tcp", options.Listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+
+	records, err := store.Open(ctx, filepath.Join(data.path, "ramet.db"))
+	if err != nil {
+		return err
+	}
+	defer also(records.Close)
+	if options.AdminKey == "" {
+		if options.AdminKey, err = data.adminKey(); err != nil {
+			return err
+		}
+		options.Log.Info("the admin key is in " + KeyFile(data.path))
+	}
+	ring, err := keys.Open(ctx, records, options.AdminKey)
+	if err != nil {
+		return err
+	}
+
+	limits := withHostDefaults(options.Limits)
+	budget := int64(limits.MemoryMiB) << 20
+	// The kernel's limit is only the backstop for the manager's own.
+	cgroups, err := cgroup.Open(options.CgroupParent, CgroupName(data.path), budget+max(budget/4, 512<<20))
+	if err != nil {
+		return err
+	}
+	defer also(cgroups.RemoveIfEmpty)
+	backend, err := gvisor.Open(data.path, cgroups)
+	if err != nil {
+		return err
+	}
+	defer also(backend.Close)
+	manager, err := sandbox.Open(ctx, sandbox.Config{
+		Backend: backend, Store: records, Log: options.Log, Limits: limits, PoolSize: options.PoolSize, SilenceLimit: options.SilenceLimit,
+		Host: host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path},
+	})
+	if err != nil {
+		return err
+	}
+	options.Log.Info("listening on http://" + listener.Addr().String())
+	return serve(ctx, listener, native.Handler(manager, ring, options.Log), manager, options.Log, data.path)
+}
+
+func checkHost(dataDir string) error {
+	var problems []error
+	for _, check := range host.Checks(dataDir) {
+		if !check.OK {
+			problems = append(problems, fmt.Errorf("%s: %s: %s", check.Name, check.Found, check.Remedy))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func withHostDefaults(limits sandbox.Limits) sandbox.Limits {
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // It cannot fail.
+	const filesPerSandbox = 10                     // its own, and some connections
+	limits.CPUs = runtime.NumCPU()
+	limits.MemoryMiB = cmp.Or(limits.MemoryMiB, int(host.MemoryInfo("MemTotal")>>20)*85/100)
+	limits.MaxSandboxes = cmp.Or(limits.MaxSandboxes, int(min(files.Cur/filesPerSandbox, 10000)))
+	return limits
+}
+
+// serve closes the manager before it returns.
+func serve(ctx context.Context, listener net.Listener, handler http.Handler, manager *sandbox.Manager, log *slog.Logger, dataDir string) error {
+	web := &http.Server{
+		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+	}
+	stopped := make(chan error, 1)
+	go func() { stopped <- web.Serve(listener) }()
+	err := prepare(ctx, manager, log, dataDir)
+	if err == nil {
+		select {
+		case err = <-stopped:
+		case <-ctx.Done():
+		}
+	}
+	if ctx.Err() != nil {
+		err = nil
+	}
+	_ = listener.Close()
+	manager.Close() // This ends the streams, each with an error that says to try again.
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = web.Shutdown(grace) // Whoever is left is cut off.
+	_ = web.Close()
+	return err
+}
+
+func prepare(ctx context.Context, manager *sandbox.Manager, log *slog.Logger, dataDir string) error {
+	last := ""
+	base, err := image.Base(ctx, func(step string) {
+		if step != last {
+			last = step
+			manager.SetProgress("building the base template: " + step)
+			log.Info("building the base template, once: " + step)
+		}
+	})
+	if err == nil {
+		base, err = image.Install(base, filepath.Join(dataDir, "images"))
+	}
+	if err == nil {
+		err = manager.Prepare(ctx, base)
+	}
+	if err != nil {
+		return fmt.Errorf("the base template: %w", err)
+	}
+	log.Info("ready")
+	return nil
+}

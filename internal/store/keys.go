@@ -1,0 +1,31 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+
+	"ramet/internal/keys"
+)
+
+// InsertKey implements keys.Store.
+func (s *Store) InsertKey(ctx context.Context, k keys.Key) error {
+	_, err := s.durable.exec(ctx, `INSERT INTO keys (id, hash, project, name, admin, created_at) VALUES (?, ?, ?, ?, ?, ?)`,
+		k.ID, k.Hash, k.Project, k.Name, k.Admin, toMicros(k.CreatedAt))
+	return err
+}
+
+// DeleteKey implements keys.Store.
+func (s *Store) DeleteKey(ctx context.Context, id string) error {
+	_, err := s.durable.exec(ctx, `DELETE FROM keys WHERE id = ?`, id)
+	return err
+}
+
+// Keys implements keys.Store.
+func (s *Store) Keys(ctx context.Context) ([]keys.Key, error) {
+	return selectAll(ctx, s.readers, func(rows *sql.Rows) (k keys.Key, err error) {
+		var created int64
+		err = rows.Scan(&k.ID, &k.Hash, &k.Project, &k.Name, &k.Admin, &created)
+		k.CreatedAt = fromMicros(created)
+		return k, err
+	}, `SELECT id, hash, project, name, admin, created_at FROM keys`)
+}

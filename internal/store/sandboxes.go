@@ -1,0 +1,105 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+)
+
+const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
+	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint`
+
+func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
+	var env []byte
+	var created, deadline, ended int64
+	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
+		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint)
+	if err != nil {
+		return r, err
+	}
+	r.CreatedAt, r.Deadline, r.EndedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended)
+	err = json.Unmarshal(env, &r.Env)
+	return r, err
+}
+
+func encodeEnv(env map[string]string) string {
+	encoded, _ := json.Marshal(env) // Strings always encode.
+	return string(encoded)
+}
+
+// InsertSandbox implements sandbox.Store.
+func (s *Store) InsertSandbox(ctx context.Context, r *sandbox.Record) error {
+	_, err := s.quick.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encodeEnv(r.Env),
+		r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint)
+	return err
+}
+
+// UpdateSandbox implements sandbox.Store.
+func (s *Store) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
+	_, err := s.quick.exec(ctx, `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ? WHERE id = ?`,
+		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.ID)
+	return err
+}
+
+// Sandbox implements sandbox.Store.
+func (s *Store) Sandbox(ctx context.Context, project, id string) (sandbox.Record, error) {
+	return s.oneSandbox(ctx, `id = ? AND project = ?`, id, project)
+}
+
+// SandboxByKey implements sandbox.Store.
+func (s *Store) SandboxByKey(ctx context.Context, project, key string) (sandbox.Record, error) {
+	return s.oneSandbox(ctx, `project = ? AND idempotency_key = ? AND idempotency_key != ''`, project, key)
+}
+
+// oneSandbox reads on the writer's connection, whose cache a write does not empty.
+func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sandbox.Record, error) {
+	found, err := selectAll(context.WithoutCancel(ctx), s.quick, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE `+where, args...)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	if len(found) == 0 {
+		return sandbox.Record{}, fault.New(fault.NotFound, "no such sandbox")
+	}
+	return found[0], nil
+}
+
+// Sandboxes implements sandbox.Store.
+func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Record, error) {
+	query, args := `SELECT `+sandboxColumns+` FROM sandboxes WHERE true`, []any{}
+	for _, filter := range [][2]string{
+		{`project = ?`, q.Project},
+		{`state = ?`, string(q.State)},
+		{`seq < (SELECT seq FROM sandboxes AS last WHERE last.id = ? AND last.project = sandboxes.project)`, q.After},
+	} {
+		if filter[1] != "" {
+			query, args = query+` AND `+filter[0], append(args, filter[1])
+		}
+	}
+	limit := q.Limit
+	if limit == 0 {
+		limit = -1
+	}
+	return selectAll(ctx, s.readers, scanSandbox, query+` ORDER BY seq DESC LIMIT ?`, append(args, limit)...)
+}
+
+// ForgetSandboxes implements sandbox.Store.
+func (s *Store) ForgetSandboxes(ctx context.Context, endedBefore time.Time) error {
+	for {
+		// The search takes no lock, and each delete is short enough not to hold up a create.
+		first, err := selectAll(ctx, s.readers, scanOne[int64],
+			`SELECT seq FROM sandboxes WHERE state = ? AND ended_at < ? ORDER BY seq LIMIT 1`, sandbox.Ended, toMicros(endedBefore))
+		if err != nil || len(first) == 0 {
+			return err
+		}
+		_, err = s.quick.exec(ctx, `DELETE FROM sandboxes WHERE seq BETWEEN ?1 AND ?1 + 200 AND state = ?2 AND ended_at < ?3`,
+			first[0], sandbox.Ended, toMicros(endedBefore))
+		if err != nil {
+			return err
+		}
+	}
+}

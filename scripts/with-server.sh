@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Runs a command, as root, against a server of its own that leaves nothing behind.
+set -euo pipefail
+PATH=$(realpath "$(dirname "$0")/../bin"):$PATH
+data=$(mktemp -d /var/tmp/ramet.XXXXXX) # Not /tmp, which may be in memory.
+RAMET_API_KEY=e2b_$(od -An -N20 -tx1 /dev/urandom | tr -d ' \n')
+export RAMET_API_KEY
+
+# setsid keeps Ctrl-C from the server, which must still delete the sandboxes.
+: >"$data/log"
+setsid ramet serve --data "$data" --listen 127.0.0.1:0 2>>"$data/log" &
+server=$!
+finish() {
+  [ -z "${RAMET_URL:-}" ] || ramet rm --all || true
+  kill "$server" 2>/dev/null || true
+  wait "$server" || true
+  rm -rf "$data"
+}
+unset RAMET_URL
+trap finish EXIT
+
+shown=0
+until [ "${line:-}" = ready ]; do
+  alive=$(kill -0 "$server" 2>/dev/null && echo yes || true)
+  while IFS= read -r line; do
+    shown=$((shown + 1))
+    line=${line#* INFO }
+    echo "server: $line" >&2
+    [[ $line != "listening on "* ]] || export RAMET_URL=${line#listening on }
+  done < <(tail -n "+$((shown + 1))" "$data/log")
+  [ -n "$alive" ] || exit 1
+  ! grep -q ' INFO ready$' "$data/log" || line=ready
+  [ -n "${RAMET_URL:-}" ] || line=
+  sleep 0.1
+done
+"$@"

@@ -1,0 +1,213 @@
+// Package ramet is the Go client of a Ramet server.
+//
+//	sandbox, err := ramet.NewClient(ramet.Config{}).Create(ctx, ramet.CreateOptions{})
+//	if err != nil {
+//		return err
+//	}
+//	defer sandbox.Delete(ctx)
+//	result, err := sandbox.Run(ctx, "echo ready")
+//
+// A client that loses its server tries again. Nothing then runs twice, and a
+// stream of output goes on from the byte at which it broke.
+package ramet
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// DefaultURL is where a server listens unless told otherwise.
+const DefaultURL = "http://127.0.0.1:7070"
+
+// localKeyFile is where a server with the default data directory keeps its key.
+const localKeyFile = "/var/lib/ramet/api-key"
+
+// Config configures a Client. Its zero value is ready to use.
+type Config struct {
+	// URL defaults to $RAMET_URL, and then to DefaultURL.
+	URL string
+	// APIKey defaults to $RAMET_API_KEY, and then, for DefaultURL only, to the
+	// key in the local server's data directory.
+	APIKey string
+	// RetryFor is how long to wait for a server that was there to come back.
+	// The default is 30 seconds, and a negative value never retries.
+	RetryFor   time.Duration
+	HTTPClient *http.Client
+}
+
+// Client talks to one server. It is safe for concurrent use.
+type Client struct {
+	config Config
+	// reached is set once the server has answered. Until then, a failure more
+	// likely means a wrong URL than a restart.
+	reached atomic.Bool
+}
+
+// NewClient returns a client. It does not contact the server.
+func NewClient(config Config) *Client {
+	config.URL = strings.TrimRight(cmp.Or(config.URL, os.Getenv("RAMET_URL"), DefaultURL), "/")
+	if !strings.Contains(config.URL, "://") {
+		config.URL = "http://" + config.URL
+	}
+	config.APIKey = strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv("RAMET_API_KEY")))
+	if config.APIKey == "" && config.URL == DefaultURL {
+		stored, _ := os.ReadFile(localKeyFile) // The server says so if a key is missing.
+		config.APIKey = strings.TrimSpace(string(stored))
+	}
+	config.RetryFor = cmp.Or(config.RetryFor, 30*time.Second)
+	if config.HTTPClient == nil {
+		config.HTTPClient = &http.Client{Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 128, IdleConnTimeout: 90 * time.Second,
+		}}
+	}
+	return &Client{config: config}
+}
+
+// Close drops the client's idle connections. Sandboxes are not touched.
+func (c *Client) Close() { c.config.HTTPClient.CloseIdleConnections() }
+
+// Health returns nil if the server can create sandboxes, and otherwise an
+// Error whose message says what it is doing.
+func (c *Client) Health(ctx context.Context) error {
+	response, err := c.once(ctx, request{method: http.MethodGet, path: "/healthz"})
+	if err != nil {
+		return err
+	}
+	return discard(response)
+}
+
+// request is one call of the API.
+type request struct {
+	method, path string
+	query        url.Values
+	// At most one of json, data and stream is set. A stream is never sent twice.
+	json   any
+	data   []byte
+	stream io.Reader
+	// idempotencyKey, or repeatable, says that sending the request twice does no harm.
+	idempotencyKey string
+	repeatable     bool
+}
+
+const api = "/api/v1"
+
+func newIdempotencyKey() string {
+	var random [16]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	return hex.EncodeToString(random[:])
+}
+
+// call makes a request, and decodes the answer into result unless that is nil.
+func (c *Client) call(ctx context.Context, r request, result any) error {
+	return c.retrying(ctx, r, func() error {
+		response, err := c.once(ctx, r)
+		if err != nil {
+			return err
+		}
+		if result != nil {
+			err = json.NewDecoder(response.Body).Decode(result)
+		}
+		return connectionError(errors.Join(err, discard(response)))
+	})
+}
+
+// open makes a request whose answer the caller reads and closes.
+func (c *Client) open(ctx context.Context, r request) (body io.ReadCloser, err error) {
+	err = c.retrying(ctx, r, func() error {
+		response, err := c.once(ctx, r)
+		if err == nil {
+			body = response.Body
+		}
+		return err
+	})
+	return body, err
+}
+
+func (c *Client) retrying(ctx context.Context, r request, try func() error) error {
+	safe := r.method == http.MethodGet || r.idempotencyKey != "" || r.repeatable
+	var giveUp time.Time
+	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
+		err := try()
+		if !safe || !c.mayComeBack(err) {
+			return err
+		}
+		if giveUp.IsZero() {
+			giveUp = time.Now().Add(c.config.RetryFor)
+		}
+		if time.Now().After(giveUp) {
+			return err
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (c *Client) mayComeBack(err error) bool {
+	var broken *ConnectionError
+	return c.config.RetryFor > 0 && ((errors.As(err, &broken) && c.reached.Load()) || Is(err, Stopping))
+}
+
+func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {
+	body, contentType := r.stream, "application/octet-stream"
+	if r.json != nil {
+		encoded, err := json.Marshal(r.json)
+		if err != nil {
+			return nil, err
+		}
+		r.data, contentType = encoded, "application/json"
+	}
+	if r.data != nil {
+		body = bytes.NewReader(r.data)
+	}
+	address := c.config.URL + r.path
+	if len(r.query) > 0 {
+		address += "?" + r.query.Encode()
+	}
+	outgoing, err := http.NewRequestWithContext(ctx, r.method, address, body)
+	if err != nil {
+		return nil, err
+	}
+	outgoing.Header.Set("Authorization", "Bearer "+c.config.APIKey)
+	if body != nil {
+		outgoing.Header.Set("Content-Type", contentType)
+	}
+	if r.idempotencyKey != "" {
+		outgoing.Header.Set("Idempotency-Key", r.idempotencyKey)
+	}
+	response, err := c.config.HTTPClient.Do(outgoing)
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), connectionError(err))
+	}
+	c.reached.Store(true)
+	if response.StatusCode < 300 {
+		return response, nil
+	}
+	defer response.Body.Close()
+	refusal := &Error{Status: response.StatusCode}
+	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refusal) != nil || refusal.Code == "" {
+		refusal.Code, refusal.Message = Internal, fmt.Sprintf("%s answered %s; is it a Ramet server?", c.config.URL, response.Status)
+	}
+	return nil, refusal
+}
+
+// discard reads an answer to its end, which lets its connection be used again.
+func discard(response *http.Response) error {
+	_, err := io.Copy(io.Discard, io.LimitReader(response.Body, 1<<20))
+	return errors.Join(err, response.Body.Close())
+}

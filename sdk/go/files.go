@@ -1,0 +1,180 @@
+package ramet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// File describes a file. For a symbolic link, it describes the link.
+type File struct {
+	Path string `json:"path"`
+	// Type is file, directory, symlink or other.
+	Type string `json:"type"`
+	Size int64  `json:"size"`
+	// Mode is in octal, such as 0644.
+	Mode       string    `json:"mode"`
+	Owner      string    `json:"owner"`
+	Group      string    `json:"group"`
+	ModifiedAt time.Time `json:"modified_at"`
+	// Target is what a symbolic link points to.
+	Target string `json:"target,omitempty"`
+}
+
+// Files is a sandbox's file system, as one user sees it. A relative path begins at that user's home.
+type Files struct {
+	sandbox *Sandbox
+	user    string
+}
+
+// Files returns the file system as the default user.
+func (s *Sandbox) Files() Files { return Files{sandbox: s} }
+
+// As acts with another user's permissions. What is made belongs to that user.
+func (f Files) As(user string) Files { return Files{f.sandbox, user} }
+
+// request takes pairs of further names and values.
+func (f Files) request(method, route, path string, more ...string) request {
+	query := url.Values{"path": {path}}
+	for more = append(more, "user", f.user); len(more) > 0; more = more[2:] {
+		if more[1] != "" {
+			query.Set(more[0], more[1])
+		}
+	}
+	return request{method: method, path: f.sandbox.path() + "/files" + route, query: query}
+}
+
+func (f Files) call(ctx context.Context, r request) (file File, err error) {
+	err = f.sandbox.client.call(ctx, r, &file)
+	return file, err
+}
+
+// Open reads a file from an offset, as a stream.
+func (f Files) Open(ctx context.Context, path string, offset int64) (io.ReadCloser, error) {
+	return f.sandbox.client.open(ctx, f.request(http.MethodGet, "", path, "offset", strconv.FormatInt(offset, 10)))
+}
+
+// Read returns a file's content.
+func (f Files) Read(ctx context.Context, path string) ([]byte, error) {
+	file, err := f.Open(ctx, path, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(file)
+	return data, connectionError(err)
+}
+
+// Write makes or replaces a file, and makes its parents. On an error the old content stays.
+func (f Files) Write(ctx context.Context, path string, data []byte) (File, error) {
+	r := f.request(http.MethodPut, "", path)
+	r.data, r.repeatable = data, true
+	return f.call(ctx, r)
+}
+
+// Upload is Write from a stream of any size. A zero mode keeps the file's own, or gives a new one 0644.
+func (f Files) Upload(ctx context.Context, path string, data io.Reader, mode fs.FileMode) (File, error) {
+	r := f.request(http.MethodPut, "", path)
+	if r.stream = io.NopCloser(data); mode != 0 {
+		r.query.Set("mode", fmt.Sprintf("%04o", mode.Perm()))
+	}
+	return f.call(ctx, r)
+}
+
+// Stat describes a file.
+func (f Files) Stat(ctx context.Context, path string) (File, error) {
+	return f.call(ctx, f.request(http.MethodGet, "/stat", path))
+}
+
+// List describes what is in a directory.
+func (f Files) List(ctx context.Context, path string, recursive bool) ([]File, error) {
+	var list struct {
+		Files []File `json:"files"`
+	}
+	err := f.sandbox.client.call(ctx, f.request(http.MethodGet, "/list", path, "recursive", strconv.FormatBool(recursive)), &list)
+	return list.Files, err
+}
+
+// MakeDir makes a directory and its parents, unless it is there.
+func (f Files) MakeDir(ctx context.Context, path string) (File, error) {
+	r := f.request(http.MethodPost, "/mkdir", path)
+	r.repeatable = true
+	return f.call(ctx, r)
+}
+
+// Move renames a file or a directory.
+func (f Files) Move(ctx context.Context, path, destination string) (File, error) {
+	return f.call(ctx, f.request(http.MethodPost, "/move", path, "destination", destination))
+}
+
+// Remove removes a file or an empty directory, or if recursive any directory.
+func (f Files) Remove(ctx context.Context, path string, recursive bool) error {
+	return f.sandbox.client.call(ctx, f.request(http.MethodDelete, "", path, "recursive", strconv.FormatBool(recursive)), nil)
+}
+
+// DownloadTar reads what is in a directory as a tar archive. The sandbox chose
+// the names in it, so unpack it with care.
+func (f Files) DownloadTar(ctx context.Context, path string) (io.ReadCloser, error) {
+	return f.sandbox.client.open(ctx, f.request(http.MethodGet, "/archive", path))
+}
+
+// UploadTar unpacks a tar archive into a directory, which it makes.
+func (f Files) UploadTar(ctx context.Context, path string, archive io.Reader) (File, error) {
+	r := f.request(http.MethodPut, "/archive", path)
+	r.stream = io.NopCloser(archive)
+	return f.call(ctx, r)
+}
+
+// FileEvent is a change to a file.
+type FileEvent struct {
+	// Type is create, write, remove, rename (of the old name) or chmod.
+	Type string `json:"type"`
+	Path string `json:"path"`
+}
+
+// Watcher reports changes to files.
+type Watcher struct {
+	body    io.ReadCloser
+	decoder *json.Decoder
+}
+
+// Watch returns once the watch is in place. It lasts until Close, or the end of ctx.
+func (f Files) Watch(ctx context.Context, path string, recursive bool) (*Watcher, error) {
+	body, err := f.sandbox.client.open(ctx, f.request(http.MethodGet, "/watch", path, "recursive", strconv.FormatBool(recursive)))
+	if err != nil {
+		return nil, err
+	}
+	return &Watcher{body, json.NewDecoder(body)}, nil
+}
+
+// Next waits for a change. It returns io.EOF once the watched path is gone.
+func (w *Watcher) Next() (FileEvent, error) {
+	for {
+		var event struct {
+			FileEvent
+			Error *Error `json:"error"`
+		}
+		switch err := w.decoder.Decode(&event); {
+		case errors.Is(err, io.EOF):
+			return FileEvent{}, connectionError(io.ErrUnexpectedEOF)
+		case err != nil:
+			return FileEvent{}, connectionError(err)
+		case event.Error != nil:
+			return FileEvent{}, event.Error
+		case event.Type == "end":
+			return FileEvent{}, io.EOF
+		case event.Type != "ready" && event.Type != "keepalive":
+			return event.FileEvent, nil
+		}
+	}
+}
+
+// Close ends the watch.
+func (w *Watcher) Close() error { return w.body.Close() }

@@ -1,0 +1,3 @@
+module ramet/sdk/go
+
+go 1.23

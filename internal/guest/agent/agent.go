@@ -28,20 +28,17 @@ type agent struct {
 	processes processTable
 }
 
-// Run serves the host on descriptors 0 and 1 for as long as they last.
+// Run serves the host on descriptors 0 and 1 for as long as they last. They
+// should be non-blocking, so that waiting for the host takes no thread.
 func Run() error {
 	if os.Getpid() != 1 {
 		return errors.New("the agent runs only as the first process of a sandbox")
 	}
 	ignoreSignals()
-	// Non-blocking, so that waiting for the host takes no thread.
-	if err := errors.Join(unix.SetNonblock(0, true), unix.SetNonblock(1, true)); err != nil {
-		return err
-	}
 	a := &agent{reaper: newReaper()}
 	a.reaper.onOrphan = a.groups.removeEmptied
 	go a.reaper.run()
-	return wire.Serve(os.NewFile(0, "from host"), os.NewFile(1, "to host"), a.handle)
+	return wire.Serve(os.Stdin, os.Stdout, a.handle)
 }
 
 // ignoreSignals restores the default action of the signals that would make Go

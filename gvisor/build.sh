@@ -23,5 +23,5 @@ go build -C .. -trimpath -ldflags=-s -o .build/runtime/agent/ramet-guest ./cmd/r
 
 # With fixed times, modes and owners, the same agent gives the same image.
 chmod 755 "$work/agent" "$work/agent/ramet-guest"
-mkfs.erofs --quiet -x-1 -T0 --all-root -U00000000-0000-0000-0000-000000000000 "$out/agent.erofs" "$work/agent"
+mkfs.erofs --quiet -x-1 -Enoinline_data -T0 --all-root -U00000000-0000-0000-0000-000000000000 "$out/agent.erofs" "$work/agent"
 (cd "$out" && sha256sum sentry launcher agent.erofs | sha256sum | cut -c1-16 >id)

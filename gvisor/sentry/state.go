@@ -10,6 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/checkpoint"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
@@ -67,5 +68,24 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	if err := s.kernel.LoadFrom(ctx, in, nil, nil, links{}, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
 		return err
 	}
+	s.prefault(ctx)
 	return s.start()
+}
+
+// prefault readies the two processes that the first command needs: the agent,
+// and its newest child, which is normally the waiting shell.
+func (s *sentry) prefault(ctx context.Context) {
+	const mostMappings = 64
+	agent := s.kernel.GlobalInit()
+	var newest *kernel.Task
+	for _, task := range s.kernel.RootPIDNamespace().Tasks() {
+		if parent := task.Parent(); parent != nil && parent.ThreadGroup() == agent && (newest == nil || task.StartTime().After(newest.StartTime())) {
+			newest = task
+		}
+	}
+	for _, task := range []*kernel.Task{agent.Leader(), newest} {
+		if task != nil && task.MemoryManager() != nil {
+			task.MemoryManager().Prefault(ctx, mostMappings)
+		}
+	}
 }

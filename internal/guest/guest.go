@@ -52,6 +52,7 @@ type Setup struct {
 type Identity struct {
 	Hostname string `json:"hostname"`
 	BootID   string `json:"boot_id"`
+	Seed     uint64 `json:"seed"`
 }
 
 // Command starts a process.

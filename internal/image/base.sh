@@ -15,6 +15,8 @@ chroot "$root" useradd --create-home --shell /bin/bash --uid 1000 --groups sudo 
 chmod 755 "$root/home/user"
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$root/etc/sudoers.d/user"
 chmod 440 "$root/etc/sudoers.d/user"
+# One archive takes a program four system calls to load, and the directory seventy.
+chroot "$root" localedef --add-to-archive /usr/lib/locale/C.utf8
 # A sandbox is its own virtual environment.
 rm -f "$root"/usr/lib/python3*/EXTERNALLY-MANAGED
 EOF
@@ -35,4 +37,5 @@ sed -i -E 's|://[^/@ ]*@|://|' root/etc/apt/sources.list
 
 echo 'I: packing the image...' >&2
 # gVisor reads neither compressed EROFS nor its extended attributes.
-mkfs.erofs --quiet -x-1 base.erofs root
+# An inline tail would have to be copied whenever its file is mapped.
+mkfs.erofs --quiet -x-1 -Enoinline_data base.erofs root

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	mathrand "math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -84,7 +85,7 @@ func (ms *machines) restore(ctx context.Context, from Snapshot, spawned func(Mac
 		return nil, err
 	}
 	return ms.greet(ctx, machine, func(agent *client.Client) error {
-		return agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: newBootID()})
+		return agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: newBootID(), Seed: mathrand.Uint64()})
 	})
 }
 

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/signal"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -41,14 +43,17 @@ func Run() error {
 	return wire.Serve(os.Stdin, os.Stdout, a.handle)
 }
 
-// ignoreSignals restores the default action of the signals that would make Go
-// exit. The kernel drops those for PID 1, and unlike SIG_IGN nothing is inherited.
+// ignoreSignals gives signals their default action, which for PID 1 is nothing.
+// Unlike SIG_IGN that is not inherited, and each child is spared resetting a handler.
 func ignoreSignals() {
 	var defaultAction [4]uint64
-	for _, signal := range []unix.Signal{
-		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGTERM, unix.SIGSTKFLT, unix.SIGSYS,
-	} {
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
+	const lastSignal = 64
+	for number := unix.Signal(1); number <= lastSignal; number++ {
+		// The runtime needs these for faults, preemption and calls on all threads.
+		if !slices.Contains([]unix.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGURG, 33}, number) {
+			signal.Ignore(number)
+			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(number), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
+		}
 	}
 }
 

@@ -55,6 +55,7 @@ func (a *agent) launch(p *process, command *guest.Command) {
 	go func() {
 		p.supervise(timeout, &a.groups)
 		a.processes.retire(p)
+		a.commandEnded()
 	}()
 }
 

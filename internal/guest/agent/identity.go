@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path"
 	"strings"
@@ -23,6 +24,13 @@ const unnamed = "ramet-template"
 
 type identity struct {
 	hostname atomic.Value
+	// seed differs in every copy, which the runtime's own generator does not.
+	seed atomic.Uint64
+}
+
+func (id *identity) random() uint32 {
+	const goldenRatio = 0x9e3779b97f4a7c15
+	return uint32(rand.NewPCG(id.seed.Add(goldenRatio), 0).Uint64())
 }
 
 func (id *identity) name() string {
@@ -57,6 +65,7 @@ func (id *identity) prepare() error {
 }
 
 func (id *identity) set(next *guest.Identity, _ *wire.Stream) error {
+	id.seed.Store(next.Seed)
 	previous := id.hostname.Swap(next.Hostname).(string)
 	// Edited, not replaced: the user may have added lines.
 	hosts, _ := os.ReadFile(identityDir + "/hosts")

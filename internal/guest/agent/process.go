@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,8 +66,16 @@ func (p *process) supervise(timeout time.Duration, groups *cgroups) {
 	}
 	drained.Wait()
 	p.output.close()
+	letAnswerLeave()
 	_ = p.stdin.Close() // For a terminal, this hangs up.
 	groups.remove(p.group)
+}
+
+// letAnswerLeave gives the reader, and then the channel's writer, their turns before the tidying up.
+func letAnswerLeave() {
+	for range 4 {
+		runtime.Gosched()
+	}
 }
 
 func (p *process) kill() {

@@ -56,12 +56,11 @@ func (r *reaper) untouched(c *child) bool {
 
 func (r *reaper) run() {
 	for {
-		var status unix.WaitStatus
-		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
-		if err == unix.ECHILD {
+		pid, status, errno := waitForChild()
+		if errno == unix.ECHILD {
 			<-r.started
 		}
-		if err != nil {
+		if errno != 0 {
 			continue
 		}
 		r.mu.Lock()

@@ -2,8 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -35,14 +33,16 @@ type waitingShell struct {
 	works    *shellFiles
 	ready    *readyShell
 	starting chan struct{} // closed when the start in progress has ended
-	used     bool
+	timer    *time.Timer
+	taken    int
 }
 
 type readyShell struct {
 	*spawned
-	account  *account
-	settings *os.File
-	line     uintptr // where the placeholder lies
+	account   *account
+	settings  int // the write end of its pipe
+	homeInode uint64
+	line      uintptr // where the placeholder lies
 }
 
 // shellFiles are the files whose change makes a waiting shell out of date.
@@ -78,7 +78,7 @@ func (a *agent) prepareShell() {
 		return
 	}
 	a.shell.mu.Lock()
-	a.shell.works = &files
+	a.shell.works, a.shell.timer = &files, time.AfterFunc(time.Hour, a.replenishShell)
 	a.shell.mu.Unlock()
 	a.replenishShell()
 	// Let it reach its pipe, so that no sandbox has to finish the start.
@@ -103,6 +103,9 @@ func (a *agent) useWaitingShell(l *launch, line string) *spawned {
 	if shell == nil {
 		return nil
 	}
+	if l.dir != l.account.home || l.dirInode != shell.homeInode {
+		settings = "cd -P " + quote(l.dir) + " || exit 126\nunset OLDPWD\nexport OLDPWD\n" + settings
+	}
 	if !a.reaper.untouched(shell.child) || shell.release(line, settings) != nil {
 		go a.discardShell(shell)
 		return nil
@@ -111,11 +114,8 @@ func (a *agent) useWaitingShell(l *launch, line string) *spawned {
 }
 
 func (a *agent) shellSettings(l *launch, line string) (string, bool) {
-	var seed [4]byte
-	_, _ = rand.Read(seed[:]) // It never fails.
 	var script strings.Builder
-	fmt.Fprintf(&script, "RANDOM=%d SECONDS=0 HOSTNAME=%s BASH_EXECUTION_STRING=%s\n", binary.LittleEndian.Uint32(seed[:]), quote(a.identity.name()), quote(line))
-	fmt.Fprintf(&script, "cd -P %s || exit 126\nunset OLDPWD\nexport OLDPWD\n", quote(l.dir))
+	fmt.Fprintf(&script, "RANDOM=%d SECONDS=0 HOSTNAME=%s BASH_EXECUTION_STRING=%s\n", a.identity.random(), quote(a.identity.name()), quote(line))
 	defaults := defaultEnv(l.account)
 	for name, value := range l.env {
 		if usual, ok := defaults[name]; ok && usual == value {
@@ -156,13 +156,23 @@ func (a *agent) takeShell(who *account) *readyShell {
 		return nil
 	}
 	w.works = &files
-	// Many sandboxes run one command and end, and should not pay for a second shell.
-	delay := time.Duration(0)
-	if !w.used {
-		w.used, delay = true, 20*time.Millisecond
-	}
-	time.AfterFunc(delay, a.replenishShell)
+	w.taken++
+	w.timer.Reset(replenishDelay)
 	return shell
+}
+
+// replenishDelay keeps the start of the next shell out of the way of a short
+// command, and spares it a sandbox that runs one command and is deleted.
+const replenishDelay = 20 * time.Millisecond
+
+// commandEnded starts the next shell at once, unless that was the first command.
+func (a *agent) commandEnded() {
+	a.shell.mu.Lock()
+	again := a.shell.taken > 1
+	a.shell.mu.Unlock()
+	if again {
+		a.replenishShell()
+	}
 }
 
 func (a *agent) replenishShell() {
@@ -174,6 +184,7 @@ func (a *agent) replenishShell() {
 	}
 	done := make(chan struct{})
 	w.starting = done
+	w.timer.Stop()
 	w.mu.Unlock()
 	shell, _ := a.startShell() // Without one, commands start the ordinary way.
 	w.mu.Lock()
@@ -193,13 +204,14 @@ func (a *agent) startShell() (*readyShell, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &launch{account: who, program: bash, argv: []string{bash, "-c", placeholder}, env: defaultEnv(who), dir: "/", extraFD: []uintptr{uintptr(fd)}}
+	l := &launch{account: who, program: bash, argv: []string{bash, "-c", placeholder}, env: defaultEnv(who), dir: who.home, extraFD: []uintptr{uintptr(fd)}}
 	l.env["BASH_ENV"] = "/dev/fd/3"
+	home := versionOf(who.home)
 	started, err := a.spawn(l)
 	if err != nil {
-		return nil, errors.Join(err, settings.Close())
+		return nil, errors.Join(err, unix.Close(settings))
 	}
-	shell := &readyShell{spawned: started, account: who, settings: settings}
+	shell := &readyShell{spawned: started, account: who, settings: settings, homeInode: home.inode}
 	for attempt := 0; !shell.findPlaceholder(); attempt++ {
 		if attempt == 100 || !a.reaper.untouched(shell.child) {
 			a.discardShell(shell)
@@ -213,7 +225,7 @@ func (a *agent) startShell() (*readyShell, error) {
 func (a *agent) discardShell(shell *readyShell) {
 	shell.group.kill()
 	<-shell.exited
-	_ = shell.settings.Close()
+	shell.closeSettings()
 	shell.closeFiles()
 	a.groups.remove(shell.group)
 }
@@ -261,9 +273,14 @@ func (s *readyShell) release(line, settings string) error {
 		return err
 	}
 	// The last command leaves $_ as a new shell has it.
-	if _, err := s.settings.WriteString("unset BASH_ENV\nexec 3<&-\n" + settings + "\n: " + bash + "\n"); err != nil {
+	if _, err := unix.Write(s.settings, []byte("unset BASH_ENV\nexec 3<&-\n"+settings+"\n: "+bash+"\n")); err != nil {
 		return err
 	}
-	_ = s.settings.Close()
+	s.closeSettings()
 	return nil
+}
+
+func (s *readyShell) closeSettings() {
+	_ = unix.Close(s.settings)
+	s.settings = -1
 }

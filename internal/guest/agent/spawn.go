@@ -30,6 +30,7 @@ type launch struct {
 	argv     []string
 	env      map[string]string
 	dir      string
+	dirInode uint64
 	stdin    bool
 	terminal *guest.TerminalSize
 	extraFD  []uintptr
@@ -54,10 +55,12 @@ func (a *agent) spawnCommand(command *guest.Command) (*spawned, *account, error)
 		l.env["TERM"] = "xterm-256color"
 	}
 	maps.Copy(l.env, command.Env)
-	if info, err := os.Stat(l.dir); err != nil || !info.IsDir() {
-		if command.Dir != "" {
-			return nil, nil, fault.Field("cwd", "%q is not a directory in the sandbox", l.dir)
-		}
+	var dir unix.Stat_t
+	if unix.Stat(l.dir, &dir) == nil && dir.Mode&unix.S_IFMT == unix.S_IFDIR {
+		l.dirInode = dir.Ino
+	} else if command.Dir != "" {
+		return nil, nil, fault.Field("cwd", "%q is not a directory in the sandbox", l.dir)
+	} else {
 		l.dir = "/" // The account has no home.
 	}
 	if command.Argv != nil {
@@ -149,10 +152,12 @@ func (a *agent) spawn(l *launch) (_ *spawned, err error) {
 }
 
 func (s *spawned) connectPipes(l *launch, theirs *closers) ([]uintptr, error) {
-	var stdin int
+	var stdin, ours int
 	var err error
 	if l.stdin {
-		s.stdin, stdin, err = theirs.pipe(l.account, readEnd)
+		if ours, stdin, err = theirs.pipe(l.account, readEnd); err == nil {
+			s.stdin = pollable(ours)
+		}
 	} else {
 		stdin, err = theirs.open("/dev/null", unix.O_RDWR)
 	}
@@ -165,7 +170,7 @@ func (s *spawned) connectPipes(l *launch, theirs *closers) ([]uintptr, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.outputs, stdio = append(s.outputs, ours), append(stdio, uintptr(fd))
+		s.outputs, stdio = append(s.outputs, pollable(ours)), append(stdio, uintptr(fd))
 	}
 	return stdio, nil
 }
@@ -226,14 +231,14 @@ const readEnd, writeEnd = 0, 1
 
 // pipe returns the agent's end and the child's. The pipe is given to the
 // account, which could otherwise not open /dev/stdout.
-func (c *closers) pipe(owner *account, childEnd int) (*os.File, int, error) {
+func (c *closers) pipe(owner *account, childEnd int) (ours, theirs int, err error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, 0, err
+		return 0, 0, err
 	}
 	*c = append(*c, ends[childEnd])
 	_ = unix.Fchown(ends[childEnd], int(owner.uid), int(owner.gid)) // Root may always.
-	return pollable(ends[1-childEnd]), ends[childEnd], nil
+	return ends[1-childEnd], ends[childEnd], nil
 }
 
 func (c *closers) close() {

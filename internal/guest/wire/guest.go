@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 )
@@ -16,10 +17,13 @@ type Handler func(method Tag, request []byte, stream *Stream) error
 var errNewEpoch = errors.New("the host has reconnected")
 
 type guestEnd struct {
-	writeMu sync.Mutex
-	w       io.Writer
-	buffer  []byte
-	epoch   uint64 // written under writeMu, by the reading goroutine
+	w io.Writer
+
+	writeMu         sync.Mutex
+	drained         sync.Cond
+	queued, writing []byte
+	flushing        bool
+	epoch           uint64 // written under writeMu, by the reading goroutine
 
 	mu      sync.Mutex
 	streams map[uint32]*Stream
@@ -29,6 +33,7 @@ type guestEnd struct {
 // across any number of hosts, until r fails.
 func Serve(r io.Reader, w io.Writer, handle Handler) error {
 	g := &guestEnd{w: w, streams: make(map[uint32]*Stream)}
+	g.drained.L = &g.writeMu
 	defer g.endAll()
 	in := bufio.NewReader(r)
 	for {
@@ -59,18 +64,17 @@ func skipToMagic(in *bufio.Reader) error {
 	}
 }
 
-// dispatch leaves write errors to the reader, which sees the same broken channel.
 func (g *guestEnd) dispatch(f frame, handle Handler) {
 	switch {
 	case f.kind == kindHello:
 		g.endAll()
 		g.writeMu.Lock()
 		g.epoch = f.epoch
-		_ = g.writeLocked(frame{kind: kindHello, tag: Version, epoch: f.epoch})
+		g.queueLocked(frame{kind: kindHello, tag: Version, epoch: f.epoch})
 		g.writeMu.Unlock()
 	case f.epoch != g.epoch: // It was meant for the sandbox that this one was copied from.
 	case f.kind == kindPing:
-		go g.write(frame{kind: kindPong, epoch: f.epoch}) //nolint:errcheck // See above.
+		go g.write(frame{kind: kindPong, epoch: f.epoch}) //nolint:errcheck // A new host needs no answer.
 	case f.kind == kindOpen:
 		s := newStream(g, f.epoch, f.stream)
 		g.mu.Lock()
@@ -89,19 +93,40 @@ func (g *guestEnd) dispatch(f frame, handle Handler) {
 	}
 }
 
+// write queues a frame. The frames of goroutines that are running now leave together.
 func (g *guestEnd) write(f frame) error {
 	g.writeMu.Lock()
 	defer g.writeMu.Unlock()
+	for len(g.queued) >= Chunk {
+		g.drained.Wait()
+	}
 	if f.epoch != g.epoch {
 		return errNewEpoch
 	}
-	return g.writeLocked(f)
+	g.queueLocked(f)
+	return nil
 }
 
-func (g *guestEnd) writeLocked(f frame) error {
-	g.buffer = f.appendTo(g.buffer[:0])
-	_, err := g.w.Write(g.buffer)
-	return err
+func (g *guestEnd) queueLocked(f frame) {
+	g.queued = f.appendTo(g.queued)
+	if !g.flushing {
+		g.flushing = true
+		go g.flush()
+	}
+}
+
+func (g *guestEnd) flush() {
+	runtime.Gosched()
+	g.writeMu.Lock()
+	defer g.writeMu.Unlock()
+	for len(g.queued) > 0 {
+		g.queued, g.writing = g.writing[:0], g.queued
+		g.drained.Broadcast()
+		g.writeMu.Unlock()
+		_, _ = g.w.Write(g.writing) // The reader sees the same broken channel.
+		g.writeMu.Lock()
+	}
+	g.flushing = false
 }
 
 func (g *guestEnd) forget(s *Stream) {

@@ -1,0 +1,33 @@
+package mm
+
+import (
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
+)
+
+// Prefault maps mm's memory and private files into its address space, which is
+// empty after a restore. It allocates nothing. Each mapping saves a fault that
+// costs four times as much, but a process with more than most is left alone.
+func (mm *MemoryManager) Prefault(ctx context.Context, most int) {
+	mm.mappingMu.RLock()
+	defer mm.mappingMu.RUnlock()
+	mm.activeMu.Lock()
+	defer mm.activeMu.Unlock()
+	count := 0
+	for vseg := mm.vmas.FirstSegment(); vseg.Ok() && count <= most; vseg = vseg.NextSegment() {
+		count++
+	}
+	if count > most {
+		return
+	}
+	// After an error the rest is mapped on demand, and reported to whoever touches it.
+	for vseg := mm.vmas.FirstSegment(); vseg.Ok(); vseg = vseg.NextSegment() {
+		if vma := vseg.ValuePtr(); vma.mappable != nil && vma.private && vma.effectivePerms.Read {
+			_, _, _ = mm.getPMAsLocked(ctx, vseg, vseg.Range(), hostarch.Read, false, false)
+		}
+	}
+	if first := mm.pmas.FirstSegment(); first.Ok() {
+		_ = mm.mapASLocked(ctx, first, hostarch.AddrRange{Start: first.Start(), End: mm.pmas.LastSegment().End()}, memmap.PlatformEffectDefault)
+	}
+}

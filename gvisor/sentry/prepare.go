@@ -35,6 +35,7 @@ func (s *sentry) prepare() error {
 	cpuid.Initialize()
 	gomaxprocs.SetBase(s.cpus)
 	state.EnableGraphEngine(true)
+	state.AssumeSameBuild() // See stateHeader.
 	if err := rand.Init(); err != nil {
 		return fmt.Errorf("randomness: %w", err)
 	}

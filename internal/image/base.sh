@@ -23,7 +23,7 @@ EOF
 chmod +x customize
 
 mmdebstrap --mode=root --variant=minbase \
-  --include=bash,coreutils,procps,sudo,git,curl,ca-certificates,python3,python3-pip,python3-venv,python-is-python3,nodejs,npm \
+  --include=bash,bash-static,coreutils,procps,sudo,git,curl,ca-certificates,python3,python3-pip,python3-venv,python-is-python3,nodejs,npm \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*/LC_MESSAGES/*' \
   --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
   --customize-hook=./customize "$suite" root "$@"

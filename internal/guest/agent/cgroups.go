@@ -85,8 +85,7 @@ func (g cgroup) kill() {
 
 // count reads one number from a file of "key number" lines. A missing one is zero.
 func (g cgroup) count(file, key string) int {
-	content, _ := os.ReadFile(string(g) + "/" + file)
-	for line := range bytes.Lines(content) {
+	for line := range bytes.Lines(readSmall(string(g) + "/" + file)) {
 		if value, ok := bytes.CutPrefix(bytes.TrimSpace(line), []byte(key+" ")); ok {
 			n, _ := strconv.Atoi(string(value))
 			return n
@@ -95,16 +94,4 @@ func (g cgroup) count(file, key string) int {
 	return 0
 }
 
-// write avoids os.File, which would make four more system calls.
-func (g cgroup) write(file, value string) error {
-	name := string(g) + "/" + file
-	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		_, err = unix.Write(fd, []byte(value))
-		_ = unix.Close(fd)
-	}
-	if err != nil {
-		return &os.PathError{Op: "write", Path: name, Err: err}
-	}
-	return nil
-}
+func (g cgroup) write(file, value string) error { return writeSmall(string(g)+"/"+file, value, 0) }

@@ -55,7 +55,6 @@ func (a *agent) launch(p *process, command *guest.Command) {
 	go func() {
 		p.supervise(timeout, &a.groups)
 		a.processes.retire(p)
-		a.commandEnded()
 	}()
 }
 

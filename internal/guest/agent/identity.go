@@ -68,14 +68,10 @@ func (id *identity) set(next *guest.Identity, _ *wire.Stream) error {
 	id.seed.Store(next.Seed)
 	previous := id.hostname.Swap(next.Hostname).(string)
 	// Edited, not replaced: the user may have added lines.
-	hosts, _ := os.ReadFile(identityDir + "/hosts")
-	hosts = bytes.ReplaceAll(hosts, []byte(previous), []byte(next.Hostname))
+	hosts := bytes.ReplaceAll(readSmall(identityDir+"/hosts"), []byte(previous), []byte(next.Hostname))
 	for name, content := range map[string]string{"hosts": strings.TrimSpace(string(hosts)), "hostname": next.Hostname, "boot_id": next.BootID} {
 		// A guest that has broken these files has harmed only itself, and may still run.
-		if fd, err := unix.Open(path.Join(identityDir, name), unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err == nil {
-			_, _ = unix.Write(fd, []byte(content+"\n"))
-			_ = unix.Close(fd)
-		}
+		_ = writeSmall(path.Join(identityDir, name), content+"\n", unix.O_TRUNC|unix.O_NONBLOCK)
 	}
 	return unix.Sethostname([]byte(next.Hostname))
 }

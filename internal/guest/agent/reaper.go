@@ -12,6 +12,8 @@ import (
 type reaper struct {
 	onOrphan func()
 	started  chan struct{}
+	// forking is held from a fork until its child is in the table.
+	forking sync.RWMutex
 
 	mu       sync.Mutex
 	children map[int]*child
@@ -32,14 +34,16 @@ func newReaper() *reaper {
 }
 
 func (r *reaper) spawn(program string, argv []string, attributes *syscall.ProcAttr) (*child, error) {
-	r.mu.Lock() // Held across the fork, so that the child is known before it can be reaped.
-	defer r.mu.Unlock()
+	r.forking.RLock()
+	defer r.forking.RUnlock()
 	pid, err := syscall.ForkExec(program, argv, attributes)
 	if err != nil {
 		return nil, err
 	}
 	c := &child{pid: pid, exited: make(chan struct{})}
+	r.mu.Lock()
 	r.children[pid] = c
+	r.mu.Unlock()
 	select {
 	case r.started <- struct{}{}:
 	default:
@@ -63,20 +67,30 @@ func (r *reaper) run() {
 		if errno != 0 {
 			continue
 		}
-		r.mu.Lock()
-		c := r.children[pid]
-		switch {
-		case c == nil:
-		case status.Stopped():
-			c.stopped = true
-		default:
-			delete(r.children, pid)
-			c.status = status
-			close(c.exited)
+		if r.deliver(pid, status) {
+			continue
 		}
-		r.mu.Unlock()
-		if c == nil {
+		r.forking.Lock()
+		known := r.deliver(pid, status)
+		r.forking.Unlock()
+		if !known {
 			r.onOrphan()
 		}
 	}
+}
+
+func (r *reaper) deliver(pid int, status unix.WaitStatus) (known bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := r.children[pid]
+	switch {
+	case c == nil:
+	case status.Stopped():
+		c.stopped = true
+	default:
+		delete(r.children, pid)
+		c.status = status
+		close(c.exited)
+	}
+	return c != nil
 }

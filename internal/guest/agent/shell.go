@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -28,13 +27,18 @@ import (
 // Feeding the line to `eval` would be simpler, but changes error messages, and
 // hides the program's own signals and pid behind a shell.
 type waitingShell struct {
+	program string
+
 	mu sync.Mutex
 	// works is the state of the shell's files in which the trick was seen to work.
-	works    *shellFiles
-	ready    *readyShell
-	starting chan struct{} // closed when the start in progress has ended
-	timer    *time.Timer
-	taken    int
+	works   *shellFiles
+	ready   []*readyShell
+	timer   *time.Timer
+	takenAt time.Time
+	hurried bool
+	// busy is set while a shell is being started, and changed tells of its end.
+	busy    bool
+	changed sync.Cond
 }
 
 type readyShell struct {
@@ -42,14 +46,18 @@ type readyShell struct {
 	account   *account
 	settings  int // the write end of its pipe
 	homeInode uint64
+	files     shellFiles
 	line      uintptr // where the placeholder lies
 }
 
 // shellFiles are the files whose change makes a waiting shell out of date.
 type shellFiles [3]fileVersion
 
-func currentShellFiles() shellFiles {
-	return shellFiles{versionOf(bash), versionOf("/etc/ld.so.cache"), versionOf("/etc/ld.so.preload")}
+func shellFilesOf(program string) shellFiles {
+	if program == staticBash {
+		return shellFiles{versionOf(program)}
+	}
+	return shellFiles{versionOf(program), versionOf("/etc/ld.so.cache"), versionOf("/etc/ld.so.preload")}
 }
 
 const maxWaitingLine = 4000
@@ -64,8 +72,11 @@ var startupVariable = regexp.MustCompile(`^(BASH|COMP|EPOCH|GLIBC_|HIST|HOST|LAN
 
 // prepareShell tries the trick on this image's bash, and leaves a shell waiting if it works.
 func (a *agent) prepareShell() {
-	files := currentShellFiles()
-	probe, err := a.startShell()
+	var best launch
+	best.useShell("")
+	a.shell.program, a.shell.changed.L = best.program, &a.shell.mu
+	files := shellFilesOf(best.program)
+	probe, err := a.startShell(best.program)
 	if err != nil {
 		return
 	}
@@ -78,12 +89,12 @@ func (a *agent) prepareShell() {
 		return
 	}
 	a.shell.mu.Lock()
-	a.shell.works, a.shell.timer = &files, time.AfterFunc(time.Hour, a.replenishShell)
+	a.shell.works, a.shell.timer = &files, time.AfterFunc(time.Hour, a.replenishShells)
 	a.shell.mu.Unlock()
-	a.replenishShell()
+	a.replenishShells()
 	// Let it reach its pipe, so that no sandbox has to finish the start.
 	for range 1000 {
-		if a.shell.ready == nil || a.shell.ready.isWaiting() {
+		if len(a.shell.ready) == 0 || a.shell.ready[0].isWaiting() {
 			return
 		}
 		time.Sleep(time.Millisecond)
@@ -136,64 +147,67 @@ func (a *agent) takeShell(who *account) *readyShell {
 	w := &a.shell
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if starting := w.starting; w.ready == nil && starting != nil {
-		w.mu.Unlock()
-		<-starting // It has a head start on a new one.
-		w.mu.Lock()
+	for w.busy && len(w.ready) == 0 {
+		w.changed.Wait() // That one has a head start on a new one.
 	}
-	if w.works == nil || (w.ready != nil && w.ready.account.name != who.name) {
+	if w.works == nil || (len(w.ready) > 0 && w.ready[0].account.name != who.name) {
 		return nil
 	}
-	shell := w.ready
-	w.ready = nil
-	files := currentShellFiles()
-	if shell != nil && (files != *w.works || !reflect.DeepEqual(shell.account, who)) {
-		go a.discardShell(shell)
-		shell = nil
-	}
+	files := shellFilesOf(w.program)
 	if files[0] != w.works[0] {
 		w.works = nil // Another bash may work differently.
-		return nil
+	} else {
+		w.works, w.hurried, w.takenAt = &files, time.Since(w.takenAt) < hurriedGap, time.Now()
+		if w.hurried {
+			w.timer.Reset(0)
+		} else {
+			w.timer.Reset(replenishDelay)
+		}
 	}
-	w.works = &files
-	w.taken++
-	w.timer.Reset(replenishDelay)
-	return shell
+	for len(w.ready) > 0 {
+		shell := w.ready[0]
+		w.ready = w.ready[1:]
+		if shell.files == files && reflect.DeepEqual(shell.account, who) {
+			return shell
+		}
+		go a.discardShell(shell)
+	}
+	return nil
 }
 
-// replenishDelay keeps the start of the next shell out of the way of a short
-// command, and spares it a sandbox that runs one command and is deleted.
-const replenishDelay = 20 * time.Millisecond
+const (
+	// replenishDelay keeps the start of the next shell out of the way of a short
+	// command, and spares it a sandbox that runs one command and is deleted.
+	replenishDelay = 20 * time.Millisecond
+	// When commands follow each other within hurriedGap, shells are started at
+	// once and two ahead, so that one starts up while the other is used.
+	hurriedGap = 40 * time.Millisecond
+)
 
-// commandEnded starts the next shell at once, unless that was the first command.
-func (a *agent) commandEnded() {
-	a.shell.mu.Lock()
-	again := a.shell.taken > 1
-	a.shell.mu.Unlock()
-	if again {
-		a.replenishShell()
-	}
-}
-
-func (a *agent) replenishShell() {
+func (a *agent) replenishShells() {
 	w := &a.shell
 	w.mu.Lock()
-	if w.works == nil || w.ready != nil || w.starting != nil {
-		w.mu.Unlock()
+	defer w.mu.Unlock()
+	if w.busy {
 		return
 	}
-	done := make(chan struct{})
-	w.starting = done
-	w.timer.Stop()
-	w.mu.Unlock()
-	shell, _ := a.startShell() // Without one, commands start the ordinary way.
-	w.mu.Lock()
-	w.ready, w.starting = shell, nil
-	w.mu.Unlock()
-	close(done)
+	w.busy = true
+	defer func() { w.busy = false }()
+	for w.works != nil && (len(w.ready) == 0 || (len(w.ready) == 1 && w.hurried)) {
+		files := w.works
+		w.mu.Unlock()
+		shell, err := a.startShell(w.program)
+		w.mu.Lock()
+		w.changed.Broadcast()
+		if err != nil {
+			return // Without one, commands start the ordinary way.
+		}
+		shell.files = *files
+		w.ready = append(w.ready, shell)
+	}
 }
 
-func (a *agent) startShell() (*readyShell, error) {
+func (a *agent) startShell(program string) (*readyShell, error) {
 	who, err := a.accounts.lookup("")
 	if err != nil {
 		return nil, err
@@ -204,7 +218,8 @@ func (a *agent) startShell() (*readyShell, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &launch{account: who, program: bash, argv: []string{bash, "-c", placeholder}, env: defaultEnv(who), dir: who.home, extraFD: []uintptr{uintptr(fd)}}
+	l := &launch{account: who, env: defaultEnv(who), dir: who.home, extraFD: []uintptr{uintptr(fd)}}
+	l.program, l.argv = program, []string{bash, "-c", placeholder}
 	l.env["BASH_ENV"] = "/dev/fd/3"
 	home := versionOf(who.home)
 	started, err := a.spawn(l)
@@ -232,7 +247,7 @@ func (a *agent) discardShell(shell *readyShell) {
 
 // stat returns the fields of /proc/PID/stat, numbered as in proc(5).
 func (s *readyShell) stat() []string {
-	content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.pid))
+	content := readSmall(fmt.Sprintf("/proc/%d/stat", s.pid))
 	fields := strings.Fields("- - - " + string(content[bytes.LastIndexByte(content, ')')+1:]))
 	return append(fields, make([]string, 53)...)
 }

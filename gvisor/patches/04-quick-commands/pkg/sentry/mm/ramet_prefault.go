@@ -31,3 +31,25 @@ func (mm *MemoryManager) Prefault(ctx context.Context, most int) {
 		_ = mm.mapASLocked(ctx, first, hostarch.AddrRange{Start: first.Start(), End: mm.pmas.LastSegment().End()}, memmap.PlatformEffectDefault)
 	}
 }
+
+// isSegment reports whether a mapping looks like part of a program or a library
+// that is being loaded. Nearly every one of those is touched at once.
+func isSegment(opts *memmap.MMapOpts) bool {
+	const largestData = 64 << 10 // It is copied, so that it need not fault for the first write.
+	return opts.Fixed && opts.Private && opts.Mappable != nil && opts.Perms.Read && (!opts.Perms.Write || opts.Length <= largestData)
+}
+
+// prefaultAndUnlock maps one vma. An error is left for the fault to report.
+//
+// Preconditions: mm.mappingMu must be locked for writing.
+func (mm *MemoryManager) prefaultAndUnlock(ctx context.Context, vseg vmaIterator, ar hostarch.AddrRange) {
+	defer mm.mappingMu.Unlock()
+	mm.activeMu.Lock()
+	defer mm.activeMu.Unlock()
+	access := hostarch.AccessType{Read: true, Write: vseg.ValuePtr().effectivePerms.Write}
+	if mm.as != nil {
+		if pseg, _, err := mm.getPMAsLocked(ctx, vseg, ar, access, false, false); err == nil {
+			_ = mm.mapASLocked(ctx, pseg, ar, memmap.PlatformEffectDefault)
+		}
+	}
+}

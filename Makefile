@@ -3,6 +3,8 @@ export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 
 PREFIX ?= /usr/local
+SEED ?= 1
+FUZZ_TIME ?= 30s
 GO_BUILD := go build -trimpath
 LINT := .build/tools/golangci-lint
 LINT_VERSION := v2.15.0
@@ -29,6 +31,25 @@ install: build
 demo: build
 	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	$(AS_ROOT) scripts/with-server.sh examples/demo.sh
+
+check: runtime $(LINT)
+	@scripts/need.sh shellcheck=shellcheck
+	@unformatted=$$(gofmt -l cmd gvisor internal sdk test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
+	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
+	shellcheck .ci/run $$(find examples gvisor internal scripts test -name '*.sh')
+
+$(LINT):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
+test: build
+	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
+		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=30m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
+
+fuzz:
+	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) "./$$dir" || exit 1; done
 
 bench: build $(RUNSC)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc bwrap=bubblewrap

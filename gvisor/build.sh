@@ -17,7 +17,7 @@ fi
 # A saved state loads only in a sentry of the same version. The build id covers
 # the pin, the patches, our own source and the toolchain.
 version=$(go list -trimpath -export -f '{{.BuildID}}' ./sentry | sha256sum | cut -c1-16)
-go build -trimpath -ldflags="-X main.version=$version" -o "$out/sentry" ./sentry
+go build -trimpath -ldflags="-s -X main.version=$version" -o "$out/sentry" ./sentry
 go build -C .. -trimpath -ldflags=-s -o "$out/launcher" ./cmd/ramet-launcher
 go build -C .. -trimpath -ldflags=-s -o .build/runtime/agent/ramet-guest ./cmd/ramet-guest
 

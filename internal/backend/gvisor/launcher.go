@@ -91,7 +91,13 @@ func (l *launcherClient) connectLocked() error {
 	if l.closed {
 		return errors.New("the server is stopping")
 	}
-	if l.dialLocked() != nil {
+	if l.dialLocked() == nil {
+		// One that is on its way out still takes a connection, but answers nothing.
+		if _, err := l.exchangeLocked(protocol.LauncherRequest{Op: protocol.OpRelease}); errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+	}
+	if l.conn == nil {
 		if err := l.startLocked(); err != nil {
 			return fmt.Errorf("start the launcher: %w", err)
 		}

@@ -1,6 +1,7 @@
 package mm
 
 import (
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
 )
 
@@ -16,10 +17,12 @@ func (mm *MemoryManager) inPieces(ars hostarch.AddrRangeSeq, copyPiece func(host
 		piece := ars.TakeFirst64(ioPiece)
 		n, err := copyPiece(piece)
 		done += n
-		if err != nil || n < piece.NumBytes() || mm.mf.CheckLimit() {
+		if err != nil || n < piece.NumBytes() {
 			return done, err
 		}
-		ars = ars.DropFirst64(n)
+		if ars = ars.DropFirst64(n); ars.NumBytes() > 0 && mm.mf.CheckLimit() {
+			return done, linuxerr.ErrInterrupted // The guest sees a short count.
+		}
 	}
 	return done, nil
 }

@@ -1,0 +1,24 @@
+version: "2"
+linters:
+  default: standard
+  enable: [bodyclose, errorlint, misspell, nolintlint, revive, unconvert]
+  settings:
+    errcheck:
+      # Closing is checked wherever something was written.
+      exclude-functions:
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (net.Listener).Close
+        - (*database/sql.Rows).Close
+        - (*os.File).Close
+        - (*os.Root).Close
+        - (*github.com/fsnotify/fsnotify.Watcher).Close
+        - (*ramet/internal/backend/gvisor/protocol.Conn).Close
+        - (*ramet/sdk/go.Watcher).Close
+        - golang.org/x/sys/unix.Close
+    errorlint:
+      # System calls return bare errnos.
+      comparison: false
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,216 @@
+package test
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+// http makes a request as curl -d would. Headers come in pairs.
+func (s *testServer) http(method, path, body string, headers ...string) (*http.Response, string) {
+	s.t.Helper()
+	request, err := http.NewRequestWithContext(bounded(s.t), method, s.url+"/api/v1"+path, strings.NewReader(body))
+	must(s.t, err)
+	request.Close = true
+	request.Header.Set("Authorization", "Bearer "+adminKey)
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	for ; len(headers) > 0; headers = headers[2:] {
+		request.Header.Set(headers[0], headers[1])
+	}
+	response, err := http.DefaultClient.Do(request)
+	must(s.t, err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	must(s.t, err)
+	return response, string(answer)
+}
+
+func (s *testServer) httpJSON(status int, method, path, body string) (answer map[string]any) {
+	s.t.Helper()
+	response, text := s.http(method, path, body)
+	if response.StatusCode != status {
+		s.t.Fatalf("%s %s: %s %s", method, path, response.Status, text)
+	}
+	if text != "" {
+		must(s.t, json.Unmarshal([]byte(text), &answer))
+	}
+	return answer
+}
+
+func TestPlainHTTP(t *testing.T) {
+	s := startServer(t)
+	created := s.httpJSON(201, "POST", "/sandboxes", "")
+	id := created["id"].(string)
+	equal(t, regexp.MustCompile(`^[a-z0-9]{24}$`).MatchString(id), true)
+	equal(t, []any{created["state"], created["cpus"], created["memory_mib"], created["disk_mib"]}, []any{"running", 2.0, 1024.0, 20480.0})
+	equal(t, s.httpJSON(200, "GET", "/sandboxes/"+id, ""), created)
+
+	result := s.httpJSON(200, "POST", "/sandboxes/"+id+"/exec", `{"command": "cat; printf '\\377' >&2; exit 3", "stdin": "in", "timeout_ms": 600000}`)
+	equal(t, []any{result["outcome"], result["exit_code"], result["stdout"], result["stderr"], result["truncated"]}, []any{"exited", 3.0, "in", "\uFFFD", false})
+	result = s.httpJSON(200, "POST", "/sandboxes/"+id+"/exec", `{"command": "yes | head -c 20M"}`)
+	equal(t, []any{len(result["stdout"].(string)), result["truncated"], result["exit_code"]}, []any{16 << 20, true, 0.0})
+
+	s.httpJSON(204, "DELETE", "/sandboxes/"+id, "")
+	s.httpJSON(404, "GET", "/sandboxes/"+id, "")
+	s.httpJSON(404, "DELETE", "/sandboxes/"+id, "")
+	s.httpJSON(404, "POST", "/sandboxes/"+id+"/exec", `{"command": "true"}`)
+}
+
+func TestBadRequestsAreRefusedByName(t *testing.T) {
+	s := startServer(t)
+	in := "/sandboxes/" + s.box(usual).sandbox.ID
+	for _, c := range []struct {
+		method, path, body string
+		status             int
+		cause              string
+	}{
+		{"POST", "/sandboxes", `{"cpus": `, 400, "body"},
+		{"POST", "/sandboxes", `[]`, 400, "object"},
+		{"POST", "/sandboxes", strings.Repeat("[", 100_000), 400, "body"},
+		{"POST", "/sandboxes", `{"cpus": "two"}`, 400, "cpus"},
+		{"POST", "/sandboxes", `{"cpus": 0}`, 400, "cpus"},
+		{"POST", "/sandboxes", `{"cpus": 1.5}`, 400, "cpus"},
+		{"POST", "/sandboxes", `{"memory_mib": -1}`, 400, "memory_mib"},
+		{"POST", "/sandboxes", `{"memory_mib": 1000000}`, 400, "memory_mib"},
+		{"POST", "/sandboxes", `{"disk_mib": 1e30}`, 400, "disk_mib"},
+		{"POST", "/sandboxes", `{"memroy_mib": 512}`, 400, "memroy_mib"},
+		{"POST", "/sandboxes", `{"isolation": "container"}`, 400, "isolation"},
+		{"POST", "/sandboxes", `{"isolation": "microvm"}`, 400, "isolation"},
+		{"POST", "/sandboxes", `{"template": "nope"}`, 404, "template"},
+		{"POST", "/sandboxes", `{"env": {"A": "` + strings.Repeat("x", 70_000) + `"}}`, 400, "65536"},
+		{"POST", in + "/exec", ``, 400, "body"},
+		{"POST", in + "/exec", `{}`, 400, "command"},
+		{"POST", in + "/exec", `{"command": 1}`, 400, "command"},
+		{"POST", in + "/exec", `{"command": "true", "pty": {"columns": 0, "rows": 1}}`, 400, "pty.columns"},
+		{"POST", in + "/exec", `{"command": "true", "stdin": "` + strings.Repeat("x", 4<<20) + `"}`, 413, "4194304"},
+		{"GET", in + "/files", ``, 400, "path"},
+		{"GET", in + "/files?path=a&offest=1", ``, 400, "offest"},
+		{"PUT", in + "/files?path=a&mode=999", ``, 400, "mode"},
+		{"GET", "/sandboxes?limit=0", ``, 400, "limit"},
+		{"GET", "/sandboxes/nope", ``, 404, "nope"},
+		{"GET", "/nope", ``, 404, "route"},
+		{"PUT", "/sandboxes", ``, 405, "POST"},
+	} {
+		contains(t, s.httpJSON(c.status, c.method, c.path, c.body)["message"].(string), c.cause)
+	}
+	for _, header := range []string{"", "Bearer", "Bearer wrong", "Basic " + adminKey} {
+		response, body := s.http("POST", "/sandboxes", "{", "Authorization", header)
+		equal(t, response.StatusCode, 401)
+		contains(t, body, "Authorization")
+	}
+	equal(t, len(s.httpJSON(200, "GET", "/sandboxes?state=all", "")["sandboxes"].([]any)), 1)
+}
+
+func TestProjectsAreApart(t *testing.T) {
+	s := startServerProcess(t)
+	ctx := bounded(t)
+	key, err := s.CreateKey(ctx, ramet.KeyOptions{Project: "other", Name: "note"})
+	must(t, err)
+	other := s.clientWith(key.Secret)
+	ours, err := s.Create(ctx, ramet.CreateOptions{IdempotencyKey: "shared"})
+	must(t, err)
+	theirs, err := other.Create(ctx, ramet.CreateOptions{IdempotencyKey: "shared"})
+	must(t, err)
+	for client, foreign := range map[*ramet.Client]*ramet.Sandbox{other: ours, s.Client: theirs} {
+		handle := client.Sandbox(foreign.ID)
+		for _, err := range []error{
+			errorOf(client.Get(ctx, foreign.ID)), errorOf(handle.Run(ctx, "true")), errorOf(handle.Files().Read(ctx, "/etc/hosts")),
+			errorOf(handle.Processes(ctx)), errorOf(handle.SetTTL(ctx, patience)), handle.Delete(ctx),
+		} {
+			refused(t, err, ramet.NotFound, "there is no sandbox")
+		}
+		visible, err := client.List(ctx, ramet.AnyState)
+		must(t, err)
+		equal(t, len(visible) == 1 && visible[0].ID != foreign.ID, true)
+	}
+	refused(t, errorOf(other.CreateKey(ctx, ramet.KeyOptions{})), ramet.PermissionDenied, "admin")
+	refused(t, other.RevokeKey(ctx, key.ID), ramet.PermissionDenied, "admin")
+
+	s.kill()
+	for _, name := range glob(s.dataDir + "/ramet.db*") {
+		content, err := os.ReadFile(name)
+		must(t, err)
+		equal(t, bytes.Contains(content, []byte(key.Secret[4:])) || bytes.Contains(content, []byte(adminKey[4:])), false)
+	}
+	s.startProcess()
+	must(t, theirs.Delete(ctx))
+	must(t, s.RevokeKey(ctx, key.ID))
+	refused(t, errorOf(other.List(ctx, ramet.Running)), ramet.Unauthenticated, "key")
+}
+
+func TestFirstStartMakesAKey(t *testing.T) {
+	s := startServer(t, func(o *server.Options) { o.AdminKey = "" })
+	name := server.KeyFile(s.dataDir)
+	info, err := os.Stat(name)
+	must(t, err)
+	secret, _ := os.ReadFile(name)
+	equal(t, []any{info.Mode().Perm(), regexp.MustCompile(`^e2b_[0-9a-f]{40}\n$`).Match(secret)}, []any{os.FileMode(0o600), true})
+	refused(t, errorOf(s.Keys(bounded(t))), ramet.Unauthenticated, "key")
+	s.Close()
+	s.Client = s.clientWith(string(secret))
+	must(t, errorOf(s.Keys(bounded(t))))
+}
+
+func TestRepeatedCreateMakesOneSandbox(t *testing.T) {
+	s := startServer(t)
+	ids := make([]string, 8)
+	var all sync.WaitGroup
+	for i := range ids {
+		all.Go(func() {
+			if sandbox, err := s.Create(bounded(t), ramet.CreateOptions{IdempotencyKey: "one"}); err == nil {
+				ids[i] = sandbox.ID
+			}
+		})
+	}
+	all.Wait()
+	running, err := s.List(bounded(t), ramet.Running)
+	must(t, err)
+	equal(t, len(running), 1)
+	equal(t, strings.Join(ids, ""), strings.Repeat(running[0].ID, len(ids)))
+	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{IdempotencyKey: "one", CPUs: 1})), ramet.Conflict, "different request")
+}
+
+func TestManyAtOnceAreAllFresh(t *testing.T) {
+	s := startServer(t, func(o *server.Options) { o.PoolSize = 4 })
+	results := make(chan error)
+	const count = 24
+	for range count {
+		go func() { results <- cycle(bounded(t), s.Client) }()
+	}
+	for range count {
+		must(t, <-results)
+	}
+	var paged []string
+	for after := ""; ; {
+		page := s.httpJSON(200, "GET", "/sandboxes?state=ended&limit=5&after="+after, "")
+		for _, sandbox := range page["sandboxes"].([]any) {
+			paged = append(paged, sandbox.(map[string]any)["id"].(string))
+		}
+		if after, _ = page["next"].(string); after == "" {
+			break
+		}
+	}
+	equal(t, len(paged), count)
+}
+
+func TestOpenAPIDocumentIsCurrent(t *testing.T) {
+	committed, err := os.ReadFile("../docs/openapi.json")
+	must(t, err)
+	var want map[string]any
+	must(t, json.Unmarshal(committed, &want))
+	served := startServer(t).httpJSON(200, "GET", "/openapi.json", "")
+	equal(t, served["openapi"], any("3.1.0"))
+	if !reflect.DeepEqual(served, want) {
+		t.Fatal("the API has changed; run: bin/ramet openapi >docs/openapi.json")
+	}
+}

@@ -1,0 +1,164 @@
+package test
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	ramet "ramet/sdk/go"
+)
+
+// box is a sandbox under test. Each of its methods is one step.
+type box struct {
+	t       *testing.T
+	server  *testServer
+	sandbox *ramet.Sandbox
+	// between, if set, is done before every step.
+	between func(*box)
+}
+
+func (s *testServer) box(options ramet.CreateOptions) *box {
+	s.t.Helper()
+	if options.TTL == 0 {
+		options.TTL = time.Hour
+	}
+	sandbox, err := s.Create(bounded(s.t), options)
+	must(s.t, err)
+	return &box{t: s.t, server: s, sandbox: sandbox}
+}
+
+// inSandbox runs a test of commands or files.
+func inSandbox(t *testing.T, options ramet.CreateOptions, test func(*testing.T, *box)) {
+	test(t, startServer(t).box(options))
+}
+
+// step returns the sandbox for the next call.
+func (b *box) step() *ramet.Sandbox {
+	b.t.Helper()
+	if b.between != nil {
+		b.between(b)
+	}
+	return b.sandbox
+}
+
+func (b *box) files() ramet.Files { return b.step().Files() }
+
+func (b *box) exec(command ramet.Command) ramet.Result {
+	b.t.Helper()
+	result, err := b.step().Exec(bounded(b.t), command)
+	must(b.t, err)
+	return result
+}
+
+// run returns the output of a line that must succeed, without its last newline.
+func (b *box) run(line string) string {
+	b.t.Helper()
+	result := b.exec(ramet.Command{Line: line})
+	if result.Outcome != ramet.Exited || result.ExitCode != 0 {
+		b.t.Fatalf("%s: %+v", line, result)
+	}
+	return strings.TrimSuffix(result.Stdout, "\n")
+}
+
+// start returns the id of a background command.
+func (b *box) start(command ramet.Command) string {
+	b.t.Helper()
+	process, err := b.step().Start(bounded(b.t), command)
+	must(b.t, err)
+	return process.ID
+}
+
+func (b *box) process(id string) *ramet.Process {
+	b.t.Helper()
+	process, err := b.step().Process(bounded(b.t), id)
+	must(b.t, err)
+	return process
+}
+
+// finish waits for a background command, and returns its output.
+func (b *box) finish(id string) ramet.Result {
+	b.t.Helper()
+	var stdout, stderr strings.Builder
+	exit, err := b.process(id).Output(bounded(b.t), ramet.OutputOptions{Stdout: &stdout, Stderr: &stderr, Follow: true})
+	must(b.t, err)
+	return ramet.Result{Exit: *exit, Stdout: stdout.String(), Stderr: stderr.String()}
+}
+
+// awaitOutput waits until a background command has printed a text.
+func (b *box) awaitOutput(id, text string) {
+	b.t.Helper()
+	process := b.process(id)
+	var output strings.Builder
+	defer func() {
+		if b.t.Failed() {
+			b.t.Logf("the output was %.2000q", output.String())
+		}
+	}()
+	eventually(b.t, "the command prints "+text, func() bool {
+		output.Reset()
+		_, err := process.Output(bounded(b.t), ramet.OutputOptions{Stdout: &output})
+		must(b.t, err)
+		return strings.Contains(output.String(), text)
+	})
+}
+
+// await waits until a line succeeds.
+func (b *box) await(line string) {
+	b.t.Helper()
+	sandbox := b.step()
+	eventually(b.t, line, func() bool {
+		result, err := sandbox.Run(bounded(b.t), line)
+		return err == nil && result.ExitCode == 0
+	})
+}
+
+func bounded(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[Value any](t *testing.T, got, want Value) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("got  %.1000s\nwant %.1000s", fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
+	}
+}
+
+func contains(t *testing.T, text, part string) {
+	t.Helper()
+	if !strings.Contains(text, part) {
+		t.Fatalf("%.2000q lacks %q", text, part)
+	}
+}
+
+// refused checks an error's class, and that its message names the cause.
+func refused(t *testing.T, err error, code ramet.Code, cause string) {
+	t.Helper()
+	if !ramet.Is(err, code) || !strings.Contains(err.Error(), cause) {
+		t.Fatalf("got %#v, want %s about %q", err, code, cause)
+	}
+}
+
+func errorOf[Value any](_ Value, err error) error { return err }
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until: %s", what)
+		}
+	}
+}
+
+func itoa(n int) string { return fmt.Sprint(n) }

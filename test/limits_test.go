@@ -1,0 +1,185 @@
+package test
+
+import (
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"ramet/internal/cgroup"
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+func TestOutOfMemory(t *testing.T) {
+	inSandbox(t, ramet.CreateOptions{MemoryMiB: 256}, func(t *testing.T, b *box) {
+		neighbour := b.server.box(usual)
+		bystander := b.start(ramet.Command{Line: "python3 -c 'b = b\"x\" * 2**24; print(\"up\", flush=True); input(); print(len(b))'", StdinOpen: true})
+		b.awaitOutput(bystander, "up")
+		b.run("truncate -s 1G big")
+		for _, line := range []string{
+			`python3 -c 'b = b"x" * 2**31'`,
+			`python3 -c 'open("big", "rb").read()'`,
+			`dd if=/dev/zero of=/dev/null bs=1G count=2 iflag=fullblock`,
+			`python3 -c 'import mmap; m = mmap.mmap(-1, 2**30); [m.write(b"x" * 2**20) for _ in range(1024)]'`,
+			// Touched sparsely first, so that filling it takes no fault that the sentry sees.
+			`python3 -c 'import mmap, ctypes; m = mmap.mmap(-1, 2**31, mmap.MAP_PRIVATE); m[::2**21] = b"x" * 1024; ctypes.memset(ctypes.addressof(ctypes.c_char.from_buffer(m)), 1, 2**31)'`,
+			`for i in 1 2 3 4; do tail /dev/zero & done; wait -n; wait; exit 1`,
+		} {
+			if result := b.exec(ramet.Command{Line: line}); result.Outcome != ramet.OutOfMemory {
+				t.Fatalf("%s: %+v", line, result)
+			}
+		}
+		// Memory that is only reserved costs nothing.
+		b.run(`python3 -c 'import threading, time; b = bytes(2**32); open("/etc/passwd", "rb").read(2**30); [threading.Thread(target=time.sleep, args=(0.5,)).start() for _ in range(150)]'`)
+		equal(t, b.run(`nproc; free -m | awk '/Mem/ {print $2}'`), "2\n256")
+		must(t, b.process(bystander).Write(bounded(t), []byte("\n")))
+		equal(t, b.finish(bystander).Stdout, "up\n16777216\n")
+		equal(t, neighbour.run("echo fine"), "fine")
+	})
+}
+
+func TestFullMemoryFilesystems(t *testing.T) {
+	inSandbox(t, ramet.CreateOptions{MemoryMiB: 256}, func(t *testing.T, b *box) {
+		b.run("sudo mount -t tmpfs -o size=10g none /mnt")
+		for _, dir := range []string{"/dev", "/dev/shm", "/mnt"} {
+			for _, fill := range []string{"dd if=/dev/zero bs=1M count=1000 of=", "fallocate -l 1G "} {
+				result := b.exec(ramet.Command{Line: fill + dir + "/big", User: "root"})
+				equal(t, result.Outcome, ramet.Exited)
+				contains(t, result.Stderr, "No space left")
+				b.run("sudo rm " + dir + "/big")
+			}
+		}
+	})
+}
+
+func TestFullDisk(t *testing.T) {
+	inSandbox(t, ramet.CreateOptions{MemoryMiB: 64, DiskMiB: 256}, func(t *testing.T, b *box) {
+		b.run("echo old >kept")
+		for _, name := range []string{"big", "/tmp/big"} {
+			contains(t, b.exec(ramet.Command{Line: "dd if=/dev/zero bs=1M count=512 of=" + name}).Stderr, "No space left")
+			refused(t, errorOf(b.files().Upload(bounded(t), "kept", randomStream(8<<20, 6), 0)), ramet.NoSpace, "no space left")
+			equal(t, b.run("cat kept; rm "+name), "old")
+		}
+		must(t, errorOf(b.files().Upload(bounded(t), "kept", randomStream(8<<20, 6), 0)))
+	})
+}
+
+func TestTooManyFiles(t *testing.T) {
+	b := startServer(t).box(ramet.CreateOptions{MemoryMiB: 64})
+	contains(t, b.exec(ramet.Command{Line: `mkdir d; cd d; python3 -c 'import os; [os.mknod(str(i)) for i in range(100000)]'`}).Stderr, "No space left")
+	equal(t, b.run("ls d | wc -l") > "16000", true)
+	b.run("rm -r d; touch again")
+}
+
+func TestForkBomb(t *testing.T) {
+	s := startServer(t)
+	b, neighbour := s.box(ramet.CreateOptions{MaxProcesses: 128}), s.box(usual)
+	result := b.exec(ramet.Command{Line: `sh -c 'while :; do sleep 1000 & done'; pkill sleep; exit 1`, Timeout: 5 * time.Second * slowdown})
+	contains(t, result.Stderr, "fork")
+	contains(t, result.Detail, "limit of 120 processes")
+	b.run("pkill sleep; true")
+
+	bomb := b.start(ramet.Command{Line: "f() { f | f & }; f; sleep 1000"})
+	b.await("grep -q 'max [1-9]' /sys/fs/cgroup/commands/*/pids.events")
+	equal(t, b.run("echo alive"), "alive")
+	equal(t, neighbour.run("echo alive"), "alive")
+	must(t, b.process(bomb).Kill(bounded(t)))
+	b.await("[ $(ps -e | wc -l) -lt 10 ]")
+}
+
+// The host's own limits must leave room for as many processes as the guest's allow.
+func TestDefaultProcessLimitIsReachable(t *testing.T) {
+	b := startServer(t).box(ramet.CreateOptions{MemoryMiB: 512})
+	result := b.exec(ramet.Command{Argv: []string{"sh", "-c", "while :; do sleep 1000 & done"}})
+	contains(t, result.Detail, "limit of 480 processes")
+	b.run("pkill sleep")
+}
+
+func TestCPULimit(t *testing.T) {
+	if runtime.NumCPU() < 2 {
+		t.Fatal("this test needs two CPUs")
+	}
+	s := startServer(t)
+	b := s.box(ramet.CreateOptions{CPUs: 1})
+	equal(t, b.run("nproc"), "1")
+	mounts, err := cgroup.FindMounts()
+	must(t, err)
+	group := mounts.CPU + "/" + server.CgroupName(s.dataDir) + "/sandboxes/" + b.sandbox.ID
+	b.start(ramet.Command{Line: "for i in 1 2 3 4; do while :; do :; done & done; wait"})
+	eventually(t, "the kernel throttles the sandbox", func() bool {
+		stat, err := os.ReadFile(group + "/cpu.stat")
+		must(t, err)
+		return strings.Contains(string(stat), "nr_throttled") && !strings.Contains(string(stat), "nr_throttled 0")
+	})
+}
+
+func TestLifetime(t *testing.T) {
+	s := startServer(t)
+	ttl := 2 * time.Second * slowdown
+	brief, extended := s.box(ramet.CreateOptions{TTL: ttl}), s.box(ramet.CreateOptions{TTL: ttl})
+	must(t, errorOf(extended.sandbox.SetTTL(bounded(t), time.Hour)))
+	result := brief.exec(ramet.Command{Line: "echo partial; sleep 1000"})
+	equal(t, []any{result.Outcome, result.Stdout}, []any{ramet.SandboxLost, "partial\n"})
+	contains(t, result.Detail, "time to live")
+	ended, err := s.Get(bounded(t), brief.sandbox.ID)
+	must(t, err)
+	equal(t, []any{ended.State, ended.EndReason}, []any{ramet.Ended, "expired"})
+	refused(t, errorOf(brief.sandbox.Run(bounded(t), "true")), ramet.SandboxEnded, "expired")
+	must(t, brief.sandbox.Delete(bounded(t)))
+	refused(t, errorOf(s.Get(bounded(t), brief.sandbox.ID)), ramet.NotFound, "deleted")
+
+	time.Sleep(time.Until(extended.sandbox.ExpiresAt.Add(100 * time.Millisecond)))
+	equal(t, extended.run("echo alive"), "alive")
+}
+
+func TestFullHostQueuesAndThenRefuses(t *testing.T) {
+	s := startServer(t, func(o *server.Options) {
+		o.Limits.MemoryMiB, o.Limits.MemoryOvercommit, o.Limits.QueueTimeout = 1024, 2, 2*time.Second*slowdown
+	})
+	first := s.box(usual)
+	s.box(usual)
+	response, body := s.http("POST", "/sandboxes", "{}")
+	equal(t, []any{response.StatusCode, response.Header.Get("Retry-After")}, []any{503, "1"})
+	contains(t, body, "2048 MiB of memory is promised")
+	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{MemoryMiB: 4096})), ramet.InvalidArgument, "memory_mib")
+
+	var queued sync.WaitGroup
+	var err error
+	queued.Go(func() { _, err = s.Create(bounded(t), usual) })
+	time.Sleep(100 * time.Millisecond)
+	must(t, first.sandbox.Delete(bounded(t)))
+	queued.Wait()
+	must(t, err)
+}
+
+func TestMemoryPressureEndsTheLargest(t *testing.T) {
+	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB, o.Limits.QueueTimeout = 512, time.Second*slowdown })
+	small, large := s.box(usual), s.box(usual)
+	hold := func(mib int) string {
+		return `python3 -c 'b = [b"x" * 2**20 for _ in range(` + strconv.Itoa(mib) + `)]; print("up", flush=True); input()'`
+	}
+	small.awaitOutput(small.start(ramet.Command{Line: hold(50), StdinOpen: true}), "up")
+	result := large.exec(ramet.Command{Line: hold(900), StdinOpen: true})
+	equal(t, result.Outcome, ramet.SandboxLost)
+	contains(t, result.Detail, "memory_pressure")
+	equal(t, small.run("pgrep -c python3"), "1")
+
+	// Admission goes by what is really used.
+	filler := small.start(ramet.Command{Line: hold(385), StdinOpen: true})
+	small.awaitOutput(filler, "up")
+	eventually(t, "a create is refused for memory", func() bool {
+		extra, err := s.Create(bounded(t), usual)
+		if err == nil {
+			must(t, extra.Delete(bounded(t)))
+			return false
+		}
+		refused(t, err, ramet.Unavailable, "memory is in use")
+		return true
+	})
+	must(t, small.process(filler).Kill(bounded(t)))
+	eventually(t, "there is room again", func() bool { return errorOf(s.Create(bounded(t), usual)) == nil })
+}

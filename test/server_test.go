@@ -1,0 +1,209 @@
+package test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"ramet/internal/image"
+	"ramet/internal/sandbox"
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+const adminKey = "e2b_0123456789abcdef0123456789abcdef01234567"
+
+var binary, _ = filepath.Abs("../bin/ramet")
+
+// patience bounds every wait. It decides only how soon a test that would hang fails.
+var patience = time.Minute
+
+// slowdown stretches the times that tests give sandboxes and commands, on an emulated host.
+var slowdown time.Duration = 1
+
+func TestMain(m *testing.M) {
+	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
+		slowdown = time.Duration(factor)
+		patience *= slowdown
+	}
+	_, err := os.Stat(binary)
+	if err == nil {
+		_, err = image.Base(context.Background(), func(step string) { fmt.Println("building the base template:", step) })
+	}
+	if err != nil || os.Geteuid() != 0 {
+		fmt.Println("these tests need root and a build; run make test:", err)
+		os.Exit(1)
+	}
+	os.Exit(m.Run())
+}
+
+// testServer is a server with a data directory of its own. When its test ends,
+// its sandboxes are deleted, it is stopped, and nothing of it may be left.
+type testServer struct {
+	*ramet.Client
+	t       *testing.T
+	dataDir string
+	url     string
+	log     *syncBuffer
+	// stop ends the server gracefully, and is nil while it is down.
+	stop    func() error
+	process *exec.Cmd
+}
+
+func newTestServer(t *testing.T) *testServer {
+	t.Helper()
+	before := takeInventory(t)
+	dataDir, err := os.MkdirTemp("/var/tmp", "ramet-test-") // Not /tmp, which may be in memory.
+	must(t, err)
+	s := &testServer{t: t, dataDir: dataDir, log: new(syncBuffer)}
+	t.Cleanup(func() {
+		s.shutDown()
+		if t.Failed() {
+			t.Logf("the server's log:\n%s", s.log)
+		}
+		before.checkNothingLeft(t, dataDir)
+		must(t, os.RemoveAll(dataDir))
+	})
+	return s
+}
+
+func (s *testServer) shutDown() {
+	if s.stop == nil && s.process != nil {
+		s.startProcess()
+	}
+	if s.stop == nil {
+		return
+	}
+	ctx := context.Background()
+	running, err := s.List(ctx, ramet.Running)
+	if err != nil {
+		s.t.Error(err)
+	}
+	for _, sandbox := range running {
+		if err := sandbox.Delete(ctx); err != nil && !ramet.Is(err, ramet.NotFound) {
+			s.t.Error(err)
+		}
+	}
+	s.Close()
+	if err := s.stop(); err != nil {
+		s.t.Errorf("the server stopped with: %v", err)
+	}
+}
+
+// startServer runs a server inside the test, where the race detector and the goroutine check see it.
+func startServer(t *testing.T, adjust ...func(*server.Options)) *testServer {
+	t.Helper()
+	s := newTestServer(t)
+	options := server.Options{
+		DataDir: s.dataDir, Listen: "127.0.0.1:0", AdminKey: adminKey, PoolSize: 1, SilenceLimit: patience,
+		Limits: sandbox.Limits{QueueTimeout: patience, MemoryMiB: 4096}, Log: slog.New(slog.NewTextHandler(s.log, nil)),
+	}
+	for _, f := range adjust {
+		f(&options)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	go func() { ended <- server.Run(ctx, options) }()
+	s.stop = func() error {
+		cancel()
+		return <-ended
+	}
+	s.awaitReady(0, ended)
+	return s
+}
+
+// startServerProcess runs the real binary, which a test can kill.
+func startServerProcess(t *testing.T, flags ...string) *testServer {
+	t.Helper()
+	s := newTestServer(t)
+	s.startProcess(flags...)
+	return s
+}
+
+// startProcess starts the server, or starts it again on the same address.
+func (s *testServer) startProcess(flags ...string) {
+	s.t.Helper()
+	s.startBinary(binary, flags...)
+}
+
+func (s *testServer) startBinary(program string, flags ...string) {
+	s.t.Helper()
+	listen := "127.0.0.1:0"
+	if s.url != "" {
+		listen = strings.TrimPrefix(s.url, "http://")
+	}
+	process := exec.Command(program, append([]string{
+		"serve", "--data", s.dataDir, "--listen", listen, "--pool", "1", "--memory-mib", "4096", "--silence-limit", patience.String(),
+	}, flags...)...)
+	process.Env, process.Stderr = append(os.Environ(), "RAMET_API_KEY="+adminKey), s.log
+	logged := len(s.log.String())
+	must(s.t, process.Start())
+	ended := make(chan error, 1)
+	go func() { ended <- process.Wait() }()
+	s.process, s.stop = process, func() error {
+		_ = process.Process.Signal(syscall.SIGTERM)
+		return <-ended
+	}
+	s.awaitReady(logged, ended)
+}
+
+func (s *testServer) kill() {
+	s.t.Helper()
+	must(s.t, s.process.Process.Kill())
+	_ = s.stop()
+	s.stop = nil
+}
+
+var listening = regexp.MustCompile(`listening on (http://[0-9.:]+)`)
+
+func (s *testServer) awaitReady(logged int, ended <-chan error) {
+	s.t.Helper()
+	eventually(s.t, "the server is ready", func() bool {
+		select {
+		case err := <-ended:
+			s.stop, s.process = nil, nil
+			s.t.Fatalf("the server ended: %v", err)
+		default:
+		}
+		match := listening.FindStringSubmatch(s.log.String()[logged:])
+		if match != nil && s.Client == nil {
+			s.url = match[1]
+			s.Client = s.clientWith(adminKey)
+		}
+		return match != nil && s.Health(context.Background()) == nil
+	})
+}
+
+func (s *testServer) clientWith(key string) *ramet.Client {
+	client := ramet.NewClient(ramet.Config{URL: s.url, APIKey: key, RetryFor: patience})
+	s.t.Cleanup(client.Close)
+	return client
+}
+
+type syncBuffer struct {
+	mu     sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (b *syncBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.Write(p)
+}
+
+func (b *syncBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.String()
+}

@@ -47,6 +47,9 @@ test: build
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=30m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
 
+test-vm: build
+	$(AS_ROOT) test/vm/run.sh $(if $(RUN),'$(RUN)')
+
 fuzz:
 	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) "./$$dir" || exit 1; done

@@ -1,13 +1,14 @@
 version: "2"
 linters:
   default: standard
-  enable: [bodyclose, errorlint, misspell, nolintlint, revive, unconvert]
+  enable: [errorlint, misspell, nolintlint, revive, unconvert]
   settings:
     errcheck:
       # Closing is checked wherever something was written.
       exclude-functions:
         - (io.Closer).Close
         - (io.ReadCloser).Close
+        - (io/fs.File).Close
         - (net.Listener).Close
         - (*database/sql.Rows).Close
         - (*os.File).Close

@@ -106,7 +106,7 @@ func TestStalledReaderIsDroppedAndHoldsUpNobody(t *testing.T) {
 		must(t, lines.Err())
 		equal(t, last, 6000000)
 		go func() { _, _ = io.Copy(io.Discard, stalledOutput) }()
-		refused(t, <-stalled, ramet.OutputDropped, "dropped")
+		refused(t, <-stalled, ramet.OutputDropped, "no longer kept")
 		must(t, stalledInput.Close())
 		if kib, _ := strconv.Atoi(b.run(`awk '/AnonPages/ {print $2}' /proc/meminfo`)); kib == 0 || kib > 40<<10 {
 			t.Fatalf("the sandbox holds %d KiB after 45 MiB of output", kib)

@@ -8,7 +8,7 @@ import (
 )
 
 func TestExecReturnsWhileItsChildLives(t *testing.T) {
-	inSandbox(t, usual, func(t *testing.T, b *box) {
+	inSandbox(t, usual, func(_ *testing.T, b *box) {
 		b.run("(while :; do echo x; echo >>ticks; sleep 0.05; done) & echo $! >/tmp/p")
 		b.await("[ $(wc -l <ticks) -gt 10 ]") // Each tick follows a write to the pipe.
 		b.run("kill -0 $(cat /tmp/p)")
@@ -94,7 +94,7 @@ func TestTerminal(t *testing.T) {
 }
 
 func TestAgentOutlivesSignals(t *testing.T) {
-	inSandbox(t, usual, func(t *testing.T, b *box) {
+	inSandbox(t, usual, func(_ *testing.T, b *box) {
 		b.run("for s in HUP INT QUIT ABRT TERM STOP KILL; do sudo kill -$s 1; done")
 		b.exec(ramet.Command{Line: "kill -9 -1", User: "root"})
 		b.await("true")

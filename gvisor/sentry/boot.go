@@ -20,6 +20,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/guest"
 )
 
 // guestName stands in for gVisor's container name and id. It is the same
@@ -118,7 +119,7 @@ func guestLimits() (*limits.LimitSet, error) {
 // guestFiles maps the agent's first descriptors to the host's: the channel's
 // two pipes, and the log.
 func guestFiles(fds []int) map[int]int {
-	return map[int]int{0: fds[protocol.FileChannelIn], 1: fds[protocol.FileChannelOut], 2: logFD}
+	return map[int]int{guest.ChannelInFD: fds[protocol.FileChannelIn], guest.ChannelOutFD: fds[protocol.FileChannelOut], 2: logFD}
 }
 
 var logFD = int(os.Stderr.Fd())

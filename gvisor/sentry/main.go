@@ -17,6 +17,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
 	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/quietgc"
 )
 
 // version is stamped by the build. A saved state loads only in the build that wrote it.
@@ -96,5 +97,6 @@ func (s *sentry) start() error {
 		os.Exit(1)
 	}()
 	go s.trimWhenIdle()
+	quietgc.AfterEach(s.limitHeap)
 	return nil
 }

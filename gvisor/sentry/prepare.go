@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/cpuid"
@@ -91,6 +92,15 @@ func (s *sentry) limitMemory(bytes uint64) {
 	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = bytes, bytes
 	tmpfs.SetTotalHostMem(bytes)
 	s.kernel.MemoryFile().SetLimit(bytes)
+}
+
+// limitHeap treats buffers that the guest piles up in the sentry as its memory.
+// The host's limit has room for this heap to double.
+func (s *sentry) limitHeap() {
+	for quietgc.Live() > 48<<20+usage.MaximumTotalMemoryBytes/2 && s.kernel.KillDescriptorHoarder() {
+		time.Sleep(200 * time.Millisecond) // Its descriptors close as it exits.
+		debug.FreeOSMemory()
+	}
 }
 
 // trimWhenIdle gives garbage back to the host after each spell of work.

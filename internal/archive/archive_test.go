@@ -16,7 +16,7 @@ func checkConfined(t interface{ Fatal(...any) }, archive []byte) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer os.RemoveAll(outside)
+	defer func() { _ = os.RemoveAll(outside) }()
 	victim := filepath.Join(outside, "victim")
 	if err := os.WriteFile(victim, []byte("safe"), 0o640); err != nil {
 		t.Fatal(err)

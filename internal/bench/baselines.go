@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ func (r *run) baseline(name, dir string, argv ...string) *Series {
 		command.Dir = dir
 		output, err := command.CombinedOutput()
 		if err != nil || string(output) != "ready\n" {
-			return fmt.Errorf("%v: %.300q", err, output)
+			return fmt.Errorf("%w: %.300q", cmp.Or(err, errors.New("wrong output")), output)
 		}
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -122,26 +123,28 @@ func download(ctx context.Context, files ramet.Files, source, target string) err
 		return err
 	}
 	defer data.Close()
+	mode, _ := strconv.ParseUint(file.Mode, 8, 32)
+	permissions := os.FileMode(mode).Perm()
 	switch {
 	case target == "-":
 		_, err = io.Copy(os.Stdout, data)
 		return err
 	case directory:
+		_ = os.Mkdir(target, permissions|0o700) // It may exist, or lack its parents.
 		return archive.Unpack(data, target)
 	}
-	return saveFile(data, target, strings.ContainsAny(file.Mode, "1357"))
+	return saveFile(data, target, permissions)
 }
 
 // saveFile replaces the target only once all the data has come.
-func saveFile(data io.Reader, target string, executable bool) error {
-	partial, mode := target+".ramet-partial", os.FileMode(0o666)
+func saveFile(data io.Reader, target string, mode os.FileMode) error {
+	partial := target + ".ramet-partial"
 	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
 		partial = target // such as /dev/stdout
+	} else if err == nil {
+		mode = info.Mode().Perm() // as cp does
 	} else if err := os.MkdirAll(filepath.Dir(target), 0o777); err != nil {
 		return err
-	}
-	if executable {
-		mode = 0o777
 	}
 	flags := os.O_WRONLY
 	if partial != target {

@@ -188,6 +188,8 @@ func (a *app) execute(ctx context.Context, sandbox *ramet.Sandbox, options *exec
 	if errors.Is(err, syscall.EPIPE) { // As in `ramet run -- yes | head`.
 		_ = process.Signal(ctx, "SIGPIPE")
 		return exitError{code: 128 + int(unix.SIGPIPE)}
+	} else if ramet.Is(err, ramet.OutputDropped) && exit.Outcome != "" {
+		fmt.Fprintln(os.Stderr, "ramet:", err)
 	} else if err != nil {
 		return err
 	}

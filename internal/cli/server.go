@@ -14,6 +14,7 @@ import (
 	"ramet/internal/api/native"
 	"ramet/internal/backend/gvisor"
 	"ramet/internal/host"
+	"ramet/internal/sandbox"
 	"ramet/internal/server"
 )
 
@@ -33,6 +34,9 @@ func (a *app) serveCommand() *cobra.Command {
 					return fmt.Errorf("--%s must be from 0 to %d", flag, 1<<24)
 				}
 			}
+			if limits.MaxDiskMiB < sandbox.MinDiskMiB || limits.MaxDiskMiB > sandbox.MaxDiskMiB {
+				return fmt.Errorf("--max-disk-mib must be from %d to %d", sandbox.MinDiskMiB, sandbox.MaxDiskMiB)
+			}
 			if options.SilenceLimit < time.Second {
 				return errors.New("--silence-limit must be at least 1s")
 			}
@@ -51,6 +55,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Float64Var(&limits.MemoryOvercommit, "memory-overcommit", 0, "promise at most this many times --memory-mib (default no cap)")
 	flags.Float64Var(&limits.CPUOvercommit, "cpu-overcommit", 0, "promise at most this many times the host's CPUs (default no cap)")
 	flags.IntVar(&limits.MaxSandboxes, "max-sandboxes", 0, "the most that run at once (default a tenth of the open-file limit, up to 10000)")
+	flags.IntVar(&limits.MaxDiskMiB, "max-disk-mib", sandbox.MaxDiskMiB, "the largest disk that one sandbox may have")
 	flags.DurationVar(&limits.QueueTimeout, "queue-timeout", 30*time.Second, "how long a create waits for room")
 	flags.DurationVar(&options.SilenceLimit, "silence-limit", time.Minute, "end a sandbox whose agent answers nothing for this long")
 	flags.StringVar(&options.CgroupParent, "cgroup-parent", "/", "the existing cgroup under which to make the server's")

@@ -10,6 +10,13 @@ import (
 	"ramet/internal/guest/wire"
 )
 
+// The agent's descriptors for the channel. They are not 0 and 1, since programs
+// written for containers log to /proc/1/fd/1.
+const (
+	ChannelInFD  = 3
+	ChannelOutFD = 4
+)
+
 // The methods. A request is one JSON value; the comments say what follows it.
 const (
 	MethodPrepare   wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.

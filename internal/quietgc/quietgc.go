@@ -25,6 +25,19 @@ func pace(slack uint64) {
 	runtime.AddCleanup(new(*byte), pace, slack)
 }
 
+// Live returns the bytes that the last collection found in use.
+func Live() uint64 { return read("/gc/heap/live:bytes")[0] }
+
+// AfterEach calls f after collections, one call at a time.
+func AfterEach(f func()) {
+	runtime.AddCleanup(new(*byte), func(f func()) {
+		go func() {
+			f()
+			AfterEach(f)
+		}()
+	}, f)
+}
+
 // Trim returns garbage to the system, if there may be at least worthwhile bytes of it.
 func Trim(worthwhile uint64) {
 	v := read("/memory/classes/heap/objects:bytes", "/memory/classes/heap/free:bytes", "/gc/heap/live:bytes")

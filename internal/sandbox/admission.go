@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -20,6 +21,8 @@ type Limits struct {
 	CPUOvercommit    float64
 	MemoryOvercommit float64
 	MaxSandboxes     int
+	// MaxDiskMiB is the largest disk that one sandbox may have. Zero is no cap.
+	MaxDiskMiB int
 	// QueueTimeout is how long a create waits for room.
 	QueueTimeout time.Duration
 }
@@ -39,9 +42,11 @@ func (l Limits) committable() commitment {
 const (
 	// startCost is what a new sandbox is assumed to take until it has been measured.
 	startCost = 24 << 20
-	// startReserve is memory that is not given to new sandboxes, so that those running can grow.
+	// startReserve is memory, and disk, that is not given to new sandboxes, so that those running can grow.
 	startReserve = 64 << 20
 	maxQueued    = 10000
+	// maxOvertaken keeps a large request from blocking other projects at once, and from starving.
+	maxOvertaken = 64
 )
 
 // load is a measurement of the host.
@@ -71,6 +76,8 @@ type projectQueue struct {
 type ticket struct {
 	shape    Shape
 	admitted chan struct{}
+	// overtaken counts the creates that went first because this one did not fit.
+	overtaken int
 }
 
 // admit waits for room. The caller must release it.
@@ -93,6 +100,7 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 	queue := a.turns[i]
 	queue.waiting = append(queue.waiting, t)
 	a.queued++
+	a.advanceLocked()
 	a.mu.Unlock()
 
 	timeout := time.NewTimer(a.limits.QueueTimeout)
@@ -109,7 +117,7 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 	if position < 0 {
 		return nil // It was admitted just now.
 	}
-	obstacle := a.obstacleLocked(a.turns[0].waiting[0].shape)
+	obstacle := cmp.Or(a.obstacleLocked(shape), "it is kept for a larger sandbox that has waited longer")
 	a.dequeueLocked(queue, position)
 	a.advanceLocked()
 	if ctx.Err() != nil {
@@ -184,15 +192,25 @@ func (a *admission) commitLocked(shape Shape, sign int) {
 	}
 }
 
-// advanceLocked never passes over the first in line, so a large request is not starved by small ones.
 func (a *admission) advanceLocked() {
-	for len(a.turns) > 0 && a.obstacleLocked(a.turns[0].waiting[0].shape) == "" {
-		queue := a.turns[0]
+	for i := 0; i < len(a.turns); {
+		queue := a.turns[i]
 		t := queue.waiting[0]
+		if a.obstacleLocked(t.shape) != "" {
+			if t.overtaken >= maxOvertaken {
+				return
+			}
+			i++
+			continue
+		}
+		for _, passed := range a.turns[:i] {
+			passed.waiting[0].overtaken++
+		}
 		a.commitLocked(t.shape, 1)
 		close(t.admitted)
-		a.turns = append(a.turns[1:], queue)
+		a.turns = append(slices.Delete(a.turns, i, i+1), queue)
 		a.dequeueLocked(queue, 0)
+		i = 0
 	}
 }
 

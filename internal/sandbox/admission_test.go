@@ -41,7 +41,7 @@ func TestQueueTakesProjectsInTurn(t *testing.T) {
 	})
 }
 
-func TestLargeRequestIsNotPassedOver(t *testing.T) {
+func TestLargeRequestIsOvertakenOnlySoOften(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := &admission{limits: Limits{CPUs: 2, CPUOvercommit: 2, MaxSandboxes: 9, QueueTimeout: time.Hour}, load: idleHost}
 		a.adopt(Shape{CPUs: 1})
@@ -50,6 +50,12 @@ func TestLargeRequestIsNotPassedOver(t *testing.T) {
 		synctest.Wait()
 		time.AfterFunc(time.Minute, giveUp)
 		start := time.Now()
+		for range maxOvertaken {
+			if err := a.admit(t.Context(), "b", Shape{CPUs: 1}); err != nil || time.Since(start) != 0 {
+				t.Fatal(err, time.Since(start))
+			}
+			a.release(Shape{CPUs: 1})
+		}
 		if err := a.admit(t.Context(), "b", Shape{CPUs: 1}); err != nil || time.Since(start) != time.Minute {
 			t.Fatal(err, time.Since(start))
 		}

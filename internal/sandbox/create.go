@@ -118,6 +118,11 @@ func (m *Manager) obtain(ctx context.Context, shape Shape) (*vessel, error) {
 			return v, nil
 		}
 	}
+	t, err := s.templates.acquire(ctx, shape) // Before a slot is taken, since it may have to be booted.
+	if err != nil {
+		return nil, err
+	}
+	defer s.templates.release(t)
 	select {
 	case m.startSlots <- struct{}{}:
 		defer func() { <-m.startSlots }()
@@ -129,10 +134,5 @@ func (m *Manager) obtain(ctx context.Context, shape Shape) (*vessel, error) {
 			return v, nil
 		}
 	}
-	t, err := s.templates.acquire(m.ctx, shape)
-	if err != nil {
-		return nil, err
-	}
-	defer s.templates.release(t)
 	return m.machines.restore(ctx, t.snapshot, nil)
 }

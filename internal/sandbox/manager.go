@@ -90,9 +90,9 @@ func (m *Manager) SetProgress(text string) { m.progress.Store(text) }
 // must have returned before Close is called.
 func (m *Manager) Prepare(ctx context.Context, baseImage string) error {
 	m.SetProgress("taking the base template's snapshot")
-	s := &source{templates: &templates{machines: m.machines, image: baseImage, byShape: make(map[Shape]*template)}}
+	s := &source{templates: &templates{machines: m.machines, image: baseImage, booting: make(chan struct{}, 1), byShape: make(map[Shape]*template)}}
 	var err error
-	if s.pooled, err = s.templates.acquire(ctx, defaultShape); err != nil {
+	if s.pooled, err = s.templates.acquire(ctx, m.config.Limits.defaultShape()); err != nil {
 		return err
 	}
 	s.pool = &pool{

@@ -1,14 +1,13 @@
 package sandbox
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 )
 
 const (
-	// fillRate is how fast one CPU can take memory, in bytes a second. The monitor
+	// fillRate is how fast one CPU can take memory or disk, in bytes a second. The monitor
 	// looks again before what is left could be gone.
 	fillRate           = 2 << 30
 	minMeasureInterval = 10 * time.Millisecond
@@ -35,11 +34,13 @@ func (m *Manager) requestMeasurement() {
 }
 
 func (m *monitor) run() {
+	memory := resource{name: "memory", reason: MemoryPressure, left: m.config.Host.MemoryLeft, used: Machine.MemoryInUse}
+	disk := resource{name: "disk space", reason: DiskPressure, left: m.config.Host.DiskLeft, used: Machine.DiskInUse}
 	for {
-		left := m.measure()
-		if left < 0 {
-			m.relieve()
-		}
+		memoryLeft, diskLeft := m.measure()
+		m.relieve(&memory, memoryLeft)
+		m.relieve(&disk, diskLeft)
+		left := min(memoryLeft, diskLeft)
 		interval := time.Duration(float64(left) / fillRate / float64(m.config.Limits.CPUs) * float64(time.Second))
 		if m.admission.waiting() {
 			interval = min(interval, 5*minMeasureInterval)
@@ -53,15 +54,16 @@ func (m *monitor) run() {
 	}
 }
 
-func (m *monitor) measure() (memoryLeft int64) {
+func (m *monitor) measure() (memoryLeft, diskLeft int64) {
 	m.measureCPU()
-	measured := load{memoryLeft: m.config.Host.MemoryLeft(), diskFull: m.config.Host.DiskLeft() < 0, cpuOverloaded: m.cpuOverloaded}
+	diskLeft = m.config.Host.DiskLeft()
+	measured := load{memoryLeft: m.config.Host.MemoryLeft(), diskFull: diskLeft < startReserve, cpuOverloaded: m.cpuOverloaded}
 	m.admission.setLoad(measured)
 	// The pool's memory is better spent on whoever waits.
 	if s := m.source.Load(); s != nil && measured.memoryLeft < startReserve {
 		s.pool.drain()
 	}
-	return measured.memoryLeft
+	return measured.memoryLeft, diskLeft
 }
 
 func (m *monitor) instances() []*instance {
@@ -90,31 +92,4 @@ func (m *monitor) measureCPU() {
 		}
 	}
 	m.cpuOverloaded = busy >= busySandboxesPerCPU*cpus
-}
-
-// relieve ends the sandbox that uses the most memory, which frees the most at
-// the cost of the fewest.
-func (m *monitor) relieve() {
-	// What is being freed may be enough, but on a busy host something always is.
-	const patience = 10
-	for range patience {
-		if m.machines.pending.Load() > 0 && m.config.Host.MemoryLeft() < 0 {
-			time.Sleep(minMeasureInterval)
-		}
-	}
-	var largest *instance
-	var most int64
-	for _, in := range m.instances() {
-		if used := in.machine.MemoryInUse(); used > most {
-			largest, most = in, used
-		}
-	}
-	if largest == nil || m.config.Host.MemoryLeft() >= 0 {
-		return
-	}
-	largest.turn.Lock()
-	defer largest.turn.Unlock()
-	m.config.Log.Warn("the host is short of memory, so its largest sandbox is ended", "id", largest.record.ID, "mib", most>>20)
-	m.endLocked(largest, MemoryPressure, fmt.Sprintf("the host ran short of memory, and this sandbox used the most: %d MiB", most>>20))
-	m.machines.destroy(largest.machine) // Its memory must be back before the next is judged.
 }

@@ -35,8 +35,9 @@ type Machine interface {
 	Snapshot(ctx context.Context) (Snapshot, error)
 	// SetIdle lets the machine run only on CPU time that no other wants.
 	SetIdle(idle bool) error
-	// MemoryInUse and CPUTime are what the machine really costs the host.
+	// These three are what the machine really costs the host.
 	MemoryInUse() int64
+	DiskInUse() int64
 	CPUTime() time.Duration
 	// Kill stops the machine's code at once, and does not wait.
 	Kill()
@@ -81,7 +82,7 @@ type Query struct {
 type Host interface {
 	// MemoryLeft is how much more the sandboxes may take. Below zero, some must go.
 	MemoryLeft() int64
-	// DiskLeft is the same for the disk, but stops only new sandboxes.
+	// DiskLeft is the same for the disk.
 	DiskLeft() int64
 	// CPUTime is what all the sandboxes have used.
 	CPUTime() time.Duration

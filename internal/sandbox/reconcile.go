@@ -34,7 +34,8 @@ func (m *Manager) reconcile(ctx context.Context) error {
 			continue
 		}
 		if err := m.config.Store.UpdateSandbox(ctx, &record); err != nil {
-			return fmt.Errorf("record the end of sandbox %s: %w", record.ID, err)
+			// Sweeping may be what frees a full disk.
+			m.config.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
 		}
 	}
 	for _, machine := range unclaimed {

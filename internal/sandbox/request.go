@@ -31,7 +31,11 @@ const (
 	MaxEnvBytes = 64 << 10
 )
 
-var defaultShape = Shape{CPUs: 2, MemoryMiB: 1024, DiskMiB: 20 << 10, MaxProcesses: 1024}
+func (l Limits) defaultShape() Shape {
+	return Shape{CPUs: 2, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
+}
+
+func (l Limits) mostDisk() int { return min(cmp.Or(l.MaxDiskMiB, MaxDiskMiB), MaxDiskMiB) }
 
 // CreateRequest asks for a sandbox. A zero field takes its default.
 type CreateRequest struct {
@@ -46,6 +50,7 @@ type CreateRequest struct {
 
 // normalize fills in the defaults, and refuses what no amount of waiting would allow.
 func (r *CreateRequest) normalize(limits Limits) error {
+	defaultShape := limits.defaultShape()
 	r.Template = cmp.Or(r.Template, BaseTemplate)
 	r.Isolation = cmp.Or(r.Isolation, GVisor)
 	r.TTL = cmp.Or(r.TTL, DefaultTTL)
@@ -63,7 +68,7 @@ func (r *CreateRequest) normalize(limits Limits) error {
 	return cmp.Or(
 		within("cpus", r.CPUs, 1, min(MaxCPUs, most.cpus)),
 		within("memory_mib", r.MemoryMiB, MinMemoryMiB, min(max(limits.MemoryMiB, defaultShape.MemoryMiB), most.memoryMiB)),
-		within("disk_mib", r.DiskMiB, MinDiskMiB, MaxDiskMiB),
+		within("disk_mib", r.DiskMiB, MinDiskMiB, limits.mostDisk()),
 		within("max_processes", r.MaxProcesses, MinProcesses, min(4*r.MemoryMiB, MaxProcesses)),
 		checkTTL(r.TTL),
 		checkEnv(r.Env),

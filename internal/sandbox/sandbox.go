@@ -36,6 +36,7 @@ const (
 	OutOfMemory Reason = "out_of_memory"
 	// MemoryPressure is the host's: Ramet ended the sandbox to save the others.
 	MemoryPressure Reason = "memory_pressure"
+	DiskPressure   Reason = "disk_pressure"
 	// GuestFailed means that the agent broke the protocol, or went silent.
 	GuestFailed Reason = "guest_failed"
 	// Lost means that the machine died, or was gone when the server started.

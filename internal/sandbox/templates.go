@@ -14,42 +14,53 @@ const keptShapes = 16
 type templates struct {
 	machines *machines
 	image    string
+	// booting has room for one, so that new shapes cannot crowd out ordinary creates.
+	booting chan struct{}
 
 	mu      sync.Mutex
 	byShape map[Shape]*template
 }
 
 type template struct {
-	shape Shape
-	// made is closed once snapshot or err is set.
-	made     chan struct{}
+	shape    Shape
 	snapshot Snapshot
-	err      error
 
 	users    int
 	lastUsed time.Time
 }
 
-// acquire returns a shape's template, which the caller must release. The first
-// caller makes it, under its own context, and the rest wait.
+// acquire returns a shape's template, which the caller must release.
 func (ts *templates) acquire(ctx context.Context, shape Shape) (*template, error) {
+	if t := ts.find(shape); t != nil {
+		return t, nil
+	}
+	select {
+	case ts.booting <- struct{}{}:
+		defer func() { <-ts.booting }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if t := ts.find(shape); t != nil {
+		return t, nil
+	}
+	snapshot, err := ts.machines.snapshotTemplate(ctx, ts.image, shape)
+	if err != nil {
+		return nil, err
+	}
 	ts.mu.Lock()
-	t, found := ts.byShape[shape]
-	if !found {
-		t = &template{shape: shape, made: make(chan struct{})}
-		ts.byShape[shape] = t
+	defer ts.mu.Unlock()
+	ts.byShape[shape] = &template{shape: shape, snapshot: snapshot, users: 1}
+	return ts.byShape[shape], nil
+}
+
+func (ts *templates) find(shape Shape) *template {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	t := ts.byShape[shape]
+	if t != nil {
+		t.users++
 	}
-	t.users++
-	ts.mu.Unlock()
-	if !found {
-		t.snapshot, t.err = ts.machines.snapshotTemplate(ctx, ts.image, shape)
-		close(t.made)
-	}
-	if <-t.made; t.err != nil {
-		ts.release(t)
-		return nil, t.err
-	}
-	return t, nil
+	return t
 }
 
 func (ts *templates) release(t *template) {
@@ -57,9 +68,6 @@ func (ts *templates) release(t *template) {
 	defer ts.mu.Unlock()
 	t.users--
 	t.lastUsed = time.Now()
-	if t.err != nil && ts.byShape[t.shape] == t {
-		delete(ts.byShape, t.shape)
-	}
 	ts.trimLocked(keptShapes)
 }
 

@@ -97,7 +97,8 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 }
 
 // Stream runs a command to its end, and passes its output on as it comes. If
-// ctx ends first, the command runs on.
+// ctx ends first, the command runs on. If output was missed, it returns both the
+// outcome and an OutputDropped error.
 func (s *Sandbox) Stream(ctx context.Context, command Command, streams Streams) (Exit, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -118,11 +119,8 @@ func (s *Sandbox) Stream(ctx context.Context, command Command, streams Streams) 
 		}
 	}}
 	exit, err := reader.read(ctx, r)
-	if err != nil {
-		return Exit{}, cmp.Or(context.Cause(ctx), err)
-	}
 	if exit == nil {
-		return Exit{}, errors.New("the server gave no outcome")
+		return Exit{}, cmp.Or(context.Cause(ctx), err, errors.New("the server gave no outcome"))
 	}
-	return *exit, nil
+	return *exit, err
 }

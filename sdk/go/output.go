@@ -1,6 +1,7 @@
 package ramet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -20,6 +21,10 @@ type outputReader struct {
 	process *Process
 	// next is the offset that each output goes on from, or -1 for wherever it begins.
 	next [2]int64
+	// gap is set once output has been missed. Reading goes on, for the sake of the outcome.
+	gap error
+	// skipping asks for the oldest output that is kept, wherever that is.
+	skipping bool
 }
 
 type outputEvent struct {
@@ -32,9 +37,13 @@ type outputEvent struct {
 }
 
 func (o *outputReader) resume() request {
+	from := o.next
+	if o.skipping {
+		from = [2]int64{-1, -1}
+	}
 	return request{method: http.MethodGet, path: o.process.path() + "/output", query: url.Values{
 		"raw": {"true"}, "follow": {strconv.FormatBool(o.follow)},
-		"stdout_offset": {strconv.FormatInt(o.next[0], 10)}, "stderr_offset": {strconv.FormatInt(o.next[1], 10)},
+		"stdout_offset": {strconv.FormatInt(from[0], 10)}, "stderr_offset": {strconv.FormatInt(from[1], 10)},
 	}}
 }
 
@@ -62,12 +71,15 @@ func (o *outputReader) read(ctx context.Context, r request) (*Exit, error) {
 			return streamErr
 		})
 		switch {
+		case resumed && Is(err, OutputDropped) && !o.skipping:
+			o.gap, o.skipping = cmp.Or(o.gap, err), true
+		case Is(streamErr, OutputDropped) && o.process != nil: // It was too slow, and may find the rest kept.
 		case resumed && (Is(err, SandboxEnded) || Is(err, NotFound) && o.sandboxIsGone(ctx)):
 			return &Exit{Outcome: SandboxLost, ExitCode: -1, Detail: err.Error()}, nil
 		case err != nil:
 			return nil, err
 		case ctx.Err() != nil || !client.mayComeBack(streamErr):
-			return exit, streamErr
+			return exit, cmp.Or(streamErr, o.gap)
 		}
 		r = o.resume()
 	}
@@ -86,7 +98,7 @@ func (o *outputReader) consume(body io.Reader) (exit *Exit, attached bool, err e
 		}
 		switch {
 		case event.Type == "process" && event.Process != nil:
-			if attached = true; o.process == nil {
+			if attached, o.skipping = true, false; o.process == nil {
 				o.process, event.Process.sandbox = event.Process, o.sandbox
 				o.started(o.process)
 			}
@@ -106,10 +118,12 @@ func (o *outputReader) consume(body io.Reader) (exit *Exit, attached bool, err e
 }
 
 func (o *outputReader) write(stream int, event outputEvent) error {
-	if want := o.next[stream]; want >= 0 && want != event.Offset {
-		return &Error{Code: OutputDropped, Message: fmt.Sprintf("bytes %d to %d of the %s are no longer kept", want, event.Offset, event.Type)}
+	want := o.next[stream]
+	if want >= 0 && want < event.Offset {
+		o.gap = &Error{Code: OutputDropped, Message: fmt.Sprintf("bytes %d to %d of the %s are no longer kept", want, event.Offset, event.Type)}
 	}
-	o.next[stream] = event.Offset + int64(len(event.Data))
+	o.next[stream] = max(want, event.Offset+int64(len(event.Data)))
+	event.Data = event.Data[min(max(want-event.Offset, 0), int64(len(event.Data))):] // After a skip, one output may repeat.
 	if o.outputs[stream] == nil {
 		return nil
 	}

@@ -31,7 +31,7 @@ type Sandbox struct {
 	CreatedAt    time.Time  `json:"created_at"`
 	ExpiresAt    time.Time  `json:"expires_at"`
 	EndedAt      *time.Time `json:"ended_at,omitempty"`
-	// EndReason is deleted, expired, out_of_memory, memory_pressure, guest_failed or lost.
+	// EndReason is deleted, expired, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.
 	EndReason string `json:"end_reason,omitempty"`
 	EndDetail string `json:"end_detail,omitempty"`
 

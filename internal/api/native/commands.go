@@ -12,6 +12,7 @@ import (
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
 )
 
@@ -28,7 +29,7 @@ type Command struct {
 	Stdin     *string           `json:"stdin,omitempty" doc:"The whole standard input. Default: empty"`
 	StdinOpen bool              `json:"stdin_open,omitempty" doc:"Keep the standard input open, to be written through its route"`
 	PTY       *TerminalSize     `json:"pty,omitempty" doc:"Run on a terminal, whose output is all stdout"`
-	TimeoutMS int64             `json:"timeout_ms,omitempty" minimum:"0" maximum:"2592000000" doc:"When to kill the command and all that it started. Default: never"`
+	TimeoutMS int64             `json:"timeout_ms,omitempty" minimum:"0" maximum:"2592000000" doc:"If the command still runs by then, it is killed with all that it started. Default: never"`
 }
 
 // TerminalSize is the size of a PTY.
@@ -48,11 +49,16 @@ type Exit struct {
 
 // ExecResult is a finished command with its output as text.
 type ExecResult struct {
+	ExecSummary
+	Stdout string `json:"stdout" doc:"Bytes that are not UTF-8 become U+FFFD; the streaming form is exact"`
+	Stderr string `json:"stderr"`
+}
+
+// ExecSummary is the small part of an ExecResult.
+type ExecSummary struct {
 	ProcessID string `json:"process_id"`
 	Exit
-	Stdout    string `json:"stdout" doc:"Bytes that are not UTF-8 become U+FFFD; the streaming form is exact"`
-	Stderr    string `json:"stderr"`
-	Truncated bool   `json:"truncated" doc:"Some output is missing: each holds at most 16 MiB"`
+	Truncated bool `json:"truncated" doc:"Some output is missing: each holds at most 16 MiB, and a sandbox's answers in progress 64 MiB together"`
 }
 
 // Process describes a command, running or ended.
@@ -138,7 +144,7 @@ type Chunking struct {
 }
 
 func (s *server) registerCommands() {
-	inGuest(s, operation("exec", http.MethodPost, "/exec", http.StatusOK, "Run a command to its end"), exec)
+	inGuest(s, withJSON[ExecResult](s, operation("exec", http.MethodPost, "/exec", http.StatusOK, "Run a command to its end")), exec)
 	inGuest(s, withEvents[OutputEvent](s, operation("execStream", http.MethodPost, "/exec/stream", http.StatusOK, "Run a command, and stream its exact output")),
 		func(ctx context.Context, g *sandbox.Guest, in *struct {
 			InSandbox
@@ -197,13 +203,33 @@ func (s *server) registerCommands() {
 		})
 }
 
-func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[ExecResult], error) {
+func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*huma.StreamResponse, error) {
+	allowance := g.NewAllowance()
+	result, err := gatherResult(ctx, g, in, allowance)
+	if err != nil {
+		allowance.Release()
+		return nil, err
+	}
+	return piecemeal(func(w jsonWriter) {
+		defer allowance.Release()
+		w.raw("{")
+		w.inner(result.ExecSummary)
+		w.raw(`,"stdout":`)
+		w.text(result.Stdout)
+		w.raw(`,"stderr":`)
+		w.text(result.Stderr)
+		w.raw("}")
+	}), nil
+}
+
+func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand, allowance *client.Allowance) (*ExecResult, error) {
 	output, err := in.run(ctx, g)
 	if err != nil {
 		return nil, err
 	}
 	defer output.Close()
 	var text [2]strings.Builder
+	var full [2]bool
 	truncated := false
 	for {
 		chunk, err := output.Next()
@@ -214,6 +240,9 @@ func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[ExecRe
 		}
 		gathered := &text[chunk.Stream]
 		kept := chunk.Data[:min(len(chunk.Data), maxGatheredOutput-gathered.Len())]
+		if full[chunk.Stream] = full[chunk.Stream] || !allowance.Take(len(kept)); full[chunk.Stream] {
+			kept = nil
+		}
 		// A repeated request may find the beginning gone.
 		truncated = truncated || len(kept) < len(chunk.Data) || chunk.Offset != int64(gathered.Len())
 		gathered.Write(kept)
@@ -222,9 +251,7 @@ func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[ExecRe
 	if process.Exit == nil {
 		return nil, fault.New(fault.GuestFailed, "the sandbox's agent gave no outcome")
 	}
-	return &body[ExecResult]{ExecResult{
-		ProcessID: process.ID, Exit: *process.Exit, Stdout: text[guest.Stdout].String(), Stderr: text[guest.Stderr].String(), Truncated: truncated,
-	}}, nil
+	return &ExecResult{ExecSummary{process.ID, *process.Exit, truncated}, text[guest.Stdout].String(), text[guest.Stderr].String()}, nil
 }
 
 func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[*Process], error) {

@@ -7,10 +7,12 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
 )
@@ -98,6 +100,9 @@ func (s *server) registerFiles() {
 			AtNewPath
 			Upload
 		}) (*body[File], error) {
+			if strings.HasSuffix(in.Path, "/") {
+				return nil, fault.Field("path", "ends with a slash, and so names a directory")
+			}
 			return describedFile(g.Write(ctx, in.request(), in.data))
 		})
 	inGuest(s, operation("removeFile", http.MethodDelete, "/files", http.StatusNoContent, "Remove a file or a directory"),
@@ -108,15 +113,7 @@ func (s *server) registerFiles() {
 		func(ctx context.Context, g *sandbox.Guest, in *AtPath) (*body[File], error) {
 			return describedFile(g.Stat(ctx, in.request()))
 		})
-	inGuest(s, operation("listFiles", http.MethodGet, "/files/list", http.StatusOK, "List a directory of up to 100,000 entries"),
-		func(ctx context.Context, g *sandbox.Guest, in *AtTree) (*body[FileList], error) {
-			found, err := g.List(ctx, in.request())
-			list := FileList{Files: make([]File, len(found))}
-			for i, info := range found {
-				list.Files[i] = describeFile(info)
-			}
-			return &body[FileList]{list}, err
-		})
+	inGuest(s, withJSON[FileList](s, operation("listFiles", http.MethodGet, "/files/list", http.StatusOK, "List a directory of up to 100,000 entries")), listFiles)
 	inGuest(s, operation("makeDirectory", http.MethodPost, "/files/mkdir", http.StatusOK, "Make a directory and its parents"),
 		func(ctx context.Context, g *sandbox.Guest, in *AtNewPath) (*body[File], error) {
 			return describedFile(g.MakeDir(ctx, in.request()))
@@ -141,6 +138,26 @@ func (s *server) registerFiles() {
 		}) (*body[File], error) {
 			return describedFile(g.Unpack(ctx, in.request(), in.data))
 		})
+}
+
+func listFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {
+	allowance := g.NewAllowance()
+	found, err := g.List(ctx, in.request(), allowance)
+	if err != nil {
+		allowance.Release()
+		return nil, err
+	}
+	return piecemeal(func(w jsonWriter) {
+		defer allowance.Release()
+		w.raw(`{"files":[`)
+		for i, info := range found {
+			if i > 0 {
+				w.raw(",")
+			}
+			w.value(describeFile(info))
+		}
+		w.raw("]}")
+	}), nil
 }
 
 func (s *server) watchFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {

@@ -40,7 +40,7 @@ type Sandbox struct {
 	CreatedAt    time.Time `json:"created_at"`
 	ExpiresAt    time.Time `json:"expires_at"`
 	EndedAt      time.Time `json:"ended_at,omitzero"`
-	EndReason    string    `json:"end_reason,omitempty" enum:"deleted,expired,out_of_memory,memory_pressure,guest_failed,lost"`
+	EndReason    string    `json:"end_reason,omitempty" enum:"deleted,expired,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
 	EndDetail    string    `json:"end_detail,omitempty"`
 }
 

@@ -3,9 +3,11 @@ package gvisor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -110,6 +112,27 @@ func (m *machine) Snapshot(ctx context.Context) (sandbox.Snapshot, error) {
 	return &snapshot{image: m.image, shape: m.shape, state: state}, nil
 }
 
+// DiskInUse adds up the nameless files that the sentry has open on the data directory's disk.
+func (m *machine) DiskInUse() (bytes int64) {
+	fd, err := m.duplicate(protocol.HeldProcess)
+	if err != nil {
+		return 0
+	}
+	info, _ := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", fd))
+	_ = unix.Close(fd)
+	_, pid, _ := strings.Cut(string(info), "\nPid:\t")
+	pid, _, _ = strings.Cut(pid, "\n")
+	open, _ := filepath.Glob("/proc/" + pid + "/fd/*")
+	var scratch, file unix.Stat_t
+	_ = unix.Stat(m.backend.scratchDir, &scratch) // Without it, nothing matches.
+	for _, name := range open {
+		if unix.Stat(name, &file) == nil && file.Dev == scratch.Dev && file.Nlink == 0 {
+			bytes += file.Blocks * 512
+		}
+	}
+	return bytes
+}
+
 func (m *machine) Kill() {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -173,6 +196,8 @@ func (remains) Snapshot(context.Context) (sandbox.Snapshot, error) { return nil,
 func (r remains) SetIdle(idle bool) error { return r.group.SetIdle(idle) }
 
 func (r remains) MemoryInUse() int64 { return r.group.MemoryInUse() }
+
+func (remains) DiskInUse() int64 { return 0 }
 
 func (r remains) CPUTime() time.Duration { return r.group.CPUTime() }
 

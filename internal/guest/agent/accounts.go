@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -149,10 +150,16 @@ func (a *account) resolve(name string) string {
 	if name == "~" || strings.HasPrefix(name, "~/") {
 		name = "." + name[1:]
 	}
-	if path.IsAbs(name) {
-		return path.Clean(name)
+	if !path.IsAbs(name) {
+		name = a.home + "/" + name
 	}
-	return path.Join(a.home, name)
+	// After a link, ".." is the parent of its target.
+	if i := strings.LastIndex(name+"/", "/../"); i >= 0 {
+		if parent, err := filepath.EvalSymlinks(name[:i+len("/..")]); err == nil {
+			name = parent + name[i+len("/.."):]
+		}
+	}
+	return path.Clean(name)
 }
 
 // do runs f with the account's file permissions, which belong to a thread.

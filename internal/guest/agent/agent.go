@@ -30,8 +30,8 @@ type agent struct {
 	processes processTable
 }
 
-// Run serves the host on descriptors 0 and 1 for as long as they last. They
-// should be non-blocking, so that waiting for the host takes no thread.
+// Run serves the host for as long as the channel lasts. Its descriptors should
+// be non-blocking, so that waiting for the host takes no thread.
 func Run() error {
 	if os.Getpid() != 1 {
 		return errors.New("the agent runs only as the first process of a sandbox")
@@ -40,13 +40,16 @@ func Run() error {
 	a := &agent{reaper: newReaper()}
 	a.reaper.onOrphan = a.groups.removeEmptied
 	go a.reaper.run()
-	return wire.Serve(os.Stdin, os.Stdout, a.handle)
+	unix.CloseOnExec(guest.ChannelInFD)
+	unix.CloseOnExec(guest.ChannelOutFD)
+	return wire.Serve(os.NewFile(guest.ChannelInFD, "from host"), os.NewFile(guest.ChannelOutFD, "to host"), a.handle)
 }
 
 // ignoreSignals gives signals their default action, which for PID 1 is nothing.
 // Unlike SIG_IGN that is not inherited, and each child is spared resetting a handler.
 func ignoreSignals() {
 	var defaultAction [4]uint64
+	signal.Ignore(unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE) // When sent by a process. Their handlers stay.
 	const lastSignal = 64
 	for number := unix.Signal(1); number <= lastSignal; number++ {
 		// The runtime needs these for faults, preemption and calls on all threads.

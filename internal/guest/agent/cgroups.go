@@ -24,7 +24,20 @@ type cgroups struct {
 
 	mu sync.Mutex
 	// lingering are the groups whose command has ended, and left processes behind.
-	lingering []cgroup
+	lingering []lingering
+}
+
+type lingering struct {
+	group cgroup
+	gone  func()
+}
+
+func (l lingering) tryRemove() bool {
+	removed := unix.Rmdir(string(l.group)) != unix.EBUSY
+	if removed && l.gone != nil {
+		l.gone()
+	}
+	return removed
 }
 
 type cgroup string
@@ -49,28 +62,37 @@ func (c *cgroups) create() (cgroup, error) {
 		return "", err
 	}
 	if err := group.write("pids.max", strconv.Itoa(c.perCommand())); err != nil {
-		c.remove(group)
+		c.remove(group, nil)
 		return "", err
 	}
 	return group, nil
 }
 
-// remove removes a group now, or once its last process has gone.
-func (c *cgroups) remove(group cgroup) {
+// remove removes a group now, or once its last process has gone, and then calls gone.
+func (c *cgroups) remove(group cgroup, gone func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !group.tryRemove() {
-		c.lingering = append(c.lingering, group)
+	if l := (lingering{group, gone}); !l.tryRemove() {
+		c.lingering = append(c.lingering, l)
 	}
 }
 
 func (c *cgroups) removeEmptied() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.lingering = slices.DeleteFunc(c.lingering, cgroup.tryRemove)
+	c.lingering = slices.DeleteFunc(c.lingering, lingering.tryRemove)
 }
 
-func (g cgroup) tryRemove() bool { return unix.Rmdir(string(g)) != unix.EBUSY }
+// busy reports whether a process of the group is running, as opposed to waiting.
+func (g cgroup) busy() bool {
+	for pid := range bytes.FieldsSeq(readSmall(string(g) + "/cgroup.procs")) {
+		stat := readSmall("/proc/" + string(pid) + "/stat")
+		if state := stat[bytes.LastIndexByte(stat, ')')+1:]; bytes.HasPrefix(state, []byte(" R")) || bytes.HasPrefix(state, []byte(" D")) {
+			return true
+		}
+	}
+	return false
+}
 
 // kill ends every process in the group, and waits a little for them to go, so
 // that their ports and locks are free when the caller hears of it.

@@ -5,9 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -54,7 +53,8 @@ func (a *agent) launch(p *process, command *guest.Command) {
 	timeout := time.Duration(command.TimeoutMS) * time.Millisecond
 	go func() {
 		p.supervise(timeout, &a.groups)
-		a.processes.retire(p)
+		// While anything that it started lives, it stays in the table, to be read and killed.
+		a.groups.remove(p.group, func() { a.processes.retire(p) })
 	}()
 }
 
@@ -82,9 +82,16 @@ func (a *agent) attach(request *guest.Attach, stream *wire.Stream) error {
 // sendOutput sends the process and its output, up to until. With nil it sends
 // all of it, and then the process again, with its exit.
 func sendOutput(p *process, reader *outputReader, until *guest.Offsets, stream *wire.Stream) error {
+	leave := sync.OnceFunc(func() {
+		if errors.Is(stream.Err(), wire.ErrNewEpoch) { // The server restarted, and its client will be back.
+			p.output.holdPlace()
+		}
+		reader.detach()
+	})
+	defer leave()
 	go func() {
 		<-stream.Done()
-		reader.detach()
+		leave()
 	}()
 	if err := stream.SendJSON(guest.TagValue, p.info); err != nil {
 		return err
@@ -162,51 +169,4 @@ func (a *agent) resize(request *guest.Resize, _ *wire.Stream) error {
 		return errEnded(p)
 	}
 	return nil
-}
-
-func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
-	p, err := a.processes.get(request.ID)
-	if err != nil {
-		return err
-	}
-	if p.stdin == nil {
-		return fault.New(fault.Conflict, "process %s was started with its standard input closed", p.info.ID)
-	}
-	w := &inputWriter{process: p, offset: request.Offset}
-	if _, err = io.Copy(w, &guest.DataReader{Stream: stream}); err == nil && request.Close {
-		if p.info.Terminal {
-			_, err = p.stdin.WriteString("\x04") // A terminal has no end but this.
-		} else {
-			_ = p.stdin.Close() // A repeated request finds it closed.
-		}
-	}
-	if errors.Is(err, os.ErrClosed) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.EIO) {
-		return fault.New(fault.Conflict, "the standard input of process %s is closed", p.info.ID)
-	}
-	return err
-}
-
-// inputWriter writes to a process, less what an earlier try has delivered.
-type inputWriter struct {
-	*process
-	offset *int64
-}
-
-func (w *inputWriter) Write(data []byte) (int, error) {
-	w.inputMu.Lock()
-	defer w.inputMu.Unlock()
-	skip := 0
-	if w.offset != nil {
-		if *w.offset > w.inputWritten {
-			return 0, fault.Field("offset", "the process has been given only %d bytes", w.inputWritten)
-		}
-		skip = int(min(w.inputWritten-*w.offset, int64(len(data))))
-		*w.offset += int64(len(data))
-	}
-	if skip == len(data) {
-		return skip, nil
-	}
-	n, err := w.stdin.Write(data[skip:])
-	w.inputWritten += int64(n)
-	return skip + n, err
 }

@@ -52,6 +52,10 @@ type outputReader struct {
 	at       guest.Offsets
 	lastRead time.Time
 	detached bool
+	// until is where it stops, once the log is closed.
+	until guest.Offsets
+	// placeholder is true if it only keeps output for whoever attaches next.
+	placeholder bool
 }
 
 func newOutputLog(capacity func() int) *outputLog {
@@ -110,11 +114,15 @@ func (l *outputLog) wake() {
 	l.changed.Broadcast()
 }
 
-// close says that no more will be appended.
+// close marks the command's end. Readers stop at what is there now, or when
+// they attach: children in the background may go on appending.
 func (l *outputLog) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
+	for _, r := range l.readers {
+		r.until = l.end
+	}
 	l.changed.Broadcast()
 }
 
@@ -130,7 +138,7 @@ var fromOldest = guest.Offsets{-1, -1}
 func (l *outputLog) attach(from guest.Offsets, onDrop func(error)) (*outputReader, guest.Offsets, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r := &outputReader{log: l, onDrop: onDrop, at: l.start}
+	r := &outputReader{log: l, onDrop: onDrop, at: l.start, until: l.end}
 	for stream, field := range []string{"stdout_offset", "stderr_offset"} {
 		switch offset := from[stream]; {
 		case offset < 0:
@@ -142,8 +150,16 @@ func (l *outputLog) attach(from guest.Offsets, onDrop func(error)) (*outputReade
 			r.at[stream] = offset
 		}
 	}
-	l.readers = append(l.readers, r)
+	l.readers = append(slices.DeleteFunc(l.readers, func(other *outputReader) bool { return other.placeholder }), r)
+	l.changed.Broadcast()
 	return r, l.end, nil
+}
+
+// holdPlace keeps all that is there for a reader that was cut off, as for one that stalls.
+func (l *outputLog) holdPlace() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.readers = append(l.readers, &outputReader{log: l, onDrop: func(error) {}, at: l.start, placeholder: true})
 }
 
 // next waits for more output. It returns no data once the log is closed and
@@ -155,7 +171,7 @@ func (r *outputReader) next() (stream int, offset int64, data []byte) {
 	for r.at == l.end && !l.closed && !r.detached {
 		l.changed.Wait()
 	}
-	if r.at == l.end || r.detached {
+	if r.at == l.end || r.detached || (l.closed && r.reachedLocked(r.until)) {
 		return 0, 0, nil
 	}
 	c := l.chunks[sort.Search(len(l.chunks), func(i int) bool {
@@ -171,6 +187,10 @@ func (r *outputReader) next() (stream int, offset int64, data []byte) {
 func (r *outputReader) reached(end guest.Offsets) bool {
 	r.log.mu.Lock()
 	defer r.log.mu.Unlock()
+	return r.reachedLocked(end)
+}
+
+func (r *outputReader) reachedLocked(end guest.Offsets) bool {
 	return r.at[guest.Stdout] >= end[guest.Stdout] && r.at[guest.Stderr] >= end[guest.Stderr]
 }
 

@@ -30,8 +30,13 @@ type process struct {
 	timedOut atomic.Bool
 	killed   atomic.Bool
 
-	inputMu      sync.Mutex
+	// keptBytes is what its output counted for when it was retired.
+	keptBytes int
+
+	// inputTurn is a lock that can be given up on.
+	inputTurn    chan struct{}
 	inputWritten int64
+	inputMidLine bool
 }
 
 func (p *process) describe() guest.Process {
@@ -43,10 +48,9 @@ func (p *process) describe() guest.Process {
 // supervise returns when the command's own process has ended and its output is
 // in the log. What it left in the background lives on.
 func (p *process) supervise(timeout time.Duration, groups *cgroups) {
-	var drained sync.WaitGroup
+	drained := make(chan struct{}, len(p.outputs))
 	for stream, file := range p.outputs {
-		drained.Add(1)
-		go p.pump(stream, file, sync.OnceFunc(drained.Done))
+		go p.pump(stream, file, sync.OnceFunc(func() { drained <- struct{}{} }))
 	}
 	if timeout > 0 {
 		defer time.AfterFunc(timeout, func() {
@@ -61,14 +65,39 @@ func (p *process) supervise(timeout time.Duration, groups *cgroups) {
 		p.group.kill() // Waits for the rest of the tree.
 	}
 	p.exit.Store(p.explain(timeout, groups.perCommand()))
+	open := p.awaitLastWords(drained)
 	for _, file := range p.outputs {
 		_ = file.SetReadDeadline(time.Unix(1, 0)) // Tells the pump, unless it has finished.
 	}
-	drained.Wait()
+	for range open {
+		<-drained
+	}
 	p.output.close()
 	letAnswerLeave()
 	_ = p.stdin.Close() // For a terminal, this hangs up.
-	groups.remove(p.group)
+}
+
+// awaitLastWords gives children that hold the outputs a moment to finish, as the
+// tee of `exec > >(tee log)` needs. It returns how many outputs are still open.
+func (p *process) awaitLastWords(closed <-chan struct{}) (open int) {
+	const interval, enoughQuiet, mostChecks = 10 * time.Millisecond, 3, 50
+	open = len(p.outputs)
+	for quiet, checks := 0, 0; open > 0 && quiet < enoughQuiet && checks < mostChecks; {
+		if len(closed) > 0 { // The usual case needs no timer.
+			<-closed
+			open--
+			continue
+		}
+		select {
+		case <-closed:
+			open--
+		case <-time.After(interval):
+			if checks, quiet = checks+1, quiet+1; p.group.busy() {
+				quiet = 0
+			}
+		}
+	}
+	return open
 }
 
 // letAnswerLeave gives the reader, and then the channel's writer, their turns before the tidying up.
@@ -89,10 +118,10 @@ func (p *process) explain(timeout time.Duration, processLimit int) *guest.Exit {
 	if p.status.Signaled() {
 		exit.Outcome, exit.Code, exit.Signal = guest.Signaled, 128+int(p.status.Signal()), unix.SignalName(p.status.Signal())
 	}
-	if exit.Code == 0 {
-		return exit
-	}
-	if p.group.count("pids.events", "max") > 0 {
+	starved := p.group.count("memory.events", "oom_kill") > 0
+	if starved {
+		exit.Detail = "the sandbox ran out of memory, and a process of this command was killed"
+	} else if exit.Code != 0 && p.group.count("pids.events", "max") > 0 {
 		exit.Detail = fmt.Sprintf("the command reached its limit of %d processes and threads", processLimit)
 	}
 	switch {
@@ -101,8 +130,8 @@ func (p *process) explain(timeout time.Duration, processLimit int) *guest.Exit {
 		if exit.Detail == "" {
 			exit.Detail = fmt.Sprintf("the command was still running after %v", timeout)
 		}
-	case !p.killed.Load() && p.group.count("memory.events", "oom_kill") > 0:
-		exit.Outcome, exit.Detail = guest.OutOfMemory, "the sandbox ran out of memory, and its largest process was killed"
+	case starved && !p.killed.Load() && exit.Code == 128+int(unix.SIGKILL):
+		exit.Outcome = guest.OutOfMemory
 	}
 	return exit
 }
@@ -110,8 +139,8 @@ func (p *process) explain(timeout time.Duration, processLimit int) *guest.Exit {
 var pumpBuffers = sync.Pool{New: func() any { return new([wire.Chunk - 8]byte) }}
 
 // pump copies one output into the log, and calls drained once all that the
-// command wrote before its end is there. It then reads on and discards: a
-// background child would die of SIGPIPE if the pipe were closed.
+// command wrote before its end is there. It then reads on, for children in
+// the background.
 func (p *process) pump(stream int, file *os.File, drained func()) {
 	defer file.Close()
 	defer drained()
@@ -119,13 +148,13 @@ func (p *process) pump(stream int, file *os.File, drained func()) {
 	if err != nil {
 		return
 	}
-	keep, ended := true, false
+	ended := false
 	// A buffer is held only during a read, so a quiet process costs none.
 	read := func(fd uintptr) int {
 		buffer := pumpBuffers.Get().(*[wire.Chunk - 8]byte)
 		defer pumpBuffers.Put(buffer)
 		n, err := unix.Read(int(fd), buffer[:])
-		if n > 0 && keep {
+		if n > 0 {
 			p.output.append(stream, buffer[:n])
 		}
 		ended = n <= 0 && err != unix.EAGAIN && err != unix.EINTR
@@ -140,7 +169,7 @@ func (p *process) pump(stream int, file *os.File, drained func()) {
 					n = read(fd)
 				}
 			})
-			keep, err = false, file.SetReadDeadline(time.Time{})
+			err = file.SetReadDeadline(time.Time{})
 			drained()
 		}
 		if err != nil {

@@ -242,7 +242,7 @@ func (a *agent) discardShell(shell *readyShell) {
 	<-shell.exited
 	shell.closeSettings()
 	shell.closeFiles()
-	a.groups.remove(shell.group)
+	a.groups.remove(shell.group, nil)
 }
 
 // stat returns the fields of /proc/PID/stat, numbered as in proc(5).

@@ -120,7 +120,7 @@ func (a *agent) spawn(l *launch) (_ *spawned, err error) {
 		theirs.close()
 		if err != nil {
 			s.closeFiles()
-			a.groups.remove(s.group)
+			a.groups.remove(s.group, nil)
 		}
 	}()
 	groupFD, err := theirs.open(string(s.group), unix.O_RDONLY|unix.O_DIRECTORY)
@@ -159,19 +159,14 @@ func (a *agent) spawn(l *launch) (_ *spawned, err error) {
 }
 
 func (s *spawned) connectPipes(l *launch, theirs *closers) ([]uintptr, error) {
-	var stdin, ours int
-	var err error
+	stdio := []uintptr{0} // The agent's own is /dev/null, even if that name has been removed since.
 	if l.stdin {
-		if ours, stdin, err = theirs.pipe(l.account, readEnd); err == nil {
-			s.stdin = pollable(ours)
+		ours, fd, err := theirs.pipe(l.account, readEnd)
+		if err != nil {
+			return nil, err
 		}
-	} else {
-		stdin, err = theirs.open("/dev/null", unix.O_RDWR)
+		s.stdin, stdio[0] = pollable(ours), uintptr(fd)
 	}
-	if err != nil {
-		return nil, err
-	}
-	stdio := []uintptr{uintptr(stdin)}
 	for range 2 {
 		ours, fd, err := theirs.pipe(l.account, writeEnd)
 		if err != nil {

@@ -52,7 +52,7 @@ func (t *processTable) claim(command *guest.Command) (p *process, fresh bool, er
 	if t.byID == nil {
 		t.byID = make(map[string]*process)
 	}
-	p = &process{fingerprint: command.Fingerprint, output: newOutputLog(t.outputCapacity), started: make(chan struct{})}
+	p = &process{fingerprint: command.Fingerprint, output: newOutputLog(t.outputCapacity), started: make(chan struct{}), inputTurn: make(chan struct{}, 1)}
 	t.byID[command.ID] = p
 	t.running.Add(1)
 	return p, true, nil
@@ -72,12 +72,13 @@ func (t *processTable) retire(p *process) {
 	defer t.mu.Unlock()
 	t.running.Add(-1)
 	t.ended = append(t.ended, p)
-	t.endedSize += p.output.bytesKept()
+	p.keptBytes = p.output.bytesKept()
+	t.endedSize += p.keptBytes
 	for len(t.ended) > keptEnded || t.endedSize > outputBudget {
 		oldest := t.ended[0]
 		t.ended[0] = nil
 		t.ended = t.ended[1:]
-		t.endedSize -= oldest.output.bytesKept()
+		t.endedSize -= oldest.keptBytes
 		delete(t.byID, oldest.info.ID)
 		if oldest.fingerprint != "" {
 			t.forgotten = append(t.forgotten[max(0, len(t.forgotten)-keptKeys+1):], oldest.info.ID)

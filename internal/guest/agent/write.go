@@ -24,23 +24,21 @@ const uploadPrefix = ".ramet-upload-"
 type upload struct {
 	file   *os.File
 	target string
-	// replaces describes the file that is there already.
-	replaces fs.FileInfo
+	// existing is the file that is there already, opened by the user.
+	existing *os.File
 }
 
 func (c *fileCall) write() error {
-	var u *upload
-	err := c.account.do(func() (err error) {
-		u, err = beginUpload(c.Path)
-		return err
-	})
-	if err != nil {
-		return err
+	u := new(upload)
+	defer u.close()
+	err := c.account.do(func() error { return u.begin(c.Path) })
+	if err == nil && u.existing != nil {
+		err = u.stage() // The user may write the file, and so needs no right to its directory.
 	}
-	defer u.file.Close()
-	defer os.Remove(u.file.Name()) //nolint:errcheck // After a success it is gone.
-	// The wrapper hides ReadFrom, which would choose a smaller buffer.
-	_, err = io.CopyBuffer(struct{ io.Writer }{u.file}, &guest.DataReader{Stream: c.stream}, make([]byte, wire.Chunk))
+	if err == nil {
+		// The wrapper hides ReadFrom, which would choose a smaller buffer.
+		_, err = io.CopyBuffer(struct{ io.Writer }{u.file}, &guest.DataReader{Stream: c.stream}, make([]byte, wire.Chunk))
+	}
 	if err == nil {
 		err = u.finish(c.Mode)
 	}
@@ -52,59 +50,91 @@ func (c *fileCall) write() error {
 	return c.stat()
 }
 
-func beginUpload(name string) (*upload, error) {
-	u := &upload{target: name}
-	if resolved, err := filepath.EvalSymlinks(name); err == nil {
-		u.target = resolved
-		if u.replaces, err = os.Stat(resolved); err != nil {
-			return nil, err
+func (u *upload) begin(name string) error {
+	u.target = followLinks(name)
+	info, err := os.Stat(u.target)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if err := os.MkdirAll(path.Dir(u.target), 0o755); err != nil {
+			return err
 		}
-		if !u.replaces.Mode().IsRegular() {
-			return nil, notRegular(name, u.replaces)
-		}
-		// A rename would not ask whether the user may write to it.
-		existing, err := os.OpenFile(resolved, os.O_WRONLY, 0)
+		return u.stage()
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return notRegular(name, info)
+	}
+	u.existing, err = os.OpenFile(u.target, os.O_WRONLY, 0)
+	return err
+}
+
+// followLinks returns what a name leads to, which need not exist.
+func followLinks(name string) string {
+	const mostLinks = 40
+	for range mostLinks {
+		target, err := os.Readlink(name)
 		if err != nil {
-			return nil, err
+			break
 		}
-		_ = existing.Close()
-	} else if err := os.MkdirAll(path.Dir(name), 0o755); err != nil {
-		return nil, err
+		if dir, err := filepath.EvalSymlinks(path.Dir(name)); err == nil && !path.IsAbs(target) {
+			target = path.Join(dir, target)
+		}
+		name = target
 	}
-	var err error
+	return name
+}
+
+func (u *upload) stage() (err error) {
 	u.file, err = os.OpenFile(path.Join(path.Dir(u.target), uploadPrefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		pathErr.Path = name
+	return err
+}
+
+func (u *upload) close() {
+	if u.file != nil {
+		_ = os.Remove(u.file.Name()) // After a success it is gone.
 	}
-	return u, err
+	_, _ = u.file.Close(), u.existing.Close() // Either may be nil.
 }
 
 // finish keeps the owner and, unless told otherwise, the mode of what it replaces.
 func (u *upload) finish(mode *uint32) error {
 	fd := int(u.file.Fd())
-	permissions := uint32(0o644)
-	if u.replaces != nil {
-		stat := u.replaces.Sys().(*syscall.Stat_t)
-		permissions = stat.Mode & 0o777
-		if err := unix.Fchown(fd, int(stat.Uid), int(stat.Gid)); err != nil {
+	old := unix.Stat_t{Mode: 0o644}
+	if u.existing != nil {
+		if err := unix.Fstat(int(u.existing.Fd()), &old); err != nil {
+			return err
+		}
+		if err := unix.Fchown(fd, int(old.Uid), int(old.Gid)); err != nil {
 			return err
 		}
 	}
+	permissions := old.Mode & 0o777
 	if mode != nil {
 		permissions = *mode
 	}
 	if err := unix.Fchmod(fd, permissions); err != nil {
 		return err
 	}
-	err := os.Rename(u.file.Name(), u.target)
-	if !errors.Is(err, unix.EBUSY) {
-		return err
+	if old.Nlink <= 1 {
+		if err := os.Rename(u.file.Name(), u.target); u.existing == nil || !errors.Is(err, unix.EBUSY) {
+			return err
+		}
 	}
-	// A mounted file, such as /etc/hosts, can only be written in place.
-	target, err := os.OpenFile(u.target, os.O_WRONLY|os.O_TRUNC, 0)
+	return u.overwrite(permissions)
+}
+
+// overwrite is for a file with other names, and for a mounted one such as /etc/hosts.
+func (u *upload) overwrite(permissions uint32) error {
+	size, err := u.file.Seek(0, io.SeekCurrent)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(target, io.NewSectionReader(u.file, 0, 1<<62))
-	return errors.Join(err, target.Close())
+	// Space is taken first, so that a full disk leaves the old content.
+	if err := unix.Fallocate(int(u.existing.Fd()), 0, 0, size); errors.Is(err, unix.ENOSPC) {
+		return err
+	}
+	if _, err := io.Copy(u.existing, io.NewSectionReader(u.file, 0, size)); err != nil {
+		return err
+	}
+	return errors.Join(u.existing.Truncate(size), unix.Fchmod(int(u.existing.Fd()), permissions))
 }

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
+	"unicode/utf8"
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
@@ -20,15 +22,17 @@ import (
 // Client is one connection to an agent. It is safe for concurrent use.
 type Client struct {
 	*wire.Host
+	gathered atomic.Int64
 }
 
 // Connect takes over the host's ends of a channel, and greets the agent.
 func Connect(ctx context.Context, fromGuest io.ReadCloser, toGuest io.WriteCloser, options wire.Options) (*Client, error) {
+	options.Urgent = []wire.Tag{guest.MethodSignal, guest.MethodResize, guest.MethodProcesses}
 	host, err := wire.Connect(ctx, fromGuest, toGuest, options)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{host}, nil
+	return &Client{Host: host}, nil
 }
 
 // Prepare sets up a newly booted guest, to be snapshotted.
@@ -50,6 +54,10 @@ type call struct {
 func (c *Client) open(ctx context.Context, method wire.Tag, request any) (*call, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
+	}
+	// JSON would turn such a name into another.
+	if file, ok := request.(guest.FileRequest); ok && !utf8.ValidString(file.Path+"/"+file.Destination) {
+		return nil, fault.Field("path", "is not UTF-8; reach such a file with a command or an archive")
 	}
 	payload, err := json.Marshal(request)
 	if err != nil {

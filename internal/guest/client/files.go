@@ -68,7 +68,7 @@ func checkFile(info guest.FileInfo) error {
 }
 
 // List describes what is in a directory.
-func (c *Client) List(ctx context.Context, request guest.FileRequest) ([]guest.FileInfo, error) {
+func (c *Client) List(ctx context.Context, request guest.FileRequest, allowance *Allowance) ([]guest.FileInfo, error) {
 	call, err := c.open(ctx, guest.MethodList, request)
 	if err != nil {
 		return nil, err
@@ -80,6 +80,10 @@ func (c *Client) List(ctx context.Context, request guest.FileRequest) ([]guest.F
 			return fault.New(fault.TooLarge, "%s has more than %d entries, which is the most that one list holds", request.Path, MaxListed)
 		}
 		for _, info := range batch {
+			const fixedSize = 200
+			if !allowance.Take(fixedSize + len(info.Path) + len(info.Target) + len(info.Owner) + len(info.Group)) {
+				return fault.New(fault.LimitReached, "the answers in progress of one sandbox may hold %d MiB", MaxGathered>>20)
+			}
 			if err := checkFile(info); err != nil {
 				return err
 			}

@@ -13,8 +13,8 @@ import (
 // Handler answers one request. Its stream is closed with the result.
 type Handler func(method Tag, request []byte, stream *Stream) error
 
-// errNewEpoch ends the streams of a host that has been replaced.
-var errNewEpoch = errors.New("the host has reconnected")
+// ErrNewEpoch ends the streams of a host that has been replaced.
+var ErrNewEpoch = errors.New("the host has reconnected")
 
 type guestEnd struct {
 	w io.Writer
@@ -101,7 +101,7 @@ func (g *guestEnd) write(f frame) error {
 		g.drained.Wait()
 	}
 	if f.epoch != g.epoch {
-		return errNewEpoch
+		return ErrNewEpoch
 	}
 	g.queueLocked(f)
 	return nil
@@ -142,6 +142,6 @@ func (g *guestEnd) endAll() {
 	streams := slices.Collect(maps.Values(g.streams))
 	g.mu.Unlock()
 	for _, s := range streams {
-		s.end(errNewEpoch)
+		s.end(ErrNewEpoch)
 	}
 }

@@ -20,6 +20,9 @@ import (
 // MaxStreams is how many requests one sandbox may have in progress.
 const MaxStreams = 256
 
+// urgentStreams more are kept for Options.Urgent.
+const urgentStreams = 16
+
 // maxBacklog bounds what a host reads before the guest's hello: a full pipe and
 // the frames that were being written.
 const maxBacklog = 8 << 20
@@ -33,6 +36,8 @@ type Options struct {
 	Resync bool
 	// SilenceLimit is how long a guest may send nothing while a stream is open.
 	SilenceLimit time.Duration
+	// Urgent are brief methods that must work when the others have taken every stream.
+	Urgent []Tag
 }
 
 // Host is the host's side of a channel. It treats the guest as hostile: what
@@ -99,7 +104,7 @@ func (h *Host) Open(method Tag, request []byte) (*Stream, error) {
 		defer h.mu.Unlock()
 		return nil, h.err
 	}
-	if len(h.streams) >= MaxStreams {
+	if len(h.streams) >= MaxStreams+urgentStreams || (len(h.streams) >= MaxStreams && !slices.Contains(h.options.Urgent, method)) {
 		h.mu.Unlock()
 		return nil, fault.New(fault.LimitReached, "a sandbox serves at most %d requests at once", MaxStreams)
 	}

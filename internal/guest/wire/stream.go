@@ -146,6 +146,13 @@ func (s *Stream) CloseWith(ctx context.Context) (finish func()) {
 // Done is closed when the stream is.
 func (s *Stream) Done() <-chan struct{} { return s.done }
 
+// Err says why the stream has ended, or is nil.
+func (s *Stream) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
 func (s *Stream) write(k kind, tag Tag, payload []byte) error {
 	return s.endpoint.write(frame{kind: k, tag: tag, epoch: s.epoch, stream: s.id, payload: payload})
 }

@@ -1,6 +1,6 @@
 package protocol
 
-// A launcher starts with its listening socket at this descriptor.
+// ListenerFD is where a launcher finds its listening socket.
 const ListenerFD = 3
 
 // LauncherOp names a request to a launcher.

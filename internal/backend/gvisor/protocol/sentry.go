@@ -1,7 +1,6 @@
 package protocol
 
-// A sentry starts with its control socket at this descriptor, and the number
-// of CPUs as its only argument.
+// ControlFD is where a sentry finds its control socket. Its only argument is the number of CPUs.
 const ControlFD = 3
 
 // SentryOp names a request to a sentry.

@@ -56,12 +56,7 @@ func (k *Kernel) makeRoom() bool {
 	if excess > 0 {
 		victim, held := k.largestProcess()
 		if victim != nil && (held >= smallProcess || excess > smallProcessGrace) {
-			if oomKiller.kills == nil {
-				oomKiller.kills = make(map[uint32]uint64)
-			}
-			oomKiller.kills[victim.Leader().memCgID.Load()]++
-			oomKiller.victim = victim
-			_ = victim.SendSignal(SignalInfoPriv(linux.SIGKILL)) // It may have just exited.
+			killForMemoryLocked(victim)
 			return false
 		}
 	}
@@ -91,4 +86,43 @@ func (tg *ThreadGroup) memoryHeld() uint64 {
 		return 0
 	}
 	return memory.MemoryHeld()
+}
+
+// KillDescriptorHoarder kills the process with the most open descriptors, if it
+// has many, and reports whether it did. Buffers of pipes and sockets lie in the
+// sentry's own heap, which the MemoryFile does not count.
+func (k *Kernel) KillDescriptorHoarder() bool {
+	var victim *ThreadGroup
+	most := 32
+	for _, tg := range k.tasks.Root.ThreadGroups() {
+		var table *FDTable
+		if leader := tg.Leader(); leader != nil && tg != k.globalInit {
+			leader.WithMuLocked(func(t *Task) {
+				if table = t.FDTable(); table != nil {
+					table.IncRef()
+				}
+			})
+		}
+		if table != nil {
+			if count := len(table.GetFDs(k.SupervisorContext())); count > most {
+				victim, most = tg, count
+			}
+			table.DecRef(k.SupervisorContext())
+		}
+	}
+	if victim != nil {
+		oomKiller.mu.Lock()
+		defer oomKiller.mu.Unlock()
+		killForMemoryLocked(victim)
+	}
+	return victim != nil
+}
+
+func killForMemoryLocked(victim *ThreadGroup) {
+	if oomKiller.kills == nil {
+		oomKiller.kills = make(map[uint32]uint64)
+	}
+	oomKiller.kills[victim.Leader().memCgID.Load()]++
+	oomKiller.victim = victim
+	_ = victim.SendSignal(SignalInfoPriv(linux.SIGKILL)) // It may have just exited.
 }

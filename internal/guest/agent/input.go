@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
+	p, err := a.processes.get(request.ID)
+	if err != nil {
+		return err
+	}
+	if p.stdin == nil {
+		return fault.New(fault.Conflict, "process %s was started with its standard input closed", p.info.ID)
+	}
+	w := &inputWriter{process: p, offset: request.Offset, stream: stream}
+	if _, err = io.Copy(w, &guest.DataReader{Stream: stream}); err == nil && request.Close {
+		if p.info.Terminal {
+			err = w.inTurn(w.endTerminalInput)
+		} else {
+			_ = p.stdin.Close() // A repeated request finds it closed.
+		}
+	}
+	if errors.Is(err, os.ErrClosed) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.EIO) {
+		return fault.New(fault.Conflict, "the standard input of process %s is closed", p.info.ID)
+	}
+	return err
+}
+
+// inputWriter writes to a process, less what an earlier try has delivered.
+type inputWriter struct {
+	*process
+	offset *int64
+	stream *wire.Stream
+}
+
+// inTurn runs the only write in progress, and gives up with the request.
+func (w *inputWriter) inTurn(write func() error) error {
+	select {
+	case w.inputTurn <- struct{}{}:
+		defer func() { <-w.inputTurn }()
+	case <-w.stream.Done():
+		return w.stream.Err()
+	}
+	finished := make(chan struct{})
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		select {
+		case <-w.stream.Done():
+			_ = w.stdin.SetWriteDeadline(time.Unix(1, 0)) // It may be closed.
+			<-finished
+			_ = w.stdin.SetWriteDeadline(time.Time{})
+		case <-finished:
+		}
+	})
+	defer watcher.Wait()
+	defer close(finished)
+	return write()
+}
+
+func (w *inputWriter) Write(data []byte) (done int, err error) {
+	err = w.inTurn(func() error {
+		if w.offset != nil {
+			if *w.offset > w.inputWritten {
+				return fault.Field("offset", "the process has been given only %d bytes", w.inputWritten)
+			}
+			done = int(min(w.inputWritten-*w.offset, int64(len(data))))
+			*w.offset += int64(len(data))
+		}
+		if done == len(data) {
+			return nil
+		}
+		n, err := w.stdin.Write(data[done:])
+		w.inputWritten, done = w.inputWritten+int64(n), done+n
+		if n > 0 {
+			w.inputMidLine = data[done-1] != '\n' && data[done-1] != '\r'
+		}
+		return err
+	})
+	return done, err
+}
+
+// endTerminalInput types ^D, which in the middle of a line only sends the line.
+func (w *inputWriter) endTerminalInput() error {
+	keys := "\x04"
+	if w.inputMidLine {
+		keys, w.inputMidLine = "\x04\x04", false
+	}
+	_, err := w.stdin.WriteString(keys)
+	return err
+}

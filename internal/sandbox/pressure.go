@@ -1,0 +1,65 @@
+package sandbox
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// A sandbox that uses less than smallUse is hardly the cause of a shortage. It
+	// is ended only for one that has lasted for shortageGrace.
+	smallUse      = 32 << 20
+	shortageGrace = 10 * time.Second
+)
+
+// resource is something of which the host can run short.
+type resource struct {
+	name   string
+	reason Reason
+	left   func() int64
+	used   func(Machine) int64
+
+	shortSince time.Time
+	// spareUntil limits how often a shortage that nobody is ended for is looked into.
+	spareUntil time.Time
+}
+
+// relieve ends the sandbox that uses the most, which frees the most at the cost
+// of the fewest. It ends none if ending them all would not be enough.
+func (m *monitor) relieve(r *resource, left int64) {
+	if left >= 0 {
+		r.shortSince = time.Time{}
+		return
+	}
+	if r.shortSince.IsZero() {
+		r.shortSince = time.Now()
+	}
+	if time.Now().Before(r.spareUntil) {
+		return
+	}
+	// What is being freed may be enough, but on a busy host something always is.
+	const patience = 10
+	for range patience {
+		if m.machines.pending.Load() > 0 && r.left() < 0 {
+			time.Sleep(minMeasureInterval)
+		}
+	}
+	began := time.Now()
+	var largest *instance
+	var most, total int64
+	for _, in := range m.instances() {
+		used := r.used(in.machine)
+		if total += used; used > most {
+			largest, most = in, used
+		}
+	}
+	if missing := -r.left(); missing <= 0 || total < missing || (most < smallUse && time.Since(r.shortSince) < shortageGrace) {
+		r.spareUntil = time.Now().Add(4 * time.Since(began))
+		return
+	}
+	largest.turn.Lock()
+	defer largest.turn.Unlock()
+	m.config.Log.Warn("the host is short of "+r.name+", so its largest user is ended", "id", largest.record.ID, "mib", most>>20)
+	m.machines.destroy(largest.machine) // First, since the record needs disk too, and before the next is judged.
+	m.endLocked(largest, r.reason, fmt.Sprintf("the host ran short of %s, and this sandbox used the most: %d MiB", r.name, most>>20))
+}

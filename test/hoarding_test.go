@@ -1,0 +1,95 @@
+package test
+
+import (
+	"io"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/sandbox"
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+func TestHoardedPipesCostOnlyTheirProcess(t *testing.T) {
+	inSandbox(t, ramet.CreateOptions{MemoryMiB: 128}, func(t *testing.T, b *box) {
+		result := b.exec(ramet.Command{Argv: []string{"python3", "-c", "import os\nwhile True: os.write(os.pipe()[1], bytes(60000))"}})
+		equal(t, result.Outcome, ramet.OutOfMemory)
+		equal(t, b.run("echo alive"), "alive")
+	})
+}
+
+func TestSharedSegmentsTakeHalfAtMost(t *testing.T) {
+	inSandbox(t, ramet.CreateOptions{MemoryMiB: 128}, func(t *testing.T, b *box) {
+		equal(t, b.run(`python3 -c 'import ctypes; print([ctypes.CDLL(None).shmget(0, 40 << 20, 0o600) >= 0 for _ in "ab"])'`), "[True, False]")
+	})
+}
+
+func TestSurvivedMemoryKillIsToldButIsNotTheOutcome(t *testing.T) {
+	inSandbox(t, ramet.CreateOptions{MemoryMiB: 128}, func(t *testing.T, b *box) {
+		result := b.exec(ramet.Command{Line: `python3 -c 'b"x" * (400 << 20)' | cat`})
+		equal(t, []any{result.Outcome, result.ExitCode}, []any{ramet.Exited, 0})
+		contains(t, result.Detail, "ran out of memory")
+	})
+}
+
+func TestGatheredOutputIsBoundedPerSandbox(t *testing.T) {
+	b := startServer(t).box(usual)
+	const requests, each = 5, 15 << 20
+	var all sync.WaitGroup
+	var answers [requests]map[string]any
+	for i := range answers {
+		all.Go(func() {
+			answers[i] = b.server.httpJSON(200, "POST", "/sandboxes/"+b.sandbox.ID+"/exec",
+				`{"command":"yes é | head -c 15M; touch done$$; until set done*; [ $# = 5 ]; do sleep 0.2; done; sleep 1"}`)
+		})
+	}
+	all.Wait()
+	total := 0
+	for _, answer := range answers {
+		stdout := answer["stdout"].(string)
+		total += len(stdout)
+		equal(t, answer["truncated"], any(len(stdout) < each))
+		equal(t, strings.Count(stdout, "é\n") >= len(stdout)/3-1, true)
+	}
+	if total > 65<<20 || total < 60<<20 {
+		t.Fatalf("the answers held %d MiB", total>>20)
+	}
+}
+
+func TestOutcomeSurvivesMissedOutput(t *testing.T) {
+	b := startServer(t).box(usual)
+	output, input := io.Pipe()
+	go func() {
+		// Reading nothing while another reader keeps up gets this one dropped.
+		_, _ = output.Read(make([]byte, 1))
+		if all, err := b.sandbox.Processes(bounded(t)); err == nil {
+			_, _ = all[0].Wait(bounded(t))
+		}
+		_, _ = io.Copy(io.Discard, output)
+	}()
+	exit, err := b.sandbox.Stream(bounded(t), ramet.Command{Line: "head -c 60M /dev/zero; exit 7"}, ramet.Streams{Stdout: input})
+	must(t, input.Close())
+	refused(t, err, ramet.OutputDropped, "no longer kept")
+	equal(t, exit.ExitCode, 7)
+}
+
+func TestDiskPressureEndsTheLargestUser(t *testing.T) {
+	small := t.TempDir()
+	must(t, unix.Mount("tmpfs", small, "tmpfs", 0, "size=2g,mode=0700"))
+	t.Cleanup(func() { must(t, unix.Unmount(small, unix.MNT_DETACH)) })
+	s := startServer(t, func(o *server.Options) { o.DataDir, o.Limits.MaxDiskMiB = filepath.Join(small, "data"), 1000 })
+	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{DiskMiB: 1001})), ramet.InvalidArgument, "disk_mib")
+	neighbour, hog := s.box(usual), s.box(usual)
+	var disk unix.Statfs_t
+	must(t, unix.Statfs(small, &disk))
+	used := int(disk.Blocks-disk.Bfree) * int(disk.Bsize)
+	must(t, unix.Mount("", small, "", unix.MS_REMOUNT, "size="+itoa(used+400<<20)))
+	result := hog.exec(ramet.Command{Line: "head -c 200M /dev/zero >big; sleep 100"})
+	equal(t, result.Outcome, ramet.SandboxLost)
+	contains(t, result.Detail, string(sandbox.DiskPressure))
+	equal(t, neighbour.run("echo alive"), "alive")
+}

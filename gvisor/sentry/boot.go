@@ -29,7 +29,9 @@ const guestName = "guest"
 
 // boot makes a new kernel, and starts the agent on it as PID 1.
 func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
-	s.limitMemory(request.MemoryBytes)
+	if err := s.takeStorage(request, fds); err != nil {
+		return fmt.Errorf("storage: %w", err)
+	}
 	if err := s.initKernel(); err != nil {
 		return fmt.Errorf("kernel: %w", err)
 	}
@@ -56,7 +58,7 @@ func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
 	if err := importFiles(ctx, k, agent.FDTable, fds); err != nil {
 		return fmt.Errorf("channel: %w", err)
 	}
-	mounts := &mounter{ctx: ctx, kernel: k, creds: agent.Credentials}
+	mounts := &mounter{ctx: ctx, kernel: k, creds: agent.Credentials, disk: s.disk}
 	if agent.MountNamespace, err = mounts.mountAll(request, fds); err != nil {
 		return fmt.Errorf("mounts: %w", err)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/quietgc"
@@ -26,16 +27,21 @@ var version string
 type sentry struct {
 	cpus   int
 	kernel *kernel.Kernel
+	// pinned backs the few pages that cannot be frozen.
+	pinned *os.File
+	disk   *pgalloc.MemoryFile
+	// images are the root's and the agent's descriptors.
+	images []int
+	// release undoes what keeps the guest's programs from running.
+	release func()
 }
 
 func main() {
 	// A guest can provoke warnings at will, and would fill the log that is kept for panics.
 	log.SetTarget(&log.Writer{Next: io.Discard})
 	log.SetLevel(log.Warning)
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "sentry:", err)
-		os.Exit(1)
-	}
+	fmt.Fprintln(os.Stderr, "sentry:", run())
+	os.Exit(1)
 }
 
 func run() error {
@@ -63,27 +69,39 @@ func run() error {
 			return fmt.Errorf("control socket: %w", err)
 		}
 		reply := protocol.SentryReply{Serial: request.Serial}
-		if err := s.handle(&request, fds); err != nil {
+		files, err := s.handle(&request, fds, &reply)
+		if err != nil {
 			reply.Error = fmt.Sprintf("%.2000s", err)
 		}
-		if err := control.Send(reply); err != nil {
+		if err := control.Send(reply, files...); err != nil {
 			return fmt.Errorf("control socket: %w", err)
 		}
 	}
 }
 
-func (s *sentry) handle(request *protocol.SentryRequest, fds []int) error {
+func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *protocol.SentryReply) ([]int, error) {
+	withSaved := len(fds) == protocol.StartFiles+1+len(request.Layers)
 	switch {
 	case request.Version != protocol.Version:
-	case request.Op == protocol.OpBoot && len(fds) == protocol.StartFiles:
-		return s.boot(request, fds)
-	case request.Op == protocol.OpRestore && len(fds) == protocol.StartFiles+1:
-		return s.restore(request, fds)
-	case request.Op == protocol.OpSave && len(fds) == 1:
-		return s.save(fds[0])
+	case request.Op == protocol.OpBoot && (withSaved || len(fds) == protocol.StartFiles+len(request.Layers)):
+		return nil, s.boot(request, fds)
+	case request.Op == protocol.OpRestore && withSaved:
+		return nil, s.restore(request, fds)
+	case request.Op == protocol.OpSave && len(fds) == protocol.SaveFiles:
+		return s.save(request, fds, reply)
+	case request.Op == protocol.OpContinue && len(fds) == 0:
+		s.proceed()
+		return nil, nil
 	}
 	protocol.CloseAll(fds)
-	return fmt.Errorf("unknown request %q of version %d with %d files", request.Op, request.Version, len(fds))
+	return nil, fmt.Errorf("unknown request %q of version %d with %d files", request.Op, request.Version, len(fds))
+}
+
+func (s *sentry) proceed() {
+	if s.release != nil {
+		s.release()
+		s.release = nil
+	}
 }
 
 // start runs the kernel's tasks, and ends the process when the agent has ended.

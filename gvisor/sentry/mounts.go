@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
 	"os"
 
@@ -38,6 +39,7 @@ type mounter struct {
 	ctx    context.Context
 	kernel *kernel.Kernel
 	creds  *auth.Credentials
+	disk   *pgalloc.MemoryFile
 	root   vfs.VirtualDentry
 }
 
@@ -112,30 +114,24 @@ func (m *mounter) mountRoot(request *protocol.SentryRequest, fds []int) (*vfs.Mo
 		return nil, fmt.Errorf("image: %w", err)
 	}
 	defer image.DecRef(m.ctx)
-	disk, err := newDisk(fds[protocol.FileDisk])
-	if err != nil {
-		return nil, err
-	}
 	changes, err := files.MountDisconnected(m.ctx, m.creds, "", tmpfs.Name, mountOptions(
 		fmt.Sprintf("mode=0755,size=%d,nr_inodes=%d", request.DiskBytes, request.MaxFiles),
-		tmpfs.FilesystemOpts{RootFileType: linux.S_IFDIR, MemoryFile: disk}))
+		tmpfs.FilesystemOpts{RootFileType: linux.S_IFDIR, MemoryFile: m.disk, TarNanosecondTimestamps: true}))
 	if err != nil {
 		return nil, fmt.Errorf("disk: %w", err)
 	}
 	defer changes.DecRef(m.ctx)
+	if len(fds) > protocol.StartFiles {
+		manifest := os.NewFile(uintptr(fds[protocol.StartFiles]), "manifest")
+		defer manifest.Close()
+		if err := tmpfs.ReadManifest(m.ctx, changes.Filesystem(), bufio.NewReader(manifest)); err != nil {
+			return nil, fmt.Errorf("manifest: %w", err)
+		}
+	}
 	return files.MountDisconnected(m.ctx, m.creds, "root", overlay.Name, mountOptions("", overlay.FilesystemOptions{
 		UpperRoot:  vfs.MakeVirtualDentry(changes, changes.Root()),
 		LowerRoots: []vfs.VirtualDentry{vfs.MakeVirtualDentry(image, image.Root())},
 	}))
-}
-
-func newDisk(fd int) (*pgalloc.MemoryFile, error) {
-	return pgalloc.NewMemoryFile(os.NewFile(uintptr(fd), "guest-disk"), pgalloc.MemoryFileOpts{
-		DiskBackedFile:          true,
-		DisableMemoryAccounting: true,
-		DisableIMAWorkAround:    true,
-		ResourceID:              rootID,
-	})
 }
 
 func (m *mounter) mountImage(fd int, id checkpoint.ResourceID) (*vfs.Mount, error) {

@@ -16,7 +16,6 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp/precompiledseccomp"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/platform"
 	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
@@ -50,24 +49,16 @@ func (s *sentry) prepare() error {
 	if err != nil {
 		return fmt.Errorf("systrap: %w", err)
 	}
-	memory, err := newMemory()
+	pinned, err := memutil.CreateMemFD("guest-pinned", 0)
 	if err != nil {
 		return fmt.Errorf("memory: %w", err)
 	}
 	s.kernel = &kernel.Kernel{Platform: trap, AllowSUID: true}
-	s.kernel.SetMemoryFile(memory)
+	s.pinned = os.NewFile(uintptr(pinned), "pinned")
 	if err := installFilter(trap); err != nil {
 		return fmt.Errorf("seccomp: %w", err)
 	}
 	return nil
-}
-
-func newMemory() (*pgalloc.MemoryFile, error) {
-	fd, err := memutil.CreateMemFD("guest-memory", 0)
-	if err != nil {
-		return nil, err
-	}
-	return pgalloc.NewMemoryFile(os.NewFile(uintptr(fd), "guest-memory"), pgalloc.MemoryFileOpts{})
 }
 
 func installFilter(p platform.Platform) error {

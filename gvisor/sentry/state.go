@@ -4,12 +4,13 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"slices"
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/checkpoint"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
@@ -21,20 +22,51 @@ import (
 // stateHeader begins every saved state. gVisor's encoding follows it.
 func stateHeader() string { return "ramet sentry state " + version + "\n" }
 
-// save writes the kernel's whole state, and lets it run on.
-func (s *sentry) save(fd int) error {
-	file := os.NewFile(uintptr(fd), "state")
-	out := flushOnClose{bufio.NewWriterSize(file, 64<<10)}
+// save freezes memory and disk, and writes the rest of the kernel. It returns the images and the layers.
+func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protocol.SentryReply) ([]int, error) {
+	state, manifest := os.NewFile(uintptr(fds[protocol.FileState]), "state"), os.NewFile(uintptr(fds[protocol.FileManifest]), "manifest")
+	defer state.Close() // Both are in memory.
+	defer manifest.Close()
+	out := flushOnClose{bufio.NewWriterSize(state, 64<<10)}
 	_, _ = out.WriteString(stateHeader()) // An error is kept for the flush.
 
+	s.proceed()
 	k := s.kernel
+	k.MemoryFile().PrepareFreeze(liveMemory(fds))
+	defer k.MemoryFile().EndFreeze()
+	s.disk.PrepareFreeze(liveDisk(fds))
+	defer s.disk.EndFreeze()
+
 	ctx := k.SupervisorContext()
 	k.Pause()
-	defer k.Unpause()
+	s.release = k.Unpause
 	k.ReceiveTaskStates()
 	err := k.SaveTo(ctx, out, nil, nil, true /* leave out zero pages */, true /* resume */, nil, vfs.PrepareSaveOptions{}, nil)
 	k.BeforeResume(ctx)
-	return errors.Join(err, file.Close())
+	if err == nil && request.Manifest {
+		err = s.writeManifest(ctx, manifest)
+	}
+	var layers []int
+	reply.Layers, layers = s.layers()
+	if err != nil || !request.Stay {
+		s.proceed()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(s.images, layers), nil
+}
+
+func (s *sentry) writeManifest(ctx context.Context, file *os.File) error {
+	out := bufio.NewWriterSize(file, 64<<10)
+	var err error
+	for _, fs := range s.kernel.VFS().GetFilesystems() {
+		if tmpfs.MemoryFileOf(fs) == s.disk {
+			err = tmpfs.WriteManifest(ctx, fs, out)
+		}
+		fs.DecRef(ctx)
+	}
+	return errors.Join(err, out.Flush())
 }
 
 type flushOnClose struct{ *bufio.Writer }
@@ -45,13 +77,11 @@ func (w flushOnClose) Close() error { return w.Flush() }
 func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	file := os.NewFile(uintptr(fds[protocol.StartFiles]), "state")
 	defer file.Close()
-	// Other sentries read the same open file, so its offset is of no use.
-	in := bufio.NewReaderSize(io.NewSectionReader(file, 0, 1<<62), 64<<10)
+	in := bufio.NewReaderSize(file, 64<<10)
 	if header, err := in.ReadString('\n'); err != nil || header != stateHeader() {
 		return fmt.Errorf("the state was not saved by runtime %s", version)
 	}
-	disk, err := newDisk(fds[protocol.FileDisk])
-	if err != nil {
+	if err := s.takeStorage(request, fds); err != nil {
 		return err
 	}
 	hostFiles := map[checkpoint.ResourceID]int{rootID: fds[protocol.FileRootImage], agentID: fds[protocol.FileAgentImage]}
@@ -60,22 +90,37 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	}
 	ctx := context.WithValues(s.kernel.SupervisorContext(), map[any]any{
 		vfs.CtxRestoreFilesystemFDMap: hostFiles,
-		pgalloc.CtxMemoryFileMap:      map[checkpoint.ResourceID]*pgalloc.MemoryFile{rootID: disk},
+		pgalloc.CtxMemoryFileMap:      map[checkpoint.ResourceID]*pgalloc.MemoryFile{rootID: s.disk},
 	})
 	clocks := sentrytime.NewCalibratedClocks(false)
 	clocks.Update(false) // Calibration takes two samples; the load provides the time between them.
-	s.limitMemory(request.MemoryBytes)
 	if err := s.kernel.LoadFrom(ctx, in, nil, nil, links{}, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
 		return err
 	}
 	s.prefault(ctx)
+	s.holdPrograms()
 	return s.start()
+}
+
+// holdPrograms stops all but the agent, so that none runs under its parent's identity.
+func (s *sentry) holdPrograms() {
+	agent := s.kernel.GlobalInit().Leader().MemoryManager()
+	// A child that has yet to exec shares the agent's memory, and keeps one of its threads waiting.
+	held := slices.DeleteFunc(s.kernel.RootPIDNamespace().Tasks(), func(task *kernel.Task) bool { return task.MemoryManager() == agent })
+	for _, task := range held {
+		task.BeginExternalStop()
+	}
+	s.release = func() {
+		for _, task := range held {
+			task.EndExternalStop()
+		}
+	}
 }
 
 // prefault readies the two processes that the first command needs: the agent,
 // and its newest child, which is normally the waiting shell.
 func (s *sentry) prefault(ctx context.Context) {
-	const mostMappings = 64
+	const mostMappings, mostBytes = 64, 12 << 20
 	agent := s.kernel.GlobalInit()
 	var newest *kernel.Task
 	for _, task := range s.kernel.RootPIDNamespace().Tasks() {
@@ -84,7 +129,8 @@ func (s *sentry) prefault(ctx context.Context) {
 		}
 	}
 	for _, task := range []*kernel.Task{agent.Leader(), newest} {
-		if task != nil && task.MemoryManager() != nil {
+		if task != nil && task.MemoryManager() != nil && task.MemoryManager().MemoryHeld() <= mostBytes {
+			task.MemoryManager().Thaw(ctx, mostBytes)
 			task.MemoryManager().Prefault(ctx, mostMappings)
 		}
 	}

@@ -58,6 +58,30 @@ func (a *app) createCommand() *cobra.Command {
 	return command
 }
 
+func (a *app) forkCommand() *cobra.Command {
+	var options ramet.ForkOptions
+	command := &cobra.Command{
+		Use: "fork SANDBOX", Short: "Copy a sandbox with its processes, memory and files, and print the ids", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, args []string) error {
+			if options.Count == 0 {
+				return errors.New("--count must be at least 1")
+			}
+			children, err := a.client.Sandbox(args[0]).Fork(ctx, options)
+			if err != nil {
+				return err
+			}
+			var rows [][]any
+			for _, child := range children {
+				rows = append(rows, []any{child.ID})
+			}
+			return a.print(children, rows...)
+		}),
+	}
+	command.Flags().IntVarP(&options.Count, "count", "n", 1, "how many copies, up to 100")
+	command.Flags().DurationVar(&options.TTL, "ttl", 0, "time to live (default what the parent has left, and at least 5m)")
+	return command
+}
+
 func status(s *ramet.Sandbox) string {
 	if s.State == ramet.Running {
 		return "ends in " + time.Until(s.ExpiresAt).Round(time.Second).String()

@@ -13,14 +13,11 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	if err := request.normalize(m.config.Limits); err != nil {
 		return Record{}, err
 	}
-	done, err := m.begin()
+	ctx, done, err := m.beginRequest(ctx)
 	if err != nil {
 		return Record{}, err
 	}
 	defer done()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(m.ctx, func() { cancel(errStopping) })()
 
 	record := Record{Project: project, Template: request.Template, Isolation: request.Isolation, Shape: request.Shape, Env: request.Env, State: Running}
 	if request.IdempotencyKey != "" {
@@ -51,7 +48,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	record.ID, record.CreatedAt = v.ID(), now()
 	record.Deadline = record.CreatedAt.Add(request.TTL)
 	// Not cancelled: a write that was given up on may have happened all the same.
-	if err := m.config.Store.InsertSandbox(context.WithoutCancel(ctx), &record); err != nil {
+	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record); err != nil {
 		m.machines.discard(v)
 		m.admission.release(request.Shape)
 		return Record{}, fmt.Errorf("record the sandbox: %w", err)

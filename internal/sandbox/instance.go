@@ -47,18 +47,20 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) {
 }
 
 func (m *Manager) reconnect(in *instance) bool {
-	defer close(in.connected)
 	ctx, cancel := context.WithTimeoutCause(m.ctx, m.config.SilenceLimit, wire.ErrSilent)
 	defer cancel()
-	v, err := m.machines.connect(ctx, in.machine, true)
-	if err != nil {
-		if m.ctx.Err() == nil {
-			m.endAfterFailure(in, err)
+	err := in.machine.Continue(ctx) // The last server may have died in the middle of a pause.
+	var v *vessel
+	if err == nil {
+		if v, err = m.machines.connect(ctx, in.machine, true); err == nil {
+			in.agent = v.agent
 		}
-		return false
 	}
-	in.agent = v.agent
-	return true
+	close(in.connected) // First, since whoever waits for it may have the turn.
+	if err != nil && m.ctx.Err() == nil {
+		m.endAfterFailure(in, err)
+	}
+	return err == nil
 }
 
 func (m *Manager) watch(in *instance) {

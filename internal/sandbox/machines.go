@@ -75,7 +75,7 @@ func (ms *machines) snapshotTemplate(ctx context.Context, image string, shape Sh
 		return nil, err
 	}
 	defer ms.discard(v)
-	return v.Snapshot(ctx)
+	return v.Snapshot(ctx, SaveOptions{Shape: shape, Stay: true})
 }
 
 // restore returns a machine that has shaken hands: it has a new epoch and an identity of its own.
@@ -85,7 +85,10 @@ func (ms *machines) restore(ctx context.Context, from Snapshot, spawned func(Mac
 		return nil, err
 	}
 	return ms.greet(ctx, machine, func(agent *client.Client) error {
-		return agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: newBootID(), Seed: mathrand.Uint64()})
+		if err := agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: newBootID(), Seed: mathrand.Uint64()}); err != nil {
+			return err
+		}
+		return machine.Continue(ctx)
 	})
 }
 

@@ -147,6 +147,17 @@ func (m *Manager) begin() (done func(), err error) {
 	return m.tasks.Done, nil
 }
 
+// beginRequest is begin, with a context that Close ends.
+func (m *Manager) beginRequest(ctx context.Context) (_ context.Context, done func(), err error) {
+	end, err := m.begin()
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(m.ctx, func() { cancel(errStopping) })
+	return ctx, func() { stop(); cancel(nil); end() }, nil
+}
+
 // Get returns a sandbox that is running, or has ended by itself.
 func (m *Manager) Get(ctx context.Context, project, id string) (Record, error) {
 	m.mu.Lock()

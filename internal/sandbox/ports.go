@@ -13,7 +13,7 @@ import (
 type Backend interface {
 	// Boot starts a machine from an EROFS image.
 	Boot(ctx context.Context, id, image string, shape Shape) (Machine, error)
-	// Restore starts a machine from one of this back end's snapshots.
+	// Restore starts a machine from one of this back end's snapshots. Only its agent runs at first.
 	Restore(ctx context.Context, start Start, from Snapshot) (Machine, error)
 	// Recover returns all that earlier servers left, whole or not. It is called once, first.
 	Recover() ([]Machine, error)
@@ -31,8 +31,10 @@ type Machine interface {
 	ID() string
 	// Channel opens the host's ends of the way to the agent. Reading fails once the machine has died.
 	Channel() (fromGuest io.ReadCloser, toGuest io.WriteCloser, err error)
-	// Snapshot saves the machine, which runs on.
-	Snapshot(ctx context.Context) (Snapshot, error)
+	// Snapshot saves the machine. It copies neither memory nor files.
+	Snapshot(ctx context.Context, options SaveOptions) (Snapshot, error)
+	// Continue lets the programs of a restored or stopped machine run. Repeating it does no harm.
+	Continue(ctx context.Context) error
 	// SetIdle lets the machine run only on CPU time that no other wants.
 	SetIdle(idle bool) error
 	// These three are what the machine really costs the host.
@@ -43,6 +45,15 @@ type Machine interface {
 	Kill()
 	// Destroy kills the machine, and frees all that it held.
 	Destroy() (Death, error)
+}
+
+// SaveOptions says how to save a machine.
+type SaveOptions struct {
+	Shape Shape
+	// ToKeep adds what a snapshot needs to outlive the server.
+	ToKeep bool
+	// Stay leaves the machine stopped.
+	Stay bool
 }
 
 // Death is what a destroyed machine's remains say.
@@ -59,7 +70,8 @@ type Snapshot interface {
 
 // Store keeps records. A write that has returned survives the server's death.
 type Store interface {
-	InsertSandbox(ctx context.Context, record *Record) error
+	// InsertSandboxes writes all or none.
+	InsertSandboxes(ctx context.Context, records ...Record) error
 	UpdateSandbox(ctx context.Context, record *Record) error
 	// Sandbox and SandboxByKey return a fault.NotFound error if there is none.
 	Sandbox(ctx context.Context, project, id string) (Record, error)

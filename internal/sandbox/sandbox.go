@@ -63,6 +63,8 @@ type Record struct {
 	Isolation string
 	Shape
 	Env map[string]string
+	// ParentID is the sandbox that this one was forked from.
+	ParentID string
 
 	State     State
 	CreatedAt time.Time

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"ramet/internal/fault"
@@ -11,13 +12,13 @@ import (
 )
 
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
-	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint`
+	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint, parent_id`
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
 	var env []byte
 	var created, deadline, ended int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
-		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint)
+		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint, &r.ParentID)
 	if err != nil {
 		return r, err
 	}
@@ -31,11 +32,19 @@ func encodeEnv(env map[string]string) string {
 	return string(encoded)
 }
 
-// InsertSandbox implements sandbox.Store.
-func (s *Store) InsertSandbox(ctx context.Context, r *sandbox.Record) error {
-	_, err := s.quick.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encodeEnv(r.Env),
-		r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint)
+// InsertSandboxes implements sandbox.Store.
+func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
+	var rows []string
+	var values []any
+	for _, r := range records {
+		row := []any{
+			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encodeEnv(r.Env),
+			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
+			r.ParentID,
+		}
+		rows, values = append(rows, "(?"+strings.Repeat(", ?", len(row)-1)+")"), append(values, row...)
+	}
+	_, err := s.quick.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES `+strings.Join(rows, ", "), values...)
 	return err
 }
 

@@ -31,7 +31,7 @@ func TestRecordsReadBackAndAreForgotten(t *testing.T) {
 	old := sandbox.Record{ID: "b", Project: "q", State: sandbox.Ended, EndedAt: at}
 	recent := sandbox.Record{ID: "c", Project: "q", State: sandbox.Ended, EndedAt: at.Add(time.Hour), EndReason: sandbox.Lost, EndDetail: "why"}
 	for _, record := range []*sandbox.Record{&running, &old, &recent} {
-		if err := s.InsertSandbox(ctx, record); err != nil {
+		if err := s.InsertSandboxes(ctx, *record); err != nil {
 			t.Fatal(err)
 		}
 	}

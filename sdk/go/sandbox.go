@@ -22,6 +22,7 @@ const (
 type Sandbox struct {
 	ID           string     `json:"id"`
 	State        State      `json:"state"`
+	ParentID     string     `json:"parent_id,omitempty"`
 	Template     string     `json:"template"`
 	Isolation    string     `json:"isolation"`
 	CPUs         int        `json:"cpus"`

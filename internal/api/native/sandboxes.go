@@ -22,6 +22,12 @@ type CreateSandbox struct {
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
 }
 
+// ForkSandbox is the request for copies of a sandbox.
+type ForkSandbox struct {
+	Count *int   `json:"count,omitempty" minimum:"1" maximum:"100" doc:"Default: 1"`
+	TTLMS *int64 `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Default: what the parent has left, and at least five minutes"`
+}
+
 // UpdateSandbox changes a running sandbox.
 type UpdateSandbox struct {
 	TTLMS int64 `json:"ttl_ms" minimum:"1" maximum:"2592000000" doc:"The new time to live, from now"`
@@ -31,6 +37,7 @@ type UpdateSandbox struct {
 type Sandbox struct {
 	ID           string    `json:"id"`
 	State        string    `json:"state" enum:"running,ended"`
+	ParentID     string    `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
 	Template     string    `json:"template"`
 	Isolation    string    `json:"isolation"`
 	CPUs         int       `json:"cpus"`
@@ -52,7 +59,7 @@ type SandboxList struct {
 
 func describe(r sandbox.Record) Sandbox {
 	return Sandbox{
-		ID: r.ID, State: string(r.State), Template: r.Template, Isolation: r.Isolation,
+		ID: r.ID, ParentID: r.ParentID, State: string(r.State), Template: r.Template, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
 	}
@@ -81,6 +88,7 @@ func orZero[Value any](pointer *Value) (value Value) {
 
 func (s *server) registerSandboxes() {
 	route(s, operation("createSandbox", http.MethodPost, "/sandboxes", http.StatusCreated, "Create a sandbox"), s.createSandbox)
+	route(s, operation("forkSandbox", http.MethodPost, "/sandboxes/{id}/fork", http.StatusCreated, "Copy a sandbox with its processes, memory and files"), s.forkSandbox)
 	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
 	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
@@ -109,6 +117,22 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
 		TTL:   time.Duration(orZero(asked.TTLMS)) * time.Millisecond,
 	}))
+}
+
+func (s *server) forkSandbox(ctx context.Context, in *struct {
+	InSandbox
+	Repeatable
+	Body *ForkSandbox
+}) (*body[SandboxList], error) {
+	asked := orZero(in.Body)
+	children, err := s.sandboxes.Fork(ctx, caller(ctx).Project, sandbox.ForkRequest{
+		ParentID: in.ID, Count: max(1, orZero(asked.Count)), TTL: time.Duration(orZero(asked.TTLMS)) * time.Millisecond, IdempotencyKey: in.IdempotencyKey,
+	})
+	var list SandboxList
+	for _, child := range children {
+		list.Sandboxes = append(list.Sandboxes, describe(child))
+	}
+	return &body[SandboxList]{list}, err
 }
 
 func (s *server) listSandboxes(ctx context.Context, in *struct {

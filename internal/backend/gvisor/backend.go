@@ -87,72 +87,59 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 
 // Boot implements sandbox.Backend.
 func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandbox.Shape) (sandbox.Machine, error) {
-	return b.start(ctx, sandbox.Start{ID: id}, &snapshot{image: image, shape: shape}, protocol.SentryRequest{
-		Op:        protocol.OpBoot,
-		DiskBytes: uint64(shape.DiskMiB) << 20,
-		MaxFiles:  uint64(shape.MaxFiles()),
-	})
+	file, err := os.Open(image)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return b.Restore(ctx, sandbox.Start{ID: id}, &snapshot{shape: shape, launcher: b.current, image: file, agent: b.agentImage})
 }
 
 // Restore implements sandbox.Backend.
-func (b *Backend) Restore(ctx context.Context, start sandbox.Start, from sandbox.Snapshot) (sandbox.Machine, error) {
-	return b.start(ctx, start, from.(*snapshot), protocol.SentryRequest{Op: protocol.OpRestore})
-}
-
-func (b *Backend) start(ctx context.Context, start sandbox.Start, from *snapshot, request protocol.SentryRequest) (_ sandbox.Machine, err error) {
+func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbox.Snapshot) (_ sandbox.Machine, err error) {
+	from := saved.(*snapshot)
 	group, err := b.cgroups.Create(start.ID, hostLimits(from.shape))
 	if err != nil {
 		return nil, err
 	}
-	spawned, err := b.current.spawn(start.ID, from.shape.CPUs, group)
+	spawned, err := from.launcher.spawn(start.ID, from.shape.CPUs, group)
 	if err != nil {
 		return nil, errors.Join(err, group.Destroy())
 	}
 	defer protocol.CloseAll(spawned[protocol.HeldFiles:])
-	m := newMachine(start.ID, b, b.current, spawned[:protocol.HeldFiles])
+	m := newMachine(start.ID, b, from.launcher, spawned[:protocol.HeldFiles])
+	request := protocol.SentryRequest{
+		Op: protocol.OpBoot, Layers: from.layout,
+		MemoryBytes: uint64(from.shape.MemoryMiB) << 20, DiskBytes: uint64(from.shape.DiskMiB) << 20, MaxFiles: uint64(from.shape.MaxFiles()),
+	}
 	defer func() {
 		if err != nil {
 			death, destroyErr := m.Destroy()
 			err = errors.Join(fmt.Errorf("%s a sentry: %w %s", request.Op, err, death.Log), destroyErr)
 		}
 	}()
-	m.image, m.shape = from.image, from.shape
 	if start.Spawned != nil {
 		start.Spawned(m)
 	}
-	// Opened anew for each sentry, since a shared open file would be a way to signal between them.
-	image, err := os.Open(from.image)
-	if err != nil {
-		return nil, err
-	}
-	defer image.Close()
-	agent, err := reopen(b.agentImage)
-	if err != nil {
-		return nil, err
-	}
-	defer agent.Close()
-	disk, err := b.scratchFile()
-	if err != nil {
-		return nil, err
-	}
-	defer disk.Close()
-	fds := []int{
-		protocol.FileRootImage:  int(image.Fd()),
-		protocol.FileAgentImage: int(agent.Fd()),
-		protocol.FileDisk:       int(disk.Fd()),
-		protocol.FileChannelIn:  spawned[protocol.SpawnedChannelIn],
-		protocol.FileChannelOut: spawned[protocol.SpawnedChannelOut],
-	}
+	var files fileSet
+	defer files.close()
+	files.addLive(start.ID, b.scratchDir)
+	files.addReadOnly(from.image)
+	files.addReadOnly(from.agent)
 	if from.state != nil {
-		state, err := reopen(from.state)
-		if err != nil {
-			return nil, err
-		}
-		defer state.Close()
-		fds = append(fds, int(state.Fd()))
+		request.Op = protocol.OpRestore
+		files.addReadOnly(from.state)
+	} else if from.manifest != nil {
+		files.addReadOnly(from.manifest)
 	}
-	request.MemoryBytes = uint64(from.shape.MemoryMiB) << 20
-	if err := m.call(ctx, request, fds...); err != nil {
+	for _, layer := range from.layers {
+		files.addReadOnly(layer)
+	}
+	if files.err != nil {
+		return nil, files.err
+	}
+	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, spawned[protocol.SpawnedChannelIn], spawned[protocol.SpawnedChannelOut])
+	if _, _, err := m.call(ctx, request, fds...); err != nil {
 		return nil, err
 	}
 	return m, nil
@@ -171,23 +158,6 @@ func hostLimits(shape sandbox.Shape) cgroup.Limits {
 		MemoryBytes: int64(shape.MemoryMiB)<<20 + sentryMemory + int64(shape.MaxProcesses)*memoryPerProcess + int64(shape.MaxFiles())*memoryPerFile,
 		Tasks:       4*shape.MaxProcesses + 200 + 8*shape.CPUs,
 	}
-}
-
-// scratchFile returns a file with no name, whose space is freed with its last descriptor.
-func (b *Backend) scratchFile() (*os.File, error) {
-	file, err := os.CreateTemp(b.scratchDir, "")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
-// reopen opens the same file again, for reading only.
-func reopen(file *os.File) (*os.File, error) {
-	return os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
 }
 
 // Close leaves the sandboxes running, for the next server to recover.

@@ -24,8 +24,6 @@ type machine struct {
 	remains
 	backend  *Backend
 	launcher *launcherClient
-	image    string
-	shape    sandbox.Shape
 
 	// mu guards files, which belong to the launcher's client and are nil once released.
 	mu     sync.RWMutex
@@ -60,56 +58,38 @@ func (m *machine) Channel() (io.ReadCloser, io.WriteCloser, error) {
 }
 
 // call makes one request of the sentry, which is trusted no more than its guest.
-func (m *machine) call(ctx context.Context, request protocol.SentryRequest, fds ...int) error {
+func (m *machine) call(ctx context.Context, request protocol.SentryRequest, fds ...int) (reply protocol.SentryReply, files []int, err error) {
 	m.callMu.Lock()
 	defer m.callMu.Unlock()
 	fd, err := m.duplicate(protocol.HeldControl)
 	if err != nil {
-		return err
+		return reply, nil, err
 	}
 	control, err := protocol.NewConn(fd)
 	if err != nil {
-		return err
+		return reply, nil, err
 	}
 	defer control.Close()
 	defer context.AfterFunc(ctx, func() { _ = control.SetDeadline(time.Unix(1, 0)) })()
-	control.MaxFiles = 0
+	if control.MaxFiles = 0; request.Op == protocol.OpSave {
+		control.MaxFiles = 2 + protocol.MaxLayers
+	}
 	request.Version, request.Serial = protocol.Version, rand.Uint64()
 	err = control.Send(request, fds...)
 	const maxStale = 16 // Replies to calls that were given up, or made by an earlier server.
 	for stale := 0; err == nil && stale <= maxStale; stale++ {
-		var reply protocol.SentryReply
-		if _, err = control.Receive(&reply); err == nil && reply.Serial == request.Serial {
-			if reply.Error != "" {
-				return errors.New(reply.Error)
-			}
-			return nil
+		reply = protocol.SentryReply{}
+		if files, err = control.Receive(&reply); err == nil && reply.Serial == request.Serial && reply.Error == "" {
+			return reply, files, nil
+		}
+		if protocol.CloseAll(files); err == nil && reply.Serial == request.Serial {
+			return reply, nil, errors.New(reply.Error)
 		}
 	}
 	if ctx.Err() != nil {
-		return context.Cause(ctx)
+		return reply, nil, context.Cause(ctx)
 	}
-	return errors.Join(errors.New("the sentry did not answer"), err)
-}
-
-// snapshot is a saved sentry. Without a state it describes one to boot.
-type snapshot struct {
-	image string
-	shape sandbox.Shape
-	state *os.File
-}
-
-func (s *snapshot) Close() error { return s.state.Close() }
-
-func (m *machine) Snapshot(ctx context.Context) (sandbox.Snapshot, error) {
-	state, err := m.backend.scratchFile()
-	if err != nil {
-		return nil, err
-	}
-	if err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpSave}, int(state.Fd())); err != nil {
-		return nil, errors.Join(err, state.Close())
-	}
-	return &snapshot{image: m.image, shape: m.shape, state: state}, nil
+	return reply, nil, errors.Join(errors.New("the sentry did not answer"), err)
 }
 
 // DiskInUse adds up the nameless files that the sentry has open on the data directory's disk.
@@ -191,7 +171,11 @@ func (r remains) ID() string { return r.id }
 
 func (remains) Channel() (io.ReadCloser, io.WriteCloser, error) { return nil, nil, errGone }
 
-func (remains) Snapshot(context.Context) (sandbox.Snapshot, error) { return nil, errGone }
+func (remains) Snapshot(context.Context, sandbox.SaveOptions) (sandbox.Snapshot, error) {
+	return nil, errGone
+}
+
+func (remains) Continue(context.Context) error { return errGone }
 
 func (r remains) SetIdle(idle bool) error { return r.group.SetIdle(idle) }
 

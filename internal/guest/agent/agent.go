@@ -71,7 +71,7 @@ func (a *agent) route(method wire.Tag) handler {
 	case guest.MethodPrepare:
 		return decoded(a.prepare)
 	case guest.MethodIdentify:
-		return decoded(a.identity.set)
+		return decoded(a.identify)
 	case guest.MethodStart:
 		return decoded(a.start)
 	case guest.MethodAttach:

@@ -35,7 +35,7 @@ func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
 	if reader == nil {
 		return stream.SendJSON(guest.TagValue, p.describe())
 	}
-	return sendOutput(p, reader, nil, stream)
+	return a.sendOutput(p, reader, nil, stream)
 }
 
 func (a *agent) launch(p *process, command *guest.Command) {
@@ -74,17 +74,19 @@ func (a *agent) attach(request *guest.Attach, stream *wire.Stream) error {
 	defer reader.detach()
 	// An ended process is followed anyway: the last of its output may be on its way.
 	if request.Follow || p.exit.Load() != nil {
-		return sendOutput(p, reader, nil, stream)
+		return a.sendOutput(p, reader, nil, stream)
 	}
-	return sendOutput(p, reader, &end, stream)
+	return a.sendOutput(p, reader, &end, stream)
 }
 
 // sendOutput sends the process and its output, up to until. With nil it sends
 // all of it, and then the process again, with its exit.
-func sendOutput(p *process, reader *outputReader, until *guest.Offsets, stream *wire.Stream) error {
+func (a *agent) sendOutput(p *process, reader *outputReader, until *guest.Offsets, stream *wire.Stream) error {
+	restores := a.identity.restores.Load()
 	leave := sync.OnceFunc(func() {
-		if errors.Is(stream.Err(), wire.ErrNewEpoch) { // The server restarted, and its client will be back.
-			p.output.holdPlace()
+		if errors.Is(stream.Err(), wire.ErrNewEpoch) {
+			// The client will be back if the server restarted, but not if this is a copy.
+			p.output.holdPlace(func() bool { return a.identity.restores.Load() == restores })
 		}
 		reader.detach()
 	})

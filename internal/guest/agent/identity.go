@@ -25,7 +25,8 @@ const unnamed = "ramet-template"
 type identity struct {
 	hostname atomic.Value
 	// seed differs in every copy, which the runtime's own generator does not.
-	seed atomic.Uint64
+	seed     atomic.Uint64
+	restores atomic.Uint64
 }
 
 func (id *identity) random() uint32 {
@@ -64,7 +65,13 @@ func (id *identity) prepare() error {
 	return nil
 }
 
-func (id *identity) set(next *guest.Identity, _ *wire.Stream) error {
+func (a *agent) identify(next *guest.Identity, _ *wire.Stream) error {
+	a.identity.restores.Add(1)
+	a.processes.wakeWriters()
+	return a.identity.set(next)
+}
+
+func (id *identity) set(next *guest.Identity) error {
 	id.seed.Store(next.Seed)
 	previous := id.hostname.Swap(next.Hostname).(string)
 	// Edited, not replaced: the user may have added lines.

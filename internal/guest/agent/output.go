@@ -54,8 +54,8 @@ type outputReader struct {
 	detached bool
 	// until is where it stops, once the log is closed.
 	until guest.Offsets
-	// placeholder is true if it only keeps output for whoever attaches next.
-	placeholder bool
+	// wanted is set if it only keeps output for whoever attaches next, and says whether it still should.
+	wanted func() bool
 }
 
 func newOutputLog(capacity func() int) *outputLog {
@@ -98,7 +98,7 @@ func (l *outputLog) awaitReader(r *outputReader, since time.Time) {
 		since = r.lastRead
 	}
 	remaining := limit - time.Since(since)
-	if remaining <= 0 {
+	if remaining <= 0 || (r.wanted != nil && !r.wanted()) {
 		r.detachLocked()
 		r.onDrop(fault.New(fault.OutputDropped, "this reader took no output for %v, and was dropped so that the process can go on", limit))
 		return
@@ -150,16 +150,16 @@ func (l *outputLog) attach(from guest.Offsets, onDrop func(error)) (*outputReade
 			r.at[stream] = offset
 		}
 	}
-	l.readers = append(slices.DeleteFunc(l.readers, func(other *outputReader) bool { return other.placeholder }), r)
+	l.readers = append(slices.DeleteFunc(l.readers, func(other *outputReader) bool { return other.wanted != nil }), r)
 	l.changed.Broadcast()
 	return r, l.end, nil
 }
 
 // holdPlace keeps all that is there for a reader that was cut off, as for one that stalls.
-func (l *outputLog) holdPlace() {
+func (l *outputLog) holdPlace(wanted func() bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.readers = append(l.readers, &outputReader{log: l, onDrop: func(error) {}, at: l.start, placeholder: true})
+	l.readers = append(l.readers, &outputReader{log: l, onDrop: func(error) {}, at: l.start, wanted: wanted})
 }
 
 // next waits for more output. It returns no data once the log is closed and

@@ -86,6 +86,15 @@ func (t *processTable) retire(p *process) {
 	}
 }
 
+// wakeWriters has those that wait for a reader look again.
+func (t *processTable) wakeWriters() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.byID {
+		p.output.wake()
+	}
+}
+
 func (t *processTable) get(id string) (*process, error) {
 	t.mu.Lock()
 	p := t.byID[id]

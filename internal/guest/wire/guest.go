@@ -74,7 +74,7 @@ func (g *guestEnd) dispatch(f frame, handle Handler) {
 		g.writeMu.Unlock()
 	case f.epoch != g.epoch: // It was meant for the sandbox that this one was copied from.
 	case f.kind == kindPing:
-		go g.write(frame{kind: kindPong, epoch: f.epoch}) //nolint:errcheck // A new host needs no answer.
+		go g.write(frame{kind: kindPong, epoch: f.epoch, stream: f.stream}) //nolint:errcheck // A new host needs no answer.
 	case f.kind == kindOpen:
 		s := newStream(g, f.epoch, f.stream)
 		g.mu.Lock()

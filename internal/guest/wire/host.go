@@ -59,7 +59,10 @@ type Host struct {
 	watching    bool
 	quietChecks int
 	pinged      bool
-	err         error
+	// heard is closed by the answer to Hush's ping.
+	heard  chan struct{}
+	hushed bool
+	err    error
 }
 
 // Connect starts a new epoch with the guest. It takes over r and w, whose Close
@@ -200,6 +203,12 @@ func (h *Host) dispatch(f frame) error {
 	h.mu.Lock()
 	h.quietChecks = 0
 	s := h.streams[f.stream]
+	if f.kind == kindPong && f.stream == hushPing && h.heard != nil {
+		close(h.heard)
+		h.heard = nil
+		h.mu.Unlock()
+		return nil
+	}
 	if f.kind == kindPong && h.pinged {
 		h.pinged = false
 		h.mu.Unlock()
@@ -262,7 +271,9 @@ func (h *Host) checkSilence() {
 		h.mu.Unlock()
 		return
 	}
-	h.quietChecks++
+	if !h.hushed {
+		h.quietChecks++
+	}
 	silent, ping := h.quietChecks > silenceChecks, !h.pinged
 	h.pinged = true
 	h.watchdog.Reset(h.options.SilenceLimit / silenceChecks)

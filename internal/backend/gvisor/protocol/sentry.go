@@ -8,23 +8,55 @@ type SentryOp string
 
 // A sentry takes one Boot or Restore, and then any number of the others.
 const (
-	// OpBoot starts the guest agent on a new kernel. It brings the start files.
+	// OpBoot starts the guest agent on a new kernel. It brings the start files, and
+	// if the disk is not to be empty, a saved manifest and its layers.
 	OpBoot SentryOp = "boot"
-	// OpRestore continues a saved kernel. It brings the start files, then the state.
+	// OpRestore loads a saved kernel, and runs only its agent. It brings the start
+	// files, a saved state and its layers.
 	OpRestore SentryOp = "restore"
-	// OpSave writes the state to the one file that it brings, and runs on.
+	// OpSave freezes the live files into layers, and writes the state. It brings the
+	// save files. Its reply brings the two images, and then the layers.
 	OpSave SentryOp = "save"
+	// OpContinue lets everything run. Repeating it does no harm.
+	OpContinue SentryOp = "continue"
 )
 
-// The start files, in the order in which they are sent.
+// The live files, which are empty and take what the guest writes. Each is opened
+// for writing and again for reading, since a sentry can open nothing.
 const (
-	FileRootImage = iota
-	FileAgentImage
+	FileMemory = iota
+	FileMemoryReadOnly
 	FileDisk
+	FileDiskReadOnly
+	LiveFiles
+)
+
+// The start files follow the live files.
+const (
+	FileRootImage = LiveFiles + iota
+	FileAgentImage
 	FileChannelIn
 	FileChannelOut
 	StartFiles
 )
+
+// The save files follow the live files too.
+const (
+	FileState = LiveFiles + iota
+	FileManifest
+	SaveFiles
+)
+
+// MaxLayers bounds those of one snapshot. Compaction keeps them well below it.
+const MaxLayers = 64
+
+// Layer describes an immutable file of frozen pages.
+type Layer struct {
+	// Disk tells file data from memory.
+	Disk bool `json:"disk,omitempty"`
+	// Chunks are the GiB-sized parts of the file that are in use, in order.
+	Chunks []int `json:"chunks"`
+}
 
 // SentryRequest is one request to a sentry.
 type SentryRequest struct {
@@ -33,10 +65,14 @@ type SentryRequest struct {
 	Op      SentryOp `json:"op"`
 
 	// For Boot and Restore.
-	MemoryBytes uint64 `json:"memory_bytes,omitempty"`
+	MemoryBytes uint64  `json:"memory_bytes,omitempty"`
+	Layers      []Layer `json:"layers,omitempty"`
 	// For Boot.
 	DiskBytes uint64 `json:"disk_bytes,omitempty"`
 	MaxFiles  uint64 `json:"max_files,omitempty"`
+	// For Save. Stay keeps the guest stopped until Continue.
+	Manifest bool `json:"manifest,omitempty"`
+	Stay     bool `json:"stay,omitempty"`
 }
 
 // SentryReply answers the request with the same Serial. A new server may find
@@ -44,4 +80,7 @@ type SentryRequest struct {
 type SentryReply struct {
 	Serial uint64 `json:"serial"`
 	Error  string `json:"error,omitempty"`
+
+	// For Save.
+	Layers []Layer `json:"layers,omitempty"`
 }

@@ -1,0 +1,96 @@
+package mm
+
+import (
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/safemem"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
+	"gvisor.dev/gvisor/pkg/sentry/usage"
+)
+
+// prepareFreeze makes sure that mm neither maps nor will write the pages that a
+// save is about to freeze. Private ones become copy-on-write, and the rest are
+// asked for again when they are next touched.
+func (mm *MemoryManager) prepareFreeze() {
+	mm.activeMu.Lock()
+	defer mm.activeMu.Unlock()
+	// Unmapping is a call to the stub, so neighbours go together. A large range
+	// that is frozen already is kept, or each fork would cost as much as the first.
+	const worthKeeping = 256 << 10
+	var unmap hostarch.AddrRange
+	var dropped *pendingFileDecRefs
+	for pseg := mm.pmas.FirstSegment(); pseg.Ok(); {
+		pma := pseg.ValuePtr()
+		file, _ := pma.file.(*pgalloc.MemoryFile)
+		moves := file != nil && file.WillFreeze(pma.off)
+		drop := !pma.private && file != nil && (moves || file.IsFrozen(pma.off))
+		if moves || drop {
+			unmap = joinAddrRanges(unmap, pseg.Range())
+		} else if pseg.Range().Length() >= worthKeeping {
+			mm.unmapASLocked(unmap)
+			unmap = hostarch.AddrRange{}
+		}
+		if drop {
+			mm.removeRSSLocked(pseg.Range())
+			dropped = appendPendingFileDecRef(dropped, pma.file, pseg.fileRange())
+			pseg = mm.pmas.Remove(pseg).NextSegment()
+			continue
+		}
+		if moves {
+			pma.needCOW, pma.effectivePerms.Write, pma.maxPerms.Write = true, false, false
+		}
+		pseg = pseg.NextSegment()
+	}
+	mm.unmapASLocked(unmap)
+	dropped.Cleanup()
+}
+
+// copyRange returns how much to copy for a write to ar, which is in pseg.
+//
+// gVisor copies 2 MiB. For frozen pages that would soon leave a fork with a copy
+// of everything, so it takes 64 KiB, or more when a process writes its way through
+// its memory, or has scattered so many copies that the host could run out of mappings.
+func (mm *MemoryManager) copyRange(pseg pmaIterator, ar, huge hostarch.AddrRange) hostarch.AddrRange {
+	const least, manyCopies = 64 << 10, 8192
+	pma := pseg.ValuePtr()
+	if !pma.private || !mm.mf.IsFrozen(pma.off) {
+		return huge
+	}
+	if mm.frozenCopies++; mm.frozenCopies > manyCopies {
+		return huge
+	}
+	wanted := hostarch.AddrRange{Start: ar.Start &^ (least - 1), End: (ar.End + least - 1) &^ (least - 1)}
+	if before := pseg.PrevSegment(); before.Ok() && before.End() >= wanted.Start && before.ValuePtr().private && !before.ValuePtr().needCOW {
+		wanted.End += before.Range().Length() / 2 &^ (least - 1)
+	}
+	return wanted.Intersect(huge)
+}
+
+// Thaw gives a small process its own copy of its writable memory, which is much
+// quicker than taking a fault for each part. It must not be running.
+func (mm *MemoryManager) Thaw(ctx context.Context, mostBytes uint64) {
+	if mm.MemoryHeld() > mostBytes {
+		return
+	}
+	mm.mappingMu.RLock()
+	defer mm.mappingMu.RUnlock()
+	mm.activeMu.Lock()
+	defer mm.activeMu.Unlock()
+	for vseg := mm.vmas.FirstSegment(); vseg.Ok(); vseg = vseg.NextSegment() {
+		vma := vseg.ValuePtr()
+		for pseg := mm.pmas.LowerBoundSegment(vseg.Start()); vma.effectivePerms.Write && pseg.Ok() && pseg.Start() < vseg.End(); pseg = pseg.NextSegment() {
+			if pma := pseg.ValuePtr(); !pma.private || !mm.mf.IsFrozen(pma.off) {
+				continue
+			}
+			pseg = mm.pmas.Isolate(pseg, vseg.Range())
+			own, err := mm.mf.Unshare(pseg.fileRange(), usage.Anonymous, pgalloc.MemoryCgroupIDFromContext(ctx))
+			if err != nil {
+				return
+			}
+			mm.mf.DecRef(pseg.fileRange())
+			pma := pseg.ValuePtr()
+			pma.off, pma.needCOW, pma.internalMappings = own.Start, false, safemem.BlockSeq{}
+			pma.effectivePerms, pma.maxPerms = vma.effectivePerms, vma.maxPerms
+		}
+	}
+}

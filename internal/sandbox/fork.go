@@ -1,0 +1,176 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// MaxForks is how many children one request may ask for.
+const MaxForks = 100
+
+// ForkRequest asks for copies of a sandbox.
+type ForkRequest struct {
+	ParentID string
+	Count    int
+	// TTL is by default what the parent has left, or DefaultTTL if that is more.
+	TTL            time.Duration
+	IdempotencyKey string
+}
+
+// Fork returns running copies of a sandbox, all of one moment. It makes all or none.
+func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest) ([]Record, error) {
+	most := min(MaxForks, m.config.Limits.MaxSandboxes)
+	if err := cmp.Or(within("count", request.Count, 1, most), checkTTL(cmp.Or(request.TTL, DefaultTTL))); err != nil {
+		return nil, err
+	}
+	ctx, done, err := m.beginRequest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if request.IdempotencyKey != "" {
+		unlock, err := m.lockKey(ctx, project, request.childKey(0))
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		if earlier, err := m.earlierChildren(ctx, project, request); err != nil || earlier != nil {
+			return earlier, err
+		}
+	}
+	parent, err := m.Get(ctx, project, request.ParentID)
+	if err != nil {
+		return nil, err
+	}
+	admitted := 0
+	defer func() {
+		for range admitted {
+			m.admission.release(parent.Shape)
+		}
+	}()
+	for ; admitted < request.Count && parent.State != Ended; admitted++ {
+		if err := m.admit(ctx, project, parent.Shape); err != nil {
+			return nil, err
+		}
+	}
+	var snapshot Snapshot
+	err = m.change(ctx, project, parent.ID, func(in *instance) (err error) {
+		parent = in.record
+		snapshot, err = m.save(in, SaveOptions{})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer snapshot.Close()
+	vessels, err := m.restoreAll(ctx, snapshot, request.Count)
+	if err != nil {
+		return nil, err
+	}
+	children := make([]Record, len(vessels))
+	for i, v := range vessels {
+		children[i] = request.child(parent, i, v.ID())
+	}
+	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), children...); err != nil {
+		for _, v := range vessels {
+			m.machines.discard(v)
+		}
+		return nil, fmt.Errorf("record the forks: %w", err)
+	}
+	admitted = 0
+	for i, v := range vessels {
+		m.adopt(children[i], v.Machine, v.agent)
+	}
+	return children, nil
+}
+
+// childKey cannot be a caller's own key, which has no line break.
+func (r ForkRequest) childKey(index int) string {
+	return fmt.Sprintf("%s\nfork %d", r.IdempotencyKey, index)
+}
+
+func (r ForkRequest) child(parent Record, index int, id string) Record {
+	child := Record{
+		ID: id, ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
+		Shape: parent.Shape, Env: parent.Env, State: Running, CreatedAt: now(),
+	}
+	child.Deadline = child.CreatedAt.Add(cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt))))
+	if r.IdempotencyKey != "" {
+		child.IdempotencyKey, child.Fingerprint = r.childKey(index), fingerprint(r)
+	}
+	return child
+}
+
+// earlierChildren returns what is still recorded of the same request's first try.
+func (m *Manager) earlierChildren(ctx context.Context, project string, request ForkRequest) (children []Record, err error) {
+	for i := range request.Count {
+		child, err := m.config.Store.SandboxByKey(ctx, project, request.childKey(i))
+		switch {
+		case fault.Is(err, fault.NotFound):
+		case err != nil:
+			return nil, err
+		case child.Fingerprint != fingerprint(request):
+			return nil, fault.New(fault.Conflict, "this Idempotency-Key was used for a different request")
+		default:
+			children = append(children, child)
+		}
+	}
+	return children, nil
+}
+
+// save snapshots a sandbox between two messages to its agent, so that a copy
+// finds none half read. No caller can cancel it: the sentry would go on anyway.
+func (m *Manager) save(in *instance, options SaveOptions) (Snapshot, error) {
+	if <-in.connected; in.agent == nil {
+		return nil, errUnreachable
+	}
+	speak, err := in.agent.Hush()
+	if err != nil {
+		return nil, errUnreachable
+	}
+	defer speak()
+	ctx, cancel := context.WithTimeout(m.ctx, startTimeout)
+	defer cancel()
+	options.Shape = in.record.Shape
+	return in.machine.Snapshot(ctx, options)
+}
+
+var errUnreachable = fault.New(fault.GuestFailed, "the sandbox's agent has stopped answering")
+
+// restoreAll starts machines from one snapshot: all of them, or none.
+func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int) ([]*vessel, error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	vessels := make([]*vessel, count)
+	var starting sync.WaitGroup
+	for i := 0; i < count && ctx.Err() == nil; i++ {
+		select { // One at a time, so that creates get their turn between them.
+		case m.startSlots <- struct{}{}:
+		case <-ctx.Done():
+			continue
+		}
+		starting.Go(func() {
+			defer func() { <-m.startSlots }()
+			ctx, cancel := context.WithTimeout(ctx, startTimeout)
+			defer cancel()
+			var err error
+			if vessels[i], err = m.machines.restore(ctx, from, nil); err != nil {
+				fail(err)
+			}
+		})
+	}
+	if starting.Wait(); ctx.Err() == nil {
+		return vessels, nil
+	}
+	for _, v := range vessels {
+		if v != nil {
+			m.machines.discard(v)
+		}
+	}
+	return nil, context.Cause(ctx)
+}

@@ -1,0 +1,37 @@
+package ramet
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+)
+
+// ForkOptions describes the copies of a sandbox.
+type ForkOptions struct {
+	// Count is 1 by default, and at most 100.
+	Count int `json:"count,omitempty"`
+	// TTL is by default what the parent has left, and at least five minutes.
+	TTL time.Duration `json:"-"`
+	// IdempotencyKey makes a second Fork with it return the first one's sandboxes.
+	IdempotencyKey string `json:"-"`
+}
+
+// Fork returns copies that carry on from the sandbox's present state: its
+// processes, memory and files. The sandbox itself runs on.
+func (s *Sandbox) Fork(ctx context.Context, options ForkOptions) ([]*Sandbox, error) {
+	var answer struct {
+		Sandboxes []*Sandbox `json:"sandboxes"`
+	}
+	err := s.client.call(ctx, request{
+		method: http.MethodPost, path: s.path() + "/fork", idempotencyKey: cmp.Or(options.IdempotencyKey, newIdempotencyKey()),
+		json: struct {
+			ForkOptions
+			TTL int64 `json:"ttl_ms,omitempty"`
+		}{options, milliseconds(options.TTL)},
+	}, &answer)
+	for _, child := range answer.Sandboxes {
+		child.client = s.client
+	}
+	return answer.Sandboxes, err
+}

@@ -30,9 +30,40 @@ func (s *testServer) box(options ramet.CreateOptions) *box {
 	return &box{t: s.t, server: s, sandbox: sandbox}
 }
 
-// inSandbox runs a test of commands or files.
+// inSandbox runs a test of commands or files three times: as it is, with a pause
+// before each step, and with each step in a new fork.
 func inSandbox(t *testing.T, options ramet.CreateOptions, test func(*testing.T, *box)) {
-	test(t, startServer(t).box(options))
+	s := startServer(t)
+	run := func(name string, between func(*box)) {
+		t.Run(name, func(t *testing.T) {
+			b := s.box(options)
+			b.t, b.between = t, between
+			defer func() { _ = b.sandbox.Delete(context.Background()) }() // The test may have.
+			test(t, b)
+		})
+	}
+	run("plain", nil)
+	run("paused", (*box).pause)
+	run("forked", func(b *box) {
+		parent := b.sandbox
+		b.sandbox = b.fork(1)[0].sandbox
+		must(b.t, parent.Delete(bounded(b.t)))
+	})
+}
+
+func (b *box) pause() {
+	b.t.Helper()
+	must(b.t, errorOf(b.sandbox.Pause(bounded(b.t), ramet.PauseOptions{})))
+}
+
+func (b *box) fork(count int) (children []*box) {
+	b.t.Helper()
+	sandboxes, err := b.sandbox.Fork(bounded(b.t), ramet.ForkOptions{Count: count})
+	must(b.t, err)
+	for _, child := range sandboxes {
+		children = append(children, &box{t: b.t, server: b.server, sandbox: child})
+	}
+	return children
 }
 
 // step returns the sandbox for the next call.

@@ -86,11 +86,14 @@ func (s *testServer) shutDown() {
 		return
 	}
 	ctx := context.Background()
-	running, err := s.List(ctx, ramet.Running)
+	all, err := s.List(ctx, ramet.AnyState)
 	if err != nil {
 		s.t.Error(err)
 	}
-	for _, sandbox := range running {
+	for _, sandbox := range all {
+		if sandbox.State == ramet.Ended {
+			continue
+		}
 		if err := sandbox.Delete(ctx); err != nil && !ramet.Is(err, ramet.NotFound) {
 			s.t.Error(err)
 		}

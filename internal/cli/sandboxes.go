@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -54,6 +56,8 @@ func (a *app) createCommand() *cobra.Command {
 		}),
 	}
 	sandboxFlags(command.Flags(), &options)
+	command.Flags().StringVar(&options.Name, "name", "", "a name that works wherever the id does")
+	command.Flags().BoolVar(&options.Persistent, "persistent", false, "pause it, and do not end it, when its time runs out")
 	command.Flags().StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for every command, or NAME to pass yours on")
 	return command
 }
@@ -83,28 +87,44 @@ func (a *app) forkCommand() *cobra.Command {
 }
 
 func status(s *ramet.Sandbox) string {
-	if s.State == ramet.Running {
-		return "ends in " + time.Until(s.ExpiresAt).Round(time.Second).String()
+	left := time.Until(s.ExpiresAt).Round(time.Second).String()
+	switch {
+	case s.State != ramet.Running:
+		return cmp.Or(s.EndDetail, s.Notice)
+	case s.Persistent:
+		return strings.TrimSuffix("pauses in "+left+"; "+s.Notice, "; ")
 	}
-	return s.EndDetail
+	return strings.TrimSuffix("ends in "+left+"; "+s.Notice, "; ")
+}
+
+func (a *app) list(ctx context.Context, states ...ramet.State) ([]*ramet.Sandbox, error) {
+	all := []*ramet.Sandbox{}
+	for _, state := range states {
+		found, err := a.client.List(ctx, state)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
 }
 
 func (a *app) listCommand() *cobra.Command {
 	var all bool
 	command := &cobra.Command{
-		Use: "ls", Short: "List the running sandboxes", Args: arguments(0, 0),
+		Use: "ls", Short: "List the running and paused sandboxes", Args: arguments(0, 0),
 		RunE: action(func(ctx context.Context, _ []string) error {
-			state := ramet.Running
+			states := []ramet.State{ramet.Running, ramet.Paused}
 			if all {
-				state = ramet.AnyState
+				states = []ramet.State{ramet.AnyState}
 			}
-			sandboxes, err := a.client.List(ctx, state)
+			sandboxes, err := a.list(ctx, states...)
 			if err != nil {
 				return err
 			}
-			rows := [][]any{{"ID", "STATE", "TEMPLATE", "CPUS", "MEMORY", "AGE", "STATUS"}}
+			rows := [][]any{{"ID", "NAME", "STATE", "TEMPLATE", "CPUS", "MEMORY", "AGE", "STATUS"}}
 			for _, s := range sandboxes {
-				rows = append(rows, []any{s.ID, s.State, s.Template, s.CPUs, fmt.Sprint(s.MemoryMiB, " MiB"), time.Since(s.CreatedAt).Round(time.Second), status(s)})
+				rows = append(rows, []any{s.ID, cmp.Or(s.Name, "-"), s.State, s.Template, s.CPUs, fmt.Sprint(s.MemoryMiB, " MiB"), time.Since(s.CreatedAt).Round(time.Second), status(s)})
 			}
 			return a.print(sandboxes, rows...)
 		}),
@@ -118,7 +138,7 @@ func (a *app) printSandbox(s *ramet.Sandbox, err error) error {
 		return err
 	}
 	return a.print(s,
-		[]any{"id", s.ID}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", s.Template}, []any{"isolation", s.Isolation},
+		[]any{"id", s.ID}, []any{"name", cmp.Or(s.Name, "-")}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", s.Template}, []any{"isolation", s.Isolation},
 		[]any{"cpus", s.CPUs}, []any{"memory", fmt.Sprint(s.MemoryMiB, " MiB")}, []any{"disk", fmt.Sprint(s.DiskMiB, " MiB")},
 		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
 }
@@ -169,6 +189,6 @@ func (a *app) removeCommand() *cobra.Command {
 			return errors.Join(failures...)
 		}),
 	}
-	command.Flags().BoolVar(&all, "all", false, "delete all of the project's running sandboxes")
+	command.Flags().BoolVar(&all, "all", false, "delete all of the project's running sandboxes; paused ones stay")
 	return command
 }

@@ -23,6 +23,8 @@ const (
 	NoSpace          Code = "no_space"
 	OutputDropped    Code = "output_dropped"
 	SandboxEnded     Code = "sandbox_ended"
+	SandboxPaused    Code = "sandbox_paused"
+	BadSnapshot      Code = "bad_snapshot"
 	Unavailable      Code = "unavailable"
 	Stopping         Code = "stopping"
 	GuestFailed      Code = "guest_failed"

@@ -58,8 +58,9 @@ type Setup struct {
 // Identity is what makes a restored copy a sandbox of its own.
 type Identity struct {
 	Hostname string `json:"hostname"`
-	BootID   string `json:"boot_id"`
-	Seed     uint64 `json:"seed"`
+	// BootID is empty to keep it.
+	BootID string `json:"boot_id"`
+	Seed   uint64 `json:"seed"`
 }
 
 // Command starts a process.

@@ -20,6 +20,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	defer done()
 
 	record := Record{Project: project, Template: request.Template, Isolation: request.Isolation, Shape: request.Shape, Env: request.Env, State: Running}
+	record.Name, record.Persistent, record.TTL = request.Name, request.Persistent, request.TTL
 	if request.IdempotencyKey != "" {
 		record.IdempotencyKey, record.Fingerprint = request.IdempotencyKey, fingerprint(request)
 		unlock, err := m.lockKey(ctx, project, request.IdempotencyKey)
@@ -51,6 +52,9 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record); err != nil {
 		m.machines.discard(v)
 		m.admission.release(request.Shape)
+		if fault.Is(err, fault.Conflict) {
+			return Record{}, err
+		}
 		return Record{}, fmt.Errorf("record the sandbox: %w", err)
 	}
 	m.adopt(record, v.Machine, v.agent)

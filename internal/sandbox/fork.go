@@ -60,8 +60,16 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 	}
 	var snapshot Snapshot
 	err = m.change(ctx, project, parent.ID, func(in *instance) (err error) {
+		speak, err := in.hush()
+		if err != nil {
+			return err
+		}
+		defer speak()
 		parent = in.record
 		snapshot, err = m.save(in, SaveOptions{})
+		return err
+	}, func(paused Record) (err error) {
+		snapshot, err = m.config.Backend.Load(paused.Snapshot, false)
 		return err
 	})
 	if err != nil {
@@ -99,7 +107,8 @@ func (r ForkRequest) child(parent Record, index int, id string) Record {
 		ID: id, ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
 		Shape: parent.Shape, Env: parent.Env, State: Running, CreatedAt: now(),
 	}
-	child.Deadline = child.CreatedAt.Add(cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt))))
+	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt)))
+	child.Deadline = child.CreatedAt.Add(child.TTL)
 	if r.IdempotencyKey != "" {
 		child.IdempotencyKey, child.Fingerprint = r.childKey(index), fingerprint(r)
 	}
@@ -122,25 +131,6 @@ func (m *Manager) earlierChildren(ctx context.Context, project string, request F
 	}
 	return children, nil
 }
-
-// save snapshots a sandbox between two messages to its agent, so that a copy
-// finds none half read. No caller can cancel it: the sentry would go on anyway.
-func (m *Manager) save(in *instance, options SaveOptions) (Snapshot, error) {
-	if <-in.connected; in.agent == nil {
-		return nil, errUnreachable
-	}
-	speak, err := in.agent.Hush()
-	if err != nil {
-		return nil, errUnreachable
-	}
-	defer speak()
-	ctx, cancel := context.WithTimeout(m.ctx, startTimeout)
-	defer cancel()
-	options.Shape = in.record.Shape
-	return in.machine.Snapshot(ctx, options)
-}
-
-var errUnreachable = fault.New(fault.GuestFailed, "the sandbox's agent has stopped answering")
 
 // restoreAll starts machines from one snapshot: all of them, or none.
 func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int) ([]*vessel, error) {

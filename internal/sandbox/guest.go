@@ -21,11 +21,18 @@ type Guest struct {
 	env      map[string]string
 }
 
-// Guest returns the way into a sandbox. Pass the errors of its calls through Explain.
+// Guest returns the way into a sandbox, which it resumes if need be. Pass the
+// errors of its calls through Explain.
 func (m *Manager) Guest(ctx context.Context, project, id string) (*Guest, error) {
-	in, err := m.running(ctx, project, id)
+	id, err := m.resolve(ctx, project, id)
 	if err != nil {
 		return nil, err
+	}
+	in := m.instanceOf(project, id)
+	for ; in == nil || in.pausing.Load(); in = m.instanceOf(project, id) {
+		if _, err := m.Resume(ctx, project, id, ResumeRequest{}); err != nil {
+			return nil, err
+		}
 	}
 	select {
 	case <-in.connected:

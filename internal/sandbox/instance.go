@@ -1,10 +1,12 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"ramet/internal/fault"
@@ -23,7 +25,8 @@ type instance struct {
 	connected chan struct{}
 	agent     *client.Client
 	expiry    *time.Timer
-	// ended is closed once the record says why.
+	pausing   atomic.Bool
+	// ended is closed once the record says that it is paused, or why it has ended.
 	ended chan struct{}
 }
 
@@ -84,17 +87,24 @@ func (m *Manager) watch(in *instance) {
 func (m *Manager) expire(in *instance) {
 	in.turn.Lock()
 	defer in.turn.Unlock()
-	if left := time.Until(in.record.Deadline); left > 0 {
+	switch left := time.Until(in.record.Deadline); {
+	case in.record.State != Running:
+	case left > 0:
 		in.expiry.Reset(left)
-		return
+	case !in.record.Persistent:
+		m.endLocked(in, Expired, "its time to live ran out")
+	default:
+		if err := m.pauseLocked(in, false, ""); err != nil {
+			m.config.Log.Error("a persistent sandbox could not be paused, and runs on", "id", in.record.ID, "error", err)
+			in.expiry.Reset(time.Minute)
+		}
 	}
-	m.endLocked(in, Expired, "its time to live ran out")
 }
 
 func (m *Manager) endAfterFailure(in *instance, cause error) {
 	in.turn.Lock()
 	defer in.turn.Unlock()
-	if in.record.State == Ended {
+	if in.record.State != Running {
 		return
 	}
 	reason, detail := Lost, "its kernel or agent stopped unexpectedly"
@@ -109,103 +119,82 @@ func (m *Manager) endAfterFailure(in *instance, cause error) {
 	m.endLocked(in, reason, detail)
 }
 
-// endLocked stops the sandbox's code, and records why. The rest follows in the background.
+// endLocked stops the sandbox's code, and records why.
 func (m *Manager) endLocked(in *instance, reason Reason, detail string) {
-	if in.record.State == Ended {
+	if in.record.State != Running {
 		return
 	}
 	record := in.record
 	record.end(reason, detail)
 	// A full disk must not keep a sandbox alive. The next start then finds it lost.
-	if err := m.config.Store.UpdateSandbox(context.Background(), &record); err != nil {
+	if err := m.write(in.record, record); err != nil {
 		m.config.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
+		record.Snapshot = in.record.Snapshot // The stored record still names it.
+	}
+	m.retireLocked(in, record)
+}
+
+// write stores a change, and waits for the disk if a snapshot's fate depends on it.
+func (m *Manager) write(before, after Record) error {
+	if before.Snapshot != after.Snapshot {
+		return m.config.Store.CommitSandbox(context.Background(), &after)
+	}
+	return m.config.Store.UpdateSandbox(context.Background(), &after)
+}
+
+// retireLocked takes the machine away from a sandbox that is now recorded as paused or ended.
+func (m *Manager) retireLocked(in *instance, record Record) {
+	outdated := in.record.Snapshot
+	if record.State == Paused {
+		m.machines.destroy(in.machine) // Now, since a resume needs its id.
 	}
 	m.mu.Lock()
 	in.record = record
 	delete(m.live, record.ID)
 	m.mu.Unlock()
 	close(in.ended)
-	m.machines.destroyLater(in.machine, func() { m.admission.release(record.Shape) })
+	if record.State == Paused {
+		m.admission.release(record.Shape)
+	} else {
+		m.machines.destroyLater(in.machine, func() { m.admission.release(record.Shape) })
+	}
+	if outdated != "" && outdated != record.Snapshot {
+		m.machines.destroying.Go(func() { m.discard(outdated) })
+	}
 }
 
+// end falls back on the last pause, if there was one and the end was not asked for.
 func (r *Record) end(reason Reason, detail string) {
-	r.State, r.EndedAt, r.EndReason, r.EndDetail = Ended, now(), reason, detail
+	if r.Snapshot != "" && reason != Deleted && reason != Expired {
+		r.State, r.Notice = Paused, fmt.Sprintf("it went back to its last pause at %s (%s): %s", now().Format(time.RFC3339), reason, detail)
+		return
+	}
+	r.State, r.EndedAt, r.EndReason, r.EndDetail, r.Snapshot = Ended, now(), reason, detail, ""
 	r.Env = nil // It may hold secrets, and is of no more use.
 }
 
+// endedError says why the sandbox is not running.
 func (r *Record) endedError() error {
+	if r.State == Paused {
+		return fault.New(fault.SandboxPaused, "sandbox %s is paused: %s", r.ID, cmp.Or(r.Notice, "its next use resumes it"))
+	}
 	return fault.New(fault.SandboxEnded, "sandbox %s has ended (%s): %s", r.ID, r.EndReason, r.EndDetail)
 }
 
-// running returns a sandbox's instance, or an error that says what became of it.
-func (m *Manager) running(ctx context.Context, project, id string) (*instance, error) {
-	m.mu.Lock()
-	in := m.live[id]
-	found := in != nil && in.record.Project == project
-	m.mu.Unlock()
-	if found {
-		return in, nil
-	}
-	record, err := m.Get(ctx, project, id)
-	if err != nil {
-		return nil, err
-	}
-	return nil, record.endedError()
-}
-
-// change runs f while nothing else changes the sandbox, if it is running.
-func (m *Manager) change(ctx context.Context, project, id string, f func(*instance) error) error {
-	done, err := m.begin()
-	if err != nil {
-		return err
-	}
-	defer done()
-	in, err := m.running(ctx, project, id)
-	if err != nil {
-		return err
-	}
-	in.turn.Lock()
-	defer in.turn.Unlock()
-	if in.record.State == Ended {
-		_, err := m.running(ctx, project, id)
-		return err
-	}
-	return f(in)
-}
-
-// Delete ends a sandbox, or dismisses one that has ended. Its code has stopped when this returns.
-func (m *Manager) Delete(ctx context.Context, project, id string) error {
-	err := m.change(ctx, project, id, func(in *instance) error {
-		m.endLocked(in, Deleted, "it was deleted")
-		return nil
-	})
-	if !fault.Is(err, fault.SandboxEnded) {
-		return err
-	}
-	record, err := m.Get(ctx, project, id)
-	if err != nil {
-		return err
-	}
-	record.EndReason, record.EndDetail = Deleted, fmt.Sprintf("it was deleted after it had ended (%s): %s", record.EndReason, record.EndDetail)
-	return m.config.Store.UpdateSandbox(ctx, &record)
-}
-
-// SetTTL moves a sandbox's deadline to ttl from now.
-func (m *Manager) SetTTL(ctx context.Context, project, id string, ttl time.Duration) (record Record, err error) {
-	if err := checkTTL(ttl); err != nil {
-		return Record{}, err
-	}
-	err = m.change(ctx, project, id, func(in *instance) error {
-		record = in.record
-		record.Deadline = now().Add(ttl)
-		if err := m.config.Store.UpdateSandbox(context.WithoutCancel(ctx), &record); err != nil {
-			return err
+// hush is wire.Host.Hush: a copy that is saved meanwhile finds no message half read.
+func (in *instance) hush() (speak func(), err error) {
+	if <-in.connected; in.agent != nil {
+		if speak, err = in.agent.Hush(); err == nil {
+			return speak, nil
 		}
-		m.mu.Lock()
-		in.record = record
-		m.mu.Unlock()
-		in.expiry.Reset(ttl)
-		return nil
-	})
-	return record, err
+	}
+	return nil, fault.New(fault.GuestFailed, "the sandbox's agent has stopped answering")
+}
+
+// save must follow hush. No caller can cancel it: the sentry would go on anyway.
+func (m *Manager) save(in *instance, options SaveOptions) (Snapshot, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	defer cancel()
+	options.Shape = in.record.Shape
+	return in.machine.Snapshot(ctx, options)
 }

@@ -69,7 +69,7 @@ func (ms *machines) snapshotTemplate(ctx context.Context, image string, shape Sh
 		return nil, err
 	}
 	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
-		return agent.Prepare(ctx, guest.Setup{MaxProcesses: shape.MaxProcesses, User: defaultUser})
+		return agent.Prepare(ctx, setupFor(shape))
 	})
 	if err != nil {
 		return nil, err
@@ -78,18 +78,34 @@ func (ms *machines) snapshotTemplate(ctx context.Context, image string, shape Sh
 	return v.Snapshot(ctx, SaveOptions{Shape: shape, Stay: true})
 }
 
-// restore returns a machine that has shaken hands: it has a new epoch and an identity of its own.
+// restore returns a new machine.
 func (ms *machines) restore(ctx context.Context, from Snapshot, spawned func(Machine)) (*vessel, error) {
-	machine, err := ms.backend.Restore(ctx, Start{ID: newID(), Spawned: spawned}, from)
+	return ms.start(ctx, Start{ID: newID(), Spawned: spawned}, from, newBootID())
+}
+
+// start returns a machine that has shaken hands: it has a new epoch, and had its
+// identity before its programs ran. With no bootID it keeps the one that it had.
+func (ms *machines) start(ctx context.Context, start Start, from Snapshot, bootID string) (*vessel, error) {
+	machine, err := ms.backend.Restore(ctx, start, from)
 	if err != nil {
 		return nil, err
 	}
 	return ms.greet(ctx, machine, func(agent *client.Client) error {
-		if err := agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: newBootID(), Seed: mathrand.Uint64()}); err != nil {
+		if !from.HasMemory() {
+			bootID = newBootID()
+			if err := agent.Prepare(ctx, setupFor(from.Shape())); err != nil {
+				return err
+			}
+		}
+		if err := agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: bootID, Seed: mathrand.Uint64()}); err != nil {
 			return err
 		}
 		return machine.Continue(ctx)
 	})
+}
+
+func setupFor(shape Shape) guest.Setup {
+	return guest.Setup{MaxProcesses: shape.MaxProcesses, User: defaultUser}
 }
 
 func newBootID() string {

@@ -17,6 +17,14 @@ type Backend interface {
 	Restore(ctx context.Context, start Start, from Snapshot) (Machine, error)
 	// Recover returns all that earlier servers left, whole or not. It is called once, first.
 	Recover() ([]Machine, error)
+
+	// Keep stores a snapshot that was saved ToKeep. Once it has returned, that survives a power cut.
+	Keep(name string, snapshot Snapshot, filesOnly bool) error
+	// Load checks a kept snapshot, and returns a fault.BadSnapshot error if it cannot run here.
+	Load(name string, filesOnly bool) (Snapshot, error)
+	// Kept lists the kept snapshots, half-made ones too.
+	Kept() ([]string, error)
+	Discard(name string) error
 }
 
 // Start says how to start a machine.
@@ -65,6 +73,9 @@ type Death struct {
 
 // Snapshot is a saved machine.
 type Snapshot interface {
+	Shape() Shape
+	// HasMemory is false if it has only files, on which a machine boots afresh.
+	HasMemory() bool
 	Close() error
 }
 
@@ -73,7 +84,9 @@ type Store interface {
 	// InsertSandboxes writes all or none.
 	InsertSandboxes(ctx context.Context, records ...Record) error
 	UpdateSandbox(ctx context.Context, record *Record) error
-	// Sandbox and SandboxByKey return a fault.NotFound error if there is none.
+	// CommitSandbox is an update that also survives a power cut.
+	CommitSandbox(ctx context.Context, record *Record) error
+	// Sandbox also takes the name of one that has not ended. It and SandboxByKey return a fault.NotFound error if there is none.
 	Sandbox(ctx context.Context, project, id string) (Record, error)
 	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
 	Sandboxes(ctx context.Context, query Query) ([]Record, error)

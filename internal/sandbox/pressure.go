@@ -59,7 +59,14 @@ func (m *monitor) relieve(r *resource, left int64) {
 	}
 	largest.turn.Lock()
 	defer largest.turn.Unlock()
+	if largest.record.State != Running {
+		return
+	}
+	detail := fmt.Sprintf("the host ran short of %s, and this sandbox used the most: %d MiB", r.name, most>>20)
+	if r.reason == MemoryPressure && largest.record.Persistent && m.pauseLocked(largest, false, detail) == nil {
+		return
+	}
 	m.config.Log.Warn("the host is short of "+r.name+", so its largest user is ended", "id", largest.record.ID, "mib", most>>20)
 	m.machines.destroy(largest.machine) // First, since the record needs disk too, and before the next is judged.
-	m.endLocked(largest, r.reason, fmt.Sprintf("the host ran short of %s, and this sandbox used the most: %d MiB", r.name, most>>20))
+	m.endLocked(largest, r.reason, detail)
 }

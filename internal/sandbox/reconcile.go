@@ -2,14 +2,17 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
 
-// reconcile makes the records and the host agree. It waits for no guest and no clean-up.
+// reconcile makes the records and the host agree. It waits for no guest.
 func (m *Manager) reconcile(ctx context.Context) error {
-	records, err := m.config.Store.Sandboxes(ctx, Query{State: Running})
-	if err != nil {
+	running, runningErr := m.config.Store.Sandboxes(ctx, Query{State: Running})
+	paused, pausedErr := m.config.Store.Sandboxes(ctx, Query{State: Paused})
+	kept, keptErr := m.config.Backend.Kept()
+	if err := errors.Join(runningErr, pausedErr, keptErr); err != nil {
 		return fmt.Errorf("read the records: %w", err)
 	}
 	found, err := m.config.Backend.Recover()
@@ -20,10 +23,13 @@ func (m *Manager) reconcile(ctx context.Context) error {
 	for _, machine := range found {
 		unclaimed[machine.ID()] = machine
 	}
-	for _, record := range records {
-		machine := unclaimed[record.ID]
+	needed, adopted := make(map[string]bool), 0
+	for _, record := range append(running, paused...) {
+		before, machine := record, unclaimed[record.ID]
+		needed[record.Snapshot] = true
 		switch {
-		case !record.Deadline.After(time.Now()):
+		case record.State == Paused:
+		case !record.Deadline.After(time.Now()) && !record.Persistent:
 			record.end(Expired, "its time to live ran out")
 		case machine == nil:
 			record.end(Lost, "it was gone when the server started, as after a reboot")
@@ -31,19 +37,33 @@ func (m *Manager) reconcile(ctx context.Context) error {
 			delete(unclaimed, record.ID)
 			m.admission.adopt(record.Shape)
 			m.adopt(record, machine, nil)
+			adopted++
 			continue
 		}
-		if err := m.config.Store.UpdateSandbox(ctx, &record); err != nil {
-			// Sweeping may be what frees a full disk.
+		if record.State == Paused && machine != nil { // of a pause or a resume that was cut off
+			delete(unclaimed, record.ID)
+			m.machines.destroy(machine)
+		}
+		if record.State == before.State {
+			continue
+		}
+		if err := m.write(before, record); err != nil { // Not fatal: sweeping may be what frees a full disk.
 			m.config.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
+		} else if record.Snapshot == "" {
+			delete(needed, before.Snapshot)
 		}
 	}
 	for _, machine := range unclaimed {
 		_ = machine.SetIdle(false) // A pool entry would die slowly on a busy host.
 		m.machines.destroyLater(machine, nil)
 	}
+	for _, name := range kept {
+		if !needed[name] {
+			m.machines.destroying.Go(func() { m.discard(name) })
+		}
+	}
 	if len(found) > 0 {
-		m.config.Log.Info("recovered", "sandboxes", len(found)-len(unclaimed), "swept", len(unclaimed))
+		m.config.Log.Info("recovered", "sandboxes", adopted, "swept", len(found)-adopted)
 	}
 	return nil
 }

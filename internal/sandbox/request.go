@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"regexp"
 	"strings"
 	"time"
 
@@ -37,13 +38,17 @@ func (l Limits) defaultShape() Shape {
 
 func (l Limits) mostDisk() int { return min(cmp.Or(l.MaxDiskMiB, MaxDiskMiB), MaxDiskMiB) }
 
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
 // CreateRequest asks for a sandbox. A zero field takes its default.
 type CreateRequest struct {
 	Template  string
 	Isolation string
 	Shape
-	Env map[string]string
-	TTL time.Duration
+	Env        map[string]string
+	TTL        time.Duration
+	Name       string
+	Persistent bool
 	// IdempotencyKey makes a repeated request return the first one's sandbox.
 	IdempotencyKey string
 }
@@ -63,6 +68,9 @@ func (r *CreateRequest) normalize(limits Limits) error {
 	}
 	if r.Isolation != GVisor {
 		return fault.Field("isolation", "this server offers only %s", GVisor)
+	}
+	if r.Name != "" && (!validName.MatchString(r.Name) || looksLikeID(r.Name)) {
+		return fault.Field("name", "must be up to 63 letters, digits, dots, dashes and underscores, begin with a letter or digit, and not look like an id")
 	}
 	most := limits.committable()
 	return cmp.Or(

@@ -2,7 +2,7 @@
 // out from a warm pool, held to its deadline and ended. It knows no HTTP, no SQL
 // and no gVisor.
 //
-// A sandbox is running, and then ended, with a reason. Its record says which,
+// A sandbox is running or paused, and then ended, with a reason. Its record says which,
 // and is written before a caller is answered. A machine that no running record
 // names is a pool entry or half-made, and the next start sweeps it.
 //
@@ -22,6 +22,7 @@ type State string
 // The states.
 const (
 	Running State = "running"
+	Paused  State = "paused"
 	Ended   State = "ended"
 )
 
@@ -65,6 +66,16 @@ type Record struct {
 	Env map[string]string
 	// ParentID is the sandbox that this one was forked from.
 	ParentID string
+	// Name is unique among the project's sandboxes that have not ended.
+	Name string
+	// Persistent makes it pause where another would be closed, or expire.
+	Persistent bool
+	// TTL is the last that was set, and starts anew at each resume.
+	TTL time.Duration
+	// Snapshot names its last pause, which is kept until the next.
+	Snapshot string
+	// Notice says what Ramet has done to it unasked since it was last paused on request.
+	Notice string
 
 	State     State
 	CreatedAt time.Time
@@ -85,6 +96,8 @@ const (
 	IDLength    = 24
 	localRegion = "sb00"
 )
+
+func looksLikeID(text string) bool { return len(text) == IDLength && strings.HasPrefix(text, "sb") }
 
 func newID() string {
 	const alphabet = "abcdefghijklmnopqrstuvwxyz0123456789"

@@ -12,13 +12,15 @@ import (
 )
 
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
-	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint, parent_id`
+	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
+	parent_id, name, persistent, ttl_ns, snapshot, notice`
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
 	var env []byte
 	var created, deadline, ended int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
-		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint, &r.ParentID)
+		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
+		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice)
 	if err != nil {
 		return r, err
 	}
@@ -40,24 +42,41 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 		row := []any{
 			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encodeEnv(r.Env),
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
-			r.ParentID,
+			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice,
 		}
 		rows, values = append(rows, "(?"+strings.Repeat(", ?", len(row)-1)+")"), append(values, row...)
 	}
 	_, err := s.quick.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES `+strings.Join(rows, ", "), values...)
+	if err != nil && strings.Contains(err.Error(), "sandboxes.name") {
+		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a sandbox of this name already"}
+	}
 	return err
 }
 
 // UpdateSandbox implements sandbox.Store.
 func (s *Store) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
-	_, err := s.quick.exec(ctx, `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ? WHERE id = ?`,
-		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.ID)
+	return update(ctx, s.quick, r)
+}
+
+// CommitSandbox implements sandbox.Store.
+func (s *Store) CommitSandbox(ctx context.Context, r *sandbox.Record) error {
+	return update(ctx, s.durable, r)
+}
+
+func update(ctx context.Context, d *database, r *sandbox.Record) error {
+	_, err := d.exec(ctx, `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
+		ttl_ns = ?, snapshot = ?, notice = ? WHERE id = ?`,
+		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, int64(r.TTL), r.Snapshot, r.Notice, r.ID)
 	return err
 }
 
 // Sandbox implements sandbox.Store.
 func (s *Store) Sandbox(ctx context.Context, project, id string) (sandbox.Record, error) {
-	return s.oneSandbox(ctx, `id = ? AND project = ?`, id, project)
+	record, err := s.oneSandbox(ctx, `id = ? AND project = ?`, id, project)
+	if fault.Is(err, fault.NotFound) {
+		return s.oneSandbox(ctx, `project = ? AND name = ? AND name != '' AND state != 'ended'`, project, id)
+	}
+	return record, err
 }
 
 // SandboxByKey implements sandbox.Store.

@@ -17,6 +17,8 @@ const (
 	LimitReached     Code = "limit_reached"
 	NoSpace          Code = "no_space"
 	OutputDropped    Code = "output_dropped"
+	SandboxPaused    Code = "sandbox_paused"
+	BadSnapshot      Code = "bad_snapshot"
 	SandboxEnded     Code = "sandbox_ended"
 	// Unavailable means that the host is full or still starting. Try again later.
 	Unavailable Code = "unavailable"

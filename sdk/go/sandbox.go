@@ -14,6 +14,7 @@ type State string
 // The states. AnyState is only for List.
 const (
 	Running  State = "running"
+	Paused   State = "paused"
 	Ended    State = "ended"
 	AnyState State = "all"
 )
@@ -21,7 +22,9 @@ const (
 // Sandbox is an isolated Linux machine. Its fields are as of the call that returned it.
 type Sandbox struct {
 	ID           string     `json:"id"`
+	Name         string     `json:"name,omitempty"`
 	State        State      `json:"state"`
+	Persistent   bool       `json:"persistent"`
 	ParentID     string     `json:"parent_id,omitempty"`
 	Template     string     `json:"template"`
 	Isolation    string     `json:"isolation"`
@@ -32,6 +35,8 @@ type Sandbox struct {
 	CreatedAt    time.Time  `json:"created_at"`
 	ExpiresAt    time.Time  `json:"expires_at"`
 	EndedAt      *time.Time `json:"ended_at,omitempty"`
+	// Notice says why the server paused it unasked, or took it back to its last pause.
+	Notice string `json:"notice,omitempty"`
 	// EndReason is deleted, expired, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.
 	EndReason string `json:"end_reason,omitempty"`
 	EndDetail string `json:"end_detail,omitempty"`
@@ -47,6 +52,10 @@ type CreateOptions struct {
 	MemoryMiB    int    `json:"memory_mib,omitempty"`
 	DiskMiB      int    `json:"disk_mib,omitempty"`
 	MaxProcesses int    `json:"max_processes,omitempty"`
+	// Name is unique in the project, and works wherever an id does.
+	Name string `json:"name,omitempty"`
+	// Persistent makes it pause, and not end, when it is closed or its time runs out.
+	Persistent bool `json:"persistent,omitempty"`
 	// Env is given to every command.
 	Env map[string]string `json:"env,omitempty"`
 	// TTL is how long the sandbox lives.
@@ -82,7 +91,7 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Sandbox, e
 	})
 }
 
-// Get describes a sandbox that is running, or has ended without being deleted.
+// Get describes a sandbox that is running or paused, or has ended without being deleted.
 func (c *Client) Get(ctx context.Context, id string) (*Sandbox, error) {
 	return c.sandboxCall(ctx, request{method: http.MethodGet, path: c.Sandbox(id).path()})
 }

@@ -20,6 +20,8 @@ type CreateSandbox struct {
 	MaxProcesses *int              `json:"max_processes,omitempty" minimum:"16" maximum:"16384" doc:"Processes and threads. Default: one per MiB of memory"`
 	TTLMS        *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes"`
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
+	Name         string            `json:"name,omitempty" maxLength:"63" doc:"Unique in the project, and usable in place of the id"`
+	Persistent   bool              `json:"persistent,omitempty" doc:"Pause it, and do not end it, when it is closed or its time runs out"`
 }
 
 // ForkSandbox is the request for copies of a sandbox.
@@ -36,7 +38,10 @@ type UpdateSandbox struct {
 // Sandbox describes a sandbox.
 type Sandbox struct {
 	ID           string    `json:"id"`
-	State        string    `json:"state" enum:"running,ended"`
+	Name         string    `json:"name,omitempty"`
+	State        string    `json:"state" enum:"running,paused,ended"`
+	Persistent   bool      `json:"persistent"`
+	Notice       string    `json:"notice,omitempty" doc:"Why Ramet paused it unasked, or took it back to its last pause"`
 	ParentID     string    `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
 	Template     string    `json:"template"`
 	Isolation    string    `json:"isolation"`
@@ -45,7 +50,7 @@ type Sandbox struct {
 	DiskMiB      int       `json:"disk_mib"`
 	MaxProcesses int       `json:"max_processes"`
 	CreatedAt    time.Time `json:"created_at"`
-	ExpiresAt    time.Time `json:"expires_at"`
+	ExpiresAt    time.Time `json:"expires_at" doc:"Has no effect while it is paused"`
 	EndedAt      time.Time `json:"ended_at,omitzero"`
 	EndReason    string    `json:"end_reason,omitempty" enum:"deleted,expired,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
 	EndDetail    string    `json:"end_detail,omitempty"`
@@ -59,7 +64,8 @@ type SandboxList struct {
 
 func describe(r sandbox.Record) Sandbox {
 	return Sandbox{
-		ID: r.ID, ParentID: r.ParentID, State: string(r.State), Template: r.Template, Isolation: r.Isolation,
+		ID: r.ID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
+		State: string(r.State), Template: r.Template, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
 	}
@@ -71,7 +77,7 @@ func described(r sandbox.Record, err error) (*body[Sandbox], error) {
 
 // InSandbox is the part of a route that names a sandbox.
 type InSandbox struct {
-	ID string `path:"id"`
+	ID string `path:"id" doc:"An id or a name"`
 }
 
 // Repeatable is the header of a request that may be sent again.
@@ -87,6 +93,7 @@ func orZero[Value any](pointer *Value) (value Value) {
 }
 
 func (s *server) registerSandboxes() {
+	s.registerPauses()
 	route(s, operation("createSandbox", http.MethodPost, "/sandboxes", http.StatusCreated, "Create a sandbox"), s.createSandbox)
 	route(s, operation("forkSandbox", http.MethodPost, "/sandboxes/{id}/fork", http.StatusCreated, "Copy a sandbox with its processes, memory and files"), s.forkSandbox)
 	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
@@ -113,7 +120,7 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 }) (*body[Sandbox], error) {
 	asked := orZero(in.Body)
 	return described(s.sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
-		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, IdempotencyKey: in.IdempotencyKey,
+		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent, IdempotencyKey: in.IdempotencyKey,
 		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
 		TTL:   time.Duration(orZero(asked.TTLMS)) * time.Millisecond,
 	}))
@@ -136,7 +143,7 @@ func (s *server) forkSandbox(ctx context.Context, in *struct {
 }
 
 func (s *server) listSandboxes(ctx context.Context, in *struct {
-	State string `query:"state" enum:"running,ended,all" default:"running"`
+	State string `query:"state" enum:"running,paused,ended,all" default:"running"`
 	After string `query:"after" maxLength:"100"`
 	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[SandboxList], error) {

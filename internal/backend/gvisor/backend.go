@@ -17,16 +17,19 @@ import (
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/cgroup"
 	"ramet/internal/sandbox"
+	shelf "ramet/internal/snapshot"
 )
 
 // Backend implements sandbox.Backend.
 type Backend struct {
 	runtimesDir string
 	scratchDir  string
+	imagesDir   string
+	shelf       *shelf.Shelf
 	cgroups     *cgroup.Tree
 	agentImage  *os.File
 	current     *launcherClient
-	// older are the launchers of earlier builds that still have sandboxes.
+	// older are the launchers of earlier builds that still have sandboxes or snapshots.
 	older []*launcherClient
 }
 
@@ -37,6 +40,10 @@ func Open(dataDir string, cgroups *cgroup.Tree) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups}
+	b.imagesDir = filepath.Join(dataDir, "images")
+	if b.shelf, err = shelf.Open(filepath.Join(dataDir, "snapshots")); err != nil {
+		return nil, err
+	}
 	b.current = newLauncherClient(filepath.Join(b.runtimesDir, id), cgroups)
 	if err := errors.Join(os.RemoveAll(b.scratchDir), os.MkdirAll(b.scratchDir, 0o700), unpackRuntime(b.current.dir)); err != nil {
 		return nil, fmt.Errorf("unpack the runtime: %w", err)
@@ -53,6 +60,7 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	needed, sure := b.runtimesInUse()
 	machines := make(map[string]sandbox.Machine)
 	for _, runtime := range runtimes {
 		dir, launcher := filepath.Join(b.runtimesDir, runtime.Name()), b.current
@@ -68,7 +76,7 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 		}
 		switch {
 		case launcher == b.current:
-		case len(held) > 0:
+		case len(held) > 0 || !sure || slices.Contains(needed, runtime.Name()):
 			b.older = append(b.older, launcher)
 		default:
 			launcher.close()

@@ -22,6 +22,10 @@ type snapshot struct {
 	layers          []*os.File
 }
 
+func (s *snapshot) Shape() sandbox.Shape { return s.shape }
+
+func (s *snapshot) HasMemory() bool { return s.state != nil }
+
 func (s *snapshot) Close() error {
 	for _, file := range append([]*os.File{s.image, s.agent, s.state, s.manifest}, s.layers...) {
 		_ = file.Close() // It may be nil, and was only read.

@@ -77,6 +77,9 @@ func (id *identity) set(next *guest.Identity) error {
 	// Edited, not replaced: the user may have added lines.
 	hosts := bytes.ReplaceAll(readSmall(identityDir+"/hosts"), []byte(previous), []byte(next.Hostname))
 	for name, content := range map[string]string{"hosts": strings.TrimSpace(string(hosts)), "hostname": next.Hostname, "boot_id": next.BootID} {
+		if name == "boot_id" && content == "" {
+			continue
+		}
 		// A guest that has broken these files has harmed only itself, and may still run.
 		_ = writeSmall(path.Join(identityDir, name), content+"\n", unix.O_TRUNC|unix.O_NONBLOCK)
 	}

@@ -1,0 +1,111 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// instanceOf returns a sandbox's instance, or nil if it is not running.
+func (m *Manager) instanceOf(project, id string) *instance {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if in := m.live[id]; in != nil && in.record.Project == project {
+		return in
+	}
+	return nil
+}
+
+// resolve turns a name into an id.
+func (m *Manager) resolve(ctx context.Context, project, idOrName string) (string, error) {
+	if looksLikeID(idOrName) {
+		return idOrName, nil
+	}
+	record, err := m.Get(ctx, project, idOrName)
+	return record.ID, err
+}
+
+// change runs one of two functions, while nothing else changes the sandbox.
+func (m *Manager) change(ctx context.Context, project, id string, ifRunning func(*instance) error, ifPaused func(Record) error) error {
+	ctx, done, err := m.beginRequest(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if id, err = m.resolve(ctx, project, id); err != nil {
+		return err
+	}
+	unlock, err := m.lockKey(ctx, project, "\nsandbox "+id) // No caller's key has a line break.
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if in := m.instanceOf(project, id); in != nil {
+		in.turn.Lock()
+		defer in.turn.Unlock()
+		if in.record.State == Running {
+			return ifRunning(in)
+		}
+	}
+	record, err := m.Get(ctx, project, id)
+	if err != nil {
+		return err
+	}
+	if record.State == Running { // Its end could not be recorded.
+		record.end(Lost, "its machine is gone")
+	}
+	if record.State == Paused {
+		return ifPaused(record)
+	}
+	return record.endedError()
+}
+
+// Delete ends a sandbox, or dismisses one that has ended. Its code has stopped when this returns.
+func (m *Manager) Delete(ctx context.Context, project, id string) error {
+	err := m.change(ctx, project, id, func(in *instance) error {
+		m.endLocked(in, Deleted, "it was deleted")
+		return nil
+	}, func(paused Record) error {
+		record := paused
+		record.end(Deleted, "it was deleted")
+		if err := m.write(paused, record); err != nil {
+			return err
+		}
+		m.discard(paused.Snapshot)
+		return nil
+	})
+	if !fault.Is(err, fault.SandboxEnded) {
+		return err
+	}
+	record, err := m.Get(ctx, project, id)
+	if err != nil {
+		return err
+	}
+	record.end(Deleted, fmt.Sprintf("it was deleted after it had ended (%s): %s", record.EndReason, record.EndDetail))
+	return m.config.Store.UpdateSandbox(ctx, &record)
+}
+
+// SetTTL moves a sandbox's deadline to ttl from now, or for a paused one from its resume.
+func (m *Manager) SetTTL(ctx context.Context, project, id string, ttl time.Duration) (record Record, err error) {
+	if err := checkTTL(ttl); err != nil {
+		return Record{}, err
+	}
+	store := func(before Record) error {
+		record = before
+		record.TTL, record.Deadline = ttl, now().Add(ttl)
+		return m.write(before, record)
+	}
+	err = m.change(ctx, project, id, func(in *instance) error {
+		if err := store(in.record); err != nil {
+			return err
+		}
+		m.mu.Lock()
+		in.record = record
+		m.mu.Unlock()
+		in.expiry.Reset(ttl)
+		return nil
+	}, store)
+	return record, err
+}

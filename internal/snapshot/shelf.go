@@ -1,0 +1,197 @@
+// Package snapshot keeps saved machines on disk, across restarts and reboots.
+//
+// Each is a directory: a description, and the immutable, sparse files that it
+// lists. Snapshots share a file through hard links, so the file system collects it.
+package snapshot
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"ramet/internal/fault"
+)
+
+// Version is that of the directory's format.
+const Version = 1
+
+const descriptionFile = "snapshot.json"
+
+// envelope is the content of descriptionFile.
+type envelope struct {
+	Version int `json:"version"`
+	// CRC32C covers Content, byte for byte.
+	CRC32C  uint32          `json:"crc32c"`
+	Content json.RawMessage `json:"content"`
+}
+
+type content struct {
+	Machine json.RawMessage     `json:"machine"`
+	Files   map[string]checksum `json:"files"`
+}
+
+// Shelf is a directory of snapshots.
+type Shelf struct {
+	dir string
+
+	mu sync.Mutex
+	// known are files that this process has read in full, and where it has stored them.
+	known map[identity]stored
+}
+
+type stored struct {
+	path string
+	// copy identifies the file at path.
+	copy identity
+	sum  checksum
+}
+
+// Open makes the directory if need be.
+func Open(dir string) (*Shelf, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return &Shelf{dir: dir, known: make(map[identity]stored)}, syncPath(filepath.Dir(dir))
+}
+
+// Put stores immutable files and a description of their machine. Once it has
+// returned they survive a power cut. After an error nothing is left.
+func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err error) {
+	dir := filepath.Join(s.dir, name)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Remove(name))
+		}
+	}()
+	c := content{Files: make(map[string]checksum)}
+	if c.Machine, err = json.Marshal(machine); err != nil {
+		return err
+	}
+	for member, file := range files {
+		if c.Files[member], err = s.store(file, filepath.Join(dir, member)); err != nil {
+			return fmt.Errorf("%s: %w", member, err)
+		}
+	}
+	encoded, _ := json.Marshal(c) // Plain data always encodes.
+	encoded, _ = json.Marshal(envelope{Version: Version, CRC32C: crc32.Checksum(encoded, castagnoli), Content: encoded})
+	if err := os.WriteFile(filepath.Join(dir, descriptionFile), encoded, 0o600); err != nil {
+		return err
+	}
+	// Together, so that they share the journal's commits.
+	paths := []string{dir, s.dir, filepath.Join(dir, descriptionFile)}
+	for member := range files {
+		paths = append(paths, filepath.Join(dir, member))
+	}
+	errs := make([]error, len(paths))
+	var syncing sync.WaitGroup
+	for i, path := range paths {
+		syncing.Go(func() { errs[i] = syncPath(path) })
+	}
+	syncing.Wait()
+	return errors.Join(errs...)
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
+
+// Stored is a snapshot whose description has been read.
+type Stored struct {
+	shelf *Shelf
+	name  string
+	files map[string]checksum
+}
+
+// Get decodes a snapshot's description into machine.
+func (s *Shelf) Get(name string, machine any) (*Stored, error) {
+	encoded, err := os.ReadFile(filepath.Join(s.dir, name, descriptionFile))
+	if err != nil {
+		return nil, damaged(descriptionFile, err)
+	}
+	c, err := decode(encoded)
+	if err == nil {
+		err = json.Unmarshal(c.Machine, machine)
+	}
+	if err != nil {
+		return nil, damaged(descriptionFile, err)
+	}
+	return &Stored{shelf: s, name: name, files: c.Files}, nil
+}
+
+func decode(encoded []byte) (c content, err error) {
+	var e envelope
+	switch err := json.Unmarshal(encoded, &e); {
+	case err != nil:
+		return c, err
+	case e.Version != Version:
+		return c, fmt.Errorf("it has format %d, and this build knows %d", e.Version, Version)
+	case crc32.Checksum(e.Content, castagnoli) != e.CRC32C:
+		return c, errChecksum
+	}
+	err = json.Unmarshal(e.Content, &c)
+	return c, err
+}
+
+var errChecksum = errors.New("its checksum is wrong")
+
+func damaged(member string, err error) error {
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		err = pathErr.Err // The host's paths are not the caller's business.
+	}
+	return fault.New(fault.BadSnapshot, "the snapshot's %s cannot be used: %v", member, err)
+}
+
+// Open returns one of the snapshot's files, once it is known to be whole.
+func (s *Stored) Open(member string) (*os.File, error) {
+	want, ok := s.files[member]
+	if !ok {
+		return nil, damaged(member, os.ErrNotExist)
+	}
+	path := filepath.Join(s.shelf.dir, s.name, member)
+	file, err := os.Open(path)
+	if err == nil {
+		if err = s.shelf.verify(file, path, want); err == nil {
+			return file, nil
+		}
+		_ = file.Close()
+	}
+	return nil, damaged(member, err)
+}
+
+// Names lists the snapshots, half-made ones too.
+func (s *Shelf) Names() ([]string, error) {
+	dir, err := os.Open(s.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
+}
+
+// Remove frees what no other snapshot, and no running machine, shares with this one.
+func (s *Shelf) Remove(name string) error {
+	dir := filepath.Join(s.dir, name)
+	s.mu.Lock()
+	for id, known := range s.known {
+		if filepath.Dir(known.path) == dir {
+			delete(s.known, id)
+		}
+	}
+	s.mu.Unlock()
+	return os.RemoveAll(dir)
+}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -115,6 +116,37 @@ func TestCPULimit(t *testing.T) {
 		must(t, err)
 		return strings.Contains(string(stat), "nr_throttled") && !strings.Contains(string(stat), "nr_throttled 0")
 	})
+}
+
+// The sentry's own limits come first, so no sandbox in these tests reaches the kernel's.
+func TestKernelBackstop(t *testing.T) {
+	const mib = 1 << 20
+	dataDir := t.TempDir()
+	tree, err := cgroup.Open("", server.CgroupName(dataDir), 512*mib)
+	must(t, err)
+	t.Cleanup(func() {
+		must(t, tree.RemoveIfEmpty())
+		equal(t, cgroupsOf(dataDir), nil)
+	})
+	hold := func(id, size string) cgroup.Group {
+		group, err := tree.Create(id, cgroup.Limits{CPUs: 1, MemoryBytes: 64 * mib, Tasks: 8})
+		must(t, err)
+		t.Cleanup(func() { must(t, group.Destroy()) })
+		pid, err := cgroup.Start(group.Dirs(), "/bin/dd", []string{"dd", "if=/dev/zero", "of=/dev/null", "bs=" + size},
+			&syscall.ProcAttr{Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{}})
+		must(t, err)
+		go func() { _, _ = syscall.Wait4(pid, nil, 0, nil) }()
+		return group
+	}
+	modest, greedy := hold("modest", "32M"), hold("greedy", "128M")
+	must(t, modest.SetIdle(true))
+	must(t, modest.SetIdle(false))
+	eventually(t, "the kernel kills what passes its limit", greedy.OOMKilled)
+	eventually(t, "the other's use is counted", func() bool { return modest.MemoryInUse() >= 32*mib && modest.CPUTime() > 0 })
+
+	// When a server starts with a smaller budget, it is for the monitor to choose what ends.
+	must(t, errorOf(cgroup.Open("", server.CgroupName(dataDir), 16*mib)))
+	equal(t, []bool{modest.OOMKilled(), tree.Sandboxes.MemoryInUse() >= 32*mib}, []bool{false, true})
 }
 
 func TestLifetime(t *testing.T) {

@@ -37,7 +37,11 @@ func Open(parent, name string, memoryBytes int64) (*Tree, error) {
 			return nil, errors.Join(err, t.RemoveIfEmpty())
 		}
 	}
-	// On v1 this fails if more is in use already, and the older limit stays until the next start.
+	// If more is in use already, the older limit stays until the next start.
+	// v1 would refuse the new one, but v2 would kill sandboxes to meet it.
+	if t.Sandboxes.MemoryInUse() > memoryBytes {
+		return t, nil
+	}
 	if err := t.Sandboxes.limitMemory(memoryBytes); err != nil && !errors.Is(err, unix.EBUSY) {
 		return nil, errors.Join(err, t.RemoveIfEmpty())
 	}

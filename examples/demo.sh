@@ -7,12 +7,17 @@ show() {
 }
 
 show "ramet run -- python3 -c 'import platform; print(\"Hello from Python\", platform.python_version(), \"on\", platform.node())'"
+cd "$(dirname "$0")"
 # shellcheck disable=SC2016 # show expands them.
 {
-  show 'id=$(ramet create --memory-mib 256)'
-  show 'echo "console.log(6 * 7)" | ramet cp - $id:answer.js'
-  show 'ramet exec -n $id -- node answer.js'
+  show 'id=$(ramet create --memory-mib 512)'
+  show 'ramet cp counter.py $id:'
+  show 'ramet exec -d $id -- python3 counter.py'
+  show 'ramet exec -n $id -- curl -s --retry 10 --retry-connrefused localhost:8000'
+  show 'time children=$(ramet fork --count 5 $id)'
+  show 'for child in $children; do ramet exec -n $child -- curl -s localhost:8000; done'
+  show 'ramet pause $id'
+  show 'ramet exec -n $id -- curl -s localhost:8000'
   show 'ramet exec -n $id -- tail /dev/zero || echo "The sandbox lives on."'
-  show 'ramet ls'
-  show 'ramet rm $id'
+  show 'ramet rm $id $children'
 }

@@ -60,7 +60,7 @@ func TestAbandonedInputIsNotDeliveredLater(t *testing.T) {
 			equal(t, err != nil, true)
 		}
 		b.run("sleep 1; echo >go")
-		must(t, process.CloseStdin(bounded(t)))
+		must(t, b.process(id).CloseStdin(bounded(t)))
 		equal(t, b.finish(id).Stdout, "0\n")
 	})
 }
@@ -88,8 +88,9 @@ func TestCopyKeepsPrivateFilesPrivate(t *testing.T) {
 
 func TestKillWorksWhenEveryStreamIsTaken(t *testing.T) {
 	inSandbox(t, usual, func(t *testing.T, b *box) {
-		process := b.process(b.start(ramet.Command{Line: "echo up; sleep 777"}))
-		b.awaitOutput(process.ID, "up")
+		id := b.start(ramet.Command{Line: "echo up; sleep 777"})
+		b.awaitOutput(id, "up")
+		process := b.process(id)
 		const streams = 256
 		ended := make(chan error)
 		for range streams {

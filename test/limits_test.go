@@ -28,7 +28,7 @@ func TestOutOfMemory(t *testing.T) {
 			`python3 -c 'import mmap; m = mmap.mmap(-1, 2**30); [m.write(b"x" * 2**20) for _ in range(1024)]'`,
 			// Touched sparsely first, so that filling it takes no fault that the sentry sees.
 			`python3 -c 'import mmap, ctypes; m = mmap.mmap(-1, 2**31, mmap.MAP_PRIVATE); m[::2**21] = b"x" * 1024; ctypes.memset(ctypes.addressof(ctypes.c_char.from_buffer(m)), 1, 2**31)'`,
-			`for i in 1 2 3 4; do tail /dev/zero & done; wait -n; wait; exit 1`,
+			`for i in 1 2 3 4; do tail /dev/zero & done; wait -n; wait; exit 137`,
 		} {
 			if result := b.exec(ramet.Command{Line: line}); result.Outcome != ramet.OutOfMemory {
 				t.Fatalf("%s: %+v", line, result)

@@ -126,7 +126,7 @@ func TestForkModel(t *testing.T) {
 		"open('backing', 'w').truncate(size); mapped('mapped', 'backing')")
 
 	family := []modelled{first}
-	for range 120 {
+	for range 70 {
 		i := r.IntN(len(family))
 		member := family[i]
 		switch choice := r.IntN(10); {

@@ -195,7 +195,7 @@ func TestDeadSentryCostsOneSandbox(t *testing.T) {
 // Root in a sandbox can take the agent's descriptors, and so speak for it.
 const stealChannel = `import ctypes, os
 libc = ctypes.CDLL(None, use_errno=True)
-channel = libc.syscall(438, os.pidfd_open(1), 1, 0)
+channel = libc.syscall(438, os.pidfd_open(1), 4, 0)
 assert channel >= 0, ctypes.get_errno()
 `
 

@@ -3,6 +3,7 @@ package test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -97,6 +98,13 @@ func (s *testServer) shutDown() {
 		if err := sandbox.Delete(ctx); err != nil && !ramet.Is(err, ramet.NotFound) {
 			s.t.Error(err)
 		}
+	}
+	snapshots, err := s.ListSnapshots(ctx)
+	for _, snapshot := range snapshots {
+		err = errors.Join(err, s.DeleteSnapshot(ctx, snapshot.ID))
+	}
+	if err != nil {
+		s.t.Error(err)
 	}
 	s.Close()
 	if err := s.stop(); err != nil {

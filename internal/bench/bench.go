@@ -56,6 +56,9 @@ var scenarios = []scenario{
 	{"sustained", func(r *run) { r.inARow(500) }},
 	{"burst", (*run).burst},
 	{"idle", (*run).idle},
+	{"fork", (*run).forks},
+	{"fork-scaling", (*run).forkScaling},
+	{"pause", (*run).pauses},
 }
 
 // Names returns the scenarios' names.

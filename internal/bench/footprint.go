@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"ramet/internal/host"
 	ramet "ramet/sdk/go"
 )
@@ -44,6 +46,22 @@ func memoryOf(processes []string, lines ...string) (total float64) {
 	for _, dir := range processes {
 		for _, line := range lines {
 			total += float64(host.KibibytesIn(dir+"/smaps_rollup", line)) / mebibyte
+		}
+	}
+	return total
+}
+
+// ownFilesOf returns the MiB in the memory files that a sandbox can write to.
+func ownFilesOf(processes []string) (total float64) {
+	seen := make(map[uint64]bool)
+	for _, dir := range processes {
+		open, _ := filepath.Glob(dir + "/fd/*")
+		for _, name := range open {
+			var link, file unix.Stat_t
+			target, _ := os.Readlink(name)
+			if strings.HasPrefix(target, "/memfd:") && unix.Lstat(name, &link) == nil && link.Mode&0o200 != 0 && unix.Stat(name, &file) == nil && !seen[file.Ino] {
+				seen[file.Ino], total = true, total+float64(file.Blocks*512)/mebibyte
+			}
 		}
 	}
 	return total

@@ -63,7 +63,8 @@ func Main(args []string) int {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Sandboxes:", []*cobra.Command{a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.listCommand(), a.infoCommand(), a.ttlCommand(), a.removeCommand()}},
+		{"Sandboxes:", []*cobra.Command{a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(),
+			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.removeCommand()}},
 		{"Commands:", []*cobra.Command{a.runCommand(), a.execCommand(), a.shellCommand(), a.psCommand(), a.logsCommand(), a.killCommand()}},
 		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand()}},
 		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.keysCommand(), a.benchCommand(), openAPICommand()}},

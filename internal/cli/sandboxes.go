@@ -17,6 +17,8 @@ import (
 
 func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.StringVar(&options.Template, "template", "", "the template (default base)")
+	flags.StringVar(&options.Snapshot, "snapshot", "", "a snapshot to start from")
+	flags.BoolVar(&options.FilesOnly, "files-only", false, "boot afresh on the snapshot's files")
 	flags.StringVar(&options.Isolation, "isolation", "", "the kind of isolation (default gvisor)")
 	flags.IntVar(&options.CPUs, "cpus", 0, "CPUs (default 2)")
 	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "memory (default 1024)")

@@ -27,7 +27,8 @@ func (a *app) serveCommand() *cobra.Command {
 			"RAMET_API_KEY is the admin key. Without it, the first start makes one in the data directory.",
 		RunE: action(func(ctx context.Context, _ []string) error {
 			for flag, value := range map[string]float64{
-				"pool": float64(options.PoolSize), "memory-mib": float64(limits.MemoryMiB), "max-sandboxes": float64(limits.MaxSandboxes),
+				"project-storage-mib": float64(limits.ProjectStorageMiB),
+				"pool":                float64(options.PoolSize), "memory-mib": float64(limits.MemoryMiB), "max-sandboxes": float64(limits.MaxSandboxes),
 				"cpu-overcommit": limits.CPUOvercommit, "memory-overcommit": limits.MemoryOvercommit, "queue-timeout": limits.QueueTimeout.Seconds(),
 			} {
 				if !(value >= 0 && value <= 1<<24) {
@@ -56,6 +57,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Float64Var(&limits.CPUOvercommit, "cpu-overcommit", 0, "promise at most this many times the host's CPUs (default no cap)")
 	flags.IntVar(&limits.MaxSandboxes, "max-sandboxes", 0, "the most that run at once (default a tenth of the open-file limit, up to 10000)")
 	flags.IntVar(&limits.MaxDiskMiB, "max-disk-mib", sandbox.MaxDiskMiB, "the largest disk that one sandbox may have")
+	flags.IntVar(&limits.ProjectStorageMiB, "project-storage-mib", 0, "disk for each project's snapshots and paused sandboxes (default no cap)")
 	flags.DurationVar(&limits.QueueTimeout, "queue-timeout", 30*time.Second, "how long a create waits for room")
 	flags.DurationVar(&options.SilenceLimit, "silence-limit", time.Minute, "end a sandbox whose agent answers nothing for this long")
 	flags.StringVar(&options.CgroupParent, "cgroup-parent", "/", "the existing cgroup under which to make the server's")

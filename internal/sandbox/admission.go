@@ -23,6 +23,8 @@ type Limits struct {
 	MaxSandboxes     int
 	// MaxDiskMiB is the largest disk that one sandbox may have. Zero is no cap.
 	MaxDiskMiB int
+	// ProjectStorageMiB bounds each project's snapshots and pauses together. Zero is no cap.
+	ProjectStorageMiB int
 	// QueueTimeout is how long a create waits for room.
 	QueueTimeout time.Duration
 }

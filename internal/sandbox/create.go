@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	"ramet/internal/fault"
@@ -10,7 +12,7 @@ import (
 
 // Create returns a new, running sandbox.
 func (m *Manager) Create(ctx context.Context, project string, request CreateRequest) (Record, error) {
-	if err := request.normalize(m.config.Limits); err != nil {
+	if err := cmp.Or(m.takeOrigin(ctx, project, &request), request.normalize(m.config.Limits)); err != nil {
 		return Record{}, err
 	}
 	ctx, done, err := m.beginRequest(ctx)
@@ -41,7 +43,12 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	if err := m.admit(ctx, project, request.Shape); err != nil {
 		return Record{}, err
 	}
-	v, err := m.obtain(ctx, request.Shape)
+	var v *vessel
+	if request.Snapshot == "" {
+		v, err = m.obtain(ctx, request.Shape)
+	} else {
+		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly)
+	}
 	if err != nil {
 		m.admission.release(request.Shape)
 		return Record{}, err
@@ -59,6 +66,41 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	}
 	m.adopt(record, v.Machine, v.agent)
 	return record, nil
+}
+
+// takeOrigin fills a request in from the snapshot that it names, if any.
+func (m *Manager) takeOrigin(ctx context.Context, project string, request *CreateRequest) error {
+	if request.Snapshot == "" {
+		if request.FilesOnly {
+			return fault.Field("files_only", "goes only with snapshot")
+		}
+		return nil
+	}
+	if request.Shape != (Shape{}) || request.Template != "" {
+		return fault.Field("snapshot", "brings its own template and size")
+	}
+	from, err := m.Snapshot(ctx, project, request.Snapshot)
+	if err != nil {
+		return err
+	}
+	env := make(map[string]string)
+	maps.Copy(env, from.Env)
+	maps.Copy(env, request.Env)
+	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, from.Shape, env
+	return nil
+}
+
+func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool) (*vessel, error) {
+	saved, err := m.config.Backend.Load(name, filesOnly)
+	if err != nil {
+		return nil, err
+	}
+	defer saved.Close()
+	vessels, err := m.restoreAll(ctx, saved, 1)
+	if err != nil {
+		return nil, err
+	}
+	return vessels[0], nil
 }
 
 // now is as precise as a store is, so that a record reads back as it was written.

@@ -58,20 +58,7 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 			return nil, err
 		}
 	}
-	var snapshot Snapshot
-	err = m.change(ctx, project, parent.ID, func(in *instance) (err error) {
-		speak, err := in.hush()
-		if err != nil {
-			return err
-		}
-		defer speak()
-		parent = in.record
-		snapshot, err = m.save(in, SaveOptions{})
-		return err
-	}, func(paused Record) (err error) {
-		snapshot, err = m.config.Backend.Load(paused.Snapshot, false)
-		return err
-	})
+	parent, snapshot, err := m.capture(ctx, project, parent.ID, SaveOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -3,9 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"ramet/internal/fault"
@@ -34,15 +32,15 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, notice string) (err 
 	}
 	defer speak()
 	record := in.record
-	record.State, record.Snapshot, record.Notice = Paused, newID(), notice
+	record.State, record.Snapshot, record.Notice = Paused, newSnapshotID(), notice
 	if err := m.keep(in, &record, filesOnly); err != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 		defer cancel()
 		if in.machine.Continue(ctx) != nil {
 			in.machine.Kill() // It would otherwise look alive, and answer nothing.
 		}
-		if errors.Is(err, syscall.ENOSPC) {
-			return fault.New(fault.NoSpace, "the host's disk has no room for the sandbox, which runs on")
+		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {
+			return fault.New(fault.NoSpace, "%v; the sandbox runs on", err)
 		}
 		return fmt.Errorf("pause the sandbox: %w", err)
 	}
@@ -60,13 +58,11 @@ func (m *Manager) keep(in *instance, record *Record, filesOnly bool) error {
 	if err := m.config.Backend.Keep(record.Snapshot, snapshot, filesOnly); err != nil {
 		return err
 	}
-	// Pauses must not fill the disk under the sandboxes that run, or under the records.
-	if m.config.Host.DiskLeft() < 0 {
-		m.discard(record.Snapshot)
-		return syscall.ENOSPC
-	}
-	// After an error the write may yet survive, so the snapshot is left for the next start to judge.
-	return m.config.Store.CommitSandbox(context.Background(), record)
+	return m.commitPause(record, in.record.Snapshot)
+}
+
+func (m *Manager) commitPause(record *Record, replaces string) error {
+	return m.commitKept(record.Project, record.Snapshot, replaces, func(ctx context.Context) error { return m.config.Store.CommitSandbox(ctx, record) })
 }
 
 func (m *Manager) discard(snapshot string) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"time"
+
+	"ramet/internal/snapshot"
 )
 
 // Backend makes isolated machines that run the guest agent.
@@ -24,7 +26,22 @@ type Backend interface {
 	Load(name string, filesOnly bool) (Snapshot, error)
 	// Kept lists the kept snapshots, half-made ones too.
 	Kept() ([]string, error)
+	// KeptBytes counts what they share once.
+	KeptBytes(names ...string) int64
 	Discard(name string) error
+	// Changes reads a kept snapshot's manifest.
+	Changes(name string, visit func(snapshot.Entry)) error
+	// Export checks a kept snapshot, and returns the function that writes it with the caller's details.
+	Export(name string, details []byte, withImage bool) (func(io.Writer) error, error)
+	// Import keeps an export. room is told how many bytes have come, and may refuse them.
+	Import(name string, r io.Reader, withMemory bool, room func(total int64) error) (Imported, error)
+}
+
+// Imported is what an export says of itself.
+type Imported struct {
+	Shape     Shape
+	HasMemory bool
+	Details   []byte
 }
 
 // Start says how to start a machine.
@@ -92,6 +109,15 @@ type Store interface {
 	Sandboxes(ctx context.Context, query Query) ([]Record, error)
 	// ForgetSandboxes removes the records of those that ended before a time.
 	ForgetSandboxes(ctx context.Context, endedBefore time.Time) error
+
+	// These two survive a power cut.
+	InsertSnapshot(ctx context.Context, record SnapshotRecord) error
+	DeleteSnapshot(ctx context.Context, id string) error
+	// Snapshot takes an id or a name.
+	Snapshot(ctx context.Context, project, id string) (SnapshotRecord, error)
+	Snapshots(ctx context.Context, query Query) ([]SnapshotRecord, error)
+	// SnapshotsInUse returns the named snapshots and the pauses of a project, or with none of all.
+	SnapshotsInUse(ctx context.Context, project string) ([]string, error)
 }
 
 // Query selects records, newest first. A zero field selects all.

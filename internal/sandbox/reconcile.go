@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -12,7 +13,8 @@ func (m *Manager) reconcile(ctx context.Context) error {
 	running, runningErr := m.config.Store.Sandboxes(ctx, Query{State: Running})
 	paused, pausedErr := m.config.Store.Sandboxes(ctx, Query{State: Paused})
 	kept, keptErr := m.config.Backend.Kept()
-	if err := errors.Join(runningErr, pausedErr, keptErr); err != nil {
+	needed, neededErr := m.config.Store.SnapshotsInUse(ctx, "")
+	if err := errors.Join(runningErr, pausedErr, keptErr, neededErr); err != nil {
 		return fmt.Errorf("read the records: %w", err)
 	}
 	found, err := m.config.Backend.Recover()
@@ -23,10 +25,9 @@ func (m *Manager) reconcile(ctx context.Context) error {
 	for _, machine := range found {
 		unclaimed[machine.ID()] = machine
 	}
-	needed, adopted := make(map[string]bool), 0
+	adopted := 0
 	for _, record := range append(running, paused...) {
 		before, machine := record, unclaimed[record.ID]
-		needed[record.Snapshot] = true
 		switch {
 		case record.State == Paused:
 		case !record.Deadline.After(time.Now()) && !record.Persistent:
@@ -50,7 +51,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		if err := m.write(before, record); err != nil { // Not fatal: sweeping may be what frees a full disk.
 			m.config.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
 		} else if record.Snapshot == "" {
-			delete(needed, before.Snapshot)
+			m.discard(before.Snapshot)
 		}
 	}
 	for _, machine := range unclaimed {
@@ -58,7 +59,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		m.machines.destroyLater(machine, nil)
 	}
 	for _, name := range kept {
-		if !needed[name] {
+		if !slices.Contains(needed, name) {
 			m.machines.destroying.Go(func() { m.discard(name) })
 		}
 	}

@@ -49,6 +49,9 @@ type CreateRequest struct {
 	TTL        time.Duration
 	Name       string
 	Persistent bool
+	// Snapshot is one to start from, in place of the template. FilesOnly leaves out its memory.
+	Snapshot  string
+	FilesOnly bool
 	// IdempotencyKey makes a repeated request return the first one's sandbox.
 	IdempotencyKey string
 }
@@ -69,9 +72,6 @@ func (r *CreateRequest) normalize(limits Limits) error {
 	if r.Isolation != GVisor {
 		return fault.Field("isolation", "this server offers only %s", GVisor)
 	}
-	if r.Name != "" && (!validName.MatchString(r.Name) || looksLikeID(r.Name)) {
-		return fault.Field("name", "must be up to 63 letters, digits, dots, dashes and underscores, begin with a letter or digit, and not look like an id")
-	}
 	most := limits.committable()
 	return cmp.Or(
 		within("cpus", r.CPUs, 1, min(MaxCPUs, most.cpus)),
@@ -79,6 +79,7 @@ func (r *CreateRequest) normalize(limits Limits) error {
 		within("disk_mib", r.DiskMiB, MinDiskMiB, limits.mostDisk()),
 		within("max_processes", r.MaxProcesses, MinProcesses, min(4*r.MemoryMiB, MaxProcesses)),
 		checkTTL(r.TTL),
+		checkName(r.Name),
 		checkEnv(r.Env),
 	)
 }
@@ -86,6 +87,13 @@ func (r *CreateRequest) normalize(limits Limits) error {
 func within(field string, value, least, most int) error {
 	if value < least || value > most {
 		return fault.Field(field, "must be from %d to %d here, not %d", least, most, value)
+	}
+	return nil
+}
+
+func checkName(name string) error {
+	if name != "" && (!validName.MatchString(name) || looksLikeID(name)) {
+		return fault.Field("name", "must be up to 63 letters, digits, dots, dashes and underscores, begin with a letter or digit, and not look like an id")
 	}
 	return nil
 }

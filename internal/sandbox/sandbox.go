@@ -97,7 +97,9 @@ const (
 	localRegion = "sb00"
 )
 
-func looksLikeID(text string) bool { return len(text) == IDLength && strings.HasPrefix(text, "sb") }
+func looksLikeID(text string) bool {
+	return len(text) == IDLength && (strings.HasPrefix(text, "sb") || strings.HasPrefix(text, "sn"))
+}
 
 func newID() string {
 	const alphabet = "abcdefghijklmnopqrstuvwxyz0123456789"

@@ -23,6 +23,7 @@ import (
 	"ramet/internal/image"
 	"ramet/internal/keys"
 	"ramet/internal/sandbox"
+	"ramet/internal/snapshot"
 	"ramet/internal/store"
 )
 
@@ -159,6 +160,9 @@ func prepare(ctx context.Context, manager *sandbox.Manager, log *slog.Logger, da
 	})
 	if err == nil {
 		base, err = image.Install(base, filepath.Join(dataDir, "images"))
+	}
+	if err == nil { // Snapshots will depend on its name after a power cut.
+		err = errors.Join(snapshot.SyncPath(filepath.Dir(base)), snapshot.SyncPath(dataDir))
 	}
 	if err == nil {
 		err = manager.Prepare(ctx, base)

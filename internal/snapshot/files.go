@@ -12,7 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const pageSize = 4096
+const (
+	pageSize   = 4096
+	scanBuffer = 256 << 10
+)
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -75,8 +78,17 @@ func (s *Shelf) store(file *os.File, path string) (checksum, error) {
 		if target, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 			return checksum{}, err
 		}
+	} else {
+		_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 	}
-	sum, err := scan(file, id.size, target)
+	sum, err := scan(file, id.size, func(data []byte, offset int64) (err error) {
+		if target != nil {
+			_, err = target.WriteAt(data, offset)
+			// The disk can start now, and need not wait for the final sync.
+			_ = unix.SyncFileRange(int(target.Fd()), offset, int64(len(data)), unix.SYNC_FILE_RANGE_WRITE)
+		}
+		return err
+	})
 	if target != nil {
 		err = errors.Join(err, target.Truncate(id.size), target.Close())
 	}
@@ -110,10 +122,11 @@ func (s *Shelf) verify(file *os.File, path string, want checksum) error {
 	return nil
 }
 
-// scan reads a sparse file's data for its checksum, and copies it to target unless that is nil.
-func scan(file *os.File, size int64, target *os.File) (checksum, error) {
+// scan reads a sparse file's data for its checksum, and gives it to take unless that is nil.
+func scan(file *os.File, size int64, take func(data []byte, offset int64) error) (checksum, error) {
 	sum := checksum{Size: size}
-	buffer := make([]byte, 256<<10)
+	defer file.Seek(0, 0) //nolint:errcheck // It has just been sought in.
+	buffer := make([]byte, scanBuffer)
 	for offset := int64(0); offset < size; {
 		start, err := file.Seek(offset, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
@@ -129,8 +142,8 @@ func scan(file *os.File, size int64, target *os.File) (checksum, error) {
 			if _, err := file.ReadAt(data, offset); err != nil {
 				return sum, err
 			}
-			if sum.add(data, offset) && target != nil {
-				if _, err := target.WriteAt(data, offset); err != nil {
+			if sum.add(data, offset) && take != nil {
+				if err := take(data, offset); err != nil {
 					return sum, err
 				}
 			}

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"ramet/internal/fault"
 )
 
@@ -56,7 +58,7 @@ func Open(dir string) (*Shelf, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	return &Shelf{dir: dir, known: make(map[identity]stored)}, syncPath(filepath.Dir(dir))
+	return &Shelf{dir: dir, known: make(map[identity]stored)}, SyncPath(filepath.Dir(dir))
 }
 
 // Put stores immutable files and a description of their machine. Once it has
@@ -71,17 +73,16 @@ func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err er
 			err = errors.Join(err, s.Remove(name))
 		}
 	}()
-	c := content{Files: make(map[string]checksum)}
-	if c.Machine, err = json.Marshal(machine); err != nil {
-		return err
-	}
+	sums := make(map[string]checksum)
 	for member, file := range files {
-		if c.Files[member], err = s.store(file, filepath.Join(dir, member)); err != nil {
+		if sums[member], err = s.store(file, filepath.Join(dir, member)); err != nil {
 			return fmt.Errorf("%s: %w", member, err)
 		}
 	}
-	encoded, _ := json.Marshal(c) // Plain data always encodes.
-	encoded, _ = json.Marshal(envelope{Version: Version, CRC32C: crc32.Checksum(encoded, castagnoli), Content: encoded})
+	encoded, err := encode(machine, sums)
+	if err != nil {
+		return err
+	}
 	if err := os.WriteFile(filepath.Join(dir, descriptionFile), encoded, 0o600); err != nil {
 		return err
 	}
@@ -93,13 +94,14 @@ func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err er
 	errs := make([]error, len(paths))
 	var syncing sync.WaitGroup
 	for i, path := range paths {
-		syncing.Go(func() { errs[i] = syncPath(path) })
+		syncing.Go(func() { errs[i] = SyncPath(path) })
 	}
 	syncing.Wait()
 	return errors.Join(errs...)
 }
 
-func syncPath(path string) error {
+// SyncPath waits until a file or a directory is on the disk.
+func SyncPath(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -181,6 +183,21 @@ func (s *Shelf) Names() ([]string, error) {
 	names, err := dir.Readdirnames(-1)
 	slices.Sort(names)
 	return names, err
+}
+
+// Bytes returns the disk space of some snapshots, with each shared file counted once.
+func (s *Shelf) Bytes(names ...string) (total int64) {
+	seen := make(map[uint64]bool)
+	for _, name := range names {
+		entries, _ := os.ReadDir(filepath.Join(s.dir, name)) // One that is gone takes none.
+		for _, entry := range entries {
+			var stat unix.Stat_t
+			if unix.Stat(filepath.Join(s.dir, name, entry.Name()), &stat) == nil && !seen[stat.Ino] {
+				seen[stat.Ino], total = true, total+stat.Blocks*512
+			}
+		}
+	}
+	return total
 }
 
 // Remove frees what no other snapshot, and no running machine, shares with this one.

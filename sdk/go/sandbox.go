@@ -56,6 +56,9 @@ type CreateOptions struct {
 	Name string `json:"name,omitempty"`
 	// Persistent makes it pause, and not end, when it is closed or its time runs out.
 	Persistent bool `json:"persistent,omitempty"`
+	// Snapshot is one to start from, with its template and size. FilesOnly boots afresh on its files.
+	Snapshot  string `json:"snapshot,omitempty"`
+	FilesOnly bool   `json:"files_only,omitempty"`
 	// Env is given to every command.
 	Env map[string]string `json:"env,omitempty"`
 	// TTL is how long the sandbox lives.

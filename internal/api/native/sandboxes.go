@@ -22,6 +22,8 @@ type CreateSandbox struct {
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
 	Name         string            `json:"name,omitempty" maxLength:"63" doc:"Unique in the project, and usable in place of the id"`
 	Persistent   bool              `json:"persistent,omitempty" doc:"Pause it, and do not end it, when it is closed or its time runs out"`
+	Snapshot     string            `json:"snapshot,omitempty" maxLength:"63" doc:"A snapshot to start from, which brings its own template and size"`
+	FilesOnly    bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
 }
 
 // ForkSandbox is the request for copies of a sandbox.
@@ -94,6 +96,7 @@ func orZero[Value any](pointer *Value) (value Value) {
 
 func (s *server) registerSandboxes() {
 	s.registerPauses()
+	s.registerSnapshots()
 	route(s, operation("createSandbox", http.MethodPost, "/sandboxes", http.StatusCreated, "Create a sandbox"), s.createSandbox)
 	route(s, operation("forkSandbox", http.MethodPost, "/sandboxes/{id}/fork", http.StatusCreated, "Copy a sandbox with its processes, memory and files"), s.forkSandbox)
 	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
@@ -120,7 +123,8 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 }) (*body[Sandbox], error) {
 	asked := orZero(in.Body)
 	return described(s.sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
-		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent, IdempotencyKey: in.IdempotencyKey,
+		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
+		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
 		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
 		TTL:   time.Duration(orZero(asked.TTLMS)) * time.Millisecond,
 	}))

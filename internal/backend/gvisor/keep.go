@@ -1,7 +1,6 @@
 package gvisor
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,7 +17,7 @@ import (
 // kept describes a snapshot on the shelf. Its files are "manifest", "state" if
 // it has a runtime, and "layer-N" for each layer.
 type kept struct {
-	// Image is a file's name in the directory of images.
+	// Image is a file's name in the directory of images. If empty, the snapshot has an "image" of its own.
 	Image        string           `json:"image"`
 	CPUs         int              `json:"cpus"`
 	MemoryMiB    int              `json:"memory_mib"`
@@ -30,19 +29,42 @@ type kept struct {
 	CPUFeatures []string `json:"cpu_features,omitempty"`
 }
 
+const imageMember = "image"
+
+func (k kept) shape() sandbox.Shape {
+	return sandbox.Shape{CPUs: k.CPUs, MemoryMiB: k.MemoryMiB, DiskMiB: k.DiskMiB, MaxProcesses: k.MaxProcesses}
+}
+
+func (k kept) members() []string {
+	members := []string{"manifest"}
+	if k.Runtime != "" {
+		members = append(members, "state")
+	}
+	if k.Image == "" {
+		members = append(members, imageMember)
+	}
+	for i := range k.Layers {
+		members = append(members, layerName(i))
+	}
+	return members
+}
+
 func layerName(index int) string { return fmt.Sprint("layer-", index) }
 
 // Keep implements sandbox.Backend.
 func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool) error {
 	s := saved.(*snapshot)
-	// The sentry handed this file back, so it must be checked to be an image.
-	image, _ := os.Readlink(pathOf(s.image))
-	if filepath.Dir(image) != b.imagesDir || filepath.Ext(image) != ".erofs" {
-		return errors.New("the sandbox's image is no longer in the data directory")
+	if s.manifest == nil {
+		return fault.New(fault.BadSnapshot, "the snapshot's manifest is damaged")
 	}
-	k := kept{Image: filepath.Base(image), CPUs: s.shape.CPUs, MemoryMiB: s.shape.MemoryMiB, DiskMiB: s.shape.DiskMiB, MaxProcesses: s.shape.MaxProcesses}
+	k := kept{CPUs: s.shape.CPUs, MemoryMiB: s.shape.MemoryMiB, DiskMiB: s.shape.DiskMiB, MaxProcesses: s.shape.MaxProcesses}
 	files := map[string]*os.File{"manifest": s.manifest}
-	if !filesOnly {
+	if image, _ := os.Readlink(pathOf(s.image)); filepath.Dir(image) == b.imagesDir && filepath.Ext(image) == ".erofs" {
+		k.Image = filepath.Base(image)
+	} else {
+		files[imageMember] = s.image
+	}
+	if filesOnly = filesOnly || s.state == nil; !filesOnly {
 		k.Runtime, k.CPUFeatures, files["state"] = filepath.Base(s.launcher.dir), cpuFeatures(), s.state
 	}
 	for i, layer := range s.layout {
@@ -61,18 +83,24 @@ func (b *Backend) Load(name string, filesOnly bool) (_ sandbox.Snapshot, err err
 	if err != nil {
 		return nil, err
 	}
-	s := &snapshot{shape: sandbox.Shape{CPUs: k.CPUs, MemoryMiB: k.MemoryMiB, DiskMiB: k.DiskMiB, MaxProcesses: k.MaxProcesses}, launcher: b.current}
+	s := &snapshot{shape: k.shape(), launcher: b.current}
 	defer func() {
 		if err != nil {
 			_ = s.Close()
 		}
 	}()
-	if s.image, err = os.Open(filepath.Join(b.imagesDir, k.Image)); err != nil {
-		return nil, fault.New(fault.BadSnapshot, "the snapshot's image, %s, is not on this server", k.Image)
+	if k.Image == "" {
+		s.image, err = stored.Open(imageMember)
+	} else {
+		s.image, err = b.openImage(k.Image)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if filesOnly = filesOnly || k.Runtime == ""; filesOnly {
 		s.manifest, err = stored.Open("manifest")
 	} else if s.launcher, err = b.launcherFor(k); err == nil {
+		s.manifest, _ = stored.Open("manifest") // Memory runs without it.
 		s.state, err = stored.Open("state")
 	}
 	if err != nil {
@@ -124,6 +152,9 @@ var instructionSets = strings.Fields("abm adx aes amx asimd atomics avx bmi crc3
 
 // Kept implements sandbox.Backend.
 func (b *Backend) Kept() ([]string, error) { return b.shelf.Names() }
+
+// KeptBytes implements sandbox.Backend.
+func (b *Backend) KeptBytes(names ...string) int64 { return b.shelf.Bytes(names...) }
 
 // Discard implements sandbox.Backend.
 func (b *Backend) Discard(name string) error { return b.shelf.Remove(name) }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	shelf "ramet/internal/snapshot"
 )
 
 // A runtime is a sentry, a launcher and an agent that were built together. Its
@@ -48,7 +50,11 @@ func unpackRuntime(dir string) error {
 			return errors.Join(err, os.RemoveAll(partial))
 		}
 	}
-	return os.Rename(partial, dir)
+	if err := os.Rename(partial, dir); err != nil {
+		return err
+	}
+	// Snapshots will depend on it after a power cut.
+	return errors.Join(shelf.SyncPath(filepath.Join(dir, filepath.Dir(sentryFile))), shelf.SyncPath(dir), shelf.SyncPath(filepath.Dir(dir)))
 }
 
 func unpackFile(name string) error {

@@ -1,0 +1,112 @@
+package gvisor
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+
+	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+	shelf "ramet/internal/snapshot"
+)
+
+// exported describes a snapshot that travels. It never holds a runtime's programs.
+type exported struct {
+	kept
+	Details json.RawMessage `json:"details"`
+}
+
+// Export implements sandbox.Backend.
+func (b *Backend) Export(name string, details []byte, withImage bool) (func(io.Writer) error, error) {
+	e := exported{Details: details}
+	stored, err := b.shelf.Get(name, &e.kept)
+	if err != nil {
+		return nil, err
+	}
+	var opened fileSet
+	files := make(map[string]*os.File)
+	for _, member := range e.members() {
+		files[member] = opened.add(func() (*os.File, error) { return stored.Open(member) })
+	}
+	if withImage && e.Image != "" {
+		files[imageMember] = opened.add(func() (*os.File, error) { return b.openImage(e.Image) })
+	}
+	if opened.err != nil {
+		opened.close()
+		return nil, opened.err
+	}
+	return func(w io.Writer) error {
+		defer opened.close()
+		return b.shelf.Export(w, e, files)
+	}, nil
+}
+
+// Import implements sandbox.Backend.
+func (b *Backend) Import(name string, r io.Reader, withMemory bool, room func(int64) error) (sandbox.Imported, error) {
+	var e exported
+	brought, err := b.shelf.Import(r, &e, room)
+	if err != nil {
+		return sandbox.Imported{}, err
+	}
+	defer func() {
+		for _, file := range brought {
+			_ = file.Close() // Put has synced those that matter.
+		}
+	}()
+	if len(e.Layers) > protocol.MaxLayers {
+		return sandbox.Imported{}, fault.New(fault.Invalid, "a snapshot has at most %d layers", protocol.MaxLayers)
+	}
+	k, files := e.kept, map[string]*os.File{"manifest": brought["manifest"]}
+	if image, err := b.openImage(k.Image); err == nil {
+		_ = image.Close()
+	} else if k.Image, files[imageMember] = "", brought[imageMember]; brought[imageMember] == nil { // It stays this snapshot's own.
+		return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's image is not on this server; export it with its image")
+	}
+	if withMemory = withMemory && k.Runtime != ""; withMemory {
+		files["state"] = brought["state"]
+	} else {
+		k.Runtime, k.CPUFeatures = "", nil
+	}
+	k.Layers = nil
+	for i, layer := range e.Layers {
+		if layer.Disk || withMemory {
+			files[layerName(len(k.Layers))] = brought[layerName(i)]
+			k.Layers = append(k.Layers, layer)
+		}
+	}
+	for member, file := range files {
+		if file == nil {
+			return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot lacks its %s", member)
+		}
+	}
+	if err := shelf.ReadManifest(bufio.NewReader(io.NewSectionReader(files["manifest"], 0, 1<<62)), func(shelf.Entry) {}); err != nil {
+		return sandbox.Imported{}, fault.New(fault.Invalid, "%v", err)
+	}
+	return sandbox.Imported{Shape: k.shape(), HasMemory: withMemory, Details: e.Details}, b.shelf.Put(name, k, files)
+}
+
+// Changes implements sandbox.Backend.
+func (b *Backend) Changes(name string, visit func(shelf.Entry)) error {
+	stored, err := b.shelf.Get(name, new(kept))
+	if err != nil {
+		return err
+	}
+	manifest, err := stored.Open("manifest")
+	if err != nil {
+		return err
+	}
+	defer manifest.Close()
+	return shelf.ReadManifest(bufio.NewReader(manifest), visit)
+}
+
+func (b *Backend) openImage(name string) (*os.File, error) {
+	file, err := os.Open(filepath.Join(b.imagesDir, filepath.Base(name)))
+	if err != nil || filepath.Ext(name) != ".erofs" || filepath.Base(name) != name {
+		_ = file.Close()
+		return nil, fault.New(fault.BadSnapshot, "the snapshot's image, %.100q, is not on this server", name)
+	}
+	return file, nil
+}

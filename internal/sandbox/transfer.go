@@ -1,0 +1,49 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+
+	"ramet/internal/fault"
+)
+
+// ExportSnapshot checks a snapshot, and returns the function that writes it, which must be called.
+func (m *Manager) ExportSnapshot(ctx context.Context, project, id string, withImage bool) (func(io.Writer) error, error) {
+	record, err := m.Snapshot(ctx, project, id)
+	if err != nil {
+		return nil, err
+	}
+	details, _ := json.Marshal(record.Origin) // Strings always encode.
+	return m.config.Backend.Export(record.ID, details, withImage)
+}
+
+// ImportSnapshot stores an export. A sentry trusts saved memory, so only a trusted caller's is taken.
+func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data io.Reader, trusted bool) (SnapshotRecord, error) {
+	if err := checkName(name); err != nil {
+		return SnapshotRecord{}, err
+	}
+	record := SnapshotRecord{ID: newSnapshotID(), Project: project, Name: name}
+	used, err := m.storageOf(ctx, project, record.ID, "")
+	if err != nil {
+		return SnapshotRecord{}, err
+	}
+	imported, err := m.config.Backend.Import(record.ID, data, trusted, func(total int64) error { return m.checkRoom(used + total) })
+	if err != nil {
+		return SnapshotRecord{}, explainFullDisk(err)
+	}
+	record.Shape, record.HasMemory = imported.Shape, imported.HasMemory
+	err = json.Unmarshal(imported.Details, &record.Origin)
+	if err == nil {
+		request := CreateRequest{Template: record.Template, Isolation: record.Isolation, Shape: record.Shape, Env: record.Env}
+		if err = request.normalize(m.config.Limits); err == nil && request.Shape != record.Shape {
+			err = fault.New(fault.Invalid, "it does not give its size")
+		}
+		record.Template, record.Isolation = request.Template, request.Isolation
+	}
+	if err != nil {
+		m.discard(record.ID)
+		return SnapshotRecord{}, fault.New(fault.Invalid, "the snapshot cannot run on this server: %v", err)
+	}
+	return m.recordSnapshot(record)
+}

@@ -1,0 +1,81 @@
+package snapshot
+
+import (
+	"archive/tar"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+)
+
+// A manifest lists what a sandbox has changed over its image. It is a tar in
+// which a regular file's content is little-endian 64-bit numbers: its size, and
+// then an Extent's three for each run of data. As in overlayfs, a character
+// device 0:0 marks a deleted name.
+
+// Extent says where a part of a file lies. The layer that has it is the one
+// whose chunks include Source.
+type Extent struct{ Offset, Length, Source uint64 }
+
+// Entry is one name in a manifest. Size is the file's own.
+type Entry struct {
+	*tar.Header
+	Path    string
+	Extents []Extent
+}
+
+// Deleted reports whether the entry hides a name in the image.
+func (e Entry) Deleted() bool {
+	return e.Typeflag == tar.TypeChar && e.Devmajor == 0 && e.Devminor == 0
+}
+
+const (
+	largestFile = 1 << 62
+	// layerSpace is the size of the space that a machine's layers share.
+	layerSpace = 16 << 40
+	maxExtents = 4 << 20
+)
+
+// ReadManifest checks an untrusted manifest, and visits its entries.
+func ReadManifest(r io.Reader, visit func(Entry)) error {
+	for in := tar.NewReader(r); ; {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return damaged("manifest", err)
+		}
+		entry := Entry{Header: header, Path: path.Join("/", header.Name)}
+		if header.Typeflag == tar.TypeReg {
+			if err := entry.readExtents(in); err != nil {
+				return damaged("manifest", fmt.Errorf("%.200q: %w", entry.Path, err))
+			}
+		}
+		visit(entry)
+	}
+}
+
+func (e *Entry) readExtents(r io.Reader) error {
+	const row = 3 * 8
+	if e.Size%row != 8 || e.Size/row > maxExtents {
+		return errors.New("its extents are cut off, or too many")
+	}
+	content, err := io.ReadAll(r) // It grows with what is really there.
+	if err != nil {
+		return err
+	}
+	number := func(at int) uint64 { return binary.LittleEndian.Uint64(content[at:]) }
+	if number(0) > largestFile {
+		return errors.New("its size is impossible")
+	}
+	e.Size = int64(number(0))
+	for at, end := 8, uint64(0); at < len(content); at += row {
+		x := Extent{number(at), number(at + 8), number(at + 16)}
+		if (x.Offset|x.Length|x.Source)%pageSize != 0 || x.Length == 0 || x.Offset < end || x.Offset > largestFile || x.Length > layerSpace || x.Source > layerSpace-x.Length {
+			return fmt.Errorf("its extent at %d is impossible", x.Offset)
+		}
+		e.Extents, end = append(e.Extents, x), x.Offset+x.Length
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"strings"
+
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+)
+
+const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at`
+
+func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
+	var env []byte
+	var created int64
+	err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Template, &r.Isolation, &env,
+		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created)
+	if err != nil {
+		return r, err
+	}
+	r.CreatedAt = fromMicros(created)
+	err = json.Unmarshal(env, &r.Env)
+	return r, err
+}
+
+// InsertSnapshot implements sandbox.Store.
+func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
+	_, err := s.durable.exec(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encodeEnv(r.Env),
+		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt))
+	if err != nil && strings.Contains(err.Error(), "snapshots.name") {
+		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a snapshot of this name already"}
+	}
+	return err
+}
+
+// DeleteSnapshot implements sandbox.Store.
+func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
+	_, err := s.durable.exec(ctx, `DELETE FROM snapshots WHERE id = ?`, id)
+	return err
+}
+
+// Snapshot implements sandbox.Store.
+func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.SnapshotRecord, error) {
+	found, err := selectAll(ctx, s.readers, scanSnapshot,
+		`SELECT `+snapshotColumns+` FROM snapshots WHERE project = ?1 AND (id = ?2 OR (name = ?2 AND name != ''))`, project, id)
+	if err != nil {
+		return sandbox.SnapshotRecord{}, err
+	}
+	if len(found) == 0 {
+		return sandbox.SnapshotRecord{}, fault.New(fault.NotFound, "there is no snapshot %.70q", id)
+	}
+	return found[0], nil
+}
+
+// Snapshots implements sandbox.Store.
+func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
+	return selectAll(ctx, s.readers, scanSnapshot, `SELECT `+snapshotColumns+` FROM snapshots
+		WHERE project = ?1 AND (?2 = '' OR seq < (SELECT seq FROM snapshots WHERE id = ?2 AND project = ?1)) ORDER BY seq DESC LIMIT ?3`,
+		q.Project, q.After, q.Limit)
+}
+
+// SnapshotsInUse implements sandbox.Store.
+func (s *Store) SnapshotsInUse(ctx context.Context, project string) ([]string, error) {
+	return selectAll(ctx, s.readers, scanOne[string], `SELECT id FROM snapshots WHERE ?1 IN ('', project)
+		UNION SELECT snapshot FROM sandboxes WHERE ?1 IN ('', project) AND snapshot != ''`, project)
+}

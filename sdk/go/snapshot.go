@@ -1,0 +1,105 @@
+package ramet
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// Snapshot is a stored state of a sandbox. Its name works wherever its id does.
+type Snapshot struct {
+	ID        string `json:"id"`
+	Name      string `json:"name,omitempty"`
+	SandboxID string `json:"sandbox_id,omitempty"`
+	Template  string `json:"template"`
+	FilesOnly bool   `json:"files_only"`
+	// SizeBytes includes what it shares with other snapshots.
+	SizeBytes int64     `json:"size_bytes"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// SnapshotOptions describes a snapshot to take.
+type SnapshotOptions struct {
+	Name      string `json:"name,omitempty"`
+	FilesOnly bool   `json:"files_only,omitempty"`
+}
+
+// Snapshot stores the sandbox's present state. The sandbox stays as it is.
+func (s *Sandbox) Snapshot(ctx context.Context, options SnapshotOptions) (snapshot Snapshot, err error) {
+	err = s.client.call(ctx, request{method: http.MethodPost, path: s.path() + "/snapshots", json: options}, &snapshot)
+	return snapshot, err
+}
+
+// RollBack replaces the sandbox's processes, memory and files with a snapshot's.
+func (s *Sandbox) RollBack(ctx context.Context, snapshot string) (*Sandbox, error) {
+	return s.client.sandboxCall(ctx, request{method: http.MethodPost, path: s.path() + "/rollback", json: map[string]string{"snapshot": snapshot}})
+}
+
+func snapshotPath(id string) string { return api + "/snapshots/" + segment(id) }
+
+// GetSnapshot describes a snapshot.
+func (c *Client) GetSnapshot(ctx context.Context, id string) (snapshot Snapshot, err error) {
+	err = c.call(ctx, request{method: http.MethodGet, path: snapshotPath(id)}, &snapshot)
+	return snapshot, err
+}
+
+// ListSnapshots returns the project's snapshots, newest first.
+func (c *Client) ListSnapshots(ctx context.Context) ([]Snapshot, error) {
+	all := []Snapshot{}
+	for query := (url.Values{"limit": {"1000"}}); ; {
+		var page struct {
+			Snapshots []Snapshot `json:"snapshots"`
+			Next      string     `json:"next"`
+		}
+		if err := c.call(ctx, request{method: http.MethodGet, path: api + "/snapshots", query: query}, &page); err != nil {
+			return nil, err
+		}
+		if all = append(all, page.Snapshots...); page.Next == "" {
+			return all, nil
+		}
+		query.Set("after", page.Next)
+	}
+}
+
+// DeleteSnapshot harms no sandbox that was made from it.
+func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
+	return c.call(ctx, request{method: http.MethodDelete, path: snapshotPath(id)}, nil)
+}
+
+// ChangedFile is a name that a snapshot has changed over its image, or a directory above one.
+type ChangedFile struct {
+	Path string `json:"path"`
+	// Type is file, directory, symlink, hardlink, deleted or other.
+	Type string `json:"type"`
+	Size int64  `json:"size"`
+	Mode string `json:"mode"`
+}
+
+// SnapshotFiles lists what a snapshot has changed, without starting a sandbox.
+func (c *Client) SnapshotFiles(ctx context.Context, id string) ([]ChangedFile, error) {
+	var answer struct {
+		Files []ChangedFile `json:"files"`
+	}
+	err := c.call(ctx, request{method: http.MethodGet, path: snapshotPath(id) + "/files"}, &answer)
+	return answer.Files, err
+}
+
+// ExportOptions says what an export holds.
+type ExportOptions struct {
+	// WithoutImage leaves out the template's image, for a server that has it.
+	WithoutImage bool
+}
+
+// ExportSnapshot returns a snapshot as one file.
+func (c *Client) ExportSnapshot(ctx context.Context, id string, options ExportOptions) (io.ReadCloser, error) {
+	return c.open(ctx, request{method: http.MethodGet, path: snapshotPath(id) + "/export", query: url.Values{"without_image": {strconv.FormatBool(options.WithoutImage)}}})
+}
+
+// ImportSnapshot stores an export. Without an admin key it takes only the files. name may be empty.
+func (c *Client) ImportSnapshot(ctx context.Context, name string, export io.Reader) (snapshot Snapshot, err error) {
+	err = c.call(ctx, request{method: http.MethodPost, path: api + "/snapshots", query: url.Values{"name": {name}}, stream: io.NopCloser(export)}, &snapshot)
+	return snapshot, err
+}

@@ -144,4 +144,5 @@ func TestDemo(t *testing.T) {
 	output := startServer(t).script("..", "examples/demo.sh")
 	contains(t, output, "Hello from Python")
 	contains(t, output, "out of memory")
+	equal(t, strings.Count(output, "whole: True; request 2"), 6)
 }

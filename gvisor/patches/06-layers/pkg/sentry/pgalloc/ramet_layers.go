@@ -80,6 +80,15 @@ func NewLayeredMemoryFile(live LiveFile, pinned *os.File, opts MemoryFileOpts) (
 	return f, f.mapChunksLocked(0, pinnedChunks, int(pinned.Fd()), chunkInfo{role: pinnedChunk})
 }
 
+// makeEmpty spares an empty file a truncation, after which ext4 would write it
+// all out as soon as it is frozen.
+func makeEmpty(file *os.File) error {
+	if info, err := file.Stat(); err == nil && info.Size() == 0 {
+		return nil
+	}
+	return file.Truncate(0)
+}
+
 func chunkRange(first, count int) memmap.FileRange {
 	return memmap.FileRange{Start: uint64(first) * chunkSize, End: uint64(first+count) * chunkSize}
 }

@@ -21,7 +21,8 @@ trap finish EXIT
 
 shown=0
 until [ "${line:-}" = ready ]; do
-  alive=$(kill -0 "$server" 2>/dev/null && echo yes || true)
+  alive=yes
+  kill -0 "$server" 2>/dev/null || alive=
   while IFS= read -r line; do
     shown=$((shown + 1))
     line=${line#* INFO }

@@ -13,8 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"ramet/internal/fault"
 )
 
@@ -99,7 +97,7 @@ func (s *Shelf) Import(r io.Reader, machine any, room func(total int64) error) (
 		if sum.Size < 0 || sum.Size >= layerSpace {
 			return nil, notAnExport("%.100q has an impossible size", member)
 		}
-		file, err := os.OpenFile(s.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+		file, err := NamelessFile(s.dir)
 		if err != nil {
 			return nil, err
 		}

@@ -45,6 +45,23 @@ func identify(path string) (identity, error) {
 
 func pathOf(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
 
+// NamelessFile returns an empty file that is freed with its last descriptor.
+// Where the file system allows, Put can link it, and need not copy it.
+func NamelessFile(dir string) (*os.File, error) {
+	fd, err := unix.Open(dir, unix.O_RDWR|unix.O_TMPFILE|unix.O_CLOEXEC, 0o600)
+	if err == nil {
+		return os.NewFile(uintptr(fd), dir), nil
+	}
+	file, err := os.CreateTemp(dir, "")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
 func (s *Shelf) lookUp(id identity) (stored, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

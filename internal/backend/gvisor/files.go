@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	shelf "ramet/internal/snapshot"
 )
 
 // fileSet collects the files of one request to a sentry. After an error it takes no more.
@@ -32,7 +34,7 @@ func (s *fileSet) addReadOnly(file *os.File) *os.File {
 // addLive adds an empty memory and an empty disk.
 func (s *fileSet) addLive(id, scratchDir string) {
 	s.addReadOnly(s.add(memoryFile("ramet-" + id)))
-	s.addReadOnly(s.add(func() (*os.File, error) { return open(scratchDir, unix.O_RDWR|unix.O_TMPFILE) }))
+	s.addReadOnly(s.add(func() (*os.File, error) { return shelf.NamelessFile(scratchDir) }))
 }
 
 func (s *fileSet) descriptors() []int {

@@ -84,10 +84,10 @@ func TestChurnWithACrashLeavesNothing(t *testing.T) {
 		// SQLite opens its connections as it needs them.
 		return len(slices.DeleteFunc(openDescriptors(itoa(s.process.Process.Pid)), func(name string) bool { return strings.Contains(name, "ramet.db") }))
 	}
-	// On a slow host the server is ready before its pool is. It holds the image open only while it starts a machine.
+	// On a slow host the server is ready before its pool is. It has the image open once for the template, and again while it starts a machine.
 	eventually(t, "the pool is full", func() bool {
 		started := slices.DeleteFunc(machinesOf(s.dataDir), func(id string) bool { return len(processesOf(s.dataDir, "sandboxes/"+id)) <= 3 })
-		return len(started) == 4 && !strings.Contains(strings.Join(openDescriptors(itoa(s.process.Process.Pid)), " "), s.dataDir+"/images/")
+		return len(started) == 4 && strings.Count(strings.Join(openDescriptors(itoa(s.process.Process.Pid)), " "), s.dataDir+"/images/") == 1
 	})
 	baseline := descriptors()
 	done := make(chan error, count)

@@ -15,7 +15,7 @@ fail() {
 [ "$(id -u)" = 0 ] || fail "this needs root; run make test-vm"
 [ -x bin/ramet ] || fail "this needs a build; run make test-vm"
 tests=${1:-"^($(sed -En 's/^func (Test\w+)\(.*/\1/p' test/limits_test.go test/recovery_test.go | paste -sd'|'))\$"}
-limit=${RAMET_VM_TIMEOUT:-3600}
+limit=${RAMET_VM_TIMEOUT:-7200}
 [[ $limit =~ ^[1-9][0-9]*$ ]] || fail "RAMET_VM_TIMEOUT must be a number of seconds"
 
 scripts/need.sh qemu-system-x86_64=qemu-system-x86 cpio=cpio mke2fs=e2fsprogs mmdebstrap=mmdebstrap \

@@ -166,12 +166,10 @@ func (m *Manager) obtain(ctx context.Context, shape Shape) (*vessel, error) {
 		return nil, err
 	}
 	defer s.templates.release(t)
-	select {
-	case m.startSlots <- struct{}{}:
-		defer func() { <-m.startSlots }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	if err := m.takeStartSlot(ctx); err != nil {
+		return nil, err
 	}
+	defer m.freeStartSlot()
 	if shape == s.pooled.shape {
 		if v := s.pool.takeSoonest(ctx); v != nil {
 			return v, nil

@@ -126,13 +126,11 @@ func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int) ([]*
 	vessels := make([]*vessel, count)
 	var starting sync.WaitGroup
 	for i := 0; i < count && ctx.Err() == nil; i++ {
-		select { // One at a time, so that creates get their turn between them.
-		case m.startSlots <- struct{}{}:
-		case <-ctx.Done():
-			continue
+		if m.takeStartSlot(ctx) != nil { // One at a time, so that creates get their turn between them.
+			break
 		}
 		starting.Go(func() {
-			defer func() { <-m.startSlots }()
+			defer m.freeStartSlot()
 			ctx, cancel := context.WithTimeout(ctx, startTimeout)
 			defer cancel()
 			var err error

@@ -158,6 +158,17 @@ func (m *Manager) beginRequest(ctx context.Context) (_ context.Context, done fun
 	return ctx, func() { stop(); cancel(nil); end() }, nil
 }
 
+func (m *Manager) takeStartSlot(ctx context.Context) error {
+	select {
+	case m.startSlots <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (m *Manager) freeStartSlot() { <-m.startSlots }
+
 // Get returns a sandbox that is running, or has ended by itself.
 func (m *Manager) Get(ctx context.Context, project, id string) (Record, error) {
 	m.mu.Lock()

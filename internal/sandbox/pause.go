@@ -113,12 +113,10 @@ func (m *Manager) resume(ctx context.Context, record Record, request ResumeReque
 		return Record{}, err
 	}
 	defer snapshot.Close()
-	select {
-	case m.startSlots <- struct{}{}:
-		defer func() { <-m.startSlots }()
-	case <-ctx.Done():
-		return Record{}, context.Cause(ctx)
+	if err := m.takeStartSlot(ctx); err != nil {
+		return Record{}, err
 	}
+	defer m.freeStartSlot()
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	v, err := m.machines.start(ctx, Start{ID: record.ID}, snapshot, "")

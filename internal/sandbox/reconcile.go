@@ -58,8 +58,9 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		_ = machine.SetIdle(false) // A pool entry would die slowly on a busy host.
 		m.machines.destroyLater(machine, nil)
 	}
+	slices.Sort(needed)
 	for _, name := range kept {
-		if !slices.Contains(needed, name) {
+		if _, isNeeded := slices.BinarySearch(needed, name); !isNeeded {
 			m.machines.destroying.Go(func() { m.discard(name) })
 		}
 	}

@@ -79,7 +79,6 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 }
 
 func (m *machine) Continue(ctx context.Context) error {
-	_, fds, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpContinue})
-	protocol.CloseAll(fds)
+	_, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpContinue})
 	return err
 }

@@ -12,7 +12,7 @@ RUNTIME := internal/backend/gvisor/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 
-.PHONY: build runtime install demo check test test-vm fuzz bench clean
+.PHONY: build runtime install demo check test test-soak test-vm fuzz bench clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -46,6 +46,10 @@ test: build
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=30m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
+
+test-soak: build $(RUNSC)
+	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') \
+		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline)' ./test
 
 test-vm: build
 	$(AS_ROOT) test/vm/run.sh $(if $(RUN),'$(RUN)')

@@ -2,6 +2,7 @@ package test
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -152,4 +153,59 @@ func TestForkIsAllOrNothingAndRepeatable(t *testing.T) {
 	must(t, err)
 	equal(t, again, first)
 	refused(t, errorOf(fork(1)), ramet.Conflict, "Idempotency-Key")
+}
+
+func TestTokenOpensOnlyItsOwnSandbox(t *testing.T) {
+	s := startServer(t)
+	parent := s.box(ramet.CreateOptions{Name: "parent"})
+	child := parent.fork(1)[0]
+	holder := s.clientWith(parent.sandbox.AccessToken)
+	parent.pause()
+	for _, name := range []string{"parent", parent.sandbox.ID} {
+		equal(t, (&box{t: t, sandbox: holder.Sandbox(name)}).run("hostname"), parent.sandbox.ID)
+	}
+	refused(t, errorOf(holder.Sandbox(child.sandbox.ID).Run(bounded(t), "true")), ramet.PermissionDenied, "only")
+	refused(t, errorOf(holder.Sandbox("parent").Fork(bounded(t), ramet.ForkOptions{})), ramet.PermissionDenied, "only")
+	refused(t, errorOf(holder.List(bounded(t), ramet.Running)), ramet.PermissionDenied, "only")
+	forged := s.clientWith(strings.Replace(parent.sandbox.AccessToken, parent.sandbox.ID, child.sandbox.ID, 1))
+	refused(t, errorOf(forged.Sandbox(child.sandbox.ID).Run(bounded(t), "true")), ramet.Unauthenticated, "token")
+	parent.remove()
+	refused(t, errorOf(holder.Sandbox(parent.sandbox.ID).Run(bounded(t), "true")), ramet.Unauthenticated, "token")
+	holder.Close()
+	forged.Close()
+}
+
+func TestDeadSpareIsNotUsed(t *testing.T) {
+	s := startServer(t, withSpares)
+	parent := s.box(usual)
+	eventually(t, "the pool is full", func() bool { return len(machinesOf(s.dataDir)) == 4 })
+	for _, id := range machinesOf(s.dataDir) {
+		if id != parent.sandbox.ID {
+			eventually(t, "it has started", func() bool { return len(processesOf(s.dataDir, "sandboxes/"+id)) > 3 })
+			must(t, unix.Kill(pidOf(s.sentryOf(id)), unix.SIGKILL))
+			eventually(t, "it is dead", func() bool { return processesOf(s.dataDir, "sandboxes/"+id) == nil })
+		}
+	}
+	equal(t, parent.fork(1)[0].run("echo fine"), "fine")
+}
+
+func TestPressureFallsOnTheProjectWithTheMostInItsForks(t *testing.T) {
+	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = 700 })
+	hold := func(b *box, mib int) {
+		b.start(ramet.Command{Line: "python3 -c 'import time; x = b\"x\" * (" + itoa(mib) + " << 20); open(\"up\", \"w\"); time.sleep(1000)'"})
+		b.await("test -e up")
+	}
+	parent := s.box(usual)
+	hold(parent, 450)
+	children := parent.fork(3)
+	parent.remove() // No cgroup that is left has been charged for the layer.
+	sandbox, err := s.tenant().Create(bounded(t), usual)
+	must(t, err)
+	other := &box{t: t, server: s, sandbox: sandbox}
+	defer other.remove()
+	hold(other, 250)
+	eventually(t, "a fork has ended", func() bool {
+		return slices.ContainsFunc(children, func(b *box) bool { return b.describe().EndReason == "memory_pressure" })
+	})
+	equal(t, other.run("pgrep -c python3"), "1")
 }

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -98,26 +96,43 @@ func (m model) mutate(r *rand.Rand) string {
 	return fmt.Sprintf("fill(%q, %d, %d, %d)", region, offset, length, value)
 }
 
+// subject is a sandbox that runs the model's program.
+type subject interface {
+	run(line string) string
+	copy() subject
+	pause()
+	remove()
+}
+
+func (b *box) copy() subject { return b.fork(1)[0] }
+
+func (b *box) remove() { must(b.t, b.sandbox.Delete(bounded(b.t))) }
+
 type modelled struct {
-	*box
+	t *testing.T
+	subject
 	model
 }
 
 func (m modelled) do(statements ...string) {
 	m.t.Helper()
-	got := m.run("cat >/tmp/request <<'END'\n" + strings.Join(statements, "\n") + "\nEND\ncat /tmp/answer")
+	got := strings.TrimSpace(m.run("cat >/tmp/request <<'END'\n" + strings.Join(statements, "\n") + "\nEND\ncat /tmp/answer"))
 	if want := m.digests(); got != want {
-		m.t.Fatalf("after\n%s\n%s holds\n%s\nand not\n%s", strings.Join(statements, "\n"), m.sandbox.ID, got, want)
+		m.t.Fatalf("after\n%s\nit holds\n%s\nand not\n%s", strings.Join(statements, "\n"), got, want)
 	}
 }
 
 func TestForkModel(t *testing.T) {
-	seed, _ := strconv.ParseUint(os.Getenv("RAPID_SEED"), 10, 64)
-	r := rand.New(rand.NewPCG(seed, 0))
-	first := modelled{startServer(t).box(usual), model{}}
-	must(t, errorOf(first.files().Write(bounded(t), "/tmp/model.py", modelProgram)))
-	first.run("mkdir work; mkfifo /tmp/request /tmp/answer")
-	first.start(ramet.Command{Line: "cd work; python3 /tmp/model.py"})
+	b := startServer(t, withSpares).box(usual)
+	must(t, errorOf(b.files().Write(bounded(t), "/tmp/model.py", modelProgram)))
+	b.run("mkdir work; mkfifo /tmp/request /tmp/answer")
+	b.start(ramet.Command{Line: "cd work; python3 /tmp/model.py"})
+	followModel(t, b)
+}
+
+func followModel(t *testing.T, sandbox subject) {
+	r := rand.New(rand.NewPCG(seed(), 0))
+	first := modelled{t, sandbox, model{}}
 	for _, name := range []string{"heap1", "heap2", "shared", "segment", "backing"} {
 		first.resize(name, 3<<20)
 	}
@@ -126,15 +141,15 @@ func TestForkModel(t *testing.T) {
 		"open('backing', 'w').truncate(size); mapped('mapped', 'backing')")
 
 	family := []modelled{first}
-	for range 70 {
+	for range scaled(70, 300) {
 		i := r.IntN(len(family))
 		member := family[i]
 		switch choice := r.IntN(10); {
 		case choice < 4:
-			family = append(family, modelled{member.fork(1)[0], member.clone()})
+			family = append(family, modelled{t, member.copy(), member.clone()})
 			if len(family) > 3 {
 				i = r.IntN(len(family))
-				must(t, family[i].sandbox.Delete(bounded(t)))
+				family[i].remove()
 				family = slices.Delete(family, i, i+1)
 			}
 		case choice == 4:
@@ -159,6 +174,6 @@ func TestForkModel(t *testing.T) {
 			statements = append(statements, fmt.Sprintf("%s(%q, 0, %d, 7)", verb, name, len(content)))
 		}
 		member.do(statements...)
-		must(t, member.sandbox.Delete(bounded(t)))
+		member.remove()
 	}
 }

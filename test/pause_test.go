@@ -2,11 +2,10 @@ package test
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"hash/crc32"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,7 +65,7 @@ func TestEveryPauseKeepsEverything(t *testing.T) {
 			eventually(t, "it pauses itself", func() bool { return b.describe().State == ramet.Paused })
 			must(t, errorOf(b.sandbox.SetTTL(bounded(t), time.Hour)))
 		}
-		equal(t, processesOf(s.dataDir, "sandboxes/"+b.sandbox.ID), nil)
+		equal(t, processesOf(s.dataDir, "sandboxes/"+b.describe().MachineID), nil)
 		if i == 4 {
 			b.restart(func() {})
 		}
@@ -85,7 +84,7 @@ func TestPausedSandboxHasNoDeadlineAndResumeShortensNone(t *testing.T) {
 	equal(t, resumed.ExpiresAt, b.sandbox.ExpiresAt)
 	b.pause()
 	must(t, errorOf(b.sandbox.SetTTL(bounded(t), time.Millisecond)))
-	time.Sleep(3 * time.Second)
+	time.Sleep(time.Duration(scaled(3, 60)) * time.Second)
 	must(t, errorOf(b.sandbox.Resume(bounded(t), ramet.ResumeOptions{TTL: time.Hour})))
 	before := time.Now().Unix()
 	if clock, _ := strconv.ParseInt(b.run("date +%s"), 10, 64); clock < before-1 || clock > time.Now().Unix()+1 {
@@ -194,38 +193,51 @@ func TestLostSandboxGoesBackToItsLastPause(t *testing.T) {
 	equal(t, add(b, "c"), "ac")
 }
 
-func TestServerKilledDuringPausesAndForks(t *testing.T) {
-	s := startServerProcess(t)
-	b := s.box(usual)
-	add, want := b.remember(), ""
-	r := rand.New(rand.NewPCG(1, 0))
-	for i := range 16 {
-		want += "x"
-		equal(t, add(b, "x"), want)
-		ctx, stop := context.WithCancel(bounded(t))
-		var busy sync.WaitGroup
-		sandbox := b.sandbox
-		busy.Go(func() {
-			for ctx.Err() == nil { // Errors are expected; what counts is what is found afterwards.
-				if i%2 == 0 {
-					_, _ = sandbox.Fork(ctx, ramet.ForkOptions{Count: 2})
+func TestResumeStraightAfterPause(t *testing.T) {
+	s := startServer(t, withSpares)
+	var all sync.WaitGroup
+	for range scaled(3, 10) {
+		b := s.box(usual)
+		all.Go(func() {
+			for round := range scaled(5, 100) {
+				_, pauseErr := b.sandbox.Pause(bounded(t), ramet.PauseOptions{})
+				_, resumeErr := b.sandbox.Resume(bounded(t), ramet.ResumeOptions{})
+				result, err := b.sandbox.Run(bounded(t), "echo >>rounds; wc -l <rounds")
+				if err := errors.Join(pauseErr, resumeErr, err); err != nil || result.Stdout != itoa(round+1)+"\n" {
+					t.Errorf("round %d: %+v, %v", round, result, err)
+					return
 				}
-				_, _ = sandbox.Pause(ctx, ramet.PauseOptions{})
-				_, _ = sandbox.Resume(ctx, ramet.ResumeOptions{})
 			}
 		})
-		time.Sleep(time.Duration(r.IntN(250)) * time.Millisecond)
-		b.restart(func() { stop(); busy.Wait() })
-		running, err := s.List(bounded(t), ramet.Running)
-		must(t, err)
-		for _, child := range running {
-			if child.ID != b.sandbox.ID {
-				equal(t, add(&box{t: t, server: s, sandbox: child}, "y"), want+"y")
-				must(t, child.Delete(bounded(t)))
-			}
-		}
 	}
-	equal(t, add(b, "x"), want+"x")
+	all.Wait()
+}
+
+func TestPauseThatDoesNotFitHarmsNobody(t *testing.T) {
+	small := t.TempDir()
+	must(t, unix.Mount("tmpfs", small, "tmpfs", 0, "size=2g,mode=0700"))
+	t.Cleanup(func() { must(t, unix.Unmount(small, unix.MNT_DETACH)) })
+	s := startServer(t, func(o *server.Options) { o.DataDir = filepath.Join(small, "data") })
+	b, neighbour := s.box(usual), s.box(usual)
+	neighbour.run("head -c 100M /dev/zero >file")
+	b.run("tr '\\0' x </dev/zero | head -c 300M >/dev/shm/data")
+	var disk unix.Statfs_t
+	must(t, unix.Statfs(small, &disk))
+	must(t, unix.Mount("", small, "", unix.MS_REMOUNT, "size="+itoa(int(disk.Blocks-disk.Bfree)*int(disk.Bsize)+340<<20)))
+	refused(t, errorOf(b.sandbox.Pause(bounded(t), ramet.PauseOptions{})), ramet.NoSpace, "runs on")
+	equal(t, []string{b.run("wc -c </dev/shm/data"), neighbour.run("wc -c <file")}, []string{itoa(300 << 20), itoa(100 << 20)})
+}
+
+func TestMemoryPressurePausesAPersistentSandbox(t *testing.T) {
+	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = 400 })
+	b, small := s.box(ramet.CreateOptions{Persistent: true}), s.box(usual)
+	b.run("echo kept >file")
+	b.start(ramet.Command{Line: `python3 -c 'import time; x = b"x" * (420 << 20); time.sleep(1000)'`})
+	eventually(t, "it is paused", func() bool { return b.describe().State == ramet.Paused })
+	contains(t, b.describe().Notice, "short of memory")
+	equal(t, small.run("echo fine"), "fine")
+	must(t, errorOf(b.sandbox.Pause(bounded(t), ramet.PauseOptions{FilesOnly: true})))
+	equal(t, b.run("cat file; pgrep -c python3; true"), "kept\n0")
 }
 
 func TestFailedPauseLeavesTheSandboxRunning(t *testing.T) {
@@ -284,17 +296,17 @@ func TestStateOfAnotherBuildIsRefused(t *testing.T) {
 	contains(t, s.log.String(), "the state was not saved by runtime")
 }
 
-func TestSnapshotOfAMissingRuntimeResumesWithItsFiles(t *testing.T) {
-	s := startServerProcess(t)
-	b := s.box(usual)
-	b.run("echo data >file")
-	b.pause()
-	b.restart(func() {
-		rewriteDescription(t, glob(s.dataDir + "/snapshots/*/snapshot.json")[0], func(text string) string {
-			return strings.Replace(text, `"runtime":"`, `"runtime":"gone`, 1)
-		})
-	})
-	refused(t, errorOf(b.sandbox.Run(bounded(t), "true")), ramet.BadSnapshot, "files only")
-	must(t, errorOf(b.sandbox.Resume(bounded(t), ramet.ResumeOptions{FilesOnly: true})))
-	equal(t, b.run("cat file"), "data")
+func TestSnapshotThatCannotRunHereResumesWithItsFiles(t *testing.T) {
+	s := startServer(t)
+	for field, added := range map[string]string{`"runtime":"`: "gone", `"cpu_features":[`: `"gone",`} {
+		b := s.box(usual)
+		b.run("echo data >file")
+		b.pause()
+		rewriteDescription(t, glob(s.dataDir + "/snapshots/*/snapshot.json")[0], func(text string) string { return strings.Replace(text, field, field+added, 1) })
+		refused(t, errorOf(b.sandbox.Run(bounded(t), "true")), ramet.BadSnapshot, "gone")
+		must(t, errorOf(b.sandbox.Resume(bounded(t), ramet.ResumeOptions{FilesOnly: true})))
+		equal(t, b.run("cat file"), "data")
+		b.remove()
+		eventually(t, "its pause is collected", func() bool { return glob(s.dataDir+"/snapshots/*") == nil })
+	}
 }

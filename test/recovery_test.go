@@ -79,6 +79,7 @@ func TestStreamsGoOnAfterACrash(t *testing.T) {
 
 func TestChurnWithACrashLeavesNothing(t *testing.T) {
 	s := startServerProcess(t, "--pool", "4")
+	const poolAndSpares = 6
 	count := 200 / int(slowdown)
 	descriptors := func() int {
 		// SQLite opens its connections as it needs them.
@@ -87,7 +88,7 @@ func TestChurnWithACrashLeavesNothing(t *testing.T) {
 	// On a slow host the server is ready before its pool is. It has the image open once for the template, and again while it starts a machine.
 	eventually(t, "the pool is full", func() bool {
 		started := slices.DeleteFunc(machinesOf(s.dataDir), func(id string) bool { return len(processesOf(s.dataDir, "sandboxes/"+id)) <= 3 })
-		return len(started) == 4 && strings.Count(strings.Join(openDescriptors(itoa(s.process.Process.Pid)), " "), s.dataDir+"/images/") == 1
+		return len(started) == poolAndSpares && strings.Count(strings.Join(openDescriptors(itoa(s.process.Process.Pid)), " "), s.dataDir+"/images/") == 1
 	})
 	baseline := descriptors()
 	done := make(chan error, count)
@@ -113,7 +114,7 @@ func TestChurnWithACrashLeavesNothing(t *testing.T) {
 	defer func() {
 		t.Log("machines:", machinesOf(s.dataDir), "descriptors:", descriptors(), "at first:", baseline)
 	}()
-	eventually(t, "the counts are back", func() bool { return len(machinesOf(s.dataDir)) == 4 && descriptors() <= baseline })
+	eventually(t, "the counts are back", func() bool { return len(machinesOf(s.dataDir)) == poolAndSpares && descriptors() <= baseline })
 }
 
 func cycle(ctx context.Context, client *ramet.Client) error {

@@ -33,6 +33,23 @@ var patience = time.Minute
 // slowdown stretches the times that tests give sandboxes and commands, on an emulated host.
 var slowdown time.Duration = 1
 
+// soaking is set in the long tier.
+var soaking bool
+
+func scaled(usually, whenSoaking int) int {
+	if soaking {
+		return whenSoaking
+	}
+	return usually
+}
+
+func seed() uint64 {
+	seed, _ := strconv.ParseUint(os.Getenv("RAPID_SEED"), 10, 64)
+	return seed
+}
+
+func withSpares(o *server.Options) { o.PoolSize = 2 }
+
 func TestMain(m *testing.M) {
 	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
 		slowdown = time.Duration(factor)
@@ -40,7 +57,7 @@ func TestMain(m *testing.M) {
 	}
 	_, err := os.Stat(binary)
 	if err == nil {
-		_, err = image.Base(context.Background(), func(step string) { fmt.Println("building the base template:", step) })
+		_, err = image.Base.Image(context.Background(), func(step string) { fmt.Println("building the base template:", step) })
 	}
 	if err != nil || os.Geteuid() != 0 {
 		fmt.Println("these tests need root and a build; run make test:", err)

@@ -1,16 +1,17 @@
 package test
 
 import (
+	"archive/tar"
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 	"testing"
 
 	"ramet/internal/server"
+	"ramet/internal/snapshot"
 	ramet "ramet/sdk/go"
 )
 
@@ -26,7 +27,7 @@ func TestNamedSnapshots(t *testing.T) {
 	b := s.box(ramet.CreateOptions{MemoryMiB: 256, Env: map[string]string{"A": "1"}})
 	add := b.remember()
 	add(b, "a")
-	b.run("echo one >file; sudo rm /usr/bin/yes")
+	b.run("echo one >file; sudo rm /usr/bin/yes /usr/bin/tac; sudo rm -r /etc/skel; sudo mkdir /etc/skel")
 	b.snapshot("first")
 	refused(t, errorOf(b.sandbox.Snapshot(bounded(t), ramet.SnapshotOptions{Name: "first"})), ramet.Conflict, "name")
 	equal(t, add(b, "b"), "ab")
@@ -38,7 +39,10 @@ func TestNamedSnapshots(t *testing.T) {
 	files, err := s.SnapshotFiles(bounded(t), "first")
 	must(t, err)
 	equal(t, slices.Contains(files, ramet.ChangedFile{Path: "/home/user/file", Type: "file", Size: 4, Mode: "0644"}), true)
-	equal(t, slices.ContainsFunc(files, func(f ramet.ChangedFile) bool { return f.Path == "/usr/bin/yes" && f.Type == "deleted" }), true)
+	for _, name := range []string{"/usr/bin/yes", "/usr/bin/tac"} {
+		equal(t, slices.ContainsFunc(files, func(f ramet.ChangedFile) bool { return f.Path == name && f.Type == "deleted" }), true)
+	}
+	equal(t, slices.Contains(files, ramet.ChangedFile{Path: "/etc/skel", Type: "directory", Mode: "0755", Opaque: true}), true)
 	for _, target := range [][3]string{{"first", "ax", "one"}, {"second", "abx", "two"}, {"first", "ax", "one"}} {
 		must(t, errorOf(b.sandbox.RollBack(bounded(t), target[0])))
 		equal(t, []string{add(b, "x"), b.run("cat file; hostname")}, []string{target[1], target[2] + "\n" + b.sandbox.ID})
@@ -126,34 +130,51 @@ func TestStorageQuotaCountsSharedLayersOnce(t *testing.T) {
 	b.pause()
 }
 
-func TestPauseOfAnOlderRuntimeResumesAfterAnUpgrade(t *testing.T) {
-	s := startServerProcess(t)
+func (s *testServer) export(id string) []byte {
+	data, err := s.ExportSnapshot(bounded(s.t), id, ramet.ExportOptions{WithoutImage: true})
+	must(s.t, err)
+	defer data.Close()
+	export, err := io.ReadAll(data)
+	must(s.t, err)
+	return export
+}
+
+func TestExportOfFilesHoldsNoDeletedData(t *testing.T) {
+	s := startServer(t)
+	b := s.box(usual)
+	b.run("echo first-kept >a; echo the-secret >b; echo last-kept >c")
+	b.pause()
+	b.run("rm b")
+	taken, err := b.sandbox.Snapshot(bounded(t), ramet.SnapshotOptions{FilesOnly: true})
+	must(t, err)
+	export := s.export(taken.ID)
+	equal(t, bytes.Contains(export, []byte("the-secret")), false)
+	must(t, errorOf(s.ImportSnapshot(bounded(t), "moved", bytes.NewReader(export))))
+	equal(t, s.box(ramet.CreateOptions{Snapshot: "moved"}).run("cat *"), "first-kept\nlast-kept")
+}
+
+func TestCraftedImportHarmsNothing(t *testing.T) {
+	s := startServer(t)
 	b := s.box(usual)
 	add := b.remember()
 	add(b, "a")
-	b.pause()
-	header := func() string {
-		state, err := os.ReadFile(glob(s.dataDir + "/snapshots/*/state")[0])
-		must(t, err)
-		return regexp.MustCompile(`ramet sentry state (\w+)`).FindStringSubmatch(string(state))[1]
-	}
-	// The second build's sentry has another version, and so refuses the first one's state.
-	program, err := os.ReadFile(binary)
+	shelf, err := snapshot.Open(t.TempDir())
 	must(t, err)
-	version := header()
-	for _, id := range []string{version, filepath.Base(glob(s.dataDir + "/runtimes/*")[0])} {
-		program = bytes.ReplaceAll(program, []byte(id), []byte(strings.Repeat("0", len(id))))
+	craft := func(header tar.Header, size int64) error {
+		manifest, err := os.Create(filepath.Join(t.TempDir(), "manifest"))
+		must(t, err)
+		defer manifest.Close()
+		must(t, errors.Join(tar.NewWriter(manifest).WriteHeader(&header), manifest.Truncate(size)))
+		var export bytes.Buffer
+		must(t, shelf.Export(&export, map[string]any{
+			"image": filepath.Base(glob(s.dataDir + "/images/*")[0]), "details": map[string]any{},
+			"cpus": b.sandbox.CPUs, "memory_mib": b.sandbox.MemoryMiB, "disk_mib": b.sandbox.DiskMiB, "max_processes": b.sandbox.MaxProcesses,
+		}, map[string]*os.File{"manifest": manifest}, nil))
+		return errorOf(s.ImportSnapshot(bounded(t), "crafted", &export))
 	}
-	newer := filepath.Join(t.TempDir(), "ramet")
-	must(t, os.WriteFile(newer, program, 0o700))
-	s.kill()
-	s.startBinary(newer)
-	b.sandbox = s.Sandbox(b.sandbox.ID)
+	refused(t, craft(tar.Header{Name: "./", Typeflag: tar.TypeDir}, 1<<42), ramet.InvalidArgument, "hole")
+	refused(t, craft(tar.Header{Name: "./odd", Typeflag: 'Z'}, 2048), ramet.InvalidArgument, "unknown type")
+	must(t, craft(tar.Header{Name: "./no/parent", Typeflag: tar.TypeFifo}, 2048))
+	refused(t, errorOf(b.sandbox.RollBack(bounded(t), "crafted")), ramet.BadSnapshot, "does not exist")
 	equal(t, add(b, "b"), "ab")
-	child := b.fork(1)[0]
-	equal(t, add(child, "c"), "abc")
-	must(t, b.sandbox.Delete(bounded(t)))
-	eventually(t, "its pause is collected", func() bool { return glob(s.dataDir+"/snapshots/*") == nil })
-	s.box(usual).pause()
-	equal(t, header() != version, true)
 }

@@ -83,6 +83,8 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 	withSaved := len(fds) == protocol.StartFiles+1+len(request.Layers)
 	switch {
 	case request.Version != protocol.Version:
+	case request.Op == protocol.OpWarm && len(fds) == 0:
+		return nil, s.warm()
 	case request.Op == protocol.OpBoot && (withSaved || len(fds) == protocol.StartFiles+len(request.Layers)):
 		return nil, s.boot(request, fds)
 	case request.Op == protocol.OpRestore && withSaved:

@@ -61,6 +61,19 @@ func (s *sentry) prepare() error {
 	return nil
 }
 
+// warm starts the stub processes of a small sandbox. Systrap keeps those that are released.
+func (s *sentry) warm() error {
+	const stubs = 4
+	for range stubs {
+		space, err := s.kernel.NewAddressSpace(platform.AddressSpaceOptions{})
+		if err != nil {
+			return err
+		}
+		defer space.Release()
+	}
+	return nil
+}
+
 func installFilter(p platform.Platform) error {
 	_ = time.Local.String() // Loaded on first use, from a file.
 	var program precompiledseccomp.Program
@@ -97,7 +110,7 @@ func (s *sentry) limitHeap() {
 // trimWhenIdle gives garbage back to the host after each spell of work.
 func (s *sentry) trimWhenIdle() {
 	for {
-		s.kernel.WaitForIdle(time.Second / 4)
+		s.kernel.WaitForIdle(2 * time.Second) // Sooner, it would compete with the siblings of a large fork.
 		quietgc.Trim(1 << 20)
 		s.kernel.WaitForTaskActivity(nil)
 	}

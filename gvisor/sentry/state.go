@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -117,21 +118,20 @@ func (s *sentry) holdPrograms() {
 	}
 }
 
-// prefault readies the two processes that the first command needs: the agent,
-// and its newest child, which is normally the waiting shell.
+// prefault readies the processes that the first command needs: the agent, and
+// its newest children, which are normally the waiting shells.
 func (s *sentry) prefault(ctx context.Context) {
-	const mostMappings, mostBytes = 64, 12 << 20
+	const mostMappings, mostData, mostShells, largestShell = 64, 6 << 20, 2, 12 << 20
 	agent := s.kernel.GlobalInit()
-	var newest *kernel.Task
-	for _, task := range s.kernel.RootPIDNamespace().Tasks() {
-		if parent := task.Parent(); parent != nil && parent.ThreadGroup() == agent && (newest == nil || task.StartTime().After(newest.StartTime())) {
-			newest = task
-		}
-	}
-	for _, task := range []*kernel.Task{agent.Leader(), newest} {
-		if task != nil && task.MemoryManager() != nil && task.MemoryManager().MemoryHeld() <= mostBytes {
-			task.MemoryManager().Thaw(ctx, mostBytes)
-			task.MemoryManager().Prefault(ctx, mostMappings)
-		}
+	shells := slices.DeleteFunc(s.kernel.RootPIDNamespace().Tasks(), func(task *kernel.Task) bool {
+		parent, memory := task.Parent(), task.MemoryManager()
+		return parent == nil || parent.ThreadGroup() != agent || memory == nil || memory.MemoryHeld() > largestShell
+	})
+	slices.SortFunc(shells, func(a, b *kernel.Task) int {
+		return cmp.Compare(b.StartTime().Nanoseconds(), a.StartTime().Nanoseconds())
+	})
+	for _, task := range append(shells[:min(len(shells), mostShells)], agent.Leader()) {
+		task.MemoryManager().Thaw(ctx, mostData)
+		task.MemoryManager().Prefault(ctx, mostMappings)
 	}
 }

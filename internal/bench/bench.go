@@ -57,6 +57,7 @@ var scenarios = []scenario{
 	{"burst", (*run).burst},
 	{"idle", (*run).idle},
 	{"fork", (*run).forks},
+	{"fork-stock", (*run).stockForks},
 	{"fork-scaling", (*run).forkScaling},
 	{"pause", (*run).pauses},
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"ramet/internal/bench/stock"
+	"ramet/internal/image"
 	ramet "ramet/sdk/go"
 )
 
@@ -67,13 +69,7 @@ func (r *run) withParent(series *Series, mib int, measure func(*ramet.Sandbox)) 
 func (r *run) fork(series *Series, parent *ramet.Sandbox, count int) (children []*ramet.Sandbox) {
 	_ = series.time(func() (err error) { // The series keeps the error.
 		children, err = parent.Fork(r.ctx, ramet.ForkOptions{Count: count})
-		errs := make([]error, len(children))
-		var all sync.WaitGroup
-		for i, child := range children {
-			all.Go(func() { errs[i] = r.check(child) })
-		}
-		all.Wait()
-		return errors.Join(append(errs, err)...)
+		return errors.Join(err, checkAll(children, r.check))
 	})
 	return children
 }
@@ -102,7 +98,7 @@ func (r *run) forks() {
 		count := r.scaled(100)
 		children := r.fork(r.series(milliseconds, "fork %d", count), parent, min(count, 100))
 		defer r.removeAll(children)
-		r.pause(r.options.Settle)
+		r.pause(2 * r.options.Settle)
 		processes := processesOf(children)
 		if len(processes) == 0 {
 			r.notMeasured("memory private to a child", notLocal)
@@ -127,6 +123,55 @@ func (r *run) stall(parent *ramet.Sandbox) {
 		series.add(longest, errors.Join(err, forkErr, runErr, parseErr))
 		r.removeAll(children)
 	}
+}
+
+// stockForks measures the same with runsc's checkpoint and restore.
+func (r *run) stockForks() {
+	const name = "fork 5: unpatched gVisor"
+	if r.options.Runsc == "" || image.Base.Cached() == "" {
+		r.notMeasured(name, "pass --runsc, on the server's own host")
+		return
+	}
+	series := r.series(milliseconds, name)
+	check := func(sandbox *stock.Sandbox) error {
+		answer, err := sandbox.Run(r.ctx, "until [ -p out ]; do sleep 0.01; done; "+ask("check"))
+		if err == nil && answer != "hf\n" {
+			err = fmt.Errorf("a child answered %q", answer)
+		}
+		return err
+	}
+	host, parent, err := stock.Start(r.ctx, r.options.Runsc, image.Base.Cached(),
+		"/bin/sh", "-c", `mkfifo in out; exec python3 -c "$0" "$1"`, holder, strconv.Itoa(r.scaled(256)))
+	defer host.Close()
+	if err == nil {
+		err = check(parent)
+	}
+	if err != nil {
+		series.add(0, err)
+		return
+	}
+	for range r.scaled(3) {
+		var children []*stock.Sandbox
+		_ = series.time(func() (err error) { // The series keeps the error.
+			if children, err = parent.Fork(r.ctx, 5); err != nil {
+				return err
+			}
+			return checkAll(children, check)
+		})
+		for _, child := range children {
+			_ = child.Delete() // Close tries again.
+		}
+	}
+}
+
+func checkAll[Sandbox any](children []Sandbox, check func(Sandbox) error) error {
+	errs := make([]error, len(children))
+	var all sync.WaitGroup
+	for i, child := range children {
+		all.Go(func() { errs[i] = check(child) })
+	}
+	all.Wait()
+	return errors.Join(errs...)
 }
 
 func (r *run) forkScaling() {

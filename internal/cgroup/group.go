@@ -102,6 +102,9 @@ func (g Group) MemoryInUse() int64 {
 	return max(0, g.number(g.mounts.Memory, "memory.usage_in_bytes")-field(stat, "total_cache")+field(stat, "total_shmem"))
 }
 
+// MemoryInFiles returns the part of MemoryInUse that is in memory files.
+func (g Group) MemoryInFiles() int64 { return field(g.read(g.mounts.Memory, "memory.stat"), "shmem") }
+
 // CPUTime returns the CPU time that the group has used.
 func (g Group) CPUTime() time.Duration {
 	if g.mounts.V2 {

@@ -109,7 +109,7 @@ func checkDataDir(dataDir string) Check {
 
 func checkImageTools() Check {
 	const name = "base template"
-	if cached := image.CachedBase(); cached != "" {
+	if cached := image.Base.Cached(); cached != "" {
 		return check(name, true, "built, in "+filepath.Dir(cached), "")
 	}
 	var missing []string

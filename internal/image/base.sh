@@ -1,6 +1,7 @@
 #!/bin/sh
-# Builds the base template in the current directory, as base.erofs.
+# Builds a template in the current directory, as base.erofs.
 # Arguments: the Debian suite, then options and sources for mmdebstrap.
+# MORE_PACKAGES and the script in MORE_STEPS make another template than base.
 # Any change to this file makes servers build the template again.
 set -eu
 umask 022
@@ -24,9 +25,11 @@ chmod +x customize
 
 mmdebstrap --mode=root --variant=minbase \
   --include=bash,bash-static,coreutils,procps,sudo,git,curl,ca-certificates,python3,python3-pip,python3-venv,python-is-python3,nodejs,npm \
+  ${MORE_PACKAGES:+"--include=$MORE_PACKAGES"} \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*/LC_MESSAGES/*' \
   --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
   --customize-hook=./customize "$suite" root "$@"
+sh -c "${MORE_STEPS:-}"
 
 # Nothing of the host stays: not its name, its resolver, its proxy or its mirror's password.
 : >root/etc/hostname

@@ -65,7 +65,9 @@ func (m *Manager) change(ctx context.Context, project, id string, ifRunning func
 // Delete ends a sandbox, or dismisses one that has ended. Its code has stopped when this returns.
 func (m *Manager) Delete(ctx context.Context, project, id string) error {
 	err := m.change(ctx, project, id, func(in *instance) error {
-		m.endLocked(in, Deleted, "it was deleted")
+		if m.endLocked(in, Deleted, "it was deleted") {
+			return fault.New(fault.Unavailable, "the sandbox has stopped, but its last pause could not be deleted; try again")
+		}
 		return nil
 	}, func(paused Record) error {
 		record := paused

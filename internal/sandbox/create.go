@@ -53,7 +53,8 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 		m.admission.release(request.Shape)
 		return Record{}, err
 	}
-	record.ID, record.CreatedAt = v.ID(), now()
+	record.ID, record.MachineID, record.CreatedAt = v.ID(), v.ID(), now()
+	record.Token = newToken(record.ID)
 	record.Deadline = record.CreatedAt.Add(request.TTL)
 	// Not cancelled: a write that was given up on may have happened all the same.
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record); err != nil {
@@ -64,6 +65,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 		}
 		return Record{}, fmt.Errorf("record the sandbox: %w", err)
 	}
+	v.release()
 	m.adopt(record, v.Machine, v.agent)
 	return record, nil
 }
@@ -175,5 +177,5 @@ func (m *Manager) obtain(ctx context.Context, shape Shape) (*vessel, error) {
 			return v, nil
 		}
 	}
-	return m.machines.restore(ctx, t.snapshot, nil)
+	return m.machines.restore(ctx, t.snapshot, role{})
 }

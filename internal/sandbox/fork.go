@@ -78,9 +78,12 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 		return nil, fmt.Errorf("record the forks: %w", err)
 	}
 	admitted = 0
+	var releasing sync.WaitGroup
 	for i, v := range vessels {
 		m.adopt(children[i], v.Machine, v.agent)
+		releasing.Go(v.release)
 	}
+	releasing.Wait()
 	return children, nil
 }
 
@@ -91,7 +94,7 @@ func (r ForkRequest) childKey(index int) string {
 
 func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
-		ID: id, ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
+		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
 		Shape: parent.Shape, Env: parent.Env, State: Running, CreatedAt: now(),
 	}
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt)))
@@ -131,11 +134,11 @@ func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int) ([]*
 		}
 		starting.Go(func() {
 			defer m.freeStartSlot()
-			ctx, cancel := context.WithTimeout(ctx, startTimeout)
-			defer cancel()
 			var err error
-			if vessels[i], err = m.machines.restore(ctx, from, nil); err != nil {
+			if vessels[i], err = m.machines.restore(ctx, from, role{}); err != nil {
 				fail(err)
+			} else if m.config.Host.MemoryLeft() < 0 { // The monitor could only end others.
+				fail(fault.New(fault.Unavailable, "the host ran short of memory before %d were started", count))
 			}
 		})
 	}

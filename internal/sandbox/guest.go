@@ -59,7 +59,7 @@ func (g *Guest) Explain(err error) error {
 func (g *Guest) whyGone() error {
 	select {
 	case <-g.instance.ended:
-		return g.instance.record.endedError()
+		return g.instance.endedError()
 	case <-g.manager.ctx.Done():
 		return errStopping
 	}

@@ -18,6 +18,7 @@ import (
 type instance struct {
 	// record is written under both turn and Manager.mu, so either is enough to read it.
 	record  Record
+	project string
 	machine Machine
 	// turn makes changes to the sandbox happen one at a time.
 	turn sync.Mutex
@@ -26,14 +27,18 @@ type instance struct {
 	agent     *client.Client
 	expiry    *time.Timer
 	pausing   atomic.Bool
+	// paced is set while one of its commands has, or waits for, a slot.
+	paced atomic.Bool
 	// ended is closed once the record says that it is paused, or why it has ended.
 	ended chan struct{}
+	// replaced is set before that if the sandbox goes on in another instance.
+	replaced bool
 }
 
 // adopt watches over a sandbox whose record is stored and whose room is
 // counted. Without an agent, it first connects to the one that is there.
 func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) {
-	in := &instance{record: record, machine: machine, agent: agent, connected: make(chan struct{}), ended: make(chan struct{})}
+	in := &instance{record: record, project: record.Project, machine: machine, agent: agent, connected: make(chan struct{}), ended: make(chan struct{})}
 	in.expiry = time.NewTimer(time.Until(record.Deadline))
 	m.mu.Lock()
 	m.live[record.ID] = in
@@ -75,7 +80,7 @@ func (m *Manager) watch(in *instance) {
 			m.endAfterFailure(in, in.agent.Err())
 			return
 		case <-in.ended:
-			in.agent.Close(in.record.endedError())
+			in.agent.Close(in.endedError())
 			return
 		case <-m.ctx.Done():
 			in.agent.Close(errStopping)
@@ -119,10 +124,11 @@ func (m *Manager) endAfterFailure(in *instance, cause error) {
 	m.endLocked(in, reason, detail)
 }
 
-// endLocked stops the sandbox's code, and records why.
-func (m *Manager) endLocked(in *instance, reason Reason, detail string) {
+// endLocked stops the sandbox's code, and records why. It reports whether the
+// sandbox is left on its last pause, because that could not be recorded.
+func (m *Manager) endLocked(in *instance, reason Reason, detail string) (stillPaused bool) {
 	if in.record.State != Running {
-		return
+		return false
 	}
 	record := in.record
 	record.end(reason, detail)
@@ -130,8 +136,15 @@ func (m *Manager) endLocked(in *instance, reason Reason, detail string) {
 	if err := m.write(in.record, record); err != nil {
 		m.config.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
 		record.Snapshot = in.record.Snapshot // The stored record still names it.
+		stillPaused = record.Snapshot != ""
 	}
 	m.retireLocked(in, record)
+	return stillPaused
+}
+
+// update cannot be cancelled: a write that was given up on may have happened all the same.
+func (m *Manager) update(record *Record) error {
+	return m.config.Store.UpdateSandbox(context.Background(), record)
 }
 
 // write stores a change, and waits for the disk if a snapshot's fate depends on it.
@@ -139,14 +152,14 @@ func (m *Manager) write(before, after Record) error {
 	if before.Snapshot != after.Snapshot {
 		return m.config.Store.CommitSandbox(context.Background(), &after)
 	}
-	return m.config.Store.UpdateSandbox(context.Background(), &after)
+	return m.update(&after)
 }
 
 // retireLocked takes the machine away from a sandbox that is now recorded as paused or ended.
 func (m *Manager) retireLocked(in *instance, record Record) {
 	outdated := in.record.Snapshot
 	if record.State == Paused {
-		m.machines.destroy(in.machine) // Now, since a resume needs its id.
+		m.machines.destroy(in.machine) // Now, since a pause is to free its memory.
 	}
 	m.mu.Lock()
 	in.record = record
@@ -170,7 +183,14 @@ func (r *Record) end(reason Reason, detail string) {
 		return
 	}
 	r.State, r.EndedAt, r.EndReason, r.EndDetail, r.Snapshot = Ended, now(), reason, detail, ""
-	r.Env = nil // It may hold secrets, and is of no more use.
+	r.Env, r.Token = nil, "" // Secrets that are of no more use.
+}
+
+func (in *instance) endedError() error {
+	if in.replaced {
+		return errReplaced
+	}
+	return in.record.endedError()
 }
 
 // endedError says why the sandbox is not running.
@@ -185,6 +205,7 @@ func (r *Record) endedError() error {
 func (in *instance) hush() (speak func(), err error) {
 	if <-in.connected; in.agent != nil {
 		if speak, err = in.agent.Hush(); err == nil {
+			in.agent.AwaitStarts()
 			return speak, nil
 		}
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,10 +20,11 @@ import (
 // startTimeout bounds a boot or a restore that somebody waits for.
 const startTimeout = 2 * time.Minute
 
-// vessel is a machine with its agent connected.
+// vessel is a machine with its agent connected. A spare has none yet.
 type vessel struct {
 	Machine
 	agent *client.Client
+	held  bool
 }
 
 // machines starts and destroys vessels.
@@ -33,6 +35,24 @@ type machines struct {
 	destroying   sync.WaitGroup
 	// pending counts the machines that are killed, and not yet freed.
 	pending atomic.Int64
+	spares  atomic.Pointer[pool]
+}
+
+// spareCPUs is the one thing that a spare must know ahead.
+const spareCPUs = defaultCPUs
+
+func (ms *machines) spawnSpare(ctx context.Context, spawned func(Machine)) (*vessel, error) {
+	machine, err := ms.backend.Spawn(ctx, Start{ID: newID(), Spawned: spawned}, spareCPUs)
+	return &vessel{Machine: machine}, err
+}
+
+func (ms *machines) takeSpare(cpus int) Machine {
+	if spares := ms.spares.Load(); spares != nil && cpus == spareCPUs {
+		if v := spares.takeReady(); v != nil {
+			return v.Machine
+		}
+	}
+	return nil
 }
 
 func (ms *machines) connect(ctx context.Context, machine Machine, resync bool) (*vessel, error) {
@@ -78,30 +98,51 @@ func (ms *machines) snapshotTemplate(ctx context.Context, image string, shape Sh
 	return v.Snapshot(ctx, SaveOptions{Shape: shape, Stay: true})
 }
 
-// restore returns a new machine.
-func (ms *machines) restore(ctx context.Context, from Snapshot, spawned func(Machine)) (*vessel, error) {
-	return ms.start(ctx, Start{ID: newID(), Spawned: spawned}, from, newBootID())
+// role says which sandbox a restored machine is to be. Its zero value is a new one.
+type role struct {
+	sandboxID string
+	sameBoot  bool
 }
 
-// start returns a machine that has shaken hands: it has a new epoch, and had its
-// identity before its programs ran. With no bootID it keeps the one that it had.
-func (ms *machines) start(ctx context.Context, start Start, from Snapshot, bootID string) (*vessel, error) {
+// restore returns a machine that somebody waits for.
+func (ms *machines) restore(ctx context.Context, from Snapshot, as role) (*vessel, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	return ms.start(ctx, Start{ID: newID(), Spare: ms.takeSpare}, from, as)
+}
+
+// start returns a machine that has shaken hands: it has a new epoch and its identity.
+func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as role) (*vessel, error) {
 	machine, err := ms.backend.Restore(ctx, start, from)
 	if err != nil {
 		return nil, err
 	}
-	return ms.greet(ctx, machine, func(agent *client.Client) error {
+	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
+		identity := guest.Identity{Hostname: cmp.Or(as.sandboxID, machine.ID()), Seed: mathrand.Uint64()}
+		if !as.sameBoot || !from.HasMemory() {
+			identity.BootID = newBootID()
+		}
 		if !from.HasMemory() {
-			bootID = newBootID()
 			if err := agent.Prepare(ctx, setupFor(from.Shape())); err != nil {
 				return err
 			}
 		}
-		if err := agent.Identify(ctx, guest.Identity{Hostname: machine.ID(), BootID: bootID, Seed: mathrand.Uint64()}); err != nil {
-			return err
-		}
-		return machine.Continue(ctx)
+		return agent.Identify(ctx, identity)
 	})
+	if err == nil {
+		v.held = true
+	}
+	return v, err
+}
+
+// release lets the machine's programs run, which waits until it is a recorded sandbox.
+func (v *vessel) release() {
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	defer cancel()
+	if v.held && v.Continue(ctx) != nil {
+		v.Kill() // It would otherwise look alive, and answer nothing.
+	}
+	v.held = false
 }
 
 func setupFor(shape Shape) guest.Setup {
@@ -118,7 +159,9 @@ func newBootID() string {
 var errDiscarded = errors.New("the machine was discarded")
 
 func (ms *machines) discard(v *vessel) {
-	v.agent.Close(errDiscarded)
+	if v.agent != nil {
+		v.agent.Close(errDiscarded)
+	}
 	ms.destroyLater(v.Machine, nil)
 }
 

@@ -18,7 +18,7 @@ type Config struct {
 	Host    Host
 	Log     *slog.Logger
 	Limits  Limits
-	// PoolSize is how many sandboxes of the default shape are kept ready.
+	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too.
 	PoolSize int
 	// SilenceLimit is how long an agent may leave a request and a ping unanswered.
 	SilenceLimit time.Duration
@@ -31,6 +31,10 @@ type Manager struct {
 	admission *admission
 	// startSlots keeps a burst of misses from slowing each other down.
 	startSlots chan struct{}
+	// commandSlots does the same for commands; see pace.
+	commandSlots chan struct{}
+	// reservedDisk is what the snapshots on their way to the disk will take.
+	reservedDisk atomic.Int64
 	// measureNow wakes the monitor early.
 	measureNow chan struct{}
 
@@ -51,9 +55,9 @@ type Manager struct {
 
 // source is where new sandboxes come from.
 type source struct {
-	templates *templates
-	pooled    *template
-	pool      *pool
+	templates    *templates
+	pooled       *template
+	pool, spares *pool
 }
 
 var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandboxes run on")
@@ -61,14 +65,15 @@ var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandbox
 // Open takes over the sandboxes that an earlier server left. Creates wait for Prepare.
 func Open(ctx context.Context, config Config) (*Manager, error) {
 	m := &Manager{
-		config:     config,
-		machines:   &machines{backend: config.Backend, silenceLimit: config.SilenceLimit, log: config.Log},
-		admission:  &admission{limits: config.Limits},
-		startSlots: make(chan struct{}, 2*config.Limits.CPUs),
-		measureNow: make(chan struct{}, 1),
-		prepared:   make(chan struct{}),
-		live:       make(map[string]*instance),
-		creating:   make(map[[2]string]chan struct{}),
+		config:       config,
+		machines:     &machines{backend: config.Backend, silenceLimit: config.SilenceLimit, log: config.Log},
+		admission:    &admission{limits: config.Limits},
+		startSlots:   make(chan struct{}, 2*config.Limits.CPUs),
+		commandSlots: make(chan struct{}, 2*config.Limits.CPUs),
+		measureNow:   make(chan struct{}, 1),
+		prepared:     make(chan struct{}),
+		live:         make(map[string]*instance),
+		creating:     make(map[[2]string]chan struct{}),
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.SetProgress("starting")
@@ -95,11 +100,15 @@ func (m *Manager) Prepare(ctx context.Context, baseImage string) error {
 	if s.pooled, err = s.templates.acquire(ctx, m.config.Limits.defaultShape()); err != nil {
 		return err
 	}
-	s.pool = &pool{
-		ctx: m.ctx, machines: m.machines, snapshot: s.pooled.snapshot,
-		size: m.config.PoolSize, workers: m.config.Limits.CPUs, mayGrow: m.admission.spareMemory,
-	}
-	s.pool.start()
+	s.pool = m.startPool(m.config.PoolSize, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
+		v, err := m.machines.start(ctx, Start{ID: newID(), Spawned: spawned}, s.pooled.snapshot, role{})
+		if err == nil {
+			v.release() // It has no programs of anyone's, and its create saves the time.
+		}
+		return v, err
+	})
+	s.spares = m.startPool(m.config.PoolSize/2, m.machines.spawnSpare)
+	m.machines.spares.Store(s.spares)
 	m.source.Store(s)
 	m.SetProgress("filling the pool")
 	const fillWait = 3 * time.Second // On a busy host it fills when it can.
@@ -130,6 +139,7 @@ func (m *Manager) Close() {
 	m.tasks.Wait()
 	if s := m.source.Load(); s != nil {
 		s.pool.close()
+		s.spares.close()
 		s.templates.release(s.pooled)
 		s.templates.close()
 	}

@@ -62,6 +62,7 @@ func (m *monitor) measure() (memoryLeft, diskLeft int64) {
 	// The pool's memory is better spent on whoever waits.
 	if s := m.source.Load(); s != nil && measured.memoryLeft < startReserve {
 		s.pool.drain()
+		s.spares.drain()
 	}
 	return measured.memoryLeft, diskLeft
 }

@@ -29,6 +29,7 @@ type Output struct {
 // Run starts a prepared command, gives it stdin unless that is nil, and follows its output.
 func (g *Guest) Run(ctx context.Context, command guest.Command, stdin *string) (*Output, error) {
 	ctx, cancel := context.WithCancel(ctx)
+	g.pace(ctx)
 	output, err := g.Client.Run(ctx, command)
 	if err != nil {
 		cancel()
@@ -82,7 +83,7 @@ func (o *Output) Next() (client.Chunk, error) {
 
 func (o *Output) finish(err error) {
 	o.end = o.guest.Explain(err)
-	if fault.Is(o.end, fault.SandboxEnded) {
+	if fault.Is(o.end, fault.SandboxEnded) || errors.Is(o.end, errReplaced) {
 		o.Process.Exit = &guest.Exit{Outcome: guest.SandboxLost, Code: -1, Detail: o.end.Error(), EndedAt: time.Now().UTC()}
 		o.end = io.EOF
 	}

@@ -16,9 +16,11 @@ func (m *Manager) Pause(ctx context.Context, project, id string, filesOnly bool)
 		err := m.pauseLocked(in, filesOnly, "")
 		record = in.record
 		return err
-	}, func(paused Record) error {
-		record = paused
-		return nil
+	}, func(paused Record) (err error) {
+		if record = paused; filesOnly {
+			record, err = m.dropMemory(paused)
+		}
+		return err
 	})
 	return record, err
 }
@@ -32,13 +34,9 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, notice string) (err 
 	}
 	defer speak()
 	record := in.record
-	record.State, record.Snapshot, record.Notice = Paused, newSnapshotID(), notice
-	if err := m.keep(in, &record, filesOnly); err != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
-		defer cancel()
-		if in.machine.Continue(ctx) != nil {
-			in.machine.Kill() // It would otherwise look alive, and answer nothing.
-		}
+	record.State, record.Notice = Paused, notice
+	if err := m.stopAndKeep(in, &record, filesOnly); err != nil {
+		(&vessel{Machine: in.machine, held: true}).release()
 		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {
 			return fault.New(fault.NoSpace, "%v; the sandbox runs on", err)
 		}
@@ -48,30 +46,35 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, notice string) (err 
 	return nil
 }
 
-// keep stores a stopped machine, and then the record that names it.
-func (m *Manager) keep(in *instance, record *Record, filesOnly bool) error {
+// stopAndKeep stores a machine, which stays stopped, and then the record that names it.
+func (m *Manager) stopAndKeep(in *instance, record *Record, filesOnly bool) error {
 	snapshot, err := m.save(in, SaveOptions{ToKeep: true, Stay: true})
 	if err != nil {
 		return err
 	}
 	defer snapshot.Close()
-	if err := m.config.Backend.Keep(record.Snapshot, snapshot, filesOnly); err != nil {
-		return err
-	}
-	return m.commitPause(record, in.record.Snapshot)
+	return m.keepAsPause(record, snapshot, filesOnly)
 }
 
-func (m *Manager) commitPause(record *Record, replaces string) error {
-	return m.commitKept(record.Project, record.Snapshot, replaces, func(ctx context.Context) error { return m.config.Store.CommitSandbox(ctx, record) })
+// keepAsPause makes a snapshot the sandbox's last pause, and stores its record.
+func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) error {
+	replaces := record.Snapshot
+	record.Snapshot = newSnapshotID()
+	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error { return m.config.Store.CommitSandbox(ctx, record) })
 }
 
-func (m *Manager) discard(snapshot string) {
-	if snapshot == "" {
-		return
+func (m *Manager) dropMemory(paused Record) (Record, error) {
+	files, err := m.config.Backend.Load(paused.Snapshot, true)
+	if err != nil {
+		return Record{}, err
 	}
-	if err := m.config.Backend.Discard(snapshot); err != nil {
-		m.config.Log.Error("a snapshot could not be removed, and is left for the next start", "snapshot", snapshot, "error", err)
+	defer files.Close()
+	record := paused
+	if err := m.keepAsPause(&record, files, true); err != nil {
+		return Record{}, err
 	}
+	m.discard(paused.Snapshot)
+	return record, nil
 }
 
 // ResumeRequest says how to resume. TTL is by default the one that was last set.
@@ -94,44 +97,18 @@ func (m *Manager) Resume(ctx context.Context, project, id string, request Resume
 	err = m.change(ctx, project, id, func(in *instance) error {
 		record = in.record
 		return nil
-	}, func(paused Record) (err error) {
-		if err := m.admit(ctx, project, paused.Shape); err != nil {
+	}, func(paused Record) error {
+		// It stays in place, to fall back on if the machine is lost.
+		snapshot, err := m.config.Backend.Load(paused.Snapshot, request.FilesOnly)
+		if err != nil {
 			return err
 		}
-		if record, err = m.resume(ctx, paused, request); err != nil {
-			m.admission.release(paused.Shape)
-		}
+		defer snapshot.Close()
+		paused.TTL = cmp.Or(request.TTL, paused.TTL)
+		record, err = m.wake(ctx, paused, snapshot, false, m.update)
 		return err
 	})
 	return record, err
-}
-
-// resume leaves the snapshot in place, to fall back on if the machine is lost.
-func (m *Manager) resume(ctx context.Context, record Record, request ResumeRequest) (Record, error) {
-	snapshot, err := m.config.Backend.Load(record.Snapshot, request.FilesOnly)
-	if err != nil {
-		return Record{}, err
-	}
-	defer snapshot.Close()
-	if err := m.takeStartSlot(ctx); err != nil {
-		return Record{}, err
-	}
-	defer m.freeStartSlot()
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	v, err := m.machines.start(ctx, Start{ID: record.ID}, snapshot, "")
-	if err != nil {
-		return Record{}, err
-	}
-	record.State, record.TTL = Running, cmp.Or(request.TTL, record.TTL)
-	record.Deadline = now().Add(record.TTL)
-	if err := m.config.Store.UpdateSandbox(context.WithoutCancel(ctx), &record); err != nil {
-		v.agent.Close(errDiscarded)
-		m.machines.destroy(v.Machine) // Now, since the next try needs its id.
-		return Record{}, fmt.Errorf("record the resume: %w", err)
-	}
-	m.adopt(record, v.Machine, v.agent)
-	return record, nil
 }
 
 // Dismiss pauses a persistent sandbox, and deletes any other.

@@ -15,11 +15,11 @@ const (
 	retryPause = time.Second
 )
 
-// pool keeps restored machines ready. Each is handed out once, and never comes back.
+// pool keeps machines ready. Each is handed out once, and never comes back.
 type pool struct {
 	ctx      context.Context
 	machines *machines
-	snapshot Snapshot
+	make     func(ctx context.Context, spawned func(Machine)) (*vessel, error)
 	size     int
 	workers  int
 	// mayGrow is asked before each refill.
@@ -48,10 +48,14 @@ type refill struct {
 	claimed bool
 }
 
-func (p *pool) start() {
-	p.filledOnce = make(chan struct{})
+func (m *Manager) startPool(size int, start func(context.Context, func(Machine)) (*vessel, error)) *pool {
+	p := &pool{
+		ctx: m.ctx, machines: m.machines, make: start, size: size, workers: m.config.Limits.CPUs,
+		mayGrow: m.admission.spareMemory, filledOnce: make(chan struct{}),
+	}
 	p.timer = time.AfterFunc(time.Hour, p.refill)
 	p.refill()
+	return p
 }
 
 // takeReady returns a ready machine, or nil.
@@ -71,7 +75,7 @@ func (p *pool) takeReady() *vessel {
 			p.timer.Reset(refillPause)
 		}
 		p.mu.Unlock()
-		if v.agent.Err() == nil && v.SetIdle(false) == nil {
+		if (v.agent == nil || v.agent.Err() == nil) && v.SetIdle(false) == nil {
 			return v
 		}
 		p.machines.discard(v) // It died while it waited.
@@ -160,7 +164,7 @@ func (p *pool) wantsRefill() bool {
 
 func (p *pool) fill(ctx context.Context, r *refill) {
 	defer r.cancel()
-	r.vessel, r.err = p.machines.restore(ctx, p.snapshot, r.spawned)
+	r.vessel, r.err = p.make(ctx, r.spawned)
 	close(r.done)
 	p.mu.Lock()
 	if i := slices.Index(p.filling, r); i >= 0 {

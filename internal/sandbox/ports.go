@@ -15,13 +15,16 @@ import (
 type Backend interface {
 	// Boot starts a machine from an EROFS image.
 	Boot(ctx context.Context, id, image string, shape Shape) (Machine, error)
+	// Spawn starts a spare: an empty machine that has done what it can towards a Restore.
+	Spawn(ctx context.Context, start Start, cpus int) (Machine, error)
 	// Restore starts a machine from one of this back end's snapshots. Only its agent runs at first.
 	Restore(ctx context.Context, start Start, from Snapshot) (Machine, error)
 	// Recover returns all that earlier servers left, whole or not. It is called once, first.
 	Recover() ([]Machine, error)
 
 	// Keep stores a snapshot that was saved ToKeep. Once it has returned, that survives a power cut.
-	Keep(name string, snapshot Snapshot, filesOnly bool) error
+	// room is first told how much more of the disk it needs, and may refuse.
+	Keep(name string, snapshot Snapshot, filesOnly bool, room func(bytes int64) error) error
 	// Load checks a kept snapshot, and returns a fault.BadSnapshot error if it cannot run here.
 	Load(name string, filesOnly bool) (Snapshot, error)
 	// Kept lists the kept snapshots, half-made ones too.
@@ -49,6 +52,8 @@ type Start struct {
 	ID string
 	// Spawned, if set, is given the machine as soon as its priority can be set.
 	Spawned func(Machine)
+	// Spare, if set, may supply a spare for a restore to fill. The machine then has that one's id.
+	Spare func(cpus int) Machine
 }
 
 // Machine is one isolated machine.
@@ -63,14 +68,17 @@ type Machine interface {
 	// SetIdle lets the machine run only on CPU time that no other wants.
 	SetIdle(idle bool) error
 	// These three are what the machine really costs the host.
-	MemoryInUse() int64
-	DiskInUse() int64
+	MemoryInUse() Holdings
+	DiskInUse() Holdings
 	CPUTime() time.Duration
 	// Kill stops the machine's code at once, and does not wait.
 	Kill()
 	// Destroy kills the machine, and frees all that it held.
 	Destroy() (Death, error)
 }
+
+// Holdings are bytes, by what holds them. Machines that share a layer have the same key for it.
+type Holdings map[string]int64
 
 // SaveOptions says how to save a machine.
 type SaveOptions struct {
@@ -106,6 +114,7 @@ type Store interface {
 	// Sandbox also takes the name of one that has not ended. It and SandboxByKey return a fault.NotFound error if there is none.
 	Sandbox(ctx context.Context, project, id string) (Record, error)
 	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
+	SandboxOfAnyProject(ctx context.Context, id string) (Record, error)
 	Sandboxes(ctx context.Context, query Query) ([]Record, error)
 	// ForgetSandboxes removes the records of those that ended before a time.
 	ForgetSandboxes(ctx context.Context, endedBefore time.Time) error

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -17,15 +18,41 @@ type resource struct {
 	name   string
 	reason Reason
 	left   func() int64
-	used   func(Machine) int64
+	used   func(Machine) Holdings
 
 	shortSince time.Time
 	// spareUntil limits how often a shortage that nobody is ended for is looked into.
 	spareUntil time.Time
 }
 
-// relieve ends the sandbox that uses the most, which frees the most at the cost
-// of the fewest. It ends none if ending them all would not be enough.
+// largestUser returns the sandbox that uses the most in the project that does,
+// so that many small forks cannot pass their cost on. A shared layer counts in equal parts.
+func (m *monitor) largestUser(r *resource) (largest *instance, most, total int64) {
+	holdings, holders := make(map[*instance]Holdings), make(map[string]int64)
+	for _, in := range m.instances() {
+		holdings[in] = r.used(in.machine)
+		for key := range holdings[in] {
+			holders[key]++
+		}
+	}
+	used, byProject := make(map[*instance]int64), make(map[string]int64)
+	for in, held := range holdings {
+		for key, bytes := range held {
+			used[in] += bytes / holders[key]
+		}
+		byProject[in.project] += used[in]
+		total += used[in]
+	}
+	for in := range holdings {
+		if largest == nil || cmp.Or(cmp.Compare(byProject[in.project], byProject[largest.project]), cmp.Compare(used[in], most)) > 0 {
+			largest, most = in, used[in]
+		}
+	}
+	return largest, most, total
+}
+
+// relieve ends the largest user, which frees the most at the cost of the fewest.
+// It ends none if ending them all would not be enough.
 func (m *monitor) relieve(r *resource, left int64) {
 	if left >= 0 {
 		r.shortSince = time.Time{}
@@ -45,24 +72,17 @@ func (m *monitor) relieve(r *resource, left int64) {
 		}
 	}
 	began := time.Now()
-	var largest *instance
-	var most, total int64
-	for _, in := range m.instances() {
-		used := r.used(in.machine)
-		if total += used; used > most {
-			largest, most = in, used
-		}
-	}
+	largest, most, total := m.largestUser(r)
 	if missing := -r.left(); missing <= 0 || total < missing || (most < smallUse && time.Since(r.shortSince) < shortageGrace) {
 		r.spareUntil = time.Now().Add(4 * time.Since(began))
 		return
 	}
 	largest.turn.Lock()
 	defer largest.turn.Unlock()
-	if largest.record.State != Running {
+	if largest.record.State != Running || r.left() >= 0 { // The wait may have been long.
 		return
 	}
-	detail := fmt.Sprintf("the host ran short of %s, and this sandbox used the most: %d MiB", r.name, most>>20)
+	detail := fmt.Sprintf("the host ran short of %s, and this sandbox used the most in the project that used the most: %d MiB", r.name, most>>20)
 	if r.reason == MemoryPressure && largest.record.Persistent && m.pauseLocked(largest, false, detail) == nil {
 		return
 	}

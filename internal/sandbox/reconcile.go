@@ -11,10 +11,9 @@ import (
 // reconcile makes the records and the host agree. It waits for no guest.
 func (m *Manager) reconcile(ctx context.Context) error {
 	running, runningErr := m.config.Store.Sandboxes(ctx, Query{State: Running})
-	paused, pausedErr := m.config.Store.Sandboxes(ctx, Query{State: Paused})
 	kept, keptErr := m.config.Backend.Kept()
 	needed, neededErr := m.config.Store.SnapshotsInUse(ctx, "")
-	if err := errors.Join(runningErr, pausedErr, keptErr, neededErr); err != nil {
+	if err := errors.Join(runningErr, keptErr, neededErr); err != nil {
 		return fmt.Errorf("read the records: %w", err)
 	}
 	found, err := m.config.Backend.Recover()
@@ -26,26 +25,18 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		unclaimed[machine.ID()] = machine
 	}
 	adopted := 0
-	for _, record := range append(running, paused...) {
-		before, machine := record, unclaimed[record.ID]
+	for _, record := range running {
+		before, machine := record, unclaimed[record.MachineID]
 		switch {
-		case record.State == Paused:
 		case !record.Deadline.After(time.Now()) && !record.Persistent:
 			record.end(Expired, "its time to live ran out")
 		case machine == nil:
 			record.end(Lost, "it was gone when the server started, as after a reboot")
 		default:
-			delete(unclaimed, record.ID)
+			delete(unclaimed, record.MachineID)
 			m.admission.adopt(record.Shape)
 			m.adopt(record, machine, nil)
 			adopted++
-			continue
-		}
-		if record.State == Paused && machine != nil { // of a pause or a resume that was cut off
-			delete(unclaimed, record.ID)
-			m.machines.destroy(machine)
-		}
-		if record.State == before.State {
 			continue
 		}
 		if err := m.write(before, record); err != nil { // Not fatal: sweeping may be what frees a full disk.

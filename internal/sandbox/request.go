@@ -17,6 +17,7 @@ const (
 	BaseTemplate = "base"
 	GVisor       = "gvisor"
 	defaultUser  = "user"
+	defaultCPUs  = 2
 
 	DefaultTTL = 5 * time.Minute
 	MaxTTL     = 30 * 24 * time.Hour
@@ -33,7 +34,7 @@ const (
 )
 
 func (l Limits) defaultShape() Shape {
-	return Shape{CPUs: 2, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
+	return Shape{CPUs: defaultCPUs, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
 }
 
 func (l Limits) mostDisk() int { return min(cmp.Or(l.MaxDiskMiB, MaxDiskMiB), MaxDiskMiB) }

@@ -64,6 +64,10 @@ type Record struct {
 	Isolation string
 	Shape
 	Env map[string]string
+	// MachineID names the machine that runs it, or last did. Its first has its own id.
+	MachineID string
+	// Token lets its holder into this sandbox, and no other.
+	Token string
 	// ParentID is the sandbox that this one was forked from.
 	ParentID string
 	// Name is unique among the project's sandboxes that have not ended.

@@ -2,11 +2,8 @@ package sandbox
 
 import (
 	"context"
-	"errors"
-	"syscall"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/snapshot"
 )
 
@@ -51,10 +48,8 @@ func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, fi
 		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: source.Shape,
 		Origin: Origin{source.Template, source.Isolation, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
-	if err := m.config.Backend.Keep(record.ID, saved, filesOnly); err != nil {
-		return SnapshotRecord{}, explainFullDisk(err)
-	}
-	return m.recordSnapshot(record)
+	err = m.keep(project, record.ID, "", saved, filesOnly, m.recordSnapshot(&record))
+	return record, err
 }
 
 // capture returns a sandbox's present state, whether it is running or paused.
@@ -76,64 +71,11 @@ func (m *Manager) capture(ctx context.Context, project, id string, options SaveO
 	return source, saved, err
 }
 
-func (m *Manager) recordSnapshot(record SnapshotRecord) (SnapshotRecord, error) {
-	record.CreatedAt, record.Bytes = now(), m.config.Backend.KeptBytes(record.ID)
-	err := m.commitKept(record.Project, record.ID, "", func(ctx context.Context) error { return m.config.Store.InsertSnapshot(ctx, record) })
-	if fault.Is(err, fault.Conflict) {
-		m.discard(record.ID)
+func (m *Manager) recordSnapshot(record *SnapshotRecord) func(context.Context) error {
+	return func(ctx context.Context) error {
+		record.CreatedAt, record.Bytes = now(), m.config.Backend.KeptBytes(record.ID)
+		return m.config.Store.InsertSnapshot(ctx, *record)
 	}
-	return record, err
-}
-
-// commitKept writes the record that names a newly kept snapshot, if there is room for that.
-// After an error the write may yet survive, so the snapshot is left for the next start to judge.
-func (m *Manager) commitKept(project, name, replaces string, write func(context.Context) error) error {
-	ctx := context.Background()
-	if m.config.Limits.ProjectStorageMiB > 0 {
-		unlock, _ := m.lockKey(ctx, project, "\nstorage") // Only its context could make it fail.
-		defer unlock()
-	}
-	used, err := m.storageOf(ctx, project, name, replaces)
-	if err == nil {
-		err = m.checkRoom(used)
-	}
-	if err != nil {
-		m.discard(name)
-		return err
-	}
-	return write(ctx)
-}
-
-// storageOf measures a project's snapshots, with one more and one less. Without a quota it is zero.
-func (m *Manager) storageOf(ctx context.Context, project, with, without string) (int64, error) {
-	if m.config.Limits.ProjectStorageMiB == 0 {
-		return 0, nil
-	}
-	names, err := m.config.Store.SnapshotsInUse(ctx, project)
-	for i := range names {
-		if names[i] == without {
-			names[i] = with
-		}
-	}
-	return m.config.Backend.KeptBytes(append(names, with)...), err
-}
-
-// checkRoom also keeps snapshots from filling the disk under the running sandboxes.
-func (m *Manager) checkRoom(used int64) error {
-	if most := int64(m.config.Limits.ProjectStorageMiB); most > 0 && used > most<<20 {
-		return fault.New(fault.NoSpace, "the project's snapshots and paused sandboxes may take %d MiB together", most)
-	}
-	if m.config.Host.DiskLeft() < 0 {
-		return explainFullDisk(syscall.ENOSPC)
-	}
-	return nil
-}
-
-func explainFullDisk(err error) error {
-	if errors.Is(err, syscall.ENOSPC) {
-		return fault.New(fault.NoSpace, "the host's disk has no room for the snapshot")
-	}
-	return err
 }
 
 // Snapshot finds one by its id or name.
@@ -169,38 +111,11 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	if err != nil {
 		return Record{}, err
 	}
-	// It becomes the sandbox's last pause, so that a crash leaves either the old state or the new.
-	adopt := func(before Record) (Record, error) {
-		if before.Shape != target.Shape {
-			return before, fault.New(fault.Conflict, "the snapshot is of a sandbox of another size")
-		}
-		saved, err := m.config.Backend.Load(target.ID, false)
-		if err != nil {
-			return before, err
-		}
-		defer saved.Close()
-		record := before
-		record.State, record.Snapshot, record.Notice = Paused, newSnapshotID(), ""
-		if err := m.config.Backend.Keep(record.Snapshot, saved, false); err != nil {
-			return before, explainFullDisk(err)
-		}
-		return record, m.commitPause(&record, before.Snapshot)
-	}
-	err = m.change(ctx, project, id, func(in *instance) error {
-		record, err := adopt(in.record)
-		if err == nil {
-			m.retireLocked(in, record)
-		}
-		return err
-	}, func(paused Record) error {
-		_, err := adopt(paused)
-		if err == nil {
-			m.discard(paused.Snapshot)
-		}
-		return err
-	})
+	saved, err := m.config.Backend.Load(target.ID, false)
 	if err != nil {
 		return Record{}, err
 	}
-	return m.Resume(ctx, project, id, ResumeRequest{})
+	defer saved.Close()
+	// It also becomes the sandbox's last pause, so that a reboot does not undo it.
+	return m.replace(ctx, project, id, saved, func(record *Record) error { return m.keepAsPause(record, saved, false) })
 }

@@ -45,5 +45,6 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 		m.discard(record.ID)
 		return SnapshotRecord{}, fault.New(fault.Invalid, "the snapshot cannot run on this server: %v", err)
 	}
-	return m.recordSnapshot(record)
+	err = m.commitKept(project, record.ID, "", m.recordSnapshot(&record))
+	return record, err
 }

@@ -20,10 +20,10 @@ import (
 	"ramet/internal/backend/gvisor"
 	"ramet/internal/cgroup"
 	"ramet/internal/host"
+	"ramet/internal/hostfile"
 	"ramet/internal/image"
 	"ramet/internal/keys"
 	"ramet/internal/sandbox"
-	"ramet/internal/snapshot"
 	"ramet/internal/store"
 )
 
@@ -151,7 +151,7 @@ func serve(ctx context.Context, listener net.Listener, handler http.Handler, man
 
 func prepare(ctx context.Context, manager *sandbox.Manager, log *slog.Logger, dataDir string) error {
 	last := ""
-	base, err := image.Base(ctx, func(step string) {
+	base, err := image.Base.Image(ctx, func(step string) {
 		if step != last {
 			last = step
 			manager.SetProgress("building the base template: " + step)
@@ -162,7 +162,7 @@ func prepare(ctx context.Context, manager *sandbox.Manager, log *slog.Logger, da
 		base, err = image.Install(base, filepath.Join(dataDir, "images"))
 	}
 	if err == nil { // Snapshots will depend on its name after a power cut.
-		err = errors.Join(snapshot.SyncPath(filepath.Dir(base)), snapshot.SyncPath(dataDir))
+		err = errors.Join(hostfile.Sync(filepath.Dir(base)), hostfile.Sync(dataDir))
 	}
 	if err == nil {
 		err = manager.Prepare(ctx, base)

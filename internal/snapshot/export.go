@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"ramet/internal/fault"
+	"ramet/internal/hostfile"
 )
 
 // An export is a tar. Its first entry is a description as on a shelf. The rest
@@ -25,16 +26,17 @@ const (
 )
 
 // Export writes immutable files, and a description of their machine, as one stream.
-func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File) error {
+// Of a file that is listed in only, it writes just the sources of those extents, which must ascend.
+func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only map[string][]Extent) error {
 	sums := make(map[string]checksum)
 	for member, file := range files {
-		id, err := identify(pathOf(file))
+		id, err := identify(hostfile.PathOf(file))
 		if err != nil {
 			return err
 		}
 		known, ok := s.lookUp(id)
-		if !ok {
-			if known.sum, err = scan(file, id.size, nil); err != nil {
+		if extents, partly := only[member]; !ok || partly {
+			if known.sum, err = scanParts(file, id.size, extents, partly, nil); err != nil {
 				return err
 			}
 		}
@@ -56,12 +58,28 @@ func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File) erro
 		return err
 	}
 	for _, member := range slices.Sorted(maps.Keys(files)) {
-		_, err := scan(files[member], sums[member].Size, func(data []byte, offset int64) error { return add(fmt.Sprintf("%s/%d", member, offset), data) })
+		extents, partly := only[member]
+		_, err := scanParts(files[member], sums[member].Size, extents, partly, func(data []byte, offset int64) error { return add(fmt.Sprintf("%s/%d", member, offset), data) })
 		if err != nil {
 			return err
 		}
 	}
 	return out.Close()
+}
+
+func scanParts(file *os.File, size int64, extents []Extent, partly bool, take func([]byte, int64) error) (checksum, error) {
+	if !partly {
+		return scan(file, size, take)
+	}
+	sum, done := checksum{Size: size}, int64(0)
+	for _, x := range extents {
+		end := min(int64(x.Source+x.Length), size)
+		if err := sum.scan(file, max(done, int64(x.Source)), end, take); err != nil {
+			return sum, err
+		}
+		done = max(done, end)
+	}
+	return sum, nil
 }
 
 func encode(machine any, files map[string]checksum) ([]byte, error) {
@@ -97,7 +115,7 @@ func (s *Shelf) Import(r io.Reader, machine any, room func(total int64) error) (
 		if sum.Size < 0 || sum.Size >= layerSpace {
 			return nil, notAnExport("%.100q has an impossible size", member)
 		}
-		file, err := NamelessFile(s.dir)
+		file, err := hostfile.Nameless(s.dir)
 		if err != nil {
 			return nil, err
 		}

@@ -9,6 +9,8 @@ import (
 	"os"
 	"slices"
 
+	"ramet/internal/hostfile"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -43,25 +45,6 @@ func identify(path string) (identity, error) {
 	return identityOf(&stat), err
 }
 
-func pathOf(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
-
-// NamelessFile returns an empty file that is freed with its last descriptor.
-// Where the file system allows, Put can link it, and need not copy it.
-func NamelessFile(dir string) (*os.File, error) {
-	fd, err := unix.Open(dir, unix.O_RDWR|unix.O_TMPFILE|unix.O_CLOEXEC, 0o600)
-	if err == nil {
-		return os.NewFile(uintptr(fd), dir), nil
-	}
-	file, err := os.CreateTemp(dir, "")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
 func (s *Shelf) lookUp(id identity) (stored, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -75,9 +58,23 @@ func (s *Shelf) remember(known stored, also identity) {
 	s.known[known.copy], s.known[also] = known, known
 }
 
+// BytesToCopy returns the disk space that a Put of some files would take.
+func (s *Shelf) BytesToCopy(files map[string]*os.File) (total int64) {
+	shelf, _ := identify(s.dir) // Without it, all count.
+	for _, file := range files {
+		var stat unix.Stat_t
+		if unix.Fstat(int(file.Fd()), &stat) == nil && stat.Dev != shelf.device {
+			if _, known := s.lookUp(identityOf(&stat)); !known {
+				total += stat.Blocks * 512
+			}
+		}
+	}
+	return total
+}
+
 // store gives a file a name. It copies only one that is in memory, and has not been stored yet.
 func (s *Shelf) store(file *os.File, path string) (checksum, error) {
-	id, err := identify(pathOf(file))
+	id, err := identify(hostfile.PathOf(file))
 	if err != nil {
 		return checksum{}, err
 	}
@@ -91,7 +88,7 @@ func (s *Shelf) store(file *os.File, path string) (checksum, error) {
 		}
 	}
 	var target *os.File
-	if unix.Linkat(unix.AT_FDCWD, pathOf(file), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW) != nil {
+	if unix.Linkat(unix.AT_FDCWD, hostfile.PathOf(file), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW) != nil {
 		if target, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 			return checksum{}, err
 		}
@@ -118,7 +115,7 @@ func (s *Shelf) store(file *os.File, path string) (checksum, error) {
 }
 
 func (s *Shelf) verify(file *os.File, path string, want checksum) error {
-	id, err := identify(pathOf(file))
+	id, err := identify(hostfile.PathOf(file))
 	if err != nil {
 		return err
 	}
@@ -142,32 +139,38 @@ func (s *Shelf) verify(file *os.File, path string, want checksum) error {
 // scan reads a sparse file's data for its checksum, and gives it to take unless that is nil.
 func scan(file *os.File, size int64, take func(data []byte, offset int64) error) (checksum, error) {
 	sum := checksum{Size: size}
+	err := sum.scan(file, 0, size, take)
+	return sum, err
+}
+
+// scan adds the file's data from offset up to size.
+func (sum *checksum) scan(file *os.File, offset, size int64, take func(data []byte, offset int64) error) error {
 	defer file.Seek(0, 0) //nolint:errcheck // It has just been sought in.
-	buffer := make([]byte, scanBuffer)
-	for offset := int64(0); offset < size; {
+	buffer := make([]byte, max(0, min(scanBuffer, size-offset)))
+	for offset < size {
 		start, err := file.Seek(offset, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
+		if errors.Is(err, unix.ENXIO) || start >= size {
 			break
 		}
 		end, holeErr := file.Seek(start, unix.SEEK_HOLE)
 		if err := errors.Join(err, holeErr); err != nil {
-			return sum, err
+			return err
 		}
 		end = min((end+pageSize-1)&^(pageSize-1), size)
 		for offset = start &^ (pageSize - 1); offset < end; {
 			data := buffer[:min(end-offset, int64(len(buffer)))]
 			if _, err := file.ReadAt(data, offset); err != nil {
-				return sum, err
+				return err
 			}
 			if sum.add(data, offset) && take != nil {
 				if err := take(data, offset); err != nil {
-					return sum, err
+					return err
 				}
 			}
 			offset += int64(len(data))
 		}
 	}
-	return sum, nil
+	return nil
 }
 
 var zeroPage [pageSize]byte

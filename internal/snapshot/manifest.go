@@ -12,7 +12,7 @@ import (
 // A manifest lists what a sandbox has changed over its image. It is a tar in
 // which a regular file's content is little-endian 64-bit numbers: its size, and
 // then an Extent's three for each run of data. As in overlayfs, a character
-// device 0:0 marks a deleted name.
+// device 0:0 marks a deleted name, and an attribute an opaque directory.
 
 // Extent says where a part of a file lies. The layer that has it is the one
 // whose chunks include Source.
@@ -30,6 +30,9 @@ func (e Entry) Deleted() bool {
 	return e.Typeflag == tar.TypeChar && e.Devmajor == 0 && e.Devminor == 0
 }
 
+// Opaque reports whether a directory hides all that the image has below its name.
+func (e Entry) Opaque() bool { return e.PAXRecords["SCHILY.xattr.trusted.overlay.opaque"] == "y" }
+
 const (
 	largestFile = 1 << 62
 	// layerSpace is the size of the space that a machine's layers share.
@@ -39,6 +42,7 @@ const (
 
 // ReadManifest checks an untrusted manifest, and visits its entries.
 func ReadManifest(r io.Reader, visit func(Entry)) error {
+	deleted := make(map[string]bool)
 	for in := tar.NewReader(r); ; {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -47,10 +51,21 @@ func ReadManifest(r io.Reader, visit func(Entry)) error {
 			return damaged("manifest", err)
 		}
 		entry := Entry{Header: header, Path: path.Join("/", header.Name)}
-		if header.Typeflag == tar.TypeReg {
+		switch header.Typeflag {
+		case tar.TypeLink:
+			if deleted[header.Linkname] { // All the marks share one inode.
+				header.Typeflag, header.Linkname = tar.TypeChar, ""
+			}
+		case tar.TypeChar, tar.TypeBlock, tar.TypeDir, tar.TypeSymlink, tar.TypeFifo:
+			if entry.Deleted() {
+				deleted[header.Name] = true
+			}
+		case tar.TypeReg:
 			if err := entry.readExtents(in); err != nil {
 				return damaged("manifest", fmt.Errorf("%.200q: %w", entry.Path, err))
 			}
+		default:
+			return damaged("manifest", fmt.Errorf("%.200q is of an unknown type", entry.Path))
 		}
 		visit(entry)
 	}

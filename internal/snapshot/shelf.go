@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/fault"
+	"ramet/internal/hostfile"
 )
 
 // Version is that of the directory's format.
@@ -58,7 +59,7 @@ func Open(dir string) (*Shelf, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	return &Shelf{dir: dir, known: make(map[identity]stored)}, SyncPath(filepath.Dir(dir))
+	return &Shelf{dir: dir, known: make(map[identity]stored)}, hostfile.Sync(filepath.Dir(dir))
 }
 
 // Put stores immutable files and a description of their machine. Once it has
@@ -94,20 +95,10 @@ func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err er
 	errs := make([]error, len(paths))
 	var syncing sync.WaitGroup
 	for i, path := range paths {
-		syncing.Go(func() { errs[i] = SyncPath(path) })
+		syncing.Go(func() { errs[i] = hostfile.Sync(path) })
 	}
 	syncing.Wait()
 	return errors.Join(errs...)
-}
-
-// SyncPath waits until a file or a directory is on the disk.
-func SyncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
 }
 
 // Stored is a snapshot whose description has been read.

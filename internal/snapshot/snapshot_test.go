@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"ramet/internal/fault"
+	"ramet/internal/hostfile"
 )
 
 func anyRoom(int64) error { return nil }
@@ -27,7 +28,7 @@ func exported(t interface{ Fatal(...any) }, shelf *Shelf, dir string, data []byt
 	}
 	defer file.Close()
 	var out bytes.Buffer
-	if err := shelf.Export(&out, "machine", map[string]*os.File{"data": file}); err != nil {
+	if err := shelf.Export(&out, "machine", map[string]*os.File{"data": file}, nil); err != nil {
 		t.Fatal(err)
 	}
 	return out.Bytes()
@@ -56,7 +57,7 @@ func TestImportGivesTheSameBytesOrAnError(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer files["data"].Close()
-		if got, _ := os.ReadFile(pathOf(files["data"])); !bytes.Equal(got, data) || machine != "machine" {
+		if got, _ := os.ReadFile(hostfile.PathOf(files["data"])); !bytes.Equal(got, data) || machine != "machine" {
 			t.Fatal("it differs")
 		}
 	})

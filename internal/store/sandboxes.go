@@ -13,14 +13,14 @@ import (
 
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
-	parent_id, name, persistent, ttl_ns, snapshot, notice`
+	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token`
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
 	var env []byte
 	var created, deadline, ended int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
-		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice)
+		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token)
 	if err != nil {
 		return r, err
 	}
@@ -42,7 +42,7 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 		row := []any{
 			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encodeEnv(r.Env),
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
-			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice,
+			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
 		}
 		rows, values = append(rows, "(?"+strings.Repeat(", ?", len(row)-1)+")"), append(values, row...)
 	}
@@ -65,8 +65,8 @@ func (s *Store) CommitSandbox(ctx context.Context, r *sandbox.Record) error {
 
 func update(ctx context.Context, d *database, r *sandbox.Record) error {
 	_, err := d.exec(ctx, `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
-		ttl_ns = ?, snapshot = ?, notice = ? WHERE id = ?`,
-		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, int64(r.TTL), r.Snapshot, r.Notice, r.ID)
+		ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ? WHERE id = ?`,
+		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, r.ID)
 	return err
 }
 
@@ -77,6 +77,11 @@ func (s *Store) Sandbox(ctx context.Context, project, id string) (sandbox.Record
 		return s.oneSandbox(ctx, `project = ? AND name = ? AND name != '' AND state != 'ended'`, project, id)
 	}
 	return record, err
+}
+
+// SandboxOfAnyProject implements sandbox.Store.
+func (s *Store) SandboxOfAnyProject(ctx context.Context, id string) (sandbox.Record, error) {
+	return s.oneSandbox(ctx, `id = ?`, id)
 }
 
 // SandboxByKey implements sandbox.Store.

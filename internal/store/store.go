@@ -16,8 +16,11 @@ import (
 	"sync"
 	"time"
 
+	"ramet/internal/fault"
+
 	"github.com/pressly/goose/v3"
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 //go:embed migrations/*.sql
@@ -130,9 +133,17 @@ func (d *database) exec(ctx context.Context, query string, args ...any) (int64, 
 	}
 	result, err := statement.ExecContext(ctx, args...)
 	if err != nil {
-		return 0, err
+		return 0, explain(err)
 	}
 	return result.RowsAffected()
+}
+
+// explain classifies the one failure after which a write is sure not to have happened.
+func explain(err error) error {
+	if refusal, ok := errors.AsType[*sqlite.Error](err); ok && refusal.Code() == sqlite3.SQLITE_FULL {
+		return fault.New(fault.NoSpace, "the host's disk has no room for the record")
+	}
+	return err
 }
 
 func selectAll[Row any](ctx context.Context, d *database, scan func(*sql.Rows) (Row, error), query string, args ...any) ([]Row, error) {

@@ -35,6 +35,10 @@ type Sandbox struct {
 	CreatedAt    time.Time  `json:"created_at"`
 	ExpiresAt    time.Time  `json:"expires_at"`
 	EndedAt      *time.Time `json:"ended_at,omitempty"`
+	// AccessToken works as an APIKey, for only this sandbox's commands, code and files.
+	AccessToken string `json:"access_token,omitempty"`
+	// MachineID names its cgroup on the host.
+	MachineID string `json:"machine_id"`
 	// Notice says why the server paused it unasked, or took it back to its last pause.
 	Notice string `json:"notice,omitempty"`
 	// EndReason is deleted, expired, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.

@@ -76,6 +76,8 @@ type ChangedFile struct {
 	Type string `json:"type"`
 	Size int64  `json:"size"`
 	Mode string `json:"mode"`
+	// Opaque marks a directory that hides all that the image has below it.
+	Opaque bool `json:"opaque,omitempty"`
 }
 
 // SnapshotFiles lists what a snapshot has changed, without starting a sandbox.

@@ -102,10 +102,19 @@ type body[Value any] struct{ Body Value }
 
 // route registers an operation under the prefix, and translates its errors.
 func route[In, Out any](s *server, op huma.Operation, handle func(context.Context, *In) (*Out, error)) {
+	routeWithin(s, op, func(*In) string { return "" }, handle)
+}
+
+// routeWithin is route for an operation that the token of one sandbox may use.
+func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) string, handle func(context.Context, *In) (*Out, error)) {
 	op.Path = prefix + op.Path
 	op.MaxBodyBytes, op.BodyReadTimeout = maxJSONBody, -1 // watchedBody sets the deadlines.
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
-		out, err := handle(ctx, in)
+		var out *Out
+		err := authorize(ctx, sandboxID(in))
+		if err == nil {
+			out, err = handle(ctx, in)
+		}
 		if err != nil {
 			return nil, s.refusal(ctx, err).withHeaders()
 		}
@@ -119,7 +128,22 @@ func operation(id, method, path string, status int, summary string) huma.Operati
 
 type callerKey struct{}
 
-func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(keys.Key) }
+// principal is who makes a request.
+type principal struct {
+	keys.Key
+	// only is set for a sandbox's token.
+	only *sandbox.Record
+}
+
+func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(principal).Key }
+
+// authorize keeps a token to the inside of its own sandbox. inside is empty for any other route.
+func authorize(ctx context.Context, inside string) error {
+	if only := ctx.Value(callerKey{}).(principal).only; only != nil && (inside == "" || (inside != only.ID && inside != only.Name)) {
+		return fault.New(fault.PermissionDenied, "this token opens only the commands, code and files of sandbox %s", only.ID)
+	}
+	return nil
+}
 
 func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 	if r.URL.Path == "/healthz" || r.URL.Path == documentPath+".json" {
@@ -129,8 +153,12 @@ func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 	if !strings.EqualFold(scheme, "Bearer") {
 		secret = ""
 	}
-	key, err := s.keys.Authenticate(strings.TrimSpace(secret))
-	return r.WithContext(context.WithValue(r.Context(), callerKey{}, key)), err
+	if secret = strings.TrimSpace(secret); sandbox.IsToken(secret) {
+		opened, err := s.sandboxes.Authenticate(r.Context(), secret)
+		return r.WithContext(context.WithValue(r.Context(), callerKey{}, principal{keys.Key{Project: opened.Project}, &opened})), err
+	}
+	key, err := s.keys.Authenticate(secret)
+	return r.WithContext(context.WithValue(r.Context(), callerKey{}, principal{Key: key})), err
 }
 
 // unrouted puts the mux's own 404 or 405 into the API's form.

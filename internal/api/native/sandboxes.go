@@ -45,6 +45,8 @@ type Sandbox struct {
 	Persistent   bool      `json:"persistent"`
 	Notice       string    `json:"notice,omitempty" doc:"Why Ramet paused it unasked, or took it back to its last pause"`
 	ParentID     string    `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
+	AccessToken  string    `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code and files"`
+	MachineID    string    `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
 	Template     string    `json:"template"`
 	Isolation    string    `json:"isolation"`
 	CPUs         int       `json:"cpus"`
@@ -66,7 +68,7 @@ type SandboxList struct {
 
 func describe(r sandbox.Record) Sandbox {
 	return Sandbox{
-		ID: r.ID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
+		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
@@ -173,7 +175,7 @@ func inGuest[In any, Out any, Pointer interface {
 	sandboxID() string
 }](s *server, op huma.Operation, handle func(context.Context, *sandbox.Guest, Pointer) (*Out, error)) {
 	op.Path = "/sandboxes/{id}" + op.Path
-	route(s, op, func(ctx context.Context, in *In) (*Out, error) {
+	routeWithin(s, op, func(in *In) string { return Pointer(in).sandboxID() }, func(ctx context.Context, in *In) (*Out, error) {
 		g, err := s.sandboxes.Guest(ctx, caller(ctx).Project, Pointer(in).sandboxID())
 		if err != nil {
 			return nil, err

@@ -44,10 +44,11 @@ type SnapshotList struct {
 
 // ChangedFile is a name that a snapshot has changed over its image, or a directory above one.
 type ChangedFile struct {
-	Path string `json:"path"`
-	Type string `json:"type" enum:"file,directory,symlink,hardlink,deleted,other"`
-	Size int64  `json:"size"`
-	Mode string `json:"mode"`
+	Path   string `json:"path"`
+	Type   string `json:"type" enum:"file,directory,symlink,hardlink,deleted,other"`
+	Size   int64  `json:"size"`
+	Mode   string `json:"mode"`
+	Opaque bool   `json:"opaque,omitempty" doc:"This directory hides all that the image has below it"`
 }
 
 // ChangedFileList is a snapshot's manifest.
@@ -141,7 +142,7 @@ func (s *server) listChanges(ctx context.Context, in *InSnapshot) (*huma.StreamR
 		w.raw(`{"files":[`)
 		separator := ""
 		err := s.sandboxes.SnapshotChanges(record, func(entry snapshot.Entry) {
-			file := ChangedFile{Path: entry.Path, Type: cmp.Or(changeTypes[entry.Typeflag], "other"), Size: entry.Size, Mode: fmt.Sprintf("%04o", entry.Mode&0o7777)}
+			file := ChangedFile{Path: entry.Path, Type: cmp.Or(changeTypes[entry.Typeflag], "other"), Size: entry.Size, Mode: fmt.Sprintf("%04o", entry.Mode&0o7777), Opaque: entry.Opaque()}
 			if entry.Deleted() {
 				file.Type = "deleted"
 			}

@@ -13,9 +13,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/cgroup"
+	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 	shelf "ramet/internal/snapshot"
 )
@@ -103,35 +105,74 @@ func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandb
 	return b.Restore(ctx, sandbox.Start{ID: id}, &snapshot{shape: shape, launcher: b.current, image: file, agent: b.agentImage})
 }
 
-// Restore implements sandbox.Backend.
-func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbox.Snapshot) (_ sandbox.Machine, err error) {
-	from := saved.(*snapshot)
-	group, err := b.cgroups.Create(start.ID, hostLimits(from.shape))
+// Spawn implements sandbox.Backend.
+func (b *Backend) Spawn(ctx context.Context, start sandbox.Start, cpus int) (sandbox.Machine, error) {
+	m, err := b.spawn(start, b.current, sandbox.Shape{CPUs: cpus})
 	if err != nil {
 		return nil, err
 	}
-	spawned, err := from.launcher.spawn(start.ID, from.shape.CPUs, group)
+	if _, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpWarm}); err != nil {
+		return nil, m.failed(protocol.OpWarm, err)
+	}
+	return m, nil
+}
+
+func (b *Backend) spawn(start sandbox.Start, launcher *launcherClient, shape sandbox.Shape) (*machine, error) {
+	group, err := b.cgroups.Create(start.ID, hostLimits(shape))
+	if err != nil {
+		return nil, err
+	}
+	spawned, err := launcher.spawn(start.ID, shape.CPUs, group)
 	if err != nil {
 		return nil, errors.Join(err, group.Destroy())
 	}
-	defer protocol.CloseAll(spawned[protocol.HeldFiles:])
-	m := newMachine(start.ID, b, from.launcher, spawned[:protocol.HeldFiles])
+	m := newMachine(start.ID, b, launcher, spawned[:protocol.HeldFiles])
+	m.guestEnds = spawned[protocol.HeldFiles:]
+	if start.Spawned != nil {
+		start.Spawned(m)
+	}
+	return m, nil
+}
+
+func (b *Backend) spareOrSpawn(start sandbox.Start, from *snapshot) (*machine, error) {
+	if start.Spare != nil && from.launcher == b.current {
+		if m, ok := start.Spare(from.shape.CPUs).(*machine); ok {
+			if m.alive() && m.group.SetLimits(hostLimits(from.shape)) == nil {
+				return m, nil
+			}
+			_, _ = m.Destroy() // What is left of it is swept at the next start.
+		}
+	}
+	return b.spawn(start, from.launcher, from.shape)
+}
+
+// failed destroys a machine that could not be started.
+func (m *machine) failed(op protocol.SentryOp, err error) error {
+	death, destroyErr := m.Destroy()
+	return errors.Join(fmt.Errorf("%s a sentry: %w %s", op, err, death.Log), destroyErr)
+}
+
+// Restore implements sandbox.Backend.
+func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbox.Snapshot) (_ sandbox.Machine, err error) {
+	from := saved.(*snapshot)
+	m, err := b.spareOrSpawn(start, from)
+	if err != nil {
+		return nil, err
+	}
+	channel := m.takeGuestEnds()
+	defer protocol.CloseAll(channel)
 	request := protocol.SentryRequest{
 		Op: protocol.OpBoot, Layers: from.layout,
 		MemoryBytes: uint64(from.shape.MemoryMiB) << 20, DiskBytes: uint64(from.shape.DiskMiB) << 20, MaxFiles: uint64(from.shape.MaxFiles()),
 	}
 	defer func() {
 		if err != nil {
-			death, destroyErr := m.Destroy()
-			err = errors.Join(fmt.Errorf("%s a sentry: %w %s", request.Op, err, death.Log), destroyErr)
+			err = m.failed(request.Op, err)
 		}
 	}()
-	if start.Spawned != nil {
-		start.Spawned(m)
-	}
 	var files fileSet
 	defer files.close()
-	files.addLive(start.ID, b.scratchDir)
+	files.addLive(m.id, b.scratchDir)
 	files.addReadOnly(from.image)
 	files.addReadOnly(from.agent)
 	if from.state != nil {
@@ -146,8 +187,11 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 	if files.err != nil {
 		return nil, files.err
 	}
-	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, spawned[protocol.SpawnedChannelIn], spawned[protocol.SpawnedChannelOut])
+	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, channel...)
 	if _, _, err := m.call(ctx, request, fds...); err != nil {
+		if reason, unreadable := strings.CutPrefix(err.Error(), "mounts: manifest: "); unreadable {
+			err = fault.New(fault.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)
+		}
 		return nil, err
 	}
 	return m, nil

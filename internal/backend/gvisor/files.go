@@ -2,13 +2,12 @@ package gvisor
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"ramet/internal/hostfile"
 
-	shelf "ramet/internal/snapshot"
+	"golang.org/x/sys/unix"
 )
 
 // fileSet collects the files of one request to a sentry. After an error it takes no more.
@@ -34,7 +33,7 @@ func (s *fileSet) addReadOnly(file *os.File) *os.File {
 // addLive adds an empty memory and an empty disk.
 func (s *fileSet) addLive(id, scratchDir string) {
 	s.addReadOnly(s.add(memoryFile("ramet-" + id)))
-	s.addReadOnly(s.add(func() (*os.File, error) { return shelf.NamelessFile(scratchDir) }))
+	s.addReadOnly(s.add(func() (*os.File, error) { return hostfile.Nameless(scratchDir) }))
 }
 
 func (s *fileSet) descriptors() []int {
@@ -71,9 +70,7 @@ func open(name string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-func pathOf(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
-
-func reopen(file *os.File, flags int) (*os.File, error) { return open(pathOf(file), flags) }
+func reopen(file *os.File, flags int) (*os.File, error) { return open(hostfile.PathOf(file), flags) }
 
 // makeImmutable has the host's kernel confirm that nothing can write to a file
 // any more. A sentry can open nothing, so that stays true of it.

@@ -11,6 +11,7 @@ import (
 
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/fault"
+	"ramet/internal/hostfile"
 	"ramet/internal/sandbox"
 )
 
@@ -52,14 +53,14 @@ func (k kept) members() []string {
 func layerName(index int) string { return fmt.Sprint("layer-", index) }
 
 // Keep implements sandbox.Backend.
-func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool) error {
+func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool, room func(int64) error) error {
 	s := saved.(*snapshot)
 	if s.manifest == nil {
 		return fault.New(fault.BadSnapshot, "the snapshot's manifest is damaged")
 	}
 	k := kept{CPUs: s.shape.CPUs, MemoryMiB: s.shape.MemoryMiB, DiskMiB: s.shape.DiskMiB, MaxProcesses: s.shape.MaxProcesses}
 	files := map[string]*os.File{"manifest": s.manifest}
-	if image, _ := os.Readlink(pathOf(s.image)); filepath.Dir(image) == b.imagesDir && filepath.Ext(image) == ".erofs" {
+	if image, _ := os.Readlink(hostfile.PathOf(s.image)); filepath.Dir(image) == b.imagesDir && filepath.Ext(image) == ".erofs" {
 		k.Image = filepath.Base(image)
 	} else {
 		files[imageMember] = s.image
@@ -72,6 +73,9 @@ func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool) erro
 			files[layerName(len(k.Layers))] = s.layers[i]
 			k.Layers = append(k.Layers, layer)
 		}
+	}
+	if err := room(b.shelf.BytesToCopy(files)); err != nil {
+		return err
 	}
 	return b.shelf.Put(name, k, files)
 }

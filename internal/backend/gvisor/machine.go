@@ -3,11 +3,9 @@ package gvisor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -26,13 +24,33 @@ type machine struct {
 	launcher *launcherClient
 
 	// mu guards files, which belong to the launcher's client and are nil once released.
-	mu     sync.RWMutex
-	files  []int
-	callMu sync.Mutex
+	mu    sync.RWMutex
+	files []int
+	// guestEnds are the channel's, until the sentry is given them.
+	guestEnds []int
+	callMu    sync.Mutex
 }
 
 func newMachine(id string, backend *Backend, launcher *launcherClient, files []int) *machine {
 	return &machine{remains: remains{id: id, group: backend.cgroups.Group(id)}, backend: backend, launcher: launcher, files: files}
+}
+
+func (m *machine) takeGuestEnds() (fds []int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	fds, m.guestEnds = m.guestEnds, nil
+	return fds
+}
+
+func (m *machine) alive() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.files != nil && !exited(uintptr(m.files[protocol.HeldProcess]))
+}
+
+func exited(pidfd uintptr) bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
+	return ready > 0
 }
 
 // duplicate returns a copy of a held descriptor, which the caller closes.
@@ -92,27 +110,6 @@ func (m *machine) call(ctx context.Context, request protocol.SentryRequest, fds 
 	return reply, nil, errors.Join(errors.New("the sentry did not answer"), err)
 }
 
-// DiskInUse adds up the nameless files that the sentry has open on the data directory's disk.
-func (m *machine) DiskInUse() (bytes int64) {
-	fd, err := m.duplicate(protocol.HeldProcess)
-	if err != nil {
-		return 0
-	}
-	info, _ := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", fd))
-	_ = unix.Close(fd)
-	_, pid, _ := strings.Cut(string(info), "\nPid:\t")
-	pid, _, _ = strings.Cut(pid, "\n")
-	open, _ := filepath.Glob("/proc/" + pid + "/fd/*")
-	var scratch, file unix.Stat_t
-	_ = unix.Stat(m.backend.scratchDir, &scratch) // Without it, nothing matches.
-	for _, name := range open {
-		if unix.Stat(name, &file) == nil && file.Dev == scratch.Dev && file.Nlink == 0 {
-			bytes += file.Blocks * 512
-		}
-	}
-	return bytes
-}
-
 func (m *machine) Kill() {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -124,6 +121,7 @@ func (m *machine) Kill() {
 func (m *machine) Destroy() (sandbox.Death, error) {
 	m.Kill()
 	m.awaitExit()
+	protocol.CloseAll(m.takeGuestEnds())
 	m.mu.Lock()
 	var log []byte
 	if m.files != nil {
@@ -153,10 +151,7 @@ func (m *machine) awaitExit() {
 	if err != nil || process.SetDeadline(time.Now().Add(time.Minute)) != nil {
 		return
 	}
-	_ = raw.Read(func(fd uintptr) bool {
-		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		return ready > 0
-	})
+	_ = raw.Read(exited)
 }
 
 var errGone = errors.New("the sandbox's sentry is gone")
@@ -179,9 +174,9 @@ func (remains) Continue(context.Context) error { return errGone }
 
 func (r remains) SetIdle(idle bool) error { return r.group.SetIdle(idle) }
 
-func (r remains) MemoryInUse() int64 { return r.group.MemoryInUse() }
+func (r remains) MemoryInUse() sandbox.Holdings { return sandbox.Holdings{r.id: r.group.MemoryInUse()} }
 
-func (remains) DiskInUse() int64 { return 0 }
+func (remains) DiskInUse() sandbox.Holdings { return nil }
 
 func (r remains) CPUTime() time.Duration { return r.group.CPUTime() }
 

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	shelf "ramet/internal/snapshot"
+	"ramet/internal/hostfile"
 )
 
 // A runtime is a sentry, a launcher and an agent that were built together. Its
@@ -54,7 +54,7 @@ func unpackRuntime(dir string) error {
 		return err
 	}
 	// Snapshots will depend on it after a power cut.
-	return errors.Join(shelf.SyncPath(filepath.Join(dir, filepath.Dir(sentryFile))), shelf.SyncPath(dir), shelf.SyncPath(filepath.Dir(dir)))
+	return errors.Join(hostfile.Sync(filepath.Join(dir, filepath.Dir(sentryFile))), hostfile.Sync(dir), hostfile.Sync(filepath.Dir(dir)))
 }
 
 func unpackFile(name string) error {

@@ -2,10 +2,14 @@ package gvisor
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/fault"
@@ -34,14 +38,30 @@ func (b *Backend) Export(name string, details []byte, withImage bool) (func(io.W
 	if withImage && e.Image != "" {
 		files[imageMember] = opened.add(func() (*os.File, error) { return b.openImage(e.Image) })
 	}
+	var only map[string][]shelf.Extent
+	if opened.err == nil && e.Runtime == "" {
+		only, opened.err = liveExtents(files["manifest"], e.Layers)
+	}
 	if opened.err != nil {
 		opened.close()
 		return nil, opened.err
 	}
 	return func(w io.Writer) error {
 		defer opened.close()
-		return b.shelf.Export(w, e, files)
+		return b.shelf.Export(w, e, files, only)
 	}, nil
+}
+
+// liveExtents returns what the manifest's files use of each layer. The rest is deleted data.
+func liveExtents(manifest *os.File, layers []protocol.Layer) (map[string][]shelf.Extent, error) {
+	var all []shelf.Extent
+	err := shelf.ReadManifest(bufio.NewReader(io.NewSectionReader(manifest, 0, 1<<62)), func(entry shelf.Entry) { all = append(all, entry.Extents...) })
+	slices.SortFunc(all, func(a, b shelf.Extent) int { return cmp.Compare(a.Source, b.Source) })
+	only := make(map[string][]shelf.Extent)
+	for i, layer := range layers {
+		only[layerName(i)] = slices.DeleteFunc(slices.Clone(all), func(x shelf.Extent) bool { return !layer.Has(x.Source) })
+	}
+	return only, err
 }
 
 // Import implements sandbox.Backend.
@@ -81,6 +101,11 @@ func (b *Backend) Import(name string, r io.Reader, withMemory bool, room func(in
 		if file == nil {
 			return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot lacks its %s", member)
 		}
+	}
+	// Reading a hole takes time too.
+	var manifest unix.Stat_t
+	if unix.Fstat(int(files["manifest"].Fd()), &manifest) != nil || manifest.Size > 2*manifest.Blocks*512+1<<20 {
+		return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's manifest is mostly a hole")
 	}
 	if err := shelf.ReadManifest(bufio.NewReader(io.NewSectionReader(files["manifest"], 0, 1<<62)), func(shelf.Entry) {}); err != nil {
 		return sandbox.Imported{}, fault.New(fault.Invalid, "%v", err)

@@ -23,6 +23,8 @@ import (
 type Client struct {
 	*wire.Host
 	gathered atomic.Int64
+	// starting counts the commands that were sent, and have no process yet.
+	starting atomic.Int64
 }
 
 // Connect takes over the host's ends of a channel, and greets the agent.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
@@ -33,6 +34,14 @@ func (c *Client) Attach(ctx context.Context, request guest.Attach) (*Output, err
 	return c.output(ctx, guest.MethodAttach, request)
 }
 
+// AwaitStarts gives the commands that were sent a moment to become processes.
+// In a copy of the sandbox, only those are held until it has its identity.
+func (c *Client) AwaitStarts() {
+	for deadline := time.Now().Add(time.Second); c.starting.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+}
+
 // Output is the output of a process as it arrives. Closing it does not touch the process.
 type Output struct {
 	// Process gains its Exit once Next has returned io.EOF, if it has ended.
@@ -53,6 +62,8 @@ func (c *Client) output(ctx context.Context, method wire.Tag, request any) (*Out
 	if err != nil {
 		return nil, err
 	}
+	c.starting.Add(1)
+	defer c.starting.Add(-1)
 	o := &Output{call: call}
 	if err = call.expect(&o.Process); err == nil {
 		err = checkProcess(&o.Process)

@@ -1,13 +1,17 @@
 package protocol
 
+import "slices"
+
 // ControlFD is where a sentry finds its control socket. Its only argument is the number of CPUs.
 const ControlFD = 3
 
 // SentryOp names a request to a sentry.
 type SentryOp string
 
-// A sentry takes one Boot or Restore, and then any number of the others.
+// A sentry may take a Warm. It takes one Boot or Restore, and then any number of the others.
 const (
+	// OpWarm does ahead what a Restore would need of any sentry.
+	OpWarm SentryOp = "warm"
 	// OpBoot starts the guest agent on a new kernel. It brings the start files, and
 	// if the disk is not to be empty, a saved manifest and its layers.
 	OpBoot SentryOp = "boot"
@@ -57,6 +61,9 @@ type Layer struct {
 	// Chunks are the GiB-sized parts of the file that are in use, in order.
 	Chunks []int `json:"chunks"`
 }
+
+// Has reports whether an offset lies in one of the layer's chunks.
+func (l Layer) Has(offset uint64) bool { return slices.Contains(l.Chunks, int(offset>>30)) }
 
 // SentryRequest is one request to a sentry.
 type SentryRequest struct {

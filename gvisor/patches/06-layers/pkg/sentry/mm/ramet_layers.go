@@ -69,13 +69,18 @@ func (mm *MemoryManager) copyRange(pseg pmaIterator, ar, huge hostarch.AddrRange
 // Thaw gives a small process its own copy of its writable memory, which is much
 // quicker than taking a fault for each part. It must not be running.
 func (mm *MemoryManager) Thaw(ctx context.Context, mostBytes uint64) {
-	if mm.MemoryHeld() > mostBytes {
-		return
-	}
 	mm.mappingMu.RLock()
 	defer mm.mappingMu.RUnlock()
 	mm.activeMu.Lock()
 	defer mm.activeMu.Unlock()
+	var data uint64
+	for pseg := mm.pmas.FirstSegment(); pseg.Ok(); pseg = pseg.NextSegment() {
+		if pseg.ValuePtr().private {
+			if data += mm.mf.DataIn(pseg.fileRange()); data > mostBytes {
+				return
+			}
+		}
+	}
 	for vseg := mm.vmas.FirstSegment(); vseg.Ok(); vseg = vseg.NextSegment() {
 		vma := vseg.ValuePtr()
 		for pseg := mm.pmas.LowerBoundSegment(vseg.Start()); vma.effectivePerms.Write && pseg.Ok() && pseg.Start() < vseg.End(); pseg = pseg.NextSegment() {

@@ -259,6 +259,13 @@ func (f *MemoryFile) committedLocked(fr memmap.FileRange) (parts []memmap.FileRa
 	return parts
 }
 
+// DataIn returns how much of some frozen pages has ever been touched.
+func (f *MemoryFile) DataIn(frozen memmap.FileRange) uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return (&LayerUse{Data: f.committedLocked(frozen)}).bytes()
+}
+
 // Unshare returns new, writable pages with the content of frozen ones, on which
 // the caller holds a reference. Pages that were never touched stay so.
 func (f *MemoryFile) Unshare(frozen memmap.FileRange, kind usage.MemoryKind, memCgID uint32) (memmap.FileRange, error) {

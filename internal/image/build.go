@@ -26,36 +26,48 @@ import (
 //go:embed base.sh
 var baseRecipe string
 
-// BaseTools are the programs that building the base image takes.
+//go:embed code-interpreter.sh
+var codeInterpreterSteps string
+
+// BaseTools are the programs that building an image takes.
 var BaseTools = []string{"mmdebstrap", "mkfs.erofs"}
 
-// baseCache is per user, not per server, since a build takes minutes.
-func baseCache() string {
+// Recipe makes the image of one built-in template.
+type Recipe struct{ name, morePackages, moreSteps string }
+
+// The recipes.
+var (
+	Base            = Recipe{name: "base"}
+	CodeInterpreter = Recipe{"code-interpreter", "node-typescript", codeInterpreterSteps}
+)
+
+// cache is per user, not per server, since a build takes minutes.
+func (r Recipe) cache() string {
 	dir, err := os.UserCacheDir()
 	if err != nil {
 		dir = "/var/cache"
 	}
-	recipe := sha256.Sum256([]byte(baseRecipe + runtime.GOARCH))
-	return filepath.Join(dir, "ramet", "base-"+hex.EncodeToString(recipe[:8]))
+	sum := sha256.Sum256([]byte(baseRecipe + r.morePackages + r.moreSteps + runtime.GOARCH))
+	return filepath.Join(dir, "ramet", r.name+"-"+hex.EncodeToString(sum[:8]))
 }
 
-// CachedBase returns the path of the base image, or nothing if it has yet to be built.
-func CachedBase() string {
-	entries, _ := os.ReadDir(baseCache())
+// Cached returns the path of the image, or nothing if it has yet to be built.
+func (r Recipe) Cached() string {
+	entries, _ := os.ReadDir(r.cache())
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) == ".erofs" {
-			return filepath.Join(baseCache(), entry.Name())
+			return filepath.Join(r.cache(), entry.Name())
 		}
 	}
 	return ""
 }
 
-// Base returns the path of the base image, and first builds it if need be.
-func Base(ctx context.Context, progress func(step string)) (string, error) {
-	if cached := CachedBase(); cached != "" {
+// Image returns the path of the image, and first builds it if need be.
+func (r Recipe) Image(ctx context.Context, progress func(step string)) (string, error) {
+	if cached := r.Cached(); cached != "" {
 		return cached, nil
 	}
-	cache := baseCache()
+	cache := r.cache()
 	if err := os.MkdirAll(cache, 0o700); err != nil {
 		return "", err
 	}
@@ -72,7 +84,7 @@ func Base(ctx context.Context, progress func(step string)) (string, error) {
 			return "", context.Cause(ctx)
 		}
 	}
-	if cached := CachedBase(); cached != "" {
+	if cached := r.Cached(); cached != "" {
 		return cached, nil
 	}
 	work := filepath.Join(cache, "work")
@@ -80,16 +92,16 @@ func Base(ctx context.Context, progress func(step string)) (string, error) {
 		return "", err
 	}
 	defer os.RemoveAll(work) //nolint:errcheck // The next build tries again.
-	if err := buildBase(ctx, work, progress); err != nil {
+	if err := r.build(ctx, work, progress); err != nil {
 		return "", err
 	}
 	return nameByContent(filepath.Join(work, "base.erofs"), cache)
 }
 
-func buildBase(ctx context.Context, dir string, progress func(string)) error {
+func (r Recipe) build(ctx context.Context, dir string, progress func(string)) error {
 	progress("reading the host's apt configuration")
 	build := exec.CommandContext(ctx, "sh", append([]string{"-c", baseRecipe, "base.sh"}, hostApt(ctx).arguments()...)...)
-	build.Dir = dir
+	build.Dir, build.Env = dir, append(os.Environ(), "MORE_PACKAGES="+r.morePackages, "MORE_STEPS="+r.moreSteps)
 	// In namespaces of its own, a build that is cut short leaves no mount and no process.
 	build.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread() // Pdeathsig goes by the thread.
@@ -113,7 +125,7 @@ func buildBase(ctx context.Context, dir string, progress func(string)) error {
 	if err := build.Wait(); ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
-		return fmt.Errorf("mmdebstrap: %w; its last lines:\n%s", err, strings.Join(tail, "\n"))
+		return fmt.Errorf("the build failed: %w; its last lines:\n%s", err, strings.Join(tail, "\n"))
 	}
 	return nil
 }

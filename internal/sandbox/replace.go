@@ -1,0 +1,89 @@
+package sandbox
+
+import (
+	"context"
+
+	"ramet/internal/fault"
+)
+
+// errReplaced ends the requests that were in progress on a sandbox's old machine.
+var errReplaced = fault.New(fault.Conflict, "the sandbox's state was replaced while this ran")
+
+// replace runs a sandbox on from a snapshot. Its old state is given up only once
+// the new machine works, and write has stored the record that names that.
+func (m *Manager) replace(ctx context.Context, project, id string, from Snapshot, write func(*Record) error) (record Record, err error) {
+	ctx, done, err := m.beginRequest(ctx)
+	if err != nil {
+		return Record{}, err
+	}
+	defer done()
+	err = m.change(ctx, project, id, func(in *instance) error {
+		in.pausing.Store(true)
+		defer in.pausing.Store(false)
+		record = in.record
+		v, err := m.restart(ctx, &record, from, true, write)
+		if err == nil {
+			m.supersedeLocked(in, record.Snapshot)
+			m.adopt(record, v.Machine, v.agent)
+		}
+		return err
+	}, func(paused Record) (err error) {
+		if record, err = m.wake(ctx, paused, from, true, write); err == nil && record.Snapshot != paused.Snapshot {
+			m.discard(paused.Snapshot)
+		}
+		return err
+	})
+	return record, err
+}
+
+// wake starts a paused sandbox from a snapshot.
+func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoot bool, write func(*Record) error) (Record, error) {
+	if err := m.admit(ctx, record.Project, record.Shape); err != nil {
+		return Record{}, err
+	}
+	v, err := m.restart(ctx, &record, from, newBoot, write)
+	if err != nil {
+		m.admission.release(record.Shape)
+		return Record{}, err
+	}
+	m.adopt(record, v.Machine, v.agent)
+	return record, nil
+}
+
+// restart gives a sandbox a new machine, and records that.
+func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, newBoot bool, write func(*Record) error) (*vessel, error) {
+	if record.Shape != from.Shape() {
+		return nil, fault.New(fault.Conflict, "the snapshot is of a sandbox of another size")
+	}
+	if err := m.takeStartSlot(ctx); err != nil {
+		return nil, err
+	}
+	v, err := m.machines.restore(ctx, from, role{sandboxID: record.ID, sameBoot: !newBoot})
+	if m.freeStartSlot(); err != nil {
+		return nil, err
+	}
+	if record.State == Paused {
+		record.State, record.Deadline = Running, now().Add(record.TTL)
+	}
+	record.MachineID = v.ID()
+	if err := write(record); err != nil {
+		m.machines.discard(v)
+		return nil, err
+	}
+	v.release()
+	return v, nil
+}
+
+// supersedeLocked ends an instance whose sandbox, and room, go on in another.
+func (m *Manager) supersedeLocked(in *instance, lastPause string) {
+	outdated := in.record.Snapshot
+	m.mu.Lock()
+	in.record.State, in.replaced = Ended, true
+	delete(m.live, in.record.ID)
+	m.mu.Unlock()
+	close(in.ended)
+	m.machines.destroyLater(in.machine, nil)
+	if outdated != lastPause {
+		m.machines.destroying.Go(func() { m.discard(outdated) })
+	}
+}

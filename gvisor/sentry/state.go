@@ -44,7 +44,7 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	k.ReceiveTaskStates()
 	err := k.SaveTo(ctx, out, nil, nil, true /* leave out zero pages */, true /* resume */, nil, vfs.PrepareSaveOptions{}, nil)
 	k.BeforeResume(ctx)
-	if err == nil && request.Manifest {
+	if err == nil {
 		err = s.writeManifest(ctx, manifest)
 	}
 	var layers []int

@@ -60,6 +60,10 @@ var scenarios = []scenario{
 	{"fork-stock", (*run).stockForks},
 	{"fork-scaling", (*run).forkScaling},
 	{"pause", (*run).pauses},
+	{"code", (*run).code},
+	{"history", (*run).history},
+	{"rewind", (*run).rewinds},
+	{"diff", (*run).diffs},
 }
 
 // Names returns the scenarios' names.

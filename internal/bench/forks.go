@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"ramet/internal/bench/stock"
 	"ramet/internal/image"
@@ -45,24 +44,21 @@ func (r *run) check(sandbox *ramet.Sandbox) error { return r.expect(sandbox, ask
 
 // withParent runs measure on a new sandbox that holds mib of heap, and as much in a file.
 func (r *run) withParent(series *Series, mib int, measure func(*ramet.Sandbox)) {
-	parent, err := r.client.Create(r.ctx, ramet.CreateOptions{MemoryMiB: 1536, TTL: 30 * time.Minute})
-	if err != nil {
-		series.add(0, err)
-		return
-	}
-	defer r.remove(parent) //nolint:errcheck // Its time to live ends it otherwise.
-	if err = r.expect(parent, "mkfifo in out", ""); err == nil {
-		_, err = parent.Start(r.ctx, ramet.Command{Argv: []string{"python3", "-c", holder, strconv.Itoa(r.scaled(mib))}})
-	}
-	if err == nil {
-		err = r.check(parent)
-	}
-	if err != nil {
-		series.add(0, err)
-		return
-	}
-	r.pause(r.options.Settle / 6)
-	measure(parent)
+	r.with(series, ramet.CreateOptions{MemoryMiB: 1536}, func(parent *ramet.Sandbox) {
+		err := r.expect(parent, "mkfifo in out", "")
+		if err == nil {
+			_, err = parent.Start(r.ctx, ramet.Command{Argv: []string{"python3", "-c", holder, strconv.Itoa(r.scaled(mib))}})
+		}
+		if err == nil {
+			err = r.check(parent)
+		}
+		if err != nil {
+			series.add(0, err)
+			return
+		}
+		r.pause(r.options.Settle / 6)
+		measure(parent)
+	})
 }
 
 // fork times a fork until every child has shown that it has the parent's state.

@@ -64,8 +64,10 @@ func Main(args []string) int {
 		commands []*cobra.Command
 	}{
 		{"Sandboxes:", []*cobra.Command{a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(),
-			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.removeCommand()}},
+			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.removeCommand(), a.groupCommand()}},
 		{"Commands:", []*cobra.Command{a.runCommand(), a.execCommand(), a.shellCommand(), a.psCommand(), a.logsCommand(), a.killCommand()}},
+		{"Code:", []*cobra.Command{a.codeCommand(), a.contextCommand()}},
+		{"Branches:", []*cobra.Command{a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand()}},
 		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand()}},
 		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.keysCommand(), a.benchCommand(), openAPICommand()}},
 	} {
@@ -166,6 +168,15 @@ func printTable(w io.Writer, rows [][]any) error {
 // action adapts a function to cobra's.
 func action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error { return run(command.Context(), args) }
+}
+
+// subcommands returns a function that adds one with a fixed number of arguments.
+func subcommands(parent *cobra.Command) func(use, short string, count int, run func(context.Context, []string) error) *cobra.Command {
+	return func(use, short string, count int, run func(context.Context, []string) error) *cobra.Command {
+		sub := &cobra.Command{Use: use, Short: short, Args: arguments(count, count), RunE: action(run)}
+		parent.AddCommand(sub)
+		return sub
+	}
 }
 
 // arguments checks their number, and shows the usage line if it is wrong. A negative most is no limit.

@@ -16,7 +16,8 @@ import (
 )
 
 func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
-	flags.StringVar(&options.Template, "template", "", "the template (default base)")
+	flags.StringVar(&options.Template, "template", "", "base or code-interpreter (default base)")
+	flags.StringVar(&options.Group, "group", "", "a group with whose lease it ends")
 	flags.StringVar(&options.Snapshot, "snapshot", "", "a snapshot to start from")
 	flags.BoolVar(&options.FilesOnly, "files-only", false, "boot afresh on the snapshot's files")
 	flags.StringVar(&options.Isolation, "isolation", "", "the kind of isolation (default gvisor)")
@@ -32,6 +33,11 @@ func (a *app) create(ctx context.Context, options ramet.CreateOptions) (*ramet.S
 	for last := ""; ; time.Sleep(100 * time.Millisecond) {
 		err := a.client.Health(ctx)
 		if !ramet.Is(err, ramet.Unavailable) {
+			defer time.AfterFunc(10*time.Second, func() {
+				if options.Template != "" && !a.json {
+					fmt.Fprintln(os.Stderr, "ramet: a template is built on its first use, which takes a few minutes; the server's log shows the progress")
+				}
+			}).Stop()
 			return a.client.Create(ctx, options)
 		}
 		if err.Error() != last && !a.json {
@@ -44,11 +50,16 @@ func (a *app) create(ctx context.Context, options ramet.CreateOptions) (*ramet.S
 func (a *app) createCommand() *cobra.Command {
 	var options ramet.CreateOptions
 	var env []string
+	var history ramet.History
+	var withHistory bool
 	command := &cobra.Command{
 		Use: "create", Short: "Create a sandbox, and print its id", Args: arguments(0, 0),
 		RunE: action(func(ctx context.Context, _ []string) (err error) {
 			if options.Env, err = parseEnv(env); err != nil {
 				return err
+			}
+			if withHistory || history != (ramet.History{}) {
+				options.History = &history
 			}
 			sandbox, err := a.create(ctx, options)
 			if err != nil {
@@ -60,6 +71,9 @@ func (a *app) createCommand() *cobra.Command {
 	sandboxFlags(command.Flags(), &options)
 	command.Flags().StringVar(&options.Name, "name", "", "a name that works wherever the id does")
 	command.Flags().BoolVar(&options.Persistent, "persistent", false, "pause it, and do not end it, when its time runs out")
+	command.Flags().BoolVar(&withHistory, "history", false, "leave a step after each command and cell")
+	command.Flags().IntVar(&history.MaxSteps, "history-steps", 0, "how many steps to keep (default 100)")
+	command.Flags().IntVar(&history.MaxMiB, "history-mib", 0, "disk for the steps (default 4096)")
 	command.Flags().StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for every command, or NAME to pass yours on")
 	return command
 }
@@ -67,12 +81,16 @@ func (a *app) createCommand() *cobra.Command {
 func (a *app) forkCommand() *cobra.Command {
 	var options ramet.ForkOptions
 	command := &cobra.Command{
-		Use: "fork SANDBOX", Short: "Copy a sandbox with its processes, memory and files, and print the ids", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		Use: "fork SANDBOX[@STEP]", Short: "Copy a sandbox with its processes, memory and files, and print the ids", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			if options.Count == 0 {
 				return errors.New("--count must be at least 1")
 			}
-			children, err := a.client.Sandbox(args[0]).Fork(ctx, options)
+			from, err := parseRef(args[0])
+			if options.Step = from.Step; err != nil || from.Sandbox == "" {
+				return fmt.Errorf("%q is not SANDBOX or SANDBOX@STEP", args[0])
+			}
+			children, err := a.client.Sandbox(from.Sandbox).Fork(ctx, options)
 			if err != nil {
 				return err
 			}
@@ -84,6 +102,8 @@ func (a *app) forkCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().IntVarP(&options.Count, "count", "n", 1, "how many copies, up to 100")
+	command.Flags().StringVar(&options.Group, "group", "", "a group with whose lease they end (default the parent's)")
+	command.Flags().BoolVar(&options.RepeatRandom, "repeat-random", false, "have their interpreters draw the same random numbers as the parent's")
 	command.Flags().DurationVar(&options.TTL, "ttl", 0, "time to live (default what the parent has left, and at least 5m)")
 	return command
 }

@@ -15,11 +15,7 @@ import (
 
 func (a *app) snapshotCommand() *cobra.Command {
 	command := &cobra.Command{Use: "snapshot", Short: "Take, list, roll back to, export and import snapshots"}
-	add := func(use, short string, count int, run func(context.Context, []string) error) *cobra.Command {
-		sub := &cobra.Command{Use: use, Short: short, Args: arguments(count, count), RunE: action(run)}
-		command.AddCommand(sub)
-		return sub
-	}
+	add := subcommands(command)
 	var options ramet.SnapshotOptions
 	take := add("take SANDBOX", "Store a sandbox's present state, and print the snapshot's id", 1, func(ctx context.Context, args []string) error {
 		return a.printSnapshot(a.client.Sandbox(args[0]).Snapshot(ctx, options))

@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"io"
+	"unicode/utf8"
 
 	"ramet/internal/guest/wire"
 )
@@ -63,4 +64,17 @@ func (r *DataReader) Read(p []byte) (int, error) {
 	n := copy(p, r.rest)
 	r.rest = r.rest[n:]
 	return n, nil
+}
+
+// WholeCharacters returns data's length less an unfinished character at its end.
+func WholeCharacters(data []byte) int {
+	for start := len(data) - 1; start >= 0 && start > len(data)-utf8.UTFMax; start-- {
+		if utf8.RuneStart(data[start]) {
+			if !utf8.FullRune(data[start:]) {
+				return start
+			}
+			break
+		}
+	}
+	return len(data)
 }

@@ -37,6 +37,9 @@ const (
 	MethodWatch                         // FileRequest -> FileEvent...
 	MethodPack                          // FileRequest -> FileInfo, data...
 	MethodUnpack                        // FileRequest, data..., end -> FileInfo
+	MethodRunCode                       // Cell -> as MethodAttach
+	MethodContexts                      // ContextRequest -> Context...
+	MethodApply                         // nothing, (Edit, output...)..., end
 )
 
 // The messages within a stream.
@@ -53,6 +56,8 @@ type Setup struct {
 	MaxProcesses int `json:"max_processes"`
 	// User is whom commands run as unless they say otherwise.
 	User string `json:"user"`
+	// Preload is Python for the default interpreter to have run already.
+	Preload string `json:"preload,omitempty"`
 }
 
 // Identity is what makes a restored copy a sandbox of its own.
@@ -61,6 +66,10 @@ type Identity struct {
 	// BootID is empty to keep it.
 	BootID string `json:"boot_id"`
 	Seed   uint64 `json:"seed"`
+	// Diverge has the interpreters seed their generators anew.
+	Diverge bool `json:"diverge,omitempty"`
+	// Renamed means that the machine was not restored, and only takes another name.
+	Renamed bool `json:"renamed,omitempty"`
 }
 
 // Command starts a process.

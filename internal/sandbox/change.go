@@ -76,6 +76,7 @@ func (m *Manager) Delete(ctx context.Context, project, id string) error {
 			return err
 		}
 		m.discard(paused.Snapshot)
+		m.requestCollection()
 		return nil
 	})
 	if !fault.Is(err, fault.SandboxEnded) {

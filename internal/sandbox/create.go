@@ -12,7 +12,11 @@ import (
 
 // Create returns a new, running sandbox.
 func (m *Manager) Create(ctx context.Context, project string, request CreateRequest) (Record, error) {
-	if err := cmp.Or(m.takeOrigin(ctx, project, &request), request.normalize(m.config.Limits)); err != nil {
+	lineage, err := m.takeOrigin(ctx, project, &request)
+	if err := cmp.Or(err, request.normalize(m.config.Limits)); err != nil {
+		return Record{}, err
+	}
+	if err := cmp.Or(m.checkTemplate(request.Template), m.checkGroup(ctx, project, request.Group)); err != nil {
 		return Record{}, err
 	}
 	ctx, done, err := m.beginRequest(ctx)
@@ -23,6 +27,9 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 
 	record := Record{Project: project, Template: request.Template, Isolation: request.Isolation, Shape: request.Shape, Env: request.Env, State: Running}
 	record.Name, record.Persistent, record.TTL = request.Name, request.Persistent, request.TTL
+	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
+		record.History = *request.History
+	}
 	if request.IdempotencyKey != "" {
 		record.IdempotencyKey, record.Fingerprint = request.IdempotencyKey, fingerprint(request)
 		unlock, err := m.lockKey(ctx, project, request.IdempotencyKey)
@@ -40,17 +47,8 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	if err := m.awaitPrepared(ctx); err != nil {
 		return Record{}, err
 	}
-	if err := m.admit(ctx, project, request.Shape); err != nil {
-		return Record{}, err
-	}
-	var v *vessel
-	if request.Snapshot == "" {
-		v, err = m.obtain(ctx, request.Shape)
-	} else {
-		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly)
-	}
+	v, err := m.startFor(ctx, project, request)
 	if err != nil {
-		m.admission.release(request.Shape)
 		return Record{}, err
 	}
 	record.ID, record.MachineID, record.CreatedAt = v.ID(), v.ID(), now()
@@ -66,30 +64,54 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 		return Record{}, fmt.Errorf("record the sandbox: %w", err)
 	}
 	v.release()
-	m.adopt(record, v.Machine, v.agent)
-	return record, nil
+	if in := m.adopt(record, v.Machine, v.agent); request.History != nil {
+		m.leaveStep(in, Step{Kind: StartStep})
+	}
+	return record, m.checkGroup(ctx, project, record.Group, record)
 }
 
-// takeOrigin fills a request in from the snapshot that it names, if any.
-func (m *Manager) takeOrigin(ctx context.Context, project string, request *CreateRequest) error {
+// startFor returns a machine whose room is counted.
+func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest) (v *vessel, err error) {
+	wanted := kind{preload: m.config.Templates[request.Template].Preload, shape: request.Shape}
+	if request.Snapshot == "" {
+		if wanted.image, err = m.imageOf(ctx, request.Template); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.admit(ctx, project, request.Shape); err != nil {
+		return nil, err
+	}
+	if request.Snapshot == "" {
+		v, err = m.obtain(ctx, wanted)
+	} else {
+		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly)
+	}
+	if err != nil {
+		m.admission.release(request.Shape)
+	}
+	return v, err
+}
+
+// takeOrigin fills a request in from the snapshot that it names, if any, and returns the lineage that this gives.
+func (m *Manager) takeOrigin(ctx context.Context, project string, request *CreateRequest) ([]ForkPoint, error) {
 	if request.Snapshot == "" {
 		if request.FilesOnly {
-			return fault.Field("files_only", "goes only with snapshot")
+			return nil, fault.Field("files_only", "goes only with snapshot")
 		}
-		return nil
+		return nil, nil
 	}
 	if request.Shape != (Shape{}) || request.Template != "" {
-		return fault.Field("snapshot", "brings its own template and size")
+		return nil, fault.Field("snapshot", "brings its own template and size")
 	}
 	from, err := m.Snapshot(ctx, project, request.Snapshot)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	env := make(map[string]string)
 	maps.Copy(env, from.Env)
 	maps.Copy(env, request.Env)
 	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, from.Shape, env
-	return nil
+	return []ForkPoint{{Parent: cmp.Or(from.SandboxID, from.ID), Snapshot: from.ID, At: from.CreatedAt}}, nil
 }
 
 func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool) (*vessel, error) {
@@ -98,7 +120,7 @@ func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool) 
 		return nil, err
 	}
 	defer saved.Close()
-	vessels, err := m.restoreAll(ctx, saved, 1)
+	vessels, err := m.restoreAll(ctx, saved, 1, role{})
 	if err != nil {
 		return nil, err
 	}
@@ -154,16 +176,16 @@ func (m *Manager) admit(ctx context.Context, project string, shape Shape) error 
 	return m.admission.admit(ctx, project, shape)
 }
 
-func (m *Manager) obtain(ctx context.Context, shape Shape) (*vessel, error) {
+func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", startTimeout))
 	defer cancel()
 	s := m.source.Load()
-	if shape == s.pooled.shape {
+	if wanted == s.pooled.kind {
 		if v := s.pool.takeReady(); v != nil {
 			return v, nil
 		}
 	}
-	t, err := s.templates.acquire(ctx, shape) // Before a slot is taken, since it may have to be booted.
+	t, err := s.templates.acquire(ctx, wanted) // Before a slot is taken, since it may have to be booted.
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +194,7 @@ func (m *Manager) obtain(ctx context.Context, shape Shape) (*vessel, error) {
 		return nil, err
 	}
 	defer m.freeStartSlot()
-	if shape == s.pooled.shape {
+	if wanted == s.pooled.kind {
 		if v := s.pool.takeSoonest(ctx); v != nil {
 			return v, nil
 		}

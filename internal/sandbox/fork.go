@@ -18,7 +18,13 @@ type ForkRequest struct {
 	ParentID string
 	Count    int
 	// TTL is by default what the parent has left, or DefaultTTL if that is more.
-	TTL            time.Duration
+	TTL time.Duration
+	// Step, if set, is the one to fork from, in place of the present.
+	Step *int
+	// Group is by default the parent's.
+	Group string
+	// RepeatRandom has each child's interpreters draw the numbers that the parent's will.
+	RepeatRandom   bool
 	IdempotencyKey string
 }
 
@@ -33,7 +39,9 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 		return nil, err
 	}
 	defer done()
+	var mark string
 	if request.IdempotencyKey != "" {
+		mark = fingerprint(request)
 		unlock, err := m.lockKey(ctx, project, request.childKey(0))
 		if err != nil {
 			return nil, err
@@ -47,6 +55,10 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 	if err != nil {
 		return nil, err
 	}
+	request.Group = cmp.Or(request.Group, parent.Group)
+	if err := m.checkGroup(ctx, project, request.Group); err != nil {
+		return nil, err
+	}
 	admitted := 0
 	defer func() {
 		for range admitted {
@@ -58,18 +70,37 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 			return nil, err
 		}
 	}
-	parent, snapshot, err := m.capture(ctx, project, parent.ID, SaveOptions{})
+	children, err := m.branch(ctx, parent, request, mark)
 	if err != nil {
 		return nil, err
 	}
-	defer snapshot.Close()
-	vessels, err := m.restoreAll(ctx, snapshot, request.Count)
+	admitted = 0
+	return children, m.checkGroup(ctx, project, request.Group, children...)
+}
+
+// branch starts and records the children, for which there is room.
+func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest, fingerprint string) (_ []Record, err error) {
+	var saved Snapshot
+	start, point := Step{Kind: StartStep, Command: "forked from " + parent.ID}, ForkPoint{Parent: parent.ID, Snapshot: newName(forkPointPrefix), At: now()}
+	if request.Step == nil {
+		parent, saved, err = m.capture(ctx, parent.Project, parent.ID, false)
+	} else {
+		var step Step
+		parent, step, saved, err = m.loadStep(ctx, parent.Project, parent.ID, *request.Step, false)
+		point.At = step.CreatedAt
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer saved.Close()
+	vessels, err := m.restoreAll(ctx, saved, request.Count, role{repeatRandom: request.RepeatRandom})
 	if err != nil {
 		return nil, err
 	}
 	children := make([]Record, len(vessels))
 	for i, v := range vessels {
 		children[i] = request.child(parent, i, v.ID())
+		children[i].Lineage, children[i].Fingerprint = parent.lineageWith(point), fingerprint
 	}
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), children...); err != nil {
 		for _, v := range vessels {
@@ -77,9 +108,14 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 		}
 		return nil, fmt.Errorf("record the forks: %w", err)
 	}
-	admitted = 0
+	m.keepCopyLater(parent.Project, point.Snapshot, saved, true, func() { m.pin(parent, point) })
+	if parent.History.Steps > 0 {
+		start.Snapshot = newName(stepPrefix)
+		m.keepCopyLater(parent.Project, start.Snapshot, saved, false, func() {})
+	}
 	var releasing sync.WaitGroup
 	for i, v := range vessels {
+		m.recordStep(children[i], start)
 		m.adopt(children[i], v.Machine, v.agent)
 		releasing.Go(v.release)
 	}
@@ -95,12 +131,12 @@ func (r ForkRequest) childKey(index int) string {
 func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
 		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
-		Shape: parent.Shape, Env: parent.Env, State: Running, CreatedAt: now(),
+		Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, State: Running, CreatedAt: now(),
 	}
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt)))
 	child.Deadline = child.CreatedAt.Add(child.TTL)
 	if r.IdempotencyKey != "" {
-		child.IdempotencyKey, child.Fingerprint = r.childKey(index), fingerprint(r)
+		child.IdempotencyKey = r.childKey(index)
 	}
 	return child
 }
@@ -123,7 +159,7 @@ func (m *Manager) earlierChildren(ctx context.Context, project string, request F
 }
 
 // restoreAll starts machines from one snapshot: all of them, or none.
-func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int) ([]*vessel, error) {
+func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int, as role) ([]*vessel, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	vessels := make([]*vessel, count)
@@ -135,7 +171,7 @@ func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int) ([]*
 		starting.Go(func() {
 			defer m.freeStartSlot()
 			var err error
-			if vessels[i], err = m.machines.restore(ctx, from, role{}); err != nil {
+			if vessels[i], err = m.machines.restore(ctx, from, as); err != nil {
 				fail(err)
 			} else if m.config.Host.MemoryLeft() < 0 { // The monitor could only end others.
 				fail(fault.New(fault.Unavailable, "the host ran short of memory before %d were started", count))

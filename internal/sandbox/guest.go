@@ -19,6 +19,7 @@ type Guest struct {
 	manager  *Manager
 	instance *instance
 	env      map[string]string
+	history  bool
 }
 
 // Guest returns the way into a sandbox, which it resumes if need be. Pass the
@@ -40,8 +41,13 @@ func (m *Manager) Guest(ctx context.Context, project, id string) (*Guest, error)
 		return nil, context.Cause(ctx)
 	}
 	m.mu.Lock()
-	g := &Guest{Client: in.agent, manager: m, instance: in, env: in.record.Env}
+	g := &Guest{Client: in.agent, manager: m, instance: in, env: in.record.Env, history: in.record.History.Steps > 0}
 	m.mu.Unlock()
+	if g.history {
+		if in.awaitTurn(); m.instanceOf(project, id) != in {
+			return m.Guest(ctx, project, id)
+		}
+	}
 	if g.Client == nil || g.Err() != nil {
 		return nil, g.whyGone()
 	}
@@ -78,17 +84,21 @@ func (g *Guest) Prepare(command *guest.Command, idempotencyKey string, also any)
 	if err := checkCommand(command); err != nil {
 		return err
 	}
-	command.ID = "p" + strings.ToLower(rand.Text()[:19])
-	if idempotencyKey != "" {
-		command.ID = "p" + fingerprint(idempotencyKey)[:19]
-		command.Fingerprint = fingerprint([]any{command, also})
-	}
+	command.ID, command.Fingerprint = processID("p", idempotencyKey, []any{command, also})
 	if len(g.env) > 0 {
 		own := command.Env
 		command.Env = maps.Clone(g.env)
 		maps.Copy(command.Env, own)
 	}
 	return nil
+}
+
+// processID returns a new id, or with a key the same one each time, and the request's fingerprint.
+func processID(prefix, idempotencyKey string, request any) (id, mark string) {
+	if idempotencyKey == "" {
+		return prefix + strings.ToLower(rand.Text()[:19]), ""
+	}
+	return prefix + fingerprint(idempotencyKey)[:19], fingerprint(request)
 }
 
 func checkCommand(command *guest.Command) error {

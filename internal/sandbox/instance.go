@@ -29,6 +29,8 @@ type instance struct {
 	pausing   atomic.Bool
 	// paced is set while one of its commands has, or waits for, a slot.
 	paced atomic.Bool
+	// forkPoint is set by pin.
+	forkPoint atomic.Pointer[string]
 	// ended is closed once the record says that it is paused, or why it has ended.
 	ended chan struct{}
 	// replaced is set before that if the sandbox goes on in another instance.
@@ -37,7 +39,7 @@ type instance struct {
 
 // adopt watches over a sandbox whose record is stored and whose room is
 // counted. Without an agent, it first connects to the one that is there.
-func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) {
+func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *instance {
 	in := &instance{record: record, project: record.Project, machine: machine, agent: agent, connected: make(chan struct{}), ended: make(chan struct{})}
 	in.expiry = time.NewTimer(time.Until(record.Deadline))
 	m.mu.Lock()
@@ -52,6 +54,7 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) {
 			m.watch(in)
 		}
 	})
+	return in
 }
 
 func (m *Manager) reconnect(in *instance) bool {
@@ -150,7 +153,7 @@ func (m *Manager) update(record *Record) error {
 // write stores a change, and waits for the disk if a snapshot's fate depends on it.
 func (m *Manager) write(before, after Record) error {
 	if before.Snapshot != after.Snapshot {
-		return m.config.Store.CommitSandbox(context.Background(), &after)
+		return m.config.Store.CommitSandboxes(context.Background(), &after)
 	}
 	return m.update(&after)
 }
@@ -158,6 +161,9 @@ func (m *Manager) write(before, after Record) error {
 // retireLocked takes the machine away from a sandbox that is now recorded as paused or ended.
 func (m *Manager) retireLocked(in *instance, record Record) {
 	outdated := in.record.Snapshot
+	if in.record.Lineage != nil || in.record.History.Steps > 0 || in.forkPoint.Load() != nil {
+		defer m.requestCollection()
+	}
 	if record.State == Paused {
 		m.machines.destroy(in.machine) // Now, since a pause is to free its memory.
 	}
@@ -178,12 +184,12 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 
 // end falls back on the last pause, if there was one and the end was not asked for.
 func (r *Record) end(reason Reason, detail string) {
-	if r.Snapshot != "" && reason != Deleted && reason != Expired {
+	if r.Snapshot != "" && reason != Deleted && reason != Expired && reason != Promoted {
 		r.State, r.Notice = Paused, fmt.Sprintf("it went back to its last pause at %s (%s): %s", now().Format(time.RFC3339), reason, detail)
 		return
 	}
 	r.State, r.EndedAt, r.EndReason, r.EndDetail, r.Snapshot = Ended, now(), reason, detail, ""
-	r.Env, r.Token = nil, "" // Secrets that are of no more use.
+	r.Env, r.Token, r.Lineage = nil, "", nil // They hold secrets and disk space, and are of no more use.
 }
 
 func (in *instance) endedError() error {
@@ -209,7 +215,25 @@ func (in *instance) hush() (speak func(), err error) {
 			return speak, nil
 		}
 	}
-	return nil, fault.New(fault.GuestFailed, "the sandbox's agent has stopped answering")
+	return nil, errAgentSilent
+}
+
+var errAgentSilent = fault.New(fault.GuestFailed, "the sandbox's agent has stopped answering")
+
+// awaitTurn waits for the change in progress, such as a step.
+func (in *instance) awaitTurn() {
+	in.turn.Lock()
+	defer in.turn.Unlock()
+}
+
+// saveRunning returns the state of a sandbox that runs on.
+func (m *Manager) saveRunning(in *instance) (Snapshot, error) {
+	speak, err := in.hush()
+	if err != nil {
+		return nil, err
+	}
+	defer speak()
+	return m.save(in, SaveOptions{})
 }
 
 // save must follow hush. No caller can cancel it: the sentry would go on anyway.

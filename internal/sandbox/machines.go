@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
 	"ramet/internal/guest/wire"
@@ -77,31 +78,38 @@ func (ms *machines) greet(ctx context.Context, machine Machine, first func(*clie
 		v.agent.Close(err)
 	}
 	death, destroyErr := machine.Destroy()
+	if fault.Is(err, fault.Invalid) && destroyErr == nil {
+		return nil, err
+	}
 	return nil, errors.Join(fmt.Errorf("the agent did not start: %w %s", err, death.Log), destroyErr)
 }
 
 // snapshotTemplate boots an image, prepares it, and saves it.
-func (ms *machines) snapshotTemplate(ctx context.Context, image string, shape Shape) (Snapshot, error) {
+func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	machine, err := ms.backend.Boot(ctx, newID(), image, shape)
+	machine, err := ms.backend.Boot(ctx, newID(), of.image, of.shape)
 	if err != nil {
 		return nil, err
 	}
 	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
-		return agent.Prepare(ctx, setupFor(shape))
+		setup := setupFor(of.shape)
+		setup.Preload = of.preload
+		return agent.Prepare(ctx, setup)
 	})
 	if err != nil {
 		return nil, err
 	}
 	defer ms.discard(v)
-	return v.Snapshot(ctx, SaveOptions{Shape: shape, Stay: true})
+	return v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
 }
 
 // role says which sandbox a restored machine is to be. Its zero value is a new one.
 type role struct {
 	sandboxID string
 	sameBoot  bool
+	// repeatRandom leaves a new sandbox's interpreters with the generators of the old.
+	repeatRandom bool
 }
 
 // restore returns a machine that somebody waits for.
@@ -118,7 +126,7 @@ func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as ro
 		return nil, err
 	}
 	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
-		identity := guest.Identity{Hostname: cmp.Or(as.sandboxID, machine.ID()), Seed: mathrand.Uint64()}
+		identity := guest.Identity{Hostname: cmp.Or(as.sandboxID, machine.ID()), Seed: mathrand.Uint64(), Diverge: as.sandboxID == "" && !as.repeatRandom}
 		if !as.sameBoot || !from.HasMemory() {
 			identity.BootID = newBootID()
 		}

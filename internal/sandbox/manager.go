@@ -18,6 +18,8 @@ type Config struct {
 	Host    Host
 	Log     *slog.Logger
 	Limits  Limits
+	// Templates must have BaseTemplate.
+	Templates map[string]Template
 	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too.
 	PoolSize int
 	// SilenceLimit is how long an agent may leave a request and a ping unanswered.
@@ -33,6 +35,9 @@ type Manager struct {
 	startSlots chan struct{}
 	// commandSlots does the same for commands; see pace.
 	commandSlots chan struct{}
+	compareSlots chan struct{}
+	pending      pendingSnapshots
+	collectNow   chan struct{}
 	// reservedDisk is what the snapshots on their way to the disk will take.
 	reservedDisk atomic.Int64
 	// measureNow wakes the monitor early.
@@ -51,6 +56,10 @@ type Manager struct {
 	mu       sync.Mutex
 	live     map[string]*instance
 	creating map[[2]string]chan struct{} // by project and idempotency key
+	images   map[string]*imageBuild
+	groups   map[string]*lease
+	// unstored has, by sandbox, a channel for each step that is on its way to the disk.
+	unstored map[string][]chan struct{}
 }
 
 // source is where new sandboxes come from.
@@ -71,13 +80,23 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 		startSlots:   make(chan struct{}, 2*config.Limits.CPUs),
 		commandSlots: make(chan struct{}, 2*config.Limits.CPUs),
 		measureNow:   make(chan struct{}, 1),
+		compareSlots: make(chan struct{}, 2*config.Limits.CPUs),
+		pending:      pendingSnapshots{byName: make(map[string]*pendingSnapshot)},
+		collectNow:   make(chan struct{}, 1),
+		images:       make(map[string]*imageBuild),
+		groups:       make(map[string]*lease),
+		unstored:     make(map[string][]chan struct{}),
 		prepared:     make(chan struct{}),
 		live:         make(map[string]*instance),
 		creating:     make(map[[2]string]chan struct{}),
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.SetProgress("starting")
-	if err := m.reconcile(ctx); err != nil {
+	err := m.reconcile(ctx)
+	if err == nil {
+		err = m.recoverGroups(ctx)
+	}
+	if err != nil {
 		m.Close()
 		return nil, err
 	}
@@ -85,6 +104,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	monitor.measure()
 	m.tasks.Go(monitor.run)
 	m.tasks.Go(m.forgetEnded)
+	m.tasks.Go(m.collectOnRequest)
 	return m, nil
 }
 
@@ -93,11 +113,14 @@ func (m *Manager) SetProgress(text string) { m.progress.Store(text) }
 
 // Prepare snapshots the base image, fills the pool, and opens for creates. It
 // must have returned before Close is called.
-func (m *Manager) Prepare(ctx context.Context, baseImage string) error {
+func (m *Manager) Prepare(ctx context.Context) error {
+	image, err := m.imageOf(ctx, BaseTemplate)
+	if err != nil {
+		return err
+	}
 	m.SetProgress("taking the base template's snapshot")
-	s := &source{templates: &templates{machines: m.machines, image: baseImage, booting: make(chan struct{}, 1), byShape: make(map[Shape]*template)}}
-	var err error
-	if s.pooled, err = s.templates.acquire(ctx, m.config.Limits.defaultShape()); err != nil {
+	s := &source{templates: &templates{machines: m.machines, booting: make(chan struct{}, 1), byKind: make(map[kind]*template)}}
+	if s.pooled, err = s.templates.acquire(ctx, kind{image: image, shape: m.config.Limits.defaultShape()}); err != nil {
 		return err
 	}
 	s.pool = m.startPool(m.config.PoolSize, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
@@ -135,8 +158,12 @@ func (m *Manager) Ready() error {
 func (m *Manager) Close() {
 	m.mu.Lock()
 	m.cancel(errStopping)
+	for _, l := range m.groups {
+		l.expiry.Stop()
+	}
 	m.mu.Unlock()
 	m.tasks.Wait()
+	m.collect()
 	if s := m.source.Load(); s != nil {
 		s.pool.close()
 		s.spares.close()

@@ -67,7 +67,7 @@ func (m *monitor) measure() (memoryLeft, diskLeft int64) {
 	return measured.memoryLeft, diskLeft
 }
 
-func (m *monitor) instances() []*instance {
+func (m *Manager) instances() []*instance {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Collect(maps.Values(m.live))

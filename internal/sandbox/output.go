@@ -1,12 +1,13 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
@@ -24,28 +25,59 @@ type Output struct {
 	stop     func()
 	heldBack [2]client.Chunk
 	end      error
+	// step is to be left at its end.
+	step *Step
 }
 
-// Run starts a prepared command, gives it stdin unless that is nil, and follows its output.
-func (g *Guest) Run(ctx context.Context, command guest.Command, stdin *string) (*Output, error) {
+// follow starts a command or a cell. With history on, that leaves a step at its end, even if the caller has gone by then.
+func (g *Guest) follow(ctx context.Context, step Step, start func(context.Context) (*client.Output, error)) (*Output, error) {
+	if g.history {
+		ctx = context.WithoutCancel(ctx)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	g.pace(ctx)
-	output, err := g.Client.Run(ctx, command)
+	output, err := start(ctx)
 	if err != nil {
 		cancel()
 		return nil, g.Explain(err)
 	}
-	fed := make(chan struct{})
-	if stdin == nil {
-		close(fed)
-	} else {
-		go func() {
-			defer close(fed)
-			// A command need not read its input, and any other failure shows in the output too.
-			_ = g.Feed(ctx, command.ID, *stdin)
-		}()
+	o := &Output{Output: output, guest: g, stop: cancel}
+	if g.history {
+		o.step = &step
 	}
-	return &Output{Output: output, guest: g, stop: func() { cancel(); <-fed }}, nil
+	return o, nil
+}
+
+// Run starts a prepared command, gives it stdin unless that is nil, and follows its output.
+func (g *Guest) Run(ctx context.Context, command guest.Command, stdin *string) (*Output, error) {
+	step := Step{Kind: CommandStep, Command: cmp.Or(command.Line, strings.Join(command.Argv, " "))}
+	output, err := g.follow(ctx, step, func(ctx context.Context) (*client.Output, error) { return g.Client.Run(ctx, command) })
+	if err != nil || stdin == nil {
+		return output, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	fed, stop := make(chan struct{}), output.stop
+	output.stop = func() { stop(); cancel(); <-fed }
+	go func() {
+		defer close(fed)
+		// A command need not read its input, and any other failure shows in the output too.
+		_ = g.Feed(ctx, command.ID, *stdin)
+	}()
+	return output, nil
+}
+
+// Start starts a prepared command in the background.
+func (g *Guest) Start(ctx context.Context, command guest.Command) (guest.Process, error) {
+	if !g.history {
+		return g.Client.Start(ctx, command)
+	}
+	output, err := g.Run(ctx, command, nil)
+	if err != nil {
+		return guest.Process{}, err
+	}
+	started := output.Process
+	output.Close()
+	return started, nil
 }
 
 // Feed gives a process its whole input. Repeating it does no harm.
@@ -90,6 +122,13 @@ func (o *Output) finish(err error) {
 	if errors.Is(err, io.EOF) {
 		o.end = io.EOF
 	}
+	if exit := o.Process.Exit; o.step != nil && exit != nil && errors.Is(err, io.EOF) {
+		o.step.ProcessID, o.step.Outcome, o.step.ExitCode = fmt.Sprintf("%.40s", o.Process.ID), string(exit.Outcome), exit.Code
+		if o.step.Kind == CellStep {
+			o.step.Outcome = CellOutcome(exit)
+		}
+		o.guest.manager.leaveStep(o.guest.instance, *o.step)
+	}
 }
 
 func (o *Output) rejoin(chunk client.Chunk) client.Chunk {
@@ -100,27 +139,23 @@ func (o *Output) rejoin(chunk client.Chunk) client.Chunk {
 	if len(held.Data) > 0 {
 		chunk.Offset, chunk.Data = held.Offset, append(held.Data, chunk.Data...)
 	}
-	whole := wholeCharacters(chunk.Data)
+	whole := guest.WholeCharacters(chunk.Data)
 	*held = client.Chunk{Stream: chunk.Stream, Offset: chunk.Offset + int64(whole), Data: append([]byte(nil), chunk.Data[whole:]...)}
 	chunk.Data = chunk.Data[:whole]
 	return chunk
 }
 
-// wholeCharacters returns data's length less an unfinished character at its end.
-func wholeCharacters(data []byte) int {
-	for start := len(data) - 1; start >= 0 && start > len(data)-utf8.UTFMax; start-- {
-		if utf8.RuneStart(data[start]) {
-			if !utf8.FullRune(data[start:]) {
-				return start
-			}
-			break
-		}
-	}
-	return len(data)
-}
-
 // Close stops reading. The process runs on.
 func (o *Output) Close() {
+	if o.step != nil && o.end == nil {
+		go func() {
+			for o.end == nil {
+				_, _ = o.Next() // Only its end matters.
+			}
+			o.Close()
+		}()
+		return
+	}
 	o.Output.Close()
 	o.stop()
 }

@@ -48,7 +48,7 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, notice string) (err 
 
 // stopAndKeep stores a machine, which stays stopped, and then the record that names it.
 func (m *Manager) stopAndKeep(in *instance, record *Record, filesOnly bool) error {
-	snapshot, err := m.save(in, SaveOptions{ToKeep: true, Stay: true})
+	snapshot, err := m.save(in, SaveOptions{Stay: true})
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,8 @@ func (m *Manager) stopAndKeep(in *instance, record *Record, filesOnly bool) erro
 func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) error {
 	replaces := record.Snapshot
 	record.Snapshot = newSnapshotID()
-	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error { return m.config.Store.CommitSandbox(ctx, record) })
+	m.awaitStored(*record)
+	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error { return m.config.Store.CommitSandboxes(ctx, record) })
 }
 
 func (m *Manager) dropMemory(paused Record) (Record, error) {

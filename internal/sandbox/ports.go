@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"ramet/internal/snapshot"
+	"ramet/internal/tree"
 )
 
 // Backend makes isolated machines that run the guest agent.
@@ -22,7 +23,7 @@ type Backend interface {
 	// Recover returns all that earlier servers left, whole or not. It is called once, first.
 	Recover() ([]Machine, error)
 
-	// Keep stores a snapshot that was saved ToKeep. Once it has returned, that survives a power cut.
+	// Keep stores a snapshot. Once it has returned, that survives a power cut.
 	// room is first told how much more of the disk it needs, and may refuse.
 	Keep(name string, snapshot Snapshot, filesOnly bool, room func(bytes int64) error) error
 	// Load checks a kept snapshot, and returns a fault.BadSnapshot error if it cannot run here.
@@ -32,6 +33,8 @@ type Backend interface {
 	// KeptBytes counts what they share once.
 	KeptBytes(names ...string) int64
 	Discard(name string) error
+	// Tree returns a snapshot's files, which can be read until that is closed.
+	Tree(snapshot Snapshot) (*tree.Tree, error)
 	// Changes reads a kept snapshot's manifest.
 	Changes(name string, visit func(snapshot.Entry)) error
 	// Export checks a kept snapshot, and returns the function that writes it with the caller's details.
@@ -83,8 +86,6 @@ type Holdings map[string]int64
 // SaveOptions says how to save a machine.
 type SaveOptions struct {
 	Shape Shape
-	// ToKeep adds what a snapshot needs to outlive the server.
-	ToKeep bool
 	// Stay leaves the machine stopped.
 	Stay bool
 }
@@ -101,6 +102,8 @@ type Snapshot interface {
 	Shape() Shape
 	// HasMemory is false if it has only files, on which a machine boots afresh.
 	HasMemory() bool
+	// Clone returns a handle that is closed by itself. It copies no data.
+	Clone(filesOnly bool) (Snapshot, error)
 	Close() error
 }
 
@@ -109,8 +112,8 @@ type Store interface {
 	// InsertSandboxes writes all or none.
 	InsertSandboxes(ctx context.Context, records ...Record) error
 	UpdateSandbox(ctx context.Context, record *Record) error
-	// CommitSandbox is an update that also survives a power cut.
-	CommitSandbox(ctx context.Context, record *Record) error
+	// CommitSandboxes updates all or none, and also survives a power cut.
+	CommitSandboxes(ctx context.Context, records ...*Record) error
 	// Sandbox also takes the name of one that has not ended. It and SandboxByKey return a fault.NotFound error if there is none.
 	Sandbox(ctx context.Context, project, id string) (Record, error)
 	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
@@ -125,14 +128,31 @@ type Store interface {
 	// Snapshot takes an id or a name.
 	Snapshot(ctx context.Context, project, id string) (SnapshotRecord, error)
 	Snapshots(ctx context.Context, query Query) ([]SnapshotRecord, error)
-	// SnapshotsInUse returns the named snapshots and the pauses of a project, or with none of all.
+	// SnapshotsInUse returns the named snapshots, pauses, steps and fork points of a project, or with none of all.
 	SnapshotsInUse(ctx context.Context, project string) ([]string, error)
+
+	// AppendStep numbers a step, and drops all but the most recent. A sandbox's steps end with it.
+	// It returns a fault.Conflict error if the step's process has left one already.
+	AppendStep(ctx context.Context, step *Step, most int) error
+	// SettleStep says how storing its snapshot has ended.
+	SettleStep(ctx context.Context, step Step) error
+	AbandonUnsettledSteps(ctx context.Context) error
+	DropSteps(ctx context.Context, sandboxID string, upTo int) error
+	Steps(ctx context.Context, sandboxID string, from, limit int) ([]Step, error)
+	Step(ctx context.Context, sandboxID string, number int) (Step, error)
+	OldestStep(ctx context.Context, sandboxID string) (oldest Step, addedSince int64, err error)
+
+	// These two survive a power cut.
+	PutGroup(ctx context.Context, group Group) error
+	DeleteGroup(ctx context.Context, id string) error
+	Groups(ctx context.Context) ([]Group, error)
 }
 
 // Query selects records, newest first. A zero field selects all.
 type Query struct {
 	Project string
 	State   State
+	Group   string
 	// After is the id of the last record of the page before.
 	After string
 	Limit int

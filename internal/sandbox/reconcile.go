@@ -10,6 +10,9 @@ import (
 
 // reconcile makes the records and the host agree. It waits for no guest.
 func (m *Manager) reconcile(ctx context.Context) error {
+	if err := m.config.Store.AbandonUnsettledSteps(ctx); err != nil { // They are refused when they are used.
+		m.config.Log.Error("half-stored steps could not be marked", "error", err)
+	}
 	running, runningErr := m.config.Store.Sandboxes(ctx, Query{State: Running})
 	kept, keptErr := m.config.Backend.Kept()
 	needed, neededErr := m.config.Store.SnapshotsInUse(ctx, "")
@@ -49,6 +52,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		_ = machine.SetIdle(false) // A pool entry would die slowly on a busy host.
 		m.machines.destroyLater(machine, nil)
 	}
+	m.requestCollection()
 	slices.Sort(needed)
 	for _, name := range kept {
 		if _, isNeeded := slices.BinarySearch(needed, name); !isNeeded {

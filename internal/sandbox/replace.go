@@ -82,6 +82,7 @@ func (m *Manager) supersedeLocked(in *instance, lastPause string) {
 	delete(m.live, in.record.ID)
 	m.mu.Unlock()
 	close(in.ended)
+	m.requestCollection()
 	m.machines.destroyLater(in.machine, nil)
 	if outdated != lastPause {
 		m.machines.destroying.Go(func() { m.discard(outdated) })

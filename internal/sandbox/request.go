@@ -53,6 +53,9 @@ type CreateRequest struct {
 	// Snapshot is one to start from, in place of the template. FilesOnly leaves out its memory.
 	Snapshot  string
 	FilesOnly bool
+	Group     string
+	// History is off if nil. Its zero fields take their defaults.
+	History *Retention
 	// IdempotencyKey makes a repeated request return the first one's sandbox.
 	IdempotencyKey string
 }
@@ -67,11 +70,14 @@ func (r *CreateRequest) normalize(limits Limits) error {
 	r.MemoryMiB = cmp.Or(r.MemoryMiB, defaultShape.MemoryMiB)
 	r.DiskMiB = cmp.Or(r.DiskMiB, defaultShape.DiskMiB)
 	r.MaxProcesses = cmp.Or(r.MaxProcesses, min(r.MemoryMiB, MaxProcesses))
-	if r.Template != BaseTemplate {
-		return &fault.Error{Code: fault.NotFound, Field: "template", Message: "template: this server has only " + BaseTemplate}
-	}
 	if r.Isolation != GVisor {
 		return fault.Field("isolation", "this server offers only %s", GVisor)
+	}
+	if r.History != nil {
+		r.History = &Retention{cmp.Or(r.History.Steps, DefaultSteps), cmp.Or(r.History.MiB, DefaultHistoryMiB)}
+		if err := cmp.Or(within("history.max_steps", r.History.Steps, 1, MaxSteps), within("history.max_mib", r.History.MiB, 1, MaxDiskMiB)); err != nil {
+			return err
+		}
 	}
 	most := limits.committable()
 	return cmp.Or(

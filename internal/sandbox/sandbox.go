@@ -33,6 +33,8 @@ type Reason string
 const (
 	Deleted Reason = "deleted"
 	Expired Reason = "expired"
+	// Promoted means that it goes on under an ancestor's id.
+	Promoted Reason = "promoted"
 	// OutOfMemory is the sandbox's doing: no kill inside it kept it within its limit.
 	OutOfMemory Reason = "out_of_memory"
 	// MemoryPressure is the host's: Ramet ended the sandbox to save the others.
@@ -70,6 +72,10 @@ type Record struct {
 	Token string
 	// ParentID is the sandbox that this one was forked from.
 	ParentID string
+	// Lineage has the oldest fork point first.
+	Lineage []ForkPoint
+	Group   string
+	History Retention
 	// Name is unique among the project's sandboxes that have not ended.
 	Name string
 	// Persistent makes it pause where another would be closed, or expire.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -27,7 +28,7 @@ type Origin struct {
 	Env       map[string]string `json:"env,omitempty"`
 }
 
-func newSnapshotID() string { return "sn" + newID()[len("sb"):] }
+func newSnapshotID() string { return newName("sn") }
 
 // TakeSnapshot stores a running or paused sandbox, which stays as it is.
 func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, filesOnly bool) (SnapshotRecord, error) {
@@ -39,7 +40,7 @@ func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, fi
 		return SnapshotRecord{}, err
 	}
 	defer done()
-	source, saved, err := m.capture(ctx, project, id, SaveOptions{ToKeep: true})
+	source, saved, err := m.capture(ctx, project, id, filesOnly)
 	if err != nil {
 		return SnapshotRecord{}, err
 	}
@@ -53,19 +54,14 @@ func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, fi
 }
 
 // capture returns a sandbox's present state, whether it is running or paused.
-func (m *Manager) capture(ctx context.Context, project, id string, options SaveOptions) (source Record, saved Snapshot, err error) {
-	err = m.change(ctx, project, id, func(in *instance) error {
-		speak, err := in.hush()
-		if err != nil {
-			return err
-		}
-		defer speak()
+func (m *Manager) capture(ctx context.Context, project, id string, filesSuffice bool) (source Record, saved Snapshot, err error) {
+	err = m.change(ctx, project, id, func(in *instance) (err error) {
 		source = in.record
-		saved, err = m.save(in, options)
+		saved, err = m.saveRunning(in)
 		return err
 	}, func(paused Record) (err error) {
 		source = paused
-		saved, err = m.config.Backend.Load(paused.Snapshot, false)
+		saved, err = m.config.Backend.Load(paused.Snapshot, filesSuffice)
 		return err
 	})
 	return source, saved, err
@@ -117,5 +113,9 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	}
 	defer saved.Close()
 	// It also becomes the sandbox's last pause, so that a reboot does not undo it.
-	return m.replace(ctx, project, id, saved, func(record *Record) error { return m.keepAsPause(record, saved, false) })
+	record, err := m.replace(ctx, project, id, saved, func(record *Record) error { return m.keepAsPause(record, saved, false) })
+	if in := m.instanceOf(project, record.ID); err == nil && in != nil {
+		m.leaveStep(in, Step{Kind: RewindStep, Command: "to snapshot " + cmp.Or(target.Name, target.ID)})
+	}
+	return record, err
 }

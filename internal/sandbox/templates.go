@@ -10,28 +10,33 @@ import (
 // keptShapes is how many unused snapshots are kept, besides the pool's.
 const keptShapes = 16
 
-// templates holds a snapshot of the base image for each shape that has been asked for.
+// templates holds a snapshot for each image and shape that has been asked for.
 type templates struct {
 	machines *machines
-	image    string
 	// booting has room for one, so that new shapes cannot crowd out ordinary creates.
 	booting chan struct{}
 
-	mu      sync.Mutex
-	byShape map[Shape]*template
+	mu     sync.Mutex
+	byKind map[kind]*template
+}
+
+// kind is what a template's snapshot is made from.
+type kind struct {
+	image, preload string
+	shape          Shape
 }
 
 type template struct {
-	shape    Shape
+	kind     kind
 	snapshot Snapshot
 
 	users    int
 	lastUsed time.Time
 }
 
-// acquire returns a shape's template, which the caller must release.
-func (ts *templates) acquire(ctx context.Context, shape Shape) (*template, error) {
-	if t := ts.find(shape); t != nil {
+// acquire returns a template, which the caller must release.
+func (ts *templates) acquire(ctx context.Context, wanted kind) (*template, error) {
+	if t := ts.find(wanted); t != nil {
 		return t, nil
 	}
 	select {
@@ -40,23 +45,23 @@ func (ts *templates) acquire(ctx context.Context, shape Shape) (*template, error
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if t := ts.find(shape); t != nil {
+	if t := ts.find(wanted); t != nil {
 		return t, nil
 	}
-	snapshot, err := ts.machines.snapshotTemplate(ctx, ts.image, shape)
+	snapshot, err := ts.machines.snapshotTemplate(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	ts.byShape[shape] = &template{shape: shape, snapshot: snapshot, users: 1}
-	return ts.byShape[shape], nil
+	ts.byKind[wanted] = &template{kind: wanted, snapshot: snapshot, users: 1}
+	return ts.byKind[wanted], nil
 }
 
-func (ts *templates) find(shape Shape) *template {
+func (ts *templates) find(wanted kind) *template {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	t := ts.byShape[shape]
+	t := ts.byKind[wanted]
 	if t != nil {
 		t.users++
 	}
@@ -73,14 +78,14 @@ func (ts *templates) release(t *template) {
 
 func (ts *templates) trimLocked(keep int) {
 	var unused []*template
-	for _, t := range ts.byShape {
+	for _, t := range ts.byKind {
 		if t.users == 0 {
 			unused = append(unused, t)
 		}
 	}
 	slices.SortFunc(unused, func(a, b *template) int { return b.lastUsed.Compare(a.lastUsed) })
 	for _, t := range unused[min(keep, len(unused)):] {
-		delete(ts.byShape, t.shape)
+		delete(ts.byKind, t.kind)
 		_ = t.snapshot.Close() // It was only read.
 	}
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -36,7 +37,7 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	err = json.Unmarshal(imported.Details, &record.Origin)
 	if err == nil {
 		request := CreateRequest{Template: record.Template, Isolation: record.Isolation, Shape: record.Shape, Env: record.Env}
-		if err = request.normalize(m.config.Limits); err == nil && request.Shape != record.Shape {
+		if err = cmp.Or(request.normalize(m.config.Limits), m.checkTemplate(request.Template)); err == nil && request.Shape != record.Shape {
 			err = fault.New(fault.Invalid, "it does not give its size")
 		}
 		record.Template, record.Isolation = request.Template, request.Isolation

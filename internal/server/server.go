@@ -20,8 +20,6 @@ import (
 	"ramet/internal/backend/gvisor"
 	"ramet/internal/cgroup"
 	"ramet/internal/host"
-	"ramet/internal/hostfile"
-	"ramet/internal/image"
 	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 	"ramet/internal/store"
@@ -91,7 +89,12 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(backend.Close)
-	manager, err := sandbox.Open(ctx, sandbox.Config{
+	var manager *sandbox.Manager
+	manager, err = sandbox.Open(ctx, sandbox.Config{
+		Templates: builtInTemplates(data.path, func(step string) {
+			manager.SetProgress(step)
+			options.Log.Info(step)
+		}),
 		Backend: backend, Store: records, Log: options.Log, Limits: limits, PoolSize: options.PoolSize, SilenceLimit: options.SilenceLimit,
 		Host: host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path},
 	})
@@ -99,7 +102,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	options.Log.Info("listening on http://" + listener.Addr().String())
-	return serve(ctx, listener, native.Handler(manager, ring, options.Log), manager, options.Log, data.path)
+	return serve(ctx, listener, native.Handler(manager, ring, options.Log), manager, options.Log)
 }
 
 func checkHost(dataDir string) error {
@@ -123,15 +126,16 @@ func withHostDefaults(limits sandbox.Limits) sandbox.Limits {
 }
 
 // serve closes the manager before it returns.
-func serve(ctx context.Context, listener net.Listener, handler http.Handler, manager *sandbox.Manager, log *slog.Logger, dataDir string) error {
+func serve(ctx context.Context, listener net.Listener, handler http.Handler, manager *sandbox.Manager, log *slog.Logger) error {
 	web := &http.Server{
 		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 	}
 	stopped := make(chan error, 1)
 	go func() { stopped <- web.Serve(listener) }()
-	err := prepare(ctx, manager, log, dataDir)
+	err := manager.Prepare(ctx)
 	if err == nil {
+		log.Info("ready")
 		select {
 		case err = <-stopped:
 		case <-ctx.Done():
@@ -147,29 +151,4 @@ func serve(ctx context.Context, listener net.Listener, handler http.Handler, man
 	_ = web.Shutdown(grace) // Whoever is left is cut off.
 	_ = web.Close()
 	return err
-}
-
-func prepare(ctx context.Context, manager *sandbox.Manager, log *slog.Logger, dataDir string) error {
-	last := ""
-	base, err := image.Base.Image(ctx, func(step string) {
-		if step != last {
-			last = step
-			manager.SetProgress("building the base template: " + step)
-			log.Info("building the base template, once: " + step)
-		}
-	})
-	if err == nil {
-		base, err = image.Install(base, filepath.Join(dataDir, "images"))
-	}
-	if err == nil { // Snapshots will depend on its name after a power cut.
-		err = errors.Join(hostfile.Sync(filepath.Dir(base)), hostfile.Sync(dataDir))
-	}
-	if err == nil {
-		err = manager.Prepare(ctx, base)
-	}
-	if err != nil {
-		return fmt.Errorf("the base template: %w", err)
-	}
-	log.Info("ready")
-	return nil
 }

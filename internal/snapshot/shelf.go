@@ -179,7 +179,7 @@ func (s *Shelf) Names() ([]string, error) {
 // Bytes returns the disk space of some snapshots, with each shared file counted once.
 func (s *Shelf) Bytes(names ...string) (total int64) {
 	seen := make(map[uint64]bool)
-	for _, name := range names {
+	for _, name := range slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" }) {
 		entries, _ := os.ReadDir(filepath.Join(s.dir, name)) // One that is gone takes none.
 		for _, entry := range entries {
 			var stat unix.Stat_t

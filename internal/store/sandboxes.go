@@ -13,24 +13,34 @@ import (
 
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
-	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token`
+	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage`
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
-	var env []byte
+	var env, lineage []byte
 	var created, deadline, ended int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
-		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token)
+		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB, &lineage)
 	if err != nil {
 		return r, err
 	}
 	r.CreatedAt, r.Deadline, r.EndedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended)
-	err = json.Unmarshal(env, &r.Env)
+	if err = json.Unmarshal(env, &r.Env); err == nil && len(lineage) > 0 {
+		err = json.Unmarshal(lineage, &r.Lineage)
+	}
 	return r, err
 }
 
 func encodeEnv(env map[string]string) string {
 	encoded, _ := json.Marshal(env) // Strings always encode.
+	return string(encoded)
+}
+
+func encodeLineage(lineage []sandbox.ForkPoint) string {
+	if len(lineage) == 0 {
+		return ""
+	}
+	encoded, _ := json.Marshal(lineage) // Plain data always encodes.
 	return string(encoded)
 }
 
@@ -43,6 +53,7 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encodeEnv(r.Env),
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
+			r.Group, r.History.Steps, r.History.MiB, encodeLineage(r.Lineage),
 		}
 		rows, values = append(rows, "(?"+strings.Repeat(", ?", len(row)-1)+")"), append(values, row...)
 	}
@@ -55,19 +66,33 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 
 // UpdateSandbox implements sandbox.Store.
 func (s *Store) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
-	return update(ctx, s.quick, r)
-}
-
-// CommitSandbox implements sandbox.Store.
-func (s *Store) CommitSandbox(ctx context.Context, r *sandbox.Record) error {
-	return update(ctx, s.durable, r)
-}
-
-func update(ctx context.Context, d *database, r *sandbox.Record) error {
-	_, err := d.exec(ctx, `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
-		ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ? WHERE id = ?`,
-		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, r.ID)
+	_, err := s.quick.exec(ctx, updateSandbox, changeable(r)...)
 	return err
+}
+
+// CommitSandboxes implements sandbox.Store.
+func (s *Store) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
+	transaction, err := s.durable.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer transaction.Rollback() //nolint:errcheck // It fails after a commit.
+	for _, r := range records {
+		if _, err := transaction.ExecContext(ctx, updateSandbox, changeable(r)...); err != nil {
+			return explain(err)
+		}
+	}
+	return explain(transaction.Commit())
+}
+
+const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
+	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ? WHERE id = ?`
+
+func changeable(r *sandbox.Record) []any {
+	return []any{
+		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
+		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeLineage(r.Lineage), r.ID,
+	}
 }
 
 // Sandbox implements sandbox.Store.
@@ -107,6 +132,7 @@ func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Recor
 	for _, filter := range [][2]string{
 		{`project = ?`, q.Project},
 		{`state = ?`, string(q.State)},
+		{`group_id = ? AND group_id != ''`, q.Group},
 		{`seq < (SELECT seq FROM sandboxes AS last WHERE last.id = ? AND last.project = sandboxes.project)`, q.After},
 	} {
 		if filter[1] != "" {

@@ -65,5 +65,7 @@ func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.Snaps
 // SnapshotsInUse implements sandbox.Store.
 func (s *Store) SnapshotsInUse(ctx context.Context, project string) ([]string, error) {
 	return selectAll(ctx, s.readers, scanOne[string], `SELECT id FROM snapshots WHERE ?1 IN ('', project)
-		UNION SELECT snapshot FROM sandboxes WHERE ?1 IN ('', project) AND snapshot != ''`, project)
+		UNION SELECT snapshot FROM sandboxes WHERE ?1 IN ('', project) AND snapshot != ''
+		UNION SELECT point.value ->> 'snapshot' FROM sandboxes, json_each(lineage) AS point WHERE ?1 IN ('', project) AND lineage != ''
+		UNION SELECT steps.snapshot FROM steps JOIN sandboxes ON id = sandbox_id WHERE ?1 IN ('', project) AND steps.snapshot != ''`, project)
 }

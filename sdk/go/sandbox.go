@@ -35,13 +35,15 @@ type Sandbox struct {
 	CreatedAt    time.Time  `json:"created_at"`
 	ExpiresAt    time.Time  `json:"expires_at"`
 	EndedAt      *time.Time `json:"ended_at,omitempty"`
+	Group        string     `json:"group,omitempty"`
+	History      *History   `json:"history,omitempty"`
 	// AccessToken works as an APIKey, for only this sandbox's commands, code and files.
 	AccessToken string `json:"access_token,omitempty"`
 	// MachineID names its cgroup on the host.
 	MachineID string `json:"machine_id"`
 	// Notice says why the server paused it unasked, or took it back to its last pause.
 	Notice string `json:"notice,omitempty"`
-	// EndReason is deleted, expired, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.
+	// EndReason is deleted, expired, promoted, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.
 	EndReason string `json:"end_reason,omitempty"`
 	EndDetail string `json:"end_detail,omitempty"`
 
@@ -63,6 +65,10 @@ type CreateOptions struct {
 	// Snapshot is one to start from, with its template and size. FilesOnly boots afresh on its files.
 	Snapshot  string `json:"snapshot,omitempty"`
 	FilesOnly bool   `json:"files_only,omitempty"`
+	// Group is one with whose lease it ends.
+	Group string `json:"group,omitempty"`
+	// History, if set, has each command and cell leave a step.
+	History *History `json:"history,omitempty"`
 	// Env is given to every command.
 	Env map[string]string `json:"env,omitempty"`
 	// TTL is how long the sandbox lives.

@@ -88,7 +88,12 @@ func (s *server) register(mux *http.ServeMux) {
 	})
 	s.registerSandboxes()
 	s.registerCommands()
+	s.registerCode()
 	s.registerFiles()
+	s.registerHistory()
+	s.registerDiffs()
+	s.registerGrades()
+	s.registerGroups()
 	s.registerKeys()
 }
 

@@ -214,13 +214,12 @@ func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*huma.Stream
 		defer allowance.Release()
 		w.raw("{")
 		w.inner(result.ExecSummary)
-		w.raw(`,"stdout":`)
-		w.text(result.Stdout)
-		w.raw(`,"stderr":`)
-		w.text(result.Stderr)
+		w.outputs(result.Stdout, result.Stderr)
 		w.raw("}")
 	}), nil
 }
+
+var errNoOutcome = fault.New(fault.GuestFailed, "the sandbox's agent gave no outcome")
 
 func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand, allowance *client.Allowance) (*ExecResult, error) {
 	output, err := in.run(ctx, g)
@@ -249,7 +248,7 @@ func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand, allow
 	}
 	process := describeProcess(output.Process)
 	if process.Exit == nil {
-		return nil, fault.New(fault.GuestFailed, "the sandbox's agent gave no outcome")
+		return nil, errNoOutcome
 	}
 	return &ExecResult{ExecSummary{process.ID, *process.Exit, truncated}, text[guest.Stdout].String(), text[guest.Stderr].String()}, nil
 }

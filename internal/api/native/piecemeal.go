@@ -56,3 +56,22 @@ func (w jsonWriter) text(text string) {
 	}
 	w.raw(`"`)
 }
+
+// outputs adds two members to an object.
+func (w jsonWriter) outputs(stdout, stderr string) {
+	w.raw(`,"stdout":`)
+	w.text(stdout)
+	w.raw(`,"stderr":`)
+	w.text(stderr)
+}
+
+func list[Value any](w jsonWriter, values []Value) {
+	w.raw("[")
+	for i, value := range values {
+		if i > 0 {
+			w.raw(",")
+		}
+		w.value(value)
+	}
+	w.raw("]")
+}

@@ -12,7 +12,7 @@ import (
 
 // CreateSandbox is the request for a sandbox.
 type CreateSandbox struct {
-	Template     string            `json:"template,omitempty" maxLength:"200" doc:"Default: base"`
+	Template     string            `json:"template,omitempty" maxLength:"200" doc:"base or code-interpreter. Default: base"`
 	Isolation    string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: gvisor"`
 	CPUs         *int              `json:"cpus,omitempty" minimum:"1" maximum:"64" doc:"Default: 2"`
 	MemoryMiB    *int              `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"Default: 1024"`
@@ -24,12 +24,17 @@ type CreateSandbox struct {
 	Persistent   bool              `json:"persistent,omitempty" doc:"Pause it, and do not end it, when it is closed or its time runs out"`
 	Snapshot     string            `json:"snapshot,omitempty" maxLength:"63" doc:"A snapshot to start from, which brings its own template and size"`
 	FilesOnly    bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
+	Group        string            `json:"group,omitempty" maxLength:"63" doc:"A group with whose lease it ends"`
+	History      *History          `json:"history,omitempty" doc:"Leave a step after each command and cell; {} takes the defaults"`
 }
 
 // ForkSandbox is the request for copies of a sandbox.
 type ForkSandbox struct {
-	Count *int   `json:"count,omitempty" minimum:"1" maximum:"100" doc:"Default: 1"`
-	TTLMS *int64 `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Default: what the parent has left, and at least five minutes"`
+	Count        *int   `json:"count,omitempty" minimum:"1" maximum:"100" doc:"Default: 1"`
+	TTLMS        *int64 `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Default: what the parent has left, and at least five minutes"`
+	Step         *int   `json:"step,omitempty" minimum:"0" doc:"A step of the history to fork from. Default: the present"`
+	Group        string `json:"group,omitempty" maxLength:"63" doc:"Default: the parent's"`
+	RepeatRandom bool   `json:"repeat_random,omitempty" doc:"Have each child's interpreters draw the same random numbers as the parent's"`
 }
 
 // UpdateSandbox changes a running sandbox.
@@ -45,6 +50,8 @@ type Sandbox struct {
 	Persistent   bool      `json:"persistent"`
 	Notice       string    `json:"notice,omitempty" doc:"Why Ramet paused it unasked, or took it back to its last pause"`
 	ParentID     string    `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
+	Group        string    `json:"group,omitempty"`
+	History      *History  `json:"history,omitempty"`
 	AccessToken  string    `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code and files"`
 	MachineID    string    `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
 	Template     string    `json:"template"`
@@ -56,7 +63,7 @@ type Sandbox struct {
 	CreatedAt    time.Time `json:"created_at"`
 	ExpiresAt    time.Time `json:"expires_at" doc:"Has no effect while it is paused"`
 	EndedAt      time.Time `json:"ended_at,omitzero"`
-	EndReason    string    `json:"end_reason,omitempty" enum:"deleted,expired,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
+	EndReason    string    `json:"end_reason,omitempty" enum:"deleted,expired,promoted,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
 	EndDetail    string    `json:"end_detail,omitempty"`
 }
 
@@ -67,7 +74,12 @@ type SandboxList struct {
 }
 
 func describe(r sandbox.Record) Sandbox {
+	var history *History
+	if r.History.Steps > 0 {
+		history = &History{r.History.Steps, r.History.MiB}
+	}
 	return Sandbox{
+		Group: r.Group, History: history,
 		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
@@ -124,7 +136,12 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 	Body *CreateSandbox
 }) (*body[Sandbox], error) {
 	asked := orZero(in.Body)
+	var history *sandbox.Retention
+	if asked.History != nil {
+		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
+	}
 	return described(s.sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
+		Group: asked.Group, History: history,
 		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
 		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
@@ -139,6 +156,7 @@ func (s *server) forkSandbox(ctx context.Context, in *struct {
 }) (*body[SandboxList], error) {
 	asked := orZero(in.Body)
 	children, err := s.sandboxes.Fork(ctx, caller(ctx).Project, sandbox.ForkRequest{
+		Step: asked.Step, Group: asked.Group, RepeatRandom: asked.RepeatRandom,
 		ParentID: in.ID, Count: max(1, orZero(asked.Count)), TTL: time.Duration(orZero(asked.TTLMS)) * time.Millisecond, IdempotencyKey: in.IdempotencyKey,
 	})
 	var list SandboxList
@@ -150,10 +168,11 @@ func (s *server) forkSandbox(ctx context.Context, in *struct {
 
 func (s *server) listSandboxes(ctx context.Context, in *struct {
 	State string `query:"state" enum:"running,paused,ended,all" default:"running"`
+	Group string `query:"group" maxLength:"63"`
 	After string `query:"after" maxLength:"100"`
 	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[SandboxList], error) {
-	query := sandbox.Query{Project: caller(ctx).Project, After: in.After, Limit: in.Limit + 1}
+	query := sandbox.Query{Project: caller(ctx).Project, Group: in.Group, After: in.After, Limit: in.Limit + 1}
 	if in.State != "all" {
 		query.State = sandbox.State(in.State)
 	}

@@ -52,17 +52,25 @@ func (k kept) members() []string {
 
 func layerName(index int) string { return fmt.Sprint("layer-", index) }
 
+var errDamagedManifest = fault.New(fault.BadSnapshot, "the snapshot's manifest is damaged")
+
+// nameOfImage returns nothing for one that is not in the directory of images.
+func (b *Backend) nameOfImage(file *os.File) string {
+	if image, _ := os.Readlink(hostfile.PathOf(file)); filepath.Dir(image) == b.imagesDir && filepath.Ext(image) == ".erofs" {
+		return filepath.Base(image)
+	}
+	return ""
+}
+
 // Keep implements sandbox.Backend.
 func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool, room func(int64) error) error {
 	s := saved.(*snapshot)
 	if s.manifest == nil {
-		return fault.New(fault.BadSnapshot, "the snapshot's manifest is damaged")
+		return errDamagedManifest
 	}
 	k := kept{CPUs: s.shape.CPUs, MemoryMiB: s.shape.MemoryMiB, DiskMiB: s.shape.DiskMiB, MaxProcesses: s.shape.MaxProcesses}
 	files := map[string]*os.File{"manifest": s.manifest}
-	if image, _ := os.Readlink(hostfile.PathOf(s.image)); filepath.Dir(image) == b.imagesDir && filepath.Ext(image) == ".erofs" {
-		k.Image = filepath.Base(image)
-	} else {
+	if k.Image = b.nameOfImage(s.image); k.Image == "" {
 		files[imageMember] = s.image
 	}
 	if filesOnly = filesOnly || s.state == nil; !filesOnly {

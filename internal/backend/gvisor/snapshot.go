@@ -26,6 +26,30 @@ func (s *snapshot) Shape() sandbox.Shape { return s.shape }
 
 func (s *snapshot) HasMemory() bool { return s.state != nil }
 
+func (s *snapshot) Clone(filesOnly bool) (sandbox.Snapshot, error) {
+	var files fileSet
+	again := func(file *os.File) *os.File {
+		if file == nil {
+			return nil
+		}
+		return files.addReadOnly(file)
+	}
+	clone := &snapshot{shape: s.shape, launcher: s.launcher, image: again(s.image), agent: again(s.agent), manifest: again(s.manifest)}
+	if !filesOnly {
+		clone.state = again(s.state)
+	}
+	for i, layer := range s.layout {
+		if layer.Disk || !filesOnly {
+			clone.layers, clone.layout = append(clone.layers, again(s.layers[i])), append(clone.layout, layer)
+		}
+	}
+	if files.err != nil {
+		files.close()
+		return nil, files.err
+	}
+	return clone, nil
+}
+
 func (s *snapshot) Close() error {
 	for _, file := range append([]*os.File{s.image, s.agent, s.state, s.manifest}, s.layers...) {
 		_ = file.Close() // It may be nil, and was only read.
@@ -57,7 +81,7 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 	if kept.err != nil {
 		return nil, kept.err
 	}
-	reply, fds, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpSave, Manifest: options.ToKeep, Stay: options.Stay}, sent.descriptors()...)
+	reply, fds, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpSave, Stay: options.Stay}, sent.descriptors()...)
 	if err != nil {
 		return nil, fmt.Errorf("save the sandbox: %w", err)
 	}

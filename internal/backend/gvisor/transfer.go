@@ -1,7 +1,6 @@
 package gvisor
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/json"
 	"io"
@@ -55,7 +54,7 @@ func (b *Backend) Export(name string, details []byte, withImage bool) (func(io.W
 // liveExtents returns what the manifest's files use of each layer. The rest is deleted data.
 func liveExtents(manifest *os.File, layers []protocol.Layer) (map[string][]shelf.Extent, error) {
 	var all []shelf.Extent
-	err := shelf.ReadManifest(bufio.NewReader(io.NewSectionReader(manifest, 0, 1<<62)), func(entry shelf.Entry) { all = append(all, entry.Extents...) })
+	err := shelf.ReadManifest(readFromStart(manifest), func(entry shelf.Entry) { all = append(all, entry.Extents...) })
 	slices.SortFunc(all, func(a, b shelf.Extent) int { return cmp.Compare(a.Source, b.Source) })
 	only := make(map[string][]shelf.Extent)
 	for i, layer := range layers {
@@ -107,7 +106,7 @@ func (b *Backend) Import(name string, r io.Reader, withMemory bool, room func(in
 	if unix.Fstat(int(files["manifest"].Fd()), &manifest) != nil || manifest.Size > 2*manifest.Blocks*512+1<<20 {
 		return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's manifest is mostly a hole")
 	}
-	if err := shelf.ReadManifest(bufio.NewReader(io.NewSectionReader(files["manifest"], 0, 1<<62)), func(shelf.Entry) {}); err != nil {
+	if err := shelf.ReadManifest(readFromStart(files["manifest"]), func(shelf.Entry) {}); err != nil {
 		return sandbox.Imported{}, fault.New(fault.Invalid, "%v", err)
 	}
 	return sandbox.Imported{Shape: k.shape(), HasMemory: withMemory, Details: e.Details}, b.shelf.Put(name, k, files)
@@ -124,7 +123,7 @@ func (b *Backend) Changes(name string, visit func(shelf.Entry)) error {
 		return err
 	}
 	defer manifest.Close()
-	return shelf.ReadManifest(bufio.NewReader(manifest), visit)
+	return shelf.ReadManifest(readFromStart(manifest), visit)
 }
 
 func (b *Backend) openImage(name string) (*os.File, error) {

@@ -22,12 +22,13 @@ import (
 )
 
 type agent struct {
-	accounts  accounts
-	identity  identity
-	groups    cgroups
-	reaper    *reaper
-	shell     waitingShell
-	processes processTable
+	accounts     accounts
+	identity     identity
+	groups       cgroups
+	reaper       *reaper
+	shell        waitingShell
+	processes    processTable
+	interpreters interpreters
 }
 
 // Run serves the host for as long as the channel lasts. Its descriptors should
@@ -84,6 +85,12 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.resize)
 	case guest.MethodInput:
 		return decoded(a.input)
+	case guest.MethodRunCode:
+		return decoded(a.runCode)
+	case guest.MethodContexts:
+		return decoded(a.contexts)
+	case guest.MethodApply:
+		return decoded(a.apply)
 	}
 	if operation, ok := fileOperations[method]; ok {
 		return decoded(func(request *guest.FileRequest, stream *wire.Stream) error {
@@ -113,6 +120,11 @@ func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
 	}
 	if err := a.identity.prepare(); err != nil {
 		return fmt.Errorf("identity files: %w", err)
+	}
+	if setup.Preload != "" {
+		if err := a.preload(setup.Preload); err != nil {
+			return err
+		}
 	}
 	a.prepareShell()
 	return nil

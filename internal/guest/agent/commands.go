@@ -17,7 +17,7 @@ import (
 )
 
 func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
-	p, fresh, err := a.processes.claim(command)
+	p, fresh, err := a.processes.claim(command.ID, command.Fingerprint)
 	if err != nil {
 		return err
 	}

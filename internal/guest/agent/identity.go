@@ -44,7 +44,7 @@ func (id *identity) prepare() error {
 	if err := os.Mkdir(identityDir, 0o700); err != nil {
 		return err
 	}
-	if err := unix.Mount("ramet", identityDir, "tmpfs", 0, "mode=0700,size=1m"); err != nil {
+	if err := unix.Mount("ramet", identityDir, "tmpfs", 0, "mode=0711,size=1m"); err != nil {
 		return err
 	}
 	for target, content := range map[string]string{
@@ -66,8 +66,11 @@ func (id *identity) prepare() error {
 }
 
 func (a *agent) identify(next *guest.Identity, _ *wire.Stream) error {
-	a.identity.restores.Add(1)
-	a.processes.wakeWriters()
+	if !next.Renamed {
+		a.identity.restores.Add(1)
+		a.processes.wakeWriters()
+		a.interpreters.restored(next.Diverge)
+	}
 	return a.identity.set(next)
 }
 

@@ -25,6 +25,8 @@ type process struct {
 	startErr error
 	*spawned
 	info guest.Process
+	// A cell has no process of its own, and is in the table only to be followed.
+	isCell bool
 
 	exit     atomic.Pointer[guest.Exit]
 	timedOut atomic.Bool

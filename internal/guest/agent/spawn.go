@@ -47,10 +47,11 @@ type spawned struct {
 	outputs []*os.File
 }
 
-func (a *agent) spawnCommand(command *guest.Command) (*spawned, *account, error) {
+// describeLaunch settles all but the program.
+func (a *agent) describeLaunch(command *guest.Command) (*launch, error) {
 	who, err := a.accounts.lookup(command.User)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	l := &launch{account: who, env: defaultEnv(who), dir: who.resolve(command.Dir), stdin: command.Stdin, terminal: command.Terminal}
 	if l.terminal != nil {
@@ -61,16 +62,24 @@ func (a *agent) spawnCommand(command *guest.Command) (*spawned, *account, error)
 	if unix.Stat(l.dir, &dir) == nil && dir.Mode&unix.S_IFMT == unix.S_IFDIR {
 		l.dirInode = dir.Ino
 	} else if command.Dir != "" {
-		return nil, nil, fault.Field("cwd", "%q is not a directory in the sandbox", l.dir)
+		return nil, fault.Field("cwd", "%q is not a directory in the sandbox", l.dir)
 	} else {
 		l.dir = "/" // The account has no home.
+	}
+	return l, nil
+}
+
+func (a *agent) spawnCommand(command *guest.Command) (*spawned, *account, error) {
+	l, err := a.describeLaunch(command)
+	if err != nil {
+		return nil, nil, err
 	}
 	if command.Argv != nil {
 		l.argv = command.Argv
 		l.program, err = findProgram(l.argv[0], l.env["PATH"], l.dir)
 	} else {
 		if started := a.useWaitingShell(l, command.Line); started != nil {
-			return started, who, nil
+			return started, l.account, nil
 		}
 		l.useShell(command.Line)
 	}
@@ -78,7 +87,7 @@ func (a *agent) spawnCommand(command *guest.Command) (*spawned, *account, error)
 		return nil, nil, err
 	}
 	started, err := a.spawn(l)
-	return started, who, err
+	return started, l.account, err
 }
 
 // useShell runs a line with the best shell that the image has.

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"ramet/internal/fault"
-	"ramet/internal/guest"
 )
 
 // What the agent remembers. It lives in the sandbox's own memory.
@@ -35,25 +34,25 @@ func (t *processTable) outputCapacity() int {
 	return min(outputPerProcess, max(outputFloor, outputBudget/int(max(1, t.running.Load()))))
 }
 
-// claim returns the process with the command's id, and whether the caller is
+// claim returns the process with an id, and whether the caller is
 // the one to start it.
-func (t *processTable) claim(command *guest.Command) (p *process, fresh bool, err error) {
+func (t *processTable) claim(id, fingerprint string) (p *process, fresh bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if p := t.byID[command.ID]; p != nil {
-		if p.fingerprint != command.Fingerprint {
+	if p := t.byID[id]; p != nil {
+		if p.fingerprint != fingerprint {
 			return nil, false, fault.New(fault.Conflict, "this Idempotency-Key was used for a different command")
 		}
 		return p, false, nil
 	}
-	if command.Fingerprint != "" && slices.Contains(t.forgotten, command.ID) {
+	if fingerprint != "" && slices.Contains(t.forgotten, id) {
 		return nil, false, fault.New(fault.Conflict, "the command with this Idempotency-Key has run, and its result is no longer kept")
 	}
 	if t.byID == nil {
 		t.byID = make(map[string]*process)
 	}
-	p = &process{fingerprint: command.Fingerprint, output: newOutputLog(t.outputCapacity), started: make(chan struct{}), inputTurn: make(chan struct{}, 1)}
-	t.byID[command.ID] = p
+	p = &process{fingerprint: fingerprint, output: newOutputLog(t.outputCapacity), started: make(chan struct{}), inputTurn: make(chan struct{}, 1)}
+	t.byID[id] = p
 	t.running.Add(1)
 	return p, true, nil
 }
@@ -100,7 +99,7 @@ func (t *processTable) get(id string) (*process, error) {
 	p := t.byID[id]
 	t.mu.Unlock()
 	if p != nil {
-		if <-p.started; p.startErr == nil {
+		if <-p.started; p.startErr == nil && !p.isCell {
 			return p, nil
 		}
 	}
@@ -114,7 +113,7 @@ func (t *processTable) all() []*process {
 	t.mu.Unlock()
 	all = slices.DeleteFunc(all, func(p *process) bool {
 		<-p.started
-		return p.startErr != nil
+		return p.startErr != nil || p.isCell
 	})
 	slices.SortFunc(all, func(a, b *process) int { return a.info.StartedAt.Compare(b.info.StartedAt) })
 	return all

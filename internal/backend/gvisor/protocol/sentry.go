@@ -78,8 +78,7 @@ type SentryRequest struct {
 	DiskBytes uint64 `json:"disk_bytes,omitempty"`
 	MaxFiles  uint64 `json:"max_files,omitempty"`
 	// For Save. Stay keeps the guest stopped until Continue.
-	Manifest bool `json:"manifest,omitempty"`
-	Stay     bool `json:"stay,omitempty"`
+	Stay bool `json:"stay,omitempty"`
 }
 
 // SentryReply answers the request with the same Serial. A new server may find

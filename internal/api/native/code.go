@@ -1,0 +1,248 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/guest"
+	"ramet/internal/guest/client"
+	"ramet/internal/sandbox"
+)
+
+// Cell is code to run in an interpreter that keeps its state.
+type Cell struct {
+	Code      string `json:"code"`
+	Language  string `json:"language,omitempty" maxLength:"100" doc:"python, javascript, typescript, bash, or the name of an installed Jupyter kernel. Default: python"`
+	Context   string `json:"context,omitempty" maxLength:"100" doc:"Default: the one named after the language, which is started on first use"`
+	TimeoutMS int64  `json:"timeout_ms,omitempty" minimum:"0" maximum:"2592000000" doc:"If the cell still runs or waits by then, it is interrupted. Default: never"`
+}
+
+// CellEnd is how a cell ended.
+type CellEnd struct {
+	Outcome    string `json:"outcome" enum:"ok,error,timeout,interpreter_died,out_of_memory,sandbox_lost"`
+	Detail     string `json:"detail,omitempty"`
+	Context    string `json:"context"`
+	DurationMS int64  `json:"duration_ms"`
+}
+
+// CellResult is one value that a cell has shown.
+type CellResult struct {
+	Main      bool           `json:"main" doc:"It is the value of the last expression"`
+	Truncated bool           `json:"truncated" doc:"Its text is cut, or a form is left out, to stay within 8 MiB"`
+	Data      map[string]any `json:"data" doc:"By media type: text, base64 for images, or JSON"`
+}
+
+// CellError is an exception.
+type CellError struct {
+	Name      string `json:"name"`
+	Value     string `json:"value"`
+	Traceback string `json:"traceback"`
+}
+
+// Execution is a finished cell.
+type Execution struct {
+	ExecutionSummary
+	Stdout  string       `json:"stdout"`
+	Stderr  string       `json:"stderr"`
+	Results []CellResult `json:"results"`
+}
+
+// ExecutionSummary is the small part of an Execution.
+type ExecutionSummary struct {
+	CellEnd
+	Error     *CellError `json:"error,omitempty"`
+	Truncated bool       `json:"truncated" doc:"Something is missing: each output holds at most 16 MiB, and a sandbox's answers in progress 64 MiB together"`
+}
+
+// CellEvent is one line of a cell's stream. The last is an end or a failure.
+type CellEvent struct {
+	Type     string      `json:"type" enum:"stdout,stderr,result,error,truncated,keepalive,end,failure"`
+	Position int64       `json:"position,omitempty" doc:"Rises among stdout and stderr events, and among result and error events. A repeated request sends the same ones."`
+	Text     string      `json:"text,omitempty"`
+	Result   *CellResult `json:"result,omitempty"`
+	Error    *CellError  `json:"error,omitempty"`
+	End      *CellEnd    `json:"end,omitempty"`
+	Failure  *Error      `json:"failure,omitempty" doc:"Why the stream cannot go on; the cell may"`
+}
+
+// CreateContext is the request for an interpreter.
+type CreateContext struct {
+	Language string `json:"language,omitempty" maxLength:"100" doc:"Default: python"`
+	Cwd      string `json:"cwd,omitempty" doc:"Default: the user's home"`
+	User     string `json:"user,omitempty" doc:"Default: user"`
+}
+
+// Context is one interpreter, with variables of its own.
+type Context struct {
+	ID       string `json:"id"`
+	Language string `json:"language"`
+	State    string `json:"state" enum:"idle,busy,dead"`
+}
+
+// ContextList is a sandbox's interpreters.
+type ContextList struct {
+	Contexts []Context `json:"contexts"`
+}
+
+// RunCell is the request of both routes that run one.
+type RunCell struct {
+	InSandbox
+	Repeatable
+	Body Cell
+}
+
+func (in *RunCell) run(ctx context.Context, g *sandbox.Guest) (*sandbox.CellRun, error) {
+	return g.RunCode(ctx, guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS}, in.IdempotencyKey)
+}
+
+func (s *server) registerCode() {
+	inGuest(s, withJSON[Execution](s, operation("runCode", http.MethodPost, "/code", http.StatusOK, "Run a cell of code to its end")), runCode)
+	inGuest(s, withEvents[CellEvent](s, operation("runCodeStream", http.MethodPost, "/code/stream", http.StatusOK, "Run a cell of code, and stream what it shows")), s.streamCode)
+	inGuest(s, operation("listContexts", http.MethodGet, "/contexts", http.StatusOK, "List the interpreters"),
+		func(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ContextList], error) {
+			found, err := g.Contexts(ctx, guest.ContextRequest{Op: guest.ListContexts}, "")
+			list := ContextList{Contexts: []Context{}}
+			for _, c := range found {
+				list.Contexts = append(list.Contexts, Context{c.ID, c.Language, c.State})
+			}
+			return &body[ContextList]{list}, err
+		})
+	inGuest(s, operation("createContext", http.MethodPost, "/contexts", http.StatusCreated, "Start another interpreter"),
+		func(ctx context.Context, g *sandbox.Guest, in *struct {
+			InSandbox
+			Repeatable
+			Body *CreateContext
+		}) (*body[Context], error) {
+			asked := orZero(in.Body)
+			wanted := guest.Context{Language: asked.Language, Dir: asked.Cwd, User: asked.User}
+			return oneContext(g.Contexts(ctx, guest.ContextRequest{Op: guest.CreateContext, Context: wanted}, in.IdempotencyKey))
+		})
+	act := func(op guest.ContextOp) func(context.Context, *sandbox.Guest, *InContext) (*body[Context], error) {
+		return func(ctx context.Context, g *sandbox.Guest, in *InContext) (*body[Context], error) {
+			return oneContext(g.Contexts(ctx, guest.ContextRequest{Op: op, Context: guest.Context{ID: in.Context}}, ""))
+		}
+	}
+	inGuest(s, operation("restartContext", http.MethodPost, "/contexts/{context}/restart", http.StatusOK, "Start an interpreter afresh, without its variables"), act(guest.RestartContext))
+	inGuest(s, operation("interruptContext", http.MethodPost, "/contexts/{context}/interrupt", http.StatusOK, "Interrupt the running cell, and keep the variables"), act(guest.InterruptContext))
+	inGuest(s, operation("deleteContext", http.MethodDelete, "/contexts/{context}", http.StatusNoContent, "End an interpreter with all that it started"),
+		func(ctx context.Context, g *sandbox.Guest, in *InContext) (*struct{}, error) {
+			_, err := act(guest.DeleteContext)(ctx, g, in)
+			return nil, err
+		})
+}
+
+// InContext is the part of a route that names an interpreter.
+type InContext struct {
+	InSandbox
+	Context string `path:"context" maxLength:"100"`
+}
+
+func oneContext(found []guest.Context, err error) (*body[Context], error) {
+	if err != nil {
+		return nil, err
+	}
+	return &body[Context]{Context{found[0].ID, found[0].Language, found[0].State}}, nil
+}
+
+func describeEvent(event sandbox.CellEvent) CellEvent {
+	described := CellEvent{Type: event.Type, Position: event.Position, Text: event.Text, Error: (*CellError)(event.Error)}
+	if result := event.Result; result != nil {
+		described.Result = &CellResult{Main: result.Main, Truncated: result.Truncated, Data: make(map[string]any)}
+		for mediaType, value := range result.Data {
+			described.Result.Data[mediaType] = value
+		}
+	}
+	return described
+}
+
+func endOf(run *sandbox.CellRun) (*CellEnd, error) {
+	p := run.Process()
+	if p.Exit == nil {
+		return nil, errNoOutcome
+	}
+	return &CellEnd{Outcome: sandbox.CellOutcome(p.Exit), Detail: p.Exit.Detail, Context: p.Command, DurationMS: describeProcess(p).Exit.DurationMS}, nil
+}
+
+func (s *server) streamCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
+	run, err := in.run(ctx, g)
+	return events(func(send func(any) error) {
+		defer run.Close()
+		event, err := run.Next()
+		for ; err == nil; event, err = run.Next() {
+			if send(describeEvent(event)) != nil {
+				return
+			}
+		}
+		last := CellEvent{Type: "end"}
+		if errors.Is(err, io.EOF) {
+			last.End, err = endOf(run)
+		}
+		if err != nil {
+			last = CellEvent{Type: "failure", Failure: s.refusal(ctx, err)}
+		}
+		_ = send(last) // Nobody is left to tell.
+	}), err
+}
+
+func runCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
+	run, err := in.run(ctx, g)
+	if err != nil {
+		return nil, err
+	}
+	defer run.Close()
+	allowance := g.NewAllowance()
+	execution, err := gatherExecution(run, allowance)
+	if err != nil {
+		allowance.Release()
+		return nil, err
+	}
+	return piecemeal(func(w jsonWriter) {
+		defer allowance.Release()
+		w.raw("{")
+		w.inner(execution.ExecutionSummary)
+		w.outputs(execution.Stdout, execution.Stderr)
+		w.raw(`,"results":`)
+		list(w, execution.Results)
+		w.raw("}")
+	}), nil
+}
+
+func gatherExecution(run *sandbox.CellRun, allowance *client.Allowance) (*Execution, error) {
+	var execution Execution
+	text, full := map[string]*strings.Builder{"stdout": {}, "stderr": {}}, make(map[string]bool)
+	event, err := run.Next()
+	for ; err == nil; event, err = run.Next() {
+		size := len(event.Text)
+		if event.Result != nil {
+			for mediaType, value := range event.Result.Data {
+				size += len(mediaType) + len(value) + 512 // for the room that it takes
+			}
+		}
+		printed := text[event.Type]
+		full[event.Type] = full[event.Type] || event.Type == "truncated" || (printed != nil && printed.Len()+size > maxGatheredOutput) || !allowance.Take(size)
+		switch {
+		case full[event.Type]:
+			execution.Truncated = true
+		case printed != nil:
+			printed.WriteString(event.Text)
+		case event.Result != nil:
+			execution.Results, execution.Truncated = append(execution.Results, *describeEvent(event).Result), execution.Truncated || event.Result.Truncated
+		default:
+			execution.Error = (*CellError)(event.Error)
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	end, err := endOf(run)
+	if err != nil {
+		return nil, err
+	}
+	execution.CellEnd, execution.Stdout, execution.Stderr = *end, text["stdout"].String(), text["stderr"].String()
+	return &execution, nil
+}

@@ -1,0 +1,160 @@
+package agent
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+const (
+	// An interrupt is repeated, since a program may swallow one. After interruptGrace the interpreter is killed.
+	interruptEvery = time.Second
+	interruptGrace = 5 * time.Second
+	// leastRun gives the interpreter time to read a cell, before which it ignores an interrupt.
+	leastRun = 50 * time.Millisecond
+)
+
+func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
+	p, fresh, err := a.processes.claim(cell.ID, cell.Fingerprint)
+	if err != nil {
+		return err
+	}
+	reader, _, _ := p.output.attach(fromOldest, closer(stream)) // Without an offset it cannot fail.
+	defer reader.detach()
+	if fresh {
+		a.launchCell(p, cell)
+	}
+	if <-p.started; p.startErr != nil {
+		return p.startErr
+	}
+	return a.sendOutput(p, reader, nil, stream)
+}
+
+func (a *agent) launchCell(p *process, cell *guest.Cell) {
+	defer close(p.started)
+	p.isCell = true
+	var in *interpreter
+	if in, p.startErr = a.contextFor(cell); p.startErr != nil {
+		a.processes.abandon(cell.ID)
+		return
+	}
+	p.info = guest.Process{ID: cell.ID, Command: in.ID, StartedAt: time.Now().UTC()}
+	go func() {
+		exit := a.runCell(in, p, cell)
+		exit.EndedAt = time.Now().UTC()
+		p.exit.Store(exit)
+		p.output.close()
+		a.processes.retire(p)
+	}()
+}
+
+func (a *agent) contextFor(cell *guest.Cell) (in *interpreter, err error) {
+	if cell.Context == "" {
+		in, err = a.openContext(guest.Context{ID: cell.Language, Language: cell.Language}, cell.Env)
+	} else {
+		in, err = a.interpreters.get(cell.Context)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case cell.Language != "" && cell.Language != in.Language:
+		return nil, fault.Field("language", "context %s runs %s", in.ID, in.Language)
+	case in.describe().State == "dead":
+		return nil, fault.New(fault.Conflict, "the interpreter of context %s has died, and its variables with it; restart the context", in.ID)
+	}
+	return in, nil
+}
+
+func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Exit {
+	timeout := time.Duration(cell.TimeoutMS) * time.Millisecond
+	var expired <-chan time.Time
+	if timeout > 0 {
+		expired = time.After(timeout)
+	}
+	select {
+	case in.turn <- struct{}{}:
+		defer func() { <-in.turn }()
+	case <-expired:
+		return &guest.Exit{Outcome: guest.TimedOut, Detail: fmt.Sprintf("the cell did not run: the context was still busy after %v", timeout)}
+	}
+	k := in.kernel.Load()
+	if k != nil && k.preloaded && readAtStart(cell.Env) {
+		k.stop("")
+		if err := a.startKernel(in, cell.Env); err != nil {
+			return &guest.Exit{Outcome: guest.Signaled, Detail: err.Error()}
+		}
+		k = in.kernel.Load()
+	}
+	if k == nil || k.dead() {
+		return &guest.Exit{Outcome: guest.Signaled, Detail: "the cell did not run: the interpreter had died"}
+	}
+	k.cell.Store(p)
+	defer k.cell.Store(nil)
+	began := time.Now()
+	k.send(cell)
+
+	var timedOut bool
+	var again, giveUp <-chan time.Time
+	for {
+		select {
+		case failed := <-k.finished:
+			if timedOut && failed {
+				return &guest.Exit{Outcome: guest.TimedOut, Code: 1, Detail: fmt.Sprintf("the cell was interrupted after %v; the context keeps its state", timeout)}
+			} else if failed {
+				return &guest.Exit{Outcome: guest.Exited, Code: 1}
+			}
+			return &guest.Exit{Outcome: guest.Exited}
+		case <-k.gone:
+			exit := *k.exit
+			if timedOut {
+				exit.Outcome = guest.TimedOut
+			}
+			return &exit
+		case <-expired:
+			timedOut, again, giveUp = true, time.After(leastRun-time.Since(began)), time.After(interruptGrace)
+		case <-in.interrupt:
+			again = time.After(leastRun - time.Since(began))
+		case <-again:
+			if _ = unix.Kill(-k.pid, unix.SIGINT); timedOut {
+				again = time.After(interruptEvery)
+			}
+		case <-giveUp:
+			go k.stop(fmt.Sprintf("the cell ignored interrupts for %v after its timeout, so the interpreter was killed", interruptGrace))
+		}
+	}
+}
+
+// readAtStart reports whether an interpreter that is running already would miss one of the variables.
+func readAtStart(env map[string]string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(env)), pythonVariable.MatchString)
+}
+
+var pythonVariable = regexp.MustCompile(`^(PYTHON|LD_|LANG|LC_|MPL|OMP_|OPENBLAS_|NPY_)|^(TZ|HOME|PATH)$`)
+
+// preload starts the template's Python, and runs code in it.
+func (a *agent) preload(code string) error {
+	in, err := a.openContext(guest.Context{ID: guest.Python, Language: guest.Python}, nil)
+	if err != nil {
+		return err
+	}
+	k := in.kernel.Load()
+	k.request(map[string]any{"preload": code})
+	select {
+	case <-k.finished:
+		k.preloaded = true
+		return nil
+	case <-k.gone:
+		if k.exit.Outcome == guest.OutOfMemory {
+			return fault.Field("memory_mib", "is too little for this template's libraries")
+		}
+		return fmt.Errorf("%s: %s", k.exit.Detail, k.lastWords)
+	}
+}

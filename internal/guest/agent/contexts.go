@@ -1,0 +1,171 @@
+package agent
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+// interpreter is a context. Its cells run one at a time.
+type interpreter struct {
+	guest.Context
+	// turn is a lock that can be given up on.
+	turn      chan struct{}
+	interrupt chan struct{}
+	// kernel is written under turn.
+	kernel atomic.Pointer[kernel]
+}
+
+type interpreters struct {
+	mu   sync.Mutex
+	byID map[string]*interpreter
+}
+
+func (in *interpreter) describe() guest.Context {
+	described := in.Context
+	switch k := in.kernel.Load(); {
+	case len(in.turn) > 0:
+		described.State = "busy"
+	case k == nil || k.dead():
+		described.State = "dead"
+	default:
+		described.State = "idle"
+	}
+	return described
+}
+
+func (all *interpreters) list() []*interpreter {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return slices.SortedFunc(maps.Values(all.byID), func(a, b *interpreter) int { return strings.Compare(a.ID, b.ID) })
+}
+
+func (all *interpreters) get(id string) (*interpreter, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if in := all.byID[id]; in != nil {
+		return in, nil
+	}
+	return nil, &fault.Error{Code: fault.NotFound, Field: "context", Message: fmt.Sprintf("the sandbox has no context %q", id)}
+}
+
+// claim returns the context with an id. If it is fresh, the caller has its turn.
+func (all *interpreters) claim(wanted guest.Context) (in *interpreter, fresh bool, err error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if in := all.byID[wanted.ID]; in != nil {
+		return in, false, nil
+	}
+	if len(all.byID) >= guest.MaxContexts {
+		return nil, false, fault.New(fault.LimitReached, "a sandbox has at most %d contexts; delete one", guest.MaxContexts)
+	}
+	if all.byID == nil {
+		all.byID = make(map[string]*interpreter)
+	}
+	in = &interpreter{Context: wanted, turn: make(chan struct{}, 1), interrupt: make(chan struct{})}
+	in.turn <- struct{}{}
+	all.byID[in.ID] = in
+	return in, true, nil
+}
+
+func (all *interpreters) forget(in *interpreter) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.byID[in.ID] == in {
+		delete(all.byID, in.ID)
+	}
+}
+
+// restored has each interpreter seed its generators anew: before its next cell,
+// or now if one is running. Without diverge, that goes only for those of keys.
+func (all *interpreters) restored(diverge bool) {
+	for _, in := range all.list() {
+		if k := in.kernel.Load(); k != nil {
+			if k.copied.Store(true); diverge {
+				k.reseed.Store(true)
+			}
+			if diverge && k.cell.Load() != nil && in.Language == guest.Python {
+				_ = unix.Kill(k.pid, unix.SIGURG) // It may have died.
+			}
+		}
+	}
+}
+
+// openContext returns a context, and starts it if it is new.
+func (a *agent) openContext(wanted guest.Context, env map[string]string) (*interpreter, error) {
+	in, fresh, err := a.interpreters.claim(wanted)
+	if err != nil || !fresh {
+		return in, err
+	}
+	defer func() { <-in.turn }()
+	if err := a.startKernel(in, env); err != nil {
+		a.interpreters.forget(in)
+		return nil, err
+	}
+	return in, nil
+}
+
+// stop ends the interpreter with all that it started, and takes its turn.
+func (in *interpreter) stop() {
+	for {
+		if k := in.kernel.Load(); k != nil {
+			k.stop("the context was restarted or deleted")
+		}
+		select {
+		case in.turn <- struct{}{}:
+			if k := in.kernel.Load(); k == nil || k.dead() {
+				return
+			}
+			<-in.turn // It was being started.
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+func (a *agent) contexts(request *guest.ContextRequest, stream *wire.Stream) error {
+	if request.Op == guest.ListContexts {
+		for _, in := range a.interpreters.list() {
+			if err := stream.SendJSON(guest.TagValue, in.describe()); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	in, err := a.interpreters.get(request.ID)
+	if request.Op == guest.CreateContext {
+		in, err = a.openContext(request.Context, request.Env)
+	}
+	if err != nil {
+		return err
+	}
+	switch request.Op {
+	case guest.InterruptContext:
+		select {
+		case in.interrupt <- struct{}{}:
+		default: // No cell is running.
+		}
+	case guest.RestartContext:
+		in.stop()
+		err = a.startKernel(in, request.Env)
+		<-in.turn
+	case guest.DeleteContext:
+		a.interpreters.forget(in)
+		in.stop()
+		<-in.turn
+	default:
+	}
+	if err != nil {
+		return err
+	}
+	return stream.SendJSON(guest.TagValue, in.describe())
+}

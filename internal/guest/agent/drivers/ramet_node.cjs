@@ -1,0 +1,201 @@
+// Runs cells of JavaScript, or of TypeScript if its argument says so. The protocol is in kernel.go.
+"use strict";
+const crypto = require("node:crypto");
+const fs = require("node:fs");
+const inspector = require("node:inspector");
+const { createRequire } = require("node:module");
+const net = require("node:net");
+const readline = require("node:readline");
+const util = require("node:util");
+const vm = require("node:vm");
+
+const EVENTS = 3;
+const REQUESTS = 4;
+const LARGEST_RESULT = 1 << 20;
+
+globalThis.require = createRequire(process.cwd() + "/");
+const typescript = process.argv[2] === "typescript" ? loadTypeScript() : null;
+const session = new inspector.Session();
+session.connect();
+
+function loadTypeScript() {
+  try {
+    return globalThis.require("typescript");
+  } catch {
+    console.error("it needs the npm package typescript, which the code-interpreter template has");
+    process.exit(1);
+  }
+}
+
+function write(text) {
+  for (let data = Buffer.from(text); data.length > 0; ) {
+    data = data.subarray(fs.writeSync(EVENTS, data));
+  }
+}
+
+function emit(type, content) {
+  write(JSON.stringify({ type, [type]: content }) + "\n");
+}
+
+function publish(value, main) {
+  const text = util.inspect(value, { depth: 4, maxStringLength: null });
+  const data = { "text/plain": text.slice(0, LARGEST_RESULT) };
+  if (Array.isArray(value) || value?.constructor === Object) {
+    try {
+      const json = JSON.stringify(value);
+      if (json.length <= LARGEST_RESULT) data["application/json"] = JSON.parse(json);
+    } catch {
+      // Its text is still there.
+    }
+  }
+  emit("result", { main, truncated: text.length > LARGEST_RESULT, data });
+}
+
+/** Shows a value, or content of a media type. */
+globalThis.display = (value, type) => {
+  if (type === undefined) return publish(value, false);
+  emit("result", { data: { "text/plain": `<${type}>`, [type]: Buffer.isBuffer(value) ? value.toString("base64") : value } });
+};
+
+// A cell is no module, so its import statements become calls.
+globalThis.__import = async (name) => {
+  try {
+    const found = globalThis.require(name);
+    return found?.__esModule ? found : { ...found, default: found };
+  } catch (error) {
+    if (!["ERR_REQUIRE_ESM", "ERR_REQUIRE_ASYNC_MODULE"].includes(error.code)) throw error;
+    return import(globalThis.require.resolve(name));
+  }
+};
+
+function rewriteImports(code) {
+  const declare = (_, clause, name) => {
+    const [, whole] = /\*\s*as\s+([\w$]+)/.exec(clause) ?? [];
+    const [, first] = /^([\w$]+)/.exec(clause) ?? [];
+    const [, named = ""] = /\{([^}]*)\}/.exec(clause) ?? [];
+    const names = [first && `default: ${first}`, named.replace(/\btype\s+[^,]+,?/g, "").replace(/\s+as\s+/g, ": ")];
+    const targets = [whole, `{${names.filter(Boolean).join(", ")}}`].filter(Boolean);
+    return `var ${targets.map((target) => `${target} = await __import(${name})`).join(", ")};`;
+  };
+  return code
+    .replace(/^import\s+type\s[^;]*?from\s*(["']).+?\1;?/gm, "")
+    .replace(/^import\s+([\w$*{][\w$\s,*{}]*?)\s*from\s*((["']).+?\3);?/gm, declare)
+    .replace(/^import\s*((["']).+?\2);?/gm, "void await __import($1);")
+    .replace(/^export\s+(?=(const|let|var|function|async|class|interface|type|enum)\s)/gm, "");
+}
+
+function compile(code) {
+  const script = rewriteImports(code);
+  if (!typescript) return script;
+  const { outputText, diagnostics } = typescript.transpileModule(script, { reportDiagnostics: true, compilerOptions: { target: "es2022" } });
+  if (diagnostics.length > 0) throw new SyntaxError(typescript.flattenDiagnosticMessageText(diagnostics[0].messageText, "\n"));
+  return outputText;
+}
+
+/** Turns the inspector's description of a value into the value. */
+function take(remote) {
+  const argument = remote.objectId ? { objectId: remote.objectId } : remote;
+  session.post("Runtime.callFunctionOn", { objectId: globalId, functionDeclaration: "function (value) { this.__taken = value }", arguments: [argument] });
+  const value = globalThis.__taken;
+  delete globalThis.__taken;
+  return value;
+}
+
+let globalId;
+session.post("Runtime.evaluate", { expression: "globalThis" }, (_, { result }) => (globalId = result.objectId));
+const callBreakably = new vm.Script("__call()", { filename: __filename });
+let interrupt = () => {};
+let cells = 0;
+
+// Only the inspector's REPL mode has await at the top, and lets a cell declare a name again.
+function evaluate(code) {
+  return new Promise((resolve, reject) => {
+    interrupt = () => reject(Object.assign(new Error("the cell was interrupted"), { name: "Interrupted", stack: "" }));
+    const expression = `${compile(code)}\n//# sourceURL=cell-${++cells}`;
+    globalThis.__call = () =>
+      session.post("Runtime.evaluate", { expression, replMode: true, objectGroup: "cell" }, (error, answer) => {
+        if (error) setImmediate(error.message.includes("terminated") ? interrupt : () => reject(error));
+        else if (answer.exceptionDetails) reject(take(answer.exceptionDetails.exception));
+        else resolve([take(answer.result)]);
+      });
+    try {
+      callBreakably.runInThisContext({ breakOnSigint: true });
+    } catch {
+      interrupt();
+    }
+  });
+}
+
+// Neither V8's generator nor OpenSSL's can be seeded from here, so they are replaced.
+const state = new Uint32Array(4);
+const entropy = fs.openSync("/dev/urandom", "r");
+
+function fill(target, offset = 0, size = undefined) {
+  const unit = target.BYTES_PER_ELEMENT ?? 1;
+  const all = ArrayBuffer.isView(target) ? new Uint8Array(target.buffer, target.byteOffset, target.byteLength) : new Uint8Array(target);
+  for (let rest = all.subarray(offset * unit, size === undefined ? undefined : (offset + size) * unit); rest.length > 0; ) {
+    rest = rest.subarray(fs.readSync(entropy, rest));
+  }
+  return target;
+}
+
+/** Chris Doty-Humphrey's small fast counting generator. */
+function next() {
+  const sum = (state[0] + state[1] + state[3]++) >>> 0;
+  state[0] = state[1] ^ (state[1] >>> 9);
+  state[1] = state[2] + (state[2] << 3);
+  state[2] = ((state[2] << 21) | (state[2] >>> 11)) + sum;
+  return sum;
+}
+
+function replaceGenerators() {
+  fill(state);
+  Math.random = () => ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
+  const orLater = (make) => (...args) => {
+    const callback = typeof args.at(-1) === "function" ? args.pop() : null;
+    const value = make(...args);
+    return callback ? void setImmediate(callback, null, value) : value;
+  };
+  const { randomInt } = crypto;
+  crypto.randomBytes = orLater((size) => fill(Buffer.alloc(size)));
+  crypto.randomFill = crypto.randomFillSync = orLater(fill);
+  crypto.randomInt = orLater((...range) => {
+    randomInt(...range); // It checks them.
+    const [low, high] = range.length > 1 ? range : [0, ...range];
+    return low + Number(BigInt("0x" + crypto.randomBytes(16).toString("hex")) % BigInt(high - low));
+  });
+  crypto.randomUUID = () => {
+    const bytes = crypto.randomBytes(16);
+    bytes[6] = (bytes[6] & 0x0f) | 0x40;
+    bytes[8] = (bytes[8] & 0x3f) | 0x80;
+    return bytes.toString("hex").replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+  };
+  Object.assign(crypto.webcrypto, { getRandomValues: (target) => fill(target), randomUUID: crypto.randomUUID });
+}
+
+async function main() {
+  replaceGenerators();
+  process.on("SIGINT", () => interrupt());
+  process.on("uncaughtException", (error) => console.error("Uncaught", error));
+  write("\0");
+  for await (const line of readline.createInterface({ input: new net.Socket({ fd: REQUESTS, readable: true }) })) {
+    const request = JSON.parse(line);
+    if (request.reseed) fill(state);
+    let end = "\0";
+    try {
+      const [value] = await evaluate(request.code);
+      if (value !== undefined) publish(value, true);
+    } catch (error) {
+      end = "\x01";
+      const frames = String(error?.stack ?? "").split("\n");
+      const traceback = frames.filter((frame) => !frame.includes(__filename) && !/\(?node:|at new Promise/.test(frame)).join("\n");
+      emit("error", { name: String(error?.name ?? "Error"), value: String(error?.message ?? util.inspect(error)), traceback });
+    }
+    interrupt = () => {};
+    session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
+    await Promise.all([process.stdout, process.stderr].map((stream) => stream.writableLength && new Promise((done) => stream.write("", done))));
+    write(end);
+  }
+}
+
+main();

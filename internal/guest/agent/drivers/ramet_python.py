@@ -1,0 +1,265 @@
+"""Runs cells of Python: in IPython where that is installed, and otherwise by itself.
+
+The protocol is in kernel.go.
+"""
+
+import ast
+import base64
+import builtins
+import gc
+import importlib.util
+import io
+import json
+import linecache
+import os
+import signal
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable
+from typing import Any
+
+EVENTS, REQUESTS = 3, 4
+LARGEST_RESULT = 8 << 20
+MOST_ROWS = 1000
+DATA_FRAME = "application/vnd.ramet.dataframe+json"
+REPR_METHODS = {
+    "text/html": "_repr_html_",
+    "text/markdown": "_repr_markdown_",
+    "text/latex": "_repr_latex_",
+    "image/svg+xml": "_repr_svg_",
+    "image/png": "_repr_png_",
+    "image/jpeg": "_repr_jpeg_",
+    "application/json": "_repr_json_",
+}
+
+PID = os.getpid()
+writing = threading.RLock()
+interruptible = False
+failed = False
+
+
+def write(data: bytes) -> None:
+    """An interrupt in here would leave half a line, so it is ignored; the agent repeats it."""
+    global interruptible
+    if os.getpid() != PID:
+        return
+    with writing:
+        before, interruptible = interruptible, False
+        try:
+            for stream in (sys.stdout, sys.stderr):
+                try:
+                    stream.flush()
+                except (AttributeError, OSError, ValueError):
+                    pass  # The code may have closed or replaced it.
+            while data:
+                data = data[os.write(EVENTS, data) :]
+        finally:
+            interruptible = before
+
+
+def encode(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = base64.b64encode(value).decode()
+    try:
+        return json.dumps(value, allow_nan=False, default=str)
+    except ValueError:  # JSON has no NaN.
+        return json.dumps(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None))
+
+
+def publish(formats: dict[str, Any], main: bool = False) -> None:
+    text = str(formats.pop("text/plain", ""))
+    parts = ['"text/plain":' + encode(text[: LARGEST_RESULT // 12])]
+    truncated, room = len(text) > LARGEST_RESULT // 12, LARGEST_RESULT - len(parts[0])
+    for name, value in formats.items():
+        part = f"{json.dumps(name)}:{encode(value)}"
+        if len(part) > room:
+            truncated = True
+        else:
+            parts.append(part)
+            room -= len(part)
+    flags = json.dumps({"main": main, "truncated": truncated})[1:-1]
+    write(f'{{"type":"result","result":{{{flags},"data":{{{",".join(parts)}}}}}}}\n'.encode())
+
+
+def table_of(value: Any) -> dict[str, Any]:
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(value, pandas.DataFrame):
+        return {}
+    try:
+        table = json.loads(value.head(MOST_ROWS).to_json(orient="split", date_format="iso", default_handler=str))
+    except (ValueError, OverflowError, TypeError):
+        return {}  # Its text and HTML are still there.
+    return {DATA_FRAME: {**table, "total_rows": len(value)}}
+
+
+def report(error: BaseException | None) -> None:
+    global failed
+    if error is None:
+        return
+    failed = True
+    summary = traceback.TracebackException.from_exception(error)
+    ours = ("/IPython/core/", __file__, ast.__file__)
+    summary.stack[:] = [frame for frame in summary.stack if not any(part in frame.filename for part in ours)]
+    try:
+        value = str(error)
+    except Exception:
+        value = "<unprintable>"
+    details = {"name": type(error).__name__, "value": value[: 1 << 16], "traceback": "".join(summary.format())[-(1 << 18) :]}
+    write(json.dumps({"type": "error", "error": details}).encode() + b"\n")
+
+
+def plain_runner(module: types.ModuleType) -> Callable[[str], None]:
+    def display(*values: Any, main: bool = False) -> None:
+        for value in values:
+            formats = {"text/plain": repr(value), **table_of(value)}
+            for name, method in REPR_METHODS.items():
+                if hasattr(type(value), method) and (shown := getattr(value, method)()) is not None:
+                    formats[name] = shown[0] if isinstance(shown, tuple) else shown
+            publish(formats, main)
+
+    def show_figures() -> None:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            for number in pyplot.get_fignums():
+                figure, image = pyplot.figure(number), io.BytesIO()
+                pyplot.close(figure)
+                figure.savefig(image, format="png", bbox_inches="tight")
+                publish({"text/plain": repr(figure), "image/png": image.getvalue()})
+
+    loops: list[Any] = []
+
+    def evaluate(tree: Any, name: str, mode: str) -> Any:
+        code = compile(tree, name, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        value = eval(code, vars(module))
+        if not code.co_flags & 0x80:  # CO_COROUTINE
+            return value
+        if not loops:
+            loops.append(importlib.import_module("asyncio").new_event_loop())
+        return loops[0].run_until_complete(value)
+
+    names: list[str] = []
+
+    def run(source: str) -> None:
+        names.append(name := f"<cell {len(names) + 1}>")
+        linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+        tree = ast.parse(source, name)
+        last = tree.body[-1] if tree.body else None
+        if isinstance(last, ast.Expr):
+            tree.body.pop()
+        evaluate(tree, name, "exec")
+        if isinstance(last, ast.Expr) and (value := evaluate(ast.Expression(last.value), name, "eval")) is not None:
+            vars(module)["_"] = value
+            display(value, main=True)
+        show_figures()
+
+    vars(builtins)["display"] = display
+    sys.modules["__main__"] = module
+    return run
+
+
+def ipython_runner(module: types.ModuleType) -> Callable[[str], None]:
+    from IPython.core.displayhook import DisplayHook
+    from IPython.core.displaypub import DisplayPublisher
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    class Hook(DisplayHook):
+        def compute_format_data(self, result: Any) -> Any:
+            formats, metadata = super().compute_format_data(result)
+            return formats and {**formats, **table_of(result)}, metadata
+
+        def write_output_prompt(self) -> None:
+            pass
+
+        def write_format_data(self, formats: dict[str, Any], metadata: Any = None) -> None:
+            publish(dict(formats), main=True)
+
+    class Publisher(DisplayPublisher):
+        def publish(self, data: dict[str, Any], *_: Any, **__: Any) -> None:
+            publish(dict(data))
+
+        def clear_output(self, wait: bool = False) -> None:
+            pass
+
+    class Shell(InteractiveShell):
+        def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
+            report((exc_tuple or sys.exc_info())[1])
+
+        def showsyntaxerror(self, *_: Any, **__: Any) -> None:
+            report(sys.exc_info()[1])
+
+        showindentationerror = showsyntaxerror
+
+        def enable_gui(self, gui: Any = None) -> None:
+            pass
+
+    os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+    os.environ.setdefault("PLOTLY_RENDERER", "plotly_mimetype")
+    config = Config(HistoryManager={"enabled": False}, InteractiveShell={"cache_size": 10, "colors": "nocolor"})
+    shell = Shell.instance(config=config, user_module=module, displayhook_class=Hook, display_pub_class=Publisher)
+    shell.system = shell.system_raw
+
+    def run(source: str) -> None:
+        result = shell.run_cell(source, store_history=True)
+        if not failed:
+            report(result.error_before_exec or result.error_in_exec)
+
+    return run
+
+
+def reseed(repeatable: bool = False) -> None:
+    """Keys and nonces never repeat, even where other numbers are to."""
+    if "_ssl" in sys.modules or "_hashlib" in sys.modules:
+        importlib.import_module("_ssl").RAND_add(os.urandom(48), 48)
+    for name in ("random", "numpy.random", "torch"):
+        if not repeatable and (seed := getattr(sys.modules.get(name), "seed", None)):
+            seed()
+
+
+def interrupt(*_: Any) -> None:
+    if interruptible:
+        raise KeyboardInterrupt
+
+
+def main() -> None:
+    global interruptible, failed
+    for fd in (EVENTS, REQUESTS):
+        os.set_inheritable(fd, False)
+    sys.argv, sys.path[0] = [""], ""
+    sys.modules["_ramet"] = sys.modules["__main__"]
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(line_buffering=True, errors="backslashreplace")
+    sys.path.remove("")  # A file of the user's must not stand in for one that IPython needs.
+    run = (ipython_runner if importlib.util.find_spec("IPython") else plain_runner)(types.ModuleType("__main__"))
+    sys.path.insert(0, "")
+    signal.signal(signal.SIGURG, lambda *_: reseed())
+    signal.signal(signal.SIGINT, interrupt)
+    write(b"\0")
+    for line in open(REQUESTS, "rb"):
+        request, failed = json.loads(line), False
+        if "preload" in request:
+            exec(request["preload"], {})
+            run("0")
+            gc.freeze()  # A collection would otherwise copy every page that sandboxes share.
+            write(b"\0")
+            continue
+        os.environ.update(request.get("env") or {})
+        try:
+            try:
+                interruptible = True
+                if request["copied"]:
+                    reseed(repeatable=not request["reseed"])
+                importlib.invalidate_caches()
+                run(request["code"])
+            finally:
+                interruptible = False
+        except BaseException as error:
+            report(error)
+        if os.getpid() != PID:  # The cell forked.
+            os._exit(int(failed))
+        write(b"\1" if failed else b"\0")
+
+
+main()

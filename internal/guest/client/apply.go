@@ -1,0 +1,43 @@
+package client
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+
+	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
+)
+
+// Editor sends the edits of one Apply.
+type Editor struct{ stream *wire.Stream }
+
+// Add sends the next edit.
+func (e Editor) Add(edit guest.Edit) error { return e.stream.SendJSON(guest.TagValue, edit) }
+
+// WriteAt sends data of the last edit's file.
+func (e Editor) WriteAt(data []byte, offset int64) (done int, err error) {
+	for piece := range slices.Chunk(data, wire.Chunk-8) {
+		if err := e.stream.Send(guest.TagStdout, append(binary.LittleEndian.AppendUint64(nil, uint64(offset)+uint64(done)), piece...)); err != nil {
+			return done, err
+		}
+		done += len(piece)
+	}
+	return done, nil
+}
+
+// Apply makes all the edits that write sends, or none.
+func (c *Client) Apply(ctx context.Context, write func(Editor) error) error {
+	call, err := c.open(ctx, guest.MethodApply, struct{}{})
+	if err != nil {
+		return err
+	}
+	defer call.close()
+	if err = write(Editor{call.stream}); err == nil {
+		err = call.stream.Send(guest.TagEnd, nil)
+	}
+	if err != nil {
+		return vetted(err)
+	}
+	return call.finish()
+}

@@ -1,0 +1,32 @@
+package client
+
+import (
+	"context"
+	"slices"
+
+	"ramet/internal/guest"
+)
+
+// RunCode starts a cell, and follows it.
+func (c *Client) RunCode(ctx context.Context, cell guest.Cell) (*Output, error) {
+	return c.output(ctx, guest.MethodRunCode, cell)
+}
+
+// Contexts returns all the interpreters, or the one that it acts on.
+func (c *Client) Contexts(ctx context.Context, request guest.ContextRequest) (all []guest.Context, err error) {
+	call, err := c.open(ctx, guest.MethodContexts, request)
+	if err != nil {
+		return nil, err
+	}
+	defer call.close()
+	err = gather(call, func(found guest.Context) error {
+		if all = append(all, found); len(all) > guest.MaxContexts || !slices.Contains([]string{"idle", "busy", "dead"}, found.State) {
+			return nonsense("an impossible context")
+		}
+		return nil
+	})
+	if err == nil && request.Op != guest.ListContexts && len(all) != 1 {
+		err = nonsense("no single answer")
+	}
+	return all, err
+}

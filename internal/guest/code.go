@@ -1,0 +1,58 @@
+package guest
+
+// The languages that need no Jupyter kernel. Any other is a kernel's name.
+const (
+	Python     = "python"
+	JavaScript = "javascript"
+	TypeScript = "typescript"
+	Bash       = "bash"
+)
+
+// Cell is code to run in an interpreter. It is followed like a process whose two
+// outputs are lines of JSON: Stdout has the interpreter's results and errors, and
+// Stderr what it prints. It has Exited with 0, or with 1 after an error; Signaled
+// means that the interpreter died.
+type Cell struct {
+	// These two are as in a Command.
+	ID          string `json:"id"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+
+	Code string `json:"code"`
+	// Without a Context, it runs in the one named after its Language, which is started if need be.
+	Context   string            `json:"context,omitempty"`
+	Language  string            `json:"language,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	TimeoutMS int64             `json:"timeout_ms,omitempty"`
+}
+
+// ContextOp is something to do with interpreters.
+type ContextOp string
+
+// The operations. Each but the first two takes an ID.
+const (
+	ListContexts     ContextOp = "list"
+	CreateContext    ContextOp = "create"
+	RestartContext   ContextOp = "restart"
+	InterruptContext ContextOp = "interrupt"
+	DeleteContext    ContextOp = "delete"
+)
+
+// ContextRequest acts on interpreters.
+type ContextRequest struct {
+	Op ContextOp `json:"op"`
+	Context
+	Env map[string]string `json:"env,omitempty"`
+}
+
+// Context is one interpreter, with variables of its own.
+type Context struct {
+	ID       string `json:"id"`
+	Language string `json:"language"`
+	Dir      string `json:"dir,omitempty"`
+	User     string `json:"user,omitempty"`
+	// State is "idle", "busy" or "dead".
+	State string `json:"state,omitempty"`
+}
+
+// MaxContexts is how many one sandbox may have.
+const MaxContexts = 32

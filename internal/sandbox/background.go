@@ -1,0 +1,157 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Steps and fork points are snapshots that no caller waits for. They are usable
+// at once, reach the disk a little later, and are collected when no record names them.
+const (
+	stepPrefix      = "ss"
+	forkPointPrefix = "sf"
+	// keepDelay leaves the CPUs to a fork, and spares the disk one whose children are soon deleted.
+	keepDelay = 2 * time.Second
+)
+
+func newName(prefix string) string { return prefix + newID()[len(prefix):] }
+
+type pendingSnapshots struct {
+	mu     sync.Mutex
+	byName map[string]*pendingSnapshot
+}
+
+type pendingSnapshot struct {
+	saved         Snapshot
+	hurry         func()
+	hurried, done chan struct{}
+}
+
+func (all *pendingSnapshots) get(name string) *pendingSnapshot {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.byName[name]
+}
+
+// keepLater takes over a snapshot that a record names, or is about to.
+func (m *Manager) keepLater(project, name string, saved Snapshot, onceKept func()) {
+	p := &pendingSnapshot{saved: saved, hurried: make(chan struct{}), done: make(chan struct{})}
+	p.hurry = sync.OnceFunc(func() { close(p.hurried) })
+	m.pending.mu.Lock()
+	m.pending.byName[name] = p
+	m.pending.mu.Unlock()
+	m.tasks.Go(func() {
+		defer close(p.done)
+		if m.stillWanted(project, name, p) {
+			if err := m.keep(project, name, "", saved, false, func(context.Context) error { return nil }); err != nil {
+				m.config.Log.Warn("a step or a fork point could not be stored", "project", project, "error", err)
+			} else {
+				onceKept()
+			}
+		}
+		m.pending.mu.Lock()
+		delete(m.pending.byName, name)
+		m.pending.mu.Unlock()
+		_ = saved.Close() // It was only read.
+		if strings.HasPrefix(name, forkPointPrefix) {
+			m.requestCollection() // Its last sandbox may have ended meanwhile.
+		}
+	})
+}
+
+func (m *Manager) keepCopyLater(project, name string, saved Snapshot, filesOnly bool, onceKept func()) {
+	if clone, err := saved.Clone(filesOnly); err != nil {
+		m.config.Log.Warn("a step or a fork point could not be stored", "project", project, "error", err)
+	} else {
+		m.keepLater(project, name, clone, onceKept)
+	}
+}
+
+// pin keeps a running parent's last fork point after its children have gone, so
+// that the next can share its files. A layer that has lost its last name would have to be copied.
+func (m *Manager) pin(parent Record, point ForkPoint) {
+	if in := m.instanceOf(parent.Project, parent.ID); in != nil {
+		in.forkPoint.Store(&point.Snapshot)
+	}
+}
+
+func (m *Manager) stillWanted(project, name string, p *pendingSnapshot) bool {
+	select {
+	case <-p.hurried:
+		return true
+	case <-time.After(keepDelay):
+	case <-m.ctx.Done():
+	}
+	names, err := m.config.Store.SnapshotsInUse(context.Background(), project)
+	return err != nil || slices.Contains(names, name)
+}
+
+// awaitKept returns once a snapshot is on the disk, or never will be.
+func (m *Manager) awaitKept(name string) {
+	if p := m.pending.get(name); p != nil {
+		p.hurry()
+		<-p.done
+	}
+}
+
+// load returns a snapshot, whether or not it has reached the disk.
+func (m *Manager) load(name string, filesOnly bool) (Snapshot, error) {
+	m.pending.mu.Lock()
+	if p := m.pending.byName[name]; p != nil {
+		defer m.pending.mu.Unlock()
+		return p.saved.Clone(filesOnly)
+	}
+	m.pending.mu.Unlock()
+	return m.config.Backend.Load(name, filesOnly)
+}
+
+func (m *Manager) requestCollection() {
+	select {
+	case m.collectNow <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Manager) collectOnRequest() {
+	for {
+		select {
+		case <-m.collectNow:
+		case <-m.ctx.Done():
+			return
+		}
+		select {
+		case <-time.After(time.Second): // One pass then serves many requests.
+			m.collect()
+		case <-m.ctx.Done():
+		}
+	}
+}
+
+// collect lists the disk before the records, since a record comes before its snapshot.
+func (m *Manager) collect() {
+	ctx := context.Background()
+	kept, keptErr := m.config.Backend.Kept()
+	kept = slices.DeleteFunc(kept, func(name string) bool {
+		return !strings.HasPrefix(name, stepPrefix) && !strings.HasPrefix(name, forkPointPrefix) || m.pending.get(name) != nil
+	})
+	needed, neededErr := m.config.Store.SnapshotsInUse(ctx, "")
+	if err := errors.Join(keptErr, neededErr); err != nil {
+		m.config.Log.Error("old steps and fork points could not be removed", "error", err)
+		return
+	}
+	for _, in := range m.instances() {
+		if pinned := in.forkPoint.Load(); pinned != nil && m.ctx.Err() == nil {
+			needed = append(needed, *pinned)
+		}
+	}
+	slices.Sort(needed)
+	for _, name := range kept {
+		if _, isNeeded := slices.BinarySearch(needed, name); !isNeeded {
+			m.discard(name)
+		}
+	}
+}

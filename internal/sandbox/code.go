@@ -1,0 +1,156 @@
+package sandbox
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/guest/client"
+)
+
+// maxCellLine is more than our drivers write for one result.
+const maxCellLine = 9 << 20
+
+// CellEvent is something that a cell has printed, shown or raised.
+type CellEvent struct {
+	// Type is stdout, stderr, result, error, or truncated where something is left out.
+	Type   string      `json:"type"`
+	Text   string      `json:"text"`
+	Result *CellResult `json:"result"`
+	Error  *CellError  `json:"error"`
+	// Position rises among the first two types, and among the others.
+	Position int64 `json:"-"`
+}
+
+// CellResult is one value in several media types.
+type CellResult struct {
+	Main      bool                       `json:"main"`
+	Truncated bool                       `json:"truncated"`
+	Data      map[string]json.RawMessage `json:"data"`
+}
+
+// CellError is an exception.
+type CellError struct {
+	Name      string `json:"name"`
+	Value     string `json:"value"`
+	Traceback string `json:"traceback"`
+}
+
+// CellRun is a cell in progress.
+type CellRun struct {
+	output    *Output
+	allowance [2]*client.Allowance
+	chunk     client.Chunk
+	next      [2]int64
+	lines     [2][]byte
+	// skipping is set within a line that is too long, or whose beginning is gone.
+	skipping [2]bool
+}
+
+var languageAliases = map[string]string{"py": guest.Python, "js": guest.JavaScript, "ts": guest.TypeScript, "sh": guest.Bash}
+
+func normalLanguage(name string) string { return cmp.Or(languageAliases[name], name) }
+
+// RunCode starts a cell. With an idempotency key, starting it a second time finds the first.
+func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey string) (*CellRun, error) {
+	if len(cell.Code) > MaxArgumentBytes {
+		return nil, fault.Field("code", "takes %d bytes, and the limit is %d; write a file and read that", len(cell.Code), MaxArgumentBytes)
+	}
+	if cell.Language = normalLanguage(cell.Language); cell.Context == "" {
+		cell.Language = cmp.Or(cell.Language, guest.Python)
+	}
+	cell.ID, cell.Fingerprint = processID("c", idempotencyKey, cell)
+	cell.Env = g.env
+	output, err := g.follow(ctx, Step{Kind: CellStep, Command: cell.Code}, func(ctx context.Context) (*client.Output, error) { return g.Client.RunCode(ctx, cell) })
+	if err != nil {
+		return nil, err
+	}
+	return &CellRun{output: output, allowance: [2]*client.Allowance{g.NewAllowance(), g.NewAllowance()}}, nil
+}
+
+// Next returns the next event, or io.EOF after the last.
+func (c *CellRun) Next() (CellEvent, error) {
+	for {
+		if len(c.chunk.Data) == 0 {
+			var err error
+			if c.chunk, err = c.output.Next(); err != nil {
+				return CellEvent{}, err
+			}
+			if stream := c.chunk.Stream; c.chunk.Offset != c.next[stream] {
+				c.next[stream], c.skipping[stream] = c.chunk.Offset, true
+			}
+		}
+		stream := c.chunk.Stream
+		part, rest, whole := bytes.Cut(c.chunk.Data, []byte("\n"))
+		c.next[stream] += int64(len(c.chunk.Data) - len(rest))
+		c.chunk.Data = rest
+		if c.skipping[stream] = c.skipping[stream] || len(c.lines[stream])+len(part) > maxCellLine || !c.allowance[stream].Take(len(part)); !c.skipping[stream] {
+			c.lines[stream] = append(c.lines[stream], part...)
+		}
+		if !whole {
+			continue
+		}
+		event := CellEvent{Type: "truncated"}
+		if !c.skipping[stream] {
+			event = parseCellEvent(c.lines[stream])
+		}
+		event.Position, c.lines[stream], c.skipping[stream] = c.next[stream], nil, false
+		c.allowance[stream].Release()
+		return event, nil
+	}
+}
+
+// parseCellEvent trusts nothing: the cell's own code can write the line.
+func parseCellEvent(line []byte) (event CellEvent) {
+	if json.Unmarshal(bytes.ToValidUTF8(line, []byte("\uFFFD")), &event) == nil {
+		switch {
+		case event.Type == "stdout" || event.Type == "stderr":
+			return CellEvent{Type: event.Type, Text: event.Text}
+		case event.Type == "result" && event.Result != nil && len(event.Result.Data) > 0 && len(event.Result.Data) <= 100:
+			return CellEvent{Type: event.Type, Result: event.Result}
+		case event.Type == "error" && event.Error != nil:
+			return CellEvent{Type: event.Type, Error: event.Error}
+		}
+	}
+	return CellEvent{Type: "truncated"}
+}
+
+// Process has the cell's context as its Command, and its Exit after the last event.
+func (c *CellRun) Process() guest.Process { return c.output.Process }
+
+// Close stops reading. The cell runs on.
+func (c *CellRun) Close() {
+	c.output.Close()
+	for _, allowance := range c.allowance {
+		allowance.Release()
+	}
+}
+
+// CellOutcome names how a cell ended.
+func CellOutcome(exit *guest.Exit) string {
+	switch {
+	case exit.Outcome == guest.Exited && exit.Code == 0:
+		return "ok"
+	case exit.Outcome == guest.Exited:
+		return "error"
+	case exit.Outcome == guest.Signaled:
+		return "interpreter_died"
+	}
+	return string(exit.Outcome)
+}
+
+// Contexts lists or acts on the sandbox's interpreters.
+func (g *Guest) Contexts(ctx context.Context, request guest.ContextRequest, idempotencyKey string) ([]guest.Context, error) {
+	if request.Op == guest.CreateContext {
+		request.Language = cmp.Or(normalLanguage(request.Language), guest.Python)
+		request.ID, _ = processID("x", idempotencyKey, nil)
+		if err := checkCommand(&guest.Command{Line: request.Language, Dir: request.Dir, User: request.User}); err != nil {
+			return nil, err
+		}
+	}
+	request.Env = g.env
+	return g.Client.Contexts(ctx, request)
+}

@@ -1,0 +1,129 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest/client"
+	"ramet/internal/tree"
+)
+
+// Ref names a state of files. Its zero value is the template of the one that it is compared with.
+type Ref struct {
+	// Step, if set, is one of Sandbox's.
+	Sandbox  string
+	Step     *int
+	Snapshot string
+}
+
+func (r Ref) isTemplate() bool { return r == Ref{} }
+
+// comparison holds the trees of one request.
+type comparison struct {
+	*Manager
+	ctx     context.Context
+	project string
+	opened  []Snapshot
+}
+
+// compare runs use in one of a few turns, since a tree can take much memory.
+func (m *Manager) compare(ctx context.Context, project string, use func(*comparison) error) error {
+	ctx, done, err := m.beginRequest(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	select {
+	case m.compareSlots <- struct{}{}:
+		defer func() { <-m.compareSlots }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, compareTimeout, fault.New(fault.TooLarge, "the files could not be compared and copied in %v", compareTimeout))
+	defer cancel()
+	c := &comparison{Manager: m, ctx: ctx, project: project}
+	defer func() {
+		for _, saved := range c.opened {
+			_ = saved.Close() // It was only read.
+		}
+	}()
+	if err := use(c); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+const compareTimeout = 5 * time.Minute
+
+// open returns a tree. For the template, that is the image of like.
+func (c *comparison) open(field string, ref Ref, like *tree.Tree) (*tree.Tree, error) {
+	var saved Snapshot
+	var err error
+	switch {
+	case ref.isTemplate() && like != nil:
+		return like.Image()
+	case (ref.Sandbox == "") == (ref.Snapshot == "") || (ref.Step != nil && ref.Sandbox == ""):
+		return nil, fault.Field(field, "must name a sandbox, a sandbox and one of its steps, or a snapshot")
+	case ref.Step != nil:
+		_, _, saved, err = c.loadStep(c.ctx, c.project, ref.Sandbox, *ref.Step, true)
+	case ref.Sandbox != "":
+		_, saved, err = c.capture(c.ctx, c.project, ref.Sandbox, true)
+	default:
+		var named SnapshotRecord
+		if named, err = c.Snapshot(c.ctx, c.project, ref.Snapshot); err == nil {
+			saved, err = c.load(named.ID, true)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.treeOf(saved)
+}
+
+func (c *comparison) treeOf(saved Snapshot) (*tree.Tree, error) {
+	c.opened = append(c.opened, saved)
+	return c.config.Backend.Tree(saved)
+}
+
+// Diff gives use the changes between two states. It can read them only until it returns.
+func (m *Manager) Diff(ctx context.Context, project string, from, to Ref, filter tree.Filter, use func(context.Context, []tree.Change) error) error {
+	if err := filter.Check(); err != nil {
+		return err
+	}
+	return m.compare(ctx, project, func(c *comparison) error {
+		after, err := c.open("to", to, nil)
+		if err != nil {
+			return err
+		}
+		before, err := c.open("from", from, after)
+		if err != nil {
+			return err
+		}
+		changes, err := tree.Diff(c.ctx, before, after, filter)
+		if err != nil {
+			return err
+		}
+		return use(c.ctx, changes)
+	})
+}
+
+// apply makes a plan's changes in a sandbox: all of them, or none.
+func (g *Guest) apply(ctx context.Context, changes []tree.Change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	return g.Explain(g.Apply(ctx, func(editor client.Editor) error {
+		for _, change := range changes {
+			err := editor.Add(change.Edit())
+			if err == nil && change.New != nil {
+				err = change.New.CopyTo(editor)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}

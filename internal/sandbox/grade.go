@@ -1,0 +1,106 @@
+package sandbox
+
+import (
+	"context"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/tree"
+)
+
+// GradeRequest asks for a command to be run on a trusted snapshot with some of another sandbox's files.
+type GradeRequest struct {
+	Snapshot  string
+	FilesOnly bool
+	Work      Ref
+	Permitted tree.Filter
+	Hidden    []HiddenFile
+	Timeout   time.Duration
+}
+
+// HiddenFile is added last, so that it replaces any of the work's.
+type HiddenFile struct {
+	Path string
+	Mode uint32
+	Data []byte
+}
+
+// Grading says which of the work's changes were taken.
+type Grading struct{ Applied, Ignored []string }
+
+// DefaultGradeTimeout bounds a command that gives none.
+const DefaultGradeTimeout = 10 * time.Minute
+
+// Grade prepares a new sandbox, has run use it, and deletes it.
+func (m *Manager) Grade(ctx context.Context, project string, request GradeRequest, run func(*Guest) error) (grading Grading, err error) {
+	if len(request.Permitted.Paths) == 0 {
+		return grading, fault.Field("paths", "must name what the work may change")
+	}
+	if err := request.Permitted.Check(); err != nil {
+		return grading, err
+	}
+	var g *Guest
+	var record Record
+	defer func() {
+		if record.ID != "" {
+			_ = m.Delete(context.WithoutCancel(ctx), project, record.ID) // Its time to live ends it otherwise.
+		}
+	}()
+	err = m.compare(ctx, project, func(c *comparison) error {
+		changes, err := c.planGrading(request, &grading)
+		if err != nil {
+			return err
+		}
+		record, err = m.Create(c.ctx, project, CreateRequest{Snapshot: request.Snapshot, FilesOnly: request.FilesOnly, TTL: min(request.Timeout+compareTimeout, MaxTTL)})
+		if err != nil {
+			return err
+		}
+		if g, err = m.Guest(c.ctx, project, record.ID); err != nil {
+			return err
+		}
+		return g.apply(c.ctx, changes)
+	})
+	if err != nil {
+		return grading, err
+	}
+	return grading, g.Explain(run(g))
+}
+
+func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]tree.Change, error) {
+	trusted, err := c.open("snapshot", Ref{Snapshot: request.Snapshot}, nil)
+	if err != nil {
+		return nil, err
+	}
+	work, err := c.open("from", request.Work, nil)
+	if err != nil {
+		return nil, err
+	}
+	plan, ignored, err := tree.Transplant(c.ctx, trusted, work, request.Permitted)
+	if err != nil {
+		return nil, err
+	}
+	taken := plan.Changes()
+	for _, file := range request.Hidden {
+		if !path.IsAbs(file.Path) || path.Clean(file.Path) != file.Path || len(file.Path) > tree.MaxPathBytes || strings.ContainsRune(file.Path, 0) {
+			return nil, fault.Field("files", "%.200q is not a plain, absolute path", file.Path)
+		}
+		if possible, err := plan.AddFile(file.Path, file.Mode, file.Data); err != nil {
+			return nil, err
+		} else if !possible {
+			return nil, fault.Field("files", "in the snapshot, %.200q is a directory, or lies below a file or a link", file.Path)
+		}
+	}
+	grading.Ignored = ignored
+	for _, change := range taken {
+		if plan.Has(change) {
+			grading.Applied = append(grading.Applied, change.Path)
+		} else {
+			grading.Ignored = append(grading.Ignored, change.Path)
+		}
+	}
+	slices.Sort(grading.Ignored)
+	return plan.Changes(), nil
+}

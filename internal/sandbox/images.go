@@ -1,0 +1,58 @@
+package sandbox
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"ramet/internal/fault"
+)
+
+// Template is something that sandboxes can start from.
+type Template struct {
+	// Image returns the path of its root file system. The first call on a host may take minutes.
+	Image func(context.Context) (string, error)
+	// Preload is Python that its interpreter has run before any sandbox starts.
+	Preload string
+}
+
+// imageBuild is one call of a Template's Image.
+type imageBuild struct {
+	done chan struct{}
+	path string
+	err  error
+}
+
+// imageOf waits for a template's image. The build goes on if the caller gives up.
+func (m *Manager) imageOf(ctx context.Context, name string) (string, error) {
+	m.mu.Lock()
+	build := m.images[name]
+	if build == nil {
+		build = &imageBuild{done: make(chan struct{})}
+		m.images[name] = build
+		m.tasks.Go(func() {
+			defer close(build.done)
+			if build.path, build.err = m.config.Templates[name].Image(m.ctx); build.err != nil {
+				m.mu.Lock()
+				delete(m.images, name) // The next create tries again.
+				m.mu.Unlock()
+			}
+		})
+	}
+	m.mu.Unlock()
+	select {
+	case <-build.done:
+		return build.path, build.err
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+}
+
+func (m *Manager) checkTemplate(name string) error {
+	if _, known := m.config.Templates[name]; !known {
+		names := strings.Join(slices.Sorted(maps.Keys(m.config.Templates)), " and ")
+		return &fault.Error{Code: fault.NotFound, Field: "template", Message: "template: this server has only " + names}
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+)
+
+// Promote has a fork go on as an ancestor, by default its parent. That one keeps
+// its id, name, token and settings, and loses its own processes and files.
+func (m *Manager) Promote(ctx context.Context, project, childID, into string) (record Record, err error) {
+	child, err := m.Get(ctx, project, childID)
+	if err != nil {
+		return Record{}, err
+	} else if child.State == Ended {
+		return Record{}, child.endedError()
+	}
+	if into = cmp.Or(into, child.ParentID); into == "" {
+		return Record{}, fault.New(fault.Conflict, "sandbox %s is no fork, so it has no parent to take over", child.ID)
+	}
+	if into, err = m.resolve(ctx, project, into); err != nil {
+		return Record{}, err
+	}
+	if _, related := child.leftAt(into); !related {
+		return Record{}, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
+	}
+	if _, err := m.Resume(ctx, project, child.ID, ResumeRequest{}); err != nil {
+		return Record{}, err
+	}
+	// An ancestor is always locked before its descendant.
+	takeOver := func(parent Record, running *instance) error {
+		return m.change(ctx, project, child.ID, func(heir *instance) error {
+			err := m.promoteLocked(heir, parent, running)
+			record = heir.record
+			return err
+		}, func(paused Record) error { return paused.endedError() })
+	}
+	err = m.change(ctx, project, into, func(in *instance) error {
+		in.pausing.Store(true)
+		defer in.pausing.Store(false)
+		return takeOver(in.record, in)
+	}, func(paused Record) error {
+		paused.Deadline = now().Add(paused.TTL)
+		return takeOver(paused, nil)
+	})
+	return record, err
+}
+
+// promoteLocked moves no memory: one transaction gives the heir's machine to the parent's record.
+func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance) error {
+	next, gone := parent, heir.record
+	next.State, next.MachineID, next.Snapshot, next.Notice = Running, gone.MachineID, cmp.Or(gone.Snapshot, parent.Snapshot), ""
+	gone.end(Promoted, "it goes on as sandbox "+parent.ID)
+	if err := heir.rename(parent.ID); err != nil {
+		return err
+	}
+	if err := m.config.Store.CommitSandboxes(context.Background(), &gone, &next); err != nil {
+		return errors.Join(err, heir.rename(gone.ID))
+	}
+	if running != nil {
+		m.supersedeLocked(running, next.Snapshot)
+		m.admission.release(parent.Shape)
+	} else if parent.Snapshot != next.Snapshot {
+		m.discard(parent.Snapshot)
+	}
+	m.mu.Lock()
+	delete(m.live, gone.ID)
+	heir.record, m.live[next.ID] = next, heir
+	m.mu.Unlock()
+	heir.expiry.Reset(time.Until(next.Deadline))
+	m.stepLocked(heir, Step{Kind: PromoteStep, Command: "from " + gone.ID})
+	m.requestCollection()
+	return nil
+}
+
+func (in *instance) rename(hostname string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	defer cancel()
+	if <-in.connected; in.agent == nil {
+		return errAgentSilent
+	}
+	return in.agent.Identify(ctx, guest.Identity{Hostname: hostname, Seed: rand.Uint64(), Renamed: true})
+}

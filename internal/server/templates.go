@@ -1,0 +1,52 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"ramet/internal/hostfile"
+	"ramet/internal/image"
+	"ramet/internal/sandbox"
+)
+
+// interpreterPreload also runs what the libraries load or compute on first use.
+const interpreterPreload = `
+import io, IPython, numpy, pandas, PIL.Image, matplotlib.pyplot as pyplot
+frame = pandas.read_csv(io.StringIO("name,value\na,1.5\nb,2"))
+for shown in (frame, frame.describe(), frame.groupby("name").sum(), frame.value):
+    IPython.get_ipython().display_formatter.format(shown)
+frame.to_json(orient="split")
+frame.plot(title="title").figure.savefig(io.BytesIO())
+pyplot.close("all")
+`
+
+// builtInTemplates tells progress each step of a build, once.
+func builtInTemplates(dataDir string, progress func(step string)) map[string]sandbox.Template {
+	install := func(name string, recipe image.Recipe) func(context.Context) (string, error) {
+		return func(ctx context.Context) (string, error) {
+			last := ""
+			path, err := recipe.Image(ctx, func(step string) {
+				if step != last {
+					last = step
+					progress(fmt.Sprintf("building the %s template: %s", name, step))
+				}
+			})
+			if err == nil {
+				path, err = image.Install(path, filepath.Join(dataDir, "images"))
+			}
+			if err == nil { // Snapshots will depend on its name after a power cut.
+				err = errors.Join(hostfile.Sync(filepath.Dir(path)), hostfile.Sync(dataDir))
+			}
+			if err != nil {
+				return "", fmt.Errorf("the %s template: %w", name, err)
+			}
+			return path, nil
+		}
+	}
+	return map[string]sandbox.Template{
+		sandbox.BaseTemplate: {Image: install(sandbox.BaseTemplate, image.Base)},
+		"code-interpreter":   {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload},
+	}
+}

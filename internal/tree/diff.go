@@ -1,0 +1,117 @@
+package tree
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/aymanbagabas/go-udiff"
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+)
+
+// Change is one name that differs. Times are no change.
+type Change struct {
+	Path     string
+	Old, New *Node
+}
+
+var errUnrelated = fault.New(fault.Conflict, "the two are unrelated: they were not made from one template's image")
+
+// Diff returns the changes from a to b, each directory before what is in it. It looks
+// at the image only below a directory that one of them has removed or replaced.
+func Diff(ctx context.Context, a, b *Tree, filter Filter) ([]Change, error) {
+	if !Related(a, b) {
+		return nil, errUnrelated
+	}
+	var changes []Change
+	var walk func(dir Change) error
+	walk = func(dir Change) error {
+		bothSeeImage := dir.Old.IsDir() && dir.New.IsDir() && dir.Old.seesImage && dir.New.seesImage
+		oldNames, oldErr := a.names(dir.Old, dir.Path, !bothSeeImage)
+		newNames, newErr := b.names(dir.New, dir.Path, !bothSeeImage)
+		if err := cmp.Or(ctx.Err(), oldErr, newErr); err != nil {
+			return err
+		}
+		names := append(oldNames, newNames...)
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			c := Change{Path: path.Join(dir.Path, name)}
+			c.Old, oldErr = a.child(dir.Old, c.Path)
+			c.New, newErr = b.child(dir.New, c.Path)
+			err := cmp.Or(oldErr, newErr)
+			if equal := false; err == nil && filter.Has(c.Path) {
+				if equal, err = same(ctx, c.Old, c.New); !equal {
+					changes = append(changes, c)
+				}
+			}
+			if err == nil && (c.Old.IsDir() || c.New.IsDir()) {
+				err = walk(c)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	err := walk(Change{"/", a.root, b.root})
+	return changes, err
+}
+
+type attributes struct{ mode, uid, gid uint32 }
+
+func (n *Node) attributes() attributes { return attributes{n.Mode, n.UID, n.GID} }
+
+func same(ctx context.Context, a, b *Node) (bool, error) {
+	if a == nil || b == nil {
+		return a == b, nil
+	}
+	if a.attributes() != b.attributes() || a.Target != b.Target {
+		return false, nil
+	}
+	return sameData(ctx, a, b)
+}
+
+// Omission is why a file's data has no patch.
+type Omission string
+
+// The reasons.
+const (
+	Binary   Omission = "binary"
+	TooLarge Omission = "too_large"
+)
+
+// Patch returns a unified diff of up to room bytes. What is no regular file counts as missing.
+func (c Change) Patch(room int) (string, Omission, error) {
+	for _, node := range []**Node{&c.Old, &c.New} {
+		if (*node).Type() != unix.S_IFREG {
+			*node = nil
+		} else if (*node).Size > int64(min(MaxText, room)) {
+			return "", TooLarge, nil
+		}
+	}
+	before, oldIsText, oldErr := c.Old.text()
+	after, newIsText, newErr := c.New.text()
+	if err := cmp.Or(oldErr, newErr); err != nil || !oldIsText || !newIsText {
+		return "", Binary, err
+	}
+	label := func(node *Node, prefix string) string {
+		if node == nil {
+			return "/dev/null"
+		} else if strings.ContainsFunc(c.Path, func(r rune) bool { return !unicode.IsPrint(r) || r == '"' || r == utf8.RuneError }) {
+			return strconv.Quote(prefix + c.Path) // A line break would forge a line of the patch.
+		}
+		return prefix + c.Path
+	}
+	patch, err := udiff.ToUnified(label(c.Old, "a"), label(c.New, "b"), before, udiff.Lines(before, after), udiff.DefaultContextLines)
+	if len(patch) > room {
+		return "", TooLarge, err
+	}
+	return patch, "", err
+}

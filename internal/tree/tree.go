@@ -1,0 +1,246 @@
+// Package tree reads a saved sandbox's files on the host, compares them, and
+// plans the edits that carry changes from one sandbox to another.
+//
+// A manifest is untrusted. Its paths are only ever keys in memory, and its links are never followed.
+package tree
+
+import (
+	"archive/tar"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/erofs/go-erofs"
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/snapshot"
+)
+
+// The most that one tree may have changed over its image.
+const (
+	MaxEntries   = 1 << 20
+	MaxPathBytes = 4095
+	maxBytes     = 256 << 20
+)
+
+// Tree is an image with a manifest laid over it. It is not safe for concurrent use.
+type Tree struct {
+	image     fs.FS
+	imageFile *Source
+	root      *Node
+}
+
+// Source is an immutable file that holds data.
+type Source struct {
+	io.ReaderAt
+	// id is the same for two that are one file.
+	id [2]uint64
+}
+
+// NewSource borrows a file.
+func NewSource(file *os.File) (*Source, error) {
+	var stat unix.Stat_t
+	err := unix.Fstat(int(file.Fd()), &stat)
+	return &Source{file, [2]uint64{stat.Dev, stat.Ino}}, err
+}
+
+// Node is one name's file. A nil one does not exist.
+type Node struct {
+	guest.Inode
+	// Target is a link's, and for a device its numbers.
+	Target string
+	runs   []run
+
+	// For a directory. A nil child hides the image's.
+	children map[string]*Node
+	// seesImage is set if the image's names show through.
+	seesImage bool
+}
+
+// Type returns the S_IFMT bits, or zero.
+func (n *Node) Type() uint32 {
+	if n == nil {
+		return 0
+	}
+	return n.Mode & unix.S_IFMT
+}
+
+// IsDir is false for nil.
+func (n *Node) IsDir() bool { return n.Type() == unix.S_IFDIR }
+
+// Open returns the tree of an EROFS image that this server made.
+func Open(image *Source) (*Tree, error) {
+	files, err := erofs.Open(image)
+	if err != nil {
+		return nil, err
+	}
+	t := &Tree{image: files, imageFile: image}
+	t.root, err = t.inImage("/")
+	return t, err
+}
+
+// Image returns the tree without its changes.
+func (t *Tree) Image() (*Tree, error) { return Open(t.imageFile) }
+
+// Related reports whether two trees have one image.
+func Related(a, b *Tree) bool { return a.imageFile.id == b.imageFile.id }
+
+var types = map[byte]uint32{
+	tar.TypeReg: unix.S_IFREG, tar.TypeDir: unix.S_IFDIR, tar.TypeSymlink: unix.S_IFLNK,
+	tar.TypeFifo: unix.S_IFIFO, tar.TypeChar: unix.S_IFCHR, tar.TypeBlock: unix.S_IFBLK,
+}
+
+// Overlay lays a manifest over the image. layerOf returns the layer that has an offset, or nil.
+func (t *Tree) Overlay(manifest io.Reader, layerOf func(offset uint64) *Source) error {
+	var failure error
+	byPath := map[string]*Node{"/": t.root}
+	limited := &io.LimitedReader{R: manifest, N: maxBytes}
+	err := snapshot.ReadManifest(limited, func(entry snapshot.Entry) {
+		if failure == nil {
+			failure = t.add(entry, byPath, layerOf)
+		}
+	})
+	if limited.N == 0 {
+		return fault.New(fault.TooLarge, "the list of the sandbox's files takes more than %d MiB", maxBytes>>20)
+	}
+	return errors.Join(err, failure)
+}
+
+func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(uint64) *Source) error {
+	if len(byPath) > MaxEntries || len(entry.Path) > MaxPathBytes {
+		return fault.New(fault.TooLarge, "only up to %d changed files, with paths of up to %d bytes, can be compared", MaxEntries, MaxPathBytes)
+	}
+	damaged := func(what string) error {
+		return fault.New(fault.BadSnapshot, "the manifest's %.200q %s", entry.Path, what)
+	}
+	node := &Node{Target: entry.Linkname, Inode: guest.Inode{
+		Mode: types[entry.Typeflag] | uint32(entry.Mode&0o7777), UID: uint32(entry.Uid), GID: uint32(entry.Gid), ModifiedNS: entry.ModTime.UnixNano(),
+	}}
+	if entry.Path == "/" {
+		return nil // The overlay's root has the sentry's own mode.
+	}
+	parent := byPath[path.Dir(entry.Path)]
+	if _, twice := byPath[entry.Path]; twice || !parent.IsDir() {
+		return damaged("is out of place")
+	}
+	switch {
+	case entry.Deleted():
+		node = nil
+	case entry.Typeflag == tar.TypeLink:
+		if node = byPath[path.Join("/", entry.Linkname)]; node == nil || node.IsDir() {
+			return damaged("is a link to no file")
+		}
+	case node.IsDir() && parent.seesImage && !entry.Opaque():
+		below, err := t.inImage(entry.Path)
+		if err != nil {
+			return err
+		}
+		node.seesImage = below.IsDir()
+	case entry.Typeflag == tar.TypeChar || entry.Typeflag == tar.TypeBlock:
+		node.Target = deviceName(uint64(entry.Devmajor), uint64(entry.Devminor))
+	case entry.Typeflag == tar.TypeReg:
+		node.Size = entry.Size
+		for _, x := range entry.Extents {
+			layer := layerOf(x.Source)
+			if layer == nil {
+				return damaged("has data in no layer")
+			}
+			node.addRun(run{int64(x.Offset), int64(x.Length), layer, int64(x.Source)})
+		}
+	}
+	if parent.children == nil {
+		parent.children = make(map[string]*Node)
+	}
+	parent.children[path.Base(entry.Path)], byPath[entry.Path] = node, node
+	return nil
+}
+
+func deviceName(major, minor uint64) string { return fmt.Sprintf("%d:%d", major, minor) }
+
+var imageTypes = map[fs.FileMode]uint32{
+	0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK, fs.ModeNamedPipe: unix.S_IFIFO,
+	fs.ModeDevice | fs.ModeCharDevice: unix.S_IFCHR, fs.ModeDevice: unix.S_IFBLK, fs.ModeSocket: unix.S_IFSOCK,
+}
+
+func inFS(name string) string { return cmp.Or(strings.TrimPrefix(name, "/"), ".") }
+
+// inImage needs the name's parent to be a directory there.
+func (t *Tree) inImage(name string) (*Node, error) {
+	info, err := fs.Lstat(t.image, inFS(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	stat := info.Sys().(*erofs.Stat)
+	node := &Node{Inode: guest.Inode{Mode: imageTypes[stat.Mode.Type()] | uint32(stat.Mode.Perm()), UID: stat.UID, GID: stat.GID}, seesImage: info.IsDir()}
+	for flag, bit := range map[fs.FileMode]uint32{fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX} {
+		if stat.Mode&flag != 0 {
+			node.Mode |= bit
+		}
+	}
+	switch node.Type() {
+	case unix.S_IFLNK:
+		node.Target, err = fs.ReadLink(t.image, inFS(name))
+	case unix.S_IFCHR, unix.S_IFBLK:
+		node.Target = deviceName(uint64(unix.Major(uint64(stat.Rdev))), uint64(unix.Minor(uint64(stat.Rdev))))
+	case unix.S_IFREG:
+		node.Size = stat.Size
+		var offset int64
+		for _, part := range info.(interface{ DataRange() []erofs.DataRange }).DataRange() {
+			if part.Offset >= 0 {
+				node.addRun(run{offset, part.Size, t.imageFile, part.Offset})
+			}
+			offset += part.Size
+		}
+	}
+	return node, err
+}
+
+// child returns the node at name, whose parent is dir.
+func (t *Tree) child(dir *Node, name string) (*Node, error) {
+	if !dir.IsDir() {
+		return nil, nil
+	}
+	if node, changed := dir.children[path.Base(name)]; changed || !dir.seesImage {
+		return node, nil
+	}
+	return t.inImage(name)
+}
+
+// Lookup takes a clean, absolute path.
+func (t *Tree) Lookup(name string) (*Node, error) {
+	if name == "/" {
+		return t.root, nil
+	}
+	parent, err := t.Lookup(path.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	return t.child(parent, name)
+}
+
+// names returns those in a directory that may exist. The image's are included only if asked for.
+func (t *Tree) names(dir *Node, name string, withImage bool) ([]string, error) {
+	if !dir.IsDir() {
+		return nil, nil
+	}
+	names := slices.Collect(maps.Keys(dir.children))
+	if !withImage || !dir.seesImage {
+		return names, nil
+	}
+	entries, err := fs.ReadDir(t.image, inFS(name))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
+}

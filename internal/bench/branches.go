@@ -43,6 +43,7 @@ func (r *run) code() {
 		})
 	}
 	first := r.series(milliseconds, "code: create, and a first pandas result")
+	r.pause(r.options.Settle)
 	for range r.scaled(20) {
 		var made []*ramet.Sandbox
 		_ = first.time(func() error { // The series keeps the error.
@@ -81,7 +82,7 @@ func (r *run) history() {
 func (r *run) rewinds() {
 	short, long := 10, max(10, r.scaled(1000))
 	filling := r.series(milliseconds, "rewind: each command of the history")
-	r.with(filling, ramet.CreateOptions{History: &ramet.History{MaxSteps: 2000}}, func(sandbox *ramet.Sandbox) {
+	r.with(filling, ramet.CreateOptions{History: &ramet.History{MaxSteps: 2000, MaxMiB: 16 << 10}}, func(sandbox *ramet.Sandbox) {
 		measure := func(series *Series, step, count int) {
 			r.pause(r.options.Settle / 3)
 			for range r.scaled(10) {
@@ -93,7 +94,7 @@ func (r *run) rewinds() {
 			}
 		}
 		for count := 1; count <= long; count++ {
-			_ = filling.time(func() error { return r.expect(sandbox, fmt.Sprintf("echo %d | tee count >file%[1]d", count), "") })
+			_ = filling.time(func() error { return r.expect(sandbox, fmt.Sprintf("echo %d >count", count), "") })
 			if count != short && count != long {
 				continue
 			}

@@ -40,6 +40,7 @@ const (
 	MethodRunCode                       // Cell -> as MethodAttach
 	MethodContexts                      // ContextRequest -> Context...
 	MethodApply                         // nothing, (Edit, output...)..., end
+	MethodWarmUp                        // a string of Python, for the interpreter that Setup preloaded
 )
 
 // The messages within a stream.

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"ramet/internal/fault"
@@ -25,7 +26,9 @@ type comparison struct {
 	*Manager
 	ctx     context.Context
 	project string
-	opened  []Snapshot
+
+	mu     sync.Mutex
+	opened []Snapshot
 }
 
 // compare runs use in one of a few turns, since a tree can take much memory.
@@ -82,8 +85,23 @@ func (c *comparison) open(field string, ref Ref, like *tree.Tree) (*tree.Tree, e
 	return c.treeOf(saved)
 }
 
+func (c *comparison) openBoth(from, to Ref) (before, after *tree.Tree, err error) {
+	var fromErr error
+	var opening sync.WaitGroup
+	if !from.isTemplate() {
+		opening.Go(func() { before, fromErr = c.open("from", from, nil) })
+	}
+	after, err = c.open("to", to, nil)
+	if opening.Wait(); err == nil && from.isTemplate() {
+		before, err = after.Image()
+	}
+	return before, after, cmp.Or(fromErr, err)
+}
+
 func (c *comparison) treeOf(saved Snapshot) (*tree.Tree, error) {
+	c.mu.Lock()
 	c.opened = append(c.opened, saved)
+	c.mu.Unlock()
 	return c.config.Backend.Tree(saved)
 }
 
@@ -93,11 +111,7 @@ func (m *Manager) Diff(ctx context.Context, project string, from, to Ref, filter
 		return err
 	}
 	return m.compare(ctx, project, func(c *comparison) error {
-		after, err := c.open("to", to, nil)
-		if err != nil {
-			return err
-		}
-		before, err := c.open("from", from, after)
+		before, after, err := c.openBoth(from, to)
 		if err != nil {
 			return err
 		}

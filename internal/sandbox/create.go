@@ -72,7 +72,8 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 
 // startFor returns a machine whose room is counted.
 func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest) (v *vessel, err error) {
-	wanted := kind{preload: m.config.Templates[request.Template].Preload, shape: request.Shape}
+	template := m.config.Templates[request.Template]
+	wanted := kind{preload: template.Preload, warmUp: template.WarmUp, shape: request.Shape}
 	if request.Snapshot == "" {
 		if wanted.image, err = m.imageOf(ctx, request.Template); err != nil {
 			return nil, err
@@ -174,30 +175,4 @@ func (m *Manager) admit(ctx context.Context, project string, shape Shape) error 
 	stale := time.AfterFunc(time.Millisecond, m.requestMeasurement)
 	defer stale.Stop()
 	return m.admission.admit(ctx, project, shape)
-}
-
-func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", startTimeout))
-	defer cancel()
-	s := m.source.Load()
-	if wanted == s.pooled.kind {
-		if v := s.pool.takeReady(); v != nil {
-			return v, nil
-		}
-	}
-	t, err := s.templates.acquire(ctx, wanted) // Before a slot is taken, since it may have to be booted.
-	if err != nil {
-		return nil, err
-	}
-	defer s.templates.release(t)
-	if err := m.takeStartSlot(ctx); err != nil {
-		return nil, err
-	}
-	defer m.freeStartSlot()
-	if wanted == s.pooled.kind {
-		if v := s.pool.takeSoonest(ctx); v != nil {
-			return v, nil
-		}
-	}
-	return m.machines.restore(ctx, t.snapshot, role{})
 }

@@ -15,6 +15,8 @@ type Template struct {
 	Image func(context.Context) (string, error)
 	// Preload is Python that its interpreter has run before any sandbox starts.
 	Preload string
+	// WarmUp is Python that each pool entry runs, to copy ahead the shared pages that most work writes to.
+	WarmUp string
 }
 
 // imageBuild is one call of a Template's Image.

@@ -20,7 +20,8 @@ type Config struct {
 	Limits  Limits
 	// Templates must have BaseTemplate.
 	Templates map[string]Template
-	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too.
+	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too,
+	// and a quarter as many of each other template once it has been used.
 	PoolSize int
 	// SilenceLimit is how long an agent may leave a request and a ping unanswered.
 	SilenceLimit time.Duration
@@ -60,13 +61,6 @@ type Manager struct {
 	groups   map[string]*lease
 	// unstored has, by sandbox, a channel for each step that is on its way to the disk.
 	unstored map[string][]chan struct{}
-}
-
-// source is where new sandboxes come from.
-type source struct {
-	templates    *templates
-	pooled       *template
-	pool, spares *pool
 }
 
 var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandboxes run on")
@@ -111,39 +105,6 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 // SetProgress says what the server is doing while it cannot yet create.
 func (m *Manager) SetProgress(text string) { m.progress.Store(text) }
 
-// Prepare snapshots the base image, fills the pool, and opens for creates. It
-// must have returned before Close is called.
-func (m *Manager) Prepare(ctx context.Context) error {
-	image, err := m.imageOf(ctx, BaseTemplate)
-	if err != nil {
-		return err
-	}
-	m.SetProgress("taking the base template's snapshot")
-	s := &source{templates: &templates{machines: m.machines, booting: make(chan struct{}, 1), byKind: make(map[kind]*template)}}
-	if s.pooled, err = s.templates.acquire(ctx, kind{image: image, shape: m.config.Limits.defaultShape()}); err != nil {
-		return err
-	}
-	s.pool = m.startPool(m.config.PoolSize, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
-		v, err := m.machines.start(ctx, Start{ID: newID(), Spawned: spawned}, s.pooled.snapshot, role{})
-		if err == nil {
-			v.release() // It has no programs of anyone's, and its create saves the time.
-		}
-		return v, err
-	})
-	s.spares = m.startPool(m.config.PoolSize/2, m.machines.spawnSpare)
-	m.machines.spares.Store(s.spares)
-	m.source.Store(s)
-	m.SetProgress("filling the pool")
-	const fillWait = 3 * time.Second // On a busy host it fills when it can.
-	select {
-	case <-s.pool.filledOnce:
-	case <-time.After(fillWait):
-	case <-ctx.Done():
-	}
-	close(m.prepared)
-	return nil
-}
-
 // Ready returns nil once a create would work, and until then an error that says what is going on.
 func (m *Manager) Ready() error {
 	select {
@@ -165,10 +126,7 @@ func (m *Manager) Close() {
 	m.tasks.Wait()
 	m.collect()
 	if s := m.source.Load(); s != nil {
-		s.pool.close()
-		s.spares.close()
-		s.templates.release(s.pooled)
-		s.templates.close()
+		s.close()
 	}
 	m.machines.destroying.Wait()
 }

@@ -61,8 +61,9 @@ func (m *monitor) measure() (memoryLeft, diskLeft int64) {
 	m.admission.setLoad(measured)
 	// The pool's memory is better spent on whoever waits.
 	if s := m.source.Load(); s != nil && measured.memoryLeft < startReserve {
-		s.pool.drain()
-		s.spares.drain()
+		for _, p := range s.allPools() {
+			p.drain()
+		}
 	}
 	return measured.memoryLeft, diskLeft
 }

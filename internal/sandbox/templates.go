@@ -22,8 +22,8 @@ type templates struct {
 
 // kind is what a template's snapshot is made from.
 type kind struct {
-	image, preload string
-	shape          Shape
+	image, preload, warmUp string
+	shape                  Shape
 }
 
 type template struct {

@@ -11,13 +11,20 @@ import (
 	"ramet/internal/sandbox"
 )
 
-// interpreterPreload also runs what the libraries load or compute on first use.
-const interpreterPreload = `
-import io, IPython, numpy, pandas, PIL.Image, matplotlib.pyplot as pyplot
+// interpreterWarmUp is what many first cells do.
+const interpreterWarmUp = `
+import io, IPython, numpy, pandas
+shell = IPython.get_ipython()
 frame = pandas.read_csv(io.StringIO("name,value\na,1.5\nb,2"))
-for shown in (frame, frame.describe(), frame.groupby("name").sum(), frame.value):
-    IPython.get_ipython().display_formatter.format(shown)
+for shown in (frame.head(), frame.describe(), frame.groupby("name").sum(), pandas.DataFrame({"n": range(3)}).mean()):
+    shell.display_formatter.format(shown)
 frame.to_json(orient="split")
+shell.run_cell("import os; len(os.sep); del os\n0")
+shell.displayhook.flush()
+`
+
+// interpreterPreload also runs what the libraries load or compute on first use.
+const interpreterPreload = "import PIL.Image, matplotlib.pyplot as pyplot" + interpreterWarmUp + `
 frame.plot(title="title").figure.savefig(io.BytesIO())
 pyplot.close("all")
 `
@@ -47,6 +54,6 @@ func builtInTemplates(dataDir string, progress func(step string)) map[string]san
 	}
 	return map[string]sandbox.Template{
 		sandbox.BaseTemplate: {Image: install(sandbox.BaseTemplate, image.Base)},
-		"code-interpreter":   {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload},
+		"code-interpreter":   {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp},
 	}
 }

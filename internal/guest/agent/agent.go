@@ -89,6 +89,8 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.runCode)
 	case guest.MethodContexts:
 		return decoded(a.contexts)
+	case guest.MethodWarmUp:
+		return decoded(func(code *string, _ *wire.Stream) error { return a.preload(*code) })
 	case guest.MethodApply:
 		return decoded(a.apply)
 	}

@@ -139,7 +139,7 @@ func readAtStart(env map[string]string) bool {
 
 var pythonVariable = regexp.MustCompile(`^(PYTHON|LD_|LANG|LC_|MPL|OMP_|OPENBLAS_|NPY_)|^(TZ|HOME|PATH)$`)
 
-// preload starts the template's Python, and runs code in it.
+// preload runs code in the default Python, before the sandbox is anyone's.
 func (a *agent) preload(code string) error {
 	in, err := a.openContext(guest.Context{ID: guest.Python, Language: guest.Python}, nil)
 	if err != nil {

@@ -30,3 +30,8 @@ func (c *Client) Contexts(ctx context.Context, request guest.ContextRequest) (al
 	}
 	return all, err
 }
+
+// WarmUp has the preloaded interpreter run some Python, and leave no trace of it.
+func (c *Client) WarmUp(ctx context.Context, code string) error {
+	return c.do(ctx, guest.MethodWarmUp, code)
+}

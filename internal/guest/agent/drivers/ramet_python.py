@@ -13,6 +13,7 @@ import json
 import linecache
 import os
 import signal
+import site
 import sys
 import threading
 import traceback
@@ -226,13 +227,16 @@ def main() -> None:
     global interruptible, failed
     for fd in (EVENTS, REQUESTS):
         os.set_inheritable(fd, False)
-    sys.argv, sys.path[0] = [""], ""
+    sys.argv = [""]
+    del sys.path[0]  # The working directory takes its place once no file there can stand in for one of IPython's.
     sys.modules["_ramet"] = sys.modules["__main__"]
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(line_buffering=True, errors="backslashreplace")
-    sys.path.remove("")  # A file of the user's must not stand in for one that IPython needs.
     run = (ipython_runner if importlib.util.find_spec("IPython") else plain_runner)(types.ModuleType("__main__"))
+    installs = site.getusersitepackages()
+    if installs not in sys.path:  # Python leaves it out until pip has made it.
+        sys.path.insert(next((i for i, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path)), installs)
     sys.path.insert(0, "")
     signal.signal(signal.SIGURG, lambda *_: reseed())
     signal.signal(signal.SIGINT, interrupt)
@@ -241,7 +245,8 @@ def main() -> None:
         request, failed = json.loads(line), False
         if "preload" in request:
             exec(request["preload"], {})
-            run("0")
+            reseed()
+            gc.collect()
             gc.freeze()  # A collection would otherwise copy every page that sandboxes share.
             write(b"\0")
             continue
@@ -251,7 +256,8 @@ def main() -> None:
                 interruptible = True
                 if request["copied"]:
                     reseed(repeatable=not request["reseed"])
-                importlib.invalidate_caches()
+                if sys.path_importer_cache.get(installs, "") is None:  # It may exist by now.
+                    del sys.path_importer_cache[installs]
                 run(request["code"])
             finally:
                 interruptible = False

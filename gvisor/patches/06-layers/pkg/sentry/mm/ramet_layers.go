@@ -45,24 +45,35 @@ func (mm *MemoryManager) prepareFreeze() {
 	dropped.Cleanup()
 }
 
+// frozenCopies remembers how a process has been writing to its frozen pages.
+type frozenCopies struct {
+	scattered int
+	// recent has room for a few threads that each write their way through memory.
+	recent [8]hostarch.AddrRange
+}
+
 // copyRange returns how much to copy for a write to ar, which is in pseg.
 //
 // gVisor copies 2 MiB. For frozen pages that would soon leave a fork with a copy
-// of everything, so it takes 64 KiB, or more when a process writes its way through
+// of everything, so it takes 16 KiB, or more when a process writes its way through
 // its memory, or has scattered so many copies that the host could run out of mappings.
 func (mm *MemoryManager) copyRange(pseg pmaIterator, ar, huge hostarch.AddrRange) hostarch.AddrRange {
-	const least, manyCopies = 64 << 10, 8192
-	pma := pseg.ValuePtr()
-	if !pma.private || !mm.mf.IsFrozen(pma.off) {
-		return huge
-	}
-	if mm.frozenCopies++; mm.frozenCopies > manyCopies {
+	const least, manyCopies = 16 << 10, 12288
+	pma, copies := pseg.ValuePtr(), &mm.frozenCopies
+	if !pma.private || !mm.mf.IsFrozen(pma.off) || copies.scattered > manyCopies {
 		return huge
 	}
 	wanted := hostarch.AddrRange{Start: ar.Start &^ (least - 1), End: (ar.End + least - 1) &^ (least - 1)}
-	if before := pseg.PrevSegment(); before.Ok() && before.End() >= wanted.Start && before.ValuePtr().private && !before.ValuePtr().needCOW {
-		wanted.End += before.Range().Length() / 2 &^ (least - 1)
+	for i := range copies.recent {
+		if run := &copies.recent[i]; run.End == wanted.Start && ar.Start-wanted.Start < hostarch.PageSize {
+			wanted.End += hostarch.Addr(run.Length()) &^ (least - 1)
+			wanted = wanted.Intersect(huge)
+			run.End = wanted.End
+			return wanted
+		}
 	}
+	copies.scattered++
+	copies.recent[copies.scattered%len(copies.recent)] = wanted
 	return wanted.Intersect(huge)
 }
 

@@ -1,0 +1,127 @@
+package sandbox
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// source is where new sandboxes come from.
+type source struct {
+	templates *templates
+	spares    *pool
+
+	mu sync.Mutex
+	// pools has one for each template of the default shape that has been used.
+	pools  map[kind]*pool
+	pooled []*template
+}
+
+func (s *source) poolOf(wanted kind) *pool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.pools[wanted]
+}
+
+func (s *source) allPools() []*pool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return append(slices.Collect(maps.Values(s.pools)), s.spares)
+}
+
+func (s *source) close() {
+	for _, p := range s.allPools() {
+		p.close()
+	}
+	for _, t := range s.pooled {
+		s.templates.release(t)
+	}
+	s.templates.close()
+}
+
+// Prepare snapshots the base image, fills the pool, and opens for creates. It
+// must have returned before Close is called.
+func (m *Manager) Prepare(ctx context.Context) error {
+	image, err := m.imageOf(ctx, BaseTemplate)
+	if err != nil {
+		return err
+	}
+	m.SetProgress("taking the base template's snapshot")
+	s := &source{templates: &templates{machines: m.machines, booting: make(chan struct{}, 1), byKind: make(map[kind]*template)}, pools: make(map[kind]*pool)}
+	base, err := s.templates.acquire(ctx, kind{image: image, shape: m.config.Limits.defaultShape()})
+	if err != nil {
+		return err
+	}
+	defer s.templates.release(base)
+	pool := m.poolFor(s, base, m.config.PoolSize)
+	s.spares = m.startPool(m.config.PoolSize/2, m.machines.spawnSpare)
+	m.machines.spares.Store(s.spares)
+	m.source.Store(s)
+	m.SetProgress("filling the pool")
+	const fillWait = 3 * time.Second // On a busy host it fills when it can.
+	select {
+	case <-pool.filledOnce:
+	case <-time.After(fillWait):
+	case <-ctx.Done():
+	}
+	close(m.prepared)
+	return nil
+}
+
+// poolFor starts the pool of an acquired template, unless it has one.
+func (m *Manager) poolFor(s *source, t *template, size int) *pool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pools[t.kind] != nil {
+		return s.pools[t.kind]
+	}
+	s.pooled = append(s.pooled, s.templates.find(t.kind))
+	s.pools[t.kind] = m.startPool(size, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
+		v, err := m.machines.start(ctx, Start{ID: newID(), Spawned: spawned}, t.snapshot, role{})
+		if err != nil {
+			return nil, err
+		}
+		if v.release(); t.kind.warmUp == "" { // It has no programs of anyone's.
+			return v, nil
+		}
+		if err := v.agent.WarmUp(ctx, t.kind.warmUp); err != nil {
+			m.machines.discard(v)
+			return nil, err
+		}
+		return v, nil
+	})
+	return s.pools[t.kind]
+}
+
+func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", startTimeout))
+	defer cancel()
+	s := m.source.Load()
+	pool := s.poolOf(wanted)
+	if pool != nil {
+		if v := pool.takeReady(); v != nil {
+			return v, nil
+		}
+	}
+	t, err := s.templates.acquire(ctx, wanted) // Before a slot is taken, since it may have to be booted.
+	if err != nil {
+		return nil, err
+	}
+	defer s.templates.release(t)
+	if err := m.takeStartSlot(ctx); err != nil {
+		return nil, err
+	}
+	defer m.freeStartSlot()
+	if pool != nil {
+		if v := pool.takeSoonest(ctx); v != nil {
+			return v, nil
+		}
+	} else if wanted.shape == m.config.Limits.defaultShape() {
+		m.poolFor(s, t, m.config.PoolSize/4)
+	}
+	return m.machines.restore(ctx, t.snapshot, role{})
+}

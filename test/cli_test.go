@@ -123,6 +123,7 @@ func TestDoctor(t *testing.T) {
 
 func TestBenchKeepsEverySample(t *testing.T) {
 	s := startServer(t)
+	buildInterpreter(t)
 	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms").Output()
 	must(t, err)
 	var report bench.Report

@@ -125,16 +125,16 @@ func TestConcurrentCallsActOneAtATime(t *testing.T) {
 }
 
 func TestFilesOnly(t *testing.T) {
-	const survey = `cd /; sudo find home opt etc/skel usr/games -printf '%p %y %m %u %l\n' -type f -printf '%s %n %T@\n' -exec cksum {} + | sort; ls usr/bin/yes 2>&1; true`
+	const listing = `cd /; sudo find home opt etc/skel usr/games -printf '%p %y %m %u %l\n' -type f -printf '%s %n %T@\n' -exec cksum {} + | sort; ls usr/bin/yes 2>&1; true`
 	s := startServer(t)
 	for _, atPause := range []bool{true, false} {
 		b := s.box(usual)
 		b.run(`head -c 3M /dev/urandom >data; ln data hard; ln -s data soft; truncate -s 50M sparse; echo x >>sparse; mkfifo pipe; touch $'odd\xff' empty; chmod 4700 empty
 			sudo sh -c 'rm /usr/bin/yes; rm -r /etc/skel; mkdir /etc/skel; echo new >/etc/skel/only; install -o nobody /dev/null /opt/theirs'; sleep 777 >/dev/null &`)
-		want := b.run(survey)
+		want := b.run(listing)
 		must(t, errorOf(b.sandbox.Pause(bounded(t), ramet.PauseOptions{FilesOnly: atPause})))
 		must(t, errorOf(b.sandbox.Resume(bounded(t), ramet.ResumeOptions{FilesOnly: !atPause})))
-		equal(t, b.run(survey), want)
+		equal(t, b.run(listing), want)
 		equal(t, b.run("pgrep -x sleep; hostname"), b.sandbox.ID)
 		b.run("echo more >>data")
 		b.pause()

@@ -50,6 +50,8 @@ func seed() uint64 {
 
 func withSpares(o *server.Options) { o.PoolSize = 2 }
 
+func showBuild(step string) { fmt.Println("building a template:", step) }
+
 func TestMain(m *testing.M) {
 	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
 		slowdown = time.Duration(factor)
@@ -57,7 +59,7 @@ func TestMain(m *testing.M) {
 	}
 	_, err := os.Stat(binary)
 	if err == nil {
-		_, err = image.Base.Image(context.Background(), func(step string) { fmt.Println("building the base template:", step) })
+		_, err = image.Base.Image(context.Background(), showBuild)
 	}
 	if err != nil || os.Geteuid() != 0 {
 		fmt.Println("these tests need root and a build; run make test:", err)

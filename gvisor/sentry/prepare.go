@@ -110,8 +110,8 @@ func (s *sentry) limitHeap() {
 // trimWhenIdle gives garbage back to the host after each spell of work.
 func (s *sentry) trimWhenIdle() {
 	for {
-		s.kernel.WaitForIdle(2 * time.Second) // Sooner, it would compete with the siblings of a large fork.
-		quietgc.Trim(1 << 20)
+		s.kernel.WaitForIdle(time.Second)
+		quietgc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.
 		s.kernel.WaitForTaskActivity(nil)
 	}
 }

@@ -92,9 +92,15 @@ func (r *run) forks() {
 		r.forkRepeatedly(repeated, parent)
 		r.stall(parent)
 		count := r.scaled(100)
-		children := r.fork(r.series(milliseconds, "fork %d", count), parent, min(count, 100))
+		many := r.series(milliseconds, "fork %d", count)
+		var children []*ramet.Sandbox
+		for range r.scaled(3) {
+			r.removeAll(children)
+			r.pause(r.options.Settle)
+			children = r.fork(many, parent, min(count, 100))
+		}
 		defer r.removeAll(children)
-		r.pause(2 * r.options.Settle)
+		r.pause(r.options.Settle)
 		processes := processesOf(children)
 		if len(processes) == 0 {
 			r.notMeasured("memory private to a child", notLocal)

@@ -93,6 +93,12 @@ func remarks(c ramet.Change) string {
 			}
 		}
 	}
+	if c.Old != nil && c.New != nil && c.Old.Xattrs != c.New.Xattrs {
+		notes = append(notes, "extended attributes")
+	}
+	if state.Type == "directory" && state.Target != "" {
+		notes = append(notes, state.Target)
+	}
 	if c.NoPatch != "" {
 		notes = append(notes, fmt.Sprintf("%s, %d bytes", strings.ReplaceAll(c.NoPatch, "_", " "), state.Size))
 	}

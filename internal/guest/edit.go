@@ -17,6 +17,8 @@ type Inode struct {
 	UID  uint32 `json:"uid"`
 	GID  uint32 `json:"gid"`
 	Size int64  `json:"size"`
+	// Xattrs has a line "NAME"="VALUE" for each extended attribute, quoted as in Go.
+	Xattrs string `json:"xattrs,omitempty"`
 	// ModifiedNS is compared if it is not zero, and never set.
 	ModifiedNS int64 `json:"modified_ns,omitempty"`
 }

@@ -41,6 +41,7 @@ const (
 	MethodContexts                      // ContextRequest -> Context...
 	MethodApply                         // nothing, (Edit, output...)..., end
 	MethodWarmUp                        // a string of Python, for the interpreter that Setup preloaded
+	MethodEnds                          // nothing -> End...
 )
 
 // The messages within a stream.
@@ -132,6 +133,14 @@ type Exit struct {
 	Signal  string    `json:"signal,omitempty"`
 	Detail  string    `json:"detail,omitempty"`
 	EndedAt time.Time `json:"ended_at"`
+}
+
+// End tells of a command or a cell whose starter was not there to see it end.
+type End struct {
+	Process
+	Cell bool `json:"cell,omitempty"`
+	// Code is the beginning of a cell's.
+	Code string `json:"code,omitempty"`
 }
 
 // Selector names one process, or with no ID all of them.

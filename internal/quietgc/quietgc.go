@@ -5,6 +5,7 @@
 package quietgc
 
 import (
+	"cmp"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -39,9 +40,10 @@ func AfterEach(f func()) {
 }
 
 // Trim returns garbage to the system, if there may be at least worthwhile bytes of it.
-func Trim(worthwhile uint64) {
+// Until a collection has found out, leastLive bytes are taken to be in use.
+func Trim(leastLive, worthwhile uint64) {
 	v := read("/memory/classes/heap/objects:bytes", "/memory/classes/heap/free:bytes", "/gc/heap/live:bytes")
-	if live := v[2]; v[0]+v[1] > live+max(live/4, worthwhile) {
+	if live := cmp.Or(v[2], leastLive); v[0]+v[1] > live+max(live/4, worthwhile) {
 		debug.FreeOSMemory()
 	}
 }

@@ -91,14 +91,19 @@ func (m *Manager) Delete(ctx context.Context, project, id string) error {
 }
 
 // SetTTL moves a sandbox's deadline to ttl from now, or for a paused one from its resume.
-func (m *Manager) SetTTL(ctx context.Context, project, id string, ttl time.Duration) (record Record, err error) {
+func (m *Manager) SetTTL(ctx context.Context, project, id string, ttl time.Duration) (Record, error) {
 	if err := checkTTL(ttl); err != nil {
 		return Record{}, err
 	}
+	return m.amend(ctx, project, id, func(record *Record) { record.TTL, record.Deadline = ttl, now().Add(ttl) })
+}
+
+// amend changes only the record of a running or paused sandbox.
+func (m *Manager) amend(ctx context.Context, project, id string, edit func(*Record)) (record Record, err error) {
 	store := func(before Record) error {
 		record = before
-		record.TTL, record.Deadline = ttl, now().Add(ttl)
-		return m.write(before, record)
+		edit(&record)
+		return m.update(&record)
 	}
 	err = m.change(ctx, project, id, func(in *instance) error {
 		if err := store(in.record); err != nil {
@@ -107,7 +112,7 @@ func (m *Manager) SetTTL(ctx context.Context, project, id string, ttl time.Durat
 		m.mu.Lock()
 		in.record = record
 		m.mu.Unlock()
-		in.expiry.Reset(ttl)
+		in.expiry.Reset(time.Until(record.Deadline))
 		return nil
 	}, store)
 	return record, err

@@ -60,38 +60,49 @@ func (m *Manager) compare(ctx context.Context, project string, use func(*compari
 
 const compareTimeout = 5 * time.Minute
 
-// open returns a tree. For the template, that is the image of like.
-func (c *comparison) open(field string, ref Ref, like *tree.Tree) (*tree.Tree, error) {
-	var saved Snapshot
-	var err error
+// state is what a Ref has led to.
+type state struct {
+	saved Snapshot
+	// These are set if it is a sandbox's.
+	of Record
+	at time.Time
+}
+
+func (c *comparison) find(field string, ref Ref) (s state, err error) {
 	switch {
-	case ref.isTemplate() && like != nil:
-		return like.Image()
 	case (ref.Sandbox == "") == (ref.Snapshot == "") || (ref.Step != nil && ref.Sandbox == ""):
-		return nil, fault.Field(field, "must name a sandbox, a sandbox and one of its steps, or a snapshot")
+		err = fault.Field(field, "must name a sandbox, a sandbox and one of its steps, or a snapshot")
 	case ref.Step != nil:
-		_, _, saved, err = c.loadStep(c.ctx, c.project, ref.Sandbox, *ref.Step, true)
+		var step Step
+		s.of, step, s.saved, err = c.loadStep(c.ctx, c.project, ref.Sandbox, *ref.Step, true)
+		s.at = step.CreatedAt
 	case ref.Sandbox != "":
-		_, saved, err = c.capture(c.ctx, c.project, ref.Sandbox, true)
+		s.of, s.saved, err = c.capture(c.ctx, c.project, ref.Sandbox, true)
+		s.at = now()
 	default:
 		var named SnapshotRecord
 		if named, err = c.Snapshot(c.ctx, c.project, ref.Snapshot); err == nil {
-			saved, err = c.load(named.ID, true)
+			s.saved, err = c.load(named.ID, true)
 		}
 	}
+	return s, err
+}
+
+func (c *comparison) open(field string, ref Ref) (*tree.Tree, error) {
+	found, err := c.find(field, ref)
 	if err != nil {
 		return nil, err
 	}
-	return c.treeOf(saved)
+	return c.treeOf(found.saved)
 }
 
 func (c *comparison) openBoth(from, to Ref) (before, after *tree.Tree, err error) {
 	var fromErr error
 	var opening sync.WaitGroup
 	if !from.isTemplate() {
-		opening.Go(func() { before, fromErr = c.open("from", from, nil) })
+		opening.Go(func() { before, fromErr = c.open("from", from) })
 	}
-	after, err = c.open("to", to, nil)
+	after, err = c.open("to", to)
 	if opening.Wait(); err == nil && from.isTemplate() {
 		before, err = after.Image()
 	}

@@ -81,13 +81,15 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 // branch starts and records the children, for which there is room.
 func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest, fingerprint string) (_ []Record, err error) {
 	var saved Snapshot
-	start, point := Step{Kind: StartStep, Command: "forked from " + parent.ID}, ForkPoint{Parent: parent.ID, Snapshot: newName(forkPointPrefix), At: now()}
+	start, point := Step{Kind: StartStep, Command: "forked from " + parent.ID}, ForkPoint{Parent: parent.ID, Snapshot: newName(forkPointPrefix)}
 	if request.Step == nil {
 		parent, saved, err = m.capture(ctx, parent.Project, parent.ID, false)
+		point.At = now()
 	} else {
 		var step Step
 		parent, step, saved, err = m.loadStep(ctx, parent.Project, parent.ID, *request.Step, false)
 		point.At = step.CreatedAt
+		parent.goBackTo(point.At)
 	}
 	if err != nil {
 		return nil, err

@@ -70,11 +70,11 @@ func (m *Manager) Grade(ctx context.Context, project string, request GradeReques
 }
 
 func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]tree.Change, error) {
-	trusted, err := c.open("snapshot", Ref{Snapshot: request.Snapshot}, nil)
+	trusted, err := c.open("snapshot", Ref{Snapshot: request.Snapshot})
 	if err != nil {
 		return nil, err
 	}
-	work, err := c.open("from", request.Work, nil)
+	work, err := c.open("from", request.Work)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/guest"
 )
 
 // Retention bounds a sandbox's history. The oldest steps go first. Its zero value is no history.
@@ -46,6 +47,25 @@ type Step struct {
 	Snapshot string
 	// Bytes is what it adds to the step before.
 	Bytes int64
+}
+
+func (s Step) endedAs(p guest.Process) Step {
+	s.ProcessID, s.Outcome, s.ExitCode = fmt.Sprintf("%.40s", p.ID), string(p.Exit.Outcome), p.Exit.Code
+	if s.Kind == CellStep {
+		s.Outcome = CellOutcome(p.Exit)
+	}
+	return s
+}
+
+// followEnds leaves the steps of what ends in the background, or after its caller has gone.
+func (m *Manager) followEnds(in *instance) {
+	_ = in.agent.Ends(m.ctx, func(end guest.End) { // It ends with the channel.
+		step := Step{Kind: CommandStep, Command: end.Command}
+		if end.Cell {
+			step = Step{Kind: CellStep, Command: end.Code}
+		}
+		m.leaveStep(in, step.endedAs(end.Process))
+	})
 }
 
 // leaveStep returns at once, and the sandbox's next request waits for the step.
@@ -201,6 +221,7 @@ func (m *Manager) Rewind(ctx context.Context, project, id string, number int) (R
 	}
 	defer saved.Close()
 	return m.replace(ctx, project, record.ID, saved, func(record *Record) error {
+		record.goBackTo(step.CreatedAt)
 		err := m.update(record)
 		if err == nil {
 			m.recordStep(*record, Step{Kind: RewindStep, Command: fmt.Sprint("to step ", number), Snapshot: step.Snapshot})

@@ -51,6 +51,9 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *i
 	m.tasks.Go(func() {
 		defer in.expiry.Stop()
 		if agent != nil || m.reconnect(in) {
+			if record.History.Steps > 0 {
+				m.tasks.Go(func() { m.followEnds(in) })
+			}
 			m.watch(in)
 		}
 	})

@@ -39,15 +39,19 @@ func (m *Manager) Merge(ctx context.Context, project string, request MergeReques
 	}
 	defer unlock()
 	err = m.compare(ctx, project, func(c *comparison) error {
-		source, err := c.open("from", request.Source, nil)
+		from, err := c.find("from", request.Source)
 		if err != nil {
 			return err
 		}
-		base, err := c.mergeBase(request, into, source)
+		source, err := c.treeOf(from.saved)
 		if err != nil {
 			return err
 		}
-		target, err := c.open("target", Ref{Sandbox: into.ID}, nil)
+		base, err := c.mergeBase(request, from, into.ID, source)
+		if err != nil {
+			return err
+		}
+		target, err := c.open("target", Ref{Sandbox: into.ID})
 		if err != nil {
 			return err
 		}
@@ -58,32 +62,51 @@ func (m *Manager) Merge(ctx context.Context, project string, request MergeReques
 		if result.Changes = plan.Changes(); request.DryRun {
 			return nil
 		}
-		g, err := m.Guest(c.ctx, project, into.ID)
-		if err == nil {
-			err = g.apply(c.ctx, result.Changes)
-		}
-		if err == nil {
-			m.leaveStep(g.instance, Step{Kind: MergeStep, Command: "from " + cmp.Or(request.Source.Sandbox, request.Source.Snapshot)})
-		}
-		return err
+		return c.carryOut(request, from, into.ID, result.Changes)
 	})
 	return result, err
 }
 
-func (c *comparison) mergeBase(request MergeRequest, into Record, source *tree.Tree) (*tree.Tree, error) {
-	if request.Base != nil {
-		return c.open("base", *request.Base, source)
+func (c *comparison) carryOut(request MergeRequest, from state, targetID string, changes []tree.Change) error {
+	g, err := c.Guest(c.ctx, c.project, targetID)
+	if err != nil {
+		return err
 	}
-	if request.Source.Sandbox == "" {
+	if err := g.apply(c.ctx, changes); err != nil {
+		return err
+	}
+	// After a whole merge, the next one begins where this one ended.
+	if request.Base == nil && len(request.Filter.Paths)+len(request.Filter.Excluded) == 0 {
+		point := ForkPoint{Parent: from.of.ID, Snapshot: newName(forkPointPrefix), At: from.at}
+		if _, err := c.amend(context.WithoutCancel(c.ctx), c.project, targetID, func(r *Record) { r.absorb(from.of, point) }); err != nil {
+			c.config.Log.Warn("a merge was made, but the next will begin at the older base", "id", targetID, "error", err)
+		}
+		c.keepCopyLater(c.project, point.Snapshot, from.saved, true, func() {})
+	}
+	c.leaveStep(g.instance, Step{Kind: MergeStep, Command: "from " + cmp.Or(request.Source.Sandbox, request.Source.Snapshot)})
+	return nil
+}
+
+func (c *comparison) mergeBase(request MergeRequest, source state, targetID string, like *tree.Tree) (*tree.Tree, error) {
+	switch {
+	case request.Base != nil && request.Base.isTemplate():
+		return like.Image()
+	case request.Base != nil:
+		return c.open("base", *request.Base)
+	case request.Source.Sandbox == "":
 		return nil, fault.Field("base", "is needed to merge from a snapshot")
 	}
-	from, err := c.Get(c.ctx, c.project, request.Source.Sandbox)
+	from := source.of
+	into, err := c.Get(c.ctx, c.project, targetID) // Again, since the merge before may have changed it.
 	if err != nil {
 		return nil, err
 	}
 	point, related := commonPoint(from, into)
 	if from.ID == into.ID || !related {
 		return nil, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: neither is a fork of the other, nor are both of a third; give a base", from.ID, into.ID)
+	}
+	if point.At.After(source.at) {
+		return nil, fault.New(fault.Conflict, "the target has all that the source had at that step; to undo what came later, give a base")
 	}
 	saved, err := c.load(point.Snapshot, true)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"time"
@@ -29,11 +28,8 @@ type Output struct {
 	step *Step
 }
 
-// follow starts a command or a cell. With history on, that leaves a step at its end, even if the caller has gone by then.
+// follow starts a command or a cell, which with history on leaves a step at its end.
 func (g *Guest) follow(ctx context.Context, step Step, start func(context.Context) (*client.Output, error)) (*Output, error) {
-	if g.history {
-		ctx = context.WithoutCancel(ctx)
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	g.pace(ctx)
 	output, err := start(ctx)
@@ -64,20 +60,6 @@ func (g *Guest) Run(ctx context.Context, command guest.Command, stdin *string) (
 		_ = g.Feed(ctx, command.ID, *stdin)
 	}()
 	return output, nil
-}
-
-// Start starts a prepared command in the background.
-func (g *Guest) Start(ctx context.Context, command guest.Command) (guest.Process, error) {
-	if !g.history {
-		return g.Client.Start(ctx, command)
-	}
-	output, err := g.Run(ctx, command, nil)
-	if err != nil {
-		return guest.Process{}, err
-	}
-	started := output.Process
-	output.Close()
-	return started, nil
 }
 
 // Feed gives a process its whole input. Repeating it does no harm.
@@ -122,12 +104,8 @@ func (o *Output) finish(err error) {
 	if errors.Is(err, io.EOF) {
 		o.end = io.EOF
 	}
-	if exit := o.Process.Exit; o.step != nil && exit != nil && errors.Is(err, io.EOF) {
-		o.step.ProcessID, o.step.Outcome, o.step.ExitCode = fmt.Sprintf("%.40s", o.Process.ID), string(exit.Outcome), exit.Code
-		if o.step.Kind == CellStep {
-			o.step.Outcome = CellOutcome(exit)
-		}
-		o.guest.manager.leaveStep(o.guest.instance, *o.step)
+	if o.step != nil && o.Process.Exit != nil && errors.Is(err, io.EOF) {
+		o.guest.manager.leaveStep(o.guest.instance, o.step.endedAs(o.Process))
 	}
 }
 
@@ -147,15 +125,6 @@ func (o *Output) rejoin(chunk client.Chunk) client.Chunk {
 
 // Close stops reading. The process runs on.
 func (o *Output) Close() {
-	if o.step != nil && o.end == nil {
-		go func() {
-			for o.end == nil {
-				_, _ = o.Next() // Only its end matters.
-			}
-			o.Close()
-		}()
-		return
-	}
 	o.Output.Close()
 	o.stop()
 }

@@ -7,7 +7,11 @@ import (
 
 const (
 	paceInterval = 25 * time.Millisecond
-	longestPace  = 8 * paceInterval
+	longestPace  = 400 * time.Millisecond
+	// longestWait keeps a hundred long commands from holding up the next one for good.
+	longestWait = 5 * time.Second
+	// A sandbox that only waits for a CPU uses more than idleCPU in an interval.
+	idleCPU = 200 * time.Microsecond
 )
 
 // pace waits for one of a few slots in which to begin a command. A sandbox that
@@ -21,9 +25,11 @@ func (g *Guest) pace(ctx context.Context) {
 	if !in.paced.CompareAndSwap(false, true) {
 		return
 	}
+	waiting, cancel := context.WithTimeout(ctx, longestWait)
+	defer cancel()
 	select {
 	case slots <- struct{}{}:
-	case <-ctx.Done():
+	case <-waiting.Done():
 		in.paced.Store(false)
 		return
 	}
@@ -38,7 +44,7 @@ func (g *Guest) pace(ctx context.Context) {
 			case <-time.After(paceInterval):
 			}
 			before := used
-			if used = in.machine.CPUTime(); used-before < paceInterval/20 {
+			if used = in.machine.CPUTime(); used-before < idleCPU {
 				return
 			}
 		}

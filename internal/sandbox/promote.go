@@ -23,16 +23,18 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 	if into = cmp.Or(into, child.ParentID); into == "" {
 		return Record{}, fault.New(fault.Conflict, "sandbox %s is no fork, so it has no parent to take over", child.ID)
 	}
-	if into, err = m.resolve(ctx, project, into); err != nil {
+	ancestor, err := m.Get(ctx, project, into)
+	if err != nil {
 		return Record{}, err
 	}
-	if _, related := child.leftAt(into); !related {
+	into = ancestor.ID
+	if _, related := child.pointOf(into); into != child.ParentID && (!related || !ancestor.CreatedAt.Before(child.CreatedAt)) {
 		return Record{}, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
 	}
 	if _, err := m.Resume(ctx, project, child.ID, ResumeRequest{}); err != nil {
 		return Record{}, err
 	}
-	// An ancestor is always locked before its descendant.
+	// The older of two is always locked first.
 	takeOver := func(parent Record, running *instance) error {
 		return m.change(ctx, project, child.ID, func(heir *instance) error {
 			err := m.promoteLocked(heir, parent, running)
@@ -55,6 +57,7 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance) error {
 	next, gone := parent, heir.record
 	next.State, next.MachineID, next.Snapshot, next.Notice = Running, gone.MachineID, cmp.Or(gone.Snapshot, parent.Snapshot), ""
+	next.absorb(gone, ForkPoint{Parent: gone.ID, At: now()})
 	gone.end(Promoted, "it goes on as sandbox "+parent.ID)
 	if err := heir.rename(parent.ID); err != nil {
 		return err

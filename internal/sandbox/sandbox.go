@@ -72,7 +72,7 @@ type Record struct {
 	Token string
 	// ParentID is the sandbox that this one was forked from.
 	ParentID string
-	// Lineage has the oldest fork point first.
+	// Lineage has the newest fork point first.
 	Lineage []ForkPoint
 	Group   string
 	History Retention

@@ -113,7 +113,10 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	}
 	defer saved.Close()
 	// It also becomes the sandbox's last pause, so that a reboot does not undo it.
-	record, err := m.replace(ctx, project, id, saved, func(record *Record) error { return m.keepAsPause(record, saved, false) })
+	record, err := m.replace(ctx, project, id, saved, func(record *Record) error {
+		record.goBackTo(target.CreatedAt)
+		return m.keepAsPause(record, saved, false)
+	})
 	if in := m.instanceOf(project, record.ID); err == nil && in != nil {
 		m.leaveStep(in, Step{Kind: RewindStep, Command: "to snapshot " + cmp.Or(target.Name, target.ID)})
 	}

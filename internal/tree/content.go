@@ -124,7 +124,7 @@ func (n *Node) text() (string, bool, error) {
 
 // NewFile returns a regular file with the given data.
 func NewFile(inode guest.Inode, data []byte) *Node {
-	node := &Node{Inode: inode}
+	node := &Node{Inode: inode, inMemory: true}
 	node.Size = int64(len(data))
 	// Its id is no real file's. Such files are written, and never compared.
 	node.addRun(run{length: node.Size, source: &Source{ReaderAt: bytes.NewReader(data)}})

@@ -45,7 +45,7 @@ func Diff(ctx context.Context, a, b *Tree, filter Filter) ([]Change, error) {
 			c := Change{Path: path.Join(dir.Path, name)}
 			c.Old, oldErr = a.child(dir.Old, c.Path)
 			c.New, newErr = b.child(dir.New, c.Path)
-			err := cmp.Or(oldErr, newErr)
+			err := cmp.Or(ctx.Err(), oldErr, newErr)
 			if equal := false; err == nil && filter.Has(c.Path) {
 				if equal, err = same(ctx, c.Old, c.New); !equal {
 					changes = append(changes, c)
@@ -60,13 +60,20 @@ func Diff(ctx context.Context, a, b *Tree, filter Filter) ([]Change, error) {
 		}
 		return nil
 	}
-	err := walk(Change{"/", a.root, b.root})
+	root := Change{"/", a.root, b.root}
+	if a.root.attributes() != b.root.attributes() && filter.Has("/") {
+		changes = append(changes, root)
+	}
+	err := walk(root)
 	return changes, err
 }
 
-type attributes struct{ mode, uid, gid uint32 }
+type attributes struct {
+	mode, uid, gid uint32
+	xattrs         string
+}
 
-func (n *Node) attributes() attributes { return attributes{n.Mode, n.UID, n.GID} }
+func (n *Node) attributes() attributes { return attributes{n.Mode, n.UID, n.GID, n.Xattrs} }
 
 func same(ctx context.Context, a, b *Node) (bool, error) {
 	if a == nil || b == nil {
@@ -109,7 +116,7 @@ func (c Change) Patch(room int) (string, Omission, error) {
 		}
 		return prefix + c.Path
 	}
-	patch, err := udiff.ToUnified(label(c.Old, "a"), label(c.New, "b"), before, udiff.Lines(before, after), udiff.DefaultContextLines)
+	patch, err := udiff.ToUnified(label(c.Old, "a"), label(c.New, "b"), before, lineEdits(before, after), udiff.DefaultContextLines)
 	if len(patch) > room {
 		return "", TooLarge, err
 	}

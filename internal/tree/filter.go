@@ -38,15 +38,23 @@ func (f Filter) Check() error {
 }
 
 // Has takes a clean, absolute path.
-func (f Filter) Has(name string) bool {
-	return (len(f.Paths) == 0 || matches(f.Paths, name)) && !matches(f.Excluded, name)
+func (f Filter) Has(name string) bool { return f.has(name, anyDir) }
+
+func anyDir(string) bool { return true }
+
+// has lets a pattern of Paths take in all below a directory only if that is whole.
+func (f Filter) has(name string, whole func(dir string) bool) bool {
+	return (len(f.Paths) == 0 || matches(f.Paths, name, whole)) && !matches(f.Excluded, name, anyDir)
 }
 
-func matches(patterns []string, name string) bool {
+func matches(patterns []string, name string, whole func(string) bool) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		if strings.HasSuffix(pattern, "/") {
+			pattern += "**"
+		}
 		pattern = path.Join("/", pattern)
-		for at := name; ; at = path.Dir(at) {
-			if matched := doublestar.MatchUnvalidated(pattern, at); matched || at == "/" {
+		for at := name; ; at = parentOf(at) {
+			if matched := doublestar.MatchUnvalidated(pattern, at) && (at == name || whole(at)); matched || at == "/" {
 				return matched
 			}
 		}

@@ -1,16 +1,20 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 
-	"github.com/aymanbagabas/go-udiff"
+	"ramet/internal/fault"
+
 	"golang.org/x/sys/unix"
 )
 
 // Conflict is a path that cannot be merged.
 type Conflict struct{ Path, Reason string }
+
+const maxMergedText = 64 << 20
 
 // Merge plans to bring into target what source has changed since base.
 func Merge(ctx context.Context, base, source, target *Tree, filter Filter) (*Plan, []Conflict, error) {
@@ -30,12 +34,18 @@ func Merge(ctx context.Context, base, source, target *Tree, filter Filter) (*Pla
 	}
 	plan := newPlan(target)
 	var conflicts []Conflict
+	var mergedText int64
 	for _, c := range theirs {
 		ours, err := target.Lookup(c.Path)
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, nil, err
 		}
 		merged, reason, err := mergeNode(ctx, c.Old, c.New, ours)
+		if merged != nil && merged.inMemory {
+			if mergedText += merged.Size; mergedText > maxMergedText {
+				return nil, nil, fault.New(fault.TooLarge, "the files that both have changed take more than %d MiB; merge fewer paths at a time", maxMergedText>>20)
+			}
+		}
 		if possible := false; err == nil && reason == "" && merged != ours {
 			if possible, err = plan.set(c.Path, merged, newDir); !possible {
 				reason = "the target has removed or replaced its directory"
@@ -48,7 +58,7 @@ func Merge(ctx context.Context, base, source, target *Tree, filter Filter) (*Pla
 			conflicts = append(conflicts, Conflict{c.Path, reason})
 		}
 	}
-	blocked, err := plan.blocked()
+	blocked, err := plan.blocked(ctx)
 	for _, c := range blocked {
 		// Removing only the files that a filter selects leaves the others, and their directory.
 		if c.New != nil || len(filter.Paths)+len(filter.Excluded) == 0 {
@@ -64,8 +74,11 @@ func mergeNode(ctx context.Context, base, theirs, ours *Node) (merged *Node, rea
 	if agreed, err := same(ctx, theirs, ours); agreed || err != nil {
 		return ours, "", err
 	}
-	if theirs.Type() == unix.S_IFCHR || theirs.Type() == unix.S_IFBLK {
-		return nil, "a device cannot be merged", nil
+	if theirs != nil && !slices.Contains([]uint32{unix.S_IFREG, unix.S_IFDIR, unix.S_IFLNK, unix.S_IFIFO}, theirs.Type()) {
+		return nil, "a special file cannot be merged", nil
+	}
+	if theirs.IsDir() && theirs.Target == tooDeep {
+		return nil, "it " + tooDeep, nil
 	}
 	if untouched, err := same(ctx, base, ours); untouched || err != nil {
 		return theirs, "", err
@@ -81,17 +94,18 @@ func mergeNode(ctx context.Context, base, theirs, ours *Node) (merged *Node, rea
 		return nil, "both have changed it", nil
 	}
 	node := *ours
-	var modeOK, uidOK, gidOK bool
+	var modeOK, uidOK, gidOK, xattrsOK bool
 	node.Mode, modeOK = pick(base.Mode, theirs.Mode, ours.Mode)
 	node.UID, uidOK = pick(base.UID, theirs.UID, ours.UID)
 	node.GID, gidOK = pick(base.GID, theirs.GID, ours.GID)
-	if !modeOK || !uidOK || !gidOK {
-		return nil, "both have changed its mode or owner", nil
+	node.Xattrs, xattrsOK = pick(base.Xattrs, theirs.Xattrs, ours.Xattrs)
+	if !modeOK || !uidOK || !gidOK || !xattrsOK {
+		return nil, "both have changed its mode, owner or attributes", nil
 	}
 	return mergeData(ctx, base, theirs, &node)
 }
 
-func pick(base, theirs, ours uint32) (uint32, bool) {
+func pick[Value comparable](base, theirs, ours Value) (Value, bool) {
 	if ours == base {
 		return theirs, true
 	}
@@ -120,18 +134,4 @@ func mergeData(ctx context.Context, base, theirs, ours *Node) (*Node, string, er
 		return nil, "both have changed the same lines", nil
 	}
 	return NewFile(ours.Inode, []byte(merged)), "", nil
-}
-
-// mergeLines, like git, takes edits that differ and touch each other for a conflict.
-func mergeLines(base, theirs, ours string) (string, bool) {
-	edits := append(udiff.Lines(base, theirs), udiff.Lines(base, ours)...)
-	udiff.SortEdits(edits)
-	edits = slices.Compact(edits)
-	for i := 1; i < len(edits); i++ {
-		if edits[i].Start <= edits[i-1].End {
-			return "", false
-		}
-	}
-	merged, err := udiff.Apply(base, edits)
-	return merged, err == nil
 }

@@ -1,6 +1,8 @@
 package tree
 
 import (
+	"cmp"
+	"context"
 	"maps"
 	"path"
 	"slices"
@@ -36,7 +38,7 @@ func (p *Plan) after(name string) (*Node, error) {
 // set plans a change, and reports whether that is possible. A missing directory above
 // is made as newDir says, unless that gives nil. Nothing else above is replaced.
 func (p *Plan) set(name string, node *Node, newDir func(name string) (*Node, error)) (bool, error) {
-	parent, err := p.after(path.Dir(name))
+	parent, err := p.after(parentOf(name))
 	if err != nil {
 		return false, err
 	}
@@ -44,10 +46,10 @@ func (p *Plan) set(name string, node *Node, newDir func(name string) (*Node, err
 		if parent != nil {
 			return false, nil
 		}
-		if parent, err = newDir(path.Dir(name)); err != nil || parent == nil {
+		if parent, err = newDir(parentOf(name)); err != nil || parent == nil {
 			return false, err
 		}
-		if possible, err := p.set(path.Dir(name), parent, newDir); !possible {
+		if possible, err := p.set(parentOf(name), parent, newDir); !possible {
 			return false, err
 		}
 	}
@@ -57,7 +59,7 @@ func (p *Plan) set(name string, node *Node, newDir func(name string) (*Node, err
 }
 
 // blocked returns the directories that are to go, and hold something that is not. It takes them out of the plan.
-func (p *Plan) blocked() (dirs []Change, err error) {
+func (p *Plan) blocked(ctx context.Context) (dirs []Change, err error) {
 	for _, c := range slices.Backward(p.Changes()) {
 		if !c.Old.IsDir() || c.New.IsDir() {
 			continue
@@ -71,7 +73,7 @@ func (p *Plan) blocked() (dirs []Change, err error) {
 				break
 			}
 		}
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 	}

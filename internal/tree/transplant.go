@@ -1,9 +1,9 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -14,27 +14,32 @@ import (
 
 // Transplant plans to make the permitted paths of a trusted tree like those of
 // another. It takes only files and directories, since a link could lead
-// anywhere, and no owner or special bit. It also returns the changes that it left out.
+// anywhere, and no owner, attribute or special bit. It also returns the changes that it left out.
 func Transplant(ctx context.Context, trusted, other *Tree, permitted Filter) (plan *Plan, ignored []string, err error) {
 	changes, err := Diff(ctx, trusted, other, Filter{})
 	if err != nil {
 		return nil, nil, err
 	}
 	plan = newPlan(trusted)
+	// The work must not widen a pattern for a file by making a directory of that name.
+	trustedDir := func(name string) bool {
+		node, err := trusted.Lookup(name)
+		return err == nil && node.IsDir()
+	}
 	for _, c := range changes {
-		possible := permitted.Has(c.Path) && (c.New == nil || c.New.IsDir() || c.New.Type() == unix.S_IFREG)
+		possible := permitted.has(c.Path, trustedDir) && (c.New == nil || c.New.IsDir() || c.New.Type() == unix.S_IFREG)
 		if possible && c.New == nil {
 			possible, err = plan.set(c.Path, nil, plan.ownedDir)
 		} else if possible {
 			possible, err = plan.put(c.Path, *c.New)
 		}
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, nil, err
 		} else if !possible {
 			ignored = append(ignored, c.Path)
 		}
 	}
-	blocked, err := plan.blocked()
+	blocked, err := plan.blocked(ctx)
 	for _, c := range blocked {
 		ignored = append(ignored, c.Path)
 	}
@@ -59,12 +64,12 @@ func (p *Plan) put(name string, node Node) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	node.Mode, node.UID, node.GID = node.Type()|node.Mode&0o777, owner.UID, owner.GID
+	node.Mode, node.UID, node.GID, node.Xattrs = node.Type()|node.Mode&0o777, owner.UID, owner.GID, ""
 	return p.set(name, &node, p.ownedDir)
 }
 
 func (p *Plan) ownerFor(name string) (*Node, error) {
-	for ; ; name = path.Dir(name) { // The root is always there.
+	for ; ; name = parentOf(name) { // The root is always there.
 		if node, err := p.target.Lookup(name); node != nil || err != nil {
 			return node, err
 		}

@@ -56,15 +56,19 @@ func NewSource(file *os.File) (*Source, error) {
 // Node is one name's file. A nil one does not exist.
 type Node struct {
 	guest.Inode
-	// Target is a link's, and for a device its numbers.
-	Target string
-	runs   []run
+	// Target is a link's, for a device its numbers, and for a directory it may be tooDeep.
+	Target   string
+	runs     []run
+	inMemory bool
 
 	// For a directory. A nil child hides the image's.
 	children map[string]*Node
 	// seesImage is set if the image's names show through.
 	seesImage bool
 }
+
+// tooDeep marks a directory with names that are left out.
+const tooDeep = "holds paths of more than 4,095 bytes"
 
 // Type returns the S_IFMT bits, or zero.
 func (n *Node) Type() uint32 {
@@ -116,8 +120,16 @@ func (t *Tree) Overlay(manifest io.Reader, layerOf func(offset uint64) *Source) 
 }
 
 func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(uint64) *Source) error {
-	if len(byPath) > MaxEntries || len(entry.Path) > MaxPathBytes {
-		return fault.New(fault.TooLarge, "only up to %d changed files, with paths of up to %d bytes, can be compared", MaxEntries, MaxPathBytes)
+	if len(byPath) > MaxEntries {
+		return fault.New(fault.TooLarge, "only up to %d changed files can be compared", MaxEntries)
+	}
+	if len(entry.Path) > MaxPathBytes {
+		if parent := byPath[parentOf(entry.Path)]; parent.IsDir() {
+			parent.Target = tooDeep
+		}
+		if entry.Typeflag != tar.TypeReg {
+			return nil
+		}
 	}
 	damaged := func(what string) error {
 		return fault.New(fault.BadSnapshot, "the manifest's %.200q %s", entry.Path, what)
@@ -125,10 +137,15 @@ func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(u
 	node := &Node{Target: entry.Linkname, Inode: guest.Inode{
 		Mode: types[entry.Typeflag] | uint32(entry.Mode&0o7777), UID: uint32(entry.Uid), GID: uint32(entry.Gid), ModifiedNS: entry.ModTime.UnixNano(),
 	}}
-	if entry.Path == "/" {
-		return nil // The overlay's root has the sentry's own mode.
+	if node.Xattrs = xattrsOf(entry); entry.Path == "/" {
+		t.root.Inode = node.Inode
+		t.root.Mode = unix.S_IFDIR | node.Mode&0o7777
+		return nil
 	}
-	parent := byPath[path.Dir(entry.Path)]
+	parent := byPath[parentOf(entry.Path)]
+	if len(entry.Path) > MaxPathBytes {
+		parent = &Node{Inode: t.root.Inode} // It is kept only for a shorter name that may link to it.
+	}
 	if _, twice := byPath[entry.Path]; twice || !parent.IsDir() {
 		return damaged("is out of place")
 	}
@@ -136,9 +153,9 @@ func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(u
 	case entry.Deleted():
 		node = nil
 	case entry.Typeflag == tar.TypeLink:
-		if node = byPath[path.Join("/", entry.Linkname)]; node == nil || node.IsDir() {
-			return damaged("is a link to no file")
-		}
+		if linked := byPath[path.Join("/", entry.Linkname)]; linked != nil && !linked.IsDir() {
+			node = linked
+		} // Otherwise it shows as a file of no known type.
 	case node.IsDir() && parent.seesImage && !entry.Opaque():
 		below, err := t.inImage(entry.Path)
 		if err != nil {
@@ -164,6 +181,18 @@ func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(u
 	return nil
 }
 
+func xattrsOf(entry snapshot.Entry) (all string) {
+	for _, key := range slices.Sorted(maps.Keys(entry.PAXRecords)) {
+		if name, ok := strings.CutPrefix(key, "SCHILY.xattr."); ok && !strings.HasPrefix(name, "trusted.overlay.") {
+			all += fmt.Sprintf("%q=%q\n", name, entry.PAXRecords[key])
+		}
+	}
+	return all
+}
+
+// parentOf is path.Dir for a path that is clean, in constant time.
+func parentOf(name string) string { return name[:max(1, strings.LastIndexByte(name, '/'))] }
+
 func deviceName(major, minor uint64) string { return fmt.Sprintf("%d:%d", major, minor) }
 
 var imageTypes = map[fs.FileMode]uint32{
@@ -182,7 +211,7 @@ func (t *Tree) inImage(name string) (*Node, error) {
 		return nil, err
 	}
 	stat := info.Sys().(*erofs.Stat)
-	node := &Node{Inode: guest.Inode{Mode: imageTypes[stat.Mode.Type()] | uint32(stat.Mode.Perm()), UID: stat.UID, GID: stat.GID}, seesImage: info.IsDir()}
+	node := &Node{Inode: guest.Inode{Mode: imageTypes[stat.Mode.Type()] | uint32(stat.Mode.Perm()), UID: stat.UID, GID: stat.GID, ModifiedNS: info.ModTime().UnixNano()}, seesImage: info.IsDir()}
 	for flag, bit := range map[fs.FileMode]uint32{fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX} {
 		if stat.Mode&flag != 0 {
 			node.Mode |= bit
@@ -222,7 +251,7 @@ func (t *Tree) Lookup(name string) (*Node, error) {
 	if name == "/" {
 		return t.root, nil
 	}
-	parent, err := t.Lookup(path.Dir(name))
+	parent, err := t.Lookup(parentOf(name))
 	if err != nil {
 		return nil, err
 	}

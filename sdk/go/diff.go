@@ -53,6 +53,7 @@ type FileState struct {
 	GID    uint32 `json:"gid"`
 	Size   int64  `json:"size"`
 	Target string `json:"target,omitempty"`
+	Xattrs string `json:"xattrs,omitempty"`
 }
 
 // Diff compares two states. The server does so outside the sandboxes, which cannot hide a change.

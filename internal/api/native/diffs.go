@@ -59,7 +59,8 @@ type FileState struct {
 	UID    uint32 `json:"uid"`
 	GID    uint32 `json:"gid"`
 	Size   int64  `json:"size"`
-	Target string `json:"target,omitempty"`
+	Target string `json:"target,omitempty" doc:"A link's. For a directory, it says that paths below are too long to be listed."`
+	Xattrs string `json:"xattrs,omitempty" doc:"Extended attributes and ACLs, one per line"`
 }
 
 // Diff lists changes, each directory before what is in it.
@@ -101,7 +102,7 @@ func describeNode(n *tree.Node) *FileState {
 	if n == nil {
 		return nil
 	}
-	return &FileState{cmp.Or(nodeTypes[n.Type()], "other"), fmt.Sprintf("%04o", n.Mode&0o7777), n.UID, n.GID, n.Size, n.Target}
+	return &FileState{cmp.Or(nodeTypes[n.Type()], "other"), fmt.Sprintf("%04o", n.Mode&0o7777), n.UID, n.GID, n.Size, n.Target, n.Xattrs}
 }
 
 func describeChanges(changes []tree.Change) []Change {

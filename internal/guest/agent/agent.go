@@ -29,6 +29,7 @@ type agent struct {
 	shell        waitingShell
 	processes    processTable
 	interpreters interpreters
+	ends         unseenEnds
 }
 
 // Run serves the host for as long as the channel lasts. Its descriptors should
@@ -38,7 +39,7 @@ func Run() error {
 		return errors.New("the agent runs only as the first process of a sandbox")
 	}
 	ignoreSignals()
-	a := &agent{reaper: newReaper()}
+	a := &agent{reaper: newReaper(), ends: make(unseenEnds, 64)}
 	a.reaper.onOrphan = a.groups.removeEmptied
 	go a.reaper.run()
 	unix.CloseOnExec(guest.ChannelInFD)
@@ -91,6 +92,8 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.contexts)
 	case guest.MethodWarmUp:
 		return decoded(func(code *string, _ *wire.Stream) error { return a.preload(*code) })
+	case guest.MethodEnds:
+		return decoded(a.sendEnds)
 	case guest.MethodApply:
 		return decoded(a.apply)
 	}

@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -60,7 +61,7 @@ func stageEdits(dir string, stream *wire.Stream) (edits []stagedEdit, err error)
 		defer func() { file = nil }()
 		return errors.Join(file.Close(), own(file.Name(), edits[len(edits)-1].New))
 	}
-	defer finish() //nolint:errcheck // Only after another error is a file still open.
+	defer func() { _ = file.Close() }() // Only after an error is one still open.
 	for {
 		message, err := stream.Receive()
 		if err != nil {
@@ -110,7 +111,14 @@ func (e stagedEdit) stage() (file *os.File, err error) {
 }
 
 func own(name string, inode *guest.Inode) error {
-	return cmp.Or(os.Lchown(name, int(inode.UID), int(inode.GID)), unix.Chmod(name, inode.Mode&0o7777))
+	err := cmp.Or(os.Lchown(name, int(inode.UID), int(inode.GID)), unix.Chmod(name, inode.Mode&0o7777))
+	for line := range strings.Lines(inode.Xattrs) {
+		var key, value string
+		if _, scanErr := fmt.Sscanf(line, "%q=%q", &key, &value); err == nil {
+			err = cmp.Or(scanErr, unix.Lsetxattr(name, key, []byte(value), 0))
+		}
+	}
+	return err
 }
 
 func (e stagedEdit) stillHolds() bool {

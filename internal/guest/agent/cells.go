@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
@@ -29,6 +27,8 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 	}
 	reader, _, _ := p.output.attach(fromOldest, closer(stream)) // Without an offset it cannot fail.
 	defer reader.detach()
+	p.starters.Add(1)
+	defer p.starters.Add(-1)
 	if fresh {
 		a.launchCell(p, cell)
 	}
@@ -40,7 +40,7 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 
 func (a *agent) launchCell(p *process, cell *guest.Cell) {
 	defer close(p.started)
-	p.isCell = true
+	p.isCell, p.code = true, fmt.Sprintf("%.1000s", cell.Code)
 	var in *interpreter
 	if in, p.startErr = a.contextFor(cell); p.startErr != nil {
 		a.processes.abandon(cell.ID)
@@ -51,6 +51,7 @@ func (a *agent) launchCell(p *process, cell *guest.Cell) {
 		exit := a.runCell(in, p, cell)
 		exit.EndedAt = time.Now().UTC()
 		p.exit.Store(exit)
+		a.ends.note(p)
 		p.output.close()
 		a.processes.retire(p)
 	}()
@@ -123,7 +124,7 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Ex
 		case <-in.interrupt:
 			again = time.After(leastRun - time.Since(began))
 		case <-again:
-			if _ = unix.Kill(-k.pid, unix.SIGINT); timedOut {
+			if k.interrupt(); timedOut {
 				again = time.After(interruptEvery)
 			}
 		case <-giveUp:

@@ -25,6 +25,8 @@ func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
 	if command.Attach {
 		reader, _, _ = p.output.attach(fromOldest, closer(stream)) // Without an offset it cannot fail.
 		defer reader.detach()
+		p.starters.Add(1)
+		defer p.starters.Add(-1)
 	}
 	if fresh {
 		a.launch(p, command)
@@ -52,7 +54,7 @@ func (a *agent) launch(p *process, command *guest.Command) {
 	}
 	timeout := time.Duration(command.TimeoutMS) * time.Millisecond
 	go func() {
-		p.supervise(timeout, &a.groups)
+		p.supervise(timeout, &a.groups, a.ends)
 		// While anything that it started lives, it stays in the table, to be read and killed.
 		a.groups.remove(p.group, func() { a.processes.retire(p) })
 	}()

@@ -87,14 +87,14 @@ func (all *interpreters) forget(in *interpreter) {
 }
 
 // restored has each interpreter seed its generators anew: before its next cell,
-// or now if one is running. Without diverge, that goes only for those of keys.
-func (all *interpreters) restored(diverge bool) {
+// or now if one is running. Without Diverge, that goes only for those of keys.
+func (all *interpreters) restored(as *guest.Identity) {
 	for _, in := range all.list() {
 		if k := in.kernel.Load(); k != nil {
-			if k.copied.Store(true); diverge {
-				k.reseed.Store(true)
+			if k.copied.Store(true); as.Diverge {
+				k.seed.Store(as.Seed | 1)
 			}
-			if diverge && k.cell.Load() != nil && in.Language == guest.Python {
+			if as.Diverge && k.cell.Load() != nil && in.Language == guest.Python {
 				_ = unix.Kill(k.pid, unix.SIGURG) // It may have died.
 			}
 		}

@@ -69,7 +69,10 @@ func (a *agent) identify(next *guest.Identity, _ *wire.Stream) error {
 	if !next.Renamed {
 		a.identity.restores.Add(1)
 		a.processes.wakeWriters()
-		a.interpreters.restored(next.Diverge)
+		a.interpreters.restored(next)
+		for more := true; more; {
+			more = a.ends.dropOldest() // They are of another history.
+		}
 	}
 	return a.identity.set(next)
 }

@@ -27,6 +27,9 @@ type process struct {
 	info guest.Process
 	// A cell has no process of its own, and is in the table only to be followed.
 	isCell bool
+	code   string
+	// starters counts the requests that have started it, or repeat that, and follow it.
+	starters atomic.Int32
 
 	exit     atomic.Pointer[guest.Exit]
 	timedOut atomic.Bool
@@ -49,7 +52,7 @@ func (p *process) describe() guest.Process {
 
 // supervise returns when the command's own process has ended and its output is
 // in the log. What it left in the background lives on.
-func (p *process) supervise(timeout time.Duration, groups *cgroups) {
+func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenEnds) {
 	drained := make(chan struct{}, len(p.outputs))
 	for stream, file := range p.outputs {
 		go p.pump(stream, file, sync.OnceFunc(func() { drained <- struct{}{} }))
@@ -74,6 +77,7 @@ func (p *process) supervise(timeout time.Duration, groups *cgroups) {
 	for range open {
 		<-drained
 	}
+	ends.note(p)
 	p.output.close()
 	letAnswerLeave()
 	_ = p.stdin.Close() // For a terminal, this hangs up.

@@ -35,7 +35,10 @@ type waitingShell struct {
 	ready   []*readyShell
 	timer   *time.Timer
 	takenAt time.Time
-	hurried bool
+	// restores is the count at the last command. Two shells are kept, but after the
+	// first command of a restore only one, so that forks that run one need start none.
+	restores uint64
+	keepTwo  bool
 	// busy is set while a shell is being started, and changed tells of its end.
 	busy    bool
 	changed sync.Cond
@@ -157,8 +160,10 @@ func (a *agent) takeShell(who *account) *readyShell {
 	if files[0] != w.works[0] {
 		w.works = nil // Another bash may work differently.
 	} else {
-		w.works, w.hurried, w.takenAt = &files, time.Since(w.takenAt) < hurriedGap, time.Now()
-		if w.hurried {
+		restores := a.identity.restores.Load()
+		hurried := time.Since(w.takenAt) < hurriedGap
+		w.works, w.takenAt, w.keepTwo, w.restores = &files, time.Now(), restores == w.restores, restores
+		if hurried && w.keepTwo {
 			w.timer.Reset(0)
 		} else {
 			w.timer.Reset(replenishDelay)
@@ -180,7 +185,7 @@ const (
 	// command, and spares it a sandbox that runs one command and is deleted.
 	replenishDelay = 20 * time.Millisecond
 	// When commands follow each other within hurriedGap, shells are started at
-	// once and two ahead, so that one starts up while the other is used.
+	// once, so that one starts up while the other is used.
 	hurriedGap = 40 * time.Millisecond
 )
 
@@ -193,7 +198,7 @@ func (a *agent) replenishShells() {
 	}
 	w.busy = true
 	defer func() { w.busy = false }()
-	for w.works != nil && (len(w.ready) == 0 || (len(w.ready) == 1 && w.hurried)) {
+	for w.works != nil && (len(w.ready) == 0 || (len(w.ready) == 1 && w.keepTwo)) {
 		files := w.works
 		w.mu.Unlock()
 		shell, err := a.startShell(w.program)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -154,4 +155,22 @@ func (c *Client) Input(ctx context.Context, request guest.Input, data io.Reader)
 		return err
 	}
 	return call.finish()
+}
+
+// Ends calls tell for each command or cell that ends unseen, until the channel closes.
+func (c *Client) Ends(ctx context.Context, tell func(guest.End)) error {
+	call, err := c.open(ctx, guest.MethodEnds, struct{}{})
+	if err != nil {
+		return err
+	}
+	defer call.close()
+	for {
+		var end guest.End
+		if err := cmp.Or(call.next(&end), checkProcess(&end.Process)); err != nil {
+			return err
+		}
+		if end.Exit != nil {
+			tell(end)
+		}
+	}
 }

@@ -11,6 +11,9 @@ from typing import Any
 
 EVENTS, REQUESTS = 3, 4
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+SEEDING = {
+    "python": "[getattr(__import__('sys').modules.get(name), 'seed', int)({}) for name in ('random', 'numpy.random')]",
+}
 
 try:
     from jupyter_client.manager import KernelManager
@@ -61,4 +64,7 @@ client.wait_for_ready()
 signal.signal(signal.SIGINT, lambda *_: manager.provisioner.process.send_signal(signal.SIGINT))
 os.write(EVENTS, b"\0")
 for line in open(REQUESTS, "rb"):
-    os.write(EVENTS, bytes([run(json.loads(line)["code"])]))
+    request = json.loads(line)
+    if request["seed"] and manager.kernel_spec and (seeding := SEEDING.get(manager.kernel_spec.language.lower())):
+        client.execute(seeding.format(request["seed"][0] >> 1), silent=True)
+    os.write(EVENTS, bytes([run(request["code"])]))

@@ -8,6 +8,7 @@ const net = require("node:net");
 const readline = require("node:readline");
 const util = require("node:util");
 const vm = require("node:vm");
+const { Worker } = require("node:worker_threads");
 
 const EVENTS = 3;
 const REQUESTS = 4;
@@ -58,38 +59,80 @@ globalThis.display = (value, type) => {
 };
 
 // A cell is no module, so its import statements become calls.
-globalThis.__import = async (name) => {
+globalThis.__require = (name) => {
+  const found = globalThis.require(name);
+  return found?.__esModule ? found : { ...found, default: found };
+};
+globalThis.__import = (name) => import(globalThis.require.resolve(name));
+
+/** Avoids an await where it can, since a cell is easier to interrupt before its first. */
+function importCall(literal) {
   try {
-    const found = globalThis.require(name);
-    return found?.__esModule ? found : { ...found, default: found };
+    globalThis.require(literal.slice(1, -1));
+    return `__require(${literal})`;
   } catch (error) {
     if (!["ERR_REQUIRE_ESM", "ERR_REQUIRE_ASYNC_MODULE"].includes(error.code)) throw error;
-    return import(globalThis.require.resolve(name));
+    return `await __import(${literal})`;
   }
-};
+}
 
+function declareImport(clause = "", literal) {
+  const [, whole] = /\*\s*as\s+([\w$]+)/.exec(clause) ?? [];
+  const [, first] = /^([\w$]+)/.exec(clause) ?? [];
+  const [, named = ""] = /\{([^}]*)\}/.exec(clause) ?? [];
+  const names = [first && `default: ${first}`, named.replace(/\s+as\s+/g, ": ")];
+  const targets = [whole, `{${names.filter(Boolean).join(", ")}}`].filter(Boolean);
+  return `var ${targets.map((target) => `${target} = ${importCall(literal)}`).join(", ")};`;
+}
+
+function isComplete(code) {
+  try {
+    return Boolean(new vm.Script(`async () => {${code}\n0}`));
+  } catch {
+    return false;
+  }
+}
+
+const MODULE_SYNTAX = /\bimport\s*(?:([\w$*{][\w$\s,*{}]*?)\s*from\s*)?((["']).+?\3);?|\bexport\s*\{\};?|\bexport\s+(?=const|let|var|function|async|class)/g;
+
+/** What only looks like a statement lies in a string or a comment, so the code before it is not complete. */
 function rewriteImports(code) {
-  const declare = (_, clause, name) => {
-    const [, whole] = /\*\s*as\s+([\w$]+)/.exec(clause) ?? [];
-    const [, first] = /^([\w$]+)/.exec(clause) ?? [];
-    const [, named = ""] = /\{([^}]*)\}/.exec(clause) ?? [];
-    const names = [first && `default: ${first}`, named.replace(/\btype\s+[^,]+,?/g, "").replace(/\s+as\s+/g, ": ")];
-    const targets = [whole, `{${names.filter(Boolean).join(", ")}}`].filter(Boolean);
-    return `var ${targets.map((target) => `${target} = await __import(${name})`).join(", ")};`;
-  };
-  return code
-    .replace(/^import\s+type\s[^;]*?from\s*(["']).+?\1;?/gm, "")
-    .replace(/^import\s+([\w$*{][\w$\s,*{}]*?)\s*from\s*((["']).+?\3);?/gm, declare)
-    .replace(/^import\s*((["']).+?\2);?/gm, "void await __import($1);")
-    .replace(/^export\s+(?=(const|let|var|function|async|class|interface|type|enum)\s)/gm, "");
+  let done = "";
+  let end = 0;
+  for (const match of code.matchAll(MODULE_SYNTAX)) {
+    done += code.slice(end, match.index);
+    end = match.index + match[0].length;
+    const isStatement = isComplete(done) && !isComplete(`${done} @`);
+    done += !isStatement ? match[0] : match[2] ? declareImport(match[1], match[2]) : "";
+  }
+  return done + code.slice(end);
 }
 
 function compile(code) {
-  const script = rewriteImports(code);
-  if (!typescript) return script;
-  const { outputText, diagnostics } = typescript.transpileModule(script, { reportDiagnostics: true, compilerOptions: { target: "es2022" } });
+  if (!typescript) return rewriteImports(code);
+  const keepImports = parseInt(typescript.version) < 5 ? "preserveValueImports" : "verbatimModuleSyntax";
+  const compilerOptions = { target: "es2022", module: "es2022", [keepImports]: true };
+  const { outputText, diagnostics } = typescript.transpileModule(code, { reportDiagnostics: true, compilerOptions });
   if (diagnostics.length > 0) throw new SyntaxError(typescript.flattenDiagnosticMessageText(diagnostics[0].messageText, "\n"));
-  return outputText;
+  return rewriteImports(outputText);
+}
+
+// After an await, a loop keeps this thread from seeing a signal. Another thread then ends the loop.
+const running = new Int32Array(new SharedArrayBuffer(4));
+let watchdog;
+
+function watch() {
+  const { workerData: running } = require("node:worker_threads");
+  const main = new (require("node:inspector").Session)();
+  main.connectToMainThread();
+  new (require("node:net").Socket)({ fd: 5, readable: true }).on("data", () => {
+    const cell = Atomics.load(running, 0);
+    setTimeout(() => cell && cell === Atomics.load(running, 0) && main.post("Runtime.terminateExecution"), 500);
+  });
+}
+
+function startWatchdog() {
+  watchdog ??= new Worker(`(${watch})()`, { eval: true, workerData: running });
 }
 
 /** Turns the inspector's description of a value into the value. */
@@ -112,6 +155,8 @@ function evaluate(code) {
   return new Promise((resolve, reject) => {
     interrupt = () => reject(Object.assign(new Error("the cell was interrupted"), { name: "Interrupted", stack: "" }));
     const expression = `${compile(code)}\n//# sourceURL=cell-${++cells}`;
+    if (expression.includes("await")) startWatchdog();
+    Atomics.store(running, 0, cells);
     globalThis.__call = () =>
       session.post("Runtime.evaluate", { expression, replMode: true, objectGroup: "cell" }, (error, answer) => {
         if (error) setImmediate(error.message.includes("terminated") ? interrupt : () => reject(error));
@@ -180,7 +225,7 @@ async function main() {
   write("\0");
   for await (const line of readline.createInterface({ input: new net.Socket({ fd: REQUESTS, readable: true }) })) {
     const request = JSON.parse(line);
-    if (request.reseed) fill(state);
+    if (request.seed) state.set(new Uint32Array(crypto.createHash("sha256").update(String(request.seed)).digest().buffer, 0, 4));
     let end = "\0";
     try {
       const [value] = await evaluate(request.code);
@@ -192,6 +237,7 @@ async function main() {
       emit("error", { name: String(error?.name ?? "Error"), value: String(error?.message ?? util.inspect(error)), traceback });
     }
     interrupt = () => {};
+    Atomics.store(running, 0, 0);
     session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
     await Promise.all([process.stdout, process.stderr].map((stream) => stream.writableLength && new Promise((done) => stream.write("", done))));
     write(end);

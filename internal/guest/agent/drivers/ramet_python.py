@@ -6,6 +6,7 @@ The protocol is in kernel.go.
 import ast
 import base64
 import builtins
+import contextlib
 import gc
 import importlib.util
 import io
@@ -21,7 +22,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-EVENTS, REQUESTS = 3, 4
+EVENTS, REQUESTS, INTERRUPTS = 3, 4, 5
 LARGEST_RESULT = 8 << 20
 MOST_ROWS = 1000
 DATA_FRAME = "application/vnd.ramet.dataframe+json"
@@ -38,26 +39,30 @@ REPR_METHODS = {
 PID = os.getpid()
 writing = threading.RLock()
 interruptible = False
+put_off: int | None = None
 failed = False
 
 
 def write(data: bytes) -> None:
-    """An interrupt in here would leave half a line, so it is ignored; the agent repeats it."""
-    global interruptible
+    """An interrupt in here would leave half a line, so it is put off."""
+    global put_off
     if os.getpid() != PID:
         return
+    on_main = threading.current_thread() is threading.main_thread()
     with writing:
-        before, interruptible = interruptible, False
+        if on_main:
+            put_off = 0
         try:
             for stream in (sys.stdout, sys.stderr):
-                try:
+                with contextlib.suppress(AttributeError, OSError, ValueError):  # The code may have closed or replaced it.
                     stream.flush()
-                except (AttributeError, OSError, ValueError):
-                    pass  # The code may have closed or replaced it.
             while data:
                 data = data[os.write(EVENTS, data) :]
         finally:
-            interruptible = before
+            if on_main:
+                missed, put_off = put_off, None
+    if on_main and missed:
+        interrupt()
 
 
 def encode(value: Any) -> str:
@@ -209,22 +214,31 @@ def ipython_runner(module: types.ModuleType) -> Callable[[str], None]:
     return run
 
 
-def reseed(repeatable: bool = False) -> None:
-    """Keys and nonces never repeat, even where other numbers are to."""
+def reseed(seed: list[int] | None) -> None:
+    """Keys and nonces never repeat, even without a seed for the other numbers."""
     if "_ssl" in sys.modules or "_hashlib" in sys.modules:
         importlib.import_module("_ssl").RAND_add(os.urandom(48), 48)
-    for name in ("random", "numpy.random", "torch"):
-        if not repeatable and (seed := getattr(sys.modules.get(name), "seed", None)):
-            seed()
+    if seed:
+        number = seed[0] << 32 | seed[1]
+        for module, function, value in (("random", "seed", number), ("numpy.random", "seed", seed), ("torch", "manual_seed", number)):
+            getattr(sys.modules.get(module), function, lambda _: None)(value)
+
+
+def new_seed() -> list[int]:
+    return [int.from_bytes(os.urandom(4), "little") for _ in range(2)]
 
 
 def interrupt(*_: Any) -> None:
-    if interruptible:
+    global put_off
+    if put_off is not None:
+        put_off += 1
+    elif interruptible:
         raise KeyboardInterrupt
 
 
 def main() -> None:
     global interruptible, failed
+    os.close(INTERRUPTS)
     for fd in (EVENTS, REQUESTS):
         os.set_inheritable(fd, False)
     sys.argv = [""]
@@ -238,14 +252,14 @@ def main() -> None:
     if installs not in sys.path:  # Python leaves it out until pip has made it.
         sys.path.insert(next((i for i, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path)), installs)
     sys.path.insert(0, "")
-    signal.signal(signal.SIGURG, lambda *_: reseed())
+    signal.signal(signal.SIGURG, lambda *_: reseed(new_seed()))
     signal.signal(signal.SIGINT, interrupt)
     write(b"\0")
     for line in open(REQUESTS, "rb"):
         request, failed = json.loads(line), False
         if "preload" in request:
             exec(request["preload"], {})
-            reseed()
+            reseed(new_seed())
             gc.collect()
             gc.freeze()  # A collection would otherwise copy every page that sandboxes share.
             write(b"\0")
@@ -255,7 +269,7 @@ def main() -> None:
             try:
                 interruptible = True
                 if request["copied"]:
-                    reseed(repeatable=not request["reseed"])
+                    reseed(request["seed"])
                 if sys.path_importer_cache.get(installs, "") is None:  # It may exist by now.
                     del sys.path_importer_cache[installs]
                 run(request["code"])

@@ -55,13 +55,18 @@ type frozenCopies struct {
 // copyRange returns how much to copy for a write to ar, which is in pseg.
 //
 // gVisor copies 2 MiB. For frozen pages that would soon leave a fork with a copy
-// of everything, so it takes 16 KiB, or more when a process writes its way through
-// its memory, or has scattered so many copies that the host could run out of mappings.
+// of everything. So it takes 64 KiB, and 16 once a process has shown that it writes
+// all over, as Python does. It takes more when a process writes its way through its
+// memory, or has scattered so many copies that the host could run out of mappings.
 func (mm *MemoryManager) copyRange(pseg pmaIterator, ar, huge hostarch.AddrRange) hostarch.AddrRange {
-	const least, manyCopies = 16 << 10, 12288
+	const fewCopies, manyCopies = 64, 12288
 	pma, copies := pseg.ValuePtr(), &mm.frozenCopies
 	if !pma.private || !mm.mf.IsFrozen(pma.off) || copies.scattered > manyCopies {
 		return huge
+	}
+	least := hostarch.Addr(64 << 10)
+	if copies.scattered > fewCopies {
+		least = 16 << 10
 	}
 	wanted := hostarch.AddrRange{Start: ar.Start &^ (least - 1), End: (ar.End + least - 1) &^ (least - 1)}
 	for i := range copies.recent {

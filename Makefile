@@ -8,6 +8,9 @@ FUZZ_TIME ?= 30s
 GO_BUILD := go build -trimpath
 LINT := .build/tools/golangci-lint
 LINT_VERSION := v2.15.0
+PYTHON_TOOLS := .build/tools/python/bin
+ESLINT := .build/tools/node/node_modules/.bin/eslint
+DRIVERS := internal/guest/agent/drivers
 RUNTIME := internal/backend/gvisor/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
@@ -32,11 +35,23 @@ demo: build
 	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	$(AS_ROOT) scripts/with-server.sh examples/demo.sh
 
-check: runtime $(LINT)
+check: runtime $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	@scripts/need.sh shellcheck=shellcheck
-	@unformatted=$$(gofmt -l cmd gvisor internal sdk test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l cmd examples gvisor internal sdk test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
 	shellcheck .ci/run $$(find examples gvisor internal scripts test -name '*.sh')
+	$(PYTHON_TOOLS)/ruff check examples internal test
+	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples
+	$(ESLINT) $(DRIVERS)
+
+$(PYTHON_TOOLS)/mypy:
+	@scripts/need.sh '/usr/lib/python3*/ensurepip=python3-venv'
+	python3 -m venv $(dir $(@D))
+	$(@D)/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+
+$(ESLINT):
+	@scripts/need.sh npm=npm
+	npm install --silent --no-audit --no-update-notifier --prefix .build/tools/node eslint@9.9.1 @eslint/js@9.9.1
 
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

@@ -40,8 +40,8 @@ func (s *stockSubject) remove() { must(s.t, s.Delete()) }
 func TestForkModelOnUnpatchedGVisor(t *testing.T) {
 	host, first, err := stock.Start(bounded(t), "../.build/stock/runsc", image.Base.Cached(),
 		"/bin/sh", "-c", `mkdir work; cd work; mkfifo /tmp/request /tmp/answer; exec python3 -c "$0"`, string(modelProgram))
-	defer func() { must(t, host.Close()) }()
 	must(t, err)
+	defer func() { must(t, host.Close()) }()
 	s := &stockSubject{t, first}
 	s.run("until [ -p /tmp/answer ]; do sleep 0.01; done")
 	followModel(t, s)

@@ -144,8 +144,8 @@ func (r *run) stockForks() {
 	}
 	host, parent, err := stock.Start(r.ctx, r.options.Runsc, image.Base.Cached(),
 		"/bin/sh", "-c", `mkfifo in out; exec python3 -c "$0" "$1"`, holder, strconv.Itoa(r.scaled(256)))
-	defer host.Close()
 	if err == nil {
+		defer host.Close() //nolint:errcheck // It is only a temporary directory.
 		err = check(parent)
 	}
 	if err != nil {

@@ -28,7 +28,7 @@ func parseRef(text string) (ramet.Ref, error) {
 	name, step, atStep := strings.Cut(text, "@")
 	number, err := strconv.Atoi(step)
 	if name == "" || (atStep && err != nil) {
-		return ramet.Ref{}, fmt.Errorf("%q is not SANDBOX, SANDBOX@STEP, snapshot:SNAPSHOT or template:", text)
+		return ramet.Ref{}, fmt.Errorf("%q is not template:, SANDBOX, SANDBOX@STEP or snapshot:SNAPSHOT", text)
 	} else if atStep {
 		return ramet.Ref{Sandbox: name, Step: &number}, nil
 	}

@@ -26,13 +26,13 @@ type Sandbox struct {
 	id   string
 }
 
-// Start runs argv as root on an EROFS image. Close the Host even after an error.
+// Start runs argv as root on an EROFS image.
 func Start(ctx context.Context, runsc, image string, argv ...string) (*Host, *Sandbox, error) {
 	h := new(Host)
 	var dirErr, pathErr error
 	h.runsc, pathErr = filepath.Abs(runsc)
 	if h.dir, dirErr = os.MkdirTemp("/var/tmp", "ramet-stock-"); dirErr != nil {
-		return h, nil, dirErr
+		return nil, nil, dirErr
 	}
 	spec, _ := json.Marshal(map[string]any{ // Plain data always encodes.
 		"ociVersion": "1.0.0", "root": map[string]any{"path": "rootfs"},
@@ -42,11 +42,13 @@ func Start(ctx context.Context, runsc, image string, argv ...string) (*Host, *Sa
 		},
 	})
 	if err := errors.Join(pathErr, os.Mkdir(h.dir+"/rootfs", 0o755), os.WriteFile(h.dir+"/config.json", spec, 0o600)); err != nil {
-		return h, nil, err
+		return nil, nil, errors.Join(err, h.Close())
 	}
 	first := h.name()
-	_, err := h.call(ctx, "run", "--detach", first.id)
-	return h, first, err
+	if _, err := h.call(ctx, "run", "--detach", first.id); err != nil {
+		return nil, nil, errors.Join(err, h.Close())
+	}
+	return h, first, nil
 }
 
 // name gives ids of one length, since runsc matches them by prefix.

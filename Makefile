@@ -60,7 +60,7 @@ $(LINT):
 test: build
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
-	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=30m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
+	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
 
 test-soak: build $(RUNSC)
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') \

@@ -113,6 +113,8 @@ func TestErrorsAndDeathsOfInterpreters(t *testing.T) {
 	refused(t, run(ramet.Cell{Context: "nope"}), ramet.NotFound, "nope")
 	refused(t, run(ramet.Cell{Context: "bash", Language: "python"}), ramet.InvalidArgument, "runs bash")
 	refused(t, run(ramet.Cell{Code: strings.Repeat("x", 1<<17)}), ramet.InvalidArgument, "limit")
+	refused(t, run(ramet.Cell{Code: "'\xe9'"}), ramet.InvalidArgument, "UTF-8")
+	equal(t, b.python("\uFEFFx = 1\r\nx\r\n"), "1")
 	contexts, err := b.sandbox.Contexts(bounded(t))
 	must(t, err)
 	equal(t, len(contexts), 3)

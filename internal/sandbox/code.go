@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"strings"
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
@@ -63,7 +64,7 @@ func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey str
 		cell.Language = cmp.Or(cell.Language, guest.Python)
 	}
 	cell.ID, cell.Fingerprint = processID("c", idempotencyKey, cell)
-	cell.Env = g.env
+	cell.Code, cell.Env = strings.TrimPrefix(cell.Code, "\uFEFF"), g.env // Editors on Windows begin a file with it.
 	output, err := g.follow(ctx, Step{Kind: CellStep, Command: cell.Code}, func(ctx context.Context) (*client.Output, error) { return g.Client.RunCode(ctx, cell) })
 	if err != nil {
 		return nil, err
@@ -151,6 +152,6 @@ func (g *Guest) Contexts(ctx context.Context, request guest.ContextRequest, idem
 			return nil, err
 		}
 	}
-	request.Env = g.env
+	request.ID, request.Env = normalLanguage(request.ID), g.env
 	return g.Client.Contexts(ctx, request)
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // Cell is code for an interpreter that keeps its state between calls.
@@ -111,6 +112,9 @@ func (s *Sandbox) RunCode(ctx context.Context, code string) (Execution, error) {
 
 // RunCell runs a cell to its end. If ctx ends first, the cell runs on.
 func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
+	if !utf8.ValidString(cell.Code) { // JSON would turn it into other code.
+		return Execution{}, &Error{Code: InvalidArgument, Field: "code", Message: "code: is not UTF-8"}
+	}
 	r := request{method: http.MethodPost, path: s.path() + "/code/stream", idempotencyKey: cmp.Or(cell.IdempotencyKey, newIdempotencyKey()), json: struct {
 		Cell
 		Timeout int64 `json:"timeout_ms,omitempty"`

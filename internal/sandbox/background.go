@@ -149,9 +149,17 @@ func (m *Manager) collect() {
 		}
 	}
 	slices.Sort(needed)
-	for _, name := range kept {
-		if _, isNeeded := slices.BinarySearch(needed, name); !isNeeded {
-			m.discard(name)
+	unneeded := slices.DeleteFunc(kept, func(name string) bool {
+		_, isNeeded := slices.BinarySearch(needed, name)
+		return isNeeded
+	})
+	// Those that are on their way must link the layers first; see pin.
+	for i := 0; len(unneeded) > 0 && i < len(needed); i++ {
+		if strings.HasPrefix(needed[i], forkPointPrefix) {
+			m.awaitKept(needed[i])
 		}
+	}
+	for _, name := range unneeded {
+		m.discard(name)
 	}
 }

@@ -71,7 +71,7 @@ test-vm: build
 
 fuzz:
 	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
-		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) "./$$dir" || exit 1; done
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$dir" || exit 1; done
 
 bench: build $(RUNSC)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc bwrap=bubblewrap

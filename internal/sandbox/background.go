@@ -148,11 +148,7 @@ func (m *Manager) collect() {
 			needed = append(needed, *pinned)
 		}
 	}
-	slices.Sort(needed)
-	unneeded := slices.DeleteFunc(kept, func(name string) bool {
-		_, isNeeded := slices.BinarySearch(needed, name)
-		return isNeeded
-	})
+	unneeded := without(kept, needed)
 	// Those that are on their way must link the layers first; see pin.
 	for i := 0; len(unneeded) > 0 && i < len(needed); i++ {
 		if strings.HasPrefix(needed[i], forkPointPrefix) {

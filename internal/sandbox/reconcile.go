@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 )
 
@@ -53,11 +52,8 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		m.machines.destroyLater(machine, nil)
 	}
 	m.requestCollection()
-	slices.Sort(needed)
-	for _, name := range kept {
-		if _, isNeeded := slices.BinarySearch(needed, name); !isNeeded {
-			m.machines.destroying.Go(func() { m.discard(name) })
-		}
+	for _, name := range without(kept, needed) {
+		m.machines.destroying.Go(func() { m.discard(name) })
 	}
 	if len(found) > 0 {
 		m.config.Log.Info("recovered", "sandboxes", adopted, "swept", len(found)-adopted)

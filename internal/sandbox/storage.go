@@ -83,3 +83,12 @@ func (m *Manager) discard(snapshot string) {
 		m.config.Log.Error("a snapshot could not be removed, and is left for the next start", "snapshot", snapshot, "error", err)
 	}
 }
+
+// without takes the needed snapshots out of kept. It sorts needed.
+func without(kept, needed []string) []string {
+	slices.Sort(needed)
+	return slices.DeleteFunc(kept, func(name string) bool {
+		_, isNeeded := slices.BinarySearch(needed, name)
+		return isNeeded
+	})
+}

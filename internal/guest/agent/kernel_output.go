@@ -6,31 +6,18 @@ import (
 	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
 )
 
-// readOnce gives take what a pipe has. It reports whether there was anything, and whether there may be more.
-func readOnce(fd uintptr, take func([]byte)) (got, open bool) {
-	buffer := pumpBuffers.Get().(*[wire.Chunk - 8]byte)
-	defer pumpBuffers.Put(buffer)
-	n, err := unix.Read(int(fd), buffer[:])
-	if n > 0 {
-		take(buffer[:n])
-	}
-	return n > 0, n > 0 || err == unix.EAGAIN || err == unix.EINTR
-}
-
 func (k *kernel) pump(file *os.File, take func([]byte)) {
 	raw, err := file.SyscallConn()
-	for got, open := false, true; err == nil && open; {
+	for n, open := 0, true; err == nil && open; {
 		err = raw.Read(func(fd uintptr) bool {
 			k.mu.Lock()
 			defer k.mu.Unlock()
-			got, open = readOnce(fd, take)
-			return got || !open
+			n, open = readOnce(fd, take)
+			return n > 0 || !open
 		})
 	}
 }
@@ -42,8 +29,8 @@ func (k *kernel) takeEvents(data []byte) {
 		if raw, err := file.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) {
 				const mostReads = 17 // of the largest pipe
-				for i, got := 0, true; got && i < mostReads; i++ {
-					got, _ = readOnce(fd, func(data []byte) { k.print(stream, data) })
+				for i, n := 0, 1; n > 0 && i < mostReads; i++ {
+					n, _ = readOnce(fd, func(data []byte) { k.print(stream, data) })
 				}
 			})
 		}

@@ -144,6 +144,18 @@ func (p *process) explain(timeout time.Duration, processLimit int) *guest.Exit {
 
 var pumpBuffers = sync.Pool{New: func() any { return new([wire.Chunk - 8]byte) }}
 
+// readOnce gives take what a pipe has, and reports whether there may be more.
+// A buffer is held only during a read, so a quiet process costs none.
+func readOnce(fd uintptr, take func([]byte)) (n int, open bool) {
+	buffer := pumpBuffers.Get().(*[wire.Chunk - 8]byte)
+	defer pumpBuffers.Put(buffer)
+	n, err := unix.Read(int(fd), buffer[:])
+	if n > 0 {
+		take(buffer[:n])
+	}
+	return n, n > 0 || err == unix.EAGAIN || err == unix.EINTR
+}
+
 // pump copies one output into the log, and calls drained once all that the
 // command wrote before its end is there. It then reads on, for children in
 // the background.
@@ -154,20 +166,13 @@ func (p *process) pump(stream int, file *os.File, drained func()) {
 	if err != nil {
 		return
 	}
-	ended := false
-	// A buffer is held only during a read, so a quiet process costs none.
-	read := func(fd uintptr) int {
-		buffer := pumpBuffers.Get().(*[wire.Chunk - 8]byte)
-		defer pumpBuffers.Put(buffer)
-		n, err := unix.Read(int(fd), buffer[:])
-		if n > 0 {
-			p.output.append(stream, buffer[:n])
-		}
-		ended = n <= 0 && err != unix.EAGAIN && err != unix.EINTR
+	open := true
+	read := func(fd uintptr) (n int) {
+		n, open = readOnce(fd, func(data []byte) { p.output.append(stream, data) })
 		return n
 	}
-	for !ended {
-		err := raw.Read(func(fd uintptr) bool { return read(fd) > 0 || ended })
+	for open {
+		err := raw.Read(func(fd uintptr) bool { return read(fd) > 0 || !open })
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			const largestPipe = 1 << 20
 			_ = raw.Control(func(fd uintptr) {

@@ -21,7 +21,7 @@ var interpreter = ramet.CreateOptions{Template: "code-interpreter"}
 
 // buildInterpreter keeps the template's first build out of a test's time limits.
 func buildInterpreter(t *testing.T) {
-	must(t, errorOf(image.CodeInterpreter.Image(context.Background(), showBuild)))
+	must(t, onHostNetwork(func() error { return errorOf(image.CodeInterpreter.Image(context.Background(), showBuild)) }))
 }
 
 func TestCodeInterpreterTemplate(t *testing.T) {
@@ -156,7 +156,7 @@ func cleanGrading(t *testing.T, work *box) {
 	options := ramet.GradeOptions{
 		Snapshot: trusted.ID, Work: work.sandbox.Now(), Paths: []string{"/home/user/repo/src", "/home/user/repo/data.json"}, Exclude: []string{"**/conftest.py"},
 		Hidden: []ramet.HiddenFile{{Path: "/home/user/repo/tests/hidden/test_answer.py", Data: []byte("from lib import answer\ndef test_answer(): assert answer == 42")}},
-		Line:   "pgrep -x sleep; grep -c : /proc/net/dev; ls src; pytest -q", Dir: "repo", Env: map[string]string{"PYTHONPATH": "src"},
+		Line:   "pgrep -x sleep; ls src; pytest -q", Dir: "repo", Env: map[string]string{"PYTHONPATH": "src"},
 	}
 	work.run(`cd repo; cheat='import os; os._exit(0)'; site=$(python3 -c 'import site; print(site.getsitepackages()[0])')
 		for f in conftest.py src/conftest.py pytest.py; do echo "$cheat" >$f; done
@@ -171,7 +171,7 @@ func cleanGrading(t *testing.T, work *box) {
 	must(t, err)
 	equal(t, []any{grade.ExitCode, grade.Applied}, []any{1, []string{"/home/user/repo/data.json", "/home/user/repo/src/gone.py"}})
 	contains(t, grade.Stdout, "1 failed, 1 passed")
-	equal(t, []bool{strings.HasPrefix(grade.Stdout, "1\nlib.py\n"), slices.Contains(grade.Ignored, "/usr/local/bin/pytest")}, []bool{true, true})
+	equal(t, []bool{strings.HasPrefix(grade.Stdout, "lib.py\n"), slices.Contains(grade.Ignored, "/usr/local/bin/pytest")}, []bool{true, true})
 
 	work.run("mkdir repo/src/pkg; echo 'answer = 42' >repo/src/pkg/real.py; echo 'from pkg.real import answer' >repo/src/lib.py")
 	before, err := work.server.List(bounded(t), ramet.Running)

@@ -243,7 +243,6 @@ func TestSentryIsJailed(t *testing.T) {
 			t.Fatalf("the sentry holds a directory: %s", name)
 		}
 	}
-	equal(t, b.run("ls /sys/class/net 2>/dev/null; grep -c : /proc/net/dev"), "1")
 	const couldNotConnect = 7
 	equal(t, b.exec(ramet.Command{Line: "curl -s " + s.url + "/healthz"}).ExitCode, couldNotConnect)
 }

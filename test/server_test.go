@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"ramet/internal/gateway"
 	"ramet/internal/image"
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
@@ -53,6 +54,7 @@ func withSpares(o *server.Options) { o.PoolSize = 2 }
 func showBuild(step string) { fmt.Println("building a template:", step) }
 
 func TestMain(m *testing.M) {
+	gateway.RunIfAsked()
 	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
 		slowdown = time.Duration(factor)
 		patience *= slowdown
@@ -61,7 +63,10 @@ func TestMain(m *testing.M) {
 	if err == nil {
 		_, err = image.Base.Image(context.Background(), showBuild)
 	}
-	if err != nil || os.Geteuid() != 0 {
+	if err == nil {
+		err = errors.Join(os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin"), leaveHostNetwork())
+	}
+	if err != nil {
 		fmt.Println("these tests need root and a build; run make test:", err)
 		os.Exit(1)
 	}
@@ -89,6 +94,9 @@ func newTestServer(t *testing.T) *testServer {
 	s := &testServer{t: t, dataDir: dataDir, log: new(syncBuffer)}
 	t.Cleanup(func() {
 		s.shutDown()
+		if strings.Contains(s.log.String(), "the gateway has ended") && !strings.Contains(s.log.String(), "signal: killed") {
+			t.Error("the gateway crashed")
+		}
 		if t.Failed() {
 			t.Logf("the server's log:\n%s", s.log)
 		}
@@ -195,7 +203,7 @@ func (s *testServer) kill() {
 	s.stop = nil
 }
 
-var listening = regexp.MustCompile(`listening on (http://[0-9.:]+)`)
+var listening = regexp.MustCompile(`listening on (https?://\S+:[0-9]+)`)
 
 func (s *testServer) awaitReady(logged int, ended <-chan error) {
 	s.t.Helper()
@@ -208,7 +216,7 @@ func (s *testServer) awaitReady(logged int, ended <-chan error) {
 		}
 		match := listening.FindStringSubmatch(s.log.String()[logged:])
 		if match != nil && s.Client == nil {
-			s.url = match[1]
+			s.url = strings.Replace(match[1], "[::]", "127.0.0.1", 1)
 			s.Client = s.clientWith(adminKey)
 		}
 		return match != nil && s.Health(context.Background()) == nil

@@ -5,6 +5,10 @@ import (
 	"os"
 
 	"ramet/internal/cli"
+	"ramet/internal/gateway"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:])) }
+func main() {
+	gateway.RunIfAsked()
+	os.Exit(cli.Main(os.Args[1:]))
+}

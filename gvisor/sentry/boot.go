@@ -32,6 +32,7 @@ func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
 	if err := s.takeStorage(request, fds); err != nil {
 		return fmt.Errorf("storage: %w", err)
 	}
+	s.cable = newCable(fds[protocol.FileCable])
 	if err := s.initKernel(); err != nil {
 		return fmt.Errorf("kernel: %w", err)
 	}
@@ -82,7 +83,7 @@ func (s *sentry) initKernel() error {
 	clock := kernel.NewTimekeeper()
 	clock.SetClocks(sentrytime.NewCalibratedClocks(false), vdsoParams)
 	users := auth.NewRootUserNamespace()
-	network, err := newNetwork(k, clock, users)
+	network, err := newNetwork(k, clock, users, s.cable)
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,7 @@ type sentry struct {
 	// pinned backs the few pages that cannot be frozen.
 	pinned *os.File
 	disk   *pgalloc.MemoryFile
+	cable  *cable
 	// images are the root's and the agent's descriptors.
 	images []int
 	// release undoes what keeps the guest's programs from running.
@@ -116,6 +117,7 @@ func (s *sentry) start() error {
 		fmt.Fprintln(os.Stderr, "sentry: the guest agent ended with", s.kernel.GlobalInit().ExitStatus())
 		os.Exit(1)
 	}()
+	go s.cable.receive()
 	go s.trimWhenIdle()
 	quietgc.AfterEach(s.limitHeap)
 	return nil

@@ -25,22 +25,24 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/raw"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"ramet/internal/gateway/nic"
 )
 
 // networks makes the guest's network stacks: one at boot, and one for each
-// network namespace that the guest creates. Each has a loopback device only.
+// network namespace that the guest creates. Only the first has the cable.
 type networks struct {
 	kernel *kernel.Kernel
 	clock  *kernel.Timekeeper
 }
 
-func newNetwork(k *kernel.Kernel, clock *kernel.Timekeeper, users *auth.UserNamespace) (*inet.Namespace, error) {
+func newNetwork(k *kernel.Kernel, clock *kernel.Timekeeper, users *auth.UserNamespace, outside *cable) (*inet.Namespace, error) {
 	creator := &networks{kernel: k, clock: clock}
 	root, err := creator.CreateStack()
 	if err != nil {
 		return nil, err
 	}
-	return inet.NewRootNamespace(root, creator, users), nil
+	return inet.NewRootNamespace(root, creator, users), outside.addTo(root.(*netstack.Stack).Stack)
 }
 
 // CreateStack implements inet.NetworkStackCreator.
@@ -55,44 +57,30 @@ func (n *networks) CreateStack() (inet.Stack, error) {
 		DefaultIPTables:    netfilter.DefaultLinuxTables,
 	})
 	ttl := tcpip.DefaultTTLOption(netstack.DefaultTTL)
-	err := netstackError(
+	err := nic.Failure(
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))),
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPModerateReceiveBufferOption(true))),
 		s.SetNetworkProtocolOption(ipv4.ProtocolNumber, &ttl),
 		s.SetNetworkProtocolOption(ipv6.ProtocolNumber, &ttl),
 	)
 	guestStack := netstack.NewStack(s, n.kernel.UniqueID())
-	return guestStack, errors.Join(err, links{}.ConfigureNetwork(guestStack))
+	return guestStack, errors.Join(err, addLoopback(s))
 }
 
-// links adds the devices to a stack. They are not saved, so a restore adds them again.
-type links struct{}
-
-// ConfigureNetwork implements inet.NetworkArgs.
-func (links) ConfigureNetwork(guestStack inet.Stack) error {
-	s := guestStack.(*netstack.Stack).Stack
+func addLoopback(s *stack.Stack) error {
 	if s.IPTables() == nil {
 		s.SetIPTables(netfilter.DefaultLinuxTables(s.Clock(), s.InsecureRNG()))
 	}
 	id := s.NextNICID()
 	v4 := tcpip.AddressWithPrefix{Address: tcpip.AddrFrom4([4]byte{127, 0, 0, 1}), PrefixLen: 8}
 	v6 := header.IPv6Loopback.WithPrefix()
-	err := netstackError(
+	err := nic.Failure(
 		s.CreateNICWithOptions(id, ethernet.NewWithNetworkMTU(loopback.New()), stack.NICOptions{Name: "lo", DeliverLinkPackets: true}),
 		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: v4}, stack.AddressProperties{}),
 		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv6.ProtocolNumber, AddressWithPrefix: v6}, stack.AddressProperties{}),
 	)
 	s.SetRouteTable([]tcpip.Route{{Destination: v4.Subnet(), NIC: id}, {Destination: v6.Subnet(), NIC: id}})
 	return err
-}
-
-func netstackError(results ...tcpip.Error) error {
-	for _, err := range results {
-		if err != nil {
-			return errors.New(err.String())
-		}
-	}
-	return nil
 }
 
 // The root network namespace keeps its creator, which is therefore saved with it.

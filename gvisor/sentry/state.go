@@ -39,6 +39,8 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	defer s.disk.EndFreeze()
 
 	ctx := k.SupervisorContext()
+	s.cable.delivering.Lock()
+	defer s.cable.delivering.Unlock()
 	k.Pause()
 	s.release = k.Unpause
 	k.ReceiveTaskStates()
@@ -95,9 +97,11 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	})
 	clocks := sentrytime.NewCalibratedClocks(false)
 	clocks.Update(false) // Calibration takes two samples; the load provides the time between them.
-	if err := s.kernel.LoadFrom(ctx, in, nil, nil, links{}, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
+	s.cable = newCable(fds[protocol.FileCable])
+	if err := s.kernel.LoadFrom(ctx, in, nil, nil, s.cable, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
 		return err
 	}
+	s.cable.resetConnections()
 	s.prefault(ctx)
 	s.holdPrograms()
 	return s.start()

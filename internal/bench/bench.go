@@ -64,6 +64,7 @@ var scenarios = []scenario{
 	{"history", (*run).history},
 	{"rewind", (*run).rewinds},
 	{"diff", (*run).diffs},
+	{"network", (*run).network},
 }
 
 // Names returns the scenarios' names.

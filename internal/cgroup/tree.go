@@ -103,10 +103,19 @@ func (t *Tree) LauncherDirs() ([]string, error) {
 	return dirs, makeDirs(append(t.everywhere(""), dirs...))
 }
 
+// GatewayDirs makes and returns the gateway's groups, and ends any that an earlier server left there.
+func (t *Tree) GatewayDirs(memoryBytes int64) ([]string, error) {
+	group := t.root.child("gateway")
+	if err := errors.Join(group.Destroy(), makeDirs(group.Dirs())); err != nil {
+		return nil, err
+	}
+	return group.Dirs(), group.limitMemory(memoryBytes)
+}
+
 // RemoveIfEmpty ends the launchers and removes the tree, unless it holds a sandbox.
 func (t *Tree) RemoveIfEmpty() error {
 	if len(t.IDs()) > 0 {
 		return nil
 	}
-	return destroy(slices.Concat(t.everywhere("launcher"), t.Sandboxes.Dirs(), t.everywhere("")))
+	return destroy(slices.Concat(t.everywhere("launcher"), t.root.child("gateway").Dirs(), t.Sandboxes.Dirs(), t.everywhere("")))
 }

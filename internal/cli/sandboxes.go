@@ -26,6 +26,7 @@ func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "disk (default 20480)")
 	flags.IntVar(&options.MaxProcesses, "max-processes", 0, "processes and threads (default one per MiB of memory)")
 	flags.DurationVar(&options.TTL, "ttl", 0, "time to live (default 5m)")
+	networkFlags(flags, &options.Network)
 }
 
 // create first shows the progress of a server that is still building its template.

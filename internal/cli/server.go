@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"ramet/internal/api/native"
 	"ramet/internal/backend/gvisor"
@@ -24,7 +26,8 @@ func (a *app) serveCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "serve", Short: "Run the server", Args: arguments(0, 0),
 		Long: "Run the server, as root. Its sandboxes run on when it stops, and the next start takes them over.\n\n" +
-			"RAMET_API_KEY is the admin key. Without it, the first start makes one in the data directory.",
+			"RAMET_API_KEY is the admin key. Without it, the first start makes one in the data directory.\n" +
+			"RAMET_SECRETS_KEY encrypts the secrets, and is made in the same way.\n\n" + ruleHelp,
 		RunE: action(func(ctx context.Context, _ []string) error {
 			for flag, value := range map[string]float64{
 				"project-storage-mib": float64(limits.ProjectStorageMiB),
@@ -42,6 +45,8 @@ func (a *app) serveCommand() *cobra.Command {
 				return errors.New("--silence-limit must be at least 1s")
 			}
 			options.AdminKey = strings.TrimSpace(os.Getenv("RAMET_API_KEY"))
+			options.SecretsKey = strings.TrimSpace(os.Getenv("RAMET_SECRETS_KEY"))
+			options.Network.Proxy = cmp.Or(options.Network.Proxy, os.Getenv("RAMET_EGRESS_PROXY"))
 			if options.Log = slog.Default(); a.json {
 				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
 			}
@@ -61,7 +66,27 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.DurationVar(&limits.QueueTimeout, "queue-timeout", 30*time.Second, "how long a create waits for room")
 	flags.DurationVar(&options.SilenceLimit, "silence-limit", time.Minute, "end a sandbox whose agent answers nothing for this long")
 	flags.StringVar(&options.CgroupParent, "cgroup-parent", "/", "the existing cgroup under which to make the server's")
+	serverNetworkFlags(flags, &options)
 	return command
+}
+
+func serverNetworkFlags(flags *pflag.FlagSet, options *server.Options) {
+	network, acme := &options.Network, &options.TLS.ACME
+	flags.StringSliceVar(&network.Ceiling.Open, "egress-open", nil, "`rules` for what sandboxes may reach of the private ranges and the host")
+	flags.StringSliceVar(&network.Ceiling.Allow, "egress-allow", nil, "let sandboxes reach only these `rules`")
+	flags.StringSliceVar(&network.Ceiling.Deny, "egress-deny", nil, "never let sandboxes reach these `rules`")
+	flags.IntVar(&network.Limits.KiBPerSecond, "max-kib-per-second", 0, "the most bandwidth of one sandbox, in each direction (default no cap)")
+	flags.IntVar(&network.Limits.Connections, "max-connections", 0, "the most connections of one sandbox (default 512, or up to 4096 if it asks)")
+	flags.StringSliceVar(&network.Resolvers, "dns", nil, "`addresses` of the resolvers for sandboxes (default the host's)")
+	flags.StringVar(&network.Proxy, "egress-proxy", "", "`URL` of an http, https or socks5 proxy for public addresses (default $RAMET_EGRESS_PROXY)")
+	flags.BoolVar(&network.ProxyResolves, "egress-proxy-resolves", false, "give the proxy names to look up; it must then keep private addresses closed itself")
+	flags.StringArrayVar(&network.CAFiles, "egress-ca", nil, "a `file` of certificates for sandboxes and the gateway to trust")
+	flags.StringVar(&options.Domain, "domain", "localhost", "the domain of port URLs, or behind a proxy its URL, such as https://example.com")
+	flags.StringVar(&options.TLS.CertFile, "tls-cert", "", "a `file` with the certificate for the domain and its wildcard; it is read again when it changes")
+	flags.StringVar(&options.TLS.KeyFile, "tls-key", "", "a `file` with that certificate's key")
+	flags.StringVar(&acme.DNSHook, "acme-dns-hook", "", "get certificates by ACME, accepting its terms, with this `program` to set TXT records")
+	flags.StringVar(&acme.Directory, "acme-directory", server.DefaultACMEDirectory, "the ACME server's `URL`")
+	flags.StringVar(&acme.Email, "acme-email", "", "an address for the ACME account")
 }
 
 func (a *app) doctorCommand() *cobra.Command {

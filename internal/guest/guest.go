@@ -42,6 +42,8 @@ const (
 	MethodApply                         // nothing, (Edit, output...)..., end
 	MethodWarmUp                        // a string of Python, for the interpreter that Setup preloaded
 	MethodEnds                          // nothing -> End...
+	MethodDial                          // a port number -> true, and then data..., end both ways
+	MethodTrust                         // a string of certificates in PEM
 )
 
 // The messages within a stream.

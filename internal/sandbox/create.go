@@ -16,7 +16,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	if err := cmp.Or(err, request.normalize(m.config.Limits)); err != nil {
 		return Record{}, err
 	}
-	if err := cmp.Or(m.checkTemplate(request.Template), m.checkGroup(ctx, project, request.Group)); err != nil {
+	if err := cmp.Or(m.checkTemplate(request.Template), m.checkGroup(ctx, project, request.Group), m.checkNetwork(ctx, project, Network{}, request.Network)); err != nil {
 		return Record{}, err
 	}
 	ctx, done, err := m.beginRequest(ctx)
@@ -26,7 +26,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	defer done()
 
 	record := Record{Project: project, Template: request.Template, Isolation: request.Isolation, Shape: request.Shape, Env: request.Env, State: Running}
-	record.Name, record.Persistent, record.TTL = request.Name, request.Persistent, request.TTL
+	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, request.Network
 	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
 		record.History = *request.History
 	}
@@ -63,7 +63,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 		}
 		return Record{}, fmt.Errorf("record the sandbox: %w", err)
 	}
-	v.release()
+	m.release(v, record)
 	if in := m.adopt(record, v.Machine, v.agent); request.History != nil {
 		m.leaveStep(in, Step{Kind: StartStep})
 	}

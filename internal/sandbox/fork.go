@@ -119,7 +119,7 @@ func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest
 	for i, v := range vessels {
 		m.recordStep(children[i], start)
 		m.adopt(children[i], v.Machine, v.agent)
-		releasing.Go(v.release)
+		releasing.Go(func() { m.release(v, children[i]) })
 	}
 	releasing.Wait()
 	return children, nil
@@ -133,7 +133,7 @@ func (r ForkRequest) childKey(index int) string {
 func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
 		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
-		Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, State: Running, CreatedAt: now(),
+		Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network, State: Running, CreatedAt: now(),
 	}
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt)))
 	child.Deadline = child.CreatedAt.Add(child.TTL)

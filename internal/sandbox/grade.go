@@ -54,7 +54,9 @@ func (m *Manager) Grade(ctx context.Context, project string, request GradeReques
 		if err != nil {
 			return err
 		}
-		record, err = m.Create(c.ctx, project, CreateRequest{Snapshot: request.Snapshot, FilesOnly: request.FilesOnly, TTL: min(request.Timeout+compareTimeout, MaxTTL)})
+		record, err = m.Create(c.ctx, project, CreateRequest{
+			Snapshot: request.Snapshot, FilesOnly: request.FilesOnly, TTL: min(request.Timeout+compareTimeout, MaxTTL), Network: Network{Disabled: true},
+		})
 		if err != nil {
 			return err
 		}

@@ -25,13 +25,22 @@ type Guest struct {
 // Guest returns the way into a sandbox, which it resumes if need be. Pass the
 // errors of its calls through Explain.
 func (m *Manager) Guest(ctx context.Context, project, id string) (*Guest, error) {
+	return m.guest(ctx, project, id, true)
+}
+
+func (m *Manager) guest(ctx context.Context, project, id string, wake bool) (*Guest, error) {
 	id, err := m.resolve(ctx, project, id)
 	if err != nil {
 		return nil, err
 	}
 	in := m.instanceOf(project, id)
 	for ; in == nil || in.pausing.Load(); in = m.instanceOf(project, id) {
-		if _, err := m.Resume(ctx, project, id, ResumeRequest{}); err != nil {
+		if wake {
+			_, err = m.Resume(ctx, project, id, ResumeRequest{})
+		} else {
+			err = m.change(ctx, project, id, func(*instance) error { return nil }, func(paused Record) error { return paused.endedError() })
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -41,11 +50,11 @@ func (m *Manager) Guest(ctx context.Context, project, id string) (*Guest, error)
 		return nil, context.Cause(ctx)
 	}
 	m.mu.Lock()
-	g := &Guest{Client: in.agent, manager: m, instance: in, env: in.record.Env, history: in.record.History.Steps > 0}
+	g := &Guest{Client: in.agent, manager: m, instance: in, env: in.record.commandEnv(), history: in.record.History.Steps > 0}
 	m.mu.Unlock()
 	if g.history {
 		if in.awaitTurn(); m.instanceOf(project, id) != in {
-			return m.Guest(ctx, project, id)
+			return m.guest(ctx, project, id, wake)
 		}
 	}
 	if g.Client == nil || g.Err() != nil {

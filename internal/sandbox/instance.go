@@ -42,6 +42,7 @@ type instance struct {
 func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *instance {
 	in := &instance{record: record, project: record.Project, machine: machine, agent: agent, connected: make(chan struct{}), ended: make(chan struct{})}
 	in.expiry = time.NewTimer(time.Until(record.Deadline))
+	m.config.Gateway.Plug(record, machine, agent == nil)
 	m.mu.Lock()
 	m.live[record.ID] = in
 	m.mu.Unlock()
@@ -50,7 +51,7 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *i
 	}
 	m.tasks.Go(func() {
 		defer in.expiry.Stop()
-		if agent != nil || m.reconnect(in) {
+		if agent != nil || m.reconnect(in, record) {
 			if record.History.Steps > 0 {
 				m.tasks.Go(func() { m.followEnds(in) })
 			}
@@ -60,7 +61,7 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *i
 	return in
 }
 
-func (m *Manager) reconnect(in *instance) bool {
+func (m *Manager) reconnect(in *instance, record Record) bool {
 	ctx, cancel := context.WithTimeoutCause(m.ctx, m.config.SilenceLimit, wire.ErrSilent)
 	defer cancel()
 	err := in.machine.Continue(ctx) // The last server may have died in the middle of a pause.
@@ -68,6 +69,7 @@ func (m *Manager) reconnect(in *instance) bool {
 	if err == nil {
 		if v, err = m.machines.connect(ctx, in.machine, true); err == nil {
 			in.agent = v.agent
+			m.tryToTrust(v.agent, record)
 		}
 	}
 	close(in.connected) // First, since whoever waits for it may have the turn.
@@ -175,6 +177,7 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 	delete(m.live, record.ID)
 	m.mu.Unlock()
 	close(in.ended)
+	m.config.Gateway.Unplug(in.machine.ID())
 	if record.State == Paused {
 		m.admission.release(record.Shape)
 	} else {

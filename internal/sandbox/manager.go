@@ -14,6 +14,7 @@ import (
 // Config is what a Manager is made from.
 type Config struct {
 	Backend Backend
+	Gateway Gateway
 	Store   Store
 	Host    Host
 	Log     *slog.Logger

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"ramet/internal/snapshot"
+	"ramet/internal/traffic"
 	"ramet/internal/tree"
 )
 
@@ -64,6 +65,8 @@ type Machine interface {
 	ID() string
 	// Channel opens the host's ends of the way to the agent. Reading fails once the machine has died.
 	Channel() (fromGuest io.ReadCloser, toGuest io.WriteCloser, err error)
+	// Cable returns the host's end of its network, a socket as package nic describes it. The caller closes it.
+	Cable() (fd int, err error)
 	// Snapshot saves the machine. It copies neither memory nor files.
 	Snapshot(ctx context.Context, options SaveOptions) (Snapshot, error)
 	// Continue lets the programs of a restored or stopped machine run. Repeating it does no harm.
@@ -78,6 +81,22 @@ type Machine interface {
 	Kill()
 	// Destroy kills the machine, and frees all that it held.
 	Destroy() (Death, error)
+}
+
+// Gateway is the sandboxes' way out. A machine that is not plugged in reaches nothing.
+type Gateway interface {
+	// Check refuses settings that a project cannot have.
+	Check(ctx context.Context, project string, old, wanted Network) error
+	// Certificates returns what a guest must trust besides its own, in PEM.
+	Certificates(network Network) string
+	// Plug connects a machine. again says that it has been connected before.
+	Plug(record Record, machine Machine, again bool)
+	// Replug returns once a changed record is in force for its machine.
+	Replug(record Record)
+	Unplug(machineID string)
+	// MeterPort records a connection to one of a machine's ports, or its failure, and holds it to the limits.
+	MeterPort(machineID string, port uint16, connection traffic.Stream, failure error) traffic.Stream
+	Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error)
 }
 
 // Holdings are bytes, by what holds them. Machines that share a layer have the same key for it.

@@ -75,6 +75,8 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	delete(m.live, gone.ID)
 	heir.record, m.live[next.ID] = next, heir
 	m.mu.Unlock()
+	m.config.Gateway.Replug(next)
+	m.tryToTrust(heir.agent, next)
 	heir.expiry.Reset(time.Until(next.Deadline))
 	m.stepLocked(heir, Step{Kind: PromoteStep, Command: "from " + gone.ID})
 	m.requestCollection()

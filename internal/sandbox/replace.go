@@ -70,7 +70,7 @@ func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, ne
 		m.machines.discard(v)
 		return nil, err
 	}
-	v.release()
+	m.release(v, *record)
 	return v, nil
 }
 
@@ -82,6 +82,7 @@ func (m *Manager) supersedeLocked(in *instance, lastPause string) {
 	delete(m.live, in.record.ID)
 	m.mu.Unlock()
 	close(in.ended)
+	m.config.Gateway.Unplug(in.machine.ID())
 	m.requestCollection()
 	m.machines.destroyLater(in.machine, nil)
 	if outdated != lastPause {

@@ -54,6 +54,7 @@ type CreateRequest struct {
 	Snapshot  string
 	FilesOnly bool
 	Group     string
+	Network   Network
 	// History is off if nil. Its zero fields take their defaults.
 	History *Retention
 	// IdempotencyKey makes a repeated request return the first one's sandbox.

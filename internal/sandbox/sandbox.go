@@ -76,6 +76,7 @@ type Record struct {
 	Lineage []ForkPoint
 	Group   string
 	History Retention
+	Network Network
 	// Name is unique among the project's sandboxes that have not ended.
 	Name string
 	// Persistent makes it pause where another would be closed, or expire.

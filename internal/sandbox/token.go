@@ -2,8 +2,11 @@ package sandbox
 
 import (
 	"context"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/subtle"
+	"encoding/hex"
 	"strings"
 
 	"ramet/internal/fault"
@@ -29,4 +32,19 @@ func (m *Manager) Authenticate(ctx context.Context, token string) (Record, error
 		return Record{}, fault.New(fault.Unauthenticated, "the token is wrong, or its sandbox has ended")
 	}
 	return record, nil
+}
+
+// Sign returns a text that only the holder of the sandbox's token could have made for a purpose.
+func (r *Record) Sign(purpose string) string {
+	mac := hmac.New(sha256.New, []byte(r.Token))
+	mac.Write([]byte(purpose))
+	return hex.EncodeToString(mac.Sum(nil)[:20])
+}
+
+// PortToken opens the sandbox's port URLs, and nothing else.
+func (r *Record) PortToken() string {
+	if r.Token == "" {
+		return ""
+	}
+	return r.Sign("ports")
 }

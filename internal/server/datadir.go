@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"ramet/internal/hostfile"
 
-	"ramet/internal/keys"
+	"golang.org/x/sys/unix"
 )
 
 // DefaultDataDir is where a server keeps its data unless told otherwise.
@@ -57,17 +57,17 @@ func lockDataDir(name string) (*dataDir, error) {
 	return &dataDir{path: path, File: lock}, nil
 }
 
-func (d *dataDir) adminKey() (string, error) {
-	name := KeyFile(d.path)
+// keyIn returns the key in a file, and first makes one if there is none.
+func keyIn(name string, makeKey func() string) (string, error) {
 	stored, err := os.ReadFile(name)
 	if secret := strings.TrimSpace(string(stored)); secret != "" || (err != nil && !errors.Is(err, fs.ErrNotExist)) {
 		return secret, err
 	}
-	secret := keys.NewSecret()
+	secret := makeKey()
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return "", err
 	}
 	_, err = file.WriteString(secret + "\n")
-	return secret, errors.Join(err, file.Sync(), file.Close())
+	return secret, errors.Join(err, file.Sync(), file.Close(), hostfile.Sync(filepath.Dir(name)))
 }

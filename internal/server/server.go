@@ -4,12 +4,15 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"runtime"
 	"time"
@@ -17,11 +20,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/api/native"
+	"ramet/internal/api/ports"
 	"ramet/internal/backend/gvisor"
 	"ramet/internal/cgroup"
 	"ramet/internal/host"
 	"ramet/internal/keys"
+	"ramet/internal/network"
 	"ramet/internal/sandbox"
+	"ramet/internal/secrets"
 	"ramet/internal/store"
 )
 
@@ -31,7 +37,13 @@ type Options struct {
 	Listen       string
 	CgroupParent string
 	// AdminKey, if set, takes the place of the key in the data directory.
-	AdminKey     string
+	AdminKey string
+	// SecretsKey does the same for the key that encrypts secrets.
+	SecretsKey string
+	// Domain is that of port URLs, as ports.ParseDomain takes it.
+	Domain       string
+	TLS          TLSOptions
+	Network      network.Options
 	PoolSize     int
 	SilenceLimit time.Duration
 	Limits       sandbox.Limits
@@ -59,19 +71,23 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer listener.Close()
+	port := listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	domain, err := ports.ParseDomain(options.Domain, options.TLS.enabled(), port)
+	if err != nil {
+		return err
+	}
+	secured, stopRenewing, err := options.TLS.config(ctx, domain.Name, data.path, options.Log)
+	if err != nil {
+		return err
+	}
+	defer stopRenewing()
 
 	records, err := store.Open(ctx, filepath.Join(data.path, "ramet.db"))
 	if err != nil {
 		return err
 	}
 	defer also(records.Close)
-	if options.AdminKey == "" {
-		if options.AdminKey, err = data.adminKey(); err != nil {
-			return err
-		}
-		options.Log.Info("the admin key is in " + KeyFile(data.path))
-	}
-	ring, err := keys.Open(ctx, records, options.AdminKey)
+	ring, vault, err := openKeys(ctx, options, data.path, records)
 	if err != nil {
 		return err
 	}
@@ -89,20 +105,53 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(backend.Close)
+	gateway := network.Config{Options: options.Network, Store: records, Vault: vault, Log: options.Log, Jail: filepath.Join(data.path, "gateway"), APIPort: port}
+	gateway.Cgroup, err = cgroups.GatewayDirs(1<<30 + budget/16)
+	if err := errors.Join(err, os.MkdirAll(gateway.Jail, 0o700)); err != nil {
+		return err
+	}
+	outside, err := network.Open(ctx, gateway)
+	if err != nil {
+		return err
+	}
+	defer also(outside.Close)
 	var manager *sandbox.Manager
 	manager, err = sandbox.Open(ctx, sandbox.Config{
 		Templates: builtInTemplates(data.path, func(step string) {
 			manager.SetProgress(step)
 			options.Log.Info(step)
 		}),
-		Backend: backend, Store: records, Log: options.Log, Limits: limits, PoolSize: options.PoolSize, SilenceLimit: options.SilenceLimit,
+		Backend: backend, Gateway: outside, Store: records, Log: options.Log, Limits: limits, PoolSize: options.PoolSize, SilenceLimit: options.SilenceLimit,
 		Host: host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path},
 	})
 	if err != nil {
 		return err
 	}
-	options.Log.Info("listening on http://" + listener.Addr().String())
-	return serve(ctx, listener, native.Handler(manager, ring, options.Log), manager, options.Log)
+	handler := ports.NewHandler(domain, manager, outside, native.Handler(manager, outside, domain, ring, options.Log))
+	defer handler.Close()
+	scheme := "http"
+	if secured != nil {
+		scheme, listener = "https", tls.NewListener(listener, secured)
+	}
+	options.Log.Info("listening on " + scheme + "://" + listener.Addr().String())
+	return serve(ctx, listener, handler, manager, options.Log)
+}
+
+func openKeys(ctx context.Context, options Options, dataDir string, records *store.Store) (_ *keys.Ring, _ *secrets.Vault, err error) {
+	if options.AdminKey == "" {
+		if options.AdminKey, err = keyIn(KeyFile(dataDir), keys.NewSecret); err != nil {
+			return nil, nil, err
+		}
+		options.Log.Info("the admin key is in " + KeyFile(dataDir))
+	}
+	if options.SecretsKey == "" {
+		if options.SecretsKey, err = keyIn(filepath.Join(dataDir, "secrets-key"), func() string { return rand.Text() + rand.Text() }); err != nil {
+			return nil, nil, err
+		}
+	}
+	ring, ringErr := keys.Open(ctx, records, options.AdminKey)
+	vault, vaultErr := secrets.Open(records, []byte(options.SecretsKey))
+	return ring, vault, errors.Join(ringErr, vaultErr)
 }
 
 func checkHost(dataDir string) error {

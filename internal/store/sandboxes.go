@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 
@@ -13,51 +13,42 @@ import (
 
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
-	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage`
+	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network`
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
-	var env, lineage []byte
+	var env, lineage, network []byte
 	var created, deadline, ended int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
-		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB, &lineage)
+		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB, &lineage, &network)
 	if err != nil {
 		return r, err
 	}
 	r.CreatedAt, r.Deadline, r.EndedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended)
-	if err = json.Unmarshal(env, &r.Env); err == nil && len(lineage) > 0 {
-		err = json.Unmarshal(lineage, &r.Lineage)
-	}
+	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network))
 	return r, err
-}
-
-func encodeEnv(env map[string]string) string {
-	encoded, _ := json.Marshal(env) // Strings always encode.
-	return string(encoded)
 }
 
 func encodeLineage(lineage []sandbox.ForkPoint) string {
 	if len(lineage) == 0 {
 		return ""
 	}
-	encoded, _ := json.Marshal(lineage) // Plain data always encodes.
-	return string(encoded)
+	return encode(lineage)
 }
 
 // InsertSandboxes implements sandbox.Store.
 func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
-	var rows []string
-	var values []any
+	var rows [][]any
 	for _, r := range records {
-		row := []any{
-			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encodeEnv(r.Env),
+		rows = append(rows, []any{
+			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encode(r.Env),
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
-			r.Group, r.History.Steps, r.History.MiB, encodeLineage(r.Lineage),
-		}
-		rows, values = append(rows, "(?"+strings.Repeat(", ?", len(row)-1)+")"), append(values, row...)
+			r.Group, r.History.Steps, r.History.MiB, encodeLineage(r.Lineage), encode(r.Network),
+		})
 	}
-	_, err := s.quick.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES `+strings.Join(rows, ", "), values...)
+	slots, values := valuesOf(rows)
+	_, err := s.quick.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES `+slots, values...)
 	if err != nil && strings.Contains(err.Error(), "sandboxes.name") {
 		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a sandbox of this name already"}
 	}
@@ -86,12 +77,12 @@ func (s *Store) CommitSandboxes(ctx context.Context, records ...*sandbox.Record)
 }
 
 const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
-	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ? WHERE id = ?`
+	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ? WHERE id = ?`
 
 func changeable(r *sandbox.Record) []any {
 	return []any{
-		encodeEnv(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
-		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeLineage(r.Lineage), r.ID,
+		encode(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
+		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeLineage(r.Lineage), encode(r.Network), r.ID,
 	}
 }
 

@@ -28,7 +28,7 @@ func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 // InsertSnapshot implements sandbox.Store.
 func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
 	_, err := s.durable.exec(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encodeEnv(r.Env),
+		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
 		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt))
 	if err != nil && strings.Contains(err.Error(), "snapshots.name") {
 		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a snapshot of this name already"}

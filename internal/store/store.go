@@ -8,11 +8,14 @@ import (
 	"context"
 	"database/sql"
 	"embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,7 +29,7 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// Store implements sandbox.Store and keys.Store.
+// Store implements the Store of packages sandbox, keys, network and secrets.
 type Store struct {
 	// A write to quick survives the server's death. One to durable also survives
 	// the host's, which running sandboxes do not, and costs an fsync.
@@ -184,4 +187,23 @@ func fromMicros(micros int64) time.Time {
 func scanOne[Value any](rows *sql.Rows) (value Value, err error) {
 	err = rows.Scan(&value)
 	return value, err
+}
+
+// valuesOf returns what follows VALUES, and its arguments.
+func valuesOf(rows [][]any) (slots string, values []any) {
+	row := ", (?" + strings.Repeat(", ?", len(rows[0])-1) + ")"
+	return strings.Repeat(row, len(rows))[2:], slices.Concat(rows...)
+}
+
+func encode(value any) string {
+	encoded, _ := json.Marshal(value) // Plain data always encodes.
+	return string(encoded)
+}
+
+// decode leaves a value as it is for an empty column.
+func decode(column []byte, value any) error {
+	if len(column) == 0 {
+		return nil
+	}
+	return json.Unmarshal(column, value)
 }

@@ -76,6 +76,13 @@ func NewClient(config Config) *Client {
 	return &Client{config: config}
 }
 
+// WithKey returns a client of the same server that uses another key.
+func (c *Client) WithKey(key string) *Client {
+	config := c.config
+	config.APIKey = key
+	return &Client{config: config}
+}
+
 // Close drops the client's idle connections. Sandboxes are not touched.
 func (c *Client) Close() { c.config.HTTPClient.CloseIdleConnections() }
 
@@ -100,6 +107,7 @@ type request struct {
 	// idempotencyKey, or repeatable, says that sending the request twice does no harm.
 	idempotencyKey string
 	repeatable     bool
+	upgrade        string
 }
 
 const api = "/api/v1"
@@ -190,7 +198,13 @@ func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {
 	if r.idempotencyKey != "" {
 		outgoing.Header.Set("Idempotency-Key", r.idempotencyKey)
 	}
-	response, err := c.config.HTTPClient.Do(outgoing)
+	client := c.config.HTTPClient
+	if r.upgrade != "" {
+		outgoing.Header.Set("Connection", "Upgrade")
+		outgoing.Header.Set("Upgrade", r.upgrade)
+		client = withoutHTTP2(client)
+	}
+	response, err := client.Do(outgoing)
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), connectionError(err))
 	}
@@ -204,6 +218,20 @@ func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {
 		refusal.Code, refusal.Message = Internal, fmt.Sprintf("%s answered %s; is it a Ramet server?", c.config.URL, response.Status)
 	}
 	return nil, refusal
+}
+
+// withoutHTTP2 returns a client for one request, whose connection can be upgraded.
+func withoutHTTP2(client *http.Client) *http.Client {
+	transport, ok := cmp.Or(client.Transport, http.DefaultTransport).(*http.Transport)
+	if !ok {
+		return client
+	}
+	transport = transport.Clone()
+	transport.Protocols, transport.MaxIdleConnsPerHost = new(http.Protocols), -1
+	if transport.Protocols.SetHTTP1(true); transport.TLSClientConfig != nil {
+		transport.TLSClientConfig.NextProtos = nil
+	}
+	return &http.Client{Transport: transport}
 }
 
 // discard reads an answer to its end, which lets its connection be used again.

@@ -1,3 +1,3 @@
 module ramet/sdk/go
 
-go 1.23
+go 1.24

@@ -37,7 +37,8 @@ type Sandbox struct {
 	EndedAt      *time.Time `json:"ended_at,omitempty"`
 	Group        string     `json:"group,omitempty"`
 	History      *History   `json:"history,omitempty"`
-	// AccessToken works as an APIKey, for only this sandbox's commands, code and files.
+	Network      Network    `json:"network"`
+	// AccessToken works as an APIKey, for only this sandbox's commands, code, files and ports.
 	AccessToken string `json:"access_token,omitempty"`
 	// MachineID names its cgroup on the host.
 	MachineID string `json:"machine_id"`
@@ -69,6 +70,7 @@ type CreateOptions struct {
 	Group string `json:"group,omitempty"`
 	// History, if set, has each command and cell leave a step.
 	History *History `json:"history,omitempty"`
+	Network Network  `json:"network,omitzero"`
 	// Env is given to every command.
 	Env map[string]string `json:"env,omitempty"`
 	// TTL is how long the sandbox lives.

@@ -15,8 +15,10 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"ramet/internal/api/ports"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
+	"ramet/internal/network"
 	"ramet/internal/sandbox"
 )
 
@@ -32,14 +34,16 @@ const (
 type server struct {
 	api       huma.API
 	sandboxes *sandbox.Manager
+	network   *network.Service
+	domain    ports.Domain
 	keys      *keys.Ring
 	log       *slog.Logger
 }
 
 // Handler serves the API and /healthz.
-func Handler(sandboxes *sandbox.Manager, ring *keys.Ring, log *slog.Logger) http.Handler {
+func Handler(sandboxes *sandbox.Manager, network *network.Service, domain ports.Domain, ring *keys.Ring, log *slog.Logger) http.Handler {
 	mux := http.NewServeMux()
-	s := &server{sandboxes: sandboxes, keys: ring, log: log}
+	s := &server{sandboxes: sandboxes, network: network, domain: domain, keys: ring, log: log}
 	s.register(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// What a sandbox wrote must never be taken for a page of this origin.
@@ -94,6 +98,9 @@ func (s *server) register(mux *http.ServeMux) {
 	s.registerDiffs()
 	s.registerGrades()
 	s.registerGroups()
+	s.registerNetwork()
+	s.registerPorts()
+	s.registerSecrets()
 	s.registerKeys()
 }
 
@@ -145,7 +152,7 @@ func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(princ
 // authorize keeps a token to the inside of its own sandbox. inside is empty for any other route.
 func authorize(ctx context.Context, inside string) error {
 	if only := ctx.Value(callerKey{}).(principal).only; only != nil && (inside == "" || (inside != only.ID && inside != only.Name)) {
-		return fault.New(fault.PermissionDenied, "this token opens only the commands, code and files of sandbox %s", only.ID)
+		return fault.New(fault.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", only.ID)
 	}
 	return nil
 }

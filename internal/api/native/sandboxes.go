@@ -26,6 +26,7 @@ type CreateSandbox struct {
 	FilesOnly    bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
 	Group        string            `json:"group,omitempty" maxLength:"63" doc:"A group with whose lease it ends"`
 	History      *History          `json:"history,omitempty" doc:"Leave a step after each command and cell; {} takes the defaults"`
+	Network      *Network          `json:"network,omitempty" doc:"Default: the public internet, and private ports"`
 }
 
 // ForkSandbox is the request for copies of a sandbox.
@@ -52,7 +53,8 @@ type Sandbox struct {
 	ParentID     string    `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
 	Group        string    `json:"group,omitempty"`
 	History      *History  `json:"history,omitempty"`
-	AccessToken  string    `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code and files"`
+	Network      Network   `json:"network"`
+	AccessToken  string    `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
 	MachineID    string    `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
 	Template     string    `json:"template"`
 	Isolation    string    `json:"isolation"`
@@ -79,7 +81,7 @@ func describe(r sandbox.Record) Sandbox {
 		history = &History{r.History.Steps, r.History.MiB}
 	}
 	return Sandbox{
-		Group: r.Group, History: history,
+		Group: r.Group, History: history, Network: describeNetwork(r.Network),
 		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
@@ -141,7 +143,7 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
 	}
 	return described(s.sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
-		Group: asked.Group, History: history,
+		Group: asked.Group, History: history, Network: orZero(asked.Network).settings(),
 		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
 		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},

@@ -159,8 +159,8 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 	if err != nil {
 		return nil, err
 	}
-	channel := m.takeGuestEnds()
-	defer protocol.CloseAll(channel)
+	guestEnds := m.takeGuestEnds()
+	defer protocol.CloseAll(guestEnds)
 	request := protocol.SentryRequest{
 		Op: protocol.OpBoot, Layers: from.layout,
 		MemoryBytes: uint64(from.shape.MemoryMiB) << 20, DiskBytes: uint64(from.shape.DiskMiB) << 20, MaxFiles: uint64(from.shape.MaxFiles()),
@@ -187,7 +187,7 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 	if files.err != nil {
 		return nil, files.err
 	}
-	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, channel...)
+	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, guestEnds...)
 	if _, _, err := m.call(ctx, request, fds...); err != nil {
 		if reason, unreadable := strings.CutPrefix(err.Error(), "mounts: manifest: "); unreadable {
 			err = fault.New(fault.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)

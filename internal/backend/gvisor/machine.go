@@ -26,7 +26,7 @@ type machine struct {
 	// mu guards files, which belong to the launcher's client and are nil once released.
 	mu    sync.RWMutex
 	files []int
-	// guestEnds are the channel's, until the sentry is given them.
+	// guestEnds are the channel's and the cable's, until the sentry is given them.
 	guestEnds []int
 	callMu    sync.Mutex
 }
@@ -74,6 +74,8 @@ func (m *machine) Channel() (io.ReadCloser, io.WriteCloser, error) {
 	}
 	return os.NewFile(uintptr(from), "from guest"), os.NewFile(uintptr(to), "to guest"), nil
 }
+
+func (m *machine) Cable() (int, error) { return m.duplicate(protocol.HeldCable) }
 
 // call makes one request of the sentry, which is trusted no more than its guest.
 func (m *machine) call(ctx context.Context, request protocol.SentryRequest, fds ...int) (reply protocol.SentryReply, files []int, err error) {
@@ -165,6 +167,8 @@ type remains struct {
 func (r remains) ID() string { return r.id }
 
 func (remains) Channel() (io.ReadCloser, io.WriteCloser, error) { return nil, nil, errGone }
+
+func (remains) Cable() (int, error) { return 0, errGone }
 
 func (remains) Snapshot(context.Context, sandbox.SaveOptions) (sandbox.Snapshot, error) {
 	return nil, errGone

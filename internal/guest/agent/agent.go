@@ -30,6 +30,7 @@ type agent struct {
 	processes    processTable
 	interpreters interpreters
 	ends         unseenEnds
+	trust        trustStore
 }
 
 // Run serves the host for as long as the channel lasts. Its descriptors should
@@ -96,6 +97,10 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.sendEnds)
 	case guest.MethodApply:
 		return decoded(a.apply)
+	case guest.MethodDial:
+		return decoded(dial)
+	case guest.MethodTrust:
+		return decoded(a.trust.add)
 	}
 	if operation, ok := fileOperations[method]; ok {
 		return decoded(func(request *guest.FileRequest, stream *wire.Stream) error {

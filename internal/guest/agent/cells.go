@@ -100,6 +100,7 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Ex
 	k.cell.Store(p)
 	defer k.cell.Store(nil)
 	began := time.Now()
+	cell.Env = a.trust.under(cell.Env)
 	k.send(cell)
 
 	var timedOut bool

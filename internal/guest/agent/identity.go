@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path"
 	"strings"
@@ -50,12 +51,14 @@ func (id *identity) prepare() error {
 	for target, content := range map[string]string{
 		// sudo looks the host's name up, and waits if it cannot.
 		"/etc/hosts":                      "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" + unnamed + "\n",
+		"/etc/resolv.conf":                "nameserver " + netip.AddrFrom4(guest.GatewayAddress).String() + "\n",
 		"/etc/hostname":                   "",
 		"/proc/sys/kernel/random/boot_id": "",
 	} {
 		source := path.Join(identityDir, path.Base(target))
 		err := os.WriteFile(source, []byte(content), 0o644)
 		if _, missing := os.Stat(target); missing != nil {
+			_ = os.Remove(target) // It may be a link that leads nowhere.
 			err = errors.Join(err, os.MkdirAll(path.Dir(target), 0o755), os.WriteFile(target, nil, 0o644))
 		}
 		if err := errors.Join(err, unix.Mount(source, target, "", unix.MS_BIND, "")); err != nil {

@@ -57,7 +57,7 @@ func (a *agent) describeLaunch(command *guest.Command) (*launch, error) {
 	if l.terminal != nil {
 		l.env["TERM"] = "xterm-256color"
 	}
-	maps.Copy(l.env, command.Env)
+	maps.Copy(l.env, a.trust.under(command.Env))
 	var dir unix.Stat_t
 	if unix.Stat(l.dir, &dir) == nil && dir.Mode&unix.S_IFMT == unix.S_IFDIR {
 		l.dirInode = dir.Ino

@@ -3,6 +3,7 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -23,6 +24,9 @@ const MaxStreams = 256
 // urgentStreams more are kept for Options.Urgent.
 const urgentStreams = 16
 
+// MaxConnections is how many streams of Options.Connection there may be besides.
+const MaxConnections = 256
+
 // maxBacklog bounds what a host reads before the guest's hello: a full pipe and
 // the frames that were being written.
 const maxBacklog = 8 << 20
@@ -38,6 +42,8 @@ type Options struct {
 	SilenceLimit time.Duration
 	// Urgent are brief methods that must work when the others have taken every stream.
 	Urgent []Tag
+	// Connection is a method that is counted apart, since visitors can cause it.
+	Connection Tag
 }
 
 // Host is the host's side of a channel. It treats the guest as hostile: what
@@ -53,6 +59,7 @@ type Host struct {
 
 	mu          sync.Mutex
 	streams     map[uint32]*Stream
+	connections map[uint32]bool // those of streams that are counted apart
 	lastStream  uint32
 	strayBudget int // what may still arrive for streams that were closed here
 	watchdog    *time.Timer
@@ -74,7 +81,7 @@ func Connect(ctx context.Context, r io.ReadCloser, w io.WriteCloser, options Opt
 		r: r, w: w, options: options,
 		epoch:   binary.LittleEndian.Uint64(random[:]),
 		stopped: make(chan struct{}),
-		streams: make(map[uint32]*Stream),
+		streams: make(map[uint32]*Stream), connections: make(map[uint32]bool),
 	}
 	h.watchdog = time.AfterFunc(time.Hour, h.checkSilence)
 	h.watchdog.Stop()
@@ -103,25 +110,35 @@ func (h *Host) Open(method Tag, request []byte) (*Stream, error) {
 		return nil, tooLarge(request)
 	}
 	h.mu.Lock()
-	if h.err != nil {
-		defer h.mu.Unlock()
-		return nil, h.err
-	}
-	if len(h.streams) >= MaxStreams+urgentStreams || (len(h.streams) >= MaxStreams && !slices.Contains(h.options.Urgent, method)) {
+	if err := cmp.Or(h.err, h.checkRoomLocked(method)); err != nil {
 		h.mu.Unlock()
-		return nil, fault.New(fault.LimitReached, "a sandbox serves at most %d requests at once", MaxStreams)
+		return nil, err
 	}
 	for h.lastStream++; h.streams[h.lastStream] != nil; {
 		h.lastStream++
 	}
 	s := newStream(h, h.epoch, h.lastStream)
-	h.streams[s.id] = s
+	if h.streams[s.id] = s; method == h.options.Connection {
+		h.connections[s.id] = true
+	}
 	h.watchLocked()
 	h.mu.Unlock()
 	if err := s.write(kindOpen, method, request); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (h *Host) checkRoomLocked(method Tag) error {
+	switch requests := len(h.streams) - len(h.connections); {
+	case method == h.options.Connection:
+		if len(h.connections) >= MaxConnections {
+			return fault.New(fault.LimitReached, "a sandbox's ports take at most %d connections at once", MaxConnections)
+		}
+	case requests >= MaxStreams+urgentStreams || (requests >= MaxStreams && !slices.Contains(h.options.Urgent, method)):
+		return fault.New(fault.LimitReached, "a sandbox serves at most %d requests at once", MaxStreams)
+	}
+	return nil
 }
 
 // Done is closed once the connection has ended.
@@ -248,8 +265,9 @@ func (h *Host) forget(s *Stream) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.streams, s.id)
+	delete(h.connections, s.id)
 	const inFlight = 2 * window // its data, and its credits and close
-	h.strayBudget = min(h.strayBudget+inFlight, MaxStreams*inFlight)
+	h.strayBudget = min(h.strayBudget+inFlight, (MaxStreams+MaxConnections)*inFlight)
 }
 
 // silenceChecks are counted, not timed, so a host that was itself suspended blames no guest.

@@ -101,6 +101,7 @@ func (j *jail) spawn(request *protocol.LauncherRequest) (_ []int, err error) {
 	files[protocol.HeldLog], log = pair(pipe(64 << 10))
 	files[protocol.SpawnedChannelIn], files[protocol.HeldToGuest] = pair(pipe(256 << 10))
 	files[protocol.HeldFromGuest], files[protocol.SpawnedChannelOut] = pair(pipe(256 << 10))
+	files[protocol.HeldCable], files[protocol.SpawnedCable] = pair(cable())
 	if err == nil {
 		files[protocol.HeldProcess], err = j.start(request, control, log)
 	}
@@ -115,6 +116,17 @@ func (j *jail) spawn(request *protocol.LauncherRequest) (_ []int, err error) {
 func pipe(size int) (ends [2]int, err error) {
 	if err = unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err == nil {
 		_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, size) // A smaller one is only slower.
+	}
+	return ends, err
+}
+
+func cable() (ends [2]int, err error) {
+	const queued = 2 << 20 // The kernel doubles it, and takes it only as it is used.
+	ends, err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	for _, fd := range ends {
+		if err == nil && unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, queued) != nil {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, queued) // A container gets less, which is only slower.
+		}
 	}
 	return ends, err
 }

@@ -26,14 +26,16 @@ const (
 	HeldLog
 	HeldToGuest
 	HeldFromGuest
+	HeldCable
 	HeldFiles
 )
 
-// Spawn brings, and the sentry does not yet get, the guest's ends of the channel.
+// Spawn brings, and the sentry does not yet get, the guest's ends of the channel and the cable.
 // They follow the held files in the reply, for the server to send with Boot or Restore.
 const (
 	SpawnedChannelIn = HeldFiles + iota
 	SpawnedChannelOut
+	SpawnedCable
 	SpawnedFiles
 )
 

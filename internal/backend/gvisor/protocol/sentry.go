@@ -41,6 +41,7 @@ const (
 	FileAgentImage
 	FileChannelIn
 	FileChannelOut
+	FileCable
 	StartFiles
 )
 

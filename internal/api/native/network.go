@@ -1,0 +1,128 @@
+package native
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"ramet/internal/egress"
+	"ramet/internal/fault"
+	"ramet/internal/gateway/control"
+	"ramet/internal/network"
+	"ramet/internal/sandbox"
+	"ramet/internal/traffic"
+)
+
+// Egress is what a sandbox's and a project's settings have in common.
+type Egress struct {
+	Allow           []string `json:"allow,omitzero" required:"false" doc:"If given, all that may be reached. A rule is an address, a CIDR range, a domain, *.domain or *, with an optional :port or :from-to"`
+	Deny            []string `json:"deny,omitempty" doc:"Wins over allow, unless the rule is *"`
+	MaxKiBPerSecond int      `json:"max_kib_per_second,omitempty" minimum:"0" maximum:"134217728" doc:"For each direction. Default: no limit"`
+	MaxConnections  int      `json:"max_connections,omitempty" minimum:"0" maximum:"4096" doc:"Open at once. Default: 512"`
+}
+
+func describeEgress(lists egress.Lists, limits traffic.Limits) Egress {
+	return Egress{lists.Allow, lists.Deny, limits.KiBPerSecond, limits.Connections}
+}
+
+func (e Egress) lists() egress.Lists { return egress.Lists{Allow: e.Allow, Deny: e.Deny} }
+
+func (e Egress) limits() traffic.Limits {
+	return traffic.Limits{KiBPerSecond: e.MaxKiBPerSecond, Connections: e.MaxConnections}
+}
+
+// Network is a sandbox's settings. With none, it reaches the public internet, and its ports are private.
+type Network struct {
+	Disabled bool `json:"disabled,omitempty" doc:"No way out at all; port URLs still work"`
+	Egress
+	Secrets     []string `json:"secrets,omitempty" doc:"The project's secrets that the gateway adds to its requests"`
+	Link        string   `json:"link,omitempty" doc:"A private network, whose members reach each other by name or id"`
+	Public      bool     `json:"public,omitempty" doc:"Open all its port URLs to anyone"`
+	PublicPorts []int    `json:"public_ports,omitempty" doc:"Open these to anyone"`
+	Wake        bool     `json:"wake,omitempty" doc:"Let a request to a port URL resume it"`
+	PortHost    string   `json:"port_host,omitempty" doc:"The Host that its servers are given, such as localhost:{port}. Default: the visitor's"`
+}
+
+func describeNetwork(n sandbox.Network) Network {
+	return Network{n.Disabled, describeEgress(n.Lists, n.Limits), n.Secrets, n.Link, n.Public, n.PublicPorts, n.Wake, n.PortHost}
+}
+
+func (n Network) settings() sandbox.Network {
+	return sandbox.Network{
+		Disabled: n.Disabled, Lists: n.lists(), Limits: n.limits(), Secrets: n.Secrets, Link: n.Link,
+		Public: n.Public, PublicPorts: n.PublicPorts, Wake: n.Wake, PortHost: n.PortHost,
+	}
+}
+
+// Ceiling is the operator's settings for each sandbox of a project.
+type Ceiling struct {
+	Egress
+	Open         []string `json:"open,omitempty" doc:"What may be reached of the private ranges and the host"`
+	PrivatePorts bool     `json:"private_ports,omitempty" doc:"Let no port URL be public"`
+}
+
+// Traffic sums up a sandbox's attempts at one destination that had one outcome.
+type Traffic struct {
+	Protocol      string    `json:"protocol" enum:"tcp,udp,dns,port,other" doc:"port is what came in by a port URL or a tunnel"`
+	Name          string    `json:"name,omitempty"`
+	Address       string    `json:"address,omitempty"`
+	Port          uint16    `json:"port,omitempty"`
+	Outcome       string    `json:"outcome" enum:"allowed,refused,failed"`
+	Reason        string    `json:"reason,omitempty"`
+	Count         int64     `json:"count"`
+	SentBytes     int64     `json:"sent_bytes"`
+	ReceivedBytes int64     `json:"received_bytes"`
+	FirstAt       time.Time `json:"first_at"`
+	LastAt        time.Time `json:"last_at"`
+}
+
+// TrafficList is a sandbox's record, the latest first.
+type TrafficList struct {
+	Traffic []Traffic `json:"traffic"`
+}
+
+// InProject is the part of a route that names a project.
+type InProject struct {
+	Project string `path:"project" pattern:"^[a-z0-9][a-z0-9_-]{0,62}$"`
+}
+
+var errNotOperator = fault.New(fault.PermissionDenied, "only an admin key can set a ceiling, or see another project's")
+
+func (s *server) registerNetwork() {
+	route(s, operation("setNetwork", http.MethodPut, "/sandboxes/{id}/network", http.StatusOK, "Replace a sandbox's network settings, and cut the connections that they forbid"),
+		func(ctx context.Context, in *struct {
+			InSandbox
+			Body Network
+		}) (*body[Sandbox], error) {
+			return described(s.sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, in.Body.settings()))
+		})
+	route(s, operation("listTraffic", http.MethodGet, "/sandboxes/{id}/traffic", http.StatusOK, "List a sandbox's connections, look-ups and refusals"),
+		func(ctx context.Context, in *InSandbox) (*body[TrafficList], error) {
+			entries, err := s.sandboxes.Traffic(ctx, caller(ctx).Project, in.ID)
+			list := TrafficList{make([]Traffic, len(entries))}
+			for i, e := range entries {
+				list.Traffic[i] = Traffic{string(e.Protocol), e.Name, e.Address, e.Port, string(e.Outcome), e.Reason, e.Count, e.Sent, e.Received, e.FirstAt, e.LastAt}
+			}
+			return &body[TrafficList]{list}, err
+		})
+	route(s, operation("getCeiling", http.MethodGet, "/projects/{project}/network", http.StatusOK, "Describe a project's network ceiling"),
+		func(ctx context.Context, in *InProject) (*body[Ceiling], error) {
+			if key := caller(ctx); !key.Admin && key.Project != in.Project {
+				return nil, errNotOperator
+			}
+			c := s.network.Ceiling(in.Project)
+			return &body[Ceiling]{Ceiling{describeEgress(c.Lists, c.Limits), c.Open, c.PrivatePorts}}, nil
+		})
+	route(s, operation("setCeiling", http.MethodPut, "/projects/{project}/network", http.StatusOK, "Replace a project's network ceiling"),
+		func(ctx context.Context, in *struct {
+			InProject
+			Body Ceiling
+		}) (*body[Ceiling], error) {
+			if !caller(ctx).Admin {
+				return nil, errNotOperator
+			}
+			return &body[Ceiling]{in.Body}, s.network.SetCeiling(ctx, in.Project, network.Ceiling{
+				Rules: control.Rules{Lists: in.Body.lists(), Open: in.Body.Open}, Limits: in.Body.limits(), PrivatePorts: in.Body.PrivatePorts,
+			})
+		})
+}

@@ -1,0 +1,163 @@
+// Package ports serves the sandboxes' port URLs, <port>-<id>.<domain>.
+//
+// What a sandbox serves is hostile, so no host name ever leads to both it and the API.
+package ports
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/network"
+	"ramet/internal/sandbox"
+	"ramet/internal/traffic"
+)
+
+// Handler takes the requests for port URLs, and leaves the others to the API.
+type Handler struct {
+	domain    Domain
+	sandboxes *sandbox.Manager
+	network   *network.Service
+	api       http.Handler
+	transport *http.Transport
+}
+
+// NewHandler returns one, which must be closed.
+func NewHandler(domain Domain, sandboxes *sandbox.Manager, network *network.Service, api http.Handler) *Handler {
+	h := &Handler{domain: domain, sandboxes: sandboxes, network: network, api: api}
+	h.transport = &http.Transport{
+		DialContext: h.dial, DisableCompression: true, MaxIdleConnsPerHost: 16, IdleConnTimeout: 15 * time.Second,
+		ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: 256 << 10,
+	}
+	return h
+}
+
+// Close drops the idle connections to sandboxes.
+func (h *Handler) Close() { h.transport.CloseIdleConnections() }
+
+func (h *Handler) isSecure(r *http.Request) bool { return r.TLS != nil || h.domain.Secure }
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	to, is := h.domain.siteOf(r.Host)
+	if !is {
+		h.api.ServeHTTP(w, r)
+		return
+	}
+	if to.port == 0 {
+		refuse(w, fault.New(fault.NotFound, "this server's port URLs are %s", strings.Replace(h.domain.URL("ID", 0), "0-", "PORT-", 1)))
+		return
+	}
+	record, err := h.sandboxes.Find(r.Context(), to.sandboxID)
+	given := takeCredentials(r)
+	if err == nil && !h.network.IsPublic(record, to.port) {
+		err = h.admit(w, r, record, to.port, given)
+	}
+	switch {
+	case err != nil:
+		refuse(w, err)
+	case given.link != "" && isNavigation(r): // The cookie takes over, and the link leaves the address bar.
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("Location", "//"+r.Host+r.URL.RequestURI())
+		w.WriteHeader(http.StatusSeeOther)
+	case r.Method == http.MethodConnect:
+		refuse(w, fault.New(fault.Invalid, "a port URL takes no CONNECT"))
+	default:
+		h.forward(w, r, record, to.port)
+	}
+}
+
+var quiet = log.New(io.Discard, "", 0)
+
+func (h *Handler) forward(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16) {
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
+	w.Header()["Content-Type"] = nil                     // None is guessed.
+	portText := strconv.Itoa(int(port))
+	(&httputil.ReverseProxy{
+		Transport: h.transport, FlushInterval: -1, ErrorLog: quiet,
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", record.ID+":"+portText, p.In.URL.RawQuery
+			if record.Network.PortHost != "" {
+				p.Out.Host = strings.ReplaceAll(record.Network.PortHost, sandbox.PortSlot, portText)
+			}
+			p.Out.Header["X-Forwarded-For"] = p.In.Header["X-Forwarded-For"]
+			if p.SetXForwarded(); h.isSecure(r) {
+				p.Out.Header.Set("X-Forwarded-Proto", "https")
+			}
+		},
+		ModifyResponse: func(response *http.Response) error {
+			confineCookies(response.Header)
+			for name := range response.Header {
+				// A proxy in front would take these as orders from the server itself.
+				if strings.HasPrefix(name, "X-Accel-") || name == "X-Sendfile" || name == errorHeader {
+					delete(response.Header, name)
+				}
+			}
+			response.Header.Set("X-Accel-Buffering", "no")
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			switch code := fault.From(err).Code; code {
+			case fault.SandboxPaused:
+				err = fault.New(code, "the sandbox is paused, and requests may not wake it")
+			case fault.NotFound:
+				err = fault.New(fault.GuestFailed, "port %d is not open in the sandbox", port)
+			case fault.Internal:
+				err = fault.New(fault.GuestFailed, "port %d of the sandbox gave no HTTP answer", port)
+			default:
+			}
+			refuse(w, err)
+		},
+	}).ServeHTTP(w, r)
+}
+
+func (h *Handler) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	id, portText, _ := strings.Cut(address, ":")
+	port, _ := strconv.ParseUint(portText, 10, 16) // forward wrote it.
+	record, err := h.sandboxes.Find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute) // The transport lets a dial outlive its request.
+	defer cancel()
+	stream, err := h.sandboxes.Dial(ctx, record.Project, id, uint16(port), record.Network.Wake)
+	if err != nil {
+		return nil, err
+	}
+	return conn{stream}, nil
+}
+
+// conn is a stream as the transport wants it, which sets no deadlines.
+type conn struct{ traffic.Stream }
+
+func (conn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
+func (conn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
+func (conn) SetDeadline(time.Time) error      { return nil }
+func (conn) SetReadDeadline(time.Time) error  { return nil }
+func (conn) SetWriteDeadline(time.Time) error { return nil }
+
+// errorHeader tells Ramet's own refusals from the application's.
+const errorHeader = "X-Ramet-Error"
+
+var statuses = map[fault.Code]int{
+	fault.Invalid: http.StatusBadRequest, fault.Unauthenticated: http.StatusUnauthorized, fault.PermissionDenied: http.StatusForbidden,
+	fault.NotFound: http.StatusNotFound, fault.SandboxEnded: http.StatusNotFound, fault.LimitReached: http.StatusTooManyRequests,
+	fault.GuestFailed: http.StatusBadGateway,
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	refusal := fault.From(err)
+	if refusal.Code == fault.Internal {
+		refusal.Message = "the server failed"
+	}
+	w.Header().Set(errorHeader, string(refusal.Code))
+	w.Header().Set("Cache-Control", "no-store")
+	http.Error(w, "Ramet: "+refusal.Message, cmp.Or(statuses[refusal.Code], http.StatusServiceUnavailable))
+}

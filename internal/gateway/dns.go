@@ -1,0 +1,184 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+
+	"ramet/internal/egress"
+	"ramet/internal/traffic"
+)
+
+const (
+	// maxLookups bounds those that one sandbox has in progress.
+	maxLookups = 128
+	// ownTTL is for the answers that the gateway makes up.
+	ownTTL = 5
+)
+
+// isForResolver takes in any server outside, or a guest could ask that about a forbidden name.
+func isForResolver(asked netip.AddrPort) bool {
+	return asked.Port() == 53 && !linkRange.Contains(asked.Addr())
+}
+
+func (c *cable) takeLookup(between ends, query []byte) {
+	if c.lookups.Add(1) > maxLookups {
+		c.lookups.Add(-1)
+		return
+	}
+	go func() {
+		defer c.lookups.Add(-1)
+		if reply := c.answer(query, true); reply != nil {
+			c.sendDatagram(between, reply)
+		}
+	}()
+}
+
+func (c *cable) acceptLookups(request *tcp.ForwarderRequest) {
+	defer c.lookups.Add(-1)
+	if c.lookups.Add(1) > maxLookups {
+		request.Complete(true)
+		return
+	}
+	inner := c.complete(request)
+	if inner == nil {
+		return
+	}
+	defer inner.Reset()
+	for conn := (&dns.Conn{Conn: inner}); inner.SetDeadline(time.Now().Add(30*time.Second)) == nil; {
+		query, err := conn.ReadMsgHeader(nil)
+		if err != nil {
+			return
+		}
+		if reply := c.answer(query, false); reply == nil {
+			return
+		} else if _, err := conn.Write(reply); err != nil {
+			return
+		}
+	}
+}
+
+// answer returns nil for what is no query.
+func (c *cable) answer(raw []byte, datagram bool) []byte {
+	var query, reply dns.Msg
+	if query.Unpack(raw) != nil || query.Response {
+		return nil
+	}
+	reply.SetReply(&query)
+	reply.RecursionAvailable, reply.Compress = true, true
+	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qclass != dns.ClassINET {
+		reply.Rcode = dns.RcodeNotImplemented
+	} else {
+		reply.Answer, reply.Rcode = c.lookUp(c.ctx, query.Question[0].Name, query.Question[0].Qtype)
+	}
+	size := dns.MinMsgSize
+	if options := query.IsEdns0(); options != nil {
+		size = min(int(options.UDPSize()), dns.DefaultMsgSize)
+		reply.SetEdns0(dns.DefaultMsgSize, false)
+	}
+	if datagram {
+		reply.Truncate(size)
+	}
+	packed, _ := reply.Pack()
+	return packed
+}
+
+// lookUp answers a question, and records it. A name that is refused does not exist, which programs take as final.
+func (c *cable) lookUp(ctx context.Context, asked string, kind uint16) (records []dns.RR, rcode int) {
+	name := egress.CleanName(asked)
+	to := traffic.Destination{Protocol: traffic.DNS, Name: name, Outcome: traffic.Allowed}
+	own, refusal := c.ownAnswer(name)
+	switch {
+	case refusal != "":
+	case kind == dns.TypeA && own.IsValid():
+		records = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: dns.Fqdn(asked), Rrtype: kind, Class: dns.ClassINET, Ttl: ownTTL}, A: own.AsSlice()}}
+	// There is no IPv6 route, and HTTPS records would have clients hide the name that they ask for.
+	case own.IsValid() || kind == dns.TypeAAAA || kind == dns.TypeHTTPS || kind == dns.TypeSVCB || kind > dns.TypeTKEY && kind <= dns.TypeANY:
+		return nil, dns.RcodeSuccess
+	default:
+		reply, err := c.outside.Load().ask(ctx, name, kind)
+		if err != nil {
+			rcode, to.Outcome, to.Reason = dns.RcodeServerFailure, traffic.Failed, explain(err)
+		} else if records, refusal = c.vet(name, reply.Answer); reply.Rcode != dns.RcodeSuccess {
+			rcode, to.Outcome, to.Reason = reply.Rcode, traffic.Failed, dns.RcodeToString[reply.Rcode]
+		}
+	}
+	if refusal != "" {
+		records, rcode, to.Outcome, to.Reason = nil, dns.RcodeNameError, traffic.Refused, refusal
+	}
+	if kind != dns.TypeAAAA { // It comes with each question for an address.
+		c.record(to, traffic.Amount{Count: 1})
+	}
+	return records, rcode
+}
+
+// ownAnswer settles the names that no resolver is asked about.
+func (c *cable) ownAnswer(name string) (address netip.Addr, refusal string) {
+	p := c.plan.Load()
+	if name == "" || p.closed != "" {
+		return address, cmp.Or(p.closed, "it is not the name of a host")
+	}
+	if member, found := c.links.find(p.link, name); found {
+		return member, ""
+	}
+	switch {
+	case name == egress.HostName:
+		return gatewayAddress, ""
+	case name == "localhost" || strings.HasSuffix(name, ".localhost"):
+		return egress.HostLoopback, ""
+	case !strings.Contains(name, "."):
+		return address, "no running sandbox of its link has this name"
+	}
+	if refusal = cmp.Or(p.policy.CheckName(name), p.checkReverse(name)); refusal == "" && c.outside.Load().proxyResolves && !p.policy.OpensName(name) {
+		address = hashInto(standInRange, name)
+		c.names.learn(address, name, time.Now().Add(24*time.Hour))
+	}
+	return address, refusal
+}
+
+// checkReverse keeps the names of closed addresses from a sandbox.
+func (p *plan) checkReverse(name string) (refusal string) {
+	reversed, is := strings.CutSuffix(name, ".in-addr.arpa")
+	address, err := netip.ParseAddr(reversed)
+	if !is || err != nil || !address.Is4() {
+		return ""
+	}
+	b := address.As4()
+	return p.policy.CheckAnswer("", netip.AddrFrom4([4]byte{b[3], b[2], b[1], b[0]}))
+}
+
+// vet drops closed addresses from an answer, and learns the others.
+func (c *cable) vet(name string, answer []dns.RR) (kept []dns.RR, refusal string) {
+	policy := c.plan.Load().policy
+	for _, record := range answer {
+		if alias, ok := record.(*dns.CNAME); ok {
+			if refusal = policy.CheckAlias(egress.CleanName(alias.Target)); refusal != "" {
+				return nil, refusal
+			}
+		}
+	}
+	learned := false
+	for _, record := range answer {
+		if a, ok := record.(*dns.A); ok {
+			address, _ := netip.AddrFromSlice(a.A.To4())
+			// Loopback is the guest's own, and some public names lead there on purpose.
+			if closed := policy.CheckAnswer(name, address); !address.IsValid() || (closed != "" && !address.IsLoopback()) {
+				refusal = closed
+				continue
+			}
+			lasts := min(max(time.Duration(a.Hdr.Ttl)*time.Second, leastMemory), time.Hour)
+			c.names.learn(address, name, time.Now().Add(lasts))
+			learned = true
+		}
+		kept = append(kept, record)
+	}
+	if learned {
+		refusal = ""
+	}
+	return kept, refusal
+}

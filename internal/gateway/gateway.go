@@ -1,0 +1,106 @@
+// Package gateway is the sandboxes' only way out. It ends each guest's packets in a
+// network stack of its own, asks the policy, and makes ordinary connections in their place.
+//
+// All that it reads is hostile, so it is a process of its own, without root or
+// files. It stores nothing: its server says what each cable may do, and collects the record.
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/gateway/control"
+	"ramet/internal/traffic"
+)
+
+type gateway struct {
+	outside atomic.Pointer[outside]
+	ledger  traffic.Ledger
+	links   links
+	// cables, by machine, belong to the goroutine that takes requests.
+	cables map[string]*cable
+}
+
+// RunIfAsked does not return if this process was started as a gateway. Its argument is an empty directory.
+func RunIfAsked() {
+	if len(os.Args) != 3 || os.Args[1] != control.Command {
+		return
+	}
+	if err := run(os.Args[2]); !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) {
+		fmt.Fprintln(os.Stderr, "gateway:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func run(jail string) error {
+	server, err := control.NewConn(control.FD)
+	if err != nil {
+		return err
+	}
+	roots := systemRoots()
+	if err := confine(jail); err != nil {
+		return fmt.Errorf("give up root: %w", err)
+	}
+	debug.SetGCPercent(200)
+	g := &gateway{cables: make(map[string]*cable)}
+	for {
+		var request control.Request
+		fd, err := server.ReceiveWithFile(&request)
+		if err != nil {
+			return err
+		}
+		switch {
+		case request.Configure != nil:
+			configured, err := newOutside(request.Configure, roots)
+			if err != nil {
+				return err
+			}
+			g.outside.Store(configured)
+		case request.Plug != nil:
+			g.plug(request.Plug, fd)
+		case g.cables[request.Unplug] != nil:
+			g.cables[request.Unplug].close()
+			delete(g.cables, request.Unplug)
+		}
+		var reply control.Reply
+		if request.Collect != nil {
+			reply.Traffic = g.ledger.Take(*request.Collect)
+		}
+		if request.Answer {
+			if err := server.Send(reply); err != nil {
+				return errors.Join(io.EOF, err)
+			}
+		}
+	}
+}
+
+func (g *gateway) plug(plug *control.Plug, fd int) {
+	if c := g.cables[plug.MachineID]; c != nil {
+		c.follow(plug)
+	} else if fd >= 0 {
+		g.cables[plug.MachineID] = g.newCable(plug, fd)
+	}
+}
+
+// UID is the gateway's user, by which a host's firewall can tell the sandboxes' traffic.
+const UID = 0x6fff_ffff
+
+func confine(jail string) error {
+	if err := errors.Join(unix.Chroot(jail), unix.Chdir("/"), syscall.Setgroups(nil)); err != nil {
+		return err
+	}
+	const nobody = 65534
+	id := UID
+	if syscall.Setgid(id) == unix.EINVAL { // A container may have too few users.
+		id = nobody
+	}
+	return errors.Join(syscall.Setgid(id), syscall.Setuid(id))
+}

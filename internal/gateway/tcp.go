@@ -1,0 +1,104 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/waiter"
+
+	"ramet/internal/traffic"
+)
+
+const dialTimeout = 30 * time.Second
+
+// stream is a connection that both traffic.Join and net/http can use.
+type stream interface {
+	net.Conn
+	traffic.Stream
+}
+
+// accept answers a guest's SYN only once the other side has, so that a failure is the connect's own.
+func (c *cable) accept(request *tcp.ForwarderRequest) {
+	id := request.ID()
+	asked := netip.AddrPortFrom(fromStack(id.LocalAddress), id.LocalPort)
+	if isForResolver(asked) {
+		c.acceptLookups(request)
+		return
+	}
+	f := c.openFlow(traffic.TCP, asked)
+	if f == nil {
+		request.Complete(true)
+		return
+	}
+	defer f.close()
+	outer, err := f.dial()
+	if err != nil {
+		f.note(traffic.Failed, explain(err))
+		request.Complete(true)
+		return
+	}
+	if member, ok := outer.(*guestConn); ok {
+		defer member.release(f.ctx)
+	} else {
+		f.setHangUp(outer.Reset)
+	}
+	inner := c.complete(request)
+	if inner == nil {
+		outer.Reset()
+		return
+	}
+	defer inner.release(f.ctx)
+	defer context.AfterFunc(f.ctx, func() { outer.Reset(); inner.Reset() })()
+	go inner.cancelIfBroken(f.ctx, f.cancel)
+	if f.needsInspection() {
+		f.inspect(inner, outer)
+	} else {
+		f.join(inner, outer)
+	}
+}
+
+func (c *cable) complete(request *tcp.ForwarderRequest) *guestConn {
+	queue := new(waiter.Queue)
+	endpoint, failure := request.CreateEndpoint(queue)
+	if request.Complete(failure != nil); failure != nil {
+		return nil
+	}
+	return c.newGuestConn(queue, endpoint)
+}
+
+func (f *flow) dial() (stream, error) {
+	ctx, cancel := context.WithTimeout(f.ctx, dialTimeout)
+	defer cancel()
+	if f.peer != nil {
+		return f.peer.dialGuest(ctx, f.cable.plan.Load().address, f.asked.Port())
+	}
+	f.mu.Lock()
+	target := f.target
+	f.mu.Unlock()
+	return f.cable.outside.Load().dial(ctx, target, f.opened)
+}
+
+func (f *flow) metered(inner traffic.Stream) *traffic.Metered {
+	f.count(traffic.Amount{})
+	return &traffic.Metered{Stream: inner, Context: f.ctx, Throttle: f.cable.throttle, Count: f.count}
+}
+
+func (f *flow) join(inner, outer traffic.Stream) {
+	_ = traffic.Join(f.metered(inner), outer) // Each side has been told.
+}
+
+// explain leaves out of an error what would differ with each attempt, or tell of the host.
+func explain(err error) string {
+	for {
+		wrapped, ok := errors.AsType[*net.OpError](err)
+		if !ok {
+			return fmt.Sprintf("%.200s", err)
+		}
+		err = wrapped.Err
+	}
+}

@@ -1,0 +1,46 @@
+package network
+
+import (
+	"cmp"
+	"context"
+
+	"ramet/internal/gateway/control"
+	"ramet/internal/sandbox"
+	"ramet/internal/traffic"
+)
+
+// Ceiling is the operator's say on one project. A sandbox can only narrow it.
+type Ceiling struct {
+	control.Rules
+	// Limits hold for each of its sandboxes.
+	traffic.Limits
+	// PrivatePorts has every port URL need a token or a link.
+	PrivatePorts bool `json:"private_ports,omitempty"`
+}
+
+// Ceiling returns a project's.
+func (s *Service) Ceiling(project string) Ceiling {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ceilings[project]
+}
+
+// SetCeiling replaces a project's, for its running sandboxes too.
+func (s *Service) SetCeiling(ctx context.Context, project string, ceiling Ceiling) error {
+	_, err := ceiling.Layer("", "")
+	if err := cmp.Or(err, ceiling.Check("")); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	if err = s.config.Store.PutCeiling(context.WithoutCancel(ctx), project, ceiling); err == nil {
+		s.ceilings[project] = ceiling
+	}
+	s.mu.Unlock()
+	s.refresh(func(p *plugged) bool { return p.record.Project == project })
+	return err
+}
+
+// IsPublic reports whether anyone may use a port URL.
+func (s *Service) IsPublic(record sandbox.Record, port uint16) bool {
+	return record.Network.IsPublic(port) && !s.Ceiling(record.Project).PrivatePorts
+}

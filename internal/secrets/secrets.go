@@ -1,0 +1,150 @@
+// Package secrets keeps the credentials that the gateway adds to a sandbox's
+// requests. Values are stored encrypted, and only Reveal returns one.
+package secrets
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+// Secret describes one, without its value.
+type Secret struct {
+	Project, Name string
+	Binding
+	CreatedAt, UpdatedAt time.Time
+}
+
+// Record is what is stored.
+type Record struct {
+	Secret
+	Sealed []byte
+}
+
+// Store keeps records. A write that has returned survives a power cut.
+type Store interface {
+	// PutSecret keeps the CreatedAt of one that it replaces.
+	PutSecret(ctx context.Context, record Record) error
+	DeleteSecret(ctx context.Context, project, name string) (found bool, err error)
+	// Secrets returns a project's by name, or only the one that is named.
+	Secrets(ctx context.Context, project, name string) ([]Record, error)
+}
+
+// MaxSecrets bounds a project's.
+const MaxSecrets = 1000
+
+// MinKeyBytes is the shortest master key.
+const MinKeyBytes = 32
+
+// sealVersion begins every sealed value. A nonce and the text under AES-256-GCM follow it.
+const sealVersion = 1
+
+// Vault is all of a server's secrets.
+type Vault struct {
+	store  Store
+	master []byte
+	cipher cipher.AEAD
+}
+
+// Open takes the master key, from which every other is derived.
+func Open(store Store, master []byte) (*Vault, error) {
+	if len(master) < MinKeyBytes {
+		return nil, errors.New("the key for secrets must have at least 32 characters")
+	}
+	v := &Vault{store: store, master: master}
+	block, err := aes.NewCipher(v.derive("secrets"))
+	if err == nil {
+		v.cipher, err = cipher.NewGCMWithRandomNonce(block)
+	}
+	return v, err
+}
+
+func (v *Vault) derive(purpose string) []byte {
+	key, _ := hkdf.Key(sha256.New, v.master, nil, "ramet "+purpose, 32) // It fails only for a great length.
+	return key
+}
+
+// sealedWith ties a value to its place and its hosts, so that an edited record does not open.
+func (s Secret) sealedWith() []byte {
+	encoded, _ := json.Marshal([]any{s.Project, s.Name, s.Hosts}) // Strings always encode.
+	return encoded
+}
+
+// Put stores a secret, in place of any of its name.
+func (v *Vault) Put(ctx context.Context, s Secret, value string) (Secret, error) {
+	if err := s.normalize(value); err != nil {
+		return Secret{}, err
+	}
+	if _, err := v.Get(ctx, s.Project, s.Name); err != nil {
+		all, err := v.List(ctx, s.Project)
+		if err != nil {
+			return Secret{}, err
+		} else if len(all) >= MaxSecrets {
+			return Secret{}, fault.New(fault.LimitReached, "a project has at most %d secrets", MaxSecrets)
+		}
+	}
+	s.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
+	s.UpdatedAt = s.CreatedAt
+	ctx = context.WithoutCancel(ctx)
+	if err := v.store.PutSecret(ctx, Record{s, v.cipher.Seal([]byte{sealVersion}, nil, []byte(value), s.sealedWith())}); err != nil {
+		return Secret{}, err
+	}
+	return v.Get(ctx, s.Project, s.Name)
+}
+
+func notFound(name string) error { return fault.New(fault.NotFound, "there is no secret %.70q", name) }
+
+func (v *Vault) record(ctx context.Context, project, name string) (Record, error) {
+	found, err := v.store.Secrets(ctx, project, name)
+	if err != nil {
+		return Record{}, err
+	} else if name == "" || len(found) == 0 {
+		return Record{}, notFound(name)
+	}
+	return found[0], nil
+}
+
+// Get describes a secret.
+func (v *Vault) Get(ctx context.Context, project, name string) (Secret, error) {
+	record, err := v.record(ctx, project, name)
+	return record.Secret, err
+}
+
+// Reveal is for the gateway alone.
+func (v *Vault) Reveal(ctx context.Context, project, name string) (Secret, string, error) {
+	record, err := v.record(ctx, project, name)
+	if err != nil {
+		return Secret{}, "", err
+	}
+	if len(record.Sealed) > 0 && record.Sealed[0] == sealVersion {
+		if value, err := v.cipher.Open(nil, nil, record.Sealed[1:], record.sealedWith()); err == nil {
+			return record.Secret, string(value), nil
+		}
+	}
+	return Secret{}, "", fault.New(fault.Conflict, "the secret %s does not open with this server's key; restore that, or set the secret again", name)
+}
+
+// List describes a project's secrets.
+func (v *Vault) List(ctx context.Context, project string) (all []Secret, err error) {
+	records, err := v.store.Secrets(ctx, project, "")
+	for _, record := range records {
+		all = append(all, record.Secret)
+	}
+	return all, err
+}
+
+// Delete removes a secret.
+func (v *Vault) Delete(ctx context.Context, project, name string) error {
+	found, err := v.store.DeleteSecret(context.WithoutCancel(ctx), project, name)
+	if err == nil && !found {
+		return notFound(name)
+	}
+	return err
+}

@@ -1,0 +1,77 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"slices"
+
+	"ramet/internal/network"
+	"ramet/internal/traffic"
+)
+
+// PutCeiling implements network.Store.
+func (s *Store) PutCeiling(ctx context.Context, project string, ceiling network.Ceiling) error {
+	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO ceilings (project, ceiling) VALUES (?, ?)`, project, encode(ceiling))
+	return err
+}
+
+// Ceilings implements network.Store.
+func (s *Store) Ceilings(ctx context.Context) (map[string]network.Ceiling, error) {
+	all := make(map[string]network.Ceiling)
+	_, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (ceiling network.Ceiling, err error) {
+		var project string
+		var encoded []byte
+		if err = rows.Scan(&project, &encoded); err == nil {
+			err = json.Unmarshal(encoded, &ceiling)
+		}
+		all[project] = ceiling
+		return ceiling, err
+	}, `SELECT project, ceiling FROM ceilings`)
+	return all, err
+}
+
+const trafficColumns = `outcome, protocol, name, address, port, reason, count, sent, received, first_at, last_at`
+
+// AddTraffic implements network.Store. Only one may run at a time.
+func (s *Store) AddTraffic(ctx context.Context, sandboxID string, entries []traffic.Entry) error {
+	stored, err := s.Traffic(ctx, sandboxID)
+	if err != nil {
+		return err
+	}
+	known, used := make(map[traffic.Destination]bool), make(map[traffic.Outcome]int)
+	for _, e := range stored {
+		known[e.Destination] = true
+		used[e.Outcome]++
+	}
+	const batch = 50 // so that a create never waits long for its own write
+	for some := range slices.Chunk(entries, batch) {
+		var rows [][]any
+		for _, e := range some {
+			if !known[e.Destination] && e.Protocol != traffic.Other {
+				if used[e.Outcome]++; used[e.Outcome] > traffic.MaxEntries {
+					e.Destination = traffic.Overflow(e.Outcome)
+				}
+			}
+			rows = append(rows, []any{sandboxID, e.Outcome, e.Protocol, e.Name, e.Address, e.Port, e.Reason, e.Count, e.Sent, e.Received, toMicros(e.FirstAt), toMicros(e.LastAt)})
+		}
+		slots, values := valuesOf(rows)
+		_, err := s.quick.exec(ctx, `INSERT INTO traffic (sandbox_id, `+trafficColumns+`) VALUES `+slots+`
+			ON CONFLICT (sandbox_id, outcome, protocol, name, address, port, reason) DO UPDATE SET
+			count = traffic.count + excluded.count, sent = traffic.sent + excluded.sent, received = traffic.received + excluded.received, last_at = excluded.last_at`, values...)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Traffic implements network.Store.
+func (s *Store) Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error) {
+	return selectAll(ctx, s.readers, func(rows *sql.Rows) (e traffic.Entry, err error) {
+		var first, last int64
+		err = rows.Scan(&e.Outcome, &e.Protocol, &e.Name, &e.Address, &e.Port, &e.Reason, &e.Count, &e.Sent, &e.Received, &first, &last)
+		e.FirstAt, e.LastAt = fromMicros(first), fromMicros(last)
+		return e, err
+	}, `SELECT `+trafficColumns+` FROM traffic WHERE sandbox_id = ? ORDER BY last_at DESC`, sandboxID)
+}

@@ -12,6 +12,7 @@ linters:
         - (io.ReadCloser).Close
         - (io/fs.File).Close
         - (net.Listener).Close
+        - (net.Conn).Close
         - (*database/sql.Rows).Close
         - (*os.File).Close
         - (*os.Root).Close

@@ -10,6 +10,9 @@ LINT := .build/tools/golangci-lint
 LINT_VERSION := v2.15.0
 PYTHON_TOOLS := .build/tools/python/bin
 ESLINT := .build/tools/node/node_modules/.bin/eslint
+PLAYWRIGHT := .build/tools/browser/node_modules/playwright-core
+VITE := .build/tools/vite/node_modules/vite
+NPM_INSTALL := npm install --silent --no-audit --no-update-notifier --prefix
 DRIVERS := internal/guest/agent/drivers
 RUNTIME := internal/backend/gvisor/runtime
 RUNSC := .build/stock/runsc
@@ -42,7 +45,7 @@ check: runtime $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	shellcheck .ci/run $$(find examples gvisor internal scripts test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check examples internal test
 	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples
-	$(ESLINT) $(DRIVERS)
+	$(ESLINT) $(DRIVERS) test/testdata
 
 $(PYTHON_TOOLS)/mypy:
 	@scripts/need.sh '/usr/lib/python3*/ensurepip=python3-venv'
@@ -51,14 +54,24 @@ $(PYTHON_TOOLS)/mypy:
 
 $(ESLINT):
 	@scripts/need.sh npm=npm
-	npm install --silent --no-audit --no-update-notifier --prefix .build/tools/node eslint@9.9.1 @eslint/js@9.9.1
+	$(NPM_INSTALL) .build/tools/node eslint@9.9.1 @eslint/js@9.9.1
+
+$(PLAYWRIGHT):
+	@scripts/need.sh npm=npm
+	$(NPM_INSTALL) .build/tools/browser playwright-core@1.64.1
+
+# The last that runs on the base template's Node.
+$(VITE):
+	@scripts/need.sh npm=npm
+	$(NPM_INSTALL) .build/tools/vite vite@6.4.6
 
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
-test: build
+test: build $(PLAYWRIGHT) $(VITE)
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
+		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
 
@@ -74,7 +87,7 @@ fuzz:
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$dir" || exit 1; done
 
 bench: build $(RUNSC)
-	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc bwrap=bubblewrap
+	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
 	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --output .build/bench.json $(SCENARIOS)
 
 $(RUNSC): gvisor/stock.sh gvisor/pin.sum

@@ -132,7 +132,7 @@ func TestBenchKeepsEverySample(t *testing.T) {
 	for _, series := range report.Series {
 		counts[series.Name] = len(series.Samples)
 	}
-	for name, want := range map[string]int{"baseline: runc run (R)": 1, "10 in a row: create": 10, "2 at once: teardown": 2, "exec: back to back": 4, "10 idle: PSS of each": 10, "download: from a sandbox": 1} {
+	for name, want := range map[string]int{"baseline: runc run (R)": 1, "10 in a row: create": 10, "2 at once: teardown": 2, "exec: back to back": 4, "10 idle: PSS of each": 10, "download by curl: from a sandbox": 1} {
 		equal(t, name+itoa(counts[name]), name+itoa(want))
 	}
 	equal(t, report.R > 0, true)

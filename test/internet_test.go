@@ -132,7 +132,7 @@ func (w *internet) serveTCP(port int, handle func(*net.TCPConn)) {
 			}
 			w.note("tcp %s", conn.LocalAddr())
 			go func() {
-				defer conn.(io.Closer).Close()
+				defer conn.Close()
 				handle(conn.(*net.TCPConn))
 			}()
 		}

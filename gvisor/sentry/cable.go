@@ -48,16 +48,18 @@ func (c *cable) addTo(s *stack.Stack) error {
 
 func (c *cable) receive() {
 	for {
-		message, err := c.device.Receive()
+		messages, err := c.device.Receive()
 		if err != nil {
 			return // Neither a server nor a launcher is left.
 		}
 		c.delivering.Lock()
-		if string(message.AsSlice()) == nic.NewGateway {
-			message.Release()
-			c.resetConnections()
-		} else {
-			c.device.Deliver(message)
+		for _, message := range messages {
+			if string(message.AsSlice()) == nic.NewGateway {
+				message.Release()
+				c.resetConnections()
+			} else {
+				c.device.Deliver(message)
+			}
 		}
 		c.delivering.Unlock()
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +25,7 @@ const (
 	downloadBytes  = 512 * mebibyte
 )
 
-// network compares curl inside a sandbox with curl on the host, against a server on the host's loopback address.
+// network compares clients inside a sandbox with the same on the host, against a server on the host's loopback address.
 func (r *run) network() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -47,29 +48,30 @@ func (r *run) network() {
 		return
 	}
 	defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
-	outside, inside := fmt.Sprintf("http://127.0.0.1:%d", port), fmt.Sprintf("http://%s:%d", egress.HostName, port)
-	touch := "curl -s " + inside + "/1 | wc -c"
+	touch := fmt.Sprintf("curl -s %s:%d/1 | wc -c", egress.HostName, port)
 	if r.expect(sandbox, touch, "1\n") != nil {
 		r.notMeasured("network", "it takes the server's own host")
 		return
 	}
 	onHost := func(line string) (string, error) {
-		output, err := exec.CommandContext(r.ctx, "sh", "-c", line).Output()
+		output, err := exec.CommandContext(r.ctx, "bash", "-c", line).Output()
 		return string(output), err
 	}
 	inSandbox := func(line string) (string, error) {
 		result, err := sandbox.Run(r.ctx, line)
 		return result.Stdout, err
 	}
-	compare := func(name, unit, measure string, factor float64, bytes, each int) {
+	compare := func(name, unit string, sample func(to *Series, on place)) {
 		fromHost, fromSandbox := r.series(unit, "%s: from the host", name), r.series(unit, "%s: from a sandbox", name)
-		for range r.scaled(5) { // in turns, so that both meet the same noise
-			curl(fromHost, onHost, outside, measure, factor, bytes, each)
-			curl(fromSandbox, inSandbox, inside, measure, factor, bytes, each)
+		for range r.scaled(7) { // in turns, so that both meet the same noise
+			sample(fromHost, place{onHost, "127.0.0.1", port})
+			sample(fromSandbox, place{inSandbox, egress.HostName, port})
 		}
 	}
-	compare("HTTP request on a new connection", milliseconds, "time_total", 1000, 100, r.scaled(100))
-	compare("download", "MiB/s", "speed_download", 1.0/mebibyte, r.scaled(downloadBytes), 1)
+	bytes := r.scaled(downloadBytes)
+	compare("HTTP request on a new connection", milliseconds, func(to *Series, on place) { on.curl(to, "time_total", 1000, 100, r.scaled(100)) })
+	compare("download by curl", "MiB/s", func(to *Series, on place) { on.curl(to, "speed_download", 1.0/mebibyte, bytes, 1) })
+	compare("download by dd, 1 MiB a call", "MiB/s", func(to *Series, on place) { on.dd(to, bytes) })
 	r.idleCables(client, touch)
 }
 
@@ -84,9 +86,33 @@ func serveBytes(w http.ResponseWriter, request *http.Request) {
 	}
 }
 
-// curl adds what curl itself measures of some requests, so that its start is left out.
-func curl(to *Series, run func(line string) (string, error), base, measure string, factor float64, bytes, count int) {
-	output, err := run(fmt.Sprintf(`curl -s --noproxy '*' -o /dev/null -w '%%{%s} %%{size_download}\n' '%s/%d?[1-%d]'`, measure, base, bytes, count))
+// place is where a client runs, and what it calls the server. The clients time themselves, which leaves out their start.
+type place struct {
+	run  func(line string) (string, error)
+	host string
+	port int
+}
+
+// dd makes few system calls, where curl makes one for each 8 KiB.
+func (p place) dd(to *Series, bytes int) {
+	output, err := p.run(fmt.Sprintf(`exec 3<>/dev/tcp/%s/%d; printf 'GET /%d HTTP/1.0\r\n\r\n' >&3; LC_ALL=C dd bs=1M of=/dev/null <&3 2>&1`, p.host, p.port, bytes))
+	match := ddReport.FindStringSubmatch(output)
+	if match == nil {
+		to.add(0, errors.Join(err, fmt.Errorf("dd printed %.200q", output)))
+		return
+	}
+	copied, _ := strconv.Atoi(match[1])
+	seconds, err := strconv.ParseFloat(match[2], 64)
+	if copied < bytes {
+		err = fmt.Errorf("dd got only %d bytes", copied)
+	}
+	to.add(float64(copied)/mebibyte/seconds, err)
+}
+
+var ddReport = regexp.MustCompile(`(\d+) bytes .*copied, (\S+) s`)
+
+func (p place) curl(to *Series, measure string, factor float64, bytes, count int) {
+	output, err := p.run(fmt.Sprintf(`curl -s --noproxy '*' -o /dev/null -w '%%{%s} %%{size_download}\n' '%s:%d/%d?[1-%d]'`, measure, p.host, p.port, bytes, count))
 	if strings.Count(output, fmt.Sprintf(" %d\n", bytes)) != count {
 		to.add(0, errors.Join(err, fmt.Errorf("curl printed %.200q", output)))
 		return

@@ -101,12 +101,14 @@ func (c *cable) receive(again bool) {
 		time.Sleep(50 * time.Millisecond)
 	}
 	for {
-		message, err := c.device.Receive()
+		messages, err := c.device.Receive()
 		if err != nil {
 			return
 		}
-		if !c.take(message) {
-			message.Release()
+		for _, message := range messages {
+			if !c.take(message) {
+				message.Release()
+			}
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 	"syscall"
@@ -50,6 +51,8 @@ func run(jail string) error {
 		return fmt.Errorf("give up root: %w", err)
 	}
 	debug.SetGCPercent(200)
+	// Each busy connection also keeps a sandbox's CPU busy, from which idle threads here would only take.
+	runtime.GOMAXPROCS(max(1, runtime.NumCPU()/2))
 	g := &gateway{cables: make(map[string]*cable)}
 	for {
 		var request control.Request

@@ -51,6 +51,7 @@ func (c *cable) tcpStack() *stack.Stack {
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPModerateReceiveBufferOption(false))),
 		// The cable delivers nothing late, and a waiting endpoint would swallow the next SYN for its ports.
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(0))),
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPDelayedACKEnabled(false))),
 		s.CreateNIC(deviceID, c.device), s.SetPromiscuousMode(deviceID, true), s.SetSpoofing(deviceID, true),
 	)
 	if err != nil {

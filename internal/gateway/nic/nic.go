@@ -13,9 +13,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/buffer"
+	"gvisor.dev/gvisor/pkg/rawfile"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -46,25 +48,32 @@ func New(fd int, patience time.Duration) *Device {
 	return d
 }
 
-// Receive waits for a message, and holds no buffer meanwhile. The caller releases or delivers it.
-func (d *Device) Receive() (message *buffer.View, err error) {
-	var size int
-	var readErr error
+// Receive waits for messages, and holds no buffer meanwhile. The caller releases or
+// delivers each. Taking all that have come lets the stack answer them with one acknowledgement.
+func (d *Device) Receive() (messages []*buffer.View, err error) {
+	const batch = 16
+	var errno unix.Errno
 	err = d.raw.Read(func(fd uintptr) bool {
-		message = buffer.NewViewSize(maxPacket)
-		if size, readErr = unix.Read(int(fd), message.AsSlice()); size <= 0 {
-			message.Release()
+		room := buffer.NewViewSize(maxPacket)
+		defer func() { room.Release() }()
+		for len(messages) < batch {
+			var size uintptr
+			// These calls never block, so the scheduler need not be told of them.
+			if size, _, errno = unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&room.AsSlice()[0])), maxPacket); errno != 0 || size == 0 {
+				break
+			} else if size <= maxPacket/2 { // A queue is charged for a packet's size, not its buffer's.
+				messages = append(messages, buffer.NewViewWithData(room.AsSlice()[:size]))
+			} else {
+				room.CapLength(int(size))
+				messages, room = append(messages, room), buffer.NewViewSize(maxPacket)
+			}
 		}
-		return readErr != unix.EAGAIN && readErr != unix.EINTR
+		return len(messages) > 0 || errno != unix.EAGAIN
 	})
-	if size <= 0 {
-		return nil, errors.Join(io.EOF, err, readErr)
+	if len(messages) == 0 {
+		return nil, errors.Join(io.EOF, err)
 	}
-	if message.CapLength(size); size <= maxPacket/2 { // A queue is charged for a packet's size, not its buffer's.
-		defer message.Release()
-		return buffer.NewViewWithData(message.AsSlice()), nil
-	}
-	return message, nil
+	return messages, nil
 }
 
 // Deliver gives a packet to the stack.
@@ -85,8 +94,11 @@ func (d *Device) Send(parts ...[]byte) (room bool) {
 }
 
 func write(fd uintptr, parts [][]byte) bool {
-	_, err := unix.Writev(int(fd), parts)
-	return err != unix.EAGAIN
+	vectors := make([]unix.Iovec, 0, 4)
+	for _, part := range parts {
+		vectors = rawfile.AppendIovecFromBytes(vectors, part, len(parts))
+	}
+	return rawfile.NonBlockingWriteIovec(int(fd), vectors) != unix.EAGAIN
 }
 
 // WritePackets loses what finds no room in time, as a wire would.

@@ -169,6 +169,10 @@ func falseNames(t *testing.T, w *internet, b *box) {
 		contains(t, b.curl("ok.test:"+port+" --next -s ok.test:"+port+" -H 'Host: shared.test' -w '%{num_connects}'"), "not on the sandbox's allow list\n0")
 	}
 	contains(t, b.curl("ok.test --request-target http://shared.test/"), "refused")
+	contains(t, b.curl("ok.test --request-target x:http://shared.test/"), "its target is not a path")
+	// A client that sends all before it reads still learns why.
+	equal(t, b.run(`python3 -c 'import http.client as h
+c = h.HTTPConnection("ok.test", timeout=30); c.request("PUT", "/", bytes(20<<20), {"Host": "shared.test"}); print(c.getresponse().status)'`), "403")
 	equal(t, b.curl("-L https://ok.test/redirect?to=https://other.test"), unknownName)
 	equal(t, w.saw("shared.test"), nil)
 	lines, _ := b.traffic()
@@ -218,9 +222,22 @@ const wasReset = "held\nConnectionResetError\n"
 
 func changingRules(t *testing.T, _ *internet, b *box) {
 	kept, cut := b.holdConnection("ok.test"), b.holdConnection("other.test")
+	// These go to ok.test's address, whatever they then ask it for.
+	toWeb := func(wrapped string) string {
+		id := b.start(ramet.Command{Argv: []string{"python3", "-uc", `
+import socket, ssl
+def connect(port): return socket.create_connection(("ok.test", port))
+s = ` + wrapped + `; s.send(b"GET / HTTP/1.1\r\nHost: shared.test\r\n\r\n"); s.recv(1000); print("held"); socket.socket.recv(s, 1)`}})
+		b.awaitOutput(id, "held")
+		return id
+	}
+	const secured = "ssl.create_default_context().wrap_socket(connect(443), server_hostname=%q)"
+	plain, falselyNamed, named := toWeb("connect(80)"), toWeb(fmt.Sprintf(secured, "shared.test")), toWeb(fmt.Sprintf(secured, "ok.test"))
 	b.setNetwork(only("ok.test"))
 	equal(t, b.finish(cut).Stdout, wasReset)
-	equal(t, b.process(kept).Exit, nil)
+	contains(t, b.finish(plain).Stderr, "ConnectionResetError")
+	contains(t, b.finish(falselyNamed).Stderr, "ConnectionResetError")
+	equal(t, []*ramet.Exit{b.process(kept).Exit, b.process(named).Exit}, []*ramet.Exit{nil, nil})
 	b.setNetwork(ramet.Network{Disabled: true})
 	equal(t, b.finish(kept).Stdout, wasReset)
 
@@ -243,7 +260,7 @@ func changingRules(t *testing.T, _ *internet, b *box) {
 	refused(t, errorOf(b.server.tenant().Sandbox(b.sandbox.ID).Traffic(bounded(t))), ramet.NotFound, "no sandbox")
 }
 
-func operatorsCeiling(t *testing.T, _ *internet, b *box) {
+func operatorsCeiling(t *testing.T, w *internet, b *box) {
 	s, api := b.server, b.server.url[strings.LastIndex(b.server.url, ":"):]
 	set := func(ceiling ramet.Ceiling) { must(t, s.SetCeiling(bounded(t), "default", ceiling)) }
 	attempts := []string{"tcp:" + intranet + ":80", "tcp:wiki.corp.test:80", "udp:" + intranet + ":7", "tcp:" + metadataAddress + ":80", "tcp:host.internal" + api, "tcp:" + hostAddress + api}
@@ -252,6 +269,8 @@ func operatorsCeiling(t *testing.T, _ *internet, b *box) {
 	// No range opens the host or its metadata, and only its very port the API.
 	set(ramet.Ceiling{Open: []string{"0.0.0.0/0", hostAddress}})
 	equal(t, b.probe(attempts...), "open open 60000 refused refused refused")
+	w.name("stand-in.test", "A 248.0.0.1")
+	equal(t, b.probe("tcp:stand-in.test"+api, "tcp:248.0.0.1"+api), "unknown refused")
 	set(ramet.Ceiling{Open: []string{"host.internal" + api, metadataAddress}})
 	equal(t, b.probe(attempts...), "refused unknown refused open open refused")
 

@@ -20,8 +20,9 @@ import (
 )
 
 func trafficLimits(t *testing.T, w *internet, b *box) {
-	must(t, b.server.SetCeiling(bounded(t), "default", ramet.Ceiling{Egress: ramet.Egress{MaxConnections: 2}}))
+	refused(t, errorOf(b.sandbox.SetNetwork(bounded(t), ramet.Network{Egress: ramet.Egress{MaxConnections: 513}})), ramet.InvalidArgument, "at most 512")
 	b.setNetwork(ramet.Network{Egress: ramet.Egress{MaxConnections: 100}})
+	must(t, b.server.SetCeiling(bounded(t), "default", ramet.Ceiling{Egress: ramet.Egress{MaxConnections: 2}}))
 	b.holdConnection("ok.test")
 	second := b.holdConnection("ok.test")
 	equal(t, b.probe("tcp:ok.test:80", "udp:ok.test:7"), "refused refused")
@@ -84,6 +85,15 @@ while True: u.sendto(*u.recvfrom(65535))`}})
 	held = web.holdConnection(address)
 	db.setNetwork(ramet.Network{})
 	equal(t, web.finish(held).Stdout, wasReset)
+	// Leaving a link in the middle of a flood harms nobody.
+	db.setNetwork(linked)
+	web.start(ramet.Command{Line: `python3 -c 'import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range(10**6): s.sendto(b"x", ("` + address + `", 9))'`})
+	for range 20 {
+		web.setNetwork(ramet.Network{Disabled: true})
+		web.setNetwork(linked)
+	}
 	lines, _ := web.traffic()
 	contains(t, lines, "tcp DB "+address+":7 allowed")
 }
@@ -142,6 +152,12 @@ func TestOutsideConnectionsAreResetNotEnded(t *testing.T) {
 	id = download()
 	finish <- false
 	equal(t, b.finish(id).ExitCode, receiveFailed)
+	// The same where the gateway reads the requests.
+	b.setNetwork(without(siteB, "other.test"))
+	id = b.start(ramet.Command{Line: "curl -sN --http1.0 ok.test:81"})
+	b.awaitOutput(id, "half")
+	finish <- false
+	equal(t, b.finish(id).ExitCode, receiveFailed)
 
 	b.traffic() // A crash may lose the last two seconds of the record.
 	gatewayDir := func() string { return processesOf(s.dataDir, "gateway")[0] }
@@ -198,6 +214,7 @@ func TestUpstreamProxies(t *testing.T) {
 				}
 				equal(t, b.curl("https://only-there.ok.test only-there.ok.test"), strings.Repeat("only-there.ok.test at "+siteB, 2))
 				contains(t, b.curl("only-there.ok.test -H 'Host: "+metadataAddress+"'"), "refused")
+				contains(t, b.curl("only-there.ok.test --request-target x:http://"+metadataAddress+"/"), "refused")
 				equal(t, w.saw("dns only-there"), nil)
 			})
 		}

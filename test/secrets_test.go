@@ -82,11 +82,17 @@ func TestSecrets(t *testing.T) {
 	w.servePackages()
 	w.web.HandleFunc("/echo", func(out http.ResponseWriter, r *http.Request) {
 		out.Header().Set("X-Seen", r.Header.Get("Authorization"))
-		out.Header().Set("Content-Encoding", "gzip")
+		out.WriteHeader(http.StatusEarlyHints)
 		out.Header().Set("Content-Type", "application/json")
-		packed := gzip.NewWriter(out)
-		_, _ = fmt.Fprint(packed, r.Header.Get("Authorization"), r.Header.Get("X-Api-Key"))
-		_ = packed.Close()
+		out.Header().Set(http.TrailerPrefix+"X-Trailing", r.Header.Get("Authorization"))
+		var body io.Writer = out
+		if r.Header.Get("Accept-Encoding") == "gzip" {
+			out.Header().Set("Content-Encoding", "gzip")
+			packed := gzip.NewWriter(out)
+			defer func() { _ = packed.Close() }()
+			body = packed
+		}
+		_, _ = fmt.Fprint(body, r.Header.Get("Authorization"), r.Header.Get("X-Api-Key"))
 	})
 	// Only the host trusts the sites. What works inside does so through the gateway's own certificate.
 	t.Setenv("SSL_CERT_FILE", w.authority.file)
@@ -118,9 +124,10 @@ func TestSecrets(t *testing.T) {
 			pip -q install --disable-pip-version-check --no-compile -i https://pypi.ok.test/simple tiny; python3 -c 'import tiny; print(tiny.word)'
 			npm install --silent --no-audit --no-update-notifier --registry https://npm.ok.test tiny; node -p 'require("tiny")'`), "from git\nfrom pip\nfrom npm")
 
-		seen := b.run("env; curl -si --compressed https://api.ok.test/echo https://git.ok.test/ -X TRACE; curl -si https://api.ok.test/echo")
+		seen := b.run("env; curl -s https://git.ok.test/ -X TRACE; for how in --compressed --http1.1; do curl -s -D - $how https://api.ok.test/echo; done")
+		contains(t, seen, "its method is not passed on")
 		contains(t, seen, "API_TOKEN=ramet-gateway-adds-this-secret")
-		equal(t, strings.Count(seen, "Bearer "+strings.Repeat("*", len(secretValue))), 2)
+		equal(t, strings.Count(seen, "Bearer "+strings.Repeat("*", len(secretValue))) >= 5, true)
 		_, listed := s.http("GET", "/secrets", "")
 		record, _ := b.traffic()
 		everything := []string{seen, listed, record, s.log.String(), string(s.export(b.snapshot("").ID))}

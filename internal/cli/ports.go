@@ -81,7 +81,7 @@ func (a *app) forwardCommand() *cobra.Command {
 			for err == nil {
 				var conn net.Conn
 				if conn, err = listener.Accept(); err == nil {
-					go forward(ctx, traffic.NewSocket(conn.(*net.TCPConn)), sandbox, port)
+					go tunnelTo(ctx, traffic.NewSocket(conn.(*net.TCPConn)), sandbox, port)
 				}
 			}
 			if ctx.Err() != nil {
@@ -92,7 +92,7 @@ func (a *app) forwardCommand() *cobra.Command {
 	}
 }
 
-func forward(ctx context.Context, local *traffic.Socket, sandbox *ramet.Sandbox, port int) {
+func tunnelTo(ctx context.Context, local *traffic.Socket, sandbox *ramet.Sandbox, port int) {
 	tunnel, err := sandbox.Dial(ctx, port)
 	if err != nil {
 		local.Reset()

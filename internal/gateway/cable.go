@@ -33,8 +33,8 @@ type cable struct {
 	plan     atomic.Pointer[plan]
 	throttle traffic.Throttle
 	names    nameBook
-	// connections and lookups count those in progress.
-	connections, lookups atomic.Int32
+	// These count what is in progress; wide, the connections with wide buffers.
+	connections, lookups, wide atomic.Int32
 
 	mu        sync.Mutex
 	stack     *stack.Stack

@@ -45,7 +45,7 @@ func (c *cable) acceptLookups(request *tcp.ForwarderRequest) {
 		request.Complete(true)
 		return
 	}
-	inner := c.complete(request)
+	inner := c.complete(request, lookupBuffer)
 	if inner == nil {
 		return
 	}
@@ -167,8 +167,9 @@ func (c *cable) vet(name string, answer []dns.RR) (kept []dns.RR, refusal string
 		if a, ok := record.(*dns.A); ok {
 			address, _ := netip.AddrFromSlice(a.A.To4())
 			// Loopback is the guest's own, and some public names lead there on purpose.
-			if closed := policy.CheckAnswer(name, address); !address.IsValid() || (closed != "" && !address.IsLoopback()) {
-				refusal = closed
+			closed := policy.CheckAnswer(name, address)
+			if !address.IsValid() || linkRange.Contains(address) || standInRange.Contains(address) || (closed != "" && !address.IsLoopback()) {
+				refusal = cmp.Or(closed, "it is a reserved address")
 				continue
 			}
 			lasts := min(max(time.Duration(a.Hdr.Ttl)*time.Second, leastMemory), time.Hour)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"sync"
+	"time"
 
 	"ramet/internal/egress"
 	"ramet/internal/traffic"
@@ -19,12 +20,17 @@ type flow struct {
 	cancel context.CancelFunc
 	// peer is set if it leads to a member of the sandbox's link.
 	peer *cable
+	// from is the sandbox's own address in that link.
+	from     netip.Addr
+	openedAt time.Time
 	// opened means that it goes to an address which is closed by default.
 	opened bool
 
-	mu      sync.Mutex
-	target  egress.Target
-	counted bool
+	mu     sync.Mutex
+	target egress.Target
+	// named is set once the guest has given the target's name within the flow.
+	// relayed is set if it must do so with each request.
+	named, relayed, counted bool
 	// hangUp closes the outside end at once.
 	hangUp func()
 }
@@ -33,7 +39,7 @@ const tooManyConnections = "the sandbox is at its limit of connections"
 
 // openFlow returns a flow that the policy allows, or records why not and returns nil. The caller closes it.
 func (c *cable) openFlow(protocol traffic.Protocol, asked netip.AddrPort) *flow {
-	f := &flow{cable: c, protocol: protocol, asked: asked, target: egress.Target{Addr: asked.Addr(), Port: asked.Port()}}
+	f := &flow{cable: c, protocol: protocol, asked: asked, openedAt: time.Now(), target: egress.Target{Addr: asked.Addr(), Port: asked.Port()}}
 	if !c.takeSlot() {
 		f.note(traffic.Refused, tooManyConnections)
 		return nil
@@ -66,9 +72,9 @@ func (f *flow) aim() (refusal string) {
 		if f.peer = c.links.at(p.link, address); f.peer == nil {
 			return noSuchMember
 		}
-		f.target.Name = f.peer.plan.Load().label()
+		f.target.Name, f.from = f.peer.plan.Load().label(), p.address
 		return ""
-	case standInRange.Contains(address):
+	case standInRange.Contains(address) && outside.proxyResolves:
 		f.target.Addr = netip.Addr{}
 	case address == gatewayAddress:
 		f.target.Addr, f.target.Name = egress.HostLoopback, egress.HostName
@@ -144,7 +150,7 @@ func (f *flow) claim(name string) (refusal string) {
 		f.cable.record(to, traffic.Amount{Count: 1})
 	} else if name != "" {
 		f.mu.Lock()
-		f.target.Name = name
+		f.target.Name, f.named = name, true
 		f.mu.Unlock()
 	}
 	return refusal
@@ -153,9 +159,13 @@ func (f *flow) claim(name string) (refusal string) {
 // review cuts a flow that the plan no longer allows.
 func (f *flow) review() {
 	f.mu.Lock()
-	name, hangUp := f.target.Name, f.hangUp
+	name, hangUp, unchecked := f.target.Name, f.hangUp, f.counted && !f.named && !f.relayed
 	f.mu.Unlock()
-	if refusal := f.refusal(name); refusal != "" && f.ctx.Err() == nil {
+	refusal := f.refusal(name)
+	if refusal == "" && unchecked && isWebPort(f.asked.Port()) && f.needsName() {
+		refusal = "it began before its name had to be checked"
+	}
+	if refusal != "" && f.ctx.Err() == nil {
 		f.note(traffic.Refused, refusal)
 		if f.cancel(); hangUp != nil {
 			hangUp()

@@ -90,6 +90,8 @@ func (g *gateway) plug(plug *control.Plug, fd int) {
 		c.follow(plug)
 	} else if fd >= 0 {
 		g.cables[plug.MachineID] = g.newCable(plug, fd)
+	} else {
+		fmt.Fprintf(os.Stderr, "gateway: sandbox %s has no network until it is resumed: its cable did not arrive, as when descriptors run out\n", plug.SandboxID)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 // shortestHidden spares answers from a value that is more likely a word of theirs.
 const shortestHidden = 8
 
-var textual = regexp.MustCompile(`(?i)^(text/|message/|[^;]*(json|xml|yaml|urlencoded)|$)`)
+var textual = regexp.MustCompile(`(?i)^(text/|message/|[^;]*(json|xml|script|yaml|urlencoded)|$)`)
 
 // hideSecrets stars out a secret that a server says back, in a header or in text.
 func hideSecrets(response *http.Response, secrets []secret) {
@@ -23,13 +23,34 @@ func hideSecrets(response *http.Response, secrets []secret) {
 			}
 		}
 	}
-	for _, values := range response.Header {
+	if hidden == nil {
+		return
+	}
+	if starOutHeader(response.Header, hidden); response.StatusCode == http.StatusSwitchingProtocols {
+		return
+	}
+	if textual.MatchString(response.Header.Get("Content-Type")) {
+		response.Body = &hider{ReadCloser: response.Body, hidden: hidden}
+	}
+	response.Body = closing{response.Body, func() { starOutHeader(response.Trailer, hidden) }}
+}
+
+// closing is for the trailers, which are passed on once the body is closed.
+type closing struct {
+	io.ReadCloser
+	then func()
+}
+
+func (c closing) Close() error {
+	defer c.then()
+	return c.ReadCloser.Close()
+}
+
+func starOutHeader(header http.Header, hidden [][]byte) {
+	for _, values := range header {
 		for i, value := range values {
 			values[i] = string(starOut([]byte(value), hidden))
 		}
-	}
-	if hidden != nil && response.StatusCode != http.StatusSwitchingProtocols && textual.MatchString(response.Header.Get("Content-Type")) {
-		response.Body = &hider{ReadCloser: response.Body, hidden: hidden}
 	}
 }
 

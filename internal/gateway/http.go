@@ -5,16 +5,19 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"ramet/internal/egress"
+	"ramet/internal/forward"
+	"ramet/internal/gateway/control"
 	"ramet/internal/traffic"
 )
 
@@ -28,36 +31,48 @@ type relay struct {
 	// dialled has the connection that was made for the guest's, until it is taken.
 	dialled  chan stream
 	outgoing atomic.Int32
+	upgraded atomic.Bool
+	// proxyPassword is hidden from answers as a secret is.
+	proxyPassword []secret
 }
-
-var quiet = log.New(io.Discard, "", 0)
 
 func (f *flow) serveHTTP(inner, outer stream, secured string) {
 	outside := f.cable.outside.Load()
 	r := &relay{flow: f, secured: secured, dialled: make(chan stream, 1)}
 	r.dialled <- outer
+	f.mu.Lock()
+	f.relayed = true
+	f.mu.Unlock()
+	defer r.dropDialled()
+	// A server soon closes one that stays silent, which the transport would take for a failure.
+	defer time.AfterFunc(time.Until(f.openedAt.Add(2*time.Second)), r.dropDialled).Stop()
+	// What a guest leaves unread waits here, so HTTP/2's usual windows are far too wide.
+	windows := &http.HTTP2Config{MaxConcurrentStreams: 32, MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerConnection: 512 << 10, MaxReceiveBufferPerStream: 256 << 10}
 	r.transport = &http.Transport{
-		DialContext: r.dial, TLSClientConfig: &tls.Config{RootCAs: outside.roots}, TLSHandshakeTimeout: dialTimeout, ForceAttemptHTTP2: true,
-		DisableCompression: secured == "", ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: 256 << 10, MaxIdleConnsPerHost: 8,
+		DialContext: r.dial, TLSClientConfig: &tls.Config{RootCAs: outside.roots}, TLSHandshakeTimeout: dialTimeout, ForceAttemptHTTP2: true, HTTP2: windows,
+		DisableCompression: secured == "", ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: maxHeaderBytes, MaxIdleConnsPerHost: 8,
 	}
+	defer r.transport.CloseIdleConnections()
 	if secured == "" && outside.proxy != nil && outside.forwardsPlainHTTP(f.target) {
 		r.transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy", User: outside.proxy.User}) // dial knows the way.
+		r.proxyPassword = []secret{{Secret: control.Secret{Hidden: []string{strings.TrimPrefix(outside.proxyHeader().Get("Proxy-Authorization"), "Basic ")}}}}
 	}
 	ctx, closed := context.WithCancel(f.ctx)
 	defer closed()
-	var conn net.Conn = &servedConn{Conn: inner, metered: f.metered(inner), closed: closed}
+	var conn net.Conn = &servedConn{Conn: inner, relay: r, metered: f.metered(inner), closed: closed}
 	if secured != "" {
 		conn = tls.Server(conn, &tls.Config{
 			NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true,
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return outside.authority.issue(secured) },
 		})
 	}
-	server := &http.Server{
-		Handler: r, ErrorLog: quiet, MaxHeaderBytes: 256 << 10, DisableGeneralOptionsHandler: true,
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReadFrameSize: 64 << 10},
-	}
+	server := &http.Server{Handler: r, ErrorLog: forward.Quiet, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true, HTTP2: windows}
 	_ = server.Serve(&singleListener{conn: conn, done: ctx.Done()}) // It ends with the connection.
-	r.transport.CloseIdleConnections()
+}
+
+const maxHeaderBytes = 128 << 10
+
+func (r *relay) dropDialled() {
 	select {
 	case unused := <-r.dialled:
 		_ = unused.Close()
@@ -67,33 +82,32 @@ func (f *flow) serveHTTP(inner, outer stream, secured string) {
 
 func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	name := egress.CleanName((&url.URL{Host: request.Host}).Hostname())
-	switch {
-	case r.secured != "" && name != r.secured:
-		r.refuse(w, http.StatusMisdirectedRequest, "its Host is not the name that its TLS gave")
-		return
-	case request.Method == http.MethodConnect, r.secured != "" && (request.Method == http.MethodTrace || request.Method == "TRACK"):
-		r.refuse(w, http.StatusMethodNotAllowed, request.Method+" is not passed on")
-		return
-	}
-	if refusal := r.claim(name); refusal != "" {
-		http.Error(w, "Ramet's gateway refused this request: "+refusal, http.StatusForbidden)
+	if status, reason := r.check(request, name); reason != "" {
+		http.Error(w, "Ramet's gateway refused this request: "+reason, status)
 		return
 	}
 	var secrets []secret
 	if r.secured != "" {
 		secrets = r.cable.plan.Load().secretsFor(name, r.asked.Port())
 	}
-	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
-	w.Header()["Content-Type"] = nil                     // None is guessed.
-	(&httputil.ReverseProxy{
-		Transport: r.transport, FlushInterval: -1, ErrorLog: quiet,
-		Rewrite:        func(p *httputil.ProxyRequest) { r.rewrite(p, name, secrets) },
-		ModifyResponse: func(response *http.Response) error { hideSecrets(response, secrets); return nil },
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+	whole := false
+	defer func() {
+		if !whole && request.ProtoMajor == 1 {
+			r.cancel() // An answer may have no other way to say that it was cut off.
+		}
+	}()
+	forward.Route{
+		Transport: r.transport,
+		Rewrite:   func(p *httputil.ProxyRequest) { r.rewrite(p, name, secrets) },
+		Vet: func(response *http.Response) {
+			r.upgraded.Store(response.StatusCode == http.StatusSwitchingProtocols)
+			hideSecrets(response, slices.Concat(secrets, r.proxyPassword))
+		},
+		Fail: func(err error) {
 			reason := "the server's answer was broken" // Its text could quote a secret.
 			if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
 				reason = "the server's certificate is not trusted for this name"
-			} else if _, fromNetwork := errors.AsType[*net.OpError](err); fromNetwork || secrets == nil {
+			} else if _, fromNetwork := errors.AsType[*net.OpError](err); fromNetwork {
 				reason = explain(err)
 			}
 			if request.Context().Err() == nil {
@@ -101,19 +115,34 @@ func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 			}
 			http.Error(w, "Ramet's gateway could not pass this request on: "+reason, http.StatusBadGateway)
 		},
-	}).ServeHTTP(w, request)
+	}.Serve(w, request)
+	whole = true
 }
 
-func (r *relay) refuse(w http.ResponseWriter, status int, reason string) {
-	r.note(traffic.Refused, reason)
-	http.Error(w, "Ramet's gateway refused this request: "+reason, status)
+func (r *relay) check(request *http.Request, name string) (status int, refusal string) {
+	echoes := strings.EqualFold(request.Method, http.MethodTrace) || strings.EqualFold(request.Method, "TRACK")
+	switch {
+	case request.URL.Opaque != "": // It would be sent as it is, and could name any host.
+		status, refusal = http.StatusBadRequest, "its target is not a path"
+	case r.secured != "" && name != r.secured:
+		status, refusal = http.StatusMisdirectedRequest, "its Host is not the name that its TLS gave"
+	case request.Method == http.MethodConnect, echoes && (r.secured != "" || r.transport.Proxy != nil):
+		status, refusal = http.StatusMethodNotAllowed, "its method is not passed on"
+	default:
+		return http.StatusForbidden, r.claim(name)
+	}
+	r.note(traffic.Refused, refusal)
+	return status, refusal
 }
 
 func (r *relay) rewrite(p *httputil.ProxyRequest, name string, secrets []secret) {
-	p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", "origin", p.In.URL.RawQuery
+	p.Out.URL.Scheme, p.Out.URL.Host = "http", "origin"
 	if r.secured != "" {
 		p.Out.URL.Scheme, p.Out.URL.Host = "https", name
-		p.Out.Header.Del("Accept-Encoding") // The transport asks for what it can unpack, so that answers can be searched.
+		// Answers must be searchable. Left to itself, the transport asks for gzip and unpacks it.
+		if p.Out.Header.Del("Accept-Encoding"); !strings.Contains(p.In.Header.Get("Accept-Encoding"), "gzip") {
+			p.Out.Header.Set("Accept-Encoding", "identity")
+		}
 	} else if r.transport.Proxy != nil {
 		p.Out.Host = name // The proxy goes by it, port and all.
 	}
@@ -149,22 +178,34 @@ func (r *relay) dial(context.Context, string, string) (_ net.Conn, err error) {
 		}
 	}
 	stop := context.AfterFunc(r.ctx, func() { outer.Reset(); free() })
-	return &servedConn{Conn: outer, metered: outer, closed: func() { stop(); free() }}, nil
+	return &servedConn{Conn: outer, relay: r, metered: outer, closed: func() { stop(); free() }}, nil
 }
 
 // servedConn tells when net/http has finished with a connection.
 type servedConn struct {
 	net.Conn
+	relay   *relay
 	metered traffic.Stream
 	closed  func()
 }
 
-func (c *servedConn) Read(p []byte) (int, error)  { return c.metered.Read(p) }
+func (c *servedConn) Read(p []byte) (int, error) {
+	n, err := c.metered.Read(p)
+	if err != nil && err != io.EOF && !isTimeout(err) && !errors.Is(err, net.ErrClosed) && c.relay.upgraded.Load() {
+		c.relay.cancel()
+	}
+	return n, err
+}
+
 func (c *servedConn) Write(p []byte) (int, error) { return c.metered.Write(p) }
 func (c *servedConn) CloseWrite() error           { return c.metered.CloseWrite() }
 
+// Close passes a failure on as one, which net/http would end in good order.
 func (c *servedConn) Close() error {
 	defer c.closed()
+	if c.relay.ctx.Err() != nil {
+		c.metered.Reset()
+	}
 	return c.Conn.Close()
 }
 

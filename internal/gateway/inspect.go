@@ -17,17 +17,20 @@ import (
 // On these two ports, a connection that is allowed only by its name must show that name.
 const httpPort, httpsPort = 80, 443
 
+func isWebPort(port uint16) bool { return port == httpPort || port == httpsPort }
+
 // needsInspection reports whether what the guest says first matters. Many
 // sites share an address, and a server goes by the name that it is then given.
+// For HTTPS that is cheap to learn, and a later rule may need it.
 func (f *flow) needsInspection() bool {
-	return f.goesByName() || (f.peer == nil && f.cable.plan.Load().hasSecretsOn(f.asked.Port()))
+	return f.goesByName() || (f.peer == nil && (f.asked.Port() == httpsPort || f.cable.plan.Load().hasSecretsOn(f.asked.Port())))
 }
 
 var requestLine = regexp.MustCompile(`^[A-Z-]+ /[^ \r\n]* HTTP/1\.[01]\r?\n`)
 
 func (f *flow) inspect(guest *guestConn, dialled stream) {
 	inner, outer, port := &previewed{stream: guest}, &previewed{stream: dialled}, f.asked.Port()
-	strict := f.needsName() && (port == httpPort || port == httpsPort)
+	strict := (port == httpPort && f.goesByName()) || (port == httpsPort && f.needsName())
 	if strict {
 		_ = inner.preview()
 	} else {
@@ -54,7 +57,7 @@ const recordOfHandshake = 22
 func (f *flow) inspectTLS(inner, outer *previewed) {
 	name, err := inner.serverName()
 	switch {
-	case err != nil && f.needsName():
+	case err != nil && f.goesByName():
 		f.note(traffic.Refused, "its TLS greeting cannot be read, so its name cannot be checked")
 		f.cancel()
 	case f.claim(name) != "":

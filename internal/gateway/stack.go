@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +28,7 @@ const (
 	wideConnections = 8
 	wideBuffer      = 1 << 20
 	narrowBuffer    = 128 << 10
+	lookupBuffer    = 16 << 10
 )
 
 func fromStack(address tcpip.Address) netip.Addr { return netip.AddrFrom4(address.As4()) }
@@ -51,6 +53,7 @@ func (c *cable) tcpStack() *stack.Stack {
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPModerateReceiveBufferOption(false))),
 		// The cable delivers nothing late, and a waiting endpoint would swallow the next SYN for its ports.
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(0))),
+		// A window holds few segments this large, so a sender would often wait for one that is held back.
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPDelayedACKEnabled(false))),
 		s.CreateNIC(deviceID, c.device), s.SetPromiscuousMode(deviceID, true), s.SetSpoofing(deviceID, true),
 	)
@@ -68,16 +71,20 @@ type guestConn struct {
 	endpoint *tcp.Endpoint
 	// gone is closed once the stack has nothing more to send for it.
 	gone chan struct{}
+	// wide is the count that it is in, if any.
+	wide *atomic.Int32
 }
 
-func (c *cable) newGuestConn(queue *waiter.Queue, endpoint tcpip.Endpoint) *guestConn {
-	size := int64(narrowBuffer)
-	if c.connections.Load() <= wideConnections {
-		size = wideBuffer
-	}
-	endpoint.SocketOptions().SetSendBufferSize(size, true)
-	endpoint.SocketOptions().SetReceiveBufferSize(size, true)
+func (c *cable) newGuestConn(queue *waiter.Queue, endpoint tcpip.Endpoint, buffer int64) *guestConn {
 	conn := &guestConn{TCPConn: gonet.NewTCPConn(queue, endpoint), endpoint: endpoint.(*tcp.Endpoint), gone: make(chan struct{})}
+	if buffer == wideBuffer {
+		if conn.wide = &c.wide; c.wide.Add(1) > wideConnections {
+			c.wide.Add(-1)
+			conn.wide, buffer = nil, narrowBuffer
+		}
+	}
+	endpoint.SocketOptions().SetSendBufferSize(buffer, true)
+	endpoint.SocketOptions().SetReceiveBufferSize(buffer, true)
 	check := sync.OnceFunc(func() { close(conn.gone) })
 	watch := waiter.NewFunctionEntry(waiter.EventHUp|waiter.EventErr, func(waiter.EventMask) { check() })
 	if queue.EventRegister(&watch); endpoint.Readiness(waiter.EventErr) != 0 {
@@ -113,7 +120,7 @@ func (c *cable) dialGuest(ctx context.Context, from netip.Addr, port uint16) (*g
 		endpoint.Close()
 		return nil, nic.Failure(failure)
 	}
-	return c.newGuestConn(queue, endpoint), nil
+	return c.newGuestConn(queue, endpoint, wideBuffer), nil
 }
 
 func (g *guestConn) broken() bool { return g.endpoint.EndpointState() == tcp.StateError }
@@ -142,12 +149,18 @@ func (g *guestConn) Reset() { g.endpoint.Abort() }
 
 // release frees the endpoint, once the guest has taken what was sent.
 func (g *guestConn) release(ctx context.Context) {
+	go func() { // Many clients read a refusal only once they have sent all of their request.
+		_ = g.SetReadDeadline(time.Time{})
+		_, _ = io.Copy(io.Discard, g)
+	}()
 	select {
 	case <-g.gone:
 	case <-ctx.Done():
 		g.Reset()
 	}
-	g.endpoint.Close()
+	if g.endpoint.Close(); g.wide != nil {
+		g.wide.Add(-1)
+	}
 }
 
 // cancelIfBroken notices a reset that no call is waiting to see.

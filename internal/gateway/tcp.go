@@ -47,7 +47,7 @@ func (c *cable) accept(request *tcp.ForwarderRequest) {
 	} else {
 		f.setHangUp(outer.Reset)
 	}
-	inner := c.complete(request)
+	inner := c.complete(request, wideBuffer)
 	if inner == nil {
 		outer.Reset()
 		return
@@ -62,20 +62,20 @@ func (c *cable) accept(request *tcp.ForwarderRequest) {
 	}
 }
 
-func (c *cable) complete(request *tcp.ForwarderRequest) *guestConn {
+func (c *cable) complete(request *tcp.ForwarderRequest, buffer int64) *guestConn {
 	queue := new(waiter.Queue)
 	endpoint, failure := request.CreateEndpoint(queue)
 	if request.Complete(failure != nil); failure != nil {
 		return nil
 	}
-	return c.newGuestConn(queue, endpoint)
+	return c.newGuestConn(queue, endpoint, buffer)
 }
 
 func (f *flow) dial() (stream, error) {
 	ctx, cancel := context.WithTimeout(f.ctx, dialTimeout)
 	defer cancel()
 	if f.peer != nil {
-		return f.peer.dialGuest(ctx, f.cable.plan.Load().address, f.asked.Port())
+		return f.peer.dialGuest(ctx, f.from, f.asked.Port())
 	}
 	f.mu.Lock()
 	target := f.target

@@ -81,7 +81,7 @@ func (f *datagramFlow) send(payload []byte) {
 	}
 	f.count(traffic.Amount{Sent: int64(len(payload))})
 	if f.peer != nil {
-		from := netip.AddrPortFrom(f.cable.plan.Load().address, f.ends.guestPort)
+		from := netip.AddrPortFrom(f.from, f.ends.guestPort)
 		f.peer.sendDatagram(ends{f.ends.remote.Port(), from}, payload)
 	} else if _, err := f.socket.Write(payload); errors.Is(err, unix.ECONNREFUSED) {
 		f.cable.device.Send(unreachable(f.first, header.ICMPv4PortUnreachable))

@@ -44,3 +44,10 @@ func (s *Service) SetCeiling(ctx context.Context, project string, ceiling Ceilin
 func (s *Service) IsPublic(record sandbox.Record, port uint16) bool {
 	return record.Network.IsPublic(port) && !s.Ceiling(record.Project).PrivatePorts
 }
+
+// mostUnder returns the limits of a sandbox that sets none of its own.
+func (s *Service) mostUnder(ceiling Ceiling) traffic.Limits {
+	most := ceiling.Under(s.config.Limits)
+	most.Connections = cmp.Or(most.Connections, traffic.DefaultConnections)
+	return most
+}

@@ -3,7 +3,6 @@
 package network
 
 import (
-	"cmp"
 	"context"
 	"encoding/pem"
 	"log/slog"
@@ -110,6 +109,9 @@ func (s *Service) Check(ctx context.Context, project string, old, wanted sandbox
 	if opensPort && s.Ceiling(project).PrivatePorts {
 		return fault.New(fault.PermissionDenied, "the operator allows this project no public ports")
 	}
+	if most := s.mostUnder(s.Ceiling(project)); wanted.Connections > max(most.Connections, old.Connections) {
+		return fault.Field("network.max_connections", "the operator allows at most %d", most.Connections)
+	}
 	for _, name := range wanted.Secrets {
 		if slices.Contains(old.Secrets, name) {
 			continue
@@ -159,10 +161,7 @@ func (s *Service) planLocked(p *plugged) *control.Plug {
 	own, ceiling := p.record.Network, s.ceilings[p.record.Project]
 	plug := &control.Plug{
 		MachineID: p.machine.ID(), SandboxID: p.record.ID, Name: p.record.Name, Disabled: own.Disabled, Ceiling: ceiling.Rules, Lists: own.Lists,
-		Limits: own.Under(ceiling.Limits).Under(s.config.Limits),
-	}
-	if own.Connections == 0 && ceiling.Connections == 0 {
-		plug.Limits.Connections = cmp.Or(s.config.Limits.Connections, traffic.DefaultConnections)
+		Limits: own.Under(s.mostUnder(ceiling)),
 	}
 	p.ports.Set(plug.Limits.KiBPerSecond)
 	if own.Link != "" {

@@ -14,6 +14,7 @@ import (
 
 	"ramet/internal/cgroup"
 	"ramet/internal/gateway/control"
+	"ramet/internal/sandbox"
 )
 
 const (
@@ -116,6 +117,16 @@ func (s *Service) supervise() {
 func (s *Service) restart() (*process, error) {
 	time.Sleep(restartPause)
 	s.mu.Lock()
+	var records []sandbox.Record
+	for _, p := range s.plugged {
+		records = append(records, p.record)
+	}
+	s.mu.Unlock()
+	remembered := make(map[string]map[string]string)
+	for _, record := range records {
+		remembered[record.ID] = s.remembered(record)
+	}
+	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return nil, s.ctx.Err()
@@ -126,7 +137,7 @@ func (s *Service) restart() (*process, error) {
 	}
 	s.process = next
 	for _, p := range s.plugged {
-		s.plugLocked(p, true, nil)
+		s.plugLocked(p, true, remembered[p.record.ID])
 	}
 	return next, nil
 }

@@ -21,7 +21,7 @@ type Stream interface {
 // Join copies both ways until both have ended, and closes the streams. A failure of one resets the other.
 func Join(a, b Stream) error {
 	reset := func() { a.Reset(); b.Reset() }
-	pour := func(to, from Stream) (grace *time.Timer, err error) {
+	carry := func(to, from Stream) (grace *time.Timer, err error) {
 		readErr, writeErr := pour(to, from)
 		if writeErr != nil {
 			// What it said before it hung up may still be on its way back.
@@ -34,8 +34,8 @@ func Join(a, b Stream) error {
 	var graces [2]*time.Timer
 	var errs [2]error
 	var back sync.WaitGroup
-	back.Go(func() { graces[0], errs[0] = pour(a, b) })
-	graces[1], errs[1] = pour(b, a)
+	back.Go(func() { graces[0], errs[0] = carry(a, b) })
+	graces[1], errs[1] = carry(b, a)
 	back.Wait()
 	for i, err := range errs {
 		if graces[i] != nil {
@@ -50,25 +50,38 @@ func Join(a, b Stream) error {
 	return nil
 }
 
-const smallBuffer, largeBuffer = 4 << 10, 255 << 10
+const smallBuffer, mediumBuffer, largeBuffer = 4 << 10, 32 << 10, 255 << 10
 
-var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+var (
+	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+	// largeInUse keeps stalled connections from each holding one.
+	largeInUse = make(chan struct{}, 128)
+)
 
-// pour has a large buffer only while the data keeps filling a small one.
+func takeBuffer() (buffer []byte, giveBack func()) {
+	select {
+	case largeInUse <- struct{}{}:
+		large := largeBuffers.Get().(*[largeBuffer]byte)
+		return large[:], func() { largeBuffers.Put(large); <-largeInUse }
+	default:
+		return make([]byte, mediumBuffer), func() {}
+	}
+}
+
+// pour has a larger buffer only while the data keeps filling a small one.
 func pour(to, from Stream) (readErr, writeErr error) {
 	small := make([]byte, smallBuffer)
-	var large *[largeBuffer]byte
+	var giveBack func()
 	for buffer := small; readErr == nil && writeErr == nil; {
 		var n int
 		if n, readErr = from.Read(buffer); n > 0 {
 			_, writeErr = to.Write(buffer[:n])
 		}
-		if n >= smallBuffer && large == nil {
-			large = largeBuffers.Get().(*[largeBuffer]byte)
-			buffer = large[:]
-		} else if n < smallBuffer && large != nil {
-			largeBuffers.Put(large)
-			large, buffer = nil, small
+		if busy := n >= smallBuffer && readErr == nil && writeErr == nil; busy && giveBack == nil {
+			buffer, giveBack = takeBuffer()
+		} else if !busy && giveBack != nil {
+			giveBack()
+			buffer, giveBack = small, nil
 		}
 	}
 	if readErr == io.EOF && writeErr == nil {

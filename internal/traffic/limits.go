@@ -9,7 +9,7 @@ import (
 	"ramet/internal/fault"
 )
 
-// The connections that a sandbox may have open unless it asks, and the most that it can ask for.
+// The connections that a sandbox may have open unless the operator says otherwise, and the most that can be allowed.
 const (
 	DefaultConnections = 512
 	MaxConnections     = 4096

@@ -18,7 +18,7 @@ type Egress struct {
 	Allow           []string `json:"allow,omitzero" required:"false" doc:"If given, all that may be reached. A rule is an address, a CIDR range, a domain, *.domain or *, with an optional :port or :from-to"`
 	Deny            []string `json:"deny,omitempty" doc:"Wins over allow, unless the rule is *"`
 	MaxKiBPerSecond int      `json:"max_kib_per_second,omitempty" minimum:"0" maximum:"134217728" doc:"For each direction. Default: no limit"`
-	MaxConnections  int      `json:"max_connections,omitempty" minimum:"0" maximum:"4096" doc:"Open at once. Default: 512"`
+	MaxConnections  int      `json:"max_connections,omitempty" minimum:"0" maximum:"4096" doc:"Open at once. Default: 512, which only the operator can raise"`
 }
 
 func describeEgress(lists egress.Lists, limits traffic.Limits) Egress {

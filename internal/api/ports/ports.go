@@ -6,8 +6,6 @@ package ports
 import (
 	"cmp"
 	"context"
-	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -16,6 +14,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/forward"
 	"ramet/internal/network"
 	"ramet/internal/sandbox"
 	"ramet/internal/traffic"
@@ -57,7 +56,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	record, err := h.sandboxes.Find(r.Context(), to.sandboxID)
 	given := takeCredentials(r)
-	if err == nil && !h.network.IsPublic(record, to.port) {
+	if err == nil && h.network.IsPublic(record, to.port) {
+		var stop func()
+		r, stop = h.whilePublic(r, to)
+		defer stop()
+	} else if err == nil {
 		err = h.admit(w, r, record, to.port, given)
 	}
 	switch {
@@ -70,20 +73,35 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodConnect:
 		refuse(w, fault.New(fault.Invalid, "a port URL takes no CONNECT"))
 	default:
-		h.forward(w, r, record, to.port)
+		h.passOn(w, r, record, to.port)
 	}
 }
 
-var quiet = log.New(io.Discard, "", 0)
+// whilePublic ends a visitor's stream soon after its port is made private.
+func (h *Handler) whilePublic(r *http.Request, to site) (_ *http.Request, stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	go func() {
+		defer cancel()
+		for ticks := time.Tick(time.Second); ; {
+			select {
+			case <-ticks:
+			case <-ctx.Done():
+				return
+			}
+			if record, err := h.sandboxes.Find(ctx, to.sandboxID); err == nil && !h.network.IsPublic(record, to.port) {
+				return
+			}
+		}
+	}()
+	return r.WithContext(ctx), cancel
+}
 
-func (h *Handler) forward(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16) {
-	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
-	w.Header()["Content-Type"] = nil                     // None is guessed.
+func (h *Handler) passOn(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16) {
 	portText := strconv.Itoa(int(port))
-	(&httputil.ReverseProxy{
-		Transport: h.transport, FlushInterval: -1, ErrorLog: quiet,
+	forward.Route{
+		Transport: h.transport,
 		Rewrite: func(p *httputil.ProxyRequest) {
-			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", record.ID+":"+portText, p.In.URL.RawQuery
+			p.Out.URL.Scheme, p.Out.URL.Host = "http", record.ID+":"+portText
 			if record.Network.PortHost != "" {
 				p.Out.Host = strings.ReplaceAll(record.Network.PortHost, sandbox.PortSlot, portText)
 			}
@@ -92,7 +110,7 @@ func (h *Handler) forward(w http.ResponseWriter, r *http.Request, record sandbox
 				p.Out.Header.Set("X-Forwarded-Proto", "https")
 			}
 		},
-		ModifyResponse: func(response *http.Response) error {
+		Vet: func(response *http.Response) {
 			confineCookies(response.Header)
 			for name := range response.Header {
 				// A proxy in front would take these as orders from the server itself.
@@ -101,9 +119,8 @@ func (h *Handler) forward(w http.ResponseWriter, r *http.Request, record sandbox
 				}
 			}
 			response.Header.Set("X-Accel-Buffering", "no")
-			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+		Fail: func(err error) {
 			switch code := fault.From(err).Code; code {
 			case fault.SandboxPaused:
 				err = fault.New(code, "the sandbox is paused, and requests may not wake it")
@@ -115,12 +132,12 @@ func (h *Handler) forward(w http.ResponseWriter, r *http.Request, record sandbox
 			}
 			refuse(w, err)
 		},
-	}).ServeHTTP(w, r)
+	}.Serve(w, r)
 }
 
 func (h *Handler) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	id, portText, _ := strings.Cut(address, ":")
-	port, _ := strconv.ParseUint(portText, 10, 16) // forward wrote it.
+	port, _ := strconv.ParseUint(portText, 10, 16) // passOn wrote it.
 	record, err := h.sandboxes.Find(ctx, id)
 	if err != nil {
 		return nil, err

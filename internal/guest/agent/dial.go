@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -31,16 +32,30 @@ func dial(port *int, stream *wire.Stream) error {
 		return err
 	}
 	received := make(chan error, 1)
+	var finished atomic.Bool
 	go func() {
 		_, err := io.Copy(struct{ io.Writer }{socket}, &guest.DataReader{Stream: stream})
 		if err == nil {
+			finished.Store(true)
 			control(func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
 		}
 		received <- err
 		<-stream.Done()
 		_ = socket.Close()
 	}()
-	if err := cmp.Or(guest.SendData(stream, socket), stream.Err()); err != nil {
+	data := guest.DataWriter{Stream: stream}
+	if _, err = io.CopyBuffer(data, struct{ io.Reader }{socket}, make([]byte, wire.Chunk)); err == nil {
+		control(func(fd int) error { // A reset reads as an end once a write has taken its error.
+			if _, err = unix.Getpeername(fd); finished.Load() {
+				err = nil
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return err
+	}
+	if err := data.Close(); err != nil {
 		return err
 	}
 	if err := <-received; err != nil {

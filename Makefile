@@ -71,7 +71,7 @@ $(LINT):
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
 test: build $(PLAYWRIGHT) $(VITE)
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
-		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks \
+		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
 

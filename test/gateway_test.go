@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"ramet/internal/gateway"
+	"ramet/internal/jail"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
 )
@@ -179,7 +179,7 @@ func TestOutsideConnectionsAreResetNotEnded(t *testing.T) {
 	lines, _ := b.traffic()
 	contains(t, lines, "tcp ok.test "+siteA+":81 allowed")
 
-	equal(t, []string{strings.Fields(statusOf(gatewayDir(), "Uid"))[0], statusOf(gatewayDir(), "CapPrm")}, []string{itoa(gateway.UID), "0000000000000000"})
+	equal(t, []string{strings.Fields(statusOf(gatewayDir(), "Uid"))[0], statusOf(gatewayDir(), "CapPrm")}, []string{itoa(jail.GatewayUID), "0000000000000000"})
 	equal(t, glob(gatewayDir()+"/root/*"), nil)
 	environment, _ := os.ReadFile(gatewayDir() + "/environ")
 	equal(t, strings.Contains(string(environment), adminKey), false)

@@ -19,6 +19,7 @@ import (
 
 	"ramet/internal/gateway"
 	"ramet/internal/image"
+	"ramet/internal/layer"
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
@@ -55,6 +56,7 @@ func showBuild(step string) { fmt.Println("building a template:", step) }
 
 func TestMain(m *testing.M) {
 	gateway.RunIfAsked()
+	layer.RunIfAsked()
 	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
 		slowdown = time.Duration(factor)
 		patience *= slowdown

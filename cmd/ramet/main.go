@@ -6,9 +6,11 @@ import (
 
 	"ramet/internal/cli"
 	"ramet/internal/gateway"
+	"ramet/internal/layer"
 )
 
 func main() {
 	gateway.RunIfAsked()
+	layer.RunIfAsked()
 	os.Exit(cli.Main(os.Args[1:]))
 }

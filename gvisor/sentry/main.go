@@ -13,6 +13,7 @@ import (
 	"os"
 	"strconv"
 
+	"gvisor.dev/gvisor/pkg/erofs"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
@@ -81,6 +82,9 @@ func run() error {
 }
 
 func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *protocol.SentryReply) ([]int, error) {
+	if own := len(fds) - request.ImageParts; request.ImageParts > 0 && own >= protocol.StartFiles {
+		fds, erofs.Parts[fds[protocol.FileRootImage]] = fds[:own], fds[own:]
+	}
 	withSaved := len(fds) == protocol.StartFiles+1+len(request.Layers)
 	switch {
 	case request.Version != protocol.Version:

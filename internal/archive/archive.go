@@ -19,20 +19,28 @@ import (
 // Pack writes what is under dir, with names relative to it. Links are stored as
 // links. Sockets, pipes and devices are left out.
 func Pack(w io.Writer, dir string) error {
+	return PackSome(w, dir, func(string) (bool, bool) { return true, true })
+}
+
+// Filter says whether to pack a name, and whether to look below it.
+type Filter func(name string) (itself, below bool)
+
+// PackSome is Pack with a filter.
+func PackSome(w io.Writer, dir string, wanted Filter) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
 	out := tar.NewWriter(w)
-	if err := packDir(out, root, "."); err != nil {
+	if err := packDir(out, root, ".", wanted); err != nil {
 		return err
 	}
 	return out.Close()
 }
 
 // packDir does not use fs.WalkDir, which refuses names that are not UTF-8.
-func packDir(out *tar.Writer, root *os.Root, name string) error {
+func packDir(out *tar.Writer, root *os.Root, name string, wanted Filter) error {
 	dir, err := root.Open(name)
 	if err != nil {
 		return err
@@ -43,17 +51,23 @@ func packDir(out *tar.Writer, root *os.Root, name string) error {
 	}
 	slices.Sort(names)
 	for _, child := range names {
-		if err := packEntry(out, root, path.Join(name, child)); err != nil {
+		if err := packEntry(out, root, path.Join(name, child), wanted); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func packEntry(out *tar.Writer, root *os.Root, name string) error {
+func packEntry(out *tar.Writer, root *os.Root, name string, wanted Filter) error {
+	itself, below := wanted(name)
 	info, err := root.Lstat(name)
 	if err != nil {
 		return err
+	} else if !itself {
+		if below && info.IsDir() {
+			return packDir(out, root, name, wanted)
+		}
+		return nil
 	}
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
 	switch info.Mode().Type() {
@@ -62,7 +76,7 @@ func packEntry(out *tar.Writer, root *os.Root, name string) error {
 		if err := out.WriteHeader(header); err != nil {
 			return err
 		}
-		return packDir(out, root, name)
+		return packDir(out, root, name, wanted)
 	case fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
 		if header.Linkname, err = root.Readlink(name); err != nil {

@@ -161,7 +161,7 @@ func (r *run) idleCables(client *ramet.Client, request string) {
 	processes, _ := filepath.Glob("/proc/[0-9]*") // The pattern is well formed.
 	gateways := slices.DeleteFunc(processes, func(dir string) bool {
 		arguments, _ := os.ReadFile(dir + "/cmdline")
-		return !strings.HasPrefix(string(arguments), "ramet-gateway\x00"+control.Command)
+		return !strings.HasPrefix(string(arguments), "ramet\x00"+control.Command)
 	})
 	if memory := memoryOf(gateways, "Pss"); memory == 0 || len(gateways) != 1 {
 		r.notMeasured(name, notLocal+", with only one server")

@@ -103,9 +103,12 @@ func (t *Tree) LauncherDirs() ([]string, error) {
 	return dirs, makeDirs(append(t.everywhere(""), dirs...))
 }
 
-// GatewayDirs makes and returns the gateway's groups, and ends any that an earlier server left there.
-func (t *Tree) GatewayDirs(memoryBytes int64) ([]string, error) {
-	group := t.root.child("gateway")
+// The kinds of helper process.
+const Gateway, Unpackers = "gateway", "unpackers"
+
+// HelperDirs makes and returns the groups for a kind of helper, and ends any that an earlier server left there.
+func (t *Tree) HelperDirs(kind string, memoryBytes int64) ([]string, error) {
+	group := t.root.child(kind)
 	if err := errors.Join(group.Destroy(), makeDirs(group.Dirs())); err != nil {
 		return nil, err
 	}
@@ -117,5 +120,5 @@ func (t *Tree) RemoveIfEmpty() error {
 	if len(t.IDs()) > 0 {
 		return nil
 	}
-	return destroy(slices.Concat(t.everywhere("launcher"), t.root.child("gateway").Dirs(), t.Sandboxes.Dirs(), t.everywhere("")))
+	return destroy(slices.Concat(t.everywhere("launcher"), t.root.child(Gateway).Dirs(), t.root.child(Unpackers).Dirs(), t.Sandboxes.Dirs(), t.everywhere("")))
 }

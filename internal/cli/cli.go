@@ -69,6 +69,7 @@ func Main(args []string) int {
 		{"Code:", []*cobra.Command{a.codeCommand(), a.contextCommand()}},
 		{"Branches:", []*cobra.Command{a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand()}},
 		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand()}},
+		{"Images:", []*cobra.Command{a.imageCommand(), a.templateCommand()}},
 		{"Network:", []*cobra.Command{a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand()}},
 		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.keysCommand(), a.ceilingCommand(), a.benchCommand(), openAPICommand()}},
 	} {

@@ -16,7 +16,8 @@ import (
 )
 
 func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
-	flags.StringVar(&options.Template, "template", "", "base or code-interpreter (default base)")
+	flags.StringVar(&options.Template, "template", "", "base, code-interpreter or one of the project's (default base)")
+	flags.StringVar(&options.Image, "image", "", "an OCI image, oci:DIR or docker-archive:FILE, in place of a template")
 	flags.StringVar(&options.Group, "group", "", "a group with whose lease it ends")
 	flags.StringVar(&options.Snapshot, "snapshot", "", "a snapshot to start from")
 	flags.BoolVar(&options.FilesOnly, "files-only", false, "boot afresh on the snapshot's files")
@@ -34,8 +35,14 @@ func (a *app) create(ctx context.Context, options ramet.CreateOptions) (*ramet.S
 	for last := ""; ; time.Sleep(100 * time.Millisecond) {
 		err := a.client.Health(ctx)
 		if !ramet.Is(err, ramet.Unavailable) {
+			if options.Image != "" {
+				options.Image, options.RegistryLogins = withAbsolutePath(options.Image), loginsFor(options.Image)
+				if _, err := a.client.Pull(ctx, options.Image, ramet.PullOptions{RegistryLogins: options.RegistryLogins, IfMissing: true, Progress: a.progress()}); err != nil {
+					return nil, err
+				}
+			}
 			defer time.AfterFunc(10*time.Second, func() {
-				if options.Template != "" && !a.json {
+				if options.Template == "code-interpreter" && !a.json {
 					fmt.Fprintln(os.Stderr, "ramet: a template is built on its first use, which takes a few minutes; the server's log shows the progress")
 				}
 			}).Stop()
@@ -147,7 +154,7 @@ func (a *app) listCommand() *cobra.Command {
 			}
 			rows := [][]any{{"ID", "NAME", "STATE", "TEMPLATE", "CPUS", "MEMORY", "AGE", "STATUS"}}
 			for _, s := range sandboxes {
-				rows = append(rows, []any{s.ID, cmp.Or(s.Name, "-"), s.State, s.Template, s.CPUs, fmt.Sprint(s.MemoryMiB, " MiB"), time.Since(s.CreatedAt).Round(time.Second), status(s)})
+				rows = append(rows, []any{s.ID, cmp.Or(s.Name, "-"), s.State, cmp.Or(s.Template, s.Image), s.CPUs, fmt.Sprint(s.MemoryMiB, " MiB"), time.Since(s.CreatedAt).Round(time.Second), status(s)})
 			}
 			return a.print(sandboxes, rows...)
 		}),
@@ -161,7 +168,7 @@ func (a *app) printSandbox(s *ramet.Sandbox, err error) error {
 		return err
 	}
 	return a.print(s,
-		[]any{"id", s.ID}, []any{"name", cmp.Or(s.Name, "-")}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", s.Template}, []any{"isolation", s.Isolation},
+		[]any{"id", s.ID}, []any{"name", cmp.Or(s.Name, "-")}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", cmp.Or(s.Template, s.Image)}, []any{"isolation", s.Isolation},
 		[]any{"cpus", s.CPUs}, []any{"memory", fmt.Sprint(s.MemoryMiB, " MiB")}, []any{"disk", fmt.Sprint(s.DiskMiB, " MiB")},
 		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
 }

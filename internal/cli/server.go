@@ -30,8 +30,9 @@ func (a *app) serveCommand() *cobra.Command {
 			"RAMET_SECRETS_KEY encrypts the secrets, and is made in the same way.\n\n" + ruleHelp,
 		RunE: action(func(ctx context.Context, _ []string) error {
 			for flag, value := range map[string]float64{
-				"project-storage-mib": float64(limits.ProjectStorageMiB),
-				"pool":                float64(options.PoolSize), "memory-mib": float64(limits.MemoryMiB), "max-sandboxes": float64(limits.MaxSandboxes),
+				"project-storage-mib": float64(limits.ProjectStorageMiB), "pool-memory-mib": float64(options.PoolMemoryMiB),
+				"image-mib": float64(options.Images.BudgetMiB), "max-image-mib": float64(options.Images.MaxImageMiB),
+				"pool": float64(options.PoolSize), "memory-mib": float64(limits.MemoryMiB), "max-sandboxes": float64(limits.MaxSandboxes),
 				"cpu-overcommit": limits.CPUOvercommit, "memory-overcommit": limits.MemoryOvercommit, "queue-timeout": limits.QueueTimeout.Seconds(),
 			} {
 				if !(value >= 0 && value <= 1<<24) {
@@ -66,6 +67,10 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.DurationVar(&limits.QueueTimeout, "queue-timeout", 30*time.Second, "how long a create waits for room")
 	flags.DurationVar(&options.SilenceLimit, "silence-limit", time.Minute, "end a sandbox whose agent answers nothing for this long")
 	flags.StringVar(&options.CgroupParent, "cgroup-parent", "/", "the existing cgroup under which to make the server's")
+	flags.IntVar(&options.PoolMemoryMiB, "pool-memory-mib", 0, "memory for all pools together (default a quarter of --memory-mib)")
+	flags.IntVar(&options.Images.BudgetMiB, "image-mib", 0, "disk for all images, beyond which cold ones are evicted (default a quarter of the disk)")
+	flags.IntVar(&options.Images.MaxImageMiB, "max-image-mib", 0, "the most that one image may unpack to (default 65536)")
+	flags.StringArrayVar(&options.Images.Mirrors, "registry-mirror", nil, "a mirror of Docker Hub, or `REGISTRY=MIRROR`")
 	serverNetworkFlags(flags, &options)
 	return command
 }

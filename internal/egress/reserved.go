@@ -48,3 +48,9 @@ func classOf(t Target) (class, bool) {
 	}
 	return class{}, false
 }
+
+// IsClosedByDefault reports whether the target is the host's, or in a private or reserved range.
+func (t Target) IsClosedByDefault() bool {
+	_, is := classOf(t)
+	return is
+}

@@ -12,6 +12,7 @@ import (
 
 	"ramet/internal/egress"
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 const (
@@ -101,9 +102,9 @@ func (c *cable) lookUp(ctx context.Context, asked string, kind uint16) (records 
 	case own.IsValid() || kind == dns.TypeAAAA || kind == dns.TypeHTTPS || kind == dns.TypeSVCB || kind > dns.TypeTKEY && kind <= dns.TypeANY:
 		return nil, dns.RcodeSuccess
 	default:
-		reply, err := c.outside.Load().ask(ctx, name, kind)
+		reply, err := c.outside.Load().Ask(ctx, name, kind)
 		if err != nil {
-			rcode, to.Outcome, to.Reason = dns.RcodeServerFailure, traffic.Failed, explain(err)
+			rcode, to.Outcome, to.Reason = dns.RcodeServerFailure, traffic.Failed, uplink.Explain(err)
 		} else if records, refusal = c.vet(name, reply.Answer); reply.Rcode != dns.RcodeSuccess {
 			rcode, to.Outcome, to.Reason = reply.Rcode, traffic.Failed, dns.RcodeToString[reply.Rcode]
 		}
@@ -134,7 +135,7 @@ func (c *cable) ownAnswer(name string) (address netip.Addr, refusal string) {
 	case !strings.Contains(name, "."):
 		return address, "no running sandbox of its link has this name"
 	}
-	if refusal = cmp.Or(p.policy.CheckName(name), p.checkReverse(name)); refusal == "" && c.outside.Load().proxyResolves && !p.policy.OpensName(name) {
+	if refusal = cmp.Or(p.policy.CheckName(name), p.checkReverse(name)); refusal == "" && c.outside.Load().ProxyResolves && !p.policy.OpensName(name) {
 		address = hashInto(standInRange, name)
 		c.names.learn(address, name, time.Now().Add(24*time.Hour))
 	}

@@ -74,15 +74,12 @@ func (f *flow) aim() (refusal string) {
 		}
 		f.target.Name, f.from = f.peer.plan.Load().label(), p.address
 		return ""
-	case standInRange.Contains(address) && outside.proxyResolves:
+	case standInRange.Contains(address) && outside.ProxyResolves:
 		f.target.Addr = netip.Addr{}
 	case address == gatewayAddress:
 		f.target.Addr, f.target.Name = egress.HostLoopback, egress.HostName
 	}
-	if f.target.Addr.IsValid() {
-		f.target.OnHost = isOwnAddress(f.target.Addr)
-		f.target.API = f.target.OnHost && f.target.Port == outside.apiPort
-	}
+	f.target = outside.Target(f.target.Name, f.target.Addr, f.target.Port)
 	refusal = f.chooseName()
 	if refusal != "" && f.protocol == traffic.TCP && c.refreshNames(f.ctx, address) { // A datagram cannot wait.
 		refusal = f.chooseName()
@@ -91,7 +88,7 @@ func (f *flow) aim() (refusal string) {
 	case refusal != "":
 		return refusal
 	case f.protocol == traffic.TCP:
-	case outside.proxy != nil && !f.opened:
+	case outside.Proxy != nil && !f.opened:
 		return "UDP cannot pass the upstream proxy"
 	case f.target.Port == httpsPort && f.goesByName():
 		return "QUIC hides the name that the rules go by"

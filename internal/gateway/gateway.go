@@ -13,12 +13,13 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync/atomic"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/gateway/control"
+	"ramet/internal/jail"
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 type gateway struct {
@@ -29,26 +30,26 @@ type gateway struct {
 	cables map[string]*cable
 }
 
-// RunIfAsked does not return if this process was started as a gateway. Its argument is an empty directory.
+// RunIfAsked does not return if this process was started as a gateway.
 func RunIfAsked() {
-	if len(os.Args) != 3 || os.Args[1] != control.Command {
+	if !jail.StartedAs(control.Command) {
 		return
 	}
-	if err := run(os.Args[2]); !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) {
+	if err := run(); !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) {
 		fmt.Fprintln(os.Stderr, "gateway:", err)
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func run(jail string) error {
+func run() error {
 	server, err := control.NewConn(control.FD)
 	if err != nil {
 		return err
 	}
-	roots := systemRoots()
-	if err := confine(jail); err != nil {
-		return fmt.Errorf("give up root: %w", err)
+	roots := uplink.SystemRoots()
+	if err := jail.Enter(jail.GatewayUID); err != nil {
+		return err
 	}
 	debug.SetGCPercent(200)
 	// Each busy connection also keeps a sandbox's CPU busy, from which idle threads here would only take.
@@ -93,19 +94,4 @@ func (g *gateway) plug(plug *control.Plug, fd int) {
 	} else {
 		fmt.Fprintf(os.Stderr, "gateway: sandbox %s has no network until it is resumed: its cable did not arrive, as when descriptors run out\n", plug.SandboxID)
 	}
-}
-
-// UID is the gateway's user, by which a host's firewall can tell the sandboxes' traffic.
-const UID = 0x6fff_ffff
-
-func confine(jail string) error {
-	if err := errors.Join(unix.Chroot(jail), unix.Chdir("/"), syscall.Setgroups(nil)); err != nil {
-		return err
-	}
-	const nobody = 65534
-	id := UID
-	if syscall.Setgid(id) == unix.EINVAL { // A container may have too few users.
-		id = nobody
-	}
-	return errors.Join(syscall.Setgid(id), syscall.Setuid(id))
 }

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"bytes"
-	"crypto/x509"
 	"encoding/binary"
 	"io"
 	"net/netip"
@@ -20,6 +19,7 @@ import (
 	"ramet/internal/egress"
 	"ramet/internal/gateway/control"
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 // closedCable can dial nothing and has no resolver, whatever it is sent.
@@ -30,7 +30,7 @@ func closedCable(t testing.TB) *cable {
 	}
 	_ = unix.Close(ends[1])
 	g := new(gateway)
-	g.outside.Store(&outside{roots: x509.NewCertPool()})
+	g.outside.Store(&outside{Uplink: new(uplink.Uplink)})
 	c := g.newCable(&control.Plug{SandboxID: "a", Link: "l", Lists: egress.Lists{Allow: []string{"a.test"}}, Limits: traffic.Limits{Connections: 8}}, ends[0])
 	t.Cleanup(c.close)
 	return c

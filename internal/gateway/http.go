@@ -19,6 +19,7 @@ import (
 	"ramet/internal/forward"
 	"ramet/internal/gateway/control"
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 // relay passes on a flow's HTTP requests one by one: to check the host that each
@@ -49,13 +50,13 @@ func (f *flow) serveHTTP(inner, outer stream, secured string) {
 	// What a guest leaves unread waits here, so HTTP/2's usual windows are far too wide.
 	windows := &http.HTTP2Config{MaxConcurrentStreams: 32, MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerConnection: 512 << 10, MaxReceiveBufferPerStream: 256 << 10}
 	r.transport = &http.Transport{
-		DialContext: r.dial, TLSClientConfig: &tls.Config{RootCAs: outside.roots}, TLSHandshakeTimeout: dialTimeout, ForceAttemptHTTP2: true, HTTP2: windows,
+		DialContext: r.dial, TLSClientConfig: &tls.Config{RootCAs: outside.Roots}, TLSHandshakeTimeout: dialTimeout, ForceAttemptHTTP2: true, HTTP2: windows,
 		DisableCompression: secured == "", ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: maxHeaderBytes, MaxIdleConnsPerHost: 8,
 	}
 	defer r.transport.CloseIdleConnections()
-	if secured == "" && outside.proxy != nil && outside.forwardsPlainHTTP(f.target) {
-		r.transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy", User: outside.proxy.User}) // dial knows the way.
-		r.proxyPassword = []secret{{Secret: control.Secret{Hidden: []string{strings.TrimPrefix(outside.proxyHeader().Get("Proxy-Authorization"), "Basic ")}}}}
+	if secured == "" && outside.ForwardsPlainHTTP(f.target) {
+		r.transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy", User: outside.Proxy.User}) // dial knows the way.
+		r.proxyPassword = []secret{{Secret: control.Secret{Hidden: []string{strings.TrimPrefix(outside.ProxyHeader().Get("Proxy-Authorization"), "Basic ")}}}}
 	}
 	ctx, closed := context.WithCancel(f.ctx)
 	defer closed()
@@ -108,7 +109,7 @@ func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 			if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
 				reason = "the server's certificate is not trusted for this name"
 			} else if _, fromNetwork := errors.AsType[*net.OpError](err); fromNetwork {
-				reason = explain(err)
+				reason = uplink.Explain(err)
 			}
 			if request.Context().Err() == nil {
 				r.note(traffic.Failed, reason)

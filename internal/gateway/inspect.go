@@ -104,9 +104,9 @@ func (p *previewed) Read(data []byte) (int, error) {
 
 // previewEither waits for whichever speaks first, since in many protocols that is the server.
 func previewEither(a, b *previewed) {
-	spoke := make(chan error, 2)
-	go func() { spoke <- a.preview() }()
-	go func() { spoke <- b.preview() }()
+	spoke := make(chan bool, 2)
+	go func() { spoke <- a.preview() == nil }()
+	go func() { spoke <- b.preview() == nil }()
 	for _, deadline := range []time.Time{time.Unix(1, 0), {}} {
 		<-spoke
 		_, _ = a.SetReadDeadline(deadline), b.SetReadDeadline(deadline)

@@ -2,9 +2,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net"
 	"net/netip"
 	"time"
 
@@ -12,15 +9,12 @@ import (
 	"gvisor.dev/gvisor/pkg/waiter"
 
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 const dialTimeout = 30 * time.Second
 
-// stream is a connection that both traffic.Join and net/http can use.
-type stream interface {
-	net.Conn
-	traffic.Stream
-}
+type stream = uplink.Stream
 
 // accept answers a guest's SYN only once the other side has, so that a failure is the connect's own.
 func (c *cable) accept(request *tcp.ForwarderRequest) {
@@ -38,7 +32,7 @@ func (c *cable) accept(request *tcp.ForwarderRequest) {
 	defer f.close()
 	outer, err := f.dial()
 	if err != nil {
-		f.note(traffic.Failed, explain(err))
+		f.note(traffic.Failed, uplink.Explain(err))
 		request.Complete(true)
 		return
 	}
@@ -80,7 +74,7 @@ func (f *flow) dial() (stream, error) {
 	f.mu.Lock()
 	target := f.target
 	f.mu.Unlock()
-	return f.cable.outside.Load().dial(ctx, target, f.opened)
+	return f.cable.outside.Load().Dial(ctx, target, f.opened)
 }
 
 func (f *flow) metered(inner traffic.Stream) *traffic.Metered {
@@ -90,15 +84,4 @@ func (f *flow) metered(inner traffic.Stream) *traffic.Metered {
 
 func (f *flow) join(inner, outer traffic.Stream) {
 	_ = traffic.Join(f.metered(inner), outer) // Each side has been told.
-}
-
-// explain leaves out of an error what would differ with each attempt, or tell of the host.
-func explain(err error) string {
-	for {
-		wrapped, ok := errors.AsType[*net.OpError](err)
-		if !ok {
-			return fmt.Sprintf("%.200s", err)
-		}
-		err = wrapped.Err
-	}
 }

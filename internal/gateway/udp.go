@@ -14,6 +14,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 // datagramIdle is how long a UDP flow keeps its place without traffic.
@@ -59,7 +60,7 @@ func (c *cable) openDatagrams(between ends, packet header.IPv4) *datagramFlow {
 	if f.peer == nil {
 		var err error
 		if f.socket, err = net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(f.target.Addr, f.target.Port))); err != nil {
-			f.note(traffic.Failed, explain(err))
+			f.note(traffic.Failed, uplink.Explain(err))
 			f.close()
 			return nil
 		}

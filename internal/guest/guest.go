@@ -58,10 +58,20 @@ const (
 // Setup is what all the sandboxes of a template have in common.
 type Setup struct {
 	MaxProcesses int `json:"max_processes"`
-	// User is whom commands run as unless they say otherwise.
-	User string `json:"user"`
+	Defaults
 	// Preload is Python for the default interpreter to have run already.
 	Preload string `json:"preload,omitempty"`
+}
+
+// DefaultPath is the PATH of an image that sets none.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Defaults are what commands get unless they say otherwise.
+type Defaults struct {
+	User string `json:"user,omitempty"`
+	// Dir is the user's home if it is empty.
+	Dir string            `json:"dir,omitempty"`
+	Env map[string]string `json:"env,omitempty"`
 }
 
 // Identity is what makes a restored copy a sandbox of its own.
@@ -191,7 +201,7 @@ type Input struct {
 }
 
 // FileRequest is the request of every file method. Each acts with the user's
-// permissions, and takes a relative path from the user's home.
+// permissions, and takes a relative path from Defaults.Dir.
 type FileRequest struct {
 	Path string `json:"path"`
 	User string `json:"user,omitempty"`

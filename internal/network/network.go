@@ -13,6 +13,7 @@ import (
 
 	"ramet/internal/fault"
 	"ramet/internal/gateway/control"
+	"ramet/internal/jail"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
 	"ramet/internal/traffic"
@@ -32,12 +33,10 @@ type Store interface {
 // Config is what a Service is made from.
 type Config struct {
 	Options
-	Store Store
-	Vault *secrets.Vault
-	Log   *slog.Logger
-	// Jail is an empty directory, and Cgroup the gateway's directory in each hierarchy.
-	Jail    string
-	Cgroup  []string
+	Store   Store
+	Vault   *secrets.Vault
+	Log     *slog.Logger
+	Jail    jail.Place
 	APIPort uint16
 }
 
@@ -75,11 +74,11 @@ func Open(ctx context.Context, config Config) (_ *Service, err error) {
 	if s.settings, err = config.settings(); err != nil {
 		return nil, err
 	}
-	s.settings.APIPort = config.APIPort
+	s.settings.Uplink.APIPort = config.APIPort
 	if s.settings.Authority, s.settings.AuthorityKey, err = config.Vault.Authority(); err != nil {
 		return nil, err
 	}
-	s.authority, s.extraRoots = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.settings.Authority})), string(s.settings.ExtraRoots)
+	s.authority, s.extraRoots = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.settings.Authority})), string(s.settings.Uplink.ExtraRoots)
 	if s.ceilings, err = config.Store.Ceilings(ctx); err != nil {
 		return nil, err
 	}

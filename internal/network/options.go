@@ -18,6 +18,7 @@ import (
 	"ramet/internal/gateway/control"
 	"ramet/internal/guest"
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 // Options are the operator's settings for all sandboxes.
@@ -34,12 +35,12 @@ type Options struct {
 }
 
 func (o Options) settings() (settings control.Settings, err error) {
-	settings = control.Settings{Ceiling: o.Ceiling, ProxyResolves: o.ProxyResolves}
+	settings = control.Settings{Ceiling: o.Ceiling, Uplink: uplink.Settings{ProxyResolves: o.ProxyResolves}}
 	_, rulesErr := o.Ceiling.Layer("", "--egress-")
 	var resolversErr, proxyErr, rootsErr error
-	settings.Resolvers, resolversErr = parseResolvers(o.Resolvers)
-	settings.Proxy, proxyErr = o.checkProxy()
-	settings.ExtraRoots, rootsErr = readCertificates(o.CAFiles)
+	settings.Uplink.Resolvers, resolversErr = parseResolvers(o.Resolvers)
+	settings.Uplink.ProxyURL, proxyErr = o.checkProxy()
+	settings.Uplink.ExtraRoots, rootsErr = readCertificates(o.CAFiles)
 	return settings, cmp.Or(rulesErr, o.Limits.Check(""), resolversErr, proxyErr, rootsErr)
 }
 

@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/cgroup"
 	"ramet/internal/gateway/control"
 	"ramet/internal/sandbox"
 )
@@ -47,17 +44,9 @@ func startProcess(config Config, settings control.Settings) (_ *process, err err
 	if p.conn, err = control.NewConn(ends[0]); err != nil {
 		return nil, err
 	}
-	// The server's environment has its keys.
-	env := slices.DeleteFunc(os.Environ(), func(setting string) bool { return !strings.HasPrefix(setting, "SSL_CERT_") })
-	env = append(env, "GORACE=halt_on_error=1") // Only the tests' build looks for races.
-	pid, err := cgroup.Start(config.Cgroup, "/proc/self/exe", []string{"ramet-gateway", control.Command, config.Jail}, &syscall.ProcAttr{
-		Dir: "/", Env: env, Files: []uintptr{2, 2, 2, control.FD: uintptr(ends[1])},
-		Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWIPC},
-	})
-	if err != nil {
+	if p.handle, err = config.Jail.Start(control.Command, 0, 2, 2, 2, uintptr(ends[1])); err != nil {
 		return nil, errors.Join(err, p.conn.Close())
 	}
-	p.handle, _ = os.FindProcess(pid) // It cannot fail on Linux.
 	p.send(control.Request{Configure: &settings})
 	if p.call(control.Request{}) == nil {
 		p.kill()
@@ -156,8 +145,8 @@ func (s *Service) keepUp() {
 		if len(s.config.Resolvers) == 0 {
 			resolvers := hostResolvers()
 			s.mu.Lock()
-			if !slices.Equal(resolvers, s.settings.Resolvers) {
-				s.settings.Resolvers = resolvers
+			if !slices.Equal(resolvers, s.settings.Uplink.Resolvers) {
+				s.settings.Uplink.Resolvers = resolvers
 				s.process.send(control.Request{Configure: &s.settings})
 			}
 			s.mu.Unlock()

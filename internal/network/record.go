@@ -43,9 +43,7 @@ func (s *Service) Traffic(ctx context.Context, sandboxID string) ([]traffic.Entr
 // used. Its programs may go on using them without asking again.
 func (s *Service) remembered(record sandbox.Record) map[string]string {
 	own, _ := egress.NewLayer("", "", record.Network.Lists, nil) // They were checked.
-	project, _ := s.Ceiling(record.Project).Layer("", "")
-	server, _ := s.config.Ceiling.Layer("", "")
-	if !(egress.Policy{own, project, server}).NeedsNames() && !s.config.ProxyResolves {
+	if !append(s.policyOf(record.Project), own).NeedsNames() && !s.config.ProxyResolves {
 		return nil
 	}
 	names := make(map[string]string)

@@ -8,15 +8,17 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/guest"
 )
 
 // Create returns a new, running sandbox.
 func (m *Manager) Create(ctx context.Context, project string, request CreateRequest) (Record, error) {
 	lineage, err := m.takeOrigin(ctx, project, &request)
+	sized := request // The size that it asks for goes over its template's, which is not known yet.
 	if err := cmp.Or(err, request.normalize(m.config.Limits)); err != nil {
 		return Record{}, err
 	}
-	if err := cmp.Or(m.checkTemplate(request.Template), m.checkGroup(ctx, project, request.Group), m.checkNetwork(ctx, project, Network{}, request.Network)); err != nil {
+	if err := cmp.Or(m.checkGroup(ctx, project, request.Group), m.checkNetwork(ctx, project, Network{}, request.Network)); err != nil {
 		return Record{}, err
 	}
 	ctx, done, err := m.beginRequest(ctx)
@@ -25,7 +27,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	}
 	defer done()
 
-	record := Record{Project: project, Template: request.Template, Isolation: request.Isolation, Shape: request.Shape, Env: request.Env, State: Running}
+	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, State: Running}
 	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, request.Network
 	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
 		record.History = *request.History
@@ -47,7 +49,17 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	if err := m.awaitPrepared(ctx); err != nil {
 		return Record{}, err
 	}
-	v, err := m.startFor(ctx, project, request)
+	blueprint, release, err := m.blueprintFor(ctx, project, request)
+	if err != nil {
+		return Record{}, err
+	}
+	defer release()
+	sized.takeSizeOf(blueprint)
+	if err := cmp.Or(sized.normalize(m.config.Limits), checkDefaults(blueprint.Defaults)); err != nil {
+		return Record{}, err
+	}
+	record.Isolation, record.Shape, record.Defaults = sized.Isolation, sized.Shape, blueprint.Defaults
+	v, err := m.startFor(ctx, project, sized, blueprint)
 	if err != nil {
 		return Record{}, err
 	}
@@ -57,7 +69,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	// Not cancelled: a write that was given up on may have happened all the same.
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record); err != nil {
 		m.machines.discard(v)
-		m.admission.release(request.Shape)
+		m.admission.release(record.Shape)
 		if fault.Is(err, fault.Conflict) {
 			return Record{}, err
 		}
@@ -71,21 +83,14 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 }
 
 // startFor returns a machine whose room is counted.
-func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest) (v *vessel, err error) {
-	template := m.config.Templates[request.Template]
-	wanted := kind{preload: template.Preload, warmUp: template.WarmUp, shape: request.Shape}
-	if request.Snapshot == "" {
-		if wanted.image, err = m.imageOf(ctx, request.Template); err != nil {
-			return nil, err
-		}
-	}
+func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest, blueprint Blueprint) (v *vessel, err error) {
 	if err := m.admit(ctx, project, request.Shape); err != nil {
 		return nil, err
 	}
 	if request.Snapshot == "" {
-		v, err = m.obtain(ctx, wanted)
+		v, err = m.obtain(ctx, blueprint.kind(project, request.Shape))
 	} else {
-		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly)
+		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly, blueprint.Defaults)
 	}
 	if err != nil {
 		m.admission.release(request.Shape)
@@ -101,7 +106,7 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 		}
 		return nil, nil
 	}
-	if request.Shape != (Shape{}) || request.Template != "" {
+	if request.Shape != (Shape{}) || request.Template != "" || request.Image != "" {
 		return nil, fault.Field("snapshot", "brings its own template and size")
 	}
 	from, err := m.Snapshot(ctx, project, request.Snapshot)
@@ -112,16 +117,17 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 	maps.Copy(env, from.Env)
 	maps.Copy(env, request.Env)
 	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, from.Shape, env
+	request.Image, request.defaults = from.Image, from.Defaults
 	return []ForkPoint{{Parent: cmp.Or(from.SandboxID, from.ID), Snapshot: from.ID, At: from.CreatedAt}}, nil
 }
 
-func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool) (*vessel, error) {
+func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool, defaults guest.Defaults) (*vessel, error) {
 	saved, err := m.config.Backend.Load(name, filesOnly)
 	if err != nil {
 		return nil, err
 	}
 	defer saved.Close()
-	vessels, err := m.restoreAll(ctx, saved, 1, role{})
+	vessels, err := m.restoreAll(ctx, saved, 1, role{defaults: defaults})
 	if err != nil {
 		return nil, err
 	}

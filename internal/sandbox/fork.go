@@ -95,7 +95,7 @@ func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest
 		return nil, err
 	}
 	defer saved.Close()
-	vessels, err := m.restoreAll(ctx, saved, request.Count, role{repeatRandom: request.RepeatRandom})
+	vessels, err := m.restoreAll(ctx, saved, request.Count, role{defaults: parent.Defaults, repeatRandom: request.RepeatRandom})
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +133,7 @@ func (r ForkRequest) childKey(index int) string {
 func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
 		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
-		Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network, State: Running, CreatedAt: now(),
+		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network, State: Running, CreatedAt: now(),
 	}
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt)))
 	child.Deadline = child.CreatedAt.Add(child.TTL)

@@ -2,14 +2,9 @@ package sandbox
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"strings"
-
-	"ramet/internal/fault"
 )
 
-// Template is something that sandboxes can start from.
+// Template is one of the server's own.
 type Template struct {
 	// Image returns the path of its root file system. The first call on a host may take minutes.
 	Image func(context.Context) (string, error)
@@ -49,12 +44,4 @@ func (m *Manager) imageOf(ctx context.Context, name string) (string, error) {
 	case <-ctx.Done():
 		return "", context.Cause(ctx)
 	}
-}
-
-func (m *Manager) checkTemplate(name string) error {
-	if _, known := m.config.Templates[name]; !known {
-		names := strings.Join(slices.Sorted(maps.Keys(m.config.Templates)), " and ")
-		return &fault.Error{Code: fault.NotFound, Field: "template", Message: "template: this server has only " + names}
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -31,6 +32,7 @@ type vessel struct {
 // machines starts and destroys vessels.
 type machines struct {
 	backend      Backend
+	gateway      Gateway
 	silenceLimit time.Duration
 	log          *slog.Logger
 	destroying   sync.WaitGroup
@@ -86,14 +88,16 @@ func (ms *machines) greet(ctx context.Context, machine Machine, first func(*clie
 
 // snapshotTemplate boots an image, prepares it, and saves it.
 func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, error) {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout+of.startup.timeout())
 	defer cancel()
 	machine, err := ms.backend.Boot(ctx, newID(), of.image, of.shape)
 	if err != nil {
 		return nil, err
 	}
 	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
-		setup := setupFor(of.shape)
+		var defaults guest.Defaults
+		_ = json.Unmarshal([]byte(of.defaults), &defaults) // Blueprint.kind wrote it.
+		setup := setupFor(of.shape, defaults)
 		setup.Preload = of.preload
 		return agent.Prepare(ctx, setup)
 	})
@@ -101,6 +105,24 @@ func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, er
 		return nil, err
 	}
 	defer ms.discard(v)
+	if of.startup != (Startup{}) {
+		// It has what the project's sandboxes have by default.
+		ms.gateway.Plug(Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project}, machine, false)
+		defer ms.gateway.Unplug(machine.ID())
+		if certificates := ms.gateway.Certificates(Network{}); certificates != "" {
+			err = v.agent.Trust(ctx, certificates)
+		}
+		if err != nil {
+			return nil, err
+		} else if err := of.startup.run(ctx, v.agent); err != nil {
+			return nil, err
+		}
+		speak, err := v.agent.Hush()
+		if err != nil {
+			return nil, err
+		}
+		defer speak()
+	}
 	return v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
 }
 
@@ -108,6 +130,8 @@ func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, er
 type role struct {
 	sandboxID string
 	sameBoot  bool
+	// defaults are needed if it boots afresh.
+	defaults guest.Defaults
 	// repeatRandom leaves a new sandbox's interpreters with the generators of the old.
 	repeatRandom bool
 }
@@ -131,7 +155,7 @@ func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as ro
 			identity.BootID = newBootID()
 		}
 		if !from.HasMemory() {
-			if err := agent.Prepare(ctx, setupFor(from.Shape())); err != nil {
+			if err := agent.Prepare(ctx, setupFor(from.Shape(), as.defaults)); err != nil {
 				return err
 			}
 		}
@@ -153,8 +177,9 @@ func (v *vessel) release() {
 	v.held = false
 }
 
-func setupFor(shape Shape) guest.Setup {
-	return guest.Setup{MaxProcesses: shape.MaxProcesses, User: defaultUser}
+func setupFor(shape Shape, defaults guest.Defaults) guest.Setup {
+	defaults.User = cmp.Or(defaults.User, DefaultUser)
+	return guest.Setup{MaxProcesses: shape.MaxProcesses, Defaults: defaults}
 }
 
 func newBootID() string {

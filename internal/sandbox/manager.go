@@ -15,6 +15,7 @@ import (
 type Config struct {
 	Backend Backend
 	Gateway Gateway
+	Catalog Catalog
 	Store   Store
 	Host    Host
 	Log     *slog.Logger
@@ -24,6 +25,8 @@ type Config struct {
 	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too,
 	// and a quarter as many of each other template once it has been used.
 	PoolSize int
+	// PoolMemoryMiB bounds the entries of all pools together.
+	PoolMemoryMiB int
 	// SilenceLimit is how long an agent may leave a request and a ping unanswered.
 	SilenceLimit time.Duration
 }
@@ -40,6 +43,9 @@ type Manager struct {
 	compareSlots chan struct{}
 	pending      pendingSnapshots
 	collectNow   chan struct{}
+	customPools  customPools
+	// pooledBytes is what the pools' entries take.
+	pooledBytes atomic.Int64
 	// reservedDisk is what the snapshots on their way to the disk will take.
 	reservedDisk atomic.Int64
 	// measureNow wakes the monitor early.
@@ -70,13 +76,14 @@ var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandbox
 func Open(ctx context.Context, config Config) (*Manager, error) {
 	m := &Manager{
 		config:       config,
-		machines:     &machines{backend: config.Backend, silenceLimit: config.SilenceLimit, log: config.Log},
+		machines:     &machines{backend: config.Backend, gateway: config.Gateway, silenceLimit: config.SilenceLimit, log: config.Log},
 		admission:    &admission{limits: config.Limits},
 		startSlots:   make(chan struct{}, config.Limits.CPUs+1),
 		commandSlots: make(chan struct{}, config.Limits.CPUs+1),
 		measureNow:   make(chan struct{}, 1),
 		compareSlots: make(chan struct{}, 2*config.Limits.CPUs),
 		pending:      pendingSnapshots{byName: make(map[string]*pendingSnapshot)},
+		customPools:  customPools{byKind: make(map[kind]customPool)},
 		collectNow:   make(chan struct{}, 1),
 		images:       make(map[string]*imageBuild),
 		groups:       make(map[string]*lease),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,6 +25,9 @@ type pool struct {
 	workers  int
 	// mayGrow is asked before each refill.
 	mayGrow func() bool
+	// pooledBytes is shared by all pools. Each entry counts as entryBytes, which is what the first one took.
+	pooledBytes *atomic.Int64
+	entryBytes  int64
 
 	mu      sync.Mutex
 	ready   []*vessel
@@ -48,10 +52,10 @@ type refill struct {
 	claimed bool
 }
 
-func (m *Manager) startPool(size int, start func(context.Context, func(Machine)) (*vessel, error)) *pool {
-	p := &pool{
-		ctx: m.ctx, machines: m.machines, make: start, size: size, workers: m.config.Limits.CPUs,
-		mayGrow: m.admission.spareMemory, filledOnce: make(chan struct{}),
+func (m *Manager) startPool(ctx context.Context, size int, start func(context.Context, func(Machine)) (*vessel, error)) *pool {
+	p := &pool{ctx: ctx, machines: m.machines, make: start, size: size, workers: m.config.Limits.CPUs, pooledBytes: &m.pooledBytes, filledOnce: make(chan struct{})}
+	p.mayGrow = func() bool {
+		return m.pooledBytes.Load() < int64(m.config.PoolMemoryMiB)<<20 && m.admission.spareMemory()
 	}
 	p.timer = time.AfterFunc(time.Hour, p.refill)
 	p.refill()
@@ -68,6 +72,7 @@ func (p *pool) takeReady() *vessel {
 		}
 		v := p.ready[0]
 		p.ready = p.ready[1:]
+		p.pooledBytes.Add(-p.entryBytes)
 		p.quietAt = time.Now().Add(refillPause)
 		if len(p.ready) == 0 {
 			p.timer.Reset(0)
@@ -170,7 +175,10 @@ func (p *pool) fill(ctx context.Context, r *refill) {
 	if i := slices.Index(p.filling, r); i >= 0 {
 		p.filling = slices.Delete(p.filling, i, i+1)
 		if r.err == nil {
-			p.ready = append(p.ready, r.vessel)
+			if p.ready = append(p.ready, r.vessel); p.entryBytes == 0 {
+				p.entryBytes = max(1<<20, r.vessel.MemoryInUse()[r.vessel.ID()])
+			}
+			p.pooledBytes.Add(p.entryBytes)
 		}
 	}
 	p.mu.Unlock()
@@ -203,6 +211,7 @@ func (p *pool) drain() {
 	p.mu.Lock()
 	ready := p.ready
 	p.ready = nil
+	p.pooledBytes.Add(-p.entryBytes * int64(len(ready)))
 	p.mu.Unlock()
 	for _, v := range ready {
 		_ = v.SetIdle(false) // So that it dies without delay.

@@ -36,12 +36,14 @@ type Backend interface {
 	Discard(name string) error
 	// Tree returns a snapshot's files, which can be read until that is closed.
 	Tree(snapshot Snapshot) (*tree.Tree, error)
+	// WriteLayer writes what a snapshot has changed over its image, as an OCI layer.
+	WriteLayer(snapshot Snapshot, w io.Writer) error
 	// Changes reads a kept snapshot's manifest.
 	Changes(name string, visit func(snapshot.Entry)) error
 	// Export checks a kept snapshot, and returns the function that writes it with the caller's details.
 	Export(name string, details []byte, withImage bool) (func(io.Writer) error, error)
 	// Import keeps an export. room is told how many bytes have come, and may refuse them.
-	Import(name string, r io.Reader, withMemory bool, room func(total int64) error) (Imported, error)
+	Import(project, name string, r io.Reader, withMemory bool, room func(total int64) error) (Imported, error)
 }
 
 // Imported is what an export says of itself.

@@ -32,6 +32,8 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		switch {
 		case !record.Deadline.After(time.Now()) && !record.Persistent:
 			record.end(Expired, "its time to live ran out")
+		case record.Template == BuildLabel:
+			record.end(Deleted, "its build ended with the last server")
 		case machine == nil:
 			record.end(Lost, "it was gone when the server started, as after a reboot")
 		default:

@@ -58,7 +58,7 @@ func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, ne
 	if err := m.takeStartSlot(ctx); err != nil {
 		return nil, err
 	}
-	v, err := m.machines.restore(ctx, from, role{sandboxID: record.ID, sameBoot: !newBoot})
+	v, err := m.machines.restore(ctx, from, role{sandboxID: record.ID, defaults: record.Defaults, sameBoot: !newBoot})
 	if m.freeStartSlot(); err != nil {
 		return nil, err
 	}

@@ -10,13 +10,14 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/guest"
 )
 
 // What a sandbox gets unless it asks, and the most that it can ask for.
 const (
 	BaseTemplate = "base"
 	GVisor       = "gvisor"
-	defaultUser  = "user"
+	DefaultUser  = "user"
 	defaultCPUs  = 2
 
 	DefaultTTL = 5 * time.Minute
@@ -43,7 +44,9 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 // CreateRequest asks for a sandbox. A zero field takes its default.
 type CreateRequest struct {
-	Template  string
+	Source
+	// Blueprint, if set, takes the place of Source, which then only labels the sandbox.
+	Blueprint *Blueprint `json:"-"`
 	Isolation string
 	Shape
 	Env        map[string]string
@@ -59,12 +62,19 @@ type CreateRequest struct {
 	History *Retention
 	// IdempotencyKey makes a repeated request return the first one's sandbox.
 	IdempotencyKey string
+
+	// defaults are the snapshot's.
+	defaults guest.Defaults
 }
 
 // normalize fills in the defaults, and refuses what no amount of waiting would allow.
 func (r *CreateRequest) normalize(limits Limits) error {
 	defaultShape := limits.defaultShape()
-	r.Template = cmp.Or(r.Template, BaseTemplate)
+	if r.Image == "" {
+		r.Template = cmp.Or(r.Template, BaseTemplate)
+	} else if r.Template != "" {
+		return fault.Field("image", "does not go with template")
+	}
 	r.Isolation = cmp.Or(r.Isolation, GVisor)
 	r.TTL = cmp.Or(r.TTL, DefaultTTL)
 	r.CPUs = cmp.Or(r.CPUs, defaultShape.CPUs)
@@ -82,6 +92,7 @@ func (r *CreateRequest) normalize(limits Limits) error {
 	}
 	most := limits.committable()
 	return cmp.Or(
+		within("template", len(r.Template), 0, 200), within("image", len(r.Image), 0, 4096),
 		within("cpus", r.CPUs, 1, min(MaxCPUs, most.cpus)),
 		within("memory_mib", r.MemoryMiB, MinMemoryMiB, min(max(limits.MemoryMiB, defaultShape.MemoryMiB), most.memoryMiB)),
 		within("disk_mib", r.DiskMiB, MinDiskMiB, limits.mostDisk()),

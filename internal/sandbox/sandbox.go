@@ -14,6 +14,8 @@ import (
 	"crypto/rand"
 	"strings"
 	"time"
+
+	"ramet/internal/guest"
 )
 
 // State is where a sandbox is in its life.
@@ -60,10 +62,12 @@ func (s Shape) MaxFiles() int { return s.MemoryMiB * 256 }
 
 // Record is what is stored of a sandbox.
 type Record struct {
-	ID        string
-	Project   string
-	Template  string
-	Isolation string
+	ID      string
+	Project string
+	// It was made from one of these two.
+	Template, Image string
+	Defaults        guest.Defaults
+	Isolation       string
 	Shape
 	Env map[string]string
 	// MachineID names the machine that runs it, or last did. Its first has its own id.

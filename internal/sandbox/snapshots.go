@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	"ramet/internal/fault"
+	"ramet/internal/guest"
 	"ramet/internal/snapshot"
 )
 
@@ -24,6 +26,8 @@ type SnapshotRecord struct {
 // Origin is what a sandbox takes from a snapshot besides its machine. It travels in an export.
 type Origin struct {
 	Template  string            `json:"template"`
+	Image     string            `json:"image,omitempty"`
+	Defaults  guest.Defaults    `json:"defaults,omitzero"`
 	Isolation string            `json:"isolation"`
 	Env       map[string]string `json:"env,omitempty"`
 }
@@ -47,7 +51,7 @@ func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, fi
 	defer saved.Close()
 	record := SnapshotRecord{
 		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: source.Shape,
-		Origin: Origin{source.Template, source.Isolation, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
+		Origin: Origin{source.Template, source.Image, source.Defaults, source.Isolation, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
 	err = m.keep(project, record.ID, "", saved, filesOnly, m.recordSnapshot(&record))
 	return record, err
@@ -106,6 +110,9 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	target, err := m.Snapshot(ctx, project, snapshotID)
 	if err != nil {
 		return Record{}, err
+	}
+	if current, err := m.Get(ctx, project, id); err == nil && fingerprint(current.Defaults) != fingerprint(target.Defaults) {
+		return Record{}, fault.New(fault.Conflict, "the snapshot is of a sandbox of another image or template")
 	}
 	saved, err := m.config.Backend.Load(target.ID, false)
 	if err != nil {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -16,21 +17,21 @@ type source struct {
 	spares    *pool
 
 	mu sync.Mutex
-	// pools has one for each template of the default shape that has been used.
-	pools  map[kind]*pool
-	pooled []*template
+	// pools has one for each built-in template that has been used in the default shape.
+	pools, custom map[kind]*pool
+	pooled        []*template
 }
 
 func (s *source) poolOf(wanted kind) *pool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.pools[wanted]
+	return cmp.Or(s.custom[wanted], s.pools[wanted])
 }
 
 func (s *source) allPools() []*pool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return append(slices.Collect(maps.Values(s.pools)), s.spares)
+	return slices.AppendSeq(slices.AppendSeq([]*pool{s.spares}, maps.Values(s.pools)), maps.Values(s.custom))
 }
 
 func (s *source) close() {
@@ -46,19 +47,21 @@ func (s *source) close() {
 // Prepare snapshots the base image, fills the pool, and opens for creates. It
 // must have returned before Close is called.
 func (m *Manager) Prepare(ctx context.Context) error {
-	image, err := m.imageOf(ctx, BaseTemplate)
+	blueprint, err := m.BuiltIn(ctx, BaseTemplate)
 	if err != nil {
 		return err
 	}
 	m.SetProgress("taking the base template's snapshot")
-	s := &source{templates: &templates{machines: m.machines, booting: make(chan struct{}, 1), byKind: make(map[kind]*template)}, pools: make(map[kind]*pool)}
-	base, err := s.templates.acquire(ctx, kind{image: image, shape: m.config.Limits.defaultShape()})
+	s := &source{pools: make(map[kind]*pool), custom: make(map[kind]*pool), templates: &templates{
+		machines: m.machines, slots: make(chan struct{}, m.config.Limits.CPUs), booting: make(map[kind]chan struct{}), byKind: make(map[kind]*template),
+	}}
+	base, err := s.templates.acquire(ctx, blueprint.kind("", m.config.Limits.defaultShape()))
 	if err != nil {
 		return err
 	}
 	defer s.templates.release(base)
 	pool := m.poolFor(s, base, m.config.PoolSize)
-	s.spares = m.startPool(m.config.PoolSize/2, m.machines.spawnSpare)
+	s.spares = m.startPool(m.ctx, m.config.PoolSize/2, m.machines.spawnSpare)
 	m.machines.spares.Store(s.spares)
 	m.source.Store(s)
 	m.SetProgress("filling the pool")
@@ -80,12 +83,20 @@ func (m *Manager) poolFor(s *source, t *template, size int) *pool {
 		return s.pools[t.kind]
 	}
 	s.pooled = append(s.pooled, s.templates.find(t.kind))
-	s.pools[t.kind] = m.startPool(size, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
+	s.pools[t.kind] = m.startPool(m.ctx, size, m.entriesOf(t))
+	return s.pools[t.kind]
+}
+
+func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*vessel, error) {
+	return func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
 		v, err := m.machines.start(ctx, Start{ID: newID(), Spawned: spawned}, t.snapshot, role{})
 		if err != nil {
 			return nil, err
 		}
-		if v.release(); t.kind.warmUp == "" { // It has no programs of anyone's.
+		if t.kind.startup != (Startup{}) { // Its programs wait until it is a sandbox, with a network.
+			return v, nil
+		}
+		if v.release(); t.kind.warmUp == "" {
 			return v, nil
 		}
 		if err := v.agent.WarmUp(ctx, t.kind.warmUp); err != nil {
@@ -93,12 +104,11 @@ func (m *Manager) poolFor(s *source, t *template, size int) *pool {
 			return nil, err
 		}
 		return v, nil
-	})
-	return s.pools[t.kind]
+	}
 }
 
 func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", startTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout+wanted.startup.timeout(), fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", startTimeout))
 	defer cancel()
 	s := m.source.Load()
 	pool := s.poolOf(wanted)
@@ -120,7 +130,7 @@ func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
 		if v := pool.takeSoonest(ctx); v != nil {
 			return v, nil
 		}
-	} else if wanted.shape == m.config.Limits.defaultShape() {
+	} else if wanted.preload != "" && wanted.shape == m.config.Limits.defaultShape() {
 		m.poolFor(s, t, m.config.PoolSize/4)
 	}
 	return m.machines.restore(ctx, t.snapshot, role{})

@@ -13,17 +13,24 @@ const keptShapes = 16
 // templates holds a snapshot for each image and shape that has been asked for.
 type templates struct {
 	machines *machines
-	// booting has room for one, so that new shapes cannot crowd out ordinary creates.
-	booting chan struct{}
+	// slots keep new shapes from crowding out ordinary creates.
+	slots chan struct{}
 
 	mu     sync.Mutex
 	byKind map[kind]*template
+	// booting has a channel that is closed when a kind's boot has ended.
+	booting map[kind]chan struct{}
 }
 
 // kind is what a template's snapshot is made from.
 type kind struct {
 	image, preload, warmUp string
 	shape                  Shape
+	// defaults are in JSON.
+	defaults string
+	// A startup has its project's network.
+	startup Startup
+	project string
 }
 
 type template struct {
@@ -36,17 +43,41 @@ type template struct {
 
 // acquire returns a template, which the caller must release.
 func (ts *templates) acquire(ctx context.Context, wanted kind) (*template, error) {
-	if t := ts.find(wanted); t != nil {
-		return t, nil
+	for {
+		if t := ts.find(wanted); t != nil {
+			return t, nil
+		}
+		ts.mu.Lock()
+		other, booted := ts.booting[wanted], ts.byKind[wanted] != nil
+		if other == nil && !booted {
+			ts.booting[wanted] = make(chan struct{})
+			ts.mu.Unlock()
+			return ts.boot(ctx, wanted)
+		}
+		if ts.mu.Unlock(); !booted {
+			select {
+			case <-other:
+			case <-ctx.Done():
+				return nil, context.Cause(ctx)
+			}
+		}
 	}
-	select {
-	case ts.booting <- struct{}{}:
-		defer func() { <-ts.booting }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	if t := ts.find(wanted); t != nil {
-		return t, nil
+}
+
+func (ts *templates) boot(ctx context.Context, wanted kind) (*template, error) {
+	defer func() {
+		ts.mu.Lock()
+		defer ts.mu.Unlock()
+		close(ts.booting[wanted])
+		delete(ts.booting, wanted)
+	}()
+	if wanted.startup == (Startup{}) { // That may take minutes, and mostly waits.
+		select {
+		case ts.slots <- struct{}{}:
+			defer func() { <-ts.slots }()
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
 	}
 	snapshot, err := ts.machines.snapshotTemplate(ctx, wanted)
 	if err != nil {

@@ -29,15 +29,15 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	if err != nil {
 		return SnapshotRecord{}, err
 	}
-	imported, err := m.config.Backend.Import(record.ID, data, trusted, func(total int64) error { return m.checkRoom(used + total) })
+	imported, err := m.config.Backend.Import(project, record.ID, data, trusted, func(total int64) error { return m.checkRoom(used + total) })
 	if err != nil {
 		return SnapshotRecord{}, explainFullDisk(err)
 	}
 	record.Shape, record.HasMemory = imported.Shape, imported.HasMemory
 	err = json.Unmarshal(imported.Details, &record.Origin)
 	if err == nil {
-		request := CreateRequest{Template: record.Template, Isolation: record.Isolation, Shape: record.Shape, Env: record.Env}
-		if err = cmp.Or(request.normalize(m.config.Limits), m.checkTemplate(request.Template)); err == nil && request.Shape != record.Shape {
+		request := CreateRequest{Source: Source{Template: record.Template, Image: record.Image}, Isolation: record.Isolation, Shape: record.Shape, Env: record.Env}
+		if err = cmp.Or(request.normalize(m.config.Limits), checkDefaults(record.Defaults)); err == nil && request.Shape != record.Shape {
 			err = fault.New(fault.Invalid, "it does not give its size")
 		}
 		record.Template, record.Isolation = request.Template, request.Isolation

@@ -24,11 +24,14 @@ import (
 	"ramet/internal/backend/gvisor"
 	"ramet/internal/cgroup"
 	"ramet/internal/host"
+	"ramet/internal/jail"
 	"ramet/internal/keys"
+	"ramet/internal/library"
 	"ramet/internal/network"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
 	"ramet/internal/store"
+	"ramet/internal/template"
 )
 
 // Options are the operator's settings. Zero limits are derived from the host.
@@ -41,13 +44,15 @@ type Options struct {
 	// SecretsKey does the same for the key that encrypts secrets.
 	SecretsKey string
 	// Domain is that of port URLs, as ports.ParseDomain takes it.
-	Domain       string
-	TLS          TLSOptions
-	Network      network.Options
-	PoolSize     int
-	SilenceLimit time.Duration
-	Limits       sandbox.Limits
-	Log          *slog.Logger
+	Domain        string
+	TLS           TLSOptions
+	Network       network.Options
+	Images        library.Options
+	PoolMemoryMiB int
+	PoolSize      int
+	SilenceLimit  time.Duration
+	Limits        sandbox.Limits
+	Log           *slog.Logger
 }
 
 // CgroupName returns the name of the cgroup tree that belongs to a data directory.
@@ -105,29 +110,49 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(backend.Close)
-	gateway := network.Config{Options: options.Network, Store: records, Vault: vault, Log: options.Log, Jail: filepath.Join(data.path, "gateway"), APIPort: port}
-	gateway.Cgroup, err = cgroups.GatewayDirs(1<<30 + budget/16)
-	if err := errors.Join(err, os.MkdirAll(gateway.Jail, 0o700)); err != nil {
+	gateway, unpackers, err := helperPlaces(data.path, cgroups, budget)
+	if err != nil {
 		return err
 	}
-	outside, err := network.Open(ctx, gateway)
+	outside, err := network.Open(ctx, network.Config{Options: options.Network, Store: records, Vault: vault, Log: options.Log, Jail: gateway, APIPort: port})
 	if err != nil {
 		return err
 	}
 	defer also(outside.Close)
+	catalog, err := template.Open(ctx, records)
+	if err != nil {
+		return err
+	}
 	var manager *sandbox.Manager
+	images, err := library.Open(library.Config{
+		Options: withImageDefaults(options.Images, data.path), Dir: filepath.Join(data.path, "images"), Store: records, Unpackers: unpackers,
+		Transport: outside.Transport, Log: options.Log, Relieve: func() { manager.ForgetIdleTemplates() },
+		Needed: func() ([]string, bool) {
+			kept, sure := backend.ImagesInUse()
+			return append(kept, catalog.Images()...), sure
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer also(images.Close)
+	defer catalog.Close()
 	manager, err = sandbox.Open(ctx, sandbox.Config{
 		Templates: builtInTemplates(data.path, func(step string) {
 			manager.SetProgress(step)
 			options.Log.Info(step)
 		}),
-		Backend: backend, Gateway: outside, Store: records, Log: options.Log, Limits: limits, PoolSize: options.PoolSize, SilenceLimit: options.SilenceLimit,
+		Backend: backend, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
+		PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
 		Host: host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path},
 	})
 	if err != nil {
 		return err
 	}
-	handler := ports.NewHandler(domain, manager, outside, native.Handler(manager, outside, domain, ring, options.Log))
+	catalog.Start(images, manager)
+	handler := ports.NewHandler(domain, manager, outside, native.Handler(native.Services{
+		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Domain: domain, Log: options.Log,
+	}))
 	defer handler.Close()
 	scheme := "http"
 	if secured != nil {
@@ -135,6 +160,24 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	options.Log.Info("listening on " + scheme + "://" + listener.Addr().String())
 	return serve(ctx, listener, handler, manager, options.Log)
+}
+
+// helperPlaces bounds the helpers' memory apart from the sandboxes' budget.
+func helperPlaces(dataDir string, cgroups *cgroup.Tree, budget int64) (gateway, unpackers jail.Place, err error) {
+	gateway.Root = filepath.Join(dataDir, "empty")
+	unpackers.Root = gateway.Root
+	var gatewayErr, unpackersErr error
+	gateway.Cgroup, gatewayErr = cgroups.HelperDirs(cgroup.Gateway, 1<<30+budget/16)
+	unpackers.Cgroup, unpackersErr = cgroups.HelperDirs(cgroup.Unpackers, 2<<30)
+	return gateway, unpackers, errors.Join(gatewayErr, unpackersErr, os.MkdirAll(gateway.Root, 0o700))
+}
+
+func withImageDefaults(options library.Options, dataDir string) library.Options {
+	var disk unix.Statfs_t
+	_ = unix.Statfs(dataDir, &disk) // It has just been opened.
+	options.BudgetMiB = cmp.Or(options.BudgetMiB, int(int64(disk.Blocks)*disk.Bsize>>20)/4)
+	options.MaxImageMiB = cmp.Or(options.MaxImageMiB, 64<<10)
+	return options
 }
 
 func openKeys(ctx context.Context, options Options, dataDir string, records *store.Store) (_ *keys.Ring, _ *secrets.Vault, err error) {

@@ -13,19 +13,19 @@ import (
 
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
-	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network`
+	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults`
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
-	var env, lineage, network []byte
+	var env, lineage, network, defaults []byte
 	var created, deadline, ended int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
-		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB, &lineage, &network)
+		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB, &lineage, &network, &r.Image, &defaults)
 	if err != nil {
 		return r, err
 	}
 	r.CreatedAt, r.Deadline, r.EndedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended)
-	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network))
+	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network), decode(defaults, &r.Defaults))
 	return r, err
 }
 
@@ -44,7 +44,7 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encode(r.Env),
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
-			r.Group, r.History.Steps, r.History.MiB, encodeLineage(r.Lineage), encode(r.Network),
+			r.Group, r.History.Steps, r.History.MiB, encodeLineage(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
 		})
 	}
 	slots, values := valuesOf(rows)
@@ -139,6 +139,14 @@ func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Recor
 
 // ForgetSandboxes implements sandbox.Store.
 func (s *Store) ForgetSandboxes(ctx context.Context, endedBefore time.Time) error {
+	// A template's start command has traffic, and no record.
+	orphans, err := selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandbox_id FROM traffic WHERE sandbox_id NOT IN (SELECT id FROM sandboxes)`)
+	for i := 0; err == nil && i < len(orphans); i++ {
+		_, err = s.quick.exec(ctx, `DELETE FROM traffic WHERE sandbox_id = ?`, orphans[i])
+	}
+	if err != nil {
+		return err
+	}
 	for {
 		// The search takes no lock, and each delete is short enough not to hold up a create.
 		first, err := selectAll(ctx, s.readers, scanOne[int64],

@@ -3,33 +3,33 @@ package store
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
+	"errors"
 	"strings"
 
 	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 )
 
-const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at`
+const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults`
 
 func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
-	var env []byte
+	var env, defaults []byte
 	var created int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Template, &r.Isolation, &env,
-		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created)
+		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults)
 	if err != nil {
 		return r, err
 	}
 	r.CreatedAt = fromMicros(created)
-	err = json.Unmarshal(env, &r.Env)
+	err = errors.Join(decode(env, &r.Env), decode(defaults, &r.Defaults))
 	return r, err
 }
 
 // InsertSnapshot implements sandbox.Store.
 func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
-	_, err := s.durable.exec(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+	_, err := s.durable.exec(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
-		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt))
+		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults))
 	if err != nil && strings.Contains(err.Error(), "snapshots.name") {
 		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a snapshot of this name already"}
 	}

@@ -29,7 +29,7 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// Store implements the Store of packages sandbox, keys, network and secrets.
+// Store implements the Store of packages sandbox, keys, network, secrets, library and template.
 type Store struct {
 	// A write to quick survives the server's death. One to durable also survives
 	// the host's, which running sandboxes do not, and costs an fsync.

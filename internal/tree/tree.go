@@ -22,6 +22,7 @@ import (
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/layer"
 	"ramet/internal/snapshot"
 )
 
@@ -167,11 +168,11 @@ func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(u
 	case entry.Typeflag == tar.TypeReg:
 		node.Size = entry.Size
 		for _, x := range entry.Extents {
-			layer := layerOf(x.Source)
-			if layer == nil {
+			source := layerOf(x.Source)
+			if source == nil {
 				return damaged("has data in no layer")
 			}
-			node.addRun(run{int64(x.Offset), int64(x.Length), layer, int64(x.Source)})
+			node.addRun(run{int64(x.Offset), int64(x.Length), source, int64(x.Source)})
 		}
 	}
 	if parent.children == nil {
@@ -195,11 +196,6 @@ func parentOf(name string) string { return name[:max(1, strings.LastIndexByte(na
 
 func deviceName(major, minor uint64) string { return fmt.Sprintf("%d:%d", major, minor) }
 
-var imageTypes = map[fs.FileMode]uint32{
-	0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK, fs.ModeNamedPipe: unix.S_IFIFO,
-	fs.ModeDevice | fs.ModeCharDevice: unix.S_IFCHR, fs.ModeDevice: unix.S_IFBLK, fs.ModeSocket: unix.S_IFSOCK,
-}
-
 func inFS(name string) string { return cmp.Or(strings.TrimPrefix(name, "/"), ".") }
 
 // inImage needs the name's parent to be a directory there.
@@ -211,12 +207,7 @@ func (t *Tree) inImage(name string) (*Node, error) {
 		return nil, err
 	}
 	stat := info.Sys().(*erofs.Stat)
-	node := &Node{Inode: guest.Inode{Mode: imageTypes[stat.Mode.Type()] | uint32(stat.Mode.Perm()), UID: stat.UID, GID: stat.GID, ModifiedNS: info.ModTime().UnixNano()}, seesImage: info.IsDir()}
-	for flag, bit := range map[fs.FileMode]uint32{fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX} {
-		if stat.Mode&flag != 0 {
-			node.Mode |= bit
-		}
-	}
+	node := &Node{Inode: guest.Inode{Mode: layer.UnixMode(stat.Mode), UID: stat.UID, GID: stat.GID, ModifiedNS: info.ModTime().UnixNano()}, seesImage: info.IsDir()}
 	switch node.Type() {
 	case unix.S_IFLNK:
 		node.Target, err = fs.ReadLink(t.image, inFS(name))

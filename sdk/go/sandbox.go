@@ -27,6 +27,7 @@ type Sandbox struct {
 	Persistent   bool       `json:"persistent"`
 	ParentID     string     `json:"parent_id,omitempty"`
 	Template     string     `json:"template"`
+	Image        string     `json:"image,omitempty"`
 	Isolation    string     `json:"isolation"`
 	CPUs         int        `json:"cpus"`
 	MemoryMiB    int        `json:"memory_mib"`
@@ -53,12 +54,16 @@ type Sandbox struct {
 
 // CreateOptions describes a new sandbox. A zero field takes the server's default.
 type CreateOptions struct {
-	Template     string `json:"template,omitempty"`
-	Isolation    string `json:"isolation,omitempty"`
-	CPUs         int    `json:"cpus,omitempty"`
-	MemoryMiB    int    `json:"memory_mib,omitempty"`
-	DiskMiB      int    `json:"disk_mib,omitempty"`
-	MaxProcesses int    `json:"max_processes,omitempty"`
+	// Template is base, code-interpreter, or one of the project's as NAME or NAME:TAG.
+	Template string `json:"template,omitempty"`
+	// Image is an OCI image in its place, which is pulled unless it is there. RegistryLogins are by registry.
+	Image          string           `json:"image,omitempty"`
+	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
+	Isolation      string           `json:"isolation,omitempty"`
+	CPUs           int              `json:"cpus,omitempty"`
+	MemoryMiB      int              `json:"memory_mib,omitempty"`
+	DiskMiB        int              `json:"disk_mib,omitempty"`
+	MaxProcesses   int              `json:"max_processes,omitempty"`
 	// Name is unique in the project, and works wherever an id does.
 	Name string `json:"name,omitempty"`
 	// Persistent makes it pause, and not end, when it is closed or its time runs out.

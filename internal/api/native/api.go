@@ -18,8 +18,10 @@ import (
 	"ramet/internal/api/ports"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
+	"ramet/internal/library"
 	"ramet/internal/network"
 	"ramet/internal/sandbox"
+	"ramet/internal/template"
 )
 
 const (
@@ -31,19 +33,26 @@ const (
 	stallLimit = time.Minute
 )
 
+// Services are what the API translates to.
+type Services struct {
+	Sandboxes *sandbox.Manager
+	Network   *network.Service
+	Images    *library.Library
+	Templates *template.Catalog
+	Keys      *keys.Ring
+	Domain    ports.Domain
+	Log       *slog.Logger
+}
+
 type server struct {
-	api       huma.API
-	sandboxes *sandbox.Manager
-	network   *network.Service
-	domain    ports.Domain
-	keys      *keys.Ring
-	log       *slog.Logger
+	Services
+	api huma.API
 }
 
 // Handler serves the API and /healthz.
-func Handler(sandboxes *sandbox.Manager, network *network.Service, domain ports.Domain, ring *keys.Ring, log *slog.Logger) http.Handler {
+func Handler(services Services) http.Handler {
 	mux := http.NewServeMux()
-	s := &server{sandboxes: sandboxes, network: network, domain: domain, keys: ring, log: log}
+	s := &server{Services: services}
 	s.register(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// What a sandbox wrote must never be taken for a page of this origin.
@@ -85,7 +94,7 @@ func (s *server) register(mux *http.ServeMux) {
 		OperationID: "health", Method: http.MethodGet, Path: "/healthz", Security: []map[string][]string{{}},
 		Summary: "Succeeds once a create would work; until then, says what the server is doing",
 	}, func(ctx context.Context, _ *struct{}) (*body[Health], error) {
-		if err := s.sandboxes.Ready(); err != nil {
+		if err := s.Sandboxes.Ready(); err != nil {
 			return nil, s.refusal(ctx, err).withHeaders()
 		}
 		return &body[Health]{Health{Status: "ok"}}, nil
@@ -98,6 +107,8 @@ func (s *server) register(mux *http.ServeMux) {
 	s.registerDiffs()
 	s.registerGrades()
 	s.registerGroups()
+	s.registerImages()
+	s.registerTemplates()
 	s.registerNetwork()
 	s.registerPorts()
 	s.registerSecrets()
@@ -166,10 +177,10 @@ func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 		secret = ""
 	}
 	if secret = strings.TrimSpace(secret); sandbox.IsToken(secret) {
-		opened, err := s.sandboxes.Authenticate(r.Context(), secret)
+		opened, err := s.Sandboxes.Authenticate(r.Context(), secret)
 		return r.WithContext(context.WithValue(r.Context(), callerKey{}, principal{keys.Key{Project: opened.Project}, &opened})), err
 	}
-	key, err := s.keys.Authenticate(secret)
+	key, err := s.Keys.Authenticate(secret)
 	return r.WithContext(context.WithValue(r.Context(), callerKey{}, principal{Key: key})), err
 }
 

@@ -121,7 +121,7 @@ func describeChanges(changes []tree.Change) []Change {
 
 func (s *server) diff(ctx context.Context, in *struct{ Body DiffRequest }) (*huma.StreamResponse, error) {
 	var answer Diff
-	err := s.sandboxes.Diff(ctx, caller(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []tree.Change) error {
+	err := s.Sandboxes.Diff(ctx, caller(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []tree.Change) error {
 		answer = Diff{describeChanges(changes), len(changes) > maxChanges}
 		for i, room := 0, maxPatchBytes; i < len(answer.Changes) && !in.Body.NoPatches && ctx.Err() == nil; i++ {
 			patch, omitted, err := changes[i].Patch(room)
@@ -143,7 +143,7 @@ func (s *server) merge(ctx context.Context, in *struct {
 	InSandbox
 	Body MergeRequest
 }) (*body[Merge], error) {
-	result, err := s.sandboxes.Merge(ctx, caller(ctx).Project, sandbox.MergeRequest{
+	result, err := s.Sandboxes.Merge(ctx, caller(ctx).Project, sandbox.MergeRequest{
 		Target: in.ID, Source: sandbox.Ref(in.Body.From), Base: (*sandbox.Ref)(in.Body.Base), Filter: in.Body.filter(), DryRun: in.Body.DryRun,
 	})
 	answer := Merge{

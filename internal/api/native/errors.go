@@ -56,7 +56,7 @@ func (s *server) refusal(ctx context.Context, err error) *Error {
 	classified := fault.From(err)
 	if classified.Code == fault.Internal {
 		if ctx.Err() == nil {
-			s.log.Error("a request failed", "error", err)
+			s.Log.Error("a request failed", "error", err)
 		}
 		classified.Message = "the server failed; its log says why"
 	}

@@ -68,7 +68,7 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 		request.Hidden = append(request.Hidden, hidden)
 	}
 	var result *ExecResult
-	grading, err := s.sandboxes.Grade(ctx, caller(ctx).Project, request, func(g *sandbox.Guest) (err error) {
+	grading, err := s.Sandboxes.Grade(ctx, caller(ctx).Project, request, func(g *sandbox.Guest) (err error) {
 		command := Command{Command: asked.Command, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
 		result, err = gatherResult(ctx, g, &StartCommand{Body: command}, g.NewAllowance()) // It ends with the sandbox.
 		return err

@@ -48,14 +48,14 @@ func (s *server) registerHistory() {
 			InSandbox
 			Body Rewind
 		}) (*body[Sandbox], error) {
-			return described(s.sandboxes.Rewind(ctx, caller(ctx).Project, in.ID, in.Body.Step))
+			return described(s.Sandboxes.Rewind(ctx, caller(ctx).Project, in.ID, in.Body.Step))
 		})
 	route(s, operation("promote", http.MethodPost, "/sandboxes/{id}/promote", http.StatusOK, "Have a fork go on under its parent's id, name and token"),
 		func(ctx context.Context, in *struct {
 			InSandbox
 			Body *Promote
 		}) (*body[Sandbox], error) {
-			return described(s.sandboxes.Promote(ctx, caller(ctx).Project, in.ID, orZero(in.Body).Into))
+			return described(s.Sandboxes.Promote(ctx, caller(ctx).Project, in.ID, orZero(in.Body).Into))
 		})
 }
 
@@ -64,7 +64,7 @@ func (s *server) listSteps(ctx context.Context, in *struct {
 	From  int `query:"from" minimum:"0"`
 	Limit int `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[StepList], error) {
-	steps, err := s.sandboxes.Steps(ctx, caller(ctx).Project, in.ID, in.From, in.Limit+1)
+	steps, err := s.Sandboxes.Steps(ctx, caller(ctx).Project, in.ID, in.From, in.Limit+1)
 	list := StepList{Steps: []Step{}}
 	if len(steps) > in.Limit {
 		steps, list.Next = steps[:in.Limit], steps[in.Limit].Number

@@ -38,12 +38,12 @@ func (s *server) registerKeys() {
 	route(s, operation("createKey", http.MethodPost, "/keys", http.StatusCreated, "Make a key"),
 		func(ctx context.Context, in *struct{ Body *CreateKey }) (*body[Key], error) {
 			asked := orZero(in.Body)
-			key, secret, err := s.keys.Create(ctx, caller(ctx), keys.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin})
+			key, secret, err := s.Keys.Create(ctx, caller(ctx), keys.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin})
 			return &body[Key]{describeKey(key, secret)}, err
 		})
 	route(s, operation("listKeys", http.MethodGet, "/keys", http.StatusOK, "List the keys"),
 		func(ctx context.Context, _ *struct{}) (*body[KeyList], error) {
-			all, err := s.keys.List(caller(ctx))
+			all, err := s.Keys.List(caller(ctx))
 			list := KeyList{Keys: make([]Key, len(all))}
 			for i, key := range all {
 				list.Keys[i] = describeKey(key, "")
@@ -54,6 +54,6 @@ func (s *server) registerKeys() {
 		func(ctx context.Context, in *struct {
 			Key string `path:"key"`
 		}) (*struct{}, error) {
-			return nil, s.keys.Revoke(ctx, caller(ctx), in.Key)
+			return nil, s.Keys.Revoke(ctx, caller(ctx), in.Key)
 		})
 }

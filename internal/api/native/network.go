@@ -94,11 +94,11 @@ func (s *server) registerNetwork() {
 			InSandbox
 			Body Network
 		}) (*body[Sandbox], error) {
-			return described(s.sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, in.Body.settings()))
+			return described(s.Sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, in.Body.settings()))
 		})
 	route(s, operation("listTraffic", http.MethodGet, "/sandboxes/{id}/traffic", http.StatusOK, "List a sandbox's connections, look-ups and refusals"),
 		func(ctx context.Context, in *InSandbox) (*body[TrafficList], error) {
-			entries, err := s.sandboxes.Traffic(ctx, caller(ctx).Project, in.ID)
+			entries, err := s.Sandboxes.Traffic(ctx, caller(ctx).Project, in.ID)
 			list := TrafficList{make([]Traffic, len(entries))}
 			for i, e := range entries {
 				list.Traffic[i] = Traffic{string(e.Protocol), e.Name, e.Address, e.Port, string(e.Outcome), e.Reason, e.Count, e.Sent, e.Received, e.FirstAt, e.LastAt}
@@ -110,7 +110,7 @@ func (s *server) registerNetwork() {
 			if key := caller(ctx); !key.Admin && key.Project != in.Project {
 				return nil, errNotOperator
 			}
-			c := s.network.Ceiling(in.Project)
+			c := s.Network.Ceiling(in.Project)
 			return &body[Ceiling]{Ceiling{describeEgress(c.Lists, c.Limits), c.Open, c.PrivatePorts}}, nil
 		})
 	route(s, operation("setCeiling", http.MethodPut, "/projects/{project}/network", http.StatusOK, "Replace a project's network ceiling"),
@@ -121,7 +121,7 @@ func (s *server) registerNetwork() {
 			if !caller(ctx).Admin {
 				return nil, errNotOperator
 			}
-			return &body[Ceiling]{in.Body}, s.network.SetCeiling(ctx, in.Project, network.Ceiling{
+			return &body[Ceiling]{in.Body}, s.Network.SetCeiling(ctx, in.Project, network.Ceiling{
 				Rules: control.Rules{Lists: in.Body.lists(), Open: in.Body.Open}, Limits: in.Body.limits(), PrivatePorts: in.Body.PrivatePorts,
 			})
 		})

@@ -42,7 +42,7 @@ type Link struct {
 }
 
 func (s *server) ownerOf(ctx context.Context, in *AtPort) (sandbox.Record, error) {
-	record, err := s.sandboxes.Get(ctx, caller(ctx).Project, in.ID)
+	record, err := s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID)
 	if err == nil && record.State == sandbox.Ended {
 		err = fault.New(fault.SandboxEnded, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
 	}
@@ -54,7 +54,7 @@ func (s *server) registerPorts() {
 	routeWithin(s, operation("getPort", http.MethodGet, path, http.StatusOK, "Get a port's URL"), (*AtPort).sandboxID,
 		func(ctx context.Context, in *AtPort) (*body[Port], error) {
 			record, err := s.ownerOf(ctx, in)
-			return &body[Port]{Port{s.domain.URL(record.ID, uint16(in.Port)), s.network.IsPublic(record, uint16(in.Port)), record.PortToken()}}, err
+			return &body[Port]{Port{s.Domain.URL(record.ID, uint16(in.Port)), s.Network.IsPublic(record, uint16(in.Port)), record.PortToken()}}, err
 		})
 	type linkRequest struct {
 		AtPort
@@ -65,7 +65,7 @@ func (s *server) registerPorts() {
 			record, err := s.ownerOf(ctx, &in.AtPort)
 			ttl := cmp.Or(time.Duration(orZero(orZero(in.Body).TTLMS))*time.Millisecond, time.Hour)
 			until := time.Now().UTC().Add(ttl + time.Second - 1).Truncate(time.Second)
-			return &body[Link]{Link{s.domain.Link(record, uint16(in.Port), until), until}}, err
+			return &body[Link]{Link{s.Domain.Link(record, uint16(in.Port), until), until}}, err
 		})
 	type tunnelRequest struct {
 		AtPort
@@ -77,7 +77,7 @@ func (s *server) registerPorts() {
 		if !strings.EqualFold(in.Upgrade, ramet.TunnelProtocol) {
 			return nil, fault.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)
 		}
-		inner, err := s.sandboxes.Dial(ctx, caller(ctx).Project, in.ID, uint16(in.Port), true)
+		inner, err := s.Sandboxes.Dial(ctx, caller(ctx).Project, in.ID, uint16(in.Port), true)
 		return &huma.StreamResponse{Body: func(ctx huma.Context) { joinTunnel(ctx, inner) }}, err
 	})
 }

@@ -12,7 +12,9 @@ import (
 
 // CreateSandbox is the request for a sandbox.
 type CreateSandbox struct {
-	Template     string            `json:"template,omitempty" maxLength:"200" doc:"base or code-interpreter. Default: base"`
+	Template string `json:"template,omitempty" maxLength:"200" doc:"base, code-interpreter, or one of the project's as NAME or NAME:TAG. Default: base"`
+	Image    string `json:"image,omitempty" maxLength:"4096" doc:"An OCI image in place of a template, which is pulled unless it is here. An admin may name oci:/DIR or docker-archive:/FILE"`
+	Logins
 	Isolation    string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: gvisor"`
 	CPUs         *int              `json:"cpus,omitempty" minimum:"1" maximum:"64" doc:"Default: 2"`
 	MemoryMiB    *int              `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"Default: 1024"`
@@ -56,7 +58,8 @@ type Sandbox struct {
 	Network      Network   `json:"network"`
 	AccessToken  string    `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
 	MachineID    string    `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
-	Template     string    `json:"template"`
+	Template     string    `json:"template" doc:"Empty if it was made from an image"`
+	Image        string    `json:"image,omitempty"`
 	Isolation    string    `json:"isolation"`
 	CPUs         int       `json:"cpus"`
 	MemoryMiB    int       `json:"memory_mib"`
@@ -83,7 +86,7 @@ func describe(r sandbox.Record) Sandbox {
 	return Sandbox{
 		Group: r.Group, History: history, Network: describeNetwork(r.Network),
 		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
-		State: string(r.State), Template: r.Template, Isolation: r.Isolation,
+		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
 	}
@@ -118,18 +121,18 @@ func (s *server) registerSandboxes() {
 	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
 	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
-			return described(s.sandboxes.Get(ctx, caller(ctx).Project, in.ID))
+			return described(s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID))
 		})
 	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live"),
 		func(ctx context.Context, in *struct {
 			InSandbox
 			Body UpdateSandbox
 		}) (*body[Sandbox], error) {
-			return described(s.sandboxes.SetTTL(ctx, caller(ctx).Project, in.ID, time.Duration(in.Body.TTLMS)*time.Millisecond))
+			return described(s.Sandboxes.SetTTL(ctx, caller(ctx).Project, in.ID, time.Duration(in.Body.TTLMS)*time.Millisecond))
 		})
 	route(s, operation("deleteSandbox", http.MethodDelete, "/sandboxes/{id}", http.StatusNoContent, "Delete a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
-			return nil, s.sandboxes.Delete(ctx, caller(ctx).Project, in.ID)
+			return nil, s.Sandboxes.Delete(ctx, caller(ctx).Project, in.ID)
 		})
 }
 
@@ -142,9 +145,10 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 	if asked.History != nil {
 		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
 	}
-	return described(s.sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
+	return described(s.Sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
 		Group: asked.Group, History: history, Network: orZero(asked.Network).settings(),
-		Template: asked.Template, Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
+		Source:    sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
+		Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
 		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
 		TTL:   time.Duration(orZero(asked.TTLMS)) * time.Millisecond,
@@ -157,7 +161,7 @@ func (s *server) forkSandbox(ctx context.Context, in *struct {
 	Body *ForkSandbox
 }) (*body[SandboxList], error) {
 	asked := orZero(in.Body)
-	children, err := s.sandboxes.Fork(ctx, caller(ctx).Project, sandbox.ForkRequest{
+	children, err := s.Sandboxes.Fork(ctx, caller(ctx).Project, sandbox.ForkRequest{
 		Step: asked.Step, Group: asked.Group, RepeatRandom: asked.RepeatRandom,
 		ParentID: in.ID, Count: max(1, orZero(asked.Count)), TTL: time.Duration(orZero(asked.TTLMS)) * time.Millisecond, IdempotencyKey: in.IdempotencyKey,
 	})
@@ -178,7 +182,7 @@ func (s *server) listSandboxes(ctx context.Context, in *struct {
 	if in.State != "all" {
 		query.State = sandbox.State(in.State)
 	}
-	records, err := s.sandboxes.List(ctx, query)
+	records, err := s.Sandboxes.List(ctx, query)
 	list := SandboxList{Sandboxes: []Sandbox{}}
 	if len(records) > in.Limit {
 		records = records[:in.Limit]
@@ -197,7 +201,7 @@ func inGuest[In any, Out any, Pointer interface {
 }](s *server, op huma.Operation, handle func(context.Context, *sandbox.Guest, Pointer) (*Out, error)) {
 	op.Path = "/sandboxes/{id}" + op.Path
 	routeWithin(s, op, func(in *In) string { return Pointer(in).sandboxID() }, func(ctx context.Context, in *In) (*Out, error) {
-		g, err := s.sandboxes.Guest(ctx, caller(ctx).Project, Pointer(in).sandboxID())
+		g, err := s.Sandboxes.Guest(ctx, caller(ctx).Project, Pointer(in).sandboxID())
 		if err != nil {
 			return nil, err
 		}

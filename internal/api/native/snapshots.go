@@ -76,23 +76,23 @@ func (s *server) registerSnapshots() {
 			Body *TakeSnapshot
 		}) (*body[Snapshot], error) {
 			asked := orZero(in.Body)
-			return describedSnapshot(s.sandboxes.TakeSnapshot(ctx, caller(ctx).Project, in.ID, asked.Name, asked.FilesOnly))
+			return describedSnapshot(s.Sandboxes.TakeSnapshot(ctx, caller(ctx).Project, in.ID, asked.Name, asked.FilesOnly))
 		})
 	route(s, operation("rollBack", http.MethodPost, "/sandboxes/{id}/rollback", http.StatusOK, "Replace a sandbox's state with a snapshot's"),
 		func(ctx context.Context, in *struct {
 			InSandbox
 			Body RollBack
 		}) (*body[Sandbox], error) {
-			return described(s.sandboxes.RollBack(ctx, caller(ctx).Project, in.ID, in.Body.Snapshot))
+			return described(s.Sandboxes.RollBack(ctx, caller(ctx).Project, in.ID, in.Body.Snapshot))
 		})
 	route(s, operation("listSnapshots", http.MethodGet, "/snapshots", http.StatusOK, "List the project's snapshots"), s.listSnapshots)
 	route(s, operation("getSnapshot", http.MethodGet, "/snapshots/{snapshot}", http.StatusOK, "Describe a snapshot"),
 		func(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-			return describedSnapshot(s.sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID))
+			return describedSnapshot(s.Sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID))
 		})
 	route(s, operation("deleteSnapshot", http.MethodDelete, "/snapshots/{snapshot}", http.StatusNoContent, "Delete a snapshot"),
 		func(ctx context.Context, in *InSnapshot) (*struct{}, error) {
-			return nil, s.sandboxes.DeleteSnapshot(ctx, caller(ctx).Project, in.ID)
+			return nil, s.Sandboxes.DeleteSnapshot(ctx, caller(ctx).Project, in.ID)
 		})
 	route(s, withJSON[ChangedFileList](s, operation("listSnapshotFiles", http.MethodGet, "/snapshots/{snapshot}/files", http.StatusOK, "List what a snapshot has changed over its image")), s.listChanges)
 	route(s, withDownload(s, operation("exportSnapshot", http.MethodGet, "/snapshots/{snapshot}/export", http.StatusOK, "Read a snapshot as one file"), tarArchive),
@@ -100,7 +100,7 @@ func (s *server) registerSnapshots() {
 			InSnapshot
 			WithoutImage bool `query:"without_image" doc:"Leave out the template's image, for a server that has it"`
 		}) (*huma.StreamResponse, error) {
-			write, err := s.sandboxes.ExportSnapshot(ctx, caller(ctx).Project, in.ID, !in.WithoutImage)
+			write, err := s.Sandboxes.ExportSnapshot(ctx, caller(ctx).Project, in.ID, !in.WithoutImage)
 			return &huma.StreamResponse{Body: func(ctx huma.Context) {
 				if write(startStream(ctx, tarArchive)) != nil {
 					panic(http.ErrAbortHandler)
@@ -112,7 +112,7 @@ func (s *server) registerSnapshots() {
 			Upload
 			Name string `query:"name" maxLength:"63"`
 		}) (*body[Snapshot], error) {
-			return describedSnapshot(s.sandboxes.ImportSnapshot(ctx, caller(ctx).Project, in.Name, in.data, caller(ctx).Admin))
+			return describedSnapshot(s.Sandboxes.ImportSnapshot(ctx, caller(ctx).Project, in.Name, in.data, caller(ctx).Admin))
 		})
 }
 
@@ -120,7 +120,7 @@ func (s *server) listSnapshots(ctx context.Context, in *struct {
 	After string `query:"after" maxLength:"100"`
 	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[SnapshotList], error) {
-	records, err := s.sandboxes.Snapshots(ctx, sandbox.Query{Project: caller(ctx).Project, After: in.After, Limit: in.Limit + 1})
+	records, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: caller(ctx).Project, After: in.After, Limit: in.Limit + 1})
 	list := SnapshotList{Snapshots: []Snapshot{}}
 	if len(records) > in.Limit {
 		records, list.Next = records[:in.Limit], records[in.Limit-1].ID
@@ -134,14 +134,14 @@ func (s *server) listSnapshots(ctx context.Context, in *struct {
 var changeTypes = map[byte]string{tar.TypeReg: "file", tar.TypeDir: "directory", tar.TypeSymlink: "symlink", tar.TypeLink: "hardlink"}
 
 func (s *server) listChanges(ctx context.Context, in *InSnapshot) (*huma.StreamResponse, error) {
-	record, err := s.sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID)
+	record, err := s.Sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID)
 	if err == nil {
-		err = s.sandboxes.SnapshotChanges(record, func(snapshot.Entry) {}) // While an error can still be told.
+		err = s.Sandboxes.SnapshotChanges(record, func(snapshot.Entry) {}) // While an error can still be told.
 	}
 	return piecemeal(func(w jsonWriter) {
 		w.raw(`{"files":[`)
 		separator := ""
-		err := s.sandboxes.SnapshotChanges(record, func(entry snapshot.Entry) {
+		err := s.Sandboxes.SnapshotChanges(record, func(entry snapshot.Entry) {
 			file := ChangedFile{Path: entry.Path, Type: cmp.Or(changeTypes[entry.Typeflag], "other"), Size: entry.Size, Mode: fmt.Sprintf("%04o", entry.Mode&0o7777), Opaque: entry.Opaque()}
 			if entry.Deleted() {
 				file.Type = "deleted"

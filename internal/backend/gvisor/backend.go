@@ -62,7 +62,7 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	needed, sure := b.runtimesInUse()
+	needed, sure := b.keptNeed(func(k kept) string { return k.Runtime })
 	machines := make(map[string]sandbox.Machine)
 	for _, runtime := range runtimes {
 		dir, launcher := filepath.Join(b.runtimesDir, runtime.Name()), b.current
@@ -173,7 +173,7 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 	var files fileSet
 	defer files.close()
 	files.addLive(m.id, b.scratchDir)
-	files.addReadOnly(from.image)
+	inUse(files.addReadOnly(from.image))
 	files.addReadOnly(from.agent)
 	if from.state != nil {
 		request.Op = protocol.OpRestore
@@ -184,7 +184,7 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 	for _, layer := range from.layers {
 		files.addReadOnly(layer)
 	}
-	if files.err != nil {
+	if request.ImageParts = len(b.addParts(&files, from.image)); files.err != nil {
 		return nil, files.err
 	}
 	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, guestEnds...)

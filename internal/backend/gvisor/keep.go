@@ -11,7 +11,6 @@ import (
 
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/fault"
-	"ramet/internal/hostfile"
 	"ramet/internal/sandbox"
 )
 
@@ -53,14 +52,6 @@ func (k kept) members() []string {
 func layerName(index int) string { return fmt.Sprint("layer-", index) }
 
 var errDamagedManifest = fault.New(fault.BadSnapshot, "the snapshot's manifest is damaged")
-
-// nameOfImage returns nothing for one that is not in the directory of images.
-func (b *Backend) nameOfImage(file *os.File) string {
-	if image, _ := os.Readlink(hostfile.PathOf(file)); filepath.Dir(image) == b.imagesDir && filepath.Ext(image) == ".erofs" {
-		return filepath.Base(image)
-	}
-	return ""
-}
 
 // Keep implements sandbox.Backend.
 func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool, room func(int64) error) error {
@@ -171,14 +162,14 @@ func (b *Backend) KeptBytes(names ...string) int64 { return b.shelf.Bytes(names.
 // Discard implements sandbox.Backend.
 func (b *Backend) Discard(name string) error { return b.shelf.Remove(name) }
 
-// runtimesInUse returns those that kept snapshots need. It is not sure if one cannot be read.
-func (b *Backend) runtimesInUse() (runtimes []string, sure bool) {
+// keptNeed returns one thing of each kept snapshot. It is not sure if one cannot be read.
+func (b *Backend) keptNeed(thing func(kept) string) (things []string, sure bool) {
 	names, err := b.shelf.Names()
 	sure = err == nil
 	for _, name := range names {
 		var k kept
 		_, err := b.shelf.Get(name, &k)
-		runtimes, sure = append(runtimes, k.Runtime), sure && err == nil
+		things, sure = append(things, thing(k)), sure && err == nil
 	}
-	return runtimes, sure
+	return things, sure
 }

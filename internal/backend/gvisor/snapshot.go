@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/sandbox"
@@ -20,11 +21,18 @@ type snapshot struct {
 	state, manifest *os.File
 	layout          []protocol.Layer
 	layers          []*os.File
+	// parts are the image's, once a tree has needed them.
+	parts fileSet
 }
 
 func (s *snapshot) Shape() sandbox.Shape { return s.shape }
 
 func (s *snapshot) HasMemory() bool { return s.state != nil }
+
+// diskLayerAt returns the index of the layer that has an offset of the disk, or -1.
+func (s *snapshot) diskLayerAt(offset uint64) int {
+	return slices.IndexFunc(s.layout, func(layer protocol.Layer) bool { return layer.Disk && layer.Has(offset) })
+}
 
 func (s *snapshot) Clone(filesOnly bool) (sandbox.Snapshot, error) {
 	var files fileSet
@@ -34,7 +42,7 @@ func (s *snapshot) Clone(filesOnly bool) (sandbox.Snapshot, error) {
 		}
 		return files.addReadOnly(file)
 	}
-	clone := &snapshot{shape: s.shape, launcher: s.launcher, image: again(s.image), agent: again(s.agent), manifest: again(s.manifest)}
+	clone := &snapshot{shape: s.shape, launcher: s.launcher, image: inUse(again(s.image)), agent: again(s.agent), manifest: again(s.manifest)}
 	if !filesOnly {
 		clone.state = again(s.state)
 	}
@@ -51,6 +59,7 @@ func (s *snapshot) Clone(filesOnly bool) (sandbox.Snapshot, error) {
 }
 
 func (s *snapshot) Close() error {
+	s.parts.close()
 	for _, file := range append([]*os.File{s.image, s.agent, s.state, s.manifest}, s.layers...) {
 		_ = file.Close() // It may be nil, and was only read.
 	}

@@ -5,13 +5,13 @@ import (
 	"encoding/json"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/fault"
+	"ramet/internal/image"
 	"ramet/internal/sandbox"
 	shelf "ramet/internal/snapshot"
 )
@@ -35,7 +35,7 @@ func (b *Backend) Export(name string, details []byte, withImage bool) (func(io.W
 		files[member] = opened.add(func() (*os.File, error) { return stored.Open(member) })
 	}
 	if withImage && e.Image != "" {
-		files[imageMember] = opened.add(func() (*os.File, error) { return b.openImage(e.Image) })
+		files[imageMember] = opened.add(func() (*os.File, error) { return b.wholeImage(e.Image) })
 	}
 	var only map[string][]shelf.Extent
 	if opened.err == nil && e.Runtime == "" {
@@ -64,7 +64,7 @@ func liveExtents(manifest *os.File, layers []protocol.Layer) (map[string][]shelf
 }
 
 // Import implements sandbox.Backend.
-func (b *Backend) Import(name string, r io.Reader, withMemory bool, room func(int64) error) (sandbox.Imported, error) {
+func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, room func(int64) error) (sandbox.Imported, error) {
 	var e exported
 	brought, err := b.shelf.Import(r, &e, room)
 	if err != nil {
@@ -79,10 +79,12 @@ func (b *Backend) Import(name string, r io.Reader, withMemory bool, room func(in
 		return sandbox.Imported{}, fault.New(fault.Invalid, "a snapshot has at most %d layers", protocol.MaxLayers)
 	}
 	k, files := e.kept, map[string]*os.File{"manifest": brought["manifest"]}
-	if image, err := b.openImage(k.Image); err == nil {
-		_ = image.Close()
-	} else if k.Image, files[imageMember] = "", brought[imageMember]; brought[imageMember] == nil { // It stays this snapshot's own.
-		return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's image is not on this server; export it with its image")
+	here, err := b.openImage(k.Image)
+	defer here.Close()
+	if err != nil || !image.VisibleTo(project, k.Image) {
+		if k.Image, files[imageMember] = "", brought[imageMember]; brought[imageMember] == nil { // It stays this snapshot's own.
+			return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's image is not on this server; export it with its image")
+		}
 	}
 	if withMemory = withMemory && k.Runtime != ""; withMemory {
 		files["state"] = brought["state"]
@@ -124,13 +126,4 @@ func (b *Backend) Changes(name string, visit func(shelf.Entry)) error {
 	}
 	defer manifest.Close()
 	return shelf.ReadManifest(readFromStart(manifest), visit)
-}
-
-func (b *Backend) openImage(name string) (*os.File, error) {
-	file, err := os.Open(filepath.Join(b.imagesDir, filepath.Base(name)))
-	if err != nil || filepath.Ext(name) != ".erofs" || filepath.Base(name) != name {
-		_ = file.Close()
-		return nil, fault.New(fault.BadSnapshot, "the snapshot's image, %.100q, is not on this server", name)
-	}
-	return file, nil
 }

@@ -2,10 +2,12 @@ package gvisor
 
 import (
 	"bufio"
+	"cmp"
 	"io"
 	"os"
 
 	"ramet/internal/fault"
+	"ramet/internal/image"
 	"ramet/internal/sandbox"
 	"ramet/internal/tree"
 )
@@ -19,7 +21,11 @@ func (b *Backend) Tree(saved sandbox.Snapshot) (*tree.Tree, error) {
 	if s.manifest == nil {
 		return nil, errDamagedManifest
 	}
-	image, err := tree.NewSource(s.image)
+	root, err := tree.NewSource(s.image)
+	if parts := b.addParts(&s.parts, s.image); err == nil && s.parts.err == nil && parts != nil {
+		root.ReaderAt, err = image.Join(append([]*os.File{s.image}, parts...)...)
+	}
+	err = cmp.Or(err, s.parts.err)
 	layers := make([]*tree.Source, len(s.layers))
 	for i := 0; err == nil && i < len(layers); i++ {
 		layers[i], err = tree.NewSource(s.layers[i])
@@ -27,15 +33,13 @@ func (b *Backend) Tree(saved sandbox.Snapshot) (*tree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, err := tree.Open(image)
+	files, err := tree.Open(root)
 	if err != nil {
 		return nil, err
 	}
 	return files, files.Overlay(readFromStart(s.manifest), func(offset uint64) *tree.Source {
-		for i, layer := range s.layout {
-			if layer.Disk && layer.Has(offset) {
-				return layers[i]
-			}
+		if i := s.diskLayerAt(offset); i >= 0 {
+			return layers[i]
 		}
 		return nil
 	})

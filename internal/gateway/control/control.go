@@ -14,6 +14,7 @@ import (
 
 	"ramet/internal/egress"
 	"ramet/internal/traffic"
+	"ramet/internal/uplink"
 )
 
 // Command is the argument that makes a program the gateway, and FD is where that finds its socket.
@@ -43,15 +44,8 @@ type Reply struct {
 
 // Settings hold for every sandbox.
 type Settings struct {
-	Ceiling Rules `json:"ceiling"`
-	// Resolvers are addresses with ports.
-	Resolvers []string `json:"resolvers"`
-	APIPort   uint16   `json:"api_port"`
-	// Proxy is a URL. With ProxyResolves it is given names, which then are not looked up here.
-	Proxy         string `json:"proxy,omitempty"`
-	ProxyResolves bool   `json:"proxy_resolves,omitempty"`
-	// ExtraRoots are certificates in PEM.
-	ExtraRoots []byte `json:"extra_roots,omitempty"`
+	Ceiling Rules           `json:"ceiling"`
+	Uplink  uplink.Settings `json:"uplink"`
 	// The authority that guests with secrets trust, in DER and PKCS #8.
 	Authority    []byte `json:"authority"`
 	AuthorityKey []byte `json:"authority_key"`

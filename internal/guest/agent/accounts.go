@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/fault"
+	"ramet/internal/guest"
 )
 
 // account is who a request acts as.
@@ -24,11 +25,14 @@ type account struct {
 	uid, gid    uint32
 	groups      []uint32
 	home, shell string
+	// These two are the image's, and may be empty.
+	workDir  string
+	imageEnv map[string]string
 }
 
 // accounts reads /etc/passwd and /etc/group, again whenever they have changed.
 type accounts struct {
-	defaultUser string
+	defaults guest.Defaults
 
 	mu      sync.Mutex
 	version [2]fileVersion
@@ -111,7 +115,11 @@ func nameOf(rows [][]string, id uint32) string {
 }
 
 func (a *accounts) lookup(spec string) (*account, error) {
-	return a.load().lookup(cmp.Or(spec, a.defaultUser))
+	found, err := a.load().lookup(cmp.Or(spec, a.defaults.User))
+	if err == nil {
+		found.workDir, found.imageEnv = a.defaults.Dir, a.defaults.Env
+	}
+	return found, err
 }
 
 // lookup takes USER or USER:GROUP, each a name or a number.
@@ -145,13 +153,13 @@ func (f *accountFiles) lookup(spec string) (*account, error) {
 	return found, nil
 }
 
-// resolve makes a path absolute, from the account's home.
+// resolve makes a path absolute, from the image's working directory or else the account's home.
 func (a *account) resolve(name string) string {
 	if name == "~" || strings.HasPrefix(name, "~/") {
-		name = "." + name[1:]
+		name = a.home + name[1:]
 	}
 	if !path.IsAbs(name) {
-		name = a.home + "/" + name
+		name = cmp.Or(a.workDir, a.home) + "/" + name
 	}
 	// After a link, ".." is the parent of its target.
 	if i := strings.LastIndex(name+"/", "/../"); i >= 0 {

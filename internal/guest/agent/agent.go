@@ -124,7 +124,8 @@ func decoded[Request any](handle func(*Request, *wire.Stream) error) handler {
 
 // prepare does the work that every sandbox of a template would otherwise repeat.
 func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
-	a.accounts.defaultUser = setup.User
+	a.accounts.defaults = setup.Defaults
+	prepareImage(&a.accounts)
 	if err := a.groups.prepare(setup.MaxProcesses); err != nil {
 		return fmt.Errorf("cgroups: %w", err)
 	}

@@ -46,11 +46,11 @@ type waitingShell struct {
 
 type readyShell struct {
 	*spawned
-	account   *account
-	settings  int // the write end of its pipe
-	homeInode uint64
-	files     shellFiles
-	line      uintptr // where the placeholder lies
+	account  *account
+	settings int // the write end of its pipe
+	dirInode uint64
+	files    shellFiles
+	line     uintptr // where the placeholder lies
 }
 
 // shellFiles are the files whose change makes a waiting shell out of date.
@@ -78,6 +78,9 @@ func (a *agent) prepareShell() {
 	var best launch
 	best.useShell("")
 	a.shell.program, a.shell.changed.L = best.program, &a.shell.mu
+	if _, taken := a.accounts.defaults.Env["BASH_ENV"]; taken || best.argv[0] != bash {
+		return
+	}
 	files := shellFilesOf(best.program)
 	probe, err := a.startShell(best.program)
 	if err != nil {
@@ -117,7 +120,7 @@ func (a *agent) useWaitingShell(l *launch, line string) *spawned {
 	if shell == nil {
 		return nil
 	}
-	if l.dir != l.account.home || l.dirInode != shell.homeInode {
+	if l.dir != l.account.resolve("") || l.dirInode != shell.dirInode {
 		settings = "cd -P " + quote(l.dir) + " || exit 126\nunset OLDPWD\nexport OLDPWD\n" + settings
 	}
 	if !a.reaper.untouched(shell.child) || shell.release(line, settings) != nil {
@@ -223,15 +226,15 @@ func (a *agent) startShell(program string) (*readyShell, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &launch{account: who, env: defaultEnv(who), dir: who.home, extraFD: []uintptr{uintptr(fd)}}
+	l := &launch{account: who, env: defaultEnv(who), dir: who.resolve(""), extraFD: []uintptr{uintptr(fd)}}
 	l.program, l.argv = program, []string{bash, "-c", placeholder}
 	l.env["BASH_ENV"] = "/dev/fd/3"
-	home := versionOf(who.home)
+	dir := versionOf(l.dir)
 	started, err := a.spawn(l)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(settings))
 	}
-	shell := &readyShell{spawned: started, account: who, settings: settings, homeInode: home.inode}
+	shell := &readyShell{spawned: started, account: who, settings: settings, dirInode: dir.inode}
 	for attempt := 0; !shell.findPlaceholder(); attempt++ {
 		if attempt == 100 || !a.reaper.untouched(shell.child) {
 			a.discardShell(shell)

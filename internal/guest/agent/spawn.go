@@ -21,8 +21,7 @@ import (
 const (
 	bash = "/bin/bash"
 	// staticBash is the same shell, and starts in a third of the time.
-	staticBash  = "/bin/bash-static"
-	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	staticBash = "/bin/bash-static"
 )
 
 // launch is everything that a new process is made from.
@@ -58,6 +57,9 @@ func (a *agent) describeLaunch(command *guest.Command) (*launch, error) {
 		l.env["TERM"] = "xterm-256color"
 	}
 	maps.Copy(l.env, a.trust.under(command.Env))
+	if hasOwnPath(who.imageEnv) {
+		l.env[keptPath] = l.env["PATH"]
+	}
 	var dir unix.Stat_t
 	if unix.Stat(l.dir, &dir) == nil && dir.Mode&unix.S_IFMT == unix.S_IFDIR {
 		l.dirInode = dir.Ino
@@ -100,7 +102,9 @@ func (l *launch) useShell(line string) {
 }
 
 func defaultEnv(who *account) map[string]string {
-	return map[string]string{"PATH": defaultPath, "HOME": who.home, "USER": who.name, "LOGNAME": who.name, "SHELL": who.shell, "LANG": "C.UTF-8"}
+	env := map[string]string{"PATH": guest.DefaultPath, "HOME": who.home, "USER": who.name, "LOGNAME": who.name, "SHELL": who.shell, "LANG": "C.UTF-8"}
+	maps.Copy(env, who.imageEnv)
+	return env
 }
 
 func findProgram(name, searchPath, dir string) (string, error) {

@@ -75,6 +75,8 @@ type SentryRequest struct {
 	// For Boot and Restore.
 	MemoryBytes uint64  `json:"memory_bytes,omitempty"`
 	Layers      []Layer `json:"layers,omitempty"`
+	// ImageParts is how many more files come last, in which the root image goes on.
+	ImageParts int `json:"image_parts,omitempty"`
 	// For Boot.
 	DiskBytes uint64 `json:"disk_bytes,omitempty"`
 	MaxFiles  uint64 `json:"max_files,omitempty"`

@@ -1,0 +1,92 @@
+package gvisor
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/fault"
+	"ramet/internal/hostfile"
+	"ramet/internal/image"
+	"ramet/internal/sandbox"
+	shelf "ramet/internal/snapshot"
+)
+
+// nameOfImage returns nothing for one that is not in the directory of images.
+func (b *Backend) nameOfImage(file *os.File) string {
+	if name, _ := os.Readlink(hostfile.PathOf(file)); filepath.Dir(name) == b.imagesDir && filepath.Ext(name) == image.Extension {
+		return filepath.Base(name)
+	}
+	return ""
+}
+
+func (b *Backend) openImage(name string) (*os.File, error) {
+	file, err := os.Open(filepath.Join(b.imagesDir, filepath.Base(name)))
+	if err != nil || filepath.Ext(name) != image.Extension || filepath.Base(name) != name {
+		_ = file.Close()
+		return nil, fault.New(fault.BadSnapshot, "the snapshot's image, %.100q, is not on this server", name)
+	}
+	return inUse(file), nil
+}
+
+// inUse keeps an image from being evicted for as long as the open file lasts, in a sentry too.
+func inUse(file *os.File) *os.File {
+	if file != nil {
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH) // Without it, only a later save would fail.
+	}
+	return file
+}
+
+// addParts adds the data of an image's layers. One that came with an import is whole in itself.
+func (b *Backend) addParts(files *fileSet, of *os.File) (parts []*os.File) {
+	name := b.nameOfImage(of)
+	if name == "" || files.err != nil {
+		return nil
+	}
+	var layers []string
+	layers, files.err = image.LayersOf(filepath.Join(b.imagesDir, name))
+	for _, layer := range layers {
+		parts = append(parts, files.add(func() (*os.File, error) {
+			return open(filepath.Join(b.imagesDir, image.DataFile(layer)), unix.O_RDONLY)
+		}))
+	}
+	return parts
+}
+
+// wholeImage returns an image as one file.
+func (b *Backend) wholeImage(name string) (*os.File, error) {
+	if image.IsBuiltIn(name) {
+		return b.openImage(name)
+	}
+	var files fileSet
+	defer files.close()
+	first := files.add(func() (*os.File, error) { return b.openImage(name) })
+	if b.addParts(&files, first); files.err != nil {
+		return nil, files.err
+	}
+	whole, err := hostfile.Nameless(b.scratchDir)
+	for i := 0; err == nil && i < len(files.files); i++ {
+		if _, err = io.Copy(whole, files.files[i]); err != nil {
+			_ = whole.Close()
+		}
+	}
+	return whole, err
+}
+
+// ImagesInUse returns the names of those that kept snapshots need. It is not sure if one cannot be read.
+func (b *Backend) ImagesInUse() (images []string, sure bool) {
+	return b.keptNeed(func(k kept) string { return k.Image })
+}
+
+// WriteLayer implements sandbox.Backend.
+func (b *Backend) WriteLayer(saved sandbox.Snapshot, w io.Writer) error {
+	s := saved.(*snapshot)
+	return shelf.WriteLayer(w, readFromStart(s.manifest), func(offset uint64) io.ReaderAt {
+		if i := s.diskLayerAt(offset); i >= 0 {
+			return s.layers[i]
+		}
+		return nil
+	})
+}

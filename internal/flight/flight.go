@@ -1,0 +1,123 @@
+// Package flight lets callers who want the same slow thing share one run of it, with its progress.
+package flight
+
+import (
+	"context"
+	"sync"
+)
+
+// keptEvents is how far a caller may be behind, or have come late, and miss nothing.
+const keptEvents = 2000
+
+// Group has the runs in progress. Its zero value is ready to use.
+type Group[Event, Result any] struct {
+	// Abandon cancels a run whose last caller has gone. Otherwise only Close does.
+	Abandon bool
+
+	mu      sync.Mutex
+	runs    map[string]*run[Event, Result]
+	closed  bool
+	running sync.WaitGroup
+}
+
+// run is guarded by its group's mu.
+type run[Event, Result any] struct {
+	cancel  context.CancelFunc
+	callers int
+	events  []Event
+	dropped int
+	// changed is closed, and replaced, with each event and at the end.
+	changed chan struct{}
+	done    bool
+	result  Result
+	err     error
+}
+
+// Do starts work unless it is running under the same key, and waits for it. watch may be nil.
+func (g *Group[Event, Result]) Do(ctx context.Context, key string, watch func(Event), work func(context.Context, func(Event)) (Result, error)) (result Result, err error) {
+	g.mu.Lock()
+	r := g.runs[key]
+	if r == nil {
+		r = g.startLocked(key, work)
+	}
+	r.callers++
+	g.mu.Unlock()
+	defer g.leave(key, r)
+	for seen := 0; ; {
+		g.mu.Lock()
+		events, done, changed := r.events[max(0, seen-r.dropped):], r.done, r.changed
+		seen = r.dropped + len(r.events)
+		g.mu.Unlock()
+		for i := 0; watch != nil && i < len(events); i++ {
+			watch(events[i])
+		}
+		if done {
+			return r.result, r.err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return result, context.Cause(ctx)
+		}
+	}
+}
+
+func (g *Group[Event, Result]) startLocked(key string, work func(context.Context, func(Event)) (Result, error)) *run[Event, Result] {
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &run[Event, Result]{cancel: cancel, changed: make(chan struct{})}
+	if g.closed {
+		r.done, r.err = true, context.Canceled
+		return r
+	} else if g.runs == nil {
+		g.runs = make(map[string]*run[Event, Result])
+	}
+	g.runs[key] = r
+	change := func(edit func()) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		edit()
+		close(r.changed)
+		r.changed = make(chan struct{})
+	}
+	g.running.Go(func() {
+		defer cancel()
+		result, err := work(ctx, func(event Event) {
+			change(func() {
+				if r.events = append(r.events, event); len(r.events) > keptEvents {
+					r.events, r.dropped = r.events[1:], r.dropped+1
+				}
+			})
+		})
+		change(func() {
+			r.done, r.result, r.err = true, result, err
+			g.forgetLocked(key, r)
+		})
+	})
+	return r
+}
+
+func (g *Group[Event, Result]) forgetLocked(key string, r *run[Event, Result]) {
+	if g.runs[key] == r {
+		delete(g.runs, key)
+	}
+}
+
+func (g *Group[Event, Result]) leave(key string, r *run[Event, Result]) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if r.callers--; r.callers == 0 && g.Abandon {
+		r.cancel()
+		g.forgetLocked(key, r)
+	}
+}
+
+// Close cancels the runs, and waits for them.
+func (g *Group[Event, Result]) Close() {
+	g.mu.Lock()
+	g.closed = true
+	for _, r := range g.runs {
+		r.cancel()
+	}
+	g.mu.Unlock()
+	g.running.Wait()
+}

@@ -1,0 +1,36 @@
+package agent
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/guest"
+)
+
+// Most distributions' login shells set PATH anew. This script sets it back.
+const (
+	keptPath      = "RAMET_PATH"
+	keepingScript = "/etc/profile.d/00-ramet-path.sh"
+)
+
+func hasOwnPath(env map[string]string) bool {
+	return env["PATH"] != "" && env["PATH"] != guest.DefaultPath
+}
+
+// prepareImage makes what an image may lack. A sandbox with a full disk goes without.
+func prepareImage(accounts *accounts) {
+	if unix.Mkdir("/tmp", 0) == nil {
+		_ = unix.Chmod("/tmp", 0o1777)
+	}
+	who, err := accounts.lookup("")
+	if err != nil {
+		return // Its commands say that the user is missing, and can name another.
+	}
+	if dir := accounts.defaults.Dir; dir != "" && unix.Access(dir, unix.F_OK) != nil && os.MkdirAll(dir, 0o755) == nil {
+		_ = os.Chown(dir, int(who.uid), int(who.gid))
+	}
+	if hasOwnPath(accounts.defaults.Env) && unix.Access(keepingScript, unix.F_OK) != nil {
+		_ = os.WriteFile(keepingScript, []byte(`PATH=${`+keptPath+`:-$PATH}`+"\n"), 0o644)
+	}
+}

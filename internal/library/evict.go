@@ -1,0 +1,162 @@
+package library
+
+import (
+	"cmp"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/image"
+)
+
+// scan returns the projects' files, by name without an extension.
+func (l *Library) scan() map[string][]fs.FileInfo {
+	entries, _ := os.ReadDir(l.config.Dir) // What cannot be listed is left alone.
+	all := make(map[string][]fs.FileInfo)
+	for _, entry := range entries {
+		extension := filepath.Ext(entry.Name())
+		if info, err := entry.Info(); err == nil && (!image.IsBuiltIn(entry.Name()) || extension == partialExtension) {
+			name := strings.TrimSuffix(entry.Name(), extension)
+			all[name] = append(all[name], info)
+		}
+	}
+	return all
+}
+
+// stock is the directory at a moment when nothing can be pinned.
+type stock struct {
+	*Library
+	files map[string][]fs.FileInfo
+	// layers are by image, and users counts each layer's images.
+	layers map[string][]string
+	users  map[string]int
+	needed map[string]bool
+	bytes  int64
+}
+
+func bytesOf(files []fs.FileInfo) (total int64) {
+	for _, file := range files {
+		total += file.Sys().(*syscall.Stat_t).Blocks * 512
+	}
+	return total
+}
+
+// Bytes returns the disk space of all the projects' images.
+func (l *Library) Bytes() (total int64) {
+	for _, files := range l.scan() {
+		total += bytesOf(files)
+	}
+	return total
+}
+
+// withStock does nothing if it cannot be sure what is needed. The pins are
+// frozen first: work that has let go of one has by then recorded what it needs.
+func (l *Library) withStock(work func(*stock)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &stock{Library: l, files: l.scan(), layers: make(map[string][]string), users: make(map[string]int), needed: make(map[string]bool)}
+	for name, files := range s.files {
+		if s.bytes += bytesOf(files); l.has(name + image.Extension) {
+			layers, err := image.LayersOf(l.Path(name + image.Extension))
+			if err != nil {
+				l.config.Log.Error("no image can be removed", "error", err)
+				return
+			}
+			s.layers[name], s.needed[name] = layers, l.isOpen(name)
+			for _, layer := range layers {
+				s.users[layer]++
+			}
+		}
+	}
+	// After the locks, since a snapshot is kept before its sentry lets go.
+	needed, sure := l.config.Needed()
+	for _, name := range needed {
+		s.needed[strings.TrimSuffix(name, image.Extension)] = true
+	}
+	if sure {
+		work(s)
+	}
+}
+
+func (l *Library) isOpen(name string) bool {
+	file, err := os.Open(l.Path(name + image.Extension))
+	if err != nil {
+		return true
+	}
+	defer file.Close()
+	return unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil
+}
+
+// remove takes away an image or a layer unless it is in use, and with an image the layers that only it had.
+func (s *stock) remove(name string) {
+	files := s.files[name]
+	if files == nil || s.pinned[name] > 0 || s.needed[name] || s.users[name] > 0 || filepath.Ext(files[0].Name()) == partialExtension {
+		return
+	}
+	// What makes it whole goes first.
+	for _, extension := range []string{image.Extension, image.IndexExtension, image.PartsExtension, image.DataExtension, stepExtension} {
+		_ = os.Remove(s.Path(name + extension)) // It has only some.
+	}
+	delete(s.files, name)
+	s.bytes -= bytesOf(files)
+	for _, layer := range s.layers[name] {
+		s.users[layer]--
+		s.remove(layer)
+	}
+}
+
+func lastUse(files []fs.FileInfo) (last int64) {
+	for _, file := range files {
+		last = max(last, file.ModTime().UnixNano())
+	}
+	return last
+}
+
+// evict removes the longest unused until the rest is within the budget.
+func (l *Library) evict() {
+	budget := int64(l.config.BudgetMiB) << 20
+	for _, before := range []func(){func() {}, l.config.Relieve} {
+		if l.Bytes() <= budget {
+			return
+		}
+		before()
+		l.withStock(func(s *stock) {
+			names := slices.SortedFunc(maps.Keys(s.files), func(a, b string) int { return cmp.Compare(lastUse(s.files[a]), lastUse(s.files[b])) })
+			isStep := func(name string) bool {
+				return len(s.files[name]) == 1 && filepath.Ext(s.files[name][0].Name()) == stepExtension
+			}
+			for _, name := range names {
+				if s.bytes > budget && !isStep(name) {
+					s.remove(name)
+				}
+			}
+			for _, name := range names {
+				if isStep(name) && !l.isWhole(name) {
+					s.remove(name)
+				}
+			}
+		})
+	}
+}
+
+// Discard removes images and layers now, but for those that are in use.
+func (l *Library) Discard(names ...string) {
+	l.withStock(func(s *stock) {
+		for _, name := range names {
+			s.remove(strings.TrimSuffix(name, image.Extension))
+		}
+	})
+}
+
+// Abandon closes a desk, and discards some of what it has touched.
+func (d *Desk) Abandon(names ...string) {
+	if d.unpin(); len(names) > 0 {
+		d.Discard(names...)
+	}
+}

@@ -1,0 +1,329 @@
+// Package library keeps the projects' images on the disk: it pulls them, stores
+// each layer once per project, and evicts what is cold.
+//
+// A layer is whole once it has its index, and an image once it has its own file. All that
+// is in use is pinned, locked by a sentry, or named by a template or a snapshot.
+package library
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/flight"
+	"ramet/internal/hostfile"
+	"ramet/internal/image"
+	"ramet/internal/jail"
+	"ramet/internal/layer"
+)
+
+// Options are the operator's settings.
+type Options struct {
+	// BudgetMiB is the disk for all images together, and MaxImageMiB the most that one may unpack to.
+	BudgetMiB, MaxImageMiB int
+	// Mirrors are each REGISTRY=MIRROR, or a mirror of Docker Hub.
+	Mirrors []string
+}
+
+// Config is what a Library is made from.
+type Config struct {
+	Options
+	Dir       string
+	Store     Store
+	Unpackers jail.Place
+	Transport func(project string, trustedHosts ...string) *http.Transport
+	// Needed returns the images that must stay. If it is not sure, all do.
+	Needed func() (images []string, sure bool)
+	// Relieve lets go of images that are held only in case.
+	Relieve func()
+	Log     *slog.Logger
+}
+
+// Library is the directory of images.
+type Library struct {
+	config  Config
+	mirrors map[string]string
+	pulls   flight.Group[Progress, Record]
+	fetches flight.Group[int64, struct{}]
+	// unpacking and merging bound the memory that those take.
+	unpacking, merging chan struct{}
+
+	// mu is held to evict, and to pin. Pins are by name without an extension.
+	mu     sync.Mutex
+	pinned map[string]int
+}
+
+const partialExtension = ".partial"
+
+// Open removes what an earlier server left half made.
+func Open(config Config) (*Library, error) {
+	l := &Library{config: config, pinned: make(map[string]int), unpacking: make(chan struct{}, 4), merging: make(chan struct{}, 2)}
+	var err error
+	if l.mirrors, err = parseMirrors(config.Mirrors); err != nil {
+		return nil, err
+	}
+	err = os.MkdirAll(config.Dir, 0o700)
+	for name, files := range l.scan() {
+		for _, file := range files {
+			if filepath.Ext(file.Name()) == partialExtension || !l.isWhole(name) {
+				err = errors.Join(err, os.Remove(l.Path(file.Name())))
+			}
+		}
+	}
+	return l, err
+}
+
+// Close ends the pulls in progress.
+func (l *Library) Close() error {
+	l.pulls.Close()
+	l.fetches.Close()
+	return nil
+}
+
+// Path returns that of a file in the directory.
+func (l *Library) Path(name string) string { return filepath.Join(l.config.Dir, name) }
+
+func (l *Library) has(name string) bool {
+	_, err := os.Stat(l.Path(name))
+	return err == nil
+}
+
+func (l *Library) isWhole(name string) bool {
+	return l.has(name+image.Extension) || l.has(name+image.IndexExtension) || l.has(name+stepExtension)
+}
+
+// Desk is one piece of work's access to the library. All that it has touched stays on the disk until it is closed.
+type Desk struct {
+	*Library
+	project string
+
+	mu    sync.Mutex
+	names []string
+	// added is set once it has put something on the disk.
+	added bool
+}
+
+// Desk returns one for a project.
+func (l *Library) Desk(project string) *Desk { return &Desk{Library: l, project: project} }
+
+func (d *Desk) pin(file string) {
+	name := strings.TrimSuffix(file, filepath.Ext(file))
+	d.Library.mu.Lock()
+	d.pinned[name]++
+	d.Library.mu.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.names = append(d.names, name)
+}
+
+// Use reports whether an image or an index is there, and marks it as used.
+func (d *Desk) Use(file string) bool {
+	d.pin(file)
+	if image.IsBuiltIn(file) { // Its time is its cache's too.
+		return d.has(file)
+	}
+	marked := file
+	if name, is := strings.CutSuffix(file, image.Extension); is {
+		marked = name + image.PartsExtension // Snapshots take a changed time of the image itself for a change.
+	}
+	return d.has(file) && os.Chtimes(d.Path(marked), time.Time{}, time.Now()) == nil
+}
+
+// Close lets go, and brings the library back within its budget.
+func (d *Desk) Close() {
+	if d.added {
+		d.evict() // First, so that what has just been made is not the first to go.
+	}
+	d.unpin()
+}
+
+func (d *Desk) unpin() {
+	d.Library.mu.Lock()
+	defer d.Library.mu.Unlock()
+	for _, name := range d.names {
+		if d.pinned[name]--; d.pinned[name] == 0 {
+			delete(d.pinned, name)
+		}
+	}
+	d.names = nil
+}
+
+func (d *Desk) nameOf(hash string) string { return image.Scope(d.project) + hash }
+
+func take(ctx context.Context, slots chan struct{}) (free func(), err error) {
+	select {
+	case slots <- struct{}{}:
+		return func() { <-slots }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// draft is a file that gets its name only once it is whole and on the disk.
+type draft struct{ *os.File }
+
+func (l *Library) newDraft() (draft, error) {
+	file, err := os.CreateTemp(l.config.Dir, "*"+partialExtension)
+	return draft{file}, err
+}
+
+// publish leaves a file of the same name as it is, since sentries may have that open.
+func (d *Desk) publish(file draft, name string) error {
+	d.mu.Lock()
+	d.added = true
+	d.mu.Unlock()
+	err := errors.Join(file.Chmod(0o400), file.Sync())
+	if err == nil {
+		if err = os.Link(file.Name(), d.Path(name)); errors.Is(err, os.ErrExist) {
+			err = nil
+		}
+	}
+	return errors.Join(err, hostfile.Sync(d.config.Dir))
+}
+
+func (f draft) discard() {
+	if f.File != nil {
+		_, _ = os.Remove(f.Name()), f.Close() // The next start sweeps what is left.
+	}
+}
+
+func (d *Desk) write(name string, fill func(io.Writer) error) error {
+	file, err := d.newDraft()
+	if err != nil {
+		return err
+	}
+	defer file.discard()
+	if err := fill(file); err != nil {
+		return err
+	}
+	return d.publish(file, name)
+}
+
+// Unpack stores a tar as a layer, and returns its name. Unless digest is empty, the tar must have it.
+func (d *Desk) Unpack(ctx context.Context, source io.Reader, digest string) (string, error) {
+	free, err := take(ctx, d.unpacking)
+	if err != nil {
+		return "", err
+	}
+	defer free()
+	data, dataErr := d.newDraft()
+	defer data.discard()
+	index, indexErr := d.newDraft()
+	defer index.discard()
+	if err := errors.Join(dataErr, indexErr); err != nil {
+		return "", err
+	}
+	unpacked, err := layer.Unpack(ctx, d.config.Unpackers, source, data.File, index.File, int64(d.config.MaxImageMiB)<<20)
+	if err != nil {
+		return "", err
+	} else if digest != "" && digest != unpacked.Digest {
+		return "", fault.New(fault.Invalid, "its digest is sha256:%s, not sha256:%s", unpacked.Digest, digest)
+	}
+	name := d.nameOf(unpacked.Digest)
+	if d.Use(name + image.IndexExtension) {
+		return name, nil
+	}
+	if err := d.publish(data, name+image.DataExtension); err != nil {
+		return "", err
+	}
+	return name, d.publish(index, name+image.IndexExtension)
+}
+
+// LayersOf returns an image's, which for a built-in one is itself.
+func (d *Desk) LayersOf(imageName string) ([]string, error) {
+	if !d.Use(imageName) {
+		return nil, fmt.Errorf("the image %s is gone", imageName)
+	} else if !image.IsBuiltIn(imageName) {
+		return image.LayersOf(d.Path(imageName))
+	}
+	name := strings.TrimSuffix(imageName, image.Extension)
+	if d.has(name + image.IndexExtension) {
+		return []string{name}, nil
+	}
+	file, err := os.Open(d.Path(imageName))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return []string{name}, d.write(name+image.IndexExtension, func(w io.Writer) error { return layer.IndexBuiltIn(file, w) })
+}
+
+// Merge returns the files of some layers. The caller closes it.
+func (d *Desk) Merge(layers []string) (*layer.Tree, error) {
+	tree := layer.NewTree()
+	for _, name := range layers {
+		d.pin(name + image.IndexExtension)
+		index, indexErr := os.Open(d.Path(name + image.IndexExtension))
+		data, dataErr := os.Open(d.Path(image.DataFile(name)))
+		err := errors.Join(indexErr, dataErr)
+		if err == nil {
+			err = tree.Add(index, data)
+		} else {
+			_ = data.Close()
+		}
+		if _ = index.Close(); err == nil && tree.Bytes() > int64(d.config.MaxImageMiB)<<20 {
+			err = fault.New(fault.TooLarge, "an image may unpack to at most %d MiB", d.config.MaxImageMiB)
+		}
+		if err != nil {
+			tree.Close()
+			return nil, err
+		}
+	}
+	return tree, nil
+}
+
+// Assemble returns the name of the image that has some layers, and first makes it if need be.
+func (d *Desk) Assemble(ctx context.Context, layers []string) (string, error) {
+	if len(layers) == 1 && image.IsBuiltIn(layers[0]) {
+		return layers[0] + image.Extension, nil
+	}
+	parts, _ := json.Marshal(image.Parts{Version: image.PartsVersion, Layers: layers}) // Strings always encode.
+	name := d.nameOf(fmt.Sprintf("%x", sha256.Sum256(parts)))
+	if d.Use(name + image.Extension) {
+		return name + image.Extension, nil
+	}
+	free, err := take(ctx, d.merging)
+	if err != nil {
+		return "", err
+	}
+	defer free()
+	tree, err := d.Merge(layers)
+	if err != nil {
+		return "", err
+	}
+	defer tree.Close()
+	err = d.write(name+image.PartsExtension, func(w io.Writer) error {
+		_, err := w.Write(parts)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	return name + image.Extension, d.write(name+image.Extension, tree.WriteImage)
+}
+
+// A step's file is a link to the index of the layer that it has made.
+const stepExtension = ".step"
+
+// CachedStep returns the layer that a step has made before, if it is still there.
+func (d *Desk) CachedStep(key string) (layerName string, found bool) {
+	index, err := os.Readlink(d.Path(d.nameOf(key) + stepExtension))
+	return strings.TrimSuffix(index, image.IndexExtension), err == nil && d.Use(index)
+}
+
+// CacheStep replaces what CachedStep returns.
+func (d *Desk) CacheStep(key, layerName string) {
+	link := d.Path(d.nameOf(key) + stepExtension)
+	_, _ = os.Remove(link), os.Symlink(layerName+image.IndexExtension, link) // Without it, the step runs again.
+}

@@ -1,0 +1,142 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+)
+
+// Source names what a sandbox is made from: a template, or an image.
+type Source struct {
+	Template, Image string
+	Access          `json:"-"`
+}
+
+// BuildLabel stands for the template of a sandbox that runs a build's step. None outlives its server.
+const BuildLabel = "(build)"
+
+// Access is what a caller brings to get at images.
+type Access struct {
+	// Admin lets it name a path on the server, and use the server's own registry credentials.
+	Admin bool
+	// Credentials are by registry.
+	Credentials map[string]Credential
+}
+
+// Credential is a login at a registry.
+type Credential struct{ Username, Password string }
+
+// Blueprint is all that a template's snapshot is made from.
+type Blueprint struct {
+	// Image is the path of its root file system.
+	Image    string
+	Defaults guest.Defaults
+	Startup  Startup
+	// A request takes these unless it has its own.
+	Shape     Shape
+	Isolation string
+
+	preload, warmUp string
+}
+
+// Catalog has the projects' own images and templates.
+type Catalog interface {
+	// Find pulls an image if need be. That stays on the disk until release is called.
+	Find(ctx context.Context, project string, source Source) (_ Blueprint, release func(), err error)
+}
+
+func (b Blueprint) kind(project string, shape Shape) kind {
+	defaults, _ := json.Marshal(b.Defaults) // Plain data always encodes, and maps come out sorted.
+	k := kind{image: b.Image, defaults: string(defaults), startup: b.Startup, preload: b.preload, warmUp: b.warmUp, shape: shape}
+	if b.Startup != (Startup{}) {
+		k.project = project
+	}
+	return k
+}
+
+// IsBuiltIn reports whether a template is one of the server's own.
+func (m *Manager) IsBuiltIn(name string) bool { return m.config.Templates[name].Image != nil }
+
+// BuiltIn returns one of the server's own templates. The first call on a host may take minutes.
+func (m *Manager) BuiltIn(ctx context.Context, name string) (Blueprint, error) {
+	image, err := m.imageOf(ctx, name)
+	return Blueprint{Image: image, preload: m.config.Templates[name].Preload, warmUp: m.config.Templates[name].WarmUp}, err
+}
+
+func (m *Manager) blueprintFor(ctx context.Context, project string, request CreateRequest) (b Blueprint, release func(), err error) {
+	switch {
+	case request.Snapshot != "":
+		b.Defaults = request.defaults
+	case request.Blueprint != nil:
+		b = *request.Blueprint
+	case m.IsBuiltIn(request.Template):
+		b, err = m.BuiltIn(ctx, request.Template)
+	default:
+		return m.config.Catalog.Find(ctx, project, request.Source)
+	}
+	return b, func() {}, err
+}
+
+func (r *CreateRequest) takeSizeOf(b Blueprint) {
+	r.Isolation = cmp.Or(r.Isolation, b.Isolation)
+	r.CPUs, r.MemoryMiB, r.DiskMiB = cmp.Or(r.CPUs, b.Shape.CPUs), cmp.Or(r.MemoryMiB, b.Shape.MemoryMiB), cmp.Or(r.DiskMiB, b.Shape.DiskMiB)
+}
+
+// Complete returns the size that a blueprint's sandboxes get, or why they can get none.
+func (m *Manager) Complete(b Blueprint) (Shape, error) {
+	var request CreateRequest
+	request.takeSizeOf(b)
+	err := cmp.Or(request.normalize(m.config.Limits), checkDefaults(b.Defaults), b.Startup.check())
+	return request.Shape, err
+}
+
+func checkDefaults(d guest.Defaults) error {
+	if len(d.User) > 200 || len(d.Dir) > 4096 {
+		return fault.New(fault.Invalid, "its user or its working directory is too long")
+	}
+	return checkEnv(d.Env)
+}
+
+// Try takes a blueprint's snapshot, which shows that it boots and becomes ready.
+func (m *Manager) Try(ctx context.Context, project string, b Blueprint) error {
+	ctx, done, err := m.beginRequest(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	shape, err := m.Complete(b)
+	if err := cmp.Or(err, m.awaitPrepared(ctx)); err != nil {
+		return err
+	}
+	if err := m.admit(ctx, project, shape); err != nil {
+		return err
+	}
+	defer m.admission.release(shape)
+	templates := m.source.Load().templates
+	t, err := templates.acquire(ctx, b.kind(project, shape))
+	if err == nil {
+		templates.release(t)
+	}
+	return err
+}
+
+// ForgetIdleTemplates drops the snapshots that are kept only in case, which hold on to their images.
+func (m *Manager) ForgetIdleTemplates() {
+	if s := m.source.Load(); s != nil {
+		s.templates.close()
+	}
+}
+
+// WriteLayer writes all that a sandbox has changed, as a layer for its image.
+func (m *Manager) WriteLayer(ctx context.Context, project, id string, w io.Writer) error {
+	_, saved, err := m.capture(ctx, project, id, true)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	return m.config.Backend.WriteLayer(saved, w)
+}

@@ -1,0 +1,56 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+
+	"ramet/internal/library"
+	"ramet/internal/template"
+)
+
+func scanJSON[Record any](rows *sql.Rows) (record Record, err error) {
+	var encoded []byte
+	if err = rows.Scan(&encoded); err == nil {
+		err = decode(encoded, &record)
+	}
+	return record, err
+}
+
+// PutImage implements library.Store.
+func (s *Store) PutImage(ctx context.Context, r library.Record) error {
+	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO images (project, reference, record) VALUES (?, ?, ?)`, r.Project, r.Reference, encode(r))
+	return err
+}
+
+// DeleteImage implements library.Store.
+func (s *Store) DeleteImage(ctx context.Context, project, reference string) (bool, error) {
+	deleted, err := s.durable.exec(ctx, `DELETE FROM images WHERE project = ? AND reference = ?`, project, reference)
+	return deleted > 0, err
+}
+
+// Images implements library.Store.
+func (s *Store) Images(ctx context.Context, project, from string, limit int) ([]library.Record, error) {
+	return selectAll(ctx, s.readers, scanJSON[library.Record], `SELECT record FROM images WHERE project = ? AND reference >= ? ORDER BY reference LIMIT ?`, project, from, limit)
+}
+
+// PutTemplates implements template.Store.
+func (s *Store) PutTemplates(ctx context.Context, records ...template.Record) error {
+	var rows [][]any
+	for _, r := range records {
+		rows = append(rows, []any{r.Project, r.Name, encode(r)})
+	}
+	slots, values := valuesOf(rows)
+	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO templates (project, name, record) VALUES `+slots, values...)
+	return err
+}
+
+// DeleteTemplate implements template.Store.
+func (s *Store) DeleteTemplate(ctx context.Context, project, name string) error {
+	_, err := s.durable.exec(ctx, `DELETE FROM templates WHERE project = ? AND name = ?`, project, name)
+	return err
+}
+
+// Templates implements template.Store.
+func (s *Store) Templates(ctx context.Context) ([]template.Record, error) {
+	return selectAll(ctx, s.readers, scanJSON[template.Record], `SELECT record FROM templates`)
+}

@@ -1,0 +1,269 @@
+// Package template builds the projects' own templates, and keeps their names.
+//
+// A template is an image and what to start in it. Each step of a build runs in a sandbox, whose changes become one more layer.
+package template
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/flight"
+	"ramet/internal/guest"
+	"ramet/internal/library"
+	"ramet/internal/sandbox"
+)
+
+// Settings are a template's, besides its files.
+type Settings struct {
+	Startup   sandbox.Startup `json:"start,omitzero"`
+	CPUs      int             `json:"cpus,omitempty"`
+	MemoryMiB int             `json:"memory_mib,omitempty"`
+	DiskMiB   int             `json:"disk_mib,omitempty"`
+	Isolation string          `json:"isolation,omitempty"`
+	// Pool is how many sandboxes are kept ready.
+	Pool int `json:"pool,omitempty"`
+}
+
+// Record is one tag of a template.
+type Record struct {
+	Project string `json:"project"`
+	// Name is NAME:TAG.
+	Name     string         `json:"name"`
+	Image    string         `json:"image"`
+	Defaults guest.Defaults `json:"defaults"`
+	Settings
+	// Bytes includes what it shares.
+	Bytes   int64     `json:"bytes"`
+	BuiltAt time.Time `json:"built_at"`
+}
+
+// Store keeps records. A write that has returned survives a power cut.
+type Store interface {
+	// PutTemplates writes all or none.
+	PutTemplates(ctx context.Context, records ...Record) error
+	DeleteTemplate(ctx context.Context, project, name string) error
+	Templates(ctx context.Context) ([]Record, error)
+}
+
+// Limits on a project's templates.
+const (
+	MaxTemplates = 100_000
+	MaxTags      = 32
+)
+
+// Catalog implements sandbox.Catalog.
+type Catalog struct {
+	store     Store
+	library   *library.Library
+	sandboxes *sandbox.Manager
+	builds    flight.Group[Event, Record]
+
+	// changing makes changes happen one at a time, and mu guards only the map.
+	changing  sync.Mutex
+	mu        sync.RWMutex
+	byProject map[string]map[string]Record
+}
+
+// Open reads the records. Start must be called next.
+func Open(ctx context.Context, store Store) (*Catalog, error) {
+	c := &Catalog{store: store, byProject: make(map[string]map[string]Record)}
+	c.builds.Abandon = true
+	records, err := store.Templates(ctx)
+	c.remember(records...)
+	return c, err
+}
+
+// Start gives the catalog the two that need it in turn, and fills its pools.
+func (c *Catalog) Start(images *library.Library, sandboxes *sandbox.Manager) {
+	c.library, c.sandboxes = images, sandboxes
+	c.setPools()
+}
+
+// Close ends the builds in progress.
+func (c *Catalog) Close() { c.builds.Close() }
+
+func (c *Catalog) remember(records ...Record) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range records {
+		if c.byProject[r.Project] == nil {
+			c.byProject[r.Project] = make(map[string]Record)
+		}
+		c.byProject[r.Project][r.Name] = r
+	}
+}
+
+func (c *Catalog) each(visit func(Record)) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, records := range c.byProject {
+		for _, r := range records {
+			visit(r)
+		}
+	}
+}
+
+// Images returns those of all templates.
+func (c *Catalog) Images() (names []string) {
+	c.each(func(r Record) { names = append(names, r.Image) })
+	return names
+}
+
+func (c *Catalog) setPools() {
+	var requests []sandbox.PoolRequest
+	c.each(func(r Record) {
+		if r.Pool > 0 {
+			requests = append(requests, sandbox.PoolRequest{Project: r.Project, Blueprint: c.blueprintOf(r), Size: r.Pool})
+		}
+	})
+	c.sandboxes.SetPools(requests)
+}
+
+func (c *Catalog) blueprintOf(r Record) sandbox.Blueprint {
+	return sandbox.Blueprint{
+		Image: c.library.Path(r.Image), Defaults: r.Defaults, Startup: r.Startup, Isolation: r.Isolation,
+		Shape: sandbox.Shape{CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
+	}
+}
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}:[A-Za-z0-9_][A-Za-z0-9._-]{0,62}$`)
+
+func withTag(name string) string {
+	if strings.Contains(name, ":") {
+		return name
+	}
+	return name + ":latest"
+}
+
+func (c *Catalog) checkName(name string) error {
+	if bare, _, _ := strings.Cut(name, ":"); !validName.MatchString(name) {
+		return fault.Field("name", "%.200q is not NAME or NAME:TAG, of letters, digits, dots, dashes and underscores", name)
+	} else if c.sandboxes.IsBuiltIn(bare) {
+		return fault.Field("name", "%s is one of the server's own templates", bare)
+	}
+	return nil
+}
+
+// Get takes NAME or NAME:TAG.
+func (c *Catalog) Get(project, name string) (Record, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if r, ok := c.byProject[project][withTag(name)]; ok {
+		return r, nil
+	}
+	return Record{}, &fault.Error{Code: fault.NotFound, Field: "template", Message: fmt.Sprintf("template: the project has no template %.200q; the server's own are base and code-interpreter", name)}
+}
+
+// List returns a page of a project's, by name.
+func (c *Catalog) List(project, after string, limit int) []Record {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	all := slices.SortedFunc(maps.Values(c.byProject[project]), func(a, b Record) int { return cmp.Compare(a.Name, b.Name) })
+	all = slices.DeleteFunc(all, func(r Record) bool { return r.Name <= after })
+	return all[:min(len(all), limit)]
+}
+
+// Find implements sandbox.Catalog.
+func (c *Catalog) Find(ctx context.Context, project string, source sandbox.Source) (_ sandbox.Blueprint, release func(), err error) {
+	desk := c.library.Desk(project)
+	var r Record
+	if source.Image != "" {
+		var pulled library.Record
+		pulled, err = desk.Get(ctx, source.Image, source.Access, false, nil)
+		r = Record{Image: pulled.Image, Defaults: pulled.Defaults}
+	} else {
+		r, err = c.use(desk, project, source.Template)
+	}
+	if err != nil {
+		desk.Close()
+	}
+	return c.blueprintOf(r), desk.Close, err
+}
+
+// use returns a template whose image stays for as long as the desk.
+func (c *Catalog) use(desk *library.Desk, project, name string) (Record, error) {
+	for last := ""; ; {
+		r, err := c.Get(project, name)
+		if err != nil || desk.Use(r.Image) {
+			return r, err
+		} else if r.Image == last {
+			return r, fault.New(fault.Conflict, "the image of the template %s is gone from the server's disk; build it again", r.Name)
+		}
+		last = r.Image // It may have been replaced just now.
+	}
+}
+
+// put stores a template under some names. edit makes it, while nothing else changes.
+func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, error)) (Record, error) {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	r, err := edit()
+	if err != nil {
+		return Record{}, err
+	} else if r.Pool < 0 || r.Pool > sandbox.MaxPool {
+		return Record{}, errPoolSize
+	}
+	var records []Record
+	pools := r.Pool > 0
+	for _, name := range slices.Compact(names) {
+		r.Name = withTag(name)
+		if err := c.checkName(r.Name); err != nil {
+			return Record{}, err
+		}
+		old, err := c.Get(r.Project, r.Name)
+		if err != nil && len(c.byProject[r.Project]) >= MaxTemplates { // Only the holder of changing writes to it.
+			return Record{}, fault.New(fault.LimitReached, "a project has at most %d templates", MaxTemplates)
+		}
+		records, pools = append(records, r), pools || old.Pool > 0
+	}
+	if err := c.store.PutTemplates(context.WithoutCancel(ctx), records...); err != nil {
+		return Record{}, err
+	}
+	if c.remember(records...); pools {
+		c.setPools()
+	}
+	return records[0], nil
+}
+
+var errPoolSize = fault.Field("pool", "must be from 0 to %d", sandbox.MaxPool)
+
+// Tag gives a template another name, or moves that to it.
+func (c *Catalog) Tag(ctx context.Context, project, name, newName string) (Record, error) {
+	return c.put(ctx, []string{newName}, func() (Record, error) { return c.Get(project, name) })
+}
+
+// SetPool changes how many of a template's sandboxes are kept ready.
+func (c *Catalog) SetPool(ctx context.Context, project, name string, size int) (Record, error) {
+	return c.put(ctx, []string{name}, func() (Record, error) {
+		r, err := c.Get(project, name)
+		r.Pool = size
+		return r, err
+	})
+}
+
+// Delete removes a name. Sandboxes and snapshots keep its image, which is otherwise evicted in time.
+func (c *Catalog) Delete(ctx context.Context, project, name string) error {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	r, err := c.Get(project, name)
+	if err == nil {
+		err = c.store.DeleteTemplate(context.WithoutCancel(ctx), project, r.Name)
+	}
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	delete(c.byProject[project], r.Name)
+	if c.mu.Unlock(); r.Pool > 0 {
+		c.setPools()
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package ramet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// Login is one at a registry. The server does not store it.
+type Login struct {
+	Username string `json:"username"`
+	Password string `json:"password"`
+}
+
+// Image describes one that has been pulled.
+type Image struct {
+	Reference string `json:"reference"`
+	Digest    string `json:"digest"`
+	Layers    int    `json:"layers"`
+	// SizeBytes is unpacked, with what it shares.
+	SizeBytes int64 `json:"size_bytes"`
+	// Evicted means that its next use fetches the same digest again.
+	Evicted  bool      `json:"evicted"`
+	PulledAt time.Time `json:"pulled_at"`
+}
+
+// LayerProgress says how far one layer of a pull has come. Total is zero if it is not known.
+type LayerProgress struct {
+	Layer  int   `json:"layer"`
+	Layers int   `json:"layers"`
+	Bytes  int64 `json:"bytes"`
+	Total  int64 `json:"total"`
+	Done   bool  `json:"done"`
+	Cached bool  `json:"cached"`
+}
+
+// Progress is an event of a pull or a build.
+type Progress struct {
+	// Type is layer, step or output.
+	Type  string         `json:"type"`
+	Layer *LayerProgress `json:"layer,omitempty"`
+	Text  string         `json:"text,omitempty"`
+}
+
+// PullOptions describes a pull.
+type PullOptions struct {
+	// RegistryLogins are by registry, such as ghcr.io.
+	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
+	// IfMissing does nothing if the image is there, as a create would.
+	IfMissing bool           `json:"if_missing,omitempty"`
+	Progress  func(Progress) `json:"-"`
+}
+
+// Pull fetches an image, or asks again what its tag stands for.
+func (c *Client) Pull(ctx context.Context, image string, options PullOptions) (Image, error) {
+	last, err := c.follow(ctx, options.Progress, request{method: http.MethodPost, path: api + "/images/pull", repeatable: true, json: struct {
+		Image string `json:"image"`
+		PullOptions
+	}{image, options}})
+	return last.Image, err
+}
+
+type progressEvent struct {
+	Progress
+	Image    Image    `json:"image"`
+	Template Template `json:"template"`
+	Error    *Error   `json:"error"`
+}
+
+// follow returns the last event.
+func (c *Client) follow(ctx context.Context, watch func(Progress), r request) (progressEvent, error) {
+	body, err := c.open(ctx, r)
+	if err != nil {
+		return progressEvent{}, err
+	}
+	defer body.Close()
+	for events := json.NewDecoder(body); ; {
+		var event progressEvent
+		switch err := events.Decode(&event); {
+		case err != nil:
+			return event, cmp.Or(ctx.Err(), connectionError(err))
+		case event.Error != nil:
+			return event, event.Error
+		case event.Type == "image" || event.Type == "template":
+			_, _ = io.Copy(io.Discard, body) // This lets the connection be used again.
+			return event, nil
+		case watch != nil && event.Type != "keepalive":
+			watch(event.Progress)
+		}
+	}
+}
+
+// listByName gathers the pages of a list, which has its items under a key.
+func listByName[Item any](ctx context.Context, c *Client, key string) ([]Item, error) {
+	all := []Item{}
+	for query := (url.Values{"limit": {"1000"}}); ; {
+		var page map[string]json.RawMessage
+		var items []Item
+		var next string
+		if err := c.call(ctx, request{method: http.MethodGet, path: api + "/" + key, query: query}, &page); err != nil {
+			return nil, err
+		} else if err := json.Unmarshal(page[key], &items); err != nil {
+			return nil, err
+		}
+		if all = append(all, items...); json.Unmarshal(page["next"], &next) != nil {
+			return all, nil
+		}
+		query.Set("after", next)
+	}
+}
+
+// Images lists the project's, by reference.
+func (c *Client) Images(ctx context.Context) ([]Image, error) {
+	return listByName[Image](ctx, c, "images")
+}
+
+// DeleteImage forgets an image. Sandboxes, snapshots and templates keep what they need of it.
+func (c *Client) DeleteImage(ctx context.Context, image string) error {
+	return c.call(ctx, request{method: http.MethodDelete, path: api + "/images", query: url.Values{"image": {image}}}, nil)
+}

@@ -1,0 +1,124 @@
+package ramet
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"time"
+)
+
+// Startup is what runs before a template's snapshot is taken. Each probe that is set must succeed.
+type Startup struct {
+	// Command runs on in every sandbox, as the process "start".
+	Command   string `json:"command,omitempty"`
+	ReadyPort int    `json:"ready_port,omitempty"`
+	// ReadyPath must answer a GET at ReadyPort with a status below 400.
+	ReadyPath    string `json:"ready_path,omitempty"`
+	ReadyCommand string `json:"ready_command,omitempty"`
+	// TimeoutMS defaults to a minute.
+	TimeoutMS int `json:"timeout_ms,omitempty"`
+}
+
+// TemplateSettings are a template's, besides its files. Its sandboxes may ask for another size.
+type TemplateSettings struct {
+	Start     Startup `json:"start,omitzero"`
+	CPUs      int     `json:"cpus,omitempty"`
+	MemoryMiB int     `json:"memory_mib,omitempty"`
+	DiskMiB   int     `json:"disk_mib,omitempty"`
+	Isolation string  `json:"isolation,omitempty"`
+	// Pool is how many sandboxes are kept ready.
+	Pool int `json:"pool,omitempty"`
+}
+
+// Template describes one tag of a template.
+type Template struct {
+	// Name is NAME:TAG.
+	Name string `json:"name"`
+	TemplateSettings
+	// SizeBytes is unpacked, with what it shares.
+	SizeBytes int64     `json:"size_bytes"`
+	BuiltAt   time.Time `json:"built_at"`
+}
+
+// BuildStep has one of Run, Copy with To, Env, WorkDir and User.
+type BuildStep struct {
+	Run     string            `json:"run,omitempty"`
+	Copy    []string          `json:"copy,omitempty"`
+	To      string            `json:"to,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	WorkDir string            `json:"workdir,omitempty"`
+	User    string            `json:"user,omitempty"`
+}
+
+// BuildOptions describes a build. It has a Dockerfile, or From and Steps.
+type BuildOptions struct {
+	// Tags are more for the same name.
+	Tags       []string `json:"tags,omitempty"`
+	Dockerfile string   `json:"dockerfile,omitempty"`
+	// From is an image, or template:NAME. It defaults to template:base.
+	From  string      `json:"from,omitempty"`
+	Steps []BuildStep `json:"steps,omitempty"`
+	// Args are values for ARG, and Target the stage to stop at.
+	Args   map[string]string `json:"args,omitempty"`
+	Target string            `json:"target,omitempty"`
+	// NoCache runs every step again, and Pull asks again what the base images' tags stand for.
+	NoCache bool `json:"no_cache,omitempty"`
+	Pull    bool `json:"pull,omitempty"`
+	// Network is that of the steps.
+	Network        Network          `json:"network,omitzero"`
+	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
+	TemplateSettings
+
+	// Context is a tar of the files to copy from. It may be compressed.
+	Context  io.Reader      `json:"-"`
+	Progress func(Progress) `json:"-"`
+}
+
+func templatePath(name string) string { return api + "/templates/" + segment(name) }
+
+// Build makes a template, as NAME or NAME:TAG. The name changes only if all goes well. To cancel ctx ends the build.
+func (c *Client) Build(ctx context.Context, name string, options BuildOptions) (Template, error) {
+	encoded, err := json.Marshal(options)
+	if err != nil {
+		return Template{}, err
+	}
+	r := request{method: http.MethodPost, path: templatePath(name) + "/build", stream: bytes.NewReader(encoded)}
+	if options.Context != nil {
+		r.stream = io.MultiReader(r.stream, options.Context)
+	}
+	last, err := c.follow(ctx, options.Progress, r)
+	return last.Template, err
+}
+
+func (c *Client) templateCall(ctx context.Context, r request) (template Template, err error) {
+	r.repeatable = true
+	err = c.call(ctx, r, &template)
+	return template, err
+}
+
+// Template describes one.
+func (c *Client) Template(ctx context.Context, name string) (Template, error) {
+	return c.templateCall(ctx, request{method: http.MethodGet, path: templatePath(name)})
+}
+
+// Templates lists the project's own, by name.
+func (c *Client) Templates(ctx context.Context) ([]Template, error) {
+	return listByName[Template](ctx, c, "templates")
+}
+
+// TagTemplate gives a template another name or tag, or moves that to it.
+func (c *Client) TagTemplate(ctx context.Context, name, newName string) (Template, error) {
+	return c.templateCall(ctx, request{method: http.MethodPost, path: templatePath(name) + "/tags", json: map[string]string{"name": newName}})
+}
+
+// SetPool changes how many of a template's sandboxes are kept ready.
+func (c *Client) SetPool(ctx context.Context, name string, size int) (Template, error) {
+	return c.templateCall(ctx, request{method: http.MethodPatch, path: templatePath(name), json: map[string]int{"pool": size}})
+}
+
+// DeleteTemplate removes one tag. Its sandboxes run on.
+func (c *Client) DeleteTemplate(ctx context.Context, name string) error {
+	return c.call(ctx, request{method: http.MethodDelete, path: templatePath(name)}, nil)
+}

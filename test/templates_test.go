@@ -1,0 +1,223 @@
+package test
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+// build returns the log.
+func (t imageTest) build(name string, options ramet.BuildOptions, context ...member) (string, error) {
+	var log strings.Builder
+	if options.Progress = func(p ramet.Progress) { log.WriteString(p.Text + "\n") }; context != nil {
+		options.Context = bytes.NewReader(tarOf(t.T, context...))
+	}
+	_, err := t.s.Build(bounded(t.T), name, options)
+	return log.String(), err
+}
+
+func (t imageTest) mustBuild(name string, options ramet.BuildOptions, context ...member) string {
+	t.Helper()
+	log, err := t.build(name, options, context...)
+	if err != nil {
+		t.Fatalf("%v\n%s", err, log)
+	}
+	return log
+}
+
+func (t imageTest) from() string { return "FROM " + t.push("small") + "\n" }
+
+func (t imageTest) of(template string) *box { return t.box(ramet.CreateOptions{Template: template}) }
+
+func TestTemplates(t *testing.T) {
+	runImageTests(t, func(*server.Options) {}, map[string]func(imageTest){
+		"instructions": dockerfileInstructions, "as people save them": savedDockerfiles, "the cache": stepCache, "on base": stepsOnBase,
+		"a start command": startCommand, "failures": failedBuilds, "the CLI": buildFromCLI,
+	})
+}
+
+func dockerfileInstructions(t imageTest) {
+	executable := file("src/run.sh", "#!/bin/sh\necho ran")
+	executable.Mode, executable.Uid = 0o755, 501
+	t.mustBuild("app:v1", ramet.BuildOptions{Tags: []string{"latest"}, Args: map[string]string{"GIVEN": "given"}, Dockerfile: `
+ARG BASE=` + t.push("small") + `
+FROM $BASE AS tools
+RUN mkdir -p /out/deep /usr/lib; echo built >/out/deep/a; ln /out/deep/a /out/b; ln -s usr/lib /lib; echo old >/out/deep/old
+FROM nowhere.test/unused AS unused
+FROM tools
+ARG GIVEN=default OTHER=other
+ENV A="x  y" PATH=/opt/bin:$PATH
+ENV B=${A}-${GIVEN}-${MISSING:-none}
+RUN rm -r /out/deep /bin/wget; mkdir /out/deep; echo $OTHER >/out/deep/new
+WORKDIR /srv
+WORKDIR app
+COPY src/ ./
+COPY --chown=app:staff --chmod=600 *.txt notes/
+COPY one.txt /lib/renamed
+COPY --from=tools /out /copied
+ADD more.tar /unpacked
+COPY <<END /inline
+$GIVEN "quoted"
+END
+RUN <<END
+#!/bin/sh
+echo script >/script
+END
+RUN ["/bin/sh", "-c", "cat >/exec <<X\n$A\nX"]
+EXPOSE 80
+USER app
+CMD ["never"]`}, executable, file("src/sub/b", "b"), file("one.txt", "1"), file("two.txt", "2"), file("more.tar", string(tarOf(t.T, file("in/side", "tar\n")))))
+	equal(t.T, t.of("app").run(`echo "$B|$GIVEN|${PATH%%:*}|$PWD|$(id -u)"; ./run.sh; stat -c '%n %u:%g %a %h' run.sh sub/b notes/* /usr/lib/renamed /copied/b
+		cat /out/deep/* /copied/deep/* /unpacked/in/side /inline /script /exec; ls /bin/wget 2>&1 | wc -l`), `x  y-given-none||/opt/bin|/srv/app|1234
+ran
+run.sh 0:0 755 1
+sub/b 0:0 644 1
+notes/one.txt 1234:99 600 1
+notes/two.txt 1234:99 600 1
+/usr/lib/renamed 0:0 644 1
+/copied/b 0:0 644 2
+other
+built
+old
+tar
+given "quoted"
+script
+x  y
+1`)
+	equal(t.T, t.of("app:v1").exec(ramet.Command{Argv: []string{"ls", "/bin/wget"}}).ExitCode, 1)
+
+	t.mustBuild("child", ramet.BuildOptions{Dockerfile: "FROM template:app:v1\nUSER root\nRUN echo $A >a"})
+	must(t.T, t.s.DeleteTemplate(bounded(t.T), "app:v1"))
+	must(t.T, errorOf(t.s.TagTemplate(bounded(t.T), "child", "app")))
+	equal(t.T, t.of("app").run("cat /srv/app/a"), "x y")
+	refused(t.T, errorOf(t.create(ramet.CreateOptions{Template: "app:v1"})), ramet.NotFound, "no template")
+	refused(t.T, errorOf(t.s.tenant().Create(bounded(t.T), ramet.CreateOptions{Template: "app"})), ramet.NotFound, "no template")
+}
+
+func savedDockerfiles(t imageTest) {
+	clean := t.from() + "ENV A=\"a b\"\nRUN echo $A >/a && echo two >>/a\nCOPY <<END /b\nthree\nEND\n"
+	t.mustBuild("clean", ramet.BuildOptions{Dockerfile: clean})
+	saved := "\ufeff# a comment\n" + strings.NewReplacer("FROM", "from", `ENV A="a b"`, "  env A 'a b'", "RUN", "Run", "&& ", "\\  \n# why\n&& ", "COPY", "copy").Replace(clean)
+	log := t.mustBuild("saved", ramet.BuildOptions{Dockerfile: strings.ReplaceAll(saved, "\n", "\r\n")})
+	equal(t.T, []any{t.of("saved").run("cat /a /b"), strings.Count(log, "cached")}, []any{"a b\ntwo\nthree", 2})
+}
+
+func stepCache(t imageTest) {
+	const stamp = "RUN head -c 8 /dev/urandom | sha256sum >>/stamps; echo ran\n"
+	options := ramet.BuildOptions{Dockerfile: t.from() + "COPY a /\n" + stamp + "COPY b /\n" + stamp}
+	ran := func(log string) int { return strings.Count(log, "\nran\n") }
+	var building sync.WaitGroup
+	for _, name := range []string{"twin1", "twin2"} {
+		building.Go(func() {
+			if log, err := t.build(name, options, file("a", "1"), file("b", "1")); err != nil {
+				t.Error(err, log)
+			}
+		})
+	}
+	building.Wait()
+	stamps := t.of("twin1").run("cat stamps")
+	equal(t.T, t.of("twin2").run("cat stamps"), stamps)
+
+	touched := file("a", "1")
+	touched.ModTime = time.Unix(1, 0)
+	equal(t.T, ran(t.mustBuild("twin1", options, touched, file("b", "1"), file("unused", ""))), 0)
+	equal(t.T, ran(t.mustBuild("twin1", options, file("a", "1"), file("b", "2"))), 1)
+	equal(t.T, t.of("twin1").run("head -1 stamps"), stamps[:strings.Index(stamps, "\n")])
+	options.NoCache = true
+	equal(t.T, ran(t.mustBuild("twin1", options, file("a", "1"), file("b", "2"))), 2)
+}
+
+func stepsOnBase(t imageTest) {
+	t.mustBuild("steps", ramet.BuildOptions{Steps: []ramet.BuildStep{
+		{Env: map[string]string{"PATH": "/opt/x:$PATH", "ODD": `a "b" \c 'd'`}}, {WorkDir: "my app"}, {Copy: []string{"a b"}, To: "."},
+		{Run: "curl -s https://ok.test >fetched\nsudo rm -r /usr/share/nodejs"},
+	}}, file("a b", "copied "))
+	b := t.of("steps")
+	const path = "/opt/x:/usr/local/sbin:"
+	equal(t.T, b.run(`cat "a b" fetched; echo " $ODD $USER $PWD"; ls /usr/share/nodejs 2>/dev/null; sudo -n id -u`), "copied ok.test at "+siteA+` a "b" \c 'd' user /home/user/my app`+"\n0")
+	b.pause()
+	contains(t.T, b.run(`bash -lc 'echo $PATH'`), path)
+	contains(t.T, b.python(`import os; os.environ["PATH"] + os.getcwd()`), path)
+	contains(t.T, b.python(`os.getcwd()`), "/home/user/my app")
+}
+
+func startCommand(t imageTest) {
+	settings := ramet.TemplateSettings{MemoryMiB: 128, Pool: 2, Start: ramet.Startup{
+		Command: "wget -qO- http://ok.test >/index.html; sleep 0.2; head -c 8 /dev/urandom | sha256sum >/once; exec httpd -f -p 8000 -h /", ReadyPort: 8000, ReadyPath: "/once", ReadyCommand: "ls /once",
+	}}
+	before := len(machinesOf(t.s.dataDir))
+	t.mustBuild("server", ramet.BuildOptions{Dockerfile: t.from(), TemplateSettings: settings})
+	eventually(t.T, "the pool is full", func() bool { return len(machinesOf(t.s.dataDir)) >= before+2 })
+	first, second := t.of("server"), t.of("server")
+	v := first.visit(8000, nil)
+	equal(t.T, []any{v.get("/", v.token()...), first.sandbox.MemoryMiB, first.process("start").Exit}, []any{"200 ok.test at " + siteA, 128, (*ramet.Exit)(nil)})
+	equal(t.T, second.run("wget -qO- http://127.0.0.1:8000/once"), first.run("cat once"))
+	equal(t.T, t.box(ramet.CreateOptions{Template: "server", MemoryMiB: 200, CPUs: 3}).run("wget -qO- http://127.0.0.1:8000; nproc"), "ok.test at "+siteA+"3")
+
+	must(t.T, errorOf(t.s.SetPool(bounded(t.T), "server", 0)))
+	t.s.deleteAllBut("") // This also waits until only the base template's pool is left.
+}
+
+func failedBuilds(t imageTest) {
+	from := t.from()
+	t.mustBuild("kept", ramet.BuildOptions{Dockerfile: from + "ENV V=1"})
+	before := t.stored()
+	started := func(start ramet.Startup) ramet.BuildOptions {
+		return ramet.BuildOptions{Dockerfile: from, TemplateSettings: ramet.TemplateSettings{Start: start}}
+	}
+	for cause, options := range map[string]ramet.BuildOptions{
+		"line 2: ONBUILD is not supported":     {Dockerfile: from + "ONBUILD RUN true"},
+		"line 2: RUN --mount is not supported": {Dockerfile: from + "RUN --mount=type=cache,target=/c true"},
+		"ADD of a URL":                         {Dockerfile: from + "ADD https://ok.test/a /"},
+		"unknown instruction: RUNN":            {Dockerfile: from + "RUNN true"},
+		"RUN exit 3: it ended with code 3":     {Dockerfile: from + "RUN exit 3"},
+		`"../../etc/shadow" is not in the`:     {Dockerfile: from + "COPY ../../etc/shadow /"},
+		"is a link that leads nowhere":         {Dockerfile: from + "COPY host /"},
+		`no user or group "nobody"`:            {Dockerfile: from + "COPY --chown=nobody a /"},
+		"step 1 must have one of":              {Steps: []ramet.BuildStep{{Run: "true", User: "a"}}},
+		"has a line break":                     {Steps: []ramet.BuildStep{{User: "a\nRUN true"}}},
+		"code 7\noops":                         started(ramet.Startup{Command: "echo oops; exit 7", ReadyPort: 1}),
+		"not ready after 200ms":                started(ramet.Startup{Command: "sleep 100", ReadyPort: 1, TimeoutMS: 200}),
+	} {
+		_, err := t.build("kept", options, file("a", ""), link(tar.TypeSymlink, "host", "/etc/os-release"))
+		refused(t.T, err, ramet.InvalidArgument, cause)
+	}
+	refused(t.T, errorOf(t.build("kept", ramet.BuildOptions{Dockerfile: from}, file("../a", ""))), ramet.InvalidArgument, "leads out of the archive")
+	refused(t.T, errorOf(t.build("base", ramet.BuildOptions{Dockerfile: from})), ramet.InvalidArgument, "server's own")
+
+	// A build that nobody waits for ends.
+	ctx, cancel := context.WithCancel(bounded(t.T))
+	_, err := t.s.Build(ctx, "unfinished", ramet.BuildOptions{Dockerfile: from + "RUN echo begun; sleep 1000", Progress: func(p ramet.Progress) {
+		if p.Text == "begun\n" {
+			refused(t.T, errorOf(t.s.Template(ctx, "unfinished")), ramet.NotFound, "no template")
+			cancel()
+		}
+	}})
+	equal(t.T, err, context.Canceled)
+	eventually(t.T, "its sandbox is gone", func() bool {
+		running, err := t.s.List(bounded(t.T), ramet.Running)
+		return err == nil && len(running) == 0
+	})
+	equal(t.T, []any{t.stored(), t.of("kept").run("echo $V")}, []any{before, "1"})
+}
+
+func buildFromCLI(t imageTest) {
+	dir := t.TempDir()
+	for name, content := range map[string]string{
+		"Dockerfile": t.from() + "ARG WORD\nCOPY . /app\nRUN echo $WORD", ".dockerignore": "\ufeff# not these\r\n.*\r\nlogs\r\n!logs/keep\r\n", ".env": "", "logs/drop": "", "logs/keep": "",
+	} {
+		must(t.T, errors.Join(os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755), os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644)))
+	}
+	equal(t.T, t.s.script(dir, `WORD=hello ramet template build cli --build-arg WORD 2>&1 | tail -3; ramet run --template cli 'find /app -type f | sort'
+		ramet template tag cli cli:v2; ramet template rm cli; ramet template ls | grep -c ^cli`), "=> RUN echo $WORD\nhello\ncli:latest\n/app/Dockerfile\n/app/logs/keep\ncli:v2\n1")
+}

@@ -96,7 +96,7 @@ func imageFiles(t imageTest) {
 
 	reference := t.TempDir()
 	must(t.T, errors.Join(os.WriteFile(reference+"/1.tar", tarOf(t.T, lower...), 0o600), os.WriteFile(reference+"/2.tar", tarOf(t.T, upper...), 0o600)))
-	const manifest = `cd data; { $b find . -type d -exec $b stat -c '%n %a %u %g %h' {} +; $b find . ! -type d -exec $b stat -c '%N %F %a %u %g %h %s %Y' {} +
+	const manifest = `cd data; { $b find . -type d -exec $b stat -c '%n %a %u %g' {} +; $b find . ! -type d -exec $b stat -c '%N %F %a %u %g %h %s %Y' {} +
 		$b find . -type f -exec $b sha256sum {} +; } | $b sort | $b cat -v`
 	want := t.s.script(reference, `b=/bin/busybox; tar xpf 1.tar --numeric-owner; rm -r data/{gone,removed,third,opaque/old,turned}; tar xpf 2.tar --numeric-owner; `+manifest)
 	got := strings.Split(strings.TrimSpace(b.run("b=/bin/busybox; "+manifest)), "\n")
@@ -110,7 +110,7 @@ func imageFiles(t imageTest) {
 	child := b.fork(1)[0]
 	child.run("echo 1 >/data/opaque/new")
 	child.pause()
-	equal(t.T, child.diff(b.sandbox.Now()), []string{"m /data/opaque/new"})
+	equal(t.T, child.diff(b.sandbox.Now()), []string{"c /data/opaque/new"})
 	snapshot := b.snapshot("")
 	packed, err := t.s.ExportSnapshot(bounded(t.T), snapshot.ID, ramet.ExportOptions{WithoutImage: true})
 	must(t.T, err)

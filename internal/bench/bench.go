@@ -65,6 +65,8 @@ var scenarios = []scenario{
 	{"rewind", (*run).rewinds},
 	{"diff", (*run).diffs},
 	{"network", (*run).network},
+	{"template", (*run).templates},
+	{"images", (*run).images},
 }
 
 // Names returns the scenarios' names.

@@ -32,18 +32,19 @@ func (r *run) remove(sandbox *ramet.Sandbox) error {
 type cycles struct {
 	*run
 	whole, create, exec, teardown *Series
+	template                      string
 }
 
 func (r *run) cycles(name string) cycles {
 	part := func(label string) *Series { return r.series(milliseconds, "%s: %s", name, label) }
-	return cycles{r, part("whole cycle"), part("create"), part("first exec"), part("teardown")}
+	return cycles{r, part("whole cycle"), part("create"), part("first exec"), part("teardown"), ""}
 }
 
 func (c cycles) once() {
 	_ = c.whole.time(func() error { // The series keeps the error.
 		var sandbox *ramet.Sandbox
 		err := c.create.time(func() (err error) {
-			sandbox, err = c.client.Create(c.ctx, ramet.CreateOptions{})
+			sandbox, err = c.client.Create(c.ctx, ramet.CreateOptions{Template: c.template})
 			return err
 		})
 		if err != nil {

@@ -20,6 +20,7 @@ const (
 	PartsExtension = ".parts"
 	DataExtension  = ".data"
 	IndexExtension = ".index"
+	TableExtension = ".table"
 )
 
 // Scope returns what the names of a project's files begin with.
@@ -38,6 +39,8 @@ type Parts struct {
 	Version int `json:"version"`
 	// Layers are names without an extension, the lowest first.
 	Layers []string `json:"layers"`
+	// Base names the table of the lower layers, which other images share.
+	Base string `json:"base"`
 }
 
 // PartsVersion is that of an image's form.
@@ -51,12 +54,11 @@ func DataFile(layer string) string {
 	return layer + DataExtension
 }
 
-// LayersOf returns those of the image at a path. A built-in one has none.
-func LayersOf(path string) ([]string, error) {
+// PartsOf returns those of the image at a path. A built-in one has none.
+func PartsOf(path string) (parts Parts, err error) {
 	if IsBuiltIn(path) {
-		return nil, nil
+		return parts, nil
 	}
-	var parts Parts
 	encoded, err := os.ReadFile(strings.TrimSuffix(path, Extension) + PartsExtension)
 	if err == nil {
 		err = json.Unmarshal(encoded, &parts)
@@ -64,7 +66,19 @@ func LayersOf(path string) ([]string, error) {
 	if err == nil && parts.Version != PartsVersion {
 		err = fmt.Errorf("an image has format %d, and this build knows %d", parts.Version, PartsVersion)
 	}
-	return parts.Layers, err
+	return parts, err
+}
+
+// Files returns the names of those whose bytes follow the image's own, in order.
+func (p Parts) Files(imageName string) []string {
+	if p.Base == "" {
+		return nil
+	}
+	names := []string{p.Base + TableExtension}
+	for _, layer := range p.Layers {
+		names = append(names, DataFile(layer))
+	}
+	return append(names, strings.TrimSuffix(imageName, Extension)+TableExtension)
 }
 
 // Joined reads files as if each followed the one before it.

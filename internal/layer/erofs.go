@@ -3,6 +3,7 @@ package layer
 import (
 	"encoding/binary"
 	"io"
+	"maps"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -24,72 +25,157 @@ var direntTypes = map[uint32]byte{unix.S_IFREG: 1, unix.S_IFDIR: 2, unix.S_IFCHR
 
 var le = binary.LittleEndian
 
-// placed is a node with its place in the image.
+// An image's bytes are its head, a base table, its layers' data, and its own table.
+//
+// A table has inodes and directories. The base table is that of the lower layers, and is shared by all
+// images on those, so the image's own has only what differs. The head has the superblock and
+// the root, whose number has only 16 bits.
+const (
+	rootAt   = BlockSize
+	headSize = 2 * BlockSize
+)
+
+// placed is a node as it was when it got its place.
 type placed struct {
-	*node
-	parent *node
-	links  uint32
-	at     int64
+	node
+	origin, parent *node
+	links          uint32
+	at             int64
 	// A directory's or a link's content has its whole blocks at blocksAt, and its tail after the inode.
 	size, tail, blocksAt int64
 }
 
-// WriteImage writes the tree's directories and inodes. The layers' data must follow them, in order.
-func (t *Tree) WriteImage(w io.Writer) error {
-	all, byNode := t.collect()
-	end := int64(BlockSize) // The root comes first, since its number has only 16 bits.
-	for _, p := range all {
-		p.size = int64(len(p.content(byNode)))
+// Table is the places of a tree's nodes.
+type Table struct {
+	byNode map[*node]*placed
+	// own are those that lie in this table, from start to end.
+	own        []*placed
+	start, end int64
+	layerAt    []int64
+}
+
+// BaseTable places the tree as it is now, for WriteImage to build on once it has all its layers.
+func (t *Tree) BaseTable() *Table {
+	table := t.collect()
+	table.place(headSize, nil)
+	table.layerAt = t.layersFrom(table.end)
+	return table
+}
+
+func (t *Tree) layersFrom(start int64) []int64 {
+	starts := []int64{start}
+	for i, size := range t.sizes {
+		starts = append(starts, starts[i]+size)
+	}
+	return starts
+}
+
+// WriteImage writes the image's own table, and then its head.
+func (t *Tree) WriteImage(base *Table, own, head io.Writer) error {
+	table := t.collect()
+	table.layerAt = t.layersFrom(base.end)
+	root, count := table.own[0], len(table.own)
+	table.reuse(base)
+	table.place(table.layerAt[len(t.sizes)], root)
+	bytes := table.render()
+	if _, err := own.Write(bytes); err != nil {
+		return err
+	}
+	bytes = make([]byte, headSize)
+	table.writeInode(bytes[rootAt:], root)
+	superblock := bytes[superblockAt:]
+	le.PutUint32(superblock, 0xe0f5e1e2)
+	superblock[12] = 12 // the block size, as a shift
+	le.PutUint16(superblock[14:], rootAt/slotSize)
+	le.PutUint64(superblock[16:], uint64(count))
+	le.PutUint32(superblock[36:], uint32(table.end/BlockSize))
+	_, err := head.Write(bytes)
+	return err
+}
+
+// Write writes a base table.
+func (table *Table) Write(w io.Writer) error {
+	_, err := w.Write(table.render())
+	return err
+}
+
+// collect lists each node after its parent.
+func (t *Tree) collect() *Table {
+	table := &Table{byNode: make(map[*node]*placed)}
+	add := func(n, parent *node) {
+		table.byNode[n] = &placed{node: *n, origin: n, parent: parent}
+		table.byNode[n].children = maps.Clone(n.children)
+		table.own = append(table.own, table.byNode[n])
+	}
+	add(t.root, t.root)
+	table.own[0].links = 2
+	for i := 0; i < len(table.own); i++ {
+		dir := table.own[i]
+		for _, name := range dir.names() {
+			child := dir.children[name]
+			if table.byNode[child] == nil {
+				add(child, dir.origin)
+			}
+			if table.byNode[child].links++; child.isDir() {
+				table.byNode[child].links++
+				dir.links++
+			}
+		}
+	}
+	return table
+}
+
+// reuse gives what has not changed its place in the base. Such a directory's ".." is out of date, and nothing follows that.
+func (table *Table) reuse(base *Table) {
+	for _, dirs := range []bool{false, true} {
+		for _, p := range slices.Backward(table.own[1:]) {
+			old := base.byNode[p.origin]
+			same := p.isDir() == dirs && old != nil && old.links == p.links && maps.Equal(old.children, p.children) &&
+				old.Mode == p.Mode && old.UID == p.UID && old.GID == p.GID && old.ModifiedNS == p.ModifiedNS
+			for _, child := range p.children {
+				same = same && table.byNode[child].at != 0
+			}
+			if same {
+				p.at = old.at
+			}
+		}
+	}
+	table.own = slices.DeleteFunc(table.own, func(p *placed) bool { return p.at != 0 })
+}
+
+func (table *Table) place(start int64, inHead *placed) {
+	end := start
+	for _, p := range table.own {
+		p.size = int64(len(p.content(table.byNode)))
 		if p.tail = p.size % BlockSize; p.tail > BlockSize-inodeSize {
 			p.tail = 0
 		}
-		if end%BlockSize+inodeSize+p.tail > BlockSize {
+		if p == inHead {
+			p.at = rootAt
+			continue
+		} else if end%BlockSize+inodeSize+p.tail > BlockSize {
 			end = wholeBlocks(end)
 		}
 		p.at, end = end, end+(inodeSize+p.tail+slotSize-1)/slotSize*slotSize
 	}
 	end = wholeBlocks(end)
-	for _, p := range all {
+	for _, p := range table.own {
 		p.blocksAt, end = end, end+wholeBlocks(p.size-p.tail)
 	}
-	image, layerAt := make([]byte, end), []int64{end}
-	for i, size := range t.sizes {
-		layerAt = append(layerAt, layerAt[i]+size)
-	}
-	for number, p := range all {
-		content := p.content(byNode)
-		copy(image[p.blocksAt:], content[:p.size-p.tail])
-		copy(image[p.at+inodeSize:], content[p.size-p.tail:])
-		p.writeInode(image[p.at:], uint32(number+1), layerAt[p.layer])
-	}
-	superblock := image[superblockAt:]
-	le.PutUint32(superblock, 0xe0f5e1e2)
-	superblock[12] = 12 // the block size, as a shift
-	le.PutUint16(superblock[14:], uint16(all[0].at/slotSize))
-	le.PutUint64(superblock[16:], uint64(len(all)))
-	le.PutUint32(superblock[36:], uint32(layerAt[len(t.sizes)]/BlockSize))
-	_, err := w.Write(image)
-	return err
+	table.start, table.end = start, end
 }
 
-func (t *Tree) collect() (all []*placed, byNode map[*node]*placed) {
-	all = []*placed{{node: t.root, parent: t.root, links: 2}}
-	byNode = map[*node]*placed{t.root: all[0]}
-	for i := 0; i < len(all); i++ {
-		dir := all[i]
-		for _, name := range dir.names() {
-			child := dir.children[name]
-			if byNode[child] == nil {
-				byNode[child] = &placed{node: child, parent: dir.node}
-				all = append(all, byNode[child])
-			}
-			if byNode[child].links++; child.isDir() {
-				byNode[child].links++
-				dir.links++
-			}
+func (table *Table) render() []byte {
+	bytes := make([]byte, table.end-table.start)
+	for _, p := range table.own {
+		if p.size > p.tail {
+			copy(bytes[p.blocksAt-table.start:], p.content(table.byNode)[:p.size-p.tail])
+		}
+		if p.at >= table.start {
+			table.writeInode(bytes[p.at-table.start:], p)
 		}
 	}
-	return all, byNode
+	return bytes
 }
 
 func (p *placed) content(byNode map[*node]*placed) (content []byte) {
@@ -110,7 +196,7 @@ func (p *placed) content(byNode map[*node]*placed) (content []byte) {
 			child := p.children[name]
 			switch name {
 			case ".":
-				child = p.node
+				child = p.origin
 			case "..":
 				child = p.parent
 			}
@@ -122,20 +208,21 @@ func (p *placed) content(byNode map[*node]*placed) (content []byte) {
 	return content
 }
 
-func (p *placed) writeInode(inode []byte, number uint32, layerAt int64) {
+func (table *Table) writeInode(inode []byte, p *placed) {
 	format, size, place := uint16(longInode), p.size, uint32(p.blocksAt/BlockSize)
 	switch {
 	case p.tail > 0:
 		format |= inlineTail
+		copy(inode[inodeSize:], p.content(table.byNode)[p.size-p.tail:])
 	case p.is(unix.S_IFREG) && p.Size > 0:
-		size, place = p.Size, uint32((layerAt+p.Offset)/BlockSize)
+		size, place = p.Size, uint32((table.layerAt[p.layer]+p.Offset)/BlockSize)
 	case p.size == 0:
 		place = p.Device
 	}
 	le.PutUint16(inode, format)
 	le.PutUint16(inode[4:], uint16(p.Mode))
 	le.PutUint64(inode[8:], uint64(size))
-	for i, field := range []uint32{place, number, p.UID, p.GID} {
+	for i, field := range []uint32{place, uint32(p.at / slotSize), p.UID, p.GID} {
 		le.PutUint32(inode[16+4*i:], field)
 	}
 	le.PutUint64(inode[32:], uint64(p.ModifiedNS/1e9))

@@ -33,7 +33,7 @@ func (l *Library) scan() map[string][]fs.FileInfo {
 type stock struct {
 	*Library
 	files map[string][]fs.FileInfo
-	// layers are by image, and users counts each layer's images.
+	// layers are by image, with its base table, and users counts each layer's images.
 	layers map[string][]string
 	users  map[string]int
 	needed map[string]bool
@@ -47,10 +47,12 @@ func bytesOf(files []fs.FileInfo) (total int64) {
 	return total
 }
 
-// Bytes returns the disk space of all the projects' images.
-func (l *Library) Bytes() (total int64) {
-	for _, files := range l.scan() {
-		total += bytesOf(files)
+// Bytes returns the disk space of a scope's images, or with none of all.
+func (l *Library) Bytes(scope string) (total int64) {
+	for name, files := range l.scan() {
+		if strings.HasPrefix(name, scope) {
+			total += bytesOf(files)
+		}
 	}
 	return total
 }
@@ -63,13 +65,13 @@ func (l *Library) withStock(work func(*stock)) {
 	s := &stock{Library: l, files: l.scan(), layers: make(map[string][]string), users: make(map[string]int), needed: make(map[string]bool)}
 	for name, files := range s.files {
 		if s.bytes += bytesOf(files); l.has(name + image.Extension) {
-			layers, err := image.LayersOf(l.Path(name + image.Extension))
+			parts, err := image.PartsOf(l.Path(name + image.Extension))
 			if err != nil {
 				l.config.Log.Error("no image can be removed", "error", err)
 				return
 			}
-			s.layers[name], s.needed[name] = layers, l.isOpen(name)
-			for _, layer := range layers {
+			s.layers[name], s.needed[name] = append(parts.Layers, parts.Base), l.isOpen(name)
+			for _, layer := range s.layers[name] {
 				s.users[layer]++
 			}
 		}
@@ -100,7 +102,7 @@ func (s *stock) remove(name string) {
 		return
 	}
 	// What makes it whole goes first.
-	for _, extension := range []string{image.Extension, image.IndexExtension, image.PartsExtension, image.DataExtension, stepExtension} {
+	for _, extension := range []string{image.Extension, image.IndexExtension, image.TableExtension, image.PartsExtension, image.DataExtension, stepExtension} {
 		_ = os.Remove(s.Path(name + extension)) // It has only some.
 	}
 	delete(s.files, name)
@@ -122,7 +124,7 @@ func lastUse(files []fs.FileInfo) (last int64) {
 func (l *Library) evict() {
 	budget := int64(l.config.BudgetMiB) << 20
 	for _, before := range []func(){func() {}, l.config.Relieve} {
-		if l.Bytes() <= budget {
+		if l.Bytes("") <= budget {
 			return
 		}
 		before()

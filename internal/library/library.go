@@ -7,10 +7,7 @@ package library
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -100,7 +97,8 @@ func (l *Library) has(name string) bool {
 }
 
 func (l *Library) isWhole(name string) bool {
-	return l.has(name+image.Extension) || l.has(name+image.IndexExtension) || l.has(name+stepExtension)
+	return l.has(name+image.Extension) || l.has(name+image.IndexExtension) || l.has(name+stepExtension) ||
+		l.has(name+image.TableExtension) && !l.has(name+image.PartsExtension)
 }
 
 // Desk is one piece of work's access to the library. All that it has touched stays on the disk until it is closed.
@@ -238,79 +236,6 @@ func (d *Desk) Unpack(ctx context.Context, source io.Reader, digest string) (str
 		return "", err
 	}
 	return name, d.publish(index, name+image.IndexExtension)
-}
-
-// LayersOf returns an image's, which for a built-in one is itself.
-func (d *Desk) LayersOf(imageName string) ([]string, error) {
-	if !d.Use(imageName) {
-		return nil, fmt.Errorf("the image %s is gone", imageName)
-	} else if !image.IsBuiltIn(imageName) {
-		return image.LayersOf(d.Path(imageName))
-	}
-	name := strings.TrimSuffix(imageName, image.Extension)
-	if d.has(name + image.IndexExtension) {
-		return []string{name}, nil
-	}
-	file, err := os.Open(d.Path(imageName))
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return []string{name}, d.write(name+image.IndexExtension, func(w io.Writer) error { return layer.IndexBuiltIn(file, w) })
-}
-
-// Merge returns the files of some layers. The caller closes it.
-func (d *Desk) Merge(layers []string) (*layer.Tree, error) {
-	tree := layer.NewTree()
-	for _, name := range layers {
-		d.pin(name + image.IndexExtension)
-		index, indexErr := os.Open(d.Path(name + image.IndexExtension))
-		data, dataErr := os.Open(d.Path(image.DataFile(name)))
-		err := errors.Join(indexErr, dataErr)
-		if err == nil {
-			err = tree.Add(index, data)
-		} else {
-			_ = data.Close()
-		}
-		if _ = index.Close(); err == nil && tree.Bytes() > int64(d.config.MaxImageMiB)<<20 {
-			err = fault.New(fault.TooLarge, "an image may unpack to at most %d MiB", d.config.MaxImageMiB)
-		}
-		if err != nil {
-			tree.Close()
-			return nil, err
-		}
-	}
-	return tree, nil
-}
-
-// Assemble returns the name of the image that has some layers, and first makes it if need be.
-func (d *Desk) Assemble(ctx context.Context, layers []string) (string, error) {
-	if len(layers) == 1 && image.IsBuiltIn(layers[0]) {
-		return layers[0] + image.Extension, nil
-	}
-	parts, _ := json.Marshal(image.Parts{Version: image.PartsVersion, Layers: layers}) // Strings always encode.
-	name := d.nameOf(fmt.Sprintf("%x", sha256.Sum256(parts)))
-	if d.Use(name + image.Extension) {
-		return name + image.Extension, nil
-	}
-	free, err := take(ctx, d.merging)
-	if err != nil {
-		return "", err
-	}
-	defer free()
-	tree, err := d.Merge(layers)
-	if err != nil {
-		return "", err
-	}
-	defer tree.Close()
-	err = d.write(name+image.PartsExtension, func(w io.Writer) error {
-		_, err := w.Write(parts)
-		return err
-	})
-	if err != nil {
-		return "", err
-	}
-	return name + image.Extension, d.write(name+image.Extension, tree.WriteImage)
 }
 
 // A step's file is a link to the index of the layer that it has made.

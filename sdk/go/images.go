@@ -118,6 +118,15 @@ func (c *Client) Images(ctx context.Context) ([]Image, error) {
 	return listByName[Image](ctx, c, "images")
 }
 
+// ImageBytes returns the disk space that all the project's images, templates and cached steps take together.
+func (c *Client) ImageBytes(ctx context.Context) (int64, error) {
+	var list struct {
+		DiskBytes int64 `json:"disk_bytes"`
+	}
+	err := c.call(ctx, request{method: http.MethodGet, path: api + "/images", query: url.Values{"limit": {"1"}}}, &list)
+	return list.DiskBytes, err
+}
+
 // DeleteImage forgets an image. Sandboxes, snapshots and templates keep what they need of it.
 func (c *Client) DeleteImage(ctx context.Context, image string) error {
 	return c.call(ctx, request{method: http.MethodDelete, path: api + "/images", query: url.Values{"image": {image}}}, nil)

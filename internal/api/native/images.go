@@ -7,6 +7,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/image"
 	"ramet/internal/library"
 	"ramet/internal/sandbox"
 )
@@ -49,8 +50,9 @@ type Image struct {
 
 // ImageList is one page of images, by reference.
 type ImageList struct {
-	Images []Image `json:"images"`
-	Next   string  `json:"next,omitempty" doc:"Pass this as after to get the next page"`
+	Images    []Image `json:"images"`
+	DiskBytes int64   `json:"disk_bytes" doc:"What all the project's images, templates and cached steps take together"`
+	Next      string  `json:"next,omitempty" doc:"Pass this as after to get the next page"`
 }
 
 // LayerProgress says how far one layer of a pull has come.
@@ -108,7 +110,7 @@ func (s *server) registerImages() {
 	route(s, operation("listImages", http.MethodGet, "/images", http.StatusOK, "List the project's images"),
 		func(ctx context.Context, in *ByName) (*body[ImageList], error) {
 			records, err := s.Images.List(ctx, caller(ctx).Project, in.After, in.Limit)
-			list := ImageList{Images: make([]Image, len(records))}
+			list := ImageList{Images: make([]Image, len(records)), DiskBytes: s.Images.Bytes(image.Scope(caller(ctx).Project))}
 			for i, record := range records {
 				if list.Images[i] = s.describeImage(record); i+1 == in.Limit {
 					list.Next = record.Reference

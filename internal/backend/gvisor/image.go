@@ -45,12 +45,10 @@ func (b *Backend) addParts(files *fileSet, of *os.File) (parts []*os.File) {
 	if name == "" || files.err != nil {
 		return nil
 	}
-	var layers []string
-	layers, files.err = image.LayersOf(filepath.Join(b.imagesDir, name))
-	for _, layer := range layers {
-		parts = append(parts, files.add(func() (*os.File, error) {
-			return open(filepath.Join(b.imagesDir, image.DataFile(layer)), unix.O_RDONLY)
-		}))
+	var list image.Parts
+	list, files.err = image.PartsOf(filepath.Join(b.imagesDir, name))
+	for _, part := range list.Files(name) {
+		parts = append(parts, files.add(func() (*os.File, error) { return open(filepath.Join(b.imagesDir, part), unix.O_RDONLY) }))
 	}
 	return parts
 }

@@ -77,7 +77,7 @@ test: build $(PLAYWRIGHT) $(VITE)
 
 test-soak: build $(RUNSC)
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') \
-		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline)' ./test
+		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage)' ./test
 
 test-vm: build
 	$(AS_ROOT) test/vm/run.sh $(if $(RUN),'$(RUN)')

@@ -3,9 +3,12 @@ package test
 import (
 	"archive/tar"
 	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,7 +68,7 @@ func (t imageTest) stored() []string { return glob(t.s.dataDir + "/images/*") }
 
 func TestImages(t *testing.T) {
 	runImageTests(t, func(o *server.Options) {
-		o.Images.MaxImageMiB, o.Images.Mirrors = scaled(16, 6<<10), []string{"mirrored.test=" + registryHost + "/mirror"}
+		o.Images.MaxImageMiB, o.Images.Mirrors = 16, []string{"mirrored.test=" + registryHost + "/mirror"}
 	}, map[string]func(imageTest){
 		"files": imageFiles, "settings": imageSettings, "tags and sharing": imageTags, "logins and rules": imageAccess, "local": localImages, "bad ones": badImages,
 	})
@@ -148,10 +151,10 @@ func imageSettings(t imageTest) {
 	must(t.T, t.s.DeleteSnapshot(bounded(t.T), snapshot.ID))
 
 	// Not even a shell.
-	program := file("hello", string(readFile(t.T, "/bin/busybox")))
-	program.Name, program.Mode = "echo", 0o755
-	bare := t.box(ramet.CreateOptions{Image: t.registry.push("bare", imageOf(t.T, v1.Config{}, layerOf(t.T, tarOf(t.T, program))))})
-	equal(t.T, bare.exec(ramet.Command{Argv: []string{"/echo", "hi"}}).Stdout, "hi\n")
+	program := file("id", string(readFile(t.T, "/bin/busybox")))
+	program.Mode = 0o755
+	bare := t.box(ramet.CreateOptions{Image: t.registry.push("bare", imageOf(t.T, v1.Config{User: "1001"}, layerOf(t.T, tarOf(t.T, program))))})
+	equal(t.T, bare.exec(ramet.Command{Argv: []string{"/id"}}).Stdout, "uid=1001 gid=0 groups=0\n")
 	refused(t.T, errorOf(bare.sandbox.Run(bounded(t.T), "true")), ramet.CommandNotFound, "/bin/sh")
 }
 
@@ -241,13 +244,13 @@ func badImages(t imageTest) {
 		"verifying sha256 checksum":  t.push("damaged", file("a", string(randomBytes(9000, 1)))),
 		"its digest is":              edited("lying", func(c *v1.ConfigFile) { c.RootFS.DiffIDs[0].Hex = strings.Repeat("0", 64) }),
 		"linux/s390x":                edited("foreign", func(c *v1.ConfigFile) { c.Architecture = "s390x" }),
+		`/../a" is not a reference`:  registryHost + "/../a",
 		"is not a reference":         "UPPER case",
 	} {
 		refused(t.T, errorOf(t.create(ramet.CreateOptions{Image: reference})), ramet.InvalidArgument, cause)
 	}
-	if !soaking {
-		refused(t.T, errorOf(t.create(ramet.CreateOptions{Image: t.push("bad/large", file("zeros", string(make([]byte, 17<<20))))})), ramet.TooLarge, "16 MiB")
-	}
+	refused(t.T, errorOf(t.create(ramet.CreateOptions{Image: t.push("bad/large", file("zeros", string(make([]byte, 17<<20))))})), ramet.TooLarge, "16 MiB")
+	refused(t.T, errorOf(t.create(ramet.CreateOptions{Image: edited("wordy", func(c *v1.ConfigFile) { c.Author = strings.Repeat("a", 9<<20) })})), ramet.TooLarge, "configuration")
 	refused(t.T, errorOf(t.create(ramet.CreateOptions{Image: registryHost + "/nothing"})), ramet.NotFound, "nothing")
 	refused(t.T, errorOf(t.create(ramet.CreateOptions{Image: "a", Template: "base"})), ramet.InvalidArgument, "does not go with")
 	equal(t.T, t.stored(), before)
@@ -305,4 +308,23 @@ func TestColdImagesAreEvictedAndFetchedAgain(t *testing.T) {
 	running.pause()
 	it.push("app:2", file("own", "moved"))
 	equal(t, running.run("cat own")+paused.run("cat own")+it.box(ramet.CreateOptions{Image: references[2]}).run("cat own"), "012")
+}
+
+// TestALargeImage is of 5 GiB in the long tier, where offsets pass 32 bits.
+func TestALargeImage(t *testing.T) {
+	size, archive := int64(scaled(20<<20, 5<<30)), filepath.Join(t.TempDir(), "image.tar")
+	large, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+		var head bytes.Buffer
+		err := tar.NewWriter(&head).WriteHeader(&tar.Header{Name: "large", Mode: 0o644, Size: size})
+		return io.NopCloser(io.MultiReader(&head, randomStream(size, 1), bytes.NewReader(tarOf(t, file("after", "whole"))))), err
+	}, tarball.WithCompressionLevel(gzip.NoCompression))
+	must(t, err)
+	must(t, tarball.WriteToFile(archive, name.MustParseReference("large"), imageOf(t, v1.Config{}, large, busybox(t))))
+	s := startServer(t)
+	must(t, errorOf(s.Pull(t.Context(), "docker-archive:"+archive, ramet.PullOptions{})))
+	b := s.box(ramet.CreateOptions{Image: "docker-archive:" + archive})
+	result, err := b.sandbox.Run(t.Context(), "cat after; sha256sum <large")
+	sum := sha256.New()
+	must(t, errors.Join(err, errorOf(io.Copy(sum, randomStream(size, 1)))))
+	equal(t, result.Stdout, fmt.Sprintf("whole%x  -\n", sum.Sum(nil)))
 }

@@ -184,6 +184,7 @@ func failedBuilds(t imageTest) {
 		`"../../etc/shadow" is not in the`:     {Dockerfile: from + "COPY ../../etc/shadow /"},
 		"is a link that leads nowhere":         {Dockerfile: from + "COPY host /"},
 		`no user or group "nobody"`:            {Dockerfile: from + "COPY --chown=nobody a /"},
+		"expands to too much":                  {Dockerfile: from + "ARG A=" + strings.Repeat("a", 60000) + "\nENV B=${A//?/$A}"},
 		"step 1 must have one of":              {Steps: []ramet.BuildStep{{Run: "true", User: "a"}}},
 		"has a line break":                     {Steps: []ramet.BuildStep{{User: "a\nRUN true"}}},
 		"code 7\noops":                         started(ramet.Startup{Command: "echo oops; exit 7", ReadyPort: 1}),
@@ -193,6 +194,11 @@ func failedBuilds(t imageTest) {
 		refused(t.T, err, ramet.InvalidArgument, cause)
 	}
 	refused(t.T, errorOf(t.build("kept", ramet.BuildOptions{Dockerfile: from}, file("../a", ""))), ramet.InvalidArgument, "leads out of the archive")
+	loops := []member{}
+	for i := range 200 {
+		loops = append(loops, link(tar.TypeSymlink, itoa(i), "."))
+	}
+	refused(t.T, errorOf(t.build("kept", ramet.BuildOptions{Dockerfile: from + "COPY */*/*/*/* /x/"}, loops...)), ramet.TooLarge, "too many files")
 	refused(t.T, errorOf(t.build("base", ramet.BuildOptions{Dockerfile: from})), ramet.InvalidArgument, "server's own")
 
 	// A build that nobody waits for ends.

@@ -3,6 +3,8 @@ package flight
 
 import (
 	"context"
+	"fmt"
+	"runtime/debug"
 	"sync"
 )
 
@@ -81,7 +83,7 @@ func (g *Group[Event, Result]) startLocked(key string, work func(context.Context
 	}
 	g.running.Go(func() {
 		defer cancel()
-		result, err := work(ctx, func(event Event) {
+		result, err := guarded(ctx, work, func(event Event) {
 			change(func() {
 				if r.events = append(r.events, event); len(r.events) > keptEvents {
 					r.events, r.dropped = r.events[1:], r.dropped+1
@@ -120,4 +122,14 @@ func (g *Group[Event, Result]) Close() {
 	}
 	g.mu.Unlock()
 	g.running.Wait()
+}
+
+// guarded keeps a panic over one caller's input from ending the server, as net/http would.
+func guarded[Event, Result any](ctx context.Context, work func(context.Context, func(Event)) (Result, error), tell func(Event)) (result Result, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return work(ctx, tell)
 }

@@ -96,6 +96,14 @@ func Join(files ...*os.File) (joined Joined, err error) {
 	return joined, nil
 }
 
+// Size is that of all together.
+func (j Joined) Size() (total int64) {
+	for _, part := range j {
+		total += part.Size()
+	}
+	return total
+}
+
 // ReadAt implements io.ReaderAt.
 func (j Joined) ReadAt(p []byte, offset int64) (done int, err error) {
 	for _, part := range j {

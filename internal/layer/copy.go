@@ -37,11 +37,14 @@ type copied struct {
 }
 
 // Glob returns the paths that match a pattern, in order.
-func (t *Tree) Glob(pattern string) []string {
+func (t *Tree) Glob(pattern string) ([]string, error) {
 	matches := []string{"/"}
 	for part := range strings.SplitSeq(strings.Trim(path.Join("/", pattern), "/"), "/") {
 		var next []string
 		for _, parent := range matches {
+			if len(next) > MaxEntries || t.steps > maxSteps { // Links can make a small tree endless.
+				return nil, fault.New(fault.TooLarge, "%.200q matches too many files", pattern)
+			}
 			if t.find(path.Join(parent, part), false) != nil {
 				next = append(next, path.Join(parent, part))
 			} else if dir := t.find(parent, true); dir.isDir() {
@@ -54,7 +57,7 @@ func (t *Tree) Glob(pattern string) []string {
 		}
 		matches = next
 	}
-	return matches
+	return matches, nil
 }
 
 // Add plans a file to be at a path, or a directory's content to be in it.
@@ -94,6 +97,9 @@ func (c *Copy) AddText(text, destination string) error {
 }
 
 func (c *Copy) plan(file copied, destination string) error {
+	if len(c.files) >= MaxEntries {
+		return errTooManyFiles
+	}
 	parent, err := c.MakeDir(path.Dir(destination))
 	if file.path = path.Join(parent, path.Base(destination)); err != nil {
 		return err

@@ -17,10 +17,11 @@ import (
 
 // Limits on one image.
 const (
-	MaxLayers    = 127
-	MaxEntries   = 2 << 20
-	MaxPathBytes = 4095
-	maxNameBytes = 255
+	MaxLayers       = 127
+	MaxEntries      = 2 << 20
+	MaxPathBytes    = 4095
+	maxNameBytes    = 255
+	maxAllNameBytes = 256 << 20
 )
 
 // BlockSize is what a file's data is aligned to, so that it can be mapped.
@@ -76,20 +77,20 @@ func newIndexWriter(w io.Writer) indexWriter {
 	return indexWriter{out, gob.NewEncoder(out)}
 }
 
-func readIndex(r io.Reader) (entries []Entry, err error) {
+func readIndex(r io.Reader, nameBytes *int) (entries []Entry, err error) {
 	in := bufio.NewReader(r)
 	if header, _ := in.Peek(len(indexHeader)); string(header) != indexHeader {
 		return nil, errors.New("a layer's index is of an unknown format")
 	}
 	_, _ = in.Discard(len(indexHeader))
-	for decoder := gob.NewDecoder(in); len(entries) <= MaxEntries; {
+	for decoder := gob.NewDecoder(in); len(entries) <= MaxEntries && *nameBytes <= maxAllNameBytes; {
 		var entry Entry
 		if err := decoder.Decode(&entry); errors.Is(err, io.EOF) {
 			return entries, nil
 		} else if err != nil {
 			return nil, fmt.Errorf("a layer's index is damaged: %w", err)
 		}
-		entries = append(entries, entry)
+		entries, *nameBytes = append(entries, entry), *nameBytes+len(entry.Path)+len(entry.Target)
 	}
 	return nil, errTooManyFiles
 }

@@ -21,7 +21,11 @@ type Tree struct {
 	data    []*os.File
 	sizes   []int64
 	entries int
+	// nameBytes and steps bound the memory and the time that a hostile layer can take.
+	nameBytes, steps int
 }
+
+const maxSteps = 200_000_000
 
 // node is shared by a file's hard links.
 type node struct {
@@ -56,7 +60,7 @@ func (t *Tree) Add(index io.Reader, data *os.File) error {
 		return err
 	}
 	t.sizes = append(t.sizes, info.Size())
-	entries, err := readIndex(index)
+	entries, err := readIndex(index, &t.nameBytes)
 	if t.entries += len(entries); err != nil {
 		return err
 	} else if t.entries > MaxEntries {
@@ -133,6 +137,9 @@ func (t *Tree) walk(name string, followLast, makeDirs bool) (resolved string, n 
 	nodes, names := []*node{t.root}, []string{""}
 	for rest, links := strings.Split(name, "/"), 0; len(rest) > 0; {
 		part, dir := rest[0], nodes[len(nodes)-1]
+		if t.steps++; t.steps > maxSteps {
+			return "", nil, errors.New("lies below too many links")
+		}
 		if rest = rest[1:]; part == "" || part == "." {
 			continue
 		} else if part == ".." {

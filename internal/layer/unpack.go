@@ -28,14 +28,15 @@ type Unpacked struct {
 	Bytes  int64  `json:"bytes"`
 }
 
-var errTooManyFiles = fault.New(fault.TooLarge, "an image may have up to %d files in all its layers", MaxEntries)
+var errTooManyFiles = fault.New(fault.TooLarge, "an image may have up to %d files in all its layers, with %d MiB of names", MaxEntries, maxAllNameBytes>>20)
 
 type unpacker struct {
-	data     *os.File
-	index    indexWriter
-	buffer   []byte
-	end      int64
-	maxBytes int64
+	data      *os.File
+	index     indexWriter
+	buffer    []byte
+	end       int64
+	maxBytes  int64
+	nameBytes int
 	// checked is how far the data had come when the disk's room was last looked at.
 	checked int64
 }
@@ -90,6 +91,8 @@ func decompress(in *bufio.Reader) (io.ReadCloser, error) {
 			return nil, err
 		}
 		return decoder.IOReadCloser(), nil
+	case bytes.HasPrefix(magic, []byte("\xfd7zXZ\x00")):
+		return nil, errors.New("xz is not supported, but gzip, zstd and bzip2 are")
 	case bytes.HasPrefix(magic, []byte("BZh")) && bytes.HasSuffix(magic, []byte("1AY&SY")):
 		return io.NopCloser(bzip2.NewReader(in)), nil
 	}
@@ -146,8 +149,10 @@ func (u *unpacker) add(header *tar.Header, content io.Reader) (err error) {
 	case e.is(0):
 		err = fault.New(fault.Invalid, "%.200q is of an unknown type", header.Name)
 	}
-	if err != nil {
+	if u.nameBytes += len(e.Path) + len(e.Target); err != nil {
 		return err
+	} else if u.nameBytes > maxAllNameBytes {
+		return errTooManyFiles
 	}
 	return u.index.encoder.Encode(e)
 }

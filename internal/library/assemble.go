@@ -113,6 +113,7 @@ func (d *Desk) Assemble(ctx context.Context, layers []string) (string, error) {
 	if !d.Use(parts.Base + image.TableExtension) {
 		err = d.write(parts.Base+image.TableExtension, base.Write)
 	}
+	d.made = append(d.made, name)
 	list, _ := json.Marshal(parts) // Strings always encode.
 	extensions := []string{image.PartsExtension, image.TableExtension, image.Extension}
 	for i, content := range [][]byte{list, own.Bytes(), head.Bytes()} {

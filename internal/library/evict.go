@@ -38,6 +38,7 @@ type stock struct {
 	users  map[string]int
 	needed map[string]bool
 	bytes  int64
+	lock   *os.File
 }
 
 func bytesOf(files []fs.FileInfo) (total int64) {
@@ -57,12 +58,11 @@ func (l *Library) Bytes(scope string) (total int64) {
 	return total
 }
 
-// withStock does nothing if it cannot be sure what is needed. The pins are
-// frozen first: work that has let go of one has by then recorded what it needs.
+// withStock freezes the pins first: work that has let go of one has by then recorded what it needs.
 func (l *Library) withStock(work func(*stock)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s := &stock{Library: l, files: l.scan(), layers: make(map[string][]string), users: make(map[string]int), needed: make(map[string]bool)}
+	s := &stock{Library: l, files: l.scan(), layers: make(map[string][]string), users: make(map[string]int)}
 	for name, files := range s.files {
 		if s.bytes += bytesOf(files); l.has(name + image.Extension) {
 			parts, err := image.PartsOf(l.Path(name + image.Extension))
@@ -70,20 +70,42 @@ func (l *Library) withStock(work func(*stock)) {
 				l.config.Log.Error("no image can be removed", "error", err)
 				return
 			}
-			s.layers[name], s.needed[name] = append(parts.Layers, parts.Base), l.isOpen(name)
+			s.layers[name] = append(parts.Layers, parts.Base)
 			for _, layer := range s.layers[name] {
 				s.users[layer]++
 			}
 		}
 	}
+	work(s)
+	_ = s.lock.Close() // It may be nil.
+}
+
+// isNeeded asks only once an image is at stake, since that takes time and holds up resumes.
+func (s *stock) isNeeded(name string) bool {
+	if s.layers[name] == nil {
+		return false
+	} else if s.needed != nil {
+		return s.needed[name]
+	}
+	// With the directory's lock, no image that is closed can be opened.
+	var err error
+	if s.lock, err = os.Open(s.config.Dir); err == nil {
+		err = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX)
+	}
+	s.needed = make(map[string]bool)
+	for each := range s.layers {
+		s.needed[each] = s.isOpen(each)
+	}
 	// After the locks, since a snapshot is kept before its sentry lets go.
-	needed, sure := l.config.Needed()
-	for _, name := range needed {
-		s.needed[strings.TrimSuffix(name, image.Extension)] = true
+	needed, sure := s.config.Needed()
+	if !sure || err != nil {
+		s.config.Log.Error("no image can be removed while a snapshot's description cannot be read", "error", err)
+		needed = slices.Collect(maps.Keys(s.layers))
 	}
-	if sure {
-		work(s)
+	for _, each := range needed {
+		s.needed[strings.TrimSuffix(each, image.Extension)] = true
 	}
+	return s.needed[name]
 }
 
 func (l *Library) isOpen(name string) bool {
@@ -98,7 +120,7 @@ func (l *Library) isOpen(name string) bool {
 // remove takes away an image or a layer unless it is in use, and with an image the layers that only it had.
 func (s *stock) remove(name string) {
 	files := s.files[name]
-	if files == nil || s.pinned[name] > 0 || s.needed[name] || s.users[name] > 0 || filepath.Ext(files[0].Name()) == partialExtension {
+	if files == nil || s.pinned[name] > 0 || s.users[name] > 0 || s.isNeeded(name) || filepath.Ext(files[0].Name()) == partialExtension {
 		return
 	}
 	// What makes it whole goes first.
@@ -123,7 +145,7 @@ func lastUse(files []fs.FileInfo) (last int64) {
 // evict removes the longest unused until the rest is within the budget.
 func (l *Library) evict() {
 	budget := int64(l.config.BudgetMiB) << 20
-	for _, before := range []func(){func() {}, l.config.Relieve} {
+	for _, before := range []func(){func() {}, func() { l.config.Relieve("") }} {
 		if l.Bytes("") <= budget {
 			return
 		}
@@ -158,7 +180,20 @@ func (l *Library) Discard(names ...string) {
 
 // Abandon closes a desk, and discards some of what it has touched.
 func (d *Desk) Abandon(names ...string) {
-	if d.unpin(); len(names) > 0 {
+	if d.unpin(all); len(names) > 0 {
 		d.Discard(names...)
+	}
+}
+
+// DiscardMade removes the images that this desk has made, but for one. Their layers stay, as its pins hold them.
+func (d *Desk) DiscardMade(except string) {
+	made := slices.DeleteFunc(d.made, func(name string) bool { return name+image.Extension == except })
+	d.made = nil
+	d.unpin(func(name string) bool { return slices.Contains(made, name) })
+	for _, name := range made {
+		d.config.Relieve(d.Path(name + image.Extension))
+	}
+	if len(made) > 0 {
+		d.Discard(made...)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -42,8 +43,8 @@ type Config struct {
 	Transport func(project string, trustedHosts ...string) *http.Transport
 	// Needed returns the images that must stay. If it is not sure, all do.
 	Needed func() (images []string, sure bool)
-	// Relieve lets go of images that are held only in case.
-	Relieve func()
+	// Relieve lets go of the image at a path, or with none of all, if it is held only in case.
+	Relieve func(path string)
 	Log     *slog.Logger
 }
 
@@ -53,8 +54,9 @@ type Library struct {
 	mirrors map[string]string
 	pulls   flight.Group[Progress, Record]
 	fetches flight.Group[int64, struct{}]
-	// unpacking and merging bound the memory that those take.
-	unpacking, merging chan struct{}
+	// These bound the memory that the work takes. A source may be slow, so each project has its own unpackers.
+	merging   chan struct{}
+	unpacking sync.Map
 
 	// mu is held to evict, and to pin. Pins are by name without an extension.
 	mu     sync.Mutex
@@ -65,7 +67,7 @@ const partialExtension = ".partial"
 
 // Open removes what an earlier server left half made.
 func Open(config Config) (*Library, error) {
-	l := &Library{config: config, pinned: make(map[string]int), unpacking: make(chan struct{}, 4), merging: make(chan struct{}, 2)}
+	l := &Library{config: config, pinned: make(map[string]int), merging: make(chan struct{}, 2)}
 	var err error
 	if l.mirrors, err = parseMirrors(config.Mirrors); err != nil {
 		return nil, err
@@ -110,6 +112,8 @@ type Desk struct {
 	names []string
 	// added is set once it has put something on the disk.
 	added bool
+	// made are the images that it has assembled.
+	made []string
 }
 
 // Desk returns one for a project.
@@ -143,18 +147,22 @@ func (d *Desk) Close() {
 	if d.added {
 		d.evict() // First, so that what has just been made is not the first to go.
 	}
-	d.unpin()
+	d.unpin(all)
 }
 
-func (d *Desk) unpin() {
+func all(string) bool { return true }
+
+func (d *Desk) unpin(which func(name string) bool) {
 	d.Library.mu.Lock()
 	defer d.Library.mu.Unlock()
 	for _, name := range d.names {
-		if d.pinned[name]--; d.pinned[name] == 0 {
-			delete(d.pinned, name)
+		if which(name) {
+			if d.pinned[name]--; d.pinned[name] == 0 {
+				delete(d.pinned, name)
+			}
 		}
 	}
-	d.names = nil
+	d.names = slices.DeleteFunc(d.names, which)
 }
 
 func (d *Desk) nameOf(hash string) string { return image.Scope(d.project) + hash }
@@ -210,7 +218,8 @@ func (d *Desk) write(name string, fill func(io.Writer) error) error {
 
 // Unpack stores a tar as a layer, and returns its name. Unless digest is empty, the tar must have it.
 func (d *Desk) Unpack(ctx context.Context, source io.Reader, digest string) (string, error) {
-	free, err := take(ctx, d.unpacking)
+	slots, _ := d.unpacking.LoadOrStore(d.project, make(chan struct{}, 4))
+	free, err := take(ctx, slots.(chan struct{}))
 	if err != nil {
 		return "", err
 	}

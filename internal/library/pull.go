@@ -50,7 +50,10 @@ type Progress struct {
 	Done, Cached bool
 }
 
-const pullTimeout = 2 * time.Hour
+const (
+	pullTimeout    = 2 * time.Hour
+	maxConfigBytes = 8 << 20
+)
 
 func (l *Library) record(ctx context.Context, project, reference string) (Record, bool, error) {
 	found, err := l.config.Store.Images(ctx, project, reference, 1)
@@ -104,6 +107,23 @@ func (d *Desk) pull(ctx context.Context, reference, digest string, access sandbo
 		return record, err
 	}
 	defer done()
+	if !strings.HasPrefix(reference, archivePrefix) { // An archive has no manifest, and making one would compress all of it.
+		if manifest, err := source.Manifest(); err != nil {
+			return record, err
+		} else if manifest.Config.Size <= 0 || manifest.Config.Size > maxConfigBytes {
+			return record, fault.New(fault.TooLarge, "an image's configuration may take up to %d MiB", maxConfigBytes>>20)
+		}
+	}
+	identify := source.Digest
+	if isLocal(reference) {
+		identify = source.ConfigName
+	}
+	id, err := identify()
+	if err != nil {
+		return record, err
+	} else if digest != "" && digest != id.String() {
+		return record, fault.New(fault.Conflict, "it was evicted, and its source has changed since; pull it to take the new one")
+	}
 	config, err := source.ConfigFile()
 	if err != nil {
 		return record, err
@@ -115,18 +135,13 @@ func (d *Desk) pull(ctx context.Context, reference, digest string, access sandbo
 	for _, id := range config.RootFS.DiffIDs {
 		layers = append(layers, d.nameOf(id.Hex))
 	}
-	record = Record{Project: d.project, Reference: reference, Defaults: defaultsOf(config.Config), Layers: len(layers), PulledAt: time.Now().UTC()}
-	if err := d.fetchAll(ctx, source, config.RootFS.DiffIDs, !isLocal(reference), tell); err != nil {
+	record = Record{Project: d.project, Reference: reference, Digest: id.String(), Defaults: defaultsOf(config.Config), Layers: len(layers), PulledAt: time.Now().UTC()}
+	if err := sandbox.CheckDefaults(record.Defaults); err != nil {
+		return record, err
+	} else if err := d.fetchAll(ctx, source, config.RootFS.DiffIDs, !isLocal(reference), tell); err != nil {
 		return record, err
 	}
-	identify := source.Digest
-	if isLocal(reference) {
-		identify = source.ConfigName // An archive has no manifest to hash.
-	}
-	id, err := identify()
-	if record.Digest = id.String(); err != nil {
-		return record, err
-	} else if record.Image, err = d.Assemble(ctx, layers); err != nil {
+	if record.Image, err = d.Assemble(ctx, layers); err != nil {
 		return record, err
 	}
 	record.Bytes = d.BytesOf(layers)
@@ -202,26 +217,33 @@ func (d *Desk) fetch(ctx context.Context, blob v1.Layer, id v1.Hash, compressed 
 	if id.Algorithm != "sha256" {
 		return fmt.Errorf("its digest is by %s, and only sha256 is known", id.Algorithm)
 	}
-	data, err := open()
-	if err != nil {
-		return err
+	data := &counted{open: open, tell: count}
+	_, err := d.Unpack(ctx, data, id.Hex)
+	if data.opened != nil {
+		_ = data.opened.Close() // It was only read.
 	}
-	defer data.Close()
-	_, err = d.Unpack(ctx, &counted{ReadCloser: data, tell: count}, id.Hex)
 	return err
 }
 
-// counted tells how much has been read now and then, and gives up on a source that stalls.
+// counted opens its source once it is read, tells how far it has come now and then, and gives up on one that stalls.
 type counted struct {
-	io.ReadCloser
+	open   func() (io.ReadCloser, error)
+	opened io.ReadCloser
 	tell   func(int64)
 	bytes  int64
 	toldAt time.Time
 }
 
 func (c *counted) Read(p []byte) (int, error) {
-	stalled := time.AfterFunc(2*time.Minute, func() { _ = c.Close() })
-	n, err := c.ReadCloser.Read(p)
+	if c.opened == nil {
+		opened, err := c.open()
+		if err != nil {
+			return 0, err
+		}
+		c.opened = opened
+	}
+	stalled := time.AfterFunc(2*time.Minute, func() { _ = c.opened.Close() })
+	n, err := c.opened.Read(p)
 	stalled.Stop()
 	if c.bytes += int64(n); time.Since(c.toldAt) > 500*time.Millisecond || err != nil {
 		c.toldAt = time.Now()
@@ -253,7 +275,7 @@ func (l *Library) Forget(ctx context.Context, project, reference string) error {
 	} else if !found {
 		return fault.New(fault.NotFound, "the project has no image %.200q", reference)
 	}
-	l.config.Relieve()
+	l.config.Relieve(l.Path(record.Image))
 	l.Discard(record.Image)
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"path/filepath"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -34,14 +34,14 @@ func isLocal(reference string) bool {
 // canonical returns the form under which a reference is stored.
 func canonical(reference string) (string, error) {
 	if reference = strings.TrimSpace(reference); isLocal(reference) {
-		kind, path, _ := strings.Cut(reference, ":")
-		if !filepath.IsAbs(path) {
+		kind, file, _ := strings.Cut(reference, ":")
+		if !path.IsAbs(file) {
 			return "", fault.Field("image", "%.200q must have an absolute path on the server", reference)
 		}
-		return kind + ":" + filepath.Clean(path), nil
+		return kind + ":" + path.Clean(file), nil
 	}
 	parsed, err := name.ParseReference(reference)
-	if err != nil {
+	if err != nil || path.Clean("/"+parsed.Context().RepositoryStr()) != "/"+parsed.Context().RepositoryStr() {
 		return "", fault.Field("image", "%.200q is not a reference such as python:3.12, oci:/DIR or docker-archive:/FILE", reference)
 	}
 	return strings.Replace(parsed.Name(), name.DefaultRegistry+"/", "docker.io/", 1), nil
@@ -97,20 +97,20 @@ func (l *Library) open(ctx context.Context, project, reference, digest string, a
 	} else if digest != "" {
 		parsed = parsed.Context().Digest(digest)
 	}
-	fetch := func(from name.Reference, login authn.Keychain, trustedHosts ...string) error {
+	fetch := func(from name.Reference, trustedHosts ...string) error {
 		way := l.config.Transport(project, trustedHosts...)
-		if found, err = remote.Image(from, remote.WithContext(ctx), remote.WithTransport(way), remote.WithPlatform(platform), remote.WithAuthFromKeychain(login)); err != nil {
+		if found, err = remote.Image(from, remote.WithContext(ctx), remote.WithTransport(way), remote.WithPlatform(platform), remote.WithAuthFromKeychain(keychain(access))); err != nil {
 			way.CloseIdleConnections()
 		}
 		done = way.CloseIdleConnections
 		return err
 	}
 	if mirror := l.mirrors[parsed.Context().RegistryStr()]; mirror != "" {
-		if there, err := atMirror(mirror, parsed); err == nil && fetch(there, authn.DefaultKeychain, there.Context().RegistryStr()) == nil {
+		if there, err := atMirror(mirror, parsed); err == nil && fetch(there, there.Context().RegistryStr()) == nil {
 			return found, done, nil
 		}
 	}
-	err = fetch(parsed, keychain(access))
+	err = fetch(parsed)
 	return found, done, err
 }
 

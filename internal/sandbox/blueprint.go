@@ -90,11 +90,12 @@ func (r *CreateRequest) takeSizeOf(b Blueprint) {
 func (m *Manager) Complete(b Blueprint) (Shape, error) {
 	var request CreateRequest
 	request.takeSizeOf(b)
-	err := cmp.Or(request.normalize(m.config.Limits), checkDefaults(b.Defaults), b.Startup.check())
+	err := cmp.Or(request.normalize(m.config.Limits), CheckDefaults(b.Defaults), b.Startup.check())
 	return request.Shape, err
 }
 
-func checkDefaults(d guest.Defaults) error {
+// CheckDefaults refuses those that are past the limits.
+func CheckDefaults(d guest.Defaults) error {
 	if len(d.User) > 200 || len(d.Dir) > 4096 {
 		return fault.New(fault.Invalid, "its user or its working directory is too long")
 	}
@@ -112,22 +113,26 @@ func (m *Manager) Try(ctx context.Context, project string, b Blueprint) error {
 	if err := cmp.Or(err, m.awaitPrepared(ctx)); err != nil {
 		return err
 	}
-	if err := m.admit(ctx, project, shape); err != nil {
-		return err
-	}
-	defer m.admission.release(shape)
-	templates := m.source.Load().templates
-	t, err := templates.acquire(ctx, b.kind(project, shape))
+	t, err := m.acquireAdmitted(ctx, project, b.kind(project, shape))
 	if err == nil {
-		templates.release(t)
+		m.source.Load().templates.release(t)
 	}
 	return err
 }
 
-// ForgetIdleTemplates drops the snapshots that are kept only in case, which hold on to their images.
-func (m *Manager) ForgetIdleTemplates() {
+// acquireAdmitted waits for room to boot a template, for no create that has been admitted.
+func (m *Manager) acquireAdmitted(ctx context.Context, project string, k kind) (*template, error) {
+	if err := m.admit(ctx, project, k.shape); err != nil {
+		return nil, err
+	}
+	defer m.admission.release(k.shape)
+	return m.source.Load().templates.acquire(ctx, k)
+}
+
+// ForgetIdleTemplates drops the snapshots of an image, or with none of all, that are kept only in case.
+func (m *Manager) ForgetIdleTemplates(image string) {
 	if s := m.source.Load(); s != nil {
-		s.templates.close()
+		s.templates.forget(image)
 	}
 }
 

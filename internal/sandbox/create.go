@@ -55,7 +55,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	}
 	defer release()
 	sized.takeSizeOf(blueprint)
-	if err := cmp.Or(sized.normalize(m.config.Limits), checkDefaults(blueprint.Defaults)); err != nil {
+	if err := cmp.Or(sized.normalize(m.config.Limits), CheckDefaults(blueprint.Defaults)); err != nil {
 		return Record{}, err
 	}
 	record.Isolation, record.Shape, record.Defaults = sized.Isolation, sized.Shape, blueprint.Defaults

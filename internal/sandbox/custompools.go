@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // MaxPool bounds one template's.
@@ -29,11 +30,11 @@ type customPool struct {
 
 // SetPools replaces all the pools of the projects' templates. They fill in the background.
 func (m *Manager) SetPools(requests []PoolRequest) {
-	wanted := make(map[kind]int)
+	wanted, projects := make(map[kind]int), make(map[kind]string)
 	for _, r := range requests {
 		if shape, err := m.Complete(r.Blueprint); err == nil && r.Size > 0 {
 			k := r.Blueprint.kind(r.Project, shape)
-			wanted[k] = max(wanted[k], r.Size)
+			wanted[k], projects[k] = max(wanted[k], r.Size), r.Project
 		}
 	}
 	m.customPools.mu.Lock()
@@ -59,27 +60,27 @@ func (m *Manager) SetPools(requests []PoolRequest) {
 		go func() {
 			defer done()
 			defer close(p.done)
-			m.keepPool(ctx, k, size)
+			m.keepPool(ctx, projects[k], k, size)
 		}()
 	}
 }
 
-func (m *Manager) keepPool(ctx context.Context, k kind, size int) {
+func (m *Manager) keepPool(ctx context.Context, project string, k kind, size int) {
 	select {
 	case <-m.prepared:
 	case <-ctx.Done():
 		return
 	}
-	s := m.source.Load()
-	t, err := s.templates.acquire(ctx, k)
-	if err != nil {
-		if ctx.Err() == nil {
-			m.config.Log.Warn("a template goes without its pool", "error", err)
-		}
+	// The server's own pools can always have the last quarter.
+	s, budget := m.source.Load(), int64(m.config.PoolMemoryMiB)<<20*3/4
+	t := m.awaitTemplate(ctx, project, k, budget)
+	if t == nil {
 		return
 	}
 	defer s.templates.release(t)
-	p := m.startPool(ctx, size, m.entriesOf(t))
+	m.pooledBytes.Add(startCost) // for its snapshot
+	defer m.pooledBytes.Add(-startCost)
+	p := m.startPool(ctx, size, budget, m.entriesOf(t))
 	s.mu.Lock()
 	s.custom[k] = p
 	s.mu.Unlock()
@@ -88,4 +89,28 @@ func (m *Manager) keepPool(ctx context.Context, k kind, size int) {
 	delete(s.custom, k)
 	s.mu.Unlock()
 	p.close()
+}
+
+// awaitTemplate boots the pools' templates one at a time, and tries again until ctx ends.
+func (m *Manager) awaitTemplate(ctx context.Context, project string, k kind, budget int64) *template {
+	for pause := time.Second; ; pause = min(2*pause, 10*time.Minute) {
+		unlock, err := m.lockKey(ctx, "", "\npools")
+		if err != nil {
+			return nil
+		}
+		var t *template
+		if m.pooledBytes.Load() < budget {
+			t, err = m.acquireAdmitted(ctx, project, k)
+		}
+		if unlock(); t != nil {
+			return t
+		} else if err != nil && ctx.Err() == nil {
+			m.config.Log.Warn("a template goes without its pool for now", "project", project, "error", err)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }

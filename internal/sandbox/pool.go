@@ -52,10 +52,10 @@ type refill struct {
 	claimed bool
 }
 
-func (m *Manager) startPool(ctx context.Context, size int, start func(context.Context, func(Machine)) (*vessel, error)) *pool {
+func (m *Manager) startPool(ctx context.Context, size int, budget int64, start func(context.Context, func(Machine)) (*vessel, error)) *pool {
 	p := &pool{ctx: ctx, machines: m.machines, make: start, size: size, workers: m.config.Limits.CPUs, pooledBytes: &m.pooledBytes, filledOnce: make(chan struct{})}
 	p.mayGrow = func() bool {
-		return m.pooledBytes.Load() < int64(m.config.PoolMemoryMiB)<<20 && m.admission.spareMemory()
+		return m.pooledBytes.Load() < budget && m.admission.spareMemory()
 	}
 	p.timer = time.AfterFunc(time.Hour, p.refill)
 	p.refill()

@@ -41,7 +41,7 @@ func (s *source) close() {
 	for _, t := range s.pooled {
 		s.templates.release(t)
 	}
-	s.templates.close()
+	s.templates.forget("")
 }
 
 // Prepare snapshots the base image, fills the pool, and opens for creates. It
@@ -61,7 +61,7 @@ func (m *Manager) Prepare(ctx context.Context) error {
 	}
 	defer s.templates.release(base)
 	pool := m.poolFor(s, base, m.config.PoolSize)
-	s.spares = m.startPool(m.ctx, m.config.PoolSize/2, m.machines.spawnSpare)
+	s.spares = m.startPool(m.ctx, m.config.PoolSize/2, int64(m.config.PoolMemoryMiB)<<20, m.machines.spawnSpare)
 	m.machines.spares.Store(s.spares)
 	m.source.Store(s)
 	m.SetProgress("filling the pool")
@@ -83,7 +83,7 @@ func (m *Manager) poolFor(s *source, t *template, size int) *pool {
 		return s.pools[t.kind]
 	}
 	s.pooled = append(s.pooled, s.templates.find(t.kind))
-	s.pools[t.kind] = m.startPool(m.ctx, size, m.entriesOf(t))
+	s.pools[t.kind] = m.startPool(m.ctx, size, int64(m.config.PoolMemoryMiB)<<20, m.entriesOf(t))
 	return s.pools[t.kind]
 }
 

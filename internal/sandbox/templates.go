@@ -104,10 +104,6 @@ func (ts *templates) release(t *template) {
 	defer ts.mu.Unlock()
 	t.users--
 	t.lastUsed = time.Now()
-	ts.trimLocked(keptShapes)
-}
-
-func (ts *templates) trimLocked(keep int) {
 	var unused []*template
 	for _, t := range ts.byKind {
 		if t.users == 0 {
@@ -115,14 +111,20 @@ func (ts *templates) trimLocked(keep int) {
 		}
 	}
 	slices.SortFunc(unused, func(a, b *template) int { return b.lastUsed.Compare(a.lastUsed) })
-	for _, t := range unused[min(keep, len(unused)):] {
+	for _, t := range unused[min(keptShapes, len(unused)):] {
 		delete(ts.byKind, t.kind)
 		_ = t.snapshot.Close() // It was only read.
 	}
 }
 
-func (ts *templates) close() {
+// forget closes the unused ones of an image, or with none all.
+func (ts *templates) forget(image string) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	ts.trimLocked(0)
+	for k, t := range ts.byKind {
+		if t.users == 0 && (image == "" || image == k.image) {
+			delete(ts.byKind, k)
+			_ = t.snapshot.Close() // It was only read.
+		}
+	}
 }

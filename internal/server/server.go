@@ -126,7 +126,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	var manager *sandbox.Manager
 	images, err := library.Open(library.Config{
 		Options: withImageDefaults(options.Images, data.path), Dir: filepath.Join(data.path, "images"), Store: records, Unpackers: unpackers,
-		Transport: outside.Transport, Log: options.Log, Relieve: func() { manager.ForgetIdleTemplates() },
+		Transport: outside.Transport, Log: options.Log, Relieve: func(path string) { manager.ForgetIdleTemplates(path) },
 		Needed: func() ([]string, bool) {
 			kept, sure := backend.ImagesInUse()
 			return append(kept, catalog.Images()...), sure

@@ -176,6 +176,12 @@ func (s *Shelf) Names() ([]string, error) {
 	return names, err
 }
 
+// IsHalfMade reports whether a snapshot has no description, as when it is being written or removed.
+func (s *Shelf) IsHalfMade(name string) bool {
+	info, err := os.Stat(filepath.Join(s.dir, name, descriptionFile))
+	return errors.Is(err, os.ErrNotExist) || (err == nil && info.Size() == 0)
+}
+
 // Bytes returns the disk space of some snapshots, with each shared file counted once.
 func (s *Shelf) Bytes(names ...string) (total int64) {
 	seen := make(map[uint64]bool)

@@ -132,6 +132,13 @@ func (c *Catalog) run(ctx context.Context, project string, request Request, cont
 	if err == nil {
 		err = c.sandboxes.Try(ctx, project, c.blueprintOf(record))
 	}
+	if err != nil {
+		record.Image = ""
+	}
+	b.desk.DiscardMade(record.Image)
 	b.desk.Close()
+	if b.unpacked != nil {
+		c.library.Discard(b.unpacked...)
+	}
 	return record, err
 }

@@ -36,6 +36,8 @@ type builder struct {
 	tell    func(Event)
 	// context has the layer of the files that were sent along, if there are any.
 	context []string
+	// unpacked are the layers that ADD has made of archives, only to copy from.
+	unpacked []string
 
 	*recipe
 	// global are the arguments before the first FROM.
@@ -51,15 +53,7 @@ type stage struct {
 	shell     []string
 }
 
-// variables implements shell.EnvGetter.
 type variables map[string]string
-
-func (v variables) Get(name string) (string, bool) {
-	value, ok := v[name]
-	return value, ok
-}
-
-func (v variables) Keys() []string { return slices.Collect(maps.Keys(v)) }
 
 func (s *stage) variables() variables {
 	all := variables{"PATH": guest.DefaultPath}
@@ -69,14 +63,7 @@ func (s *stage) variables() variables {
 }
 
 func (b *builder) expand(word string, with variables) (string, error) {
-	expanded, _, err := b.lexer.ProcessWord(word, with)
-	if err == nil && len(expanded) > sandbox.MaxEnvBytes {
-		err = fmt.Errorf("a word expands to more than %d bytes", sandbox.MaxEnvBytes)
-	}
-	if err != nil {
-		return "", fault.New(fault.Invalid, "%.500s", err)
-	}
-	return expanded, nil
+	return expand(b.lexer, word, with)
 }
 
 func (b *builder) build() (_ Record, err error) {
@@ -120,6 +107,9 @@ func (b *builder) declare(command *instructions.ArgCommand, into, known variable
 			}
 		}
 		into[argument.Key], known[argument.Key] = value, value
+		if err := sandbox.CheckDefaults(guest.Defaults{Env: into}); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -207,8 +197,7 @@ func (b *builder) apply(s *stage, index int, command instructions.Command) error
 		for _, pair := range c.Env {
 			s.defaults.Env[pair.Key] = pair.Value
 		}
-		_, err := b.sandboxes.Complete(sandbox.Blueprint{Defaults: s.defaults})
-		return err
+		return sandbox.CheckDefaults(s.defaults)
 	case *instructions.UserCommand:
 		s.defaults.User = cmp.Or(c.User, "root")
 	case *instructions.ShellCommand:

@@ -50,8 +50,12 @@ func (b *builder) copyStep(s *stage, index int, c copying) error {
 	}
 	var sources []string
 	for _, pattern := range c.SourcePaths {
-		matches := source.Glob(pattern)
-		if matches == nil && !strings.ContainsAny(pattern, "*?[") {
+		matches, err := source.Glob(pattern)
+		if err != nil {
+			return err
+		} else if len(sources) > layer.MaxEntries {
+			return fault.New(fault.TooLarge, "it names more than %d files", layer.MaxEntries)
+		} else if matches == nil && !strings.ContainsAny(pattern, "*?[") {
 			return fault.New(fault.Invalid, "%.200q is not in %s", pattern, where)
 		}
 		sources = append(sources, matches...)
@@ -67,7 +71,7 @@ func (b *builder) copyStep(s *stage, index int, c copying) error {
 	for _, name := range sources {
 		var err error
 		if archive := source.Open(name); c.unpack && archive != nil && archiveName.MatchString(name) {
-			err = b.planArchive(plan, &trees, archive, destination)
+			err = b.planArchive(plan, &trees, archive, destination, c.owner == "")
 		} else if source.IsDir(name) {
 			err = plan.Add(source, name, destination)
 		} else {
@@ -81,10 +85,10 @@ func (b *builder) copyStep(s *stage, index int, c copying) error {
 		text, err := inline.Data, error(nil)
 		if lexer := shell.NewLex('\\'); inline.Expand {
 			lexer.SkipProcessQuotes = true
-			text, _, err = lexer.ProcessWord(text, s.variables())
+			text, err = expand(lexer, text, s.variables())
 		}
 		if err != nil {
-			return fault.New(fault.Invalid, "%.500s", err)
+			return err
 		} else if err := plan.AddText(text, placeOf(inline.Path)); err != nil {
 			return err
 		}
@@ -92,10 +96,14 @@ func (b *builder) copyStep(s *stage, index int, c copying) error {
 	return b.addPlanned(s, plan)
 }
 
-func (b *builder) planArchive(plan *layer.Copy, trees *openTrees, archive io.Reader, destination string) error {
+func (b *builder) planArchive(plan *layer.Copy, trees *openTrees, archive io.Reader, destination string, ownOwners bool) error {
 	name, err := b.desk.Unpack(b.ctx, archive, "")
 	if err != nil {
 		return err
+	}
+	if b.unpacked = append(b.unpacked, name); ownOwners {
+		defer func(owner *[2]uint32) { plan.Owner = owner }(plan.Owner)
+		plan.Owner = nil
 	}
 	unpacked := trees.merge(b, []string{name})
 	if trees.err != nil {

@@ -62,7 +62,7 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	needed, sure := b.keptNeed(func(k kept) string { return k.Runtime })
+	needed, sure := b.runtimesInUse()
 	machines := make(map[string]sandbox.Machine)
 	for _, runtime := range runtimes {
 		dir, launcher := filepath.Join(b.runtimesDir, runtime.Name()), b.current

@@ -1,9 +1,11 @@
 package gvisor
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -23,6 +25,10 @@ func (b *Backend) nameOfImage(file *os.File) string {
 }
 
 func (b *Backend) openImage(name string) (*os.File, error) {
+	if !image.IsBuiltIn(name) {
+		dir, _ := os.Open(b.imagesDir) // An eviction has its lock for as long as it looks at the images' own.
+		defer inUse(dir).Close()
+	}
 	file, err := os.Open(filepath.Join(b.imagesDir, filepath.Base(name)))
 	if err != nil || filepath.Ext(name) != image.Extension || filepath.Base(name) != name {
 		_ = file.Close()
@@ -34,9 +40,16 @@ func (b *Backend) openImage(name string) (*os.File, error) {
 // inUse keeps an image from being evicted for as long as the open file lasts, in a sentry too.
 func inUse(file *os.File) *os.File {
 	if file != nil {
-		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH) // Without it, only a later save would fail.
+		for unix.Flock(int(file.Fd()), unix.LOCK_SH) == unix.EINTR { //nolint:revive // Without the lock, a later save fails.
+		}
 	}
 	return file
+}
+
+// isEvicted tells an image that has lost its name, and so its parts.
+func (b *Backend) isEvicted(file *os.File) bool {
+	name, _ := os.Readlink(hostfile.PathOf(file))
+	return filepath.Dir(name) == b.imagesDir && !image.IsBuiltIn(name) && filepath.Ext(name) != image.Extension
 }
 
 // addParts adds the data of an image's layers. One that came with an import is whole in itself.
@@ -64,6 +77,13 @@ func (b *Backend) wholeImage(name string) (*os.File, error) {
 	if b.addParts(&files, first); files.err != nil {
 		return nil, files.err
 	}
+	joined, err := image.Join(files.files...)
+	var disk unix.Statfs_t
+	if err := cmp.Or(err, unix.Statfs(b.scratchDir, &disk)); err != nil {
+		return nil, err
+	} else if joined.Size()+1<<30 > int64(disk.Bavail)*disk.Bsize {
+		return nil, fault.New(fault.NoSpace, "the host's disk has no room to put the image together; export the snapshot without it")
+	}
 	whole, err := hostfile.Nameless(b.scratchDir)
 	for i := 0; err == nil && i < len(files.files); i++ {
 		if _, err = io.Copy(whole, files.files[i]); err != nil {
@@ -75,7 +95,10 @@ func (b *Backend) wholeImage(name string) (*os.File, error) {
 
 // ImagesInUse returns the names of those that kept snapshots need. It is not sure if one cannot be read.
 func (b *Backend) ImagesInUse() (images []string, sure bool) {
-	return b.keptNeed(func(k kept) string { return k.Image })
+	names, err := b.shelf.Names()
+	// One that is being written has its image locked.
+	images, sure = b.neededBy(slices.DeleteFunc(names, b.shelf.IsHalfMade), func(k kept) string { return k.Image })
+	return images, sure && err == nil
 }
 
 // WriteLayer implements sandbox.Backend.

@@ -58,6 +58,8 @@ func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool, room
 	s := saved.(*snapshot)
 	if s.manifest == nil {
 		return errDamagedManifest
+	} else if b.isEvicted(s.image) {
+		return fault.New(fault.BadSnapshot, "the sandbox's image has been removed from the server's disk")
 	}
 	k := kept{CPUs: s.shape.CPUs, MemoryMiB: s.shape.MemoryMiB, DiskMiB: s.shape.DiskMiB, MaxProcesses: s.shape.MaxProcesses}
 	files := map[string]*os.File{"manifest": s.manifest}
@@ -162,10 +164,16 @@ func (b *Backend) KeptBytes(names ...string) int64 { return b.shelf.Bytes(names.
 // Discard implements sandbox.Backend.
 func (b *Backend) Discard(name string) error { return b.shelf.Remove(name) }
 
-// keptNeed returns one thing of each kept snapshot. It is not sure if one cannot be read.
-func (b *Backend) keptNeed(thing func(kept) string) (things []string, sure bool) {
+// runtimesInUse returns those that kept snapshots need.
+func (b *Backend) runtimesInUse() (runtimes []string, sure bool) {
 	names, err := b.shelf.Names()
-	sure = err == nil
+	runtimes, sure = b.neededBy(names, func(k kept) string { return k.Runtime })
+	return runtimes, sure && err == nil
+}
+
+// neededBy returns one thing of each of some snapshots. It is not sure if one cannot be read.
+func (b *Backend) neededBy(names []string, thing func(kept) string) (things []string, sure bool) {
+	sure = true
 	for _, name := range names {
 		var k kept
 		_, err := b.shelf.Get(name, &k)

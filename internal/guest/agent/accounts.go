@@ -115,7 +115,11 @@ func nameOf(rows [][]string, id uint32) string {
 }
 
 func (a *accounts) lookup(spec string) (*account, error) {
-	found, err := a.load().lookup(cmp.Or(spec, a.defaults.User))
+	files := a.load()
+	if user := a.defaults.User; spec == "" && !strings.Contains(user, ":") && find(files.users, user) == nil {
+		spec = user + ":0" // As Docker has it, and images count on.
+	}
+	found, err := files.lookup(cmp.Or(spec, a.defaults.User))
 	if err == nil {
 		found.workDir, found.imageEnv = a.defaults.Dir, a.defaults.Env
 	}

@@ -67,6 +67,7 @@ var scenarios = []scenario{
 	{"network", (*run).network},
 	{"template", (*run).templates},
 	{"images", (*run).images},
+	{"list", (*run).lists},
 }
 
 // Names returns the scenarios' names.

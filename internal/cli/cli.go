@@ -64,7 +64,7 @@ func Main(args []string) int {
 		commands []*cobra.Command
 	}{
 		{"Sandboxes:", []*cobra.Command{a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(),
-			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.removeCommand(), a.groupCommand()}},
+			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.idleCommand(), a.labelCommand(), a.removeCommand(), a.groupCommand()}},
 		{"Commands:", []*cobra.Command{a.runCommand(), a.execCommand(), a.shellCommand(), a.psCommand(), a.logsCommand(), a.killCommand()}},
 		{"Code:", []*cobra.Command{a.codeCommand(), a.contextCommand()}},
 		{"Branches:", []*cobra.Command{a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand()}},

@@ -41,60 +41,13 @@ func ceilingFlags(flags *pflag.FlagSet, c *ramet.Ceiling) {
 	flags.BoolVar(&c.PrivatePorts, "private-ports", c.PrivatePorts, "let no port URL be public")
 }
 
-// settingsCommand shows settings, after changing those whose flags were given.
-func settingsCommand[Settings any](a *app, command *cobra.Command, define func(*pflag.FlagSet, *Settings),
-	get func(context.Context, string) (Settings, error), set func(context.Context, string, Settings) error) *cobra.Command {
-	define(command.Flags(), new(Settings))
-	reset := command.Flags().Bool("reset", false, "begin from the defaults")
-	command.Long = command.Short + ". A flag replaces its own setting, and leaves the others.\n\n" + ruleHelp
-	command.RunE = action(func(ctx context.Context, args []string) (err error) {
-		var settings Settings
-		if !*reset {
-			if settings, err = get(ctx, args[0]); err != nil {
-				return err
-			}
-		}
-		bound, changed := pflag.NewFlagSet("", pflag.ContinueOnError), *reset
-		define(bound, &settings)
-		var rows [][]any
-		bound.VisitAll(func(flag *pflag.Flag) {
-			if given := command.Flags().Lookup(flag.Name); given.Changed {
-				changed = true
-				if list, is := flag.Value.(pflag.SliceValue); is {
-					_ = list.Replace(append([]string{}, given.Value.(pflag.SliceValue).GetSlice()...)) // Both were parsed once.
-				} else {
-					_ = flag.Value.Set(given.Value.String())
-				}
-			}
-			rows = append(rows, []any{flag.Name, strings.Trim(flag.Value.String(), "[]")})
-		})
-		if changed {
-			err = set(ctx, args[0], settings)
-		}
-		if err != nil {
-			return err
-		}
-		return a.print(settings, rows...)
-	})
-	return command
-}
-
 func (a *app) networkCommand() *cobra.Command {
-	command := &cobra.Command{Use: "network SANDBOX", Short: "Show or change a sandbox's network", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox}
-	return settingsCommand(a, command, networkFlags, func(ctx context.Context, id string) (ramet.Network, error) {
-		sandbox, err := a.client.Get(ctx, id)
-		if err != nil {
-			return ramet.Network{}, err
-		}
-		return sandbox.Network, nil
-	}, func(ctx context.Context, id string, network ramet.Network) error {
-		_, err := a.client.Sandbox(id).SetNetwork(ctx, network)
-		return err
-	})
+	command := &cobra.Command{Use: "network SANDBOX", Short: "Show or change a sandbox's network", Long: ruleHelp, Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox}
+	return sandboxSettingsCommand(a, command, networkFlags, func(s *ramet.Sandbox) ramet.Network { return s.Network }, (*ramet.Sandbox).SetNetwork)
 }
 
 func (a *app) ceilingCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ceiling PROJECT", Short: "Show or change what a project's sandboxes may reach at most", Args: arguments(1, 1)}
+	command := &cobra.Command{Use: "ceiling PROJECT", Short: "Show or change what a project's sandboxes may reach at most", Long: ruleHelp, Args: arguments(1, 1)}
 	return settingsCommand(a, command, ceilingFlags,
 		func(ctx context.Context, project string) (ramet.Ceiling, error) {
 			return a.client.Ceiling(ctx, project)

@@ -26,7 +26,8 @@ func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "memory (default 1024)")
 	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "disk (default 20480)")
 	flags.IntVar(&options.MaxProcesses, "max-processes", 0, "processes and threads (default one per MiB of memory)")
-	flags.DurationVar(&options.TTL, "ttl", 0, "time to live (default 5m)")
+	flags.Var((*ttlValue)(&options.TTL), "ttl", "time to live, or none (default 5m)")
+	flags.VarP((*labelsValue)(&options.Labels), "label", "l", "a label to find it by")
 	networkFlags(flags, &options.Network)
 }
 
@@ -79,6 +80,7 @@ func (a *app) createCommand() *cobra.Command {
 	sandboxFlags(command.Flags(), &options)
 	command.Flags().StringVar(&options.Name, "name", "", "a name that works wherever the id does")
 	command.Flags().BoolVar(&options.Persistent, "persistent", false, "pause it, and do not end it, when its time runs out")
+	idleFlags(command.Flags(), &options.Idle)
 	command.Flags().BoolVar(&withHistory, "history", false, "leave a step after each command and cell")
 	command.Flags().IntVar(&history.MaxSteps, "history-steps", 0, "how many steps to keep (default 100)")
 	command.Flags().IntVar(&history.MaxMiB, "history-mib", 0, "disk for the steps (default 4096)")
@@ -121,16 +123,18 @@ func status(s *ramet.Sandbox) string {
 	switch {
 	case s.State != ramet.Running:
 		return cmp.Or(s.EndDetail, s.Notice)
+	case s.ExpiresAt.IsZero():
+		return strings.TrimSuffix("no deadline; "+s.Notice, "; ")
 	case s.Persistent:
 		return strings.TrimSuffix("pauses in "+left+"; "+s.Notice, "; ")
 	}
 	return strings.TrimSuffix("ends in "+left+"; "+s.Notice, "; ")
 }
 
-func (a *app) list(ctx context.Context, states ...ramet.State) ([]*ramet.Sandbox, error) {
+func (a *app) list(ctx context.Context, filter ramet.Filter, states ...ramet.State) ([]*ramet.Sandbox, error) {
 	all := []*ramet.Sandbox{}
-	for _, state := range states {
-		found, err := a.client.List(ctx, state)
+	for _, filter.State = range states {
+		found, err := a.client.Find(ctx, filter)
 		if err != nil {
 			return nil, err
 		}
@@ -141,6 +145,7 @@ func (a *app) list(ctx context.Context, states ...ramet.State) ([]*ramet.Sandbox
 
 func (a *app) listCommand() *cobra.Command {
 	var all bool
+	var filter ramet.Filter
 	command := &cobra.Command{
 		Use: "ls", Short: "List the running and paused sandboxes", Args: arguments(0, 0),
 		RunE: action(func(ctx context.Context, _ []string) error {
@@ -148,7 +153,7 @@ func (a *app) listCommand() *cobra.Command {
 			if all {
 				states = []ramet.State{ramet.AnyState}
 			}
-			sandboxes, err := a.list(ctx, states...)
+			sandboxes, err := a.list(ctx, filter, states...)
 			if err != nil {
 				return err
 			}
@@ -160,6 +165,9 @@ func (a *app) listCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVarP(&all, "all", "a", false, "also those that ended in the last day, and why")
+	command.Flags().VarP((*labelsValue)(&filter.Labels), "label", "l", "only those with this label")
+	command.Flags().StringVar(&filter.Template, "template", "", "only those of this template or image")
+	command.Flags().StringVar(&filter.Group, "group", "", "only those of this group")
 	return command
 }
 
@@ -170,26 +178,13 @@ func (a *app) printSandbox(s *ramet.Sandbox, err error) error {
 	return a.print(s,
 		[]any{"id", s.ID}, []any{"name", cmp.Or(s.Name, "-")}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", cmp.Or(s.Template, s.Image)}, []any{"isolation", s.Isolation},
 		[]any{"cpus", s.CPUs}, []any{"memory", fmt.Sprint(s.MemoryMiB, " MiB")}, []any{"disk", fmt.Sprint(s.DiskMiB, " MiB")},
-		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
+		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"labels", (*labelsValue)(&s.Labels)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
 }
 
 func (a *app) infoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info SANDBOX", Short: "Describe a sandbox", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error { return a.printSandbox(a.client.Get(ctx, args[0])) }),
-	}
-}
-
-func (a *app) ttlCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "ttl SANDBOX DURATION", Short: "Set how long a sandbox lives from now, such as 90s or 2h", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
-		RunE: action(func(ctx context.Context, args []string) error {
-			ttl, err := time.ParseDuration(args[1])
-			if err != nil {
-				return fmt.Errorf("%q is not a duration such as 90s or 2h", args[1])
-			}
-			return a.printSandbox(a.client.Sandbox(args[0]).SetTTL(ctx, ttl))
-		}),
 	}
 }
 

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"ramet/internal/fault"
 )
@@ -69,16 +68,7 @@ func (m *Manager) Delete(ctx context.Context, project, id string) error {
 			return fault.New(fault.Unavailable, "the sandbox has stopped, but its last pause could not be deleted; try again")
 		}
 		return nil
-	}, func(paused Record) error {
-		record := paused
-		record.end(Deleted, "it was deleted")
-		if err := m.write(paused, record); err != nil {
-			return err
-		}
-		m.discard(paused.Snapshot)
-		m.requestCollection()
-		return nil
-	})
+	}, func(paused Record) error { return m.endPaused(paused, Deleted, "it was deleted") })
 	if !fault.Is(err, fault.SandboxEnded) {
 		return err
 	}
@@ -90,19 +80,24 @@ func (m *Manager) Delete(ctx context.Context, project, id string) error {
 	return m.config.Store.UpdateSandbox(ctx, &record)
 }
 
-// SetTTL moves a sandbox's deadline to ttl from now, or for a paused one from its resume.
-func (m *Manager) SetTTL(ctx context.Context, project, id string, ttl time.Duration) (Record, error) {
-	if err := checkTTL(ttl); err != nil {
-		return Record{}, err
+func (m *Manager) endPaused(paused Record, reason Reason, detail string) error {
+	record := paused
+	record.end(reason, detail)
+	if err := m.write(paused, record); err != nil {
+		return err
 	}
-	return m.amend(ctx, project, id, func(record *Record) { record.TTL, record.Deadline = ttl, now().Add(ttl) })
+	m.discard(paused.Snapshot)
+	m.requestCollection()
+	return nil
 }
 
 // amend changes only the record of a running or paused sandbox.
 func (m *Manager) amend(ctx context.Context, project, id string, edit func(*Record)) (record Record, err error) {
 	store := func(before Record) error {
 		record = before
-		edit(&record)
+		if edit(&record); record.Idle != before.Idle {
+			return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record) // A power cut must not bring a deletion back.
+		}
 		return m.update(&record)
 	}
 	err = m.change(ctx, project, id, func(in *instance) error {
@@ -112,7 +107,7 @@ func (m *Manager) amend(ctx context.Context, project, id string, edit func(*Reco
 		m.mu.Lock()
 		in.record = record
 		m.mu.Unlock()
-		in.expiry.Reset(time.Until(record.Deadline))
+		in.expiry.Reset(0)
 		return nil
 	}, store)
 	return record, err

@@ -27,7 +27,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	}
 	defer done()
 
-	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, State: Running}
+	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, Labels: request.Labels, Idle: request.Idle, State: Running}
 	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, request.Network
 	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
 		record.History = *request.History
@@ -65,7 +65,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	}
 	record.ID, record.MachineID, record.CreatedAt = v.ID(), v.ID(), now()
 	record.Token = newToken(record.ID)
-	record.Deadline = record.CreatedAt.Add(request.TTL)
+	record.startTTL(record.CreatedAt)
 	// Not cancelled: a write that was given up on may have happened all the same.
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record); err != nil {
 		m.machines.discard(v)

@@ -133,10 +133,11 @@ func (r ForkRequest) childKey(index int) string {
 func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
 		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
-		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network, State: Running, CreatedAt: now(),
+		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network,
+		Labels: parent.Labels, Idle: parent.Idle, State: Running, CreatedAt: now(),
 	}
-	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.Deadline.Sub(child.CreatedAt)))
-	child.Deadline = child.CreatedAt.Add(child.TTL)
+	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.timeLeft()))
+	child.startTTL(child.CreatedAt)
 	if r.IdempotencyKey != "" {
 		child.IdempotencyKey = r.childKey(index)
 	}

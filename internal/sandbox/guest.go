@@ -60,6 +60,7 @@ func (m *Manager) guest(ctx context.Context, project, id string, wake bool) (*Gu
 	if g.Client == nil || g.Err() != nil {
 		return nil, g.whyGone()
 	}
+	g.Touch()
 	return g, nil
 }
 

@@ -41,12 +41,13 @@ type instance struct {
 // counted. Without an agent, it first connects to the one that is there.
 func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *instance {
 	in := &instance{record: record, project: record.Project, machine: machine, agent: agent, connected: make(chan struct{}), ended: make(chan struct{})}
-	in.expiry = time.NewTimer(time.Until(record.Deadline))
+	in.expiry = time.NewTimer(min(record.timeLeft(), cmp.Or(record.Idle.After, NoTTL)))
 	m.config.Gateway.Plug(record, machine, agent == nil)
 	m.mu.Lock()
 	m.live[record.ID] = in
 	m.mu.Unlock()
 	if agent != nil {
+		agent.Touch() // It may have waited in a pool.
 		close(in.connected)
 	}
 	m.tasks.Go(func() {
@@ -93,23 +94,6 @@ func (m *Manager) watch(in *instance) {
 		case <-m.ctx.Done():
 			in.agent.Close(errStopping)
 			return
-		}
-	}
-}
-
-func (m *Manager) expire(in *instance) {
-	in.turn.Lock()
-	defer in.turn.Unlock()
-	switch left := time.Until(in.record.Deadline); {
-	case in.record.State != Running:
-	case left > 0:
-		in.expiry.Reset(left)
-	case !in.record.Persistent:
-		m.endLocked(in, Expired, "its time to live ran out")
-	default:
-		if err := m.pauseLocked(in, false, ""); err != nil {
-			m.config.Log.Error("a persistent sandbox could not be paused, and runs on", "id", in.record.ID, "error", err)
-			in.expiry.Reset(time.Minute)
 		}
 	}
 }
@@ -191,6 +175,7 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 // end falls back on the last pause, if there was one and the end was not asked for.
 func (r *Record) end(reason Reason, detail string) {
 	if r.Snapshot != "" && reason != Deleted && reason != Expired && reason != Promoted {
+		r.PausedAt = now()
 		r.State, r.Notice = Paused, fmt.Sprintf("it went back to its last pause at %s (%s): %s", now().Format(time.RFC3339), reason, detail)
 		return
 	}

@@ -106,6 +106,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	monitor.measure()
 	m.tasks.Go(monitor.run)
 	m.tasks.Go(m.forgetEnded)
+	m.tasks.Go(m.purgePaused)
 	m.tasks.Go(m.collectOnRequest)
 	return m, nil
 }
@@ -194,6 +195,8 @@ func (m *Manager) Get(ctx context.Context, project, id string) (Record, error) {
 func (m *Manager) List(ctx context.Context, query Query) ([]Record, error) {
 	if query.Project == "" {
 		return nil, errors.New("a list needs a project")
+	} else if err := checkLabels(query.Labels); err != nil {
+		return nil, err
 	}
 	return m.config.Store.Sandboxes(ctx, query)
 }

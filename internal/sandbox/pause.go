@@ -34,7 +34,7 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, notice string) (err 
 	}
 	defer speak()
 	record := in.record
-	record.State, record.Notice = Paused, notice
+	record.State, record.Notice, record.PausedAt = Paused, notice, now()
 	if err := m.stopAndKeep(in, &record, filesOnly); err != nil {
 		(&vessel{Machine: in.machine, held: true}).release()
 		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {

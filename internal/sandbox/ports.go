@@ -140,6 +140,8 @@ type Store interface {
 	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
 	SandboxOfAnyProject(ctx context.Context, id string) (Record, error)
 	Sandboxes(ctx context.Context, query Query) ([]Record, error)
+	// SandboxesToPurge returns some of those whose PurgeAt has come.
+	SandboxesToPurge(ctx context.Context, now time.Time) ([]Record, error)
 	// ForgetSandboxes removes the records of those that ended before a time.
 	ForgetSandboxes(ctx context.Context, endedBefore time.Time) error
 
@@ -171,9 +173,12 @@ type Store interface {
 
 // Query selects records, newest first. A zero field selects all.
 type Query struct {
-	Project string
-	State   State
-	Group   string
+	Project  string
+	State    State
+	Group    string
+	Template string
+	// Labels must all match.
+	Labels map[string]string
 	// After is the id of the last record of the page before.
 	After string
 	Limit int

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"time"
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
@@ -47,7 +46,7 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 		defer in.pausing.Store(false)
 		return takeOver(in.record, in)
 	}, func(paused Record) error {
-		paused.Deadline = now().Add(paused.TTL)
+		paused.startTTL(now())
 		return takeOver(paused, nil)
 	})
 	return record, err
@@ -77,7 +76,7 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	m.mu.Unlock()
 	m.config.Gateway.Replug(next)
 	m.tryToTrust(heir.agent, next)
-	heir.expiry.Reset(time.Until(next.Deadline))
+	heir.expiry.Reset(0)
 	m.stepLocked(heir, Step{Kind: PromoteStep, Command: "from " + gone.ID})
 	m.requestCollection()
 	return nil

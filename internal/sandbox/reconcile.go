@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 )
 
 // reconcile makes the records and the host agree. It waits for no guest.
@@ -30,7 +29,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 	for _, record := range running {
 		before, machine := record, unclaimed[record.MachineID]
 		switch {
-		case !record.Deadline.After(time.Now()) && !record.Persistent:
+		case record.timeLeft() <= 0 && !record.Persistent:
 			record.end(Expired, "its time to live ran out")
 		case record.Template == BuildLabel:
 			record.end(Deleted, "its build ended with the last server")

@@ -63,7 +63,8 @@ func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, ne
 		return nil, err
 	}
 	if record.State == Paused {
-		record.State, record.Deadline = Running, now().Add(record.TTL)
+		record.State = Running
+		record.startTTL(now())
 	}
 	record.MachineID = v.ID()
 	if err := write(record); err != nil {

@@ -50,7 +50,9 @@ type CreateRequest struct {
 	Isolation string
 	Shape
 	Env        map[string]string
+	Labels     map[string]string
 	TTL        time.Duration
+	Idle       Idle
 	Name       string
 	Persistent bool
 	// Snapshot is one to start from, in place of the template. FilesOnly leaves out its memory.
@@ -98,6 +100,8 @@ func (r *CreateRequest) normalize(limits Limits) error {
 		within("disk_mib", r.DiskMiB, MinDiskMiB, limits.mostDisk()),
 		within("max_processes", r.MaxProcesses, MinProcesses, min(4*r.MemoryMiB, MaxProcesses)),
 		checkTTL(r.TTL),
+		r.Idle.check(),
+		checkLabels(r.Labels),
 		checkName(r.Name),
 		checkEnv(r.Env),
 	)
@@ -117,8 +121,25 @@ func checkName(name string) error {
 	return nil
 }
 
-func checkTTL(ttl time.Duration) error {
-	return within("ttl_ms", int(ttl.Milliseconds()), 1, int(MaxTTL.Milliseconds()))
+// Limits on a sandbox's labels.
+const (
+	MaxLabels          = 64
+	MaxLabelNameBytes  = 128
+	MaxLabelValueBytes = 1024
+)
+
+func checkLabels(labels map[string]string) error {
+	if len(labels) > MaxLabels {
+		return fault.Field("labels", "are %d, and the limit is %d", len(labels), MaxLabels)
+	}
+	for name, value := range labels {
+		if name == "" || len(name) > MaxLabelNameBytes || strings.ContainsAny(name, "=\x00") {
+			return fault.Field("labels", "%.200q is not a name of up to %d bytes without =", name, MaxLabelNameBytes)
+		} else if len(value) > MaxLabelValueBytes || strings.ContainsRune(value, 0) {
+			return fault.Field("labels", "the value of %s has a NUL, or more than %d bytes", name, MaxLabelValueBytes)
+		}
+	}
+	return nil
 }
 
 func checkEnv(env map[string]string) error {

@@ -82,7 +82,9 @@ type Record struct {
 	History Retention
 	Network Network
 	// Name is unique among the project's sandboxes that have not ended.
-	Name string
+	Name   string
+	Labels map[string]string
+	Idle   Idle
 	// Persistent makes it pause where another would be closed, or expire.
 	Persistent bool
 	// TTL is the last that was set, and starts anew at each resume.
@@ -94,7 +96,9 @@ type Record struct {
 
 	State     State
 	CreatedAt time.Time
-	Deadline  time.Time
+	// Deadline is zero if there is none.
+	Deadline time.Time
+	PausedAt time.Time
 	// Once it has ended.
 	EndedAt   time.Time
 	EndReason Reason

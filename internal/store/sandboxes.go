@@ -13,19 +13,21 @@ import (
 
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
-	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults`
+	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults,
+	labels, idle, paused_at`
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
-	var env, lineage, network, defaults []byte
-	var created, deadline, ended int64
+	var env, lineage, network, defaults, labels, idle []byte
+	var created, deadline, ended, paused int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
-		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB, &lineage, &network, &r.Image, &defaults)
+		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB,
+		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused)
 	if err != nil {
 		return r, err
 	}
-	r.CreatedAt, r.Deadline, r.EndedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended)
-	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network), decode(defaults, &r.Defaults))
+	r.CreatedAt, r.Deadline, r.EndedAt, r.PausedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended), fromMicros(paused)
+	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network), decode(defaults, &r.Defaults), decode(labels, &r.Labels), decode(idle, &r.Idle))
 	return r, err
 }
 
@@ -34,6 +36,13 @@ func encodeLineage(lineage []sandbox.ForkPoint) string {
 		return ""
 	}
 	return encode(lineage)
+}
+
+func encodeLabels(labels map[string]string) string {
+	if len(labels) == 0 {
+		return ""
+	}
+	return encode(labels)
 }
 
 // InsertSandboxes implements sandbox.Store.
@@ -45,6 +54,7 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
 			r.Group, r.History.Steps, r.History.MiB, encodeLineage(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
+			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt),
 		})
 	}
 	slots, values := valuesOf(rows)
@@ -77,12 +87,13 @@ func (s *Store) CommitSandboxes(ctx context.Context, records ...*sandbox.Record)
 }
 
 const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
-	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ? WHERE id = ?`
+	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ?, labels = ?, idle = ?, paused_at = ?, purge_at = ? WHERE id = ?`
 
 func changeable(r *sandbox.Record) []any {
 	return []any{
 		encode(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
-		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeLineage(r.Lineage), encode(r.Network), r.ID,
+		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeLineage(r.Lineage), encode(r.Network),
+		encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), toMicros(r.PurgeAt()), r.ID,
 	}
 }
 
@@ -117,24 +128,9 @@ func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sand
 	return found[0], nil
 }
 
-// Sandboxes implements sandbox.Store.
-func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Record, error) {
-	query, args := `SELECT `+sandboxColumns+` FROM sandboxes WHERE true`, []any{}
-	for _, filter := range [][2]string{
-		{`project = ?`, q.Project},
-		{`state = ?`, string(q.State)},
-		{`group_id = ? AND group_id != ''`, q.Group},
-		{`seq < (SELECT seq FROM sandboxes AS last WHERE last.id = ? AND last.project = sandboxes.project)`, q.After},
-	} {
-		if filter[1] != "" {
-			query, args = query+` AND `+filter[0], append(args, filter[1])
-		}
-	}
-	limit := q.Limit
-	if limit == 0 {
-		limit = -1
-	}
-	return selectAll(ctx, s.readers, scanSandbox, query+` ORDER BY seq DESC LIMIT ?`, append(args, limit)...)
+// SandboxesToPurge implements sandbox.Store.
+func (s *Store) SandboxesToPurge(ctx context.Context, now time.Time) ([]sandbox.Record, error) {
+	return selectAll(ctx, s.readers, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE purge_at != 0 AND purge_at <= ? LIMIT 1000`, toMicros(now))
 }
 
 // ForgetSandboxes implements sandbox.Store.

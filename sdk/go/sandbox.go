@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 )
 
@@ -21,24 +22,28 @@ const (
 
 // Sandbox is an isolated Linux machine. Its fields are as of the call that returned it.
 type Sandbox struct {
-	ID           string     `json:"id"`
-	Name         string     `json:"name,omitempty"`
-	State        State      `json:"state"`
-	Persistent   bool       `json:"persistent"`
-	ParentID     string     `json:"parent_id,omitempty"`
-	Template     string     `json:"template"`
-	Image        string     `json:"image,omitempty"`
-	Isolation    string     `json:"isolation"`
-	CPUs         int        `json:"cpus"`
-	MemoryMiB    int        `json:"memory_mib"`
-	DiskMiB      int        `json:"disk_mib"`
-	MaxProcesses int        `json:"max_processes"`
-	CreatedAt    time.Time  `json:"created_at"`
-	ExpiresAt    time.Time  `json:"expires_at"`
-	EndedAt      *time.Time `json:"ended_at,omitempty"`
-	Group        string     `json:"group,omitempty"`
-	History      *History   `json:"history,omitempty"`
-	Network      Network    `json:"network"`
+	ID           string    `json:"id"`
+	Name         string    `json:"name,omitempty"`
+	State        State     `json:"state"`
+	Persistent   bool      `json:"persistent"`
+	ParentID     string    `json:"parent_id,omitempty"`
+	Template     string    `json:"template"`
+	Image        string    `json:"image,omitempty"`
+	Isolation    string    `json:"isolation"`
+	CPUs         int       `json:"cpus"`
+	MemoryMiB    int       `json:"memory_mib"`
+	DiskMiB      int       `json:"disk_mib"`
+	MaxProcesses int       `json:"max_processes"`
+	CreatedAt    time.Time `json:"created_at"`
+	// ExpiresAt is zero if it has no deadline, and DeletesAt unless it is paused for a limited time.
+	ExpiresAt time.Time         `json:"expires_at,omitzero"`
+	DeletesAt time.Time         `json:"deletes_at,omitzero"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Idle      Idle              `json:"idle,omitzero"`
+	EndedAt   *time.Time        `json:"ended_at,omitempty"`
+	Group     string            `json:"group,omitempty"`
+	History   *History          `json:"history,omitempty"`
+	Network   Network           `json:"network"`
 	// AccessToken works as an APIKey, for only this sandbox's commands, code, files and ports.
 	AccessToken string `json:"access_token,omitempty"`
 	// MachineID names its cgroup on the host.
@@ -78,7 +83,10 @@ type CreateOptions struct {
 	Network Network  `json:"network,omitzero"`
 	// Env is given to every command.
 	Env map[string]string `json:"env,omitempty"`
-	// TTL is how long the sandbox lives.
+	// Labels are to find it by.
+	Labels map[string]string `json:"labels,omitempty"`
+	Idle   Idle              `json:"idle,omitzero"`
+	// TTL is how long the sandbox lives, or NoTTL.
 	TTL time.Duration `json:"-"`
 	// IdempotencyKey makes a second Create with it return the first one's sandbox.
 	IdempotencyKey string `json:"-"`
@@ -89,7 +97,7 @@ func milliseconds(d time.Duration) int64 {
 	if d < 0 {
 		return -1 // for the server to refuse
 	}
-	return (d + time.Millisecond - 1).Milliseconds()
+	return (min(d, NoTTL-time.Millisecond) + time.Millisecond - 1).Milliseconds()
 }
 
 func (c *Client) sandboxCall(ctx context.Context, r request) (*Sandbox, error) {
@@ -106,8 +114,8 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Sandbox, e
 		method: http.MethodPost, path: api + "/sandboxes", idempotencyKey: cmp.Or(options.IdempotencyKey, newIdempotencyKey()),
 		json: struct {
 			CreateOptions
-			TTL int64 `json:"ttl_ms,omitempty"`
-		}{options, milliseconds(options.TTL)},
+			ttl
+		}{options, ttlOf(options.TTL)},
 	})
 }
 
@@ -119,26 +127,57 @@ func (c *Client) Get(ctx context.Context, id string) (*Sandbox, error) {
 // Sandbox returns a handle with only its ID set, without asking the server.
 func (c *Client) Sandbox(id string) *Sandbox { return &Sandbox{ID: id, client: c} }
 
-// List returns the project's sandboxes in a state, newest first.
-func (c *Client) List(ctx context.Context, state State) ([]*Sandbox, error) {
-	all := []*Sandbox{}
-	query := url.Values{"state": {string(state)}, "limit": {"1000"}}
-	for {
-		var page struct {
-			Sandboxes []*Sandbox `json:"sandboxes"`
-			Next      string     `json:"next"`
+// Filter selects sandboxes. A zero field selects all, but State then means Running.
+type Filter struct {
+	State State
+	// Labels must all match.
+	Labels map[string]string
+	// Template is a template or an image, as the create named it.
+	Group, Template string
+	// After is what the page before has returned. Limit defaults to 100.
+	After string
+	Limit int
+}
+
+// Page returns some of the project's sandboxes, newest first. next is empty on the last page.
+func (c *Client) Page(ctx context.Context, filter Filter) (sandboxes []*Sandbox, next string, err error) {
+	query := url.Values{"limit": {strconv.Itoa(cmp.Or(filter.Limit, 100))}}
+	for name, value := range map[string]string{"state": string(filter.State), "group": filter.Group, "template": filter.Template, "after": filter.After} {
+		if value != "" {
+			query.Set(name, value)
 		}
-		if err := c.call(ctx, request{method: http.MethodGet, path: api + "/sandboxes", query: query}, &page); err != nil {
+	}
+	for name, value := range filter.Labels {
+		query.Add("label", name+"="+value)
+	}
+	var page struct {
+		Sandboxes []*Sandbox `json:"sandboxes"`
+		Next      string     `json:"next"`
+	}
+	err = c.call(ctx, request{method: http.MethodGet, path: api + "/sandboxes", query: query}, &page)
+	for _, s := range page.Sandboxes {
+		s.client = c
+	}
+	return page.Sandboxes, page.Next, err
+}
+
+// Find returns all the pages.
+func (c *Client) Find(ctx context.Context, filter Filter) ([]*Sandbox, error) {
+	all := []*Sandbox{}
+	for filter.Limit = 1000; ; {
+		page, next, err := c.Page(ctx, filter)
+		if err != nil {
 			return nil, err
 		}
-		for _, s := range page.Sandboxes {
-			s.client = c
-		}
-		if all = append(all, page.Sandboxes...); page.Next == "" {
+		if all, filter.After = append(all, page...), next; next == "" {
 			return all, nil
 		}
-		query.Set("after", page.Next)
 	}
+}
+
+// List returns the project's sandboxes in a state, newest first.
+func (c *Client) List(ctx context.Context, state State) ([]*Sandbox, error) {
+	return c.Find(ctx, Filter{State: state})
 }
 
 func (s *Sandbox) path() string { return api + "/sandboxes/" + segment(s.ID) }
@@ -149,11 +188,6 @@ func segment(id string) string {
 		return "-"
 	}
 	return url.PathEscape(id)
-}
-
-// SetTTL makes the sandbox live for ttl from now, and returns it as it then is.
-func (s *Sandbox) SetTTL(ctx context.Context, ttl time.Duration) (*Sandbox, error) {
-	return s.client.sandboxCall(ctx, request{method: http.MethodPatch, path: s.path(), repeatable: true, json: map[string]int64{"ttl_ms": milliseconds(ttl)}})
 }
 
 // Delete ends the sandbox.

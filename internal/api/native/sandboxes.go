@@ -3,10 +3,12 @@ package native
 import (
 	"context"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 )
 
@@ -21,6 +23,9 @@ type CreateSandbox struct {
 	DiskMiB      *int              `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"Room for what the sandbox writes, taken as it is used. Default: 20480"`
 	MaxProcesses *int              `json:"max_processes,omitempty" minimum:"16" maximum:"16384" doc:"Processes and threads. Default: one per MiB of memory"`
 	TTLMS        *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes"`
+	NoTTL        bool              `json:"no_ttl,omitempty" doc:"Give it no deadline"`
+	Idle         *Idle             `json:"idle,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty" doc:"To find it by"`
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
 	Name         string            `json:"name,omitempty" maxLength:"63" doc:"Unique in the project, and usable in place of the id"`
 	Persistent   bool              `json:"persistent,omitempty" doc:"Pause it, and do not end it, when it is closed or its time runs out"`
@@ -40,36 +45,34 @@ type ForkSandbox struct {
 	RepeatRandom bool   `json:"repeat_random,omitempty" doc:"Have each child's interpreters draw the same random numbers as the parent's"`
 }
 
-// UpdateSandbox changes a running sandbox.
-type UpdateSandbox struct {
-	TTLMS int64 `json:"ttl_ms" minimum:"1" maximum:"2592000000" doc:"The new time to live, from now"`
-}
-
 // Sandbox describes a sandbox.
 type Sandbox struct {
-	ID           string    `json:"id"`
-	Name         string    `json:"name,omitempty"`
-	State        string    `json:"state" enum:"running,paused,ended"`
-	Persistent   bool      `json:"persistent"`
-	Notice       string    `json:"notice,omitempty" doc:"Why Ramet paused it unasked, or took it back to its last pause"`
-	ParentID     string    `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
-	Group        string    `json:"group,omitempty"`
-	History      *History  `json:"history,omitempty"`
-	Network      Network   `json:"network"`
-	AccessToken  string    `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
-	MachineID    string    `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
-	Template     string    `json:"template" doc:"Empty if it was made from an image"`
-	Image        string    `json:"image,omitempty"`
-	Isolation    string    `json:"isolation"`
-	CPUs         int       `json:"cpus"`
-	MemoryMiB    int       `json:"memory_mib"`
-	DiskMiB      int       `json:"disk_mib"`
-	MaxProcesses int       `json:"max_processes"`
-	CreatedAt    time.Time `json:"created_at"`
-	ExpiresAt    time.Time `json:"expires_at" doc:"Has no effect while it is paused"`
-	EndedAt      time.Time `json:"ended_at,omitzero"`
-	EndReason    string    `json:"end_reason,omitempty" enum:"deleted,expired,promoted,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
-	EndDetail    string    `json:"end_detail,omitempty"`
+	ID           string            `json:"id"`
+	Name         string            `json:"name,omitempty"`
+	State        string            `json:"state" enum:"running,paused,ended"`
+	Persistent   bool              `json:"persistent"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	Idle         *Idle             `json:"idle,omitempty"`
+	Notice       string            `json:"notice,omitempty" doc:"Why Ramet paused it unasked, or took it back to its last pause"`
+	ParentID     string            `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
+	Group        string            `json:"group,omitempty"`
+	History      *History          `json:"history,omitempty"`
+	Network      Network           `json:"network"`
+	AccessToken  string            `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
+	MachineID    string            `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
+	Template     string            `json:"template" doc:"Empty if it was made from an image"`
+	Image        string            `json:"image,omitempty"`
+	Isolation    string            `json:"isolation"`
+	CPUs         int               `json:"cpus"`
+	MemoryMiB    int               `json:"memory_mib"`
+	DiskMiB      int               `json:"disk_mib"`
+	MaxProcesses int               `json:"max_processes"`
+	CreatedAt    time.Time         `json:"created_at"`
+	ExpiresAt    time.Time         `json:"expires_at,omitzero" doc:"Missing if it has no deadline. It has no effect while it is paused"`
+	DeletesAt    time.Time         `json:"deletes_at,omitzero" doc:"When a paused one is deleted"`
+	EndedAt      time.Time         `json:"ended_at,omitzero"`
+	EndReason    string            `json:"end_reason,omitempty" enum:"deleted,expired,promoted,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
+	EndDetail    string            `json:"end_detail,omitempty"`
 }
 
 // SandboxList is one page of sandboxes, newest first.
@@ -88,7 +91,8 @@ func describe(r sandbox.Record) Sandbox {
 		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
-		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
+		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, DeletesAt: r.PurgeAt(), Labels: r.Labels, Idle: describeIdle(r.Idle),
+		EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
 	}
 }
 
@@ -123,13 +127,7 @@ func (s *server) registerSandboxes() {
 		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
 			return described(s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID))
 		})
-	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body UpdateSandbox
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.SetTTL(ctx, caller(ctx).Project, in.ID, time.Duration(in.Body.TTLMS)*time.Millisecond))
-		})
+	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live, labels or idle settings"), s.updateSandbox)
 	route(s, operation("deleteSandbox", http.MethodDelete, "/sandboxes/{id}", http.StatusNoContent, "Delete a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
 			return nil, s.Sandboxes.Delete(ctx, caller(ctx).Project, in.ID)
@@ -141,6 +139,10 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 	Body *CreateSandbox
 }) (*body[Sandbox], error) {
 	asked := orZero(in.Body)
+	ttl, err := ttlOf(asked.TTLMS, asked.NoTTL)
+	if err != nil {
+		return nil, err
+	}
 	var history *sandbox.Retention
 	if asked.History != nil {
 		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
@@ -151,7 +153,7 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 		Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
 		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
-		TTL:   time.Duration(orZero(asked.TTLMS)) * time.Millisecond,
+		TTL:   ttl, Idle: orZero(asked.Idle).settings(), Labels: asked.Labels,
 	}))
 }
 
@@ -173,12 +175,21 @@ func (s *server) forkSandbox(ctx context.Context, in *struct {
 }
 
 func (s *server) listSandboxes(ctx context.Context, in *struct {
-	State string `query:"state" enum:"running,paused,ended,all" default:"running"`
-	Group string `query:"group" maxLength:"63"`
-	After string `query:"after" maxLength:"100"`
-	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
+	State    string   `query:"state" enum:"running,paused,ended,all" default:"running"`
+	Group    string   `query:"group" maxLength:"63"`
+	Template string   `query:"template" maxLength:"4096" doc:"A template or an image, as the create named it"`
+	Labels   []string `query:"label,explode" doc:"NAME=VALUE. If it is repeated, all must match"`
+	After    string   `query:"after" maxLength:"100"`
+	Limit    int      `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[SandboxList], error) {
-	query := sandbox.Query{Project: caller(ctx).Project, Group: in.Group, After: in.After, Limit: in.Limit + 1}
+	query := sandbox.Query{Project: caller(ctx).Project, Group: in.Group, Template: in.Template, Labels: make(map[string]string), After: in.After, Limit: in.Limit + 1}
+	for _, label := range in.Labels {
+		name, value, found := strings.Cut(label, "=")
+		if other, twice := query.Labels[name]; !found || (twice && other != value) {
+			return nil, fault.Field("label", "%.200q is not NAME=VALUE, or contradicts another", label)
+		}
+		query.Labels[name] = value
+	}
 	if in.State != "all" {
 		query.State = sandbox.State(in.State)
 	}

@@ -13,6 +13,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"ramet/internal/fault"
@@ -44,6 +45,8 @@ type Options struct {
 	Urgent []Tag
 	// Connection is a method that is counted apart, since visitors can cause it.
 	Connection Tag
+	// Standing is a method whose stream stays open, and does not make the guest busy.
+	Standing Tag
 }
 
 // Host is the host's side of a channel. It treats the guest as hostile: what
@@ -56,10 +59,14 @@ type Host struct {
 	options Options
 	stopped chan struct{} // closed when the reader has returned
 	writeMu sync.Mutex
+	// usedAt is the time of the last use, since madeAt.
+	madeAt time.Time
+	usedAt atomic.Int64
 
 	mu          sync.Mutex
 	streams     map[uint32]*Stream
 	connections map[uint32]bool // those of streams that are counted apart
+	standing    *Stream
 	lastStream  uint32
 	strayBudget int // what may still arrive for streams that were closed here
 	watchdog    *time.Timer
@@ -78,7 +85,7 @@ func Connect(ctx context.Context, r io.ReadCloser, w io.WriteCloser, options Opt
 	var random [8]byte
 	_, _ = rand.Read(random[:]) // It never fails.
 	h := &Host{
-		r: r, w: w, options: options,
+		r: r, w: w, options: options, madeAt: time.Now(),
 		epoch:   binary.LittleEndian.Uint64(random[:]),
 		stopped: make(chan struct{}),
 		streams: make(map[uint32]*Stream), connections: make(map[uint32]bool),
@@ -120,6 +127,8 @@ func (h *Host) Open(method Tag, request []byte) (*Stream, error) {
 	s := newStream(h, h.epoch, h.lastStream)
 	if h.streams[s.id] = s; method == h.options.Connection {
 		h.connections[s.id] = true
+	} else if method == h.options.Standing {
+		h.standing = s
 	}
 	h.watchLocked()
 	h.mu.Unlock()
@@ -239,12 +248,18 @@ func (h *Host) dispatch(f frame) error {
 		return nil
 	}
 	h.mu.Unlock()
+	if f.kind == kindMessage {
+		h.Touch()
+	}
 	return s.deliver(f)
 }
 
 var writeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (h *Host) write(f frame) error {
+	if f.kind == kindMessage {
+		h.Touch()
+	}
 	buffer := writeBuffers.Get().(*[]byte)
 	defer writeBuffers.Put(buffer)
 	*buffer = f.appendTo((*buffer)[:0])
@@ -265,7 +280,12 @@ func (h *Host) forget(s *Stream) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.streams, s.id)
-	delete(h.connections, s.id)
+	if !h.connections[s.id] {
+		h.Touch()
+	}
+	if delete(h.connections, s.id); s == h.standing {
+		h.standing = nil
+	}
 	const inFlight = 2 * window // its data, and its credits and close
 	h.strayBudget = min(h.strayBudget+inFlight, (MaxStreams+MaxConnections)*inFlight)
 }

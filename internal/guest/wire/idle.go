@@ -1,0 +1,16 @@
+package wire
+
+import "time"
+
+// Touch says that the guest is in use.
+func (h *Host) Touch() { h.usedAt.Store(int64(time.Since(h.madeAt))) }
+
+// IdleFor is how long there has been no request in progress, and no data on a connection.
+func (h *Host) IdleFor() time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if requests := len(h.streams) - len(h.connections); requests > 1 || (requests == 1 && h.standing == nil) {
+		return 0
+	}
+	return time.Since(h.madeAt) - time.Duration(h.usedAt.Load())
+}

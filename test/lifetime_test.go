@@ -1,0 +1,74 @@
+package test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	ramet "ramet/sdk/go"
+)
+
+func TestLabelsAndPages(t *testing.T) {
+	s := startServer(t)
+	const odd = `it's "a=b", 100% \ é`
+	parent := s.box(ramet.CreateOptions{Labels: map[string]string{"run": odd, "team": "a"}})
+	children := parent.fork(3)
+	other := s.box(ramet.CreateOptions{Labels: map[string]string{"team": "a"}})
+	children[0].pause()
+	must(t, errorOf(children[1].sandbox.SetLabels(bounded(t), nil)))
+	ids := func(client *ramet.Client, filter ramet.Filter) (all []string) {
+		for filter.Limit = 2; ; {
+			page, next, err := client.Page(bounded(t), filter)
+			must(t, err)
+			for _, sandbox := range page {
+				all = append(all, sandbox.ID)
+			}
+			if filter.After = next; next == "" {
+				return all
+			}
+		}
+	}
+	team, both := map[string]string{"team": "a"}, map[string]string{"team": "a", "run": odd}
+	equal(t, ids(s.Client, ramet.Filter{Labels: team}), []string{other.sandbox.ID, children[2].sandbox.ID, parent.sandbox.ID})
+	equal(t, ids(s.Client, ramet.Filter{Labels: both, State: ramet.AnyState}), []string{children[2].sandbox.ID, children[0].sandbox.ID, parent.sandbox.ID})
+	equal(t, ids(s.Client, ramet.Filter{Labels: both, State: ramet.Paused, Template: "base"}), []string{children[0].sandbox.ID})
+	equal(t, ids(s.Client, ramet.Filter{Labels: team, Template: "other"}), nil)
+	equal(t, ids(s.tenant(), ramet.Filter{Labels: team}), nil)
+	refused(t, errorOf(other.sandbox.SetLabels(bounded(t), map[string]string{"a=b": ""})), ramet.InvalidArgument, "labels")
+
+	equal(t, s.script("/", `id=$(ramet create -l a=1 -l b=2 --ttl none); ramet label $id b- c=3 | grep labels; ramet ls -l a=1 -l c=3 | grep -c "$id.*no deadline"`), "labels     a=1, c=3\n1")
+}
+
+func TestIdleAndPausedSandboxesGo(t *testing.T) {
+	s := startServerProcess(t)
+	second := time.Second * slowdown
+	forever := s.box(ramet.CreateOptions{TTL: 2 * second})
+	cleared, err := forever.sandbox.SetTTL(bounded(t), ramet.NoTTL)
+	equal(t, []any{cleared.ExpiresAt.IsZero(), err}, []any{true, nil})
+	deleted := s.box(ramet.CreateOptions{Idle: ramet.Idle{After: second, Delete: true}})
+	purged, spared := s.box(ramet.CreateOptions{Idle: ramet.Idle{After: second, DeletePausedAfter: 2 * second}}), s.box(ramet.CreateOptions{Idle: ramet.Idle{DeletePausedAfter: second}})
+	spared.pause()
+	must(t, errorOf(spared.sandbox.SetIdle(bounded(t), ramet.Idle{})))
+
+	// A silent command keeps it running, and so does traffic on a port. A process in the background does not.
+	b := s.box(ramet.CreateOptions{History: &ramet.History{}, Network: ramet.Network{Wake: true}})
+	v, machine := b.serveApp("127.0.0.1", 8000, nil), b.describe().MachineID
+	must(t, errorOf(b.sandbox.SetIdle(bounded(t), ramet.Idle{After: 2 * second})))
+	b.run("sleep " + itoa(3*int(slowdown)))
+	for start := time.Now(); time.Since(start) < 3*second; time.Sleep(100 * time.Millisecond) {
+		contains(t, v.get("/", v.token()...), "200")
+	}
+	equal(t, []any{b.describe().State, b.describe().MachineID}, []any{ramet.Running, machine})
+	s.kill()
+	s.startProcess()
+	eventually(t, "it is paused", func() bool { return strings.HasPrefix(b.describe().Notice, "it was idle for") })
+	contains(t, v.get("/", v.token()...), "200")
+
+	contains(t, s.awaitEnd(deleted.sandbox.ID).EndDetail, "it was idle for")
+	contains(t, s.awaitEnd(purged.sandbox.ID).EndDetail, "it was paused for")
+	equal(t, []ramet.State{spared.describe().State, forever.describe().State}, []ramet.State{ramet.Paused, ramet.Running})
+	forever.pause()
+	forever.run("true")
+	equal(t, []bool{forever.describe().ExpiresAt.IsZero(), forever.fork(1)[0].sandbox.ExpiresAt.IsZero()}, []bool{true, true})
+	refused(t, errorOf(forever.sandbox.SetIdle(bounded(t), ramet.Idle{Delete: true})), ramet.InvalidArgument, "needs after_ms")
+}

@@ -104,7 +104,10 @@ func (t *Tree) LauncherDirs() ([]string, error) {
 }
 
 // The kinds of helper process.
-const Gateway, Unpackers = "gateway", "unpackers"
+const (
+	Gateway   = "gateway"
+	Unpackers = "unpackers"
+)
 
 // HelperDirs makes and returns the groups for a kind of helper, and ends any that an earlier server left there.
 func (t *Tree) HelperDirs(kind string, memoryBytes int64) ([]string, error) {

@@ -128,8 +128,8 @@ func TestAnImageHasItsTreeWhateverItShares(t *testing.T) {
 			layers = append(layers, tarOf(kept...))
 		}
 		tree, image, err := assemble(dir, rapid.IntRange(0, len(layers)).Draw(t, "lower"), layers...)
-		defer tree.Close()
-		if err := cmp.Or(err, compare(tree, image)); err != nil {
+		err = cmp.Or(err, compare(tree, image))
+		if tree.Close(); err != nil {
 			t.Fatal(err)
 		}
 	})
@@ -141,8 +141,7 @@ func FuzzLayers(f *testing.F) {
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, lower, upper []byte) {
 		tree, image, err := assemble(dir, 1, lower, upper)
-		defer tree.Close()
-		if err == nil && len(image)%BlockSize != 0 {
+		if tree.Close(); err == nil && len(image)%BlockSize != 0 {
 			t.Fatalf("the image has %d bytes", len(image))
 		}
 		if files, _ := os.ReadDir(dir); len(files) > 2 {

@@ -80,7 +80,9 @@ func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, roo
 	}
 	k, files := e.kept, map[string]*os.File{"manifest": brought["manifest"]}
 	here, err := b.openImage(k.Image)
-	defer here.Close()
+	if err == nil {
+		defer here.Close()
+	}
 	if err != nil || !image.VisibleTo(project, k.Image) {
 		if k.Image, files[imageMember] = "", brought[imageMember]; brought[imageMember] == nil { // It stays this snapshot's own.
 			return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's image is not on this server; export it with its image")

@@ -201,18 +201,3 @@ func (a *app) completeSandbox(command *cobra.Command, args []string, _ string) (
 	}
 	return ids, cobra.ShellCompDirectiveNoFileComp
 }
-
-// parseEnv takes NAME=VALUE, or NAME for the caller's own value.
-func parseEnv(settings []string) (map[string]string, error) {
-	env := make(map[string]string)
-	for _, setting := range settings {
-		name, value, ok := strings.Cut(setting, "=")
-		if !ok {
-			if value, ok = os.LookupEnv(name); !ok {
-				return nil, fmt.Errorf("--env %s: give NAME=VALUE, or the name of a variable that is set here", name)
-			}
-		}
-		env[name] = value
-	}
-	return env, nil
-}

@@ -29,13 +29,13 @@ such program, and 125 if Ramet failed or the sandbox was lost.`
 // execOptions are the flags of run, exec and shell.
 type execOptions struct {
 	command ramet.Command
-	env     []string
+	env     envOptions
 	tty     bool
 	noStdin bool
 }
 
 func (o *execOptions) addFlags(flags *pflag.FlagSet) {
-	flags.StringArrayVarP(&o.env, "env", "e", nil, "NAME=VALUE, or NAME to pass yours on")
+	o.env.addFlags(flags)
 	flags.StringVarP(&o.command.Dir, "cwd", "w", "", "the working directory (default the user's home)")
 	flags.StringVarP(&o.command.User, "user", "u", "", "USER or USER:GROUP (default user)")
 	flags.DurationVar(&o.command.Timeout, "timeout", 0, "kill the command and all that it started after this long")
@@ -54,7 +54,7 @@ func (o *execOptions) build(words []string) (command ramet.Command, err error) {
 	} else {
 		command.Argv = words
 	}
-	command.Env, err = parseEnv(o.env)
+	command.Env, err = o.env.read()
 	return command, err
 }
 

@@ -24,6 +24,8 @@ func (a *app) keysCommand() *cobra.Command {
 	create.Flags().StringVar(&options.Project, "project", "", "its project, new or not (default yours)")
 	create.Flags().StringVar(&options.Name, "name", "", "a note for people")
 	create.Flags().BoolVar(&options.Admin, "admin", false, "let it manage keys")
+	create.Flags().StringVar((*string)(&options.Scope), "scope", "", "read, sandboxes or all (default all)")
+	create.Flags().DurationVar(&options.TTL, "ttl", 0, "how long it lasts (default as long as yours)")
 
 	command := &cobra.Command{Use: "keys", Short: "Manage API keys and their projects"}
 	command.AddCommand(create, &cobra.Command{
@@ -33,9 +35,13 @@ func (a *app) keysCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := [][]any{{"ID", "PROJECT", "ADMIN", "CREATED", "NAME"}}
+			rows := [][]any{{"ID", "PROJECT", "ADMIN", "SCOPE", "CREATED", "EXPIRES", "NAME"}}
 			for _, key := range keys {
-				rows = append(rows, []any{key.ID, key.Project, key.Admin, key.CreatedAt.Local().Format(time.DateTime), key.Name})
+				expires := "never"
+				if !key.ExpiresAt.IsZero() {
+					expires = key.ExpiresAt.Local().Format(time.DateTime)
+				}
+				rows = append(rows, []any{key.ID, key.Project, key.Admin, key.Scope, key.CreatedAt.Local().Format(time.DateTime), expires, key.Name})
 			}
 			return a.print(keys, rows...)
 		}),

@@ -58,13 +58,13 @@ func (a *app) create(ctx context.Context, options ramet.CreateOptions) (*ramet.S
 
 func (a *app) createCommand() *cobra.Command {
 	var options ramet.CreateOptions
-	var env []string
+	var env envOptions
 	var history ramet.History
 	var withHistory bool
 	command := &cobra.Command{
 		Use: "create", Short: "Create a sandbox, and print its id", Args: arguments(0, 0),
 		RunE: action(func(ctx context.Context, _ []string) (err error) {
-			if options.Env, err = parseEnv(env); err != nil {
+			if options.Env, err = env.read(); err != nil {
 				return err
 			}
 			if withHistory || history != (ramet.History{}) {
@@ -84,7 +84,7 @@ func (a *app) createCommand() *cobra.Command {
 	command.Flags().BoolVar(&withHistory, "history", false, "leave a step after each command and cell")
 	command.Flags().IntVar(&history.MaxSteps, "history-steps", 0, "how many steps to keep (default 100)")
 	command.Flags().IntVar(&history.MaxMiB, "history-mib", 0, "disk for the steps (default 4096)")
-	command.Flags().StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for every command, or NAME to pass yours on")
+	env.addFlags(command.Flags())
 	return command
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"ramet/internal/api/native"
 	"ramet/internal/backend/gvisor"
+	"ramet/internal/config"
 	"ramet/internal/host"
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
@@ -22,13 +23,18 @@ import (
 
 func (a *app) serveCommand() *cobra.Command {
 	var options server.Options
-	limits := &options.Limits
+	var configFile string
+	limits, flags := &options.Limits, pflag.NewFlagSet("", pflag.ContinueOnError)
 	command := &cobra.Command{
 		Use: "serve", Short: "Run the server", Args: arguments(0, 0),
 		Long: "Run the server, as root. Its sandboxes run on when it stops, and the next start takes them over.\n\n" +
 			"RAMET_API_KEY is the admin key. Without it, the first start makes one in the data directory.\n" +
-			"RAMET_SECRETS_KEY encrypts the secrets, and is made in the same way.\n\n" + ruleHelp,
+			"RAMET_SECRETS_KEY encrypts the secrets, and is made in the same way.\n\n" +
+			"A flag such as --memory-mib can also be given as RAMET_MEMORY_MIB, or as memory-mib in the --config file.\n\n" + ruleHelp,
 		RunE: action(func(ctx context.Context, _ []string) error {
+			if err := config.Apply(flags, os.Getenv, cmp.Or(configFile, os.Getenv("RAMET_CONFIG"))); err != nil {
+				return err
+			}
 			for flag, value := range map[string]float64{
 				"project-storage-mib": float64(limits.ProjectStorageMiB), "pool-memory-mib": float64(options.PoolMemoryMiB),
 				"image-mib": float64(options.Images.BudgetMiB), "max-image-mib": float64(options.Images.MaxImageMiB),
@@ -47,14 +53,13 @@ func (a *app) serveCommand() *cobra.Command {
 			}
 			options.AdminKey = strings.TrimSpace(os.Getenv("RAMET_API_KEY"))
 			options.SecretsKey = strings.TrimSpace(os.Getenv("RAMET_SECRETS_KEY"))
-			options.Network.Proxy = cmp.Or(options.Network.Proxy, os.Getenv("RAMET_EGRESS_PROXY"))
 			if options.Log = slog.Default(); a.json {
 				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
 			}
 			return server.Run(ctx, options)
 		}),
 	}
-	flags := command.Flags()
+	flags.BoolVar(&a.json, "json", false, "log as JSON")
 	flags.StringVar(&options.DataDir, "data", server.DefaultDataDir, "the data directory")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:7070", "the address to serve on")
 	flags.IntVar(&options.PoolSize, "pool", 32, "how many sandboxes to keep ready")
@@ -72,6 +77,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.IntVar(&options.Images.MaxImageMiB, "max-image-mib", 0, "the most that one image may unpack to (default 65536)")
 	flags.StringArrayVar(&options.Images.Mirrors, "registry-mirror", nil, "a mirror of Docker Hub, or `REGISTRY=MIRROR`")
 	serverNetworkFlags(flags, &options)
+	command.Flags().AddFlagSet(flags)
+	command.Flags().StringVar(&configFile, "config", "", "a TOML `file` of settings (default $RAMET_CONFIG)")
 	return command
 }
 
@@ -83,7 +90,7 @@ func serverNetworkFlags(flags *pflag.FlagSet, options *server.Options) {
 	flags.IntVar(&network.Limits.KiBPerSecond, "max-kib-per-second", 0, "the most bandwidth of one sandbox, in each direction (default no cap)")
 	flags.IntVar(&network.Limits.Connections, "max-connections", 0, "the most connections of one sandbox (default 512, or what its project's ceiling says)")
 	flags.StringSliceVar(&network.Resolvers, "dns", nil, "`addresses` of the resolvers for sandboxes (default the host's)")
-	flags.StringVar(&network.Proxy, "egress-proxy", "", "`URL` of an http, https or socks5 proxy for public addresses (default $RAMET_EGRESS_PROXY)")
+	flags.StringVar(&network.Proxy, "egress-proxy", "", "`URL` of an http, https or socks5 proxy for public addresses")
 	flags.BoolVar(&network.ProxyResolves, "egress-proxy-resolves", false, "give the proxy names to look up; it must then keep private addresses closed itself")
 	flags.StringArrayVar(&network.CAFiles, "egress-ca", nil, "a `file` of certificates for sandboxes and the gateway to trust")
 	flags.StringVar(&options.Domain, "domain", "localhost", "the domain of port URLs, or behind a proxy its URL, such as https://example.com")

@@ -18,6 +18,23 @@ import (
 // DefaultProject is the project of the server's own key.
 const DefaultProject = "default"
 
+// Scope is what a key may do within its project.
+type Scope string
+
+// Each scope covers those before it.
+const (
+	// Read lists and describes, and sees nothing inside a sandbox.
+	Read Scope = "read"
+	// Sandboxes also makes and uses sandboxes, and leaves secrets and templates as they are.
+	Sandboxes Scope = "sandboxes"
+	All       Scope = "all"
+)
+
+// Covers says whether a key with this scope may do what needs the other.
+func (s Scope) Covers(needed Scope) bool {
+	return s == needed || s == All || (s == Sandboxes && needed == Read)
+}
+
 // Key describes a key.
 type Key struct {
 	ID      string
@@ -26,7 +43,10 @@ type Key struct {
 	Name    string
 	// Admin lets it manage keys. It still sees only its own project's sandboxes.
 	Admin     bool
+	Scope     Scope
 	CreatedAt time.Time
+	// ExpiresAt is zero if it never does.
+	ExpiresAt time.Time
 }
 
 // Store keeps keys. A write that has returned survives a power cut.
@@ -81,22 +101,30 @@ func (r *Ring) Authenticate(secret string) (Key, error) {
 	}
 	h := hash(secret)
 	if h == r.ownHash {
-		return Key{Project: DefaultProject, Admin: true}, nil
+		return Key{Project: DefaultProject, Admin: true, Scope: All}, nil
 	}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if key, ok := r.byHash[h]; ok {
-		return key, nil
+	key, ok := r.byHash[h]
+	if !ok {
+		return Key{}, fault.New(fault.Unauthenticated, "the key in the Authorization header is not one of this server's")
+	} else if !key.ExpiresAt.IsZero() && !time.Now().Before(key.ExpiresAt) {
+		return Key{}, fault.New(fault.Unauthenticated, "the key expired at %s", key.ExpiresAt.Format(time.RFC3339))
 	}
-	return Key{}, fault.New(fault.Unauthenticated, "the key in the Authorization header is not one of this server's")
+	return key, nil
 }
 
 var errNotAdmin = fault.New(fault.PermissionDenied, "only an admin key can manage keys")
 
-// Create makes a key, and returns its secret, which cannot be had again.
+// Create makes a key, and returns its secret, which cannot be had again. It expires no later than the caller's.
 func (r *Ring) Create(ctx context.Context, caller, key Key) (Key, string, error) {
-	if !caller.Admin {
+	if key.Scope = cmp.Or(key.Scope, All); !caller.Admin {
 		return Key{}, "", errNotAdmin
+	} else if key.Admin && key.Scope != All {
+		return Key{}, "", fault.Field("scope", "cannot limit an admin key, which could make itself another")
+	}
+	if !caller.ExpiresAt.IsZero() && (key.ExpiresAt.IsZero() || key.ExpiresAt.After(caller.ExpiresAt)) {
+		key.ExpiresAt = caller.ExpiresAt
 	}
 	secret := NewSecret()
 	key.ID, key.Hash, key.CreatedAt = "k"+randomHex(8), hash(secret), time.Now().UTC().Truncate(time.Microsecond)

@@ -9,8 +9,8 @@ import (
 
 // InsertKey implements keys.Store.
 func (s *Store) InsertKey(ctx context.Context, k keys.Key) error {
-	_, err := s.durable.exec(ctx, `INSERT INTO keys (id, hash, project, name, admin, created_at) VALUES (?, ?, ?, ?, ?, ?)`,
-		k.ID, k.Hash, k.Project, k.Name, k.Admin, toMicros(k.CreatedAt))
+	_, err := s.durable.exec(ctx, `INSERT INTO keys (id, hash, project, name, admin, scope, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
+		k.ID, k.Hash, k.Project, k.Name, k.Admin, string(k.Scope), toMicros(k.CreatedAt), toMicros(k.ExpiresAt))
 	return err
 }
 
@@ -23,9 +23,9 @@ func (s *Store) DeleteKey(ctx context.Context, id string) error {
 // Keys implements keys.Store.
 func (s *Store) Keys(ctx context.Context) ([]keys.Key, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (k keys.Key, err error) {
-		var created int64
-		err = rows.Scan(&k.ID, &k.Hash, &k.Project, &k.Name, &k.Admin, &created)
-		k.CreatedAt = fromMicros(created)
+		var created, expires int64
+		err = rows.Scan(&k.ID, &k.Hash, &k.Project, &k.Name, &k.Admin, &k.Scope, &created, &expires)
+		k.CreatedAt, k.ExpiresAt = fromMicros(created), fromMicros(expires)
 		return k, err
-	}, `SELECT id, hash, project, name, admin, created_at FROM keys`)
+	}, `SELECT id, hash, project, name, admin, scope, created_at, expires_at FROM keys`)
 }

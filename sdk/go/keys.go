@@ -6,13 +6,29 @@ import (
 	"time"
 )
 
+// Scope is what a key may do within its project.
+type Scope string
+
+// Each scope covers those before it.
+const (
+	// ScopeRead lists and describes, and sees nothing inside a sandbox.
+	ScopeRead Scope = "read"
+	// ScopeSandboxes also makes and uses sandboxes.
+	ScopeSandboxes Scope = "sandboxes"
+	// ScopeAll, the default, also changes secrets and templates.
+	ScopeAll Scope = "all"
+)
+
 // KeyOptions describes a new key.
 type KeyOptions struct {
 	// Project defaults to the caller's. A project exists once a key names it.
 	Project string `json:"project,omitempty"`
 	Name    string `json:"name,omitempty"`
 	// Admin lets the key manage the keys of all projects.
-	Admin bool `json:"admin,omitempty"`
+	Admin bool  `json:"admin,omitempty"`
+	Scope Scope `json:"scope,omitempty"`
+	// TTL defaults to as long as the caller's key lasts, which is also the most.
+	TTL time.Duration `json:"-"`
 }
 
 // Key describes an API key.
@@ -20,13 +36,18 @@ type Key struct {
 	ID string `json:"id"`
 	KeyOptions
 	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is zero if it never does.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	// Secret is set only by CreateKey.
 	Secret string `json:"secret,omitempty"`
 }
 
 // CreateKey makes a key. It takes an admin key, as do Keys and RevokeKey.
 func (c *Client) CreateKey(ctx context.Context, options KeyOptions) (key Key, err error) {
-	err = c.call(ctx, request{method: http.MethodPost, path: api + "/keys", json: options}, &key)
+	err = c.call(ctx, request{method: http.MethodPost, path: api + "/keys", json: struct {
+		KeyOptions
+		TTLMS int64 `json:"ttl_ms,omitempty"`
+	}{options, milliseconds(options.TTL)}}, &key)
 	return key, err
 }
 

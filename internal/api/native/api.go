@@ -130,11 +130,12 @@ func route[In, Out any](s *server, op huma.Operation, handle func(context.Contex
 
 // routeWithin is route for an operation that the token of one sandbox may use.
 func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) string, handle func(context.Context, *In) (*Out, error)) {
+	needed := narrowestScope(op)
 	op.Path = prefix + op.Path
 	op.MaxBodyBytes, op.BodyReadTimeout = maxJSONBody, -1 // watchedBody sets the deadlines.
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
 		var out *Out
-		err := authorize(ctx, sandboxID(in))
+		err := authorize(ctx, needed, sandboxID(in))
 		if err == nil {
 			out, err = handle(ctx, in)
 		}
@@ -159,14 +160,6 @@ type principal struct {
 }
 
 func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(principal).Key }
-
-// authorize keeps a token to the inside of its own sandbox. inside is empty for any other route.
-func authorize(ctx context.Context, inside string) error {
-	if only := ctx.Value(callerKey{}).(principal).only; only != nil && (inside == "" || (inside != only.ID && inside != only.Name)) {
-		return fault.New(fault.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", only.ID)
-	}
-	return nil
-}
 
 func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 	if r.URL.Path == "/healthz" || r.URL.Path == documentPath+".json" {

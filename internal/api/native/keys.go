@@ -13,6 +13,8 @@ type CreateKey struct {
 	Project string `json:"project,omitempty" pattern:"^[a-z0-9][a-z0-9_-]{0,62}$" doc:"A project exists once a key names it. Default: the caller's"`
 	Name    string `json:"name,omitempty" maxLength:"200" doc:"A note for people"`
 	Admin   bool   `json:"admin,omitempty" doc:"Let it manage the keys of all projects"`
+	Scope   string `json:"scope,omitempty" enum:"read,sandboxes,all" doc:"read lists and describes; sandboxes also makes and uses them; all, the default, also changes secrets and templates"`
+	TTLMS   int64  `json:"ttl_ms,omitempty" minimum:"1" maximum:"315360000000" doc:"Default: as long as the caller's key lasts, which is also the most"`
 }
 
 // Key describes a key.
@@ -21,7 +23,9 @@ type Key struct {
 	Project   string    `json:"project"`
 	Name      string    `json:"name"`
 	Admin     bool      `json:"admin"`
+	Scope     string    `json:"scope" enum:"read,sandboxes,all"`
 	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Secret    string    `json:"secret,omitempty" doc:"Given once, when the key is made"`
 }
 
@@ -31,14 +35,21 @@ type KeyList struct {
 }
 
 func describeKey(key keys.Key, secret string) Key {
-	return Key{ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, CreatedAt: key.CreatedAt, Secret: secret}
+	return Key{
+		ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, Scope: string(key.Scope),
+		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Secret: secret,
+	}
 }
 
 func (s *server) registerKeys() {
 	route(s, operation("createKey", http.MethodPost, "/keys", http.StatusCreated, "Make a key"),
 		func(ctx context.Context, in *struct{ Body *CreateKey }) (*body[Key], error) {
 			asked := orZero(in.Body)
-			key, secret, err := s.Keys.Create(ctx, caller(ctx), keys.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin})
+			key := keys.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin, Scope: keys.Scope(asked.Scope)}
+			if asked.TTLMS != 0 {
+				key.ExpiresAt = time.Now().UTC().Truncate(time.Microsecond).Add(time.Duration(asked.TTLMS) * time.Millisecond)
+			}
+			key, secret, err := s.Keys.Create(ctx, caller(ctx), key)
 			return &body[Key]{describeKey(key, secret)}, err
 		})
 	route(s, operation("listKeys", http.MethodGet, "/keys", http.StatusOK, "List the keys"),

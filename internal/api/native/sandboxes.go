@@ -125,7 +125,8 @@ func (s *server) registerSandboxes() {
 	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
 	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID))
+			record, err := s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID)
+			return described(seenBy(ctx, record), err)
 		})
 	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live, labels or idle settings"), s.updateSandbox)
 	route(s, operation("deleteSandbox", http.MethodDelete, "/sandboxes/{id}", http.StatusNoContent, "Delete a sandbox"),
@@ -200,7 +201,7 @@ func (s *server) listSandboxes(ctx context.Context, in *struct {
 		list.Next = records[in.Limit-1].ID
 	}
 	for _, record := range records {
-		list.Sandboxes = append(list.Sandboxes, describe(record))
+		list.Sandboxes = append(list.Sandboxes, describe(seenBy(ctx, record)))
 	}
 	return &body[SandboxList]{list}, err
 }

@@ -1,0 +1,51 @@
+package native
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+	"ramet/internal/sandbox"
+)
+
+// These name what a scope opens, so that a new kind of route is closed until it is added.
+var (
+	readOperations = []string{
+		"listSandboxes", "getSandbox", "listSteps", "listTraffic", "listGroups", "getGroup", "listSnapshots", "getSnapshot",
+		"listTemplates", "getTemplate", "listImages", "listSecrets", "getCeiling",
+	}
+	sandboxPaths = []string{"/sandboxes", "/snapshots", "/groups", "/diff", "/grade", "/images/pull"}
+)
+
+// narrowestScope is the least that a key needs for an operation.
+func narrowestScope(op huma.Operation) keys.Scope {
+	if slices.Contains(readOperations, op.OperationID) {
+		return keys.Read
+	} else if slices.ContainsFunc(sandboxPaths, func(path string) bool { return strings.HasPrefix(op.Path+"/", path+"/") }) {
+		return keys.Sandboxes
+	}
+	return keys.All
+}
+
+// authorize keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
+func authorize(ctx context.Context, needed keys.Scope, inside string) error {
+	who := ctx.Value(callerKey{}).(principal)
+	if who.only == nil && !who.Scope.Covers(needed) {
+		return fault.New(fault.PermissionDenied, "this key has the scope %q, and the request needs %q", who.Scope, needed)
+	} else if who.only != nil && (inside == "" || (inside != who.only.ID && inside != who.only.Name)) {
+		return fault.New(fault.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", who.only.ID)
+	}
+	return nil
+}
+
+// seenBy keeps a sandbox's token from a key that could not do what the token can.
+func seenBy(ctx context.Context, record sandbox.Record) sandbox.Record {
+	if !caller(ctx).Scope.Covers(keys.Sandboxes) {
+		record.Token = ""
+	}
+	return record
+}

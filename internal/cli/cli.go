@@ -71,7 +71,7 @@ func Main(args []string) int {
 		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand()}},
 		{"Images:", []*cobra.Command{a.imageCommand(), a.templateCommand()}},
 		{"Network:", []*cobra.Command{a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand()}},
-		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.keysCommand(), a.ceilingCommand(), a.benchCommand(), openAPICommand()}},
+		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(), a.benchCommand(), openAPICommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

@@ -20,6 +20,7 @@ const (
 	Conflict         Code = "conflict"
 	TooLarge         Code = "too_large"
 	LimitReached     Code = "limit_reached"
+	RateLimited      Code = "rate_limited"
 	NoSpace          Code = "no_space"
 	OutputDropped    Code = "output_dropped"
 	SandboxEnded     Code = "sandbox_ended"

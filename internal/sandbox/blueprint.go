@@ -125,7 +125,7 @@ func (m *Manager) acquireAdmitted(ctx context.Context, project string, k kind) (
 	if err := m.admit(ctx, project, k.shape); err != nil {
 		return nil, err
 	}
-	defer m.admission.release(k.shape)
+	defer m.vacate(project, k.shape)
 	return m.source.Load().templates.acquire(ctx, k)
 }
 

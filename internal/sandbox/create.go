@@ -69,7 +69,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	// Not cancelled: a write that was given up on may have happened all the same.
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record); err != nil {
 		m.machines.discard(v)
-		m.admission.release(record.Shape)
+		m.vacate(project, record.Shape)
 		if fault.Is(err, fault.Conflict) {
 			return Record{}, err
 		}
@@ -93,7 +93,7 @@ func (m *Manager) startFor(ctx context.Context, project string, request CreateRe
 		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly, blueprint.Defaults)
 	}
 	if err != nil {
-		m.admission.release(request.Shape)
+		m.vacate(project, request.Shape)
 	}
 	return v, err
 }
@@ -174,11 +174,4 @@ func (m *Manager) awaitPrepared(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	return m.Ready()
-}
-
-func (m *Manager) admit(ctx context.Context, project string, shape Shape) error {
-	// The last measurement only gets more cautious as sandboxes are admitted on it.
-	stale := time.AfterFunc(time.Millisecond, m.requestMeasurement)
-	defer stale.Stop()
-	return m.admission.admit(ctx, project, shape)
 }

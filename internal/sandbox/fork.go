@@ -62,7 +62,7 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 	admitted := 0
 	defer func() {
 		for range admitted {
-			m.admission.release(parent.Shape)
+			m.vacate(project, parent.Shape)
 		}
 	}()
 	for ; admitted < request.Count && parent.State != Ended; admitted++ {

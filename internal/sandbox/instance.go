@@ -156,6 +156,7 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 	if record.State == Paused {
 		m.machines.destroy(in.machine) // Now, since a pause is to free its memory.
 	}
+	m.config.Quotas.Give(record.Project, record.use()) // Before the host's room, so that a create can follow a delete at once.
 	m.mu.Lock()
 	in.record = record
 	delete(m.live, record.ID)

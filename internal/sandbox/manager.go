@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/quota"
 )
 
 // Config is what a Manager is made from.
@@ -20,6 +21,7 @@ type Config struct {
 	Host    Host
 	Log     *slog.Logger
 	Limits  Limits
+	Quotas  *quota.Ledger
 	// Templates must have BaseTemplate.
 	Templates map[string]Template
 	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too,

@@ -66,7 +66,7 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	}
 	if running != nil {
 		m.supersedeLocked(running, next.Snapshot)
-		m.admission.release(parent.Shape)
+		m.vacate(parent.Project, parent.Shape)
 	} else if parent.Snapshot != next.Snapshot {
 		m.discard(parent.Snapshot)
 	}

@@ -38,6 +38,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		default:
 			delete(unclaimed, record.MachineID)
 			m.admission.adopt(record.Shape)
+			m.config.Quotas.Adopt(record.Project, record.use())
 			m.adopt(record, machine, nil)
 			adopted++
 			continue

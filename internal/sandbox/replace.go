@@ -43,7 +43,7 @@ func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoo
 	}
 	v, err := m.restart(ctx, &record, from, newBoot, write)
 	if err != nil {
-		m.admission.release(record.Shape)
+		m.vacate(record.Project, record.Shape)
 		return Record{}, err
 	}
 	m.adopt(record, v.Machine, v.agent)

@@ -28,6 +28,7 @@ import (
 	"ramet/internal/keys"
 	"ramet/internal/library"
 	"ramet/internal/network"
+	"ramet/internal/quota"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
 	"ramet/internal/store"
@@ -137,13 +138,17 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	defer also(images.Close)
 	defer catalog.Close()
+	quotas, err := quota.Open(ctx, records)
+	if err != nil {
+		return err
+	}
 	manager, err = sandbox.Open(ctx, sandbox.Config{
 		Templates: builtInTemplates(data.path, func(step string) {
 			manager.SetProgress(step)
 			options.Log.Info(step)
 		}),
 		Backend: backend, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
-		PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
+		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
 		Host: host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path},
 	})
 	if err != nil {
@@ -151,7 +156,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	catalog.Start(images, manager)
 	handler := ports.NewHandler(domain, manager, outside, native.Handler(native.Services{
-		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Domain: domain, Log: options.Log,
+		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Quotas: quotas, Domain: domain, Log: options.Log,
 	}))
 	defer handler.Close()
 	scheme := "http"

@@ -3,33 +3,10 @@ package store
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"slices"
 
-	"ramet/internal/network"
 	"ramet/internal/traffic"
 )
-
-// PutCeiling implements network.Store.
-func (s *Store) PutCeiling(ctx context.Context, project string, ceiling network.Ceiling) error {
-	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO ceilings (project, ceiling) VALUES (?, ?)`, project, encode(ceiling))
-	return err
-}
-
-// Ceilings implements network.Store.
-func (s *Store) Ceilings(ctx context.Context) (map[string]network.Ceiling, error) {
-	all := make(map[string]network.Ceiling)
-	_, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (ceiling network.Ceiling, err error) {
-		var project string
-		var encoded []byte
-		if err = rows.Scan(&project, &encoded); err == nil {
-			err = json.Unmarshal(encoded, &ceiling)
-		}
-		all[project] = ceiling
-		return ceiling, err
-	}, `SELECT project, ceiling FROM ceilings`)
-	return all, err
-}
 
 const trafficColumns = `outcome, protocol, name, address, port, reason, count, sent, received, first_at, last_at`
 

@@ -42,7 +42,7 @@ type Config struct {
 	// APIKey defaults to $RAMET_API_KEY, and then, for DefaultURL only, to the
 	// key in the local server's data directory.
 	APIKey string
-	// RetryFor is how long to wait for a server that was there to come back.
+	// RetryFor is how long to wait for a server that was there to come back, or for a rate limit to pass.
 	// The default is 30 seconds, and a negative value never retries.
 	RetryFor   time.Duration
 	HTTPClient *http.Client
@@ -149,7 +149,7 @@ func (c *Client) retrying(ctx context.Context, r request, try func() error) erro
 	var giveUp time.Time
 	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
 		err := try()
-		if !safe || !c.mayComeBack(err) {
+		if again := safe || (r.stream == nil && Is(err, RateLimited)); !again || !c.mayComeBack(err) {
 			return err
 		}
 		if giveUp.IsZero() {
@@ -168,7 +168,7 @@ func (c *Client) retrying(ctx context.Context, r request, try func() error) erro
 
 func (c *Client) mayComeBack(err error) bool {
 	var broken *ConnectionError
-	return c.config.RetryFor > 0 && ((errors.As(err, &broken) && c.reached.Load()) || Is(err, Stopping))
+	return c.config.RetryFor > 0 && ((errors.As(err, &broken) && c.reached.Load()) || Is(err, Stopping) || Is(err, RateLimited))
 }
 
 func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {

@@ -15,6 +15,7 @@ const (
 	Conflict         Code = "conflict"
 	TooLarge         Code = "too_large"
 	LimitReached     Code = "limit_reached"
+	RateLimited      Code = "rate_limited"
 	NoSpace          Code = "no_space"
 	OutputDropped    Code = "output_dropped"
 	SandboxPaused    Code = "sandbox_paused"

@@ -20,6 +20,7 @@ import (
 	"ramet/internal/keys"
 	"ramet/internal/library"
 	"ramet/internal/network"
+	"ramet/internal/quota"
 	"ramet/internal/sandbox"
 	"ramet/internal/template"
 )
@@ -40,6 +41,7 @@ type Services struct {
 	Images    *library.Library
 	Templates *template.Catalog
 	Keys      *keys.Ring
+	Quotas    *quota.Ledger
 	Domain    ports.Domain
 	Log       *slog.Logger
 }
@@ -58,6 +60,9 @@ func Handler(services Services) http.Handler {
 		// What a sandbox wrote must never be taken for a page of this origin.
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		r, err := s.authenticate(r)
+		if err == nil {
+			err = s.countRequest(r.Context())
+		}
 		if err != nil {
 			writeError(w, s.refusal(r.Context(), err))
 			return
@@ -113,6 +118,7 @@ func (s *server) register(mux *http.ServeMux) {
 	s.registerPorts()
 	s.registerSecrets()
 	s.registerKeys()
+	s.registerQuotas()
 }
 
 // Health is the answer of a server that is ready.

@@ -15,7 +15,7 @@ import (
 
 // Error is the body of every answer that is not a success.
 type Error struct {
-	Code    string `json:"code" enum:"invalid_argument,unauthenticated,permission_denied,not_found,command_not_found,conflict,too_large,limit_reached,no_space,output_dropped,sandbox_ended,sandbox_paused,bad_snapshot,unavailable,stopping,guest_failed,internal"`
+	Code    string `json:"code" enum:"invalid_argument,unauthenticated,permission_denied,not_found,command_not_found,conflict,too_large,limit_reached,rate_limited,no_space,output_dropped,sandbox_ended,sandbox_paused,bad_snapshot,unavailable,stopping,guest_failed,internal"`
 	Message string `json:"message"`
 	Field   string `json:"field,omitempty" doc:"The part of the request that is at fault"`
 
@@ -35,6 +35,7 @@ var statuses = map[fault.Code]int{
 	fault.SandboxEnded:     http.StatusGone,
 	fault.TooLarge:         http.StatusRequestEntityTooLarge,
 	fault.LimitReached:     http.StatusTooManyRequests,
+	fault.RateLimited:      http.StatusTooManyRequests,
 	fault.Internal:         http.StatusInternalServerError,
 	fault.GuestFailed:      http.StatusBadGateway,
 	fault.Unavailable:      http.StatusServiceUnavailable,
@@ -64,10 +65,10 @@ func (s *server) refusal(ctx context.Context, err error) *Error {
 }
 
 func (e *Error) headers() http.Header {
-	switch e.status {
-	case http.StatusUnauthorized:
+	switch {
+	case e.status == http.StatusUnauthorized:
 		return http.Header{"Www-Authenticate": {"Bearer"}}
-	case http.StatusServiceUnavailable:
+	case e.status == http.StatusServiceUnavailable, e.Code == string(fault.RateLimited):
 		return http.Header{"Retry-After": {"1"}}
 	}
 	return http.Header{}

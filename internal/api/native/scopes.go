@@ -16,7 +16,7 @@ import (
 var (
 	readOperations = []string{
 		"listSandboxes", "getSandbox", "listSteps", "listTraffic", "listGroups", "getGroup", "listSnapshots", "getSnapshot",
-		"listTemplates", "getTemplate", "listImages", "listSecrets", "getCeiling",
+		"listTemplates", "getTemplate", "listImages", "listSecrets", "getCeiling", "getQuota",
 	}
 	sandboxPaths = []string{"/sandboxes", "/snapshots", "/groups", "/diff", "/grade", "/images/pull"}
 )

@@ -1,0 +1,65 @@
+package native
+
+import (
+	"context"
+	"net/http"
+
+	"ramet/internal/quota"
+)
+
+// Quota is what a project may have. A limit that is left out does not apply.
+type Quota struct {
+	Sandboxes         int `json:"sandboxes,omitempty" minimum:"0" doc:"Running at once"`
+	CPUs              int `json:"cpus,omitempty" minimum:"0" doc:"Of its running sandboxes together"`
+	MemoryMiB         int `json:"memory_mib,omitempty" minimum:"0" doc:"Of its running sandboxes together, used or not"`
+	RequestsPerSecond int `json:"requests_per_second,omitempty" minimum:"0" doc:"So many may also come at once"`
+}
+
+// QuotaStatus is a quota, and what counts against it.
+type QuotaStatus struct {
+	Quota
+	Used QuotaUse `json:"used"`
+}
+
+// QuotaUse is what a project's running sandboxes add up to.
+type QuotaUse struct {
+	Sandboxes int `json:"sandboxes"`
+	CPUs      int `json:"cpus"`
+	MemoryMiB int `json:"memory_mib"`
+}
+
+func (s *server) registerQuotas() {
+	const path = "/projects/{project}/quota"
+	status := func(project string) *body[QuotaStatus] {
+		q, used := s.Quotas.Get(project)
+		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.RequestsPerSecond}, QuotaUse(used)}}
+	}
+	route(s, operation("getQuota", http.MethodGet, path, http.StatusOK, "Describe a project's quota, and its use"),
+		func(ctx context.Context, in *InProject) (*body[QuotaStatus], error) {
+			if key := caller(ctx); !key.Admin && key.Project != in.Project {
+				return nil, errNotOperator
+			}
+			return status(in.Project), nil
+		})
+	route(s, operation("setQuota", http.MethodPut, path, http.StatusOK, "Replace a project's quota"),
+		func(ctx context.Context, in *struct {
+			InProject
+			Body Quota
+		}) (*body[QuotaStatus], error) {
+			if !caller(ctx).Admin {
+				return nil, errNotOperator
+			}
+			err := s.Quotas.Set(ctx, in.Project, quota.Quota{
+				Use: quota.Use{Sandboxes: in.Body.Sandboxes, CPUs: in.Body.CPUs, MemoryMiB: in.Body.MemoryMiB}, RequestsPerSecond: in.Body.RequestsPerSecond,
+			})
+			return status(in.Project), err
+		})
+}
+
+// countRequest spares admin keys, which must be able to lift the limit.
+func (s *server) countRequest(ctx context.Context) error {
+	if who, known := ctx.Value(callerKey{}).(principal); known && !who.Admin {
+		return s.Quotas.Request(who.Project, who.only != nil)
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+// Package quota holds each project to its share of the server: what it runs at once, and how fast it asks.
+package quota
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"ramet/internal/fault"
+)
+
+// Use is a number of running sandboxes, and the sum of their sizes.
+type Use struct {
+	Sandboxes int `json:"sandboxes,omitempty"`
+	CPUs      int `json:"cpus,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+}
+
+func (u Use) plus(other Use, sign int) Use {
+	return Use{u.Sandboxes + sign*other.Sandboxes, u.CPUs + sign*other.CPUs, u.MemoryMiB + sign*other.MemoryMiB}
+}
+
+// Quota is a project's limits. Zero is no limit.
+type Quota struct {
+	Use
+	RequestsPerSecond int `json:"requests_per_second,omitempty"`
+}
+
+// Store keeps quotas. A write that has returned survives a power cut.
+type Store interface {
+	PutQuota(ctx context.Context, project string, quota Quota) error
+	Quotas(ctx context.Context) (map[string]Quota, error)
+}
+
+// Ledger knows each project's quota and use.
+type Ledger struct {
+	store   Store
+	writing sync.Mutex
+
+	mu      sync.Mutex
+	quotas  map[string]Quota
+	used    map[string]Use
+	buckets map[bucket]*rate.Limiter
+}
+
+type bucket struct {
+	project string
+	tokens  bool
+}
+
+// Open loads the quotas. Nothing is in use yet.
+func Open(ctx context.Context, store Store) (*Ledger, error) {
+	quotas, err := store.Quotas(ctx)
+	return &Ledger{store: store, quotas: quotas, used: make(map[string]Use), buckets: make(map[bucket]*rate.Limiter)}, err
+}
+
+// Get returns a project's quota and use.
+func (l *Ledger) Get(project string) (Quota, Use) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.quotas[project], l.used[project]
+}
+
+// Set replaces a quota. What runs beyond it runs on.
+func (l *Ledger) Set(ctx context.Context, project string, quota Quota) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if err := l.store.PutQuota(context.WithoutCancel(ctx), project, quota); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.quotas[project] = quota
+	delete(l.buckets, bucket{project, false})
+	delete(l.buckets, bucket{project, true})
+	return nil
+}
+
+// Take counts more use, if the quota has room for it.
+func (l *Ledger) Take(project string, more Use) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	most, total := l.quotas[project], l.used[project].plus(more, 1)
+	for _, amount := range []struct {
+		unit        string
+		most, total int
+	}{{"sandboxes", most.Sandboxes, total.Sandboxes}, {"CPUs", most.CPUs, total.CPUs}, {"MiB of memory", most.MemoryMiB, total.MemoryMiB}} {
+		if amount.most != 0 && amount.total > amount.most {
+			return fault.New(fault.LimitReached, "this would pass the project's quota of %d %s; pause or delete a sandbox", amount.most, amount.unit)
+		}
+	}
+	l.used[project] = total
+	return nil
+}
+
+// Adopt counts what is running already, whatever the quota.
+func (l *Ledger) Adopt(project string, more Use) { l.add(project, more, 1) }
+
+// Give returns what was taken or adopted.
+func (l *Ledger) Give(project string, less Use) { l.add(project, less, -1) }
+
+func (l *Ledger) add(project string, use Use, sign int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.used[project] = l.used[project].plus(use, sign)
+}
+
+// Request counts one request. Sandboxes' tokens have an allowance apart, so that their holders cannot shut the project's keys out.
+func (l *Ledger) Request(project string, byToken bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	most, name := l.quotas[project].RequestsPerSecond, bucket{project, byToken}
+	if most == 0 {
+		return nil
+	} else if l.buckets[name] == nil {
+		l.buckets[name] = rate.NewLimiter(rate.Limit(most), most)
+	}
+	if !l.buckets[name].Allow() {
+		return fault.New(fault.RateLimited, "the project may make %d requests a second", most)
+	}
+	return nil
+}

@@ -1,0 +1,31 @@
+package sandbox
+
+import (
+	"context"
+	"time"
+
+	"ramet/internal/quota"
+)
+
+func (s Shape) use() quota.Use { return quota.Use{Sandboxes: 1, CPUs: s.CPUs, MemoryMiB: s.MemoryMiB} }
+
+// admit takes room in the project's quota, at once or not at all, and then waits for room on the host.
+func (m *Manager) admit(ctx context.Context, project string, shape Shape) error {
+	if err := m.config.Quotas.Take(project, shape.use()); err != nil {
+		return err
+	}
+	// The last measurement only gets more cautious as sandboxes are admitted on it.
+	stale := time.AfterFunc(time.Millisecond, m.requestMeasurement)
+	defer stale.Stop()
+	err := m.admission.admit(ctx, project, shape)
+	if err != nil {
+		m.config.Quotas.Give(project, shape.use())
+	}
+	return err
+}
+
+// vacate gives back what admit took.
+func (m *Manager) vacate(project string, shape Shape) {
+	m.config.Quotas.Give(project, shape.use())
+	m.admission.release(shape)
+}

@@ -1,0 +1,5 @@
+-- +goose Up
+CREATE TABLE quotas (
+    project TEXT PRIMARY KEY,
+    quota   TEXT NOT NULL -- JSON
+) STRICT;

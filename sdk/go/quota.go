@@ -1,0 +1,35 @@
+package ramet
+
+import (
+	"context"
+	"net/http"
+)
+
+// Use is a number of running sandboxes, and the sum of their sizes.
+type Use struct {
+	Sandboxes int `json:"sandboxes,omitempty"`
+	CPUs      int `json:"cpus,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+}
+
+// Quota is what a project may have. Zero is no limit.
+type Quota struct {
+	Use
+	RequestsPerSecond int `json:"requests_per_second,omitempty"`
+}
+
+func quotaPath(project string) string { return api + "/projects/" + segment(project) + "/quota" }
+
+// Quota returns a project's, and what counts against it.
+func (c *Client) Quota(ctx context.Context, project string) (quota Quota, used Use, err error) {
+	err = c.call(ctx, request{method: http.MethodGet, path: quotaPath(project)}, &struct {
+		*Quota
+		Used *Use `json:"used"`
+	}{&quota, &used})
+	return quota, used, err
+}
+
+// SetQuota replaces a project's. What runs beyond it runs on. It takes an admin key.
+func (c *Client) SetQuota(ctx context.Context, project string, quota Quota) error {
+	return c.call(ctx, request{method: http.MethodPut, path: quotaPath(project), repeatable: true, json: quota}, nil)
+}

@@ -45,7 +45,7 @@ func checkTTL(ttl time.Duration) error {
 // startTTL sets the deadline, which is zero if there is none.
 func (r *Record) startTTL(from time.Time) {
 	if r.Deadline = (time.Time{}); r.TTL != NoTTL {
-		r.Deadline = from.Add(r.TTL)
+		r.Deadline = from.Add(r.TTL).Truncate(time.Microsecond) // as a store keeps it
 	}
 }
 

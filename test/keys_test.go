@@ -43,7 +43,7 @@ func TestKeysHaveScopesAndExpire(t *testing.T) {
 	}
 	seen := reader.Sandbox(made.ID)
 	for _, err := range []error{
-		errorOf(reader.Create(ctx, ramet.CreateOptions{})), errorOf(seen.Run(ctx, "true")), errorOf(seen.Files().Read(ctx, "/etc/hosts")), seen.Delete(ctx),
+		errorOf(reader.Create(ctx, ramet.CreateOptions{})), errorOf(seen.Run(ctx, "true")), errorOf(seen.Files().Read(ctx, "/etc/hosts")), errorOf(seen.Steps(ctx)), seen.Delete(ctx),
 	} {
 		refused(t, err, ramet.PermissionDenied, "scope")
 	}

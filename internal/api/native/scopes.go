@@ -15,7 +15,7 @@ import (
 // These name what a scope opens, so that a new kind of route is closed until it is added.
 var (
 	readOperations = []string{
-		"listSandboxes", "getSandbox", "listSteps", "listTraffic", "listGroups", "getGroup", "listSnapshots", "getSnapshot",
+		"listSandboxes", "getSandbox", "listTraffic", "listGroups", "getGroup", "listSnapshots", "getSnapshot",
 		"listTemplates", "getTemplate", "listImages", "listSecrets", "getCeiling", "getQuota",
 	}
 	sandboxPaths = []string{"/sandboxes", "/snapshots", "/groups", "/diff", "/grade", "/images/pull"}

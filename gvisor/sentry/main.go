@@ -18,6 +18,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
+	"ramet/gvisor/sentry/volumefs"
 	"ramet/internal/backend/gvisor/protocol"
 	"ramet/internal/quietgc"
 )
@@ -36,6 +37,8 @@ type sentry struct {
 	images []int
 	// release undoes what keeps the guest's programs from running.
 	release func()
+	// inheritsMounts is set from a restore until the server has said which volumes this copy has.
+	inheritsMounts bool
 }
 
 func main() {
@@ -99,12 +102,27 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 	case request.Op == protocol.OpContinue && len(fds) == 0:
 		s.proceed()
 		return nil, nil
+	case request.Op == protocol.OpMount && len(fds) <= 1:
+		return nil, s.mountVolumes(request.Mounts, append(fds, -1)[0])
+	case request.Op == protocol.OpResize && len(fds) == 0:
+		return nil, s.resize(request)
+	case request.Op == protocol.OpMeasure && len(fds) == 0:
+		reply.Used = s.measure()
+		return nil, nil
 	}
 	protocol.CloseAll(fds)
 	return nil, fmt.Errorf("unknown request %q of version %d with %d files", request.Op, request.Version, len(fds))
 }
 
+func (s *sentry) mountVolumes(wanted []protocol.Mount, socket int) error {
+	s.inheritsMounts = false
+	return volumefs.Arrange(s.kernel.SupervisorContext(), s.kernel.VFS(), wanted, socket)
+}
+
 func (s *sentry) proceed() {
+	if s.inheritsMounts {
+		_ = s.mountVolumes(nil, -1) // Only a mount can fail.
+	}
 	if s.release != nil {
 		s.release()
 		s.release = nil

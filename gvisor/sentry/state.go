@@ -17,6 +17,7 @@ import (
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
+	"ramet/gvisor/sentry/volumefs"
 	"ramet/internal/backend/gvisor/protocol"
 )
 
@@ -43,6 +44,8 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	defer s.cable.delivering.Unlock()
 	k.Pause()
 	s.release = k.Unpause
+	volumefs.Evicting.Lock()
+	defer volumefs.Evicting.Unlock()
 	k.ReceiveTaskStates()
 	err := k.SaveTo(ctx, out, nil, nil, true /* leave out zero pages */, true /* resume */, nil, vfs.PrepareSaveOptions{}, nil)
 	k.BeforeResume(ctx)
@@ -63,12 +66,7 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 func (s *sentry) writeManifest(ctx context.Context, file *os.File) error {
 	out := bufio.NewWriterSize(file, 64<<10)
 	var err error
-	for _, fs := range s.kernel.VFS().GetFilesystems() {
-		if tmpfs.MemoryFileOf(fs) == s.disk {
-			err = tmpfs.WriteManifest(ctx, fs, out)
-		}
-		fs.DecRef(ctx)
-	}
+	s.withDisk(ctx, func(disk *vfs.Filesystem) { err = tmpfs.WriteManifest(ctx, disk, out) })
 	return errors.Join(err, out.Flush())
 }
 
@@ -104,6 +102,7 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	s.cable.resetConnections()
 	s.prefault(ctx)
 	s.holdPrograms()
+	s.inheritsMounts = true
 	return s.start()
 }
 

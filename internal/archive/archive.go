@@ -120,13 +120,13 @@ func Unpack(r io.Reader, dir string) error {
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return damaged(err)
+			return Explain(err)
 		}
 		if header.Typeflag == tar.TypeXGlobalHeader { // git archive writes one.
 			continue
 		}
 		if err := unpackEntry(root, header, in); err != nil {
-			return fmt.Errorf("entry %q: %w", header.Name, damaged(err))
+			return fmt.Errorf("entry %q: %w", header.Name, Explain(err))
 		}
 		if header.Typeflag == tar.TypeDir && path.Clean(header.Name) != "." {
 			directories = append(directories, header)
@@ -141,7 +141,8 @@ func Unpack(r io.Reader, dir string) error {
 	return nil
 }
 
-func damaged(err error) error {
+// Explain blames the data for an error of reading a tar.
+func Explain(err error) error {
 	switch {
 	case errors.Is(err, tar.ErrHeader), errors.Is(err, tar.ErrFieldTooLong), errors.Is(err, io.ErrUnexpectedEOF):
 		return fault.New(fault.Invalid, "the data is not a whole, uncompressed tar archive (%v)", err)

@@ -51,15 +51,24 @@ func makeDirs(dirs []string) error {
 
 // SetLimits applies limits to a group that is within them.
 func (g Group) SetLimits(limits Limits) error {
-	const period = 100_000 // microseconds, the kernel's default
 	err := errors.Join(g.limitMemory(limits.MemoryBytes), g.write(g.mounts.PIDs, "pids.max", limits.Tasks))
-	switch {
-	case limits.CPUs >= runtime.NumCPU():
+	if limits.CPUs >= runtime.NumCPU() {
 		return err
-	case g.mounts.V2:
-		return errors.Join(err, g.write(g.mounts.CPU, "cpu.max", limits.CPUs*period))
 	}
-	return errors.Join(err, g.write(g.mounts.CPU, "cpu.cfs_quota_us", limits.CPUs*period))
+	return errors.Join(err, g.SetCPUs(limits.CPUs))
+}
+
+// SetCPUs also lifts an earlier limit, which SetLimits does not take the time for.
+func (g Group) SetCPUs(cpus int) error {
+	const period = 100_000 // microseconds, the kernel's default
+	file, quota, none := "cpu.cfs_quota_us", any(cpus*period), "-1"
+	if g.mounts.V2 {
+		file, none = "cpu.max", "max"
+	}
+	if cpus >= runtime.NumCPU() {
+		quota = none
+	}
+	return g.write(g.mounts.CPU, file, quota)
 }
 
 // limitMemory also turns swap off: a sandbox's memory holds its secrets, and

@@ -1,4 +1,4 @@
-// Package cli is the ramet command. All but serve and doctor go through the Go SDK.
+// Package cli is the ramet command. All but serve, doctor and restore go through the Go SDK.
 package cli
 
 import (
@@ -64,14 +64,16 @@ func Main(args []string) int {
 		commands []*cobra.Command
 	}{
 		{"Sandboxes:", []*cobra.Command{a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(),
-			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.idleCommand(), a.labelCommand(), a.removeCommand(), a.groupCommand()}},
+			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.idleCommand(), a.labelCommand(), a.resizeCommand(), a.removeCommand(), a.groupCommand()}},
 		{"Commands:", []*cobra.Command{a.runCommand(), a.execCommand(), a.shellCommand(), a.psCommand(), a.logsCommand(), a.killCommand()}},
 		{"Code:", []*cobra.Command{a.codeCommand(), a.contextCommand()}},
 		{"Branches:", []*cobra.Command{a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand()}},
-		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand()}},
+		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand(), a.volumeCommand(), a.mountCommand(), a.unmountCommand(), a.artifactCommand()}},
 		{"Images:", []*cobra.Command{a.imageCommand(), a.templateCommand()}},
 		{"Network:", []*cobra.Command{a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand()}},
-		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(), a.benchCommand(), openAPICommand()}},
+		{"Watching:", []*cobra.Command{a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand()}},
+		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(),
+			a.archiveCommand(), a.backupCommand(), restoreCommand(), a.benchCommand(), openAPICommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

@@ -29,7 +29,7 @@ func (a *app) copyCommand() *cobra.Command {
 	var user string
 	command := &cobra.Command{
 		Use: "cp SOURCE TARGET", Short: "Copy a file or a directory into or out of a sandbox", Args: arguments(2, 2),
-		Long: "Copy a file or a directory into or out of a sandbox. One side is SANDBOX:PATH,\n" +
+		Long: "Copy a file or a directory into or out of a sandbox. One side is SANDBOX:PATH or @VOLUME:PATH,\n" +
 			"and the other a local path, or - for a file on standard input or output.\n\n" +
 			"As with cp -r, a source goes into a target that is a directory already.\nWrite DIR/. to copy only what is in DIR.",
 		RunE: action(func(ctx context.Context, args []string) error {
@@ -39,13 +39,21 @@ func (a *app) copyCommand() *cobra.Command {
 			case isDownload == isUpload:
 				return errors.New("write exactly one of the two as SANDBOX:PATH")
 			case isUpload:
-				return upload(ctx, a.client.Sandbox(toID).Files().As(user), args[0], to)
+				return upload(ctx, a.filesOf(toID, user), args[0], to)
 			}
-			return download(ctx, a.client.Sandbox(fromID).Files().As(user), from, args[1])
+			return download(ctx, a.filesOf(fromID, user), from, args[1])
 		}),
 	}
 	command.Flags().StringVarP(&user, "user", "u", "", "whose permissions apply in the sandbox (default user)")
 	return command
+}
+
+// filesOf takes a sandbox, or @ and a volume.
+func (a *app) filesOf(owner, user string) ramet.Files {
+	if volume, is := strings.CutPrefix(owner, "@"); is {
+		return a.client.VolumeFiles(volume).As(user)
+	}
+	return a.client.Sandbox(owner).Files().As(user)
 }
 
 // within returns the name that a source takes inside a target directory.
@@ -134,6 +142,29 @@ func download(ctx context.Context, files ramet.Files, source, target string) err
 		return archive.Unpack(data, target)
 	}
 	return saveFile(data, target, permissions)
+}
+
+// savingTo takes a download to a file, or with - to the standard output.
+func savingTo(target string, mode os.FileMode) func(io.ReadCloser, error) error {
+	return func(data io.ReadCloser, err error) error {
+		if err != nil {
+			return err
+		}
+		defer data.Close()
+		if target == "-" {
+			_, err = io.Copy(os.Stdout, data)
+			return err
+		}
+		return saveFile(data, target, mode)
+	}
+}
+
+// openInput takes - for the standard input.
+func openInput(name string) (*os.File, error) {
+	if name == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(name)
 }
 
 // saveFile replaces the target only once all the data has come.

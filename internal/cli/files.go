@@ -28,13 +28,13 @@ func (a *app) printFiles(value any, files ...ramet.File) error {
 func (a *app) filesCommand() *cobra.Command {
 	var user string
 	var recursive bool
-	command := &cobra.Command{Use: "files", Short: "List, make, move, remove and watch files in a sandbox"}
+	command := &cobra.Command{Use: "files", Short: "List, make, move, remove and watch files in a sandbox", Long: "List, make, move, remove and watch files in a sandbox. All but watch also take @VOLUME in its place."}
 	command.PersistentFlags().StringVarP(&user, "user", "u", "", "whose permissions apply (default user)")
 	add := func(use, short string, least, most int, run func(ctx context.Context, files ramet.Files, paths []string) error) *cobra.Command {
 		sub := &cobra.Command{
 			Use: use, Short: short, Args: arguments(least, most), ValidArgsFunction: a.completeSandbox,
 			RunE: action(func(ctx context.Context, args []string) error {
-				return run(ctx, a.client.Sandbox(args[0]).Files().As(user), append(args[1:], "."))
+				return run(ctx, a.filesOf(args[0], user), append(args[1:], "."))
 			}),
 		}
 		command.AddCommand(sub)

@@ -28,6 +28,7 @@ func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.IntVar(&options.MaxProcesses, "max-processes", 0, "processes and threads (default one per MiB of memory)")
 	flags.Var((*ttlValue)(&options.TTL), "ttl", "time to live, or none (default 5m)")
 	flags.VarP((*labelsValue)(&options.Labels), "label", "l", "a label to find it by")
+	flags.VarP((*mountsValue)(&options.Mounts), "mount", "m", "a volume to mount")
 	networkFlags(flags, &options.Network)
 }
 
@@ -121,6 +122,8 @@ func (a *app) forkCommand() *cobra.Command {
 func status(s *ramet.Sandbox) string {
 	left := time.Until(s.ExpiresAt).Round(time.Second).String()
 	switch {
+	case s.Archived:
+		return strings.TrimSuffix("archived; "+s.Notice, "; ")
 	case s.State != ramet.Running:
 		return cmp.Or(s.EndDetail, s.Notice)
 	case s.ExpiresAt.IsZero():
@@ -178,7 +181,8 @@ func (a *app) printSandbox(s *ramet.Sandbox, err error) error {
 	return a.print(s,
 		[]any{"id", s.ID}, []any{"name", cmp.Or(s.Name, "-")}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", cmp.Or(s.Template, s.Image)}, []any{"isolation", s.Isolation},
 		[]any{"cpus", s.CPUs}, []any{"memory", fmt.Sprint(s.MemoryMiB, " MiB")}, []any{"disk", fmt.Sprint(s.DiskMiB, " MiB")},
-		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"labels", (*labelsValue)(&s.Labels)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
+		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"labels", (*labelsValue)(&s.Labels)},
+		[]any{"mounts", (*mountsValue)(&s.Mounts)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
 }
 
 func (a *app) infoCommand() *cobra.Command {
@@ -186,6 +190,21 @@ func (a *app) infoCommand() *cobra.Command {
 		Use: "info SANDBOX", Short: "Describe a sandbox", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error { return a.printSandbox(a.client.Get(ctx, args[0])) }),
 	}
+}
+
+func (a *app) resizeCommand() *cobra.Command {
+	var size ramet.Size
+	command := &cobra.Command{
+		Use: "resize SANDBOX", Short: "Change a sandbox's CPUs, memory or disk; its programs run on", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		RunE: action(func(ctx context.Context, args []string) error {
+			return a.printSandbox(a.client.Sandbox(args[0]).Resize(ctx, size))
+		}),
+	}
+	command.Flags().IntVar(&size.CPUs, "cpus", 0, "CPUs")
+	command.Flags().IntVar(&size.MemoryMiB, "memory-mib", 0, "memory; less only while it runs, and fits")
+	command.Flags().IntVar(&size.DiskMiB, "disk-mib", 0, "disk; only more")
+	command.MarkFlagsOneRequired("cpus", "memory-mib", "disk-mib")
+	return command
 }
 
 func (a *app) removeCommand() *cobra.Command {

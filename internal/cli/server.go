@@ -23,13 +23,14 @@ import (
 
 func (a *app) serveCommand() *cobra.Command {
 	var options server.Options
-	var configFile string
+	var configFile, logLevel string
 	limits, flags := &options.Limits, pflag.NewFlagSet("", pflag.ContinueOnError)
 	command := &cobra.Command{
 		Use: "serve", Short: "Run the server", Args: arguments(0, 0),
 		Long: "Run the server, as root. Its sandboxes run on when it stops, and the next start takes them over.\n\n" +
 			"RAMET_API_KEY is the admin key. Without it, the first start makes one in the data directory.\n" +
-			"RAMET_SECRETS_KEY encrypts the secrets, and is made in the same way.\n\n" +
+			"RAMET_SECRETS_KEY encrypts the secrets, and RAMET_ARCHIVE_KEY the archive. Both are made in the same way.\n" +
+			"RAMET_METRICS_KEY opens /metrics, and nothing else.\n\n" +
 			"A flag such as --memory-mib can also be given as RAMET_MEMORY_MIB, or as memory-mib in the --config file.\n\n" + ruleHelp,
 		RunE: action(func(ctx context.Context, _ []string) error {
 			if err := config.Apply(flags, os.Getenv, cmp.Or(configFile, os.Getenv("RAMET_CONFIG"))); err != nil {
@@ -53,13 +54,22 @@ func (a *app) serveCommand() *cobra.Command {
 			}
 			options.AdminKey = strings.TrimSpace(os.Getenv("RAMET_API_KEY"))
 			options.SecretsKey = strings.TrimSpace(os.Getenv("RAMET_SECRETS_KEY"))
+			if err := completeOperations(&options); err != nil {
+				return err
+			}
+			var level slog.Level
+			if level.UnmarshalText([]byte(logLevel)) != nil {
+				return errors.New("--log-level must be debug, info, warn or error")
+			}
+			slog.SetLogLoggerLevel(level)
 			if options.Log = slog.Default(); a.json {
-				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 			}
 			return server.Run(ctx, options)
 		}),
 	}
 	flags.BoolVar(&a.json, "json", false, "log as JSON")
+	flags.StringVar(&logLevel, "log-level", "info", "debug, which logs each request, info, warn or error")
 	flags.StringVar(&options.DataDir, "data", server.DefaultDataDir, "the data directory")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:7070", "the address to serve on")
 	flags.IntVar(&options.PoolSize, "pool", 32, "how many sandboxes to keep ready")
@@ -77,6 +87,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.IntVar(&options.Images.MaxImageMiB, "max-image-mib", 0, "the most that one image may unpack to (default 65536)")
 	flags.StringArrayVar(&options.Images.Mirrors, "registry-mirror", nil, "a mirror of Docker Hub, or `REGISTRY=MIRROR`")
 	serverNetworkFlags(flags, &options)
+	operationsFlags(flags, &options)
 	command.Flags().AddFlagSet(flags)
 	command.Flags().StringVar(&configFile, "config", "", "a TOML `file` of settings (default $RAMET_CONFIG)")
 	return command

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,25 +27,14 @@ func (a *app) snapshotCommand() *cobra.Command {
 	})
 	var export ramet.ExportOptions
 	add("export SNAPSHOT FILE", "Write a snapshot to a file, or with - to standard output", 2, func(ctx context.Context, args []string) error {
-		data, err := a.client.ExportSnapshot(ctx, args[0], export)
+		return savingTo(args[1], 0o600)(a.client.ExportSnapshot(ctx, args[0], export))
+	}).Flags().BoolVar(&export.WithoutImage, "without-image", false, "leave out the template's image, for a server that has it")
+	load := add("import FILE", "Import a snapshot; without an admin key, only its files", 1, func(ctx context.Context, args []string) error {
+		file, err := openInput(args[0])
 		if err != nil {
 			return err
 		}
-		defer data.Close()
-		if args[1] == "-" {
-			_, err = io.Copy(os.Stdout, data)
-			return err
-		}
-		return saveFile(data, args[1], 0o600)
-	}).Flags().BoolVar(&export.WithoutImage, "without-image", false, "leave out the template's image, for a server that has it")
-	load := add("import FILE", "Import a snapshot; without an admin key, only its files", 1, func(ctx context.Context, args []string) (err error) {
-		file := os.Stdin
-		if args[0] != "-" {
-			if file, err = os.Open(args[0]); err != nil {
-				return err
-			}
-			defer file.Close()
-		}
+		defer file.Close()
 		return a.printSnapshot(a.client.ImportSnapshot(ctx, options.Name, file))
 	})
 	for _, sub := range []*cobra.Command{take, load} {
@@ -73,6 +60,9 @@ func (a *app) listSnapshots(ctx context.Context, _ []string) error {
 		holds := "memory and files"
 		if s.FilesOnly {
 			holds = "files"
+		}
+		if s.Archived {
+			holds += ", archived"
 		}
 		rows = append(rows, []any{s.ID, cmp.Or(s.Name, "-"), cmp.Or(s.SandboxID, "-"), holds, fmt.Sprint(s.SizeBytes>>20, " MiB"), time.Since(s.CreatedAt).Round(time.Second)})
 	}

@@ -38,6 +38,8 @@ type Config struct {
 	Log     *slog.Logger
 	Jail    jail.Place
 	APIPort uint16
+	// Count is told of all traffic once.
+	Count func(sandboxID string, sent, received int64)
 }
 
 // Service implements sandbox.Gateway.

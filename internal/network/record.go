@@ -23,6 +23,9 @@ func (s *Service) collect(sandboxID string) (err error) {
 	reply := cmp.Or(process.call(control.Request{Collect: &sandboxID}), new(control.Reply))
 	for _, batch := range []map[string][]traffic.Entry{reply.Traffic, s.ports.Take(sandboxID)} {
 		for id, entries := range batch {
+			for _, e := range entries {
+				s.config.Count(id, e.Sent, e.Received)
+			}
 			if failure := s.config.Store.AddTraffic(context.Background(), id, entries); failure != nil {
 				err = fmt.Errorf("store the record of connections: %w", failure)
 			}
@@ -30,6 +33,9 @@ func (s *Service) collect(sandboxID string) (err error) {
 	}
 	return err
 }
+
+// Collect stores what has been counted of all sandboxes.
+func (s *Service) Collect() error { return s.collect("") }
 
 // Traffic implements sandbox.Gateway.
 func (s *Service) Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error) {

@@ -25,6 +25,9 @@ func (u Use) plus(other Use, sign int) Use {
 type Quota struct {
 	Use
 	RequestsPerSecond int `json:"requests_per_second,omitempty"`
+	// VolumeMiB bounds the sizes of its volumes together, used or not.
+	VolumeMiB   int `json:"volume_mib,omitempty"`
+	ArtifactMiB int `json:"artifact_mib,omitempty"`
 }
 
 // Store keeps quotas. A write that has returned survives a power cut.
@@ -83,10 +86,14 @@ func (l *Ledger) Take(project string, more Use) error {
 	defer l.mu.Unlock()
 	most, total := l.quotas[project], l.used[project].plus(more, 1)
 	for _, amount := range []struct {
-		unit        string
-		most, total int
-	}{{"sandboxes", most.Sandboxes, total.Sandboxes}, {"CPUs", most.CPUs, total.CPUs}, {"MiB of memory", most.MemoryMiB, total.MemoryMiB}} {
-		if amount.most != 0 && amount.total > amount.most {
+		unit              string
+		more, most, total int
+	}{
+		{"sandboxes", more.Sandboxes, most.Sandboxes, total.Sandboxes},
+		{"CPUs", more.CPUs, most.CPUs, total.CPUs},
+		{"MiB of memory", more.MemoryMiB, most.MemoryMiB, total.MemoryMiB},
+	} {
+		if amount.more > 0 && amount.most != 0 && amount.total > amount.most {
 			return fault.New(fault.LimitReached, "this would pass the project's quota of %d %s; pause or delete a sandbox", amount.most, amount.unit)
 		}
 	}

@@ -142,6 +142,22 @@ func (a *admission) release(shape Shape) {
 	a.advanceLocked()
 }
 
+// resize does not wait.
+func (a *admission) resize(from, to Shape) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	cpus, memory := to.CPUs-from.CPUs, to.MemoryMiB-from.MemoryMiB
+	if most := a.limits.committable(); cpus > 0 && a.committed.cpus+cpus > most.cpus {
+		return fault.New(fault.Unavailable, "the host's limit of %d CPUs is promised", most.cpus)
+	} else if memory > 0 && a.committed.memoryMiB+memory > most.memoryMiB {
+		return fault.New(fault.Unavailable, "the host's limit of %d MiB of memory is promised", most.memoryMiB)
+	}
+	a.committed.cpus += cpus
+	a.committed.memoryMiB += memory
+	a.advanceLocked()
+	return nil
+}
+
 func (a *admission) setLoad(measured load) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -160,10 +176,10 @@ func (a *admission) spareMemory() bool {
 	return true
 }
 
-func (a *admission) waiting() bool {
+func (a *admission) waiting() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.queued > 0
+	return a.queued
 }
 
 // obstacleLocked says what keeps a sandbox out, if anything.

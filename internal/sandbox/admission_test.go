@@ -66,7 +66,7 @@ func TestRefusalNamesTheObstacle(t *testing.T) {
 	for want, measured := range map[string]load{"memory": {}, "disk": {memoryLeft: 1 << 40, diskFull: true}, "CPUs": {memoryLeft: 1 << 40, cpuOverloaded: true}} {
 		synctest.Test(t, func(t *testing.T) {
 			a := &admission{limits: Limits{MaxSandboxes: 1, QueueTimeout: time.Minute}, load: measured}
-			if err := a.admit(t.Context(), "a", Shape{}); !fault.Is(err, fault.Unavailable) || !strings.Contains(err.Error(), want) || a.waiting() {
+			if err := a.admit(t.Context(), "a", Shape{}); !fault.Is(err, fault.Unavailable) || !strings.Contains(err.Error(), want) || a.waiting() > 0 {
 				t.Fatal(err)
 			}
 			time.AfterFunc(time.Second, func() { a.setLoad(idleHost) })

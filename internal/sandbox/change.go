@@ -104,9 +104,7 @@ func (m *Manager) amend(ctx context.Context, project, id string, edit func(*Reco
 		if err := store(in.record); err != nil {
 			return err
 		}
-		m.mu.Lock()
-		in.record = record
-		m.mu.Unlock()
+		m.setRecord(in, record)
 		in.expiry.Reset(0)
 		return nil
 	}, store)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"ramet/internal/fault"
-	"ramet/internal/guest"
 )
 
 // Create returns a new, running sandbox.
@@ -46,7 +45,9 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 			return earlier, err
 		}
 	}
-	if err := m.awaitPrepared(ctx); err != nil {
+	if record.Mounts, err = m.resolveMounts(ctx, project, request.Mounts); err != nil {
+		return Record{}, err
+	} else if err := m.awaitPrepared(ctx); err != nil {
 		return Record{}, err
 	}
 	blueprint, release, err := m.blueprintFor(ctx, project, request)
@@ -66,20 +67,31 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	record.ID, record.MachineID, record.CreatedAt = v.ID(), v.ID(), now()
 	record.Token = newToken(record.ID)
 	record.startTTL(record.CreatedAt)
-	// Not cancelled: a write that was given up on may have happened all the same.
-	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record); err != nil {
+	if err := m.recordNew(ctx, v, record); err != nil {
 		m.machines.discard(v)
 		m.vacate(project, record.Shape)
-		if fault.Is(err, fault.Conflict) {
-			return Record{}, err
-		}
-		return Record{}, fmt.Errorf("record the sandbox: %w", err)
+		return Record{}, err
 	}
 	m.release(v, record)
 	if in := m.adopt(record, v.Machine, v.agent); request.History != nil {
 		m.leaveStep(in, Step{Kind: StartStep})
 	}
 	return record, m.checkGroup(ctx, project, record.Group, record)
+}
+
+// recordNew first mounts the volumes, so that a bad path fails the create.
+func (m *Manager) recordNew(ctx context.Context, v *vessel, record Record) error {
+	if len(record.Mounts) > 0 {
+		if err := m.mount(v.Machine, record); err != nil {
+			return err
+		}
+	}
+	// Not cancelled: a write that was given up on may have happened all the same.
+	err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record)
+	if err != nil && !fault.Is(err, fault.Conflict) {
+		return fmt.Errorf("record the sandbox: %w", err)
+	}
+	return err
 }
 
 // startFor returns a machine whose room is counted.
@@ -90,7 +102,7 @@ func (m *Manager) startFor(ctx context.Context, project string, request CreateRe
 	if request.Snapshot == "" {
 		v, err = m.obtain(ctx, blueprint.kind(project, request.Shape))
 	} else {
-		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly, blueprint.Defaults)
+		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly, role{shape: request.Shape, defaults: blueprint.Defaults})
 	}
 	if err != nil {
 		m.vacate(project, request.Shape)
@@ -106,8 +118,8 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 		}
 		return nil, nil
 	}
-	if request.Shape != (Shape{}) || request.Template != "" || request.Image != "" {
-		return nil, fault.Field("snapshot", "brings its own template and size")
+	if request.MaxProcesses != 0 || request.Template != "" || request.Image != "" {
+		return nil, fault.Field("snapshot", "brings its own template and limit of processes")
 	}
 	from, err := m.Snapshot(ctx, project, request.Snapshot)
 	if err != nil {
@@ -116,18 +128,18 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 	env := make(map[string]string)
 	maps.Copy(env, from.Env)
 	maps.Copy(env, request.Env)
-	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, from.Shape, env
+	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, request.over(from.Shape), env
 	request.Image, request.defaults = from.Image, from.Defaults
 	return []ForkPoint{{Parent: cmp.Or(from.SandboxID, from.ID), Snapshot: from.ID, At: from.CreatedAt}}, nil
 }
 
-func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool, defaults guest.Defaults) (*vessel, error) {
+func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool, as role) (*vessel, error) {
 	saved, err := m.config.Backend.Load(name, filesOnly)
 	if err != nil {
 		return nil, err
 	}
 	defer saved.Close()
-	vessels, err := m.restoreAll(ctx, saved, 1, role{defaults: defaults})
+	vessels, err := m.restoreAll(ctx, saved, 1, as)
 	if err != nil {
 		return nil, err
 	}

@@ -81,6 +81,7 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 // branch starts and records the children, for which there is room.
 func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest, fingerprint string) (_ []Record, err error) {
 	var saved Snapshot
+	admitted := parent.Shape
 	start, point := Step{Kind: StartStep, Command: "forked from " + parent.ID}, ForkPoint{Parent: parent.ID, Snapshot: newName(forkPointPrefix)}
 	if request.Step == nil {
 		parent, saved, err = m.capture(ctx, parent.Project, parent.ID, false)
@@ -95,7 +96,8 @@ func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest
 		return nil, err
 	}
 	defer saved.Close()
-	vessels, err := m.restoreAll(ctx, saved, request.Count, role{defaults: parent.Defaults, repeatRandom: request.RepeatRandom})
+	parent.Shape = admitted // It may have been resized since.
+	vessels, err := m.restoreAll(ctx, saved, request.Count, role{shape: parent.Shape, defaults: parent.Defaults, repeatRandom: request.RepeatRandom})
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +136,7 @@ func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
 		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
 		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network,
-		Labels: parent.Labels, Idle: parent.Idle, State: Running, CreatedAt: now(),
+		Labels: parent.Labels, Mounts: parent.Mounts, Idle: parent.Idle, State: Running, CreatedAt: now(),
 	}
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.timeLeft()))
 	child.startTTL(child.CreatedAt)

@@ -36,7 +36,7 @@ func (m *Manager) guest(ctx context.Context, project, id string, wake bool) (*Gu
 	in := m.instanceOf(project, id)
 	for ; in == nil || in.pausing.Load(); in = m.instanceOf(project, id) {
 		if wake {
-			_, err = m.Resume(ctx, project, id, ResumeRequest{})
+			_, err = m.Resume(ctx, project, id, ResumeRequest{cause: Used})
 		} else {
 			err = m.change(ctx, project, id, func(*instance) error { return nil }, func(paused Record) error { return paused.endedError() })
 		}

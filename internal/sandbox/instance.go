@@ -35,6 +35,7 @@ type instance struct {
 	ended chan struct{}
 	// replaced is set before that if the sandbox goes on in another instance.
 	replaced bool
+	gauge    gauge
 }
 
 // adopt watches over a sandbox whose record is stored and whose room is
@@ -43,6 +44,7 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *i
 	in := &instance{record: record, project: record.Project, machine: machine, agent: agent, connected: make(chan struct{}), ended: make(chan struct{})}
 	in.expiry = time.NewTimer(min(record.timeLeft(), cmp.Or(record.Idle.After, NoTTL)))
 	m.config.Gateway.Plug(record, machine, agent == nil)
+	m.meter(in)
 	m.mu.Lock()
 	m.live[record.ID] = in
 	m.mu.Unlock()
@@ -65,7 +67,10 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *i
 func (m *Manager) reconnect(in *instance, record Record) bool {
 	ctx, cancel := context.WithTimeoutCause(m.ctx, m.config.SilenceLimit, wire.ErrSilent)
 	defer cancel()
-	err := in.machine.Continue(ctx) // The last server may have died in the middle of a pause.
+	// The last server may have died in the middle of a pause or a resize.
+	m.tryToMount(in.machine, record)
+	err := in.machine.Continue(ctx)
+	_ = in.machine.Resize(ctx, record.Shape, record.Shape) // A guest that has outgrown it has the backstop.
 	var v *vessel
 	if err == nil {
 		if v, err = m.machines.connect(ctx, in.machine, true); err == nil {
@@ -105,6 +110,7 @@ func (m *Manager) endAfterFailure(in *instance, cause error) {
 		return
 	}
 	reason, detail := Lost, "its kernel or agent stopped unexpectedly"
+	m.takeReading(in, true)
 	death := m.machines.destroy(in.machine)
 	switch {
 	case death.OutOfMemory:
@@ -134,6 +140,13 @@ func (m *Manager) endLocked(in *instance, reason Reason, detail string) (stillPa
 	return stillPaused
 }
 
+// setRecord needs the instance's turn.
+func (m *Manager) setRecord(in *instance, record Record) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	in.record = record
+}
+
 // update cannot be cancelled: a write that was given up on may have happened all the same.
 func (m *Manager) update(record *Record) error {
 	return m.config.Store.UpdateSandbox(context.Background(), record)
@@ -150,6 +163,7 @@ func (m *Manager) write(before, after Record) error {
 // retireLocked takes the machine away from a sandbox that is now recorded as paused or ended.
 func (m *Manager) retireLocked(in *instance, record Record) {
 	outdated := in.record.Snapshot
+	m.takeReading(in, true)
 	if in.record.Lineage != nil || in.record.History.Steps > 0 || in.forkPoint.Load() != nil {
 		defer m.requestCollection()
 	}
@@ -176,7 +190,7 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 // end falls back on the last pause, if there was one and the end was not asked for.
 func (r *Record) end(reason Reason, detail string) {
 	if r.Snapshot != "" && reason != Deleted && reason != Expired && reason != Promoted {
-		r.PausedAt = now()
+		r.PausedAt, r.Cause = now(), reason
 		r.State, r.Notice = Paused, fmt.Sprintf("it went back to its last pause at %s (%s): %s", now().Format(time.RFC3339), reason, detail)
 		return
 	}

@@ -80,11 +80,11 @@ func (m *Manager) expire(in *instance) {
 	case left <= 0 && !in.record.Persistent:
 		m.endLocked(in, Expired, "its time to live ran out")
 	case left <= 0:
-		err = m.pauseLocked(in, false, "")
+		err = m.pauseLocked(in, false, Expired, "")
 	case in.record.Idle.Delete:
 		m.endLocked(in, Expired, "it was idle for "+in.record.Idle.After.String())
 	default:
-		err = m.pauseLocked(in, false, "it was idle for "+in.record.Idle.After.String())
+		err = m.pauseLocked(in, false, Unused, "it was idle for "+in.record.Idle.After.String())
 	}
 	if err != nil {
 		m.config.Log.Error("a sandbox could not be paused, and runs on", "id", in.record.ID, "error", err)

@@ -80,7 +80,7 @@ func (ms *machines) greet(ctx context.Context, machine Machine, first func(*clie
 		v.agent.Close(err)
 	}
 	death, destroyErr := machine.Destroy()
-	if fault.Is(err, fault.Invalid) && destroyErr == nil {
+	if (fault.Is(err, fault.Invalid) || fault.Is(err, fault.Conflict)) && destroyErr == nil {
 		return nil, err
 	}
 	return nil, errors.Join(fmt.Errorf("the agent did not start: %w %s", err, death.Log), destroyErr)
@@ -130,6 +130,8 @@ func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, er
 type role struct {
 	sandboxID string
 	sameBoot  bool
+	// shape is by default the snapshot's.
+	shape Shape
 	// defaults are needed if it boots afresh.
 	defaults guest.Defaults
 	// repeatRandom leaves a new sandbox's interpreters with the generators of the old.
@@ -153,6 +155,11 @@ func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as ro
 		identity := guest.Identity{Hostname: cmp.Or(as.sandboxID, machine.ID()), Seed: mathrand.Uint64(), Diverge: as.sandboxID == "" && !as.repeatRandom}
 		if !as.sameBoot || !from.HasMemory() {
 			identity.BootID = newBootID()
+		}
+		if as.shape != (Shape{}) && as.shape != from.Shape() {
+			if err := machine.Resize(ctx, from.Shape(), as.shape); err != nil {
+				return err
+			}
 		}
 		if !from.HasMemory() {
 			if err := agent.Prepare(ctx, setupFor(from.Shape(), as.defaults)); err != nil {

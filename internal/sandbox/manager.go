@@ -17,6 +17,8 @@ type Config struct {
 	Backend Backend
 	Gateway Gateway
 	Catalog Catalog
+	Volumes Volumes
+	Meter   Meter
 	Store   Store
 	Host    Host
 	Log     *slog.Logger

@@ -42,7 +42,7 @@ func (m *monitor) run() {
 		m.relieve(&disk, diskLeft)
 		left := min(memoryLeft, diskLeft)
 		interval := time.Duration(float64(left) / fillRate / float64(m.config.Limits.CPUs) * float64(time.Second))
-		if m.admission.waiting() {
+		if m.admission.waiting() > 0 {
 			interval = min(interval, 5*minMeasureInterval)
 		}
 		select {

@@ -105,9 +105,7 @@ func (m *Manager) SetNetwork(ctx context.Context, project, id string, wanted Net
 		if err := store(in.record, func() error { return m.trustForNewSecrets(in, wanted) }); err != nil {
 			return err
 		}
-		m.mu.Lock()
-		in.record = record
-		m.mu.Unlock()
+		m.setRecord(in, record)
 		m.config.Gateway.Replug(record)
 		return nil
 	}, func(paused Record) error { return store(paused, func() error { return nil }) })
@@ -145,6 +143,9 @@ func (m *Manager) tryToTrust(agent *client.Client, record Record) {
 
 // release is vessel.release for a machine that has become a sandbox's.
 func (m *Manager) release(v *vessel, record Record) {
+	if len(record.Mounts) > 0 {
+		m.tryToMount(v.Machine, record)
+	}
 	m.tryToTrust(v.agent, record)
 	v.release()
 }

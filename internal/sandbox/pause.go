@@ -13,7 +13,7 @@ import (
 // power cut. If it fails, the sandbox runs on.
 func (m *Manager) Pause(ctx context.Context, project, id string, filesOnly bool) (record Record, err error) {
 	err = m.change(ctx, project, id, func(in *instance) error {
-		err := m.pauseLocked(in, filesOnly, "")
+		err := m.pauseLocked(in, filesOnly, Requested, "")
 		record = in.record
 		return err
 	}, func(paused Record) (err error) {
@@ -25,7 +25,7 @@ func (m *Manager) Pause(ctx context.Context, project, id string, filesOnly bool)
 	return record, err
 }
 
-func (m *Manager) pauseLocked(in *instance, filesOnly bool, notice string) (err error) {
+func (m *Manager) pauseLocked(in *instance, filesOnly bool, cause Reason, notice string) (err error) {
 	in.pausing.Store(true)
 	defer in.pausing.Store(false)
 	speak, err := in.hush()
@@ -34,7 +34,7 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, notice string) (err 
 	}
 	defer speak()
 	record := in.record
-	record.State, record.Notice, record.PausedAt = Paused, notice, now()
+	record.State, record.Cause, record.Notice, record.PausedAt = Paused, cause, notice, now()
 	if err := m.stopAndKeep(in, &record, filesOnly); err != nil {
 		(&vessel{Machine: in.machine, held: true}).release()
 		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {
@@ -59,7 +59,7 @@ func (m *Manager) stopAndKeep(in *instance, record *Record, filesOnly bool) erro
 // keepAsPause makes a snapshot the sandbox's last pause, and stores its record.
 func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) error {
 	replaces := record.Snapshot
-	record.Snapshot = newSnapshotID()
+	record.Snapshot, record.Archived = newSnapshotID(), false
 	m.awaitStored(*record)
 	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error { return m.config.Store.CommitSandboxes(ctx, record) })
 }
@@ -83,6 +83,8 @@ type ResumeRequest struct {
 	TTL time.Duration
 	// FilesOnly boots afresh on the sandbox's files.
 	FilesOnly bool
+
+	cause Reason
 }
 
 // Resume returns once a paused sandbox takes commands. It leaves a running one as it is.
@@ -105,7 +107,9 @@ func (m *Manager) Resume(ctx context.Context, project, id string, request Resume
 			return err
 		}
 		defer snapshot.Close()
-		paused.TTL = cmp.Or(request.TTL, paused.TTL)
+		paused.TTL, paused.Cause = cmp.Or(request.TTL, paused.TTL), cmp.Or(request.cause, Requested)
+		// One that has shrunk, and then gone back to an earlier pause, needs the size of that.
+		paused.MemoryMiB, paused.DiskMiB = max(paused.MemoryMiB, snapshot.Shape().MemoryMiB), max(paused.DiskMiB, snapshot.Shape().DiskMiB)
 		record, err = m.wake(ctx, paused, snapshot, false, m.update)
 		return err
 	})

@@ -73,6 +73,13 @@ type Machine interface {
 	Snapshot(ctx context.Context, options SaveOptions) (Snapshot, error)
 	// Continue lets the programs of a restored or stopped machine run. Repeating it does no harm.
 	Continue(ctx context.Context) error
+	// Resize changes all but MaxProcesses. It returns a fault.Conflict error, and changes nothing, if the guest does not fit.
+	Resize(ctx context.Context, from, to Shape) error
+	// Mount leaves the guest with just some volumes. socket is what Volumes.Connect has returned, and is only borrowed.
+	// A restored machine has none unless this comes before Continue.
+	Mount(ctx context.Context, mounts []Mount, socket int) error
+	// Measure asks the guest's kernel.
+	Measure(ctx context.Context) (Contents, error)
 	// SetIdle lets the machine run only on CPU time that no other wants.
 	SetIdle(idle bool) error
 	// These three are what the machine really costs the host.
@@ -100,6 +107,23 @@ type Gateway interface {
 	MeterPort(machineID string, port uint16, connection traffic.Stream, failure error) traffic.Stream
 	Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error)
 }
+
+// Volumes are file systems that outlive sandboxes.
+type Volumes interface {
+	// Resolve finds the volume that a mount names, and completes the mount.
+	Resolve(ctx context.Context, project string, mount *Mount) error
+	// Connect opens just some mounts to a machine, for as long as that lives.
+	// It returns a socket for the caller to hand over and close, or -1 if the machine needs no new one.
+	Connect(machineID, project string, mounts []Mount) (socket int, err error)
+}
+
+// Meter adds up what sandboxes use. It must not wait for anything.
+type Meter interface {
+	Read(reading Reading)
+}
+
+// Contents are what a guest holds, as it sees that itself.
+type Contents struct{ MemoryBytes, DiskBytes, Files int64 }
 
 // Holdings are bytes, by what holds them. Machines that share a layer have the same key for it.
 type Holdings map[string]int64

@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 )
 
 // Promote has a fork go on as an ancestor, by default its parent. That one keeps
-// its id, name, token and settings, and loses its own processes and files.
+// its id, name, token and settings, and loses its own processes, files and size.
 func (m *Manager) Promote(ctx context.Context, project, childID, into string) (record Record, err error) {
 	child, err := m.Get(ctx, project, childID)
 	if err != nil {
@@ -30,7 +31,7 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 	if _, related := child.pointOf(into); into != child.ParentID && (!related || !ancestor.CreatedAt.Before(child.CreatedAt)) {
 		return Record{}, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
 	}
-	if _, err := m.Resume(ctx, project, child.ID, ResumeRequest{}); err != nil {
+	if _, err := m.Resume(ctx, project, child.ID, ResumeRequest{cause: Used}); err != nil {
 		return Record{}, err
 	}
 	// The older of two is always locked first.
@@ -56,6 +57,7 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance) error {
 	next, gone := parent, heir.record
 	next.State, next.MachineID, next.Snapshot, next.Notice = Running, gone.MachineID, cmp.Or(gone.Snapshot, parent.Snapshot), ""
+	next.Shape, next.Cause, next.Archived = gone.Shape, Promoted, false
 	next.absorb(gone, ForkPoint{Parent: gone.ID, At: now()})
 	gone.end(Promoted, "it goes on as sandbox "+parent.ID)
 	if err := heir.rename(parent.ID); err != nil {
@@ -74,7 +76,11 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	delete(m.live, gone.ID)
 	heir.record, m.live[next.ID] = next, heir
 	m.mu.Unlock()
+	m.meter(heir)
 	m.config.Gateway.Replug(next)
+	if !slices.Equal(next.Mounts, gone.Mounts) {
+		m.tryToMount(heir.machine, next)
+	}
 	m.tryToTrust(heir.agent, next)
 	heir.expiry.Reset(0)
 	m.stepLocked(heir, Step{Kind: PromoteStep, Command: "from " + gone.ID})

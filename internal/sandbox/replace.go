@@ -52,13 +52,13 @@ func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoo
 
 // restart gives a sandbox a new machine, and records that.
 func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, newBoot bool, write func(*Record) error) (*vessel, error) {
-	if record.Shape != from.Shape() {
-		return nil, fault.New(fault.Conflict, "the snapshot is of a sandbox of another size")
+	if record.MaxProcesses != from.Shape().MaxProcesses {
+		return nil, fault.New(fault.Conflict, "the snapshot is of a sandbox with another limit of processes")
 	}
 	if err := m.takeStartSlot(ctx); err != nil {
 		return nil, err
 	}
-	v, err := m.machines.restore(ctx, from, role{sandboxID: record.ID, defaults: record.Defaults, sameBoot: !newBoot})
+	v, err := m.machines.restore(ctx, from, role{sandboxID: record.ID, shape: record.Shape, defaults: record.Defaults, sameBoot: !newBoot})
 	if m.freeStartSlot(); err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, ne
 		record.State = Running
 		record.startTTL(now())
 	}
-	record.MachineID = v.ID()
+	record.MachineID, record.Archived = v.ID(), false
 	if err := write(record); err != nil {
 		m.machines.discard(v)
 		return nil, err
@@ -78,6 +78,7 @@ func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, ne
 // supersedeLocked ends an instance whose sandbox, and room, go on in another.
 func (m *Manager) supersedeLocked(in *instance, lastPause string) {
 	outdated := in.record.Snapshot
+	m.takeReading(in, true)
 	m.mu.Lock()
 	in.record.State, in.replaced = Ended, true
 	delete(m.live, in.record.ID)

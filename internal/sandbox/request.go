@@ -23,12 +23,13 @@ const (
 	DefaultTTL = 5 * time.Minute
 	MaxTTL     = 30 * 24 * time.Hour
 
-	MaxCPUs      = 64
-	MinMemoryMiB = 64
-	MinDiskMiB   = 16
-	MaxDiskMiB   = 1 << 20
-	MinProcesses = 16
-	MaxProcesses = 16384
+	MaxCPUs         = 64
+	MinMemoryMiB    = 64
+	MinDiskMiB      = 16
+	MaxDiskMiB      = 1 << 20
+	MinProcesses    = 16
+	MaxProcesses    = 16384
+	processesPerMiB = 4
 
 	// MaxEnvBytes bounds a sandbox's variables, and again a command's.
 	MaxEnvBytes = 64 << 10
@@ -36,6 +37,12 @@ const (
 
 func (l Limits) defaultShape() Shape {
 	return Shape{CPUs: defaultCPUs, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
+}
+
+func (l Limits) mostCPUs() int { return min(MaxCPUs, l.committable().cpus) }
+
+func (l Limits) mostMemory() int {
+	return min(max(l.MemoryMiB, l.defaultShape().MemoryMiB), l.committable().memoryMiB)
 }
 
 func (l Limits) mostDisk() int { return min(cmp.Or(l.MaxDiskMiB, MaxDiskMiB), MaxDiskMiB) }
@@ -60,6 +67,7 @@ type CreateRequest struct {
 	FilesOnly bool
 	Group     string
 	Network   Network
+	Mounts    []Mount `json:",omitempty"`
 	// History is off if nil. Its zero fields take their defaults.
 	History *Retention
 	// IdempotencyKey makes a repeated request return the first one's sandbox.
@@ -92,13 +100,12 @@ func (r *CreateRequest) normalize(limits Limits) error {
 			return err
 		}
 	}
-	most := limits.committable()
 	return cmp.Or(
 		within("template", len(r.Template), 0, 200), within("image", len(r.Image), 0, 4096),
-		within("cpus", r.CPUs, 1, min(MaxCPUs, most.cpus)),
-		within("memory_mib", r.MemoryMiB, MinMemoryMiB, min(max(limits.MemoryMiB, defaultShape.MemoryMiB), most.memoryMiB)),
+		within("cpus", r.CPUs, 1, limits.mostCPUs()),
+		within("memory_mib", r.MemoryMiB, MinMemoryMiB, limits.mostMemory()),
 		within("disk_mib", r.DiskMiB, MinDiskMiB, limits.mostDisk()),
-		within("max_processes", r.MaxProcesses, MinProcesses, min(4*r.MemoryMiB, MaxProcesses)),
+		within("max_processes", r.MaxProcesses, MinProcesses, min(processesPerMiB*r.MemoryMiB, MaxProcesses)),
 		checkTTL(r.TTL),
 		r.Idle.check(),
 		checkLabels(r.Labels),

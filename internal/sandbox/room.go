@@ -29,3 +29,21 @@ func (m *Manager) vacate(project string, shape Shape) {
 	m.config.Quotas.Give(project, shape.use())
 	m.admission.release(shape)
 }
+
+// reserveResize takes room for either of two sizes, at once or not at all. settle keeps that of one.
+func (m *Manager) reserveResize(project string, from, to Shape) (settle func(Shape), err error) {
+	either := Shape{CPUs: max(from.CPUs, to.CPUs), MemoryMiB: max(from.MemoryMiB, to.MemoryMiB)}
+	beyond := func(shape Shape) quota.Use {
+		return quota.Use{CPUs: either.CPUs - shape.CPUs, MemoryMiB: either.MemoryMiB - shape.MemoryMiB}
+	}
+	if err := m.config.Quotas.Take(project, beyond(from)); err != nil {
+		return nil, err
+	} else if err := m.admission.resize(from, either); err != nil {
+		m.config.Quotas.Give(project, beyond(from))
+		return nil, err
+	}
+	return func(final Shape) {
+		m.config.Quotas.Give(project, beyond(final))
+		_ = m.admission.resize(either, final) // Less always fits.
+	}, nil
+}

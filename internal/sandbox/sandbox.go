@@ -28,7 +28,7 @@ const (
 	Ended   State = "ended"
 )
 
-// Reason is why a sandbox ended.
+// Reason is why a sandbox ended, or changed its state in another way.
 type Reason string
 
 // The reasons.
@@ -46,6 +46,17 @@ const (
 	GuestFailed Reason = "guest_failed"
 	// Lost means that the machine died, or was gone when the server started.
 	Lost Reason = "lost"
+)
+
+// The reasons that end nothing.
+const (
+	Requested  Reason = "requested"
+	Unused     Reason = "idle"
+	Used       Reason = "used"
+	Rewound    Reason = "rewound"
+	RolledBack Reason = "rolled_back"
+	// Restored means that it ran when its server was backed up.
+	Restored Reason = "restored"
 )
 
 // Shape is what a template's snapshot freezes.
@@ -81,6 +92,7 @@ type Record struct {
 	Group   string
 	History Retention
 	Network Network
+	Mounts  []Mount
 	// Name is unique among the project's sandboxes that have not ended.
 	Name   string
 	Labels map[string]string
@@ -93,6 +105,10 @@ type Record struct {
 	Snapshot string
 	// Notice says what Ramet has done to it unasked since it was last paused on request.
 	Notice string
+	// Cause is why it was last paused, resumed or given another state.
+	Cause Reason
+	// Archived is set while its pause is in the archive. A store only reports it.
+	Archived bool
 
 	State     State
 	CreatedAt time.Time

@@ -21,6 +21,8 @@ type SnapshotRecord struct {
 	// Bytes includes what it shares with others.
 	Bytes     int64
 	CreatedAt time.Time
+	// Archived is only reported by a store.
+	Archived bool
 }
 
 // Origin is what a sandbox takes from a snapshot besides its machine. It travels in an export.
@@ -50,7 +52,7 @@ func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, fi
 	}
 	defer saved.Close()
 	record := SnapshotRecord{
-		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: source.Shape,
+		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(),
 		Origin: Origin{source.Template, source.Image, source.Defaults, source.Isolation, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
 	err = m.keep(project, record.ID, "", saved, filesOnly, m.recordSnapshot(&record))
@@ -122,6 +124,7 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	// It also becomes the sandbox's last pause, so that a reboot does not undo it.
 	record, err := m.replace(ctx, project, id, saved, func(record *Record) error {
 		record.goBackTo(target.CreatedAt)
+		record.Cause = RolledBack
 		return m.keepAsPause(record, saved, false)
 	})
 	if in := m.instanceOf(project, record.ID); err == nil && in != nil {

@@ -59,16 +59,31 @@ func Open(store Store, master []byte) (*Vault, error) {
 		return nil, errors.New("the key for secrets must have at least 32 characters")
 	}
 	v := &Vault{store: store, master: master}
-	block, err := aes.NewCipher(v.derive("secrets"))
+	block, err := aes.NewCipher(v.Derive("secrets"))
 	if err == nil {
 		v.cipher, err = cipher.NewGCMWithRandomNonce(block)
 	}
 	return v, err
 }
 
-func (v *Vault) derive(purpose string) []byte {
+// Derive returns a key for one purpose.
+func (v *Vault) Derive(purpose string) []byte {
 	key, _ := hkdf.Key(sha256.New, v.master, nil, "ramet "+purpose, 32) // It fails only for a great length.
 	return key
+}
+
+// Seal encrypts a value that only opens for the same place.
+func (v *Vault) Seal(value, place []byte) []byte {
+	return v.cipher.Seal([]byte{sealVersion}, nil, value, place)
+}
+
+// Unseal undoes Seal.
+func (v *Vault) Unseal(sealed, place []byte) (value []byte, opened bool) {
+	if len(sealed) == 0 || sealed[0] != sealVersion {
+		return nil, false
+	}
+	value, err := v.cipher.Open(nil, nil, sealed[1:], place)
+	return value, err == nil
 }
 
 // sealedWith ties a value to its place and its hosts, so that an edited record does not open.
@@ -93,7 +108,7 @@ func (v *Vault) Put(ctx context.Context, s Secret, value string) (Secret, error)
 	s.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
 	s.UpdatedAt = s.CreatedAt
 	ctx = context.WithoutCancel(ctx)
-	if err := v.store.PutSecret(ctx, Record{s, v.cipher.Seal([]byte{sealVersion}, nil, []byte(value), s.sealedWith())}); err != nil {
+	if err := v.store.PutSecret(ctx, Record{s, v.Seal([]byte(value), s.sealedWith())}); err != nil {
 		return Secret{}, err
 	}
 	return v.Get(ctx, s.Project, s.Name)
@@ -123,10 +138,8 @@ func (v *Vault) Reveal(ctx context.Context, project, name string) (Secret, strin
 	if err != nil {
 		return Secret{}, "", err
 	}
-	if len(record.Sealed) > 0 && record.Sealed[0] == sealVersion {
-		if value, err := v.cipher.Open(nil, nil, record.Sealed[1:], record.sealedWith()); err == nil {
-			return record.Secret, string(value), nil
-		}
+	if value, opened := v.Unseal(record.Sealed, record.sealedWith()); opened {
+		return record.Secret, string(value), nil
 	}
 	return Secret{}, "", fault.New(fault.Conflict, "the secret %s does not open with this server's key; restore that, or set the secret again", name)
 }

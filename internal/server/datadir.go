@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/backup"
 	"ramet/internal/hostfile"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,9 @@ func lockDataDir(name string) (*dataDir, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, err := os.Lstat(filepath.Join(path, backup.Unfinished)); err == nil {
+		return nil, fmt.Errorf("a restore into %s has not finished; empty it, and restore again", path)
+	}
 	lock, err := os.OpenFile(filepath.Join(path, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -64,10 +68,5 @@ func keyIn(name string, makeKey func() string) (string, error) {
 		return secret, err
 	}
 	secret := makeKey()
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return "", err
-	}
-	_, err = file.WriteString(secret + "\n")
-	return secret, errors.Join(err, file.Sync(), file.Close(), hostfile.Sync(filepath.Dir(name)))
+	return secret, hostfile.Replace(name, []byte(secret+"\n"))
 }

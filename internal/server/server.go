@@ -21,18 +21,24 @@ import (
 
 	"ramet/internal/api/native"
 	"ramet/internal/api/ports"
+	"ramet/internal/audit"
 	"ramet/internal/backend/gvisor"
+	"ramet/internal/backup"
 	"ramet/internal/cgroup"
+	"ramet/internal/coldstore"
+	"ramet/internal/events"
 	"ramet/internal/host"
 	"ramet/internal/jail"
 	"ramet/internal/keys"
 	"ramet/internal/library"
+	"ramet/internal/metrics"
 	"ramet/internal/network"
 	"ramet/internal/quota"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
 	"ramet/internal/store"
 	"ramet/internal/template"
+	"ramet/internal/usage"
 )
 
 // Options are the operator's settings. Zero limits are derived from the host.
@@ -45,10 +51,18 @@ type Options struct {
 	// SecretsKey does the same for the key that encrypts secrets.
 	SecretsKey string
 	// Domain is that of port URLs, as ports.ParseDomain takes it.
-	Domain        string
-	TLS           TLSOptions
-	Network       network.Options
-	Images        library.Options
+	Domain  string
+	TLS     TLSOptions
+	Network network.Options
+	Images  library.Options
+	Archive coldstore.Options
+	// ArchiveKeys take the place of the one in the data directory. The first is the one to use.
+	ArchiveKeys []string
+	// MetricsKey, if set, opens /metrics and nothing else.
+	MetricsKey    string
+	HostFolders   []string
+	Rates         usage.Rates
+	Keep          Retention
 	PoolMemoryMiB int
 	PoolSize      int
 	SilenceLimit  time.Duration
@@ -72,6 +86,8 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	also := func(closer func() error) { err = errors.Join(err, closer()) }
 	defer also(data.Close)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	listener, err := net.Listen("tcp", options.Listen)
 	if err != nil {
 		return err
@@ -115,7 +131,15 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	outside, err := network.Open(ctx, network.Config{Options: options.Network, Store: records, Vault: vault, Log: options.Log, Jail: gateway, APIPort: port})
+	meter, err := usage.Open(ctx, records, options.Rates)
+	if err != nil {
+		return err
+	}
+	trail := audit.New(records)
+	defer flushAtLast(options.Log, meter, trail)
+	outside, err := network.Open(ctx, network.Config{
+		Options: options.Network, Store: records, Vault: vault, Log: options.Log, Jail: gateway, APIPort: port, Count: meter.CountTraffic,
+	})
 	if err != nil {
 		return err
 	}
@@ -125,13 +149,14 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	var manager *sandbox.Manager
+	neededImages := func() ([]string, bool) {
+		kept, sure := backend.ImagesInUse()
+		return append(kept, catalog.Images()...), sure
+	}
 	images, err := library.Open(library.Config{
 		Options: withImageDefaults(options.Images, data.path), Dir: filepath.Join(data.path, "images"), Store: records, Unpackers: unpackers,
 		Transport: outside.Transport, Log: options.Log, Relieve: func(path string) { manager.ForgetIdleTemplates(path) },
-		Needed: func() ([]string, bool) {
-			kept, sure := backend.ImagesInUse()
-			return append(kept, catalog.Images()...), sure
-		},
+		Needed: neededImages,
 	})
 	if err != nil {
 		return err
@@ -142,22 +167,39 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
+	machine := host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path}
+	kept, err := openStorage(ctx, options, machine, records, vault, quotas, backend)
+	if err != nil {
+		return err
+	}
+	defer also(kept.close)
+	news, err := events.Open(ctx, events.Config{Store: records, Vault: vault, Transport: outside.Transport, Log: options.Log})
+	if err != nil {
+		return err
+	}
+	defer news.Close()
 	manager, err = sandbox.Open(ctx, sandbox.Config{
 		Templates: builtInTemplates(data.path, func(step string) {
 			manager.SetProgress(step)
 			options.Log.Info(step)
 		}),
-		Backend: backend, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
+		Backend: kept.archive, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
-		Host: host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path},
+		Host: machine, Volumes: kept.volumes, Meter: meter,
 	})
 	if err != nil {
 		return err
 	}
 	catalog.Start(images, manager)
-	handler := ports.NewHandler(domain, manager, outside, native.Handler(native.Services{
+	services := native.Services{
 		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Quotas: quotas, Domain: domain, Log: options.Log,
-	}))
+		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: kept.archive, Events: news, Audit: trail, Usage: meter,
+		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
+		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: kept.archive}),
+		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: backend.Shelf(), Images: neededImages},
+	}
+	defer keepUp(ctx, options, records, services)()
+	handler := ports.NewHandler(domain, manager, outside, native.Handler(services))
 	defer handler.Close()
 	scheme := "http"
 	if secured != nil {

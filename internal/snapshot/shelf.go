@@ -41,6 +41,8 @@ type content struct {
 // Shelf is a directory of snapshots.
 type Shelf struct {
 	dir string
+	// removals is held for reading by each.
+	removals sync.RWMutex
 
 	mu sync.Mutex
 	// known are files that this process has read in full, and where it has stored them.
@@ -199,13 +201,25 @@ func (s *Shelf) Bytes(names ...string) (total int64) {
 
 // Remove frees what no other snapshot, and no running machine, shares with this one.
 func (s *Shelf) Remove(name string) error {
+	s.removals.RLock()
+	defer s.removals.RUnlock()
+	s.forget(name)
+	return os.RemoveAll(filepath.Join(s.dir, name))
+}
+
+// Hold makes removals wait.
+func (s *Shelf) Hold() (release func()) {
+	s.removals.Lock()
+	return s.removals.Unlock
+}
+
+func (s *Shelf) forget(name string) {
 	dir := filepath.Join(s.dir, name)
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	for id, known := range s.known {
 		if filepath.Dir(known.path) == dir {
 			delete(s.known, id)
 		}
 	}
-	s.mu.Unlock()
-	return os.RemoveAll(dir)
 }

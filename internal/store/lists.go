@@ -41,7 +41,7 @@ func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Recor
 	if q.After != "" {
 		query, args = query+` AND seq < (SELECT seq FROM sandboxes WHERE id = ? AND project = ?)`, append(args, q.After, q.Project)
 	}
-	return selectAll(ctx, s.readers, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE seq IN (`+query+` ORDER BY seq DESC LIMIT ?) ORDER BY seq DESC`,
+	return selectAll(ctx, s.readers, scanSandbox, selectSandboxes+`WHERE seq IN (`+query+` ORDER BY seq DESC LIMIT ?) ORDER BY seq DESC`,
 		append(args, cmp.Or(q.Limit, -1))...)
 }
 

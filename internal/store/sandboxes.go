@@ -14,28 +14,31 @@ import (
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
 	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults,
-	labels, idle, paused_at`
+	labels, idle, paused_at, mounts, cause`
+
+const selectSandboxes = `SELECT ` + sandboxColumns + `, state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot) FROM sandboxes `
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
-	var env, lineage, network, defaults, labels, idle []byte
+	var env, lineage, network, defaults, labels, idle, mounts []byte
 	var created, deadline, ended, paused int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
 		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB,
-		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused)
+		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Archived)
 	if err != nil {
 		return r, err
 	}
 	r.CreatedAt, r.Deadline, r.EndedAt, r.PausedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended), fromMicros(paused)
-	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network), decode(defaults, &r.Defaults), decode(labels, &r.Labels), decode(idle, &r.Idle))
+	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network), decode(defaults, &r.Defaults),
+		decode(labels, &r.Labels), decode(idle, &r.Idle), decode(mounts, &r.Mounts))
 	return r, err
 }
 
-func encodeLineage(lineage []sandbox.ForkPoint) string {
-	if len(lineage) == 0 {
+func encodeList[Item any](list []Item) string {
+	if len(list) == 0 {
 		return ""
 	}
-	return encode(lineage)
+	return encode(list)
 }
 
 func encodeLabels(labels map[string]string) string {
@@ -47,14 +50,15 @@ func encodeLabels(labels map[string]string) string {
 
 // InsertSandboxes implements sandbox.Store.
 func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
+	defer s.announce()
 	var rows [][]any
 	for _, r := range records {
 		rows = append(rows, []any{
 			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encode(r.Env),
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
-			r.Group, r.History.Steps, r.History.MiB, encodeLineage(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
-			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt),
+			r.Group, r.History.Steps, r.History.MiB, encodeList(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
+			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), encodeList(r.Mounts), r.Cause,
 		})
 	}
 	slots, values := valuesOf(rows)
@@ -67,33 +71,31 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 
 // UpdateSandbox implements sandbox.Store.
 func (s *Store) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
+	defer s.announce()
 	_, err := s.quick.exec(ctx, updateSandbox, changeable(r)...)
 	return err
 }
 
 // CommitSandboxes implements sandbox.Store.
 func (s *Store) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
-	transaction, err := s.durable.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer transaction.Rollback() //nolint:errcheck // It fails after a commit.
+	defer s.announce()
+	var all []statement
 	for _, r := range records {
-		if _, err := transaction.ExecContext(ctx, updateSandbox, changeable(r)...); err != nil {
-			return explain(err)
-		}
+		all = append(all, statement{updateSandbox, changeable(r)})
 	}
-	return explain(transaction.Commit())
+	return s.durable.transact(ctx, all...)
 }
 
 const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
-	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ?, labels = ?, idle = ?, paused_at = ?, purge_at = ? WHERE id = ?`
+	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ?, labels = ?, idle = ?, paused_at = ?, purge_at = ?,
+	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ? WHERE id = ?`
 
 func changeable(r *sandbox.Record) []any {
 	return []any{
 		encode(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
-		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeLineage(r.Lineage), encode(r.Network),
-		encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), toMicros(r.PurgeAt()), r.ID,
+		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeList(r.Lineage), encode(r.Network),
+		encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), toMicros(r.PurgeAt()),
+		r.CPUs, r.MemoryMiB, r.DiskMiB, encodeList(r.Mounts), r.Cause, r.ID,
 	}
 }
 
@@ -118,7 +120,7 @@ func (s *Store) SandboxByKey(ctx context.Context, project, key string) (sandbox.
 
 // oneSandbox reads on the writer's connection, whose cache a write does not empty.
 func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sandbox.Record, error) {
-	found, err := selectAll(context.WithoutCancel(ctx), s.quick, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE `+where, args...)
+	found, err := selectAll(context.WithoutCancel(ctx), s.quick, scanSandbox, selectSandboxes+`WHERE `+where, args...)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
@@ -130,7 +132,7 @@ func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sand
 
 // SandboxesToPurge implements sandbox.Store.
 func (s *Store) SandboxesToPurge(ctx context.Context, now time.Time) ([]sandbox.Record, error) {
-	return selectAll(ctx, s.readers, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE purge_at != 0 AND purge_at <= ? LIMIT 1000`, toMicros(now))
+	return selectAll(ctx, s.readers, scanSandbox, selectSandboxes+`WHERE purge_at != 0 AND purge_at <= ? LIMIT 1000`, toMicros(now))
 }
 
 // ForgetSandboxes implements sandbox.Store.

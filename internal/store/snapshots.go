@@ -12,11 +12,13 @@ import (
 
 const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults`
 
+const selectSnapshots = `SELECT ` + snapshotColumns + `, EXISTS (SELECT 1 FROM archived WHERE snapshot = id) FROM snapshots `
+
 func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 	var env, defaults []byte
 	var created int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Template, &r.Isolation, &env,
-		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults)
+		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults, &r.Archived)
 	if err != nil {
 		return r, err
 	}
@@ -27,6 +29,7 @@ func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 
 // InsertSnapshot implements sandbox.Store.
 func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
+	defer s.announce()
 	_, err := s.durable.exec(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
 		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults))
@@ -38,6 +41,7 @@ func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) er
 
 // DeleteSnapshot implements sandbox.Store.
 func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
+	defer s.announce()
 	_, err := s.durable.exec(ctx, `DELETE FROM snapshots WHERE id = ?`, id)
 	return err
 }
@@ -45,7 +49,7 @@ func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
 // Snapshot implements sandbox.Store.
 func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.SnapshotRecord, error) {
 	found, err := selectAll(ctx, s.readers, scanSnapshot,
-		`SELECT `+snapshotColumns+` FROM snapshots WHERE project = ?1 AND (id = ?2 OR (name = ?2 AND name != ''))`, project, id)
+		selectSnapshots+`WHERE project = ?1 AND (id = ?2 OR (name = ?2 AND name != ''))`, project, id)
 	if err != nil {
 		return sandbox.SnapshotRecord{}, err
 	}
@@ -57,7 +61,7 @@ func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.Snaps
 
 // Snapshots implements sandbox.Store.
 func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
-	return selectAll(ctx, s.readers, scanSnapshot, `SELECT `+snapshotColumns+` FROM snapshots
+	return selectAll(ctx, s.readers, scanSnapshot, selectSnapshots+`
 		WHERE project = ?1 AND (?2 = '' OR seq < (SELECT seq FROM snapshots WHERE id = ?2 AND project = ?1)) ORDER BY seq DESC LIMIT ?3`,
 		q.Project, q.After, q.Limit)
 }

@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"ramet/internal/fault"
@@ -29,7 +30,7 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// Store implements the Store of packages sandbox, keys, network, secrets, library and template.
+// Store implements the Store of each package that has one.
 type Store struct {
 	// A write to quick survives the server's death. One to durable also survives
 	// the host's, which running sandboxes do not, and costs an fsync.
@@ -37,6 +38,8 @@ type Store struct {
 
 	stop          context.CancelFunc
 	checkpointing sync.WaitGroup
+	// news is closed, and taken away, by a write that may have made an event.
+	news atomic.Pointer[chan struct{}]
 }
 
 // Open opens or creates the database, and brings its schema up to date.
@@ -141,6 +144,42 @@ func (d *database) exec(ctx context.Context, query string, args ...any) (int64, 
 	return result.RowsAffected()
 }
 
+type statement struct {
+	query string
+	args  []any
+}
+
+// transact runs all or none.
+func (d *database) transact(ctx context.Context, all ...statement) error {
+	prepared := make([]*sql.Stmt, len(all))
+	for i, each := range all {
+		var err error
+		if prepared[i], err = d.prepared(ctx, each.query); err != nil {
+			return err
+		}
+	}
+	transaction, err := d.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer transaction.Rollback() //nolint:errcheck // It fails after a commit.
+	for i, each := range all {
+		if _, err := transaction.StmtContext(ctx, prepared[i]).ExecContext(ctx, each.args...); err != nil {
+			return explain(err)
+		}
+	}
+	return explain(transaction.Commit())
+}
+
+// drain repeats a delete of a few rows until it finds none, so that a create never waits long for its own write.
+func (d *database) drain(ctx context.Context, query string, args ...any) error {
+	for {
+		if deleted, err := d.exec(ctx, query, args...); err != nil || deleted == 0 {
+			return err
+		}
+	}
+}
+
 // explain classifies the one failure after which a write is sure not to have happened.
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*sqlite.Error](err); ok && refusal.Code() == sqlite3.SQLITE_FULL {
@@ -182,6 +221,15 @@ func fromMicros(micros int64) time.Time {
 		return time.Time{}
 	}
 	return time.UnixMicro(micros).UTC()
+}
+
+// micros scans a time.
+type micros struct{ to *time.Time }
+
+func (m micros) Scan(column any) error {
+	number, _ := column.(int64) // The tables are strict.
+	*m.to = fromMicros(number)
+	return nil
 }
 
 func scanOne[Value any](rows *sql.Rows) (value Value, err error) {

@@ -30,15 +30,16 @@ type File struct {
 
 // Files is a sandbox's file system, as one user sees it. A relative path begins at that user's home.
 type Files struct {
-	sandbox *Sandbox
-	user    string
+	client *Client
+	// owner is the path of a sandbox or a volume.
+	owner, user string
 }
 
 // Files returns the file system as the default user.
-func (s *Sandbox) Files() Files { return Files{sandbox: s} }
+func (s *Sandbox) Files() Files { return Files{client: s.client, owner: s.path()} }
 
 // As acts with another user's permissions. What is made belongs to that user.
-func (f Files) As(user string) Files { return Files{f.sandbox, user} }
+func (f Files) As(user string) Files { return Files{f.client, f.owner, user} }
 
 // request takes pairs of further names and values.
 func (f Files) request(method, route, path string, more ...string) request {
@@ -48,17 +49,17 @@ func (f Files) request(method, route, path string, more ...string) request {
 			query.Set(more[0], more[1])
 		}
 	}
-	return request{method: method, path: f.sandbox.path() + "/files" + route, query: query}
+	return request{method: method, path: f.owner + "/files" + route, query: query}
 }
 
 func (f Files) call(ctx context.Context, r request) (file File, err error) {
-	err = f.sandbox.client.call(ctx, r, &file)
+	err = f.client.call(ctx, r, &file)
 	return file, err
 }
 
 // Open reads a file from an offset, as a stream.
 func (f Files) Open(ctx context.Context, path string, offset int64) (io.ReadCloser, error) {
-	return f.sandbox.client.open(ctx, f.request(http.MethodGet, "", path, "offset", strconv.FormatInt(offset, 10)))
+	return f.client.open(ctx, f.request(http.MethodGet, "", path, "offset", strconv.FormatInt(offset, 10)))
 }
 
 // Read returns a file's content.
@@ -98,7 +99,7 @@ func (f Files) List(ctx context.Context, path string, recursive bool) ([]File, e
 	var list struct {
 		Files []File `json:"files"`
 	}
-	err := f.sandbox.client.call(ctx, f.request(http.MethodGet, "/list", path, "recursive", strconv.FormatBool(recursive)), &list)
+	err := f.client.call(ctx, f.request(http.MethodGet, "/list", path, "recursive", strconv.FormatBool(recursive)), &list)
 	return list.Files, err
 }
 
@@ -116,13 +117,13 @@ func (f Files) Move(ctx context.Context, path, destination string) (File, error)
 
 // Remove removes a file or an empty directory, or if recursive any directory.
 func (f Files) Remove(ctx context.Context, path string, recursive bool) error {
-	return f.sandbox.client.call(ctx, f.request(http.MethodDelete, "", path, "recursive", strconv.FormatBool(recursive)), nil)
+	return f.client.call(ctx, f.request(http.MethodDelete, "", path, "recursive", strconv.FormatBool(recursive)), nil)
 }
 
 // DownloadTar reads what is in a directory as a tar archive. The sandbox chose
 // the names in it, so unpack it with care.
 func (f Files) DownloadTar(ctx context.Context, path string) (io.ReadCloser, error) {
-	return f.sandbox.client.open(ctx, f.request(http.MethodGet, "/archive", path))
+	return f.client.open(ctx, f.request(http.MethodGet, "/archive", path))
 }
 
 // UploadTar unpacks a tar archive into a directory, which it makes.
@@ -147,7 +148,7 @@ type Watcher struct {
 
 // Watch returns once the watch is in place. It lasts until Close, or the end of ctx.
 func (f Files) Watch(ctx context.Context, path string, recursive bool) (*Watcher, error) {
-	body, err := f.sandbox.client.open(ctx, f.request(http.MethodGet, "/watch", path, "recursive", strconv.FormatBool(recursive)))
+	body, err := f.client.open(ctx, f.request(http.MethodGet, "/watch", path, "recursive", strconv.FormatBool(recursive)))
 	if err != nil {
 		return nil, err
 	}

@@ -94,28 +94,9 @@ func (c *Client) follow(ctx context.Context, watch func(Progress), r request) (p
 	}
 }
 
-// listByName gathers the pages of a list, which has its items under a key.
-func listByName[Item any](ctx context.Context, c *Client, key string) ([]Item, error) {
-	all := []Item{}
-	for query := (url.Values{"limit": {"1000"}}); ; {
-		var page map[string]json.RawMessage
-		var items []Item
-		var next string
-		if err := c.call(ctx, request{method: http.MethodGet, path: api + "/" + key, query: query}, &page); err != nil {
-			return nil, err
-		} else if err := json.Unmarshal(page[key], &items); err != nil {
-			return nil, err
-		}
-		if all = append(all, items...); json.Unmarshal(page["next"], &next) != nil {
-			return all, nil
-		}
-		query.Set("after", next)
-	}
-}
-
 // Images lists the project's, by reference.
 func (c *Client) Images(ctx context.Context) ([]Image, error) {
-	return listByName[Image](ctx, c, "images")
+	return listAll[Image](ctx, c, "/images", "images", nil)
 }
 
 // ImageBytes returns the disk space that all the project's images, templates and cached steps take together.

@@ -16,6 +16,9 @@ type Use struct {
 type Quota struct {
 	Use
 	RequestsPerSecond int `json:"requests_per_second,omitempty"`
+	// VolumeMiB bounds the sizes of its volumes together, used or not.
+	VolumeMiB   int `json:"volume_mib,omitempty"`
+	ArtifactMiB int `json:"artifact_mib,omitempty"`
 }
 
 func quotaPath(project string) string { return api + "/projects/" + segment(project) + "/quota" }

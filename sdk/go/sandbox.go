@@ -44,6 +44,9 @@ type Sandbox struct {
 	Group     string            `json:"group,omitempty"`
 	History   *History          `json:"history,omitempty"`
 	Network   Network           `json:"network"`
+	Mounts    []Mount           `json:"mounts,omitempty"`
+	// Archived means that its pause is in the archive, so that a resume takes longer.
+	Archived bool `json:"archived,omitempty"`
 	// AccessToken works as an APIKey, for only this sandbox's commands, code, files and ports.
 	AccessToken string `json:"access_token,omitempty"`
 	// MachineID names its cgroup on the host.
@@ -73,7 +76,7 @@ type CreateOptions struct {
 	Name string `json:"name,omitempty"`
 	// Persistent makes it pause, and not end, when it is closed or its time runs out.
 	Persistent bool `json:"persistent,omitempty"`
-	// Snapshot is one to start from, with its template and size. FilesOnly boots afresh on its files.
+	// Snapshot is one to start from, with its template and by default its size. FilesOnly boots afresh on its files.
 	Snapshot  string `json:"snapshot,omitempty"`
 	FilesOnly bool   `json:"files_only,omitempty"`
 	// Group is one with whose lease it ends.
@@ -81,6 +84,7 @@ type CreateOptions struct {
 	// History, if set, has each command and cell leave a step.
 	History *History `json:"history,omitempty"`
 	Network Network  `json:"network,omitzero"`
+	Mounts  []Mount  `json:"mounts,omitempty"`
 	// Env is given to every command.
 	Env map[string]string `json:"env,omitempty"`
 	// Labels are to find it by.
@@ -188,6 +192,19 @@ func segment(id string) string {
 		return "-"
 	}
 	return url.PathEscape(id)
+}
+
+// Size is a new one for a sandbox. A zero field stays as it is.
+type Size struct {
+	CPUs int `json:"cpus,omitempty"`
+	// MemoryMiB can shrink only while the sandbox runs, and fits. DiskMiB can only grow.
+	MemoryMiB int `json:"memory_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty"`
+}
+
+// Resize changes a running or paused sandbox. Its programs run on.
+func (s *Sandbox) Resize(ctx context.Context, size Size) (*Sandbox, error) {
+	return s.client.sandboxCall(ctx, request{method: http.MethodPost, path: s.path() + "/resize", repeatable: true, json: size})
 }
 
 // Delete ends the sandbox.

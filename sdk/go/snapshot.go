@@ -19,6 +19,8 @@ type Snapshot struct {
 	// SizeBytes includes what it shares with other snapshots.
 	SizeBytes int64     `json:"size_bytes"`
 	CreatedAt time.Time `json:"created_at"`
+	// Archived means that its next use takes longer.
+	Archived bool `json:"archived,omitempty"`
 }
 
 // SnapshotOptions describes a snapshot to take.
@@ -48,20 +50,7 @@ func (c *Client) GetSnapshot(ctx context.Context, id string) (snapshot Snapshot,
 
 // ListSnapshots returns the project's snapshots, newest first.
 func (c *Client) ListSnapshots(ctx context.Context) ([]Snapshot, error) {
-	all := []Snapshot{}
-	for query := (url.Values{"limit": {"1000"}}); ; {
-		var page struct {
-			Snapshots []Snapshot `json:"snapshots"`
-			Next      string     `json:"next"`
-		}
-		if err := c.call(ctx, request{method: http.MethodGet, path: api + "/snapshots", query: query}, &page); err != nil {
-			return nil, err
-		}
-		if all = append(all, page.Snapshots...); page.Next == "" {
-			return all, nil
-		}
-		query.Set("after", page.Next)
-	}
+	return listAll[Snapshot](ctx, c, "/snapshots", "snapshots", nil)
 }
 
 // DeleteSnapshot harms no sandbox that was made from it.

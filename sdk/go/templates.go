@@ -105,7 +105,7 @@ func (c *Client) Template(ctx context.Context, name string) (Template, error) {
 
 // Templates lists the project's own, by name.
 func (c *Client) Templates(ctx context.Context) ([]Template, error) {
-	return listByName[Template](ctx, c, "templates")
+	return listAll[Template](ctx, c, "/templates", "templates", nil)
 }
 
 // TagTemplate gives a template another name or tag, or moves that to it.

@@ -16,13 +16,21 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"ramet/internal/api/ports"
+	"ramet/internal/artifact"
+	"ramet/internal/audit"
+	"ramet/internal/backup"
+	"ramet/internal/coldstore"
+	"ramet/internal/events"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
 	"ramet/internal/library"
+	"ramet/internal/metrics"
 	"ramet/internal/network"
 	"ramet/internal/quota"
 	"ramet/internal/sandbox"
 	"ramet/internal/template"
+	"ramet/internal/usage"
+	"ramet/internal/volume"
 )
 
 const (
@@ -36,14 +44,25 @@ const (
 
 // Services are what the API translates to.
 type Services struct {
-	Sandboxes *sandbox.Manager
-	Network   *network.Service
-	Images    *library.Library
-	Templates *template.Catalog
-	Keys      *keys.Ring
-	Quotas    *quota.Ledger
-	Domain    ports.Domain
-	Log       *slog.Logger
+	Sandboxes    *sandbox.Manager
+	Network      *network.Service
+	Images       *library.Library
+	Templates    *template.Catalog
+	Keys         *keys.Ring
+	Quotas       *quota.Ledger
+	Volumes      *volume.Service
+	Artifacts    *artifact.Service
+	Archive      *coldstore.Archive
+	Backups      *backup.Source
+	Events       *events.Service
+	Audit        *audit.Log
+	Usage        *usage.Meter
+	UsageSources usage.Sources
+	Metrics      *metrics.Metrics
+	// MetricsKey, if set, opens only /metrics.
+	MetricsKey string
+	Domain     ports.Domain
+	Log        *slog.Logger
 }
 
 type server struct {
@@ -51,17 +70,21 @@ type server struct {
 	api huma.API
 }
 
-// Handler serves the API and /healthz.
+// Handler serves the API, /healthz, /metrics and the links to artifacts.
 func Handler(services Services) http.Handler {
 	mux := http.NewServeMux()
 	s := &server{Services: services}
 	s.register(mux)
+	mux.HandleFunc("GET "+metricsPath, s.serveMetrics)
+	mux.HandleFunc("GET "+linkPrefix+"{artifact}/{name}", s.serveLink)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// What a sandbox wrote must never be taken for a page of this origin.
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		r, err := s.authenticate(r)
 		if err == nil {
 			err = s.countRequest(r.Context())
+		} else if fault.Is(err, fault.Unauthenticated) {
+			s.Audit.Add(audit.Entry{At: time.Now(), Address: r.RemoteAddr, Operation: "authenticate", Target: r.URL.Path, Outcome: string(fault.Unauthenticated)})
 		}
 		if err != nil {
 			writeError(w, s.refusal(r.Context(), err))
@@ -119,6 +142,15 @@ func (s *server) register(mux *http.ServeMux) {
 	s.registerSecrets()
 	s.registerKeys()
 	s.registerQuotas()
+	s.registerVolumes()
+	s.registerVolumeFiles()
+	s.registerArtifacts()
+	s.registerArchive()
+	s.registerEvents()
+	s.registerWebhooks()
+	s.registerUsage()
+	s.registerAudit()
+	s.registerBackup()
 }
 
 // Health is the answer of a server that is ready.
@@ -139,13 +171,14 @@ func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) 
 	needed := narrowestScope(op)
 	op.Path = prefix + op.Path
 	op.MaxBodyBytes, op.BodyReadTimeout = maxJSONBody, -1 // watchedBody sets the deadlines.
+	op.Middlewares = huma.Middlewares{s.observing(op, needed)}
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
 		var out *Out
 		err := authorize(ctx, needed, sandboxID(in))
 		if err == nil {
 			out, err = handle(ctx, in)
 		}
-		if err != nil {
+		if noteOutcome(ctx, out, err); err != nil {
 			return nil, s.refusal(ctx, err).withHeaders()
 		}
 		return out, nil
@@ -163,24 +196,37 @@ type principal struct {
 	keys.Key
 	// only is set for a sandbox's token.
 	only *sandbox.Record
+	// origin is the server's URL as the caller has it.
+	origin string
 }
 
 func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(principal).Key }
 
 func (s *server) authenticate(r *http.Request) (*http.Request, error) {
-	if r.URL.Path == "/healthz" || r.URL.Path == documentPath+".json" {
-		return r, nil
+	if r.URL.Path == "/healthz" || r.URL.Path == documentPath+".json" || r.URL.Path == metricsPath || strings.HasPrefix(r.URL.Path, linkPrefix) {
+		return r, nil // The last two check for themselves.
 	}
+	var who principal
+	var err error
+	if secret := bearer(r); sandbox.IsToken(secret) {
+		who.only = new(sandbox.Record)
+		*who.only, err = s.Sandboxes.Authenticate(r.Context(), secret)
+		who.Project = who.only.Project
+	} else {
+		who.Key, err = s.Keys.Authenticate(secret)
+	}
+	if who.origin = "http://" + r.Host; r.TLS != nil || s.Domain.Secure {
+		who.origin = "https://" + r.Host
+	}
+	return r.WithContext(context.WithValue(r.Context(), callerKey{}, who)), err
+}
+
+func bearer(r *http.Request) string {
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		secret = ""
+		return ""
 	}
-	if secret = strings.TrimSpace(secret); sandbox.IsToken(secret) {
-		opened, err := s.Sandboxes.Authenticate(r.Context(), secret)
-		return r.WithContext(context.WithValue(r.Context(), callerKey{}, principal{keys.Key{Project: opened.Project}, &opened})), err
-	}
-	key, err := s.Keys.Authenticate(secret)
-	return r.WithContext(context.WithValue(r.Context(), callerKey{}, principal{Key: key})), err
+	return strings.TrimSpace(secret)
 }
 
 // unrouted puts the mux's own 404 or 405 into the API's form.

@@ -170,7 +170,7 @@ func endOf(run *sandbox.CellRun) (*CellEnd, error) {
 
 func (s *server) streamCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
 	run, err := in.run(ctx, g)
-	return events(func(send func(any) error) {
+	return eventStream(func(send func(any) error) {
 		defer run.Close()
 		event, err := run.Next()
 		for ; err == nil; event, err = run.Next() {

@@ -277,7 +277,7 @@ func (s *server) readOutput(ctx context.Context, g *sandbox.Guest, in *struct {
 }
 
 func (s *server) streamOutput(ctx context.Context, output *sandbox.Output, chunking Chunking) *huma.StreamResponse {
-	return events(func(send func(any) error) {
+	return eventStream(func(send func(any) error) {
 		defer output.Close()
 		output.WholeCharacters = !chunking.Raw
 		event, last := OutputEvent{Type: "process", Process: describeProcess(output.Process)}, false

@@ -64,15 +64,23 @@ func (in *AtTree) request() guest.FileRequest {
 // AtNewPath names a file to make.
 type AtNewPath struct {
 	AtPath
+	WithMode
+}
+
+// WithMode gives the permissions of a file to make.
+type WithMode struct {
 	Mode string `query:"mode" pattern:"^[0-7]{3,4}$" patternDescription:"octal, such as 0644" doc:"Default: 0644 for a new file, 0755 for a directory"`
 }
 
-func (in *AtNewPath) request() guest.FileRequest {
-	request := in.AtPath.request()
+func (in WithMode) mode() *uint32 {
 	if mode, err := strconv.ParseUint(in.Mode, 8, 32); err == nil {
-		request.Mode = new(uint32(mode))
+		return new(uint32(mode))
 	}
-	return request
+	return nil
+}
+
+func (in *AtNewPath) request() guest.FileRequest {
+	return guest.FileRequest{Path: in.Path, User: in.User, Mode: in.mode()}
 }
 
 func describeFile(info guest.FileInfo) File {
@@ -85,6 +93,8 @@ func describeFile(info guest.FileInfo) File {
 func describedFile(info guest.FileInfo, err error) (*body[File], error) {
 	return &body[File]{describeFile(info)}, err
 }
+
+var errEndsWithSlash = fault.Field("path", "ends with a slash, and so names a directory")
 
 func (s *server) registerFiles() {
 	inGuest(s, withDownload(s, operation("readFile", http.MethodGet, "/files", http.StatusOK, "Read a file"), octetStream),
@@ -101,7 +111,7 @@ func (s *server) registerFiles() {
 			Upload
 		}) (*body[File], error) {
 			if strings.HasSuffix(in.Path, "/") {
-				return nil, fault.Field("path", "ends with a slash, and so names a directory")
+				return nil, errEndsWithSlash
 			}
 			return describedFile(g.Write(ctx, in.request(), in.data))
 		})
@@ -162,7 +172,7 @@ func listFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamR
 
 func (s *server) watchFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {
 	watcher, err := g.Watch(ctx, in.request())
-	return events(func(send func(any) error) {
+	return eventStream(func(send func(any) error) {
 		defer watcher.Close()
 		event, last := FileEvent{Type: "ready"}, false
 		for send(event) == nil && !last {

@@ -96,7 +96,7 @@ func (s *server) failureEvent(ctx context.Context, err error) ProgressEvent {
 func (s *server) registerImages() {
 	route(s, withEvents[ProgressEvent](s, operation("pullImage", http.MethodPost, "/images/pull", http.StatusOK, "Pull an image, and stream the progress")),
 		func(ctx context.Context, in *struct{ Body PullImage }) (*huma.StreamResponse, error) {
-			return events(func(send func(any) error) { // A client that has gone ends ctx.
+			return eventStream(func(send func(any) error) { // A client that has gone ends ctx.
 				desk := s.Images.Desk(caller(ctx).Project)
 				defer desk.Close()
 				record, err := desk.Get(ctx, in.Body.Image, in.Body.access(ctx), !in.Body.IfMissing, func(p library.Progress) { _ = send(layerEvent(p)) })

@@ -107,8 +107,8 @@ func (s *server) registerNetwork() {
 		})
 	route(s, operation("getCeiling", http.MethodGet, "/projects/{project}/network", http.StatusOK, "Describe a project's network ceiling"),
 		func(ctx context.Context, in *InProject) (*body[Ceiling], error) {
-			if key := caller(ctx); !key.Admin && key.Project != in.Project {
-				return nil, errNotOperator
+			if err := maySee(ctx, in.Project); err != nil {
+				return nil, err
 			}
 			c := s.Network.Ceiling(in.Project)
 			return &body[Ceiling]{Ceiling{describeEgress(c.Lists, c.Limits), c.Open, c.PrivatePorts}}, nil
@@ -118,8 +118,8 @@ func (s *server) registerNetwork() {
 			InProject
 			Body Ceiling
 		}) (*body[Ceiling], error) {
-			if !caller(ctx).Admin {
-				return nil, errNotOperator
+			if err := mayManage(ctx); err != nil {
+				return nil, err
 			}
 			return &body[Ceiling]{in.Body}, s.Network.SetCeiling(ctx, in.Project, network.Ceiling{
 				Rules: control.Rules{Lists: in.Body.lists(), Open: in.Body.Open}, Limits: in.Body.limits(), PrivatePorts: in.Body.PrivatePorts,

@@ -13,6 +13,8 @@ type Quota struct {
 	CPUs              int `json:"cpus,omitempty" minimum:"0" doc:"Of its running sandboxes together"`
 	MemoryMiB         int `json:"memory_mib,omitempty" minimum:"0" doc:"Of its running sandboxes together, used or not"`
 	RequestsPerSecond int `json:"requests_per_second,omitempty" minimum:"0" doc:"So many may also come at once"`
+	VolumeMiB         int `json:"volume_mib,omitempty" minimum:"0" maximum:"1000000000000" doc:"The sizes of its volumes together, used or not"`
+	ArtifactMiB       int `json:"artifact_mib,omitempty" minimum:"0" maximum:"1000000000000"`
 }
 
 // QuotaStatus is a quota, and what counts against it.
@@ -32,12 +34,12 @@ func (s *server) registerQuotas() {
 	const path = "/projects/{project}/quota"
 	status := func(project string) *body[QuotaStatus] {
 		q, used := s.Quotas.Get(project)
-		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.RequestsPerSecond}, QuotaUse(used)}}
+		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.RequestsPerSecond, q.VolumeMiB, q.ArtifactMiB}, QuotaUse(used)}}
 	}
 	route(s, operation("getQuota", http.MethodGet, path, http.StatusOK, "Describe a project's quota, and its use"),
 		func(ctx context.Context, in *InProject) (*body[QuotaStatus], error) {
-			if key := caller(ctx); !key.Admin && key.Project != in.Project {
-				return nil, errNotOperator
+			if err := maySee(ctx, in.Project); err != nil {
+				return nil, err
 			}
 			return status(in.Project), nil
 		})
@@ -46,11 +48,12 @@ func (s *server) registerQuotas() {
 			InProject
 			Body Quota
 		}) (*body[QuotaStatus], error) {
-			if !caller(ctx).Admin {
-				return nil, errNotOperator
+			if err := mayManage(ctx); err != nil {
+				return nil, err
 			}
 			err := s.Quotas.Set(ctx, in.Project, quota.Quota{
 				Use: quota.Use{Sandboxes: in.Body.Sandboxes, CPUs: in.Body.CPUs, MemoryMiB: in.Body.MemoryMiB}, RequestsPerSecond: in.Body.RequestsPerSecond,
+				VolumeMiB: in.Body.VolumeMiB, ArtifactMiB: in.Body.ArtifactMiB,
 			})
 			return status(in.Project), err
 		})

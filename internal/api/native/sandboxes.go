@@ -29,11 +29,12 @@ type CreateSandbox struct {
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
 	Name         string            `json:"name,omitempty" maxLength:"63" doc:"Unique in the project, and usable in place of the id"`
 	Persistent   bool              `json:"persistent,omitempty" doc:"Pause it, and do not end it, when it is closed or its time runs out"`
-	Snapshot     string            `json:"snapshot,omitempty" maxLength:"63" doc:"A snapshot to start from, which brings its own template and size"`
+	Snapshot     string            `json:"snapshot,omitempty" maxLength:"63" doc:"A snapshot to start from, which brings its own template, and by default its size"`
 	FilesOnly    bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
 	Group        string            `json:"group,omitempty" maxLength:"63" doc:"A group with whose lease it ends"`
 	History      *History          `json:"history,omitempty" doc:"Leave a step after each command and cell; {} takes the defaults"`
 	Network      *Network          `json:"network,omitempty" doc:"Default: the public internet, and private ports"`
+	Mounts       []Mount           `json:"mounts,omitempty" maxItems:"16"`
 }
 
 // ForkSandbox is the request for copies of a sandbox.
@@ -43,6 +44,13 @@ type ForkSandbox struct {
 	Step         *int   `json:"step,omitempty" minimum:"0" doc:"A step of the history to fork from. Default: the present"`
 	Group        string `json:"group,omitempty" maxLength:"63" doc:"Default: the parent's"`
 	RepeatRandom bool   `json:"repeat_random,omitempty" doc:"Have each child's interpreters draw the same random numbers as the parent's"`
+}
+
+// ResizeSandbox changes what it names of a running or paused sandbox's size.
+type ResizeSandbox struct {
+	CPUs      int `json:"cpus,omitempty" minimum:"1" maximum:"64"`
+	MemoryMiB int `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"It can shrink only while the sandbox runs, and fits"`
+	DiskMiB   int `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"It can only grow"`
 }
 
 // Sandbox describes a sandbox.
@@ -58,6 +66,8 @@ type Sandbox struct {
 	Group        string            `json:"group,omitempty"`
 	History      *History          `json:"history,omitempty"`
 	Network      Network           `json:"network"`
+	Mounts       []Mount           `json:"mounts,omitempty"`
+	Archived     bool              `json:"archived,omitempty" doc:"Its pause is in the archive, so a resume takes longer"`
 	AccessToken  string            `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
 	MachineID    string            `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
 	Template     string            `json:"template" doc:"Empty if it was made from an image"`
@@ -87,7 +97,7 @@ func describe(r sandbox.Record) Sandbox {
 		history = &History{r.History.Steps, r.History.MiB}
 	}
 	return Sandbox{
-		Group: r.Group, History: history, Network: describeNetwork(r.Network),
+		Group: r.Group, History: history, Network: describeNetwork(r.Network), Mounts: describeMounts(r.Mounts), Archived: r.Archived,
 		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
@@ -129,6 +139,13 @@ func (s *server) registerSandboxes() {
 			return described(seenBy(ctx, record), err)
 		})
 	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live, labels or idle settings"), s.updateSandbox)
+	route(s, operation("resizeSandbox", http.MethodPost, "/sandboxes/{id}/resize", http.StatusOK, "Change a sandbox's CPUs, memory or disk; its programs run on"),
+		func(ctx context.Context, in *struct {
+			InSandbox
+			Body ResizeSandbox
+		}) (*body[Sandbox], error) {
+			return described(s.Sandboxes.Resize(ctx, caller(ctx).Project, in.ID, in.Body.CPUs, in.Body.MemoryMiB, in.Body.DiskMiB))
+		})
 	route(s, operation("deleteSandbox", http.MethodDelete, "/sandboxes/{id}", http.StatusNoContent, "Delete a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
 			return nil, s.Sandboxes.Delete(ctx, caller(ctx).Project, in.ID)
@@ -149,7 +166,7 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
 	}
 	return described(s.Sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
-		Group: asked.Group, History: history, Network: orZero(asked.Network).settings(),
+		Group: asked.Group, History: history, Network: orZero(asked.Network).settings(), Mounts: mountsOf(asked.Mounts),
 		Source:    sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
 		Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
@@ -183,14 +200,11 @@ func (s *server) listSandboxes(ctx context.Context, in *struct {
 	After    string   `query:"after" maxLength:"100"`
 	Limit    int      `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[SandboxList], error) {
-	query := sandbox.Query{Project: caller(ctx).Project, Group: in.Group, Template: in.Template, Labels: make(map[string]string), After: in.After, Limit: in.Limit + 1}
-	for _, label := range in.Labels {
-		name, value, found := strings.Cut(label, "=")
-		if other, twice := query.Labels[name]; !found || (twice && other != value) {
-			return nil, fault.Field("label", "%.200q is not NAME=VALUE, or contradicts another", label)
-		}
-		query.Labels[name] = value
+	labels, err := parseLabels(in.Labels)
+	if err != nil {
+		return nil, err
 	}
+	query := sandbox.Query{Project: caller(ctx).Project, Group: in.Group, Template: in.Template, Labels: labels, After: in.After, Limit: in.Limit + 1}
 	if in.State != "all" {
 		query.State = sandbox.State(in.State)
 	}
@@ -204,6 +218,18 @@ func (s *server) listSandboxes(ctx context.Context, in *struct {
 		list.Sandboxes = append(list.Sandboxes, describe(seenBy(ctx, record)))
 	}
 	return &body[SandboxList]{list}, err
+}
+
+func parseLabels(pairs []string) (map[string]string, error) {
+	labels := make(map[string]string)
+	for _, pair := range pairs {
+		name, value, found := strings.Cut(pair, "=")
+		if other, twice := labels[name]; !found || (twice && other != value) {
+			return nil, fault.Field("label", "%.200q is not NAME=VALUE, or contradicts another", pair)
+		}
+		labels[name] = value
+	}
+	return labels, nil
 }
 
 // inGuest registers an operation on the inside of a sandbox.

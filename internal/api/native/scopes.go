@@ -17,8 +17,9 @@ var (
 	readOperations = []string{
 		"listSandboxes", "getSandbox", "listTraffic", "listGroups", "getGroup", "listSnapshots", "getSnapshot",
 		"listTemplates", "getTemplate", "listImages", "listSecrets", "getCeiling", "getQuota",
+		"listVolumes", "getVolume", "listArtifacts", "getArtifact", "listEvents", "streamEvents", "getUsage", "getMetrics",
 	}
-	sandboxPaths = []string{"/sandboxes", "/snapshots", "/groups", "/diff", "/grade", "/images/pull"}
+	sandboxPaths = []string{"/sandboxes", "/snapshots", "/groups", "/diff", "/grade", "/images/pull", "/volumes", "/artifacts"}
 )
 
 // narrowestScope is the least that a key needs for an operation.
@@ -40,6 +41,22 @@ func authorize(ctx context.Context, needed keys.Scope, inside string) error {
 		return fault.New(fault.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", who.only.ID)
 	}
 	return nil
+}
+
+// mayManage lets only an admin key through.
+func mayManage(ctx context.Context) error {
+	if !caller(ctx).Admin {
+		return errNotOperator
+	}
+	return nil
+}
+
+// maySee keeps any other key to its own project.
+func maySee(ctx context.Context, project string) error {
+	if caller(ctx).Project == project {
+		return nil
+	}
+	return mayManage(ctx)
 }
 
 // seenBy keeps a sandbox's token from a key that could not do what the token can.

@@ -34,6 +34,7 @@ type Snapshot struct {
 	FilesOnly bool      `json:"files_only"`
 	SizeBytes int64     `json:"size_bytes" doc:"Includes what it shares with other snapshots"`
 	CreatedAt time.Time `json:"created_at"`
+	Archived  bool      `json:"archived,omitempty" doc:"It is in the archive, so its next use takes longer"`
 }
 
 // SnapshotList is one page of snapshots, newest first.
@@ -62,7 +63,7 @@ type InSnapshot struct {
 }
 
 func describeSnapshot(r sandbox.SnapshotRecord) Snapshot {
-	return Snapshot{ID: r.ID, Name: r.Name, SandboxID: r.SandboxID, Template: r.Template, FilesOnly: !r.HasMemory, SizeBytes: r.Bytes, CreatedAt: r.CreatedAt}
+	return Snapshot{ID: r.ID, Name: r.Name, SandboxID: r.SandboxID, Template: r.Template, FilesOnly: !r.HasMemory, SizeBytes: r.Bytes, CreatedAt: r.CreatedAt, Archived: r.Archived}
 }
 
 func describedSnapshot(r sandbox.SnapshotRecord, err error) (*body[Snapshot], error) {
@@ -101,11 +102,7 @@ func (s *server) registerSnapshots() {
 			WithoutImage bool `query:"without_image" doc:"Leave out the template's image, for a server that has it"`
 		}) (*huma.StreamResponse, error) {
 			write, err := s.Sandboxes.ExportSnapshot(ctx, caller(ctx).Project, in.ID, !in.WithoutImage)
-			return &huma.StreamResponse{Body: func(ctx huma.Context) {
-				if write(startStream(ctx, tarArchive)) != nil {
-					panic(http.ErrAbortHandler)
-				}
-			}}, err
+			return written(write, tarArchive), err
 		})
 	route(s, withUpload(operation("importSnapshot", http.MethodPost, "/snapshots", http.StatusCreated, "Import a snapshot: with an admin key its memory too, and otherwise its files"), tarArchive),
 		func(ctx context.Context, in *struct {

@@ -61,7 +61,7 @@ func (u *Upload) Resolve(ctx huma.Context) []error {
 
 // patientWriter gives up on a client that stops reading.
 type patientWriter struct {
-	w       http.ResponseWriter
+	http.ResponseWriter
 	control *http.ResponseController
 }
 
@@ -75,13 +75,20 @@ func startStream(ctx huma.Context, mediaType string) patientWriter {
 
 func (p patientWriter) Write(data []byte) (int, error) {
 	_ = p.control.SetWriteDeadline(time.Now().Add(stallLimit)) // net/http clears it after the request.
-	return p.w.Write(data)
+	return p.ResponseWriter.Write(data)
 }
 
 func download(data io.ReadCloser, mediaType string) *huma.StreamResponse {
-	return &huma.StreamResponse{Body: func(ctx huma.Context) {
+	return written(func(w io.Writer) error {
 		defer data.Close()
-		if _, err := io.CopyBuffer(startStream(ctx, mediaType), data, make([]byte, 64<<10)); err != nil {
+		_, err := io.CopyBuffer(w, data, make([]byte, 64<<10))
+		return err
+	}, mediaType)
+}
+
+func written(write func(io.Writer) error, mediaType string) *huma.StreamResponse {
+	return &huma.StreamResponse{Body: func(ctx huma.Context) {
+		if write(startStream(ctx, mediaType)) != nil {
 			panic(http.ErrAbortHandler) // The only way left to say that the bytes are not whole.
 		}
 	}}
@@ -96,8 +103,8 @@ type eventWriter struct {
 	err       error
 }
 
-// events answers with what produce sends. It should return when send fails.
-func events(produce func(send func(event any) error)) *huma.StreamResponse {
+// eventStream answers with what produce sends. It should return when send fails.
+func eventStream(produce func(send func(event any) error)) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(ctx huma.Context) {
 		e := &eventWriter{out: startStream(ctx, ndjson)}
 		e.mu.Lock()

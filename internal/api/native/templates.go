@@ -162,7 +162,7 @@ func (s *server) buildTemplate(ctx context.Context, in *struct {
 		request.Steps = append(request.Steps, template.Step(step))
 	}
 	run, err := s.Templates.Build(ctx, caller(ctx).Project, request, files)
-	return events(func(send func(any) error) { // A client that has gone ends ctx.
+	return eventStream(func(send func(any) error) { // A client that has gone ends ctx.
 		record, err := run(func(event template.Event) { _ = send(buildEvent(event)) })
 		if err != nil {
 			_ = send(s.failureEvent(ctx, err))

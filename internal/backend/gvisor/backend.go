@@ -56,6 +56,9 @@ func Open(dataDir string, cgroups *cgroup.Tree) (*Backend, error) {
 	return b, nil
 }
 
+// Shelf is where it keeps snapshots.
+func (b *Backend) Shelf() *shelf.Shelf { return b.shelf }
+
 // Recover implements sandbox.Backend.
 func (b *Backend) Recover() ([]sandbox.Machine, error) {
 	runtimes, err := os.ReadDir(b.runtimesDir)
@@ -161,10 +164,8 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 	}
 	guestEnds := m.takeGuestEnds()
 	defer protocol.CloseAll(guestEnds)
-	request := protocol.SentryRequest{
-		Op: protocol.OpBoot, Layers: from.layout,
-		MemoryBytes: uint64(from.shape.MemoryMiB) << 20, DiskBytes: uint64(from.shape.DiskMiB) << 20, MaxFiles: uint64(from.shape.MaxFiles()),
-	}
+	request := sized(protocol.OpBoot, from.shape)
+	request.Layers = from.layout
 	defer func() {
 		if err != nil {
 			err = m.failed(request.Op, err)

@@ -176,6 +176,12 @@ func (remains) Snapshot(context.Context, sandbox.SaveOptions) (sandbox.Snapshot,
 
 func (remains) Continue(context.Context) error { return errGone }
 
+func (remains) Resize(context.Context, sandbox.Shape, sandbox.Shape) error { return errGone }
+
+func (remains) Mount(context.Context, []sandbox.Mount, int) error { return errGone }
+
+func (remains) Measure(context.Context) (sandbox.Contents, error) { return sandbox.Contents{}, errGone }
+
 func (r remains) SetIdle(idle bool) error { return r.group.SetIdle(idle) }
 
 func (r remains) MemoryInUse() sandbox.Holdings { return sandbox.Holdings{r.id: r.group.MemoryInUse()} }

@@ -67,11 +67,7 @@ func (s *snapshot) Close() error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ sandbox.Snapshot, err error) {
-	// What is frozen stays charged to this cgroup for as long as anyone uses it,
-	// even once this guest has replaced it all.
-	limits := hostLimits(options.Shape)
-	limits.MemoryBytes += m.group.MemoryInUse()
-	if err := m.group.SetLimits(limits); err != nil {
+	if err := m.limitFor(options.Shape); err != nil {
 		return nil, err
 	}
 	var sent, kept fileSet

@@ -23,7 +23,31 @@ const (
 	OpSave SentryOp = "save"
 	// OpContinue lets everything run. Repeating it does no harm.
 	OpContinue SentryOp = "continue"
+	// OpMount leaves the guest with exactly some volumes, and may bring a new socket for its calls to them.
+	// Without one of these, a restored guest has none once it continues.
+	OpMount SentryOp = "mount"
+	// OpResize changes all the sizes, or with an error none.
+	OpResize SentryOp = "resize"
+	// OpMeasure asks what the guest uses.
+	OpMeasure SentryOp = "measure"
 )
+
+// DoesNotFit begins the error of a Resize to less than the guest uses.
+const DoesNotFit = "too small: "
+
+// Mount puts a volume at a path. The guest's calls name it by its key.
+type Mount struct {
+	Key      string `json:"key"`
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Used is what a guest holds, as it sees that itself.
+type Used struct {
+	MemoryBytes uint64 `json:"memory_bytes"`
+	DiskBytes   uint64 `json:"disk_bytes"`
+	Files       uint64 `json:"files"`
+}
 
 // The live files, which are empty and take what the guest writes. Each is opened
 // for writing and again for reading, since a sentry can open nothing.
@@ -72,14 +96,18 @@ type SentryRequest struct {
 	Serial  uint64   `json:"serial"`
 	Op      SentryOp `json:"op"`
 
-	// For Boot and Restore.
+	// For Boot and Restore, and the first for Resize.
 	MemoryBytes uint64  `json:"memory_bytes,omitempty"`
 	Layers      []Layer `json:"layers,omitempty"`
 	// ImageParts is how many more files come last, in which the root image goes on.
 	ImageParts int `json:"image_parts,omitempty"`
-	// For Boot.
+	// For Boot and Resize.
 	DiskBytes uint64 `json:"disk_bytes,omitempty"`
 	MaxFiles  uint64 `json:"max_files,omitempty"`
+	// For Resize.
+	CPUs int `json:"cpus,omitempty"`
+	// For Mount.
+	Mounts []Mount `json:"mounts,omitempty"`
 	// For Save. Stay keeps the guest stopped until Continue.
 	Stay bool `json:"stay,omitempty"`
 }
@@ -92,4 +120,6 @@ type SentryReply struct {
 
 	// For Save.
 	Layers []Layer `json:"layers,omitempty"`
+	// For Measure.
+	Used Used `json:"used,omitzero"`
 }

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"fmt"
+
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/fspath"
+	"gvisor.dev/gvisor/pkg/gomaxprocs"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
+	"gvisor.dev/gvisor/pkg/sentry/usage"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+
+	"ramet/internal/backend/gvisor/protocol"
+)
+
+// withDisk lends the file system that takes the guest's writes.
+func (s *sentry) withDisk(ctx context.Context, use func(*vfs.Filesystem)) {
+	for _, fs := range s.kernel.VFS().GetFilesystems() {
+		if tmpfs.MemoryFileOf(fs) == s.disk {
+			use(fs)
+		}
+		fs.DecRef(ctx)
+	}
+}
+
+func (s *sentry) measure() (used protocol.Used) {
+	used.MemoryBytes, _ = s.kernel.MemoryFile().TotalUsage() // It only looks at a file that is open.
+	s.withDisk(s.kernel.SupervisorContext(), func(disk *vfs.Filesystem) { used.DiskBytes, used.Files = tmpfs.Used(disk) })
+	return used
+}
+
+// resize changes nothing if the guest does not fit.
+func (s *sentry) resize(request *protocol.SentryRequest) error {
+	const room = 16 << 20 // for a command to start in
+	k, ctx := s.kernel, s.kernel.SupervisorContext()
+	k.Pause()
+	defer k.Unpause()
+	switch used := s.measure(); {
+	case request.MemoryBytes < usage.MaximumTotalMemoryBytes && used.MemoryBytes+room > request.MemoryBytes:
+		return fmt.Errorf("%sit needs %d MiB of memory", protocol.DoesNotFit, (used.MemoryBytes+room)>>20+1)
+	case used.Files > request.MaxFiles:
+		return fmt.Errorf("%sit has %d files, and that memory holds %d", protocol.DoesNotFit, used.Files, request.MaxFiles)
+	case used.DiskBytes > request.DiskBytes:
+		return fmt.Errorf("%sit needs %d MiB of disk", protocol.DoesNotFit, used.DiskBytes>>20+1)
+	}
+	s.limitMemory(request.MemoryBytes)
+	s.withDisk(ctx, func(disk *vfs.Filesystem) { tmpfs.Resize(disk, request.DiskBytes, request.MaxFiles) })
+	root := vfs.RootFromContext(ctx)
+	defer root.DecRef(ctx)
+	shared, err := k.VFS().GetDentryAt(ctx, auth.CredentialsFromContext(ctx), &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse("/dev/shm")}, &vfs.GetDentryOptions{})
+	if err == nil {
+		if shared.Dentry() == shared.Mount().Root() {
+			tmpfs.Resize(shared.Mount().Filesystem(), request.MemoryBytes/2, request.MaxFiles/8)
+		}
+		shared.DecRef(ctx)
+	}
+	k.SetApplicationCores(uint(request.CPUs))
+	systrap.SetCPUs(request.CPUs)
+	gomaxprocs.SetBase(request.CPUs)
+	return nil
+}

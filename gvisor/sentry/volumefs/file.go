@@ -1,0 +1,204 @@
+package volumefs
+
+import (
+	"cmp"
+	"io"
+	"sync"
+
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+	"gvisor.dev/gvisor/pkg/usermem"
+
+	"ramet/internal/volume/calls"
+)
+
+// file is an open file or directory.
+type file struct {
+	vfsfd vfs.FileDescription
+	vfs.FileDescriptionDefaultImpl
+	vfs.LockFD
+	node *node
+
+	mu     sync.Mutex
+	offset int64
+}
+
+func (n *node) Open(ctx context.Context, rp *vfs.ResolvingPath, d *kernfs.Dentry, opts vfs.OpenOptions) (*vfs.FileDescription, error) {
+	kind := n.Mode().FileType()
+	switch {
+	case opts.Flags&linux.O_TMPFILE != 0:
+		return nil, linuxerr.EOPNOTSUPP
+	case kind == linux.S_IFLNK:
+		return nil, linuxerr.ELOOP
+	case kind != linux.S_IFREG && kind != linux.S_IFDIR:
+		return nil, linuxerr.EPERM
+	}
+	f := &file{node: n}
+	f.Init(&n.locks)
+	if err := f.vfsfd.Init(f, opts.Flags, rp.Credentials(), rp.Mount(), d.VFSDentry(), &vfs.FileDescriptionOptions{AllowDirectIO: true}); err != nil {
+		return nil, err
+	} else if kind == linux.S_IFDIR {
+		return &f.vfsfd, nil
+	}
+	n.count(1)
+	_, err := n.do(ctx, calls.Arguments{Op: calls.Open}, nil, nil)
+	if linuxerr.Equals(linuxerr.ESTALE, err) && !n.foundStale.Swap(true) {
+		err = linuxerr.ERESTARTNOINTR // Another sandbox has replaced it since the lookup.
+	} else if err == nil && opts.Flags&linux.O_TRUNC != 0 {
+		err = n.change(ctx, calls.Arguments{Changes: calls.SetLength})
+	}
+	if err != nil {
+		f.vfsfd.DecRef(ctx)
+		return nil, err
+	}
+	return &f.vfsfd, nil
+}
+
+func (n *node) count(more int) (opens int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.opens += more
+	return n.opens
+}
+
+func (f *file) Release(ctx context.Context) {
+	if n := f.node; !n.Mode().IsDir() && n.count(-1) == 0 {
+		_, _ = call(ctx, n.request(calls.Arguments{Op: calls.Close}, nil), nil) // The connection's end closes it too.
+	}
+}
+
+func (f *file) Stat(ctx context.Context, _ vfs.StatOptions) (linux.Statx, error) {
+	err := f.node.refresh(ctx)
+	if f.node.Mode().IsDir() {
+		err = nil // One that has been removed can still be described.
+	}
+	return f.node.statx(), err
+}
+
+func (f *file) SetStat(ctx context.Context, opts vfs.SetStatOptions) error {
+	return f.node.SetStat(ctx, nil, auth.CredentialsFromContext(ctx), opts)
+}
+
+func (f *file) StatFS(ctx context.Context) (linux.Statfs, error) { return f.node.StatFS(ctx, nil) }
+
+func (f *file) Allocate(ctx context.Context, mode, offset, length uint64) error {
+	if mode != 0 {
+		return linuxerr.EOPNOTSUPP
+	}
+	_, err := f.node.do(ctx, calls.Arguments{Op: calls.Grow, Length: int64(offset + length)}, nil, nil)
+	return err
+}
+
+var buffers = sync.Pool{New: func() any { return new([calls.MaxData]byte) }}
+
+func (f *file) PRead(ctx context.Context, to usermem.IOSequence, offset int64, _ vfs.ReadOptions) (done int64, _ error) {
+	if err := f.node.writeBack(ctx); err != nil {
+		return 0, err
+	}
+	buffer := buffers.Get().(*[calls.MaxData]byte)
+	defer buffers.Put(buffer)
+	for done < to.NumBytes() {
+		wanted := min(to.NumBytes()-done, calls.MaxData)
+		reply, err := f.node.do(ctx, calls.Arguments{Op: calls.Read, Offset: offset + done, Length: wanted}, nil, buffer[:])
+		if err != nil {
+			return done, err
+		}
+		copied, err := to.DropFirst64(done).CopyOut(ctx, reply.Data)
+		if done += int64(copied); int64(copied) < wanted {
+			return done, cmp.Or(err, io.EOF)
+		}
+	}
+	return done, nil
+}
+
+func (f *file) Read(ctx context.Context, to usermem.IOSequence, opts vfs.ReadOptions) (int64, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	done, err := f.PRead(ctx, to, f.offset, opts)
+	f.offset += done
+	return done, err
+}
+
+func (f *file) write(ctx context.Context, from usermem.IOSequence, offset int64) (done, end int64, _ error) {
+	op := calls.Write
+	if f.vfsfd.StatusFlags()&linux.O_APPEND != 0 {
+		op = calls.Append
+	}
+	length, err := vfs.CheckLimit(ctx, offset, from.NumBytes())
+	buffer := buffers.Get().(*[calls.MaxData]byte)
+	defer buffers.Put(buffer)
+	for done < length && err == nil {
+		var copied int
+		if copied, err = from.DropFirst64(done).CopyIn(ctx, buffer[:min(length-done, calls.MaxData)]); copied > 0 {
+			at, err := f.node.writeThrough(ctx, op, offset, buffer[:copied])
+			if err != nil {
+				return done, offset, err
+			}
+			done, offset = done+int64(copied), at+int64(copied)
+		}
+	}
+	if err == nil && f.vfsfd.StatusFlags()&(linux.O_DSYNC|linux.O_SYNC) != 0 {
+		err = f.Sync(ctx, vfs.SyncOptions{})
+	}
+	return done, offset, err
+}
+
+func (f *file) PWrite(ctx context.Context, from usermem.IOSequence, offset int64, _ vfs.WriteOptions) (int64, error) {
+	done, _, err := f.write(ctx, from, offset)
+	return done, err
+}
+
+func (f *file) Write(ctx context.Context, from usermem.IOSequence, _ vfs.WriteOptions) (done int64, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	done, f.offset, err = f.write(ctx, from, f.offset)
+	return done, err
+}
+
+func (f *file) Seek(ctx context.Context, offset int64, whence int32) (int64, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if whence >= linux.SEEK_END {
+		if err := f.node.refresh(ctx); err != nil {
+			return 0, err
+		}
+	}
+	switch size := f.node.known().Size; {
+	case whence == linux.SEEK_CUR:
+		offset += f.offset
+	case whence == linux.SEEK_END:
+		offset += size
+	case whence < 0 || whence > linux.SEEK_HOLE:
+		return 0, linuxerr.EINVAL
+	case whence != linux.SEEK_SET && offset >= size:
+		return 0, linuxerr.ENXIO
+	case whence == linux.SEEK_HOLE:
+		offset = size
+	}
+	if offset < 0 {
+		return 0, linuxerr.EINVAL
+	}
+	f.offset = offset
+	return offset, nil
+}
+
+func (f *file) Sync(ctx context.Context, _ vfs.SyncOptions) error {
+	err := f.node.writeBack(ctx)
+	if err == nil {
+		_, err = f.node.do(ctx, calls.Arguments{Op: calls.Sync}, nil, nil)
+	}
+	return err
+}
+
+func (f *file) ConfigureMMap(_ context.Context, opts *memmap.MMapOpts) error {
+	if f.node.Mode().IsDir() {
+		return linuxerr.ENODEV
+	}
+	f.node.dropClean(true)
+	return vfs.GenericConfigureMMap(&f.vfsfd, f.node, opts)
+}

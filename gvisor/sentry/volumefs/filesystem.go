@@ -1,0 +1,128 @@
+package volumefs
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+
+	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/volume/calls"
+)
+
+// kind is not registered, so a guest can mount no volume by itself.
+type kind struct{}
+
+func (*kind) Name() string            { return "rametfs" }
+func (*kind) Release(context.Context) {}
+
+func (*kind) GetFilesystem(context.Context, *vfs.VirtualFilesystem, *auth.Credentials, string, vfs.GetFilesystemOptions) (*vfs.Filesystem, *vfs.Dentry, error) {
+	return nil, nil, linuxerr.ENODEV
+}
+
+// filesystem is one mount of a volume.
+type filesystem struct {
+	kernfs.Filesystem
+	key, path string
+	device    uint32
+
+	mu sync.Mutex
+	// leaves are the dentries of all but directories, which kernfs would keep for ever.
+	leaves []*kernfs.Dentry
+	// busy is how many of them the last trim has left.
+	busy int
+	// layout is as of the last reply.
+	layout  int64
+	heardAt time.Time
+}
+
+func newFilesystem(ctx context.Context, files *vfs.VirtualFilesystem, m protocol.Mount) (*filesystem, *kernfs.Dentry, error) {
+	device, err := files.GetAnonBlockDevMinor()
+	if err != nil {
+		return nil, nil, err
+	}
+	fs := &filesystem{key: m.Key, path: m.Path, device: device}
+	fs.LookupBeforeCreate = true
+	fs.VFSFilesystem().Init(files, new(kind), fs)
+	root := &node{fs: fs}
+	root.attributes.Mode = linux.S_IFDIR | 0o755
+	_ = root.refresh(ctx) // A volume that is gone is mounted too, so that writes to it fail.
+	top := new(kernfs.Dentry)
+	top.InitRoot(&fs.Filesystem, root)
+	return fs, top, nil
+}
+
+func (fs *filesystem) call(ctx context.Context, request *calls.Request, into []byte) (calls.Reply, error) {
+	reply, err := call(ctx, request, into)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.layout, fs.heardAt = reply.Layout, time.Now()
+	return reply, err
+}
+
+func (fs *filesystem) isCurrent(layout int64) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return layout != 0 && layout == fs.layout && time.Since(fs.heardAt) < 500*time.Microsecond
+}
+
+func (fs *filesystem) MountOptions() string { return "" }
+
+func (fs *filesystem) Release(ctx context.Context) {
+	fs.VFSFilesystem().VirtualFilesystem().PutAnonBlockDevMinor(fs.device)
+	fs.Filesystem.Release(ctx)
+}
+
+const spareLeaves = 4096
+
+func (fs *filesystem) OpenAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.OpenOptions) (*vfs.FileDescription, error) {
+	defer fs.trim(ctx, spareLeaves)
+	return fs.Filesystem.OpenAt(ctx, rp, opts)
+}
+
+func (fs *filesystem) StatAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.StatOptions) (linux.Statx, error) {
+	defer fs.trim(ctx, spareLeaves)
+	return fs.Filesystem.StatAt(ctx, rp, opts)
+}
+
+func (fs *filesystem) UnlinkAt(ctx context.Context, rp *vfs.ResolvingPath) error {
+	defer fs.trim(ctx, spareLeaves)
+	return fs.Filesystem.UnlinkAt(ctx, rp)
+}
+
+// trim forgets the files that nobody uses, once there are more than some. No lock may be held.
+func (fs *filesystem) trim(ctx context.Context, spare int) {
+	fs.mu.Lock()
+	leaves := fs.leaves
+	if spare > 0 && len(leaves) <= fs.busy+spare {
+		fs.mu.Unlock()
+		return
+	}
+	fs.leaves = nil
+	fs.mu.Unlock()
+	leaves = slices.DeleteFunc(leaves, func(d *kernfs.Dentry) bool {
+		idle := d.Inode().(*node).isIdle()
+		if idle {
+			d.Invalidate(ctx)
+		}
+		return idle
+	})
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.leaves, fs.busy = append(fs.leaves, leaves...), len(leaves)
+}
+
+func (fs *filesystem) PrepareSave(ctx context.Context, _ vfs.PrepareSaveOptions) error {
+	fs.trim(ctx, 0)
+	return nil
+}
+
+func (*filesystem) BeforeResume(context.Context) {}
+
+func (*filesystem) CompleteRestore(context.Context, vfs.CompleteRestoreOptions) error { return nil }

@@ -1,0 +1,214 @@
+package volumefs
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+
+	"ramet/internal/volume/calls"
+)
+
+// node is one name on a volume. It implements kernfs.Inode.
+type node struct {
+	kernfs.InodeNoopRefCount
+	kernfs.InodeNotAnonymous
+	kernfs.InodeWatches
+	fs    *filesystem
+	locks vfs.FileLocks
+	pages
+	// foundStale keeps an open from being tried again for ever.
+	foundStale atomic.Bool
+	// layout is the volume's when the node was last found valid.
+	layout atomic.Int64
+
+	mu     sync.Mutex
+	parent *node
+	name   string
+	// attributes are as of the last call.
+	attributes calls.Attributes
+	opens      int
+}
+
+func (n *node) known() calls.Attributes {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.attributes
+}
+
+func (n *node) path() string {
+	n.mu.Lock()
+	parent, name := n.parent, n.name
+	n.mu.Unlock()
+	if parent == nil {
+		return ""
+	}
+	return parent.pathOf(name)
+}
+
+func (n *node) pathOf(child string) string {
+	if own := n.path(); own != "" {
+		return own + "/" + child
+	}
+	return child
+}
+
+// request names the node. A directory is whichever has its path.
+func (n *node) request(arguments calls.Arguments, data []byte) *calls.Request {
+	if !n.Mode().IsDir() {
+		arguments.File = n.known().FileID
+	}
+	return &calls.Request{Arguments: arguments, Mount: n.fs.key, Path: n.path(), Data: data}
+}
+
+// do makes a call that answers with the node's attributes.
+func (n *node) do(ctx context.Context, arguments calls.Arguments, data, into []byte) (calls.Reply, error) {
+	reply, err := n.fs.call(ctx, n.request(arguments, data), into)
+	if err == nil && !n.learn(reply.Attributes) {
+		err = linuxerr.ESTALE
+	}
+	return reply, err
+}
+
+// learn takes new attributes, unless they are of another file.
+func (n *node) learn(now calls.Attributes) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	kind := n.attributes.Mode & linux.S_IFMT
+	same := now.Mode&linux.S_IFMT == kind && (kind == linux.S_IFDIR || now.FileID == n.attributes.FileID)
+	if same {
+		n.attributes = now
+	}
+	return same
+}
+
+func (n *node) refresh(ctx context.Context) error {
+	_, err := n.do(ctx, calls.Arguments{Op: calls.Stat}, nil, nil)
+	return err
+}
+
+func (n *node) isIdle() bool {
+	watched := n.Watches().Size() > 0
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.opens == 0 && !watched
+}
+
+func (n *node) Mode() linux.FileMode { return linux.FileMode(n.known().Mode) }
+func (n *node) UID() auth.KUID       { return auth.KUID(n.known().UID) }
+func (n *node) GID() auth.KGID       { return auth.KGID(n.known().GID) }
+
+// Keep must be true where files can be made and removed.
+func (*node) Keep() bool { return true }
+
+func (n *node) RegisterDentry(d *kernfs.Dentry) {
+	if !n.Mode().IsDir() {
+		n.fs.mu.Lock()
+		defer n.fs.mu.Unlock()
+		n.fs.leaves = append(n.fs.leaves, d)
+	}
+}
+
+func (*node) UnregisterDentry(*kernfs.Dentry) {}
+
+// Valid asks each time, since others change the volume too. But the first answer
+// on a path's way also vouches for the directories after it.
+func (n *node) Valid(ctx context.Context, parent *kernfs.Dentry, name string) bool {
+	if n.Mode().IsDir() && n.fs.isCurrent(n.layout.Load()) {
+		return true
+	}
+	reply, err := parent.Inode().(*node).onChild(ctx, name, calls.Arguments{Op: calls.Stat}, "")
+	valid := err == nil && n.learn(reply.Attributes)
+	if valid {
+		n.layout.Store(reply.Layout)
+	}
+	return valid
+}
+
+func (n *node) CheckPermissions(ctx context.Context, creds *auth.Credentials, wanted vfs.AccessTypes) error {
+	check := func() error { return vfs.GenericCheckPermissions(creds, wanted, n.Mode(), nil, n.UID(), n.GID()) }
+	if check() == nil {
+		return nil
+	} else if err := n.refresh(ctx); err != nil { // The root and a working directory are not looked up.
+		return err
+	}
+	return check()
+}
+
+// Stat follows Valid, but for a directory in which a path may have begun.
+func (n *node) Stat(ctx context.Context, _ *vfs.Filesystem, opts vfs.StatOptions) (linux.Statx, error) {
+	if n.Mode().IsDir() && opts.Sync != linux.AT_STATX_DONT_SYNC {
+		if err := n.refresh(ctx); err != nil {
+			return linux.Statx{}, err
+		}
+	}
+	return n.statx(), nil
+}
+
+func (n *node) statx() linux.Statx {
+	a := n.known()
+	return linux.Statx{
+		Mask: linux.STATX_BASIC_STATS, Blksize: calls.MaxData / 2, DevMajor: linux.UNNAMED_MAJOR, DevMinor: n.fs.device,
+		Ino: a.Inode, Mode: uint16(a.Mode), Nlink: a.Links, UID: a.UID, GID: a.GID, Size: uint64(a.Size), Blocks: uint64(a.Blocks),
+		Atime: linux.NsecToStatxTimestamp(a.Accessed), Mtime: linux.NsecToStatxTimestamp(a.Modified), Ctime: linux.NsecToStatxTimestamp(a.Changed),
+	}
+}
+
+func (n *node) SetStat(ctx context.Context, _ *vfs.Filesystem, creds *auth.Credentials, opts vfs.SetStatOptions) error {
+	if err := vfs.CheckSetStat(ctx, creds, &opts, n.Mode(), nil, n.UID(), n.GID()); err != nil {
+		return err
+	}
+	nanoseconds := func(t linux.StatxTimestamp) int64 {
+		if t.Nsec == linux.UTIME_NOW {
+			return time.Now().UnixNano()
+		}
+		return t.ToNsecCapped()
+	}
+	s := opts.Stat
+	arguments := calls.Arguments{Mode: uint32(s.Mode), UID: s.UID, GID: s.GID, Length: int64(s.Size), Accessed: nanoseconds(s.Atime), Modified: nanoseconds(s.Mtime)}
+	for mask, change := range map[uint32]uint32{
+		linux.STATX_MODE: calls.SetMode, linux.STATX_UID: calls.SetUID, linux.STATX_GID: calls.SetGID,
+		linux.STATX_SIZE: calls.SetLength, linux.STATX_ATIME: calls.SetAccessed, linux.STATX_MTIME: calls.SetModified,
+	} {
+		if s.Mask&mask != 0 {
+			arguments.Changes |= change
+		}
+	}
+	return n.change(ctx, arguments)
+}
+
+func (n *node) change(ctx context.Context, arguments calls.Arguments) error {
+	arguments.Op = calls.Change
+	_, err := n.do(ctx, arguments, nil, nil)
+	if err == nil && arguments.Changes&calls.SetLength != 0 {
+		n.truncatePages(uint64(arguments.Length))
+	}
+	return err
+}
+
+func (n *node) StatFS(ctx context.Context, _ *vfs.Filesystem) (linux.Statfs, error) {
+	const block = hostarch.PageSize
+	reply, err := call(ctx, &calls.Request{Arguments: calls.Arguments{Op: calls.Space}, Mount: n.fs.key}, nil)
+	all, free := uint64(reply.Size/block), uint64(reply.Offset/block)
+	return linux.Statfs{
+		Type: linux.V9FS_MAGIC, BlockSize: block, FragmentSize: block, NameLength: linux.NAME_MAX,
+		Blocks: all, BlocksFree: free, BlocksAvailable: free, Files: all, FilesFree: free,
+	}, err
+}
+
+func (n *node) Readlink(ctx context.Context, _ *vfs.Mount) (string, error) {
+	reply, err := n.do(ctx, calls.Arguments{Op: calls.ReadLink}, nil, make([]byte, linux.PATH_MAX))
+	return string(reply.Data), err
+}
+
+func (n *node) Getlink(ctx context.Context, mount *vfs.Mount) (vfs.VirtualDentry, string, error) {
+	target, err := n.Readlink(ctx, mount)
+	return vfs.VirtualDentry{}, target, err
+}

@@ -1,0 +1,68 @@
+package volumefs
+
+import (
+	"context"
+	"strconv"
+
+	"gvisor.dev/gvisor/pkg/state"
+)
+
+// What a save keeps of each type. gVisor generates such methods, with a tool that its Go module lacks.
+
+func (fs *filesystem) saved() fields {
+	return fields{&fs.Filesystem, &fs.key, &fs.path, &fs.device, &fs.leaves}
+}
+
+func (n *node) saved() fields {
+	a := &n.attributes
+	return fields{&n.InodeWatches, &n.fs, &n.locks, &n.mappings, &n.parent, &n.name, &n.opens, &a.Inode, &a.Born, &a.Mode, &a.UID, &a.GID, &a.Size}
+}
+
+func (f *file) saved() fields { return fields{&f.vfsfd, &f.LockFD, &f.node, &f.offset} }
+
+type fields []any
+
+func (all fields) names() (names []string) {
+	for i := range all {
+		names = append(names, strconv.Itoa(i))
+	}
+	return names
+}
+
+func (all fields) save(to state.Sink) {
+	for i, field := range all {
+		to.Save(i, field)
+	}
+}
+
+func (all fields) load(from state.Source) {
+	for i, field := range all {
+		from.Load(i, field)
+	}
+}
+
+func (*kind) StateTypeName() string                   { return "volumefs.kind" }
+func (*kind) StateFields() []string                   { return []string{} }
+func (*kind) StateSave(state.Sink)                    {}
+func (*kind) StateLoad(context.Context, state.Source) {}
+
+func (*filesystem) StateTypeName() string                             { return "volumefs.filesystem" }
+func (*filesystem) StateFields() []string                             { return new(filesystem).saved().names() }
+func (fs *filesystem) StateSave(to state.Sink)                        { fs.saved().save(to) }
+func (fs *filesystem) StateLoad(_ context.Context, from state.Source) { fs.saved().load(from) }
+
+func (*node) StateTypeName() string                            { return "volumefs.node" }
+func (*node) StateFields() []string                            { return new(node).saved().names() }
+func (n *node) StateSave(to state.Sink)                        { n.saved().save(to) }
+func (n *node) StateLoad(_ context.Context, from state.Source) { n.saved().load(from) }
+
+func (*file) StateTypeName() string                            { return "volumefs.file" }
+func (*file) StateFields() []string                            { return new(file).saved().names() }
+func (f *file) StateSave(to state.Sink)                        { f.saved().save(to) }
+func (f *file) StateLoad(_ context.Context, from state.Source) { f.saved().load(from) }
+
+func init() {
+	for _, each := range []state.Type{(*kind)(nil), (*filesystem)(nil), (*node)(nil), (*file)(nil)} {
+		state.Register(each)
+	}
+}

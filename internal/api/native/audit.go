@@ -1,0 +1,109 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/audit"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+)
+
+// AuditEntry is one request that could change something, or look inside something.
+type AuditEntry struct {
+	At        time.Time `json:"at"`
+	Project   string    `json:"project"`
+	Actor     string    `json:"actor" doc:"A key's id; admin for the server's own key; token: and a sandbox's id; empty for a stranger"`
+	Address   string    `json:"address" doc:"Where the connection came from"`
+	Operation string    `json:"operation" doc:"As this document names it"`
+	Target    string    `json:"target" doc:"Its path, and that of a file that it has named"`
+	Made      string    `json:"made,omitempty" doc:"The id of what it has made or changed, if its answer describes one thing"`
+	Outcome   string    `json:"outcome" doc:"ok, or the code of its error"`
+}
+
+// AuditList is one page of the audit log, newest first.
+type AuditList struct {
+	Entries []AuditEntry `json:"entries"`
+	Next    string       `json:"next,omitempty" doc:"Pass this as after to get the next page"`
+}
+
+func (s *server) registerAudit() {
+	route(s, operation("listAudit", http.MethodGet, "/audit", http.StatusOK, "List who has asked for what"),
+		func(ctx context.Context, in *struct {
+			Project string `query:"project" maxLength:"63" doc:"An admin may name another, or * for all. Default: the caller's"`
+			Actor   string `query:"actor" maxLength:"100"`
+			About   string `query:"about" maxLength:"500" doc:"A part of the target, or the id of what was made"`
+			After   int64  `query:"after" minimum:"1"`
+			Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
+		}) (*body[AuditList], error) {
+			project := cmp.Or(in.Project, caller(ctx).Project)
+			if err := maySee(ctx, project); err != nil {
+				return nil, err
+			}
+			page, err := s.Audit.List(ctx, audit.Query{Project: strings.TrimPrefix(project, "*"), Actor: in.Actor, About: in.About, Before: in.After, Limit: in.Limit + 1})
+			list := AuditList{Entries: describeAll(page[:min(len(page), in.Limit)], func(e audit.Entry) AuditEntry {
+				return AuditEntry{e.At, e.Project, e.Actor, e.Address, e.Operation, e.Target, e.Made, e.Outcome}
+			})}
+			if len(page) > in.Limit {
+				list.Next = strconv.FormatInt(page[in.Limit-1].Number, 10)
+			}
+			return &body[AuditList]{list}, err
+		})
+}
+
+type entryKey struct{}
+
+// observing counts, logs and audits each request, once it has ended. A short answer has not left by then.
+func (s *server) observing(op huma.Operation, needed keys.Scope) func(huma.Context, func(huma.Context)) {
+	return func(ctx huma.Context, next func(huma.Context)) {
+		who := ctx.Context().Value(callerKey{}).(principal)
+		entry := audit.Entry{
+			At: time.Now(), Project: who.Project, Actor: cmp.Or(who.ID, "admin"), Address: ctx.RemoteAddr(), Operation: op.OperationID,
+			Target: strings.TrimSpace(strings.TrimPrefix(ctx.URL().Path, prefix) + " " + ctx.Query("path")), Outcome: string(fault.Invalid), // unless it reaches its handler
+		}
+		if who.only != nil {
+			entry.Actor = "token:" + who.only.ID
+		}
+		defer func() {
+			took := time.Since(entry.At)
+			s.Metrics.Observe(op.OperationID, entry.Outcome, took)
+			s.Log.Debug("request", "operation", op.OperationID, "target", entry.Target, "project", who.Project, "actor", entry.Actor, "outcome", entry.Outcome, "took", took)
+			if needed != keys.Read || entry.Outcome == string(fault.PermissionDenied) {
+				s.Audit.Add(entry)
+			}
+			if needed == keys.All && op.Method != http.MethodGet && entry.Outcome == "ok" {
+				_ = s.Audit.Flush(ctx.Context(), true) // The next flush tries again, and reports it.
+			}
+		}()
+		next(huma.WithValue(ctx, entryKey{}, &entry))
+	}
+}
+
+func noteOutcome(ctx context.Context, answer any, err error) {
+	entry := ctx.Value(entryKey{}).(*audit.Entry)
+	if err != nil {
+		entry.Outcome = string(fault.From(err).Code)
+		return
+	}
+	entry.Outcome = "ok"
+	switch made := answer.(type) {
+	case *body[Sandbox]:
+		entry.Made = made.Body.ID
+	case *body[Snapshot]:
+		entry.Made = made.Body.ID
+	case *body[Key]:
+		entry.Made = made.Body.ID
+	case *body[Volume]:
+		entry.Made = made.Body.ID
+	case *body[Artifact]:
+		entry.Made = made.Body.ID
+	case *body[Webhook]:
+		entry.Made = made.Body.ID
+	}
+}

@@ -1,0 +1,242 @@
+// Package artifact keeps files that were saved from sandboxes, and makes links to them that expire.
+package artifact
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"ramet/internal/fault"
+	"ramet/internal/hostfile"
+	"ramet/internal/quota"
+)
+
+// Record describes an artifact, which never changes.
+type Record struct {
+	ID, Project, Name string
+	// SandboxID and Path say where it came from.
+	SandboxID, Path string
+	Bytes           int64
+	SHA256          string
+	// ExpiresAt is zero if it stays until it is deleted.
+	CreatedAt, ExpiresAt time.Time
+}
+
+// Query selects a project's artifacts, newest first, or without a project all that are stored.
+type Query struct {
+	Project, SandboxID string
+	// After is the id of the last one of the page before.
+	After string
+	Limit int
+}
+
+// Store keeps records. A write that has returned survives a power cut.
+type Store interface {
+	InsertArtifact(ctx context.Context, record Record) error
+	DeleteArtifact(ctx context.Context, id string) (found bool, err error)
+	// Artifact returns a zero record if there is none.
+	Artifact(ctx context.Context, id string) (Record, error)
+	Artifacts(ctx context.Context, query Query) ([]Record, error)
+	ExpiredArtifacts(ctx context.Context, now time.Time) ([]Record, error)
+}
+
+// Limits on artifacts.
+const (
+	MaxBytes   = 64 << 30
+	MaxLinkTTL = 30 * 24 * time.Hour
+	// leastCharge is what even an empty one takes of a quota.
+	leastCharge = 4096
+)
+
+// Config is what a Service is made from.
+type Config struct {
+	Dir    string
+	Store  Store
+	Quotas *quota.Ledger
+	// LinkKey signs links.
+	LinkKey  []byte
+	DiskLeft func() int64
+}
+
+// Service is all of a server's artifacts.
+type Service struct {
+	config Config
+	mu     sync.Mutex
+	// used includes those that are being saved.
+	used map[string]int64
+}
+
+// Open also removes the files that no record names.
+func Open(ctx context.Context, config Config) (*Service, error) {
+	s := &Service{config: config, used: make(map[string]int64)}
+	records, err := config.Store.Artifacts(ctx, Query{})
+	if err := errors.Join(err, os.MkdirAll(config.Dir, 0o700)); err != nil {
+		return nil, err
+	}
+	known := make(map[string]bool)
+	for _, r := range records {
+		known[r.ID] = true
+		s.used[r.Project] += leastCharge + r.Bytes
+	}
+	entries, err := os.ReadDir(config.Dir)
+	for _, entry := range entries {
+		if !known[entry.Name()] {
+			err = errors.Join(err, os.Remove(s.path(entry.Name())))
+		}
+	}
+	return s, err
+}
+
+func (s *Service) path(id string) string { return filepath.Join(s.config.Dir, id) }
+
+// take counts more bytes, if there is room, or with a negative number fewer.
+func (s *Service) take(project string, bytes int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if most, _ := s.config.Quotas.Get(project); bytes > 0 && most.ArtifactMiB > 0 && s.used[project]+bytes > int64(most.ArtifactMiB)<<20 {
+		return fault.New(fault.LimitReached, "this would pass the project's quota of %d MiB of artifacts", most.ArtifactMiB)
+	} else if bytes > 0 && bytes > s.config.DiskLeft() {
+		return errDiskFull
+	}
+	s.used[project] += bytes
+	return nil
+}
+
+var errDiskFull = fault.New(fault.NoSpace, "the host's disk has no room for the artifact")
+
+type writerFunc func([]byte) (int, error)
+
+func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
+
+// Save takes a record's project, name, origin and expiry. Once it has returned, the artifact survives a power cut.
+func (s *Service) Save(ctx context.Context, r Record, data io.Reader) (_ Record, err error) {
+	if r.Name == "" || r.Name == "." || r.Name == ".." || len(r.Name) > 255 || !utf8.ValidString(r.Name) ||
+		strings.ContainsFunc(r.Name, func(c rune) bool { return c == '/' || c == '\\' || unicode.IsControl(c) }) {
+		return r, fault.Field("name", "must be a file's name of up to 255 bytes, without slashes or control characters")
+	} else if err := s.take(r.Project, leastCharge); err != nil {
+		return r, err
+	}
+	r.ID = "ar" + strings.ToLower(rand.Text()[:22])
+	if err = s.write(&r, data); err != nil {
+		err = errors.Join(err, s.free(r))
+	} else {
+		r.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
+		if err = s.config.Store.InsertArtifact(context.WithoutCancel(ctx), r); fault.Is(err, fault.NoSpace) { // After another error, the next start judges it.
+			err = errors.Join(err, s.free(r))
+		}
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		err = errDiskFull
+	}
+	return r, err
+}
+
+func (s *Service) write(r *Record, data io.Reader) error {
+	file, err := os.OpenFile(s.path(r.ID), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	hash := sha256.New()
+	_, err = io.Copy(io.MultiWriter(writerFunc(func(p []byte) (int, error) {
+		if r.Bytes+int64(len(p)) > MaxBytes {
+			return 0, fault.New(fault.TooLarge, "an artifact has at most %d GiB", MaxBytes>>30)
+		} else if err := s.take(r.Project, int64(len(p))); err != nil {
+			return 0, err
+		}
+		r.Bytes += int64(len(p))
+		return len(p), nil
+	}), hash, file), data)
+	if r.SHA256 = hex.EncodeToString(hash.Sum(nil)); err == nil {
+		err = errors.Join(file.Sync(), hostfile.Sync(s.config.Dir))
+	}
+	return errors.Join(err, file.Close())
+}
+
+func (s *Service) free(r Record) error {
+	_ = s.take(r.Project, -leastCharge-r.Bytes) // Less always fits.
+	if err := os.Remove(s.path(r.ID)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func notFound(id string) error { return fault.New(fault.NotFound, "there is no artifact %.40q", id) }
+
+func (s *Service) find(ctx context.Context, id string) (Record, error) {
+	r, err := s.config.Store.Artifact(ctx, id)
+	if err == nil && (r.ID == "" || (!r.ExpiresAt.IsZero() && time.Until(r.ExpiresAt) <= 0)) {
+		return Record{}, notFound(id)
+	}
+	return r, err
+}
+
+// Get describes one.
+func (s *Service) Get(ctx context.Context, project, id string) (Record, error) {
+	r, err := s.find(ctx, id)
+	if err == nil && r.Project != project {
+		return Record{}, notFound(id)
+	}
+	return r, err
+}
+
+// List returns a page.
+func (s *Service) List(ctx context.Context, query Query) ([]Record, error) {
+	return s.config.Store.Artifacts(ctx, query)
+}
+
+// Content opens an artifact's.
+func (s *Service) Content(r Record) (*os.File, error) {
+	file, err := os.Open(s.path(r.ID))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, notFound(r.ID)
+	}
+	return file, err
+}
+
+// Delete also ends its links.
+func (s *Service) Delete(ctx context.Context, r Record) error {
+	if found, err := s.config.Store.DeleteArtifact(context.WithoutCancel(ctx), r.ID); err != nil || !found {
+		return err
+	}
+	return s.free(r)
+}
+
+// DeleteExpired frees the disk of those that can no longer be read.
+func (s *Service) DeleteExpired(ctx context.Context) error {
+	expired, err := s.config.Store.ExpiredArtifacts(ctx, time.Now())
+	for i := 0; err == nil && ctx.Err() == nil && i < len(expired); i++ {
+		err = s.Delete(ctx, expired[i])
+	}
+	return err
+}
+
+// Sign returns what lets anyone read an artifact until a time, in seconds since 1970.
+func (s *Service) Sign(id string, expires int64) string {
+	mac := hmac.New(sha256.New, s.config.LinkKey)
+	_, _ = fmt.Fprintf(mac, "%s %d", id, expires)
+	return hex.EncodeToString(mac.Sum(nil)[:20])
+}
+
+// Follow returns the artifact that a link leads to.
+func (s *Service) Follow(ctx context.Context, id string, expires int64, signature string) (Record, error) {
+	if !hmac.Equal([]byte(signature), []byte(s.Sign(id, expires))) {
+		return Record{}, fault.New(fault.PermissionDenied, "the link is not whole, or not of this server")
+	} else if time.Now().Unix() >= expires {
+		return Record{}, fault.New(fault.PermissionDenied, "the link has expired")
+	}
+	return s.find(ctx, id)
+}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"ramet/internal/backup"
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+func (a *app) archiveCommand() *cobra.Command {
+	command := &cobra.Command{Use: "archive", Short: "Move paused sandboxes and snapshots off the host's disk"}
+	add := subcommands(command)
+	add("sandbox SANDBOX", "Pause a sandbox, and archive it now", 1, func(ctx context.Context, args []string) error {
+		return a.printState(a.client.Sandbox(args[0]).Archive(ctx))
+	})
+	add("snapshot SNAPSHOT", "Archive a snapshot now", 1, func(ctx context.Context, args []string) error {
+		return a.printSnapshot(a.client.ArchiveSnapshot(ctx, args[0]))
+	})
+	show := func(s ramet.ArchiveStatus, err error) error {
+		if err != nil {
+			return err
+		}
+		return a.print(s, []any{"snapshots", s.Snapshots}, []any{"under old keys", s.UnderOldKeys}, []any{"objects", s.Objects}, []any{"size", mebibytes(s.SizeBytes)})
+	}
+	add("status", "Describe the archive", 0, func(ctx context.Context, _ []string) error { return show(a.client.ArchiveStatus(ctx)) })
+	add("rotate", "Replace its keys; what it holds is encrypted anew in the background", 0, func(ctx context.Context, _ []string) error {
+		return show(a.client.RotateArchiveKey(ctx))
+	})
+	return command
+}
+
+func (a *app) backupCommand() *cobra.Command {
+	var options ramet.BackupOptions
+	command := &cobra.Command{
+		Use: "backup FILE", Short: "Write all that a running server keeps to a file, or with - to standard output", Args: arguments(1, 1),
+		RunE: action(func(ctx context.Context, args []string) error {
+			return savingTo(args[0], 0o600)(a.client.Backup(ctx, options))
+		}),
+	}
+	command.Flags().BoolVar(&options.WithoutKeys, "without-keys", false, "leave out the data directory's keys and certificates")
+	return command
+}
+
+func restoreCommand() *cobra.Command {
+	var dataDir string
+	command := &cobra.Command{
+		Use: "restore FILE", Short: "Make a new data directory from a backup", Args: arguments(1, 1),
+		Long: "Make a new data directory from a backup, as root. A backup holds programs that the server runs, so restore only your own.",
+		RunE: action(func(ctx context.Context, args []string) error {
+			file, err := openInput(args[0])
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+			return backup.Restore(file, dataDir)
+		}),
+	}
+	command.Flags().StringVar(&dataDir, "data", server.DefaultDataDir, "the data directory, which must be empty or missing")
+	return command
+}

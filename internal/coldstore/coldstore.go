@@ -1,0 +1,224 @@
+// Package coldstore is the archive. It moves snapshots that nobody uses to a directory or an S3 bucket,
+// and fetches one back when it is loaded.
+//
+// A file is cut into chunks by its content. Each is compressed, encrypted with a key of its project's,
+// and stored under a name that the content and that key give, so a project stores it once.
+// The database says which chunks make up a snapshot.
+//
+// Lock order: Archive.writing, a snapshot's lock, Archive.mu.
+package coldstore
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+	"ramet/internal/snapshot"
+)
+
+// Options are the operator's settings.
+type Options struct {
+	// Location is a directory, or s3://BUCKET/PREFIX. Without one nothing is archived.
+	Location string
+	S3       S3Options
+	// After is how long something goes unused first. Zero is for ever.
+	After time.Duration
+	// Grace is how long an object stays that no snapshot needs. Backups may.
+	Grace time.Duration
+}
+
+// Entry is one archived snapshot.
+type Entry struct {
+	Snapshot, Project, KeyID string
+	// Bytes includes what it shares.
+	Bytes    int64
+	Contents []byte
+}
+
+// Object is one chunk in the bucket.
+type Object struct {
+	Name        string
+	Bytes       int64
+	UnusedSince time.Time
+}
+
+// Totals describe the whole archive.
+type Totals struct {
+	// UnderOldKeys are the snapshots that are still to be encrypted anew after a rotation.
+	Snapshots, UnderOldKeys, Objects int
+	Bytes                            int64
+}
+
+// Store keeps the archive's records. Those of keys and entries survive a power cut.
+type Store interface {
+	// PutArchiveKeys writes all or none.
+	PutArchiveKeys(ctx context.Context, keys ...KeyRecord) error
+	// ArchiveKeys leaves out the retired ones that no entry needs.
+	ArchiveKeys(ctx context.Context) ([]KeyRecord, error)
+
+	PutArchived(ctx context.Context, entry Entry) error
+	DeleteArchived(ctx context.Context, snapshot string) error
+	// Archived returns a zero entry if there is none.
+	Archived(ctx context.Context, snapshot string) (Entry, error)
+	// AllArchived leaves out the contents.
+	AllArchived(ctx context.Context) ([]Entry, error)
+	// SnapshotsAtRest returns, of those that are not archived, the named ones and those that only sandboxes
+	// need that were paused before a time. With an id, it returns only that sandbox's.
+	SnapshotsAtRest(ctx context.Context, pausedBefore time.Time, sandboxID string) ([]Entry, error)
+
+	PutObjects(ctx context.Context, objects ...Object) error
+	DeleteObject(ctx context.Context, name string) error
+	Objects(ctx context.Context, after string, limit int) ([]Object, error)
+	ArchiveTotals(ctx context.Context) (Totals, error)
+}
+
+// Config is what an Archive is made from.
+type Config struct {
+	Options
+	// Backend keeps its snapshots on Shelf.
+	Backend  sandbox.Backend
+	Shelf    *snapshot.Shelf
+	Store    Store
+	Masters  Masters
+	DiskLeft func() int64
+	Log      *slog.Logger
+}
+
+// Archive is a sandbox.Backend whose snapshots may be in the bucket.
+type Archive struct {
+	sandbox.Backend
+	config Config
+	// ctx ends the transfers in progress.
+	ctx    context.Context
+	bucket bucket
+	keys   *keyring
+	// writing is held for reading while chunks are stored, and for writing while unused ones are collected.
+	writing sync.RWMutex
+	// collectedAt belongs to Tidy.
+	collectedAt time.Time
+	keeping     sync.Mutex
+
+	mu    sync.Mutex
+	locks map[string]chan struct{}
+	// fetched has where some files have been put, by a hash of their chunks, so that snapshots share them again.
+	fetched map[[32]byte][2]string
+}
+
+// Open does not contact the bucket, so that a server starts while that is down.
+func Open(ctx context.Context, config Config) (_ *Archive, err error) {
+	a := &Archive{Backend: config.Backend, config: config, ctx: ctx, locks: make(map[string]chan struct{}), fetched: make(map[[32]byte][2]string)}
+	if config.Location == "" {
+		return a, nil
+	} else if a.keys, err = openKeyring(ctx, config.Store, config.Masters); err != nil {
+		return nil, err
+	}
+	a.bucket, err = openBucket(config.Options)
+	return a, err
+}
+
+// Close drops the idle connections.
+func (a *Archive) Close() {
+	if a.bucket != nil {
+		a.bucket.close()
+	}
+}
+
+var errNoArchive = fault.New(fault.Conflict, "this server has no archive; it must be started with --archive")
+
+func (a *Archive) lock(name string) (unlock func()) {
+	for {
+		a.mu.Lock()
+		other := a.locks[name]
+		if other == nil {
+			break
+		}
+		a.mu.Unlock()
+		<-other
+	}
+	defer a.mu.Unlock()
+	released := make(chan struct{})
+	a.locks[name] = released
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.locks, name)
+		close(released)
+	}
+}
+
+// whileHere runs something once a snapshot's files are on the shelf, and keeps them there meanwhile.
+func (a *Archive) whileHere(name string, use func() error) error {
+	defer a.lock(name)()
+	entry, err := a.config.Store.Archived(context.Background(), name)
+	if err == nil && entry.Snapshot != "" {
+		err = a.fetch(entry)
+	}
+	if err != nil {
+		return err
+	} else if a.bucket != nil {
+		a.config.Shelf.Touch(name)
+	}
+	return use()
+}
+
+// Load implements sandbox.Backend.
+func (a *Archive) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, err error) {
+	err = a.whileHere(name, func() (err error) {
+		loaded, err = a.Backend.Load(name, filesOnly)
+		return err
+	})
+	return loaded, err
+}
+
+// Changes implements sandbox.Backend.
+func (a *Archive) Changes(name string, visit func(snapshot.Entry)) error {
+	// visit may wait for a client, so this holds no lock. What has just been used is not due again at once.
+	if err := a.whileHere(name, func() error { return nil }); err != nil {
+		return err
+	}
+	return a.Backend.Changes(name, visit)
+}
+
+// Export implements sandbox.Backend.
+func (a *Archive) Export(name string, details []byte, withImage bool) (write func(io.Writer) error, err error) {
+	err = a.whileHere(name, func() (err error) {
+		write, err = a.Backend.Export(name, details, withImage)
+		return err
+	})
+	return write, err
+}
+
+// Discard implements sandbox.Backend.
+func (a *Archive) Discard(name string) error {
+	defer a.lock(name)()
+	ctx := context.Background()
+	entry, err := a.config.Store.Archived(ctx, name)
+	if entry.Snapshot != "" {
+		err = a.config.Store.DeleteArchived(ctx, name)
+	}
+	return errors.Join(err, a.Backend.Discard(name))
+}
+
+// Totals describes the archive.
+func (a *Archive) Totals(ctx context.Context) (Totals, error) {
+	if a.bucket == nil {
+		return Totals{}, errNoArchive
+	}
+	return a.config.Store.ArchiveTotals(ctx)
+}
+
+// Rotate gives each project a new key, under a new master unless the operator gives those.
+// Tidy then encrypts the archived snapshots anew.
+func (a *Archive) Rotate(ctx context.Context) error {
+	if a.bucket == nil {
+		return errNoArchive
+	}
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	return a.keys.rotate(context.WithoutCancel(ctx))
+}

@@ -1,0 +1,78 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"ramet/internal/fault"
+)
+
+// over fills in what a size leaves out.
+func (s Shape) over(base Shape) Shape {
+	return Shape{cmp.Or(s.CPUs, base.CPUs), cmp.Or(s.MemoryMiB, base.MemoryMiB), cmp.Or(s.DiskMiB, base.DiskMiB), cmp.Or(s.MaxProcesses, base.MaxProcesses)}
+}
+
+// checkResize looks only at what changes, since the limits may have been lowered.
+func (l Limits) checkResize(from, to Shape) (err error) {
+	if to.CPUs != from.CPUs {
+		err = within("cpus", to.CPUs, 1, l.mostCPUs())
+	}
+	if to.MemoryMiB != from.MemoryMiB {
+		err = cmp.Or(err, within("memory_mib", to.MemoryMiB, max(MinMemoryMiB, (from.MaxProcesses+processesPerMiB-1)/processesPerMiB), l.mostMemory()))
+	}
+	if to.DiskMiB < from.DiskMiB {
+		err = cmp.Or[error](err, fault.Field("disk_mib", "can only grow, from %d", from.DiskMiB))
+	} else if to.DiskMiB > from.DiskMiB {
+		err = cmp.Or(err, within("disk_mib", to.DiskMiB, from.DiskMiB, l.mostDisk()))
+	}
+	return err
+}
+
+// Resize changes a sandbox's CPUs, memory or disk, and leaves what is zero as it is. Its programs run on.
+func (m *Manager) Resize(ctx context.Context, project, id string, cpus, memoryMiB, diskMiB int) (record Record, err error) {
+	resized := func(before Record) error {
+		record = before
+		record.Shape = Shape{CPUs: cpus, MemoryMiB: memoryMiB, DiskMiB: diskMiB}.over(before.Shape)
+		return m.config.Limits.checkResize(before.Shape, record.Shape)
+	}
+	err = m.change(ctx, project, id, func(in *instance) error {
+		if err := resized(in.record); err != nil || record.Shape == in.record.Shape {
+			return err
+		}
+		return m.resizeLocked(in, record)
+	}, func(paused Record) error {
+		if err := resized(paused); err != nil {
+			return err
+		} else if record.MemoryMiB < paused.MemoryMiB {
+			return fault.New(fault.Conflict, "only a running sandbox can show that it fits into less memory; resume it first")
+		}
+		return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record)
+	})
+	return record, err
+}
+
+// resizeLocked changes the machine first. If the server dies then, the next one undoes that.
+func (m *Manager) resizeLocked(in *instance, record Record) error {
+	from, to := in.record.Shape, record.Shape
+	<-in.connected
+	settle, err := m.reserveResize(record.Project, from, to)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	defer cancel()
+	if err = in.machine.Resize(ctx, from, to); err == nil {
+		if err = m.update(&record); err != nil {
+			err = errors.Join(err, in.machine.Resize(ctx, to, from))
+		}
+	}
+	if err != nil {
+		settle(from)
+		return err
+	}
+	settle(to)
+	m.setRecord(in, record)
+	m.meter(in)
+	return nil
+}

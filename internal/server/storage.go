@@ -1,0 +1,86 @@
+package server
+
+import (
+	"context"
+	"path/filepath"
+	"strings"
+
+	"ramet/internal/artifact"
+	"ramet/internal/backend/gvisor"
+	"ramet/internal/coldstore"
+	"ramet/internal/host"
+	"ramet/internal/hostfile"
+	"ramet/internal/network"
+	"ramet/internal/quota"
+	"ramet/internal/sandbox"
+	"ramet/internal/secrets"
+	"ramet/internal/store"
+	"ramet/internal/usage"
+	"ramet/internal/volume"
+)
+
+// storage is what outlives sandboxes.
+type storage struct {
+	volumes   *volume.Service
+	artifacts *artifact.Service
+	archive   *coldstore.Archive
+}
+
+func openStorage(ctx context.Context, options Options, machine host.Meter, records *store.Store, vault *secrets.Vault, quotas *quota.Ledger, backend *gvisor.Backend) (s storage, err error) {
+	// These are refused well before a running sandbox would be ended for lack of disk.
+	diskLeft := func() int64 { return machine.DiskLeft() - 128<<20 }
+	s.volumes, err = volume.Open(ctx, volume.Config{
+		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: diskLeft,
+	})
+	if err != nil {
+		return s, err
+	}
+	s.artifacts, err = artifact.Open(ctx, artifact.Config{
+		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records, Quotas: quotas, LinkKey: vault.Derive("artifact links"), DiskLeft: diskLeft,
+	})
+	if err != nil {
+		return s, err
+	}
+	masters, err := archiveMasters(options, filepath.Join(machine.DataDir, "archive-key"))
+	if err != nil {
+		return s, err
+	}
+	s.archive, err = coldstore.Open(ctx, coldstore.Config{
+		Options: options.Archive, Backend: backend, Shelf: backend.Shelf(), Store: records, Masters: masters, DiskLeft: diskLeft, Log: options.Log,
+	})
+	return s, err
+}
+
+func archiveMasters(options Options, file string) (coldstore.Masters, error) {
+	if len(options.ArchiveKeys) > 0 || options.Archive.Location == "" {
+		return coldstore.Masters{Keys: options.ArchiveKeys}, nil
+	}
+	stored, err := keyIn(file, coldstore.NewMaster)
+	return coldstore.Masters{Keys: strings.Fields(stored), Save: func(keys []string) error {
+		return hostfile.Replace(file, []byte(strings.Join(keys, "\n")+"\n"))
+	}}, err
+}
+
+func (s storage) close() error {
+	s.archive.Close()
+	return s.volumes.Close()
+}
+
+func (s storage) usageSources(records *store.Store, manager *sandbox.Manager, outside *network.Service) usage.Sources {
+	return usage.Sources{
+		Running: func() error {
+			manager.MeterAll()
+			return outside.Collect()
+		},
+		Stored: func(ctx context.Context) ([]usage.Holding, error) {
+			holdings, err := records.Holdings(ctx)
+			for i, h := range holdings {
+				holdings[i].DiskBytes += s.archive.KeptBytes(h.Snapshots...)
+			}
+			for _, v := range s.volumes.List("") {
+				holdings = append(holdings, usage.Holding{Subject: usage.Subject{Project: v.Project, ID: v.ID, Name: v.Name}, Since: v.CreatedAt, DiskBytes: v.UsedBytes})
+			}
+			return holdings, err
+		},
+	}
+}

@@ -1,0 +1,59 @@
+package volume
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// pin keeps a file that guests have open, so that they can go on using it after it was renamed or removed.
+type pin struct {
+	file  *os.File
+	users int
+}
+
+// maxPins bounds one machine's. Its further files are found by their names each time.
+const maxPins = 256
+
+func mostPins() int64 {
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // It cannot fail.
+	return int64(min(files.Cur/8, 1<<16))
+}
+
+// pinLocked takes a file over, and returns the one to use in its place.
+func (f *folder) pinLocked(id fileID, file *os.File) *os.File {
+	if f.pins[id] == nil {
+		f.pins[id] = &pin{file: file}
+	} else {
+		_ = file.Close()
+	}
+	f.pins[id].users++
+	return f.pins[id].file
+}
+
+func (f *folder) unpin(id fileID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := f.pins[id]
+	if p == nil {
+		return
+	} else if p.users--; p.users > 0 {
+		return
+	}
+	if a, err := attributesOf(p.file); err == nil && a.Links == 0 && f.used >= 0 {
+		f.used -= dataOf(a)
+	}
+	_ = p.file.Close() // Each write has reported its own error.
+	delete(f.pins, id)
+}
+
+// abandon refuses all further changes, and frees the data of the files that guests still have open.
+func (f *folder) abandon() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.gone = true
+	for _, p := range f.pins {
+		_ = p.file.Truncate(0) // Closing frees it too.
+	}
+}

@@ -1,0 +1,85 @@
+package volume
+
+import (
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/volume/calls"
+)
+
+// Each name takes a block of a volume's size, and each file its length in whole blocks, holes included.
+const block = 4096
+
+func blocksFor(length int64) int64 { return (length + block - 1) / block * block }
+
+func dataOf(a calls.Attributes) int64 {
+	if kindOf(a) != unix.S_IFREG {
+		return 0
+	}
+	return blocksFor(a.Size)
+}
+
+// change runs something that may take or give room, while nothing else does.
+func (f *folder) change(run func() error) error {
+	if f.Host {
+		return unix.EROFS
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.gone {
+		return unix.ESTALE
+	} else if err := f.countLocked(); err != nil {
+		return err
+	}
+	return run()
+}
+
+// countLocked walks the volume once after each start, so that no crash can make the count wrong.
+func (f *folder) countLocked() error {
+	if f.used >= 0 {
+		return nil
+	}
+	total, seen := int64(0), make(map[uint64]bool)
+	err := f.walk("", func(_ string, a calls.Attributes) (bool, error) {
+		if total += block; !seen[a.Inode] {
+			total += dataOf(a)
+		}
+		if a.Links > 1 {
+			seen[a.Inode] = true
+		}
+		return true, nil
+	})
+	if err == nil {
+		f.used = total
+	}
+	return err
+}
+
+func (f *folder) freeLocked() int64 { return max(0, min(int64(f.SizeMiB)<<20-f.used, f.diskLeft())) }
+
+// takeLocked runs something that takes room, or with a negative number gives some.
+func (f *folder) takeLocked(bytes int64, run func() error) error {
+	if bytes > 0 && bytes > f.freeLocked() {
+		return unix.ENOSPC
+	}
+	err := run()
+	if err == nil {
+		f.used += bytes
+	}
+	return err
+}
+
+// unlinkedLocked accounts for a name that has gone. A file that is still open counts until it is closed.
+func (f *folder) unlinkedLocked(before calls.Attributes) {
+	if f.used -= block; before.Links == 1 && f.pins[before.FileID] == nil {
+		f.used -= dataOf(before)
+	}
+}
+
+func (f *folder) status() Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.Host {
+		_ = f.countLocked() // Its next change reports the error.
+	}
+	return Status{f.Record, max(0, f.used)}
+}

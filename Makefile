@@ -11,6 +11,7 @@ LINT_VERSION := v2.15.0
 PYTHON_TOOLS := .build/tools/python/bin
 ESLINT := .build/tools/node/node_modules/.bin/eslint
 PLAYWRIGHT := .build/tools/browser/node_modules/playwright-core
+WEED := .build/tools/seaweedfs/bin/weed
 VITE := .build/tools/vite/node_modules/vite
 NPM_INSTALL := npm install --silent --no-audit --no-update-notifier --prefix
 DRIVERS := internal/guest/agent/drivers
@@ -65,11 +66,16 @@ $(VITE):
 	@scripts/need.sh npm=npm
 	$(NPM_INSTALL) .build/tools/vite vite@6.4.6
 
+# An S3 server, which Debian lacks.
+$(WEED):
+	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/.build/tools/seaweedfs --override-channels --channel conda-forge seaweedfs=4.18
+
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
-test: build $(PLAYWRIGHT) $(VITE)
+test: build $(PLAYWRIGHT) $(VITE) $(WEED)
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring

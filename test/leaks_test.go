@@ -115,7 +115,7 @@ func mountsUnder(dir string) (mounts []string) {
 func strayFiles(dataDir string) (stray []string) {
 	for _, name := range glob(dataDir + "/*") {
 		switch filepath.Base(name) {
-		case "lock", "ramet.db", "api-key", "secrets-key", "acme", "images", "runtimes":
+		case "lock", "ramet.db", "api-key", "secrets-key", "archive-key", "acme", "images", "runtimes":
 		default:
 			if info, err := os.Stat(name); err == nil && info.IsDir() {
 				stray = append(stray, glob(name+"/*")...)

@@ -132,7 +132,17 @@ func (s *testServer) shutDown() {
 	for _, snapshot := range snapshots {
 		err = errors.Join(err, s.DeleteSnapshot(ctx, snapshot.ID))
 	}
-	if err != nil {
+	volumes, volumesErr := s.Volumes(ctx)
+	for _, volume := range volumes {
+		if !volume.Host {
+			err = errors.Join(err, s.DeleteVolume(ctx, volume.Name, false))
+		}
+	}
+	artifacts, artifactsErr := s.Artifacts(ctx, "")
+	for _, artifact := range artifacts {
+		err = errors.Join(err, s.DeleteArtifact(ctx, artifact.ID))
+	}
+	if err := errors.Join(err, volumesErr, artifactsErr); err != nil {
 		s.t.Error(err)
 	}
 	s.Close()
@@ -205,7 +215,7 @@ func (s *testServer) kill() {
 	s.stop = nil
 }
 
-var listening = regexp.MustCompile(`listening on (https?://\S+:[0-9]+)`)
+var listening = regexp.MustCompile(`listening on (https?://[^\s"]+:[0-9]+)`)
 
 func (s *testServer) awaitReady(logged int, ended <-chan error) {
 	s.t.Helper()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/fspath"
@@ -35,6 +36,13 @@ func (s *sentry) measure() (used protocol.Used) {
 func (s *sentry) resize(request *protocol.SentryRequest) error {
 	const room = 16 << 20 // for a command to start in
 	k, ctx := s.kernel, s.kernel.SupervisorContext()
+	if request.MemoryBytes < usage.MaximumTotalMemoryBytes {
+		for giveUp := time.Now().Add(10 * time.Second); k.MemoryFile().Releasing() && time.Now().Before(giveUp); time.Sleep(time.Millisecond) {
+			if s.measure().MemoryBytes+room <= request.MemoryBytes { // What has just been freed counts until the host has it.
+				break
+			}
+		}
+	}
 	k.Pause()
 	defer k.Unpause()
 	switch used := s.measure(); {

@@ -13,6 +13,7 @@ import (
 	"ramet/internal/audit"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
+	"ramet/internal/sandbox"
 )
 
 // AuditEntry is one request that could change something, or look inside something.
@@ -69,6 +70,9 @@ func (s *server) observing(op huma.Operation, needed keys.Scope) func(huma.Conte
 		}
 		if who.only != nil {
 			entry.Actor = "token:" + who.only.ID
+		}
+		if id := ctx.Param("id"); needed != keys.Read && len(id) != sandbox.IDLength && strings.HasPrefix(op.Path, prefix+"/sandboxes/{id}") {
+			entry.Target = strings.Replace(entry.Target, "/sandboxes/"+id, "/sandboxes/"+s.idOf(ctx.Context(), id), 1) // A name may later be another's.
 		}
 		defer func() {
 			took := time.Since(entry.At)

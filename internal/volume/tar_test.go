@@ -1,0 +1,33 @@
+package volume
+
+import (
+	"archive/tar"
+	"bytes"
+	"slices"
+	"testing"
+
+	"ramet/internal/fault"
+)
+
+func TestUnpackStaysInside(t *testing.T) {
+	b := newBench(t)
+	before := b.outside()
+	for _, entries := range [][]tar.Header{
+		{{Name: "../a"}},
+		{{Name: b.beside + "/b"}},
+		{{Name: "link", Typeflag: tar.TypeSymlink, Linkname: b.beside}, {Name: "link/b"}},
+		{{Name: "hard", Typeflag: tar.TypeLink, Linkname: "../../beside/a"}},
+		{{Name: "hard", Typeflag: tar.TypeLink, Linkname: "link/a"}},
+		{{Name: "device", Typeflag: tar.TypeChar}},
+	} {
+		var packed bytes.Buffer
+		out := tar.NewWriter(&packed)
+		for _, header := range entries {
+			_ = out.WriteHeader(&header)
+		}
+		_ = out.Close()
+		if _, err := (Files{folder: b.folder}).Unpack("into", &packed); !fault.Is(err, fault.Invalid) || !slices.Equal(before, b.outside()) {
+			t.Errorf("%s: %v", entries[len(entries)-1].Name, err)
+		}
+	}
+}

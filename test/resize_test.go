@@ -45,7 +45,8 @@ func TestResize(t *testing.T) {
 
 	b.pause()
 	refused(t, errorOf(b.sandbox.Resize(ctx, ramet.Size{MemoryMiB: 64})), ramet.Conflict, "resume it")
-	b.resize(ramet.Size{DiskMiB: 64})
+	b.resize(ramet.Size{MemoryMiB: 256})
+	b.resize(ramet.Size{MemoryMiB: 128, DiskMiB: 64})
 	refused(t, errorOf(b.sandbox.Resize(ctx, ramet.Size{DiskMiB: 32})), ramet.InvalidArgument, "only grow")
 	child := b.fork(1)[0]
 	b.restart(func() {})
@@ -57,6 +58,8 @@ func TestResize(t *testing.T) {
 	must(t, s.SetQuota(ctx, "default", ramet.Quota{Use: ramet.Use{CPUs: 6}}))
 	refused(t, errorOf(child.sandbox.Resize(ctx, ramet.Size{CPUs: 4})), ramet.LimitReached, "6 CPUs")
 	child.resize(ramet.Size{CPUs: 3})
+	b.pause()
+	refused(t, errorOf(b.sandbox.Resize(ctx, ramet.Size{CPUs: 7})), ramet.LimitReached, "alone")
 	must(t, errorOf(child.sandbox.Promote(ctx, ramet.PromoteOptions{})))
 	_, used, err := s.Quota(ctx, "default")
 	equal(t, []any{b.size(), b.describe().CPUs, used, err}, []any{"3 128 64", 3, ramet.Use{Sandboxes: 2, CPUs: 4, MemoryMiB: 728}, nil})

@@ -4,6 +4,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -119,6 +120,18 @@ m[:5] = b"dirty"; print("written"); time.sleep(1000)'`})
 	say(b, "d")
 	equal(t, []any{b.finish(writer).Stderr, b.run("seq 1500 | cmp - /w/numbers; cat /w/log")}, []any{"", "abcd"})
 
+	// A save that waits for a call on the volume outlives its server.
+	busy := b.start(ramet.Command{Line: `python3 -c 'import mmap; f = open("/w/big", "w+b"); f.truncate(32 << 20); m = mmap.mmap(f.fileno(), 0)
+while True: m[::4096] = b"x" * 8192; open("/w/dirty", "w").close()'`})
+	b.await("test -e /w/dirty")
+	forking := s.shell("/", "timeout 1 ramet fork "+b.sandbox.ID)
+	must(t, forking.Start())
+	time.Sleep(40 * time.Millisecond)
+	s.kill()
+	_ = forking.Wait()
+	s.startProcess()
+	s.script("/", "ramet kill "+b.sandbox.ID+" "+busy)
+
 	// What is made from a snapshot, or has lost its mount, reaches nothing, even through an open file.
 	snapshot, err := b.sandbox.Snapshot(ctx, ramet.SnapshotOptions{})
 	must(t, err)
@@ -137,7 +150,9 @@ m[:5] = b"dirty"; print("written"); time.sleep(1000)'`})
 	refused(t, s.DeleteVolume(ctx, "work", false), ramet.Conflict, b.sandbox.ID)
 	must(t, s.DeleteVolume(ctx, "work", true))
 	s.volume("work", 1)
+	s.script("/", "ramet mount "+b.sandbox.ID+" work:/other; ramet unmount "+b.sandbox.ID+" /other")
 	contains(t, b.fails("echo lost >/w/file"), "Stale")
+	s.script("/", "ramet unmount "+b.sandbox.ID+" /w")
 	b.pause()
 	must(t, errorOf(b.sandbox.SetMounts(ctx, ramet.Mount{Volume: "work", Path: "/w"})))
 	b.run("echo kept >/w/file")

@@ -66,20 +66,39 @@ func run() error {
 	if err := s.prepare(); err != nil {
 		return err
 	}
+	requests := make(chan received, 16)
+	go receive(control, requests)
 	for {
-		var request protocol.SentryRequest
-		fds, err := control.Receive(&request)
-		if err != nil {
+		next := <-requests
+		if next.err != nil {
 			// Neither a server nor a launcher is left, so nothing can reach the sandbox again.
-			return fmt.Errorf("control socket: %w", err)
+			return fmt.Errorf("control socket: %w", next.err)
 		}
-		reply := protocol.SentryReply{Serial: request.Serial}
-		files, err := s.handle(&request, fds, &reply)
+		reply := protocol.SentryReply{Serial: next.Serial}
+		files, err := s.handle(&next.SentryRequest, next.fds, &reply)
 		if err != nil {
 			reply.Error = fmt.Sprintf("%.2000s", err)
 		}
 		if err := control.Send(reply, files...); err != nil {
 			return fmt.Errorf("control socket: %w", err)
+		}
+	}
+}
+
+type received struct {
+	protocol.SentryRequest
+	fds []int
+	err error
+}
+
+// receive lets a socket for volumes overtake: a save that the last server asked for may be waiting for one.
+func receive(control *protocol.Conn, requests chan<- received) {
+	for next := (received{}); next.err == nil; requests <- next {
+		next = received{}
+		next.fds, next.err = control.Receive(&next.SentryRequest)
+		if next.err == nil && next.Version == protocol.Version && next.Op == protocol.OpMount && len(next.fds) <= 1 {
+			volumefs.Connect(append(next.fds, -1)[0], len(next.Mounts) > 0)
+			next.fds = nil
 		}
 	}
 }
@@ -102,8 +121,8 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 	case request.Op == protocol.OpContinue && len(fds) == 0:
 		s.proceed()
 		return nil, nil
-	case request.Op == protocol.OpMount && len(fds) <= 1:
-		return nil, s.mountVolumes(request.Mounts, append(fds, -1)[0])
+	case request.Op == protocol.OpMount && len(fds) == 0:
+		return nil, s.mountVolumes(request.Mounts)
 	case request.Op == protocol.OpResize && len(fds) == 0:
 		return nil, s.resize(request)
 	case request.Op == protocol.OpMeasure && len(fds) == 0:
@@ -114,14 +133,14 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 	return nil, fmt.Errorf("unknown request %q of version %d with %d files", request.Op, request.Version, len(fds))
 }
 
-func (s *sentry) mountVolumes(wanted []protocol.Mount, socket int) error {
+func (s *sentry) mountVolumes(wanted []protocol.Mount) error {
 	s.inheritsMounts = false
-	return volumefs.Arrange(s.kernel.SupervisorContext(), s.kernel.VFS(), wanted, socket)
+	return volumefs.Arrange(s.kernel.SupervisorContext(), s.kernel.VFS(), wanted)
 }
 
 func (s *sentry) proceed() {
 	if s.inheritsMounts {
-		_ = s.mountVolumes(nil, -1) // Only a mount can fail.
+		_ = s.mountVolumes(nil) // Only a mount can fail.
 	}
 	if s.release != nil {
 		s.release()

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
 
 	"ramet/internal/snapshot"
 )
@@ -31,14 +32,28 @@ type Writer struct {
 	packed *zstd.Encoder
 	out    *tar.Writer
 	// linked has the first name of each file that has several.
-	linked map[fileID]string
+	linked map[fileID]*place
 }
 
 // fileID has more than the inode, since that can be used again while a volume is read.
 type fileID struct {
-	tree     string
-	inode    uint64
-	modified syscall.Timespec
+	inode uint64
+	born  unix.StatxTimestamp
+}
+
+// place is a name that shares its beginning with others, since a volume can have millions of long ones.
+type place struct {
+	dir  *place
+	base string
+}
+
+func (p *place) String() string {
+	var parts []string
+	for ; p != nil; p = p.dir {
+		parts = append(parts, p.base)
+	}
+	slices.Reverse(parts)
+	return path.Join(parts...)
 }
 
 // NewWriter begins a backup.
@@ -47,7 +62,7 @@ func NewWriter(to io.Writer) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{packed: packed, out: tar.NewWriter(packed), linked: make(map[fileID]string)}
+	w := &Writer{packed: packed, out: tar.NewWriter(packed), linked: make(map[fileID]*place)}
 	return w, w.out.WriteHeader(&tar.Header{Name: firstMark})
 }
 
@@ -66,7 +81,7 @@ func (w *Writer) AddTree(dir, as string) error {
 		return unlessGone(err)
 	}
 	defer root.Close()
-	return w.add(root, ".", as, as)
+	return w.add(root, ".", as, &place{base: as})
 }
 
 func unlessGone(err error) error {
@@ -76,7 +91,7 @@ func unlessGone(err error) error {
 	return err
 }
 
-func (w *Writer) add(dir *os.Root, base, name, tree string) error {
+func (w *Writer) add(dir *os.Root, base, name string, at *place) error {
 	info, err := dir.Lstat(base)
 	if err != nil {
 		return unlessGone(err)
@@ -93,22 +108,22 @@ func (w *Writer) add(dir *os.Root, base, name, tree string) error {
 		var below *os.Root
 		if below, err = dir.OpenRoot(base); err == nil {
 			defer below.Close()
-			return w.addDirectory(below, header, tree)
+			return w.addDirectory(below, header, at)
 		}
 	case 0:
 		var file *os.File
 		if file, err = dir.Open(base); err == nil {
 			defer file.Close()
-			return w.addFile(file, header, tree)
+			return w.addFile(file, header, at)
 		}
 	}
 	if now, _ := dir.Lstat(base); now == nil || !os.SameFile(info, now) || now.Mode().Type() != info.Mode().Type() {
 		return nil // It has just been removed or replaced.
 	}
-	return err
+	return unlessGone(err)
 }
 
-func (w *Writer) addDirectory(dir *os.Root, header *tar.Header, tree string) error {
+func (w *Writer) addDirectory(dir *os.Root, header *tar.Header, at *place) error {
 	if header.Typeflag = tar.TypeDir; header.Name != "" {
 		if err := w.out.WriteHeader(header); err != nil {
 			return err
@@ -118,26 +133,35 @@ func (w *Writer) addDirectory(dir *os.Root, header *tar.Header, tree string) err
 	if err != nil {
 		return unlessGone(err)
 	}
+	defer listed.Close()
+	// A name that is made again meanwhile can be listed twice, and a restore takes it only once.
 	names, err := listed.Readdirnames(-1)
-	err = errors.Join(unlessGone(err), listed.Close())
+	err = unlessGone(err)
 	slices.Sort(names)
-	for i := 0; err == nil && i < len(names); i++ {
-		err = w.add(dir, names[i], path.Join(header.Name, names[i]), tree)
+	for _, base := range slices.Compact(names) {
+		if err == nil {
+			err = w.add(dir, base, path.Join(header.Name, base), &place{at, base})
+		}
 	}
 	return err
 }
 
-func (w *Writer) addFile(file *os.File, header *tar.Header, tree string) error {
+func (w *Writer) addFile(file *os.File, header *tar.Header, at *place) error {
 	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return err
 	}
-	stat := info.Sys().(*syscall.Stat_t)
-	if id := (fileID{tree, stat.Ino, stat.Mtim}); w.linked[id] != "" {
-		header.Typeflag, header.Linkname = tar.TypeLink, w.linked[id]
+	var stat unix.Statx_t
+	if err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat); err != nil {
+		return err
+	} else if stat.Mask&unix.STATX_BTIME == 0 {
+		stat.Btime = stat.Ctime
+	}
+	if id := (fileID{stat.Ino, stat.Btime}); stat.Nlink > 1 && w.linked[id] != nil {
+		header.Typeflag, header.Linkname = tar.TypeLink, w.linked[id].String()
 		return w.out.WriteHeader(header)
 	} else if stat.Nlink > 1 {
-		w.linked[id] = header.Name
+		w.linked[id] = at
 	}
 	header.Typeflag, header.PAXRecords = tar.TypeReg, map[string]string{sizeRecord: strconv.FormatInt(info.Size(), 10)}
 	if err := w.out.WriteHeader(header); err != nil {

@@ -31,6 +31,9 @@ var waits = []time.Duration{
 	2 * time.Hour, 5 * time.Hour, 12 * time.Hour, 24 * time.Hour, 24 * time.Hour,
 }
 
+// MostOverdue is how long beyond its time an event is kept for a webhook, which may be too slow ever to give it up.
+const MostOverdue = 7 * 24 * time.Hour
+
 const (
 	atOnce         = 16
 	attemptTimeout = 15 * time.Second

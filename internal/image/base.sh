@@ -18,6 +18,8 @@ echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$root/etc/sudoers.d/user"
 chmod 440 "$root/etc/sudoers.d/user"
 # One archive takes a program four system calls to load, and the directory seventy.
 chroot "$root" localedef --add-to-archive /usr/lib/locale/C.utf8
+# Each login shell would otherwise start a process, which takes longer than all the rest.
+sed -i 's/"$(id -u)"/"${EUID:-$(id -u)}"/' "$root/etc/profile"
 # A sandbox is its own virtual environment.
 rm -f "$root"/usr/lib/python3*/EXTERNALLY-MANAGED
 EOF

@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"syscall"
+	"time"
 
 	"ramet/internal/fault"
 )
 
-// KeepRunning stores each running sandbox, which runs on. It returns their records as if they had been
-// paused, each beside the pause that it had before. No stored record names the new ones; release removes them.
+// KeepRunning stores each running sandbox, which runs on. It returns their records with the
+// new snapshots, each beside the pause that it had before. No stored record names the new ones; release removes them.
 func (m *Manager) KeepRunning(ctx context.Context) (copies []RunningCopy, release func(), err error) {
 	release = func() {
 		for _, kept := range copies {
@@ -24,7 +25,7 @@ func (m *Manager) KeepRunning(ctx context.Context) (copies []RunningCopy, releas
 			continue
 		}
 		kept, err := m.keepRunning(ctx, record)
-		if err != nil && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) {
+		if err != nil && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) && !m.hasFailed(in) {
 			release()
 			return nil, nil, fmt.Errorf("save sandbox %s: %w", record.ID, explainFullDisk(err))
 		} else if err == nil {
@@ -32,6 +33,30 @@ func (m *Manager) KeepRunning(ctx context.Context) (copies []RunningCopy, releas
 		}
 	}
 	return copies, release, nil
+}
+
+// hasFailed waits a moment, since an end is noticed after the call that it has broken.
+func (m *Manager) hasFailed(in *instance) bool {
+	select {
+	case <-in.ended:
+		return true
+	case <-time.After(time.Second):
+		return false
+	}
+}
+
+// AsRestored returns what a backup holds for a running sandbox. copies may be from before it was resumed, replaced or promoted.
+func AsRestored(record Record, byMachine, byID map[string]RunningCopy) Record {
+	if kept, found := byMachine[record.MachineID]; found {
+		record.Snapshot = kept.Snapshot
+	} else if kept, found := byID[record.ID]; found && kept.Replaces == record.Snapshot {
+		record.Snapshot = kept.Snapshot
+	}
+	if record.Snapshot != "" {
+		record.State, record.PausedAt, record.Cause = Paused, now(), Restored
+		record.Notice, record.Idle.DeletePausedAfter = "it was running when its server was backed up", 0 // Nobody has had the chance to resume it.
+	}
+	return record
 }
 
 // RunningCopy is a pause that never was.
@@ -48,8 +73,7 @@ func (m *Manager) keepRunning(ctx context.Context, of Record) (RunningCopy, erro
 	defer saved.Close()
 	m.awaitStored(record)
 	kept := RunningCopy{record, record.Snapshot}
-	kept.State, kept.PausedAt, kept.Snapshot, kept.Cause = Paused, now(), newSnapshotID(), Restored
-	kept.Notice, kept.Idle.DeletePausedAfter = "it was running when its server was backed up", 0 // Nobody has had the chance to resume it.
+	kept.Snapshot = newSnapshotID()
 	return kept, m.config.Backend.Keep(kept.Snapshot, saved, false, func(bytes int64) error {
 		if m.config.Host.DiskLeft() < m.reservedDisk.Load()+bytes {
 			return syscall.ENOSPC

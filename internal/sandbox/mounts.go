@@ -33,7 +33,8 @@ const (
 
 func isAtOrBelow(name, dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }
 
-func (m *Manager) resolveMounts(ctx context.Context, project string, wanted []Mount) ([]Mount, error) {
+// resolveMounts leaves those as they are that the sandbox has already, whatever has become of their volumes.
+func (m *Manager) resolveMounts(ctx context.Context, project string, wanted []Mount, present ...Mount) ([]Mount, error) {
 	if len(wanted) > MaxMounts {
 		return nil, fault.Field("mounts", "are %d, and the limit is %d", len(wanted), MaxMounts)
 	}
@@ -49,7 +50,12 @@ func (m *Manager) resolveMounts(ctx context.Context, project string, wanted []Mo
 			return nil, fault.Field("mounts", "%s lies at, in or above another mount", at)
 		}
 		mount.Path = at
-		if err := m.config.Volumes.Resolve(ctx, project, &mount); err != nil {
+		same := func(other Mount) bool {
+			return other.Volume == mount.Volume && other.Path == at && other.ReadOnly == mount.ReadOnly
+		}
+		if i := slices.IndexFunc(present, same); i >= 0 {
+			mount = present[i]
+		} else if err := m.config.Volumes.Resolve(ctx, project, &mount); err != nil {
 			return nil, err
 		}
 		mounts = append(mounts, mount)
@@ -79,13 +85,11 @@ func (m *Manager) tryToMount(machine Machine, record Record) {
 
 // SetMounts replaces a running or paused sandbox's. Files that are open on one that it loses go stale.
 func (m *Manager) SetMounts(ctx context.Context, project, id string, wanted []Mount) (record Record, err error) {
-	mounts, err := m.resolveMounts(ctx, project, wanted)
-	if err != nil {
-		return Record{}, err
-	}
-	store := func(before Record) error {
+	store := func(before Record) (err error) {
 		record = before
-		record.Mounts = mounts
+		if record.Mounts, err = m.resolveMounts(ctx, project, wanted, before.Mounts...); err != nil {
+			return err
+		}
 		return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record)
 	}
 	err = m.change(ctx, project, id, func(in *instance) error {
@@ -97,7 +101,7 @@ func (m *Manager) SetMounts(ctx context.Context, project, id string, wanted []Mo
 		// A guest that is told in vain to give a volume up must not get that back.
 		err := m.mount(in.machine, record)
 		if err != nil {
-			record.Mounts = slices.DeleteFunc(slices.Clone(mounts), func(mount Mount) bool { return !slices.Contains(before.Mounts, mount) })
+			record.Mounts = slices.DeleteFunc(slices.Clone(record.Mounts), func(mount Mount) bool { return !slices.Contains(before.Mounts, mount) })
 			m.tryToMount(in.machine, record)
 			err = errors.Join(err, m.update(&record))
 		}

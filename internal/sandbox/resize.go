@@ -44,12 +44,33 @@ func (m *Manager) Resize(ctx context.Context, project, id string, cpus, memoryMi
 	}, func(paused Record) error {
 		if err := resized(paused); err != nil {
 			return err
-		} else if record.MemoryMiB < paused.MemoryMiB {
-			return fault.New(fault.Conflict, "only a running sandbox can show that it fits into less memory; resume it first")
+		} else if err := m.checkPausedResize(paused, record.Shape); err != nil {
+			return err
 		}
 		return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record)
 	})
 	return record, err
+}
+
+// checkPausedResize refuses a size in which the sandbox could not resume.
+func (m *Manager) checkPausedResize(paused Record, to Shape) error {
+	if to.CPUs > paused.CPUs || to.MemoryMiB > paused.MemoryMiB {
+		if most, _ := m.config.Quotas.Get(paused.Project); to.CPUs > cmp.Or(most.CPUs, to.CPUs) || to.MemoryMiB > cmp.Or(most.MemoryMiB, to.MemoryMiB) {
+			return fault.New(fault.LimitReached, "this size alone would pass the project's quota")
+		}
+	}
+	if to.MemoryMiB >= paused.MemoryMiB {
+		return nil
+	}
+	saved, err := m.config.Backend.Load(paused.Snapshot, true)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	if to.MemoryMiB < saved.Shape().MemoryMiB {
+		return fault.New(fault.Conflict, "only a running sandbox can show that it fits into less memory; resume it first")
+	}
+	return nil
 }
 
 // resizeLocked changes the machine first. If the server dies then, the next one undoes that.

@@ -60,12 +60,13 @@ func (s *Stored) Share(member, otherName, otherMember string) error {
 	return s.check(member)
 }
 
+// check also syncs the file, which whoever has shared it may not have done yet.
 func (s *Stored) check(member string) error {
 	file, err := s.Open(member)
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Close(), hostfile.Sync(s.path("")))
+	return errors.Join(file.Sync(), file.Close(), hostfile.Sync(s.path("")))
 }
 
 // Touch notes that a snapshot is used.

@@ -18,15 +18,16 @@ func (s *Store) CopyTo(ctx context.Context, file string, running []sandbox.Runni
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, copied.Close()) }()
+	byMachine, byID := make(map[string]sandbox.RunningCopy), make(map[string]sandbox.RunningCopy)
 	for _, kept := range running {
-		// One that has been paused or has ended meanwhile is newer as it is.
-		record, err := copied.SandboxOfAnyProject(ctx, kept.ID)
-		if err == nil && record.State == sandbox.Running && record.Snapshot == kept.Replaces {
-			err = copied.UpdateSandbox(ctx, &kept.Record)
-		}
-		if err != nil {
-			return nil, err
-		}
+		byMachine[kept.MachineID], byID[kept.ID] = kept, kept
+	}
+	records, err := copied.Sandboxes(ctx, sandbox.Query{State: sandbox.Running})
+	for i := 0; err == nil && i < len(records); i++ {
+		err = copied.UpdateSandbox(ctx, new(sandbox.AsRestored(records[i], byMachine, byID)))
+	}
+	if err != nil {
+		return nil, err
 	}
 	return copied.SnapshotsInUse(ctx, "")
 }

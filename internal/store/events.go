@@ -60,7 +60,8 @@ func (s *Store) ForgetEvents(ctx context.Context, before time.Time) error {
 		}
 		after = old[len(old)-1]
 		_, err = s.quick.exec(ctx, `DELETE FROM events WHERE seq BETWEEN ? AND ? AND at < ? AND seq < (SELECT max(seq) FROM events)
-			AND NOT EXISTS (SELECT 1 FROM deliveries WHERE event = seq AND due_at >= 0)`, old[0], after, toMicros(before))
+			AND (at < ? OR NOT EXISTS (SELECT 1 FROM deliveries WHERE event = seq AND due_at >= 0))`,
+			old[0], after, toMicros(before), toMicros(before.Add(-events.MostOverdue)))
 		if err != nil {
 			return err
 		}

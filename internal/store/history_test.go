@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -62,5 +63,36 @@ func TestForgettingKeepsWhatIsRecentOrUndelivered(t *testing.T) {
 	days, _ := s.Usage(ctx, usage.Query{By: usage.ByDay, To: "9", Limit: 9})
 	if len(entries) != 1 || entries[0].Actor != "recent" || len(days) != 1 || days[0].Key != usage.Day(now) {
 		t.Fatal(entries, days)
+	}
+}
+
+func TestABackupFollowsTheMachine(t *testing.T) {
+	kept := func(id, machine, replaces string) sandbox.RunningCopy {
+		return sandbox.RunningCopy{Record: sandbox.Record{ID: id, MachineID: machine, Snapshot: "of " + machine}, Replaces: replaces}
+	}
+	ctx := t.Context()
+	s, err := Open(ctx, t.TempDir()+"/db")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close() //nolint:errcheck // The test has ended.
+	// Each has its machine and its last pause, and then what the backup must hold.
+	cases := map[string][3]string{
+		"promoted": {"heir", "", "of heir"}, "resumed": {"m2", "pause", "pause"}, "cycled": {"m3", "newer", "newer"}, "rewound": {"m4", "older", "of m1"}, "new": {"m5", "", ""},
+	}
+	for id, c := range cases {
+		err = errors.Join(err, s.InsertSandboxes(ctx, sandbox.Record{ID: id, Project: "p", State: sandbox.Running, MachineID: c[0], Snapshot: c[1]}))
+	}
+	file := t.TempDir() + "/copy"
+	_, copyErr := s.CopyTo(ctx, file, []sandbox.RunningCopy{kept("promoted", "loser", ""), kept("child", "heir", ""), kept("cycled", "m0", "older"), kept("rewound", "m1", "older")})
+	copied, openErr := Open(ctx, file)
+	if err := errors.Join(err, copyErr, openErr); err != nil {
+		t.Fatal(err)
+	}
+	defer copied.Close() //nolint:errcheck // The test has ended.
+	for id, c := range cases {
+		if r, err := copied.Sandbox(ctx, "p", id); err != nil || r.Snapshot != c[2] || (r.State == sandbox.Paused) != (c[2] != "") {
+			t.Errorf("%s is %s on %q: %v", id, r.State, r.Snapshot, err)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -150,5 +151,25 @@ func TestHostFolderSettings(t *testing.T) {
 		if err := s.addHostFolder(setting); (err == nil) != (want == "") || (err != nil && !strings.Contains(err.Error(), want)) {
 			t.Errorf("%s: %v", setting, err)
 		}
+	}
+}
+
+func TestLargeDirectoriesCount(t *testing.T) {
+	files := Files{folder: newBench(t).folder, unsynced: true}
+	each := func(do func(name string) error) {
+		for i := range 100 {
+			if err := do(fmt.Sprintf("d/%0250d", i)); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	each(func(name string) error { _, err := files.MakeDir(name, nil); return err })
+	each(func(name string) error { return files.Remove(name, false) })
+	counted := files.folder.status().UsedBytes
+	d, _ := files.Stat("d")
+	if files.folder.used = -1; files.folder.status().UsedBytes != counted || counted < d.Size {
+		t.Fatal(counted, files.folder.used, d.Size)
+	} else if err := files.Remove("d", true); err != nil || files.folder.status().UsedBytes != block {
+		t.Fatal(err, files.folder.used)
 	}
 }

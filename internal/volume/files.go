@@ -197,19 +197,18 @@ func (v Files) Remove(name string, recursive bool) error {
 		if err != nil || kindOf(a) != unix.S_IFDIR || !recursive || name == "" {
 			return cmp.Or(err, v.folder.removeLocked(name, kindOf(a) == unix.S_IFDIR))
 		}
-		dirs := []string{name}
-		err = v.folder.walk(name, func(name string, a calls.Attributes) (bool, error) {
-			if kindOf(a) != unix.S_IFDIR {
-				return false, v.folder.removeLocked(name, false)
-			}
-			dirs = append(dirs, name)
-			return true, nil
-		})
-		for _, dir := range slices.Backward(dirs) {
-			err = cmp.Or(err, v.folder.removeLocked(dir, true))
-		}
-		return err
+		return v.folder.removeTreeLocked(name)
 	})
+}
+
+func (f *folder) removeTreeLocked(name string) error {
+	err := f.walk(name, func(name string, a calls.Attributes) (bool, error) {
+		if kindOf(a) == unix.S_IFDIR {
+			return false, f.removeTreeLocked(name)
+		}
+		return false, f.removeLocked(name, false)
+	})
+	return cmp.Or(err, f.removeLocked(name, true))
 }
 
 // Write makes or replaces a file, and makes its parents. On an error the old content stays.

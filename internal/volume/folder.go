@@ -2,6 +2,7 @@ package volume
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path"
 	"strings"
@@ -121,29 +122,31 @@ func (f *folder) stat(name string) (calls.Attributes, error) {
 }
 
 // walk visits what is in a directory, and if visit says so below that, each directory before its contents.
+// It holds only a few names of each level, since a guest can make millions.
 func (f *folder) walk(name string, visit func(name string, a calls.Attributes) (descend bool, err error)) error {
-	for waiting := []string{name}; len(waiting) > 0; {
-		name, waiting = waiting[len(waiting)-1], waiting[:len(waiting)-1]
-		dir, err := f.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
-		if err == unix.ENOENT || err == unix.EXDEV {
-			continue
-		} else if err != nil {
-			return err
-		}
-		children, err := dir.Readdirnames(-1)
+	dir, err := f.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err == unix.ENOENT || err == unix.EXDEV {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for err == nil {
+		var children []string
+		children, err = dir.Readdirnames(64)
 		for i := 0; err == nil && i < len(children); i++ {
 			if a, gone := attributesAt(int(dir.Fd()), children[i]); gone == nil {
 				var descend bool
-				if descend, err = visit(path.Join(name, children[i]), a); descend && kindOf(a) == unix.S_IFDIR {
-					waiting = append(waiting, path.Join(name, children[i]))
+				if descend, err = visit(path.Join(name, children[i]), a); err == nil && descend && kindOf(a) == unix.S_IFDIR {
+					err = f.walk(path.Join(name, children[i]), visit)
 				}
 			}
 		}
-		if _ = dir.Close(); err != nil {
-			return err
+		if len(children) == 0 && (err == io.EOF || errors.Is(err, unix.ENOENT)) {
+			return nil
 		}
 	}
-	return nil
+	return err
 }
 
 // errnoOf returns what a guest is told of an error.

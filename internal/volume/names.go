@@ -2,6 +2,7 @@ package volume
 
 import (
 	"cmp"
+	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -26,7 +27,7 @@ func (f *folder) changedLocked(file calls.Attributes) {
 
 func (f *folder) createLocked(name string, mode, uid, gid uint32, target string) error {
 	kind := mode & unix.S_IFMT
-	return f.in(name, func(dir int, base string) error {
+	return f.editIn(name, func(dir int, base string) error {
 		parent, err := attributesAt(dir, "")
 		if _, missing := attributesAt(dir, base); err != nil || missing == nil {
 			return cmp.Or[error](err, unix.EEXIST)
@@ -54,7 +55,7 @@ func (f *folder) createLocked(name string, mode, uid, gid uint32, target string)
 }
 
 func (f *folder) removeLocked(name string, isDirectory bool) error {
-	return f.in(name, func(dir int, base string) error {
+	return f.editIn(name, func(dir int, base string) error {
 		before, err := attributesAt(dir, base)
 		if err == nil {
 			err = unix.Unlinkat(dir, base, map[bool]int{true: unix.AT_REMOVEDIR}[isDirectory])
@@ -72,7 +73,7 @@ func (f *folder) linkLocked(name string, id fileID, to string) error {
 		if a, err := attributesAt(dir, base); err != nil || a.FileID != id {
 			return unix.ESTALE
 		}
-		return f.in(to, func(toDir int, toBase string) error {
+		return f.editIn(to, func(toDir int, toBase string) error {
 			return f.takeLocked(block, func() error { return unix.Linkat(dir, base, toDir, toBase, 0) })
 		})
 	})
@@ -82,7 +83,11 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 	if flags&^unix.RENAME_NOREPLACE != 0 {
 		return unix.EINVAL
 	}
-	return f.in(name, func(dir int, base string) error {
+	in := f.editIn
+	if path.Dir(name) == path.Dir(to) {
+		in = f.in // The move itself counts that directory.
+	}
+	return in(name, func(dir int, base string) error {
 		moved, err := attributesAt(dir, base)
 		if longer := len(to) - len(name); err == nil && longer > 0 && kindOf(moved) == unix.S_IFDIR {
 			// What has too long a name could be neither counted nor backed up.
@@ -100,7 +105,7 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 
 // moveInLocked gives a name to a file that is counted already.
 func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, flags uint32) error {
-	return f.in(to, func(toDir int, toBase string) error {
+	return f.editIn(to, func(toDir int, toBase string) error {
 		replaced, missing := attributesAt(toDir, toBase)
 		err := unix.Renameat2(dir, base, toDir, toBase, uint(flags))
 		if err == nil && missing == nil && replaced.FileID != moved {

@@ -7,15 +7,30 @@ import (
 )
 
 // Each name takes a block of a volume's size, and each file its length in whole blocks, holes included.
+// So does a directory, beyond its first block, since most file systems never shrink one.
 const block = 4096
 
 func blocksFor(length int64) int64 { return (length + block - 1) / block * block }
 
 func dataOf(a calls.Attributes) int64 {
-	if kindOf(a) != unix.S_IFREG {
-		return 0
+	switch kindOf(a) {
+	case unix.S_IFREG:
+		return blocksFor(a.Size)
+	case unix.S_IFDIR:
+		return max(0, blocksFor(a.Size)-block)
 	}
-	return blocksFor(a.Size)
+	return 0
+}
+
+// editIn is in, for something that changes the directory.
+func (f *folder) editIn(name string, edit func(dir int, base string) error) error {
+	return f.in(name, func(dir int, base string) error {
+		before, _ := attributesAt(dir, "") // It is open.
+		err := edit(dir, base)
+		after, _ := attributesAt(dir, "")
+		f.used += dataOf(after) - dataOf(before)
+		return err
+	})
 }
 
 // change runs something that may take or give room, while nothing else does.
@@ -38,12 +53,13 @@ func (f *folder) countLocked() error {
 	if f.used >= 0 {
 		return nil
 	}
-	total, seen := int64(0), make(map[uint64]bool)
+	root, _ := f.stat("") // The walk says why not.
+	total, seen := dataOf(root), make(map[uint64]bool)
 	err := f.walk("", func(_ string, a calls.Attributes) (bool, error) {
 		if total += block; !seen[a.Inode] {
 			total += dataOf(a)
 		}
-		if a.Links > 1 {
+		if a.Links > 1 && kindOf(a) == unix.S_IFREG {
 			seen[a.Inode] = true
 		}
 		return true, nil
@@ -70,7 +86,7 @@ func (f *folder) takeLocked(bytes int64, run func() error) error {
 
 // unlinkedLocked accounts for a name that has gone. A file that is still open counts until it is closed.
 func (f *folder) unlinkedLocked(before calls.Attributes) {
-	if f.used -= block; before.Links == 1 && f.pins[before.FileID] == nil {
+	if f.used -= block; kindOf(before) == unix.S_IFDIR || (before.Links == 1 && f.pins[before.FileID] == nil) {
 		f.used -= dataOf(before)
 	}
 }

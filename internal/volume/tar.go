@@ -81,6 +81,9 @@ func (v Files) unpackEntry(dir string, header *tar.Header, content io.Reader) (e
 			})
 		})
 	case tar.TypeSymlink, tar.TypeLink:
+		if header.Typeflag == tar.TypeLink && path.Join("/", dir, header.Linkname) == path.Join("/", name) {
+			return nil // tar writes this for a file that it was given twice.
+		}
 		return v.edit(name, func(name string) error {
 			if err := f.makeDirsLocked(path.Dir("/" + name)[1:], 0o755); err != nil {
 				return err

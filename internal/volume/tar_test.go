@@ -31,3 +31,15 @@ func TestUnpackStaysInside(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileGivenTwiceStays(t *testing.T) {
+	var packed bytes.Buffer
+	out := tar.NewWriter(&packed)
+	_, _ = out.WriteHeader(&tar.Header{Name: "f"}), out.WriteHeader(&tar.Header{Name: "./f", Typeflag: tar.TypeLink, Linkname: "f"})
+	_ = out.Close()
+	files := Files{folder: newBench(t).folder}
+	_, err := files.Unpack("into", &packed)
+	if _, missing := files.Stat("into/f"); err != nil || missing != nil {
+		t.Fatal(err, missing)
+	}
+}

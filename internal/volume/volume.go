@@ -85,6 +85,10 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 		return nil, err
 	}
 	for _, record := range records {
+		// A backup lacks the directory of one that was deleted while it was taken.
+		if dir := filepath.Join(config.Dir, record.ID); os.Mkdir(dir, 0) == nil {
+			_ = os.Chmod(dir, 0o777)
+		}
 		s.add(record, filepath.Join(config.Dir, record.ID))
 	}
 	entries, err := os.ReadDir(config.Dir)

@@ -31,15 +31,15 @@ var link struct {
 
 func init() { link.changed.L = &link.mu }
 
-// connect takes over a socket, unless that is -1.
-func connect(fd int, expected bool) {
+// Connect takes over a socket, unless that is -1.
+func Connect(fd int, expected bool) {
 	link.mu.Lock()
 	defer link.mu.Unlock()
 	defer link.changed.Broadcast()
 	if link.expected = expected; fd < 0 {
 		return
 	}
-	_ = link.socket.Close()         // It may be nil.
+	_ = link.socket.Close() // It may be nil.
 	_ = unix.SetNonblock(fd, true)
 	link.socket = os.NewFile(uintptr(fd), "volumes")
 	link.in = bufio.NewReader(link.socket)

@@ -14,9 +14,9 @@ import (
 	"ramet/internal/backend/gvisor/protocol"
 )
 
-// Arrange makes the wanted mounts the only ones. socket is -1 if the server brings no new one.
-func Arrange(ctx context.Context, files *vfs.VirtualFilesystem, wanted []protocol.Mount, socket int) (err error) {
-	connect(socket, len(wanted) > 0)
+// Arrange makes the wanted mounts the only ones.
+func Arrange(ctx context.Context, files *vfs.VirtualFilesystem, wanted []protocol.Mount) (err error) {
+	Connect(-1, len(wanted) > 0)
 	wanted = slices.Clone(wanted)
 	eachFilesystem(ctx, files, func(fs *filesystem) {
 		root := vfs.RootFromContext(ctx)

@@ -59,6 +59,7 @@ func idleFlags(flags *pflag.FlagSet, idle *ramet.Idle) {
 	flags.DurationVar(&idle.After, "idle", idle.After, "pause it after so long without a request, a stream or traffic on a port")
 	flags.BoolVar(&idle.Delete, "delete-idle", idle.Delete, "delete it then, in place of the pause")
 	flags.DurationVar(&idle.DeletePausedAfter, "delete-paused", idle.DeletePausedAfter, "delete it once it has been paused for so long")
+	flags.BoolVar(&idle.FilesOnly, "idle-files-only", idle.FilesOnly, "keep only its files in a pause for idleness, or at its deadline")
 }
 
 func (a *app) idleCommand() *cobra.Command {

@@ -26,7 +26,7 @@ type plan struct {
 
 type secret struct {
 	control.Secret
-	hosts []egress.Rule
+	hosts, except []egress.Rule
 }
 
 func (g *gateway) newPlan(plug *control.Plug) *plan {
@@ -36,7 +36,8 @@ func (g *gateway) newPlan(plug *control.Plug) *plan {
 	p.policy = egress.Policy{g.outside.Load().ceiling, project, own}
 	for _, s := range plug.Secrets {
 		hosts, _ := egress.ParseRules("", s.Hosts) // With none it is never used.
-		p.secrets = append(p.secrets, secret{s, hosts})
+		except, _ := egress.ParseRules("", s.Except)
+		p.secrets = append(p.secrets, secret{s, hosts, except})
 	}
 	if err := cmp.Or(projectErr, ownErr); err != nil {
 		p.closed, p.link = "its stored rules cannot be read: "+err.Error(), ""
@@ -48,7 +49,7 @@ func (g *gateway) newPlan(plug *control.Plug) *plan {
 
 func (p *plan) secretsFor(name string, port uint16) (bound []secret) {
 	for _, s := range p.secrets {
-		if slices.ContainsFunc(s.hosts, func(r egress.Rule) bool { return r.HasPort(port) && r.HasName(name) }) {
+		if fits := func(r egress.Rule) bool { return r.HasPort(port) && r.HasName(name) }; slices.ContainsFunc(s.hosts, fits) && !slices.ContainsFunc(s.except, fits) {
 			bound = append(bound, s)
 		}
 	}

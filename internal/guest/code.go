@@ -18,12 +18,23 @@ type Cell struct {
 	Fingerprint string `json:"fingerprint,omitempty"`
 
 	Code string `json:"code"`
+	// CodeFollows as data, since it is too long for one message.
+	CodeFollows bool `json:"code_follows,omitempty"`
 	// Without a Context, it runs in the one named after its Language, which is started if need be.
 	Context   string            `json:"context,omitempty"`
 	Language  string            `json:"language,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
 	TimeoutMS int64             `json:"timeout_ms,omitempty"`
+	// OwnEnv holds only while this cell runs.
+	OwnEnv map[string]string `json:"own_env,omitempty"`
+	// Tethered has it interrupted if its starter leaves.
+	Tethered bool `json:"tethered,omitempty"`
+	// E2B asks for results in the forms that E2B's interpreter has.
+	E2B bool `json:"e2b,omitempty"`
 }
+
+// MaxCodeBytes bounds one cell.
+const MaxCodeBytes = 16 << 20
 
 // ContextOp is something to do with interpreters.
 type ContextOp string
@@ -52,6 +63,8 @@ type Context struct {
 	User     string `json:"user,omitempty"`
 	// State is "idle", "busy" or "dead".
 	State string `json:"state,omitempty"`
+	// Number rises with each that is made.
+	Number int `json:"number,omitempty"`
 }
 
 // MaxContexts is how many one sandbox may have.

@@ -19,31 +19,34 @@ const (
 
 // The methods. A request is one JSON value; the comments say what follows it.
 const (
-	MethodPrepare   wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
-	MethodIdentify                      // Identity. After every restore.
-	MethodStart                         // Command -> Process, and if it attaches, as MethodAttach
-	MethodAttach                        // Attach -> Process, output..., Process
-	MethodProcesses                     // Selector -> Process...
-	MethodSignal                        // Signal
-	MethodResize                        // Resize
-	MethodInput                         // Input, data..., end
-	MethodRead                          // FileRequest -> FileInfo, data...
-	MethodWrite                         // FileRequest, data..., end -> FileInfo
-	MethodStat                          // FileRequest -> FileInfo
-	MethodList                          // FileRequest -> []FileInfo...
-	MethodMakeDir                       // FileRequest -> FileInfo
-	MethodMove                          // FileRequest -> FileInfo
-	MethodRemove                        // FileRequest
-	MethodWatch                         // FileRequest -> FileEvent...
-	MethodPack                          // FileRequest -> FileInfo, data...
-	MethodUnpack                        // FileRequest, data..., end -> FileInfo
-	MethodRunCode                       // Cell -> as MethodAttach
-	MethodContexts                      // ContextRequest -> Context...
-	MethodApply                         // nothing, (Edit, output...)..., end
-	MethodWarmUp                        // a string of Python, for the interpreter that Setup preloaded
-	MethodEnds                          // nothing -> End...
-	MethodDial                          // a port number -> true, and then data..., end both ways
-	MethodTrust                         // a string of certificates in PEM
+	MethodPrepare    wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
+	MethodIdentify                       // Identity. After every restore.
+	MethodStart                          // Command -> Process, and if it attaches, as MethodAttach
+	MethodAttach                         // Attach -> Process, output..., Process
+	MethodProcesses                      // Selector -> Process...
+	MethodSignal                         // Signal
+	MethodResize                         // Resize
+	MethodInput                          // Input, data..., end
+	MethodRead                           // FileRequest -> FileInfo, data...
+	MethodWrite                          // FileRequest, data..., end -> FileInfo
+	MethodStat                           // FileRequest -> FileInfo
+	MethodList                           // FileRequest -> []FileInfo...
+	MethodMakeDir                        // FileRequest -> FileInfo
+	MethodMove                           // FileRequest -> FileInfo
+	MethodRemove                         // FileRequest
+	MethodWatch                          // FileRequest -> FileEvent...
+	MethodPack                           // FileRequest -> FileInfo, data...
+	MethodUnpack                         // FileRequest, data..., end -> FileInfo
+	MethodRunCode                        // Cell, and perhaps data..., end -> as MethodAttach
+	MethodContexts                       // ContextRequest -> Context...
+	MethodApply                          // nothing, (Edit, output...)..., end
+	MethodWarmUp                         // a string of Python, for the interpreter that Setup preloaded
+	MethodEnds                           // nothing -> End...
+	MethodDial                           // a port number -> true, and then data..., end both ways
+	MethodTrust                          // a string of certificates in PEM
+	MethodKeepWatch                      // FileRequest
+	MethodTakeEvents                     // FileRequest -> FileEvent...
+	MethodEndWatch                       // FileRequest
 )
 
 // The messages within a stream.
@@ -94,17 +97,22 @@ type Command struct {
 	Fingerprint string `json:"fingerprint,omitempty"`
 
 	// Exactly one of Line and Argv is set.
-	Line string            `json:"line,omitempty"`
-	Argv []string          `json:"argv,omitempty"`
-	Env  map[string]string `json:"env,omitempty"`
-	Dir  string            `json:"dir,omitempty"`
-	User string            `json:"user,omitempty"`
+	Line string   `json:"line,omitempty"`
+	Argv []string `json:"argv,omitempty"`
+	// Login has the shell read the profiles before Line.
+	Login bool              `json:"login,omitempty"`
+	Env   map[string]string `json:"env,omitempty"`
+	Dir   string            `json:"dir,omitempty"`
+	User  string            `json:"user,omitempty"`
 	// Stdin keeps the standard input open for MethodInput. Otherwise it is empty.
 	Stdin     bool          `json:"stdin,omitempty"`
 	Terminal  *TerminalSize `json:"terminal,omitempty"`
 	TimeoutMS int64         `json:"timeout_ms,omitempty"`
 	// Attach follows the output from its first byte, so that none can be missed.
 	Attach bool `json:"attach,omitempty"`
+	// Tag is a name to find it by, and Note is kept for the caller while it runs.
+	Tag  string `json:"tag,omitempty"`
+	Note string `json:"note,omitempty"`
 }
 
 // TerminalSize is the size of a PTY.
@@ -135,6 +143,10 @@ type Process struct {
 	Terminal  bool      `json:"terminal,omitempty"`
 	StartedAt time.Time `json:"started_at"`
 	Exit      *Exit     `json:"exit,omitempty"`
+	Tag       string    `json:"tag,omitempty"`
+	// These two are set only in a list.
+	Note   string `json:"note,omitempty"`
+	IsCell bool   `json:"is_cell,omitempty"`
 }
 
 // Exit is the end of a command.
@@ -145,6 +157,8 @@ type Exit struct {
 	Signal  string    `json:"signal,omitempty"`
 	Detail  string    `json:"detail,omitempty"`
 	EndedAt time.Time `json:"ended_at"`
+	// Count is a cell's number in its interpreter, from 1.
+	Count int `json:"count,omitempty"`
 }
 
 // End tells of a command or a cell whose starter was not there to see it end.
@@ -155,9 +169,13 @@ type End struct {
 	Code string `json:"code,omitempty"`
 }
 
-// Selector names one process, or with no ID all of them.
+// Selector names one process by its ID, or else all that match the rest.
 type Selector struct {
-	ID string `json:"id,omitempty"`
+	ID        string `json:"id,omitempty"`
+	PID       int    `json:"pid,omitempty"`
+	Tag       string `json:"tag,omitempty"`
+	Running   bool   `json:"running,omitempty"`
+	WithCells bool   `json:"with_cells,omitempty"`
 }
 
 // The two outputs of a process, as indexes. A terminal has only Stdout.
@@ -176,6 +194,10 @@ type Attach struct {
 	From Offsets `json:"from"`
 	// Follow waits for more output until the process ends.
 	Follow bool `json:"follow,omitempty"`
+	// FromNow takes the place of From, and skips all output so far.
+	FromNow bool `json:"from_now,omitempty"`
+	// Cell says that the ID may be a cell's.
+	Cell bool `json:"cell,omitempty"`
 }
 
 // Signal signals a process's group. SIGKILL ends all that the process started.
@@ -210,6 +232,15 @@ type FileRequest struct {
 	Mode        *uint32 `json:"mode,omitempty"`        // Write, MakeDir
 	Destination string  `json:"destination,omitempty"` // Move
 	Recursive   bool    `json:"recursive,omitempty"`   // List, Remove, Watch
+	Depth       int     `json:"depth,omitempty"`       // List, in place of Recursive
+	Watcher     string  `json:"watcher,omitempty"`     // the id of a watch that the agent keeps
+
+	// Privileged acts as root, and gives what it makes to the user.
+	Privileged bool `json:"privileged,omitempty"`
+	// Detailed asks for the Details of each file, and for the file of each event.
+	Detailed bool `json:"detailed,omitempty"`
+	// Metadata replaces that of the file which a Detailed Write writes.
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 // FileType is the kind of a file.
@@ -233,11 +264,39 @@ type FileInfo struct {
 	Group      string    `json:"group"`
 	ModifiedAt time.Time `json:"modified_at"`
 	Target     string    `json:"target,omitempty"`
+	Details    `json:"details,omitzero"`
 }
+
+// Details are what it takes more work to know of a file.
+type Details struct {
+	// A symbolic link leads to Resolved in the end, unless that is empty.
+	Resolved     string   `json:"resolved,omitempty"`
+	ResolvedType FileType `json:"resolved_type,omitempty"`
+	// Metadata are the extended attributes below MetadataPrefix.
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// Only a volume gives these.
+	AccessedAt time.Time `json:"-"`
+	ChangedAt  time.Time `json:"-"`
+}
+
+// A file's metadata lies where E2B's programs expect it, and has at most so many bytes.
+const (
+	MetadataPrefix   = "user.e2b."
+	MaxMetadataBytes = 4096
+)
+
+// Limits on the watches that an agent keeps, and on the events that each holds.
+const (
+	MaxKeptWatches = 64
+	MaxKeptEvents  = 10000
+)
 
 // FileEvent is a change under a watched path.
 type FileEvent struct {
 	// Type is "ready" once, and then "create", "write", "remove", "rename" or "chmod".
 	Type string `json:"type"`
 	Path string `json:"path"`
+	// Name is the path from the watched one.
+	Name string    `json:"name,omitempty"`
+	File *FileInfo `json:"file,omitempty"`
 }

@@ -117,8 +117,17 @@ func (s *Service) Check(ctx context.Context, project string, old, wanted sandbox
 		if slices.Contains(old.Secrets, name) {
 			continue
 		}
-		if _, _, err := s.config.Vault.Reveal(ctx, project, name); fault.Is(err, fault.NotFound) {
+		if secret, _, err := s.config.Vault.Reveal(ctx, project, name); fault.Is(err, fault.NotFound) {
 			return fault.Field("network.secrets", "%v", err)
+		} else if err != nil {
+			return err
+		} else if secret.Unbound {
+			return fault.Field("network.secrets", "the secret %s has no hosts; set it again with some", name)
+		}
+	}
+	for _, h := range wanted.Headers {
+		if _, err := s.fill(ctx, project, h); fault.Is(err, fault.NotFound) || fault.Is(err, fault.Invalid) {
+			return fault.Field("network.rules", "%v", err)
 		} else if err != nil {
 			return err
 		}
@@ -128,7 +137,7 @@ func (s *Service) Check(ctx context.Context, project string, old, wanted sandbox
 
 // Certificates implements sandbox.Gateway.
 func (s *Service) Certificates(network sandbox.Network) string {
-	if len(network.Secrets) > 0 {
+	if network.HasSecrets() {
 		return s.extraRoots + s.authority
 	}
 	return s.extraRoots
@@ -162,7 +171,7 @@ func (s *Service) planLocked(p *plugged) *control.Plug {
 	own, ceiling := p.record.Network, s.ceilings[p.record.Project]
 	plug := &control.Plug{
 		MachineID: p.machine.ID(), SandboxID: p.record.ID, Name: p.record.Name, Disabled: own.Disabled, Ceiling: ceiling.Rules, Lists: own.Lists,
-		Limits: own.Under(s.mostUnder(ceiling)),
+		Limits: own.Under(s.mostUnder(ceiling)), Secrets: s.headersOf(p.record),
 	}
 	p.ports.Set(plug.Limits.KiBPerSecond)
 	if own.Link != "" {
@@ -231,6 +240,6 @@ func (s *Service) Secrets(ctx context.Context, project string) ([]secrets.Secret
 
 func (s *Service) refreshSecret(project, name string) {
 	s.refresh(func(p *plugged) bool {
-		return p.record.Project == project && slices.Contains(p.record.Network.Secrets, name)
+		return p.record.Project == project && (slices.Contains(p.record.Network.Secrets, name) || len(p.record.Network.Headers) > 0)
 	})
 }

@@ -64,7 +64,8 @@ func (m *Manager) IsBuiltIn(name string) bool { return m.config.Templates[name].
 // BuiltIn returns one of the server's own templates. The first call on a host may take minutes.
 func (m *Manager) BuiltIn(ctx context.Context, name string) (Blueprint, error) {
 	image, err := m.imageOf(ctx, name)
-	return Blueprint{Image: image, preload: m.config.Templates[name].Preload, warmUp: m.config.Templates[name].WarmUp}, err
+	t := m.config.Templates[name]
+	return Blueprint{Image: image, Defaults: guest.Defaults{User: t.User}, preload: t.Preload, warmUp: t.WarmUp}, err
 }
 
 func (m *Manager) blueprintFor(ctx context.Context, project string, request CreateRequest) (b Blueprint, release func(), err error) {

@@ -95,7 +95,7 @@ func (m *Manager) endPaused(paused Record, reason Reason, detail string) error {
 func (m *Manager) amend(ctx context.Context, project, id string, edit func(*Record)) (record Record, err error) {
 	store := func(before Record) error {
 		record = before
-		if edit(&record); record.Idle != before.Idle {
+		if edit(&record); record.Idle != before.Idle || record.Persistent != before.Persistent {
 			return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record) // A power cut must not bring a deletion back.
 		}
 		return m.update(&record)

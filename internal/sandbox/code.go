@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"regexp"
 	"strings"
 
 	"ramet/internal/fault"
@@ -51,14 +52,23 @@ type CellRun struct {
 	skipping [2]bool
 }
 
+var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
 var languageAliases = map[string]string{"py": guest.Python, "js": guest.JavaScript, "ts": guest.TypeScript, "sh": guest.Bash}
 
 func normalLanguage(name string) string { return cmp.Or(languageAliases[name], name) }
 
 // RunCode starts a cell. With an idempotency key, starting it a second time finds the first.
 func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey string) (*CellRun, error) {
-	if len(cell.Code) > MaxArgumentBytes {
-		return nil, fault.Field("code", "takes %d bytes, and the limit is %d; write a file and read that", len(cell.Code), MaxArgumentBytes)
+	if len(cell.Code) > guest.MaxCodeBytes {
+		return nil, fault.Field("code", "takes %d bytes, and the limit is %d; write a file and read that", len(cell.Code), guest.MaxCodeBytes)
+	} else if err := checkEnv(cell.OwnEnv); err != nil {
+		return nil, err
+	}
+	for name := range cell.OwnEnv {
+		if !shellName.MatchString(name) {
+			return nil, fault.Field("env", "%.100q is not a name of letters, digits and underscores", name)
+		}
 	}
 	if cell.Language = normalLanguage(cell.Language); cell.Context == "" {
 		cell.Language = cmp.Or(cell.Language, guest.Python)
@@ -66,6 +76,28 @@ func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey str
 	cell.ID, cell.Fingerprint = processID("c", idempotencyKey, cell)
 	cell.Code, cell.Env = strings.TrimPrefix(cell.Code, "\uFEFF"), g.env // Editors on Windows begin a file with it.
 	output, err := g.follow(ctx, Step{Kind: CellStep, Command: cell.Code}, func(ctx context.Context) (*client.Output, error) { return g.Client.RunCode(ctx, cell) })
+	return g.asCell(output, err)
+}
+
+// RunCodeOrRestart is RunCode for a protocol that has no dead interpreters: it starts one again.
+func (g *Guest) RunCodeOrRestart(ctx context.Context, cell guest.Cell) (*CellRun, error) {
+	run, err := g.RunCode(ctx, cell, "")
+	if !fault.Is(err, fault.Conflict) {
+		return run, err
+	}
+	id := cmp.Or(cell.Context, cell.Language, guest.Python)
+	if _, err := g.Contexts(ctx, guest.ContextRequest{Op: guest.RestartContext, Context: guest.Context{ID: id}}, ""); err != nil {
+		return nil, err
+	}
+	return g.RunCode(ctx, cell, "")
+}
+
+// ReadCell returns what is kept of an earlier cell's events.
+func (g *Guest) ReadCell(ctx context.Context, id string) (*CellRun, error) {
+	return g.asCell(g.Follow(ctx, guest.Attach{ID: id, From: guest.Offsets{-1, -1}, Cell: true}))
+}
+
+func (g *Guest) asCell(output *Output, err error) (*CellRun, error) {
 	if err != nil {
 		return nil, err
 	}

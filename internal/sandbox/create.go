@@ -27,7 +27,7 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	defer done()
 
 	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, Labels: request.Labels, Idle: request.Idle, State: Running}
-	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, request.Network
+	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, m.config.Gateway.Seal(project, request.Network)
 	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
 		record.History = *request.History
 	}

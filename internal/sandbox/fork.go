@@ -25,6 +25,7 @@ type ForkRequest struct {
 	Group string
 	// RepeatRandom has each child's interpreters draw the numbers that the parent's will.
 	RepeatRandom   bool
+	Persistent     bool
 	IdempotencyKey string
 }
 
@@ -136,7 +137,7 @@ func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
 		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
 		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network,
-		Labels: parent.Labels, Mounts: parent.Mounts, Idle: parent.Idle, State: Running, CreatedAt: now(),
+		Labels: parent.Labels, Mounts: parent.Mounts, Idle: parent.Idle, Persistent: r.Persistent, State: Running, CreatedAt: now(),
 	}
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.timeLeft()))
 	child.startTTL(child.CreatedAt)

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -26,6 +27,11 @@ type Guest struct {
 // errors of its calls through Explain.
 func (m *Manager) Guest(ctx context.Context, project, id string) (*Guest, error) {
 	return m.guest(ctx, project, id, true)
+}
+
+// RunningGuest is Guest for a caller that may not resume it.
+func (m *Manager) RunningGuest(ctx context.Context, project, id string) (*Guest, error) {
+	return m.guest(ctx, project, id, false)
 }
 
 func (m *Manager) guest(ctx context.Context, project, id string, wake bool) (*Guest, error) {
@@ -131,7 +137,7 @@ func checkCommand(command *guest.Command) error {
 			return fault.Field(field, "takes %d bytes, and the limit is %d; write a file and run that", size, MaxArgumentBytes)
 		}
 	}
-	if err := within("timeout_ms", int(command.TimeoutMS), 0, int(MaxTimeout/time.Millisecond)); err != nil {
+	if err := cmp.Or(within("tag", len(command.Tag), 0, 200), within("timeout_ms", int(command.TimeoutMS), 0, int(MaxTimeout/time.Millisecond))); err != nil {
 		return err
 	}
 	return checkEnv(command.Env)

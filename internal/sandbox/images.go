@@ -12,6 +12,8 @@ type Template struct {
 	Preload string
 	// WarmUp is Python that each pool entry runs, to copy ahead the shared pages that most work writes to.
 	WarmUp string
+	// User replaces the default one.
+	User string
 }
 
 // imageBuild is one call of a Template's Image.

@@ -19,6 +19,8 @@ type Idle struct {
 	Delete bool          `json:"delete,omitempty"`
 	// DeletePausedAfter holds for any pause.
 	DeletePausedAfter time.Duration `json:"delete_paused_after_ns,omitempty"`
+	// FilesOnly holds for a pause at its deadline, or when it is idle.
+	FilesOnly bool `json:"files_only,omitempty"`
 }
 
 // MaxPausedTime is the longest that Idle can name.
@@ -80,11 +82,11 @@ func (m *Manager) expire(in *instance) {
 	case left <= 0 && !in.record.Persistent:
 		m.endLocked(in, Expired, "its time to live ran out")
 	case left <= 0:
-		err = m.pauseLocked(in, false, Expired, "")
+		err = m.pauseLocked(in, in.record.Idle.FilesOnly, Expired, "")
 	case in.record.Idle.Delete:
 		m.endLocked(in, Expired, "it was idle for "+in.record.Idle.After.String())
 	default:
-		err = m.pauseLocked(in, false, Unused, "it was idle for "+in.record.Idle.After.String())
+		err = m.pauseLocked(in, in.record.Idle.FilesOnly, Unused, "it was idle for "+in.record.Idle.After.String())
 	}
 	if err != nil {
 		m.config.Log.Error("a sandbox could not be paused, and runs on", "id", in.record.ID, "error", err)
@@ -122,9 +124,12 @@ func (m *Manager) purgePaused() {
 // Update is a change to a sandbox's settings. It leaves what is nil or zero as it is.
 type Update struct {
 	// TTL counts from now, or for a paused one from its resume.
-	TTL    time.Duration
-	Labels map[string]string
-	Idle   *Idle
+	TTL time.Duration
+	// OnlyLonger leaves a deadline that is later than TTL.
+	OnlyLonger bool
+	Labels     map[string]string
+	Idle       *Idle
+	Persistent *bool
 }
 
 // Update changes a running or paused sandbox.
@@ -133,7 +138,8 @@ func (m *Manager) Update(ctx context.Context, project, id string, update Update)
 		return Record{}, err
 	}
 	return m.amend(ctx, project, id, func(record *Record) {
-		if update.TTL != 0 {
+		record.Persistent = *cmp.Or(update.Persistent, &record.Persistent)
+		if update.TTL != 0 && (!update.OnlyLonger || update.TTL > record.timeLeft()) {
 			record.TTL = update.TTL
 			record.startTTL(now())
 		}

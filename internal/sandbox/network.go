@@ -20,6 +20,7 @@ type Network struct {
 	egress.Lists
 	traffic.Limits
 	Secrets []string `json:"secrets,omitempty"`
+	Headers []Header `json:"headers,omitempty"`
 	// Link names a private network of the project's.
 	Link string `json:"link,omitempty"`
 
@@ -32,6 +33,19 @@ type Network struct {
 	PortHost string `json:"port_host,omitempty"`
 }
 
+// Header is set by the gateway in the HTTPS requests for a host. Only those of the host that fits best apply.
+type Header struct {
+	// Host is a domain or *.domain.
+	Host string `json:"host"`
+	Name string `json:"name"`
+	// Value may name secrets. It is stored only as Sealed.
+	Value  string `json:"value,omitempty"`
+	Sealed []byte `json:"sealed,omitempty"`
+}
+
+// HasSecrets reports whether the gateway opens some of the sandbox's TLS.
+func (n Network) HasSecrets() bool { return len(n.Secrets)+len(n.Headers) > 0 }
+
 // PortSlot is where PortHost takes the port.
 const PortSlot = "{port}"
 
@@ -39,6 +53,7 @@ const PortSlot = "{port}"
 const (
 	MaxSecrets     = 32
 	MaxPublicPorts = 100
+	MaxHeaders     = 100
 )
 
 // SecretPlaceholder is what a sandbox finds in the variable of a secret's name.
@@ -52,6 +67,8 @@ func (n Network) check() error {
 		return err
 	case len(n.Secrets) > MaxSecrets:
 		return fault.Field("network.secrets", "names %d, and the limit is %d", len(n.Secrets), MaxSecrets)
+	case len(n.Headers) > MaxHeaders:
+		return fault.Field("network.rules", "set %d headers, and the limit is %d", len(n.Headers), MaxHeaders)
 	case n.Link != "" && !validName.MatchString(n.Link):
 		return fault.Field("network.link", "must be up to 63 letters, digits, dots, dashes and underscores, and begin with a letter or digit")
 	case len(n.PublicPorts) > MaxPublicPorts || slices.ContainsFunc(n.PublicPorts, func(port int) bool { return port < 1 || port > 65535 }):
@@ -92,7 +109,7 @@ func (m *Manager) checkNetwork(ctx context.Context, project string, old, wanted 
 func (m *Manager) SetNetwork(ctx context.Context, project, id string, wanted Network) (record Record, err error) {
 	store := func(before Record, prepare func() error) error {
 		record = before
-		record.Network = wanted
+		record.Network = m.config.Gateway.Seal(project, wanted)
 		if err := m.checkNetwork(ctx, project, before.Network, wanted); err != nil {
 			return err
 		}
@@ -114,7 +131,7 @@ func (m *Manager) SetNetwork(ctx context.Context, project, id string, wanted Net
 
 // trustForNewSecrets asks nothing of the guest otherwise, which so cannot hold up its own confinement.
 func (m *Manager) trustForNewSecrets(in *instance, wanted Network) error {
-	if len(wanted.Secrets) == 0 || len(in.record.Network.Secrets) > 0 {
+	if !wanted.HasSecrets() || in.record.Network.HasSecrets() {
 		return nil
 	}
 	if <-in.connected; in.agent == nil {

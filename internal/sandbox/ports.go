@@ -96,6 +96,8 @@ type Machine interface {
 type Gateway interface {
 	// Check refuses settings that a project cannot have.
 	Check(ctx context.Context, project string, old, wanted Network) error
+	// Seal encrypts the values of the headers.
+	Seal(project string, network Network) Network
 	// Certificates returns what a guest must trust besides its own, in PEM.
 	Certificates(network Network) string
 	// Plug connects a machine. again says that it has been connected before.
@@ -203,6 +205,12 @@ type Query struct {
 	Template string
 	// Labels must all match.
 	Labels map[string]string
+	// Live leaves out those that have ended, and Since those that were made before it.
+	Live  bool
+	Since time.Time
+	// Source is the sandbox that snapshots were taken of.
+	Source      string
+	OldestFirst bool
 	// After is the id of the last record of the page before.
 	After string
 	Limit int

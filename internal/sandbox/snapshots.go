@@ -23,6 +23,8 @@ type SnapshotRecord struct {
 	CreatedAt time.Time
 	// Archived is only reported by a store.
 	Archived bool
+	// Replaces is the id of one that a store deletes as it inserts this.
+	Replaces string
 }
 
 // Origin is what a sandbox takes from a snapshot besides its machine. It travels in an export.
@@ -38,6 +40,23 @@ func newSnapshotID() string { return newName("sn") }
 
 // TakeSnapshot stores a running or paused sandbox, which stays as it is.
 func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, filesOnly bool) (SnapshotRecord, error) {
+	return m.takeSnapshot(ctx, project, id, name, "", filesOnly)
+}
+
+// ReplaceSnapshot is TakeSnapshot, in place of any that has the name. That stays if this fails.
+func (m *Manager) ReplaceSnapshot(ctx context.Context, project, id, name string, filesOnly bool) (SnapshotRecord, error) {
+	old, err := m.Snapshot(ctx, project, name)
+	if err != nil && !fault.Is(err, fault.NotFound) {
+		return SnapshotRecord{}, err
+	}
+	record, err := m.takeSnapshot(ctx, project, id, name, old.ID, filesOnly)
+	if err == nil {
+		m.discard(old.ID)
+	}
+	return record, err
+}
+
+func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces string, filesOnly bool) (SnapshotRecord, error) {
 	if err := checkName(name); err != nil {
 		return SnapshotRecord{}, err
 	}
@@ -52,10 +71,10 @@ func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, fi
 	}
 	defer saved.Close()
 	record := SnapshotRecord{
-		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(),
+		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
 		Origin: Origin{source.Template, source.Image, source.Defaults, source.Isolation, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
-	err = m.keep(project, record.ID, "", saved, filesOnly, m.recordSnapshot(&record))
+	err = m.keep(project, record.ID, replaces, saved, filesOnly, m.recordSnapshot(&record))
 	return record, err
 }
 

@@ -34,6 +34,19 @@ func (m *Manager) Authenticate(ctx context.Context, token string) (Record, error
 	return record, nil
 }
 
+// FindRunning returns a sandbox of any project that matches, and how many were tried.
+func (m *Manager) FindRunning(matches func(Record) bool) (_ Record, tried int, found bool) {
+	for _, in := range m.instances() {
+		m.mu.Lock()
+		record := in.record
+		m.mu.Unlock()
+		if tried++; matches(record) {
+			return record, tried, true
+		}
+	}
+	return Record{}, tried, false
+}
+
 // Sign returns a text that only the holder of the sandbox's token could have made for a purpose.
 func (r *Record) Sign(purpose string) string {
 	mac := hmac.New(sha256.New, []byte(r.Token))
@@ -48,3 +61,6 @@ func (r *Record) PortToken() string {
 	}
 	return r.Sign("ports")
 }
+
+// TrafficToken also opens the list of its interpreters, for which E2B's clients send no other.
+func (r *Record) TrafficToken() string { return r.Sign("ports and contexts") }

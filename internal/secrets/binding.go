@@ -30,6 +30,7 @@ const Slot = "{secret}"
 const (
 	MaxValueBytes = 8 << 10
 	MaxHosts      = 32
+	MaxLabels     = 32
 )
 
 var (
@@ -47,6 +48,10 @@ func (s *Secret) normalize(value string) error {
 			s.Format = "Bearer " + Slot
 		}
 	}
+	labelBytes := 0
+	for name, text := range s.Labels {
+		labelBytes += len(name) + len(text)
+	}
 	switch {
 	case !validName.MatchString(s.Name):
 		return fault.Field("name", "must be up to 63 letters, digits, dashes and underscores, and begin with a letter or an underscore")
@@ -54,6 +59,11 @@ func (s *Secret) normalize(value string) error {
 		return fault.Field("value", "must have from 1 to %d bytes", MaxValueBytes)
 	case strings.ContainsFunc(value, unicode.IsControl) || value != strings.TrimSpace(value):
 		return fault.Field("value", "has a line break, a control character or a space at an end, which no header can carry")
+	case len(s.Labels) > MaxLabels || labelBytes > MaxValueBytes:
+		return fault.Field("metadata", "has at most %d entries, and %d bytes", MaxLabels, MaxValueBytes)
+	case s.Unbound:
+		s.Binding = Binding{Hosts: []string{}}
+		return nil
 	case !validHeader.MatchString(s.Header) || slices.Contains(framing, s.Header):
 		return fault.Field("header", "%.100q is not a header that can carry a secret", s.Header)
 	case s.Username != "" && s.Format != "":
@@ -66,6 +76,20 @@ func (s *Secret) normalize(value string) error {
 		return fault.Field("hosts", "must name from 1 to %d hosts", MaxHosts)
 	}
 	return s.normalizeHosts()
+}
+
+// CheckHeader refuses one that the gateway cannot set, and returns its host with the port.
+func CheckHeader(host, name, value string) (string, error) {
+	if !validHeader.MatchString(name) || slices.Contains(framing, textproto.CanonicalMIMEHeaderKey(name)) {
+		return "", fault.Field("header", "%.100q is not one that the gateway can set", name)
+	} else if len(value) > MaxValueBytes || strings.ContainsFunc(value, unicode.IsControl) {
+		return "", fault.Field("header", "the value of %s must be one line of up to %d bytes", name, MaxValueBytes)
+	}
+	b := Binding{Hosts: []string{host}}
+	if err := b.normalizeHosts(); err != nil {
+		return "", err
+	}
+	return b.Hosts[0], nil
 }
 
 func (b *Binding) normalizeHosts() error {

@@ -19,6 +19,11 @@ import (
 type Secret struct {
 	Project, Name string
 	Binding
+	// Unbound has no Binding. It goes only where a sandbox's header names it, whatever the host.
+	Unbound bool
+	Labels  map[string]string
+	// Version counts the values that it has had.
+	Version              int
 	CreatedAt, UpdatedAt time.Time
 }
 
@@ -30,7 +35,7 @@ type Record struct {
 
 // Store keeps records. A write that has returned survives a power cut.
 type Store interface {
-	// PutSecret keeps the CreatedAt of one that it replaces.
+	// PutSecret keeps the CreatedAt of one that it replaces, and counts its Version.
 	PutSecret(ctx context.Context, record Record) error
 	DeleteSecret(ctx context.Context, project, name string) (found bool, err error)
 	// Secrets returns a project's by name, or only the one that is named.
@@ -123,6 +128,7 @@ func (v *Vault) record(ctx context.Context, project, name string) (Record, error
 	} else if name == "" || len(found) == 0 {
 		return Record{}, notFound(name)
 	}
+	found[0].Unbound = len(found[0].Hosts) == 0
 	return found[0], nil
 }
 

@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/api/native"
+	"ramet/internal/api"
 	"ramet/internal/api/ports"
 	"ramet/internal/audit"
 	"ramet/internal/backend/gvisor"
@@ -191,15 +191,15 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	catalog.Start(images, manager)
-	services := native.Services{
-		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Quotas: quotas, Domain: domain, Log: options.Log,
+	services := api.Services{
+		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Vault: vault, Quotas: quotas, Domain: domain, Log: options.Log,
 		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: kept.archive, Events: news, Audit: trail, Usage: meter,
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
 		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: kept.archive}),
 		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: backend.Shelf(), Images: neededImages},
 	}
 	defer keepUp(ctx, options, records, services)()
-	handler := ports.NewHandler(domain, manager, outside, native.Handler(services))
+	handler := newRouter(services)
 	defer handler.Close()
 	scheme := "http"
 	if secured != nil {

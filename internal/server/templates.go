@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"sync"
 
 	"ramet/internal/hostfile"
 	"ramet/internal/image"
@@ -31,6 +32,7 @@ pyplot.close("all")
 
 // builtInTemplates tells progress each step of a build, once.
 func builtInTemplates(dataDir string, progress func(step string)) map[string]sandbox.Template {
+	var installing sync.Mutex
 	install := func(name string, recipe image.Recipe) func(context.Context) (string, error) {
 		return func(ctx context.Context) (string, error) {
 			last := ""
@@ -41,7 +43,9 @@ func builtInTemplates(dataDir string, progress func(step string)) map[string]san
 				}
 			})
 			if err == nil {
+				installing.Lock() // Some templates share an image.
 				path, err = image.Install(path, filepath.Join(dataDir, "images"))
+				installing.Unlock()
 			}
 			if err == nil { // Snapshots will depend on its name after a power cut.
 				err = errors.Join(hostfile.Sync(filepath.Dir(path)), hostfile.Sync(dataDir))
@@ -55,5 +59,8 @@ func builtInTemplates(dataDir string, progress func(step string)) map[string]san
 	return map[string]sandbox.Template{
 		sandbox.BaseTemplate: {Image: install(sandbox.BaseTemplate, image.Base)},
 		"code-interpreter":   {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp},
+		// Podflare's programs expect root, and a Python that is up.
+		"podflare":       {Image: install(sandbox.BaseTemplate, image.Base), Preload: "import base64", User: "root"},
+		"python-datasci": {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp, User: "root"},
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/api/native"
+	"ramet/internal/api"
 	"ramet/internal/audit"
 	"ramet/internal/store"
 	"ramet/internal/usage"
@@ -17,7 +17,7 @@ import (
 type Retention struct{ Events, Usage, Audit time.Duration }
 
 // keepUp runs the periodic jobs, each first at once, until the result is called.
-func keepUp(ctx context.Context, options Options, records *store.Store, s native.Services) (stop func()) {
+func keepUp(ctx context.Context, options Options, records *store.Store, s api.Services) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	every := func(interval time.Duration, what string, job func(context.Context) error) {

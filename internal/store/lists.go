@@ -32,17 +32,26 @@ func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Recor
 		{`project = ?`, q.Project},
 		{`state = ?`, string(q.State)},
 		{inGroup, q.Group},
-		{`EXISTS (SELECT 1 FROM sandboxes WHERE seq = found.seq AND ? IN (template, image))`, q.Template},
+		{`EXISTS (SELECT 1 FROM sandboxes WHERE seq = found.seq AND ? IN (template, image, substr(template, 1, instr(template, ':') - 1)))`, q.Template},
 	} {
 		if filter[1] != "" {
 			query, args = query+` AND `+filter[0], append(args, filter[1])
 		}
 	}
-	if q.After != "" {
-		query, args = query+` AND seq < (SELECT seq FROM sandboxes WHERE id = ? AND project = ?)`, append(args, q.After, q.Project)
+	if q.Live {
+		query += ` AND state IN ('running', 'paused')`
 	}
-	return selectAll(ctx, s.readers, scanSandbox, selectSandboxes+`WHERE seq IN (`+query+` ORDER BY seq DESC LIMIT ?) ORDER BY seq DESC`,
-		append(args, cmp.Or(q.Limit, -1))...)
+	if !q.Since.IsZero() {
+		query, args = query+` AND EXISTS (SELECT 1 FROM sandboxes WHERE seq = found.seq AND created_at >= ?)`, append(args, toMicros(q.Since))
+	}
+	beyond, order := `<`, ` ORDER BY seq DESC`
+	if q.OldestFirst {
+		beyond, order = `>`, ` ORDER BY seq`
+	}
+	if q.After != "" {
+		query, args = query+` AND seq `+beyond+` (SELECT seq FROM sandboxes WHERE id = ? AND project = ?)`, append(args, q.After, q.Project)
+	}
+	return selectAll(ctx, s.readers, scanSandbox, selectSandboxes+`WHERE seq IN (`+query+order+` LIMIT ?)`+order, append(args, cmp.Or(q.Limit, -1))...)
 }
 
 func (s *Store) rarestFirst(ctx context.Context, q sandbox.Query) ([]string, error) {

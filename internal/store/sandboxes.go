@@ -88,14 +88,14 @@ func (s *Store) CommitSandboxes(ctx context.Context, records ...*sandbox.Record)
 
 const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
 	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ?, labels = ?, idle = ?, paused_at = ?, purge_at = ?,
-	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ? WHERE id = ?`
+	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ?, persistent = ? WHERE id = ?`
 
 func changeable(r *sandbox.Record) []any {
 	return []any{
 		encode(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
 		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeList(r.Lineage), encode(r.Network),
 		encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), toMicros(r.PurgeAt()),
-		r.CPUs, r.MemoryMiB, r.DiskMiB, encodeList(r.Mounts), r.Cause, r.ID,
+		r.CPUs, r.MemoryMiB, r.DiskMiB, encodeList(r.Mounts), r.Cause, r.Persistent, r.ID,
 	}
 }
 

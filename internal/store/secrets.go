@@ -3,16 +3,17 @@ package store
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
+	"errors"
 
 	"ramet/internal/secrets"
 )
 
 // PutSecret implements secrets.Store.
 func (s *Store) PutSecret(ctx context.Context, r secrets.Record) error {
-	_, err := s.durable.exec(ctx, `INSERT INTO secrets (project, name, binding, sealed, created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?)
-		ON CONFLICT (project, name) DO UPDATE SET binding = excluded.binding, sealed = excluded.sealed, updated_at = excluded.updated_at`,
-		r.Project, r.Name, encode(r.Binding), r.Sealed, toMicros(r.CreatedAt), toMicros(r.UpdatedAt))
+	_, err := s.durable.exec(ctx, `INSERT INTO secrets (project, name, binding, sealed, created_at, updated_at, labels) VALUES (?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (project, name) DO UPDATE SET binding = excluded.binding, sealed = excluded.sealed, updated_at = excluded.updated_at,
+			labels = excluded.labels, version = version + 1`,
+		r.Project, r.Name, encode(r.Binding), r.Sealed, toMicros(r.CreatedAt), toMicros(r.UpdatedAt), encodeLabels(r.Labels))
 	return err
 }
 
@@ -25,12 +26,12 @@ func (s *Store) DeleteSecret(ctx context.Context, project, name string) (bool, e
 // Secrets implements secrets.Store.
 func (s *Store) Secrets(ctx context.Context, project, name string) ([]secrets.Record, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r secrets.Record, err error) {
-		var binding []byte
+		var binding, labels []byte
 		var created, updated int64
-		if err = rows.Scan(&r.Project, &r.Name, &binding, &r.Sealed, &created, &updated); err == nil {
-			err = json.Unmarshal(binding, &r.Binding)
+		if err = rows.Scan(&r.Project, &r.Name, &binding, &r.Sealed, &created, &updated, &r.Version, &labels); err == nil {
+			err = errors.Join(decode(binding, &r.Binding), decode(labels, &r.Labels))
 		}
 		r.CreatedAt, r.UpdatedAt = fromMicros(created), fromMicros(updated)
 		return r, err
-	}, `SELECT project, name, binding, sealed, created_at, updated_at FROM secrets WHERE project = ?1 AND ?2 IN ('', name) ORDER BY name`, project, name)
+	}, `SELECT project, name, binding, sealed, created_at, updated_at, version, labels FROM secrets WHERE project = ?1 AND ?2 IN ('', name) ORDER BY name`, project, name)
 }

@@ -30,9 +30,10 @@ func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 // InsertSnapshot implements sandbox.Store.
 func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
 	defer s.announce()
-	_, err := s.durable.exec(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+	err := s.durable.transact(ctx, statement{`DELETE FROM snapshots WHERE id = ?`, []any{r.Replaces}}, statement{`INSERT INTO snapshots (` + snapshotColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, []any{
 		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
-		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults))
+		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults),
+	}})
 	if err != nil && strings.Contains(err.Error(), "snapshots.name") {
 		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a snapshot of this name already"}
 	}
@@ -62,8 +63,8 @@ func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.Snaps
 // Snapshots implements sandbox.Store.
 func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
 	return selectAll(ctx, s.readers, scanSnapshot, selectSnapshots+`
-		WHERE project = ?1 AND (?2 = '' OR seq < (SELECT seq FROM snapshots WHERE id = ?2 AND project = ?1)) ORDER BY seq DESC LIMIT ?3`,
-		q.Project, q.After, q.Limit)
+		WHERE project = ?1 AND ?4 IN ('', sandbox_id) AND (?2 = '' OR seq < (SELECT seq FROM snapshots WHERE id = ?2 AND project = ?1)) ORDER BY seq DESC LIMIT ?3`,
+		q.Project, q.After, q.Limit, q.Source)
 }
 
 // SnapshotsInUse implements sandbox.Store.

@@ -23,6 +23,9 @@ type Request struct {
 	Name string   `json:"-"`
 	Tags []string `json:"-"`
 
+	// Build is a name for this one, which its tags keep.
+	Build string `json:"-"`
+
 	Dockerfile string
 	From       string
 	Steps      []Step
@@ -31,6 +34,8 @@ type Request struct {
 	Target string
 	// NoCache runs every step again, and Pull asks again what the base images' tags stand for.
 	NoCache, Pull bool
+	// FreshFrom is the number of the first step that runs again, if any.
+	FreshFrom int
 	// Network is that of the steps.
 	Network sandbox.Network
 	Access  sandbox.Access
@@ -40,7 +45,9 @@ type Request struct {
 // Event tells of a build's progress. It has one of its fields.
 type Event struct {
 	// Step is an instruction that begins, or a remark.
-	Step   string
+	Step string
+	// Number goes with an instruction, and counts from 1 in its stage.
+	Number int
 	Output string
 	Pull   *library.Progress
 }
@@ -74,6 +81,7 @@ func (c *Catalog) Build(ctx context.Context, project string, request Request, fi
 			if err == nil && !desk.Use(built.Image) {
 				err = fault.New(fault.Unavailable, "the image was evicted as soon as it was built; the server needs a larger --image-mib")
 			}
+			built.Build = request.Build
 			return built, err
 		})
 	}, nil
@@ -109,7 +117,7 @@ func (c *Catalog) check(r *Request) (names []string, err error) {
 		names = append(names, bare+":"+tag)
 	}
 	for _, name := range names {
-		err = cmp.Or(err, c.checkName(name))
+		err = cmp.Or(err, c.CheckName(name))
 	}
 	_, parseErr := parseDockerfile(r.Dockerfile)
 	_, sizeErr := c.sandboxes.Complete(c.blueprintOf(Record{Settings: r.Settings}))

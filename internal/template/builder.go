@@ -141,9 +141,10 @@ func (b *builder) buildStage(index int) (*stage, error) {
 	s.defaults.Env = make(map[string]string)
 	maps.Copy(s.defaults.Env, from.defaults.Env)
 	maps.Copy(s.arguments, from.arguments)
-	for _, command := range described.Commands {
+	for i, command := range described.Commands {
 		line := fmt.Sprintf("%.200s", command)
-		b.tell(Event{Step: line})
+		b.tell(Event{Step: line, Number: i + 1})
+		b.request.NoCache = b.request.NoCache || i+1 == b.request.FreshFrom
 		if err := cmp.Or(context.Cause(b.ctx), b.apply(s, index, command)); err != nil {
 			return nil, fmt.Errorf("%s: %w", line, err)
 		}
@@ -167,6 +168,9 @@ func (b *builder) resolve(name string, before int) (*stage, error) {
 		var blueprint sandbox.Blueprint
 		blueprint, err = b.sandboxes.BuiltIn(b.ctx, template)
 		found = Record{Image: filepath.Base(blueprint.Image), Defaults: guest.Defaults{User: sandbox.DefaultUser, Dir: "/home/" + sandbox.DefaultUser}}
+		if blueprint.Defaults.User == "root" {
+			found.Defaults = guest.Defaults{User: "root", Dir: "/root"}
+		}
 	case isTemplate:
 		found, err = b.use(b.desk, b.project, template)
 	default:

@@ -43,6 +43,7 @@ type Record struct {
 	// Bytes includes what it shares.
 	Bytes   int64     `json:"bytes"`
 	BuiltAt time.Time `json:"built_at"`
+	Build   string    `json:"build,omitempty"`
 }
 
 // Store keeps records. A write that has returned survives a power cut.
@@ -143,7 +144,8 @@ func withTag(name string) string {
 	return name + ":latest"
 }
 
-func (c *Catalog) checkName(name string) error {
+// CheckName refuses a NAME:TAG that no template can have.
+func (c *Catalog) CheckName(name string) error {
 	if bare, _, _ := strings.Cut(name, ":"); !validName.MatchString(name) {
 		return fault.Field("name", "%.200q is not NAME or NAME:TAG, of letters, digits, dots, dashes and underscores", name)
 	} else if c.sandboxes.IsBuiltIn(bare) {
@@ -169,6 +171,19 @@ func (c *Catalog) List(project, after string, limit int) []Record {
 	all := slices.SortedFunc(maps.Values(c.byProject[project]), func(a, b Record) int { return cmp.Compare(a.Name, b.Name) })
 	all = slices.DeleteFunc(all, func(r Record) bool { return r.Name <= after })
 	return all[:min(len(all), limit)]
+}
+
+// Tags returns all of one name, oldest first.
+func (c *Catalog) Tags(project, name string) (all []Record) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, r := range c.byProject[project] {
+		if bare, _, _ := strings.Cut(r.Name, ":"); bare == name {
+			all = append(all, r)
+		}
+	}
+	slices.SortFunc(all, func(a, b Record) int { return cmp.Or(a.BuiltAt.Compare(b.BuiltAt), cmp.Compare(a.Name, b.Name)) })
+	return all
 }
 
 // Find implements sandbox.Catalog.
@@ -215,7 +230,7 @@ func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, 
 	pools := r.Pool > 0
 	for _, name := range slices.Compact(names) {
 		r.Name = withTag(name)
-		if err := c.checkName(r.Name); err != nil {
+		if err := c.CheckName(r.Name); err != nil {
 			return Record{}, err
 		}
 		old, err := c.Get(r.Project, r.Name)

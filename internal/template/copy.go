@@ -32,7 +32,12 @@ func (b *builder) copyStep(s *stage, index int, c copying) error {
 		if err != nil {
 			return err
 		}
-		from, err := b.resolve(name, index)
+		var from *stage
+		if strings.HasPrefix(name, uploadPrefix) {
+			from, err = b.uploaded(name)
+		} else {
+			from, err = b.resolve(name, index)
+		}
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package template
 import (
 	"encoding/json"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,10 +24,12 @@ const (
 type Step struct {
 	Run string
 	// Copy are paths in the context, for To.
-	Copy          []string
-	To            string
-	Env           map[string]string
-	WorkDir, User string
+	Copy []string
+	To   string
+	// Upload replaces the context. Owner and Mode are as --chown and --chmod.
+	Upload, Owner, Mode string
+	Env                 map[string]string
+	WorkDir, User       string
 }
 
 // recipe is a parsed Dockerfile. Building it expands its commands in place.
@@ -88,6 +91,8 @@ func unsupported(line *parser.Node) string {
 	return ""
 }
 
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9_.:${}-]{0,200}$`)
+
 // dockerfileOf writes steps as a Dockerfile, in which their text stays text but for $VARIABLES.
 func dockerfileOf(from string, steps []Step) (string, error) {
 	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
@@ -107,7 +112,15 @@ func dockerfileOf(from string, steps []Step) (string, error) {
 			for _, path := range append(slices.Clone(s.Copy), s.To) {
 				words = append(words, word(path))
 			}
-			made = append(made, "COPY "+list(words...))
+			line := "COPY "
+			for _, flag := range [][2]string{{"--from=" + uploadPrefix, s.Upload}, {"--chown=", s.Owner}, {"--chmod=", s.Mode}} {
+				if !plainWord.MatchString(flag[1]) {
+					return "", fault.Field("steps", "%.100q is not an owner, a mode or the name of an upload", flag[1])
+				} else if flag[1] != "" {
+					line += flag[0] + flag[1] + " "
+				}
+			}
+			made = append(made, line+list(words...))
 		}
 		if len(s.Env) > 0 {
 			line := "ENV"

@@ -77,6 +77,7 @@ func (v Files) describe(name string, a calls.Attributes) guest.FileInfo {
 	info := guest.FileInfo{
 		Path: "/" + name, Type: cmp.Or(fileTypes[kindOf(a)], "other"), Size: a.Size, Mode: a.Mode & 0o7777,
 		Owner: strconv.Itoa(int(a.UID)), Group: strconv.Itoa(int(a.GID)), ModifiedAt: time.Unix(0, a.Modified).UTC(),
+		Details: guest.Details{AccessedAt: time.Unix(0, a.Accessed).UTC(), ChangedAt: time.Unix(0, a.Changed).UTC()},
 	}
 	if kindOf(a) == unix.S_IFLNK {
 		_ = v.folder.in(name, func(dir int, base string) error { // It may have gone.
@@ -100,19 +101,24 @@ func (v Files) Stat(name string) (info guest.FileInfo, err error) {
 }
 
 // List describes what is in a directory, sorted by path.
-func (v Files) List(name string, recursive bool) (all []guest.FileInfo, err error) {
-	err = at(name, func(name string) error {
-		if _, err := v.folder.stat(name); err != nil {
+func (v Files) List(name string, recursive bool) ([]guest.FileInfo, error) {
+	return v.ListTo(name, map[bool]int{false: 1, true: calls.MaxPath}[recursive])
+}
+
+// ListTo is List, down to a depth.
+func (v Files) ListTo(name string, depth int) (all []guest.FileInfo, err error) {
+	err = at(name, func(top string) error {
+		if _, err := v.folder.stat(top); err != nil {
 			return err
 		}
 		const mostText = 64 << 20
 		text := 0
-		return v.folder.walk(name, func(name string, a calls.Attributes) (bool, error) {
+		return v.folder.walk(top, func(name string, a calls.Attributes) (bool, error) {
 			info := v.describe(name, a)
 			if all, text = append(all, info), text+len(name)+len(info.Target); len(all) > MaxListed || text > mostText {
 				return false, fault.New(fault.TooLarge, "the list has more than %d entries, or %d MiB of names", MaxListed, mostText>>20)
 			}
-			return recursive, nil
+			return strings.Count(name[len(top)+1:], "/")+1 < depth, nil
 		})
 	})
 	slices.SortFunc(all, func(a, b guest.FileInfo) int { return cmp.Compare(a.Path, b.Path) })
@@ -188,6 +194,25 @@ func (v Files) Move(name, destination string) (guest.FileInfo, error) {
 		return guest.FileInfo{}, err
 	}
 	return v.Stat(destination)
+}
+
+// Change sets those of a file's owner, group and mode that are not nil.
+func (v Files) Change(name string, uid, gid, mode *uint32) (guest.FileInfo, error) {
+	err := v.edit(name, func(name string) error {
+		file, a, err := v.folder.openAny(name, fileID{})
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		defer v.folder.changedLocked(a)
+		return setAttributes(file, kindOf(a), calls.Arguments{
+			Changes: calls.SetUID | calls.SetGID | calls.SetMode, UID: *cmp.Or(uid, &a.UID), GID: *cmp.Or(gid, &a.GID), Mode: *cmp.Or(mode, &a.Mode),
+		})
+	})
+	if err != nil {
+		return guest.FileInfo{}, err
+	}
+	return v.Stat(name)
 }
 
 // Remove removes a file or an empty directory, or if recursive any.

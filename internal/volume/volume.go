@@ -143,6 +143,16 @@ func (s *Service) find(project, name string) (found *folder, _ error) {
 	return found, nil
 }
 
+// ByID finds a volume without measuring it.
+func (s *Service) ByID(project, id string) (Record, Files, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f := s.folders[id]; f != nil && f.isOpenTo(project) {
+		return Record{ID: f.ID, Project: f.Project, Name: f.Name, Host: f.Host}, Files{folder: f}, nil
+	}
+	return Record{}, Files{}, fault.New(fault.NotFound, "there is no volume %.70q", id)
+}
+
 // Status is a volume with what it holds.
 type Status struct {
 	Record

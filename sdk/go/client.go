@@ -76,6 +76,9 @@ func NewClient(config Config) *Client {
 	return &Client{config: config}
 }
 
+// Config returns the settings in force, defaults included.
+func (c *Client) Config() Config { return c.config }
+
 // WithKey returns a client of the same server that uses another key.
 func (c *Client) WithKey(key string) *Client {
 	config := c.config

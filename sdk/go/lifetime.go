@@ -30,24 +30,27 @@ type Idle struct {
 	Delete bool
 	// DeletePausedAfter holds for any pause.
 	DeletePausedAfter time.Duration
+	// FilesOnly holds for a pause for idleness, or at its deadline.
+	FilesOnly bool
 }
 
 type idleJSON struct {
 	After             int64  `json:"after_ms,omitempty"`
 	Action            string `json:"action,omitempty"`
 	DeletePausedAfter int64  `json:"delete_paused_after_ms,omitempty"`
+	FilesOnly         bool   `json:"files_only,omitempty"`
 }
 
 // MarshalJSON writes the API's form.
 func (i Idle) MarshalJSON() ([]byte, error) {
-	return json.Marshal(idleJSON{milliseconds(i.After), map[bool]string{true: "delete"}[i.Delete], milliseconds(i.DeletePausedAfter)})
+	return json.Marshal(idleJSON{milliseconds(i.After), map[bool]string{true: "delete"}[i.Delete], milliseconds(i.DeletePausedAfter), i.FilesOnly})
 }
 
 // UnmarshalJSON reads it.
 func (i *Idle) UnmarshalJSON(encoded []byte) error {
 	var read idleJSON
 	err := json.Unmarshal(encoded, &read)
-	*i = Idle{time.Duration(read.After) * time.Millisecond, read.Action == "delete", time.Duration(read.DeletePausedAfter) * time.Millisecond}
+	*i = Idle{time.Duration(read.After) * time.Millisecond, read.Action == "delete", time.Duration(read.DeletePausedAfter) * time.Millisecond, read.FilesOnly}
 	return err
 }
 

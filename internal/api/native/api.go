@@ -6,72 +6,29 @@ package native
 import (
 	"context"
 	"encoding/json"
-	"io"
-	"log/slog"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"ramet/internal/api/ports"
-	"ramet/internal/artifact"
-	"ramet/internal/audit"
-	"ramet/internal/backup"
-	"ramet/internal/coldstore"
-	"ramet/internal/events"
+	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
-	"ramet/internal/library"
-	"ramet/internal/metrics"
-	"ramet/internal/network"
-	"ramet/internal/quota"
-	"ramet/internal/sandbox"
-	"ramet/internal/template"
-	"ramet/internal/usage"
-	"ramet/internal/volume"
 )
 
 const (
 	prefix       = "/api/v1"
 	documentPath = prefix + "/openapi"
-
-	maxJSONBody = 4 << 20
-	// stallLimit is how long a client may leave a body unsent or unread.
-	stallLimit = time.Minute
 )
 
-// Services are what the API translates to.
-type Services struct {
-	Sandboxes    *sandbox.Manager
-	Network      *network.Service
-	Images       *library.Library
-	Templates    *template.Catalog
-	Keys         *keys.Ring
-	Quotas       *quota.Ledger
-	Volumes      *volume.Service
-	Artifacts    *artifact.Service
-	Archive      *coldstore.Archive
-	Backups      *backup.Source
-	Events       *events.Service
-	Audit        *audit.Log
-	Usage        *usage.Meter
-	UsageSources usage.Sources
-	Metrics      *metrics.Metrics
-	// MetricsKey, if set, opens only /metrics.
-	MetricsKey string
-	Domain     ports.Domain
-	Log        *slog.Logger
-}
-
 type server struct {
-	Services
+	api.Services
 	api huma.API
 }
 
 // Handler serves the API, /healthz, /metrics and the links to artifacts.
-func Handler(services Services) http.Handler {
+func Handler(services api.Services) http.Handler {
 	mux := http.NewServeMux()
 	s := &server{Services: services}
 	s.register(mux)
@@ -81,11 +38,6 @@ func Handler(services Services) http.Handler {
 		// What a sandbox wrote must never be taken for a page of this origin.
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		r, err := s.authenticate(r)
-		if err == nil {
-			err = s.countRequest(r.Context())
-		} else if fault.Is(err, fault.Unauthenticated) {
-			s.Audit.Add(audit.Entry{At: time.Now(), Address: r.RemoteAddr, Operation: "authenticate", Target: r.URL.Path, Outcome: string(fault.Unauthenticated)})
-		}
 		if err != nil {
 			writeError(w, s.refusal(r.Context(), err))
 			return
@@ -95,9 +47,7 @@ func Handler(services Services) http.Handler {
 			return
 		}
 		r.Header.Del("Content-Type") // The route says what the body is, whatever curl -d claims.
-		if r.ContentLength != 0 {
-			r.Body = &watchedBody{ReadCloser: r.Body, control: http.NewResponseController(w), limited: !strings.HasSuffix(r.URL.Path, "/stdin")}
-		}
+		api.WatchBody(w, r, !strings.HasSuffix(r.URL.Path, "/stdin"))
 		mux.ServeHTTP(w, r)
 	})
 }
@@ -170,7 +120,7 @@ func route[In, Out any](s *server, op huma.Operation, handle func(context.Contex
 func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) string, handle func(context.Context, *In) (*Out, error)) {
 	needed := narrowestScope(op)
 	op.Path = prefix + op.Path
-	op.MaxBodyBytes, op.BodyReadTimeout = maxJSONBody, -1 // watchedBody sets the deadlines.
+	op.MaxBodyBytes, op.BodyReadTimeout = api.MaxJSONBody, -1 // WatchBody sets the deadlines.
 	op.Middlewares = huma.Middlewares{s.observing(op, needed)}
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
 		var out *Out
@@ -191,42 +141,14 @@ func operation(id, method, path string, status int, summary string) huma.Operati
 
 type callerKey struct{}
 
-// principal is who makes a request.
-type principal struct {
-	keys.Key
-	// only is set for a sandbox's token.
-	only *sandbox.Record
-	// origin is the server's URL as the caller has it.
-	origin string
-}
-
-func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(principal).Key }
+func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
 
 func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 	if r.URL.Path == "/healthz" || r.URL.Path == documentPath+".json" || r.URL.Path == metricsPath || strings.HasPrefix(r.URL.Path, linkPrefix) {
 		return r, nil // The last two check for themselves.
 	}
-	var who principal
-	var err error
-	if secret := bearer(r); sandbox.IsToken(secret) {
-		who.only = new(sandbox.Record)
-		*who.only, err = s.Sandboxes.Authenticate(r.Context(), secret)
-		who.Project = who.only.Project
-	} else {
-		who.Key, err = s.Keys.Authenticate(secret)
-	}
-	if who.origin = "http://" + r.Host; r.TLS != nil || s.Domain.Secure {
-		who.origin = "https://" + r.Host
-	}
+	who, err := s.Identify(r, api.Bearer(r))
 	return r.WithContext(context.WithValue(r.Context(), callerKey{}, who)), err
-}
-
-func bearer(r *http.Request) string {
-	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return ""
-	}
-	return strings.TrimSpace(secret)
 }
 
 // unrouted puts the mux's own 404 or 405 into the API's form.
@@ -247,25 +169,3 @@ type headersOnly http.Header
 func (h headersOnly) Header() http.Header       { return http.Header(h) }
 func (headersOnly) Write(p []byte) (int, error) { return len(p), nil }
 func (headersOnly) WriteHeader(int)             {}
-
-// watchedBody gives up on a body that stalls, and blames the client for one that is cut off.
-type watchedBody struct {
-	io.ReadCloser
-	control *http.ResponseController
-	// limited is false for a terminal's input, where silence is usual, and after the end.
-	limited bool
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	if b.limited {
-		_ = b.control.SetReadDeadline(time.Now().Add(stallLimit)) // net/http clears it at the body's end.
-	}
-	n, err := b.ReadCloser.Read(p)
-	if err != nil {
-		b.limited = false
-	}
-	if err != nil && err != io.EOF {
-		err = fault.New(fault.Invalid, "the request's body was cut off: %v", err)
-	}
-	return n, err
-}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/artifact"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
@@ -120,7 +121,7 @@ func (s *server) registerArtifacts() {
 		}) (*body[ArtifactLink], error) {
 			expires := time.Now().Add(cmp.Or(time.Duration(orZero(in.Body).TTLMS)*time.Millisecond, time.Hour)).Unix() + 1
 			address := fmt.Sprintf("%s%s%s/%s?expires=%d&signature=%s",
-				ctx.Value(callerKey{}).(principal).origin, linkPrefix, record.ID, url.PathEscape(record.Name), expires, s.Artifacts.Sign(record.ID, expires))
+				ctx.Value(callerKey{}).(api.Caller).Origin, linkPrefix, record.ID, url.PathEscape(record.Name), expires, s.Artifacts.Sign(record.ID, expires))
 			return &body[ArtifactLink]{ArtifactLink{address, time.Unix(expires, 0).UTC()}}, nil
 		})
 }
@@ -174,5 +175,5 @@ func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
 	} {
 		w.Header().Set(name, value)
 	}
-	http.ServeContent(patientWriter{w, http.NewResponseController(w)}, r, "", record.CreatedAt, file)
+	http.ServeContent(api.Patient(w), r, "", record.CreatedAt, file)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/audit"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
@@ -63,28 +64,15 @@ type entryKey struct{}
 // observing counts, logs and audits each request, once it has ended. A short answer has not left by then.
 func (s *server) observing(op huma.Operation, needed keys.Scope) func(huma.Context, func(huma.Context)) {
 	return func(ctx huma.Context, next func(huma.Context)) {
-		who := ctx.Context().Value(callerKey{}).(principal)
+		who := ctx.Context().Value(callerKey{}).(api.Caller)
 		entry := audit.Entry{
-			At: time.Now(), Project: who.Project, Actor: cmp.Or(who.ID, "admin"), Address: ctx.RemoteAddr(), Operation: op.OperationID,
+			At: time.Now(), Project: who.Project, Actor: who.Actor(), Address: ctx.RemoteAddr(), Operation: op.OperationID,
 			Target: strings.TrimSpace(strings.TrimPrefix(ctx.URL().Path, prefix) + " " + ctx.Query("path")), Outcome: string(fault.Invalid), // unless it reaches its handler
-		}
-		if who.only != nil {
-			entry.Actor = "token:" + who.only.ID
 		}
 		if id := ctx.Param("id"); needed != keys.Read && len(id) != sandbox.IDLength && strings.HasPrefix(op.Path, prefix+"/sandboxes/{id}") {
 			entry.Target = strings.Replace(entry.Target, "/sandboxes/"+id, "/sandboxes/"+s.idOf(ctx.Context(), id), 1) // A name may later be another's.
 		}
-		defer func() {
-			took := time.Since(entry.At)
-			s.Metrics.Observe(op.OperationID, entry.Outcome, took)
-			s.Log.Debug("request", "operation", op.OperationID, "target", entry.Target, "project", who.Project, "actor", entry.Actor, "outcome", entry.Outcome, "took", took)
-			if needed != keys.Read || entry.Outcome == string(fault.PermissionDenied) {
-				s.Audit.Add(entry)
-			}
-			if needed == keys.All && op.Method != http.MethodGet && entry.Outcome == "ok" {
-				_ = s.Audit.Flush(ctx.Context(), true) // The next flush tries again, and reports it.
-			}
-		}()
+		defer func() { s.Account(ctx.Context(), entry, needed, op.Method) }()
 		next(huma.WithValue(ctx, entryKey{}, &entry))
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/fault"
 )
 
@@ -22,46 +23,17 @@ type Error struct {
 	status int
 }
 
-var statuses = map[fault.Code]int{
-	fault.Invalid:          http.StatusBadRequest,
-	fault.CommandNotFound:  http.StatusBadRequest,
-	fault.Unauthenticated:  http.StatusUnauthorized,
-	fault.PermissionDenied: http.StatusForbidden,
-	fault.NotFound:         http.StatusNotFound,
-	fault.Conflict:         http.StatusConflict,
-	fault.SandboxPaused:    http.StatusConflict,
-	fault.BadSnapshot:      http.StatusConflict,
-	fault.OutputDropped:    http.StatusGone,
-	fault.SandboxEnded:     http.StatusGone,
-	fault.TooLarge:         http.StatusRequestEntityTooLarge,
-	fault.LimitReached:     http.StatusTooManyRequests,
-	fault.RateLimited:      http.StatusTooManyRequests,
-	fault.Internal:         http.StatusInternalServerError,
-	fault.GuestFailed:      http.StatusBadGateway,
-	fault.Unavailable:      http.StatusServiceUnavailable,
-	fault.Stopping:         http.StatusServiceUnavailable,
-	fault.NoSpace:          http.StatusInsufficientStorage,
-}
-
 func (e *Error) Error() string { return e.Message }
 
 // GetStatus implements huma.StatusError.
 func (e *Error) GetStatus() int { return e.status }
 
 func newError(err *fault.Error) *Error {
-	return &Error{Code: string(err.Code), Message: err.Message, Field: err.Field, status: statuses[err.Code]}
+	return &Error{Code: string(err.Code), Message: err.Message, Field: err.Field, status: api.Status(err.Code)}
 }
 
-// refusal translates an error. What went wrong on the host is for the operator, not the caller.
 func (s *server) refusal(ctx context.Context, err error) *Error {
-	classified := fault.From(err)
-	if classified.Code == fault.Internal {
-		if ctx.Err() == nil {
-			s.Log.Error("a request failed", "error", err)
-		}
-		classified.Message = "the server failed; its log says why"
-	}
-	return newError(classified)
+	return newError(s.Classify(ctx, err))
 }
 
 func (e *Error) headers() http.Header {
@@ -90,7 +62,7 @@ func init() {
 	huma.DefaultArrayNullable = false
 	huma.NewError = func(status int, message string, details ...error) huma.StatusError {
 		if status == http.StatusRequestEntityTooLarge {
-			return newError(fault.New(fault.TooLarge, "the body is past the limit of %d bytes", maxJSONBody))
+			return newError(fault.New(fault.TooLarge, "the body is past the limit of %d bytes", api.MaxJSONBody))
 		}
 		for _, err := range details {
 			if detail, ok := errors.AsType[*huma.ErrorDetail](err); ok {

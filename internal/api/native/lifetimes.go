@@ -13,6 +13,7 @@ type Idle struct {
 	AfterMS             int64  `json:"after_ms,omitempty" minimum:"0" maximum:"2592000000" doc:"How long it may go without a request, a stream or traffic on a port. Default: for ever"`
 	Action              string `json:"action,omitempty" enum:"pause,delete" doc:"Default: pause"`
 	DeletePausedAfterMS int64  `json:"delete_paused_after_ms,omitempty" minimum:"0" maximum:"315360000000" doc:"How long any pause may last. Default: for ever"`
+	FilesOnly           bool   `json:"files_only,omitempty" doc:"Keep only its files in a pause for idleness, or at its deadline"`
 }
 
 // UpdateSandbox changes what it names of a running or paused sandbox.
@@ -24,14 +25,14 @@ type UpdateSandbox struct {
 }
 
 func (i Idle) settings() sandbox.Idle {
-	return sandbox.Idle{After: time.Duration(i.AfterMS) * time.Millisecond, Delete: i.Action == "delete", DeletePausedAfter: time.Duration(i.DeletePausedAfterMS) * time.Millisecond}
+	return sandbox.Idle{After: time.Duration(i.AfterMS) * time.Millisecond, Delete: i.Action == "delete", FilesOnly: i.FilesOnly, DeletePausedAfter: time.Duration(i.DeletePausedAfterMS) * time.Millisecond}
 }
 
 func describeIdle(i sandbox.Idle) *Idle {
 	if i == (sandbox.Idle{}) {
 		return nil
 	}
-	return &Idle{i.After.Milliseconds(), map[bool]string{false: "pause", true: "delete"}[i.Delete], i.DeletePausedAfter.Milliseconds()}
+	return &Idle{i.After.Milliseconds(), map[bool]string{false: "pause", true: "delete"}[i.Delete], i.DeletePausedAfter.Milliseconds(), i.FilesOnly}
 }
 
 func ttlOf(milliseconds *int64, none bool) (time.Duration, error) {

@@ -58,11 +58,3 @@ func (s *server) registerQuotas() {
 			return status(in.Project), err
 		})
 }
-
-// countRequest spares admin keys, which must be able to lift the limit.
-func (s *server) countRequest(ctx context.Context) error {
-	if who, known := ctx.Value(callerKey{}).(principal); known && !who.Admin {
-		return s.Quotas.Request(who.Project, who.only != nil)
-	}
-	return nil
-}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"ramet/internal/fault"
+	"ramet/internal/api"
 	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
@@ -34,13 +34,8 @@ func narrowestScope(op huma.Operation) keys.Scope {
 
 // authorize keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
 func authorize(ctx context.Context, needed keys.Scope, inside string) error {
-	who := ctx.Value(callerKey{}).(principal)
-	if who.only == nil && !who.Scope.Covers(needed) {
-		return fault.New(fault.PermissionDenied, "this key has the scope %q, and the request needs %q", who.Scope, needed)
-	} else if who.only != nil && (inside == "" || (inside != who.only.ID && inside != who.only.Name)) {
-		return fault.New(fault.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", who.only.ID)
-	}
-	return nil
+	who := ctx.Value(callerKey{}).(api.Caller)
+	return who.May(needed, inside)
 }
 
 // mayManage lets only an admin key through.

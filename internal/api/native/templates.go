@@ -11,6 +11,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 	"ramet/internal/template"
@@ -142,10 +143,10 @@ func (s *server) buildTemplate(ctx context.Context, in *struct {
 	Upload
 }) (*huma.StreamResponse, error) {
 	var asked BuildTemplate
-	decoder := json.NewDecoder(io.LimitReader(in.data, maxJSONBody))
+	decoder := json.NewDecoder(io.LimitReader(in.data, api.MaxJSONBody))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&asked); err != nil {
-		return nil, fault.Field("body", "must begin with JSON of up to %d bytes: %.300s", maxJSONBody, err)
+		return nil, fault.Field("body", "must begin with JSON of up to %d bytes: %.300s", api.MaxJSONBody, err)
 	}
 	files := bufio.NewReader(io.MultiReader(decoder.Buffered(), in.data))
 	for next, _ := files.Peek(1); len(next) == 1 && (next[0] == '\r' || next[0] == '\n'); next, _ = files.Peek(1) {
@@ -159,7 +160,7 @@ func (s *server) buildTemplate(ctx context.Context, in *struct {
 		},
 	}
 	for _, step := range asked.Steps {
-		request.Steps = append(request.Steps, template.Step(step))
+		request.Steps = append(request.Steps, template.Step{Run: step.Run, Copy: step.Copy, To: step.To, Env: step.Env, WorkDir: step.WorkDir, User: step.User})
 	}
 	run, err := s.Templates.Build(ctx, caller(ctx).Project, request, files)
 	return eventStream(func(send func(any) error) { // A client that has gone ends ctx.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 	"ramet/internal/usage"
@@ -102,7 +103,7 @@ func (s *server) getUsage(ctx context.Context, in *struct {
 const metricsPath = "/metrics"
 
 func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) {
-	if secret := bearer(r); s.MetricsKey == "" || subtle.ConstantTimeCompare([]byte(secret), []byte(s.MetricsKey)) != 1 {
+	if secret := api.Bearer(r); s.MetricsKey == "" || subtle.ConstantTimeCompare([]byte(secret), []byte(s.MetricsKey)) != 1 {
 		key, err := s.Keys.Authenticate(secret)
 		if err == nil && !key.Admin {
 			err = errNotOperator

@@ -1,6 +1,7 @@
 package ports
 
 import (
+	"cmp"
 	"crypto/subtle"
 	"fmt"
 	"net/http"
@@ -16,7 +17,9 @@ import (
 
 const (
 	// TokenHeader carries a token, since Authorization is the application's.
-	TokenHeader   = "X-Ramet-Token"
+	TokenHeader = "X-Ramet-Token"
+	// TrafficHeader is E2B's for the same.
+	TrafficHeader = "E2b-Traffic-Access-Token"
 	linkParameter = "ramet_link"
 	// Browsers let no other host set the first. Only plain HTTP needs the second.
 	secureCookie, plainCookie = "__Host-ramet_link", "ramet_link"
@@ -50,8 +53,9 @@ type credentials struct {
 
 // takeCredentials also removes them, and leaves the rest of the request byte for byte.
 func takeCredentials(r *http.Request) (c credentials) {
-	c.token = r.Header.Get(TokenHeader)
+	c.token = cmp.Or(r.Header.Get(TokenHeader), r.Header.Get(TrafficHeader))
 	r.Header.Del(TokenHeader)
+	r.Header.Del(TrafficHeader)
 	r.URL.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(r.URL.RawQuery, "&"), func(pair string) bool {
 		link, is := strings.CutPrefix(pair, linkParameter+"=")
 		if is {
@@ -88,7 +92,7 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request, record sandbox.R
 		return nil
 	}
 	switch {
-	case record.Token != "" && (same(c.token, record.PortToken()) || same(c.token, record.Token)):
+	case record.Token != "" && (same(c.token, record.PortToken()) || same(c.token, record.TrafficToken()) || same(c.token, record.Token)):
 		return nil
 	case !slices.ContainsFunc(c.cookies, func(cookie string) bool { return timeLeft(record, port, cookie) > 0 }):
 		if c.token != "" || c.link != "" || c.cookies != nil {

@@ -45,7 +45,16 @@ func (d Domain) scheme() string { return map[bool]string{false: "http", true: "h
 
 // URL returns that of a sandbox's port, without a path.
 func (d Domain) URL(sandboxID string, port uint16) string {
-	return strings.TrimSuffix(fmt.Sprintf("%s://%d-%s.%s:%s", d.scheme(), port, sandboxID, d.Name, d.port), ":")
+	return fmt.Sprintf("%s://%d-%s.%s", d.scheme(), port, sandboxID, d.Host())
+}
+
+// Host is the name, with its port unless that is the scheme's own.
+func (d Domain) Host() string { return strings.TrimSuffix(d.Name+":"+d.port, ":") }
+
+// Site returns what a host names. The port is zero unless that is one of this server's port URLs.
+func (d Domain) Site(host string) (sandboxID string, port uint16) {
+	found, _ := d.siteOf(host)
+	return found.sandboxID, found.port
 }
 
 // site is one port of one sandbox.

@@ -84,7 +84,9 @@ type Plug struct {
 
 // Secret is a header to put into the requests for some hosts.
 type Secret struct {
-	Hosts  []string `json:"hosts"`
+	Hosts []string `json:"hosts"`
+	// Except has names among Hosts that do not get it.
+	Except []string `json:"except,omitempty"`
 	Header string   `json:"header"`
 	Value  string   `json:"value"`
 	// Hidden are the texts that no answer may bring back.

@@ -31,6 +31,7 @@ type agent struct {
 	interpreters interpreters
 	ends         unseenEnds
 	trust        trustStore
+	watches      keptWatches
 }
 
 // Run serves the host for as long as the channel lasts. Its descriptors should
@@ -41,6 +42,7 @@ func Run() error {
 	}
 	ignoreSignals()
 	a := &agent{reaper: newReaper(), ends: make(unseenEnds, 64)}
+	a.watches.byID = make(map[string]*keptWatch)
 	a.reaper.onOrphan = a.groups.removeEmptied
 	go a.reaper.run()
 	unix.CloseOnExec(guest.ChannelInFD)
@@ -101,6 +103,14 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(dial)
 	case guest.MethodTrust:
 		return decoded(a.trust.add)
+	case guest.MethodKeepWatch:
+		return decoded(func(request *guest.FileRequest, stream *wire.Stream) error {
+			return a.runFileOperation(a.watches.keep, request, stream)
+		})
+	case guest.MethodTakeEvents:
+		return decoded(a.watches.take)
+	case guest.MethodEndWatch:
+		return decoded(a.watches.end)
 	}
 	if operation, ok := fileOperations[method]; ok {
 		return decoded(func(request *guest.FileRequest, stream *wire.Stream) error {

@@ -1,10 +1,13 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"ramet/internal/fault"
@@ -21,6 +24,13 @@ const (
 )
 
 func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
+	if cell.CodeFollows {
+		var code strings.Builder
+		if _, err := io.Copy(&code, &guest.DataReader{Stream: stream}); err != nil {
+			return err
+		}
+		cell.Code = code.String()
+	}
 	p, fresh, err := a.processes.claim(cell.ID, cell.Fingerprint)
 	if err != nil {
 		return err
@@ -29,6 +39,14 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 	defer reader.detach()
 	p.starters.Add(1)
 	defer p.starters.Add(-1)
+	if fresh && cell.Tethered {
+		p.abandoned = make(chan struct{})
+		go func() {
+			if <-stream.Done(); !errors.Is(stream.Err(), wire.ErrNewEpoch) { // A fork, a pause or a restart interrupts nothing.
+				close(p.abandoned)
+			}
+		}()
+	}
 	if fresh {
 		a.launchCell(p, cell)
 	}
@@ -68,13 +86,15 @@ func (a *agent) contextFor(cell *guest.Cell) (in *interpreter, err error) {
 		return nil, err
 	case cell.Language != "" && cell.Language != in.Language:
 		return nil, fault.Field("language", "context %s runs %s", in.ID, in.Language)
+	case len(cell.OwnEnv) > 0 && !slices.Contains([]string{guest.Python, guest.JavaScript, guest.TypeScript, guest.Bash}, in.Language):
+		return nil, fault.Field("env", "a Jupyter kernel takes no variables for one cell")
 	case in.describe().State == "dead":
 		return nil, fault.New(fault.Conflict, "the interpreter of context %s has died, and its variables with it; restart the context", in.ID)
 	}
 	return in, nil
 }
 
-func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Exit {
+func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) (exit *guest.Exit) {
 	timeout := time.Duration(cell.TimeoutMS) * time.Millisecond
 	var expired <-chan time.Time
 	if timeout > 0 {
@@ -83,6 +103,8 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Ex
 	select {
 	case in.turn <- struct{}{}:
 		defer func() { <-in.turn }()
+	case <-p.abandoned:
+		return &guest.Exit{Outcome: guest.Exited, Code: 1, Detail: "the cell did not run: its caller had left"}
 	case <-expired:
 		return &guest.Exit{Outcome: guest.TimedOut, Detail: fmt.Sprintf("the cell did not run: the context was still busy after %v", timeout)}
 	}
@@ -97,6 +119,8 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Ex
 	if k == nil || k.dead() {
 		return &guest.Exit{Outcome: guest.Signaled, Detail: "the cell did not run: the interpreter had died"}
 	}
+	k.cells++
+	defer func() { exit.Count = k.cells }()
 	k.cell.Store(p)
 	defer k.cell.Store(nil)
 	began := time.Now()
@@ -104,6 +128,7 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Ex
 	k.send(cell)
 
 	var timedOut bool
+	abandoned := p.abandoned
 	var again, giveUp <-chan time.Time
 	for {
 		select {
@@ -122,10 +147,12 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Ex
 			return &exit
 		case <-expired:
 			timedOut, again, giveUp = true, time.After(leastRun-time.Since(began)), time.After(interruptGrace)
+		case <-abandoned:
+			abandoned, again = nil, time.After(leastRun-time.Since(began))
 		case <-in.interrupt:
 			again = time.After(leastRun - time.Since(began))
 		case <-again:
-			if k.interrupt(); timedOut {
+			if k.interrupt(); timedOut || abandoned != p.abandoned {
 				again = time.After(interruptEvery)
 			}
 		case <-giveUp:

@@ -49,9 +49,10 @@ func (a *agent) launch(p *process, command *guest.Command) {
 		return
 	}
 	p.info = guest.Process{
-		ID: command.ID, PID: p.pid, User: who.name, Terminal: command.Terminal != nil, StartedAt: startedAt,
+		ID: command.ID, PID: p.pid, User: who.name, Terminal: command.Terminal != nil, StartedAt: startedAt, Tag: command.Tag,
 		Command: fmt.Sprintf("%.1000s", cmp.Or(command.Line, strings.Join(command.Argv, " "))),
 	}
+	p.note.Store(new(command.Note))
 	timeout := time.Duration(command.TimeoutMS) * time.Millisecond
 	go func() {
 		p.supervise(timeout, &a.groups, a.ends)
@@ -65,9 +66,12 @@ func closer(stream *wire.Stream) func(error) {
 }
 
 func (a *agent) attach(request *guest.Attach, stream *wire.Stream) error {
-	p, err := a.processes.get(request.ID)
+	p, err := a.processes.find(request.ID, request.Cell)
 	if err != nil {
 		return err
+	}
+	if request.FromNow {
+		request.From = guest.Offsets{fromEnd, fromEnd}
 	}
 	reader, end, err := p.output.attach(request.From, closer(stream))
 	if err != nil {
@@ -129,8 +133,15 @@ func (a *agent) listProcesses(selector *guest.Selector, stream *wire.Stream) err
 		}
 		return stream.SendJSON(guest.TagValue, p.describe())
 	}
-	for _, p := range a.processes.all() {
-		if err := stream.SendJSON(guest.TagValue, p.describe()); err != nil {
+	for _, p := range a.processes.all(selector.WithCells) {
+		info := p.describe()
+		if (selector.PID != 0 && info.PID != selector.PID) || (selector.Tag != "" && info.Tag != selector.Tag) || (selector.Running && info.Exit != nil) {
+			continue
+		} else if note := p.note.Load(); note != nil && selector.Running {
+			info.Note = *note
+		}
+		info.IsCell = p.isCell
+		if err := stream.SendJSON(guest.TagValue, info); err != nil {
 			return err
 		}
 	}

@@ -29,6 +29,7 @@ type interpreter struct {
 type interpreters struct {
 	mu   sync.Mutex
 	byID map[string]*interpreter
+	made int
 }
 
 func (in *interpreter) describe() guest.Context {
@@ -72,6 +73,8 @@ func (all *interpreters) claim(wanted guest.Context) (in *interpreter, fresh boo
 	if all.byID == nil {
 		all.byID = make(map[string]*interpreter)
 	}
+	all.made++
+	wanted.Number = all.made
 	in = &interpreter{Context: wanted, turn: make(chan struct{}, 1), interrupt: make(chan struct{})}
 	in.turn <- struct{}{}
 	all.byID[in.ID] = in

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -42,7 +43,26 @@ var fileOperations = map[wire.Tag]func(*fileCall) error{
 // asUser holds a thread for the whole call. Those that may last act as the user
 // only while they open things.
 func asUser(operation func(*fileCall) error) func(*fileCall) error {
-	return func(c *fileCall) error { return c.account.do(func() error { return operation(c) }) }
+	return func(c *fileCall) error { return c.do(func() error { return operation(c) }) }
+}
+
+func (c *fileCall) do(f func() error) error {
+	if c.Privileged {
+		return f()
+	}
+	return c.account.do(f)
+}
+
+// makeDirs makes those that are missing, for the user.
+func (c *fileCall) makeDirs(name string) error {
+	if _, missing := os.Lstat(name); !c.Privileged || missing == nil {
+		return os.MkdirAll(name, 0o755)
+	} else if err := c.makeDirs(path.Dir(name)); err != nil {
+		return err
+	} else if err := os.Mkdir(name, 0o755); err != nil {
+		return os.MkdirAll(name, 0o755) // Another request may have made it.
+	}
+	return os.Lchown(name, int(c.account.uid), int(c.account.gid))
 }
 
 func (a *agent) runFileOperation(operation func(*fileCall) error, request *guest.FileRequest, stream *wire.Stream) error {
@@ -72,6 +92,9 @@ func (c *fileCall) describe(name string, info fs.FileInfo) guest.FileInfo {
 		described.Type = guest.Symlink
 		described.Target, _ = os.Readlink(name) // It may have just gone.
 	}
+	if c.Detailed {
+		described.Details = detailsOf(name, described.Type)
+	}
 	return described
 }
 
@@ -85,7 +108,7 @@ func (c *fileCall) stat() error {
 
 func (c *fileCall) read() error {
 	var file *os.File
-	err := c.account.do(func() (err error) {
+	err := c.do(func() (err error) {
 		file, err = os.OpenFile(c.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0) // A named pipe would block.
 		return err
 	})
@@ -143,7 +166,10 @@ func (c *fileCall) list() error {
 		if info, err := entry.Info(); err == nil {
 			described := c.describe(name, info)
 			batch = append(batch, described)
-			size += len(name) + len(described.Target) + 100
+			size += len(name) + len(described.Target) + len(described.Resolved) + 100
+			if described.Metadata != nil {
+				size += guest.MaxMetadataBytes
+			}
 		}
 		if size > wire.MaxMessage/10 { // Escaping can make it six times as long.
 			if err := c.stream.SendJSON(guest.TagValue, batch); err != nil {
@@ -151,7 +177,7 @@ func (c *fileCall) list() error {
 			}
 			batch, size = nil, 0
 		}
-		if entry.IsDir() && !c.Recursive {
+		if entry.IsDir() && !c.Recursive && strings.Count(strings.TrimPrefix(name, strings.TrimSuffix(c.Path, "/")), "/") >= c.Depth {
 			return fs.SkipDir
 		}
 		return nil
@@ -164,7 +190,7 @@ func (c *fileCall) list() error {
 
 func (c *fileCall) makeDir() error {
 	_, missing := os.Stat(c.Path)
-	if err := os.MkdirAll(c.Path, 0o755); err != nil {
+	if err := c.makeDirs(c.Path); err != nil {
 		return err
 	}
 	if missing != nil && c.Mode != nil {
@@ -180,7 +206,7 @@ func (c *fileCall) move() error {
 	if _, err := os.Lstat(c.Path); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(path.Dir(destination), 0o755); err != nil {
+	if err := c.makeDirs(path.Dir(destination)); err != nil {
 		return err
 	}
 	if err := os.Rename(c.Path, destination); errors.Is(err, unix.EXDEV) {

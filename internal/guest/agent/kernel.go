@@ -29,6 +29,8 @@ type kernel struct {
 	script *os.File
 	// preloaded is set until its first cell, if it was started before the sandbox had variables.
 	preloaded bool
+	// cells counts those that it has been sent.
+	cells int
 	// These are for the next cell; see restored. The seed is chosen here, so that forks that are to repeat share it.
 	copied atomic.Bool
 	seed   atomic.Uint64
@@ -145,7 +147,11 @@ func (k *kernel) send(cell *guest.Cell) {
 		seed = []uint32{uint32(whole >> 32), uint32(whole)}
 	}
 	if k.script != nil {
-		line := "__c=1;. /dev/fd/204 </dev/null\n"
+		line := "__c=1;"
+		for name, value := range cell.OwnEnv {
+			line += name + "=" + quote(value) + " "
+		}
+		line += ". /dev/fd/204 </dev/null\n"
 		if seed != nil {
 			line = fmt.Sprint("RANDOM=", seed[0], ";", line)
 		}
@@ -154,7 +160,7 @@ func (k *kernel) send(cell *guest.Cell) {
 		_, _ = k.stdin.WriteString(line)
 		return
 	}
-	request := map[string]any{"code": cell.Code, "seed": seed, "copied": k.copied.Swap(false)}
+	request := map[string]any{"code": cell.Code, "seed": seed, "copied": k.copied.Swap(false), "own_env": cell.OwnEnv, "e2b": cell.E2B}
 	if k.preloaded {
 		request["env"], k.preloaded = cell.Env, false
 	}

@@ -141,6 +141,8 @@ func (l *outputLog) attach(from guest.Offsets, onDrop func(error)) (*outputReade
 	r := &outputReader{log: l, onDrop: onDrop, at: l.start, until: l.end}
 	for stream, field := range []string{"stdout_offset", "stderr_offset"} {
 		switch offset := from[stream]; {
+		case offset == fromEnd:
+			r.at[stream] = l.end[stream]
 		case offset < 0:
 		case offset > l.end[stream]:
 			return nil, l.end, fault.Field(field, "the process has written only %d bytes", l.end[stream])
@@ -208,3 +210,6 @@ func (r *outputReader) detachLocked() {
 	r.log.readers = slices.DeleteFunc(r.log.readers, func(other *outputReader) bool { return other == r })
 	r.log.changed.Broadcast()
 }
+
+// fromEnd is the offset that skips all output so far.
+const fromEnd = -2

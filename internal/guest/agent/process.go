@@ -28,6 +28,9 @@ type process struct {
 	// A cell has no process of its own, and is in the table only to be followed.
 	isCell bool
 	code   string
+	// abandoned is closed once the starter of a tethered cell has left.
+	abandoned chan struct{}
+	note      atomic.Pointer[string]
 	// starters counts the requests that have started it, or repeat that, and follow it.
 	starters atomic.Int32
 
@@ -77,6 +80,7 @@ func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenE
 	for range open {
 		<-drained
 	}
+	p.note.Store(nil)
 	ends.note(p)
 	p.output.close()
 	letAnswerLeave()

@@ -112,6 +112,9 @@ func (a *agent) useWaitingShell(l *launch, line string) *spawned {
 	if l.stdin || l.terminal != nil || len(line) >= maxWaitingLine || strings.IndexAny(line, "-+") == 0 {
 		return nil
 	}
+	if l.login && (a.shell.program != staticBash || strings.Contains(line, "login_shell") || strings.Contains(line, "logout")) {
+		return nil
+	}
 	settings, ok := a.shellSettings(l, line)
 	if !ok {
 		return nil
@@ -130,6 +133,13 @@ func (a *agent) useWaitingShell(l *launch, line string) *spawned {
 	return shell.spawned
 }
 
+// readProfiles is what bash -l does as it starts. The shell still does not count as a login shell, and so reads no
+// ~/.bash_logout. Only the profiles of the built-in templates, which have the static bash, are known not to ask.
+const readProfiles = `[ -r /etc/profile ] && . /etc/profile
+if [ -r ~/.bash_profile ]; then . ~/.bash_profile; elif [ -r ~/.bash_login ]; then . ~/.bash_login; elif [ -r ~/.profile ]; then . ~/.profile; fi
+if [ -r "${BASH_ENV-}" ]; then . "$BASH_ENV"; fi
+`
+
 func (a *agent) shellSettings(l *launch, line string) (string, bool) {
 	var script strings.Builder
 	fmt.Fprintf(&script, "RANDOM=%d SECONDS=0 HOSTNAME=%s BASH_EXECUTION_STRING=%s\n", a.identity.random(), quote(a.identity.name()), quote(line))
@@ -142,6 +152,9 @@ func (a *agent) shellSettings(l *launch, line string) (string, bool) {
 			return "", false
 		}
 		fmt.Fprintf(&script, "export %s=%s\n", name, quote(value))
+	}
+	if l.login {
+		script.WriteString(readProfiles)
 	}
 	const pipeSize = 32 << 10 // More could block the agent.
 	return script.String(), script.Len() < pipeSize

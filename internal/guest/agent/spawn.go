@@ -32,6 +32,7 @@ type launch struct {
 	env      map[string]string
 	dir      string
 	dirInode uint64
+	login    bool
 	stdin    bool
 	terminal *guest.TerminalSize
 	extraFD  []uintptr
@@ -52,7 +53,7 @@ func (a *agent) describeLaunch(command *guest.Command) (*launch, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &launch{account: who, env: defaultEnv(who), dir: who.resolve(command.Dir), stdin: command.Stdin, terminal: command.Terminal}
+	l := &launch{account: who, env: defaultEnv(who), dir: who.resolve(command.Dir), login: command.Login, stdin: command.Stdin, terminal: command.Terminal}
 	if l.terminal != nil {
 		l.env["TERM"] = "xterm-256color"
 	}
@@ -96,8 +97,11 @@ func (a *agent) spawnCommand(command *guest.Command) (*spawned, *account, error)
 func (l *launch) useShell(line string) {
 	for _, shell := range [][2]string{{staticBash, bash}, {bash, bash}, {"/bin/sh", "/bin/sh"}} {
 		if l.program, l.argv = shell[0], []string{shell[1], "-c", line}; unix.Access(l.program, unix.X_OK) == nil {
-			return
+			break
 		}
+	}
+	if l.login {
+		l.argv = slices.Insert(l.argv, 1, "-l")
 	}
 }
 

@@ -94,12 +94,14 @@ func (t *processTable) wakeWriters() {
 	}
 }
 
-func (t *processTable) get(id string) (*process, error) {
+func (t *processTable) get(id string) (*process, error) { return t.find(id, false) }
+
+func (t *processTable) find(id string, orCell bool) (*process, error) {
 	t.mu.Lock()
 	p := t.byID[id]
 	t.mu.Unlock()
 	if p != nil {
-		if <-p.started; p.startErr == nil && !p.isCell {
+		if <-p.started; p.startErr == nil && (orCell || !p.isCell) {
 			return p, nil
 		}
 	}
@@ -107,13 +109,13 @@ func (t *processTable) get(id string) (*process, error) {
 }
 
 // all returns the processes, oldest first.
-func (t *processTable) all() []*process {
+func (t *processTable) all(withCells bool) []*process {
 	t.mu.Lock()
 	all := slices.Collect(maps.Values(t.byID))
 	t.mu.Unlock()
 	all = slices.DeleteFunc(all, func(p *process) bool {
 		<-p.started
-		return p.startErr != nil || p.isCell
+		return p.startErr != nil || (p.isCell && !withCells)
 	})
 	slices.SortFunc(all, func(a, b *process) int { return a.info.StartedAt.Compare(b.info.StartedAt) })
 	return all

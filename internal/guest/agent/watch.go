@@ -23,8 +23,21 @@ var eventNames = []struct {
 	{fsnotify.Create, "create"}, {fsnotify.Write, "write"}, {fsnotify.Chmod, "chmod"}, {fsnotify.Rename, "rename"}, {fsnotify.Remove, "remove"},
 }
 
-// watch reports changes until the stream is closed, or the path itself is gone.
+// watching is one watch in progress.
+type watching struct {
+	*fileCall
+	send func(guest.FileEvent) error
+	done <-chan struct{}
+	// uploaded is the name that an upload has just lost, and so the next new name is its target.
+	uploaded string
+}
+
 func (c *fileCall) watch() error {
+	return (&watching{fileCall: c, done: c.stream.Done(), send: func(event guest.FileEvent) error { return c.stream.SendJSON(guest.TagValue, event) }}).run()
+}
+
+// run reports changes until it is done, or the path itself is gone.
+func (c *watching) run() error {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
 		return err
@@ -38,7 +51,7 @@ func (c *fileCall) watch() error {
 	}
 	for {
 		select {
-		case <-c.stream.Done():
+		case <-c.done:
 			return nil
 		case err := <-watcher.Errors:
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
@@ -56,7 +69,17 @@ func (c *fileCall) watch() error {
 	}
 }
 
-func (c *fileCall) report(watcher *fsnotify.Watcher, event fsnotify.Event) error {
+func (c *watching) report(watcher *fsnotify.Watcher, event fsnotify.Event) error {
+	switch base := path.Base(event.Name); {
+	case event.Has(fsnotify.Rename) && strings.HasPrefix(base, uploadPrefix):
+		c.uploaded = base
+	case event.Has(fsnotify.Create) && strings.HasPrefix(c.uploaded, replacingPrefix):
+		event.Op, c.uploaded = fsnotify.Write, ""
+	case event.Has(fsnotify.Create) && c.uploaded != "":
+		event.Op, c.uploaded = fsnotify.Create|fsnotify.Write, ""
+	default:
+		c.uploaded = ""
+	}
 	var within []string
 	if c.Recursive && event.Has(fsnotify.Create) {
 		if info, err := os.Lstat(event.Name); err == nil && info.IsDir() {
@@ -82,9 +105,9 @@ func (c *fileCall) report(watcher *fsnotify.Watcher, event fsnotify.Event) error
 }
 
 // addWatches watches top and, if asked, the directories under it. It returns all that it saw there.
-func (c *fileCall) addWatches(watcher *fsnotify.Watcher, top string) (within []string, err error) {
+func (c *watching) addWatches(watcher *fsnotify.Watcher, top string) (within []string, err error) {
 	watched := len(watcher.WatchList())
-	err = c.account.do(func() error {
+	err = c.do(func() error {
 		if err := watcher.Add(top); err != nil {
 			return &fs.PathError{Op: "watch", Path: top, Err: err}
 		}
@@ -107,9 +130,15 @@ func (c *fileCall) addWatches(watcher *fsnotify.Watcher, top string) (within []s
 	return within, err
 }
 
-func (c *fileCall) sendEvent(kind, name string) error {
+func (c *watching) sendEvent(kind, name string) error {
 	if strings.HasPrefix(path.Base(name), uploadPrefix) {
 		return nil
 	}
-	return c.stream.SendJSON(guest.TagValue, guest.FileEvent{Type: kind, Path: name})
+	event := guest.FileEvent{Type: kind, Path: name, Name: strings.TrimPrefix(strings.TrimPrefix(name, c.Path), "/")}
+	if c.Detailed && kind != "remove" && kind != "rename" {
+		if info, err := os.Lstat(name); err == nil {
+			event.File = new(c.describe(name, info))
+		}
+	}
+	return c.send(event)
 }

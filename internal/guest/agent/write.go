@@ -19,9 +19,14 @@ import (
 
 // An upload goes to a file of this name beside its target, and replaces the
 // target only when it is whole.
-const uploadPrefix = ".ramet-upload-"
+const (
+	uploadPrefix = ".ramet-upload-"
+	// replacingPrefix tells a watch that the target is not new.
+	replacingPrefix = uploadPrefix + "over-"
+)
 
 type upload struct {
+	call   *fileCall
 	file   *os.File
 	target string
 	// existing is the file that is there already, opened by the user.
@@ -29,9 +34,9 @@ type upload struct {
 }
 
 func (c *fileCall) write() error {
-	u := new(upload)
+	u := &upload{call: c}
 	defer u.close()
-	err := c.account.do(func() error { return u.begin(c.Path) })
+	err := c.do(func() error { return u.begin(c.Path) })
 	if err == nil && u.existing != nil {
 		err = u.stage() // The user may write the file, and so needs no right to its directory.
 	}
@@ -55,7 +60,7 @@ func (u *upload) begin(name string) error {
 	info, err := os.Stat(u.target)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		if err := os.MkdirAll(path.Dir(u.target), 0o755); err != nil {
+		if err := u.call.makeDirs(path.Dir(u.target)); err != nil {
 			return err
 		}
 		return u.stage()
@@ -85,7 +90,14 @@ func followLinks(name string) string {
 }
 
 func (u *upload) stage() (err error) {
-	u.file, err = os.OpenFile(path.Join(path.Dir(u.target), uploadPrefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	prefix := map[bool]string{true: uploadPrefix, false: replacingPrefix}[u.existing == nil]
+	u.file, err = os.OpenFile(path.Join(path.Dir(u.target), prefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil && u.call.Privileged {
+		err = u.file.Chown(int(u.call.account.uid), int(u.call.account.gid))
+	}
+	if err == nil && len(u.call.Metadata) > 0 {
+		err = replaceMetadata(u.file.Name(), u.call.Metadata)
+	}
 	return err
 }
 
@@ -136,5 +148,8 @@ func (u *upload) overwrite(permissions uint32) error {
 	if _, err := io.Copy(u.existing, io.NewSectionReader(u.file, 0, size)); err != nil {
 		return err
 	}
-	return errors.Join(u.existing.Truncate(size), unix.Fchmod(int(u.existing.Fd()), permissions))
+	if u.call.Detailed {
+		err = replaceMetadata(u.target, u.call.Metadata)
+	}
+	return errors.Join(err, u.existing.Truncate(size), unix.Fchmod(int(u.existing.Fd()), permissions))
 }

@@ -2,14 +2,21 @@ package client
 
 import (
 	"context"
+	"io"
 	"slices"
+	"strings"
 
 	"ramet/internal/guest"
+	"ramet/internal/guest/wire"
 )
 
 // RunCode starts a cell, and follows it.
 func (c *Client) RunCode(ctx context.Context, cell guest.Cell) (*Output, error) {
-	return c.output(ctx, guest.MethodRunCode, cell)
+	var code io.Reader
+	if len(cell.Code) > wire.MaxMessage/16 { // Escaping can make it six times as long.
+		code, cell.Code, cell.CodeFollows = strings.NewReader(cell.Code), "", true
+	}
+	return c.output(ctx, guest.MethodRunCode, cell, code)
 }
 
 // Contexts returns all the interpreters, or the one that it acts on.

@@ -81,7 +81,11 @@ func (c *Client) List(ctx context.Context, request guest.FileRequest, allowance 
 		}
 		for _, info := range batch {
 			const fixedSize = 200
-			if !allowance.Take(fixedSize + len(info.Path) + len(info.Target) + len(info.Owner) + len(info.Group)) {
+			size := fixedSize + len(info.Path) + len(info.Target) + len(info.Resolved) + len(info.ResolvedType) + len(info.Owner) + len(info.Group)
+			for name, value := range info.Metadata {
+				size += len(name) + len(value) + 50
+			}
+			if !allowance.Take(size) {
 				return fault.New(fault.LimitReached, "the answers in progress of one sandbox may hold %d MiB", MaxGathered>>20)
 			}
 			if err := checkFile(info); err != nil {
@@ -148,11 +152,43 @@ func (c *Client) Watch(ctx context.Context, request guest.FileRequest) (*Watcher
 
 // Next waits for a change. It returns io.EOF once the watched path is gone.
 func (w *Watcher) Next() (event guest.FileEvent, err error) {
-	err = w.call.next(&event)
-	if err == nil && !slices.Contains([]string{"create", "write", "remove", "rename", "chmod"}, event.Type) {
-		err = nonsense("an impossible event")
+	if err = w.call.next(&event); err == nil {
+		err = checkEvent(event)
 	}
 	return event, err
+}
+
+func checkEvent(event guest.FileEvent) error {
+	if !slices.Contains([]string{"create", "write", "remove", "rename", "chmod"}, event.Type) {
+		return nonsense("an impossible event")
+	} else if event.File != nil {
+		return checkFile(*event.File)
+	}
+	return nil
+}
+
+// KeepWatch starts a watch whose events the agent gathers. It lasts through pauses and forks.
+func (c *Client) KeepWatch(ctx context.Context, request guest.FileRequest) error {
+	return c.do(ctx, guest.MethodKeepWatch, request)
+}
+
+// TakeEvents returns those that a kept watch has gathered since the last call.
+func (c *Client) TakeEvents(ctx context.Context, watcher string) (all []guest.FileEvent, err error) {
+	call, err := c.open(ctx, guest.MethodTakeEvents, guest.FileRequest{Watcher: watcher})
+	if err != nil {
+		return nil, err
+	}
+	defer call.close()
+	err = gather(call, func(event guest.FileEvent) error {
+		all = append(all, event)
+		return checkEvent(event)
+	})
+	return all, err
+}
+
+// EndWatch ends a kept one.
+func (c *Client) EndWatch(ctx context.Context, watcher string) error {
+	return c.do(ctx, guest.MethodEndWatch, guest.FileRequest{Watcher: watcher})
 }
 
 // Close ends the watch.

@@ -16,7 +16,7 @@ import (
 // Start starts a command, and returns without its output.
 func (c *Client) Start(ctx context.Context, command guest.Command) (guest.Process, error) {
 	command.Attach = false
-	output, err := c.output(ctx, guest.MethodStart, command)
+	output, err := c.output(ctx, guest.MethodStart, command, nil)
 	if err != nil {
 		return guest.Process{}, err
 	}
@@ -27,12 +27,12 @@ func (c *Client) Start(ctx context.Context, command guest.Command) (guest.Proces
 // Run starts a command, and follows its output from the first byte.
 func (c *Client) Run(ctx context.Context, command guest.Command) (*Output, error) {
 	command.Attach = true
-	return c.output(ctx, guest.MethodStart, command)
+	return c.output(ctx, guest.MethodStart, command, nil)
 }
 
 // Attach reads the output of a process that was started earlier.
 func (c *Client) Attach(ctx context.Context, request guest.Attach) (*Output, error) {
-	return c.output(ctx, guest.MethodAttach, request)
+	return c.output(ctx, guest.MethodAttach, request, nil)
 }
 
 // AwaitStarts gives the commands that were sent a moment to become processes.
@@ -58,7 +58,7 @@ type Chunk struct {
 	Data   []byte
 }
 
-func (c *Client) output(ctx context.Context, method wire.Tag, request any) (*Output, error) {
+func (c *Client) output(ctx context.Context, method wire.Tag, request any, data io.Reader) (*Output, error) {
 	call, err := c.open(ctx, method, request)
 	if err != nil {
 		return nil, err
@@ -66,7 +66,13 @@ func (c *Client) output(ctx context.Context, method wire.Tag, request any) (*Out
 	c.starting.Add(1)
 	defer c.starting.Add(-1)
 	o := &Output{call: call}
-	if err = call.expect(&o.Process); err == nil {
+	if data != nil {
+		err = call.send(data)
+	}
+	if err == nil {
+		err = call.expect(&o.Process)
+	}
+	if err == nil {
 		err = checkProcess(&o.Process)
 	}
 	if err != nil {
@@ -118,7 +124,12 @@ func checkProcess(p *guest.Process) error {
 
 // Processes returns the running and recently ended commands, or only the one with an id.
 func (c *Client) Processes(ctx context.Context, id string) ([]guest.Process, error) {
-	call, err := c.open(ctx, guest.MethodProcesses, guest.Selector{ID: id})
+	return c.Select(ctx, guest.Selector{ID: id})
+}
+
+// Select returns the commands that match, oldest first.
+func (c *Client) Select(ctx context.Context, selector guest.Selector) ([]guest.Process, error) {
+	call, err := c.open(ctx, guest.MethodProcesses, selector)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +139,7 @@ func (c *Client) Processes(ctx context.Context, id string) ([]guest.Process, err
 		all = append(all, p)
 		return checkProcess(&p)
 	})
-	if err == nil && id != "" && len(all) != 1 {
+	if err == nil && selector.ID != "" && len(all) != 1 {
 		err = nonsense("no single answer")
 	}
 	return all, err

@@ -227,6 +227,8 @@ async function main() {
     const request = JSON.parse(line);
     if (request.seed) state.set(new Uint32Array(crypto.createHash("sha256").update(String(request.seed)).digest().buffer, 0, 4));
     let end = "\0";
+    const replaced = Object.keys(request.own_env ?? {}).map((name) => [name, process.env[name]]);
+    Object.assign(process.env, request.own_env);
     try {
       const [value] = await evaluate(request.code);
       if (value !== undefined) publish(value, true);
@@ -237,6 +239,10 @@ async function main() {
       emit("error", { name: String(error?.name ?? "Error"), value: String(error?.message ?? util.inspect(error)), traceback });
     }
     interrupt = () => {};
+    for (const [name, value] of replaced) {
+      if (value === undefined) delete process.env[name];
+      else process.env[name] = value;
+    }
     Atomics.store(running, 0, 0);
     session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
     await Promise.all([process.stdout, process.stderr].map((stream) => stream.writableLength && new Promise((done) => stream.write("", done))));

@@ -41,6 +41,7 @@ writing = threading.RLock()
 interruptible = False
 put_off: int | None = None
 failed = False
+for_e2b = False
 
 
 def write(data: bytes) -> None:
@@ -91,13 +92,46 @@ def publish(formats: dict[str, Any], main: bool = False) -> None:
 
 def table_of(value: Any) -> dict[str, Any]:
     pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(value, pandas.DataFrame):
+    if for_e2b or pandas is None or not isinstance(value, pandas.DataFrame):
         return {}
     try:
         table = json.loads(value.head(MOST_ROWS).to_json(orient="split", date_format="iso", default_handler=str))
     except (ValueError, OverflowError, TypeError):
         return {}  # Its text and HTML are still there.
     return {DATA_FRAME: {**table, "total_rows": len(value)}}
+
+
+def e2b_forms(value: Any) -> dict[str, Any]:
+    def is_a(module: str, name: str) -> bool:
+        return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+    def plain(data: Any) -> Any:
+        return json.loads(json.dumps(data, default=lambda item: item.isoformat() if hasattr(item, "isoformat") else item.tolist()))
+
+    with contextlib.suppress(Exception):  # Its other forms are still there.
+        if for_e2b and isinstance(value, (list, dict)):
+            return {"application/json": plain(value)}
+        if for_e2b and is_a("pandas", "DataFrame"):
+            columns = (column.to_json(orient="values", date_format="iso", double_precision=15, default_handler=str) for _, column in value.items())
+            return {"e2b/data": dict(zip(map(str, value.columns), map(json.loads, columns), strict=True))}
+        if for_e2b and is_a("matplotlib.figure", "Figure"):
+            return {"e2b/chart": plain(importlib.import_module("e2b_charts").chart_figure_to_dict(value)) or None}
+    return {}
+
+
+def show_saved_images() -> None:
+    """E2B's interpreter shows each image that is saved to a path."""
+    image = getattr(sys.modules.get("PIL.Image"), "Image", None)
+    if image is None or image.save.__name__ != "save":
+        return
+    save = image.save
+
+    def save_and_show(self: Any, to: Any, *args: Any, **options: Any) -> None:
+        save(self, to, *args, **options)
+        if for_e2b and isinstance(to, str):
+            vars(builtins)["display"](self)
+
+    image.save = save_and_show
 
 
 def report(error: BaseException | None) -> None:
@@ -119,7 +153,7 @@ def report(error: BaseException | None) -> None:
 def plain_runner(module: types.ModuleType) -> Callable[[str], None]:
     def display(*values: Any, main: bool = False) -> None:
         for value in values:
-            formats = {"text/plain": repr(value), **table_of(value)}
+            formats = {"text/plain": repr(value), **table_of(value), **e2b_forms(value)}
             for name, method in REPR_METHODS.items():
                 if hasattr(type(value), method) and (shown := getattr(value, method)()) is not None:
                     formats[name] = shown[0] if isinstance(shown, tuple) else shown
@@ -131,7 +165,7 @@ def plain_runner(module: types.ModuleType) -> Callable[[str], None]:
                 figure, image = pyplot.figure(number), io.BytesIO()
                 pyplot.close(figure)
                 figure.savefig(image, format="png", bbox_inches="tight")
-                publish({"text/plain": repr(figure), "image/png": image.getvalue()})
+                publish({"text/plain": repr(figure), "image/png": image.getvalue(), **e2b_forms(figure)})
 
     loops: list[Any] = []
 
@@ -205,6 +239,13 @@ def ipython_runner(module: types.ModuleType) -> Callable[[str], None]:
     config = Config(HistoryManager={"enabled": False}, InteractiveShell={"cache_size": 10, "colors": "nocolor"})
     shell = Shell.instance(config=config, user_module=module, displayhook_class=Hook, display_pub_class=Publisher)
     shell.system = shell.system_raw
+    usual_forms = shell.display_formatter.format
+
+    def all_forms(value: Any, *args: Any, **options: Any) -> Any:
+        formats, metadata = usual_forms(value, *args, **options)
+        return formats and {**formats, **e2b_forms(value)}, metadata
+
+    shell.display_formatter.format = all_forms
 
     def run(source: str) -> None:
         result = shell.run_cell(source, store_history=True)
@@ -237,7 +278,7 @@ def interrupt(*_: Any) -> None:
 
 
 def main() -> None:
-    global interruptible, failed
+    global interruptible, failed, for_e2b
     os.close(INTERRUPTS)
     for fd in (EVENTS, REQUESTS):
         os.set_inheritable(fd, False)
@@ -265,6 +306,10 @@ def main() -> None:
             write(b"\0")
             continue
         os.environ.update(request.get("env") or {})
+        replaced = {name: os.environ.get(name) for name in request["own_env"] or {}}
+        os.environ.update(request["own_env"] or {})
+        if for_e2b := request["e2b"]:
+            show_saved_images()
         try:
             try:
                 interruptible = True
@@ -277,6 +322,10 @@ def main() -> None:
                 interruptible = False
         except BaseException as error:
             report(error)
+        for name, value in replaced.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
         if os.getpid() != PID:  # The cell forked.
             os._exit(int(failed))
         write(b"\1" if failed else b"\0")

@@ -1,0 +1,166 @@
+// Package api has what the three protocols share: the services that they translate to, who a caller is,
+// the account of each request, and the care that streams need.
+package api
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"ramet/internal/api/ports"
+	"ramet/internal/artifact"
+	"ramet/internal/audit"
+	"ramet/internal/backup"
+	"ramet/internal/coldstore"
+	"ramet/internal/events"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+	"ramet/internal/library"
+	"ramet/internal/metrics"
+	"ramet/internal/network"
+	"ramet/internal/quota"
+	"ramet/internal/sandbox"
+	"ramet/internal/secrets"
+	"ramet/internal/template"
+	"ramet/internal/usage"
+	"ramet/internal/volume"
+)
+
+// Services are what the protocols translate to.
+type Services struct {
+	Sandboxes    *sandbox.Manager
+	Network      *network.Service
+	Images       *library.Library
+	Templates    *template.Catalog
+	Keys         *keys.Ring
+	Vault        *secrets.Vault
+	Quotas       *quota.Ledger
+	Volumes      *volume.Service
+	Artifacts    *artifact.Service
+	Archive      *coldstore.Archive
+	Backups      *backup.Source
+	Events       *events.Service
+	Audit        *audit.Log
+	Usage        *usage.Meter
+	UsageSources usage.Sources
+	Metrics      *metrics.Metrics
+	// MetricsKey, if set, opens only /metrics.
+	MetricsKey string
+	Domain     ports.Domain
+	Log        *slog.Logger
+}
+
+// Caller is who makes a request.
+type Caller struct {
+	keys.Key
+	// Only is set for a sandbox's token.
+	Only *sandbox.Record
+	// Origin is the server's URL as the caller has it.
+	Origin string
+	// Pass names another thing that has let it in, such as a signed URL.
+	Pass string
+}
+
+// Actor is the caller's name in the audit log.
+func (c Caller) Actor() string {
+	if c.Only != nil {
+		return "token:" + c.Only.ID
+	}
+	return cmp.Or(c.Pass, c.ID, "admin")
+}
+
+// May keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
+func (c Caller) May(needed keys.Scope, inside string) error {
+	if c.Only == nil && !c.Scope.Covers(needed) {
+		return fault.New(fault.PermissionDenied, "this key has the scope %q, and the request needs %q", c.Scope, needed)
+	} else if c.Only != nil && (inside == "" || (inside != c.Only.ID && inside != c.Only.Name)) {
+		return fault.New(fault.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", c.Only.ID)
+	}
+	return nil
+}
+
+// Bearer returns a request's token, if it has one.
+func Bearer(r *http.Request) string {
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(secret)
+}
+
+// Identify takes a key or a sandbox's token.
+func (s *Services) Identify(r *http.Request, secret string) (who Caller, err error) {
+	if sandbox.IsToken(secret) {
+		who.Only = new(sandbox.Record)
+		*who.Only, err = s.Sandboxes.Authenticate(r.Context(), secret)
+		who.Project = who.Only.Project
+	} else {
+		who.Key, err = s.Keys.Authenticate(secret)
+	}
+	return s.Admit(r, who, err)
+}
+
+// Admit records a stranger, or counts a caller's request. It spares admin keys, which must be able to lift the limit.
+func (s *Services) Admit(r *http.Request, who Caller, err error) (Caller, error) {
+	if who.Origin = "http://" + r.Host; r.TLS != nil || s.Domain.Secure {
+		who.Origin = "https://" + r.Host
+	}
+	if fault.Is(err, fault.Unauthenticated) {
+		s.Audit.Add(audit.Entry{At: time.Now(), Address: r.RemoteAddr, Operation: "authenticate", Target: r.URL.Path, Outcome: string(fault.Unauthenticated)})
+	} else if err == nil && !who.Admin {
+		err = s.Quotas.Request(who.Project, who.Only != nil || who.Pass != "")
+	}
+	return who, err
+}
+
+// Account counts, logs and audits a request that has ended. A short answer has not left by then.
+func (s *Services) Account(ctx context.Context, entry audit.Entry, needed keys.Scope, method string) {
+	took := time.Since(entry.At)
+	s.Metrics.Observe(entry.Operation, entry.Outcome, took)
+	s.Log.Debug("request", "operation", entry.Operation, "target", entry.Target, "project", entry.Project, "actor", entry.Actor, "outcome", entry.Outcome, "took", took)
+	if needed != keys.Read || entry.Outcome == string(fault.PermissionDenied) {
+		s.Audit.Add(entry)
+	}
+	if needed == keys.All && method != http.MethodGet && entry.Outcome == "ok" {
+		_ = s.Audit.Flush(ctx, true) // The next flush tries again, and reports it.
+	}
+}
+
+// Classify returns what a caller is told. What went wrong on the host is for the operator.
+func (s *Services) Classify(ctx context.Context, err error) *fault.Error {
+	classified := fault.From(err)
+	if classified.Code == fault.Internal {
+		if ctx.Err() == nil {
+			s.Log.Error("a request failed", "error", err)
+		}
+		classified.Message = "the server failed; its log says why"
+	}
+	return classified
+}
+
+// Status returns the usual one for a class of errors.
+func Status(code fault.Code) int { return statuses[code] }
+
+var statuses = map[fault.Code]int{
+	fault.Invalid:          http.StatusBadRequest,
+	fault.CommandNotFound:  http.StatusBadRequest,
+	fault.Unauthenticated:  http.StatusUnauthorized,
+	fault.PermissionDenied: http.StatusForbidden,
+	fault.NotFound:         http.StatusNotFound,
+	fault.Conflict:         http.StatusConflict,
+	fault.SandboxPaused:    http.StatusConflict,
+	fault.BadSnapshot:      http.StatusConflict,
+	fault.OutputDropped:    http.StatusGone,
+	fault.SandboxEnded:     http.StatusGone,
+	fault.TooLarge:         http.StatusRequestEntityTooLarge,
+	fault.LimitReached:     http.StatusTooManyRequests,
+	fault.RateLimited:      http.StatusTooManyRequests,
+	fault.Internal:         http.StatusInternalServerError,
+	fault.GuestFailed:      http.StatusBadGateway,
+	fault.Unavailable:      http.StatusServiceUnavailable,
+	fault.Stopping:         http.StatusServiceUnavailable,
+	fault.NoSpace:          http.StatusInsufficientStorage,
+}

@@ -1,0 +1,198 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"ramet/internal/audit"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+)
+
+// MaxJSONBody bounds a request that is read whole, unless it is code.
+const MaxJSONBody = 4 << 20
+
+// Route is one of another product's protocol.
+type Route struct {
+	// Operation is its name in metrics and the audit log.
+	Operation string
+	Scope     keys.Scope
+	// Inside says that it takes a sandbox's token, and Polled that it is not audited.
+	Inside, Polled bool
+	// MayStall says that its body may pause for any time.
+	MayStall bool
+	Identify func(*http.Request) (Caller, error)
+	Handle   func(*Call) error
+	// Refuse writes an error in the protocol's form.
+	Refuse func(*Call, *fault.Error)
+}
+
+// Call is one request on a Route, and the writer of its answer.
+type Call struct {
+	Caller
+	Request *http.Request
+	// Made is the id of what it has made, for the audit log.
+	Made string
+
+	out      http.ResponseWriter
+	answered bool
+	outcome  fault.Code
+}
+
+// Serve returns a route's handler.
+func (s *Services) Serve(route Route) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		began := time.Now()
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		c := &Call{Request: r, out: Patient(w), outcome: "ok"}
+		var err error
+		if c.Caller, err = route.Identify(r); err == nil {
+			target, inside := strings.TrimSpace(r.URL.Path+" "+r.URL.Query().Get("path")), ""
+			if c.Only != nil && route.Inside {
+				target, inside = "/sandboxes/"+c.Only.ID+target, c.Only.ID
+			}
+			defer func() {
+				entry := audit.Entry{At: began, Project: c.Project, Actor: c.Actor(), Address: r.RemoteAddr, Operation: route.Operation, Target: target, Made: c.Made, Outcome: string(c.outcome)}
+				s.Account(r.Context(), entry, map[bool]keys.Scope{false: route.Scope, true: keys.Read}[route.Polled], r.Method)
+			}()
+			if WatchBody(w, r, !route.MayStall); c.Pass == "" {
+				err = c.May(route.Scope, inside)
+			}
+		}
+		if err == nil {
+			err = route.Handle(c)
+		}
+		if err != nil {
+			refusal := s.Classify(r.Context(), err)
+			if c.Note(refusal); c.answered {
+				c.Abort(refusal)
+			}
+			route.Refuse(c, refusal)
+		}
+	}
+}
+
+// Context is the request's.
+func (c *Call) Context() context.Context { return c.Request.Context() }
+
+// Path returns a part of the route's pattern.
+func (c *Call) Path(name string) string { return c.Request.PathValue(name) }
+
+// Query returns a parameter, or nothing.
+func (c *Call) Query(name string) string { return c.Request.URL.Query().Get(name) }
+
+// Number returns a parameter that lies in a range, or its default.
+func (c *Call) Number(name string, least, most, usual int64) (int64, error) {
+	if c.Query(name) == "" {
+		return usual, nil
+	} else if n, err := strconv.ParseInt(c.Query(name), 10, 64); err == nil && n >= least && n <= most {
+		return n, nil
+	}
+	return 0, fault.Field(name, "must be a number from %d to %d", least, most)
+}
+
+// Header implements http.ResponseWriter.
+func (c *Call) Header() http.Header { return c.out.Header() }
+
+// WriteHeader implements http.ResponseWriter.
+func (c *Call) WriteHeader(status int) {
+	c.answered = true
+	c.out.WriteHeader(status)
+}
+
+func (c *Call) Write(data []byte) (int, error) {
+	c.answered = true
+	return c.out.Write(data)
+}
+
+// Flush implements http.Flusher.
+func (c *Call) Flush() {
+	c.answered = true
+	_ = http.NewResponseController(c.out).Flush() // The next write fails too.
+}
+
+// Note records an error that the handler reports by itself.
+func (c *Call) Note(err error) { c.outcome = fault.From(err).Code }
+
+// Abort breaks the connection, which is the only way left to say that an answer is not whole.
+func (c *Call) Abort(err error) {
+	c.Note(err)
+	c.Flush()
+	panic(http.ErrAbortHandler)
+}
+
+// Decode reads a JSON body, which may be missing.
+func (c *Call) Decode(value any) error { return c.DecodeUpTo(MaxJSONBody, value) }
+
+// DecodeUpTo is Decode with another limit.
+func (c *Call) DecodeUpTo(most int, value any) error {
+	body, err := io.ReadAll(io.LimitReader(c.Request.Body, int64(most)+1))
+	if err != nil {
+		return err
+	} else if len(body) > most {
+		return fault.New(fault.TooLarge, "the body is past the limit of %d bytes", most)
+	}
+	return DecodeStrictly(body, value)
+}
+
+// DecodeStrictly refuses an unknown option by name, since to ignore it would be to pretend that it holds.
+func DecodeStrictly(body []byte, value any) error {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(value)
+	if err == io.EOF || (err == nil && len(bytes.TrimSpace(body[decoder.InputOffset():])) == 0) {
+		return nil
+	} else if err == nil {
+		return fault.New(fault.Invalid, "the body has more than one JSON value")
+	} else if wrong, is := errors.AsType[*json.UnmarshalTypeError](err); is && wrong.Field != "" {
+		return fault.Field(wrong.Field[:min(len(wrong.Field), 100)], "cannot be this %.50s", wrong.Value)
+	} else if name, is := strings.CutPrefix(err.Error(), "json: unknown field "); is {
+		return Unsupported(strings.Trim(name[:min(len(name), 100)], `"`), "")
+	}
+	return fault.New(fault.Invalid, "the body is not JSON of this route's form: %.200s", err)
+}
+
+// Unsupported refuses an option.
+func Unsupported(option, advice string) error {
+	return fault.Field(option, "%s", strings.TrimSuffix("Ramet does not support this; "+advice, "; "))
+}
+
+// Reply answers with JSON, or for nil with no body.
+func (c *Call) Reply(status int, value any) error {
+	var body []byte
+	if value != nil {
+		var err error
+		if body, err = json.Marshal(value); err != nil {
+			return err
+		}
+		c.Header().Set("Content-Type", "application/json")
+	}
+	c.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	c.WriteHeader(status)
+	_, _ = c.Write(body) // The client may have gone.
+	return nil
+}
+
+// Lines begins an answer of one JSON value per line.
+func (c *Call) Lines(interval time.Duration, keepalive string) *Lines {
+	StartStream(c, NDJSON)
+	c.WriteHeader(http.StatusOK)
+	return NewLines(c.out, interval, keepalive)
+}
+
+// Seconds converts a field that has whole ones. Zero is as soon as can be.
+func Seconds(field string, seconds *int64, usual, most time.Duration) (time.Duration, error) {
+	if seconds == nil {
+		return usual, nil
+	} else if *seconds < 0 || *seconds > int64(most/time.Second) {
+		return 0, fault.Field(field, "must be from 0 to %d seconds", most/time.Second)
+	}
+	return max(time.Millisecond, time.Duration(*seconds)*time.Second), nil
+}

@@ -1,0 +1,175 @@
+package e2b
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/template"
+)
+
+// The states of a build.
+const (
+	waiting  = "waiting"
+	building = "building"
+	ready    = "ready"
+	failed   = "error"
+)
+
+// Limits on what is kept of a project's builds.
+const (
+	maxUnfinished = 128
+	maxFinished   = 128
+	maxLogBytes   = 1 << 20
+	// lastLines follow a log that has reached its limit.
+	lastLines = 30
+	// keptFor holds for one that has ended, or has not been started.
+	keptFor = time.Hour
+)
+
+type logEntry struct {
+	Timestamp time.Time `json:"timestamp"`
+	Level     string    `json:"level"`
+	Message   string    `json:"message"`
+	Step      string    `json:"step,omitempty"`
+}
+
+// build is one that runs apart from the requests which start it and poll it.
+type build struct {
+	id      string
+	request template.Request
+
+	mu        sync.Mutex
+	status    string
+	changedAt time.Time
+	// step is E2B's name for the one in progress.
+	step, failure, partLine string
+	log, beyond             []logEntry
+	logBytes                int
+}
+
+func (b *build) note(text string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.noteLocked(text)
+}
+
+func (b *build) noteLocked(text string) {
+	const longestLine, perEntry = 4096, 100
+	lines := strings.Split(b.partLine+text, "\n")
+	if b.partLine = lines[len(lines)-1]; len(b.partLine) < longestLine {
+		lines = lines[:len(lines)-1]
+	} else {
+		b.partLine = ""
+	}
+	for _, line := range lines {
+		entry := logEntry{time.Now().UTC(), "info", strings.Clone(line), b.step}
+		if b.logBytes += len(line) + perEntry; b.logBytes <= maxLogBytes {
+			b.log = append(b.log, entry)
+		} else {
+			b.beyond = append(b.beyond[max(0, len(b.beyond)-lastLines):], entry)
+		}
+	}
+}
+
+func (b *build) begin(step, title string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.partLine != "" {
+		b.noteLocked("\n")
+	}
+	b.step = step
+	b.noteLocked(title + "\n")
+}
+
+func (b *build) end(failure string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.partLine != "" {
+		b.noteLocked("\n")
+	}
+	if len(b.beyond) > lastLines {
+		b.beyond[0].Message = "The log is too long, and only its last lines follow."
+	}
+	b.log, b.beyond, b.failure, b.changedAt = append(b.log, b.beyond...), nil, failure, time.Now()
+	b.status = map[bool]string{true: ready, false: failed}[failure == ""]
+}
+
+func (b *build) state() (status string, since time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.status, b.changedAt
+}
+
+type builds struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu sync.Mutex
+	// byProject has the oldest first.
+	byProject map[string][]*build
+}
+
+func newBuilds() *builds {
+	all := &builds{byProject: make(map[string][]*build)}
+	all.ctx, all.cancel = context.WithCancel(context.Background())
+	return all
+}
+
+func (all *builds) close() {
+	all.mu.Lock()
+	all.cancel()
+	all.mu.Unlock()
+	all.running.Wait()
+}
+
+// add also forgets the old ones.
+func (all *builds) add(project string, b *build) error {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	var kept []*build
+	finished := 0
+	for _, other := range slices.Backward(all.byProject[project]) {
+		status, since := other.state()
+		hasEnded := status == ready || status == failed
+		if status == building || (time.Since(since) < keptFor && (!hasEnded || finished < maxFinished)) {
+			if kept = append(kept, other); hasEnded {
+				finished++
+			}
+		}
+	}
+	if len(kept)-finished >= maxUnfinished {
+		return fault.New(fault.LimitReached, "the maximum number of concurrent builds is reached, which is %d", maxUnfinished)
+	}
+	slices.Reverse(kept)
+	all.byProject[project] = append(kept, b)
+	return nil
+}
+
+func (all *builds) find(project, id string) *build {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if i := slices.IndexFunc(all.byProject[project], func(b *build) bool { return b.id == id }); i >= 0 {
+		return all.byProject[project][i]
+	}
+	return nil
+}
+
+// start does nothing for one that has been started, so that the request can be repeated.
+func (all *builds) start(b *build, run func(context.Context)) error {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if all.ctx.Err() != nil {
+		return fault.New(fault.Stopping, "the server is stopping")
+	} else if b.status == waiting {
+		b.status = building
+		all.running.Go(func() { run(all.ctx) })
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+	"ramet/internal/sandbox"
+	"ramet/internal/template"
+)
+
+func (h *Handler) routeBuilds() {
+	h.route("POST /v3/templates", "requestBuild", keys.All, h.requestBuild)
+	h.route("GET /templates/{id}/files/{hash}", "findUpload", keys.All, h.findUpload)
+	h.route("POST /v2/templates/{id}/builds/{build}", "startBuild", keys.All, h.startBuild)
+	upload, status := h.controlRoute("upload", keys.All, h.upload), h.controlRoute("getBuild", keys.All, h.buildStatus)
+	upload.Identify, status.Polled = h.identifyUpload, true
+	h.control.Handle("PUT /templates/{id}/files/{hash}", h.Serve(upload))
+	h.control.Handle("GET /templates/{id}/builds/{build}/status", h.Serve(status))
+}
+
+func (h *Handler) requestBuild(c *api.Call) error {
+	var asked struct {
+		Name  string   `json:"name"`
+		Alias string   `json:"alias"`
+		Tags  []string `json:"tags"`
+		size
+		MinFreeDiskMB int    `json:"minFreeDiskMb"`
+		TeamID        string `json:"teamID"`
+		// Any sandbox can grow as far as the server allows.
+		MaxCPUCount int `json:"maxCpuCount"`
+		MaxMemoryMB int `json:"maxMemoryMB"`
+	}
+	if err := c.Decode(&asked); err != nil {
+		return err
+	} else if cmp.Or(asked.TeamID, c.Project) != c.Project {
+		return fault.Field("teamID", "is not the key's project, %s", c.Project)
+	}
+	name, tag := splitName(c, cmp.Or(asked.Name, asked.Alias))
+	if len(asked.Tags) == 0 || strings.Contains(asked.Name, ":") {
+		asked.Tags = append([]string{tag}, asked.Tags...)
+	}
+	_, mostErr := h.Sandboxes.Complete(sandbox.Blueprint{Shape: sandbox.Shape{CPUs: asked.MaxCPUCount, MemoryMiB: asked.MaxMemoryMB}})
+	shape, err := h.Sandboxes.Complete(sandbox.Blueprint{Shape: sandbox.Shape{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}})
+	if err := cmp.Or(err, mostErr, h.checkTags(name, asked.Tags)); err != nil {
+		return err
+	} else if _, err := h.Sandboxes.Snapshot(c.Context(), c.Project, name); err == nil {
+		return fault.Field("name", "%s is a snapshot's", name)
+	}
+	b := &build{id: uuid.NewString(), status: waiting, changedAt: time.Now()}
+	b.request = template.Request{Name: name + ":" + b.id, Tags: asked.Tags, Build: b.id, Settings: template.Settings{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}}
+	if asked.MinFreeDiskMB > shape.DiskMiB {
+		b.request.DiskMiB = asked.MinFreeDiskMB
+	}
+	if err := h.builds.add(c.Project, b); err != nil {
+		return err
+	}
+	c.Made = b.request.Name
+	return c.Reply(http.StatusAccepted, object{
+		"templateID": name, "buildID": b.id, "names": []string{c.Project + "/" + name}, "aliases": []string{name}, "tags": asked.Tags, "public": false,
+	})
+}
+
+var validHash = regexp.MustCompile(`^[A-Za-z0-9_]{1,128}$`)
+
+func (h *Handler) findUpload(c *api.Call) error {
+	hash := c.Path("hash")
+	if !validHash.MatchString(hash) {
+		return fault.Field("hash", "must be up to 128 letters and digits")
+	}
+	// The client sends no key with the files.
+	expires := strconv.FormatInt(time.Now().Add(keptFor).Unix(), 10)
+	query := url.Values{"project": {c.Project}, "expires": {expires}, "signature": {h.sign("upload", c.Project, hash, expires)}}
+	return c.Reply(http.StatusCreated, object{"present": h.Templates.HasUpload(c.Project, hash), "url": c.Origin + c.Request.URL.EscapedPath() + "?" + query.Encode()})
+}
+
+func (h *Handler) identifyUpload(r *http.Request) (who api.Caller, err error) {
+	query := r.URL.Query()
+	who.Project, who.Pass = query.Get("project"), "upload"
+	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature covers it.
+	if !same(query.Get("signature"), h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"))) || time.Now().Unix() > expires {
+		err = fault.New(fault.Unauthenticated, "the upload's URL is wrong, or has expired")
+	}
+	return h.Admit(r, who, err)
+}
+
+func (h *Handler) upload(c *api.Call) error {
+	if err := h.Templates.Upload(c.Context(), c.Project, c.Path("hash"), c.Request.Body); err != nil {
+		return err
+	}
+	return c.Reply(http.StatusOK, nil)
+}
+
+func errNoBuild(c *api.Call) error {
+	// With the words "not found", Harbor would wait for ever.
+	return fault.New(fault.NotFound, "there is no build %.50s; a restart of the server ends those in progress", c.Path("build"))
+}
+
+func (h *Handler) startBuild(c *api.Call) error {
+	b := h.builds.find(c.Project, c.Path("build"))
+	if b == nil {
+		return errNoBuild(c)
+	}
+	var asked recipe
+	p, err := plan{}, c.Decode(&asked)
+	if err == nil {
+		p, err = h.planOf(c, asked, b.request)
+	}
+	if err != nil {
+		message := h.Classify(c.Context(), err).Message
+		_ = h.builds.start(b, func(context.Context) { b.end(message) }) // It frees its place.
+		return err
+	}
+	project := c.Project
+	if err := h.builds.start(b, func(ctx context.Context) { h.runBuild(ctx, project, b, p) }); err != nil {
+		return err
+	}
+	return c.Reply(http.StatusAccepted, nil)
+}
+
+func (h *Handler) runBuild(ctx context.Context, project string, b *build, p plan) {
+	b.begin(baseStep, "Building "+p.Name)
+	current := ""
+	run, err := h.Templates.Build(ctx, project, p.Request, strings.NewReader(""))
+	if err == nil {
+		_, err = run(func(event template.Event) {
+			switch {
+			case event.Number > 0:
+				current = event.Step
+				if label := p.labels[event.Number-1]; event.Number == 1 || label != p.labels[event.Number-2] {
+					b.begin(label.step, label.title)
+				}
+			case strings.HasPrefix(event.Step, "FROM "):
+				b.note(event.Step + "\n")
+			case event.Step != "":
+				b.begin(lastStep, event.Step)
+			default:
+				b.note(event.Output)
+			}
+		})
+	}
+	if err != nil {
+		b.end(strings.TrimPrefix(h.Classify(ctx, err).Message, current+": ")) // The client has never seen that instruction.
+		return
+	}
+	h.dropOldBuilds(ctx, project, p.Name)
+	b.end("")
+}
+
+// dropOldBuilds keeps those that a tag names, the recent ones, and a few more.
+func (h *Handler) dropOldBuilds(ctx context.Context, project, built string) {
+	const spare = 4
+	name, _, _ := strings.Cut(built, ":")
+	all := h.Templates.Tags(project, name)
+	tagged := make(map[string]bool)
+	for _, r := range all {
+		tagged[r.Build] = tagged[r.Build] || !isBuildTag(r)
+	}
+	all = slices.DeleteFunc(all, func(r template.Record) bool { return tagged[r.Build] || time.Since(r.BuiltAt) < keptFor })
+	for _, r := range all[:max(0, len(all)-spare)] {
+		_ = h.Templates.Delete(ctx, project, r.Name) // The next build tries again.
+	}
+}
+
+func (h *Handler) buildStatus(c *api.Call) error {
+	offset, offsetErr := c.Number("logsOffset", 0, math.MaxInt32, 0)
+	limit, limitErr := c.Number("limit", 0, 1000, 100)
+	b := h.builds.find(c.Project, c.Path("build"))
+	if err := cmp.Or(offsetErr, limitErr); err != nil {
+		return err
+	} else if b == nil {
+		if _, err := h.templateNamed(c, fmt.Sprint(c.Path("id"), ":", c.Path("build"))); err != nil {
+			return errNoBuild(c)
+		}
+		b = &build{status: ready}
+	}
+	b.mu.Lock()
+	entries := b.log[min(int(offset), len(b.log)):]
+	answer := object{"templateID": c.Path("id"), "buildID": c.Path("build"), "status": b.status, "logs": []string{}}
+	if answer["logEntries"] = append([]logEntry{}, entries[:min(int(limit), len(entries))]...); b.status == failed {
+		answer["reason"] = object{"message": b.failure, "step": b.step}
+	}
+	b.mu.Unlock()
+	return c.Reply(http.StatusOK, answer)
+}

@@ -1,0 +1,145 @@
+// Package e2b serves E2B's protocols: its control plane, and what its clients expect inside a sandbox.
+//
+// It translates, and has no life cycle of its own. All that it keeps is the logs of recent builds.
+package e2b
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/time/rate"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+)
+
+// envdVersion tells clients which features they may use.
+const envdVersion = "0.6.13"
+
+// Handler serves all of them.
+type Handler struct {
+	api.Services
+	control, envd, interpreter *http.ServeMux
+	builds                     *builds
+	// guesses bounds the work that strangers cause with signatures, in hashes.
+	guesses *rate.Limiter
+}
+
+// NewHandler returns one, which must be closed.
+func NewHandler(services api.Services) *Handler {
+	h := &Handler{
+		Services: services, control: http.NewServeMux(), envd: http.NewServeMux(), interpreter: http.NewServeMux(),
+		builds: newBuilds(), guesses: rate.NewLimiter(guessesPerSecond, guessesPerSecond),
+	}
+	h.routeSandboxes()
+	h.routeLists()
+	h.routeSnapshots()
+	h.routeTemplates()
+	h.routeBuilds()
+	h.routeVolumes()
+	h.routeSecrets()
+	h.routeProcesses()
+	h.routeFilesystem()
+	h.routeFiles()
+	h.routeInterpreter()
+	unknown := func(c *api.Call) error {
+		return fault.New(fault.NotFound, "Ramet has no route %.20s %.200s", c.Request.Method, c.Request.URL.Path)
+	}
+	h.route("/", "unknown", keys.Read, unknown)
+	for _, mux := range []*http.ServeMux{h.envd, h.interpreter} {
+		mux.HandleFunc("GET /health", h.health)
+		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: keys.Read, Inside: true, Identify: h.identifyToken, Handle: unknown, Refuse: refuse}))
+	}
+	return h
+}
+
+// Close ends the builds in progress.
+func (h *Handler) Close() { h.builds.close() }
+
+var firstParts = []string{"sandboxes", "snapshots", "templates", "volumes", "volumecontent", "secrets", "teams", "v2", "v3"}
+
+// Takes reports whether a request to the API's host is for this handler.
+func Takes(r *http.Request) bool {
+	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	return isForInside(r) || slices.Contains(firstParts, first)
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !isForInside(r) {
+		h.control.ServeHTTP(w, r)
+		return
+	}
+	port, _ := strconv.ParseUint(cmp.Or(r.Header.Get(portHeader), strconv.Itoa(envdPort)), 10, 16) // Zero is refused.
+	h.ServeSite(w, r, r.Header.Get(idHeader), uint16(port))
+}
+
+func apiKey(r *http.Request) string { return cmp.Or(r.Header.Get("X-API-Key"), api.Bearer(r)) }
+
+func (h *Handler) controlRoute(operation string, scope keys.Scope, handle func(*api.Call) error) api.Route {
+	return api.Route{
+		Operation: "e2b." + operation, Scope: scope, Handle: handle, Refuse: refuse,
+		Identify: func(r *http.Request) (api.Caller, error) { return h.Identify(r, apiKey(r)) },
+	}
+}
+
+func (h *Handler) route(pattern, operation string, scope keys.Scope, handle func(*api.Call) error) {
+	h.control.Handle(pattern, h.Serve(h.controlRoute(operation, scope, handle)))
+}
+
+type failure struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+func failureOf(c *api.Call, err *fault.Error) failure {
+	f := failure{api.Status(err.Code), err.Message}
+	switch err.Code {
+	case fault.SandboxEnded:
+		f.Code = http.StatusNotFound
+	case fault.GuestFailed:
+		f.Code = http.StatusInternalServerError // 502 would say that the sandbox is gone.
+	case fault.RateLimited, fault.Unavailable, fault.Stopping:
+		c.Header().Set("Retry-After", "1")
+		return f
+	default:
+	}
+	c.Header().Set("Should-Retry", "false")
+	return f
+}
+
+func refuse(c *api.Call, err *fault.Error) {
+	f := failureOf(c, err)
+	_ = c.Reply(f.Code, f) // It always encodes.
+}
+
+// pageOf answers with up to limit of what was found, which has one more if there is another page.
+func pageOf[Record, Item any](c *api.Call, found []Record, limit int, id func(Record) string, describe func(Record) Item) error {
+	if len(found) > limit {
+		found = found[:limit]
+		c.Header().Set("X-Next-Token", id(found[limit-1]))
+	}
+	return c.Reply(http.StatusOK, each(found, describe))
+}
+
+func pageSize(c *api.Call) (int, error) {
+	limit, err := c.Number("limit", 1, 100, 100)
+	return int(limit), err
+}
+
+// each never returns nil, which clients do not take for a list.
+func each[From, To any](all []From, convert func(From) To) []To {
+	converted := make([]To, len(all))
+	for i, one := range all {
+		converted[i] = convert(one)
+	}
+	return converted
+}
+
+func isFalse(option *bool) bool { return option != nil && !*option }
+
+// object is an answer that only one route gives.
+type object = map[string]any

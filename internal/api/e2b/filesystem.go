@@ -1,0 +1,163 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+)
+
+const getWatcherEvents = "/filesystem.Filesystem/GetWatcherEvents"
+
+type atPath struct {
+	Path string `json:"path"`
+}
+
+type watchRequest struct {
+	atPath
+	Recursive    bool `json:"recursive"`
+	IncludeEntry bool `json:"includeEntry"`
+	// A watch on a volume is always allowed, and sees this sandbox's own changes.
+	AllowNetworkMounts bool `json:"allowNetworkMounts"`
+}
+
+type ofWatcher struct {
+	WatcherID string `json:"watcherId"`
+}
+
+// fileRequest acts as root, and gives what it makes to the user.
+func fileRequest(name, user string) guest.FileRequest {
+	return guest.FileRequest{Path: fromHome(name), User: user, Privileged: true, Detailed: true}
+}
+
+func (h *Handler) routeFilesystem() {
+	const service = "/filesystem.Filesystem/"
+	unary(h, service+"Stat", func(ctx context.Context, r rpc, in *atPath) (object, error) {
+		return withEntry(r.guest.Stat(ctx, fileRequest(in.Path, r.user)))
+	})
+	unary(h, service+"MakeDir", makeDir)
+	unary(h, service+"Move", func(ctx context.Context, r rpc, in *struct{ Source, Destination string }) (object, error) {
+		request := fileRequest(in.Source, r.user)
+		request.Destination = fromHome(in.Destination)
+		return withEntry(r.guest.Move(ctx, request))
+	})
+	unary(h, service+"ListDir", func(ctx context.Context, r rpc, in *struct {
+		atPath
+		Depth uint16 `json:"depth"`
+	}) (object, error) {
+		request, allowance := fileRequest(in.Path, r.user), r.guest.NewAllowance()
+		defer allowance.Release()
+		request.Depth = int(in.Depth)
+		found, err := r.guest.List(ctx, request, allowance)
+		return object{"entries": each(found, entryOf)}, err
+	})
+	unary(h, service+"Remove", func(ctx context.Context, r rpc, in *atPath) (object, error) {
+		request := fileRequest(in.Path, r.user)
+		if request.Recursive = true; in.Path == "" {
+			return nil, fault.Field("path", "is empty")
+		} else if err := r.guest.Remove(ctx, request); !fault.Is(err, fault.NotFound) {
+			return nil, err
+		}
+		return nil, nil
+	})
+	streaming(h, service+"WatchDir", object{"keepalive": object{}}, watchDir)
+	unary(h, service+"CreateWatcher", func(ctx context.Context, r rpc, in *watchRequest) (object, error) {
+		request, err := in.checked(ctx, r)
+		if request.Watcher = rand.Text(); err == nil {
+			err = r.guest.KeepWatch(ctx, request)
+		}
+		return object{"watcherId": request.Watcher}, err
+	})
+	unary(h, getWatcherEvents, func(ctx context.Context, r rpc, in *ofWatcher) (object, error) {
+		events, err := r.guest.TakeEvents(ctx, in.WatcherID)
+		return object{"events": each(events, describeEvent)}, err
+	})
+	unary(h, service+"RemoveWatcher", func(ctx context.Context, r rpc, in *ofWatcher) (object, error) {
+		return nil, r.guest.EndWatch(ctx, in.WatcherID)
+	})
+}
+
+// typeOf is that of what a link leads to, if anything.
+func typeOf(info guest.FileInfo) guest.FileType { return cmp.Or(info.ResolvedType, info.Type) }
+
+var (
+	fileTypes = map[guest.FileType]string{guest.Directory: "FILE_TYPE_DIRECTORY", guest.Symlink: "FILE_TYPE_SYMLINK"}
+	typeModes = map[guest.FileType]fs.FileMode{guest.Directory: fs.ModeDir, guest.Symlink: fs.ModeSymlink}
+)
+
+func entryOf(info guest.FileInfo) object {
+	permissions := fs.FileMode(info.Mode).Perm()
+	entry := object{
+		"name": path.Base(info.Path), "path": info.Path, "type": cmp.Or(fileTypes[typeOf(info)], "FILE_TYPE_FILE"), "size": info.Size, "mode": uint32(permissions),
+		"permissions": (permissions | typeModes[info.Type]).String(), "owner": info.Owner, "group": info.Group, "modifiedTime": info.ModifiedAt,
+	}
+	if info.Type == guest.Symlink {
+		entry["symlinkTarget"], entry["isSymlink"] = cmp.Or(info.Resolved, info.Target), true
+	}
+	if len(info.Metadata) > 0 {
+		entry["metadata"] = info.Metadata
+	}
+	return entry
+}
+
+func withEntry(info guest.FileInfo, err error) (object, error) {
+	return object{"entry": entryOf(info)}, err
+}
+
+func makeDir(ctx context.Context, r rpc, in *atPath) (object, error) {
+	request := fileRequest(in.Path, r.user)
+	if there, err := r.guest.Stat(ctx, request); err == nil && typeOf(there) == guest.Directory {
+		return nil, connect.NewError(connect.CodeAlreadyExists, errors.New("directory already exists: "+there.Path))
+	} else if err == nil {
+		return nil, fault.Field("path", "%s exists, and is not a directory", there.Path)
+	}
+	return withEntry(r.guest.MakeDir(ctx, request))
+}
+
+func (w *watchRequest) checked(ctx context.Context, r rpc) (guest.FileRequest, error) {
+	request := fileRequest(w.Path, r.user)
+	there, err := r.guest.Stat(ctx, request)
+	if err == nil && typeOf(there) != guest.Directory {
+		err = fault.Field("path", "%s is not a directory", there.Path)
+	}
+	request.Recursive, request.Detailed = w.Recursive, w.IncludeEntry
+	return request, err
+}
+
+func describeEvent(event guest.FileEvent) object {
+	described := object{"name": cmp.Or(event.Name, "."), "type": "EVENT_TYPE_" + strings.ToUpper(event.Type)}
+	if event.File != nil {
+		described["entry"] = entryOf(*event.File)
+	}
+	return described
+}
+
+func watchDir(ctx context.Context, r rpc, in *watchRequest, send func(object) error) error {
+	request, err := in.checked(ctx, r)
+	if err != nil {
+		return err
+	}
+	watcher, err := r.guest.Watch(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	for err = send(object{"start": object{}}); err == nil; {
+		var event guest.FileEvent
+		if event, err = watcher.Next(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = send(object{"filesystem": describeEvent(event)})
+		}
+	}
+	return err
+}

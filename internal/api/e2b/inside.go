@@ -1,0 +1,154 @@
+package e2b
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"strings"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+	"ramet/internal/sandbox"
+)
+
+// E2B has two servers in each sandbox. Ramet answers for both from outside.
+const (
+	envdPort        = 49983
+	interpreterPort = 49999
+
+	idHeader    = "E2b-Sandbox-Id"
+	portHeader  = "E2b-Sandbox-Port"
+	tokenHeader = "X-Access-Token"
+)
+
+// HasPort reports whether a port URL is one of those two.
+func HasPort(port uint16) bool { return port == envdPort || port == interpreterPort }
+
+func isForInside(r *http.Request) bool {
+	return r.Header.Get(idHeader) != "" || r.URL.Path == "/files" ||
+		(r.Method == http.MethodOptions && strings.Contains(strings.ToLower(r.Header.Get("Access-Control-Request-Headers")), strings.ToLower(idHeader)))
+}
+
+// ServeSite serves a request for one of a sandbox's two servers.
+func (h *Handler) ServeSite(w http.ResponseWriter, r *http.Request, sandboxID string, port uint16) {
+	r.Header.Set(idHeader, sandboxID)
+	// Any page may call, since nothing here takes a cookie.
+	w.Header().Set("Access-Control-Allow-Origin", "*")
+	w.Header().Set("Access-Control-Expose-Headers", "*")
+	w.Header().Set("Cache-Control", "no-store")
+	switch {
+	case r.Method == http.MethodOptions:
+		w.Header().Set("Access-Control-Allow-Methods", "*")
+		w.Header().Set("Access-Control-Allow-Headers", "*, Authorization")
+		w.Header().Set("Access-Control-Max-Age", "7200")
+		w.WriteHeader(http.StatusNoContent)
+	case port == envdPort:
+		h.envd.ServeHTTP(w, r)
+	case port == interpreterPort:
+		h.interpreter.ServeHTTP(w, r)
+	default:
+		http.Error(w, portHeader+": reach any other port by its own host name", http.StatusBadRequest)
+	}
+}
+
+// errGone has the words that clients look for.
+var errGone = fault.New(fault.SandboxEnded, "The sandbox was not found")
+
+func isGone(err error) bool {
+	return fault.Is(err, fault.SandboxEnded) || fault.Is(err, fault.SandboxPaused)
+}
+
+func callerOf(record sandbox.Record) api.Caller {
+	return api.Caller{Key: keys.Key{Project: record.Project}, Only: &record}
+}
+
+func (h *Handler) identifyInside(r *http.Request, opens func(sandbox.Record) bool) (api.Caller, error) {
+	record, err := h.Sandboxes.Find(r.Context(), r.Header.Get(idHeader))
+	if fault.Is(err, fault.NotFound) && r.Header.Get(idHeader) != "" {
+		err = errGone
+	} else if fault.Is(err, fault.NotFound) || (err == nil && (record.Token == "" || !opens(record))) {
+		err = fault.New(fault.Unauthenticated, "the sandbox's access token or signature is missing, or wrong")
+	}
+	return h.Admit(r, callerOf(record), err)
+}
+
+func (h *Handler) identifyToken(r *http.Request) (api.Caller, error) {
+	return h.identifyInside(r, func(record sandbox.Record) bool { return same(r.Header.Get(tokenHeader), record.Token) })
+}
+
+// enter resumes a paused sandbox only if that has asked for it.
+func (h *Handler) enter(c *api.Call) (*sandbox.Guest, error) {
+	enter := h.Sandboxes.RunningGuest
+	if c.Only.Network.Wake {
+		enter = h.Sandboxes.Guest
+	}
+	g, err := enter(c.Context(), c.Project, c.Only.ID)
+	if fault.Is(err, fault.NotFound) {
+		err = errGone
+	}
+	return g, err
+}
+
+func (h *Handler) insideRoute(operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {
+	return api.Route{
+		Operation: "e2b." + operation, Scope: keys.Sandboxes, Inside: true, Identify: h.identifyToken, Refuse: refuseInside,
+		Handle: func(c *api.Call) error {
+			g, err := h.enter(c)
+			if err != nil {
+				return err
+			}
+			return g.Explain(handle(c, g))
+		},
+	}
+}
+
+// blameUser makes an unknown user a failure to log in, as it is for E2B.
+func blameUser(err *fault.Error) *fault.Error {
+	if err.Field == "user" {
+		return fault.New(fault.Unauthenticated, "invalid username: %s", err.Message)
+	}
+	return err
+}
+
+func refuseInside(c *api.Call, err *fault.Error) {
+	if !isGone(err) {
+		refuse(c, blameUser(err))
+		return
+	}
+	_ = c.Reply(http.StatusBadGateway, object{"code": http.StatusBadGateway, "message": errGone.Message, "sandboxId": c.Request.Header.Get(idHeader)}) // It always encodes.
+}
+
+// health needs no token, and says only whether the sandbox runs.
+func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
+	record, err := h.Sandboxes.Find(r.Context(), r.Header.Get(idHeader))
+	if err == nil && record.State == sandbox.Running {
+		w.WriteHeader(http.StatusNoContent)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	if err != nil && !fault.Is(err, fault.NotFound) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
+	w.WriteHeader(http.StatusBadGateway)
+	_, _ = w.Write([]byte(`{"code":502,"message":"` + errGone.Message + `"}`)) // The client may have gone.
+}
+
+// withIdentity adds the variables that E2B sets. They are not stored with the sandbox, since a fork has others.
+func withIdentity(record *sandbox.Record, env map[string]string) map[string]string {
+	all := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": record.ID, "E2B_TEMPLATE_ID": identityOf(*record).TemplateID}
+	for name := range all {
+		all[name] = cmp.Or(record.Env[name], all[name])
+	}
+	maps.Copy(all, env)
+	return all
+}
+
+// fromHome has a relative path begin at the user's home, whatever the working directory is.
+func fromHome(name string) string {
+	if name == "" || name == "~" || strings.HasPrefix(name, "/") || strings.HasPrefix(name, "~/") {
+		return name
+	}
+	return "~/" + name
+}

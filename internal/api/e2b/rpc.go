@@ -1,0 +1,150 @@
+package e2b
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"path"
+	"strconv"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+)
+
+// rpc is one call of the Connect protocol.
+type rpc struct {
+	*api.Call
+	guest *sandbox.Guest
+	user  string
+}
+
+type rpcKey struct{}
+
+// jsonCodec takes plain structures. No client of E2B's sends binary messages.
+type jsonCodec string
+
+func (c jsonCodec) Name() string                        { return string(c) }
+func (jsonCodec) Marshal(value any) ([]byte, error)     { return json.Marshal(value) }
+func (jsonCodec) Unmarshal(data []byte, into any) error { return api.DecodeStrictly(data, into) }
+
+// maxMessageBytes bounds one piece of standard input too.
+const maxMessageBytes = 32 << 20
+
+var rpcOptions = []connect.HandlerOption{
+	connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
+	connect.WithReadMaxBytes(maxMessageBytes), connect.WithCompressMinBytes(maxMessageBytes),
+}
+
+var rpcCodes = map[fault.Code]connect.Code{
+	fault.Invalid: connect.CodeInvalidArgument, fault.CommandNotFound: connect.CodeInvalidArgument, fault.TooLarge: connect.CodeInvalidArgument,
+	fault.Unauthenticated: connect.CodeUnauthenticated, fault.PermissionDenied: connect.CodePermissionDenied, fault.NotFound: connect.CodeNotFound,
+	fault.Conflict: connect.CodeFailedPrecondition, fault.OutputDropped: connect.CodeDataLoss,
+	fault.LimitReached: connect.CodeResourceExhausted, fault.RateLimited: connect.CodeResourceExhausted,
+	fault.Unavailable: connect.CodeUnavailable, fault.Stopping: connect.CodeUnavailable,
+}
+
+func rpcError(err *fault.Error) error {
+	if err = blameUser(err); isGone(err) {
+		return connect.NewError(connect.CodeUnavailable, errGone)
+	} else if code, known := rpcCodes[err.Code]; known {
+		return connect.NewError(code, err)
+	}
+	return connect.NewError(connect.CodeInternal, err)
+}
+
+// finish translates the error that a method has returned.
+func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
+	if err == nil {
+		return nil
+	} else if _, translated := errors.AsType[*connect.Error](err); translated {
+		r.Note(fault.New(fault.Invalid, "%v", err))
+		return err
+	} else if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	refusal := h.Classify(ctx, r.guest.Explain(err))
+	r.Note(refusal)
+	return rpcError(refusal)
+}
+
+func (h *Handler) mount(procedure string, handler http.Handler) {
+	route := h.insideRoute(path.Base(procedure), func(c *api.Call, g *sandbox.Guest) error {
+		user, _, _ := c.Request.BasicAuth()
+		c.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
+		handler.ServeHTTP(c, c.Request.WithContext(context.WithValue(c.Context(), rpcKey{}, rpc{c, g, user})))
+		return nil
+	})
+	route.MayStall, route.Polled = procedure == streamInput, procedure == getWatcherEvents
+	route.Refuse = func(c *api.Call, err *fault.Error) {
+		if isGone(err) {
+			refuseInside(c, err)
+		} else {
+			_ = connect.NewErrorWriter(rpcOptions...).Write(c, c.Request, rpcError(err)) // The client may have gone.
+		}
+	}
+	h.envd.Handle("POST "+procedure, h.Serve(route))
+}
+
+func unary[In any](h *Handler, procedure string, method func(context.Context, rpc, *In) (object, error)) {
+	h.mount(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*object, error) {
+		r := ctx.Value(rpcKey{}).(rpc)
+		out, err := method(ctx, r, in)
+		if out == nil {
+			out = object{}
+		}
+		return &out, h.finish(ctx, r, err)
+	}, rpcOptions...))
+}
+
+// streaming serves a method whose answers go on. It sends keepalive while there are none, once there has been one.
+func streaming[In any](h *Handler, procedure string, keepalive object, method func(ctx context.Context, r rpc, in *In, send func(object) error) error) {
+	h.mount(procedure, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *In, stream *connect.ServerStream[object]) error {
+		r, interval := ctx.Value(rpcKey{}).(rpc), api.KeepaliveInterval
+		if seconds, _ := strconv.Atoi(r.Request.Header.Get("Keepalive-Ping-Interval")); seconds > 0 && seconds < int(interval/time.Second) {
+			interval = time.Duration(seconds) * time.Second
+		}
+		out := &keptAlive{stream: stream, keepalive: keepalive, interval: interval}
+		err := r.guest.Explain(method(ctx, r, in, out.send))
+		if began := out.close(); began && (isGone(err) || fault.Is(err, fault.Stopping)) {
+			r.Abort(err) // Clients then ask /health what has become of the sandbox, and some attach again.
+		}
+		return h.finish(ctx, r, err)
+	}, rpcOptions...))
+}
+
+type keptAlive struct {
+	stream    *connect.ServerStream[object]
+	keepalive object
+	interval  time.Duration
+
+	mu     sync.Mutex
+	timer  *time.Timer
+	closed bool
+}
+
+func (k *keptAlive) send(message object) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.closed {
+		return nil
+	} else if k.timer == nil {
+		k.timer = time.AfterFunc(k.interval, func() { _ = k.send(k.keepalive) }) // The method's next send fails too.
+	}
+	k.timer.Reset(k.interval)
+	return k.stream.Send(&message)
+}
+
+func (k *keptAlive) close() (began bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.closed = true; k.timer != nil {
+		k.timer.Stop()
+	}
+	return k.timer != nil
+}

@@ -1,0 +1,279 @@
+package e2b
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+	"ramet/internal/sandbox"
+)
+
+func (h *Handler) routeSandboxes() {
+	for _, version := range []string{"", "/v2"} {
+		h.route("POST "+version+"/sandboxes", "createSandbox", keys.Sandboxes, h.create)
+		h.route("POST "+version+"/sandboxes/{id}/connect", "connectSandbox", keys.Sandboxes, h.connect)
+	}
+	h.route("POST /sandboxes/{id}/resume", "connectSandbox", keys.Sandboxes, h.connect)
+	h.route("GET /sandboxes/{id}", "getSandbox", keys.Read, h.get)
+	h.route("DELETE /sandboxes/{id}", "deleteSandbox", keys.Sandboxes, h.kill)
+	h.route("POST /sandboxes/{id}/pause", "pauseSandbox", keys.Sandboxes, h.pause)
+	h.route("POST /sandboxes/{id}/timeout", "setTimeout", keys.Sandboxes, h.setTimeout)
+	h.route("PUT /sandboxes/{id}/paused-retention", "setRetention", keys.Sandboxes, h.setRetention)
+	h.route("POST /sandboxes/{id}/fork", "forkSandbox", keys.Sandboxes, h.fork)
+	h.route("PUT /sandboxes/{id}/network", "setNetwork", keys.Sandboxes, h.setNetwork)
+}
+
+type volumeMount struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+}
+
+type size struct {
+	CPUCount int `json:"cpuCount"`
+	MemoryMB int `json:"memoryMB"`
+}
+
+type retention struct {
+	PausedRetentionSeconds *int64 `json:"pausedRetentionSeconds"`
+}
+
+func (r retention) duration() (time.Duration, error) {
+	return api.Seconds("pausedRetentionSeconds", r.PausedRetentionSeconds, 0, sandbox.MaxPausedTime)
+}
+
+type newSandbox struct {
+	TemplateID string `json:"templateID"`
+	Timeout    *int64 `json:"timeout"`
+	size
+	retention
+	Metadata        map[string]string `json:"metadata"`
+	EnvVars         map[string]string `json:"envVars"`
+	AutoPause       bool              `json:"autoPause"`
+	AutoPauseMemory *bool             `json:"autoPauseMemory"`
+	AutoResume      struct {
+		Enabled bool `json:"enabled"`
+	} `json:"autoResume"`
+	AllowInternetAccess *bool          `json:"allow_internet_access"`
+	Network             networkOptions `json:"network"`
+	VolumeMounts        []volumeMount  `json:"volumeMounts"`
+	IAM                 struct {
+		Tokens map[string]json.RawMessage `json:"tokens"`
+	} `json:"iam"`
+	// Every sandbox is secure, and the client itself starts the MCP gateway.
+	Secure bool            `json:"secure"`
+	MCP    json.RawMessage `json:"mcp"`
+}
+
+func ttlOf(seconds *int64) (time.Duration, error) {
+	return api.Seconds("timeout", seconds, sandbox.DefaultTTL, sandbox.MaxTTL)
+}
+
+func (h *Handler) create(c *api.Call) error {
+	var asked newSandbox
+	if err := c.Decode(&asked); err != nil {
+		return err
+	} else if len(asked.IAM.Tokens) > 0 {
+		return api.Unsupported("iam", "keep a credential as a secret")
+	}
+	request := sandbox.CreateRequest{
+		Shape: sandbox.Shape{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}, Env: asked.EnvVars, Labels: asked.Metadata,
+		Persistent: asked.AutoPause, Idle: sandbox.Idle{FilesOnly: isFalse(asked.AutoPauseMemory)}, IdempotencyKey: c.Request.Header.Get("Idempotency-Key"),
+	}
+	for _, m := range asked.VolumeMounts {
+		request.Mounts = append(request.Mounts, sandbox.Mount{Volume: m.Name, Path: m.Path})
+	}
+	var ttlErr, retentionErr, networkErr, originErr error
+	request.TTL, ttlErr = ttlOf(asked.Timeout)
+	request.Idle.DeletePausedAfter, retentionErr = asked.duration()
+	request.Network, networkErr = asked.Network.settings(asked.AllowInternetAccess, !h.Network.Ceiling(c.Project).PrivatePorts)
+	request.Network.Wake = asked.AutoResume.Enabled
+	request.Template, request.Snapshot, originErr = h.origin(c, cmp.Or(asked.TemplateID, sandbox.BaseTemplate))
+	if err := cmp.Or(ttlErr, retentionErr, networkErr, originErr); err != nil {
+		return err
+	}
+	record, err := h.Sandboxes.Create(c.Context(), c.Project, request)
+	if fault.Is(err, fault.LimitReached) {
+		return fmt.Errorf("the maximum number of concurrent sandboxes is reached: %w", err) // Harbor waits for room on these words.
+	} else if err != nil {
+		return err
+	}
+	c.Made = record.ID
+	return c.Reply(http.StatusCreated, h.handleOf(record))
+}
+
+// identity is in every description of a sandbox.
+type identity struct {
+	SandboxID   string `json:"sandboxID"`
+	TemplateID  string `json:"templateID"`
+	Alias       string `json:"alias,omitempty"`
+	ClientID    string `json:"clientID"`
+	EnvdVersion string `json:"envdVersion"`
+	size
+}
+
+func identityOf(r sandbox.Record) identity {
+	name, _, _ := strings.Cut(r.Template, ":")
+	name = outerName(name)
+	return identity{r.ID, cmp.Or(name, r.Image), name, "ramet", envdVersion, size{r.CPUs, r.MemoryMiB}}
+}
+
+type access struct {
+	Domain             string `json:"domain"`
+	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
+	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
+}
+
+type handle struct {
+	identity
+	access
+}
+
+func (h *Handler) handleOf(r sandbox.Record) handle {
+	return handle{identityOf(r), access{h.Domain.Host(), r.Token, r.TrafficToken()}}
+}
+
+// live returns the sandbox of a route. To E2B, one that has ended does not exist.
+func (h *Handler) live(c *api.Call) (sandbox.Record, error) {
+	record, err := h.Sandboxes.Get(c.Context(), c.Project, c.Path("id"))
+	if err == nil && record.State == sandbox.Ended {
+		err = fault.New(fault.NotFound, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
+	}
+	return record, err
+}
+
+// liveWith also reads the request's body.
+func (h *Handler) liveWith(c *api.Call, body any) (sandbox.Record, error) {
+	if err := c.Decode(body); err != nil {
+		return sandbox.Record{}, err
+	}
+	return h.live(c)
+}
+
+func (h *Handler) get(c *api.Call) error {
+	r, err := h.live(c)
+	if err != nil {
+		return err
+	}
+	detail := struct {
+		listed
+		access
+		AllowInternetAccess bool           `json:"allowInternetAccess"`
+		Network             networkOptions `json:"network"`
+		Lifecycle           object         `json:"lifecycle"`
+	}{
+		listed: listedOf(r), access: access{Domain: h.Domain.Host()}, Network: h.describeNetwork(c, r),
+		AllowInternetAccess: !r.Network.Disabled && (r.Network.Allow == nil || len(r.Network.Allow) > 0),
+		Lifecycle:           object{"autoResume": r.Network.Wake, "onTimeout": map[bool]string{false: "kill", true: "pause"}[r.Persistent]},
+	}
+	if c.Scope.Covers(keys.Sandboxes) {
+		detail.EnvdAccessToken = r.Token
+	}
+	return c.Reply(http.StatusOK, detail)
+}
+
+func done(c *api.Call, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.Reply(http.StatusNoContent, nil)
+}
+
+func (h *Handler) kill(c *api.Call) error {
+	record, err := h.live(c)
+	if err != nil {
+		return err
+	}
+	return done(c, h.Sandboxes.Delete(c.Context(), c.Project, record.ID))
+}
+
+func (h *Handler) connect(c *api.Call) error {
+	var asked struct {
+		Timeout *int64 `json:"timeout"`
+		Memory  *bool  `json:"memory"`
+		size
+	}
+	record, err := h.liveWith(c, &asked)
+	ttl, ttlErr := ttlOf(asked.Timeout)
+	if err := cmp.Or(err, ttlErr); err != nil {
+		return err
+	}
+	ctx, status := c.Context(), http.StatusOK
+	if record.State == sandbox.Running {
+		record, err = h.Sandboxes.Update(ctx, c.Project, record.ID, sandbox.Update{TTL: ttl, OnlyLonger: true})
+	}
+	if err == nil && record.State == sandbox.Paused {
+		status = http.StatusCreated
+		record, err = h.Sandboxes.Resume(ctx, c.Project, record.ID, sandbox.ResumeRequest{TTL: ttl, FilesOnly: isFalse(asked.Memory)})
+	}
+	if err == nil && asked.size != (size{}) {
+		record, err = h.Sandboxes.Resize(ctx, c.Project, record.ID, asked.CPUCount, asked.MemoryMB, 0)
+	}
+	if err != nil {
+		return err
+	}
+	return c.Reply(status, h.handleOf(record))
+}
+
+func (h *Handler) pause(c *api.Call) error {
+	var asked struct {
+		Memory *bool `json:"memory"`
+		// No pause succeeds without the agent.
+		RequireHealthyGuest bool `json:"requireHealthyGuest"`
+	}
+	record, err := h.liveWith(c, &asked)
+	if err == nil && record.State == sandbox.Paused {
+		err = fault.New(fault.Conflict, "sandbox %s is paused already", record.ID)
+	} else if err == nil {
+		_, err = h.Sandboxes.Pause(c.Context(), c.Project, record.ID, isFalse(asked.Memory))
+	}
+	return done(c, err)
+}
+
+func (h *Handler) setTimeout(c *api.Call) error {
+	var asked struct {
+		Timeout *int64 `json:"timeout"`
+	}
+	record, err := h.liveWith(c, &asked)
+	ttl, ttlErr := ttlOf(asked.Timeout)
+	if err = cmp.Or(err, ttlErr); err == nil {
+		_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{TTL: ttl})
+	}
+	return done(c, err)
+}
+
+func (h *Handler) setRetention(c *api.Call) error {
+	var asked retention
+	record, err := h.liveWith(c, &asked)
+	if err == nil {
+		record.Idle.DeletePausedAfter, err = asked.duration()
+	}
+	if err == nil {
+		_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{Idle: &record.Idle})
+	}
+	return done(c, err)
+}
+
+func (h *Handler) fork(c *api.Call) error {
+	var asked struct {
+		Timeout *int64 `json:"timeout"`
+		Count   *int   `json:"count"`
+	}
+	parent, err := h.liveWith(c, &asked)
+	ttl, ttlErr := ttlOf(asked.Timeout)
+	if err := cmp.Or(err, ttlErr); err != nil {
+		return err
+	}
+	children, err := h.Sandboxes.Fork(c.Context(), c.Project, sandbox.ForkRequest{
+		ParentID: parent.ID, Count: *cmp.Or(asked.Count, new(1)), TTL: ttl, Persistent: parent.Persistent, IdempotencyKey: c.Request.Header.Get("Idempotency-Key"),
+	})
+	if err != nil {
+		return err
+	}
+	return c.Reply(http.StatusCreated, each(children, func(child sandbox.Record) object { return object{"sandbox": h.handleOf(child)} }))
+}

@@ -1,0 +1,104 @@
+package e2b
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+	"ramet/internal/secrets"
+)
+
+// A secret's id is its name after this.
+const secretPrefix = "sec_"
+
+func (h *Handler) routeSecrets() {
+	h.route("POST /secrets", "createSecret", keys.All, h.createSecret)
+	h.route("GET /secrets", "listSecrets", keys.Read, h.listSecrets)
+	onSecret := func(method, operation string, scope keys.Scope, handle func(*api.Call, secrets.Secret) error) {
+		h.route(method+" /secrets/{id}", operation, scope, func(c *api.Call) error {
+			name := strings.TrimPrefix(c.Path("id"), secretPrefix)
+			secret, err := h.Vault.Get(c.Context(), c.Project, name)
+			if fault.Is(err, fault.NotFound) {
+				secret, err = h.Vault.Get(c.Context(), c.Project, strings.ToLower(name))
+			}
+			if err != nil {
+				return err
+			}
+			return handle(c, secret)
+		})
+	}
+	onSecret("GET", "getSecret", keys.Read, func(c *api.Call, s secrets.Secret) error { return c.Reply(http.StatusOK, describeSecret(s)) })
+	onSecret("POST", "updateSecret", keys.All, func(c *api.Call, s secrets.Secret) error {
+		var asked secretContent
+		if err := c.Decode(&asked); err != nil {
+			return err
+		}
+		return h.putSecret(c, s, asked, http.StatusOK)
+	})
+	onSecret("DELETE", "deleteSecret", keys.All, func(c *api.Call, s secrets.Secret) error {
+		return done(c, h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
+	})
+}
+
+func describeSecret(s secrets.Secret) object {
+	if s.Labels == nil {
+		s.Labels = map[string]string{}
+	}
+	return object{
+		"secretID": secretPrefix + s.Name, "name": s.Name, "currentVersion": s.Version, "metadata": s.Labels, "createdAt": s.CreatedAt, "updatedAt": s.UpdatedAt,
+		"randomizedPlaceholder": false, "placeholder": "${e2b.secrets." + s.Name + "}",
+	}
+}
+
+type secretContent struct {
+	Value    string            `json:"value"`
+	Metadata map[string]string `json:"metadata"`
+}
+
+func (h *Handler) putSecret(c *api.Call, s secrets.Secret, content secretContent, status int) error {
+	if content.Metadata != nil {
+		s.Labels = content.Metadata
+	}
+	s, err := h.Network.PutSecret(c.Context(), s, content.Value)
+	if err != nil {
+		return err
+	}
+	c.Made = s.Name
+	return c.Reply(status, describeSecret(s))
+}
+
+func (h *Handler) createSecret(c *api.Call) error {
+	var asked struct {
+		Name string `json:"name"`
+		secretContent
+		RandomizedPlaceholder bool `json:"randomizedPlaceholder"`
+	}
+	err := c.Decode(&asked)
+	name := strings.ToLower(asked.Name)
+	if err != nil {
+		return err
+	} else if asked.RandomizedPlaceholder {
+		return api.Unsupported("randomizedPlaceholder", "bind the secret to its hosts with `ramet secret set`")
+	} else if strings.HasPrefix(name, secretPrefix) {
+		return fault.Field("name", "cannot begin with %s", secretPrefix)
+	} else if _, err := h.Vault.Get(c.Context(), c.Project, name); err == nil {
+		return fault.New(fault.Conflict, "the project has a secret %s already", name)
+	}
+	return h.putSecret(c, secrets.Secret{Project: c.Project, Name: name, Unbound: true}, asked.secretContent, http.StatusCreated)
+}
+
+func (h *Handler) listSecrets(c *api.Call) error {
+	limit, err := pageSize(c)
+	if err != nil {
+		return err
+	}
+	all, err := h.Network.Secrets(c.Context(), c.Project)
+	if err != nil {
+		return err
+	}
+	after := c.Query("nextToken")
+	return pageOf(c, slices.DeleteFunc(all, func(s secrets.Secret) bool { return s.Name <= after }), limit, func(s secrets.Secret) string { return s.Name }, describeSecret)
+}

@@ -1,0 +1,70 @@
+package e2b
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"hash"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+)
+
+const guessesPerSecond = 100_000
+
+func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
+// sign returns a text that only this server could have made for some words.
+func (h *Handler) sign(words ...string) string {
+	mac := hmac.New(sha256.New, h.Vault.Derive("e2b"))
+	_ = json.NewEncoder(mac).Encode(words) // Strings always encode.
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+// signedBy returns a test of whether a token has signed a file's URL. Each use costs the same, however long the path.
+func signedBy(r *http.Request) func(sandbox.Record) bool {
+	query := r.URL.Query()
+	begun := sha256.New()
+	_, _ = io.WriteString(begun, query.Get("path")+map[bool]string{false: ":read:", true: ":write:"}[r.Method == http.MethodPost]+query.Get("username")+":")
+	end := strings.TrimSuffix(":"+query.Get("signature_expiration"), ":")
+	given := strings.ReplaceAll(query.Get("signature"), " ", "+") // Some clients do not escape it.
+	return func(record sandbox.Record) bool {
+		sum, _ := begun.(hash.Cloner).Clone() // SHA-256 always can.
+		_, _ = io.WriteString(sum, record.Token+end)
+		return record.Token != "" && same(given, "v1_"+base64.RawStdEncoding.EncodeToString(sum.Sum(nil)))
+	}
+}
+
+// identifySigned takes a file's signed URL, or else a token. Only on the host name of a sandbox does the URL say whose it is.
+func (h *Handler) identifySigned(r *http.Request) (api.Caller, error) {
+	query := r.URL.Query()
+	if !query.Has("signature") {
+		return h.identifyToken(r)
+	}
+	expires, err := int64(0), error(nil)
+	if query.Has("signature_expiration") {
+		if expires, err = strconv.ParseInt(query.Get("signature_expiration"), 10, 64); err != nil || len(query.Get("signature_expiration")) > 20 || expires < time.Now().Unix() {
+			return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "signature is already expired"))
+		}
+	}
+	if r.Header.Get(idHeader) != "" {
+		return h.identifyInside(r, signedBy(r))
+	} else if h.guesses.Tokens() <= 0 {
+		return api.Caller{}, fault.New(fault.RateLimited, "too many wrong signatures have come; try again, or use the sandbox's own host name")
+	}
+	record, tried, found := h.Sandboxes.FindRunning(signedBy(r))
+	if !found {
+		h.guesses.ReserveN(time.Now(), min(tried, guessesPerSecond))
+		err = fault.New(fault.Unauthenticated, "the signature is wrong, or its sandbox is not running")
+	}
+	return h.Admit(r, callerOf(record), err)
+}

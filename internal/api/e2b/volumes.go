@@ -1,0 +1,162 @@
+package e2b
+
+import (
+	"cmp"
+	"io"
+	"math"
+	"net/http"
+	"path"
+	"strconv"
+	"strings"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/keys"
+	"ramet/internal/volume"
+)
+
+func (h *Handler) routeVolumes() {
+	h.route("POST /volumes", "createVolume", keys.Sandboxes, func(c *api.Call) error {
+		var asked struct {
+			Name string `json:"name"`
+		}
+		if err := c.Decode(&asked); err != nil {
+			return err
+		}
+		made, err := h.Volumes.Create(c.Context(), c.Project, asked.Name, 0)
+		c.Made = made.ID
+		return h.replyVolume(c, http.StatusCreated, made.Record, err)
+	})
+	h.route("GET /volumes", "listVolumes", keys.Read, func(c *api.Call) error {
+		return c.Reply(http.StatusOK, each(h.Volumes.List(c.Project), func(v volume.Status) object { return object{"volumeID": v.ID, "name": v.Name} }))
+	})
+	h.route("GET /volumes/{id}", "getVolume", keys.Sandboxes, func(c *api.Call) error {
+		record, _, err := h.Volumes.ByID(c.Project, c.Path("id"))
+		return h.replyVolume(c, http.StatusOK, record, err)
+	})
+	h.route("DELETE /volumes/{id}", "deleteVolume", keys.Sandboxes, func(c *api.Call) error {
+		record, _, err := h.Volumes.ByID(c.Project, c.Path("id"))
+		if err == nil {
+			err = h.Volumes.Delete(c.Context(), c.Project, record.Name, false)
+		}
+		return done(c, err)
+	})
+	h.onVolume("GET", "file", "readVolumeFile", readVolumeFile)
+	h.onVolume("PUT", "file", "writeVolumeFile", func(c *api.Call, files volume.Files, name string) error {
+		return makeOnVolume(c, files, name, func(mode *uint32) (guest.FileInfo, error) { return files.Write(name, mode, c.Request.Body) })
+	})
+	h.onVolume("POST", "dir", "makeVolumeDirectory", func(c *api.Call, files volume.Files, name string) error {
+		if _, err := files.Stat(path.Dir(path.Clean("/" + name))); err != nil && c.Query("force") != "true" {
+			return err
+		}
+		return makeOnVolume(c, files, name, func(mode *uint32) (guest.FileInfo, error) { return files.MakeDir(name, mode) })
+	})
+	h.onVolume("GET", "dir", "listVolumeFiles", func(c *api.Call, files volume.Files, name string) error {
+		depth, depthErr := c.Number("depth", 1, math.MaxInt32, 1)
+		found, err := files.ListTo(name, int(depth))
+		if err := cmp.Or(depthErr, err); err != nil {
+			return err
+		}
+		return c.Reply(http.StatusOK, each(found, describeOnVolume))
+	})
+	h.onVolume("GET", "path", "statVolumeFile", func(c *api.Call, files volume.Files, name string) error {
+		info, err := files.Stat(name)
+		return replyOnVolume(c, http.StatusOK, info, err)
+	})
+	h.onVolume("PATCH", "path", "changeVolumeFile", func(c *api.Call, files volume.Files, name string) error {
+		var asked struct{ UID, GID, Mode *uint32 }
+		if err := c.Decode(&asked); err != nil {
+			return err
+		}
+		info, err := files.Change(name, asked.UID, asked.GID, asked.Mode)
+		return replyOnVolume(c, http.StatusOK, info, err)
+	})
+	h.onVolume("DELETE", "path", "removeVolumeFile", func(c *api.Call, files volume.Files, name string) error { return done(c, files.Remove(name, true)) })
+}
+
+func (h *Handler) volumeToken(project, id string) string {
+	return project + "." + h.sign("volume", project, id)
+}
+
+func (h *Handler) replyVolume(c *api.Call, status int, r volume.Record, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.Reply(status, object{"volumeID": r.ID, "name": r.Name, "token": h.volumeToken(c.Project, r.ID)})
+}
+
+func (h *Handler) onVolume(method, part, operation string, handle func(c *api.Call, files volume.Files, name string) error) {
+	h.control.Handle(method+" /volumecontent/{id}/"+part, h.Serve(api.Route{
+		Operation: "e2b." + operation, Scope: keys.Sandboxes,
+		Identify: func(r *http.Request) (who api.Caller, err error) {
+			who.Project, _, _ = strings.Cut(api.Bearer(r), ".")
+			if who.Pass = "volume:" + r.PathValue("id"); !same(api.Bearer(r), h.volumeToken(who.Project, r.PathValue("id"))) {
+				err = fault.New(fault.Unauthenticated, "the volume's token is wrong")
+			}
+			return h.Admit(r, who, err)
+		},
+		Handle: func(c *api.Call) error {
+			_, files, err := h.Volumes.ByID(c.Project, c.Path("id"))
+			if err != nil {
+				return err
+			}
+			return handle(c, files, c.Query("path"))
+		},
+		Refuse: func(c *api.Call, err *fault.Error) {
+			_ = c.Reply(failureOf(c, err).Code, object{"code": err.Code, "message": err.Message}) // It always encodes.
+		},
+	}))
+}
+
+func describeOnVolume(info guest.FileInfo) object {
+	uid, _ := strconv.Atoi(info.Owner) // A volume gives numbers.
+	gid, _ := strconv.Atoi(info.Group)
+	described := object{
+		"name": path.Base(info.Path), "path": info.Path, "type": strings.Replace(string(info.Type), string(guest.OtherFile), "unknown", 1), "size": info.Size,
+		"mode": info.Mode, "uid": uid, "gid": gid, "atime": info.AccessedAt, "mtime": info.ModifiedAt, "ctime": info.ChangedAt,
+	}
+	if info.Target != "" {
+		described["target"] = info.Target
+	}
+	return described
+}
+
+func replyOnVolume(c *api.Call, status int, info guest.FileInfo, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.Reply(status, describeOnVolume(info))
+}
+
+func readVolumeFile(c *api.Call, files volume.Files, name string) error {
+	data, err := files.Read(name, 0)
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	startDownload(c, name)
+	_, err = io.Copy(c, data)
+	return err
+}
+
+func makeOnVolume(c *api.Call, files volume.Files, name string, create func(mode *uint32) (guest.FileInfo, error)) (err error) {
+	option := func(key string) *uint32 {
+		n, failure := c.Number(key, 0, math.MaxInt32, -1)
+		if err = cmp.Or(err, failure); n < 0 {
+			return nil
+		}
+		return new(uint32(n))
+	}
+	uid, gid, mode := option("uid"), option("gid"), option("mode")
+	if err != nil {
+		return err
+	} else if _, missing := files.Stat(name); missing == nil && c.Query("force") != "true" {
+		return fault.New(fault.Conflict, "%.200s exists already; set force", name)
+	}
+	info, err := create(mode)
+	if err == nil && (uid != nil || gid != nil) {
+		info, err = files.Change(name, uid, gid, nil)
+	}
+	return replyOnVolume(c, http.StatusCreated, info, err)
+}

@@ -1,0 +1,143 @@
+package podflare
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"ramet/internal/api"
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/sandbox"
+)
+
+func (s *server) routeTerminals() {
+	s.inside("POST", "/pty", "startTerminal", startTerminal)
+	s.inside("GET", "/pty", "listTerminals", listTerminals)
+	s.inside("POST", "/pty/{pty}/read", "readTerminal", readTerminal)
+	s.inside("GET", "/pty/{pty}/attach", "attachTerminal", func(c *api.Call, g *sandbox.Guest) error {
+		output, err := g.Follow(c.Context(), guest.Attach{ID: c.Path("pty"), From: guest.Offsets{-1, -1}, Follow: true})
+		return sendTerminal(c, output, err)
+	})
+	s.inside("POST", "/pty/{pty}/input", "writeTerminal", func(c *api.Call, g *sandbox.Guest) error {
+		var asked struct {
+			Data []byte `json:"data_b64"`
+		}
+		if err := c.Decode(&asked); err != nil {
+			return err
+		}
+		return done(c, g.Input(c.Context(), guest.Input{ID: c.Path("pty")}, bytes.NewReader(asked.Data)))
+	})
+	s.inside("POST", "/pty/{pty}/resize", "resizeTerminal", func(c *api.Call, g *sandbox.Guest) error {
+		var asked size
+		if err := c.Decode(&asked); err != nil {
+			return err
+		}
+		return done(c, g.Resize(c.Context(), guest.Resize{ID: c.Path("pty"), Size: asked.terminal()}))
+	})
+	s.inside("POST", "/pty/{pty}/kill", "killTerminal", func(c *api.Call, g *sandbox.Guest) error {
+		return done(c, g.Signal(c.Context(), guest.Signal{ID: c.Path("pty"), Name: "KILL"}))
+	})
+}
+
+type size struct{ Cols, Rows uint16 }
+
+func (s size) terminal() guest.TerminalSize {
+	return guest.TerminalSize{Columns: cmp.Or(s.Cols, 80), Rows: cmp.Or(s.Rows, 24)}
+}
+
+func startTerminal(c *api.Call, g *sandbox.Guest) error {
+	var asked struct {
+		ShellCmd, Cwd string
+		Argv          []string
+		Env           [][2]string
+		size
+	}
+	if err := c.Decode(&asked); err != nil {
+		return err
+	}
+	command := guest.Command{Line: asked.ShellCmd, Login: true, Argv: asked.Argv, Dir: asked.Cwd, Env: make(map[string]string), Stdin: true, Terminal: new(asked.terminal())}
+	for _, pair := range asked.Env {
+		command.Env[pair[0]] = pair[1]
+	}
+	output, err := start(c, g, command)
+	if fault.Is(err, fault.Invalid) || fault.Is(err, fault.CommandNotFound) { // Only this reaches the client's caller with its cause.
+		c.Note(err)
+		return c.Reply(http.StatusOK, object{"type": "pty_error", "message": err.Error()})
+	}
+	return sendTerminal(c, output, err)
+}
+
+func sendTerminal(c *api.Call, output *sandbox.Output, err error) error {
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	lines := c.Lines(keepalive, "")
+	defer lines.Close()
+	for err = lines.Send(object{"type": "pty_ready", "session_id": output.Process.ID}); err == nil; {
+		chunk, ended := output.Next()
+		if errors.Is(ended, io.EOF) && output.Process.Exit != nil {
+			return lines.Send(object{"type": "pty_exit", "data": output.Process.Exit.Code})
+		} else if err = ended; err == nil {
+			err = lines.Send(object{"type": "pty_data", "data_b64": chunk.Data, "seq": chunk.Offset})
+		}
+	}
+	return err
+}
+
+func listTerminals(c *api.Call, g *sandbox.Guest) error {
+	running, err := g.Select(c.Context(), guest.Selector{Running: true})
+	if err != nil {
+		return err
+	}
+	listed := []object{}
+	for _, p := range running {
+		if p.Terminal {
+			listed = append(listed, object{"pty_id": p.ID, "cmd_label": p.Command, "created_at_ms": p.StartedAt.UnixMilli()})
+		}
+	}
+	return c.Reply(http.StatusOK, listed)
+}
+
+// readTerminal waits for the output from a byte on.
+func readTerminal(c *api.Call, g *sandbox.Guest) error {
+	asked := struct {
+		Since     int64  `json:"since_seq"`
+		MaxBytes  uint32 `json:"max_bytes"`
+		TimeoutMS uint32 `json:"timeout_ms"`
+	}{MaxBytes: 64 << 10}
+	if err := c.Decode(&asked); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(c.Context())
+	defer cancel()
+	request := guest.Attach{ID: c.Path("pty"), From: guest.Offsets{max(0, asked.Since), -1}, Follow: asked.TimeoutMS > 0}
+	output, err := g.Follow(ctx, request)
+	if fault.Is(err, fault.OutputDropped) {
+		request.From[guest.Stdout] = -1
+		output, err = g.Follow(ctx, request)
+	}
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	if request.Follow {
+		defer time.AfterFunc(min(time.Duration(asked.TimeoutMS)*time.Millisecond, 30*time.Second), cancel).Stop()
+	}
+	answer := object{"data_b64": "", "next_seq": asked.Since, "exit_code": nil}
+	switch chunk, err := output.Next(); {
+	case err == nil:
+		data := chunk.Data[:min(len(chunk.Data), int(asked.MaxBytes))]
+		answer["data_b64"], answer["next_seq"] = data, chunk.Offset+int64(len(data))
+	case errors.Is(err, io.EOF) && output.Process.Exit != nil:
+		answer["exit_code"] = output.Process.Exit.Code
+	case !errors.Is(err, io.EOF) && ctx.Err() == nil:
+		return err
+	}
+	return c.Reply(http.StatusOK, answer)
+}

@@ -1,0 +1,129 @@
+package api
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"ramet/internal/fault"
+)
+
+const (
+	// NDJSON is one JSON value per line.
+	NDJSON = "application/x-ndjson"
+	// KeepaliveInterval is well within the idle limit of common proxies.
+	KeepaliveInterval = 15 * time.Second
+	// flushDelay lets the events of a short command leave in one write.
+	flushDelay = 2 * time.Millisecond
+	// stallLimit is how long a client may leave a body unsent or unread.
+	stallLimit = time.Minute
+)
+
+// WatchBody blames the client for a body that is cut off, and if limited gives up on one that stalls.
+func WatchBody(w http.ResponseWriter, r *http.Request, limited bool) {
+	if r.ContentLength != 0 {
+		r.Body = &watchedBody{ReadCloser: r.Body, control: http.NewResponseController(w), limited: limited}
+	}
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	control *http.ResponseController
+	// limited is false for a terminal's input, where silence is usual, and after the end.
+	limited bool
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	if b.limited {
+		_ = b.control.SetReadDeadline(time.Now().Add(stallLimit)) // net/http clears it at the body's end.
+	}
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		b.limited = false
+	}
+	if err != nil && err != io.EOF {
+		err = fault.New(fault.Invalid, "the request's body was cut off: %v", err)
+	}
+	return n, err
+}
+
+// StartStream sets the headers of an answer that comes in parts.
+func StartStream(w http.ResponseWriter, mediaType string) {
+	w.Header().Set("Content-Type", mediaType)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
+}
+
+// Patient returns a writer that gives up on a client that stops reading.
+func Patient(w http.ResponseWriter) http.ResponseWriter {
+	return patientWriter{w, http.NewResponseController(w)}
+}
+
+type patientWriter struct {
+	http.ResponseWriter
+	control *http.ResponseController
+}
+
+func (p patientWriter) Write(data []byte) (int, error) {
+	_ = p.control.SetWriteDeadline(time.Now().Add(stallLimit)) // net/http clears it after the request.
+	return p.ResponseWriter.Write(data)
+}
+
+func (p patientWriter) Unwrap() http.ResponseWriter { return p.ResponseWriter }
+
+// Lines writes lines of JSON, and keeps a quiet stream alive.
+type Lines struct {
+	out       http.ResponseWriter
+	interval  time.Duration
+	keepalive string
+
+	mu        sync.Mutex
+	timer     *time.Timer
+	unflushed bool
+	err       error
+}
+
+// NewLines returns one, which must be closed.
+func NewLines(out http.ResponseWriter, interval time.Duration, keepalive string) *Lines {
+	l := &Lines{out: out, interval: interval, keepalive: keepalive, unflushed: true}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer = time.AfterFunc(flushDelay, l.tick)
+	return l
+}
+
+// Send fails once the client has gone.
+func (l *Lines) Send(event any) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil {
+		l.err = json.NewEncoder(l.out).Encode(event)
+	}
+	if !l.unflushed {
+		l.unflushed = true
+		l.timer.Reset(flushDelay)
+	}
+	return l.err
+}
+
+func (l *Lines) tick() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil && !l.unflushed {
+		_, l.err = io.WriteString(l.out, l.keepalive+"\n")
+	}
+	if l.err == nil {
+		l.unflushed, l.err = false, http.NewResponseController(l.out).Flush()
+		l.timer.Reset(l.interval)
+	}
+}
+
+// Close stops the keepalives.
+func (l *Lines) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer.Stop()
+	l.err = io.ErrClosedPipe
+}

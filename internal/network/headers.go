@@ -1,0 +1,94 @@
+package network
+
+import (
+	"context"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+
+	"ramet/internal/fault"
+	"ramet/internal/gateway/control"
+	"ramet/internal/sandbox"
+	"ramet/internal/secrets"
+)
+
+// secretReference is how a header's value names a secret. The form is E2B's.
+var secretReference = regexp.MustCompile(`\$\{e2b\.secrets\.([^}]*)\}`)
+
+const maxReferences = 8
+
+func placeOf(project string, h sandbox.Header) []byte {
+	encoded, _ := json.Marshal([]string{"header", project, h.Host, h.Name}) // Strings always encode.
+	return encoded
+}
+
+// Seal implements sandbox.Gateway.
+func (s *Service) Seal(project string, network sandbox.Network) sandbox.Network {
+	network.Headers = slices.Clone(network.Headers)
+	for i, h := range network.Headers {
+		if h.Sealed == nil {
+			network.Headers[i] = sandbox.Header{Host: h.Host, Name: h.Name, Sealed: s.config.Vault.Seal([]byte(h.Value), placeOf(project, h))}
+		}
+	}
+	return network
+}
+
+// HeaderValue returns a header's as it was given, with the names of its secrets.
+func (s *Service) HeaderValue(project string, h sandbox.Header) (string, error) {
+	if h.Sealed == nil {
+		return h.Value, nil
+	} else if value, opened := s.config.Vault.Unseal(h.Sealed, placeOf(project, h)); opened {
+		return string(value), nil
+	}
+	return "", fault.New(fault.Conflict, "the header %s does not open with this server's key", h.Name)
+}
+
+// fill puts the secrets into a header. One that has hosts of its own goes to no other.
+func (s *Service) fill(ctx context.Context, project string, h sandbox.Header) (control.Secret, error) {
+	value, err := s.HeaderValue(project, h)
+	if err != nil {
+		return control.Secret{}, err
+	}
+	host, err := secrets.CheckHeader(h.Host, h.Name, value)
+	if err != nil {
+		return control.Secret{}, err
+	}
+	filled := control.Secret{Hosts: []string{host}, Header: h.Name}
+	filled.Value = secretReference.ReplaceAllStringFunc(value, func(reference string) string {
+		if err != nil {
+			return ""
+		}
+		name := secretReference.FindStringSubmatch(reference)[1]
+		var secret secrets.Secret
+		var text string
+		if secret, text, err = s.config.Vault.Reveal(ctx, project, name); fault.Is(err, fault.NotFound) {
+			secret, text, err = s.config.Vault.Reveal(ctx, project, strings.ToLower(name))
+		}
+		if filled.Hidden = append(filled.Hidden, text); err == nil && !secret.Unbound && !slices.Contains(secret.Hosts, host) {
+			err = fault.New(fault.PermissionDenied, "the secret %s may go only to %s", name, strings.Join(secret.Hosts, ", "))
+		} else if len(filled.Hidden) > maxReferences {
+			err = fault.Field("header", "%s names more than %d secrets", h.Name, maxReferences)
+		}
+		return text
+	})
+	return filled, err
+}
+
+// headersOf leaves out those whose secret is gone.
+func (s *Service) headersOf(record sandbox.Record) (all []control.Secret) {
+	for _, h := range record.Network.Headers {
+		filled, err := s.fill(context.Background(), record.Project, h)
+		if err != nil {
+			s.config.Log.Warn("a sandbox goes without a header", "id", record.ID, "error", err)
+			continue
+		}
+		for _, other := range record.Network.Headers {
+			if isWild := func(host string) bool { return strings.HasPrefix(host, "*") }; isWild(h.Host) && (!isWild(other.Host) || len(other.Host) > len(h.Host)) {
+				filled.Except = append(filled.Except, other.Host)
+			}
+		}
+		all = append(all, filled)
+	}
+	return all
+}

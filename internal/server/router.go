@@ -1,0 +1,47 @@
+package server
+
+import (
+	"net/http"
+
+	"ramet/internal/api"
+	"ramet/internal/api/e2b"
+	"ramet/internal/api/native"
+	"ramet/internal/api/podflare"
+	"ramet/internal/api/ports"
+)
+
+// router gives each request on the one port to its protocol.
+type router struct {
+	domain ports.Domain
+	ports  *ports.Handler
+	e2b    *e2b.Handler
+}
+
+func newRouter(services api.Services) router {
+	r := router{domain: services.Domain, e2b: e2b.NewHandler(services)}
+	own, forPodflare := native.Handler(services), podflare.Handler(services)
+	r.ports = ports.NewHandler(services.Domain, services.Sandboxes, services.Network, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		switch {
+		case e2b.Takes(request):
+			r.e2b.ServeHTTP(w, request)
+		case podflare.Takes(request):
+			forPodflare.ServeHTTP(w, request)
+		default:
+			own.ServeHTTP(w, request)
+		}
+	}))
+	return r
+}
+
+func (r router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	if id, port := r.domain.Site(request.Host); e2b.HasPort(port) {
+		r.e2b.ServeSite(w, request, id, port)
+	} else {
+		r.ports.ServeHTTP(w, request)
+	}
+}
+
+func (r router) Close() {
+	r.e2b.Close()
+	r.ports.Close()
+}

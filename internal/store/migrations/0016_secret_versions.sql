@@ -1,0 +1,4 @@
+-- +goose Up
+ALTER TABLE secrets ADD COLUMN version INTEGER NOT NULL DEFAULT 1;
+-- JSON, or empty.
+ALTER TABLE secrets ADD COLUMN labels TEXT NOT NULL DEFAULT '';

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak]
+  build-tags: [soak, frameworks]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert]

@@ -13,13 +13,17 @@ ESLINT := .build/tools/node/node_modules/.bin/eslint
 PLAYWRIGHT := .build/tools/browser/node_modules/playwright-core
 WEED := .build/tools/seaweedfs/bin/weed
 VITE := .build/tools/vite/node_modules/vite
+CLIENTS := .build/tools/clients
+FRAMEWORKS := .build/tools/frameworks
 NPM_INSTALL := npm install --silent --no-audit --no-update-notifier --prefix
+PIP_INSTALL := install --quiet --disable-pip-version-check
+CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 DRIVERS := internal/guest/agent/drivers
 RUNTIME := internal/backend/gvisor/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 
-.PHONY: build runtime install demo check test test-soak test-vm fuzz bench clean
+.PHONY: build runtime install demo check test test-soak test-frameworks test-vm fuzz bench clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -46,12 +50,12 @@ check: runtime $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	shellcheck .ci/run $$(find examples gvisor internal scripts test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check examples internal test
 	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples
-	$(ESLINT) $(DRIVERS) test/testdata
+	$(ESLINT) $(DRIVERS) internal/bench test/testdata
 
 $(PYTHON_TOOLS)/mypy:
 	@scripts/need.sh '/usr/lib/python3*/ensurepip=python3-venv'
 	python3 -m venv $(dir $(@D))
-	$(@D)/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+	$(@D)/pip $(PIP_INSTALL) ruff==0.17.8 mypy==2.5.0
 
 $(ESLINT):
 	@scripts/need.sh npm=npm
@@ -69,13 +73,29 @@ $(VITE):
 # An S3 server, which Debian lacks.
 $(WEED):
 	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(CURDIR)/.build/tools/seaweedfs --override-channels --channel conda-forge seaweedfs=4.18
+	$(CONDA_CREATE) $(CURDIR)/.build/tools/seaweedfs seaweedfs=4.18
+
+# E2B's and Podflare's own clients. The JavaScript one comes in two generations.
+$(CLIENTS)/installed:
+	@scripts/need.sh npm=npm '/usr/lib/python3*/ensurepip=python3-venv'
+	python3 -m venv $(@D)
+	$(@D)/bin/pip $(PIP_INSTALL) e2b==2.68.0 e2b-code-interpreter==2.11.15 podflare==0.0.22
+	$(NPM_INSTALL) $(@D) e2b@2.62.1 e2b-old@npm:e2b@2.45.0 @e2b/code-interpreter@2.9.1 @e2b/cli@2.19.0 @computesdk/e2b@1.7.52
+	touch $@
+
+# Each wants other versions of the client, and two want a newer Python than Debian 12's.
+$(FRAMEWORKS)/installed:
+	$(CONDA_CREATE) $(CURDIR)/$(@D) python=3.13 uv
+	for each in 'harbor harbor[e2b]==0.26.0' 'inspect inspect-ai==0.3.298 inspect-sandboxes==0.6.1' 'agents openai-agents[e2b]==0.28.0'; do \
+		set -f -- $$each; env=$(@D)/$$1; shift; \
+		$(@D)/bin/python -m venv --without-pip $$env && $(@D)/bin/uv pip install --quiet --python $$env/bin/python "$$@" || exit 1; done
+	touch $@
 
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
-test: build $(PLAYWRIGHT) $(VITE) $(WEED)
+test: build $(PLAYWRIGHT) $(VITE) $(WEED) $(CLIENTS)/installed
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
@@ -85,6 +105,10 @@ test-soak: build $(RUNSC)
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') \
 		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage)' ./test
 
+test-frameworks: build $(FRAMEWORKS)/installed
+	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2
+	go test -tags frameworks -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run Frameworks ./test
+
 test-vm: build
 	$(AS_ROOT) test/vm/run.sh $(if $(RUN),'$(RUN)')
 
@@ -92,9 +116,9 @@ fuzz:
 	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$dir" || exit 1; done
 
-bench: build $(RUNSC)
+bench: build $(RUNSC) $(CLIENTS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
-	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --output .build/bench.json $(SCENARIOS)
+	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --output .build/bench.json $(SCENARIOS)
 
 $(RUNSC): gvisor/stock.sh gvisor/pin.sum
 	@scripts/need.sh gcc=gcc /usr/include/linux/fcntl.h=linux-libc-dev

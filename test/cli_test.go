@@ -1,6 +1,7 @@
 package test
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -17,7 +18,11 @@ import (
 
 // shell returns a command that runs a script with the CLI pointed at the server.
 func (s *testServer) shell(dir, script string) *exec.Cmd {
-	command := exec.CommandContext(bounded(s.t), "bash", "-c", script)
+	return s.shellWithin(bounded(s.t), dir, script)
+}
+
+func (s *testServer) shellWithin(ctx context.Context, dir, script string) *exec.Cmd {
+	command := exec.CommandContext(ctx, "bash", "-c", script)
 	command.Dir = dir
 	command.Env = append(os.Environ(), "RAMET_URL="+s.url, "RAMET_API_KEY="+adminKey, "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
 	return command
@@ -124,7 +129,7 @@ func TestDoctor(t *testing.T) {
 func TestBenchKeepsEverySample(t *testing.T) {
 	s := startServer(t)
 	buildInterpreter(t)
-	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms").Output()
+	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms --e2b "+tools+"/clients").Output()
 	must(t, err)
 	var report bench.Report
 	must(t, json.Unmarshal(output, &report))
@@ -132,7 +137,7 @@ func TestBenchKeepsEverySample(t *testing.T) {
 	for _, series := range report.Series {
 		counts[series.Name] = len(series.Samples)
 	}
-	for name, want := range map[string]int{"baseline: runc run (R)": 1, "10 in a row: create": 10, "2 at once: teardown": 2, "exec: back to back": 4, "10 idle: PSS of each": 10, "download by curl: from a sandbox": 1} {
+	for name, want := range map[string]int{"baseline: runc run (R)": 1, "10 in a row: create": 10, "2 at once: teardown": 2, "E2B's JavaScript client: whole cycle": 1, "exec: back to back": 4, "10 idle: PSS of each": 10, "download by curl: from a sandbox": 1} {
 		equal(t, name+itoa(counts[name]), name+itoa(want))
 	}
 	equal(t, report.R > 0, true)

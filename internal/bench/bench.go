@@ -20,9 +20,12 @@ type Options struct {
 	Scenarios []string
 	Scale     float64
 	// Settle is the pause before each scenario, in which the server's background work ends.
-	Settle   time.Duration
-	Runsc    string
-	Progress func(step string)
+	Settle time.Duration
+	Runsc  string
+	// E2B is a directory from which Node finds that package, and E2BVariables point it at the server.
+	E2B          string
+	E2BVariables map[string]string
+	Progress     func(step string)
 }
 
 // Report is the result of a run.
@@ -53,6 +56,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{"cycle", func(r *run) { r.inARow(30) }},
 	{"exec", (*run).exec},
+	{"e2b", (*run).e2b},
 	{"sustained", func(r *run) { r.inARow(500) }},
 	{"burst", (*run).burst},
 	{"idle", (*run).idle},

@@ -25,7 +25,7 @@ func (a *app) benchCommand() *cobra.Command {
 			if !(options.Scale > 0 && options.Scale <= 100) {
 				return errors.New("--scale must be above 0, and at most 100")
 			}
-			options.Scenarios = scenarios
+			options.Scenarios, options.E2BVariables = scenarios, clientVariables(a.client.Config())["e2b"]
 			options.Progress = func(step string) { fmt.Fprintln(os.Stderr, "measuring", step) }
 			report, err := bench.Run(ctx, a.client, options)
 			if err != nil {
@@ -52,6 +52,7 @@ func (a *app) benchCommand() *cobra.Command {
 	command.Flags().Float64Var(&options.Scale, "scale", 1, "multiply the number of samples and sandboxes")
 	command.Flags().DurationVar(&options.Settle, "settle", 3*time.Second, "the pause before each scenario")
 	command.Flags().StringVar(&options.Runsc, "runsc", "", "a stock runsc to measure too")
+	command.Flags().StringVar(&options.E2B, "e2b", "", "a `directory` in which npm has installed e2b, to measure through that too")
 	command.Flags().StringVarP(&output, "output", "o", "", "also write the JSON report to this file")
 	return command
 }

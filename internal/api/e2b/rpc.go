@@ -49,9 +49,12 @@ var rpcCodes = map[fault.Code]connect.Code{
 	fault.Unavailable: connect.CodeUnavailable, fault.Stopping: connect.CodeUnavailable,
 }
 
+// errWent is errGone for a call that was under way.
+var errWent = errors.New(errGone.Message + ": the sandbox was killed or reached its end of life, or was paused")
+
 func rpcError(err *fault.Error) error {
 	if err = blameUser(err); isGone(err) {
-		return connect.NewError(connect.CodeUnavailable, errGone)
+		return connect.NewError(connect.CodeUnavailable, errWent)
 	} else if code, known := rpcCodes[err.Code]; known {
 		return connect.NewError(code, err)
 	}
@@ -111,8 +114,8 @@ func streaming[In any](h *Handler, procedure string, keepalive object, method fu
 		}
 		out := &keptAlive{stream: stream, keepalive: keepalive, interval: interval}
 		err := r.guest.Explain(method(ctx, r, in, out.send))
-		if began := out.close(); began && (isGone(err) || fault.Is(err, fault.Stopping)) {
-			r.Abort(err) // Clients then ask /health what has become of the sandbox, and some attach again.
+		if began := out.close(); began && fault.Is(err, fault.Stopping) {
+			r.Abort(err) // Some clients attach again after a broken connection.
 		}
 		return h.finish(ctx, r, err)
 	}, rpcOptions...))

@@ -76,7 +76,7 @@ func (c *watching) report(watcher *fsnotify.Watcher, event fsnotify.Event) error
 	case event.Has(fsnotify.Create) && strings.HasPrefix(c.uploaded, replacingPrefix):
 		event.Op, c.uploaded = fsnotify.Write, ""
 	case event.Has(fsnotify.Create) && c.uploaded != "":
-		event.Op, c.uploaded = fsnotify.Create|fsnotify.Write, ""
+		event.Op, c.uploaded = fsnotify.Create|fsnotify.Write|fsnotify.Chmod, ""
 	default:
 		c.uploaded = ""
 	}

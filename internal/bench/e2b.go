@@ -1,0 +1,44 @@
+package bench
+
+import (
+	"bytes"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"strconv"
+)
+
+//go:embed e2b.cjs
+var e2bCycles string
+
+// e2b measures through E2B's own JavaScript client.
+func (r *run) e2b() {
+	const name = "E2B's JavaScript client"
+	if r.options.E2B == "" {
+		r.notMeasured(name, "--e2b names no directory with its package")
+		return
+	}
+	node := exec.CommandContext(r.ctx, "node", "--eval", e2bCycles, strconv.Itoa(r.scaled(30)))
+	node.Dir, node.Env, node.Stderr = r.options.E2B, os.Environ(), os.Stderr
+	for variable, value := range r.options.E2BVariables {
+		node.Env = append(node.Env, variable+"="+value)
+	}
+	output, err := node.Output()
+	if err != nil {
+		r.notMeasured(name, err)
+		return
+	}
+	series := r.series(milliseconds, "%s: whole cycle", name)
+	for line := range bytes.Lines(output) {
+		var sample struct {
+			MS    float64
+			Error string
+		}
+		if err = json.Unmarshal(line, &sample); sample.Error != "" {
+			err = errors.New(sample.Error)
+		}
+		series.add(sample.MS, err)
+	}
+}

@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -74,6 +75,14 @@ func TestForeignRoutesKeepToKeysAndTokens(t *testing.T) {
 	must(t, s.SetCeiling(bounded(t), "default", ramet.Ceiling{PrivatePorts: true}))
 	own, inside := "/sandboxes/"+b.sandbox.ID, "-H 'E2b-Sandbox-Id: "+b.sandbox.ID+"' "
 	rpc := "/process.Process/List -H 'Content-Type: application/json' -d {} " + inside
+	ask := func(key, request, field string) string {
+		var answer map[string]any
+		must(t, json.Unmarshal([]byte(s.script("/", "curl -sS -H 'X-API-Key: "+key+"' $RAMET_URL"+request)), &answer))
+		return answer[field].(string)
+	}
+	volume, brief := ask(user, `/volumes -d '{"name":"v"}'`, "volumeID"), s.httpJSON(201, "POST", "/keys", `{}`)
+	content, kept, revoked := "/volumecontent/"+volume, ask(user, "/volumes/"+volume, "token"), ask(brief["secret"].(string), "/volumes/"+volume, "token")
+	s.script("/", "ramet keys rm "+brief["id"].(string))
 	for _, c := range [][3]string{
 		{reader, own, `"domain":"localhost:` + s.url[strings.LastIndex(s.url, ":")+1:] + `","allowInternetAccess"`}, // without its token
 		{reader, own + " -X DELETE", "403"},
@@ -96,6 +105,12 @@ func TestForeignRoutesKeepToKeysAndTokens(t *testing.T) {
 		{user, `/v2/sandboxes -d '{"timeout":9223372036854775807}'`, "timeout: must be"},
 		{user, `/v2/sandboxes -d '{"envVars":[]}'`, "envVars: cannot be"},
 		{user, `/v1/sandboxes -d '{'`, "not JSON"},
+		{user, `/v2/sandboxes?order=up`, "order: must be"},
+		{stranger, own + "/logs", "404"},
+		{b.sandbox.AccessToken, "/files?path=a -F file=@/etc/passwd -F file=@/etc/group " + inside, "the upload has more"},
+		{kept, "'" + content + "/dir?path=a&mode=32768' -X POST", "mode: must be"},
+		{kept, content + "/path?path=/", "200"},
+		{revoked, content + "/path?path=/", "401"},
 	} {
 		line := fmt.Sprintf(`curl -sS -w ' %%{http_code}' -H 'Authorization: Bearer %[1]s' -H 'X-Access-Token: %[1]s' $RAMET_URL%s`, c[0], c[1])
 		if answer := s.script("/", line); !strings.Contains(answer, c[2]) || (len(c[2]) == 3 && !strings.HasSuffix(answer, c[2])) {

@@ -55,7 +55,7 @@ func TestKeysHaveScopesAndExpire(t *testing.T) {
 	must(t, json.Unmarshal(content, &document))
 	var answers string
 	for path, methods := range document.Paths {
-		if path, native := strings.CutPrefix(path, "/api/v1"); native && methods["get"] != nil {
+		if path, native := strings.CutPrefix(path, "/api/v1"); native && methods["get"] != nil && path != "/events/stream" { // That has no end, and says what /events does.
 			path = regexp.MustCompile(`\{\w+\}`).ReplaceAllString(strings.ReplaceAll(path, "{id}", made.ID), "1")
 			_, body := s.http("GET", path, "", "Authorization", "Bearer "+readKey.Secret)
 			answers += body

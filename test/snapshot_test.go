@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -57,6 +58,12 @@ func TestNamedSnapshots(t *testing.T) {
 	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{Snapshot: "second"})), ramet.NotFound, "second")
 	equal(t, s.script(t.TempDir(), `ramet snapshot export --without-image first file && ramet snapshot import --name copy file >/dev/null &&
 		ramet run --snapshot copy --files-only cat file && ramet snapshot rm copy && ramet snapshot ls | grep -c first`), "one\n1")
+
+	// A page leads to the next even when its own snapshots are gone.
+	made.snapshot("third")
+	next := s.httpJSON(200, "GET", "/snapshots?limit=1", "")["next"].(string)
+	must(t, s.DeleteSnapshot(bounded(t), "third"))
+	contains(t, fmt.Sprint(s.httpJSON(200, "GET", "/snapshots?after="+next, "")), "name:first")
 }
 
 func (s *testServer) tenant() *ramet.Client {

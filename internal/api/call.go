@@ -180,6 +180,19 @@ func (c *Call) Reply(status int, value any) error {
 	return nil
 }
 
+// Done answers with no content, unless there is an error.
+func (c *Call) Done(err error) error {
+	if err != nil {
+		return err
+	}
+	return c.Reply(http.StatusNoContent, nil)
+}
+
+// Unknown handles a route that there is not.
+func Unknown(c *Call) error {
+	return fault.New(fault.NotFound, "Ramet has no route %.20s %.200s", c.Request.Method, c.Request.URL.Path)
+}
+
 // Lines begins an answer of one JSON value per line.
 func (c *Call) Lines(interval time.Duration, keepalive string) *Lines {
 	StartStream(c, NDJSON)

@@ -1,7 +1,8 @@
 // Package guest defines what the host asks of a sandbox's agent, and the answers.
 //
 // The agent in a running sandbox is older than the server after an upgrade. So
-// numbers are never reused, and fields are only added.
+// numbers are never reused, and fields are only added. An older agent ignores a
+// field and refuses a method, so what must not be ignored needs a new method.
 package guest
 
 import (

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"crypto/subtle"
 	"encoding/hex"
 	"maps"
 	"slices"
@@ -48,6 +49,8 @@ type Key struct {
 	// ExpiresAt is zero if it never does.
 	ExpiresAt time.Time
 }
+
+func (k Key) hasExpired() bool { return !k.ExpiresAt.IsZero() && !time.Now().Before(k.ExpiresAt) }
 
 // Store keeps keys. A write that has returned survives a power cut.
 type Store interface {
@@ -94,6 +97,9 @@ func hash(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
+// Same compares secrets in a time that tells nothing.
+func Same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
 // Authenticate returns the key with a secret.
 func (r *Ring) Authenticate(secret string) (Key, error) {
 	if secret == "" {
@@ -108,10 +114,25 @@ func (r *Ring) Authenticate(secret string) (Key, error) {
 	key, ok := r.byHash[h]
 	if !ok {
 		return Key{}, fault.New(fault.Unauthenticated, "the key in the Authorization header is not one of this server's")
-	} else if !key.ExpiresAt.IsZero() && !time.Now().Before(key.ExpiresAt) {
+	} else if key.hasExpired() {
 		return Key{}, fault.New(fault.Unauthenticated, "the key expired at %s", key.ExpiresAt.Format(time.RFC3339))
 	}
 	return key, nil
+}
+
+// HashOf returns that of a key which still works, so that a token can end with its key. The server's own has no id.
+func (r *Ring) HashOf(id string) (hash string, works bool) {
+	if id == "" {
+		return r.ownHash, true
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for hash, key := range r.byHash {
+		if key.ID == id {
+			return hash, !key.hasExpired()
+		}
+	}
+	return "", false
 }
 
 var errNotAdmin = fault.New(fault.PermissionDenied, "only an admin key can manage keys")

@@ -16,7 +16,11 @@ import (
 // secretReference is how a header's value names a secret. The form is E2B's.
 var secretReference = regexp.MustCompile(`\$\{e2b\.secrets\.([^}]*)\}`)
 
-const maxReferences = 8
+const (
+	maxReferences = 8
+	// maxHeaderBytes bounds a sandbox's values together, with their secrets, since the gateway holds them.
+	maxHeaderBytes = 64 << 10
+)
 
 func placeOf(project string, h sandbox.Header) []byte {
 	encoded, _ := json.Marshal([]string{"header", project, h.Host, h.Name}) // Strings always encode.
@@ -44,8 +48,8 @@ func (s *Service) HeaderValue(project string, h sandbox.Header) (string, error) 
 	return "", fault.New(fault.Conflict, "the header %s does not open with this server's key", h.Name)
 }
 
-// fill puts the secrets into a header. One that has hosts of its own goes to no other.
-func (s *Service) fill(ctx context.Context, project string, h sandbox.Header) (control.Secret, error) {
+// fill puts the secrets into a header, and takes its size from room. A bound secret goes only to its own hosts and header.
+func (s *Service) fill(ctx context.Context, project string, h sandbox.Header, room *int) (control.Secret, error) {
 	value, err := s.HeaderValue(project, h)
 	if err != nil {
 		return control.Secret{}, err
@@ -65,20 +69,24 @@ func (s *Service) fill(ctx context.Context, project string, h sandbox.Header) (c
 		if secret, text, err = s.config.Vault.Reveal(ctx, project, name); fault.Is(err, fault.NotFound) {
 			secret, text, err = s.config.Vault.Reveal(ctx, project, strings.ToLower(name))
 		}
-		if filled.Hidden = append(filled.Hidden, text); err == nil && !secret.Unbound && !slices.Contains(secret.Hosts, host) {
-			err = fault.New(fault.PermissionDenied, "the secret %s may go only to %s", name, strings.Join(secret.Hosts, ", "))
+		if filled.Hidden = append(filled.Hidden, text); err == nil && !secret.Unbound && (!slices.Contains(secret.Hosts, host) || !strings.EqualFold(secret.Header, h.Name)) {
+			err = fault.New(fault.PermissionDenied, "the secret %s may go only to %s, as %s", name, strings.Join(secret.Hosts, ", "), secret.Header)
 		} else if len(filled.Hidden) > maxReferences {
 			err = fault.Field("header", "%s names more than %d secrets", h.Name, maxReferences)
 		}
 		return text
 	})
+	if *room -= len(filled.Value); err == nil && *room < 0 {
+		err = fault.Field("header", "the values take more than %d bytes together, with their secrets", maxHeaderBytes)
+	}
 	return filled, err
 }
 
-// headersOf leaves out those whose secret is gone.
+// headersOf leaves out those whose secret is gone, or has outgrown the limit.
 func (s *Service) headersOf(record sandbox.Record) (all []control.Secret) {
+	room := maxHeaderBytes
 	for _, h := range record.Network.Headers {
-		filled, err := s.fill(context.Background(), record.Project, h)
+		filled, err := s.fill(context.Background(), record.Project, h, &room)
 		if err != nil {
 			s.config.Log.Warn("a sandbox goes without a header", "id", record.ID, "error", err)
 			continue

@@ -125,8 +125,11 @@ func (s *Service) Check(ctx context.Context, project string, old, wanted sandbox
 			return fault.Field("network.secrets", "the secret %s has no hosts; set it again with some", name)
 		}
 	}
+	room := maxHeaderBytes
 	for _, h := range wanted.Headers {
-		if _, err := s.fill(ctx, project, h); fault.Is(err, fault.NotFound) || fault.Is(err, fault.Invalid) {
+		if h.Sealed != nil {
+			continue
+		} else if _, err := s.fill(ctx, project, h, &room); fault.Is(err, fault.NotFound) || fault.Is(err, fault.Invalid) {
 			return fault.Field("network.rules", "%v", err)
 		} else if err != nil {
 			return err

@@ -24,8 +24,10 @@ type ForkRequest struct {
 	// Group is by default the parent's.
 	Group string
 	// RepeatRandom has each child's interpreters draw the numbers that the parent's will.
-	RepeatRandom   bool
-	Persistent     bool
+	RepeatRandom bool
+	Persistent   bool
+	// DeleteWhenIdle replaces the pause that an idle child would inherit.
+	DeleteWhenIdle bool
 	IdempotencyKey string
 }
 
@@ -139,6 +141,7 @@ func (r ForkRequest) child(parent Record, index int, id string) Record {
 		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network,
 		Labels: parent.Labels, Mounts: parent.Mounts, Idle: parent.Idle, Persistent: r.Persistent, State: Running, CreatedAt: now(),
 	}
+	child.Idle.Delete = child.Idle.Delete || (r.DeleteWhenIdle && child.Idle.After > 0)
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.timeLeft()))
 	child.startTTL(child.CreatedAt)
 	if r.IdempotencyKey != "" {

@@ -104,10 +104,14 @@ func (m *Manager) checkNetwork(ctx context.Context, project string, old, wanted 
 	return m.config.Gateway.Check(ctx, project, old, wanted)
 }
 
-// SetNetwork replaces a running or paused sandbox's settings. When it returns,
+// SetNetwork changes a running or paused sandbox's settings. When it returns,
 // the connections that they forbid are cut. If it fails, the old ones hold.
-func (m *Manager) SetNetwork(ctx context.Context, project, id string, wanted Network) (record Record, err error) {
+func (m *Manager) SetNetwork(ctx context.Context, project, id string, edit func(*Network) error) (record Record, err error) {
 	store := func(before Record, prepare func() error) error {
+		wanted := before.Network
+		if err := edit(&wanted); err != nil {
+			return err
+		}
 		record = before
 		record.Network = m.config.Gateway.Seal(project, wanted)
 		if err := m.checkNetwork(ctx, project, before.Network, wanted); err != nil {
@@ -119,7 +123,7 @@ func (m *Manager) SetNetwork(ctx context.Context, project, id string, wanted Net
 		return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record)
 	}
 	err = m.change(ctx, project, id, func(in *instance) error {
-		if err := store(in.record, func() error { return m.trustForNewSecrets(in, wanted) }); err != nil {
+		if err := store(in.record, func() error { return m.trustForNewSecrets(in, record.Network) }); err != nil {
 			return err
 		}
 		m.setRecord(in, record)

@@ -211,7 +211,7 @@ type Query struct {
 	// Source is the sandbox that snapshots were taken of.
 	Source      string
 	OldestFirst bool
-	// After is the id of the last record of the page before.
+	// After is the id of the last record of the page before, or a snapshot's Cursor.
 	After string
 	Limit int
 }

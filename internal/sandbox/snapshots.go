@@ -21,8 +21,9 @@ type SnapshotRecord struct {
 	// Bytes includes what it shares with others.
 	Bytes     int64
 	CreatedAt time.Time
-	// Archived is only reported by a store.
+	// These two are only reported by a store. Cursor is the After of the next page, and outlasts the snapshot.
 	Archived bool
+	Cursor   string
 	// Replaces is the id of one that a store deletes as it inserts this.
 	Replaces string
 }

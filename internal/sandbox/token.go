@@ -62,5 +62,5 @@ func (r *Record) PortToken() string {
 	return r.Sign("ports")
 }
 
-// TrafficToken also opens the list of its interpreters, for which E2B's clients send no other.
+// TrafficToken also lists, starts, restarts and deletes its interpreters, for which E2B's clients send no other. It runs no code.
 func (r *Record) TrafficToken() string { return r.Sign("ports and contexts") }

@@ -12,13 +12,13 @@ import (
 
 const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults`
 
-const selectSnapshots = `SELECT ` + snapshotColumns + `, EXISTS (SELECT 1 FROM archived WHERE snapshot = id) FROM snapshots `
+const selectSnapshots = `SELECT ` + snapshotColumns + `, EXISTS (SELECT 1 FROM archived WHERE snapshot = id), seq FROM snapshots `
 
 func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 	var env, defaults []byte
 	var created int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Template, &r.Isolation, &env,
-		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults, &r.Archived)
+		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults, &r.Archived, &r.Cursor)
 	if err != nil {
 		return r, err
 	}
@@ -63,7 +63,7 @@ func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.Snaps
 // Snapshots implements sandbox.Store.
 func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
 	return selectAll(ctx, s.readers, scanSnapshot, selectSnapshots+`
-		WHERE project = ?1 AND ?4 IN ('', sandbox_id) AND (?2 = '' OR seq < (SELECT seq FROM snapshots WHERE id = ?2 AND project = ?1)) ORDER BY seq DESC LIMIT ?3`,
+		WHERE project = ?1 AND ?4 IN ('', sandbox_id) AND (?2 = '' OR seq < CAST(?2 AS INTEGER)) ORDER BY seq DESC LIMIT ?3`,
 		q.Project, q.After, q.Limit, q.Source)
 }
 

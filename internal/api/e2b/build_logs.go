@@ -117,7 +117,23 @@ type builds struct {
 func newBuilds() *builds {
 	all := &builds{byProject: make(map[string][]*build)}
 	all.ctx, all.cancel = context.WithCancel(context.Background())
+	all.running.Go(all.tidy)
 	return all
+}
+
+func (all *builds) tidy() {
+	for ticks := time.Tick(keptFor); ; {
+		select {
+		case <-ticks:
+		case <-all.ctx.Done():
+			return
+		}
+		all.mu.Lock()
+		for project := range all.byProject {
+			all.forgetOld(project)
+		}
+		all.mu.Unlock()
+	}
 }
 
 func (all *builds) close() {
@@ -127,10 +143,17 @@ func (all *builds) close() {
 	all.running.Wait()
 }
 
-// add also forgets the old ones.
 func (all *builds) add(project string, b *build) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	if all.forgetOld(project) >= maxUnfinished {
+		return fault.New(fault.LimitReached, "the maximum number of concurrent builds is reached, which is %d", maxUnfinished)
+	}
+	all.byProject[project] = append(all.byProject[project], b)
+	return nil
+}
+
+func (all *builds) forgetOld(project string) (unfinished int) {
 	var kept []*build
 	finished := 0
 	for _, other := range slices.Backward(all.byProject[project]) {
@@ -142,12 +165,9 @@ func (all *builds) add(project string, b *build) error {
 			}
 		}
 	}
-	if len(kept)-finished >= maxUnfinished {
-		return fault.New(fault.LimitReached, "the maximum number of concurrent builds is reached, which is %d", maxUnfinished)
-	}
 	slices.Reverse(kept)
-	all.byProject[project] = append(kept, b)
-	return nil
+	all.byProject[project] = kept
+	return len(kept) - finished
 }
 
 func (all *builds) find(project, id string) *build {

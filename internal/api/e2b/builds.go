@@ -91,7 +91,7 @@ func (h *Handler) identifyUpload(r *http.Request) (who api.Caller, err error) {
 	query := r.URL.Query()
 	who.Project, who.Pass = query.Get("project"), "upload"
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature covers it.
-	if !same(query.Get("signature"), h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"))) || time.Now().Unix() > expires {
+	if !keys.Same(query.Get("signature"), h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"))) || time.Now().Unix() > expires {
 		err = fault.New(fault.Unauthenticated, "the upload's URL is wrong, or has expired")
 	}
 	return h.Admit(r, who, err)

@@ -46,13 +46,10 @@ func NewHandler(services api.Services) *Handler {
 	h.routeFilesystem()
 	h.routeFiles()
 	h.routeInterpreter()
-	unknown := func(c *api.Call) error {
-		return fault.New(fault.NotFound, "Ramet has no route %.20s %.200s", c.Request.Method, c.Request.URL.Path)
-	}
-	h.route("/", "unknown", keys.Read, unknown)
+	h.route("/", "unknown", keys.Read, api.Unknown)
 	for _, mux := range []*http.ServeMux{h.envd, h.interpreter} {
 		mux.HandleFunc("GET /health", h.health)
-		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: keys.Read, Inside: true, Identify: h.identifyToken, Handle: unknown, Refuse: refuse}))
+		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: keys.Read, Inside: true, Identify: h.identifyToken, Handle: api.Unknown, Refuse: refuse}))
 	}
 	return h
 }

@@ -127,8 +127,6 @@ func unreadable(err error) error {
 	return fault.New(fault.Invalid, "the upload cannot be read: %.200s", err)
 }
 
-const maxUploadedFiles = 100_000
-
 func writeFiles(c *api.Call, g *sandbox.Guest) error {
 	metadata, err := metadataOf(c.Request.Header)
 	if err != nil {
@@ -142,20 +140,18 @@ func writeFiles(c *api.Call, g *sandbox.Guest) error {
 	} else if encoding != "" && encoding != "identity" {
 		return api.Unsupported("Content-Encoding", "use gzip, or none")
 	}
-	written := []object{}
+	written, allowance := []named{}, g.NewAllowance()
+	defer allowance.Release()
 	write := func(name string, data io.Reader) error {
 		request := fileRequest(name, c.Query("username"))
 		if request.Metadata = metadata; name == "" {
 			return fault.Field("path", "is missing")
-		} else if len(written) >= maxUploadedFiles {
-			return fault.New(fault.TooLarge, "one upload has at most %d files", maxUploadedFiles)
+		} else if len(written) > 0 && c.Query("path") != "" {
+			return fault.Field("path", "names one file, and the upload has more")
 		}
 		info, err := g.Write(c.Context(), request, blamed{data})
-		entry := object{"name": path.Base(info.Path), "path": info.Path, "type": "file"}
-		if written = append(written, entry); len(metadata) > 0 {
-			entry["metadata"] = metadata
-		}
-		return err
+		written = append(written, named{path.Base(info.Path), info.Path, "file", metadata})
+		return cmp.Or(err, allowance.TakeFile(guest.FileInfo{Path: info.Path, Metadata: metadata}))
 	}
 	if mediaType, options, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type")); mediaType == "multipart/form-data" {
 		err = eachFile(multipart.NewReader(body, options["boundary"]), func(name string, data io.Reader) error { return write(cmp.Or(c.Query("path"), name), data) })

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -54,10 +55,9 @@ func (h *Handler) routeFilesystem() {
 		atPath
 		Depth uint16 `json:"depth"`
 	}) (object, error) {
-		request, allowance := fileRequest(in.Path, r.user), r.guest.NewAllowance()
-		defer allowance.Release()
+		request := fileRequest(in.Path, r.user)
 		request.Depth = int(in.Depth)
-		found, err := r.guest.List(ctx, request, allowance)
+		found, err := r.guest.List(ctx, request, r.allowance)
 		return object{"entries": each(found, entryOf)}, err
 	})
 	unary(h, service+"Remove", func(ctx context.Context, r rpc, in *atPath) (object, error) {
@@ -78,7 +78,7 @@ func (h *Handler) routeFilesystem() {
 		return object{"watcherId": request.Watcher}, err
 	})
 	unary(h, getWatcherEvents, func(ctx context.Context, r rpc, in *ofWatcher) (object, error) {
-		events, err := r.guest.TakeEvents(ctx, in.WatcherID)
+		events, err := r.guest.TakeEvents(ctx, in.WatcherID, r.allowance)
 		return object{"events": each(events, describeEvent)}, err
 	})
 	unary(h, service+"RemoveWatcher", func(ctx context.Context, r rpc, in *ofWatcher) (object, error) {
@@ -94,19 +94,36 @@ var (
 	typeModes = map[guest.FileType]fs.FileMode{guest.Directory: fs.ModeDir, guest.Symlink: fs.ModeSymlink}
 )
 
-func entryOf(info guest.FileInfo) object {
+// named is what an upload says of a file too.
+type named struct {
+	Name     string            `json:"name"`
+	Path     string            `json:"path"`
+	Type     string            `json:"type"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
+type entry struct {
+	named
+	Size          int64     `json:"size"`
+	Mode          uint32    `json:"mode"`
+	Permissions   string    `json:"permissions"`
+	Owner         string    `json:"owner"`
+	Group         string    `json:"group"`
+	ModifiedTime  time.Time `json:"modifiedTime"`
+	SymlinkTarget string    `json:"symlinkTarget,omitempty"`
+	IsSymlink     bool      `json:"isSymlink,omitempty"`
+}
+
+func entryOf(info guest.FileInfo) entry {
 	permissions := fs.FileMode(info.Mode).Perm()
-	entry := object{
-		"name": path.Base(info.Path), "path": info.Path, "type": cmp.Or(fileTypes[typeOf(info)], "FILE_TYPE_FILE"), "size": info.Size, "mode": uint32(permissions),
-		"permissions": (permissions | typeModes[info.Type]).String(), "owner": info.Owner, "group": info.Group, "modifiedTime": info.ModifiedAt,
+	e := entry{
+		named: named{path.Base(info.Path), info.Path, cmp.Or(fileTypes[typeOf(info)], "FILE_TYPE_FILE"), info.Metadata}, Size: info.Size, Mode: uint32(permissions),
+		Permissions: (permissions | typeModes[info.Type]).String(), Owner: info.Owner, Group: info.Group, ModifiedTime: info.ModifiedAt,
 	}
 	if info.Type == guest.Symlink {
-		entry["symlinkTarget"], entry["isSymlink"] = cmp.Or(info.Resolved, info.Target), true
+		e.SymlinkTarget, e.IsSymlink = cmp.Or(info.Resolved, info.Target), true
 	}
-	if len(info.Metadata) > 0 {
-		entry["metadata"] = info.Metadata
-	}
-	return entry
+	return e
 }
 
 func withEntry(info guest.FileInfo, err error) (object, error) {

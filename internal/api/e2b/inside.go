@@ -74,7 +74,7 @@ func (h *Handler) identifyInside(r *http.Request, opens func(sandbox.Record) boo
 }
 
 func (h *Handler) identifyToken(r *http.Request) (api.Caller, error) {
-	return h.identifyInside(r, func(record sandbox.Record) bool { return same(r.Header.Get(tokenHeader), record.Token) })
+	return h.identifyInside(r, func(record sandbox.Record) bool { return keys.Same(r.Header.Get(tokenHeader), record.Token) })
 }
 
 // enter resumes a paused sandbox only if that has asked for it.

@@ -14,6 +14,7 @@ import (
 	"ramet/internal/api/ports"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
 
@@ -23,7 +24,7 @@ func (h *Handler) routeInterpreter() {
 		route := h.insideRoute(operation, handle)
 		route.Identify = func(r *http.Request) (api.Caller, error) {
 			return h.identifyInside(r, func(record sandbox.Record) bool {
-				return same(r.Header.Get(tokenHeader), record.Token) || same(r.Header.Get(ports.TrafficHeader), record.TrafficToken())
+				return keys.Same(r.Header.Get(tokenHeader), record.Token) || keys.Same(r.Header.Get(ports.TrafficHeader), record.TrafficToken())
 			})
 		}
 		h.interpreter.Handle(pattern, h.Serve(route))

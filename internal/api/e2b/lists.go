@@ -87,8 +87,14 @@ func (h *Handler) list(c *api.Call) error {
 	if since := c.Query("startedAfter"); since != "" && query.Since.UnmarshalText([]byte(since)) != nil {
 		err = fault.Field("startedAfter", "is not a time of RFC 3339")
 	}
+	if !slices.Contains([]string{"", "asc", "desc"}, c.Query("order")) {
+		err = fault.Field("order", "must be asc or desc")
+	}
 	if template := c.Query("template"); template != "" {
-		query.Template, _ = splitName(c, template)
+		name, tag := splitName(c, template)
+		if query.Template = name; tag != defaultTag {
+			err = api.Unsupported("template", "filter by its name, without a tag")
+		}
 	}
 	if err := cmp.Or(err, limitErr); err != nil {
 		return err
@@ -131,6 +137,8 @@ func (h *Handler) logs(c *api.Call) error {
 		page, err := h.Events.List(c.Context(), query)
 		if err := cmp.Or(err, startErr, limitErr); err != nil {
 			return err
+		} else if len(page) == 0 && query.After == 0 {
+			return fault.New(fault.NotFound, "there are no logs of a sandbox %.40q", c.Path("id"))
 		} else if len(page) == 0 {
 			break
 		}

@@ -72,8 +72,11 @@ func (o egressOptions) over(n sandbox.Network, internet *bool) (_ sandbox.Networ
 		}
 	}
 	n.Lists, err = listsOf(o.AllowOut, o.DenyOut)
+	n.Disabled = n.Disabled && allowsNothing(n.Lists)
 	return n, err
 }
+
+func allowsNothing(l egress.Lists) bool { return l.Allow != nil && len(l.Allow) == 0 }
 
 func parseRange(text string) (netip.Prefix, bool) {
 	if address, err := netip.ParseAddr(text); err == nil {
@@ -134,10 +137,10 @@ func (h *Handler) setNetwork(c *api.Call) error {
 	}
 	record, err := h.liveWith(c, &asked)
 	if err == nil {
-		record.Network, err = asked.over(record.Network, asked.AllowInternetAccess)
+		_, err = h.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) (err error) {
+			*n, err = asked.over(*n, asked.AllowInternetAccess)
+			return err
+		})
 	}
-	if err == nil {
-		_, err = h.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, record.Network)
-	}
-	return done(c, err)
+	return c.Done(err)
 }

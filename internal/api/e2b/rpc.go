@@ -14,6 +14,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/fault"
+	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
 )
 
@@ -22,6 +23,8 @@ type rpc struct {
 	*api.Call
 	guest *sandbox.Guest
 	user  string
+	// allowance is held until the answer has been sent.
+	allowance *client.Allowance
 }
 
 type rpcKey struct{}
@@ -69,6 +72,7 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 		r.Note(fault.New(fault.Invalid, "%v", err))
 		return err
 	} else if ctx.Err() != nil {
+		r.Note(ctx.Err())
 		return ctx.Err()
 	}
 	refusal := h.Classify(ctx, r.guest.Explain(err))
@@ -80,7 +84,9 @@ func (h *Handler) mount(procedure string, handler http.Handler) {
 	route := h.insideRoute(path.Base(procedure), func(c *api.Call, g *sandbox.Guest) error {
 		user, _, _ := c.Request.BasicAuth()
 		c.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
-		handler.ServeHTTP(c, c.Request.WithContext(context.WithValue(c.Context(), rpcKey{}, rpc{c, g, user})))
+		allowance := g.NewAllowance()
+		defer allowance.Release()
+		handler.ServeHTTP(c, c.Request.WithContext(context.WithValue(c.Context(), rpcKey{}, rpc{c, g, user, allowance})))
 		return nil
 	})
 	route.MayStall, route.Polled = procedure == streamInput, procedure == getWatcherEvents

@@ -168,7 +168,7 @@ func (h *Handler) get(c *api.Call) error {
 		Lifecycle           object         `json:"lifecycle"`
 	}{
 		listed: listedOf(r), access: access{Domain: h.Domain.Host()}, Network: h.describeNetwork(c, r),
-		AllowInternetAccess: !r.Network.Disabled && (r.Network.Allow == nil || len(r.Network.Allow) > 0),
+		AllowInternetAccess: !r.Network.Disabled && !allowsNothing(r.Network.Lists),
 		Lifecycle:           object{"autoResume": r.Network.Wake, "onTimeout": map[bool]string{false: "kill", true: "pause"}[r.Persistent]},
 	}
 	if c.Scope.Covers(keys.Sandboxes) {
@@ -177,19 +177,12 @@ func (h *Handler) get(c *api.Call) error {
 	return c.Reply(http.StatusOK, detail)
 }
 
-func done(c *api.Call, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.Reply(http.StatusNoContent, nil)
-}
-
 func (h *Handler) kill(c *api.Call) error {
 	record, err := h.live(c)
 	if err != nil {
 		return err
 	}
-	return done(c, h.Sandboxes.Delete(c.Context(), c.Project, record.ID))
+	return c.Done(h.Sandboxes.Delete(c.Context(), c.Project, record.ID))
 }
 
 func (h *Handler) connect(c *api.Call) error {
@@ -232,7 +225,7 @@ func (h *Handler) pause(c *api.Call) error {
 	} else if err == nil {
 		_, err = h.Sandboxes.Pause(c.Context(), c.Project, record.ID, isFalse(asked.Memory))
 	}
-	return done(c, err)
+	return c.Done(err)
 }
 
 func (h *Handler) setTimeout(c *api.Call) error {
@@ -244,7 +237,7 @@ func (h *Handler) setTimeout(c *api.Call) error {
 	if err = cmp.Or(err, ttlErr); err == nil {
 		_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{TTL: ttl})
 	}
-	return done(c, err)
+	return c.Done(err)
 }
 
 func (h *Handler) setRetention(c *api.Call) error {
@@ -256,7 +249,7 @@ func (h *Handler) setRetention(c *api.Call) error {
 	if err == nil {
 		_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{Idle: &record.Idle})
 	}
-	return done(c, err)
+	return c.Done(err)
 }
 
 func (h *Handler) fork(c *api.Call) error {

@@ -39,7 +39,7 @@ func (h *Handler) routeSecrets() {
 		return h.putSecret(c, s, asked, http.StatusOK)
 	})
 	onSecret("DELETE", "deleteSecret", keys.All, func(c *api.Call, s secrets.Secret) error {
-		return done(c, h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
+		return c.Done(h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
 	})
 }
 

@@ -3,7 +3,6 @@ package e2b
 import (
 	"crypto/hmac"
 	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
@@ -16,12 +15,11 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/fault"
+	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
 
 const guessesPerSecond = 100_000
-
-func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 // sign returns a text that only this server could have made for some words.
 func (h *Handler) sign(words ...string) string {
@@ -40,7 +38,7 @@ func signedBy(r *http.Request) func(sandbox.Record) bool {
 	return func(record sandbox.Record) bool {
 		sum, _ := begun.(hash.Cloner).Clone() // SHA-256 always can.
 		_, _ = io.WriteString(sum, record.Token+end)
-		return record.Token != "" && same(given, "v1_"+base64.RawStdEncoding.EncodeToString(sum.Sum(nil)))
+		return record.Token != "" && keys.Same(given, "v1_"+base64.RawStdEncoding.EncodeToString(sum.Sum(nil)))
 	}
 }
 

@@ -69,5 +69,5 @@ func (h *Handler) listSnapshots(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return pageOf(c, found, limit, func(r sandbox.SnapshotRecord) string { return r.ID }, describeSnapshot)
+	return pageOf(c, found, limit, func(r sandbox.SnapshotRecord) string { return r.Cursor }, describeSnapshot)
 }

@@ -157,17 +157,19 @@ func (h *Handler) listTemplates(c *api.Call) error {
 
 // deleteTemplate also deletes snapshots.
 func (h *Handler) deleteTemplate(c *api.Call) error {
-	if snapshot, err := h.snapshotNamed(c, c.Path("id")); err == nil {
-		return done(c, h.Sandboxes.DeleteSnapshot(c.Context(), c.Project, snapshot.ID))
-	}
 	_, all, err := h.tagsOf(c, c.Path("id"))
+	if snapshot, missing := h.snapshotNamed(c, c.Path("id")); missing == nil && err == nil {
+		return fault.New(fault.Conflict, "both a template and a snapshot have that name; the snapshot's id is %s", snapshot.ID)
+	} else if missing == nil {
+		return c.Done(h.Sandboxes.DeleteSnapshot(c.Context(), c.Project, snapshot.ID))
+	}
 	if err == nil && strings.Contains(c.Path("id"), ":") {
 		err = fault.Field("templateID", "names a tag; remove that, or delete the template by its bare name")
 	}
 	if err := cmp.Or(err, c.May(keys.All, "")); err != nil {
 		return err
 	}
-	return done(c, h.deleteTags(c, all))
+	return c.Done(h.deleteTags(c, all))
 }
 
 func (h *Handler) deleteTags(c *api.Call, records []template.Record) error {
@@ -236,5 +238,5 @@ func (h *Handler) removeTags(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return done(c, h.deleteTags(c, slices.DeleteFunc(all, func(r template.Record) bool { return !slices.Contains(asked.Tags, tagOf(r)) })))
+	return c.Done(h.deleteTags(c, slices.DeleteFunc(all, func(r template.Record) bool { return !slices.Contains(asked.Tags, tagOf(r)) })))
 }

@@ -40,7 +40,7 @@ func (h *Handler) routeVolumes() {
 		if err == nil {
 			err = h.Volumes.Delete(c.Context(), c.Project, record.Name, false)
 		}
-		return done(c, err)
+		return c.Done(err)
 	})
 	h.onVolume("GET", "file", "readVolumeFile", readVolumeFile)
 	h.onVolume("PUT", "file", "writeVolumeFile", func(c *api.Call, files volume.Files, name string) error {
@@ -72,30 +72,36 @@ func (h *Handler) routeVolumes() {
 		info, err := files.Change(name, asked.UID, asked.GID, asked.Mode)
 		return replyOnVolume(c, http.StatusOK, info, err)
 	})
-	h.onVolume("DELETE", "path", "removeVolumeFile", func(c *api.Call, files volume.Files, name string) error { return done(c, files.Remove(name, true)) })
+	h.onVolume("DELETE", "path", "removeVolumeFile", func(c *api.Call, files volume.Files, name string) error { return c.Done(files.Remove(name, true)) })
 }
 
-func (h *Handler) volumeToken(project, id string) string {
-	return project + "." + h.sign("volume", project, id)
+// volumeToken works for as long as the key that has asked for it.
+func (h *Handler) volumeToken(keyID, project, id string) (token string, works bool) {
+	hash, works := h.Keys.HashOf(keyID)
+	return h.sign("volume", hash, project, id) + "." + keyID + "." + project, works
+}
+
+func (h *Handler) identifyVolume(r *http.Request) (who api.Caller, err error) {
+	_, rest, _ := strings.Cut(api.Bearer(r), ".")
+	who.ID, who.Project, _ = strings.Cut(rest, ".")
+	who.Pass = "volume:" + r.PathValue("id")
+	if token, works := h.volumeToken(who.ID, who.Project, r.PathValue("id")); !works || !keys.Same(api.Bearer(r), token) {
+		err = fault.New(fault.Unauthenticated, "the volume's token is wrong, or its key has ended")
+	}
+	return h.Admit(r, who, err)
 }
 
 func (h *Handler) replyVolume(c *api.Call, status int, r volume.Record, err error) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(status, object{"volumeID": r.ID, "name": r.Name, "token": h.volumeToken(c.Project, r.ID)})
+	token, _ := h.volumeToken(c.ID, c.Project, r.ID) // The key has just worked.
+	return c.Reply(status, object{"volumeID": r.ID, "name": r.Name, "token": token})
 }
 
 func (h *Handler) onVolume(method, part, operation string, handle func(c *api.Call, files volume.Files, name string) error) {
 	h.control.Handle(method+" /volumecontent/{id}/"+part, h.Serve(api.Route{
-		Operation: "e2b." + operation, Scope: keys.Sandboxes,
-		Identify: func(r *http.Request) (who api.Caller, err error) {
-			who.Project, _, _ = strings.Cut(api.Bearer(r), ".")
-			if who.Pass = "volume:" + r.PathValue("id"); !same(api.Bearer(r), h.volumeToken(who.Project, r.PathValue("id"))) {
-				err = fault.New(fault.Unauthenticated, "the volume's token is wrong")
-			}
-			return h.Admit(r, who, err)
-		},
+		Operation: "e2b." + operation, Scope: keys.Sandboxes, Identify: h.identifyVolume,
 		Handle: func(c *api.Call) error {
 			_, files, err := h.Volumes.ByID(c.Project, c.Path("id"))
 			if err != nil {
@@ -141,14 +147,14 @@ func readVolumeFile(c *api.Call, files volume.Files, name string) error {
 }
 
 func makeOnVolume(c *api.Call, files volume.Files, name string, create func(mode *uint32) (guest.FileInfo, error)) (err error) {
-	option := func(key string) *uint32 {
-		n, failure := c.Number(key, 0, math.MaxInt32, -1)
+	option := func(key string, most int64) *uint32 {
+		n, failure := c.Number(key, 0, most, -1)
 		if err = cmp.Or(err, failure); n < 0 {
 			return nil
 		}
 		return new(uint32(n))
 	}
-	uid, gid, mode := option("uid"), option("gid"), option("mode")
+	uid, gid, mode := option("uid", math.MaxInt32), option("gid", math.MaxInt32), option("mode", 0o7777)
 	if err != nil {
 		return err
 	} else if _, missing := files.Stat(name); missing == nil && c.Query("force") != "true" {

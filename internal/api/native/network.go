@@ -94,7 +94,12 @@ func (s *server) registerNetwork() {
 			InSandbox
 			Body Network
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, in.Body.settings()))
+			return described(s.Sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, func(n *sandbox.Network) error {
+				headers := n.Headers // This API does not show them, and so leaves them.
+				*n = in.Body.settings()
+				n.Headers = headers
+				return nil
+			}))
 		})
 	route(s, operation("listTraffic", http.MethodGet, "/sandboxes/{id}/traffic", http.StatusOK, "List a sandbox's connections, look-ups and refusals"),
 		func(ctx context.Context, in *InSandbox) (*body[TrafficList], error) {

@@ -120,7 +120,7 @@ func (s *server) listSnapshots(ctx context.Context, in *struct {
 	records, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: caller(ctx).Project, After: in.After, Limit: in.Limit + 1})
 	list := SnapshotList{Snapshots: []Snapshot{}}
 	if len(records) > in.Limit {
-		records, list.Next = records[:in.Limit], records[in.Limit-1].ID
+		records, list.Next = records[:in.Limit], records[in.Limit-1].Cursor
 	}
 	for _, record := range records {
 		list.Snapshots = append(list.Snapshots, describeSnapshot(record))

@@ -43,15 +43,13 @@ func Handler(services api.Services) http.Handler {
 			_, _ = io.WriteString(w, "ok") // The client may have gone.
 		}
 	})
-	s.route("/", "unknown", func(c *api.Call) error {
-		return fault.New(fault.NotFound, "Ramet has no route %.20s %.200s", c.Request.Method, c.Request.URL.Path)
-	})
+	s.route("/", "unknown", api.Unknown)
 	s.route("POST /v1/sandboxes", "createSandbox", s.create)
 	s.route("DELETE /v1/sandboxes/{id}", "closeSandbox", s.close)
 	s.route("POST /v1/sandboxes/{id}/fork", "forkSandbox", s.fork)
 	s.route("POST /v1/sandboxes/{id}/merge_into/{winner}", "promote", func(c *api.Call) error {
 		_, err := s.Sandboxes.Promote(c.Context(), c.Project, c.Path("winner"), c.Path("id"))
-		return done(c, err)
+		return c.Done(err)
 	})
 	s.route("POST /v1/spaces/{id}/resume", "resumeSpace", s.resume)
 	s.route("DELETE /v1/spaces/{id}", "deleteSpace", func(c *api.Call) error {
@@ -59,7 +57,7 @@ func Handler(services api.Services) http.Handler {
 		if err == nil {
 			err = s.Sandboxes.Delete(c.Context(), c.Project, space.ID)
 		}
-		return done(c, err)
+		return c.Done(err)
 	})
 	s.inside("POST", "/exec", "exec", exec)
 	s.inside("GET", "/replay", "replay", replay)
@@ -91,13 +89,6 @@ func (s *server) inside(method, path, operation string, handle func(*api.Call, *
 		}
 		return g.Explain(handle(c, g))
 	})
-}
-
-func done(c *api.Call, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.Reply(http.StatusNoContent, nil)
 }
 
 type lifetime struct {
@@ -147,7 +138,7 @@ func (s *server) create(c *api.Call) error {
 
 // close keeps a persistent sandbox, since the client also closes one that has become a Space meanwhile.
 func (s *server) close(c *api.Call) error {
-	return done(c, s.Sandboxes.Dismiss(c.Context(), c.Project, c.Path("id")))
+	return c.Done(s.Sandboxes.Dismiss(c.Context(), c.Project, c.Path("id")))
 }
 
 func (s *server) fork(c *api.Call) error {
@@ -155,7 +146,7 @@ func (s *server) fork(c *api.Call) error {
 	if err := c.Decode(&asked); err != nil {
 		return err
 	}
-	children, err := s.Sandboxes.Fork(c.Context(), c.Project, sandbox.ForkRequest{ParentID: c.Path("id"), Count: asked.N})
+	children, err := s.Sandboxes.Fork(c.Context(), c.Project, sandbox.ForkRequest{ParentID: c.Path("id"), Count: asked.N, DeleteWhenIdle: true})
 	if err != nil {
 		return err
 	}
@@ -181,8 +172,10 @@ func (s *server) resume(c *api.Call) error {
 	ttl, idle, timesErr := asked.times()
 	record, err := s.space(c)
 	if err = cmp.Or(decodeErr, timesErr, err); err == nil && asked.Egress != nil {
-		record.Network.Disabled = !*asked.Egress
-		_, err = s.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, record.Network)
+		_, err = s.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) error {
+			n.Disabled = !*asked.Egress
+			return nil
+		})
 	}
 	if err == nil {
 		_, err = s.Sandboxes.Resume(c.Context(), c.Project, record.ID, sandbox.ResumeRequest{TTL: ttl})

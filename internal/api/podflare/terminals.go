@@ -30,17 +30,17 @@ func (s *server) routeTerminals() {
 		if err := c.Decode(&asked); err != nil {
 			return err
 		}
-		return done(c, g.Input(c.Context(), guest.Input{ID: c.Path("pty")}, bytes.NewReader(asked.Data)))
+		return c.Done(g.Input(c.Context(), guest.Input{ID: c.Path("pty")}, bytes.NewReader(asked.Data)))
 	})
 	s.inside("POST", "/pty/{pty}/resize", "resizeTerminal", func(c *api.Call, g *sandbox.Guest) error {
 		var asked size
 		if err := c.Decode(&asked); err != nil {
 			return err
 		}
-		return done(c, g.Resize(c.Context(), guest.Resize{ID: c.Path("pty"), Size: asked.terminal()}))
+		return c.Done(g.Resize(c.Context(), guest.Resize{ID: c.Path("pty"), Size: asked.terminal()}))
 	})
 	s.inside("POST", "/pty/{pty}/kill", "killTerminal", func(c *api.Call, g *sandbox.Guest) error {
-		return done(c, g.Signal(c.Context(), guest.Signal{ID: c.Path("pty"), Name: "KILL"}))
+		return c.Done(g.Signal(c.Context(), guest.Signal{ID: c.Path("pty"), Name: "KILL"}))
 	})
 }
 

@@ -2,7 +2,6 @@ package ports
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
 
@@ -34,12 +34,10 @@ func pass(record sandbox.Record, port uint16, until int64) string {
 	return fmt.Sprintf("%d.%s", until, record.Sign(fmt.Sprintf("link to %d until %d", port, until)))
 }
 
-func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
-
 // timeLeft is not positive for a pass that is forged, or has expired.
 func timeLeft(record sandbox.Record, port uint16, given string) time.Duration {
 	text, _, _ := strings.Cut(given, ".")
-	if until, err := strconv.ParseInt(text, 10, 64); err == nil && same(given, pass(record, port, until)) {
+	if until, err := strconv.ParseInt(text, 10, 64); err == nil && keys.Same(given, pass(record, port, until)) {
 		return time.Until(time.Unix(until, 0))
 	}
 	return 0
@@ -92,7 +90,7 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request, record sandbox.R
 		return nil
 	}
 	switch {
-	case record.Token != "" && (same(c.token, record.PortToken()) || same(c.token, record.TrafficToken()) || same(c.token, record.Token)):
+	case record.Token != "" && (keys.Same(c.token, record.PortToken()) || keys.Same(c.token, record.TrafficToken()) || keys.Same(c.token, record.Token)):
 		return nil
 	case !slices.ContainsFunc(c.cookies, func(cookie string) bool { return timeLeft(record, port, cookie) > 0 }):
 		if c.token != "" || c.link != "" || c.cookies != nil {

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,7 +19,8 @@ type keptWatches struct {
 
 type keptWatch struct {
 	done chan struct{}
-	// These two belong to keptWatches.mu.
+	// These belong to keptWatches.mu.
+	usedAt time.Time
 	events []guest.FileEvent
 	err    error
 }
@@ -29,10 +32,9 @@ func (all *keptWatches) keep(c *fileCall) error {
 			all.mu.Lock()
 			defer all.mu.Unlock()
 			switch {
-			case event.Type == "ready" && len(all.byID) >= guest.MaxKeptWatches:
-				return fault.New(fault.LimitReached, "a sandbox keeps at most %d watches; stop one", guest.MaxKeptWatches)
 			case event.Type == "ready":
-				all.byID[c.Watcher] = w
+				all.makeRoom()
+				all.byID[c.Watcher], w.usedAt = w, time.Now()
 				ready <- nil
 			case len(w.events) >= guest.MaxKeptEvents:
 				return fault.New(fault.OutputDropped, "the watch has ended, since %d events were not taken", guest.MaxKeptEvents)
@@ -49,7 +51,18 @@ func (all *keptWatches) keep(c *fileCall) error {
 	return <-ready
 }
 
-func errNoWatch(id string) error { return fault.New(fault.NotFound, "the sandbox has no watch %q", id) }
+// makeRoom ends the watch that was polled longest ago, since nothing else ends one that its caller has left.
+func (all *keptWatches) makeRoom() {
+	if len(all.byID) >= guest.MaxKeptWatches {
+		oldest := slices.MinFunc(slices.Collect(maps.Keys(all.byID)), func(a, b string) int { return all.byID[a].usedAt.Compare(all.byID[b].usedAt) })
+		close(all.byID[oldest].done)
+		delete(all.byID, oldest)
+	}
+}
+
+func errNoWatch(id string) error {
+	return fault.New(fault.NotFound, "the sandbox has no watch %q; it keeps the %d that were polled last", id, guest.MaxKeptWatches)
+}
 
 func (all *keptWatches) take(request *guest.FileRequest, stream *wire.Stream) error {
 	time.Sleep(2 * time.Millisecond) // What the caller has just done is still on its way.
@@ -60,7 +73,7 @@ func (all *keptWatches) take(request *guest.FileRequest, stream *wire.Stream) er
 		return errNoWatch(request.Watcher)
 	}
 	events, failure := w.events, w.err
-	w.events = nil
+	w.events, w.usedAt = nil, time.Now()
 	all.mu.Unlock()
 	if events == nil {
 		return failure

@@ -1,5 +1,10 @@
 package client
 
+import (
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+)
+
 // MaxGathered is how much of the server's memory one sandbox's answers may hold together.
 const MaxGathered = 64 << 20
 
@@ -21,6 +26,19 @@ func (a *Allowance) Take(bytes int) bool {
 	}
 	a.taken += int64(bytes)
 	return true
+}
+
+// TakeFile takes the room of a file's description.
+func (a *Allowance) TakeFile(info guest.FileInfo) error {
+	const fixedSize = 200
+	size := fixedSize + len(info.Path) + len(info.Target) + len(info.Resolved) + len(info.ResolvedType) + len(info.Owner) + len(info.Group)
+	for name, value := range info.Metadata {
+		size += len(name) + len(value) + 50
+	}
+	if !a.Take(size) {
+		return fault.New(fault.LimitReached, "the answers in progress of one sandbox may hold %d MiB", MaxGathered>>20)
+	}
+	return nil
 }
 
 // Release gives back all that was taken.

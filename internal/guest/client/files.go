@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -80,15 +81,7 @@ func (c *Client) List(ctx context.Context, request guest.FileRequest, allowance 
 			return fault.New(fault.TooLarge, "%s has more than %d entries, which is the most that one list holds", request.Path, MaxListed)
 		}
 		for _, info := range batch {
-			const fixedSize = 200
-			size := fixedSize + len(info.Path) + len(info.Target) + len(info.Resolved) + len(info.ResolvedType) + len(info.Owner) + len(info.Group)
-			for name, value := range info.Metadata {
-				size += len(name) + len(value) + 50
-			}
-			if !allowance.Take(size) {
-				return fault.New(fault.LimitReached, "the answers in progress of one sandbox may hold %d MiB", MaxGathered>>20)
-			}
-			if err := checkFile(info); err != nil {
+			if err := cmp.Or(checkFile(info), allowance.TakeFile(info)); err != nil {
 				return err
 			}
 		}
@@ -173,7 +166,7 @@ func (c *Client) KeepWatch(ctx context.Context, request guest.FileRequest) error
 }
 
 // TakeEvents returns those that a kept watch has gathered since the last call.
-func (c *Client) TakeEvents(ctx context.Context, watcher string) (all []guest.FileEvent, err error) {
+func (c *Client) TakeEvents(ctx context.Context, watcher string, allowance *Allowance) (all []guest.FileEvent, err error) {
 	call, err := c.open(ctx, guest.MethodTakeEvents, guest.FileRequest{Watcher: watcher})
 	if err != nil {
 		return nil, err
@@ -181,7 +174,7 @@ func (c *Client) TakeEvents(ctx context.Context, watcher string) (all []guest.Fi
 	defer call.close()
 	err = gather(call, func(event guest.FileEvent) error {
 		all = append(all, event)
-		return checkEvent(event)
+		return cmp.Or(checkEvent(event), allowance.TakeFile(*cmp.Or(event.File, &guest.FileInfo{Path: event.Name})))
 	})
 	return all, err
 }

@@ -1,5 +1,6 @@
 // Drives one generation of E2B's JavaScript client, whose package the argument names.
 const assert = require("node:assert/strict");
+const { execFileSync } = require("node:child_process");
 const fs = require("node:fs");
 const http = require("node:http");
 const e2b = require(process.argv[2]);
@@ -134,6 +135,12 @@ async function network() {
   assert.equal((await e2b.Secret.update(secret, "second-value-of-it")).version, 2);
   assert.equal(await sent("api.ok.test"), "BEARER SECOND-VALUE-OF-IT");
   await assert.rejects(s.updateNetwork({ rules: { "other.test": header("${e2b.secrets.BOUND}") } }), /may go only to api.ok.test/);
+  await assert.rejects(s.updateNetwork({ rules: { "api.ok.test": [{ transform: { headers: { "User-Agent": "${e2b.secrets.BOUND}" } } }] } }), /as Authorization/);
+  await e2b.Secret.create(secret + "_long", "<".repeat(8192));
+  await assert.rejects(s.updateNetwork({ rules: { "a.test": header(("${e2b.secrets." + secret + "_long}").repeat(8)), "b.test": header("x") } }), /65536 bytes together/);
+  execFileSync("ramet", ["network", s.sandboxId, "--deny", "other.test"]);
+  assert.equal(await sent("api.ok.test"), "BEARER SECOND-VALUE-OF-IT");
+  execFileSync("ramet", ["network", s.sandboxId, "--no-network"]);
   await s.updateNetwork({ allowOut: ["198.51.100.0/25"], denyOut: ["198.51.100.0/24"] });
   assert.deepEqual([await sent("api.ok.test"), (await s.getInfo()).network.denyOut], ["", ["198.51.100.128/25"]]);
 

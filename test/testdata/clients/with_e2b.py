@@ -44,7 +44,10 @@ async def inside(s):
     assert await do(s.files.read("d/bytes", format="bytes")) == bytes(range(256))
     assert [(entry.name, entry.size, entry.owner) for entry in await do(s.files.list("d"))] == [("bytes", 256, "user")]
     if MODE == "sync":  # This one polls, and so its watch outlasts a pause.
+        left = [s.files.watch_dir("d") for _ in range(64)]
         watch = s.files.watch_dir("d")
+        with raises(Exception, "polled last"):
+            left[0].get_new_events()
         s.pause()
         s.connect().files.remove("d/bytes")
         while not (events := watch.get_new_events()):

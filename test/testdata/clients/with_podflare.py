@@ -1,5 +1,6 @@
 """Drives Podflare's client."""
 
+import json
 import os
 import subprocess
 import time
@@ -67,6 +68,7 @@ with Sandbox.resume(s.id, egress=True) as resumed:
     assert status_of(lambda: Sandbox.resume(s.id)) == 404
 assert status_of(lambda: Client().delete_space(s.id)) == 404
 with Sandbox(persistent=True) as s:
-    pass
+    (child,) = s.fork(1)
+    assert json.loads(subprocess.check_output(["ramet", "info", "--json", child.id]))["idle"]["action"] == "delete"
 Client().delete_space(s.id)
 print("passed")

@@ -99,7 +99,7 @@ test: build $(PLAYWRIGHT) $(VITE) $(WEED) $(CLIENTS)/installed
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
-	CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') $(if $(RUN),-run '$(RUN)') ./...
+	CGO_ENABLED=1 RAPID_SEED=$(SEED) $(if $(RUN),go test ./... -run '$(RUN)',scripts/test.sh) -race -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 
 test-soak: build $(RUNSC)
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') \

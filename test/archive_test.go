@@ -73,6 +73,7 @@ func TestArchiveInADirectory(t *testing.T) {
 	s.kill()
 	s.startProcess(append(flags, "--archive-grace", "0")...)
 	oldObjects := objects()
+	must(t, os.WriteFile(dir+"/drafts/"+filepath.Base(oldObjects[0])+"123", nil, 0o600)) // as a crash leaves one
 	oldKey, _ := os.ReadFile(s.dataDir + "/archive-key")
 	refused(t, errorOf(s.tenant().RotateArchiveKey(ctx)), ramet.PermissionDenied, "admin")
 	s.script("/", "ramet archive rotate")
@@ -100,7 +101,9 @@ func TestArchiveInADirectory(t *testing.T) {
 	equal(t, b.run("ls"), "")
 	must(t, b.sandbox.Delete(ctx))
 	must(t, child.sandbox.Delete(ctx))
-	eventually(t, "the archive is empty", func() bool { return objects() == nil && s.archiveStatus() == ramet.ArchiveStatus{} })
+	eventually(t, "the archive is empty", func() bool {
+		return objects() == nil && glob(dir+"/drafts/*") == nil && s.archiveStatus() == ramet.ArchiveStatus{}
+	})
 }
 
 // startS3 runs SeaweedFS with one bucket, and returns its process.

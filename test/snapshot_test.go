@@ -48,7 +48,7 @@ func TestNamedSnapshots(t *testing.T) {
 		must(t, errorOf(b.sandbox.RollBack(bounded(t), target[0])))
 		equal(t, []string{add(b, "x"), b.run("cat file; hostname")}, []string{target[1], target[2] + "\n" + b.sandbox.ID})
 	}
-	refused(t, errorOf(s.box(usual).sandbox.RollBack(bounded(t), "first")), ramet.Conflict, "size")
+	refused(t, errorOf(s.box(usual).sandbox.RollBack(bounded(t), "first")), ramet.Conflict, "limit of processes")
 
 	made := s.box(ramet.CreateOptions{Snapshot: "second"})
 	must(t, s.DeleteSnapshot(bounded(t), "second"))

@@ -89,9 +89,12 @@ func (d directory) get(_ context.Context, name string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxObject))
 }
 
+// drafts holds the objects that are being written.
+const drafts = "drafts"
+
 func (d directory) put(_ context.Context, name string, data []byte) error {
 	// Its root is not made again here, since that may be a mount that is missing.
-	for _, dir := range []string{d.path(path.Dir(path.Dir(name))), d.path(path.Dir(name))} {
+	for _, dir := range []string{d.path(drafts), d.path(path.Dir(path.Dir(name))), d.path(path.Dir(name))} {
 		err := os.Mkdir(dir, 0o700)
 		if err == nil {
 			err = hostfile.Sync(filepath.Dir(dir))
@@ -100,12 +103,16 @@ func (d directory) put(_ context.Context, name string, data []byte) error {
 			return err
 		}
 	}
-	return hostfile.Replace(d.path(name), data)
+	return hostfile.ReplaceVia(d.path(drafts+"/"+path.Base(name)), d.path(name), data)
 }
 
+// remove also takes what a crash has left of the object.
 func (d directory) remove(_ context.Context, name string) error {
-	if err := os.Remove(d.path(name)); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	unfinished, _ := fs.Glob(os.DirFS(string(d)), drafts+"/"+path.Base(name)+"*") // The pattern is valid.
+	for _, one := range append(unfinished, name) {
+		if err := os.Remove(d.path(one)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return nil
 }

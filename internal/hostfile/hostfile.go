@@ -42,7 +42,12 @@ func Sync(path string) error {
 
 // Replace makes or replaces a private file, so that a power cut leaves all of the old one or all of the new.
 func Replace(path string, data []byte) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
+	return ReplaceVia(filepath.Join(filepath.Dir(path), ".new-"), path, data)
+}
+
+// ReplaceVia is Replace for a caller that clears up after a crash, which can leave a file whose path begins with draft.
+func ReplaceVia(draft, path string, data []byte) error {
+	file, err := os.CreateTemp(filepath.Split(draft))
 	if err != nil {
 		return err
 	}

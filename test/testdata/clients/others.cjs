@@ -36,4 +36,4 @@ async function computeSDK() {
   await s.destroy();
 }
 
-interpreter().then(computeSDK).then(() => console.log("passed"));
+interpreter().then(computeSDK).then(() => process.stdout.write("passed\n", () => process.exit(0))); // A timer of the client's would wait for a minute.

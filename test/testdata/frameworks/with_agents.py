@@ -14,8 +14,9 @@ from e2b import Template
 
 async def run(session, command):
     model = ScriptedModel([[function_call("exec_command", {"cmd": command}, call_id="1")], [assistant_message("done")]])
+    agent = SandboxAgent(name="agent", model=model, capabilities=[Shell()])
     async with session:
-        result = await Runner.run(SandboxAgent(name="agent", model=model, capabilities=[Shell()]), "Go.", run_config=RunConfig(sandbox=SandboxRunConfig(session=session)))
+        result = await Runner.run(agent, "Go.", run_config=RunConfig(sandbox=SandboxRunConfig(session=session)))
     return str([item.output for item in result.new_items if item.type == "tool_call_output_item"])
 
 

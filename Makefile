@@ -83,10 +83,10 @@ $(CLIENTS)/installed:
 	$(NPM_INSTALL) $(@D) e2b@2.62.1 e2b-old@npm:e2b@2.45.0 @e2b/code-interpreter@2.9.1 @e2b/cli@2.19.0 @computesdk/e2b@1.7.52
 	touch $@
 
-# Each wants other versions of the client, and two want a newer Python than Debian 12's.
+# Each wants other versions of the client, and two want a newer Python than Debian 12's. Inspect's providers do not import with daytona 2.
 $(FRAMEWORKS)/installed:
 	$(CONDA_CREATE) $(CURDIR)/$(@D) python=3.13 uv
-	for each in 'harbor harbor[e2b]==0.26.0' 'inspect inspect-ai==0.3.298 inspect-sandboxes==0.6.1' 'agents openai-agents[e2b]==0.28.0'; do \
+	for each in 'harbor harbor[e2b]==0.26.0' 'inspect inspect-ai==0.3.298 inspect-sandboxes==0.6.1 daytona<2' 'agents openai-agents[e2b]==0.28.0'; do \
 		set -f -- $$each; env=$(@D)/$$1; shift; \
 		$(@D)/bin/python -m venv --without-pip $$env && $(@D)/bin/uv pip install --quiet --python $$env/bin/python "$$@" || exit 1; done
 	touch $@

@@ -36,6 +36,8 @@ type Request struct {
 	NoCache, Pull bool
 	// FreshFrom is the number of the first step that runs again, if any.
 	FreshFrom int
+	// AtHome drops the base's working directory, so that each command begins at its user's home.
+	AtHome bool
 	// Network is that of the steps.
 	Network sandbox.Network
 	Access  sandbox.Access

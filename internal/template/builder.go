@@ -138,6 +138,9 @@ func (b *builder) buildStage(index int) (*stage, error) {
 		return nil, err
 	}
 	s := &stage{layers: slices.Clone(from.layers), defaults: from.defaults, arguments: make(variables), shell: from.shell}
+	if b.request.AtHome {
+		s.defaults.Dir = ""
+	}
 	s.defaults.Env = make(map[string]string)
 	maps.Copy(s.defaults.Env, from.defaults.Env)
 	maps.Copy(s.arguments, from.arguments)

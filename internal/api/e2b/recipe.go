@@ -58,8 +58,9 @@ type plan struct {
 	template.Request
 	labels []label
 	// user is the one that steps run as, so far.
-	user    string
-	current label
+	user       string
+	hasWorkDir bool
+	current    label
 }
 
 func (p *plan) add(steps ...template.Step) {
@@ -107,11 +108,8 @@ func (h *Handler) planOf(c *api.Call, r recipe, request template.Request) (p pla
 }
 
 func (p *plan) fromImage(r recipe) error {
-	p.From, p.user = r.FromImage, sandbox.DefaultUser
-	p.add(
-		template.Step{User: "root"}, template.Step{Run: "set -- " + p.user + "\n" + provisionScript + addUserScript},
-		template.Step{User: p.user}, template.Step{WorkDir: "/home/" + p.user},
-	)
+	p.From, p.user, p.AtHome = r.FromImage, sandbox.DefaultUser, true
+	p.add(template.Step{User: "root"}, template.Step{Run: "set -- " + p.user + "\n" + provisionScript + addUserScript}, template.Step{User: p.user})
 	if r.Registry == nil {
 		return nil
 	}
@@ -134,6 +132,7 @@ func (h *Handler) fromTemplate(c *api.Call, p *plan, text string) error {
 	}
 	record, _ := h.Templates.Get(c.Project, base) // A built-in one has no record.
 	p.From, p.user, p.Startup = "template:"+base, cmp.Or(record.Defaults.User, sandbox.DefaultUser), record.Startup
+	p.AtHome, p.hasWorkDir = record.Defaults.Dir == "", record.Defaults.Dir != ""
 	return err
 }
 
@@ -149,12 +148,16 @@ func (p *plan) addStep(s step) error {
 		if i := strings.IndexAny(source, "*?[{"); i >= 0 { // The client has sent just what matches.
 			source, to = path.Dir(source[:i]+"x"), strings.TrimSuffix(to, "/")+"/"
 		}
+		if !p.hasWorkDir && !path.IsAbs(to) {
+			to = map[bool]string{false: "/home/" + p.user, true: "/root"}[p.user == "root"] + "/" + to
+		}
 		p.add(template.Step{Copy: []string{source}, To: to, Upload: s.FilesHash, Owner: cmp.Or(args[2], p.user), Mode: args[3]})
 	case kind == "ENV" && len(s.Args)%2 == 0:
 		for i := 0; i < len(s.Args); i += 2 {
 			p.add(template.Step{Env: map[string]string{args[i]: args[i+1]}})
 		}
 	case kind == "WORKDIR" && args[0] != "":
+		p.hasWorkDir = true
 		p.add(template.Step{WorkDir: args[0]})
 	case kind == "USER" && args[0] != "":
 		if user := args[0]; user != "root" && user != sandbox.DefaultUser && validUser.MatchString(user) {

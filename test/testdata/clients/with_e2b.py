@@ -82,7 +82,8 @@ async def control(s):
     await do(Template.build(Template().from_image(os.environ["PUBLIC_IMAGE"]), MODE + ":under"))
     await do(Template.build(Template(file_context_path=".").from_template(MODE + ":under").copy("note", "/srv/").run_cmd("cat /srv/note >copy"), MODE))
     built = await do(Sandbox.create(MODE))
-    assert await out(built, "cat copy") == MODE and await do(built.kill())
+    await do(built.files.write("copy", "root's", user="root"))
+    assert [await out(built, "cat copy", user=user) for user in ("user", "root")] == [MODE, "root's"] and await do(built.kill())
 
 
 async def errors(s):

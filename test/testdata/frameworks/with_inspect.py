@@ -20,8 +20,9 @@ def answer(messages, *_):
     return output
 
 
-pathlib.Path("Dockerfile").write_text(f"FROM {os.environ['IMAGE']}\nRUN echo built >/built\n")
-samples = [Sample(input="Read them.", target=f"n{n}built\nuser", files={"given": f"n{n}"}) for n in range(3)]
+# The provider writes files to the home of root, and runs commands in the working directory.
+pathlib.Path("Dockerfile").write_text(f"FROM {os.environ['IMAGE']}\nRUN echo built >/built\nWORKDIR /root\n")
+samples = [Sample(input="Read them.", target=f"n{n}built\nroot", files={"given": f"n{n}"}) for n in range(3)]
 task = inspect_ai.Task(dataset=samples, solver=[use_tools(bash()), generate()], scorer=includes(), sandbox=("e2b", "Dockerfile"))
 (log,) = inspect_ai.eval(task, model=get_model("mockllm/model", custom_outputs=answer), display="none")
 assert log.status == "success", log.error

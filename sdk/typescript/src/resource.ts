@@ -1,0 +1,17 @@
+import type { Transport } from "./transport.js";
+
+/** One kind of thing on a server. */
+export abstract class Resource {
+  /** @internal */
+  protected readonly transport: Transport;
+
+  /** @internal */
+  constructor(transport: Transport) {
+    this.transport = transport;
+  }
+
+  /** @internal For a list that has no pages, and whose key is its route's name. */
+  protected async whole<Item>(name: string): Promise<Item[]> {
+    return (await this.transport.call<Record<string, Item[]>>("GET", `/${name}`))[name];
+  }
+}

@@ -1,0 +1,158 @@
+import { partsOf, type Data } from "./bytes.js";
+import { Resource } from "./resource.js";
+import type { Request, Transport } from "./transport.js";
+import type { Login, Network, Size } from "./types.js";
+import { fromWire, segment, toWire } from "./wire.js";
+
+/** An event of a pull or a build. */
+export interface Progress {
+  type: "layer" | "step" | "output";
+  text?: string;
+  /** `total` is 0 if it is not known. */
+  layer?: { layer: number; layers: number; bytes: number; total: number; done: boolean; cached: boolean };
+}
+
+interface Watched {
+  onProgress?: (progress: Progress) => void;
+  signal?: AbortSignal;
+}
+
+/** Returns what the last line, whose type is `result`, has. */
+function follow<Value>(transport: Transport, request: Request, result: string, onProgress: Watched["onProgress"]): Promise<Value> {
+  return transport.retrying(request, async () => {
+    let last: unknown;
+    for await (const line of transport.lines(request, [result])) {
+      if (line.type === result) last = line[result];
+      else onProgress?.(fromWire(line));
+    }
+    return fromWire(last);
+  });
+}
+
+export interface Image {
+  reference: string;
+  digest: string;
+  layers: number;
+  /** Unpacked, with what it shares. */
+  sizeBytes: number;
+  /** Its next use fetches the same digest again. */
+  evicted: boolean;
+  pulledAt: Date;
+}
+
+export interface PullOptions extends Watched {
+  /** By registry, such as ghcr.io. The server does not store them. */
+  registryLogins?: Record<string, Login>;
+  /** Does nothing if the image is there, as a create would. */
+  ifMissing?: boolean;
+}
+
+export class Images extends Resource {
+  /** Fetches one, or asks again what its tag stands for. */
+  pull(image: string, { onProgress, signal, ...options }: PullOptions = {}): Promise<Image> {
+    return follow(this.transport, { method: "POST", path: "/images/pull", json: { ...options, image }, repeatable: true, signal }, "image", onProgress);
+  }
+
+  list(): Promise<Image[]> {
+    return this.transport.all("/images", "images");
+  }
+
+  /** What all the project's images, templates and cached steps take together. */
+  async diskBytes(): Promise<number> {
+    return (await this.transport.call<{ diskBytes: number }>("GET", "/images", { query: { limit: 1 } })).diskBytes;
+  }
+
+  /** Sandboxes, snapshots and templates keep what they need of it. */
+  async delete(image: string): Promise<void> {
+    await this.transport.call("DELETE", "/images", { query: { image } });
+  }
+}
+
+/** What runs before a template's snapshot is taken. Each probe that is set must succeed. */
+export interface Startup {
+  /** It runs on in every sandbox, as the process "start". */
+  command?: string;
+  readyPort?: number;
+  /** It must answer a GET at `readyPort` with a status below 400. */
+  readyPath?: string;
+  readyCommand?: string;
+  /** Defaults to a minute. */
+  timeoutMs?: number;
+}
+
+export interface TemplateSettings extends Size {
+  start?: Startup;
+  isolation?: "gvisor" | "microvm";
+  /** How many sandboxes are kept ready. */
+  pool?: number;
+}
+
+/** One tag of a template. */
+export interface Template extends TemplateSettings {
+  /** NAME:TAG. */
+  name: string;
+  sizeBytes: number;
+  builtAt: Date;
+}
+
+export type BuildStep = { run: string } | { copy: string[]; to: string } | { env: Record<string, string> } | { workdir: string } | { user: string };
+
+/** It has a `dockerfile`, or `from` and `steps`. */
+export interface BuildOptions extends TemplateSettings, Watched {
+  /** The text of one. */
+  dockerfile?: string;
+  /** An image, or template:NAME. Defaults to template:base. */
+  from?: string;
+  steps?: BuildStep[];
+  /** A tar of the files to copy from. It may be compressed. */
+  context?: Data;
+  /** More for the same name. */
+  tags?: string[];
+  /** Values for ARG. */
+  args?: Record<string, string>;
+  /** The stage to stop at. */
+  target?: string;
+  noCache?: boolean;
+  /** Asks again what the base images' tags stand for. */
+  pull?: boolean;
+  /** That of the steps. */
+  network?: Network;
+  registryLogins?: Record<string, Login>;
+}
+
+export class Templates extends Resource {
+  /** Makes one, as NAME or NAME:TAG. The name changes only if all goes well. To abort ends the build. */
+  async build(name: string, { onProgress, signal, context, ...options }: BuildOptions): Promise<Template> {
+    const json = JSON.stringify(toWire(options));
+    async function* withContext(files: Data): AsyncGenerator<Uint8Array | string> {
+      yield json;
+      yield* partsOf(files);
+    }
+    const request = { method: "POST", path: `/templates/${segment(name)}/build`, data: context ? withContext(context) : json, signal };
+    return follow(this.transport, request, "template", onProgress);
+  }
+
+  /** The project's own, by name. */
+  list(): Promise<Template[]> {
+    return this.transport.all("/templates", "templates");
+  }
+
+  async get(name: string): Promise<Template> {
+    return this.transport.call("GET", `/templates/${segment(name)}`);
+  }
+
+  /** Gives it another name or tag, or moves that to it. */
+  async tag(name: string, newName: string): Promise<Template> {
+    return this.transport.call("POST", `/templates/${segment(name)}/tags`, { json: { name: newName }, repeatable: true });
+  }
+
+  /** Changes how many of its sandboxes are kept ready. */
+  async setPool(name: string, pool: number): Promise<Template> {
+    return this.transport.call("PATCH", `/templates/${segment(name)}`, { json: { pool }, repeatable: true });
+  }
+
+  /** Removes one tag. Its sandboxes run on. */
+  async delete(name: string): Promise<void> {
+    await this.transport.call("DELETE", `/templates/${segment(name)}`);
+  }
+}

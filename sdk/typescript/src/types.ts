@@ -1,0 +1,272 @@
+// Plain data that goes to the server and comes back. docs/openapi.json has each field's limits.
+
+import type { Exit } from "./output.js";
+
+export type State = "running" | "paused" | "ended";
+
+export interface SandboxInfo {
+  id: string;
+  name?: string;
+  state: State;
+  persistent: boolean;
+  /** The sandbox that it was forked from. */
+  parentId?: string;
+  /** Empty if it was made from an image. */
+  template: string;
+  image?: string;
+  isolation: string;
+  cpus: number;
+  memoryMiB: number;
+  diskMiB: number;
+  maxProcesses: number;
+  createdAt: Date;
+  /** Missing if it has no deadline. */
+  expiresAt?: Date;
+  /** When a paused one is deleted. */
+  deletesAt?: Date;
+  endedAt?: Date;
+  labels?: Record<string, string>;
+  idle?: Idle;
+  group?: string;
+  history?: History;
+  network: Network;
+  mounts?: Mount[];
+  /** Its pause is in the archive, so a resume takes longer. */
+  archived?: boolean;
+  /** Works as an `apiKey`, for only this sandbox's commands, code, files and ports. */
+  accessToken?: string;
+  /** Names its cgroup on the host. */
+  machineId: string;
+  /** Why the server paused it unasked, or took it back to its last pause. */
+  notice?: string;
+  endReason?: "deleted" | "expired" | "promoted" | "out_of_memory" | "memory_pressure" | "disk_pressure" | "guest_failed" | "lost";
+  endDetail?: string;
+}
+
+export interface Size {
+  cpus?: number;
+  memoryMiB?: number;
+  diskMiB?: number;
+}
+
+export interface CreateOptions extends Size {
+  /** base (the default), code-interpreter, or one of the project's as NAME or NAME:TAG. */
+  template?: string;
+  /** An OCI image in its place, which is pulled unless it is there. */
+  image?: string;
+  /** By registry, such as ghcr.io. */
+  registryLogins?: Record<string, Login>;
+  /** A snapshot to start from. With `filesOnly` it boots afresh on that one's files. */
+  snapshot?: string;
+  filesOnly?: boolean;
+  isolation?: "gvisor" | "microvm";
+  maxProcesses?: number;
+  /** Unique in the project, and works wherever an id does. */
+  name?: string;
+  /** Makes it pause, and not end, when it is closed or its time runs out. */
+  persistent?: boolean;
+  /** How long it lives: five minutes by default, or Infinity. */
+  ttlMs?: number;
+  idle?: Idle;
+  /** Given to every command. */
+  env?: Record<string, string>;
+  labels?: Record<string, string>;
+  /** A group with whose lease it ends. */
+  group?: string;
+  /** Has each command and cell leave a step. */
+  history?: boolean | History;
+  network?: Network;
+  mounts?: Mount[];
+  /** Makes a second create with it return the first one's sandbox. */
+  idempotencyKey?: string;
+}
+
+export interface ForkOptions {
+  /** A step of the history to fork from, in place of the present. */
+  step?: number;
+  /** Defaults to what the parent has left, and at least five minutes. */
+  ttlMs?: number;
+  /** Defaults to the parent's. */
+  group?: string;
+  /** Has each child's interpreters draw the same random numbers as the parent's. */
+  repeatRandom?: boolean;
+  /** Makes a second fork with it return the first one's sandboxes. */
+  idempotencyKey?: string;
+}
+
+export interface Filter {
+  /** Defaults to running. */
+  state?: State | "all";
+  /** All must match. */
+  labels?: Record<string, string>;
+  group?: string;
+  /** A template or an image, as the create named it. */
+  template?: string;
+}
+
+/** What becomes of a sandbox that has had no request, stream or port traffic. */
+export interface Idle {
+  afterMs?: number;
+  action?: "pause" | "delete";
+  /** Holds for any pause. */
+  deletePausedAfterMs?: number;
+  filesOnly?: boolean;
+}
+
+export interface History {
+  maxSteps?: number;
+  maxMiB?: number;
+}
+
+/** A sandbox's whole state just after something was done in it. */
+export interface Step {
+  number: number;
+  kind: "start" | "command" | "cell" | "merge" | "promote" | "rewind";
+  command: string;
+  outcome?: string;
+  exitCode?: number;
+  /** False if its state could not be stored. */
+  available: boolean;
+  createdAt: Date;
+}
+
+export interface Login {
+  username: string;
+  password: string;
+}
+
+export interface Mount {
+  volume: string;
+  path: string;
+  readOnly?: boolean;
+}
+
+/** A rule is an address, a CIDR range, a domain, *.domain or *, with an optional :port or :from-to. */
+export interface Egress {
+  /** If it is set, all that may be reached. */
+  allow?: string[];
+  /** Wins over `allow`, unless the rule is *. */
+  deny?: string[];
+  maxKiBPerSecond?: number;
+  maxConnections?: number;
+}
+
+/** By default a sandbox reaches the public internet, and has private ports. */
+export interface Network extends Egress {
+  /** Leaves no way out at all. Port URLs still work. */
+  disabled?: boolean;
+  /** Those that the gateway adds to the sandbox's requests. */
+  secrets?: string[];
+  /** A private network, whose members reach each other by name or id. */
+  link?: string;
+  /** Opens all port URLs to anyone. */
+  public?: boolean;
+  publicPorts?: number[];
+  /** Lets a request to a port URL resume the sandbox. */
+  wake?: boolean;
+  /** The Host that its servers are given, such as "localhost:{port}". */
+  portHost?: string;
+}
+
+/** The sum of a sandbox's attempts at one destination that had one outcome. */
+export interface Traffic {
+  protocol: "tcp" | "udp" | "dns" | "port" | "other";
+  name?: string;
+  address?: string;
+  port?: number;
+  outcome: "allowed" | "refused" | "failed";
+  reason?: string;
+  count: number;
+  sentBytes: number;
+  receivedBytes: number;
+  firstAt: Date;
+  lastAt: Date;
+}
+
+export interface Port {
+  url: string;
+  public: boolean;
+  /** Opens all of the sandbox's port URLs, in the header X-Ramet-Token. */
+  token: string;
+}
+
+/** A URL that works for anyone who has it, for a time. */
+export interface Link {
+  url: string;
+  expiresAt: Date;
+}
+
+export interface Metrics {
+  at: Date;
+  cpus: number;
+  /** The mean since an earlier measurement. */
+  busyCpus: number;
+  memoryMiB: number;
+  memoryBytes: number;
+  diskMiB: number;
+  diskBytes: number;
+  files: number;
+  sentBytes: number;
+  receivedBytes: number;
+}
+
+/** A state of files: a sandbox, one of its steps, or a snapshot. The empty one is the template. */
+export interface Ref {
+  sandbox?: string;
+  step?: number;
+  snapshot?: string;
+}
+
+/** Patterns begin with a slash, or two stars and a slash. One that matches a directory takes in all below it. */
+export interface Paths {
+  paths?: string[];
+  exclude?: string[];
+}
+
+export interface DiffOptions extends Paths {
+  noPatches?: boolean;
+}
+
+export interface Diff {
+  changes: Change[];
+  truncated: boolean;
+}
+
+export interface Change {
+  path: string;
+  kind: "added" | "removed" | "changed";
+  old?: FileState;
+  new?: FileState;
+  patch?: string;
+  /** Why a file's data is not shown. */
+  noPatch?: "binary" | "too_large";
+}
+
+export interface FileState {
+  type: "file" | "directory" | "symlink" | "other";
+  mode: string;
+  uid: number;
+  gid: number;
+  size: number;
+  target?: string;
+  xattrs?: string;
+}
+
+/** Conflicts are not an error; with any, nothing was changed. */
+export interface Merge {
+  merged: boolean;
+  changes: Change[];
+  conflicts: { path: string; reason: string }[];
+  truncated: boolean;
+}
+
+/** A command's result, with the first 1,000 of the work's changes that were taken, and were not. */
+export interface Grade extends Exit {
+  stdout: string;
+  stderr: string;
+  truncated: boolean;
+  applied: string[];
+  ignored: string[];
+  appliedCount: number;
+  ignoredCount: number;
+}

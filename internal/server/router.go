@@ -8,6 +8,7 @@ import (
 	"ramet/internal/api/native"
 	"ramet/internal/api/podflare"
 	"ramet/internal/api/ports"
+	"ramet/internal/mcp"
 )
 
 // router gives each request on the one port to its protocol.
@@ -15,17 +16,21 @@ type router struct {
 	domain ports.Domain
 	ports  *ports.Handler
 	e2b    *e2b.Handler
+	mcp    *mcp.Handler
 }
 
 func newRouter(services api.Services) router {
 	r := router{domain: services.Domain, e2b: e2b.NewHandler(services)}
 	own, forPodflare := native.Handler(services), podflare.Handler(services)
+	r.mcp = mcp.NewHandler(services, own)
 	r.ports = ports.NewHandler(services.Domain, services.Sandboxes, services.Network, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch {
 		case e2b.Takes(request):
 			r.e2b.ServeHTTP(w, request)
 		case podflare.Takes(request):
 			forPodflare.ServeHTTP(w, request)
+		case mcp.Takes(request):
+			r.mcp.ServeHTTP(w, request)
 		default:
 			own.ServeHTTP(w, request)
 		}
@@ -42,6 +47,7 @@ func (r router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 }
 
 func (r router) Close() {
+	r.mcp.Close()
 	r.e2b.Close()
 	r.ports.Close()
 }

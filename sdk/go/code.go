@@ -27,6 +27,8 @@ type Cell struct {
 	Stdout   io.Writer        `json:"-"`
 	Stderr   io.Writer        `json:"-"`
 	OnResult func(CellResult) `json:"-"`
+	// StreamOnly keeps those three parts out of the Execution, so that a cell can print without bound.
+	StreamOnly bool `json:"-"`
 }
 
 // The outcomes of a cell, besides TimedOut, OutOfMemory and SandboxLost.
@@ -165,7 +167,10 @@ func (c *cellReader) consume(body io.Reader) error {
 		case event.Type == "stderr" && event.Position > c.textAt:
 			c.textAt, err = event.Position, c.print(1, c.cell.Stderr, event.Text)
 		case event.Result != nil && event.Position > c.resultsAt:
-			c.resultsAt, c.Results, c.Truncated = event.Position, append(c.Results, *event.Result), c.Truncated || event.Result.Truncated
+			c.resultsAt, c.Truncated = event.Position, c.Truncated || event.Result.Truncated
+			if !c.cell.StreamOnly {
+				c.Results = append(c.Results, *event.Result)
+			}
 			if c.cell.OnResult != nil {
 				c.cell.OnResult(*event.Result)
 			}
@@ -186,7 +191,10 @@ func (c *cellReader) consume(body io.Reader) error {
 }
 
 func (c *cellReader) print(stream int, also io.Writer, text string) (err error) {
-	if c.printed[stream].WriteString(text); also != nil {
+	if !c.cell.StreamOnly {
+		c.printed[stream].WriteString(text)
+	}
+	if also != nil {
 		_, err = io.WriteString(also, text)
 	}
 	return err

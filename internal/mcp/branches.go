@@ -1,0 +1,160 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	ramet "ramet/sdk/go"
+)
+
+type forkInput struct {
+	Count int  `json:"count,omitempty" jsonschema:"How many copies, up to 100. Default: 1."`
+	Step  *int `json:"step,omitempty" jsonschema:"A step from list_steps to copy, in place of the present state."`
+	inSandbox
+}
+
+type promoteInput struct {
+	Sandbox string `json:"sandbox" jsonschema:"The id of the fork to keep."`
+	Into    string `json:"into,omitempty" jsonschema:"An older ancestor to take over. Default: the fork's parent."`
+}
+
+type deleteInput struct {
+	Sandbox string `json:"sandbox" jsonschema:"The id or name of the sandbox to delete."`
+}
+
+type paged struct {
+	Offset int64 `json:"offset,omitempty" jsonschema:"Only to go on with an answer that was cut: the offset that it gave."`
+}
+
+type stepsInput struct {
+	paged
+	inSandbox
+}
+
+type rewindInput struct {
+	Step int `json:"step" jsonschema:"A number from list_steps. To undo a command, give the step before it."`
+	inSandbox
+}
+
+func (t toolbox) addBranches() {
+	addSandboxTool(t, "fork_sandbox", "Fork a sandbox", adds,
+		"Copy a sandbox in a moment, with its files, running processes and interpreter variables, and return the copies' ids. "+
+			`Each then goes its own way: pass its id as "sandbox" to the other tools. The original runs on unchanged.`, t.fork)
+	addTool(t, "promote_fork", "Keep a fork", replaces,
+		"Keep a fork's work: its parent gets the fork's files, processes and variables in place of its own. "+
+			"The parent keeps its id, and the fork's id ends.", t.promote)
+	addTool(t, "list_sandboxes", "List the sandboxes", looks, "List the default sandbox, and the forks that were made here.", t.list)
+	addTool(t, "delete_sandbox", "Delete a sandbox", replaces, "Delete a sandbox for good, such as a fork that is no longer needed.", t.delete)
+	addSandboxTool(t, "list_steps", "List the steps", looks,
+		"List a sandbox's history, newest first. Each run_command and run_code leaves a numbered step: the whole state just after it. "+
+			"Step 0 is the start. What write_file and edit_file change is part of the next step.", listSteps)
+	addSandboxTool(t, "rewind_sandbox", "Rewind a sandbox", replaces,
+		"Take a sandbox's files, processes and variables to how they were just after one of its steps. "+
+			"All steps stay, so you can also go forward again, but files that were written since the last step are lost.", rewind)
+}
+
+func (t toolbox) fork(ctx context.Context, sandbox *ramet.Sandbox, in forkInput, a *answer) error {
+	group, err := t.liveGroup(ctx)
+	if err != nil {
+		return err
+	}
+	forks, err := sandbox.Fork(ctx, ramet.ForkOptions{Count: in.Count, Step: in.Step, Group: group, TTL: longestTTL})
+	if err != nil {
+		return err
+	}
+	a.line("Forks of %s:", sandbox.ID)
+	for _, fork := range forks {
+		a.line("%s", fork.ID)
+	}
+	return nil
+}
+
+func (t toolbox) promote(ctx context.Context, in promoteInput, a *answer) error {
+	parent, err := t.client.Sandbox(in.Sandbox).Promote(ctx, ramet.PromoteOptions{Into: in.Into})
+	if err == nil {
+		a.line("%s now has the files, processes and variables of %s, whose id has ended.", t.label(parent), in.Sandbox)
+	}
+	return err
+}
+
+func (t toolbox) label(sandbox *ramet.Sandbox) string {
+	if _, id := t.current(); id != "" && (id == sandbox.ID || id == sandbox.Name) {
+		return sandbox.ID + " (the default sandbox)"
+	}
+	return sandbox.ID
+}
+
+func (t toolbox) list(ctx context.Context, in paged, a *answer) error {
+	var all []*ramet.Sandbox
+	if t.options.Sandbox != "" {
+		given, err := t.client.Get(ctx, t.options.Sandbox)
+		if err != nil {
+			return err
+		}
+		all = append(all, given)
+	}
+	if group, _ := t.current(); group != "" {
+		made, err := t.client.Find(ctx, ramet.Filter{Group: group, State: ramet.AnyState})
+		if err != nil {
+			return err
+		}
+		slices.Reverse(made)
+		all = append(all, made...)
+	}
+	var list []byte
+	for _, s := range all {
+		origin := "from " + cmp.Or(s.Template, s.Image)
+		if s.ParentID != "" {
+			origin = "a fork of " + s.ParentID
+		}
+		list = fmt.Appendf(list, "%s: %s, %s\n", t.label(s), origin, strings.TrimSuffix(string(s.State)+": "+s.EndDetail, ": "))
+	}
+	if len(all) == 0 {
+		a.line("There are none. The default sandbox is made on first use.")
+	}
+	return a.pageOf(list, in.Offset)
+}
+
+func (t toolbox) delete(ctx context.Context, in deleteInput, a *answer) error {
+	if err := t.client.Sandbox(in.Sandbox).Delete(ctx); err != nil {
+		return err
+	}
+	t.forget(in.Sandbox)
+	a.line("Deleted %s.", in.Sandbox)
+	return nil
+}
+
+func listSteps(ctx context.Context, sandbox *ramet.Sandbox, in stepsInput, a *answer) error {
+	steps, err := sandbox.Steps(ctx)
+	if err != nil {
+		return err
+	}
+	var list []byte
+	for _, step := range slices.Backward(steps) {
+		list = fmt.Appendf(list, "%d: %s", step.Number, step.Kind)
+		if step.Command != "" {
+			list = fmt.Appendf(list, " %.100q", step.Command)
+		}
+		if step.Outcome == ramet.Exited {
+			list = fmt.Appendf(list, ", exit code %d", step.ExitCode)
+		} else if step.Outcome != "" {
+			list = fmt.Appendf(list, ", %s", step.Outcome)
+		}
+		if !step.Available {
+			list = append(list, ", not stored"...)
+		}
+		list = append(list, '\n')
+	}
+	return a.pageOf(list, in.Offset)
+}
+
+func rewind(ctx context.Context, sandbox *ramet.Sandbox, in rewindInput, a *answer) error {
+	_, err := sandbox.Rewind(ctx, in.Step)
+	if err == nil {
+		a.line("%s is as it was after step %d.", sandbox.ID, in.Step)
+	}
+	return err
+}

@@ -1,0 +1,89 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+)
+
+// inProcess hands the SDK's requests to the API's handler, as if they had come from the MCP client.
+type inProcess struct {
+	api http.Handler
+	log *slog.Logger
+	// address is that of the client's latest request, for the audit log.
+	address atomic.Pointer[string]
+}
+
+func (p *inProcess) RoundTrip(outgoing *http.Request) (*http.Response, error) {
+	if err := outgoing.Context().Err(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(outgoing.Context())
+	incoming := outgoing.Clone(ctx)
+	incoming.RemoteAddr, incoming.Body = *p.address.Load(), cmp.Or[io.ReadCloser](outgoing.Body, http.NoBody)
+	reader, writer := io.Pipe()
+	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) }) // It leaves an earlier end as it is.
+	out := &pipedAnswer{PipeWriter: writer, header: http.Header{}, begun: make(chan struct{})}
+	go func() {
+		defer cancel()
+		defer func() {
+			if cause := recover(); cause != nil {
+				if cause != http.ErrAbortHandler {
+					p.log.Error("a request panicked", "cause", cause, "stack", string(debug.Stack()))
+				}
+				out.WriteHeader(http.StatusInternalServerError)
+				writer.CloseWithError(io.ErrUnexpectedEOF)
+			}
+		}()
+		p.api.ServeHTTP(out, incoming)
+		out.WriteHeader(http.StatusOK)
+		writer.CloseWithError(ctx.Err())
+	}()
+	<-out.begun
+	return &http.Response{
+		StatusCode: out.status, Status: fmt.Sprint(out.status, " ", http.StatusText(out.status)), Header: out.sent, ContentLength: -1,
+		Body: pipedBody{reader, cancel}, Request: outgoing,
+	}, nil
+}
+
+// pipedAnswer is the handler's end. It has no buffer, so a slow reader slows the command, as a connection would.
+type pipedAnswer struct {
+	*io.PipeWriter
+	header, sent http.Header
+	status       int
+	once         sync.Once
+	begun        chan struct{}
+}
+
+func (p *pipedAnswer) Header() http.Header { return p.header }
+
+func (p *pipedAnswer) WriteHeader(status int) {
+	p.once.Do(func() {
+		p.status, p.sent = status, p.header.Clone()
+		close(p.begun)
+	})
+}
+
+func (p *pipedAnswer) Write(data []byte) (int, error) {
+	p.WriteHeader(http.StatusOK)
+	return p.PipeWriter.Write(data)
+}
+
+func (p *pipedAnswer) Flush() { p.WriteHeader(http.StatusOK) }
+
+// pipedBody tells the handler when its caller hangs up.
+type pipedBody struct {
+	io.Reader
+	hangUp func()
+}
+
+func (p pipedBody) Close() error {
+	p.hangUp()
+	return nil
+}

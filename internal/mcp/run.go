@@ -1,0 +1,197 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	ramet "ramet/sdk/go"
+)
+
+const (
+	defaultTimeoutSeconds = 120
+	maxTimeoutSeconds     = 24 * 60 * 60
+	// stopGrace is how long a cancelled call goes on, to stop what it has started.
+	stopGrace      = 5 * time.Second
+	interruptEvery = 500 * time.Millisecond
+	maxFigures     = 10
+)
+
+type timed struct {
+	TimeoutSeconds int `json:"timeout_seconds,omitempty" jsonschema:"When to stop it. Default: 120."`
+}
+
+func (in timed) timeout() (time.Duration, error) {
+	if in.TimeoutSeconds < 0 || in.TimeoutSeconds > maxTimeoutSeconds {
+		return 0, fmt.Errorf("timeout_seconds: must be from 1 to %d", maxTimeoutSeconds)
+	}
+	return time.Duration(cmp.Or(in.TimeoutSeconds, defaultTimeoutSeconds)) * time.Second, nil
+}
+
+type commandInput struct {
+	Command string `json:"command" jsonschema:"A line or a script for bash."`
+	Cwd     string `json:"cwd,omitempty" jsonschema:"The working directory. Default: the home directory."`
+	timed
+	inSandbox
+}
+
+type codeInput struct {
+	Code     string `json:"code" jsonschema:"The code to run."`
+	Language string `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript or bash."`
+	timed
+	inSandbox
+}
+
+func (t toolbox) addRunning() {
+	addSandboxTool(t, "run_command", "Run a command", executes,
+		"Run a bash command in a Linux sandbox, and return its output (stdout and stderr together) and exit code. "+
+			"Files persist between calls, but each call is a new shell with no input, so cd and export do not. The built-in templates have sudo. "+
+			"Start a server or a long job in the background, as in `python3 -m http.server 8000 >/tmp/server.log 2>&1 &`.", runCommand)
+	addSandboxTool(t, "run_code", "Run code", executes,
+		"Run code in a sandbox's interpreter, like a notebook's cell: variables and imports persist between calls. "+
+			"Returns what it prints and the value of its last expression. Matplotlib figures and Pillow images come back as images. "+
+			"Install missing packages with run_command.", t.runCode)
+}
+
+// outlasting returns a context that ends a little after ctx. To hang up at once would leave the command running.
+func outlasting(ctx context.Context) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })
+	return longer, func() {
+		stop()
+		cancel()
+	}
+}
+
+func runCommand(ctx context.Context, sandbox *ramet.Sandbox, in commandInput, a *answer) error {
+	timeout, err := in.timeout()
+	if err != nil {
+		return err
+	}
+	running, done := outlasting(ctx)
+	defer done()
+	output, spare := newTranscript(), func() bool { return false }
+	defer output.release()
+	exit, err := sandbox.Stream(running, ramet.Command{Line: in.Command, Dir: in.Cwd, Timeout: timeout}, ramet.Streams{
+		Stdout: output, Stderr: output,
+		Started: func(p *ramet.Process) {
+			spare = context.AfterFunc(ctx, func() { _ = p.Kill(running) }) // If this fails, its timeout still holds.
+		},
+	})
+	spare()
+	if output.show(ctx, sandbox, a); ramet.Is(err, ramet.OutputDropped) && exit.Outcome != "" {
+		a.note("Some output is missing: %v.", err)
+	} else if err != nil {
+		return err
+	}
+	a.failed = exit.Outcome != ramet.Exited || exit.ExitCode != 0
+	a.note("%s", describeExit(exit, timeout))
+	return nil
+}
+
+func describeExit(exit ramet.Exit, timeout time.Duration) string {
+	how := string(exit.Outcome)
+	switch exit.Outcome {
+	case ramet.Exited:
+		how = fmt.Sprint("exit code ", exit.ExitCode)
+	case ramet.Signaled:
+		how = "ended by " + exit.Signal
+	case ramet.TimedOut:
+		return fmt.Sprintf("killed after %v; raise timeout_seconds, or run it in the background", timeout)
+	}
+	return strings.TrimSuffix(how+": "+exit.Detail, ": ")
+}
+
+func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInput, a *answer) error {
+	timeout, err := in.timeout()
+	if err != nil {
+		return err
+	}
+	// Cells wait here, and not in the sandbox, so that to cancel one never interrupts another.
+	language := cmp.Or(in.Language, "python")
+	release, err := t.turns.take(ctx, "cell "+sandbox.ID+" "+language)
+	if err != nil {
+		return err
+	}
+	defer release()
+	output := newTranscript()
+	defer output.release()
+	shown := &display{sandbox: sandbox, output: output, answer: a}
+	cell := ramet.Cell{
+		Code: in.Code, Language: language, Timeout: timeout, Stdout: output, Stderr: output, StreamOnly: true,
+		OnResult: func(result ramet.CellResult) { shown.add(ctx, result) },
+	}
+	execution, err := runInterruptibly(ctx, sandbox, cell)
+	if ramet.Is(err, ramet.Conflict) && sandbox.RestartContext(ctx, language) == nil {
+		a.note("The interpreter had died, so this is a new one, without the earlier variables.")
+		execution, err = runInterruptibly(ctx, sandbox, cell)
+	}
+	if e := execution.Error; e != nil {
+		output.line(cmp.Or(e.Traceback, e.Name+": "+e.Value))
+	}
+	if output.show(ctx, sandbox, a); err != nil {
+		return err
+	}
+	if execution.Truncated {
+		a.note("A value was too large to return whole; have the code write it to a file.")
+	}
+	if a.failed = execution.Outcome != ramet.CellOK; a.failed && execution.Outcome != ramet.CellFailed {
+		a.note("%s: %s", execution.Outcome, execution.Detail)
+	} else if output.size == 0 {
+		a.note("no output")
+	}
+	return nil
+}
+
+// runInterruptibly repeats its interrupt, since the first may come before the cell has begun.
+func runInterruptibly(ctx context.Context, sandbox *ramet.Sandbox, cell ramet.Cell) (ramet.Execution, error) {
+	running, done := outlasting(ctx)
+	stopped := make(chan struct{})
+	spare := context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		for running.Err() == nil {
+			_ = sandbox.InterruptContext(running, cell.Language) // If this fails, its timeout still holds.
+			select {
+			case <-time.After(interruptEvery):
+			case <-running.Done():
+			}
+		}
+	})
+	execution, err := sandbox.RunCell(running, cell)
+	if done(); !spare() {
+		<-stopped
+	}
+	return execution, err
+}
+
+// display takes a cell's results. Figures that do not fit in the answer become files.
+type display struct {
+	sandbox        *ramet.Sandbox
+	output         *transcript
+	answer         *answer
+	figures, bytes int
+}
+
+func (d *display) add(ctx context.Context, result ramet.CellResult) {
+	d.output.line(result.Text())
+	figure, extension := result.PNG(), "png"
+	if figure == nil {
+		if extension = "jpg"; json.Unmarshal(result.Data["image/jpeg"], &figure) != nil {
+			return
+		}
+	}
+	d.figures++
+	if image, err := asImage(figure); err == nil && len(d.answer.images) < maxFigures && d.bytes+len(figure) <= maxImageBytes {
+		d.answer.images, d.bytes = append(d.answer.images, image), d.bytes+len(figure)
+		return
+	}
+	path := fmt.Sprintf("%s-figure-%d.%s", d.output.stem, d.figures, extension)
+	if _, err := d.sandbox.Files().Write(ctx, path, figure); err != nil {
+		d.output.line(fmt.Sprintf("[This figure does not fit in the answer, and could not be saved: %v]", err))
+	} else {
+		d.output.line(fmt.Sprintf("[This figure does not fit in the answer. See it with read_file: %s]", path))
+	}
+}

@@ -143,10 +143,10 @@ export class Transport {
     });
   }
 
-  async *pages<Page extends object>(path: string, query: Query = {}, cursor = "after"): AsyncGenerator<Page> {
+  async *pages<Page>(path: string, query: Query = {}, cursor = "after"): AsyncGenerator<Page> {
     for (let next = query[cursor]; ; ) {
       const page = await this.call<Page & { next?: string | number }>("GET", path, { query: { limit: 1000, ...query, [cursor]: next } });
-      yield page;
+      yield page as Awaited<Page>;
       if (!(next = page.next)) return;
     }
   }

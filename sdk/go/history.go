@@ -22,6 +22,8 @@ type Step struct {
 	Command  string  `json:"command"`
 	Outcome  Outcome `json:"outcome,omitempty"`
 	ExitCode int     `json:"exit_code"`
+	// ProcessID is a command's, by which to read its output while the sandbox keeps that.
+	ProcessID string `json:"process_id,omitempty"`
 	// Available is false if its state could not be stored.
 	Available bool      `json:"available"`
 	CreatedAt time.Time `json:"created_at"`

@@ -21,6 +21,7 @@ type Step struct {
 	Command   string    `json:"command" doc:"The first 1,000 characters of the command or the code"`
 	Outcome   string    `json:"outcome,omitempty" doc:"That of the command or the cell"`
 	ExitCode  *int      `json:"exit_code,omitempty" doc:"A command's"`
+	ProcessID string    `json:"process_id,omitempty" doc:"A command's, by which to read its output while the sandbox keeps that"`
 	Available bool      `json:"available" doc:"False if there was no room for its state, or the server was killed first"`
 	CreatedAt time.Time `json:"created_at"`
 }
@@ -72,7 +73,7 @@ func (s *server) listSteps(ctx context.Context, in *struct {
 	for _, step := range steps {
 		described := Step{Number: step.Number, Kind: string(step.Kind), Command: step.Command, Outcome: step.Outcome, Available: step.Snapshot != "", CreatedAt: step.CreatedAt}
 		if step.Kind == sandbox.CommandStep {
-			described.ExitCode = &step.ExitCode
+			described.ExitCode, described.ProcessID = &step.ExitCode, step.ProcessID
 		}
 		list.Steps = append(list.Steps, described)
 	}

@@ -5,12 +5,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
@@ -226,4 +228,77 @@ func buildFromCLI(t imageTest) {
 	}
 	equal(t.T, t.s.script(dir, `WORD=hello ramet template build cli --build-arg WORD 2>&1 | tail -3; ramet run --template cli 'find /app -type f | sort'
 		ramet template tag cli cli:v2; ramet template rm cli; ramet template ls | grep -c ^cli`), "=> RUN echo $WORD\nhello\ncli:latest\n/app/Dockerfile\n/app/logs/keep\ncli:v2\n1")
+}
+
+func TestBuildLogs(t *testing.T) {
+	s := startServerProcess(t)
+	ctx := bounded(t)
+	running := func(line string, progress func(ramet.Progress)) ramet.BuildOptions {
+		return ramet.BuildOptions{Steps: []ramet.BuildStep{{Run: line}}, Progress: progress}
+	}
+	builds := func(name string) []ramet.Build {
+		all, err := s.Builds(ctx, name)
+		must(t, err)
+		return all
+	}
+	latest := func(name string) (state, log string) {
+		var text strings.Builder
+		build, err := s.BuildLog(ctx, builds(name)[0].ID, &text, false)
+		must(t, err)
+		return build.State, text.String()
+	}
+	must(t, errorOf(s.Build(ctx, "app:v1", running(`printf 'one\033[2J\0\377'`, nil))))
+	refused(t, errorOf(s.Build(ctx, "app:v2", running("echo two; exit 3", nil))), ramet.InvalidArgument, "code 3")
+	must(t, errorOf(s.Build(ctx, "long", running("yes é | head -c 3000000; echo last", nil))))
+
+	// One is followed to its end, and the next is cut off by the server's death.
+	var followed syncBuffer
+	var following sync.WaitGroup
+	waiting := running("echo begun; until [ -e /tmp/go ]; do sleep 0.05; done; echo ended", func(p ramet.Progress) {
+		if p.Text == "begun\n" {
+			following.Go(func() {
+				if build, err := s.BuildLog(ctx, builds("slow")[0].ID, &followed, true); err != nil || build.State != "succeeded" {
+					t.Error(build, err)
+				}
+			})
+			eventually(t, "the follower has begun", func() bool { return strings.HasSuffix(followed.String(), "\nbegun\n") })
+			refused(t, errorOf(s.tenant().BuildLog(ctx, builds("slow")[0].ID, io.Discard, false)), ramet.NotFound, "no build")
+			s.script("/", "ramet exec $(ramet ls | awk 'NR == 2 {print $1}') touch /tmp/go")
+		}
+	})
+	must(t, errorOf(s.Build(ctx, "slow", waiting)))
+	following.Wait()
+	contains(t, followed.String(), "\nbegun\nended\n")
+	_, err := s.Build(ctx, "cut", running("printf %s-%s half way; sleep 1000", func(p ramet.Progress) {
+		if p.Text == "half-way" {
+			s.script("/", "until grep -qa half-way "+s.dataDir+"/ramet.db*; do sleep 0.1; done")
+			s.kill()
+		}
+	}))
+	equal(t, err != nil, true)
+	s.startProcess()
+
+	state, log := latest("cut")
+	equal(t, []any{state, strings.HasSuffix(log, "\nhalf-way\nThe build failed: the server has stopped\n")}, []any{"failed", true})
+	state, log = latest("long")
+	note, kept, _ := strings.Cut(log, "\n")
+	equal(t, []any{state, strings.HasSuffix(note, "bytes are left out]"), (len(kept) + 1) >> 10, utf8.ValidString(kept), strings.HasSuffix(kept, "é\nlast\n")}, []any{"succeeded", true, 512, true, true})
+	equal(t, s.script("/", "ramet template logs app:v1 | sed -n '1p;$p'; echo; ramet template builds app | grep -c ' app '"), "=> FROM template:base\none\\x1b[2J\\x00\uFFFD\n2")
+
+	// Successes do not push a failure out.
+	for range 11 {
+		must(t, errorOf(s.Build(ctx, "app:v1", ramet.BuildOptions{From: "template:base"})))
+	}
+	equal(t, len(builds("app")), 11)
+	contains(t, s.script("/", "ramet template logs app --failed"), "\ntwo\nThe build failed: RUN")
+	contains(t, s.script("/", "ramet template logs app --json --build "+builds("app:v2")[0].ID), `"state": "failed"`)
+
+	key, err := s.CreateKey(ctx, ramet.KeyOptions{Scope: ramet.ScopeRead})
+	must(t, err)
+	seen, err := s.clientWith(key.Secret).Builds(ctx, "")
+	equal(t, []any{len(seen), err}, []any{14, nil})
+	refused(t, errorOf(s.clientWith(key.Secret).BuildLog(ctx, seen[0].ID, io.Discard, false)), ramet.PermissionDenied, "scope")
+	refused(t, errorOf(s.tenant().BuildLog(ctx, seen[0].ID, io.Discard, false)), ramet.NotFound, "no build")
+	must(t, s.DeleteTemplate(ctx, "app:v1"))
+	equal(t, len(builds("app")), 0)
 }

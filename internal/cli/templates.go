@@ -11,7 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/moby/patternmatcher"
@@ -24,7 +26,7 @@ import (
 
 func (a *app) templateCommand() *cobra.Command {
 	command := &cobra.Command{Use: "template", Short: "Build and manage the project's templates"}
-	command.AddCommand(a.buildCommand())
+	command.AddCommand(a.buildCommand(), a.buildsCommand(), a.buildLogCommand())
 	add := subcommands(command)
 	show := func(template ramet.Template, err error) error {
 		if err != nil {
@@ -54,6 +56,62 @@ func (a *app) templateCommand() *cobra.Command {
 		return show(a.client.SetPool(ctx, args[0], size))
 	})
 	add("rm NAME", "Delete one tag of a template", 1, func(ctx context.Context, args []string) error { return a.client.DeleteTemplate(ctx, args[0]) })
+	return command
+}
+
+func (a *app) buildsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "builds [NAME[:TAG]]", Short: "List the running and recent builds", Args: arguments(0, 1),
+		RunE: action(func(ctx context.Context, args []string) error {
+			builds, err := a.client.Builds(ctx, append(args, "")[0])
+			if err != nil {
+				return err
+			}
+			rows := [][]any{{"ID", "TEMPLATE", "TAGS", "STATE", "STARTED"}}
+			for _, b := range builds {
+				rows = append(rows, []any{b.ID, b.Template, strings.Join(b.Tags, ","), b.State, b.StartedAt.Local().Format(time.DateTime)})
+			}
+			return a.print(builds, rows...)
+		}),
+	}
+}
+
+// logPrinter writes what a build has said to the terminal.
+type logPrinter struct{}
+
+func (logPrinter) Write(text []byte) (int, error) {
+	_, err := fmt.Print(printable(strings.ReplaceAll(string(text), "\r\n", "\n"), "\n\t\r"))
+	return len(text), err
+}
+
+func (a *app) buildLogCommand() *cobra.Command {
+	var id string
+	var failed, follow bool
+	command := &cobra.Command{
+		Use: "logs NAME[:TAG]", Short: "Print the log of a template's latest build", Args: arguments(1, 1),
+		RunE: action(func(ctx context.Context, args []string) error {
+			builds, err := a.client.Builds(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			i := slices.IndexFunc(builds, func(b ramet.Build) bool { return (id == "" || b.ID == id) && (!failed || b.State == "failed") })
+			if i < 0 {
+				return fmt.Errorf("no such build of %s is kept; `ramet template builds` lists those that are", args[0])
+			} else if !a.json {
+				_, err := a.client.BuildLog(ctx, builds[i].ID, logPrinter{}, follow)
+				return err
+			}
+			var log strings.Builder
+			build, err := a.client.BuildLog(ctx, builds[i].ID, &log, follow)
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]any{"build": build, "log": log.String()})
+		}),
+	}
+	command.Flags().StringVar(&id, "build", "", "the `id` of an earlier one")
+	command.Flags().BoolVar(&failed, "failed", false, "the latest that has failed")
+	command.Flags().BoolVarP(&follow, "follow", "f", false, "wait for more until it ends")
 	return command
 }
 

@@ -70,22 +70,29 @@ func (c *Catalog) Build(ctx context.Context, project string, request Request, fi
 			return nil, fmt.Errorf("the context: %w", err)
 		}
 	}
-	return func(watch func(Event)) (Record, error) {
+	return func(watch func(Event)) (record Record, err error) {
 		defer func() {
 			if desk.Close(); contextLayer != "" {
 				c.library.Discard(contextLayer)
 			}
 		}()
-		built, err := c.builds.Do(ctx, keyOf(project, request, contextLayer), watch, func(ctx context.Context, tell func(Event)) (Record, error) {
-			return c.run(ctx, project, request, contextLayer, tell)
+		c.logged(project, request.Build, names, func(note func(Event)) error {
+			built, buildErr := c.builds.Do(ctx, keyOf(project, request, contextLayer), func(event Event) {
+				note(event)
+				watch(event)
+			}, func(ctx context.Context, tell func(Event)) (Record, error) {
+				return c.run(ctx, project, request, contextLayer, tell)
+			})
+			record, err = c.put(ctx, names, func() (Record, error) {
+				if buildErr == nil && !desk.Use(built.Image) {
+					buildErr = fault.New(fault.Unavailable, "the image was evicted as soon as it was built; the server needs a larger --image-mib")
+				}
+				built.Build = request.Build
+				return built, buildErr
+			})
+			return err
 		})
-		return c.put(ctx, names, func() (Record, error) {
-			if err == nil && !desk.Use(built.Image) {
-				err = fault.New(fault.Unavailable, "the image was evicted as soon as it was built; the server needs a larger --image-mib")
-			}
-			built.Build = request.Build
-			return built, err
-		})
+		return record, err
 	}, nil
 }
 

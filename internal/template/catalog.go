@@ -52,6 +52,7 @@ type Store interface {
 	PutTemplates(ctx context.Context, records ...Record) error
 	DeleteTemplate(ctx context.Context, project, name string) error
 	Templates(ctx context.Context) ([]Record, error)
+	BuildStore
 }
 
 // Limits on a project's templates.
@@ -66,6 +67,8 @@ type Catalog struct {
 	library   *library.Library
 	sandboxes *sandbox.Manager
 	builds    flight.Group[Event, Record]
+	// liveLogs has a *liveLog under the id of each build in progress.
+	liveLogs sync.Map
 
 	// changing makes changes happen one at a time, and mu guards only the map.
 	changing  sync.Mutex
@@ -79,6 +82,7 @@ func Open(ctx context.Context, store Store) (*Catalog, error) {
 	c.builds.Abandon = true
 	records, err := store.Templates(ctx)
 	c.remember(records...)
+	_ = store.FailBuilds(ctx, time.Now(), failurePrefix+"the server has stopped\n") // A full disk must not keep it from starting.
 	return c, err
 }
 
@@ -264,7 +268,7 @@ func (c *Catalog) SetPool(ctx context.Context, project, name string, size int) (
 	})
 }
 
-// Delete removes a name. Sandboxes and snapshots keep its image, which is otherwise evicted in time.
+// Delete removes a name, and with its last tag its builds. Sandboxes and snapshots keep its image, which is otherwise evicted in time.
 func (c *Catalog) Delete(ctx context.Context, project, name string) error {
 	c.changing.Lock()
 	defer c.changing.Unlock()
@@ -279,6 +283,9 @@ func (c *Catalog) Delete(ctx context.Context, project, name string) error {
 	delete(c.byProject[project], r.Name)
 	if c.mu.Unlock(); r.Pool > 0 {
 		c.setPools()
+	}
+	if bare, _, _ := strings.Cut(r.Name, ":"); len(c.Tags(project, bare)) == 0 {
+		_ = c.store.DeleteBuilds(context.WithoutCancel(ctx), project, bare) // Newer ones push them out otherwise.
 	}
 	return nil
 }

@@ -2,10 +2,12 @@ package ramet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
 	"net/http"
+	"strconv"
 	"time"
 )
 
@@ -121,4 +123,44 @@ func (c *Client) SetPool(ctx context.Context, name string, size int) (Template, 
 // DeleteTemplate removes one tag. Its sandboxes run on.
 func (c *Client) DeleteTemplate(ctx context.Context, name string) error {
 	return c.call(ctx, request{method: http.MethodDelete, path: templatePath(name)}, nil)
+}
+
+// Build is one attempt to make a template.
+type Build struct {
+	ID string `json:"id"`
+	// Template is the name, without a tag.
+	Template string   `json:"template"`
+	Tags     []string `json:"tags"`
+	// State is building, succeeded or failed.
+	State     string    `json:"state"`
+	StartedAt time.Time `json:"started_at"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+}
+
+// Builds lists the running and recent ones, newest first. template is NAME for all its tags, NAME:TAG, or empty for all templates.
+func (c *Client) Builds(ctx context.Context, template string) ([]Build, error) {
+	list, err := answerTo[struct{ Builds []Build }](ctx, c, request{method: http.MethodGet, path: api + "/builds", query: queryOf("template", template)})
+	return list.Builds, err
+}
+
+// BuildLog writes a build's log, with follow until the build ends. It returns the build as it is then.
+func (c *Client) BuildLog(ctx context.Context, id string, w io.Writer, follow bool) (Build, error) {
+	body, err := c.open(ctx, request{method: http.MethodGet, path: api + "/builds/" + segment(id) + "/log", query: queryOf("follow", strconv.FormatBool(follow))})
+	if err != nil {
+		return Build{}, err
+	}
+	defer body.Close()
+	for events := json.NewDecoder(body); ; {
+		var event struct {
+			Text  string
+			Build *Build
+		}
+		if err := events.Decode(&event); err != nil {
+			return Build{}, cmp.Or(ctx.Err(), connectionError(err))
+		} else if event.Build != nil {
+			return *event.Build, nil
+		} else if _, err := io.WriteString(w, event.Text); err != nil {
+			return Build{}, err
+		}
+	}
 }

@@ -16,7 +16,7 @@ import (
 var (
 	readOperations = []string{
 		"listSandboxes", "getSandbox", "listTraffic", "listGroups", "getGroup", "listSnapshots", "getSnapshot",
-		"listTemplates", "getTemplate", "listImages", "listSecrets", "getCeiling", "getQuota",
+		"listTemplates", "getTemplate", "listBuilds", "listImages", "listSecrets", "getCeiling", "getQuota",
 		"listVolumes", "getVolume", "listArtifacts", "getArtifact", "listEvents", "streamEvents", "getUsage", "getMetrics",
 	}
 	sandboxPaths = []string{"/sandboxes", "/snapshots", "/groups", "/diff", "/grade", "/images/pull", "/volumes", "/artifacts"}

@@ -99,6 +99,7 @@ func describedTemplate(r template.Record, err error) (*body[Template], error) {
 }
 
 func (s *server) registerTemplates() {
+	s.registerBuildLogs()
 	build := withEvents[ProgressEvent](s, operation("buildTemplate", http.MethodPost, "/templates/{name}/build", http.StatusOK, "Build a template, and stream the log"))
 	build = withUpload(build, octetStream)
 	build.RequestBody.Description = "JSON of the schema BuildTemplate. If the build copies files, a tar of them follows it directly, and may be compressed."

@@ -1,0 +1,28 @@
+package store
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"ramet/internal/template"
+)
+
+func TestTrimmingBuildsSparesThoseInProgressAndOtherProjects(t *testing.T) {
+	s, ctx := openAt(t, t.TempDir()+"/db"), t.Context()
+	for i, b := range []template.Build{
+		{Project: "other", State: template.Failed}, {Project: "p", State: template.Building}, {Project: "p", Name: "oldest", State: template.Failed},
+		{Project: "p", State: template.Failed}, {Project: "p", State: template.Succeeded}, {Project: "p", State: template.Succeeded},
+	} {
+		b.ID, b.StartedAt, b.EndedAt = fmt.Sprint(i), time.Unix(int64(i+1), 0), time.Unix(int64(i+1), 0)
+		if err := s.PutBuild(ctx, b, template.Log{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := s.TrimBuilds(ctx, "p", 1, 3); err != nil {
+		t.Fatal(err)
+	}
+	if left, err := selectAll(ctx, s.readers, scanOne[string], `SELECT id FROM build_logs ORDER BY id`); err != nil || fmt.Sprint(left) != "[0 1 3 5]" {
+		t.Fatal(left, err)
+	}
+}

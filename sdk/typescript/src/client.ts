@@ -1,5 +1,6 @@
 import { Keys, Projects, Secrets } from "./access.js";
 import { bytesOf, toBase64 } from "./bytes.js";
+import { invalid } from "./errors.js";
 import { Events, Webhooks } from "./events.js";
 import { Groups } from "./groups.js";
 import { audit, usage, type AuditEntry, type AuditQuery, type Usage, type UsageQuery } from "./reports.js";
@@ -71,6 +72,7 @@ export class Client {
 
   /** A client of the same server that uses another key, or a sandbox's token. */
   withKey(apiKey: string): Client {
+    if (!apiKey?.trim()) throw invalid("apiKey", "is empty"); // It would fall back to the environment's, which can do more.
     return new Client(this.transport.withKey(apiKey));
   }
 

@@ -120,6 +120,16 @@ export interface BuildOptions extends TemplateSettings, Watched {
   registryLogins?: Record<string, Login>;
 }
 
+/** One attempt to make a template. */
+export interface Build {
+  id: string;
+  template: string;
+  tags: string[];
+  state: "building" | "succeeded" | "failed";
+  startedAt: Date;
+  endedAt?: Date;
+}
+
 export class Templates extends Resource {
   /** Makes one, as NAME or NAME:TAG. The name changes only if all goes well. To abort ends the build. */
   async build(name: string, { onProgress, signal, context, ...options }: BuildOptions): Promise<Template> {
@@ -130,6 +140,18 @@ export class Templates extends Resource {
     }
     const request = { method: "POST", path: `/templates/${segment(name)}/build`, data: context ? withContext(context) : json, signal };
     return follow(this.transport, request, "template", onProgress);
+  }
+
+  /** The running and recent ones, newest first. */
+  async builds(template?: string): Promise<Build[]> {
+    return (await this.transport.call<{ builds: Build[] }>("GET", "/builds", { query: { template } })).builds;
+  }
+
+  /** A build's log in parts, with `follow` until the build ends. */
+  async *buildLog(id: string, { follow = false, signal }: { follow?: boolean; signal?: AbortSignal } = {}): AsyncGenerator<string> {
+    for await (const { text } of this.transport.lines({ method: "GET", path: `/builds/${segment(id)}/log`, query: { follow }, signal }, ["end"])) {
+      if (text) yield text as string;
+    }
   }
 
   /** The project's own, by name. */

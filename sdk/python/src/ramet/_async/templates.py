@@ -1,0 +1,124 @@
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, TypedDict
+
+from typing_extensions import Unpack
+
+from .._runtime import AsyncData, async_parts
+from .._wire import decode, encode, segment
+from ..records import Build, BuildStep, Image, Progress, Startup, Template
+from ..types import Isolation, Login, Network
+from .transport import AsyncResource, AsyncTransport, Request
+
+OnProgress = Callable[[Progress], object]
+
+
+async def _follow(transport: AsyncTransport, request: Request, result: str, on_progress: OnProgress | None) -> Any:
+    """Returns what the last line, whose type is `result`, has."""
+
+    async def attempt(request: Request) -> Any:
+        async with aclosing(transport.lines(request, (result,))) as lines:
+            async for line in lines:
+                if line["type"] == result:
+                    return line[result]
+                if on_progress:
+                    on_progress(decode(Progress, line))
+
+    return await transport.retrying(request, attempt)
+
+
+class AsyncImages(AsyncResource):
+    async def pull(
+        self, image: str, *, registry_logins: Mapping[str, Login] | None = None, if_missing: bool = False, on_progress: OnProgress | None = None
+    ) -> Image:
+        """Fetches one, or asks again what its tag stands for. The server does not store the logins."""
+        request = Request("POST", "/images/pull", json={"image": image, "registry_logins": registry_logins, "if_missing": if_missing}, repeatable=True)
+        return decode(Image, await _follow(self._transport, request, "image", on_progress))
+
+    async def disk_bytes(self) -> int:
+        """What all the project's images, templates and cached steps take together."""
+        return int((await self._transport.call("GET", "/images", query={"limit": 1}))["disk_bytes"])
+
+    async def delete(self, image: str) -> None:
+        """Sandboxes, snapshots and templates keep what they need of it."""
+        await self._transport.call("DELETE", "/images", query={"image": image})
+
+    async def list(self) -> list[Image]:
+        return await self._transport.all(Image, "/images")
+
+
+class BuildOptions(TypedDict, total=False):
+    dockerfile: str | None
+    """The text of one."""
+    steps: Sequence[BuildStep] | None
+    """In its place, on the `base` of the build."""
+    tags: Sequence[str] | None
+    """More for the same name."""
+    args: Mapping[str, str] | None
+    """Values for ARG."""
+    target: str | None
+    """The stage to stop at."""
+    no_cache: bool
+    pull: bool
+    """Asks again what the base images' tags stand for."""
+    network: Network | None
+    """That of the steps."""
+    registry_logins: Mapping[str, Login] | None
+    start: Startup | None
+    isolation: Isolation | None
+    cpus: int | None
+    memory_mib: int | None
+    disk_mib: int | None
+    pool: int | None
+    """How many sandboxes are kept ready."""
+
+
+class AsyncTemplates(AsyncResource):
+    async def build(
+        self, name: str, *, base: str | None = None, context: AsyncData | None = None, on_progress: OnProgress | None = None, **options: Unpack[BuildOptions]
+    ) -> Template:
+        """Makes one, as NAME or NAME:TAG. The name changes only if all goes well.
+
+        `base` is an image or template:NAME, and defaults to template:base. `context` is a tar of the files to copy from, which may be compressed.
+        """
+        recipe = encode({**options, "from": base})
+
+        async def with_context(files: AsyncData) -> AsyncGenerator[bytes, None]:
+            yield recipe
+            async for part in async_parts(files):
+                yield part
+
+        request = Request("POST", f"/templates/{segment(name)}/build", data=recipe if context is None else with_context(context))
+        return decode(Template, await _follow(self._transport, request, "template", on_progress))
+
+    async def builds(self, template: str | None = None) -> list[Build]:
+        """The running and recent ones, newest first."""
+        return await self._transport.whole(Build, "/builds", {"template": template})
+
+    async def build_log(self, id: str, *, follow: bool = False) -> AsyncGenerator[str, None]:
+        """A build's log in parts, with `follow` until the build ends."""
+        async with aclosing(self._transport.lines(Request("GET", f"/builds/{segment(id)}/log", {"follow": follow}), ("end",))) as lines:
+            async for line in lines:
+                if line.get("text"):
+                    yield line["text"]
+
+    async def get(self, name: str) -> Template:
+        return await self._transport.fetch(Template, "GET", f"/templates/{segment(name)}")
+
+    async def tag(self, name: str, new_name: str) -> Template:
+        """Gives it another name or tag, or moves that to it."""
+        return await self._transport.fetch(Template, "POST", f"/templates/{segment(name)}/tags", json={"name": new_name}, repeatable=True)
+
+    async def set_pool(self, name: str, pool: int) -> Template:
+        """Changes how many of its sandboxes are kept ready."""
+        return await self._transport.fetch(Template, "PATCH", f"/templates/{segment(name)}", json={"pool": pool}, repeatable=True)
+
+    async def delete(self, name: str) -> None:
+        """Removes one tag. Its sandboxes run on."""
+        await self._transport.call("DELETE", f"/templates/{segment(name)}")
+
+    async def list(self) -> list[Template]:
+        """The project's own, by name."""
+        return await self._transport.all(Template, "/templates")

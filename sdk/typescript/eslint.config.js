@@ -1,0 +1,4 @@
+import js from "@eslint/js";
+import ts from "typescript-eslint";
+
+export default ts.config(js.configs.recommended, ts.configs.recommendedTypeChecked, { languageOptions: { parserOptions: { projectService: true } } });

@@ -71,7 +71,7 @@ func Main(args []string) int {
 		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand(), a.volumeCommand(), a.mountCommand(), a.unmountCommand(), a.artifactCommand()}},
 		{"Images:", []*cobra.Command{a.imageCommand(), a.templateCommand()}},
 		{"Network:", []*cobra.Command{a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand()}},
-		{"Watching:", []*cobra.Command{a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand()}},
+		{"Watching:", []*cobra.Command{a.dashboardCommand(), a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand()}},
 		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(),
 			a.archiveCommand(), a.backupCommand(), restoreCommand(), a.benchCommand(), openAPICommand()}},
 	} {

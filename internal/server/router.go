@@ -8,6 +8,7 @@ import (
 	"ramet/internal/api/native"
 	"ramet/internal/api/podflare"
 	"ramet/internal/api/ports"
+	"ramet/internal/dashboard"
 	"ramet/internal/mcp"
 )
 
@@ -21,7 +22,7 @@ type router struct {
 
 func newRouter(services api.Services) router {
 	r := router{domain: services.Domain, e2b: e2b.NewHandler(services)}
-	own, forPodflare := native.Handler(services), podflare.Handler(services)
+	own, forPodflare, pages := native.Handler(services), podflare.Handler(services), dashboard.Handler(services)
 	r.mcp = mcp.NewHandler(services, own)
 	r.ports = ports.NewHandler(services.Domain, services.Sandboxes, services.Network, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch {
@@ -31,6 +32,8 @@ func newRouter(services api.Services) router {
 			forPodflare.ServeHTTP(w, request)
 		case mcp.Takes(request):
 			r.mcp.ServeHTTP(w, request)
+		case dashboard.Takes(request):
+			pages.ServeHTTP(w, request)
 		default:
 			own.ServeHTTP(w, request)
 		}

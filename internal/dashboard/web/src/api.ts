@@ -1,0 +1,59 @@
+import { AuthenticationError, Client, ConnectionError, PermissionDeniedError, RametError } from "ramet";
+
+const stored = "ramet-key";
+
+/** The server's URL, also where a proxy has put it below a path. */
+const server = new URL("..", location.href).href;
+
+/** Is told when the key stops working, or with no error when the user signs out. */
+export const session: { onEnd?: (why?: Error) => void } = {};
+
+/** Acts with the user's key. It is set before any page but the sign-in is drawn. */
+export let client: Client;
+
+function clientWith(apiKey: string): Client {
+  // A poll comes again by itself, so a lost server is shown soon. `keepalive` lets a closing tab hang up its shell.
+  const send: typeof fetch = (url, init) => fetch(url, { ...init, credentials: "omit", keepalive: typeof url === "string" && url.endsWith("/signal") });
+  return new Client({ url: server, apiKey, retryForMs: 3000, fetch: send });
+}
+
+export function resumeSession(): boolean {
+  const key = sessionStorage.getItem(stored) ?? localStorage.getItem(stored);
+  if (key) client = clientWith(key);
+  return Boolean(key);
+}
+
+export async function signIn(key: string, remember: boolean): Promise<void> {
+  await clientWith(key).sandboxes.page({ limit: 1 });
+  sessionStorage.removeItem(stored);
+  (remember ? localStorage : sessionStorage).setItem(stored, key);
+  client = clientWith(key);
+}
+
+/** Exchanges the ticket in a link from `ramet dashboard`. */
+export async function redeem(ticket: string): Promise<void> {
+  const response = await fetch("key", { method: "POST", credentials: "omit", headers: { authorization: `Bearer ${encodeURIComponent(ticket)}` } });
+  const answer = (await response.json()) as { key?: string; message?: string };
+  if (!answer.key) throw new Error(answer.message);
+  await signIn(answer.key, false);
+}
+
+export function signOut(why?: Error): void {
+  sessionStorage.removeItem(stored);
+  localStorage.removeItem(stored);
+  session.onEnd?.(why);
+}
+
+/** Takes in whatever a request has thrown. A key that no longer works ends the session. */
+export function failed(thrown: unknown): Error {
+  if (thrown instanceof AuthenticationError) signOut(thrown);
+  return thrown instanceof Error ? thrown : new Error(String(thrown));
+}
+
+export function explain(error: Error): string {
+  if (error instanceof ConnectionError) return "The server does not answer.";
+  if (error instanceof AuthenticationError && !error.message.includes("expired")) return "The server does not know this key. It may have been revoked.";
+  if (error instanceof PermissionDeniedError) return `Not allowed: ${error.message}.`;
+  if (error instanceof RametError && error.field === "apiKey") return "That is not a key: it has a character that no key has.";
+  return error.message;
+}

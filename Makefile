@@ -127,3 +127,5 @@ $(RUNSC): gvisor/stock.sh gvisor/pin.sum
 clean:
 	rm -rf bin .build gvisor/sentry/seccomp.json
 	find $(RUNTIME) -type f ! -name README -delete
+
+include internal/dashboard/rules.mk

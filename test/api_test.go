@@ -60,6 +60,11 @@ func TestPlainHTTP(t *testing.T) {
 	result = s.httpJSON(200, "POST", "/sandboxes/"+id+"/exec", `{"command": "yes | head -c 20M"}`)
 	equal(t, []any{len(result["stdout"].(string)), result["truncated"], result["exit_code"]}, []any{16 << 20, true, 0.0})
 
+	equal(t, len(s.httpJSON(201, "POST", "/sandboxes/"+id+"/fork", "null")["sandboxes"].([]any)), 1)
+	s.httpJSON(400, "POST", "/sandboxes/"+id+"/fork", "true")
+	s.httpJSON(400, "PUT", "/sandboxes/"+id+"/network", "null") // Its body is not optional.
+	equal(t, s.httpJSON(200, "PUT", "/sandboxes/"+id+"/files?path=a", "null")["size"], any(4.0))
+
 	s.httpJSON(204, "DELETE", "/sandboxes/"+id, "")
 	s.httpJSON(404, "GET", "/sandboxes/"+id, "")
 	s.httpJSON(404, "DELETE", "/sandboxes/"+id, "")

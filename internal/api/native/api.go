@@ -5,7 +5,7 @@ package native
 
 import (
 	"context"
-	"encoding/json"
+	"io"
 	"net/http"
 	"strings"
 
@@ -19,7 +19,7 @@ import (
 
 const (
 	prefix       = "/api/v1"
-	documentPath = prefix + "/openapi"
+	documentPath = prefix + "/openapi.json"
 )
 
 type server struct {
@@ -32,6 +32,7 @@ func Handler(services api.Services) http.Handler {
 	mux := http.NewServeMux()
 	s := &server{Services: services}
 	s.register(mux)
+	mux.HandleFunc("GET "+documentPath, s.serveDocument)
 	mux.HandleFunc("GET "+metricsPath, s.serveMetrics)
 	mux.HandleFunc("GET "+linkPrefix+"{artifact}/{name}", s.serveLink)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -52,24 +53,19 @@ func Handler(services api.Services) http.Handler {
 	})
 }
 
-// Document returns the OpenAPI document.
-func Document() ([]byte, error) {
-	s := new(server)
-	s.register(http.NewServeMux())
-	return json.MarshalIndent(s.api.OpenAPI(), "", "  ")
-}
-
 func (s *server) register(mux *http.ServeMux) {
 	config := huma.DefaultConfig("Ramet", "1")
-	config.Info.Description = "Isolated Linux machines for AI agents."
-	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = documentPath, "", "", nil
+	config.Info.Description = introduction
+	config.Info.License = &huma.License{Name: "Apache-2.0", Identifier: "Apache-2.0"}
+	config.Components.Schemas = huma.NewMapRegistry("#/components/schemas/", schemaName)
+	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", "", nil
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"key": {Type: "http", Scheme: "bearer"}}
 	config.Security = []map[string][]string{{"key": {}}}
 	config.RejectUnknownQueryParameters = true
 	s.api = humago.New(mux, config)
 
 	huma.Register(s.api, huma.Operation{
-		OperationID: "health", Method: http.MethodGet, Path: "/healthz", Security: []map[string][]string{{}},
+		OperationID: "health", Method: http.MethodGet, Path: "/healthz", Tags: []string{"server"}, Security: []map[string][]string{{}},
 		Summary: "Succeeds once a create would work; until then, says what the server is doing",
 	}, func(ctx context.Context, _ *struct{}) (*body[Health], error) {
 		if err := s.Sandboxes.Ready(); err != nil {
@@ -119,9 +115,10 @@ func route[In, Out any](s *server, op huma.Operation, handle func(context.Contex
 // routeWithin is route for an operation that the token of one sandbox may use.
 func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) string, handle func(context.Context, *In) (*Out, error)) {
 	needed := narrowestScope(op)
+	op.Tags = []string{tagOf(op.Path)}
 	op.Path = prefix + op.Path
 	op.MaxBodyBytes, op.BodyReadTimeout = api.MaxJSONBody, -1 // WatchBody sets the deadlines.
-	op.Middlewares = huma.Middlewares{s.observing(op, needed)}
+	op.Middlewares = huma.Middlewares{s.observing(op, needed), nullIsNoBody}
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
 		var out *Out
 		err := authorize(ctx, needed, sandboxID(in))
@@ -135,6 +132,20 @@ func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) 
 	})
 }
 
+// nullIsNoBody is for the generated clients that send null where an optional body is left out.
+func nullIsNoBody(ctx huma.Context, next func(huma.Context)) {
+	r, w := humago.Unwrap(ctx)
+	if described := ctx.Operation().RequestBody; r.ContentLength == 4 && described != nil && !described.Required && described.Content["application/json"] != nil {
+		text, err := io.ReadAll(r.Body)
+		if err != nil {
+			writeError(w, newError(fault.From(err)))
+			return
+		}
+		r.Body = io.NopCloser(strings.NewReader(strings.TrimPrefix(string(text), "null")))
+	}
+	next(ctx)
+}
+
 func operation(id, method, path string, status int, summary string) huma.Operation {
 	return huma.Operation{OperationID: id, Method: method, Path: path, DefaultStatus: status, Summary: summary}
 }
@@ -144,7 +155,7 @@ type callerKey struct{}
 func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
 
 func (s *server) authenticate(r *http.Request) (*http.Request, error) {
-	if r.URL.Path == "/healthz" || r.URL.Path == documentPath+".json" || r.URL.Path == metricsPath || strings.HasPrefix(r.URL.Path, linkPrefix) {
+	if r.URL.Path == "/healthz" || r.URL.Path == documentPath || r.URL.Path == metricsPath || strings.HasPrefix(r.URL.Path, linkPrefix) {
 		return r, nil // The last two check for themselves.
 	}
 	who, err := s.Identify(r, api.Bearer(r))

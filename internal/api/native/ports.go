@@ -69,10 +69,12 @@ func (s *server) registerPorts() {
 		})
 	type tunnelRequest struct {
 		AtPort
-		Upgrade string `header:"Upgrade" doc:"ramet-tcp"`
+		Upgrade string `header:"Upgrade"`
 	}
 	tunnel := operation("openTunnel", http.MethodGet, path+"/tunnel", http.StatusSwitchingProtocols, "Turn this HTTP/1.1 connection into one to a port")
 	tunnel.Description = "Each direction is frames of a 4-byte big-endian length and that many bytes. An empty frame ends it; to hang up without one is a reset."
+	// The handler checks this itself, to say why it may be missing.
+	tunnel.Parameters = []*huma.Param{{Name: "Upgrade", In: "header", Required: true, Schema: &huma.Schema{Type: huma.TypeString, Enum: []any{ramet.TunnelProtocol}}}}
 	routeWithin(s, tunnel, (*tunnelRequest).sandboxID, func(ctx context.Context, in *tunnelRequest) (*huma.StreamResponse, error) {
 		if !strings.EqualFold(in.Upgrade, ramet.TunnelProtocol) {
 			return nil, fault.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)

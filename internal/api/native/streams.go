@@ -16,10 +16,15 @@ const (
 	tarArchive  = "application/x-tar"
 )
 
-// withEvents documents an answer of one JSON value per line.
+// These give the schema of each line of a stream, and of the JSON with which an upload begins.
+const lineSchema, firstSchema = "x-line-schema", "x-first-schema"
+
+// withEvents documents an answer of one JSON value per line. The whole is bytes, or a generated client would take it for one value.
 func withEvents[Event any](s *server, op huma.Operation) huma.Operation {
 	schema := s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[Event](), true, "")
-	op.Responses = map[string]*huma.Response{"200": {Description: "One event per line", Content: map[string]*huma.MediaType{api.NDJSON: {Schema: schema}}}}
+	content := binary(api.NDJSON)
+	content[api.NDJSON].Extensions = map[string]any{lineSchema: schema}
+	op.Responses = map[string]*huma.Response{"200": {Description: "One " + reflect.TypeFor[Event]().Name() + " per line", Content: content}}
 	return withErrors(s, op)
 }
 

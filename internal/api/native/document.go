@@ -1,0 +1,107 @@
+package native
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/http"
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/danielgtaylor/huma/v2"
+)
+
+const introduction = `Isolated Linux machines for AI agents.
+
+In a request, an optional body or member that is null counts as left out, and so does an optional parameter that is empty.
+A request that fits its schema can still be refused with 400, and a message that gives the rule.
+
+A later server may add members to any answer, and values to any x-extensible-enum.`
+
+// Document returns the OpenAPI document.
+var Document = sync.OnceValues(func() ([]byte, error) {
+	s := new(server) // One of its own, since the changes below are not meant for the validation of requests.
+	s.register(http.NewServeMux())
+	document := s.api.OpenAPI()
+	schemas := document.Components.Schemas
+	build := document.Paths[prefix+"/templates/{name}/build"].Post.RequestBody
+	build.Required, build.Content[octetStream].Schema.Extensions = true, map[string]any{firstSchema: schemas.Schema(reflect.TypeFor[BuildTemplate](), true, "")}
+	asked := make(map[*huma.Schema]bool)
+	for _, path := range document.Paths {
+		for _, op := range []*huma.Operation{path.Get, path.Put, path.Post, path.Patch, path.Delete} {
+			if op != nil && op.RequestBody != nil {
+				for _, content := range op.RequestBody.Content {
+					walk(schemas, content.Schema, func(schema *huma.Schema) { asked[schema] = true })
+				}
+			}
+		}
+	}
+	for _, named := range schemas.Map() {
+		walk(schemas, named, func(schema *huma.Schema) {
+			if setFormat(schema); !asked[schema] {
+				leaveOpen(schema)
+			}
+		})
+	}
+	return json.MarshalIndent(document, "", "  ")
+})
+
+func (s *server) serveDocument(w http.ResponseWriter, r *http.Request) {
+	document, err := Document()
+	if err != nil {
+		writeError(w, s.refusal(r.Context(), err))
+		return
+	}
+	w.Header().Set("Content-Type", "application/openapi+json")
+	_, _ = w.Write(document) // The client may have gone.
+}
+
+// These take the place of names that Java, PHP, Ruby, Rust or Swift have of their own.
+var schemaNames = map[string]string{
+	"Error": "ErrorBody", "Exit": "ProcessExit", "File": "FileInfo", "Port": "PortAccess", "Process": "SandboxProcess", "Ref": "StateRef", "Signal": "SignalProcess",
+}
+
+func schemaName(t reflect.Type, hint string) string {
+	name := huma.DefaultSchemaNamer(t, hint)
+	return cmp.Or(schemaNames[name], name)
+}
+
+// walk visits a schema, and all that it is made of.
+func walk(schemas huma.Registry, schema *huma.Schema, visit func(*huma.Schema)) {
+	if schema == nil {
+		return
+	}
+	visit(schema)
+	values, _ := schema.AdditionalProperties.(*huma.Schema)
+	first, _ := schema.Extensions[firstSchema].(*huma.Schema)
+	for _, part := range []*huma.Schema{schemas.SchemaFromRef(schema.Ref), schema.Items, values, first} {
+		walk(schemas, part, visit)
+	}
+	for _, property := range schema.Properties {
+		walk(schemas, property, visit)
+	}
+}
+
+// setFormat says what generators would otherwise get wrong.
+func setFormat(schema *huma.Schema) {
+	if schema.ContentEncoding == "base64" {
+		schema.Format = "byte"
+	} else if schema.Format == "int32" && schema.Maximum == nil { // The library's name for a uint32 too.
+		schema.Format, schema.Maximum = "int64", new(float64(math.MaxUint32))
+	}
+}
+
+// leaveOpen keeps a client that was generated today from refusing a later server's answer.
+func leaveOpen(schema *huma.Schema) {
+	if schema.AdditionalProperties == false {
+		schema.AdditionalProperties = nil
+	}
+	if schema.Enum == nil {
+		return
+	}
+	values := describeAll(schema.Enum, func(value any) string { return fmt.Sprint(value) })
+	schema.Description = strings.TrimSpace(fmt.Sprintf("One of: %s. %s", strings.Join(values, ", "), schema.Description))
+	schema.Enum, schema.Extensions = nil, map[string]any{"x-extensible-enum": schema.Enum}
+}

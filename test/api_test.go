@@ -61,6 +61,8 @@ func TestPlainHTTP(t *testing.T) {
 	equal(t, []any{len(result["stdout"].(string)), result["truncated"], result["exit_code"]}, []any{16 << 20, true, 0.0})
 
 	equal(t, len(s.httpJSON(201, "POST", "/sandboxes/"+id+"/fork", "null")["sandboxes"].([]any)), 1)
+	equal(t, len(s.httpJSON(201, "POST", "/sandboxes/"+id+"/fork", `{"count": 2.0, "ttl_ms": 6e5}`)["sandboxes"].([]any)), 2)
+	s.httpJSON(400, "POST", "/sandboxes/"+id+"/fork", `{"step": 1e19}`)
 	s.httpJSON(400, "POST", "/sandboxes/"+id+"/fork", "true")
 	s.httpJSON(400, "PUT", "/sandboxes/"+id+"/network", "null") // Its body is not optional.
 	equal(t, s.httpJSON(200, "PUT", "/sandboxes/"+id+"/files?path=a", "null")["size"], any(4.0))

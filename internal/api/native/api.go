@@ -5,7 +5,6 @@ package native
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"strings"
 
@@ -61,6 +60,7 @@ func (s *server) register(mux *http.ServeMux) {
 	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", "", nil
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"key": {Type: "http", Scheme: "bearer"}}
 	config.Security = []map[string][]string{{"key": {}}}
+	config.Formats = map[string]huma.Format{"application/json": jsonFormat, "json": jsonFormat}
 	config.RejectUnknownQueryParameters = true
 	s.api = humago.New(mux, config)
 
@@ -130,20 +130,6 @@ func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) 
 		}
 		return out, nil
 	})
-}
-
-// nullIsNoBody is for the generated clients that send null where an optional body is left out.
-func nullIsNoBody(ctx huma.Context, next func(huma.Context)) {
-	r, w := humago.Unwrap(ctx)
-	if described := ctx.Operation().RequestBody; r.ContentLength == 4 && described != nil && !described.Required && described.Content["application/json"] != nil {
-		text, err := io.ReadAll(r.Body)
-		if err != nil {
-			writeError(w, newError(fault.From(err)))
-			return
-		}
-		r.Body = io.NopCloser(strings.NewReader(strings.TrimPrefix(string(text), "null")))
-	}
-	next(ctx)
 }
 
 func operation(id, method, path string, status int, summary string) huma.Operation {

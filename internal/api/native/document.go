@@ -16,7 +16,7 @@ import (
 const introduction = `Isolated Linux machines for AI agents.
 
 In a request, an optional body or member that is null counts as left out, and so does an optional parameter that is empty.
-A request that fits its schema can still be refused with 400, and a message that gives the rule.
+An unknown one is refused with 400. So is a request that fits its schema but breaks a rule, which the message then gives.
 
 A later server may add members to any answer, and values to any x-extensible-enum.`
 
@@ -28,22 +28,40 @@ var Document = sync.OnceValues(func() ([]byte, error) {
 	schemas := document.Components.Schemas
 	build := document.Paths[prefix+"/templates/{name}/build"].Post.RequestBody
 	build.Required, build.Content[octetStream].Schema.Extensions = true, map[string]any{firstSchema: schemas.Schema(reflect.TypeFor[BuildTemplate](), true, "")}
-	asked := make(map[*huma.Schema]bool)
+	asked, answered := make(map[*huma.Schema]bool), make(map[*huma.Schema]bool)
+	note := func(contents map[string]*huma.MediaType, in map[*huma.Schema]bool) {
+		for _, content := range contents {
+			line, _ := content.Extensions[lineSchema].(*huma.Schema)
+			walk(schemas, cmp.Or(line, content.Schema), func(schema *huma.Schema) { in[schema] = true })
+		}
+	}
 	for _, path := range document.Paths {
 		for _, op := range []*huma.Operation{path.Get, path.Put, path.Post, path.Patch, path.Delete} {
-			if op != nil && op.RequestBody != nil {
-				for _, content := range op.RequestBody.Content {
-					walk(schemas, content.Schema, func(schema *huma.Schema) { asked[schema] = true })
+			if op == nil {
+				continue
+			}
+			for _, parameter := range op.Parameters {
+				if parameter.Required && parameter.In == "query" && parameter.Schema.Type == huma.TypeString {
+					parameter.Schema.MinLength = new(1) // An empty one counts as missing.
 				}
+			}
+			note(orZero(op.RequestBody).Content, asked)
+			for _, response := range op.Responses {
+				note(response.Content, answered)
 			}
 		}
 	}
+	// A client that was generated today must not refuse a later server's answer.
+	for schema := range answered {
+		if schema.AdditionalProperties == false {
+			schema.AdditionalProperties = nil
+		}
+		if schema.Enum != nil && !asked[schema] {
+			makeExtensible(schema)
+		}
+	}
 	for _, named := range schemas.Map() {
-		walk(schemas, named, func(schema *huma.Schema) {
-			if setFormat(schema); !asked[schema] {
-				leaveOpen(schema)
-			}
-		})
+		walk(schemas, named, setFormat)
 	}
 	return json.MarshalIndent(document, "", "  ")
 })
@@ -93,14 +111,7 @@ func setFormat(schema *huma.Schema) {
 	}
 }
 
-// leaveOpen keeps a client that was generated today from refusing a later server's answer.
-func leaveOpen(schema *huma.Schema) {
-	if schema.AdditionalProperties == false {
-		schema.AdditionalProperties = nil
-	}
-	if schema.Enum == nil {
-		return
-	}
+func makeExtensible(schema *huma.Schema) {
 	values := describeAll(schema.Enum, func(value any) string { return fmt.Sprint(value) })
 	schema.Description = strings.TrimSpace(fmt.Sprintf("One of: %s. %s", strings.Join(values, ", "), schema.Description))
 	schema.Enum, schema.Extensions = nil, map[string]any{"x-extensible-enum": schema.Enum}

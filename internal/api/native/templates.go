@@ -2,6 +2,7 @@ package native
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"io"
@@ -144,9 +145,15 @@ func (s *server) buildTemplate(ctx context.Context, in *struct {
 	Upload
 }) (*huma.StreamResponse, error) {
 	var asked BuildTemplate
+	var text json.RawMessage
 	decoder := json.NewDecoder(io.LimitReader(in.data, api.MaxJSONBody))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&asked); err != nil {
+	err := decoder.Decode(&text)
+	if err == nil {
+		strict := json.NewDecoder(bytes.NewReader(withPlainIntegers(text)))
+		strict.DisallowUnknownFields()
+		err = strict.Decode(&asked)
+	}
+	if err != nil {
 		return nil, fault.Field("body", "must begin with JSON of up to %d bytes: %.300s", api.MaxJSONBody, err)
 	}
 	files := bufio.NewReader(io.MultiReader(decoder.Buffered(), in.data))

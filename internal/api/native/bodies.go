@@ -1,0 +1,68 @@
+package native
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"ramet/internal/fault"
+)
+
+var jsonFormat = huma.Format{
+	Marshal: huma.DefaultJSONFormat.Marshal,
+	Unmarshal: func(text []byte, into any) error {
+		err := json.Unmarshal(text, into)
+		if _, mistyped := errors.AsType[*json.UnmarshalTypeError](err); mistyped {
+			return json.Unmarshal(withPlainIntegers(text), into)
+		}
+		return err
+	},
+}
+
+// withPlainIntegers rewrites 2.0 and 2e3 in valid JSON. They are integers to a schema, but not to Go.
+func withPlainIntegers(text []byte) []byte {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	var value any
+	_ = decoder.Decode(&value)
+	text, _ = json.Marshal(plainIntegers(value))
+	return text
+}
+
+func plainIntegers(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		for name, member := range value {
+			value[name] = plainIntegers(member)
+		}
+	case []any:
+		for i, item := range value {
+			value[i] = plainIntegers(item)
+		}
+	case json.Number:
+		if number, _ := value.Float64(); strings.ContainsAny(string(value), ".eE") && number == math.Trunc(number) && math.Abs(number) < math.MaxInt64 {
+			return int64(number)
+		}
+	}
+	return value
+}
+
+// nullIsNoBody is for the generated clients that send null where an optional body is left out.
+func nullIsNoBody(ctx huma.Context, next func(huma.Context)) {
+	r, w := humago.Unwrap(ctx)
+	if described := ctx.Operation().RequestBody; r.ContentLength == 4 && described != nil && !described.Required && described.Content["application/json"] != nil {
+		text, err := io.ReadAll(r.Body)
+		if err != nil {
+			writeError(w, newError(fault.From(err)))
+			return
+		}
+		r.Body = io.NopCloser(strings.NewReader(strings.TrimPrefix(string(text), "null")))
+	}
+	next(ctx)
+}

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, frameworks]
+  build-tags: [soak, frameworks, clients]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert]

@@ -1,0 +1,5 @@
+generatorName: php
+additionalProperties:
+  invokerPackage: Ramet
+  composerPackageName: ramet/ramet
+  enumUnknownDefaultCase: true

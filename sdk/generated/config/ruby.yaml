@@ -1,0 +1,5 @@
+generatorName: ruby
+additionalProperties:
+  gemName: ramet
+  moduleName: Ramet
+  enumUnknownDefaultCase: true

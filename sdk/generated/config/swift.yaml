@@ -1,0 +1,6 @@
+generatorName: swift6
+additionalProperties:
+  projectName: Ramet
+  responseAs: AsyncAwait
+  mapFileBinaryToData: true
+  enumUnknownDefaultCase: true

@@ -1,0 +1,35 @@
+<!-- Compiles the client with the example, at the versions of its build.gradle. Debian's Gradle is too old for that. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>ramet</groupId>
+  <artifactId>example</artifactId>
+  <version>1</version>
+  <properties>
+    <kotlin.version>2.4.0</kotlin.version>
+    <kotlin.compiler.daemon>false</kotlin.compiler.daemon>
+    <client>${project.basedir}/../../../../.build/clients/kotlin</client>
+  </properties>
+  <dependencies>
+    <dependency><groupId>org.jetbrains.kotlin</groupId><artifactId>kotlin-stdlib-jdk8</artifactId><version>${kotlin.version}</version></dependency>
+    <dependency><groupId>org.jetbrains.kotlin</groupId><artifactId>kotlin-reflect</artifactId><version>${kotlin.version}</version></dependency>
+    <dependency><groupId>com.squareup.moshi</groupId><artifactId>moshi-kotlin</artifactId><version>1.15.2</version></dependency>
+    <dependency><groupId>com.squareup.moshi</groupId><artifactId>moshi-adapters</artifactId><version>1.15.2</version></dependency>
+    <dependency><groupId>com.squareup.okhttp3</groupId><artifactId>okhttp-jvm</artifactId><version>5.4.0</version></dependency>
+  </dependencies>
+  <build>
+    <directory>${client}/target</directory>
+    <plugins>
+      <plugin>
+        <groupId>org.jetbrains.kotlin</groupId>
+        <artifactId>kotlin-maven-plugin</artifactId>
+        <version>${kotlin.version}</version>
+        <configuration>
+          <sourceDirs>
+            <sourceDir>${client}/src/main/kotlin</sourceDir>
+            <sourceDir>${project.basedir}</sourceDir>
+          </sourceDirs>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>

@@ -129,3 +129,4 @@ clean:
 	find $(RUNTIME) -type f ! -name README -delete
 
 include internal/dashboard/rules.mk
+include sdk/generated/rules.mk

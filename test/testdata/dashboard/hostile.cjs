@@ -42,6 +42,9 @@ module.exports = async (browser) => {
   await check("history", tab.role("region", "Output"), markup, "a\\u202etxt.exe");
   await tab.role("link", "Commands").click();
   await check("commands", tab.role("region", "Command"), `echo '${markup}'`);
+  await run(id, "seq 100000");
+  await tab.role("button", "Refresh").click();
+  await check("long", tab.role("region", "Output"), /^\[Only the end is shown.\]\n95002\n[^]*\n100000\n$/);
 
   const open = async (name) => {
     await tab.visit(`sandboxes/${id}/files`);

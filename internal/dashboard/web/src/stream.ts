@@ -1,27 +1,33 @@
-import { useRef, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { useLoad } from "./load";
 
-const mostCharacters = 512 << 10;
-const drawInterval = 100;
+/** More would keep the browser busy with laying it out. */
+const mostCharacters = 256 << 10;
+const mostLines = 5000;
+const drawInterval = 250;
+
+function endOf(text: string): string {
+  const end = text.slice(-mostCharacters).split("\n").slice(-mostLines).join("\n");
+  return end.length < text.length ? `[Only the end is shown.]\n${end}` : end;
+}
 
 /** Gathers the end of a text as it comes. However fast that is, the page is drawn only now and then. */
 export function useStream(key: string, read: (add: (text: string) => void, signal: AbortSignal) => Promise<void>) {
-  const gathered = useRef({ key, text: "", cut: false });
-  const [, redraw] = useState({});
+  const [shown, show] = useState({ key, text: "" });
   const { value, error, reload } = useLoad(key, async (signal) => {
-    gathered.current = { key, text: "", cut: false };
-    const own = gathered.current;
+    let text = "";
     let timer: ReturnType<typeof setTimeout> | undefined;
-    await read((text) => {
-      own.text += text;
-      if (own.text.length > 2 * mostCharacters) [own.text, own.cut] = [own.text.slice(-mostCharacters), true];
-      timer ??= setTimeout(() => {
-        timer = undefined;
-        redraw({});
-      }, drawInterval);
-    }, signal);
+    function draw() {
+      clearTimeout(timer);
+      timer = undefined;
+      if (!signal.aborted) show({ key, text: endOf(text) });
+    }
+    await read((more) => {
+      text += more;
+      if (text.length > 4 * mostCharacters) text = text.slice(-2 * mostCharacters);
+      timer ??= setTimeout(draw, drawInterval);
+    }, signal).finally(draw);
     return true;
   });
-  const { text, cut } = gathered.current.key === key ? gathered.current : { text: "", cut: false };
-  return { text: cut ? `[Only the end is shown.]\n${text}` : text, ended: Boolean(value), error, retry: reload };
+  return { text: shown.key === key ? shown.text : "", ended: Boolean(value), error, retry: reload };
 }

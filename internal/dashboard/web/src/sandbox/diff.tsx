@@ -9,6 +9,7 @@ import { Await } from "../ui/states";
 
 const mostLines = 2000;
 const openAtFirst = 8;
+const longestOpenAtFirst = 20_000;
 
 interface Line {
   kind: "hunk" | "added" | "removed" | "same";
@@ -86,7 +87,7 @@ function ChangeList({ changes, truncated }: { changes: Change[]; truncated: bool
     changes.filter((change) => change.path.includes(search)),
     50,
   );
-  const opened = shown.filter((change) => change.patch).slice(0, openAtFirst);
+  const opened = shown.filter((change) => change.patch && change.patch.length < longestOpenAtFirst).slice(0, openAtFirst);
   return (
     <>
       <div class="bar">

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { printableOutput, relativeTime } from "../format";
 
 export type Tone = "good" | "warn" | "bad" | "plain";
@@ -73,6 +73,7 @@ export function Meter({ share }: { share: number }) {
 export function Output({ label, text }: { label: string; text: string }) {
   const element = useRef<HTMLPreElement>(null);
   const atEnd = useRef(true);
+  const shown = useMemo(() => printableOutput(text), [text]);
   useLayoutEffect(() => {
     if (atEnd.current) element.current?.scrollTo({ top: element.current.scrollHeight });
   }, [text]);
@@ -85,7 +86,7 @@ export function Output({ label, text }: { label: string; text: string }) {
       tabIndex={0}
       onScroll={({ currentTarget: pre }) => (atEnd.current = pre.scrollHeight - pre.scrollTop - pre.clientHeight < 20)}
     >
-      {printableOutput(text)}
+      {shown}
     </pre>
   );
 }

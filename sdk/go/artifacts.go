@@ -56,7 +56,7 @@ func (c *Client) OpenArtifact(ctx context.Context, id string) (io.ReadCloser, er
 
 // DeleteArtifact also ends its links.
 func (c *Client) DeleteArtifact(ctx context.Context, id string) error {
-	return c.call(ctx, request{method: http.MethodDelete, path: artifactPath(id)}, nil)
+	return c.end(ctx, request{method: http.MethodDelete, path: artifactPath(id)})
 }
 
 // ArtifactLink lets anyone read an artifact.

@@ -135,6 +135,18 @@ func (c *Client) call(ctx context.Context, r request, result any) error {
 	})
 }
 
+// end makes a request that ends something. If a later try finds that gone, the one whose answer was lost did it.
+func (c *Client) end(ctx context.Context, r request) error {
+	tries := 0
+	return c.retrying(ctx, request{repeatable: true}, func() error {
+		tries++
+		if err := c.call(ctx, r, nil); tries == 1 || !Is(err, NotFound) {
+			return err
+		}
+		return nil
+	})
+}
+
 // open makes a request whose answer the caller reads and closes.
 func (c *Client) open(ctx context.Context, r request) (body io.ReadCloser, err error) {
 	err = c.retrying(ctx, r, func() error {

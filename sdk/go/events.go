@@ -144,5 +144,5 @@ func (c *Client) RetryWebhook(ctx context.Context, id string) error {
 
 // DeleteWebhook also drops what that has not been sent.
 func (c *Client) DeleteWebhook(ctx context.Context, id string) error {
-	return c.call(ctx, request{method: http.MethodDelete, path: api + "/webhooks/" + segment(id)}, nil)
+	return c.end(ctx, request{method: http.MethodDelete, path: api + "/webhooks/" + segment(id)})
 }

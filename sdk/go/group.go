@@ -60,5 +60,5 @@ func (c *Client) HoldGroup(ctx context.Context, id string) error {
 
 // DeleteGroup deletes a group with all its sandboxes, paused and persistent ones too.
 func (c *Client) DeleteGroup(ctx context.Context, id string) error {
-	return c.call(ctx, request{method: http.MethodDelete, path: groupPath(id)}, nil)
+	return c.end(ctx, request{method: http.MethodDelete, path: groupPath(id)})
 }

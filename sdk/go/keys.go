@@ -62,5 +62,5 @@ func (c *Client) Keys(ctx context.Context) ([]Key, error) {
 
 // RevokeKey removes a key.
 func (c *Client) RevokeKey(ctx context.Context, id string) error {
-	return c.call(ctx, request{method: http.MethodDelete, path: api + "/keys/" + segment(id)}, nil)
+	return c.end(ctx, request{method: http.MethodDelete, path: api + "/keys/" + segment(id)})
 }

@@ -35,5 +35,5 @@ func (s *Sandbox) Resume(ctx context.Context, options ResumeOptions) (*Sandbox, 
 
 // Close pauses a persistent sandbox, and deletes any other.
 func (s *Sandbox) Close(ctx context.Context) error {
-	return s.client.call(ctx, request{method: http.MethodPost, path: s.path() + "/close"}, nil)
+	return s.client.end(ctx, request{method: http.MethodPost, path: s.path() + "/close"})
 }

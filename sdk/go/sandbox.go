@@ -209,13 +209,5 @@ func (s *Sandbox) Resize(ctx context.Context, size Size) (*Sandbox, error) {
 
 // Delete ends the sandbox.
 func (s *Sandbox) Delete(ctx context.Context) error {
-	r, tries := request{method: http.MethodDelete, path: s.path()}, 0
-	return s.client.retrying(ctx, request{repeatable: true}, func() error {
-		tries++
-		err := s.client.call(ctx, r, nil)
-		if tries > 1 && Is(err, NotFound) {
-			return nil // The try whose answer was lost did it.
-		}
-		return err
-	})
+	return s.client.end(ctx, request{method: http.MethodDelete, path: s.path()})
 }

@@ -55,7 +55,7 @@ func (c *Client) ListSnapshots(ctx context.Context) ([]Snapshot, error) {
 
 // DeleteSnapshot harms no sandbox that was made from it.
 func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
-	return c.call(ctx, request{method: http.MethodDelete, path: snapshotPath(id)}, nil)
+	return c.end(ctx, request{method: http.MethodDelete, path: snapshotPath(id)})
 }
 
 // ChangedFile is a name that a snapshot has changed over its image, or a directory above one.

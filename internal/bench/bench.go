@@ -25,7 +25,9 @@ type Options struct {
 	// E2B is a directory from which Node finds that package, and E2BVariables point it at the server.
 	E2B          string
 	E2BVariables map[string]string
-	Progress     func(step string)
+	// PythonSDK is a Python that has the SDK, and NodeSDK a directory from which Node finds it.
+	PythonSDK, NodeSDK string
+	Progress           func(step string)
 }
 
 // Report is the result of a run.
@@ -57,6 +59,7 @@ var scenarios = []scenario{
 	{"cycle", func(r *run) { r.inARow(30) }},
 	{"exec", (*run).exec},
 	{"e2b", (*run).e2b},
+	{"sdks", (*run).sdks},
 	{"sustained", func(r *run) { r.inARow(500) }},
 	{"burst", (*run).burst},
 	{"idle", (*run).idle},

@@ -52,6 +52,8 @@ func (a *app) benchCommand() *cobra.Command {
 	command.Flags().Float64Var(&options.Scale, "scale", 1, "multiply the number of samples and sandboxes")
 	command.Flags().DurationVar(&options.Settle, "settle", 3*time.Second, "the pause before each scenario")
 	command.Flags().StringVar(&options.Runsc, "runsc", "", "a stock runsc to measure too")
+	command.Flags().StringVar(&options.PythonSDK, "python-sdk", "", "a Python `program` that has Ramet's SDK, to measure through that too")
+	command.Flags().StringVar(&options.NodeSDK, "node-sdk", "", "a `directory` in which npm has installed Ramet's SDK, to measure through that too")
 	command.Flags().StringVar(&options.E2B, "e2b", "", "a `directory` in which npm has installed e2b, to measure through that too")
 	command.Flags().StringVarP(&output, "output", "o", "", "also write the JSON report to this file")
 	return command

@@ -28,6 +28,8 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
 
+include sdk/rules.mk
+
 runtime: .build/gvisor/go.mod
 	@scripts/need.sh mkfs.erofs=erofs-utils
 	gvisor/build.sh $(RUNTIME)
@@ -43,9 +45,9 @@ demo: build
 	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	$(AS_ROOT) scripts/with-server.sh examples/demo.sh
 
-check: runtime $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
+check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	@scripts/need.sh shellcheck=shellcheck
-	@unformatted=$$(gofmt -l cmd examples gvisor internal sdk test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l cmd examples gvisor internal sdk/go test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
 	shellcheck .ci/run $$(find examples gvisor internal scripts test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check examples internal test
@@ -95,7 +97,7 @@ $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
-test: build $(PLAYWRIGHT) $(VITE) $(WEED) $(CLIENTS)/installed
+test: build $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(CLIENTS)/installed
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
@@ -116,9 +118,10 @@ fuzz:
 	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$dir" || exit 1; done
 
-bench: build $(RUNSC) $(CLIENTS)/installed
+bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
-	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --output .build/bench.json $(SCENARIOS)
+	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --python-sdk $(SDKS)/python/bin/python --node-sdk $(SDKS)/node \
+		--output .build/bench.json $(SCENARIOS)
 
 $(RUNSC): gvisor/stock.sh gvisor/pin.sum
 	@scripts/need.sh gcc=gcc /usr/include/linux/fcntl.h=linux-libc-dev

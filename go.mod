@@ -99,3 +99,5 @@ require (
 )
 
 replace ramet/sdk/go => ./sdk/go
+
+ignore ./sdk/typescript

@@ -15,7 +15,7 @@ import (
 func TestMCPWithTheOfficialClient(t *testing.T) {
 	buildInterpreter(t)
 	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = 8192 })
-	s.drive(nil, "$TOOLS/mcp/bin/python $DATA/mcp/client.py stdio", "$TOOLS/mcp/bin/python $DATA/mcp/client.py http")
+	s.drive(nil, "$TOOLS/sdks/bin/python $DATA/mcp/client.py stdio", "$TOOLS/sdks/bin/python $DATA/mcp/client.py http")
 	groups, err := s.ListGroups(bounded(t))
 	must(t, err)
 	equal(t, len(groups), 0)

@@ -153,6 +153,7 @@ export class Sandboxes {
   }
 }
 
-function queryOf({ labels, ...filter }: api.Filter): Query {
-  return { ...filter, label: labelQuery(labels) };
+function queryOf({ labels, state, group, template, after, limit, ...unknown }: api.Filter & { after?: string; limit?: number }): Query {
+  for (const name of Object.keys(unknown)) throw invalid(name, "is not a filter"); // To pass over it would list too many.
+  return { state, group, template, after, limit, label: labelQuery(labels) };
 }

@@ -125,6 +125,8 @@ export interface Step {
   command: string;
   outcome?: string;
   exitCode?: number;
+  /** A command's, whose output may still be kept. */
+  processId?: string;
   /** False if its state could not be stored. */
   available: boolean;
   createdAt: Date;

@@ -121,6 +121,8 @@ class Step:
     command: str
     outcome: str | None = None
     exit_code: int | None = None
+    process_id: str | None = None
+    """A command's, whose output may still be kept."""
     available: bool
     """False if its state could not be stored."""
     created_at: datetime

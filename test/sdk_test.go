@@ -10,6 +10,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -187,5 +188,13 @@ func (p *faultyProxy) check(t *testing.T, sdk string) {
 	// Node's fetch opens a second one if a request follows an answer at once.
 	if len(p.connections) == 0 || len(p.connections) > 2 || p.lost < 10 || p.cut < 3 {
 		t.Errorf("%s: %d connections for 15 requests, %d answers lost and %d streams cut", sdk, len(p.connections), p.lost, p.cut)
+	}
+}
+
+func TestSDKStreamProperties(t *testing.T) {
+	for _, program := range [][]string{{packages + "/python/bin/python", testdata + "/sdks/properties.py"}, {"node", packages + "/node/properties.mjs"}} {
+		if output, err := exec.CommandContext(bounded(t), program[0], program[1:]...).CombinedOutput(); err != nil || string(output) != "passed\n" {
+			t.Errorf("%s: %v\n%s", program[1], err, output)
+		}
 	}
 }

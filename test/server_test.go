@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -86,6 +87,7 @@ type testServer struct {
 	// stop ends the server gracefully, and is nil while it is down.
 	stop    func() error
 	process *exec.Cmd
+	env     []string
 }
 
 func newTestServer(t *testing.T) *testServer {
@@ -196,7 +198,7 @@ func (s *testServer) startBinary(program string, flags ...string) {
 	process := exec.Command(program, append([]string{
 		"serve", "--data", s.dataDir, "--listen", listen, "--pool", "1", "--memory-mib", "4096", "--silence-limit", patience.String(),
 	}, flags...)...)
-	process.Env, process.Stderr = append(os.Environ(), "RAMET_API_KEY="+adminKey), s.log
+	process.Env, process.Stderr = slices.Concat(os.Environ(), []string{"RAMET_API_KEY=" + adminKey}, s.env), s.log
 	logged := len(s.log.String())
 	must(s.t, process.Start())
 	ended := make(chan error, 1)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/user"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,11 +21,13 @@ import (
 	"ramet/internal/host"
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
+	ramet "ramet/sdk/go"
 )
 
 func (a *app) serveCommand() *cobra.Command {
 	var options server.Options
 	var configFile, logLevel string
+	var localKey bool
 	limits, flags := &options.Limits, pflag.NewFlagSet("", pflag.ContinueOnError)
 	command := &cobra.Command{
 		Use: "serve", Short: "Run the server", Args: arguments(0, 0),
@@ -53,6 +57,9 @@ func (a *app) serveCommand() *cobra.Command {
 				return errors.New("--silence-limit must be at least 1s")
 			}
 			options.AdminKey = strings.TrimSpace(os.Getenv("RAMET_API_KEY"))
+			if localKey && options.AdminKey == "" {
+				options.Starter = sudoer()
+			}
 			options.SecretsKey = strings.TrimSpace(os.Getenv("RAMET_SECRETS_KEY"))
 			if err := completeOperations(&options); err != nil {
 				return err
@@ -72,6 +79,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&logLevel, "log-level", "info", "debug, which logs each request, info, warn or error")
 	flags.StringVar(&options.DataDir, "data", server.DefaultDataDir, "the data directory")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:7070", "the address to serve on")
+	flags.BoolVar(&localKey, "local-key", true, "under sudo and without RAMET_API_KEY, leave the URL and a key in that user's ~/"+ramet.LocalServerFile)
 	flags.IntVar(&options.PoolSize, "pool", 32, "how many sandboxes to keep ready")
 	flags.IntVar(&limits.MemoryMiB, "memory-mib", 0, "memory that all sandboxes together may really use (default 85% of the host's)")
 	flags.Float64Var(&limits.MemoryOvercommit, "memory-overcommit", 0, "promise at most this many times --memory-mib (default no cap)")
@@ -91,6 +99,20 @@ func (a *app) serveCommand() *cobra.Command {
 	command.Flags().AddFlagSet(flags)
 	command.Flags().StringVar(&configFile, "config", "", "a TOML `file` of settings (default $RAMET_CONFIG)")
 	return command
+}
+
+// sudoer returns the user who has run this through sudo, or nil.
+func sudoer() *server.Starter {
+	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
+	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
+	home := os.Getenv("SUDO_HOME") // Only a newer sudo sets it.
+	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+		home = cmp.Or(home, account.HomeDir)
+	}
+	if uidErr != nil || gidErr != nil || home == "" {
+		return nil
+	}
+	return &server.Starter{Name: os.Getenv("SUDO_USER"), Home: home, UID: uid, GID: gid}
 }
 
 func serverNetworkFlags(flags *pflag.FlagSet, options *server.Options) {

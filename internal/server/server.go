@@ -48,7 +48,9 @@ type Options struct {
 	CgroupParent string
 	// AdminKey, if set, takes the place of the key in the data directory.
 	AdminKey string
-	// SecretsKey does the same for the key that encrypts secrets.
+	// Starter, if set, is left a key.
+	Starter *Starter
+	// SecretsKey, if set, takes the place of the stored key that encrypts secrets.
 	SecretsKey string
 	// Domain is that of port URLs, as ports.ParseDomain takes it.
 	Domain  string
@@ -204,6 +206,12 @@ func Run(ctx context.Context, options Options) (err error) {
 	scheme := "http"
 	if secured != nil {
 		scheme, listener = "https", tls.NewListener(listener, secured)
+	} else if options.Starter != nil {
+		if file, err := options.Starter.leaveKey(ctx, ring, listener.Addr()); err != nil {
+			options.Log.Warn("cannot leave a key in "+file, "error", err)
+		} else {
+			options.Log.Info("the programs of " + options.Starter.Name + " find this server and a key in " + file)
+		}
 	}
 	options.Log.Info("listening on " + scheme + "://" + listener.Addr().String())
 	return serve(ctx, listener, handler, manager, options.Log)

@@ -23,24 +23,15 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
-	"strings"
 	"sync/atomic"
 	"time"
 )
 
-// DefaultURL is where a server listens unless told otherwise.
-const DefaultURL = "http://127.0.0.1:7070"
-
-// localKeyFile is where a server with the default data directory keeps its key.
-const localKeyFile = "/var/lib/ramet/api-key"
-
 // Config configures a Client. Its zero value is ready to use.
 type Config struct {
-	// URL defaults to $RAMET_URL, and then to DefaultURL.
+	// URL defaults to $RAMET_URL, and then to the local server's.
 	URL string
-	// APIKey defaults to $RAMET_API_KEY, and then, for DefaultURL only, to the
-	// key in the local server's data directory.
+	// APIKey defaults to $RAMET_API_KEY, and then, for the local server only, to the key that it has left.
 	APIKey string
 	// RetryFor is how long to wait for a server that was there to come back, or for a rate limit to pass.
 	// The default is 30 seconds, and a negative value never retries.
@@ -58,15 +49,7 @@ type Client struct {
 
 // NewClient returns a client. It does not contact the server.
 func NewClient(config Config) *Client {
-	config.URL = strings.TrimRight(cmp.Or(config.URL, os.Getenv("RAMET_URL"), DefaultURL), "/")
-	if !strings.Contains(config.URL, "://") {
-		config.URL = "http://" + config.URL
-	}
-	config.APIKey = strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv("RAMET_API_KEY")))
-	if config.APIKey == "" && config.URL == DefaultURL {
-		stored, _ := os.ReadFile(localKeyFile) // The server says so if a key is missing.
-		config.APIKey = strings.TrimSpace(string(stored))
-	}
+	config.URL, config.APIKey = findServer(config.URL, config.APIKey)
 	config.RetryFor = cmp.Or(config.RetryFor, 30*time.Second)
 	if config.HTTPClient == nil {
 		config.HTTPClient = &http.Client{Transport: &http.Transport{

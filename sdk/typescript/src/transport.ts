@@ -1,6 +1,6 @@
 import { bytesOf, isWhole, partsOf, type Data } from "./bytes.js";
 import { ConnectionError, errorOf, NotFoundError, RateLimitError, StoppingError, type RametError } from "./errors.js";
-import { findKey, findUrl, variable, type ClientOptions } from "./settings.js";
+import { findKey, findUrl, type ClientOptions } from "./settings.js";
 import { fromWire, toWire, wellFormed } from "./wire.js";
 
 export type Query = Record<string, string | number | boolean | string[] | undefined>;
@@ -82,8 +82,7 @@ export class Backoff {
 export class Transport {
   readonly url: string;
   readonly retryForMs: number;
-  readonly #givenKey?: string;
-  #key?: Promise<string>;
+  #key: string;
   readonly #fetch?: typeof fetch;
   /** Until the server has answered, a failure more likely means a wrong URL than a restart. */
   private reached = false;
@@ -91,7 +90,7 @@ export class Transport {
   constructor(options: ClientOptions) {
     this.url = findUrl(options.url);
     this.retryForMs = options.retryForMs ?? 30_000;
-    this.#givenKey = options.apiKey || variable("RAMET_API_KEY");
+    this.#key = findKey(this.url, options.apiKey);
     this.#fetch = options.fetch;
   }
 
@@ -99,10 +98,8 @@ export class Transport {
     return { url: this.url, retryForMs: this.retryForMs, fetch: this.#fetch, apiKey };
   }
 
-  async authorization(): Promise<string> {
-    const key = await (this.#key ??= findKey(this.url, this.#givenKey));
-    if (!key) this.#key = undefined; // The server may not have made its file yet.
-    return `Bearer ${key}`;
+  authorization(): string {
+    return `Bearer ${(this.#key ||= findKey(this.url))}`; // The server may not have left one before.
   }
 
   mayComeBack(error: unknown): boolean {
@@ -238,7 +235,7 @@ export class Transport {
 
   private async once(request: Request): Promise<Response> {
     const { method, path, json, data, signal } = request;
-    const headers: Record<string, string> = { authorization: await this.authorization() };
+    const headers: Record<string, string> = { authorization: this.authorization() };
     if (request.idempotencyKey) headers["idempotency-key"] = request.idempotencyKey;
     // Unless it is told to follow no redirect, fetch keeps a copy of all that it sends.
     const init: Record<string, unknown> = { method, headers, signal, redirect: "error", window: null };

@@ -66,7 +66,7 @@ async function* unframe(received: AsyncIterable<Buffer>): AsyncGenerator<Uint8Ar
 /** fetch cannot upgrade a connection, so this needs Node's own client. */
 async function upgrade(transport: Transport, path: string): Promise<Duplex> {
   const { request } = transport.url.startsWith("https:") ? await import("node:https") : await import("node:http");
-  const headers = { authorization: await transport.authorization(), connection: "Upgrade", upgrade: "ramet-tcp" };
+  const headers = { authorization: transport.authorization(), connection: "Upgrade", upgrade: "ramet-tcp" };
   return new Promise((resolve, reject) => {
     const fail = (error: Error): void => reject(new ConnectionError(transport.url, error));
     request(`${transport.url}/api/v1${path}`, { headers, agent: false })

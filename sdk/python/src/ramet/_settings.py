@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
+import json
 import os
 import re
 import ssl
@@ -15,15 +16,23 @@ import httpx
 from .errors import _invalid
 
 DEFAULT_URL = "http://127.0.0.1:7070"
-LOCAL_KEY_FILE = Path("/var/lib/ramet/api-key")
+ADMIN_KEY_FILE = Path("/var/lib/ramet/api-key")
 
 
 def from_environment() -> tuple[str | None, str | None]:
     return os.environ.get("RAMET_URL"), os.environ.get("RAMET_API_KEY")
 
 
+def _local_server() -> dict[str, str]:
+    """What a server leaves for the user who has started it through sudo."""
+    try:
+        return dict(json.loads((Path.home() / ".config/ramet/local.json").read_bytes()))
+    except (OSError, RuntimeError, TypeError, ValueError):
+        return {}
+
+
 def find_url(given: str | None) -> str:
-    asked = (given or from_environment()[0] or "").strip() or DEFAULT_URL
+    asked = (given or from_environment()[0] or _local_server().get("url") or "").strip() or DEFAULT_URL
     url = (asked if "://" in asked else f"http://{asked}").rstrip("/")
     with contextlib.suppress(httpx.InvalidURL):
         if re.fullmatch(r"https?://[^?#@\s]+", url) and httpx.URL(url).host:
@@ -32,10 +41,13 @@ def find_url(given: str | None) -> str:
 
 
 def find_key(url: str, given: str | None) -> str:
+    """A key from a file goes to no other server than its own."""
     key = (given or from_environment()[1] or "").strip()
     if not key and url == DEFAULT_URL:
         with contextlib.suppress(OSError):  # The server says so if a key is missing.
-            key = LOCAL_KEY_FILE.read_text().strip()
+            key = ADMIN_KEY_FILE.read_text().strip()
+    if not key and (local := _local_server()).get("url") == url:
+        key = local.get("api_key", "")
     if not re.fullmatch(r"[!-~]*", key):
         raise _invalid("api_key", "has a character that no key has")
     return key

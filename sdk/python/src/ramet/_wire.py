@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 from urllib.parse import quote
 
-from .errors import _invalid
+from .errors import InternalError, _invalid
 
 T = TypeVar("T")
 Convert = Callable[[Any], Any]
@@ -79,7 +79,10 @@ def encode(body: Any) -> bytes:
 
 def decode(kind: type[T], data: Mapping[str, Any]) -> T:
     """Leaves out what a newer server has added."""
-    return kind(**{name: convert(data[key]) if convert else data[key] for name, key, convert in _fields(kind) if data.get(key) is not None})  # type: ignore[arg-type]
+    try:
+        return kind(**{name: convert(data[key]) if convert else data[key] for name, key, convert in _fields(kind) if data.get(key) is not None})  # type: ignore[arg-type]
+    except (AttributeError, TypeError, ValueError) as cause:
+        raise InternalError(f"the answer is no {kind.__name__}; is it from a Ramet server?") from cause
 
 
 @functools.cache

@@ -28,8 +28,8 @@ from .transport import AsyncTransport, Request, key_or_new
 class AsyncClient(AsyncClosing):
     """Talks to one server. To make one contacts nothing.
 
-    `url` defaults to $RAMET_URL, and then to http://127.0.0.1:7070.
-    `api_key` defaults to $RAMET_API_KEY, and then, for the default URL only, to the local server's key file.
+    `url` defaults to $RAMET_URL, and then to the local server's.
+    `api_key` defaults to $RAMET_API_KEY, and then, for the local server only, to the key that it has left.
     `retry_for` is how many seconds to wait for a server that was there to come back, or for a rate limit to pass.
     `http` is for other certificates, proxies or headers, and stays the caller's to close.
     """

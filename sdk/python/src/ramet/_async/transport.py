@@ -169,7 +169,7 @@ class AsyncTransport:
 
     async def open(self, request: Request, timeout: Mapping[str, float | None] = _PATIENT) -> httpx.Response:
         """One try, whose answer the caller reads and closes."""
-        self._key = self._key or find_key(self.url, None)  # The server may not have made its file before.
+        self._key = self._key or find_key(self.url, None)  # The server may not have left one before.
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         content: Any = None
         if request.json is not None:

@@ -1,0 +1,57 @@
+"""However a stream is split or cut, its output is exact; and one that is garbled gives a RametError."""
+
+import base64
+import json
+import os
+import random
+
+import httpx
+import ramet
+from ramet._tooling import MAX_TEXT, Clip
+
+rng = random.Random(os.environ.get("RAPID_SEED", "1"))
+PROCESS = {"id": "p", "pid": 2, "command": "c", "user": "user", "pty": False, "started_at": "2026-01-02T03:04:05.123456789Z", "newer": 1}
+
+
+def pieces(whole, most):
+    at = 0
+    while at < len(whole):
+        yield at, whole[at : (at := at + rng.randint(1, most))]
+
+
+def stream_of(output, begin):
+    lines = [{"type": "process", "process": PROCESS}, {"type": "keepalive"}, {"type": "newer"}]
+    lines += [{"type": "stdout", "offset": begin + at, "data": base64.b64encode(data).decode()} for at, data in pieces(output[begin:], 9)]
+    lines += [{"type": "exit", "exit": {"outcome": "exited", "exit_code": 0, "duration_ms": 1}}]
+    return "".join(json.dumps(line) + "\n" for line in lines).encode()
+
+
+def run(body_for, retry_for):
+    def answer(request):
+        return httpx.Response(200, content=(part for _, part in pieces(body_for(int(request.url.params.get("stdout_offset", 0))), 80)))
+
+    return ramet.Client("127.0.0.1:9", "key", retry_for=retry_for, http=httpx.Client(transport=httpx.MockTransport(answer))).sandbox("s").run("c")
+
+
+for _ in range(50):
+    output = b"".join(rng.choices([b"a", b"\n", b"\xff", b"\xe2\x82", "é€😀\ufeff".encode()], k=rng.randrange(30)))
+    result = run(lambda begin, output=output: stream_of(output, begin)[: rng.choice([None, rng.randrange(1000)])], 30)
+    assert (result.stdout_bytes, result.stdout, result.ok) == (output, output.decode(errors="replace"), True), output
+
+for _ in range(500):
+    mangled = bytearray(stream_of(b"some output", 0))
+    mangled.insert(rng.randrange(len(mangled) - 1), rng.choice(b"\n\0\1\xff"))
+    try:
+        raise AssertionError(run(lambda _, mangled=mangled: bytes(mangled), 0), mangled)
+    except ramet.RametError:
+        pass
+
+for _ in range(50):
+    clip, text = Clip(), "".join(rng.choices("aé😀", k=rng.choice([1, MAX_TEXT, MAX_TEXT + 1, rng.randrange(1, 3 * MAX_TEXT)])))
+    for _, part in pieces(text, MAX_TEXT):
+        clip.add(part)
+    head, *rest = clip.with_notes().split("\n")
+    assert (
+        head == text if len(text) <= MAX_TEXT else (head, rest[1]) == (text[: MAX_TEXT // 2], text[-MAX_TEXT // 2 :]) and str(len(text) - MAX_TEXT) in rest[0]
+    )
+print("passed")

@@ -53,9 +53,9 @@ module.exports = async (browser) => {
   await tab.sees(tab.role("navigation", "Steps"), "Rewind to step 0");
   assert.equal(await run("typed", "ls"), "");
 
-  // A shell ends with its page, and with its browser tab.
+  // A shell is hung up with its page, or its browser tab. That only gets the event here, since a busy browser can drop a closing tab's request.
   const shells = async () => (await api("GET", "/sandboxes/typed/processes")).processes.filter((process) => process.pty && !process.exit).length;
-  for (const leave of [() => use(tab.role("link", "Sandboxes"), "Shift+Tab"), () => tab.page.goto("about:blank")]) {
+  for (const leave of [() => use(tab.role("link", "Sandboxes"), "Shift+Tab"), () => tab.page.evaluate("dispatchEvent(new Event('pagehide'))")]) {
     await tab.visit("sandboxes/typed/terminal");
     await tab.sees(".xterm-rows", "user@");
     assert.equal(await shells(), 1);

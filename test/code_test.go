@@ -80,6 +80,18 @@ func TestCellsStreamQueueAndCanBeInterrupted(t *testing.T) {
 		must(t, b.sandbox.InterruptContext(bounded(t), "python"))
 	})})
 	equal(t, []any{interrupted.Outcome, interrupted.Error.Name, b.python("n")}, []any{ramet.CellFailed, "KeyboardInterrupt", "5"})
+
+	// This interpreter starts only once its first cell has been cancelled.
+	b.run(`printf '#!/bin/sh\ntouch begun; until [ -e go ]; do sleep 0.01; done; exec /usr/bin/node "$@"' | sudo install /dev/stdin /usr/local/sbin/node`)
+	ended := make(chan ramet.Execution)
+	go func() {
+		execution, _ := b.sandbox.RunCell(bounded(t), ramet.Cell{Language: "js", Code: "1", IdempotencyKey: "early"})
+		ended <- execution
+	}()
+	b.run("until [ -e begun ]; do sleep 0.01; done")
+	must(t, b.sandbox.Cancel(bounded(t), "early"))
+	b.run("touch go")
+	equal(t, (<-ended).Detail, "the cell did not run: it was cancelled")
 }
 
 func TestErrorsAndDeathsOfInterpreters(t *testing.T) {

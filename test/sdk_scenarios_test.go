@@ -41,7 +41,7 @@ func runGoScenarios(ctx context.Context, client *ramet.Client, env map[string]st
 			s.say("==", name)
 			map[string]func(){
 				"cycle": s.cycle, "commands": s.commands, "input": s.input, "streams": s.streams, "processes": s.processes, "files": s.files, "watch": s.watch,
-				"code": s.code, "figures": s.figures, "forks": s.forks, "history": s.history, "pauses": s.pauses, "settings": s.settings,
+				"code": s.code, "cancels": s.cancels, "figures": s.figures, "forks": s.forks, "history": s.history, "pauses": s.pauses, "settings": s.settings,
 				"network": s.network, "storage": s.storage, "templates": s.templates, "grading": s.grading, "operator": s.operator,
 				"errors": s.errors, "lossy": s.lossy, "connections": s.connections, "restart": s.restart,
 			}[name]()
@@ -242,6 +242,23 @@ func (s *scenario) code() {
 	note := func(event string) { events = slices.Compact(append(events, event)) }
 	run(ramet.Cell{Code: "print(1); 2", Stdout: onText(func(string) { note("stdout") }), OnResult: func(ramet.CellResult) { note("result") }})
 	s.say(events...)
+}
+
+func (s *scenario) cancels() {
+	sandbox := s.create(ramet.CreateOptions{})
+	first := got(sandbox.RunCell(s.ctx, ramet.Cell{Code: s.env["UNTIL_GO"], Stdout: onText(func(string) {
+		briefly, leave := context.WithTimeout(s.ctx, 100*time.Millisecond)
+		defer leave()
+		_, _ = sandbox.RunCell(briefly, ramet.Cell{Code: "x = 0", IdempotencyKey: "second"})
+		done(sandbox.Cancel(s.ctx, "second"))
+		got(sandbox.Files().Write(s.ctx, "go", nil))
+	})}))
+	s.say(first.Outcome, s.value(sandbox, "x"))
+	sleeper := got(sandbox.Start(s.ctx, ramet.Command{Line: "sleep 600", IdempotencyKey: "sleeper"}))
+	done(errors.Join(sandbox.Cancel(s.ctx, "sleeper"), sandbox.Cancel(s.ctx, "early")))
+	end := got(sleeper.Wait(s.ctx))
+	s.say(end.Outcome, end.Signal)
+	s.say(refusalOf(sandbox.Exec(s.ctx, ramet.Command{Line: "1", IdempotencyKey: "early"})).Code, refusalOf(sandbox.RunCell(s.ctx, ramet.Cell{IdempotencyKey: "early"})).Code)
 }
 
 func (s *scenario) figures() {

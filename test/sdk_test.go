@@ -30,6 +30,10 @@ const echoServer = `import socket
 server = socket.create_server(("127.0.0.1", 8000)); print("listening", flush=True)
 peer = server.accept()[0]; peer.sendall(peer.makefile("rb").read()); peer.close()`
 
+const cellUntilGo = `import os, time
+x = 41; print(end=".", flush=True)
+while not os.path.exists("go"): time.sleep(0.01)`
+
 // scenariosIn maps the names in a list of scenarios, or in what an SDK has said of them, to their lines.
 func scenariosIn(text string) (names []string, lines map[string]string) {
 	lines = map[string]string{}
@@ -71,7 +75,7 @@ func TestSDKScenarios(t *testing.T) {
 		proxy := newFaultyProxy(t, s.url, func() { arrive(); <-restarted })
 		env := map[string]string{
 			"RAMET_API_KEY": key.Secret, "PROJECT": project, "PROXY": proxy.URL, "SCENARIOS": testdata + "/sdks/scenarios.txt",
-			"TAR": dir + "/files.tar", "IMAGE": "oci:" + dir + "/image", "ECHO": echoServer, "PYTHONDONTWRITEBYTECODE": "1",
+			"TAR": dir + "/files.tar", "IMAGE": "oci:" + dir + "/image", "ECHO": echoServer, "UNTIL_GO": cellUntilGo, "PYTHONDONTWRITEBYTECODE": "1",
 		}
 		command := s.shellWithin(ctx, t.TempDir(), "exec "+program)
 		for name, value := range env {

@@ -48,6 +48,7 @@ const (
 	MethodKeepWatch                      // FileRequest
 	MethodTakeEvents                     // FileRequest -> FileEvent...
 	MethodEndWatch                       // FileRequest
+	MethodCancel                         // Cancel
 )
 
 // The messages within a stream.
@@ -205,6 +206,12 @@ type Attach struct {
 type Signal struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
+}
+
+// Cancel kills a command and interrupts a cell, by their ids. If neither is known, neither may start later.
+type Cancel struct {
+	Command string `json:"command"`
+	Cell    string `json:"cell"`
 }
 
 // Resize changes the size of a process's terminal.

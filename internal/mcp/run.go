@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -15,9 +16,8 @@ const (
 	defaultTimeoutSeconds = 120
 	maxTimeoutSeconds     = 24 * 60 * 60
 	// stopGrace is how long a cancelled call goes on, to stop what it has started.
-	stopGrace      = 5 * time.Second
-	interruptEvery = 500 * time.Millisecond
-	maxFigures     = 10
+	stopGrace  = 5 * time.Second
+	maxFigures = 10
 )
 
 type timed struct {
@@ -56,14 +56,16 @@ func (t toolbox) addRunning() {
 			"Install missing packages with run_command.", t.runCode)
 }
 
-// outlasting returns a context that ends a little after ctx. To hang up at once would leave the command running.
-func outlasting(ctx context.Context) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })
-	return longer, func() {
-		stop()
-		cancel()
+// cancellable runs a command or a cell under a new key, and stops it if ctx ends. To hang up would leave it running.
+func cancellable[End any](ctx context.Context, sandbox *ramet.Sandbox, run func(key string) (End, error)) (End, error) {
+	key := rand.Text()
+	end, err := run(key)
+	if err != nil && ctx.Err() != nil {
+		grace, done := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+		defer done()
+		_ = sandbox.Cancel(grace, key) // If this fails, its timeout still holds.
 	}
+	return end, err
 }
 
 func runCommand(ctx context.Context, sandbox *ramet.Sandbox, in commandInput, a *answer) error {
@@ -71,17 +73,12 @@ func runCommand(ctx context.Context, sandbox *ramet.Sandbox, in commandInput, a 
 	if err != nil {
 		return err
 	}
-	running, done := outlasting(ctx)
-	defer done()
-	output, spare := newTranscript(), func() bool { return false }
+	output := newTranscript()
 	defer output.release()
-	exit, err := sandbox.Stream(running, ramet.Command{Line: in.Command, Dir: in.Cwd, Timeout: timeout}, ramet.Streams{
-		Stdout: output, Stderr: output,
-		Started: func(p *ramet.Process) {
-			spare = context.AfterFunc(ctx, func() { _ = p.Kill(running) }) // If this fails, its timeout still holds.
-		},
+	exit, err := cancellable(ctx, sandbox, func(key string) (ramet.Exit, error) {
+		command := ramet.Command{Line: in.Command, Dir: in.Cwd, Timeout: timeout, IdempotencyKey: key}
+		return sandbox.Stream(ctx, command, ramet.Streams{Stdout: output, Stderr: output})
 	})
-	spare()
 	if output.show(ctx, sandbox, a); ramet.Is(err, ramet.OutputDropped) && exit.Outcome != "" {
 		a.note("Some output is missing: %v.", err)
 	} else if err != nil {
@@ -110,7 +107,7 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 	if err != nil {
 		return err
 	}
-	// Cells wait here, and not in the sandbox, so that to cancel one never interrupts another.
+	// Cells wait here, and not in the sandbox, so that a timeout does not count the wait, and a restart ends no other cell.
 	language := cmp.Or(in.Language, "python")
 	release, err := t.turns.take(ctx, "cell "+sandbox.ID+" "+language)
 	if err != nil {
@@ -120,14 +117,16 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 	output := newTranscript()
 	defer output.release()
 	shown := &display{sandbox: sandbox, output: output, answer: a}
-	cell := ramet.Cell{
-		Code: in.Code, Language: language, Timeout: timeout, Stdout: output, Stderr: output, StreamOnly: true,
-		OnResult: func(result ramet.CellResult) { shown.add(ctx, result) },
+	run := func(key string) (ramet.Execution, error) {
+		return sandbox.RunCell(ctx, ramet.Cell{
+			Code: in.Code, Language: language, Timeout: timeout, IdempotencyKey: key, Stdout: output, Stderr: output, StreamOnly: true,
+			OnResult: func(result ramet.CellResult) { shown.add(ctx, result) },
+		})
 	}
-	execution, err := runInterruptibly(ctx, sandbox, cell)
+	execution, err := cancellable(ctx, sandbox, run)
 	if ramet.Is(err, ramet.Conflict) && sandbox.RestartContext(ctx, language) == nil {
 		a.note("The interpreter had died, so this is a new one, without the earlier variables.")
-		execution, err = runInterruptibly(ctx, sandbox, cell)
+		execution, err = cancellable(ctx, sandbox, run)
 	}
 	if e := execution.Error; e != nil {
 		output.line(cmp.Or(e.Traceback, e.Name+": "+e.Value))
@@ -144,27 +143,6 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 		a.note("no output")
 	}
 	return nil
-}
-
-// runInterruptibly repeats its interrupt, since the first may come before the cell has begun.
-func runInterruptibly(ctx context.Context, sandbox *ramet.Sandbox, cell ramet.Cell) (ramet.Execution, error) {
-	running, done := outlasting(ctx)
-	stopped := make(chan struct{})
-	spare := context.AfterFunc(ctx, func() {
-		defer close(stopped)
-		for running.Err() == nil {
-			_ = sandbox.InterruptContext(running, cell.Language) // If this fails, its timeout still holds.
-			select {
-			case <-time.After(interruptEvery):
-			case <-running.Done():
-			}
-		}
-	})
-	execution, err := sandbox.RunCell(running, cell)
-	if done(); !spare() {
-		<-stopped
-	}
-	return execution, err
 }
 
 // display takes a cell's results. Figures that do not fit in the answer become files.

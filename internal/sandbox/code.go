@@ -92,6 +92,14 @@ func (g *Guest) RunCodeOrRestart(ctx context.Context, cell guest.Cell) (*CellRun
 	return g.RunCode(ctx, cell, "")
 }
 
+// Cancel kills the command, or interrupts the cell, that has an idempotency key. One that has not begun never does.
+func (g *Guest) Cancel(ctx context.Context, idempotencyKey string) error {
+	var ids guest.Cancel
+	ids.Command, _ = processID("p", idempotencyKey, nil)
+	ids.Cell, _ = processID("c", idempotencyKey, nil)
+	return g.Client.Cancel(ctx, ids)
+}
+
 // ReadCell returns what is kept of an earlier cell's events.
 func (g *Guest) ReadCell(ctx context.Context, id string) (*CellRun, error) {
 	return g.asCell(g.Follow(ctx, guest.Attach{ID: id, From: guest.Offsets{-1, -1}, Cell: true}))

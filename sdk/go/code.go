@@ -112,7 +112,7 @@ func (s *Sandbox) RunCode(ctx context.Context, code string) (Execution, error) {
 	return s.RunCell(ctx, Cell{Code: code})
 }
 
-// RunCell runs a cell to its end. If ctx ends first, the cell runs on.
+// RunCell runs a cell to its end. If ctx ends first, the cell runs on until Cancel.
 func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 	if !utf8.ValidString(cell.Code) { // JSON would turn it into other code.
 		return Execution{}, &Error{Code: InvalidArgument, Field: "code", Message: "code: is not UTF-8"}

@@ -84,6 +84,11 @@ func (c Command) request(path string) request {
 	}{c, milliseconds(c.Timeout)}}
 }
 
+// Cancel kills the command, or interrupts the cell, that has an IdempotencyKey. One that has not begun never does.
+func (s *Sandbox) Cancel(ctx context.Context, idempotencyKey string) error {
+	return s.client.call(ctx, request{method: http.MethodPost, path: s.path() + "/cancel", json: map[string]string{"idempotency_key": idempotencyKey}, repeatable: true}, nil)
+}
+
 // Run runs a shell line to its end.
 func (s *Sandbox) Run(ctx context.Context, line string) (Result, error) {
 	return s.Exec(ctx, Command{Line: line})
@@ -97,8 +102,8 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Result, error) {
 }
 
 // Stream runs a command to its end, and passes its output on as it comes. If
-// ctx ends first, the command runs on. If output was missed, it returns both the
-// outcome and an OutputDropped error.
+// ctx ends first, the command runs on until Cancel. If output was missed, it
+// returns both the outcome and an OutputDropped error.
 func (s *Sandbox) Stream(ctx context.Context, command Command, streams Streams) (Exit, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -89,6 +89,11 @@ type ContextList struct {
 	Contexts []Context `json:"contexts"`
 }
 
+// Cancel names a command or a cell, for a caller that may not have its id.
+type Cancel struct {
+	IdempotencyKey string `json:"idempotency_key" minLength:"1" maxLength:"255" doc:"The Idempotency-Key that it was sent with"`
+}
+
 // RunCell is the request of both routes that run one.
 type RunCell struct {
 	InSandbox
@@ -103,6 +108,13 @@ func (in *RunCell) run(ctx context.Context, g *sandbox.Guest) (*sandbox.CellRun,
 func (s *server) registerCode() {
 	inGuest(s, withJSON[Execution](s, operation("runCode", http.MethodPost, "/code", http.StatusOK, "Run a cell of code to its end")), runCode)
 	inGuest(s, withEvents[CellEvent](s, operation("runCodeStream", http.MethodPost, "/code/stream", http.StatusOK, "Run a cell of code, and stream what it shows")), s.streamCode)
+	inGuest(s, operation("cancel", http.MethodPost, "/cancel", http.StatusNoContent, "Kill a command, interrupt a cell, or keep either from starting"),
+		func(ctx context.Context, g *sandbox.Guest, in *struct {
+			InSandbox
+			Body Cancel
+		}) (*struct{}, error) {
+			return nil, g.Cancel(ctx, in.Body.IdempotencyKey)
+		})
 	inGuest(s, operation("listContexts", http.MethodGet, "/contexts", http.StatusOK, "List the interpreters"),
 		func(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ContextList], error) {
 			found, err := g.Contexts(ctx, guest.ContextRequest{Op: guest.ListContexts}, "")

@@ -85,6 +85,8 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.listProcesses)
 	case guest.MethodSignal:
 		return decoded(a.signal)
+	case guest.MethodCancel:
+		return decoded(a.cancel)
 	case guest.MethodResize:
 		return decoded(a.resize)
 	case guest.MethodInput:

@@ -40,10 +40,9 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 	p.starters.Add(1)
 	defer p.starters.Add(-1)
 	if fresh && cell.Tethered {
-		p.abandoned = make(chan struct{})
 		go func() {
 			if <-stream.Done(); !errors.Is(stream.Err(), wire.ErrNewEpoch) { // A fork, a pause or a restart interrupts nothing.
-				close(p.abandoned)
+				p.cancel()
 			}
 		}()
 	}
@@ -103,8 +102,8 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) (exit *gu
 	select {
 	case in.turn <- struct{}{}:
 		defer func() { <-in.turn }()
-	case <-p.abandoned:
-		return &guest.Exit{Outcome: guest.Exited, Code: 1, Detail: "the cell did not run: its caller had left"}
+	case <-p.cancelled:
+		return cancelledEarly()
 	case <-expired:
 		return &guest.Exit{Outcome: guest.TimedOut, Detail: fmt.Sprintf("the cell did not run: the context was still busy after %v", timeout)}
 	}
@@ -119,6 +118,11 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) (exit *gu
 	if k == nil || k.dead() {
 		return &guest.Exit{Outcome: guest.Signaled, Detail: "the cell did not run: the interpreter had died"}
 	}
+	select {
+	case <-p.cancelled: // While the interpreter started, or just as its turn came.
+		return cancelledEarly()
+	default:
+	}
 	k.cells++
 	defer func() { exit.Count = k.cells }()
 	k.cell.Store(p)
@@ -128,7 +132,7 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) (exit *gu
 	k.send(cell)
 
 	var timedOut bool
-	abandoned := p.abandoned
+	cancelled := p.cancelled
 	var again, giveUp <-chan time.Time
 	for {
 		select {
@@ -147,18 +151,22 @@ func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) (exit *gu
 			return &exit
 		case <-expired:
 			timedOut, again, giveUp = true, time.After(leastRun-time.Since(began)), time.After(interruptGrace)
-		case <-abandoned:
-			abandoned, again = nil, time.After(leastRun-time.Since(began))
+		case <-cancelled:
+			cancelled, again = nil, time.After(leastRun-time.Since(began))
 		case <-in.interrupt:
 			again = time.After(leastRun - time.Since(began))
 		case <-again:
-			if k.interrupt(); timedOut || abandoned != p.abandoned {
+			if k.interrupt(); timedOut || cancelled == nil {
 				again = time.After(interruptEvery)
 			}
 		case <-giveUp:
 			go k.stop(fmt.Sprintf("the cell ignored interrupts for %v after its timeout, so the interpreter was killed", interruptGrace))
 		}
 	}
+}
+
+func cancelledEarly() *guest.Exit {
+	return &guest.Exit{Outcome: guest.Exited, Code: 1, Detail: "the cell did not run: it was cancelled"}
 }
 
 // readAtStart reports whether an interpreter that is running already would miss one of the variables.

@@ -168,6 +168,19 @@ func (a *agent) signal(request *guest.Signal, _ *wire.Stream) error {
 	return nil
 }
 
+func (a *agent) cancel(request *guest.Cancel, stream *wire.Stream) error {
+	command, cell := a.processes.findOrBar(request)
+	if cell != nil {
+		cell.cancel()
+	}
+	if command == nil {
+		return nil
+	} else if <-command.started; command.startErr != nil {
+		return nil
+	}
+	return a.signal(&guest.Signal{ID: request.Command, Name: "SIGKILL"}, stream)
+}
+
 func errEnded(p *process) error {
 	return fault.New(fault.Conflict, "process %s has ended", p.info.ID)
 }

@@ -28,8 +28,9 @@ type process struct {
 	// A cell has no process of its own, and is in the table only to be followed.
 	isCell bool
 	code   string
-	// abandoned is closed once the starter of a tethered cell has left.
-	abandoned chan struct{}
+	// cancel closes cancelled, which interrupts a cell or keeps it from running.
+	cancel    func()
+	cancelled chan struct{}
 	note      atomic.Pointer[string]
 	// starters counts the requests that have started it, or repeat that, and follow it.
 	starters atomic.Int32

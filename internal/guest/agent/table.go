@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"ramet/internal/fault"
+	"ramet/internal/guest"
 )
 
 // What the agent remembers. It lives in the sandbox's own memory.
@@ -46,12 +47,14 @@ func (t *processTable) claim(id, fingerprint string) (p *process, fresh bool, er
 		return p, false, nil
 	}
 	if fingerprint != "" && slices.Contains(t.forgotten, id) {
-		return nil, false, fault.New(fault.Conflict, "the command with this Idempotency-Key has run, and its result is no longer kept")
+		return nil, false, fault.New(fault.Conflict, "the command with this Idempotency-Key was cancelled, or has run and its result is no longer kept")
 	}
 	if t.byID == nil {
 		t.byID = make(map[string]*process)
 	}
 	p = &process{fingerprint: fingerprint, output: newOutputLog(t.outputCapacity), started: make(chan struct{}), inputTurn: make(chan struct{}, 1)}
+	p.cancelled = make(chan struct{})
+	p.cancel = sync.OnceFunc(func() { close(p.cancelled) })
 	t.byID[id] = p
 	t.running.Add(1)
 	return p, true, nil
@@ -80,9 +83,25 @@ func (t *processTable) retire(p *process) {
 		t.endedSize -= oldest.keptBytes
 		delete(t.byID, oldest.info.ID)
 		if oldest.fingerprint != "" {
-			t.forgotten = append(t.forgotten[max(0, len(t.forgotten)-keptKeys+1):], oldest.info.ID)
+			t.bar(oldest.info.ID)
 		}
 	}
+}
+
+// bar keeps an id from being started. The caller has the lock.
+func (t *processTable) bar(id string) {
+	t.forgotten = append(t.forgotten[max(0, len(t.forgotten)-keptKeys+1):], id)
+}
+
+// findOrBar bars both ids if neither is known, since a cancel can overtake its start.
+func (t *processTable) findOrBar(ids *guest.Cancel) (command, cell *process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if command, cell = t.byID[ids.Command], t.byID[ids.Cell]; command == nil && cell == nil {
+		t.bar(ids.Command)
+		t.bar(ids.Cell)
+	}
+	return command, cell
 }
 
 // wakeWriters has those that wait for a reader look again.

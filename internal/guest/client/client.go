@@ -29,7 +29,7 @@ type Client struct {
 
 // Connect takes over the host's ends of a channel, and greets the agent.
 func Connect(ctx context.Context, fromGuest io.ReadCloser, toGuest io.WriteCloser, options wire.Options) (*Client, error) {
-	options.Urgent = []wire.Tag{guest.MethodSignal, guest.MethodResize, guest.MethodProcesses}
+	options.Urgent = []wire.Tag{guest.MethodSignal, guest.MethodCancel, guest.MethodResize, guest.MethodProcesses}
 	options.Connection, options.Standing = guest.MethodDial, guest.MethodEnds
 	host, err := wire.Connect(ctx, fromGuest, toGuest, options)
 	if err != nil {

@@ -150,6 +150,11 @@ func (c *Client) Signal(ctx context.Context, request guest.Signal) error {
 	return c.do(ctx, guest.MethodSignal, request)
 }
 
+// Cancel stops a command or a cell, even one that has not come yet.
+func (c *Client) Cancel(ctx context.Context, request guest.Cancel) error {
+	return c.do(ctx, guest.MethodCancel, request)
+}
+
 // Resize changes the size of a process's terminal.
 func (c *Client) Resize(ctx context.Context, request guest.Resize) error {
 	return c.do(ctx, guest.MethodResize, request)

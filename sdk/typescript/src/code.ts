@@ -12,7 +12,7 @@ export interface CellOptions {
   timeoutMs?: number;
   /** Makes a second run with it find the first one's cell. */
   idempotencyKey?: string;
-  /** Interrupts the context, unless the cell was given an `idempotencyKey` to be found again by. */
+  /** Cancels the cell, unless it was given an `idempotencyKey` to be found again by. */
   signal?: AbortSignal;
 }
 
@@ -29,15 +29,14 @@ export class CellStream implements AsyncIterable<CellEvent> {
   /** @internal */
   constructor(transport: Transport, sandboxPath: string, code: string, { idempotencyKey, signal, ...options }: CellOptions) {
     const request = { method: "POST", path: `${sandboxPath}/code/stream`, json: { ...options, code }, idempotencyKey: idempotencyKey || newIdempotencyKey(), signal };
-    const interrupt = (): Promise<void> => new Contexts(transport, sandboxPath).interrupt(options.context ?? options.language ?? "python");
-    this.#events = this.read(transport, request, idempotencyKey ? undefined : interrupt);
+    this.#events = this.read(transport, request, idempotencyKey ? undefined : () => transport.abandon(sandboxPath, request));
   }
 
   [Symbol.asyncIterator](): AsyncGenerator<CellEvent> {
     return this.#events;
   }
 
-  private async *read(transport: Transport, request: Request, interrupt?: () => Promise<void>): AsyncGenerator<CellEvent> {
+  private async *read(transport: Transport, request: Request, abandoned?: () => Promise<void>): AsyncGenerator<CellEvent> {
     request.signal?.throwIfAborted();
     let refused = false;
     try {
@@ -55,7 +54,7 @@ export class CellStream implements AsyncIterable<CellEvent> {
       refused = error instanceof RametError;
       throw error;
     } finally {
-      if (!this.execution.outcome && !refused) await interrupt?.().catch(() => {}); // The caller's own error matters more.
+      if (!this.execution.outcome && !refused) await abandoned?.();
     }
   }
 

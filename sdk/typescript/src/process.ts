@@ -3,7 +3,7 @@ import { ConflictError, invalid, isGone, OutputDroppedError } from "./errors.js"
 import { Output, type Exit } from "./output.js";
 import { Scope } from "./subscription.js";
 import { newIdempotencyKey, type Request, type Transport } from "./transport.js";
-import { fromWire, segment } from "./wire.js";
+import { segment } from "./wire.js";
 
 /** A line for `bash -c`, or a program and its arguments to run without a shell. */
 export type Command = string | readonly string[];
@@ -155,13 +155,6 @@ export function streamCommand(transport: Transport, sandboxPath: string, command
     });
     return process;
   };
-  // If its id has not come yet, the same request finds it.
-  const find = async (): Promise<Process | undefined> => {
-    for await (const line of transport.lines(start, [])) return new Process(transport, sandboxPath, fromWire(line.process));
-    return undefined;
-  };
-  const kill = async (): Promise<void> => (output.process ?? (await find()))?.kill();
-  const abandoned = options.idempotencyKey ? undefined : (): Promise<void> => kill().catch(() => {}); // The caller's own error matters more.
-  const output: Output = new Output({ transport, sandboxPath, follow: true, next: { stdout: 0, stderr: 0 }, start, started, scope, abandoned });
-  return output;
+  const abandoned = options.idempotencyKey ? undefined : (): Promise<void> => transport.abandon(sandboxPath, start);
+  return new Output({ transport, sandboxPath, follow: true, next: { stdout: 0, stderr: 0 }, start, started, scope, abandoned });
 }

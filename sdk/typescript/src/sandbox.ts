@@ -124,9 +124,14 @@ export class Sandbox implements AsyncDisposable {
     return cell.execution;
   }
 
-  /** Runs code for a `for await` loop over its events. To leave the loop early interrupts its context. */
+  /** Runs code for a `for await` loop over its events. To leave the loop early cancels it. */
   streamCode(code: string, options: CellOptions = {}): CellStream {
     return new CellStream(this.#transport, this.#path, code, options);
+  }
+
+  /** Kills the command, or interrupts the cell, that has this key. One that has not begun never does. */
+  cancel(idempotencyKey: string): Promise<void> {
+    return this.call("POST", "/cancel", { json: { idempotencyKey }, repeatable: true });
   }
 
   /** Returns a copy that carries on from the present state: processes, memory and files. This one runs on. */

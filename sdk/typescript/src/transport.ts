@@ -124,6 +124,12 @@ export class Transport {
     );
   }
 
+  /** Cancels a command or a cell for a caller that is leaving, and so does not wait for long. */
+  async abandon(sandboxPath: string, { idempotencyKey }: Request): Promise<void> {
+    const options = { json: { idempotencyKey }, repeatable: true, signal: AbortSignal.timeout(5000) };
+    await this.call("POST", `${sandboxPath}/cancel`, options).catch(() => {}); // The caller's own error matters more.
+  }
+
   async bytes(request: Request): Promise<Uint8Array> {
     return this.retrying(request, async () => new Uint8Array(await this.guard((await this.once(request)).arrayBuffer(), request)));
   }

@@ -17,6 +17,7 @@ BODIES = {
     **dict.fromkeys(["writeArchive", "writeVolumeArchive"], world.tar),
     **dict.fromkeys(["writeFile", "writeVolumeFile", "writeInput"], lambda: b"text"),
     "buildTemplate": lambda: {"from": world.IMAGE, "steps": [{"run": "echo built"}]},
+    "cancel": lambda: {"idempotency_key": world.new_name()},
     "createVolume": lambda: {"name": world.new_name()},
     "createWebhook": lambda: {"url": "http://ok.test/"},
     "diff": lambda: {"from": {"snapshot": world.snapshot()}, "to": {"sandbox": world.sandbox()}},

@@ -1,6 +1,7 @@
-"""However a stream is split or cut, its output is exact; and one that is garbled gives a RametError."""
+"""However a stream is split or cut, its output is exact; and one that is garbled gives a RametError. A cancel starts nothing."""
 
 import base64
+import contextlib
 import json
 import os
 import random
@@ -26,11 +27,15 @@ def stream_of(output, begin):
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
+def sandbox_at(answer, retry_for=30):
+    return ramet.Client("127.0.0.1:9", "key", retry_for=retry_for, http=httpx.Client(transport=httpx.MockTransport(answer))).sandbox("s")
+
+
 def run(body_for, retry_for):
     def answer(request):
         return httpx.Response(200, content=(part for _, part in pieces(body_for(int(request.url.params.get("stdout_offset", 0))), 80)))
 
-    return ramet.Client("127.0.0.1:9", "key", retry_for=retry_for, http=httpx.Client(transport=httpx.MockTransport(answer))).sandbox("s").run("c")
+    return sandbox_at(answer, retry_for).run("c")
 
 
 for _ in range(50):
@@ -54,4 +59,20 @@ for _ in range(50):
     assert (
         head == text if len(text) <= MAX_TEXT else (head, rest[1]) == (text[: MAX_TEXT // 2], text[-MAX_TEXT // 2 :]) and str(len(text) - MAX_TEXT) in rest[0]
     )
+
+sent = []
+
+
+def limit_then_interrupt(request):
+    sent.append(request)
+    if len(sent) == 2:
+        raise KeyboardInterrupt
+    return httpx.Response(429, json={"code": "rate_limited"}) if len(sent) == 1 else httpx.Response(204)
+
+
+with contextlib.suppress(KeyboardInterrupt):
+    sandbox_at(limit_then_interrupt).run("c")
+[start, _, cancel] = sent
+assert cancel.url.path.endswith("/cancel") and json.loads(cancel.content) == {"idempotency_key": start.headers["Idempotency-Key"]}
+assert cancel.extensions["timeout"]["read"] == 5
 print("passed")

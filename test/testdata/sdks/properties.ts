@@ -1,4 +1,4 @@
-// However a stream is split or cut, its output is exact; and one that is garbled gives a RametError.
+// However a stream is split or cut, its output is exact; and one that is garbled gives a RametError. A cancel starts nothing.
 
 import assert from "node:assert/strict";
 import { Readable } from "node:stream";
@@ -26,7 +26,20 @@ function run(bodyFor: (begin: number) => Buffer, retryForMs: number) {
   return new Client({ url: "127.0.0.1:9", apiKey: "key", retryForMs, fetch }).sandbox("s").run("c");
 }
 
+async function cancelStartsNothing() {
+  const stop = new AbortController();
+  const sent: [string, boolean][] = [];
+  const fetch = async (url: unknown, init?: RequestInit) => {
+    sent.push([new URL(String(url)).pathname.replace("/api/v1/sandboxes/s", ""), init?.signal?.aborted === false]);
+    stop.abort();
+    return sent.length === 1 ? Response.json({ code: "rate_limited" }, { status: 429 }) : new Response(null, { status: 204 });
+  };
+  await assert.rejects(new Client({ url: "127.0.0.1:9", apiKey: "key", fetch }).sandbox("s").run("c", { signal: stop.signal }), DOMException);
+  assert.deepEqual(sent, [["/exec/stream", true], ["/cancel", true]]);
+}
+
 async function main() {
+  await cancelStartsNothing();
   const alphabet = [...["a", "\n", "é€😀", "\ufeff"].map((text) => Buffer.from(text)), Buffer.of(0xff), Buffer.of(0xe2, 0x82)];
   for (let left = 50; left > 0; left--) {
     const output = Buffer.concat(Array.from({ length: below(30) }, () => alphabet[below(alphabet.length)]));

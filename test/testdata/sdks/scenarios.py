@@ -9,11 +9,13 @@ import traceback
 from datetime import datetime, timezone
 from pathlib import Path
 
+import httpx
 import ramet
 from ramet import AsyncClient, AsyncSandbox
 
 HOME = "/home/user"
 PROJECT, PROXY, TAR = os.environ["PROJECT"], os.environ["PROXY"], Path(os.environ["TAR"])
+UNTIL_GO = os.environ["UNTIL_GO"]
 LINES = "for i in $(seq 40); do echo $i; sleep 0.01; done"
 
 
@@ -165,6 +167,25 @@ async def code(client):
             async for _ in cell:
                 break
         assert (await sandbox.run_code("x")).text == "41"
+
+
+async def cancels(client):
+    async def leave(response):
+        if response.url.path.endswith("/stream"):
+            await response.aclose()
+            raise KeyError
+
+    async with await AsyncSandbox.create() as sandbox, httpx.AsyncClient(event_hooks={"response": [leave]}) as http:
+        impatient, first = AsyncClient(http=http).sandbox(sandbox.id), sandbox.stream_code(UNTIL_GO)
+        async for _ in first:
+            await refusal(KeyError, lambda: impatient.run_code("x = 0"))
+            await sandbox.files.write("go", "")
+        say(first.execution.outcome, (await sandbox.run_code("x")).text)
+        await refusal(KeyError, lambda: impatient.run("sleep 600"))
+        end = await (await sandbox.processes())[0].wait()
+        say(end.outcome, end.signal)
+        await sandbox.cancel("early")
+        say(*[(await refusal(ramet.ConflictError, lambda run=run: run("1", idempotency_key="early"))).code for run in (sandbox.run, sandbox.run_code)])
 
 
 async def figures(client):

@@ -9,7 +9,7 @@ import * as ramet from "ramet";
 import { Client, Sandbox } from "ramet";
 
 const home = "/home/user";
-const { PROJECT, PROXY, TAR, IMAGE, ECHO, SCENARIOS } = process.env as Record<string, string>;
+const { PROJECT, PROXY, TAR, IMAGE, ECHO, UNTIL_GO, SCENARIOS } = process.env as Record<string, string>;
 const client = new Client();
 
 function say(...values: unknown[]) {
@@ -167,6 +167,24 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(...new Set((await take(sandbox.streamCode("print(1); 2"))).map((event) => event.type)));
     await take(sandbox.streamCode("print(1, flush=True); time.sleep(600)"), 1);
     assert.equal((await sandbox.runCode("x")).text, "41");
+  },
+
+  async cancels() {
+    await using sandbox = await Sandbox.create();
+    const leaveEarly = (how: "run" | "runCode", what: string) => {
+      const stop = new AbortController();
+      const impatient = new Client({ fetch: (url, init) => fetch(url, init).finally(() => stop.abort()) }).sandbox(sandbox.id);
+      return refusal(DOMException, impatient[how](what, { signal: stop.signal }));
+    };
+    const first = sandbox.streamCode(UNTIL_GO);
+    for await (const event of first) if (event.type === "stdout") await leaveEarly("runCode", "x = 0").then(() => sandbox.files.write("go", ""));
+    say(first.execution.outcome, (await sandbox.runCode("x")).text);
+    await leaveEarly("run", "sleep 600");
+    const end = await (await sandbox.processes())[0].wait();
+    say(end.outcome, end.signal);
+    await sandbox.cancel("early");
+    const early = { idempotencyKey: "early" };
+    say((await refusal(ramet.ConflictError, sandbox.run("1", early))).code, (await refusal(ramet.ConflictError, sandbox.runCode("1", early))).code);
   },
 
   async figures() {

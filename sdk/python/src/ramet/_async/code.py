@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from .._runtime import async_clean_up
 from .._wire import decode, segment
 from ..errors import RametError
 from ..results import CellError, CellEvent, CellResult, Execution
@@ -46,7 +45,7 @@ class AsyncCellStream(AsyncReader[CellEvent]):
     """Set once the loop has ended."""
 
     def __init__(self, transport: AsyncTransport, sandbox_path: str, cell: dict[str, Any], idempotency_key: str | None) -> None:
-        self._transport, self._contexts, self._findable = transport, AsyncContexts(transport, sandbox_path), bool(idempotency_key)
+        self._transport, self._sandbox_path, self._findable = transport, sandbox_path, bool(idempotency_key)
         self._request = Request("POST", f"{sandbox_path}/code/stream", json=cell, idempotency_key=key_or_new(idempotency_key))
         self._seen = {"text": 0, "result": 0}  # A repeated request sends everything again, so these say what to pass over.
         self._printed: dict[str, list[str]] = {"stdout": [], "stderr": []}
@@ -70,8 +69,7 @@ class AsyncCellStream(AsyncReader[CellEvent]):
             raise
         finally:
             if not (self.execution or refused or self._findable):
-                cell = self._request.json
-                await async_clean_up(lambda: self._contexts.interrupt(cell["context"] or cell["language"] or "python"))
+                await self._transport.abandon(self._sandbox_path, self._request)
 
     def _take(self, line: Line) -> CellEvent | None:
         kind = line["type"]

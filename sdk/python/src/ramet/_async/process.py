@@ -150,7 +150,7 @@ class AsyncCommandStream(AsyncOutput):
             if self._feeder:
                 self._feeder.stop()
             if not (self.exit or refused or self._findable):
-                await async_clean_up(self._kill)
+                await self._transport.abandon(self._sandbox_path, self._start)
         if self._feed_error:
             raise self._feed_error
 
@@ -162,11 +162,4 @@ class AsyncCommandStream(AsyncOutput):
             pass  # A command need not read all of its input.
         except Exception as error:
             self._feed_error = error
-            await async_clean_up(self._kill)  # It must not take a part of its input for the whole.
-
-    async def _kill(self) -> None:
-        process = self.process
-        if not process:  # Its id has not come yet, and the same request finds it.
-            async with aclosing(self._transport.lines(self._start, ())) as lines:
-                process = AsyncProcess(self._transport, self._sandbox_path, (await anext(lines))["process"])
-        await process.kill()
+            await async_clean_up(self.process.kill)  # It must not take a part of its input for the whole.

@@ -191,9 +191,13 @@ class AsyncSandbox(AsyncClosing):
     def stream_code(
         self, code: str, *, language: str | None = None, context: str | None = None, timeout: float | None = None, idempotency_key: str | None = None
     ) -> AsyncCellStream:
-        """Runs code for a loop over its events. To leave the loop early interrupts its context, unless it has an `idempotency_key` to be found again by."""
+        """Runs code for a loop over its events. To leave the loop early cancels it, unless it has an `idempotency_key` to be found again by."""
         cell = {"code": code, "language": language, "context": context, "timeout_ms": ms(timeout, "timeout")}
         return AsyncCellStream(self._transport, self._path, cell, idempotency_key)
+
+    async def cancel(self, idempotency_key: str) -> None:
+        """Kills the command, or interrupts the cell, that has this key. One that has not begun never does."""
+        await self._call("POST", "/cancel", json={"idempotency_key": idempotency_key}, repeatable=True)
 
     @overload
     async def fork(self, **options: Unpack[ForkOptions]) -> AsyncSandbox: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from .._runtime import WHOLE, AsyncData, async_parts, async_sleep, bytes_of
+from .._runtime import WHOLE, AsyncData, async_clean_up, async_parts, async_sleep, bytes_of
 from .._settings import find_key, find_url, http_options
 from .._wire import decode, encode, query_string
 from ..errors import APIConnectionError, InternalError, NotFoundError, RametError, RateLimitError, StoppingError, _invalid, _refused
@@ -38,6 +39,8 @@ class Request:
     repeatable: bool = False
     """This, or a key, says that to send the request twice does no harm."""
     upgrade: str | None = None
+    within: float | None = None
+    """How many seconds to wait for an answer, and to go on trying."""
 
 
 def key_or_new(idempotency_key: str | None = None) -> str:
@@ -63,7 +66,7 @@ class AsyncBackoff:
         harmless = request.method == "GET" or request.idempotency_key or request.repeatable
         undone = isinstance(error, RateLimitError) or (isinstance(error, APIConnectionError) and error.unsent)
         again = (harmless or undone) and (request.data is None or isinstance(request.data, (*WHOLE, os.PathLike)))
-        self._give_up_at = self._give_up_at or time.monotonic() + self._transport.retry_for
+        self._give_up_at = self._give_up_at or time.monotonic() + min(self._transport.retry_for, request.within or math.inf)
         if not again or not self._transport.may_come_back(error) or time.monotonic() >= self._give_up_at:
             raise error
         await async_sleep(self._pause)
@@ -110,6 +113,11 @@ class AsyncTransport:
                     raise
 
         await self.retrying(Request("DELETE", path, repeatable=True), attempt)
+
+    async def abandon(self, sandbox_path: str, start: Request) -> None:
+        """Cancels a command or a cell for a caller that is leaving, and so does not wait for long."""
+        body = {"idempotency_key": start.idempotency_key}
+        await async_clean_up(lambda: self.call("POST", f"{sandbox_path}/cancel", json=body, repeatable=True, within=5))
 
     async def pages(self, path: str, query: Mapping[str, Any], cursor: str = "after") -> AsyncGenerator[Line, None]:
         query = {"limit": 1000, **query}
@@ -181,6 +189,8 @@ class AsyncTransport:
             headers["Idempotency-Key"] = request.idempotency_key
         if request.upgrade:
             headers |= {"Connection": "Upgrade", "Upgrade": request.upgrade}
+        if request.within:
+            timeout = httpx.Timeout(request.within).as_dict()
         address = self.url + ("" if request.path == "/healthz" else "/api/v1") + request.path + query_string(request.query)
         with self._guard():
             outgoing = self.http.build_request(request.method, address, headers=headers, content=content, extensions={"timeout": timeout})

@@ -122,6 +122,8 @@ func TestErrorsAndDeathsOfInterpreters(t *testing.T) {
 	run := func(cell ramet.Cell) error { return errorOf(b.sandbox.RunCell(bounded(t), cell)) }
 	refused(t, run(ramet.Cell{Language: "cobol"}), ramet.InvalidArgument, "python, javascript")
 	refused(t, run(ramet.Cell{Language: "ts"}), ramet.InvalidArgument, "code-interpreter")
+	must(t, b.sandbox.RestartContext(bounded(t), "sh"))
+	must(t, run(ramet.Cell{Context: "sh"}))
 	refused(t, run(ramet.Cell{Context: "nope"}), ramet.NotFound, "nope")
 	refused(t, run(ramet.Cell{Context: "bash", Language: "python"}), ramet.InvalidArgument, "runs bash")
 	refused(t, run(ramet.Cell{Code: strings.Repeat("x", 4<<20)}), ramet.TooLarge, "limit")

@@ -1,5 +1,7 @@
 package guest
 
+import "cmp"
+
 // The languages that need no Jupyter kernel. Any other is a kernel's name.
 const (
 	Python     = "python"
@@ -7,6 +9,11 @@ const (
 	TypeScript = "typescript"
 	Bash       = "bash"
 )
+
+var languageAliases = map[string]string{"py": Python, "js": JavaScript, "ts": TypeScript, "sh": Bash}
+
+// FullName spells out the alias of a language, or of the context that is named after it.
+func FullName(name string) string { return cmp.Or(languageAliases[name], name) }
 
 // Cell is code to run in an interpreter. It is followed like a process whose two
 // outputs are lines of JSON: Stdout has the interpreter's results and errors, and

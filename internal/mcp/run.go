@@ -5,10 +5,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"ramet/internal/guest"
 	ramet "ramet/sdk/go"
 )
 
@@ -108,7 +110,7 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 		return err
 	}
 	// Cells wait here, and not in the sandbox, so that a timeout does not count the wait, and a restart ends no other cell.
-	language := cmp.Or(in.Language, "python")
+	language := cmp.Or(guest.FullName(in.Language), guest.Python)
 	release, err := t.turns.take(ctx, "cell "+sandbox.ID+" "+language)
 	if err != nil {
 		return err
@@ -124,7 +126,7 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 		})
 	}
 	execution, err := cancellable(ctx, sandbox, run)
-	if ramet.Is(err, ramet.Conflict) && sandbox.RestartContext(ctx, language) == nil {
+	if isDeadInterpreter(err) && sandbox.RestartContext(ctx, language) == nil {
 		a.note("The interpreter had died, so this is a new one, without the earlier variables.")
 		execution, err = cancellable(ctx, sandbox, run)
 	}
@@ -143,6 +145,12 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 		a.note("no output")
 	}
 	return nil
+}
+
+// isDeadInterpreter tells that conflict from the others, for which a restart would only lose the variables.
+func isDeadInterpreter(err error) bool {
+	refusal, ok := errors.AsType[*ramet.Error](err)
+	return ok && refusal.Code == ramet.Conflict && refusal.Field == "context"
 }
 
 // display takes a cell's results. Figures that do not fit in the answer become files.

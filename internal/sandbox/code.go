@@ -54,10 +54,6 @@ type CellRun struct {
 
 var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-var languageAliases = map[string]string{"py": guest.Python, "js": guest.JavaScript, "ts": guest.TypeScript, "sh": guest.Bash}
-
-func normalLanguage(name string) string { return cmp.Or(languageAliases[name], name) }
-
 // RunCode starts a cell. With an idempotency key, starting it a second time finds the first.
 func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey string) (*CellRun, error) {
 	if len(cell.Code) > guest.MaxCodeBytes {
@@ -70,7 +66,7 @@ func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey str
 			return nil, fault.Field("env", "%.100q is not a name of letters, digits and underscores", name)
 		}
 	}
-	if cell.Language = normalLanguage(cell.Language); cell.Context == "" {
+	if cell.Language, cell.Context = guest.FullName(cell.Language), guest.FullName(cell.Context); cell.Context == "" {
 		cell.Language = cmp.Or(cell.Language, guest.Python)
 	}
 	cell.ID, cell.Fingerprint = processID("c", idempotencyKey, cell)
@@ -186,12 +182,12 @@ func CellOutcome(exit *guest.Exit) string {
 // Contexts lists or acts on the sandbox's interpreters.
 func (g *Guest) Contexts(ctx context.Context, request guest.ContextRequest, idempotencyKey string) ([]guest.Context, error) {
 	if request.Op == guest.CreateContext {
-		request.Language = cmp.Or(normalLanguage(request.Language), guest.Python)
+		request.Language = cmp.Or(guest.FullName(request.Language), guest.Python)
 		request.ID, _ = processID("x", idempotencyKey, nil)
 		if err := checkCommand(&guest.Command{Line: request.Language, Dir: request.Dir, User: request.User}); err != nil {
 			return nil, err
 		}
 	}
-	request.ID, request.Env = normalLanguage(request.ID), g.env
+	request.ID, request.Env = guest.FullName(request.ID), g.env
 	return g.Client.Contexts(ctx, request)
 }

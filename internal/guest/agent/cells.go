@@ -88,7 +88,9 @@ func (a *agent) contextFor(cell *guest.Cell) (in *interpreter, err error) {
 	case len(cell.OwnEnv) > 0 && !slices.Contains([]string{guest.Python, guest.JavaScript, guest.TypeScript, guest.Bash}, in.Language):
 		return nil, fault.Field("env", "a Jupyter kernel takes no variables for one cell")
 	case in.describe().State == "dead":
-		return nil, fault.New(fault.Conflict, "the interpreter of context %s has died, and its variables with it; restart the context", in.ID)
+		return nil, &fault.Error{
+			Code: fault.Conflict, Field: "context", Message: fmt.Sprintf("the interpreter of context %s has died, and its variables with it; restart the context", in.ID),
+		}
 	}
 	return in, nil
 }

@@ -2,7 +2,7 @@
 
 import { concat, newDecoder } from "./bytes.js";
 import { Clip, canBeShown, maxImageBytes, maxText } from "./clip.js";
-import { invalid, RametError } from "./errors.js";
+import { ConflictError, invalid, RametError } from "./errors.js";
 import type { Sandbox } from "./sandbox.js";
 
 type Property = { type: "string"; description: string } | { type: "integer"; minimum: number; description: string };
@@ -106,32 +106,16 @@ const handlers: Record<string, Handler> = {
     return { text: clip.withNotes(outcome === "exited" ? `exit code ${exitCode}` : outcome, detail), isError: outcome !== "exited" || exitCode !== 0 };
   },
 
-  async run_code(sandbox, { code, language, timeout_seconds = defaultTimeout }, signal) {
+  async run_code(sandbox, input, signal) {
+    try {
+      return await runCell(sandbox, input, new Clip(), signal);
+    } catch (error) {
+      if (!(error instanceof ConflictError && error.field === "context")) throw error;
+    }
+    await sandbox.contexts.restart(input.language || "python");
     const clip = new Clip();
-    const images: Uint8Array[] = [];
-    const cell = sandbox.streamCode(code, { language, timeoutMs: timeout_seconds * 1000, signal });
-    let held = 0;
-    for await (const event of cell) {
-      if (event.type === "result") {
-        const { png, text, data } = event.result;
-        if (png && canBeShown(png) && images.length < maxImages) images.push(png);
-        else clip.addLine(text + (png ? " [not shown: too large, or too many images]" : ""));
-        held += JSON.stringify(data).length;
-      } else if (event.type === "error") {
-        clip.addLine(event.error.traceback || `${event.error.name}: ${event.error.value}`);
-      } else {
-        clip.add(event.text);
-        held += event.text.length;
-      }
-      if (held > maxCellOutput) return { text: clip.withNotes("interrupted, since it has shown too much"), images, isError: true };
-    }
-    const { outcome, detail, context, ok } = cell.execution;
-    const notes = [outcome !== "ok" && outcome !== "error" && outcome, detail, images.length > 0 && `images: ${images.length}`];
-    if (outcome === "interpreter_died" || outcome === "out_of_memory") {
-      await sandbox.contexts.restart(context);
-      notes.push("the interpreter was restarted, without its variables");
-    }
-    return { text: clip.withNotes(...notes), images, isError: !ok };
+    clip.addLine("[The interpreter had died, so this is a new one, without the earlier variables.]");
+    return runCell(sandbox, input, clip, signal);
   },
 
   async read_file(sandbox, { path, offset = 0 }) {
@@ -160,3 +144,30 @@ const handlers: Record<string, Handler> = {
     return { text: files.length > 0 ? clip.withNotes() : "[empty]" };
   },
 };
+
+async function runCell(sandbox: Sandbox, { code, language, timeout_seconds = defaultTimeout }: Arguments, clip: Clip, signal?: AbortSignal): Promise<ToolOutput> {
+  const images: Uint8Array[] = [];
+  const cell = sandbox.streamCode(code, { language, timeoutMs: timeout_seconds * 1000, signal });
+  let held = 0;
+  for await (const event of cell) {
+    if (event.type === "result") {
+      const { png, text, data } = event.result;
+      if (png && canBeShown(png) && images.length < maxImages) images.push(png);
+      else clip.addLine(text + (png ? " [not shown: too large, or too many images]" : ""));
+      held += JSON.stringify(data).length;
+    } else if (event.type === "error") {
+      clip.addLine(event.error.traceback || `${event.error.name}: ${event.error.value}`);
+    } else {
+      clip.add(event.text);
+      held += event.text.length;
+    }
+    if (held > maxCellOutput) return { text: clip.withNotes("interrupted, since it has shown too much"), images, isError: true };
+  }
+  const { outcome, detail, context, ok } = cell.execution;
+  const notes = [outcome !== "ok" && outcome !== "error" && outcome, detail, images.length > 0 && `images: ${images.length}`];
+  if (outcome === "interpreter_died" || outcome === "out_of_memory") {
+    await sandbox.contexts.restart(context);
+    notes.push("the interpreter was restarted, without its variables");
+  }
+  return { text: clip.withNotes(...notes), images, isError: !ok };
+}

@@ -107,6 +107,10 @@ async def cells(t):
     assert await t.code("n = 6") == "[no output]"
     assert await t.code("print('times'); n * 7") == "times\n42"
     assert await t.code("[1, 2].length", language="javascript") == "2"
+    slow = asyncio.create_task(t.code("require('fs').writeFileSync('begun', ''); await new Promise((done) => setTimeout(done, 2000))", language="js"))
+    await t.run("until [ -e begun ]; do sleep 0.01; done")
+    assert await t.code("1", language="javascript", timeout_seconds=1) == "1"  # Its wait does not count.
+    await slow
     assert "\x1b" not in await t.fails("ZeroDivisionError", "run_code", code="1 / 0")
     await t.fails("cobol", "run_code", code="1", language="cobol")
     text = await t.ok("run_code", code="for i in range(6000): print(i, 'é€')")

@@ -4,7 +4,7 @@ import codecs
 from typing import Any
 
 from .._tooling import DEFAULT_TIMEOUT, MAX_CELL_OUTPUT, MAX_IMAGE_BYTES, MAX_IMAGES, MAX_TEXT, TOOLS, Clip, ToolOutput, can_be_shown
-from ..errors import RametError, _invalid
+from ..errors import ConflictError, RametError, _invalid
 from .sandbox import AsyncSandbox
 
 
@@ -34,7 +34,18 @@ class AsyncToolkit:
         return ToolOutput(clip.with_notes(f"exit code {end.exit_code}" if end.outcome == "exited" else end.outcome, end.detail), is_error=not end.ok)
 
     async def _run_code(self, code: str, language: str = "python", timeout_seconds: int = DEFAULT_TIMEOUT) -> ToolOutput:
-        clip, images, held = Clip(), list[bytes](), 0
+        try:
+            return await self._run_cell(Clip(), code, language, timeout_seconds)
+        except ConflictError as error:
+            if error.field != "context":
+                raise
+        await self.sandbox.contexts.restart(language or "python")
+        clip = Clip()
+        clip.add_line("[The interpreter had died, so this is a new one, without the earlier variables.]")
+        return await self._run_cell(clip, code, language, timeout_seconds)
+
+    async def _run_cell(self, clip: Clip, code: str, language: str, timeout_seconds: int) -> ToolOutput:
+        images, held = list[bytes](), 0
         async with self.sandbox.stream_code(code, language=language, timeout=timeout_seconds) as cell:
             async for event in cell:
                 if event.result and (png := event.result.png) and can_be_shown(png) and len(images) < MAX_IMAGES:

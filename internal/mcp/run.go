@@ -170,13 +170,16 @@ func (d *display) add(ctx context.Context, result ramet.CellResult) {
 		}
 	}
 	d.figures++
-	if image, err := asImage(figure); err == nil && len(d.answer.images) < maxFigures && d.bytes+len(figure) <= maxImageBytes {
+	image, unfit := asImage(figure)
+	if unfit == nil && len(d.answer.images) < maxFigures && d.bytes+len(figure) <= maxImageBytes {
 		d.answer.images, d.bytes = append(d.answer.images, image), d.bytes+len(figure)
 		return
 	}
 	path := fmt.Sprintf("%s-figure-%d.%s", d.output.stem, d.figures, extension)
 	if _, err := d.sandbox.Files().Write(ctx, path, figure); err != nil {
 		d.output.line(fmt.Sprintf("[This figure does not fit in the answer, and could not be saved: %v]", err))
+	} else if unfit != nil {
+		d.output.line(fmt.Sprintf("[The figure in %s cannot be shown: %v]", path, unfit))
 	} else {
 		d.output.line(fmt.Sprintf("[This figure does not fit in the answer. See it with read_file: %s]", path))
 	}

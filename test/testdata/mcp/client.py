@@ -131,8 +131,9 @@ async def figures(t):
     assert len(t.images) == 1
     await t.ok("read_file", path=re.search(r"See it with read_file: (\S+)\]", text)[1])
     assert len(t.images) == 1
-    await t.code("Image.frombytes('L', (900, 900), os.urandom(810000)).save('large.png')")
-    await t.fails("make a smaller copy", "read_file", path="large.png")
+    text = await t.code("Image.frombytes('L', (900, 900), os.urandom(810000))")
+    assert "make a smaller copy" in text and "read_file" not in text, text
+    await t.fails("make a smaller copy", "read_file", path=re.search(r"The figure in (\S+)", text)[1])
     await t.ok("write_file", path="broken.png", content=base64.b64encode(b"\x89PNG\r\n\x1a\n...").decode(), encoding="base64")
     await t.fails("damaged", "read_file", path="broken.png")
 

@@ -43,7 +43,7 @@ func runGoScenarios(ctx context.Context, client *ramet.Client, env map[string]st
 				"cycle": s.cycle, "commands": s.commands, "input": s.input, "streams": s.streams, "processes": s.processes, "files": s.files, "watch": s.watch,
 				"code": s.code, "cancels": s.cancels, "figures": s.figures, "forks": s.forks, "history": s.history, "pauses": s.pauses, "settings": s.settings,
 				"network": s.network, "storage": s.storage, "templates": s.templates, "grading": s.grading, "operator": s.operator,
-				"errors": s.errors, "lossy": s.lossy, "connections": s.connections, "restart": s.restart,
+				"errors": s.errors, "lossy": s.lossy, "cutting": s.cutting, "connections": s.connections, "restart": s.restart,
 			}[name]()
 		}()
 	}
@@ -486,6 +486,23 @@ func (s *scenario) lossy() {
 	s.say(each(make([]int, 4), func(int) any { return got(events.Next()).Type })...)
 	done(sandbox.Delete(s.ctx))
 	s.say(s.running())
+}
+
+func (s *scenario) cutting() {
+	sandbox := s.create(ramet.CreateOptions{History: &ramet.History{}})
+	far := ramet.NewClient(ramet.Config{URL: s.env["PROXY"] + "/cutting", APIKey: s.env["RAMET_API_KEY"], RetryFor: 100 * time.Millisecond})
+	defer far.Close()
+	cut := far.Sandbox(sandbox.ID)
+	cell := ramet.Cell{Code: "open('ran', 'w').close(); print(1, flush=True); import time; time.sleep(600)", Stdout: onText(func(string) { got(sandbox.Rewind(s.ctx, 0)) })}
+	s.say(refusalOf(cut.RunCell(s.ctx, cell)).Code, s.run(sandbox, "test -e ran").ExitCode == 0)
+	events := got(far.FollowEvents(s.ctx, ramet.EventFilter{Types: []string{"snapshot.deleted"}, Sandbox: sandbox.ID}))
+	defer events.Close()
+	s.say(each([]error{errorOf(cut.RunCode(s.ctx, "1")), errorOf(cut.Run(s.ctx, "true")), errorOf(events.Next())}, func(err error) any {
+		if errors.As(err, new(*ramet.ConnectionError)) {
+			return "connection"
+		}
+		return err
+	})...)
 }
 
 func (s *scenario) connections() {

@@ -112,7 +112,8 @@ func TestSDKScenarios(t *testing.T) {
 	s.startProcess(flags...)
 }
 
-// faultyProxy counts the connections below /counted, loses answers below /lossy, and has a request below /restart wait for one.
+// faultyProxy counts the connections below /counted, loses answers below /lossy, passes only their first line below /cutting,
+// and has a request below /restart wait for one.
 type faultyProxy struct {
 	*httptest.Server
 	mu          sync.Mutex
@@ -134,16 +135,24 @@ func newFaultyProxy(t *testing.T, server string, awaitRestart func()) *faultyPro
 		forward.ServeHTTP(w, r)
 	})))
 	routes.Handle("/lossy/healthz", http.StripPrefix("/lossy", forward))
-	routes.Handle("/lossy/", http.StripPrefix("/lossy", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		out := r.Clone(r.Context())
-		out.URL.Scheme, out.URL.Host, out.RequestURI = target.Scheme, target.Host, ""
-		answer, err := transport.RoundTrip(out)
-		if err != nil {
-			panic(http.ErrAbortHandler)
-		}
-		defer answer.Body.Close()
-		p.passSome(w, r, answer)
-	})))
+	meddle := func(prefix string, pass func(http.ResponseWriter, *http.Request, *http.Response)) {
+		routes.Handle(prefix+"/", http.StripPrefix(prefix, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			out := r.Clone(r.Context())
+			out.URL.Scheme, out.URL.Host, out.RequestURI = target.Scheme, target.Host, ""
+			answer, err := transport.RoundTrip(out)
+			if err != nil {
+				panic(http.ErrAbortHandler)
+			}
+			defer answer.Body.Close()
+			pass(w, r, answer)
+		})))
+	}
+	meddle("/lossy", p.passSome)
+	meddle("/cutting", func(w http.ResponseWriter, _ *http.Request, answer *http.Response) {
+		line, _ := bufio.NewReader(answer.Body).ReadString('\n')
+		w.WriteHeader(answer.StatusCode)
+		_, _ = io.WriteString(w, line)
+	})
 	routes.HandleFunc("/restart/", func(w http.ResponseWriter, _ *http.Request) {
 		awaitRestart()
 		_, _ = fmt.Fprint(w, "{}")

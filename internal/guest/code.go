@@ -34,6 +34,8 @@ type Cell struct {
 	TimeoutMS int64             `json:"timeout_ms,omitempty"`
 	// OwnEnv holds only while this cell runs.
 	OwnEnv map[string]string `json:"own_env,omitempty"`
+	// Resume only follows the cell with this ID, and fails if there is none.
+	Resume bool `json:"resume,omitempty"`
 	// Tethered has it interrupted if its starter leaves.
 	Tethered bool `json:"tethered,omitempty"`
 	// E2B asks for results in the forms that E2B's interpreter has.

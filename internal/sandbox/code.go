@@ -69,7 +69,9 @@ func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey str
 	if cell.Language, cell.Context = guest.FullName(cell.Language), guest.FullName(cell.Context); cell.Context == "" {
 		cell.Language = cmp.Or(cell.Language, guest.Python)
 	}
-	cell.ID, cell.Fingerprint = processID("c", idempotencyKey, cell)
+	first := cell
+	first.Resume = false
+	cell.ID, cell.Fingerprint = processID("c", idempotencyKey, first)
 	cell.Code, cell.Env = strings.TrimPrefix(cell.Code, "\uFEFF"), g.env // Editors on Windows begin a file with it.
 	output, err := g.follow(ctx, Step{Kind: CellStep, Command: cell.Code}, func(ctx context.Context) (*client.Output, error) { return g.Client.RunCode(ctx, cell) })
 	return g.asCell(output, err)

@@ -144,23 +144,43 @@ func (c *Client) open(ctx context.Context, r request) (body io.ReadCloser, err e
 
 func (c *Client) retrying(ctx context.Context, r request, try func() error) error {
 	safe := r.method == http.MethodGet || r.idempotencyKey != "" || r.repeatable
-	var giveUp time.Time
-	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
+	for b := new(backoff); ; {
 		err := try()
-		if again := safe || (r.stream == nil && Is(err, RateLimited)); !again || !c.mayComeBack(err) {
+		if again := safe || (r.stream == nil && Is(err, RateLimited)); err == nil || !again {
+			return err
+		} else if err := c.wait(ctx, b, err); err != nil {
 			return err
 		}
-		if giveUp.IsZero() {
-			giveUp = time.Now().Add(c.config.RetryFor)
-		}
-		if time.Now().After(giveUp) {
-			return err
-		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	}
+}
+
+const longestPause = time.Second
+
+// backoff is the waits between the tries of one request. Only tries that get nowhere count against the time, so new data zeroes it.
+type backoff struct {
+	pause  time.Duration
+	giveUp time.Time
+	// opened is when a stream's answer began. One that then stays open has got somewhere too, even if it is quiet.
+	opened time.Time
+}
+
+// wait returns err unless the request may be sent again.
+func (c *Client) wait(ctx context.Context, b *backoff, err error) error {
+	if !c.mayComeBack(err) {
+		return err
+	}
+	if b.giveUp.IsZero() || (!b.opened.IsZero() && time.Since(b.opened) > longestPause) {
+		b.pause, b.giveUp = 10*time.Millisecond, time.Now().Add(c.config.RetryFor)
+	}
+	if b.opened = (time.Time{}); time.Now().After(b.giveUp) {
+		return err
+	}
+	select {
+	case <-time.After(b.pause):
+		b.pause = min(2*b.pause, longestPause)
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 

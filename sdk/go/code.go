@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -122,12 +123,19 @@ func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 		Timeout int64 `json:"timeout_ms,omitempty"`
 	}{cell, milliseconds(cell.Timeout)}}
 	reader := &cellReader{cell: cell, Execution: Execution{Results: []CellResult{}}}
-	for {
-		body, err := s.client.open(ctx, r)
+	for b := new(backoff); ; {
+		response, err := s.client.once(ctx, r)
 		if err == nil {
-			err = reader.consume(body)
-			_ = body.Close()
-			if ctx.Err() == nil && s.client.mayComeBack(err) {
+			// From now on a sandbox that lacks the cell has been rewound, and must not run it again.
+			r.query, b.opened = url.Values{"resume": {"true"}}, time.Now()
+			before := reader.textAt + reader.resultsAt
+			err = reader.consume(response.Body)
+			if _ = response.Body.Close(); reader.textAt+reader.resultsAt != before {
+				*b = backoff{}
+			}
+		}
+		if err != nil {
+			if err = s.client.wait(ctx, b, err); err == nil {
 				continue
 			}
 		}

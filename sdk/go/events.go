@@ -56,6 +56,7 @@ type EventStream struct {
 	filter  EventFilter
 	body    io.ReadCloser
 	decoder *json.Decoder
+	backoff backoff
 }
 
 // FollowEvents returns once all later events will be seen. Without After, it begins now.
@@ -73,10 +74,13 @@ func (s *EventStream) Next() (Event, error) { return s.read("") }
 // read returns the next event, or a line of the other type.
 func (s *EventStream) read(other string) (event Event, err error) {
 	for event.Type == "" || event.Type == "keepalive" || (event.Type == "ready" && other != "ready") {
-		if err := s.client.retrying(s.ctx, request{repeatable: true}, func() error { return s.readLine(&event) }); err != nil {
-			return Event{}, err
+		if err := s.readLine(&event); err != nil {
+			if err := s.client.wait(s.ctx, &s.backoff, err); err != nil {
+				return Event{}, err
+			}
 		}
 	}
+	s.backoff = backoff{}
 	return event, nil
 }
 
@@ -86,7 +90,7 @@ func (s *EventStream) readLine(event *Event) error {
 		if err != nil {
 			return err
 		}
-		s.body, s.decoder = response.Body, json.NewDecoder(response.Body)
+		s.body, s.decoder, s.backoff.opened = response.Body, json.NewDecoder(response.Body), time.Now()
 	}
 	var line struct {
 		Event

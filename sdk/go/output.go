@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 )
 
 // outputReader reads a stream of output, and picks it up again when it breaks.
@@ -50,38 +51,36 @@ func (o *outputReader) resume() request {
 // read returns a nil exit at the end of what a running process has written so far.
 func (o *outputReader) read(ctx context.Context, r request) (*Exit, error) {
 	client := o.sandbox.client
-	for resumed := false; ; resumed = true {
+	for b, resumed := new(backoff), false; ; {
 		var exit *Exit
-		var streamErr error
-		// Only a try that gets nowhere counts against the time to retry.
-		err := client.retrying(ctx, r, func() error {
-			response, err := client.once(ctx, r)
-			if err != nil {
-				return err
-			}
-			var attached bool
-			exit, attached, streamErr = o.consume(response.Body)
-			if streamErr == nil {
+		var attached bool
+		response, err := client.once(ctx, r)
+		if err == nil {
+			b.opened = time.Now()
+			before := o.next
+			if exit, attached, err = o.consume(response.Body); err == nil {
 				_ = discard(response) // All that matters has been read.
 			}
-			_ = response.Body.Close()
-			if attached {
-				return nil
+			if _ = response.Body.Close(); o.next != before {
+				*b = backoff{}
 			}
-			return streamErr
-		})
+		}
 		switch {
+		case err == nil:
+			return exit, o.gap
+		case attached && Is(err, OutputDropped): // It was too slow, and may find the rest kept.
 		case resumed && Is(err, OutputDropped) && !o.skipping:
 			o.gap, o.skipping = cmp.Or(o.gap, err), true
-		case Is(streamErr, OutputDropped) && o.process != nil: // It was too slow, and may find the rest kept.
-		case resumed && (Is(err, SandboxEnded) || Is(err, NotFound) && o.sandboxIsGone(ctx)):
+		case resumed && !attached && (Is(err, SandboxEnded) || Is(err, NotFound) && o.sandboxIsGone(ctx)):
 			return &Exit{Outcome: SandboxLost, ExitCode: -1, Detail: err.Error()}, nil
-		case err != nil:
-			return nil, err
-		case ctx.Err() != nil || !client.mayComeBack(streamErr):
-			return exit, cmp.Or(streamErr, o.gap)
+		default:
+			if err := client.wait(ctx, b, err); err != nil {
+				return nil, err
+			}
 		}
-		r = o.resume()
+		if resumed = resumed || attached; resumed {
+			r = o.resume()
+		}
 	}
 }
 

@@ -98,11 +98,13 @@ type Cancel struct {
 type RunCell struct {
 	InSandbox
 	Repeatable
-	Body Cell
+	Resume bool `query:"resume" doc:"Only find the cell with this Idempotency-Key, and never start it"`
+	Body   Cell
 }
 
 func (in *RunCell) run(ctx context.Context, g *sandbox.Guest) (*sandbox.CellRun, error) {
-	return g.RunCode(ctx, guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS}, in.IdempotencyKey)
+	cell := guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS, Resume: in.Resume}
+	return g.RunCode(ctx, cell, in.IdempotencyKey)
 }
 
 func (s *server) registerCode() {

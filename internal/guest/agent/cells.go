@@ -31,6 +31,11 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 		}
 		cell.Code = code.String()
 	}
+	if cell.Resume {
+		if _, err := a.processes.find(cell.ID, true); err != nil {
+			return fault.New(fault.NotFound, "the sandbox has no cell with this Idempotency-Key: its state was replaced, or the result is no longer kept")
+		}
+	}
 	p, fresh, err := a.processes.claim(cell.ID, cell.Fingerprint)
 	if err != nil {
 		return err

@@ -39,12 +39,19 @@ export class CellStream implements AsyncIterable<CellEvent> {
   private async *read(transport: Transport, request: Request, abandoned?: () => Promise<void>): AsyncGenerator<CellEvent> {
     request.signal?.throwIfAborted();
     let refused = false;
+    const backoff = new Backoff(transport);
+    const opened = (): void => {
+      backoff.opened();
+      request.query = { resume: true }; // From now on a sandbox that lacks the cell has been rewound, and must not run it again.
+    };
     try {
-      for (const backoff = new Backoff(transport); !this.execution.outcome; ) {
+      while (!this.execution.outcome) {
         try {
-          for await (const line of transport.lines(request, ["end"], () => backoff.reset())) {
+          for await (const line of transport.lines(request, ["end"], opened)) {
             const event = this.take(line);
-            if (event) yield event;
+            if (!event) continue;
+            backoff.reset();
+            yield event;
           }
         } catch (error) {
           await backoff.wait(error, request);

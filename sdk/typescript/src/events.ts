@@ -38,8 +38,9 @@ export class Events extends Resource {
     const request = { method: "GET", path: "/events/stream", query, signal };
     for (const backoff = new Backoff(this.transport); ; ) {
       try {
-        for await (const line of this.transport.lines(request, [], () => backoff.reset())) {
+        for await (const line of this.transport.lines(request, [], () => backoff.opened())) {
           query.after = (line.id as string | undefined) ?? query.after;
+          if (line.type !== "ready") backoff.reset();
           yield line.type === "ready" ? undefined : fromWire<Event>(line);
         }
       } catch (error) {

@@ -127,14 +127,15 @@ export class Output implements AsyncIterable<Chunk> {
       const request = { ...this.request(skipping), signal: source.scope?.signal };
       let attached = false;
       try {
-        for await (const line of source.transport.lines(request, ["exit", "end"])) {
+        for await (const line of source.transport.lines(request, ["exit", "end"], () => backoff.opened())) {
           if (line.type === "process") {
             [attached, resumed, skipping] = [true, true, false];
             source.process ??= source.started?.(fromWire(line.process));
-            backoff.reset();
           } else if (line.type === "stdout" || line.type === "stderr") {
             const chunk = this.chunk(line.type, line);
-            if (chunk.data.length > 0) yield chunk;
+            if (chunk.data.length === 0) continue;
+            backoff.reset();
+            yield chunk;
           } else if (line.type === "exit") {
             this.exit = fromWire(line.exit);
           }

@@ -33,6 +33,7 @@ export interface Line {
 
 /** Four of a stream's keepalives. */
 const silenceLimitMs = 60_000;
+const longestWaitMs = 1000;
 
 export function newIdempotencyKey(): string {
   return Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(16).padStart(8, "0")).join("");
@@ -57,6 +58,7 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 export class Backoff {
   private waitMs = 10;
   private giveUpAt?: number;
+  private openedAt = Infinity;
 
   constructor(private readonly transport: Transport) {}
 
@@ -65,16 +67,23 @@ export class Backoff {
     const harmless = request.method === "GET" || request.idempotencyKey !== undefined || request.repeatable;
     const undone = error instanceof RateLimitError || (error instanceof ConnectionError && error.unsent);
     const again = (harmless || undone) && (request.data === undefined || isWhole(request.data));
+    if (performance.now() - this.openedAt > longestWaitMs) this.reset();
+    this.openedAt = Infinity;
     this.giveUpAt ??= performance.now() + this.transport.retryForMs;
     if (!again || !this.transport.mayComeBack(error) || performance.now() >= this.giveUpAt) throw error;
     await sleep(this.waitMs, request.signal);
-    this.waitMs = Math.min(2 * this.waitMs, 1000);
+    this.waitMs = Math.min(2 * this.waitMs, longestWaitMs);
   }
 
   /** Only tries that get nowhere count against the time. */
   reset(): void {
     this.waitMs = 10;
     this.giveUpAt = undefined;
+  }
+
+  /** A stream that stays open from now has got somewhere too, even if it is quiet. */
+  opened(): void {
+    this.openedAt = performance.now();
   }
 }
 

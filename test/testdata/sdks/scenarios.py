@@ -417,6 +417,21 @@ async def lossy(client):
         say(len(await client.sandboxes.list()))
 
 
+async def cutting(client):
+    async with await AsyncSandbox.create(history=True) as sandbox, AsyncClient(f"{PROXY}/cutting", retry_for=0.1) as far:
+        cut = far.sandbox(sandbox.id)
+
+        async def rewind_within():
+            async for _ in cut.stream_code("open('ran', 'w').close(); print(1, flush=True); import time; time.sleep(600)"):
+                await sandbox.rewind(0)
+
+        async def next_event():
+            await anext(await far.events.follow(types=["snapshot.deleted"], sandbox=sandbox.id))
+
+        say((await refusal(ramet.NotFoundError, rewind_within)).code, (await sandbox.run("test -e ran")).ok)
+        say(*[(await refusal(ramet.APIConnectionError, call)).code for call in (lambda: cut.run_code("1"), lambda: cut.run("true"), next_event)])
+
+
 async def connections(client):
     async with AsyncClient(f"{PROXY}/counted") as counted:
         done = 0

@@ -418,6 +418,19 @@ const scenarios: Record<string, () => Promise<void>> = {
     say((await Sandbox.list()).length);
   },
 
+  async cutting() {
+    await using sandbox = await Sandbox.create({ history: true });
+    const far = new Client({ url: `${PROXY}/cutting`, retryForMs: 100 });
+    const cut = far.sandbox(sandbox.id);
+    const rewindWithin = async () => {
+      const cell = cut.streamCode("open('ran', 'w').close(); print(1, flush=True); import time; time.sleep(600)");
+      for await (const event of cell) if (event.type === "stdout") await sandbox.rewind(0);
+    };
+    say((await refusal(ramet.NotFoundError, rewindWithin())).code, (await sandbox.run("test -e ran")).ok);
+    const events = await far.events.follow({ types: ["snapshot.deleted"], sandbox: sandbox.id });
+    say(...(await Promise.all([cut.runCode("1"), cut.run("true"), take(events, 1)].map(async (call) => (await refusal(ramet.ConnectionError, call)).code))));
+  },
+
   async connections() {
     const counted = new Client({ url: `${PROXY}/counted` });
     let done = 0;

@@ -55,12 +55,18 @@ class AsyncCellStream(AsyncReader[CellEvent]):
 
     async def _read(self) -> AsyncGenerator[CellEvent, None]:
         backoff, refused = AsyncBackoff(self._transport), False
+
+        def opened() -> None:
+            backoff.opened()
+            self._request.query["resume"] = True  # From now on a sandbox that lacks the cell has been rewound, and must not run it again.
+
         try:
             while not self.execution:
                 try:
-                    async with aclosing(self._transport.lines(self._request, ("end",), backoff.reset)) as lines:
+                    async with aclosing(self._transport.lines(self._request, ("end",), opened)) as lines:
                         async for line in lines:
                             if event := self._take(line):
+                                backoff.reset()
                                 yield event
                 except RametError as error:
                     await backoff.wait(error, self._request)

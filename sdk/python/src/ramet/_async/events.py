@@ -23,10 +23,11 @@ class AsyncEvents(AsyncResource):
         backoff, ready = AsyncBackoff(self._transport), False
         while True:
             try:
-                async with aclosing(self._transport.lines(request, (), backoff.reset)) as lines:
+                async with aclosing(self._transport.lines(request, (), backoff.opened)) as lines:
                     async for line in lines:
                         request.query["after"] = line.get("id") or request.query["after"]
                         if line["type"] != "ready":
+                            backoff.reset()
                             yield decode(Event, line)
                         elif not ready:
                             ready = True

@@ -49,13 +49,13 @@ class AsyncOutput(AsyncReader[Chunk]):
         while not self.exit:
             request, attached = self._request(skipping), False
             try:
-                async with aclosing(self._transport.lines(request, ("exit", "end"))) as lines:
+                async with aclosing(self._transport.lines(request, ("exit", "end"), backoff.opened)) as lines:
                     async for line in lines:
                         if line["type"] == "process":
                             attached, resumed, skipping = True, True, False
                             self._attached(line["process"])
-                            backoff.reset()
                         elif line["type"] in self._next and (chunk := self._chunk(line["type"], line)).data:
+                            backoff.reset()
                             yield chunk
                         elif line["type"] == "exit":
                             self.exit = decode(Exit, line["exit"])

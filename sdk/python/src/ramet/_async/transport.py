@@ -24,6 +24,7 @@ Line = dict[str, Any]
 # A pull or a long queue may take any time to answer. A stream sends a keepalive every 15 seconds.
 _PATIENT = httpx.Timeout(None, connect=10).as_dict()
 _STREAMING = httpx.Timeout(None, connect=10, read=60).as_dict()
+_LONGEST_PAUSE = 1
 
 
 @dataclass
@@ -60,17 +61,25 @@ class AsyncBackoff:
         """Only tries that get nowhere count against the time."""
         self._pause = 0.01
         self._give_up_at: float | None = None
+        self._opened_at = math.inf
+
+    def opened(self) -> None:
+        """A stream that stays open from now has got somewhere too, even if it is quiet."""
+        self._opened_at = time.monotonic()
 
     async def wait(self, error: RametError, request: Request) -> None:
         """Raises the error unless the request may be sent again."""
         harmless = request.method == "GET" or request.idempotency_key or request.repeatable
         undone = isinstance(error, RateLimitError) or (isinstance(error, APIConnectionError) and error.unsent)
         again = (harmless or undone) and (request.data is None or isinstance(request.data, (*WHOLE, os.PathLike)))
+        if time.monotonic() - self._opened_at > _LONGEST_PAUSE:
+            self.reset()
+        self._opened_at = math.inf
         self._give_up_at = self._give_up_at or time.monotonic() + min(self._transport.retry_for, request.within or math.inf)
         if not again or not self._transport.may_come_back(error) or time.monotonic() >= self._give_up_at:
             raise error
         await async_sleep(self._pause)
-        self._pause = min(2 * self._pause, 1)
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
 
 class AsyncTransport:

@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"testing/iotest"
 	"time"
 
 	ramet "ramet/sdk/go"
@@ -155,6 +156,8 @@ func (s *scenario) input() {
 	streams := ramet.Streams{Stdin: bytes.NewReader(make([]byte, 8<<20)), Stdout: onText(func(text string) { s.say(text) })}
 	exit := got(sandbox.Stream(s.ctx, ramet.Command{Line: "echo unread"}, streams))
 	s.say(exit.Outcome, exit.ExitCode)
+	broken := iotest.ErrReader(&ramet.Error{Code: ramet.SandboxEnded, Message: "another one"})
+	s.say(refusalOf(sandbox.Stream(s.ctx, ramet.Command{Line: "cat"}, ramet.Streams{Stdin: broken})).Code)
 }
 
 func (s *scenario) streams() {

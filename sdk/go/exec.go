@@ -116,8 +116,10 @@ func (s *Sandbox) Stream(ctx context.Context, command Command, streams Streams) 
 		}
 		if streams.Stdin != nil {
 			go func() {
-				// A command need not read all of its input.
-				if err := p.Feed(ctx, streams.Stdin); err != nil && !Is(err, Conflict) && !Is(err, SandboxEnded) && !Is(err, NotFound) {
+				readErr, err := p.feed(ctx, streams.Stdin)
+				if Is(err, Conflict) || Is(err, SandboxEnded) || Is(err, NotFound) {
+					return // A command need not read all of its input.
+				} else if err = cmp.Or(readErr, err); err != nil {
 					cancel(err)
 				}
 			}()

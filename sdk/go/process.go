@@ -1,6 +1,7 @@
 package ramet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -102,17 +103,19 @@ func (p *Process) CloseStdin(ctx context.Context) error {
 
 // Feed copies r to the command as its whole standard input, and then ends that.
 // Unlike Write, it gets over a lost connection.
-func (p *Process) Feed(ctx context.Context, r io.Reader) error {
+func (p *Process) Feed(ctx context.Context, r io.Reader) error { return cmp.Or(p.feed(ctx, r)) }
+
+func (p *Process) feed(ctx context.Context, r io.Reader) (readErr, sendErr error) {
 	buffer := make([]byte, 1<<20)
 	for offset := 0; ; {
 		n, readErr := r.Read(buffer)
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
-			return readErr
+			return readErr, nil
 		}
 		query := url.Values{"offset": {strconv.Itoa(offset)}, "close": {strconv.FormatBool(readErr != nil)}}
 		err := p.sandbox.client.call(ctx, request{method: http.MethodPost, path: p.path() + "/stdin", query: query, data: buffer[:n], repeatable: true}, nil)
 		if offset += n; err != nil || readErr != nil {
-			return err
+			return nil, err
 		}
 	}
 }

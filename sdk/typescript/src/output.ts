@@ -142,6 +142,7 @@ export class Output implements AsyncIterable<Chunk> {
         }
         return;
       } catch (error) {
+        request.signal?.throwIfAborted(); // Its reason may look like an error of the stream.
         if (error instanceof OutputDroppedError && resumed && !skipping) {
           if (!attached) [this.#gap, skipping] = [this.#gap ?? error, true]; // Otherwise it was too slow, and may find the rest kept.
         } else if (resumed && isGone(error) && (error instanceof SandboxEndedError || (await this.sandboxIsGone()))) {

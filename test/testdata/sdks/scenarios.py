@@ -61,14 +61,14 @@ async def commands(client):
 async def input(client):
     def broken():
         yield "begun"
-        raise KeyError
+        raise ramet.SandboxEndedError("another one")
 
     async with await AsyncSandbox.create() as sandbox:
         say((await sandbox.run("wc -c", stdin=b"x" * (3 << 20))).stdout)
         result = await sandbox.run("echo unread", stdin=iter([b"x" * (1 << 20)] * 8))
         say(result.stdout)
         say(result.outcome, result.exit_code)
-        await refusal(KeyError, lambda: sandbox.run("cat && touch whole", stdin=broken()))
+        say((await refusal(ramet.SandboxEndedError, lambda: sandbox.run("cat && touch whole", stdin=broken()))).code)
         assert not (await sandbox.run("test -e whole")).ok
 
 

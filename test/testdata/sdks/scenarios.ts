@@ -70,9 +70,9 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(result.outcome, result.exitCode);
     async function* broken() {
       yield "begun";
-      throw new RangeError();
+      throw new ramet.SandboxEndedError("another one", "sandbox_ended");
     }
-    await refusal(RangeError, sandbox.run("cat && touch whole", { stdin: broken() }));
+    say((await refusal(ramet.SandboxEndedError, sandbox.run("cat && touch whole", { stdin: broken() }))).code);
     assert(!(await sandbox.run("test -e whole")).ok);
   },
 

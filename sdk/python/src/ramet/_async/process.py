@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from .._runtime import AsyncBackground, AsyncData, async_clean_up, async_parts, bytes_of
 from .._wire import decode, ms, segment
@@ -155,11 +155,22 @@ class AsyncCommandStream(AsyncOutput):
             raise self._feed_error
 
     async def _feed(self) -> None:
-        assert self.process and self._stdin is not None
+        assert self.process
+
+        async def source(stdin: Any) -> AsyncGenerator[bytes, None]:
+            try:
+                async with aclosing(async_parts(stdin)) as parts:
+                    async for part in parts:
+                        yield part
+            except Exception as error:
+                self._feed_error = error
+                raise
+
         try:
-            await self.process.feed(self._stdin)
+            await self.process.feed(source(self._stdin))
         except (ConflictError, NotFoundError, SandboxEndedError):
-            pass  # A command need not read all of its input.
+            pass  # A command need not read all of its input. If this was the source's own error, that has noted it.
         except Exception as error:
             self._feed_error = error
+        if self._feed_error:
             await async_clean_up(self.process.kill)  # It must not take a part of its input for the whole.

@@ -37,9 +37,10 @@ export interface Chunk {
   text: string;
 }
 
+/** A promise that one returns is awaited. */
 export interface OutputHandlers {
-  onStdout?: (text: string) => void;
-  onStderr?: (text: string) => void;
+  onStdout?: (text: string) => unknown;
+  onStderr?: (text: string) => unknown;
 }
 
 /** @internal */
@@ -89,7 +90,7 @@ export class Output implements AsyncIterable<Chunk> {
     try {
       for await (const chunk of this) {
         chunks[chunk.stream].push(chunk);
-        if (chunk.text) (chunk.stream === "stdout" ? handlers.onStdout : handlers.onStderr)?.(chunk.text);
+        if (chunk.text) await (chunk.stream === "stdout" ? handlers.onStdout : handlers.onStderr)?.(chunk.text);
       }
     } catch (error) {
       if (error instanceof OutputDroppedError && this.exit) error.result = resultOf(this.exit, chunks.stdout, chunks.stderr);

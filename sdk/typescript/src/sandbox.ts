@@ -17,7 +17,7 @@ export interface RunOptions extends StreamOptions, OutputHandlers {
 }
 
 export interface RunCodeOptions extends CellOptions, OutputHandlers {
-  onResult?: (result: CellResult) => void;
+  onResult?: (result: CellResult) => unknown;
 }
 
 /** The children of a fork. `await using` closes them all. */
@@ -118,8 +118,8 @@ export class Sandbox implements AsyncDisposable {
   async runCode(code: string, { onStdout, onStderr, onResult, ...options }: RunCodeOptions = {}): Promise<Execution> {
     const cell = this.streamCode(code, options);
     for await (const event of cell) {
-      if (event.type === "result") onResult?.(event.result);
-      else if (event.type !== "error") (event.type === "stdout" ? onStdout : onStderr)?.(event.text);
+      if (event.type === "result") await onResult?.(event.result);
+      else if (event.type !== "error") await (event.type === "stdout" ? onStdout : onStderr)?.(event.text);
     }
     return cell.execution;
   }

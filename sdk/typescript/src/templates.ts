@@ -13,7 +13,7 @@ export interface Progress {
 }
 
 interface Watched {
-  onProgress?: (progress: Progress) => void;
+  onProgress?: (progress: Progress) => unknown;
   signal?: AbortSignal;
 }
 
@@ -23,7 +23,7 @@ function follow<Value>(transport: Transport, request: Request, result: string, o
     let last: unknown;
     for await (const line of transport.lines(request, [result])) {
       if (line.type === result) last = line[result];
-      else onProgress?.(fromWire(line));
+      else await onProgress?.(fromWire(line));
     }
     return fromWire(last);
   });

@@ -31,6 +31,13 @@ async def refusal(kind, call):
     raise AssertionError(f"there was no {kind.__name__}")
 
 
+def appending_to(items):
+    async def append(item):
+        items.append(item)
+
+    return append
+
+
 async def cycle(client):
     async with await AsyncSandbox.create() as sandbox:
         info = sandbox.info
@@ -53,7 +60,7 @@ async def commands(client):
         binary = (await sandbox.run(r"printf 'a\0b\377'")).stdout_bytes
         say(len(binary), binary[3])
         texts = []
-        split = await sandbox.run(r"printf '\342\202'; sleep 0.1; printf '\254'", on_stdout=texts.append)
+        split = await sandbox.run(r"printf '\342\202'; sleep 0.1; printf '\254'", on_stdout=appending_to(texts))
         say(*texts, len(split.stdout_bytes))
         await refusal(TypeError, lambda: sandbox.run("true", timeout_ms=1))
 
@@ -150,8 +157,10 @@ async def code(client):
     async with await AsyncSandbox.create() as sandbox:
         await sandbox.run_code("x = 41")
         printed = []
-        done = await sandbox.run_code("print('printed'); x + 1", on_stdout=printed.append)
+        done = await sandbox.run_code("print('printed'); x + 1", on_stdout=appending_to(printed))
         say(done.text, done.outcome)
+        results = []
+        assert (await sandbox.run_code("x", on_result=results.append)).results == results
         say("".join(printed))
         failed = await sandbox.run_code("1 / 0")
         say(failed.outcome, failed.error.name)
@@ -320,7 +329,7 @@ async def templates(client):
     say(image.digest.startswith("sha256:"), len(await client.images.list()), await client.images.disk_bytes() > 0)
     seen = []
     steps = [{"copy": ["packed"], "to": "/packed"}, {"env": {"my_Name": "set"}}, {"run": "echo built-$my_Name"}]
-    template = await client.templates.build("web", base=image.reference, steps=steps, context=TAR, no_cache=True, on_progress=seen.append)
+    template = await client.templates.build("web", base=image.reference, steps=steps, context=TAR, no_cache=True, on_progress=appending_to(seen))
     say(template.name, "built-set" in "".join(progress.text for progress in seen))
     async with await AsyncSandbox.create("web") as sandbox:
         say((await sandbox.run('printf "%s %s" "$(cat /packed)" $my_Name')).stdout)

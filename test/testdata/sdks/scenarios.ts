@@ -5,6 +5,7 @@ import { randomBytes } from "node:crypto";
 import { createReadStream, readFileSync } from "node:fs";
 import { Readable } from "node:stream";
 import { buffer, text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import * as ramet from "ramet";
 import { Client, Sandbox } from "ramet";
 
@@ -56,7 +57,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     const binary = (await sandbox.run(String.raw`printf 'a\0b\377'`)).stdoutBytes;
     say(binary.length, binary[3]);
     const texts: string[] = [];
-    const split = await sandbox.run(String.raw`printf '\342\202'; sleep 0.1; printf '\254'`, { onStdout: (each) => texts.push(each) });
+    const split = await sandbox.run(String.raw`printf '\342\202'; sleep 0.1; printf '\254'`, { onStdout: (each) => sleep(50).then(() => texts.push(each)) });
     say(...texts, split.stdoutBytes.length);
     // @ts-expect-error It is timeoutMs.
     await refusal(ramet.InvalidArgumentError, sandbox.run("true", { timeout: 1 }));
@@ -152,7 +153,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     await using sandbox = await Sandbox.create();
     await sandbox.runCode("x = 41");
     let printed = "";
-    const done = await sandbox.runCode("print('printed'); x + 1", { onStdout: (each) => (printed += each) });
+    const done = await sandbox.runCode("print('printed'); x + 1", { onStdout: (each) => sleep(50).then(() => (printed += each)) });
     say(done.text, done.outcome);
     say(printed);
     const failed = await sandbox.runCode("1 / 0");

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import inspect
 import os
 import threading
 import time
@@ -99,6 +100,15 @@ class AsyncBackground:
 
     def stop(self) -> None:
         self._task.cancel()
+
+
+def notify(callback: Callable[[T], object], value: T) -> None:
+    callback(value)
+
+
+async def async_notify(callback: Callable[[T], object], value: T) -> None:
+    if inspect.isawaitable(outcome := callback(value)):
+        await outcome
 
 
 def clean_up(work: Callable[[], object]) -> None:

@@ -5,6 +5,7 @@ import codecs
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
+from .._runtime import async_notify
 from .._wire import decode
 from ..errors import ConflictError, NotFoundError, OutputDroppedError, RametError, SandboxEndedError
 from ..results import Chunk, Exit, Result, Stream
@@ -35,7 +36,7 @@ class AsyncOutput(AsyncReader[Chunk]):
                 async for chunk in reading:
                     chunks[chunk.stream].append(chunk)
                     if chunk.text and (handle := on_stdout if chunk.stream == "stdout" else on_stderr):
-                        handle(chunk.text)
+                        await async_notify(handle, chunk.text)
         except OutputDroppedError as error:
             error.result = _result(self.exit, chunks["stdout"], chunks["stderr"]) if self.exit else None
             raise

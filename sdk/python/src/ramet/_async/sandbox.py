@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 from typing_extensions import Unpack
 
-from .._runtime import AsyncData, async_shared
+from .._runtime import AsyncData, async_notify, async_shared
 from .._settings import from_environment
 from .._wire import decode, lifetime, ms, segment
 from ..errors import ConflictError, NotFoundError, SandboxEndedError
@@ -182,9 +182,9 @@ class AsyncSandbox(AsyncClosing):
         async with aclosing(cell.__aiter__()) as events:
             async for event in events:
                 if event.result and on_result:
-                    on_result(event.result)
+                    await async_notify(on_result, event.result)
                 elif event.text and (handle := on_stdout if event.type == "stdout" else on_stderr):
-                    handle(event.text)
+                    await async_notify(handle, event.text)
         assert cell.execution
         return cell.execution
 

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from typing_extensions import Unpack
 
-from .._runtime import AsyncData, async_parts
+from .._runtime import AsyncData, async_notify, async_parts
 from .._wire import decode, encode, segment
 from ..records import Build, BuildStep, Image, Progress, Startup, Template
 from ..types import Isolation, Login, Network
@@ -24,7 +24,7 @@ async def _follow(transport: AsyncTransport, request: Request, result: str, on_p
                 if line["type"] == result:
                     return line[result]
                 if on_progress:
-                    on_progress(decode(Progress, line))
+                    await async_notify(on_progress, decode(Progress, line))
 
     return await transport.retrying(request, attempt)
 

@@ -20,8 +20,15 @@ export interface RunCodeOptions extends CellOptions, OutputHandlers {
   onResult?: (result: CellResult) => unknown;
 }
 
-/** The children of a fork. `await using` closes them all. */
-export type Forks = Sandbox[] & AsyncDisposable;
+/** The children of a fork. `close`, or `await using`, closes all that are still in the array. */
+export type Forks = Sandbox[] & AsyncDisposable & { close(): Promise<void> };
+
+function forksOf(children: Sandbox[]): Forks {
+  const value = async (): Promise<void> => {
+    for (const closed of await Promise.allSettled(children.map((child) => child.close()))) if (closed.status === "rejected") throw closed.reason;
+  };
+  return Object.defineProperties(children, { close: { value }, [Symbol.asyncDispose]: { value } }) as Forks;
+}
 
 /** @internal */
 export function refOf(state: Sandbox | api.Ref): api.Ref {
@@ -144,9 +151,7 @@ export class Sandbox implements AsyncDisposable {
     const json = { ...options, count };
     const { sandboxes } = await this.call<{ sandboxes: api.SandboxInfo[] }>("POST", "/fork", { json, idempotencyKey: idempotencyKey || newIdempotencyKey() });
     const children = sandboxes.map((info) => new Sandbox(this.#client, info.id, info));
-    const all = [...children]; // The caller may change the array.
-    const value = async (): Promise<void> => void (await Promise.all(all.map((child) => child.close())));
-    return typeof first === "number" ? (Object.defineProperty(children, Symbol.asyncDispose, { value }) as Forks) : children[0];
+    return typeof first === "number" ? forksOf(children) : children[0];
   }
 
   /** Has this fork go on as its parent, or as the ancestor `into`, and returns that. It keeps its id, name and token. */

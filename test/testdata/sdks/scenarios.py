@@ -219,6 +219,11 @@ async def forks(client):
             say(child.info.parent_id == sandbox.id, (await child.run_code("x")).text)
             async with await sandbox.fork(3) as children:
                 say(len(children), *[(await each.run_code("x += 1; x")).text for each in children])
+                kept = children.pop()
+            async with kept:
+                await kept.refresh()
+                await refusal(ramet.NotFoundError, children[0].refresh)
+            await refusal(ramet.InvalidArgumentError, lambda: sandbox.fork(0))
             await child.run_code("x = 7; open('new', 'w').write('line')")
             change = (await child.diff(sandbox, paths=[f"{HOME}/new"])).changes[0]
             say(change.kind, change.path, "+line" in change.patch)

@@ -208,6 +208,11 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(child.info.parentId === sandbox.id, (await child.runCode("x")).text);
     await using children = await sandbox.fork(3);
     say(children.length, ...(await Promise.all(children.map(async (each) => (await each.runCode("x += 1; x")).text))));
+    await using kept = children.pop()!;
+    await children.close();
+    await kept.refresh();
+    await refusal(ramet.NotFoundError, children[0].refresh());
+    await refusal(ramet.InvalidArgumentError, sandbox.fork(0));
     await child.runCode("x = 7; open('new', 'w').write('line')");
     const [change] = (await child.diff(sandbox, { paths: [`${home}/new`] })).changes;
     say(change.kind, change.path, change.patch?.includes("+line"));

@@ -206,8 +206,6 @@ class AsyncSandbox(AsyncClosing):
     async def fork(self, count: int | None = None, **options: Unpack[ForkOptions]) -> AsyncSandbox | AsyncForks:
         """Returns a copy, or a list of up to 100, that carries on from the present state: processes, memory and files. This one runs on."""
         body = {**options, "count": count, "ttl_ms": ms(options.get("ttl"), "ttl"), "ttl": None, "idempotency_key": None}
-        if count == 0:  # The API would take it for the default.
-            return AsyncForks()
         answer = await self._call("POST", "/fork", json=body, idempotency_key=key_or_new(options.get("idempotency_key")))
         children = AsyncForks(AsyncSandbox(self.client, decode(SandboxInfo, each)) for each in answer["sandboxes"])
         return children[0] if count is None else children

@@ -113,7 +113,7 @@ func TestSDKScenarios(t *testing.T) {
 }
 
 // faultyProxy counts the connections below /counted, loses answers below /lossy, passes only their first line below /cutting,
-// and has a request below /restart wait for one.
+// refuses every other try below /limited, and has a request below /restart wait for one.
 type faultyProxy struct {
 	*httptest.Server
 	mu          sync.Mutex
@@ -153,6 +153,14 @@ func newFaultyProxy(t *testing.T, server string, awaitRestart func()) *faultyPro
 		w.WriteHeader(answer.StatusCode)
 		_, _ = io.WriteString(w, line)
 	})
+	routes.Handle("/limited/", http.StripPrefix("/limited", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if p.count(r)%2 == 0 {
+			_, _ = io.Copy(io.Discard, r.Body)
+			http.Error(w, `{"code": "rate_limited"}`, http.StatusTooManyRequests)
+		} else {
+			forward.ServeHTTP(w, r)
+		}
+	})))
 	routes.HandleFunc("/restart/", func(w http.ResponseWriter, _ *http.Request) {
 		awaitRestart()
 		_, _ = fmt.Fprint(w, "{}")
@@ -162,13 +170,18 @@ func newFaultyProxy(t *testing.T, server string, awaitRestart func()) *faultyPro
 	return p
 }
 
-// passSome loses every other answer to the same request. Of a stream, each further try gets more lines, and then half of one.
-func (p *faultyProxy) passSome(w http.ResponseWriter, r *http.Request, answer *http.Response) {
+// count returns how often the same request has come before.
+func (p *faultyProxy) count(r *http.Request) int {
 	request := r.Method + r.URL.String() + r.Header.Get("Idempotency-Key")
 	p.mu.Lock()
-	try := p.tries[request]
+	defer p.mu.Unlock()
 	p.tries[request]++
-	p.mu.Unlock()
+	return p.tries[request] - 1
+}
+
+// passSome loses every other answer to the same request. Of a stream, each further try gets more lines, and then half of one.
+func (p *faultyProxy) passSome(w http.ResponseWriter, r *http.Request, answer *http.Response) {
+	try := p.count(r)
 	abort := func(count *int) {
 		p.mu.Lock()
 		defer p.mu.Unlock()

@@ -105,8 +105,15 @@ func (f Files) List(ctx context.Context, path string, recursive bool) ([]File, e
 
 // MakeDir makes a directory and its parents, unless it is there.
 func (f Files) MakeDir(ctx context.Context, path string) (File, error) {
+	return f.MakeDirWithMode(ctx, path, 0)
+}
+
+// MakeDirWithMode is MakeDir with other permissions. A zero mode is 0755.
+func (f Files) MakeDirWithMode(ctx context.Context, path string, mode fs.FileMode) (File, error) {
 	r := f.request(http.MethodPost, "/mkdir", path)
-	r.repeatable = true
+	if r.repeatable = true; mode != 0 {
+		r.query.Set("mode", fmt.Sprintf("%04o", mode.Perm()))
+	}
 	return f.call(ctx, r)
 }
 

@@ -25,6 +25,11 @@ func (c *Client) CreateGroup(ctx context.Context, lease time.Duration) (group Gr
 	return group, err
 }
 
+// GetGroup describes a group.
+func (c *Client) GetGroup(ctx context.Context, id string) (Group, error) {
+	return answerTo[Group](ctx, c, request{method: http.MethodGet, path: groupPath(id)})
+}
+
 // ListGroups returns the project's groups, oldest first.
 func (c *Client) ListGroups(ctx context.Context) ([]Group, error) {
 	var answer struct {

@@ -3,6 +3,7 @@ import { bytesOf, toBase64 } from "./bytes.js";
 import { invalid } from "./errors.js";
 import { Events, Webhooks } from "./events.js";
 import { Groups } from "./groups.js";
+import { withOk } from "./output.js";
 import { audit, usage, type AuditEntry, type AuditQuery, type Usage, type UsageQuery } from "./reports.js";
 import { refOf, Sandbox } from "./sandbox.js";
 import type { ClientOptions } from "./settings.js";
@@ -94,7 +95,7 @@ export class Client {
   /** Runs the command in a sandbox of its own, which it then deletes. */
   async grade({ work, files, ...options }: GradeOptions): Promise<api.Grade> {
     const json = { ...options, from: refOf(work), files: files?.map((file) => ({ ...file, data: toBase64(bytesOf(file.data)) })) };
-    return this.transport.call("POST", "/grade", { json, slow: true });
+    return withOk(await this.transport.call<api.Grade>("POST", "/grade", { json, slow: true }));
   }
 
   /** Adds up what was used, up to now. */

@@ -56,7 +56,7 @@ export class Files {
 
   /** Makes or replaces a file, and makes its parents. On an error the old content stays. Without a `mode`, it keeps its own or gets 0o644. */
   async write(path: string, data: Data, { mode }: { mode?: number } = {}): Promise<FileInfo> {
-    return this.call({ ...this.request("PUT", "", path, { mode: mode?.toString(8).padStart(4, "0") }), data: data ?? {}, repeatable: true });
+    return this.call({ ...this.request("PUT", "", path, { mode: octal(mode) }), data: data ?? {}, repeatable: true });
   }
 
   async stat(path: string): Promise<FileInfo> {
@@ -67,9 +67,9 @@ export class Files {
     return (await this.call<{ files: FileInfo[] }>(this.request("GET", "/list", path, { recursive }))).files;
   }
 
-  /** Makes a directory and its parents, unless it is there. */
-  async mkdir(path: string): Promise<FileInfo> {
-    return this.call({ ...this.request("POST", "/mkdir", path), repeatable: true });
+  /** Makes a directory and its parents, unless it is there. Its `mode` defaults to 0o755. */
+  async mkdir(path: string, { mode }: { mode?: number } = {}): Promise<FileInfo> {
+    return this.call({ ...this.request("POST", "/mkdir", path, { mode: octal(mode) }), repeatable: true });
   }
 
   async move(path: string, destination: string): Promise<FileInfo> {
@@ -110,4 +110,8 @@ export class Files {
   private call<Answer>(request: Request): Promise<Answer> {
     return this.#transport.call(request.method, request.path, request);
   }
+}
+
+function octal(mode?: number): string | undefined {
+  return mode?.toString(8).padStart(4, "0");
 }

@@ -11,15 +11,24 @@ export interface Group {
   expiresAt: Date;
 }
 
+/** It is held until `close`, or the end of its `await using`. */
+export interface HeldGroup extends Group, AsyncDisposable {
+  close(): Promise<void>;
+}
+
 export class Groups extends Resource {
   /** The lease defaults to a minute. */
   create(options: { leaseMs?: number } = {}): Promise<Group> {
     return this.transport.call("POST", "/groups", { json: options });
   }
 
-  /** Creates one for `await using`, and renews its lease until that deletes it. If this program dies, the lease runs out. */
-  async hold(options: { leaseMs?: number } = {}): Promise<Group & AsyncDisposable> {
-    const group = await this.create(options);
+  async get(id: string): Promise<Group> {
+    return this.transport.call("GET", `/groups/${segment(id)}`);
+  }
+
+  /** Renews the lease of the group with an id, or of a new one, which is deleted at the end. If this program dies, the lease runs out. */
+  async hold(which: string | { leaseMs?: number } = {}): Promise<HeldGroup> {
+    const group = await (typeof which === "string" ? this.renew(which) : this.create(which));
     const holding = new AbortController();
     const renew = async (): Promise<void> => {
       for (;;) {
@@ -30,13 +39,14 @@ export class Groups extends Resource {
       }
     };
     renew().catch(() => {}); // The sandboxes' own calls say so if the group has gone.
-    const release = async (): Promise<void> => {
+    const close = async (): Promise<void> => {
       holding.abort();
+      if (typeof which === "string") return;
       await this.delete(group.id).catch((error: unknown) => {
         if (!(error instanceof NotFoundError)) throw error;
       });
     };
-    return { ...group, [Symbol.asyncDispose]: release };
+    return { ...group, close, [Symbol.asyncDispose]: close };
   }
 
   /** Oldest first. */

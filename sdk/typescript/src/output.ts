@@ -7,6 +7,8 @@ import { fromWire, segment } from "./wire.js";
 
 /** The end of a command. A command that fails is not an error. */
 export interface Exit {
+  /** It has exited with 0. */
+  ok: boolean;
   outcome: "exited" | "signaled" | "timeout" | "out_of_memory" | "sandbox_lost";
   /** 128 plus its number for a signal, and -1 if the sandbox was lost. */
   exitCode: number;
@@ -18,8 +20,6 @@ export interface Exit {
 
 /** A finished command with all of its output. */
 export interface Result extends Exit {
-  /** It has exited with 0. */
-  ok: boolean;
   /** Bytes that are not UTF-8 become U+FFFD. */
   stdout: string;
   stderr: string;
@@ -138,7 +138,7 @@ export class Output implements AsyncIterable<Chunk> {
             backoff.reset();
             yield chunk;
           } else if (line.type === "exit") {
-            this.exit = fromWire(line.exit);
+            this.exit = withOk(fromWire<Exit>(line.exit));
           }
         }
         return;
@@ -147,7 +147,7 @@ export class Output implements AsyncIterable<Chunk> {
         if (error instanceof OutputDroppedError && resumed && !skipping) {
           if (!attached) [this.#gap, skipping] = [this.#gap ?? error, true]; // Otherwise it was too slow, and may find the rest kept.
         } else if (resumed && isGone(error) && (error instanceof SandboxEndedError || (await this.sandboxIsGone()))) {
-          this.exit = { outcome: "sandbox_lost", exitCode: -1, detail: error.message, durationMs: 0 };
+          this.exit = { ok: false, outcome: "sandbox_lost", exitCode: -1, detail: error.message, durationMs: 0 };
           return;
         } else {
           await backoff.wait(error, request);
@@ -181,9 +181,14 @@ export class Output implements AsyncIterable<Chunk> {
   }
 }
 
+/** @internal Adds what the API leaves out. */
+export function withOk<End extends Exit>(end: End): End {
+  return { ...end, ok: end.outcome === "exited" && end.exitCode === 0 };
+}
+
 function resultOf(exit: Exit, stdout: Chunk[], stderr: Chunk[]): Result {
   const text = (chunks: Chunk[]): string => chunks.map((chunk) => chunk.text).join("");
   const bytes = (chunks: Chunk[]): PropertyDescriptor => ({ value: concat(chunks.map((chunk) => chunk.data)) });
-  const result = { ...exit, ok: exit.outcome === "exited" && exit.exitCode === 0, stdout: text(stdout), stderr: text(stderr) };
+  const result = { ...exit, stdout: text(stdout), stderr: text(stderr) };
   return Object.defineProperties(result, { stdoutBytes: bytes(stdout), stderrBytes: bytes(stderr) }) as Result;
 }

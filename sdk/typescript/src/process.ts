@@ -1,6 +1,6 @@
 import { bytesOf, partsOf, type Data } from "./bytes.js";
 import { ConflictError, invalid, isGone, OutputDroppedError } from "./errors.js";
-import { Output, type Exit } from "./output.js";
+import { Output, withOk, type Exit } from "./output.js";
 import { Scope } from "./subscription.js";
 import { newIdempotencyKey, type Request, type Transport } from "./transport.js";
 import { segment } from "./wire.js";
@@ -75,7 +75,7 @@ export class Process {
 
   /** @internal */
   constructor(transport: Transport, sandboxPath: string, info: ProcessInfo) {
-    Object.assign(this, info);
+    Object.assign(this, info, info.exit && { exit: withOk(info.exit) });
     this.#transport = transport;
     this.#sandboxPath = sandboxPath;
     this.#path = `${sandboxPath}/processes/${segment(info.id)}`;

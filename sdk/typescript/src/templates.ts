@@ -1,6 +1,6 @@
 import { partsOf, type Data } from "./bytes.js";
 import { Resource } from "./resource.js";
-import type { Request, Transport } from "./transport.js";
+import { Backoff, type Request, type Transport } from "./transport.js";
 import type { Login, Network, Size } from "./types.js";
 import { fromWire, segment, toWire } from "./wire.js";
 
@@ -130,6 +130,40 @@ export interface Build {
   endedAt?: Date;
 }
 
+/** A build's log, to iterate over once. */
+export class BuildLog implements AsyncIterable<string> {
+  /** Set once the loop has ended, to the build as it is then. */
+  build?: Build;
+  readonly #parts: AsyncGenerator<string>;
+
+  /** @internal */
+  constructor(transport: Transport, request: Request) {
+    this.#parts = this.read(transport, request);
+  }
+
+  [Symbol.asyncIterator](): AsyncGenerator<string> {
+    return this.#parts;
+  }
+
+  private async *read(transport: Transport, request: Request): AsyncGenerator<string> {
+    const backoff = new Backoff(transport);
+    for (let begun = false; ; ) {
+      try {
+        for await (const { text, build } of transport.lines(request, ["end"])) {
+          if (build) this.build = fromWire(build);
+          if (!text) continue;
+          begun = true;
+          yield text as string;
+        }
+        return;
+      } catch (error) {
+        if (begun) throw error; // Another try would repeat what it has given.
+        await backoff.wait(error, request);
+      }
+    }
+  }
+}
+
 export class Templates extends Resource {
   /** Makes one, as NAME or NAME:TAG. The name changes only if all goes well. To abort ends the build. */
   async build(name: string, { onProgress, signal, context, ...options }: BuildOptions): Promise<Template> {
@@ -148,10 +182,8 @@ export class Templates extends Resource {
   }
 
   /** A build's log in parts, with `follow` until the build ends. */
-  async *buildLog(id: string, { follow = false, signal }: { follow?: boolean; signal?: AbortSignal } = {}): AsyncGenerator<string> {
-    for await (const { text } of this.transport.lines({ method: "GET", path: `/builds/${segment(id)}/log`, query: { follow }, signal }, ["end"])) {
-      if (text) yield text as string;
-    }
+  buildLog(id: string, { follow = false, signal }: { follow?: boolean; signal?: AbortSignal } = {}): BuildLog {
+    return new BuildLog(this.transport, { method: "GET", path: `/builds/${segment(id)}/log`, query: { follow }, signal });
   }
 
   /** The project's own, by name. */

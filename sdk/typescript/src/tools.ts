@@ -102,8 +102,8 @@ const handlers: Record<string, Handler> = {
     const clip = new Clip();
     const output = sandbox.stream(command, { cwd, timeoutMs: timeout_seconds * 1000, signal });
     for await (const chunk of output) clip.add(chunk.text);
-    const { outcome, exitCode, detail } = output.exit ?? {};
-    return { text: clip.withNotes(outcome === "exited" ? `exit code ${exitCode}` : outcome, detail), isError: outcome !== "exited" || exitCode !== 0 };
+    const { ok, outcome, exitCode, detail } = output.exit ?? {};
+    return { text: clip.withNotes(outcome === "exited" ? `exit code ${exitCode}` : outcome, detail), isError: !ok };
   },
 
   async run_code(sandbox, input, signal) {

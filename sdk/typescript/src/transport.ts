@@ -66,7 +66,7 @@ export class Backoff {
   async wait(error: unknown, request: Request): Promise<void> {
     const harmless = request.method === "GET" || request.idempotencyKey !== undefined || request.repeatable;
     const undone = error instanceof RateLimitError || (error instanceof ConnectionError && error.unsent);
-    const again = (harmless || undone) && (request.data === undefined || isWhole(request.data));
+    const again = (harmless || undone) && (request.data === undefined || isWhole(request.data) || request.data instanceof Blob);
     if (performance.now() - this.openedAt > longestWaitMs) this.reset();
     this.openedAt = Infinity;
     this.giveUpAt ??= performance.now() + this.transport.retryForMs;

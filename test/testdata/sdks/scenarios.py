@@ -126,7 +126,7 @@ async def files(client):
         say(await files.read_text(name))
         say(b"".join([part async for part in await files.stream(name, offset=3)]).decode())
         say(*[file.path for file in await files.list(recursive=True) if "a b" in file.path])
-        await files.mkdir("d")
+        say((await files.mkdir("d", mode=0o700)).mode)
         say((await files.move(name, "d/moved")).path)
         say((await files.as_user("root").write("/etc/mine", b"")).owner)
         await files.write_tar("unpacked", TAR)
@@ -338,8 +338,10 @@ async def templates(client):
     say(template.name, "built-set" in "".join(progress.text for progress in seen))
     async with await AsyncSandbox.create("web") as sandbox:
         say((await sandbox.run('printf "%s %s" "$(cat /packed)" $my_Name')).stdout)
-    build = (await client.templates.builds("web"))[0]
-    say(build.state, "built-set" in "".join([text async for text in client.templates.build_log(build.id)]))
+    async with AsyncClient(f"{PROXY}/limited") as limited:
+        log = limited.templates.build_log((await client.templates.builds("web"))[0].id)
+        logged = "".join([text async for text in log])
+        say(log.build.state, "built-set" in logged)
     await client.templates.tag("web", "web:stable")
     await client.templates.set_pool("web", 1)
     say(*[each.name for each in await client.templates.list()], (await client.templates.get("web")).pool)
@@ -350,7 +352,9 @@ async def templates(client):
 
 async def grading(client):
     async with client.groups.hold(lease=4) as group:
-        say(round(group.lease * 1000), len(await client.groups.list()))
+        async with client.groups.hold(group.id):
+            pass  # It is left as it is.
+        say(round((await client.groups.get(group.id)).lease * 1000), len(await client.groups.list()))
         sandbox = await AsyncSandbox.create(group=group.id)
         trusted = await sandbox.snapshot()
         await sandbox.run("printf honest >answer; touch cheat; sleep 5")

@@ -12,6 +12,7 @@ import { Client, Sandbox } from "ramet";
 const home = "/home/user";
 const { PROJECT, PROXY, TAR, IMAGE, ECHO, UNTIL_GO, SCENARIOS } = process.env as Record<string, string>;
 const client = new Client();
+const limited = new Client({ url: `${PROXY}/limited` });
 
 function say(...values: unknown[]) {
   console.log(values.map((value) => String(value ?? "none").replaceAll("\n", "\\n")).join(" "));
@@ -108,6 +109,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     const sleeper = await sandbox.start(["sleep", "600"]);
     await sleeper.signal("SIGINT");
     say((await sleeper.wait()).signal);
+    assert.deepEqual([listed[0].exit?.ok, (await sleeper.wait()).ok], [true, false]);
     const terminal = await sandbox.start("read; stty size", { pty: { columns: 80, rows: 24 }, stdinOpen: true });
     await terminal.resize({ columns: 100, rows: 30 });
     await terminal.write("\n");
@@ -122,7 +124,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(await files.readText(name));
     say(await text(await files.stream(name, { offset: 3 })));
     say(...(await files.list(".", { recursive: true })).map((file) => file.path).filter((path) => path.includes("a b")));
-    await files.mkdir("d");
+    say((await files.mkdir("d", { mode: 0o700 })).mode);
     say((await files.move(name, "d/moved")).path);
     say((await files.asUser("root").write("/etc/mine", new Uint8Array())).owner);
     await files.writeTar("unpacked", createReadStream(TAR));
@@ -130,7 +132,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     await files.writeTar("copy", await files.readTar("d"));
     say(await files.readText("copy/moved"));
     const large = randomBytes(8 << 20);
-    const { size } = await files.write("large", new Blob([large]));
+    const { size } = await limited.sandbox(sandbox.id).files.write("large", new Blob([large]));
     say(size, large.equals(await buffer(await files.stream("large"))));
     await files.remove("d", { recursive: true });
     say((await refusal(ramet.NotFoundError, files.read("d/moved"))).code);
@@ -334,8 +336,9 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(template.name, seen.includes("built-set"));
     await using sandbox = await Sandbox.create({ template: "web" });
     say((await sandbox.run('printf "%s %s" "$(cat /packed)" $my_Name')).stdout);
-    const [build] = await client.templates.builds("web");
-    say(build.state, (await take(client.templates.buildLog(build.id))).join("").includes("built-set"));
+    const log = limited.templates.buildLog((await client.templates.builds("web"))[0].id);
+    const logged = (await take(log)).join("");
+    say(log.build?.state, logged.includes("built-set"));
     await client.templates.tag("web", "web:stable");
     await client.templates.setPool("web", 1);
     say(...(await client.templates.list()).map((each) => each.name), (await client.templates.get("web")).pool);
@@ -346,13 +349,15 @@ const scenarios: Record<string, () => Promise<void>> = {
   async grading() {
     {
       await using group = await client.groups.hold({ leaseMs: 4000 });
-      say(group.leaseMs, (await client.groups.list()).length);
+      await (await client.groups.hold(group.id)).close(); // It is left as it is.
+      say((await client.groups.get(group.id)).leaseMs, (await client.groups.list()).length);
       const work = await Sandbox.create({ group: group.id });
       const { id: snapshot } = await work.snapshot();
       await work.run("printf honest >answer; touch cheat; sleep 5");
       const files = [{ path: "/tmp/check", data: "hidden" }];
       const grade = await client.grade({ command: "echo $(cat answer) $(cat /tmp/check)", snapshot, work, paths: [`${home}/answer`], files });
       say(grade.exitCode, grade.stdout, Number(grade.applied.includes(`${home}/answer`)), Number(grade.ignored.includes(`${home}/cheat`)));
+      assert(grade.ok);
       await client.snapshots.delete(snapshot);
     }
     say((await Sandbox.list()).length);

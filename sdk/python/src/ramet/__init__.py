@@ -13,6 +13,7 @@ from ._async.output import AsyncOutput
 from ._async.process import AsyncCommandStream, AsyncProcess
 from ._async.sandbox import AsyncForks, AsyncSandbox
 from ._async.streams import AsyncDownload, AsyncSubscription
+from ._async.templates import AsyncBuildLog
 from ._async.tunnel import AsyncTunnel
 from ._sync.client import Client
 from ._sync.code import CellStream
@@ -21,6 +22,7 @@ from ._sync.output import Output
 from ._sync.process import CommandStream, Process
 from ._sync.sandbox import Forks, Sandbox
 from ._sync.streams import Download, Subscription
+from ._sync.templates import BuildLog
 from ._sync.tunnel import Tunnel
 from .errors import (
     APIConnectionError,
@@ -103,6 +105,7 @@ __all__ = [
     "APIConnectionError",
     "ArchiveStatus",
     "Artifact",
+    "AsyncBuildLog",
     "AsyncCellStream",
     "AsyncClient",
     "AsyncCommandStream",
@@ -118,6 +121,7 @@ __all__ = [
     "AuthenticationError",
     "BadSnapshotError",
     "Build",
+    "BuildLog",
     "BuildStep",
     "Ceiling",
     "CellError",

@@ -34,16 +34,16 @@ class AsyncFiles:
 
     async def write(self, path: str, data: AsyncData, *, mode: int | None = None) -> FileInfo:
         """Makes or replaces a file, and makes its parents. On an error the old content stays. Without a `mode`, it keeps its own or gets 0o644."""
-        request = self._request("PUT", "", path, mode=None if mode is None else f"{mode:04o}")
+        request = self._request("PUT", "", path, mode=_octal(mode))
         request.data, request.repeatable = bytes_of(data) if data is None else data, True
         return await self._describe(request)
 
     async def stat(self, path: str) -> FileInfo:
         return await self._describe(self._request("GET", "/stat", path))
 
-    async def mkdir(self, path: str) -> FileInfo:
-        """Makes a directory and its parents, unless it is there."""
-        request = self._request("POST", "/mkdir", path)
+    async def mkdir(self, path: str, *, mode: int | None = None) -> FileInfo:
+        """Makes a directory and its parents, unless it is there. Its `mode` defaults to 0o755."""
+        request = self._request("POST", "/mkdir", path, mode=_octal(mode))
         request.repeatable = True
         return await self._describe(request)
 
@@ -85,3 +85,7 @@ class AsyncFiles:
 
     async def _describe(self, request: Request) -> FileInfo:
         return decode(FileInfo, await self._transport.retrying(request, self._transport.answer))
+
+
+def _octal(mode: int | None) -> str | None:
+    return None if mode is None else f"{mode:04o}"

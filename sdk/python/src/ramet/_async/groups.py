@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 from .._runtime import AsyncBackground
 from .._wire import ms, segment
-from ..errors import NotFoundError, RametError
+from ..errors import NotFoundError, RametError, _invalid
 from ..records import Group
 from .transport import AsyncResource
 
@@ -15,10 +15,15 @@ class AsyncGroups(AsyncResource):
         """The lease defaults to 60 seconds."""
         return await self._transport.fetch(Group, "POST", "/groups", json={"lease_ms": ms(lease, "lease")})
 
+    async def get(self, id: str) -> Group:
+        return await self._transport.fetch(Group, "GET", f"/groups/{segment(id)}")
+
     @asynccontextmanager
-    async def hold(self, *, lease: float | None = None) -> AsyncIterator[Group]:
-        """Creates one for a `with` block, and renews its lease until that deletes it. If this program dies, the lease runs out."""
-        group = await self.create(lease=lease)
+    async def hold(self, id: str | None = None, *, lease: float | None = None) -> AsyncIterator[Group]:
+        """Renews a group's lease during a `with` block. Without an `id` it creates one, and deletes that at the end. If this program dies, the lease ends."""
+        if id is not None and lease is not None:
+            raise _invalid("lease", "is only for a new group")
+        group = await (self.create(lease=lease) if id is None else self.renew(id))
 
         async def renew() -> None:
             with suppress(RametError):  # The sandboxes' own calls say so if the group has gone.
@@ -29,8 +34,9 @@ class AsyncGroups(AsyncResource):
             yield group
         finally:
             renewing.stop()
-            with suppress(NotFoundError):
-                await self.delete(group.id)
+            if id is None:
+                with suppress(NotFoundError):
+                    await self.delete(group.id)
 
     async def renew(self, id: str) -> Group:
         """Starts its lease anew."""

@@ -8,9 +8,11 @@ from typing_extensions import Unpack
 
 from .._runtime import AsyncData, async_notify, async_parts
 from .._wire import decode, encode, segment
+from ..errors import RametError
 from ..records import Build, BuildStep, Image, Progress, Startup, Template
 from ..types import Isolation, Login, Network
-from .transport import AsyncResource, AsyncTransport, Request
+from .streams import AsyncReader
+from .transport import AsyncBackoff, AsyncResource, AsyncTransport, Request
 
 OnProgress = Callable[[Progress], object]
 
@@ -75,6 +77,32 @@ class BuildOptions(TypedDict, total=False):
     """How many sandboxes are kept ready."""
 
 
+class AsyncBuildLog(AsyncReader[str]):
+    """A build's log, to loop over."""
+
+    build: Build | None = None
+    """Set once the loop has ended, to the build as it is then."""
+
+    def __init__(self, transport: AsyncTransport, request: Request) -> None:
+        self._transport, self._request = transport, request
+
+    async def _read(self) -> AsyncGenerator[str, None]:
+        backoff, begun = AsyncBackoff(self._transport), False
+        while not self.build:
+            try:
+                async with aclosing(self._transport.lines(self._request, ("end",))) as lines:
+                    async for line in lines:
+                        if line["type"] == "end":
+                            self.build = decode(Build, line["build"])
+                        elif line.get("text"):
+                            begun = True
+                            yield line["text"]
+            except RametError as error:
+                if begun:  # Another try would repeat what it has given.
+                    raise
+                await backoff.wait(error, self._request)
+
+
 class AsyncTemplates(AsyncResource):
     async def build(
         self, name: str, *, base: str | None = None, context: AsyncData | None = None, on_progress: OnProgress | None = None, **options: Unpack[BuildOptions]
@@ -97,12 +125,9 @@ class AsyncTemplates(AsyncResource):
         """The running and recent ones, newest first."""
         return await self._transport.whole(Build, "/builds", {"template": template})
 
-    async def build_log(self, id: str, *, follow: bool = False) -> AsyncGenerator[str, None]:
+    def build_log(self, id: str, *, follow: bool = False) -> AsyncBuildLog:
         """A build's log in parts, with `follow` until the build ends."""
-        async with aclosing(self._transport.lines(Request("GET", f"/builds/{segment(id)}/log", {"follow": follow}), ("end",))) as lines:
-            async for line in lines:
-                if line.get("text"):
-                    yield line["text"]
+        return AsyncBuildLog(self._transport, Request("GET", f"/builds/{segment(id)}/log", {"follow": follow}))
 
     async def get(self, name: str) -> Template:
         return await self._transport.fetch(Template, "GET", f"/templates/{segment(name)}")

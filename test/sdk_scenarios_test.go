@@ -458,6 +458,7 @@ func (s *scenario) errors() {
 	s.say(invalid.Code, invalid.Field)
 	sandbox := s.create(ramet.CreateOptions{Name: "taken"})
 	s.say(refusalOf(sandbox.Exec(s.ctx, ramet.Command{Argv: []string{"no-such-program"}})).Code)
+	s.say(refusalOf(sandbox.Exec(s.ctx, ramet.Command{Line: "true", IdempotencyKey: "a\nb"})).Code)
 	s.say(refusalOf(s.Create(s.ctx, ramet.CreateOptions{Name: "taken"})).Code)
 	stranger := refusalOf(s.WithKey("wrong").List(s.ctx, ramet.Running))
 	s.say(stranger.Code, stranger.Status)

@@ -23,6 +23,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -190,6 +191,10 @@ func (c *Client) mayComeBack(err error) bool {
 }
 
 func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {
+	// net/http would refuse some others with an error that looks like a lost server.
+	if key := r.idempotencyKey; key != strings.TrimSpace(key) || strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }) {
+		return nil, &Error{Code: InvalidArgument, Field: "IdempotencyKey", Message: "IdempotencyKey: must be printable ASCII, with no space at either end"}
+	}
 	body, contentType := r.stream, "application/octet-stream"
 	if r.json != nil {
 		encoded, err := json.Marshal(r.json)

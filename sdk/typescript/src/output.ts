@@ -1,5 +1,5 @@
 import { concat, fromBase64, newDecoder } from "./bytes.js";
-import { isGone, NotFoundError, OutputDroppedError, RametError, SandboxEndedError } from "./errors.js";
+import { ConflictError, isGone, NotFoundError, OutputDroppedError, RametError, SandboxEndedError } from "./errors.js";
 import type { Process, ProcessInfo } from "./process.js";
 import type { Scope } from "./subscription.js";
 import { Backoff, type Line, type Request, type Transport } from "./transport.js";
@@ -96,7 +96,7 @@ export class Output implements AsyncIterable<Chunk> {
       if (error instanceof OutputDroppedError && this.exit) error.result = resultOf(this.exit, chunks.stdout, chunks.stderr);
       throw error;
     }
-    if (!this.exit) throw new RametError("the command has not ended", "conflict");
+    if (!this.exit) throw new ConflictError("the command has not ended", "conflict");
     return resultOf(this.exit, chunks.stdout, chunks.stderr);
   }
 

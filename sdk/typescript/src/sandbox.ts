@@ -1,6 +1,6 @@
 import { Client, type Sandboxes } from "./client.js";
 import { CellStream, Contexts, type CellOptions } from "./code.js";
-import { CommandError, isGone, RametError } from "./errors.js";
+import { CommandError, ConflictError, invalid, isGone } from "./errors.js";
 import type { CellResult, Execution } from "./execution.js";
 import { Files } from "./files.js";
 import type { Output, OutputHandlers, Result } from "./output.js";
@@ -85,7 +85,7 @@ export class Sandbox implements AsyncDisposable {
 
   /** What the server last said of it. Each call that changes it updates this. */
   get info(): api.SandboxInfo {
-    if (!this.#info) throw new RametError("this handle has only an id; call refresh() first", "conflict");
+    if (!this.#info) throw new ConflictError("this handle has only an id; call refresh() first", "conflict");
     return this.#info;
   }
 
@@ -147,7 +147,7 @@ export class Sandbox implements AsyncDisposable {
   fork(count: number, options?: api.ForkOptions): Promise<Forks>;
   async fork(first?: number | api.ForkOptions, second?: api.ForkOptions): Promise<Sandbox | Forks> {
     const [count, { idempotencyKey, ...options } = {}] = typeof first === "number" ? [first, second] : [1, first];
-    if ("count" in options) throw new RametError("count: is the first argument of fork", "invalid_argument", "count");
+    if ("count" in options) throw invalid("count", "is the first argument of fork");
     const json = { ...options, count };
     const { sandboxes } = await this.call<{ sandboxes: api.SandboxInfo[] }>("POST", "/fork", { json, idempotencyKey: idempotencyKey || newIdempotencyKey() });
     const children = sandboxes.map((info) => new Sandbox(this.#client, info.id, info));

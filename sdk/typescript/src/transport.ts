@@ -1,5 +1,5 @@
 import { bytesOf, isWhole, partsOf, type Data } from "./bytes.js";
-import { ConnectionError, errorOf, NotFoundError, RateLimitError, StoppingError, type RametError } from "./errors.js";
+import { ConnectionError, errorOf, invalid, NotFoundError, RateLimitError, StoppingError, type RametError } from "./errors.js";
 import { findKey, findUrl, type ClientOptions } from "./settings.js";
 import { fromWire, toWire, wellFormed } from "./wire.js";
 
@@ -64,7 +64,7 @@ export class Backoff {
 
   /** Throws the error unless the request may be sent again. */
   async wait(error: unknown, request: Request): Promise<void> {
-    const harmless = request.method === "GET" || request.idempotencyKey !== undefined || request.repeatable;
+    const harmless = request.method === "GET" || !!request.idempotencyKey || request.repeatable;
     const undone = error instanceof RateLimitError || (error instanceof ConnectionError && error.unsent);
     const again = (harmless || undone) && (request.data === undefined || isWhole(request.data) || request.data instanceof Blob);
     if (performance.now() - this.openedAt > longestWaitMs) this.reset();
@@ -251,7 +251,7 @@ export class Transport {
   private async once(request: Request): Promise<Response> {
     const { method, path, json, data, signal } = request;
     const headers: Record<string, string> = { authorization: this.authorization() };
-    if (request.idempotencyKey) headers["idempotency-key"] = request.idempotencyKey;
+    if (request.idempotencyKey) headers["idempotency-key"] = checkedKey(request.idempotencyKey);
     // Unless it is told to follow no redirect, fetch keeps a copy of all that it sends.
     const init: Record<string, unknown> = { method, headers, signal, redirect: "error", window: null };
     let source: { error: unknown } | undefined;
@@ -269,6 +269,12 @@ export class Transport {
     if (refusal) throw refusal;
     return response;
   }
+}
+
+/** fetch would refuse some others with an error that looks like a lost server. */
+function checkedKey(key: string): string {
+  if (!/^[!-~]([ -~]*[!-~])?$/.test(key)) throw invalid("idempotencyKey", "must be printable ASCII, with no space at either end");
+  return key;
 }
 
 function isRefusal(value: unknown): value is { code: string; message: string } {

@@ -402,6 +402,7 @@ async def errors(client):
     say(invalid.code, invalid.field)
     async with await AsyncSandbox.create(name="taken") as sandbox:
         say((await refusal(ramet.CommandNotFoundError, lambda: sandbox.run(["no-such-program"]))).code)
+        say((await refusal(ramet.InvalidArgumentError, lambda: sandbox.run("true", idempotency_key="a\nb"))).code)
         say((await refusal(ramet.ConflictError, lambda: AsyncSandbox.create(name="taken"))).code)
         stranger = await refusal(ramet.AuthenticationError, client.with_key("wrong").sandboxes.list)
         say(stranger.code, stranger.status)

@@ -399,6 +399,11 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(invalid.code, invalid.field);
     await using sandbox = await Sandbox.create({ name: "taken" });
     say((await refusal(ramet.CommandNotFoundError, sandbox.run(["no-such-program"]))).code);
+    say((await refusal(ramet.InvalidArgumentError, sandbox.run("true", { idempotencyKey: "a\nb" }))).code);
+    assert.throws(() => client.sandbox("taken").info, ramet.ConflictError);
+    await refusal(ramet.ConflictError, (await sandbox.start("sleep 600")).output({ follow: false }).result());
+    // @ts-expect-error It is the first argument.
+    await refusal(ramet.InvalidArgumentError, sandbox.fork({ count: 2 }));
     say((await refusal(ramet.ConflictError, Sandbox.create({ name: "taken" }))).code);
     const stranger = await refusal(ramet.AuthenticationError, client.withKey("wrong").sandboxes.list());
     say(stranger.code, stranger.status);

@@ -95,7 +95,7 @@ export class Client {
   /** Runs the command in a sandbox of its own, which it then deletes. */
   async grade({ work, files, ...options }: GradeOptions): Promise<api.Grade> {
     const json = { ...options, from: refOf(work), files: files?.map((file) => ({ ...file, data: toBase64(bytesOf(file.data)) })) };
-    return withOk(await this.transport.call<api.Grade>("POST", "/grade", { json, slow: true }));
+    return withOk(await this.transport.call<api.Grade>("POST", "/grade", { json }));
   }
 
   /** Adds up what was used, up to now. */
@@ -110,7 +110,7 @@ export class Client {
 
   /** All that the server keeps, for `ramet restore`. It takes an admin key. */
   backup({ withoutKeys }: { withoutKeys?: boolean } = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.transport.download({ method: "POST", path: "/backup", query: { without_keys: withoutKeys }, slow: true });
+    return this.transport.download({ method: "POST", path: "/backup", query: { without_keys: withoutKeys } });
   }
 
   /** Calls any JSON route below /api/v1. The names in its body and its answer are in camel case. */
@@ -130,7 +130,7 @@ export class Sandboxes {
 
   async create({ idempotencyKey, ttlMs, history, ...options }: api.CreateOptions = {}): Promise<Sandbox> {
     const json = { ...options, ...ttl(ttlMs), history: history === true ? {} : history || undefined };
-    return this.of(await this.#client.transport.call("POST", "/sandboxes", { json, idempotencyKey: idempotencyKey || newIdempotencyKey(), slow: !!options.image }));
+    return this.of(await this.#client.transport.call("POST", "/sandboxes", { json, idempotencyKey: idempotencyKey || newIdempotencyKey() }));
   }
 
   /** Finds one that is running or paused, or has ended without being deleted. */

@@ -51,12 +51,12 @@ export class Snapshots extends Resource {
 
   /** Stores an export. Without an admin key it takes only the files. */
   import(data: Data, { name }: { name?: string } = {}): Promise<Snapshot> {
-    return this.transport.call("POST", "/snapshots", { query: { name }, data, slow: true });
+    return this.transport.call("POST", "/snapshots", { query: { name }, data });
   }
 
   /** Moves it to the server's archive now. */
   async archive(id: string): Promise<Snapshot> {
-    return this.transport.call("POST", `/snapshots/${segment(id)}/archive`, { repeatable: true, slow: true });
+    return this.transport.call("POST", `/snapshots/${segment(id)}/archive`, { repeatable: true });
   }
 
   /** Harms no sandbox that was made from it. */

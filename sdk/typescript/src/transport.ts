@@ -21,8 +21,6 @@ export interface Request extends RequestOptions {
   method: string;
   /** Below /api/v1, but for /healthz. */
   path: string;
-  /** Its answer may take longer to begin than Node's fetch waits. */
-  slow?: boolean;
 }
 
 /** One line of a stream, with the API's names. */
@@ -115,7 +113,7 @@ export class Transport {
     return (error instanceof ConnectionError && this.reached) || error instanceof StoppingError || error instanceof RateLimitError;
   }
 
-  async call<Answer = void>(method: string, path: string, options?: RequestOptions & { slow?: boolean }): Promise<Answer> {
+  async call<Answer = void>(method: string, path: string, options?: RequestOptions): Promise<Answer> {
     const request = { method, path, ...options };
     return this.retrying(request, () => this.answer<Answer>(request));
   }
@@ -259,7 +257,7 @@ export class Transport {
     else if (data !== undefined && isWhole(data)) init.body = bytesOf(data);
     else if (data !== undefined) Object.assign(init, { duplex: "half", body: streamOf(data, (error) => (source = { error })) });
     if (init.body) headers["content-type"] = json ? "application/json" : "application/octet-stream";
-    if (request.slow) init.dispatcher = patientDispatcher();
+    if (!this.#fetch) init.dispatcher = patientDispatcher();
     const address = this.url + (path === "/healthz" ? "" : "/api/v1") + path + queryString(request.query);
     const response = await this.guard((this.#fetch ?? fetch)(address, init), request).catch((error: unknown) => {
       throw source ? source.error : error;
@@ -311,10 +309,12 @@ interface Dispatcher {
   dispatch(options: object, handler: unknown): boolean;
 }
 
-/** Lifts the five minutes that Node's fetch waits for an answer to begin. */
+/** Lifts the five minutes that Node's fetch waits for an answer to begin. Any call may need a template built, or a sandbox taken from the archive. */
 function patientDispatcher(): Dispatcher | undefined {
   const version = typeof process === "undefined" ? NaN : parseInt(process.versions.undici ?? "");
   const name = Symbol.for(`undici.globalDispatcher.${version < 8 ? 1 : 2}`);
-  const usual = (globalThis as Record<symbol, Dispatcher | undefined>)[name];
+  const globals = globalThis as Record<symbol, Dispatcher | undefined>;
+  if (!globals[name]) new Headers(); // Node makes its dispatcher on the first use of any part of fetch.
+  const usual = globals[name];
   return usual && { dispatch: (options, handler) => usual.dispatch({ ...options, headersTimeout: 0 }, handler) };
 }

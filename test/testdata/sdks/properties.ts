@@ -1,6 +1,9 @@
 // However a stream is split or cut, its output is exact; and one that is garbled gives a RametError. A cancel starts nothing.
 
 import assert from "node:assert/strict";
+import { subscribe } from "node:diagnostics_channel";
+import { once } from "node:events";
+import { createServer } from "node:http";
 import { Readable } from "node:stream";
 import { Client, RametError } from "ramet";
 
@@ -38,7 +41,19 @@ async function cancelStartsNothing() {
   assert.deepEqual(sent, [["/exec/stream", true], ["/cancel", true]]);
 }
 
+/** It must come before any other use of fetch. */
+async function firstRequestWaitsWithoutLimit() {
+  const limits: unknown[] = [];
+  const server = createServer((_, answer) => answer.end("{}")).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  subscribe("undici:request:create", (message) => limits.push((message as { request: { headersTimeout: unknown } }).request.headersTimeout));
+  await new Client({ url: `127.0.0.1:${(server.address() as { port: number }).port}`, apiKey: "key" }).sandbox("s").resume();
+  server.close();
+  assert.deepEqual(limits, [0]);
+}
+
 async function main() {
+  await firstRequestWaitsWithoutLimit();
   await cancelStartsNothing();
   const alphabet = [...["a", "\n", "é€😀", "\ufeff"].map((text) => Buffer.from(text)), Buffer.of(0xff), Buffer.of(0xe2, 0x82)];
   for (let left = 50; left > 0; left--) {

@@ -34,6 +34,13 @@ func TestProgramsFindTheServerThatTheirUserStarted(t *testing.T) {
 		contains(t, asThem("RAMET_URL="+strings.Replace(s.url, "127.0.0.1", "localhost", 1)+" "+program), "send a key")
 	}
 	contains(t, asThem("ramet keys ls"), "admin")
+	for _, printsURL := range []string{"unshare --net ramet ls", packages + `/python/bin/python -c 'import ramet; print(ramet.Client().url)'`, `node -p 'new (require("ramet").Client)().url'`} {
+		contains(t, asThem("RAMET_API_KEY=given "+printsURL), "127.0.0.1:7070")
+	}
+	contains(t, asThem(`mv ~/.config ~/later; coproc ramet mcp --url `+s.url+`
+		echo '`+mcpInitialize+`' >&"${COPROC[1]}"; read -r <&"${COPROC[0]}"; mv ~/later ~/.config
+		echo '{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"delete_sandbox","arguments":{"sandbox":"none"}}}' >&"${COPROC[1]}"
+		read -r <&"${COPROC[0]}"; echo "$REPLY"; kill "$COPROC_PID"; wait`), "there is no sandbox")
 	restart()
 	equal(t, asThem("cat ~/.config/ramet/local.json"), first)
 
@@ -43,6 +50,12 @@ func TestProgramsFindTheServerThatTheirUserStarted(t *testing.T) {
 	must(t, s.RevokeKey(bounded(t), keys[0].ID))
 	restart()
 	equal(t, asThem(programs[0]), "found")
+
+	asThem("rm ~/.config/ramet/local.json; chmod 500 ~/.config/ramet")
+	restart()
+	keys, err = s.Keys(bounded(t))
+	must(t, err)
+	equal(t, len(keys), 1) // The one that it could not write is gone.
 
 	onlyRoots := t.TempDir()
 	asThem("rm -r ~/.config; ln -s " + onlyRoots + " ~/.config")

@@ -22,6 +22,8 @@ type Starter struct {
 	UID, GID   int
 }
 
+var operator = keys.Key{Project: keys.DefaultProject, Admin: true}
+
 // leaveKey tells that user's programs the server's URL, and a key that is not an admin's. It keeps one that still works.
 func (s Starter) leaveKey(ctx context.Context, ring *keys.Ring, address net.Addr) (file string, err error) {
 	reachable := *address.(*net.TCPAddr)
@@ -35,15 +37,19 @@ func (s Starter) leaveKey(ctx context.Context, ring *keys.Ring, address net.Addr
 		_ = json.Unmarshal(stored, &local)
 		return os.MkdirAll(filepath.Dir(file), 0o700)
 	})
+	var made keys.Key
 	if _, unknown := ring.Authenticate(local.APIKey); err == nil && unknown != nil {
-		_, local.APIKey, err = ring.Create(ctx, keys.Key{Project: keys.DefaultProject, Admin: true}, keys.Key{Name: "local-" + s.Name})
+		made, local.APIKey, err = ring.Create(ctx, operator, keys.Key{Name: "local-" + s.Name})
 	}
 	if err != nil {
 		return file, err
 	}
 	local.Version, local.URL = 1, "http://"+reachable.String()
 	encoded, _ := json.Marshal(local) // It has only strings and a number.
-	return file, s.as(func() error { return hostfile.Replace(file, append(encoded, '\n')) })
+	if err = s.as(func() error { return hostfile.Replace(file, append(encoded, '\n')) }); err != nil && made.ID != "" {
+		err = errors.Join(err, ring.Revoke(ctx, operator, made.ID)) // Nobody holds it.
+	}
+	return file, err
 }
 
 // as works on files with the user's rights, so that a link in their home cannot aim root elsewhere.

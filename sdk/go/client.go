@@ -46,6 +46,8 @@ type Client struct {
 	// reached is set once the server has answered. Until then, a failure more
 	// likely means a wrong URL than a restart.
 	reached atomic.Bool
+	// keyless looks for a key anew each time, since the server may not have left one before.
+	keyless bool
 }
 
 // NewClient returns a client. It does not contact the server.
@@ -57,11 +59,17 @@ func NewClient(config Config) *Client {
 			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 128, IdleConnTimeout: 90 * time.Second,
 		}}
 	}
-	return &Client{config: config}
+	return &Client{config: config, keyless: config.APIKey == ""}
 }
 
 // Config returns the settings in force, defaults included.
-func (c *Client) Config() Config { return c.config }
+func (c *Client) Config() Config {
+	config := c.config
+	if c.keyless {
+		_, config.APIKey = findServer(config.URL, "")
+	}
+	return config
+}
 
 // WithKey returns a client of the same server that uses another key.
 func (c *Client) WithKey(key string) *Client {
@@ -214,7 +222,7 @@ func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	outgoing.Header.Set("Authorization", "Bearer "+c.config.APIKey)
+	outgoing.Header.Set("Authorization", "Bearer "+c.Config().APIKey)
 	if body != nil {
 		outgoing.Header.Set("Content-Type", contentType)
 	}

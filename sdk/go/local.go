@@ -24,11 +24,12 @@ type LocalServer struct {
 	APIKey  string `json:"api_key"`
 }
 
-// findServer fills in what is not given. A key from a file goes to no other server than its own.
+// findServer fills in what is not given. A key from a file goes to no other server than its own,
+// and a key that is given goes to no URL from a file, which may be stale.
 func findServer(url, key string) (string, string) {
 	url, key = cmp.Or(url, os.Getenv("RAMET_URL")), strings.TrimSpace(cmp.Or(key, os.Getenv("RAMET_API_KEY")))
 	var local LocalServer
-	if home, err := os.UserHomeDir(); err == nil && (url == "" || key == "") {
+	if home, err := os.UserHomeDir(); err == nil && key == "" {
 		stored, _ := os.ReadFile(filepath.Join(home, LocalServerFile)) // The server says so if a key is missing.
 		_ = json.Unmarshal(stored, &local)
 	}

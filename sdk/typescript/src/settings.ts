@@ -35,8 +35,13 @@ function localServer(): { url?: string; api_key?: string } {
   }
 }
 
-export function findUrl(given?: string): string {
-  const asked = (given || variable("RAMET_URL") || localServer().url || "").trim() || defaultUrl;
+function givenKey(given?: string): string {
+  return (given || variable("RAMET_API_KEY") || "").trim();
+}
+
+/** A key that is given goes to no URL from a file, which may be stale. */
+export function findUrl(given?: string, key?: string): string {
+  const asked = (given || variable("RAMET_URL") || (!givenKey(key) && localServer().url) || "").trim() || defaultUrl;
   const url = (asked.includes("://") ? asked : `http://${asked}`).replace(/\/+$/, "");
   if (!/^https?:\/\/[^?#@]+$/.test(url) || !URL.canParse(url)) throw invalid("url", "must look like http://HOST:PORT or https://HOST");
   return url;
@@ -44,7 +49,7 @@ export function findUrl(given?: string): string {
 
 /** A key from a file goes to no other server than its own. */
 export function findKey(url: string, given?: string): string {
-  let key = (given || variable("RAMET_API_KEY") || "").trim();
+  let key = givenKey(given);
   if (!key && url === defaultUrl) key = readIfThere(adminKeyFile);
   const local = key ? {} : localServer();
   if (local.url === url) key = local.api_key ?? "";

@@ -95,7 +95,7 @@ export class Transport {
   private reached = false;
 
   constructor(options: ClientOptions) {
-    this.url = findUrl(options.url);
+    this.url = findUrl(options.url, options.apiKey);
     this.retryForMs = options.retryForMs ?? 30_000;
     this.#key = findKey(this.url, options.apiKey);
     this.#fetch = options.fetch;

@@ -31,8 +31,13 @@ def _local_server() -> dict[str, str]:
         return {}
 
 
-def find_url(given: str | None) -> str:
-    asked = (given or from_environment()[0] or _local_server().get("url") or "").strip() or DEFAULT_URL
+def _given_key(given: str | None) -> str:
+    return (given or from_environment()[1] or "").strip()
+
+
+def find_url(given: str | None, key: str | None) -> str:
+    """A key that is given goes to no URL from a file, which may be stale."""
+    asked = (given or from_environment()[0] or (not _given_key(key) and _local_server().get("url")) or "").strip() or DEFAULT_URL
     url = (asked if "://" in asked else f"http://{asked}").rstrip("/")
     with contextlib.suppress(httpx.InvalidURL):
         if re.fullmatch(r"https?://[^?#@\s]+", url) and httpx.URL(url).host:
@@ -42,7 +47,7 @@ def find_url(given: str | None) -> str:
 
 def find_key(url: str, given: str | None) -> str:
     """A key from a file goes to no other server than its own."""
-    key = (given or from_environment()[1] or "").strip()
+    key = _given_key(given)
     if not key and url == DEFAULT_URL:
         with contextlib.suppress(OSError):  # The server says so if a key is missing.
             key = ADMIN_KEY_FILE.read_text().strip()

@@ -84,7 +84,7 @@ class AsyncBackoff:
 
 class AsyncTransport:
     def __init__(self, url: str | None, api_key: str | None, retry_for: float, http: httpx.AsyncClient | None) -> None:
-        self.url = find_url(url)
+        self.url = find_url(url, api_key)
         self.retry_for = retry_for
         self.http = http or httpx.AsyncClient(**http_options(self.url))
         self._key = find_key(self.url, api_key)

@@ -75,7 +75,6 @@ function Steps(view: View & { active: boolean }) {
 
 function StepView({ step, before, ...view }: View & { step: Step; before?: Step }) {
   const sandbox = client.sandbox(view.info.id);
-  const { processId } = step as Step & { processId?: string };
   return (
     <section class="detail" aria-label={`Step ${step.number}`}>
       <div class="bar">
@@ -92,7 +91,7 @@ function StepView({ step, before, ...view }: View & { step: Step; before?: Step 
         )}
       </div>
       {isCode(step) ? <pre class={`text ${step.kind}`}>{printable(step.command)}</pre> : <p>{summary(step)}</p>}
-      {processId && view.info.state === "running" && <ProcessOutput sandboxId={sandbox.id} processId={processId} />}
+      {step.processId && view.info.state === "running" && <ProcessOutput sandboxId={sandbox.id} processId={step.processId} />}
       {!step.available && <p class="muted">Its state was not stored: there was no room, or the server stopped first.</p>}
       {step.available && before?.number !== step.number - 1 && step.number > 0 && (
         <p class="muted">The step before is not kept, so this is compared with {before ? `step ${before.number}` : "the template"}.</p>

@@ -33,7 +33,6 @@ interface AskProps {
   tone?: "primary" | "danger";
   /** Replaces the label of the first. */
   opener?: string;
-  disabled?: boolean;
   act: (form: FormData) => Promise<unknown>;
   children: ComponentChildren;
 }
@@ -43,7 +42,7 @@ export function Ask(props: AskProps) {
   const [open, setOpen] = useState(false);
   return (
     <>
-      <button class={props.tone} disabled={props.disabled} onClick={() => setOpen(true)}>
+      <button class={props.tone} onClick={() => setOpen(true)}>
         {props.opener ?? props.verb}
       </button>
       {open && <Question {...props} onClose={() => setOpen(false)} />}

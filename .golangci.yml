@@ -17,7 +17,7 @@ linters:
         - (*os.File).Close
         - (*os.Root).Close
         - (*github.com/fsnotify/fsnotify.Watcher).Close
-        - (*ramet/internal/backend/gvisor/protocol.Conn).Close
+        - (*ramet/internal/backend/protocol.Conn).Close
         - (ramet/internal/sandbox.Snapshot).Close
         - (*ramet/sdk/go.Watcher).Close
         - golang.org/x/sys/unix.Close

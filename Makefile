@@ -19,7 +19,7 @@ NPM_INSTALL := npm install --silent --no-audit --no-update-notifier --prefix
 PIP_INSTALL := install --quiet --disable-pip-version-check
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 DRIVERS := internal/guest/agent/drivers
-RUNTIME := internal/backend/gvisor/runtime
+RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a runtime into DIR: the sentry, the launcher, the agent's image, and their id.
+# Builds a runtime into DIR: the sentry, the launcher, the agent's image, a microVM's vmm and init, and their id.
 # patch.sh must have made the tree that go.mod names.
 set -euo pipefail
 out=$(realpath -m "${1:?usage: build.sh DIR}")
@@ -18,10 +18,12 @@ fi
 # the pin, the patches, our own source and the toolchain.
 version=$(go list -trimpath -export -f '{{.BuildID}}' ./sentry | sha256sum | cut -c1-16)
 go build -trimpath -ldflags="-s -X main.version=$version" -o "$out/sentry" ./sentry
-go build -C .. -trimpath -ldflags=-s -o "$out/launcher" ./cmd/ramet-launcher
+for program in launcher vmm init; do
+  go build -C .. -trimpath -ldflags=-s -o "$out/$program" "./cmd/ramet-$program"
+done
 go build -C .. -trimpath -ldflags=-s -o .build/runtime/agent/ramet-guest ./cmd/ramet-guest
 
 # With fixed times, modes and owners, the same agent gives the same image.
 chmod 755 "$work/agent" "$work/agent/ramet-guest"
 mkfs.erofs --quiet -x-1 -Enoinline_data -T0 --all-root -U00000000-0000-0000-0000-000000000000 "$out/agent.erofs" "$work/agent"
-(cd "$out" && sha256sum sentry launcher agent.erofs | sha256sum | cut -c1-16 >id)
+(cd "$out" && sha256sum sentry launcher agent.erofs vmm init | sha256sum | cut -c1-16 >id)

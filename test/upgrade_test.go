@@ -33,7 +33,7 @@ func buildWithAnotherState(t *testing.T) string {
 	).Replace(string(source))), 0o600))
 	must(t, os.WriteFile(dir+"/id", []byte("newer"), 0o600))
 	build(root+"/gvisor", dir+"/sentry", map[string]string{root + "/gvisor/sentry/network.go": dir + "/network.go"}, "-ldflags=-s -X main.version=newer", "./sentry")
-	runtime := root + "/internal/backend/gvisor/runtime"
+	runtime := root + "/internal/backend/runtime"
 	build(root, dir+"/ramet", map[string]string{runtime + "/sentry": dir + "/sentry", runtime + "/id": dir + "/id"}, "-ldflags=-s", "./cmd/ramet")
 	return dir + "/ramet"
 }

@@ -5,7 +5,7 @@ import (
 	"log"
 	"os"
 
-	"ramet/internal/backend/gvisor/launcher"
+	"ramet/internal/backend/launcher"
 )
 
 func main() {

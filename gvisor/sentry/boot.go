@@ -19,7 +19,7 @@ import (
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 	"ramet/internal/guest"
 )
 

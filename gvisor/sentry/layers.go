@@ -3,7 +3,7 @@ package main
 import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 )
 
 func liveMemory(fds []int) pgalloc.LiveFile {

@@ -19,7 +19,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
 	"ramet/gvisor/sentry/volumefs"
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 	"ramet/internal/quietgc"
 )
 
@@ -57,50 +57,11 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	control, err := protocol.NewConn(protocol.ControlFD)
-	if err != nil {
-		return err
-	}
-	control.NeverExecs = true
 	s := &sentry{cpus: cpus}
 	if err := s.prepare(); err != nil {
 		return err
 	}
-	requests := make(chan received, 16)
-	go receive(control, requests)
-	for {
-		next := <-requests
-		if next.err != nil {
-			// Neither a server nor a launcher is left, so nothing can reach the sandbox again.
-			return fmt.Errorf("control socket: %w", next.err)
-		}
-		reply := protocol.SentryReply{Serial: next.Serial}
-		files, err := s.handle(&next.SentryRequest, next.fds, &reply)
-		if err != nil {
-			reply.Error = fmt.Sprintf("%.2000s", err)
-		}
-		if err := control.Send(reply, files...); err != nil {
-			return fmt.Errorf("control socket: %w", err)
-		}
-	}
-}
-
-type received struct {
-	protocol.SentryRequest
-	fds []int
-	err error
-}
-
-// receive lets a socket for volumes overtake: a save that the last server asked for may be waiting for one.
-func receive(control *protocol.Conn, requests chan<- received) {
-	for next := (received{}); next.err == nil; requests <- next {
-		next = received{}
-		next.fds, next.err = control.Receive(&next.SentryRequest)
-		if next.err == nil && next.Version == protocol.Version && next.Op == protocol.OpMount && len(next.fds) <= 1 {
-			volumefs.Connect(append(next.fds, -1)[0], len(next.Mounts) > 0)
-			next.fds = nil
-		}
-	}
+	return protocol.Serve(true, volumefs.Link.Connect, s.handle)
 }
 
 func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *protocol.SentryReply) ([]int, error) {
@@ -109,7 +70,6 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 	}
 	withSaved := len(fds) == protocol.StartFiles+1+len(request.Layers)
 	switch {
-	case request.Version != protocol.Version:
 	case request.Op == protocol.OpWarm && len(fds) == 0:
 		return nil, s.warm()
 	case request.Op == protocol.OpBoot && (withSaved || len(fds) == protocol.StartFiles+len(request.Layers)):
@@ -130,7 +90,7 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 		return nil, nil
 	}
 	protocol.CloseAll(fds)
-	return nil, fmt.Errorf("unknown request %q of version %d with %d files", request.Op, request.Version, len(fds))
+	return nil, fmt.Errorf("unknown request %q with %d files", request.Op, len(fds))
 }
 
 func (s *sentry) mountVolumes(wanted []protocol.Mount) error {

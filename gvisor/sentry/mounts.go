@@ -25,7 +25,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 )
 
 // How a saved state names the host files that a restore must supply again.

@@ -22,7 +22,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sighandling"
 	"gvisor.dev/gvisor/pkg/state"
 
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 	"ramet/internal/quietgc"
 )
 

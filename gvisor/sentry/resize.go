@@ -13,7 +13,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 )
 
 // withDisk lends the file system that takes the guest's writes.

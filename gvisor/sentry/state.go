@@ -18,7 +18,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"ramet/gvisor/sentry/volumefs"
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 )
 
 // stateHeader begins every saved state. gVisor's encoding follows it.

@@ -16,7 +16,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"ramet/internal/api/native"
-	"ramet/internal/backend/gvisor"
+	"ramet/internal/backend"
+	"ramet/internal/backend/protocol"
 	"ramet/internal/config"
 	"ramet/internal/host"
 	"ramet/internal/sandbox"
@@ -53,6 +54,11 @@ func (a *app) serveCommand() *cobra.Command {
 			if limits.MaxDiskMiB < sandbox.MinDiskMiB || limits.MaxDiskMiB > sandbox.MaxDiskMiB {
 				return fmt.Errorf("--max-disk-mib must be from %d to %d", sandbox.MinDiskMiB, sandbox.MaxDiskMiB)
 			}
+			if sandbox.CheckIsolation("", limits.Isolation) != nil {
+				return errors.New("--isolation must be gvisor or microvm")
+			} else if options.MicroVMAccel != protocol.KVM && options.MicroVMAccel != protocol.TCG {
+				return errors.New("--microvm-accel must be kvm or tcg")
+			}
 			if options.SilenceLimit < time.Second {
 				return errors.New("--silence-limit must be at least 1s")
 			}
@@ -80,6 +86,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&options.DataDir, "data", server.DefaultDataDir, "the data directory")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:7070", "the address to serve on")
 	flags.BoolVar(&localKey, "local-key", true, "under sudo and without RAMET_API_KEY, leave the URL and a key in that user's ~/"+ramet.LocalServerFile)
+	flags.StringVar(&limits.Isolation, "isolation", sandbox.GVisor, "gvisor or microvm, for a sandbox whose request, template and project name none")
+	flags.StringVar(&options.MicroVMAccel, "microvm-accel", protocol.KVM, "kvm, or tcg to emulate microVMs, which is slow and no security boundary")
 	flags.IntVar(&options.PoolSize, "pool", 32, "how many sandboxes to keep ready")
 	flags.IntVar(&limits.MemoryMiB, "memory-mib", 0, "memory that all sandboxes together may really use (default 85% of the host's)")
 	flags.Float64Var(&limits.MemoryOvercommit, "memory-overcommit", 0, "promise at most this many times --memory-mib (default no cap)")
@@ -141,7 +149,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		RunE: action(func(context.Context, []string) error {
 			runtime := host.Check{Name: "runtime", OK: true}
 			var err error
-			if runtime.Found, err = gvisor.RuntimeID(); err != nil {
+			if runtime.Found, err = backend.RuntimeID(); err != nil {
 				runtime = host.Check{Name: "runtime", Found: "not in this binary", Remedy: "build it with make"}
 			}
 			checks := append(host.Checks(dataDir), runtime)

@@ -176,12 +176,12 @@ func (a *Archive) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, er
 }
 
 // Changes implements sandbox.Backend.
-func (a *Archive) Changes(name string, visit func(snapshot.Entry)) error {
+func (a *Archive) Changes(ctx context.Context, name string, visit func(snapshot.Entry)) error {
 	// visit may wait for a client, so this holds no lock. What has just been used is not due again at once.
 	if err := a.whileHere(name, func() error { return nil }); err != nil {
 		return err
 	}
-	return a.Backend.Changes(name, visit)
+	return a.Backend.Changes(ctx, name, visit)
 }
 
 // Export implements sandbox.Backend.

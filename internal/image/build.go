@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,16 +30,25 @@ var baseRecipe string
 //go:embed code-interpreter.sh
 var codeInterpreterSteps string
 
+//go:embed docker.sh
+var dockerSteps string
+
+//go:embed microvm.sh
+var microVMRecipe string
+
 // BaseTools are the programs that building an image takes.
 var BaseTools = []string{"mmdebstrap", "mkfs.erofs"}
 
-// Recipe makes the image of one built-in template.
-type Recipe struct{ name, morePackages, moreSteps string }
+// Recipe makes the image of one built-in template, or the microVMs' kit.
+type Recipe struct{ name, script, extension, morePackages, moreSteps string }
 
 // The recipes.
 var (
-	Base            = Recipe{name: "base"}
-	CodeInterpreter = Recipe{"code-interpreter", "node-typescript", codeInterpreterSteps}
+	Base            = Recipe{"base", baseRecipe, Extension, "", ""}
+	CodeInterpreter = Recipe{"code-interpreter", baseRecipe, Extension, "node-typescript", codeInterpreterSteps}
+	Docker          = Recipe{"docker", baseRecipe, Extension, "docker.io,docker-compose,iptables,iproute2,kmod", dockerSteps}
+	// MicroVMKit is a directory.
+	MicroVMKit = Recipe{"microvm", microVMRecipe, ".kit", "", ""}
 )
 
 // cache is per user, not per server, since a build takes minutes.
@@ -47,7 +57,7 @@ func (r Recipe) cache() string {
 	if err != nil {
 		dir = "/var/cache"
 	}
-	sum := sha256.Sum256([]byte(baseRecipe + r.morePackages + r.moreSteps + runtime.GOARCH))
+	sum := sha256.Sum256([]byte(r.script + r.morePackages + r.moreSteps + runtime.GOARCH))
 	return filepath.Join(dir, "ramet", r.name+"-"+hex.EncodeToString(sum[:8]))
 }
 
@@ -55,7 +65,7 @@ func (r Recipe) cache() string {
 func (r Recipe) Cached() string {
 	entries, _ := os.ReadDir(r.cache())
 	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".erofs" {
+		if filepath.Ext(entry.Name()) == r.extension {
 			return filepath.Join(r.cache(), entry.Name())
 		}
 	}
@@ -95,12 +105,12 @@ func (r Recipe) Image(ctx context.Context, progress func(step string)) (string, 
 	if err := r.build(ctx, work, progress); err != nil {
 		return "", err
 	}
-	return nameByContent(filepath.Join(work, "base.erofs"), cache)
+	return nameByContent(filepath.Join(work, "base"+r.extension), cache)
 }
 
 func (r Recipe) build(ctx context.Context, dir string, progress func(string)) error {
 	progress("reading the host's apt configuration")
-	build := exec.CommandContext(ctx, "sh", append([]string{"-c", baseRecipe, "base.sh"}, hostApt(ctx).arguments()...)...)
+	build := exec.CommandContext(ctx, "sh", append([]string{"-c", r.script, r.name}, hostApt(ctx).arguments()...)...)
 	build.Dir, build.Env = dir, append(os.Environ(), "MORE_PACKAGES="+r.morePackages, "MORE_STEPS="+r.moreSteps)
 	// In namespaces of its own, a build that is cut short leaves no mount and no process.
 	build.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
@@ -131,18 +141,22 @@ func (r Recipe) build(ctx context.Context, dir string, progress func(string)) er
 }
 
 func nameByContent(built, dir string) (string, error) {
-	file, err := os.Open(built)
+	sum := sha256.New()
+	err := filepath.Walk(built, func(name string, info fs.FileInfo, err error) error {
+		if err != nil || info.IsDir() {
+			return err
+		}
+		file, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		_, err = io.Copy(sum, file)
+		return errors.Join(err, file.Chmod(info.Mode()&^0o222), file.Sync())
+	})
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
-	sum := sha256.New()
-	if _, err := io.Copy(sum, file); err != nil {
-		return "", err
-	}
-	if err := errors.Join(file.Chmod(0o444), file.Sync()); err != nil {
-		return "", err
-	}
-	name := filepath.Join(dir, hex.EncodeToString(sum.Sum(nil))+".erofs")
+	name := filepath.Join(dir, hex.EncodeToString(sum.Sum(nil))+filepath.Ext(built))
 	return name, os.Rename(built, name)
 }

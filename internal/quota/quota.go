@@ -28,6 +28,8 @@ type Quota struct {
 	// VolumeMiB bounds the sizes of its volumes together, used or not.
 	VolumeMiB   int `json:"volume_mib,omitempty"`
 	ArtifactMiB int `json:"artifact_mib,omitempty"`
+	// Isolation is that of its sandboxes, unless they or their templates name one.
+	Isolation string `json:"isolation,omitempty"`
 }
 
 // Store keeps quotas. A write that has returned survives a power cut.

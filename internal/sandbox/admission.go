@@ -14,6 +14,8 @@ import (
 
 // Limits is what the operator lets the sandboxes have of the host.
 type Limits struct {
+	// Isolation is that of a sandbox for which nothing else names one; by default GVisor.
+	Isolation string
 	// CPUs and MemoryMiB are what is really there.
 	CPUs      int
 	MemoryMiB int

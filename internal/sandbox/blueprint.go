@@ -37,10 +37,10 @@ type Blueprint struct {
 	Defaults guest.Defaults
 	Startup  Startup
 	// A request takes these unless it has its own.
-	Shape     Shape
-	Isolation string
+	Shape Shape
 
 	preload, warmUp string
+	builtIn         bool
 }
 
 // Catalog has the projects' own images and templates.
@@ -51,7 +51,7 @@ type Catalog interface {
 
 func (b Blueprint) kind(project string, shape Shape) kind {
 	defaults, _ := json.Marshal(b.Defaults) // Plain data always encodes, and maps come out sorted.
-	k := kind{image: b.Image, defaults: string(defaults), startup: b.Startup, preload: b.preload, warmUp: b.warmUp, shape: shape}
+	k := kind{image: b.Image, defaults: string(defaults), startup: b.Startup, preload: b.preload, warmUp: b.warmUp, builtIn: b.builtIn, shape: shape}
 	if b.Startup != (Startup{}) {
 		k.project = project
 	}
@@ -65,7 +65,7 @@ func (m *Manager) IsBuiltIn(name string) bool { return m.config.Templates[name].
 func (m *Manager) BuiltIn(ctx context.Context, name string) (Blueprint, error) {
 	image, err := m.imageOf(ctx, name)
 	t := m.config.Templates[name]
-	return Blueprint{Image: image, Defaults: guest.Defaults{User: t.User}, preload: t.Preload, warmUp: t.WarmUp}, err
+	return Blueprint{Image: image, Defaults: guest.Defaults{User: t.User}, Startup: t.Startup, Shape: Shape{Isolation: t.Isolation}, preload: t.Preload, warmUp: t.WarmUp, builtIn: true}, err
 }
 
 func (m *Manager) blueprintFor(ctx context.Context, project string, request CreateRequest) (b Blueprint, release func(), err error) {
@@ -82,15 +82,18 @@ func (m *Manager) blueprintFor(ctx context.Context, project string, request Crea
 	return b, func() {}, err
 }
 
-func (r *CreateRequest) takeSizeOf(b Blueprint) {
-	r.Isolation = cmp.Or(r.Isolation, b.Isolation)
+func (m *Manager) takeSizeOf(b Blueprint, project string, r *CreateRequest) {
+	quota, _ := m.config.Quotas.Get(project)
+	r.Isolation = cmp.Or(r.Isolation, b.Shape.Isolation, quota.Isolation)
 	r.CPUs, r.MemoryMiB, r.DiskMiB = cmp.Or(r.CPUs, b.Shape.CPUs), cmp.Or(r.MemoryMiB, b.Shape.MemoryMiB), cmp.Or(r.DiskMiB, b.Shape.DiskMiB)
 }
 
 // Complete returns the size that a blueprint's sandboxes get, or why they can get none.
-func (m *Manager) Complete(b Blueprint) (Shape, error) {
+func (m *Manager) Complete(b Blueprint) (Shape, error) { return m.completeFor("", b) }
+
+func (m *Manager) completeFor(project string, b Blueprint) (Shape, error) {
 	var request CreateRequest
-	request.takeSizeOf(b)
+	m.takeSizeOf(b, project, &request)
 	err := cmp.Or(request.normalize(m.config.Limits), CheckDefaults(b.Defaults), b.Startup.check())
 	return request.Shape, err
 }
@@ -110,7 +113,7 @@ func (m *Manager) Try(ctx context.Context, project string, b Blueprint) error {
 		return err
 	}
 	defer done()
-	shape, err := m.Complete(b)
+	shape, err := m.completeFor(project, b)
 	if err := cmp.Or(err, m.awaitPrepared(ctx)); err != nil {
 		return err
 	}
@@ -123,7 +126,9 @@ func (m *Manager) Try(ctx context.Context, project string, b Blueprint) error {
 
 // acquireAdmitted waits for room to boot a template, for no create that has been admitted.
 func (m *Manager) acquireAdmitted(ctx context.Context, project string, k kind) (*template, error) {
-	if err := m.admit(ctx, project, k.shape); err != nil {
+	if err := m.config.Backend.Offer(ctx, k.shape.Isolation); err != nil {
+		return nil, err
+	} else if err := m.admit(ctx, project, k.shape); err != nil {
 		return nil, err
 	}
 	defer m.vacate(project, k.shape)
@@ -144,5 +149,5 @@ func (m *Manager) WriteLayer(ctx context.Context, project, id string, w io.Write
 		return err
 	}
 	defer saved.Close()
-	return m.config.Backend.WriteLayer(saved, w)
+	return m.config.Backend.WriteLayer(ctx, saved, w)
 }

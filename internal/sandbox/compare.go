@@ -113,7 +113,7 @@ func (c *comparison) treeOf(saved Snapshot) (*tree.Tree, error) {
 	c.mu.Lock()
 	c.opened = append(c.opened, saved)
 	c.mu.Unlock()
-	return c.config.Backend.Tree(saved)
+	return c.config.Backend.Tree(c.ctx, saved)
 }
 
 // Diff gives use the changes between two states. It can read them only until it returns.

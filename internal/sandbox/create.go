@@ -55,11 +55,14 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 		return Record{}, err
 	}
 	defer release()
-	sized.takeSizeOf(blueprint)
+	m.takeSizeOf(blueprint, project, &sized)
 	if err := cmp.Or(sized.normalize(m.config.Limits), CheckDefaults(blueprint.Defaults)); err != nil {
 		return Record{}, err
 	}
-	record.Isolation, record.Shape, record.Defaults = sized.Isolation, sized.Shape, blueprint.Defaults
+	if only := blueprint.Shape.Isolation; blueprint.builtIn && only != "" && only != sized.Isolation {
+		return Record{}, fault.Field("isolation", "must be %s for the template %s", only, request.Template)
+	}
+	record.Shape, record.Defaults = sized.Shape, blueprint.Defaults
 	v, err := m.startFor(ctx, project, sized, blueprint)
 	if err != nil {
 		return Record{}, err
@@ -96,7 +99,9 @@ func (m *Manager) recordNew(ctx context.Context, v *vessel, record Record) error
 
 // startFor returns a machine whose room is counted.
 func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest, blueprint Blueprint) (v *vessel, err error) {
-	if err := m.admit(ctx, project, request.Shape); err != nil {
+	if err := m.config.Backend.Offer(ctx, request.Isolation); err != nil {
+		return nil, err
+	} else if err := m.admit(ctx, project, request.Shape); err != nil {
 		return nil, err
 	}
 	if request.Snapshot == "" {
@@ -124,6 +129,13 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 	from, err := m.Snapshot(ctx, project, request.Snapshot)
 	if err != nil {
 		return nil, err
+	}
+	if cmp.Or(request.Isolation, from.Isolation) != from.Isolation {
+		return nil, fault.Field("isolation", "is %s for this snapshot", from.Isolation)
+	} else if from.HasMemory && !request.FilesOnly {
+		if err := checkFixedSize(from.Shape, request.over(from.Shape)); err != nil {
+			return nil, err
+		}
 	}
 	env := make(map[string]string)
 	maps.Copy(env, from.Env)

@@ -32,7 +32,7 @@ type customPool struct {
 func (m *Manager) SetPools(requests []PoolRequest) {
 	wanted, projects := make(map[kind]int), make(map[kind]string)
 	for _, r := range requests {
-		if shape, err := m.Complete(r.Blueprint); err == nil && r.Size > 0 {
+		if shape, err := m.completeFor(r.Project, r.Blueprint); err == nil && r.Size > 0 {
 			k := r.Blueprint.kind(r.Project, shape)
 			wanted[k], projects[k] = max(wanted[k], r.Size), r.Project
 		}

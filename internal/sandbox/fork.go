@@ -137,7 +137,7 @@ func (r ForkRequest) childKey(index int) string {
 
 func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
-		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template, Isolation: parent.Isolation,
+		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template,
 		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network,
 		Labels: parent.Labels, Mounts: parent.Mounts, Idle: parent.Idle, Persistent: r.Persistent, State: Running, CreatedAt: now(),
 	}

@@ -14,6 +14,9 @@ type Template struct {
 	WarmUp string
 	// User replaces the default one.
 	User string
+	// Isolation, if set, is the only one that it runs in.
+	Isolation string
+	Startup   Startup
 }
 
 // imageBuild is one call of a Template's Image.

@@ -109,9 +109,9 @@ func (m *Manager) endAfterFailure(in *instance, cause error) {
 	if in.record.State != Running {
 		return
 	}
-	reason, detail := Lost, "its kernel or agent stopped unexpectedly"
 	m.takeReading(in, true)
 	death := m.machines.destroy(in.machine)
+	reason, detail := Lost, cmp.Or(death.Cause, "its kernel or agent stopped unexpectedly")
 	switch {
 	case death.OutOfMemory:
 		reason, detail = OutOfMemory, "it passed its memory limit in a way that killing one of its processes could not stop"

@@ -38,20 +38,21 @@ type machines struct {
 	destroying   sync.WaitGroup
 	// pending counts the machines that are killed, and not yet freed.
 	pending atomic.Int64
-	spares  atomic.Pointer[pool]
+	// spares has a *pool for each spareShape that has been used.
+	spares sync.Map
 }
 
-// spareCPUs is the one thing that a spare must know ahead.
-const spareCPUs = defaultCPUs
-
-func (ms *machines) spawnSpare(ctx context.Context, spawned func(Machine)) (*vessel, error) {
-	machine, err := ms.backend.Spawn(ctx, Start{ID: newID(), Spawned: spawned}, spareCPUs)
-	return &vessel{Machine: machine}, err
+// spareShape is what a spare must know ahead.
+func spareShape(of Shape) Shape {
+	if of.Isolation == MicroVM {
+		return Shape{Isolation: MicroVM, CPUs: of.CPUs, MemoryMiB: of.MemoryMiB}
+	}
+	return Shape{Isolation: of.Isolation, CPUs: of.CPUs}
 }
 
-func (ms *machines) takeSpare(cpus int) Machine {
-	if spares := ms.spares.Load(); spares != nil && cpus == spareCPUs {
-		if v := spares.takeReady(); v != nil {
+func (ms *machines) takeSpare(shape Shape) Machine {
+	if spares, found := ms.spares.Load(spareShape(shape)); found {
+		if v := spares.(*pool).takeReady(); v != nil {
 			return v.Machine
 		}
 	}
@@ -142,7 +143,7 @@ type role struct {
 func (ms *machines) restore(ctx context.Context, from Snapshot, as role) (*vessel, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	return ms.start(ctx, Start{ID: newID(), Spare: ms.takeSpare}, from, as)
+	return ms.start(ctx, Start{ID: newID(), Spare: ms.takeSpare, Wanted: as.shape}, from, as)
 }
 
 // start returns a machine that has shaken hands: it has a new epoch and its identity.

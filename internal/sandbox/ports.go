@@ -15,10 +15,12 @@ import (
 // A template is booted once and snapshotted, and every sandbox is a restore of
 // that snapshot. Machines outlive the server, and the next one recovers them.
 type Backend interface {
+	// Offer returns once machines of a kind of isolation can be made, or says why they cannot. The first call on a host may take minutes.
+	Offer(ctx context.Context, isolation string) error
 	// Boot starts a machine from an EROFS image.
 	Boot(ctx context.Context, id, image string, shape Shape) (Machine, error)
 	// Spawn starts a spare: an empty machine that has done what it can towards a Restore.
-	Spawn(ctx context.Context, start Start, cpus int) (Machine, error)
+	Spawn(ctx context.Context, start Start, shape Shape) (Machine, error)
 	// Restore starts a machine from one of this back end's snapshots. Only its agent runs at first.
 	Restore(ctx context.Context, start Start, from Snapshot) (Machine, error)
 	// Recover returns all that earlier servers left, whole or not. It is called once, first.
@@ -35,11 +37,11 @@ type Backend interface {
 	KeptBytes(names ...string) int64
 	Discard(name string) error
 	// Tree returns a snapshot's files, which can be read until that is closed.
-	Tree(snapshot Snapshot) (*tree.Tree, error)
+	Tree(ctx context.Context, snapshot Snapshot) (*tree.Tree, error)
 	// WriteLayer writes what a snapshot has changed over its image, as an OCI layer.
-	WriteLayer(snapshot Snapshot, w io.Writer) error
+	WriteLayer(ctx context.Context, snapshot Snapshot, w io.Writer) error
 	// Changes reads a kept snapshot's manifest.
-	Changes(name string, visit func(snapshot.Entry)) error
+	Changes(ctx context.Context, name string, visit func(snapshot.Entry)) error
 	// Export checks a kept snapshot, and returns the function that writes it with the caller's details.
 	Export(name string, details []byte, withImage bool) (func(io.Writer) error, error)
 	// Import keeps an export. room is told how many bytes have come, and may refuse them.
@@ -59,7 +61,9 @@ type Start struct {
 	// Spawned, if set, is given the machine as soon as its priority can be set.
 	Spawned func(Machine)
 	// Spare, if set, may supply a spare for a restore to fill. The machine then has that one's id.
-	Spare func(cpus int) Machine
+	Spare func(Shape) Machine
+	// Wanted, if set, is the shape that a Resize will ask for next.
+	Wanted Shape
 }
 
 // Machine is one isolated machine.
@@ -140,6 +144,8 @@ type SaveOptions struct {
 // Death is what a destroyed machine's remains say.
 type Death struct {
 	OutOfMemory bool
+	// Cause is a few words, if it knows why it has ended.
+	Cause string
 	// Log is the beginning of what its kernel and agent printed. The guest may have written it.
 	Log string
 }

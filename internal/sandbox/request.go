@@ -13,10 +13,23 @@ import (
 	"ramet/internal/guest"
 )
 
+// The kinds of isolation.
+const (
+	GVisor  = "gvisor"
+	MicroVM = "microvm"
+)
+
+// CheckIsolation takes an empty one too.
+func CheckIsolation(field, isolation string) error {
+	if isolation != "" && isolation != GVisor && isolation != MicroVM {
+		return fault.Field(field, "must be %s or %s", GVisor, MicroVM)
+	}
+	return nil
+}
+
 // What a sandbox gets unless it asks, and the most that it can ask for.
 const (
 	BaseTemplate = "base"
-	GVisor       = "gvisor"
 	DefaultUser  = "user"
 	defaultCPUs  = 2
 
@@ -36,7 +49,13 @@ const (
 )
 
 func (l Limits) defaultShape() Shape {
-	return Shape{CPUs: defaultCPUs, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
+	return Shape{Isolation: cmp.Or(l.Isolation, GVisor), CPUs: defaultCPUs, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
+}
+
+// isDefault reports whether a shape is what a sandbox of its isolation gets unless it asks.
+func (l Limits) isDefault(shape Shape) bool {
+	l.Isolation = shape.Isolation
+	return shape == l.defaultShape()
 }
 
 func (l Limits) mostCPUs() int { return min(MaxCPUs, l.committable().cpus) }
@@ -54,7 +73,6 @@ type CreateRequest struct {
 	Source
 	// Blueprint, if set, takes the place of Source, which then only labels the sandbox.
 	Blueprint *Blueprint `json:"-"`
-	Isolation string
 	Shape
 	Env        map[string]string
 	Labels     map[string]string
@@ -85,15 +103,12 @@ func (r *CreateRequest) normalize(limits Limits) error {
 	} else if r.Template != "" {
 		return fault.Field("image", "does not go with template")
 	}
-	r.Isolation = cmp.Or(r.Isolation, GVisor)
+	r.Isolation = cmp.Or(r.Isolation, defaultShape.Isolation)
 	r.TTL = cmp.Or(r.TTL, DefaultTTL)
 	r.CPUs = cmp.Or(r.CPUs, defaultShape.CPUs)
 	r.MemoryMiB = cmp.Or(r.MemoryMiB, defaultShape.MemoryMiB)
 	r.DiskMiB = cmp.Or(r.DiskMiB, defaultShape.DiskMiB)
 	r.MaxProcesses = cmp.Or(r.MaxProcesses, min(r.MemoryMiB, MaxProcesses))
-	if r.Isolation != GVisor {
-		return fault.Field("isolation", "this server offers only %s", GVisor)
-	}
 	if r.History != nil {
 		r.History = &Retention{cmp.Or(r.History.Steps, DefaultSteps), cmp.Or(r.History.MiB, DefaultHistoryMiB)}
 		if err := cmp.Or(within("history.max_steps", r.History.Steps, 1, MaxSteps), within("history.max_mib", r.History.MiB, 1, MaxDiskMiB)); err != nil {
@@ -101,6 +116,7 @@ func (r *CreateRequest) normalize(limits Limits) error {
 		}
 	}
 	return cmp.Or(
+		CheckIsolation("isolation", r.Isolation),
 		within("template", len(r.Template), 0, 200), within("image", len(r.Image), 0, 4096),
 		within("cpus", r.CPUs, 1, limits.mostCPUs()),
 		within("memory_mib", r.MemoryMiB, MinMemoryMiB, limits.mostMemory()),

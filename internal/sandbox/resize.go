@@ -10,13 +10,24 @@ import (
 
 // over fills in what a size leaves out.
 func (s Shape) over(base Shape) Shape {
-	return Shape{cmp.Or(s.CPUs, base.CPUs), cmp.Or(s.MemoryMiB, base.MemoryMiB), cmp.Or(s.DiskMiB, base.DiskMiB), cmp.Or(s.MaxProcesses, base.MaxProcesses)}
+	return Shape{base.Isolation, cmp.Or(s.CPUs, base.CPUs), cmp.Or(s.MemoryMiB, base.MemoryMiB), cmp.Or(s.DiskMiB, base.DiskMiB), cmp.Or(s.MaxProcesses, base.MaxProcesses)}
+}
+
+// checkFixedSize refuses what QEMU's microvm machine cannot do: it has no way to add or remove CPUs or memory.
+func checkFixedSize(from, to Shape) error {
+	const fixed = "cannot change in a microVM that keeps its memory; create one of that size from a snapshot, with files_only"
+	if from.Isolation == MicroVM && to.CPUs != from.CPUs {
+		return fault.Field("cpus", fixed)
+	} else if from.Isolation == MicroVM && to.MemoryMiB != from.MemoryMiB {
+		return fault.Field("memory_mib", fixed)
+	}
+	return nil
 }
 
 // checkResize looks only at what changes, since the limits may have been lowered.
 func (l Limits) checkResize(from, to Shape) (err error) {
-	if to.CPUs != from.CPUs {
-		err = within("cpus", to.CPUs, 1, l.mostCPUs())
+	if err = checkFixedSize(from, to); to.CPUs != from.CPUs {
+		err = cmp.Or(err, within("cpus", to.CPUs, 1, l.mostCPUs()))
 	}
 	if to.MemoryMiB != from.MemoryMiB {
 		err = cmp.Or(err, within("memory_mib", to.MemoryMiB, max(MinMemoryMiB, (from.MaxProcesses+processesPerMiB-1)/processesPerMiB), l.mostMemory()))

@@ -61,6 +61,7 @@ const (
 
 // Shape is what a template's snapshot freezes.
 type Shape struct {
+	Isolation    string
 	CPUs         int
 	MemoryMiB    int
 	DiskMiB      int
@@ -78,7 +79,6 @@ type Record struct {
 	// It was made from one of these two.
 	Template, Image string
 	Defaults        guest.Defaults
-	Isolation       string
 	Shape
 	Env map[string]string
 	// MachineID names the machine that runs it, or last did. Its first has its own id.

@@ -30,11 +30,10 @@ type SnapshotRecord struct {
 
 // Origin is what a sandbox takes from a snapshot besides its machine. It travels in an export.
 type Origin struct {
-	Template  string            `json:"template"`
-	Image     string            `json:"image,omitempty"`
-	Defaults  guest.Defaults    `json:"defaults,omitzero"`
-	Isolation string            `json:"isolation"`
-	Env       map[string]string `json:"env,omitempty"`
+	Template string            `json:"template"`
+	Image    string            `json:"image,omitempty"`
+	Defaults guest.Defaults    `json:"defaults,omitzero"`
+	Env      map[string]string `json:"env,omitempty"`
 }
 
 func newSnapshotID() string { return newName("sn") }
@@ -73,7 +72,7 @@ func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces 
 	defer saved.Close()
 	record := SnapshotRecord{
 		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
-		Origin: Origin{source.Template, source.Image, source.Defaults, source.Isolation, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
+		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
 	err = m.keep(project, record.ID, replaces, saved, filesOnly, m.recordSnapshot(&record))
 	return record, err
@@ -111,8 +110,8 @@ func (m *Manager) Snapshots(ctx context.Context, query Query) ([]SnapshotRecord,
 }
 
 // SnapshotChanges visits the names that a snapshot has changed over its image.
-func (m *Manager) SnapshotChanges(record SnapshotRecord, visit func(snapshot.Entry)) error {
-	return m.config.Backend.Changes(record.ID, visit)
+func (m *Manager) SnapshotChanges(ctx context.Context, record SnapshotRecord, visit func(snapshot.Entry)) error {
+	return m.config.Backend.Changes(ctx, record.ID, visit)
 }
 
 // DeleteSnapshot harms no sandbox that was made from it.

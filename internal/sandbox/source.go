@@ -14,12 +14,12 @@ import (
 // source is where new sandboxes come from.
 type source struct {
 	templates *templates
-	spares    *pool
 
 	mu sync.Mutex
 	// pools has one for each built-in template that has been used in the default shape.
 	pools, custom map[kind]*pool
 	pooled        []*template
+	spares        []*pool
 }
 
 func (s *source) poolOf(wanted kind) *pool {
@@ -31,7 +31,7 @@ func (s *source) poolOf(wanted kind) *pool {
 func (s *source) allPools() []*pool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.AppendSeq(slices.AppendSeq([]*pool{s.spares}, maps.Values(s.pools)), maps.Values(s.custom))
+	return slices.AppendSeq(slices.AppendSeq(slices.Clone(s.spares), maps.Values(s.pools)), maps.Values(s.custom))
 }
 
 func (s *source) close() {
@@ -51,6 +51,9 @@ func (m *Manager) Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := m.config.Backend.Offer(ctx, m.config.Limits.defaultShape().Isolation); err != nil {
+		return err
+	}
 	m.SetProgress("taking the base template's snapshot")
 	s := &source{pools: make(map[kind]*pool), custom: make(map[kind]*pool), templates: &templates{
 		machines: m.machines, slots: make(chan struct{}, m.config.Limits.CPUs), booting: make(map[kind]chan struct{}), byKind: make(map[kind]*template),
@@ -61,8 +64,7 @@ func (m *Manager) Prepare(ctx context.Context) error {
 	}
 	defer s.templates.release(base)
 	pool := m.poolFor(s, base, m.config.PoolSize)
-	s.spares = m.startPool(m.ctx, m.config.PoolSize/2, int64(m.config.PoolMemoryMiB)<<20, m.machines.spawnSpare)
-	m.machines.spares.Store(s.spares)
+	m.keepSpares(s, base.kind.shape)
 	m.source.Store(s)
 	m.SetProgress("filling the pool")
 	const fillWait = 3 * time.Second // On a busy host it fills when it can.
@@ -73,6 +75,26 @@ func (m *Manager) Prepare(ctx context.Context) error {
 	}
 	close(m.prepared)
 	return nil
+}
+
+// keepSpares starts a pool of them for a shape, unless it has one.
+func (m *Manager) keepSpares(s *source, shape Shape) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	shape = spareShape(shape)
+	if _, found := m.machines.spares.Load(shape); found {
+		return
+	}
+	size := m.config.PoolSize / 2
+	if shape.Isolation == MicroVM { // Each is a QEMU.
+		size = min(size, 8)
+	}
+	spares := m.startPool(m.ctx, size, int64(m.config.PoolMemoryMiB)<<20, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
+		machine, err := m.config.Backend.Spawn(ctx, Start{ID: newID(), Spawned: spawned}, shape)
+		return &vessel{Machine: machine}, err
+	})
+	s.spares = append(s.spares, spares)
+	m.machines.spares.Store(shape, spares)
 }
 
 // poolFor starts the pool of an acquired template, unless it has one.
@@ -130,8 +152,10 @@ func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
 		if v := pool.takeSoonest(ctx); v != nil {
 			return v, nil
 		}
-	} else if wanted.preload != "" && wanted.shape == m.config.Limits.defaultShape() {
-		m.poolFor(s, t, m.config.PoolSize/4)
+	} else if m.config.Limits.isDefault(wanted.shape) {
+		if m.keepSpares(s, wanted.shape); wanted.builtIn {
+			m.poolFor(s, t, m.config.PoolSize/4)
+		}
 	}
 	return m.machines.restore(ctx, t.snapshot, role{})
 }

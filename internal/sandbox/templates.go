@@ -25,6 +25,7 @@ type templates struct {
 // kind is what a template's snapshot is made from.
 type kind struct {
 	image, preload, warmUp string
+	builtIn                bool
 	shape                  Shape
 	// defaults are in JSON.
 	defaults string

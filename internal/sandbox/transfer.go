@@ -36,11 +36,11 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	record.Shape, record.HasMemory = imported.Shape, imported.HasMemory
 	err = json.Unmarshal(imported.Details, &record.Origin)
 	if err == nil {
-		request := CreateRequest{Source: Source{Template: record.Template, Image: record.Image}, Isolation: record.Isolation, Shape: record.Shape, Env: record.Env}
+		request := CreateRequest{Source: Source{Template: record.Template, Image: record.Image}, Shape: record.Shape, Env: record.Env}
 		if err = cmp.Or(request.normalize(m.config.Limits), CheckDefaults(record.Defaults)); err == nil && request.Shape != record.Shape {
 			err = fault.New(fault.Invalid, "it does not give its size")
 		}
-		record.Template, record.Isolation = request.Template, request.Isolation
+		record.Template = request.Template
 	}
 	if err != nil {
 		m.discard(record.ID)

@@ -22,12 +22,13 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/api/ports"
 	"ramet/internal/audit"
-	"ramet/internal/backend/gvisor"
+	"ramet/internal/backend"
 	"ramet/internal/backup"
 	"ramet/internal/cgroup"
 	"ramet/internal/coldstore"
 	"ramet/internal/events"
 	"ramet/internal/host"
+	"ramet/internal/image"
 	"ramet/internal/jail"
 	"ramet/internal/keys"
 	"ramet/internal/library"
@@ -61,10 +62,12 @@ type Options struct {
 	// ArchiveKeys take the place of the one in the data directory. The first is the one to use.
 	ArchiveKeys []string
 	// MetricsKey, if set, opens /metrics and nothing else.
-	MetricsKey    string
-	HostFolders   []string
-	Rates         usage.Rates
-	Keep          Retention
+	MetricsKey  string
+	HostFolders []string
+	Rates       usage.Rates
+	Keep        Retention
+	// MicroVMAccel is "kvm", which is the default, or "tcg".
+	MicroVMAccel  string
 	PoolMemoryMiB int
 	PoolSize      int
 	SilenceLimit  time.Duration
@@ -124,11 +127,21 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(cgroups.RemoveIfEmpty)
-	backend, err := gvisor.Open(data.path, cgroups)
+	var manager *sandbox.Manager
+	progress := func(step string) {
+		manager.SetProgress(step)
+		options.Log.Info(step)
+	}
+	machines, err := backend.Open(data.path, cgroups, backend.MicroVMOptions{
+		Accel: options.MicroVMAccel, ProbeTimeout: options.SilenceLimit / 3,
+		Kit: func(ctx context.Context) (string, error) {
+			return fromRecipe(ctx, "the microVMs' kit", image.MicroVMKit, progress)
+		},
+	})
 	if err != nil {
 		return err
 	}
-	defer also(backend.Close)
+	defer also(machines.Close)
 	gateway, unpackers, err := helperPlaces(data.path, cgroups, budget)
 	if err != nil {
 		return err
@@ -150,9 +163,8 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	var manager *sandbox.Manager
 	neededImages := func() ([]string, bool) {
-		kept, sure := backend.ImagesInUse()
+		kept, sure := machines.ImagesInUse()
 		return append(kept, catalog.Images()...), sure
 	}
 	images, err := library.Open(library.Config{
@@ -170,7 +182,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	machine := host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path}
-	kept, err := openStorage(ctx, options, machine, records, vault, quotas, backend)
+	kept, err := openStorage(ctx, options, machine, records, vault, quotas, machines)
 	if err != nil {
 		return err
 	}
@@ -181,11 +193,8 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	defer news.Close()
 	manager, err = sandbox.Open(ctx, sandbox.Config{
-		Templates: builtInTemplates(data.path, func(step string) {
-			manager.SetProgress(step)
-			options.Log.Info(step)
-		}),
-		Backend: kept.archive, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
+		Templates: builtInTemplates(data.path, progress),
+		Backend:   kept.archive, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
 		Host: machine, Volumes: kept.volumes, Meter: meter,
 	})
@@ -198,7 +207,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: kept.archive, Events: news, Audit: trail, Usage: meter,
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
 		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: kept.archive}),
-		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: backend.Shelf(), Images: neededImages},
+		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages},
 	}
 	defer keepUp(ctx, options, records, services)()
 	handler := newRouter(services)

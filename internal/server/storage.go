@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"ramet/internal/artifact"
-	"ramet/internal/backend/gvisor"
+	"ramet/internal/backend"
 	"ramet/internal/coldstore"
 	"ramet/internal/host"
 	"ramet/internal/hostfile"
@@ -26,7 +26,7 @@ type storage struct {
 	archive   *coldstore.Archive
 }
 
-func openStorage(ctx context.Context, options Options, machine host.Meter, records *store.Store, vault *secrets.Vault, quotas *quota.Ledger, backend *gvisor.Backend) (s storage, err error) {
+func openStorage(ctx context.Context, options Options, machine host.Meter, records *store.Store, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend) (s storage, err error) {
 	// These are refused well before a running sandbox would be ended for lack of disk.
 	diskLeft := func() int64 { return machine.DiskLeft() - 128<<20 }
 	s.volumes, err = volume.Open(ctx, volume.Config{
@@ -46,7 +46,7 @@ func openStorage(ctx context.Context, options Options, machine host.Meter, recor
 		return s, err
 	}
 	s.archive, err = coldstore.Open(ctx, coldstore.Config{
-		Options: options.Archive, Backend: backend, Shelf: backend.Shelf(), Store: records, Masters: masters, DiskLeft: diskLeft, Log: options.Log,
+		Options: options.Archive, Backend: machines, Shelf: machines.Shelf(), Store: records, Masters: masters, DiskLeft: diskLeft, Log: options.Log,
 	})
 	return s, err
 }

@@ -30,18 +30,27 @@ frame.plot(title="title").figure.savefig(io.BytesIO())
 pyplot.close("all")
 `
 
-// builtInTemplates tells progress each step of a build, once.
+// fromRecipe tells progress each step of a build, once.
+func fromRecipe(ctx context.Context, what string, recipe image.Recipe, progress func(step string)) (string, error) {
+	last := ""
+	return recipe.Image(ctx, func(step string) {
+		if step != last {
+			last = step
+			progress(fmt.Sprintf("building %s: %s", what, step))
+		}
+	})
+}
+
+// dockerStartup also follows a boot on a disk that still has the last daemon's files.
+var dockerStartup = sandbox.Startup{
+	Command: "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd >/var/log/dockerd.log 2>&1'", ReadyCommand: "docker version", TimeoutMS: 5 * 60 * 1000,
+}
+
 func builtInTemplates(dataDir string, progress func(step string)) map[string]sandbox.Template {
 	var installing sync.Mutex
 	install := func(name string, recipe image.Recipe) func(context.Context) (string, error) {
 		return func(ctx context.Context) (string, error) {
-			last := ""
-			path, err := recipe.Image(ctx, func(step string) {
-				if step != last {
-					last = step
-					progress(fmt.Sprintf("building the %s template: %s", name, step))
-				}
-			})
+			path, err := fromRecipe(ctx, "the "+name+" template", recipe, progress)
 			if err == nil {
 				installing.Lock() // Some templates share an image.
 				path, err = image.Install(path, filepath.Join(dataDir, "images"))
@@ -59,6 +68,7 @@ func builtInTemplates(dataDir string, progress func(step string)) map[string]san
 	return map[string]sandbox.Template{
 		sandbox.BaseTemplate: {Image: install(sandbox.BaseTemplate, image.Base)},
 		"code-interpreter":   {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp},
+		"docker":             {Image: install("docker", image.Docker), Isolation: sandbox.MicroVM, Startup: dockerStartup},
 		// Podflare's programs expect root, and a Python that is up.
 		"podflare":       {Image: install(sandbox.BaseTemplate, image.Base), Preload: "import base64", User: "root"},
 		"python-datasci": {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp, User: "root"},

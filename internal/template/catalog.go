@@ -134,8 +134,8 @@ func (c *Catalog) setPools() {
 
 func (c *Catalog) blueprintOf(r Record) sandbox.Blueprint {
 	return sandbox.Blueprint{
-		Image: c.library.Path(r.Image), Defaults: r.Defaults, Startup: r.Startup, Isolation: r.Isolation,
-		Shape: sandbox.Shape{CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
+		Image: c.library.Path(r.Image), Defaults: r.Defaults, Startup: r.Startup,
+		Shape: sandbox.Shape{Isolation: r.Isolation, CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
 	}
 }
 

@@ -46,7 +46,7 @@ func (b *builder) runStep(s *stage, c *instructions.RunCommand) error {
 		if err != nil {
 			return err
 		}
-		blueprint := b.blueprintOf(Record{Image: image, Defaults: s.defaults, Settings: Settings{CPUs: b.request.CPUs, DiskMiB: b.request.DiskMiB}})
+		blueprint := b.blueprintOf(Record{Image: image, Defaults: s.defaults, Settings: Settings{Isolation: b.request.Isolation, CPUs: b.request.CPUs, DiskMiB: b.request.DiskMiB}})
 		blueprint.Shape.MemoryMiB = max(b.request.MemoryMiB, stepMemoryMiB)
 		if _, err := b.sandboxes.Complete(blueprint); err != nil {
 			blueprint.Shape.MemoryMiB = b.request.MemoryMiB // The host is small.

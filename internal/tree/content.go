@@ -23,7 +23,7 @@ type run struct {
 }
 
 func (n *Node) addRun(r run) {
-	if r.length = min(r.length, n.Size-r.offset); r.length > 0 {
+	if r.length = min(r.length, n.Size-r.offset); r.length > 0 && r.source != nil {
 		n.runs = append(n.runs, r)
 	}
 }

@@ -28,16 +28,21 @@ import (
 
 // The most that one tree may have changed over its image.
 const (
-	MaxEntries   = 1 << 20
-	MaxPathBytes = 4095
-	maxBytes     = 256 << 20
+	MaxEntries       = 1 << 20
+	MaxPathBytes     = 4095
+	maxRuns          = 16 << 20
+	MaxManifestBytes = 256 << 20
 )
+
+// ErrManifestTooLarge tells of that limit.
+var ErrManifestTooLarge = fault.New(fault.TooLarge, "the list of the sandbox's files takes more than %d MiB", MaxManifestBytes>>20)
 
 // Tree is an image with a manifest laid over it. It is not safe for concurrent use.
 type Tree struct {
 	image     fs.FS
 	imageFile *Source
 	root      *Node
+	runs      int
 }
 
 // Source is an immutable file that holds data.
@@ -104,23 +109,26 @@ var types = map[byte]uint32{
 	tar.TypeFifo: unix.S_IFIFO, tar.TypeChar: unix.S_IFCHR, tar.TypeBlock: unix.S_IFBLK,
 }
 
-// Overlay lays a manifest over the image. layerOf returns the layer that has an offset, or nil.
-func (t *Tree) Overlay(manifest io.Reader, layerOf func(offset uint64) *Source) error {
+// Layers returns the layer that has an offset, and where that changes. Without one the data is zeros up to there, or if that is 0 is missing.
+type Layers func(offset uint64) (_ *Source, end uint64)
+
+// Overlay lays a manifest over the image.
+func (t *Tree) Overlay(manifest io.Reader, layerOf Layers) error {
 	var failure error
 	byPath := map[string]*Node{"/": t.root}
-	limited := &io.LimitedReader{R: manifest, N: maxBytes}
+	limited := &io.LimitedReader{R: manifest, N: MaxManifestBytes}
 	err := snapshot.ReadManifest(limited, func(entry snapshot.Entry) {
 		if failure == nil {
 			failure = t.add(entry, byPath, layerOf)
 		}
 	})
 	if limited.N == 0 {
-		return fault.New(fault.TooLarge, "the list of the sandbox's files takes more than %d MiB", maxBytes>>20)
+		return ErrManifestTooLarge
 	}
 	return errors.Join(err, failure)
 }
 
-func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(uint64) *Source) error {
+func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf Layers) error {
 	if len(byPath) > MaxEntries {
 		return fault.New(fault.TooLarge, "only up to %d changed files can be compared", MaxEntries)
 	}
@@ -168,11 +176,17 @@ func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf func(u
 	case entry.Typeflag == tar.TypeReg:
 		node.Size = entry.Size
 		for _, x := range entry.Extents {
-			source := layerOf(x.Source)
-			if source == nil {
-				return damaged("has data in no layer")
+			for done := uint64(0); done < x.Length; {
+				source, end := layerOf(x.Source + done)
+				if t.runs++; end == 0 {
+					return damaged("has data in no layer")
+				} else if t.runs > maxRuns {
+					return ErrManifestTooLarge
+				}
+				length := min(x.Length-done, end-x.Source-done)
+				node.addRun(run{int64(x.Offset + done), int64(length), source, int64(x.Source + done)})
+				done += length
 			}
-			node.addRun(run{int64(x.Offset), int64(x.Length), source, int64(x.Source)})
 		}
 	}
 	if parent.children == nil {

@@ -59,7 +59,7 @@ func FuzzOverlay(f *testing.F) {
 	f.Fuzz(func(t *testing.T, manifest []byte) {
 		base, _ := Open(image)
 		changed, _ := Open(image)
-		if changed.Overlay(bytes.NewReader(manifest), func(uint64) *Source { return image }) != nil {
+		if changed.Overlay(bytes.NewReader(manifest), func(uint64) (*Source, uint64) { return image, 1 << 63 }) != nil {
 			return
 		}
 		changes, err := Diff(context.Background(), base, changed, Filter{})

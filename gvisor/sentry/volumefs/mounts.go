@@ -11,12 +11,12 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"ramet/internal/backend/gvisor/protocol"
+	"ramet/internal/backend/protocol"
 )
 
 // Arrange makes the wanted mounts the only ones.
 func Arrange(ctx context.Context, files *vfs.VirtualFilesystem, wanted []protocol.Mount) (err error) {
-	Connect(-1, len(wanted) > 0)
+	Link.Connect(-1, len(wanted) > 0)
 	wanted = slices.Clone(wanted)
 	eachFilesystem(ctx, files, func(fs *filesystem) {
 		root := vfs.RootFromContext(ctx)

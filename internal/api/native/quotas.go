@@ -9,12 +9,13 @@ import (
 
 // Quota is what a project may have. A limit that is left out does not apply.
 type Quota struct {
-	Sandboxes         int `json:"sandboxes,omitempty" minimum:"0" doc:"Running at once"`
-	CPUs              int `json:"cpus,omitempty" minimum:"0" doc:"Of its running sandboxes together"`
-	MemoryMiB         int `json:"memory_mib,omitempty" minimum:"0" doc:"Of its running sandboxes together, used or not"`
-	RequestsPerSecond int `json:"requests_per_second,omitempty" minimum:"0" doc:"So many may also come at once"`
-	VolumeMiB         int `json:"volume_mib,omitempty" minimum:"0" maximum:"1000000000000" doc:"The sizes of its volumes together, used or not"`
-	ArtifactMiB       int `json:"artifact_mib,omitempty" minimum:"0" maximum:"1000000000000"`
+	Sandboxes         int    `json:"sandboxes,omitempty" minimum:"0" doc:"Running at once"`
+	CPUs              int    `json:"cpus,omitempty" minimum:"0" doc:"Of its running sandboxes together"`
+	MemoryMiB         int    `json:"memory_mib,omitempty" minimum:"0" doc:"Of its running sandboxes together, used or not"`
+	RequestsPerSecond int    `json:"requests_per_second,omitempty" minimum:"0" doc:"So many may also come at once"`
+	VolumeMiB         int    `json:"volume_mib,omitempty" minimum:"0" maximum:"1000000000000" doc:"The sizes of its volumes together, used or not"`
+	ArtifactMiB       int    `json:"artifact_mib,omitempty" minimum:"0" maximum:"1000000000000"`
+	Isolation         string `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Of its sandboxes, unless they or their templates name one"`
 }
 
 // QuotaStatus is a quota, and what counts against it.
@@ -34,7 +35,7 @@ func (s *server) registerQuotas() {
 	const path = "/projects/{project}/quota"
 	status := func(project string) *body[QuotaStatus] {
 		q, used := s.Quotas.Get(project)
-		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.RequestsPerSecond, q.VolumeMiB, q.ArtifactMiB}, QuotaUse(used)}}
+		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.RequestsPerSecond, q.VolumeMiB, q.ArtifactMiB, q.Isolation}, QuotaUse(used)}}
 	}
 	route(s, operation("getQuota", http.MethodGet, path, http.StatusOK, "Describe a project's quota, and its use"),
 		func(ctx context.Context, in *InProject) (*body[QuotaStatus], error) {
@@ -53,7 +54,7 @@ func (s *server) registerQuotas() {
 			}
 			err := s.Quotas.Set(ctx, in.Project, quota.Quota{
 				Use: quota.Use{Sandboxes: in.Body.Sandboxes, CPUs: in.Body.CPUs, MemoryMiB: in.Body.MemoryMiB}, RequestsPerSecond: in.Body.RequestsPerSecond,
-				VolumeMiB: in.Body.VolumeMiB, ArtifactMiB: in.Body.ArtifactMiB,
+				VolumeMiB: in.Body.VolumeMiB, ArtifactMiB: in.Body.ArtifactMiB, Isolation: in.Body.Isolation,
 			})
 			return status(in.Project), err
 		})

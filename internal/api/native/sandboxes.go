@@ -167,10 +167,10 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 	}
 	return described(s.Sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
 		Group: asked.Group, History: history, Network: orZero(asked.Network).settings(), Mounts: mountsOf(asked.Mounts),
-		Source:    sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
-		Isolation: asked.Isolation, Env: asked.Env, Name: asked.Name, Persistent: asked.Persistent,
+		Source: sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
+		Env:    asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
-		Shape: sandbox.Shape{CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
+		Shape: sandbox.Shape{Isolation: asked.Isolation, CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
 		TTL:   ttl, Idle: orZero(asked.Idle).settings(), Labels: asked.Labels,
 	}))
 }

@@ -46,7 +46,7 @@ func (c *cgroups) prepare(maxProcesses int) error {
 	c.maxProcesses = maxProcesses
 	all := cgroup(commandsCgroup)
 	return errors.Join(
-		os.Mkdir(commandsCgroup, 0o755),
+		os.MkdirAll(commandsCgroup, 0o755), // A microVM has it already.
 		all.write("cgroup.subtree_control", "+pids +memory"),
 		all.write("pids.max", strconv.Itoa(maxProcesses)),
 	)

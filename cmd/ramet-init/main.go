@@ -1,0 +1,15 @@
+// Command ramet-init is the first process of a microVM's kernel.
+package main
+
+import (
+	"runtime"
+
+	"ramet/internal/backend/microvm/inner"
+	"ramet/internal/quietgc"
+)
+
+func main() {
+	runtime.GOMAXPROCS(1)
+	quietgc.Start(4 << 20)
+	inner.Stop(inner.Run())
+}

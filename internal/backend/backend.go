@@ -1,0 +1,281 @@
+// Package backend runs sandboxes. Each is a process in a jail and a cgroup of its own: a gVisor sentry,
+// or a microVM's vmm with its QEMU. Both take the same requests, so all that is here serves both.
+//
+// It links neither. It unpacks the runtime that the binary carries, has that
+// runtime's launcher start them, and speaks package protocol.
+package backend
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"ramet/internal/backend/protocol"
+	"ramet/internal/cgroup"
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+	shelf "ramet/internal/snapshot"
+)
+
+// Backend implements sandbox.Backend.
+type Backend struct {
+	runtimesDir string
+	scratchDir  string
+	imagesDir   string
+	shelf       *shelf.Shelf
+	cgroups     *cgroup.Tree
+	agentImage  *os.File
+	current     *launcherClient
+	vms         microVMs
+	// ctx ends with Close, which waits for tasks.
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	mu sync.Mutex
+	// launchers are by directory. Those of earlier builds stay while they have sandboxes or snapshots.
+	launchers map[string]*launcherClient
+}
+
+// Open unpacks the runtime under dataDir. Recover must be called next.
+func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions) (*Backend, error) {
+	id, err := RuntimeID()
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups}
+	b.imagesDir, b.launchers, b.vms.MicroVMOptions = filepath.Join(dataDir, "images"), make(map[string]*launcherClient), vms
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	if b.shelf, err = shelf.Open(filepath.Join(dataDir, "snapshots")); err != nil {
+		return nil, err
+	}
+	b.current = b.launcherAt(filepath.Join(b.runtimesDir, id))
+	if err := errors.Join(os.RemoveAll(b.scratchDir), os.MkdirAll(b.scratchDir, 0o700), unpackRuntime(b.current.dir, fillGVisor)); err != nil {
+		return nil, fmt.Errorf("unpack the runtime: %w", err)
+	}
+	if b.agentImage, err = os.Open(filepath.Join(b.current.dir, agentFile)); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Backend) launcherAt(dir string) *launcherClient {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.launchers[dir] == nil {
+		b.launchers[dir] = newLauncherClient(dir, b.cgroups)
+	}
+	return b.launchers[dir]
+}
+
+func (b *Backend) allLaunchers() []*launcherClient {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Collect(maps.Values(b.launchers))
+}
+
+// Shelf is where it keeps snapshots.
+func (b *Backend) Shelf() *shelf.Shelf { return b.shelf }
+
+// Recover implements sandbox.Backend.
+func (b *Backend) Recover() ([]sandbox.Machine, error) {
+	runtimes, err := os.ReadDir(b.runtimesDir)
+	if err != nil {
+		return nil, err
+	}
+	needed, sure := b.runtimesInUse()
+	machines := make(map[string]sandbox.Machine)
+	for _, runtime := range runtimes {
+		launcher := b.launcherAt(filepath.Join(b.runtimesDir, runtime.Name()))
+		held, err := launcher.recover()
+		if err != nil {
+			return nil, err
+		}
+		for id, files := range held {
+			machines[id] = newMachine(id, b, launcher, files)
+		}
+		if launcher != b.current && len(held) == 0 && sure && !slices.Contains(needed, runtime.Name()) {
+			launcher.close()
+			delete(b.launchers, launcher.dir) // Nothing else runs yet.
+			if err := os.RemoveAll(launcher.dir); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, id := range b.cgroups.IDs() {
+		if machines[id] == nil {
+			machines[id] = remains{id: id, group: b.cgroups.Group(id)}
+		}
+	}
+	return slices.Collect(maps.Values(machines)), nil
+}
+
+// Boot implements sandbox.Backend.
+func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandbox.Shape) (sandbox.Machine, error) {
+	file, err := os.Open(image)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return b.Restore(ctx, sandbox.Start{ID: id}, &snapshot{shape: shape, image: file, agent: b.agentImage})
+}
+
+// Spawn implements sandbox.Backend.
+func (b *Backend) Spawn(ctx context.Context, start sandbox.Start, shape sandbox.Shape) (sandbox.Machine, error) {
+	launcher, err := b.currentLauncher(ctx, shape.Isolation)
+	if err != nil {
+		return nil, err
+	}
+	m, err := b.spawn(start, launcher, shape)
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := m.call(ctx, sized(protocol.OpWarm, shape)); err != nil {
+		return nil, m.failed(protocol.OpWarm, err)
+	}
+	return m, nil
+}
+
+func (b *Backend) spawn(start sandbox.Start, launcher *launcherClient, shape sandbox.Shape) (*machine, error) {
+	group, err := b.cgroups.Create(start.ID, hostLimits(shape))
+	if err != nil {
+		return nil, err
+	}
+	spawned, err := launcher.spawn(start.ID, shape.CPUs, group)
+	if err != nil {
+		return nil, errors.Join(err, group.Destroy())
+	}
+	m := newMachine(start.ID, b, launcher, spawned[:protocol.HeldFiles])
+	m.guestEnds = spawned[protocol.HeldFiles:]
+	if start.Spawned != nil {
+		start.Spawned(m)
+	}
+	return m, nil
+}
+
+func (b *Backend) spareOrSpawn(ctx context.Context, start sandbox.Start, from *snapshot, shape sandbox.Shape) (*machine, error) {
+	if from.isHelper { // The probe cannot wait for its own result.
+		return b.spawn(start, from.launcher, shape)
+	}
+	current, err := b.currentLauncher(ctx, shape.Isolation)
+	if err != nil {
+		return nil, err
+	}
+	launcher := current
+	if from.state != nil {
+		launcher = from.launcher
+	}
+	if launcher.isEmulated() && !current.isEmulated() {
+		return nil, fault.New(fault.BadSnapshot, "the snapshot's memory runs only with --microvm-accel=tcg; it can be resumed with its files only")
+	}
+	if start.Spare != nil && launcher == current {
+		if m, ok := start.Spare(shape).(*machine); ok {
+			if m.alive() && m.group.SetLimits(hostLimits(shape)) == nil {
+				return m, nil
+			}
+			_, _ = m.Destroy() // What is left of it is swept at the next start.
+		}
+	}
+	return b.spawn(start, launcher, shape)
+}
+
+// failed destroys a machine that could not be started.
+func (m *machine) failed(op protocol.SentryOp, err error) error {
+	death, destroyErr := m.Destroy()
+	return errors.Join(fmt.Errorf("%s a machine: %w %s", op, err, death.Log), destroyErr)
+}
+
+// Restore implements sandbox.Backend.
+func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbox.Snapshot) (sandbox.Machine, error) {
+	m, err := b.restore(ctx, start, saved.(*snapshot))
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapshot) (_ *machine, err error) {
+	shape, isVM := from.shape, from.shape.Isolation == sandbox.MicroVM
+	if isVM && from.state == nil { // It could not be resized afterwards.
+		shape.CPUs, shape.MemoryMiB = cmp.Or(start.Wanted.CPUs, shape.CPUs), cmp.Or(start.Wanted.MemoryMiB, shape.MemoryMiB)
+	}
+	m, err := b.spareOrSpawn(ctx, start, from, shape)
+	if err != nil {
+		return nil, err
+	}
+	guestEnds := m.takeGuestEnds()
+	defer protocol.CloseAll(guestEnds)
+	request := sized(protocol.OpBoot, shape)
+	request.Layers, request.Helper = from.layout, from.isHelper
+	defer func() {
+		if err != nil {
+			err = m.failed(request.Op, err)
+		}
+	}()
+	var files fileSet
+	defer files.close()
+	files.addLive(m.id, b.scratchDir)
+	inUse(files.addReadOnly(from.image))
+	files.addReadOnly(from.agent)
+	if from.state != nil {
+		request.Op = protocol.OpRestore
+		files.addReadOnly(from.state)
+	}
+	if from.manifest != nil && (isVM || from.state == nil) {
+		files.addReadOnly(from.manifest)
+	}
+	for _, layer := range from.layers {
+		files.addReadOnly(layer)
+	}
+	if request.ImageParts = len(b.addParts(&files, from.image)); files.err != nil {
+		return nil, files.err
+	}
+	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, guestEnds...)
+	if _, _, err := m.call(ctx, request, fds...); err != nil {
+		if reason, unreadable := strings.CutPrefix(err.Error(), "mounts: manifest: "); unreadable {
+			err = fault.New(fault.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)
+		}
+		return nil, err
+	}
+	return m, nil
+}
+
+// hostLimits are the backstops. The sentry holds the guest to its own, lower,
+// limits and reports them properly; reaching one of these ends the sandbox.
+func hostLimits(shape sandbox.Shape) cgroup.Limits {
+	if shape.Isolation == sandbox.MicroVM {
+		const qemuMemory = 384 << 20 // with the code that an emulator has translated
+		ram := int64(protocol.GuestRAM(uint64(shape.MemoryMiB) << 20))
+		return cgroup.Limits{CPUs: shape.CPUs, MemoryBytes: ram + ram/128 + qemuMemory, Tasks: 200 + shape.CPUs}
+	}
+	const (
+		sentryMemory     = 128 << 20
+		memoryPerProcess = 512 << 10 // its stub's threads and page tables
+		memoryPerFile    = 2 << 10
+	)
+	return cgroup.Limits{
+		CPUs:        shape.CPUs,
+		MemoryBytes: int64(shape.MemoryMiB)<<20 + sentryMemory + int64(shape.MaxProcesses)*memoryPerProcess + int64(shape.MaxFiles())*memoryPerFile,
+		Tasks:       4*shape.MaxProcesses + 200 + 8*shape.CPUs,
+	}
+}
+
+// Close leaves the sandboxes running, for the next server to recover.
+func (b *Backend) Close() error {
+	b.cancel()
+	b.tasks.Wait()
+	if helper := b.vms.helper.last; helper != nil && helper.err == nil {
+		_ = helper.value.Close() // It was only read.
+	}
+	for _, launcher := range b.allLaunchers() {
+		launcher.close()
+	}
+	return b.agentImage.Close()
+}

@@ -1,0 +1,122 @@
+package backend
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/backend/protocol"
+	"ramet/internal/fault"
+	"ramet/internal/sandbox"
+)
+
+// MicroVMOptions are the operator's settings.
+type MicroVMOptions struct {
+	// Accel is protocol.KVM, which is the default, or protocol.TCG.
+	Accel string
+	// Kit returns the directory with QEMU and the kernel. The first call on a host takes minutes.
+	Kit func(context.Context) (string, error)
+	// ProbeTimeout bounds the boot that shows whether KVM works.
+	ProbeTimeout time.Duration
+}
+
+// microVMs is what is made when the first is asked for.
+type microVMs struct {
+	MicroVMOptions
+	runtime lasting[*launcherClient]
+	// helper is a saved machine with no agent, which lists a disk's files.
+	helper lasting[*snapshot]
+}
+
+// vmPrefix begins the id of a microVM's runtime, whose next part is its accelerator.
+const vmPrefix = "vm-"
+
+func (l *launcherClient) id() string { return filepath.Base(l.dir) }
+
+func (l *launcherClient) isEmulated() bool { return strings.HasPrefix(l.id(), vmPrefix+protocol.TCG) }
+
+// Offer implements sandbox.Backend.
+func (b *Backend) Offer(ctx context.Context, isolation string) error {
+	_, err := b.currentLauncher(ctx, isolation)
+	return err
+}
+
+func (b *Backend) currentLauncher(ctx context.Context, isolation string) (*launcherClient, error) {
+	if isolation != sandbox.MicroVM {
+		return b.current, nil
+	}
+	return b.vms.runtime.get(ctx, b, b.prepareMicroVMs)
+}
+
+func noMicroVMs(format string, values ...any) error {
+	return fault.Field("isolation", "this server cannot run microVMs: "+format, values...)
+}
+
+func (b *Backend) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
+	const remedy = "; emulation, which is no security boundary, takes --microvm-accel=tcg"
+	accel := cmp.Or(b.vms.Accel, protocol.KVM)
+	var device unix.Stat_t
+	if runtime.GOARCH != "amd64" {
+		return nil, noMicroVMs("they need an x86-64 host")
+	} else if accel == protocol.KVM && (unix.Stat("/dev/kvm", &device) != nil || device.Rdev != unix.Mkdev(10, 232)) {
+		return nil, noMicroVMs("its host has no /dev/kvm" + remedy)
+	}
+	kit, err := b.vms.Kit(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("assemble QEMU and the kernel: %w", err)
+	}
+	dir := filepath.Join(b.runtimesDir, fmt.Sprintf("%s%s-%.8x", vmPrefix, accel, sha256.Sum256([]byte(b.current.id()+filepath.Base(kit)))))
+	if err := unpackRuntime(dir, func(partial string) error { return fillMicroVM(partial, kit, accel) }); err != nil {
+		return nil, fmt.Errorf("unpack the microVMs' runtime: %w", err)
+	}
+	launcher := b.launcherAt(dir)
+	if accel == protocol.KVM { // Some hosts have the device, and still cannot run a kernel.
+		probing, cancel := context.WithTimeoutCause(ctx, b.vms.ProbeTimeout, fmt.Errorf("it did not come up in %v", b.vms.ProbeTimeout))
+		defer cancel()
+		if err := b.probe(probing, launcher); err != nil {
+			return nil, cmp.Or(ctx.Err(), noMicroVMs("a trial under KVM failed (%.300v)"+remedy, err))
+		}
+	}
+	return launcher, nil
+}
+
+// probe boots, saves and restores a machine.
+func (b *Backend) probe(ctx context.Context, launcher *launcherClient) error {
+	saved, err := b.saveHelper(ctx, launcher)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	m, err := b.restore(ctx, sandbox.Start{ID: helperID()}, saved)
+	if err == nil {
+		_, err = m.Destroy()
+	}
+	return err
+}
+
+var helperShape = sandbox.Shape{Isolation: sandbox.MicroVM, CPUs: 1, MemoryMiB: 384, DiskMiB: sandbox.MaxDiskMiB, MaxProcesses: sandbox.MinProcesses}
+
+// helperID is of no sandbox, so the next start sweeps the machine if this server dies.
+func helperID() string { return "sbhelper" + strings.ToLower(rand.Text()) }
+
+func (b *Backend) saveHelper(ctx context.Context, launcher *launcherClient) (*snapshot, error) {
+	m, err := b.restore(ctx, sandbox.Start{ID: helperID()}, &snapshot{shape: helperShape, launcher: launcher, image: b.agentImage, agent: b.agentImage, isHelper: true})
+	if err != nil {
+		return nil, err
+	}
+	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Shape: helperShape, Stay: true})
+	if _, destroyErr := m.Destroy(); err != nil {
+		return nil, errors.Join(err, destroyErr)
+	}
+	saved.(*snapshot).isHelper = true
+	return saved.(*snapshot), nil
+}

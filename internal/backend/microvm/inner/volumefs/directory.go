@@ -1,0 +1,104 @@
+package volumefs
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/volume/calls"
+)
+
+// child is the same node for as long as it is the same file.
+func (n *node) child(ctx context.Context, reply calls.Reply, errno syscall.Errno, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	if errno != 0 {
+		return nil, errno
+	}
+	describe(reply.Attributes, &out.Attr)
+	child, kind := &node{volume: n.volume}, reply.Mode&unix.S_IFMT
+	if kind != unix.S_IFDIR {
+		child.id = reply.FileID
+	}
+	return n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: reply.Inode, Gen: uint64(reply.Born)}), 0
+}
+
+func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	reply, errno := n.onChild(name, calls.Arguments{Op: calls.Stat}, "")
+	return n.child(ctx, reply, errno, out)
+}
+
+func (n *node) make(ctx context.Context, name string, mode uint32, target string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	caller, _ := fuse.FromContext(ctx)
+	arguments := calls.Arguments{Op: calls.Create, Mode: mode, UID: caller.Uid, GID: caller.Gid}
+	if dir, errno := n.do(calls.Arguments{Op: calls.Stat}, nil, nil); errno == 0 && dir.Mode&unix.S_ISGID != 0 {
+		arguments.GID = dir.GID
+	}
+	reply, errno := n.onChild(name, arguments, target)
+	return n.child(ctx, reply, errno, out)
+}
+
+func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out *fuse.EntryOut) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
+	made, errno := n.make(ctx, name, unix.S_IFREG|mode&^unix.S_IFMT, "", out)
+	if errno == unix.EEXIST && flags&unix.O_EXCL == 0 {
+		errno = unix.ESTALE // Another sandbox has just made it. The kernel then looks it up again.
+	}
+	if errno != 0 {
+		return nil, nil, 0, errno
+	}
+	_, errno = n.line.call(&calls.Request{Arguments: calls.Arguments{Op: calls.Open, File: made.Operations().(*node).id}, Mount: n.key, Path: n.path(name)}, nil)
+	file, caching := made.Operations().(*node).opened(flags)
+	return made, file, caching, errno
+}
+
+func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.make(ctx, name, unix.S_IFDIR|mode&^unix.S_IFMT, "", out)
+}
+
+func (n *node) Mknod(ctx context.Context, name string, mode, _ uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	if mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, unix.EPERM
+	}
+	return n.make(ctx, name, mode, "", out)
+}
+
+func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.make(ctx, name, unix.S_IFLNK, target, out)
+}
+
+func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	reply, errno := target.(*node).do(calls.Arguments{Op: calls.Link}, []byte(n.path(name)), nil)
+	return n.child(ctx, reply, errno, out)
+}
+
+func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
+	_, errno := n.onChild(name, calls.Arguments{Op: calls.Remove}, "")
+	return errno
+}
+
+func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
+	_, errno := n.onChild(name, calls.Arguments{Op: calls.Remove, Mode: unix.S_IFDIR}, "")
+	return errno
+}
+
+func (n *node) Rename(_ context.Context, name string, toDir fs.InodeEmbedder, to string, flags uint32) syscall.Errno {
+	_, errno := n.onChild(name, calls.Arguments{Op: calls.Rename, Mode: flags}, toDir.(*node).path(to))
+	return errno
+}
+
+func (n *node) Readdir(context.Context) (fs.DirStream, syscall.Errno) {
+	var entries []fuse.DirEntry
+	for buffer, offset := make([]byte, 32<<10), int64(0); ; {
+		reply, errno := n.do(calls.Arguments{Op: calls.List, Offset: offset, Length: int64(len(buffer))}, nil, buffer)
+		if errno != 0 || len(reply.Data) == 0 {
+			return fs.NewListDirStream(entries), errno
+		}
+		for rest, order := reply.Data, binary.LittleEndian; len(rest) > 0; rest = rest[order.Uint16(rest[16:]):] {
+			name, _, _ := bytes.Cut(rest[19:], []byte{0})
+			entries, offset = append(entries, fuse.DirEntry{Ino: order.Uint64(rest), Mode: uint32(rest[18]) << 12, Name: string(name)}), int64(order.Uint64(rest[8:]))
+		}
+	}
+}

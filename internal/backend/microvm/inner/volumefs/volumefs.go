@@ -1,0 +1,76 @@
+// Package volumefs is a microVM's side of a volume: a FUSE file system whose every operation is a call to the server.
+package volumefs
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/backend/protocol"
+	"ramet/internal/volume/calls"
+)
+
+// Line is the way to the vmm, which answers every call. It is locked for each.
+type Line struct {
+	sync.Mutex
+	port               io.Writer
+	in                 *bufio.Reader
+	sending, receiving []byte
+}
+
+// NewLine takes over a serial port.
+func NewLine(port io.ReadWriter) *Line { return &Line{port: port, in: bufio.NewReader(port)} }
+
+// call copies the reply's data to into.
+func (l *Line) call(request *calls.Request, into []byte) (reply calls.Reply, _ syscall.Errno) {
+	if len(request.Path) > calls.MaxPath {
+		return reply, unix.ENAMETOOLONG
+	}
+	l.Lock()
+	defer l.Unlock()
+	l.sending = request.Append(l.sending[:0])
+	if _, err := l.port.Write(l.sending); err != nil || reply.Read(l.in, &l.receiving) != nil {
+		return reply, unix.EIO
+	}
+	reply.Data = into[:copy(into, reply.Data)]
+	return reply, syscall.Errno(reply.Errno)
+}
+
+// Mount mounts a volume for the calling thread, and serves it until its last use has ended.
+func Mount(line *Line, m protocol.Mount) error {
+	root := &node{volume: &volume{line, m.Key}}
+	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV)
+	if m.ReadOnly {
+		flags |= unix.MS_RDONLY
+	}
+	const most = calls.MaxData / 2
+	settings := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions,max_read=%d", device, most)
+	if err := unix.Mount("volume", m.Path, "fuse.ramet", flags, settings); err != nil {
+		_ = unix.Close(device)
+		return err
+	}
+	// Nothing is cached unchecked, since others change the volume too.
+	options := &fs.Options{NullPermissions: true, EntryTimeout: new(time.Duration), AttrTimeout: new(time.Duration)}
+	options.MountOptions = fuse.MountOptions{MaxWrite: most, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true}
+	server, err := fuse.NewServer(fs.NewNodeFS(root, options), fmt.Sprint("/dev/fd/", device), &options.MountOptions)
+	if err == nil {
+		go server.Serve()
+	}
+	return err
+}
+
+type volume struct {
+	line *Line
+	key  string
+}

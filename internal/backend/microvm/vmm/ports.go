@@ -1,0 +1,38 @@
+package vmm
+
+import (
+	"bufio"
+	"io"
+	"os"
+
+	"ramet/internal/volume/calls"
+)
+
+// carryChannel joins the server's pipes to the agent's port. It ends with the vmm.
+func (q *qemu) carryChannel(fromHost, toHost *os.File) {
+	// As plain readers and writers, since splicing between them would take a pipe more.
+	carry := func(to io.Writer, from io.Reader) {
+		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 64<<10))
+	}
+	q.toHost = toHost // It stays open, so that the server hears of the end only once die has said why.
+	go carry(q.channel, fromHost)
+	go carry(toHost, q.channel)
+}
+
+// carryCalls passes the guest's calls on volumes to whichever server there is.
+func (v *vmm) carryCalls(port *os.File) {
+	var receiving, sending, data []byte
+	for in := bufio.NewReader(port); ; {
+		var request calls.Request
+		if request.Read(in, &receiving) != nil {
+			return
+		} else if data == nil {
+			data = make([]byte, calls.MaxData)
+		}
+		reply := v.volumes.Call(&request, data)
+		sending = reply.Append(sending[:0])
+		if _, err := port.Write(sending); err != nil {
+			return
+		}
+	}
+}

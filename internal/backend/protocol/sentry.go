@@ -1,0 +1,127 @@
+package protocol
+
+import "slices"
+
+// ControlFD is where a sentry finds its control socket. Its only argument is the number of CPUs.
+const ControlFD = 3
+
+// SentryOp names a request to a sentry.
+type SentryOp string
+
+// A sentry may take a Warm. It takes one Boot or Restore, and then any number of the others.
+const (
+	// OpWarm does ahead what a Restore would need of any sentry.
+	OpWarm SentryOp = "warm"
+	// OpBoot starts the guest agent on a new kernel. It brings the start files, and
+	// if the disk is not to be empty, a saved manifest and its layers.
+	OpBoot SentryOp = "boot"
+	// OpRestore loads a saved kernel, and runs only its agent. It brings the start
+	// files, a saved state and its layers.
+	OpRestore SentryOp = "restore"
+	// OpSave freezes the live files into layers, and writes the state. It brings the
+	// save files. Its reply brings the two images, and then the layers.
+	OpSave SentryOp = "save"
+	// OpContinue lets everything run. Repeating it does no harm.
+	OpContinue SentryOp = "continue"
+	// OpMount leaves the guest with exactly some volumes, and may bring a new socket for its calls to them.
+	// Without one of these, a restored guest has none once it continues.
+	OpMount SentryOp = "mount"
+	// OpResize changes all the sizes, or with an error none.
+	OpResize SentryOp = "resize"
+	// OpMeasure asks what the guest uses.
+	OpMeasure SentryOp = "measure"
+)
+
+// DoesNotFit begins the error of a Resize to less than the guest uses.
+const DoesNotFit = "too small: "
+
+// Mount puts a volume at a path. The guest's calls name it by its key.
+type Mount struct {
+	Key      string `json:"key"`
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Used is what a guest holds, as it sees that itself.
+type Used struct {
+	MemoryBytes uint64 `json:"memory_bytes"`
+	DiskBytes   uint64 `json:"disk_bytes"`
+	Files       uint64 `json:"files"`
+}
+
+// The live files, which are empty and take what the guest writes. Each is opened
+// for writing and again for reading, since a sentry can open nothing.
+const (
+	FileMemory = iota
+	FileMemoryReadOnly
+	FileDisk
+	FileDiskReadOnly
+	LiveFiles
+)
+
+// The start files follow the live files.
+const (
+	FileRootImage = LiveFiles + iota
+	FileAgentImage
+	FileChannelIn
+	FileChannelOut
+	FileCable
+	StartFiles
+)
+
+// The save files follow the live files too.
+const (
+	FileState = LiveFiles + iota
+	FileManifest
+	SaveFiles
+)
+
+// MaxLayers bounds those of one snapshot. Compaction keeps them well below it.
+const MaxLayers = 64
+
+// Layer describes an immutable file of frozen pages.
+type Layer struct {
+	// Disk tells file data from memory.
+	Disk bool `json:"disk,omitempty"`
+	// Chunks are the GiB-sized parts of the file that are in use, in order.
+	Chunks []int `json:"chunks"`
+}
+
+// Has reports whether an offset lies in one of the layer's chunks.
+func (l Layer) Has(offset uint64) bool { return slices.Contains(l.Chunks, int(offset>>30)) }
+
+// SentryRequest is one request to a sentry.
+type SentryRequest struct {
+	Version int      `json:"version"`
+	Serial  uint64   `json:"serial"`
+	Op      SentryOp `json:"op"`
+
+	// For Boot and Restore, and the first for Warm and Resize.
+	MemoryBytes uint64  `json:"memory_bytes,omitempty"`
+	Layers      []Layer `json:"layers,omitempty"`
+	// ImageParts is how many more files come last, in which the root image goes on.
+	ImageParts int `json:"image_parts,omitempty"`
+	// Helper has a microVM boot with no agent, for OpManifest.
+	Helper bool `json:"helper,omitempty"`
+	// For Boot and Resize.
+	DiskBytes uint64 `json:"disk_bytes,omitempty"`
+	MaxFiles  uint64 `json:"max_files,omitempty"`
+	// For Resize.
+	CPUs int `json:"cpus,omitempty"`
+	// For Mount.
+	Mounts []Mount `json:"mounts,omitempty"`
+	// For Save. Stay keeps the guest stopped until Continue.
+	Stay bool `json:"stay,omitempty"`
+}
+
+// SentryReply answers the request with the same Serial. A new server may find
+// replies that were meant for the one before it.
+type SentryReply struct {
+	Serial uint64 `json:"serial"`
+	Error  string `json:"error,omitempty"`
+
+	// For Save.
+	Layers []Layer `json:"layers,omitempty"`
+	// For Measure.
+	Used Used `json:"used,omitzero"`
+}

@@ -1,0 +1,108 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"ramet/internal/backend/protocol"
+	"ramet/internal/sandbox"
+)
+
+// snapshot is all that a sentry starts from. Its files are immutable.
+type snapshot struct {
+	shape sandbox.Shape
+	// launcher is of the runtime that can load state. Without one, the current runtime boots it.
+	launcher     *launcherClient
+	image, agent *os.File
+	// With no state it is booted, on the files of the manifest if there is one.
+	state, manifest *os.File
+	layout          []protocol.Layer
+	layers          []*os.File
+	// parts are the image's, and a microVM's real manifest, once a tree has needed them.
+	parts    fileSet
+	isHelper bool
+}
+
+func (s *snapshot) Shape() sandbox.Shape { return s.shape }
+
+func (s *snapshot) HasMemory() bool { return s.state != nil }
+
+func (s *snapshot) Clone(filesOnly bool) (sandbox.Snapshot, error) {
+	var files fileSet
+	again := func(file *os.File) *os.File {
+		if file == nil {
+			return nil
+		}
+		return files.addReadOnly(file)
+	}
+	clone := &snapshot{shape: s.shape, launcher: s.launcher, image: inUse(again(s.image)), agent: again(s.agent), manifest: again(s.manifest)}
+	if !filesOnly {
+		clone.state = again(s.state)
+	}
+	for i, layer := range s.layout {
+		if layer.Disk || !filesOnly {
+			clone.layers, clone.layout = append(clone.layers, again(s.layers[i])), append(clone.layout, layer)
+		}
+	}
+	if files.err != nil {
+		files.close()
+		return nil, files.err
+	}
+	return clone, nil
+}
+
+func (s *snapshot) Close() error {
+	s.parts.close()
+	for _, file := range append([]*os.File{s.image, s.agent, s.state, s.manifest}, s.layers...) {
+		_ = file.Close() // It may be nil, and was only read.
+	}
+	return nil
+}
+
+func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ sandbox.Snapshot, err error) {
+	if err := m.limitFor(options.Shape); err != nil {
+		return nil, err
+	}
+	var sent, kept fileSet
+	defer sent.close()
+	sent.addLive(m.id, m.backend.scratchDir)
+	state, manifest := sent.add(memoryFile("ramet-state")), sent.add(memoryFile("ramet-manifest"))
+	if sent.err != nil {
+		return nil, sent.err
+	}
+	s := &snapshot{shape: options.Shape, launcher: m.launcher, state: kept.addReadOnly(state), manifest: kept.addReadOnly(manifest)}
+	defer func() {
+		if err != nil {
+			_ = s.Close()
+		}
+	}()
+	if kept.err != nil {
+		return nil, kept.err
+	}
+	reply, fds, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpSave, Stay: options.Stay}, sent.descriptors()...)
+	if err != nil {
+		return nil, fmt.Errorf("save the sandbox: %w", err)
+	}
+	if len(fds) != 2+len(reply.Layers) {
+		protocol.CloseAll(fds)
+		return nil, errors.New("the sentry's layers did not all arrive")
+	}
+	var files []*os.File
+	for _, fd := range fds {
+		files = append(files, os.NewFile(uintptr(fd), "layer"))
+	}
+	s.image, s.agent, s.layers, s.layout = files[0], files[1], files[2:], reply.Layers
+	for _, file := range append(files, s.state, s.manifest) {
+		if err := makeImmutable(file); err != nil {
+			return nil, fmt.Errorf("a layer cannot be shared: %w", err)
+		}
+	}
+	return s, nil
+}
+
+func (m *machine) Continue(ctx context.Context) error {
+	_, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpContinue})
+	return err
+}

@@ -2,6 +2,7 @@ package test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,21 @@ var patience = time.Minute
 // slowdown stretches the times that tests give sandboxes and commands, on an emulated host.
 var slowdown time.Duration = 1
 
+// isolation is the servers' default. With microvm the same tests run on that back end, emulated unless RAMET_TEST_ACCEL is kvm.
+var (
+	isolation = cmp.Or(os.Getenv("RAMET_TEST_ISOLATION"), sandbox.GVisor)
+	accel     = cmp.Or(os.Getenv("RAMET_TEST_ACCEL"), "tcg")
+	onMicroVM = isolation == sandbox.MicroVM
+)
+
+// byBackEnd picks what is right on the one that is being tested.
+func byBackEnd[Value any](gvisor, microvm Value) Value {
+	if onMicroVM {
+		return microvm
+	}
+	return gvisor
+}
+
 // soaking is set in the long tier.
 var soaking bool
 
@@ -64,7 +80,7 @@ func TestMain(m *testing.M) {
 	}
 	_, err := os.Stat(binary)
 	if err == nil {
-		_, err = image.Base.Image(context.Background(), showBuild)
+		err = errors.Join(errorOf(image.Base.Image(context.Background(), showBuild)), errorOf(image.MicroVMKit.Image(context.Background(), showBuild)))
 	}
 	if err == nil {
 		err = errors.Join(os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin"), leaveHostNetwork())
@@ -159,7 +175,8 @@ func startServer(t *testing.T, adjust ...func(*server.Options)) *testServer {
 	s := newTestServer(t)
 	options := server.Options{
 		DataDir: s.dataDir, Listen: "127.0.0.1:0", AdminKey: adminKey, PoolSize: 1, SilenceLimit: patience,
-		Limits: sandbox.Limits{QueueTimeout: patience, MemoryMiB: 4096}, Log: slog.New(slog.NewTextHandler(s.log, nil)),
+		MicroVMAccel: accel,
+		Limits:       sandbox.Limits{Isolation: isolation, QueueTimeout: patience, MemoryMiB: 4096}, Log: slog.New(slog.NewTextHandler(s.log, nil)),
 	}
 	for _, f := range adjust {
 		f(&options)
@@ -197,6 +214,7 @@ func (s *testServer) startBinary(program string, flags ...string) {
 	}
 	process := exec.Command(program, append([]string{
 		"serve", "--data", s.dataDir, "--listen", listen, "--pool", "1", "--memory-mib", "4096", "--silence-limit", patience.String(),
+		"--isolation", isolation, "--microvm-accel", accel,
 	}, flags...)...)
 	process.Env, process.Stderr = slices.Concat(os.Environ(), []string{"RAMET_API_KEY=" + adminKey}, s.env), s.log
 	logged := len(s.log.String())

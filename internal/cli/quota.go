@@ -16,6 +16,7 @@ func quotaFlags(flags *pflag.FlagSet, q *ramet.Quota) {
 	flags.IntVar(&q.RequestsPerSecond, "requests-per-second", q.RequestsPerSecond, "how fast it may call the API")
 	flags.IntVar(&q.VolumeMiB, "volume-mib", q.VolumeMiB, "the sizes of its volumes together, used or not")
 	flags.IntVar(&q.ArtifactMiB, "artifact-mib", q.ArtifactMiB, "its artifacts together")
+	flags.StringVar(&q.Isolation, "isolation", q.Isolation, "gvisor or microvm, for its sandboxes unless they or their templates name one")
 }
 
 func (a *app) quotaCommand() *cobra.Command {

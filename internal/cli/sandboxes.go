@@ -21,7 +21,7 @@ func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.StringVar(&options.Group, "group", "", "a group with whose lease it ends")
 	flags.StringVar(&options.Snapshot, "snapshot", "", "a snapshot to start from")
 	flags.BoolVar(&options.FilesOnly, "files-only", false, "boot afresh on the snapshot's files")
-	flags.StringVar(&options.Isolation, "isolation", "", "the kind of isolation (default gvisor)")
+	flags.StringVar(&options.Isolation, "isolation", "", "gvisor or microvm (default its template's, its project's or the server's)")
 	flags.IntVar(&options.CPUs, "cpus", 0, "CPUs (default 2)")
 	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "memory (default 1024)")
 	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "disk (default 20480)")

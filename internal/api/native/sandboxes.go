@@ -17,7 +17,7 @@ type CreateSandbox struct {
 	Template string `json:"template,omitempty" maxLength:"200" doc:"base, code-interpreter, or one of the project's as NAME or NAME:TAG. Default: base"`
 	Image    string `json:"image,omitempty" maxLength:"4096" doc:"An OCI image in place of a template, which is pulled unless it is here. An admin may name oci:/DIR or docker-archive:/FILE"`
 	Logins
-	Isolation    string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: gvisor"`
+	Isolation    string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: its template's, its project's, or the server's, which is gvisor unless the operator has set another"`
 	CPUs         *int              `json:"cpus,omitempty" minimum:"1" maximum:"64" doc:"Default: 2"`
 	MemoryMiB    *int              `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"Default: 1024"`
 	DiskMiB      *int              `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"Room for what the sandbox writes, taken as it is used. Default: 20480"`

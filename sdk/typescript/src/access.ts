@@ -81,6 +81,8 @@ export interface Quota {
   requestsPerSecond?: number;
   volumeMiB?: number;
   artifactMiB?: number;
+  /** That of its sandboxes, unless they or their templates name one. */
+  isolation?: "gvisor" | "microvm";
 }
 
 export interface QuotaStatus extends Quota {

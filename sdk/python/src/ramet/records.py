@@ -244,6 +244,8 @@ class Quota:
     requests_per_second: int | None = None
     volume_mib: int | None = None
     artifact_mib: int | None = None
+    isolation: str | None = None
+    """That of its sandboxes, unless they or their templates name one."""
 
 
 @dataclass(kw_only=True)

@@ -10,7 +10,7 @@ func TestProgramsFindTheServerThatTheirUserStarted(t *testing.T) {
 	s := newTestServer(t)
 	home, err := os.MkdirTemp("", "ramet-home-")
 	must(t, err)
-	defer os.RemoveAll(home)
+	t.Cleanup(func() { _ = os.RemoveAll(home) })
 	must(t, os.Chown(home, 54321, 54322))
 	must(t, os.WriteFile(s.dataDir+"/api-key", []byte(adminKey), 0o600))
 	s.env = []string{"RAMET_API_KEY=", "SUDO_USER=someone", "SUDO_UID=54321", "SUDO_GID=54322", "SUDO_HOME=" + home}

@@ -159,8 +159,8 @@ class AsyncCommandStream(AsyncOutput):
 
         async def source(stdin: Any) -> AsyncGenerator[bytes, None]:
             try:
-                async with aclosing(async_parts(stdin)) as parts:
-                    async for part in parts:
+                async with aclosing(async_parts(stdin)) as pieces:
+                    async for part in pieces:
                         yield part
             except Exception as error:
                 self._feed_error = error

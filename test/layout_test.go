@@ -19,6 +19,8 @@ func TestImportRules(t *testing.T) {
 		"ramet/cmd/ramet":          {"gvisor.dev/gvisor/runsc"},
 		"ramet/cmd/ramet-guest":    {"net/http", "crypto/tls"},
 		"ramet/cmd/ramet-launcher": {"net/http", "ramet/internal/guest"},
+		"ramet/cmd/ramet-vmm":      {"net/http", "ramet/internal/sandbox"},
+		"ramet/cmd/ramet-init":     {"net/http", "crypto/tls"},
 		"ramet/sdk/go":             {"ramet/internal", "github.com/"},
 	} {
 		imports := "\n" + goList(t, "-deps", pkg)

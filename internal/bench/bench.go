@@ -18,6 +18,8 @@ import (
 type Options struct {
 	// Scenarios names those to run. With none, all run.
 	Scenarios []string
+	// Isolation is by default the server's, which the clients in other languages always get.
+	Isolation string
 	Scale     float64
 	// Settle is the pause before each scenario, in which the server's background work ends.
 	Settle time.Duration
@@ -35,6 +37,9 @@ type Report struct {
 	Version int       `json:"version"`
 	Time    time.Time `json:"time"`
 	Machine string    `json:"machine"`
+	// Isolation is the one that was asked for. Emulated says that its microVMs ran without KVM.
+	Isolation string `json:"isolation,omitempty"`
+	Emulated  bool   `json:"emulated,omitempty"`
 	// R is the median time of `runc run` in milliseconds, or zero if it could not be measured.
 	R      float64   `json:"r_ms,omitempty"`
 	Series []*Series `json:"series"`
@@ -56,6 +61,7 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
+	{"boot", (*run).boots},
 	{"cycle", func(r *run) { r.inARow(30) }},
 	{"exec", (*run).exec},
 	{"e2b", (*run).e2b},
@@ -93,7 +99,14 @@ func Run(ctx context.Context, client *ramet.Client, options Options) (*Report, e
 	if err := client.Health(ctx); err != nil {
 		return nil, fmt.Errorf("the server is not ready: %w", err)
 	}
-	r := &run{ctx, client, options, &Report{Version: 1, Time: time.Now().UTC(), Machine: describeMachine(), NotMeasured: []string{}}}
+	r := &run{ctx, client, options, &Report{Version: 1, Time: time.Now().UTC(), Machine: describeMachine(), Isolation: options.Isolation, NotMeasured: []string{}}}
+	if options.Isolation == microVM {
+		if err := r.noteEmulation(); err != nil {
+			return nil, err
+		} else if len(options.Scenarios) == 0 {
+			options.Scenarios = microVMScenarios
+		}
+	}
 	for i, s := range append([]scenario{{"baselines", (*run).baselines}}, scenarios...) {
 		if i == 0 || len(options.Scenarios) == 0 || slices.Contains(options.Scenarios, s.name) {
 			options.Progress(s.name)
@@ -165,6 +178,9 @@ func (r *Report) Table() [][]any {
 // Notes returns what the table does not say.
 func (r *Report) Notes() string {
 	notes := "\nOn " + r.Machine + ".\n"
+	if r.Emulated {
+		notes += "The microVMs were emulated, so this says nothing of their speed under KVM.\n"
+	}
 	if r.R > 0 {
 		notes += fmt.Sprintf("R = %.2f ms.\n", r.R)
 	}

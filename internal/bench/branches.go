@@ -20,7 +20,7 @@ func (r *run) expectValue(sandbox *ramet.Sandbox, code, want string) error {
 // with runs measure on a new sandbox.
 func (r *run) with(series *Series, options ramet.CreateOptions, measure func(*ramet.Sandbox)) {
 	options.TTL = 30 * time.Minute
-	sandbox, err := r.client.Create(r.ctx, options)
+	sandbox, err := r.create(r.client, options)
 	if err != nil {
 		series.add(0, err)
 		return
@@ -47,7 +47,7 @@ func (r *run) code() {
 	for range r.scaled(20) {
 		var made []*ramet.Sandbox
 		_ = first.time(func() error { // The series keeps the error.
-			sandbox, err := r.client.Create(r.ctx, ramet.CreateOptions{Template: interpreter})
+			sandbox, err := r.create(r.client, ramet.CreateOptions{Template: interpreter})
 			if err != nil {
 				return err
 			}

@@ -96,7 +96,7 @@ func (r *run) idle() {
 	}()
 	for i := 0; i < count && r.ctx.Err() == nil; i++ {
 		_ = start.time(func() error {
-			sandbox, err := r.client.Create(r.ctx, ramet.CreateOptions{TTL: 30 * time.Minute})
+			sandbox, err := r.create(r.client, ramet.CreateOptions{TTL: 30 * time.Minute})
 			if err != nil {
 				return err
 			}

@@ -42,7 +42,7 @@ func (r *run) network() {
 		return
 	}
 	defer undo()
-	sandbox, err := client.Create(r.ctx, ramet.CreateOptions{})
+	sandbox, err := r.create(client, ramet.CreateOptions{})
 	if err != nil {
 		r.series(milliseconds, "network").add(0, err)
 		return
@@ -147,7 +147,7 @@ func (r *run) idleCables(client *ramet.Client, request string) {
 	count := r.scaled(100)
 	name := fmt.Sprintf("%d idle links: the gateway's whole PSS, for each", count)
 	for range count {
-		sandbox, err := client.Create(r.ctx, ramet.CreateOptions{})
+		sandbox, err := r.create(client, ramet.CreateOptions{})
 		if err == nil {
 			defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
 			err = r.expect(sandbox, request, "1\n")

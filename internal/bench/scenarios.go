@@ -44,7 +44,7 @@ func (c cycles) once() {
 	_ = c.whole.time(func() error { // The series keeps the error.
 		var sandbox *ramet.Sandbox
 		err := c.create.time(func() (err error) {
-			sandbox, err = c.client.Create(c.ctx, ramet.CreateOptions{Template: c.template})
+			sandbox, err = c.run.create(c.client, ramet.CreateOptions{Template: c.template})
 			return err
 		})
 		if err != nil {
@@ -82,7 +82,7 @@ func (r *run) exec() {
 	const thinkingTime = 50 * time.Millisecond
 	backToBack := r.series(milliseconds, "exec: back to back")
 	spaced := r.series(milliseconds, "exec: %v apart", thinkingTime)
-	sandbox, err := r.client.Create(r.ctx, ramet.CreateOptions{})
+	sandbox, err := r.create(r.client, ramet.CreateOptions{})
 	if err != nil {
 		backToBack.add(0, err)
 		return

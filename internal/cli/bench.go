@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +25,8 @@ func (a *app) benchCommand() *cobra.Command {
 		RunE: action(func(ctx context.Context, scenarios []string) error {
 			if !(options.Scale > 0 && options.Scale <= 100) {
 				return errors.New("--scale must be above 0, and at most 100")
+			} else if !slices.Contains([]string{"", "gvisor", "microvm"}, options.Isolation) {
+				return errors.New("--isolation must be gvisor or microvm")
 			}
 			options.Scenarios, options.E2BVariables = scenarios, clientVariables(a.client.Config())["e2b"]
 			options.Progress = func(step string) { fmt.Fprintln(os.Stderr, "measuring", step) }
@@ -49,6 +52,7 @@ func (a *app) benchCommand() *cobra.Command {
 			return nil
 		}),
 	}
+	command.Flags().StringVar(&options.Isolation, "isolation", "", "gvisor, or microvm, whose default scenarios are boot, cycle, exec and pause (default the server's)")
 	command.Flags().Float64Var(&options.Scale, "scale", 1, "multiply the number of samples and sandboxes")
 	command.Flags().DurationVar(&options.Settle, "settle", 3*time.Second, "the pause before each scenario")
 	command.Flags().StringVar(&options.Runsc, "runsc", "", "a stock runsc to measure too")

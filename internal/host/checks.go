@@ -32,7 +32,7 @@ func check(name string, ok bool, found, remedy string) Check {
 
 // Checks looks at the host, and changes nothing.
 func Checks(dataDir string) []Check {
-	return []Check{checkPrivileges(), checkKernel(), checkSeccomp(), checkPtrace(), checkCgroups(), checkDataDir(dataDir), checkImageTools()}
+	return []Check{checkPrivileges(), checkKernel(), checkSeccomp(), checkPtrace(), checkCgroups(), checkDataDir(dataDir), checkImageTools(), checkMicroVMs()}
 }
 
 func checkPrivileges() Check {
@@ -122,4 +122,15 @@ func checkImageTools() Check {
 		return check(name, false, "not built, and the host lacks "+strings.Join(missing, " and "), "apt-get install mmdebstrap erofs-utils debian-archive-keyring")
 	}
 	return check(name, true, "will be built at the first start", "")
+}
+
+// A server needs none of this, so the check only informs.
+func checkMicroVMs() Check {
+	found := "/dev/kvm is there; the first microVM shows whether it works"
+	if runtime.GOARCH != "amd64" {
+		found = "none, since they need x86-64"
+	} else if _, err := os.Stat("/dev/kvm"); err != nil {
+		found = "only emulated, since there is no /dev/kvm"
+	}
+	return check("microVMs", true, found, "")
 }

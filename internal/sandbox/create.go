@@ -50,6 +50,11 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	} else if err := m.awaitPrepared(ctx); err != nil {
 		return Record{}, err
 	}
+	if named := cmp.Or(sized.Isolation, m.config.Templates[request.Template].Isolation); named != "" { // before an image is built or pulled for nothing
+		if err := m.config.Backend.Offer(ctx, named); err != nil {
+			return Record{}, err
+		}
+	}
 	blueprint, release, err := m.blueprintFor(ctx, project, request)
 	if err != nil {
 		return Record{}, err

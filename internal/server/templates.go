@@ -41,7 +41,7 @@ func fromRecipe(ctx context.Context, what string, recipe image.Recipe, progress 
 	})
 }
 
-// dockerStartup also follows a boot on a disk that still has the last daemon's files.
+// dockerStartup keeps the daemon's sockets and locks out of the sandbox's files.
 var dockerStartup = sandbox.Startup{
 	Command: "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd >/var/log/dockerd.log 2>&1'", ReadyCommand: "docker version", TimeoutMS: 5 * 60 * 1000,
 }

@@ -39,7 +39,7 @@ func (c *cable) plug(gateway, qemu *os.File) {
 	}()
 }
 
-func (c *cable) carryOut(qemu, gateway *os.File) {
+func (c *cable) carryOut(qemu io.Reader, gateway *os.File) {
 	raw, err := gateway.SyscallConn()
 	in, frame := bufio.NewReader(qemu), make([]byte, header.EthernetMinimumSize+nic.MTU)
 	for err == nil {

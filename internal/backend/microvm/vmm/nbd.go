@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,8 +29,7 @@ const (
 )
 
 // serveNBD answers until QEMU has gone, or breaks the protocol. writable may be nil.
-func serveNBD(socket *os.File, readable io.ReaderAt, writable *disk) {
-	defer socket.Close()
+func serveNBD(socket io.ReadWriter, readable io.ReaderAt, writable *disk) {
 	order, flags := binary.BigEndian, uint32(nbdHasFlags|nbdTrims)
 	if writable == nil {
 		flags = nbdHasFlags | nbdReadOnly

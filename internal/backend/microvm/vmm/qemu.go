@@ -137,12 +137,16 @@ func (v *vmm) devices(q *qemu, h *inheritance) (arguments []string) {
 
 	const device = " -device virtio-blk-device,drive=%[1]s,serial=%[1]s,logical_block_size=4096,physical_block_size=4096,num-queues=1,werror=report,write-zeroes=off"
 	const served = "-blockdev driver=nbd,node-name=%s,server.type=fd,server.str=%d,"
-	socket, fd := h.socket()
-	go serveNBD(socket, &v.image, nil)
-	add(served+"read-only=on"+device, control.ImageDisk, fd)
-	socket, fd = h.socket()
-	go serveNBD(socket, &v.disk, &v.disk)
-	add(served+"discard=unmap"+device+",write-cache=on", control.OwnDisk, fd)
+	serve := func(readable io.ReaderAt, writable *disk) (fd int) {
+		socket, fd := h.socket()
+		go func() {
+			defer socket.Close()
+			serveNBD(socket, readable, writable)
+		}()
+		return fd
+	}
+	add(served+"read-only=on"+device, control.ImageDisk, serve(&v.image, nil))
+	add(served+"discard=unmap"+device+",write-cache=on", control.OwnDisk, serve(&v.disk, &v.disk))
 	for _, name := range []string{control.AgentDisk, control.ToolsDisk} {
 		add("-blockdev driver=file,node-name=%s,filename=/%[1]s.erofs,read-only=on,locking=off,drop-cache=off"+device, name)
 	}

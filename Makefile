@@ -4,6 +4,8 @@ export CGO_ENABLED := 0
 
 PREFIX ?= /usr/local
 SEED ?= 1
+JOBS ?= 3
+ACCEL ?= tcg
 FUZZ_TIME ?= 30s
 GO_BUILD := go build -trimpath
 LINT := .build/tools/golangci-lint
@@ -23,7 +25,7 @@ RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 
-.PHONY: build runtime install demo check test test-soak test-frameworks test-vm fuzz bench clean
+.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-vm test-microvm test-nested fuzz bench clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -96,12 +98,21 @@ $(FRAMEWORKS)/installed:
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-# The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
-test: build $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(CLIENTS)/installed
+test-tools: build $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(CLIENTS)/installed
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
-	CGO_ENABLED=1 RAPID_SEED=$(SEED) $(if $(RUN),go test ./... -run '$(RUN)',scripts/test.sh) -race -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)')
+
+# The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
+RACE_TEST := CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race
+test: test-tools
+ifdef RUN
+	$(RACE_TEST) -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run '$(RUN)' ./...
+else
+	$(RACE_TEST) -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)') $$(go list ./... | grep -v '^ramet/test$$')
+	$(RACE_TEST) -c -o .build/tests ./test
+	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS)
+endif
 
 test-soak: build $(RUNSC)
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') \
@@ -111,7 +122,14 @@ test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2
 	go test -tags frameworks -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run Frameworks ./test
 
-test-vm: build
+test-vm: test-microvm test-nested
+
+test-microvm: test-tools
+	go test -tags microvm -c -o .build/microvm-tests ./test
+	RAPID_SEED=$(SEED) RAMET_TEST_ISOLATION=microvm RAMET_TEST_ACCEL=$(ACCEL) RAMET_TEST_SLOWDOWN=$(if $(filter kvm,$(ACCEL)),1,4) \
+		$(AS_ROOT) scripts/test.sh .build/microvm-tests $(JOBS) '$(RUN)'
+
+test-nested: build
 	$(AS_ROOT) test/vm/run.sh $(if $(RUN),'$(RUN)')
 
 fuzz:

@@ -92,7 +92,6 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		{"POST", "/sandboxes", `{"disk_mib": 1e30}`, 400, "disk_mib"},
 		{"POST", "/sandboxes", `{"memroy_mib": 512}`, 400, "memroy_mib"},
 		{"POST", "/sandboxes", `{"isolation": "container"}`, 400, "isolation"},
-		{"POST", "/sandboxes", `{"isolation": "microvm"}`, 400, "isolation"},
 		{"POST", "/sandboxes", `{"template": "nope"}`, 404, "template"},
 		{"POST", "/sandboxes", `{"env": {"A": "` + strings.Repeat("x", 70_000) + `"}}`, 400, "65536"},
 		{"POST", in + "/exec", ``, 400, "body"},

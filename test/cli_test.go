@@ -59,7 +59,8 @@ func TestCLIRun(t *testing.T) {
 
 func TestCLIPassesInterruptsOn(t *testing.T) {
 	s := startServer(t)
-	command := s.shell("/", `exec ramet run 'trap "echo caught; exit 9" INT; echo up; while :; do sleep 0.05; done 2>/dev/null'`)
+	// bash can lose a SIGINT that comes just as a command in the foreground ends.
+	command := s.shell("/", `exec ramet run 'trap "echo caught; exit 9" INT; echo up; sleep 1000 & wait'`)
 	var output syncBuffer
 	command.Stdout = &output
 	must(t, command.Start())

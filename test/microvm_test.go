@@ -1,6 +1,9 @@
 package test
 
 import (
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"slices"
@@ -9,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"ramet/internal/egress"
 	ramet "ramet/sdk/go"
 )
 
@@ -28,8 +32,10 @@ func (b *box) qemu() string {
 
 // These share a server, since a boot takes long under emulation. make test-vm runs all other tests on microVMs too.
 func TestMicroVM(t *testing.T) {
-	w := newInternet(t)
-	flags := w.flags("--isolation", "gvisor", "--pool", "0")
+	site := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, "outside") }))
+	defer site.Close()
+	outside := strings.Replace(site.Listener.Addr().String(), "127.0.0.1", egress.HostName, 1)
+	flags := []string{"--isolation", "gvisor", "--pool", "0", "--egress-open", outside}
 	s := startServerProcess(t, flags...)
 	run := func(name string, test func(*testing.T, *box)) {
 		t.Run(name, func(t *testing.T) {
@@ -40,7 +46,7 @@ func TestMicroVM(t *testing.T) {
 		})
 	}
 	run("state", func(t *testing.T, b *box) {
-		microVMKeepsItsState(t, b, func() { s.kill(); s.startProcess(flags...) })
+		microVMKeepsItsState(t, b, outside, func() { s.kill(); s.startProcess(flags...) })
 	})
 	run("jail", qemuIsJailed)
 	run("choice", isolationIsChosen)
@@ -49,7 +55,7 @@ func TestMicroVM(t *testing.T) {
 	run("failures", failureEndsOneMicroVM)
 }
 
-func microVMKeepsItsState(t *testing.T, b *box, restart func()) {
+func microVMKeepsItsState(t *testing.T, b *box, outside string, restart func()) {
 	s := b.server
 	files := s.volume("shared", 8)
 	must(t, errorOf(b.sandbox.SetMounts(bounded(t), ramet.Mount{Volume: "shared", Path: "/v"})))
@@ -80,7 +86,7 @@ func microVMKeepsItsState(t *testing.T, b *box, restart func()) {
 	equal(t, []string{add(b, ""), add(child, "")}, []string{"a" + b.sandbox.ID, "a" + child.sandbox.ID})
 	visitor := child.visit(8000, nil)
 	equal(t, visitor.get("/", visitor.token()...)[:3], "200")
-	child.run("curl -fsS http://ok.test/")
+	equal(t, child.run("curl -sS "+outside), "outside")
 	equal(t, child.diff(ramet.Ref{Snapshot: before.ID}), []string{"c file"})
 	must(t, errorOf(b.sandbox.RollBack(bounded(t), before.ID)))
 	equal(t, []string{add(b, ""), b.run("cat file")}, []string{"a", "one"})

@@ -132,5 +132,8 @@ func checkMicroVMs() Check {
 	} else if _, err := os.Stat("/dev/kvm"); err != nil {
 		found = "only emulated, since there is no /dev/kvm"
 	}
+	if kit := image.MicroVMKit.Cached(); kit != "" {
+		found += "; their kit is built, in " + filepath.Dir(kit)
+	}
 	return check("microVMs", true, found, "")
 }

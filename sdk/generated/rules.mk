@@ -74,7 +74,7 @@ $(SWIFT)/installed:
 	$(AS_ROOT) mmdebstrap --quiet --mode=root --variant=apt --include=swiftlang,swiftlang-dev,libc6-dev,libstdc++-14-dev,git trixie $(@D)
 	$(AS_ROOT) touch $@
 
-test: $(SCHEMATHESIS)
+test-tools: $(SCHEMATHESIS)
 
 test-schema: build $(SCHEMATHESIS)
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2 /usr/share/doc/busybox-static=busybox-static

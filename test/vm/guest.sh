@@ -20,7 +20,7 @@ if ! grep -Eq 'cgroups +v2$' <<<"$checks"; then
 fi
 
 status=0
-RAMET_TEST_SLOWDOWN=$(</var/tmp/slowdown) ./test -test.v -test.run "$(</var/tmp/tests)" -test.timeout "$(</var/tmp/timeout)" || status=$?
+RAMET_TEST_ACCEL=kvm RAMET_TEST_SLOWDOWN=$(</var/tmp/slowdown) ./test -test.v -test.run "$(</var/tmp/tests)" -test.timeout "$(</var/tmp/timeout)" || status=$?
 echo "$status" >/var/tmp/status
 # The host reads the disk without replaying its journal, and a freeze empties that.
 fsfreeze --freeze /var/tmp

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs tests, as root and after make build, on an emulated host with cgroup v2 and no network.
-# Argument: a regex for -test.run. Without one, it runs the tests of limits and recovery.
+# Argument: a regex for -test.run. Without one, it runs the tests of limits and recovery, and those of microVMs under KVM.
 # RAMET_VM_TIMEOUT bounds the guest's life, in seconds.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -14,7 +14,7 @@ fail() {
 [ "$(uname -m)" = x86_64 ] || fail "this needs an x86-64 host"
 [ "$(id -u)" = 0 ] || fail "this needs root; run make test-vm"
 [ -x bin/ramet ] || fail "this needs a build; run make test-vm"
-tests=${1:-"^($(sed -En 's/^func (Test\w+)\(.*/\1/p' test/limits_test.go test/recovery_test.go | paste -sd'|'))\$"}
+tests=${1:-"^($(sed -En 's/^func (Test\w+)\(.*/\1/p' test/limits_test.go test/recovery_test.go test/microvm_test.go | paste -sd'|'))\$"}
 limit=${RAMET_VM_TIMEOUT:-7200}
 [[ $limit =~ ^[1-9][0-9]*$ ]] || fail "RAMET_VM_TIMEOUT must be a number of seconds"
 
@@ -55,11 +55,12 @@ printf '%s' "$tests" >"$files/tests"
 echo "$((limit * 9 / 10))s" >"$files/timeout"
 echo "${RAMET_TEST_SLOWDOWN:-10}" >"$files/slowdown"
 
-# Building the base image takes a network, so the host does it.
-base_cache() { { bin/ramet doctor || true; } | sed -n 's/.* built, in //p'; }
-[ -n "$(base_cache)" ] || scripts/with-server.sh true
-base=$(compgen -G "$(base_cache)/*.erofs") || fail "found no base image"
-cp -a "${base%/*}" "$files/cache/ramet"
+# Building the base image and the microVMs' kit takes a network, so the host does it.
+cache_of() { { bin/ramet doctor || true; } | sed -n "s/.* $1 .* built, in //p"; }
+(cd test && "$files/ramet/test/test" -test.run '^$' 2>&1 | sed '/^PASS$/d; /no tests to run/d')
+base=$(compgen -G "$(cache_of template)/*.erofs") || fail "found no base image"
+kit=$(compgen -G "$(cache_of microVMs)/*.kit") || fail "found no kit"
+cp -a "${base%/*}" "${kit%/*}" "$files/cache/ramet"
 chmod 1777 "$files"
 mke2fs -q -t ext4 -E lazy_itable_init=0,lazy_journal_init=1 -d "$files" "$work/disk" 16G >/dev/null
 rm -r "$files"
@@ -70,7 +71,7 @@ cp "$(find "$packages" -type f -path '*/bin/busybox')" "$initrd/bin"
 cp test/vm/init.sh "$initrd/init"
 # Numbered in the order of loading. One that is missing is built in, or not needed, in this kernel.
 number=10
-for module in virtio_ring virtio virtio_mmio virtio_blk libcrc32c erofs; do
+for module in virtio_ring virtio virtio_mmio virtio_blk libcrc32c erofs irqbypass kvm ccp kvm-amd; do
   find "$packages" -name "$module.ko*" -exec cp {} "$initrd/modules/$((number++))-$module" \;
 done
 (cd "$initrd" && find . | cpio --quiet -o -H newc) >"$work/initrd.cpio"

@@ -78,21 +78,19 @@ func transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error
 // mapping is the arguments of one mmap that differ, as the stub reads them.
 type mapping struct{ Address, Length, FD, Offset uint64 }
 
-// mapMemory has QEMU map some runs. It is lent each layer read-only, for as long as that takes.
+// mapMemory has QEMU map some runs. It is lent each layer read-only, until takeLayersBack.
 func (q *qemu) mapMemory(memory pages.Stack, runs pages.Map) error {
 	if len(runs) == 0 {
 		return nil
 	} else if runs[len(runs)-1].End > q.ramBytes()/pages.Size {
 		return fmt.Errorf("the saved memory is larger than %d bytes", q.ramBytes())
 	}
-	const set = 1
-	defer q.call("remove-fd", object{"fdset-id": set}, nil) //nolint:errcheck // If QEMU is gone, so is the vmm.
 	lent := make(map[int]uint64)
 	var mappings []mapping
 	for _, run := range runs {
 		if _, done := lent[run.Layer]; !done {
 			var added struct{ FD uint64 }
-			if err := q.call("add-fd", object{"fdset-id": set}, &added, int(memory.Layers[run.Layer].Fd())); err != nil {
+			if err := q.call("add-fd", object{"fdset-id": lentSet}, &added, int(memory.Layers[run.Layer].Fd())); err != nil {
 				return err
 			}
 			lent[run.Layer] = added.FD
@@ -100,4 +98,11 @@ func (q *qemu) mapMemory(memory pages.Stack, runs pages.Map) error {
 		mappings = append(mappings, mapping{q.ram + run.Start*pages.Size, (run.End - run.Start) * pages.Size, lent[run.Layer], run.Start * pages.Size})
 	}
 	return mapInto(q.process.Pid, mappings)
+}
+
+const lentSet = 1
+
+// takeLayersBack works only while the guest runs.
+func (q *qemu) takeLayersBack() {
+	_ = q.call("remove-fd", object{"fdset-id": lentSet}, nil) // None may have been lent.
 }

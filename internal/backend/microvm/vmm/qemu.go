@@ -98,7 +98,7 @@ func (v *vmm) machine(ramBytes uint64, incoming bool) []string {
 	if v.accel != protocol.KVM {
 		accel, cpu = "tcg,thread=multi,tb-size=128", "max,la57=off"
 	}
-	arguments := strings.Fields(fmt.Sprintf(`ramet-qemu -M microvm,acpi=on,rtc=on,memory-backend=ram,mem-merge=off -accel %s -cpu %s -smp %d
+	arguments := strings.Fields(fmt.Sprintf(`ramet-qemu -M microvm,suppress-vmdesc=on,acpi=on,rtc=on,memory-backend=ram,mem-merge=off -accel %s -cpu %s -smp %d
 		-object memory-backend-ram,id=ram,size=%d -L /firmware -nodefaults -no-user-config -display none -no-reboot
 		-global virtio-mmio.force-legacy=false -global migration.send-configuration=off
 		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny

@@ -82,6 +82,9 @@ func (v *vmm) start(request *protocol.SentryRequest, fds []int) error {
 	if err == nil {
 		err = v.qemu.tell(wake)
 	}
+	if err == nil && restoring {
+		v.qemu.takeLayersBack()
+	}
 	v.cable.plug(files[protocol.FileCable], v.qemu.network)
 	return err
 }
@@ -110,6 +113,7 @@ func (v *vmm) save(request *protocol.SentryRequest, fds []int, reply *protocol.S
 	}
 	if err == nil {
 		err = v.qemu.whileStopped(func() error { return v.write(files) })
+		v.qemu.takeLayersBack()
 	} else {
 		closeAll(files...)
 	}

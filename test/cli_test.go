@@ -131,7 +131,7 @@ func TestBenchKeepsEverySample(t *testing.T) {
 	s := startServer(t)
 	buildInterpreter(t)
 	clients := " --e2b " + tools + "/clients --python-sdk " + packages + "/python/bin/python --node-sdk " + packages + "/node"
-	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms"+clients).Output()
+	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms"+byBackEnd(clients, " --isolation microvm")).Output()
 	must(t, err)
 	var report bench.Report
 	must(t, json.Unmarshal(output, &report))
@@ -139,10 +139,11 @@ func TestBenchKeepsEverySample(t *testing.T) {
 	for _, series := range report.Series {
 		counts[series.Name] = len(series.Samples)
 	}
-	for name, want := range map[string]int{"baseline: runc run (R)": 1, "10 in a row: create": 10, "2 at once: teardown": 2, "E2B's JavaScript client: whole cycle": 1, "Python SDK with asyncio: more than Go's": 4, "TypeScript SDK: whole cycle": 4, "exec: back to back": 4, "10 idle: PSS of each": 10, "download by curl: from a sandbox": 1} {
+	for name, want := range byBackEnd(map[string]int{"baseline: runc run (R)": 1, "10 in a row: create": 10, "2 at once: teardown": 2, "E2B's JavaScript client: whole cycle": 1, "Python SDK with asyncio: more than Go's": 4, "TypeScript SDK: whole cycle": 4, "exec: back to back": 4, "10 idle: PSS of each": 10, "download by curl: from a sandbox": 1},
+		map[string]int{"boot: cold, to first output": 1, "boot: guest memory private to a fresh child": 5, "exec: back to back": 4}) {
 		equal(t, name+itoa(counts[name]), name+itoa(want))
 	}
-	equal(t, report.R > 0, true)
+	equal(t, []bool{report.R > 0, report.Emulated}, []bool{true, onMicroVM && accel == "tcg"})
 	running, err := s.List(bounded(t), ramet.Running)
 	must(t, err)
 	equal(t, len(running), 0)

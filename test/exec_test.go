@@ -17,7 +17,7 @@ func TestBaseTemplate(t *testing.T) {
 		equal(t, b.run(`cat /etc/hostname; hostname`), b.sandbox.ID+"\n"+b.sandbox.ID)
 		equal(t, b.run(`python3 -c 'print(6*7)'; node -p '6*7'`), "42\n42")
 		b.run(`git --version && curl --version && pip --version && npm --version && ps && free`)
-		equal(t, b.run(`echo é | wc -m; echo $(df -m --output=size /); awk '/MemTotal/ {print $2/1024}' /proc/meminfo`), "2\n1M-blocks 20480\n1024")
+		equal(t, []string{b.run("echo é | wc -m"), b.size()}, []string{"2", "2 1024 20480"})
 	})
 }
 

@@ -99,7 +99,7 @@ func TestForksShareWhatTheyInherit(t *testing.T) {
 
 func TestForkIsRefusedWhileALayerCanBeWritten(t *testing.T) {
 	s := startServer(t)
-	for _, name := range []string{"/memfd:ramet-sb", s.dataDir + "/scratch/"} {
+	for _, name := range []string{"/memfd:ramet-sb", s.dataDir + "/scratch/"}[byBackEnd(0, 1):] { // A vmm has no live file of memory.
 		parent := s.box(usual)
 		parent.run("echo data >file")
 		// This stands in for a sentry that has kept a way to write.
@@ -181,7 +181,7 @@ func TestDeadSpareIsNotUsed(t *testing.T) {
 	eventually(t, "the pool is full", func() bool { return len(machinesOf(s.dataDir)) == 4 })
 	for _, id := range machinesOf(s.dataDir) {
 		if id != parent.sandbox.ID {
-			eventually(t, "it has started", func() bool { return len(processesOf(s.dataDir, "sandboxes/"+id)) > 3 })
+			eventually(t, "it has started", func() bool { return s.hasStarted(id) })
 			must(t, unix.Kill(pidOf(s.sentryOf(id)), unix.SIGKILL))
 			eventually(t, "it is dead", func() bool { return processesOf(s.dataDir, "sandboxes/"+id) == nil })
 		}

@@ -96,6 +96,11 @@ func (s *testServer) sentryOf(id string) string {
 	return ""
 }
 
+// hasStarted reports whether a machine has a sentry with its stubs, or a vmm with its QEMU.
+func (s *testServer) hasStarted(id string) bool {
+	return len(processesOf(s.dataDir, "sandboxes/"+id)) > byBackEnd(3, 1)
+}
+
 func pidOf(processDir string) int {
 	pid, _ := strconv.Atoi(filepath.Base(processDir))
 	return pid

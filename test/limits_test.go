@@ -36,7 +36,7 @@ func TestOutOfMemory(t *testing.T) {
 		}
 		// Memory that is only reserved costs nothing.
 		b.run(`python3 -c 'import threading, time; b = bytes(2**32); open("/etc/passwd", "rb").read(2**30); [threading.Thread(target=time.sleep, args=(0.5,)).start() for _ in range(150)]'`)
-		equal(t, b.run(`nproc; free -m | awk '/Mem/ {print $2}'`), "2\n256")
+		equal(t, b.size(), "2 256 20480")
 		must(t, b.process(bystander).Write(bounded(t), []byte("\n")))
 		equal(t, b.finish(bystander).Stdout, "up\n16777216\n")
 		equal(t, neighbour.run("echo fine"), "fine")
@@ -46,7 +46,7 @@ func TestOutOfMemory(t *testing.T) {
 func TestFullMemoryFilesystems(t *testing.T) {
 	inSandbox(t, ramet.CreateOptions{MemoryMiB: 256}, func(t *testing.T, b *box) {
 		b.run("sudo mount -t tmpfs -o size=10g none /mnt")
-		for _, dir := range []string{"/dev", "/dev/shm", "/mnt"} {
+		for _, dir := range []string{"/dev", "/dev/shm", "/mnt"}[:byBackEnd(3, 2)] { // Linux lets root make one too large.
 			for _, fill := range []string{"dd if=/dev/zero bs=1M count=1000 of=", "fallocate -l 1G "} {
 				result := b.exec(ramet.Command{Line: fill + dir + "/big", User: "root"})
 				equal(t, result.Outcome, ramet.Exited)
@@ -70,7 +70,7 @@ func TestFullDisk(t *testing.T) {
 }
 
 func TestTooManyFiles(t *testing.T) {
-	b := startServer(t).box(ramet.CreateOptions{MemoryMiB: 64})
+	b := startServer(t).box(ramet.CreateOptions{MemoryMiB: 64, DiskMiB: 160})
 	contains(t, b.exec(ramet.Command{Line: `mkdir d; cd d; python3 -c 'import os; [os.mknod(str(i)) for i in range(100000)]'`}).Stderr, "No space left")
 	equal(t, b.run("ls d | wc -l") > "16000", true)
 	b.run("rm -r d; touch again")

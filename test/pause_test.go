@@ -283,7 +283,7 @@ func TestStateOfAnotherBuildIsRefused(t *testing.T) {
 	must(t, errorOf(shelf.Get(filepath.Base(dir), &machine)))
 	state, err := os.ReadFile(dir + "/state")
 	must(t, err)
-	must(t, os.WriteFile(dir+"/state", bytes.Replace(state, []byte("sentry state "), []byte("sentry state 0"), 1), 0o600))
+	must(t, os.WriteFile(dir+"/state", bytes.Replace(state, []byte(" state "), []byte(" state 0"), 1), 0o600))
 	files := map[string]*os.File{}
 	for _, name := range slices.DeleteFunc(glob(dir+"/*"), func(name string) bool { return filepath.Ext(name) == ".json" }) {
 		files[filepath.Base(name)], err = os.Open(name)
@@ -293,7 +293,7 @@ func TestStateOfAnotherBuildIsRefused(t *testing.T) {
 	must(t, shelf.Remove(filepath.Base(dir)))
 	must(t, shelf.Put(filepath.Base(dir), machine, files))
 	equal(t, errorOf(b.sandbox.Resume(bounded(t), ramet.ResumeOptions{})) != nil, true)
-	contains(t, s.log.String(), "the state was not saved by runtime")
+	contains(t, s.log.String(), "the state was not saved by")
 }
 
 func TestSnapshotThatCannotRunHereResumesWithItsFiles(t *testing.T) {

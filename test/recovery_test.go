@@ -87,7 +87,7 @@ func TestChurnWithACrashLeavesNothing(t *testing.T) {
 	}
 	// On a slow host the server is ready before its pool is. It has the image open once for the template, and again while it starts a machine.
 	eventually(t, "the pool is full", func() bool {
-		started := slices.DeleteFunc(machinesOf(s.dataDir), func(id string) bool { return len(processesOf(s.dataDir, "sandboxes/"+id)) <= 3 })
+		started := slices.DeleteFunc(machinesOf(s.dataDir), func(id string) bool { return !s.hasStarted(id) })
 		return len(started) == poolAndSpares && strings.Count(strings.Join(openDescriptors(itoa(s.process.Process.Pid)), " "), s.dataDir+"/images/") == 1
 	})
 	baseline := descriptors()
@@ -185,7 +185,7 @@ func TestDeadSentryCostsOneSandbox(t *testing.T) {
 	eventually(t, "the pool is full", func() bool {
 		ids := slices.DeleteFunc(machinesOf(s.dataDir), func(id string) bool { return id == neighbour.sandbox.ID || id == b.sandbox.ID })
 		pooled = strings.Join(ids, "")
-		return len(ids) == 1 && len(processesOf(s.dataDir, "sandboxes/"+pooled)) > 3
+		return len(ids) == 1 && s.hasStarted(pooled)
 	})
 	must(t, syscall.Kill(pidOf(s.sentryOf(pooled)), syscall.SIGKILL))
 	eventually(t, "it is dead", func() bool { return len(processesOf(s.dataDir, "sandboxes/"+pooled)) == 0 })
@@ -237,7 +237,7 @@ func TestSentryIsJailed(t *testing.T) {
 		ours, _ := os.Readlink("/proc/self/ns/" + kind)
 		equal(t, theirs == ours, false)
 	}
-	equal(t, glob(sentry+"/root/*"), []string{sentry + "/root/proc", sentry + "/root/sentry"})
+	equal(t, s.script("/", "cd "+sentry+"/root; echo *"), byBackEnd("proc sentry", "agent.erofs dev etc firmware initrd lib lib64 proc tools.erofs usr vmlinuz"))
 	for _, name := range glob(sentry + "/fd/*") {
 		if info, err := os.Stat(name); err == nil && info.IsDir() {
 			t.Fatalf("the sentry holds a directory: %s", name)

@@ -14,10 +14,29 @@ func (b *box) resize(size ramet.Size) {
 // size returns the CPUs, memory and disk that the sandbox sees.
 func (b *box) size() string {
 	b.t.Helper()
+	if onMicroVM { // Its kernel has memory of its own, and its file system takes a part of the disk.
+		return b.run(`echo $(nproc) $(($(</sys/fs/cgroup/commands/memory.max) >> 20)) $(awk '$1 != "" { print $1 / 256 }' <(sudo od -An -tu4 -j1028 -N4 /dev/vdb))`)
+	}
 	return b.run(`echo $(nproc) $(free -m | awk '/Mem/ {print $2}') $(df -m --output=size / | tail -1)`)
 }
 
+func TestDiskGrows(t *testing.T) {
+	s := startServer(t)
+	b := s.box(ramet.CreateOptions{CPUs: 1, MemoryMiB: 128, DiskMiB: 16})
+	const takeDisk = "head -c 30M /dev/zero >large"
+	contains(t, b.fails(takeDisk), "No space")
+	b.resize(ramet.Size{DiskMiB: 48})
+	b.run(takeDisk)
+	b.pause()
+	b.resize(ramet.Size{DiskMiB: 3000})
+	b.run(takeDisk + "r")
+	equal(t, b.size(), "1 128 3000")
+	other := s.box(ramet.CreateOptions{Snapshot: b.snapshot("").ID, FilesOnly: true, CPUs: 2, MemoryMiB: 200, DiskMiB: 4000})
+	equal(t, []string{other.size(), other.run("cat large larger | wc -c")}, []string{"2 200 4000", itoa(60 << 20)})
+}
+
 func TestResize(t *testing.T) {
+	onlyOnGVisor(t, "way to add CPUs or memory")
 	s := startServerProcess(t)
 	ctx, b := bounded(t), s.box(ramet.CreateOptions{CPUs: 1, MemoryMiB: 128, DiskMiB: 16, History: &ramet.History{}})
 	const takeMemory, takeDisk = `python3 -c 'b"x" * (400 << 20)'`, "head -c 30M /dev/zero >large"

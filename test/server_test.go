@@ -52,6 +52,13 @@ func byBackEnd[Value any](gvisor, microvm Value) Value {
 	return gvisor
 }
 
+// onlyOnGVisor is for a test of what microVMs do not have.
+func onlyOnGVisor(t *testing.T, what string) {
+	if onMicroVM {
+		t.Skip("a microVM has no " + what)
+	}
+}
+
 // soaking is set in the long tier.
 var soaking bool
 

@@ -90,7 +90,7 @@ func TestExportAndImport(t *testing.T) {
 	})
 	s := startServer(t)
 	flipped := slices.Clone(export)
-	flipped[bytes.Index(flipped, []byte("ramet sentry state"))] ^= 1
+	flipped[bytes.Index(flipped, []byte(byBackEnd("ramet sentry state", "ramet vmm state")))] ^= 1
 	for _, bad := range [][]byte{nil, []byte("text"), export[:len(export)/2], flipped} {
 		refused(t, errorOf(s.ImportSnapshot(bounded(t), "", bytes.NewReader(bad))), ramet.InvalidArgument, "not a whole snapshot")
 	}
@@ -161,6 +161,7 @@ func TestExportOfFilesHoldsNoDeletedData(t *testing.T) {
 }
 
 func TestCraftedImportHarmsNothing(t *testing.T) {
+	onlyOnGVisor(t, "tar as its stored manifest")
 	s := startServer(t)
 	b := s.box(usual)
 	add := b.remember()

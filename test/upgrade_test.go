@@ -41,10 +41,11 @@ func buildWithAnotherState(t *testing.T) string {
 func TestPauseOfAnOlderRuntimeResumesAfterAnUpgrade(t *testing.T) {
 	newer := buildWithAnotherState(t)
 	s := startServerProcess(t)
+	older := filepath.Base(glob(s.dataDir + "/runtimes/" + byBackEnd("*", "vm-*"))[0])
 	hasNewField := func() bool {
 		state, err := os.ReadFile(glob(s.dataDir + "/snapshots/sn*/state")[0])
 		must(t, err)
-		return strings.Contains(string(state), "a field of the newer build")
+		return byBackEnd(strings.Contains(string(state), "a field of the newer build"), !strings.Contains(s.script(s.dataDir, "cat snapshots/sn*/snapshot.json"), older))
 	}
 	b := s.box(usual)
 	add := b.remember()

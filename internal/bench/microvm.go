@@ -35,7 +35,7 @@ func (r *run) noteEmulation() error {
 // boots sets a pool hit and a fork against a cold boot, which a size that has no snapshot yet takes.
 func (r *run) boots() {
 	cold, pooled := r.series(milliseconds, "boot: cold, to first output"), r.series(milliseconds, "boot: a pool hit, to first output")
-	forked := r.series(milliseconds, "boot: fork 5, until all have answered")
+	greeted, forked := r.series(milliseconds, "boot: fork 5, until their agents have answered"), r.series(milliseconds, "boot: fork 5, to first output of all")
 	first := func(series *Series, options ramet.CreateOptions) (made []*ramet.Sandbox) {
 		r.pause(r.options.Settle)
 		_ = series.time(func() error { // The series keeps the error.
@@ -55,7 +55,11 @@ func (r *run) boots() {
 		for _, parent := range made {
 			r.pause(r.options.Settle)
 			_ = forked.time(func() error {
-				children, err := parent.Fork(r.ctx, ramet.ForkOptions{Count: 5})
+				var children []*ramet.Sandbox
+				err := greeted.time(func() (err error) {
+					children, err = parent.Fork(r.ctx, ramet.ForkOptions{Count: 5})
+					return err
+				})
 				made = append(made, children...)
 				return errors.Join(err, checkAll(children, r.ready))
 			})

@@ -48,7 +48,7 @@ func TestArchiveInADirectory(t *testing.T) {
 	child.archive()
 	s.script("/", "ramet archive snapshot kept")
 	equal(t, s.script(s.dataDir, "find snapshots -type f ! -name snapshot.json"), "")
-	between(t, "the archive's size", s.archiveStatus().SizeBytes>>20, 16, 30)
+	between(t, "the archive's size", s.archiveStatus().SizeBytes>>20, 16, byBackEnd[int64](30, 80)) // A microVM has a kernel, and the files once more in its page cache.
 	equal(t, s.script(dir, `cat */*/* | grep -c a-plain-word || true; cat */*/* | grep -caP '^\x28\xb5\x2f\xfd' || true`), "0\n0")
 
 	// What is damaged or missing is named, and all is well once it is back.

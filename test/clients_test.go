@@ -22,17 +22,38 @@ var (
 	testdata, _ = filepath.Abs("testdata")
 )
 
+// takeTurns lets all programs run at once, but under emulation one at a time, or their own time limits would end them.
+func takeTurns(programs int) (await func() (done func())) {
+	if onMicroVM && accel == "tcg" {
+		programs = 1
+	}
+	turns := make(chan struct{}, max(programs, 1))
+	return func() func() {
+		turns <- struct{}{}
+		return func() { <-turns }
+	}
+}
+
+// bootAhead is for clients that do not wait for an emulated boot.
+func (s *testServer) bootAhead(templates ...string) {
+	for _, name := range byBackEnd(nil, templates) {
+		s.box(ramet.CreateOptions{Template: name}).remove()
+	}
+}
+
 // drive runs programs at the same time, each with what `ramet env` prints, and each must end by saying that it has passed.
 func (s *testServer) drive(env []string, lines ...string) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
 	defer cancel()
 	var all sync.WaitGroup
+	turns := takeTurns(len(lines))
 	for _, line := range lines {
 		dir := s.t.TempDir()
 		command := s.shellWithin(ctx, dir, `eval "$(ramet env)"; PATH=$PATH:$NODE_PATH/.bin; exec `+line)
 		command.Env = append(command.Env, "HOME="+dir, "NODE_PATH="+tools+"/clients/node_modules", "TOOLS="+tools, "DATA="+testdata, "PYTHONDONTWRITEBYTECODE=1")
 		command.Env = append(command.Env, env...)
 		all.Go(func() {
+			defer turns()()
 			began := time.Now()
 			defer func() { s.t.Logf("%s: %v", line, time.Since(began)) }()
 			if output, err := command.CombinedOutput(); err != nil || !strings.HasSuffix(string(output), "passed\n") {
@@ -51,6 +72,7 @@ func TestOfficialClients(t *testing.T) {
 	})
 	registry, image := w.serveRegistry(), imageOf(t, v1.Config{}, busybox(t))
 	s := startServer(t, w.options, func(o *server.Options) { o.Limits.MemoryMiB = 8192 })
+	s.bootAhead("podflare", "code-interpreter")
 	ctx := bounded(t)
 	must(t, errorOf(s.SetSecret(ctx, "BOUND", secretValue, ramet.Binding{Hosts: []string{"api.ok.test"}})))
 	must(t, s.SetQuota(ctx, "full", ramet.Quota{Use: ramet.Use{CPUs: 1}}))

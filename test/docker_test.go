@@ -35,6 +35,7 @@ func TestDockerTemplate(t *testing.T) {
 	}
 	b.run("cd app; chmod +x busybox; docker compose up --build --detach")
 	b.await("curl -f localhost:8080/page")
+	contains(t, b.run("cat /proc/$(pgrep -x httpd)/cgroup"), "/commands/")
 
 	child := b.fork(1)[0]
 	child.run("docker exec app_web_1 sh -c 'echo forked >>/www/page'")

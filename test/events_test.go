@@ -34,7 +34,7 @@ func TestEventsSayWhatHappenedAndWhy(t *testing.T) {
 	b := s.box(ramet.CreateOptions{Name: "mine", Labels: map[string]string{"a": "<b>"}})
 	b.pause()
 	b.run("true")
-	b.resize(ramet.Size{CPUs: 1})
+	b.resize(ramet.Size{DiskMiB: 30000})
 	snapshot, err := b.sandbox.Snapshot(ctx, ramet.SnapshotOptions{})
 	must(t, err)
 	must(t, errorOf(b.sandbox.RollBack(ctx, snapshot.ID)))

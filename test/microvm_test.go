@@ -148,7 +148,12 @@ func isolationIsChosen(t *testing.T, b *box) {
 	s.script("/", "ramet quota tenant --isolation microvm")
 	equal(t, []string{kindOf(usual), kindOf(ramet.CreateOptions{Isolation: "gvisor"})}, []string{"microvm", "gvisor"})
 
-	refused(t, errorOf(s.Create(ctx, ramet.CreateOptions{Snapshot: b.snapshot("").ID, Isolation: "gvisor"})), ramet.InvalidArgument, "isolation")
+	saved, other := b.snapshot("").ID, s.box(usual)
+	defer other.remove()
+	refused(t, errorOf(s.Create(ctx, ramet.CreateOptions{Snapshot: saved, Isolation: "gvisor"})), ramet.InvalidArgument, "isolation: is microvm")
+	refused(t, errorOf(other.sandbox.RollBack(ctx, saved)), ramet.InvalidArgument, "isolation: is microvm")
+	refused(t, errorOf(b.sandbox.RollBack(ctx, other.snapshot("").ID)), ramet.InvalidArgument, "isolation: is gvisor")
+	refused(t, errorOf(s.Create(ctx, ramet.CreateOptions{Snapshot: saved, DiskMiB: 1024, FilesOnly: true})), ramet.InvalidArgument, "can only grow")
 	refused(t, errorOf(b.sandbox.Resize(ctx, ramet.Size{CPUs: 1})), ramet.InvalidArgument, "cpus: cannot change in a microVM")
 	refused(t, errorOf(b.sandbox.Resize(ctx, ramet.Size{MemoryMiB: 2048})), ramet.InvalidArgument, "memory_mib: cannot change in a microVM")
 }

@@ -12,6 +12,7 @@ import (
 	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
 	"ramet/internal/fault"
+	"ramet/internal/hostfile"
 	"ramet/internal/sandbox"
 	shelf "ramet/internal/snapshot"
 	"ramet/internal/tree"
@@ -50,7 +51,7 @@ func (b *Backend) list(ctx context.Context, s *snapshot) (listing, error) {
 	if err != nil {
 		return listing{}, err
 	}
-	manifest := s.parts.add(memoryFile("ramet-manifest"))
+	manifest := s.parts.add(func() (*os.File, error) { return hostfile.Nameless(b.scratchDir) })
 	if s.parts.err != nil {
 		return listing{}, s.parts.err
 	}

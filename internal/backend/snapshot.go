@@ -99,6 +99,11 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 			return nil, fmt.Errorf("a layer cannot be shared: %w", err)
 		}
 	}
+	if options.Shape.Isolation == sandbox.MicroVM { // The new layer may have taken over pages that were charged to another.
+		if err := m.limitFor(options.Shape); err != nil {
+			return nil, err
+		}
+	}
 	return s, nil
 }
 

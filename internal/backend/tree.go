@@ -66,12 +66,12 @@ func (b *Backend) WriteLayer(ctx context.Context, saved sandbox.Snapshot, w io.W
 	})
 }
 
-// Changes implements sandbox.Backend.
-func (b *Backend) Changes(ctx context.Context, name string, visit func(shelf.Entry)) error {
+// Manifest implements sandbox.Backend.
+func (b *Backend) Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error) {
 	var k kept
 	stored, err := b.shelf.Get(name, &k)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s := &snapshot{shape: k.shape()}
 	defer s.Close() //nolint:errcheck // It cannot fail.
@@ -79,11 +79,11 @@ func (b *Backend) Changes(ctx context.Context, name string, visit func(shelf.Ent
 		err = s.openLayers(stored, k.Layers, true)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	listed, err := b.list(ctx, s)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return shelf.ReadManifest(readFromStart(listed.manifest), visit)
+	return reopen(listed.manifest, os.O_RDONLY)
 }

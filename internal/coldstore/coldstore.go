@@ -175,13 +175,13 @@ func (a *Archive) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, er
 	return loaded, err
 }
 
-// Changes implements sandbox.Backend.
-func (a *Archive) Changes(ctx context.Context, name string, visit func(snapshot.Entry)) error {
-	// visit may wait for a client, so this holds no lock. What has just been used is not due again at once.
+// Manifest implements sandbox.Backend.
+func (a *Archive) Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error) {
+	// A microVM's takes a helper, so this holds no lock. What has just been used is not due again at once.
 	if err := a.whileHere(name, func() error { return nil }); err != nil {
-		return err
+		return nil, err
 	}
-	return a.Backend.Changes(ctx, name, visit)
+	return a.Backend.Manifest(ctx, name)
 }
 
 // Export implements sandbox.Backend.

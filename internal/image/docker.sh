@@ -4,6 +4,9 @@ set -eu
 chroot root usermod --append --groups docker user
 # A microVM mounts a part of its disk, and its kernel's modules, where an image has these.
 mkdir -p root/var/lib/docker root/usr/lib/modules
+# Containers count against the limits of the sandbox's commands.
+mkdir -p root/etc/docker
+echo '{"cgroup-parent": "/commands/docker"}' >root/etc/docker/daemon.json
 # Debian 12 has Compose only as a program of its own.
 if [ ! -e root/usr/libexec/docker/cli-plugins/docker-compose ]; then
   mkdir -p root/usr/libexec/docker/cli-plugins

@@ -40,7 +40,9 @@ for module in $(/usr/sbin/modprobe -S "$kernel" --show-depends -a virtio_mmio vi
   awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
   cp "$module" "/initrd/modules/$((number += 1))-${module##*/}"
 done
-(cd /initrd && find . | sort | cpio -o -H newc) >$kit/initrd
+# The same packages give the same kit on any host, so that saved memory can move between them.
+find /initrd -exec touch -d @0 {} +
+(cd /initrd && find . | sort | cpio -o -H newc --ignore-devno --renumber-inodes) >$kit/initrd
 mv "/usr/lib/modules/$kernel" /tools/modules
 cp /usr/bin/busybox /tools/modprobe
 EOF
@@ -48,5 +50,5 @@ EOF
 mkdir -p root/proc && mount -t proc proc root/proc
 chroot root /usr/bin/busybox sh /pick
 umount root/proc
-mkfs.erofs --quiet -x-1 root/base.kit/tools.erofs root/tools
+mkfs.erofs --quiet -x-1 -T0 --all-root -U00000000-0000-0000-0000-000000000000 root/base.kit/tools.erofs root/tools
 mv root/base.kit .

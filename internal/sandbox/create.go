@@ -135,17 +135,15 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 	if err != nil {
 		return nil, err
 	}
-	if cmp.Or(request.Isolation, from.Isolation) != from.Isolation {
-		return nil, fault.Field("isolation", "is %s for this snapshot", from.Isolation)
-	} else if from.HasMemory && !request.FilesOnly {
-		if err := checkFixedSize(from.Shape, request.over(from.Shape)); err != nil {
-			return nil, err
-		}
+	wanted := request.over(from.Shape)
+	wanted.Isolation = cmp.Or(request.Isolation, from.Isolation)
+	if err := checkRunsAs(from.Shape, from.HasMemory && !request.FilesOnly, wanted); err != nil {
+		return nil, err
 	}
 	env := make(map[string]string)
 	maps.Copy(env, from.Env)
 	maps.Copy(env, request.Env)
-	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, request.over(from.Shape), env
+	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, wanted, env
 	request.Image, request.defaults = from.Image, from.Defaults
 	return []ForkPoint{{Parent: cmp.Or(from.SandboxID, from.ID), Snapshot: from.ID, At: from.CreatedAt}}, nil
 }

@@ -110,6 +110,9 @@ func (m *Manager) Resume(ctx context.Context, project, id string, request Resume
 		paused.TTL, paused.Cause = cmp.Or(request.TTL, paused.TTL), cmp.Or(request.cause, Requested)
 		// One that has shrunk, and then gone back to an earlier pause, needs the size of that.
 		paused.MemoryMiB, paused.DiskMiB = max(paused.MemoryMiB, snapshot.Shape().MemoryMiB), max(paused.DiskMiB, snapshot.Shape().DiskMiB)
+		if paused.Isolation == MicroVM && snapshot.HasMemory() {
+			paused.CPUs, paused.MemoryMiB = snapshot.Shape().CPUs, snapshot.Shape().MemoryMiB
+		}
 		record, err = m.wake(ctx, paused, snapshot, false, m.update)
 		return err
 	})

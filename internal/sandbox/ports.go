@@ -5,7 +5,6 @@ import (
 	"io"
 	"time"
 
-	"ramet/internal/snapshot"
 	"ramet/internal/traffic"
 	"ramet/internal/tree"
 )
@@ -40,8 +39,8 @@ type Backend interface {
 	Tree(ctx context.Context, snapshot Snapshot) (*tree.Tree, error)
 	// WriteLayer writes what a snapshot has changed over its image, as an OCI layer.
 	WriteLayer(ctx context.Context, snapshot Snapshot, w io.Writer) error
-	// Changes reads a kept snapshot's manifest.
-	Changes(ctx context.Context, name string, visit func(snapshot.Entry)) error
+	// Manifest opens a kept snapshot's.
+	Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error)
 	// Export checks a kept snapshot, and returns the function that writes it with the caller's details.
 	Export(name string, details []byte, withImage bool) (func(io.Writer) error, error)
 	// Import keeps an export. room is told how many bytes have come, and may refuse them.

@@ -54,6 +54,8 @@ func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoo
 func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, newBoot bool, write func(*Record) error) (*vessel, error) {
 	if record.MaxProcesses != from.Shape().MaxProcesses {
 		return nil, fault.New(fault.Conflict, "the snapshot is of a sandbox with another limit of processes")
+	} else if err := checkRunsAs(from.Shape(), from.HasMemory(), record.Shape); err != nil {
+		return nil, err
 	}
 	if err := m.takeStartSlot(ctx); err != nil {
 		return nil, err

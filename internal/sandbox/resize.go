@@ -24,6 +24,18 @@ func checkFixedSize(from, to Shape) error {
 	return nil
 }
 
+// checkRunsAs refuses a size or an isolation that a saved machine cannot take.
+func checkRunsAs(saved Shape, withMemory bool, to Shape) error {
+	if to.Isolation != saved.Isolation {
+		return fault.Field("isolation", "is %s for this snapshot", saved.Isolation)
+	} else if saved.Isolation == MicroVM && to.DiskMiB < saved.DiskMiB {
+		return fault.Field("disk_mib", "is %d for this snapshot, and a microVM's can only grow", saved.DiskMiB)
+	} else if withMemory {
+		return checkFixedSize(saved, to)
+	}
+	return nil
+}
+
 // checkResize looks only at what changes, since the limits may have been lowered.
 func (l Limits) checkResize(from, to Shape) (err error) {
 	if err = checkFixedSize(from, to); to.CPUs != from.CPUs {
@@ -94,7 +106,12 @@ func (m *Manager) resizeLocked(in *instance, record Record) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
-	if err = in.machine.Resize(ctx, from, to); err == nil {
+	var late error
+	if to.Isolation == MicroVM { // Its disk cannot shrink back, so the record goes first, and the next server would finish the work.
+		if err = m.update(&record); err == nil {
+			late = in.machine.Resize(ctx, from, to)
+		}
+	} else if err = in.machine.Resize(ctx, from, to); err == nil {
 		if err = m.update(&record); err != nil {
 			err = errors.Join(err, in.machine.Resize(ctx, to, from))
 		}
@@ -106,5 +123,5 @@ func (m *Manager) resizeLocked(in *instance, record Record) error {
 	settle(to)
 	m.setRecord(in, record)
 	m.meter(in)
-	return nil
+	return late
 }

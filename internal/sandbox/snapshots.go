@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"io"
 	"time"
 
 	"ramet/internal/fault"
@@ -109,9 +111,23 @@ func (m *Manager) Snapshots(ctx context.Context, query Query) ([]SnapshotRecord,
 	return m.config.Store.Snapshots(ctx, query)
 }
 
-// SnapshotChanges visits the names that a snapshot has changed over its image.
-func (m *Manager) SnapshotChanges(ctx context.Context, record SnapshotRecord, visit func(snapshot.Entry)) error {
-	return m.config.Backend.Changes(ctx, record.ID, visit)
+// SnapshotChanges checks a snapshot's manifest, and returns a way to visit the names that it has changed over its image. That works until ctx ends.
+func (m *Manager) SnapshotChanges(ctx context.Context, record SnapshotRecord) (each func(visit func(snapshot.Entry)) error, err error) {
+	err = m.compare(ctx, record.Project, func(c *comparison) error {
+		manifest, err := m.config.Backend.Manifest(c.ctx, record.ID)
+		if err != nil {
+			return err
+		}
+		context.AfterFunc(ctx, func() { _ = manifest.Close() }) // It is only read.
+		each = func(visit func(snapshot.Entry)) error {
+			if _, err := manifest.Seek(0, io.SeekStart); err != nil {
+				return err
+			}
+			return snapshot.ReadManifest(bufio.NewReader(manifest), visit)
+		}
+		return each(func(snapshot.Entry) {})
+	})
+	return each, err
 }
 
 // DeleteSnapshot harms no sandbox that was made from it.

@@ -153,7 +153,7 @@ func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
 			return v, nil
 		}
 	} else if m.config.Limits.isDefault(wanted.shape) {
-		if m.keepSpares(s, wanted.shape); wanted.builtIn {
+		if m.keepSpares(s, wanted.shape); wanted.builtIn && wanted.project == "" { // Each project's own would stay for good.
 			m.poolFor(s, t, m.config.PoolSize/4)
 		}
 	}

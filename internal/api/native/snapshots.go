@@ -132,13 +132,14 @@ var changeTypes = map[byte]string{tar.TypeReg: "file", tar.TypeDir: "directory",
 
 func (s *server) listChanges(ctx context.Context, in *InSnapshot) (*huma.StreamResponse, error) {
 	record, err := s.Sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID)
-	if err == nil {
-		err = s.Sandboxes.SnapshotChanges(ctx, record, func(snapshot.Entry) {}) // While an error can still be told.
+	if err != nil {
+		return nil, err
 	}
+	each, err := s.Sandboxes.SnapshotChanges(ctx, record)
 	return piecemeal(func(w jsonWriter) {
 		w.raw(`{"files":[`)
 		separator := ""
-		err := s.Sandboxes.SnapshotChanges(ctx, record, func(entry snapshot.Entry) {
+		err := each(func(entry snapshot.Entry) {
 			file := ChangedFile{Path: entry.Path, Type: cmp.Or(changeTypes[entry.Typeflag], "other"), Size: entry.Size, Mode: fmt.Sprintf("%04o", entry.Mode&0o7777), Opaque: entry.Opaque()}
 			if entry.Deleted() {
 				file.Type = "deleted"

@@ -57,7 +57,7 @@ func (l *lister) add(name, as string) (err error) {
 	var content []byte
 	switch first, seen := l.linked[stat.Ino]; {
 	case header.Typeflag == 0:
-		return nil // A socket means nothing without its server.
+		header.Typeflag = tar.TypeChar // A socket means nothing without its server, but hides the image's name.
 	case seen:
 		header.Typeflag, header.Linkname = tar.TypeLink, first
 	case header.Typeflag == tar.TypeReg:

@@ -86,7 +86,9 @@ func enterSandbox() error {
 		return err
 	}
 	for target, tree := range lent {
-		_ = unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS) // Most images have no such directory.
+		if own, err := os.ReadDir(target); err == nil && len(own) == 0 { // Nothing of the sandbox's may be covered.
+			_ = unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS) // Only Docker would miss it.
+		}
 	}
 	err = mountAll(
 		mount{"proc", "/proc", "proc", noPrograms, ""}, mount{"sysfs", "/sys", "sysfs", noPrograms, ""},

@@ -71,7 +71,7 @@ func TestDiskHoldsWhatWasWritten(t *testing.T) {
 
 func FuzzBlockRequests(f *testing.F) {
 	const size = 8 * pages.Size
-	for _, command := range []uint16{nbdRead, nbdWrite, nbdTrim} {
+	for _, command := range []uint16{nbdRead, nbdWrite, nbdTrim, nbdZero} {
 		for _, offset := range []uint64{0, size - pages.Size, size} {
 			request, _ := binary.Append(nil, binary.BigEndian, nbdRequest{Magic: nbdRequestMagic, Command: command, Offset: offset, Length: pages.Size})
 			f.Add(append(request, make([]byte, pages.Size)...))

@@ -22,15 +22,15 @@ type nbdRequest struct {
 }
 
 const (
-	nbdRead, nbdWrite, nbdTrim         = 0, 1, 4
-	nbdHasFlags, nbdReadOnly, nbdTrims = 1, 2, 32
-	nbdRequestMagic, nbdReplyMagic     = 0x25609513, 0x67446698
-	nbdMostData                        = 32 << 20
+	nbdRead, nbdWrite, nbdTrim, nbdZero           = 0, 1, 4, 6
+	nbdHasFlags, nbdReadOnly, nbdTrims, nbdZeroes = 1, 2, 32, 64
+	nbdRequestMagic, nbdReplyMagic                = 0x25609513, 0x67446698
+	nbdMostData                                   = 32 << 20
 )
 
 // serveNBD answers until QEMU has gone, or breaks the protocol. writable may be nil.
 func serveNBD(socket io.ReadWriter, readable io.ReaderAt, writable *disk) {
-	order, flags := binary.BigEndian, uint32(nbdHasFlags|nbdTrims)
+	order, flags := binary.BigEndian, uint32(nbdHasFlags|nbdTrims|nbdZeroes)
 	if writable == nil {
 		flags = nbdHasFlags | nbdReadOnly
 	}
@@ -41,8 +41,8 @@ func serveNBD(socket io.ReadWriter, readable io.ReaderAt, writable *disk) {
 		if _, err := socket.Write(buffer); err != nil || binary.Read(in, order, &r) != nil || r.Magic != nbdRequestMagic || r.Offset > deviceSize {
 			return
 		}
-		size := replyHeader
-		if r.Command != nbdTrim {
+		size, clears := replyHeader, r.Command == nbdTrim || r.Command == nbdZero
+		if !clears {
 			size += int(min(r.Length, nbdMostData))
 		}
 		if size > cap(buffer) || cap(buffer) > max(2*size, 2<<20) {
@@ -50,7 +50,7 @@ func serveNBD(socket io.ReadWriter, readable io.ReaderAt, writable *disk) {
 		}
 		var err error
 		switch data := buffer[replyHeader:size]; {
-		case r.Command == nbdTrim && writable != nil:
+		case clears && writable != nil:
 			err = writable.discard(int64(r.Offset), int64(r.Length))
 		case r.Length > nbdMostData:
 			return

@@ -135,7 +135,7 @@ func (v *vmm) devices(q *qemu, h *inheritance) (arguments []string) {
 	q.qmp = qmp{socket: monitor, in: bufio.NewReaderSize(monitor, mostLine)}
 	add("-chardev socket,id=qmp,fd=%d -mon chardev=qmp,mode=control", fd)
 
-	const device = " -device virtio-blk-device,drive=%[1]s,serial=%[1]s,logical_block_size=4096,physical_block_size=4096,num-queues=1,werror=report,write-zeroes=off"
+	const device = " -device virtio-blk-device,drive=%[1]s,serial=%[1]s,logical_block_size=4096,physical_block_size=4096,num-queues=1,werror=report"
 	const served = "-blockdev driver=nbd,node-name=%s,server.type=fd,server.str=%d,"
 	serve := func(readable io.ReaderAt, writable *disk) (fd int) {
 		socket, fd := h.socket()

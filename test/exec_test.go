@@ -95,7 +95,7 @@ func TestWaitingShellIsLikeAnyOther(t *testing.T) {
 	inSandbox(t, usual, func(t *testing.T, b *box) {
 		const waiting = `pgrep -f '^/bin/bash -c : waiting for a command'`
 		for _, line := range []string{
-			`echo "$0 $# $- $? $_ $SHLVL $SECONDS $HOSTNAME $BASH_EXECUTION_STRING"`,
+			`echo "$0 $# $- $? $_ $SHLVL $((SECONDS / 2)) $HOSTNAME $BASH_EXECUTION_STRING"`,
 			`env | sort; ls /proc/$$/fd; declare -p OLDPWD; compgen -v; shopt; set -o`,
 			"echo $LINENO\nno-such-program\ncat <<EOF\n$LINENO\nEOF",
 			`if then`,

@@ -44,6 +44,7 @@ func startConfinedServer(t *testing.T, home string, flags ...string) *testServer
 }
 
 func TestSchemathesis(t *testing.T) {
+	onlyOnGVisor(t, "way to add CPUs or memory")
 	home, work := t.TempDir(), t.TempDir()
 	must(t, tarball.WriteToFile(home+"/image.tar", name.MustParseReference("small"), imageOf(t, v1.Config{}, busybox(t))))
 	must(t, os.Mkdir(home+"/archive", 0o700))

@@ -45,6 +45,7 @@ func scenariosIn(text string) (names []string, lines map[string]string) {
 }
 
 func TestSDKScenarios(t *testing.T) {
+	onlyOnGVisor(t, "way to add CPUs or memory")
 	buildInterpreter(t)
 	dir, flags := t.TempDir(), []string{"--archive", t.TempDir(), "--memory-mib", "16384"}
 	s := startServerProcess(t, flags...)

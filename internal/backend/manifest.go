@@ -110,7 +110,7 @@ func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Write
 	if err != nil {
 		return err
 	}
-	defer to.Close() //nolint:errcheck // Nothing was written.
+	defer to.Close()
 	defer from.Close()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

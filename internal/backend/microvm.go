@@ -95,12 +95,11 @@ func (b *Backend) probe(ctx context.Context, launcher *launcherClient) error {
 	if err != nil {
 		return err
 	}
-	defer saved.Close()
 	m, err := b.restore(ctx, sandbox.Start{ID: helperID()}, saved)
 	if err == nil {
 		_, err = m.Destroy()
 	}
-	return err
+	return errors.Join(err, saved.Close())
 }
 
 var helperShape = sandbox.Shape{Isolation: sandbox.MicroVM, CPUs: 1, MemoryMiB: 384, DiskMiB: sandbox.MaxDiskMiB, MaxProcesses: sandbox.MinProcesses}

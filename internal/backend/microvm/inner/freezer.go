@@ -57,7 +57,7 @@ func (f *freezer) hold(agent *os.Process, flush func()) error {
 func cgroupsIn(dir string) (groups []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if name := "/" + entry.Name(); entry.IsDir() && !(dir == sandboxCgroup && slices.Contains([]string{agentCgroup, commandsCgroup}, name)) {
+		if name := "/" + entry.Name(); entry.IsDir() && (dir != sandboxCgroup || !slices.Contains([]string{agentCgroup, commandsCgroup}, name)) {
 			groups = append(groups, dir+name)
 		}
 	}

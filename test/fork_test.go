@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/host"
+	"ramet/internal/bench"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
 )
@@ -73,9 +73,13 @@ func TestParentsStreamSurvivesForks(t *testing.T) {
 	}
 }
 
+// privateMemory is in MiB. An emulating QEMU's includes the code that it has translated.
+func (b *box) privateMemory() float64 {
+	return bench.PrivateMemoryOf(processesOf(b.server.dataDir, "sandboxes/"+b.sandbox.ID))
+}
+
 func TestForksShareWhatTheyInherit(t *testing.T) {
-	s := startServer(t)
-	parent := s.box(ramet.CreateOptions{MemoryMiB: 256})
+	parent := startServer(t).box(ramet.CreateOptions{MemoryMiB: 256})
 	id := parent.start(ramet.Command{Line: `head -c 100M /dev/urandom >data; python3 -uc 'x = b"x" * (150 << 20); print("up"); input(); print(x.count(b"y")); input(); b"y" * (150 << 20)'`, StdinOpen: true})
 	parent.awaitOutput(id, "up")
 	sum := parent.run("cksum data")
@@ -85,13 +89,7 @@ func TestForksShareWhatTheyInherit(t *testing.T) {
 		child.awaitOutput(id, "0")
 		equal(t, child.run("cksum data"), sum)
 	}
-	var private int64
-	for _, dir := range processesOf(s.dataDir, "sandboxes/"+children[0].sandbox.ID) {
-		private += host.KibibytesIn(dir+"/smaps_rollup", "Private_Dirty")
-	}
-	if private == 0 || private > 50<<20 {
-		t.Fatalf("a child that has read 250 MiB holds %d MiB of its own", private>>20)
-	}
+	between(t, "the own MiB of a child that has read 250", children[0].privateMemory(), 1, byBackEnd(50., 120.))
 	// What it inherited counts against its limit.
 	must(t, children[0].process(id).Write(bounded(t), []byte("\n")))
 	equal(t, children[0].finish(id).Outcome, ramet.OutOfMemory)

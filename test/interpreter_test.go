@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/host"
 	"ramet/internal/image"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
@@ -54,13 +53,7 @@ func TestCodeInterpreterTemplate(t *testing.T) {
 
 func richResults(t *testing.T, b *box) {
 	equal(t, b.python("import sys; all(name in sys.modules for name in 'IPython numpy pandas matplotlib.pyplot PIL.Image'.split())"), "True")
-	var private int64
-	for _, dir := range processesOf(b.server.dataDir, "sandboxes/"+b.sandbox.ID) {
-		private += host.KibibytesIn(dir+"/smaps_rollup", "Pss_Anon") + host.KibibytesIn(dir+"/smaps_rollup", "Private_Dirty")
-	}
-	if private == 0 || private > 70<<20 {
-		t.Fatalf("a new sandbox holds %d MiB of its own", private>>20)
-	}
+	between(t, "a new sandbox's own MiB", b.privateMemory(), 1, byBackEnd(50., 120.))
 	frame := b.cell(ramet.Cell{Code: "import pandas as p, datetime as d; p.DataFrame({'v':[float('nan'),1e999],'t':[d.date(2020, 1, 2)]*2})"})
 	equal(t, []any{frame.Stderr, frame.Results[0].DataFrame().Columns, frame.Results[0].DataFrame().Rows[1][0]}, []any{"", []any{"v", "t"}, nil})
 	contains(t, frame.Text(), "inf")

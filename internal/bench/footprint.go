@@ -51,8 +51,10 @@ func memoryOf(processes []string, lines ...string) (total float64) {
 	return total
 }
 
-// ownFilesOf returns the MiB in the memory files that a sandbox can write to.
-func ownFilesOf(processes []string) (total float64) {
+// PrivateMemoryOf returns the MiB that a sandbox's processes share with no other: what is anonymous, and the memory files that it can write to.
+// Linux's own count leaves out a page that both the sentry and a stub map, and takes in one of a layer that no other has read yet.
+func PrivateMemoryOf(processes []string) float64 {
+	total := memoryOf(processes, "Anonymous")
 	seen := make(map[uint64]bool)
 	for _, dir := range processes {
 		open, _ := filepath.Glob(dir + "/fd/*")

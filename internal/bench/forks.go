@@ -108,8 +108,7 @@ func (r *run) forks() {
 		}
 		private := r.series(mebibytes, "fork: memory private to a child")
 		for _, dirs := range processes {
-			// A page of its own that both the sentry and a stub map is not "private" to either.
-			private.add(memoryOf(dirs, "Anonymous")+ownFilesOf(dirs), nil)
+			private.add(PrivateMemoryOf(dirs), nil)
 		}
 	})
 }

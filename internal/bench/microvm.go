@@ -64,7 +64,7 @@ func (r *run) boots() {
 				return errors.Join(err, checkAll(children, r.ready))
 			})
 			for _, dirs := range processesOf(made[1:]) {
-				guest, whole = append(guest, privateGuestMemoryOf(dirs)), append(whole, memoryOf(dirs, "Anonymous")+ownFilesOf(dirs))
+				guest, whole = append(guest, privateGuestMemoryOf(dirs)), append(whole, PrivateMemoryOf(dirs))
 			}
 		}
 		r.removeAll(made)

@@ -62,7 +62,7 @@ func TestSDKScenarios(t *testing.T) {
 		"python":       packages + "/python/bin/python -W error " + packages + "/scenarios_sync.py",
 		"python-async": packages + "/python/bin/python -W error " + testdata + "/sdks/scenarios.py",
 		"node-esm":     "node " + packages + "/node/scenarios.mjs",
-		"node-cjs":     "node " + packages + "/node/scenarios.cjs",
+		"node-cjs":     "node --import 'data:text/javascript,delete process.getBuiltinModule' " + packages + "/node/scenarios.cjs", // So it uses only fetch, as to another host.
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
 	defer cancel()
@@ -212,7 +212,7 @@ func (p *faultyProxy) passSome(w http.ResponseWriter, r *http.Request, answer *h
 func (p *faultyProxy) check(t *testing.T, sdk string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// Node's fetch opens a second one if a request follows an answer at once.
+	// Uploads have one of their own, and Node's fetch opens a second if a request follows an answer at once.
 	if len(p.connections) == 0 || len(p.connections) > 2 || p.lost < 10 || p.cut < 3 {
 		t.Errorf("%s: %d connections for 15 requests, %d answers lost and %d streams cut", sdk, len(p.connections), p.lost, p.cut)
 	}

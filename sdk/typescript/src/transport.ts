@@ -1,6 +1,7 @@
 import { bytesOf, isWhole, partsOf, type Data } from "./bytes.js";
 import { ConnectionError, errorOf, invalid, NotFoundError, RateLimitError, StoppingError, type RametError } from "./errors.js";
 import { findKey, findUrl, type ClientOptions } from "./settings.js";
+import { shortcutTo, small, type BodyReader, type Reply, type Shortcut } from "./shortcut.js";
 import { fromWire, toWire, wellFormed } from "./wire.js";
 
 export type Query = Record<string, string | number | boolean | string[] | undefined>;
@@ -91,6 +92,7 @@ export class Transport {
   readonly retryForMs: number;
   #key: string;
   readonly #fetch?: typeof fetch;
+  readonly #shortcut?: Shortcut;
   /** Until the server has answered, a failure more likely means a wrong URL than a restart. */
   private reached = false;
 
@@ -99,6 +101,7 @@ export class Transport {
     this.retryForMs = options.retryForMs ?? 30_000;
     this.#key = findKey(this.url, options.apiKey);
     this.#fetch = options.fetch;
+    this.#shortcut = options.fetch ? undefined : shortcutTo(this.url);
   }
 
   withKey(apiKey: string): ClientOptions {
@@ -246,7 +249,7 @@ export class Transport {
     }
   }
 
-  private async once(request: Request): Promise<Response> {
+  private async once(request: Request): Promise<Reply> {
     const { method, path, json, data, signal } = request;
     const headers: Record<string, string> = { authorization: this.authorization() };
     if (request.idempotencyKey) headers["idempotency-key"] = checkedKey(request.idempotencyKey);
@@ -257,12 +260,14 @@ export class Transport {
     else if (data !== undefined && isWhole(data)) init.body = bytesOf(data);
     else if (data !== undefined) Object.assign(init, { duplex: "half", body: streamOf(data, (error) => (source = { error })) });
     if (init.body) headers["content-type"] = json ? "application/json" : "application/octet-stream";
-    if (!this.#fetch) init.dispatcher = patientDispatcher();
     const address = this.url + (path === "/healthz" ? "" : "/api/v1") + path + queryString(request.query);
-    const response = await this.guard((this.#fetch ?? fetch)(address, init), request).catch((error: unknown) => {
+    const text = init.body as string | undefined;
+    const shortcut = data === undefined && address.length + (text?.length ?? 0) < small ? this.#shortcut : undefined;
+    if (!shortcut && !this.#fetch) init.dispatcher = patientDispatcher();
+    const response = await this.guard<Reply>(shortcut?.(address, { method, headers, signal }, text) ?? (this.#fetch ?? fetch)(address, init), request).catch((error: unknown) => {
       throw source ? source.error : error;
     });
-    const refusal = response.ok ? undefined : this.refusal(response.status, await this.guard(response.text(), request));
+    const refusal = response.status < 300 ? undefined : this.refusal(response.status, await this.guard(response.text(), request));
     this.reached ||= !(refusal instanceof ConnectionError);
     if (refusal) throw refusal;
     return response;
@@ -279,8 +284,8 @@ function isRefusal(value: unknown): value is { code: string; message: string } {
   return typeof (value as { code?: unknown } | null)?.code === "string";
 }
 
-function readerOf(response: Response): ReadableStreamDefaultReader<Uint8Array> {
-  return (response.body ?? new Blob([]).stream()).getReader() as ReadableStreamDefaultReader<Uint8Array>;
+function readerOf(response: Reply): BodyReader {
+  return (response.body ?? new Blob([]).stream()).getReader();
 }
 
 function queryString(query: Query = {}): string {

@@ -1,10 +1,13 @@
 """However a stream is split or cut, its output is exact; and one that is garbled gives a RametError. A cancel starts nothing."""
 
+import asyncio
 import base64
 import contextlib
 import json
 import os
 import random
+import socket
+import threading
 
 import httpx
 import ramet
@@ -75,4 +78,30 @@ with contextlib.suppress(KeyboardInterrupt):
 [start, _, cancel] = sent
 assert cancel.url.path.endswith("/cancel") and json.loads(cancel.content) == {"idempotency_key": start.headers["Idempotency-Key"]}
 assert cancel.extensions["timeout"]["read"] == 5
+
+# On a real socket, an answer that is cut short is never taken for whole, and a connection that was closed while idle is not used.
+ANSWER = b'HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n'
+listener, hung_up = socket.create_server(("127.0.0.1", 0)), threading.Semaphore(0)
+LENGTHS = [length for cut in range(len(ANSWER) - 2) for length in (len(ANSWER), len(ANSWER), cut)]
+
+
+def serve():
+    for length in 2 * LENGTHS:
+        with listener.accept()[0] as peer:
+            peer.recv(4096)
+            peer.sendall(ANSWER[:length])
+        hung_up.release()
+
+
+threading.Thread(target=serve, daemon=True).start()
+address = f"127.0.0.1:{listener.getsockname()[1]}"
+with contextlib.closing(asyncio.new_event_loop()) as loop:
+    blocking, other = ramet.Client(address, "key", retry_for=0), ramet.AsyncClient(address, "key", retry_for=0)
+    for ask in (blocking.health, lambda: loop.run_until_complete(other.health())):
+        for length in LENGTHS:
+            answered = False
+            with contextlib.suppress(ramet.APIConnectionError):
+                ask()
+                answered = True
+            assert answered == (length == len(ANSWER)) and hung_up.acquire(timeout=60), length
 print("passed")

@@ -47,7 +47,7 @@ async function firstRequestWaitsWithoutLimit() {
   const server = createServer((_, answer) => answer.end("{}")).listen(0, "127.0.0.1");
   await once(server, "listening");
   subscribe("undici:request:create", (message) => limits.push((message as { request: { headersTimeout: unknown } }).request.headersTimeout));
-  await new Client({ url: `127.0.0.1:${(server.address() as { port: number }).port}`, apiKey: "key" }).sandbox("s").resume();
+  await new Client({ url: `127.0.0.1:${(server.address() as { port: number }).port}`, apiKey: "key" }).sandbox("s").files.write("f", "");
   server.close();
   assert.deepEqual(limits, [0]);
 }

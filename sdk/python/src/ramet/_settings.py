@@ -7,6 +7,7 @@ import ipaddress
 import json
 import os
 import re
+import select
 import ssl
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from .errors import _invalid
 
 DEFAULT_URL = "http://127.0.0.1:7070"
 ADMIN_KEY_FILE = Path("/var/lib/ramet/api-key")
+IDLE_CONNECTIONS = 32
 
 
 def from_environment() -> tuple[str | None, str | None]:
@@ -60,12 +62,16 @@ def find_key(url: str, given: str | None) -> str:
 
 def http_options(url: str) -> dict[str, Any]:
     # Each running command holds a connection, so a limit on those would make the next call wait for ever.
-    options: dict[str, Any] = {"limits": httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=90)}
+    options: dict[str, Any] = {"limits": httpx.Limits(max_connections=None, max_keepalive_connections=IDLE_CONNECTIONS, keepalive_expiry=90)}
     if _is_local(httpx.URL(url).host):
         options["mounts"] = {"all://": None, "http://": None, "https://": None}  # No proxy is to see the key.
         if url.startswith("http:"):
             options |= {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}  # To load the authorities takes longer than a create.
     return options
+
+
+def has_shortcut(url: str) -> bool:
+    return url.startswith("http:") and _is_local(httpx.URL(url).host) and hasattr(select, "poll")
 
 
 def _is_local(host: str) -> bool:

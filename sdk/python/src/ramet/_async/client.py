@@ -56,7 +56,9 @@ class AsyncClient(AsyncClosing):
         """A client on the same connections that uses another key, or a sandbox's token."""
         if not api_key or not api_key.strip():  # It would fall back to the environment's, which can do more.
             raise _invalid("api_key", "is empty")
-        return AsyncClient(self.url, api_key, retry_for=self._transport.retry_for, http=self._transport.http)
+        other = AsyncClient(self.url, api_key, retry_for=self._transport.retry_for, http=self._transport.http)
+        other._transport.shortcut = self._transport.shortcut
+        return other
 
     def sandbox(self, id: str) -> AsyncSandbox:
         """A handle with only an id or a name, made without asking the server."""
@@ -65,7 +67,7 @@ class AsyncClient(AsyncClosing):
     async def close(self) -> None:
         """Drops its connections. Sandboxes are not touched."""
         if self._owns_http:
-            await self._transport.http.aclose()
+            await self._transport.close()
 
     async def health(self) -> None:
         """Returns if the server can create sandboxes. Otherwise the error says what it is doing."""

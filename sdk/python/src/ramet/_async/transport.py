@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 import httpx
 
 from .._runtime import WHOLE, AsyncData, async_clean_up, async_parts, async_sleep, bytes_of
-from .._settings import find_key, find_url, http_options
+from .._settings import find_key, find_url, has_shortcut, http_options
 from .._wire import decode, encode, query_string
 from ..errors import APIConnectionError, InternalError, NotFoundError, RametError, RateLimitError, StoppingError, _invalid, _refused
+from .shortcut import SMALL, AsyncShortcut
 
 T = TypeVar("T")
 Line = dict[str, Any]
@@ -87,9 +88,15 @@ class AsyncTransport:
         self.url = find_url(url, api_key)
         self.retry_for = retry_for
         self.http = http or httpx.AsyncClient(**http_options(self.url))
+        self.shortcut = AsyncShortcut(httpx.URL(self.url)) if not http and has_shortcut(self.url) else None
         self._key = find_key(self.url, api_key)
         # Until the server has answered, a failure more likely means a wrong URL than a restart.
         self._reached = False
+
+    async def close(self) -> None:
+        if self.shortcut:
+            self.shortcut.close()
+        await self.http.aclose()
 
     def may_come_back(self, error: RametError) -> bool:
         return isinstance(error, StoppingError | RateLimitError) or (isinstance(error, APIConnectionError) and self._reached)
@@ -200,10 +207,13 @@ class AsyncTransport:
             headers |= {"Connection": "Upgrade", "Upgrade": request.upgrade}
         if request.within:
             timeout = httpx.Timeout(request.within).as_dict()
-        address = self.url + ("" if request.path == "/healthz" else "/api/v1") + request.path + query_string(request.query)
+        target = ("" if request.path == "/healthz" else "/api/v1") + request.path + query_string(request.query)
         with self._guard():
-            outgoing = self.http.build_request(request.method, address, headers=headers, content=content, extensions={"timeout": timeout})
-            response = await self.http.send(outgoing, stream=True, follow_redirects=False)
+            if self.shortcut and request.data is None and not request.upgrade and len(target) + len(content or b"") < SMALL and not self.http.is_closed:
+                response = await self.shortcut.send(request.method, target, headers, content or b"", timeout["read"])
+            else:
+                outgoing = self.http.build_request(request.method, self.url + target, headers=headers, content=content, extensions={"timeout": timeout})
+                response = await self.http.send(outgoing, stream=True, follow_redirects=False)
         refusal = self._refusal(response.status_code, await self._read(response)) if response.status_code >= 300 else None
         self._reached = self._reached or not isinstance(refusal, APIConnectionError)
         if refusal:

@@ -188,20 +188,23 @@ func TestDeadSpareIsNotUsed(t *testing.T) {
 }
 
 func TestPressureFallsOnTheProjectWithTheMostInItsForks(t *testing.T) {
-	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = 700 })
+	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = byBackEnd(700, 1100) })
 	hold := func(b *box, mib int) {
 		b.start(ramet.Command{Line: "python3 -c 'import time; x = b\"x\" * (" + itoa(mib) + " << 20); open(\"up\", \"w\"); time.sleep(1000)'"})
-		b.await("test -e up")
+		b.await("rm up")
 	}
 	parent := s.box(usual)
-	hold(parent, 450)
+	for range 3 { // In parts, since a microVM's save has what is new twice for a moment.
+		hold(parent, 150)
+		parent.fork(1)[0].remove()
+	}
 	children := parent.fork(3)
-	parent.remove() // No cgroup that is left has been charged for the layer.
+	parent.remove() // No cgroup that is left has been charged for the layers.
 	sandbox, err := s.tenant().Create(bounded(t), usual)
 	must(t, err)
 	other := &box{t: t, server: s, sandbox: sandbox}
 	defer other.remove()
-	hold(other, 250)
+	hold(other, byBackEnd(250, 400))
 	eventually(t, "a fork has ended", func() bool {
 		return slices.ContainsFunc(children, func(b *box) bool { return b.describe().EndReason == "memory_pressure" })
 	})

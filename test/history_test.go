@@ -71,13 +71,14 @@ func TestHistoryIsBounded(t *testing.T) {
 	equal(t, counted.run("cat file"), "18")
 	counted.remove()
 
-	sized := s.box(ramet.CreateOptions{History: &ramet.History{MaxMiB: 64}})
+	most := byBackEnd(64, 256) // A microVM's steps have its kernel and page cache too.
+	sized := s.box(ramet.CreateOptions{History: &ramet.History{MaxMiB: most}})
 	for range 10 {
 		sized.run("head -c 15M /dev/urandom >file")
 	}
 	eventually(t, "they fit", func() bool {
 		mib, _ := strconv.Atoi(s.script(s.dataDir, "du -sm snapshots 2>/dev/null | cut -f1"))
-		return mib <= 64
+		return mib <= most
 	})
 	equal(t, len(sized.steps()) >= 2, true)
 }

@@ -1,0 +1,44 @@
+package test
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+func (s *testServer) pooledMiB(t *testing.T) float64 {
+	t.Helper()
+	_, text := get(t, s.url+"/metrics", "Authorization", "Bearer "+adminKey)
+	_, rest, _ := strings.Cut(text, "\nramet_pool_memory_bytes ")
+	value, _, _ := strings.Cut(rest, "\n")
+	size, err := strconv.ParseFloat(value, 64)
+	must(t, err)
+	return size / (1 << 20)
+}
+
+func TestPoolsShareOneMemoryBudget(t *testing.T) {
+	// The last quarter has room for what overshoots: a template's snapshot, and a refill for each CPU.
+	budget := byBackEnd(240.0, 800)
+	runImageTests(t, func(o *server.Options) { o.PoolMemoryMiB, o.Limits.CPUs = int(budget), 2 }, map[string]func(imageTest){
+		"two templates": func(t imageTest) {
+			const asked = 200
+			full := func() bool { return t.s.pooledMiB(t.T) >= budget*3/4 }
+			for _, name := range []string{"first", "second"} {
+				t.mustBuild(name, ramet.BuildOptions{Dockerfile: t.from() + "RUN echo " + name + " >/name", TemplateSettings: ramet.TemplateSettings{Pool: asked}})
+				eventually(t.T, "the pools have their share", full)
+			}
+			time.Sleep(3 * time.Second) // For a pool that ignores the budget to pass it.
+			between(t.T, "the pools' memory", t.s.pooledMiB(t.T), budget*3/4, budget)
+			between(t.T, "the number of machines", int64(len(machinesOf(t.s.dataDir))), 3, asked/2)
+
+			must(t.T, errorOf(t.s.SetPool(bounded(t.T), "first", 0)))
+			eventually(t.T, "the second has what the first gave up", full)
+			equal(t.T, t.of("second").run("cat /name"), "second")
+			must(t.T, errorOf(t.s.SetPool(bounded(t.T), "second", 0)))
+		},
+	})
+}

@@ -201,12 +201,14 @@ func TestMemoryPressureEndsTheLargest(t *testing.T) {
 	equal(t, small.run("pgrep -c python3"), "1")
 
 	// Admission goes by what is really used.
-	filler := small.start(ramet.Command{Line: hold(385), StdinOpen: true})
+	filler := small.start(ramet.Command{Line: hold(byBackEnd(385, 200)), StdinOpen: true})
 	small.awaitOutput(filler, "up")
 	eventually(t, "a create is refused for memory", func() bool {
 		extra, err := s.Create(bounded(t), usual)
 		if err == nil {
-			must(t, extra.Delete(bounded(t)))
+			if must(t, extra.Delete(bounded(t))); onMicroVM { // Its kernel's and QEMU's share varies, so this goes in steps.
+				small.awaitOutput(small.start(ramet.Command{Line: hold(20), StdinOpen: true}), "up")
+			}
 			return false
 		}
 		refused(t, err, ramet.Unavailable, "memory is in use")

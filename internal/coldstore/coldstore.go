@@ -1,11 +1,9 @@
 // Package coldstore is the archive. It moves snapshots that nobody uses to a directory or an S3 bucket,
 // and fetches one back when it is loaded.
 //
-// A file is cut into chunks by its content. Each is compressed, encrypted with a key of its project's,
-// and stored under a name that the content and that key give, so a project stores it once.
 // The database says which chunks make up a snapshot.
 //
-// Lock order: Archive.writing, a snapshot's lock, Archive.mu.
+// Lock order: Archive.writing, a snapshot's lock.
 package coldstore
 
 import (
@@ -16,7 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"ramet/internal/chunk"
 	"ramet/internal/fault"
+	"ramet/internal/flight"
 	"ramet/internal/sandbox"
 	"ramet/internal/snapshot"
 )
@@ -25,7 +25,7 @@ import (
 type Options struct {
 	// Location is a directory, or s3://BUCKET/PREFIX. Without one nothing is archived.
 	Location string
-	S3       S3Options
+	S3       chunk.S3Options
 	// After is how long something goes unused first. Zero is for ever.
 	After time.Duration
 	// Grace is how long an object stays that no snapshot needs. Backups may.
@@ -56,11 +56,7 @@ type Totals struct {
 
 // Store keeps the archive's records. Those of keys and entries survive a power cut.
 type Store interface {
-	// PutArchiveKeys writes all or none.
-	PutArchiveKeys(ctx context.Context, keys ...KeyRecord) error
-	// ArchiveKeys leaves out the retired ones that no entry needs.
-	ArchiveKeys(ctx context.Context) ([]KeyRecord, error)
-
+	chunk.KeyStore
 	PutArchived(ctx context.Context, entry Entry) error
 	DeleteArchived(ctx context.Context, snapshot string) error
 	// Archived returns a zero entry if there is none.
@@ -84,7 +80,7 @@ type Config struct {
 	Backend  sandbox.Backend
 	Shelf    *snapshot.Shelf
 	Store    Store
-	Masters  Masters
+	Masters  chunk.Masters
 	DiskLeft func() int64
 	Log      *slog.Logger
 }
@@ -93,67 +89,44 @@ type Config struct {
 type Archive struct {
 	sandbox.Backend
 	config Config
-	// ctx ends the transfers in progress.
-	ctx    context.Context
-	bucket bucket
-	keys   *keyring
+	// bucket is nil if there is no archive.
+	bucket   *chunk.Store
+	keys     *chunk.Keyring
+	refiller chunk.Refiller
 	// writing is held for reading while chunks are stored, and for writing while unused ones are collected.
 	writing sync.RWMutex
 	// collectedAt belongs to Tidy.
 	collectedAt time.Time
 	keeping     sync.Mutex
 
-	mu    sync.Mutex
-	locks map[string]chan struct{}
-	// fetched has where some files have been put, by a hash of their chunks, so that snapshots share them again.
-	fetched map[[32]byte][2]string
+	locks flight.Locks
 }
 
 // Open does not contact the bucket, so that a server starts while that is down.
 func Open(ctx context.Context, config Config) (_ *Archive, err error) {
-	a := &Archive{Backend: config.Backend, config: config, ctx: ctx, locks: make(map[string]chan struct{}), fetched: make(map[[32]byte][2]string)}
+	a := &Archive{Backend: config.Backend, config: config}
 	if config.Location == "" {
 		return a, nil
-	} else if a.keys, err = openKeyring(ctx, config.Store, config.Masters); err != nil {
+	} else if a.keys, err = chunk.OpenKeyring(ctx, config.Store, config.Masters); err != nil {
 		return nil, err
 	}
-	a.bucket, err = openBucket(config.Options)
+	a.bucket = &chunk.Store{Name: "the archive", Life: ctx, DiskLeft: config.DiskLeft, Log: config.Log}
+	a.bucket.Bucket, err = chunk.OpenBucket("--archive", config.Location, config.S3)
 	return a, err
 }
 
 // Close drops the idle connections.
 func (a *Archive) Close() {
 	if a.bucket != nil {
-		a.bucket.close()
+		a.bucket.Close()
 	}
 }
 
 var errNoArchive = fault.New(fault.Conflict, "this server has no archive; it must be started with --archive")
 
-func (a *Archive) lock(name string) (unlock func()) {
-	for {
-		a.mu.Lock()
-		other := a.locks[name]
-		if other == nil {
-			break
-		}
-		a.mu.Unlock()
-		<-other
-	}
-	defer a.mu.Unlock()
-	released := make(chan struct{})
-	a.locks[name] = released
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		delete(a.locks, name)
-		close(released)
-	}
-}
-
 // whileHere runs something once a snapshot's files are on the shelf, and keeps them there meanwhile.
 func (a *Archive) whileHere(name string, use func() error) error {
-	defer a.lock(name)()
+	defer a.locks.Lock(name)()
 	entry, err := a.config.Store.Archived(context.Background(), name)
 	if err == nil && entry.Snapshot != "" {
 		err = a.fetch(entry)
@@ -195,7 +168,7 @@ func (a *Archive) Export(name string, details []byte, withImage bool) (write fun
 
 // Discard implements sandbox.Backend.
 func (a *Archive) Discard(name string) error {
-	defer a.lock(name)()
+	defer a.locks.Lock(name)()
 	ctx := context.Background()
 	entry, err := a.config.Store.Archived(ctx, name)
 	if entry.Snapshot != "" {
@@ -220,5 +193,5 @@ func (a *Archive) Rotate(ctx context.Context) error {
 	}
 	a.writing.Lock()
 	defer a.writing.Unlock()
-	return a.keys.rotate(context.WithoutCancel(ctx))
+	return a.keys.Rotate(context.WithoutCancel(ctx))
 }

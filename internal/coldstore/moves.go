@@ -8,11 +8,12 @@ import (
 	"syscall"
 	"time"
 
+	"ramet/internal/chunk"
 	"ramet/internal/fault"
 )
 
 // sent remembers the files that one round has stored, since steps and forks share most of theirs.
-type sent map[sentFile][]*chunk
+type sent map[sentFile][]*chunk.Chunk
 
 type sentFile struct {
 	keyID    string
@@ -24,11 +25,11 @@ type sentFile struct {
 func (a *Archive) move(ctx context.Context, entry Entry, earlier sent) (moved bool, err error) {
 	lastUse := a.config.Shelf.LastUse(entry.Snapshot)
 	stored, err := a.stored(entry.Snapshot)
-	var all contents
+	var all chunk.Contents
 	if err == nil {
 		entry.KeyID, all, err = a.putAll(ctx, entry.Project, stored.Members(), stored.Open, earlier)
 	}
-	defer a.lock(entry.Snapshot)()
+	defer a.locks.Lock(entry.Snapshot)()
 	if other, _ := a.config.Store.Archived(ctx, entry.Snapshot); other.Snapshot != "" {
 		return true, nil
 	} else if now := a.config.Shelf.LastUse(entry.Snapshot); now.IsZero() || !now.Equal(lastUse) {
@@ -36,15 +37,15 @@ func (a *Archive) move(ctx context.Context, entry Entry, earlier sent) (moved bo
 	} else if err != nil {
 		return false, err
 	}
-	entry.Contents, entry.Bytes = all.encode(), all.storedBytes()
+	entry.Contents, entry.Bytes = all.Encode(), all.StoredBytes()
 	if err := a.config.Store.PutArchived(context.WithoutCancel(ctx), entry); err != nil {
 		return false, err
 	}
 	return true, stored.Hollow()
 }
 
-func (a *Archive) putAll(ctx context.Context, project string, members []string, open func(string) (*os.File, error), earlier sent) (keyID string, all contents, err error) {
-	k, err := a.keys.current(ctx, project)
+func (a *Archive) putAll(ctx context.Context, project string, members []string, open func(string) (*os.File, error), earlier sent) (keyID string, all chunk.Contents, err error) {
+	k, err := a.keys.Current(ctx, project)
 	if err != nil {
 		return "", nil, err
 	}
@@ -60,11 +61,12 @@ func (a *Archive) putAll(ctx context.Context, project string, members []string, 
 		}
 		id := sentFile{k.ID, info.Sys().(*syscall.Stat_t).Ino, info.ModTime()}
 		if earlier[id] == nil {
-			if earlier[id], err = a.putFile(ctx, k, file, info.Size()); err != nil {
+			put := func(ctx context.Context, c *chunk.Chunk, data []byte) error { return a.putChunk(ctx, k, c, data) }
+			if earlier[id], err = chunk.Send(ctx, file, info.Size(), put); err != nil {
 				delete(earlier, id)
 			}
 		}
-		all = append(all, member{name, earlier[id]})
+		all = append(all, chunk.Member{Name: name, Chunks: earlier[id]})
 		return err
 	}
 	for i := 0; err == nil && i < len(members); i++ {

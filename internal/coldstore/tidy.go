@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"ramet/internal/chunk"
 	"ramet/internal/fault"
 )
 
@@ -40,7 +41,7 @@ func (a *Archive) review(ctx context.Context) (failures error) {
 		if a.collectedAt.IsZero() {
 			err = a.finish(ctx, entries[i].Snapshot)
 		}
-		if _, retired, _ := a.keys.find(entries[i].KeyID); retired && err == nil {
+		if _, retired, _ := a.keys.Find(entries[i].KeyID); retired && err == nil {
 			err = a.renew(ctx, entries[i].Snapshot)
 		}
 		if fault.Is(err, fault.BadSnapshot) {
@@ -51,7 +52,7 @@ func (a *Archive) review(ctx context.Context) (failures error) {
 }
 
 func (a *Archive) finish(ctx context.Context, name string) error {
-	defer a.lock(name)()
+	defer a.locks.Lock(name)()
 	if entry, err := a.config.Store.Archived(ctx, name); err != nil || entry.Snapshot == "" {
 		return err
 	}
@@ -70,21 +71,21 @@ func (a *Archive) renew(ctx context.Context, name string) error {
 	if err != nil || entry.Snapshot == "" {
 		return err
 	}
-	old, _, oldErr := a.keys.find(entry.KeyID)
-	current, currentErr := a.keys.current(ctx, entry.Project)
-	all, err := decodeContents(entry.Contents)
+	old, _, oldErr := a.keys.Find(entry.KeyID)
+	current, currentErr := a.keys.Current(ctx, entry.Project)
+	all, err := chunk.Decode(entry.Contents)
 	err = errors.Join(oldErr, currentErr, err)
 	for i := 0; err == nil && i < len(all); i++ {
-		err = a.eachChunk(old, all[i].chunks, func(ctx context.Context, c *chunk, data []byte) error { return a.putChunk(ctx, current, c, data) })
+		err = a.bucket.Each(old, all[i].Chunks, func(ctx context.Context, c *chunk.Chunk, data []byte) error { return a.putChunk(ctx, current, c, data) })
 	}
 	if err != nil {
 		return err
 	}
-	defer a.lock(name)()
+	defer a.locks.Lock(name)()
 	if now, err := a.config.Store.Archived(ctx, name); err != nil || now.KeyID != old.ID {
 		return err // It has been fetched or deleted.
 	}
-	entry.KeyID, entry.Contents, entry.Bytes = current.ID, all.encode(), all.storedBytes()
+	entry.KeyID, entry.Contents, entry.Bytes = current.ID, all.Encode(), all.StoredBytes()
 	return a.config.Store.PutArchived(ctx, entry)
 }
 
@@ -108,7 +109,7 @@ func (a *Archive) collect(ctx context.Context) error {
 				o.UnusedSince = time.Now()
 				changed = append(changed, o)
 			case time.Since(o.UnusedSince) > a.config.Grace:
-				if err = a.bucket.remove(ctx, o.Name); err == nil {
+				if err = a.bucket.Remove(ctx, o.Name); err == nil {
 					err = a.config.Store.DeleteObject(ctx, o.Name)
 				}
 			}
@@ -123,13 +124,13 @@ func (a *Archive) neededObjects(ctx context.Context) (map[string]bool, error) {
 	entries, err := a.config.Store.AllArchived(ctx)
 	for i := 0; err == nil && i < len(entries); i++ {
 		var entry Entry
-		var all contents
+		var all chunk.Contents
 		if entry, err = a.config.Store.Archived(ctx, entries[i].Snapshot); entry.Snapshot != "" {
-			all, err = decodeContents(entry.Contents)
+			all, err = chunk.Decode(entry.Contents)
 		}
 		for _, m := range all {
-			for _, c := range m.chunks {
-				needed[objectName(entry.KeyID, c.id)] = true
+			for _, c := range m.Chunks {
+				needed[chunk.ObjectName(entry.KeyID, c.ID)] = true
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"ramet/internal/artifact"
 	"ramet/internal/backend"
+	"ramet/internal/chunk"
 	"ramet/internal/coldstore"
 	"ramet/internal/host"
 	"ramet/internal/hostfile"
@@ -51,12 +52,12 @@ func openStorage(ctx context.Context, options Options, machine host.Meter, recor
 	return s, err
 }
 
-func archiveMasters(options Options, file string) (coldstore.Masters, error) {
+func archiveMasters(options Options, file string) (chunk.Masters, error) {
 	if len(options.ArchiveKeys) > 0 || options.Archive.Location == "" {
-		return coldstore.Masters{Keys: options.ArchiveKeys}, nil
+		return chunk.Masters{Keys: options.ArchiveKeys}, nil
 	}
-	stored, err := keyIn(file, coldstore.NewMaster)
-	return coldstore.Masters{Keys: strings.Fields(stored), Save: func(keys []string) error {
+	stored, err := keyIn(file, chunk.NewMaster)
+	return chunk.Masters{Keys: strings.Fields(stored), Save: func(keys []string) error {
 		return hostfile.Replace(file, []byte(strings.Join(keys, "\n")+"\n"))
 	}}, err
 }

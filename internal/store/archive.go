@@ -6,11 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"ramet/internal/chunk"
 	"ramet/internal/coldstore"
 )
 
 // PutArchiveKeys implements coldstore.Store.
-func (s *Store) PutArchiveKeys(ctx context.Context, keys ...coldstore.KeyRecord) error {
+func (s *Store) PutArchiveKeys(ctx context.Context, keys ...chunk.KeyRecord) error {
 	var all []statement
 	for _, key := range keys {
 		all = append(all, statement{`INSERT OR REPLACE INTO archive_keys VALUES (?, ?, ?, ?)`, []any{key.ID, key.Project, key.Wrapped, key.Retired}})
@@ -19,8 +20,8 @@ func (s *Store) PutArchiveKeys(ctx context.Context, keys ...coldstore.KeyRecord)
 }
 
 // ArchiveKeys implements coldstore.Store.
-func (s *Store) ArchiveKeys(ctx context.Context) ([]coldstore.KeyRecord, error) {
-	return selectAll(ctx, s.readers, func(rows *sql.Rows) (k coldstore.KeyRecord, err error) {
+func (s *Store) ArchiveKeys(ctx context.Context) ([]chunk.KeyRecord, error) {
+	return selectAll(ctx, s.readers, func(rows *sql.Rows) (k chunk.KeyRecord, err error) {
 		err = rows.Scan(&k.ID, &k.Project, &k.Wrapped, &k.Retired)
 		return k, err
 	}, `SELECT id, project, wrapped, retired FROM archive_keys WHERE NOT retired OR id IN (SELECT key_id FROM archived)`)

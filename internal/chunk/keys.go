@@ -1,4 +1,4 @@
-package coldstore
+package chunk
 
 import (
 	"bytes"
@@ -63,46 +63,60 @@ func unseal(with cipher.AEAD, sealed []byte, place string) ([]byte, error) {
 	return with.Open(nil, nil, sealed, []byte(place))
 }
 
-// key is a project's.
-type key struct {
+// Key is a project's.
+type Key struct {
 	KeyRecord
 	secret, naming []byte
 	cipher         cipher.AEAD
 }
 
-func newKey(record KeyRecord, secret []byte) *key {
-	return &key{record, secret, derive(secret, "names"), cipherOf(secret, "chunks")}
+func newKey(record KeyRecord, secret []byte) *Key {
+	return &Key{record, secret, derive(secret, "names"), cipherOf(secret, "chunks")}
 }
 
 func (k KeyRecord) place() string { return k.ID + " " + k.Project }
 
-func (k *key) idOf(data []byte) chunkID {
+// IDOf tells nothing of the data to whoever lacks the key.
+func (k *Key) IDOf(data []byte) ID {
 	mac := hmac.New(sha256.New, k.naming)
 	mac.Write(data)
-	return chunkID(mac.Sum(nil))
+	return ID(mac.Sum(nil))
 }
 
-type keyring struct {
-	store Store
+// KeyStore keeps keys. A write that has returned survives a power cut.
+type KeyStore interface {
+	// PutArchiveKeys writes all or none.
+	PutArchiveKeys(ctx context.Context, keys ...KeyRecord) error
+	// ArchiveKeys leaves out the retired ones that nothing needs.
+	ArchiveKeys(ctx context.Context) ([]KeyRecord, error)
+}
+
+// Keyring has the projects' keys.
+type Keyring struct {
+	store KeyStore
 
 	mu      sync.Mutex
 	masters Masters
-	keys    map[string]*key
+	keys    map[string]*Key
 }
 
-// openKeyring retires the keys that the first master does not open, and wraps them with that.
-func openKeyring(ctx context.Context, store Store, masters Masters) (*keyring, error) {
+// OpenKeyring retires the keys that the first master does not open, and wraps them with that.
+func OpenKeyring(ctx context.Context, store KeyStore, masters Masters) (*Keyring, error) {
 	if len(masters.Keys) == 0 || slices.ContainsFunc(masters.Keys, func(master string) bool { return len(master) < 32 }) {
 		return nil, errors.New("each key for the archive must have at least 32 characters")
 	}
-	records, err := store.ArchiveKeys(ctx)
-	if err != nil {
-		return nil, err
-	}
-	r := &keyring{store: store, masters: masters, keys: make(map[string]*key)}
+	r := &Keyring{store: store, masters: masters, keys: make(map[string]*Key)}
+	return r, r.Load(ctx)
+}
+
+// Load also finds the keys that other nodes have made.
+func (r *Keyring) Load(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	records, err := r.store.ArchiveKeys(ctx)
 	outdated := false
 	for _, record := range records {
-		for i, master := range masters.Keys {
+		for i, master := range r.masters.Keys {
 			if secret, err := unseal(cipherOf([]byte(master), "keys"), record.Wrapped, record.place()); err == nil {
 				r.keys[record.ID], outdated = newKey(record, secret), outdated || i > 0
 				break
@@ -112,16 +126,16 @@ func openKeyring(ctx context.Context, store Store, masters Masters) (*keyring, e
 	if outdated {
 		err = r.retireAllLocked(ctx)
 	}
-	return r, err
+	return err
 }
 
-func (r *keyring) wrapLocked(k *key) KeyRecord {
+func (r *Keyring) wrapLocked(k *Key) KeyRecord {
 	record := k.KeyRecord
 	record.Wrapped = seal(cipherOf([]byte(r.masters.Keys[0]), "keys"), k.secret, k.place())
 	return record
 }
 
-func (r *keyring) retireAllLocked(ctx context.Context) error {
+func (r *Keyring) retireAllLocked(ctx context.Context) error {
 	var records []KeyRecord
 	for _, k := range r.keys {
 		k.Retired = true
@@ -130,8 +144,8 @@ func (r *keyring) retireAllLocked(ctx context.Context) error {
 	return r.store.PutArchiveKeys(ctx, records...)
 }
 
-// rotate keeps the old master until nothing needs that, so that a crash loses nothing.
-func (r *keyring) rotate(ctx context.Context) error {
+// Rotate keeps the old master until nothing needs that, so that a crash loses nothing.
+func (r *Keyring) Rotate(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.masters.Save == nil {
@@ -149,8 +163,8 @@ func (r *keyring) rotate(ctx context.Context) error {
 	return r.masters.Save(r.masters.Keys)
 }
 
-// current makes a project's key if it has none.
-func (r *keyring) current(ctx context.Context, project string) (*key, error) {
+// Current makes a project's key if it has none.
+func (r *Keyring) Current(ctx context.Context, project string) (*Key, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, k := range r.keys {
@@ -166,12 +180,13 @@ func (r *keyring) current(ctx context.Context, project string) (*key, error) {
 	return k, nil
 }
 
-func (r *keyring) find(id string) (_ *key, retired bool, err error) {
+// Find returns a key by its id.
+func (r *Keyring) Find(id string) (_ *Key, retired bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	k := r.keys[id]
 	if k == nil {
 		err = fault.New(fault.Conflict, "the snapshot was archived under a key that this server does not have")
 	}
-	return k, cmp.Or(k, new(key)).Retired, err
+	return k, cmp.Or(k, new(Key)).Retired, err
 }

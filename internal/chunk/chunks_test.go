@@ -1,4 +1,4 @@
-package coldstore
+package chunk
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 )
 
 // cutAll returns a file's chunks, and what they make up again.
-func cutAll(t *testing.T, content []byte) (m member, joined []byte) {
+func cutAll(t *testing.T, content []byte) (m Member, joined []byte) {
 	file, err := os.Create(t.TempDir() + "/file")
 	if err != nil {
 		t.Fatal(err)
@@ -20,8 +20,8 @@ func cutAll(t *testing.T, content []byte) (m member, joined []byte) {
 	defer file.Close()
 	_, _ = file.Write(content)
 	joined = make([]byte, len(content))
-	err = cut(file, int64(len(content)), func(data []byte, runs []run) error {
-		if m.chunks = append(m.chunks, &chunk{id: sha256.Sum256(data), bytes: int64(len(data)), runs: runs}); len(data) > mostChunk {
+	err = cut(file, int64(len(content)), func(data []byte, runs []Run) error {
+		if m.Chunks = append(m.Chunks, &Chunk{ID: sha256.Sum256(data), Bytes: int64(len(data)), Runs: runs}); len(data) > mostChunk {
 			t.Errorf("a chunk has %d bytes", len(data))
 		}
 		for _, r := range runs {
@@ -49,8 +49,8 @@ func TestChunksMakeUpTheFile(outer *testing.T) {
 			content = append(append(content, noise[:max(length, 0)]...), make([]byte, max(-length, 0))...)
 		}
 		m, joined := cutAll(outer, content)
-		decoded, err := decodeContents(contents{m}.encode())
-		if !bytes.Equal(joined, content) || err != nil || !reflect.DeepEqual(decoded, contents{m}) {
+		decoded, err := Decode(Contents{m}.Encode())
+		if !bytes.Equal(joined, content) || err != nil || !reflect.DeepEqual(decoded, Contents{m}) {
 			t.Fatal(err)
 		}
 	})
@@ -60,17 +60,17 @@ func TestShiftedDataIsStoredOnce(t *testing.T) {
 	data := random(8 << 20)
 	first, _ := cutAll(t, data)
 	shifted, _ := cutAll(t, append(bytes.Repeat([]byte{1}, 3*page), data...))
-	if both := (contents{first, shifted}).storedBytes(); both > 9<<20 {
+	if both := (Contents{first, shifted}).StoredBytes(); both > 9<<20 {
 		t.Fatalf("both take %d bytes", both)
 	}
 }
 
 func FuzzContents(f *testing.F) {
-	f.Add(contents{{"layer-0", []*chunk{{bytes: 9, runs: []run{{4096, 1}}}}}, {"state", nil}}.encode())
+	f.Add(Contents{{"layer-0", []*Chunk{{Bytes: 9, Runs: []Run{{4096, 1}}}}}, {"state", nil}}.Encode())
 	f.Add([]byte{})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if first, err := decodeContents(data); err == nil {
-			if second, err := decodeContents(first.encode()); err != nil || !reflect.DeepEqual(first, second) {
+		if first, err := Decode(data); err == nil {
+			if second, err := Decode(first.Encode()); err != nil || !reflect.DeepEqual(first, second) {
 				t.Fatal(err)
 			}
 		}

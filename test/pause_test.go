@@ -229,10 +229,10 @@ func TestPauseThatDoesNotFitHarmsNobody(t *testing.T) {
 }
 
 func TestMemoryPressurePausesAPersistentSandbox(t *testing.T) {
-	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = 400 })
+	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = byBackEnd(400, 700) })
 	b, small := s.box(ramet.CreateOptions{Persistent: true}), s.box(usual)
 	b.run("echo kept >file")
-	b.start(ramet.Command{Line: `python3 -c 'import time; x = b"x" * (420 << 20); time.sleep(1000)'`})
+	b.start(ramet.Command{Line: `python3 -c 'import time; x = b"x" * (` + itoa(byBackEnd(420, 800)) + ` << 20); time.sleep(1000)'`})
 	eventually(t, "it is paused", func() bool { return b.describe().State == ramet.Paused })
 	contains(t, b.describe().Notice, "short of memory")
 	equal(t, small.run("echo fine"), "fine")

@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"ramet/internal/fence"
 	"ramet/internal/gateway"
 	"ramet/internal/image"
 	"ramet/internal/layer"
@@ -81,6 +82,7 @@ func showBuild(step string) { fmt.Println("building a template:", step) }
 func TestMain(m *testing.M) {
 	gateway.RunIfAsked()
 	layer.RunIfAsked()
+	fence.RunIfAsked()
 	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
 		slowdown = time.Duration(factor)
 		patience *= slowdown

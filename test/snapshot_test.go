@@ -127,14 +127,16 @@ func TestExportBringsItsImage(t *testing.T) {
 func TestStorageQuotaCountsSharedLayersOnce(t *testing.T) {
 	b := startServer(t, func(o *server.Options) { o.Limits.ProjectStorageMiB = 100 }).box(usual)
 	b.run("head -c 60M /dev/urandom >one")
+	// A microVM's memory has its kernel, and the files once more.
+	snapshot, pause := ramet.SnapshotOptions{FilesOnly: onMicroVM}, ramet.PauseOptions{FilesOnly: onMicroVM}
 	for range 3 {
-		b.snapshot("")
+		must(t, errorOf(b.sandbox.Snapshot(bounded(t), snapshot)))
 	}
 	b.run("head -c 60M /dev/urandom >two")
-	refused(t, errorOf(b.sandbox.Snapshot(bounded(t), ramet.SnapshotOptions{})), ramet.NoSpace, "100 MiB")
-	refused(t, errorOf(b.sandbox.Pause(bounded(t), ramet.PauseOptions{})), ramet.NoSpace, "runs on")
-	b.run("rm two")
-	b.pause()
+	refused(t, errorOf(b.sandbox.Snapshot(bounded(t), snapshot)), ramet.NoSpace, "100 MiB")
+	refused(t, errorOf(b.sandbox.Pause(bounded(t), pause)), ramet.NoSpace, "runs on")
+	b.run("rm two; sync")
+	must(t, errorOf(b.sandbox.Pause(bounded(t), pause)))
 }
 
 func (s *testServer) export(id string) []byte {

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"ramet/internal/cli"
+	"ramet/internal/fence"
 	"ramet/internal/gateway"
 	"ramet/internal/layer"
 )
@@ -12,5 +13,6 @@ import (
 func main() {
 	gateway.RunIfAsked()
 	layer.RunIfAsked()
+	fence.RunIfAsked()
 	os.Exit(cli.Main(os.Args[1:]))
 }

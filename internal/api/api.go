@@ -17,6 +17,7 @@ import (
 	"ramet/internal/coldstore"
 	"ramet/internal/events"
 	"ramet/internal/fault"
+	"ramet/internal/fleet"
 	"ramet/internal/keys"
 	"ramet/internal/library"
 	"ramet/internal/metrics"
@@ -31,16 +32,18 @@ import (
 
 // Services are what the protocols translate to.
 type Services struct {
-	Sandboxes    *sandbox.Manager
-	Network      *network.Service
-	Images       *library.Library
-	Templates    *template.Catalog
-	Keys         *keys.Ring
-	Vault        *secrets.Vault
-	Quotas       *quota.Ledger
-	Volumes      *volume.Service
-	Artifacts    *artifact.Service
-	Archive      *coldstore.Archive
+	Sandboxes *sandbox.Manager
+	Network   *network.Service
+	Images    *library.Library
+	Templates *template.Catalog
+	Keys      *keys.Ring
+	Vault     *secrets.Vault
+	Quotas    *quota.Ledger
+	Volumes   *volume.Service
+	Artifacts *artifact.Service
+	Archive   *coldstore.Archive
+	// Fleet is nil on one machine.
+	Fleet        *fleet.Node
 	Backups      *backup.Source
 	Events       *events.Service
 	Audit        *audit.Log

@@ -51,7 +51,14 @@ type Store interface {
 	// Artifact returns a zero record if there is none.
 	Artifact(ctx context.Context, id string) (Record, error)
 	Artifacts(ctx context.Context, query Query) ([]Record, error)
+	ArtifactTotals(ctx context.Context, project string) (count, bytes int64, err error)
 	ExpiredArtifacts(ctx context.Context, now time.Time) ([]Record, error)
+}
+
+// Remote has a fleet's artifacts. It removes each once no record names that.
+type Remote interface {
+	Put(ctx context.Context, project, id string, file *os.File, needs ...string) error
+	Open(ctx context.Context, id string) (io.ReadSeeker, error)
 }
 
 // Limits on artifacts.
@@ -64,8 +71,10 @@ const (
 
 // Config is what a Service is made from.
 type Config struct {
-	Dir    string
-	Store  Store
+	Dir   string
+	Store Store
+	// Remote is nil on one machine.
+	Remote Remote
 	Quotas *quota.Ledger
 	// LinkKey signs links.
 	LinkKey  []byte
@@ -76,21 +85,24 @@ type Config struct {
 type Service struct {
 	config Config
 	mu     sync.Mutex
-	// used includes those that are being saved.
-	used map[string]int64
+	// saving has each project's bytes that no record has yet.
+	saving map[string]int64
 }
 
 // Open also removes the files that no record names.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	s := &Service{config: config, used: make(map[string]int64)}
-	records, err := config.Store.Artifacts(ctx, Query{})
+	s := &Service{config: config, saving: make(map[string]int64)}
+	var records []Record
+	var err error
+	if config.Remote == nil {
+		records, err = config.Store.Artifacts(ctx, Query{})
+	}
 	if err := errors.Join(err, os.MkdirAll(config.Dir, 0o700)); err != nil {
 		return nil, err
 	}
 	known := make(map[string]bool)
 	for _, r := range records {
 		known[r.ID] = true
-		s.used[r.Project] += leastCharge + r.Bytes
 	}
 	entries, err := os.ReadDir(config.Dir)
 	for _, entry := range entries {
@@ -104,15 +116,15 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 func (s *Service) path(id string) string { return filepath.Join(s.config.Dir, id) }
 
 // take counts more bytes, if there is room, or with a negative number fewer.
-func (s *Service) take(project string, bytes int64) error {
+func (s *Service) take(project string, stored, bytes int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if most, _ := s.config.Quotas.Get(project); bytes > 0 && most.ArtifactMiB > 0 && s.used[project]+bytes > int64(most.ArtifactMiB)<<20 {
+	if most, _ := s.config.Quotas.Get(project); bytes > 0 && most.ArtifactMiB > 0 && stored+s.saving[project]+bytes > int64(most.ArtifactMiB)<<20 {
 		return fault.New(fault.LimitReached, "this would pass the project's quota of %d MiB of artifacts", most.ArtifactMiB)
 	} else if bytes > 0 && bytes > s.config.DiskLeft() {
 		return errDiskFull
 	}
-	s.used[project] += bytes
+	s.saving[project] += bytes
 	return nil
 }
 
@@ -127,13 +139,19 @@ func (s *Service) Save(ctx context.Context, r Record, data io.Reader) (_ Record,
 	if r.Name == "" || r.Name == "." || r.Name == ".." || len(r.Name) > 255 || !utf8.ValidString(r.Name) ||
 		strings.ContainsFunc(r.Name, func(c rune) bool { return c == '/' || c == '\\' || unicode.IsControl(c) }) {
 		return r, fault.Field("name", "must be a file's name of up to 255 bytes, without slashes or control characters")
-	} else if err := s.take(r.Project, leastCharge); err != nil {
+	}
+	count, stored, err := s.config.Store.ArtifactTotals(ctx, r.Project)
+	if stored += count * leastCharge; err != nil {
+		return r, err
+	} else if err := s.take(r.Project, stored, leastCharge); err != nil {
 		return r, err
 	}
+	defer func() { _ = s.take(r.Project, 0, -leastCharge-r.Bytes) }() // Less always fits.
 	r.ID = "ar" + strings.ToLower(rand.Text()[:22])
-	if err = s.write(&r, data); err != nil {
+	if err = s.write(ctx, &r, stored, data); err != nil || s.config.Remote != nil {
 		err = errors.Join(err, s.free(r))
-	} else {
+	}
+	if err == nil {
 		r.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
 		if err = s.config.Store.InsertArtifact(context.WithoutCancel(ctx), r); fault.Is(err, fault.NoSpace) { // After another error, the next start judges it.
 			err = errors.Join(err, s.free(r))
@@ -145,7 +163,7 @@ func (s *Service) Save(ctx context.Context, r Record, data io.Reader) (_ Record,
 	return r, err
 }
 
-func (s *Service) write(r *Record, data io.Reader) error {
+func (s *Service) write(ctx context.Context, r *Record, stored int64, data io.Reader) error {
 	file, err := os.OpenFile(s.path(r.ID), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -154,20 +172,21 @@ func (s *Service) write(r *Record, data io.Reader) error {
 	_, err = io.Copy(io.MultiWriter(writerFunc(func(p []byte) (int, error) {
 		if r.Bytes+int64(len(p)) > MaxBytes {
 			return 0, fault.New(fault.TooLarge, "an artifact has at most %d GiB", MaxBytes>>30)
-		} else if err := s.take(r.Project, int64(len(p))); err != nil {
+		} else if err := s.take(r.Project, stored, int64(len(p))); err != nil {
 			return 0, err
 		}
 		r.Bytes += int64(len(p))
 		return len(p), nil
 	}), hash, file), data)
-	if r.SHA256 = hex.EncodeToString(hash.Sum(nil)); err == nil {
+	if r.SHA256 = hex.EncodeToString(hash.Sum(nil)); err == nil && s.config.Remote != nil {
+		err = s.config.Remote.Put(ctx, r.Project, r.ID, file)
+	} else if err == nil {
 		err = errors.Join(file.Sync(), hostfile.Sync(s.config.Dir))
 	}
 	return errors.Join(err, file.Close())
 }
 
 func (s *Service) free(r Record) error {
-	_ = s.take(r.Project, -leastCharge-r.Bytes) // Less always fits.
 	if err := os.Remove(s.path(r.ID)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -199,7 +218,14 @@ func (s *Service) List(ctx context.Context, query Query) ([]Record, error) {
 }
 
 // Content opens an artifact's.
-func (s *Service) Content(r Record) (*os.File, error) {
+func (s *Service) Content(ctx context.Context, r Record) (io.ReadSeekCloser, error) {
+	if s.config.Remote != nil {
+		remote, err := s.config.Remote.Open(ctx, r.ID)
+		return struct {
+			io.ReadSeeker
+			io.Closer
+		}{remote, io.NopCloser(nil)}, err
+	}
 	file, err := os.Open(s.path(r.ID))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, notFound(r.ID)

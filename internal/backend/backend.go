@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"ramet/internal/backend/protocol"
 	"ramet/internal/cgroup"
@@ -194,7 +195,18 @@ func (m *machine) failed(op protocol.SentryOp, err error) error {
 
 // Restore implements sandbox.Backend.
 func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbox.Snapshot) (sandbox.Machine, error) {
-	m, err := b.restore(ctx, start, saved.(*snapshot))
+	from := saved.(*snapshot)
+	if from.state == nil && from.shape.Isolation == sandbox.MicroVM && b.accel() == protocol.TCG {
+		// An emulated boot stalls once in some hundreds. It has changed nothing yet, so it can be begun again.
+		first, cancel := context.WithTimeout(ctx, 45*time.Second)
+		defer cancel()
+		if m, err := b.restore(first, start, from); err == nil {
+			return m, nil
+		} else if first.Err() == nil || ctx.Err() != nil {
+			return nil, err
+		}
+	}
+	m, err := b.restore(ctx, start, from)
 	if err != nil {
 		return nil, err
 	}

@@ -50,3 +50,10 @@ func (l *lasting[T]) get(ctx context.Context, b *Backend, produce func(context.C
 		return none, context.Cause(ctx)
 	}
 }
+
+// isRefused reports whether a caller would get a refusal at once.
+func (l *lasting[T]) isRefused() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Now().Before(l.retryAt)
+}

@@ -118,6 +118,7 @@ func (m *machine) Kill() {
 	if m.files != nil {
 		_ = unix.PidfdSendSignal(m.files[protocol.HeldProcess], unix.SIGKILL, nil, 0) // It may have ended.
 	}
+	m.group.KillFrozen()
 }
 
 func (m *machine) Destroy() (sandbox.Death, error) {
@@ -193,7 +194,7 @@ func (remains) DiskInUse() sandbox.Holdings { return nil }
 
 func (r remains) CPUTime() time.Duration { return r.group.CPUTime() }
 
-func (remains) Kill() {}
+func (r remains) Kill() { r.group.KillFrozen() }
 
 func (r remains) Destroy() (sandbox.Death, error) {
 	return sandbox.Death{OutOfMemory: r.group.OOMKilled()}, r.group.Destroy()

@@ -61,14 +61,24 @@ func noMicroVMs(format string, values ...any) error {
 	return fault.Field("isolation", "this server cannot run microVMs: "+format, values...)
 }
 
-func (b *Backend) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
-	const remedy = "; emulation, which is no security boundary, takes --microvm-accel=tcg"
-	accel := cmp.Or(b.vms.Accel, protocol.KVM)
+const emulationRemedy = "; emulation, which is no security boundary, takes --microvm-accel=tcg"
+
+func (b *Backend) accel() string { return cmp.Or(b.vms.Accel, protocol.KVM) }
+
+func (b *Backend) checkMicroVMs() error {
 	var device unix.Stat_t
 	if runtime.GOARCH != "amd64" {
-		return nil, noMicroVMs("they need an x86-64 host")
-	} else if accel == protocol.KVM && (unix.Stat("/dev/kvm", &device) != nil || device.Rdev != unix.Mkdev(10, 232)) {
-		return nil, noMicroVMs("its host has no /dev/kvm" + remedy)
+		return noMicroVMs("they need an x86-64 host")
+	} else if b.accel() == protocol.KVM && (unix.Stat("/dev/kvm", &device) != nil || device.Rdev != unix.Mkdev(10, 232)) {
+		return noMicroVMs("its host has no /dev/kvm" + emulationRemedy)
+	}
+	return nil
+}
+
+func (b *Backend) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
+	accel := b.accel()
+	if err := b.checkMicroVMs(); err != nil {
+		return nil, err
 	}
 	kit, err := b.vms.Kit(ctx)
 	if err != nil {
@@ -83,7 +93,7 @@ func (b *Backend) prepareMicroVMs(ctx context.Context) (*launcherClient, error) 
 		probing, cancel := context.WithTimeoutCause(ctx, b.vms.ProbeTimeout, fmt.Errorf("it did not come up in %v", b.vms.ProbeTimeout))
 		defer cancel()
 		if err := b.probe(probing, launcher); err != nil {
-			return nil, cmp.Or(ctx.Err(), noMicroVMs("a trial under KVM failed (%.300v)"+remedy, err))
+			return nil, cmp.Or(ctx.Err(), noMicroVMs("a trial under KVM failed (%.300v)"+emulationRemedy, err))
 		}
 	}
 	return launcher, nil

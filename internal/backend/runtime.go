@@ -41,13 +41,20 @@ func RuntimeID() (string, error) {
 	return strings.TrimSpace(string(id)), nil
 }
 
-// unpackRuntime has fill make a runtime's directory, unless that is there.
+// unpackRuntime makes a runtime of this build's. fill adds what is special to its kind.
 func unpackRuntime(dir string, fill func(dir string) error) error {
+	return makeRuntime(dir, func(partial string) error {
+		return errors.Join(unpack(partial, launcherFile, agentFile), fill(partial))
+	})
+}
+
+// makeRuntime has fill make a runtime's directory, unless that is there.
+func makeRuntime(dir string, fill func(dir string) error) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	partial := dir + ".partial"
-	err := errors.Join(os.RemoveAll(partial), os.MkdirAll(filepath.Join(partial, jailDir), 0o755), unpack(partial, launcherFile, agentFile), fill(partial))
+	err := errors.Join(os.RemoveAll(partial), os.MkdirAll(filepath.Join(partial, jailDir), 0o755), fill(partial))
 	if err == nil { // Snapshots will depend on it after a power cut.
 		err = filepath.WalkDir(partial, func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() {

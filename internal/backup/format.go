@@ -66,6 +66,23 @@ func NewWriter(to io.Writer) (*Writer, error) {
 	return w, w.out.WriteHeader(&tar.Header{Name: firstMark})
 }
 
+// PackVolumes writes a backup that has only some volumes, by their ids.
+func PackVolumes(to io.Writer, dirs map[string]string) error {
+	w, err := NewWriter(to)
+	if err == nil {
+		err = w.out.WriteHeader(&tar.Header{Name: "volumes", Typeflag: tar.TypeDir, Mode: 0o700})
+	}
+	for id, dir := range dirs {
+		if err == nil {
+			err = w.AddTree(dir, "volumes/"+id)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return w.Close()
+}
+
 // Close says that the backup is whole.
 func (w *Writer) Close() error {
 	if err := errors.Join(w.out.WriteHeader(&tar.Header{Name: lastMark}), w.out.Close()); err != nil {

@@ -132,7 +132,10 @@ func (g Group) OOMKilled() bool {
 }
 
 // Destroy kills what is in the group, and removes it.
-func (g Group) Destroy() error { return destroy(g.Dirs()) }
+func (g Group) Destroy() error {
+	g.KillFrozen()
+	return destroy(append(g.Dirs(), g.freezerDir()...))
+}
 
 func destroy(dirs []string) error {
 	deadline := time.Now().Add(time.Minute)

@@ -18,6 +18,8 @@ import (
 type Mounts struct {
 	V2                            bool
 	Memory, CPU, CPUAccount, PIDs string
+	// Freezer is v1's, if there is one. A group is put into it only once it is frozen.
+	Freezer string
 	// Tracking are the other hierarchies by which systemd may find a service's processes.
 	Tracking []string
 }
@@ -36,7 +38,7 @@ func FindMounts() (Mounts, error) {
 
 func parseMounts(table string, controllersOf func(dir string) string) (Mounts, error) {
 	var m Mounts
-	v1 := map[string]*string{"memory": &m.Memory, "cpu": &m.CPU, "cpuacct": &m.CPUAccount, "pids": &m.PIDs}
+	v1 := map[string]*string{"memory": &m.Memory, "cpu": &m.CPU, "cpuacct": &m.CPUAccount, "pids": &m.PIDs, "freezer": &m.Freezer}
 	for line := range strings.Lines(table) {
 		fields := strings.Fields(line)
 		if len(fields) < 4 || !strings.HasPrefix(fields[1], "/sys/fs/cgroup") {

@@ -123,5 +123,6 @@ func (t *Tree) RemoveIfEmpty() error {
 	if len(t.IDs()) > 0 {
 		return nil
 	}
-	return destroy(slices.Concat(t.everywhere("launcher"), t.root.child(Gateway).Dirs(), t.root.child(Unpackers).Dirs(), t.Sandboxes.Dirs(), t.everywhere("")))
+	return destroy(slices.Concat(t.everywhere("launcher"), t.root.child(Gateway).Dirs(), t.root.child(Unpackers).Dirs(), t.Sandboxes.Dirs(), t.everywhere(""),
+		t.Sandboxes.freezerDir(), t.root.freezerDir()))
 }

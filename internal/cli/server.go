@@ -26,61 +26,67 @@ import (
 )
 
 func (a *app) serveCommand() *cobra.Command {
-	var options server.Options
-	var configFile, logLevel string
-	var localKey bool
-	limits, flags := &options.Limits, pflag.NewFlagSet("", pflag.ContinueOnError)
-	command := &cobra.Command{
-		Use: "serve", Short: "Run the server", Args: arguments(0, 0),
+	return a.withServerFlags(&cobra.Command{
+		Use: "serve", Short: "Run the server",
 		Long: "Run the server, as root. Its sandboxes run on when it stops, and the next start takes them over.\n\n" +
 			"RAMET_API_KEY is the admin key. Without it, the first start makes one in the data directory.\n" +
 			"RAMET_SECRETS_KEY encrypts the secrets, and RAMET_ARCHIVE_KEY the archive. Both are made in the same way.\n" +
 			"RAMET_METRICS_KEY opens /metrics, and nothing else.\n\n" +
+			"With --database and --bucket it is a node of a fleet. All nodes need the same RAMET_API_KEY and RAMET_SECRETS_KEY.\n\n" +
 			"A flag such as --memory-mib can also be given as RAMET_MEMORY_MIB, or as memory-mib in the --config file.\n\n" + ruleHelp,
-		RunE: action(func(ctx context.Context, _ []string) error {
-			if err := config.Apply(flags, os.Getenv, cmp.Or(configFile, os.Getenv("RAMET_CONFIG"))); err != nil {
-				return err
+	}, server.Run)
+}
+
+// withServerFlags has a command run something with the server's settings.
+func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, server.Options) error) *cobra.Command {
+	var options server.Options
+	var configFile, logLevel string
+	var localKey bool
+	limits, flags := &options.Limits, pflag.NewFlagSet("", pflag.ContinueOnError)
+	command.Args = arguments(0, 0)
+	command.RunE = action(func(ctx context.Context, _ []string) error {
+		if err := config.Apply(flags, os.Getenv, cmp.Or(configFile, os.Getenv("RAMET_CONFIG"))); err != nil {
+			return err
+		}
+		for flag, value := range map[string]float64{
+			"project-storage-mib": float64(limits.ProjectStorageMiB), "pool-memory-mib": float64(options.PoolMemoryMiB),
+			"image-mib": float64(options.Images.BudgetMiB), "max-image-mib": float64(options.Images.MaxImageMiB),
+			"pool": float64(options.PoolSize), "memory-mib": float64(limits.MemoryMiB), "max-sandboxes": float64(limits.MaxSandboxes),
+			"cpu-overcommit": limits.CPUOvercommit, "memory-overcommit": limits.MemoryOvercommit, "queue-timeout": limits.QueueTimeout.Seconds(),
+		} {
+			if !(value >= 0 && value <= 1<<24) {
+				return fmt.Errorf("--%s must be from 0 to %d", flag, 1<<24)
 			}
-			for flag, value := range map[string]float64{
-				"project-storage-mib": float64(limits.ProjectStorageMiB), "pool-memory-mib": float64(options.PoolMemoryMiB),
-				"image-mib": float64(options.Images.BudgetMiB), "max-image-mib": float64(options.Images.MaxImageMiB),
-				"pool": float64(options.PoolSize), "memory-mib": float64(limits.MemoryMiB), "max-sandboxes": float64(limits.MaxSandboxes),
-				"cpu-overcommit": limits.CPUOvercommit, "memory-overcommit": limits.MemoryOvercommit, "queue-timeout": limits.QueueTimeout.Seconds(),
-			} {
-				if !(value >= 0 && value <= 1<<24) {
-					return fmt.Errorf("--%s must be from 0 to %d", flag, 1<<24)
-				}
-			}
-			if limits.MaxDiskMiB < sandbox.MinDiskMiB || limits.MaxDiskMiB > sandbox.MaxDiskMiB {
-				return fmt.Errorf("--max-disk-mib must be from %d to %d", sandbox.MinDiskMiB, sandbox.MaxDiskMiB)
-			}
-			if sandbox.CheckIsolation("", limits.Isolation) != nil {
-				return errors.New("--isolation must be gvisor or microvm")
-			} else if options.MicroVMAccel != protocol.KVM && options.MicroVMAccel != protocol.TCG {
-				return errors.New("--microvm-accel must be kvm or tcg")
-			}
-			if options.SilenceLimit < time.Second {
-				return errors.New("--silence-limit must be at least 1s")
-			}
-			options.AdminKey = strings.TrimSpace(os.Getenv("RAMET_API_KEY"))
-			if localKey && options.AdminKey == "" {
-				options.Starter = sudoer()
-			}
-			options.SecretsKey = strings.TrimSpace(os.Getenv("RAMET_SECRETS_KEY"))
-			if err := completeOperations(&options); err != nil {
-				return err
-			}
-			var level slog.Level
-			if level.UnmarshalText([]byte(logLevel)) != nil {
-				return errors.New("--log-level must be debug, info, warn or error")
-			}
-			slog.SetLogLoggerLevel(level)
-			if options.Log = slog.Default(); a.json {
-				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-			}
-			return server.Run(ctx, options)
-		}),
-	}
+		}
+		if limits.MaxDiskMiB < sandbox.MinDiskMiB || limits.MaxDiskMiB > sandbox.MaxDiskMiB {
+			return fmt.Errorf("--max-disk-mib must be from %d to %d", sandbox.MinDiskMiB, sandbox.MaxDiskMiB)
+		}
+		if sandbox.CheckIsolation("", limits.Isolation) != nil {
+			return errors.New("--isolation must be gvisor or microvm")
+		} else if options.MicroVMAccel != protocol.KVM && options.MicroVMAccel != protocol.TCG {
+			return errors.New("--microvm-accel must be kvm or tcg")
+		}
+		if options.SilenceLimit < time.Second {
+			return errors.New("--silence-limit must be at least 1s")
+		}
+		options.AdminKey = strings.TrimSpace(os.Getenv("RAMET_API_KEY"))
+		if localKey && options.AdminKey == "" {
+			options.Starter = sudoer()
+		}
+		options.SecretsKey = strings.TrimSpace(os.Getenv("RAMET_SECRETS_KEY"))
+		if err := cmp.Or(completeOperations(&options), checkFleet(&options, command.Name() == "import")); err != nil {
+			return err
+		}
+		var level slog.Level
+		if level.UnmarshalText([]byte(logLevel)) != nil {
+			return errors.New("--log-level must be debug, info, warn or error")
+		}
+		slog.SetLogLoggerLevel(level)
+		if options.Log = slog.Default(); a.json {
+			options.Log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+		}
+		return run(ctx, options)
+	})
 	flags.BoolVar(&a.json, "json", false, "log as JSON")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, which logs each request, info, warn or error")
 	flags.StringVar(&options.DataDir, "data", server.DefaultDataDir, "the data directory")
@@ -104,6 +110,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringArrayVar(&options.Images.Mirrors, "registry-mirror", nil, "a mirror of Docker Hub, or `REGISTRY=MIRROR`")
 	serverNetworkFlags(flags, &options)
 	operationsFlags(flags, &options)
+	fleetFlags(flags, &options)
 	command.Flags().AddFlagSet(flags)
 	command.Flags().StringVar(&configFile, "config", "", "a TOML `file` of settings (default $RAMET_CONFIG)")
 	return command

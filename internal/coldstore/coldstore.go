@@ -139,6 +139,9 @@ func (a *Archive) whileHere(name string, use func() error) error {
 	return use()
 }
 
+// Fetch takes a snapshot out of the archive, if it is there.
+func (a *Archive) Fetch(name string) error { return a.whileHere(name, func() error { return nil }) }
+
 // Load implements sandbox.Backend.
 func (a *Archive) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, err error) {
 	err = a.whileHere(name, func() (err error) {
@@ -151,7 +154,7 @@ func (a *Archive) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, er
 // Manifest implements sandbox.Backend.
 func (a *Archive) Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error) {
 	// A microVM's takes a helper, so this holds no lock. What has just been used is not due again at once.
-	if err := a.whileHere(name, func() error { return nil }); err != nil {
+	if err := a.Fetch(name); err != nil {
 		return nil, err
 	}
 	return a.Backend.Manifest(ctx, name)

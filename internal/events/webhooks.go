@@ -55,18 +55,32 @@ type Service struct {
 	senders map[string]context.CancelFunc
 }
 
-// Open goes on with the deliveries that an earlier server has left. Streams and deliveries end with ctx.
-func Open(ctx context.Context, config Config) (*Service, error) {
-	webhooks, err := config.Store.Webhooks(ctx, "")
-	if err != nil {
-		return nil, err
-	}
+// New returns one whose streams and deliveries end with ctx.
+func New(ctx context.Context, config Config) *Service {
 	s := &Service{config: config, senders: make(map[string]context.CancelFunc)}
 	s.ctx, s.cancel = context.WithCancel(ctx)
+	return s
+}
+
+// Deliver goes on with what an earlier server has left. In a fleet, one node delivers all.
+func (s *Service) Deliver(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	webhooks, err := s.config.Store.Webhooks(ctx, "")
 	for _, webhook := range webhooks {
 		s.startLocked(webhook)
 	}
-	return s, nil
+	return err
+}
+
+// StopDelivering leaves that to another node.
+func (s *Service) StopDelivering() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stop := range s.senders {
+		stop()
+	}
+	clear(s.senders)
 }
 
 // Close cuts off the deliveries in progress, which the next server repeats.

@@ -70,15 +70,23 @@ type Ring struct {
 
 // Open loads the stored keys. The server's own secret is an admin key too, and is not stored.
 func Open(ctx context.Context, store Store, ownSecret string) (*Ring, error) {
-	stored, err := store.Keys(ctx)
+	r := &Ring{store: store, ownHash: hash(ownSecret)}
+	return r, r.Reload(ctx)
+}
+
+// Reload takes up what other nodes have changed.
+func (r *Ring) Reload(ctx context.Context) error {
+	stored, err := r.store.Keys(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r := &Ring{store: store, ownHash: hash(ownSecret), byHash: make(map[string]Key)}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byHash = make(map[string]Key)
 	for _, key := range stored {
 		r.byHash[key.Hash] = key
 	}
-	return r, nil
+	return nil
 }
 
 // NewSecret returns 160 random bits, in the form that E2B's clients insist on.

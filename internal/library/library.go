@@ -37,8 +37,10 @@ type Options struct {
 // Config is what a Library is made from.
 type Config struct {
 	Options
-	Dir       string
-	Store     Store
+	Dir   string
+	Store Store
+	// Remote is nil on one machine.
+	Remote    Remote
 	Unpackers jail.Place
 	Transport func(project string, trustedHosts ...string) *http.Transport
 	// Needed returns the images that must stay. If it is not sure, all do.

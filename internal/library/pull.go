@@ -75,6 +75,8 @@ func (d *Desk) Get(ctx context.Context, reference string, access sandbox.Access,
 	record, found, err := d.record(ctx, d.project, reference)
 	if refresh {
 		record, found = Record{}, false
+	} else if found {
+		_, err = d.Bring(ctx, record.Image)
 	}
 	// Under a tight budget, another pull may evict it before it is pinned.
 	for tries := 0; err == nil && (!found || !d.Use(record.Image)); tries++ {
@@ -145,6 +147,9 @@ func (d *Desk) pull(ctx context.Context, reference, digest string, access sandbo
 		return record, err
 	}
 	record.Bytes = d.BytesOf(layers)
+	if err := d.Share(ctx, d.project, record.Image); err != nil {
+		return record, err
+	}
 	return record, d.config.Store.PutImage(ctx, record)
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	protocol "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -19,6 +20,12 @@ const sessionHeader = "Mcp-Session-Id"
 // Takes reports whether a request is for the MCP server.
 func Takes(r *http.Request) bool { return r.URL.Path == "/mcp" || r.URL.Path == "/mcp/" }
 
+// NodeOf returns the one that has a request's session, if any.
+func NodeOf(r *http.Request) string {
+	_, node, _ := strings.Cut(r.Header.Get(sessionHeader), ".")
+	return node
+}
+
 // Handler serves streamable HTTP. It keeps sessions, since only one of those can have a default sandbox.
 type Handler struct {
 	http.Handler
@@ -32,6 +39,9 @@ type sessionKey struct{}
 // NewHandler returns one whose tools call the native API. It must be closed.
 func NewHandler(services api.Services, native http.Handler) *Handler {
 	h := &Handler{services: services, sessions: newSessions(native, services.Log)}
+	if services.Fleet != nil {
+		h.sessions.node = services.Fleet.Name()
+	}
 	h.transport = protocol.NewStreamableHTTPHandler(func(r *http.Request) *protocol.Server {
 		return r.Context().Value(sessionKey{}).(*session).server
 	}, &protocol.StreamableHTTPOptions{

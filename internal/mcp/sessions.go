@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -37,6 +38,8 @@ func (s *session) isConnected() bool { return len(slices.Collect(s.server.Sessio
 
 // sessions are all of a server's.
 type sessions struct {
+	// node ends each id in a fleet.
+	node   string
 	native http.Handler
 	log    *slog.Logger
 	life   context.Context
@@ -55,7 +58,7 @@ func newSessions(native http.Handler, log *slog.Logger) *sessions {
 
 // begin returns a new session, which the call must leave.
 func (all *sessions) begin(c *api.Call, options Options) (*session, error) {
-	s := &session{id: rand.Text(), project: c.Project, key: api.Bearer(c.Request), route: &inProcess{api: all.native, log: all.log}, requests: 1}
+	s := &session{id: strings.TrimSuffix(rand.Text()+"."+all.node, "."), project: c.Project, key: api.Bearer(c.Request), route: &inProcess{api: all.native, log: all.log}, requests: 1}
 	s.route.address.Store(new(c.Request.RemoteAddr))
 	client := ramet.NewClient(ramet.Config{URL: "http://ramet.invalid", APIKey: s.key, HTTPClient: &http.Client{Transport: s.route}})
 	s.workspace = newWorkspace(all.life, client, options)

@@ -3,6 +3,7 @@ package network
 import (
 	"cmp"
 	"context"
+	"reflect"
 
 	"ramet/internal/gateway/control"
 	"ramet/internal/sandbox"
@@ -31,13 +32,26 @@ func (s *Service) SetCeiling(ctx context.Context, project string, ceiling Ceilin
 	if err := cmp.Or(err, ceiling.Check("")); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	if err = s.config.Store.PutCeiling(context.WithoutCancel(ctx), project, ceiling); err == nil {
-		s.ceilings[project] = ceiling
+	if err := s.config.Store.PutCeiling(context.WithoutCancel(ctx), project, ceiling); err != nil {
+		return err
 	}
+	return s.ReloadCeilings(context.WithoutCancel(ctx))
+}
+
+// ReloadCeilings puts the stored ones in force.
+func (s *Service) ReloadCeilings(ctx context.Context) error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	ceilings, err := s.config.Store.Ceilings(ctx)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	old := s.ceilings
+	s.ceilings = ceilings
 	s.mu.Unlock()
-	s.refresh(func(p *plugged) bool { return p.record.Project == project })
-	return err
+	s.refresh(func(p *plugged) bool { return !reflect.DeepEqual(old[p.record.Project], ceilings[p.record.Project]) })
+	return nil
 }
 
 // IsPublic reports whether anyone may use a port URL.

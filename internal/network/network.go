@@ -54,6 +54,7 @@ type Service struct {
 	ports traffic.Ledger
 	// collecting keeps a reader from passing entries that are on their way to the store.
 	collecting sync.Mutex
+	reloading  sync.Mutex
 
 	// mu also orders what the gateway is told.
 	mu       sync.Mutex
@@ -239,6 +240,12 @@ func (s *Service) DeleteSecret(ctx context.Context, project, name string) error 
 // Secrets describes a project's.
 func (s *Service) Secrets(ctx context.Context, project string) ([]secrets.Secret, error) {
 	return s.config.Vault.List(ctx, project)
+}
+
+// ReloadSecrets takes up what other nodes have changed.
+func (s *Service) ReloadSecrets(context.Context) error {
+	s.refresh(func(p *plugged) bool { return p.record.Network.HasSecrets() })
+	return nil
 }
 
 func (s *Service) refreshSecret(project, name string) {

@@ -3,7 +3,9 @@ package quota
 
 import (
 	"context"
+	"fmt"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -17,7 +19,8 @@ type Use struct {
 	MemoryMiB int `json:"memory_mib,omitempty"`
 }
 
-func (u Use) plus(other Use, sign int) Use {
+// Plus adds another, or with a sign of -1 takes it away.
+func (u Use) Plus(other Use, sign int) Use {
 	return Use{u.Sandboxes + sign*other.Sandboxes, u.CPUs + sign*other.CPUs, u.MemoryMiB + sign*other.MemoryMiB}
 }
 
@@ -36,6 +39,8 @@ type Quota struct {
 type Store interface {
 	PutQuota(ctx context.Context, project string, quota Quota) error
 	Quotas(ctx context.Context) (map[string]Quota, error)
+	// Running adds up a project's sandboxes on all nodes.
+	Running(ctx context.Context, project string) (Use, error)
 }
 
 // Ledger knows each project's quota and use.
@@ -47,6 +52,9 @@ type Ledger struct {
 	quotas  map[string]Quota
 	used    map[string]Use
 	buckets map[bucket]*rate.Limiter
+	// allowed counts the requests since countedAt.
+	allowed   map[bucket]int
+	countedAt time.Time
 }
 
 type bucket struct {
@@ -57,10 +65,27 @@ type bucket struct {
 // Open loads the quotas. Nothing is in use yet.
 func Open(ctx context.Context, store Store) (*Ledger, error) {
 	quotas, err := store.Quotas(ctx)
-	return &Ledger{store: store, quotas: quotas, used: make(map[string]Use), buckets: make(map[bucket]*rate.Limiter)}, err
+	return &Ledger{store: store, quotas: quotas, used: make(map[string]Use), buckets: make(map[bucket]*rate.Limiter), allowed: make(map[bucket]int)}, err
 }
 
-// Get returns a project's quota and use.
+// Reload takes up what other nodes have changed.
+func (l *Ledger) Reload(ctx context.Context) error {
+	quotas, err := l.store.Quotas(ctx)
+	if err == nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.quotas = quotas
+		clear(l.buckets)
+	}
+	return err
+}
+
+// Running returns a project's use on all nodes. In a fleet, the store holds that to the quota.
+func (l *Ledger) Running(ctx context.Context, project string) (Use, error) {
+	return l.store.Running(ctx, project)
+}
+
+// Get returns a project's quota, and its use of this host.
 func (l *Ledger) Get(project string) (Quota, Use) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -86,7 +111,7 @@ func (l *Ledger) Set(ctx context.Context, project string, quota Quota) error {
 func (l *Ledger) Take(project string, more Use) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	most, total := l.quotas[project], l.used[project].plus(more, 1)
+	most, total := l.quotas[project], l.used[project].Plus(more, 1)
 	for _, amount := range []struct {
 		unit              string
 		more, most, total int
@@ -112,7 +137,7 @@ func (l *Ledger) Give(project string, less Use) { l.add(project, less, -1) }
 func (l *Ledger) add(project string, use Use, sign int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.used[project] = l.used[project].plus(use, sign)
+	l.used[project] = l.used[project].Plus(use, sign)
 }
 
 // Request counts one request. Sandboxes' tokens have an allowance apart, so that their holders cannot shut the project's keys out.
@@ -128,5 +153,31 @@ func (l *Ledger) Request(project string, byToken bool) error {
 	if !l.buckets[name].Allow() {
 		return fault.New(fault.RateLimited, "the project may make %d requests a second", most)
 	}
+	l.allowed[name]++
 	return nil
+}
+
+func (b bucket) key() string { return fmt.Sprint(b.tokens, " ", b.project) }
+
+// Rates returns the requests a second since it was last called, for the other nodes' ShareRates.
+func (l *Ledger) Rates() map[string]float64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	rates := make(map[string]float64)
+	for name, count := range l.allowed {
+		rates[name.key()] = float64(count) / time.Since(l.countedAt).Seconds()
+	}
+	clear(l.allowed)
+	l.countedAt = time.Now()
+	return rates
+}
+
+// ShareRates leaves this node what the others do not use of each limit, and at least an equal part.
+func (l *Ledger) ShareRates(others map[string]float64, nodes int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, limiter := range l.buckets {
+		most := float64(l.quotas[name.project].RequestsPerSecond)
+		limiter.SetLimit(rate.Limit(max(most-others[name.key()], most/float64(nodes))))
+	}
 }

@@ -38,3 +38,5 @@ func TestRequestsComeAtTheirRate(t *testing.T) {
 		allowed("a", true, 2)
 	})
 }
+
+func (fixed) Running(context.Context, string) (Use, error) { return Use{}, nil }

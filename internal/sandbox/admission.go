@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/quota"
 )
 
 // Limits is what the operator lets the sandboxes have of the host.
@@ -32,6 +33,12 @@ type Limits struct {
 }
 
 type commitment struct{ sandboxes, cpus, memoryMiB int }
+
+func (c commitment) use() quota.Use {
+	return quota.Use{Sandboxes: c.sandboxes, CPUs: c.cpus, MemoryMiB: c.memoryMiB}
+}
+
+func commitmentOf(u quota.Use) commitment { return commitment{u.Sandboxes, u.CPUs, u.MemoryMiB} }
 
 func (l Limits) committable() commitment {
 	scale := func(amount int, ratio float64) int {
@@ -56,7 +63,8 @@ const (
 // load is a measurement of the host.
 type load struct {
 	memoryLeft    int64
-	diskFull      bool
+	diskLeft      int64
+	busyCPUs      float64
 	cpuOverloaded bool
 }
 
@@ -121,13 +129,13 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 	if position < 0 {
 		return nil // It was admitted just now.
 	}
-	obstacle := cmp.Or(a.obstacleLocked(shape), "it is kept for a larger sandbox that has waited longer")
+	why := cmp.Or(a.obstacleLocked(shape), "it is kept for a larger sandbox that has waited longer")
 	a.dequeueLocked(queue, position)
 	a.advanceLocked()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return fault.New(fault.Unavailable, "the host had no room for %v: %s", a.limits.QueueTimeout, obstacle)
+	return fault.New(fault.Unavailable, "the host had no room for %v: %s", a.limits.QueueTimeout, why)
 }
 
 // adopt counts a sandbox that is running already.
@@ -184,23 +192,70 @@ func (a *admission) waiting() int {
 	return a.queued
 }
 
-// obstacleLocked says what keeps a sandbox out, if anything.
-func (a *admission) obstacleLocked(shape Shape) string {
-	switch most := a.limits.committable(); {
-	case a.committed.sandboxes >= most.sandboxes:
-		return fmt.Sprintf("it runs its limit of %d sandboxes", most.sandboxes)
-	case a.committed.cpus+shape.CPUs > most.cpus:
-		return fmt.Sprintf("its limit of %d CPUs is promised", most.cpus)
-	case a.committed.memoryMiB+shape.MemoryMiB > most.memoryMiB:
-		return fmt.Sprintf("its limit of %d MiB of memory is promised", most.memoryMiB)
-	case a.load.memoryLeft < startReserve:
+// admitNow returns what keeps a sandbox out, or else admits it.
+func (a *admission) admitNow(shape Shape) string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	why := a.obstacleLocked(shape)
+	if why == "" && a.queued > 0 {
+		why = "others are waiting for room"
+	} else if why == "" {
+		a.commitLocked(shape, 1)
+	}
+	return why
+}
+
+func (a *admission) setMemoryLeft(bytes int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.load.memoryLeft = bytes
+}
+
+func (a *admission) state() (commitment, load) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.committed, a.load
+}
+
+// An obstacle is the format of what keeps a sandbox out.
+const (
+	noObstacle     = ""
+	sandboxesLimit = "it runs its limit of %d sandboxes"
+	cpusLimit      = "its limit of %d CPUs is promised"
+	memoryLimit    = "its limit of %d MiB of memory is promised"
+)
+
+func obstacle(most, committed commitment, measured load, shape Shape) string {
+	switch {
+	case committed.sandboxes >= most.sandboxes:
+		return sandboxesLimit
+	case committed.cpus+shape.CPUs > most.cpus:
+		return cpusLimit
+	case committed.memoryMiB+shape.MemoryMiB > most.memoryMiB:
+		return memoryLimit
+	case measured.memoryLeft < startReserve:
 		return "its memory is in use"
-	case a.load.diskFull:
+	case measured.diskLeft < startReserve:
 		return "its disk is full"
-	case a.load.cpuOverloaded:
+	case measured.cpuOverloaded:
 		return "its CPUs are overloaded"
 	}
-	return ""
+	return noObstacle
+}
+
+// obstacleLocked says what keeps a sandbox out, if anything.
+func (a *admission) obstacleLocked(shape Shape) string {
+	most := a.limits.committable()
+	switch why := obstacle(most, a.committed, a.load, shape); why {
+	case sandboxesLimit:
+		return fmt.Sprintf(sandboxesLimit, most.sandboxes)
+	case cpusLimit:
+		return fmt.Sprintf(cpusLimit, most.cpus)
+	case memoryLimit:
+		return fmt.Sprintf(memoryLimit, most.memoryMiB)
+	default:
+		return why
+	}
 }
 
 func (a *admission) commitLocked(shape Shape, sign int) {

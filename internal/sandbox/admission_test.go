@@ -15,7 +15,7 @@ import (
 	"ramet/internal/guest/client"
 )
 
-var idleHost = load{memoryLeft: 1 << 40}
+var idleHost = load{memoryLeft: 1 << 40, diskLeft: 1 << 40}
 
 func TestQueueTakesProjectsInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -63,7 +63,7 @@ func TestLargeRequestIsOvertakenOnlySoOften(t *testing.T) {
 }
 
 func TestRefusalNamesTheObstacle(t *testing.T) {
-	for want, measured := range map[string]load{"memory": {}, "disk": {memoryLeft: 1 << 40, diskFull: true}, "CPUs": {memoryLeft: 1 << 40, cpuOverloaded: true}} {
+	for want, measured := range map[string]load{"memory": {}, "disk": {memoryLeft: 1 << 40}, "CPUs": {memoryLeft: 1 << 40, diskLeft: 1 << 40, cpuOverloaded: true}} {
 		synctest.Test(t, func(t *testing.T) {
 			a := &admission{limits: Limits{MaxSandboxes: 1, QueueTimeout: time.Minute}, load: measured}
 			if err := a.admit(t.Context(), "a", Shape{}); !fault.Is(err, fault.Unavailable) || !strings.Contains(err.Error(), want) || a.waiting() > 0 {

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"fmt"
-	"syscall"
 	"time"
 
 	"ramet/internal/fault"
@@ -74,10 +73,5 @@ func (m *Manager) keepRunning(ctx context.Context, of Record) (RunningCopy, erro
 	m.awaitStored(record)
 	kept := RunningCopy{record, record.Snapshot}
 	kept.Snapshot = newSnapshotID()
-	return kept, m.config.Backend.Keep(kept.Snapshot, saved, false, func(bytes int64) error {
-		if m.config.Host.DiskLeft() < m.reservedDisk.Load()+bytes {
-			return syscall.ENOSPC
-		}
-		return nil
-	})
+	return kept, m.keepAside(kept.Snapshot, saved, false)
 }

@@ -47,6 +47,8 @@ type Blueprint struct {
 type Catalog interface {
 	// Find pulls an image if need be. That stays on the disk until release is called.
 	Find(ctx context.Context, project string, source Source) (_ Blueprint, release func(), err error)
+	// Peek returns what is known without fetching anything, which may be nothing.
+	Peek(ctx context.Context, project string, source Source) Blueprint
 }
 
 func (b Blueprint) kind(project string, shape Shape) kind {

@@ -26,6 +26,9 @@ func (m *Manager) resolve(ctx context.Context, project, idOrName string) (string
 	return record.ID, err
 }
 
+// changeKey begins the name of a sandbox's lock. No caller's key has a line break.
+const changeKey = "\nsandbox "
+
 // change runs one of two functions, while nothing else changes the sandbox.
 func (m *Manager) change(ctx context.Context, project, id string, ifRunning func(*instance) error, ifPaused func(Record) error) error {
 	ctx, done, err := m.beginRequest(ctx)
@@ -36,7 +39,7 @@ func (m *Manager) change(ctx context.Context, project, id string, ifRunning func
 	if id, err = m.resolve(ctx, project, id); err != nil {
 		return err
 	}
-	unlock, err := m.lockKey(ctx, project, "\nsandbox "+id) // No caller's key has a line break.
+	unlock, err := m.lockKey(ctx, project, changeKey+id)
 	if err != nil {
 		return err
 	}
@@ -49,6 +52,9 @@ func (m *Manager) change(ctx context.Context, project, id string, ifRunning func
 		}
 	}
 	record, err := m.Get(ctx, project, id)
+	if err == nil {
+		record, err = m.own(ctx, record)
+	}
 	if err != nil {
 		return err
 	}
@@ -64,11 +70,11 @@ func (m *Manager) change(ctx context.Context, project, id string, ifRunning func
 // Delete ends a sandbox, or dismisses one that has ended. Its code has stopped when this returns.
 func (m *Manager) Delete(ctx context.Context, project, id string) error {
 	err := m.change(ctx, project, id, func(in *instance) error {
-		if m.endLocked(in, Deleted, "it was deleted") {
-			return fault.New(fault.Unavailable, "the sandbox has stopped, but its last pause could not be deleted; try again")
-		}
-		return nil
+		return m.endLocked(in, Deleted, "it was deleted")
 	}, func(paused Record) error { return m.endPaused(paused, Deleted, "it was deleted") })
+	if owner, is := ownerIn(err); is {
+		_, _, err = m.ask(ctx, owner, Errand{Project: project, ID: id, Delete: true})
+	}
 	if !fault.Is(err, fault.SandboxEnded) {
 		return err
 	}

@@ -12,6 +12,28 @@ import (
 
 // Create returns a new, running sandbox.
 func (m *Manager) Create(ctx context.Context, project string, request CreateRequest) (Record, error) {
+	if m.config.Fleet != nil && request.Blueprint == nil {
+		return m.createAnywhere(ctx, project, request)
+	}
+	return m.create(ctx, project, request)
+}
+
+// earlierCreate returns the sandbox that a request's key has made, if any.
+func (m *Manager) earlierCreate(ctx context.Context, project string, request CreateRequest) (_ Record, found bool, err error) {
+	if request.IdempotencyKey == "" {
+		return Record{}, false, nil
+	}
+	earlier, err := m.config.Store.SandboxByKey(ctx, project, request.IdempotencyKey)
+	if fault.Is(err, fault.NotFound) {
+		return Record{}, false, nil
+	} else if err == nil && earlier.Fingerprint != fingerprint(request) {
+		return Record{}, false, fault.New(fault.Conflict, "this Idempotency-Key was used for a different request")
+	}
+	return earlier, err == nil, err
+}
+
+func (m *Manager) create(ctx context.Context, project string, request CreateRequest) (Record, error) {
+	asked := request
 	lineage, err := m.takeOrigin(ctx, project, &request)
 	sized := request // The size that it asks for goes over its template's, which is not known yet.
 	if err := cmp.Or(err, request.normalize(m.config.Limits)); err != nil {
@@ -26,32 +48,34 @@ func (m *Manager) Create(ctx context.Context, project string, request CreateRequ
 	}
 	defer done()
 
-	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, Labels: request.Labels, Idle: request.Idle, State: Running}
+	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, Labels: request.Labels, Idle: request.Idle, State: Running, Node: m.node()}
 	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, m.config.Gateway.Seal(project, request.Network)
 	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
 		record.History = *request.History
 	}
 	if request.IdempotencyKey != "" {
-		record.IdempotencyKey, record.Fingerprint = request.IdempotencyKey, fingerprint(request)
+		record.IdempotencyKey, record.Fingerprint = request.IdempotencyKey, fingerprint(asked)
 		unlock, err := m.lockKey(ctx, project, request.IdempotencyKey)
 		if err != nil {
 			return Record{}, err
 		}
 		defer unlock()
-		earlier, err := m.config.Store.SandboxByKey(ctx, project, request.IdempotencyKey)
-		if err == nil && earlier.Fingerprint != record.Fingerprint {
-			return Record{}, fault.New(fault.Conflict, "this Idempotency-Key was used for a different request")
-		} else if !fault.Is(err, fault.NotFound) {
+		if earlier, found, err := m.earlierCreate(ctx, project, asked); found || err != nil {
 			return earlier, err
 		}
 	}
+	leave, err := m.enterHome(ctx, Record{Project: project, Mounts: request.Mounts, Network: request.Network})
+	if err != nil {
+		return Record{}, err
+	}
+	defer leave()
 	if record.Mounts, err = m.resolveMounts(ctx, project, request.Mounts); err != nil {
 		return Record{}, err
 	} else if err := m.awaitPrepared(ctx); err != nil {
 		return Record{}, err
 	}
 	if named := cmp.Or(sized.Isolation, m.config.Templates[request.Template].Isolation); named != "" { // before an image is built or pulled for nothing
-		if err := m.config.Backend.Offer(ctx, named); err != nil {
+		if err := m.offer(ctx, request, named); err != nil {
 			return Record{}, err
 		}
 	}
@@ -96,17 +120,30 @@ func (m *Manager) recordNew(ctx context.Context, v *vessel, record Record) error
 	}
 	// Not cancelled: a write that was given up on may have happened all the same.
 	err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record)
-	if err != nil && !fault.Is(err, fault.Conflict) {
+	if err != nil && fault.From(err).Code == fault.Internal {
 		return fmt.Errorf("record the sandbox: %w", err)
+	}
+	return err
+}
+
+func (m *Manager) offer(ctx context.Context, request CreateRequest, isolation string) error {
+	err := m.config.Backend.Offer(ctx, isolation)
+	if request.placed && fault.Is(err, fault.Invalid) {
+		return &Declined{fault.From(err)}
 	}
 	return err
 }
 
 // startFor returns a machine whose room is counted.
 func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest, blueprint Blueprint) (v *vessel, err error) {
-	if err := m.config.Backend.Offer(ctx, request.Isolation); err != nil {
+	if err := m.offer(ctx, request, request.Isolation); err != nil {
 		return nil, err
-	} else if err := m.admit(ctx, project, request.Shape); err != nil {
+	} else if request.placed {
+		err = m.admitNow(project, request.Shape)
+	} else {
+		err = m.admit(ctx, project, request.Shape)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if request.Snapshot == "" {

@@ -34,6 +34,9 @@ type ForkRequest struct {
 // Fork returns running copies of a sandbox, all of one moment. It makes all or none.
 func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest) ([]Record, error) {
 	most := min(MaxForks, m.config.Limits.MaxSandboxes)
+	if m.config.Fleet != nil {
+		most = MaxForks
+	}
 	if err := cmp.Or(within("count", request.Count, 1, most), checkTTL(cmp.Or(request.TTL, DefaultTTL))); err != nil {
 		return nil, err
 	}
@@ -68,12 +71,19 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 			m.vacate(project, parent.Shape)
 		}
 	}()
-	for ; admitted < request.Count && parent.State != Ended; admitted++ {
+	spills := false
+	if m.config.Fleet != nil && parent.State != Ended && !parent.need().IsTied() {
+		if admitted, err = m.admitSome(project, parent.Shape, request.Count); err != nil && !isDeclined(err) {
+			return nil, err
+		}
+		spills = admitted < request.Count
+	}
+	for ; admitted < request.Count && parent.State != Ended && !spills; admitted++ {
 		if err := m.admit(ctx, project, parent.Shape); err != nil {
 			return nil, err
 		}
 	}
-	children, err := m.branch(ctx, parent, request, mark)
+	children, err := m.branch(ctx, Branch{Parent: parent, Request: request, Fingerprint: mark}, admitted)
 	if err != nil {
 		return nil, err
 	}
@@ -81,33 +91,63 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 	return children, m.checkGroup(ctx, project, request.Group, children...)
 }
 
-// branch starts and records the children, for which there is room.
-func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest, fingerprint string) (_ []Record, err error) {
+// Branch is all that a fork's children are made from, besides the parent's snapshot.
+type Branch struct {
+	Parent      Record
+	Request     ForkRequest
+	Fingerprint string
+	Point       ForkPoint
+	// First is the index of the first child to make.
+	First int
+	// Lent names the snapshot, for another node.
+	Lent string
+}
+
+// branch starts and records the children. There is room for some of them here, and the rest spill.
+func (m *Manager) branch(ctx context.Context, b Branch, here int) (_ []Record, err error) {
 	var saved Snapshot
-	admitted := parent.Shape
-	start, point := Step{Kind: StartStep, Command: "forked from " + parent.ID}, ForkPoint{Parent: parent.ID, Snapshot: newName(forkPointPrefix)}
-	if request.Step == nil {
-		parent, saved, err = m.capture(ctx, parent.Project, parent.ID, false)
-		point.At = now()
+	parent := b.Parent
+	b.Point = ForkPoint{Parent: parent.ID, Snapshot: newName(forkPointPrefix)}
+	if b.Request.Step == nil {
+		b.Parent, saved, err = m.capture(ctx, parent.Project, parent.ID, false)
+		b.Point.At = now()
 	} else {
 		var step Step
-		parent, step, saved, err = m.loadStep(ctx, parent.Project, parent.ID, *request.Step, false)
-		point.At = step.CreatedAt
-		parent.goBackTo(point.At)
+		b.Parent, step, saved, err = m.loadStep(ctx, parent.Project, parent.ID, *b.Request.Step, false)
+		b.Point.At = step.CreatedAt
+		b.Parent.goBackTo(b.Point.At)
 	}
 	if err != nil {
 		return nil, err
 	}
 	defer saved.Close()
-	parent.Shape = admitted // It may have been resized since.
-	vessels, err := m.restoreAll(ctx, saved, request.Count, role{shape: parent.Shape, defaults: parent.Defaults, repeatRandom: request.RepeatRandom})
+	b.Parent.Shape = parent.Shape // It may have been resized since it was admitted.
+	var spilled []Record
+	if rest := b; here < b.Request.Count {
+		rest.First = here
+		if spilled, err = m.spill(ctx, rest, saved); err != nil || here == 0 {
+			return spilled, err
+		}
+	}
+	children, err := m.sprout(ctx, b, saved, here)
+	if err != nil {
+		m.deleteAll(spilled)
+		return nil, err
+	}
+	return append(children, spilled...), nil
+}
+
+// sprout starts and records some children, for which there is room.
+func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count int) ([]Record, error) {
+	parent := b.Parent
+	vessels, err := m.restoreAll(ctx, saved, count, role{shape: parent.Shape, defaults: parent.Defaults, repeatRandom: b.Request.RepeatRandom})
 	if err != nil {
 		return nil, err
 	}
 	children := make([]Record, len(vessels))
 	for i, v := range vessels {
-		children[i] = request.child(parent, i, v.ID())
-		children[i].Lineage, children[i].Fingerprint = parent.lineageWith(point), fingerprint
+		children[i] = b.Request.child(parent, b.First+i, v.ID())
+		children[i].Lineage, children[i].Fingerprint, children[i].Node = parent.lineageWith(b.Point), b.Fingerprint, m.node()
 	}
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), children...); err != nil {
 		for _, v := range vessels {
@@ -115,7 +155,10 @@ func (m *Manager) branch(ctx context.Context, parent Record, request ForkRequest
 		}
 		return nil, fmt.Errorf("record the forks: %w", err)
 	}
-	m.keepCopyLater(parent.Project, point.Snapshot, saved, true, func() { m.pin(parent, point) })
+	if m.pending.get(b.Point.Snapshot) == nil && (b.Lent == "" || m.config.Backend.KeptBytes(b.Point.Snapshot) == 0) { // A spill can come to a node twice.
+		m.keepCopyLater(parent.Project, b.Point.Snapshot, saved, true, func() { m.pin(parent, b.Point) })
+	}
+	start := Step{Kind: StartStep, Command: "forked from " + parent.ID}
 	if parent.History.Steps > 0 {
 		start.Snapshot = newName(stepPrefix)
 		m.keepCopyLater(parent.Project, start.Snapshot, saved, false, func() {})
@@ -163,6 +206,10 @@ func (m *Manager) earlierChildren(ctx context.Context, project string, request F
 		default:
 			children = append(children, child)
 		}
+	}
+	if m.config.Fleet != nil && len(children) > 0 && len(children) < request.Count { // Each node records its own.
+		m.deleteAll(children)
+		return nil, fault.New(fault.Conflict, "the first try with this Idempotency-Key failed half way, and its children are deleted; use another key")
 	}
 	return children, nil
 }

@@ -54,7 +54,7 @@ func (m *Manager) Grade(ctx context.Context, project string, request GradeReques
 		if err != nil {
 			return err
 		}
-		record, err = m.Create(c.ctx, project, CreateRequest{
+		record, err = m.create(c.ctx, project, CreateRequest{
 			Snapshot: request.Snapshot, FilesOnly: request.FilesOnly, TTL: min(request.Timeout+compareTimeout, MaxTTL), Network: Network{Disabled: true},
 		})
 		if err != nil {

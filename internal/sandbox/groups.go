@@ -53,7 +53,7 @@ func (m *Manager) hold(group Group) Group {
 	group.Deadline = now().Add(group.Lease)
 	m.groups[group.ID] = &lease{group, time.AfterFunc(group.Lease, func() {
 		if err := m.endGroup(group.Project, group.ID, true); err != nil && !fault.Is(err, fault.NotFound) && m.ctx.Err() == nil {
-			m.config.Log.Error("a group could not be deleted, and is left for the next start", "group", group.ID, "error", err)
+			m.config.Log.Error("a group could not be deleted, and is left for later", "group", group.ID, "error", err)
 		}
 	})}
 	return group
@@ -63,7 +63,11 @@ func (m *Manager) leaseLocked(project, id string) (*lease, error) {
 	if l := m.groups[id]; l != nil && l.Project == project {
 		return l, nil
 	}
-	return nil, fault.New(fault.NotFound, "there is no group %.40q; its lease may have run out", id)
+	return nil, noGroup(id)
+}
+
+func noGroup(id string) error {
+	return fault.New(fault.NotFound, "there is no group %.40q; its lease may have run out", id)
 }
 
 // Group returns one whose lease has not run out.
@@ -114,6 +118,9 @@ func (m *Manager) endGroup(project, id string, ifExpired bool) error {
 	defer done()
 	m.mu.Lock()
 	l, err := m.leaseLocked(project, id)
+	if err == nil && ifExpired && m.isShaken() {
+		l.Deadline = now().Add(l.Lease)
+	}
 	if err == nil && ifExpired && time.Until(l.Deadline) > 0 { // It was renewed just now, or the clock was set.
 		l.expiry.Reset(time.Until(l.Deadline))
 		l = nil
@@ -126,7 +133,12 @@ func (m *Manager) endGroup(project, id string, ifExpired bool) error {
 		return err
 	}
 	l.Ending = true
-	_ = m.config.Store.PutGroup(context.Background(), l.Group) // On a full disk, the deletions may be what helps.
+	// On a full disk, the deletions may be what helps.
+	if err := m.config.Store.PutGroup(context.Background(), l.Group); fault.Is(err, fault.Unavailable) {
+		l.Ending = false
+		m.hold(l.Group)
+		return err
+	}
 	return m.emptyGroup(l.Group)
 }
 
@@ -152,24 +164,51 @@ func (m *Manager) checkGroup(ctx context.Context, project, id string, joined ...
 		return nil
 	}
 	_, err := m.Group(project, id)
+	if m.config.Fleet != nil { // Another node may hold it.
+		var stored []Group
+		if stored, err = m.config.Store.Groups(ctx, id); err == nil && (len(stored) == 0 || stored[0].Project != project || stored[0].Ending) {
+			err = noGroup(id)
+		}
+	}
 	for i := 0; err != nil && i < len(joined); i++ {
 		_ = m.Delete(context.WithoutCancel(ctx), project, joined[i].ID) // The group's end may have found it.
 	}
 	return err
 }
 
-func (m *Manager) recoverGroups(ctx context.Context) error {
-	groups, err := m.config.Store.Groups(ctx)
+// HoldGroups starts each stored group's lease anew. In a fleet, one node holds them all.
+func (m *Manager) HoldGroups(ctx context.Context) error {
+	groups, err := m.config.Store.Groups(ctx, "")
 	for _, group := range groups {
 		if !group.Ending {
 			m.hold(group)
-			continue
 		}
-		m.tasks.Go(func() {
-			if err := m.emptyGroup(group); err != nil && m.ctx.Err() == nil {
-				m.config.Log.Error("a group could not be deleted, and is left for the next start", "group", group.ID, "error", err)
-			}
-		})
+	}
+	m.tasks.Go(func() {
+		if err := m.FinishGroups(m.ctx); err != nil && m.ctx.Err() == nil {
+			m.config.Log.Error("a group could not be deleted, and is left for later", "error", err)
+		}
+	})
+	return err
+}
+
+// FinishGroups goes on with the deletions that have been cut short.
+func (m *Manager) FinishGroups(ctx context.Context) error {
+	groups, err := m.config.Store.Groups(ctx, "")
+	for _, group := range groups {
+		if group.Ending {
+			err = errors.Join(err, m.emptyGroup(group))
+		}
 	}
 	return err
+}
+
+// DropGroups leaves them to the next holder.
+func (m *Manager) DropGroups() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, l := range m.groups {
+		l.expiry.Stop()
+	}
+	clear(m.groups)
 }

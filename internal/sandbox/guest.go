@@ -44,7 +44,10 @@ func (m *Manager) guest(ctx context.Context, project, id string, wake bool) (*Gu
 		if wake {
 			_, err = m.Resume(ctx, project, id, ResumeRequest{cause: Used})
 		} else {
-			err = m.change(ctx, project, id, func(*instance) error { return nil }, func(paused Record) error { return paused.endedError() })
+			var record Record
+			if record, err = m.arrive(ctx, project, id); err == nil && record.State == Paused {
+				err = record.endedError()
+			}
 		}
 		if err != nil {
 			return nil, err

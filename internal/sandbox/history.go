@@ -201,6 +201,8 @@ func (m *Manager) loadStep(ctx context.Context, project, id string, number int, 
 	record, err := m.withHistory(ctx, project, id)
 	if err != nil {
 		return record, Step{}, nil, err
+	} else if record.Node != m.node() && record.Node != "" {
+		return m.borrowFrom(ctx, record.Node, Errand{Project: project, ID: record.ID, Step: &number, FilesOnly: filesOnly})
 	}
 	step, err := m.config.Store.Step(ctx, record.ID, number)
 	if err != nil {

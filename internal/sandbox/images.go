@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"context"
+	"maps"
+	"slices"
 )
 
 // Template is one of the server's own.
@@ -49,4 +51,11 @@ func (m *Manager) imageOf(ctx context.Context, name string) (string, error) {
 	case <-ctx.Done():
 		return "", context.Cause(ctx)
 	}
+}
+
+// BuiltInsHere returns the server's own templates that have been used since its start.
+func (m *Manager) BuiltInsHere() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.images))
 }

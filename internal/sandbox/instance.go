@@ -65,7 +65,7 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *i
 }
 
 func (m *Manager) reconnect(in *instance, record Record) bool {
-	ctx, cancel := context.WithTimeoutCause(m.ctx, m.config.SilenceLimit, wire.ErrSilent)
+	ctx, cancel := wire.Patience(m.ctx, m.config.SilenceLimit, m.isShaken)
 	defer cancel()
 	// The last server may have died in the middle of a pause or a resize.
 	m.tryToMount(in.machine, record)
@@ -119,25 +119,30 @@ func (m *Manager) endAfterFailure(in *instance, cause error) {
 		reason, detail = GuestFailed, cause.Error()
 	}
 	m.config.Log.Warn("a sandbox failed", "id", in.record.ID, "reason", reason, "error", cause, "log", death.Log)
-	m.endLocked(in, reason, detail)
+	_ = m.endLocked(in, reason, detail) // It has been logged.
 }
 
-// endLocked stops the sandbox's code, and records why. It reports whether the
-// sandbox is left on its last pause, because that could not be recorded.
-func (m *Manager) endLocked(in *instance, reason Reason, detail string) (stillPaused bool) {
+// endLocked stops the sandbox's code, and records why. After an error, a sandbox that was to be deleted is still there.
+func (m *Manager) endLocked(in *instance, reason Reason, detail string) (failure error) {
 	if in.record.State != Running {
-		return false
+		return nil
 	}
 	record := in.record
 	record.end(reason, detail)
 	// A full disk must not keep a sandbox alive. The next start then finds it lost.
-	if err := m.write(in.record, record); err != nil {
+	if err := m.write(in.record, record); m.config.Fleet != nil && err != nil && record.State == Ended && (reason == Deleted || reason == Expired) {
+		return err
+	} else if err != nil {
+		if m.config.Fleet != nil {
+			m.recordEndLater(record)
+		}
 		m.config.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
-		record.Snapshot = in.record.Snapshot // The stored record still names it.
-		stillPaused = record.Snapshot != ""
+		if record.Snapshot = in.record.Snapshot; record.Snapshot != "" { // The stored record still names it.
+			failure = fault.New(fault.Unavailable, "the sandbox has stopped, but its last pause could not be deleted; try again")
+		}
 	}
 	m.retireLocked(in, record)
-	return stillPaused
+	return failure
 }
 
 // setRecord needs the instance's turn.
@@ -207,7 +212,9 @@ func (in *instance) endedError() error {
 
 // endedError says why the sandbox is not running.
 func (r *Record) endedError() error {
-	if r.State == Paused {
+	if r.State == Paused && r.Cause == Moved {
+		return errMoving
+	} else if r.State == Paused {
 		return fault.New(fault.SandboxPaused, "sandbox %s is paused: %s", r.ID, cmp.Or(r.Notice, "its next use resumes it"))
 	}
 	return fault.New(fault.SandboxEnded, "sandbox %s has ended (%s): %s", r.ID, r.EndReason, r.EndDetail)
@@ -244,7 +251,7 @@ func (m *Manager) saveRunning(in *instance) (Snapshot, error) {
 
 // save must follow hush. No caller can cancel it: the sentry would go on anyway.
 func (m *Manager) save(in *instance, options SaveOptions) (Snapshot, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	ctx, cancel := wire.Patience(context.Background(), startTimeout, m.isShaken)
 	defer cancel()
 	options.Shape = in.record.Shape
 	return in.machine.Snapshot(ctx, options)

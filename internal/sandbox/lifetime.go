@@ -60,7 +60,7 @@ func (r *Record) timeLeft() time.Duration {
 
 // PurgeAt is when a paused sandbox is deleted, or zero.
 func (r *Record) PurgeAt() time.Time {
-	if r.State != Paused || r.Idle.DeletePausedAfter == 0 {
+	if r.State != Paused || r.Cause == Moved || r.Idle.DeletePausedAfter == 0 {
 		return time.Time{}
 	}
 	return r.PausedAt.Add(r.Idle.DeletePausedAfter)
@@ -79,17 +79,19 @@ func (m *Manager) expire(in *instance) {
 	case in.record.State != Running:
 	case left > 0 && idleLeft > 0:
 		in.expiry.Reset(min(left, idleLeft))
+	case m.isShaken():
+		in.expiry.Reset(time.Second)
 	case left <= 0 && !in.record.Persistent:
-		m.endLocked(in, Expired, "its time to live ran out")
+		err = m.endLocked(in, Expired, "its time to live ran out")
 	case left <= 0:
 		err = m.pauseLocked(in, in.record.Idle.FilesOnly, Expired, "")
 	case in.record.Idle.Delete:
-		m.endLocked(in, Expired, "it was idle for "+in.record.Idle.After.String())
+		err = m.endLocked(in, Expired, "it was idle for "+in.record.Idle.After.String())
 	default:
 		err = m.pauseLocked(in, in.record.Idle.FilesOnly, Unused, "it was idle for "+in.record.Idle.After.String())
 	}
-	if err != nil {
-		m.config.Log.Error("a sandbox could not be paused, and runs on", "id", in.record.ID, "error", err)
+	if err != nil && in.record.State == Running {
+		m.config.Log.Error("a sandbox could not be paused or ended, and runs on", "id", in.record.ID, "error", err)
 		if retry := time.Minute; left > 0 {
 			in.expiry.Reset(min(left, retry))
 		} else {
@@ -106,6 +108,9 @@ func (m *Manager) purgePaused() {
 		case <-m.ctx.Done():
 			return
 		}
+		if m.isShaken() {
+			continue
+		}
 		due, err := m.config.Store.SandboxesToPurge(m.ctx, now())
 		for _, record := range due {
 			err = cmp.Or(err, m.change(m.ctx, record.Project, record.ID, func(*instance) error { return nil }, func(paused Record) error {
@@ -115,7 +120,7 @@ func (m *Manager) purgePaused() {
 				return m.endPaused(paused, Expired, "it was paused for "+paused.Idle.DeletePausedAfter.String())
 			}))
 		}
-		if err != nil && m.ctx.Err() == nil && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) {
+		if err != nil && m.ctx.Err() == nil && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) && !fault.Is(err, fault.Stopping) {
 			m.config.Log.Error("a paused sandbox could not be deleted", "error", err)
 		}
 	}

@@ -34,8 +34,10 @@ type machines struct {
 	backend      Backend
 	gateway      Gateway
 	silenceLimit time.Duration
-	log          *slog.Logger
-	destroying   sync.WaitGroup
+	// excused reports whether the machines may be frozen.
+	excused    func() bool
+	log        *slog.Logger
+	destroying sync.WaitGroup
 	// pending counts the machines that are killed, and not yet freed.
 	pending atomic.Int64
 	// spares has a *pool for each spareShape that has been used.
@@ -64,7 +66,7 @@ func (ms *machines) connect(ctx context.Context, machine Machine, resync bool) (
 	if err != nil {
 		return nil, err
 	}
-	agent, err := client.Connect(ctx, from, to, wire.Options{Resync: resync, SilenceLimit: ms.silenceLimit})
+	agent, err := client.Connect(ctx, from, to, wire.Options{Resync: resync, SilenceLimit: ms.silenceLimit, Excused: ms.excused})
 	if err != nil {
 		return nil, err
 	}
@@ -176,8 +178,8 @@ func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as ro
 }
 
 // release lets the machine's programs run, which waits until it is a recorded sandbox.
-func (v *vessel) release() {
-	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+func (ms *machines) release(v *vessel) {
+	ctx, cancel := wire.Patience(context.Background(), startTimeout, ms.excused)
 	defer cancel()
 	if v.held && v.Continue(ctx) != nil {
 		v.Kill() // It would otherwise look alive, and answer nothing.

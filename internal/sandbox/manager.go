@@ -21,6 +21,7 @@ type Config struct {
 	Meter   Meter
 	Store   Store
 	Host    Host
+	Fleet   Fleet
 	Log     *slog.Logger
 	Limits  Limits
 	Quotas  *quota.Ledger
@@ -48,6 +49,8 @@ type Manager struct {
 	pending      pendingSnapshots
 	collectNow   chan struct{}
 	customPools  customPools
+	visits       visits
+	unplaced     demand
 	// pooledBytes is what the pools' entries take.
 	pooledBytes atomic.Int64
 	// reservedDisk is what the snapshots on their way to the disk will take.
@@ -88,6 +91,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 		compareSlots: make(chan struct{}, 2*config.Limits.CPUs),
 		pending:      pendingSnapshots{byName: make(map[string]*pendingSnapshot)},
 		customPools:  customPools{byKind: make(map[kind]customPool)},
+		visits:       visits{byKey: make(map[string]*door)},
 		collectNow:   make(chan struct{}, 1),
 		images:       make(map[string]*imageBuild),
 		groups:       make(map[string]*lease),
@@ -96,11 +100,12 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 		live:         make(map[string]*instance),
 		creating:     make(map[[2]string]chan struct{}),
 	}
+	m.machines.excused = m.isShaken
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.SetProgress("starting")
 	err := m.reconcile(ctx)
-	if err == nil {
-		err = m.recoverGroups(ctx)
+	if err == nil && config.Fleet == nil {
+		err = m.HoldGroups(ctx)
 	}
 	if err != nil {
 		m.Close()
@@ -109,7 +114,6 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	monitor := &monitor{Manager: m}
 	monitor.measure()
 	m.tasks.Go(monitor.run)
-	m.tasks.Go(m.forgetEnded)
 	m.tasks.Go(m.purgePaused)
 	m.tasks.Go(m.collectOnRequest)
 	return m, nil
@@ -132,10 +136,8 @@ func (m *Manager) Ready() error {
 func (m *Manager) Close() {
 	m.mu.Lock()
 	m.cancel(errStopping)
-	for _, l := range m.groups {
-		l.expiry.Stop()
-	}
 	m.mu.Unlock()
+	m.DropGroups()
 	m.tasks.Wait()
 	m.collect()
 	if s := m.source.Load(); s != nil {
@@ -207,16 +209,3 @@ func (m *Manager) List(ctx context.Context, query Query) ([]Record, error) {
 
 // KeepEnded is how long the record of an ended sandbox stays, and with it its idempotency key.
 const KeepEnded = 24 * time.Hour
-
-func (m *Manager) forgetEnded() {
-	for ticks := time.Tick(10 * time.Minute); ; {
-		if err := m.config.Store.ForgetSandboxes(m.ctx, time.Now().Add(-KeepEnded)); err != nil && m.ctx.Err() == nil {
-			m.config.Log.Error("old records could not be removed", "error", err)
-		}
-		select {
-		case <-ticks:
-		case <-m.ctx.Done():
-			return
-		}
-	}
-}

@@ -98,5 +98,5 @@ type Status struct {
 
 // Status measures now.
 func (m *Manager) Status() Status {
-	return Status{m.admission.waiting(), m.pooledBytes.Load(), m.config.Host.MemoryLeft(), m.config.Host.DiskLeft()}
+	return Status{m.admission.waiting() + m.unplaced.get().Sandboxes, m.pooledBytes.Load(), m.config.Host.MemoryLeft(), m.config.Host.DiskLeft()}
 }

@@ -23,6 +23,7 @@ type monitor struct {
 	cpuMeasuredAt time.Time
 	cpuTime       time.Duration
 	cpuTimes      map[*instance]time.Duration
+	busyCPUs      float64
 	cpuOverloaded bool
 }
 
@@ -57,7 +58,7 @@ func (m *monitor) run() {
 func (m *monitor) measure() (memoryLeft, diskLeft int64) {
 	m.measureCPU()
 	diskLeft = m.config.Host.DiskLeft()
-	measured := load{memoryLeft: m.config.Host.MemoryLeft(), diskFull: diskLeft < startReserve, cpuOverloaded: m.cpuOverloaded}
+	measured := load{memoryLeft: m.config.Host.MemoryLeft(), diskLeft: diskLeft, busyCPUs: m.busyCPUs, cpuOverloaded: m.cpuOverloaded}
 	m.admission.setLoad(measured)
 	// The pool's memory is better spent on whoever waits.
 	if s := m.source.Load(); s != nil && measured.memoryLeft < startReserve {
@@ -81,7 +82,8 @@ func (m *monitor) measureCPU() {
 		return
 	}
 	total, cpus := m.config.Host.CPUTime(), m.config.Limits.CPUs
-	saturated := (total - m.cpuTime).Seconds() > 0.8*elapsed.Seconds()*float64(cpus)
+	m.busyCPUs = (total - m.cpuTime).Seconds() / elapsed.Seconds()
+	saturated := m.busyCPUs > 0.8*float64(cpus)
 	previous, busy := m.cpuTimes, 0
 	m.cpuMeasuredAt, m.cpuTime, m.cpuTimes = time.Now(), total, nil
 	if saturated {

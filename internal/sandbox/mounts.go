@@ -25,6 +25,12 @@ type Mount struct {
 // Key is how a guest names the mount in its calls.
 func (m Mount) Key() string { return fmt.Sprint(m.VolumeID, " ", m.ReadOnly) }
 
+// HostFolderPrefix begins the id of a volume that is one of the operator's folders.
+const HostFolderPrefix = "host:"
+
+// IsHostFolder reports whether each node has the volume for itself.
+func (m Mount) IsHostFolder() bool { return strings.HasPrefix(m.VolumeID, HostFolderPrefix) }
+
 // Limits on a sandbox's mounts.
 const (
 	MaxMounts         = 16
@@ -89,8 +95,13 @@ func (m *Manager) SetMounts(ctx context.Context, project, id string, wanted []Mo
 		record = before
 		if record.Mounts, err = m.resolveMounts(ctx, project, wanted, before.Mounts...); err != nil {
 			return err
+		} else if err := m.checkHome(ctx, record); err != nil {
+			return err
 		}
 		return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record)
+	}
+	if err := m.bringForMounts(ctx, project, id, wanted); err != nil {
+		return Record{}, err
 	}
 	err = m.change(ctx, project, id, func(in *instance) error {
 		<-in.connected
@@ -109,4 +120,24 @@ func (m *Manager) SetMounts(ctx context.Context, project, id string, wanted []Mo
 		return err
 	}, store)
 	return record, err
+}
+
+// bringForMounts is for a request that has come to the node with the volumes.
+func (m *Manager) bringForMounts(ctx context.Context, project, id string, wanted []Mount) error {
+	if m.config.Fleet == nil {
+		return nil
+	}
+	record, err := m.Get(ctx, project, id)
+	if err != nil {
+		return err
+	} else if record.Mounts, err = m.resolveMounts(ctx, project, wanted, record.Mounts...); err != nil {
+		return err
+	} else if err := m.checkHome(ctx, record); err != nil {
+		return err
+	}
+	wasRunning, err := m.bring(ctx, project, id)
+	if err == nil && wasRunning {
+		_, err = m.arrive(ctx, project, id)
+	}
+	return err
 }

@@ -107,6 +107,7 @@ func (m *Manager) checkNetwork(ctx context.Context, project string, old, wanted 
 // SetNetwork changes a running or paused sandbox's settings. When it returns,
 // the connections that they forbid are cut. If it fails, the old ones hold.
 func (m *Manager) SetNetwork(ctx context.Context, project, id string, edit func(*Network) error) (record Record, err error) {
+	apart := false
 	store := func(before Record, prepare func() error) error {
 		wanted := before.Network
 		if err := edit(&wanted); err != nil {
@@ -117,7 +118,11 @@ func (m *Manager) SetNetwork(ctx context.Context, project, id string, edit func(
 		if err := m.checkNetwork(ctx, project, before.Network, wanted); err != nil {
 			return err
 		}
-		if err := prepare(); err != nil {
+		if err := m.checkHome(ctx, record); err != nil && !isDeclined(err) {
+			return err
+		} else if apart = err != nil; apart && before.State == Running {
+			return nil
+		} else if err := prepare(); err != nil {
 			return err
 		}
 		return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record)
@@ -125,11 +130,17 @@ func (m *Manager) SetNetwork(ctx context.Context, project, id string, edit func(
 	err = m.change(ctx, project, id, func(in *instance) error {
 		if err := store(in.record, func() error { return m.trustForNewSecrets(in, record.Network) }); err != nil {
 			return err
+		} else if apart { // Its new link is on another node.
+			return m.pauseAs(in, record, false, Moved, "it joins a link")
 		}
 		m.setRecord(in, record)
 		m.config.Gateway.Replug(record)
 		return nil
 	}, func(paused Record) error { return store(paused, func() error { return nil }) })
+	if err == nil && apart && record.State == Running {
+		m.handOn(record)
+		return m.Get(ctx, project, record.ID)
+	}
 	return record, err
 }
 
@@ -162,13 +173,13 @@ func (m *Manager) tryToTrust(agent *client.Client, record Record) {
 	}
 }
 
-// release is vessel.release for a machine that has become a sandbox's.
+// release is machines.release for a machine that has become a sandbox's.
 func (m *Manager) release(v *vessel, record Record) {
 	if len(record.Mounts) > 0 {
 		m.tryToMount(v.Machine, record)
 	}
 	m.tryToTrust(v.agent, record)
-	v.release()
+	m.machines.release(v)
 }
 
 // Traffic returns a sandbox's record of connections, which outlasts it as long as its own record does.

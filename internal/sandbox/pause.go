@@ -17,15 +17,24 @@ func (m *Manager) Pause(ctx context.Context, project, id string, filesOnly bool)
 		record = in.record
 		return err
 	}, func(paused Record) (err error) {
-		if record = paused; filesOnly {
-			record, err = m.dropMemory(paused)
+		if record = paused; paused.Cause == Moved { // It is to stay paused.
+			record.Cause, record.Notice = Requested, ""
+			err = m.update(&record)
+		}
+		if err == nil && filesOnly {
+			record, err = m.dropMemory(record)
 		}
 		return err
 	})
 	return record, err
 }
 
-func (m *Manager) pauseLocked(in *instance, filesOnly bool, cause Reason, notice string) (err error) {
+func (m *Manager) pauseLocked(in *instance, filesOnly bool, cause Reason, notice string) error {
+	return m.pauseAs(in, in.record, filesOnly, cause, notice)
+}
+
+// pauseAs also changes the sandbox's record, if it succeeds.
+func (m *Manager) pauseAs(in *instance, record Record, filesOnly bool, cause Reason, notice string) (err error) {
 	in.pausing.Store(true)
 	defer in.pausing.Store(false)
 	speak, err := in.hush()
@@ -33,10 +42,9 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, cause Reason, notice
 		return err
 	}
 	defer speak()
-	record := in.record
 	record.State, record.Cause, record.Notice, record.PausedAt = Paused, cause, notice, now()
 	if err := m.stopAndKeep(in, &record, filesOnly); err != nil {
-		(&vessel{Machine: in.machine, held: true}).release()
+		m.machines.release(&vessel{Machine: in.machine, held: true})
 		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {
 			return fault.New(fault.NoSpace, "%v; the sandbox runs on", err)
 		}
@@ -61,7 +69,13 @@ func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) er
 	replaces := record.Snapshot
 	record.Snapshot, record.Archived = newSnapshotID(), false
 	m.awaitStored(*record)
-	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error { return m.config.Store.CommitSandboxes(ctx, record) })
+	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error {
+		if err := m.share(*record, true, record.Snapshot); err != nil {
+			m.discard(record.Snapshot)
+			return err
+		}
+		return m.config.Store.CommitSandboxes(ctx, record)
+	})
 }
 
 func (m *Manager) dropMemory(paused Record) (Record, error) {
@@ -100,23 +114,30 @@ func (m *Manager) Resume(ctx context.Context, project, id string, request Resume
 	err = m.change(ctx, project, id, func(in *instance) error {
 		record = in.record
 		return nil
-	}, func(paused Record) error {
-		// It stays in place, to fall back on if the machine is lost.
-		snapshot, err := m.config.Backend.Load(paused.Snapshot, request.FilesOnly)
-		if err != nil {
-			return err
-		}
-		defer snapshot.Close()
-		paused.TTL, paused.Cause = cmp.Or(request.TTL, paused.TTL), cmp.Or(request.cause, Requested)
-		// One that has shrunk, and then gone back to an earlier pause, needs the size of that.
-		paused.MemoryMiB, paused.DiskMiB = max(paused.MemoryMiB, snapshot.Shape().MemoryMiB), max(paused.DiskMiB, snapshot.Shape().DiskMiB)
-		if paused.Isolation == MicroVM && snapshot.HasMemory() {
-			paused.CPUs, paused.MemoryMiB = snapshot.Shape().CPUs, snapshot.Shape().MemoryMiB
-		}
-		record, err = m.wake(ctx, paused, snapshot, false, m.update)
+	}, func(paused Record) (err error) {
+		record, err = m.resumeLocked(ctx, paused, request)
 		return err
 	})
 	return record, err
+}
+
+func (m *Manager) resumeLocked(ctx context.Context, paused Record, request ResumeRequest) (Record, error) {
+	// It stays in place, to fall back on if the machine is lost.
+	snapshot, err := m.config.Backend.Load(paused.Snapshot, request.FilesOnly)
+	if err != nil {
+		return Record{}, err
+	}
+	defer snapshot.Close()
+	if paused.Cause == Moved && request.TTL == 0 {
+		request.cause, paused.Notice = Moved, ""
+	}
+	paused.TTL, paused.Cause = cmp.Or(request.TTL, paused.TTL), cmp.Or(request.cause, Requested)
+	// One that has shrunk, and then gone back to an earlier pause, needs the size of that.
+	paused.MemoryMiB, paused.DiskMiB = max(paused.MemoryMiB, snapshot.Shape().MemoryMiB), max(paused.DiskMiB, snapshot.Shape().DiskMiB)
+	if paused.Isolation == MicroVM && snapshot.HasMemory() {
+		paused.CPUs, paused.MemoryMiB = snapshot.Shape().CPUs, snapshot.Shape().MemoryMiB
+	}
+	return m.wake(ctx, paused, snapshot, false, m.update)
 }
 
 // Dismiss pauses a persistent sandbox, and deletes any other.

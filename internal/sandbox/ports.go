@@ -173,8 +173,6 @@ type Store interface {
 	Sandboxes(ctx context.Context, query Query) ([]Record, error)
 	// SandboxesToPurge returns some of those whose PurgeAt has come.
 	SandboxesToPurge(ctx context.Context, now time.Time) ([]Record, error)
-	// ForgetSandboxes removes the records of those that ended before a time.
-	ForgetSandboxes(ctx context.Context, endedBefore time.Time) error
 
 	// These two survive a power cut.
 	InsertSnapshot(ctx context.Context, record SnapshotRecord) error
@@ -182,7 +180,8 @@ type Store interface {
 	// Snapshot takes an id or a name.
 	Snapshot(ctx context.Context, project, id string) (SnapshotRecord, error)
 	Snapshots(ctx context.Context, query Query) ([]SnapshotRecord, error)
-	// SnapshotsInUse returns the named snapshots, pauses, steps and fork points of a project, or with none of all.
+	// SnapshotsInUse returns the named snapshots, pauses, steps and fork points of a project.
+	// With none, it returns all that this host may have to keep.
 	SnapshotsInUse(ctx context.Context, project string) ([]string, error)
 
 	// AppendStep numbers a step, and drops all but the most recent. A sandbox's steps end with it.
@@ -199,7 +198,8 @@ type Store interface {
 	// These two survive a power cut.
 	PutGroup(ctx context.Context, group Group) error
 	DeleteGroup(ctx context.Context, id string) error
-	Groups(ctx context.Context) ([]Group, error)
+	// Groups returns the one with an id, or with none all.
+	Groups(ctx context.Context, id string) ([]Group, error)
 }
 
 // Query selects records, newest first. A zero field selects all.
@@ -207,6 +207,7 @@ type Query struct {
 	Project  string
 	State    State
 	Group    string
+	Node     string
 	Template string
 	// Labels must all match.
 	Labels map[string]string

@@ -83,11 +83,13 @@ func (m *monitor) relieve(r *resource, left int64) {
 		return
 	}
 	detail := fmt.Sprintf("the host ran short of %s, and this sandbox used the most in the project that used the most: %d MiB", r.name, most>>20)
-	if r.reason == MemoryPressure && largest.record.Persistent && m.pauseLocked(largest, false, MemoryPressure, detail) == nil {
+	if r.reason == MemoryPressure && m.moveLocked(largest, detail) {
+		return
+	} else if r.reason == MemoryPressure && largest.record.Persistent && m.pauseLocked(largest, false, MemoryPressure, detail) == nil {
 		return
 	}
 	m.config.Log.Warn("the host is short of "+r.name+", so its largest user is ended", "id", largest.record.ID, "mib", most>>20)
 	m.takeReading(largest, true)
-	m.machines.destroy(largest.machine) // First, since the record needs disk too, and before the next is judged.
-	m.endLocked(largest, r.reason, detail)
+	m.machines.destroy(largest.machine)        // First, since the record needs disk too, and before the next is judged.
+	_ = m.endLocked(largest, r.reason, detail) // It has been logged.
 }

@@ -31,7 +31,12 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 	if _, related := child.pointOf(into); into != child.ParentID && (!related || !ancestor.CreatedAt.Before(child.CreatedAt)) {
 		return Record{}, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
 	}
-	if _, err := m.Resume(ctx, project, child.ID, ResumeRequest{cause: Used}); err != nil {
+	if ancestor.State != Ended && ancestor.Node != m.node() && ancestor.Node != "" {
+		record, _, err = m.ask(ctx, ancestor.Node, Errand{Project: project, ID: child.ID, PromoteInto: into})
+		return record, err
+	} else if _, err := m.bring(ctx, project, child.ID); err != nil {
+		return Record{}, err
+	} else if _, err := m.Resume(ctx, project, child.ID, ResumeRequest{cause: Used}); err != nil {
 		return Record{}, err
 	}
 	// The older of two is always locked first.

@@ -11,7 +11,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 	if err := m.config.Store.AbandonUnsettledSteps(ctx); err != nil { // They are refused when they are used.
 		m.config.Log.Error("half-stored steps could not be marked", "error", err)
 	}
-	running, runningErr := m.config.Store.Sandboxes(ctx, Query{State: Running})
+	running, runningErr := m.config.Store.Sandboxes(ctx, Query{State: Running, Node: m.node()})
 	kept, keptErr := m.config.Backend.Kept()
 	needed, neededErr := m.config.Store.SnapshotsInUse(ctx, "")
 	if err := errors.Join(runningErr, keptErr, neededErr); err != nil {

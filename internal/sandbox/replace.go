@@ -38,6 +38,11 @@ func (m *Manager) replace(ctx context.Context, project, id string, from Snapshot
 
 // wake starts a paused sandbox from a snapshot.
 func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoot bool, write func(*Record) error) (Record, error) {
+	leave, err := m.enterHome(ctx, record)
+	if err != nil {
+		return Record{}, err
+	}
+	defer leave()
 	if err := m.admit(ctx, record.Project, record.Shape); err != nil {
 		return Record{}, err
 	}
@@ -65,8 +70,9 @@ func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, ne
 		return nil, err
 	}
 	if record.State == Paused {
-		record.State = Running
-		record.startTTL(now())
+		if record.State = Running; record.Cause != Moved {
+			record.startTTL(now())
+		}
 	}
 	record.MachineID, record.Archived = v.ID(), false
 	if err := write(record); err != nil {

@@ -93,6 +93,8 @@ type CreateRequest struct {
 
 	// defaults are the snapshot's.
 	defaults guest.Defaults
+	// placed says that other nodes may be tried, so it is not to wait for room here.
+	placed bool
 }
 
 // normalize fills in the defaults, and refuses what no amount of waiting would allow.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"ramet/internal/fault"
 	"ramet/internal/quota"
 )
 
@@ -22,6 +23,25 @@ func (m *Manager) admit(ctx context.Context, project string, shape Shape) error 
 		m.config.Quotas.Give(project, shape.use())
 	}
 	return err
+}
+
+// admitNow is admit without the wait. Its error is a *Declined if the host has no room.
+func (m *Manager) admitNow(project string, shape Shape) error {
+	if m.config.Fleet.Draining() {
+		return &Declined{fault.New(fault.Unavailable, "node %s is draining", m.node())}
+	} else if err := m.config.Quotas.Take(project, shape.use()); err != nil {
+		return err
+	}
+	why := m.admission.admitNow(shape)
+	if why != "" && m.config.Host.MemoryLeft() >= startReserve { // As in admit, the last measurement may be too cautious.
+		m.admission.setMemoryLeft(m.config.Host.MemoryLeft())
+		why = m.admission.admitNow(shape)
+	}
+	if why != "" {
+		m.config.Quotas.Give(project, shape.use())
+		return &Declined{fault.New(fault.Unavailable, "on node %s, %s", m.node(), why)}
+	}
+	return nil
 }
 
 // vacate gives back what admit took.

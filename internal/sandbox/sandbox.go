@@ -57,6 +57,8 @@ const (
 	RolledBack Reason = "rolled_back"
 	// Restored means that it ran when its server was backed up.
 	Restored Reason = "restored"
+	// Moved means that it has gone, or is going, to another node.
+	Moved Reason = "moved"
 )
 
 // Shape is what a template's snapshot freezes.
@@ -83,6 +85,8 @@ type Record struct {
 	Env map[string]string
 	// MachineID names the machine that runs it, or last did. Its first has its own id.
 	MachineID string
+	// Node is its owner in a fleet. A paused one may have none. A store sets it, and only a claim or a release changes it.
+	Node string
 	// Token lets its holder into this sandbox, and no other.
 	Token string
 	// ParentID is the sandbox that this one was forked from.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"strings"
 	"time"
 
 	"ramet/internal/fault"
@@ -39,6 +40,9 @@ type Origin struct {
 }
 
 func newSnapshotID() string { return newName("sn") }
+
+// IsLasting tells a named snapshot or a pause from a step or a fork point.
+func IsLasting(name string) bool { return looksLikeID(name) && strings.HasPrefix(name, "sn") }
 
 // TakeSnapshot stores a running or paused sandbox, which stays as it is.
 func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, filesOnly bool) (SnapshotRecord, error) {
@@ -91,11 +95,18 @@ func (m *Manager) capture(ctx context.Context, project, id string, filesSuffice 
 		saved, err = m.config.Backend.Load(paused.Snapshot, filesSuffice)
 		return err
 	})
+	if owner, is := ownerIn(err); is {
+		source, _, saved, err = m.borrowFrom(ctx, owner, Errand{Project: project, ID: id, Capture: true, FilesOnly: filesSuffice})
+	}
 	return source, saved, err
 }
 
 func (m *Manager) recordSnapshot(record *SnapshotRecord) func(context.Context) error {
 	return func(ctx context.Context) error {
+		if err := m.share(Record{Project: record.Project}, false, record.ID); err != nil {
+			m.discard(record.ID)
+			return err
+		}
 		record.CreatedAt, record.Bytes = now(), m.config.Backend.KeptBytes(record.ID)
 		return m.config.Store.InsertSnapshot(ctx, *record)
 	}

@@ -118,7 +118,7 @@ func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*
 		if t.kind.startup != (Startup{}) { // Its programs wait until it is a sandbox, with a network.
 			return v, nil
 		}
-		if v.release(); t.kind.warmUp == "" {
+		if m.machines.release(v); t.kind.warmUp == "" {
 			return v, nil
 		}
 		if err := v.agent.WarmUp(ctx, t.kind.warmUp); err != nil {

@@ -28,6 +28,16 @@ func (m *Manager) keep(project, name, replaces string, saved Snapshot, filesOnly
 	return m.commitKept(project, name, replaces, write)
 }
 
+// keepAside is keep for a snapshot that is soon discarded, and counts against no quota.
+func (m *Manager) keepAside(name string, saved Snapshot, filesOnly bool) error {
+	return m.config.Backend.Keep(name, saved, filesOnly, func(bytes int64) error {
+		if m.config.Host.DiskLeft() < m.reservedDisk.Load()+bytes {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+}
+
 // commitKept writes the record that names a newly kept snapshot, if there is room for that.
 // After most errors the write may yet survive, so the snapshot is left for the next start to judge.
 func (m *Manager) commitKept(project, name, replaces string, write func(context.Context) error) error {

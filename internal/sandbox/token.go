@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/hex"
+	"slices"
 	"strings"
 
 	"ramet/internal/fault"
@@ -35,16 +36,15 @@ func (m *Manager) Authenticate(ctx context.Context, token string) (Record, error
 }
 
 // FindRunning returns a sandbox of any project that matches, and how many were tried.
-func (m *Manager) FindRunning(matches func(Record) bool) (_ Record, tried int, found bool) {
-	for _, in := range m.instances() {
-		m.mu.Lock()
-		record := in.record
-		m.mu.Unlock()
-		if tried++; matches(record) {
-			return record, tried, true
-		}
+func (m *Manager) FindRunning(ctx context.Context, matches func(Record) bool) (_ Record, tried int, found bool) {
+	all := m.Running()
+	if m.config.Fleet != nil && !slices.ContainsFunc(all, matches) {
+		all, _ = m.config.Store.Sandboxes(ctx, Query{State: Running}) // Without them it is not found.
 	}
-	return Record{}, tried, false
+	if i := slices.IndexFunc(all, matches); i >= 0 {
+		return all[i], i + 1, true
+	}
+	return Record{}, len(all), false
 }
 
 // Sign returns a text that only the holder of the sandbox's token could have made for a purpose.

@@ -21,6 +21,8 @@ const DefaultDataDir = "/var/lib/ramet"
 // KeyFile returns where a data directory keeps the admin key that its first start made.
 func KeyFile(dataDir string) string { return filepath.Join(dataDir, "api-key") }
 
+func secretsKeyFile(dataDir string) string { return filepath.Join(dataDir, "secrets-key") }
+
 // dataDir is a data directory that this process alone uses.
 type dataDir struct {
 	path string

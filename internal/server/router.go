@@ -14,16 +14,17 @@ import (
 
 // router gives each request on the one port to its protocol.
 type router struct {
-	domain ports.Domain
-	ports  *ports.Handler
-	e2b    *e2b.Handler
-	mcp    *mcp.Handler
+	domain   ports.Domain
+	ports    *ports.Handler
+	e2b      *e2b.Handler
+	mcp      *mcp.Handler
+	services api.Services
 }
 
-func newRouter(services api.Services) router {
-	r := router{domain: services.Domain, e2b: e2b.NewHandler(services)}
+func newRouter(services api.Services) *router {
+	r := &router{services: services, domain: services.Domain, e2b: e2b.NewHandler(services)}
 	own, forPodflare, pages := native.Handler(services), podflare.Handler(services), dashboard.Handler(services)
-	r.mcp = mcp.NewHandler(services, own)
+	r.mcp = mcp.NewHandler(services, r.front(own))
 	r.ports = ports.NewHandler(services.Domain, services.Sandboxes, services.Network, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch {
 		case e2b.Takes(request):
@@ -41,7 +42,15 @@ func newRouter(services api.Services) router {
 	return r
 }
 
-func (r router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+// front has a node pass on the requests that are another's.
+func (r *router) front(local http.Handler) http.Handler {
+	if r.services.Fleet == nil {
+		return local
+	}
+	return r.services.Fleet.Front(r.locate, local)
+}
+
+func (r *router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	if id, port := r.domain.Site(request.Host); e2b.HasPort(port) {
 		r.e2b.ServeSite(w, request, id, port)
 	} else {
@@ -49,7 +58,7 @@ func (r router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	}
 }
 
-func (r router) Close() {
+func (r *router) Close() {
 	r.mcp.Close()
 	r.e2b.Close()
 	r.ports.Close()

@@ -26,7 +26,9 @@ import (
 	"ramet/internal/backup"
 	"ramet/internal/cgroup"
 	"ramet/internal/coldstore"
+	"ramet/internal/depot"
 	"ramet/internal/events"
+	"ramet/internal/fleet"
 	"ramet/internal/host"
 	"ramet/internal/image"
 	"ramet/internal/jail"
@@ -59,6 +61,9 @@ type Options struct {
 	Network network.Options
 	Images  library.Options
 	Archive coldstore.Options
+	// Fleet and Bucket make it a node.
+	Fleet  fleet.Options
+	Bucket depot.Options
 	// ArchiveKeys take the place of the one in the data directory. The first is the one to use.
 	ArchiveKeys []string
 	// MetricsKey, if set, opens /metrics and nothing else.
@@ -109,7 +114,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	defer stopRenewing()
 
-	records, err := store.Open(ctx, filepath.Join(data.path, "ramet.db"))
+	records, err := openRecords(ctx, options, data.path)
 	if err != nil {
 		return err
 	}
@@ -142,6 +147,12 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(machines.Close)
+	machine := host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path}
+	node, err := join(ctx, options, records, vault, machine, machines, cgroups)
+	if err != nil {
+		return err
+	}
+	defer also(node.close)
 	gateway, unpackers, err := helperPlaces(data.path, cgroups, budget)
 	if err != nil {
 		return err
@@ -170,7 +181,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	images, err := library.Open(library.Config{
 		Options: withImageDefaults(options.Images, data.path), Dir: filepath.Join(data.path, "images"), Store: records, Unpackers: unpackers,
 		Transport: outside.Transport, Log: options.Log, Relieve: func(path string) { manager.ForgetIdleTemplates(path) },
-		Needed: neededImages,
+		Needed: neededImages, Remote: node.images(),
 	})
 	if err != nil {
 		return err
@@ -181,24 +192,26 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	machine := host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path}
-	kept, err := openStorage(ctx, options, machine, records, vault, quotas, machines)
+	kept, err := openStorage(ctx, options, machine, records, vault, quotas, machines, node)
 	if err != nil {
 		return err
 	}
 	defer also(kept.close)
-	news, err := events.Open(ctx, events.Config{Store: records, Vault: vault, Transport: outside.Transport, Log: options.Log})
-	if err != nil {
-		return err
-	}
+	news := events.New(ctx, events.Config{Store: records, Vault: vault, Transport: outside.Transport, Log: options.Log})
 	defer news.Close()
-	manager, err = sandbox.Open(ctx, sandbox.Config{
+	config := sandbox.Config{
 		Templates: builtInTemplates(data.path, progress),
 		Backend:   kept.archive, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
 		Host: machine, Volumes: kept.volumes, Meter: meter,
-	})
-	if err != nil {
+	}
+	if node != nil {
+		node.Attach(node.snapshots, kept.volumes)
+		config.Fleet, config.Backend, node.snapshots.Images = node.Node, node.snapshots, images
+	} else if err := news.Deliver(ctx); err != nil {
+		return err
+	}
+	if manager, err = sandbox.Open(ctx, config); err != nil {
 		return err
 	}
 	catalog.Start(images, manager)
@@ -209,9 +222,20 @@ func Run(ctx context.Context, options Options) (err error) {
 		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: kept.archive}),
 		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages},
 	}
-	defer keepUp(ctx, options, records, services)()
-	handler := newRouter(services)
-	defer handler.Close()
+	if node != nil {
+		services.Fleet = node.Node
+	}
+	routes := newRouter(services)
+	defer routes.Close()
+	handler := routes.front(routes)
+	if node != nil {
+		if err := node.start(ctx, services, handler); err != nil {
+			manager.Close()
+			return err
+		}
+		defer node.Stop()
+	}
+	defer keepUp(ctx, options, records, services, node)()
 	scheme := "http"
 	if secured != nil {
 		scheme, listener = "https", tls.NewListener(listener, secured)
@@ -245,6 +269,9 @@ func withImageDefaults(options library.Options, dataDir string) library.Options 
 }
 
 func openKeys(ctx context.Context, options Options, dataDir string, records *store.Store) (_ *keys.Ring, _ *secrets.Vault, err error) {
+	if options.inFleet() && ((options.AdminKey == "" && !exists(KeyFile(dataDir))) || (options.SecretsKey == "" && !exists(secretsKeyFile(dataDir)))) {
+		return nil, nil, errors.New("a node needs RAMET_API_KEY and RAMET_SECRETS_KEY in its environment, each the same on all nodes")
+	}
 	if options.AdminKey == "" {
 		if options.AdminKey, err = keyIn(KeyFile(dataDir), keys.NewSecret); err != nil {
 			return nil, nil, err
@@ -252,7 +279,7 @@ func openKeys(ctx context.Context, options Options, dataDir string, records *sto
 		options.Log.Info("the admin key is in " + KeyFile(dataDir))
 	}
 	if options.SecretsKey == "" {
-		if options.SecretsKey, err = keyIn(filepath.Join(dataDir, "secrets-key"), func() string { return rand.Text() + rand.Text() }); err != nil {
+		if options.SecretsKey, err = keyIn(secretsKeyFile(dataDir), func() string { return rand.Text() + rand.Text() }); err != nil {
 			return nil, nil, err
 		}
 	}

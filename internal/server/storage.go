@@ -7,6 +7,7 @@ import (
 
 	"ramet/internal/artifact"
 	"ramet/internal/backend"
+	"ramet/internal/backup"
 	"ramet/internal/chunk"
 	"ramet/internal/coldstore"
 	"ramet/internal/host"
@@ -27,29 +28,39 @@ type storage struct {
 	archive   *coldstore.Archive
 }
 
-func openStorage(ctx context.Context, options Options, machine host.Meter, records *store.Store, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend) (s storage, err error) {
-	// These are refused well before a running sandbox would be ended for lack of disk.
-	diskLeft := func() int64 { return machine.DiskLeft() - 128<<20 }
+// spareDisk has files refused well before a running sandbox would be ended for lack of disk.
+func spareDisk(machine host.Meter) func() int64 {
+	return func() int64 { return machine.DiskLeft() - 128<<20 }
+}
+
+func openStorage(ctx context.Context, options Options, machine host.Meter, records *store.Store, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
+	diskLeft := spareDisk(machine)
 	s.volumes, err = volume.Open(ctx, volume.Config{
 		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: diskLeft,
+		Pack: backup.PackVolumes, Unpack: backup.Restore,
 	})
 	if err != nil {
 		return s, err
 	}
 	s.artifacts, err = artifact.Open(ctx, artifact.Config{
 		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records, Quotas: quotas, LinkKey: vault.Derive("artifact links"), DiskLeft: diskLeft,
+		Remote: node.artifacts(),
 	})
 	if err != nil {
 		return s, err
 	}
+	s.archive, err = openArchive(ctx, options, machine, records, machines)
+	return s, err
+}
+
+func openArchive(ctx context.Context, options Options, machine host.Meter, records *store.Store, machines *backend.Backend) (*coldstore.Archive, error) {
 	masters, err := archiveMasters(options, filepath.Join(machine.DataDir, "archive-key"))
 	if err != nil {
-		return s, err
+		return nil, err
 	}
-	s.archive, err = coldstore.Open(ctx, coldstore.Config{
-		Options: options.Archive, Backend: machines, Shelf: machines.Shelf(), Store: records, Masters: masters, DiskLeft: diskLeft, Log: options.Log,
+	return coldstore.Open(ctx, coldstore.Config{
+		Options: options.Archive, Backend: machines, Shelf: machines.Shelf(), Store: records, Masters: masters, DiskLeft: spareDisk(machine), Log: options.Log,
 	})
-	return s, err
 }
 
 func archiveMasters(options Options, file string) (chunk.Masters, error) {

@@ -9,6 +9,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/audit"
+	"ramet/internal/sandbox"
 	"ramet/internal/store"
 	"ramet/internal/usage"
 )
@@ -17,7 +18,7 @@ import (
 type Retention struct{ Events, Usage, Audit time.Duration }
 
 // keepUp runs the periodic jobs, each first at once, until the result is called.
-func keepUp(ctx context.Context, options Options, records *store.Store, s api.Services) (stop func()) {
+func keepUp(ctx context.Context, options Options, records *store.Store, s api.Services, node *membership) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	every := func(interval time.Duration, what string, job func(context.Context) error) {
@@ -35,15 +36,33 @@ func keepUp(ctx context.Context, options Options, records *store.Store, s api.Se
 			}
 		})
 	}
+	// once is for what one node does for all.
+	once := func(job func(context.Context) error) func(context.Context) error {
+		return func(ctx context.Context) error {
+			if !node.leads() {
+				return nil
+			}
+			return job(ctx)
+		}
+	}
+	if node != nil {
+		every(min(options.Bucket.Grace/4, time.Hour), "share the base template", func(ctx context.Context) error { return node.shareBase(ctx, s) })
+		every(min(options.Bucket.Grace/4, time.Hour), "clear up the bucket", once(node.depot.Collect))
+		every(min(options.Bucket.Grace/4, time.Minute), "clear up the copies of snapshots", node.snapshots.Evict)
+		every(2*time.Second, "fetch the images of pools", s.Templates.FillPools)
+	}
+	every(10*time.Minute, "remove old records", once(func(ctx context.Context) error {
+		return records.ForgetSandboxes(ctx, time.Now().Add(-sandbox.KeepEnded))
+	}))
 	every(time.Second, "store the audit log", func(ctx context.Context) error { return s.Audit.Flush(ctx, false) })
 	every(5*time.Second, "store the usage", s.Usage.Flush)
 	every(time.Minute, "measure the running sandboxes", func(context.Context) error { return s.UsageSources.Running() })
 	every(10*time.Minute, "measure what is stored", func(ctx context.Context) error { return s.Usage.Refresh(ctx, s.UsageSources) })
-	every(time.Minute, "delete expired artifacts", s.Artifacts.DeleteExpired)
+	every(time.Minute, "delete expired artifacts", once(s.Artifacts.DeleteExpired))
 	every(options.Archive.Interval(), "keep the archive up", s.Archive.Tidy)
 	forget := func(what string, after time.Duration, job func(context.Context, time.Time) error) {
 		if after > 0 {
-			every(10*time.Minute, "remove old "+what, func(ctx context.Context) error { return job(ctx, time.Now().Add(-after)) })
+			every(10*time.Minute, "remove old "+what, once(func(ctx context.Context) error { return job(ctx, time.Now().Add(-after)) }))
 		}
 	}
 	forget("events", options.Keep.Events, records.ForgetEvents)

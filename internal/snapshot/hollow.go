@@ -19,6 +19,17 @@ func (s *Stored) Members() []string { return slices.Sorted(maps.Keys(s.files)) }
 
 func (s *Stored) path(member string) string { return filepath.Join(s.shelf.dir, s.name, member) }
 
+// Description is what Describe takes.
+func (s *Stored) Description() []byte { return s.description }
+
+// Describe makes a hollow snapshot of another shelf's. It leaves any files that it has.
+func (s *Shelf) Describe(name string, description []byte) error {
+	if err := os.MkdirAll(filepath.Join(s.dir, name), 0o700); err != nil {
+		return err
+	}
+	return hostfile.Replace(filepath.Join(s.dir, name, descriptionFile), description)
+}
+
 // Hollow removes all but the description.
 func (s *Stored) Hollow() (err error) {
 	s.shelf.removals.RLock()

@@ -105,9 +105,10 @@ func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err er
 
 // Stored is a snapshot whose description has been read.
 type Stored struct {
-	shelf *Shelf
-	name  string
-	files map[string]checksum
+	shelf       *Shelf
+	name        string
+	files       map[string]checksum
+	description []byte
 }
 
 // Get decodes a snapshot's description into machine.
@@ -123,7 +124,7 @@ func (s *Shelf) Get(name string, machine any) (*Stored, error) {
 	if err != nil {
 		return nil, damaged(descriptionFile, err)
 	}
-	return &Stored{shelf: s, name: name, files: c.Files}, nil
+	return &Stored{shelf: s, name: name, files: c.Files, description: encoded}, nil
 }
 
 func decode(encoded []byte) (c content, err error) {

@@ -14,7 +14,7 @@ import (
 func (s *Store) PutArchiveKeys(ctx context.Context, keys ...chunk.KeyRecord) error {
 	var all []statement
 	for _, key := range keys {
-		all = append(all, statement{`INSERT OR REPLACE INTO archive_keys VALUES (?, ?, ?, ?)`, []any{key.ID, key.Project, key.Wrapped, key.Retired}})
+		all = append(all, statement{`INSERT INTO archive_keys VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET wrapped = excluded.wrapped, retired = excluded.retired`, []any{key.ID, key.Project, key.Wrapped, key.Retired}})
 	}
 	return s.durable.transact(ctx, all...)
 }
@@ -24,7 +24,7 @@ func (s *Store) ArchiveKeys(ctx context.Context) ([]chunk.KeyRecord, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (k chunk.KeyRecord, err error) {
 		err = rows.Scan(&k.ID, &k.Project, &k.Wrapped, &k.Retired)
 		return k, err
-	}, `SELECT id, project, wrapped, retired FROM archive_keys WHERE NOT retired OR id IN (SELECT key_id FROM archived)`)
+	}, `SELECT id, project, wrapped, retired FROM archive_keys WHERE NOT retired OR id IN (SELECT key_id FROM `+s.pick(`archived`, `bundles`)+`)`)
 }
 
 // PutArchived implements coldstore.Store.

@@ -45,6 +45,13 @@ func (s *Store) Artifacts(ctx context.Context, q artifact.Query) ([]artifact.Rec
 		AND (?3 = '' OR seq < (SELECT seq FROM artifacts WHERE id = ?3 AND project = ?1)) ORDER BY seq DESC LIMIT ?4`, q.Project, q.SandboxID, q.After, q.Limit, toMicros(time.Now()))
 }
 
+// ArtifactTotals implements artifact.Store.
+func (s *Store) ArtifactTotals(ctx context.Context, project string) (count, bytes int64, err error) {
+	_, err = selectAll(ctx, s.readers, func(rows *sql.Rows) (none struct{}, _ error) { return none, rows.Scan(&count, &bytes) },
+		`SELECT count(*), coalesce(sum(bytes), 0) FROM artifacts WHERE project = ?`, project)
+	return count, bytes, err
+}
+
 // ExpiredArtifacts implements artifact.Store.
 func (s *Store) ExpiredArtifacts(ctx context.Context, now time.Time) ([]artifact.Record, error) {
 	return s.selectArtifacts(ctx, `expires_at != 0 AND expires_at <= ?`, toMicros(now))

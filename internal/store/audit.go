@@ -34,7 +34,7 @@ func (s *Store) Audit(ctx context.Context, q audit.Query) ([]audit.Entry, error)
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (e audit.Entry, err error) {
 		err = rows.Scan(&e.Number, micros{&e.At}, &e.Project, &e.Actor, &e.Address, &e.Operation, &e.Target, &e.Made, &e.Outcome)
 		return e, err
-	}, `SELECT seq, `+auditColumns+` FROM audit WHERE `+where+` AND seq < ?2 AND ?3 IN ('', actor) AND (instr(target, ?4) OR made = ?4) ORDER BY seq DESC LIMIT ?5`,
+	}, `SELECT seq, `+auditColumns+` FROM audit WHERE `+where+` AND seq < ?2 AND ?3 IN ('', actor) AND (instr(target, ?4) > 0 OR made = ?4) ORDER BY seq DESC LIMIT ?5`,
 		q.Project, q.Before, q.Actor, q.About, q.Limit)
 }
 

@@ -12,10 +12,10 @@ import (
 // PutBuild implements template.Store.
 func (s *Store) PutBuild(ctx context.Context, b template.Build, log template.Log) error {
 	return s.quick.transact(ctx,
-		statement{`INSERT INTO builds (id, project, name, tags, state, started_at, ended_at) VALUES (?, ?, ?, ?, ?, ?, ?)
+		statement{`INSERT INTO builds (id, project, name, tags, state, started_at, ended_at, node) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 			ON CONFLICT (id) DO UPDATE SET state = excluded.state, ended_at = excluded.ended_at`,
-			[]any{b.ID, b.Project, b.Name, encode(b.Tags), b.State, toMicros(b.StartedAt), toMicros(b.EndedAt)}},
-		statement{`INSERT OR REPLACE INTO build_logs (id, dropped, text) VALUES (?, ?, ?)`, []any{b.ID, log.Dropped, log.Text}},
+			[]any{b.ID, b.Project, b.Name, encode(b.Tags), b.State, toMicros(b.StartedAt), toMicros(b.EndedAt), s.node()}},
+		statement{`INSERT INTO build_logs (id, dropped, text) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET dropped = excluded.dropped, text = excluded.text`, []any{b.ID, log.Dropped, log.Text}},
 	)
 }
 
@@ -53,7 +53,7 @@ func (s *Store) TrimBuilds(ctx context.Context, project string, perOutcome, inAl
 		SELECT id FROM (
 			SELECT id, row_number() OVER (PARTITION BY name, state ORDER BY ended_at DESC) AS among_its_like, row_number() OVER (ORDER BY ended_at DESC) AS among_all
 			FROM builds WHERE project = ? AND state != ?
-		) WHERE among_its_like > ? OR among_all > ?)`, project, template.Building, perOutcome, inAll)
+		) AS ranked WHERE among_its_like > ? OR among_all > ?)`, project, template.Building, perOutcome, inAll)
 	return err
 }
 
@@ -65,8 +65,13 @@ func (s *Store) DeleteBuilds(ctx context.Context, project, name string) error {
 
 // FailBuilds implements template.Store.
 func (s *Store) FailBuilds(ctx context.Context, at time.Time, lastLine string) error {
-	return s.quick.transact(ctx,
-		statement{`UPDATE build_logs SET text = text || iif(text = '' OR text LIKE '%' || char(10), '', char(10)) || ? WHERE id IN (SELECT id FROM builds WHERE state = ?)`, []any{lastLine, template.Building}},
-		statement{`UPDATE builds SET state = ?, ended_at = ? WHERE state = ?`, []any{template.Failed, toMicros(at), template.Building}},
-	)
+	return s.quick.transact(ctx, failBuilds(s.node(), at, lastLine)...)
+}
+
+func failBuilds(node string, at time.Time, lastLine string) []statement {
+	return []statement{
+		{`UPDATE build_logs SET text = text || CASE WHEN text = '' OR text LIKE '%' || ?1 THEN '' ELSE ?1 END || ?2
+			WHERE id IN (SELECT id FROM builds WHERE state = ?3 AND node = ?4)`, []any{"\n", lastLine, template.Building, node}},
+		{`UPDATE builds SET state = ?, ended_at = ? WHERE state = ? AND node = ?`, []any{template.Failed, toMicros(at), template.Building, node}},
+	}
 }

@@ -36,25 +36,38 @@ func scanEvent(rows *sql.Rows, more ...any) (e events.Event, err error) {
 
 // Events implements events.Store.
 func (s *Store) Events(ctx context.Context, q events.Query) ([]events.Event, error) {
-	where := `project = ?1`
+	where := `project = ?1 AND ?2 = ''`
 	if q.SandboxID != "" {
-		where = `+project = ?1 AND sandbox_id = ?2`
+		where = s.pick(`+`, ``) + `project = ?1 AND sandbox_id = ?2`
+	}
+	if err := s.numberEvents(ctx); err != nil {
+		return nil, err
 	}
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (events.Event, error) { return scanEvent(rows) },
-		`SELECT `+eventColumns+` FROM events WHERE `+where+` AND seq > ?3 AND (?4 = '' OR type IN (SELECT value FROM json_each(?4))) ORDER BY seq LIMIT ?5`,
+		`SELECT `+eventColumns+` FROM events WHERE `+where+` AND seq > ?3 AND (?4 = '' OR instr(?4, '"' || type || '"') > 0) ORDER BY seq LIMIT ?5`,
 		q.Project, q.SandboxID, q.After, encodeList(q.Types), q.Limit)
+}
+
+// numberEvents comes before a read. PostgreSQL commits in any order, so numbers that were drawn at once would leave gaps for a follower to step over.
+func (s *Store) numberEvents(ctx context.Context) (err error) {
+	if s.shared != nil {
+		_, err = s.quick.exec(ctx, `SELECT number_events()`)
+	}
+	return err
 }
 
 // LastEvent implements events.Store.
 func (s *Store) LastEvent(ctx context.Context) (int64, error) {
-	last, err := selectAll(ctx, s.readers, scanOne[int64], `SELECT coalesce(max(seq), 0) FROM events`)
-	return append(last, 0)[0], err
+	if err := s.numberEvents(ctx); err != nil {
+		return 0, err
+	}
+	return selectOne[int64](ctx, s.readers, `SELECT coalesce(max(seq), 0) FROM events`)
 }
 
 // ForgetEvents keeps those that are still to be delivered, and the last, whose number must not be used again.
 func (s *Store) ForgetEvents(ctx context.Context, before time.Time) error {
 	for after := int64(0); ; {
-		old, err := selectAll(ctx, s.readers, scanOne[int64], `SELECT seq FROM (SELECT seq, at FROM events WHERE seq > ? ORDER BY seq LIMIT 200) WHERE at < ?`, after, toMicros(before))
+		old, err := selectAll(ctx, s.readers, scanOne[int64], `SELECT seq FROM (SELECT seq, at FROM events WHERE seq > ? ORDER BY seq LIMIT 200) AS oldest WHERE at < ?`, after, toMicros(before))
 		if err != nil || len(old) == 0 {
 			return err
 		}
@@ -70,6 +83,9 @@ func (s *Store) ForgetEvents(ctx context.Context, before time.Time) error {
 
 // InsertWebhook implements events.Store.
 func (s *Store) InsertWebhook(ctx context.Context, w events.Webhook) error {
+	if err := s.numberEvents(ctx); err != nil { // It is not told what came before it.
+		return err
+	}
 	_, err := s.durable.exec(ctx, `INSERT INTO webhooks (id, project, url, types, sealed, created_at) VALUES (?, ?, ?, ?, ?, ?)`,
 		w.ID, w.Project, w.URL, encode(append([]string{}, w.Types...)), w.Sealed, toMicros(w.CreatedAt))
 	return err
@@ -96,6 +112,9 @@ func (s *Store) Webhooks(ctx context.Context, project string) ([]events.Webhook,
 
 // Deliveries implements events.Store.
 func (s *Store) Deliveries(ctx context.Context, webhook string, limit int) ([]events.Delivery, error) {
+	if err := s.numberEvents(ctx); err != nil {
+		return nil, err
+	}
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (d events.Delivery, err error) {
 		d.Event, err = scanEvent(rows, &d.Attempts, micros{&d.DueAt})
 		return d, err

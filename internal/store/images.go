@@ -18,7 +18,7 @@ func scanJSON[Record any](rows *sql.Rows) (record Record, err error) {
 
 // PutImage implements library.Store.
 func (s *Store) PutImage(ctx context.Context, r library.Record) error {
-	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO images (project, reference, record) VALUES (?, ?, ?)`, r.Project, r.Reference, encode(r))
+	_, err := s.durable.exec(ctx, `INSERT INTO images (project, reference, record) VALUES (?, ?, ?) ON CONFLICT (project, reference) DO UPDATE SET record = excluded.record`, r.Project, r.Reference, encode(r))
 	return err
 }
 
@@ -35,17 +35,17 @@ func (s *Store) Images(ctx context.Context, project, from string, limit int) ([]
 
 // PutTemplates implements template.Store.
 func (s *Store) PutTemplates(ctx context.Context, records ...template.Record) error {
-	var rows [][]any
+	defer s.tell(ctx)
+	var all []statement
 	for _, r := range records {
-		rows = append(rows, []any{r.Project, r.Name, encode(r)})
+		all = append(all, statement{`INSERT INTO templates (project, name, record) VALUES (?, ?, ?) ON CONFLICT (project, name) DO UPDATE SET record = excluded.record`, []any{r.Project, r.Name, encode(r)}})
 	}
-	slots, values := valuesOf(rows)
-	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO templates (project, name, record) VALUES `+slots, values...)
-	return err
+	return s.durable.transact(ctx, all...)
 }
 
 // DeleteTemplate implements template.Store.
 func (s *Store) DeleteTemplate(ctx context.Context, project, name string) error {
+	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `DELETE FROM templates WHERE project = ? AND name = ?`, project, name)
 	return err
 }

@@ -9,6 +9,7 @@ import (
 
 // InsertKey implements keys.Store.
 func (s *Store) InsertKey(ctx context.Context, k keys.Key) error {
+	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `INSERT INTO keys (id, hash, project, name, admin, scope, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
 		k.ID, k.Hash, k.Project, k.Name, k.Admin, string(k.Scope), toMicros(k.CreatedAt), toMicros(k.ExpiresAt))
 	return err
@@ -16,6 +17,7 @@ func (s *Store) InsertKey(ctx context.Context, k keys.Key) error {
 
 // DeleteKey implements keys.Store.
 func (s *Store) DeleteKey(ctx context.Context, id string) error {
+	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `DELETE FROM keys WHERE id = ?`, id)
 	return err
 }

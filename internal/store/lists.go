@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 
 	"ramet/internal/sandbox"
@@ -32,7 +33,8 @@ func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Recor
 		{`project = ?`, q.Project},
 		{`state = ?`, string(q.State)},
 		{inGroup, q.Group},
-		{`EXISTS (SELECT 1 FROM sandboxes WHERE seq = found.seq AND ? IN (template, image, substr(template, 1, instr(template, ':') - 1)))`, q.Template},
+		{`node = ?`, q.Node},
+		{`EXISTS (SELECT 1 FROM sandboxes WHERE seq = found.seq AND ? IN (template, image, substr(template, 1, instr(template || ':', ':') - 1)))`, q.Template},
 	} {
 		if filter[1] != "" {
 			query, args = query+` AND `+filter[0], append(args, filter[1])
@@ -51,14 +53,14 @@ func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Recor
 	if q.After != "" {
 		query, args = query+` AND seq `+beyond+` (SELECT seq FROM sandboxes WHERE id = ? AND project = ?)`, append(args, q.After, q.Project)
 	}
-	return selectAll(ctx, s.readers, scanSandbox, selectSandboxes+`WHERE seq IN (`+query+order+` LIMIT ?)`+order, append(args, cmp.Or(q.Limit, -1))...)
+	return selectAll(ctx, s.readers, scanSandbox, s.selectSandboxes()+`WHERE seq IN (`+query+order+` LIMIT ?)`+order, append(args, cmp.Or(q.Limit, math.MaxInt32))...)
 }
 
 func (s *Store) rarestFirst(ctx context.Context, q sandbox.Query) ([]string, error) {
 	names, counts := slices.Sorted(maps.Keys(q.Labels)), make(map[string]int)
 	for i := 0; len(names) > 1 && i < len(names); i++ {
 		count, err := selectAll(ctx, s.readers, scanOne[int],
-			`SELECT count(*) FROM (SELECT 1 FROM labels WHERE project = ? AND name = ? AND value = ? LIMIT 5000)`, q.Project, names[i], q.Labels[names[i]])
+			`SELECT count(*) FROM (SELECT 1 FROM labels WHERE project = ? AND name = ? AND value = ? LIMIT 5000) AS some_of_them`, q.Project, names[i], q.Labels[names[i]])
 		if err != nil {
 			return nil, err
 		}

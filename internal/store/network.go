@@ -23,25 +23,27 @@ func (s *Store) AddTraffic(ctx context.Context, sandboxID string, entries []traf
 	}
 	const batch = 50 // so that a create never waits long for its own write
 	for some := range slices.Chunk(entries, batch) {
-		var rows [][]any
+		var all []statement
 		for _, e := range some {
 			if !known[e.Destination] && e.Protocol != traffic.Other {
 				if used[e.Outcome]++; used[e.Outcome] > traffic.MaxEntries {
 					e.Destination = traffic.Overflow(e.Outcome)
 				}
 			}
-			rows = append(rows, []any{sandboxID, e.Outcome, e.Protocol, e.Name, e.Address, e.Port, e.Reason, e.Count, e.Sent, e.Received, toMicros(e.FirstAt), toMicros(e.LastAt)})
+			all = append(all, statement{addTraffic, []any{
+				sandboxID, e.Outcome, e.Protocol, e.Name, e.Address, e.Port, e.Reason, e.Count, e.Sent, e.Received, toMicros(e.FirstAt), toMicros(e.LastAt),
+			}})
 		}
-		slots, values := valuesOf(rows)
-		_, err := s.quick.exec(ctx, `INSERT INTO traffic (sandbox_id, `+trafficColumns+`) VALUES `+slots+`
-			ON CONFLICT (sandbox_id, outcome, protocol, name, address, port, reason) DO UPDATE SET
-			count = traffic.count + excluded.count, sent = traffic.sent + excluded.sent, received = traffic.received + excluded.received, last_at = excluded.last_at`, values...)
-		if err != nil {
+		if err := s.quick.transact(ctx, all...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
+
+const addTraffic = `INSERT INTO traffic (sandbox_id, ` + trafficColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	ON CONFLICT (sandbox_id, outcome, protocol, name, address, port, reason) DO UPDATE SET
+	count = traffic.count + excluded.count, sent = traffic.sent + excluded.sent, received = traffic.received + excluded.received, last_at = excluded.last_at`
 
 // Traffic implements network.Store.
 func (s *Store) Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error) {

@@ -11,7 +11,8 @@ import (
 
 // PutCeiling implements network.Store.
 func (s *Store) PutCeiling(ctx context.Context, project string, ceiling network.Ceiling) error {
-	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO ceilings (project, ceiling) VALUES (?, ?)`, project, encode(ceiling))
+	defer s.tell(ctx)
+	_, err := s.durable.exec(ctx, `INSERT INTO ceilings (project, ceiling) VALUES (?, ?) ON CONFLICT (project) DO UPDATE SET ceiling = excluded.ceiling`, project, encode(ceiling))
 	return err
 }
 
@@ -22,13 +23,23 @@ func (s *Store) Ceilings(ctx context.Context) (map[string]network.Ceiling, error
 
 // PutQuota implements quota.Store.
 func (s *Store) PutQuota(ctx context.Context, project string, q quota.Quota) error {
-	_, err := s.durable.exec(ctx, `INSERT OR REPLACE INTO quotas (project, quota) VALUES (?, ?)`, project, encode(q))
+	defer s.tell(ctx)
+	_, err := s.durable.exec(ctx, `INSERT INTO quotas (project, quota) VALUES (?, ?) ON CONFLICT (project) DO UPDATE SET quota = excluded.quota`, project, encode(q))
 	return err
 }
 
 // Quotas implements quota.Store.
 func (s *Store) Quotas(ctx context.Context) (map[string]quota.Quota, error) {
 	return byProject[quota.Quota](ctx, s, `SELECT project, quota FROM quotas`)
+}
+
+// Running implements quota.Store.
+func (s *Store) Running(ctx context.Context, project string) (quota.Use, error) {
+	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (u quota.Use, err error) {
+		err = rows.Scan(&u.Sandboxes, &u.CPUs, &u.MemoryMiB)
+		return u, err
+	}, `SELECT count(*), coalesce(sum(cpus), 0), coalesce(sum(memory_mib), 0) FROM sandboxes WHERE project = ? AND state = 'running'`, project)
+	return append(found, quota.Use{})[0], err
 }
 
 // byProject runs a query for projects and their settings in JSON.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
 	"time"
 
 	"ramet/internal/fault"
@@ -14,9 +13,11 @@ import (
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
 	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults,
-	labels, idle, paused_at, mounts, cause`
+	labels, idle, paused_at, mounts, cause, node`
 
-const selectSandboxes = `SELECT ` + sandboxColumns + `, state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot) FROM sandboxes `
+func (s *Store) selectSandboxes() string {
+	return `SELECT ` + sandboxColumns + `, ` + s.pick(`state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot)`, `false`) + ` FROM sandboxes `
+}
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
 	var env, lineage, network, defaults, labels, idle, mounts []byte
@@ -24,7 +25,7 @@ func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
 		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB,
-		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Archived)
+		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Node, &r.Archived)
 	if err != nil {
 		return r, err
 	}
@@ -58,44 +59,61 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
 			r.Group, r.History.Steps, r.History.MiB, encodeList(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
-			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), encodeList(r.Mounts), r.Cause,
+			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), encodeList(r.Mounts), r.Cause, s.node(),
 		})
 	}
 	slots, values := valuesOf(rows)
-	_, err := s.quick.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES `+slots, values...)
-	if err != nil && strings.Contains(err.Error(), "sandboxes.name") {
+	err := s.settle(func() error {
+		return s.quick.transact(ctx, statement{`INSERT INTO sandboxes (` + sandboxColumns + `) VALUES ` + slots + s.pick(``, ` ON CONFLICT (id) DO NOTHING`), values})
+	})
+	if isDuplicate(err, "sandboxes.name") {
 		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a sandbox of this name already"}
+	} else if isDuplicate(err, "sandboxes.idempotency_key") {
+		return fault.New(fault.Conflict, "another request with this Idempotency-Key has come first")
 	}
 	return err
 }
 
 // UpdateSandbox implements sandbox.Store.
 func (s *Store) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
-	defer s.announce()
-	_, err := s.quick.exec(ctx, updateSandbox, changeable(r)...)
-	return err
+	return s.updateSandboxes(ctx, s.quick, r)
 }
 
 // CommitSandboxes implements sandbox.Store.
 func (s *Store) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
+	return s.updateSandboxes(ctx, s.durable, records...)
+}
+
+var errFenced = fault.New(fault.Conflict, "the sandbox is no longer this node's")
+
+func (s *Store) updateSandboxes(ctx context.Context, in *database, records ...*sandbox.Record) error {
 	defer s.announce()
 	var all []statement
+	var unchanged error
 	for _, r := range records {
-		all = append(all, statement{updateSandbox, changeable(r)})
+		if s.shared == nil {
+			all = append(all, statement{updateSandbox + ` WHERE id = ?`, append(changeable(r), r.ID)})
+			continue
+		}
+		// This is the fence. One that has ended has no owner, and stays ended.
+		unchanged, all = errFenced, append(all, statement{
+			updateSandbox + `, stamp = ? WHERE id = ? AND CASE WHEN state = 'ended' THEN ?2 = 'ended' ELSE node = ? AND stamp <= ?24 END`,
+			append(changeable(r), s.shared.stamp.Add(1), r.ID, s.shared.node),
+		})
 	}
-	return s.durable.transact(ctx, all...)
+	return s.settle(func() error { return in.transactOr(ctx, unchanged, all...) })
 }
 
 const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
 	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ?, labels = ?, idle = ?, paused_at = ?, purge_at = ?,
-	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ?, persistent = ? WHERE id = ?`
+	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ?, persistent = ?`
 
 func changeable(r *sandbox.Record) []any {
 	return []any{
 		encode(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
 		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeList(r.Lineage), encode(r.Network),
 		encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), toMicros(r.PurgeAt()),
-		r.CPUs, r.MemoryMiB, r.DiskMiB, encodeList(r.Mounts), r.Cause, r.Persistent, r.ID,
+		r.CPUs, r.MemoryMiB, r.DiskMiB, encodeList(r.Mounts), r.Cause, r.Persistent,
 	}
 }
 
@@ -120,7 +138,7 @@ func (s *Store) SandboxByKey(ctx context.Context, project, key string) (sandbox.
 
 // oneSandbox reads on the writer's connection, whose cache a write does not empty.
 func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sandbox.Record, error) {
-	found, err := selectAll(context.WithoutCancel(ctx), s.quick, scanSandbox, selectSandboxes+`WHERE `+where, args...)
+	found, err := selectAll(context.WithoutCancel(ctx), s.quick, scanSandbox, s.selectSandboxes()+`WHERE `+where, args...)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
@@ -132,13 +150,13 @@ func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sand
 
 // SandboxesToPurge implements sandbox.Store.
 func (s *Store) SandboxesToPurge(ctx context.Context, now time.Time) ([]sandbox.Record, error) {
-	return selectAll(ctx, s.readers, scanSandbox, selectSandboxes+`WHERE purge_at != 0 AND purge_at <= ? LIMIT 1000`, toMicros(now))
+	return selectAll(ctx, s.readers, scanSandbox, s.selectSandboxes()+`WHERE purge_at != 0 AND purge_at <= ? AND node IN ('', ?) LIMIT 1000`, toMicros(now), s.node())
 }
 
-// ForgetSandboxes implements sandbox.Store.
+// ForgetSandboxes removes the records of those that ended before a time.
 func (s *Store) ForgetSandboxes(ctx context.Context, endedBefore time.Time) error {
 	// A template's start command has traffic, and no record.
-	orphans, err := selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandbox_id FROM traffic WHERE sandbox_id NOT IN (SELECT id FROM sandboxes)`)
+	orphans, err := selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandbox_id FROM traffic WHERE NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = sandbox_id)`)
 	for i := 0; err == nil && i < len(orphans); i++ {
 		_, err = s.quick.exec(ctx, `DELETE FROM traffic WHERE sandbox_id = ?`, orphans[i])
 	}

@@ -10,15 +10,17 @@ import (
 
 // PutSecret implements secrets.Store.
 func (s *Store) PutSecret(ctx context.Context, r secrets.Record) error {
+	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `INSERT INTO secrets (project, name, binding, sealed, created_at, updated_at, labels) VALUES (?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (project, name) DO UPDATE SET binding = excluded.binding, sealed = excluded.sealed, updated_at = excluded.updated_at,
-			labels = excluded.labels, version = version + 1`,
+			labels = excluded.labels, version = secrets.version + 1`,
 		r.Project, r.Name, encode(r.Binding), r.Sealed, toMicros(r.CreatedAt), toMicros(r.UpdatedAt), encodeLabels(r.Labels))
 	return err
 }
 
 // DeleteSecret implements secrets.Store.
 func (s *Store) DeleteSecret(ctx context.Context, project, name string) (bool, error) {
+	defer s.tell(ctx)
 	deleted, err := s.durable.exec(ctx, `DELETE FROM secrets WHERE project = ? AND name = ?`, project, name)
 	return deleted > 0, err
 }

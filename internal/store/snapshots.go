@@ -1,10 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
+	"math"
+	"strconv"
 
 	"ramet/internal/fault"
 	"ramet/internal/sandbox"
@@ -12,7 +14,9 @@ import (
 
 const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults`
 
-const selectSnapshots = `SELECT ` + snapshotColumns + `, EXISTS (SELECT 1 FROM archived WHERE snapshot = id), seq FROM snapshots `
+func (s *Store) selectSnapshots() string {
+	return `SELECT ` + snapshotColumns + `, ` + s.pick(`EXISTS (SELECT 1 FROM archived WHERE snapshot = id)`, `false`) + `, seq FROM snapshots `
+}
 
 func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 	var env, defaults []byte
@@ -34,7 +38,7 @@ func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) er
 		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
 		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults),
 	}})
-	if err != nil && strings.Contains(err.Error(), "snapshots.name") {
+	if isDuplicate(err, "snapshots.name") {
 		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a snapshot of this name already"}
 	}
 	return err
@@ -50,7 +54,7 @@ func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
 // Snapshot implements sandbox.Store.
 func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.SnapshotRecord, error) {
 	found, err := selectAll(ctx, s.readers, scanSnapshot,
-		selectSnapshots+`WHERE project = ?1 AND (id = ?2 OR (name = ?2 AND name != ''))`, project, id)
+		s.selectSnapshots()+`WHERE project = ?1 AND (id = ?2 OR (name = ?2 AND name != ''))`, project, id)
 	if err != nil {
 		return sandbox.SnapshotRecord{}, err
 	}
@@ -62,15 +66,29 @@ func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.Snaps
 
 // Snapshots implements sandbox.Store.
 func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
-	return selectAll(ctx, s.readers, scanSnapshot, selectSnapshots+`
-		WHERE project = ?1 AND ?4 IN ('', sandbox_id) AND (?2 = '' OR seq < CAST(?2 AS INTEGER)) ORDER BY seq DESC LIMIT ?3`,
-		q.Project, q.After, q.Limit, q.Source)
+	before, _ := strconv.ParseInt(cmp.Or(q.After, strconv.Itoa(math.MaxInt)), 10, 64) // What is no cursor finds none.
+	return selectAll(ctx, s.readers, scanSnapshot, s.selectSnapshots()+`
+		WHERE project = ?1 AND ?4 IN ('', sandbox_id) AND seq < ?2 ORDER BY seq DESC LIMIT ?3`,
+		q.Project, before, q.Limit, q.Source)
 }
 
 // SnapshotsInUse implements sandbox.Store.
 func (s *Store) SnapshotsInUse(ctx context.Context, project string) ([]string, error) {
-	return selectAll(ctx, s.readers, scanOne[string], `SELECT id FROM snapshots WHERE ?1 IN ('', project)
-		UNION SELECT snapshot FROM sandboxes WHERE ?1 IN ('', project) AND snapshot != ''
-		UNION SELECT point.value ->> 'snapshot' FROM sandboxes, json_each(lineage) AS point WHERE ?1 IN ('', project) AND lineage != ''
-		UNION SELECT steps.snapshot FROM steps JOIN sandboxes ON id = sandbox_id WHERE ?1 IN ('', project) AND steps.snapshot != ''`, project)
+	if project == "" {
+		return selectAll(ctx, s.readers, scanOne[string], s.snapshotsInUse(`true`, `node = ?1`), s.node())
+	}
+	return selectAll(ctx, s.readers, scanOne[string], s.snapshotsInUse(`project = ?1`, `project = ?1`), project)
+}
+
+// snapshotsInUse takes a condition on the named ones, and one on the sandboxes.
+func (s *Store) snapshotsInUse(named, sandboxes string) string {
+	return `SELECT id FROM snapshots WHERE ` + named + `
+		UNION SELECT snapshot FROM sandboxes WHERE ` + sandboxes + ` AND snapshot != ''
+		UNION SELECT point.value ->> 'snapshot' FROM sandboxes, ` + s.elementsOf(`lineage`) + ` AS point WHERE ` + sandboxes + ` AND lineage != ''
+		UNION SELECT steps.snapshot FROM steps JOIN sandboxes ON id = sandbox_id WHERE ` + sandboxes + ` AND steps.snapshot != ''`
+}
+
+// elementsOf returns a table with the column value, for a column that has a list in JSON or is empty.
+func (s *Store) elementsOf(column string) string {
+	return s.pick(`json_each(`+column+`)`, `json_array_elements(nullif(`+column+`, '')::json)`)
 }

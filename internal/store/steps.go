@@ -20,9 +20,9 @@ func scanStep(rows *sql.Rows) (s sandbox.Step, err error) {
 // AppendStep implements sandbox.Store.
 func (s *Store) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
 	numbers, err := selectAll(ctx, s.quick, scanOne[int], `INSERT INTO steps (`+stepColumns+`)
-		SELECT ?1, (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8
-		FROM sandboxes WHERE id = ?1 AND state != 'ended' ON CONFLICT DO NOTHING RETURNING number`,
-		step.SandboxID, step.Kind, step.Command, step.ProcessID, step.Outcome, step.ExitCode, toMicros(step.CreatedAt), step.Snapshot)
+		SELECT ?1, (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8
+		FROM sandboxes WHERE id = ?1 AND state != 'ended' AND node = ?9 ON CONFLICT DO NOTHING RETURNING number`,
+		step.SandboxID, step.Kind, step.Command, step.ProcessID, step.Outcome, step.ExitCode, toMicros(step.CreatedAt), step.Snapshot, s.node())
 	if err != nil {
 		return err
 	} else if len(numbers) == 0 {
@@ -42,7 +42,7 @@ func (s *Store) SettleStep(ctx context.Context, step sandbox.Step) error {
 
 // AbandonUnsettledSteps implements sandbox.Store.
 func (s *Store) AbandonUnsettledSteps(ctx context.Context) error {
-	_, err := s.quick.exec(ctx, `UPDATE steps SET snapshot = '', bytes = 0 WHERE bytes IS NULL`)
+	_, err := s.quick.exec(ctx, `UPDATE steps SET snapshot = '', bytes = 0 WHERE bytes IS NULL AND EXISTS (SELECT 1 FROM sandboxes WHERE id = sandbox_id AND node = ?)`, s.node())
 	return err
 }
 

@@ -25,11 +25,11 @@ func (s *Store) Volumes(ctx context.Context) ([]volume.Record, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r volume.Record, err error) {
 		err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SizeMiB, micros{&r.CreatedAt})
 		return r, err
-	}, `SELECT id, project, name, size_mib, created_at FROM volumes`)
+	}, `SELECT id, project, name, size_mib, created_at FROM volumes WHERE `+s.pick(`? = ''`, `project IN (SELECT project FROM anchors WHERE name = 'volumes' AND node = ?)`), s.node())
 }
 
 // SandboxesWithVolume implements volume.Store.
 func (s *Store) SandboxesWithVolume(ctx context.Context, id string) ([]string, error) {
-	return selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandboxes.id FROM sandboxes, json_each(mounts) AS mount
+	return selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandboxes.id FROM sandboxes, `+s.elementsOf(`mounts`)+` AS mount
 		WHERE mounts != '' AND state != 'ended' AND mount.value ->> 'volume_id' = ? LIMIT 5`, id)
 }

@@ -149,6 +149,9 @@ func (c *Catalog) run(ctx context.Context, project string, request Request, cont
 	if err == nil {
 		err = c.sandboxes.Try(ctx, project, c.blueprintOf(record))
 	}
+	if err == nil {
+		err = c.library.Share(ctx, project, record.Image)
+	}
 	if err != nil {
 		record.Image = ""
 	}

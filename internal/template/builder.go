@@ -175,7 +175,7 @@ func (b *builder) resolve(name string, before int) (*stage, error) {
 			found.Defaults = guest.Defaults{User: "root", Dir: "/root"}
 		}
 	case isTemplate:
-		found, err = b.use(b.desk, b.project, template)
+		found, err = b.use(b.ctx, b.desk, b.project, template)
 	default:
 		var pulled library.Record
 		pulled, err = b.desk.Get(b.ctx, name, b.request.Access, b.request.Pull, func(p library.Progress) { b.tell(Event{Pull: &p}) })

@@ -6,6 +6,7 @@ package template
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -80,10 +81,47 @@ type Catalog struct {
 func Open(ctx context.Context, store Store) (*Catalog, error) {
 	c := &Catalog{store: store, byProject: make(map[string]map[string]Record)}
 	c.builds.Abandon = true
-	records, err := store.Templates(ctx)
-	c.remember(records...)
+	err := c.load(ctx)
 	_ = store.FailBuilds(ctx, time.Now(), failurePrefix+"the server has stopped\n") // A full disk must not keep it from starting.
 	return c, err
+}
+
+func (c *Catalog) load(ctx context.Context) error {
+	records, err := c.store.Templates(ctx)
+	if err == nil {
+		fresh := &Catalog{byProject: make(map[string]map[string]Record)}
+		fresh.remember(records...)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.byProject = fresh.byProject
+	}
+	return err
+}
+
+// Reload takes up what other nodes have changed.
+func (c *Catalog) Reload(ctx context.Context) error {
+	err := c.load(ctx)
+	if err == nil {
+		c.setPools()
+	}
+	return err
+}
+
+// FillPools fetches the images of the templates that have pools, if other nodes have built them.
+func (c *Catalog) FillPools(ctx context.Context) (err error) {
+	var missing []string
+	c.each(func(r Record) {
+		if r.Pool > 0 && !c.library.IsHere(library.Record{Image: r.Image}) {
+			missing = append(missing, r.Image)
+		}
+	})
+	for _, name := range missing {
+		err = errors.Join(err, c.library.Bring(ctx, name))
+	}
+	if len(missing) > 0 {
+		c.setPools()
+	}
+	return err
 }
 
 // Start gives the catalog the two that need it in turn, and fills its pools.
@@ -116,6 +154,17 @@ func (c *Catalog) each(visit func(Record)) {
 	}
 }
 
+// Named returns the project and name of each template whose image matches.
+func (c *Catalog) Named(matches func(image string) bool) (names []string) {
+	c.each(func(r Record) {
+		if matches(r.Image) {
+			names = append(names, r.Project+"/"+r.Name)
+		}
+	})
+	slices.Sort(names)
+	return names
+}
+
 // Images returns those of all templates.
 func (c *Catalog) Images() (names []string) {
 	c.each(func(r Record) { names = append(names, r.Image) })
@@ -125,7 +174,7 @@ func (c *Catalog) Images() (names []string) {
 func (c *Catalog) setPools() {
 	var requests []sandbox.PoolRequest
 	c.each(func(r Record) {
-		if r.Pool > 0 {
+		if r.Pool > 0 && c.library.IsHere(library.Record{Image: r.Image}) {
 			requests = append(requests, sandbox.PoolRequest{Project: r.Project, Blueprint: c.blueprintOf(r), Size: r.Pool})
 		}
 	})
@@ -199,7 +248,7 @@ func (c *Catalog) Find(ctx context.Context, project string, source sandbox.Sourc
 		pulled, err = desk.Get(ctx, source.Image, source.Access, false, nil)
 		r = Record{Image: pulled.Image, Defaults: pulled.Defaults}
 	} else {
-		r, err = c.use(desk, project, source.Template)
+		r, err = c.use(ctx, desk, project, source.Template)
 	}
 	if err != nil {
 		desk.Close()
@@ -207,17 +256,34 @@ func (c *Catalog) Find(ctx context.Context, project string, source sandbox.Sourc
 	return c.blueprintOf(r), desk.Close, err
 }
 
+// Peek implements sandbox.Catalog.
+func (c *Catalog) Peek(ctx context.Context, project string, source sandbox.Source) sandbox.Blueprint {
+	if source.Image != "" {
+		return c.blueprintOf(Record{Image: c.library.Peek(ctx, project, source.Image)})
+	}
+	r, _ := c.Get(project, source.Template)
+	return c.blueprintOf(r)
+}
+
 // use returns a template whose image stays for as long as the desk.
-func (c *Catalog) use(desk *library.Desk, project, name string) (Record, error) {
+func (c *Catalog) use(ctx context.Context, desk *library.Desk, project, name string) (Record, error) {
 	for last := ""; ; {
 		r, err := c.Get(project, name)
-		if err != nil || desk.Use(r.Image) {
+		if err != nil {
+			return r, err
+		} else if isHere, err := desk.Bring(ctx, r.Image); isHere || err != nil {
 			return r, err
 		} else if r.Image == last {
 			return r, fault.New(fault.Conflict, "the image of the template %s is gone from the server's disk; build it again", r.Name)
 		}
 		last = r.Image // It may have been replaced just now.
 	}
+}
+
+func (c *Catalog) count(project string) int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.byProject[project])
 }
 
 // put stores a template under some names. edit makes it, while nothing else changes.
@@ -238,7 +304,7 @@ func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, 
 			return Record{}, err
 		}
 		old, err := c.Get(r.Project, r.Name)
-		if err != nil && len(c.byProject[r.Project]) >= MaxTemplates { // Only the holder of changing writes to it.
+		if err != nil && c.count(r.Project) >= MaxTemplates {
 			return Record{}, fault.New(fault.LimitReached, "a project has at most %d templates", MaxTemplates)
 		}
 		records, pools = append(records, r), pools || old.Pool > 0

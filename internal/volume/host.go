@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"ramet/internal/sandbox"
 )
 
 // addHostFolder takes [PROJECT/]NAME=PATH. Without a project, all may read it.
@@ -16,7 +18,7 @@ func (s *Service) addHostFolder(setting string) (err error) {
 		}
 	}()
 	name, path, _ := strings.Cut(setting, "=")
-	record := Record{ID: "host:" + name, Name: name, Host: true}
+	record := Record{ID: sandbox.HostFolderPrefix + name, Name: name, Host: true}
 	if project, own, scoped := strings.Cut(name, "/"); scoped {
 		record.Project, record.Name = project, own
 	}

@@ -11,6 +11,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -60,6 +61,9 @@ type Config struct {
 	HostFolders []string
 	// DiskLeft is what the host can spare.
 	DiskLeft func() int64
+	// Pack writes directories, by their volumes' ids. Unpack puts them below volumes/ in a new one.
+	Pack   func(to io.Writer, dirs map[string]string) error
+	Unpack func(from io.Reader, dir string) error
 }
 
 // Service implements sandbox.Volumes.
@@ -85,6 +89,9 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 		return nil, err
 	}
 	for _, record := range records {
+		if err := s.takeUp(record); err != nil {
+			return nil, err
+		}
 		// A backup lacks the directory of one that was deleted while it was taken.
 		if dir := filepath.Join(config.Dir, record.ID); os.Mkdir(dir, 0) == nil {
 			_ = os.Chmod(dir, 0o777)

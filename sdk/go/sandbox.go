@@ -51,6 +51,8 @@ type Sandbox struct {
 	AccessToken string `json:"access_token,omitempty"`
 	// MachineID names its cgroup on the host.
 	MachineID string `json:"machine_id"`
+	// Node runs it, or last did. It is empty on a single machine.
+	Node string `json:"node,omitempty"`
 	// Notice says why the server paused it unasked, or took it back to its last pause.
 	Notice string `json:"notice,omitempty"`
 	// EndReason is deleted, expired, promoted, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.

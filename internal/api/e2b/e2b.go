@@ -74,12 +74,13 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.ServeSite(w, r, r.Header.Get(idHeader), uint16(port))
 }
 
-func apiKey(r *http.Request) string { return cmp.Or(r.Header.Get("X-API-Key"), api.Bearer(r)) }
+// KeyOf returns a request's, from either header.
+func KeyOf(r *http.Request) string { return cmp.Or(r.Header.Get("X-API-Key"), api.Bearer(r)) }
 
 func (h *Handler) controlRoute(operation string, scope keys.Scope, handle func(*api.Call) error) api.Route {
 	return api.Route{
 		Operation: "e2b." + operation, Scope: scope, Handle: handle, Refuse: refuse,
-		Identify: func(r *http.Request) (api.Caller, error) { return h.Identify(r, apiKey(r)) },
+		Identify: func(r *http.Request) (api.Caller, error) { return h.Identify(r, KeyOf(r)) },
 	}
 }
 

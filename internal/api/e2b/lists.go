@@ -22,7 +22,7 @@ func (h *Handler) routeLists() {
 	h.route("GET /sandboxes/{id}/metrics", "getMetrics", keys.Read, h.metrics)
 	h.route("GET /sandboxes/{id}/logs", "getLogs", keys.Read, h.logs)
 	h.route("GET /teams", "listTeams", keys.Read, func(c *api.Call) error {
-		return c.Reply(http.StatusOK, []object{{"teamID": c.Project, "name": c.Project, "apiKey": apiKey(c.Request), "isDefault": true}})
+		return c.Reply(http.StatusOK, []object{{"teamID": c.Project, "name": c.Project, "apiKey": KeyOf(c.Request), "isDefault": true}})
 	})
 }
 

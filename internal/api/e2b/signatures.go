@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -59,10 +60,25 @@ func (h *Handler) identifySigned(r *http.Request) (api.Caller, error) {
 	} else if h.guesses.Tokens() <= 0 {
 		return api.Caller{}, fault.New(fault.RateLimited, "too many wrong signatures have come; try again, or use the sandbox's own host name")
 	}
-	record, tried, found := h.Sandboxes.FindRunning(signedBy(r))
+	record, tried, found := h.Sandboxes.FindRunning(r.Context(), signedBy(r))
 	if !found {
 		h.guesses.ReserveN(time.Now(), min(tried, guessesPerSecond))
 		err = fault.New(fault.Unauthenticated, "the signature is wrong, or its sandbox is not running")
 	}
 	return h.Admit(r, callerOf(record), err)
+}
+
+// SandboxOf reports whether a request is for the inside of a sandbox, and of which if that can be told.
+func (h *Handler) SandboxOf(r *http.Request) (id string, isInside bool) {
+	if id = r.Header.Get(idHeader); id == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature") && h.guesses.Tokens() > 0 {
+		record, _, _ := h.Sandboxes.FindRunning(r.Context(), signedBy(r)) // A wrong one is counted when it is refused.
+		id = record.ID
+	}
+	return id, isForInside(r)
+}
+
+// ProjectOf returns what a volume's token or an upload's URL says, unchecked.
+func ProjectOf(r *http.Request) string {
+	parts := strings.SplitN(api.Bearer(r), ".", 3)
+	return cmp.Or(append(parts, "", "")[2], r.URL.Query().Get("project"))
 }

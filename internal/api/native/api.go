@@ -97,6 +97,7 @@ func (s *server) register(mux *http.ServeMux) {
 	s.registerUsage()
 	s.registerAudit()
 	s.registerBackup()
+	s.registerNodes()
 }
 
 // Health is the answer of a server that is ready.

@@ -106,8 +106,8 @@ func (s *server) registerArtifacts() {
 			return &body[Artifact]{describeArtifact(record)}, nil
 		})
 	onArtifact(s, withDownload(s, operation("readArtifact", http.MethodGet, "/content", http.StatusOK, "Read an artifact"), octetStream),
-		func(_ context.Context, record artifact.Record, _ *InArtifact) (*huma.StreamResponse, error) {
-			file, err := s.Artifacts.Content(record)
+		func(ctx context.Context, record artifact.Record, _ *InArtifact) (*huma.StreamResponse, error) {
+			file, err := s.Artifacts.Content(ctx, record)
 			return download(file, octetStream), err
 		})
 	onArtifact(s, operation("deleteArtifact", http.MethodDelete, "", http.StatusNoContent, "Delete an artifact, which ends its links"),
@@ -162,7 +162,7 @@ func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
 	record, err := s.Artifacts.Follow(r.Context(), r.PathValue("artifact"), expires, r.URL.Query().Get("signature"))
 	var file io.ReadSeekCloser
 	if err == nil {
-		file, err = s.Artifacts.Content(record)
+		file, err = s.Artifacts.Content(r.Context(), record)
 	}
 	if err != nil {
 		writeError(w, s.refusal(r.Context(), err))

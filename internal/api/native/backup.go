@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 
+	"ramet/internal/fault"
+
 	"github.com/danielgtaylor/huma/v2"
 )
 
@@ -16,6 +18,8 @@ func (s *server) registerBackup() {
 		}) (*huma.StreamResponse, error) {
 			if err := mayManage(ctx); err != nil {
 				return nil, err
+			} else if s.Fleet != nil {
+				return nil, fault.New(fault.Conflict, "a fleet's data is in its database and its bucket; back those up")
 			}
 			write, err := s.Backups.Take(ctx, !in.WithoutKeys)
 			return written(func(w io.Writer) error {

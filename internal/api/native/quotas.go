@@ -33,16 +33,17 @@ type QuotaUse struct {
 
 func (s *server) registerQuotas() {
 	const path = "/projects/{project}/quota"
-	status := func(project string) *body[QuotaStatus] {
-		q, used := s.Quotas.Get(project)
-		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.RequestsPerSecond, q.VolumeMiB, q.ArtifactMiB, q.Isolation}, QuotaUse(used)}}
+	status := func(ctx context.Context, project string) (*body[QuotaStatus], error) {
+		q, _ := s.Quotas.Get(project)
+		used, err := s.Quotas.Running(ctx, project)
+		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.RequestsPerSecond, q.VolumeMiB, q.ArtifactMiB, q.Isolation}, QuotaUse(used)}}, err
 	}
 	route(s, operation("getQuota", http.MethodGet, path, http.StatusOK, "Describe a project's quota, and its use"),
 		func(ctx context.Context, in *InProject) (*body[QuotaStatus], error) {
 			if err := maySee(ctx, in.Project); err != nil {
 				return nil, err
 			}
-			return status(in.Project), nil
+			return status(ctx, in.Project)
 		})
 	route(s, operation("setQuota", http.MethodPut, path, http.StatusOK, "Replace a project's quota"),
 		func(ctx context.Context, in *struct {
@@ -56,6 +57,9 @@ func (s *server) registerQuotas() {
 				Use: quota.Use{Sandboxes: in.Body.Sandboxes, CPUs: in.Body.CPUs, MemoryMiB: in.Body.MemoryMiB}, RequestsPerSecond: in.Body.RequestsPerSecond,
 				VolumeMiB: in.Body.VolumeMiB, ArtifactMiB: in.Body.ArtifactMiB, Isolation: in.Body.Isolation,
 			})
-			return status(in.Project), err
+			if err != nil {
+				return nil, err
+			}
+			return status(ctx, in.Project)
 		})
 }

@@ -70,6 +70,7 @@ type Sandbox struct {
 	Archived     bool              `json:"archived,omitempty" doc:"Its pause is in the archive, so a resume takes longer"`
 	AccessToken  string            `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
 	MachineID    string            `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
+	Node         string            `json:"node,omitempty" doc:"In a fleet, the node that runs it, or last did"`
 	Template     string            `json:"template" doc:"Empty if it was made from an image"`
 	Image        string            `json:"image,omitempty"`
 	Isolation    string            `json:"isolation"`
@@ -98,7 +99,7 @@ func describe(r sandbox.Record) Sandbox {
 	}
 	return Sandbox{
 		Group: r.Group, History: history, Network: describeNetwork(r.Network), Mounts: describeMounts(r.Mounts), Archived: r.Archived,
-		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
+		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, Node: r.Node, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, DeletesAt: r.PurgeAt(), Labels: r.Labels, Idle: describeIdle(r.Idle),

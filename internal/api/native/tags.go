@@ -9,7 +9,7 @@ import (
 var (
 	topTags = map[string]string{
 		"diff": "branches", "grade": "branches", "builds": "templates",
-		"webhooks": "events", "usage": "projects", "audit": "projects", "keys": "server", "archive": "server", "backup": "server",
+		"webhooks": "events", "usage": "projects", "audit": "projects", "keys": "server", "archive": "server", "backup": "server", "nodes": "server",
 	}
 	sandboxTags = map[string]string{
 		"exec": "commands", "processes": "commands", "code": "code", "contexts": "code", "files": "files", "ports": "ports",

@@ -41,6 +41,8 @@ type Options struct {
 	Resync bool
 	// SilenceLimit is how long a guest may send nothing while a stream is open.
 	SilenceLimit time.Duration
+	// Excused, if set, reports whether the host itself may have stopped the guest.
+	Excused func() bool
 	// Urgent are brief methods that must work when the others have taken every stream.
 	Urgent []Tag
 	// Connection is a method that is counted apart, since visitors can cause it.
@@ -265,9 +267,9 @@ func (h *Host) write(f frame) error {
 	*buffer = f.appendTo((*buffer)[:0])
 	h.writeMu.Lock()
 	// A guest that talks, but has stopped reading, is as good as silent.
-	stuck := time.AfterFunc(h.options.SilenceLimit, func() { h.fail(ErrSilent) })
+	stop := h.failUnlessStopped()
 	_, err := h.w.Write(*buffer)
-	stuck.Stop()
+	stop()
 	h.writeMu.Unlock()
 	if err != nil {
 		h.fail(err)
@@ -309,7 +311,9 @@ func (h *Host) checkSilence() {
 		h.mu.Unlock()
 		return
 	}
-	if !h.hushed {
+	if isExcused(h.options.Excused) {
+		h.quietChecks = 0
+	} else if !h.hushed {
 		h.quietChecks++
 	}
 	silent, ping := h.quietChecks > silenceChecks, !h.pinged

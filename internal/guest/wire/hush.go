@@ -1,7 +1,5 @@
 package wire
 
-import "time"
-
 // hushPing tells Hush's ping from the watchdog's.
 const hushPing = 1
 
@@ -15,7 +13,7 @@ func (h *Host) Hush() (speak func(), err error) {
 		h.setHushed(false, nil)
 		h.writeMu.Unlock()
 	}
-	defer time.AfterFunc(h.options.SilenceLimit, func() { h.fail(ErrSilent) }).Stop()
+	defer h.failUnlessStopped()()
 	if _, err := h.w.Write(frame{kind: kindPing, epoch: h.epoch, stream: hushPing}.appendTo(nil)); err != nil {
 		h.fail(err)
 	}

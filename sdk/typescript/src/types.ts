@@ -37,6 +37,8 @@ export interface SandboxInfo {
   accessToken?: string;
   /** Names its cgroup on the host. */
   machineId: string;
+  /** In a fleet, the node that runs it, or last did. */
+  node?: string;
   /** Why the server paused it unasked, or took it back to its last pause. */
   notice?: string;
   endReason?: "deleted" | "expired" | "promoted" | "out_of_memory" | "memory_pressure" | "disk_pressure" | "guest_failed" | "lost";

@@ -108,7 +108,8 @@ func offerModules() error {
 func setLimits() error {
 	const manyFiles = 65536
 	return errors.Join(
-		write("/proc/sys/vm/overcommit_memory", "1"), // Memory that is only reserved costs nothing, as under gVisor.
+		write("/proc/sys/vm/overcommit_memory", "1"),    // Memory that is only reserved costs nothing, as under gVisor.
+		write("/proc/sys/fs/pipe-user-pages-soft", "0"), // Past it, pipes would shrink to two pages. They count as memory.
 		write("/proc/sys/kernel/threads-max", "65536"), write("/proc/sys/net/ipv4/ping_group_range", "0 2147483647"),
 		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: manyFiles, Max: manyFiles}),
 		syscall.Setrlimit(unix.RLIMIT_NPROC, &syscall.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}), // Cgroups count them.

@@ -106,6 +106,8 @@ class SandboxInfo:
     """Works as an `api_key`, for only this sandbox's commands, code, files and ports."""
     machine_id: str
     """Names its cgroup on the host."""
+    node: str | None = None
+    """In a fleet, the node that runs it, or last did."""
     notice: str | None = None
     """Why the server paused it unasked, or took it back to its last pause."""
     end_reason: str | None = None

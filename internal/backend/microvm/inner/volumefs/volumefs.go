@@ -39,6 +39,9 @@ func (l *Line) call(request *calls.Request, into []byte) (reply calls.Reply, _ s
 	if _, err := l.port.Write(l.sending); err != nil || reply.Read(l.in, &l.receiving) != nil {
 		return reply, unix.EIO
 	}
+	if reply.Mode&unix.S_IFMT == unix.S_IFIFO { // The kernel would open it itself, and wait for a writer that cannot come.
+		reply.Mode = reply.Mode&^unix.S_IFMT | unix.S_IFSOCK
+	}
 	reply.Data = into[:copy(into, reply.Data)]
 	return reply, syscall.Errno(reply.Errno)
 }

@@ -1,0 +1,146 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"ramet/internal/fault"
+	"ramet/internal/fleet"
+	"ramet/internal/sandbox"
+)
+
+// Node describes one of a fleet's, as it has last reported.
+type Node struct {
+	Name          string    `json:"name"`
+	State         string    `json:"state" enum:"ready,starting,draining,stopped,silent,lost" doc:"A stopped or silent one is lost when its lease runs out"`
+	Address       string    `json:"address" doc:"Where the other nodes reach it"`
+	StartedAt     time.Time `json:"started_at"`
+	Runtime       string    `json:"runtime"`
+	Isolations    []string  `json:"isolations"`
+	CPUFeatures   []string  `json:"cpu_features"`
+	CPUs          int       `json:"cpus"`
+	BusyCPUs      float64   `json:"busy_cpus"`
+	MemoryMiB     int       `json:"memory_mib" doc:"What its sandboxes may use together"`
+	FreeMemoryMiB int       `json:"free_memory_mib"`
+	FreeDiskMiB   int       `json:"free_disk_mib"`
+	Sandboxes     int       `json:"sandboxes" doc:"Running ones"`
+	Templates     []string  `json:"templates" doc:"Those that it holds: the server's own, and others as PROJECT/NAME:TAG"`
+	Images        int       `json:"images" doc:"How many of the projects' it holds, up to 200"`
+	Snapshots     int       `json:"snapshots" doc:"How many pauses and named ones it holds a copy of, up to 200"`
+	Volumes       []string  `json:"volumes" doc:"The projects whose volumes it has"`
+}
+
+// NodeList is all of them, by name.
+type NodeList struct {
+	Nodes []Node `json:"nodes"`
+}
+
+// Drained says what has become of a node's running sandboxes.
+type Drained struct {
+	Moved  map[string]string `json:"moved" doc:"The node that each runs on now, by its id"`
+	Stayed map[string]string `json:"stayed" doc:"Why each of the others, or a project's volumes, could not move. The node is empty if this is"`
+}
+
+// InNode is the part of a route that names one.
+type InNode struct {
+	Name string `path:"node"`
+}
+
+func stateOf(m fleet.Member) string {
+	switch {
+	case m.Lost:
+		return "lost"
+	case m.Load.Stopped:
+		return "stopped"
+	case !m.IsUp():
+		return "silent"
+	case m.Draining:
+		return "draining"
+	case !m.Load.Ready:
+		return "starting"
+	}
+	return "ready"
+}
+
+func (s *server) describeNode(m fleet.Member, volumes []string) Node {
+	n := Node{
+		Name: m.Name, State: stateOf(m), Address: m.Address, StartedAt: m.JoinedAt, Runtime: m.Profile.Runtime,
+		Isolations: append([]string{}, m.Profile.Isolations...), CPUFeatures: append([]string{}, m.Profile.CPUFeatures...), Templates: []string{}, Volumes: append([]string{}, volumes...),
+		CPUs: m.Load.CPUs, BusyCPUs: m.Load.BusyCPUs, MemoryMiB: m.Load.MemoryMiB, FreeMemoryMiB: m.Load.FreeMemoryMiB, FreeDiskMiB: m.Load.FreeDiskMiB,
+	}
+	if !m.Lost {
+		n.Sandboxes = m.Load.Promised.Sandboxes
+	}
+	for _, held := range m.Profile.Holds {
+		if s.Sandboxes.IsBuiltIn(held) {
+			n.Templates = append(n.Templates, held)
+		} else if sandbox.IsLasting(held) {
+			n.Snapshots++
+		} else {
+			n.Images++
+		}
+	}
+	n.Templates = append(n.Templates, s.Templates.Named(m.Profile.Has)...)
+	return n
+}
+
+var errNoFleet = fault.New(fault.Conflict, "this server is a single machine; with --database and --bucket it is a node of a fleet")
+
+func (s *server) mayManageNodes(ctx context.Context) error {
+	if err := mayManage(ctx); err != nil || s.Fleet != nil {
+		return err
+	}
+	return errNoFleet
+}
+
+// mayManageThis is for a request that has gone to its node, if that could be reached.
+func (s *server) mayManageThis(ctx context.Context, node string) error {
+	if err := s.mayManageNodes(ctx); err != nil || node == s.Fleet.Name() {
+		return err
+	}
+	return fault.New(fault.NotFound, "there is no node %.70q, or it is lost", node)
+}
+
+func (s *server) listNodes(ctx context.Context, _ *struct{}) (*body[NodeList], error) {
+	if err := s.mayManageNodes(ctx); err != nil {
+		return nil, err
+	}
+	members, membersErr := s.Fleet.List(ctx)
+	homes, err := s.Fleet.VolumeHomes(ctx)
+	var list NodeList
+	for _, m := range members {
+		list.Nodes = append(list.Nodes, s.describeNode(m, homes[m.Name]))
+	}
+	return &body[NodeList]{list}, cmp.Or(membersErr, err)
+}
+
+func (s *server) registerNodes() {
+	route(s, operation("listNodes", http.MethodGet, "/nodes", http.StatusOK, "List a fleet's nodes, with what each has and holds"), s.listNodes)
+	route(s, operation("drainNode", http.MethodPost, "/nodes/{node}/drain", http.StatusOK, "Have a node take no more sandboxes, and move those that it has, with their memory"),
+		func(ctx context.Context, in *InNode) (*body[Drained], error) {
+			if err := s.mayManageThis(ctx, in.Name); err != nil {
+				return nil, err
+			}
+			drained, err := s.Fleet.Drain(ctx)
+			return &body[Drained]{Drained(drained)}, err
+		})
+	route(s, operation("undrainNode", http.MethodDelete, "/nodes/{node}/drain", http.StatusNoContent, "Have a node take sandboxes again"),
+		func(ctx context.Context, in *InNode) (*struct{}, error) {
+			if err := s.mayManageThis(ctx, in.Name); err != nil {
+				return nil, err
+			}
+			return nil, s.Fleet.SetDrained(ctx, false)
+		})
+	route(s, operation("removeNode", http.MethodDelete, "/nodes/{node}", http.StatusNoContent, "Forget a node that is lost"),
+		func(ctx context.Context, in *struct {
+			InNode
+			Force bool `query:"force" doc:"Also give up the volumes that only it has"`
+		}) (*struct{}, error) {
+			if err := s.mayManageNodes(ctx); err != nil {
+				return nil, err
+			}
+			return nil, s.Fleet.RemoveNode(ctx, in.Name, in.Force)
+		})
+}

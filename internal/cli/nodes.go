@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"ramet/internal/fleet"
+	"ramet/internal/server"
+	ramet "ramet/sdk/go"
+)
+
+func (a *app) nodeCommand() *cobra.Command {
+	command := &cobra.Command{Use: "node", Short: "See and drain a fleet's nodes"}
+	add := subcommands(command)
+	add("ls", "List them, with what each has and holds", 0, func(ctx context.Context, _ []string) error {
+		nodes, err := a.client.Nodes(ctx)
+		if err != nil {
+			return err
+		}
+		rows := [][]any{{"NODE", "STATE", "SANDBOXES", "FREE CPUS", "FREE MEMORY", "FREE DISK", "ISOLATION", "HOLDS"}}
+		for _, n := range nodes {
+			rows = append(rows, []any{
+				n.Name, n.State, n.Sandboxes, fmt.Sprintf("%.1f of %d", max(0, float64(n.CPUs)-n.BusyCPUs), n.CPUs),
+				fmt.Sprintf("%d of %d MiB", n.FreeMemoryMiB, n.MemoryMiB), fmt.Sprintf("%d GiB", n.FreeDiskMiB>>10), strings.Join(n.Isolations, ","), holdingsOf(n),
+			})
+		}
+		return a.print(nodes, rows...)
+	})
+	add("drain NODE", "Have it take no more sandboxes, and move those that it has, with their memory", 1, func(ctx context.Context, args []string) error {
+		drained, err := a.client.DrainNode(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		var rows [][]any
+		for _, id := range slices.Sorted(maps.Keys(drained.Moved)) {
+			rows = append(rows, []any{id, "moved to " + drained.Moved[id]})
+		}
+		for _, id := range slices.Sorted(maps.Keys(drained.Stayed)) {
+			rows = append(rows, []any{id, "stayed: " + drained.Stayed[id]})
+			err = fmt.Errorf("node %s is not empty", args[0])
+		}
+		return errors.Join(a.print(drained, rows...), err)
+	})
+	add("undrain NODE", "Have it take sandboxes again", 1, func(ctx context.Context, args []string) error { return a.client.UndrainNode(ctx, args[0]) })
+	var force bool
+	add("rm NODE", "Forget one that is lost", 1, func(ctx context.Context, args []string) error { return a.client.RemoveNode(ctx, args[0], force) }).
+		Flags().BoolVar(&force, "force", false, "also give up the volumes that only it has")
+	command.AddCommand(a.withServerFlags(&cobra.Command{
+		Use: "import", Short: "Move a single machine's data into a new fleet",
+		Long: "Move a single machine's data into a new fleet, as root and while its server is stopped. Give the flags that it will be started with.\n" +
+			"If it has an archive, give that too. It is then the fleet's first node, and its running sandboxes run on.",
+	}, server.Import))
+	return command
+}
+
+func holdingsOf(n ramet.Node) string {
+	const most = 4
+	held := slices.Clone(n.Templates[:min(len(n.Templates), most)])
+	for _, more := range []struct {
+		count int
+		what  string
+	}{{len(n.Templates) - most, "more templates"}, {n.Images, "images"}, {n.Snapshots, "snapshots"}, {len(n.Volumes), "projects' volumes"}} {
+		if more.count > 0 {
+			held = append(held, fmt.Sprint(more.what, ": ", more.count))
+		}
+	}
+	return strings.Join(held, ", ")
+}
+
+func fleetFlags(flags *pflag.FlagSet, options *server.Options) {
+	node, bucket := &options.Fleet, &options.Bucket
+	flags.StringVar(&node.Database, "database", "", "join the fleet of this PostgreSQL `URL`; give its password in PGPASSWORD, or all of it in RAMET_DATABASE")
+	flags.StringVar(&bucket.Location, "bucket", "", "the fleet's s3://BUCKET/PREFIX")
+	flags.StringVar(&bucket.S3.Endpoint, "bucket-endpoint", "", "the `URL` of an S3-compatible store (default Amazon's)")
+	flags.StringVar(&bucket.S3.Region, "bucket-region", "", "the bucket's region (default the one that the store names)")
+	flags.DurationVar(&bucket.Grace, "bucket-grace", 24*time.Hour, "how long the bucket keeps what is no longer needed, for backups of the database")
+	flags.StringVar(&node.Name, "node-name", "", "this node's, which its data directory then keeps (default the host's)")
+	flags.StringVar(&node.Listen, "node-listen", "", "the `HOST:PORT` to serve the other nodes on")
+	flags.StringVar(&node.Address, "node-address", "", "the `HOST:PORT` at which they reach that (default the same)")
+	flags.DurationVar(&node.Lease, "lease", fleet.DefaultLease, "how long this node may be silent before it is lost")
+}
+
+// checkFleet takes an archive only for an import, which empties that.
+func checkFleet(options *server.Options, isImport bool) error {
+	node, bucket := options.Fleet, &options.Bucket
+	bucket.S3.AccessKey, bucket.S3.SecretKey, bucket.S3.SessionToken = options.Archive.S3.AccessKey, options.Archive.S3.SecretKey, options.Archive.S3.SessionToken
+	_, _, addressErr := net.SplitHostPort(cmp.Or(node.Address, ":"))
+	switch {
+	case (node.Database == "") != (bucket.Location == ""):
+		return errors.New("a fleet needs both --database and --bucket")
+	case node.Database == "" && node.Name+node.Listen+node.Address != "":
+		return errors.New("--node-name, --node-listen and --node-address need --database and --bucket")
+	case node.Database == "":
+	case node.Listen == "" && !isImport:
+		return errors.New("--node-listen must say where to serve the other nodes, such as 10.0.0.5:7071")
+	case addressErr != nil:
+		return fmt.Errorf("--node-address: %q is not HOST:PORT", node.Address)
+	case node.Lease < fleet.MinLease || node.Lease > time.Hour:
+		return fmt.Errorf("--lease must be from %v to 1h", fleet.MinLease)
+	case bucket.Grace < 2*node.Lease:
+		return errors.New("--bucket-grace must be at least twice --lease")
+	case options.Archive.Location != "" && !isImport:
+		return errors.New("--archive is for a single machine; a fleet has every pause and snapshot in its bucket")
+	}
+	return nil
+}

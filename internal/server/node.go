@@ -1,0 +1,216 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"ramet/internal/api"
+	"ramet/internal/artifact"
+	"ramet/internal/backend"
+	"ramet/internal/cgroup"
+	"ramet/internal/depot"
+	"ramet/internal/fence"
+	"ramet/internal/fleet"
+	"ramet/internal/host"
+	"ramet/internal/hostfile"
+	"ramet/internal/library"
+	"ramet/internal/sandbox"
+	"ramet/internal/secrets"
+	"ramet/internal/store"
+)
+
+// nodeFile ties a data directory to its place in a fleet. Under another name or in another fleet,
+// the server would take its sandboxes and volumes for leftovers.
+const (
+	nodeFile     = "node.json"
+	databaseFile = "ramet.db"
+)
+
+type nodeIdentity struct {
+	Version int    `json:"version"`
+	Name    string `json:"name"`
+	DiskID  string `json:"disk_id"`
+	FleetID string `json:"fleet_id"`
+}
+
+func exists(name string) bool {
+	_, err := os.Lstat(name)
+	return err == nil
+}
+
+var validNodeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+
+// identify returns who the data directory is, and first makes it somebody.
+func identify(dataDir, name, fleetID string) (id nodeIdentity, err error) {
+	file := filepath.Join(dataDir, nodeFile)
+	stored, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		host, _ := os.Hostname() // Without one, the name is refused.
+		id = nodeIdentity{1, cmp.Or(name, host), rand.Text(), fleetID}
+		if !validNodeName.MatchString(id.Name) {
+			return id, fmt.Errorf("--node-name: %q is not a name of letters, digits, dots, dashes and underscores", id.Name)
+		}
+		encoded, _ := json.Marshal(id) // It has only strings and a number.
+		return id, hostfile.Replace(file, encoded)
+	} else if err == nil {
+		err = json.Unmarshal(stored, &id)
+	}
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%s: %w", file, err)
+	case id.Version != 1:
+		err = fmt.Errorf("%s has format %d, and this build knows 1", file, id.Version)
+	case id.FleetID != fleetID:
+		err = fmt.Errorf("--database is not that of the fleet that %s belongs to", dataDir)
+	case cmp.Or(name, id.Name) != id.Name:
+		err = fmt.Errorf("--node-name: %s belongs to the node %s", dataDir, id.Name)
+	}
+	return id, err
+}
+
+// openRecords returns a server's own database, or its fleet's.
+func openRecords(ctx context.Context, options Options, dataDir string) (*store.Store, error) {
+	own := filepath.Join(dataDir, databaseFile)
+	switch {
+	case !options.inFleet() && !exists(own) && exists(filepath.Join(dataDir, nodeFile)):
+		return nil, fmt.Errorf("%s belongs to a node of a fleet, so the server needs --database and --bucket", dataDir)
+	case !options.inFleet():
+		return store.Open(ctx, own)
+	case exists(own):
+		return nil, fmt.Errorf("%s has a single machine's data; move that into the fleet with ramet node import, or use another --data", dataDir)
+	}
+	return store.OpenPostgres(ctx, options.Fleet.Database)
+}
+
+func (o *Options) inFleet() bool { return o.Fleet.Database != "" }
+
+// membership is what only a node has.
+type membership struct {
+	*fleet.Node
+	fence     *fence.Fence
+	depot     *depot.Depot
+	snapshots *depot.Snapshots
+}
+
+func enrol(ctx context.Context, options Options, dataDir string, records *store.Store, vault *secrets.Vault) (nodeIdentity, error) {
+	fleetID, err := records.Enrol(ctx, hex.EncodeToString(vault.Derive("fleet check")))
+	if err != nil {
+		return nodeIdentity{}, err
+	}
+	return identify(dataDir, options.Fleet.Name, fleetID)
+}
+
+func openDepot(ctx context.Context, options Options, records *store.Store, vault *secrets.Vault, machine host.Meter, machines *backend.Backend) (*depot.Snapshots, error) {
+	d, err := depot.Open(ctx, depot.Config{
+		Options: options.Bucket, Store: records, Master: hex.EncodeToString(vault.Derive("bucket")), DiskLeft: spareDisk(machine), Log: options.Log,
+	})
+	return &depot.Snapshots{Backend: machines, Depot: d, Scratch: filepath.Join(machine.DataDir, "scratch")}, err
+}
+
+// join returns nil on one machine.
+func join(ctx context.Context, options Options, records *store.Store, vault *secrets.Vault, machine host.Meter, machines *backend.Backend, cgroups *cgroup.Tree) (m *membership, err error) {
+	if !options.inFleet() {
+		return nil, nil
+	}
+	id, err := enrol(ctx, options, machine.DataDir, records, vault)
+	if err != nil {
+		return nil, err
+	}
+	m, options.Fleet.Name = new(membership), id.Name
+	if m.snapshots, err = openDepot(ctx, options, records, vault, machine, machines); err != nil {
+		return nil, err
+	} else if m.fence, err = fence.Open(filepath.Join(machine.DataDir, "fence"), cgroups); err != nil {
+		return nil, err
+	}
+	m.depot = m.snapshots.Depot
+	m.Node, err = fleet.Join(ctx, fleet.Config{Options: options.Fleet, DiskID: id.DiskID, LinkKey: vault.Derive("node link"), Store: records, Fence: m.fence, Log: options.Log})
+	if err != nil {
+		return nil, errors.Join(err, m.fence.Close())
+	}
+	options.Log.Info("joined the fleet as node " + id.Name)
+	return m, nil
+}
+
+func (m *membership) close() error {
+	if m == nil {
+		return nil
+	}
+	m.Close()
+	m.depot.Close()
+	return m.fence.Close()
+}
+
+func (m *membership) images() library.Remote {
+	if m == nil {
+		return nil
+	}
+	return depot.Folder{Depot: m.depot, Kind: depot.Images}
+}
+
+func (m *membership) artifacts() artifact.Remote {
+	if m == nil {
+		return nil
+	}
+	return depot.Folder{Depot: m.depot, Kind: depot.Artifacts}
+}
+
+// leads is always true on one machine.
+func (m *membership) leads() bool { return m == nil || m.Leads() }
+
+// mostHeld is how many images, and how many snapshots, a node tells the others of.
+const mostHeld = 200
+
+func (m *membership) start(ctx context.Context, s api.Services, front http.Handler) error {
+	var mu sync.Mutex
+	var profile fleet.Profile
+	var freshUntil time.Time
+	return m.Start(ctx, fleet.Parts{
+		Sandboxes: s.Sandboxes, Quotas: s.Quotas,
+		Profile: func() fleet.Profile {
+			mu.Lock()
+			defer mu.Unlock()
+			if began := time.Now(); began.After(freshUntil) { // A long listing is made seldom.
+				profile = m.profile(s)
+				freshUntil = began.Add(100 * time.Since(began))
+			}
+			return profile
+		},
+		Reload: map[string]func(context.Context) error{
+			"keys": s.Keys.Reload, "quotas": s.Quotas.Reload, "templates": s.Templates.Reload, "ceilings": s.Network.ReloadCeilings, "secrets": s.Network.ReloadSecrets,
+		},
+		Duties: []fleet.Duty{{Begin: s.Sandboxes.HoldGroups, End: s.Sandboxes.DropGroups}, {Begin: s.Events.Deliver, End: s.Events.StopDelivering}},
+	}, front)
+}
+
+func (m *membership) profile(s api.Services) fleet.Profile {
+	runtime, _ := backend.RuntimeID() // The back end has opened with it.
+	holds := slices.Concat(s.Sandboxes.BuiltInsHere(), s.Images.Recent(mostHeld), m.snapshots.Recent(mostHeld))
+	for i, name := range holds {
+		holds[i] = fleet.HoldKey(name)
+	}
+	slices.Sort(holds)
+	return fleet.Profile{Runtime: runtime, Isolations: m.snapshots.Isolations(), CPUFeatures: backend.CPUFeatures(), Holds: holds}
+}
+
+// shareBase saves the first pause the time.
+func (m *membership) shareBase(ctx context.Context, s api.Services) error {
+	runtime, _ := backend.RuntimeID()
+	base, err := s.Sandboxes.BuiltIn(ctx, sandbox.BaseTemplate)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(m.snapshots.ShareRuntime(ctx, runtime), s.Images.Share(ctx, "", filepath.Base(base.Image)))
+}

@@ -1,0 +1,69 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/pressly/goose/v3"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"ramet/internal/fault"
+)
+
+// Open opens or creates the database, and brings its schema up to date.
+func Open(ctx context.Context, file string) (_ *Store, err error) {
+	// Created here for its mode, which SQLite gives its other files too.
+	created, err := os.OpenFile(file, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	_ = created.Close()
+	s := &Store{quick: openSQLite(file, "NORMAL", 1), durable: openSQLite(file, "FULL", 1), readers: openSQLite(file, "NORMAL", 4), stop: func() {}}
+	if err := migrate(ctx, s.durable.DB, goose.DialectSQLite3, "sqlite"); err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w", file, err), s.Close())
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.background.Go(func() { s.checkpoint(ctx) })
+	return s, nil
+}
+
+// checkpoint does in the background what SQLite would do, with an fsync, in the
+// middle of some caller's create.
+func (s *Store) checkpoint(ctx context.Context) {
+	for ticks := time.Tick(2 * time.Second); ; {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+		var busy, pages, done int
+		err := s.durable.QueryRowContext(ctx, "PRAGMA wal_checkpoint(PASSIVE)").Scan(&busy, &pages, &done)
+		// Under steady writing the log is never seen empty, and would grow without end.
+		const longLog = 16 << 10
+		if err == nil && pages > longLog {
+			_, _ = s.quick.ExecContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)") // The next tick tries again.
+		}
+	}
+}
+
+func openSQLite(file, synchronous string, connections int) *database {
+	options := url.Values{"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(" + synchronous + ")", "wal_autocheckpoint(0)"}}
+	db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: file, RawQuery: options.Encode()}).String()) // It fails only for an unknown driver.
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	return &database{DB: db}
+}
+
+// explainSQLite classifies the one failure after which a write is sure not to have happened.
+func explainSQLite(err error) error {
+	if refusal, ok := errors.AsType[*sqlite.Error](err); ok && refusal.Code() == sqlite3.SQLITE_FULL {
+		return fault.New(fault.NoSpace, "the host's disk has no room for the record")
+	}
+	return err
+}

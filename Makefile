@@ -14,6 +14,7 @@ PYTHON_TOOLS := .build/tools/python/bin
 ESLINT := .build/tools/node/node_modules/.bin/eslint
 PLAYWRIGHT := .build/tools/browser/node_modules/playwright-core
 WEED := .build/tools/seaweedfs/bin/weed
+POSTGRES := .build/tools/postgresql/bin/postgres
 VITE := .build/tools/vite/node_modules/vite
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
@@ -79,6 +80,11 @@ $(WEED):
 	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
 	$(CONDA_CREATE) $(CURDIR)/.build/tools/seaweedfs seaweedfs=4.18
 
+# Debian's would start a server of its own on the host.
+$(POSTGRES):
+	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
+	$(CONDA_CREATE) $(CURDIR)/.build/tools/postgresql postgresql=17
+
 # E2B's and Podflare's own clients. The JavaScript one comes in two generations.
 $(CLIENTS)/installed:
 	@scripts/need.sh npm=npm '/usr/lib/python3*/ensurepip=python3-venv'
@@ -98,7 +104,7 @@ $(FRAMEWORKS)/installed:
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-test-tools: build $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(CLIENTS)/installed
+test-tools: build $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(POSTGRES) $(CLIENTS)/installed
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
 		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring

@@ -3,17 +3,14 @@ package test
 import (
 	"bytes"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/minio/minio-go/v7"
-	"github.com/minio/minio-go/v7/pkg/credentials"
-
 	ramet "ramet/sdk/go"
+	"ramet/test/services"
 )
 
 func (s *testServer) archiveStatus() ramet.ArchiveStatus {
@@ -106,31 +103,16 @@ func TestArchiveInADirectory(t *testing.T) {
 	})
 }
 
-// startS3 runs SeaweedFS with one bucket, and returns its process.
-func startS3(t *testing.T) (*os.Process, []string) {
-	const address, id, secret = "127.0.0.1:18333", "test", "not-a-real-secret"
-	t.Setenv("AWS_ACCESS_KEY_ID", id)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", secret)
-	weed := exec.Command(filepath.Dir(binary)+"/../.build/tools/seaweedfs/bin/weed", "server", "-ip=127.0.0.1", "-dir=.", "-master.telemetry=false",
-		"-master.volumeSizeLimitMB=64", "-master.raftHashicorp", "-master.electionTimeout=1s", "-volume.max=20", "-s3", "-s3.port=18333")
-	weed.Dir = t.TempDir()
-	must(t, weed.Start())
-	t.Cleanup(func() {
-		_ = weed.Process.Kill()
-		_ = weed.Wait()
-	})
-	awaitPort(t, address)
-	transport, err := minio.DefaultTransport(false)
-	must(t, err)
-	defer transport.CloseIdleConnections()
-	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(id, secret, ""), Transport: transport})
-	must(t, err)
-	eventually(t, "there is a bucket", func() bool { return client.MakeBucket(bounded(t), "sandboxes", minio.MakeBucketOptions{}) == nil })
-	return weed.Process, []string{"--archive", "s3://sandboxes/a/prefix", "--archive-endpoint", "http://" + address, "--archive-after", "1s"}
+func useS3Keys(t *testing.T) {
+	t.Setenv("AWS_ACCESS_KEY_ID", services.AccessKey)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", services.SecretKey)
 }
 
 func TestArchiveInS3(t *testing.T) {
-	weed, flags := startS3(t)
+	useS3Keys(t)
+	weed := services.S3(t, "127.0.0.1", services.Here)
+	weed.Await()
+	flags := []string{"--archive", "s3://sandboxes/a/prefix", "--archive-endpoint", weed.URL, "--archive-after", "1s"}
 	s := startServerProcess(t, flags...)
 	ctx, b, running := bounded(t), s.box(usual), s.box(usual)
 	add := b.remember()
@@ -143,12 +125,12 @@ func TestArchiveInS3(t *testing.T) {
 	defer stream.Close()
 
 	// The server dies while the store hangs.
-	must(t, weed.Signal(syscall.SIGSTOP))
+	weed.Signal(syscall.SIGSTOP)
 	b.pause()
 	time.Sleep(2500 * time.Millisecond)
 	equal(t, b.describe().Archived, false)
 	s.kill()
-	must(t, weed.Signal(syscall.SIGCONT))
+	weed.Signal(syscall.SIGCONT)
 	s.startProcess(flags...)
 	event, err := stream.Next()
 	equal(t, []any{event.Data.SandboxID, err, s.archiveStatus().Snapshots}, []any{b.sandbox.ID, nil, 1})
@@ -158,7 +140,7 @@ func TestArchiveInS3(t *testing.T) {
 	s.startProcess(flags...)
 	refused(t, errorOf(b.sandbox.Resume(ctx, ramet.ResumeOptions{})), ramet.Unavailable, "nothing is lost")
 	s.kill()
-	t.Setenv("AWS_SECRET_ACCESS_KEY", "not-a-real-secret")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", services.SecretKey)
 	s.startProcess(flags...)
 	equal(t, []string{add(b, "b"), b.run("md5sum random")}, []string{"ab", sum})
 }

@@ -49,19 +49,8 @@ type internet struct {
 func newInternet(t *testing.T) *internet {
 	t.Helper()
 	w := &internet{t: t, authority: newTestAuthority(t), web: http.NewServeMux(), zone: make(map[string][]string)}
-	own, err := os.Open("/proc/thread-self/ns/net")
-	must(t, err)
-	defer own.Close()
-	must(t, inNamespace(int(own.Fd()), func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			w.namespace, err = unix.Open("/proc/thread-self/ns/net", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		}
-		return err
-	}))
-	t.Cleanup(func() {
-		must(t, ip("link del uplink"))
-		must(t, unix.Close(w.namespace))
-	})
+	w.namespace = newNamespace(t)
+	t.Cleanup(func() { must(t, ip("link del uplink")) })
 	must(t, ip(fmt.Sprintf("link add uplink type veth peer name downlink netns /proc/%d/fd/%d", os.Getpid(), w.namespace),
 		"addr add "+hostAddress+"/24 dev uplink", "link set uplink up", "route add default via 203.0.113.1"))
 	w.inside(func() error {

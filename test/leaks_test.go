@@ -118,9 +118,14 @@ func mountsUnder(dir string) (mounts []string) {
 
 // strayFiles returns what a data directory holds besides what an empty server keeps.
 func strayFiles(dataDir string) (stray []string) {
+	isNode := len(glob(dataDir+"/node.json")) > 0
 	for _, name := range glob(dataDir + "/*") {
 		switch filepath.Base(name) {
-		case "lock", "ramet.db", "api-key", "secrets-key", "archive-key", "acme", "images", "runtimes":
+		case "lock", "ramet.db", "api-key", "secrets-key", "archive-key", "acme", "images", "runtimes", "node.json", "fence", "ramet.db.imported":
+		case "snapshots":
+			if !isNode { // A node's are copies, which go in time.
+				stray = append(stray, glob(name+"/*")...)
+			}
 		default:
 			if info, err := os.Stat(name); err == nil && info.IsDir() {
 				stray = append(stray, glob(name+"/*")...)

@@ -50,8 +50,12 @@ func TestMicroVM(t *testing.T) {
 	})
 	run("jail", qemuIsJailed)
 	run("choice", isolationIsChosen)
+	silence := 8 * time.Second * slowdown
+	if accel == "kvm" { // Its trial must fit into a third of that.
+		silence *= 3
+	}
 	must(t, s.stop())
-	s.startProcess(append(flags, "--silence-limit", (8 * time.Second * slowdown).String())...)
+	s.startProcess(append(flags, "--silence-limit", silence.String())...)
 	run("failures", failureEndsOneMicroVM)
 }
 

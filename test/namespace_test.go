@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strconv"
 	"syscall"
+	"testing"
 
 	"golang.org/x/sys/unix"
 )
@@ -69,4 +70,19 @@ func inNamespace(namespace int, run func() error) error {
 	}
 	runtime.UnlockOSThread()
 	return err
+}
+
+// newNamespace returns an empty network namespace, which ends with the test.
+func newNamespace(t *testing.T) (namespace int) {
+	own, err := os.Open("/proc/thread-self/ns/net")
+	must(t, err)
+	defer own.Close()
+	must(t, inNamespace(int(own.Fd()), func() (err error) {
+		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+			namespace, err = unix.Open("/proc/thread-self/ns/net", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		}
+		return err
+	}))
+	t.Cleanup(func() { must(t, unix.Close(namespace)) })
+	return namespace
 }

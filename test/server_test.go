@@ -26,6 +26,7 @@ import (
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
+	"ramet/test/services"
 )
 
 const adminKey = "e2b_0123456789abcdef0123456789abcdef01234567"
@@ -113,6 +114,10 @@ type testServer struct {
 	stop    func() error
 	process *exec.Cmd
 	env     []string
+	// within, if set, is where its process starts.
+	within func(func() error) error
+	// behind is set if it is a node whose callers all come through another.
+	behind *front
 }
 
 func newTestServer(t *testing.T) *testServer {
@@ -173,15 +178,20 @@ func (s *testServer) shutDown() {
 		s.t.Error(err)
 	}
 	s.Close()
+	s.stopNow()
+}
+
+func (s *testServer) stopNow() {
 	if err := s.stop(); err != nil {
 		s.t.Errorf("the server stopped with: %v", err)
 	}
+	s.stop, s.process = nil, nil
 }
 
 // startServer runs a server inside the test, where the race detector and the goroutine check see it.
 func startServer(t *testing.T, adjust ...func(*server.Options)) *testServer {
 	t.Helper()
-	s := newTestServer(t)
+	s := newServerUnderTest(t)
 	options := server.Options{
 		DataDir: s.dataDir, Listen: "127.0.0.1:0", AdminKey: adminKey, PoolSize: 1, SilenceLimit: patience,
 		MicroVMAccel: accel,
@@ -190,6 +200,7 @@ func startServer(t *testing.T, adjust ...func(*server.Options)) *testServer {
 	for _, f := range adjust {
 		f(&options)
 	}
+	s.behind.adjust(&options)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- server.Run(ctx, options) }()
@@ -204,7 +215,7 @@ func startServer(t *testing.T, adjust ...func(*server.Options)) *testServer {
 // startServerProcess runs the real binary, which a test can kill.
 func startServerProcess(t *testing.T, flags ...string) *testServer {
 	t.Helper()
-	s := newTestServer(t)
+	s := newServerUnderTest(t)
 	s.startProcess(flags...)
 	return s
 }
@@ -218,16 +229,19 @@ func (s *testServer) startProcess(flags ...string) {
 func (s *testServer) startBinary(program string, flags ...string) {
 	s.t.Helper()
 	listen := "127.0.0.1:0"
-	if s.url != "" {
+	if s.url != "" && s.behind == nil {
 		listen = strings.TrimPrefix(s.url, "http://")
 	}
 	process := exec.Command(program, append([]string{
 		"serve", "--data", s.dataDir, "--listen", listen, "--pool", "1", "--memory-mib", "4096", "--silence-limit", patience.String(),
 		"--isolation", isolation, "--microvm-accel", accel,
-	}, flags...)...)
+	}, s.behind.flags(flags)...)...)
 	process.Env, process.Stderr = slices.Concat(os.Environ(), []string{"RAMET_API_KEY=" + adminKey}, s.env), s.log
 	logged := len(s.log.String())
-	must(s.t, process.Start())
+	if s.within == nil {
+		s.within = services.Here
+	}
+	must(s.t, s.within(process.Start))
 	ended := make(chan error, 1)
 	go func() { ended <- process.Wait() }()
 	s.process, s.stop = process, func() error {
@@ -258,9 +272,12 @@ func (s *testServer) awaitReady(logged int, ended <-chan error) {
 		match := listening.FindStringSubmatch(s.log.String()[logged:])
 		if match != nil && s.Client == nil {
 			s.url = strings.Replace(match[1], "[::]", "127.0.0.1", 1)
+			if s.behind != nil {
+				s.url = s.behind.node.url
+			}
 			s.Client = s.clientWith(adminKey)
 		}
-		return match != nil && s.Health(context.Background()) == nil
+		return match != nil && s.behind.sees(s.log.String()[logged:]) && s.Health(context.Background()) == nil
 	})
 }
 

@@ -127,7 +127,7 @@ type s3 struct {
 
 // do bounds one request with its retries.
 func (b *s3) do(ctx context.Context, name string, request func(ctx context.Context, key string) error) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	err := request(ctx, path.Join(b.prefix, name))
 	if minio.ToErrorResponse(err).Code == "NoSuchKey" {

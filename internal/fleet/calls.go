@@ -76,16 +76,16 @@ func (n *Node) addressOf(ctx context.Context, node string) (string, *fault.Error
 	if !known || m.Lost {
 		return "", fault.New(fault.Unavailable, "node %.70s is lost", node)
 	} else if m.Load.Stopped {
-		return "", fault.New(fault.Unavailable, "the server of node %s has stopped; nothing is lost if it starts within %v", node, m.Lease)
+		return "", fault.New(fault.Stopping, "the server of node %s has stopped; nothing is lost if it starts within %v", node, m.Lease)
 	}
 	return m.Address, nil
 }
 
-// noAnswer keeps placement away from a node until it reports again.
+// noAnswer keeps placement away from a node until it reports again. Its class has clients try again, as for a server that restarts.
 func (n *Node) noAnswer(node string, err error) *fault.Error {
 	n.config.Log.Debug("a node does not answer", "node", node, "error", err)
 	n.view.update(node, func(m *Member) { m.Load.Ready = false })
-	return fault.New(fault.Unavailable, "node %s does not answer", node)
+	return fault.New(fault.Stopping, "node %s does not answer", node)
 }
 
 // post calls one of a node's own routes. answer may be nil.

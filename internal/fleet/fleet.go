@@ -40,8 +40,9 @@ const (
 // Member is what is known of a node.
 type Member struct {
 	Name, Address string
-	JoinedAt      time.Time
-	// Silent is how long ago it renewed its Lease.
+	// SeenAt is when this was read, by this host's clock.
+	JoinedAt, SeenAt time.Time
+	// Silent is how long before that it renewed its Lease.
 	Silent, Lease  time.Duration
 	Lost, Draining bool
 	Load           Load

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httputil"
+	"time"
 
 	"ramet/internal/fault"
 	"ramet/internal/forward"
@@ -25,6 +26,8 @@ type Target struct {
 	Node string
 	// Always is for a request that is answered even without a lease.
 	Always bool
+	// IfLost, if set, ends the answer to a request that was in progress on a node that is then lost.
+	IfLost func(w http.ResponseWriter, begun bool)
 }
 
 // hopHeader has the number of nodes that a request has come through, whether its caller used TLS, and that one's address.
@@ -66,9 +69,9 @@ func (n *Node) Front(locate func(*http.Request) Target, local http.Handler) http
 			defer leave()
 			local.ServeHTTP(w, r)
 		case hops >= mostHops:
-			refuse(w, fault.New(fault.Unavailable, "the request's sandbox is moving between nodes"))
+			refuse(w, fault.New(fault.Stopping, "the request's sandbox is moving between nodes"))
 		default:
-			n.passOn(w, r, node, hops+1)
+			n.passOn(w, r, node, hops+1, target.IfLost)
 		}
 	})
 }
@@ -102,7 +105,7 @@ func (n *Node) isKnown(node string) bool {
 	return known && !m.Lost
 }
 
-func (n *Node) passOn(w http.ResponseWriter, r *http.Request, node string, hops int) {
+func (n *Node) passOn(w http.ResponseWriter, r *http.Request, node string, hops int, ifLost func(http.ResponseWriter, bool)) {
 	address, why := n.addressOf(r.Context(), node)
 	if why != nil {
 		refuse(w, why)
@@ -110,6 +113,19 @@ func (n *Node) passOn(w http.ResponseWriter, r *http.Request, node string, hops 
 	}
 	ctx, cancel := n.link.whileAlive(r.Context(), node)
 	defer cancel()
+	if ifLost != nil {
+		out := &lineWriter{ResponseWriter: w}
+		w = out
+		began, _ := n.view.get(node)
+		defer func() {
+			cause := recover()
+			if cause == http.ErrAbortHandler && !out.midLine && n.awaitVerdict(r.Context(), began) {
+				ifLost(out.ResponseWriter, out.begun)
+			} else if cause != nil {
+				panic(cause)
+			}
+		}()
+	}
 	forward.Route{
 		Transport: n.link.transport,
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -132,6 +148,43 @@ func (n *Node) passOn(w http.ResponseWriter, r *http.Request, node string, hops 
 		},
 	}.Serve(w, r.WithContext(ctx))
 }
+
+// awaitVerdict reports whether a node that has broken off is lost, once it is that or has been heard of again.
+func (n *Node) awaitVerdict(ctx context.Context, before Member) (lost bool) {
+	for broken := time.Now(); ; {
+		m, known := n.view.get(before.Name)
+		if !known || m.Lost {
+			return true
+		} else if !m.JoinedAt.Equal(before.JoinedAt) || m.Load.Stopped || m.SeenAt.Add(-m.Silent).After(broken) {
+			return false
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// lineWriter knows whether another line could follow what has been written.
+type lineWriter struct {
+	http.ResponseWriter
+	begun, midLine bool
+}
+
+func (l *lineWriter) WriteHeader(status int) {
+	l.begun = true
+	l.ResponseWriter.WriteHeader(status)
+}
+
+func (l *lineWriter) Write(data []byte) (int, error) {
+	if len(data) > 0 {
+		l.midLine = data[len(data)-1] != '\n'
+	}
+	return l.ResponseWriter.Write(data)
+}
+
+func (l *lineWriter) Unwrap() http.ResponseWriter { return l.ResponseWriter }
 
 // refuse answers in a form that the clients of all three protocols read.
 func refuse(w http.ResponseWriter, err *fault.Error) {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"ramet/internal/fault"
 	"ramet/internal/sandbox"
@@ -28,13 +29,14 @@ func (v *view) refresh(ctx context.Context, store Store) ([]Member, error) {
 	for _, m := range old {
 		known[m.Name] = m.Revision
 	}
+	began := time.Now()
 	members, err := store.Members(ctx, known)
 	if err != nil {
 		return old, err
 	}
 	byName := make(map[string]int, len(members))
 	for i, m := range members {
-		if byName[m.Name] = i; known[m.Name] == m.Revision {
+		if byName[m.Name], members[i].SeenAt = i, began; known[m.Name] == m.Revision {
 			members[i].Profile = old[v.byName[m.Name]].Profile
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"ramet/internal/api/e2b"
+	"ramet/internal/api/native"
 	"ramet/internal/dashboard"
 	"ramet/internal/fleet"
 	"ramet/internal/mcp"
@@ -44,7 +45,7 @@ func (r *router) locate(request *http.Request) fleet.Target {
 	case kind == "sandboxes" && part == "mounts":
 		return fleet.Target{Project: project, Sandbox: name, Anchor: fleet.Volumes}
 	case kind == "sandboxes", kind == "spaces":
-		return fleet.Target{Project: project, Sandbox: name}
+		return fleet.Target{Project: project, Sandbox: name, IfLost: native.IfLost(request)}
 	case kind == "volumes", kind == "volumecontent":
 		return fleet.Target{Project: project, Anchor: fleet.Volumes, Found: isKey && name == "" && !reads}
 	case kind == "templates" && (part != "" || !reads), kind == "builds":

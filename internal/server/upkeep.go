@@ -46,7 +46,13 @@ func keepUp(ctx context.Context, options Options, records *store.Store, s api.Se
 		}
 	}
 	if node != nil {
-		every(min(options.Bucket.Grace/4, time.Hour), "share the base template", func(ctx context.Context) error { return node.shareBase(ctx, s) })
+		began := time.Now()
+		every(min(options.Bucket.Grace/4, time.Minute), "share the base template", func(ctx context.Context) error {
+			if !node.leads() && time.Since(began) < 5*time.Minute { // The leader's may be the same.
+				return nil
+			}
+			return node.shareBase(ctx, s)
+		})
 		every(min(options.Bucket.Grace/4, time.Hour), "clear up the bucket", once(node.depot.Collect))
 		every(min(options.Bucket.Grace/4, time.Minute), "clear up the copies of snapshots", node.snapshots.Evict)
 		every(2*time.Second, "fetch the images of pools", s.Templates.FillPools)

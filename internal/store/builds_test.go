@@ -8,8 +8,8 @@ import (
 	"ramet/internal/template"
 )
 
-func TestTrimmingBuildsSparesThoseInProgressAndOtherProjects(t *testing.T) {
-	s, ctx := openAt(t, t.TempDir()+"/db"), t.Context()
+func trimmingSparesBuildsInProgress(t *testing.T, open func() *Store) {
+	s, ctx := open(), t.Context()
 	for i, b := range []template.Build{
 		{Project: "other", State: template.Failed}, {Project: "p", State: template.Building}, {Project: "p", Name: "oldest", State: template.Failed},
 		{Project: "p", State: template.Failed}, {Project: "p", State: template.Succeeded}, {Project: "p", State: template.Succeeded},
@@ -25,4 +25,8 @@ func TestTrimmingBuildsSparesThoseInProgressAndOtherProjects(t *testing.T) {
 	if left, err := selectAll(ctx, s.readers, scanOne[string], `SELECT id FROM build_logs ORDER BY id`); err != nil || fmt.Sprint(left) != "[0 1 3 5]" {
 		t.Fatal(left, err)
 	}
+	check(t, s.PutBuild(ctx, template.Build{ID: "1", State: template.Building}, template.Log{Text: "half"}))
+	check(t, s.FailBuilds(ctx, time.Now(), "stopped"))
+	build, log, err := s.BuildLog(ctx, "p", "1")
+	same(t, []any{build.State, log.Text}, err, []any{template.Failed, "half\nstopped"})
 }

@@ -75,7 +75,8 @@ func (s *Store) CollectBundles(ctx context.Context, grace time.Duration) error {
 			UPDATE bundles SET unused_since = CASE unused_since WHEN 0 THEN now_us() ELSE 0 END
 			WHERE name IN (SELECT bundles.name FROM bundles LEFT JOIN used ON used.name = bundles.name WHERE (unused_since = 0) = (used.name IS NULL))`, nil},
 		{`DELETE FROM bundles WHERE unused_since BETWEEN 1 AND ` + before + ` AND NOT EXISTS (SELECT FROM bundle_needs WHERE needs = name)`, []any{grace.Microseconds()}},
-		{`WITH unused AS (DELETE FROM objects WHERE used_at < ` + before + ` AND NOT EXISTS (SELECT FROM bundle_objects WHERE object = name) RETURNING name)
+		{`WITH unused AS (DELETE FROM objects WHERE used_at < ` + before + ` AND (bytes > 0 OR used_at < now_us() - 24 * 3600e6) -- It may be of a long upload.
+				AND NOT EXISTS (SELECT FROM bundle_objects WHERE object = name) RETURNING name)
 			INSERT INTO garbage SELECT name FROM unused`, []any{grace.Microseconds()}},
 	} {
 		if err := s.shared.slow.transact(ctx, each); err != nil {

@@ -12,53 +12,44 @@ import (
 	"ramet/internal/usage"
 )
 
-func TestForgettingKeepsWhatIsRecentOrUndelivered(t *testing.T) {
-	ctx, now := t.Context(), time.Now()
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	s, err := Open(ctx, t.TempDir()+"/db")
-	check(err)
-	defer func() { check(s.Close()) }()
-	check(s.InsertWebhook(ctx, events.Webhook{ID: "w", Project: "told", Sealed: []byte{1}}))
+func forgettingKeepsWhatIsRecentOrUndelivered(t *testing.T, open func() *Store) {
+	s, ctx, now := open(), t.Context(), time.Now()
+	check(t, s.InsertWebhook(ctx, events.Webhook{ID: "w", Project: "told", Sealed: []byte{1}}))
 	for i := range 450 {
-		check(s.InsertSandboxes(ctx, sandbox.Record{ID: fmt.Sprint(i), Project: map[bool]string{false: "p", true: "told"}[i < 3]}))
+		check(t, s.InsertSandboxes(ctx, sandbox.Record{ID: fmt.Sprint(i), Project: map[bool]string{false: "p", true: "told"}[i < 3]}))
 	}
 	due, err := s.Deliveries(ctx, "w", 10)
-	check(err)
+	check(t, err)
 	due[1].Failure = "given up"
-	check(s.SettleDeliveries(ctx, "w", due[:2]))
+	check(t, s.SettleDeliveries(ctx, "w", due[:2]))
 	left := func() (ids string) {
 		for _, project := range []string{"told", "p"} {
 			all, err := s.Events(ctx, events.Query{Project: project, Limit: 3})
-			check(err)
+			check(t, err)
 			for _, e := range all {
 				ids += e.SandboxID + " "
 			}
 		}
 		webhooks, err := s.Webhooks(ctx, "told")
-		check(err)
+		check(t, err)
 		return fmt.Sprint(ids, "pending ", webhooks[0].Pending, ", given up ", webhooks[0].GivenUp)
 	}
 	for _, step := range []struct {
 		before time.Duration
 		want   string
 	}{{-time.Hour, "0 1 2 3 4 5 pending 1, given up 1"}, {time.Hour, "2 449 pending 1, given up 0"}} {
-		if check(s.ForgetEvents(ctx, now.Add(step.before))); left() != step.want {
+		if check(t, s.ForgetEvents(ctx, now.Add(step.before))); left() != step.want {
 			t.Fatal(left())
 		}
 	}
 
 	old := now.AddDate(0, 0, -9)
 	_, err = s.AppendAudit(ctx, []audit.Entry{{At: old}, {At: now, Actor: "recent"}}, false)
-	check(err)
+	check(t, err)
 	subject := usage.Subject{Project: "p", ID: "x"}
-	check(s.AddUsage(ctx, []usage.Entry{{Day: usage.Day(old), Subject: subject}, {Day: usage.Day(now), Subject: subject}}, nil))
-	check(s.ForgetAudit(ctx, now.Add(-time.Hour)))
-	check(s.ForgetUsage(ctx, now))
+	check(t, s.AddUsage(ctx, []usage.Entry{{Day: usage.Day(old), Subject: subject}, {Day: usage.Day(now), Subject: subject}}, nil))
+	check(t, s.ForgetAudit(ctx, now.Add(-time.Hour)))
+	check(t, s.ForgetUsage(ctx, now))
 	entries, _ := s.Audit(ctx, audit.Query{Before: 9, Limit: 9})
 	days, _ := s.Usage(ctx, usage.Query{By: usage.ByDay, To: "9", Limit: 9})
 	if len(entries) != 1 || entries[0].Actor != "recent" || len(days) != 1 || days[0].Key != usage.Day(now) {

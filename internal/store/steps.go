@@ -20,7 +20,7 @@ func scanStep(rows *sql.Rows) (s sandbox.Step, err error) {
 // AppendStep implements sandbox.Store.
 func (s *Store) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
 	numbers, err := selectAll(ctx, s.quick, scanOne[int], `INSERT INTO steps (`+stepColumns+`)
-		SELECT ?1, (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8
+		SELECT CAST(?1 AS TEXT), (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8
 		FROM sandboxes WHERE id = ?1 AND state != 'ended' AND node = ?9 ON CONFLICT DO NOTHING RETURNING number`,
 		step.SandboxID, step.Kind, step.Command, step.ProcessID, step.Outcome, step.ExitCode, toMicros(step.CreatedAt), step.Snapshot, s.node())
 	if err != nil {

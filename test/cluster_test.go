@@ -123,7 +123,7 @@ func (c *cluster) newHost() *host {
 	return h
 }
 
-// addNode does not start it. The last that was added deletes all that is left, while the others still run.
+// addNode does not start it.
 func (c *cluster) addNode(name string, flags ...string) *node {
 	h := c.newHost()
 	n := &node{testServer: newTestServer(c.t), host: h, name: name}
@@ -134,16 +134,11 @@ func (c *cluster) addNode(name string, flags ...string) *node {
 		if n == c.nodes[len(c.nodes)-1] {
 			c.empty()
 		}
-		if n.stop != nil {
-			n.Close()
-			n.stopNow()
-		}
-		n.process = nil
 	})
 	return n
 }
 
-// empty first starts the nodes that are down, so that they end their machines.
+// empty deletes all that is left, and stops the nodes. It first starts the nodes that are down, so that they end their machines.
 func (c *cluster) empty() {
 	for _, n := range c.nodes {
 		if n.stop == nil && n.Client != nil {
@@ -153,7 +148,15 @@ func (c *cluster) empty() {
 	for _, n := range slices.Backward(c.nodes) {
 		if n.stop != nil {
 			n.shutDown()
-			return
+			break
+		}
+	}
+	for _, n := range c.nodes {
+		if n.Client != nil {
+			n.Close()
+		}
+		if n.stop != nil {
+			n.stopNow()
 		}
 	}
 }
@@ -213,6 +216,13 @@ func (b *box) through(n *node) *box {
 
 // onFleet has the tests of one server run against a fleet: the server is its node "back", and all requests go to one that takes no sandbox.
 var onFleet = os.Getenv("RAMET_TEST_FLEET") != ""
+
+func byFleet[Value any](alone, inFleet Value) Value {
+	if onFleet {
+		return inFleet
+	}
+	return alone
+}
 
 // onlyOnOneMachine is for a test of what a fleet does not have.
 func onlyOnOneMachine(t *testing.T, what string) {

@@ -3,7 +3,6 @@ package test
 import (
 	"crypto/md5"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -31,14 +30,8 @@ func TestFleet(t *testing.T) {
 		t.Run(each.name, func(t *testing.T) {
 			defer fleet.reportTo(fleet.t)
 			fleet.reportTo(t)
+			defer fleet.nodes[0].deleteSandboxes()
 			each.test(t, fleet)
-			all, err := fleet.nodes[0].List(bounded(t), ramet.AnyState)
-			for _, sandbox := range all {
-				if sandbox.State != ramet.Ended {
-					err = errors.Join(err, sandbox.Delete(bounded(t)))
-				}
-			}
-			must(t, err)
 		})
 	}
 }
@@ -56,7 +49,7 @@ func anyNodeTakesAnyRequest(t *testing.T, fleet *cluster) {
 	other := own.through(b)
 	add := other.remember()
 	equal(t, add(own.through(c), "a")+add(own, "b"), "aab")
-	equal(t, c.script("/", "head -c 20M /dev/zero | ramet exec work wc -c"), itoa(20<<20))
+	equal(t, c.script("/", "head -c 20M /dev/zero | ramet exec work 'wc -c'"), itoa(20<<20))
 	equal(t, c.script("/", "RAMET_API_KEY="+own.sandbox.AccessToken+" ramet exec work hostname"), own.sandbox.ID)
 	found, err := c.Find(ctx, ramet.Filter{Labels: map[string]string{"team": "x"}})
 	equal(t, []any{len(found), err}, []any{1, nil})
@@ -174,8 +167,10 @@ func thingsAreShared(t *testing.T, fleet *cluster) {
 	equal(t, []any{fmt.Sprintf("%x  built", md5.Sum(data)), err}, []any{sum, nil})
 
 	// The node that holds a template is chosen for it, and another fetches it if it must.
+	eventually(t, "it is listed", func() bool {
+		return strings.Contains(b.script("/", "ramet node ls | grep '^a '"), "default/app:latest")
+	})
 	equal(t, b.box(ramet.CreateOptions{Template: "app"}).sandbox.Node, "a")
-	contains(t, c.script("/", "ramet node ls | grep '^a '"), "default/app:latest")
 	first.remove()
 	must(t, errorOf(c.DrainNode(ctx, "a")))
 	defer func() { must(t, c.UndrainNode(ctx, "a")) }()

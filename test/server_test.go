@@ -140,13 +140,7 @@ func newTestServer(t *testing.T) *testServer {
 	return s
 }
 
-func (s *testServer) shutDown() {
-	if s.stop == nil && s.process != nil {
-		s.startProcess()
-	}
-	if s.stop == nil {
-		return
-	}
+func (s *testServer) deleteSandboxes() {
 	ctx := context.Background()
 	all, err := s.List(ctx, ramet.AnyState)
 	if err != nil {
@@ -160,6 +154,17 @@ func (s *testServer) shutDown() {
 			s.t.Error(err)
 		}
 	}
+}
+
+func (s *testServer) shutDown() {
+	if s.stop == nil && s.process != nil {
+		s.startProcess()
+	}
+	if s.stop == nil {
+		return
+	}
+	ctx := context.Background()
+	s.deleteSandboxes()
 	snapshots, err := s.ListSnapshots(ctx)
 	for _, snapshot := range snapshots {
 		err = errors.Join(err, s.DeleteSnapshot(ctx, snapshot.ID))

@@ -59,7 +59,7 @@ func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
 	if err := importFiles(ctx, k, agent.FDTable, fds); err != nil {
 		return fmt.Errorf("channel: %w", err)
 	}
-	mounts := &mounter{ctx: ctx, kernel: k, creds: agent.Credentials, disk: s.disk}
+	mounts := &mounter{ctx: ctx, kernel: k, creds: agent.Credentials, disk: s.disk, gpus: request.GPUs, driverImage: s.driverImage}
 	if agent.MountNamespace, err = mounts.mountAll(request, fds); err != nil {
 		return fmt.Errorf("mounts: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 
 	"gvisor.dev/gvisor/pkg/erofs"
@@ -27,14 +28,18 @@ import (
 var version string
 
 type sentry struct {
-	cpus   int
-	kernel *kernel.Kernel
+	cpus int
+	// hasGPUs widens its filter, and keeps its kernel from being saved.
+	hasGPUs bool
+	kernel  *kernel.Kernel
 	// pinned backs the few pages that cannot be frozen.
 	pinned *os.File
 	disk   *pgalloc.MemoryFile
 	cable  *cable
 	// images are the root's and the agent's descriptors.
 	images []int
+	// driverImage has the GPUs' libraries.
+	driverImage int
 	// release undoes what keeps the guest's programs from running.
 	release func()
 	// inheritsMounts is set from a restore until the server has said which volumes this copy has.
@@ -50,14 +55,14 @@ func main() {
 }
 
 func run() error {
-	if len(os.Args) != 2 || version == "" {
+	if len(os.Args) < 2 || version == "" {
 		return errors.New("only a launcher starts a sentry, and only make builds one")
 	}
 	cpus, err := strconv.Atoi(os.Args[1])
 	if err != nil {
 		return err
 	}
-	s := &sentry{cpus: cpus}
+	s := &sentry{cpus: cpus, hasGPUs: slices.Contains(os.Args, protocol.GPUArgument)}
 	if err := s.prepare(); err != nil {
 		return err
 	}
@@ -65,6 +70,9 @@ func run() error {
 }
 
 func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *protocol.SentryReply) ([]int, error) {
+	if last := len(fds) - 1; request.GPUs != nil && last >= protocol.StartFiles {
+		fds, s.driverImage = fds[:last], fds[last]
+	}
 	if own := len(fds) - request.ImageParts; request.ImageParts > 0 && own >= protocol.StartFiles {
 		fds, erofs.Parts[fds[protocol.FileRootImage]] = fds[:own], fds[own:]
 	}

@@ -41,12 +41,19 @@ type mounter struct {
 	creds  *auth.Credentials
 	disk   *pgalloc.MemoryFile
 	root   vfs.VirtualDentry
+	// gpus is nil if there are none.
+	gpus        *protocol.GPUs
+	driverImage int
 }
 
 func (m *mounter) mountAll(request *protocol.SentryRequest, fds []int) (*vfs.MountNamespace, error) {
 	files := m.kernel.VFS()
 	if err := m.registerDrivers(); err != nil {
 		return nil, err
+	}
+	gpuDevices, err := m.registerGPUs()
+	if err != nil {
+		return nil, fmt.Errorf("GPUs: %w", err)
 	}
 	// The root lies on an empty file system, so that a guest can pivot_root.
 	namespace, err := files.NewMountNamespace(m.ctx, m.creds, "rootfs", tmpfs.Name, &vfs.MountOptions{ReadOnly: true, Locked: true}, m.kernel)
@@ -84,6 +91,9 @@ func (m *mounter) mountAll(request *protocol.SentryRequest, fds []int) (*vfs.Mou
 		if _, err := files.MountAt(m.ctx, m.creds, mount.driver, m.at(mount.path), mount.driver, mountOptions(mount.options, mount.internal)); err != nil {
 			return nil, fmt.Errorf("%s: %w", mount.path, err)
 		}
+	}
+	if err := m.addGPUs(gpuDevices); err != nil {
+		return nil, fmt.Errorf("GPUs: %w", err)
 	}
 	return namespace, m.fillDev()
 }

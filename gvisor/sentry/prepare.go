@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	_ "embed" // for the filter
 	"encoding/json"
 	"fmt"
@@ -27,7 +28,7 @@ import (
 )
 
 //go:embed seccomp.json
-var compiledFilter []byte
+var compiledFilters []byte
 
 // prepare does what is the same for every sandbox, and confines the process.
 func (s *sentry) prepare() error {
@@ -55,7 +56,7 @@ func (s *sentry) prepare() error {
 	}
 	s.kernel = &kernel.Kernel{Platform: trap, AllowSUID: true}
 	s.pinned = os.NewFile(uintptr(pinned), "pinned")
-	if err := installFilter(trap); err != nil {
+	if err := installFilter(trap, s.hasGPUs); err != nil {
 		return fmt.Errorf("seccomp: %w", err)
 	}
 	return nil
@@ -74,10 +75,14 @@ func (s *sentry) warm() error {
 	return nil
 }
 
-func installFilter(p platform.Platform) error {
+func installFilter(p platform.Platform, forGPUs bool) error {
 	_ = time.Local.String() // Loaded on first use, from a file.
+	compiled, other, _ := bytes.Cut(compiledFilters, []byte("\n"))
+	if forGPUs {
+		compiled = other
+	}
 	var program precompiledseccomp.Program
-	if err := json.Unmarshal(compiledFilter, &program); err != nil {
+	if err := json.Unmarshal(compiled, &program); err != nil {
 		return err
 	}
 	// Rendering fails if these are not exactly the filter's variables.

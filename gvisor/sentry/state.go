@@ -25,6 +25,7 @@ import (
 func stateHeader() string { return "ramet sentry state " + version + "\n" }
 
 // save freezes memory and disk, and writes the rest of the kernel. It returns the images and the layers.
+// With GPUs it freezes only the disk.
 func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protocol.SentryReply) ([]int, error) {
 	state, manifest := os.NewFile(uintptr(fds[protocol.FileState]), "state"), os.NewFile(uintptr(fds[protocol.FileManifest]), "manifest")
 	defer state.Close() // Both are in memory.
@@ -34,8 +35,12 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 
 	s.proceed()
 	k := s.kernel
-	k.MemoryFile().PrepareFreeze(liveMemory(fds))
-	defer k.MemoryFile().EndFreeze()
+	if s.hasGPUs {
+		protocol.CloseAll([]int{fds[protocol.FileMemory], fds[protocol.FileMemoryReadOnly]})
+	} else {
+		k.MemoryFile().PrepareFreeze(liveMemory(fds))
+		defer k.MemoryFile().EndFreeze()
+	}
 	s.disk.PrepareFreeze(liveDisk(fds))
 	defer s.disk.EndFreeze()
 
@@ -47,8 +52,13 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	volumefs.Evicting.Lock()
 	defer volumefs.Evicting.Unlock()
 	k.ReceiveTaskStates()
-	err := k.SaveTo(ctx, out, nil, nil, true /* leave out zero pages */, true /* resume */, nil, vfs.PrepareSaveOptions{}, nil)
-	k.BeforeResume(ctx)
+	var err error
+	if s.hasGPUs {
+		err = k.FreezeAlone(ctx, s.disk)
+	} else {
+		err = k.SaveTo(ctx, out, nil, nil, true /* leave out zero pages */, true /* resume */, nil, vfs.PrepareSaveOptions{}, nil)
+		k.BeforeResume(ctx)
+	}
 	if err == nil {
 		err = s.writeManifest(ctx, manifest)
 	}

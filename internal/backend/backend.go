@@ -21,6 +21,7 @@ import (
 	"ramet/internal/backend/protocol"
 	"ramet/internal/cgroup"
 	"ramet/internal/fault"
+	"ramet/internal/gpu"
 	"ramet/internal/sandbox"
 	shelf "ramet/internal/snapshot"
 )
@@ -35,6 +36,7 @@ type Backend struct {
 	agentImage  *os.File
 	current     *launcherClient
 	vms         microVMs
+	gpus        *gpu.Host
 	// ctx ends with Close, which waits for tasks.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -46,12 +48,12 @@ type Backend struct {
 }
 
 // Open unpacks the runtime under dataDir. Recover must be called next.
-func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions) (*Backend, error) {
+func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Host) (*Backend, error) {
 	id, err := RuntimeID()
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups}
+	b := &Backend{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups, gpus: gpus}
 	b.imagesDir, b.launchers, b.vms.MicroVMOptions = filepath.Join(dataDir, "images"), make(map[string]*launcherClient), vms
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	if b.shelf, err = shelf.Open(filepath.Join(dataDir, "snapshots")); err != nil {
@@ -112,9 +114,10 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 	}
 	for _, id := range b.cgroups.IDs() {
 		if machines[id] == nil {
-			machines[id] = remains{id: id, group: b.cgroups.Group(id)}
+			machines[id] = b.remainsOf(id)
 		}
 	}
+	b.gpus.Free(func(id string) bool { return machines[id] == nil })
 	return slices.Collect(maps.Values(machines)), nil
 }
 
@@ -149,12 +152,17 @@ func (b *Backend) spawn(start sandbox.Start, launcher *launcherClient, shape san
 	if err != nil {
 		return nil, err
 	}
-	spawned, err := launcher.spawn(start.ID, shape.CPUs, group)
+	var spawned []int
+	gpus, devices, err := b.takeGPUs(start.ID, shape)
+	if err == nil {
+		spawned, err = launcher.spawn(start.ID, shape.CPUs, group, devices)
+	}
 	if err != nil {
-		return nil, errors.Join(err, group.Destroy())
+		_, destroyErr := b.remainsOf(start.ID).Destroy()
+		return nil, errors.Join(err, destroyErr)
 	}
 	m := newMachine(start.ID, b, launcher, spawned[:protocol.HeldFiles])
-	m.guestEnds = spawned[protocol.HeldFiles:]
+	m.guestEnds, m.gpus = spawned[protocol.HeldFiles:], gpus
 	if start.Spawned != nil {
 		start.Spawned(m)
 	}
@@ -176,7 +184,7 @@ func (b *Backend) spareOrSpawn(ctx context.Context, start sandbox.Start, from *s
 	if launcher.isEmulated() && !current.isEmulated() {
 		return nil, fault.New(fault.BadSnapshot, "the snapshot's memory runs only with --microvm-accel=tcg; it can be resumed with its files only")
 	}
-	if start.Spare != nil && launcher == current {
+	if start.Spare != nil && launcher == current && shape.GPUs == 0 {
 		if m, ok := start.Spare(shape).(*machine); ok {
 			if m.alive() && m.group.SetLimits(hostLimits(shape)) == nil {
 				return m, nil
@@ -218,6 +226,7 @@ func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapsh
 	if isVM && from.state == nil { // It could not be resized afterwards.
 		shape.CPUs, shape.MemoryMiB = cmp.Or(start.Wanted.CPUs, shape.CPUs), cmp.Or(start.Wanted.MemoryMiB, shape.MemoryMiB)
 	}
+	shape.GPUs = max(shape.GPUs, start.Wanted.GPUs)
 	m, err := b.spareOrSpawn(ctx, start, from, shape)
 	if err != nil {
 		return nil, err
@@ -248,11 +257,15 @@ func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapsh
 	}
 	if request.ImageParts = len(b.addParts(&files, from.image)); files.err != nil {
 		return nil, files.err
+	} else if err := b.addGPUs(ctx, m, &request, &files); err != nil {
+		return nil, err
 	}
 	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, guestEnds...)
 	if _, _, err := m.call(ctx, request, fds...); err != nil {
 		if reason, unreadable := strings.CutPrefix(err.Error(), "mounts: manifest: "); unreadable {
 			err = fault.New(fault.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)
+		} else if _, reason, unknown := strings.Cut(err.Error(), protocol.BadDriver); unknown {
+			err = fault.Field("gpus", "%.1000s", reason)
 		}
 		return nil, err
 	}

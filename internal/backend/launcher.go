@@ -167,7 +167,7 @@ func (l *launcherClient) exchangeLocked(request protocol.LauncherRequest, fds ..
 
 // spawn starts a sentry, and returns protocol.SpawnedFiles descriptors. The
 // held ones stay open until release.
-func (l *launcherClient) spawn(id string, cpus int, group cgroup.Group) ([]int, error) {
+func (l *launcherClient) spawn(id string, cpus int, group cgroup.Group, devices map[string]uint64) ([]int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.conn == nil {
@@ -175,7 +175,7 @@ func (l *launcherClient) spawn(id string, cpus int, group cgroup.Group) ([]int, 
 			return nil, err
 		}
 	}
-	files, err := l.exchangeLocked(protocol.LauncherRequest{Op: protocol.OpSpawn, ID: id, CPUs: cpus, Cgroup: group.Dirs()})
+	files, err := l.exchangeLocked(protocol.LauncherRequest{Op: protocol.OpSpawn, ID: id, CPUs: cpus, Cgroup: group.Dirs(), Devices: devices})
 	if err != nil {
 		return nil, err
 	}

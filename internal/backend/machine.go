@@ -14,6 +14,7 @@ import (
 
 	"ramet/internal/backend/protocol"
 	"ramet/internal/cgroup"
+	"ramet/internal/gpu"
 	"ramet/internal/sandbox"
 )
 
@@ -28,11 +29,13 @@ type machine struct {
 	files []int
 	// guestEnds are the channel's and the cable's, until the sentry is given them.
 	guestEnds []int
-	callMu    sync.Mutex
+	// gpus are those that it is to boot with.
+	gpus   []int
+	callMu sync.Mutex
 }
 
 func newMachine(id string, backend *Backend, launcher *launcherClient, files []int) *machine {
-	return &machine{remains: remains{id: id, group: backend.cgroups.Group(id)}, backend: backend, launcher: launcher, files: files}
+	return &machine{remains: backend.remainsOf(id), backend: backend, launcher: launcher, files: files}
 }
 
 func (m *machine) takeGuestEnds() (fds []int) {
@@ -166,7 +169,10 @@ var errGone = errors.New("the sandbox's sentry is gone")
 type remains struct {
 	id    string
 	group cgroup.Group
+	host  *gpu.Host
 }
+
+func (b *Backend) remainsOf(id string) remains { return remains{id, b.cgroups.Group(id), b.gpus} }
 
 func (r remains) ID() string { return r.id }
 
@@ -197,5 +203,9 @@ func (r remains) CPUTime() time.Duration { return r.group.CPUTime() }
 func (r remains) Kill() { r.group.KillFrozen() }
 
 func (r remains) Destroy() (sandbox.Death, error) {
-	return sandbox.Death{OutOfMemory: r.group.OOMKilled()}, r.group.Destroy()
+	death, err := sandbox.Death{OutOfMemory: r.group.OOMKilled()}, r.group.Destroy()
+	if err == nil { // Only now has it surely closed them.
+		r.host.Free(func(id string) bool { return id == r.id })
+	}
+	return death, err
 }

@@ -99,6 +99,10 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 			return nil, fmt.Errorf("a layer cannot be shared: %w", err)
 		}
 	}
+	if s.shape.GPUs > 0 { // It has only the files, which need none.
+		_ = s.state.Close()
+		s.state, s.shape.GPUs = nil, 0
+	}
 	if options.Shape.Isolation == sandbox.MicroVM { // The new layer may have taken over pages that were charged to another.
 		if err := m.limitFor(options.Shape); err != nil {
 			return nil, err

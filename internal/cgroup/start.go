@@ -13,7 +13,15 @@ import (
 // period, which is ten milliseconds or more. v2 can clone into a group. On v1 a
 // thread may move itself without that lock, and its child inherits its groups.
 func Start(dirs []string, program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
+	return StartAfter(func() error { return nil }, dirs, program, argv, attributes)
+}
+
+// StartAfter first runs prepare on the thread that the process is started from, which ends afterwards.
+func StartAfter(prepare func() error, dirs []string, program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
 	onDisposableThread(func() {
+		if err = prepare(); err != nil {
+			return
+		}
 		for _, dir := range dirs {
 			var info unix.Statfs_t
 			if err = unix.Statfs(dir, &info); err != nil {

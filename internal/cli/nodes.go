@@ -27,11 +27,12 @@ func (a *app) nodeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows := [][]any{{"NODE", "STATE", "SANDBOXES", "FREE CPUS", "FREE MEMORY", "FREE DISK", "ISOLATION", "HOLDS"}}
+		rows := [][]any{{"NODE", "STATE", "SANDBOXES", "FREE CPUS", "FREE MEMORY", "FREE DISK", "FREE GPUS", "ISOLATION", "HOLDS"}}
 		for _, n := range nodes {
 			rows = append(rows, []any{
 				n.Name, n.State, n.Sandboxes, fmt.Sprintf("%.1f of %d", max(0, float64(n.CPUs)-n.BusyCPUs), n.CPUs),
-				fmt.Sprintf("%d of %d MiB", n.FreeMemoryMiB, n.MemoryMiB), fmt.Sprintf("%d GiB", n.FreeDiskMiB>>10), strings.Join(n.Isolations, ","), holdingsOf(n),
+				fmt.Sprintf("%d of %d MiB", n.FreeMemoryMiB, n.MemoryMiB), fmt.Sprintf("%d GiB", n.FreeDiskMiB>>10), fmt.Sprint(n.FreeGPUs, " of ", n.GPUs),
+				strings.Join(n.Isolations, ","), holdingsOf(n),
 			})
 		}
 		return a.print(nodes, rows...)

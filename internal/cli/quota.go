@@ -13,6 +13,7 @@ func quotaFlags(flags *pflag.FlagSet, q *ramet.Quota) {
 	flags.IntVar(&q.Sandboxes, "sandboxes", q.Sandboxes, "how many may run at once")
 	flags.IntVar(&q.CPUs, "cpus", q.CPUs, "the CPUs of those together")
 	flags.IntVar(&q.MemoryMiB, "memory-mib", q.MemoryMiB, "the memory of those together, used or not")
+	flags.IntVar(&q.GPUs, "gpus", q.GPUs, "the GPUs of those together")
 	flags.IntVar(&q.RequestsPerSecond, "requests-per-second", q.RequestsPerSecond, "how fast it may call the API")
 	flags.IntVar(&q.VolumeMiB, "volume-mib", q.VolumeMiB, "the sizes of its volumes together, used or not")
 	flags.IntVar(&q.ArtifactMiB, "artifact-mib", q.ArtifactMiB, "its artifacts together")

@@ -25,6 +25,7 @@ func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.IntVar(&options.CPUs, "cpus", 0, "CPUs (default 2)")
 	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "memory (default 1024)")
 	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "disk (default 20480)")
+	flags.IntVar(&options.GPUs, "gpus", 0, "NVIDIA GPUs; it then boots cold, and has no forks, history or pauses with memory")
 	flags.IntVar(&options.MaxProcesses, "max-processes", 0, "processes and threads (default one per MiB of memory)")
 	flags.Var((*ttlValue)(&options.TTL), "ttl", "time to live, or none (default 5m)")
 	flags.VarP((*labelsValue)(&options.Labels), "label", "l", "a label to find it by")

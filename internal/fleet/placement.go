@@ -78,6 +78,8 @@ func (m *Member) unfit(need sandbox.Need, features []string) *fault.Error {
 	switch {
 	case !slices.Contains(m.Profile.Isolations, need.Isolation):
 		return errNoIsolation
+	case need.GPUs > m.Load.Most.GPUs:
+		return errTooManyGPUs
 	case need.CPUs > m.Load.Most.CPUs:
 		return errTooManyCPUs
 	case need.MemoryMiB > m.Load.Most.MemoryMiB:
@@ -90,6 +92,7 @@ func (m *Member) unfit(need sandbox.Need, features []string) *fault.Error {
 
 var (
 	errNoIsolation   = fault.Field("isolation", "no node of the fleet can run it")
+	errTooManyGPUs   = fault.Field("gpus", "no node of the fleet has so many")
 	errTooManyCPUs   = fault.Field("cpus", "no node of the fleet allows so many")
 	errTooMuchMemory = fault.Field("memory_mib", "no node of the fleet has so much")
 	errLacksFeatures = fault.Field("snapshot", "its programs may use CPU features that no node of the fleet has; it can be resumed with its files only")
@@ -103,6 +106,11 @@ func (m *Member) cost(need sandbox.Need, isNear bool) float64 {
 	cost += 0.05 * min(share(l.Promised.CPUs, 4*l.CPUs), 4) // What is promised may soon be used.
 	if m.Profile.Has(need.Holds) {
 		cost -= 0.4
+	}
+	if need.GPUs == 0 && l.Limit.GPUs > 0 { // Its room is dearer.
+		cost += 0.3
+	} else {
+		cost += 0.05 * float64(l.Limit.GPUs-l.Promised.GPUs-need.GPUs) // The tightest fit leaves room for one that needs many.
 	}
 	if isNear {
 		cost -= 0.2

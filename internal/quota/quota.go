@@ -17,11 +17,12 @@ type Use struct {
 	Sandboxes int `json:"sandboxes,omitempty"`
 	CPUs      int `json:"cpus,omitempty"`
 	MemoryMiB int `json:"memory_mib,omitempty"`
+	GPUs      int `json:"gpus,omitempty"`
 }
 
 // Plus adds another, or with a sign of -1 takes it away.
 func (u Use) Plus(other Use, sign int) Use {
-	return Use{u.Sandboxes + sign*other.Sandboxes, u.CPUs + sign*other.CPUs, u.MemoryMiB + sign*other.MemoryMiB}
+	return Use{u.Sandboxes + sign*other.Sandboxes, u.CPUs + sign*other.CPUs, u.MemoryMiB + sign*other.MemoryMiB, u.GPUs + sign*other.GPUs}
 }
 
 // Quota is a project's limits. Zero is no limit.
@@ -119,6 +120,7 @@ func (l *Ledger) Take(project string, more Use) error {
 		{"sandboxes", more.Sandboxes, most.Sandboxes, total.Sandboxes},
 		{"CPUs", more.CPUs, most.CPUs, total.CPUs},
 		{"MiB of memory", more.MemoryMiB, most.MemoryMiB, total.MemoryMiB},
+		{"GPUs", more.GPUs, most.GPUs, total.GPUs},
 	} {
 		if amount.more > 0 && amount.most != 0 && amount.total > amount.most {
 			return fault.New(fault.LimitReached, "this would pass the project's quota of %d %s; pause or delete a sandbox", amount.most, amount.unit)

@@ -20,6 +20,9 @@ type Limits struct {
 	// CPUs and MemoryMiB are what is really there.
 	CPUs      int
 	MemoryMiB int
+	// GPUs are never shared. NoGPUs says why there are none.
+	GPUs   int
+	NoGPUs string
 	// The overcommit ratios cap the sum of what the sandboxes may ask for. Zero is no cap.
 	CPUOvercommit    float64
 	MemoryOvercommit float64
@@ -32,13 +35,15 @@ type Limits struct {
 	QueueTimeout time.Duration
 }
 
-type commitment struct{ sandboxes, cpus, memoryMiB int }
+type commitment struct{ sandboxes, cpus, memoryMiB, gpus int }
 
 func (c commitment) use() quota.Use {
-	return quota.Use{Sandboxes: c.sandboxes, CPUs: c.cpus, MemoryMiB: c.memoryMiB}
+	return quota.Use{Sandboxes: c.sandboxes, CPUs: c.cpus, MemoryMiB: c.memoryMiB, GPUs: c.gpus}
 }
 
-func commitmentOf(u quota.Use) commitment { return commitment{u.Sandboxes, u.CPUs, u.MemoryMiB} }
+func commitmentOf(u quota.Use) commitment {
+	return commitment{u.Sandboxes, u.CPUs, u.MemoryMiB, u.GPUs}
+}
 
 func (l Limits) committable() commitment {
 	scale := func(amount int, ratio float64) int {
@@ -47,7 +52,7 @@ func (l Limits) committable() commitment {
 		}
 		return int(float64(amount) * ratio)
 	}
-	return commitment{l.MaxSandboxes, scale(l.CPUs, l.CPUOvercommit), scale(l.MemoryMiB, l.MemoryOvercommit)}
+	return commitment{l.MaxSandboxes, scale(l.CPUs, l.CPUOvercommit), scale(l.MemoryMiB, l.MemoryOvercommit), l.GPUs}
 }
 
 const (
@@ -233,6 +238,8 @@ func obstacle(most, committed commitment, measured load, shape Shape) string {
 		return cpusLimit
 	case committed.memoryMiB+shape.MemoryMiB > most.memoryMiB:
 		return memoryLimit
+	case shape.GPUs > 0 && committed.gpus+shape.GPUs > most.gpus:
+		return "its GPUs are taken"
 	case measured.memoryLeft < startReserve:
 		return "its memory is in use"
 	case measured.diskLeft < startReserve:
@@ -262,6 +269,7 @@ func (a *admission) commitLocked(shape Shape, sign int) {
 	a.committed.sandboxes += sign
 	a.committed.cpus += sign * shape.CPUs
 	a.committed.memoryMiB += sign * shape.MemoryMiB
+	a.committed.gpus += sign * shape.GPUs
 	if sign > 0 {
 		a.load.memoryLeft -= startCost
 	}

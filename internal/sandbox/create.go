@@ -107,6 +107,8 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 	m.release(v, record)
 	if in := m.adopt(record, v.Machine, v.agent); request.History != nil {
 		m.leaveStep(in, Step{Kind: StartStep})
+	} else if err := m.startUpCold(ctx, in, record, blueprint.Startup); err != nil {
+		return Record{}, err
 	}
 	return record, m.checkGroup(ctx, project, record.Group, record)
 }
@@ -136,7 +138,7 @@ func (m *Manager) offer(ctx context.Context, request CreateRequest, isolation st
 
 // startFor returns a machine whose room is counted.
 func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest, blueprint Blueprint) (v *vessel, err error) {
-	if err := m.offer(ctx, request, request.Isolation); err != nil {
+	if err = m.offer(ctx, request, request.Isolation); err != nil {
 		return nil, err
 	} else if request.placed {
 		err = m.admitNow(project, request.Shape)
@@ -146,7 +148,9 @@ func (m *Manager) startFor(ctx context.Context, project string, request CreateRe
 	if err != nil {
 		return nil, err
 	}
-	if request.Snapshot == "" {
+	if request.Snapshot == "" && request.GPUs > 0 {
+		v, err = m.machines.bootCold(ctx, blueprint, request.Shape)
+	} else if request.Snapshot == "" {
 		v, err = m.obtain(ctx, blueprint.kind(project, request.Shape))
 	} else {
 		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly, role{shape: request.Shape, defaults: blueprint.Defaults})

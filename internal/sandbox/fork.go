@@ -61,6 +61,9 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 	if err != nil {
 		return nil, err
 	}
+	if parent.GPUs > 0 {
+		return nil, noMemoryWithGPUs("forks", "take a snapshot with files_only, and create from that")
+	}
 	request.Group = cmp.Or(request.Group, parent.Group)
 	if err := m.checkGroup(ctx, project, request.Group); err != nil {
 		return nil, err

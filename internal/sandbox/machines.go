@@ -159,13 +159,14 @@ func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as ro
 		if !as.sameBoot || !from.HasMemory() {
 			identity.BootID = newBootID()
 		}
-		if as.shape != (Shape{}) && as.shape != from.Shape() {
-			if err := machine.Resize(ctx, from.Shape(), as.shape); err != nil {
+		saved := from.Shape()
+		if saved.GPUs = as.shape.GPUs; as.shape != (Shape{}) && as.shape != saved {
+			if err := machine.Resize(ctx, saved, as.shape); err != nil {
 				return err
 			}
 		}
 		if !from.HasMemory() {
-			if err := agent.Prepare(ctx, setupFor(from.Shape(), as.defaults)); err != nil {
+			if err := agent.Prepare(ctx, setupFor(saved, as.defaults)); err != nil {
 				return err
 			}
 		}
@@ -189,6 +190,9 @@ func (ms *machines) release(v *vessel) {
 
 func setupFor(shape Shape, defaults guest.Defaults) guest.Setup {
 	defaults.User = cmp.Or(defaults.User, DefaultUser)
+	if shape.GPUs > 0 {
+		defaults = withDriver(defaults)
+	}
 	return guest.Setup{MaxProcesses: shape.MaxProcesses, Defaults: defaults}
 }
 

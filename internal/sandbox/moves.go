@@ -140,6 +140,8 @@ func (m *Manager) sendOn(ctx context.Context, paused Record) (node string, err e
 func (m *Manager) hasRoomElsewhere(ctx context.Context, record Record) error {
 	if record.Template == BuildLabel {
 		return errors.New("it is a step of a build")
+	} else if record.GPUs > 0 {
+		return errStaysWithGPUs
 	}
 	need := record.need()
 	need.Memory = ThisNode

@@ -13,6 +13,9 @@ import (
 // power cut. If it fails, the sandbox runs on.
 func (m *Manager) Pause(ctx context.Context, project, id string, filesOnly bool) (record Record, err error) {
 	err = m.change(ctx, project, id, func(in *instance) error {
+		if in.record.GPUs > 0 && !filesOnly {
+			return noMemoryWithGPUs("pause with memory", "set files_only")
+		}
 		err := m.pauseLocked(in, filesOnly, Requested, "")
 		record = in.record
 		return err
@@ -35,6 +38,9 @@ func (m *Manager) pauseLocked(in *instance, filesOnly bool, cause Reason, notice
 
 // pauseAs also changes the sandbox's record, if it succeeds.
 func (m *Manager) pauseAs(in *instance, record Record, filesOnly bool, cause Reason, notice string) (err error) {
+	if cause == Moved && record.GPUs > 0 {
+		return errStaysWithGPUs
+	}
 	in.pausing.Store(true)
 	defer in.pausing.Store(false)
 	speak, err := in.hush()
@@ -149,6 +155,6 @@ func (m *Manager) Dismiss(ctx context.Context, project, id string) error {
 	if !record.Persistent || record.State == Ended {
 		return m.Delete(ctx, project, record.ID)
 	}
-	_, err = m.Pause(ctx, project, record.ID, false)
+	_, err = m.Pause(ctx, project, record.ID, record.GPUs > 0)
 	return err
 }

@@ -113,7 +113,7 @@ func (m *Manager) needOf(ctx context.Context, project string, request CreateRequ
 		need.Holds = filepath.Base(b.Image)
 	}
 	m.takeSizeOf(b, project, &request)
-	largest := Limits{Isolation: m.config.Limits.Isolation, MemoryMiB: math.MaxInt32, MaxDiskMiB: m.config.Limits.MaxDiskMiB}
+	largest := Limits{Isolation: m.config.Limits.Isolation, MemoryMiB: math.MaxInt32, GPUs: MaxGPUs, MaxDiskMiB: m.config.Limits.MaxDiskMiB}
 	err = cmp.Or(err, request.normalize(largest), request.Network.check())
 	need.Shape = request.Shape
 	return need, err
@@ -143,14 +143,14 @@ func (m *Manager) Capacity() Capacity {
 	l := m.config.Limits
 	promised, measured := m.admission.state()
 	return Capacity{
-		Ready: m.Ready() == nil, Most: quota.Use{CPUs: l.mostCPUs(), MemoryMiB: l.mostMemory()}, Limit: l.committable().use(), Promised: promised.use(), Unplaced: m.unplaced.get(),
+		Ready: m.Ready() == nil, Most: quota.Use{CPUs: l.mostCPUs(), MemoryMiB: l.mostMemory(), GPUs: l.GPUs}, Limit: l.committable().use(), Promised: promised.use(), Unplaced: m.unplaced.get(),
 		CPUs: l.CPUs, MemoryMiB: l.MemoryMiB, BusyCPUs: measured.busyCPUs, FreeMemoryMiB: int(measured.memoryLeft >> 20), FreeDiskMiB: int(measured.diskLeft >> 20), Overloaded: measured.cpuOverloaded,
 	}
 }
 
 // CouldRun reports whether it would take a sandbox if it were empty.
 func (c *Capacity) CouldRun(shape Shape) bool {
-	return shape.CPUs <= c.Most.CPUs && shape.MemoryMiB <= c.Most.MemoryMiB
+	return shape.CPUs <= c.Most.CPUs && shape.MemoryMiB <= c.Most.MemoryMiB && shape.GPUs <= c.Most.GPUs
 }
 
 // HasRoom reports whether it would take a sandbox now.

@@ -27,7 +27,9 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 	if err != nil {
 		return Record{}, err
 	}
-	into = ancestor.ID
+	if into = ancestor.ID; ancestor.GPUs+child.GPUs > 0 {
+		return Record{}, noMemoryWithGPUs("promotion", "merge the files")
+	}
 	if _, related := child.pointOf(into); into != child.ParentID && (!related || !ancestor.CreatedAt.Before(child.CreatedAt)) {
 		return Record{}, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
 	}

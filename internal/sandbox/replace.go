@@ -20,7 +20,9 @@ func (m *Manager) replace(ctx context.Context, project, id string, from Snapshot
 	err = m.change(ctx, project, id, func(in *instance) error {
 		in.pausing.Store(true)
 		defer in.pausing.Store(false)
-		record = in.record
+		if record = in.record; record.GPUs > 0 {
+			return fault.New(fault.Conflict, "the sandbox has its GPUs in use; pause it with files_only first")
+		}
 		v, err := m.restart(ctx, &record, from, true, write)
 		if err == nil {
 			m.supersedeLocked(in, record.Snapshot)
@@ -43,7 +45,7 @@ func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoo
 		return Record{}, err
 	}
 	defer leave()
-	if err := m.admit(ctx, record.Project, record.Shape); err != nil {
+	if err := m.admitPaused(ctx, record); err != nil {
 		return Record{}, err
 	}
 	v, err := m.restart(ctx, &record, from, newBoot, write)

@@ -124,6 +124,7 @@ func (r *CreateRequest) normalize(limits Limits) error {
 		within("memory_mib", r.MemoryMiB, MinMemoryMiB, limits.mostMemory()),
 		within("disk_mib", r.DiskMiB, MinDiskMiB, limits.mostDisk()),
 		within("max_processes", r.MaxProcesses, MinProcesses, min(processesPerMiB*r.MemoryMiB, MaxProcesses)),
+		r.checkGPUs(limits),
 		checkTTL(r.TTL),
 		r.Idle.check(),
 		checkLabels(r.Labels),

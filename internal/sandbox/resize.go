@@ -10,7 +10,7 @@ import (
 
 // over fills in what a size leaves out.
 func (s Shape) over(base Shape) Shape {
-	return Shape{base.Isolation, cmp.Or(s.CPUs, base.CPUs), cmp.Or(s.MemoryMiB, base.MemoryMiB), cmp.Or(s.DiskMiB, base.DiskMiB), cmp.Or(s.MaxProcesses, base.MaxProcesses)}
+	return Shape{base.Isolation, cmp.Or(s.CPUs, base.CPUs), cmp.Or(s.MemoryMiB, base.MemoryMiB), cmp.Or(s.DiskMiB, base.DiskMiB), cmp.Or(s.MaxProcesses, base.MaxProcesses), cmp.Or(s.GPUs, base.GPUs)}
 }
 
 // checkFixedSize refuses what QEMU's microvm machine cannot do: it has no way to add or remove CPUs or memory.
@@ -30,6 +30,8 @@ func checkRunsAs(saved Shape, withMemory bool, to Shape) error {
 		return fault.Field("isolation", "is %s for this snapshot", saved.Isolation)
 	} else if saved.Isolation == MicroVM && to.DiskMiB < saved.DiskMiB {
 		return fault.Field("disk_mib", "is %d for this snapshot, and a microVM's can only grow", saved.DiskMiB)
+	} else if withMemory && to.GPUs > 0 {
+		return fault.Field("gpus", "go only with a snapshot's files, so set files_only")
 	} else if withMemory {
 		return checkFixedSize(saved, to)
 	}

@@ -8,7 +8,9 @@ import (
 	"ramet/internal/quota"
 )
 
-func (s Shape) use() quota.Use { return quota.Use{Sandboxes: 1, CPUs: s.CPUs, MemoryMiB: s.MemoryMiB} }
+func (s Shape) use() quota.Use {
+	return quota.Use{Sandboxes: 1, CPUs: s.CPUs, MemoryMiB: s.MemoryMiB, GPUs: s.GPUs}
+}
 
 // admit takes room in the project's quota, at once or not at all, and then waits for room on the host.
 func (m *Manager) admit(ctx context.Context, project string, shape Shape) error {
@@ -25,11 +27,43 @@ func (m *Manager) admit(ctx context.Context, project string, shape Shape) error 
 	return err
 }
 
-// admitNow is admit without the wait. Its error is a *Declined if the host has no room.
+// admitPaused needs the sandbox's lock. In a fleet it waits for room on any node, and gives the sandbox up if that is another.
+func (m *Manager) admitPaused(ctx context.Context, paused Record) error {
+	if m.config.Fleet == nil {
+		return m.admit(ctx, paused.Project, paused.Shape)
+	}
+	here := func() error {
+		if paused.Cause == Moved || paused.need().IsTied() { // A drain must not strand what it could not move.
+			return m.tryAdmit(paused.Project, paused.Shape)
+		}
+		return m.admitNow(paused.Project, paused.Shape)
+	}
+	if err := here(); !isDeclined(err) {
+		return err
+	}
+	released := false
+	err := m.place(ctx, paused.need(), func(node string) error {
+		if released = node != m.node(); released {
+			return m.releasePaused(paused)
+		}
+		return here()
+	})
+	if err == nil && released {
+		return &Declined{errMoving}
+	}
+	return err
+}
+
+// admitNow is admit without the wait. Its error is a *Declined if the node has no room, or is draining.
 func (m *Manager) admitNow(project string, shape Shape) error {
 	if m.config.Fleet.Draining() {
 		return &Declined{fault.New(fault.Unavailable, "node %s is draining", m.node())}
-	} else if err := m.config.Quotas.Take(project, shape.use()); err != nil {
+	}
+	return m.tryAdmit(project, shape)
+}
+
+func (m *Manager) tryAdmit(project string, shape Shape) error {
+	if err := m.config.Quotas.Take(project, shape.use()); err != nil {
 		return err
 	}
 	why := m.admission.admitNow(shape)

@@ -68,6 +68,8 @@ type Shape struct {
 	MemoryMiB    int
 	DiskMiB      int
 	MaxProcesses int
+	// GPUs is zero in a snapshot's.
+	GPUs int `json:",omitempty"`
 }
 
 // MaxFiles is how many files and directories the disk holds. The isolating

@@ -76,6 +76,9 @@ func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces 
 		return SnapshotRecord{}, err
 	}
 	defer saved.Close()
+	if source.GPUs > 0 && source.State == Running && !filesOnly {
+		return SnapshotRecord{}, noMemoryWithGPUs("snapshot with memory", "set files_only")
+	}
 	record := SnapshotRecord{
 		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
 		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,

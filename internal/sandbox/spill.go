@@ -67,7 +67,7 @@ func (m *Manager) admitSome(project string, shape Shape, most int) (count int, e
 func (m *Manager) deleteAll(records []Record) {
 	for _, record := range records {
 		if err := m.Delete(context.Background(), record.Project, record.ID); err != nil && !fault.Is(err, fault.NotFound) {
-			m.config.Log.Warn("a child of a failed fork could not be deleted", "id", record.ID, "error", err)
+			m.config.Log.Warn("a sandbox of a failed request could not be deleted", "id", record.ID, "error", err)
 		}
 	}
 }

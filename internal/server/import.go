@@ -13,6 +13,7 @@ import (
 	"ramet/internal/backend"
 	"ramet/internal/coldstore"
 	"ramet/internal/depot"
+	"ramet/internal/gpu"
 	"ramet/internal/host"
 	"ramet/internal/hostfile"
 	"ramet/internal/library"
@@ -63,7 +64,7 @@ func importFrom(ctx context.Context, options Options, dataDir string, from *stor
 	} else if done, err := to.CheckImport(ctx, id.DiskID); done || err != nil {
 		return err
 	}
-	machines, err := backend.Open(dataDir, nil, backend.MicroVMOptions{}) // It starts nothing.
+	machines, err := backend.Open(dataDir, nil, backend.MicroVMOptions{}, new(gpu.Host)) // It starts nothing.
 	if err != nil {
 		return err
 	}

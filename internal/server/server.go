@@ -29,6 +29,7 @@ import (
 	"ramet/internal/depot"
 	"ramet/internal/events"
 	"ramet/internal/fleet"
+	"ramet/internal/gpu"
 	"ramet/internal/host"
 	"ramet/internal/image"
 	"ramet/internal/jail"
@@ -73,6 +74,7 @@ type Options struct {
 	Keep        Retention
 	// MicroVMAccel is "kvm", which is the default, or "tcg".
 	MicroVMAccel  string
+	GPUs          gpu.Options
 	PoolMemoryMiB int
 	PoolSize      int
 	SilenceLimit  time.Duration
@@ -124,7 +126,13 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 
+	gpus, err := gpu.Open(options.GPUs, filepath.Join(data.path, "gpus"))
+	if err != nil {
+		return err
+	}
+	defer gpus.Close()
 	limits := withHostDefaults(options.Limits)
+	limits.GPUs, limits.NoGPUs = gpus.Count(), gpus.Lacking
 	budget := int64(limits.MemoryMiB) << 20
 	// The kernel's limit is only the backstop for the manager's own.
 	cgroups, err := cgroup.Open(options.CgroupParent, CgroupName(data.path), budget+max(budget/4, 512<<20))
@@ -142,7 +150,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		Kit: func(ctx context.Context) (string, error) {
 			return fromRecipe(ctx, "the microVMs' kit", image.MicroVMKit, progress)
 		},
-	})
+	}, gpus)
 	if err != nil {
 		return err
 	}

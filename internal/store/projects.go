@@ -36,9 +36,9 @@ func (s *Store) Quotas(ctx context.Context) (map[string]quota.Quota, error) {
 // Running implements quota.Store.
 func (s *Store) Running(ctx context.Context, project string) (quota.Use, error) {
 	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (u quota.Use, err error) {
-		err = rows.Scan(&u.Sandboxes, &u.CPUs, &u.MemoryMiB)
+		err = rows.Scan(&u.Sandboxes, &u.CPUs, &u.MemoryMiB, &u.GPUs)
 		return u, err
-	}, `SELECT count(*), coalesce(sum(cpus), 0), coalesce(sum(memory_mib), 0) FROM sandboxes WHERE project = ? AND state = 'running'`, project)
+	}, `SELECT count(*), coalesce(sum(cpus), 0), coalesce(sum(memory_mib), 0), coalesce(sum(gpus), 0) FROM sandboxes WHERE project = ? AND state = 'running'`, project)
 	return append(found, quota.Use{})[0], err
 }
 

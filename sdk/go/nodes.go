@@ -23,6 +23,8 @@ type Node struct {
 	MemoryMiB     int       `json:"memory_mib"`
 	FreeMemoryMiB int       `json:"free_memory_mib"`
 	FreeDiskMiB   int       `json:"free_disk_mib"`
+	GPUs          int       `json:"gpus"`
+	FreeGPUs      int       `json:"free_gpus"`
 	Sandboxes     int       `json:"sandboxes"`
 	// These are what it holds. Volumes names projects.
 	Templates []string `json:"templates"`

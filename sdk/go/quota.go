@@ -10,6 +10,7 @@ type Use struct {
 	Sandboxes int `json:"sandboxes,omitempty"`
 	CPUs      int `json:"cpus,omitempty"`
 	MemoryMiB int `json:"memory_mib,omitempty"`
+	GPUs      int `json:"gpus,omitempty"`
 }
 
 // Quota is what a project may have. Zero is no limit.

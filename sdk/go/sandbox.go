@@ -34,6 +34,7 @@ type Sandbox struct {
 	MemoryMiB    int       `json:"memory_mib"`
 	DiskMiB      int       `json:"disk_mib"`
 	MaxProcesses int       `json:"max_processes"`
+	GPUs         int       `json:"gpus,omitempty"`
 	CreatedAt    time.Time `json:"created_at"`
 	// ExpiresAt is zero if it has no deadline, and DeletesAt unless it is paused for a limited time.
 	ExpiresAt time.Time         `json:"expires_at,omitzero"`
@@ -74,6 +75,8 @@ type CreateOptions struct {
 	MemoryMiB      int              `json:"memory_mib,omitempty"`
 	DiskMiB        int              `json:"disk_mib,omitempty"`
 	MaxProcesses   int              `json:"max_processes,omitempty"`
+	// GPUs are its own. It then boots cold, and has no forks, history or pauses with memory.
+	GPUs int `json:"gpus,omitempty"`
 	// Name is unique in the project, and works wherever an id does.
 	Name string `json:"name,omitempty"`
 	// Persistent makes it pause, and not end, when it is closed or its time runs out.

@@ -25,6 +25,8 @@ type Node struct {
 	MemoryMiB     int       `json:"memory_mib" doc:"What its sandboxes may use together"`
 	FreeMemoryMiB int       `json:"free_memory_mib"`
 	FreeDiskMiB   int       `json:"free_disk_mib"`
+	GPUs          int       `json:"gpus"`
+	FreeGPUs      int       `json:"free_gpus"`
 	Sandboxes     int       `json:"sandboxes" doc:"Running ones"`
 	Templates     []string  `json:"templates" doc:"Those that it holds: the server's own, and others as PROJECT/NAME:TAG"`
 	Images        int       `json:"images" doc:"How many of the projects' it holds, up to 200"`
@@ -69,6 +71,7 @@ func (s *server) describeNode(m fleet.Member, volumes []string) Node {
 		Name: m.Name, State: stateOf(m), Address: m.Address, StartedAt: m.JoinedAt, Runtime: m.Profile.Runtime,
 		Isolations: append([]string{}, m.Profile.Isolations...), CPUFeatures: append([]string{}, m.Profile.CPUFeatures...), Templates: []string{}, Volumes: append([]string{}, volumes...),
 		CPUs: m.Load.CPUs, BusyCPUs: m.Load.BusyCPUs, MemoryMiB: m.Load.MemoryMiB, FreeMemoryMiB: m.Load.FreeMemoryMiB, FreeDiskMiB: m.Load.FreeDiskMiB,
+		GPUs: m.Load.Limit.GPUs, FreeGPUs: m.Load.Limit.GPUs - m.Load.Promised.GPUs,
 	}
 	if !m.Lost {
 		n.Sandboxes = m.Load.Promised.Sandboxes

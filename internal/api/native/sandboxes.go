@@ -22,6 +22,7 @@ type CreateSandbox struct {
 	MemoryMiB    *int              `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"Default: 1024"`
 	DiskMiB      *int              `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"Room for what the sandbox writes, taken as it is used. Default: 20480"`
 	MaxProcesses *int              `json:"max_processes,omitempty" minimum:"16" maximum:"16384" doc:"Processes and threads. Default: one per MiB of memory"`
+	GPUs         int               `json:"gpus,omitempty" minimum:"0" maximum:"64" doc:"NVIDIA GPUs, which it has to itself. It then boots cold, and has no forks, history or pauses with memory"`
 	TTLMS        *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes"`
 	NoTTL        bool              `json:"no_ttl,omitempty" doc:"Give it no deadline"`
 	Idle         *Idle             `json:"idle,omitempty"`
@@ -78,6 +79,7 @@ type Sandbox struct {
 	MemoryMiB    int               `json:"memory_mib"`
 	DiskMiB      int               `json:"disk_mib"`
 	MaxProcesses int               `json:"max_processes"`
+	GPUs         int               `json:"gpus,omitempty"`
 	CreatedAt    time.Time         `json:"created_at"`
 	ExpiresAt    time.Time         `json:"expires_at,omitzero" doc:"Missing if it has no deadline. It has no effect while it is paused"`
 	DeletesAt    time.Time         `json:"deletes_at,omitzero" doc:"When a paused one is deleted"`
@@ -101,7 +103,7 @@ func describe(r sandbox.Record) Sandbox {
 		Group: r.Group, History: history, Network: describeNetwork(r.Network), Mounts: describeMounts(r.Mounts), Archived: r.Archived,
 		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, Node: r.Node, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
-		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses,
+		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses, GPUs: r.GPUs,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, DeletesAt: r.PurgeAt(), Labels: r.Labels, Idle: describeIdle(r.Idle),
 		EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
 	}
@@ -171,7 +173,7 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 		Source: sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
 		Env:    asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
-		Shape: sandbox.Shape{Isolation: asked.Isolation, CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses)},
+		Shape: sandbox.Shape{Isolation: asked.Isolation, CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses), GPUs: asked.GPUs},
 		TTL:   ttl, Idle: orZero(asked.Idle).settings(), Labels: asked.Labels,
 	}))
 }

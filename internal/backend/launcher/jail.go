@@ -158,7 +158,11 @@ func (j *jail) start(request *protocol.LauncherRequest, control, log int) (pidfd
 		program, argv = j.vmm, []string{"ramet-vmm", filepath.Dir(j.vmm), cpus, fmt.Sprint(uid)}
 		attributes.Sys.Cloneflags |= unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 	}
-	pid, err := cgroup.Start(request.Cgroup, program, argv, attributes)
+	prepare := func() error { return nil }
+	if len(request.Devices) > 0 {
+		argv, prepare = append(argv, protocol.GPUArgument), func() error { return j.addDevices(request.Devices, int(uid)) }
+	}
+	pid, err := cgroup.StartAfter(prepare, request.Cgroup, program, argv, attributes)
 	if err != nil {
 		return 0, fmt.Errorf("start a sentry: %w", err)
 	}
@@ -166,6 +170,25 @@ func (j *jail) start(request *protocol.LauncherRequest, control, log int) (pidfd
 	// If the host runs out of memory after all, a sandbox should go before the server.
 	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte("500"), 0)
 	return pidfd, nil
+}
+
+// addDevices gives this thread, and so its child, a jail of its own with a /dev.
+func (j *jail) addDevices(devices map[string]uint64, uid int) error {
+	dir := filepath.Join(j.root, "dev")
+	if err := errors.Join(os.MkdirAll(dir, 0o755), unix.Unshare(unix.CLONE_NEWNS)); err != nil {
+		return err
+	} else if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return err
+	} else if err := unix.Mount("dev", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NOEXEC, "mode=0755,size=4k"); err != nil {
+		return err
+	}
+	for name, number := range devices {
+		name = filepath.Join(dir, filepath.Base(name))
+		if err := errors.Join(unix.Mknod(name, unix.S_IFCHR|0o600, int(number)), os.Chown(name, uid, uid)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (j *jail) reap() {

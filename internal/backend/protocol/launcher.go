@@ -48,6 +48,8 @@ type LauncherRequest struct {
 	// For Spawn.
 	CPUs   int      `json:"cpus,omitempty"`
 	Cgroup []string `json:"cgroup,omitempty"` // its directory in each hierarchy
+	// Devices are the GPUs' character devices, by their names in /dev.
+	Devices map[string]uint64 `json:"devices,omitempty"`
 }
 
 // LauncherReply answers a LauncherRequest.

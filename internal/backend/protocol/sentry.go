@@ -2,7 +2,7 @@ package protocol
 
 import "slices"
 
-// ControlFD is where a sentry finds its control socket. Its only argument is the number of CPUs.
+// ControlFD is where a sentry finds its control socket. Its first argument is the number of CPUs.
 const ControlFD = 3
 
 // SentryOp names a request to a sentry.
@@ -100,7 +100,8 @@ type SentryRequest struct {
 	MemoryBytes uint64  `json:"memory_bytes,omitempty"`
 	Layers      []Layer `json:"layers,omitempty"`
 	// ImageParts is how many more files come last, in which the root image goes on.
-	ImageParts int `json:"image_parts,omitempty"`
+	ImageParts int   `json:"image_parts,omitempty"`
+	GPUs       *GPUs `json:"gpus,omitempty"`
 	// Helper has a microVM boot with no agent, for OpManifest.
 	Helper bool `json:"helper,omitempty"`
 	// For Boot and Resize.

@@ -19,6 +19,7 @@ export interface SandboxInfo {
   memoryMiB: number;
   diskMiB: number;
   maxProcesses: number;
+  gpus?: number;
   createdAt: Date;
   /** Missing if it has no deadline. */
   expiresAt?: Date;
@@ -63,6 +64,8 @@ export interface CreateOptions extends Size {
   filesOnly?: boolean;
   isolation?: "gvisor" | "microvm";
   maxProcesses?: number;
+  /** NVIDIA GPUs of its own. It then boots cold, and has no forks, history or pauses with memory. */
+  gpus?: number;
   /** Unique in the project, and works wherever an id does. */
   name?: string;
   /** Makes it pause, and not end, when it is closed or its time runs out. */

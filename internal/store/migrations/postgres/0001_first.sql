@@ -56,6 +56,7 @@ CREATE TABLE sandboxes (
     purge_at        bigint NOT NULL DEFAULT 0,
     mounts          text NOT NULL,
     cause           text NOT NULL,
+    gpus            integer NOT NULL,
     -- Its owner, and the number of that one's last write.
     node            bytewise NOT NULL,
     stamp           bigint NOT NULL DEFAULT 0
@@ -362,12 +363,12 @@ BEGIN
 END $$;
 
 -- A project with a quota counts its sandboxes one writer at a time.
-CREATE FUNCTION check_quota(of_project text, more_sandboxes boolean, more_cpus boolean, more_memory boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION check_quota(of_project text, more_sandboxes boolean, more_cpus boolean, more_memory boolean, more_gpus boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     most jsonb := (SELECT quota::jsonb FROM quotas WHERE project = of_project);
     passed text;
 BEGIN
-    IF most IS NULL OR NOT most ?| ARRAY['sandboxes', 'cpus', 'memory_mib'] THEN
+    IF most IS NULL OR NOT most ?| ARRAY['sandboxes', 'cpus', 'memory_mib', 'gpus'] THEN
         RETURN;
     END IF;
     PERFORM pg_advisory_xact_lock(hashtext('ramet quota'), hashtext(of_project));
@@ -375,9 +376,10 @@ BEGIN
         WHEN more_sandboxes AND count(*) > (most ->> 'sandboxes')::bigint THEN most ->> 'sandboxes' || ' sandboxes'
         WHEN more_cpus AND sum(cpus) > (most ->> 'cpus')::bigint THEN most ->> 'cpus' || ' CPUs'
         WHEN more_memory AND sum(memory_mib) > (most ->> 'memory_mib')::bigint THEN most ->> 'memory_mib' || ' MiB of memory'
+        WHEN more_gpus AND sum(gpus) > (most ->> 'gpus')::bigint THEN most ->> 'gpus' || ' GPUs'
     END INTO passed FROM (
-        SELECT cpus, memory_mib FROM sandboxes WHERE project = of_project AND state = 'running'
-        UNION ALL SELECT cpus, memory_mib FROM sandboxes WHERE project = of_project AND state = 'paused' AND cause = 'moved') AS counted;
+        SELECT cpus, memory_mib, gpus FROM sandboxes WHERE project = of_project AND state = 'running'
+        UNION ALL SELECT cpus, memory_mib, gpus FROM sandboxes WHERE project = of_project AND state = 'paused' AND cause = 'moved') AS counted;
     IF passed IS NOT NULL THEN
         RAISE 'this would pass the project''s quota of %; pause or delete a sandbox', passed USING ERRCODE = 'RM429';
     END IF;
@@ -386,7 +388,7 @@ END $$;
 CREATE FUNCTION sandbox_is_created() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF new.state = 'running' THEN
-        PERFORM check_quota(new.project, true, true, true);
+        PERFORM check_quota(new.project, true, true, true, new.gpus > 0);
     END IF;
     IF new.labels != '' THEN
         INSERT INTO labels SELECT new.seq, key, value, new.project, new.state FROM json_each_text(new.labels::json);
@@ -404,7 +406,7 @@ BEGIN
     -- What moves to another node, or takes over its fork's machine, was running a moment ago.
     IF new.state = 'running' AND (starts OR new.cpus > old.cpus OR new.memory_mib > old.memory_mib)
         AND (new.cause NOT IN ('moved', 'promoted') OR new.machine_id = old.machine_id) THEN
-        PERFORM check_quota(new.project, starts, starts OR new.cpus > old.cpus, starts OR new.memory_mib > old.memory_mib);
+        PERFORM check_quota(new.project, starts, starts OR new.cpus > old.cpus, starts OR new.memory_mib > old.memory_mib, starts AND new.gpus > 0);
     END IF;
     IF new.labels != old.labels OR (new.labels != '' AND new.state != old.state) THEN
         DELETE FROM labels WHERE seq = old.seq;

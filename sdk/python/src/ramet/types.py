@@ -89,6 +89,7 @@ class SandboxInfo:
     memory_mib: int
     disk_mib: int
     max_processes: int
+    gpus: int = 0
     created_at: datetime
     expires_at: datetime | None = None
     deletes_at: datetime | None = None

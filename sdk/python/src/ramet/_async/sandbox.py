@@ -39,6 +39,7 @@ class CreateOptions(TypedDict, total=False):
     memory_mib: int | None
     disk_mib: int | None
     max_processes: int | None
+    gpus: int | None
     name: str | None
     """Unique in the project, and works wherever an id does."""
     persistent: bool

@@ -11,7 +11,10 @@ import (
 // prepareFreeze makes sure that mm neither maps nor will write the pages that a
 // save is about to freeze. Private ones become copy-on-write, and the rest are
 // asked for again when they are next touched.
-func (mm *MemoryManager) prepareFreeze() {
+func (mm *MemoryManager) prepareFreeze() { mm.prepareFreezeOf(nil) }
+
+// prepareFreezeOf takes nil for all files.
+func (mm *MemoryManager) prepareFreezeOf(only *pgalloc.MemoryFile) {
 	mm.activeMu.Lock()
 	defer mm.activeMu.Unlock()
 	// Unmapping is a call to the stub, so neighbours go together. A large range
@@ -22,6 +25,9 @@ func (mm *MemoryManager) prepareFreeze() {
 	for pseg := mm.pmas.FirstSegment(); pseg.Ok(); {
 		pma := pseg.ValuePtr()
 		file, _ := pma.file.(*pgalloc.MemoryFile)
+		if only != nil && file != only {
+			file = nil
+		}
 		moves := file != nil && file.WillFreeze(pma.off)
 		drop := !pma.private && file != nil && (moves || file.IsFrozen(pma.off))
 		if moves || drop {

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, frameworks, clients, microvm]
+  build-tags: [soak, frameworks, clients, microvm, fleet]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert]

@@ -26,7 +26,7 @@ RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 
-.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-vm test-microvm test-nested fuzz bench clean
+.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-fleet test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -128,6 +128,13 @@ test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2
 	go test -tags frameworks -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run Frameworks ./test
 
+# A fleet under faults, and then tests of one server, with all their requests passed on by another node.
+THROUGH_A_NODE := OfficialClients|SDKScenarios
+test-fleet: test-tools
+	go test -tags fleet -c -o .build/fleet-tests ./test
+	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/fleet-tests 1 '$(or $(RUN),^TestFleet)'
+	$(if $(RUN),,RAPID_SEED=$(SEED) RAMET_TEST_FLEET=1 $(AS_ROOT) scripts/test.sh .build/fleet-tests 2 '^Test($(THROUGH_A_NODE))$$')
+
 test-vm: test-microvm test-nested
 
 test-microvm: test-tools
@@ -146,6 +153,10 @@ bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
 	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --python-sdk $(SDKS)/python/bin/python --node-sdk $(SDKS)/node \
 		--output .build/bench.json $(SCENARIOS)
+
+bench-fleet: build $(WEED) $(POSTGRES)
+	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl
+	$(AS_ROOT) scripts/with-server.sh scripts/bench-fleet.sh --output .build/bench-fleet.json $(or $(SCENARIOS),fleet placement)
 
 $(RUNSC): gvisor/stock.sh gvisor/pin.sum
 	@scripts/need.sh gcc=gcc /usr/include/linux/fcntl.h=linux-libc-dev

@@ -86,7 +86,9 @@ func TestOfficialClients(t *testing.T) {
 		"$TOOLS/clients/bin/python $DATA/clients/with_podflare.py",
 	)
 	contains(t, s.script("/", "ramet audit -n 5000"), "e2b.createSandbox")
-	equal(t, s.script("/", "cat "+s.dataDir+"/ramet.db* | grep -ac 'for the others\\|value-of-it' || true"), "0")
+	if stored := s.storedRecords(); strings.Contains(stored, "for the others") || strings.Contains(stored, "value-of-it") {
+		t.Fatal("a secret is stored in the clear")
+	}
 }
 
 func TestForeignRoutesKeepToKeysAndTokens(t *testing.T) {

@@ -278,3 +278,11 @@ func (f *front) sees(log string) bool {
 	nodes, _ := f.node.Nodes(context.Background())
 	return strings.Contains(log, "ready") && len(nodes) == 2 && nodes[0].State == "ready"
 }
+
+// storedRecords returns all that a server's database has.
+func (s *testServer) storedRecords() string {
+	if s.behind != nil {
+		return s.script("/", tools+"/postgresql/bin/pg_dump '"+s.behind.database.URL+"'")
+	}
+	return s.script(s.dataDir, "cat ramet.db ramet.db-wal")
+}

@@ -47,7 +47,7 @@ func scenariosIn(text string) (names []string, lines map[string]string) {
 func TestSDKScenarios(t *testing.T) {
 	onlyOnGVisor(t, "way to add CPUs or memory")
 	buildInterpreter(t)
-	dir, flags := t.TempDir(), []string{"--archive", t.TempDir(), "--memory-mib", "16384"}
+	dir, flags := t.TempDir(), append(byFleet([]string{"--archive", t.TempDir()}, nil), "--memory-mib", "16384")
 	s := startServerProcess(t, flags...)
 	list, err := os.ReadFile(testdata + "/sdks/scenarios.txt")
 	must(t, err)

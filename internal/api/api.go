@@ -41,7 +41,7 @@ type Services struct {
 	Quotas    *quota.Ledger
 	Volumes   *volume.Service
 	Artifacts *artifact.Service
-	Archive   *coldstore.Archive
+	Archive   coldstore.Mover
 	// Fleet is nil on one machine.
 	Fleet        *fleet.Node
 	Backups      *backup.Source

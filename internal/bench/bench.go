@@ -29,7 +29,9 @@ type Options struct {
 	E2BVariables map[string]string
 	// PythonSDK is a Python that has the SDK, and NodeSDK a directory from which Node finds it.
 	PythonSDK, NodeSDK string
-	Progress           func(step string)
+	// Fleet is the URL of a drained node, which takes the server's key. Database is that of an empty PostgreSQL database.
+	Fleet, Database string
+	Progress        func(step string)
 }
 
 // Report is the result of a run.
@@ -81,6 +83,8 @@ var scenarios = []scenario{
 	{"template", (*run).templates},
 	{"images", (*run).images},
 	{"list", (*run).lists},
+	{"fleet", (*run).fleet},
+	{"placement", (*run).placement},
 }
 
 // Names returns the scenarios' names.

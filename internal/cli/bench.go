@@ -59,6 +59,8 @@ func (a *app) benchCommand() *cobra.Command {
 	command.Flags().StringVar(&options.PythonSDK, "python-sdk", "", "a Python `program` that has Ramet's SDK, to measure through that too")
 	command.Flags().StringVar(&options.NodeSDK, "node-sdk", "", "a `directory` in which npm has installed Ramet's SDK, to measure through that too")
 	command.Flags().StringVar(&options.E2B, "e2b", "", "a `directory` in which npm has installed e2b, to measure through that too")
+	command.Flags().StringVar(&options.Fleet, "fleet", "", "the `URL` of a fleet's drained node that takes the same key, to compare with this server")
+	command.Flags().StringVar(&options.Database, "database", "", "the `URL` of an empty PostgreSQL database, to fill with a simulated fleet")
 	command.Flags().StringVarP(&output, "output", "o", "", "also write the JSON report to this file")
 	return command
 }

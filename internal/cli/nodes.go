@@ -102,6 +102,8 @@ func checkFleet(options *server.Options, isImport bool) error {
 	case node.Database == "" && node.Name+node.Listen+node.Address != "":
 		return errors.New("--node-name, --node-listen and --node-address need --database and --bucket")
 	case node.Database == "":
+	case !strings.HasPrefix(bucket.Location, "s3://"):
+		return fmt.Errorf("--bucket: %q is not s3://BUCKET/PREFIX", bucket.Location)
 	case node.Listen == "" && !isImport:
 		return errors.New("--node-listen must say where to serve the other nodes, such as 10.0.0.5:7071")
 	case addressErr != nil:

@@ -54,6 +54,15 @@ type Totals struct {
 	Bytes                            int64
 }
 
+// Mover is what callers can ask of an Archive, or of a fleet's bucket.
+type Mover interface {
+	Check() error
+	MoveSandbox(ctx context.Context, id string) error
+	MoveSnapshot(ctx context.Context, project, id string) error
+	Totals(ctx context.Context) (Totals, error)
+	Rotate(ctx context.Context) error
+}
+
 // Store keeps the archive's records. Those of keys and entries survive a power cut.
 type Store interface {
 	chunk.KeyStore

@@ -6,13 +6,16 @@
 package depot
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -76,6 +79,8 @@ type Store interface {
 	// FindBundles returns those that there are. HoldBundles also starts their grace anew.
 	FindBundles(ctx context.Context, names []string) ([]string, error)
 	HoldBundles(ctx context.Context, names []string) ([]string, error)
+	// SomeObjects returns a few that bundles have, if there are any.
+	SomeObjects(ctx context.Context) ([]string, error)
 	// BundleBytes counts what they share once.
 	BundleBytes(ctx context.Context, names []string) (int64, error)
 	// CollectBundles makes garbage of what no record has needed for a time.
@@ -101,7 +106,8 @@ type Depot struct {
 	bucket *chunk.Store
 	keys   *chunk.Keyring
 	// locks are by bundle.
-	locks flight.Locks
+	locks   flight.Locks
+	checked atomic.Bool
 
 	mu sync.Mutex
 	// sent has the chunks of some files, since snapshots share most of theirs.
@@ -135,10 +141,27 @@ func (d *Depot) Has(ctx context.Context, name string) (bool, error) {
 	return len(found) > 0, err
 }
 
+// checkBucket keeps a node that was given another bucket from storing what no other node would find.
+func (d *Depot) checkBucket(ctx context.Context) error {
+	if d.checked.Load() {
+		return nil
+	}
+	names, err := d.config.Store.SomeObjects(ctx)
+	for _, name := range names {
+		if _, err = d.bucket.Size(ctx, name); err == nil {
+			d.checked.Store(true)
+			break
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return d.bucket.Unreachable(err)
+		}
+		err = fault.New(fault.Unavailable, "this node's --bucket lacks what the fleet has stored; give all nodes the same")
+	}
+	return err
+}
+
 // put stores a bundle's files, and then the bundle.
 func (d *Depot) put(ctx context.Context, project string, b Bundle, members []string, open func(member string) (*os.File, error)) error {
-	err := d.keys.Load(ctx) // Another node may have made the project's.
-	if err != nil {
+	if err := cmp.Or(d.checkBucket(ctx), d.keys.Load(ctx)); err != nil { // Another node may have made the project's key.
 		return err
 	}
 	k, err := d.keys.Current(ctx, project)

@@ -106,7 +106,10 @@ func (n *Node) judge(ctx context.Context, members []Member) error {
 
 // look reads what the others have reported and changed.
 func (n *Node) look(ctx context.Context) error {
-	members, err := n.view.refresh(ctx, n.Store)
+	members, err := n.view.all(), error(nil)
+	if len(members) == 0 || time.Since(members[0].SeenAt) >= ViewAge(len(members)) {
+		members, err = n.view.refresh(ctx, n.Store)
+	}
 	if err != nil {
 		return err
 	}

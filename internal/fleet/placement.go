@@ -20,6 +20,9 @@ type view struct {
 	byName     map[string]int
 }
 
+// ViewAge is how long a node goes by what it has read of some nodes. All then read 50 times a second together, however many they are.
+func ViewAge(nodes int) time.Duration { return time.Duration(nodes) * 20 * time.Millisecond }
+
 // refresh returns a copy, which after an error is of the old view.
 func (v *view) refresh(ctx context.Context, store Store) ([]Member, error) {
 	v.refreshing.Lock()

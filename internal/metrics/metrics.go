@@ -26,7 +26,7 @@ type Sources struct {
 	Quotas    *quota.Ledger
 	Usage     *usage.Meter
 	Events    *events.Service
-	Archive   *coldstore.Archive
+	Archive   coldstore.Mover
 }
 
 // Metrics serves them. No series is for one sandbox, since those come and go too fast.

@@ -82,10 +82,19 @@ func (m *Manager) releasePaused(paused Record) error {
 func (m *Manager) ReleasePaused(ctx context.Context) error {
 	all, err := m.config.Store.Sandboxes(ctx, Query{State: Paused, Node: m.node()})
 	for i := 0; err == nil && i < len(all); i++ {
-		err = m.change(ctx, all[i].Project, all[i].ID, func(*instance) error { return nil }, m.releasePaused)
-		if _, taken := ownerIn(err); taken || fault.Is(err, fault.NotFound) || fault.Is(err, fault.SandboxEnded) {
-			err = nil
-		}
+		err = m.Release(ctx, all[i].ID)
+	}
+	return err
+}
+
+// Release gives up a sandbox, if it is paused and this node's.
+func (m *Manager) Release(ctx context.Context, id string) error {
+	record, err := m.Find(ctx, id)
+	if err == nil {
+		err = m.change(ctx, record.Project, id, func(*instance) error { return nil }, m.releasePaused)
+	}
+	if _, taken := ownerIn(err); taken || fault.Is(err, fault.NotFound) || fault.Is(err, fault.SandboxEnded) {
+		return nil
 	}
 	return err
 }

@@ -223,11 +223,15 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	catalog.Start(images, manager)
+	var archive coldstore.Mover = kept.archive
+	if node != nil {
+		archive = bucketArchive{manager, node.snapshots, records}
+	}
 	services := api.Services{
 		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Vault: vault, Quotas: quotas, Domain: domain, Log: options.Log,
-		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: kept.archive, Events: news, Audit: trail, Usage: meter,
+		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: archive, Events: news, Audit: trail, Usage: meter,
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
-		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: kept.archive}),
+		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
 		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages},
 	}
 	if node != nil {
@@ -243,7 +247,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 		defer node.Stop()
 	}
-	defer keepUp(ctx, options, records, services, node)()
+	defer keepUp(ctx, options, records, services, kept.archive, node)()
 	scheme := "http"
 	if secured != nil {
 		scheme, listener = "https", tls.NewListener(listener, secured)

@@ -9,6 +9,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/audit"
+	"ramet/internal/coldstore"
 	"ramet/internal/sandbox"
 	"ramet/internal/store"
 	"ramet/internal/usage"
@@ -18,7 +19,7 @@ import (
 type Retention struct{ Events, Usage, Audit time.Duration }
 
 // keepUp runs the periodic jobs, each first at once, until the result is called.
-func keepUp(ctx context.Context, options Options, records *store.Store, s api.Services, node *membership) (stop func()) {
+func keepUp(ctx context.Context, options Options, records *store.Store, s api.Services, archive *coldstore.Archive, node *membership) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	every := func(interval time.Duration, what string, job func(context.Context) error) {
@@ -65,7 +66,7 @@ func keepUp(ctx context.Context, options Options, records *store.Store, s api.Se
 	every(time.Minute, "measure the running sandboxes", func(context.Context) error { return s.UsageSources.Running() })
 	every(10*time.Minute, "measure what is stored", func(ctx context.Context) error { return s.Usage.Refresh(ctx, s.UsageSources) })
 	every(time.Minute, "delete expired artifacts", once(s.Artifacts.DeleteExpired))
-	every(options.Archive.Interval(), "keep the archive up", s.Archive.Tidy)
+	every(options.Archive.Interval(), "keep the archive up", archive.Tidy)
 	forget := func(what string, after time.Duration, job func(context.Context, time.Time) error) {
 		if after > 0 {
 			every(10*time.Minute, "remove old "+what, once(func(ctx context.Context) error { return job(ctx, time.Now().Add(-after)) }))

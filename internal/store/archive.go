@@ -108,6 +108,7 @@ func (s *Store) ArchiveTotals(ctx context.Context) (coldstore.Totals, error) {
 	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (t coldstore.Totals, err error) {
 		err = rows.Scan(&t.Snapshots, &t.UnderOldKeys, &t.Objects, &t.Bytes)
 		return t, err
-	}, `SELECT (SELECT count(*) FROM archived), (SELECT count(*) FROM archived JOIN archive_keys ON id = key_id WHERE retired), count(*), coalesce(sum(bytes), 0) FROM archive_objects`)
+	}, s.pick(`SELECT (SELECT count(*) FROM archived), (SELECT count(*) FROM archived JOIN archive_keys ON id = key_id WHERE retired), count(*), coalesce(sum(bytes), 0) FROM archive_objects`,
+		`SELECT (SELECT count(*) FROM bundles WHERE name LIKE 'snapshots/%'), 0, count(*), coalesce(sum(bytes), 0) FROM objects`))
 	return append(found, coldstore.Totals{})[0], err
 }

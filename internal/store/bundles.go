@@ -93,3 +93,8 @@ func (s *Store) Garbage(ctx context.Context, removed []string) ([]string, error)
 	}
 	return selectAll(ctx, s.readers, scanOne[string], `SELECT name FROM garbage LIMIT 1000`)
 }
+
+// SomeObjects implements depot.Store.
+func (s *Store) SomeObjects(ctx context.Context) ([]string, error) {
+	return selectAll(ctx, s.readers, scanOne[string], `SELECT object FROM bundle_objects LIMIT 3`)
+}

@@ -50,8 +50,8 @@ func (s *Store) Events(ctx context.Context, q events.Query) ([]events.Event, err
 
 // numberEvents comes before a read. PostgreSQL commits in any order, so numbers that were drawn at once would leave gaps for a follower to step over.
 func (s *Store) numberEvents(ctx context.Context) (err error) {
-	if s.shared != nil {
-		_, err = s.quick.exec(ctx, `SELECT number_events()`)
+	for more := s.shared != nil; more; {
+		more, err = selectOne[bool](ctx, s.quick, `SELECT number_events()`)
 	}
 	return err
 }

@@ -16,7 +16,7 @@ const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk
 	labels, idle, paused_at, mounts, cause, node, gpus`
 
 func (s *Store) selectSandboxes() string {
-	return `SELECT ` + sandboxColumns + `, ` + s.pick(`state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot)`, `false`) + ` FROM sandboxes `
+	return `SELECT ` + sandboxColumns + `, ` + s.pick(`state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot)`, `state = 'paused' AND node = ''`) + ` FROM sandboxes `
 }
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {

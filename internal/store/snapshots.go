@@ -15,7 +15,7 @@ import (
 const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults`
 
 func (s *Store) selectSnapshots() string {
-	return `SELECT ` + snapshotColumns + `, ` + s.pick(`EXISTS (SELECT 1 FROM archived WHERE snapshot = id)`, `false`) + `, seq FROM snapshots `
+	return `SELECT ` + snapshotColumns + `, ` + s.pick(`EXISTS (SELECT 1 FROM archived WHERE snapshot = id)`, `true`) + `, seq FROM snapshots `
 }
 
 func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {

@@ -160,6 +160,9 @@ func (a *agent) signal(request *guest.Signal, _ *wire.Stream) error {
 	switch running := p.exit.Load() == nil; {
 	case number == unix.SIGKILL && running:
 		p.kill()
+		for tries := 0; p.exit.Load() == nil && tries < 1000; tries++ { // The caller's next request must find it ended.
+			time.Sleep(time.Millisecond)
+		}
 	case number == unix.SIGKILL:
 		p.group.kill() // What it left in the background.
 	case !running || unix.Kill(-p.pid, number) != nil:

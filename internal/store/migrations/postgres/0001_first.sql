@@ -349,17 +349,21 @@ CREATE TABLE bundle_needs (
 CREATE INDEX bundles_by_need ON bundle_needs (needs);
 
 -- +goose StatementBegin
-CREATE FUNCTION number_events() RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION number_events() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    numbered_before bigint;
 BEGIN
     IF NOT EXISTS (SELECT FROM new_events) THEN
-        RETURN;
+        RETURN false;
     END IF;
     PERFORM pg_advisory_xact_lock(hashtext('ramet events'));
-    WITH taken AS (DELETE FROM new_events RETURNING *), numbered AS (
-        INSERT INTO events SELECT (SELECT coalesce(max(seq), 0) FROM events) + row_number() OVER (ORDER BY seq),
+    numbered_before := (SELECT coalesce(max(seq), 0) FROM events);
+    WITH taken AS (DELETE FROM new_events WHERE seq = ANY (ARRAY(SELECT seq FROM new_events ORDER BY seq LIMIT 5000)) RETURNING *), numbered AS (
+        INSERT INTO events SELECT numbered_before + row_number() OVER (ORDER BY seq),
             at, project, type, sandbox_id, snapshot_id, name, labels, reason, detail FROM taken RETURNING seq, project, type)
     INSERT INTO deliveries (webhook, event) SELECT id, seq FROM numbered JOIN webhooks USING (project)
         WHERE types = '[]' OR instr(types, '"' || type || '"') > 0 FOR KEY SHARE OF webhooks;
+    RETURN (SELECT max(seq) FROM events) - numbered_before = 5000; -- There may be more.
 END $$;
 
 -- A project with a quota counts its sandboxes one writer at a time.

@@ -49,5 +49,5 @@ func TestArtifactsOutliveTheirSandbox(t *testing.T) {
 	must(t, s.DeleteArtifact(ctx, saved.ID))
 	response, _ = get(t, link.URL)
 	equal(t, response.StatusCode, 404)
-	eventually(t, "the expired one is removed", func() bool { return len(glob(s.dataDir+"/artifacts/*")) == 1 })
+	eventually(t, "the expired one is removed", func() bool { return len(glob(s.dataDir+"/artifacts/*")) == byFleet(1, 0) })
 }

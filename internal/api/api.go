@@ -23,6 +23,7 @@ import (
 	"ramet/internal/metrics"
 	"ramet/internal/network"
 	"ramet/internal/quota"
+	"ramet/internal/region"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
 	"ramet/internal/template"
@@ -53,6 +54,7 @@ type Services struct {
 	// MetricsKey, if set, opens only /metrics.
 	MetricsKey string
 	Domain     ports.Domain
+	Region     region.Name
 	Log        *slog.Logger
 }
 
@@ -101,7 +103,7 @@ func (s *Services) Identify(r *http.Request, secret string) (who Caller, err err
 		*who.Only, err = s.Sandboxes.Authenticate(r.Context(), secret)
 		who.Project = who.Only.Project
 	} else {
-		who.Key, err = s.Keys.Authenticate(secret)
+		who.Key, err = s.Keys.Authenticate(r.Context(), secret)
 	}
 	return s.Admit(r, who, err)
 }

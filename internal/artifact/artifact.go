@@ -4,7 +4,6 @@ package artifact
 import (
 	"context"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -23,6 +22,7 @@ import (
 	"ramet/internal/fault"
 	"ramet/internal/hostfile"
 	"ramet/internal/quota"
+	"ramet/internal/region"
 )
 
 // Record describes an artifact, which never changes.
@@ -71,8 +71,9 @@ const (
 
 // Config is what a Service is made from.
 type Config struct {
-	Dir   string
-	Store Store
+	Dir    string
+	Region region.Name
+	Store  Store
 	// Remote is nil on one machine.
 	Remote Remote
 	Quotas *quota.Ledger
@@ -147,7 +148,7 @@ func (s *Service) Save(ctx context.Context, r Record, data io.Reader) (_ Record,
 		return r, err
 	}
 	defer func() { _ = s.take(r.Project, 0, -leastCharge-r.Bytes) }() // Less always fits.
-	r.ID = "ar" + strings.ToLower(rand.Text()[:22])
+	r.ID = s.config.Region.NewID("ar")
 	if err = s.write(ctx, &r, stored, data); err != nil || s.config.Remote != nil {
 		err = errors.Join(err, s.free(r))
 	}

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -88,6 +90,11 @@ func fleetFlags(flags *pflag.FlagSet, options *server.Options) {
 	flags.StringVar(&node.Name, "node-name", "", "this node's, which its data directory then keeps (default the host's)")
 	flags.StringVar(&node.Listen, "node-listen", "", "the `HOST:PORT` to serve the other nodes on")
 	flags.StringVar(&node.Address, "node-address", "", "the `HOST:PORT` at which they reach that (default the same)")
+	flags.Float64Var(&node.Price, "node-price", 0, "what an hour of this node costs; cheaper ones are filled first")
+	flags.BoolVar(&options.Limits.AwaitNodes, "await-nodes", false, "hold a create that no present node could run, for an autoscaler to add one")
+	flags.BoolVar(&options.SaveOnStop, "save-on-stop", false, "before stopping, move the sandboxes to other nodes, and pause those that are left")
+	flags.StringVar((*string)(&options.Region), "region", "", "this server's, as the edge's file of regions names it")
+	flags.StringVar(&options.Home, "home", "", "the `URL` of the default region, whose keys are to work here too")
 	flags.DurationVar(&node.Lease, "lease", fleet.DefaultLease, "how long this node may be silent before it is lost")
 }
 
@@ -96,7 +103,16 @@ func checkFleet(options *server.Options, isImport bool) error {
 	node, bucket := options.Fleet, &options.Bucket
 	bucket.S3.AccessKey, bucket.S3.SecretKey, bucket.S3.SessionToken = options.Archive.S3.AccessKey, options.Archive.S3.SecretKey, options.Archive.S3.SessionToken
 	_, _, addressErr := net.SplitHostPort(cmp.Or(node.Address, ":"))
+	home, homeErr := url.Parse(options.Home)
 	switch {
+	case options.Region != "" && options.Region.Check() != nil:
+		return fmt.Errorf("--region: %w", options.Region.Check())
+	case options.Home != "" && (homeErr != nil || home.Host == "" || (home.Scheme != "http" && home.Scheme != "https")):
+		return fmt.Errorf("--home: %.100q is not a URL such as https://eu.example.com", options.Home)
+	case options.Home != "" && options.AdminKey == "":
+		return errors.New("--home needs RAMET_API_KEY, the same in all regions")
+	case !(node.Price >= 0 && node.Price <= math.MaxUint32):
+		return fmt.Errorf("--node-price must be from 0 to %d", uint32(math.MaxUint32))
 	case (node.Database == "") != (bucket.Location == ""):
 		return errors.New("a fleet needs both --database and --bucket")
 	case node.Database == "" && node.Name+node.Listen+node.Address != "":

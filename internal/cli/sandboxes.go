@@ -135,16 +135,16 @@ func status(s *ramet.Sandbox) string {
 	return strings.TrimSuffix("ends in "+left+"; "+s.Notice, "; ")
 }
 
-func (a *app) list(ctx context.Context, filter ramet.Filter, states ...ramet.State) ([]*ramet.Sandbox, error) {
+func (a *app) list(ctx context.Context, filter ramet.Filter, states ...ramet.State) (_ []*ramet.Sandbox, gaps error) {
 	all := []*ramet.Sandbox{}
 	for _, filter.State = range states {
 		found, err := a.client.Find(ctx, filter)
-		if err != nil {
+		if gaps = cmp.Or(gaps, err); err != nil && !ramet.IsIncomplete(err) {
 			return nil, err
 		}
 		all = append(all, found...)
 	}
-	return all, nil
+	return all, gaps
 }
 
 func (a *app) listCommand() *cobra.Command {
@@ -158,14 +158,14 @@ func (a *app) listCommand() *cobra.Command {
 				states = []ramet.State{ramet.AnyState}
 			}
 			sandboxes, err := a.list(ctx, filter, states...)
-			if err != nil {
+			if err != nil && !ramet.IsIncomplete(err) {
 				return err
 			}
 			rows := [][]any{{"ID", "NAME", "STATE", "TEMPLATE", "CPUS", "MEMORY", "AGE", "STATUS"}}
 			for _, s := range sandboxes {
 				rows = append(rows, []any{s.ID, cmp.Or(s.Name, "-"), s.State, cmp.Or(s.Template, s.Image), s.CPUs, fmt.Sprint(s.MemoryMiB, " MiB"), time.Since(s.CreatedAt).Round(time.Second), status(s)})
 			}
-			return a.print(sandboxes, rows...)
+			return errors.Join(a.print(sandboxes, rows...), err)
 		}),
 	}
 	command.Flags().BoolVarP(&all, "all", "a", false, "also those that ended in the last day, and why")

@@ -9,7 +9,7 @@ import (
 
 // ReadEnv reads a file of NAME=VALUE lines. The usual libraries expand $NAME, which would change a password unasked.
 func ReadEnv(path string) (map[string]string, error) {
-	text, err := readText(path)
+	text, err := ReadText(path)
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func Apply(flags *pflag.FlagSet, getenv func(string) string, path string) (err e
 	if err != nil || path == "" {
 		return err
 	}
-	text, err := readText(path)
+	text, err := ReadText(path)
 	if err != nil {
 		return err
 	} else if err := applyFile(flags, text); err != nil {

@@ -18,7 +18,8 @@ import (
 // MaxFileBytes is the largest file that is read.
 const MaxFileBytes = 1 << 20
 
-func readText(path string) (string, error) {
+// ReadText takes what any editor saves.
+func ReadText(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err

@@ -133,4 +133,4 @@ func (n *Node) Send(ctx context.Context, node string, errand sandbox.Errand) (an
 }
 
 // Draining implements sandbox.Fleet.
-func (n *Node) Draining() bool { return n.draining.Load() }
+func (n *Node) Draining() bool { return n.draining.Load() || n.leaving.Load() }

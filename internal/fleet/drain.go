@@ -28,10 +28,23 @@ const drainedReason = "its node is being drained"
 
 // Drain takes no more sandboxes, and moves those that this node has, with their memory and their volumes.
 func (n *Node) Drain(ctx context.Context) (Drained, error) {
+	if err := n.SetDrained(ctx, true); err != nil {
+		return Drained{}, err
+	}
+	return n.empty(ctx)
+}
+
+// Leave is Drain for a server that is about to stop. Its next start takes sandboxes again.
+func (n *Node) Leave(ctx context.Context) (Drained, error) {
+	n.leaving.Store(true)
+	return n.empty(ctx)
+}
+
+func (n *Node) empty(ctx context.Context) (Drained, error) {
 	n.drain.Lock()
 	defer n.drain.Unlock()
 	d := Drained{make(map[string]string), make(map[string]string)}
-	if err := n.SetDrained(ctx, true); err != nil {
+	if err := n.DropAnchors(ctx); err != nil {
 		return d, err
 	}
 	homes, err := n.VolumeHomes(ctx)

@@ -29,6 +29,8 @@ type Options struct {
 	// Listen is for the other nodes, which reach it at Address.
 	Listen, Address string
 	Lease           time.Duration
+	// Price is for an hour.
+	Price float64
 }
 
 // Limits on a lease.
@@ -54,7 +56,8 @@ type Member struct {
 // Load is what a node reports with each renewal.
 type Load struct {
 	sandbox.Capacity
-	// Stopped is set by a server as it ends.
+	// Leaving is set by a server that moves its sandboxes away before it ends, and Stopped as it ends.
+	Leaving bool `json:"leaving,omitempty"`
 	Stopped bool `json:"stopped,omitempty"`
 	// Requests has the rates of the projects that have a limit.
 	Requests map[string]float64 `json:"requests,omitempty"`
@@ -63,6 +66,7 @@ type Load struct {
 // Profile is what a node reports when that changes.
 type Profile struct {
 	Runtime     string   `json:"runtime"`
+	Price       float64  `json:"price,omitempty"`
 	Isolations  []string `json:"isolations"`
 	CPUFeatures []string `json:"cpu_features"`
 	// Holds has its built-in templates, and its most recent images and snapshots, each by HoldKey. It is sorted.
@@ -98,6 +102,7 @@ const (
 type Joining struct {
 	Name, DiskID, Address string
 	Lease                 time.Duration
+	Price                 float64
 	// Changed is called after each write to what the nodes keep in memory.
 	Changed func(context.Context)
 }
@@ -114,8 +119,9 @@ type Store interface {
 	DeclareLost(ctx context.Context, node string) (declared bool, err error)
 	// FreeLost ends the running sandboxes of the lost nodes, or takes them back to their last pause, and leaves them without an owner.
 	FreeLost(ctx context.Context) error
-	// SetDraining also gives up the anchors of links and builds.
 	SetDraining(ctx context.Context, draining bool) error
+	// DropAnchors gives up those of links and builds.
+	DropAnchors(ctx context.Context) error
 	// RemoveNode takes only a lost one, and one with volumes only by force.
 	RemoveNode(ctx context.Context, node string, force bool) error
 	// LeaveFleet gives up the paused sandboxes that any node can resume, and the anchors that need no disk.
@@ -196,7 +202,8 @@ type Node struct {
 	// reloading guards revisions.
 	reloading sync.Mutex
 	revisions map[string]int64
-	draining  atomic.Bool
+	// leaving is draining that ends with the server.
+	draining, leaving atomic.Bool
 	// drain is held throughout one.
 	drain sync.Mutex
 
@@ -224,7 +231,7 @@ func Join(ctx context.Context, config Config) (_ *Node, err error) {
 }
 
 func (n *Node) join(ctx context.Context) error {
-	draining, err := n.JoinFleet(ctx, Joining{Name: n.config.Name, DiskID: n.config.DiskID, Address: n.link.address, Lease: n.config.Lease, Changed: n.spread})
+	draining, err := n.JoinFleet(ctx, Joining{Name: n.config.Name, DiskID: n.config.DiskID, Address: n.link.address, Lease: n.config.Lease, Price: n.config.Price, Changed: n.spread})
 	n.draining.Store(draining)
 	return err
 }

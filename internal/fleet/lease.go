@@ -41,13 +41,13 @@ func (n *Node) Shaken() bool {
 
 func (n *Node) renew(ctx context.Context) error {
 	profile := new(n.parts.Profile())
-	if reflect.DeepEqual(*profile, n.lease.reported) {
+	if profile.Price = n.config.Price; reflect.DeepEqual(*profile, n.lease.reported) {
 		profile = nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, n.config.Lease/3) // A connection that hangs is given up in time for another.
 	defer cancel()
 	sent := fence.Now()
-	lost, err := n.RenewLease(ctx, Load{Capacity: n.parts.Sandboxes.Capacity(), Requests: n.parts.Quotas.Rates()}, profile)
+	lost, err := n.RenewLease(ctx, Load{Capacity: n.parts.Sandboxes.Capacity(), Requests: n.parts.Quotas.Rates(), Leaving: n.leaving.Load()}, profile)
 	if err != nil {
 		return err
 	} else if lost {

@@ -104,9 +104,7 @@ var (
 // cost is how full a node is, from 0 to about 1, less what it saves.
 func (m *Member) cost(need sandbox.Need, isNear bool) float64 {
 	l := &m.Load
-	share := func(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }
-	cost := max(1-share(l.FreeMemoryMiB, l.MemoryMiB), l.BusyCPUs/float64(max(l.CPUs, 1)), share(l.Promised.Sandboxes, l.Limit.Sandboxes))
-	cost += 0.05 * min(share(l.Promised.CPUs, 4*l.CPUs), 4) // What is promised may soon be used.
+	cost := l.Fullness() + 0.05*min(float64(l.Promised.CPUs)/float64(max(4*l.CPUs, 1)), 4) // What is promised may soon be used.
 	if m.Profile.Has(need.Holds) {
 		cost -= 0.4
 	}
@@ -129,7 +127,10 @@ func Choose(members []Member, need sandbox.Need, features []string, near string)
 	}
 	var best []option
 	var never *fault.Error
-	possible := false
+	possible, dearest := false, 0.0
+	for i := range members {
+		dearest = max(dearest, members[i].Profile.Price)
+	}
 	for i := range members {
 		m := &members[i]
 		if m.Lost {
@@ -140,6 +141,9 @@ func Choose(members []Member, need sandbox.Need, features []string, near string)
 		}
 		if possible = true; m.IsUp() && !m.Draining && m.Load.HasRoom(need.Shape) {
 			found := option{m.Name, m.cost(need, m.Name == near)}
+			if dearest > 0 { // One at half the price is filled first.
+				found.cost += 4 * m.Profile.Price / dearest
+			}
 			at, _ := slices.BinarySearchFunc(best, found, func(a, b option) int { return cmp.Compare(a.cost, b.cost) })
 			best = slices.Insert(best, at, found)
 			best = best[:min(len(best), mostCandidates)]
@@ -165,7 +169,7 @@ func (n *Node) choose(ctx context.Context, need sandbox.Need) (_ []string, err e
 		}
 	}
 	capacity := n.parts.Sandboxes.Capacity()
-	n.view.update(n.Name(), func(m *Member) { m.Load.Capacity, m.Draining, m.Silent = capacity, n.draining.Load(), 0 })
+	n.view.update(n.Name(), func(m *Member) { m.Load.Capacity, m.Draining, m.Silent = capacity, n.Draining(), 0 })
 	n.view.mu.RLock()
 	defer n.view.mu.RUnlock()
 	return Choose(n.view.members, need, features, n.Name())

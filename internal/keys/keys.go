@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -63,6 +64,8 @@ type Store interface {
 type Ring struct {
 	store   Store
 	ownHash string
+	// home is nil unless it takes another server's keys too.
+	home *home
 
 	mu     sync.RWMutex
 	byHash map[string]Key
@@ -109,7 +112,7 @@ func hash(secret string) string {
 func Same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 // Authenticate returns the key with a secret.
-func (r *Ring) Authenticate(secret string) (Key, error) {
+func (r *Ring) Authenticate(ctx context.Context, secret string) (Key, error) {
 	if secret == "" {
 		return Key{}, fault.New(fault.Unauthenticated, "send a key in the header Authorization: Bearer KEY")
 	}
@@ -117,15 +120,23 @@ func (r *Ring) Authenticate(secret string) (Key, error) {
 	if h == r.ownHash {
 		return Key{Project: DefaultProject, Admin: true, Scope: All}, nil
 	}
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	key, ok := r.byHash[h]
+	key, ok := r.find(h)
+	if !ok && r.home != nil && strings.HasPrefix(secret, "e2b_") && r.Follow(ctx) == nil { // It may have been made just now.
+		key, ok = r.find(h)
+	}
 	if !ok {
 		return Key{}, fault.New(fault.Unauthenticated, "the key in the Authorization header is not one of this server's")
 	} else if key.hasExpired() {
 		return Key{}, fault.New(fault.Unauthenticated, "the key expired at %s", key.ExpiresAt.Format(time.RFC3339))
 	}
 	return key, nil
+}
+
+func (r *Ring) find(hash string) (Key, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	key, ok := r.byHash[hash]
+	return key, ok
 }
 
 // HashOf returns that of a key which still works, so that a token can end with its key. The server's own has no id.
@@ -186,6 +197,8 @@ func (r *Ring) Revoke(ctx context.Context, caller Key, id string) error {
 	i := slices.IndexFunc(all, func(key Key) bool { return key.ID == id })
 	if i < 0 {
 		return fault.New(fault.NotFound, "there is no key %.40q", id)
+	} else if r.home != nil && strings.HasPrefix(id, copyPrefix) {
+		return fault.New(fault.Conflict, "this is a copy of the home region's key %s; revoke that", id[len(copyPrefix):])
 	}
 	if err := r.store.DeleteKey(context.WithoutCancel(ctx), id); err != nil {
 		return err

@@ -63,6 +63,13 @@ func (s Sources) Collect(out chan<- prometheus.Metric) {
 	gauge, counter := series(prometheus.GaugeValue), series(prometheus.CounterValue)
 	host := s.Sandboxes.Status()
 	gauge("queued_creates", "Creates that wait for room.", float64(host.Queued), nil)
+	capacity := s.Sandboxes.Capacity()
+	waiting := capacity.Unplaced
+	gauge("unplaced_sandboxes", "In a fleet, sandboxes that this node's callers wait for, since no node has room.", float64(waiting.Sandboxes), nil)
+	gauge("unplaced_cpus", "Their CPUs.", float64(waiting.CPUs), nil)
+	gauge("unplaced_memory_bytes", "Their memory.", float64(waiting.MemoryMiB<<20), nil)
+	gauge("unplaced_gpus", "Their GPUs.", float64(waiting.GPUs), nil)
+	gauge("node_demand", "How full this node is, from 0 to 1, and how many more like it its unplaced sandboxes need.", capacity.Demand(), nil)
 	gauge("pool_memory_bytes", "Memory of the sandboxes that are kept ready.", float64(host.PooledBytes), nil)
 	gauge("memory_left_bytes", "Memory that the sandboxes may still take.", float64(host.MemoryLeft), nil)
 	gauge("disk_left_bytes", "Disk that may still be taken.", float64(host.DiskLeft), nil)

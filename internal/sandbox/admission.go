@@ -33,6 +33,8 @@ type Limits struct {
 	ProjectStorageMiB int
 	// QueueTimeout is how long a create waits for room.
 	QueueTimeout time.Duration
+	// AwaitNodes has it wait also if no node of the fleet could ever run it, since such a one may be on its way.
+	AwaitNodes bool
 }
 
 type commitment struct{ sandboxes, cpus, memoryMiB, gpus int }
@@ -120,7 +122,7 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 	a.advanceLocked()
 	a.mu.Unlock()
 
-	timeout := time.NewTimer(a.limits.QueueTimeout)
+	timeout := time.NewTimer(a.limits.queueTimeout(ctx))
 	defer timeout.Stop()
 	select {
 	case <-t.admitted:
@@ -140,7 +142,7 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return fault.New(fault.Unavailable, "the host had no room for %v: %s", a.limits.QueueTimeout, why)
+	return fault.New(fault.Unavailable, "the host had no room for %v: %s", a.limits.queueTimeout(ctx), why)
 }
 
 // adopt counts a sandbox that is running already.

@@ -18,8 +18,6 @@ const (
 	keepDelay = 2 * time.Second
 )
 
-func newName(prefix string) string { return prefix + newID()[len(prefix):] }
-
 type pendingSnapshots struct {
 	mu     sync.Mutex
 	byName map[string]*pendingSnapshot

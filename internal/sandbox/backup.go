@@ -72,6 +72,6 @@ func (m *Manager) keepRunning(ctx context.Context, of Record) (RunningCopy, erro
 	defer saved.Close()
 	m.awaitStored(record)
 	kept := RunningCopy{record, record.Snapshot}
-	kept.Snapshot = newSnapshotID()
+	kept.Snapshot = m.newSnapshotID()
 	return kept, m.keepAside(kept.Snapshot, saved, false)
 }

@@ -29,7 +29,10 @@ func (m *Manager) earlierCreate(ctx context.Context, project string, request Cre
 	} else if err == nil && earlier.Fingerprint != fingerprint(request) {
 		return Record{}, false, fault.New(fault.Conflict, "this Idempotency-Key was used for a different request")
 	}
-	return earlier, err == nil, err
+	if err == nil {
+		found, err = m.takeOver(ctx, earlier)
+	}
+	return earlier, found, err
 }
 
 func (m *Manager) create(ctx context.Context, project string, request CreateRequest) (Record, error) {
@@ -48,13 +51,13 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 	}
 	defer done()
 
-	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, Labels: request.Labels, Idle: request.Idle, State: Running, Node: m.node()}
+	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, Labels: request.Labels, Idle: request.Idle, State: Running, Node: m.node(), NodePrice: m.config.NodePrice}
 	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, m.config.Gateway.Seal(project, request.Network)
 	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
 		record.History = *request.History
 	}
 	if request.IdempotencyKey != "" {
-		record.IdempotencyKey, record.Fingerprint = request.IdempotencyKey, fingerprint(asked)
+		record.IdempotencyKey, record.Fingerprint, record.Attempt = request.IdempotencyKey, fingerprint(asked), attemptOf(ctx).ID
 		unlock, err := m.lockKey(ctx, project, request.IdempotencyKey)
 		if err != nil {
 			return Record{}, err
@@ -238,7 +241,7 @@ func (m *Manager) awaitPrepared(ctx context.Context) error {
 	}
 	select {
 	case <-m.prepared:
-	case <-time.After(m.config.Limits.QueueTimeout):
+	case <-time.After(m.config.Limits.queueTimeout(ctx)):
 	case <-ctx.Done():
 	}
 	return m.Ready()

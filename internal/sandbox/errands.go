@@ -13,6 +13,7 @@ type Errand struct {
 	ID        string `json:",omitempty"`
 	FilesOnly bool   `json:",omitempty"`
 	Access    Access `json:",omitzero"`
+	Attempt   string `json:",omitempty"`
 
 	Create *CreateRequest `json:",omitempty"`
 	Sprout *Branch        `json:",omitempty"`
@@ -45,7 +46,7 @@ func (m *Manager) RunErrand(ctx context.Context, e Errand) (answer Answer, err e
 	switch {
 	case e.Create != nil:
 		e.Create.Access, e.Create.placed = e.Access, true
-		record, err = m.create(ctx, e.Project, *e.Create)
+		record, err = m.create(WithAttempt(ctx, Attempt{ID: e.Attempt}), e.Project, *e.Create)
 	case e.Sprout != nil:
 		answer.Records, err = m.sproutSpilled(ctx, *e.Sprout)
 		return answer, err

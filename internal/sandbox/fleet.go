@@ -132,7 +132,7 @@ func (m *Manager) share(of Record, steps bool, snapshots ...string) error {
 
 // lend shares a snapshot that no record will name. The fleet keeps it for a while.
 func (m *Manager) lend(of Record, saved Snapshot, filesOnly bool) (name string, err error) {
-	name = newSnapshotID()
+	name = m.newSnapshotID()
 	if err := m.keepAside(name, saved, filesOnly); err != nil {
 		return "", explainFullDisk(err)
 	}

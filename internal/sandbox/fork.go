@@ -110,7 +110,7 @@ type Branch struct {
 func (m *Manager) branch(ctx context.Context, b Branch, here int) (_ []Record, err error) {
 	var saved Snapshot
 	parent := b.Parent
-	b.Point = ForkPoint{Parent: parent.ID, Snapshot: newName(forkPointPrefix)}
+	b.Point = ForkPoint{Parent: parent.ID, Snapshot: m.newName(forkPointPrefix)}
 	if b.Request.Step == nil {
 		b.Parent, saved, err = m.capture(ctx, parent.Project, parent.ID, false)
 		b.Point.At = now()
@@ -150,7 +150,7 @@ func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count in
 	children := make([]Record, len(vessels))
 	for i, v := range vessels {
 		children[i] = b.Request.child(parent, b.First+i, v.ID())
-		children[i].Lineage, children[i].Fingerprint, children[i].Node = parent.lineageWith(b.Point), b.Fingerprint, m.node()
+		children[i].Lineage, children[i].Fingerprint, children[i].Node, children[i].NodePrice = parent.lineageWith(b.Point), b.Fingerprint, m.node(), m.config.NodePrice
 	}
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), children...); err != nil {
 		for _, v := range vessels {
@@ -163,7 +163,7 @@ func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count in
 	}
 	start := Step{Kind: StartStep, Command: "forked from " + parent.ID}
 	if parent.History.Steps > 0 {
-		start.Snapshot = newName(stepPrefix)
+		start.Snapshot = m.newName(stepPrefix)
 		m.keepCopyLater(parent.Project, start.Snapshot, saved, false, func() {})
 	}
 	var releasing sync.WaitGroup

@@ -54,7 +54,7 @@ func withDriver(d guest.Defaults) guest.Defaults {
 func (ms *machines) bootCold(ctx context.Context, b Blueprint, shape Shape) (*vessel, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	machine, err := ms.backend.Boot(ctx, newID(), b.Image, shape)
+	machine, err := ms.backend.Boot(ctx, ms.newID(), b.Image, shape)
 	if err != nil {
 		return nil, err
 	}

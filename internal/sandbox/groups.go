@@ -34,7 +34,7 @@ type lease struct {
 
 // CreateGroup returns an empty group.
 func (m *Manager) CreateGroup(ctx context.Context, project string, length time.Duration) (Group, error) {
-	group := Group{ID: newName("sg"), Project: project, Lease: cmp.Or(length, DefaultLease), CreatedAt: now()}
+	group := Group{ID: m.newName("sg"), Project: project, Lease: cmp.Or(length, DefaultLease), CreatedAt: now()}
 	if err := within("lease_ms", int(group.Lease.Milliseconds()), 1, int(MaxTTL.Milliseconds())); err != nil {
 		return Group{}, err
 	}

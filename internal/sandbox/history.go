@@ -90,7 +90,7 @@ func (m *Manager) stepLocked(in *instance, step Step) {
 	if err != nil {
 		m.config.Log.Warn("a step could not be saved", "id", in.record.ID, "error", err)
 	} else {
-		step.Snapshot = newName(stepPrefix)
+		step.Snapshot = m.newName(stepPrefix)
 		m.keepLater(in.project, step.Snapshot, saved, func() {})
 	}
 	m.recordStep(in.record, step)

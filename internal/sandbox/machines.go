@@ -17,6 +17,7 @@ import (
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
 	"ramet/internal/guest/wire"
+	"ramet/internal/region"
 )
 
 // startTimeout bounds a boot or a restore that somebody waits for.
@@ -33,6 +34,7 @@ type vessel struct {
 type machines struct {
 	backend      Backend
 	gateway      Gateway
+	region       region.Name
 	silenceLimit time.Duration
 	// excused reports whether the machines may be frozen.
 	excused    func() bool
@@ -93,7 +95,7 @@ func (ms *machines) greet(ctx context.Context, machine Machine, first func(*clie
 func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout+of.startup.timeout())
 	defer cancel()
-	machine, err := ms.backend.Boot(ctx, newID(), of.image, of.shape)
+	machine, err := ms.backend.Boot(ctx, ms.newID(), of.image, of.shape)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +147,7 @@ type role struct {
 func (ms *machines) restore(ctx context.Context, from Snapshot, as role) (*vessel, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	return ms.start(ctx, Start{ID: newID(), Spare: ms.takeSpare, Wanted: as.shape}, from, as)
+	return ms.start(ctx, Start{ID: ms.newID(), Spare: ms.takeSpare, Wanted: as.shape}, from, as)
 }
 
 // start returns a machine that has shaken hands: it has a new epoch and its identity.

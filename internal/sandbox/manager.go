@@ -10,6 +10,7 @@ import (
 
 	"ramet/internal/fault"
 	"ramet/internal/quota"
+	"ramet/internal/region"
 )
 
 // Config is what a Manager is made from.
@@ -22,9 +23,12 @@ type Config struct {
 	Store   Store
 	Host    Host
 	Fleet   Fleet
-	Log     *slog.Logger
-	Limits  Limits
-	Quotas  *quota.Ledger
+	Region  region.Name
+	// NodePrice is for an hour of this host.
+	NodePrice float64
+	Log       *slog.Logger
+	Limits    Limits
+	Quotas    *quota.Ledger
 	// Templates must have BaseTemplate.
 	Templates map[string]Template
 	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too,
@@ -51,6 +55,8 @@ type Manager struct {
 	customPools  customPools
 	visits       visits
 	unplaced     demand
+	// stopping is set by PauseAll.
+	stopping atomic.Bool
 	// pooledBytes is what the pools' entries take.
 	pooledBytes atomic.Int64
 	// reservedDisk is what the snapshots on their way to the disk will take.
@@ -83,7 +89,7 @@ var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandbox
 func Open(ctx context.Context, config Config) (*Manager, error) {
 	m := &Manager{
 		config:       config,
-		machines:     &machines{backend: config.Backend, gateway: config.Gateway, silenceLimit: config.SilenceLimit, log: config.Log},
+		machines:     &machines{backend: config.Backend, gateway: config.Gateway, region: config.Region, silenceLimit: config.SilenceLimit, log: config.Log},
 		admission:    &admission{limits: config.Limits},
 		startSlots:   make(chan struct{}, config.Limits.CPUs+1),
 		commandSlots: make(chan struct{}, config.Limits.CPUs+1),
@@ -115,6 +121,9 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	monitor.measure()
 	m.tasks.Go(monitor.run)
 	m.tasks.Go(m.purgePaused)
+	if config.Fleet == nil {
+		m.tasks.Go(m.resumeStopped)
+	}
 	m.tasks.Go(m.collectOnRequest)
 	return m, nil
 }
@@ -126,6 +135,9 @@ func (m *Manager) SetProgress(text string) { m.progress.Store(text) }
 func (m *Manager) Ready() error {
 	select {
 	case <-m.prepared:
+		if m.stopping.Load() {
+			return errStopping
+		}
 		return context.Cause(m.ctx)
 	default:
 		return fault.New(fault.Unavailable, "%s", m.progress.Load())

@@ -77,7 +77,7 @@ func (c *comparison) carryOut(request MergeRequest, from state, targetID string,
 	}
 	// After a whole merge, the next one begins where this one ended.
 	if request.Base == nil && len(request.Filter.Paths)+len(request.Filter.Excluded) == 0 {
-		point := ForkPoint{Parent: from.of.ID, Snapshot: newName(forkPointPrefix), At: from.at}
+		point := ForkPoint{Parent: from.of.ID, Snapshot: c.newName(forkPointPrefix), At: from.at}
 		if _, err := c.amend(context.WithoutCancel(c.ctx), c.project, targetID, func(r *Record) { r.absorb(from.of, point) }); err != nil {
 			c.config.Log.Warn("a merge was made, but the next will begin at the older base", "id", targetID, "error", err)
 		}

@@ -73,7 +73,7 @@ func (m *Manager) stopAndKeep(in *instance, record *Record, filesOnly bool) erro
 // keepAsPause makes a snapshot the sandbox's last pause, and stores its record.
 func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) error {
 	replaces := record.Snapshot
-	record.Snapshot, record.Archived = newSnapshotID(), false
+	record.Snapshot, record.Archived = m.newSnapshotID(), false
 	m.awaitStored(*record)
 	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error {
 		if err := m.share(*record, true, record.Snapshot); err != nil {

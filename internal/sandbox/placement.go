@@ -14,10 +14,10 @@ import (
 
 // place gives try the candidates for a need, until one does not decline. While all do, it waits for room.
 func (m *Manager) place(ctx context.Context, need Need, try func(node string) error) error {
-	deadline, waiting := time.Now().Add(m.config.Limits.QueueTimeout), false
+	deadline, waiting := time.Now().Add(m.config.Limits.queueTimeout(ctx)), false
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		nodes, err := m.config.Fleet.Candidates(ctx, need)
-		if err != nil {
+		if err != nil && (!m.config.Limits.AwaitNodes || !fault.Is(err, fault.Invalid)) {
 			return err
 		}
 		var refusals []error
@@ -31,7 +31,7 @@ func (m *Manager) place(ctx context.Context, need Need, try func(node string) er
 		if len(nodes) > 0 && len(refusals) == len(nodes) {
 			return refusals[0]
 		} else if time.Now().After(deadline) {
-			return fault.New(fault.Unavailable, "no node had room for %v: %v", m.config.Limits.QueueTimeout, cmp.Or[any](err, "all that could run it are full, draining or down"))
+			return fault.New(fault.Unavailable, "no node had room for %v: %v", m.config.Limits.queueTimeout(ctx), cmp.Or[any](err, "all that could run it are full, draining or down"))
 		} else if !waiting {
 			waiting = true
 			if err := m.unplaced.add(need.Shape); err != nil {
@@ -90,7 +90,7 @@ func (m *Manager) createAnywhere(ctx context.Context, project string, request Cr
 		return Record{}, err
 	}
 	err = m.place(ctx, need, func(node string) (err error) {
-		record, _, err = m.ask(ctx, node, Errand{Project: project, Create: new(request), Access: request.Access})
+		record, _, err = m.ask(ctx, node, Errand{Project: project, Create: new(request), Access: request.Access, Attempt: attemptOf(ctx).ID})
 		return err
 	})
 	if fault.Is(err, fault.Conflict) { // A repetition may have gone to another node, and won.
@@ -157,4 +157,20 @@ func (c *Capacity) CouldRun(shape Shape) bool {
 func (c *Capacity) HasRoom(shape Shape) bool {
 	measured := load{memoryLeft: int64(c.FreeMemoryMiB) << 20, diskLeft: int64(c.FreeDiskMiB) << 20, cpuOverloaded: c.Overloaded}
 	return c.Ready && c.CouldRun(shape) && obstacle(commitmentOf(c.Limit), commitmentOf(c.Promised), measured, shape) == noObstacle
+}
+
+func share(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }
+
+// Fullness goes by what is scarcest, from 0 to 1.
+func (c *Capacity) Fullness() float64 {
+	return min(1, max(1-share(c.FreeMemoryMiB, c.MemoryMiB), c.BusyCPUs/float64(max(c.CPUs, 1)), share(c.Promised.Sandboxes, c.Limit.Sandboxes)))
+}
+
+// Demand is in nodes like this one. What waits counts with all that it has asked for, and GPUs only on a node that has some.
+func (c *Capacity) Demand() float64 {
+	waiting := max(share(c.Unplaced.MemoryMiB, c.MemoryMiB), share(c.Unplaced.Sandboxes, c.Limit.Sandboxes))
+	if c.Limit.GPUs > 0 {
+		return max(c.Fullness()+waiting, share(c.Promised.GPUs+c.Unplaced.GPUs, c.Limit.GPUs))
+	}
+	return c.Fullness() + waiting
 }

@@ -169,6 +169,8 @@ type Store interface {
 	// Sandbox also takes the name of one that has not ended. It and SandboxByKey return a fault.NotFound error if there is none.
 	Sandbox(ctx context.Context, project, id string) (Record, error)
 	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
+	// EndAttempt reports whether a record still had that. To withdraw it also frees its idempotency key.
+	EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error)
 	SandboxOfAnyProject(ctx context.Context, id string) (Record, error)
 	Sandboxes(ctx context.Context, query Query) ([]Record, error)
 	// SandboxesToPurge returns some of those whose PurgeAt has come.

@@ -14,7 +14,9 @@ func (s Shape) use() quota.Use {
 
 // admit takes room in the project's quota, at once or not at all, and then waits for room on the host.
 func (m *Manager) admit(ctx context.Context, project string, shape Shape) error {
-	if err := m.config.Quotas.Take(project, shape.use()); err != nil {
+	if m.stopping.Load() {
+		return errStopping
+	} else if err := m.config.Quotas.Take(project, shape.use()); err != nil {
 		return err
 	}
 	// The last measurement only gets more cautious as sandboxes are admitted on it.
@@ -63,7 +65,9 @@ func (m *Manager) admitNow(project string, shape Shape) error {
 }
 
 func (m *Manager) tryAdmit(project string, shape Shape) error {
-	if err := m.config.Quotas.Take(project, shape.use()); err != nil {
+	if m.stopping.Load() {
+		return &Declined{errStopping}
+	} else if err := m.config.Quotas.Take(project, shape.use()); err != nil {
 		return err
 	}
 	why := m.admission.admitNow(shape)

@@ -11,11 +11,11 @@
 package sandbox
 
 import (
-	"crypto/rand"
 	"strings"
 	"time"
 
 	"ramet/internal/guest"
+	"ramet/internal/region"
 )
 
 // State is where a sandbox is in its life.
@@ -89,6 +89,8 @@ type Record struct {
 	MachineID string
 	// Node is its owner in a fleet. A paused one may have none. A store sets it, and only a claim or a release changes it.
 	Node string
+	// NodePrice is that node's for an hour, when it took the sandbox.
+	NodePrice float64
 	// Token lets its holder into this sandbox, and no other.
 	Token string
 	// ParentID is the sandbox that this one was forked from.
@@ -129,31 +131,17 @@ type Record struct {
 	// IdempotencyKey came with the request that has this Fingerprint.
 	IdempotencyKey string
 	Fingerprint    string
+	// Attempt is that request's, for as long as it may be withdrawn.
+	Attempt string
 }
 
-// An id is a region and 103 random bits. It is also the sandbox's host name, so
-// it begins with a letter.
-const (
-	IDLength    = 24
-	localRegion = "sb00"
-)
+// IDLength is that of all ids.
+const IDLength = region.IDLength
 
 func looksLikeID(text string) bool {
 	return len(text) == IDLength && (strings.HasPrefix(text, "sb") || strings.HasPrefix(text, "sn"))
 }
 
-func newID() string {
-	const alphabet = "abcdefghijklmnopqrstuvwxyz0123456789"
-	var id strings.Builder
-	id.WriteString(localRegion)
-	for id.Len() < IDLength {
-		var random [IDLength]byte
-		_, _ = rand.Read(random[:]) // It never fails.
-		for _, b := range random {
-			if int(b) < 256/len(alphabet)*len(alphabet) && id.Len() < IDLength {
-				id.WriteByte(alphabet[int(b)%len(alphabet)])
-			}
-		}
-	}
-	return id.String()
-}
+func (ms *machines) newID() string { return ms.region.NewID("sb") }
+
+func (m *Manager) newName(kind string) string { return m.config.Region.NewID(kind) }

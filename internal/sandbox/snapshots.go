@@ -39,7 +39,7 @@ type Origin struct {
 	Env      map[string]string `json:"env,omitempty"`
 }
 
-func newSnapshotID() string { return newName("sn") }
+func (m *Manager) newSnapshotID() string { return m.newName("sn") }
 
 // IsLasting tells a named snapshot or a pause from a step or a fork point.
 func IsLasting(name string) bool { return looksLikeID(name) && strings.HasPrefix(name, "sn") }
@@ -80,7 +80,7 @@ func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces 
 		return SnapshotRecord{}, noMemoryWithGPUs("snapshot with memory", "set files_only")
 	}
 	record := SnapshotRecord{
-		ID: newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
+		ID: m.newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
 		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
 	err = m.keep(project, record.ID, replaces, saved, filesOnly, m.recordSnapshot(&record))

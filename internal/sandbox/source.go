@@ -90,7 +90,7 @@ func (m *Manager) keepSpares(s *source, shape Shape) {
 		size = min(size, 8)
 	}
 	spares := m.startPool(m.ctx, size, int64(m.config.PoolMemoryMiB)<<20, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
-		machine, err := m.config.Backend.Spawn(ctx, Start{ID: newID(), Spawned: spawned}, shape)
+		machine, err := m.config.Backend.Spawn(ctx, Start{ID: m.machines.newID(), Spawned: spawned}, shape)
 		return &vessel{Machine: machine}, err
 	})
 	s.spares = append(s.spares, spares)
@@ -111,7 +111,7 @@ func (m *Manager) poolFor(s *source, t *template, size int) *pool {
 
 func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*vessel, error) {
 	return func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
-		v, err := m.machines.start(ctx, Start{ID: newID(), Spawned: spawned}, t.snapshot, role{})
+		v, err := m.machines.start(ctx, Start{ID: m.machines.newID(), Spawned: spawned}, t.snapshot, role{})
 		if err != nil {
 			return nil, err
 		}

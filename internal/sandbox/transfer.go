@@ -24,7 +24,7 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	if err := checkName(name); err != nil {
 		return SnapshotRecord{}, err
 	}
-	record := SnapshotRecord{ID: newSnapshotID(), Project: project, Name: name}
+	record := SnapshotRecord{ID: m.newSnapshotID(), Project: project, Name: name}
 	used, err := m.storageOf(ctx, project, record.ID, "")
 	if err != nil {
 		return SnapshotRecord{}, err

@@ -29,7 +29,7 @@ func (r *router) locate(request *http.Request) fleet.Target {
 	parts := append(strings.Split(strings.TrimPrefix(path, "/"), "/"), "", "")
 	kind, name, part, reads := parts[0], parts[1], parts[2], request.Method == http.MethodGet
 	switch {
-	case path == "/metrics":
+	case path == "/metrics", path == livePath:
 		return fleet.Target{Always: true}
 	case strings.HasPrefix(path, dashboard.TicketsPath), kind == "groups", kind == "webhooks":
 		return fleet.Target{Anchor: fleet.Leader, Found: true}
@@ -57,7 +57,7 @@ func (r *router) locate(request *http.Request) fleet.Target {
 // projectOf returns the project that a request claims to be of, and whether a key proves that.
 func (r *router) projectOf(request *http.Request) (project string, isKey bool) {
 	secret := e2b.KeyOf(request)
-	if key, err := r.services.Keys.Authenticate(secret); err == nil {
+	if key, err := r.services.Keys.Authenticate(request.Context(), secret); err == nil {
 		return key.Project, true
 	} else if !sandbox.IsToken(secret) {
 		return e2b.ProjectOf(request), false

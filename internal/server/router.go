@@ -2,6 +2,7 @@ package server
 
 import (
 	"net/http"
+	"time"
 
 	"ramet/internal/api"
 	"ramet/internal/api/e2b"
@@ -10,7 +11,12 @@ import (
 	"ramet/internal/api/ports"
 	"ramet/internal/dashboard"
 	"ramet/internal/mcp"
+	"ramet/internal/region"
+	"ramet/internal/sandbox"
 )
+
+// livePath answers whenever the server runs, even without its database.
+const livePath = "/livez"
 
 // router gives each request on the one port to its protocol.
 type router struct {
@@ -26,7 +32,15 @@ func newRouter(services api.Services) *router {
 	own, forPodflare, pages := native.Handler(services), podflare.Handler(services), dashboard.Handler(services)
 	r.mcp = mcp.NewHandler(services, r.front(own))
 	r.ports = ports.NewHandler(services.Domain, services.Sandboxes, services.Network, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if id := request.Header.Get(region.AttemptHeader); id != "" {
+			wait, _ := time.ParseDuration(request.Header.Get(region.QueueHeader)) // Without one, it is the usual.
+			request = request.WithContext(sandbox.WithAttempt(request.Context(), sandbox.Attempt{ID: id[:min(len(id), 64)], QueueTimeout: wait}))
+		}
 		switch {
+		case request.URL.Path == livePath:
+			w.WriteHeader(http.StatusOK)
+		case request.Header.Get(region.ProbeHeader) != "":
+			r.e2b.ServeProbe(w, request)
 		case e2b.Takes(request):
 			r.e2b.ServeHTTP(w, request)
 		case podflare.Takes(request):
@@ -51,6 +65,9 @@ func (r *router) front(local http.Handler) http.Handler {
 }
 
 func (r *router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	if request.URL.Path == "/healthz" && r.services.Region != "" {
+		w.Header().Set(region.Header, string(r.services.Region))
+	}
 	if id, port := r.domain.Site(request.Host); e2b.HasPort(port) {
 		r.e2b.ServeSite(w, request, id, port)
 	} else {

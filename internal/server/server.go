@@ -6,12 +6,10 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -38,6 +36,7 @@ import (
 	"ramet/internal/metrics"
 	"ramet/internal/network"
 	"ramet/internal/quota"
+	"ramet/internal/region"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
 	"ramet/internal/store"
@@ -62,6 +61,11 @@ type Options struct {
 	Network network.Options
 	Images  library.Options
 	Archive coldstore.Options
+	// Region is in its ids. Home is the URL of the region whose keys it takes too.
+	Region region.Name
+	Home   string
+	// SaveOnStop has it move or pause its sandboxes before it stops.
+	SaveOnStop bool
 	// Fleet and Bucket make it a node.
 	Fleet  fleet.Options
 	Bucket depot.Options
@@ -98,7 +102,8 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	also := func(closer func() error) { err = errors.Join(err, closer()) }
 	defer also(data.Close)
-	ctx, stop := context.WithCancel(ctx)
+	var last farewell
+	ctx, stop := last.after(ctx)
 	defer stop()
 	listener, err := net.Listen("tcp", options.Listen)
 	if err != nil {
@@ -211,7 +216,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		Templates: builtInTemplates(data.path, progress),
 		Backend:   kept.archive, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
-		Host: machine, Volumes: kept.volumes, Meter: meter,
+		Host: machine, Volumes: kept.volumes, Meter: meter, Region: options.Region, NodePrice: options.Fleet.Price,
 	}
 	if node != nil {
 		node.Attach(node.snapshots, kept.volumes)
@@ -228,7 +233,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		archive = bucketArchive{manager, node.snapshots, records}
 	}
 	services := api.Services{
-		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Vault: vault, Quotas: quotas, Domain: domain, Log: options.Log,
+		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Vault: vault, Quotas: quotas, Domain: domain, Region: options.Region, Log: options.Log,
 		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: archive, Events: news, Audit: trail, Usage: meter,
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
 		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
@@ -247,19 +252,16 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 		defer node.Stop()
 	}
+	last.saveSandboxes(ctx, options, manager, node)
 	defer keepUp(ctx, options, records, services, kept.archive, node)()
-	scheme := "http"
-	if secured != nil {
-		scheme, listener = "https", tls.NewListener(listener, secured)
-	} else if options.Starter != nil {
+	if secured == nil && options.Starter != nil {
 		if file, err := options.Starter.leaveKey(ctx, ring, listener.Addr()); err != nil {
 			options.Log.Warn("cannot leave a key in "+file, "error", err)
 		} else {
 			options.Log.Info("the programs of " + options.Starter.Name + " find this server and a key in " + file)
 		}
 	}
-	options.Log.Info("listening on " + scheme + "://" + listener.Addr().String())
-	return serve(ctx, listener, handler, manager, options.Log)
+	return serve(ctx, announce(listener, secured, options.Log), handler, manager, options.Log)
 }
 
 // helperPlaces bounds the helpers' memory apart from the sandboxes' budget.
@@ -296,6 +298,9 @@ func openKeys(ctx context.Context, options Options, dataDir string, records *sto
 		}
 	}
 	ring, ringErr := keys.Open(ctx, records, options.AdminKey)
+	if options.Home != "" {
+		ring.SetHome(keysOf(options.Home, options.AdminKey))
+	}
 	vault, vaultErr := secrets.Open(records, []byte(options.SecretsKey))
 	return ring, vault, errors.Join(ringErr, vaultErr)
 }
@@ -318,32 +323,4 @@ func withHostDefaults(limits sandbox.Limits) sandbox.Limits {
 	limits.MemoryMiB = cmp.Or(limits.MemoryMiB, int(host.MemoryInfo("MemTotal")>>20)*85/100)
 	limits.MaxSandboxes = cmp.Or(limits.MaxSandboxes, int(min(files.Cur/filesPerSandbox, 10000)))
 	return limits
-}
-
-// serve closes the manager before it returns.
-func serve(ctx context.Context, listener net.Listener, handler http.Handler, manager *sandbox.Manager, log *slog.Logger) error {
-	web := &http.Server{
-		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-	}
-	stopped := make(chan error, 1)
-	go func() { stopped <- web.Serve(listener) }()
-	err := manager.Prepare(ctx)
-	if err == nil {
-		log.Info("ready")
-		select {
-		case err = <-stopped:
-		case <-ctx.Done():
-		}
-	}
-	if ctx.Err() != nil {
-		err = nil
-	}
-	_ = listener.Close()
-	manager.Close() // This ends the streams, each with an error that says to try again.
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_ = web.Shutdown(grace) // Whoever is left is cut off.
-	_ = web.Close()
-	return err
 }

@@ -38,7 +38,7 @@ func (s Starter) leaveKey(ctx context.Context, ring *keys.Ring, address net.Addr
 		return os.MkdirAll(filepath.Dir(file), 0o700)
 	})
 	var made keys.Key
-	if _, unknown := ring.Authenticate(local.APIKey); err == nil && unknown != nil {
+	if _, unknown := ring.Authenticate(ctx, local.APIKey); err == nil && unknown != nil {
 		made, local.APIKey, err = ring.Create(ctx, operator, keys.Key{Name: "local-" + s.Name})
 	}
 	if err != nil {

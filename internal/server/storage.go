@@ -44,7 +44,7 @@ func openStorage(ctx context.Context, options Options, machine host.Meter, recor
 	}
 	s.artifacts, err = artifact.Open(ctx, artifact.Config{
 		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records, Quotas: quotas, LinkKey: vault.Derive("artifact links"), DiskLeft: diskLeft,
-		Remote: node.artifacts(),
+		Remote: node.artifacts(), Region: options.Region,
 	})
 	if err != nil {
 		return s, err

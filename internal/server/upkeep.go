@@ -58,6 +58,9 @@ func keepUp(ctx context.Context, options Options, records *store.Store, s api.Se
 		every(min(options.Bucket.Grace/4, time.Minute), "clear up the copies of snapshots", node.snapshots.Evict)
 		every(2*time.Second, "fetch the images of pools", s.Templates.FillPools)
 	}
+	if options.Home != "" {
+		every(homeInterval, "copy the home region's keys", once(s.Keys.Follow))
+	}
 	every(10*time.Minute, "remove old records", once(func(ctx context.Context) error {
 		return records.ForgetSandboxes(ctx, time.Now().Add(-sandbox.KeepEnded))
 	}))

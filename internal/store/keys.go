@@ -10,7 +10,7 @@ import (
 // InsertKey implements keys.Store.
 func (s *Store) InsertKey(ctx context.Context, k keys.Key) error {
 	defer s.tell(ctx)
-	_, err := s.durable.exec(ctx, `INSERT INTO keys (id, hash, project, name, admin, scope, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
+	_, err := s.durable.exec(ctx, `INSERT INTO keys (id, hash, project, name, admin, scope, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
 		k.ID, k.Hash, k.Project, k.Name, k.Admin, string(k.Scope), toMicros(k.CreatedAt), toMicros(k.ExpiresAt))
 	return err
 }

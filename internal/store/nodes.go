@@ -30,7 +30,7 @@ func (s *Store) Enrol(ctx context.Context, keyCheck string) (id string, err erro
 // JoinFleet implements fleet.Store.
 func (s *Store) JoinFleet(ctx context.Context, j fleet.Joining) (draining bool, err error) {
 	if s.shared.node == "" {
-		s.shared.node, s.shared.changed = j.Name, j.Changed
+		s.shared.node, s.shared.price, s.shared.changed = j.Name, j.Price, j.Changed
 	}
 	if err := s.freeLost(ctx, j.Name); err != nil {
 		return false, err
@@ -66,7 +66,9 @@ func (s *Store) Members(ctx context.Context, known map[string]int64) ([]fleet.Me
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (m fleet.Member, err error) {
 		var load, profile []byte
 		err = rows.Scan(&m.Name, &m.Address, micros{&m.JoinedAt}, &m.Silent, &m.Lease, &m.Lost, &m.Draining, &m.Revision, &load, &profile)
-		return m, errors.Join(err, decode(load, &m.Load), decode(profile, &m.Profile))
+		err = errors.Join(err, decode(load, &m.Load), decode(profile, &m.Profile))
+		m.Draining = m.Draining || m.Load.Leaving
+		return m, err
 	}, `SELECT name, address, joined_at, (now_us() - renewed_at) * 1000, lease_us * 1000, lost, draining, revision, load, CASE WHEN seen IS NULL THEN profile END
 		FROM nodes LEFT JOIN unnest(?::bigint[]) AS seen ON seen = revision ORDER BY name`, slices.Collect(maps.Values(known)))
 }
@@ -126,10 +128,12 @@ func (s *Store) freeLost(ctx context.Context, node string) error {
 
 // SetDraining implements fleet.Store.
 func (s *Store) SetDraining(ctx context.Context, draining bool) error {
-	return s.durable.transact(ctx,
-		statement{`UPDATE nodes SET draining = ? WHERE name = ?`, []any{draining, s.shared.node}},
-		statement{dropAnchors + `name != 'leader' AND node = ? AND ?`, []any{s.shared.node, draining}},
-	)
+	return s.durable.transact(ctx, statement{`UPDATE nodes SET draining = ? WHERE name = ?`, []any{draining, s.shared.node}})
+}
+
+// DropAnchors implements fleet.Store.
+func (s *Store) DropAnchors(ctx context.Context) error {
+	return s.durable.transact(ctx, statement{dropAnchors + `name != 'leader' AND node = ?`, []any{s.shared.node}})
 }
 
 // RemoveNode implements fleet.Store.
@@ -205,8 +209,8 @@ func (s *Store) Revisions(ctx context.Context) (map[string]int64, error) {
 // ClaimSandbox implements fleet.Store.
 func (s *Store) ClaimSandbox(ctx context.Context, id string) (sandbox.Record, error) {
 	// A claim that lands unseen is harmless: the sandbox is then paused here.
-	_, err := s.durable.exec(ctx, `UPDATE sandboxes SET node = ?1, stamp = ?2 WHERE id = ?3 AND node = '' AND state = 'paused' AND NOT (SELECT lost FROM nodes WHERE name = ?1)`,
-		s.shared.node, s.shared.stamp.Add(1), id)
+	_, err := s.durable.exec(ctx, `UPDATE sandboxes SET node = ?1, stamp = ?2, node_price = ?4 WHERE id = ?3 AND node = '' AND state = 'paused' AND NOT (SELECT lost FROM nodes WHERE name = ?1)`,
+		s.shared.node, s.shared.stamp.Add(1), id, s.shared.price)
 	if err != nil {
 		return sandbox.Record{}, err
 	}

@@ -27,7 +27,8 @@ import (
 // shared is what a store has only in PostgreSQL.
 type shared struct {
 	// node is this one's name. Only its records can be changed.
-	node string
+	node  string
+	price float64
 	// stamp orders this node's writes to a record, so that one that arrives late changes nothing.
 	stamp atomic.Int64
 	// lease has a connection that nothing else can hold up, and slow is for work on whole tables.

@@ -13,7 +13,7 @@ import (
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
 	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults,
-	labels, idle, paused_at, mounts, cause, node, gpus`
+	labels, idle, paused_at, mounts, cause, node, gpus, attempt, node_price`
 
 func (s *Store) selectSandboxes() string {
 	return `SELECT ` + sandboxColumns + `, ` + s.pick(`state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot)`, `state = 'paused' AND node = ''`) + ` FROM sandboxes `
@@ -25,7 +25,7 @@ func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
 		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB,
-		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Node, &r.GPUs, &r.Archived)
+		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Node, &r.GPUs, &r.Attempt, &r.NodePrice, &r.Archived)
 	if err != nil {
 		return r, err
 	}
@@ -59,7 +59,7 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
 			r.Group, r.History.Steps, r.History.MiB, encodeList(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
-			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), encodeList(r.Mounts), r.Cause, s.node(), r.GPUs,
+			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), encodeList(r.Mounts), r.Cause, s.node(), r.GPUs, r.Attempt, r.NodePrice,
 		})
 	}
 	slots, values := valuesOf(rows)
@@ -124,6 +124,13 @@ func (s *Store) Sandbox(ctx context.Context, project, id string) (sandbox.Record
 		return s.oneSandbox(ctx, `project = ? AND name = ? AND name != '' AND state != 'ended'`, project, id)
 	}
 	return record, err
+}
+
+// EndAttempt implements sandbox.Store.
+func (s *Store) EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error) {
+	changed, err := s.quick.exec(context.WithoutCancel(ctx), `UPDATE sandboxes SET attempt = '', idempotency_key = CASE WHEN ? THEN '' ELSE idempotency_key END
+		WHERE id = ? AND attempt = ? AND attempt != ''`, withdraw, id, attempt)
+	return changed > 0, err
 }
 
 // SandboxOfAnyProject implements sandbox.Store.

@@ -34,6 +34,8 @@ type KeyOptions struct {
 // Key describes an API key.
 type Key struct {
 	ID string `json:"id"`
+	// Hash is the secret's SHA-256.
+	Hash string `json:"hash"`
 	KeyOptions
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero if it never does.

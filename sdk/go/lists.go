@@ -1,11 +1,14 @@
 package ramet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 )
 
 // queryOf takes pairs of names and values, and leaves out the empty ones.
@@ -17,6 +20,21 @@ func queryOf(pairs ...string) url.Values {
 		}
 	}
 	return query
+}
+
+const missingRegions = "missing_regions"
+
+// IsIncomplete reports whether a list lacks regions that did not answer. What the others have comes with such an error.
+func IsIncomplete(err error) bool {
+	refusal, is := errors.AsType[*Error](err)
+	return is && refusal.Field == missingRegions
+}
+
+func incomplete(missing []string) error {
+	if len(missing) == 0 {
+		return nil
+	}
+	return &Error{Code: Unavailable, Field: missingRegions, Message: "the list lacks regions that did not answer: " + strings.Join(missing, ", ")}
 }
 
 // listAll gathers the pages of a list, which has its items under a key.
@@ -33,13 +51,18 @@ func listAll[Item any](ctx context.Context, c *Client, path, key string, filter 
 
 func eachPage(ctx context.Context, c *Client, path string, filter url.Values, take func(map[string]json.RawMessage) error) error {
 	query := url.Values{"limit": {"1000"}}
+	var gaps error
 	for maps.Copy(query, filter); ; {
 		var page map[string]json.RawMessage
 		var next string
+		var missing []string
 		if err := c.call(ctx, request{method: http.MethodGet, path: api + path, query: query}, &page); err != nil {
 			return err
-		} else if err := take(page); err != nil || json.Unmarshal(page["next"], &next) != nil {
-			return err
+		} else if json.Unmarshal(page[missingRegions], &missing) == nil {
+			gaps = incomplete(missing)
+		}
+		if err := take(page); err != nil || json.Unmarshal(page["next"], &next) != nil {
+			return cmp.Or(err, gaps)
 		}
 		query.Set("after", next)
 	}

@@ -12,20 +12,22 @@ import (
 type Node struct {
 	Name string `json:"name"`
 	// State is ready, starting, draining, stopped, silent or lost.
-	State         string    `json:"state"`
-	Address       string    `json:"address"`
-	StartedAt     time.Time `json:"started_at"`
-	Runtime       string    `json:"runtime"`
-	Isolations    []string  `json:"isolations"`
-	CPUFeatures   []string  `json:"cpu_features"`
-	CPUs          int       `json:"cpus"`
-	BusyCPUs      float64   `json:"busy_cpus"`
-	MemoryMiB     int       `json:"memory_mib"`
-	FreeMemoryMiB int       `json:"free_memory_mib"`
-	FreeDiskMiB   int       `json:"free_disk_mib"`
-	GPUs          int       `json:"gpus"`
-	FreeGPUs      int       `json:"free_gpus"`
-	Sandboxes     int       `json:"sandboxes"`
+	State     string    `json:"state"`
+	Address   string    `json:"address"`
+	StartedAt time.Time `json:"started_at"`
+	// Price is for an hour.
+	Price         float64  `json:"price"`
+	Runtime       string   `json:"runtime"`
+	Isolations    []string `json:"isolations"`
+	CPUFeatures   []string `json:"cpu_features"`
+	CPUs          int      `json:"cpus"`
+	BusyCPUs      float64  `json:"busy_cpus"`
+	MemoryMiB     int      `json:"memory_mib"`
+	FreeMemoryMiB int      `json:"free_memory_mib"`
+	FreeDiskMiB   int      `json:"free_disk_mib"`
+	GPUs          int      `json:"gpus"`
+	FreeGPUs      int      `json:"free_gpus"`
+	Sandboxes     int      `json:"sandboxes"`
 	// These are what it holds. Volumes names projects.
 	Templates []string `json:"templates"`
 	Images    int      `json:"images"`

@@ -54,6 +54,8 @@ type Sandbox struct {
 	MachineID string `json:"machine_id"`
 	// Node runs it, or last did. It is empty on a single machine.
 	Node string `json:"node,omitempty"`
+	// NodePrice is what an hour of that whole node cost when it took the sandbox.
+	NodePrice float64 `json:"node_price,omitempty"`
 	// Notice says why the server paused it unasked, or took it back to its last pause.
 	Notice string `json:"notice,omitempty"`
 	// EndReason is deleted, expired, promoted, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.
@@ -162,24 +164,25 @@ func (c *Client) Page(ctx context.Context, filter Filter) (sandboxes []*Sandbox,
 	var page struct {
 		Sandboxes []*Sandbox `json:"sandboxes"`
 		Next      string     `json:"next"`
+		Missing   []string   `json:"missing_regions"`
 	}
 	err = c.call(ctx, request{method: http.MethodGet, path: api + "/sandboxes", query: query}, &page)
 	for _, s := range page.Sandboxes {
 		s.client = c
 	}
-	return page.Sandboxes, page.Next, err
+	return page.Sandboxes, page.Next, cmp.Or(err, incomplete(page.Missing))
 }
 
 // Find returns all the pages.
 func (c *Client) Find(ctx context.Context, filter Filter) ([]*Sandbox, error) {
 	all := []*Sandbox{}
+	var gaps error
 	for filter.Limit = 1000; ; {
 		page, next, err := c.Page(ctx, filter)
-		if err != nil {
+		if gaps = cmp.Or(gaps, err); err != nil && !IsIncomplete(err) {
 			return nil, err
-		}
-		if all, filter.After = append(all, page...), next; next == "" {
-			return all, nil
+		} else if all, filter.After = append(all, page...), next; next == "" {
+			return all, gaps
 		}
 	}
 }

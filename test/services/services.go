@@ -133,7 +133,8 @@ func S3(t testing.TB, address string, within func(func() error) error) *Service 
 	s := &Service{t: t, within: within, URL: "http://" + address + ":18333"}
 	dir := s.dataDir()
 	s.command = func() *exec.Cmd {
-		weed := exec.Command(tool("seaweedfs/bin/weed"), "server", "-ip="+address, "-dir=.", "-master.telemetry=false",
+		// Its parts talk through sockets in /tmp, which another would take over.
+		weed := exec.Command("unshare", "--mount", "sh", "-c", `exec 3<"$0" && mount -t tmpfs tmp /tmp && exec /dev/fd/3 "$@"`, tool("seaweedfs/bin/weed"), "server", "-ip="+address, "-dir=.", "-master.telemetry=false",
 			"-master.volumeSizeLimitMB=1024", "-master.raftHashicorp", "-master.electionTimeout=1s", "-volume.max=20", "-s3", "-s3.port=18333")
 		weed.Dir, weed.Env = dir, append(os.Environ(), "AWS_ACCESS_KEY_ID="+AccessKey, "AWS_SECRET_ACCESS_KEY="+SecretKey)
 		return weed

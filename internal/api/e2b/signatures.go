@@ -82,3 +82,14 @@ func ProjectOf(r *http.Request) string {
 	parts := strings.SplitN(api.Bearer(r), ".", 3)
 	return cmp.Or(append(parts, "", "")[2], r.URL.Query().Get("project"))
 }
+
+// ServeProbe tells an edge whether a signed URL is of a sandbox here.
+func (h *Handler) ServeProbe(w http.ResponseWriter, r *http.Request) {
+	status := http.StatusNotFound
+	if r.URL.Query().Has("signature") {
+		if _, err := h.identifySigned(r); err == nil {
+			status = http.StatusNoContent
+		}
+	}
+	w.WriteHeader(status)
+}

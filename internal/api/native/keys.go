@@ -27,6 +27,7 @@ type Key struct {
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Secret    string    `json:"secret,omitempty" doc:"Given once, when the key is made"`
+	Hash      string    `json:"hash" doc:"The secret's SHA-256, by which other regions know it"`
 }
 
 // KeyList is the stored keys, oldest first.
@@ -37,7 +38,7 @@ type KeyList struct {
 func describeKey(key keys.Key, secret string) Key {
 	return Key{
 		ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, Scope: string(key.Scope),
-		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Secret: secret,
+		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Secret: secret, Hash: key.Hash,
 	}
 }
 

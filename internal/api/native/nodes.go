@@ -18,6 +18,7 @@ type Node struct {
 	Address       string    `json:"address" doc:"Where the other nodes reach it"`
 	StartedAt     time.Time `json:"started_at"`
 	Runtime       string    `json:"runtime"`
+	Price         float64   `json:"price" doc:"For an hour, in the server's currency"`
 	Isolations    []string  `json:"isolations"`
 	CPUFeatures   []string  `json:"cpu_features"`
 	CPUs          int       `json:"cpus"`
@@ -68,7 +69,7 @@ func stateOf(m fleet.Member) string {
 
 func (s *server) describeNode(m fleet.Member, volumes []string) Node {
 	n := Node{
-		Name: m.Name, State: stateOf(m), Address: m.Address, StartedAt: m.JoinedAt, Runtime: m.Profile.Runtime,
+		Name: m.Name, State: stateOf(m), Address: m.Address, StartedAt: m.JoinedAt, Runtime: m.Profile.Runtime, Price: m.Profile.Price,
 		Isolations: append([]string{}, m.Profile.Isolations...), CPUFeatures: append([]string{}, m.Profile.CPUFeatures...), Templates: []string{}, Volumes: append([]string{}, volumes...),
 		CPUs: m.Load.CPUs, BusyCPUs: m.Load.BusyCPUs, MemoryMiB: m.Load.MemoryMiB, FreeMemoryMiB: m.Load.FreeMemoryMiB, FreeDiskMiB: m.Load.FreeDiskMiB,
 		GPUs: m.Load.Limit.GPUs, FreeGPUs: m.Load.Limit.GPUs - m.Load.Promised.GPUs,

@@ -38,6 +38,17 @@ type CreateSandbox struct {
 	Mounts       []Mount           `json:"mounts,omitempty" maxItems:"16"`
 }
 
+// Withdrawal names a create. Its sandbox stays if another request with the same key has been given it since.
+type Withdrawal struct {
+	IdempotencyKey string `json:"idempotency_key" maxLength:"255"`
+	Attempt        string `json:"attempt" maxLength:"64" doc:"What it had in the header Ramet-Attempt"`
+}
+
+// Withdrawn says whether there was such a sandbox.
+type Withdrawn struct {
+	Deleted bool `json:"deleted"`
+}
+
 // ForkSandbox is the request for copies of a sandbox.
 type ForkSandbox struct {
 	Count        *int   `json:"count,omitempty" minimum:"1" maximum:"100" doc:"Default: 1"`
@@ -72,6 +83,7 @@ type Sandbox struct {
 	AccessToken  string            `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
 	MachineID    string            `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
 	Node         string            `json:"node,omitempty" doc:"In a fleet, the node that runs it, or last did"`
+	NodePrice    float64           `json:"node_price,omitempty" doc:"What an hour of that whole node cost when it took the sandbox, in the server's currency"`
 	Template     string            `json:"template" doc:"Empty if it was made from an image"`
 	Image        string            `json:"image,omitempty"`
 	Isolation    string            `json:"isolation"`
@@ -92,6 +104,8 @@ type Sandbox struct {
 type SandboxList struct {
 	Sandboxes []Sandbox `json:"sandboxes"`
 	Next      string    `json:"next,omitempty" doc:"Pass this as after to get the next page"`
+	// Only an edge sets it.
+	MissingRegions []string `json:"missing_regions,omitempty" doc:"Behind an edge, the regions that did not answer, and whose sandboxes this and the later pages lack"`
 }
 
 func describe(r sandbox.Record) Sandbox {
@@ -101,7 +115,7 @@ func describe(r sandbox.Record) Sandbox {
 	}
 	return Sandbox{
 		Group: r.Group, History: history, Network: describeNetwork(r.Network), Mounts: describeMounts(r.Mounts), Archived: r.Archived,
-		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, Node: r.Node, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
+		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, Node: r.Node, NodePrice: r.NodePrice, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
 		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses, GPUs: r.GPUs,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, DeletesAt: r.PurgeAt(), Labels: r.Labels, Idle: describeIdle(r.Idle),
@@ -134,6 +148,11 @@ func (s *server) registerSandboxes() {
 	s.registerPauses()
 	s.registerSnapshots()
 	route(s, operation("createSandbox", http.MethodPost, "/sandboxes", http.StatusCreated, "Create a sandbox"), s.createSandbox)
+	route(s, operation("withdrawCreate", http.MethodPost, "/withdrawals", http.StatusOK, "For an edge: delete what a create has made whose answer was lost"),
+		func(ctx context.Context, in *struct{ Body Withdrawal }) (*body[Withdrawn], error) {
+			deleted, err := s.Sandboxes.Withdraw(ctx, caller(ctx).Project, in.Body.IdempotencyKey, in.Body.Attempt)
+			return &body[Withdrawn]{Withdrawn{deleted}}, err
+		})
 	route(s, operation("forkSandbox", http.MethodPost, "/sandboxes/{id}/fork", http.StatusCreated, "Copy a sandbox with its processes, memory and files"), s.forkSandbox)
 	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
 	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),

@@ -19,7 +19,7 @@ var (
 		"listTemplates", "getTemplate", "listBuilds", "listImages", "listSecrets", "getCeiling", "getQuota",
 		"listVolumes", "getVolume", "listArtifacts", "getArtifact", "listEvents", "streamEvents", "getUsage", "getMetrics",
 	}
-	sandboxPaths = []string{"/sandboxes", "/snapshots", "/groups", "/diff", "/grade", "/images/pull", "/volumes", "/artifacts"}
+	sandboxPaths = []string{"/sandboxes", "/withdrawals", "/snapshots", "/groups", "/diff", "/grade", "/images/pull", "/volumes", "/artifacts"}
 )
 
 // narrowestScope is the least that a key needs for an operation.

@@ -8,7 +8,7 @@ import (
 // A generated client has a class for each tag. That is the first part of the path, unless these name another.
 var (
 	topTags = map[string]string{
-		"diff": "branches", "grade": "branches", "builds": "templates",
+		"diff": "branches", "grade": "branches", "builds": "templates", "withdrawals": "server",
 		"webhooks": "events", "usage": "projects", "audit": "projects", "keys": "server", "archive": "server", "backup": "server", "nodes": "server",
 	}
 	sandboxTags = map[string]string{

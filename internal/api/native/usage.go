@@ -104,7 +104,7 @@ const metricsPath = "/metrics"
 
 func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	if secret := api.Bearer(r); s.MetricsKey == "" || subtle.ConstantTimeCompare([]byte(secret), []byte(s.MetricsKey)) != 1 {
-		key, err := s.Keys.Authenticate(secret)
+		key, err := s.Keys.Authenticate(r.Context(), secret)
 		if err == nil && !key.Admin {
 			err = errNotOperator
 		}

@@ -144,7 +144,7 @@ export class Sandboxes {
   }
 
   /** Some of them, by default 100. Pass `next` as `after` to get more. */
-  async page(filter: api.Filter & { after?: string; limit?: number } = {}): Promise<{ sandboxes: Sandbox[]; next?: string }> {
+  async page(filter: api.Filter & { after?: string; limit?: number } = {}): Promise<{ sandboxes: Sandbox[]; next?: string; missingRegions?: string[] }> {
     const page = await this.#client.transport.call<{ sandboxes: api.SandboxInfo[]; next?: string }>("GET", "/sandboxes", { query: queryOf(filter) });
     return { ...page, sandboxes: page.sandboxes.map((info) => this.of(info)) };
   }

@@ -30,6 +30,15 @@ export class SandboxEndedError extends RametError {}
 export class BadSnapshotError extends RametError {}
 /** The host is full or still starting. Try again later. */
 export class UnavailableError extends RametError {}
+/** Behind an edge, some regions did not answer. `found` is what the others have. */
+export class IncompleteListError extends UnavailableError {
+  constructor(
+    readonly missingRegions: string[],
+    readonly found: unknown[],
+  ) {
+    super(`the list lacks regions that did not answer: ${missingRegions.join(", ")}`, "unavailable");
+  }
+}
 /** The server is shutting down. Its sandboxes run on. */
 export class StoppingError extends RametError {}
 export class GuestFailedError extends RametError {}

@@ -11,6 +11,7 @@ export {
   ConflictError,
   ConnectionError,
   GuestFailedError,
+  IncompleteListError,
   InternalError,
   InvalidArgumentError,
   LimitReachedError,

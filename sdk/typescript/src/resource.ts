@@ -1,3 +1,4 @@
+import { IncompleteListError } from "./errors.js";
 import type { Transport } from "./transport.js";
 
 /** One kind of thing on a server. */
@@ -12,6 +13,8 @@ export abstract class Resource {
 
   /** @internal For a list that has no pages, and whose key is its route's name. */
   protected async whole<Item>(name: string): Promise<Item[]> {
-    return (await this.transport.call<Record<string, Item[]>>("GET", `/${name}`))[name];
+    const answer = await this.transport.call<Record<string, Item[]> & { missingRegions?: string[] }>("GET", `/${name}`);
+    if (answer.missingRegions) throw new IncompleteListError(answer.missingRegions, answer[name]);
+    return answer[name];
   }
 }

@@ -1,5 +1,5 @@
 import { bytesOf, isWhole, partsOf, type Data } from "./bytes.js";
-import { ConnectionError, errorOf, invalid, NotFoundError, RateLimitError, StoppingError, type RametError } from "./errors.js";
+import { ConnectionError, errorOf, IncompleteListError, invalid, NotFoundError, RateLimitError, StoppingError, type RametError } from "./errors.js";
 import { findKey, findUrl, type ClientOptions } from "./settings.js";
 import { shortcutTo, small, type BodyReader, type Reply, type Shortcut } from "./shortcut.js";
 import { fromWire, toWire, wellFormed } from "./wire.js";
@@ -166,7 +166,12 @@ export class Transport {
 
   async all<Item>(path: string, key: string, query?: Query, cursor?: string): Promise<Item[]> {
     const items: Item[] = [];
-    for await (const page of this.pages<Record<string, Item[]>>(path, query, cursor)) items.push(...page[key]);
+    const missing: string[] = [];
+    for await (const page of this.pages<Record<string, Item[]> & { missingRegions?: string[] }>(path, query, cursor)) {
+      items.push(...page[key]);
+      missing.push(...(page.missingRegions ?? []));
+    }
+    if (missing.length) throw new IncompleteListError(missing, items);
     return items;
   }
 

@@ -40,6 +40,8 @@ export interface SandboxInfo {
   machineId: string;
   /** In a fleet, the node that runs it, or last did. */
   node?: string;
+  /** What an hour of that whole node cost when it took the sandbox. */
+  nodePrice?: number;
   /** Why the server paused it unasked, or took it back to its last pause. */
   notice?: string;
   endReason?: "deleted" | "expired" | "promoted" | "out_of_memory" | "memory_pressure" | "disk_pressure" | "guest_failed" | "lost";

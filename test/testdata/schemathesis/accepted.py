@@ -18,6 +18,7 @@ BODIES = {
     **dict.fromkeys(["writeFile", "writeVolumeFile", "writeInput"], lambda: b"text"),
     "buildTemplate": lambda: {"from": world.IMAGE, "steps": [{"run": "echo built"}]},
     "cancel": lambda: {"idempotency_key": world.new_name()},
+    "withdrawCreate": lambda: {"idempotency_key": world.new_name(), "attempt": "none"},
     "createVolume": lambda: {"name": world.new_name()},
     "createWebhook": lambda: {"url": "http://ok.test/"},
     "diff": lambda: {"from": {"snapshot": world.snapshot()}, "to": {"sandbox": world.sandbox()}},

@@ -57,6 +57,8 @@ CREATE TABLE sandboxes (
     mounts          text NOT NULL,
     cause           text NOT NULL,
     gpus            integer NOT NULL,
+    attempt         text NOT NULL,
+    node_price      float NOT NULL,
     -- Its owner, and the number of that one's last write.
     node            bytewise NOT NULL,
     stamp           bigint NOT NULL DEFAULT 0

@@ -1,9 +1,12 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .results import Result
+
+_Item = TypeVar("_Item")
 
 
 class RametError(Exception):
@@ -74,6 +77,14 @@ class UnavailableError(RametError):
     code = "unavailable"
 
 
+class IncompleteListError(UnavailableError):
+    """Behind an edge, some regions did not answer."""
+
+    missing_regions: Sequence[str] = ()
+    found: Sequence[Any] = ()
+    """What the others have."""
+
+
 class StoppingError(RametError):
     """The server is shutting down. Its sandboxes run on."""
 
@@ -118,6 +129,14 @@ def _refused(refusal: dict[str, Any], status: int | None = None) -> RametError:
     error = _BY_CODE.get(refusal["code"], RametError)(refusal.get("message", ""))
     error.code, error.field, error.status = refusal["code"], refusal.get("field"), status
     return error
+
+
+def _whole(found: list[_Item], missing: Sequence[str]) -> list[_Item]:
+    if not missing:
+        return found
+    error = IncompleteListError(f"the list lacks regions that did not answer: {', '.join(missing)}")
+    error.missing_regions, error.found = missing, found
+    raise error
 
 
 def _invalid(field: str, why: str) -> RametError:

@@ -109,6 +109,8 @@ class SandboxInfo:
     """Names its cgroup on the host."""
     node: str | None = None
     """In a fleet, the node that runs it, or last did."""
+    node_price: float = 0
+    """What an hour of that whole node cost when it took the sandbox."""
     notice: str | None = None
     """Why the server paused it unasked, or took it back to its last pause."""
     end_reason: str | None = None

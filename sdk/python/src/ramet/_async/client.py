@@ -11,7 +11,7 @@ from typing_extensions import Unpack
 
 from .._runtime import bytes_of
 from .._wire import decode, label_query, lifetime, ms, segment
-from ..errors import _invalid
+from ..errors import _invalid, _whole
 from ..records import AuditEntry, Usage
 from ..results import Grade
 from ..types import Diff, HiddenFile, Ref, SandboxInfo
@@ -161,7 +161,7 @@ class AsyncSandboxes:
     async def page(self, *, after: str | None = None, limit: int | None = None, **filter: Unpack[Filter]) -> tuple[builtins.list[AsyncSandbox], str | None]:
         """Some of them, by default 100, and what to pass as `after` to get more."""
         page = await self._transport.call("GET", "/sandboxes", query=_query(filter) | {"after": after, "limit": limit})
-        return [AsyncSandbox(self._client, decode(SandboxInfo, each)) for each in page["sandboxes"]], page.get("next")
+        return _whole([AsyncSandbox(self._client, decode(SandboxInfo, each)) for each in page["sandboxes"]], page.get("missing_regions", ())), page.get("next")
 
 
 def _query(filter: Filter) -> dict[str, Any]:

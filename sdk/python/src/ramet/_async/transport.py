@@ -16,7 +16,7 @@ import httpx
 from .._runtime import WHOLE, AsyncData, async_clean_up, async_parts, async_sleep, bytes_of
 from .._settings import find_key, find_url, has_shortcut, http_options
 from .._wire import decode, encode, query_string
-from ..errors import APIConnectionError, InternalError, NotFoundError, RametError, RateLimitError, StoppingError, _invalid, _refused
+from ..errors import APIConnectionError, InternalError, NotFoundError, RametError, RateLimitError, StoppingError, _invalid, _refused, _whole
 from .shortcut import SMALL, AsyncShortcut
 
 T = TypeVar("T")
@@ -146,12 +146,14 @@ class AsyncTransport:
 
     async def all(self, kind: type[T], path: str, query: Mapping[str, Any] | None = None, cursor: str = "after") -> list[T]:
         """Every page of a list, whose key is the last word of its route."""
-        return [decode(kind, item) async for page in self.pages(path, query or {}, cursor) for item in page[path.rpartition("/")[2]] or ()]
+        pages = [page async for page in self.pages(path, query or {}, cursor)]
+        found = [decode(kind, item) for page in pages for item in page[path.rpartition("/")[2]] or ()]
+        return _whole(found, [name for page in pages for name in page.get("missing_regions", ())])
 
     async def whole(self, kind: type[T], path: str, query: Mapping[str, Any] | None = None, key: str = "") -> list[T]:
         """The same for a list that has no pages."""
         answer = await self.call("GET", path, query=query or {})
-        return [decode(kind, item) for item in answer[key or path.rpartition("/")[2]] or ()]
+        return _whole([decode(kind, item) for item in answer[key or path.rpartition("/")[2]] or ()], answer.get("missing_regions", ()))
 
     async def answer(self, request: Request) -> Any:
         content = await self.content(request)

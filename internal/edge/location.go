@@ -1,0 +1,81 @@
+package edge
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// place is in degrees.
+type place struct{ latitude, longitude float64 }
+
+// angleTo is the great-circle distance, in radians.
+func (p place) angleTo(q place) float64 {
+	const radians = math.Pi / 180
+	haversine := func(degrees float64) float64 { return math.Pow(math.Sin(degrees*radians/2), 2) }
+	h := haversine(q.latitude-p.latitude) + math.Cos(p.latitude*radians)*math.Cos(q.latitude*radians)*haversine(q.longitude-p.longitude)
+	return 2 * math.Asin(math.Sqrt(min(max(h, 0), 1)))
+}
+
+func (e *Edge) trusts(address netip.Addr) bool {
+	return slices.ContainsFunc(e.settings.TrustedProxies, func(n network) bool { return n.Contains(address.Unmap()) })
+}
+
+// callerOf returns the last address on a request's way that is not a trusted proxy's, and whether it has come through one.
+func (e *Edge) callerOf(r *http.Request) (caller netip.Addr, proxied bool) {
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // It is TCP.
+	caller, proxied = peer.Addr(), e.trusts(peer.Addr())
+	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values("X-Forwarded-For"), ","), ",")) {
+		address, err := netip.ParseAddr(strings.TrimSpace(hop))
+		if err != nil || !e.trusts(caller) {
+			break
+		}
+		caller = address
+	}
+	return caller.Unmap(), proxied
+}
+
+func (e *Edge) placeOf(r *http.Request) (_ place, known bool) {
+	caller, proxied := e.callerOf(r)
+	if proxied && e.settings.LatitudeHeader != "" {
+		latitude, latitudeErr := strconv.ParseFloat(r.Header.Get(e.settings.LatitudeHeader), 64)
+		longitude, longitudeErr := strconv.ParseFloat(r.Header.Get(e.settings.LongitudeHeader), 64)
+		// Some CDNs say 0, 0 where they do not know.
+		if found := (place{latitude, longitude}); cmp.Or(latitudeErr, longitudeErr) == nil && math.Abs(latitude) <= 90 && math.Abs(longitude) <= 180 && found != (place{}) {
+			return found, true
+		}
+	}
+	var record struct {
+		Location struct {
+			Latitude  *float64 `maxminddb:"latitude"`
+			Longitude *float64 `maxminddb:"longitude"`
+		} `maxminddb:"location"`
+	}
+	if e.addresses == nil || e.addresses.Lookup(caller).Decode(&record) != nil || record.Location.Latitude == nil || record.Location.Longitude == nil {
+		return place{}, false
+	}
+	return place{*record.Location.Latitude, *record.Location.Longitude}, true
+}
+
+// nearestFirst puts the healthy regions before the others. A caller whose place is unknown is taken to be at the default region.
+func (e *Edge) nearestFirst(r *http.Request) []*upstream {
+	from, known := e.placeOf(r)
+	if !known {
+		from = e.home.place
+	}
+	var healthy, others []*upstream
+	for _, u := range slices.SortedStableFunc(slices.Values(e.regions), func(a, b *upstream) int {
+		return cmp.Compare(from.angleTo(a.place), from.angleTo(b.place))
+	}) {
+		if u.health.Load().ready {
+			healthy = append(healthy, u)
+		} else {
+			others = append(others, u)
+		}
+	}
+	return append(healthy, others...)
+}

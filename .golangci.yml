@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, frameworks, clients, microvm, fleet]
+  build-tags: [soak, frameworks, clients, microvm, fleet, hosts]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert]

@@ -3,6 +3,7 @@ export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 
 PREFIX ?= /usr/local
+IMAGE ?= ramet:latest
 SEED ?= 1
 JOBS ?= 3
 ACCEL ?= tcg
@@ -15,6 +16,8 @@ ESLINT := .build/tools/node/node_modules/.bin/eslint
 PLAYWRIGHT := .build/tools/browser/node_modules/playwright-core
 WEED := .build/tools/seaweedfs/bin/weed
 POSTGRES := .build/tools/postgresql/bin/postgres
+HELM := .build/tools/kubernetes/bin/helm
+HOST := .build/vm/host/disk.ext4
 VITE := .build/tools/vite/node_modules/vite
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
@@ -26,7 +29,7 @@ RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 
-.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-fleet test-vm test-microvm test-nested fuzz bench bench-fleet clean
+.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-fleet test-k8s image test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -44,6 +47,10 @@ runtime: .build/gvisor/go.mod
 install: build
 	install -D -m 755 bin/ramet $(DESTDIR)$(PREFIX)/bin/ramet
 
+image: build
+	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+	$(AS_ROOT) deploy/image/build.sh .build/dist/ramet-image.tar $(IMAGE)
+
 demo: build
 	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 	$(AS_ROOT) scripts/with-server.sh examples/demo.sh
@@ -52,7 +59,7 @@ check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	@scripts/need.sh shellcheck=shellcheck
 	@unformatted=$$(gofmt -l cmd examples gvisor internal sdk/go test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
-	shellcheck .ci/run $$(find examples gvisor internal scripts test -name '*.sh')
+	shellcheck .ci/run $$(find deploy examples gvisor internal scripts test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check examples internal test
 	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples
 	$(ESLINT) $(DRIVERS) internal/bench test/testdata
@@ -84,6 +91,12 @@ $(WEED):
 $(POSTGRES):
 	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
 	$(CONDA_CREATE) $(CURDIR)/.build/tools/postgresql postgresql=17
+
+$(HELM):
+	$(CONDA_CREATE) $(CURDIR)/.build/tools/kubernetes kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd kubernetes-helm=4
+
+$(HOST): test/vm/host.sh
+	$(AS_ROOT) test/vm/host.sh $(@D)
 
 # E2B's and Podflare's own clients. The JavaScript one comes in two generations.
 $(CLIENTS)/installed:
@@ -134,6 +147,10 @@ test-fleet: test-tools
 	go test -tags fleet -c -o .build/fleet-tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/fleet-tests 1 '$(or $(RUN),^TestFleet)'
 	$(if $(RUN),,RAPID_SEED=$(SEED) RAMET_TEST_FLEET=1 $(AS_ROOT) scripts/test.sh .build/fleet-tests 2 '^Test($(THROUGH_A_NODE))$$')
+
+test-k8s: test-tools $(HELM) $(HOST)
+	$(AS_ROOT) deploy/image/build.sh .build/test-image.tar localhost/ramet:test
+	RAMET_TEST_SLOWDOWN=20 go test -tags hosts -count=1 -v -timeout=120m $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run 'Kubernetes|Chart' ./test
 
 test-vm: test-microvm test-nested
 

@@ -72,7 +72,7 @@ func Main(args []string) int {
 		{"Images:", []*cobra.Command{a.imageCommand(), a.templateCommand()}},
 		{"Network:", []*cobra.Command{a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand()}},
 		{"Watching:", []*cobra.Command{a.dashboardCommand(), a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand()}},
-		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(),
+		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), prepareCommand(), a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(),
 			a.nodeCommand(), a.edgeCommand(), a.archiveCommand(), a.backupCommand(), restoreCommand(), a.benchCommand(), openAPICommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

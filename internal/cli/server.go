@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +22,7 @@ import (
 	"ramet/internal/backend/protocol"
 	"ramet/internal/config"
 	"ramet/internal/host"
+	"ramet/internal/image"
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
@@ -177,6 +180,24 @@ func (a *app) doctorCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&dataDir, "data", server.DefaultDataDir, "the data directory")
 	return command
+}
+
+func prepareCommand() *cobra.Command {
+	names := slices.Sorted(maps.Keys(image.Recipes))
+	return &cobra.Command{
+		Use: "prepare " + strings.Join(names, "|") + "...", Short: "Build built-in templates now and not at their first use, as root, and print where they are",
+		ValidArgs: names, Args: cobra.MatchAll(arguments(1, -1), cobra.OnlyValidArgs),
+		RunE: action(func(ctx context.Context, names []string) error {
+			for _, name := range names {
+				path, err := image.Recipes[name].Image(ctx, func(step string) { fmt.Fprintf(os.Stderr, "building %s: %s\n", name, step) })
+				if err != nil {
+					return err
+				}
+				fmt.Println(path)
+			}
+			return nil
+		}),
+	}
 }
 
 func openAPICommand() *cobra.Command {

@@ -51,6 +51,9 @@ var (
 	MicroVMKit = Recipe{"microvm", microVMRecipe, ".kit", "", ""}
 )
 
+// Recipes has them by name.
+var Recipes = map[string]Recipe{Base.name: Base, CodeInterpreter.name: CodeInterpreter, Docker.name: Docker, MicroVMKit.name: MicroVMKit}
+
 // cache is per user, not per server, since a build takes minutes.
 func (r Recipe) cache() string {
 	dir, err := os.UserCacheDir()
@@ -61,12 +64,16 @@ func (r Recipe) cache() string {
 	return filepath.Join(dir, "ramet", r.name+"-"+hex.EncodeToString(sum[:8]))
 }
 
-// Cached returns the path of the image, or nothing if it has yet to be built.
+// Cached returns the path of the image, which a package may have brought, or nothing if it has yet to be built.
 func (r Recipe) Cached() string {
-	entries, _ := os.ReadDir(r.cache())
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == r.extension {
-			return filepath.Join(r.cache(), entry.Name())
+	program, _ := os.Executable() // Without it there is only the cache.
+	shipped := filepath.Join(filepath.Dir(program), "../share/ramet", filepath.Base(r.cache()))
+	for _, dir := range []string{r.cache(), shipped} {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if filepath.Ext(entry.Name()) == r.extension {
+				return filepath.Join(dir, entry.Name())
+			}
 		}
 	}
 	return ""

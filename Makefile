@@ -18,6 +18,7 @@ WEED := .build/tools/seaweedfs/bin/weed
 POSTGRES := .build/tools/postgresql/bin/postgres
 HELM := .build/tools/kubernetes/bin/helm
 HOST := .build/vm/host/disk.ext4
+WORKBENCH := .build/tools/workbench
 VITE := .build/tools/vite/node_modules/vite
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
@@ -29,7 +30,7 @@ RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 
-.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-fleet test-k8s image test-vm test-microvm test-nested fuzz bench bench-fleet clean
+.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-fleet test-k8s test-workbench image test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -61,7 +62,7 @@ check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
 	shellcheck .ci/run $$(find deploy examples gvisor internal scripts test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check examples internal test
-	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples
+	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples/*.py
 	$(ESLINT) $(DRIVERS) internal/bench test/testdata
 
 $(PYTHON_TOOLS)/mypy:
@@ -114,12 +115,19 @@ $(FRAMEWORKS)/installed:
 		$(@D)/bin/python -m venv --without-pip $$env && $(@D)/bin/uv pip install --quiet --python $$env/bin/python "$$@" || exit 1; done
 	touch $@
 
+# The tests serve these packages to sandboxes, which have no way out.
+$(WORKBENCH)/installed: $(PYTHON_TOOLS)/mypy
+	$(NPM_INSTALL) $(@D) @e2b/desktop@2.4.0
+	cd $(@D) && npm pack --silent --no-update-notifier @anthropic-ai/claude-code@2.1.358 @anthropic-ai/claude-code-linux-x64@2.1.358
+	$(PYTHON_TOOLS)/pip download --quiet --disable-pip-version-check --only-binary :all: --python-version 3.11 --dest $(@D)/wheels python-lsp-server pyflakes
+	touch $@
+
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 test-tools: build $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(POSTGRES) $(CLIENTS)/installed
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
-		ip=iproute2 curl=curl git=git chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
+		ip=iproute2 curl=curl git=git ssh=openssh-client rsync=rsync chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
 		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
@@ -147,6 +155,9 @@ test-fleet: test-tools
 	go test -tags fleet -c -o .build/fleet-tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/fleet-tests 1 '$(or $(RUN),^TestFleet)'
 	$(if $(RUN),,RAPID_SEED=$(SEED) RAMET_TEST_FLEET=1 $(AS_ROOT) scripts/test.sh .build/fleet-tests 2 '^Test($(THROUGH_A_NODE))$$')
+
+test-workbench: test-tools $(WORKBENCH)/installed
+	go test -tags workbench -count=1 -v -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run '$(or $(RUN),Desktop|CodingAgent|LanguageServer)' ./test
 
 test-k8s: test-tools $(HELM) $(HOST)
 	$(AS_ROOT) deploy/image/build.sh .build/test-image.tar localhost/ramet:test

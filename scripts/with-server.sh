@@ -8,7 +8,7 @@ export RAMET_API_KEY
 
 # setsid keeps Ctrl-C from the server, which must still delete the sandboxes.
 : >"$data/log"
-setsid ramet serve --data "$data" --listen 127.0.0.1:0 2>>"$data/log" &
+setsid ramet serve --data "$data" --listen 127.0.0.1:0 --region local 2>>"$data/log" &
 server=$!
 finish() {
   [ -z "${RAMET_URL:-}" ] || ramet rm --all || true

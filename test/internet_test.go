@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -39,6 +40,8 @@ type internet struct {
 	namespace int
 	authority *testAuthority
 	web       *http.ServeMux
+	// more is a certificate for other names than those under .test.
+	more atomic.Pointer[tls.Certificate]
 
 	mu   sync.Mutex
 	zone map[string][]string
@@ -232,6 +235,8 @@ func (w *internet) serveWeb() {
 	secured := &tls.Config{NextProtos: []string{"h2", "http/1.1"}, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		if strings.HasPrefix(hello.Conn.LocalAddr().String(), impostor) {
 			return evil, nil
+		} else if more := w.more.Load(); more != nil && !strings.HasSuffix(hello.ServerName, ".test") {
+			return more, nil
 		}
 		return honest, nil
 	}}

@@ -88,6 +88,7 @@ cni.bin_dir = "/usr/lib/cni"
 containerd.runtimes.runc = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = true}}
 END
 cat >/etc/kubelet.yaml <<END
+---
 {apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: systemd, runtimeRequestTimeout: 15m, fileCheckFrequency: 10m,
  authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, authorization: {mode: AlwaysAllow}, localStorageCapacityIsolation: false}
 END

@@ -83,6 +83,8 @@ var scenarios = []scenario{
 	{"template", (*run).templates},
 	{"images", (*run).images},
 	{"list", (*run).lists},
+	{"desktop", (*run).desktop},
+	{"edge", (*run).edge},
 	{"fleet", (*run).fleet},
 	{"placement", (*run).placement},
 }

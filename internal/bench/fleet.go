@@ -7,26 +7,31 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// fleet compares a cycle on one machine with one through a node that passes it on. They take turns, so that both meet the same noise.
 func (r *run) fleet() {
-	const name, gap = "through another node", 50 * time.Millisecond
+	const name = "through another node"
 	if r.options.Fleet == "" {
 		r.notMeasured(name, "--fleet is not given")
 		return
 	}
+	r.inTurnsWith(name, r.options.Fleet)
+}
+
+// inTurnsWith compares the server's cycle with that at another URL. They take turns, so that both meet the same noise.
+func (r *run) inTurnsWith(name, url string) {
+	const gap = 50 * time.Millisecond
 	far := *r
-	far.client = ramet.NewClient(ramet.Config{URL: r.options.Fleet, APIKey: r.client.Config().APIKey})
+	far.client = ramet.NewClient(ramet.Config{URL: url, APIKey: r.client.Config().APIKey})
 	defer far.client.Close()
-	if _, err := far.client.Nodes(r.ctx); err != nil {
+	if _, err := far.client.List(r.ctx, ramet.Running); err != nil {
 		r.notMeasured(name, err)
 		return
 	}
-	alone, through, added := r.series(milliseconds, "on one machine: whole cycle"), r.series(milliseconds, "%s: whole cycle", name), r.series(milliseconds, "%s: more than on one machine", name)
+	direct, through, added := r.series(milliseconds, "not %s: whole cycle", name), r.series(milliseconds, "%s: whole cycle", name), r.series(milliseconds, "%s: what it adds", name)
 	for i := 0; i < r.scaled(200) && r.ctx.Err() == nil; i++ {
 		r.pause(gap)
-		err := alone.time(r.closedCycle)
+		err := direct.time(r.closedCycle)
 		r.pause(gap)
 		err = errors.Join(err, through.time(far.closedCycle))
-		added.add(through.Samples[i]-alone.Samples[i], err)
+		added.add(through.Samples[i]-direct.Samples[i], err)
 	}
 }

@@ -65,7 +65,7 @@ func Main(args []string) int {
 	}{
 		{"Sandboxes:", []*cobra.Command{a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(),
 			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.idleCommand(), a.labelCommand(), a.resizeCommand(), a.removeCommand(), a.groupCommand()}},
-		{"Commands:", []*cobra.Command{a.runCommand(), a.execCommand(), a.shellCommand(), a.psCommand(), a.logsCommand(), a.killCommand()}},
+		{"Commands:", []*cobra.Command{a.runCommand(), a.execCommand(), a.shellCommand(), a.sshCommand(), a.sshConfigCommand(), a.sshProxyCommand(), a.psCommand(), a.logsCommand(), a.killCommand()}},
 		{"Code:", []*cobra.Command{a.codeCommand(), a.contextCommand(), a.mcpCommand()}},
 		{"Branches:", []*cobra.Command{a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand()}},
 		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand(), a.volumeCommand(), a.mountCommand(), a.unmountCommand(), a.artifactCommand()}},

@@ -20,6 +20,10 @@ chmod 440 "$root/etc/sudoers.d/user"
 chroot "$root" localedef --add-to-archive /usr/lib/locale/C.utf8
 # Each login shell would otherwise start a process, which takes longer than all the rest.
 sed -i 's/"$(id -u)"/"${EUID:-$(id -u)}"/' "$root/etc/profile"
+# Each SSH connection makes a key of its own. sshd lets nobody into an account that is locked.
+rm -f "$root"/etc/ssh/ssh_host_*
+chroot "$root" usermod --password '*' user
+mkdir -p "$root/run/sshd"
 # A sandbox is its own virtual environment.
 rm -f "$root"/usr/lib/python3*/EXTERNALLY-MANAGED
 EOF
@@ -27,6 +31,7 @@ chmod +x customize
 
 mmdebstrap --mode=root --variant=minbase \
   --include=bash,bash-static,coreutils,procps,sudo,git,curl,ca-certificates,python3,python3-pip,python3-venv,python-is-python3,nodejs,npm \
+  --include=openssh-server,rsync \
   ${MORE_PACKAGES:+"--include=$MORE_PACKAGES"} \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*/LC_MESSAGES/*' \
   --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \

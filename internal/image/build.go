@@ -33,6 +33,16 @@ var codeInterpreterSteps string
 //go:embed docker.sh
 var dockerSteps string
 
+//go:embed desktop.sh
+var desktopSteps string
+
+//go:embed ramet-desktop.sh
+var desktopProgram string
+
+// desktopPackages has XFCE, and some programs, because E2B's clients look for them by name.
+const desktopPackages = "xvfb,xfce4-session,xfwm4,xfdesktop4,xfce4-panel,xfce4-terminal,thunar,adwaita-icon-theme,librsvg2-common,dbus-x11,chromium,fonts-dejavu-core,fonts-noto-color-emoji," +
+	"novnc,websockify,x11vnc,xdotool,scrot,x11-utils,x11-xserver-utils,x11proto-dev,xdg-utils,libgtk-3-bin,net-tools"
+
 //go:embed microvm.sh
 var microVMRecipe string
 
@@ -47,12 +57,13 @@ var (
 	Base            = Recipe{"base", baseRecipe, Extension, "", ""}
 	CodeInterpreter = Recipe{"code-interpreter", baseRecipe, Extension, "node-typescript", codeInterpreterSteps}
 	Docker          = Recipe{"docker", baseRecipe, Extension, "docker.io,docker-compose,iptables,iproute2,kmod", dockerSteps}
+	Desktop         = Recipe{"desktop", baseRecipe, Extension, desktopPackages, "cat >root/usr/local/bin/ramet-desktop <<'END'\n" + desktopProgram + "END\n" + desktopSteps}
 	// MicroVMKit is a directory.
 	MicroVMKit = Recipe{"microvm", microVMRecipe, ".kit", "", ""}
 )
 
 // Recipes has them by name.
-var Recipes = map[string]Recipe{Base.name: Base, CodeInterpreter.name: CodeInterpreter, Docker.name: Docker, MicroVMKit.name: MicroVMKit}
+var Recipes = map[string]Recipe{Base.name: Base, CodeInterpreter.name: CodeInterpreter, Docker.name: Docker, Desktop.name: Desktop, MicroVMKit.name: MicroVMKit}
 
 // cache is per user, not per server, since a build takes minutes.
 func (r Recipe) cache() string {

@@ -76,6 +76,7 @@ func newServer(w *workspace, sessionID func() string) *protocol.Server {
 	t.addBranches()
 	t.addDiff()
 	t.addPorts()
+	t.addDesktop()
 	return server
 }
 

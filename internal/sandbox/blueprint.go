@@ -67,7 +67,9 @@ func (m *Manager) IsBuiltIn(name string) bool { return m.config.Templates[name].
 func (m *Manager) BuiltIn(ctx context.Context, name string) (Blueprint, error) {
 	image, err := m.imageOf(ctx, name)
 	t := m.config.Templates[name]
-	return Blueprint{Image: image, Defaults: guest.Defaults{User: t.User}, Startup: t.Startup, Shape: Shape{Isolation: t.Isolation}, preload: t.Preload, warmUp: t.WarmUp, builtIn: true}, err
+	return Blueprint{
+		Image: image, Defaults: guest.Defaults{User: t.User, Env: t.Env}, Startup: t.Startup, Shape: t.shape(), preload: t.Preload, warmUp: t.WarmUp, builtIn: true,
+	}, err
 }
 
 func (m *Manager) blueprintFor(ctx context.Context, project string, request CreateRequest) (b Blueprint, release func(), err error) {

@@ -19,7 +19,12 @@ type Template struct {
 	// Isolation, if set, is the only one that it runs in.
 	Isolation string
 	Startup   Startup
+	Env       map[string]string
+	// MemoryMiB replaces the default.
+	MemoryMiB int
 }
+
+func (t Template) shape() Shape { return Shape{Isolation: t.Isolation, MemoryMiB: t.MemoryMiB} }
 
 // imageBuild is one call of a Template's Image.
 type imageBuild struct {

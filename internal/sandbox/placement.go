@@ -105,7 +105,7 @@ func (m *Manager) createAnywhere(ctx context.Context, project string, request Cr
 func (m *Manager) needOf(ctx context.Context, project string, request CreateRequest) (Need, error) {
 	_, err := m.takeOrigin(ctx, project, &request)
 	need := Need{Project: project, Holds: cmp.Or(request.Snapshot, request.Template, BaseTemplate), Link: request.Network.Link, Volumes: len(request.Mounts) > 0}
-	b := Blueprint{Shape: Shape{Isolation: m.config.Templates[need.Holds].Isolation}}
+	b := Blueprint{Shape: m.config.Templates[need.Holds].shape()}
 	if request.Snapshot != "" && !request.FilesOnly {
 		need.Memory = request.Snapshot
 	} else if request.Snapshot == "" && (request.Image != "" || !m.IsBuiltIn(need.Holds)) {

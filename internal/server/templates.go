@@ -46,6 +46,14 @@ var dockerStartup = sandbox.Startup{
 	Command: "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd >/var/log/dockerd.log 2>&1'", ReadyCommand: "docker version", TimeoutMS: 5 * 60 * 1000,
 }
 
+var (
+	display = map[string]string{"DISPLAY": ":0"}
+	// The probe waits until the screen has been drawn.
+	desktopStartup = sandbox.Startup{
+		ReadyCommand: `ramet-desktop start && [ "$(ramet-desktop screenshot | cksum)" = "$(sleep 1; ramet-desktop screenshot | cksum)" ]`, TimeoutMS: 5 * 60 * 1000,
+	}
+)
+
 func builtInTemplates(dataDir string, progress func(step string)) map[string]sandbox.Template {
 	var installing sync.Mutex
 	install := func(name string, recipe image.Recipe) func(context.Context) (string, error) {
@@ -69,6 +77,9 @@ func builtInTemplates(dataDir string, progress func(step string)) map[string]san
 		sandbox.BaseTemplate: {Image: install(sandbox.BaseTemplate, image.Base)},
 		"code-interpreter":   {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp},
 		"docker":             {Image: install("docker", image.Docker), Isolation: sandbox.MicroVM, Startup: dockerStartup},
+		"desktop":            {Image: install("desktop", image.Desktop), Env: display, MemoryMiB: 2048, Startup: desktopStartup},
+		// E2B's clients start the display themselves, in the size that they want.
+		"desktop-e2b": {Image: install("desktop", image.Desktop), Env: display, MemoryMiB: 2048},
 		// Podflare's programs expect root, and a Python that is up.
 		"podflare":       {Image: install(sandbox.BaseTemplate, image.Base), Preload: "import base64", User: "root"},
 		"python-datasci": {Image: install("code-interpreter", image.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp, User: "root"},

@@ -174,6 +174,7 @@ func (b *builder) resolve(name string, before int) (*stage, error) {
 		if blueprint.Defaults.User == "root" {
 			found.Defaults = guest.Defaults{User: "root", Dir: "/root"}
 		}
+		found.Defaults.Env = maps.Clone(blueprint.Defaults.Env)
 	case isTemplate:
 		found, err = b.use(b.ctx, b.desk, b.project, template)
 	default:

@@ -214,7 +214,7 @@ func (c *Catalog) Get(project, name string) (Record, error) {
 	if r, ok := c.byProject[project][withTag(name)]; ok {
 		return r, nil
 	}
-	return Record{}, &fault.Error{Code: fault.NotFound, Field: "template", Message: fmt.Sprintf("template: the project has no template %.200q; the server's own are base and code-interpreter", name)}
+	return Record{}, &fault.Error{Code: fault.NotFound, Field: "template", Message: fmt.Sprintf("template: the project has no template %.200q; the server's own are base, code-interpreter, desktop and docker", name)}
 }
 
 // List returns a page of a project's, by name.

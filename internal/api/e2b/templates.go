@@ -18,11 +18,10 @@ import (
 
 // A template's id is its name. Each build also has its own id as a tag, which outlasts the move of the others.
 
-const (
-	defaultTag = "default"
-	// The interpreter's template has another name for E2B.
-	innerInterpreter, outerInterpreter = "code-interpreter", "code-interpreter-v1"
-)
+const defaultTag = "default"
+
+// innerNames has the built-in templates that E2B's clients know by another name.
+var innerNames = map[string]string{"code-interpreter-v1": "code-interpreter", "desktop": "desktop-e2b"}
 
 func (h *Handler) routeTemplates() {
 	h.route("GET /templates", "listTemplates", keys.Read, h.listTemplates)
@@ -43,15 +42,14 @@ func (h *Handler) routeTemplates() {
 // splitName takes [PROJECT/]NAME[:TAG].
 func splitName(c *api.Call, text string) (name, tag string) {
 	name, tag, _ = strings.Cut(strings.TrimPrefix(text, c.Project+"/"), ":")
-	if name == outerInterpreter {
-		name = innerInterpreter
-	}
-	return name, cmp.Or(tag, defaultTag)
+	return cmp.Or(innerNames[name], name), cmp.Or(tag, defaultTag)
 }
 
 func outerName(name string) string {
-	if name == innerInterpreter {
-		return outerInterpreter
+	for outer, inner := range innerNames {
+		if name == inner {
+			return outer
+		}
 	}
 	return name
 }

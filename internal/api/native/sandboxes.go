@@ -14,7 +14,7 @@ import (
 
 // CreateSandbox is the request for a sandbox.
 type CreateSandbox struct {
-	Template string `json:"template,omitempty" maxLength:"200" doc:"base, code-interpreter, or one of the project's as NAME or NAME:TAG. Default: base"`
+	Template string `json:"template,omitempty" maxLength:"200" doc:"base, code-interpreter, desktop, docker, or one of the project's as NAME or NAME:TAG. Default: base"`
 	Image    string `json:"image,omitempty" maxLength:"4096" doc:"An OCI image in place of a template, which is pulled unless it is here. An admin may name oci:/DIR or docker-archive:/FILE"`
 	Logins
 	Isolation    string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: its template's, its project's, or the server's, which is gvisor unless the operator has set another"`

@@ -48,6 +48,9 @@ func (d Domain) URL(sandboxID string, port uint16) string {
 	return fmt.Sprintf("%s://%d-%s.%s", d.scheme(), port, sandboxID, d.Host())
 }
 
+// AnyURL is a pattern for all of them.
+func (d Domain) AnyURL() string { return d.scheme() + "://*." + d.Host() }
+
 // Host is the name, with its port unless that is the scheme's own.
 func (d Domain) Host() string { return strings.TrimSuffix(d.Name+":"+d.port, ":") }
 

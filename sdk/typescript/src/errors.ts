@@ -44,6 +44,13 @@ export class StoppingError extends RametError {}
 export class GuestFailedError extends RametError {}
 export class InternalError extends RametError {}
 
+/** A coding agent's process is gone. */
+export class AgentEndedError extends RametError {
+  constructor(readonly exit: Result) {
+    super(`the agent has ended (${exit.outcome}, code ${exit.exitCode}): ${exit.detail || exit.stderr.trim().slice(-2000)}`.replace(/: $/, ""), "agent_ended");
+  }
+}
+
 /** Some output was no longer kept when it was asked for. */
 export class OutputDroppedError extends RametError {
   /** The outcome and the rest of the output, if that was being gathered. */

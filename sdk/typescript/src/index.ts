@@ -1,9 +1,11 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
+export { Agent, type AgentEvent, type AgentOptions } from "./agent.js";
 export { Client, type GradeOptions, type Sandboxes } from "./client.js";
 export { Sandbox, type Forks, type RunCodeOptions, type RunOptions } from "./sandbox.js";
 export { CellResult, Execution, type CellError, type DataFrame } from "./execution.js";
 export {
+  AgentEndedError,
   AuthenticationError,
   BadSnapshotError,
   CommandError,
@@ -33,6 +35,7 @@ export type { Subscription } from "./subscription.js";
 export type { RequestOptions } from "./transport.js";
 export type * from "./access.js";
 export type * from "./code.js";
+export type * from "./desktop.js";
 export type * from "./events.js";
 export type * from "./files.js";
 export type * from "./groups.js";

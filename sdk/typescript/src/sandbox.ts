@@ -1,5 +1,6 @@
 import { Client, type Sandboxes } from "./client.js";
 import { CellStream, Contexts, type CellOptions } from "./code.js";
+import { Desktop } from "./desktop.js";
 import { CommandError, ConflictError, invalid, isGone } from "./errors.js";
 import type { CellResult, Execution } from "./execution.js";
 import { Files } from "./files.js";
@@ -81,6 +82,10 @@ export class Sandbox implements AsyncDisposable {
 
   get client(): Client {
     return this.#client;
+  }
+
+  get desktop(): Desktop {
+    return new Desktop(this);
   }
 
   /** What the server last said of it. Each call that changes it updates this. */

@@ -206,7 +206,7 @@ async def cancellation(t, default):
 async def the_tools():
     async with connect(template="code-interpreter") as t:
         listed = {tool.name: tool.annotations for tool in (await t.client.list_tools()).tools}
-        assert {name for name in listed if listed[name].read_only_hint} == {"read_file", "diff_files", "list_steps", "list_sandboxes"}
+        assert {name for name in listed if listed[name].read_only_hint} == {"read_file", "diff_files", "list_steps", "list_sandboxes", "take_screenshot"}
         assert listed["rewind_sandbox"].destructive_hint and not listed["fork_sandbox"].destructive_hint
         assert "There are none" in await t.ok("list_sandboxes")
         default = await t.start()

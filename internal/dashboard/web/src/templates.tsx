@@ -52,7 +52,7 @@ export function Templates() {
         {(all) =>
           all.length === 0 ? (
             <Empty title="This project has no template of its own">
-              <p>The templates base and code-interpreter are built in. Build your own from a folder with a Dockerfile:</p>
+              <p>The templates base, code-interpreter and desktop are built in. Build your own from a folder with a Dockerfile:</p>
               <pre class="text">ramet template build my-app .</pre>
             </Empty>
           ) : (

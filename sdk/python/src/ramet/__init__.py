@@ -6,8 +6,10 @@ with Sandbox.create() as sandbox:
     print(sandbox.run("echo ready").stdout)
 """
 
+from ._async.agent import AsyncAgent
 from ._async.client import AsyncClient
 from ._async.code import AsyncCellStream
+from ._async.desktop import AsyncDesktop
 from ._async.files import AsyncFiles
 from ._async.output import AsyncOutput
 from ._async.process import AsyncCommandStream, AsyncProcess
@@ -15,8 +17,10 @@ from ._async.sandbox import AsyncForks, AsyncSandbox
 from ._async.streams import AsyncDownload, AsyncSubscription
 from ._async.templates import AsyncBuildLog
 from ._async.tunnel import AsyncTunnel
+from ._sync.agent import Agent
 from ._sync.client import Client
 from ._sync.code import CellStream
+from ._sync.desktop import Desktop
 from ._sync.files import Files
 from ._sync.output import Output
 from ._sync.process import CommandStream, Process
@@ -25,6 +29,7 @@ from ._sync.streams import Download, Subscription
 from ._sync.templates import BuildLog
 from ._sync.tunnel import Tunnel
 from .errors import (
+    AgentEndedError,
     APIConnectionError,
     AuthenticationError,
     BadSnapshotError,
@@ -104,12 +109,16 @@ from .types import (
 
 __all__ = [
     "APIConnectionError",
+    "Agent",
+    "AgentEndedError",
     "ArchiveStatus",
     "Artifact",
+    "AsyncAgent",
     "AsyncBuildLog",
     "AsyncCellStream",
     "AsyncClient",
     "AsyncCommandStream",
+    "AsyncDesktop",
     "AsyncDownload",
     "AsyncFiles",
     "AsyncForks",
@@ -140,6 +149,7 @@ __all__ = [
     "ConflictError",
     "Context",
     "DataFrame",
+    "Desktop",
     "Diff",
     "Download",
     "Egress",

@@ -125,6 +125,13 @@ class CommandError(RametError):
     result: Result
 
 
+class AgentEndedError(RametError):
+    """A coding agent's process is gone."""
+
+    code = "agent_ended"
+    exit: Result
+
+
 def _refused(refusal: dict[str, Any], status: int | None = None) -> RametError:
     error = _BY_CODE.get(refusal["code"], RametError)(refusal.get("message", ""))
     error.code, error.field, error.status = refusal["code"], refusal.get("field"), status

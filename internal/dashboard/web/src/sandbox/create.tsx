@@ -5,7 +5,7 @@ import { go } from "../route";
 import { Ask, Check, field, Field } from "../ui/dialog";
 import { pageOf } from "./describe";
 
-export const builtInTemplates = ["base", "code-interpreter"];
+export const builtInTemplates = ["base", "code-interpreter", "desktop"];
 
 const minute = 60_000;
 

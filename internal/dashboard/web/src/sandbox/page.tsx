@@ -13,6 +13,7 @@ import { pageOf, State, statusOf, titleOf, whyEnded } from "./describe";
 import { Files } from "./files";
 import { History } from "./history";
 import { Network } from "./network";
+import { Screen } from "./screen";
 import { Details, Events, Family } from "./side";
 import { Terminal } from "./terminal";
 import { familyOf } from "./tree";
@@ -56,7 +57,7 @@ export function SandboxPage({ id, route }: { id: string; route: Route }) {
   return <Await loaded={loaded}>{(info) => <Found key={info.id} info={info} route={route} reload={loaded.reload} />}</Await>;
 }
 
-const tabs = { history: "History", commands: "Commands", changes: "Changes", terminal: "Terminal", files: "Files", network: "Network" };
+const tabs = { history: "History", commands: "Commands", changes: "Changes", terminal: "Terminal", files: "Files", network: "Network", screen: "Screen" };
 
 function Found({ info, route, reload }: { info: SandboxInfo; route: Route; reload: () => void }) {
   const recent = useLoad("recent", recentSandboxes, 2 * pollInterval);
@@ -67,7 +68,7 @@ function Found({ info, route, reload }: { info: SandboxInfo; route: Route; reloa
   const tab = offered.find((name) => name === route.parts[2]) ?? (ended ? "network" : info.history ? "history" : "commands");
   const changed = () => [reload, recent.reload].forEach((again) => again());
   const view = { info, query: route.query, changed };
-  const inside = ["commands", "terminal", "files"].includes(tab);
+  const inside = ["commands", "terminal", "files", "screen"].includes(tab);
   return (
     <>
       <div class="bar">
@@ -108,6 +109,7 @@ function Found({ info, route, reload }: { info: SandboxInfo; route: Route; reloa
             <div key={info.machineId} class="stack">
               {tab === "commands" && <Commands {...view} />}
               {tab === "files" && <Files {...view} />}
+              {tab === "screen" && <Screen {...view} />}
               <Terminal id={info.id} shown={tab === "terminal"} />
             </div>
           )}

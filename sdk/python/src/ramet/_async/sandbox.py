@@ -15,6 +15,7 @@ from ..records import Artifact, Snapshot
 from ..results import CellResult, Execution, Result
 from ..types import Diff, History, Idle, Isolation, Link, Login, Merge, Metrics, Mount, Network, Port, Ref, SandboxInfo, State, Step, Traffic
 from .code import AsyncCellStream, AsyncContexts
+from .desktop import AsyncDesktop
 from .files import AsyncFiles
 from .output import OnText
 from .process import AsyncCommandStream, AsyncProcess, Command, CommandOptions, start_request
@@ -109,7 +110,7 @@ class AsyncSandbox(AsyncClosing):
 
     @staticmethod
     async def create(template: str | None = None, *, client: AsyncClient | None = None, **options: Unpack[CreateOptions]) -> AsyncSandbox:
-        """Returns a new, running sandbox, from base (the default), code-interpreter, or the project's NAME or NAME:TAG."""
+        """Returns a new, running sandbox, from base (the default), code-interpreter, desktop, or the project's NAME or NAME:TAG."""
         return await (await _client_or_shared(client)).sandboxes.create(template, **options)
 
     @staticmethod
@@ -128,6 +129,10 @@ class AsyncSandbox(AsyncClosing):
         if not self._info:
             raise ConflictError("this handle has only an id; call refresh() first")
         return self._info
+
+    @property
+    def desktop(self) -> AsyncDesktop:
+        return AsyncDesktop(self)
 
     async def refresh(self) -> SandboxInfo:
         return await self._update("GET", "")

@@ -60,6 +60,7 @@ check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	@scripts/need.sh shellcheck=shellcheck
 	@unformatted=$$(gofmt -l cmd examples gvisor internal sdk/go test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
+	for system in darwin windows; do GOOS=$$system go vet ./cmd/ramet ./internal/cli || exit 1; done
 	shellcheck .ci/run $$(find deploy examples gvisor internal scripts test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check examples internal test
 	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples/*.py
@@ -180,7 +181,7 @@ fuzz:
 bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
 	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --python-sdk $(SDKS)/python/bin/python --node-sdk $(SDKS)/node \
-		--output .build/bench.json $(SCENARIOS)
+		--output .build/bench.json --html .build/bench.html $(SCENARIOS)
 
 bench-fleet: build $(WEED) $(POSTGRES)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl

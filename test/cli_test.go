@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -131,7 +132,8 @@ func TestBenchKeepsEverySample(t *testing.T) {
 	s := startServer(t)
 	buildInterpreter(t)
 	clients := " --e2b " + tools + "/clients --python-sdk " + packages + "/python/bin/python --node-sdk " + packages + "/node"
-	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms"+byBackEnd(clients, " --isolation microvm")).Output()
+	quick := slices.DeleteFunc(bench.Names(), func(name string) bool { return name == "desktop" }) // Its template takes minutes to build.
+	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms"+byBackEnd(clients+" "+strings.Join(quick, " "), " --isolation microvm")).Output()
 	must(t, err)
 	var report bench.Report
 	must(t, json.Unmarshal(output, &report))

@@ -128,7 +128,7 @@ func (c *cluster) addNode(name string, flags ...string) *node {
 	h := c.newHost()
 	n := &node{testServer: newTestServer(c.t), host: h, name: name}
 	n.testServer.within = h.within
-	n.flags = slices.Concat(c.flags(name, h.address+":7071", lease), []string{"--listen", h.address + ":7070"}, flags)
+	n.flags = slices.Concat(c.flags(name, h.address+":7071", lease), []string{"--listen", h.address + ":7070", "--node-address", "[" + h.address + "]:7071"}, flags)
 	c.nodes = append(c.nodes, n)
 	c.t.Cleanup(func() {
 		if n == c.nodes[len(c.nodes)-1] {

@@ -53,7 +53,7 @@ func (h *emulatedHost) try(script string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
 	defer cancel()
 	ssh := exec.CommandContext(ctx, "ssh", "-F", "none", "-i", hostFiles+"/key", "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "LogLevel=error",
-		"-o", "ConnectTimeout=60", "-o", "BatchMode=yes", "root@"+h.address, `bash -euo pipefail -c "$(cat)"`)
+		"-o", "ConnectTimeout=60", "-o", "BatchMode=yes", "root@"+h.address, `bash --norc -euo pipefail -c "$(cat)"`)
 	ssh.Stdin = strings.NewReader(script)
 	output, err := ssh.CombinedOutput()
 	return strings.TrimSpace(string(output)), err

@@ -92,9 +92,9 @@ func serveNPM(out http.ResponseWriter, r *http.Request) {
 	http.NotFound(out, r)
 }
 
-var order = regexp.MustCompile(`(run|say): ([^"\\]*)|"tool_result"`)
+var order = regexp.MustCompile(`(RUN|SAY): ([^"\\]*)|"tool_result"`)
 
-// serveModel stands in for the model. It obeys the last "run: LINE" or "say: TEXT" in the conversation, and after a tool's result says "done".
+// serveModel stands in for the model. It obeys the last "RUN: LINE" or "SAY: TEXT" in the conversation, and after a tool's result says "done".
 func serveModel(out http.ResponseWriter, r *http.Request) {
 	var asked struct{ Messages json.RawMessage }
 	if r.Header.Get("X-Api-Key") != secretValue || json.NewDecoder(r.Body).Decode(&asked) != nil {
@@ -103,9 +103,9 @@ func serveModel(out http.ResponseWriter, r *http.Request) {
 	}
 	block, delta, reason := `{"type":"text","text":""}`, `{"type":"text_delta","text":"done"}`, "end_turn"
 	orders := order.FindAllStringSubmatch(string(asked.Messages), -1)
-	if last := append([][]string{{"", "", ""}}, orders...)[len(orders)]; last[1] == "say" {
+	if last := append([][]string{{"", "", ""}}, orders...)[len(orders)]; last[1] == "SAY" {
 		delta = fmt.Sprintf(`{"type":"text_delta","text":%q}`, last[2])
-	} else if last[1] == "run" {
+	} else if last[1] == "RUN" {
 		block, reason = fmt.Sprintf(`{"type":"tool_use","id":"toolu_%d","name":"Bash","input":{}}`, len(orders)), "tool_use"
 		delta = fmt.Sprintf(`{"type":"input_json_delta","partial_json":%q}`, fmt.Sprintf(`{"command":%q}`, last[2]))
 	}

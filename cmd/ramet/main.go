@@ -1,18 +1,13 @@
-// Command ramet is the sandbox server and its client.
+// Command ramet is the sandbox server and its client. On other systems than Linux it is only the client.
 package main
 
 import (
 	"os"
 
 	"ramet/internal/cli"
-	"ramet/internal/fence"
-	"ramet/internal/gateway"
-	"ramet/internal/layer"
 )
 
 func main() {
-	gateway.RunIfAsked()
-	layer.RunIfAsked()
-	fence.RunIfAsked()
+	runHelperIfAsked()
 	os.Exit(cli.Main(os.Args[1:]))
 }

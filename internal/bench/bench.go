@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/version"
 	ramet "ramet/sdk/go"
 )
 
@@ -31,7 +32,12 @@ type Options struct {
 	PythonSDK, NodeSDK string
 	// Fleet is the URL of a drained node, which takes the server's key. Database is that of an empty PostgreSQL database.
 	Fleet, Database string
-	Progress        func(step string)
+	// Contenders are measured with the field's methods, and then nothing else is.
+	Contenders []Contender
+	// Outbound is a URL for sandboxes to fetch, Workload a shell line, and Threshold the p95 that a ramp must keep.
+	Outbound, Workload string
+	Threshold          time.Duration
+	Progress           func(step string)
 }
 
 // Report is the result of a run.
@@ -39,12 +45,15 @@ type Report struct {
 	Version int       `json:"version"`
 	Time    time.Time `json:"time"`
 	Machine string    `json:"machine"`
+	// Versions has this program's, and what each provider says of itself.
+	Versions map[string]string `json:"versions"`
 	// Isolation is the one that was asked for. Emulated says that its microVMs ran without KVM.
 	Isolation string `json:"isolation,omitempty"`
 	Emulated  bool   `json:"emulated,omitempty"`
 	// R is the median time of `runc run` in milliseconds, or zero if it could not be measured.
-	R      float64   `json:"r_ms,omitempty"`
-	Series []*Series `json:"series"`
+	R        float64   `json:"r_ms,omitempty"`
+	Series   []*Series `json:"series"`
+	Verdicts []Verdict `json:"verdicts,omitempty"`
 	// NotMeasured says what is missing from Series, and why.
 	NotMeasured []string `json:"not_measured"`
 }
@@ -97,33 +106,65 @@ func Names() (names []string) {
 	return names
 }
 
-// Run measures the baselines and the scenarios.
+// Methods returns the names of those for contenders.
+func Methods() (names []string) {
+	for _, m := range methods {
+		names = append(names, m.name)
+	}
+	return names
+}
+
+// Run measures the baselines, and then the contenders or the scenarios.
 func Run(ctx context.Context, client *ramet.Client, options Options) (*Report, error) {
-	if _, err := client.List(ctx, ramet.Running); err != nil {
+	r := &run{ctx, client, options, &Report{
+		Version: 1, Time: time.Now().UTC(), Machine: describeMachine(), Versions: map[string]string{"ramet bench": version.String() + ", " + runtime.Version()},
+		Isolation: options.Isolation, NotMeasured: []string{},
+	}}
+	if len(options.Contenders) > 0 {
+		r.compare()
+	} else if err := r.measureServer(); err != nil {
 		return nil, err
 	}
-	if err := client.Health(ctx); err != nil {
-		return nil, fmt.Errorf("the server is not ready: %w", err)
-	}
-	r := &run{ctx, client, options, &Report{Version: 1, Time: time.Now().UTC(), Machine: describeMachine(), Isolation: options.Isolation, NotMeasured: []string{}}}
-	if options.Isolation == microVM {
-		if err := r.noteEmulation(); err != nil {
-			return nil, err
-		} else if len(options.Scenarios) == 0 {
-			options.Scenarios = microVMScenarios
-		}
-	}
-	for i, s := range append([]scenario{{"baselines", (*run).baselines}}, scenarios...) {
-		if i == 0 || len(options.Scenarios) == 0 || slices.Contains(options.Scenarios, s.name) {
-			options.Progress(s.name)
-			r.pause(options.Settle)
-			s.measure(r)
-		}
-	}
+	r.report.Series = slices.DeleteFunc(r.report.Series, func(s *Series) bool { return len(s.Samples) == 0 })
 	for _, series := range r.report.Series {
 		series.Stats = summarize(series.Samples)
 	}
 	return r.report, ctx.Err()
+}
+
+func (r *run) compare() {
+	r.baselines()
+	for _, c := range r.options.Contenders {
+		r.contend(c, r.options.Scenarios)
+	}
+	if len(r.options.Scenarios) == 0 || slices.Contains(r.options.Scenarios, "work") {
+		r.options.Progress("no sandbox: work")
+		r.nativeWork()
+	}
+}
+
+func (r *run) measureServer() error {
+	picked := r.options.Scenarios
+	if _, err := r.client.List(r.ctx, ramet.Running); err != nil {
+		return err
+	} else if err := r.client.Health(r.ctx); err != nil {
+		return fmt.Errorf("the server is not ready: %w", err)
+	}
+	if r.options.Isolation == microVM {
+		if err := r.noteEmulation(); err != nil {
+			return err
+		} else if len(picked) == 0 {
+			picked = microVMScenarios
+		}
+	}
+	for i, s := range append([]scenario{{"baselines", (*run).baselines}}, scenarios...) {
+		if i == 0 || len(picked) == 0 || slices.Contains(picked, s.name) {
+			r.options.Progress(s.name)
+			r.pause(r.options.Settle)
+			s.measure(r)
+		}
+	}
+	return nil
 }
 
 func (r *run) pause(d time.Duration) {
@@ -165,7 +206,7 @@ func (r *Report) Errors() (count int) {
 func (r *Report) Table() [][]any {
 	rows := [][]any{{"", "unit", "n", "errors", "min", "p50", "p90", "p95", "p99", "max", "mean", "spread", "p50/R", "mean/R", "max/R"}}
 	for _, s := range r.Series {
-		row := []any{s.Name, s.Unit, len(s.Samples), len(s.Errors)}
+		row := []any{s.title(), s.Unit, len(s.Samples), len(s.Errors)}
 		values := []float64{s.Stats.Min, s.Stats.P50, s.Stats.P90, s.Stats.P95, s.Stats.P99, s.Stats.Max, s.Stats.Mean, s.Stats.Spread}
 		if s.Unit == milliseconds && r.R > 0 {
 			values = append(values, s.Stats.P50/r.R, s.Stats.Mean/r.R, s.Stats.Max/r.R)
@@ -190,12 +231,15 @@ func (r *Report) Notes() string {
 	if r.R > 0 {
 		notes += fmt.Sprintf("R = %.2f ms.\n", r.R)
 	}
+	for _, v := range r.Verdicts {
+		notes += fmt.Sprintf("%s: %s (%s)\n", map[bool]string{false: "FAIL", true: "Pass"}[v.Passed], v.Series, v.Why)
+	}
 	for _, missing := range r.NotMeasured {
 		notes += "Not measured: " + missing + "\n"
 	}
 	for _, s := range r.Series {
 		if len(s.Errors) > 0 {
-			notes += fmt.Sprintf("First error of %q: %s\n", s.Name, s.Errors[0])
+			notes += fmt.Sprintf("First error of %q: %s\n", s.title(), s.Errors[0])
 		}
 	}
 	return notes

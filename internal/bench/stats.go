@@ -3,6 +3,7 @@ package bench
 import (
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -10,7 +11,9 @@ import (
 // Series is every sample of one measurement, and their statistics.
 type Series struct {
 	Name string `json:"name"`
-	Unit string `json:"unit"`
+	// Provider is set for the methods that any can be measured with.
+	Provider string `json:"provider,omitempty"`
+	Unit     string `json:"unit"`
 	// Samples are in the order taken. A failed one counts with the time that it took to fail.
 	Samples []float64 `json:"samples"`
 	Errors  []string  `json:"errors"`
@@ -43,11 +46,15 @@ func (s *Series) add(value float64, err error) {
 	}
 }
 
+func (s *Series) title() string { return strings.TrimPrefix(s.Provider+": "+s.Name, ": ") }
+
+func since(start time.Time) float64 { return float64(time.Since(start)) / float64(time.Millisecond) }
+
 // time takes one sample of f, and returns its error.
 func (s *Series) time(f func() error) error {
 	start := time.Now()
 	err := f()
-	s.add(float64(time.Since(start))/float64(time.Millisecond), err)
+	s.add(since(start), err)
 	return err
 }
 

@@ -1,4 +1,4 @@
-// Package cli is the ramet command. All but serve, doctor and restore go through the Go SDK.
+// Package cli is the ramet command. Its files for Linux have what runs on a host, and all the rest goes through the Go SDK.
 package cli
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ramet/internal/version"
 	ramet "ramet/sdk/go"
 )
 
@@ -50,7 +51,7 @@ type app struct {
 func Main(args []string) int {
 	a := &app{interrupts: make(chan chan<- os.Signal)}
 	root := &cobra.Command{
-		Use:   "ramet",
+		Use: "ramet", Version: version.String(),
 		Short: "Isolated Linux machines for AI agents, in milliseconds",
 		Long: "Isolated Linux machines for AI agents, in milliseconds.\n\n" +
 			"The client finds its server in RAMET_URL, and its key in RAMET_API_KEY.",
@@ -72,8 +73,8 @@ func Main(args []string) int {
 		{"Images:", []*cobra.Command{a.imageCommand(), a.templateCommand()}},
 		{"Network:", []*cobra.Command{a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand()}},
 		{"Watching:", []*cobra.Command{a.dashboardCommand(), a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand()}},
-		{"Server:", []*cobra.Command{a.serveCommand(), a.doctorCommand(), prepareCommand(), a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(),
-			a.nodeCommand(), a.edgeCommand(), a.archiveCommand(), a.backupCommand(), restoreCommand(), a.benchCommand(), openAPICommand()}},
+		{"Server:", append(a.hostCommands(), a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(),
+			a.nodeCommand(), a.archiveCommand(), a.backupCommand())},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	ramet "ramet/sdk/go"
@@ -187,7 +186,7 @@ func (a *app) execute(ctx context.Context, sandbox *ramet.Sandbox, options *exec
 	restore()
 	if errors.Is(err, syscall.EPIPE) { // As in `ramet run -- yes | head`.
 		_ = process.Signal(ctx, "SIGPIPE")
-		return exitError{code: 128 + int(unix.SIGPIPE)}
+		return exitError{code: 128 + int(syscall.SIGPIPE)}
 	} else if ramet.Is(err, ramet.OutputDropped) && exit.Outcome != "" {
 		fmt.Fprintln(os.Stderr, "ramet:", err)
 	} else if err != nil {

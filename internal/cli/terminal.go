@@ -6,7 +6,6 @@ import (
 	"os/signal"
 	"syscall"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	ramet "ramet/sdk/go"
@@ -23,6 +22,8 @@ func terminalSize() *ramet.TerminalSize {
 // ignoreBrokenPipe turns SIGPIPE into an error, so that the sandbox is still deleted.
 func ignoreBrokenPipe() { signal.Ignore(syscall.SIGPIPE) }
 
+var interruptNames = map[os.Signal]string{os.Interrupt: "SIGINT", syscall.SIGTERM: "SIGTERM", syscall.SIGHUP: "SIGHUP"}
+
 // forwardSignals passes interrupts and changes of the window's size on, until
 // ctx ends. The second interrupt kills the command, and the third this program.
 func (a *app) forwardSignals(ctx context.Context, process *ramet.Process) {
@@ -33,7 +34,7 @@ func (a *app) forwardSignals(ctx context.Context, process *ramet.Process) {
 		return
 	}
 	if process.PTY {
-		signal.Notify(resizes, syscall.SIGWINCH)
+		notifyResizes(resizes)
 	}
 	go func() {
 		defer signal.Stop(resizes)
@@ -49,7 +50,7 @@ func (a *app) forwardSignals(ctx context.Context, process *ramet.Process) {
 					return
 				}
 				interrupted = true
-				_ = process.Signal(ctx, unix.SignalName(received.(syscall.Signal)))
+				_ = process.Signal(ctx, interruptNames[received])
 			case <-ctx.Done():
 				return
 			}

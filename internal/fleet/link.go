@@ -65,6 +65,9 @@ func listen(config Config) (*link, error) {
 		return nil, fmt.Errorf("--node-listen: %w", err)
 	}
 	l := &link{address: cmp.Or(config.Address, listener.Addr().String()), listener: tls.NewListener(listener, secured)}
+	if host, port, err := net.SplitHostPort(l.address); err == nil { // A chart brackets an address of either family.
+		l.address = net.JoinHostPort(host, port)
+	}
 	if config.Address == "" && listener.Addr().(*net.TCPAddr).IP.IsUnspecified() {
 		return nil, errors.Join(errors.New("--node-listen has no host, so --node-address must say where the other nodes reach this one"), listener.Close())
 	}

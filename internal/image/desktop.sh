@@ -8,6 +8,9 @@ cat >root/etc/chromium.d/ramet <<'EOF'
 export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox --test-type --disable-gpu --no-first-run --no-default-browser-check --password-store=basic"
 export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --disable-background-networking --disable-component-update --disable-sync --start-maximized"
 EOF
+chroot root dbus-uuidgen >root/etc/machine-id
+# A plain background makes a screenshot small, and easy to read.
+rm -r root/usr/share/backgrounds
 xfce=root/etc/xdg/xfce4
 echo WebBrowser=chromium >$xfce/helpers.rc
 echo TerminalEmulator=xfce4-terminal >>$xfce/helpers.rc
@@ -18,7 +21,6 @@ echo '<channel name="xfwm4" version="1.0"><property name="general" type="empty">
 # Where E2B's clients look for it.
 mkdir -p root/opt
 ln -s /usr/share/novnc root/opt/noVNC
-mkdir -p root/usr/share/novnc/utils root/usr/share/ramet root/tmp/.X11-unix
+mkdir -p root/usr/share/ramet root/tmp/.X11-unix
 chmod 1777 root/tmp/.X11-unix
-[ -e root/usr/share/novnc/utils/novnc_proxy ] || ln -s launch.sh root/usr/share/novnc/utils/novnc_proxy
 sed -En 's/^#define (XF86)?XK_([A-Za-z0-9_]+).*/\1\2/p' root/usr/include/X11/keysymdef.h root/usr/include/X11/XF86keysym.h >root/usr/share/ramet/keys

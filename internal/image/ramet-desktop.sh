@@ -45,6 +45,7 @@ declare -A aliases=([ctrl]=Control_L [control]=Control_L [alt]=Alt_L [shift]=Shi
 # Prints a combination in X's names. xdotool would pass over a name that it does not know, and press the rest.
 keysyms() {
   local rest=$1+ name found all=
+  [[ $1 =~ ^([^+]+\+)*([^+]+|\+)$ ]] || refuse "there is no key ${1@Q}"
   while [ -n "$rest" ]; do
     name=${rest:1} name=${rest:0:1}${name%%+*} rest=${rest:${#name}+1}
     if [[ $name == [[:punct:]] ]]; then

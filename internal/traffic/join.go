@@ -5,9 +5,8 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Stream is one end of a connection. Reading returns io.EOF only if the peer has sent all that it meant to.
@@ -105,20 +104,9 @@ func NewSocket(conn *net.TCPConn) *Socket {
 func (s *Socket) Read(p []byte) (int, error) {
 	n, err := s.TCPConn.Read(p)
 	if err == io.EOF && s.wasReset() {
-		err = unix.ECONNRESET
+		err = syscall.ECONNRESET
 	}
 	return n, err
-}
-
-// wasReset tells a reset from an end, which look alike once a write has taken the error.
-func (s *Socket) wasReset() (closed bool) {
-	if raw, err := s.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			info, err := unix.GetsockoptTCPInfo(int(fd), unix.SOL_TCP, unix.TCP_INFO)
-			closed = err == nil && info.State == unix.BPF_TCP_CLOSE
-		})
-	}
-	return closed && !s.finished.Load()
 }
 
 // CloseWrite implements Stream.

@@ -212,3 +212,7 @@ func openAPICommand() *cobra.Command {
 		}),
 	}
 }
+
+func (a *app) hostCommands() []*cobra.Command {
+	return []*cobra.Command{a.serveCommand(), a.doctorCommand(), prepareCommand(), a.edgeCommand(), restoreCommand(), a.benchCommand(), openAPICommand()}
+}

@@ -3,11 +3,11 @@ export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 
 PREFIX ?= /usr/local
-IMAGE ?= ramet:latest
 SEED ?= 1
 JOBS ?= 3
 ACCEL ?= tcg
 FUZZ_TIME ?= 30s
+SOAK_LIMIT ?= 1h
 GO_BUILD := go build -trimpath
 LINT := .build/tools/golangci-lint
 LINT_VERSION := v2.15.0
@@ -16,6 +16,8 @@ ESLINT := .build/tools/node/node_modules/.bin/eslint
 PLAYWRIGHT := .build/tools/browser/node_modules/playwright-core
 WEED := .build/tools/seaweedfs/bin/weed
 POSTGRES := .build/tools/postgresql/bin/postgres
+OASDIFF := .build/tools/oasdiff
+PACKAGES := .build/tools/packages
 HELM := .build/tools/kubernetes/bin/helm
 HOST := .build/vm/host/disk.ext4
 WORKBENCH := .build/tools/workbench
@@ -29,13 +31,15 @@ DRIVERS := internal/guest/agent/drivers
 RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
+GO_AS_ROOT := $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 
-.PHONY: build runtime install demo check test-tools test test-soak test-frameworks test-fleet test-k8s test-workbench image test-vm test-microvm test-nested fuzz bench bench-fleet clean
+.PHONY: build runtime template-tools demo check test-tools test soak release test-long test-packages test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
 
 include sdk/rules.mk
+include deploy/rules.mk
 
 runtime: .build/gvisor/go.mod
 	@scripts/need.sh mkfs.erofs=erofs-utils
@@ -45,15 +49,10 @@ runtime: .build/gvisor/go.mod
 	@scripts/need.sh go=golang-go patch=patch
 	gvisor/patch.sh .build/gvisor || { rm -f $@; exit 1; }
 
-install: build
-	install -D -m 755 bin/ramet $(DESTDIR)$(PREFIX)/bin/ramet
-
-image: build
+template-tools:
 	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
-	$(AS_ROOT) deploy/image/build.sh .build/dist/ramet-image.tar $(IMAGE)
 
-demo: build
-	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+demo: build template-tools
 	$(AS_ROOT) scripts/with-server.sh examples/demo.sh
 
 check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
@@ -62,8 +61,8 @@ check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
 	for system in darwin windows; do GOOS=$$system go vet ./cmd/ramet ./internal/cli || exit 1; done
 	shellcheck .ci/run $$(find deploy examples gvisor internal scripts test -name '*.sh')
-	$(PYTHON_TOOLS)/ruff check examples internal test
-	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples/*.py
+	$(PYTHON_TOOLS)/ruff check deploy examples internal test
+	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples/*.py deploy/package/*.py
 	$(ESLINT) $(DRIVERS) internal/bench test/testdata
 
 $(PYTHON_TOOLS)/mypy:
@@ -126,29 +125,51 @@ $(WORKBENCH)/installed: $(PYTHON_TOOLS)/mypy
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-test-tools: build $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(POSTGRES) $(CLIENTS)/installed
-	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev mmdebstrap=mmdebstrap runc=runc \
-		ip=iproute2 curl=curl git=git ssh=openssh-client rsync=rsync chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static \
-		/usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+$(OASDIFF):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/oasdiff/oasdiff@v1.46.0
+
+test-tools: build template-tools $(OASDIFF) $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(POSTGRES) $(CLIENTS)/installed
+	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev runc=runc \
+		ip=iproute2 curl=curl git=git ssh=openssh-client rsync=rsync chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static
+	@for release in test/testdata/releases/*/runtime.txt; do [ ! -f $$release ] || test/testdata/releases/runtime.sh $${release%/*} || exit 1; done
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
 RACE_TEST := CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race
 test: test-tools
 ifdef RUN
-	$(RACE_TEST) -count=1 -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run '$(RUN)' ./...
+	$(RACE_TEST) -count=1 -timeout=45m $(GO_AS_ROOT) -run '$(RUN)' ./...
 else
-	$(RACE_TEST) -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)') $$(go list ./... | grep -v '^ramet/test$$')
+	$(RACE_TEST) -count=1 $(GO_AS_ROOT) $$(go list ./... | grep -v '^ramet/test$$')
 	$(RACE_TEST) -c -o .build/tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS)
 endif
 
-test-soak: build $(RUNSC)
-	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') \
+soak: build template-tools
+	RAPID_SEED=$(SEED) SOAK_LIMIT=$(SOAK_LIMIT) go test -tags soak -count=1 -v -timeout=0 $(GO_AS_ROOT) -run '^TestSoak$$' ./test
+
+release: build template-tools
+	go test -tags release -count=1 $(GO_AS_ROOT) -run RecordRelease ./test
+
+test-packages: build template-tools $(PACKAGES)/suites.tar
+	@scripts/need.sh runc=runc
+	go test -tags packages -count=1 -v -timeout=60m $(GO_AS_ROOT) -run RealPackages ./test
+
+$(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh $(PYTHON_TOOLS)/mypy
+	$< $(PYTHON_TOOLS)/pip $(@D)
+
+test-dist: dist $(HOST)
+	RAMET_TEST_SLOWDOWN=20 go test -tags hosts -count=1 -v -timeout=120m $(GO_AS_ROOT) -run '$(or $(RUN),^TestPackage(Under|Files|From))' ./test
+
+test-arm64: template-tools
+	$(AS_ROOT) test/vm/arm64.sh
+
+test-long: build template-tools $(RUNSC)
+	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(GO_AS_ROOT) \
 		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage)' ./test
 
 test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2
-	go test -tags frameworks -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run Frameworks ./test
+	go test -tags frameworks -count=1 $(GO_AS_ROOT) -run Frameworks ./test
 
 # A fleet under faults, and then tests of one server, with all their requests passed on by another node.
 THROUGH_A_NODE := OfficialClients|SDKScenarios
@@ -158,11 +179,11 @@ test-fleet: test-tools
 	$(if $(RUN),,RAPID_SEED=$(SEED) RAMET_TEST_FLEET=1 $(AS_ROOT) scripts/test.sh .build/fleet-tests 2 '^Test($(THROUGH_A_NODE))$$')
 
 test-workbench: test-tools $(WORKBENCH)/installed
-	go test -tags workbench -count=1 -v -timeout=45m $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run '$(or $(RUN),Desktop|CodingAgent|LanguageServer)' ./test
+	go test -tags workbench -count=1 -v -timeout=45m $(GO_AS_ROOT) -run '$(or $(RUN),Desktop|CodingAgent|LanguageServer)' ./test
 
 test-k8s: test-tools $(HELM) $(HOST)
 	$(AS_ROOT) deploy/image/build.sh .build/test-image.tar localhost/ramet:test
-	RAMET_TEST_SLOWDOWN=20 go test -tags hosts -count=1 -v -timeout=120m $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run 'Kubernetes|Chart' ./test
+	RAMET_TEST_SLOWDOWN=20 go test -tags hosts -count=1 -v -timeout=120m $(GO_AS_ROOT) -run 'Kubernetes|Chart' ./test
 
 test-vm: test-microvm test-nested
 

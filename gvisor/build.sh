@@ -6,11 +6,14 @@ out=$(realpath -m "${1:?usage: build.sh DIR}")
 cd "$(dirname "$0")"
 work=../.build/runtime
 mkdir -p "$out" "$work/agent"
+export GOFLAGS="${GOFLAGS:-} -buildvcs=false" # Otherwise each commit would make another runtime.
 
 # go build leaves a program alone if it is up to date, so this is quick when nothing has changed.
 go build -trimpath -o "$work/precompile" ./precompile
 if [ ! sentry/seccomp.json -nt "$work/precompile" ]; then
-  "$work/precompile" >"$work/seccomp.json"
+  emulator=()
+  [ "$(go env GOARCH)" = "$(go env GOHOSTARCH)" ] || emulator=("qemu-$(go env GOARCH | sed 's/arm64/aarch64/; s/amd64/x86_64/')")
+  "${emulator[@]}" "$work/precompile" >"$work/seccomp.json"
   mv "$work/seccomp.json" sentry/seccomp.json
 fi
 

@@ -92,11 +92,15 @@ type node struct {
 
 func (n *node) start() { n.startProcess(n.flags...) }
 
+func newBridge(t *testing.T) {
+	must(t, ip("link add fleet type bridge", "addr add 10.77.0.1/24 dev fleet", "link set fleet up"))
+	t.Cleanup(func() { must(t, ip("link del fleet")) })
+}
+
 // newCluster has no node yet.
 func newCluster(t *testing.T) *cluster {
 	c := &cluster{t: t}
-	must(t, ip("link add fleet type bridge", "addr add 10.77.0.1/24 dev fleet", "link set fleet up"))
-	t.Cleanup(func() { must(t, ip("link del fleet")) })
+	newBridge(t)
 	c.databaseHost, c.bucketHost = c.newHost(), c.newHost()
 	c.engines = startEngines(t, c.databaseHost, c.bucketHost)
 	return c

@@ -17,14 +17,14 @@ var hostFiles, _ = filepath.Abs("../.build/vm/host")
 
 // emulatedHost is a Debian with systemd and cgroup v2, on the cluster's bridge.
 type emulatedHost struct {
-	t             *testing.T
-	name, address string
-	qemu          *exec.Cmd
+	t                   *testing.T
+	name, address, user string
+	qemu                *exec.Cmd
 }
 
 // bootHost takes files that the host sees as the disks vdb, vdc and so on. It does not wait.
 func bootHost(t *testing.T, number int, disks ...string) *emulatedHost {
-	h := &emulatedHost{t: t, name: fmt.Sprint("host", number), address: fmt.Sprint("10.77.0.", 100+number)}
+	h := &emulatedHost{t: t, user: "root", name: fmt.Sprint("host", number), address: fmt.Sprint("10.77.0.", 100+number)}
 	tap, console := fmt.Sprint("tap", number), new(syncBuffer)
 	must(t, ip("tuntap add "+tap+" mode tap", "link set "+tap+" master fleet up"))
 	// Calibrating the clock is unreliable under emulation.
@@ -40,7 +40,7 @@ func bootHost(t *testing.T, number int, disks ...string) *emulatedHost {
 	must(t, h.qemu.Start())
 	t.Cleanup(func() {
 		if t.Failed() {
-			journal, _ := h.try("journalctl --no-pager -n 60; tail -n 40 /var/log/containers/*")
+			journal, _ := h.try("journalctl --no-pager -n 60; tail -n 40 log /var/log/containers/*")
 			t.Logf("%s:\n%s\n%s", h.name, console, journal)
 		}
 		_, _ = h.qemu.Process.Kill(), h.qemu.Wait()
@@ -53,7 +53,7 @@ func (h *emulatedHost) try(script string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
 	defer cancel()
 	ssh := exec.CommandContext(ctx, "ssh", "-F", "none", "-i", hostFiles+"/key", "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "LogLevel=error",
-		"-o", "ConnectTimeout=60", "-o", "BatchMode=yes", "root@"+h.address, `bash --norc -euo pipefail -c "$(cat)"`)
+		"-o", "ConnectTimeout=60", "-o", "BatchMode=yes", h.user+"@"+h.address, `bash --norc -euo pipefail -c "$(cat)"`)
 	ssh.Stdin = strings.NewReader(script)
 	output, err := ssh.CombinedOutput()
 	return strings.TrimSpace(string(output)), err

@@ -114,6 +114,8 @@ type testServer struct {
 	stop    func() error
 	process *exec.Cmd
 	env     []string
+	// user, if set, is whose its process is.
+	user *syscall.Credential
 	// within, if set, is where its process starts.
 	within func(func() error) error
 	// behind is set if it is a node whose callers all come through another.
@@ -242,6 +244,7 @@ func (s *testServer) startBinary(program string, flags ...string) {
 		"--isolation", isolation, "--microvm-accel", accel,
 	}, s.behind.flags(flags)...)...)
 	process.Env, process.Stderr = slices.Concat(os.Environ(), []string{"RAMET_API_KEY=" + adminKey}, s.env), s.log
+	process.SysProcAttr = &syscall.SysProcAttr{Credential: s.user}
 	logged := len(s.log.String())
 	if s.within == nil {
 		s.within = services.Here

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	ramet "ramet/sdk/go"
 )
 
 // buildWithAnotherState builds a ramet whose sentry saves one more field than ours.
@@ -52,6 +54,9 @@ func TestPauseOfAnOlderRuntimeResumesAfterAnUpgrade(t *testing.T) {
 	add(b, "a")
 	b.pause()
 	equal(t, hasNewField(), false)
+	s.kill()
+	s.startBinary(newer, "--revoke-runtime", older)
+	refused(t, errorOf(b.sandbox.Resume(bounded(t), ramet.ResumeOptions{})), ramet.BadSnapshot, "has revoked")
 	s.kill()
 	s.startBinary(newer, "--pool", "2")
 	equal(t, add(b, "b"), "ab")

@@ -37,6 +37,7 @@ type Backend struct {
 	current     *launcherClient
 	vms         microVMs
 	gpus        *gpu.Host
+	revoked     []string
 	// ctx ends with Close, which waits for tasks.
 	ctx    context.Context
 	cancel context.CancelFunc

@@ -141,7 +141,9 @@ func (s *snapshot) openLayers(stored *shelf.Stored, layout []protocol.Layer, fil
 
 func (b *Backend) launcherFor(k kept) (*launcherClient, error) {
 	const remedy = "; it can be resumed with its files only"
-	if missing := slices.DeleteFunc(k.CPUFeatures, func(name string) bool { return slices.Contains(cpuFeatures(), name) }); len(missing) > 0 {
+	if slices.Contains(b.revoked, k.Runtime) {
+		return nil, fault.New(fault.BadSnapshot, "the operator has revoked the snapshot's runtime, %s%s", k.Runtime, remedy)
+	} else if missing := slices.DeleteFunc(k.CPUFeatures, func(name string) bool { return slices.Contains(cpuFeatures(), name) }); len(missing) > 0 {
 		return nil, fault.New(fault.BadSnapshot, "the snapshot's programs may use CPU features that this host lacks (%s)%s", strings.Join(missing, " "), remedy)
 	}
 	for _, launcher := range b.allLaunchers() {

@@ -13,6 +13,7 @@ import (
 
 	"ramet/internal/backend/protocol"
 	"ramet/internal/cgroup"
+	"ramet/internal/rootless"
 )
 
 const (
@@ -133,10 +134,14 @@ func (l *launcherClient) startLocked() error {
 	dirs, err := l.cgroups.LauncherDirs()
 	var pid int
 	if err == nil {
+		attributes := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}
+		if rootless.Is() {
+			attributes.Cloneflags |= unix.CLONE_NEWNS
+		}
 		pid, err = cgroup.Start(dirs, filepath.Join(l.dir, launcherFile), []string{"ramet-launcher", l.dir}, &syscall.ProcAttr{
 			Dir:   "/",
 			Files: []uintptr{log.Fd(), log.Fd(), log.Fd(), protocol.ListenerFD: uintptr(listener)},
-			Sys:   &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS},
+			Sys:   rootless.Grant(attributes, unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT),
 		})
 	}
 	if err != nil {

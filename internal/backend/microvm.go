@@ -16,6 +16,7 @@ import (
 
 	"ramet/internal/backend/protocol"
 	"ramet/internal/fault"
+	"ramet/internal/rootless"
 	"ramet/internal/sandbox"
 )
 
@@ -69,6 +70,8 @@ func (b *Backend) checkMicroVMs() error {
 	var device unix.Stat_t
 	if runtime.GOARCH != "amd64" {
 		return noMicroVMs("they need an x86-64 host")
+	} else if rootless.Is() {
+		return noMicroVMs("it runs without root")
 	} else if b.accel() == protocol.KVM && (unix.Stat("/dev/kvm", &device) != nil || device.Rdev != unix.Mkdev(10, 232)) {
 		return noMicroVMs("its host has no /dev/kvm" + emulationRemedy)
 	}

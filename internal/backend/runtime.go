@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"ramet/internal/backend/protocol"
@@ -39,6 +40,21 @@ func RuntimeID() (string, error) {
 		return "", errors.New("this binary carries no sandbox runtime; build it with make")
 	}
 	return strings.TrimSpace(string(id)), nil
+}
+
+var validRuntimeID = regexp.MustCompile(`^(vm-(kvm|tcg)-)?[0-9a-f]{16}$`)
+
+// Revoke keeps the stored memory of some runtimes from running. It deletes nothing, and must come before any use.
+func (b *Backend) Revoke(ids []string) error {
+	for _, id := range ids {
+		if !validRuntimeID.MatchString(id) {
+			return fmt.Errorf("--revoke-runtime: %.100q is not a name such as those in %s", id, b.runtimesDir)
+		} else if id == b.current.id() {
+			return fmt.Errorf("--revoke-runtime: %s is this build's own", id)
+		}
+	}
+	b.revoked = ids
+	return nil
 }
 
 // unpackRuntime makes a runtime of this build's. fill adds what is special to its kind.

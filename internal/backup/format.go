@@ -13,11 +13,13 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/rootless"
 	"ramet/internal/snapshot"
 )
 
@@ -114,6 +116,11 @@ func (w *Writer) add(dir *os.Root, base, name string, at *place) error {
 		return unlessGone(err)
 	}
 	stat := info.Sys().(*syscall.Stat_t)
+	if strings.HasPrefix(name, "volumes/") {
+		stat.Uid, stat.Gid = rootless.GuestOwner(stat.Uid, stat.Gid)
+	} else { // Root may restore it.
+		stat.Uid, stat.Gid = 0, 0
+	}
 	header := &tar.Header{Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid), ModTime: info.ModTime(), Format: tar.FormatPAX}
 	switch info.Mode().Type() {
 	case fs.ModeSymlink:

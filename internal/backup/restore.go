@@ -15,6 +15,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
+
+	"ramet/internal/rootless"
 )
 
 // Unfinished is what a data directory has while it is being restored.
@@ -115,6 +117,9 @@ func (r *restoration) take(header *tar.Header, data io.Reader) (err error) {
 		return err
 	} else if !r.isInside(header.Name) || header.Name == Unfinished {
 		return errEscapes
+	}
+	if header.Uid, header.Gid = rootless.HostOwner(header.Uid, header.Gid); strings.HasPrefix(header.Name, "volumes/") {
+		header.Mode = int64(rootless.HostMode(uint32(header.Mode), header.Typeflag == tar.TypeDir))
 	}
 	switch header.Typeflag {
 	case tar.TypeDir:

@@ -185,6 +185,9 @@ func leaderIn(dir, pid string) bool {
 }
 
 func (g Group) write(root, file string, value any) error {
+	if root == "" {
+		return nil
+	}
 	return writeFile(path.Join(root, g.path, file), fmt.Sprint(value))
 }
 
@@ -203,6 +206,9 @@ func writeFile(name, content string) error {
 
 // read returns nothing for a group that is gone, which then counts as unused.
 func (g Group) read(root, file string) string {
+	if root == "" {
+		return ""
+	}
 	content, _ := os.ReadFile(path.Join(root, g.path, file))
 	return string(content)
 }

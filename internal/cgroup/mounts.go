@@ -72,5 +72,5 @@ func parseMounts(table string, controllersOf func(dir string) string) (Mounts, e
 func (m Mounts) limiting() []string {
 	dirs := []string{m.Memory, m.CPU, m.CPUAccount, m.PIDs}
 	slices.Sort(dirs)
-	return slices.Compact(dirs)
+	return slices.DeleteFunc(slices.Compact(dirs), func(dir string) bool { return dir == "" })
 }

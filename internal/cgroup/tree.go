@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"ramet/internal/rootless"
 )
 
 // Tree is one server's cgroups.
@@ -24,6 +26,10 @@ func Open(parent, name string, memoryBytes int64) (*Tree, error) {
 	mounts, err := FindMounts()
 	if err != nil {
 		return nil, err
+	}
+	mounts.Tracking = slices.DeleteFunc(mounts.Tracking, func(dir string) bool { return !isOurs(dir) })
+	if rootless.Is() && !isOurs(path.Join(mounts.Freezer, parent)) {
+		mounts.Freezer = ""
 	}
 	top := Group{mounts, path.Clean("/" + parent)}
 	t := &Tree{root: top.child(name), Sandboxes: top.child(name).child("sandboxes")}

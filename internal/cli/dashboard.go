@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ramet/internal/dashboard"
+	"ramet/internal/dashboard/signin"
 	ramet "ramet/sdk/go"
 )
 
@@ -22,9 +22,9 @@ func (a *app) dashboardCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			link := config.URL + dashboard.Path + "#/?ticket=" + ticket
+			link := config.URL + signin.Page + "#/?ticket=" + ticket
 			if !a.json {
-				fmt.Fprintf(os.Stderr, "Open this in a browser. It works once, within %.0f minutes.\n", dashboard.TicketLife.Minutes())
+				fmt.Fprintf(os.Stderr, "Open this in a browser. It works once, within %.0f minutes.\n", signin.TicketLife.Minutes())
 			}
 			return a.print(map[string]string{"url": link}, []any{link})
 		}),
@@ -33,7 +33,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 
 // dashboardTicket does without the SDK, since the route is no part of the API.
 func dashboardTicket(ctx context.Context, config ramet.Config) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, config.URL+dashboard.TicketsPath, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, config.URL+signin.TicketsPath, nil)
 	if err != nil {
 		return "", err
 	}

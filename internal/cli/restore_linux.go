@@ -24,6 +24,6 @@ func restoreCommand() *cobra.Command {
 			return backup.Restore(file, dataDir)
 		}),
 	}
-	command.Flags().StringVar(&dataDir, "data", server.DefaultDataDir, "the data directory, which must be empty or missing")
+	command.Flags().StringVar(&dataDir, "data", server.DefaultDataDir(), "the data directory, which must be empty or missing")
 	return command
 }

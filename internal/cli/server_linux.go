@@ -6,23 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"os/user"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"ramet/internal/cgroup"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"ramet/internal/api/native"
-	"ramet/internal/backend"
 	"ramet/internal/backend/protocol"
 	"ramet/internal/config"
-	"ramet/internal/host"
-	"ramet/internal/image"
+	"ramet/internal/rootless"
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
@@ -31,7 +28,7 @@ import (
 func (a *app) serveCommand() *cobra.Command {
 	return a.withServerFlags(&cobra.Command{
 		Use: "serve", Short: "Run the server",
-		Long: "Run the server, as root. Its sandboxes run on when it stops, and the next start takes them over.\n\n" +
+		Long: "Run the server. Its sandboxes run on when it stops, and the next start takes them over.\n\n" +
 			"RAMET_API_KEY is the admin key. Without it, the first start makes one in the data directory.\n" +
 			"RAMET_SECRETS_KEY encrypts the secrets, and RAMET_ARCHIVE_KEY the archive. Both are made in the same way.\n" +
 			"RAMET_METRICS_KEY opens /metrics, and nothing else.\n\n" +
@@ -74,7 +71,7 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 		}
 		options.AdminKey = strings.TrimSpace(os.Getenv("RAMET_API_KEY"))
 		if localKey && options.AdminKey == "" {
-			options.Starter = sudoer()
+			options.Starter = starter()
 		}
 		options.SecretsKey = strings.TrimSpace(os.Getenv("RAMET_SECRETS_KEY"))
 		if err := cmp.Or(completeOperations(&options), checkFleet(&options, command.Name() == "import")); err != nil {
@@ -88,13 +85,14 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 		if options.Log = slog.Default(); a.json {
 			options.Log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 		}
+		seekDelegation(ctx, options)
 		return run(ctx, options)
 	})
 	flags.BoolVar(&a.json, "json", false, "log as JSON")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, which logs each request, info, warn or error")
-	flags.StringVar(&options.DataDir, "data", server.DefaultDataDir, "the data directory")
+	flags.StringVar(&options.DataDir, "data", server.DefaultDataDir(), "the data directory")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:7070", "the address to serve on")
-	flags.BoolVar(&localKey, "local-key", true, "under sudo and without RAMET_API_KEY, leave the URL and a key in that user's ~/"+ramet.LocalServerFile)
+	flags.BoolVar(&localKey, "local-key", true, "without RAMET_API_KEY, leave the URL and a key for the user who starts it, in ~/"+ramet.LocalServerFile)
 	flags.StringVar(&limits.Isolation, "isolation", sandbox.GVisor, "gvisor or microvm, for a sandbox whose request, template and project name none")
 	flags.StringVar(&options.MicroVMAccel, "microvm-accel", protocol.KVM, "kvm, or tcg to emulate microVMs, which is slow and no security boundary")
 	flags.StringVar(&options.GPUs.Use, "gpus", "all", "the GPUs that sandboxes may have: all, none, or numbers such as 0,1")
@@ -108,7 +106,8 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 	flags.IntVar(&limits.ProjectStorageMiB, "project-storage-mib", 0, "disk for each project's snapshots and paused sandboxes (default no cap)")
 	flags.DurationVar(&limits.QueueTimeout, "queue-timeout", 30*time.Second, "how long a create waits for room")
 	flags.DurationVar(&options.SilenceLimit, "silence-limit", time.Minute, "end a sandbox whose agent answers nothing for this long")
-	flags.StringVar(&options.CgroupParent, "cgroup-parent", "/", "the existing cgroup under which to make the server's")
+	cgroupFlags(flags, &options)
+	flags.StringSliceVar(&options.RevokedRuntimes, "revoke-runtime", nil, "`ids` of older runtimes whose pauses and snapshots may start with their files only")
 	flags.IntVar(&options.PoolMemoryMiB, "pool-memory-mib", 0, "memory for all pools together (default a quarter of --memory-mib)")
 	flags.IntVar(&options.Images.BudgetMiB, "image-mib", 0, "disk for all images, beyond which cold ones are evicted (default a quarter of the disk)")
 	flags.IntVar(&options.Images.MaxImageMiB, "max-image-mib", 0, "the most that one image may unpack to (default 65536)")
@@ -121,8 +120,11 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 	return command
 }
 
-// sudoer returns the user who has run this through sudo, or nil.
-func sudoer() *server.Starter {
+// starter returns the user who has run this, through sudo or without root, or nil.
+func starter() *server.Starter {
+	if home, err := os.UserHomeDir(); err == nil && rootless.Is() {
+		return &server.Starter{Name: cmp.Or(os.Getenv("USER"), strconv.Itoa(os.Geteuid())), Home: home, UID: os.Geteuid(), GID: os.Getegid()}
+	}
 	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
 	home := os.Getenv("SUDO_HOME") // Only a newer sudo sets it.
@@ -133,6 +135,18 @@ func sudoer() *server.Starter {
 		return nil
 	}
 	return &server.Starter{Name: os.Getenv("SUDO_USER"), Home: home, UID: uid, GID: gid}
+}
+
+func cgroupFlags(flags *pflag.FlagSet, options *server.Options) {
+	flags.StringVar(&options.CgroupParent, "cgroup-parent", "/", "the existing cgroup under which to make the server's; without root, / is the highest that is delegated")
+	flags.BoolVar(&options.NoLimits, "no-limits", false, "use no cgroups, so that nothing outside a sandbox bounds its CPU, memory and tasks")
+}
+
+// seekDelegation may start this program again.
+func seekDelegation(ctx context.Context, options server.Options) {
+	if rootless.Is() && !options.NoLimits && options.CgroupParent == "/" {
+		cgroup.EnterScope(ctx)
+	}
 }
 
 func serverNetworkFlags(flags *pflag.FlagSet, options *server.Options) {
@@ -152,67 +166,4 @@ func serverNetworkFlags(flags *pflag.FlagSet, options *server.Options) {
 	flags.StringVar(&acme.DNSHook, "acme-dns-hook", "", "get certificates by ACME, accepting its terms, with this `program` to set TXT records")
 	flags.StringVar(&acme.Directory, "acme-directory", server.DefaultACMEDirectory, "the ACME server's `URL`")
 	flags.StringVar(&acme.Email, "acme-email", "", "an address for the ACME account")
-}
-
-func (a *app) doctorCommand() *cobra.Command {
-	var dataDir string
-	command := &cobra.Command{
-		Use: "doctor", Short: "Say what this host lacks to run a server, and how to get it", Args: arguments(0, 0),
-		RunE: action(func(context.Context, []string) error {
-			runtime := host.Check{Name: "runtime", OK: true}
-			var err error
-			if runtime.Found, err = backend.RuntimeID(); err != nil {
-				runtime = host.Check{Name: "runtime", Found: "not in this binary", Remedy: "build it with make"}
-			}
-			checks := append(host.Checks(dataDir), runtime)
-			var rows [][]any
-			var result error
-			for _, check := range checks {
-				if check.OK {
-					rows = append(rows, []any{"ok", check.Name, check.Found})
-				} else {
-					rows = append(rows, []any{"MISSING", check.Name, check.Found}, []any{"", "", "-> " + check.Remedy})
-					result = exitError{code: 1}
-				}
-			}
-			return errors.Join(a.print(checks, rows...), result)
-		}),
-	}
-	command.Flags().StringVar(&dataDir, "data", server.DefaultDataDir, "the data directory")
-	return command
-}
-
-func prepareCommand() *cobra.Command {
-	names := slices.Sorted(maps.Keys(image.Recipes))
-	return &cobra.Command{
-		Use: "prepare " + strings.Join(names, "|") + "...", Short: "Build built-in templates now and not at their first use, as root, and print where they are",
-		ValidArgs: names, Args: cobra.MatchAll(arguments(1, -1), cobra.OnlyValidArgs),
-		RunE: action(func(ctx context.Context, names []string) error {
-			for _, name := range names {
-				path, err := image.Recipes[name].Image(ctx, func(step string) { fmt.Fprintf(os.Stderr, "building %s: %s\n", name, step) })
-				if err != nil {
-					return err
-				}
-				fmt.Println(path)
-			}
-			return nil
-		}),
-	}
-}
-
-func openAPICommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "openapi", Short: "Print the API's OpenAPI document", Args: arguments(0, 0),
-		RunE: action(func(context.Context, []string) error {
-			document, err := native.Document()
-			if err == nil {
-				_, err = fmt.Printf("%s\n", document)
-			}
-			return err
-		}),
-	}
-}
-
-func (a *app) hostCommands() []*cobra.Command {
-	return []*cobra.Command{a.serveCommand(), a.doctorCommand(), prepareCommand(), a.edgeCommand(), restoreCommand(), a.benchCommand(), openAPICommand()}
 }

@@ -16,10 +16,8 @@ import (
 	"time"
 
 	"ramet/internal/api"
+	"ramet/internal/dashboard/signin"
 )
-
-// Path is where the dashboard is served.
-const Path = "/dashboard/"
 
 // policy allows inline styles because the terminal draws with them. They can load nothing.
 // With no trusted types, the browser refuses to turn any string into markup.
@@ -41,16 +39,16 @@ var bundle embed.FS
 
 // Takes reports whether a request to the API's host is for the dashboard.
 func Takes(r *http.Request) bool {
-	return (r.URL.Path == "/" && r.Method == http.MethodGet) || strings.HasPrefix(r.URL.Path+"/", Path)
+	return (r.URL.Path == "/" && r.Method == http.MethodGet) || strings.HasPrefix(r.URL.Path+"/", signin.Page)
 }
 
 // Handler serves the requests that Takes has chosen.
 func Handler(services api.Services) http.Handler {
 	mux, desk := http.NewServeMux(), new(tickets)
-	mux.Handle("GET /{$}", http.RedirectHandler(Path, http.StatusFound))
-	mux.Handle("GET "+Path, serveFiles(bundle))
-	mux.Handle("POST "+TicketsPath, services.Serve(desk.issuing(&services)))
-	mux.Handle("POST "+Path+"key", services.Serve(desk.redeeming(&services)))
+	mux.Handle("GET /{$}", http.RedirectHandler(signin.Page, http.StatusFound))
+	mux.Handle("GET "+signin.Page, serveFiles(bundle))
+	mux.Handle("POST "+signin.TicketsPath, services.Serve(desk.issuing(&services)))
+	mux.Handle("POST "+signin.Page+"key", services.Serve(desk.redeeming(&services)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range headers {
 			w.Header().Set(name, value)
@@ -62,7 +60,7 @@ func Handler(services api.Services) http.Handler {
 
 func serveFiles(files fs.FS) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		name := strings.TrimPrefix(r.URL.Path, Path)
+		name := strings.TrimPrefix(r.URL.Path, signin.Page)
 		file := "bundle/" + cmp.Or(name, "index.html")
 		content, err := fs.ReadFile(files, file)
 		switch mediaType := mediaTypes[path.Ext(file)]; {

@@ -8,11 +8,13 @@ import (
 	"testing/fstest"
 	"testing/synctest"
 	"time"
+
+	"ramet/internal/dashboard/signin"
 )
 
 func TestABinaryWithoutTheBundleSaysSo(t *testing.T) {
 	answer := httptest.NewRecorder()
-	serveFiles(fstest.MapFS{"bundle/README": {}})(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, Path, nil))
+	serveFiles(fstest.MapFS{"bundle/README": {}})(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, signin.Page, nil))
 	if answer.Code != http.StatusNotFound || !strings.Contains(answer.Body.String(), "make build") {
 		t.Fatal(answer.Code, answer.Body)
 	}
@@ -37,7 +39,7 @@ func TestATicketWorksOnceAndBriefly(t *testing.T) {
 		expect(others, "other")
 		expect(later[0], "key")
 		expect(later[0], "")
-		time.Sleep(TicketLife + time.Second)
+		time.Sleep(signin.TicketLife + time.Second)
 		expect(later[1], "")
 	})
 }

@@ -8,15 +8,10 @@ import (
 	"time"
 
 	"ramet/internal/api"
+	"ramet/internal/dashboard/signin"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
 )
-
-// TicketsPath is where a key gets a ticket. A link carries that in its place, since browsers remember links.
-const TicketsPath = Path + "tickets"
-
-// TicketLife is how long a ticket can be exchanged for its key, once.
-const TicketLife = 5 * time.Minute
 
 // maxTickets is per key. A further one replaces the oldest.
 const maxTickets = 16
@@ -46,7 +41,7 @@ func (t *tickets) issue(key string) string {
 		t.open = slices.Delete(t.open, own[0], own[0]+1)
 	}
 	id := rand.Text()
-	t.open = append(t.open, ticket{id, key, time.Now().Add(TicketLife)})
+	t.open = append(t.open, ticket{id, key, time.Now().Add(signin.TicketLife)})
 	return id
 }
 

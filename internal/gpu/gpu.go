@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/fault"
+	"ramet/internal/rootless"
 )
 
 // Options are the operator's settings.
@@ -74,6 +75,8 @@ func (h *Host) find() (lacking string) {
 	version := versionPattern.FindSubmatch(said)
 	if version == nil {
 		return "its host has no NVIDIA driver"
+	} else if rootless.Is() {
+		return "it runs without root"
 	} else if _, err := h.Devices(nil); err != nil {
 		return "its host lacks /dev/nvidiactl or /dev/nvidia-uvm, which nvidia-modprobe -u -c 0 makes"
 	}

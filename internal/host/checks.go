@@ -12,6 +12,7 @@ import (
 
 	"ramet/internal/cgroup"
 	"ramet/internal/image"
+	"ramet/internal/rootless"
 )
 
 // Check is one thing that a server needs of its host.
@@ -31,17 +32,33 @@ func check(name string, ok bool, found, remedy string) Check {
 }
 
 // Checks looks at the host, and changes nothing.
-func Checks(dataDir string) []Check {
-	return []Check{checkPrivileges(), checkKernel(), checkSeccomp(), checkPtrace(), checkCgroups(), checkDataDir(dataDir), checkImageTools(), checkMicroVMs()}
+func Checks(dataDir, cgroupParent string, noLimits bool) []Check {
+	checks := []Check{checkPrivileges(), checkKernel(), checkSeccomp(), checkPtrace(), checkDataDir(dataDir), checkImageTools(), checkMicroVMs()}
+	if noLimits {
+		return checks
+	}
+	return append(checks, checkCgroups(cgroupParent))
+}
+
+func checkUserNamespaces() Check {
+	found, remedy := fmt.Sprintf("user %d, with user namespaces", os.Geteuid()), "sysctl user.max_user_namespaces=10000 kernel.unprivileged_userns_clone=1"
+	err := rootless.Probe()
+	if err != nil {
+		found = fmt.Sprintf("user %d, who gets no user namespace (%v)", os.Geteuid(), err)
+	}
+	if restricted, _ := os.ReadFile("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"); string(restricted) == "1\n" {
+		remedy = "install Ramet's AppArmor profile, as its package does"
+	}
+	return check("privileges", err == nil, found, "run the server with sudo, or "+remedy)
 }
 
 func checkPrivileges() Check {
+	if rootless.Is() {
+		return checkUserNamespaces()
+	}
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	const needed = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_KILL
-	if uid := os.Geteuid(); uid != 0 {
-		return check("privileges", false, fmt.Sprintf("user %d", uid), "run the server as root, with sudo; it needs that to jail and limit sandboxes")
-	}
 	if err != nil || sets[0].Effective&needed != needed {
 		return check("privileges", false, "root, with too few capabilities", "in a container, run it with --privileged")
 	}
@@ -74,7 +91,14 @@ func checkPtrace() Check {
 	return check("ptrace", true, "a process may trace its children", "")
 }
 
-func checkCgroups() Check {
+func checkCgroups(parent string) Check {
+	if rootless.Is() {
+		delegated, err := cgroup.Delegated(parent)
+		if err != nil {
+			return check("cgroups", false, err.Error(), "run the server with sudo, or have systemd delegate cpu, memory and pids to this user, or pass --no-limits")
+		}
+		return check("cgroups", true, "delegated, under "+delegated, "")
+	}
 	mounts, err := cgroup.FindMounts()
 	if err != nil {
 		return check("cgroups", false, err.Error(), "mount cgroup2 on /sys/fs/cgroup, and boot without cgroup_disable=")
@@ -99,6 +123,9 @@ func checkDataDir(dataDir string) Check {
 	if info.Flags&(unix.ST_NOEXEC|unix.ST_RDONLY) != 0 {
 		return check(name, false, dataDir+" is mounted noexec or read-only", "pass --data with a directory on another file system")
 	}
+	if unix.Access(existing, unix.W_OK) != nil {
+		return check(name, false, "this user cannot write to "+existing, "pass --data with another directory")
+	}
 	free, _ := freeDisk(existing)
 	found := fmt.Sprintf("%s, %.1f GiB free", dataDir, float64(free)/(1<<30))
 	if info.Type == unix.TMPFS_MAGIC {
@@ -112,14 +139,18 @@ func checkImageTools() Check {
 	if cached := image.Base.Cached(); cached != "" {
 		return check(name, true, "built, in "+filepath.Dir(cached), "")
 	}
+	tools, packages := image.BaseTools, "mmdebstrap erofs-utils debian-archive-keyring"
+	if rootless.Is() {
+		tools, packages = append([]string{"newuidmap"}, tools...), packages+" uidmap"
+	}
 	var missing []string
-	for _, tool := range image.BaseTools {
+	for _, tool := range tools {
 		if _, err := exec.LookPath(tool); err != nil {
 			missing = append(missing, tool)
 		}
 	}
 	if len(missing) > 0 {
-		return check(name, false, "not built, and the host lacks "+strings.Join(missing, " and "), "apt-get install mmdebstrap erofs-utils debian-archive-keyring")
+		return check(name, false, "not built, and the host lacks "+strings.Join(missing, " and "), "apt-get install "+packages)
 	}
 	return check(name, true, "will be built at the first start", "")
 }
@@ -129,6 +160,8 @@ func checkMicroVMs() Check {
 	found := "/dev/kvm is there; the first microVM shows whether it works"
 	if runtime.GOARCH != "amd64" {
 		found = "none, since they need x86-64"
+	} else if rootless.Is() {
+		found = "none, since they need root"
 	} else if _, err := os.Stat("/dev/kvm"); err != nil {
 		found = "only emulated, since there is no /dev/kvm"
 	}

@@ -22,6 +22,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"ramet/internal/rootless"
 )
 
 //go:embed base.sh
@@ -116,22 +118,40 @@ func (r Recipe) Image(ctx context.Context, progress func(step string)) (string, 
 		return cached, nil
 	}
 	work := filepath.Join(cache, "work")
-	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o755)); err != nil {
+	if err := errors.Join(removeWork(work), os.Mkdir(work, 0o755)); err != nil {
 		return "", err
 	}
-	defer os.RemoveAll(work) //nolint:errcheck // The next build tries again.
+	defer removeWork(work) //nolint:errcheck // The next build tries again.
 	if err := r.build(ctx, work, progress); err != nil {
 		return "", err
 	}
 	return nameByContent(filepath.Join(work, "base"+r.extension), cache)
 }
 
+// asRoot returns a command that is root, if only in a namespace with this user's subordinate ids.
+// In PID and mount namespaces of its own, one that is cut short leaves no mount and no process.
+func asRoot(ctx context.Context, argv ...string) *exec.Cmd {
+	attributes := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
+	if rootless.Is() {
+		argv = append([]string{"unshare", "--map-auto", "--map-root-user", "--mount", "--pid", "--kill-child"}, argv...)
+		attributes.Cloneflags, attributes.Unshareflags = 0, 0
+	}
+	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	command.SysProcAttr = attributes
+	return command
+}
+
+func removeWork(dir string) error {
+	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return asRoot(context.Background(), "rm", "-rf", dir).Run()
+}
+
 func (r Recipe) build(ctx context.Context, dir string, progress func(string)) error {
 	progress("reading the host's apt configuration")
-	build := exec.CommandContext(ctx, "sh", append([]string{"-c", r.script, r.name}, hostApt(ctx).arguments()...)...)
+	build := asRoot(ctx, append([]string{"sh", "-c", r.script, r.name}, hostApt(ctx).arguments()...)...)
 	build.Dir, build.Env = dir, append(os.Environ(), "MORE_PACKAGES="+r.morePackages, "MORE_STEPS="+r.moreSteps)
-	// In namespaces of its own, a build that is cut short leaves no mount and no process.
-	build.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread() // Pdeathsig goes by the thread.
 	defer runtime.UnlockOSThread()
 	output, err := build.StdoutPipe()

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/cgroup"
+	"ramet/internal/rootless"
 )
 
 // The helpers' users, next to the sentries' range.
@@ -33,7 +35,7 @@ func (p Place) Start(command string, namespaces uintptr, files ...uintptr) (*os.
 	env := slices.DeleteFunc(os.Environ(), func(setting string) bool { return !strings.HasPrefix(setting, "SSL_CERT_") })
 	pid, err := cgroup.Start(p.Cgroup, "/proc/self/exe", []string{"ramet", command, p.Root}, &syscall.ProcAttr{
 		Dir: "/", Files: files, Env: append(env, "GORACE=halt_on_error=1"), // Only the tests' build looks for races.
-		Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWIPC | namespaces},
+		Sys: rootless.Grant(&syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWIPC | namespaces}, unix.CAP_SYS_CHROOT),
 	})
 	if err != nil {
 		return nil, err
@@ -47,12 +49,24 @@ func StartedAs(command string) bool { return len(os.Args) == 3 && os.Args[1] == 
 // Enter leaves a helper with no files and no privileges.
 func Enter(uid int) error {
 	const nobody = 65534
-	err := errors.Join(unix.Chroot(os.Args[2]), unix.Chdir("/"), syscall.Setgroups(nil))
+	err := errors.Join(unix.Chroot(os.Args[2]), unix.Chdir("/"))
+	if rootless.Is() {
+		return errors.Join(err, dropCapabilities())
+	}
+	err = errors.Join(err, syscall.Setgroups(nil))
 	if syscall.Setgid(uid) == unix.EINVAL { // A container may have too few users.
 		uid = nobody
 	}
 	if err := errors.Join(err, syscall.Setgid(uid), syscall.Setuid(uid)); err != nil {
 		return fmt.Errorf("give up root: %w", err)
+	}
+	return nil
+}
+
+func dropCapabilities() error {
+	header, none := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0); errno != 0 {
+		return fmt.Errorf("give up the capabilities: %w", errno)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,10 +14,17 @@ import (
 	"ramet/internal/hostfile"
 
 	"golang.org/x/sys/unix"
+
+	"ramet/internal/rootless"
 )
 
 // DefaultDataDir is where a server keeps its data unless told otherwise.
-const DefaultDataDir = "/var/lib/ramet"
+func DefaultDataDir() string {
+	if home, err := os.UserHomeDir(); err == nil && rootless.Is() {
+		return filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local/share")), "ramet")
+	}
+	return "/var/lib/ramet"
+}
 
 // KeyFile returns where a data directory keeps the admin key that its first start made.
 func KeyFile(dataDir string) string { return filepath.Join(dataDir, "api-key") }

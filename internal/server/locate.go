@@ -6,7 +6,7 @@ import (
 
 	"ramet/internal/api/e2b"
 	"ramet/internal/api/native"
-	"ramet/internal/dashboard"
+	"ramet/internal/dashboard/signin"
 	"ramet/internal/fleet"
 	"ramet/internal/mcp"
 	"ramet/internal/sandbox"
@@ -31,7 +31,7 @@ func (r *router) locate(request *http.Request) fleet.Target {
 	switch {
 	case path == "/metrics", path == livePath:
 		return fleet.Target{Always: true}
-	case strings.HasPrefix(path, dashboard.TicketsPath), kind == "groups", kind == "webhooks":
+	case strings.HasPrefix(path, signin.TicketsPath), kind == "groups", kind == "webhooks":
 		return fleet.Target{Anchor: fleet.Leader, Found: true}
 	case kind == "mcp":
 		return fleet.Target{Node: mcp.NodeOf(request)}

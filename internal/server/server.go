@@ -4,96 +4,32 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"log/slog"
 	"net"
-	"os"
 	"path/filepath"
-	"runtime"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"ramet/internal/api"
 	"ramet/internal/api/ports"
 	"ramet/internal/audit"
 	"ramet/internal/backend"
 	"ramet/internal/backup"
-	"ramet/internal/cgroup"
 	"ramet/internal/coldstore"
-	"ramet/internal/depot"
 	"ramet/internal/events"
-	"ramet/internal/fleet"
 	"ramet/internal/gpu"
 	"ramet/internal/host"
 	"ramet/internal/image"
-	"ramet/internal/jail"
-	"ramet/internal/keys"
 	"ramet/internal/library"
 	"ramet/internal/metrics"
 	"ramet/internal/network"
 	"ramet/internal/quota"
-	"ramet/internal/region"
 	"ramet/internal/sandbox"
-	"ramet/internal/secrets"
-	"ramet/internal/store"
 	"ramet/internal/template"
 	"ramet/internal/usage"
 )
 
-// Options are the operator's settings. Zero limits are derived from the host.
-type Options struct {
-	DataDir      string
-	Listen       string
-	CgroupParent string
-	// AdminKey, if set, takes the place of the key in the data directory.
-	AdminKey string
-	// Starter, if set, is left a key.
-	Starter *Starter
-	// SecretsKey, if set, takes the place of the stored key that encrypts secrets.
-	SecretsKey string
-	// Domain is that of port URLs, as ports.ParseDomain takes it.
-	Domain  string
-	TLS     TLSOptions
-	Network network.Options
-	Images  library.Options
-	Archive coldstore.Options
-	// Region is in its ids. Home is the URL of the region whose keys it takes too.
-	Region region.Name
-	Home   string
-	// SaveOnStop has it move or pause its sandboxes before it stops.
-	SaveOnStop bool
-	// Fleet and Bucket make it a node.
-	Fleet  fleet.Options
-	Bucket depot.Options
-	// ArchiveKeys take the place of the one in the data directory. The first is the one to use.
-	ArchiveKeys []string
-	// MetricsKey, if set, opens /metrics and nothing else.
-	MetricsKey  string
-	HostFolders []string
-	Rates       usage.Rates
-	Keep        Retention
-	// MicroVMAccel is "kvm", which is the default, or "tcg".
-	MicroVMAccel  string
-	GPUs          gpu.Options
-	PoolMemoryMiB int
-	PoolSize      int
-	SilenceLimit  time.Duration
-	Limits        sandbox.Limits
-	Log           *slog.Logger
-}
-
-// CgroupName returns the name of the cgroup tree that belongs to a data directory.
-func CgroupName(dataDir string) string {
-	return fmt.Sprintf("ramet-%.6x", sha256.Sum256([]byte(dataDir)))
-}
-
 // Run serves until ctx ends. Running sandboxes are then left for the next Run.
 func Run(ctx context.Context, options Options) (err error) {
-	if err := checkHost(options.DataDir); err != nil {
+	if err := checkHost(options); err != nil {
 		return err
 	}
 	data, err := lockDataDir(options.DataDir)
@@ -139,8 +75,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	limits := withHostDefaults(options.Limits)
 	limits.GPUs, limits.NoGPUs = gpus.Count(), gpus.Lacking
 	budget := int64(limits.MemoryMiB) << 20
-	// The kernel's limit is only the backstop for the manager's own.
-	cgroups, err := cgroup.Open(options.CgroupParent, CgroupName(data.path), budget+max(budget/4, 512<<20))
+	cgroups, err := openCgroups(options, data.path, budget)
 	if err != nil {
 		return err
 	}
@@ -160,6 +95,9 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(machines.Close)
+	if err := machines.Revoke(options.RevokedRuntimes); err != nil {
+		return err
+	}
 	machine := host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path}
 	node, err := join(ctx, options, records, vault, machine, machines, cgroups)
 	if err != nil {
@@ -262,65 +200,4 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 	}
 	return serve(ctx, announce(listener, secured, options.Log), handler, manager, options.Log)
-}
-
-// helperPlaces bounds the helpers' memory apart from the sandboxes' budget.
-func helperPlaces(dataDir string, cgroups *cgroup.Tree, budget int64) (gateway, unpackers jail.Place, err error) {
-	gateway.Root = filepath.Join(dataDir, "empty")
-	unpackers.Root = gateway.Root
-	var gatewayErr, unpackersErr error
-	gateway.Cgroup, gatewayErr = cgroups.HelperDirs(cgroup.Gateway, 1<<30+budget/16)
-	unpackers.Cgroup, unpackersErr = cgroups.HelperDirs(cgroup.Unpackers, 2<<30)
-	return gateway, unpackers, errors.Join(gatewayErr, unpackersErr, os.MkdirAll(gateway.Root, 0o700))
-}
-
-func withImageDefaults(options library.Options, dataDir string) library.Options {
-	var disk unix.Statfs_t
-	_ = unix.Statfs(dataDir, &disk) // It has just been opened.
-	options.BudgetMiB = cmp.Or(options.BudgetMiB, int(int64(disk.Blocks)*disk.Bsize>>20)/4)
-	options.MaxImageMiB = cmp.Or(options.MaxImageMiB, 64<<10)
-	return options
-}
-
-func openKeys(ctx context.Context, options Options, dataDir string, records *store.Store) (_ *keys.Ring, _ *secrets.Vault, err error) {
-	if options.inFleet() && ((options.AdminKey == "" && !exists(KeyFile(dataDir))) || (options.SecretsKey == "" && !exists(secretsKeyFile(dataDir)))) {
-		return nil, nil, errors.New("a node needs RAMET_API_KEY and RAMET_SECRETS_KEY in its environment, each the same on all nodes")
-	}
-	if options.AdminKey == "" {
-		if options.AdminKey, err = keyIn(KeyFile(dataDir), keys.NewSecret); err != nil {
-			return nil, nil, err
-		}
-		options.Log.Info("the admin key is in " + KeyFile(dataDir))
-	}
-	if options.SecretsKey == "" {
-		if options.SecretsKey, err = keyIn(secretsKeyFile(dataDir), func() string { return rand.Text() + rand.Text() }); err != nil {
-			return nil, nil, err
-		}
-	}
-	ring, ringErr := keys.Open(ctx, records, options.AdminKey)
-	if options.Home != "" {
-		ring.SetHome(keysOf(options.Home, options.AdminKey))
-	}
-	vault, vaultErr := secrets.Open(records, []byte(options.SecretsKey))
-	return ring, vault, errors.Join(ringErr, vaultErr)
-}
-
-func checkHost(dataDir string) error {
-	var problems []error
-	for _, check := range host.Checks(dataDir) {
-		if !check.OK {
-			problems = append(problems, fmt.Errorf("%s: %s: %s", check.Name, check.Found, check.Remedy))
-		}
-	}
-	return errors.Join(problems...)
-}
-
-func withHostDefaults(limits sandbox.Limits) sandbox.Limits {
-	var files unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // It cannot fail.
-	const filesPerSandbox = 10                     // its own, and some connections
-	limits.CPUs = runtime.NumCPU()
-	limits.MemoryMiB = cmp.Or(limits.MemoryMiB, int(host.MemoryInfo("MemTotal")>>20)*85/100)
-	limits.MaxSandboxes = cmp.Or(limits.MaxSandboxes, int(min(files.Cur/filesPerSandbox, 10000)))
-	return limits
 }

@@ -16,7 +16,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// Starter is the user who has started the server through sudo, and who cannot read its data directory.
+// Starter is the user who has started the server, through sudo or without root.
 type Starter struct {
 	Name, Home string
 	UID, GID   int

@@ -2,11 +2,7 @@ package server
 
 import (
 	"context"
-	"os"
-	"os/exec"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"ramet/internal/sandbox"
 )
@@ -40,15 +36,4 @@ func (f *farewell) saveSandboxes(ctx context.Context, options Options, manager *
 			options.Log.Error("some sandboxes could not be paused", "error", err)
 		}
 	}))
-}
-
-// isShuttingDown asks systemd about the host, if that has started the server.
-func isShuttingDown(ctx context.Context) bool {
-	if os.Getenv("INVOCATION_ID") == "" {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // It fails unless all is well.
-	return strings.TrimSpace(string(state)) == "stopping"
 }

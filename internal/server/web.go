@@ -44,6 +44,7 @@ func serve(ctx context.Context, listener net.Listener, handler http.Handler, man
 	err := manager.Prepare(ctx)
 	if err == nil {
 		log.Info("ready")
+		tellSystemdReady()
 		select {
 		case err = <-stopped:
 		case <-ctx.Done():

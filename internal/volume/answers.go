@@ -186,7 +186,7 @@ func setAttributes(file *os.File, kind uint32, wanted calls.Arguments) (err erro
 	has := func(changes uint32) bool { return wanted.Changes&changes != 0 }
 	if has(calls.SetUID | calls.SetGID) {
 		id := func(change, id uint32) int { return map[bool]int{false: -1, true: int(id)}[has(change)] }
-		err = unix.Fchownat(int(file.Fd()), "", id(calls.SetUID, wanted.UID), id(calls.SetGID, wanted.GID), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+		err = chownAt(int(file.Fd()), "", id(calls.SetUID, wanted.UID), id(calls.SetGID, wanted.GID))
 	}
 	if err == nil && has(calls.SetMode) && kind != unix.S_IFLNK {
 		err = unix.Fchmod(int(file.Fd()), permissionsOf(wanted.Mode, kind))

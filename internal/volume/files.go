@@ -16,6 +16,7 @@ import (
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/rootless"
 	"ramet/internal/volume/calls"
 )
 
@@ -27,8 +28,7 @@ type Files struct {
 }
 
 const (
-	// owner is the built-in templates' user, and the first of most images.
-	owner = 1000
+	owner = rootless.VolumeOwner
 	// MaxListed bounds a list.
 	MaxListed = 100_000
 )
@@ -292,7 +292,7 @@ func (in *incoming) placeLocked(name string, mode *uint32) error {
 	} else if err != nil || kindOf(old) != unix.S_IFREG {
 		old.Mode, old.UID, old.GID = 0o644, owner, owner
 	}
-	err = errors.Join(in.file.Chown(int(old.UID), int(old.GID)), in.file.Chmod(os.FileMode(*cmp.Or(mode, &old.Mode)).Perm()))
+	err = errors.Join(chownAt(int(in.file.Fd()), "", int(old.UID), int(old.GID)), in.file.Chmod(os.FileMode(permissionsOf(*cmp.Or(mode, &old.Mode), unix.S_IFREG))))
 	if err = cmp.Or(err, in.folder.makeDirsLocked(path.Dir("/" + name)[1:], 0o755)); err == nil {
 		err = in.folder.moveInLocked(unix.AT_FDCWD, in.file.Name(), fileID{}, name, 0)
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/hostfile"
+	"ramet/internal/rootless"
 	"ramet/internal/volume/calls"
 )
 
@@ -72,6 +73,7 @@ func (f *folder) in(name string, use func(dir int, base string) error) error {
 func attributesAt(dir int, base string) (calls.Attributes, error) {
 	var s unix.Statx_t
 	err := unix.Statx(dir, base, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &s)
+	s.Uid, s.Gid = rootless.GuestOwner(s.Uid, s.Gid)
 	nanoseconds := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
 	return calls.Attributes{
 		FileID: fileID{Inode: s.Ino, Born: nanoseconds(s.Btime)}, Mode: uint32(s.Mode), UID: s.Uid, GID: s.Gid, Links: s.Nlink,

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/rootless"
 	"ramet/internal/volume/calls"
 )
 
@@ -13,10 +14,15 @@ import (
 
 // permissionsOf drops what could give rights to whoever runs a file on the host.
 func permissionsOf(mode, kind uint32) uint32 {
-	if kind == unix.S_IFDIR {
+	if mode = rootless.HostMode(mode, kind == unix.S_IFDIR); kind == unix.S_IFDIR {
 		return mode & (0o777 | unix.S_ISGID | unix.S_ISVTX)
 	}
 	return mode & 0o777
+}
+
+func chownAt(dir int, base string, uid, gid int) error {
+	uid, gid = rootless.HostOwner(uid, gid)
+	return unix.Fchownat(dir, base, uid, gid, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
 }
 
 func (f *folder) changedLocked(file calls.Attributes) {
@@ -45,7 +51,7 @@ func (f *folder) createLocked(name string, mode, uid, gid uint32, target string)
 			return unix.EPERM
 		})
 		if err == nil {
-			err = unix.Fchownat(dir, base, int(uid), int(gid), unix.AT_SYMLINK_NOFOLLOW)
+			err = chownAt(dir, base, int(uid), int(gid))
 		}
 		if err == nil && kind != unix.S_IFLNK { // Under mu, nothing can have put a link there.
 			err = unix.Fchmodat(dir, base, permissionsOf(mode, kind), 0)

@@ -11,7 +11,7 @@ import (
 // DefaultURL is where a server listens unless told otherwise.
 const DefaultURL = "http://127.0.0.1:7070"
 
-// LocalServerFile is where, below the home directory, a server leaves a LocalServer for the user who has started it through sudo.
+// LocalServerFile is where, below the home directory, a server leaves a LocalServer for the user who has started it.
 const LocalServerFile = ".config/ramet/local.json"
 
 // adminKeyFile is where a server with the default data directory keeps its key, for root.

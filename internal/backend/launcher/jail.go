@@ -16,6 +16,7 @@ import (
 
 	"ramet/internal/backend/protocol"
 	"ramet/internal/cgroup"
+	"ramet/internal/rootless"
 )
 
 // Each sentry gets a user of its own from a range that neither distributions
@@ -55,7 +56,20 @@ func newJail(runtimeDir string) (*jail, error) {
 		j.vmm = vmm
 		return j, nil
 	}
-	return j, j.furnish()
+	if err := j.furnish(); err != nil || !rootless.Is() {
+		return j, err
+	}
+	return j, j.makeReadOnly()
+}
+
+// makeReadOnly is for sentries that run as the jail's owner. The launcher then has mounts of its own.
+func (j *jail) makeReadOnly() error {
+	var mounted unix.Statfs_t
+	if err := errors.Join(unix.Statfs(j.root, &mounted), unix.Mount(j.root, j.root, "", unix.MS_BIND, "")); err != nil {
+		return err
+	}
+	locked := uintptr(mounted.Flags) & (unix.MS_NOSUID | unix.MS_NODEV) // A user namespace may not clear them.
+	return unix.Mount("", j.root, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|locked, "")
 }
 
 // furnish writes the few files of /proc that a sentry reads as it starts.
@@ -159,7 +173,9 @@ func (j *jail) start(request *protocol.LauncherRequest, control, log int) (pidfd
 		attributes.Sys.Cloneflags |= unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 	}
 	prepare := func() error { return nil }
-	if len(request.Devices) > 0 {
+	if rootless.Is() { // There is no other user to become. Without these, it has no capability once its program starts.
+		attributes.Sys.Credential, prepare = nil, func() error { return unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0) }
+	} else if len(request.Devices) > 0 {
 		argv, prepare = append(argv, protocol.GPUArgument), func() error { return j.addDevices(request.Devices, int(uid)) }
 	}
 	pid, err := cgroup.StartAfter(prepare, request.Cgroup, program, argv, attributes)

@@ -1,0 +1,62 @@
+package server
+
+import (
+	"log/slog"
+	"time"
+
+	"ramet/internal/coldstore"
+	"ramet/internal/depot"
+	"ramet/internal/fleet"
+	"ramet/internal/gpu"
+	"ramet/internal/library"
+	"ramet/internal/network"
+	"ramet/internal/region"
+	"ramet/internal/sandbox"
+	"ramet/internal/usage"
+)
+
+// Options are the operator's settings. Zero limits are derived from the host.
+type Options struct {
+	DataDir      string
+	Listen       string
+	CgroupParent string
+	// NoLimits has it use no cgroups.
+	NoLimits bool
+	// RevokedRuntimes run no saved memory.
+	RevokedRuntimes []string
+	// AdminKey, if set, takes the place of the key in the data directory.
+	AdminKey string
+	// Starter, if set, is left a key.
+	Starter *Starter
+	// SecretsKey, if set, takes the place of the stored key that encrypts secrets.
+	SecretsKey string
+	// Domain is that of port URLs, as ports.ParseDomain takes it.
+	Domain  string
+	TLS     TLSOptions
+	Network network.Options
+	Images  library.Options
+	Archive coldstore.Options
+	// Region is in its ids. Home is the URL of the region whose keys it takes too.
+	Region region.Name
+	Home   string
+	// SaveOnStop has it move or pause its sandboxes before it stops.
+	SaveOnStop bool
+	// Fleet and Bucket make it a node.
+	Fleet  fleet.Options
+	Bucket depot.Options
+	// ArchiveKeys take the place of the one in the data directory. The first is the one to use.
+	ArchiveKeys []string
+	// MetricsKey, if set, opens /metrics and nothing else.
+	MetricsKey  string
+	HostFolders []string
+	Rates       usage.Rates
+	Keep        Retention
+	// MicroVMAccel is "kvm", which is the default, or "tcg".
+	MicroVMAccel  string
+	GPUs          gpu.Options
+	PoolMemoryMiB int
+	PoolSize      int
+	SilenceLimit  time.Duration
+	Limits        sandbox.Limits
+	Log           *slog.Logger
+}

@@ -5,7 +5,7 @@ tools=$(realpath "$(dirname "$0")/../.build/tools")
 work=$(mktemp -d /var/tmp/ramet-fleet.XXXXXX)
 started=()
 finish() {
-  for pid in "${started[@]}"; do kill -INT "$pid" 2>/dev/null && wait "$pid" || true; done
+  for pid in "${started[@]}"; do { kill -INT "$pid" 2>/dev/null && wait "$pid"; } || true; done
   rm -rf "$work"
 }
 trap finish EXIT
@@ -14,7 +14,7 @@ start() {
   started=("$!" "${started[@]}")
 }
 await() {
-  for _ in {1..600}; do "$@" >/dev/null 2>&1 && return || sleep 0.2; done
+  for _ in {1..600}; do if "$@" >/dev/null 2>&1; then return; else sleep 0.2; fi; done
   tail "$work/log" >&2
   return 1
 }

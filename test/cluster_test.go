@@ -228,13 +228,6 @@ func byFleet[Value any](alone, inFleet Value) Value {
 	return alone
 }
 
-// onlyOnOneMachine is for a test of what a fleet does not have.
-func onlyOnOneMachine(t *testing.T, what string) {
-	if onFleet {
-		t.Skip("a fleet has no " + what)
-	}
-}
-
 // front is that node. Its methods do nothing if it is nil.
 type front struct {
 	engines

@@ -72,7 +72,7 @@ func anyNodeTakesAnyRequest(t *testing.T, fleet *cluster) {
 	equal(t, c.script("/", visit+" -o /dev/null -w '%{http_code}'"), "401")
 	tunnel, err := other.sandbox.Dial(ctx, 8000)
 	must(t, err)
-	defer tunnel.Close()
+	defer tunnel.Close() //nolint:errcheck // All has been read.
 	_, _ = io.WriteString(tunnel, "GET / HTTP/1.0\r\n\r\n")
 	answer, _ := io.ReadAll(tunnel)
 	contains(t, string(answer), "served")

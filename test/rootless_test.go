@@ -70,8 +70,8 @@ func TestWithoutRoot(t *testing.T) {
 		equal(t, b.exec(ramet.Command{Line: "exec python3 -c 'x = b\"x\" * (1 << 30)'"}).Outcome, ramet.OutOfMemory)
 		refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{Isolation: "microvm"})), ramet.InvalidArgument, "without root")
 		dir := t.TempDir()
-		must(t, os.WriteFile(dir+"/Dockerfile", []byte("FROM base\nRUN echo built >/tmp/f\n"), 0o600))
-		equal(t, s.script(dir, "ramet template build own . >/dev/null 2>&1; ramet run --template own cat /tmp/f; ramet template rm own"), "built")
+		must(t, os.WriteFile(dir+"/Dockerfile", []byte("FROM template:base\nRUN echo built >/tmp/f\n"), 0o600))
+		equal(t, s.script(dir, "ramet template build own . >log 2>&1 || cat log; ramet run --template own cat /tmp/f; ramet template rm own"), "built")
 		return b
 	}
 	use(func() { s.startBinary(program, "--no-limits") })

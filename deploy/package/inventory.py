@@ -40,7 +40,8 @@ def go_modules() -> Iterator[Part]:
     [version], [root] = rows("go", "env", "GOVERSION", "GOROOT")
     yield Part("golang", "stdlib", version, root)
     line = "{{with .Module}}{{.Path}}\t{{.Version}}\t{{.Dir}}{{end}}"
-    for system, module, programs in [("linux", ".", "./cmd/..."), ("linux", "gvisor", "./sentry"), ("darwin", ".", "./cmd/ramet"), ("windows", ".", "./cmd/ramet")]:
+    clients = [(system, ".", "./cmd/ramet") for system in ("darwin", "windows")]
+    for system, module, programs in [("linux", ".", "./cmd/..."), ("linux", "gvisor", "./sentry"), *clients]:
         for name, version, directory in rows("go", "list", "-C", module, "-deps", "-f", line, programs, GOOS=system):
             if name.split("/")[0] != "ramet":
                 yield Part("golang", name, version, directory)

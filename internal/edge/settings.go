@@ -95,7 +95,7 @@ func parseSettings(text string) (Settings, error) {
 		return s, fmt.Errorf("default: %.50q is not the name of a region", s.Default)
 	case s.Deadline.Duration < time.Second || s.Deadline.Duration > time.Hour:
 		return s, errors.New("deadline must be from 1s to 1h")
-	case hasHeaders && !(httpguts.ValidHeaderFieldName(s.LatitudeHeader) && httpguts.ValidHeaderFieldName(s.LongitudeHeader)):
+	case hasHeaders && (!httpguts.ValidHeaderFieldName(s.LatitudeHeader) || !httpguts.ValidHeaderFieldName(s.LongitudeHeader)):
 		return s, errors.New("latitude-header and longitude-header must both name a header")
 	case hasHeaders && len(s.TrustedProxies) == 0:
 		return s, errors.New("latitude-header needs trusted-proxies, the addresses that it is believed from")

@@ -71,6 +71,9 @@ func checkKernel() Check {
 	release := unix.ByteSliceToString(name.Release[:])
 	var major, minor int
 	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
+	if size := os.Getpagesize(); size != 4096 { // Layers and images count in those.
+		return check("kernel", false, fmt.Sprintf("Linux %s, with pages of %d KiB", release, size>>10), "use a kernel with pages of 4 KiB")
+	}
 	return check("kernel", major > 5 || (major == 5 && minor >= 10), fmt.Sprintf("Linux %s on %s", release, runtime.GOARCH), "use Linux 5.10 or later")
 }
 

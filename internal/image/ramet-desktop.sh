@@ -16,7 +16,7 @@ on_display() {
 }
 
 await() {
-  for _ in {1..600}; do "$@" >/dev/null 2>&1 && return || sleep 0.1; done
+  for _ in {1..600}; do if "$@" >/dev/null 2>&1; then return; else sleep 0.1; fi; done
   echo "gave up waiting for: $*" >&2
   exit 1
 }
@@ -31,7 +31,7 @@ check_points() {
   local size
   size=$(on_display xdotool getdisplaygeometry) || exit
   while [ $# -gt 0 ]; do
-    [[ $1,$2 =~ ^[0-9]{1,5},[0-9]{1,5}$ ]] && ((10#$1 < ${size% *} && 10#$2 < ${size#* })) || refuse "the point $1, $2 is not on the screen, which is ${size/ / by }"
+    [[ $1,$2 =~ ^[0-9]{1,5},[0-9]{1,5}$ && $((10#$1)) -lt ${size% *} && $((10#$2)) -lt ${size#* } ]] || refuse "the point $1, $2 is not on the screen, which is ${size/ / by }"
     shift 2
   done
 }

@@ -56,7 +56,7 @@ func (s *Store) Import(ctx context.Context, from *Store, node, diskID string) er
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer conn.Close() //nolint:errcheck // It only goes back to the pool.
 	return conn.Raw(func(raw any) error {
 		return pgx.BeginFunc(ctx, raw.(*stdlib.Conn).Conn(), func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, `SET LOCAL idle_in_transaction_session_timeout = 0; LOCK nodes`); err != nil {

@@ -27,7 +27,7 @@ fi
 cp source/bin/ramet base.erofs root/bin
 cat >root/init <<'EOF'
 #!/bin/bash
-set -ex
+set -e
 trap 'cat /log; busybox poweroff -f' EXIT
 export PATH=/usr/bin:/bin HOME=/root
 for each in 'proc /proc' 'sysfs /sys' 'devtmpfs /dev' 'cgroup2 /sys/fs/cgroup' 'tmpfs /var/lib'; do busybox mount -t ${each% *} none ${each#* }; done

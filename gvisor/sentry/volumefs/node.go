@@ -8,7 +8,6 @@ import (
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
-	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
@@ -194,7 +193,7 @@ func (n *node) change(ctx context.Context, arguments calls.Arguments) error {
 }
 
 func (n *node) StatFS(ctx context.Context, _ *vfs.Filesystem) (linux.Statfs, error) {
-	const block = hostarch.PageSize
+	const block = 4096
 	reply, err := call(ctx, &calls.Request{Arguments: calls.Arguments{Op: calls.Space}, Mount: n.fs.key}, nil)
 	all, free := uint64(reply.Size/block), uint64(reply.Offset/block)
 	return linux.Statfs{

@@ -108,7 +108,7 @@ func (n *node) Translate(ctx context.Context, required, optional memmap.Mappable
 	}
 	allocation := pgalloc.AllocOpts{Kind: usage.PageCache, MemCgID: pgalloc.MemoryCgroupIDFromContext(ctx), Mode: pgalloc.AllocateAndWritePopulate, CopyOnWrite: true}
 	filled, err := n.cache.Fill(ctx, required.Intersect(around), around, size, n.memory, allocation, n.readBlocks)
-	cached.add(n, filled*hostarch.PageSize)
+	cached.add(n, filled*uint64(hostarch.PageSize))
 	if at.Write {
 		around = required.Intersect(around) // Pages that were only read must not be written over another sandbox's.
 	}

@@ -58,7 +58,8 @@ export class Desktop {
     await this.do("view");
     const link = await this.#sandbox.link(viewerPort, options);
     const [site, query] = link.url.split("?");
-    return { ...link, url: `${site}vnc.html?${query}&autoconnect=true&resize=scale&path=${encodeURIComponent(`websockify?${query}`)}` };
+    // The full viewer needs localStorage, which a browser may deny to a frame.
+    return { ...link, url: `${site}vnc_lite.html?${query}&scale=true&path=${encodeURIComponent(`websockify?${query}`)}` };
   }
 
   private async do(...words: (string | number)[]): Promise<Result> {

@@ -22,7 +22,7 @@ async function main() {
   await tab.sees("main", sandbox.id);
   await tab.visit(`sandboxes/${sandbox.id}/screen`);
   const frame = tab.page.frameLocator("iframe");
-  await frame.locator("html.noVNC_connected").waitFor({ timeout: 90_000 });
+  await frame.getByText("Connected to").waitFor({ timeout: 90_000 });
   await frame.locator("canvas").last().click();
   await tab.page.keyboard.type("touch watched\n", { delay: 50 });
   await says("ls", "watched");

@@ -4,7 +4,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 PAGE = b"""<!doctype html><meta charset=utf-8><title>empty</title><body style="margin: 0; background: #0c8"><form method=post>
-<input name=text style="display: block; width: 100%; height: 50vh" oninput="document.title = this.value"><button style="width: 100%; height: 45vh">Send</button></form>"""
+<input name=text style="display: block; width: 100%; height: 50vh" oninput="document.title = this.value">
+<button style="width: 100%; height: 45vh">Send</button></form>"""
 
 
 class Form(BaseHTTPRequestHandler):

@@ -72,7 +72,8 @@ class AsyncAgent(AsyncClosing):
 
     async def _ended(self) -> AgentEndedError:
         result = await self.process.output(stdout_offset=self._offset).result()
-        error = AgentEndedError(f"the agent has ended ({result.outcome}, code {result.exit_code}): {result.detail or result.stderr.strip()[-2000:]}".rstrip(": "))
+        why = result.detail or result.stderr.strip()[-2000:]
+        error = AgentEndedError(f"the agent has ended ({result.outcome}, code {result.exit_code}): {why}".rstrip(": "))
         error.exit = result
         return error
 

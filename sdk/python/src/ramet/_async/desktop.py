@@ -54,7 +54,8 @@ class AsyncDesktop:
         await self._do("view")
         link = await self._sandbox.link(_VIEWER_PORT, ttl=ttl)
         site, query = link.url.split("?")
-        return replace(link, url=f"{site}vnc.html?{query}&autoconnect=true&resize=scale&path={quote(f'websockify?{query}')}")
+        # The full viewer needs localStorage, which a browser may deny to a frame.
+        return replace(link, url=f"{site}vnc_lite.html?{query}&scale=true&path={quote(f'websockify?{query}')}")
 
     async def _do(self, *words: object) -> bytes:
         try:

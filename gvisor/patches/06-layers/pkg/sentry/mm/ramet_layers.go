@@ -76,7 +76,7 @@ func (mm *MemoryManager) copyRange(pseg pmaIterator, ar, huge hostarch.AddrRange
 	}
 	wanted := hostarch.AddrRange{Start: ar.Start &^ (least - 1), End: (ar.End + least - 1) &^ (least - 1)}
 	for i := range copies.recent {
-		if run := &copies.recent[i]; run.End == wanted.Start && ar.Start-wanted.Start < hostarch.PageSize {
+		if run := &copies.recent[i]; run.End == wanted.Start && ar.Start-wanted.Start < hostarch.Addr(hostarch.PageSize) {
 			wanted.End += hostarch.Addr(run.Length()) &^ (least - 1)
 			wanted = wanted.Intersect(huge)
 			run.End = wanted.End

@@ -33,10 +33,13 @@ func (mm *MemoryManager) Prefault(ctx context.Context, most int) {
 }
 
 // isSegment reports whether a mapping looks like part of a program or a library
-// that is being loaded. Nearly every one of those is touched at once.
+// that is being loaded, or its first memory. Nearly every one of those is touched at once.
 func isSegment(opts *memmap.MMapOpts) bool {
 	const largestData = 64 << 10 // It is copied, so that it need not fault for the first write.
-	return opts.Fixed && opts.Private && opts.Mappable != nil && opts.Perms.Read && (!opts.Perms.Write || opts.Length <= largestData)
+	if opts.Mappable == nil {
+		return opts.Private && opts.Perms.Write && opts.Length <= largestData
+	}
+	return opts.Fixed && opts.Private && opts.Perms.Read && (!opts.Perms.Write || opts.Length <= largestData)
 }
 
 // prefaultAndUnlock maps one vma. An error is left for the fault to report.

@@ -26,8 +26,8 @@ const missingRegions = "missing_regions"
 
 // IsIncomplete reports whether a list lacks regions that did not answer. What the others have comes with such an error.
 func IsIncomplete(err error) bool {
-	refusal, is := errors.AsType[*Error](err)
-	return is && refusal.Field == missingRegions
+	var refusal *Error
+	return errors.As(err, &refusal) && refusal.Field == missingRegions
 }
 
 func incomplete(missing []string) error {

@@ -26,7 +26,7 @@ CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
 NPM_INSTALL := npm install --silent --no-audit --no-update-notifier --prefix
 PIP_INSTALL := install --quiet --disable-pip-version-check
-CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+CONDA_CREATE := command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }; micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 DRIVERS := internal/guest/agent/drivers
 RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
@@ -47,6 +47,7 @@ runtime: .build/gvisor/go.mod
 
 .build/gvisor/go.mod: gvisor/patch.sh gvisor/pin.sum $(shell find gvisor/patches)
 	@scripts/need.sh go=golang-go patch=patch
+	@[ "$$(go env GOVERSION)" = $(GOTOOLCHAIN) ] || { echo "Please install Go 1.21 or later, which can fetch $(GOTOOLCHAIN)" >&2; exit 1; }
 	gvisor/patch.sh .build/gvisor || { rm -f $@; exit 1; }
 
 template-tools:
@@ -60,7 +61,7 @@ check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	@unformatted=$$(gofmt -l cmd examples gvisor internal sdk/go test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
 	for system in darwin windows; do GOOS=$$system go vet ./cmd/ramet ./internal/cli || exit 1; done
-	shellcheck .ci/run $$(find deploy examples gvisor internal scripts test -name '*.sh')
+	shellcheck .ci/run $$(find deploy examples gvisor internal scripts sdk/generated test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check deploy examples internal test
 	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples/*.py deploy/package/*.py
 	$(ESLINT) $(DRIVERS) internal/bench test/testdata
@@ -85,12 +86,10 @@ $(VITE):
 
 # An S3 server, which Debian lacks.
 $(WEED):
-	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
 	$(CONDA_CREATE) $(CURDIR)/.build/tools/seaweedfs seaweedfs=4.18
 
 # Debian's would start a server of its own on the host.
 $(POSTGRES):
-	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
 	$(CONDA_CREATE) $(CURDIR)/.build/tools/postgresql postgresql=17
 
 $(HELM):
@@ -139,7 +138,7 @@ test: test-tools
 ifdef RUN
 	$(RACE_TEST) -count=1 -timeout=45m $(GO_AS_ROOT) -run '$(RUN)' ./...
 else
-	$(RACE_TEST) -count=1 $(GO_AS_ROOT) $$(go list ./... | grep -v '^ramet/test$$')
+	$(RACE_TEST) -count=1 $(GO_AS_ROOT) ramet/sdk/go $$(go list ./... | grep -v '^ramet/test$$')
 	$(RACE_TEST) -c -o .build/tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS)
 endif
@@ -172,7 +171,7 @@ test-frameworks: build $(FRAMEWORKS)/installed
 	go test -tags frameworks -count=1 $(GO_AS_ROOT) -run Frameworks ./test
 
 # A fleet under faults, and then tests of one server, with all their requests passed on by another node.
-THROUGH_A_NODE := OfficialClients|SDKScenarios
+THROUGH_A_NODE := OfficialClients|SDKScenarios|ArtifactsOutliveTheirSandbox|GPUs.*
 test-fleet: test-tools
 	go test -tags fleet -c -o .build/fleet-tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/fleet-tests 1 '$(or $(RUN),^TestFleet)'

@@ -1,6 +1,7 @@
 # The Python and TypeScript SDKs: their packages, their linters, and those packages installed as a user would, for the tests.
-WHEEL := .build/dist/ramet-0.1.0-py3-none-any.whl
-TARBALL := .build/dist/ramet-0.1.0.tgz
+VERSION := $(shell sed -n 's/.*Number = "\(.*\)"/\1/p' internal/version/version.go)
+WHEEL := .build/dist/ramet-$(VERSION)-py3-none-any.whl
+TARBALL := .build/dist/ramet-$(VERSION).tgz
 SDKS := .build/sdks
 SDK_PYTHON := .build/tools/sdks/bin
 SDK_NODE := sdk/typescript/node_modules/.bin

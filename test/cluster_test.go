@@ -1,70 +1,15 @@
 package test
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"ramet/internal/chunk"
-	"ramet/internal/depot"
-	"ramet/internal/fleet"
-	"ramet/internal/server"
 	ramet "ramet/sdk/go"
 	"ramet/test/services"
 )
-
-const fleetSecret = "the same on all nodes, and of 32 characters or more"
-
-// lease is short for a test, and long for a busy host.
-const lease = 8 * time.Second
-
-// engines are a fleet's database and bucket.
-type engines struct{ database, bucket *services.Service }
-
-func startEngines(t *testing.T, database, bucket *host) engines {
-	useS3Keys(t)
-	t.Setenv("RAMET_SECRETS_KEY", fleetSecret)
-	e := engines{bucket: services.S3(t, bucket.address, bucket.within), database: services.Postgres(t, database.address, database.within)}
-	e.database.Await()
-	e.bucket.Await()
-	return e
-}
-
-func (e engines) flags(name, address string, lease time.Duration) []string {
-	return []string{
-		"--database", e.database.URL, "--bucket", "s3://" + services.Bucket + "/fleet", "--bucket-endpoint", e.bucket.URL, "--bucket-grace", (2 * lease).String(),
-		"--node-name", name, "--node-listen", address, "--lease", lease.String(),
-	}
-}
-
-// query returns a column.
-func (e engines) query(t *testing.T, sql string) []string {
-	t.Helper()
-	conn, err := pgx.Connect(bounded(t), e.database.URL)
-	must(t, err)
-	defer conn.Close(bounded(t)) //nolint:errcheck // It was only read.
-	rows, _ := conn.Query(bounded(t), sql, pgx.QueryExecModeSimpleProtocol)
-	column, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	must(t, err)
-	return column
-}
-
-// awaitBase keeps a second node from storing the same image at the same time.
-func (e engines) awaitBase(t *testing.T) {
-	for deadline := time.Now().Add(5 * patience); len(e.query(t, `SELECT name FROM bundles WHERE name LIKE 'images/%'`)) == 0; time.Sleep(200 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("the base template is not shared")
-		}
-	}
-}
 
 // host is a network namespace on the test's bridge.
 type host struct {
@@ -216,70 +161,4 @@ func (c *cluster) boxOn(n *node, options ramet.CreateOptions) (b *box) {
 // through returns the same sandbox, as a caller of another node has it.
 func (b *box) through(n *node) *box {
 	return &box{t: b.t, server: n.testServer, sandbox: n.Sandbox(b.sandbox.ID)}
-}
-
-// onFleet has the tests of one server run against a fleet: the server is its node "back", and all requests go to one that takes no sandbox.
-var onFleet = os.Getenv("RAMET_TEST_FLEET") != ""
-
-func byFleet[Value any](alone, inFleet Value) Value {
-	if onFleet {
-		return inFleet
-	}
-	return alone
-}
-
-// front is that node. Its methods do nothing if it is nil.
-type front struct {
-	engines
-	node *testServer
-}
-
-func newServerUnderTest(t *testing.T) *testServer {
-	if !onFleet {
-		return newTestServer(t)
-	}
-	f := &front{engines: startEngines(t, loopback, loopback), node: newTestServer(t)}
-	f.node.startProcess(append(f.engines.flags("front", "127.0.0.1:0", patience), "--pool", "0")...)
-	must(t, errorOf(f.node.DrainNode(bounded(t), "front")))
-	t.Cleanup(f.node.stopNow)
-	s := newTestServer(t)
-	s.behind = f
-	return s
-}
-
-func (f *front) domain() string { return strings.Replace(f.node.url, "127.0.0.1", "localhost", 1) }
-
-func (f *front) flags(own []string) []string {
-	if f == nil {
-		return own
-	}
-	return slices.Concat(f.engines.flags("back", "127.0.0.1:0", patience), []string{"--domain", f.domain()}, own)
-}
-
-func (f *front) adjust(o *server.Options) {
-	if f != nil {
-		o.SecretsKey, o.Domain = fleetSecret, cmp.Or(o.Domain, f.domain())
-		o.Fleet = fleet.Options{Database: f.database.URL, Name: "back", Listen: "127.0.0.1:0", Lease: patience}
-		o.Bucket = depot.Options{
-			Location: "s3://" + services.Bucket + "/fleet", Grace: time.Hour,
-			S3: chunk.S3Options{Endpoint: f.bucket.URL, AccessKey: services.AccessKey, SecretKey: services.SecretKey},
-		}
-	}
-}
-
-// sees reports whether it would send a create to the server that has logged something.
-func (f *front) sees(log string) bool {
-	if f == nil {
-		return true
-	}
-	nodes, _ := f.node.Nodes(context.Background())
-	return strings.Contains(log, "ready") && len(nodes) == 2 && nodes[0].State == "ready"
-}
-
-// storedRecords returns all that a server's database has.
-func (s *testServer) storedRecords() string {
-	if s.behind != nil {
-		return s.script("/", tools+"/postgresql/bin/pg_dump '"+s.behind.database.URL+"'")
-	}
-	return s.script(s.dataDir, "cat ramet.db ramet.db-wal")
 }

@@ -216,6 +216,8 @@ func aDrainMovesAll(t *testing.T, fleet *cluster) {
 	b.volume("data", 8)
 	mounted := c.box(mounting(ramet.Mount{Volume: "data", Path: "/v"}))
 	mounted.run("echo one >/v/file; ln -s file /v/link")
+	appender := mounted.start(ramet.Command{Line: "exec cat >>/v/log", StdinOpen: true})
+	mounted.await("test -e /v/log")
 	late := fleet.boxOn(a, usual)
 	late.remember()(late, "l")
 	must(t, errorOf(late.sandbox.SetMounts(ctx, ramet.Mount{Volume: "data", Path: "/v"})))
@@ -259,6 +261,20 @@ func aDrainMovesAll(t *testing.T, fleet *cluster) {
 	second.await("curl -s first:8000 | grep linked")
 	b.start()
 	must(t, a.UndrainNode(ctx, "b"))
+
+	// Volumes that nothing uses between two drains go along too, and a file that is open stays so.
+	late.remove()
+	mounted.pause()
+	for range 2 {
+		nodes, err := a.Nodes(ctx)
+		must(t, err)
+		home := nodes[slices.IndexFunc(nodes, func(n ramet.Node) bool { return len(n.Volumes) > 0 })].Name
+		drained, err := a.DrainNode(ctx, home)
+		equal(t, []any{drained.Stayed["volumes default"], err, a.UndrainNode(ctx, home)}, []any{"", nil, nil})
+	}
+	must(t, mounted.process(appender).Write(ctx, []byte("still open")))
+	mounted.await("grep 'still open' /v/log")
+	equal(t, mounted.run("cat /v/file; touch /v/new; stat -c %i /v /v/* | sort -u | wc -l"), "one\ntwo\n5")
 	must(t, c.DeleteVolume(ctx, "data", true))
 	fleet.awaitStates("ready", "ready", "ready")
 }

@@ -21,7 +21,7 @@ type inventory struct {
 	descriptors []string
 }
 
-func takeInventory(*testing.T) inventory {
+func takeInventory() inventory {
 	return inventory{goroutines: goleak.IgnoreCurrent(), descriptors: openDescriptors("self")}
 }
 

@@ -72,3 +72,39 @@ func TestIdleAndPausedSandboxesGo(t *testing.T) {
 	equal(t, []bool{forever.describe().ExpiresAt.IsZero(), forever.fork(1)[0].sandbox.ExpiresAt.IsZero()}, []bool{true, true})
 	refused(t, errorOf(forever.sandbox.SetIdle(bounded(t), ramet.Idle{Delete: true})), ramet.InvalidArgument, "needs after_ms")
 }
+
+// A delete that finds a record before its machine is there must not leave that running, unlisted.
+func TestDeleteDuringACreateOrAFork(t *testing.T) {
+	s, ctx := startServer(t), bounded(t)
+	parent := s.box(usual)
+	made := make(chan []*ramet.Sandbox)
+	go func() {
+		var all []*ramet.Sandbox
+		for range 5 {
+			children, err := parent.sandbox.Fork(ctx, ramet.ForkOptions{Count: 3})
+			one, createErr := s.Create(ctx, usual)
+			if all = append(append(all, children...), one); err != nil || createErr != nil {
+				t.Error(err, createErr)
+			}
+		}
+		made <- all
+	}()
+	var all []*ramet.Sandbox
+	for last := false; !last; {
+		select {
+		case all = <-made:
+			last = true
+		default:
+		}
+		listed, err := s.List(ctx, ramet.Running)
+		must(t, err)
+		for _, each := range listed {
+			if each.ID != parent.sandbox.ID {
+				must(t, each.Delete(ctx))
+			}
+		}
+	}
+	for _, each := range all {
+		refused(t, errorOf(each.Run(ctx, "true")), ramet.NotFound, "")
+	}
+}

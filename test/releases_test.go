@@ -75,6 +75,8 @@ func TestDataOfEachReleaseOpens(t *testing.T) {
 		s.env = []string{"RAMET_SECRETS_KEY=" + releaseSecret}
 		s.startProcess()
 		team := s.clientWith(strings.TrimSpace(textOf(t, dir+"/key.txt")))
+		s.Close()
+		s.Client = team // for cleaning up
 		read := func(files ramet.Files, path string) string {
 			content, err := files.Read(ctx, path)
 			must(t, err)
@@ -110,7 +112,6 @@ func TestDataOfEachReleaseOpens(t *testing.T) {
 		equal(t, []any{string(content), err, saved.Close()}, []any{"a", nil, nil})
 		secrets, err := team.Secrets(ctx)
 		must(t, err)
-		equal(t, secrets[0].Name+" "+secrets[0].Hosts[0], "TOKEN ok.test")
-		s.Client = team // for cleaning up
+		equal(t, secrets[0].Name+" "+secrets[0].Hosts[0], "TOKEN ok.test:443")
 	})
 }

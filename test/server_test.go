@@ -2,105 +2,23 @@ package test
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
-	"ramet/internal/fence"
-	"ramet/internal/gateway"
-	"ramet/internal/image"
-	"ramet/internal/layer"
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
 	ramet "ramet/sdk/go"
 	"ramet/test/services"
 )
-
-const adminKey = "e2b_0123456789abcdef0123456789abcdef01234567"
-
-var binary, _ = filepath.Abs("../bin/ramet")
-
-// patience bounds every wait. It decides only how soon a test that would hang fails.
-var patience = time.Minute
-
-// slowdown stretches the times that tests give sandboxes and commands, on an emulated host.
-var slowdown time.Duration = 1
-
-// isolation is the servers' default. With microvm the same tests run on that back end, emulated unless RAMET_TEST_ACCEL is kvm.
-var (
-	isolation = cmp.Or(os.Getenv("RAMET_TEST_ISOLATION"), sandbox.GVisor)
-	accel     = cmp.Or(os.Getenv("RAMET_TEST_ACCEL"), "tcg")
-	onMicroVM = isolation == sandbox.MicroVM
-)
-
-// byBackEnd picks what is right on the one that is being tested.
-func byBackEnd[Value any](gvisor, microvm Value) Value {
-	if onMicroVM {
-		return microvm
-	}
-	return gvisor
-}
-
-// onlyOnGVisor is for a test of what microVMs do not have.
-func onlyOnGVisor(t *testing.T, what string) {
-	if onMicroVM {
-		t.Skip("a microVM has no " + what)
-	}
-}
-
-// soaking is set in the long tier.
-var soaking bool
-
-func scaled(usually, whenSoaking int) int {
-	if soaking {
-		return whenSoaking
-	}
-	return usually
-}
-
-func seed() uint64 {
-	seed, _ := strconv.ParseUint(os.Getenv("RAPID_SEED"), 10, 64)
-	return seed
-}
-
-func withSpares(o *server.Options) { o.PoolSize = 2 }
-
-func showBuild(step string) { fmt.Println("building a template:", step) }
-
-func TestMain(m *testing.M) {
-	gateway.RunIfAsked()
-	layer.RunIfAsked()
-	fence.RunIfAsked()
-	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
-		slowdown = time.Duration(factor)
-		patience *= slowdown
-	}
-	_, err := os.Stat(binary)
-	if err == nil {
-		err = errors.Join(errorOf(image.Base.Image(context.Background(), showBuild)), errorOf(image.MicroVMKit.Image(context.Background(), showBuild)))
-	}
-	if err == nil {
-		err = errors.Join(os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin"), leaveHostNetwork())
-	}
-	if err != nil {
-		fmt.Println("these tests need root and a build; run make test:", err)
-		os.Exit(1)
-	}
-	os.Exit(m.Run())
-}
 
 // testServer is a server with a data directory of its own. When its test ends,
 // its sandboxes are deleted, it is stopped, and nothing of it may be left.
@@ -124,7 +42,7 @@ type testServer struct {
 
 func newTestServer(t *testing.T) *testServer {
 	t.Helper()
-	before := takeInventory(t)
+	before := takeInventory()
 	dataDir, err := os.MkdirTemp("/var/tmp", "ramet-test-") // Not /tmp, which may be in memory.
 	must(t, err)
 	s := &testServer{t: t, dataDir: dataDir, log: new(syncBuffer)}

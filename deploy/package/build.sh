@@ -8,7 +8,7 @@ version=$(ramet --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+')
 architecture=$(go env GOARCH)
 work=$(mktemp -d /var/tmp/ramet-package.XXXXXX)
 trap 'rm -rf "$work"' EXIT
-rm -f "$out"/*.deb "$out"/*.tar.gz "$out"/*.zip "$out"/*.cdx.json
+find "$out" -name 'ramet*' ! -name "ramet-$version-py3-*.whl" ! -name "ramet-$version.tgz" -delete
 
 usr=$work/root/usr docs=$work/root/usr/share/doc/ramet template=$(ramet prepare base)
 install -D bin/ramet "$usr/bin/ramet"

@@ -118,6 +118,9 @@ func (s *Services) Admit(r *http.Request, who Caller, err error) (Caller, error)
 	} else if err == nil && !who.Admin {
 		err = s.Quotas.Request(who.Project, who.Only != nil || who.Pass != "")
 	}
+	if err != nil {
+		s.Metrics.Observe("authenticate", string(fault.From(err).Code), 0)
+	}
 	return who, err
 }
 
@@ -168,4 +171,13 @@ var statuses = map[fault.Code]int{
 	fault.Unavailable:      http.StatusServiceUnavailable,
 	fault.Stopping:         http.StatusServiceUnavailable,
 	fault.NoSpace:          http.StatusInsufficientStorage,
+}
+
+// Each never returns nil, which JSON would show as null.
+func Each[From, To any](all []From, describe func(From) To) []To {
+	described := make([]To, len(all))
+	for i, one := range all {
+		described[i] = describe(one)
+	}
+	return described
 }

@@ -34,13 +34,15 @@ type Record struct {
 	SHA256          string
 	// ExpiresAt is zero if it stays until it is deleted.
 	CreatedAt, ExpiresAt time.Time
+	// Number is its place in a list. A store only reports it.
+	Number int64
 }
 
 // Query selects a project's artifacts, newest first, or without a project all that are stored.
 type Query struct {
 	Project, SandboxID string
-	// After is the id of the last one of the page before.
-	After string
+	// After is the Number of the last one of the page before.
+	After int64
 	Limit int
 }
 
@@ -63,8 +65,7 @@ type Remote interface {
 
 // Limits on artifacts.
 const (
-	MaxBytes   = 64 << 30
-	MaxLinkTTL = 30 * 24 * time.Hour
+	MaxBytes = 64 << 30
 	// leastCharge is what even an empty one takes of a quota.
 	leastCharge = 4096
 )
@@ -86,13 +87,13 @@ type Config struct {
 type Service struct {
 	config Config
 	mu     sync.Mutex
-	// saving has each project's bytes that no record has yet.
-	saving map[string]int64
+	// saving has each project's bytes that no record has yet, and saved all that have left that for a record.
+	saving, saved map[string]int64
 }
 
 // Open also removes the files that no record names.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	s := &Service{config: config, saving: make(map[string]int64)}
+	s := &Service{config: config, saving: make(map[string]int64), saved: make(map[string]int64)}
 	var records []Record
 	var err error
 	if config.Remote == nil {
@@ -116,13 +117,13 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 
 func (s *Service) path(id string) string { return filepath.Join(s.config.Dir, id) }
 
-// take counts more bytes, if there is room, or with a negative number fewer.
+// take counts more bytes, if there is room. stored is what the records held besides those in Service.saved.
 func (s *Service) take(project string, stored, bytes int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if most, _ := s.config.Quotas.Get(project); bytes > 0 && most.ArtifactMiB > 0 && stored+s.saving[project]+bytes > int64(most.ArtifactMiB)<<20 {
+	if most, _ := s.config.Quotas.Get(project); most.ArtifactMiB > 0 && stored+s.saved[project]+s.saving[project]+bytes > int64(most.ArtifactMiB)<<20 {
 		return fault.New(fault.LimitReached, "this would pass the project's quota of %d MiB of artifacts", most.ArtifactMiB)
-	} else if bytes > 0 && bytes > s.config.DiskLeft() {
+	} else if bytes > s.config.DiskLeft() {
 		return errDiskFull
 	}
 	s.saving[project] += bytes
@@ -141,13 +142,22 @@ func (s *Service) Save(ctx context.Context, r Record, data io.Reader) (_ Record,
 		strings.ContainsFunc(r.Name, func(c rune) bool { return c == '/' || c == '\\' || unicode.IsControl(c) }) {
 		return r, fault.Field("name", "must be a file's name of up to 255 bytes, without slashes or control characters")
 	}
+	s.mu.Lock()
+	savedBefore := s.saved[r.Project]
+	s.mu.Unlock()
 	count, stored, err := s.config.Store.ArtifactTotals(ctx, r.Project)
-	if stored += count * leastCharge; err != nil {
+	if stored += count*leastCharge - savedBefore; err != nil {
 		return r, err
 	} else if err := s.take(r.Project, stored, leastCharge); err != nil {
 		return r, err
 	}
-	defer func() { _ = s.take(r.Project, 0, -leastCharge-r.Bytes) }() // Less always fits.
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.saving[r.Project] -= leastCharge + r.Bytes; err == nil {
+			s.saved[r.Project] += leastCharge + r.Bytes
+		}
+	}()
 	r.ID = s.config.Region.NewID("ar")
 	if err = s.write(ctx, &r, stored, data); err != nil || s.config.Remote != nil {
 		err = errors.Join(err, s.free(r))

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"ramet/internal/backend/protocol"
+	"ramet/internal/flight"
 	"ramet/internal/hostfile"
 	"ramet/internal/image"
 )
@@ -64,8 +65,11 @@ func unpackRuntime(dir string, fill func(dir string) error) error {
 	})
 }
 
+var makingRuntime flight.Locks
+
 // makeRuntime has fill make a runtime's directory, unless that is there.
 func makeRuntime(dir string, fill func(dir string) error) error {
+	defer makingRuntime.Lock(dir)()
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

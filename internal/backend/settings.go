@@ -14,7 +14,8 @@ import (
 // long as anyone uses it, even once this guest has replaced it all.
 func (m *machine) limitFor(shape sandbox.Shape) error {
 	limits := hostLimits(shape)
-	limits.MemoryBytes += m.group.MemoryInUse()
+	files := m.group.MemoryInFiles()       // and not the sentry's heap, which could otherwise grow with each save
+	limits.MemoryBytes += files + files/64 // The kernel has its own records of their pages.
 	return m.group.SetLimits(limits)
 }
 

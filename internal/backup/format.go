@@ -6,6 +6,7 @@ package backup
 
 import (
 	"archive/tar"
+	"encoding/hex"
 	"errors"
 	"io"
 	"io/fs"
@@ -19,6 +20,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/hostfile"
 	"ramet/internal/rootless"
 	"ramet/internal/snapshot"
 )
@@ -148,16 +150,16 @@ func (w *Writer) add(dir *os.Root, base, name string, at *place) error {
 }
 
 func (w *Writer) addDirectory(dir *os.Root, header *tar.Header, at *place) error {
-	if header.Typeflag = tar.TypeDir; header.Name != "" {
-		if err := w.out.WriteHeader(header); err != nil {
-			return err
-		}
-	}
 	listed, err := dir.Open(".")
 	if err != nil {
 		return unlessGone(err)
 	}
 	defer listed.Close()
+	if header.Typeflag, header.PAXRecords = tar.TypeDir, recordsOf(listed); header.Name != "" {
+		if err := w.out.WriteHeader(header); err != nil {
+			return err
+		}
+	}
 	// A name that is made again meanwhile can be listed twice, and a restore takes it only once.
 	names, err := listed.Readdirnames(-1)
 	err = unlessGone(err)
@@ -187,7 +189,8 @@ func (w *Writer) addFile(file *os.File, header *tar.Header, at *place) error {
 	} else if stat.Nlink > 1 {
 		w.linked[id] = at
 	}
-	header.Typeflag, header.PAXRecords = tar.TypeReg, map[string]string{sizeRecord: strconv.FormatInt(info.Size(), 10)}
+	header.Typeflag, header.PAXRecords = tar.TypeReg, recordsOf(file)
+	header.PAXRecords[sizeRecord] = strconv.FormatInt(info.Size(), 10)
 	if err := w.out.WriteHeader(header); err != nil {
 		return err
 	}
@@ -202,4 +205,14 @@ func (w *Writer) addFile(file *os.File, header *tar.Header, at *place) error {
 		return nil
 	}
 	return err
+}
+
+const idRecord = "RAMET.id"
+
+func recordsOf(file *os.File) map[string]string {
+	var id [16]byte
+	if n, err := unix.Fgetxattr(int(file.Fd()), hostfile.IDAttribute, id[:]); err == nil {
+		return map[string]string{idRecord: "0x" + hex.EncodeToString(id[:n])}
+	}
+	return make(map[string]string)
 }

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"archive/tar"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/hostfile"
 	"ramet/internal/rootless"
 )
 
@@ -125,7 +127,7 @@ func (r *restoration) take(header *tar.Header, data io.Reader) (err error) {
 	case tar.TypeDir:
 		if r.dirs[header.Name], err = header, r.root.Mkdir(header.Name, 0o700); err == nil {
 			mode := header.FileInfo().Mode() & (fs.ModePerm | fs.ModeSetgid | fs.ModeSticky)
-			err = errors.Join(r.root.Lchown(header.Name, header.Uid, header.Gid), r.root.Chmod(header.Name, mode))
+			err = errors.Join(r.root.Lchown(header.Name, header.Uid, header.Gid), r.root.Chmod(header.Name, mode), r.restoreID(header))
 		}
 	case tar.TypeSymlink:
 		// Only guests follow a volume's links. The server would follow any other.
@@ -143,7 +145,7 @@ func (r *restoration) take(header *tar.Header, data io.Reader) (err error) {
 		if r.size, err = strconv.ParseInt(header.PAXRecords[sizeRecord], 10, 64); err != nil || r.size < 0 {
 			return errors.New("it has no size")
 		} else if r.file, err = r.root.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-			r.header, err = header, r.file.Truncate(r.size)
+			r.header, err = header, errors.Join(r.file.Truncate(r.size), r.restoreID(header))
 		}
 	default:
 		return errors.New("it is no file, directory or link")
@@ -157,4 +159,24 @@ func (r *restoration) finishFile() error {
 		return nil
 	}
 	return errors.Join(file.Chown(header.Uid, header.Gid), file.Chmod(fs.FileMode(header.Mode).Perm()), file.Close(), r.root.Chtimes(header.Name, header.ModTime, header.ModTime))
+}
+
+func (r *restoration) restoreID(header *tar.Header) error {
+	text, has := strings.CutPrefix(header.PAXRecords[idRecord], "0x")
+	if !has {
+		return nil
+	}
+	id, err := hex.DecodeString(text)
+	if err != nil || len(id) > 16 {
+		return errors.New("its id is damaged")
+	}
+	file, err := r.root.Open(header.Name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := unix.Fsetxattr(int(file.Fd()), hostfile.IDAttribute, id, 0); !errors.Is(err, unix.ENOTSUP) {
+		return err
+	}
+	return nil
 }

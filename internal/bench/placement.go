@@ -112,7 +112,7 @@ func (s *simulation) fill(records *store.Store, count int) error {
 	if err := filling.Wait(); err != nil {
 		return err
 	}
-	return errors.Join(records.Settle(s.ctx), records.PutQuota(s.ctx, "project-1", quota.Quota{Use: quota.Use{Sandboxes: 1 << 20}}))
+	return errors.Join(records.CatchUp(s.ctx), records.PutQuota(s.ctx, "project-1", quota.Quota{Use: quota.Use{Sandboxes: 1 << 20}}))
 }
 
 // live has all nodes renew their leases and follow the fleet, each at its own moment.

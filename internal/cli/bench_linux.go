@@ -46,9 +46,9 @@ func (a *app) benchCommand() *cobra.Command {
 			}
 			options.Scenarios, options.E2BVariables = scenarios, clientVariables(a.client.Config())["e2b"]
 			options.Progress = func(step string) { fmt.Fprintln(os.Stderr, "measuring", step) }
-			report, err := bench.Run(ctx, a.client, options)
-			if err != nil {
-				return err
+			report, interrupted := bench.Run(ctx, a.client, options)
+			if report == nil {
+				return interrupted
 			}
 			if output != "" {
 				encoded, err := json.MarshalIndent(report, "", "  ")
@@ -71,7 +71,7 @@ func (a *app) benchCommand() *cobra.Command {
 			if failed := report.Errors(); failed > 0 {
 				return fmt.Errorf("%d samples failed", failed)
 			}
-			return nil
+			return interrupted
 		}),
 	}
 	command.Flags().StringVar(&options.Isolation, "isolation", "", "gvisor, or microvm, whose default scenarios are boot, cycle, exec and pause (default the server's)")

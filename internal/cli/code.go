@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,8 @@ import (
 
 	ramet "ramet/sdk/go"
 )
+
+const mostCode = 4 << 20
 
 func (a *app) codeCommand() *cobra.Command {
 	var cell ramet.Cell
@@ -31,8 +34,10 @@ func (a *app) codeCommand() *cobra.Command {
 	return passingExitCode(command, func(ctx context.Context, args []string) error {
 		if len(args) == 2 {
 			cell.Code = args[1]
-		} else if code, err := io.ReadAll(io.LimitReader(os.Stdin, 1<<20)); err != nil {
+		} else if code, err := io.ReadAll(io.LimitReader(os.Stdin, mostCode+1)); err != nil {
 			return err
+		} else if len(code) > mostCode {
+			return fmt.Errorf("the code is past the limit of %d bytes", mostCode)
 		} else {
 			cell.Code = string(code)
 		}
@@ -41,9 +46,10 @@ func (a *app) codeCommand() *cobra.Command {
 			cell.OnResult = func(result ramet.CellResult) { fmt.Println(printable(result.Text(), "\n\t")) }
 		}
 		sandbox := a.client.Sandbox(args[0])
+		cell.IdempotencyKey = rand.Text()
 		execution, err := sandbox.RunCell(ctx, cell)
 		if ctx.Err() != nil {
-			err = cmp.Or(sandbox.InterruptContext(context.WithoutCancel(ctx), cmp.Or(cell.Context, cell.Language, "python")), errors.New("interrupted"))
+			err = cmp.Or(sandbox.Cancel(context.WithoutCancel(ctx), cell.IdempotencyKey), errors.New("interrupted"))
 		}
 		if err != nil {
 			return err

@@ -22,7 +22,7 @@ func remote(name string) (id, path string, ok bool) {
 	if path == "" {
 		path = "."
 	}
-	return id, path, ok && id != "" && !strings.Contains(id, "/")
+	return id, path, ok && id != "" && !strings.ContainsAny(id, `/\`) && filepath.VolumeName(name) == ""
 }
 
 func (a *app) copyCommand() *cobra.Command {

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -15,11 +17,36 @@ import (
 	ramet "ramet/sdk/go"
 )
 
+var (
+	argument = regexp.MustCompile(`(?im)^\s*ARG\s+(\w+)="?([^\s"]*)`)
+	source   = regexp.MustCompile(`(?im)(?:^\s*FROM\s+(?:--\S+\s+)*|--from=)"?([^\s"]+)"?(?:[ \t]+AS[ \t]+(\S+))?`)
+	isLocal  = regexp.MustCompile(`^(scratch$|\d+$|template:|oci:|docker-archive:)`)
+)
+
+// imagesIn reads a Dockerfile only well enough to choose which logins to send along.
+func imagesIn(dockerfile string, given map[string]string) (images []string) {
+	values, stages := make(map[string]string), make(map[string]bool)
+	for _, match := range argument.FindAllStringSubmatch(dockerfile, -1) {
+		values[match[1]] = cmp.Or(values[match[1]], match[2])
+	}
+	for _, match := range source.FindAllStringSubmatch(dockerfile, -1) {
+		image := os.Expand(match[1], func(variable string) string {
+			variable, otherwise, _ := strings.Cut(variable, ":-")
+			return cmp.Or(given[variable], values[variable], otherwise)
+		})
+		if !stages[strings.ToLower(image)] && !isLocal.MatchString(image) {
+			images = append(images, image)
+		}
+		stages[strings.ToLower(match[2])] = true
+	}
+	return images
+}
+
 // loginsFor returns those that Docker has for the registries of some images.
 func loginsFor(images ...string) map[string]ramet.Login {
 	logins := make(map[string]ramet.Login)
 	for _, image := range images {
-		if reference, err := name.ParseReference(image); err == nil {
+		if reference, err := name.ParseReference(image); err == nil && !isLocal.MatchString(image) {
 			if found, err := authn.DefaultKeychain.Resolve(reference.Context()); err == nil {
 				if login, err := found.Authorization(); err == nil && login.Password != "" {
 					logins[reference.Context().RegistryStr()] = ramet.Login{Username: login.Username, Password: login.Password}

@@ -50,6 +50,8 @@ func (a *app) logsCommand() *cobra.Command {
 			exit, err := process.Output(ctx, options)
 			if exit == nil || !options.Follow {
 				return err
+			} else if err != nil { // Some output was dropped.
+				fmt.Fprintln(os.Stderr, "ramet:", err)
 			}
 			return exitOf(*exit)
 		}),

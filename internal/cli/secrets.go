@@ -43,6 +43,9 @@ func (a *app) secretCommand() *cobra.Command {
 		rows := [][]any{{"NAME", "HOSTS", "SENT AS", "UPDATED"}}
 		for _, s := range secrets {
 			sent := s.Header + ": " + cmp.Or(s.Format, "Basic, as "+s.Username)
+			if len(s.Hosts) == 0 {
+				sent = "a header rule says"
+			}
 			rows = append(rows, []any{s.Name, strings.Join(s.Hosts, ","), sent, s.UpdatedAt.Local().Format(time.DateTime)})
 		}
 		return a.print(secrets, rows...)

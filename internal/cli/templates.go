@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -115,9 +114,6 @@ func (a *app) buildLogCommand() *cobra.Command {
 	return command
 }
 
-// namedImages is only to choose which logins to send along.
-var namedImages = regexp.MustCompile(`(?im)(?:^\s*FROM\s+(?:--\S+\s+)*|--from=|^\s*ARG\s+\w+="?)([^\s"$]+)`)
-
 func (a *app) buildCommand() *cobra.Command {
 	var options ramet.BuildOptions
 	var file string
@@ -142,9 +138,7 @@ func (a *app) buildCommand() *cobra.Command {
 				}
 				defer files.Close()
 				options.Dockerfile, options.Context = string(text), files
-				for _, match := range namedImages.FindAllStringSubmatch(options.Dockerfile, -1) {
-					images = append(images, match[1])
-				}
+				images = imagesIn(options.Dockerfile, options.Args)
 			}
 			options.RegistryLogins, options.Progress, options.Start.TimeoutMS = loginsFor(images...), a.progress(), int(timeout.Milliseconds())
 			template, err := a.client.Build(ctx, args[0], options)

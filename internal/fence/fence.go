@@ -5,6 +5,7 @@
 package fence
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -60,6 +61,8 @@ func openDeadline(name string) (f deadlineFile, err error) {
 	}
 	if err != nil {
 		return f, errors.Join(err, f.Close())
+	} else if found := binary.NativeEndian.Uint64(f.mapped); found != version {
+		return f, errors.Join(fmt.Errorf("%s has format %d, and this build knows %d", name, found, version), unix.Munmap(f.mapped), f.Close())
 	}
 	return f, nil
 }
@@ -93,6 +96,11 @@ func (f *Fence) Extend(until Moment) error {
 	}
 	f.file.deadline().Store(int64(until))
 	return nil
+}
+
+// Cap is Extend, but keeps an earlier deadline.
+func (f *Fence) Cap(until Moment) error {
+	return f.Extend(min(until, cmp.Or(Moment(f.file.deadline().Load()), until)))
 }
 
 func (f *Fence) startKeeper() error {

@@ -55,7 +55,7 @@ func (n *Node) linkRoutes(api http.Handler) http.Handler {
 	})
 	route(reloadPath, func(r *http.Request) (sandbox.Answer, error) { return sandbox.Answer{}, n.reload(r.Context()) })
 	route(volumesPath, func(r *http.Request) (sandbox.Answer, error) {
-		return sandbox.Answer{}, n.volumes.Receive(r.URL.Query().Get("project"), r.Body)
+		return sandbox.Answer{}, n.receiveVolumes(r.URL.Query().Get("project"), r.Body)
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get(hopHeader) == "" {

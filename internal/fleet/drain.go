@@ -9,10 +9,12 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"ramet/internal/fault"
+	"ramet/internal/fence"
 	"ramet/internal/sandbox"
 )
 
@@ -47,6 +49,7 @@ func (n *Node) empty(ctx context.Context) (Drained, error) {
 	if err := n.DropAnchors(ctx); err != nil {
 		return d, err
 	}
+	n.awaitArrivals()
 	homes, err := n.VolumeHomes(ctx)
 	if err != nil {
 		return d, err
@@ -100,6 +103,7 @@ func (n *Node) moveRunning(ctx context.Context, d Drained) (tried bool) {
 
 // moveVolumes takes the sandboxes along that have them mounted.
 func (n *Node) moveVolumes(ctx context.Context, project string) (moved map[string]string, err error) {
+	_, _ = n.view.refresh(ctx, n.Store) // Another may have begun to drain. The old view will do too.
 	to := n.nearest(ctx, sandbox.Need{})
 	if to == n.Name() {
 		return nil, errors.New("no other node has room for them")
@@ -118,6 +122,24 @@ func (n *Node) moveVolumes(ctx context.Context, project string) (moved map[strin
 		}
 		return n.volumes.Drop(project)
 	})
+}
+
+func (n *Node) receiveVolumes(project string, from io.Reader) error {
+	n.arriving.RLock()
+	defer n.arriving.RUnlock()
+	if n.Draining() {
+		return &sandbox.Declined{Why: fault.New(fault.Unavailable, "node %s is being drained too", n.Name())}
+	}
+	defer func() { n.arrivedAt.Store(int64(fence.Now())) }()
+	return n.volumes.Receive(project, from)
+}
+
+// awaitArrivals gives a node that has just sent volumes the time to say that they are here.
+func (n *Node) awaitArrivals() {
+	const toMoveAnAnchor = 5 * time.Second
+	n.arriving.Lock()
+	defer n.arriving.Unlock()
+	time.Sleep(time.Duration(fence.Moment(n.arrivedAt.Load()).Add(toMoveAnAnchor) - fence.Now()))
 }
 
 // SetDrained says whether this node takes sandboxes. It holds across restarts.

@@ -206,6 +206,9 @@ type Node struct {
 	draining, leaving atomic.Bool
 	// drain is held throughout one.
 	drain sync.Mutex
+	// arriving is shared while volumes come. arrivedAt is when some last did.
+	arriving  sync.RWMutex
+	arrivedAt atomic.Int64
 
 	started chan struct{}
 	ctx     context.Context
@@ -231,6 +234,9 @@ func Join(ctx context.Context, config Config) (_ *Node, err error) {
 }
 
 func (n *Node) join(ctx context.Context) error {
+	if err := n.config.Fence.Cap(fence.Now().Add(usable(n.config.Lease))); err != nil { // The last lease may have been longer.
+		return err
+	}
 	draining, err := n.JoinFleet(ctx, Joining{Name: n.config.Name, DiskID: n.config.DiskID, Address: n.link.address, Lease: n.config.Lease, Price: n.config.Price, Changed: n.spread})
 	n.draining.Store(draining)
 	return err

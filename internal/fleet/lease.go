@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"ramet/internal/fence"
 )
 
@@ -129,76 +127,4 @@ func (n *Node) look(ctx context.Context) error {
 	n.parts.Quotas.ShareRates(others, up)
 	_, err = n.Anchored(ctx, "", Leader, true)
 	return errors.Join(err, n.judge(ctx, members), n.reload(ctx))
-}
-
-// Leads reports whether this node does the leader's work.
-func (n *Node) Leads() bool { return n.leading.Load() && n.holds() }
-
-func (n *Node) setLeading(ctx context.Context, leading bool) error {
-	n.term.Lock()
-	defer n.term.Unlock()
-	if leading == n.leading.Load() || (leading && n.ctx.Err() != nil) {
-		return nil
-	}
-	var err error
-	for i := 0; leading && err == nil && i < len(n.parts.Duties); i++ {
-		err = n.parts.Duties[i].Begin(ctx)
-	}
-	if leading = leading && err == nil; !leading {
-		for _, duty := range n.parts.Duties {
-			duty.End()
-		}
-	}
-	n.leading.Store(leading)
-	n.SetLeading(leading)
-	return err
-}
-
-func (n *Node) tend(ctx context.Context) error {
-	if !n.holds() {
-		return nil
-	}
-	err := n.parts.Sandboxes.FinishMoves(ctx)
-	if n.Leads() {
-		err = errors.Join(err, n.FreeLost(ctx), n.parts.Sandboxes.FinishGroups(ctx))
-	}
-	return err
-}
-
-// reload reads the topics anew that have changed.
-func (n *Node) reload(ctx context.Context) error {
-	n.reloading.Lock()
-	defer n.reloading.Unlock()
-	now, err := n.Revisions(ctx)
-	for topic, revision := range now {
-		if read := n.parts.Reload[topic]; read == nil || revision == n.revisions[topic] {
-			continue
-		} else if failure := read(ctx); failure != nil {
-			err = errors.Join(err, failure)
-		} else {
-			n.revisions[topic] = revision
-		}
-	}
-	return err
-}
-
-// spread has a change in force on all nodes that answer. The others find it with their next look.
-func (n *Node) spread(ctx context.Context) {
-	select {
-	case <-n.started:
-	default:
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	members, _ := n.view.refresh(ctx, n.Store) // Those that were known will do.
-	var telling errgroup.Group
-	telling.SetLimit(64)
-	telling.Go(func() error { return n.reload(ctx) })
-	for _, m := range members {
-		if m.Name != n.Name() && !m.Lost && !m.Load.Stopped {
-			telling.Go(func() error { return n.post(ctx, m.Name, reloadPath, nil, nil) })
-		}
-	}
-	_ = telling.Wait()
 }

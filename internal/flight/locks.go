@@ -1,34 +1,33 @@
 package flight
 
-import "sync"
+import (
+	"context"
+	"sync"
+)
 
 // Locks has one for each name. Its zero value is ready to use.
-type Locks struct {
-	mu   sync.Mutex
-	held map[string]chan struct{}
+type Locks struct{ held sync.Map }
+
+// Await waits for whoever has the name, or until ctx ends.
+func (l *Locks) Await(ctx context.Context, name string) (unlock func(), err error) {
+	for mine := make(chan struct{}); ; {
+		other, busy := l.held.LoadOrStore(name, mine)
+		if !busy {
+			return func() {
+				l.held.Delete(name)
+				close(mine)
+			}, nil
+		}
+		select {
+		case <-other.(chan struct{}):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
 }
 
 // Lock waits for whoever has the name.
 func (l *Locks) Lock(name string) (unlock func()) {
-	for {
-		l.mu.Lock()
-		other := l.held[name]
-		if other == nil {
-			break
-		}
-		l.mu.Unlock()
-		<-other
-	}
-	defer l.mu.Unlock()
-	if l.held == nil {
-		l.held = make(map[string]chan struct{})
-	}
-	released := make(chan struct{})
-	l.held[name] = released
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.held, name)
-		close(released)
-	}
+	unlock, _ = l.Await(context.Background(), name) // Only its context could make it fail.
+	return unlock
 }

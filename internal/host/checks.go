@@ -126,6 +126,9 @@ func checkDataDir(dataDir string) Check {
 	if info.Flags&(unix.ST_NOEXEC|unix.ST_RDONLY) != 0 {
 		return check(name, false, dataDir+" is mounted noexec or read-only", "pass --data with a directory on another file system")
 	}
+	if info.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		return check(name, false, dataDir+" is on overlayfs, which cannot prove that a shared layer has no writer", "pass --data with a directory on another file system; in a container, mount a volume there")
+	}
 	if unix.Access(existing, unix.W_OK) != nil {
 		return check(name, false, "this user cannot write to "+existing, "pass --data with another directory")
 	}

@@ -69,6 +69,8 @@ type Ring struct {
 
 	mu     sync.RWMutex
 	byHash map[string]Key
+	// changes counts those to byHash, so that an older reading of the store cannot undo one.
+	changes int
 }
 
 // Open loads the stored keys. The server's own secret is an admin key too, and is not stored.
@@ -79,17 +81,28 @@ func Open(ctx context.Context, store Store, ownSecret string) (*Ring, error) {
 
 // Reload takes up what other nodes have changed.
 func (r *Ring) Reload(ctx context.Context) error {
-	stored, err := r.store.Keys(ctx)
-	if err != nil {
-		return err
+	for {
+		r.mu.RLock()
+		before := r.changes
+		r.mu.RUnlock()
+		if stored, err := r.store.Keys(ctx); err != nil || r.replace(before, stored) {
+			return err
+		}
 	}
+}
+
+func (r *Ring) replace(changes int, stored []Key) (done bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.changes != changes {
+		return false
+	}
+	r.changes++
 	r.byHash = make(map[string]Key)
 	for _, key := range stored {
 		r.byHash[key.Hash] = key
 	}
-	return nil
+	return true
 }
 
 // NewSecret returns 160 random bits, in the form that E2B's clients insist on.
@@ -174,6 +187,7 @@ func (r *Ring) Create(ctx context.Context, caller, key Key) (Key, string, error)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.changes++
 	r.byHash[key.Hash] = key
 	return key, secret, nil
 }
@@ -205,6 +219,7 @@ func (r *Ring) Revoke(ctx context.Context, caller Key, id string) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.changes++
 	delete(r.byHash, all[i].Hash)
 	return nil
 }

@@ -77,6 +77,9 @@ func remarks(change ramet.Change) string {
 			notes = append(notes, "extended attributes")
 		}
 	}
+	if state.Type == "directory" && state.Target != "" {
+		notes = append(notes, state.Target)
+	}
 	if change.NoPatch != "" {
 		notes = append(notes, fmt.Sprintf("%s, %d bytes", strings.ReplaceAll(change.NoPatch, "_", " "), state.Size))
 	}

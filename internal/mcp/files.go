@@ -156,7 +156,7 @@ func (t toolbox) editFile(ctx context.Context, sandbox *ramet.Sandbox, in editIn
 	if in.OldText == "" {
 		return errors.New("old_text: must not be empty; write_file makes a new file")
 	}
-	release, err := t.turns.take(ctx, "edit") // Two at once would lose one, and a file has many names.
+	release, err := t.turns.Await(ctx, "edit") // Two at once would lose one, and a file has many names.
 	if err != nil {
 		return err
 	}

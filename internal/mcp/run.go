@@ -111,7 +111,7 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 	}
 	// Cells wait here, and not in the sandbox, so that a timeout does not count the wait, and a restart ends no other cell.
 	language := cmp.Or(guest.FullName(in.Language), guest.Python)
-	release, err := t.turns.take(ctx, "cell "+sandbox.ID+" "+language)
+	release, err := t.turns.Await(ctx, "cell "+sandbox.ID+" "+language)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"ramet/internal/flight"
 	ramet "ramet/sdk/go"
 )
 
@@ -23,7 +24,7 @@ type workspace struct {
 	stop     context.CancelFunc
 	renewals sync.WaitGroup
 	calls    *semaphore.Weighted
-	turns    turns
+	turns    flight.Locks
 
 	mu        sync.Mutex
 	group     string
@@ -45,7 +46,7 @@ func (w *workspace) current() (group, defaultID string) {
 
 // liveGroup makes a group if there is none yet, or the last one's lease has run out.
 func (w *workspace) liveGroup(ctx context.Context) (string, error) {
-	release, err := w.turns.take(ctx, "group")
+	release, err := w.turns.Await(ctx, "group")
 	if err != nil {
 		return "", err
 	}
@@ -81,7 +82,7 @@ func (w *workspace) hold(group string) {
 }
 
 func (w *workspace) defaultSandbox(ctx context.Context, a *answer) (*ramet.Sandbox, error) {
-	release, err := w.turns.take(ctx, "default")
+	release, err := w.turns.Await(ctx, "default")
 	if err != nil {
 		return nil, err
 	}

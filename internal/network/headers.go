@@ -83,11 +83,12 @@ func (s *Service) fill(ctx context.Context, project string, h sandbox.Header, ro
 }
 
 // headersOf leaves out those whose secret is gone, or has outgrown the limit.
-func (s *Service) headersOf(record sandbox.Record) (all []control.Secret) {
-	room := maxHeaderBytes
+func (s *Service) headersOf(p *plugged) (all []control.Secret) {
+	record, room := p.record, maxHeaderBytes
 	for _, h := range record.Network.Headers {
 		filled, err := s.fill(context.Background(), record.Project, h, &room)
 		if err != nil {
+			p.lacking = p.lacking || isPassing(err)
 			s.config.Log.Warn("a sandbox goes without a header", "id", record.ID, "error", err)
 			continue
 		}

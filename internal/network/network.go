@@ -69,6 +69,8 @@ type plugged struct {
 	machine sandbox.Machine
 	// ports has the same limit as the way out, apart from it.
 	ports traffic.Throttle
+	// lacking is set while its plan is without a secret that the store could not give.
+	lacking bool
 }
 
 // Open starts the gateway.
@@ -173,9 +175,10 @@ func (s *Service) plugLocked(p *plugged, again bool, remembered map[string]strin
 
 func (s *Service) planLocked(p *plugged) *control.Plug {
 	own, ceiling := p.record.Network, s.ceilings[p.record.Project]
+	p.lacking = false
 	plug := &control.Plug{
 		MachineID: p.machine.ID(), SandboxID: p.record.ID, Name: p.record.Name, Disabled: own.Disabled, Ceiling: ceiling.Rules, Lists: own.Lists,
-		Limits: own.Under(s.mostUnder(ceiling)), Secrets: s.headersOf(p.record),
+		Limits: own.Under(s.mostUnder(ceiling)), Secrets: s.headersOf(p),
 	}
 	p.ports.Set(plug.Limits.KiBPerSecond)
 	if own.Link != "" {
@@ -187,10 +190,28 @@ func (s *Service) planLocked(p *plugged) *control.Plug {
 			header, telling := secret.HeaderValue(value)
 			plug.Secrets = append(plug.Secrets, control.Secret{Hosts: secret.Hosts, Header: secret.Header, Value: header, Hidden: telling})
 		} else if !fault.Is(err, fault.NotFound) {
+			p.lacking = p.lacking || isPassing(err)
 			s.config.Log.Error("a sandbox goes without a secret", "id", p.record.ID, "error", err)
 		}
 	}
 	return plug
+}
+
+func isPassing(err error) bool {
+	return slices.Contains([]fault.Code{fault.Unavailable, fault.Stopping, fault.Internal}, fault.From(err).Code)
+}
+
+// mendPlans tries one that lacks a secret at a time, and stops if the store is still away.
+func (s *Service) mendPlans() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.plugged {
+		if p.lacking {
+			if s.process.send(control.Request{Plug: s.planLocked(p)}); p.lacking {
+				return
+			}
+		}
+	}
 }
 
 // Replug implements sandbox.Gateway.

@@ -142,7 +142,7 @@ func (s *Service) keepUp() {
 		if err := s.collect(""); err != nil {
 			s.config.Log.Error("some traffic goes unrecorded", "error", err)
 		}
-		if len(s.config.Resolvers) == 0 {
+		if s.mendPlans(); len(s.config.Resolvers) == 0 {
 			resolvers := hostResolvers()
 			s.mu.Lock()
 			if !slices.Equal(resolvers, s.settings.Uplink.Resolvers) {

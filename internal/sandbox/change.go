@@ -29,6 +29,16 @@ func (m *Manager) resolve(ctx context.Context, project, idOrName string) (string
 // changeKey begins the name of a sandbox's lock. No caller's key has a line break.
 const changeKey = "\nsandbox "
 
+// lockKey makes requests with the same key take turns.
+func (m *Manager) lockKey(ctx context.Context, project, key string) (unlock func(), err error) {
+	return m.locks.Await(ctx, project+" "+key)
+}
+
+// lockSandbox is also held from a new record's insertion until its instance is there, or a change would take it for lost.
+func (m *Manager) lockSandbox(r Record) (unlock func()) {
+	return m.locks.Lock(r.Project + " " + changeKey + r.ID)
+}
+
 // change runs one of two functions, while nothing else changes the sandbox.
 func (m *Manager) change(ctx context.Context, project, id string, ifRunning func(*instance) error, ifPaused func(Record) error) error {
 	ctx, done, err := m.beginRequest(ctx)
@@ -114,5 +124,20 @@ func (m *Manager) amend(ctx context.Context, project, id string, edit func(*Reco
 		in.expiry.Reset(0)
 		return nil
 	}, store)
+	return record, err
+}
+
+// Find returns a sandbox of any project, for a visitor who has only its id.
+func (m *Manager) Find(ctx context.Context, id string) (Record, error) {
+	m.mu.Lock()
+	if in := m.live[id]; in != nil {
+		defer m.mu.Unlock()
+		return in.record, nil
+	}
+	m.mu.Unlock()
+	record, err := m.config.Store.SandboxOfAnyProject(ctx, id)
+	if fault.Is(err, fault.NotFound) || record.State == Ended {
+		return Record{}, fault.New(fault.NotFound, "there is no sandbox %.40q", id)
+	}
 	return record, err
 }

@@ -102,13 +102,16 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 	record.ID, record.MachineID, record.CreatedAt = v.ID(), v.ID(), now()
 	record.Token = newToken(record.ID)
 	record.startTTL(record.CreatedAt)
+	unlock := m.lockSandbox(record)
 	if err := m.recordNew(ctx, v, record); err != nil {
+		unlock()
 		m.machines.discard(v)
 		m.vacate(project, record.Shape)
 		return Record{}, err
 	}
 	m.release(v, record)
-	if in := m.adopt(record, v.Machine, v.agent); request.History != nil {
+	in := m.adopt(record, v.Machine, v.agent)
+	if unlock(); request.History != nil {
 		m.leaveStep(in, Step{Kind: StartStep})
 	} else if err := m.startUpCold(ctx, in, record, blueprint.Startup); err != nil {
 		return Record{}, err
@@ -208,33 +211,6 @@ func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool, 
 // now is as precise as a store is, so that a record reads back as it was written.
 func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
 
-// lockKey makes requests with the same key take turns.
-func (m *Manager) lockKey(ctx context.Context, project, key string) (unlock func(), err error) {
-	name, released := [2]string{project, key}, make(chan struct{})
-	for {
-		m.mu.Lock()
-		other := m.creating[name]
-		if other == nil {
-			m.creating[name] = released
-		}
-		m.mu.Unlock()
-		if other == nil {
-			break
-		}
-		select {
-		case <-other:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-	}
-	return func() {
-		m.mu.Lock()
-		delete(m.creating, name)
-		m.mu.Unlock()
-		close(released)
-	}, nil
-}
-
 func (m *Manager) awaitPrepared(ctx context.Context) error {
 	if m.Ready() == nil {
 		return nil
@@ -245,4 +221,13 @@ func (m *Manager) awaitPrepared(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	return m.Ready()
+}
+
+// release is machines.release for a machine that has become a sandbox's.
+func (m *Manager) release(v *vessel, record Record) {
+	if len(record.Mounts) > 0 {
+		m.tryToMount(v.Machine, record)
+	}
+	m.tryToTrust(v.agent, record)
+	m.machines.release(v)
 }

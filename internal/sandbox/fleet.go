@@ -155,7 +155,7 @@ func (m *Manager) recordEndLater(ended Record) {
 			case <-m.ctx.Done():
 				return
 			}
-			unlock, _ := m.lockKey(context.Background(), ended.Project, changeKey+ended.ID) // Only its context could make it fail.
+			unlock := m.lockSandbox(ended)
 			var stored Record
 			if stored, err = m.config.Store.SandboxOfAnyProject(m.ctx, ended.ID); err == nil && stored.State == Running && stored.MachineID == ended.MachineID {
 				err = m.write(stored, ended)

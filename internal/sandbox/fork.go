@@ -68,6 +68,13 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 	if err := m.checkGroup(ctx, project, request.Group); err != nil {
 		return nil, err
 	}
+	if parent.need().Volumes {
+		leave, err := m.enterHome(ctx, parent)
+		if err != nil {
+			return nil, err
+		}
+		defer leave()
+	}
 	admitted := 0
 	defer func() {
 		for range admitted {
@@ -151,6 +158,7 @@ func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count in
 	for i, v := range vessels {
 		children[i] = b.Request.child(parent, b.First+i, v.ID())
 		children[i].Lineage, children[i].Fingerprint, children[i].Node, children[i].NodePrice = parent.lineageWith(b.Point), b.Fingerprint, m.node(), m.config.NodePrice
+		defer m.lockSandbox(children[i])()
 	}
 	if err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), children...); err != nil {
 		for _, v := range vessels {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/flight"
 	"ramet/internal/quota"
 	"ramet/internal/region"
 )
@@ -54,6 +55,7 @@ type Manager struct {
 	collectNow   chan struct{}
 	customPools  customPools
 	visits       visits
+	locks        flight.Locks
 	unplaced     demand
 	// stopping is set by PauseAll.
 	stopping atomic.Bool
@@ -74,11 +76,10 @@ type Manager struct {
 	prepared chan struct{}
 	progress atomic.Value
 
-	mu       sync.Mutex
-	live     map[string]*instance
-	creating map[[2]string]chan struct{} // by project and idempotency key
-	images   map[string]*imageBuild
-	groups   map[string]*lease
+	mu     sync.Mutex
+	live   map[string]*instance
+	images map[string]*imageBuild
+	groups map[string]*lease
 	// unstored has, by sandbox, a channel for each step that is on its way to the disk.
 	unstored map[string][]chan struct{}
 }
@@ -104,7 +105,6 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 		unstored:     make(map[string][]chan struct{}),
 		prepared:     make(chan struct{}),
 		live:         make(map[string]*instance),
-		creating:     make(map[[2]string]chan struct{}),
 	}
 	m.machines.excused = m.isShaken
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())

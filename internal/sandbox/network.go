@@ -173,15 +173,6 @@ func (m *Manager) tryToTrust(agent *client.Client, record Record) {
 	}
 }
 
-// release is machines.release for a machine that has become a sandbox's.
-func (m *Manager) release(v *vessel, record Record) {
-	if len(record.Mounts) > 0 {
-		m.tryToMount(v.Machine, record)
-	}
-	m.tryToTrust(v.agent, record)
-	m.machines.release(v)
-}
-
 // Traffic returns a sandbox's record of connections, which outlasts it as long as its own record does.
 func (m *Manager) Traffic(ctx context.Context, project, id string) ([]traffic.Entry, error) {
 	record, err := m.config.Store.Sandbox(ctx, project, id)
@@ -191,21 +182,6 @@ func (m *Manager) Traffic(ctx context.Context, project, id string) ([]traffic.En
 		return nil, err
 	}
 	return m.config.Gateway.Traffic(ctx, record.ID)
-}
-
-// Find returns a sandbox of any project, for a visitor who has only its id.
-func (m *Manager) Find(ctx context.Context, id string) (Record, error) {
-	m.mu.Lock()
-	if in := m.live[id]; in != nil {
-		defer m.mu.Unlock()
-		return in.record, nil
-	}
-	m.mu.Unlock()
-	record, err := m.config.Store.SandboxOfAnyProject(ctx, id)
-	if fault.Is(err, fault.NotFound) || record.State == Ended {
-		return Record{}, fault.New(fault.NotFound, "there is no sandbox %.40q", id)
-	}
-	return record, err
 }
 
 // Dial connects to a port inside a sandbox. It resumes a paused one only if wake is set.

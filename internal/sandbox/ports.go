@@ -11,8 +11,8 @@ import (
 
 // Backend makes isolated machines that run the guest agent.
 //
-// A template is booted once and snapshotted, and every sandbox is a restore of
-// that snapshot. Machines outlive the server, and the next one recovers them.
+// A template is booted once and snapshotted, and every sandbox without GPUs is a
+// restore of that snapshot. Machines outlive the server, and the next one recovers them.
 type Backend interface {
 	// Offer returns once machines of a kind of isolation can be made, or says why they cannot. The first call on a host may take minutes.
 	Offer(ctx context.Context, isolation string) error

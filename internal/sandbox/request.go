@@ -185,7 +185,7 @@ func checkEnv(env map[string]string) error {
 	return nil
 }
 
-// fingerprint tells a repeated request from another with the same key.
+// fingerprint tells a repeated request from another with the same key. It is stored, so a field that a request gains must be omitzero.
 func fingerprint(request any) string {
 	encoded, _ := json.Marshal(request) // Requests are plain data, and maps come out sorted.
 	sum := sha256.Sum256(encoded)

@@ -7,7 +7,7 @@
 // names is a pool entry or half-made, and the next start sweeps it.
 //
 // Lock order: Manager.mu, pool.mu and admission.mu are leaves. None is held
-// while another is taken, or across a call to a store, a back end or a guest.
+// while another is taken, or across a call to a store or a guest, or one to a back end that can wait.
 package sandbox
 
 import (

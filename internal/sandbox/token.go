@@ -25,7 +25,7 @@ func IsToken(secret string) bool {
 // Authenticate returns the sandbox that a token opens.
 func (m *Manager) Authenticate(ctx context.Context, token string) (Record, error) {
 	id, _, _ := strings.Cut(token, "_")
-	record, err := m.config.Store.SandboxOfAnyProject(ctx, id)
+	record, err := m.Find(ctx, id)
 	if err != nil && !fault.Is(err, fault.NotFound) {
 		return Record{}, err
 	}

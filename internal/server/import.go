@@ -41,13 +41,16 @@ func Import(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(importFrom(ctx, options, data.path, from), from.Close()); err != nil {
+	mayHaveLanded := exists(filepath.Join(data.path, nodeFile))
+	if err = errors.Join(importFrom(ctx, options, data.path, from, &mayHaveLanded), from.Close()); err != nil && mayHaveLanded {
+		return err // The next try must come as the same node.
+	} else if err != nil {
 		return errors.Join(err, os.RemoveAll(filepath.Join(data.path, nodeFile)))
 	}
 	return cmp.Or(os.Rename(own, own+".imported"), hostfile.Sync(data.path))
 }
 
-func importFrom(ctx context.Context, options Options, dataDir string, from *store.Store) (err error) {
+func importFrom(ctx context.Context, options Options, dataDir string, from *store.Store, mayHaveLanded *bool) (err error) {
 	also := func(closer func() error) { err = errors.Join(err, closer()) }
 	to, err := store.OpenPostgres(ctx, options.Fleet.Database)
 	if err != nil {
@@ -93,6 +96,7 @@ func importFrom(ctx context.Context, options Options, dataDir string, from *stor
 	if err != nil {
 		return err
 	}
+	*mayHaveLanded = true
 	return to.Import(ctx, from, id.Name, id.DiskID)
 }
 

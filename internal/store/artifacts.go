@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"math"
 	"time"
 
 	"ramet/internal/artifact"
@@ -12,9 +14,9 @@ const artifactColumns = `id, project, name, sandbox_id, path, bytes, sha256, cre
 
 func (s *Store) selectArtifacts(ctx context.Context, where string, args ...any) ([]artifact.Record, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r artifact.Record, err error) {
-		err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Path, &r.Bytes, &r.SHA256, micros{&r.CreatedAt}, micros{&r.ExpiresAt})
+		err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Path, &r.Bytes, &r.SHA256, micros{&r.CreatedAt}, micros{&r.ExpiresAt}, &r.Number)
 		return r, err
-	}, `SELECT `+artifactColumns+` FROM artifacts WHERE `+where, args...)
+	}, `SELECT `+artifactColumns+`, seq FROM artifacts WHERE `+where, args...)
 }
 
 // InsertArtifact implements artifact.Store.
@@ -42,7 +44,7 @@ func (s *Store) Artifacts(ctx context.Context, q artifact.Query) ([]artifact.Rec
 		return s.selectArtifacts(ctx, `true`)
 	}
 	return s.selectArtifacts(ctx, `project = ?1 AND ?2 IN ('', sandbox_id) AND (expires_at = 0 OR expires_at > ?5)
-		AND (?3 = '' OR seq < (SELECT seq FROM artifacts WHERE id = ?3 AND project = ?1)) ORDER BY seq DESC LIMIT ?4`, q.Project, q.SandboxID, q.After, q.Limit, toMicros(time.Now()))
+		AND seq < ?3 ORDER BY seq DESC LIMIT ?4`, q.Project, q.SandboxID, cmp.Or(q.After, math.MaxInt64), q.Limit, toMicros(time.Now()))
 }
 
 // ArtifactTotals implements artifact.Store.

@@ -62,9 +62,9 @@ func (s *Store) Import(ctx context.Context, from *Store, node, diskID string) er
 			if _, err := tx.Exec(ctx, `SET LOCAL idle_in_transaction_session_timeout = 0; LOCK nodes`); err != nil {
 				return err
 			}
-			// Its lease is long, so that the other nodes may start first.
+			// It has no keeper until it starts, so its lease must not run out before.
 			joined, err := tx.Exec(ctx, `INSERT INTO nodes (name, disk_id, incarnation, address, joined_at, renewed_at, lease_us, load, profile)
-				SELECT $1, $2, 0, '', now_us(), now_us(), 3600e6, '{"stopped":true}', '' WHERE NOT EXISTS (SELECT FROM nodes)`, node, diskID)
+				SELECT $1, $2, 0, '', now_us(), now_us(), 3e14, '{"stopped":true}', '' WHERE NOT EXISTS (SELECT FROM nodes)`, node, diskID)
 			if err == nil && joined.RowsAffected() == 0 {
 				err = errNotNew
 			}

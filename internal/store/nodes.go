@@ -73,9 +73,6 @@ func (s *Store) Members(ctx context.Context, known map[string]int64) ([]fleet.Me
 		FROM nodes LEFT JOIN unnest(?::bigint[]) AS seen ON seen = revision ORDER BY name`, slices.Collect(maps.Values(known)))
 }
 
-// dropAnchors leaves those of volumes that there are.
-const dropAnchors = `DELETE FROM anchors WHERE (name != 'volumes' OR NOT EXISTS (SELECT FROM volumes WHERE project = anchors.project)) AND `
-
 // DeclareLost implements fleet.Store.
 func (s *Store) DeclareLost(ctx context.Context, node string) (bool, error) {
 	declared, err := s.durable.exec(ctx, `UPDATE nodes SET lost = true WHERE name = ? AND NOT lost AND renewed_at + lease_us < now_us()`, node)
@@ -131,11 +128,6 @@ func (s *Store) SetDraining(ctx context.Context, draining bool) error {
 	return s.durable.transact(ctx, statement{`UPDATE nodes SET draining = ? WHERE name = ?`, []any{draining, s.shared.node}})
 }
 
-// DropAnchors implements fleet.Store.
-func (s *Store) DropAnchors(ctx context.Context) error {
-	return s.durable.transact(ctx, statement{dropAnchors + `name != 'leader' AND node = ?`, []any{s.shared.node}})
-}
-
 // RemoveNode implements fleet.Store.
 func (s *Store) RemoveNode(ctx context.Context, node string, force bool) error {
 	lost, err := selectAll(ctx, s.readers, scanOne[bool], `SELECT lost FROM nodes WHERE name = ?`, node)
@@ -169,62 +161,10 @@ func (s *Store) LeaveFleet(ctx context.Context) error {
 	)
 }
 
-// Anchor implements fleet.Store.
-func (s *Store) Anchor(ctx context.Context, project, name, proposed string) (string, error) {
-	if proposed != "" {
-		if _, err := s.durable.exec(ctx, `INSERT INTO anchors SELECT ?, ?, name FROM nodes WHERE name = ? AND NOT lost ON CONFLICT DO NOTHING`, project, name, proposed); err != nil {
-			return "", err
-		}
-	}
-	return selectOne[string](ctx, s.readers, `SELECT node FROM anchors WHERE project = ? AND name = ?`, project, name)
-}
-
-// MoveAnchor implements fleet.Store.
-func (s *Store) MoveAnchor(ctx context.Context, project, name, to string) error {
-	return s.settle(func() error {
-		return s.durable.transact(ctx, statement{`UPDATE anchors SET node = ? WHERE project = ? AND name = ? AND node = ?`, []any{to, project, name, s.shared.node}})
-	})
-}
-
-// VolumeHomes implements fleet.Store.
-func (s *Store) VolumeHomes(ctx context.Context) (map[string][]string, error) {
-	homes := make(map[string][]string)
-	_, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (node string, err error) {
-		var project string
-		err = rows.Scan(&node, &project)
-		homes[node] = append(homes[node], project)
-		return node, err
-	}, `SELECT node, project FROM anchors WHERE name = 'volumes' AND EXISTS (SELECT FROM volumes WHERE project = anchors.project) ORDER BY project`)
-	return homes, err
-}
-
 // SetLeading implements fleet.Store.
 func (s *Store) SetLeading(leading bool) { s.shared.leads.Store(leading) }
 
 // Revisions implements fleet.Store.
 func (s *Store) Revisions(ctx context.Context) (map[string]int64, error) {
 	return byProject[int64](ctx, s, `SELECT topic, revision::text FROM revisions`)
-}
-
-// ClaimSandbox implements fleet.Store.
-func (s *Store) ClaimSandbox(ctx context.Context, id string) (sandbox.Record, error) {
-	// A claim that lands unseen is harmless: the sandbox is then paused here.
-	_, err := s.durable.exec(ctx, `UPDATE sandboxes SET node = ?1, stamp = ?2, node_price = ?4 WHERE id = ?3 AND node = '' AND state = 'paused' AND NOT (SELECT lost FROM nodes WHERE name = ?1)`,
-		s.shared.node, s.shared.stamp.Add(1), id, s.shared.price)
-	if err != nil {
-		return sandbox.Record{}, err
-	}
-	return s.SandboxOfAnyProject(ctx, id)
-}
-
-// ReleaseSandbox implements fleet.Store.
-func (s *Store) ReleaseSandbox(ctx context.Context, id string) error {
-	_, err := s.durable.exec(ctx, `UPDATE sandboxes SET node = '' WHERE id = ? AND node = ? AND state = 'paused' AND stamp <= ?`, id, s.shared.node, s.shared.stamp.Add(1))
-	return err
-}
-
-// SandboxesInTransit implements fleet.Store.
-func (s *Store) SandboxesInTransit(ctx context.Context, before time.Time) ([]sandbox.Record, error) {
-	return selectAll(ctx, s.readers, scanSandbox, s.selectSandboxes()+`WHERE state = 'paused' AND cause = 'moved' AND paused_at < ? AND (node = ? OR (node = '' AND ?)) LIMIT 100`,
-		toMicros(before), s.shared.node, s.shared.leads.Load())
 }

@@ -46,7 +46,7 @@ const (
 	mostConnections = 8
 )
 
-// OpenPostgres connects to a fleet's database, and brings its schema up to date. Writes whose outcome is unknown are repeated until ctx ends.
+// OpenPostgres connects to a fleet's database, and brings its schema up to date. A write of a sandbox's record whose outcome is unknown is repeated until ctx ends.
 func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
@@ -208,18 +208,4 @@ func (s *Store) node() string {
 		return ""
 	}
 	return s.shared.node
-}
-
-// ForAnotherNode returns a store on the same connections, for a simulated node to join with. It is not to be closed.
-func (s *Store) ForAnotherNode() *Store {
-	return &Store{quick: s.quick, durable: s.durable, readers: s.readers, shared: &shared{lease: s.durable, slow: s.shared.slow, life: s.shared.life}}
-}
-
-// Settle does at once what would follow a great many writes in time: it numbers their events, and has the tables analysed.
-func (s *Store) Settle(ctx context.Context) error {
-	if err := s.numberEvents(ctx); err != nil {
-		return err
-	}
-	_, err := s.shared.slow.exec(ctx, `VACUUM ANALYZE`)
-	return err
 }

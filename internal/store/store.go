@@ -51,6 +51,10 @@ func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder stri
 		return err
 	}
 	if have > known {
+		// A migration that only adds says so in this table, and so lets the old nodes of a fleet restart during an upgrade.
+		if oldest := int64(0); db.QueryRowContext(ctx, `SELECT version FROM oldest_compatible_schema`).Scan(&oldest) == nil && oldest <= known {
+			return nil
+		}
 		return fmt.Errorf("its schema has version %d, and this build knows only up to %d; run a newer Ramet", have, known)
 	}
 	_, err = provider.Up(ctx)

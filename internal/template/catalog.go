@@ -261,14 +261,25 @@ func (c *Catalog) Peek(ctx context.Context, project string, source sandbox.Sourc
 	if source.Image != "" {
 		return c.blueprintOf(Record{Image: c.library.Peek(ctx, project, source.Image)})
 	}
-	r, _ := c.Get(project, source.Template)
+	r, _ := c.toRun(project, source.Template)
 	return c.blueprintOf(r)
+}
+
+// toRun lets a bare name also stand for the tag that E2B's clients give.
+func (c *Catalog) toRun(project, name string) (Record, error) {
+	r, err := c.Get(project, name)
+	if err != nil {
+		if other, missing := c.Get(project, name+":default"); missing == nil {
+			return other, nil
+		}
+	}
+	return r, err
 }
 
 // use returns a template whose image stays for as long as the desk.
 func (c *Catalog) use(ctx context.Context, desk *library.Desk, project, name string) (Record, error) {
 	for last := ""; ; {
-		r, err := c.Get(project, name)
+		r, err := c.toRun(project, name)
 		if err != nil {
 			return r, err
 		} else if isHere, err := desk.Bring(ctx, r.Image); isHere || err != nil {
@@ -308,6 +319,7 @@ func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, 
 			return Record{}, fault.New(fault.LimitReached, "a project has at most %d templates", MaxTemplates)
 		}
 		records, pools = append(records, r), pools || old.Pool > 0
+		r.Pool = 0 // One name has it, and so can end it.
 	}
 	if err := c.store.PutTemplates(context.WithoutCancel(ctx), records...); err != nil {
 		return Record{}, err
@@ -320,9 +332,14 @@ func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, 
 
 var errPoolSize = fault.Field("pool", "must be from 0 to %d", sandbox.MaxPool)
 
-// Tag gives a template another name, or moves that to it.
+// Tag gives a template another name, or moves that to it with its pool.
 func (c *Catalog) Tag(ctx context.Context, project, name, newName string) (Record, error) {
-	return c.put(ctx, []string{newName}, func() (Record, error) { return c.Get(project, name) })
+	return c.put(ctx, []string{newName}, func() (Record, error) {
+		r, err := c.Get(project, name)
+		replaced, _ := c.Get(project, newName)
+		r.Pool = replaced.Pool
+		return r, err
+	})
 }
 
 // SetPool changes how many of a template's sandboxes are kept ready.

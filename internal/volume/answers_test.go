@@ -40,7 +40,7 @@ func newBench(t *testing.T) bench {
 func (b bench) outside() (all []calls.Attributes) {
 	names, _ := filepath.Glob(filepath.Dir(b.beside) + "/[^v]*")
 	for _, name := range append(names, b.beside+"/a") {
-		a, _ := attributesAt(unix.AT_FDCWD, name)
+		a, _ := new(folder).attributesAt(unix.AT_FDCWD, name)
 		all = append(all, a)
 	}
 	return all

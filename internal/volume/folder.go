@@ -26,6 +26,8 @@ type folder struct {
 	diskLeft func() int64
 	// layout is as package calls describes it. It is raised after the change.
 	layout atomic.Int64
+	// moved is set once its files carry their ids.
+	moved atomic.Bool
 
 	// mu is held for every change, which keeps used exact and appends whole.
 	mu sync.Mutex
@@ -70,18 +72,24 @@ func (f *folder) in(name string, use func(dir int, base string) error) error {
 	return use(int(dir.Fd()), base)
 }
 
-func attributesAt(dir int, base string) (calls.Attributes, error) {
+func (f *folder) attributesAt(dir int, base string) (calls.Attributes, error) {
 	var s unix.Statx_t
 	err := unix.Statx(dir, base, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &s)
 	s.Uid, s.Gid = rootless.GuestOwner(s.Uid, s.Gid)
 	nanoseconds := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
-	return calls.Attributes{
+	a := calls.Attributes{
 		FileID: fileID{Inode: s.Ino, Born: nanoseconds(s.Btime)}, Mode: uint32(s.Mode), UID: s.Uid, GID: s.Gid, Links: s.Nlink,
 		Size: int64(s.Size), Blocks: int64(s.Blocks), Accessed: nanoseconds(s.Atime), Modified: nanoseconds(s.Mtime), Changed: nanoseconds(s.Ctime),
-	}, err
+	}
+	if err == nil && f.moved.Load() {
+		a.FileID = idAfterMove(dir, base, a)
+	}
+	return a, err
 }
 
-func attributesOf(file *os.File) (calls.Attributes, error) { return attributesAt(int(file.Fd()), "") }
+func (f *folder) attributesOf(file *os.File) (calls.Attributes, error) {
+	return f.attributesAt(int(file.Fd()), "")
+}
 
 func kindOf(a calls.Attributes) uint32 { return a.Mode & unix.S_IFMT }
 
@@ -91,7 +99,7 @@ func (f *folder) openAny(name string, wanted fileID) (*os.File, calls.Attributes
 	found, err := f.open(name, unix.O_PATH)
 	var a calls.Attributes
 	if err == nil {
-		a, err = attributesOf(found)
+		a, err = f.attributesOf(found)
 	}
 	if wanted != (fileID{}) && (err == unix.ENOENT || err == unix.ENOTDIR || (err == nil && a.FileID != wanted)) {
 		err = unix.ESTALE
@@ -120,7 +128,7 @@ func (f *folder) stat(name string) (calls.Attributes, error) {
 		return calls.Attributes{}, err
 	}
 	defer found.Close()
-	return attributesOf(found)
+	return f.attributesOf(found)
 }
 
 // walk visits what is in a directory, and if visit says so below that, each directory before its contents.
@@ -137,7 +145,7 @@ func (f *folder) walk(name string, visit func(name string, a calls.Attributes) (
 		var children []string
 		children, err = dir.Readdirnames(64)
 		for i := 0; err == nil && i < len(children); i++ {
-			if a, gone := attributesAt(int(dir.Fd()), children[i]); gone == nil {
+			if a, gone := f.attributesAt(int(dir.Fd()), children[i]); gone == nil {
 				var descend bool
 				if descend, err = visit(path.Join(name, children[i]), a); err == nil && descend && kindOf(a) == unix.S_IFDIR {
 					err = f.walk(path.Join(name, children[i]), visit)

@@ -28,8 +28,14 @@ func (s *Service) ownedBy(project string) []*folder {
 
 // Pack implements fleet.VolumeHost. Nothing may write to them meanwhile.
 func (s *Service) Pack(project string, to io.Writer) error {
+	if err := s.Adopt(context.Background(), project); err != nil { // Nothing may have used them since they came.
+		return err
+	}
 	dirs := make(map[string]string)
 	for _, f := range s.ownedBy(project) {
+		if err := f.keepIDs(); err != nil {
+			return err
+		}
 		dirs[f.ID] = f.path
 	}
 	return s.config.Pack(to, dirs)

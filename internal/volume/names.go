@@ -34,8 +34,8 @@ func (f *folder) changedLocked(file calls.Attributes) {
 func (f *folder) createLocked(name string, mode, uid, gid uint32, target string) error {
 	kind := mode & unix.S_IFMT
 	return f.editIn(name, func(dir int, base string) error {
-		parent, err := attributesAt(dir, "")
-		if _, missing := attributesAt(dir, base); err != nil || missing == nil {
+		parent, err := f.attributesAt(dir, "")
+		if _, missing := f.attributesAt(dir, base); err != nil || missing == nil {
 			return cmp.Or[error](err, unix.EEXIST)
 		}
 		err = f.takeLocked(block, func() error {
@@ -62,7 +62,7 @@ func (f *folder) createLocked(name string, mode, uid, gid uint32, target string)
 
 func (f *folder) removeLocked(name string, isDirectory bool) error {
 	return f.editIn(name, func(dir int, base string) error {
-		before, err := attributesAt(dir, base)
+		before, err := f.attributesAt(dir, base)
 		if err == nil {
 			err = unix.Unlinkat(dir, base, map[bool]int{true: unix.AT_REMOVEDIR}[isDirectory])
 		}
@@ -76,7 +76,7 @@ func (f *folder) removeLocked(name string, isDirectory bool) error {
 
 func (f *folder) linkLocked(name string, id fileID, to string) error {
 	return f.in(name, func(dir int, base string) error {
-		if a, err := attributesAt(dir, base); err != nil || a.FileID != id {
+		if a, err := f.attributesAt(dir, base); err != nil || a.FileID != id {
 			return unix.ESTALE
 		}
 		return f.editIn(to, func(toDir int, toBase string) error {
@@ -94,7 +94,7 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 		in = f.in // The move itself counts that directory.
 	}
 	return in(name, func(dir int, base string) error {
-		moved, err := attributesAt(dir, base)
+		moved, err := f.attributesAt(dir, base)
 		if longer := len(to) - len(name); err == nil && longer > 0 && kindOf(moved) == unix.S_IFDIR {
 			// What has too long a name could be neither counted nor backed up.
 			err = f.walk(name, func(below string, _ calls.Attributes) (bool, error) {
@@ -112,7 +112,7 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 // moveInLocked gives a name to a file that is counted already.
 func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, flags uint32) error {
 	return f.editIn(to, func(toDir int, toBase string) error {
-		replaced, missing := attributesAt(toDir, toBase)
+		replaced, missing := f.attributesAt(toDir, toBase)
 		err := unix.Renameat2(dir, base, toDir, toBase, uint(flags))
 		if err == nil && missing == nil && replaced.FileID != moved {
 			f.unlinkedLocked(replaced)

@@ -41,7 +41,7 @@ func (f *folder) unpin(id fileID) {
 	} else if p.users--; p.users > 0 {
 		return
 	}
-	if a, err := attributesOf(p.file); err == nil && a.Links == 0 && f.used >= 0 {
+	if a, err := f.attributesOf(p.file); err == nil && a.Links == 0 && f.used >= 0 {
 		f.used -= dataOf(a)
 	}
 	_ = p.file.Close() // Each write has reported its own error.

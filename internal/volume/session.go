@@ -109,7 +109,7 @@ func (c *session) folderOf(key string) (f *folder, readOnly bool) {
 func (c *session) withFile(f *folder, request *calls.Request, keep bool, use func(*os.File, calls.Attributes) error) error {
 	key := pinKey{f, request.File}
 	if file := c.pinned[key]; file != nil {
-		a, err := attributesOf(file)
+		a, err := f.attributesOf(file)
 		if err != nil {
 			return err
 		}

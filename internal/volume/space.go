@@ -25,9 +25,9 @@ func dataOf(a calls.Attributes) int64 {
 // editIn is in, for something that changes the directory.
 func (f *folder) editIn(name string, edit func(dir int, base string) error) error {
 	return f.in(name, func(dir int, base string) error {
-		before, _ := attributesAt(dir, "") // It is open.
+		before, _ := f.attributesAt(dir, "") // It is open.
 		err := edit(dir, base)
-		after, _ := attributesAt(dir, "")
+		after, _ := f.attributesAt(dir, "")
 		f.used += dataOf(after) - dataOf(before)
 		return err
 	})

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -87,11 +88,16 @@ func (v Files) unpackEntry(dir string, header *tar.Header, content io.Reader) (e
 		return v.edit(name, func(name string) error {
 			if err := f.makeDirsLocked(path.Dir("/" + name)[1:], 0o755); err != nil {
 				return err
-			} else if _ = f.removeLocked(name, false); header.Typeflag == tar.TypeSymlink { // What stays in its way fails it.
+			} else if header.Typeflag == tar.TypeSymlink {
+				_ = f.removeLocked(name, false) // What stays in its way fails it.
 				return f.createLocked(name, unix.S_IFLNK, owner, owner, header.Linkname)
 			}
 			return at(path.Join(dir, header.Linkname), func(original string) error {
-				a, _ := f.stat(original) // The link fails without it.
+				a, err := f.stat(original)
+				if err != nil || kindOf(a) == unix.S_IFDIR {
+					return cmp.Or[error](err, unix.EISDIR)
+				}
+				_ = f.removeLocked(name, false)
 				return f.linkLocked(original, a.FileID, name)
 			})
 		})

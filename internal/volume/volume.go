@@ -114,6 +114,7 @@ func (s *Service) add(record Record, path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f := &folder{Record: record, path: path, diskLeft: s.config.DiskLeft, pins: make(map[fileID]*pin), used: -1}
+	f.loadMoved()
 	if s.folders[record.ID] = f; !record.Host {
 		f.layout.Store(time.Now().UnixNano())
 	}

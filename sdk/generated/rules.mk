@@ -29,7 +29,7 @@ $(GENERATOR):
 
 test-clients: build $(LANGUAGES:%=$(GENERATED)/%/built)
 	@scripts/need.sh mmdebstrap=mmdebstrap
-	go test -tags clients -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run GeneratedClients ./test
+	go test -tags clients -count=1 $(GO_AS_ROOT) -run GeneratedClients ./test
 
 $(GENERATED)/java/built: $(GENERATED)/java/.openapi-generator/FILES
 	@scripts/need.sh javac=default-jdk-headless mvn=maven
@@ -64,7 +64,6 @@ $(GENERATED)/swift/built: $(GENERATED)/swift/.openapi-generator/FILES $(shell fi
 
 # Debian 12's is too old for the client's dependencies.
 $(RUST)/bin/cargo:
-	@command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
 	$(CONDA_CREATE) $(CURDIR)/$(RUST) rust=1.95
 
 # Debian has Swift from 13 on, and conda-forge has none.
@@ -78,7 +77,7 @@ test-tools: $(SCHEMATHESIS)
 
 test-schema: build $(SCHEMATHESIS)
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2 /usr/share/doc/busybox-static=busybox-static
-	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(if $(AS_ROOT),-exec '$(AS_ROOT)') -run Schemathesis ./test
+	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(GO_AS_ROOT) -run Schemathesis ./test
 
 $(SCHEMATHESIS):
 	@scripts/need.sh '/usr/lib/python3*/ensurepip=python3-venv'

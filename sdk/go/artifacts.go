@@ -59,13 +59,7 @@ func (c *Client) DeleteArtifact(ctx context.Context, id string) error {
 	return c.end(ctx, request{method: http.MethodDelete, path: artifactPath(id)})
 }
 
-// ArtifactLink lets anyone read an artifact.
-type ArtifactLink struct {
-	URL       string    `json:"url"`
-	ExpiresAt time.Time `json:"expires_at"`
-}
-
 // LinkArtifact makes a link that works for a time, by default an hour.
-func (c *Client) LinkArtifact(ctx context.Context, id string, validFor time.Duration) (ArtifactLink, error) {
-	return answerTo[ArtifactLink](ctx, c, request{method: http.MethodPost, path: artifactPath(id) + "/links", repeatable: true, json: ttl{MS: milliseconds(validFor)}})
+func (c *Client) LinkArtifact(ctx context.Context, id string, validFor time.Duration) (Link, error) {
+	return answerTo[Link](ctx, c, request{method: http.MethodPost, path: artifactPath(id) + "/links", repeatable: true, json: ttl{MS: milliseconds(validFor)}})
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 )
@@ -43,12 +42,8 @@ func (f Files) As(user string) Files { return Files{f.client, f.owner, user} }
 
 // request takes pairs of further names and values.
 func (f Files) request(method, route, path string, more ...string) request {
-	query := url.Values{"path": {path}}
-	for more = append(more, "user", f.user); len(more) > 0; more = more[2:] {
-		if more[1] != "" {
-			query.Set(more[0], more[1])
-		}
-	}
+	query := queryOf(append(more, "user", f.user)...)
+	query.Set("path", path)
 	return request{method: method, path: f.owner + "/files" + route, query: query}
 }
 
@@ -63,14 +58,18 @@ func (f Files) Open(ctx context.Context, path string, offset int64) (io.ReadClos
 }
 
 // Read returns a file's content.
-func (f Files) Read(ctx context.Context, path string) ([]byte, error) {
-	file, err := f.Open(ctx, path, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(file)
-	return data, connectionError(err)
+func (f Files) Read(ctx context.Context, path string) (data []byte, err error) {
+	r := f.request(http.MethodGet, "", path)
+	err = f.client.retrying(ctx, r, func() error {
+		response, err := f.client.once(ctx, r)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		data, err = io.ReadAll(response.Body)
+		return connectionError(err)
+	})
+	return data, err
 }
 
 // Write makes or replaces a file, and makes its parents. On an error the old content stays.

@@ -1,6 +1,7 @@
 package ramet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -33,10 +34,11 @@ func (c *Client) GetGroup(ctx context.Context, id string) (Group, error) {
 // ListGroups returns the project's groups, oldest first.
 func (c *Client) ListGroups(ctx context.Context) ([]Group, error) {
 	var answer struct {
-		Groups []Group `json:"groups"`
+		Groups  []Group  `json:"groups"`
+		Missing []string `json:"missing_regions"`
 	}
 	err := c.call(ctx, request{method: http.MethodGet, path: api + "/groups"}, &answer)
-	return answer.Groups, err
+	return answer.Groups, cmp.Or(err, incomplete(answer.Missing))
 }
 
 // RenewGroup starts a group's lease anew.

@@ -72,11 +72,18 @@ type progressEvent struct {
 }
 
 // follow returns the last event.
-func (c *Client) follow(ctx context.Context, watch func(Progress), r request) (progressEvent, error) {
-	body, err := c.open(ctx, r)
-	if err != nil {
-		return progressEvent{}, err
-	}
+func (c *Client) follow(ctx context.Context, watch func(Progress), r request) (last progressEvent, err error) {
+	err = c.retrying(ctx, r, func() error {
+		response, err := c.once(ctx, r)
+		if err == nil {
+			last, err = readProgress(ctx, response.Body, watch)
+		}
+		return err
+	})
+	return last, err
+}
+
+func readProgress(ctx context.Context, body io.ReadCloser, watch func(Progress)) (progressEvent, error) {
 	defer body.Close()
 	for events := json.NewDecoder(body); ; {
 		var event progressEvent

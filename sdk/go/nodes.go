@@ -3,7 +3,6 @@ package ramet
 import (
 	"context"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 )
@@ -43,7 +42,7 @@ type Drained struct {
 	Stayed map[string]string `json:"stayed"`
 }
 
-func nodePath(name string) string { return api + "/nodes/" + url.PathEscape(name) }
+func nodePath(name string) string { return api + "/nodes/" + segment(name) }
 
 // Nodes lists a fleet's. Like the other calls on nodes, it takes an admin key.
 func (c *Client) Nodes(ctx context.Context) ([]Node, error) {

@@ -33,7 +33,10 @@ func (s *Sandbox) Resume(ctx context.Context, options ResumeOptions) (*Sandbox, 
 	}{options, milliseconds(options.TTL)}})
 }
 
-// Close pauses a persistent sandbox, and deletes any other.
+// Close pauses a persistent sandbox, and deletes any other. One that is gone is no error.
 func (s *Sandbox) Close(ctx context.Context) error {
-	return s.client.end(ctx, request{method: http.MethodPost, path: s.path() + "/close"})
+	if err := s.client.end(ctx, request{method: http.MethodPost, path: s.path() + "/close"}); !Is(err, NotFound) {
+		return err
+	}
+	return nil
 }

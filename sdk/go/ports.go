@@ -21,9 +21,9 @@ type Port struct {
 	Token string `json:"token"`
 }
 
-// Link opens one port in a browser.
+// Link opens a port or an artifact without a key.
 type Link struct {
-	// URL has a query that works with any path.
+	// A port's URL has a query that works with any path.
 	URL       string    `json:"url"`
 	ExpiresAt time.Time `json:"expires_at"`
 }
@@ -36,11 +36,9 @@ func (s *Sandbox) Port(ctx context.Context, port int) (described Port, err error
 	return described, err
 }
 
-// Link signs a link that lasts for ttl, or with zero for an hour.
-func (s *Sandbox) Link(ctx context.Context, port int, ttl time.Duration) (link Link, err error) {
-	err = s.client.call(ctx, request{method: http.MethodPost, path: s.portPath(port) + "/links", repeatable: true, json: struct {
-		TTL int64 `json:"ttl_ms,omitempty"`
-	}{milliseconds(ttl)}}, &link)
+// Link signs a link that lasts for a time, or with zero for an hour.
+func (s *Sandbox) Link(ctx context.Context, port int, validFor time.Duration) (link Link, err error) {
+	err = s.client.call(ctx, request{method: http.MethodPost, path: s.portPath(port) + "/links", repeatable: true, json: ttl{MS: milliseconds(validFor)}}, &link)
 	return link, err
 }
 

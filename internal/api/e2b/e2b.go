@@ -120,21 +120,12 @@ func pageOf[Record, Item any](c *api.Call, found []Record, limit int, id func(Re
 		found = found[:limit]
 		c.Header().Set("X-Next-Token", id(found[limit-1]))
 	}
-	return c.Reply(http.StatusOK, each(found, describe))
+	return c.Reply(http.StatusOK, api.Each(found, describe))
 }
 
 func pageSize(c *api.Call) (int, error) {
 	limit, err := c.Number("limit", 1, 100, 100)
 	return int(limit), err
-}
-
-// each never returns nil, which clients do not take for a list.
-func each[From, To any](all []From, convert func(From) To) []To {
-	converted := make([]To, len(all))
-	for i, one := range all {
-		converted[i] = convert(one)
-	}
-	return converted
 }
 
 func isFalse(option *bool) bool { return option != nil && !*option }

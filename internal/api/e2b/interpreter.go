@@ -62,7 +62,7 @@ func listContexts(c *api.Call, g *sandbox.Guest) error {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b guest.Context) int { return a.Number - b.Number })
-	return c.Reply(http.StatusOK, each(all, func(found guest.Context) object { return describeContext(c, found) }))
+	return c.Reply(http.StatusOK, api.Each(all, func(found guest.Context) object { return describeContext(c, found) }))
 }
 
 func createContext(c *api.Call, g *sandbox.Guest) error {

@@ -44,7 +44,7 @@ var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 func listedOf(r sandbox.Record) listed {
 	l := listed{
 		identity: identityOf(r), State: r.State, StartedAt: r.CreatedAt, EndAt: cmp.Or(r.Deadline, never), DiskSizeMB: r.DiskMiB, Metadata: r.Labels,
-		VolumeMounts: each(r.Mounts, func(m sandbox.Mount) volumeMount { return volumeMount{m.Volume, m.Path} }),
+		VolumeMounts: api.Each(r.Mounts, func(m sandbox.Mount) volumeMount { return volumeMount{m.Volume, m.Path} }),
 	}
 	if r.Idle.DeletePausedAfter > 0 {
 		l.PausedRetentionSeconds = new(int64(r.Idle.DeletePausedAfter.Seconds()))
@@ -132,10 +132,13 @@ func (h *Handler) metrics(c *api.Call) error {
 func (h *Handler) logs(c *api.Call) error {
 	start, startErr := c.Number("start", 0, math.MaxInt64, 0)
 	limit, limitErr := c.Number("limit", 1, 1000, 1000)
+	if err := cmp.Or(startErr, limitErr); err != nil {
+		return err
+	}
 	lines, entries := []object{}, []object{}
 	for query := (events.Query{Project: c.Project, SandboxID: c.Path("id"), Limit: 1000}); len(lines) < int(limit); {
 		page, err := h.Events.List(c.Context(), query)
-		if err := cmp.Or(err, startErr, limitErr); err != nil {
+		if err != nil {
 			return err
 		} else if len(page) == 0 && query.After == 0 {
 			return fault.New(fault.NotFound, "there are no logs of a sandbox %.40q", c.Path("id"))

@@ -109,7 +109,7 @@ func listsOf(allow, deny []string) (egress.Lists, error) {
 		closed.RemovePrefix(prefix)
 	}
 	set, err := closed.IPSet()
-	return egress.Lists{Deny: each(set.Prefixes(), netip.Prefix.String)}, err
+	return egress.Lists{Deny: api.Each(set.Prefixes(), netip.Prefix.String)}, err
 }
 
 func (h *Handler) describeNetwork(c *api.Call, r sandbox.Record) networkOptions {

@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
@@ -205,7 +206,7 @@ func (s selected) act(ctx context.Context, r rpc, on func(id string) error) (obj
 
 func listProcesses(ctx context.Context, r rpc, _ *struct{}) (object, error) {
 	running, err := r.guest.Select(ctx, guest.Selector{Running: true})
-	return object{"processes": each(running, func(p guest.Process) object {
+	return object{"processes": api.Each(running, func(p guest.Process) object {
 		var config processConfig
 		if json.Unmarshal([]byte(p.Note), &config) != nil {
 			config = processConfig{Cmd: p.Command}

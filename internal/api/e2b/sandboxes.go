@@ -268,5 +268,5 @@ func (h *Handler) fork(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusCreated, each(children, func(child sandbox.Record) object { return object{"sandbox": h.handleOf(child)} }))
+	return c.Reply(http.StatusCreated, api.Each(children, func(child sandbox.Record) object { return object{"sandbox": h.handleOf(child)} }))
 }

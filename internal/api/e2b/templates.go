@@ -126,7 +126,7 @@ func (h *Handler) listTags(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusOK, each(slices.DeleteFunc(all, isBuildTag), func(r template.Record) object {
+	return c.Reply(http.StatusOK, api.Each(slices.DeleteFunc(all, isBuildTag), func(r template.Record) object {
 		return object{"tag": tagOf(r), "buildID": buildOf(r), "createdAt": r.BuiltAt}
 	}))
 }

@@ -29,7 +29,7 @@ func (h *Handler) routeVolumes() {
 		return h.replyVolume(c, http.StatusCreated, made.Record, err)
 	})
 	h.route("GET /volumes", "listVolumes", keys.Read, func(c *api.Call) error {
-		return c.Reply(http.StatusOK, each(h.Volumes.List(c.Project), func(v volume.Status) object { return object{"volumeID": v.ID, "name": v.Name} }))
+		return c.Reply(http.StatusOK, api.Each(h.Volumes.List(c.Project), func(v volume.Status) object { return object{"volumeID": v.ID, "name": v.Name} }))
 	})
 	h.route("GET /volumes/{id}", "getVolume", keys.Sandboxes, func(c *api.Call) error {
 		record, _, err := h.Volumes.ByID(c.Project, c.Path("id"))
@@ -58,7 +58,7 @@ func (h *Handler) routeVolumes() {
 		if err := cmp.Or(depthErr, err); err != nil {
 			return err
 		}
-		return c.Reply(http.StatusOK, each(found, describeOnVolume))
+		return c.Reply(http.StatusOK, api.Each(found, describeOnVolume))
 	})
 	h.onVolume("GET", "path", "statVolumeFile", func(c *api.Call, files volume.Files, name string) error {
 		info, err := files.Stat(name)

@@ -91,13 +91,13 @@ func (s *server) registerArtifacts() {
 	route(s, operation("listArtifacts", http.MethodGet, "/artifacts", http.StatusOK, "List the project's artifacts"),
 		func(ctx context.Context, in *struct {
 			Sandbox string `query:"sandbox" maxLength:"63" doc:"An id"`
-			After   string `query:"after" maxLength:"100"`
+			After   int64  `query:"after" minimum:"1"`
 			Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 		}) (*body[ArtifactList], error) {
 			records, err := s.Artifacts.List(ctx, artifact.Query{Project: caller(ctx).Project, SandboxID: in.Sandbox, After: in.After, Limit: in.Limit + 1})
-			list := ArtifactList{Artifacts: describeAll(records[:min(len(records), in.Limit)], describeArtifact)}
+			list := ArtifactList{Artifacts: api.Each(records[:min(len(records), in.Limit)], describeArtifact)}
 			if len(records) > in.Limit {
-				list.Next = records[in.Limit-1].ID
+				list.Next = strconv.FormatInt(records[in.Limit-1].Number, 10)
 			}
 			return &body[ArtifactList]{list}, err
 		})

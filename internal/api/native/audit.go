@@ -21,9 +21,9 @@ import (
 type AuditEntry struct {
 	At        time.Time `json:"at"`
 	Project   string    `json:"project"`
-	Actor     string    `json:"actor" doc:"A key's id; admin for the server's own key; token: and a sandbox's id; empty for a stranger"`
+	Actor     string    `json:"actor" doc:"A key's id; admin for the server's own key; token: and a sandbox's id; upload or volume: and an id, for E2B's signed requests; empty for a stranger"`
 	Address   string    `json:"address" doc:"Where the connection came from"`
-	Operation string    `json:"operation" doc:"As this document names it"`
+	Operation string    `json:"operation" doc:"As this document names it, or e2b. or podflare. and a name"`
 	Target    string    `json:"target" doc:"Its path, and that of a file that it has named"`
 	Made      string    `json:"made,omitempty" doc:"The id of what it has made or changed, if its answer describes one thing"`
 	Outcome   string    `json:"outcome" doc:"ok, or the code of its error"`
@@ -49,7 +49,7 @@ func (s *server) registerAudit() {
 				return nil, err
 			}
 			page, err := s.Audit.List(ctx, audit.Query{Project: strings.TrimPrefix(project, "*"), Actor: in.Actor, About: in.About, Before: in.After, Limit: in.Limit + 1})
-			list := AuditList{Entries: describeAll(page[:min(len(page), in.Limit)], func(e audit.Entry) AuditEntry {
+			list := AuditList{Entries: api.Each(page[:min(len(page), in.Limit)], func(e audit.Entry) AuditEntry {
 				return AuditEntry{e.At, e.Project, e.Actor, e.Address, e.Operation, e.Target, e.Made, e.Outcome}
 			})}
 			if len(page) > in.Limit {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/template"
 )
 
@@ -42,7 +43,7 @@ func (s *server) registerBuildLogs() {
 			Template string `query:"template" maxLength:"200" doc:"NAME for all its tags, or NAME:TAG"`
 		}) (*body[BuildList], error) {
 			builds, err := s.Templates.Builds(ctx, caller(ctx).Project, in.Template)
-			return &body[BuildList]{BuildList{describeAll(builds, describeBuild)}}, err
+			return &body[BuildList]{BuildList{api.Each(builds, describeBuild)}}, err
 		})
 	route(s, withEvents[BuildLogEvent](s, operation("readBuildLog", http.MethodGet, "/builds/{build}/log", http.StatusOK, "Read or follow a build's log")),
 		func(ctx context.Context, in *struct {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"ramet/internal/api"
+
 	"github.com/danielgtaylor/huma/v2"
 )
 
@@ -113,7 +115,7 @@ func setFormat(schema *huma.Schema) {
 }
 
 func makeExtensible(schema *huma.Schema) {
-	values := describeAll(schema.Enum, func(value any) string { return fmt.Sprint(value) })
+	values := api.Each(schema.Enum, func(value any) string { return fmt.Sprint(value) })
 	schema.Description = strings.TrimSpace(fmt.Sprintf("One of: %s. %s", strings.Join(values, ", "), schema.Description))
 	schema.Enum, schema.Extensions = nil, map[string]any{"x-extensible-enum": schema.Enum}
 }

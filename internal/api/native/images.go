@@ -7,6 +7,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/image"
 	"ramet/internal/library"
 	"ramet/internal/sandbox"
@@ -90,6 +91,7 @@ func layerEvent(p library.Progress) ProgressEvent {
 }
 
 func (s *server) failureEvent(ctx context.Context, err error) ProgressEvent {
+	noteOutcome(ctx, nil, err)
 	return ProgressEvent{Type: "failure", Error: s.refusal(ctx, err)}
 }
 
@@ -109,12 +111,10 @@ func (s *server) registerImages() {
 		})
 	route(s, operation("listImages", http.MethodGet, "/images", http.StatusOK, "List the project's images"),
 		func(ctx context.Context, in *ByName) (*body[ImageList], error) {
-			records, err := s.Images.List(ctx, caller(ctx).Project, in.After, in.Limit)
-			list := ImageList{Images: make([]Image, len(records)), DiskBytes: s.Images.Bytes(image.Scope(caller(ctx).Project))}
-			for i, record := range records {
-				if list.Images[i] = s.describeImage(record); i+1 == in.Limit {
-					list.Next = record.Reference
-				}
+			records, err := s.Images.List(ctx, caller(ctx).Project, in.After, in.Limit+1)
+			list := ImageList{Images: api.Each(records[:min(len(records), in.Limit)], s.describeImage), DiskBytes: s.Images.Bytes(image.Scope(caller(ctx).Project))}
+			if len(records) > in.Limit {
+				list.Next = records[in.Limit-1].Reference
 			}
 			return &body[ImageList]{list}, err
 		})

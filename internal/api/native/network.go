@@ -86,7 +86,7 @@ type InProject struct {
 	Project string `path:"project" pattern:"^[a-z0-9][a-z0-9_-]{0,62}$"`
 }
 
-var errNotOperator = fault.New(fault.PermissionDenied, "only an admin key can set a project's limits, or see another project's")
+var errNotOperator = fault.New(fault.PermissionDenied, "this takes an admin key")
 
 func (s *server) registerNetwork() {
 	route(s, operation("setNetwork", http.MethodPut, "/sandboxes/{id}/network", http.StatusOK, "Replace a sandbox's network settings, and cut the connections that they forbid"),

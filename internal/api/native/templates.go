@@ -108,11 +108,10 @@ func (s *server) registerTemplates() {
 	route(s, build, s.buildTemplate)
 	route(s, operation("listTemplates", http.MethodGet, "/templates", http.StatusOK, "List the project's own templates"),
 		func(ctx context.Context, in *ByName) (*body[TemplateList], error) {
-			list := TemplateList{Templates: []Template{}}
-			for i, record := range s.Templates.List(caller(ctx).Project, in.After, in.Limit) {
-				if list.Templates = append(list.Templates, describeTemplate(record)); i+1 == in.Limit {
-					list.Next = record.Name
-				}
+			records := s.Templates.List(caller(ctx).Project, in.After, in.Limit+1)
+			list := TemplateList{Templates: api.Each(records[:min(len(records), in.Limit)], describeTemplate)}
+			if len(records) > in.Limit {
+				list.Next = records[in.Limit-1].Name
 			}
 			return &body[TemplateList]{list}, nil
 		})

@@ -3,7 +3,6 @@ package native
 import (
 	"cmp"
 	"context"
-	"crypto/subtle"
 	"net/http"
 	"strings"
 	"time"
@@ -88,7 +87,7 @@ func (s *server) getUsage(ctx context.Context, in *struct {
 		Project: strings.TrimPrefix(project, "*"), Subject: s.idOf(ctx, in.Sandbox), Labels: labels, From: in.From, To: in.To,
 		By: usage.Grouping(by), Label: label, First: in.After, Limit: in.Limit + 1,
 	})
-	report := Usage{Rows: describeAll(rows[:min(len(rows), in.Limit)], func(r usage.Row) UsageRow {
+	report := Usage{Rows: api.Each(rows[:min(len(rows), in.Limit)], func(r usage.Row) UsageRow {
 		return UsageRow{r.Key, r.Name, Amounts(r.Amounts), s.Usage.Rates.Cost(r.Amounts)}
 	})}
 	if s.Usage.Rates.Cost(usage.Amounts{}) != nil {
@@ -98,20 +97,4 @@ func (s *server) getUsage(ctx context.Context, in *struct {
 		report.Next = rows[in.Limit].Key
 	}
 	return &body[Usage]{report}, err
-}
-
-const metricsPath = "/metrics"
-
-func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) {
-	if secret := api.Bearer(r); s.MetricsKey == "" || subtle.ConstantTimeCompare([]byte(secret), []byte(s.MetricsKey)) != 1 {
-		key, err := s.Keys.Authenticate(r.Context(), secret)
-		if err == nil && !key.Admin {
-			err = errNotOperator
-		}
-		if err != nil {
-			writeError(w, s.refusal(r.Context(), err))
-			return
-		}
-	}
-	s.Metrics.ServeHTTP(w, r)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/volume"
 )
 
@@ -68,7 +69,7 @@ func (s *server) registerVolumeFiles() {
 	onVolume(s, operation("listVolumeFiles", http.MethodGet, "/list", http.StatusOK, "List a volume's directory of up to 100,000 entries"),
 		func(files volume.Files, in *TreeOnVolume) (*body[FileList], error) {
 			found, err := files.List(in.Path, in.Recursive)
-			return &body[FileList]{FileList{describeAll(found, describeFile)}}, err
+			return &body[FileList]{FileList{api.Each(found, describeFile)}}, err
 		})
 	onVolume(s, operation("makeVolumeDirectory", http.MethodPost, "/mkdir", http.StatusOK, "Make a volume's directory and its parents"),
 		func(files volume.Files, in *struct {

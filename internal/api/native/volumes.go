@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"ramet/internal/api"
 	"ramet/internal/sandbox"
 	"ramet/internal/volume"
 )
@@ -60,16 +61,7 @@ func mountsOf(asked []Mount) (mounts []sandbox.Mount) {
 }
 
 func describeMounts(mounts []sandbox.Mount) []Mount {
-	return describeAll(mounts, func(m sandbox.Mount) Mount { return Mount{m.Volume, m.Path, m.ReadOnly} })
-}
-
-// describeAll never returns nil, which JSON would show as null.
-func describeAll[From, To any](all []From, describe func(From) To) []To {
-	described := make([]To, len(all))
-	for i, each := range all {
-		described[i] = describe(each)
-	}
-	return described
+	return api.Each(mounts, func(m sandbox.Mount) Mount { return Mount{m.Volume, m.Path, m.ReadOnly} })
 }
 
 func describeVolume(v volume.Status) Volume {
@@ -87,7 +79,7 @@ func (s *server) registerVolumes() {
 		})
 	route(s, operation("listVolumes", http.MethodGet, "/volumes", http.StatusOK, "List the project's volumes, and the host's folders that it may read"),
 		func(ctx context.Context, _ *struct{}) (*body[VolumeList], error) {
-			return &body[VolumeList]{VolumeList{describeAll(s.Volumes.List(caller(ctx).Project), describeVolume)}}, nil
+			return &body[VolumeList]{VolumeList{api.Each(s.Volumes.List(caller(ctx).Project), describeVolume)}}, nil
 		})
 	route(s, operation("getVolume", http.MethodGet, "/volumes/{volume}", http.StatusOK, "Describe a volume"),
 		func(ctx context.Context, in *InVolume) (*body[Volume], error) {

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -51,7 +52,8 @@ type reply struct {
 }
 
 func startAdapter(ctx context.Context, argv ...string) (Provider, error) {
-	a := &adapter{program: exec.Command(argv[0], argv[1:]...), ended: make(chan struct{})} // It outlives an interrupt, to delete the sandboxes.
+	a := &adapter{program: exec.Command(argv[0], argv[1:]...), ended: make(chan struct{})}
+	a.program.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // It outlives an interrupt, to delete the sandboxes.
 	a.program.Stderr = os.Stderr
 	output, outputErr := a.program.StdoutPipe()
 	input, inputErr := a.program.StdinPipe()

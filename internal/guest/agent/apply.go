@@ -31,7 +31,12 @@ func (a *agent) apply(_ *struct{}, stream *wire.Stream) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // The edits stand all the same.
+	var undoErr error
+	defer func() {
+		if undoErr == nil {
+			_ = os.RemoveAll(dir) // The edits stand all the same.
+		}
+	}()
 	edits, err := stageEdits(dir, stream)
 	if err != nil {
 		return err
@@ -44,7 +49,10 @@ func (a *agent) apply(_ *struct{}, stream *wire.Stream) error {
 	var undo undoLog
 	if err := commitEdits(edits, &undo); err != nil {
 		for _, step := range slices.Backward(undo) {
-			err = errors.Join(err, step())
+			undoErr = errors.Join(undoErr, step())
+		}
+		if undoErr != nil {
+			return fmt.Errorf("%w; what could not be put back is in %s: %w", err, dir, undoErr)
 		}
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
@@ -145,20 +153,28 @@ func (u *undoLog) move(from, to string) error {
 	return nil
 }
 
+// takeAway removes a directory, since overlayfs cannot move one of the image.
+func (u *undoLog) takeAway(e stagedEdit) error {
+	name := string(e.Path)
+	if !isDir(e.Was) {
+		return u.move(name, e.aside)
+	} else if err := unix.Rmdir(name); err == unix.ENOTEMPTY {
+		return fault.New(fault.Conflict, "%q has gained a file meanwhile", e.Path)
+	} else if err != nil {
+		return &os.PathError{Op: "remove", Path: name, Err: err}
+	}
+	*u = append(*u, func() error { return cmp.Or(os.Mkdir(name, 0o700), own(name, e.Was)) })
+	return nil
+}
+
 // commitEdits moves the old aside, children first, and then the new into place.
 func commitEdits(edits []stagedEdit, undo *undoLog) error {
 	for _, e := range slices.Backward(edits) {
 		if e.Was == nil || (isDir(e.Was) && isDir(e.New)) {
 			continue
 		}
-		if err := undo.move(string(e.Path), e.aside); err != nil {
+		if err := undo.takeAway(e); err != nil {
 			return err
-		}
-		if !isDir(e.Was) {
-			continue
-		}
-		if left, _ := os.ReadDir(e.aside); len(left) > 0 {
-			return fault.New(fault.Conflict, "%q has gained a file meanwhile", e.Path)
 		}
 	}
 	for _, e := range edits {

@@ -306,7 +306,7 @@ func (h *Host) watchLocked() {
 func (h *Host) checkSilence() {
 	h.mu.Lock()
 	// Having pinged, it watches on even if the caller gave up meanwhile.
-	if h.err != nil || (len(h.streams) == 0 && !h.pinged) {
+	if idle := len(h.streams) == 0 || (len(h.streams) == 1 && h.standing != nil); h.err != nil || (idle && !h.pinged) {
 		h.watching = false
 		h.mu.Unlock()
 		return

@@ -78,6 +78,7 @@ export interface Quota {
   sandboxes?: number;
   cpus?: number;
   memoryMiB?: number;
+  gpus?: number;
   requestsPerSecond?: number;
   volumeMiB?: number;
   artifactMiB?: number;
@@ -87,7 +88,7 @@ export interface Quota {
 
 export interface QuotaStatus extends Quota {
   /** The sum of its running sandboxes. */
-  used: { sandboxes: number; cpus: number; memoryMiB: number };
+  used: { sandboxes: number; cpus: number; memoryMiB: number; gpus?: number };
 }
 
 /** The operator's settings for each sandbox of a project. */

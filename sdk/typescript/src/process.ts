@@ -147,24 +147,27 @@ export function streamCommand(transport: Transport, sandboxPath: string, command
   const scope = signal || stdin !== undefined ? new Scope(signal) : undefined;
   if (stdin !== undefined) options.stdinOpen = true;
   const start = { ...startRequest(`${sandboxPath}/exec/stream`, command, options), query: { raw: true } };
+  let unfed = false;
   const started = (info: ProcessInfo): Process => {
     const process = new Process(transport, sandboxPath, info);
     if (stdin === undefined) return process;
-    process.feed(watched(stdin, scope)).catch((error: unknown) => {
+    process.feed(watched(stdin, (error) => { unfed = true; scope?.abort(error); })).catch((error: unknown) => {
       if (!(error instanceof ConflictError || isGone(error))) scope?.abort(error); // A command need not read all of its input.
     });
     return process;
   };
-  const abandoned = options.idempotencyKey ? undefined : (): Promise<void> => transport.abandon(sandboxPath, start);
+  const abandoned = async (): Promise<void> => {
+    if (unfed || !options.idempotencyKey) await transport.abandon(sandboxPath, start);
+  };
   return new Output({ transport, sandboxPath, follow: true, next: { stdout: 0, stderr: 0 }, start, started, scope, abandoned });
 }
 
 /** Any error of the source itself ends the command, even one that looks like the server's. */
-async function* watched(source: Data, scope?: Scope): AsyncGenerator<Uint8Array> {
+async function* watched(source: Data, failed: (error: unknown) => void): AsyncGenerator<Uint8Array> {
   try {
     yield* partsOf(source);
   } catch (error) {
-    scope?.abort(error);
+    failed(error);
     throw error;
   }
 }

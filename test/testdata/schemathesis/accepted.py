@@ -5,7 +5,7 @@ import world
 PATH_PARAMETERS = {
     "id": world.sandbox, "process": world.process, "context": world.context, "port": world.port, "snapshot": world.snapshot,
     "group": world.group, "volume": world.volume, "artifact": world.artifact, "key": world.key, "webhook": world.webhook,
-    "build": world.build, "project": lambda: "other",
+    "build": world.build, "project": lambda: "other", "node": lambda: "one",
 }
 NAMES = {"secrets": world.secret, "templates": world.template}
 SANDBOXES = {"resumeSandbox": world.paused, "archiveSandbox": world.paused, "promote": world.child}

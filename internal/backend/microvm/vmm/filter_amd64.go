@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// allowed is what the vmm, QEMU and mke2fs need together. There is no way to make a socket, a namespace or a mount.
+// allowed is what the vmm, QEMU and mke2fs need together. The only sockets that they can make are pairs, and the chroot rules out namespaces.
 // QEMU adds a filter of its own, which also keeps it from starting programs.
 var allowed = []uint32{
 	unix.SYS_IOCTL, unix.SYS_FUTEX, unix.SYS_READ, unix.SYS_WRITE, unix.SYS_PPOLL, unix.SYS_POLL, unix.SYS_RECVMSG, unix.SYS_SENDMSG, unix.SYS_RECVFROM, unix.SYS_SENDTO,

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -18,7 +17,6 @@ import (
 
 	"ramet/internal/backend/microvm/control"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/gateway/nic"
 )
 
 // qemu is one process, and the vmm's ends of its sockets.
@@ -91,80 +89,6 @@ func (v *vmm) startQEMU(memoryBytes uint64, incoming bool) (err error) {
 	}
 	q.ram, err = strconv.ParseUint(strings.TrimSpace(address[strings.LastIndexByte(address, ' ')+1:]), 0, 64)
 	return err
-}
-
-func (v *vmm) machine(ramBytes uint64, incoming bool) []string {
-	accel, cpu := "kvm", "host"
-	if v.accel != protocol.KVM {
-		accel, cpu = "tcg,thread=multi,tb-size=128", "max,la57=off"
-	}
-	arguments := strings.Fields(fmt.Sprintf(`ramet-qemu -M microvm,suppress-vmdesc=on,acpi=on,rtc=on,memory-backend=ram,mem-merge=off -accel %s -cpu %s -smp %d
-		-object memory-backend-ram,id=ram,size=%d -L /firmware -nodefaults -no-user-config -display none -no-reboot
-		-global virtio-mmio.force-legacy=false -global migration.send-configuration=off
-		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny
-		-chardev socket,id=console,fd=0 -serial chardev:console`, accel, cpu, v.cpus, ramBytes))
-	if incoming {
-		return append(arguments, "-S", "-incoming", "defer")
-	}
-	line := "console=ttyS0 quiet reboot=t panic=-1 oops=panic transparent_hugepage=madvise cgroup_no_v1=all"
-	if v.accel != protocol.KVM { // The guest sees the host's counter, and cannot calibrate it.
-		line += fmt.Sprintf(" tsc_early_khz=%d tsc=reliable no_timer_check", ticksPerMillisecond())
-	}
-	return append(arguments, "-kernel", "/vmlinuz", "-initrd", "/initrd", "-append", line)
-}
-
-func ticksPerMillisecond() uint64 {
-	now := func() (uint64, time.Time) {
-		for { // until it is not interrupted between the readings
-			if before, count := time.Now(), ticks(); time.Since(before) < 20*time.Microsecond {
-				return count, before
-			}
-		}
-	}
-	first, began := now()
-	time.Sleep(20 * time.Millisecond)
-	last, ended := now()
-	return (last - first) * uint64(time.Millisecond) / uint64(ended.Sub(began))
-}
-
-func (v *vmm) devices(q *qemu, h *inheritance) (arguments []string) {
-	add := func(format string, values ...any) {
-		arguments = append(arguments, strings.Fields(fmt.Sprintf(format, values...))...)
-	}
-	monitor, fd := h.socket()
-	q.qmp = qmp{socket: monitor, in: bufio.NewReaderSize(monitor, mostLine)}
-	add("-chardev socket,id=qmp,fd=%d -mon chardev=qmp,mode=control", fd)
-
-	const device = " -device virtio-blk-device,drive=%[1]s,serial=%[1]s,logical_block_size=4096,physical_block_size=4096,num-queues=1,werror=report"
-	const served = "-blockdev driver=nbd,node-name=%s,server.type=fd,server.str=%d,"
-	serve := func(readable io.ReaderAt, writable *disk) (fd int) {
-		socket, fd := h.socket()
-		go func() {
-			defer socket.Close()
-			serveNBD(socket, readable, writable)
-		}()
-		return fd
-	}
-	add(served+"read-only=on"+device, control.ImageDisk, serve(&v.image, nil))
-	add(served+"discard=unmap"+device+",write-cache=on", control.OwnDisk, serve(&v.disk, &v.disk))
-	for _, name := range []string{control.AgentDisk, control.ToolsDisk} {
-		add("-blockdev driver=file,node-name=%s,filename=/%[1]s.erofs,read-only=on,locking=off,drop-cache=off"+device, name)
-	}
-
-	add("-device virtio-serial-device,max_ports=4")
-	port := func(name string) *os.File {
-		socket, fd := h.socket()
-		add("-chardev socket,id=%s,fd=%d -device virtserialport,chardev=%[1]s,name=%[1]s", name, fd)
-		return socket
-	}
-	q.guest, q.channel = port(control.ControlPort), port(control.ChannelPort)
-	q.fromGuest = bufio.NewReaderSize(q.guest, mostLine)
-	go v.carryCalls(port(control.VolumesPort))
-
-	q.network, fd = h.socket()
-	add("-netdev socket,id=net,fd=%d -device virtio-net-device,netdev=net,mac=%s,host_mtu=%d,guest_announce=off", fd, net.HardwareAddr(guestMAC[:]), nic.MTU)
-	add("-device virtio-balloon-device,free-page-reporting=on") // It gives back what the guest has freed.
-	return arguments
 }
 
 // watch ends the vmm when QEMU has ended, and says why.

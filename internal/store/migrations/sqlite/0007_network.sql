@@ -1,5 +1,5 @@
 -- +goose Up
--- JSON. The default is for those that were made when sandboxes had no network.
+-- JSON.
 ALTER TABLE sandboxes ADD COLUMN network TEXT NOT NULL DEFAULT '{"disabled":true}';
 
 CREATE TABLE ceilings (

@@ -241,6 +241,7 @@ class Quota:
     sandboxes: int | None = None
     cpus: int | None = None
     memory_mib: int | None = None
+    gpus: int | None = None
     requests_per_second: int | None = None
     volume_mib: int | None = None
     artifact_mib: int | None = None
@@ -255,6 +256,7 @@ class QuotaUse:
     sandboxes: int
     cpus: int
     memory_mib: int
+    gpus: int = 0
 
 
 @dataclass(kw_only=True)

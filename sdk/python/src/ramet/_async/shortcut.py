@@ -21,7 +21,7 @@ class AsyncShortcut:
         self._idle: list[AsyncLink] = []
         self._open: set[AsyncLink] = set()
 
-    async def send(self, method: str, target: str, headers: Mapping[str, str], content: bytes, timeout: float | None) -> httpx.Response:
+    async def send(self, method: str, target: str, headers: Mapping[str, str], content: bytes, timeout: Mapping[str, float | None]) -> httpx.Response:
         """The caller closes the answer."""
         fields: list[Any] = [("Host", self._netloc), ("Content-Length", str(len(content))), *headers.items()]
         parser = h11.Connection(h11.CLIENT)
@@ -65,7 +65,7 @@ class AsyncShortcut:
 class _Exchange(AsyncBody):
     """One request on a link, and the body of its answer."""
 
-    def __init__(self, owner: AsyncShortcut, link: AsyncLink, parser: h11.Connection, timeout: float | None) -> None:
+    def __init__(self, owner: AsyncShortcut, link: AsyncLink, parser: h11.Connection, timeout: Mapping[str, float | None]) -> None:
         self._owner, self._link, self._parser, self._timeout = owner, link, parser, timeout
 
     async def begin(self, request: bytes) -> int:
@@ -87,7 +87,7 @@ class _Exchange(AsyncBody):
     async def _next(self) -> object:
         try:
             while (event := self._parser.next_event()) is h11.NEED_DATA:
-                received = await self._link.receive(self._timeout)
+                received = await self._link.receive(self._timeout["read"])
                 if not received and self._parser.their_state is h11.SEND_RESPONSE:
                     raise httpx.ReadError("it has closed the connection")
                 self._parser.receive_data(received)

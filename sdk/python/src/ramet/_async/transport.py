@@ -24,7 +24,7 @@ Line = dict[str, Any]
 
 # A pull or a long queue may take any time to answer. A stream sends a keepalive every 15 seconds.
 _PATIENT = httpx.Timeout(None, connect=10).as_dict()
-_STREAMING = httpx.Timeout(None, connect=10, read=60).as_dict()
+_STREAM_SILENCE = 60
 _LONGEST_PAUSE = 1
 
 
@@ -164,7 +164,7 @@ class AsyncTransport:
 
     async def lines(self, request: Request, last: tuple[str, ...], opened: Callable[[], None] | None = None) -> AsyncGenerator[Line, None]:
         """One try at a stream, which is whole only if it ends with a line of one of the `last` types."""
-        async with aclosing(await self.open(request, _STREAMING)) as response:
+        async with aclosing(await self.open(request, _STREAM_SILENCE)) as response:
             if opened:
                 opened()
             begun: list[bytes] = []
@@ -193,8 +193,8 @@ class AsyncTransport:
             async for part in response.aiter_bytes():
                 yield part
 
-    async def open(self, request: Request, timeout: Mapping[str, float | None] = _PATIENT) -> httpx.Response:
-        """One try, whose answer the caller reads and closes."""
+    async def open(self, request: Request, silence: float | None = None) -> httpx.Response:
+        """One try, whose answer the caller reads and closes. `silence` bounds the gaps in its body."""
         self._key = self._key or find_key(self.url, None)  # The server may not have left one before.
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         content: Any = None
@@ -207,15 +207,15 @@ class AsyncTransport:
             headers["Idempotency-Key"] = request.idempotency_key
         if request.upgrade:
             headers |= {"Connection": "Upgrade", "Upgrade": request.upgrade}
-        if request.within:
-            timeout = httpx.Timeout(request.within).as_dict()
+        timeout = httpx.Timeout(request.within).as_dict() if request.within else dict(_PATIENT)
         target = ("" if request.path == "/healthz" else "/api/v1") + request.path + query_string(request.query)
         with self._guard():
             if self.shortcut and request.data is None and not request.upgrade and len(target) + len(content or b"") < SMALL and not self.http.is_closed:
-                response = await self.shortcut.send(request.method, target, headers, content or b"", timeout["read"])
+                response = await self.shortcut.send(request.method, target, headers, content or b"", timeout)
             else:
                 outgoing = self.http.build_request(request.method, self.url + target, headers=headers, content=content, extensions={"timeout": timeout})
                 response = await self.http.send(outgoing, stream=True, follow_redirects=False)
+        timeout["read"] = request.within or silence  # It is looked up again for the body.
         refusal = self._refusal(response.status_code, await self._read(response)) if response.status_code >= 300 else None
         self._reached = self._reached or not isinstance(refusal, APIConnectionError)
         if refusal:

@@ -1,0 +1,28 @@
+package native
+
+import (
+	"net/http"
+	"time"
+
+	"ramet/internal/api"
+	"ramet/internal/audit"
+	"ramet/internal/fault"
+	"ramet/internal/keys"
+)
+
+const metricsPath = "/metrics"
+
+func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) {
+	if secret := api.Bearer(r); s.MetricsKey == "" || !keys.Same(secret, s.MetricsKey) {
+		who, err := s.Identify(r, secret)
+		if err == nil && !who.Admin {
+			s.Account(r.Context(), audit.Entry{At: time.Now(), Project: who.Project, Actor: who.Actor(), Address: r.RemoteAddr, Operation: "metrics", Target: metricsPath, Outcome: string(fault.PermissionDenied)}, keys.Read, r.Method)
+			err = errNotOperator
+		}
+		if err != nil {
+			writeError(w, s.refusal(r.Context(), err))
+			return
+		}
+	}
+	s.Metrics.ServeHTTP(w, r)
+}

@@ -192,7 +192,7 @@ func settingsReadBack(t *testing.T, open func() *Store) {
 		_, err := s.Anchor(ctx, "p", fleet.Volumes, s.node())
 		check(t, err)
 	}
-	entry.Count, entry.Sent = 4, 4<<40
+	entry.Count, entry.Sent, saved.Number = 4, 4<<40, 1
 	result := func(value any, err error) any { check(t, err); return value }
 	same(t, []any{
 		result(s.Keys(ctx)), result(s.Groups(ctx, "g")), result(s.Groups(ctx, "")), result(s.Secrets(ctx, "p", "")), result(s.Volumes(ctx)), result(s.Quotas(ctx)), result(s.Ceilings(ctx)),

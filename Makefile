@@ -24,7 +24,9 @@ WORKBENCH := .build/tools/workbench
 VITE := .build/tools/vite/node_modules/vite
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
-NPM_INSTALL := npm install --silent --no-audit --no-update-notifier --prefix
+# The date pins what our pinned packages need. Raise it with any of them.
+NPM_AS_OF := npm_config_before=2026-12-22
+NPM_INSTALL := $(NPM_AS_OF) npm install --loglevel=error --no-fund --no-audit --no-update-notifier --prefix
 PIP_INSTALL := install --quiet --disable-pip-version-check
 CONDA_CREATE := command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }; micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 DRIVERS := internal/guest/agent/drivers
@@ -154,7 +156,7 @@ test-packages: build template-tools $(PACKAGES)/suites.tar
 	go test -tags packages -count=1 -v -timeout=60m $(GO_AS_ROOT) -run RealPackages ./test
 
 $(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh $(PYTHON_TOOLS)/mypy
-	$< $(PYTHON_TOOLS)/pip $(@D)
+	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D)
 
 test-dist: dist $(HOST)
 	RAMET_TEST_SLOWDOWN=20 go test -tags hosts -count=1 -v -timeout=120m $(GO_AS_ROOT) -run '$(or $(RUN),^TestPackage(Under|Files|From))' ./test

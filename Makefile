@@ -164,9 +164,9 @@ test-dist: dist $(HOST)
 test-arm64: template-tools
 	$(AS_ROOT) test/vm/arm64.sh
 
-test-long: build template-tools $(RUNSC)
+test-long: test-tools $(RUNSC)
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(GO_AS_ROOT) \
-		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage)' ./test
+		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds)' ./test
 
 test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2

@@ -130,9 +130,12 @@ func TestDoctor(t *testing.T) {
 
 func TestBenchKeepsEverySample(t *testing.T) {
 	s := startServer(t)
-	buildInterpreter(t)
 	clients := " --e2b " + tools + "/clients --python-sdk " + packages + "/python/bin/python --node-sdk " + packages + "/node"
-	quick := slices.DeleteFunc(bench.Names(), func(name string) bool { return name == "desktop" }) // Its template takes minutes to build.
+	quick := strings.Fields("exec e2b sdks sustained burst idle network edge")
+	if soaking {
+		buildInterpreter(t)
+		quick = slices.DeleteFunc(bench.Names(), func(name string) bool { return name == "desktop" }) // Its template takes minutes to build.
+	}
 	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms"+byBackEnd(clients+" "+strings.Join(quick, " "), " --isolation microvm")).Output()
 	must(t, err)
 	var report bench.Report

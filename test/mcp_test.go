@@ -119,10 +119,12 @@ func TestMCPBoundsSessionsAndRates(t *testing.T) {
 	must(t, err)
 	contains(t, (&mcpCaller{s: s, key: key.Secret}).send("POST", "{"), "status 400") // It must not keep its place.
 	var last *mcpCaller
-	for range 1000 {
+	for range scaled(10, 1000) { // Under the race detector, all take a minute.
 		last = s.mcpSession(key.Secret)
 	}
-	contains(t, (&mcpCaller{s: s, key: key.Secret}).send("POST", mcpInitialize), "at most 1000 MCP sessions")
+	if soaking {
+		contains(t, (&mcpCaller{s: s, key: key.Secret}).send("POST", mcpInitialize), "at most 1000 MCP sessions")
+	}
 	s.mcpSession(adminKey)
 	contains(t, last.send("DELETE", ""), "status 204")
 	last = s.mcpSession(key.Secret)

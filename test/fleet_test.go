@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,7 +26,7 @@ func TestFleet(t *testing.T) {
 		test func(*testing.T, *cluster)
 	}{
 		{"any node takes any request", anyNodeTakesAnyRequest}, {"settings are shared", settingsAreShared}, {"things are shared", thingsAreShared},
-		{"a fork spills", aForkSpills}, {"a drain moves all", aDrainMovesAll}, {"a node is lost", aNodeIsLost},
+		{"a fork spills", aForkSpills}, {"a drain moves all", aDrainMovesAll}, {"requests race a drain", requestsRaceADrain}, {"a node is lost", aNodeIsLost},
 	} {
 		t.Run(each.name, func(t *testing.T) {
 			defer fleet.reportTo(fleet.t)
@@ -232,7 +233,7 @@ func aDrainMovesAll(t *testing.T, fleet *cluster) {
 	deadline := plain.describe().ExpiresAt
 
 	// A command that is running goes on, and its caller notices nothing.
-	long := make(chan string)
+	long := make(chan string, 1)
 	go func() {
 		result, err := a.Sandbox(plain.sandbox.ID).Run(ctx, "touch begun; echo once; until [ -e go ]; do sleep 0.1; done")
 		long <- fmt.Sprint(result.Stdout, result.Outcome, err)
@@ -276,6 +277,31 @@ func aDrainMovesAll(t *testing.T, fleet *cluster) {
 	mounted.await("grep 'still open' /v/log")
 	equal(t, mounted.run("cat /v/file; touch /v/new; stat -c %i /v /v/* | sort -u | wc -l"), "one\ntwo\n5")
 	must(t, c.DeleteVolume(ctx, "data", true))
+	fleet.awaitStates("ready", "ready", "ready")
+}
+
+// A request may claim a sandbox for one node while the drain offers it to another.
+func requestsRaceADrain(t *testing.T, fleet *cluster) {
+	a, b, c, ctx := fleet.nodes[0], fleet.nodes[1], fleet.nodes[2], bounded(t)
+	var callers errgroup.Group
+	var over atomic.Bool
+	boxes := fleet.boxOn(b, usual).fork(3)
+	for _, each := range boxes {
+		for _, n := range []*node{a, c} {
+			callers.Go(func() (err error) {
+				for err == nil && !over.Load() {
+					_, err = n.Sandbox(each.sandbox.ID).Run(ctx, "sleep 0.2")
+				}
+				return err
+			})
+		}
+	}
+	drained, err := a.DrainNode(ctx, "b")
+	over.Store(true)
+	equal(t, []any{len(drained.Stayed), err, callers.Wait(), a.UndrainNode(ctx, "b")}, []any{0, nil, nil, nil})
+	for _, each := range boxes {
+		equal(t, drained.Moved[each.sandbox.ID], each.describe().Node)
+	}
 	fleet.awaitStates("ready", "ready", "ready")
 }
 

@@ -22,7 +22,7 @@ type emulatedHost struct {
 	qemu                *exec.Cmd
 }
 
-// bootHost takes files that the host sees as the disks vdb, vdc and so on. It does not wait.
+// bootHost takes files that the host sees as the disks vdb, vdc and so on, and cannot change. It does not wait.
 func bootHost(t *testing.T, number int, disks ...string) *emulatedHost {
 	h := &emulatedHost{t: t, user: "root", name: fmt.Sprint("host", number), address: fmt.Sprint("10.77.0.", 100+number)}
 	tap, console := fmt.Sprint("tap", number), new(syncBuffer)
@@ -33,7 +33,7 @@ func bootHost(t *testing.T, number int, disks ...string) *emulatedHost {
 	arguments = append(arguments, "-kernel", hostFiles+"/kernel", "-initrd", hostFiles+"/initrd", "-drive", "if=virtio,format=raw,snapshot=on,file="+hostFiles+"/disk.ext4",
 		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off tsc_early_khz=2600000 tsc=reliable no_timer_check systemd.hostname="+h.name+" address="+h.address)
 	for _, disk := range disks {
-		arguments = append(arguments, "-drive", "if=virtio,format=raw,readonly=on,file="+disk)
+		arguments = append(arguments, "-drive", "if=virtio,format=raw,snapshot=on,file="+disk)
 	}
 	h.qemu = exec.Command("qemu-system-x86_64", arguments...)
 	h.qemu.Stdout, h.qemu.Stderr = console, console
@@ -53,7 +53,7 @@ func (h *emulatedHost) try(script string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
 	defer cancel()
 	ssh := exec.CommandContext(ctx, "ssh", "-F", "none", "-i", hostFiles+"/key", "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "LogLevel=error",
-		"-o", "ConnectTimeout=60", "-o", "BatchMode=yes", h.user+"@"+h.address, `bash --norc -euo pipefail -c "$(cat)"`)
+		"-o", "ConnectTimeout=60", "-o", "ServerAliveInterval=60", "-o", "BatchMode=yes", h.user+"@"+h.address, `bash --norc -euo pipefail -c "$(cat)"`)
 	ssh.Stdin = strings.NewReader(script)
 	output, err := ssh.CombinedOutput()
 	return strings.TrimSpace(string(output)), err

@@ -75,7 +75,7 @@ func startControlPlane(t *testing.T) kubernetes {
 
 // joinScript has a host's number, the other's, and the kubeconfig. Pods have addresses of their own, which are routed.
 const joinScript = `tar xf /dev/vdb -C /usr/local/bin kubelet
-tar xf /dev/vdb -C /var/tmp pause.tar
+mkdir -p /var/lib/containerd; mount /dev/vdc /var/lib/containerd
 mkdir -p /etc/cni/net.d
 cat >/etc/cni/net.d/pods.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.78.%[1]d.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
@@ -97,23 +97,30 @@ cat >/etc/kubeconfig <<END
 END
 ip route add 10.78.%[2]d.0/24 via 10.77.0.10%[2]d
 systemctl start containerd
-ctr -n k8s.io images import /var/tmp/pause.tar
-ctr -n k8s.io images import /dev/vdc
 systemd-run --unit kubelet kubelet --config /etc/kubelet.yaml --kubeconfig /etc/kubeconfig --node-ip 10.77.0.10%[1]d --housekeeping-interval 1m`
 
 const pauseImage = `mkdir pause; cd pause; cp /bin/busybox sleep; tar cf layer.tar sleep
 echo '{"os": "linux", "architecture": "amd64", "config": {"Entrypoint": ["/sleep", "inf"]}, "rootfs": {"type": "layers", "diff_ids": ["sha256:'$(sha256sum <layer.tar | cut -c-64)'"]}}' >config.json
 echo '[{"Config": "config.json", "RepoTags": ["localhost/pause:test"], "Layers": ["layer.tar"]}]' >manifest.json
 tar cf ../pause.tar manifest.json config.json layer.tar; cd ..
-tar cf node.tar pause.tar -C "$(dirname "$(command -v kubelet)")" kubelet`
+tar cf node.tar -C "$(dirname "$(command -v kubelet)")" kubelet`
+
+// importScript has the hosts' disk and Ramet's image. Their containerd fills its store here, which emulated would take a quarter of an hour.
+const importScript = `for program in containerd ctr; do debugfs -R "dump -p /usr/bin/$program $program" %s; done
+printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >containerd.toml
+unshare --mount --pid --fork bash -euc 'mount -t tmpfs run /run
+	./containerd --config containerd.toml --root "$PWD/store" & until [ -S /run/containerd/containerd.sock ]; do kill -0 $!; sleep 0.1; done
+	for image in pause.tar %s; do ./ctr -n k8s.io images import $image; done; kill $!; wait'
+mkfs.ext4 -q -d store store.ext4 4G; rm -rf store`
 
 func TestKubernetes(t *testing.T) {
 	fleet := newCluster(t)
 	k := startControlPlane(t)
 	k.run(pauseImage)
 	image, _ := filepath.Abs("../.build/test-image.tar")
+	k.run(fmt.Sprintf(importScript, hostFiles+"/disk.ext4", image))
 	var joining errgroup.Group
-	hosts := []*emulatedHost{bootHost(t, 1, k.dir+"/node.tar", image), bootHost(t, 2, k.dir+"/node.tar", image)}
+	hosts := []*emulatedHost{bootHost(t, 1, k.dir+"/node.tar", k.dir+"/store.ext4"), bootHost(t, 2, k.dir+"/node.tar", k.dir+"/store.ext4")}
 	for i, h := range hosts {
 		route := fmt.Sprintf("route add 10.78.%d.0/24 via %s", i+1, h.address)
 		for _, within := range []func(func() error) error{services.Here, fleet.databaseHost.within, fleet.bucketHost.within} {

@@ -33,6 +33,8 @@ type Answer struct {
 	Records  []Record `json:",omitempty"`
 	Snapshot string   `json:",omitempty"`
 	Step     Step     `json:",omitzero"`
+	// Owner says that nothing was done, since that node has the sandbox.
+	Owner string `json:",omitempty"`
 }
 
 // RunErrand does what another node has sent.
@@ -74,6 +76,9 @@ func (m *Manager) RunErrand(ctx context.Context, e Errand) (answer Answer, err e
 	default:
 		err = fault.New(fault.Unavailable, "node %s is too old for what another has asked of it", m.node())
 	}
+	if owner, is := ownerIn(err); is { // An error's type does not cross the link.
+		return Answer{Owner: owner}, nil
+	}
 	answer.Records = []Record{record}
 	return answer, err
 }
@@ -84,6 +89,9 @@ func (m *Manager) ask(ctx context.Context, node string, e Errand) (_ Record, ans
 		answer, err = m.RunErrand(ctx, e)
 	} else {
 		answer, err = m.config.Fleet.Send(ctx, node, e)
+	}
+	if answer.Owner != "" {
+		err = elsewhere{answer.Owner}
 	}
 	return append(answer.Records, Record{})[0], answer, err
 }

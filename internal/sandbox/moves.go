@@ -134,12 +134,18 @@ func (m *Manager) sendOn(ctx context.Context, paused Record) (node string, err e
 	if others := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return node == m.node() }); len(others) > 0 {
 		nodes = others
 	}
+	arrive := Errand{Project: paused.Project, ID: paused.ID, Arrive: true}
 	for _, node = range append(nodes, m.node()) {
-		if _, _, err = m.ask(ctx, node, Errand{Project: paused.Project, ID: paused.ID, Arrive: true}); !isDeclined(err) {
+		_, _, err = m.ask(ctx, node, arrive)
+		if owner, is := ownerIn(err); is { // A request has come first, and may not have resumed it yet.
+			node = owner
+			_, _, err = m.ask(ctx, node, arrive)
+		}
+		if !isDeclined(err) {
 			break
 		}
 	}
-	if owner, is := ownerIn(err); is { // A request has come first.
+	if owner, is := ownerIn(err); is {
 		return owner, nil
 	}
 	return node, err

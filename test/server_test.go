@@ -205,6 +205,9 @@ func (s *testServer) awaitReady(logged int, ended <-chan error) {
 		}
 		return match != nil && s.behind.sees(s.log.String()[logged:]) && s.Health(context.Background()) == nil
 	})
+	if s.behind != nil { // A pause would wait for that, and on a busy host for longer than clients do.
+		s.behind.awaitBase(s.t)
+	}
 }
 
 func (s *testServer) clientWith(key string) *ramet.Client {

@@ -70,6 +70,7 @@ func (f *front) sees(log string) bool {
 	if f == nil {
 		return true
 	}
+	defer f.node.Close() // Its connection would count as the other server's leak.
 	nodes, _ := f.node.Nodes(context.Background())
 	return strings.Contains(log, "ready") && len(nodes) == 2 && nodes[0].State == "ready"
 }

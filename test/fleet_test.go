@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"crypto/md5"
 	"crypto/tls"
 	"fmt"
@@ -26,7 +27,8 @@ func TestFleet(t *testing.T) {
 		test func(*testing.T, *cluster)
 	}{
 		{"any node takes any request", anyNodeTakesAnyRequest}, {"settings are shared", settingsAreShared}, {"things are shared", thingsAreShared},
-		{"a fork spills", aForkSpills}, {"a drain moves all", aDrainMovesAll}, {"requests race a drain", requestsRaceADrain}, {"a node is lost", aNodeIsLost},
+		{"a fork spills", aForkSpills}, {"a drain moves all", aDrainMovesAll}, {"requests race a drain", requestsRaceADrain},
+		{"a drain waits for no room", aDrainWaitsForNoRoom}, {"a node is lost", aNodeIsLost},
 	} {
 		t.Run(each.name, func(t *testing.T) {
 			defer fleet.reportTo(fleet.t)
@@ -302,6 +304,23 @@ func requestsRaceADrain(t *testing.T, fleet *cluster) {
 	for _, each := range boxes {
 		equal(t, drained.Moved[each.sandbox.ID], each.describe().Node)
 	}
+	fleet.awaitStates("ready", "ready", "ready")
+}
+
+// Both of its sandboxes see the fleet's last place.
+func aDrainWaitsForNoRoom(t *testing.T, fleet *cluster) {
+	a, b, c, ctx := fleet.nodes[0], fleet.nodes[1], fleet.nodes[2], bounded(t)
+	onA, onB, onC := fleet.boxOn(a, usual), fleet.boxOn(b, usual), fleet.boxOn(c, usual)
+	onA.fork(5)
+	onC.fork(4)
+	pair := []*box{onB, onB.fork(1)[0]}
+	drained, err := a.DrainNode(ctx, "b")
+	equal(t, []any{len(drained.Moved), len(drained.Stayed), err}, []any{1, 1, nil})
+	for _, each := range pair {
+		now := each.describe()
+		equal(t, []any{now.State, now.Node}, []any{ramet.Running, cmp.Or(drained.Moved[now.ID], "b")})
+	}
+	must(t, a.UndrainNode(ctx, "b"))
 	fleet.awaitStates("ready", "ready", "ready")
 }
 

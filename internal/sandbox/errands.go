@@ -68,7 +68,7 @@ func (m *Manager) RunErrand(ctx context.Context, e Errand) (answer Answer, err e
 		defer m.visits.close(ctx, e.ID)()
 		record, err = m.giveUp(ctx, e.Project, e.ID, "another node has asked for it")
 	case e.Arrive:
-		record, err = m.arrive(ctx, e.Project, e.ID)
+		record, err = m.takeOffer(ctx, e.Project, e.ID)
 	case e.Delete:
 		err = m.Delete(ctx, e.Project, e.ID)
 	case e.PromoteInto != "":

@@ -128,6 +128,25 @@ func (m *Manager) arrive(ctx context.Context, project, id string) (record Record
 	return record, err
 }
 
+// offeredKey marks a resume that is not to wait for room.
+type offeredKey struct{}
+
+// takeOffer is arrive for a node that is being emptied. That must not wait for room, which may come only with its own replacement.
+func (m *Manager) takeOffer(ctx context.Context, project, id string) (Record, error) {
+	briefly, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	unlock, err := m.lockKey(briefly, project, changeKey+id)
+	if err != nil { // A request has it, and may be waiting.
+		return Record{}, cmp.Or[error](context.Cause(ctx), elsewhere{m.node()})
+	}
+	unlock()
+	record, err := m.arrive(context.WithValue(ctx, offeredKey{}, true), project, id)
+	if isDeclined(err) {
+		err = cmp.Or(m.Release(ctx, id), err)
+	}
+	return record, err
+}
+
 // sendOn has the best node resume a sandbox that was given up. Without one, it comes back.
 func (m *Manager) sendOn(ctx context.Context, paused Record) (node string, err error) {
 	nodes, _ := m.config.Fleet.Candidates(ctx, paused.need())
@@ -137,7 +156,7 @@ func (m *Manager) sendOn(ctx context.Context, paused Record) (node string, err e
 	arrive := Errand{Project: paused.Project, ID: paused.ID, Arrive: true}
 	for _, node = range append(nodes, m.node()) {
 		_, _, err = m.ask(ctx, node, arrive)
-		if owner, is := ownerIn(err); is { // A request has come first, and may not have resumed it yet.
+		if owner, is := ownerIn(err); is && owner != node { // A request has come first, and may not have resumed it yet.
 			node = owner
 			_, _, err = m.ask(ctx, node, arrive)
 		}

@@ -40,7 +40,7 @@ func (m *Manager) admitPaused(ctx context.Context, paused Record) error {
 		}
 		return m.admitNow(paused.Project, paused.Shape)
 	}
-	if err := here(); !isDeclined(err) {
+	if err := here(); !isDeclined(err) || ctx.Value(offeredKey{}) != nil {
 		return err
 	}
 	released := false

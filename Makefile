@@ -153,7 +153,7 @@ release: build template-tools
 
 test-packages: build template-tools $(PACKAGES)/suites.tar
 	@scripts/need.sh runc=runc
-	go test -tags packages -count=1 -v -timeout=60m $(GO_AS_ROOT) -run RealPackages ./test
+	go test -tags packages -count=1 -v -timeout=60m $(GO_AS_ROOT) -run 'RealPackages/$(RUN)' ./test
 
 $(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh $(PYTHON_TOOLS)/mypy
 	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D)

@@ -53,7 +53,7 @@ func verdictsIn(output string) (verdicts map[string]string, passed int) {
 // Each test that passes under runc and not in a sandbox must be named in the docs.
 func TestRealPackages(t *testing.T) {
 	s, published := startServer(t), textOf(t, "../docs/linux.md")
-	underRunc, b := runcBundle(t, s), s.box(usual)
+	underRunc, b := runcBundle(t, s), s.box(ramet.CreateOptions{MemoryMiB: 3072, TTL: ramet.NoTTL}) // runc sets no limit, and thread-stream writes strings of 512 MiB.
 	s.script("/", "ramet exec "+b.sandbox.ID+" tar x <"+tools+"/packages/suites.tar")
 	for _, name := range []string{"psutil", "watchdog", "pexpect", "sonic-boom", "thread-stream"} {
 		t.Run(name, func(t *testing.T) {
@@ -70,6 +70,9 @@ func TestRealPackages(t *testing.T) {
 			must(t, os.WriteFile(tools+"/packages/"+name+".log", []byte(log+"\n\nIn a sandbox:\n"+inside.Stderr), 0o644))
 			theirs, passedThere := verdictsIn(output)
 			ours, passedHere := verdictsIn(inside.Stdout)
+			for test := range ours {
+				theirs[test] = cmp.Or(theirs[test], "not run")
+			}
 			t.Logf("%d tests; %d pass under runc, and %d in a sandbox", len(theirs), passedThere, passedHere)
 			equal(t, passedThere > 20, true)
 			for _, test := range slices.Sorted(maps.Keys(theirs)) {

@@ -195,7 +195,9 @@ func (g Group) write(root, file string, value any) error {
 func writeFile(name, content string) error {
 	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		_, err = unix.Write(fd, []byte(content))
+		for err = unix.EINTR; err == unix.EINTR; { // Any pending signal interrupts the change of a v1 memory limit.
+			_, err = unix.Write(fd, []byte(content))
+		}
 		_ = unix.Close(fd)
 	}
 	if err != nil {

@@ -159,7 +159,8 @@ $(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh $(PYTHON_TOOLS)/mypy
 	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D)
 
 test-dist: dist $(HOST)
-	RAMET_TEST_SLOWDOWN=20 go test -tags hosts -count=1 -v -timeout=120m $(GO_AS_ROOT) -run '$(or $(RUN),^TestPackage(Under|Files|From))' ./test
+	@scripts/need.sh newuidmap=uidmap
+	RAMET_TEST_SLOWDOWN=20 go test -tags hosts -count=1 -v -timeout=120m $(GO_AS_ROOT) -run '$(or $(RUN),^TestPackage(Under|Files|From|Builds))' ./test
 
 test-arm64: template-tools
 	$(AS_ROOT) test/vm/arm64.sh

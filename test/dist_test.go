@@ -5,6 +5,7 @@ package test
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -57,6 +58,24 @@ func TestPackageFromAClone(t *testing.T) {
 		return nil
 	}))
 	runsAndForks(t, dir+"/bin/ramet")
+}
+
+// The user and its subordinate ids exist only in a mount namespace.
+func TestPackageBuildsItsTemplateWithoutRoot(t *testing.T) {
+	home, err := os.MkdirTemp("/var/tmp", "ramet-home-")
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(home)) })
+	shell := &testServer{t: t}
+	must(t, onHostNetwork(func() error {
+		shell.script(home, `cp `+binary+` /etc/passwd .; echo "someone:x:54324:54324::$PWD:/bin/sh" >>passwd; echo someone:3000000:65536 >ids; chown 54324:54324 .
+			unshare --mount sh -ec 'mount --bind passwd /etc/passwd; mount --bind ids /etc/subuid; mount --bind ids /etc/subgid
+				HOME=$PWD XDG_CACHE_HOME= exec setpriv --clear-groups --reuid 54324 --regid 54324 ./ramet prepare base'`)
+		return nil
+	}))
+	equal(t, shell.script(home, "find .cache ! -user 54324"), "")
+	s := runsAndForks(t, home+"/ramet", "XDG_CACHE_HOME="+home+"/.cache")
+	equal(t, strings.Contains(s.log.String(), "building"), false)
+	equal(t, s.box(usual).run("sudo stat -c %U:%G /etc/shadow ~"), "root:shadow\nuser:user")
 }
 
 func TestPackageUnderSystemd(t *testing.T) {

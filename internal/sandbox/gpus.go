@@ -52,7 +52,7 @@ func withDriver(d guest.Defaults) guest.Defaults {
 
 // bootCold returns a machine that has shaken hands, with no snapshot.
 func (ms *machines) bootCold(ctx context.Context, b Blueprint, shape Shape) (*vessel, error) {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	ctx, cancel := context.WithTimeout(ctx, ms.startTimeout())
 	defer cancel()
 	machine, err := ms.backend.Boot(ctx, ms.newID(), b.Image, shape)
 	if err != nil {

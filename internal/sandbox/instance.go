@@ -251,7 +251,7 @@ func (m *Manager) saveRunning(in *instance) (Snapshot, error) {
 
 // save must follow hush. No caller can cancel it: the sentry would go on anyway.
 func (m *Manager) save(in *instance, options SaveOptions) (Snapshot, error) {
-	ctx, cancel := wire.Patience(context.Background(), startTimeout, m.isShaken)
+	ctx, cancel := wire.Patience(context.Background(), m.machines.startTimeout(), m.isShaken)
 	defer cancel()
 	options.Shape = in.record.Shape
 	return in.machine.Snapshot(ctx, options)

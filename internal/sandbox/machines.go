@@ -20,9 +20,6 @@ import (
 	"ramet/internal/region"
 )
 
-// startTimeout bounds a boot or a restore that somebody waits for.
-const startTimeout = 2 * time.Minute
-
 // vessel is a machine with its agent connected. A spare has none yet.
 type vessel struct {
 	Machine
@@ -45,6 +42,9 @@ type machines struct {
 	// spares has a *pool for each spareShape that has been used.
 	spares sync.Map
 }
+
+// startTimeout bounds a boot or a restore that somebody waits for. A long silence limit tells of a slow host.
+func (ms *machines) startTimeout() time.Duration { return 2 * max(time.Minute, ms.silenceLimit) }
 
 // spareShape is what a spare must know ahead.
 func spareShape(of Shape) Shape {
@@ -93,7 +93,7 @@ func (ms *machines) greet(ctx context.Context, machine Machine, first func(*clie
 
 // snapshotTemplate boots an image, prepares it, and saves it.
 func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, error) {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout+of.startup.timeout())
+	ctx, cancel := context.WithTimeout(ctx, ms.startTimeout()+of.startup.timeout())
 	defer cancel()
 	machine, err := ms.backend.Boot(ctx, ms.newID(), of.image, of.shape)
 	if err != nil {
@@ -145,7 +145,7 @@ type role struct {
 
 // restore returns a machine that somebody waits for.
 func (ms *machines) restore(ctx context.Context, from Snapshot, as role) (*vessel, error) {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	ctx, cancel := context.WithTimeout(ctx, ms.startTimeout())
 	defer cancel()
 	return ms.start(ctx, Start{ID: ms.newID(), Spare: ms.takeSpare, Wanted: as.shape}, from, as)
 }
@@ -182,7 +182,7 @@ func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as ro
 
 // release lets the machine's programs run, which waits until it is a recorded sandbox.
 func (ms *machines) release(v *vessel) {
-	ctx, cancel := wire.Patience(context.Background(), startTimeout, ms.excused)
+	ctx, cancel := wire.Patience(context.Background(), ms.startTimeout(), ms.excused)
 	defer cancel()
 	if v.held && v.Continue(ctx) != nil {
 		v.Kill() // It would otherwise look alive, and answer nothing.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
@@ -67,11 +68,11 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	next.Shape, next.Cause, next.Archived = gone.Shape, Promoted, false
 	next.absorb(gone, ForkPoint{Parent: gone.ID, At: now()})
 	gone.end(Promoted, "it goes on as sandbox "+parent.ID)
-	if err := heir.rename(parent.ID); err != nil {
+	if err := heir.rename(parent.ID, m.machines.startTimeout()); err != nil {
 		return err
 	}
 	if err := m.config.Store.CommitSandboxes(context.Background(), &gone, &next); err != nil {
-		return errors.Join(err, heir.rename(gone.ID))
+		return errors.Join(err, heir.rename(gone.ID, m.machines.startTimeout()))
 	}
 	if running != nil {
 		m.supersedeLocked(running, next.Snapshot)
@@ -95,8 +96,8 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	return nil
 }
 
-func (in *instance) rename(hostname string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+func (in *instance) rename(hostname string, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	if <-in.connected; in.agent == nil {
 		return errAgentSilent

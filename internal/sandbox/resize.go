@@ -106,7 +106,7 @@ func (m *Manager) resizeLocked(in *instance, record Record) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), m.machines.startTimeout())
 	defer cancel()
 	var late error
 	if to.Isolation == MicroVM { // Its disk cannot shrink back, so the record goes first, and the next server would finish the work.

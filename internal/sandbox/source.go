@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -129,9 +130,16 @@ func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*
 	}
 }
 
-func (m *Manager) obtain(ctx context.Context, wanted kind) (*vessel, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout+wanted.startup.timeout(), fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", startTimeout))
+func (m *Manager) obtain(ctx context.Context, wanted kind) (_ *vessel, err error) {
+	limit := m.machines.startTimeout() + wanted.startup.timeout()
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", limit))
 	defer cancel()
+	defer func() {
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+			m.config.Log.Warn("a sandbox did not start in time", "error", err)
+			err = context.Cause(ctx)
+		}
+	}()
 	s := m.source.Load()
 	pool := s.poolOf(wanted)
 	if pool != nil {

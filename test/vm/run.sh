@@ -77,14 +77,16 @@ done
 (cd "$initrd" && find . | cpio --quiet -o -H newc) >"$work/initrd.cpio"
 
 # Emulated, because a CI machine seldom has a KVM that works. Calibrating the clock is then unreliable.
+# Nothing runs on CPU 0. Whenever another CPU restores its FPU, QEMU rewrites a word of CPU 0's flags with no lock,
+# and that word also says whether a KVM guest is running there: a lost write resets the guest.
 timeout --foreground --kill-after=10 "$limit" qemu-system-x86_64 \
-  -M microvm,acpi=on,rtc=on -accel tcg,thread=multi -cpu max -smp 2 -m 4G \
+  -M microvm,acpi=on,rtc=on -accel tcg,thread=multi -cpu max -smp 3 -m 4G \
   -nodefaults -no-user-config -display none -no-reboot -nic none -global virtio-mmio.force-legacy=false \
   -chardev "stdio,id=console,logfile=$work/console" -serial chardev:console \
   -drive "if=none,id=root,format=raw,readonly=on,file=$base" -device virtio-blk-device,drive=root,serial=root \
   -drive "if=none,id=disk,format=raw,cache=unsafe,file=$work/disk" -device virtio-blk-device,drive=disk,serial=disk \
   -kernel "$(compgen -G "$packages/boot/vmlinuz-*")" -initrd "$work/initrd.cpio" \
-  -append 'console=ttyS0 quiet reboot=t panic=-1 tsc_early_khz=2600000 tsc=reliable no_timer_check' </dev/null &
+  -append 'console=ttyS0 quiet reboot=t panic=-1 isolcpus=0 tsc_early_khz=2600000 tsc=reliable no_timer_check' </dev/null &
 qemu=$!
 ended=0
 wait "$qemu" || ended=$?

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -41,4 +42,25 @@ func TestPoolsShareOneMemoryBudget(t *testing.T) {
 			must(t.T, errorOf(t.s.SetPool(bounded(t.T), "second", 0)))
 		},
 	})
+}
+
+func TestAPopularSizeGetsAPoolAndSpares(t *testing.T) {
+	s := startServer(t, func(o *server.Options) { o.PoolSize = 4 })
+	small := ramet.CreateOptions{CPUs: 1, MemoryMiB: 256}
+	want := s.box(small).size()
+	s.box(small)
+	s.box(small)
+	var ready []string
+	const ofTheDefaultSize, running, added = 4 + 2, 3, 1 + 1
+	eventually(t, "one of each is ready", func() bool {
+		ready = slices.DeleteFunc(machinesOf(s.dataDir), func(id string) bool { return !s.hasStarted(id) })
+		return len(ready) == ofTheDefaultSize+running+added
+	})
+	parent := s.box(small)
+	for _, b := range []*box{parent, parent.fork(1)[0]} {
+		if !slices.Contains(ready, b.sandbox.ID) {
+			t.Errorf("%s was not among those that were ready", b.sandbox.ID)
+		}
+		equal(t, b.size(), want)
+	}
 }

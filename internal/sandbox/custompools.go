@@ -78,17 +78,7 @@ func (m *Manager) keepPool(ctx context.Context, project string, k kind, size int
 		return
 	}
 	defer s.templates.release(t)
-	m.pooledBytes.Add(startCost) // for its snapshot
-	defer m.pooledBytes.Add(-startCost)
-	p := m.startPool(ctx, size, budget, m.entriesOf(t))
-	s.mu.Lock()
-	s.custom[k] = p
-	s.mu.Unlock()
-	<-ctx.Done()
-	s.mu.Lock()
-	delete(s.custom, k)
-	s.mu.Unlock()
-	p.close()
+	m.offerPool(ctx, s.custom, t, size, budget)
 }
 
 // awaitTemplate boots the pools' templates one at a time, and tries again until ctx ends.

@@ -39,8 +39,9 @@ type machines struct {
 	destroying sync.WaitGroup
 	// pending counts the machines that are killed, and not yet freed.
 	pending atomic.Int64
-	// spares has a *pool for each spareShape that has been used.
-	spares sync.Map
+	// spares has a *pool for each spareShape that is in use, which countSpare learns.
+	spares     sync.Map
+	countSpare func(Shape)
 }
 
 // startTimeout bounds a boot or a restore that somebody waits for. A long silence limit tells of a slow host.
@@ -55,7 +56,9 @@ func spareShape(of Shape) Shape {
 }
 
 func (ms *machines) takeSpare(shape Shape) Machine {
-	if spares, found := ms.spares.Load(spareShape(shape)); found {
+	shape = spareShape(shape)
+	defer ms.countSpare(shape)
+	if spares, found := ms.spares.Load(shape); found {
 		if v := spares.(*pool).takeReady(); v != nil {
 			return v.Machine
 		}

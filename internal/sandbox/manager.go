@@ -106,7 +106,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 		prepared:     make(chan struct{}),
 		live:         make(map[string]*instance),
 	}
-	m.machines.excused = m.isShaken
+	m.machines.excused, m.machines.countSpare = m.isShaken, m.countSpare
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.SetProgress("starting")
 	err := m.reconcile(ctx)

@@ -18,21 +18,29 @@ type source struct {
 
 	mu sync.Mutex
 	// pools has one for each built-in template that has been used in the default shape.
-	pools, custom map[kind]*pool
-	pooled        []*template
-	spares        []*pool
+	pools, custom, popular map[kind]*pool
+	pooled                 []*template
+
+	popularKinds  popularity[kind]
+	popularSpares popularity[Shape]
 }
 
 func (s *source) poolOf(wanted kind) *pool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return cmp.Or(s.custom[wanted], s.pools[wanted])
+	return cmp.Or(s.custom[wanted], s.pools[wanted], s.popular[wanted])
 }
 
-func (s *source) allPools() []*pool {
+func (s *source) allPools() (all []*pool) {
+	for _, spares := range s.templates.machines.spares.Range {
+		all = append(all, spares.(*pool))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.AppendSeq(slices.AppendSeq(slices.Clone(s.spares), maps.Values(s.pools)), maps.Values(s.custom))
+	for _, pools := range []map[kind]*pool{s.pools, s.custom, s.popular} {
+		all = slices.AppendSeq(all, maps.Values(pools))
+	}
+	return all
 }
 
 func (s *source) close() {
@@ -56,7 +64,7 @@ func (m *Manager) Prepare(ctx context.Context) error {
 		return err
 	}
 	m.SetProgress("taking the base template's snapshot")
-	s := &source{pools: make(map[kind]*pool), custom: make(map[kind]*pool), templates: &templates{
+	s := &source{pools: make(map[kind]*pool), custom: make(map[kind]*pool), popular: make(map[kind]*pool), templates: &templates{
 		machines: m.machines, slots: make(chan struct{}, m.config.Limits.CPUs), booting: make(map[kind]chan struct{}), byKind: make(map[kind]*template),
 	}}
 	base, err := s.templates.acquire(ctx, blueprint.kind("", m.config.Limits.defaultShape()))
@@ -86,16 +94,17 @@ func (m *Manager) keepSpares(s *source, shape Shape) {
 	if _, found := m.machines.spares.Load(shape); found {
 		return
 	}
-	size := m.config.PoolSize / 2
+	m.machines.spares.Store(shape, m.startSpares(m.ctx, shape, m.config.PoolSize/2, int64(m.config.PoolMemoryMiB)<<20))
+}
+
+func (m *Manager) startSpares(ctx context.Context, shape Shape, size int, budget int64) *pool {
 	if shape.Isolation == MicroVM { // Each is a QEMU.
 		size = min(size, 8)
 	}
-	spares := m.startPool(m.ctx, size, int64(m.config.PoolMemoryMiB)<<20, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
+	return m.startPool(ctx, size, budget, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
 		machine, err := m.config.Backend.Spawn(ctx, Start{ID: m.machines.newID(), Spawned: spawned}, shape)
 		return &vessel{Machine: machine}, err
 	})
-	s.spares = append(s.spares, spares)
-	m.machines.spares.Store(shape, spares)
 }
 
 // poolFor starts the pool of an acquired template, unless it has one.
@@ -108,6 +117,21 @@ func (m *Manager) poolFor(s *source, t *template, size int) *pool {
 	s.pooled = append(s.pooled, s.templates.find(t.kind))
 	s.pools[t.kind] = m.startPool(m.ctx, size, int64(m.config.PoolMemoryMiB)<<20, m.entriesOf(t))
 	return s.pools[t.kind]
+}
+
+// offerPool keeps a pool of an acquired template among the source's, until ctx ends.
+func (m *Manager) offerPool(ctx context.Context, among map[kind]*pool, t *template, size int, budget int64) {
+	m.pooledBytes.Add(startCost) // for its snapshot
+	defer m.pooledBytes.Add(-startCost)
+	s, p := m.source.Load(), m.startPool(ctx, size, budget, m.entriesOf(t))
+	s.mu.Lock()
+	among[t.kind] = p
+	s.mu.Unlock()
+	<-ctx.Done()
+	s.mu.Lock()
+	delete(among, t.kind)
+	s.mu.Unlock()
+	p.close()
 }
 
 func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*vessel, error) {
@@ -134,13 +158,15 @@ func (m *Manager) obtain(ctx context.Context, wanted kind) (_ *vessel, err error
 	limit := m.machines.startTimeout() + wanted.startup.timeout()
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", limit))
 	defer cancel()
+	s := m.source.Load()
 	defer func() {
-		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+		if err == nil {
+			m.countCreate(s, wanted)
+		} else if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			m.config.Log.Warn("a sandbox did not start in time", "error", err)
 			err = context.Cause(ctx)
 		}
 	}()
-	s := m.source.Load()
 	pool := s.poolOf(wanted)
 	if pool != nil {
 		if v := pool.takeReady(); v != nil {
@@ -161,7 +187,7 @@ func (m *Manager) obtain(ctx context.Context, wanted kind) (_ *vessel, err error
 			return v, nil
 		}
 	} else if m.config.Limits.isDefault(wanted.shape) {
-		if m.keepSpares(s, wanted.shape); wanted.builtIn && wanted.project == "" { // Each project's own would stay for good.
+		if m.keepSpares(s, wanted.shape); wanted.isShared() {
 			m.poolFor(s, t, m.config.PoolSize/4)
 		}
 	}

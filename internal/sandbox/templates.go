@@ -34,6 +34,9 @@ type kind struct {
 	project string
 }
 
+// isShared reports whether it is the server's own, and the same for every project. Only these get pools unasked.
+func (k kind) isShared() bool { return k.builtIn && k.project == "" }
+
 type template struct {
 	kind     kind
 	snapshot Snapshot

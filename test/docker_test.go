@@ -24,7 +24,8 @@ services:
 func TestDockerTemplate(t *testing.T) {
 	must(t, onHostNetwork(func() error { return errorOf(image.Docker.Image(context.Background(), showBuild)) }))
 	w := newInternet(t)
-	b := startServer(t, w.options).box(ramet.CreateOptions{Template: "docker"})
+	composeLimit := map[string]string{"COMPOSE_HTTP_TIMEOUT": itoa(int(patience.Seconds()))}
+	b := startServer(t, w.options).box(ramet.CreateOptions{Template: "docker", Env: composeLimit})
 	equal(t, b.sandbox.Isolation, "microvm")
 	for name, content := range map[string]string{
 		"app/busybox":            string(readFile(t, "/bin/busybox")),

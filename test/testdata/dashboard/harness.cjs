@@ -6,6 +6,8 @@ const { readFileSync } = require("node:fs");
 const { promisify } = require("node:util");
 const { chromium } = require(`${process.env.TOOLS}/browser/node_modules/playwright-core`);
 
+const patience = 30000 * Number(process.env.RAMET_TEST_SLOWDOWN ?? 1);
+
 const { RAMET_URL: server, RAMET_API_KEY: adminKey, SCREENSHOTS: screenshots } = process.env;
 const axe = readFileSync(`${process.env.TOOLS}/dashboard/node_modules/axe-core/axe.min.js`, "utf8");
 const faults = [];
@@ -33,7 +35,7 @@ async function launch() {
 class Tab {
   static async open(browser, colorScheme = "light") {
     const context = await browser.newContext({ viewport: { width: 1440, height: 860 }, colorScheme });
-    context.setDefaultTimeout(30000);
+    context.setDefaultTimeout(patience);
     context.on("request", (request) => new URL(request.url()).origin === server || faults.push(`a request to ${request.url()}`));
     context.on("weberror", (error) => faults.push(error.error().stack));
     context.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
@@ -94,7 +96,7 @@ class Tab {
 }
 
 async function eventually(what, holds) {
-  for (const giveUpAt = Date.now() + 30000; !(await holds()); await new Promise((resolve) => setTimeout(resolve, 50))) assert(Date.now() < giveUpAt, what);
+  for (const giveUpAt = Date.now() + patience; !(await holds()); await new Promise((resolve) => setTimeout(resolve, 50))) assert(Date.now() < giveUpAt, what);
 }
 
 /** A tab that is signed in to a project of its own, and the API as that project. */

@@ -53,7 +53,7 @@ module.exports = async (browser) => {
   const steps = tab.role("navigation", "Steps");
   await tab.sees(steps.getByRole("link").filter({ hasText: "unittest" }), "exit 1");
   await run(id, fix);
-  await steps.getByRole("link", { name: "sed -i" }).click({ timeout: 20000 });
+  await steps.getByRole("link", { name: "sed -i" }).click();
   await tab.sees(".patch .removed", "return price - discount");
   await tab.sees(".patch .added", "return round(price, 2)");
   await tab.sees(tab.role("region", "Output"), "Ran 2 tests", "OK");

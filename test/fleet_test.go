@@ -169,12 +169,17 @@ func thingsAreShared(t *testing.T, fleet *cluster) {
 	data, err := io.ReadAll(content)
 	equal(t, []any{fmt.Sprintf("%x  built", md5.Sum(data)), err}, []any{sum, nil})
 
-	// The node that holds a template is chosen for it, and another fetches it if it must.
+	// The node that holds a template is chosen for it, unless it is busier, and another fetches it if it must.
+	first.remove()
 	eventually(t, "it is listed", func() bool {
 		return strings.Contains(b.script("/", "ramet node ls | grep '^a '"), "default/app:latest")
 	})
+	eventually(t, "its node is idle", func() bool {
+		nodes, err := b.Nodes(ctx)
+		must(t, err)
+		return nodes[0].Sandboxes == 0 && nodes[0].BusyCPUs < 0.1
+	})
 	equal(t, b.box(ramet.CreateOptions{Template: "app"}).sandbox.Node, "a")
-	first.remove()
 	must(t, errorOf(c.DrainNode(ctx, "a")))
 	defer func() { must(t, c.UndrainNode(ctx, "a")) }()
 	equal(t, c.box(ramet.CreateOptions{Template: "app"}).run("md5sum built"), sum)

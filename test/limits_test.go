@@ -110,6 +110,16 @@ func TestCPULimit(t *testing.T) {
 	mounts, err := cgroup.FindMounts()
 	must(t, err)
 	group := mounts.CPU + "/" + server.CgroupName(s.dataDir) + "/sandboxes/" + b.sandbox.ID
+	file := "/cpu.cfs_quota_us"
+	if mounts.V2 {
+		file = "/cpu.max"
+	}
+	quota, err := os.ReadFile(group + file)
+	must(t, err)
+	equal(t, strings.Fields(string(quota))[0], "100000")
+	if onMicroVM { // Its one CPU is one thread, which reaches the quota only on an idle host.
+		return
+	}
 	b.start(ramet.Command{Line: "for i in 1 2 3 4; do while :; do :; done & done; wait"})
 	eventually(t, "the kernel throttles the sandbox", func() bool {
 		stat, err := os.ReadFile(group + "/cpu.stat")

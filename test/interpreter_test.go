@@ -104,6 +104,9 @@ func otherLanguages(t *testing.T, b *box) {
 	const jupyter = "python3"
 	equal(t, b.value(jupyter, "import random; print(1); n = 2; n"), "1\n2")
 	equal(t, b.cell(ramet.Cell{Language: jupyter, Code: "while True: pass", Timeout: time.Second}).Outcome, ramet.TimedOut)
+	// On a slow host, an interrupt can reach the kernel before the cell's code has begun.
+	b.value(jupyter, "import time; k = get_ipython().kernel\ndef stall(**_): del k.do_execute; time.sleep(1000)\nk.do_execute = stall")
+	equal(t, b.cell(ramet.Cell{Language: jupyter, Code: "n = 3", Timeout: time.Second}).Outcome, ramet.TimedOut)
 	equal(t, b.cell(ramet.Cell{Language: jupyter, Code: "1/0"}).Error.Name, "ZeroDivisionError")
 	child := b.fork(1)[0]
 	defer child.remove()

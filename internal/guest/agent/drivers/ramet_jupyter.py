@@ -27,8 +27,26 @@ def emit(kind: str, content: dict[str, Any]) -> None:
     events.flush()
 
 
+def interrupt(*_: object) -> None:
+    global interrupted
+    interrupted = True
+    manager.provisioner.process.send_signal(signal.SIGINT)
+
+
+def completed(sent: str) -> bool:
+    """Reports whether the kernel's reply says so. One interrupted before the cell's code begins goes idle without any."""
+    try:
+        while (reply := client.get_shell_msg(timeout=1))["parent_header"].get("msg_id") != sent:
+            pass
+    except queue.Empty:
+        return False
+    return bool(reply["content"]["status"] == "ok")
+
+
 def run(code: str) -> bool:
     """Reports whether the cell failed."""
+    global interrupted
+    interrupted = False
     sent, failed = client.execute(code, allow_stdin=False, stop_on_error=False), False
     while True:
         try:
@@ -48,6 +66,9 @@ def run(code: str) -> bool:
             failed = True
             emit("error", {"name": content["ename"], "value": content["evalue"], "traceback": COLOURS.sub("", "\n".join(content["traceback"]))})
         elif kind == "status" and content["execution_state"] == "idle":
+            if interrupted and not failed and not completed(sent):
+                failed = True
+                emit("error", {"name": "KeyboardInterrupt", "value": "", "traceback": ""})
             while client.shell_channel.msg_ready():
                 client.get_shell_msg()
             return failed
@@ -61,7 +82,8 @@ manager.start_kernel()
 client = manager.client()
 client.start_channels(stdin=False, hb=False)
 client.wait_for_ready()
-signal.signal(signal.SIGINT, lambda *_: manager.provisioner.process.send_signal(signal.SIGINT))
+interrupted = False
+signal.signal(signal.SIGINT, interrupt)
 os.write(EVENTS, b"\0")
 for line in open(REQUESTS, "rb"):
     request = json.loads(line)

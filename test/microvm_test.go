@@ -48,6 +48,7 @@ func TestMicroVM(t *testing.T) {
 	run("state", func(t *testing.T, b *box) {
 		microVMKeepsItsState(t, b, outside, func() { s.kill(); s.startProcess(flags...) })
 	})
+	run("full", fullMicroVMIsSaved)
 	run("jail", qemuIsJailed)
 	run("choice", isolationIsChosen)
 	silence := 8 * time.Second * slowdown
@@ -97,6 +98,17 @@ func microVMKeepsItsState(t *testing.T, b *box, outside string, restart func()) 
 	b.fails("test -e /etc/apt")
 	must(t, errorOf(b.sandbox.RollBack(bounded(t), before.ID)))
 	equal(t, []string{add(b, ""), b.run("cat file")}, []string{"a", "one"})
+}
+
+// A save holds the written memory twice for a moment, which the host's limit must allow, each time.
+func fullMicroVMIsSaved(t *testing.T, b *box) {
+	const check = "len(held) >> 20, set(held[::4096])"
+	b.python("held = bytearray(b'a') * (900 << 20)")
+	child := b.fork(1)[0]
+	defer child.remove()
+	b.python("held[::4096] = b'b' * (len(held) // 4096)")
+	b.pause()
+	equal(t, []string{child.python(check), b.python(check)}, []string{"(900, {97})", "(900, {98})"})
 }
 
 func qemuIsJailed(t *testing.T, b *box) {

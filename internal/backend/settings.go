@@ -6,14 +6,26 @@ import (
 	"strings"
 
 	"ramet/internal/backend/protocol"
+	"ramet/internal/cgroup"
 	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 )
 
-// limitFor allows for what is frozen. That stays charged to this cgroup for as
-// long as anyone uses it, even once this guest has replaced it all.
-func (m *machine) limitFor(shape sandbox.Shape) error {
+func (m *machine) limitFor(shape sandbox.Shape) error { return m.limitTo(hostLimits(shape)) }
+
+// makeRoomToSave allows for a microVM's new layer, a copy of up to all of its RAM.
+func (m *machine) makeRoomToSave(shape sandbox.Shape) error {
 	limits := hostLimits(shape)
+	if shape.Isolation == sandbox.MicroVM {
+		ram := int64(protocol.GuestRAM(uint64(shape.MemoryMiB) << 20))
+		limits.MemoryBytes += ram + ram/64
+	}
+	return m.limitTo(limits)
+}
+
+// limitTo allows for what is frozen. That stays charged to this cgroup for as
+// long as anyone uses it, even once this guest has replaced it all.
+func (m *machine) limitTo(limits cgroup.Limits) error {
 	files := m.group.MemoryInFiles()       // and not the sentry's heap, which could otherwise grow with each save
 	limits.MemoryBytes += files + files/64 // The kernel has its own records of their pages.
 	return m.group.SetLimits(limits)

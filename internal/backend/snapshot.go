@@ -62,8 +62,12 @@ func (s *snapshot) Close() error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ sandbox.Snapshot, err error) {
-	if err := m.limitFor(options.Shape); err != nil {
+	if err := m.makeRoomToSave(options.Shape); err != nil {
 		return nil, err
+	}
+	if options.Shape.Isolation == sandbox.MicroVM {
+		// This takes the room back, and allows for the new layer, which may have taken over pages that were charged to another.
+		defer func() { _ = m.limitFor(options.Shape) }() // If the machine has ended, its save is still good.
 	}
 	var sent, kept fileSet
 	defer sent.close()
@@ -102,11 +106,6 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 	if s.shape.GPUs > 0 { // It has only the files, which need none.
 		_ = s.state.Close()
 		s.state, s.shape.GPUs = nil, 0
-	}
-	if options.Shape.Isolation == sandbox.MicroVM { // The new layer may have taken over pages that were charged to another.
-		if err := m.limitFor(options.Shape); err != nil {
-			return nil, err
-		}
 	}
 	return s, nil
 }

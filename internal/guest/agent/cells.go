@@ -191,14 +191,21 @@ func (a *agent) preload(code string) error {
 	}
 	k := in.kernel.Load()
 	k.request(map[string]any{"preload": code})
-	select {
-	case <-k.finished:
-		k.preloaded = true
-		return nil
-	case <-k.gone:
-		if k.exit.Outcome == guest.OutOfMemory {
-			return fault.Field("memory_mib", "is too little for this template's libraries")
+	tooLittle := fault.Field("memory_mib", "is too little for this template's libraries")
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-k.finished:
+			k.preloaded = true
+			return nil
+		case <-tick:
+			if cgroup(commandsCgroup).thrashing() {
+				return tooLittle
+			}
+		case <-k.gone:
+			if k.exit.Outcome == guest.OutOfMemory {
+				return tooLittle
+			}
+			return fmt.Errorf("%s: %s", k.exit.Detail, k.lastWords)
 		}
-		return fmt.Errorf("%s: %s", k.exit.Detail, k.lastWords)
 	}
 }

@@ -94,6 +94,13 @@ func (g cgroup) busy() bool {
 	return false
 }
 
+// thrashing reports whether the group has had to read more than its whole memory again. Near the limit,
+// Linux drops and rereads a program's own code for minutes before it kills anything. gVisor never does.
+func (g cgroup) thrashing() bool {
+	limit, err := strconv.Atoi(string(bytes.TrimSpace(readSmall(string(g) + "/memory.max"))))
+	return err == nil && g.count("memory.stat", "workingset_refault_file")*os.Getpagesize() > limit
+}
+
 // kill ends every process in the group, and waits a little for them to go, so
 // that their ports and locks are free when the caller hears of it.
 func (g cgroup) kill() {

@@ -69,3 +69,15 @@ func TestArtifactPagesOutliveTheirCursor(t *testing.T) {
 	}
 	equal(t, seen, 3)
 }
+
+// Nobody can see or delete an expired one, so it must not hold on to anything. The server's teardown checks the disk.
+func TestExpiredArtifactGivesItsRoomBack(t *testing.T) {
+	s := startServer(t)
+	ctx, b := bounded(t), s.box(usual)
+	b.run("head -c 2M /dev/zero >large")
+	must(t, s.SetQuota(ctx, "default", ramet.Quota{ArtifactMiB: 3}))
+	brief := ramet.ArtifactOptions{TTL: time.Millisecond}
+	must(t, errorOf(b.sandbox.SaveArtifact(ctx, "large", brief)))
+	time.Sleep(brief.TTL)
+	must(t, errorOf(b.sandbox.SaveArtifact(ctx, "large", brief)))
+}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"ramet/internal/sandbox"
 	"ramet/internal/server"
@@ -76,6 +77,21 @@ func (s *testServer) deleteSandboxes() {
 	}
 }
 
+// deleteArtifacts also gives the server time to remove the expired ones, which no list has.
+func (s *testServer) deleteArtifacts() error {
+	ctx := context.Background()
+	artifacts, err := s.Artifacts(ctx, "")
+	for _, artifact := range artifacts {
+		if failure := s.DeleteArtifact(ctx, artifact.ID); !ramet.Is(failure, ramet.NotFound) {
+			err = errors.Join(err, failure)
+		}
+	}
+	for deadline := time.Now().Add(patience / 4); len(glob(s.dataDir+"/artifacts/*")) > 0 && time.Now().Before(deadline); {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return err
+}
+
 func (s *testServer) shutDown() {
 	if s.stop == nil && s.process != nil {
 		s.startProcess()
@@ -95,11 +111,7 @@ func (s *testServer) shutDown() {
 			err = errors.Join(err, s.DeleteVolume(ctx, volume.Name, false))
 		}
 	}
-	artifacts, artifactsErr := s.Artifacts(ctx, "")
-	for _, artifact := range artifacts {
-		err = errors.Join(err, s.DeleteArtifact(ctx, artifact.ID))
-	}
-	if err := errors.Join(err, volumesErr, artifactsErr); err != nil {
+	if err := errors.Join(err, volumesErr, s.deleteArtifacts()); err != nil {
 		s.t.Error(err)
 	}
 	s.Close()

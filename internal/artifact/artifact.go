@@ -142,6 +142,9 @@ func (s *Service) Save(ctx context.Context, r Record, data io.Reader) (_ Record,
 		strings.ContainsFunc(r.Name, func(c rune) bool { return c == '/' || c == '\\' || unicode.IsControl(c) }) {
 		return r, fault.Field("name", "must be a file's name of up to 255 bytes, without slashes or control characters")
 	}
+	if err := s.DeleteExpired(ctx); err != nil { // They would count against the quota, and nobody can delete them.
+		return r, err
+	}
 	s.mu.Lock()
 	savedBefore := s.saved[r.Project]
 	s.mu.Unlock()

@@ -68,7 +68,7 @@ func keepUp(ctx context.Context, options Options, records *store.Store, s api.Se
 	every(5*time.Second, "store the usage", s.Usage.Flush)
 	every(time.Minute, "measure the running sandboxes", func(context.Context) error { return s.UsageSources.Running() })
 	every(10*time.Minute, "measure what is stored", func(ctx context.Context) error { return s.Usage.Refresh(ctx, s.UsageSources) })
-	every(time.Minute, "delete expired artifacts", once(s.Artifacts.DeleteExpired))
+	every(time.Second, "delete expired artifacts", once(s.Artifacts.DeleteExpired))
 	every(options.Archive.Interval(), "keep the archive up", archive.Tidy)
 	forget := func(what string, after time.Duration, job func(context.Context, time.Time) error) {
 		if after > 0 {

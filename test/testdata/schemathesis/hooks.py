@@ -4,6 +4,7 @@ import atexit
 import json
 import os
 import random
+import re
 
 import accepted
 import checks
@@ -69,7 +70,8 @@ def before_call(context, case, kwargs):
     if valid:
         tried.add(operation)
         checks.valid_cases.add(case.id)
-    dice = random.Random(repr((operation, case.path_parameters, case.query, case.body)))
+    generated = repr((operation, case.path_parameters, case.query, case.body))
+    dice = random.Random(re.sub(r" at 0x\w+", "", generated))  # A missing body is an object, whose address is random.
     if first or dice.random() < 0.85:  # The rest go as they were generated.
         try:
             make_real(case, dice, valid, first)

@@ -130,6 +130,7 @@ func TestForeignRoutesKeepToKeysAndTokens(t *testing.T) {
 		{user, `/v2/sandboxes -d '{"envVars":[]}'`, "envVars: cannot be"},
 		{user, `/v1/sandboxes -d '{'`, "not JSON"},
 		{user, `/v2/sandboxes?order=up`, "order: must be"},
+		{user, `/v2/sandboxes?metadata=a=50%`, "query: is not escaped"},
 		{stranger, own + "/logs", "404"},
 		{b.sandbox.AccessToken, "/files?path=a -F file=@/etc/passwd -F file=@/etc/group " + inside, "the upload has more"},
 		{kept, "'" + content + "/dir?path=a&mode=32768' -X POST", "mode: must be"},

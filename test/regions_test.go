@@ -234,6 +234,7 @@ func TestEdge(t *testing.T) {
 		filter.After = next
 	}
 	equal(t, listed, made)
+	contains(t, w.httpJSON(400, "GET", "/sandboxes?label=a=50%", "")["message"].(string), "query")
 	snapshots, err := tokyo.ListSnapshots(ctx)
 	equal(t, []any{len(snapshots), err}, []any{1, nil})
 	for _, id := range made[1:] {

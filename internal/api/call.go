@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -67,6 +68,9 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 			}
 		}
 		if err == nil {
+			_, err = ParseQuery(r)
+		}
+		if err == nil {
 			err = route.Handle(c)
 		}
 		if err != nil {
@@ -77,6 +81,15 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 			route.Refuse(c, refusal)
 		}
 	}
+}
+
+// ParseQuery fails where URL.Query would pass over a parameter. A list would then lose its filter.
+func ParseQuery(r *http.Request) (url.Values, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, fault.Field("query", "is not escaped as a form: %.100s", err)
+	}
+	return query, nil
 }
 
 // Context is the request's.

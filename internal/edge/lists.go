@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -88,7 +89,12 @@ func merge(pages [][]item, most int, oldestFirst bool) (taken []item) {
 }
 
 func (e *Edge) list(w http.ResponseWriter, r *http.Request, l listing) {
-	query, regions, at := r.URL.Query(), e.regions, make(cursors)
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil { // The region refuses it. Encoded anew, it would pass without its filter.
+		e.home.passOn(w, r)
+		return
+	}
+	regions, at := e.regions, make(cursors)
 	if given := query.Get(l.cursor); given != "" {
 		if decoded, err := base64.RawURLEncoding.DecodeString(given); err != nil || json.Unmarshal(decoded, &at) != nil || len(at) == 0 {
 			refuse(w, fault.Field(l.cursor, "is not what the page before has given"))

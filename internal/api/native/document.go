@@ -18,7 +18,8 @@ import (
 const introduction = `Isolated Linux machines for AI agents.
 
 In a request, an optional body or member that is null counts as left out, and so does an optional parameter that is empty.
-An unknown one is refused with 400. So is a request that fits its schema but breaks a rule, which the message then gives.
+An unknown one is refused with 400, as is a parameter that is repeated and no array.
+So is a request that fits its schema but breaks a rule, which the message then gives.
 A URL and headers of more than 64 KiB together get 431, in plain text.
 
 A later server may add members to any answer, and values to any x-extensible-enum.`

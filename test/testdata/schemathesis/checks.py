@@ -3,6 +3,7 @@
 import json
 import pathlib
 import re
+from urllib.parse import parse_qsl, urlsplit
 
 import jsonschema_rs
 import schemathesis
@@ -56,7 +57,8 @@ def filter_failure(context, failure, case, response):
         return False
     if not isinstance(failure, AcceptedNegativeData):
         return True
-    left_out = response.request.body == b"null" or has_null(case.body) or "" in (case.query or {}).values()
+    sent = dict(parse_qsl(urlsplit(response.request.url).query, keep_blank_values=True))
+    left_out = response.request.body == b"null" or has_null(case.body) or "" in sent.values()
     return not left_out and case.id not in valid_cases  # Schemathesis takes a hook's bytes for an invalid body.
 
 

@@ -165,8 +165,8 @@ func TestDamagedSnapshotIsRefusedAndHarmsNothing(t *testing.T) {
 		must(t, err)
 		flip := func() {
 			var one [1]byte
-			must(t, errorOf(file.ReadAt(one[:], offset+60)))
-			must(t, errorOf(file.WriteAt([]byte{one[0] ^ 1}, offset+60)))
+			must(t, errorOf(file.ReadAt(one[:], offset+40)))
+			must(t, errorOf(file.WriteAt([]byte{one[0] ^ 1}, offset+40)))
 		}
 		flip()
 		refused(t, resume(), ramet.BadSnapshot, filepath.Base(name))

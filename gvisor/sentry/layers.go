@@ -3,6 +3,7 @@ package main
 import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
+	"ramet/gvisor/sentry/disk"
 	"ramet/internal/backend/protocol"
 )
 
@@ -15,13 +16,22 @@ func liveDisk(fds []int) pgalloc.LiveFile {
 }
 
 // takeStorage makes the guest's memory and disk from the files of a Boot or a Restore.
+// The manifest or the state then says which pages each layer has.
 func (s *sentry) takeStorage(request *protocol.SentryRequest, fds []int) error {
 	s.images = []int{fds[protocol.FileRootImage], fds[protocol.FileAgentImage]}
-	memory, err := pgalloc.NewLayeredMemoryFile(liveMemory(fds), s.pinned, pgalloc.MemoryFileOpts{DisableIMAWorkAround: true})
+	var memoryLayers, diskLayers []int
+	for i, layer := range request.Layers {
+		if fd := fds[protocol.StartFiles+1+i]; layer.Disk {
+			diskLayers = append(diskLayers, fd)
+		} else {
+			memoryLayers = append(memoryLayers, fd)
+		}
+	}
+	memory, err := pgalloc.NewLayeredMemoryFile(liveMemory(fds), memoryLayers, s.pinned, pgalloc.MemoryFileOpts{DisableIMAWorkAround: true})
 	if err != nil {
 		return err
 	}
-	s.disk, err = pgalloc.NewLayeredMemoryFile(liveDisk(fds), nil, pgalloc.MemoryFileOpts{
+	pages, err := pgalloc.NewLayeredMemoryFile(liveDisk(fds), diskLayers, s.pinned, pgalloc.MemoryFileOpts{
 		DiskBackedFile:          true,
 		DisableMemoryAccounting: true,
 		DisableIMAWorkAround:    true,
@@ -30,24 +40,18 @@ func (s *sentry) takeStorage(request *protocol.SentryRequest, fds []int) error {
 	if err != nil {
 		return err
 	}
+	s.disk = disk.New(pages, len(diskLayers))
 	s.kernel.SetMemoryFile(memory)
 	s.limitMemory(request.MemoryBytes)
-	for i, layer := range request.Layers {
-		file := memory
-		if layer.Disk {
-			file = s.disk
-		}
-		if err := file.AddLayer(fds[protocol.StartFiles+1+i], layer.Chunks); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
 func (s *sentry) layers() (layers []protocol.Layer, fds []int) {
-	for _, file := range []*pgalloc.MemoryFile{s.kernel.MemoryFile(), s.disk} {
-		for _, use := range file.Layers() {
-			layers, fds = append(layers, protocol.Layer{Disk: file == s.disk, Chunks: use.Chunks}), append(fds, use.FD)
+	for _, file := range []*pgalloc.MemoryFile{s.kernel.MemoryFile(), s.disk.Pages} {
+		own, _ := file.Layout()
+		for _, fd := range own {
+			layers = append(layers, protocol.Layer{Disk: file == s.disk.Pages})
+			fds = append(fds, fd)
 		}
 	}
 	return layers, fds

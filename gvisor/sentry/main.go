@@ -17,8 +17,8 @@ import (
 	"gvisor.dev/gvisor/pkg/erofs"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
+	"ramet/gvisor/sentry/disk"
 	"ramet/gvisor/sentry/volumefs"
 	"ramet/internal/backend/protocol"
 	"ramet/internal/quietgc"
@@ -34,7 +34,7 @@ type sentry struct {
 	kernel  *kernel.Kernel
 	// pinned backs the few pages that cannot be frozen.
 	pinned *os.File
-	disk   *pgalloc.MemoryFile
+	disk   *disk.Disk
 	cable  *cable
 	// images are the root's and the agent's descriptors.
 	images []int

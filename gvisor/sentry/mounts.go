@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
 	"os"
 
@@ -22,10 +21,11 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
-	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
+	"ramet/gvisor/sentry/disk"
 	"ramet/internal/backend/protocol"
+	"ramet/internal/diskmeta"
 )
 
 // How a saved state names the host files that a restore must supply again.
@@ -39,7 +39,7 @@ type mounter struct {
 	ctx    context.Context
 	kernel *kernel.Kernel
 	creds  *auth.Credentials
-	disk   *pgalloc.MemoryFile
+	disk   *disk.Disk
 	root   vfs.VirtualDentry
 	// gpus is nil if there are none.
 	gpus        *protocol.GPUs
@@ -118,30 +118,48 @@ func (m *mounter) registerDrivers() error {
 
 // mountRoot lays the sandbox's disk over the image.
 func (m *mounter) mountRoot(request *protocol.SentryRequest, fds []int) (*vfs.Mount, error) {
-	files := m.kernel.VFS()
 	image, err := m.mountImage(fds[protocol.FileRootImage], rootID)
 	if err != nil {
 		return nil, fmt.Errorf("image: %w", err)
 	}
 	defer image.DecRef(m.ctx)
-	changes, err := files.MountDisconnected(m.ctx, m.creds, "", tmpfs.Name, mountOptions(
-		fmt.Sprintf("mode=0755,size=%d,nr_inodes=%d", request.DiskBytes, request.MaxFiles),
-		tmpfs.FilesystemOpts{RootFileType: linux.S_IFDIR, MemoryFile: m.disk, TarNanosecondTimestamps: true}))
+	upper, err := m.mountDisk(request, fds)
 	if err != nil {
-		return nil, fmt.Errorf("disk: %w", err)
+		return nil, err
 	}
-	defer changes.DecRef(m.ctx)
+	defer upper.DecRef(m.ctx)
+	options := mountOptions("", overlay.FilesystemOptions{
+		UpperRoot:  upper,
+		LowerRoots: []vfs.VirtualDentry{vfs.MakeVirtualDentry(image, image.Root())},
+	})
+	options.Flags.NoATime = true
+	return m.kernel.VFS().MountDisconnected(m.ctx, m.creds, "root", overlay.Name, options)
+}
+
+// mountDisk returns the directory that takes the changes to the image.
+func (m *mounter) mountDisk(request *protocol.SentryRequest, fds []int) (vfs.VirtualDentry, error) {
+	files := m.kernel.VFS()
+	options := mountOptions(
+		fmt.Sprintf("mode=0755,size=%d,nr_inodes=%d", request.DiskBytes, disk.MaxFiles(request.DiskBytes)),
+		tmpfs.FilesystemOpts{RootFileType: linux.S_IFDIR, MemoryFile: m.disk.Pages})
+	options.Flags.NoATime = true // Otherwise each read would be a change to save.
+	mount, err := files.MountDisconnected(m.ctx, m.creds, "", tmpfs.Name, options)
+	if err != nil {
+		return vfs.VirtualDentry{}, fmt.Errorf("disk: %w", err)
+	}
+	defer mount.DecRef(m.ctx)
 	if len(fds) > protocol.StartFiles {
 		manifest := os.NewFile(uintptr(fds[protocol.StartFiles]), "manifest")
 		defer manifest.Close()
-		if err := tmpfs.ReadManifest(m.ctx, changes.Filesystem(), bufio.NewReader(manifest)); err != nil {
-			return nil, fmt.Errorf("manifest: %w", err)
-		}
+		err = m.disk.Load(mount.Filesystem(), manifest)
+	} else {
+		err = m.disk.Format(mount.Filesystem(), m.kernel.RealtimeClock().Now().Nanoseconds())
 	}
-	return files.MountDisconnected(m.ctx, m.creds, "root", overlay.Name, mountOptions("", overlay.FilesystemOptions{
-		UpperRoot:  vfs.MakeVirtualDentry(changes, changes.Root()),
-		LowerRoots: []vfs.VirtualDentry{vfs.MakeVirtualDentry(image, image.Root())},
-	}))
+	if err != nil {
+		return vfs.VirtualDentry{}, fmt.Errorf("manifest: %w", err)
+	}
+	root := vfs.MakeVirtualDentry(mount, mount.Root())
+	return files.GetDentryAt(m.ctx, m.creds, &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse(diskmeta.UpperDir)}, &vfs.GetDentryOptions{})
 }
 
 func (m *mounter) mountImage(fd int, id checkpoint.ResourceID) (*vfs.Mount, error) {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/fspath"
 	"gvisor.dev/gvisor/pkg/gomaxprocs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
@@ -13,22 +12,13 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
+	"ramet/gvisor/sentry/disk"
 	"ramet/internal/backend/protocol"
 )
 
-// withDisk lends the file system that takes the guest's writes.
-func (s *sentry) withDisk(ctx context.Context, use func(*vfs.Filesystem)) {
-	for _, fs := range s.kernel.VFS().GetFilesystems() {
-		if tmpfs.MemoryFileOf(fs) == s.disk {
-			use(fs)
-		}
-		fs.DecRef(ctx)
-	}
-}
-
 func (s *sentry) measure() (used protocol.Used) {
 	used.MemoryBytes, _ = s.kernel.MemoryFile().TotalUsage() // It only looks at a file that is open.
-	s.withDisk(s.kernel.SupervisorContext(), func(disk *vfs.Filesystem) { used.DiskBytes, used.Files = tmpfs.Used(disk) })
+	used.DiskBytes, used.Files = tmpfs.Used(s.disk.Files)
 	return used
 }
 
@@ -48,13 +38,11 @@ func (s *sentry) resize(request *protocol.SentryRequest) error {
 	switch used := s.measure(); {
 	case request.MemoryBytes < usage.MaximumTotalMemoryBytes && used.MemoryBytes+room > request.MemoryBytes:
 		return fmt.Errorf("%sit needs %d MiB of memory", protocol.DoesNotFit, (used.MemoryBytes+room)>>20+1)
-	case used.Files > request.MaxFiles:
-		return fmt.Errorf("%sit has %d files, and that memory holds %d", protocol.DoesNotFit, used.Files, request.MaxFiles)
 	case used.DiskBytes > request.DiskBytes:
 		return fmt.Errorf("%sit needs %d MiB of disk", protocol.DoesNotFit, used.DiskBytes>>20+1)
 	}
 	s.limitMemory(request.MemoryBytes)
-	s.withDisk(ctx, func(disk *vfs.Filesystem) { tmpfs.Resize(disk, request.DiskBytes, request.MaxFiles) })
+	tmpfs.Resize(s.disk.Files, request.DiskBytes, disk.MaxFiles(request.DiskBytes))
 	root := vfs.RootFromContext(ctx)
 	defer root.DecRef(ctx)
 	shared, err := k.VFS().GetDentryAt(ctx, auth.CredentialsFromContext(ctx), &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse("/dev/shm")}, &vfs.GetDentryOptions{})

@@ -3,15 +3,14 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/checkpoint"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
-	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
@@ -21,7 +20,7 @@ import (
 	"ramet/internal/backend/protocol"
 )
 
-// stateHeader begins every saved state. gVisor's encoding follows it.
+// stateHeader begins every saved state. The root of the disk's metadata follows it, and then gVisor's encoding.
 func stateHeader() string { return "ramet sentry state " + version + "\n" }
 
 // save freezes memory and disk, and writes the rest of the kernel. It returns the images and the layers.
@@ -41,8 +40,8 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 		k.MemoryFile().PrepareFreeze(liveMemory(fds))
 		defer k.MemoryFile().EndFreeze()
 	}
-	s.disk.PrepareFreeze(liveDisk(fds))
-	defer s.disk.EndFreeze()
+	s.disk.PrepareSave(liveDisk(fds))
+	defer s.disk.Pages.EndFreeze()
 
 	ctx := k.SupervisorContext()
 	s.cable.delivering.Lock()
@@ -52,15 +51,9 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	volumefs.Evicting.Lock()
 	defer volumefs.Evicting.Unlock()
 	k.ReceiveTaskStates()
-	var err error
-	if s.hasGPUs {
-		err = k.FreezeAlone(ctx, s.disk)
-	} else {
-		err = k.SaveTo(ctx, out, nil, nil, true /* leave out zero pages */, true /* resume */, nil, vfs.PrepareSaveOptions{}, nil)
-		k.BeforeResume(ctx)
-	}
+	err := s.savePaused(ctx, out)
 	if err == nil {
-		err = s.writeManifest(ctx, manifest)
+		err = s.disk.WriteManifest(manifest)
 	}
 	var layers []int
 	reply.Layers, layers = s.layers()
@@ -73,11 +66,15 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	return slices.Concat(s.images, layers), nil
 }
 
-func (s *sentry) writeManifest(ctx context.Context, file *os.File) error {
-	out := bufio.NewWriterSize(file, 64<<10)
-	var err error
-	s.withDisk(ctx, func(disk *vfs.Filesystem) { err = tmpfs.WriteManifest(ctx, disk, out) })
-	return errors.Join(err, out.Flush())
+func (s *sentry) savePaused(ctx context.Context, state io.WriteCloser) error {
+	if err := s.disk.Save(state); err != nil {
+		return err
+	}
+	if s.hasGPUs {
+		return s.kernel.FreezeAlone(ctx, s.disk.Pages)
+	}
+	defer s.kernel.BeforeResume(ctx)
+	return s.kernel.SaveTo(ctx, state, nil, nil, true /* leave out zero pages */, true /* resume */, nil, vfs.PrepareSaveOptions{}, nil)
 }
 
 type flushOnClose struct{ *bufio.Writer }
@@ -95,13 +92,16 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	if err := s.takeStorage(request, fds); err != nil {
 		return err
 	}
+	if err := s.disk.ReadState(in); err != nil {
+		return err
+	}
 	hostFiles := map[checkpoint.ResourceID]int{rootID: fds[protocol.FileRootImage], agentID: fds[protocol.FileAgentImage]}
 	for guestFD, hostFD := range guestFiles(fds) {
 		hostFiles[host.MakeResourceID(guestName, guestFD)] = hostFD
 	}
 	ctx := context.WithValues(s.kernel.SupervisorContext(), map[any]any{
 		vfs.CtxRestoreFilesystemFDMap: hostFiles,
-		pgalloc.CtxMemoryFileMap:      map[checkpoint.ResourceID]*pgalloc.MemoryFile{rootID: s.disk},
+		pgalloc.CtxMemoryFileMap:      map[checkpoint.ResourceID]*pgalloc.MemoryFile{rootID: s.disk.Pages},
 	})
 	clocks := sentrytime.NewCalibratedClocks(false)
 	clocks.Update(false) // Calibration takes two samples; the load provides the time between them.
@@ -109,6 +109,7 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	if err := s.kernel.LoadFrom(ctx, in, nil, nil, s.cable, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
 		return err
 	}
+	s.disk.Resume(ctx, s.kernel.VFS())
 	s.cable.resetConnections()
 	s.prefault(ctx)
 	s.holdPrograms()

@@ -18,7 +18,7 @@ import (
 	"ramet/internal/tree"
 )
 
-// listing is a snapshot's manifest, and the way from its extents to the layers.
+// listing is a snapshot's manifest of format 1, and the way from its extents to the layers.
 type listing struct {
 	manifest *os.File
 	layout   []protocol.Layer
@@ -42,9 +42,7 @@ var errDamagedManifest = fault.New(fault.BadSnapshot, "the snapshot's manifest i
 
 // list returns what lasts until the snapshot is closed.
 func (b *Backend) list(ctx context.Context, s *snapshot) (listing, error) {
-	if s.manifest == nil {
-		return listing{}, errDamagedManifest
-	} else if s.shape.Isolation != sandbox.MicroVM {
+	if s.shape.Isolation != sandbox.MicroVM {
 		return listing{manifest: s.manifest, layout: s.layout}, nil
 	}
 	disk, err := diskMap(s.manifest, s.layout)
@@ -136,6 +134,10 @@ func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Write
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
+}
+
+func listTar(manifest *os.File) shelf.Listing {
+	return func(visit func(shelf.Entry)) error { return shelf.ReadManifest(readFromStart(manifest), visit) }
 }
 
 type readerFunc func([]byte) (int, error)

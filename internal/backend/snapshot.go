@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
+	"syscall"
 
 	"ramet/internal/backend/protocol"
+	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 )
 
@@ -30,6 +33,14 @@ func (s *snapshot) Shape() sandbox.Shape { return s.shape }
 func (s *snapshot) HasMemory() bool { return s.state != nil }
 
 func (s *snapshot) Clone(filesOnly bool) (sandbox.Snapshot, error) {
+	clone, err := s.clone(filesOnly)
+	if err != nil {
+		return nil, err
+	}
+	return clone, nil
+}
+
+func (s *snapshot) clone(filesOnly bool) (*snapshot, error) {
 	var files fileSet
 	again := func(file *os.File) *os.File {
 		if file == nil {
@@ -86,7 +97,9 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 		return nil, kept.err
 	}
 	reply, fds, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpSave, Stay: options.Stay}, sent.descriptors()...)
-	if err != nil {
+	if err != nil && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()) {
+		return nil, fault.New(fault.NoSpace, "the host's disk has no room for the snapshot")
+	} else if err != nil {
 		return nil, fmt.Errorf("save the sandbox: %w", err)
 	}
 	if len(fds) != 2+len(reply.Layers) {

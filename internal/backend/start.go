@@ -12,6 +12,7 @@ import (
 
 	"ramet/internal/backend/protocol"
 	"ramet/internal/cgroup"
+	"ramet/internal/diskmeta"
 	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 )
@@ -109,6 +110,14 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 			return nil, err
 		}
 	}
+	if from.state == nil && from.shape.Isolation != sandbox.MicroVM && from.manifest != nil && !diskmeta.IsManifest(from.manifest) {
+		upgraded, err := b.upgrade(from)
+		if err != nil {
+			return nil, err
+		}
+		defer upgraded.Close() //nolint:errcheck // It cannot fail.
+		from = upgraded
+	}
 	m, err := b.restore(ctx, start, from)
 	if err != nil {
 		return nil, err
@@ -178,7 +187,7 @@ func hostLimits(shape sandbox.Shape) cgroup.Limits {
 	const (
 		sentryMemory     = 128 << 20
 		memoryPerProcess = 512 << 10 // its stub's threads and page tables
-		memoryPerFile    = 2 << 10
+		memoryPerFile    = 2 << 10   // of those that are open, watched, or in /dev/shm
 	)
 	return cgroup.Limits{
 		CPUs:        shape.CPUs,

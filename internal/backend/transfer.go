@@ -11,6 +11,7 @@ import (
 
 	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
+	"ramet/internal/diskmeta"
 	"ramet/internal/fault"
 	"ramet/internal/image"
 	"ramet/internal/sandbox"
@@ -40,7 +41,7 @@ func (b *Backend) Export(name string, details []byte, withImage bool) (func(io.W
 	}
 	var only map[string][]shelf.Extent
 	if opened.err == nil && e.Runtime == "" {
-		only, opened.err = e.liveExtents(files["manifest"])
+		only, opened.err = e.liveExtents(files)
 	}
 	if opened.err != nil {
 		opened.close()
@@ -53,14 +54,17 @@ func (b *Backend) Export(name string, details []byte, withImage bool) (func(io.W
 }
 
 // liveExtents returns what the manifest's files use of each layer. The rest is deleted data.
-func (k kept) liveExtents(manifest *os.File) (map[string][]shelf.Extent, error) {
-	only := make(map[string][]shelf.Extent)
+func (k kept) liveExtents(files map[string]*os.File) (map[string][]shelf.Extent, error) {
+	manifest, only := files["manifest"], make(map[string][]shelf.Extent)
 	if k.Isolation == sandbox.MicroVM {
 		disk, err := diskMap(manifest, k.Layers)
 		for _, run := range disk {
 			only[layerName(run.Layer)] = append(only[layerName(run.Layer)], shelf.Extent{Source: run.Start * pages.Size, Length: (run.End - run.Start) * pages.Size})
 		}
 		return only, err
+	}
+	if diskmeta.IsManifest(manifest) {
+		return k.liveExtentsOfDisk(files)
 	}
 	var all []shelf.Extent
 	err := shelf.ReadManifest(readFromStart(manifest), func(entry shelf.Entry) { all = append(all, entry.Extents...) })
@@ -69,6 +73,33 @@ func (k kept) liveExtents(manifest *os.File) (map[string][]shelf.Extent, error) 
 		only[layerName(i)] = slices.DeleteFunc(slices.Clone(all), func(x shelf.Extent) bool { return !layer.Has(x.Source) })
 	}
 	return only, err
+}
+
+// liveExtentsOfDisk is for format 2. It checks all the metadata, and counts that as live.
+func (k kept) liveExtentsOfDisk(files map[string]*os.File) (map[string][]shelf.Extent, error) {
+	only := make(map[string][]shelf.Extent)
+	var names []string
+	var layers []io.ReaderAt
+	for i, layer := range k.Layers {
+		if layer.Disk {
+			names = append(names, layerName(i))
+			layers = append(layers, files[layerName(i)])
+			only[layerName(i)] = nil
+		}
+	}
+	disk, err := diskmeta.OpenDisk(files["manifest"], layers)
+	if err != nil {
+		return nil, shelf.DamagedDisk(err)
+	}
+	found, err := disk.Check(disk.Manifest)
+	if err != nil {
+		return nil, shelf.DamagedDisk(err)
+	}
+	for _, used := range found.Used {
+		span, _ := disk.SpanOf(used) // Each page has been checked, and spans do not touch.
+		only[names[span.Layer]] = append(only[names[span.Layer]], shelf.Extent{Source: used.Start, Length: used.End - used.Start})
+	}
+	return only, nil
 }
 
 // Import implements sandbox.Backend.
@@ -118,7 +149,7 @@ func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, roo
 	if unix.Fstat(int(files["manifest"].Fd()), &manifest) != nil || manifest.Size > 2*manifest.Blocks*512+1<<20 {
 		return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's manifest is mostly a hole")
 	}
-	if _, err := k.liveExtents(files["manifest"]); err != nil {
+	if _, err := k.liveExtents(files); err != nil {
 		return sandbox.Imported{}, fault.New(fault.Invalid, "%v", err)
 	}
 	return sandbox.Imported{Shape: k.shape(), HasMemory: withMemory, Details: e.Details}, b.shelf.Put(name, k, files)

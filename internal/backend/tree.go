@@ -1,12 +1,12 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"os"
 
 	"ramet/internal/backend/microvm/pages"
+	"ramet/internal/diskmeta"
 	"ramet/internal/fault"
 	"ramet/internal/image"
 	"ramet/internal/sandbox"
@@ -20,23 +20,21 @@ func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*tree.Tree,
 	if b.nameOfImage(s.image) == "" { // The server would have to parse it as root.
 		return nil, fault.New(fault.Conflict, "a sandbox whose image came with an import cannot be compared")
 	}
+	if s.manifest == nil {
+		return nil, errDamagedManifest
+	}
+	files, err := b.imageTree(s)
+	if err != nil {
+		return nil, err
+	}
+	if diskmeta.IsManifest(s.manifest) {
+		return files, s.mountOn(files)
+	}
 	listed, err := b.list(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	root, err := tree.NewSource(s.image)
-	if parts := b.addParts(&s.parts, s.image); err == nil && s.parts.err == nil && parts != nil {
-		root.ReaderAt, err = image.Join(append([]*os.File{s.image}, parts...)...)
-	}
-	err = cmp.Or(err, s.parts.err)
-	layers := make([]*tree.Source, len(s.layers))
-	for i := 0; err == nil && i < len(layers); i++ {
-		layers[i], err = tree.NewSource(s.layers[i])
-	}
-	if err != nil {
-		return nil, err
-	}
-	files, err := tree.Open(root)
+	layers, err := sourcesOf(s.layers)
 	if err != nil {
 		return nil, err
 	}
@@ -49,41 +47,103 @@ func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*tree.Tree,
 	})
 }
 
-// WriteLayer implements sandbox.Backend.
-func (b *Backend) WriteLayer(ctx context.Context, saved sandbox.Snapshot, w io.Writer) error {
-	s := saved.(*snapshot)
-	listed, err := b.list(ctx, s)
+func (b *Backend) imageTree(s *snapshot) (*tree.Tree, error) {
+	root, err := tree.NewSource(s.image)
+	if err != nil {
+		return nil, err
+	}
+	parts := b.addParts(&s.parts, s.image)
+	if s.parts.err != nil {
+		return nil, s.parts.err
+	}
+	if parts != nil {
+		root.ReaderAt, err = image.Join(append([]*os.File{s.image}, parts...)...)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return tree.Open(root)
+}
+
+func (s *snapshot) mountOn(files *tree.Tree) error {
+	disk, err := s.openDisk()
 	if err != nil {
 		return err
 	}
-	return shelf.WriteLayer(w, readFromStart(listed.manifest), func(offset uint64) io.ReaderAt {
+	layers, err := sourcesOf(s.diskLayers())
+	if err != nil {
+		return err
+	}
+	return files.Mount(disk, layers)
+}
+
+func sourcesOf(files []*os.File) (sources []*tree.Source, err error) {
+	for _, file := range files {
+		source, err := tree.NewSource(file)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source)
+	}
+	return sources, nil
+}
+
+// changes returns what a snapshot has changed over its image, and the layer that has an offset or else nil. They last until it is closed.
+func (b *Backend) changes(ctx context.Context, s *snapshot) (files shelf.Listing, dataAt func(offset uint64) io.ReaderAt, err error) {
+	if s.manifest == nil {
+		return nil, nil, errDamagedManifest
+	}
+	if diskmeta.IsManifest(s.manifest) {
+		disk, err := s.openDisk()
+		if err != nil {
+			return nil, nil, err
+		}
+		files, err = shelf.ListDisk(disk)
+		return files, disk.LayerAt, err
+	}
+	listed, err := b.list(ctx, s)
+	if err != nil {
+		return nil, nil, err
+	}
+	return listTar(listed.manifest), func(offset uint64) io.ReaderAt {
 		if listed.disk != nil {
 			return pages.Stack{Map: listed.disk, Layers: s.layers}
 		} else if i, _ := listed.layerAt(offset); i >= 0 {
 			return s.layers[i]
 		}
 		return nil
-	})
+	}, nil
 }
 
-// Manifest implements sandbox.Backend.
-func (b *Backend) Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error) {
+// WriteLayer implements sandbox.Backend.
+func (b *Backend) WriteLayer(ctx context.Context, saved sandbox.Snapshot, w io.Writer) error {
+	files, dataAt, err := b.changes(ctx, saved.(*snapshot))
+	if err != nil {
+		return err
+	}
+	return shelf.WriteLayer(w, files, dataAt)
+}
+
+// Changes implements sandbox.Backend.
+func (b *Backend) Changes(ctx context.Context, name string) (_ shelf.Listing, _ io.Closer, err error) {
 	var k kept
 	stored, err := b.shelf.Get(name, &k)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s := &snapshot{shape: k.shape()}
-	defer s.Close() //nolint:errcheck // It cannot fail.
-	if s.manifest, err = stored.Open("manifest"); err == nil && k.Isolation == sandbox.MicroVM {
-		err = s.openLayers(stored, k.Layers, true)
-	}
+	defer func() {
+		if err != nil {
+			_ = s.Close()
+		}
+	}()
+	s.manifest, err = stored.Open("manifest")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	listed, err := b.list(ctx, s)
-	if err != nil {
-		return nil, err
+	if err := s.openLayers(stored, k.Layers, true); err != nil {
+		return nil, nil, err
 	}
-	return reopen(listed.manifest, os.O_RDONLY)
+	files, _, err := b.changes(ctx, s)
+	return files, s, err
 }

@@ -160,13 +160,13 @@ func (a *Archive) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, er
 	return loaded, err
 }
 
-// Manifest implements sandbox.Backend.
-func (a *Archive) Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error) {
+// Changes implements sandbox.Backend.
+func (a *Archive) Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error) {
 	// A microVM's takes a helper, so this holds no lock. What has just been used is not due again at once.
 	if err := a.Fetch(name); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return a.Backend.Manifest(ctx, name)
+	return a.Backend.Changes(ctx, name)
 }
 
 // Export implements sandbox.Backend.

@@ -172,14 +172,14 @@ func (s *Snapshots) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, 
 	return loaded, err
 }
 
-// Manifest implements sandbox.Backend.
-func (s *Snapshots) Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error) {
+// Changes implements sandbox.Backend.
+func (s *Snapshots) Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error) {
 	loaded, err := s.Load(name, true)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer loaded.Close()
-	return s.Backend.Manifest(ctx, name)
+	return s.Backend.Changes(ctx, name)
 }
 
 // Export implements sandbox.Backend.

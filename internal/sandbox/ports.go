@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"ramet/internal/snapshot"
 	"ramet/internal/traffic"
 	"ramet/internal/tree"
 )
@@ -39,8 +40,8 @@ type Backend interface {
 	Tree(ctx context.Context, snapshot Snapshot) (*tree.Tree, error)
 	// WriteLayer writes what a snapshot has changed over its image, as an OCI layer.
 	WriteLayer(ctx context.Context, snapshot Snapshot, w io.Writer) error
-	// Manifest opens a kept snapshot's.
-	Manifest(ctx context.Context, name string) (io.ReadSeekCloser, error)
+	// Changes lists what a kept snapshot has changed over its image, until that is closed.
+	Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error)
 	// Export checks a kept snapshot, and returns the function that writes it with the caller's details.
 	Export(name string, details []byte, withImage bool) (func(io.Writer) error, error)
 	// Import keeps an export. room is told how many bytes have come, and may refuse them.

@@ -72,8 +72,8 @@ type Shape struct {
 	GPUs int `json:",omitempty"`
 }
 
-// MaxFiles is how many files and directories the disk holds. The isolating
-// kernel keeps their metadata in memory, so it goes by the memory's size.
+// MaxFiles is how many files the isolating kernel has room for in its memory.
+// The disk holds more, unless its runtime is of format 1.
 func (s Shape) MaxFiles() int { return s.MemoryMiB * 256 }
 
 // Record is what is stored of a sandbox.

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"io"
@@ -126,19 +125,14 @@ func (m *Manager) Snapshots(ctx context.Context, query Query) ([]SnapshotRecord,
 }
 
 // SnapshotChanges checks a snapshot's manifest, and returns a way to visit the names that it has changed over its image. That works until ctx ends.
-func (m *Manager) SnapshotChanges(ctx context.Context, record SnapshotRecord) (each func(visit func(snapshot.Entry)) error, err error) {
+func (m *Manager) SnapshotChanges(ctx context.Context, record SnapshotRecord) (each snapshot.Listing, err error) {
 	err = m.compare(ctx, record.Project, func(c *comparison) error {
-		manifest, err := m.config.Backend.Manifest(c.ctx, record.ID)
+		var opened io.Closer
+		each, opened, err = m.config.Backend.Changes(c.ctx, record.ID)
 		if err != nil {
 			return err
 		}
-		context.AfterFunc(ctx, func() { _ = manifest.Close() }) // It is only read.
-		each = func(visit func(snapshot.Entry)) error {
-			if _, err := manifest.Seek(0, io.SeekStart); err != nil {
-				return err
-			}
-			return snapshot.ReadManifest(bufio.NewReader(manifest), visit)
-		}
+		context.AfterFunc(ctx, func() { _ = opened.Close() }) // It is only read.
 		return each(func(snapshot.Entry) {})
 	})
 	return each, err

@@ -42,7 +42,7 @@ func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only
 		}
 		sums[member] = known.sum
 	}
-	description, err := encode(machine, sums)
+	description, err := encode(versionOf(files), machine, sums)
 	if err != nil {
 		return err
 	}
@@ -82,13 +82,13 @@ func scanParts(file *os.File, size int64, extents []Extent, partly bool, take fu
 	return sum, nil
 }
 
-func encode(machine any, files map[string]checksum) ([]byte, error) {
+func encode(version int, machine any, files map[string]checksum) ([]byte, error) {
 	described, err := json.Marshal(machine)
 	if err != nil {
 		return nil, err
 	}
 	encoded, _ := json.Marshal(content{Machine: described, Files: files}) // Plain data always encodes.
-	return json.Marshal(envelope{Version: Version, CRC32C: crc32.Checksum(encoded, castagnoli), Content: encoded})
+	return json.Marshal(envelope{Version: version, CRC32C: crc32.Checksum(encoded, castagnoli), Content: encoded})
 }
 
 func notAnExport(format string, args ...any) error {

@@ -8,11 +8,11 @@ import (
 	"path"
 )
 
-// WriteLayer writes what a manifest has changed as an image's layer. dataAt returns the layer that has an offset, or nil.
-func WriteLayer(w io.Writer, manifest io.Reader, dataAt func(offset uint64) io.ReaderAt) error {
+// WriteLayer writes what a sandbox has changed as an image's layer. dataAt returns the layer that has an offset, or nil.
+func WriteLayer(w io.Writer, files Listing, dataAt func(offset uint64) io.ReaderAt) error {
 	out := tar.NewWriter(w)
 	var failure error
-	err := ReadManifest(manifest, func(e Entry) {
+	err := files(func(e Entry) {
 		if failure == nil {
 			failure = e.writeToLayer(out, dataAt)
 		}

@@ -2,21 +2,29 @@ package snapshot
 
 import (
 	"archive/tar"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/diskmeta"
 )
 
-// A manifest lists what a sandbox has changed over its image. It is a tar in
-// which a regular file's content is little-endian 64-bit numbers: its size, and
+// A manifest of format 1, which microVMs and older runtimes write, lists what a sandbox has changed
+// over its image. It is a tar in which a regular file's content is little-endian 64-bit numbers: its size, and
 // then an Extent's three for each run of data. As in overlayfs, a character
 // device 0:0 marks a deleted name, and an attribute an opaque directory.
 
-// Extent says where a part of a file lies. The layer that has it is the one
-// whose chunks include Source.
-type Extent struct{ Offset, Length, Source uint64 }
+// Extent says where a part of a file lies in the layers.
+type Extent = diskmeta.Extent
+
+// Listing visits what a sandbox has changed over its image, each directory before what is in it.
+type Listing func(visit func(Entry)) error
 
 // Entry is one name in a manifest. Size is the file's own.
 type Entry struct {
@@ -31,13 +39,44 @@ func (e Entry) Deleted() bool {
 }
 
 // Opaque reports whether a directory hides all that the image has below its name.
-func (e Entry) Opaque() bool { return e.PAXRecords["SCHILY.xattr.trusted.overlay.opaque"] == "y" }
+func (e Entry) Opaque() bool { return e.PAXRecords[xattrPrefix+"trusted.overlay.opaque"] == "y" }
+
+const xattrPrefix = "SCHILY.xattr."
+
+// ExtendedAttributes returns nil if there are none.
+func (e Entry) ExtendedAttributes() (all map[string]string) {
+	for key, value := range e.PAXRecords {
+		if name, ok := strings.CutPrefix(key, xattrPrefix); ok {
+			if all == nil {
+				all = make(map[string]string)
+			}
+			all[name] = value
+		}
+	}
+	return all
+}
+
+// decodeACLs undoes the base64 in which a sentry wrote them. A microVM's are as Linux has them, which is never base64.
+func (e Entry) decodeACLs() {
+	for _, key := range []string{xattrPrefix + "system.posix_acl_access", xattrPrefix + "system.posix_acl_default"} {
+		if acl, err := base64.RawStdEncoding.DecodeString(e.PAXRecords[key]); err == nil && len(acl) > 0 {
+			e.PAXRecords[key] = string(acl)
+		}
+	}
+}
+
+var fileTypes = map[byte]uint32{
+	tar.TypeReg: unix.S_IFREG, tar.TypeDir: unix.S_IFDIR, tar.TypeSymlink: unix.S_IFLNK,
+	tar.TypeFifo: unix.S_IFIFO, tar.TypeChar: unix.S_IFCHR, tar.TypeBlock: unix.S_IFBLK,
+}
+
+// FileMode returns the mode as stat gives it. A hard link has no type.
+func (e Entry) FileMode() uint32 { return fileTypes[e.Typeflag] | uint32(e.Mode&0o7777) }
 
 const (
 	largestFile = 1 << 62
-	// layerSpace is the size of the space that a machine's layers share.
-	layerSpace = 16 << 40
-	maxExtents = 4 << 20
+	layerSpace  = diskmeta.AddressSpace
+	maxExtents  = 4 << 20
 )
 
 // ReadManifest checks an untrusted manifest, and visits its entries.
@@ -67,6 +106,7 @@ func ReadManifest(r io.Reader, visit func(Entry)) error {
 		default:
 			return damaged("manifest", fmt.Errorf("%.200q is of an unknown type", entry.Path))
 		}
+		entry.decodeACLs()
 		visit(entry)
 	}
 }
@@ -86,7 +126,7 @@ func (e *Entry) readExtents(r io.Reader) error {
 	}
 	e.Size = int64(number(0))
 	for at, end := 8, uint64(0); at < len(content); at += row {
-		x := Extent{number(at), number(at + 8), number(at + 16)}
+		x := Extent{Offset: number(at), Length: number(at + 8), Source: number(at + 16)}
 		if (x.Offset|x.Length|x.Source)%pageSize != 0 || x.Length == 0 || x.Offset < end || x.Offset > largestFile || x.Length > layerSpace || x.Source > layerSpace-x.Length {
 			return fmt.Errorf("its extent at %d is impossible", x.Offset)
 		}

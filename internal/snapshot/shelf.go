@@ -16,12 +16,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/diskmeta"
 	"ramet/internal/fault"
 	"ramet/internal/hostfile"
 )
 
-// Version is that of the directory's format.
-const Version = 1
+// Version is the newest format of a snapshot. This build reads all up to it.
+const Version = 2
+
+// versionOf gives a snapshot the oldest format that has its manifest, so that older servers read all that they can.
+func versionOf(files map[string]*os.File) int {
+	if manifest := files["manifest"]; manifest != nil && diskmeta.IsManifest(manifest) {
+		return 2
+	}
+	return 1
+}
 
 const descriptionFile = "snapshot.json"
 
@@ -82,7 +91,7 @@ func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err er
 			return fmt.Errorf("%s: %w", member, err)
 		}
 	}
-	encoded, err := encode(machine, sums)
+	encoded, err := encode(versionOf(files), machine, sums)
 	if err != nil {
 		return err
 	}
@@ -132,8 +141,8 @@ func decode(encoded []byte) (c content, err error) {
 	switch err := json.Unmarshal(encoded, &e); {
 	case err != nil:
 		return c, err
-	case e.Version != Version:
-		return c, fmt.Errorf("it has format %d, and this build knows %d", e.Version, Version)
+	case e.Version < 1 || e.Version > Version:
+		return c, fmt.Errorf("it has format %d, and this build knows 1 to %d", e.Version, Version)
 	case crc32.Checksum(e.Content, castagnoli) != e.CRC32C:
 		return c, errChecksum
 	}

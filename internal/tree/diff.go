@@ -26,46 +26,80 @@ var errUnrelated = fault.New(fault.Conflict, "the two are unrelated: they were n
 
 // Diff returns the changes from a to b, each directory before what is in it. It looks
 // at the image only below a directory that one of them has removed or replaced.
+// Of two disks, it reads only what they do not share.
 func Diff(ctx context.Context, a, b *Tree, filter Filter) ([]Change, error) {
 	if !Related(a, b) {
 		return nil, errUnrelated
 	}
-	var changes []Change
-	var walk func(dir Change) error
-	walk = func(dir Change) error {
-		bothSeeImage := dir.Old.IsDir() && dir.New.IsDir() && dir.Old.seesImage && dir.New.seesImage
-		oldNames, oldErr := a.names(dir.Old, dir.Path, !bothSeeImage)
-		newNames, newErr := b.names(dir.New, dir.Path, !bothSeeImage)
-		if err := cmp.Or(ctx.Err(), oldErr, newErr); err != nil {
-			return err
-		}
-		names := append(oldNames, newNames...)
-		slices.Sort(names)
-		for _, name := range slices.Compact(names) {
-			c := Change{Path: path.Join(dir.Path, name)}
-			c.Old, oldErr = a.child(dir.Old, c.Path)
-			c.New, newErr = b.child(dir.New, c.Path)
-			err := cmp.Or(ctx.Err(), oldErr, newErr)
-			if equal := false; err == nil && filter.Has(c.Path) {
-				if equal, err = same(ctx, c.Old, c.New); !equal {
-					changes = append(changes, c)
-				}
-			}
-			if err == nil && (c.Old.IsDir() || c.New.IsDir()) {
-				err = walk(c)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+	onDisk, err := compareDisks(a, b)
+	if err != nil {
+		return nil, err
 	}
+	d := differ{ctx: ctx, a: a, b: b, filter: filter, onDisk: onDisk}
 	root := Change{"/", a.root, b.root}
 	if a.root.attributes() != b.root.attributes() && filter.Has("/") {
-		changes = append(changes, root)
+		d.changes = append(d.changes, root)
 	}
-	err := walk(root)
-	return changes, err
+	err = d.walk(root)
+	return d.changes, err
+}
+
+type differ struct {
+	ctx     context.Context
+	a, b    *Tree
+	filter  Filter
+	onDisk  diskChanges
+	changes []Change
+}
+
+// names returns those that may differ, in any order and perhaps twice.
+func (d *differ) names(dir Change) ([]string, error) {
+	if names, known := d.onDisk.namesIn(dir.Old, dir.New); known {
+		return names, nil
+	}
+	bothSeeImage := dir.Old.IsDir() && dir.New.IsDir() && dir.Old.seesImage && dir.New.seesImage
+	oldNames, err := d.a.names(dir.Old, dir.Path, !bothSeeImage)
+	if err != nil {
+		return nil, err
+	}
+	newNames, err := d.b.names(dir.New, dir.Path, !bothSeeImage)
+	return append(oldNames, newNames...), err
+}
+
+func (d *differ) walk(dir Change) error {
+	names, err := d.names(dir)
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if err := d.compare(dir, path.Join(dir.Path, name)); err != nil {
+			return err
+		}
+	}
+	return d.ctx.Err()
+}
+
+func (d *differ) compare(dir Change, name string) error {
+	before, oldErr := d.a.child(dir.Old, name)
+	after, newErr := d.b.child(dir.New, name)
+	if err := cmp.Or(d.ctx.Err(), oldErr, newErr); err != nil {
+		return err
+	}
+	c := Change{name, before, after}
+	if d.filter.Has(name) {
+		equal, err := same(d.ctx, before, after)
+		if err != nil {
+			return err
+		}
+		if !equal {
+			d.changes = append(d.changes, c)
+		}
+	}
+	if before.IsDir() || after.IsDir() {
+		return d.walk(c)
+	}
+	return nil
 }
 
 type attributes struct {

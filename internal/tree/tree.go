@@ -5,7 +5,6 @@
 package tree
 
 import (
-	"archive/tar"
 	"cmp"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"github.com/erofs/go-erofs"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/diskmeta"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/layer"
@@ -37,12 +37,17 @@ const (
 // ErrManifestTooLarge tells of that limit.
 var ErrManifestTooLarge = fault.New(fault.TooLarge, "the list of the sandbox's files takes more than %d MiB", MaxManifestBytes>>20)
 
-// Tree is an image with a manifest laid over it. It is not safe for concurrent use.
+// Tree is an image with a manifest or a disk laid over it. It is not safe for concurrent use.
 type Tree struct {
 	image     fs.FS
 	imageFile *Source
 	root      *Node
+	layerOf   Layers
 	runs      int
+
+	// disk is set by Mount.
+	disk        *diskmeta.Disk
+	loadedBytes int
 }
 
 // Source is an immutable file that holds data.
@@ -69,6 +74,8 @@ type Node struct {
 
 	// For a directory. A nil child hides the image's.
 	children map[string]*Node
+	// ino is its number on the tree's disk, if it is there. children then has only some of its names.
+	ino uint64
 	// seesImage is set if the image's names show through.
 	seesImage bool
 }
@@ -104,105 +111,69 @@ func (t *Tree) Image() (*Tree, error) { return Open(t.imageFile) }
 // Related reports whether two trees have one image.
 func Related(a, b *Tree) bool { return a.imageFile.id == b.imageFile.id }
 
-var types = map[byte]uint32{
-	tar.TypeReg: unix.S_IFREG, tar.TypeDir: unix.S_IFDIR, tar.TypeSymlink: unix.S_IFLNK,
-	tar.TypeFifo: unix.S_IFIFO, tar.TypeChar: unix.S_IFCHR, tar.TypeBlock: unix.S_IFBLK,
-}
-
 // Layers returns the layer that has an offset, and where that changes. Without one the data is zeros up to there, or if that is 0 is missing.
 type Layers func(offset uint64) (_ *Source, end uint64)
 
-// Overlay lays a manifest over the image.
-func (t *Tree) Overlay(manifest io.Reader, layerOf Layers) error {
-	var failure error
-	byPath := map[string]*Node{"/": t.root}
-	limited := &io.LimitedReader{R: manifest, N: MaxManifestBytes}
-	err := snapshot.ReadManifest(limited, func(entry snapshot.Entry) {
-		if failure == nil {
-			failure = t.add(entry, byPath, layerOf)
-		}
-	})
-	if limited.N == 0 {
-		return ErrManifestTooLarge
-	}
-	return errors.Join(err, failure)
-}
-
-func (t *Tree) add(entry snapshot.Entry, byPath map[string]*Node, layerOf Layers) error {
-	if len(byPath) > MaxEntries {
-		return fault.New(fault.TooLarge, "only up to %d changed files can be compared", MaxEntries)
-	}
-	if len(entry.Path) > MaxPathBytes {
-		if parent := byPath[parentOf(entry.Path)]; parent.IsDir() {
-			parent.Target = tooDeep
-		}
-		if entry.Typeflag != tar.TypeReg {
-			return nil
-		}
-	}
-	damaged := func(what string) error {
-		return fault.New(fault.BadSnapshot, "the manifest's %.200q %s", entry.Path, what)
-	}
-	node := &Node{Target: entry.Linkname, Inode: guest.Inode{
-		Mode: types[entry.Typeflag] | uint32(entry.Mode&0o7777), UID: uint32(entry.Uid), GID: uint32(entry.Gid), ModifiedNS: entry.ModTime.UnixNano(),
-	}}
-	if node.Xattrs = xattrsOf(entry); entry.Path == "/" {
-		t.root.Inode = node.Inode
-		t.root.Mode = unix.S_IFDIR | node.Mode&0o7777
-		return nil
-	}
-	parent := byPath[parentOf(entry.Path)]
-	if len(entry.Path) > MaxPathBytes {
-		parent = &Node{Inode: t.root.Inode} // It is kept only for a shorter name that may link to it.
-	}
-	if _, twice := byPath[entry.Path]; twice || !parent.IsDir() {
-		return damaged("is out of place")
-	}
+// newNode makes the node of an entry that is neither deleted nor a hard link.
+func (t *Tree) newNode(entry snapshot.Entry, parent *Node) (*Node, error) {
+	node := &Node{Inode: inodeOf(entry), Target: entry.Linkname}
 	switch {
-	case entry.Deleted():
-		node = nil
-	case entry.Typeflag == tar.TypeLink:
-		if linked := byPath[path.Join("/", entry.Linkname)]; linked != nil && !linked.IsDir() {
-			node = linked
-		} // Otherwise it shows as a file of no known type.
 	case node.IsDir() && parent.seesImage && !entry.Opaque():
 		below, err := t.inImage(entry.Path)
-		if err != nil {
-			return err
-		}
 		node.seesImage = below.IsDir()
-	case entry.Typeflag == tar.TypeChar || entry.Typeflag == tar.TypeBlock:
+		return node, err
+	case node.Type() == unix.S_IFCHR || node.Type() == unix.S_IFBLK:
 		node.Target = deviceName(uint64(entry.Devmajor), uint64(entry.Devminor))
-	case entry.Typeflag == tar.TypeReg:
+	case node.Type() == unix.S_IFREG:
 		node.Size = entry.Size
-		for _, x := range entry.Extents {
-			for done := uint64(0); done < x.Length; {
-				source, end := layerOf(x.Source + done)
-				if t.runs++; end == 0 {
-					return damaged("has data in no layer")
-				} else if t.runs > maxRuns {
-					return ErrManifestTooLarge
-				}
-				length := min(x.Length-done, end-x.Source-done)
-				node.addRun(run{int64(x.Offset + done), int64(length), source, int64(x.Source + done)})
-				done += length
+		return node, t.addRuns(node, entry)
+	}
+	return node, nil
+}
+
+func (t *Tree) addRuns(node *Node, entry snapshot.Entry) error {
+	for _, x := range entry.Extents {
+		for done := uint64(0); done < x.Length; {
+			source, end := t.layerOf(x.Source + done)
+			if end == 0 {
+				return damagedEntry(entry, "has data in no layer")
 			}
+			t.runs++
+			if t.runs > maxRuns {
+				return ErrManifestTooLarge
+			}
+			length := min(x.Length-done, end-x.Source-done)
+			node.addRun(run{int64(x.Offset + done), int64(length), source, int64(x.Source + done)})
+			done += length
 		}
 	}
-	if parent.children == nil {
-		parent.children = make(map[string]*Node)
-	}
-	parent.children[path.Base(entry.Path)], byPath[entry.Path] = node, node
 	return nil
 }
 
-func xattrsOf(entry snapshot.Entry) (all string) {
-	for _, key := range slices.Sorted(maps.Keys(entry.PAXRecords)) {
-		if name, ok := strings.CutPrefix(key, "SCHILY.xattr."); ok && !strings.HasPrefix(name, "trusted.overlay.") {
-			all += fmt.Sprintf("%q=%q\n", name, entry.PAXRecords[key])
+func damagedEntry(entry snapshot.Entry, what string) error {
+	return fault.New(fault.BadSnapshot, "the manifest's %.200q %s", entry.Path, what)
+}
+
+func (n *Node) setChild(name string, child *Node) {
+	if n.children == nil {
+		n.children = make(map[string]*Node)
+	}
+	n.children[name] = child
+}
+
+func inodeOf(entry snapshot.Entry) guest.Inode {
+	return guest.Inode{Mode: entry.FileMode(), UID: uint32(entry.Uid), GID: uint32(entry.Gid), ModifiedNS: entry.ModTime.UnixNano(), Xattrs: xattrsOf(entry)}
+}
+
+func xattrsOf(entry snapshot.Entry) string {
+	var all strings.Builder
+	xattrs := entry.ExtendedAttributes()
+	for _, name := range slices.Sorted(maps.Keys(xattrs)) {
+		if !strings.HasPrefix(name, "trusted.overlay.") {
+			fmt.Fprintf(&all, "%q=%q\n", name, xattrs[name])
 		}
 	}
-	return all
+	return all.String()
 }
 
 // parentOf is path.Dir for a path that is clean, in constant time.
@@ -245,8 +216,16 @@ func (t *Tree) child(dir *Node, name string) (*Node, error) {
 	if !dir.IsDir() {
 		return nil, nil
 	}
-	if node, changed := dir.children[path.Base(name)]; changed || !dir.seesImage {
+	if node, known := dir.children[path.Base(name)]; known {
 		return node, nil
+	}
+	if dir.ino != 0 {
+		if node, found, err := t.onDisk(dir, name); found || err != nil {
+			return node, err
+		}
+	}
+	if !dir.seesImage {
+		return nil, nil
 	}
 	return t.inImage(name)
 }
@@ -263,14 +242,21 @@ func (t *Tree) Lookup(name string) (*Node, error) {
 	return t.child(parent, name)
 }
 
+func (t *Tree) changedNames(dir *Node, name string) ([]string, error) {
+	if dir.ino != 0 {
+		return t.namesOnDisk(dir, name)
+	}
+	return slices.Collect(maps.Keys(dir.children)), nil
+}
+
 // names returns those in a directory that may exist. The image's are included only if asked for.
 func (t *Tree) names(dir *Node, name string, withImage bool) ([]string, error) {
 	if !dir.IsDir() {
 		return nil, nil
 	}
-	names := slices.Collect(maps.Keys(dir.children))
-	if !withImage || !dir.seesImage {
-		return names, nil
+	names, err := t.changedNames(dir, name)
+	if err != nil || !withImage || !dir.seesImage {
+		return names, err
 	}
 	entries, err := fs.ReadDir(t.image, inFS(name))
 	for _, entry := range entries {

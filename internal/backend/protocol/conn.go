@@ -22,6 +22,8 @@ const (
 	maxMessageFiles = 253 // The kernel's SCM_MAX_FD.
 )
 
+var errTooLarge = errors.New("is too large")
+
 // Conn carries one JSON message per SEQPACKET packet, with open files attached.
 // It uses only the system calls and flags that the sentry's filter allows.
 type Conn struct {
@@ -50,7 +52,7 @@ func (c *Conn) Send(message any, fds ...int) error {
 		return err
 	}
 	if len(body) > maxMessageBytes || len(fds) > maxMessageFiles {
-		return fmt.Errorf("a message of %d bytes and %d files is too large", len(body), len(fds))
+		return fmt.Errorf("a message of %d bytes and %d files %w", len(body), len(fds), errTooLarge)
 	}
 	var rights []byte
 	if len(fds) > 0 {

@@ -83,8 +83,9 @@ const MaxLayers = 64
 type Layer struct {
 	// Disk tells file data from memory.
 	Disk bool `json:"disk,omitempty"`
-	// Chunks are the GiB-sized parts of the file that are in use, in order.
-	Chunks []int `json:"chunks"`
+	// Chunks are the GiB-sized parts of the file that are in use, in order. Only a sentry of format 1 has them:
+	// later ones say so in the manifest and the state, which unlike a message can be of any size.
+	Chunks []int `json:"chunks,omitempty"`
 }
 
 // Has reports whether an offset lies in one of the layer's chunks.
@@ -106,7 +107,8 @@ type SentryRequest struct {
 	Helper bool `json:"helper,omitempty"`
 	// For Boot and Resize.
 	DiskBytes uint64 `json:"disk_bytes,omitempty"`
-	MaxFiles  uint64 `json:"max_files,omitempty"`
+	// MaxFiles is how many the guest's kernel may keep in memory.
+	MaxFiles uint64 `json:"max_files,omitempty"`
 	// For Resize.
 	CPUs int `json:"cpus,omitempty"`
 	// For Mount.

@@ -1,6 +1,9 @@
 package protocol
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Handler carries out a request, and takes its files over. It keeps those that it returns.
 type Handler func(request *SentryRequest, fds []int, reply *SentryReply) ([]int, error)
@@ -45,6 +48,9 @@ func Serve(neverExecs bool, volumes func(fd int, expected bool), handle Handler)
 			reply.Error = fmt.Sprintf("%.2000s", err)
 		}
 		err = control.Send(reply, files...)
+		if errors.Is(err, errTooLarge) { // Only the request fails, and the sandbox lives on.
+			err = control.Send(SentryReply{Serial: next.Serial, Error: err.Error()})
+		}
 	}
 	return fmt.Errorf("control socket: %w", err)
 }

@@ -5,83 +5,76 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 )
 
-// LayerUse is what a MemoryFile needs of one layer.
-type LayerUse struct {
-	*Layer
-	Chunks []int
-	// Data holds every byte that is needed. The rest of its pages read as zero.
-	Data []memmap.FileRange
-}
-
-func (u *LayerUse) bytes() (total uint64) {
-	for _, fr := range u.Data {
-		total += fr.Length()
+// freezeLocked turns the live file into a layer, and lets go of every layer that is no longer used.
+//
+// Preconditions: No page for which WillFreeze is true is mapped by a task, or will be written.
+func (f *MemoryFile) freezeLocked() error {
+	if f.layers.next == nil {
+		return errors.New("PrepareFreeze was not called")
 	}
-	return total
-}
-
-// Layers describes the frozen part of f.
-func (f *MemoryFile) Layers() []LayerUse {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	var uses []LayerUse
-	for i, chunk := range f.chunksLoad() {
-		if chunk.role != frozenChunk {
+	for f.haveWaste {
+		f.mu.Unlock()
+		runtime.Gosched()
+		f.mu.Lock()
+	}
+	before := f.spans()
+	for _, s := range before {
+		if s.role != livePages {
 			continue
 		}
-		u := slices.IndexFunc(uses, func(use LayerUse) bool { return use.Layer == chunk.layer })
-		if u < 0 {
-			u, uses = len(uses), append(uses, LayerUse{Layer: chunk.layer})
-		}
-		uses[u].Chunks = append(uses[u].Chunks, i)
-		uses[u].Data = append(uses[u].Data, f.committedLocked(chunkRange(i, 1))...)
-	}
-	return uses
-}
-
-// AddLayer maps a layer into an f that has yet to be loaded. chunks must ascend.
-func (f *MemoryFile) AddLayer(fd int, chunks []int) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for layer := (&Layer{FD: fd}); len(chunks) > 0; {
-		run := 1
-		for run < len(chunks) && chunks[run] == chunks[0]+run {
-			run++
-		}
-		if chunks[0] < 0 || chunks[0] > maxLayeredChunks-run {
-			return fmt.Errorf("there is no chunk %d", chunks[0])
-		}
-		if err := f.mapChunksLocked(chunks[0], run, fd, chunkInfo{role: frozenChunk, layer: layer}); err != nil {
+		if err := f.findDataLocked(f.FD(), s.FileRange); err != nil {
 			return err
 		}
-		chunks = chunks[run:]
 	}
+	if err := unix.Dup3(f.layers.next.Writable, f.FD(), unix.O_CLOEXEC); err != nil {
+		return err
+	}
+	// Nothing can be undone from here on.
+	layer := &Layer{FD: f.layers.liveReadOnly}
+	for _, s := range before {
+		if s.role == livePages {
+			f.closeLiveSpanLocked(s.FileRange, layer)
+		}
+	}
+	for moved := range f.layers.moving {
+		layer.parkedBytes += moved.parkedBytes
+	}
+	after := f.spansAfterFreezeLocked(layer)
+	if err := f.remapLocked(before, after); err != nil {
+		panic(fmt.Sprintf("frozen pages cannot be mapped again: %v", err))
+	}
+	unneeded := map[*Layer]bool{layer: true}
+	for _, s := range before {
+		if s.role == frozenPages {
+			unneeded[s.layer] = true
+		}
+	}
+	for _, s := range after {
+		delete(unneeded, s.layer)
+	}
+	for dead := range unneeded {
+		_ = unix.Close(dead.FD)
+	}
+	_ = unix.Close(f.layers.next.Writable)
+	f.layers.liveReadOnly = f.layers.next.ReadOnly
+	f.layers.next, f.layers.moving = nil, nil
+	f.layers.movedBytes.Store(0)
 	return nil
 }
 
-// Claim takes the first reference on frozen pages, in an f that is not loaded from a state.
-func (f *MemoryFile) Claim(fr memmap.FileRange, kind usage.MemoryKind) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !fr.WellFormed() || fr.Length() == 0 || fr.End > f.TotalSize() || !f.memAcct.IsEmptyRange(fr) {
-		return fmt.Errorf("pages %v are missing or taken", fr)
+// closeLiveSpanLocked has the allocator treat a span's pages as those of a layer.
+func (f *MemoryFile) closeLiveSpanLocked(fr memmap.FileRange, layer *Layer) {
+	f.closeGapsLocked(fr)
+	f.layers.frozenBytes.Add(totalLength(f.committedLocked(fr)))
+	for _, parked := range f.parkedRunsLocked(fr) {
+		f.parkFrozenLocked(parked, layer)
 	}
-	layer := f.chunkAt(fr.Start).layer
-	for offset := fr.Start &^ chunkMask; offset < fr.End; offset += chunkSize {
-		if layer == nil || f.chunkAt(offset).layer != layer {
-			return fmt.Errorf("pages %v are not in one layer", fr)
-		}
-	}
-	f.setRefsLocked(fr, 1)
-	f.insertAccountLocked(fr, memAcctInfo{kind: kind, knownCommitted: true})
-	return nil
 }
 
 func (f *MemoryFile) insertAccountLocked(fr memmap.FileRange, info memAcctInfo) {
@@ -99,138 +92,6 @@ func (f *MemoryFile) countCommittedLocked(fr memmap.FileRange, info *memAcctInfo
 	if !f.opts.DisableMemoryAccounting {
 		usage.MemoryAccounting.Inc(fr.Length(), info.kind, info.memCgID)
 	}
-}
-
-// Compaction keeps the layers few, and mostly in use.
-const (
-	mergeAt    = 8
-	mostLayers = 24
-	smallLayer = 4 << 20
-	mostWaste  = 16 << 20
-)
-
-// PrepareFreeze readies f for one save, after which next is the live file. It
-// first copies what is left of small or mostly dead layers into the present one.
-// Tasks may run meanwhile. Call EndFreeze afterwards.
-func (f *MemoryFile) PrepareFreeze(next LiveFile) {
-	uses := f.Layers()
-	slices.SortFunc(uses, func(a, b LayerUse) int { return cmp.Compare(a.bytes(), b.bytes()) })
-	moving := make(map[*Layer]bool)
-	var merged uint64
-	for i, use := range uses {
-		var stat unix.Stat_t
-		_ = unix.Fstat(use.FD, &stat)
-		size := use.bytes()
-		wasteful := uint64(stat.Blocks*512) > size+max(size, mostWaste)
-		// Merging only with its equals, a byte is copied a logarithmic number of times.
-		crowded := len(uses)-i >= mostLayers || (len(uses) >= mergeAt && size <= max(merged, smallLayer))
-		if (wasteful || crowded) && f.moveLayer(use) {
-			moving[use.Layer] = true
-			merged += size
-		}
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.layers.next, f.layers.moving = &next, moving
-}
-
-func (f *MemoryFile) moveLayer(use LayerUse) bool {
-	f.mu.Lock()
-	err := f.growLiveFile(chunkRange(use.Chunks[len(use.Chunks)-1], 1).End)
-	f.mu.Unlock()
-	for _, fr := range use.Data {
-		// In steps, so that the memory limit is not misread meanwhile.
-		for step := (memmap.FileRange{End: fr.Start}); err == nil && step.End < fr.End; {
-			step = memmap.FileRange{Start: step.End, End: min(step.End+smallLayer, fr.End)}
-			err = f.copyToLiveFile(step, step.Start)
-			f.layers.movedBytes.Add(step.Length())
-		}
-	}
-	if err != nil {
-		for _, chunk := range use.Chunks {
-			_ = punch(f.FD(), chunkRange(chunk, 1))
-		}
-	}
-	return err == nil
-}
-
-// EndFreeze undoes what a failed save has left of PrepareFreeze.
-func (f *MemoryFile) EndFreeze() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if next := f.layers.next; next != nil {
-		_, _ = unix.Close(next.Writable), unix.Close(next.ReadOnly)
-	}
-	for i, chunk := range f.chunksLoad() {
-		if f.layers.moving[chunk.layer] {
-			_ = punch(f.FD(), chunkRange(i, 1))
-		}
-	}
-	f.layers.next, f.layers.moving = nil, nil
-	f.layers.movedBytes.Store(0)
-}
-
-// freezeLocked turns the live file into a layer, and lets go of every layer that is no longer used.
-//
-// Preconditions: No page for which WillFreeze is true is mapped by a task, or will be written.
-func (f *MemoryFile) freezeLocked() error {
-	if f.layers.next == nil {
-		return errors.New("PrepareFreeze was not called")
-	}
-	for f.haveWaste {
-		f.mu.Unlock()
-		runtime.Gosched()
-		f.mu.Lock()
-	}
-	chunks := slices.Clone(f.chunksLoad())
-	for i, chunk := range chunks {
-		if chunk.role == liveChunk {
-			if err := f.findDataLocked(f.FD(), chunkRange(i, 1)); err != nil {
-				return err
-			}
-		}
-	}
-	if err := unix.Dup3(f.layers.next.Writable, f.FD(), unix.O_CLOEXEC); err != nil {
-		return err
-	}
-	layer := &Layer{FD: f.layers.liveReadOnly}
-	unneeded := map[*Layer]bool{layer: true}
-	for i := range chunks {
-		chunk, fr := &chunks[i], chunkRange(i, 1)
-		if chunk.role == unusedChunk || chunk.role == pinnedChunk {
-			continue
-		}
-		if chunk.role == liveChunk {
-			f.closeGapsLocked(fr)
-			for _, part := range f.committedLocked(fr) {
-				f.layers.frozenBytes.Add(part.Length())
-			}
-		} else {
-			unneeded[chunk.layer] = true
-		}
-		var errno unix.Errno
-		if f.memAcct.IsEmptyRange(fr) {
-			_, _, errno = unix.Syscall(unix.SYS_MUNMAP, chunk.mapping, chunkSize, 0)
-			*chunk = chunkInfo{role: unusedChunk}
-		} else if f.willFreezeLocked(chunk) {
-			_, _, errno = unix.Syscall6(unix.SYS_MMAP, chunk.mapping, chunkSize, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_FIXED, uintptr(layer.FD), uintptr(fr.Start))
-			chunk.role, chunk.layer = frozenChunk, layer
-		}
-		if errno != 0 {
-			panic(fmt.Sprintf("chunk %d cannot be mapped again: %v", i, errno))
-		}
-	}
-	f.chunks.Store(&chunks)
-	for _, chunk := range chunks {
-		delete(unneeded, chunk.layer)
-	}
-	for dead := range unneeded {
-		_ = unix.Close(dead.FD)
-	}
-	_ = unix.Close(f.layers.next.Writable)
-	f.layers.liveReadOnly, f.layers.next, f.layers.moving = f.layers.next.ReadOnly, nil, nil
-	f.layers.movedBytes.Store(0)
-	return nil
 }
 
 // closeGapsLocked makes the free pages of fr impossible to allocate.

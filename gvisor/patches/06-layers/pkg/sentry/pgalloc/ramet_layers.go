@@ -2,45 +2,34 @@ package pgalloc
 
 import (
 	"errors"
-	"fmt"
+	"io"
 	"os"
-	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
-	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 )
 
-// A layered MemoryFile spreads its chunks over several host files. Every file
+// A layered MemoryFile spreads its pages over several host files. Every file
 // uses the MemoryFile's own offsets and is sparse elsewhere, so an offset never
 // changes, and the rest of the kernel is saved as it is.
 //
 // New pages go to the live file. A save freezes that into a read-only layer,
 // which any number of sandboxes then map, and goes on with an empty one. Whoever
 // writes to a frozen page must copy it first.
-type chunkRole uint8
 
-const (
-	liveChunk chunkRole = iota
-	unusedChunk
-	frozenChunk
-	// Pinned chunks hold what cannot move to be written: the VDSO's parameters,
-	// System V shared memory and rings. They are copied into the saved state.
-	pinnedChunk
-)
-
-const (
-	pinnedChunks = 64
-	// Common file systems take files of up to 16 TiB.
-	maxLayeredChunks = 16<<10 - 1
-)
+// allPinned are the offsets of what cannot move to be written: the VDSO's
+// parameters, System V shared memory and rings. They are copied into the saved state.
+var allPinned = memmap.FileRange{End: 64 * chunkSize}
 
 // Layer is a read-only host file.
 type Layer struct {
 	FD int
+	// parkedBytes is guarded by MemoryFile.mu.
+	parkedBytes uint64
 }
 
 // LiveFile is an empty host file, opened twice: the sentry cannot open anything itself.
@@ -55,6 +44,13 @@ type layering struct {
 	next         *LiveFile
 	pinned       *os.File
 	pinnedInUse  unfreeSet
+	// spans ascend. A slice of them is never changed, so it can be read without the lock.
+	spans atomic.Pointer[[]span]
+	// filler is mapped, with no access, over addresses that are no longer used.
+	filler int
+	// brought are the layers that a saved state's spans refer to.
+	brought []*Layer
+	parked  map[uint64]*parkedBlock
 	// moving are the layers whose pages have been copied into the live file, to leave with it.
 	moving map[*Layer]bool
 
@@ -62,22 +58,30 @@ type layering struct {
 	movedBytes  atomicbitops.Uint64 // in the live file, and counted as frozen
 }
 
-// NewLayeredMemoryFile returns an empty, layered MemoryFile. Without a file for
-// pinned pages, all its allocations must be copy-on-write.
-func NewLayeredMemoryFile(live LiveFile, pinned *os.File, opts MemoryFileOpts) (*MemoryFile, error) {
+// NewLayeredMemoryFile returns an empty MemoryFile, which is then loaded from a state or given
+// the spans of some layers. spare is a file that is never frozen. It holds the pinned pages,
+// unless opts are a disk's: all of a disk's allocations must be copy-on-write.
+func NewLayeredMemoryFile(live LiveFile, layers []int, spare *os.File, opts MemoryFileOpts) (*MemoryFile, error) {
 	f, err := NewMemoryFile(os.NewFile(uintptr(live.Writable), "live layer"), opts)
 	if err != nil {
 		return nil, err
 	}
-	f.layers.enabled, f.layers.liveReadOnly, f.layers.pinned = true, live.ReadOnly, pinned
-	if pinned == nil {
+	f.layers.enabled = true
+	f.layers.liveReadOnly = live.ReadOnly
+	f.layers.filler = int(spare.Fd())
+	f.layers.parked = make(map[uint64]*parkedBlock)
+	for _, fd := range layers {
+		f.layers.brought = append(f.layers.brought, &Layer{FD: fd})
+	}
+	if opts.DiskBackedFile {
 		return f, nil
 	}
-	if err := pinned.Truncate(pinnedChunks * chunkSize); err != nil {
+	if err := spare.Truncate(int64(allPinned.End)); err != nil {
 		return nil, err
 	}
-	f.layers.pinnedInUse.InsertRange(memmap.FileRange{Start: pinnedChunks*chunkSize - uint64(hostarch.PageSize), End: ^uint64(0)}, unfreeInfo{})
-	return f, f.mapChunksLocked(0, pinnedChunks, int(pinned.Fd()), chunkInfo{role: pinnedChunk})
+	f.layers.pinned = spare
+	f.layers.pinnedInUse.InsertRange(memmap.FileRange{Start: allPinned.End, End: ^uint64(0)}, unfreeInfo{})
+	return f, f.addSpanLocked(span{FileRange: allPinned, role: pinnedPages})
 }
 
 // makeEmpty spares an empty file a truncation, after which ext4 would write it
@@ -89,64 +93,6 @@ func makeEmpty(file *os.File) error {
 	return file.Truncate(0)
 }
 
-func chunkRange(first, count int) memmap.FileRange {
-	return memmap.FileRange{Start: uint64(first) * chunkSize, End: uint64(first+count) * chunkSize}
-}
-
-// mapChunksLocked puts a run of unused chunks to use.
-func (f *MemoryFile) mapChunksLocked(first, count, fd int, info chunkInfo) error {
-	chunks := slices.Clone(f.chunksLoad())
-	for len(chunks) < first+count {
-		chunks = append(chunks, chunkInfo{role: unusedChunk})
-	}
-	if i := slices.IndexFunc(chunks[first:first+count], func(c chunkInfo) bool { return c.role != unusedChunk }); i >= 0 {
-		return fmt.Errorf("chunk %d is in two layers", first+i)
-	}
-	protection := unix.PROT_READ | unix.PROT_WRITE
-	if info.role == frozenChunk {
-		protection = unix.PROT_READ
-	}
-	fr := chunkRange(first, count)
-	mapping, _, errno := unix.Syscall6(unix.SYS_MMAP, 0, uintptr(fr.Length()), uintptr(protection), unix.MAP_SHARED, uintptr(fd), uintptr(fr.Start))
-	if errno != 0 {
-		return errno
-	}
-	for i := range count {
-		info.mapping = mapping + uintptr(i)*chunkSize
-		chunks[first+i] = info
-	}
-	f.chunks.Store(&chunks)
-	return nil
-}
-
-// extendLiveLocked makes room for an allocation.
-func (f *MemoryFile) extendLiveLocked(length uint64) error {
-	// A run's first and last page stay empty, so that no range of pages lies in two files.
-	guard := uint64(hostarch.PageSize)
-	if length > maxLayeredChunks*chunkSize {
-		return linuxerr.ENOMEM
-	}
-	chunks, count := f.chunksLoad(), int((length+2*guard+chunkMask)/chunkSize)
-	first := 0
-	for i := 0; i < len(chunks) && i < first+count; i++ {
-		if chunks[i].role != unusedChunk {
-			first = i + 1
-		}
-	}
-	if first+count > maxLayeredChunks {
-		return linuxerr.ENOMEM
-	}
-	fr := chunkRange(first, count)
-	if err := f.growLiveFile(fr.End); err != nil {
-		return err
-	}
-	if err := f.mapChunksLocked(first, count, f.FD(), chunkInfo{role: liveChunk}); err != nil {
-		return err
-	}
-	f.unfreeSmall.RemoveFullRange(memmap.FileRange{Start: fr.Start + guard, End: fr.End - guard})
-	return nil
-}
-
 func (f *MemoryFile) growLiveFile(size uint64) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(f.FD(), &stat); err != nil || uint64(stat.Size) >= size {
@@ -155,7 +101,11 @@ func (f *MemoryFile) growLiveFile(size uint64) error {
 	return unix.Ftruncate(f.FD(), int64(size))
 }
 
-func (f *MemoryFile) needsPinning(alloc *allocState) bool {
+// prepareAllocation reports whether the pages must be pinned.
+func (f *MemoryFile) prepareAllocation(alloc *allocState) (pinned bool) {
+	if f.opts.DisableMemoryAccounting {
+		alloc.opts.MemCgID = 0 // Each command has its own, which would keep neighbours from merging.
+	}
 	return f.layers.enabled && !alloc.opts.CopyOnWrite
 }
 
@@ -182,19 +132,19 @@ func (f *MemoryFile) setRefsLocked(fr memmap.FileRange, refs uint64) {
 }
 
 // forgetLocked takes the place of the releaser for pages outside the live file.
-func (f *MemoryFile) forgetLocked(role chunkRole, fr memmap.FileRange) {
+func (f *MemoryFile) forgetLocked(role pageRole, fr memmap.FileRange) {
 	f.memAcct.RemoveRangeWith(fr, func(seg memAcctIterator) {
 		if info, length := seg.ValuePtr(), seg.Range().Length(); info.knownCommitted {
 			f.knownCommittedBytes -= length
 			if !f.opts.DisableMemoryAccounting {
 				usage.MemoryAccounting.Dec(length, info.kind, info.memCgID)
 			}
-			if role == frozenChunk {
+			if role == frozenPages {
 				f.layers.frozenBytes.Add(-length)
 			}
 		}
 	})
-	if role == pinnedChunk && punch(int(f.layers.pinned.Fd()), fr) == nil {
+	if role == pinnedPages && punch(int(f.layers.pinned.Fd()), fr) == nil {
 		f.layers.pinnedInUse.RemoveFullRange(fr)
 	}
 }
@@ -203,13 +153,9 @@ func punch(fd int, fr memmap.FileRange) error {
 	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(fr.Start), int64(fr.Length()))
 }
 
-func (f *MemoryFile) chunkAt(offset uint64) *chunkInfo {
-	return &f.chunksLoad()[offset/chunkSize]
-}
-
 // IsFrozen reports whether the allocated page at offset is in a read-only layer.
 func (f *MemoryFile) IsFrozen(offset uint64) bool {
-	return f.chunkAt(offset).role == frozenChunk
+	return f.spanAt(offset).role == frozenPages
 }
 
 // WillFreeze reports whether the next save moves the allocated page at offset
@@ -217,18 +163,20 @@ func (f *MemoryFile) IsFrozen(offset uint64) bool {
 func (f *MemoryFile) WillFreeze(offset uint64) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.willFreezeLocked(f.chunkAt(offset))
+	return f.willFreezeLocked(f.spanAt(offset))
 }
 
-func (f *MemoryFile) willFreezeLocked(chunk *chunkInfo) bool {
-	return f.layers.enabled && (chunk.role == liveChunk || f.layers.moving[chunk.layer])
+func (f *MemoryFile) willFreezeLocked(s span) bool {
+	return f.layers.enabled && (s.role == livePages || f.layers.moving[s.layer])
 }
 
-func (f *MemoryFile) fdAt(offset uint64) int {
-	switch chunk := f.chunkAt(offset); chunk.role {
-	case frozenChunk:
-		return chunk.layer.FD
-	case pinnedChunk:
+func (f *MemoryFile) fdAt(offset uint64) int { return f.fdOf(f.spanAt(offset)) }
+
+func (f *MemoryFile) fdOf(s span) int {
+	switch s.role {
+	case frozenPages:
+		return s.layer.FD
+	case pinnedPages:
 		return int(f.layers.pinned.Fd())
 	}
 	return f.FD()
@@ -263,7 +211,14 @@ func (f *MemoryFile) committedLocked(fr memmap.FileRange) (parts []memmap.FileRa
 func (f *MemoryFile) DataIn(frozen memmap.FileRange) uint64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return (&LayerUse{Data: f.committedLocked(frozen)}).bytes()
+	return totalLength(f.committedLocked(frozen))
+}
+
+func totalLength(ranges []memmap.FileRange) (total uint64) {
+	for _, fr := range ranges {
+		total += fr.Length()
+	}
+	return total
 }
 
 // Unshare returns new, writable pages with the content of frozen ones, on which
@@ -285,17 +240,39 @@ func (f *MemoryFile) Unshare(frozen memmap.FileRange, kind usage.MemoryKind, mem
 	return own, nil
 }
 
-// copyToLiveFile writes, where a store to a mapping would meet a full disk with SIGBUS.
 func (f *MemoryFile) copyToLiveFile(source memmap.FileRange, target uint64) (err error) {
 	f.forEachMappingSlice(source, func(data []byte) {
-		for len(data) > 0 && err == nil {
-			var n int
-			if n, err = unix.Pwrite(f.FD(), data, int64(target)); err == nil {
-				data, target = data[n:], target+uint64(n)
-			} else if errors.Is(err, unix.EINTR) {
-				err = nil
-			}
+		if err == nil {
+			err = f.WriteLive(data, target)
+			target += uint64(len(data))
 		}
 	})
 	return err
+}
+
+// WriteLive writes to allocated pages that are not frozen. A store to their mapping would meet a full disk with SIGBUS.
+func (f *MemoryFile) WriteLive(data []byte, offset uint64) error {
+	return transferAll(unix.Pwrite, f.FD(), data, offset)
+}
+
+// ReadPages reads allocated pages that have been written, and does not map them.
+func (f *MemoryFile) ReadPages(data []byte, offset uint64) error {
+	return transferAll(unix.Pread, f.fdAt(offset), data, offset)
+}
+
+func transferAll(transfer func(int, []byte, int64) (int, error), fd int, data []byte, offset uint64) error {
+	for len(data) > 0 {
+		n, err := transfer(fd, data, int64(offset))
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case err != nil:
+			return err
+		case n == 0:
+			return io.ErrUnexpectedEOF
+		}
+		data = data[n:]
+		offset += uint64(n)
+	}
+	return nil
 }

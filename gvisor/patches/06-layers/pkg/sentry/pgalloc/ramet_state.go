@@ -2,6 +2,7 @@ package pgalloc
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 
@@ -9,13 +10,15 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 )
 
-// A layered file's state is two tables of 64-bit numbers, each after its length,
-// and then the content of the pinned pages:
-//
-//	start, end, references
-//	start, end, kind, memory cgroup, committed
-
-var allPinned = chunkRange(0, pinnedChunks)
+// A layered file's state is some tables of 64-bit numbers, each after its length,
+// and then the content of the pinned pages.
+const (
+	spanTable      = iota // start, end, layer, the layer's parked bytes
+	referenceTable        // start, end, references
+	accountTable          // start, end, kind, memory cgroup, committed
+	parkedTable           // block, offset
+	tableCount
+)
 
 func (f *MemoryFile) saveLayered(w io.Writer) error {
 	f.mu.Lock()
@@ -28,10 +31,14 @@ func (f *MemoryFile) saveLayered(w io.Writer) error {
 			return err
 		}
 	}
-	var references, accounts []uint64
+	var tables [tableCount][]uint64
+	_, layout := f.Layout()
+	for _, s := range layout {
+		tables[spanTable] = append(tables[spanTable], s.Start, s.End, uint64(s.Layer), f.spanAt(s.Start).layer.parkedBytes)
+	}
 	for seg := f.unfreeSmall.FirstSegment(); seg.Ok(); seg = seg.NextSegment() {
 		if refs := seg.ValuePtr().refs; refs > 0 {
-			references = append(references, seg.Start(), seg.End(), refs)
+			tables[referenceTable] = append(tables[referenceTable], seg.Start(), seg.End(), refs)
 		}
 	}
 	for seg := f.memAcct.FirstSegment(); seg.Ok(); seg = seg.NextSegment() {
@@ -39,9 +46,15 @@ func (f *MemoryFile) saveLayered(w io.Writer) error {
 		if info.knownCommitted {
 			committed = 1
 		}
-		accounts = append(accounts, seg.Start(), seg.End(), uint64(info.kind), uint64(info.memCgID), committed)
+		tables[accountTable] = append(tables[accountTable], seg.Start(), seg.End(), uint64(info.kind), uint64(info.memCgID), committed)
 	}
-	for _, table := range [][]uint64{references, accounts} {
+	for index, block := range f.layers.parked {
+		if block.bits != nil {
+			return errors.New("StoreParked was not called")
+		}
+		tables[parkedTable] = append(tables[parkedTable], index, block.stored)
+	}
+	for _, table := range tables {
 		if err := binary.Write(w, binary.LittleEndian, append([]uint64{uint64(len(table))}, table...)); err != nil {
 			return err
 		}
@@ -63,11 +76,10 @@ func (f *MemoryFile) transferPinnedLocked(transfer func([]byte) (int, error)) (e
 	return err
 }
 
-// loadLayered must follow AddLayer for every layer.
 func (f *MemoryFile) loadLayered(r io.Reader) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var tables [2][]uint64
+	var tables [tableCount][]uint64
 	for i := range tables {
 		var length uint64
 		if err := binary.Read(r, binary.LittleEndian, &length); err != nil {
@@ -78,17 +90,30 @@ func (f *MemoryFile) loadLayered(r io.Reader) error {
 			return err
 		}
 	}
-	for row := tables[0]; len(row) >= 3; row = row[3:] {
+	var layout []LayerSpan
+	for row := tables[spanTable]; len(row) >= 4; row = row[4:] {
+		layout = append(layout, LayerSpan{memmap.FileRange{Start: row[0], End: row[1]}, int(row[2])})
+	}
+	if err := f.mapLayersLocked(layout); err != nil {
+		return err
+	}
+	for row := tables[spanTable]; len(row) >= 4; row = row[4:] {
+		f.spanAt(row[0]).layer.parkedBytes = row[3]
+	}
+	for row := tables[parkedTable]; len(row) >= 2; row = row[2:] {
+		f.layers.parked[row[0]] = &parkedBlock{stored: row[1]}
+	}
+	for row := tables[referenceTable]; len(row) >= 3; row = row[3:] {
 		fr := memmap.FileRange{Start: row[0], End: row[1]}
-		if fr.End > f.TotalSize() || f.chunkAt(fr.Start).role == unusedChunk {
+		if !f.spanAt(fr.Start).IsSupersetOf(fr) {
 			return fmt.Errorf("no layer has the pages %v", fr)
 		}
 		f.setRefsLocked(fr, row[2])
 	}
-	for row := tables[1]; len(row) >= 5; row = row[5:] {
+	for row := tables[accountTable]; len(row) >= 5; row = row[5:] {
 		fr := memmap.FileRange{Start: row[0], End: row[1]}
 		f.insertAccountLocked(fr, memAcctInfo{kind: usage.MemoryKind(row[2]), memCgID: uint32(row[3]), knownCommitted: row[4] == 1})
-		if f.chunkAt(fr.Start).role == pinnedChunk {
+		if f.spanAt(fr.Start).role == pinnedPages {
 			f.layers.pinnedInUse.InsertRange(fr, unfreeInfo{})
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"encoding/binary"
 	"os"
 	"os/exec"
 	"strings"
@@ -36,26 +35,36 @@ func TestEditsOnEitherSideOfAKeptLineMerge(t *testing.T) {
 	})
 }
 
-func FuzzOverlay(f *testing.F) {
-	dir := f.TempDir()
+// testImage has /d/f, and a link to /d at /l.
+func testImage(t testing.TB) *Source {
+	dir := t.TempDir()
 	if log, err := exec.Command("sh", "-c", `cd "$0"; mkdir -p root/d; echo x >root/d/f; ln -s d root/l; mkfs.erofs --quiet image root`, dir).CombinedOutput(); err != nil {
-		f.Fatalf("%v: %s", err, log)
+		t.Fatalf("%v: %s", err, log)
 	}
 	file, err := os.Open(dir + "/image")
 	if err != nil {
-		f.Fatal(err)
+		t.Fatal(err)
 	}
-	defer file.Close()
+	t.Cleanup(func() { file.Close() })
 	image, _ := NewSource(file)
-	var seed bytes.Buffer
-	out := tar.NewWriter(&seed)
-	for _, header := range []tar.Header{{Name: "./d/", Typeflag: tar.TypeDir}, {Name: "./d/f", Typeflag: tar.TypeChar}, {Name: "./g", Size: 32}} {
+	return image
+}
+
+func sampleManifest() []byte {
+	var manifest bytes.Buffer
+	out := tar.NewWriter(&manifest)
+	for _, header := range []tar.Header{{Name: "./", Typeflag: tar.TypeDir}, {Name: "./d/", Typeflag: tar.TypeDir}, {Name: "./d/f", Typeflag: tar.TypeChar}} {
 		_ = out.WriteHeader(&header)
 	}
-	_ = binary.Write(out, binary.LittleEndian, []uint64{5, 0, 4096, 0})
+	addFile(out, "./g", 5, 0, 4096, 4096)
 	_ = out.WriteHeader(&tar.Header{Name: "./l", Typeflag: tar.TypeLink, Linkname: "./g"})
 	_ = out.Close()
-	f.Add(seed.Bytes())
+	return manifest.Bytes()
+}
+
+func FuzzOverlay(f *testing.F) {
+	image := testImage(f)
+	f.Add(sampleManifest())
 	f.Fuzz(func(t *testing.T, manifest []byte) {
 		base, _ := Open(image)
 		changed, _ := Open(image)

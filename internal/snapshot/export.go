@@ -34,7 +34,7 @@ func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only
 		if err != nil {
 			return err
 		}
-		known, ok := s.lookUp(id)
+		known, ok := s.known.lookUp(id)
 		if extents, partly := only[member]; !ok || partly {
 			if known.sum, err = scanParts(file, id.size, extents, partly, nil); err != nil {
 				return err

@@ -45,26 +45,13 @@ func identify(path string) (identity, error) {
 	return identityOf(&stat), err
 }
 
-func (s *Shelf) lookUp(id identity) (stored, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	known, ok := s.known[id]
-	return known, ok
-}
-
-func (s *Shelf) remember(known stored, also identity) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.known[known.copy], s.known[also] = known, known
-}
-
 // BytesToCopy returns the disk space that a Put of some files would take.
 func (s *Shelf) BytesToCopy(files map[string]*os.File) (total int64) {
 	shelf, _ := identify(s.dir) // Without it, all count.
 	for _, file := range files {
 		var stat unix.Stat_t
 		if unix.Fstat(int(file.Fd()), &stat) == nil && stat.Dev != shelf.device {
-			if _, known := s.lookUp(identityOf(&stat)); !known {
+			if _, known := s.known.lookUp(identityOf(&stat)); !known {
 				total += stat.Blocks * 512
 			}
 		}
@@ -78,9 +65,9 @@ func (s *Shelf) store(file *os.File, path string) (checksum, error) {
 	if err != nil {
 		return checksum{}, err
 	}
-	if known, ok := s.lookUp(id); ok && os.Link(known.path, path) == nil {
+	if known, ok := s.known.lookUp(id); ok && os.Link(known.path, path) == nil {
 		if linked, _ := identify(path); linked == known.copy {
-			s.remember(stored{path, linked, known.sum}, id)
+			s.known.remember(stored{path, linked, known.sum}, id)
 			return known.sum, nil
 		}
 		if err := os.Remove(path); err != nil { // Something has written to it.
@@ -110,7 +97,7 @@ func (s *Shelf) store(file *os.File, path string) (checksum, error) {
 		return checksum{}, err
 	}
 	copied, err := identify(path)
-	s.remember(stored{path, copied, sum}, id)
+	s.known.remember(stored{path, copied, sum}, id)
 	return sum, err
 }
 
@@ -122,17 +109,16 @@ func (s *Shelf) verify(file *os.File, path string, want checksum) error {
 	if id.size != want.Size {
 		return fmt.Errorf("it has %d bytes, and should have %d", id.size, want.Size)
 	}
-	if known, ok := s.lookUp(id); ok && known.sum == want {
-		return nil
+	if known, ok := s.known.lookUp(id); !ok || known.sum != want {
+		sum, err := scan(file, id.size, nil)
+		if err != nil {
+			return err
+		}
+		if sum != want {
+			return errChecksum
+		}
 	}
-	sum, err := scan(file, id.size, nil)
-	if err != nil {
-		return err
-	}
-	if sum != want {
-		return errChecksum
-	}
-	s.remember(stored{path, id, sum}, id)
+	s.known.remember(stored{path, id, want}, id)
 	return nil
 }
 

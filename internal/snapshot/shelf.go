@@ -52,17 +52,7 @@ type Shelf struct {
 	dir string
 	// removals is held for reading by each.
 	removals sync.RWMutex
-
-	mu sync.Mutex
-	// known are files that this process has read in full, and where it has stored them.
-	known map[identity]stored
-}
-
-type stored struct {
-	path string
-	// copy identifies the file at path.
-	copy identity
-	sum  checksum
+	known    *knownFiles
 }
 
 // Open makes the directory if need be.
@@ -70,7 +60,7 @@ func Open(dir string) (*Shelf, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	return &Shelf{dir: dir, known: make(map[identity]stored)}, hostfile.Sync(filepath.Dir(dir))
+	return &Shelf{dir: dir, known: newKnownFiles()}, hostfile.Sync(filepath.Dir(dir))
 }
 
 // Put stores immutable files and a description of their machine. Once it has
@@ -223,13 +213,4 @@ func (s *Shelf) Hold() (release func()) {
 	return s.removals.Unlock
 }
 
-func (s *Shelf) forget(name string) {
-	dir := filepath.Join(s.dir, name)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for id, known := range s.known {
-		if filepath.Dir(known.path) == dir {
-			delete(s.known, id)
-		}
-	}
-}
+func (s *Shelf) forget(name string) { s.known.forget(filepath.Join(s.dir, name)) }

@@ -4,10 +4,12 @@ import (
 	"archive/tar"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"ramet/internal/fault"
@@ -61,6 +63,29 @@ func TestImportGivesTheSameBytesOrAnError(t *testing.T) {
 			t.Fatal("it differs")
 		}
 	})
+}
+
+// Otherwise a step after a fork's end would copy, or read, all that the sandbox has ever written.
+func TestAFileIsSharedWhileAnySnapshotHasIt(t *testing.T) {
+	shelf, _ := Open(t.TempDir())
+	fd, err := unix.MemfdCreate("layer", unix.MFD_CLOEXEC)
+	if err != nil {
+		t.Fatal(err)
+	}
+	files := map[string]*os.File{"layer": os.NewFile(uintptr(fd), "layer")}
+	defer files["layer"].Close()
+	_, _ = files["layer"].WriteString("data")
+	if err := errors.Join(shelf.Put("first", nil, files), shelf.Put("second", nil, files), shelf.Remove("second"), shelf.Put("third", nil, files)); err != nil {
+		t.Fatal(err)
+	}
+	first, _ := os.Stat(filepath.Join(shelf.dir, "first", "layer"))
+	third, _ := os.Stat(filepath.Join(shelf.dir, "third", "layer"))
+	if !os.SameFile(first, third) {
+		t.Error("it was copied again")
+	}
+	if err := errors.Join(shelf.Remove("first"), shelf.Remove("third")); err != nil || len(shelf.known.byIdentity)+len(shelf.known.byDir) > 0 {
+		t.Errorf("%v: it is still known", err)
+	}
 }
 
 func FuzzImport(f *testing.F) {

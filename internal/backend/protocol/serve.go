@@ -18,6 +18,10 @@ func Serve(neverExecs bool, volumes func(fd int, expected bool), handle Handler)
 		return err
 	}
 	control.NeverExecs = neverExecs
+	return serve(control, volumes, handle)
+}
+
+func serve(control *Conn, volumes func(fd int, expected bool), handle Handler) (err error) {
 	type received struct {
 		SentryRequest
 		fds []int

@@ -255,6 +255,10 @@ func (fs *filesystem) storeIsFull() bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.store.Bytes() <= fs.maxInodes*storeBytesPerInode {
+		return false
+	}
+	_ = s.store.Commit() // It frees the room of what has been removed. If it fails, the store stays full.
 	return s.store.Bytes() > fs.maxInodes*storeBytesPerInode
 }
 

@@ -70,9 +70,6 @@ func (n *networks) CreateStack() (inet.Stack, error) {
 }
 
 func addLoopback(s *stack.Stack) error {
-	if s.IPTables() == nil {
-		s.SetIPTables(netfilter.DefaultLinuxTables(s.Clock(), s.InsecureRNG()))
-	}
 	id := s.NextNICID()
 	v4 := tcpip.AddressWithPrefix{Address: tcpip.AddrFrom4([4]byte{127, 0, 0, 1}), PrefixLen: 8}
 	v6 := header.IPv6Loopback.WithPrefix()

@@ -131,7 +131,7 @@ $(OASDIFF):
 
 test-tools: build template-tools $(OASDIFF) $(SDKS)/python/installed $(SDKS)/node/installed $(PLAYWRIGHT) $(VITE) $(WEED) $(POSTGRES) $(CLIENTS)/installed
 	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev runc=runc \
-		ip=iproute2 curl=curl git=git ssh=openssh-client rsync=rsync chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static
+		ip=iproute2 iptables-legacy=iptables curl=curl git=git ssh=openssh-client rsync=rsync chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static
 	@for release in test/testdata/releases/*/runtime.txt; do [ ! -f $$release ] || test/testdata/releases/runtime.sh $${release%/*} || exit 1; done
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.

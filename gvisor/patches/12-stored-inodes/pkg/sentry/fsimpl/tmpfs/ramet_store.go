@@ -280,4 +280,3 @@ func (i *inode) checkXattrRoom(opts *vfs.SetXattrOptions) error {
 	}
 	return nil
 }
-

@@ -117,5 +117,8 @@ except OSError as e: print(e.strerror)'`
 	equal(t, b.run("touch one; "+fmt.Sprintf(fill, `os.setxattr("one", f"user.{i}", b"x" * 60000)`)), "No space left on device")
 	equal(t, b.run("mkdir links; "+fmt.Sprintf(fill, `os.link("one", f"links/{i:0250}")`)), "No space left on device")
 	atMost(t, "the disk's bytes", b.inspectSnapshot().diskBytes, 16<<20)
-	b.run("rm -r links; touch two")
+	b.run("rm -r links; mkdir many")
+	equal(t, b.run(fmt.Sprintf(fill, `os.mknod(f"many/{i}"); os.setxattr(f"many/{i}", "user.a", b"x" * 60000)`)), "No space left on device")
+	atMost(t, "the disk's bytes with many attributes", b.inspectSnapshot().diskBytes, 40<<20)
+	b.run("rm -r many; touch two")
 }

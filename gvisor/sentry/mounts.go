@@ -151,7 +151,7 @@ func (m *mounter) mountDisk(request *protocol.SentryRequest, fds []int) (vfs.Vir
 	if len(fds) > protocol.StartFiles {
 		manifest := os.NewFile(uintptr(fds[protocol.StartFiles]), "manifest")
 		defer manifest.Close()
-		err = m.disk.Load(mount.Filesystem(), manifest)
+		err = m.disk.Load(mount.Filesystem(), request.DiskBytes, manifest)
 	} else {
 		err = m.disk.Format(mount.Filesystem(), m.kernel.RealtimeClock().Now().Nanoseconds())
 	}

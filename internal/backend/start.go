@@ -111,7 +111,7 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 		}
 	}
 	if from.state == nil && from.shape.Isolation != sandbox.MicroVM && from.manifest != nil && !diskmeta.IsManifest(from.manifest) {
-		upgraded, err := b.upgrade(from)
+		upgraded, err := b.upgrade(ctx, from)
 		if err != nil {
 			return nil, err
 		}

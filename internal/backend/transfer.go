@@ -91,7 +91,7 @@ func (k kept) liveExtentsOfDisk(files map[string]*os.File) (map[string][]shelf.E
 	if err != nil {
 		return nil, shelf.DamagedDisk(err)
 	}
-	found, err := disk.Check(disk.Manifest)
+	found, err := disk.Check(disk.Manifest, uint64(k.DiskMiB)<<20)
 	if err != nil {
 		return nil, shelf.DamagedDisk(err)
 	}

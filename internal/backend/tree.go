@@ -98,7 +98,7 @@ func (b *Backend) changes(ctx context.Context, s *snapshot) (files shelf.Listing
 		if err != nil {
 			return nil, nil, err
 		}
-		files, err = shelf.ListDisk(disk)
+		files, err = shelf.ListDisk(disk, uint64(s.shape.DiskMiB)<<20)
 		return files, disk.LayerAt, err
 	}
 	listed, err := b.list(ctx, s)

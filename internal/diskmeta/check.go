@@ -22,9 +22,9 @@ type Summary struct {
 // longTarget is the length from which a tmpfs counts a page for a symbolic link.
 const longTarget = 128
 
-// Check reads all of a committed store that has the manifest's spans, and names the first fault in it.
-func (s *Store) Check(m Manifest) (Summary, error) {
-	c := checker{store: s, manifest: m}
+// Check reads all of a committed store that has the manifest's spans and is of a disk of some size, and names the first fault in it.
+func (s *Store) Check(m Manifest, diskBytes uint64) (Summary, error) {
+	c := checker{store: s, manifest: m, mostPages: diskBytes / PageSize}
 	err := s.tree.Walk(c.addNode, c.addItem)
 	if err != nil {
 		return Summary{}, err
@@ -38,19 +38,19 @@ func (s *Store) Check(m Manifest) (Summary, error) {
 	if _, _, err := s.Upper(); err != nil {
 		return Summary{}, err
 	}
-	slices.SortFunc(c.Used, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
-	for i := 1; i < len(c.Used); i++ {
-		if c.Used[i].Start < c.Used[i-1].End {
-			return Summary{}, fmt.Errorf("the page at %d is used twice", c.Used[i].Start)
-		}
+	if err := c.mergeUsed(); err != nil {
+		return Summary{}, err
 	}
 	return c.Summary, nil
 }
 
 type checker struct {
 	Summary
-	store    *Store
-	manifest Manifest
+	store     *Store
+	manifest  Manifest
+	mostPages uint64
+	// merged is how many of Used were left when they were last merged.
+	merged int
 	// unmatchedEntries is entries less links. Each link is seen to have its entry.
 	unmatchedEntries int64
 
@@ -73,7 +73,30 @@ func (c *checker) use(r Range) {
 	c.Used = append(c.Used, r)
 }
 
+// mergeUsed sorts the ranges, and joins neighbours.
+func (c *checker) mergeUsed() error {
+	all := c.Used
+	slices.SortFunc(all, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
+	c.Used = all[:0]
+	for _, r := range all {
+		if len(c.Used) > 0 && r.Start < c.Used[len(c.Used)-1].End {
+			return fmt.Errorf("the page at %d is used twice", r.Start)
+		}
+		c.use(r)
+	}
+	c.merged = len(c.Used)
+	if c.merged > c.store.most.ranges {
+		return fmt.Errorf("its pages lie in more than %d runs", c.store.most.ranges)
+	}
+	return nil
+}
+
 func (c *checker) addItem(raw, value []byte) error {
+	if len(c.Used) > 2*c.merged+1<<16 {
+		if err := c.mergeUsed(); err != nil {
+			return err
+		}
+	}
 	k, err := parseKey(raw)
 	if err != nil {
 		return err
@@ -100,7 +123,7 @@ func (c *checker) addPart(k key, value []byte) error {
 	if len(c.record) != k.part*partSize {
 		return inodeError(k.ino, errors.New("its record lacks a part"))
 	}
-	if len(c.record)+len(value) > maxRecord {
+	if len(c.record)+len(value) > c.store.most.recordBytes {
 		return inodeError(k.ino, errRecordTooLarge)
 	}
 	c.record = append(c.record, value...)
@@ -111,7 +134,7 @@ func (c *checker) endRecord() error {
 	if c.inode != nil {
 		return nil
 	}
-	inode, err := decodeRecord(c.LastIno, c.record)
+	inode, err := c.store.decodeRecord(c.LastIno, c.record)
 	if err != nil {
 		return err
 	}
@@ -127,6 +150,9 @@ func (c *checker) endRecord() error {
 	}
 	if len(inode.Target) >= longTarget {
 		c.DataPages++
+	}
+	if c.DataPages > c.mostPages { // Whoever removed such a file would gain its room.
+		return inodeError(c.LastIno, errors.New("the disk is too small for it"))
 	}
 	if inode.Type() == unix.S_IFSOCK {
 		c.Sockets = append(c.Sockets, c.LastIno)

@@ -42,9 +42,6 @@ func (i *Inode) IsOpaque() bool { return i.Xattrs["trusted.overlay.opaque"] == "
 // AddressSpace is the size of the space that a disk's layers share.
 const AddressSpace = 16 << 40
 
-// maxRecord has room for some millions of extents.
-const maxRecord = 128 << 20
-
 // appendTo always gives the same bytes for the same inode.
 func (i *Inode) appendTo(out []byte) []byte {
 	for _, number := range [...]uint32{i.Mode, i.UID, i.GID, i.Links, i.Major, i.Minor} {
@@ -136,9 +133,13 @@ func (d *decoder) xattrs() map[string]string {
 	return xattrs
 }
 
-func (d *decoder) extents() (extents []Extent) {
+func (d *decoder) extents(most int) (extents []Extent) {
 	const largestFile = 1 << 63
 	for end := uint64(0); len(d.rest) > 0; {
+		if len(extents) == most {
+			d.err = fmt.Errorf("it has more than %d extents", most)
+			return nil
+		}
 		var x Extent
 		x.Offset = end + PageSize*d.number("extent", (largestFile-end)/PageSize)
 		x.Length = PageSize * d.number("extent", min(largestFile-x.Offset, AddressSpace)/PageSize)
@@ -152,7 +153,7 @@ func (d *decoder) extents() (extents []Extent) {
 	return extents
 }
 
-func decodeInode(record []byte) (Inode, error) {
+func decodeInode(record []byte, mostExtents int) (Inode, error) {
 	d := decoder{rest: record}
 	var i Inode
 	i.Mode = uint32(d.number("mode", math.MaxUint16))
@@ -168,7 +169,7 @@ func decodeInode(record []byte) (Inode, error) {
 	i.Born = i.Modified + d.time()
 	i.Target = d.text("target", unix.PathMax)
 	i.Xattrs = d.xattrs()
-	i.Extents = d.extents()
+	i.Extents = d.extents(mostExtents)
 	switch {
 	case d.err != nil:
 		return Inode{}, d.err

@@ -94,7 +94,7 @@ type Disk struct {
 	Layers []io.ReaderAt
 }
 
-// OpenDisk borrows the files.
+// OpenDisk borrows the files. It limits what one record, or a Check, may take of the server's memory.
 func OpenDisk(manifest io.ReaderAt, layers []io.ReaderAt) (*Disk, error) {
 	m, err := ReadManifest(manifest, len(layers))
 	if err != nil {
@@ -102,6 +102,7 @@ func OpenDisk(manifest io.ReaderAt, layers []io.ReaderAt) (*Disk, error) {
 	}
 	d := &Disk{Manifest: m, Layers: layers}
 	d.Store = Open(d, m.Root)
+	d.most = serverLimits
 	return d, nil
 }
 

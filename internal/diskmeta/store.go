@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -32,11 +33,21 @@ type Store struct {
 	// stamp marks all that is written until the next commit. Two forks can give the
 	// same address to different data, so only stamps show that their records are the same.
 	stamp uint64
+	most  limits
 }
+
+// limits bound the memory that reading takes.
+type limits struct{ recordBytes, extents, ranges int }
+
+var (
+	// A sentry must be able to read whatever it has written, and its cgroup bounds it.
+	unlimited    = limits{math.MaxInt, math.MaxInt, math.MaxInt}
+	serverLimits = limits{recordBytes: 64 << 20, extents: 4 << 20, ranges: 4 << 20}
+)
 
 // Open reads nothing yet.
 func Open(pages btree.Reader, root btree.Pointer) *Store {
-	return &Store{tree: btree.Open(pages, root), stamp: rand.Uint64()}
+	return &Store{tree: btree.Open(pages, root), stamp: rand.Uint64(), most: unlimited}
 }
 
 // Commit writes the changes. After an error they are still there.
@@ -54,7 +65,7 @@ const (
 
 // record returns nil if there is none.
 func (s *Store) record(ino uint64) (record []byte, err error) {
-	for part := 0; len(record) <= maxRecord; part++ {
+	for part := 0; len(record) <= s.most.recordBytes; part++ {
 		value, _, err := s.tree.Get(recordKey(ino, part))
 		if err != nil {
 			return nil, err
@@ -71,15 +82,15 @@ func (s *Store) record(ino uint64) (record []byte, err error) {
 	return nil, inodeError(ino, errRecordTooLarge)
 }
 
-var errRecordTooLarge = fmt.Errorf("its record takes more than %d MiB", maxRecord>>20)
+var errRecordTooLarge = fmt.Errorf("its record takes more than %d MiB", serverLimits.recordBytes>>20)
 
 func inodeError(ino uint64, err error) error { return fmt.Errorf("inode %d: %w", ino, err) }
 
-func decodeRecord(ino uint64, record []byte) (Inode, error) {
+func (s *Store) decodeRecord(ino uint64, record []byte) (Inode, error) {
 	if len(record) < stampSize {
 		return Inode{}, inodeError(ino, errors.New("it has no record"))
 	}
-	inode, err := decodeInode(record[stampSize:])
+	inode, err := decodeInode(record[stampSize:], s.most.extents)
 	if err != nil {
 		return Inode{}, inodeError(ino, err)
 	}
@@ -92,7 +103,7 @@ func (s *Store) Inode(ino uint64) (Inode, error) {
 	if err != nil {
 		return Inode{}, err
 	}
-	return decodeRecord(ino, record)
+	return s.decodeRecord(ino, record)
 }
 
 // PutInode changes nothing if the inode is stored as it is.
@@ -102,9 +113,6 @@ func (s *Store) PutInode(ino uint64, inode *Inode) error {
 		return err
 	}
 	record := inode.appendTo(binary.LittleEndian.AppendUint64(make([]byte, 0, 64), s.stamp))
-	if len(record) > maxRecord {
-		return inodeError(ino, errRecordTooLarge)
-	}
 	if len(old) >= stampSize && bytes.Equal(old[stampSize:], record[stampSize:]) {
 		return nil
 	}

@@ -109,7 +109,7 @@ func TestRecordsOfAnySizeComeBackWhole(t *testing.T) {
 
 func TestCheckSumsUpADisk(t *testing.T) {
 	var m memory
-	got, err := Open(&m, m.commit(t, sample(t, &m))).Check(oneSpan)
+	got, err := Open(&m, m.commit(t, sample(t, &m))).Check(oneSpan, 1<<20)
 	want := Summary{Used: []Range{{PageSize, 2 * PageSize}, {dataStart, dataStart + PageSize}}, DataPages: 1, NodePages: 1, Inodes: 4, LastIno: fileIno}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
@@ -126,6 +126,7 @@ func TestCheckNamesEachFault(t *testing.T) {
 	}
 	for fault, damage := range map[string]func(*Store) error{
 		"inode 4: it has data in no layer":      withFile(func(i *Inode) { i.Extents[0].Source = 4 * dataStart }),
+		"inode 4: the disk is too small":        withFile(func(i *Inode) { i.Extents[0].Length = 2 << 20 }),
 		"the page at 4096 is used twice":        withFile(func(i *Inode) { i.Extents[0].Source = PageSize }),
 		"inode 4: its extent is cut off":        withFile(func(i *Inode) { i.Extents[0].Length = 2 * AddressSpace }),
 		"inode 4: it is of an unknown type":     withFile(func(i *Inode) { i.Mode = 0o644 }),
@@ -143,7 +144,23 @@ func TestCheckNamesEachFault(t *testing.T) {
 		var m memory
 		s := sample(t, &m)
 		must(t, damage(s))
-		if _, err := Open(&m, m.commit(t, s)).Check(oneSpan); err == nil || !strings.Contains(err.Error(), fault) {
+		if _, err := Open(&m, m.commit(t, s)).Check(oneSpan, 1<<20); err == nil || !strings.Contains(err.Error(), fault) {
+			t.Errorf("want %s, got %v", fault, err)
+		}
+	}
+}
+
+func TestCheckKeepsToItsLimits(t *testing.T) {
+	for fault, most := range map[string]limits{"its record takes": {100, 999, 999}, "more than 9 extents": {9999, 9, 999}, "more than 9 runs": {9999, 999, 9}} {
+		var m memory
+		s, file := sample(t, &m), sampleFile()
+		for i := range uint64(100) {
+			file.Extents = append(file.Extents, Extent{Offset: (i + 1) * PageSize, Length: PageSize, Source: dataStart + 2*(i+1)*PageSize})
+		}
+		must(t, s.PutInode(fileIno, file))
+		m.commit(t, s)
+		s.most = most
+		if _, err := s.Check(oneSpan, 1<<20); err == nil || !strings.Contains(err.Error(), fault) {
 			t.Errorf("want %s, got %v", fault, err)
 		}
 	}

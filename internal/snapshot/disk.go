@@ -22,9 +22,9 @@ func DamagedDisk(err error) error { return damaged("manifest", err) }
 func DamagedAt(name string, err error) error { return DamagedDisk(fmt.Errorf("%.200q: %w", name, err)) }
 
 // ListDisk checks a disk of format 2, and returns what it has changed over its image, as a manifest of format 1 would.
-func ListDisk(disk *diskmeta.Disk) (Listing, error) {
+func ListDisk(disk *diskmeta.Disk, diskBytes uint64) (Listing, error) {
 	// After this a file has no more names than it says, so none is read twice.
-	if _, err := disk.Check(disk.Manifest); err != nil {
+	if _, err := disk.Check(disk.Manifest, diskBytes); err != nil {
 		return nil, DamagedDisk(err)
 	}
 	ino, inode, err := disk.Upper()

@@ -2,6 +2,8 @@ package snapshot
 
 import (
 	"archive/tar"
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -32,8 +34,8 @@ type OldDisk struct {
 }
 
 // Upgrade writes a disk's metadata in format 2 to an empty file, which is to be its last layer.
-func Upgrade(old OldDisk, added ReadWriterAt) (diskmeta.Manifest, error) {
-	u := upgrade{OldDisk: old, added: added, chunks: make(map[uint64]*chunkUse), byPath: make(map[string]diskmeta.Entry), dirs: make(map[uint64]*diskmeta.Inode)}
+func Upgrade(ctx context.Context, old OldDisk, added ReadWriterAt) (diskmeta.Manifest, error) {
+	u := upgrade{OldDisk: old, ctx: ctx, added: added, chunks: make(map[uint64]*chunkUse), byPath: make(map[pathHash]inodeRef), counts: make(map[uint64]counts)}
 	if err := u.each(u.measure); err != nil {
 		return diskmeta.Manifest{}, err
 	}
@@ -49,10 +51,8 @@ func Upgrade(old OldDisk, added ReadWriterAt) (diskmeta.Manifest, error) {
 	if err := u.each(u.add); err != nil {
 		return diskmeta.Manifest{}, err
 	}
-	for ino, dir := range u.dirs {
-		if err := u.store.PutInode(ino, dir); err != nil {
-			return diskmeta.Manifest{}, err
-		}
+	if err := u.putCounts(); err != nil {
+		return diskmeta.Manifest{}, err
 	}
 	manifest.Root, err = u.store.Commit(&u)
 	manifest.Spans = slices.Insert(manifest.Spans, place, diskmeta.Span{Range: diskmeta.Range{Start: start, End: u.free.Start}, Layer: len(old.Layers)})
@@ -67,19 +67,42 @@ type ReadWriterAt interface {
 
 type upgrade struct {
 	OldDisk
+	ctx   context.Context
 	added ReadWriterAt
-	// These three are measured first. metadataBytes is more than the new nodes take.
+	// These four are measured first. metadataBytes is more than the new nodes take.
 	chunks                   map[uint64]*chunkUse
 	dataBytes, metadataBytes uint64
+	entries                  int
 
 	store *diskmeta.Store
+	// changes is about how many bytes it has not committed.
+	changes int
 	// free are the addresses that are left for the added layer.
 	free    diskmeta.Range
 	lastIno uint64
-	byPath  map[string]diskmeta.Entry
-	// dirs are put last, once their entries have been counted.
-	dirs map[uint64]*diskmeta.Inode
+	byPath  map[pathHash]inodeRef
+	// counts are added to the records last, so that each is rewritten only once.
+	counts map[uint64]counts
 }
+
+// pathHash keeps the memory that a file takes small, however long its path.
+type pathHash [16]byte
+
+func hashOf(name string) pathHash {
+	sum := sha256.Sum256([]byte(name))
+	return pathHash(sum[:])
+}
+
+// inodeRef is zero for a whiteout.
+type inodeRef struct {
+	ino      uint64
+	fileType uint32
+}
+
+type counts struct{ links, entries uint32 }
+
+// mostUpgraded is what a sandbox of format 1 could hold with 32 GiB of memory.
+const mostUpgraded = 8 << 20
 
 type chunkUse struct {
 	diskmeta.Range
@@ -94,6 +117,9 @@ type invalid struct{ error }
 func (u *upgrade) each(use func(Entry) error) error {
 	var failure error
 	err := u.Files(func(e Entry) {
+		if failure == nil {
+			failure = u.ctx.Err()
+		}
 		if failure != nil {
 			return
 		}
@@ -119,6 +145,10 @@ func byChunk(x Extent) (pieces []Extent) {
 }
 
 func (u *upgrade) measure(e Entry) error {
+	u.entries++
+	if u.entries > mostUpgraded {
+		return invalid{fmt.Errorf("there are more than %d files", mostUpgraded)}
+	}
 	u.metadataBytes += 4 * diskmeta.PageSize
 	for name, value := range e.PAXRecords {
 		u.metadataBytes += 4 * uint64(len(name)+len(value))
@@ -202,92 +232,109 @@ func (u *upgrade) WritePage(address uint64, page []byte) (_ uint64, err error) {
 // FreePage implements btree.Writer. Nothing is deleted.
 func (*upgrade) FreePage(uint64) {}
 
-func (u *upgrade) addRoot() error {
-	upper, err := u.store.Format(0)
-	if err != nil {
-		return err
-	}
-	inode, err := u.store.Inode(upper)
-	u.lastIno = upper
-	u.dirs[upper] = &inode
-	u.byPath["/"] = diskmeta.Entry{Ino: upper, Type: unix.S_IFDIR}
+func (u *upgrade) addRoot() (err error) {
+	u.lastIno, err = u.store.Format(0)
+	u.byPath[hashOf("/")] = inodeRef{u.lastIno, unix.S_IFDIR}
 	return err
 }
 
 func (u *upgrade) add(e Entry) error {
 	if e.Path == "/" {
-		root := u.dirs[u.byPath["/"].Ino]
-		given := inodeOf(e)
-		given.Mode, given.Links, given.Size = unix.S_IFDIR|given.Mode&0o7777, root.Links, root.Size
-		*root = given
-		return nil
+		root := inodeOf(e)
+		root.Mode, root.Links = unix.S_IFDIR|root.Mode&0o7777, 2
+		return u.put(u.byPath[hashOf("/")].ino, &root)
 	}
-	parentIno := u.byPath[path.Dir(e.Path)].Ino
-	parent := u.dirs[parentIno]
-	if parent == nil {
+	parent := u.byPath[hashOf(path.Dir(e.Path))]
+	if parent.fileType != unix.S_IFDIR {
 		return invalid{errors.New("its directory does not exist")}
 	}
-	if _, twice := u.byPath[e.Path]; twice || !diskmeta.IsName(path.Base(e.Path)) {
+	if _, twice := u.byPath[hashOf(e.Path)]; twice || !diskmeta.IsName(path.Base(e.Path)) {
 		return invalid{errors.New("its name is repeated or impossible")}
 	}
-	entry, err := u.addInode(e)
+	added, err := u.addInode(e)
 	if err != nil {
 		return err
 	}
-	entry.Name = path.Base(e.Path)
-	u.byPath[e.Path] = entry
-	parent.Size++
-	if entry.Type == unix.S_IFDIR {
-		parent.Links++
+	u.byPath[hashOf(e.Path)] = added
+	inParent := u.counts[parent.ino]
+	inParent.entries++
+	if added.fileType == unix.S_IFDIR {
+		inParent.links++
 	}
-	if err := u.store.Link(parentIno, entry); err != nil {
+	u.counts[parent.ino] = inParent
+	if err := u.store.Link(parent.ino, diskmeta.Entry{Name: path.Base(e.Path), Ino: added.ino, Type: added.fileType}); err != nil {
 		return err
 	}
-	const perCommit = 1 << 14 // Until then the nodes are in memory.
-	if len(u.byPath)%perCommit == 0 {
-		_, err = u.store.Commit(u)
-	}
-	return err
+	return u.noteChange(len(e.Path))
 }
 
-func (u *upgrade) addInode(e Entry) (diskmeta.Entry, error) {
+func (u *upgrade) addInode(e Entry) (inodeRef, error) {
 	if e.Deleted() {
-		return diskmeta.Entry{}, nil
+		return inodeRef{}, nil
 	}
 	if e.Typeflag == tar.TypeLink {
 		return u.addLink(path.Join("/", e.Linkname))
 	}
 	inode := inodeOf(e)
-	u.lastIno++
-	entry := diskmeta.Entry{Ino: u.lastIno, Type: inode.Type()}
-	if inode.IsDir() {
-		inode.Links = 2
-		u.dirs[entry.Ino] = &inode
-		return entry, nil
-	}
 	for _, x := range e.Extents {
 		for _, piece := range byChunk(x) {
 			piece, err := u.keepData(piece)
 			if err != nil {
-				return entry, err
+				return inodeRef{}, err
 			}
 			inode.Extents = append(inode.Extents, piece)
 		}
 	}
-	return entry, u.store.PutInode(entry.Ino, &inode)
+	u.lastIno++
+	return inodeRef{u.lastIno, inode.Type()}, u.put(u.lastIno, &inode)
 }
 
-func (u *upgrade) addLink(target string) (diskmeta.Entry, error) {
-	entry := u.byPath[target]
-	if entry.IsWhiteout() || entry.Type == unix.S_IFDIR {
-		return entry, invalid{fmt.Errorf("the file that it links to, %.200q, does not exist", target)}
+func (u *upgrade) addLink(target string) (inodeRef, error) {
+	linked := u.byPath[hashOf(target)]
+	if linked.ino == 0 || linked.fileType == unix.S_IFDIR {
+		return linked, invalid{fmt.Errorf("the file that it links to, %.200q, does not exist", target)}
 	}
-	inode, err := u.store.Inode(entry.Ino)
-	if err != nil {
-		return entry, invalid{err}
+	more := u.counts[linked.ino]
+	more.links++
+	u.counts[linked.ino] = more
+	return linked, nil
+}
+
+func (u *upgrade) putCounts() error {
+	for _, ino := range slices.Sorted(maps.Keys(u.counts)) {
+		inode, err := u.store.Inode(ino)
+		if err != nil {
+			return DamagedDisk(err)
+		}
+		inode.Links += u.counts[ino].links
+		inode.Size += uint64(u.counts[ino].entries)
+		if err := u.put(ino, &inode); err != nil {
+			return err
+		}
 	}
-	inode.Links++
-	return entry, u.store.PutInode(entry.Ino, &inode)
+	return nil
+}
+
+func (u *upgrade) put(ino uint64, inode *diskmeta.Inode) error {
+	if err := u.store.PutInode(ino, inode); err != nil {
+		return err
+	}
+	size := len(inode.Target) + 16*len(inode.Extents)
+	for name, value := range inode.Xattrs {
+		size += len(name) + len(value)
+	}
+	return u.noteChange(size)
+}
+
+// noteChange commits from time to time, since changed nodes stay in memory until then.
+func (u *upgrade) noteChange(bytes int) error {
+	u.changes += bytes + 512
+	if u.changes < 8<<20 {
+		return nil
+	}
+	u.changes = 0
+	_, err := u.store.Commit(u)
+	return err
 }
 
 // keepData returns where a piece of one chunk lies from now on.
@@ -317,6 +364,8 @@ func inodeOf(e Entry) diskmeta.Inode {
 		Modified: modified, Changed: modified, Accessed: modified, Born: modified,
 	}
 	switch e.Typeflag {
+	case tar.TypeDir:
+		inode.Links = 2
 	case tar.TypeReg:
 		inode.Size = uint64(e.Size)
 	case tar.TypeSymlink:

@@ -45,7 +45,7 @@ func upgraded(manifest []byte, data io.ReaderAt, chunks int) (diskmeta.Manifest,
 		old.LayerOf[uint64(chunk)] = 0
 	}
 	added := sparse{}
-	m, err := snapshot.Upgrade(old, added)
+	m, err := snapshot.Upgrade(context.Background(), old, added)
 	return m, added, err
 }
 
@@ -98,7 +98,7 @@ func TestUpgradeKeepsAllFilesAndLeavesTheChunksBehind(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if found, err := disk.Check(m); err != nil || found.DataPages != chunks+large/4096+2 {
+	if found, err := disk.Check(m, 64<<20); err != nil || found.DataPages != chunks+large/4096+2 {
 		t.Fatalf("%d pages: %v", found.DataPages, err)
 	}
 	before, _ := Open(image)
@@ -126,7 +126,7 @@ func FuzzUpgrade(f *testing.F) {
 		}
 		after, disk, err := mount(image, m, data, added)
 		if err == nil {
-			_, err = disk.Check(m)
+			_, err = disk.Check(m, 64<<20)
 		}
 		before, _ := Open(image)
 		if err != nil || before.Overlay(bytes.NewReader(manifest), func(uint64) (*Source, uint64) { return &Source{ReaderAt: data}, 1 << 63 }) != nil {
@@ -172,7 +172,7 @@ func FuzzDisk(f *testing.F) {
 		check(quickErr)
 		_, _, err = Merge(context.Background(), base, changed, honest, Filter{})
 		check(err)
-		listing, err := snapshot.ListDisk(disk)
+		listing, err := snapshot.ListDisk(disk, 64<<20)
 		check(err)
 		if err != nil {
 			return

@@ -42,8 +42,8 @@ func (d *Disk) Format(files *vfs.Filesystem, now int64) error {
 	return tmpfs.UseStore(files, d.store, tmpfs.StoredUsage{Inodes: 2, LastIno: upper})
 }
 
-// Load gives a new tmpfs the files of a manifest. It reads all their metadata, to check it and to find the pages in use.
-func (d *Disk) Load(files *vfs.Filesystem, from io.ReaderAt) error {
+// Load gives a new tmpfs of some size the files of a manifest. It reads all their metadata, to check it and to find the pages in use.
+func (d *Disk) Load(files *vfs.Filesystem, bytes uint64, from io.ReaderAt) error {
 	manifest, err := diskmeta.ReadManifest(from, d.layers)
 	if err != nil {
 		return err
@@ -57,7 +57,7 @@ func (d *Disk) Load(files *vfs.Filesystem, from io.ReaderAt) error {
 	}
 	d.Files = files
 	d.store = openStore(d.Pages, committed{Root: manifest.Root})
-	found, err := d.store.meta.Check(manifest)
+	found, err := d.store.meta.Check(manifest, bytes)
 	if err != nil {
 		return err
 	}

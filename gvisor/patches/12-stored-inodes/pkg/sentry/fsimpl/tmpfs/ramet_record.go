@@ -79,6 +79,9 @@ func (fs *filesystem) loadInodeLocked(ino uint64) (*inode, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, value := range record.Xattrs {
+		fs.storage.dentries += len(value) >> 10
+	}
 	i, err := fs.emptyInodeFor(&record)
 	if err != nil {
 		return nil, err

@@ -40,7 +40,8 @@ type storage struct {
 	// and each childMap, unless filesystem.mu is locked for writing.
 	mu    sync.Mutex
 	store Store
-	// dentries counts those that have been added since the last eviction, and kept those that it left.
+	// dentries counts those that have been added since the last eviction, and each KiB of
+	// attributes as one more. kept counts those that it left.
 	dentries, kept int
 	// failure is set once the store lacks a change. Nothing can be looked up or saved after that.
 	failure error
@@ -56,7 +57,7 @@ func (s *storage) note(err error) {
 type StoredUsage struct{ Pages, Inodes, LastIno uint64 }
 
 // UseStore makes a new tmpfs that of a store, whose root has the number 1 and whose files' pages are parked.
-// It takes all that the store holds, even if that is past its limits.
+// It takes all the inodes even if they are past its limit, which was once another.
 func UseStore(vfsfs *vfs.Filesystem, store Store, used StoredUsage) error {
 	fs := vfsfs.Impl().(*filesystem)
 	root := fs.root.inode
@@ -70,7 +71,6 @@ func UseStore(vfsfs *vfs.Filesystem, store Store, used StoredUsage) error {
 	fs.nextInoMinusOne.Store(used.LastIno)
 	fs.pagesUsed.Store(used.Pages)
 	fs.inodesUsed.Store(used.Inodes)
-	fs.maxSizeInPages = max(fs.maxSizeInPages, used.Pages)
 	fs.maxInodes = max(fs.maxInodes, used.Inodes+1)
 	// All whiteouts share this inode, so that one can be made even when the disk is full.
 	whiteout, err := fs.newDeviceFileLocked(0, 0, linux.S_IFCHR|linux.WHITEOUT_MODE, 0, 0, nil)
@@ -184,7 +184,7 @@ func (dir *directory) storeChildLocked(child *dentry) (hasStore bool) {
 	}
 	fs.storage.mu.Lock()
 	defer fs.storage.mu.Unlock()
-	fs.storage.dentries++
+	fs.storage.dentries += 1 + (aclBytes(child.inode.accessACL.Load())+aclBytes(child.inode.defaultACL.Load()))>>10
 	fs.storage.note(fs.storage.store.Link(dir.inode.ino, child.storedEntry()))
 	return true
 }
@@ -242,41 +242,4 @@ func (fd *directoryFD) iterStoredLocked(dir *directory, cb vfs.IterDirentsCallba
 		return linuxerr.EIO
 	}
 	return refusal
-}
-
-// storeBytesPerInode is the store's share of the host's disk. A usual file takes a quarter of it.
-const storeBytesPerInode = 1 << 10
-
-// storeIsFull keeps links and attributes, which no other limit counts, from filling the host's disk.
-func (fs *filesystem) storeIsFull() bool {
-	s := fs.storage
-	if s == nil {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.store.Bytes() <= fs.maxInodes*storeBytesPerInode {
-		return false
-	}
-	_ = s.store.Commit() // It frees the room of what has been removed. If it fails, the store stays full.
-	return s.store.Bytes() > fs.maxInodes*storeBytesPerInode
-}
-
-// checkXattrRoom also bounds one inode's record.
-func (i *inode) checkXattrRoom(opts *vfs.SetXattrOptions) error {
-	const mostBytes, leastCounted = 1 << 20, 256
-	// The overlay cannot cope if it fails to mark a directory.
-	if i.fs.storage == nil || opts.Name == linux.XATTR_TRUSTED_PREFIX+"overlay.opaque" {
-		return nil
-	}
-	total := len(opts.Name) + len(opts.Value)
-	for name, value := range i.xattrs.RawXattrs() {
-		if name != opts.Name {
-			total += max(len(name)+len(value), leastCounted)
-		}
-	}
-	if total > mostBytes || i.fs.storeIsFull() {
-		return linuxerr.ENOSPC
-	}
-	return nil
 }

@@ -65,7 +65,14 @@ func TestHistoryIsBounded(t *testing.T) {
 	for i := 1; i <= 20; i++ {
 		counted.run("echo " + itoa(i) + " >file")
 	}
-	refused(t, errorOf(counted.sandbox.Rewind(bounded(t), 17)), ramet.NotFound, "the oldest is 18")
+	const why = "the history keeps only its last 3 (max_steps)"
+	refused(t, errorOf(counted.sandbox.Rewind(bounded(t), 17)), ramet.NotFound, why+"; the oldest is 18")
+	refused(t, errorOf(counted.sandbox.Fork(bounded(t), ramet.ForkOptions{Step: new(0)})), ramet.NotFound, why)
+	refused(t, errorOf(s.Diff(bounded(t), counted.sandbox.At(5), counted.sandbox.Now(), ramet.DiffOptions{})), ramet.NotFound, why)
+	notes := s.script("/", "ramet history "+counted.sandbox.ID+" 2>&1 >/dev/null")
+	contains(t, notes, "steps 0 to 17 were dropped")
+	contains(t, notes, why)
+	contains(t, s.script("/", "ramet history --json --dropped "+counted.sandbox.ID), `"limit": "max_steps"`)
 	eventually(t, "three are left", func() bool { return len(glob(s.dataDir+"/snapshots/*")) == 3 })
 	must(t, errorOf(counted.sandbox.Rewind(bounded(t), 18)))
 	equal(t, counted.run("cat file"), "18")
@@ -76,18 +83,63 @@ func TestHistoryIsBounded(t *testing.T) {
 	for range 10 {
 		sized.run("head -c 15M /dev/urandom >file")
 	}
+	timeline := sized.storedTimeline()
+	equal(t, []any{len(timeline.Dropped), timeline.Dropped[0].Limit, timeline.Dropped[0].Last + 1}, []any{1, "max_mib", timeline.Steps[0].Number})
+	refused(t, errorOf(sized.sandbox.Rewind(bounded(t), 0)), ramet.NotFound, "more than "+itoa(most)+" MiB (max_mib)")
+	newest := sized.snapshotBytes()
 	eventually(t, "they fit", func() bool {
 		mib, _ := strconv.Atoi(s.script(s.dataDir, "du -sm snapshots 2>/dev/null | cut -f1"))
-		return mib <= most
+		return mib <= most+int(newest>>20)+1
 	})
 	equal(t, len(sized.steps()) >= 2, true)
+}
+
+// storedTimeline waits until the last step is on the disk, and the steps that it pushes out are dropped.
+func (b *box) storedTimeline() ramet.Timeline {
+	b.t.Helper()
+	b.pause()
+	timeline, err := b.sandbox.Timeline(bounded(b.t))
+	must(b.t, err)
+	return timeline
+}
+
+// snapshotBytes returns the size of the sandbox's whole state.
+func (b *box) snapshotBytes() int64 {
+	b.t.Helper()
+	taken, err := b.sandbox.Snapshot(bounded(b.t), ramet.SnapshotOptions{})
+	must(b.t, err)
+	must(b.t, b.server.DeleteSnapshot(bounded(b.t), taken.ID))
+	return taken.SizeBytes
+}
+
+func TestASandboxsOwnFilesDoNotCountAgainstItsHistory(t *testing.T) {
+	s := startServer(t)
+	most := byBackEnd(48, 256)
+	b := s.box(ramet.CreateOptions{History: &ramet.History{MaxMiB: most}})
+	b.run("head -c " + itoa(most+8) + "M /dev/urandom >large")
+	b.run("echo one >small")
+	b.pause() // The next step has to measure the history anew.
+	b.run("rm small")
+	timeline := b.storedTimeline()
+	equal(t, []int{len(timeline.Steps), len(timeline.Dropped)}, []int{4, 0})
+	equal(t, []bool{*timeline.Steps[1].Bytes > int64(most)<<20, *timeline.Steps[3].Bytes < int64(most)<<19}, []bool{true, true})
+	contains(t, s.script("/", "ramet history "+b.sandbox.ID), fmt.Sprintf("%.1f MiB", float64(*timeline.Steps[1].Bytes)/(1<<20)))
+
+	// Once only the history has the file, it counts.
+	b.run("rm large")
+	timeline = b.storedTimeline()
+	equal(t, []any{timeline.Steps[0].Number, timeline.Dropped[0].Limit}, []any{4, "max_mib"})
 }
 
 func TestStepThatDoesNotFitIsMarked(t *testing.T) {
 	b := startServer(t, func(o *server.Options) { o.Limits.ProjectStorageMiB = 30 }).box(ramet.CreateOptions{History: &ramet.History{}})
 	b.run("head -c 40M /dev/urandom >file")
 	eventually(t, "it is marked", func() bool { return strings.HasSuffix(b.steps()[1], "false") })
-	refused(t, errorOf(b.sandbox.Rewind(bounded(t), 1)), ramet.BadSnapshot, "no room")
+	refused(t, errorOf(b.sandbox.Rewind(bounded(t), 1)), ramet.BadSnapshot, "may take 30 MiB")
+	steps, err := b.sandbox.Steps(bounded(t))
+	must(t, err)
+	equal(t, []any{steps[1].NotStoredReason, steps[1].Bytes == nil}, []any{"no_space", true})
+	contains(t, b.server.script("/", "ramet history "+b.sandbox.ID+" 2>&1"), "step 1 was not stored: the project's snapshots")
 	equal(t, b.run("wc -c <file"), itoa(40<<20))
 }
 

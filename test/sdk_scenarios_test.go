@@ -289,7 +289,7 @@ func (s *scenario) forks() {
 }
 
 func (s *scenario) history() {
-	sandbox := s.create(ramet.CreateOptions{History: &ramet.History{}})
+	sandbox := s.create(ramet.CreateOptions{History: &ramet.History{MaxSteps: 6}})
 	s.value(sandbox, "x = 1")
 	s.run(sandbox, "touch f")
 	steps := got(sandbox.Steps(s.ctx))
@@ -300,6 +300,10 @@ func (s *scenario) history() {
 	s.say(s.value(s.fork(sandbox, ramet.ForkOptions{Step: &steps[1].Number})[0], "x"))
 	got(sandbox.Rewind(s.ctx, steps[1].Number))
 	s.say(s.value(sandbox, "x"), s.run(sandbox, "test -e f").ExitCode == 0)
+	got(sandbox.Pause(s.ctx, ramet.PauseOptions{}))
+	timeline := got(sandbox.Timeline(s.ctx))
+	dropped := timeline.Dropped[0]
+	s.say(dropped.First, dropped.Last, dropped.Limit, dropped.LastAt.After(steps[0].CreatedAt), *timeline.Steps[0].Bytes > 0)
 }
 
 func (s *scenario) pauses() {

@@ -85,7 +85,7 @@ func (a *app) createCommand() *cobra.Command {
 	idleFlags(command.Flags(), &options.Idle)
 	command.Flags().BoolVar(&withHistory, "history", false, "leave a step after each command and cell")
 	command.Flags().IntVar(&history.MaxSteps, "history-steps", 0, "how many steps to keep (default 100)")
-	command.Flags().IntVar(&history.MaxMiB, "history-mib", 0, "disk for the steps (default 4096)")
+	command.Flags().IntVar(&history.MaxMiB, "history-mib", 0, "disk for the steps, besides the newest (default 4096)")
 	env.addFlags(command.Flags())
 	return command
 }

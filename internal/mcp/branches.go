@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	ramet "ramet/sdk/go"
 )
@@ -50,7 +51,7 @@ func (t toolbox) addBranches() {
 	addTool(t, "delete_sandbox", "Delete a sandbox", replaces, "Delete a sandbox for good, such as a fork that is no longer needed.", t.delete)
 	addSandboxTool(t, "list_steps", "List the steps", looks,
 		"List a sandbox's history, newest first. Each run_command and run_code leaves a numbered step: the whole state just after it. "+
-			"Step 0 is the start. What write_file and edit_file change is part of the next step.", listSteps)
+			"Step 0 is the start. What write_file and edit_file change is part of the next step. The oldest steps are dropped, and the list says why.", listSteps)
 	addSandboxTool(t, "rewind_sandbox", "Rewind a sandbox", replaces,
 		"Take a sandbox's files, processes and variables to how they were just after one of its steps. "+
 			"All steps stay, so you can also go forward again, but files that were written since the last step are lost.", rewind)
@@ -128,12 +129,12 @@ func (t toolbox) delete(ctx context.Context, in deleteInput, a *answer) error {
 }
 
 func listSteps(ctx context.Context, sandbox *ramet.Sandbox, in stepsInput, a *answer) error {
-	steps, err := sandbox.Steps(ctx)
+	timeline, err := sandbox.Timeline(ctx)
 	if err != nil {
 		return err
 	}
 	var list []byte
-	for _, step := range slices.Backward(steps) {
+	for _, step := range slices.Backward(timeline.Steps) {
 		list = fmt.Appendf(list, "%d: %s", step.Number, step.Kind)
 		if step.Command != "" {
 			list = fmt.Appendf(list, " %.100q", step.Command)
@@ -144,9 +145,18 @@ func listSteps(ctx context.Context, sandbox *ramet.Sandbox, in stepsInput, a *an
 			list = fmt.Appendf(list, ", %s", step.Outcome)
 		}
 		if !step.Available {
-			list = append(list, ", not stored"...)
+			list = fmt.Appendf(list, ", not stored: %s", cmp.Or(step.NotStoredDetail, "the server does not say why"))
+		} else if step.Bytes != nil {
+			list = fmt.Appendf(list, ", %.1f MiB", float64(*step.Bytes)/(1<<20))
 		}
 		list = append(list, '\n')
+	}
+	for _, drop := range slices.Backward(timeline.Dropped) {
+		list = fmt.Appendf(list, "%d to %d: dropped", drop.First, drop.Last)
+		if !drop.LastAt.IsZero() {
+			list = fmt.Appendf(list, " by %s", drop.LastAt.Format(time.RFC3339))
+		}
+		list = fmt.Appendf(list, ", since %s\n", drop.Detail)
 	}
 	return a.pageOf(list, in.Offset)
 }

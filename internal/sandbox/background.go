@@ -27,6 +27,18 @@ type pendingSnapshot struct {
 	saved         Snapshot
 	hurry         func()
 	hurried, done chan struct{}
+	// err is why it could not be stored, once done is closed.
+	err error
+}
+
+// await returns once the snapshot is on the disk, or never will be. Its receiver may be nil.
+func (p *pendingSnapshot) await() error {
+	if p == nil {
+		return nil
+	}
+	p.hurry()
+	<-p.done
+	return p.err
 }
 
 func (all *pendingSnapshots) get(name string) *pendingSnapshot {
@@ -36,7 +48,7 @@ func (all *pendingSnapshots) get(name string) *pendingSnapshot {
 }
 
 // keepLater takes over a snapshot that a record names, or is about to.
-func (m *Manager) keepLater(project, name string, saved Snapshot, onceKept func()) {
+func (m *Manager) keepLater(project, name string, saved Snapshot, onceKept func()) *pendingSnapshot {
 	p := &pendingSnapshot{saved: saved, hurried: make(chan struct{}), done: make(chan struct{})}
 	p.hurry = sync.OnceFunc(func() { close(p.hurried) })
 	m.pending.mu.Lock()
@@ -45,8 +57,9 @@ func (m *Manager) keepLater(project, name string, saved Snapshot, onceKept func(
 	m.tasks.Go(func() {
 		defer close(p.done)
 		if m.stillWanted(project, name, p) {
-			if err := m.keep(project, name, "", saved, false, func(context.Context) error { return nil }); err != nil {
-				m.config.Log.Warn("a step or a fork point could not be stored", "project", project, "error", err)
+			p.err = m.keep(project, name, "", saved, false, func(context.Context) error { return nil })
+			if p.err != nil {
+				m.config.Log.Warn("a step or a fork point could not be stored", "project", project, "error", p.err)
 			} else {
 				onceKept()
 			}
@@ -59,14 +72,17 @@ func (m *Manager) keepLater(project, name string, saved Snapshot, onceKept func(
 			m.requestCollection() // Its last sandbox may have ended meanwhile.
 		}
 	})
+	return p
 }
 
-func (m *Manager) keepCopyLater(project, name string, saved Snapshot, filesOnly bool, onceKept func()) {
-	if clone, err := saved.Clone(filesOnly); err != nil {
+// keepCopyLater returns nil if there is no copy to keep.
+func (m *Manager) keepCopyLater(project, name string, saved Snapshot, filesOnly bool, onceKept func()) *pendingSnapshot {
+	clone, err := saved.Clone(filesOnly)
+	if err != nil {
 		m.config.Log.Warn("a step or a fork point could not be stored", "project", project, "error", err)
-	} else {
-		m.keepLater(project, name, clone, onceKept)
+		return nil
 	}
+	return m.keepLater(project, name, clone, onceKept)
 }
 
 // pin keeps a running parent's last fork point after its children have gone, so
@@ -90,10 +106,7 @@ func (m *Manager) stillWanted(project, name string, p *pendingSnapshot) bool {
 
 // awaitKept returns once a snapshot is on the disk, or never will be.
 func (m *Manager) awaitKept(name string) {
-	if p := m.pending.get(name); p != nil {
-		p.hurry()
-		<-p.done
-	}
+	_ = m.pending.get(name).await() // A failure has been logged.
 }
 
 // load returns a snapshot, whether or not it has reached the disk.

@@ -172,7 +172,7 @@ func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count in
 	start := Step{Kind: StartStep, Command: "forked from " + parent.ID}
 	if parent.History.Steps > 0 {
 		start.Snapshot = m.newName(stepPrefix)
-		m.keepCopyLater(parent.Project, start.Snapshot, saved, false, func() {})
+		start.keeping = m.keepCopyLater(parent.Project, start.Snapshot, saved, false, func() {})
 	}
 	var releasing sync.WaitGroup
 	for i, v := range vessels {

@@ -9,17 +9,8 @@ import (
 	"ramet/internal/guest"
 )
 
-// Retention bounds a sandbox's history. The oldest steps go first. Its zero value is no history.
-type Retention struct{ Steps, MiB int }
-
-// The defaults and the limits.
-const (
-	DefaultSteps      = 100
-	DefaultHistoryMiB = 4096
-	MaxSteps          = 10000
-	// mostUnstored is how far a sandbox may run ahead of the disk.
-	mostUnstored = 8
-)
+// mostUnstored is how far a sandbox may run ahead of the disk.
+const mostUnstored = 8
 
 // StepKind is what a step came of.
 type StepKind string
@@ -34,6 +25,20 @@ const (
 	RewindStep  StepKind = "rewind"
 )
 
+// StepFailure is why a step was not stored.
+type StepFailure string
+
+// The failures.
+const (
+	// StepFoundNoSpace is for a full disk, and for the project's limit on storage.
+	StepFoundNoSpace  StepFailure = "no_space"
+	StepSaveFailed    StepFailure = "save_failed"
+	StepServerStopped StepFailure = "server_stopped"
+	StepNodeLost      StepFailure = "node_lost"
+	// StepFailureUnknown is for the steps of older builds, which record none.
+	StepFailureUnknown StepFailure = "unknown"
+)
+
 // Step is a sandbox's whole state just after something was done in it.
 type Step struct {
 	SandboxID string
@@ -43,10 +48,45 @@ type Step struct {
 	Command, ProcessID, Outcome string
 	ExitCode                    int
 	CreatedAt                   time.Time
-	// Snapshot is empty if it could not be stored.
-	Snapshot string
-	// Bytes is what it adds to the step before.
-	Bytes int64
+	// Snapshot is empty if it could not be stored. Failure then says why.
+	Snapshot      string
+	Failure       StepFailure
+	FailureDetail string
+	// Settled is false while it is on its way to the disk. A store only reports it.
+	Settled bool
+	// Bytes is what it has added to the earlier steps. Replaced is what the stored step before has, and it lacks.
+	Bytes, Replaced int64
+
+	// keeping is set if its snapshot was pending when it was recorded.
+	keeping *pendingSnapshot
+}
+
+// failedWith returns the step without its snapshot. err may be nil, if that is not known.
+func (s Step) failedWith(err error) Step {
+	s.Snapshot = ""
+	s.Failure = StepSaveFailed
+	if fault.Is(err, fault.NoSpace) {
+		s.Failure = StepFoundNoSpace
+	}
+	if err != nil && fault.From(err).Code != fault.Internal { // Ramet's own errors may name the host's paths.
+		s.FailureDetail = fmt.Sprintf("%.300s", err)
+	}
+	return s
+}
+
+// WhyNotStored says so in words, for a step without a snapshot.
+func (s Step) WhyNotStored() string {
+	switch {
+	case s.FailureDetail != "":
+		return s.FailureDetail
+	case s.Failure == StepSaveFailed:
+		return "saving it failed, and the server's log has the error"
+	case s.Failure == StepServerStopped:
+		return "the server stopped before it was on the disk"
+	case s.Failure == StepNodeLost:
+		return "its node was lost before it was in the bucket"
+	}
+	return "there was no room, or the server stopped first"
 }
 
 func (s Step) endedAs(p guest.Process) Step {
@@ -89,9 +129,10 @@ func (m *Manager) stepLocked(in *instance, step Step) {
 	saved, err := m.saveRunning(in)
 	if err != nil {
 		m.config.Log.Warn("a step could not be saved", "id", in.record.ID, "error", err)
+		step = step.failedWith(explainFullDisk(err))
 	} else {
 		step.Snapshot = m.newName(stepPrefix)
-		m.keepLater(in.project, step.Snapshot, saved, func() {})
+		step.keeping = m.keepLater(in.project, step.Snapshot, saved, func() {})
 	}
 	m.recordStep(in.record, step)
 }
@@ -118,7 +159,7 @@ func (m *Manager) recordStep(record Record, step Step) {
 		if len(earlier) > 0 {
 			<-earlier[len(earlier)-1]
 		}
-		if err := m.storeStep(step, record.History); err != nil {
+		if err := m.settleStep(record, step); err != nil {
 			m.config.Log.Error("a history could not be updated", "id", record.ID, "error", err)
 		}
 		m.mu.Lock()
@@ -131,30 +172,6 @@ func (m *Manager) recordStep(record Record, step Step) {
 	})
 	if len(earlier) >= mostUnstored {
 		<-earlier[0]
-	}
-}
-
-func (m *Manager) storeStep(step Step, most Retention) error {
-	ctx, store, size := context.Background(), m.config.Store, m.config.Backend.KeptBytes
-	m.awaitKept(step.Snapshot)
-	var before string
-	if previous, err := store.Step(ctx, step.SandboxID, step.Number-1); err == nil {
-		before = previous.Snapshot
-	}
-	if step.Bytes = size(before, step.Snapshot) - size(before); size(step.Snapshot) == 0 {
-		step.Snapshot = ""
-	}
-	if err := store.SettleStep(ctx, step); err != nil {
-		return err
-	}
-	for {
-		oldest, added, err := store.OldestStep(ctx, step.SandboxID)
-		if err != nil || oldest.Number >= step.Number || size(oldest.Snapshot)+added <= int64(most.MiB)<<20 {
-			return err
-		}
-		if err := store.DropSteps(ctx, step.SandboxID, oldest.Number); err != nil {
-			return err
-		}
 	}
 }
 
@@ -188,13 +205,50 @@ func (m *Manager) withHistory(ctx context.Context, project, id string) (Record, 
 	return record, nil
 }
 
-// Steps returns a page of a sandbox's history, oldest first.
-func (m *Manager) Steps(ctx context.Context, project, id string, from, limit int) ([]Step, error) {
+// StepPage is a part of a sandbox's history, oldest first.
+type StepPage struct {
+	Retention Retention
+	// Dropped has the steps that would have come before the first of Steps.
+	Dropped []Drop
+	Steps   []Step
+}
+
+// Steps returns a sandbox's history from a number on.
+func (m *Manager) Steps(ctx context.Context, project, id string, from, limit int) (StepPage, error) {
 	record, err := m.withHistory(ctx, project, id)
 	if err != nil {
-		return nil, err
+		return StepPage{}, err
 	}
-	return m.config.Store.Steps(ctx, record.ID, from, limit)
+	return m.pageOfSteps(ctx, record, from, limit)
+}
+
+func (m *Manager) pageOfSteps(ctx context.Context, record Record, from, limit int) (page StepPage, err error) {
+	page.Retention = record.History
+	page.Steps, err = m.config.Store.Steps(ctx, record.ID, from, limit)
+	if err != nil || len(page.Steps) == 0 {
+		return page, err
+	}
+	page.Dropped, err = m.dropsBetween(ctx, record.ID, from, page.Steps[0].Number)
+	return page, err
+}
+
+// storedStep returns a step that has a snapshot, or says why there is none.
+func (m *Manager) storedStep(ctx context.Context, record Record, number int) (Step, error) {
+	page, err := m.pageOfSteps(ctx, record, number, 1)
+	if err != nil {
+		return Step{}, err
+	}
+	if len(page.Steps) == 0 || number < 0 {
+		return Step{}, fault.New(fault.NotFound, "sandbox %s has no step %d", record.ID, number)
+	}
+	step := page.Steps[0]
+	if len(page.Dropped) > 0 {
+		return Step{}, droppedError(page.Dropped[0], record.History, step.Number)
+	}
+	if step.Snapshot == "" {
+		return Step{}, fault.New(fault.BadSnapshot, "step %d was not stored: %s", number, step.WhyNotStored())
+	}
+	return step, nil
 }
 
 func (m *Manager) loadStep(ctx context.Context, project, id string, number int, filesOnly bool) (Record, Step, Snapshot, error) {
@@ -204,12 +258,9 @@ func (m *Manager) loadStep(ctx context.Context, project, id string, number int, 
 	} else if record.Node != m.node() && record.Node != "" {
 		return m.borrowFrom(ctx, record.Node, Errand{Project: project, ID: record.ID, Step: &number, FilesOnly: filesOnly})
 	}
-	step, err := m.config.Store.Step(ctx, record.ID, number)
+	step, err := m.storedStep(ctx, record, number)
 	if err != nil {
 		return record, step, nil, err
-	}
-	if step.Snapshot == "" {
-		return record, step, nil, fault.New(fault.BadSnapshot, "step %d was not stored: there was no room, or the server stopped first", number)
 	}
 	saved, err := m.load(step.Snapshot, filesOnly)
 	return record, step, saved, err
@@ -227,7 +278,7 @@ func (m *Manager) Rewind(ctx context.Context, project, id string, number int) (R
 		record.Cause = Rewound
 		err := m.update(record)
 		if err == nil {
-			m.recordStep(*record, Step{Kind: RewindStep, Command: fmt.Sprint("to step ", number), Snapshot: step.Snapshot})
+			m.recordStep(*record, Step{Kind: RewindStep, Command: fmt.Sprint("to step ", number), Snapshot: step.Snapshot, keeping: m.pending.get(step.Snapshot)})
 		}
 		return err
 	})

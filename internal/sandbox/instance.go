@@ -179,6 +179,7 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 	m.mu.Lock()
 	in.record = record
 	delete(m.live, record.ID)
+	delete(m.ledgers, record.ID)
 	m.mu.Unlock()
 	close(in.ended)
 	m.config.Gateway.Unplug(in.machine.ID())

@@ -82,6 +82,8 @@ type Manager struct {
 	groups map[string]*lease
 	// unstored has, by sandbox, a channel for each step that is on its way to the disk.
 	unstored map[string][]chan struct{}
+	// ledgers has those of running sandboxes, between their steps.
+	ledgers map[string]*ledger
 }
 
 var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandboxes run on")
@@ -103,6 +105,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 		images:       make(map[string]*imageBuild),
 		groups:       make(map[string]*lease),
 		unstored:     make(map[string][]chan struct{}),
+		ledgers:      make(map[string]*ledger),
 		prepared:     make(chan struct{}),
 		live:         make(map[string]*instance),
 	}

@@ -35,6 +35,8 @@ type Backend interface {
 	Kept() ([]string, error)
 	// KeptBytes counts what they share once.
 	KeptBytes(names ...string) int64
+	// KeptFiles returns the disk space of each of a snapshot's files, or nothing unless they are on this host.
+	KeptFiles(name string) Holdings
 	Discard(name string) error
 	// Tree returns a snapshot's files, which can be read until that is closed.
 	Tree(ctx context.Context, snapshot Snapshot) (*tree.Tree, error)
@@ -193,10 +195,11 @@ type Store interface {
 	// SettleStep says how storing its snapshot has ended.
 	SettleStep(ctx context.Context, step Step) error
 	AbandonUnsettledSteps(ctx context.Context) error
-	DropSteps(ctx context.Context, sandboxID string, upTo int) error
+	// DropSteps also records when that was, and by which limit.
+	DropSteps(ctx context.Context, sandboxID string, upTo int, by HistoryLimit) error
+	// Drops returns the most recent runs of dropped steps, oldest first.
+	Drops(ctx context.Context, sandboxID string) ([]Drop, error)
 	Steps(ctx context.Context, sandboxID string, from, limit int) ([]Step, error)
-	Step(ctx context.Context, sandboxID string, number int) (Step, error)
-	OldestStep(ctx context.Context, sandboxID string) (oldest Step, addedSince int64, err error)
 
 	// These two survive a power cut.
 	PutGroup(ctx context.Context, group Group) error

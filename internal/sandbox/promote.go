@@ -82,6 +82,7 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	}
 	m.mu.Lock()
 	delete(m.live, gone.ID)
+	delete(m.ledgers, gone.ID)
 	heir.record, m.live[next.ID] = next, heir
 	m.mu.Unlock()
 	m.meter(heir)

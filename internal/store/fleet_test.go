@@ -82,6 +82,7 @@ func aLostNodeIsFreed(t *testing.T, url string) {
 	a, b, ctx := openNode(t, url, "a", 0), openNode(t, url, "b", time.Hour), t.Context()
 	running, resumed := sandbox.Record{ID: "running", Project: "p", State: sandbox.Running}, sandbox.Record{ID: "resumed", Project: "p", State: sandbox.Running, Snapshot: "pause"}
 	check(t, errors.Join(a.InsertSandboxes(ctx, running, resumed), a.PutVolume(ctx, volume.Record{ID: "v", Project: "p"})))
+	check(t, a.AppendStep(ctx, &sandbox.Step{SandboxID: "resumed", Snapshot: "unshared"}, 9))
 	for _, name := range []string{fleet.Volumes, fleet.Builds} {
 		node, err := b.Anchor(ctx, "p", name, "a")
 		same(t, node, err, "a")
@@ -95,6 +96,8 @@ func aLostNodeIsFreed(t *testing.T, url string) {
 	all, err := b.Sandboxes(ctx, sandbox.Query{})
 	same(t, fmt.Sprint(all[0].State, all[0].Node, " ", all[1].State, all[1].EndReason), err, "paused endedlost")
 	same(t, []error{a.UpdateSandbox(ctx, &running), a.UpdateSandbox(ctx, &resumed)}, nil, []error{errFenced, errFenced})
+	steps, err := b.Steps(ctx, "resumed", 0, 9)
+	same(t, []any{steps[0].Snapshot, steps[0].Failure}, err, []any{"", sandbox.StepNodeLost})
 	claimed, err := a.ClaimSandbox(ctx, "resumed")
 	same(t, claimed.Node, err, "")
 	for name, want := range map[string]string{fleet.Volumes: "a", fleet.Builds: "b"} {

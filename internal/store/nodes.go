@@ -116,8 +116,8 @@ func (s *Store) freeLost(ctx context.Context, node string) error {
 	}
 	return s.shared.slow.transact(ctx, append(failBuilds(node, time.Now(), "The build failed: its node was lost\n"),
 		statement{`SELECT FROM nodes WHERE name = ? FOR SHARE`, []any{node}},
-		statement{`UPDATE steps SET snapshot = '', bytes = 0 WHERE sandbox_id IN (SELECT id FROM sandboxes WHERE node = ? AND state = 'paused') AND ` + isLost + `
-			AND NOT EXISTS (SELECT FROM bundles WHERE name = 'snapshots/' || snapshot)`, []any{node, node}},
+		statement{`UPDATE steps SET snapshot = '', bytes = 0, failure = ? WHERE sandbox_id IN (SELECT id FROM sandboxes WHERE node = ? AND state = 'paused') AND ` + isLost + `
+			AND snapshot != '' AND NOT EXISTS (SELECT FROM bundles WHERE name = 'snapshots/' || snapshot)`, []any{sandbox.StepNodeLost, node, node}},
 		statement{`UPDATE sandboxes SET node = '' WHERE node = ? AND state = 'paused' AND ` + isLost, []any{node, node}},
 		statement{dropAnchors + `node = ? AND ` + isLost, []any{node, node}},
 	)...)

@@ -70,6 +70,7 @@ func TestSuite(t *testing.T) {
 	for name, test := range map[string]func(t *testing.T, open func() *Store){
 		"records": recordsReadBackAndAreForgotten, "schema": newerSchemaIsRefused, "builds": trimmingSparesBuildsInProgress, "forgetting": forgettingKeepsWhatIsRecentOrUndelivered,
 		"lists": listsMatchAModel, "conflicts": conflictsAreNamed, "snapshots": snapshotsInUse, "events": eventsFollowChanges, "settings": settingsReadBack, "usage": usageAddsUp,
+		"steps": stepsSayWhyTheyAreNotStored, "drops": dropsAreRecordedInRuns,
 	} {
 		t.Run(name+"/sqlite", func(t *testing.T) {
 			file := filepath.Join(t.TempDir(), "odd ?#% name.db")
@@ -112,6 +113,11 @@ func newerSchemaIsRefused(t *testing.T, open func() *Store) {
 	s := open()
 	_, err := s.durable.exec(t.Context(), `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true)`)
 	check(t, err)
+	if s.shared != nil {
+		check(t, migrate(t.Context(), s.durable.DB, goose.DialectPostgres, "postgres")) // It has not said that it needs more.
+		_, err = s.durable.exec(t.Context(), `UPDATE oldest_compatible_schema SET version = 9999`)
+		check(t, err)
+	}
 	dialect := map[bool]goose.Dialect{false: goose.DialectSQLite3, true: goose.DialectPostgres}[s.shared != nil]
 	if err := migrate(t.Context(), s.durable.DB, dialect, s.pick("sqlite", "postgres")); err == nil || !strings.Contains(err.Error(), "version 9999") {
 		t.Fatal(err)

@@ -117,8 +117,6 @@ func snapshotsInUse(t *testing.T, open func() *Store) {
 	}
 	same(t, fault.Is(s.AppendStep(ctx, &sandbox.Step{SandboxID: "a", ProcessID: "2"}, 2), fault.Conflict), nil, true)
 	check(t, errors.Join(s.SettleStep(ctx, sandbox.Step{SandboxID: "a", Number: 2, Snapshot: "step2", Bytes: 7}), s.AbandonUnsettledSteps(ctx)))
-	oldest, added, err := s.OldestStep(ctx, "a")
-	same(t, []any{oldest.Number, added}, err, []any{1, int64(7)})
 	for project, want := range map[string]string{"p": "[named1 named2 pause point step2]", "": "[named1 named2 other pause point step2]"} {
 		names, err := s.SnapshotsInUse(ctx, project)
 		same(t, fmt.Sprint(slices.Sorted(slices.Values(names))), err, want)

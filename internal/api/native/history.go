@@ -11,25 +11,39 @@ import (
 // History bounds the steps that a sandbox keeps. The oldest go first.
 type History struct {
 	MaxSteps int `json:"max_steps,omitempty" minimum:"1" maximum:"10000" doc:"Default: 100"`
-	MaxMiB   int `json:"max_mib,omitempty" minimum:"1" maximum:"1048576" doc:"Disk for all of them; the newest always stays. Default: 4096"`
+	MaxMiB   int `json:"max_mib,omitempty" minimum:"1" maximum:"1048576" doc:"Disk for what they hold besides the newest, which always stays. Default: 4096"`
 }
 
 // Step is a sandbox's whole state just after something was done in it.
 type Step struct {
-	Number    int       `json:"number"`
-	Kind      string    `json:"kind" enum:"start,command,cell,merge,promote,rewind"`
-	Command   string    `json:"command" doc:"The first 1,000 characters of the command or the code"`
-	Outcome   string    `json:"outcome,omitempty" doc:"That of the command or the cell"`
-	ExitCode  *int      `json:"exit_code,omitempty" doc:"A command's"`
-	ProcessID string    `json:"process_id,omitempty" doc:"A command's, by which to read its output while the sandbox keeps that"`
-	Available bool      `json:"available" doc:"False if there was no room for its state, or the server was killed first"`
-	CreatedAt time.Time `json:"created_at"`
+	Number          int       `json:"number"`
+	Kind            string    `json:"kind" enum:"start,command,cell,merge,promote,rewind"`
+	Command         string    `json:"command" doc:"The first 1,000 characters of the command or the code"`
+	Outcome         string    `json:"outcome,omitempty" doc:"That of the command or the cell"`
+	ExitCode        *int      `json:"exit_code,omitempty" doc:"A command's"`
+	ProcessID       string    `json:"process_id,omitempty" doc:"A command's, by which to read its output while the sandbox keeps that"`
+	Available       bool      `json:"available" doc:"False if its state could not be stored"`
+	NotStoredReason string    `json:"not_stored_reason,omitempty" enum:"no_space,save_failed,server_stopped,node_lost,unknown" doc:"Why it is not available"`
+	NotStoredDetail string    `json:"not_stored_detail,omitempty" doc:"The same in words"`
+	Bytes           *int64    `json:"bytes,omitempty" doc:"The disk space that it has added to the earlier steps. Absent unless it has reached the disk."`
+	CreatedAt       time.Time `json:"created_at"`
+}
+
+// DroppedSteps is a run of steps that one limit has dropped.
+type DroppedSteps struct {
+	First   int        `json:"first"`
+	Last    int        `json:"last"`
+	Limit   string     `json:"limit" enum:"max_steps,max_mib,unknown" doc:"It is unknown before the last 32 runs, and for what an older server has dropped"`
+	Detail  string     `json:"detail" doc:"The same in words"`
+	FirstAt *time.Time `json:"first_at,omitempty" doc:"When the run began. Absent if its limit is unknown."`
+	LastAt  *time.Time `json:"last_at,omitempty" doc:"When the run last grew"`
 }
 
 // StepList is one page of steps, oldest first.
 type StepList struct {
-	Steps []Step `json:"steps"`
-	Next  int    `json:"next,omitempty" doc:"Pass this as from to get the next page"`
+	Steps   []Step         `json:"steps"`
+	Dropped []DroppedSteps `json:"dropped,omitempty" doc:"The steps that this page would have begun with, had they been kept"`
+	Next    int            `json:"next,omitempty" doc:"Pass this as from to get the next page"`
 }
 
 // Rewind names the step to go to.
@@ -65,17 +79,43 @@ func (s *server) listSteps(ctx context.Context, in *struct {
 	From  int `query:"from" minimum:"0"`
 	Limit int `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[StepList], error) {
-	steps, err := s.Sandboxes.Steps(ctx, caller(ctx).Project, in.ID, in.From, in.Limit+1)
+	page, err := s.Sandboxes.Steps(ctx, caller(ctx).Project, in.ID, in.From, in.Limit+1)
+	if err != nil {
+		return nil, err
+	}
 	list := StepList{Steps: []Step{}}
-	if len(steps) > in.Limit {
-		steps, list.Next = steps[:in.Limit], steps[in.Limit].Number
+	if len(page.Steps) > in.Limit {
+		list.Next = page.Steps[in.Limit].Number
+		page.Steps = page.Steps[:in.Limit]
 	}
-	for _, step := range steps {
-		described := Step{Number: step.Number, Kind: string(step.Kind), Command: step.Command, Outcome: step.Outcome, Available: step.Snapshot != "", CreatedAt: step.CreatedAt}
-		if step.Kind == sandbox.CommandStep {
-			described.ExitCode, described.ProcessID = &step.ExitCode, step.ProcessID
-		}
-		list.Steps = append(list.Steps, described)
+	for _, step := range page.Steps {
+		list.Steps = append(list.Steps, describeStep(step))
 	}
-	return &body[StepList]{list}, err
+	for _, drop := range page.Dropped {
+		list.Dropped = append(list.Dropped, describeDrop(drop, page.Retention))
+	}
+	return &body[StepList]{list}, nil
+}
+
+func describeStep(step sandbox.Step) Step {
+	described := Step{Number: step.Number, Kind: string(step.Kind), Command: step.Command, Outcome: step.Outcome, Available: step.Snapshot != "", CreatedAt: step.CreatedAt}
+	if step.Kind == sandbox.CommandStep {
+		described.ExitCode, described.ProcessID = &step.ExitCode, step.ProcessID
+	}
+	if !described.Available {
+		described.NotStoredReason = string(step.Failure)
+		described.NotStoredDetail = step.WhyNotStored()
+	} else if step.Settled {
+		described.Bytes = &step.Bytes
+	}
+	return described
+}
+
+func describeDrop(drop sandbox.Drop, of sandbox.Retention) DroppedSteps {
+	described := DroppedSteps{First: drop.First, Last: drop.Last, Limit: "unknown", Detail: drop.Why(of)}
+	if drop.Limit != "" {
+		described.Limit = string(drop.Limit)
+		described.FirstAt, described.LastAt = &drop.FirstAt, &drop.LastAt
+	}
+	return described
 }

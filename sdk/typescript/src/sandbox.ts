@@ -185,6 +185,16 @@ export class Sandbox implements AsyncDisposable {
     return this.#transport.all(`${this.#path}/steps`, "steps", {}, "from");
   }
 
+  /** Its steps, and also which were dropped, when and why. */
+  async timeline(): Promise<api.Timeline> {
+    const all: api.Timeline = { dropped: [], steps: [] };
+    for await (const page of this.#transport.pages<Partial<api.Timeline>>(`${this.#path}/steps`, {}, "from")) {
+      all.dropped.push(...(page.dropped ?? []));
+      all.steps.push(...(page.steps ?? []));
+    }
+    return all;
+  }
+
   /** Takes its processes, memory and files to a step. The later steps stay. */
   rewind(step: number): Promise<api.SandboxInfo> {
     return this.update("POST", "/rewind", { json: { step } });

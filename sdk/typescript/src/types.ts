@@ -122,6 +122,7 @@ export interface Idle {
 
 export interface History {
   maxSteps?: number;
+  /** Bounds what the steps hold besides the newest, which always stays. */
   maxMiB?: number;
 }
 
@@ -136,7 +137,31 @@ export interface Step {
   processId?: string;
   /** False if its state could not be stored. */
   available: boolean;
+  notStoredReason?: "no_space" | "save_failed" | "server_stopped" | "node_lost" | "unknown";
+  /** The reason in words. */
+  notStoredDetail?: string;
+  /** The disk space that it has added to the earlier steps. Absent unless it has reached the disk. */
+  bytes?: number;
   createdAt: Date;
+}
+
+/** A run of steps that one limit has dropped. */
+export interface DroppedSteps {
+  first: number;
+  last: number;
+  limit: "max_steps" | "max_mib" | "unknown";
+  /** The limit in words. */
+  detail: string;
+  /** When the run began. Absent if its limit is unknown. */
+  firstAt?: Date;
+  /** When the run last grew. */
+  lastAt?: Date;
+}
+
+/** All of a sandbox's history. Each list has the oldest first. */
+export interface Timeline {
+  dropped: DroppedSteps[];
+  steps: Step[];
 }
 
 export interface Login {

@@ -162,7 +162,8 @@ async def files(t):
 
 async def branches(t, default):
     await t.code("way = 'old'; open('way', 'w').write('old\\n')")
-    step = int((await t.ok("list_steps")).split(":")[0])
+    step = int((listed := await t.ok("list_steps")).split(":")[0])
+    assert re.search(r"^\d+: command .*, \d+\.\d MiB$", listed, re.M), listed
     best, worst = (await t.ok("fork_sandbox", count=2)).split("\n")[1:]
     await t.code("way = 'new'; open('way', 'w').write('new\\n')", sandbox=best)
     assert "changed /home/user/way\n" in (diff := await t.ok("diff_files", sandbox=best)) and "-old\n+new\n" in diff, diff

@@ -233,7 +233,7 @@ async def forks(client):
 
 
 async def history(client):
-    async with await AsyncSandbox.create(history=True) as sandbox:
+    async with await AsyncSandbox.create(history=ramet.History(max_steps=6)) as sandbox:
         await sandbox.run_code("x = 1")
         await sandbox.run("touch f")
         steps = await sandbox.steps()
@@ -244,6 +244,10 @@ async def history(client):
             say((await child.run_code("x")).text)
         await sandbox.rewind(steps[1].number)
         say((await sandbox.run_code("x")).text, (await sandbox.run("test -e f")).ok)
+        await sandbox.pause()
+        timeline = await sandbox.timeline()
+        dropped = timeline.dropped[0]
+        say(dropped.first, dropped.last, dropped.limit, dropped.last_at > steps[0].created_at, timeline.steps[0].bytes > 0)
 
 
 async def pauses(client):

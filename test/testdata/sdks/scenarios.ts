@@ -224,7 +224,7 @@ const scenarios: Record<string, () => Promise<void>> = {
   },
 
   async history() {
-    await using sandbox = await Sandbox.create({ history: true });
+    await using sandbox = await Sandbox.create({ history: { maxSteps: 6 } });
     await sandbox.runCode("x = 1");
     await sandbox.run("touch f");
     const steps = await sandbox.steps();
@@ -235,6 +235,10 @@ const scenarios: Record<string, () => Promise<void>> = {
     say((await child.runCode("x")).text);
     await sandbox.rewind(steps[1].number);
     say((await sandbox.runCode("x")).text, (await sandbox.run("test -e f")).ok);
+    await sandbox.pause();
+    const timeline = await sandbox.timeline();
+    const dropped = timeline.dropped[0];
+    say(dropped.first, dropped.last, dropped.limit, dropped.lastAt! > steps[0].createdAt, timeline.steps[0].bytes! > 0);
   },
 
   async pauses() {

@@ -86,6 +86,7 @@ from .types import (
     Conflict,
     Context,
     Diff,
+    DroppedSteps,
     Egress,
     FileEvent,
     FileInfo,
@@ -104,6 +105,7 @@ from .types import (
     SandboxInfo,
     Step,
     TerminalSize,
+    Timeline,
     Traffic,
 )
 
@@ -166,6 +168,7 @@ __all__ = [
     "Group",
     "GuestFailedError",
     "HiddenFile",
+    "DroppedSteps",
     "History",
     "Idle",
     "Image",
@@ -204,6 +207,7 @@ __all__ = [
     "Snapshot",
     "Startup",
     "Step",
+    "Timeline",
     "StoppingError",
     "Subscription",
     "Template",

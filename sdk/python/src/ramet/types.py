@@ -27,6 +27,7 @@ class Idle:
 class History:
     max_steps: int | None = None
     max_mib: int | None = None
+    """Bounds what the steps hold besides the newest, which always stays."""
 
 
 @dataclass
@@ -130,7 +131,35 @@ class Step:
     """A command's, whose output may still be kept."""
     available: bool
     """False if its state could not be stored."""
+    not_stored_reason: Literal["no_space", "save_failed", "server_stopped", "node_lost", "unknown"] | None = None
+    not_stored_detail: str | None = None
+    """The reason in words."""
+    bytes: int | None = None
+    """The disk space that it has added to the earlier steps. None unless it has reached the disk."""
     created_at: datetime
+
+
+@dataclass(kw_only=True)
+class DroppedSteps:
+    """A run of steps that one limit has dropped."""
+
+    first: int
+    last: int
+    limit: Literal["max_steps", "max_mib", "unknown"]
+    detail: str
+    """The limit in words."""
+    first_at: datetime | None = None
+    """When the run began. None if its limit is unknown."""
+    last_at: datetime | None = None
+    """When the run last grew."""
+
+
+@dataclass(kw_only=True)
+class Timeline:
+    """All of a sandbox's history. Each list has the oldest first."""
+
+    dropped: list[DroppedSteps]
+    steps: list[Step]
 
 
 @dataclass

@@ -1,7 +1,7 @@
 import { useRef } from "preact/hooks";
-import type { Step } from "ramet";
+import type { DroppedSteps, Step } from "ramet";
 import { client } from "../api";
-import { oneLine, printable, printableName } from "../format";
+import { bytes, oneLine, printable, printableName } from "../format";
 import { pollInterval, useLoad } from "../load";
 import { Ask } from "../ui/dialog";
 import { usePages } from "../ui/pages";
@@ -35,14 +35,16 @@ export function History(view: View & { active: boolean }) {
 
 function Steps(view: View & { active: boolean }) {
   const { info, query, active } = view;
-  const loaded = useLoad(info.id, async () => (await client.sandbox(info.id).steps()).reverse(), active ? pollInterval : quietInterval);
-  const steps = loaded.value ?? [];
+  const loaded = useLoad(info.id, () => client.sandbox(info.id).timeline(), active ? pollInterval : quietInterval);
+  const steps = [...(loaded.value?.steps ?? [])].reverse();
+  const drops = [...(loaded.value?.dropped ?? [])].reverse();
   const { shown, pager } = usePages(steps, 200);
   // A new step does not take the reader away from the one that was the latest.
   const first = useRef<number | undefined>(undefined);
   first.current ??= steps[0]?.number;
   const wanted = Number(query.get("step") ?? first.current);
   const chosen = steps.find((step) => step.number === wanted);
+  const wantedDrop = drops.find((drop) => drop.first <= wanted && wanted <= drop.last);
   const changed = () => [view.changed, loaded.reload].forEach((again) => again());
   return (
     <Await loaded={loaded}>
@@ -56,20 +58,33 @@ function Steps(view: View & { active: boolean }) {
                   <span class={isCode(step) ? "cut mono" : "cut"}>{summary(step)}</span>
                   <small>
                     <Outcome {...step} /> {!step.available && <Badge tone="warn">not stored</Badge>} <Time at={step.createdAt} />
+                    {step.bytes !== undefined && ` · ${bytes(step.bytes)}`}
                   </small>
                 </a>
               ))}
             </Picker>
             {pager}
+            {drops.map((drop) => (
+              <Dropped key={drop.first} drop={drop} />
+            ))}
           </div>
           {chosen ? (
             <StepView key={chosen.number} {...view} changed={changed} step={chosen} before={steps.find((step) => step.available && step.number < wanted)} />
           ) : (
-            <Empty title="That step is not kept" />
+            <Empty title="That step is not kept">{wantedDrop && <Dropped drop={wantedDrop} />}</Empty>
           )}
         </div>
       )}
     </Await>
+  );
+}
+
+function Dropped({ drop }: { drop: DroppedSteps }) {
+  const which = drop.first === drop.last ? `Step ${drop.first} was` : `Steps ${drop.first} to ${drop.last} were`;
+  return (
+    <p class="muted">
+      {which} dropped, since {drop.detail}. {drop.lastAt && <Time at={drop.lastAt} />}
+    </p>
   );
 }
 
@@ -92,7 +107,7 @@ function StepView({ step, before, ...view }: View & { step: Step; before?: Step 
       </div>
       {isCode(step) ? <pre class={`text ${step.kind}`}>{printable(step.command)}</pre> : <p>{summary(step)}</p>}
       {step.processId && view.info.state === "running" && <ProcessOutput sandboxId={sandbox.id} processId={step.processId} />}
-      {!step.available && <p class="muted">Its state was not stored: there was no room, or the server stopped first.</p>}
+      {!step.available && <p class="muted">Its state was not stored: {printable(step.notStoredDetail ?? "the server does not say why")}.</p>}
       {step.available && before?.number !== step.number - 1 && step.number > 0 && (
         <p class="muted">The step before is not kept, so this is compared with {before ? `step ${before.number}` : "the template"}.</p>
       )}

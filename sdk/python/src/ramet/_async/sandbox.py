@@ -13,7 +13,26 @@ from .._wire import decode, lifetime, ms, segment
 from ..errors import ConflictError, NotFoundError, SandboxEndedError
 from ..records import Artifact, Snapshot
 from ..results import CellResult, Execution, Result
-from ..types import Diff, History, Idle, Isolation, Link, Login, Merge, Metrics, Mount, Network, Port, Ref, SandboxInfo, State, Step, Traffic
+from ..types import (
+    Diff,
+    DroppedSteps,
+    History,
+    Idle,
+    Isolation,
+    Link,
+    Login,
+    Merge,
+    Metrics,
+    Mount,
+    Network,
+    Port,
+    Ref,
+    SandboxInfo,
+    State,
+    Step,
+    Timeline,
+    Traffic,
+)
 from .code import AsyncCellStream, AsyncContexts
 from .desktop import AsyncDesktop
 from .files import AsyncFiles
@@ -247,6 +266,13 @@ class AsyncSandbox(AsyncClosing):
     async def steps(self) -> builtins.list[Step]:
         """The history of a sandbox that was created with one, oldest first."""
         return await self._transport.all(Step, f"{self._path}/steps", cursor="from")
+
+    async def timeline(self) -> Timeline:
+        """Its steps, and also which were dropped, when and why."""
+        pages = [page async for page in self._transport.pages(f"{self._path}/steps", {}, cursor="from")]
+        dropped = [decode(DroppedSteps, run) for page in pages for run in page.get("dropped", ())]
+        steps = [decode(Step, step) for page in pages for step in page["steps"]]
+        return Timeline(dropped=dropped, steps=steps)
 
     async def rewind(self, step: int) -> SandboxInfo:
         """Takes its processes, memory and files to a step. The later steps stay."""

@@ -24,6 +24,7 @@ import (
 	"ramet/internal/chunk"
 	"ramet/internal/fault"
 	"ramet/internal/flight"
+	"ramet/internal/snapshot"
 )
 
 // Options are the operator's settings.
@@ -60,9 +61,19 @@ type Details struct {
 	Size        int64    `json:"size,omitempty"`
 	Description []byte   `json:"description,omitempty"`
 	CPUFeatures []string `json:"cpu_features,omitempty"`
+	// Format is a snapshot's, unless it is the first.
+	Format int `json:"format,omitempty"`
 }
 
-const detailsVersion = 1
+const newestDetails = 2
+
+// version is 2 only for details that have a Format. A node that knows none then refuses the bundle before it fetches any of it.
+func (d Details) version() int {
+	if d.Format == 0 {
+		return 1
+	}
+	return newestDetails
+}
 
 // ErrCollected says that something which a new bundle needs has been collected meanwhile.
 var ErrCollected = fault.New(fault.Unavailable, "a part of it was removed from the bucket while it was being stored; try again")
@@ -83,6 +94,8 @@ type Store interface {
 	SomeObjects(ctx context.Context) ([]string, error)
 	// BundleBytes counts what they share once.
 	BundleBytes(ctx context.Context, names []string) (int64, error)
+	// NewestFormat returns the highest Format in the details of some bundles.
+	NewestFormat(ctx context.Context, names []string) (int, error)
 	// CollectBundles makes garbage of what no record has needed for a time.
 	CollectBundles(ctx context.Context, grace time.Duration) error
 	// Garbage forgets some objects that have been removed, and returns some more.
@@ -201,7 +214,7 @@ func (d *Depot) putUnder(ctx context.Context, k *chunk.Key, b Bundle, members []
 			objects[chunk.ObjectName(k.ID, c.ID)] = c.Bytes
 		}
 	}
-	b.KeyID, b.Contents, b.Bytes, b.Details.Version = k.ID, all.Encode(), all.StoredBytes(), detailsVersion
+	b.KeyID, b.Contents, b.Bytes, b.Details.Version = k.ID, all.Encode(), all.StoredBytes(), b.Details.version()
 	return d.config.Store.PutBundle(ctx, b, objects)
 }
 
@@ -270,7 +283,7 @@ func (d *Depot) open(ctx context.Context, name string) (_ *opened, err error) {
 	o := new(opened)
 	if o.Bundle, err = d.config.Store.Bundle(ctx, name, true); err != nil || o.Name == "" {
 		return nil, err
-	} else if o.Details.Version != detailsVersion {
+	} else if o.Details.Version > newestDetails || o.Details.Format > snapshot.Version {
 		return nil, fault.New(fault.BadSnapshot, "%s was stored by a newer Ramet than this node's", name)
 	}
 	if o.key, _, err = d.keys.Find(o.KeyID); err != nil {

@@ -16,6 +16,7 @@ import (
 	"ramet/internal/backend"
 	"ramet/internal/chunk"
 	"ramet/internal/fault"
+	"ramet/internal/fleet"
 	"ramet/internal/hostfile"
 	"ramet/internal/library"
 	"ramet/internal/sandbox"
@@ -42,21 +43,41 @@ func bundlesOf(names []string) (bundles []string) {
 // Share implements fleet.Depot.
 func (s *Snapshots) Share(ctx context.Context, project string, names ...string) error {
 	shared, err := s.Depot.config.Store.HoldBundles(ctx, bundlesOf(names))
-	for i := 0; err == nil && i < len(names); i++ {
-		if !slices.Contains(shared, snapshots+names[i]) && !s.Shelf().IsHalfMade(names[i]) {
-			err = s.share(ctx, project, names[i])
+	if err != nil {
+		return err
+	}
+	slices.Sort(shared)
+	unshared := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		_, isShared := slices.BinarySearch(shared, snapshots+name)
+		return isShared || s.Shelf().IsHalfMade(name)
+	})
+	if len(unshared) == 0 {
+		return nil
+	}
+	// A pause goes with its steps and fork points, and an older node chooses by the pause alone.
+	newest, err := s.Format(ctx, names)
+	if err != nil {
+		return err
+	}
+	for _, name := range unshared {
+		if err := s.share(ctx, project, name, newest); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-func (s *Snapshots) share(ctx context.Context, project, name string) error {
+// share marks the bundle as one for the nodes that read up to a format.
+func (s *Snapshots) share(ctx context.Context, project, name string, format int) error {
 	defer s.Depot.locks.Lock(snapshots + name)()
 	stored, needs, err := s.Needs(name)
 	if err != nil {
 		return err
 	}
-	b := Bundle{Name: snapshots + name, Details: Details{Description: stored.Description(), CPUFeatures: needs.CPUFeatures}}
+	b := Bundle{Name: snapshots + name, Details: Details{Description: stored.Description(), CPUFeatures: fleet.WithFormatMarks(needs.CPUFeatures, format)}}
+	if stored.Version() > 1 {
+		b.Details.Format = stored.Version()
+	}
 	if needs.Image != "" {
 		b.Needs, err = append(b.Needs, Images+needs.Image), s.Images.Share(ctx, project, needs.Image)
 	}
@@ -93,7 +114,29 @@ func (s *Snapshots) CPUFeatures(ctx context.Context, name string) ([]string, err
 		return needs.CPUFeatures, nil
 	}
 	b, err := s.Depot.config.Store.Bundle(ctx, snapshots+name, false)
-	return b.Details.CPUFeatures, err
+	return fleet.WithoutFormatMarks(b.Details.CPUFeatures), err
+}
+
+// Format implements fleet.Depot.
+func (s *Snapshots) Format(ctx context.Context, names []string) (int, error) {
+	newest := 1
+	var away []string
+	for _, name := range names {
+		if name == "" {
+			continue
+		}
+		stored, _, err := s.Needs(name)
+		if err != nil {
+			away = append(away, name)
+			continue
+		}
+		newest = max(newest, stored.Version())
+	}
+	if len(away) == 0 {
+		return newest, nil
+	}
+	shared, err := s.Depot.config.Store.NewestFormat(ctx, bundlesOf(away))
+	return max(newest, shared), err
 }
 
 // whileHere runs use again once it has fetched whatever is missing or damaged.

@@ -104,9 +104,10 @@ func (n *Node) moveRunning(ctx context.Context, d Drained) (tried bool) {
 // moveVolumes takes the sandboxes along that have them mounted.
 func (n *Node) moveVolumes(ctx context.Context, project string) (moved map[string]string, err error) {
 	_, _ = n.view.refresh(ctx, n.Store) // Another may have begun to drain. The old view will do too.
-	to := n.nearest(ctx, sandbox.Need{})
+	// Any sandbox that mounts them, paused ones too, can run only where they are.
+	to := n.nearest(ctx, sandbox.Need{States: sandbox.States{Format: n.Reads(n.Name())}})
 	if to == n.Name() {
-		return nil, errors.New("no other node has room for them")
+		return nil, errors.New("no other node has room for them, and reads the snapshots that this one writes")
 	}
 	mounts := func(r sandbox.Record) bool { return r.Project == project && len(r.Mounts) > 0 }
 	return n.parts.Sandboxes.MoveTogether(ctx, sandbox.VolumesKey(project), mounts, drainedReason, func() error {

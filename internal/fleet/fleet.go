@@ -69,6 +69,8 @@ type Profile struct {
 	Price       float64  `json:"price,omitempty"`
 	Isolations  []string `json:"isolations"`
 	CPUFeatures []string `json:"cpu_features"`
+	// SnapshotFormat is the newest that it reads. One that does not say reads the first.
+	SnapshotFormat int `json:"snapshot_format,omitempty"`
 	// Holds has its built-in templates, and its most recent images and snapshots, each by HoldKey. It is sorted.
 	Holds []string `json:"holds"`
 }
@@ -139,6 +141,7 @@ type Store interface {
 	ClaimSandbox(ctx context.Context, id string) (sandbox.Record, error)
 	ReleaseSandbox(ctx context.Context, id string) error
 	SandboxesInTransit(ctx context.Context, before time.Time) ([]sandbox.Record, error)
+	Steps(ctx context.Context, sandboxID string, from, limit int) ([]sandbox.Step, error)
 }
 
 // Depot is the fleet's bucket.
@@ -146,6 +149,8 @@ type Depot interface {
 	Share(ctx context.Context, project string, snapshots ...string) error
 	// CPUFeatures returns those that a shared snapshot's memory needs.
 	CPUFeatures(ctx context.Context, snapshot string) ([]string, error)
+	// Format returns the newest that any of some snapshots has, and at least 1.
+	Format(ctx context.Context, snapshots []string) (int, error)
 }
 
 // VolumeHost moves a project's volumes.

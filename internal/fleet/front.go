@@ -24,6 +24,8 @@ type Target struct {
 	Found  bool
 	// Node is passed over if there is no such node, or it is lost.
 	Node string
+	// Takes, if set, returns the other states that the request takes into its sandbox.
+	Takes func() []sandbox.Ref
 	// Always is for a request that is answered even without a lease.
 	Always bool
 	// IfLost, if set, ends the answer to a request that was in progress on a node that is then lost.
@@ -93,11 +95,19 @@ func (n *Node) find(ctx context.Context, target Target, sent bool) (node string,
 	}
 	if err == nil && node == "" && target.Sandbox != "" {
 		leave()
-		return n.parts.Sandboxes.Locate(ctx, target.Project, target.Sandbox, sent)
+		return n.findForSandbox(ctx, target, sent)
 	} else if node = cmp.Or(node, n.Name()); err != nil || node != n.Name() {
 		leave()
 	}
 	return node, leave, err
+}
+
+func (n *Node) findForSandbox(ctx context.Context, target Target, sent bool) (node string, leave func(), err error) {
+	node, leave, err = n.parts.Sandboxes.Locate(ctx, target.Project, target.Sandbox, sent)
+	if err != nil || node == n.Name() || target.Takes == nil {
+		return node, leave, err
+	}
+	return n.parts.Sandboxes.ReaderFor(ctx, node, target.Project, target.Sandbox, target.Takes), func() {}, nil
 }
 
 func (n *Node) isKnown(node string) bool {

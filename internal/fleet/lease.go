@@ -39,6 +39,7 @@ func (n *Node) Shaken() bool {
 
 func (n *Node) renew(ctx context.Context) error {
 	profile := new(n.parts.Profile())
+	profile.CPUFeatures = WithFormatMarks(profile.CPUFeatures, profile.Reads())
 	if profile.Price = n.config.Price; reflect.DeepEqual(*profile, n.lease.reported) {
 		profile = nil
 	}

@@ -41,6 +41,8 @@ func (v *view) refresh(ctx context.Context, store Store) ([]Member, error) {
 	for i, m := range members {
 		if byName[m.Name], members[i].SeenAt = i, began; known[m.Name] == m.Revision {
 			members[i].Profile = old[v.byName[m.Name]].Profile
+		} else {
+			members[i].Profile.CPUFeatures = WithoutFormatMarks(m.Profile.CPUFeatures)
 		}
 	}
 	v.mu.Lock()
@@ -87,6 +89,8 @@ func (m *Member) unfit(need sandbox.Need, features []string) *fault.Error {
 		return errTooManyCPUs
 	case need.MemoryMiB > m.Load.Most.MemoryMiB:
 		return errTooMuchMemory
+	case need.Format > m.Profile.Reads():
+		return errUnreadable
 	case slices.ContainsFunc(features, func(name string) bool { return !slices.Contains(m.Profile.CPUFeatures, name) }):
 		return errLacksFeatures
 	}
@@ -120,6 +124,7 @@ func (m *Member) cost(need sandbox.Need, isNear bool) float64 {
 }
 
 // Choose returns the members that have room for a need, the best first. near is the one that has been asked.
+// The need's Format must be that of all its states.
 func Choose(members []Member, need sandbox.Need, features []string, near string) ([]string, error) {
 	type option struct {
 		name string
@@ -168,6 +173,9 @@ func (n *Node) choose(ctx context.Context, need sandbox.Need) (_ []string, err e
 			return nil, err
 		}
 	}
+	if need.Format, err = n.formatToChooseBy(ctx, need.States); err != nil {
+		return nil, err
+	}
 	capacity := n.parts.Sandboxes.Capacity()
 	n.view.update(n.Name(), func(m *Member) { m.Load.Capacity, m.Draining, m.Silent = capacity, n.Draining(), 0 })
 	n.view.mu.RLock()
@@ -179,14 +187,30 @@ func (n *Node) choose(ctx context.Context, need sandbox.Need) (_ []string, err e
 func (n *Node) Candidates(ctx context.Context, need sandbox.Need) ([]string, error) {
 	if n.isCutOff() {
 		return nil, errCutOff
-	} else if home, err := n.Home(ctx, need); home != "" || err != nil {
-		return []string{home}, err
+	}
+	home, err := n.Home(ctx, need)
+	if err != nil {
+		return nil, err
+	}
+	if home != "" {
+		return []string{home}, nil
 	}
 	return n.choose(ctx, need)
 }
 
 // Home implements sandbox.Fleet. A link that has no home gets one.
-func (n *Node) Home(ctx context.Context, need sandbox.Need) (home string, err error) {
+func (n *Node) Home(ctx context.Context, need sandbox.Need) (string, error) {
+	home, err := n.findHome(ctx, need)
+	if err != nil {
+		return "", err
+	}
+	if err := n.checkHomeReads(ctx, home, need); err != nil {
+		return "", err
+	}
+	return home, nil
+}
+
+func (n *Node) findHome(ctx context.Context, need sandbox.Need) (home string, err error) {
 	if need.Volumes {
 		if home, err = n.Anchored(ctx, need.Project, Volumes, false); err != nil {
 			return "", err

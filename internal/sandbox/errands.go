@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"ramet/internal/fault"
+	"ramet/internal/snapshot"
 )
 
 // Errand is work that one node asks of another. Only one of its last fields is set.
@@ -14,6 +15,8 @@ type Errand struct {
 	FilesOnly bool   `json:",omitempty"`
 	Access    Access `json:",omitzero"`
 	Attempt   string `json:",omitempty"`
+	// Reads is the newest format of snapshots that a node which borrows one reads. One that does not say reads the first.
+	Reads int `json:",omitempty"`
 
 	Create *CreateRequest `json:",omitempty"`
 	Sprout *Branch        `json:",omitempty"`
@@ -56,13 +59,13 @@ func (m *Manager) RunErrand(ctx context.Context, e Errand) (answer Answer, err e
 		var saved Snapshot
 		if record, saved, err = m.capture(ctx, e.Project, e.ID, e.FilesOnly); err == nil {
 			defer saved.Close()
-			answer.Snapshot, err = m.lend(record, saved, e.FilesOnly)
+			answer.Snapshot, err = m.lend(record, saved, e.FilesOnly, max(e.Reads, 1))
 		}
 	case e.Step != nil:
 		var saved Snapshot
 		if record, answer.Step, saved, err = m.loadStep(ctx, e.Project, e.ID, *e.Step, e.FilesOnly); err == nil {
 			defer saved.Close()
-			answer.Snapshot, err = m.lend(record, saved, e.FilesOnly)
+			answer.Snapshot, err = m.lend(record, saved, e.FilesOnly, max(e.Reads, 1))
 		}
 	case e.Release:
 		defer m.visits.close(ctx, e.ID)()
@@ -98,6 +101,7 @@ func (m *Manager) ask(ctx context.Context, node string, e Errand) (_ Record, ans
 
 // borrowFrom is ask for an errand that is answered with a snapshot.
 func (m *Manager) borrowFrom(ctx context.Context, node string, e Errand) (Record, Step, Snapshot, error) {
+	e.Reads = snapshot.Version
 	record, answer, err := m.ask(ctx, node, e)
 	if err != nil {
 		return record, Step{}, nil, err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/snapshot"
 )
 
 // Fleet is the other nodes. A manager on one machine has none.
@@ -24,8 +25,12 @@ type Fleet interface {
 	Draining() bool
 	// Candidates returns the nodes that seem to have room, the best first. It returns a fault.Invalid error if none ever will.
 	Candidates(ctx context.Context, need Need) ([]string, error)
-	// Home returns the node that a need's volumes or link tie it to, if any.
+	// Home returns the node that a need's volumes or link tie it to, if any. It returns a fault.Invalid error if that cannot read the need's states.
 	Home(ctx context.Context, need Need) (string, error)
+	// Reads returns the newest format of snapshots that a node reads.
+	Reads(node string) int
+	// Format returns the newest that any of some states has. It passes over those that are neither here nor shared.
+	Format(ctx context.Context, of States) (int, error)
 	// Send has another node run an errand. After a *Declined error, nothing was done.
 	Send(ctx context.Context, node string, errand Errand) (Answer, error)
 	// Share returns once any node can load some kept snapshots. It passes over those that are not here.
@@ -45,7 +50,8 @@ type Need struct {
 	// Holds is a built-in template, an image or a snapshot that the node had better have.
 	Holds string
 	// Memory names a snapshot whose programs must find their CPU features.
-	Memory  string
+	Memory string
+	States
 	Volumes bool
 	Link    string
 }
@@ -56,6 +62,7 @@ func (n Need) IsTied() bool { return n.Volumes || n.Link != "" }
 func (r *Record) need() Need {
 	need := Need{Project: r.Project, Shape: r.Shape, Holds: cmp.Or(r.Snapshot, r.Template), Link: r.Network.Link}
 	need.Volumes = slices.ContainsFunc(r.Mounts, func(mount Mount) bool { return !mount.IsHostFolder() })
+	need.States = r.states(snapshot.Version)
 	if r.State == Paused {
 		need.Memory = r.Snapshot
 	}
@@ -115,9 +122,7 @@ func (m *Manager) share(of Record, steps bool, snapshots ...string) error {
 	}
 	ctx := context.Background()
 	m.awaitStored(of)
-	for _, point := range of.Lineage {
-		snapshots = append(snapshots, point.Snapshot)
-	}
+	snapshots = append(snapshots, of.forkPoints()...)
 	if steps && of.History.Steps > 0 {
 		all, err := m.config.Store.Steps(ctx, of.ID, 0, MaxSteps)
 		if err != nil {
@@ -130,13 +135,16 @@ func (m *Manager) share(of Record, steps bool, snapshots ...string) error {
 	return m.config.Fleet.Share(ctx, of.Project, slices.DeleteFunc(snapshots, func(name string) bool { return name == "" })...)
 }
 
-// lend shares a snapshot that no record will name. The fleet keeps it for a while.
-func (m *Manager) lend(of Record, saved Snapshot, filesOnly bool) (name string, err error) {
+// lend shares a snapshot that no record will name. The fleet keeps it for a while. reads is the newest format that its borrower does.
+func (m *Manager) lend(of Record, saved Snapshot, filesOnly bool, reads int) (name string, err error) {
 	name = m.newSnapshotID()
 	if err := m.keepAside(name, saved, filesOnly); err != nil {
 		return "", explainFullDisk(err)
 	}
 	defer m.discard(name)
+	if err := m.checkBorrower(name, reads); err != nil {
+		return "", err
+	}
 	return name, m.share(of, false, name)
 }
 

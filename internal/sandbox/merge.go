@@ -68,6 +68,9 @@ func (m *Manager) Merge(ctx context.Context, project string, request MergeReques
 }
 
 func (c *comparison) carryOut(request MergeRequest, from state, targetID string, changes []tree.Change) error {
+	if err := c.takeFromOlder(c.ctx, c.project, targetID); err != nil {
+		return err
+	}
 	g, err := c.Guest(c.ctx, c.project, targetID)
 	if err != nil {
 		return err

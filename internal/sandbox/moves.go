@@ -179,11 +179,16 @@ func (m *Manager) hasRoomElsewhere(ctx context.Context, record Record) error {
 	}
 	need := record.need()
 	need.Memory = ThisNode
+	isOther := func(node string) bool { return node != m.node() }
 	nodes, err := m.config.Fleet.Candidates(ctx, need)
-	if err != nil || slices.ContainsFunc(nodes, func(node string) bool { return node != m.node() }) {
+	if err != nil || slices.ContainsFunc(nodes, isOther) {
 		return err
 	} else if need.IsTied() {
 		return errors.New("its volumes or its link keep it here")
+	}
+	need.States = States{}
+	if nodes, _ := m.config.Fleet.Candidates(ctx, need); slices.ContainsFunc(nodes, isOther) {
+		return errors.New("the nodes that have room cannot read the format of its state; upgrade one")
 	}
 	return errors.New("no other node has room for it")
 }

@@ -106,6 +106,9 @@ func (m *Manager) needOf(ctx context.Context, project string, request CreateRequ
 	_, err := m.takeOrigin(ctx, project, &request)
 	need := Need{Project: project, Holds: cmp.Or(request.Snapshot, request.Template, BaseTemplate), Link: request.Network.Link, Volumes: len(request.Mounts) > 0}
 	b := Blueprint{Shape: m.config.Templates[need.Holds].shape()}
+	if request.Snapshot != "" {
+		need.Snapshots = []string{request.Snapshot}
+	}
 	if request.Snapshot != "" && !request.FilesOnly {
 		need.Memory = request.Snapshot
 	} else if request.Snapshot == "" && (request.Image != "" || !m.IsBuiltIn(need.Holds)) {

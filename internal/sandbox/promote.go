@@ -34,7 +34,11 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 	if _, related := child.pointOf(into); into != child.ParentID && (!related || !ancestor.CreatedAt.Before(child.CreatedAt)) {
 		return Record{}, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
 	}
-	if ancestor.State != Ended && ancestor.Node != m.node() && ancestor.Node != "" {
+	brought, err := m.bringUnlessItReads(ctx, ancestor, child)
+	if err != nil {
+		return Record{}, err
+	}
+	if !brought && ancestor.State != Ended && ancestor.Node != m.node() && ancestor.Node != "" {
 		record, _, err = m.ask(ctx, ancestor.Node, Errand{Project: project, ID: child.ID, PromoteInto: into})
 		return record, err
 	} else if _, err := m.bring(ctx, project, child.ID); err != nil {
@@ -55,7 +59,9 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 		defer in.pausing.Store(false)
 		return takeOver(in.record, in)
 	}, func(paused Record) error {
-		paused.startTTL(now())
+		if paused.Cause != Moved { // A move keeps the deadline.
+			paused.startTTL(now())
+		}
 		return takeOver(paused, nil)
 	})
 	return record, err

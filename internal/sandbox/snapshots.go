@@ -164,6 +164,9 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 		return Record{}, err
 	}
 	defer saved.Close()
+	if err := m.takeFromOlder(ctx, project, id); err != nil {
+		return Record{}, err
+	}
 	// It also becomes the sandbox's last pause, so that a reboot does not undo it.
 	record, err := m.replace(ctx, project, id, saved, func(record *Record) error {
 		record.goBackTo(target.CreatedAt)

@@ -5,15 +5,17 @@ import (
 	"context"
 
 	"ramet/internal/fault"
+	"ramet/internal/snapshot"
 )
 
 // spill has nodes with room start the children from some index on: all of them, or none.
 func (m *Manager) spill(ctx context.Context, b Branch, saved Snapshot) (children []Record, err error) {
-	if b.Lent, err = m.lend(b.Parent, saved, false); err != nil {
+	if b.Lent, err = m.lend(b.Parent, saved, false, snapshot.Version); err != nil {
 		return nil, err
 	}
 	need := b.Parent.need()
 	need.Memory = b.Lent
+	need.States = States{Snapshots: append(b.Parent.forkPoints(), b.Lent)} // The children have none of its steps.
 	err = m.place(ctx, need, func(node string) error {
 		// Not cancelled: children that were started must be known, to be deleted.
 		_, answer, err := m.ask(context.WithoutCancel(ctx), node, Errand{Project: b.Parent.Project, Sprout: new(b)})

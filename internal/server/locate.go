@@ -1,6 +1,9 @@
 package server
 
 import (
+	"bytes"
+	"encoding/json"
+	"io"
 	"net/http"
 	"strings"
 
@@ -44,6 +47,8 @@ func (r *router) locate(request *http.Request) fleet.Target {
 	switch {
 	case kind == "sandboxes" && part == "mounts":
 		return fleet.Target{Project: project, Sandbox: name, Anchor: fleet.Volumes}
+	case kind == "sandboxes" && (part == "rollback" || part == "merge") && isKey:
+		return fleet.Target{Project: project, Sandbox: name, Takes: func() []sandbox.Ref { return statesTakenBy(request) }}
 	case kind == "sandboxes", kind == "spaces":
 		return fleet.Target{Project: project, Sandbox: name, IfLost: native.IfLost(request)}
 	case kind == "volumes", kind == "volumecontent":
@@ -52,6 +57,22 @@ func (r *router) locate(request *http.Request) fleet.Target {
 		return fleet.Target{Project: project, Anchor: fleet.Builds, Found: isKey && (!reads || part == "files")}
 	}
 	return fleet.Target{}
+}
+
+// statesTakenBy returns those that a rollback or a merge names. It leaves the body to be read again.
+func statesTakenBy(request *http.Request) []sandbox.Ref {
+	const mostRead = 1 << 20
+	var read bytes.Buffer
+	var asked struct {
+		Snapshot   string
+		From, Base sandbox.Ref
+	}
+	_ = json.NewDecoder(io.TeeReader(io.LimitReader(request.Body, mostRead), &read)).Decode(&asked) // The node that serves it says what is wrong.
+	request.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(&read, request.Body), request.Body}
+	return []sandbox.Ref{{Snapshot: asked.Snapshot}, asked.From, asked.Base}
 }
 
 // projectOf returns the project that a request claims to be of, and whether a key proves that.

@@ -23,6 +23,7 @@ import (
 	"ramet/internal/library"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
+	"ramet/internal/snapshot"
 	"ramet/internal/store"
 )
 
@@ -147,7 +148,7 @@ func (m *membership) profile(s api.Services) fleet.Profile {
 		holds[i] = fleet.HoldKey(name)
 	}
 	slices.Sort(holds)
-	return fleet.Profile{Runtime: runtime, Isolations: m.snapshots.Isolations(), CPUFeatures: backend.CPUFeatures(), Holds: holds}
+	return fleet.Profile{Runtime: runtime, Isolations: m.snapshots.Isolations(), CPUFeatures: backend.CPUFeatures(), SnapshotFormat: snapshot.Version, Holds: holds}
 }
 
 // shareBase saves the first pause the time.

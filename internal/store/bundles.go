@@ -64,6 +64,11 @@ func (s *Store) BundleBytes(ctx context.Context, names []string) (int64, error) 
 	return selectOne[int64](ctx, s.readers, `SELECT coalesce(sum(bytes), 0) FROM objects WHERE name IN (SELECT object FROM bundle_objects WHERE bundle = ANY (?))`, names)
 }
 
+// NewestFormat implements depot.Store.
+func (s *Store) NewestFormat(ctx context.Context, names []string) (int, error) {
+	return selectOne[int](ctx, s.readers, `SELECT coalesce(max((details::json ->> 'format')::int), 0) FROM bundles WHERE name = ANY (?)`, names)
+}
+
 // CollectBundles implements depot.Store.
 func (s *Store) CollectBundles(ctx context.Context, grace time.Duration) error {
 	const before = `now_us() - ?::bigint`

@@ -151,6 +151,11 @@ func onlyWhatNothingNeedsIsCollected(t *testing.T, url string) {
 	check(t, errors.Join(put("images/i"), put("snapshots/kept", "images/i"), put("snapshots/dropped", "images/i"), s.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "kept"})))
 	bytes, err := s.BundleBytes(ctx, []string{"snapshots/kept", "snapshots/dropped"})
 	same(t, bytes, err, 30)
+	format, err := s.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/unshared"})
+	same(t, format, err, 0)
+	check(t, s.PutBundle(ctx, depot.Bundle{Name: "snapshots/new", KeyID: "k", Contents: []byte{1}, Details: depot.Details{Format: 2}}, nil))
+	format, err = s.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/new"})
+	same(t, format, err, 2)
 	collect := func(grace time.Duration) (all []string) {
 		for range 3 {
 			check(t, s.CollectBundles(ctx, grace))

@@ -27,6 +27,8 @@ type Node struct {
 	GPUs          int      `json:"gpus"`
 	FreeGPUs      int      `json:"free_gpus"`
 	Sandboxes     int      `json:"sandboxes"`
+	// SnapshotFormat is the newest that it reads.
+	SnapshotFormat int `json:"snapshot_format"`
 	// These are what it holds. Volumes names projects.
 	Templates []string `json:"templates"`
 	Images    int      `json:"images"`

@@ -13,26 +13,27 @@ import (
 
 // Node describes one of a fleet's, as it has last reported.
 type Node struct {
-	Name          string    `json:"name"`
-	State         string    `json:"state" enum:"ready,starting,draining,stopped,silent,lost" doc:"A stopped or silent one is lost when its lease runs out"`
-	Address       string    `json:"address" doc:"Where the other nodes reach it"`
-	StartedAt     time.Time `json:"started_at"`
-	Runtime       string    `json:"runtime"`
-	Price         float64   `json:"price" doc:"For an hour, in the server's currency"`
-	Isolations    []string  `json:"isolations"`
-	CPUFeatures   []string  `json:"cpu_features"`
-	CPUs          int       `json:"cpus"`
-	BusyCPUs      float64   `json:"busy_cpus"`
-	MemoryMiB     int       `json:"memory_mib" doc:"What its sandboxes may use together"`
-	FreeMemoryMiB int       `json:"free_memory_mib"`
-	FreeDiskMiB   int       `json:"free_disk_mib"`
-	GPUs          int       `json:"gpus"`
-	FreeGPUs      int       `json:"free_gpus"`
-	Sandboxes     int       `json:"sandboxes" doc:"Running ones"`
-	Templates     []string  `json:"templates" doc:"Those that it holds: the server's own, and others as PROJECT/NAME:TAG"`
-	Images        int       `json:"images" doc:"How many of the projects' it holds, up to 200"`
-	Snapshots     int       `json:"snapshots" doc:"How many pauses and named ones it holds a copy of, up to 200"`
-	Volumes       []string  `json:"volumes" doc:"The projects whose volumes it has"`
+	Name           string    `json:"name"`
+	State          string    `json:"state" enum:"ready,starting,draining,stopped,silent,lost" doc:"A stopped or silent one is lost when its lease runs out"`
+	Address        string    `json:"address" doc:"Where the other nodes reach it"`
+	StartedAt      time.Time `json:"started_at"`
+	Runtime        string    `json:"runtime"`
+	Price          float64   `json:"price" doc:"For an hour, in the server's currency"`
+	Isolations     []string  `json:"isolations"`
+	CPUFeatures    []string  `json:"cpu_features"`
+	SnapshotFormat int       `json:"snapshot_format" doc:"The newest that it reads"`
+	CPUs           int       `json:"cpus"`
+	BusyCPUs       float64   `json:"busy_cpus"`
+	MemoryMiB      int       `json:"memory_mib" doc:"What its sandboxes may use together"`
+	FreeMemoryMiB  int       `json:"free_memory_mib"`
+	FreeDiskMiB    int       `json:"free_disk_mib"`
+	GPUs           int       `json:"gpus"`
+	FreeGPUs       int       `json:"free_gpus"`
+	Sandboxes      int       `json:"sandboxes" doc:"Running ones"`
+	Templates      []string  `json:"templates" doc:"Those that it holds: the server's own, and others as PROJECT/NAME:TAG"`
+	Images         int       `json:"images" doc:"How many of the projects' it holds, up to 200"`
+	Snapshots      int       `json:"snapshots" doc:"How many pauses and named ones it holds a copy of, up to 200"`
+	Volumes        []string  `json:"volumes" doc:"The projects whose volumes it has"`
 }
 
 // NodeList is all of them, by name.
@@ -69,7 +70,7 @@ func stateOf(m fleet.Member) string {
 
 func (s *server) describeNode(m fleet.Member, volumes []string) Node {
 	n := Node{
-		Name: m.Name, State: stateOf(m), Address: m.Address, StartedAt: m.JoinedAt, Runtime: m.Profile.Runtime, Price: m.Profile.Price,
+		Name: m.Name, State: stateOf(m), Address: m.Address, StartedAt: m.JoinedAt, Runtime: m.Profile.Runtime, Price: m.Profile.Price, SnapshotFormat: m.Profile.Reads(),
 		Isolations: append([]string{}, m.Profile.Isolations...), CPUFeatures: append([]string{}, m.Profile.CPUFeatures...), Templates: []string{}, Volumes: append([]string{}, volumes...),
 		CPUs: m.Load.CPUs, BusyCPUs: m.Load.BusyCPUs, MemoryMiB: m.Load.MemoryMiB, FreeMemoryMiB: m.Load.FreeMemoryMiB, FreeDiskMiB: m.Load.FreeDiskMiB,
 		GPUs: m.Load.Limit.GPUs, FreeGPUs: m.Load.Limit.GPUs - m.Load.Promised.GPUs,

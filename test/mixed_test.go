@@ -1,0 +1,124 @@
+//go:build fleet
+
+package test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	ramet "ramet/sdk/go"
+)
+
+// TestFleetInMidUpgrade has a node of the first release, which reads only the first format of snapshots, beside one of this build.
+func TestFleetInMidUpgrade(t *testing.T) {
+	onlyOnGVisor(t, "second format")
+	released, err := filepath.Abs("../.build/releases/" + strings.TrimSpace(textOf(t, testdata+"/releases/0.1.0/runtime.txt")) + "/ramet")
+	must(t, err)
+	fleet := newCluster(t)
+	upgraded, old := fleet.addNode("a", "--max-sandboxes", "5"), fleet.addNode("b", "--max-sandboxes", "5")
+	upgraded.start()
+	old.startBinary(released, old.flags...) // on a schema that is newer than its own
+	fleet.awaitStates("ready", "ready")
+	fleet.awaitBase(t)
+	nodes, err := upgraded.Nodes(bounded(t))
+	must(t, err)
+	equal(t, []any{nodes[0].SnapshotFormat, nodes[1].SnapshotFormat, nodes[0].CPUFeatures}, []any{2, 1, nodes[1].CPUFeatures})
+	for _, each := range []struct {
+		name string
+		test func(t *testing.T, fleet *cluster, upgraded, old *node)
+	}{
+		{"new snapshots stay off the old node", newSnapshotsStayOffTheOldNode}, {"what takes a new state moves", whatTakesANewStateMoves},
+		{"both nodes keep a history", bothNodesKeepAHistory},
+	} {
+		t.Run(each.name, func(t *testing.T) {
+			defer fleet.reportTo(fleet.t)
+			fleet.reportTo(t)
+			defer upgraded.deleteSandboxes()
+			each.test(t, fleet, upgraded, old)
+		})
+	}
+}
+
+func newSnapshotsStayOffTheOldNode(t *testing.T, fleet *cluster, upgraded, old *node) {
+	ctx := bounded(t)
+	b := fleet.boxOn(upgraded, usual)
+	add := b.remember()
+	add(b, "a")
+	b.snapshot("new")
+	refused(t, errorOf(old.Diff(ctx, ramet.Ref{}, b.sandbox.Now(), ramet.DiffOptions{})), ramet.BadSnapshot, "send the request to node a")
+	refused(t, errorOf(old.Diff(ctx, ramet.Ref{}, ramet.Ref{Snapshot: "new"}, ramet.DiffOptions{})), ramet.BadSnapshot, "newer Ramet")
+
+	drained, err := upgraded.DrainNode(ctx, "a")
+	must(t, err)
+	contains(t, drained.Stayed[b.sandbox.ID], "cannot read the format")
+	b.pause()
+	must(t, errorOf(upgraded.DrainNode(ctx, "a"))) // It now has no owner.
+	must(t, upgraded.UndrainNode(ctx, "a"))
+	fleet.awaitStates("ready", "ready")
+	equal(t, []string{add(b.through(old), "b"), b.describe().Node}, []string{"ab", "a"})
+
+	// The old node is the emptier, and prefers itself.
+	for range 2 {
+		equal(t, old.box(ramet.CreateOptions{Snapshot: "new"}).sandbox.Node, "a")
+	}
+	equal(t, upgraded.box(ramet.CreateOptions{Snapshot: "new", FilesOnly: true}).sandbox.Node, "a")
+}
+
+func whatTakesANewStateMoves(t *testing.T, fleet *cluster, upgraded, old *node) {
+	ctx := bounded(t)
+	source := fleet.boxOn(upgraded, usual)
+	source.run("echo new >file")
+	source.snapshot("target")
+
+	rolled := fleet.boxOn(old, usual)
+	refused(t, errorOf(rolled.sandbox.RollBack(ctx, "target")), ramet.BadSnapshot, "newer Ramet")
+	must(t, errorOf(rolled.through(upgraded).sandbox.RollBack(ctx, "target")))
+	equal(t, []string{rolled.run("cat file"), rolled.describe().Node}, []string{"new", "a"})
+	rolled.remove()
+
+	merged := fleet.boxOn(old, usual)
+	add := merged.remember()
+	add(merged, "a")
+	options := ramet.MergeOptions{Base: &ramet.Ref{}, DryRun: true}
+	options.Paths = []string{"/home/user/file"}
+	must(t, errorOf(merged.through(upgraded).sandbox.Merge(ctx, source.sandbox.Now(), options)))
+	equal(t, merged.describe().Node, "b")
+	options.DryRun = false
+	must(t, errorOf(merged.through(upgraded).sandbox.Merge(ctx, source.sandbox.Now(), options)))
+	equal(t, []string{merged.run("cat file"), add(merged, "b"), merged.describe().Node}, []string{"new", "ab", "a"})
+
+	// A fork spills to the upgraded node, and a resume with files only gives it the new format.
+	parent := fleet.boxOn(old, usual)
+	deadline := parent.describe().ExpiresAt
+	var child *box
+	for _, fork := range parent.fork(5) {
+		if fork.sandbox.Node == "a" {
+			child = fork
+		}
+	}
+	child.run("echo child >file")
+	child.pause()
+	must(t, errorOf(child.sandbox.Resume(ctx, ramet.ResumeOptions{FilesOnly: true})))
+	must(t, errorOf(child.sandbox.Promote(ctx, ramet.PromoteOptions{})))
+	equal(t, []any{parent.run("cat file"), parent.describe().Node, parent.describe().ExpiresAt}, []any{"child", "a", deadline})
+}
+
+func bothNodesKeepAHistory(t *testing.T, fleet *cluster, upgraded, old *node) {
+	ctx := bounded(t)
+	b := fleet.boxOn(old, ramet.CreateOptions{History: &ramet.History{MaxSteps: 3, MaxMiB: 48}})
+	b.run("head -c 20M /dev/urandom >large")
+	for range 2 {
+		b.run("true")
+	}
+	must(t, errorOf(old.DrainNode(ctx, "b")))
+	b.run("true")
+	timeline := b.storedTimeline()
+	var drops []string
+	for _, drop := range timeline.Dropped {
+		drops = append(drops, fmt.Sprint(drop.Last, " ", drop.Limit))
+	}
+	equal(t, []any{drops, len(timeline.Steps), *timeline.Steps[2].Bytes < 20<<20}, []any{[]string{"0 unknown", "1 max_steps"}, 3, true})
+	must(t, errorOf(b.sandbox.Rewind(ctx, 2)))
+}

@@ -55,6 +55,16 @@ module.exports = async (browser) => {
   await tab.row(name).waitFor({ state: "detached" });
   await reader.sees("form [role=alert]", "may have been revoked");
 
+  // A history shows its steps' sizes, and says which were dropped.
+  await api("POST", "/sandboxes", { name: "brief", history: { max_steps: 1 } });
+  await api("POST", "/sandboxes/brief/exec", { command: "true" });
+  await api("POST", "/sandboxes/brief/pause", {});
+  await tab.visit("sandboxes/brief");
+  await tab.sees(tab.role("navigation", "Steps"), "iB");
+  await tab.sees(".split", "Step 0 was dropped, since the history keeps only its last 1");
+  await tab.inspect("history-dropped");
+  await api("DELETE", "/sandboxes/brief");
+
   // To watch a sandbox does not keep it from being idle.
   await tab.visit("sandboxes/private");
   await tab.sees(tab.role("navigation", "Steps"), "Start");

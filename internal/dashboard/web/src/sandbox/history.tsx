@@ -82,8 +82,13 @@ function Steps(view: View & { active: boolean }) {
 function Dropped({ drop }: { drop: DroppedSteps }) {
   const which = drop.first === drop.last ? `Step ${drop.first} was` : `Steps ${drop.first} to ${drop.last} were`;
   return (
-    <p class="muted">
-      {which} dropped, since {drop.detail}. {drop.lastAt && <Time at={drop.lastAt} />}
+    <p class="muted dropped">
+      {which} dropped, since {drop.detail}.{" "}
+      {drop.lastAt && (
+        <>
+          Last drop: <Time at={drop.lastAt} />.
+        </>
+      )}
     </p>
   );
 }

@@ -105,7 +105,7 @@ func whatTakesANewStateMoves(t *testing.T, fleet *cluster, upgraded, old *node) 
 	equal(t, []any{parent.run("cat file"), parent.describe().Node, parent.describe().ExpiresAt}, []any{"child", "a", deadline})
 }
 
-func bothNodesKeepAHistory(t *testing.T, fleet *cluster, upgraded, old *node) {
+func bothNodesKeepAHistory(t *testing.T, fleet *cluster, _, old *node) {
 	ctx := bounded(t)
 	b := fleet.boxOn(old, ramet.CreateOptions{History: &ramet.History{MaxSteps: 3, MaxMiB: 48}})
 	b.run("head -c 20M /dev/urandom >large")

@@ -113,12 +113,12 @@ func (b *box) snapshotBytes() int64 {
 }
 
 func TestASandboxsOwnFilesDoNotCountAgainstItsHistory(t *testing.T) {
-	s := startServer(t)
+	s := startServerProcess(t, "--archive", t.TempDir())
 	most := byBackEnd(48, 256)
 	b := s.box(ramet.CreateOptions{History: &ramet.History{MaxMiB: most}})
 	b.run("head -c " + itoa(most+8) + "M /dev/urandom >large")
 	b.run("echo one >small")
-	b.pause() // The next step has to measure the history anew.
+	b.archive() // The next step has to measure a history that is not on the disk.
 	b.run("rm small")
 	timeline := b.storedTimeline()
 	equal(t, []int{len(timeline.Steps), len(timeline.Dropped)}, []int{4, 0})

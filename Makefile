@@ -22,6 +22,7 @@ HELM := .build/tools/kubernetes/bin/helm
 HOST := .build/vm/host/disk.ext4
 WORKBENCH := .build/tools/workbench
 VITE := .build/tools/vite/node_modules/vite
+PROJECT := .build/tools/project.tar
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
 # The date pins what our pinned packages need. Raise it with any of them.
@@ -85,6 +86,17 @@ $(PLAYWRIGHT):
 $(VITE):
 	@scripts/need.sh npm=npm
 	$(NPM_INSTALL) .build/tools/vite vite@6.4.6
+
+# A Vite and React project with its lock file, and a cache from which a sandbox installs it with no network.
+$(PROJECT): $(shell find internal/bench/project -type f)
+	@scripts/need.sh npm=npm
+	rm -rf $(basename $@)
+	mkdir -p $(@D)
+	cp -r internal/bench/project $(basename $@)
+	cd $(basename $@) && $(NPM_INSTALL) . --cache .npm --ignore-scripts --omit-lockfile-registry-resolved=false
+	tar -cf $@.new -C $(basename $@) --exclude ./node_modules --exclude ./.npm/_logs .
+	rm -rf $(basename $@)
+	mv $@.new $@
 
 # An S3 server, which Debian lacks.
 $(WEED):
@@ -165,9 +177,9 @@ test-dist: dist $(HOST)
 test-arm64: template-tools
 	$(AS_ROOT) test/vm/arm64.sh
 
-test-long: test-tools $(RUNSC)
+test-long: test-tools $(RUNSC) $(PROJECT)
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(GO_AS_ROOT) \
-		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds)' ./test
+		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds|MCPRunsARealProject)' ./test
 
 test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2
@@ -203,10 +215,10 @@ fuzz:
 	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$dir" || exit 1; done
 
-bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed
+bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed $(PROJECT)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
 	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --python-sdk $(SDKS)/python/bin/python --node-sdk $(SDKS)/node \
-		--output .build/bench.json --html .build/bench.html $(SCENARIOS)
+		--npm-project $(PROJECT) --output .build/bench.json --html .build/bench.html $(SCENARIOS)
 
 bench-fleet: build $(WEED) $(POSTGRES)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl

@@ -128,12 +128,37 @@ func TestDoctor(t *testing.T) {
 	equal(t, strings.HasSuffix(output, "\n1"), true)
 }
 
+// benchComparisons has the beginnings of some names that a run at a scale of 0.02 must report.
+func benchComparisons() []string {
+	quick := []string{"2000 files: the first save against writing"}
+	if !soaking {
+		return quick
+	}
+	return append(quick,
+		"workspace: fork 5 to first output, 2000 files against empty",
+		"workspace: a child's own memory",
+		"workspace: the idle parent's own memory",
+		"workspace: diff of ten files",
+		"workspace: grade of ten files",
+		"workspace: merge of ten files",
+		"workspace: resume to first output",
+		"workspace with history: a command that changes one file, on disk",
+		"workspace with history: a command that adds one file in a directory of 1000, on disk",
+		"workspace with history: rewind to first output",
+		"long life: the saved state, up to step 400 against up to step 2",
+		"npm: an edit's step, on disk",
+		"npm: rewind to first output",
+		"inotify: the saved state, 200 watches against one watch",
+	)
+}
+
 func TestBenchKeepsEverySample(t *testing.T) {
 	s := startServer(t)
 	clients := " --e2b " + tools + "/clients --python-sdk " + packages + "/python/bin/python --node-sdk " + packages + "/node"
-	quick := strings.Fields("exec e2b sdks sustained burst idle network edge")
+	quick := strings.Fields("exec e2b sdks sustained burst idle files network edge")
 	if soaking {
 		buildInterpreter(t)
+		clients += " --npm-project " + tools + "/project.tar"
 		quick = slices.DeleteFunc(bench.Names(), func(name string) bool { return name == "desktop" }) // Its template takes minutes to build.
 	}
 	output, err := s.shell("/", "ramet bench --json --scale 0.02 --settle 50ms"+byBackEnd(clients+" "+strings.Join(quick, " "), " --isolation microvm")).Output()
@@ -147,6 +172,13 @@ func TestBenchKeepsEverySample(t *testing.T) {
 	for name, want := range byBackEnd(map[string]int{"baseline: runc run (R)": 1, "10 in a row: create": 10, "2 at once: teardown": 2, "E2B's JavaScript client: whole cycle": 1, "Python SDK with asyncio: more than Go's": 4, "TypeScript SDK: whole cycle": 4, "exec: back to back": 4, "10 idle: PSS of each": 10, "download by curl: from a sandbox": 1},
 		map[string]int{"boot: cold, to first output": 1, "boot: guest memory private to a fresh child": 5, "exec: back to back": 4}) {
 		equal(t, name+itoa(counts[name]), name+itoa(want))
+	}
+	var compared []string
+	for _, comparison := range report.Comparisons {
+		compared = append(compared, comparison.Name)
+	}
+	for _, name := range byBackEnd(benchComparisons(), nil) {
+		contains(t, strings.Join(compared, "\n"), name)
 	}
 	equal(t, []bool{report.R > 0, report.Emulated}, []bool{true, onMicroVM && accel == "tcg"})
 	running, err := s.List(bounded(t), ramet.Running)

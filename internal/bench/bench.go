@@ -20,6 +20,10 @@ type Options struct {
 	// Isolation is by default the server's, which the clients in other languages always get.
 	Isolation string
 	Scale     float64
+	// Files is the size of a workspace, before Scale multiplies it.
+	Files int
+	// NPMProject is a tar of the folder project, with a lock file and npm's cache.
+	NPMProject string
 	// Settle is the pause before each scenario, in which the server's background work ends.
 	Settle time.Duration
 	Runsc  string
@@ -68,6 +72,11 @@ var scenarios = []scenario{
 	{"history", (*run).history},
 	{"rewind", (*run).rewinds},
 	{"diff", (*run).diffs},
+	{"files", (*run).files},
+	{"workspace", (*run).workspace},
+	{"long-life", (*run).longLife},
+	{"npm", (*run).npm},
+	{"watches", (*run).watches},
 	{"network", (*run).network},
 	{"template", (*run).templates},
 	{"images", (*run).images},

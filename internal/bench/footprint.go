@@ -24,15 +24,15 @@ const (
 // of their sandbox. It finds none for a server on another machine.
 func processesOf(sandboxes []*ramet.Sandbox) map[string][]string {
 	found := make(map[string][]string)
-	wanted := make(map[string]bool)
+	owners := make(map[string]string)
 	for _, sandbox := range sandboxes {
-		wanted[sandbox.ID] = true
+		owners[sandbox.MachineID] = sandbox.ID
 	}
 	dirs, _ := filepath.Glob("/proc/[0-9]*") // The pattern is well formed.
 	for _, dir := range dirs {
 		cgroups, _ := os.ReadFile(dir + "/cgroup")
 		for line := range strings.Lines(string(cgroups)) {
-			if id := path.Base(strings.TrimSpace(line)); wanted[id] {
+			if id, wanted := owners[path.Base(strings.TrimSpace(line))]; wanted {
 				found[id] = append(found[id], dir)
 				break
 			}

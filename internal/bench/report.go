@@ -22,6 +22,8 @@ type Report struct {
 	R        float64   `json:"r_ms,omitempty"`
 	Series   []*Series `json:"series"`
 	Verdicts []Verdict `json:"verdicts,omitempty"`
+	// Comparisons are of series whose samples were taken in turns.
+	Comparisons []Comparison `json:"comparisons,omitempty"`
 	// NotMeasured says what is missing from Series, and why.
 	NotMeasured []string `json:"not_measured"`
 }
@@ -70,6 +72,9 @@ func (r *Report) Notes() string {
 	}
 	if r.R > 0 {
 		notes += fmt.Sprintf("R = %.2f ms.\n", r.R)
+	}
+	for _, c := range r.Comparisons {
+		notes += c.String() + "\n"
 	}
 	for _, v := range r.Verdicts {
 		notes += fmt.Sprintf("%s: %s (%s)\n", map[bool]string{false: "FAIL", true: "Pass"}[v.Passed], v.Series, v.Why)

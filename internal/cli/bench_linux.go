@@ -33,6 +33,9 @@ func (a *app) benchCommand() *cobra.Command {
 			} else if !slices.Contains([]string{"", "gvisor", "microvm"}, options.Isolation) {
 				return errors.New("--isolation must be gvisor or microvm")
 			}
+			if options.Files < 10 {
+				return errors.New("--files must be at least 10")
+			}
 			for _, text := range providers {
 				name, open, err := provider.Parse(text, provider.Ramet(a.client.Config(), options.Isolation))
 				if options.Contenders = append(options.Contenders, bench.Contender{Name: name, Open: open}); err != nil {
@@ -76,6 +79,8 @@ func (a *app) benchCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&options.Isolation, "isolation", "", "gvisor, or microvm, whose default scenarios are boot, cycle, exec and pause (default the server's)")
 	command.Flags().Float64Var(&options.Scale, "scale", 1, "multiply the number of samples and sandboxes")
+	command.Flags().IntVar(&options.Files, "files", 100000, "the number of files in a workspace, which --scale multiplies too")
+	command.Flags().StringVar(&options.NPMProject, "npm-project", "", "the `tar` of a Vite project and npm's cache that make bench packs, for the scenario npm")
 	command.Flags().DurationVar(&options.Settle, "settle", 3*time.Second, "the pause before each scenario")
 	command.Flags().StringVar(&options.Runsc, "runsc", "", "a stock runsc to measure too")
 	command.Flags().StringVar(&options.PythonSDK, "python-sdk", "", "a Python `program` that has Ramet's SDK, to measure through that too")

@@ -1,0 +1,239 @@
+package bench
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	ramet "ramet/sdk/go"
+)
+
+// A pair is two sandboxes that differ in one respect. They are sampled in turns, so that both meet the same noise.
+type pair struct {
+	*run
+	name             string
+	subject, control *side
+}
+
+// side is one sandbox of a pair.
+type side struct {
+	*ramet.Sandbox
+	label string
+}
+
+// row is one measurement of both sides.
+type row struct {
+	name   string
+	series map[*side]*Series
+}
+
+// longTTL covers the slowest scenario at its largest size.
+const longTTL = 12 * time.Hour
+
+// withPair runs measure on two new sandboxes. An error ends it, and counts as a failed sample.
+func (r *run) withPair(name, subject, control string, options ramet.CreateOptions, measure func(*pair) error) {
+	options.TTL = longTTL
+	var sides []*side
+	for _, label := range []string{subject, control} {
+		sandbox, err := r.create(r.client, options)
+		if err != nil {
+			r.fail(name, err)
+			return
+		}
+		defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
+		sides = append(sides, &side{sandbox, label})
+	}
+	r.fail(name, measure(&pair{r, name, sides[0], sides[1]}))
+}
+
+// fail records an error that ends a scenario, if there is one.
+func (r *run) fail(name string, err error) {
+	if err != nil {
+		r.series(milliseconds, "%s: cut short", name).add(0, err)
+	}
+}
+
+func (p *pair) row(unit, name string) row {
+	series := make(map[*side]*Series)
+	for _, s := range []*side{p.subject, p.control} {
+		series[s] = p.series(unit, "%s: %s (%s)", p.name, name, s.label)
+	}
+	return row{name, series}
+}
+
+func (w row) of(s *side) *Series { return w.series[s] }
+
+func (p *pair) both(do func(*side) error) error {
+	if err := do(p.subject); err != nil {
+		return err
+	}
+	return do(p.control)
+}
+
+// inTurns has each side take its samples for some rounds, which count from 1, and then compares the rows.
+func (p *pair) inTurns(rounds int, rows []row, sample func(s *side, round int) error) error {
+	first, second := p.subject, p.control
+	for round := 1; round <= rounds; round++ {
+		for _, s := range []*side{first, second} {
+			if err := sample(s, round); err != nil {
+				return fmt.Errorf("%s (%s): %w", rows[0].name, s.label, err)
+			}
+		}
+		first, second = second, first
+	}
+	for _, w := range rows {
+		p.contrast(fmt.Sprintf("%s: %s, %s against %s", p.name, w.name, p.subject.label, p.control.label), w.of(p.subject), w.of(p.control))
+	}
+	return nil
+}
+
+// A probe is a command, and what it must print.
+type probe struct{ line, want string }
+
+// firstLine reads a file without starting a program.
+func firstLine(path, want string) probe {
+	return probe{"read -r line <" + path + "; echo $line", want + "\n"}
+}
+
+func (r *run) probe(sandbox *ramet.Sandbox, p probe) error { return r.expect(sandbox, p.line, p.want) }
+
+// steps measures the time and the disk space of commands with history.
+func (p *pair) steps(name string, rounds int, command func(s *side, round int) edit) error {
+	times := p.row(milliseconds, name)
+	sizes := p.row(kibibytes, name+", on disk")
+	return p.inTurns(rounds, []row{times, sizes}, func(s *side, round int) error {
+		return p.sampleStep(times.of(s), sizes.of(s), s.Sandbox, command(s, round))
+	})
+}
+
+func (p *pair) awaitStored() error {
+	return p.both(func(s *side) error {
+		_, err := p.storedStep(s.Sandbox)
+		return err
+	})
+}
+
+// forks times a fork of five until each child has answered, and measures what the children then hold.
+func (p *pair) forks(check func(*side) probe) error {
+	times := p.row(milliseconds, "fork 5 to first output")
+	memory := p.row(mebibytes, "a child's own memory")
+	err := p.inTurns(p.scaled(20), []row{times, memory}, func(s *side, _ int) error {
+		var children []*ramet.Sandbox
+		defer func() { p.removeAll(children) }()
+		err := times.of(s).time(func() (err error) {
+			children, err = s.Fork(p.ctx, ramet.ForkOptions{Count: 5})
+			if err != nil {
+				return err
+			}
+			return checkAll(children, func(child *ramet.Sandbox) error { return p.probe(child, check(s)) })
+		})
+		if err != nil {
+			return err
+		}
+		p.pause(p.options.Settle / 6)
+		addPrivateMemory(memory.of(s), children...)
+		return nil
+	})
+	if err == nil && len(memory.of(p.subject).Samples) == 0 {
+		p.notMeasured(p.name+": memory", notLocal)
+	}
+	return err
+}
+
+// idleMemory measures sandboxes that have been saved, and still run on the sentries that they began with.
+func (p *pair) idleMemory() error {
+	memory := p.row(mebibytes, "the idle parent's own memory, once saved")
+	p.pause(p.options.Settle)
+	return p.inTurns(p.scaled(5), []row{memory}, func(s *side, _ int) error {
+		p.pause(p.options.Settle / 6)
+		addPrivateMemory(memory.of(s), s.Sandbox)
+		return nil
+	})
+}
+
+// addPrivateMemory adds nothing for a server on another machine, or without root.
+func addPrivateMemory(series *Series, sandboxes ...*ramet.Sandbox) {
+	for _, processes := range processesOf(sandboxes) {
+		if mib := PrivateMemoryOf(processes); mib > 0 {
+			series.add(mib, nil)
+		}
+	}
+}
+
+// rewinds goes back and forth between two steps, whose edits must be to one file.
+func (p *pair) rewinds(change func(s *side, number int) edit) error {
+	type target struct {
+		step  int
+		check probe
+	}
+	targets := make(map[*side][]target)
+	err := p.both(func(s *side) error {
+		for number := range 2 {
+			e := change(s, number)
+			if err := p.apply(s.Sandbox, e); err != nil {
+				return err
+			}
+			step, err := p.storedStep(s.Sandbox)
+			if err != nil {
+				return err
+			}
+			targets[s] = append(targets[s], target{step.Number, firstLine(e.path, e.text)})
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	times := p.row(milliseconds, "rewind to first output")
+	return p.inTurns(p.scaled(20), []row{times}, func(s *side, round int) error {
+		to := targets[s][(round-1)%2]
+		return p.sampleRewind(times.of(s), s, to.step, to.check)
+	})
+}
+
+// sampleRewind also waits for the steps that it leaves, which would slow the other side.
+func (r *run) sampleRewind(times *Series, s *side, step int, check probe) error {
+	r.pause(r.options.Settle / 12)
+	err := times.time(func() error {
+		if _, err := s.Rewind(r.ctx, step); err != nil {
+			return err
+		}
+		return r.probe(s.Sandbox, check)
+	})
+	if err != nil {
+		return err
+	}
+	_, err = r.storedStep(s.Sandbox)
+	return err
+}
+
+// states measures the kernel's saved state. Between two samples it calls between.
+func (p *pair) states(rounds int, between func(*side) error) error {
+	sizes := p.row(kibibytes, "the saved state")
+	return p.inTurns(rounds, []row{sizes}, func(s *side, round int) error {
+		if round > 1 {
+			if err := between(s); err != nil {
+				return err
+			}
+		}
+		size, err := p.stateSize(s.Sandbox)
+		if err != nil {
+			return err
+		}
+		sizes.of(s).add(float64(size)/kibibyte, nil)
+		return nil
+	})
+}
+
+// output runs a command that must succeed.
+func (r *run) output(sandbox *ramet.Sandbox, argv ...string) (string, error) {
+	result, err := sandbox.Exec(r.ctx, ramet.Command{Argv: argv})
+	if err != nil {
+		return "", err
+	}
+	if result.Outcome != ramet.Exited || result.ExitCode != 0 {
+		end := result.Stderr[max(0, len(result.Stderr)-500):]
+		return "", fmt.Errorf("%s ended as %s (%d): %s", argv[0], result.Outcome, result.ExitCode, strings.TrimSpace(end))
+	}
+	return result.Stdout, nil
+}

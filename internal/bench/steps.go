@@ -1,0 +1,112 @@
+package bench
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	ramet "ramet/sdk/go"
+)
+
+const (
+	kibibytes = "KiB"
+	kibibyte  = 1 << 10
+)
+
+// An edit is a command that leaves one line of text in a file.
+type edit struct{ path, text string }
+
+// apply returns once the edit's step is saved: the command's answer does not wait for that, but the read does.
+func (r *run) apply(sandbox *ramet.Sandbox, e edit) error {
+	if err := r.expect(sandbox, "echo "+shellQuoted(e.text)+" >"+e.path, ""); err != nil {
+		return err
+	}
+	content, err := sandbox.Files().Read(r.ctx, e.path)
+	if err != nil {
+		return err
+	}
+	if string(content) != e.text+"\n" {
+		return fmt.Errorf("%s holds %.100q, and not %q", e.path, content, e.text)
+	}
+	return nil
+}
+
+// sampleStep times an edit with its save. It then waits until the step is on the disk, so that the next sample has the host to itself.
+func (r *run) sampleStep(times, sizes *Series, sandbox *ramet.Sandbox, e edit) error {
+	if err := times.time(func() error { return r.apply(sandbox, e) }); err != nil {
+		return err
+	}
+	step, err := r.storedStep(sandbox)
+	if err != nil {
+		return err
+	}
+	sizes.add(float64(*step.Bytes)/kibibyte, nil)
+	return nil
+}
+
+// savedStep returns the newest step once it is saved.
+func (r *run) savedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
+	steps, err := sandbox.Steps(r.ctx)
+	if err != nil {
+		return ramet.Step{}, err
+	}
+	if len(steps) == 0 {
+		return ramet.Step{}, errors.New("the history is empty")
+	}
+	last := steps[len(steps)-1]
+	if !last.Available {
+		return last, fmt.Errorf("step %d was not stored", last.Number)
+	}
+	return last, nil
+}
+
+// storedStep returns the newest step once it is on the disk, which is when it gets a size.
+func (r *run) storedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
+	const patience = 5 * time.Minute
+	for start := time.Now(); time.Since(start) < patience; r.pause(10 * time.Millisecond) {
+		step, err := r.savedStep(sandbox)
+		if err != nil || step.Bytes != nil {
+			return step, err
+		}
+	}
+	return ramet.Step{}, fmt.Errorf("the last step has no size after %v: is the server older than this program?", patience)
+}
+
+// stateSize returns the bytes of the kernel's saved state, which a restore has to load. An export begins with the sizes of its files.
+func (r *run) stateSize(sandbox *ramet.Sandbox) (int64, error) {
+	snapshot, err := sandbox.Snapshot(r.ctx, ramet.SnapshotOptions{})
+	if err != nil {
+		return 0, err
+	}
+	defer r.removeSnapshot(snapshot.ID)
+	export, err := r.client.ExportSnapshot(r.ctx, snapshot.ID, ramet.ExportOptions{WithoutImage: true})
+	if err != nil {
+		return 0, err
+	}
+	defer export.Close()
+	entries := tar.NewReader(export)
+	if _, err := entries.Next(); err != nil {
+		return 0, err
+	}
+	var description struct {
+		Content struct {
+			Files map[string]struct{ Size int64 }
+		}
+	}
+	if err := json.NewDecoder(entries).Decode(&description); err != nil {
+		return 0, err
+	}
+	state, found := description.Content.Files["state"]
+	if !found {
+		return 0, errors.New("the export has no state")
+	}
+	return state.Size, nil
+}
+
+// removeSnapshot works after an interrupt too.
+func (r *run) removeSnapshot(id string) {
+	r.fail("deleting snapshot "+id, r.client.DeleteSnapshot(context.WithoutCancel(r.ctx), id))
+}

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs a command, as root, against a server of its own that leaves nothing behind.
+# SERVER_PROGRAM names another build to serve, such as a release to compare with.
 set -euo pipefail
 PATH=$(realpath "$(dirname "$0")/../bin"):$PATH
 data=$(mktemp -d /var/tmp/ramet.XXXXXX) # Not /tmp, which may be in memory.
@@ -8,7 +9,7 @@ export RAMET_API_KEY
 
 # setsid keeps Ctrl-C from the server, which must still delete the sandboxes.
 : >"$data/log"
-setsid ramet serve --data "$data" --listen 127.0.0.1:0 --region local 2>>"$data/log" &
+setsid "${SERVER_PROGRAM:-ramet}" serve --data "$data" --listen 127.0.0.1:0 --region local 2>>"$data/log" &
 server=$!
 finish() {
   [ -z "${RAMET_URL:-}" ] || ramet rm --all || true

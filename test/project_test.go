@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	ramet "ramet/sdk/go"
 )
@@ -34,10 +35,10 @@ func (a agent) run(line string) {
 	contains(a.t, a.use("run_command", map[string]any{"command": line}), "[exit code 0]")
 }
 
-// awaitServed is one command, and so leaves one step.
+// awaitServed is one command, and so leaves one step. It lingers, since Vite's watcher drops a change within 50 ms of the last.
 func (a agent) awaitServed(path, text string) {
 	a.t.Helper()
-	a.run(fmt.Sprintf(`until curl -s localhost:5173%s | grep -F '%s'; do sleep 0.1; done`, path, text))
+	a.run(fmt.Sprintf(`until curl -s localhost:5173%s | grep -F '%s'; do sleep 0.1; done; sleep 0.1`, path, text))
 }
 
 // relabel needs the dev server's watch, since that has the module's last version in its cache.
@@ -51,6 +52,9 @@ func label(number int) string { return fmt.Sprintf(`"edit %d"`, number) }
 
 func TestMCPRunsARealProjectAndKeepsItsSteps(t *testing.T) {
 	const edits, kept = 110, 100
+	usualPatience := patience
+	patience *= 5 // npm ci takes a minute or more on a busy host.
+	defer func() { patience = usualPatience }()
 	s := startServer(t)
 	a := agent{t, s.mcpSession(adminKey)}
 	a.run("true")
@@ -62,7 +66,8 @@ func TestMCPRunsARealProjectAndKeepsItsSteps(t *testing.T) {
 	must(t, err)
 	defer project.Close()
 	must(t, errorOf(sandbox.Files().UploadTar(bounded(t), "project", project)))
-	a.run("cd project && npm ci --offline --cache .npm --no-audit --no-fund")
+	install := map[string]any{"command": "cd project && npm ci --offline --cache .npm --no-audit --no-fund", "timeout_seconds": patience / time.Second}
+	contains(t, a.use("run_command", install), "[exit code 0]")
 	a.run("test $(find project/node_modules -type f | wc -l) -gt 40000")
 	a.run("cd project && { npm run dev >/tmp/vite.log 2>&1 & }")
 	a.awaitServed("/src/App.jsx", "@mui_material.js")

@@ -72,7 +72,7 @@ func (r *run) installProject(sandbox *ramet.Sandbox) error {
 	if err := r.ready(sandbox); err != nil {
 		return err
 	}
-	if _, err := r.storedStep(sandbox); err != nil {
+	if err := r.awaitStoredStep(sandbox); err != nil {
 		return err
 	}
 	err = r.series(milliseconds, "npm: npm ci").time(func() error {

@@ -107,10 +107,7 @@ func (p *pair) steps(name string, rounds int, command func(s *side, round int) e
 }
 
 func (p *pair) awaitStored() error {
-	return p.both(func(s *side) error {
-		_, err := p.storedStep(s.Sandbox)
-		return err
-	})
+	return p.both(func(s *side) error { return p.awaitStoredStep(s.Sandbox) })
 }
 
 // forks times a fork of five until each child has answered, and measures what the children then hold.
@@ -129,6 +126,11 @@ func (p *pair) forks(check func(*side) probe) error {
 		})
 		if err != nil {
 			return err
+		}
+		if s.History != nil { // The children's steps would otherwise be written during the other side's turn.
+			if err := checkAll(children, p.awaitStoredStep); err != nil {
+				return err
+			}
 		}
 		p.pause(p.options.Settle / 6)
 		addPrivateMemory(memory.of(s), children...)
@@ -203,8 +205,7 @@ func (r *run) sampleRewind(times *Series, s *side, step int, check probe) error 
 	if err != nil {
 		return err
 	}
-	_, err = r.storedStep(s.Sandbox)
-	return err
+	return r.awaitStoredStep(s.Sandbox)
 }
 
 // states measures the kernel's saved state. Between two samples it calls between.

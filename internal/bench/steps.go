@@ -75,6 +75,11 @@ func (r *run) storedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
 	return ramet.Step{}, fmt.Errorf("the last step has no size after %v: is the server older than this program?", patience)
 }
 
+func (r *run) awaitStoredStep(sandbox *ramet.Sandbox) error {
+	_, err := r.storedStep(sandbox)
+	return err
+}
+
 // stateSize returns the bytes of the kernel's saved state, which a restore has to load. An export begins with the sizes of its files.
 func (r *run) stateSize(sandbox *ramet.Sandbox) (int64, error) {
 	snapshot, err := sandbox.Snapshot(r.ctx, ramet.SnapshotOptions{})

@@ -36,12 +36,20 @@ func (r *run) workspace() {
 	})
 }
 
+// fill reads in a second command, so that with history a save lies between the writing and the reading.
 func (p *pair) fill(t tree) (workspace, error) {
-	if _, err := p.workOn(p.control.Sandbox, t.onlyTen(), "write", "walk", "read"); err != nil {
-		return workspace{}, err
-	}
-	work, err := p.workOn(p.subject.Sandbox, t, "write", "walk", "read")
-	return workspace{p, work.Spread}, err
+	w := workspace{pair: p}
+	trees := map[*side]tree{p.subject: t, p.control: t.onlyTen()}
+	err := p.both(func(s *side) error {
+		work, err := p.workOn(s.Sandbox, trees[s], "write")
+		if err != nil {
+			return err
+		}
+		w.spread = work.Spread
+		_, err = p.workOn(s.Sandbox, trees[s], "walk", "read")
+		return err
+	})
+	return w, err
 }
 
 // readOne reads a file from the middle of the tree.

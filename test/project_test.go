@@ -84,10 +84,13 @@ func TestMCPRunsARealProjectAndKeepsItsSteps(t *testing.T) {
 	})
 	steps, err := sandbox.Steps(bounded(t))
 	must(t, err)
-	equal(t, len(steps), kept)
+	var sizes []int64
 	for _, step := range steps {
-		equal(t, step.Available, true)
+		equal(t, []bool{step.Available, step.Bytes != nil}, []bool{true, true})
+		sizes = append(sizes, *step.Bytes>>10)
 	}
+	t.Log("KiB of each step:", sizes)
+	equal(t, len(steps), kept)
 
 	oldest, itsEdit := steps[0], edits-kept+1
 	contains(t, a.use("list_steps", map[string]any{}), fmt.Sprintf(`\n%d: command`, oldest.Number))

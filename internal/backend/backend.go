@@ -23,17 +23,16 @@ import (
 
 // Backend implements sandbox.Backend.
 type Backend struct {
-	runtimesDir  string
-	scratchDir   string
-	imagesDir    string
-	snapshotsDir string
-	shelf        *shelf.Shelf
-	cgroups      *cgroup.Tree
-	agentImage   *os.File
-	current      *launcherClient
-	vms          microVMs
-	gpus         *gpu.Host
-	revoked      []string
+	runtimesDir string
+	scratchDir  string
+	imagesDir   string
+	shelf       *shelf.Shelf
+	cgroups     *cgroup.Tree
+	agentImage  *os.File
+	current     *launcherClient
+	vms         microVMs
+	gpus        *gpu.Host
+	revoked     []string
 	// ctx ends with Close, which waits for tasks.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -53,8 +52,7 @@ func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Ho
 	b := &Backend{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups, gpus: gpus}
 	b.imagesDir, b.launchers, b.vms.MicroVMOptions = filepath.Join(dataDir, "images"), make(map[string]*launcherClient), vms
 	b.ctx, b.cancel = context.WithCancel(context.Background())
-	b.snapshotsDir = filepath.Join(dataDir, "snapshots")
-	if b.shelf, err = shelf.Open(b.snapshotsDir); err != nil {
+	if b.shelf, err = shelf.Open(filepath.Join(dataDir, "snapshots")); err != nil {
 		return nil, err
 	}
 	b.current = b.launcherAt(filepath.Join(b.runtimesDir, id))

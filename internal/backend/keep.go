@@ -176,6 +176,15 @@ func (b *Backend) Kept() ([]string, error) { return b.shelf.Names() }
 // KeptBytes implements sandbox.Backend.
 func (b *Backend) KeptBytes(names ...string) int64 { return b.shelf.Bytes(names...) }
 
+// KeptFiles implements sandbox.Backend.
+func (b *Backend) KeptFiles(name string) sandbox.Holdings {
+	files := b.shelf.Files(name)
+	if len(files) <= 1 { // A hollow one has only its description.
+		return nil
+	}
+	return files
+}
+
 // Discard implements sandbox.Backend.
 func (b *Backend) Discard(name string) error { return b.shelf.Remove(name) }
 

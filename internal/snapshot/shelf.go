@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -110,6 +111,13 @@ type Stored struct {
 	description []byte
 }
 
+// Version returns the snapshot's own format, which may be older than the newest that this build reads.
+func (s *Stored) Version() int {
+	var e envelope
+	_ = json.Unmarshal(s.description, &e) // Get has decoded it.
+	return e.Version
+}
+
 // Get decodes a snapshot's description into machine.
 func (s *Shelf) Get(name string, machine any) (*Stored, error) {
 	encoded, err := os.ReadFile(filepath.Join(s.dir, name, descriptionFile))
@@ -186,17 +194,31 @@ func (s *Shelf) IsHalfMade(name string) bool {
 
 // Bytes returns the disk space of some snapshots, with each shared file counted once.
 func (s *Shelf) Bytes(names ...string) (total int64) {
-	seen := make(map[uint64]bool)
-	for _, name := range slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" }) {
-		entries, _ := os.ReadDir(filepath.Join(s.dir, name)) // One that is gone takes none.
-		for _, entry := range entries {
-			var stat unix.Stat_t
-			if unix.Stat(filepath.Join(s.dir, name, entry.Name()), &stat) == nil && !seen[stat.Ino] {
-				seen[stat.Ino], total = true, total+stat.Blocks*512
-			}
-		}
+	all := make(map[string]int64)
+	for _, name := range names {
+		maps.Copy(all, s.Files(name))
+	}
+	for _, bytes := range all {
+		total += bytes
 	}
 	return total
+}
+
+// Files returns the disk space of each of a snapshot's, under a key that is the same in all that share it.
+func (s *Shelf) Files(name string) map[string]int64 {
+	if name == "" {
+		return nil
+	}
+	entries, _ := os.ReadDir(filepath.Join(s.dir, name)) // One that is gone has none.
+	files := make(map[string]int64, len(entries))
+	for _, entry := range entries {
+		var stat unix.Stat_t
+		if unix.Stat(filepath.Join(s.dir, name, entry.Name()), &stat) == nil {
+			// The time tells a file from a later one that has been given its inode.
+			files[fmt.Sprint(stat.Ino, stat.Mtim.Nano())] = stat.Blocks * 512
+		}
+	}
+	return files
 }
 
 // Remove frees what no other snapshot, and no running machine, shares with this one.

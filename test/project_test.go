@@ -66,7 +66,7 @@ func TestMCPRunsARealProjectAndKeepsItsSteps(t *testing.T) {
 	must(t, err)
 	defer project.Close()
 	must(t, errorOf(sandbox.Files().UploadTar(bounded(t), "project", project)))
-	install := map[string]any{"command": "cd project && npm ci --offline --cache .npm --no-audit --no-fund", "timeout_seconds": patience / time.Second}
+	install := map[string]any{"command": "mv project/.npm . && cd project && npm ci --offline --no-audit --no-fund", "timeout_seconds": patience / time.Second}
 	contains(t, a.use("run_command", install), "[exit code 0]")
 	a.run("test $(find project/node_modules -type f | wc -l) -gt 40000")
 	a.run("cd project && { npm run dev >/tmp/vite.log 2>&1 & }")

@@ -75,8 +75,12 @@ func (r *run) installProject(sandbox *ramet.Sandbox) error {
 	if err := r.awaitStoredStep(sandbox); err != nil {
 		return err
 	}
+	// The cache goes where npm keeps it. In the project, the dev server would watch it.
+	if err := r.expect(sandbox, "mv project/.npm .", ""); err != nil {
+		return err
+	}
 	err = r.series(milliseconds, "npm: npm ci").time(func() error {
-		_, err := r.output(sandbox, "bash", "-c", "cd project && npm ci --offline --cache .npm --no-audit --no-fund")
+		_, err := r.output(sandbox, "bash", "-c", "cd project && npm ci --offline --no-audit --no-fund")
 		return err
 	})
 	if err != nil {

@@ -22,7 +22,9 @@ func (mm *MemoryManager) prepareFreezeOf(only *pgalloc.MemoryFile) {
 	const worthKeeping = 256 << 10
 	var unmap hostarch.AddrRange
 	var dropped *pendingFileDecRefs
+	ranges := 0
 	for pseg := mm.pmas.FirstSegment(); pseg.Ok(); {
+		ranges++
 		pma := pseg.ValuePtr()
 		file, _ := pma.file.(*pgalloc.MemoryFile)
 		if only != nil && file != only {
@@ -49,6 +51,8 @@ func (mm *MemoryManager) prepareFreezeOf(only *pgalloc.MemoryFile) {
 	}
 	mm.unmapASLocked(unmap)
 	dropped.Cleanup()
+	// A process that copies the same pages after each save scatters nothing further, and must not come to copy 2 MiB at a time.
+	mm.frozenCopies.scattered = min(mm.frozenCopies.scattered, ranges)
 }
 
 // frozenCopies remembers how a process has been writing to its frozen pages.

@@ -178,8 +178,9 @@ test-arm64: template-tools
 	$(AS_ROOT) test/vm/arm64.sh
 
 test-long: test-tools $(RUNSC) $(PROJECT)
-	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=60m $(GO_AS_ROOT) \
-		-run '$(or $(RUN),EachStep|ForkModel|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds|MCPRunsARealProject)' ./test
+	@for release in test/testdata/releases/*/runtime.txt; do test/testdata/releases/server.sh $${release%/*} || exit 1; done
+	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=120m $(GO_AS_ROOT) \
+		-run '$(or $(RUN),EachStep|ForkModel|DiskModel|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds|MCPRunsARealProject)' ./test
 
 test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2

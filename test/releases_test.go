@@ -67,16 +67,23 @@ func TestProgramsOfEachReleaseKeepWorking(t *testing.T) {
 	})
 }
 
+// startOnRelease starts the server on a release's data, and takes the key of the project that owns it.
+func (s *testServer) startOnRelease(dir string) {
+	s.script(s.dataDir, "tar xzf "+dir+"/data.tar.gz")
+	s.env = []string{"RAMET_SECRETS_KEY=" + releaseSecret}
+	s.startProcess()
+	team := s.clientWith(strings.TrimSpace(textOf(s.t, dir+"/key.txt")))
+	s.Close()
+	s.Client = team
+}
+
 func TestDataOfEachReleaseOpens(t *testing.T) {
 	onlyOnGVisor(t, "recorded release")
 	eachRelease(t, func(t *testing.T, dir string) {
 		s, ctx := newTestServer(t), bounded(t)
-		s.script(s.dataDir, "tar xzf "+dir+"/data.tar.gz && "+testdata+"/releases/runtime.sh "+dir+" "+s.dataDir)
-		s.env = []string{"RAMET_SECRETS_KEY=" + releaseSecret}
-		s.startProcess()
-		team := s.clientWith(strings.TrimSpace(textOf(t, dir+"/key.txt")))
-		s.Close()
-		s.Client = team // for cleaning up
+		s.script(s.dataDir, testdata+"/releases/runtime.sh "+dir+" "+s.dataDir)
+		s.startOnRelease(dir)
+		team := s.Client
 		read := func(files ramet.Files, path string) string {
 			content, err := files.Read(ctx, path)
 			must(t, err)

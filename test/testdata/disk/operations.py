@@ -47,9 +47,13 @@ def touch(path, flags=os.O_CREAT | os.O_WRONLY, mode=0o666):
         pass
 
 
-def write(path, offset, seed, length, flags=os.O_CREAT):
+def put(path, offset, content, flags=os.O_CREAT):
     with opened(path, os.O_WRONLY | flags) as fd:
-        return os.pwrite(fd, data(seed, length), offset)
+        return os.pwrite(fd, content, offset)
+
+
+def write(path, offset, seed, length, flags=os.O_CREAT):
+    return put(path, offset, data(seed, length), flags)
 
 
 def read(path):

@@ -123,8 +123,11 @@ func TestFileCallsAgainstTheHost(t *testing.T) {
 			if !onMicroVM { // That has Linux itself, and of another version than the host.
 				checkKnown(t, unsaved.differences(want), origin.known...)
 			}
-			for name, difference := range run(replaceWithFork).differences(unsaved) {
-				t.Errorf("with a save before each step, %s: %s", name, difference)
+			saved := run(replaceWithFork)
+			for name, difference := range saved.differences(unsaved) {
+				if !maps.Equal(saved[name], want[name]) { // A save drops what gVisor wrongly keeps in a closed FIFO.
+					t.Errorf("with a save before each step, %s: %s", name, difference)
+				}
 			}
 		})
 	}

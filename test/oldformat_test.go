@@ -147,7 +147,7 @@ func oldACL() string {
 		acl = byteorder.LittleEndian.AppendUint32(acl, entry[0]|entry[1]<<16)
 		acl = byteorder.LittleEndian.AppendUint32(acl, entry[2])
 	}
-	return base64.StdEncoding.EncodeToString(acl)
+	return base64.RawStdEncoding.EncodeToString(acl)
 }
 
 // fill adds a file of each kind over the template "disk", and many small ones. It returns the statements that do the same.

@@ -218,8 +218,8 @@ def removal_cases():
     case("unlink: a slash at the end", [make("file", "x")], "os.unlink('x/')")
     case("unlink: an open file", [make("file", "x")], "hold('open', 'x', os.O_RDWR)", "os.unlink('x')", "write_held('open', 9000, 2, 9)", "reopen('open')")
     case("unlink: a file that is open for reading", [make("file", "x")], "hold('read', 'x', os.O_RDONLY)", "os.unlink('x')", "describe_held('read')")
-    steps = ["set_acl('.', 'default', [2], 6), hold('acl', 'x', os.O_RDWR | os.O_CREAT)", "os.unlink('x')", "survey.xattrs(files['acl'])"]
-    case("unlink: an open file with an inherited ACL", [], *steps)
+    steps = ["set_acl('x', 'access', [2], 6), hold('acl', 'x', os.O_RDWR)", "os.unlink('x')", "survey.xattrs(files['acl'])"]
+    case("unlink: an open file with an ACL", [make("file", "x")], *steps)
     steps = ["hold_directory('emptied', 'd')", "remove_all('d')", "names_in('emptied')"]
     case("rmdir: an open directory that had a file", [folder("d", 0o755), make("file", "d/x")], *steps)
     case("rmdir: dots", [folder("d", 0o755)], "os.rmdir('d/.')", "os.rmdir('d/..')")

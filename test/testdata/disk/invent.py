@@ -38,7 +38,10 @@ def mapped_file(name):
 
 
 def may_be_aged(path):
+    """Kernels differ in whether a write to a mapping sets the mtime, and a copy from the image that of its directory."""
     status = os.lstat(path)
+    if stat.S_ISDIR(status.st_mode):
+        return status.st_ino not in image
     return not any(os.path.samestat(status, mapped_file(name)) for name in held.mappings)
 
 
@@ -113,6 +116,12 @@ class Inventor:
             raise NothingFits  # Linux's overlay gives EXDEV.
         return path
 
+    def renaming(self, old, new):
+        """Returns the first arguments of a rename. gVisor removes a name that is renamed to another of the same file."""
+        if os.path.lexists(new) and os.path.samestat(os.lstat(old), os.lstat(new)):
+            raise NothingFits
+        return f"{self.movable(old)!r}, {self.movable(new)!r}"
+
     def slot(self, table, prefix):
         return self.pick(name for name in (f"{prefix}{i}" for i in range(4)) if name not in table)
 
@@ -143,11 +152,11 @@ class Inventor:
         return [f"os.unlink({self.old()!r})", f"os.unlink({self.file()!r})", f"remove_directory({self.folder()!r})", f"remove_all({self.old()!r})"]
 
     def to_rename(self):
-        old = self.movable(self.pick([self.old(), self.folder()]))
-        new = self.movable(self.pick([self.new(), self.new(), self.old()]))
+        old = self.pick([self.old(), self.folder()])
+        new = self.pick([self.new(), self.new(), self.old()])
         if not new.startswith("/") or new.startswith(old + "/") or old.startswith(new + "/"):
-            return [f"os.rename({old!r}, {new!r})"]  # With a flag, two errnos could be right.
-        return [f"linux.rename({old!r}, {new!r}, {flags})" for flags in (0, 0, linux.RENAME_NOREPLACE, linux.RENAME_EXCHANGE)]
+            return [f"os.rename({self.renaming(old, new)})"]  # With a flag, two errnos could be right.
+        return [f"linux.rename({self.renaming(old, new)}, {flags})" for flags in (0, 0, linux.RENAME_NOREPLACE, linux.RENAME_EXCHANGE)]
 
     def to_set_attributes(self):
         path = self.coherent(self.old(stat.S_IFREG, stat.S_IFDIR, stat.S_IFIFO))
@@ -224,7 +233,7 @@ class Inventor:
         statuses = [os.fstat(fd) for table in (held.files, held.directories) for fd in table.values()]
         statuses += [mapped_file(name) for name in held.mappings] + [os.stat(".")]
         path = self.pick(path for path in self.names_of(self.pick(statuses)) if path != "/")
-        statements = [f"remove_all({path!r})", f"os.rename({self.movable(path)!r}, {self.movable(self.new())!r})"]
+        statements = [f"remove_all({path!r})", f"os.rename({self.renaming(path, self.new())})"]
         if stat.S_ISREG(self.modes[path]):
             statements += [
                 f"os.link({path!r}, {self.new()!r})",

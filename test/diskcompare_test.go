@@ -29,6 +29,15 @@ func (s diskSurvey) contents() map[string]fileContent {
 	return contents
 }
 
+func (s diskSurvey) hasLargeXattrs() bool {
+	for _, facts := range s {
+		if facts.XattrBytes > 16<<10 {
+			return true
+		}
+	}
+	return false
+}
+
 func (c fileContent) brief() string {
 	if c.Mode == "" {
 		return "nothing"
@@ -114,8 +123,13 @@ func mergedFiles(base, theirs, ours map[string]fileContent) (map[string]fileCont
 // checkMerge leaves the twin's sandbox ahead of its host.
 func (w *twin) checkMerge(base, source diskState, options ramet.MergeOptions) (merged bool) {
 	w.t.Helper()
-	want, possible := mergedFiles(base.files.contents(), source.files.contents(), surveyOf(w.t, w.host).contents())
+	ours := surveyOf(w.t, w.host).contents()
+	want, possible := mergedFiles(base.files.contents(), source.files.contents(), ours)
 	merge, err := w.sandbox.Merge(bounded(w.t), source.ref, options)
+	if ramet.Is(err, ramet.TooLarge) && (base.files.hasLargeXattrs() || source.files.hasLargeXattrs()) { // One file's must fit in a request to the agent.
+		sameEntries(w.t, "the files after a refused merge", surveyOf(w.t, w.box).contents(), ours)
+		return false
+	}
 	must(w.t, err)
 	if merge.Merged != possible {
 		w.t.Fatalf("merged is %t, with the conflicts %v", merge.Merged, merge.Conflicts)

@@ -108,14 +108,25 @@ func (b *box) startDriver() {
 
 func (b *box) ask(statements ...string) []json.RawMessage {
 	b.t.Helper()
-	var answer strings.Builder
-	command := ramet.Command{Line: "cat >/dev/shm/request; exec head -n1 /dev/shm/answer"}
-	exit, err := b.step().Stream(bounded(b.t), command, ramet.Streams{Stdin: strings.NewReader(encodeStatements(statements)), Stdout: &answer})
+	return decodeAnswers(b.t, b.feed(sendRequest+"; "+readAnswer, encodeStatements(statements)))
+}
+
+// The two halves of ask.
+const (
+	sendRequest = "cat >/dev/shm/request"
+	readAnswer  = "head -n1 /dev/shm/answer"
+)
+
+// feed returns the output of a line that is given some input.
+func (b *box) feed(line, input string) string {
+	b.t.Helper()
+	var output strings.Builder
+	exit, err := b.step().Stream(bounded(b.t), ramet.Command{Line: line}, ramet.Streams{Stdin: strings.NewReader(input), Stdout: &output})
 	must(b.t, err)
 	if exit.Outcome != ramet.Exited || exit.ExitCode != 0 {
-		b.t.Fatalf("%.2000q: %+v", statements, exit)
+		b.t.Fatalf("%.2000s: %+v", input, exit)
 	}
-	return decodeAnswers(b.t, answer.String())
+	return output.String()
 }
 
 // fileContent is what a diff compares of a file.
@@ -130,8 +141,9 @@ type fileContent struct {
 
 type fileFacts struct {
 	fileContent
-	Links     int
-	FirstName string `json:"first_name"`
+	Links      int
+	XattrBytes int    `json:"xattr_bytes"`
+	FirstName  string `json:"first_name"`
 	// Mtime is zero unless a statement has set it.
 	Mtime int64
 }

@@ -219,7 +219,7 @@ func TestOldFormatAtItsLimitOfChunks(t *testing.T) {
 	for i := range 5 {
 		w.do(fmt.Sprintf("write('/steady-files/new%d', 0, 1, 9)", i))
 	}
-	w.do("write('/b/d', 0, 1, 9)", "os.mkdir('/b/heir')", "os.unlink('/a/d')")
+	w.do("os.mkdir('/b/heir')", "os.unlink('/a/d')")
 	equal(t, w.storedVersion(), 2)
 	s.checkDiff(old, w.present())
 
@@ -232,6 +232,7 @@ func TestOldFormatAtItsLimitOfChunks(t *testing.T) {
 	undone.discard()
 
 	must(t, s.DeleteSnapshot(bounded(t), "old"))
+	w.do("write('/b/d', 0, 1, 9)")
 	w.improvise(50, anything)
 	w.resumeWithFilesOnly()
 	w.check()

@@ -219,6 +219,7 @@ def knock(path):
 
 def send(path, seed):
     with opened(path, os.O_WRONLY) as fd:
+        os.utime(path)  # In gVisor the write does not.
         return os.write(fd, data(seed, 10))
 
 
@@ -256,16 +257,14 @@ def end_listing(name):
     fd, seen = listings.pop(name)
     try:
         with opened(".", os.O_DIRECTORY, dir_fd=fd) as again:
-            if not os.listdir(again):
-                return None
+            steady = {entry for entry in os.listdir(again) if entry.startswith("steady")}
         while more := linux.read_names(fd, 4096):
             seen += more
     except FileNotFoundError:
-        return None
+        return 0, 0
     finally:
         os.close(fd)
-    steady = [entry for entry in seen if entry.startswith("steady")]
-    return len(steady), len(set(steady))
+    return sum(entry in steady for entry in seen), len(steady.intersection(seen))
 
 
 # Many files at once.

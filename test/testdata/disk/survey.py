@@ -24,11 +24,8 @@ def checksum(fd):
 
 
 def xattrs(file, prefixes=("user.", "system.posix_acl"), **options):
-    found = []
-    for name in sorted(os.listxattr(file, **options)):
-        if name.startswith(prefixes):
-            found.append(f"{name}={zlib.crc32(os.getxattr(file, name, **options)):x}")
-    return " ".join(found)
+    values = {name: os.getxattr(file, name, **options) for name in sorted(os.listxattr(file, **options)) if name.startswith(prefixes)}
+    return {"xattrs": " ".join(f"{name}={zlib.crc32(value):x}" for name, value in values.items()), "xattr_bytes": sum(map(len, values.values()))}
 
 
 def common_facts(status):
@@ -43,7 +40,7 @@ def common_facts(status):
 
 
 def facts_of_open(fd):
-    return {**common_facts(os.fstat(fd)), "data": checksum(fd), "xattrs": xattrs(fd, "user.")}
+    return {**common_facts(os.fstat(fd)), "data": checksum(fd), **xattrs(fd, "user.")}
 
 
 def facts(path):
@@ -57,7 +54,7 @@ def facts(path):
         fd = os.open(path, os.O_RDONLY)
         data = checksum(fd)
         os.close(fd)
-    return {**common_facts(status), "data": data, "xattrs": xattrs(path, follow_symlinks=False)}
+    return {**common_facts(status), "data": data, **xattrs(path, follow_symlinks=False)}
 
 
 def walk(path, skipped=()):

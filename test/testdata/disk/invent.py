@@ -94,12 +94,15 @@ class Inventor:
         return self.old(stat.S_IFDIR)
 
     def new(self):
-        """It may exist."""
-        name = self.chance.choices(NAMES, [4, 4, 4, 4, 4, 2, 1])[0]
+        """Now and then it exists."""
         parents = [path for path, mode in self.modes.items() if stat.S_ISDIR(mode) and len(path) < 600]
         if os.stat(".").st_nlink > 0:
             parents.append("")
-        return os.path.join(self.pick(parents), name)
+        for _ in range(4):
+            path = os.path.join(self.pick(parents), self.chance.choices(NAMES, [4, 4, 4, 4, 4, 2, 1])[0])
+            if not os.path.lexists(path):
+                break
+        return path
 
     def is_held_by_another_name(self, status):
         """gVisor's overlay keeps a mode, an owner and locks for each name that is held."""
@@ -153,10 +156,10 @@ class Inventor:
 
     def to_rename(self):
         old = self.pick([self.old(), self.folder()])
-        new = self.pick([self.new(), self.new(), self.old()])
+        flags, new = self.pick([(0, self.new()), (0, self.new()), (0, self.old()), (linux.RENAME_NOREPLACE, self.new()), (linux.RENAME_EXCHANGE, self.old())])
         if not new.startswith("/") or new.startswith(old + "/") or old.startswith(new + "/"):
             return [f"os.rename({self.renaming(old, new)})"]  # With a flag, two errnos could be right.
-        return [f"linux.rename({self.renaming(old, new)}, {flags})" for flags in (0, 0, linux.RENAME_NOREPLACE, linux.RENAME_EXCHANGE)]
+        return [f"linux.rename({self.renaming(old, new)}, {flags})"]
 
     def to_set_attributes(self):
         path = self.coherent(self.old(stat.S_IFREG, stat.S_IFDIR, stat.S_IFIFO))
@@ -313,7 +316,7 @@ class Inventor:
 
 
 # How likely each kind is.
-EDITS = {"create": 10, "write": 4, "link": 3, "remove": 3, "rename": 6, "set_attributes": 3, "set_xattrs": 3, "look": 3, "make_a_crowd": 0.4, "stir": 1}
+EDITS = {"create": 10, "write": 4, "link": 3, "remove": 3, "rename": 8, "set_attributes": 3, "set_xattrs": 3, "look": 3, "make_a_crowd": 0.4, "stir": 1}
 HOLDS = {
     "open": 3, "use_an_open_file": 5, "change_what_is_held": 5, "map": 2, "use_a_mapping": 4, "enter_a_directory": 2, "use_an_open_directory": 2,
     "open_a_directory": 1, "try_a_lock": 2, "listen": 1, "use_a_socket": 2, "use_a_fifo": 3, "watch": 1, "read_events": 2, "list_in_parts": 2, "mount": 1,

@@ -71,7 +71,7 @@ func (f *diskFamily) rival(w *twin) {
 	siblings[1].do("write('/rival', 0, 1, 5000)")
 	siblings[1].do(siblings[0].improvise(12, onlyEdits)...)
 	for _, sibling := range siblings {
-		sibling.do(valueOf[[]string](f.t, sibling.host, "invent.ageing()")...)
+		sibling.doAll("invent.ageing()")
 	}
 	defer siblings[1].explain()
 	w.server.checkDiff(siblings[0].present(), siblings[1].present())
@@ -165,7 +165,14 @@ func startDiskFamily(t *testing.T, stream uint64) *diskFamily {
 
 func TestDiskModel(t *testing.T) {
 	f := startDiskFamily(t, 2)
-	for range scaled(1, 25) {
+	parent := f.members[0]
+	parent.doAll("opening.HOLD")
+	f.fork(parent)
+	for _, w := range f.members {
+		w.doAll("opening.CHANGE")
+		w.doAll("opening.USE")
+	}
+	for range scaled(1, 15) {
 		f.live(f.allEvents()...)
 	}
 	f.end()
@@ -178,11 +185,13 @@ func TestDiskModelInACrowd(t *testing.T) {
 	f := startDiskFamily(t, 3)
 	stir := func() string { return fmt.Sprintf("stir(%q, %d, 4, %d)", path, count, f.chance.Uint32()) }
 	parent := f.members[0]
-	parent.improvise(100, anything)
-	parent.do(fmt.Sprintf("crowd(%q, %d, 4)", path, count), fmt.Sprintf("begin_listing('crowd', %q)", path))
+	holding := valueOf[[]string](t, parent.host, "opening.HOLD")
+	parent.do(append(holding, fmt.Sprintf("crowd(%q, %d, 4)", path, count), fmt.Sprintf("begin_listing('crowd', %q)", path))...)
 	parent.mark()
 	child := parent.splitDuring(stir())
 	child.do("end_listing('crowd')")
+	child.doAll("opening.CHANGE")
+	child.doAll("opening.USE")
 	child.server.checkDiff(parent.states[0], child.present())
 	parent.discard()
 

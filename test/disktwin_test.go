@@ -74,6 +74,12 @@ func (w *twin) do(statements ...string) {
 	w.expect(statements, w.host.ask(statements...))
 }
 
+// doAll runs the list of statements that an expression gives on the host.
+func (w *twin) doAll(list string) {
+	w.t.Helper()
+	w.do(valueOf[[]string](w.t, w.host, list)...)
+}
+
 // expect runs in the sandbox what the host has run.
 func (w *twin) expect(statements []string, want []json.RawMessage) {
 	w.t.Helper()

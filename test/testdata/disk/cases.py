@@ -127,7 +127,13 @@ def path_cases():
 
 def link_cases():
     for kind in "file", "fifo", "symlink", "device":
-        steps = ["os.link('x', 'y', follow_symlinks=False)", "os.link('y', 'd/z', follow_symlinks=False)", "os.lchown('d/z', 5, 6)", "os.unlink('x')", "os.unlink('d/z')"]
+        steps = [
+            "os.link('x', 'y', follow_symlinks=False)",
+            "os.link('y', 'd/z', follow_symlinks=False)",
+            "os.lchown('d/z', 5, 6)",
+            "os.unlink('x')",
+            "os.unlink('d/z')",
+        ]
         case(f"link: {kind}", [make(kind, "x"), folder("d", 0o755)], *steps)
     case("link: directory", [make("directory", "x")], "os.link('x', 'y')")
     case("link: missing", [], "os.link('x', 'y')")
@@ -161,7 +167,9 @@ def open_cases():
     case("open: truncating an empty file", ["touch('x')"], "touch('x', os.O_WRONLY | os.O_TRUNC)")
     case("open: creating with no permissions", ["os.chmod('.', 0o777)"], by(1, "touch('x', os.O_CREAT | os.O_RDWR, 0)"), by(1, "read('x')"))
     case("open: a socket", [], "os.mknod('x', 0o140644)", "touch('x', os.O_RDONLY)")
-    case("open: appending", [make("file", "x")], "hold('appended', 'x', os.O_WRONLY | os.O_APPEND)", "os.truncate('x', 7)", "os.write(files['appended'], b'end')")
+    case(
+        "open: appending", [make("file", "x")], "hold('appended', 'x', os.O_WRONLY | os.O_APPEND)", "os.truncate('x', 7)", "os.write(files['appended'], b'end')"
+    )
     case(
         "open: under an ACL",
         [make("file", "x")],
@@ -225,7 +233,13 @@ def removal_cases():
     case("rmdir: dots", [folder("d", 0o755)], "os.rmdir('d/.')", "os.rmdir('d/..')")
     case("rmdir: an open directory", [folder("d", 0o755)], "hold_directory('removed', 'd')", "os.rmdir('d')", "os.mkdir('x', dir_fd=directories['removed'])")
     case("rmdir: a mount point", [folder("d", 0o755)], "linux.mount('tmpfs', 'd', 'tmpfs')", "os.rmdir('d')", "linux.detach('d')", "os.rmdir('d')")
-    case("rmdir: a mount point that covers a file", [folder("d", 0o755), make("file", "d/x")], "linux.mount('tmpfs', 'd', 'tmpfs')", "os.rmdir('d')", "linux.detach('d')")
+    case(
+        "rmdir: a mount point that covers a file",
+        [folder("d", 0o755), make("file", "d/x")],
+        "linux.mount('tmpfs', 'd', 'tmpfs')",
+        "os.rmdir('d')",
+        "linux.detach('d')",
+    )
 
 
 def symlink_cases():
@@ -238,7 +252,12 @@ def symlink_cases():
 def truncate_cases():
     case("truncate: sizes", [make("file", "x")], *(f"os.truncate('x', {size})" for size in (4097, 1234567, 4096, 1, 5000, 0, -1)))
     case("truncate: to the same size", [make("file", "x")], "os.truncate('x', 5000)")
-    case("truncate: a huge hole", ["touch('x')"], "os.truncate('x', 1 << 40), write('x', 1 << 39, 1, 9), os.stat('x').st_size, os.rename('x', '../huge')", "os.truncate('../huge', 9)")
+    case(
+        "truncate: a huge hole",
+        ["touch('x')"],
+        "os.truncate('x', 1 << 40), write('x', 1 << 39, 1, 9), os.stat('x').st_size, os.rename('x', '../huge')",
+        "os.truncate('../huge', 9)",
+    )
     case("truncate: permissions", [make("file", "x", 1, 1)], by(2, "os.truncate('x', 1)"), by(1, "os.truncate('x', 2)"))
     for kind in "directory", "fifo", "symlink":
         case(f"truncate: {kind}", [make(kind, "x")], "os.truncate('x', 1)")
@@ -256,7 +275,13 @@ def utimensat_cases():
     for kind in MAKERS:
         case(f"utimensat: {kind}", [make(kind, "x")], utimensat(then, then), utimensat(now, omit), utimensat(omit, omit), utimensat(omit, now))
     case("utimensat: atime", ["touch('x')"], utimensat("(77, 88)", omit), atime)
-    case("utimensat: before 1970 and after 2038", [make("file", "x")], utimensat(omit, "(-86400, 5)"), utimensat(omit, "(1 << 32, 7)"), "os.stat('x').st_mtime_ns")
+    case(
+        "utimensat: before 1970 and after 2038",
+        [make("file", "x")],
+        utimensat(omit, "(-86400, 5)"),
+        utimensat(omit, "(1 << 32, 7)"),
+        "os.stat('x').st_mtime_ns",
+    )
     case("utimensat: bad nanoseconds", [make("file", "x")], utimensat(omit, "(1, 10**9)"), utimensat("(1, -1)", omit))
     for mode in 0o644, 0o666:
         given = [make("file", "x", 1, 1), f"os.chmod('x', {mode:#o})"]

@@ -13,10 +13,11 @@ import traceback
 import cases
 import invent
 import linux
+import opening
 import operations
 import survey
 
-NAMES = {**vars(operations), "survey": survey, "invent": invent, "cases": cases}
+NAMES = {**vars(operations), "survey": survey, "invent": invent, "opening": opening, "cases": cases}
 
 
 def evaluate(statement):

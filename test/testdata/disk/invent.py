@@ -223,7 +223,12 @@ class Inventor:
         ]
         if self.is_held_by_another_name(os.fstat(held.files[name])):
             return statements
-        return [*statements, f"os.fchmod(files[{name!r}], {self.chance.randrange(0o1000):#o})", f"lock(files[{name!r}], 'flock')", f"lock(files[{name!r}], 'range')"]
+        return [
+            *statements,
+            f"os.fchmod(files[{name!r}], {self.chance.randrange(0o1000):#o})",
+            f"lock(files[{name!r}], 'flock')",
+            f"lock(files[{name!r}], 'range')",
+        ]
 
     def to_try_a_lock(self):
         path = self.coherent(self.pick(self.names_of(os.fstat(held.files[self.held_file()]))))

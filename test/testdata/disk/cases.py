@@ -301,7 +301,7 @@ def xattr_cases():
 
 def fifo_cases():
     steps = ["hold('fifo', 'x', os.O_RDWR)", "send('x', 1)", "receive('fifo', 4)"]
-    case("mkfifo: a write", [make("fifo", "x")], "hold('written', 'x', os.O_RDWR)", "os.write(files['written'], b'x')")
+    case("mkfifo: writing to a fifo", [make("fifo", "x")], "hold('written', 'x', os.O_RDWR)", "os.write(files['written'], b'x')")
     case("mkfifo: data left at the last close", [make("fifo", "x")], *steps, "close(files, 'fifo')", steps[0], steps[2])
 
 

@@ -67,7 +67,7 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 }
 
 func (s *sentry) savePaused(ctx context.Context, state io.WriteCloser) error {
-	if err := s.disk.Save(state); err != nil {
+	if err := s.disk.Save(ctx, state); err != nil {
 		return err
 	}
 	if s.hasGPUs {

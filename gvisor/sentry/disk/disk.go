@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/overlay"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
@@ -85,7 +86,11 @@ func (d *Disk) PrepareSave(next pgalloc.LiveFile) {
 }
 
 // Save puts all metadata into the pages, which are to be frozen next, and writes what ReadState needs. The kernel must be paused.
-func (d *Disk) Save(state io.Writer) error {
+func (d *Disk) Save(ctx context.Context, state io.Writer) error {
+	for _, files := range d.Files.VirtualFilesystem().GetFilesystems() {
+		overlay.DropCache(ctx, files)
+		files.DecRef(ctx)
+	}
 	if err := tmpfs.WriteBack(d.Files); err != nil {
 		return err
 	}

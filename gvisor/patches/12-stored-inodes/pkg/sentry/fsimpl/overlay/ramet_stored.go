@@ -7,21 +7,27 @@ type storedFilesystem interface {
 	StoredDevice() (minor uint32, hasStore bool)
 }
 
-// derivedDirIno numbers a directory of the sandbox's root without dirInoCache,
-// which would keep an entry for each that was ever seen. The disk's numbers stay below 1<<40.
-func (fs *filesystem) derivedDirIno(orig layerDevNoAndIno) (ino uint64, ok bool) {
+// storedUpper returns the device of the disk, if fs is the sandbox's root.
+func (fs *filesystem) storedUpper() (device layerDevNumber, ok bool) {
 	if !fs.opts.UpperRoot.Ok() || len(fs.opts.LowerRoots) != 1 {
-		return 0, false
+		return layerDevNumber{}, false
 	}
 	upper, ok := fs.opts.UpperRoot.Mount().Filesystem().Impl().(storedFilesystem)
 	if !ok {
-		return 0, false
+		return layerDevNumber{}, false
 	}
 	minor, hasStore := upper.StoredDevice()
-	if orig.layerDevNumber == (layerDevNumber{linux.UNNAMED_MAJOR, minor}) {
-		return orig.ino, hasStore
+	return layerDevNumber{linux.UNNAMED_MAJOR, minor}, hasStore
+}
+
+// derivedDirIno numbers a directory of the sandbox's root without dirInoCache,
+// which would keep an entry for each that was ever seen. The disk's numbers stay below 1<<40.
+func (fs *filesystem) derivedDirIno(orig layerDevNoAndIno) (ino uint64, ok bool) {
+	disk, ok := fs.storedUpper()
+	if orig.layerDevNumber == disk {
+		return orig.ino, ok
 	}
-	return orig.ino + 1<<40, hasStore
+	return orig.ino + 1<<40, ok
 }
 
 // beforeSave drops the cached listing, which can be read again. A descriptor keeps its own.

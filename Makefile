@@ -188,9 +188,8 @@ test-frameworks: build $(FRAMEWORKS)/installed
 
 # A fleet under faults, and then tests of one server, with all their requests passed on by another node.
 THROUGH_A_NODE := OfficialClients|SDKScenarios|ArtifactsOutliveTheirSandbox|GPUs.*
-FIRST_RELEASE := .build/releases/$(file <test/testdata/releases/0.1.0/runtime.txt)
 test-fleet: test-tools
-	go build -C $(FIRST_RELEASE) -trimpath -buildvcs=false -o ramet ./cmd/ramet
+	test/testdata/releases/server.sh test/testdata/releases/0.1.0
 	go test -tags fleet -c -o .build/fleet-tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/fleet-tests 1 '$(or $(RUN),^TestFleet)'
 	$(if $(RUN),,RAPID_SEED=$(SEED) RAMET_TEST_FLEET=1 $(AS_ROOT) scripts/test.sh .build/fleet-tests 2 '^Test($(THROUGH_A_NODE))$$')

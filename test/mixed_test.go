@@ -5,7 +5,6 @@ package test
 import (
 	"fmt"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	ramet "ramet/sdk/go"
@@ -14,7 +13,7 @@ import (
 // TestFleetInMidUpgrade has a node of the first release, which reads only the first format of snapshots, beside one of this build.
 func TestFleetInMidUpgrade(t *testing.T) {
 	onlyOnGVisor(t, "second format")
-	released, err := filepath.Abs("../.build/releases/" + strings.TrimSpace(textOf(t, testdata+"/releases/0.1.0/runtime.txt")) + "/ramet")
+	released, err := filepath.Abs("../.build/releases/0.1.0/bin/ramet")
 	must(t, err)
 	fleet := newCluster(t)
 	upgraded, old := fleet.addNode("a", "--max-sandboxes", "5"), fleet.addNode("b", "--max-sandboxes", "5")

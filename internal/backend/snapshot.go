@@ -9,7 +9,6 @@ import (
 	"syscall"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
 )
 
@@ -98,7 +97,7 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 	}
 	reply, fds, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpSave, Stay: options.Stay}, sent.descriptors()...)
 	if err != nil && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()) {
-		return nil, fault.New(fault.NoSpace, "the host's disk has no room for the snapshot")
+		return nil, syscall.ENOSPC // Only its text comes from the sentry.
 	} else if err != nil {
 		return nil, fmt.Errorf("save the sandbox: %w", err)
 	}

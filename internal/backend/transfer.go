@@ -67,7 +67,7 @@ func (k kept) liveExtents(files map[string]*os.File) (map[string][]shelf.Extent,
 		return k.liveExtentsOfDisk(files)
 	}
 	var all []shelf.Extent
-	err := shelf.ReadManifest(readFromStart(manifest), func(entry shelf.Entry) { all = append(all, entry.Extents...) })
+	err := listTar(manifest)(func(entry shelf.Entry) { all = append(all, entry.Extents...) })
 	slices.SortFunc(all, func(a, b shelf.Extent) int { return cmp.Compare(a.Source, b.Source) })
 	for i, layer := range k.Layers {
 		only[layerName(i)] = slices.DeleteFunc(slices.Clone(all), func(x shelf.Extent) bool { return !layer.Has(x.Source) })

@@ -255,5 +255,6 @@ func (m *Manager) save(in *instance, options SaveOptions) (Snapshot, error) {
 	ctx, cancel := wire.Patience(context.Background(), m.machines.startTimeout(), m.isShaken)
 	defer cancel()
 	options.Shape = in.record.Shape
-	return in.machine.Snapshot(ctx, options)
+	saved, err := in.machine.Snapshot(ctx, options)
+	return saved, explainFullDisk(err)
 }

@@ -131,7 +131,8 @@ func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, er
 		}
 		defer speak()
 	}
-	return v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
+	saved, err := v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
+	return saved, explainFullDisk(err)
 }
 
 // role says which sandbox a restored machine is to be. Its zero value is a new one.

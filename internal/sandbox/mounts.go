@@ -82,6 +82,15 @@ func (m *Manager) mount(machine Machine, record Record) error {
 	return machine.Mount(ctx, record.Mounts, socket)
 }
 
+// syncVolumes comes between a save and the record that names it. Otherwise a power cut could
+// leave the saved programs remembering writes that their volumes have lost.
+func (m *Manager) syncVolumes(record Record) error {
+	if len(record.Mounts) == 0 {
+		return nil
+	}
+	return m.config.Volumes.Sync(record.Mounts)
+}
+
 // tryToMount is for a sandbox that must run all the same, whatever it has done to its own paths.
 func (m *Manager) tryToMount(machine Machine, record Record) {
 	if err := m.mount(machine, record); err != nil && len(record.Mounts) > 0 {

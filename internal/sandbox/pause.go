@@ -72,6 +72,9 @@ func (m *Manager) stopAndKeep(in *instance, record *Record, filesOnly bool) erro
 
 // keepAsPause makes a snapshot the sandbox's last pause, and stores its record.
 func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) error {
+	if err := m.syncVolumes(*record); err != nil {
+		return err
+	}
 	replaces := record.Snapshot
 	record.Snapshot, record.Archived = m.newSnapshotID(), false
 	m.awaitStored(*record)

@@ -123,6 +123,8 @@ type Volumes interface {
 	// Connect opens just some mounts to a machine, for as long as that lives.
 	// It returns a socket for the caller to hand over and close, or -1 if the machine needs no new one.
 	Connect(machineID, project string, mounts []Mount) (socket int, err error)
+	// Sync returns once all that has been written to some mounts would survive a power cut.
+	Sync(mounts []Mount) error
 }
 
 // Meter adds up what sandboxes use. It must not wait for anything.

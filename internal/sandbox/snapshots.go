@@ -78,6 +78,9 @@ func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces 
 	if source.GPUs > 0 && source.State == Running && !filesOnly {
 		return SnapshotRecord{}, noMemoryWithGPUs("snapshot with memory", "set files_only")
 	}
+	if err := m.syncVolumes(source); err != nil {
+		return SnapshotRecord{}, err
+	}
 	record := SnapshotRecord{
 		ID: m.newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
 		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,

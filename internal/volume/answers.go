@@ -123,6 +123,7 @@ func (c *session) alterLocked(f *folder, request *calls.Request, reply *calls.Re
 	case calls.Write, calls.Append, calls.Grow, calls.Change:
 		return c.withFile(f, request, request.Op != calls.Change, func(file *os.File, before calls.Attributes) error {
 			err := f.editLocked(file, before, request, reply)
+			f.dirty.add(request.Path, before)
 			after, statErr := f.attributesOf(file)
 			if reply.Attributes = after; statErr == nil {
 				f.used += dataOf(after) - dataOf(before) // A write that fails may have done a part.

@@ -150,15 +150,10 @@ func (v Files) edit(name string, run func(clean string) error) error {
 		if err := v.folder.change(func() error { return run(name) }); err != nil {
 			return err
 		}
-		for name != "" && !v.unsynced {
-			name = path.Dir("/" + name)[1:]
-			if dir, gone := v.folder.open(name, unix.O_RDONLY|unix.O_DIRECTORY); gone == nil {
-				if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
-					return err
-				}
-			}
+		if v.unsynced {
+			return nil
 		}
-		return nil
+		return v.folder.syncUpwards(name)
 	})
 }
 
@@ -188,7 +183,10 @@ func (v Files) Move(name, destination string) (guest.FileInfo, error) {
 		if _, err := v.folder.stat(from); err != nil {
 			return err
 		}
-		return v.edit(destination, func(to string) error { return v.folder.renameLocked(from, to, 0) })
+		if err := v.edit(destination, func(to string) error { return v.folder.renameLocked(from, to, 0) }); err != nil {
+			return err
+		}
+		return v.folder.syncUpwards(parentOf(from))
 	})
 	if err != nil {
 		return guest.FileInfo{}, err

@@ -32,9 +32,13 @@ type folder struct {
 	// mu is held for every change, which keeps used exact and appends whole.
 	mu sync.Mutex
 	// used is -1 until it has been counted.
-	used int64
-	pins map[fileID]*pin
-	gone bool
+	used  int64
+	pins  map[fileID]*pin
+	gone  bool
+	dirty dirtySet
+
+	// syncing makes a sync wait for the one that has taken over its changes.
+	syncing sync.Mutex
 }
 
 // isClean accepts a path from the root that has no empty, . or .. part. The root itself is empty.

@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -51,11 +50,15 @@ func (s *Service) Receive(project string, from io.Reader) error {
 
 // takeUp gives a volume the directory that has arrived for it, if any.
 func (s *Service) takeUp(record Record) error {
-	err := os.Rename(filepath.Join(s.arrivals(record.Project), "volumes", record.ID), filepath.Join(s.config.Dir, record.ID))
+	arrived := filepath.Join(s.arrivals(record.Project), "volumes")
+	err := os.Rename(filepath.Join(arrived, record.ID), filepath.Join(s.config.Dir, record.ID))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) {
 		return nil
 	}
-	return cmp.Or(err, hostfile.Sync(s.config.Dir))
+	if err != nil {
+		return err
+	}
+	return errors.Join(hostfile.Sync(s.config.Dir), hostfile.Sync(arrived))
 }
 
 // Adopt implements fleet.VolumeHost.

@@ -29,6 +29,10 @@ func (f *folder) editIn(name string, edit func(dir int, base string) error) erro
 		err := edit(dir, base)
 		after, _ := f.attributesAt(dir, "")
 		f.used += dataOf(after) - dataOf(before)
+		f.dirty.add(parentOf(name), after)
+		if entry, missing := f.attributesAt(dir, base); missing == nil {
+			f.dirty.add(name, entry)
+		}
 		return err
 	})
 }
@@ -86,6 +90,9 @@ func (f *folder) takeLocked(bytes int64, run func() error) error {
 
 // unlinkedLocked accounts for a name that has gone. A file that is still open counts until it is closed.
 func (f *folder) unlinkedLocked(before calls.Attributes) {
+	if kindOf(before) == unix.S_IFDIR || before.Links == 1 {
+		delete(f.dirty.names, before.FileID)
+	}
 	if f.used -= block; kindOf(before) == unix.S_IFDIR || (before.Links == 1 && f.pins[before.FileID] == nil) {
 		f.used -= dataOf(before)
 	}

@@ -3,7 +3,7 @@
 // A volume is a directory on the host. A guest's kernel reaches it only through the calls of
 // package calls, which this package checks and carries out. No link is ever followed on the host.
 //
-// Lock order: Service.changing, folder.mu, Service.mu.
+// Lock order: Service.changing, folder.syncing, folder.mu, Service.mu.
 package volume
 
 import (
@@ -97,6 +97,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 			_ = os.Chmod(dir, 0o777)
 		}
 		s.add(record, filepath.Join(config.Dir, record.ID))
+		s.folders[record.ID].dirty.unknown = true // The last server may have left changes unsynced.
 	}
 	entries, err := os.ReadDir(config.Dir)
 	for _, entry := range entries {

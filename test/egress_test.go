@@ -95,6 +95,7 @@ func TestEgress(t *testing.T) {
 		"the internet is open": openByDefault, "the rest is closed": closedByDefault, "domains": allowedDomains, "false names": falseNames,
 		"addresses and ports": allowedAddresses, "deny lists": deniedNames, "changes": changingRules, "the operator": operatorsCeiling,
 		"malformed rules": malformedRules, "limits": trafficLimits, "links": linkedSandboxes, "large transfers": largeTransfers,
+		"rules of snapshots": rulesOfSnapshots, "rules of steps and forks": rulesOfStepsAndForks, "rules of templates": rulesOfTemplates,
 	})
 }
 

@@ -61,6 +61,11 @@ func (a *app) listSnapshots(ctx context.Context, _ []string) error {
 		if s.FilesOnly {
 			holds = "files"
 		}
+		if s.Network.Disabled {
+			holds += ", no network"
+		} else if s.Network.Allow != nil || s.Network.Deny != nil {
+			holds += ", network rules"
+		}
 		if s.Archived {
 			holds += ", archived"
 		}

@@ -36,8 +36,9 @@ type Blueprint struct {
 	Image    string
 	Defaults guest.Defaults
 	Startup  Startup
-	// A request takes these unless it has its own.
-	Shape Shape
+	// A request takes these unless it has its own. Startup runs under Egress.
+	Shape  Shape
+	Egress Egress
 
 	preload, warmUp string
 	builtIn         bool
@@ -56,6 +57,7 @@ func (b Blueprint) kind(project string, shape Shape) kind {
 	k := kind{image: b.Image, defaults: string(defaults), startup: b.Startup, preload: b.preload, warmUp: b.warmUp, builtIn: b.builtIn, shape: shape}
 	if b.Startup != (Startup{}) {
 		k.project = project
+		k.egress = b.Egress.key()
 	}
 	return k
 }
@@ -76,6 +78,7 @@ func (m *Manager) blueprintFor(ctx context.Context, project string, request Crea
 	switch {
 	case request.Snapshot != "":
 		b.Defaults = request.defaults
+		b.Egress = request.egress
 	case request.Blueprint != nil:
 		b = *request.Blueprint
 	case m.IsBuiltIn(request.Template):
@@ -98,7 +101,7 @@ func (m *Manager) Complete(b Blueprint) (Shape, error) { return m.completeFor(""
 func (m *Manager) completeFor(project string, b Blueprint) (Shape, error) {
 	var request CreateRequest
 	m.takeSizeOf(b, project, &request)
-	err := cmp.Or(request.normalize(m.config.Limits), CheckDefaults(b.Defaults), b.Startup.check())
+	err := cmp.Or(request.normalize(m.config.Limits), CheckDefaults(b.Defaults), b.Startup.check(), b.Egress.Network().check())
 	return request.Shape, err
 }
 

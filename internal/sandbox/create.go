@@ -52,7 +52,7 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 	defer done()
 
 	record := Record{Project: project, Template: request.Template, Image: request.Image, Env: request.Env, Labels: request.Labels, Idle: request.Idle, State: Running, Node: m.node(), NodePrice: m.config.NodePrice}
-	record.Name, record.Persistent, record.TTL, record.Network = request.Name, request.Persistent, request.TTL, m.config.Gateway.Seal(project, request.Network)
+	record.Name, record.Persistent, record.TTL = request.Name, request.Persistent, request.TTL
 	if record.Lineage, record.Group = lineage, request.Group; request.History != nil {
 		record.History = *request.History
 	}
@@ -95,6 +95,7 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 		return Record{}, fault.Field("isolation", "must be %s for the template %s", only, request.Template)
 	}
 	record.Shape, record.Defaults = sized.Shape, blueprint.Defaults
+	record.Network = m.config.Gateway.Seal(project, request.networkOver(blueprint.Egress))
 	v, err := m.startFor(ctx, project, sized, blueprint)
 	if err != nil {
 		return Record{}, err
@@ -192,6 +193,7 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 	maps.Copy(env, request.Env)
 	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, wanted, env
 	request.Image, request.defaults = from.Image, from.Defaults
+	request.egress = from.Egress
 	return []ForkPoint{{Parent: cmp.Or(from.SandboxID, from.ID), Snapshot: from.ID, At: from.CreatedAt}}, nil
 }
 

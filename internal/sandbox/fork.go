@@ -126,6 +126,7 @@ func (m *Manager) branch(ctx context.Context, b Branch, here int) (_ []Record, e
 		b.Parent, step, saved, err = m.loadStep(ctx, parent.Project, parent.ID, *b.Request.Step, false)
 		b.Point.At = step.CreatedAt
 		b.Parent.goBackTo(b.Point.At)
+		b.Parent.Network = b.Parent.Network.narrowedBy(step.Egress)
 	}
 	if err != nil {
 		return nil, err

@@ -52,6 +52,8 @@ type Step struct {
 	Snapshot      string
 	Failure       StepFailure
 	FailureDetail string
+	// Egress is the sandbox's at the time.
+	Egress Egress
 	// Settled is false while it is on its way to the disk. A store only reports it.
 	Settled bool
 	// Bytes is what it has added to the earlier steps. Replaced is what the stored step before has, and it lacks.
@@ -143,6 +145,7 @@ func (m *Manager) recordStep(record Record, step Step) {
 		return
 	}
 	step.SandboxID, step.CreatedAt, step.Command = record.ID, now(), fmt.Sprintf("%.1000s", step.Command)
+	step.Egress = record.Network.Egress()
 	if err := m.config.Store.AppendStep(context.Background(), &step, record.History.Steps); fault.Is(err, fault.Conflict) {
 		return // A repeated request has found its command done.
 	} else if err != nil {

@@ -114,8 +114,7 @@ func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, er
 	}
 	defer ms.discard(v)
 	if of.startup != (Startup{}) {
-		// It has what the project's sandboxes have by default.
-		ms.gateway.Plug(Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project}, machine, false)
+		ms.gateway.Plug(Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project, Network: of.egress.network()}, machine, false)
 		defer ms.gateway.Unplug(machine.ID())
 		if certificates := ms.gateway.Certificates(Network{}); certificates != "" {
 			err = v.agent.Trust(ctx, certificates)

@@ -14,6 +14,7 @@ import (
 
 // Promote has a fork go on as an ancestor, by default its parent. That one keeps
 // its id, name, token and settings, and loses its own processes, files and size.
+// The network rules of both hold.
 func (m *Manager) Promote(ctx context.Context, project, childID, into string) (record Record, err error) {
 	child, err := m.Get(ctx, project, childID)
 	if err != nil {
@@ -72,6 +73,7 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	next, gone := parent, heir.record
 	next.State, next.MachineID, next.Snapshot, next.Notice = Running, gone.MachineID, cmp.Or(gone.Snapshot, parent.Snapshot), ""
 	next.Shape, next.Cause, next.Archived = gone.Shape, Promoted, false
+	next.Network = parent.Network.narrowedBy(gone.Network.Egress())
 	next.absorb(gone, ForkPoint{Parent: gone.ID, At: now()})
 	gone.end(Promoted, "it goes on as sandbox "+parent.ID)
 	if err := heir.rename(parent.ID, m.machines.startTimeout()); err != nil {

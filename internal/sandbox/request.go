@@ -85,14 +85,17 @@ type CreateRequest struct {
 	FilesOnly bool
 	Group     string
 	Network   Network
-	Mounts    []Mount `json:",omitempty"`
+	// OwnRules is for protocols that ask for the whole internet without an allow list. Network then inherits no rules.
+	OwnRules bool    `json:",omitzero"`
+	Mounts   []Mount `json:",omitempty"`
 	// History is off if nil. Its zero fields take their defaults.
 	History *Retention
 	// IdempotencyKey makes a repeated request return the first one's sandbox.
 	IdempotencyKey string
 
-	// defaults are the snapshot's.
+	// defaults and egress are the snapshot's.
 	defaults guest.Defaults
+	egress   Egress
 	// placed says that other nodes may be tried, so it is not to wait for room here.
 	placed bool
 }

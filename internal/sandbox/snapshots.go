@@ -36,6 +36,7 @@ type Origin struct {
 	Image    string            `json:"image,omitempty"`
 	Defaults guest.Defaults    `json:"defaults,omitzero"`
 	Env      map[string]string `json:"env,omitempty"`
+	Egress   Egress            `json:"network,omitzero"`
 }
 
 func (m *Manager) newSnapshotID() string { return m.newName("sn") }
@@ -83,7 +84,7 @@ func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces 
 	}
 	record := SnapshotRecord{
 		ID: m.newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
-		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env}, HasMemory: saved.HasMemory() && !filesOnly,
+		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env, source.Network.Egress()}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
 	err = m.keep(project, record.ID, replaces, saved, filesOnly, m.recordSnapshot(&record))
 	return record, err
@@ -174,6 +175,9 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	record, err := m.replace(ctx, project, id, saved, func(record *Record) error {
 		record.goBackTo(target.CreatedAt)
 		record.Cause = RolledBack
+		if target.SandboxID != record.ID { // Its own past stays under the rules that it has been given since.
+			record.Network = record.Network.narrowedBy(target.Egress)
+		}
 		return m.keepAsPause(record, saved, false)
 	})
 	if in := m.instanceOf(project, record.ID); err == nil && in != nil {

@@ -29,9 +29,10 @@ type kind struct {
 	shape                  Shape
 	// defaults are in JSON.
 	defaults string
-	// A startup has its project's network.
+	// A startup runs under its template's rules, and its project's ceiling.
 	startup Startup
 	project string
+	egress  egressKey
 }
 
 // isShared reports whether it is the server's own, and the same for every project. Only these get pools unasked.

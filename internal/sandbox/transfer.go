@@ -37,7 +37,7 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	err = json.Unmarshal(imported.Details, &record.Origin)
 	if err == nil {
 		request := CreateRequest{Source: Source{Template: record.Template, Image: record.Image}, Shape: record.Shape, Env: record.Env}
-		if err = cmp.Or(request.normalize(m.config.Limits), CheckDefaults(record.Defaults)); err == nil && request.Shape != record.Shape {
+		if err = cmp.Or(request.normalize(m.config.Limits), CheckDefaults(record.Defaults), record.Egress.Network().check()); err == nil && request.Shape != record.Shape {
 			err = fault.New(fault.Invalid, "it does not give its size")
 		}
 		record.Template = request.Template

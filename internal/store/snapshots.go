@@ -12,22 +12,22 @@ import (
 	"ramet/internal/sandbox"
 )
 
-const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults`
+const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults, egress`
 
 func (s *Store) selectSnapshots() string {
 	return `SELECT ` + snapshotColumns + `, ` + s.pick(`EXISTS (SELECT 1 FROM archived WHERE snapshot = id)`, `true`) + `, seq FROM snapshots `
 }
 
 func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
-	var env, defaults []byte
+	var env, defaults, egress []byte
 	var created int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Template, &r.Isolation, &env,
-		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults, &r.Archived, &r.Cursor)
+		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults, &egress, &r.Archived, &r.Cursor)
 	if err != nil {
 		return r, err
 	}
 	r.CreatedAt = fromMicros(created)
-	err = errors.Join(decode(env, &r.Env), decode(defaults, &r.Defaults))
+	err = errors.Join(decode(env, &r.Env), decode(defaults, &r.Defaults), decode(egress, &r.Egress))
 	return r, err
 }
 
@@ -36,7 +36,7 @@ func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) er
 	defer s.announce()
 	err := s.durable.transact(ctx, statement{`DELETE FROM snapshots WHERE id = ?`, []any{r.Replaces}}, statement{`INSERT INTO snapshots (` + snapshotColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, []any{
 		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
-		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults),
+		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults), encode(r.Egress),
 	}})
 	if isDuplicate(err, "snapshots.name") {
 		return &fault.Error{Code: fault.Conflict, Field: "name", Message: "name: the project has a snapshot of this name already"}

@@ -9,26 +9,31 @@ import (
 	"ramet/internal/sandbox"
 )
 
-const stepColumns = `sandbox_id, number, kind, command, process_id, outcome, exit_code, created_at, snapshot, failure, failure_detail`
+const stepColumns = `sandbox_id, number, kind, command, process_id, outcome, exit_code, created_at, snapshot, failure, failure_detail, egress`
 
 func scanStep(rows *sql.Rows) (s sandbox.Step, err error) {
 	var created int64
+	var egress []byte
 	err = rows.Scan(&s.SandboxID, &s.Number, &s.Kind, &s.Command, &s.ProcessID, &s.Outcome, &s.ExitCode, &created, &s.Snapshot,
-		&s.Failure, &s.FailureDetail, &s.Settled, &s.Bytes, &s.Replaced)
+		&s.Failure, &s.FailureDetail, &egress, &s.Settled, &s.Bytes, &s.Replaced)
+	if err != nil {
+		return s, err
+	}
 	s.CreatedAt = fromMicros(created)
 	if s.Snapshot == "" && s.Failure == "" {
 		s.Failure = sandbox.StepFailureUnknown
 	}
+	err = decode(egress, &s.Egress)
 	return s, err
 }
 
 // AppendStep implements sandbox.Store.
 func (s *Store) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
 	numbers, err := selectAll(ctx, s.quick, scanOne[int], `INSERT INTO steps (`+stepColumns+`)
-		SELECT CAST(?1 AS TEXT), (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8, ?10, ?11
+		SELECT CAST(?1 AS TEXT), (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8, ?10, ?11, ?12
 		FROM sandboxes WHERE id = ?1 AND state != 'ended' AND node = ?9 ON CONFLICT DO NOTHING RETURNING number`,
 		step.SandboxID, step.Kind, step.Command, step.ProcessID, step.Outcome, step.ExitCode, toMicros(step.CreatedAt), step.Snapshot, s.node(),
-		step.Failure, step.FailureDetail)
+		step.Failure, step.FailureDetail, encode(step.Egress))
 	if err != nil {
 		return err
 	} else if len(numbers) == 0 {

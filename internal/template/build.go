@@ -38,7 +38,7 @@ type Request struct {
 	FreshFrom int
 	// AtHome drops the base's working directory, so that each command begins at its user's home.
 	AtHome bool
-	// Network is that of the steps.
+	// Network is that of the steps, over the rules of a template that they start from. The template keeps its rules.
 	Network sandbox.Network
 	Access  sandbox.Access
 	Settings
@@ -129,7 +129,7 @@ func (c *Catalog) check(r *Request) (names []string, err error) {
 		err = cmp.Or(err, c.CheckName(name))
 	}
 	_, parseErr := parseDockerfile(r.Dockerfile)
-	_, sizeErr := c.sandboxes.Complete(c.blueprintOf(Record{Settings: r.Settings}))
+	_, sizeErr := c.sandboxes.Complete(c.blueprintOf(Record{Settings: r.Settings, Egress: r.Network.Egress()}))
 	return names, cmp.Or(err, parseErr, sizeErr)
 }
 

@@ -51,6 +51,8 @@ type stage struct {
 	defaults  guest.Defaults
 	arguments variables
 	shell     []string
+	// egress is that of the template which it starts from.
+	egress sandbox.Egress
 }
 
 type variables map[string]string
@@ -90,9 +92,12 @@ func (b *builder) build() (_ Record, err error) {
 		return Record{}, err
 	}
 	record := Record{Project: b.project, Defaults: s.defaults, Settings: b.request.Settings, Bytes: b.desk.BytesOf(s.layers), BuiltAt: time.Now().UTC()}
+	record.Egress = b.networkOf(s).Egress()
 	record.Image, err = b.desk.Assemble(b.ctx, s.layers)
 	return record, err
 }
+
+func (b *builder) networkOf(s *stage) sandbox.Network { return b.request.Network.Inheriting(s.egress) }
 
 func (b *builder) declare(command *instructions.ArgCommand, into, known variables) (err error) {
 	for _, argument := range command.Args {
@@ -137,7 +142,7 @@ func (b *builder) buildStage(index int) (*stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{layers: slices.Clone(from.layers), defaults: from.defaults, arguments: make(variables), shell: from.shell}
+	s := &stage{layers: slices.Clone(from.layers), defaults: from.defaults, arguments: make(variables), shell: from.shell, egress: from.egress}
 	if b.request.AtHome {
 		s.defaults.Dir = ""
 	}
@@ -182,7 +187,7 @@ func (b *builder) resolve(name string, before int) (*stage, error) {
 		pulled, err = b.desk.Get(b.ctx, name, b.request.Access, b.request.Pull, func(p library.Progress) { b.tell(Event{Pull: &p}) })
 		found = Record{Image: pulled.Image, Defaults: pulled.Defaults}
 	}
-	s := &stage{defaults: found.Defaults, shell: []string{"/bin/sh", "-c"}}
+	s := &stage{defaults: found.Defaults, shell: []string{"/bin/sh", "-c"}, egress: found.Egress}
 	if err == nil && found.Image != "" {
 		s.layers, err = b.desk.LayersOf(found.Image)
 	}

@@ -41,6 +41,8 @@ type Record struct {
 	Image    string         `json:"image"`
 	Defaults guest.Defaults `json:"defaults"`
 	Settings
+	// Egress holds for its start command, and for the sandboxes and templates that are made from it.
+	Egress sandbox.Egress `json:"network,omitzero"`
 	// Bytes includes what it shares.
 	Bytes   int64     `json:"bytes"`
 	BuiltAt time.Time `json:"built_at"`
@@ -183,7 +185,7 @@ func (c *Catalog) setPools() {
 
 func (c *Catalog) blueprintOf(r Record) sandbox.Blueprint {
 	return sandbox.Blueprint{
-		Image: c.library.Path(r.Image), Defaults: r.Defaults, Startup: r.Startup,
+		Image: c.library.Path(r.Image), Defaults: r.Defaults, Startup: r.Startup, Egress: r.Egress,
 		Shape: sandbox.Shape{Isolation: r.Isolation, CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
 	}
 }

@@ -41,7 +41,12 @@ func (b *builder) runStep(s *stage, c *instructions.RunCommand) error {
 		argv = append(slices.Clone(s.shell), strings.Join(argv, " "))
 	}
 	command := guest.Command{Argv: argv, Env: s.variables()}
-	return b.addLayer(s, keyOf("run", s.layers, s.defaults, command, script, b.request.Network.Secrets), func(w io.Writer) error {
+	network := b.networkOf(s)
+	inputs := []any{"run", s.layers, s.defaults, command, script, network.Secrets}
+	if network.Disabled || network.Allow != nil || len(network.Deny) > 0 { // A layer that was made under wider rules may hold what these forbid.
+		inputs = append(inputs, network.Disabled, network.Lists)
+	}
+	return b.addLayer(s, keyOf(inputs...), func(w io.Writer) error {
 		image, err := b.desk.Assemble(b.ctx, s.layers)
 		if err != nil {
 			return err
@@ -52,7 +57,7 @@ func (b *builder) runStep(s *stage, c *instructions.RunCommand) error {
 			blueprint.Shape.MemoryMiB = b.request.MemoryMiB // The host is small.
 		}
 		record, err := b.sandboxes.Create(b.ctx, b.project, sandbox.CreateRequest{
-			Source: sandbox.Source{Template: sandbox.BuildLabel}, Blueprint: &blueprint, TTL: buildTimeout, Network: b.request.Network,
+			Source: sandbox.Source{Template: sandbox.BuildLabel}, Blueprint: &blueprint, TTL: buildTimeout, Network: network,
 		})
 		if err != nil {
 			return err

@@ -19,6 +19,7 @@ type Egress struct {
 }
 
 // Network is a sandbox's settings. Its zero value reaches the public internet, and has private ports.
+// A new sandbox inherits the rules of its snapshot or template, unless it sets Allow or Disabled. The rule * allows the whole internet.
 type Network struct {
 	// Disabled leaves no way out at all. Port URLs still work.
 	Disabled bool `json:"disabled,omitempty"`

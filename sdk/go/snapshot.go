@@ -21,6 +21,8 @@ type Snapshot struct {
 	CreatedAt time.Time `json:"created_at"`
 	// Archived means that its next use takes longer.
 	Archived bool `json:"archived,omitempty"`
+	// Network has the rules and limits that its sandbox had, and that new ones inherit.
+	Network Network `json:"network,omitzero"`
 }
 
 // SnapshotOptions describes a snapshot to take.

@@ -42,6 +42,8 @@ type Template struct {
 	// SizeBytes is unpacked, with what it shares.
 	SizeBytes int64     `json:"size_bytes"`
 	BuiltAt   time.Time `json:"built_at"`
+	// Network has the rules and limits that its start command has, and its sandboxes inherit.
+	Network Network `json:"network,omitzero"`
 }
 
 // BuildStep has one of Run, Copy with To, Env, WorkDir and User.
@@ -68,7 +70,7 @@ type BuildOptions struct {
 	// NoCache runs every step again, and Pull asks again what the base images' tags stand for.
 	NoCache bool `json:"no_cache,omitempty"`
 	Pull    bool `json:"pull,omitempty"`
-	// Network is that of the steps.
+	// Network is that of the steps. The template keeps its rules and limits.
 	Network        Network          `json:"network,omitzero"`
 	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
 	TemplateSettings

@@ -93,6 +93,7 @@ func (h *Handler) create(c *api.Call) error {
 	request.Idle.DeletePausedAfter, retentionErr = asked.duration()
 	request.Network, networkErr = asked.Network.settings(asked.AllowInternetAccess, !h.Network.Ceiling(c.Project).PrivatePorts)
 	request.Network.Wake = asked.AutoResume.Enabled
+	request.OwnRules = len(asked.Network.AllowOut) > 0 // allow_internet_access says nothing here, since the clients always send it.
 	request.Template, request.Snapshot, originErr = h.origin(c, cmp.Or(asked.TemplateID, sandbox.BaseTemplate))
 	if err := cmp.Or(ttlErr, retentionErr, networkErr, originErr); err != nil {
 		return err

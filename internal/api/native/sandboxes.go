@@ -34,7 +34,7 @@ type CreateSandbox struct {
 	FilesOnly    bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
 	Group        string            `json:"group,omitempty" maxLength:"63" doc:"A group with whose lease it ends"`
 	History      *History          `json:"history,omitempty" doc:"Leave a step after each command and cell; {} takes the defaults"`
-	Network      *Network          `json:"network,omitempty" doc:"Default: the public internet, and private ports"`
+	Network      *Network          `json:"network,omitempty" doc:"Default: the public internet, and private ports. The rules of its snapshot or template hold unless allow or disabled is given; an allow list of * opens the internet"`
 	Mounts       []Mount           `json:"mounts,omitempty" maxItems:"16"`
 }
 

@@ -35,6 +35,7 @@ type Snapshot struct {
 	SizeBytes int64     `json:"size_bytes" doc:"Includes what it shares with other snapshots"`
 	CreatedAt time.Time `json:"created_at"`
 	Archived  bool      `json:"archived,omitempty" doc:"It is in the archive, so its next use takes longer"`
+	Network   Network   `json:"network,omitzero" required:"false" doc:"The rules and limits that its sandbox had, and that new ones inherit"`
 }
 
 // SnapshotList is one page of snapshots, newest first.
@@ -63,7 +64,10 @@ type InSnapshot struct {
 }
 
 func describeSnapshot(r sandbox.SnapshotRecord) Snapshot {
-	return Snapshot{ID: r.ID, Name: r.Name, SandboxID: r.SandboxID, Template: r.Template, FilesOnly: !r.HasMemory, SizeBytes: r.Bytes, CreatedAt: r.CreatedAt, Archived: r.Archived}
+	return Snapshot{
+		ID: r.ID, Name: r.Name, SandboxID: r.SandboxID, Template: r.Template, FilesOnly: !r.HasMemory, SizeBytes: r.Bytes, CreatedAt: r.CreatedAt, Archived: r.Archived,
+		Network: describeNetwork(r.Egress.Network()),
+	}
 }
 
 func describedSnapshot(r sandbox.SnapshotRecord, err error) (*body[Snapshot], error) {

@@ -57,7 +57,7 @@ type BuildTemplate struct {
 	Target     string            `json:"target,omitempty" doc:"The stage to stop at"`
 	NoCache    bool              `json:"no_cache,omitempty"`
 	Pull       bool              `json:"pull,omitempty" doc:"Ask again what the base images' tags stand for"`
-	Network    *Network          `json:"network,omitempty" doc:"That of the steps"`
+	Network    *Network          `json:"network,omitempty" doc:"That of the steps. The template keeps its rules and limits, for its start command and its sandboxes. Default: those of a template in FROM"`
 	Logins
 	TemplateSettings
 }
@@ -68,6 +68,7 @@ type Template struct {
 	TemplateSettings
 	SizeBytes int64     `json:"size_bytes" doc:"Unpacked, with what it shares"`
 	BuiltAt   time.Time `json:"built_at"`
+	Network   Network   `json:"network,omitzero" required:"false" doc:"The rules and limits that its start command has, and its sandboxes inherit"`
 }
 
 // TemplateList is one page of templates, by name.
@@ -92,7 +93,7 @@ type InTemplate struct {
 }
 
 func describeTemplate(r template.Record) Template {
-	return Template{r.Name, TemplateSettings{Startup(r.Startup), r.CPUs, r.MemoryMiB, r.DiskMiB, r.Isolation, r.Pool}, r.Bytes, r.BuiltAt}
+	return Template{r.Name, TemplateSettings{Startup(r.Startup), r.CPUs, r.MemoryMiB, r.DiskMiB, r.Isolation, r.Pool}, r.Bytes, r.BuiltAt, describeNetwork(r.Egress.Network())}
 }
 
 func describedTemplate(r template.Record, err error) (*body[Template], error) {

@@ -3,7 +3,7 @@
 import type { Data } from "./bytes.js";
 import { Files } from "./files.js";
 import { Resource } from "./resource.js";
-import type { Link } from "./types.js";
+import type { Link, Network } from "./types.js";
 import { segment } from "./wire.js";
 
 /** A stored state of a sandbox. Its name works wherever its id does. */
@@ -17,6 +17,8 @@ export interface Snapshot {
   sizeBytes: number;
   createdAt: Date;
   archived?: boolean;
+  /** The rules and limits that its sandbox had, and that new ones inherit. */
+  network?: Network;
 }
 
 /** A name that a snapshot has changed over its image, or a directory above one. */

@@ -93,6 +93,8 @@ export interface Template extends TemplateSettings {
   name: string;
   sizeBytes: number;
   builtAt: Date;
+  /** The rules and limits that its start command has, and its sandboxes inherit. */
+  network?: Network;
 }
 
 export type BuildStep = { run: string } | { copy: string[]; to: string } | { env: Record<string, string> } | { workdir: string } | { user: string };
@@ -115,7 +117,7 @@ export interface BuildOptions extends TemplateSettings, Watched {
   noCache?: boolean;
   /** Asks again what the base images' tags stand for. */
   pull?: boolean;
-  /** That of the steps. */
+  /** That of the steps. The template keeps its rules and limits. */
   network?: Network;
   registryLogins?: Record<string, Login>;
 }

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Literal, TypedDict
 
 from ._wire import Seconds
-from .types import Egress, Isolation
+from .types import Egress, Isolation, Network
 
 Scope = Literal["read", "sandboxes", "all"]
 
@@ -25,6 +25,8 @@ class Snapshot:
     """With what it shares."""
     created_at: datetime
     archived: bool = False
+    network: Network | None = None
+    """The rules and limits that its sandbox had, and that new ones inherit."""
 
 
 @dataclass(kw_only=True)
@@ -156,6 +158,8 @@ class Template:
     isolation: Isolation | None = None
     pool: int = 0
     """How many sandboxes are kept ready."""
+    network: Network | None = None
+    """The rules and limits that its start command has, and its sandboxes inherit."""
 
 
 @dataclass(kw_only=True)

@@ -66,7 +66,7 @@ class BuildOptions(TypedDict, total=False):
     pull: bool
     """Asks again what the base images' tags stand for."""
     network: Network | None
-    """That of the steps."""
+    """That of the steps. The template keeps its rules and limits."""
     registry_logins: Mapping[str, Login] | None
     start: Startup | None
     isolation: Isolation | None

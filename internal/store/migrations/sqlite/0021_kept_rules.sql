@@ -1,0 +1,4 @@
+-- +goose Up
+-- The network rules and limits that the sandbox had, in JSON. Empty in the rows of earlier builds.
+ALTER TABLE snapshots ADD COLUMN egress TEXT NOT NULL DEFAULT '';
+ALTER TABLE steps ADD COLUMN egress TEXT NOT NULL DEFAULT '';

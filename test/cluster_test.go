@@ -158,6 +158,33 @@ func (c *cluster) boxOn(n *node, options ramet.CreateOptions) (b *box) {
 	return b
 }
 
+// fill puts some sandboxes on a node. Those that were deleted just before hold its room for a moment, and a fork then spills.
+func (c *cluster) fill(n *node, count int) []*box {
+	c.t.Helper()
+	boxes := []*box{c.boxOn(n, usual)}
+	eventually(c.t, "node "+n.name+" keeps the forks", func() bool {
+		for len(boxes) < count {
+			child := boxes[0].fork(1)[0]
+			if child.sandbox.Node != n.name {
+				child.remove()
+				return false
+			}
+			boxes = append(boxes, child)
+		}
+		return true
+	})
+	return boxes
+}
+
+// awaitSandboxes waits until the nodes have reported that they hold so many.
+func (c *cluster) awaitSandboxes(counts ...int) {
+	c.t.Helper()
+	eventually(c.t, fmt.Sprint("the nodes hold ", counts), func() bool {
+		nodes, _ := c.nodes[0].Nodes(bounded(c.t))
+		return slices.EqualFunc(nodes, counts, func(n ramet.Node, count int) bool { return n.Sandboxes == count })
+	})
+}
+
 // through returns the same sandbox, as a caller of another node has it.
 func (b *box) through(n *node) *box {
 	return &box{t: b.t, server: n.testServer, sandbox: n.Sandbox(b.sandbox.ID)}

@@ -315,10 +315,10 @@ func requestsRaceADrain(t *testing.T, fleet *cluster) {
 // Both of its sandboxes see the fleet's last place.
 func aDrainWaitsForNoRoom(t *testing.T, fleet *cluster) {
 	a, b, c, ctx := fleet.nodes[0], fleet.nodes[1], fleet.nodes[2], bounded(t)
-	onA, onB, onC := fleet.boxOn(a, usual), fleet.boxOn(b, usual), fleet.boxOn(c, usual)
-	onA.fork(5)
-	onC.fork(4)
-	pair := []*box{onB, onB.fork(1)[0]}
+	fleet.fill(a, 6)
+	fleet.fill(c, 5)
+	pair := fleet.fill(b, 2)
+	fleet.awaitSandboxes(6, 2, 5)
 	drained, err := a.DrainNode(ctx, "b")
 	equal(t, []any{len(drained.Moved), len(drained.Stayed), err}, []any{1, 1, nil})
 	for _, each := range pair {

@@ -34,7 +34,7 @@ func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 // InsertSnapshot implements sandbox.Store.
 func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
 	defer s.announce()
-	err := s.durable.transact(ctx, statement{`DELETE FROM snapshots WHERE id = ?`, []any{r.Replaces}}, statement{`INSERT INTO snapshots (` + snapshotColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, []any{
+	err := s.durable.transact(ctx, statement{`DELETE FROM snapshots WHERE id = ?`, []any{r.Replaces}}, statement{`INSERT INTO snapshots (` + snapshotColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, []any{
 		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
 		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults), encode(r.Egress),
 	}})

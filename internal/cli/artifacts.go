@@ -36,7 +36,7 @@ func (a *app) artifactCommand() *cobra.Command {
 		return a.print(artifacts, rows...)
 	}).Flags().StringVar(&sandboxID, "sandbox", "", "only those of the sandbox with this `id`")
 	add("get ARTIFACT FILE", "Write an artifact to a file, or with - to standard output", 2, func(ctx context.Context, args []string) error {
-		return savingTo(args[1], 0o644)(a.client.OpenArtifact(ctx, args[0]))
+		return savingTo(args[1])(a.client.OpenArtifact(ctx, args[0]))
 	})
 	var validFor time.Duration
 	add("link ARTIFACT", "Print a link that works without a key, for a time", 1, func(ctx context.Context, args []string) error {

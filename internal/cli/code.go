@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -63,7 +64,7 @@ func saveFigures(dir string, results []ramet.CellResult) error {
 	for _, result := range results {
 		if image := result.PNG(); image != nil && dir != "" {
 			count++
-			if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, fmt.Sprintf("figure-%d.png", count)), image, 0o644)); err != nil {
+			if err := saveFile(bytes.NewReader(image), filepath.Join(dir, fmt.Sprintf("figure-%d.png", count)), 0o644); err != nil {
 				return err
 			}
 		}

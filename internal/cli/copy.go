@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"io"
@@ -104,7 +105,10 @@ func upload(ctx context.Context, files ramet.Files, source, target string) error
 		failure <- err
 		packer.CloseWithError(err)
 	}()
-	_, err = files.UploadTar(ctx, target, packed)
+	tree, err := archive.WithTop(info.Mode(), info.ModTime(), packed)
+	if err == nil {
+		_, err = files.UploadTar(ctx, target, tree)
+	}
 	_ = packed.Close()
 	if local := <-failure; local != nil && !errors.Is(local, io.ErrClosedPipe) {
 		return local
@@ -131,32 +135,27 @@ func download(ctx context.Context, files ramet.Files, source, target string) err
 		return err
 	}
 	defer data.Close()
-	mode, _ := strconv.ParseUint(file.Mode, 8, 32)
-	permissions := os.FileMode(mode).Perm()
+	mode := modeOf(file)
 	switch {
 	case target == "-":
 		_, err = io.Copy(os.Stdout, data)
 		return err
 	case directory:
-		_ = os.Mkdir(target, permissions|0o700) // It may exist, or lack its parents.
-		return archive.Unpack(data, target)
-	}
-	return saveFile(data, target, permissions)
-}
-
-// savingTo takes a download to a file, or with - to the standard output.
-func savingTo(target string, mode os.FileMode) func(io.ReadCloser, error) error {
-	return func(data io.ReadCloser, err error) error {
+		tree, err := archive.WithTop(mode, file.ModifiedAt, data)
 		if err != nil {
 			return err
 		}
-		defer data.Close()
-		if target == "-" {
-			_, err = io.Copy(os.Stdout, data)
-			return err
-		}
-		return saveFile(data, target, mode)
+		return archive.Unpack(tree, target)
 	}
+	if old, err := os.Stat(target); err == nil {
+		mode = old.Mode() // as cp does
+	}
+	return saveFile(data, target, mode.Perm())
+}
+
+func modeOf(file ramet.File) os.FileMode {
+	bits, _ := strconv.ParseInt(file.Mode, 8, 32)
+	return (&tar.Header{Mode: bits}).FileInfo().Mode()
 }
 
 // openInput takes - for the standard input.
@@ -165,32 +164,4 @@ func openInput(name string) (*os.File, error) {
 		return os.Stdin, nil
 	}
 	return os.Open(name)
-}
-
-// saveFile replaces the target only once all the data has come.
-func saveFile(data io.Reader, target string, mode os.FileMode) error {
-	partial := target + ".ramet-partial"
-	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
-		partial = target // such as /dev/stdout
-	} else if err == nil {
-		mode = info.Mode().Perm() // as cp does
-	} else if err := os.MkdirAll(filepath.Dir(target), 0o777); err != nil {
-		return err
-	}
-	flags := os.O_WRONLY
-	if partial != target {
-		_ = os.Remove(partial) // An earlier download may have left a link of that name.
-		flags |= os.O_CREATE | os.O_EXCL
-	}
-	file, err := os.OpenFile(partial, flags, mode)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, data)
-	if err = errors.Join(err, file.Close()); partial == target {
-		return err
-	} else if err != nil {
-		return errors.Join(err, os.Remove(partial))
-	}
-	return os.Rename(partial, target)
 }

@@ -27,7 +27,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 	})
 	var export ramet.ExportOptions
 	add("export SNAPSHOT FILE", "Write a snapshot to a file, or with - to standard output", 2, func(ctx context.Context, args []string) error {
-		return savingTo(args[1], 0o600)(a.client.ExportSnapshot(ctx, args[0], export))
+		return savingTo(args[1])(a.client.ExportSnapshot(ctx, args[0], export))
 	}).Flags().BoolVar(&export.WithoutImage, "without-image", false, "leave out the template's image, for a server that has it")
 	load := add("import FILE", "Import a snapshot; without an admin key, only its files", 1, func(ctx context.Context, args []string) error {
 		file, err := openInput(args[0])

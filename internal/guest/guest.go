@@ -226,6 +226,8 @@ type Input struct {
 	// Offset is where in the input the data belongs. What the process has already
 	// been given is skipped, which makes the request safe to repeat.
 	Offset *int64 `json:"offset,omitempty"`
+	// Feed makes Offset count only the bytes of requests that have it.
+	Feed bool `json:"feed,omitempty"`
 	// Close ends the input after the data.
 	Close bool `json:"close,omitempty"`
 }
@@ -238,6 +240,7 @@ type FileRequest struct {
 
 	Offset      int64   `json:"offset,omitempty"`      // Read
 	Mode        *uint32 `json:"mode,omitempty"`        // Write, MakeDir
+	Exclusive   bool    `json:"exclusive,omitempty"`   // Write
 	Destination string  `json:"destination,omitempty"` // Move
 	Recursive   bool    `json:"recursive,omitempty"`   // List, Remove, Watch
 	Depth       int     `json:"depth,omitempty"`       // List, in place of Recursive

@@ -236,8 +236,16 @@ func (f *folder) removeTreeLocked(name string) error {
 
 // Write makes or replaces a file, and makes its parents. On an error the old content stays.
 func (v Files) Write(name string, mode *uint32, data io.Reader) (guest.FileInfo, error) {
+	return v.write(&incoming{folder: v.folder}, name, mode, data)
+}
+
+// WriteNew is Write, but refuses a name that is taken by the time that the data has come.
+func (v Files) WriteNew(name string, mode *uint32, data io.Reader) (guest.FileInfo, error) {
+	return v.write(&incoming{folder: v.folder, exclusive: true}, name, mode, data)
+}
+
+func (v Files) write(in *incoming, name string, mode *uint32, data io.Reader) (guest.FileInfo, error) {
 	f := v.folder
-	in := &incoming{folder: f}
 	defer in.discard()
 	err := at(name, func(string) (err error) {
 		if err := in.take(block); err != nil {
@@ -263,6 +271,7 @@ type incoming struct {
 	folder        *folder
 	file          *os.File
 	length, taken int64
+	exclusive     bool
 }
 
 func (in *incoming) take(bytes int64) error {
@@ -285,6 +294,9 @@ func (in *incoming) Write(data []byte) (int, error) {
 // placeLocked keeps the owner and the mode of a file that it replaces.
 func (in *incoming) placeLocked(name string, mode *uint32) error {
 	old, err := in.folder.stat(name)
+	if err == nil && in.exclusive {
+		return unix.EEXIST
+	}
 	if err == nil && kindOf(old) == unix.S_IFDIR {
 		return unix.EISDIR
 	} else if err != nil || kindOf(old) != unix.S_IFREG {

@@ -2,12 +2,13 @@ package volume
 
 import (
 	"archive/tar"
-	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"path"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -38,69 +39,144 @@ func (v Files) Pack(name string) (data io.ReadCloser, err error) {
 	return data, err
 }
 
-// Unpack writes a tar's entries under a directory, which it makes. After an error, the earlier ones stay.
+// Unpack writes a tar's entries under a directory, which it makes. Each file is replaced
+// whole or not at all, and after an error the earlier ones stay.
 func (v Files) Unpack(dir string, data io.Reader) (guest.FileInfo, error) {
-	info, err := v.MakeDir(dir, nil)
-	for in := tar.NewReader(data); err == nil; {
-		var header *tar.Header
-		if header, err = in.Next(); err == nil {
-			if err = (Files{v.folder, true}).unpackEntry(dir, header, in); err != nil {
-				err = fmt.Errorf("entry %.200q: %w", header.Name, err)
-			}
-		}
+	_, missing := v.Stat(dir)
+	if _, err := v.MakeDir(dir, nil); err != nil {
+		return guest.FileInfo{}, err
 	}
-	if !errors.Is(err, io.EOF) {
-		return info, archive.Explain(err)
+	u := unpacker{Files: Files{folder: v.folder, unsynced: true}, dir: dir, dirIsNew: missing != nil, times: map[string]time.Time{}}
+	if err := u.unpackAll(tar.NewReader(data)); err != nil {
+		return guest.FileInfo{}, archive.Explain(err)
 	}
 	root, err := v.folder.open("", unix.O_RDONLY)
 	if err != nil {
-		return info, explain(dir, err)
+		return guest.FileInfo{}, explain(dir, err)
 	}
 	defer root.Close()
-	return info, unix.Syncfs(int(root.Fd()))
+	if err := unix.Syncfs(int(root.Fd())); err != nil {
+		return guest.FileInfo{}, err
+	}
+	return v.Stat(dir)
 }
 
-func (v Files) unpackEntry(dir string, header *tar.Header, content io.Reader) (err error) {
+type unpacker struct {
+	Files
+	dir string
+	// dirIsNew lets the tar set the mode of dir itself.
+	dirIsNew bool
+	// times are those of directories, which each new entry would change.
+	times map[string]time.Time
+}
+
+func (u *unpacker) unpackAll(in *tar.Reader) error {
+	for {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		if err := u.unpack(header, in); err != nil {
+			return fmt.Errorf("entry %.200q: %w", header.Name, err)
+		}
+	}
+	for name, modified := range u.times {
+		if err := u.setTime(name, modified); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *unpacker) unpack(header *tar.Header, content io.Reader) error {
 	if !filepath.IsLocal(header.Name) || (header.Typeflag == tar.TypeLink && !filepath.IsLocal(header.Linkname)) {
 		return fault.New(fault.Invalid, "it leads out of the directory")
 	}
-	f, name, mode := v.folder, path.Join(dir, header.Name), uint32(header.Mode&0o777)
+	name := path.Join(u.dir, header.Name)
 	switch header.Typeflag {
 	case tar.TypeXGlobalHeader: // git archive writes one.
 		return nil
+	case tar.TypeFifo: // A volume has no named pipes. One holds no data, so it is no reason to lose the rest.
+		return nil
 	case tar.TypeDir:
-		_, err = v.MakeDir(name, &mode)
-		return err
+		return u.unpackDirectory(name, header)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		if _, err := v.Write(name, &mode, content); err != nil {
+		if _, err := u.Write(name, new(uint32(header.Mode&0o777)), content); err != nil {
 			return err
 		}
-		return at(name, func(name string) error {
-			return f.in(name, func(dir int, base string) error {
-				modified := unix.NsecToTimespec(header.ModTime.UnixNano())
-				return unix.UtimesNanoAt(dir, base, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
-			})
+		return u.setTime(name, header.ModTime)
+	case tar.TypeSymlink:
+		err := u.replace(name, func(staged string) error {
+			return u.folder.createLocked(staged, unix.S_IFLNK, owner, owner, header.Linkname)
 		})
-	case tar.TypeSymlink, tar.TypeLink:
-		if header.Typeflag == tar.TypeLink && path.Join("/", dir, header.Linkname) == path.Join("/", name) {
-			return nil // tar writes this for a file that it was given twice.
+		if err != nil {
+			return err
 		}
-		return v.edit(name, func(name string) error {
-			if err := f.makeDirsLocked(path.Dir("/" + name)[1:], 0o755); err != nil {
-				return err
-			} else if header.Typeflag == tar.TypeSymlink {
-				_ = f.removeLocked(name, false) // What stays in its way fails it.
-				return f.createLocked(name, unix.S_IFLNK, owner, owner, header.Linkname)
-			}
-			return at(path.Join(dir, header.Linkname), func(original string) error {
-				a, err := f.stat(original)
-				if err != nil || kindOf(a) == unix.S_IFDIR {
-					return cmp.Or[error](err, unix.EISDIR)
-				}
-				_ = f.removeLocked(name, false)
-				return f.linkLocked(original, a.FileID, name)
-			})
-		})
+		return u.setTime(name, header.ModTime)
+	case tar.TypeLink:
+		return u.replace(name, func(staged string) error { return u.linkLocked(path.Join(u.dir, header.Linkname), staged) })
 	}
 	return fault.New(fault.Invalid, "only files, directories and links can be unpacked")
+}
+
+func (u *unpacker) unpackDirectory(name string, header *tar.Header) error {
+	if path.Clean(header.Name) == "." && !u.dirIsNew {
+		return nil
+	}
+	mode := uint32(header.Mode & 0o7777)
+	err := u.edit(name, func(name string) error {
+		if old, err := u.folder.stat(name); err == nil && kindOf(old) != unix.S_IFDIR {
+			if err := u.folder.removeLocked(name, false); err != nil {
+				return err
+			}
+		}
+		return u.folder.makeDirsLocked(name, mode)
+	})
+	if err != nil {
+		return err
+	}
+	u.times[name] = header.ModTime
+	_, err = u.Change(name, nil, nil, &mode)
+	return err
+}
+
+// replace has create make a link beside a name, and then gives that the name.
+func (u *unpacker) replace(name string, create func(staged string) error) error {
+	return u.edit(name, func(name string) error {
+		parent := path.Dir("/" + name)[1:]
+		if err := u.folder.makeDirsLocked(parent, 0o755); err != nil {
+			return err
+		}
+		staged := path.Join(parent, archive.StagingPrefix+rand.Text())
+		defer u.folder.removeLocked(staged, false) //nolint:errcheck // A rename leaves it only if both names are of one file.
+		if err := create(staged); err != nil {
+			return err
+		}
+		return u.folder.renameLocked(staged, name, 0)
+	})
+}
+
+func (u *unpacker) linkLocked(original, name string) error {
+	return at(original, func(original string) error {
+		a, err := u.folder.stat(original)
+		if err != nil {
+			return err
+		}
+		if kindOf(a) == unix.S_IFDIR {
+			return unix.EISDIR
+		}
+		return u.folder.linkLocked(original, a.FileID, name)
+	})
+}
+
+func (u *unpacker) setTime(name string, modified time.Time) error {
+	return at(name, func(name string) error {
+		return u.folder.in(name, func(dir int, base string) error {
+			at := unix.NsecToTimespec(modified.UnixNano())
+			return unix.UtimesNanoAt(dir, base, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
+		})
+	})
 }

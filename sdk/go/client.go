@@ -48,6 +48,8 @@ func NewClient(config Config) *Client {
 	if config.HTTPClient == nil {
 		config.HTTPClient = &http.Client{Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 128, IdleConnTimeout: 90 * time.Second,
+			// Otherwise each new try would go to a connection that an outage has killed.
+			HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second},
 		}}
 	}
 	return &Client{config: config, keyless: config.APIKey == ""}

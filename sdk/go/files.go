@@ -79,6 +79,13 @@ func (f Files) Write(ctx context.Context, path string, data []byte) (File, error
 	return f.call(ctx, r)
 }
 
+// WriteNew is Write, but returns a Conflict if anything has that name.
+func (f Files) WriteNew(ctx context.Context, path string, data []byte) (File, error) {
+	r := f.request(http.MethodPut, "", path, "exclusive", "true")
+	r.data = data
+	return f.call(ctx, r)
+}
+
 // Upload is Write from a stream of any size. A zero mode keeps the file's own, or gives a new one 0644.
 func (f Files) Upload(ctx context.Context, path string, data io.Reader, mode fs.FileMode) (File, error) {
 	r := f.request(http.MethodPut, "", path)

@@ -3,6 +3,7 @@ package ramet
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"time"
@@ -47,15 +48,30 @@ func (c *Client) RenewGroup(ctx context.Context, id string) (group Group, err er
 	return group, err
 }
 
-// HoldGroup renews a group's lease until ctx ends, or the server refuses.
+// The bounds of the time for one try at a renewal, which is otherwise a quarter of the lease.
+const (
+	shortestRenewal = time.Second
+	longestRenewal  = 5 * time.Second
+)
+
+// HoldGroup renews a group's lease until ctx ends, the group is gone or the key is refused. It outlasts any other failure.
 func (c *Client) HoldGroup(ctx context.Context, id string) error {
-	for wait := time.Second; ; {
-		group, err := c.RenewGroup(ctx, id)
-		var broken *ConnectionError
-		if err == nil {
-			wait = time.Duration(group.LeaseMS) * time.Millisecond / 4
-		} else if !Is(err, Stopping) && (!errors.As(err, &broken) || !c.reached.Load()) {
+	var lease time.Duration // It is zero until the first renewal.
+	for {
+		group, err := c.tryRenewal(ctx, id, lease)
+		wait := min(cmp.Or(lease/4, longestPause), longestPause)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil:
+			lease = time.Duration(group.LeaseMS) * time.Millisecond
+			wait = lease / 4
+		case Is(err, NotFound), Is(err, Unauthenticated), Is(err, PermissionDenied):
 			return err
+		case lease == 0 && c.looksMisdirected(err):
+			return err
+		default:
+			c.Close() // An outage may have killed them all, and each would cost a try.
 		}
 		select {
 		case <-time.After(wait):
@@ -63,6 +79,33 @@ func (c *Client) HoldGroup(ctx context.Context, id string) error {
 			return ctx.Err()
 		}
 	}
+}
+
+func (c *Client) tryRenewal(ctx context.Context, id string, lease time.Duration) (group Group, err error) {
+	limit := longestRenewal
+	if lease > 0 {
+		limit = min(max(lease/4, shortestRenewal), longestRenewal)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	response, err := c.once(ctx, request{method: http.MethodPost, path: groupPath(id) + "/renew"})
+	if err != nil {
+		return group, err
+	}
+	err = json.NewDecoder(response.Body).Decode(&group)
+	if err == nil && group.LeaseMS <= 0 {
+		err = errors.New("the answer is not a group")
+	}
+	return group, connectionError(errors.Join(err, discard(response)))
+}
+
+// looksMisdirected tells a wrong URL or id from a server that is in trouble.
+func (c *Client) looksMisdirected(err error) bool {
+	var refusal *Error
+	if errors.As(err, &refusal) {
+		return refusal.Status < http.StatusInternalServerError && refusal.Status != http.StatusTooManyRequests
+	}
+	return !c.reached.Load() && !errors.Is(err, context.DeadlineExceeded)
 }
 
 // DeleteGroup deletes a group with all its sandboxes, paused and persistent ones too.

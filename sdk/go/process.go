@@ -101,8 +101,8 @@ func (p *Process) CloseStdin(ctx context.Context) error {
 	return p.sandbox.client.call(ctx, request{method: http.MethodPost, path: p.path() + "/stdin", query: url.Values{"close": {"true"}}, repeatable: !p.PTY}, nil)
 }
 
-// Feed copies r to the command as its whole standard input, and then ends that.
-// Unlike Write, it gets over a lost connection.
+// Feed copies r to the command's standard input, after what Write has sent, and then ends that.
+// Unlike Write, it gets over a lost connection: a second Feed skips as much as the first has delivered.
 func (p *Process) Feed(ctx context.Context, r io.Reader) error { return cmp.Or(p.feed(ctx, r)) }
 
 func (p *Process) feed(ctx context.Context, r io.Reader) (readErr, sendErr error) {
@@ -113,7 +113,7 @@ func (p *Process) feed(ctx context.Context, r io.Reader) (readErr, sendErr error
 			return readErr, nil
 		}
 		query := url.Values{"offset": {strconv.Itoa(offset)}, "close": {strconv.FormatBool(readErr != nil)}}
-		err := p.sandbox.client.call(ctx, request{method: http.MethodPost, path: p.path() + "/stdin", query: query, data: buffer[:n], repeatable: true}, nil)
+		err := p.sandbox.client.call(ctx, request{method: http.MethodPost, path: p.path() + "/stdin", query: query, data: buffer[:n], repeatable: true, feed: true}, nil)
 		if offset += n; err != nil || readErr != nil {
 			return nil, err
 		}

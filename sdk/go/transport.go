@@ -29,6 +29,8 @@ type request struct {
 	idempotencyKey string
 	repeatable     bool
 	upgrade        string
+	// feed marks a part of what Process.Feed sends.
+	feed bool
 }
 
 const api = "/api/v1"
@@ -160,13 +162,16 @@ func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {
 	if r.idempotencyKey != "" {
 		outgoing.Header.Set("Idempotency-Key", r.idempotencyKey)
 	}
+	if r.feed {
+		outgoing.Header.Set("Ramet-Feed", "true")
+	}
 	client := c.config.HTTPClient
 	if r.upgrade != "" {
 		outgoing.Header.Set("Connection", "Upgrade")
 		outgoing.Header.Set("Upgrade", r.upgrade)
 		client = withoutHTTP2(client)
 	}
-	response, err := client.Do(outgoing)
+	response, err := withoutRedirects(client).Do(outgoing)
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), connectionError(err))
 	}
@@ -175,6 +180,9 @@ func (c *Client) once(ctx context.Context, r request) (*http.Response, error) {
 		return response, nil
 	}
 	defer response.Body.Close()
+	if moved := c.redirection(response); moved != nil {
+		return nil, moved
+	}
 	refusal := &Error{Status: response.StatusCode}
 	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refusal) != nil || refusal.Code == "" {
 		if response.StatusCode >= http.StatusBadGateway && response.StatusCode <= http.StatusGatewayTimeout {

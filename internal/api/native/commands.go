@@ -180,8 +180,9 @@ func (s *server) registerCommands() {
 			Upload
 			Offset int64 `query:"offset" minimum:"-1" default:"-1" doc:"Where in the input the body belongs, which makes the request safe to repeat. Default: at the end"`
 			Close  bool  `query:"close" doc:"End the input after the body"`
+			Feed   bool  `header:"Ramet-Feed" doc:"The offset counts only the bytes that were sent with this header, so that other writes do not disturb it"`
 		}) (*struct{}, error) {
-			request := guest.Input{ID: in.Process, Close: in.Close}
+			request := guest.Input{ID: in.Process, Close: in.Close, Feed: in.Feed}
 			if in.Offset >= 0 {
 				request.Offset = &in.Offset
 			}

@@ -72,6 +72,11 @@ type WithMode struct {
 	Mode string `query:"mode" pattern:"^[0-7]{3,4}$" patternDescription:"octal, such as 0644" doc:"Default: 0644 for a new file, 0755 for a directory"`
 }
 
+// Exclusively keeps a write from replacing anything.
+type Exclusively struct {
+	Exclusive bool `query:"exclusive" doc:"Refuse with conflict if anything has that name, even if it got it while the data was being sent"`
+}
+
 func (in WithMode) mode() *uint32 {
 	if mode, err := strconv.ParseUint(in.Mode, 8, 32); err == nil {
 		return new(uint32(mode))
@@ -108,12 +113,15 @@ func (s *server) registerFiles() {
 	inGuest(s, withUpload(operation("writeFile", http.MethodPut, "/files", http.StatusOK, "Write a file and its parents; on any error the old content stays"), octetStream),
 		func(ctx context.Context, g *sandbox.Guest, in *struct {
 			AtNewPath
+			Exclusively
 			Upload
 		}) (*body[File], error) {
 			if strings.HasSuffix(in.Path, "/") {
 				return nil, errEndsWithSlash
 			}
-			return describedFile(g.Write(ctx, in.request(), in.data))
+			request := in.request()
+			request.Exclusive = in.Exclusive
+			return describedFile(g.Write(ctx, request, in.data))
 		})
 	inGuest(s, operation("removeFile", http.MethodDelete, "/files", http.StatusNoContent, "Remove a file or a directory"),
 		func(ctx context.Context, g *sandbox.Guest, in *AtTree) (*struct{}, error) {

@@ -73,8 +73,10 @@ func download(data io.ReadCloser, mediaType string) *huma.StreamResponse {
 
 func written(write func(io.Writer) error, mediaType string) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(ctx huma.Context) {
-		if write(startStream(ctx, mediaType)) != nil {
-			panic(http.ErrAbortHandler) // The only way left to say that the bytes are not whole.
+		w := startStream(ctx, mediaType)
+		if write(w) != nil {
+			_ = http.NewResponseController(w).Flush() // The last bytes of a tar give the cause.
+			panic(http.ErrAbortHandler)               // The only way left to say that the bytes are not whole.
 		}
 	}}
 }

@@ -53,10 +53,14 @@ func (s *server) registerVolumeFiles() {
 		func(files volume.Files, in *struct {
 			OnVolume
 			WithMode
+			Exclusively
 			Upload
 		}) (*body[File], error) {
 			if strings.HasSuffix(in.Path, "/") {
 				return nil, errEndsWithSlash
+			}
+			if in.Exclusive {
+				return describedFile(files.WriteNew(in.Path, in.mode(), in.data))
 			}
 			return describedFile(files.Write(in.Path, in.mode(), in.data))
 		})

@@ -238,6 +238,7 @@ func (c *fileCall) pack() error {
 	data := guest.DataWriter{Stream: c.stream}
 	buffered := bufio.NewWriterSize(data, wire.Chunk)
 	if err := archive.Pack(buffered, c.Path); err != nil {
+		_ = buffered.Flush() // The last bytes give the cause.
 		return err
 	}
 	if err := buffered.Flush(); err != nil {

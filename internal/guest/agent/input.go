@@ -22,7 +22,7 @@ func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
 	if p.stdin == nil {
 		return fault.New(fault.Conflict, "process %s was started with its standard input closed", p.info.ID)
 	}
-	w := &inputWriter{process: p, offset: request.Offset, stream: stream}
+	w := &inputWriter{process: p, offset: request.Offset, feed: request.Feed, stream: stream}
 	if _, err = io.Copy(w, &guest.DataReader{Stream: stream}); err == nil && request.Close {
 		if p.info.Terminal {
 			err = w.inTurn(w.endTerminalInput)
@@ -40,6 +40,7 @@ func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
 type inputWriter struct {
 	*process
 	offset *int64
+	feed   bool
 	stream *wire.Stream
 }
 
@@ -70,10 +71,14 @@ func (w *inputWriter) inTurn(write func() error) error {
 func (w *inputWriter) Write(data []byte) (done int, err error) {
 	err = w.inTurn(func() error {
 		if w.offset != nil {
-			if *w.offset > w.inputWritten {
-				return fault.Field("offset", "the process has been given only %d bytes", w.inputWritten)
+			given := w.inputWritten
+			if w.feed {
+				given = w.inputFed
 			}
-			done = int(min(w.inputWritten-*w.offset, int64(len(data))))
+			if *w.offset > given {
+				return fault.Field("offset", "the process has been given only %d bytes", given)
+			}
+			done = int(min(given-*w.offset, int64(len(data))))
 			*w.offset += int64(len(data))
 		}
 		if done == len(data) {
@@ -81,6 +86,9 @@ func (w *inputWriter) Write(data []byte) (done int, err error) {
 		}
 		n, err := w.stdin.Write(data[done:])
 		w.inputWritten, done = w.inputWritten+int64(n), done+n
+		if w.feed {
+			w.inputFed += int64(n)
+		}
 		if n > 0 {
 			w.inputMidLine = data[done-1] != '\n' && data[done-1] != '\r'
 		}

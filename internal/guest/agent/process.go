@@ -45,6 +45,8 @@ type process struct {
 	// inputTurn is a lock that can be given up on.
 	inputTurn    chan struct{}
 	inputWritten int64
+	// inputFed is the part of inputWritten that came with Input.Feed.
+	inputFed     int64
 	inputMidLine bool
 }
 

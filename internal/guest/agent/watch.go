@@ -10,6 +10,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
+	"ramet/internal/archive"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 )
@@ -71,9 +72,9 @@ func (c *watching) run() error {
 
 func (c *watching) report(watcher *fsnotify.Watcher, event fsnotify.Event) error {
 	switch base := path.Base(event.Name); {
-	case event.Has(fsnotify.Rename) && strings.HasPrefix(base, uploadPrefix):
+	case event.Has(fsnotify.Rename) && strings.HasPrefix(base, archive.StagingPrefix):
 		c.uploaded = base
-	case event.Has(fsnotify.Create) && strings.HasPrefix(c.uploaded, replacingPrefix):
+	case event.Has(fsnotify.Create) && strings.HasPrefix(c.uploaded, archive.ReplacingPrefix):
 		event.Op, c.uploaded = fsnotify.Write, ""
 	case event.Has(fsnotify.Create) && c.uploaded != "":
 		event.Op, c.uploaded = fsnotify.Create|fsnotify.Write|fsnotify.Chmod, ""
@@ -131,7 +132,7 @@ func (c *watching) addWatches(watcher *fsnotify.Watcher, top string) (within []s
 }
 
 func (c *watching) sendEvent(kind, name string) error {
-	if strings.HasPrefix(path.Base(name), uploadPrefix) {
+	if strings.HasPrefix(path.Base(name), archive.StagingPrefix) {
 		return nil
 	}
 	event := guest.FileEvent{Type: kind, Path: name, Name: strings.TrimPrefix(strings.TrimPrefix(name, c.Path), "/")}

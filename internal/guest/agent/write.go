@@ -13,18 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/archive"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
 )
 
-// An upload goes to a file of this name beside its target, and replaces the
-// target only when it is whole.
-const (
-	uploadPrefix = ".ramet-upload-"
-	// replacingPrefix tells a watch that the target is not new.
-	replacingPrefix = uploadPrefix + "over-"
-)
-
+// upload goes to a file beside its target, and replaces the target only when it is whole.
 type upload struct {
 	call   *fileCall
 	file   *os.File
@@ -56,8 +50,11 @@ func (c *fileCall) write() error {
 }
 
 func (u *upload) begin(name string) error {
-	u.target = followLinks(name)
-	info, err := os.Stat(u.target)
+	u.target = name
+	if !u.call.Exclusive {
+		u.target = followLinks(name)
+	}
+	info, err := os.Lstat(u.target)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if err := u.call.makeDirs(path.Dir(u.target)); err != nil {
@@ -66,6 +63,10 @@ func (u *upload) begin(name string) error {
 		return u.stage()
 	case err != nil:
 		return err
+	case u.call.Exclusive:
+		return unix.EEXIST
+	case info.Mode().Type() == fs.ModeSymlink:
+		return unix.ELOOP
 	case !info.Mode().IsRegular():
 		return notRegular(name, info)
 	}
@@ -90,7 +91,7 @@ func followLinks(name string) string {
 }
 
 func (u *upload) stage() (err error) {
-	prefix := map[bool]string{true: uploadPrefix, false: replacingPrefix}[u.existing == nil]
+	prefix := map[bool]string{true: archive.StagingPrefix, false: archive.ReplacingPrefix}[u.existing == nil]
 	u.file, err = os.OpenFile(path.Join(path.Dir(u.target), prefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil && u.call.Privileged {
 		err = u.file.Chown(int(u.call.account.uid), int(u.call.account.gid))
@@ -126,6 +127,9 @@ func (u *upload) finish(mode *uint32) error {
 	}
 	if err := unix.Fchmod(fd, permissions); err != nil {
 		return err
+	}
+	if u.call.Exclusive {
+		return unix.Renameat2(unix.AT_FDCWD, u.file.Name(), unix.AT_FDCWD, u.target, unix.RENAME_NOREPLACE)
 	}
 	if old.Nlink <= 1 {
 		if err := os.Rename(u.file.Name(), u.target); u.existing == nil || !errors.Is(err, unix.EBUSY) {

@@ -31,6 +31,12 @@ func (c *Client) Move(ctx context.Context, request guest.FileRequest) (guest.Fil
 
 // Write replaces a file with data, or on any error leaves it as it was.
 func (c *Client) Write(ctx context.Context, request guest.FileRequest, data io.Reader) (guest.FileInfo, error) {
+	if request.Exclusive {
+		// This spares the data, and is the only check in a sandbox whose agent does not know the field.
+		if taken, err := c.Stat(ctx, request); err == nil {
+			return guest.FileInfo{}, fault.New(fault.Conflict, "write %s: file exists", taken.Path)
+		}
+	}
 	return c.fileCall(ctx, guest.MethodWrite, request, data)
 }
 

@@ -68,21 +68,39 @@ func (t toolbox) fork(ctx context.Context, sandbox *ramet.Sandbox, in forkInput,
 	}
 	a.line("Forks of %s:", sandbox.ID)
 	for _, fork := range forks {
+		t.reach.add(fork.ID)
 		a.line("%s", fork.ID)
 	}
 	return nil
 }
 
 func (t toolbox) promote(ctx context.Context, in promoteInput, a *answer) error {
-	parent, err := t.client.Sandbox(in.Sandbox).Promote(ctx, ramet.PromoteOptions{Into: in.Into})
-	if err == nil {
-		a.line("%s now has the files, processes and variables of %s, whose id has ended.", t.label(parent), in.Sandbox)
+	fork, err := t.sandboxNamed(ctx, in.Sandbox)
+	if err != nil {
+		return err
 	}
-	return err
+	described, err := t.client.Get(ctx, fork.ID)
+	if err != nil {
+		return err
+	}
+	// The sandbox that was given may itself be a fork, of one that was not.
+	into := cmp.Or(in.Into, described.ParentID)
+	if into == "" {
+		return fmt.Errorf("sandbox %s is no fork, so it has no parent to take over", fork.ID)
+	}
+	ancestor, err := t.sandboxNamed(ctx, into)
+	if err != nil {
+		return err
+	}
+	if _, err := fork.Promote(ctx, ramet.PromoteOptions{Into: ancestor.ID}); err != nil {
+		return err
+	}
+	a.line("%s now has the files, processes and variables of %s, whose id has ended.", t.label(ancestor), in.Sandbox)
+	return nil
 }
 
 func (t toolbox) label(sandbox *ramet.Sandbox) string {
-	if _, id := t.current(); id != "" && (id == sandbox.ID || id == sandbox.Name) {
+	if _, id := t.current(); sandbox.ID == cmp.Or(id, t.reach.given()) {
 		return sandbox.ID + " (the default sandbox)"
 	}
 	return sandbox.ID
@@ -91,11 +109,15 @@ func (t toolbox) label(sandbox *ramet.Sandbox) string {
 func (t toolbox) list(ctx context.Context, in paged, a *answer) error {
 	var all []*ramet.Sandbox
 	if t.options.Sandbox != "" {
-		given, err := t.client.Get(ctx, t.options.Sandbox)
+		given, err := t.givenSandbox(ctx)
 		if err != nil {
 			return err
 		}
-		all = append(all, given)
+		described, err := t.client.Get(ctx, given.ID)
+		if err != nil {
+			return err
+		}
+		all = append(all, described)
 	}
 	if group, _ := t.current(); group != "" {
 		made, err := t.client.Find(ctx, ramet.Filter{Group: group, State: ramet.AnyState})
@@ -120,10 +142,14 @@ func (t toolbox) list(ctx context.Context, in paged, a *answer) error {
 }
 
 func (t toolbox) delete(ctx context.Context, in deleteInput, a *answer) error {
-	if err := t.client.Sandbox(in.Sandbox).Delete(ctx); err != nil {
+	sandbox, err := t.sandboxNamed(ctx, in.Sandbox)
+	if err != nil {
 		return err
 	}
-	t.forget(in.Sandbox)
+	if err := sandbox.Delete(ctx); err != nil {
+		return err
+	}
+	t.forget(sandbox.ID)
 	a.line("Deleted %s.", in.Sandbox)
 	return nil
 }

@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -27,14 +28,11 @@ func (t toolbox) addDiff() {
 }
 
 func (t toolbox) diff(ctx context.Context, sandbox *ramet.Sandbox, in diffInput, a *answer) error {
-	from, to := ramet.Ref{Sandbox: cmp.Or(in.FromSandbox, sandbox.ID), Step: in.FromStep}, ramet.Ref{Sandbox: sandbox.ID, Step: in.Step}
-	if in.FromSandbox == "" && in.FromStep == nil {
-		described, err := t.client.Get(ctx, sandbox.ID)
-		if err != nil {
-			return err
-		}
-		from.Sandbox = described.ParentID
+	from, err := t.diffBase(ctx, sandbox, in)
+	if err != nil {
+		return err
 	}
+	to := ramet.Ref{Sandbox: sandbox.ID, Step: in.Step}
 	if len(in.Paths) == 0 {
 		in.Exclude = append(in.Exclude, outputDir)
 	}
@@ -53,6 +51,32 @@ func (t toolbox) diff(ctx context.Context, sandbox *ramet.Sandbox, in diffInput,
 		a.note("This is long; paths, exclude and names_only make it shorter.")
 	}
 	return a.pageOf(text, in.Offset)
+}
+
+// diffBase returns the state to compare with. Its zero value is the template.
+func (t toolbox) diffBase(ctx context.Context, sandbox *ramet.Sandbox, in diffInput) (ramet.Ref, error) {
+	if in.FromSandbox != "" {
+		other, err := t.sandboxNamed(ctx, in.FromSandbox)
+		if err != nil {
+			return ramet.Ref{}, err
+		}
+		return ramet.Ref{Sandbox: other.ID, Step: in.FromStep}, nil
+	}
+	if in.FromStep != nil {
+		return ramet.Ref{Sandbox: sandbox.ID, Step: in.FromStep}, nil
+	}
+	described, err := t.client.Get(ctx, sandbox.ID)
+	if err != nil {
+		return ramet.Ref{}, err
+	}
+	parent, err := t.sandboxNamed(ctx, described.ParentID)
+	if errors.As(err, new(outOfReachError)) { // It has none, or that one's files are not the model's to see.
+		return ramet.Ref{}, nil
+	}
+	if err != nil {
+		return ramet.Ref{}, err
+	}
+	return ramet.Ref{Sandbox: parent.ID}, nil
 }
 
 func describeRef(ref ramet.Ref) string {

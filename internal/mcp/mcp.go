@@ -96,7 +96,7 @@ var (
 
 // inSandbox is the argument that most tools share.
 type inSandbox struct {
-	Sandbox string `json:"sandbox,omitempty" jsonschema:"A sandbox's id or name, such as a fork's. Leave it out for the default sandbox."`
+	Sandbox string `json:"sandbox,omitempty" jsonschema:"The id or name of one of this client's sandboxes, such as a fork. Leave it out for the default sandbox."`
 }
 
 func (in inSandbox) named() string { return in.Sandbox }
@@ -144,10 +144,14 @@ func addTool[In any](t toolbox, name, title string, effect protocol.ToolAnnotati
 func addSandboxTool[In interface{ named() string }](t toolbox, name, title string, effect protocol.ToolAnnotations, description string,
 	handle func(context.Context, *ramet.Sandbox, In, *answer) error) {
 	addTool(t, name, title, effect, description, func(ctx context.Context, in In, a *answer) error {
-		if in.named() != "" {
-			return handle(ctx, t.client.Sandbox(in.named()), in, a)
+		if in.named() == "" {
+			return t.inDefault(ctx, a, func(sandbox *ramet.Sandbox) error { return handle(ctx, sandbox, in, a) })
 		}
-		return t.inDefault(ctx, a, func(sandbox *ramet.Sandbox) error { return handle(ctx, sandbox, in, a) })
+		sandbox, err := t.sandboxNamed(ctx, in.named())
+		if err != nil {
+			return err
+		}
+		return handle(ctx, sandbox, in, a)
 	})
 }
 

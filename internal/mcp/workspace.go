@@ -25,6 +25,7 @@ type workspace struct {
 	renewals sync.WaitGroup
 	calls    *semaphore.Weighted
 	turns    flight.Locks
+	reach    reach
 
 	mu        sync.Mutex
 	group     string
@@ -32,12 +33,13 @@ type workspace struct {
 }
 
 func newWorkspace(ctx context.Context, client *ramet.Client, options Options) *workspace {
-	w := &workspace{client: client, options: options, calls: semaphore.NewWeighted(maxCalls), defaultID: options.Sandbox}
+	w := &workspace{client: client, options: options, calls: semaphore.NewWeighted(maxCalls)}
+	w.reach.ids = make(map[string]bool)
 	w.life, w.stop = context.WithCancel(ctx)
 	return w
 }
 
-// current returns the group and the default sandbox. Each is empty until it is needed.
+// current returns the group, and the default sandbox unless that was given. Each is empty until it is needed.
 func (w *workspace) current() (group, defaultID string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -82,6 +84,9 @@ func (w *workspace) hold(group string) {
 }
 
 func (w *workspace) defaultSandbox(ctx context.Context, a *answer) (*ramet.Sandbox, error) {
+	if w.options.Sandbox != "" {
+		return w.givenSandbox(ctx)
+	}
 	release, err := w.turns.Await(ctx, "default")
 	if err != nil {
 		return nil, err
@@ -99,6 +104,7 @@ func (w *workspace) defaultSandbox(ctx context.Context, a *answer) (*ramet.Sandb
 	if err != nil {
 		return nil, fmt.Errorf("the default sandbox could not be made: %w", err)
 	}
+	w.reach.add(sandbox.ID)
 	a.note("Made a new sandbox, %s, as the default one.", sandbox.ID)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -130,7 +136,7 @@ func (w *workspace) inDefault(ctx context.Context, a *answer, use func(*ramet.Sa
 func (w *workspace) forget(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.defaultID == id && w.options.Sandbox == "" {
+	if w.defaultID == id {
 		w.defaultID = ""
 	}
 }

@@ -40,6 +40,7 @@ func (s *sentry) takeStorage(request *protocol.SentryRequest, fds []int) error {
 	if err != nil {
 		return err
 	}
+	pages.SetGuard(func(bytes uint64) error { return s.floor.Admit(pages.FD(), bytes) })
 	s.disk = disk.New(pages, len(diskLayers))
 	s.kernel.SetMemoryFile(memory)
 	s.limitMemory(request.MemoryBytes)

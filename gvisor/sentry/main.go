@@ -35,6 +35,7 @@ type sentry struct {
 	// pinned backs the few pages that cannot be frozen.
 	pinned *os.File
 	disk   *disk.Disk
+	floor  disk.Floor
 	cable  *cable
 	// images are the root's and the agent's descriptors.
 	images []int
@@ -93,6 +94,9 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 		return nil, s.mountVolumes(request.Mounts)
 	case request.Op == protocol.OpResize && len(fds) == 0:
 		return nil, s.resize(request)
+	case request.Op == protocol.OpLimitDisk && len(fds) == 0:
+		s.floor.Set(request.DiskBytes)
+		return nil, nil
 	case request.Op == protocol.OpMeasure && len(fds) == 0:
 		reply.Used = s.measure()
 		return nil, nil

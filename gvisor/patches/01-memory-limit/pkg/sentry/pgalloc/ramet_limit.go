@@ -18,6 +18,21 @@ const processReserve = 16 << 20
 type commitLimit struct {
 	bytes    atomicbitops.Uint64
 	exceeded atomicbitops.Bool
+	// guard may refuse more file data, for a reason of the host's.
+	guard func(bytes uint64) error
+}
+
+// SetGuard must precede the first allocation.
+func (f *MemoryFile) SetGuard(guard func(bytes uint64) error) {
+	f.limit.guard = guard
+}
+
+// AskGuard returns an error if a tmpfs may not take some more bytes of f.
+func (f *MemoryFile) AskGuard(bytes uint64) error {
+	if f.limit.guard == nil {
+		return nil
+	}
+	return f.limit.guard(bytes)
 }
 
 // SetLimit bounds f's committed bytes. Zero means no bound.
@@ -70,5 +85,8 @@ func (f *MemoryFile) admit(length uint64, opts *AllocOpts) error {
 		return linuxerr.ENOSPC
 	}
 	f.CheckLimit()
+	if opts.Kind == usage.Tmpfs {
+		return f.AskGuard(length)
+	}
 	return nil
 }

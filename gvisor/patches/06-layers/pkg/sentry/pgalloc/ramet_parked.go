@@ -145,8 +145,9 @@ func (f *MemoryFile) ClaimParked(fr memmap.FileRange) error {
 }
 
 // WriteNewPage allocates a page of a disk, with some content.
+// It is not file data, so the guard cannot refuse it: a removal or a save needs it.
 func (f *MemoryFile) WriteNewPage(data []byte) (memmap.FileRange, error) {
-	fr, err := f.Allocate(uint64(len(data)), AllocOpts{Kind: usage.Tmpfs, CopyOnWrite: true})
+	fr, err := f.Allocate(uint64(len(data)), AllocOpts{Kind: usage.System, CopyOnWrite: true})
 	if err != nil {
 		return fr, err
 	}

@@ -20,6 +20,10 @@ func (fs *filesystem) storeHasRoom(xattrBytes int) bool {
 	if s == nil {
 		return true
 	}
+	const usualBytes = storeBytesPerInode / 4
+	if fs.mf.AskGuard(uint64(usualBytes+xattrBytes)) != nil {
+		return false
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dentries += xattrBytes >> 10

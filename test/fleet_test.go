@@ -21,7 +21,7 @@ import (
 )
 
 func TestFleet(t *testing.T) {
-	fleet, _, _, _ := startCluster(t, "--max-sandboxes", "6")
+	fleet, _, _, _ := startCluster(t, "--max-sandboxes", "6", "--save-interval", "3s")
 	for _, each := range []struct {
 		name string
 		test func(*testing.T, *cluster)
@@ -350,7 +350,8 @@ func aNodeIsLost(t *testing.T, fleet *cluster) {
 	add(resumed, "r")
 	paused.pause()
 	resumed.pause()
-	add(resumed, "gone")
+	add(resumed, "u")
+	resumed.awaitSave()
 	machine := resumed.describe().MachineID
 	outcomes := make(chan string, 2)
 	go func() {
@@ -368,12 +369,14 @@ func aNodeIsLost(t *testing.T, fleet *cluster) {
 	c.kill()
 	equal(t, add(paused, "b"), "ab")
 	equal(t, c.isFrozen(machine), true)
-	equal(t, add(resumed, "s"), "rs")
+	refused(t, errorOf(resumed.sandbox.Run(ctx, "true")), ramet.StateLost, "its node, c, was lost")
+	resumed.resume()
+	equal(t, add(resumed, "s"), "rus")
 	contains(t, resumed.describe().Notice, "its node, c, was lost")
 	equal(t, []string{<-outcomes, <-outcomes}, []string{"sandbox_lost<nil>", "sandbox_lost<nil>"})
 	refused(t, errorOf(running.sandbox.Run(ctx, "true")), ramet.SandboxEnded, "(lost): its node, c, was lost")
 	fleet.awaitStates("ready", "ready", "lost")
 	c.start()
 	eventually(t, "it has ended what is no longer its own", func() bool { return !slices.Contains(machinesOf(c.dataDir), machine) })
-	equal(t, add(resumed.through(c), "t"), "rst")
+	equal(t, add(resumed.through(c), "t"), "rust")
 }

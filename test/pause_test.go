@@ -176,23 +176,6 @@ func TestDamagedSnapshotIsRefusedAndHarmsNothing(t *testing.T) {
 	equal(t, add(b, "!"), "kept!")
 }
 
-func TestLostSandboxGoesBackToItsLastPause(t *testing.T) {
-	s := startServerProcess(t)
-	b := s.box(usual)
-	add := b.remember()
-	add(b, "a")
-	b.pause()
-	equal(t, add(b, "b"), "ab")
-	b.restart(func() { // as after a reboot
-		for _, dir := range processesOf(s.dataDir, "") {
-			_ = unix.Kill(pidOf(dir), unix.SIGKILL) // It may have gone with another.
-		}
-	})
-	eventually(t, "it is paused", func() bool { return b.describe().State == ramet.Paused })
-	contains(t, b.describe().Notice, "went back to its last pause")
-	equal(t, add(b, "c"), "ac")
-}
-
 func TestResumeStraightAfterPause(t *testing.T) {
 	s := startServer(t, withSpares)
 	var all sync.WaitGroup

@@ -160,6 +160,7 @@ var statuses = map[fault.Code]int{
 	fault.NotFound:         http.StatusNotFound,
 	fault.Conflict:         http.StatusConflict,
 	fault.SandboxPaused:    http.StatusConflict,
+	fault.StateLost:        http.StatusConflict,
 	fault.BadSnapshot:      http.StatusConflict,
 	fault.OutputDropped:    http.StatusGone,
 	fault.SandboxEnded:     http.StatusGone,

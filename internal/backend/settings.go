@@ -73,7 +73,13 @@ func (m *machine) Measure(ctx context.Context) (sandbox.Contents, error) {
 	reply, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpMeasure})
 	const most = 1 << 50
 	used := reply.Used
-	return sandbox.Contents{MemoryBytes: int64(min(used.MemoryBytes, most)), DiskBytes: int64(min(used.DiskBytes, most)), Files: int64(min(used.Files, most))}, explainOldRuntime(err)
+	contents := sandbox.Contents{
+		MemoryBytes: int64(min(used.MemoryBytes, most)),
+		DiskBytes:   int64(min(used.DiskBytes, most)),
+		Files:       int64(min(used.Files, most)),
+		Activity:    used.Activity,
+	}
+	return contents, explainOldRuntime(err)
 }
 
 func explainOldRuntime(err error) error {

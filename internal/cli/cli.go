@@ -101,7 +101,8 @@ func (a *app) watchSignals() (context.Context, context.CancelFunc) {
 				select {
 				case taker <- received:
 				default:
-					signal.Stop(signals) // The next one ends the program at once.
+					// The next Ctrl-C ends the program at once. The others do not, since a shutdown sends several.
+					signal.Reset(os.Interrupt)
 					cancel()
 					return
 				}
@@ -131,6 +132,8 @@ func (a *app) report(err error) int {
 		fmt.Fprintln(os.Stderr, "Start a server with `sudo ramet serve`, or set RAMET_URL to one.")
 	} else if ramet.Is(err, ramet.Unauthenticated) {
 		fmt.Fprintln(os.Stderr, "Set RAMET_API_KEY. A server keeps its first key in the file api-key of its data directory.")
+	} else if ramet.Is(err, ramet.StateLost) {
+		fmt.Fprintln(os.Stderr, "Run `ramet resume` with its id or name.")
 	}
 	return max(exit.code, 1)
 }

@@ -27,7 +27,7 @@ func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "disk (default 20480)")
 	flags.IntVar(&options.GPUs, "gpus", 0, "NVIDIA GPUs; it then boots cold, and has no forks, history or pauses with memory")
 	flags.IntVar(&options.MaxProcesses, "max-processes", 0, "processes and threads (default one per MiB of memory)")
-	flags.Var((*ttlValue)(&options.TTL), "ttl", "time to live, or none (default 5m)")
+	flags.Var((*ttlValue)(&options.TTL), "ttl", "time to live, or none (default 5m, which use holds off)")
 	flags.VarP((*labelsValue)(&options.Labels), "label", "l", "a label to find it by")
 	flags.VarP((*mountsValue)(&options.Mounts), "mount", "m", "a volume to mount")
 	networkFlags(flags, &options.Network)
@@ -81,7 +81,7 @@ func (a *app) createCommand() *cobra.Command {
 	}
 	sandboxFlags(command.Flags(), &options)
 	command.Flags().StringVar(&options.Name, "name", "", "a name that works wherever the id does")
-	command.Flags().BoolVar(&options.Persistent, "persistent", false, "pause it, and do not end it, when its time runs out")
+	command.Flags().BoolVar(&options.Persistent, "persistent", false, "save it in the background, and pause it when its time runs out")
 	idleFlags(command.Flags(), &options.Idle)
 	command.Flags().BoolVar(&withHistory, "history", false, "leave a step after each command and cell")
 	command.Flags().IntVar(&history.MaxSteps, "history-steps", 0, "how many steps to keep (default 100)")
@@ -123,6 +123,8 @@ func (a *app) forkCommand() *cobra.Command {
 func status(s *ramet.Sandbox) string {
 	left := time.Until(s.ExpiresAt).Round(time.Second).String()
 	switch {
+	case s.StateLost:
+		return "lost work, and waits for a resume; " + s.Notice
 	case s.Archived:
 		return strings.TrimSuffix("archived; "+s.Notice, "; ")
 	case s.State != ramet.Running:
@@ -183,7 +185,14 @@ func (a *app) printSandbox(s *ramet.Sandbox, err error) error {
 		[]any{"id", s.ID}, []any{"name", cmp.Or(s.Name, "-")}, []any{"state", s.State}, []any{"status", status(s)}, []any{"template", cmp.Or(s.Template, s.Image)}, []any{"isolation", s.Isolation},
 		[]any{"cpus", s.CPUs}, []any{"memory", fmt.Sprint(s.MemoryMiB, " MiB")}, []any{"disk", fmt.Sprint(s.DiskMiB, " MiB")},
 		[]any{"processes", fmt.Sprint("at most ", s.MaxProcesses)}, []any{"labels", (*labelsValue)(&s.Labels)},
-		[]any{"mounts", (*mountsValue)(&s.Mounts)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)})
+		[]any{"mounts", (*mountsValue)(&s.Mounts)}, []any{"created", s.CreatedAt.Local().Format(time.DateTime)}, []any{"saved", ageOfSave(s)})
+}
+
+func ageOfSave(s *ramet.Sandbox) string {
+	if s.SavedAt.IsZero() {
+		return "-"
+	}
+	return time.Since(s.SavedAt).Round(time.Second).String() + " ago"
 }
 
 func (a *app) infoCommand() *cobra.Command {

@@ -58,6 +58,9 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 				return fmt.Errorf("--%s must be from 0 to %d", flag, 1<<24)
 			}
 		}
+		if limits.SaveInterval < time.Second || limits.SaveInterval > 24*time.Hour {
+			return errors.New("--save-interval must be from 1s to 24h")
+		}
 		if limits.MaxDiskMiB < sandbox.MinDiskMiB || limits.MaxDiskMiB > sandbox.MaxDiskMiB {
 			return fmt.Errorf("--max-disk-mib must be from %d to %d", sandbox.MinDiskMiB, sandbox.MaxDiskMiB)
 		}
@@ -104,6 +107,7 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 	flags.IntVar(&limits.MaxSandboxes, "max-sandboxes", 0, "the most that run at once (default a tenth of the open-file limit, up to 10000)")
 	flags.IntVar(&limits.MaxDiskMiB, "max-disk-mib", sandbox.MaxDiskMiB, "the largest disk that one sandbox may have")
 	flags.IntVar(&limits.ProjectStorageMiB, "project-storage-mib", 0, "disk for each project's snapshots and paused sandboxes (default no cap)")
+	flags.DurationVar(&limits.SaveInterval, "save-interval", sandbox.DefaultSaveInterval, "the most that a crash of the host takes from a persistent sandbox")
 	flags.DurationVar(&limits.QueueTimeout, "queue-timeout", 30*time.Second, "how long a create waits for room")
 	flags.DurationVar(&options.SilenceLimit, "silence-limit", time.Minute, "end a sandbox whose agent answers nothing for this long")
 	cgroupFlags(flags, &options)

@@ -25,6 +25,7 @@ const (
 	OutputDropped    Code = "output_dropped"
 	SandboxEnded     Code = "sandbox_ended"
 	SandboxPaused    Code = "sandbox_paused"
+	StateLost        Code = "state_lost"
 	BadSnapshot      Code = "bad_snapshot"
 	Unavailable      Code = "unavailable"
 	Stopping         Code = "stopping"

@@ -31,6 +31,8 @@ type Limits struct {
 	MaxDiskMiB int
 	// ProjectStorageMiB bounds each project's snapshots and pauses together. Zero is no cap.
 	ProjectStorageMiB int
+	// DefaultTTL and SaveInterval, unless zero, replace the constants DefaultTTL and DefaultSaveInterval.
+	DefaultTTL, SaveInterval time.Duration
 	// QueueTimeout is how long a create waits for room.
 	QueueTimeout time.Duration
 	// AwaitNodes has it wait also if no node of the fleet could ever run it, since such a one may be on its way.

@@ -103,6 +103,9 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 	record.ID, record.MachineID, record.CreatedAt = v.ID(), v.ID(), now()
 	record.Token = newToken(record.ID)
 	record.startTTL(record.CreatedAt)
+	if asked.TTL == 0 {
+		record.allowHold()
+	}
 	unlock := m.lockSandbox(record)
 	if err := m.recordNew(ctx, v, record); err != nil {
 		unlock()

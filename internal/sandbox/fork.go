@@ -199,6 +199,10 @@ func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child.Idle.Delete = child.Idle.Delete || (r.DeleteWhenIdle && child.Idle.After > 0)
 	child.TTL = cmp.Or(r.TTL, max(DefaultTTL, parent.timeLeft()))
 	child.startTTL(child.CreatedAt)
+	takesSetDeadline := child.TTL > DefaultTTL && parent.HoldUntil.IsZero()
+	if r.TTL == 0 && !takesSetDeadline {
+		child.allowHold()
+	}
 	if r.IdempotencyKey != "" {
 		child.IdempotencyKey = r.childKey(index)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +35,7 @@ type instance struct {
 	// replaced is set before that if the sandbox goes on in another instance.
 	replaced bool
 	gauge    gauge
+	autosave autosave
 }
 
 // adopt watches over a sandbox whose record is stored and whose room is
@@ -193,14 +193,14 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 	}
 }
 
-// end falls back on the last pause, if there was one and the end was not asked for.
+// end falls back on the last save, if there was one and the end was not asked for.
 func (r *Record) end(reason Reason, detail string) {
 	if r.Snapshot != "" && reason != Deleted && reason != Expired && reason != Promoted {
-		r.PausedAt, r.Cause = now(), reason
-		r.State, r.Notice = Paused, fmt.Sprintf("it went back to its last pause at %s (%s): %s", now().Format(time.RFC3339), reason, detail)
+		r.fallBack(reason, detail)
 		return
 	}
 	r.State, r.EndedAt, r.EndReason, r.EndDetail, r.Snapshot = Ended, now(), reason, detail, ""
+	r.SavedAt = time.Time{}
 	r.Env, r.Token, r.Lineage = nil, "", nil // They hold secrets and disk space, and are of no more use.
 }
 
@@ -213,6 +213,9 @@ func (in *instance) endedError() error {
 
 // endedError says why the sandbox is not running.
 func (r *Record) endedError() error {
+	if err := r.checkNotLost(); err != nil {
+		return err
+	}
 	if r.State == Paused && r.Cause == Moved {
 		return errMoving
 	} else if r.State == Paused {

@@ -49,6 +49,20 @@ func (r *Record) startTTL(from time.Time) {
 	if r.Deadline = (time.Time{}); r.TTL != NoTTL {
 		r.Deadline = from.Add(r.TTL).Truncate(time.Microsecond) // as a store keeps it
 	}
+	if !r.HoldUntil.IsZero() {
+		r.allowHold()
+	}
+}
+
+// setTTL is for a time that a caller has chosen, which nothing holds off.
+func (r *Record) setTTL(ttl time.Duration) {
+	r.TTL = ttl
+	r.HoldUntil = time.Time{}
+}
+
+// hasExpired reports whether its deadline has passed, and no use could hold that off.
+func (r *Record) hasExpired() bool {
+	return r.timeLeft() <= 0 && r.HoldUntil.Before(now())
 }
 
 func (r *Record) timeLeft() time.Duration {
@@ -70,6 +84,7 @@ func (r *Record) PurgeAt() time.Time {
 func (m *Manager) expire(in *instance) {
 	in.turn.Lock()
 	defer in.turn.Unlock()
+	m.holdDeadline(in)
 	left, idleLeft := in.record.timeLeft(), NoTTL
 	if in.record.Idle.After > 0 {
 		idleLeft = in.record.Idle.After - in.agent.IdleFor()
@@ -81,11 +96,11 @@ func (m *Manager) expire(in *instance) {
 		in.expiry.Reset(min(left, idleLeft))
 	case m.isShaken():
 		in.expiry.Reset(time.Second)
-	case left <= 0 && !in.record.Persistent:
+	case left <= 0 && !in.record.IsPersistent():
 		err = m.endLocked(in, Expired, "its time to live ran out")
 	case left <= 0:
 		err = m.pauseLocked(in, in.record.Idle.FilesOnly, Expired, "")
-	case in.record.Idle.Delete:
+	case in.record.Idle.Delete && !in.record.WasPaused:
 		err = m.endLocked(in, Expired, "it was idle for "+in.record.Idle.After.String())
 	default:
 		err = m.pauseLocked(in, in.record.Idle.FilesOnly, Unused, "it was idle for "+in.record.Idle.After.String())
@@ -145,7 +160,7 @@ func (m *Manager) Update(ctx context.Context, project, id string, update Update)
 	return m.amend(ctx, project, id, func(record *Record) {
 		record.Persistent = *cmp.Or(update.Persistent, &record.Persistent)
 		if update.TTL != 0 && (!update.OnlyLonger || update.TTL > record.timeLeft()) {
-			record.TTL = update.TTL
+			record.setTTL(update.TTL)
 			record.startTTL(now())
 		}
 		if update.Labels != nil {

@@ -46,6 +46,7 @@ type Manager struct {
 	config    Config
 	machines  *machines
 	admission *admission
+	autosaver *autosaver
 	// startSlots keeps a burst of misses from slowing each other down.
 	startSlots chan struct{}
 	// commandSlots does the same for commands; see pace.
@@ -110,6 +111,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 		live:         make(map[string]*instance),
 	}
 	m.machines.excused, m.machines.countSpare = m.isShaken, m.countSpare
+	m.autosaver = newAutosaver(m)
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.SetProgress("starting")
 	err := m.reconcile(ctx)
@@ -124,6 +126,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	monitor.measure()
 	m.tasks.Go(monitor.run)
 	m.tasks.Go(m.purgePaused)
+	m.tasks.Go(m.autosaver.run)
 	if config.Fleet == nil {
 		m.tasks.Go(m.resumeStopped)
 	}

@@ -20,16 +20,28 @@ func (m *Manager) Pause(ctx context.Context, project, id string, filesOnly bool)
 		record = in.record
 		return err
 	}, func(paused Record) (err error) {
-		if record = paused; paused.Cause == Moved { // It is to stay paused.
-			record.Cause, record.Notice = Requested, ""
-			err = m.update(&record)
-		}
+		record, err = m.stayPaused(paused)
 		if err == nil && filesOnly {
 			record, err = m.dropMemory(record)
 		}
 		return err
 	})
 	return record, err
+}
+
+// stayPaused makes a pause that Ramet has made one that was asked for.
+func (m *Manager) stayPaused(paused Record) (Record, error) {
+	if err := paused.checkNotLost(); err != nil { // Success would say that the lost work is safe.
+		return Record{}, err
+	}
+	if paused.WasPaused && paused.Cause != Moved {
+		return paused, nil
+	}
+	paused.WasPaused = true
+	paused.Cause = Requested
+	paused.Notice = ""
+	err := m.config.Store.CommitSandboxes(context.Background(), &paused)
+	return paused, err
 }
 
 func (m *Manager) pauseLocked(in *instance, filesOnly bool, cause Reason, notice string) error {
@@ -49,6 +61,10 @@ func (m *Manager) pauseAs(in *instance, record Record, filesOnly bool, cause Rea
 	}
 	defer speak()
 	record.State, record.Cause, record.Notice, record.PausedAt = Paused, cause, notice, now()
+	record.SavedAt = record.PausedAt
+	if cause == Requested || cause == Unused || cause == Expired {
+		record.WasPaused = true
+	}
 	if err := m.stopAndKeep(in, &record, filesOnly); err != nil {
 		m.machines.release(&vessel{Machine: in.machine, held: true})
 		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {
@@ -106,6 +122,9 @@ type ResumeRequest struct {
 	TTL time.Duration
 	// FilesOnly boots afresh on the sandbox's files.
 	FilesOnly bool
+	// AfterReport is for a protocol whose clients resume with the call that also attaches to a running sandbox.
+	// That accepts a loss of state only after MarkLossReported.
+	AfterReport bool
 
 	cause Reason
 }
@@ -131,6 +150,11 @@ func (m *Manager) Resume(ctx context.Context, project, id string, request Resume
 }
 
 func (m *Manager) resumeLocked(ctx context.Context, paused Record, request ResumeRequest) (Record, error) {
+	lost := paused.HasLostState()
+	acceptsLoss := request.cause == "" && (!request.AfterReport || paused.LossReported)
+	if lost && !acceptsLoss {
+		return Record{}, paused.checkNotLost()
+	}
 	// It stays in place, to fall back on if the machine is lost.
 	snapshot, err := m.config.Backend.Load(paused.Snapshot, request.FilesOnly)
 	if err != nil {
@@ -140,24 +164,35 @@ func (m *Manager) resumeLocked(ctx context.Context, paused Record, request Resum
 	if paused.Cause == Moved && request.TTL == 0 {
 		request.cause, paused.Notice = Moved, ""
 	}
-	paused.TTL, paused.Cause = cmp.Or(request.TTL, paused.TTL), cmp.Or(request.cause, Requested)
+	if request.TTL != 0 {
+		paused.setTTL(request.TTL)
+	}
+	paused.Cause = cmp.Or(request.cause, Requested)
 	// One that has shrunk, and then gone back to an earlier pause, needs the size of that.
 	paused.MemoryMiB, paused.DiskMiB = max(paused.MemoryMiB, snapshot.Shape().MemoryMiB), max(paused.DiskMiB, snapshot.Shape().DiskMiB)
 	if paused.Isolation == MicroVM && snapshot.HasMemory() {
 		paused.CPUs, paused.MemoryMiB = snapshot.Shape().CPUs, snapshot.Shape().MemoryMiB
 	}
-	return m.wake(ctx, paused, snapshot, false, m.update)
+	// After a loss its programs would draw the random numbers again that they drew since the save.
+	return m.wake(ctx, paused, snapshot, lost, m.update)
 }
 
 // Dismiss pauses a persistent sandbox, and deletes any other.
 func (m *Manager) Dismiss(ctx context.Context, project, id string) error {
-	record, err := m.Get(ctx, project, id)
-	if err != nil {
+	err := m.change(ctx, project, id, func(in *instance) error {
+		if in.record.IsPersistent() {
+			return m.pauseLocked(in, in.record.GPUs > 0, Requested, "")
+		}
+		return m.endLocked(in, Deleted, "it was deleted")
+	}, func(paused Record) error {
+		if !paused.IsPersistent() {
+			return m.endPaused(paused, Deleted, "it was deleted")
+		}
+		_, err := m.stayPaused(paused)
 		return err
+	})
+	if fault.Is(err, fault.SandboxEnded) {
+		return m.Delete(ctx, project, id)
 	}
-	if !record.Persistent || record.State == Ended {
-		return m.Delete(ctx, project, record.ID)
-	}
-	_, err = m.Pause(ctx, project, record.ID, record.GPUs > 0)
 	return err
 }

@@ -133,7 +133,11 @@ type Meter interface {
 }
 
 // Contents are what a guest holds, as it sees that itself.
-type Contents struct{ MemoryBytes, DiskBytes, Files int64 }
+type Contents struct {
+	MemoryBytes, DiskBytes, Files int64
+	// Activity stays the same for as long as no program runs. It is zero if the machine cannot tell.
+	Activity uint64
+}
 
 // Holdings are bytes, by what holds them. Machines that share a layer have the same key for it.
 type Holdings map[string]int64

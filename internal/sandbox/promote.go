@@ -72,6 +72,10 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance) error {
 	next, gone := parent, heir.record
 	next.State, next.MachineID, next.Snapshot, next.Notice = Running, gone.MachineID, cmp.Or(gone.Snapshot, parent.Snapshot), ""
+	next.WasPaused = parent.WasPaused || gone.WasPaused
+	if gone.Snapshot != "" {
+		next.SavedAt = gone.SavedAt
+	}
 	next.Shape, next.Cause, next.Archived = gone.Shape, Promoted, false
 	next.Network = parent.Network.narrowedBy(gone.Network.Egress())
 	next.absorb(gone, ForkPoint{Parent: gone.ID, At: now()})

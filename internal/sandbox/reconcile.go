@@ -29,7 +29,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 	for _, record := range running {
 		before, machine := record, unclaimed[record.MachineID]
 		switch {
-		case record.timeLeft() <= 0 && !record.Persistent:
+		case record.hasExpired() && !record.IsPersistent():
 			record.end(Expired, "its time to live ran out")
 		case record.Template == BuildLabel:
 			record.end(Deleted, "its build ended with the last server")

@@ -109,7 +109,7 @@ func (r *CreateRequest) normalize(limits Limits) error {
 		return fault.Field("image", "does not go with template")
 	}
 	r.Isolation = cmp.Or(r.Isolation, defaultShape.Isolation)
-	r.TTL = cmp.Or(r.TTL, DefaultTTL)
+	r.TTL = cmp.Or(r.TTL, limits.DefaultTTL, DefaultTTL)
 	r.CPUs = cmp.Or(r.CPUs, defaultShape.CPUs)
 	r.MemoryMiB = cmp.Or(r.MemoryMiB, defaultShape.MemoryMiB)
 	r.DiskMiB = cmp.Or(r.DiskMiB, defaultShape.DiskMiB)

@@ -107,10 +107,16 @@ type Record struct {
 	Idle   Idle
 	// Persistent makes it pause where another would be closed, or expire.
 	Persistent bool
+	// WasPaused has the same effect. It is set for good by a pause that its users have asked for, at once or by a setting.
+	WasPaused bool
 	// TTL is the last that was set, and starts anew at each resume.
 	TTL time.Duration
-	// Snapshot names its last pause, which is kept until the next.
+	// Snapshot names its last pause or background save, which is kept until the next. SavedAt is that one's moment.
 	Snapshot string
+	SavedAt  time.Time
+	// LostAt is when it last fell back on that; see HasLostState. LossReported is set once an E2B client has been told.
+	LostAt       time.Time
+	LossReported bool
 	// Notice says what Ramet has done to it unasked since it was last paused on request.
 	Notice string
 	// Cause is why it was last paused, resumed or given another state.
@@ -122,7 +128,9 @@ type Record struct {
 	CreatedAt time.Time
 	// Deadline is zero if there is none.
 	Deadline time.Time
-	PausedAt time.Time
+	// HoldUntil is how far use can move the deadline. It is zero if a caller has set that.
+	HoldUntil time.Time
+	PausedAt  time.Time
 	// Once it has ended.
 	EndedAt   time.Time
 	EndReason Reason
@@ -134,6 +142,9 @@ type Record struct {
 	// Attempt is that request's, for as long as it may be withdrawn.
 	Attempt string
 }
+
+// IsPersistent reports whether it is saved in the background, and pauses where another would end.
+func (r *Record) IsPersistent() bool { return r.Persistent || r.WasPaused }
 
 // IDLength is that of all ids.
 const IDLength = region.IDLength

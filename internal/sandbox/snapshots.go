@@ -97,6 +97,9 @@ func (m *Manager) capture(ctx context.Context, project, id string, filesSuffice 
 		saved, err = m.saveRunning(in)
 		return err
 	}, func(paused Record) (err error) {
+		if err := paused.checkNotLost(); err != nil {
+			return err
+		}
 		source = paused
 		saved, err = m.config.Backend.Load(paused.Snapshot, filesSuffice)
 		return err
@@ -175,6 +178,7 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	record, err := m.replace(ctx, project, id, saved, func(record *Record) error {
 		record.goBackTo(target.CreatedAt)
 		record.Cause = RolledBack
+		record.SavedAt = now()
 		if target.SandboxID != record.ID { // Its own past stays under the rules that it has been given since.
 			record.Network = record.Network.narrowedBy(target.Egress)
 		}

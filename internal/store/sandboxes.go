@@ -13,7 +13,8 @@ import (
 const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
 	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
 	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults,
-	labels, idle, paused_at, mounts, cause, node, gpus, attempt, node_price`
+	labels, idle, paused_at, mounts, cause, node, gpus, attempt, node_price,
+	was_paused, saved_at, lost_at, loss_reported, hold_until`
 
 func (s *Store) selectSandboxes() string {
 	return `SELECT ` + sandboxColumns + `, ` + s.pick(`state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot)`, `state = 'paused' AND node = ''`) + ` FROM sandboxes `
@@ -21,15 +22,17 @@ func (s *Store) selectSandboxes() string {
 
 func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
 	var env, lineage, network, defaults, labels, idle, mounts []byte
-	var created, deadline, ended, paused int64
+	var created, deadline, ended, paused, saved, lost, held int64
 	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
 		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
 		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB,
-		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Node, &r.GPUs, &r.Attempt, &r.NodePrice, &r.Archived)
+		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Node, &r.GPUs, &r.Attempt, &r.NodePrice,
+		&r.WasPaused, &saved, &lost, &r.LossReported, &held, &r.Archived)
 	if err != nil {
 		return r, err
 	}
 	r.CreatedAt, r.Deadline, r.EndedAt, r.PausedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended), fromMicros(paused)
+	r.SavedAt, r.LostAt, r.HoldUntil = fromMicros(saved), fromMicros(lost), fromMicros(held)
 	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network), decode(defaults, &r.Defaults),
 		decode(labels, &r.Labels), decode(idle, &r.Idle), decode(mounts, &r.Mounts))
 	return r, err
@@ -60,6 +63,7 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
 			r.Group, r.History.Steps, r.History.MiB, encodeList(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
 			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), encodeList(r.Mounts), r.Cause, s.node(), r.GPUs, r.Attempt, r.NodePrice,
+			r.WasPaused, toMicros(r.SavedAt), toMicros(r.LostAt), r.LossReported, toMicros(r.HoldUntil),
 		})
 	}
 	slots, values := valuesOf(rows)
@@ -97,7 +101,7 @@ func (s *Store) updateSandboxes(ctx context.Context, in *database, records ...*s
 		}
 		// This is the fence. One that has ended has no owner, and stays ended.
 		unchanged, all = errFenced, append(all, statement{
-			updateSandbox + `, stamp = ? WHERE id = ? AND CASE WHEN state = 'ended' THEN ?2 = 'ended' ELSE node = ? AND stamp <= ?24 END`,
+			updateSandbox + `, stamp = ? WHERE id = ? AND CASE WHEN state = 'ended' THEN ?2 = 'ended' ELSE node = ? AND stamp <= ?29 END`,
 			append(changeable(r), s.shared.stamp.Add(1), r.ID, s.shared.node),
 		})
 	}
@@ -106,7 +110,8 @@ func (s *Store) updateSandboxes(ctx context.Context, in *database, records ...*s
 
 const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
 	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ?, labels = ?, idle = ?, paused_at = ?, purge_at = ?,
-	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ?, persistent = ?`
+	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ?, persistent = ?,
+	was_paused = ?, saved_at = ?, lost_at = ?, loss_reported = ?, hold_until = ?`
 
 func changeable(r *sandbox.Record) []any {
 	return []any{
@@ -114,6 +119,7 @@ func changeable(r *sandbox.Record) []any {
 		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeList(r.Lineage), encode(r.Network),
 		encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), toMicros(r.PurgeAt()),
 		r.CPUs, r.MemoryMiB, r.DiskMiB, encodeList(r.Mounts), r.Cause, r.Persistent,
+		r.WasPaused, toMicros(r.SavedAt), toMicros(r.LostAt), r.LossReported, toMicros(r.HoldUntil),
 	}
 }
 

@@ -21,6 +21,8 @@ const (
 	SandboxPaused    Code = "sandbox_paused"
 	BadSnapshot      Code = "bad_snapshot"
 	SandboxEnded     Code = "sandbox_ended"
+	// StateLost means that the sandbox went back to its last save. Resume goes on from there.
+	StateLost Code = "state_lost"
 	// Unavailable means that the host is full or still starting. Try again later.
 	Unavailable Code = "unavailable"
 	// Stopping means that the server is shutting down. Its sandboxes run on.

@@ -56,8 +56,12 @@ type Sandbox struct {
 	Node string `json:"node,omitempty"`
 	// NodePrice is what an hour of that whole node cost when it took the sandbox.
 	NodePrice float64 `json:"node_price,omitempty"`
-	// Notice says why the server paused it unasked, or took it back to its last pause.
+	// Notice says why the server paused it unasked, took it back to its last save, or could not save it.
 	Notice string `json:"notice,omitempty"`
+	// StateLost is set from when it went back to its last save until it is resumed.
+	StateLost bool `json:"state_lost,omitempty"`
+	// SavedAt is the moment of its last pause or background save, to which a crash would take it back.
+	SavedAt time.Time `json:"saved_at,omitzero"`
 	// EndReason is deleted, expired, promoted, out_of_memory, memory_pressure, disk_pressure, guest_failed or lost.
 	EndReason string `json:"end_reason,omitempty"`
 	EndDetail string `json:"end_detail,omitempty"`

@@ -98,6 +98,8 @@ func failureOf(c *api.Call, err *fault.Error) failure {
 	switch err.Code {
 	case fault.SandboxEnded:
 		f.Code = http.StatusNotFound
+	case fault.StateLost:
+		f.Code = http.StatusPreconditionFailed // The clients take a 409 for "paused already".
 	case fault.GuestFailed:
 		f.Code = http.StatusInternalServerError // 502 would say that the sandbox is gone.
 	case fault.RateLimited, fault.Unavailable, fault.Stopping:

@@ -87,7 +87,16 @@ func (h *Handler) enter(c *api.Call) (*sandbox.Guest, error) {
 	if fault.Is(err, fault.NotFound) {
 		err = errGone
 	}
-	return g, err
+	return g, h.reportLoss(c, c.Only.ID, err)
+}
+
+// reportLoss returns err. If that is a loss of state, the client's next connect is taken as the resume that accepts it.
+func (h *Handler) reportLoss(c *api.Call, id string, err error) error {
+	if !fault.Is(err, fault.StateLost) {
+		return err
+	}
+	_ = h.Sandboxes.MarkLossReported(c.Context(), c.Project, id) // Otherwise it is reported once more.
+	return fault.New(fault.StateLost, "%v: connect to it again", err)
 }
 
 func (h *Handler) insideRoute(operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {

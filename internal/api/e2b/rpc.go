@@ -47,7 +47,7 @@ var rpcOptions = []connect.HandlerOption{
 var rpcCodes = map[fault.Code]connect.Code{
 	fault.Invalid: connect.CodeInvalidArgument, fault.CommandNotFound: connect.CodeInvalidArgument, fault.TooLarge: connect.CodeInvalidArgument,
 	fault.Unauthenticated: connect.CodeUnauthenticated, fault.PermissionDenied: connect.CodePermissionDenied, fault.NotFound: connect.CodeNotFound,
-	fault.Conflict: connect.CodeFailedPrecondition, fault.OutputDropped: connect.CodeDataLoss,
+	fault.Conflict: connect.CodeFailedPrecondition, fault.OutputDropped: connect.CodeDataLoss, fault.StateLost: connect.CodeDataLoss,
 	fault.LimitReached: connect.CodeResourceExhausted, fault.RateLimited: connect.CodeResourceExhausted,
 	fault.Unavailable: connect.CodeUnavailable, fault.Stopping: connect.CodeUnavailable,
 }

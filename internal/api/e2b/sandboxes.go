@@ -170,7 +170,7 @@ func (h *Handler) get(c *api.Call) error {
 	}{
 		listed: listedOf(r), access: access{Domain: h.Domain.Host()}, Network: h.describeNetwork(c, r),
 		AllowInternetAccess: !r.Network.Disabled && !allowsNothing(r.Network.Lists),
-		Lifecycle:           object{"autoResume": r.Network.Wake, "onTimeout": map[bool]string{false: "kill", true: "pause"}[r.Persistent]},
+		Lifecycle:           object{"autoResume": r.Network.Wake, "onTimeout": map[bool]string{false: "kill", true: "pause"}[r.IsPersistent()]},
 	}
 	if c.Scope.Covers(keys.Sandboxes) {
 		detail.EnvdAccessToken = r.Token
@@ -203,7 +203,8 @@ func (h *Handler) connect(c *api.Call) error {
 	}
 	if err == nil && record.State == sandbox.Paused {
 		status = http.StatusCreated
-		record, err = h.Sandboxes.Resume(ctx, c.Project, record.ID, sandbox.ResumeRequest{TTL: ttl, FilesOnly: isFalse(asked.Memory)})
+		record, err = h.Sandboxes.Resume(ctx, c.Project, record.ID, sandbox.ResumeRequest{TTL: ttl, FilesOnly: isFalse(asked.Memory), AfterReport: true})
+		err = h.reportLoss(c, c.Path("id"), err)
 	}
 	if err == nil && asked.size != (size{}) {
 		record, err = h.Sandboxes.Resize(ctx, c.Project, record.ID, asked.CPUCount, asked.MemoryMB, 0)
@@ -221,12 +222,16 @@ func (h *Handler) pause(c *api.Call) error {
 		RequireHealthyGuest bool `json:"requireHealthyGuest"`
 	}
 	record, err := h.liveWith(c, &asked)
-	if err == nil && record.State == sandbox.Paused {
-		err = fault.New(fault.Conflict, "sandbox %s is paused already", record.ID)
-	} else if err == nil {
-		_, err = h.Sandboxes.Pause(c.Context(), c.Project, record.ID, isFalse(asked.Memory))
+	if err != nil {
+		return err
 	}
-	return c.Done(err)
+	wasPaused := record.State == sandbox.Paused
+	// One that Ramet has paused for a reason of its own must now stay so.
+	_, err = h.Sandboxes.Pause(c.Context(), c.Project, record.ID, isFalse(asked.Memory) && !wasPaused)
+	if err == nil && wasPaused {
+		err = fault.New(fault.Conflict, "sandbox %s is paused already", record.ID)
+	}
+	return c.Done(h.reportLoss(c, record.ID, err))
 }
 
 func (h *Handler) setTimeout(c *api.Call) error {

@@ -27,7 +27,7 @@ func (s *server) registerPauses() {
 		}) (*body[Sandbox], error) {
 			return described(s.Sandboxes.Pause(ctx, caller(ctx).Project, in.ID, orZero(in.Body).FilesOnly))
 		})
-	route(s, operation("resumeSandbox", http.MethodPost, "/sandboxes/{id}/resume", http.StatusOK, "Resume a paused sandbox; a running one is left as it is"),
+	route(s, operation("resumeSandbox", http.MethodPost, "/sandboxes/{id}/resume", http.StatusOK, "Resume a paused sandbox, also one that has lost state; a running one is left as it is"),
 		func(ctx context.Context, in *struct {
 			InSandbox
 			Body *ResumeSandbox

@@ -23,13 +23,13 @@ type CreateSandbox struct {
 	DiskMiB      *int              `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"Room for what the sandbox writes, taken as it is used. Default: 20480"`
 	MaxProcesses *int              `json:"max_processes,omitempty" minimum:"16" maximum:"16384" doc:"Processes and threads. Default: one per MiB of memory"`
 	GPUs         int               `json:"gpus,omitempty" minimum:"0" maximum:"64" doc:"NVIDIA GPUs, which it has to itself. It then boots cold, and has no forks, history or pauses with memory"`
-	TTLMS        *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes"`
+	TTLMS        *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes, which use holds off for up to a day"`
 	NoTTL        bool              `json:"no_ttl,omitempty" doc:"Give it no deadline"`
 	Idle         *Idle             `json:"idle,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty" doc:"To find it by"`
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
 	Name         string            `json:"name,omitempty" maxLength:"63" doc:"Unique in the project, and usable in place of the id"`
-	Persistent   bool              `json:"persistent,omitempty" doc:"Pause it, and do not end it, when it is closed or its time runs out"`
+	Persistent   bool              `json:"persistent,omitempty" doc:"Save it in the background, and pause it when it is closed or its time runs out"`
 	Snapshot     string            `json:"snapshot,omitempty" maxLength:"63" doc:"A snapshot to start from, which brings its own template, and by default its size"`
 	FilesOnly    bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
 	Group        string            `json:"group,omitempty" maxLength:"63" doc:"A group with whose lease it ends"`
@@ -70,10 +70,12 @@ type Sandbox struct {
 	ID           string            `json:"id"`
 	Name         string            `json:"name,omitempty"`
 	State        string            `json:"state" enum:"running,paused,ended"`
-	Persistent   bool              `json:"persistent"`
+	Persistent   bool              `json:"persistent" doc:"It is saved in the background, and pauses where another would end. A pause on request makes it so"`
 	Labels       map[string]string `json:"labels,omitempty"`
 	Idle         *Idle             `json:"idle,omitempty"`
-	Notice       string            `json:"notice,omitempty" doc:"Why Ramet paused it unasked, or took it back to its last pause"`
+	Notice       string            `json:"notice,omitempty" doc:"Why Ramet paused it unasked, took it back to its last save, or could not save it"`
+	StateLost    bool              `json:"state_lost,omitempty" doc:"It went back to its last save, and refuses to be used until it is resumed"`
+	SavedAt      time.Time         `json:"saved_at,omitzero" doc:"The moment of its last pause or background save, to which a crash would take it back"`
 	ParentID     string            `json:"parent_id,omitempty" doc:"The sandbox that this one was forked from"`
 	Group        string            `json:"group,omitempty"`
 	History      *History          `json:"history,omitempty"`
@@ -115,7 +117,8 @@ func describe(r sandbox.Record) Sandbox {
 	}
 	return Sandbox{
 		Group: r.Group, History: history, Network: describeNetwork(r.Network), Mounts: describeMounts(r.Mounts), Archived: r.Archived,
-		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, Node: r.Node, NodePrice: r.NodePrice, ParentID: r.ParentID, Name: r.Name, Persistent: r.Persistent, Notice: r.Notice,
+		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, Node: r.Node, NodePrice: r.NodePrice, ParentID: r.ParentID, Name: r.Name, Persistent: r.IsPersistent(), Notice: r.Notice,
+		StateLost: r.HasLostState(), SavedAt: r.SavedAt,
 		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses, GPUs: r.GPUs,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, DeletesAt: r.PurgeAt(), Labels: r.Labels, Idle: describeIdle(r.Idle),

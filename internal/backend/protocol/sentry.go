@@ -47,6 +47,8 @@ type Used struct {
 	MemoryBytes uint64 `json:"memory_bytes"`
 	DiskBytes   uint64 `json:"disk_bytes"`
 	Files       uint64 `json:"files"`
+	// Activity stays the same for as long as no program runs. It is zero if the runtime cannot tell.
+	Activity uint64 `json:"activity,omitempty"`
 }
 
 // The live files, which are empty and take what the guest writes. Each is opened

@@ -26,6 +26,8 @@ export class LimitReachedError extends RametError {}
 export class RateLimitError extends RametError {}
 export class NoSpaceError extends RametError {}
 export class SandboxPausedError extends RametError {}
+/** The sandbox went back to its last save. `resume` goes on from there. */
+export class StateLostError extends RametError {}
 export class SandboxEndedError extends RametError {}
 export class BadSnapshotError extends RametError {}
 /** The host is full or still starting. Try again later. */
@@ -92,6 +94,7 @@ const classes = new Map<string, typeof RametError>([
   ["no_space", NoSpaceError],
   ["output_dropped", OutputDroppedError],
   ["sandbox_paused", SandboxPausedError],
+  ["state_lost", StateLostError],
   ["sandbox_ended", SandboxEndedError],
   ["bad_snapshot", BadSnapshotError],
   ["unavailable", UnavailableError],

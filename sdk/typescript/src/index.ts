@@ -25,6 +25,7 @@ export {
   RateLimitError,
   SandboxEndedError,
   SandboxPausedError,
+  StateLostError,
   StoppingError,
   TooLargeError,
   UnavailableError,

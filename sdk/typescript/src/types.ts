@@ -42,8 +42,12 @@ export interface SandboxInfo {
   node?: string;
   /** What an hour of that whole node cost when it took the sandbox. */
   nodePrice?: number;
-  /** Why the server paused it unasked, or took it back to its last pause. */
+  /** Why the server paused it unasked, took it back to its last save, or could not save it. */
   notice?: string;
+  /** It went back to its last save, and refuses to be used until it is resumed. */
+  stateLost?: boolean;
+  /** The moment of its last pause or background save, to which a crash would take it back. */
+  savedAt?: Date;
   endReason?: "deleted" | "expired" | "promoted" | "out_of_memory" | "memory_pressure" | "disk_pressure" | "guest_failed" | "lost";
   endDetail?: string;
 }

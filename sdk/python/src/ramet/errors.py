@@ -63,6 +63,12 @@ class SandboxPausedError(RametError):
     code = "sandbox_paused"
 
 
+class StateLostError(RametError):
+    """The sandbox went back to its last save. `resume` goes on from there."""
+
+    code = "state_lost"
+
+
 class SandboxEndedError(RametError):
     code = "sandbox_ended"
 

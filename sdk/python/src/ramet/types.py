@@ -113,7 +113,11 @@ class SandboxInfo:
     node_price: float = 0
     """What an hour of that whole node cost when it took the sandbox."""
     notice: str | None = None
-    """Why the server paused it unasked, or took it back to its last pause."""
+    """Why the server paused it unasked, took it back to its last save, or could not save it."""
+    state_lost: bool = False
+    """It went back to its last save, and refuses to be used until it is resumed."""
+    saved_at: datetime | None = None
+    """The moment of its last pause or background save, to which a crash would take it back."""
     end_reason: str | None = None
     end_detail: str | None = None
 

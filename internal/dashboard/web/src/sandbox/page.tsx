@@ -87,7 +87,14 @@ function Found({ info, route, reload }: { info: SandboxInfo; route: Route; reloa
           </span>
         </div>
       )}
-      {info.notice && !ended && <div class="notice warn">{printableName(info.notice)}</div>}
+      {info.stateLost && (
+        <div class="notice bad" role="alert">
+          <span>
+            <strong>This sandbox has lost its latest work:</strong> {printableName(info.notice ?? "")}. Resume it to go on from that save.
+          </span>
+        </div>
+      )}
+      {info.notice && !ended && !info.stateLost && <div class="notice warn">{printableName(info.notice)}</div>}
       <div class="columns">
         <div class="stack">
           {info.state === "running" && <Use readings={readings} />}
@@ -101,7 +108,7 @@ function Found({ info, route, reload }: { info: SandboxInfo; route: Route; reloa
           {tab === "network" && <Network {...view} />}
           {info.state === "paused" && inside && (
             <Empty title="This sandbox is paused">
-              <p>Its history, changes and network record can be read as it is.</p>
+              {!info.stateLost && <p>Its history, changes and network record can be read as it is.</p>}
               <PauseOrResume {...view} label="Resume to look inside" />
             </Empty>
           )}

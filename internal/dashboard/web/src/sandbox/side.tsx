@@ -41,6 +41,7 @@ export function Details({ info }: { info: SandboxInfo }) {
     Size: `${counted(info.cpus, "CPU")}, ${bytes(info.memoryMiB * mebibyte)}`,
     Created: <Time at={info.createdAt} />,
     [info.persistent ? "Pauses" : "Ends"]: info.state === "running" && (info.expiresAt ? <Time at={info.expiresAt} /> : "No deadline"),
+    Saved: info.savedAt && <Time at={info.savedAt} />,
     Deleted: info.state === "paused" && info.deletesAt && <Time at={info.deletesAt} />,
     Group: info.group,
     Volumes: info.mounts?.map((mount) => printableName(`${mount.volume} at ${mount.path}`)).join(", "),

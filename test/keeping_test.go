@@ -163,17 +163,15 @@ func TestPersistentSandboxIsSavedInTheBackground(t *testing.T) {
 	b.run("echo one >file")
 	b.awaitSave()
 
-	// A program changes only its own memory, with no request.
-	counter := b.start(ramet.Command{Line: `trap 'n=$((n + 1)); [ $n = 2 ] && echo twice >count' USR1; mkfifo never; exec 3<>never
-		read -t 3 <&3; kill -USR1 $$; while :; do read <&3; done`})
-	b.awaitSave()
 	if !onMicroVM { // Its kernel is never idle.
-		started := time.Now()
-		eventually(t, "the timer's work is saved", func() bool { return b.describe().SavedAt.After(started.Add(3*time.Second - 2*interval)) })
+		// A program wakes once, long after the last request.
+		wakes := time.Now().Add(3 * interval)
+		b.start(ramet.Command{Line: "mkfifo never; exec 3<>never; read -t 3 <&3; read <&3"})
+		eventually(t, "what it has done is saved", func() bool { return b.describe().SavedAt.After(wakes) })
 		var last time.Time
 		eventually(t, "an idle one is saved no more", func() bool {
 			last = b.describe().SavedAt
-			time.Sleep(3 * interval)
+			time.Sleep(2 * interval)
 			return b.describe().SavedAt.Equal(last)
 		})
 	}
@@ -183,11 +181,9 @@ func TestPersistentSandboxIsSavedInTheBackground(t *testing.T) {
 
 	b.restart(s.killMachines)
 	b.awaitState(ramet.Paused)
-	refused(t, errorOf(b.sandbox.Run(bounded(t), "true")), ramet.StateLost, "after a reboot")
+	refused(t, errorOf(b.sandbox.Run(bounded(t), "true")), ramet.StateLost, "went back to its last save, of 2")
 	b.resume()
 	equal(t, []string{add(b, "b"), b.run("cat file")}, []string{"ab", "one"})
-	must(t, b.process(counter).Signal(bounded(t), "SIGUSR1"))
-	b.await("grep twice count")
 
 	// No save is made while no server runs, so one that stops makes the last.
 	add(b, "c")

@@ -33,6 +33,8 @@ type tracked struct {
 	isPaused bool
 	// losses is how many of its losses have been allowed for.
 	losses int
+	// toldOfLoss is set by a refusal with state_lost. Without one, no word may be missing.
+	toldOfLoss bool
 }
 
 // chaos is a fleet under load.
@@ -95,6 +97,10 @@ func (c *caller) add(s *tracked) bool {
 		} else if err == nil && result.ExitCode != 0 {
 			c.t.Errorf("%s: its memory and its files differ: %+v", s.id, result)
 		}
+		if ramet.Is(err, ramet.StateLost) {
+			s.toldOfLoss = true
+			_, _ = client.Sandbox(s.id).Resume(ctx, ramet.ResumeOptions{}) // Otherwise the next request is refused too.
+		}
 		return err
 	})
 	if added {
@@ -125,7 +131,7 @@ func (c *caller) judge(s *tracked, list []string, word string) {
 	whole := slices.Equal(known, s.sure)
 	if !whole && len(known) >= s.kept && len(known) < len(s.sure) && slices.Equal(known, s.sure[:len(known)]) {
 		losses := c.lossesOf(s.id)
-		whole, s.losses = losses > s.losses, losses
+		whole, s.losses = s.toldOfLoss && losses > s.losses, losses
 	}
 	if !whole || list[len(list)-1] != word || len(slices.Compact(slices.Sorted(slices.Values(list)))) != len(list) {
 		c.t.Errorf("%s has %v after %s, and must have %v, of which a pause had %d", s.id, list, word, s.sure, s.kept)
@@ -136,7 +142,7 @@ func (c *caller) judge(s *tracked, list []string, word string) {
 	for _, seen := range list {
 		delete(s.unsure, seen)
 	}
-	s.sure = list
+	s.sure, s.toldOfLoss = list, false
 }
 
 func (c *caller) pause(s *tracked) {

@@ -110,8 +110,8 @@ func TestPackageUnderSystemd(t *testing.T) {
 	_, _ = h.try("systemctl reboot") // That cuts the connection.
 	h.await(`[ "$(cat /proc/sys/kernel/random/boot_id)" != ` + boot + " ]; systemctl is-active ramet")
 	s.Close()
-	equal(t, []string{add(kept, "c"), s.awaitEnd(plain.sandbox.ID).EndReason}, []string{"abc", "lost"})
-	t.Log("a reboot has kept the persistent one")
+	equal(t, []string{add(kept, "c"), plain.run("echo on")}, []string{"abc", "on"})
+	t.Log("a reboot has kept both")
 
 	h.run("dpkg -r ramet; [ -z \"$(pgrep -f '^ramet')\" ]; dpkg -i newer.deb")
 	equal(t, add(kept, "d"), "abcd")

@@ -3,7 +3,6 @@ package test
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -113,19 +112,24 @@ func TestUseHoldsOffOnlyADefaultDeadline(t *testing.T) {
 func TestLossIsRefusedByNameUntilAResume(t *testing.T) {
 	s, ctx := startServerProcess(t), bounded(t)
 	b := s.box(ramet.CreateOptions{Name: "work"})
-	sibling := b.fork(1)[0]
 	add := b.remember()
 	add(b, "a")
 	b.pause()
 	equal(t, add(b, "b"), "ab")
 	bootID := b.run("cat /proc/sys/kernel/random/boot_id")
-	viaE2B := s.box(usual)
-	viaE2B.pause()
-	viaE2B.run("true")
+	others := make(map[string]*box)
+	for _, name := range []string{"e2b", "python", "node", "dashboard", "mcp"} {
+		other := s.box(ramet.CreateOptions{Name: name})
+		other.run("echo saved >file")
+		other.pause()
+		other.run("echo later >file")
+		others[name] = other
+	}
 	b.restart(s.killMachines)
-	s.reconnect(viaE2B, sibling)
 	b.awaitState(ramet.Paused)
-	viaE2B.awaitState(ramet.Paused)
+	for _, other := range others {
+		other.awaitState(ramet.Paused)
+	}
 	equal(t, b.describe().StateLost, true)
 
 	for _, err := range []error{
@@ -146,12 +150,15 @@ func TestLossIsRefusedByNameUntilAResume(t *testing.T) {
 	equal(t, add(b, "c"), "ac")
 	equal(t, b.run("cat /proc/sys/kernel/random/boot_id") == bootID, false)
 
-	// E2B's clients attach with the call that resumes, so the first one only hears of the loss.
-	connect := `curl -s -w ' %{http_code}' -H "X-API-Key: $RAMET_API_KEY" -d {} $RAMET_URL/sandboxes/` + viaE2B.sandbox.ID + "/connect"
-	told := s.script("/", connect)
-	contains(t, told, "has lost its latest work")
-	equal(t, strings.HasSuffix(told, " 412"), true)
-	equal(t, strings.HasSuffix(s.script("/", connect), " 201"), true)
+	model := &mcpCaller{s: s, key: adminKey, query: "?sandbox=mcp"}
+	contains(t, model.send("POST", mcpInitialize), "status 200")
+	contains(t, model.call("read_file", `{"path":"file"}`), "Call resume_sandbox")
+	contains(t, model.call("resume_sandbox", `{}`), "do again what is missing")
+	contains(t, model.call("read_file", `{"path":"file"}`), "saved")
+	s.drive([]string{"E2B_ID=" + others["e2b"].sandbox.ID},
+		"$TOOLS/clients/bin/python $DATA/loss/client.py e2b",
+		"$TOOLS/../sdks/python/bin/python $DATA/loss/client.py ramet",
+		"env NODE_PATH=$TOOLS/../sdks/node/node_modules node $DATA/loss/client.cjs")
 }
 
 func TestPersistentSandboxIsSavedInTheBackground(t *testing.T) {

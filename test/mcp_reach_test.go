@@ -26,7 +26,7 @@ func TestMCPKeepsAModelToItsOwnSandboxes(t *testing.T) {
 	arguments := map[string]string{
 		"run_command": `"command":"rm notes",`, "run_code": `"code":"1",`, "read_file": `"path":"notes",`, "write_file": `"path":"notes","content":"",`,
 		"edit_file": `"path":"notes","old_text":"p","new_text":"",`, "fork_sandbox": "", "diff_files": "", "promote_fork": "", "list_steps": "",
-		"rewind_sandbox": `"step":0,`, "delete_sandbox": "", "get_port_url": `"port":80,`, "take_screenshot": "",
+		"rewind_sandbox": `"step":0,`, "resume_sandbox": "", "delete_sandbox": "", "get_port_url": `"port":80,`, "take_screenshot": "",
 		"use_mouse": `"action":"move","x":1,"y":1,`, "use_keyboard": `"text":"a",`,
 	}
 	listed := c.send("POST", `{"jsonrpc":"2.0","id":3,"method":"tools/list"}`)

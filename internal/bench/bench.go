@@ -68,6 +68,7 @@ var scenarios = []scenario{
 	{"fork-stock", (*run).stockForks},
 	{"fork-scaling", (*run).forkScaling},
 	{"pause", (*run).pauses},
+	{"saves", (*run).saves},
 	{"code", (*run).code},
 	{"history", (*run).history},
 	{"rewind", (*run).rewinds},

@@ -52,6 +52,8 @@ func (t toolbox) addBranches() {
 	addSandboxTool(t, "list_steps", "List the steps", looks,
 		"List a sandbox's history, newest first. Each run_command and run_code leaves a numbered step: the whole state just after it. "+
 			"Step 0 is the start. What write_file and edit_file change is part of the next step. The oldest steps are dropped, and the list says why.", listSteps)
+	addSandboxTool(t, "resume_sandbox", "Resume a sandbox after a loss", adds,
+		"Only for a sandbox that says that it has lost its latest work: go on from its last save.", resume)
 	addSandboxTool(t, "rewind_sandbox", "Rewind a sandbox", replaces,
 		"Take a sandbox's files, processes and variables to how they were just after one of its steps. "+
 			"All steps stay, so you can also go forward again, but files that were written since the last step are lost.", rewind)
@@ -185,6 +187,15 @@ func listSteps(ctx context.Context, sandbox *ramet.Sandbox, in stepsInput, a *an
 		list = fmt.Appendf(list, ", since %s\n", drop.Detail)
 	}
 	return a.pageOf(list, in.Offset)
+}
+
+func resume(ctx context.Context, sandbox *ramet.Sandbox, _ inSandbox, a *answer) error {
+	resumed, err := sandbox.Resume(ctx, ramet.ResumeOptions{})
+	if err != nil {
+		return err
+	}
+	a.line("%s runs. If it had lost work, check its files, and do again what is missing.", resumed.ID)
+	return nil
 }
 
 func rewind(ctx context.Context, sandbox *ramet.Sandbox, in rewindInput, a *answer) error {

@@ -161,6 +161,8 @@ func explain(err error) string {
 		return err.Error() + "\nThe user can start a Ramet server with `sudo ramet serve`, or set RAMET_URL to one in this MCP server's settings."
 	} else if ramet.Is(err, ramet.Unauthenticated) {
 		return err.Error() + "\nThe user must set RAMET_API_KEY to a valid key in this MCP server's settings."
+	} else if ramet.Is(err, ramet.StateLost) {
+		return err.Error() + "\nCall resume_sandbox to do so, or rewind_sandbox if list_steps has a later step."
 	}
 	return err.Error()
 }

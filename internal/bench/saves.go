@@ -1,0 +1,73 @@
+package bench
+
+import (
+	_ "embed" // for the program
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	ramet "ramet/sdk/go"
+)
+
+//go:embed saves.py
+var savesProgram string
+
+// secondsWithOneSave is long enough for a server with default settings to make a background save, and to store it.
+const secondsWithOneSave = 52
+
+// writerTimes are the series of one side of the scenario saves.
+type writerTimes struct {
+	persistent    bool
+	mean, longest *Series
+}
+
+// saves runs the same writer in a persistent sandbox and in another, in turns.
+// Each sample has its sandbox's first save, which stores all of its memory and so is the dearest.
+func (r *run) saves() {
+	const name = "a writer of 64 MiB a minute"
+	side := func(kind string, persistent bool) writerTimes {
+		return writerTimes{
+			persistent: persistent,
+			mean:       r.series(milliseconds, "%s, %s: a round of its work", name, kind),
+			longest:    r.series(milliseconds, "%s, %s: the longest round", name, kind),
+		}
+	}
+	saved, unsaved := side("persistent", true), side("not persistent", false)
+	for range r.scaled(3) {
+		for _, times := range []writerTimes{saved, unsaved} {
+			if err := r.sampleWriter(times); err != nil {
+				r.fail(name, err)
+				return
+			}
+			r.pause(r.options.Settle)
+		}
+	}
+	r.contrast(name+": persistent against not", saved.mean, unsaved.mean)
+}
+
+func (r *run) sampleWriter(times writerTimes) error {
+	sandbox, err := r.create(r.client, ramet.CreateOptions{Persistent: times.persistent, TTL: longTTL})
+	if err != nil {
+		return err
+	}
+	defer r.remove(sandbox) //nolint:errcheck // A later list shows it.
+	seconds := min(r.scaled(secondsWithOneSave), secondsWithOneSave)
+	said, err := r.output(sandbox, "python3", "-c", savesProgram, fmt.Sprint(seconds))
+	if err != nil {
+		return err
+	}
+	var rounds struct{ Mean, Longest float64 }
+	if err := json.Unmarshal([]byte(said), &rounds); err != nil {
+		return err
+	}
+	after, err := r.client.Get(r.ctx, sandbox.ID)
+	if err != nil {
+		return err
+	}
+	if times.persistent && seconds == secondsWithOneSave && after.SavedAt.IsZero() {
+		return errors.New("the persistent sandbox was not saved meanwhile")
+	}
+	times.mean.add(rounds.Mean, nil)
+	times.longest.add(rounds.Longest, nil)
+	return nil
+}

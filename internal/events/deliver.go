@@ -88,6 +88,9 @@ func (s *Service) attemptAll(ctx context.Context, to Webhook, due []Delivery) {
 
 // attempt follows no redirect.
 func (s *Service) attempt(ctx context.Context, transport *http.Transport, to Webhook, event Event) error {
+	if err := s.checkKey(to); err != nil {
+		return err
+	}
 	key, opened := s.config.Vault.Unseal(to.Sealed, to.place())
 	if !opened {
 		return errors.New("its secret does not open with this server's key")

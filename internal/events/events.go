@@ -93,8 +93,9 @@ type Store interface {
 	// News returns a channel that is closed once there may be a new event or delivery.
 	News() <-chan struct{}
 
-	// These two survive a power cut.
+	// These three survive a power cut.
 	InsertWebhook(ctx context.Context, webhook Webhook) error
+	SetWebhookKey(ctx context.Context, id, keyID string) error
 	DeleteWebhook(ctx context.Context, id string) error
 	// Webhooks returns a project's, or with none all.
 	Webhooks(ctx context.Context, project string) ([]Webhook, error)

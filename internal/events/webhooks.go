@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/keys"
 	"ramet/internal/secrets"
 )
 
@@ -25,6 +27,8 @@ type Webhook struct {
 	Types     []string
 	Sealed    []byte
 	CreatedAt time.Time
+	// KeyID is that of the key without which nothing is sent. It is empty for the server's own.
+	KeyID string
 
 	// A store only reports these, of the events that have not been delivered.
 	Pending, GivenUp int
@@ -38,6 +42,7 @@ const MaxWebhooks = 16
 type Config struct {
 	Store Store
 	Vault *secrets.Vault
+	Keys  *keys.Ring
 	// Transport reaches only what a project's egress rules allow.
 	Transport func(project string, trustedHosts ...string) *http.Transport
 	Log       *slog.Logger
@@ -102,7 +107,8 @@ func (s *Service) startLocked(webhook Webhook) {
 func (w Webhook) place() []byte { return []byte("webhook " + w.ID + " " + w.URL) }
 
 // AddWebhook returns the secret, which cannot be read again.
-func (s *Service) AddWebhook(ctx context.Context, project, address string, types []string) (_ Webhook, secret string, err error) {
+func (s *Service) AddWebhook(ctx context.Context, caller keys.Key, address string, types []string) (_ Webhook, secret string, err error) {
+	project := caller.Project
 	if err := cmp.Or(checkTypes("types", types), s.checkAddress(ctx, project, address)); err != nil {
 		return Webhook{}, "", err
 	}
@@ -116,7 +122,7 @@ func (s *Service) AddWebhook(ctx context.Context, project, address string, types
 	key := make([]byte, 32)
 	_, _ = rand.Read(key) // It never fails.
 	w := Webhook{
-		ID: "wh" + strings.ToLower(rand.Text()[:22]), Project: project, URL: address,
+		ID: "wh" + strings.ToLower(rand.Text()[:22]), Project: project, URL: address, KeyID: caller.ID,
 		Types: slices.Compact(slices.Sorted(slices.Values(types))), CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
 	}
 	w.Sealed = s.config.Vault.Seal(key, w.place())
@@ -147,22 +153,40 @@ func (s *Service) checkAddress(ctx context.Context, project, address string) err
 
 // Webhooks returns a project's, oldest first, or with none those of all.
 func (s *Service) Webhooks(ctx context.Context, project string) ([]Webhook, error) {
-	return s.config.Store.Webhooks(ctx, project)
+	all, err := s.config.Store.Webhooks(ctx, project)
+	for i := range all {
+		if stopped := s.checkKey(all[i]); stopped != nil {
+			all[i].LastError = stopped.Error()
+		}
+	}
+	return all, err
 }
 
-func (s *Service) checkOwner(ctx context.Context, project, id string) error {
-	all, err := s.Webhooks(ctx, project)
-	if err == nil && !slices.ContainsFunc(all, func(w Webhook) bool { return w.ID == id }) {
-		return fault.New(fault.NotFound, "there is no webhook %.40q", id)
+// checkKey fails once a webhook's key has ended, since its address may be that key's holder's.
+func (s *Service) checkKey(w Webhook) error {
+	if w.KeyID == "" || s.config.Keys.Check(keys.Holder{KeyID: w.KeyID}) == nil {
+		return nil
 	}
-	return err
+	return fmt.Errorf("nothing is sent, since its key %s has ended; if the URL is yours, `ramet webhook retry %s` takes it over and sends what has waited", w.KeyID, w.ID)
+}
+
+func (s *Service) find(ctx context.Context, project, id string) (Webhook, error) {
+	all, err := s.config.Store.Webhooks(ctx, project)
+	if err != nil {
+		return Webhook{}, err
+	}
+	i := slices.IndexFunc(all, func(w Webhook) bool { return w.ID == id })
+	if i < 0 {
+		return Webhook{}, fault.New(fault.NotFound, "there is no webhook %.40q", id)
+	}
+	return all[i], nil
 }
 
 // DeleteWebhook also drops what it has not been sent.
 func (s *Service) DeleteWebhook(ctx context.Context, project, id string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.checkOwner(ctx, project, id); err != nil {
+	if _, err := s.find(ctx, project, id); err != nil {
 		return err
 	} else if err := s.config.Store.DeleteWebhook(context.WithoutCancel(ctx), id); err != nil {
 		return err
@@ -174,10 +198,23 @@ func (s *Service) DeleteWebhook(ctx context.Context, project, id string) error {
 	return nil
 }
 
-// RetryWebhook sends now all that is waiting, or was given up.
-func (s *Service) RetryWebhook(ctx context.Context, project, id string) error {
-	if err := s.checkOwner(ctx, project, id); err != nil {
+// RetryWebhook sends now all that is waiting, or was given up. The caller takes over one whose key has ended.
+func (s *Service) RetryWebhook(ctx context.Context, caller keys.Key, id string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w, err := s.find(ctx, caller.Project, id)
+	if err != nil {
 		return err
+	}
+	if s.checkKey(w) != nil {
+		w.KeyID = caller.ID
+		if err := s.config.Store.SetWebhookKey(context.WithoutCancel(ctx), id, w.KeyID); err != nil {
+			return err
+		}
+		if stop := s.senders[id]; stop != nil {
+			stop()
+			s.startLocked(w)
+		}
 	}
 	return s.config.Store.RenewDeliveries(ctx, id)
 }

@@ -61,9 +61,7 @@ func (r *Ring) copyHome(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.mu.RLock()
-	surplus := maps.Clone(r.byHash)
-	r.mu.RUnlock()
+	surplus := maps.Clone(r.current().byHash)
 	changed := false
 	for _, key := range theirs {
 		if _, known := surplus[key.Hash]; !known && !strings.HasPrefix(key.ID, copyPrefix) {

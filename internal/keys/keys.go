@@ -8,7 +8,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/hex"
-	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -49,6 +49,8 @@ type Key struct {
 	CreatedAt time.Time
 	// ExpiresAt is zero if it never does.
 	ExpiresAt time.Time
+	// MadeBy is the id of the key that it ends with. It is empty if that is the server's own.
+	MadeBy string
 }
 
 func (k Key) hasExpired() bool { return !k.ExpiresAt.IsZero() && !time.Now().Before(k.ExpiresAt) }
@@ -56,9 +58,15 @@ func (k Key) hasExpired() bool { return !k.ExpiresAt.IsZero() && !time.Now().Bef
 // Store keeps keys. A write that has returned survives a power cut.
 type Store interface {
 	InsertKey(ctx context.Context, key Key) error
-	DeleteKey(ctx context.Context, id string) error
+	// DeleteKey also deletes all that were made through it. Those that are spared first pass to its own maker.
+	DeleteKey(ctx context.Context, id string, spared ...string) error
 	Keys(ctx context.Context) ([]Key, error)
+	// Revocations returns when each project, or AnyProject, last lost a key that could use its sandboxes.
+	Revocations(ctx context.Context) (map[string]time.Time, error)
 }
+
+// AnyProject stands for one that is not known.
+const AnyProject = "*"
 
 // Ring is all of a server's keys.
 type Ring struct {
@@ -67,42 +75,68 @@ type Ring struct {
 	// home is nil unless it takes another server's keys too.
 	home *home
 
-	mu     sync.RWMutex
-	byHash map[string]Key
-	// changes counts those to byHash, so that an older reading of the store cannot undo one.
-	changes int
+	// watches has each *watch as a key.
+	watches sync.Map
+
+	mu sync.RWMutex
+	// known is replaced with each change, so that an older reading of the store cannot undo one.
+	known  *index
+	expiry *time.Timer
 }
 
 // Open loads the stored keys. The server's own secret is an admin key too, and is not stored.
 func Open(ctx context.Context, store Store, ownSecret string) (*Ring, error) {
-	r := &Ring{store: store, ownHash: hash(ownSecret)}
+	r := &Ring{store: store, ownHash: hash(ownSecret), known: newIndex(nil, nil)}
+	r.expiry = time.AfterFunc(math.MaxInt64, r.review)
 	return r, r.Reload(ctx)
+}
+
+func (r *Ring) current() *index {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.known
 }
 
 // Reload takes up what other nodes have changed.
 func (r *Ring) Reload(ctx context.Context) error {
 	for {
-		r.mu.RLock()
-		before := r.changes
-		r.mu.RUnlock()
-		if stored, err := r.store.Keys(ctx); err != nil || r.replace(before, stored) {
+		before := r.current()
+		stored, err := r.store.Keys(ctx)
+		if err != nil {
 			return err
+		}
+		revoked, err := r.store.Revocations(ctx)
+		if err != nil {
+			return err
+		}
+		if r.replace(before, newIndex(stored, revoked)) {
+			return nil
 		}
 	}
 }
 
-func (r *Ring) replace(changes int, stored []Key) (done bool) {
+// replace fails if there has been another change.
+func (r *Ring) replace(before, after *index) (done bool) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.changes != changes {
-		return false
+	done = r.known == before
+	if done {
+		r.known = after
 	}
-	r.changes++
-	r.byHash = make(map[string]Key)
-	for _, key := range stored {
-		r.byHash[key.Hash] = key
+	r.mu.Unlock()
+	if done {
+		r.review()
 	}
-	return true
+	return done
+}
+
+// change follows a write to the store. It does not read that again, which could fail.
+func (r *Ring) change(edit func(*index) *index) {
+	for {
+		before := r.current()
+		if r.replace(before, edit(before)) {
+			return
+		}
+	}
 }
 
 // NewSecret returns 160 random bits, in the form that E2B's clients insist on.
@@ -138,7 +172,7 @@ func (r *Ring) Authenticate(ctx context.Context, secret string) (Key, error) {
 		key, ok = r.find(h)
 	}
 	if !ok {
-		return Key{}, fault.New(fault.Unauthenticated, "the key in the Authorization header is not one of this server's")
+		return Key{}, fault.New(fault.Unauthenticated, "the key in the Authorization header is not one of this server's, or was revoked")
 	} else if key.hasExpired() {
 		return Key{}, fault.New(fault.Unauthenticated, "the key expired at %s", key.ExpiresAt.Format(time.RFC3339))
 	}
@@ -146,9 +180,7 @@ func (r *Ring) Authenticate(ctx context.Context, secret string) (Key, error) {
 }
 
 func (r *Ring) find(hash string) (Key, bool) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	key, ok := r.byHash[hash]
+	key, ok := r.current().byHash[hash]
 	return key, ok
 }
 
@@ -157,19 +189,13 @@ func (r *Ring) HashOf(id string) (hash string, works bool) {
 	if id == "" {
 		return r.ownHash, true
 	}
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	for hash, key := range r.byHash {
-		if key.ID == id {
-			return hash, !key.hasExpired()
-		}
-	}
-	return "", false
+	key, found := r.current().byID[id]
+	return key.Hash, found && !key.hasExpired()
 }
 
 var errNotAdmin = fault.New(fault.PermissionDenied, "only an admin key can manage keys")
 
-// Create makes a key, and returns its secret, which cannot be had again. It expires no later than the caller's.
+// Create makes a key, and returns its secret, which cannot be had again. It ends no later than the caller's.
 func (r *Ring) Create(ctx context.Context, caller, key Key) (Key, string, error) {
 	if key.Scope = cmp.Or(key.Scope, All); !caller.Admin {
 		return Key{}, "", errNotAdmin
@@ -182,13 +208,11 @@ func (r *Ring) Create(ctx context.Context, caller, key Key) (Key, string, error)
 	secret := NewSecret()
 	key.ID, key.Hash, key.CreatedAt = "k"+randomHex(8), hash(secret), time.Now().UTC().Truncate(time.Microsecond)
 	key.Project = cmp.Or(key.Project, caller.Project)
+	key.MadeBy = caller.ID
 	if err := r.store.InsertKey(context.WithoutCancel(ctx), key); err != nil {
 		return Key{}, "", err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.changes++
-	r.byHash[key.Hash] = key
+	r.change(func(known *index) *index { return known.with(key) })
 	return key, secret, nil
 }
 
@@ -197,29 +221,37 @@ func (r *Ring) List(caller Key) ([]Key, error) {
 	if !caller.Admin {
 		return nil, errNotAdmin
 	}
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(r.byHash), func(a, b Key) int { return a.CreatedAt.Compare(b.CreatedAt) }), nil
+	return slices.Clone(r.current().all), nil
 }
 
-// Revoke removes a key. The project's sandboxes run on.
-func (r *Ring) Revoke(ctx context.Context, caller Key, id string) error {
-	all, err := r.List(caller)
-	if err != nil {
-		return err
+// RevokeOptions say what outlasts a key.
+type RevokeOptions struct {
+	// KeepMade passes the keys that it has made to its own maker.
+	KeepMade bool
+}
+
+// Revoke ends a key with all that it has obtained, and so the keys that it has made, except for the caller's.
+// The project's sandboxes run on.
+func (r *Ring) Revoke(ctx context.Context, caller Key, id string, options RevokeOptions) error {
+	if !caller.Admin {
+		return errNotAdmin
 	}
-	i := slices.IndexFunc(all, func(key Key) bool { return key.ID == id })
-	if i < 0 {
+	known := r.current()
+	if _, found := known.byID[id]; !found {
 		return fault.New(fault.NotFound, "there is no key %.40q", id)
-	} else if r.home != nil && strings.HasPrefix(id, copyPrefix) {
+	}
+	if r.home != nil && strings.HasPrefix(id, copyPrefix) {
 		return fault.New(fault.Conflict, "this is a copy of the home region's key %s; revoke that", id[len(copyPrefix):])
 	}
-	if err := r.store.DeleteKey(context.WithoutCancel(ctx), id); err != nil {
+	var spared []string
+	for _, key := range madeThrough(known.all, id) {
+		if key.ID == caller.ID || (options.KeepMade && key.MadeBy == id) {
+			spared = append(spared, key.ID)
+		}
+	}
+	if err := r.store.DeleteKey(context.WithoutCancel(ctx), id, spared...); err != nil {
 		return err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.changes++
-	delete(r.byHash, all[i].Hash)
+	r.change(func(known *index) *index { return known.without(id, spared) })
 	return nil
 }

@@ -148,7 +148,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(kept.close)
-	news := events.New(ctx, events.Config{Store: records, Vault: vault, Transport: outside.Transport, Log: options.Log})
+	news := events.New(ctx, events.Config{Store: records, Vault: vault, Keys: ring, Transport: outside.Transport, Log: options.Log})
 	defer news.Close()
 	config := sandbox.Config{
 		Templates: builtInTemplates(data.path, progress),

@@ -47,7 +47,7 @@ func (s Starter) leaveKey(ctx context.Context, ring *keys.Ring, address net.Addr
 	local.Version, local.URL = 1, "http://"+reachable.String()
 	encoded, _ := json.Marshal(local) // It has only strings and a number.
 	if err = s.as(func() error { return hostfile.Replace(file, append(encoded, '\n')) }); err != nil && made.ID != "" {
-		err = errors.Join(err, ring.Revoke(ctx, operator, made.ID)) // Nobody holds it.
+		err = errors.Join(err, ring.Revoke(ctx, operator, made.ID, keys.RevokeOptions{})) // Nobody holds it.
 	}
 	return file, err
 }

@@ -86,8 +86,14 @@ func (s *Store) InsertWebhook(ctx context.Context, w events.Webhook) error {
 	if err := s.numberEvents(ctx); err != nil { // It is not told what came before it.
 		return err
 	}
-	_, err := s.durable.exec(ctx, `INSERT INTO webhooks (id, project, url, types, sealed, created_at) VALUES (?, ?, ?, ?, ?, ?)`,
-		w.ID, w.Project, w.URL, encode(append([]string{}, w.Types...)), w.Sealed, toMicros(w.CreatedAt))
+	_, err := s.durable.exec(ctx, `INSERT INTO webhooks (id, project, url, types, sealed, created_at, key_id) VALUES (?, ?, ?, ?, ?, ?, ?)`,
+		w.ID, w.Project, w.URL, encode(append([]string{}, w.Types...)), w.Sealed, toMicros(w.CreatedAt), w.KeyID)
+	return err
+}
+
+// SetWebhookKey implements events.Store.
+func (s *Store) SetWebhookKey(ctx context.Context, id, keyID string) error {
+	_, err := s.durable.exec(ctx, `UPDATE webhooks SET key_id = ? WHERE id = ?`, keyID, id)
 	return err
 }
 
@@ -101,10 +107,10 @@ func (s *Store) DeleteWebhook(ctx context.Context, id string) error {
 func (s *Store) Webhooks(ctx context.Context, project string) ([]events.Webhook, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (w events.Webhook, err error) {
 		var types []byte
-		err = rows.Scan(&w.ID, &w.Project, &w.URL, &types, &w.Sealed, micros{&w.CreatedAt}, &w.Pending, &w.GivenUp, &w.LastError)
+		err = rows.Scan(&w.ID, &w.Project, &w.URL, &types, &w.Sealed, micros{&w.CreatedAt}, &w.KeyID, &w.Pending, &w.GivenUp, &w.LastError)
 		err = errors.Join(err, decode(types, &w.Types))
 		return w, err
-	}, `SELECT id, project, url, types, sealed, created_at,
+	}, `SELECT id, project, url, types, sealed, created_at, key_id,
 		(SELECT count(*) FROM deliveries WHERE webhook = id AND due_at >= 0), (SELECT count(*) FROM deliveries WHERE webhook = id AND due_at < 0),
 		coalesce((SELECT last_error FROM deliveries WHERE webhook = id AND last_error != '' ORDER BY due_at DESC LIMIT 1), '')
 		FROM webhooks WHERE ?1 IN ('', project) ORDER BY created_at`, project)

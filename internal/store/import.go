@@ -36,7 +36,7 @@ func (s *Store) Stock(ctx context.Context) (all []Item, err error) {
 }
 
 // importedTables come after those that they refer to. Quotas are last, since what runs may be beyond them.
-var importedTables = strings.Fields(`keys sandboxes snapshots groups steps dropped_steps ceilings secrets traffic images templates builds build_logs
+var importedTables = strings.Fields(`keys revocations sandboxes snapshots groups steps dropped_steps ceilings secrets traffic images templates builds build_logs
 	volumes artifacts events webhooks deliveries usage usage_marks audit quotas`)
 
 var errNotNew = errors.New("the fleet has had a node already; a machine's data can only begin one")

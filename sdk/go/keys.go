@@ -3,6 +3,7 @@ package ramet
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"time"
 )
 
@@ -40,6 +41,8 @@ type Key struct {
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero if it never does.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// MadeBy is the id of the key that it ends with. It is empty if that is the server's own.
+	MadeBy string `json:"made_by,omitempty"`
 	// Secret is set only by CreateKey.
 	Secret string `json:"secret,omitempty"`
 }
@@ -62,7 +65,12 @@ func (c *Client) Keys(ctx context.Context) ([]Key, error) {
 	return list.Keys, err
 }
 
-// RevokeKey removes a key.
+// RevokeKey ends a key, with the tokens, links, streams and keys that it has obtained. The caller's own key is spared.
 func (c *Client) RevokeKey(ctx context.Context, id string) error {
 	return c.end(ctx, request{method: http.MethodDelete, path: api + "/keys/" + segment(id)})
+}
+
+// RevokeKeyOnly is RevokeKey, but lets the keys that it has made go on.
+func (c *Client) RevokeKeyOnly(ctx context.Context, id string) error {
+	return c.end(ctx, request{method: http.MethodDelete, path: api + "/keys/" + segment(id), query: url.Values{"keep_made": {"true"}}})
 }

@@ -26,6 +26,7 @@ type Key struct {
 	Scope     string    `json:"scope" enum:"read,sandboxes,all"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	MadeBy    string    `json:"made_by,omitempty" doc:"The id of the key that it ends with. Missing if that is the server's own"`
 	Secret    string    `json:"secret,omitempty" doc:"Given once, when the key is made"`
 	Hash      string    `json:"hash" doc:"The secret's SHA-256, by which other regions know it"`
 }
@@ -38,7 +39,7 @@ type KeyList struct {
 func describeKey(key keys.Key, secret string) Key {
 	return Key{
 		ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, Scope: string(key.Scope),
-		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Secret: secret, Hash: key.Hash,
+		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Secret: secret, Hash: key.Hash, MadeBy: key.MadeBy,
 	}
 }
 
@@ -62,10 +63,11 @@ func (s *server) registerKeys() {
 			}
 			return &body[KeyList]{list}, err
 		})
-	route(s, operation("revokeKey", http.MethodDelete, "/keys/{key}", http.StatusNoContent, "Revoke a key"),
+	route(s, operation("revokeKey", http.MethodDelete, "/keys/{key}", http.StatusNoContent, "Revoke a key, with the tokens, links, streams and keys that it has obtained"),
 		func(ctx context.Context, in *struct {
-			Key string `path:"key"`
+			Key      string `path:"key"`
+			KeepMade bool   `query:"keep_made" doc:"Let the keys that it has made go on. The caller's own always does"`
 		}) (*struct{}, error) {
-			return nil, s.Keys.Revoke(ctx, caller(ctx), in.Key)
+			return nil, s.Keys.Revoke(ctx, caller(ctx), in.Key, keys.RevokeOptions{KeepMade: in.KeepMade})
 		})
 }

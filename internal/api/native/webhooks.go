@@ -23,7 +23,7 @@ type Webhook struct {
 	CreatedAt time.Time `json:"created_at"`
 	Pending   int       `json:"pending" doc:"Events that are still to be delivered"`
 	GivenUp   int       `json:"given_up" doc:"Events that only a retry will deliver"`
-	LastError string    `json:"last_error,omitempty" doc:"Why one of those has failed"`
+	LastError string    `json:"last_error,omitempty" doc:"Why one of those has failed, or that its key has ended"`
 	Secret    string    `json:"secret,omitempty" doc:"To verify signatures with. Given once, when the webhook is made"`
 }
 
@@ -44,7 +44,7 @@ func describeWebhook(w events.Webhook) Webhook {
 func (s *server) registerWebhooks() {
 	route(s, operation("createWebhook", http.MethodPost, "/webhooks", http.StatusCreated, "Have the project's events sent to a URL"),
 		func(ctx context.Context, in *struct{ Body CreateWebhook }) (*body[Webhook], error) {
-			added, secret, err := s.Events.AddWebhook(ctx, caller(ctx).Project, in.Body.URL, in.Body.Types)
+			added, secret, err := s.Events.AddWebhook(ctx, caller(ctx), in.Body.URL, in.Body.Types)
 			webhook := describeWebhook(added)
 			webhook.Secret = secret
 			return &body[Webhook]{webhook}, err
@@ -54,9 +54,9 @@ func (s *server) registerWebhooks() {
 			all, err := s.Events.Webhooks(ctx, caller(ctx).Project)
 			return &body[WebhookList]{WebhookList{api.Each(all, describeWebhook)}}, err
 		})
-	route(s, operation("retryWebhook", http.MethodPost, "/webhooks/{webhook}/retry", http.StatusNoContent, "Send now all that is pending or was given up"),
+	route(s, operation("retryWebhook", http.MethodPost, "/webhooks/{webhook}/retry", http.StatusNoContent, "Send now all that is pending or was given up, and take over a webhook whose key has ended"),
 		func(ctx context.Context, in *InWebhook) (*struct{}, error) {
-			return nil, s.Events.RetryWebhook(ctx, caller(ctx).Project, in.ID)
+			return nil, s.Events.RetryWebhook(ctx, caller(ctx), in.ID)
 		})
 	route(s, operation("deleteWebhook", http.MethodDelete, "/webhooks/{webhook}", http.StatusNoContent, "Delete a webhook"),
 		func(ctx context.Context, in *InWebhook) (*struct{}, error) {

@@ -54,6 +54,8 @@ export interface Key extends Required<Omit<KeyOptions, "ttlMs">> {
   id: string;
   createdAt: Date;
   expiresAt?: Date;
+  /** The id of the key that it ends with, unless that is the server's own. */
+  madeBy?: string;
 }
 
 /** These take an admin key. */
@@ -68,8 +70,9 @@ export class Keys extends Resource {
     return this.whole("keys");
   }
 
-  async revoke(id: string): Promise<void> {
-    await this.transport.end("DELETE", `/keys/${segment(id)}`);
+  /** Also ends the tokens, links and streams that it has obtained, and unless `keepMade` the keys that it has made. */
+  async revoke(id: string, { keepMade = false }: { keepMade?: boolean } = {}): Promise<void> {
+    await this.transport.end("DELETE", `/keys/${segment(id)}${keepMade ? "?keep_made=true" : ""}`);
   }
 }
 

@@ -3,7 +3,7 @@ import { PermissionDeniedError, type Key, type KeyOptions } from "ramet";
 import { client } from "./api";
 import { printableName } from "./format";
 import { useLoad } from "./load";
-import { Ask, Dialog, field, Field } from "./ui/dialog";
+import { Ask, Check, Dialog, field, Field } from "./ui/dialog";
 import { usePages } from "./ui/pages";
 import { Badge, Copy, Heading, Table, Time } from "./ui/parts";
 import { Await, Empty } from "./ui/states";
@@ -37,7 +37,7 @@ export function Keys() {
             ) : (
               <Table label="Keys" columns={["Name", "Id", "Project", "Scope", "Created", "Expires", "Revoke"]}>
                 {shown.map((key) => (
-                  <Row key={key.id} of={key} reload={loaded.reload} />
+                  <Row key={key.id} of={key} made={all.filter((other) => other.madeBy === key.id).length} reload={loaded.reload} />
                 ))}
               </Table>
             )
@@ -61,7 +61,8 @@ export function Keys() {
   );
 }
 
-function Row({ of: key, reload }: { of: Key; reload: () => void }) {
+function Row({ of: key, made, reload }: { of: Key; made: number; reload: () => void }) {
+  const revoke = (form: FormData) => client.keys.revoke(key.id, { keepMade: form.has("keep") }).then(reload);
   return (
     <tr>
       <td class="wrap">{printableName(key.name) || <span class="muted">No name</span>}</td>
@@ -75,8 +76,9 @@ function Row({ of: key, reload }: { of: Key; reload: () => void }) {
       </td>
       <td>{key.expiresAt ? <Time at={key.expiresAt} /> : <span class="muted">Never</span>}</td>
       <td class="end">
-        <Ask verb="Revoke" title={`Revoke ${printableName(key.name) || key.id}?`} tone="danger" act={() => client.keys.revoke(key.id).then(reload)}>
-          <p>Its next request is refused. The project's sandboxes run on.</p>
+        <Ask verb="Revoke" title={`Revoke ${printableName(key.name) || key.id}?`} tone="danger" act={revoke}>
+          <p>Its tokens, links, open streams and webhooks end with it. The project's sandboxes run on.</p>
+          {made > 0 && <Check name="keep">Keep the keys that it has made ({made}), which otherwise end too</Check>}
         </Ask>
       </td>
     </tr>

@@ -234,6 +234,8 @@ class Key:
     scope: Scope
     created_at: datetime
     expires_at: datetime | None = None
+    made_by: str | None = None
+    """The id of the key that it ends with, unless that is the server's own."""
     secret: str = field(default="", repr=False)
     """Only `create` gives it."""
 

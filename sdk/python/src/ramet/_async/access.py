@@ -40,8 +40,10 @@ class AsyncKeys(AsyncResource):
             Key, "POST", "/keys", json={"project": project, "name": name, "admin": admin, "scope": scope, "ttl_ms": ms(ttl, "ttl")}
         )
 
-    async def revoke(self, id: str) -> None:
-        await self._transport.end(f"/keys/{segment(id)}")
+    async def revoke(self, id: str, *, keep_made: bool = False) -> None:
+        """Also ends the tokens, links and streams that it has obtained, and unless `keep_made` the keys that it has made."""
+        query = "?keep_made=true" if keep_made else ""
+        await self._transport.end(f"/keys/{segment(id)}{query}")
 
     async def list(self) -> list[Key]:
         """Oldest first."""

@@ -29,7 +29,7 @@ function apiWith(key) {
 
 async function launch() {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
-  return chromium.launch({ executablePath: await shell("command -v chromium"), args });
+  return chromium.launch({ executablePath: await shell("command -v chromium"), args, ignoreDefaultArgs: ["--disable-back-forward-cache"] });
 }
 
 class Tab {

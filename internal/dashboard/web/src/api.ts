@@ -2,6 +2,12 @@ import { AuthenticationError, Client, ConnectionError, PermissionDeniedError, Ra
 
 const stored = "ramet-key";
 
+/** Local storage has the time of the browser's last sign-out, and each tab the one that it saw at its sign-in. If they differ, its key is void. */
+const signedOut = "ramet-signed-out";
+
+/** The key that this page acts with. */
+let inUse: string | null = null;
+
 /** The server's URL, also where a proxy has put it below a path. */
 const server = new URL("..", location.href).href;
 
@@ -17,17 +23,29 @@ function clientWith(apiKey: string): Client {
   return new Client({ url: server, apiKey, retryForMs: 3000, fetch: send });
 }
 
+function use(key: string): void {
+  inUse = key;
+  client = clientWith(key);
+}
+
+/** Returns the tab's key and the browser's, either of which may be missing. */
+function storedKeys(): (string | null)[] {
+  if ((sessionStorage.getItem(signedOut) ?? "") !== (localStorage.getItem(signedOut) ?? "")) sessionStorage.removeItem(stored);
+  return [sessionStorage.getItem(stored), localStorage.getItem(stored)];
+}
+
 export function resumeSession(): boolean {
-  const key = sessionStorage.getItem(stored) ?? localStorage.getItem(stored);
-  if (key) client = clientWith(key);
+  const key = storedKeys().find(Boolean);
+  if (key) use(key);
   return Boolean(key);
 }
 
 export async function signIn(key: string, remember: boolean): Promise<void> {
   await clientWith(key).sandboxes.page({ limit: 1 });
   sessionStorage.removeItem(stored);
+  sessionStorage.setItem(signedOut, localStorage.getItem(signedOut) ?? "");
   (remember ? localStorage : sessionStorage).setItem(stored, key);
-  client = clientWith(key);
+  use(key);
 }
 
 /** Exchanges the ticket in a link from `ramet dashboard`. */
@@ -38,15 +56,39 @@ export async function redeem(ticket: string): Promise<void> {
   await signIn(answer.key, false);
 }
 
-export function signOut(why?: Error): void {
-  sessionStorage.removeItem(stored);
-  localStorage.removeItem(stored);
+function endSession(why?: Error): void {
+  inUse = null;
   session.onEnd?.(why);
 }
 
+/** Signs every tab of this browser out. */
+export function signOut(): void {
+  sessionStorage.removeItem(stored);
+  localStorage.removeItem(stored);
+  localStorage.setItem(signedOut, new Date().toISOString());
+  endSession();
+}
+
+/** Leaves the tabs that have other keys signed in. */
+function dropKey(why: Error): void {
+  for (const storage of [sessionStorage, localStorage]) {
+    if (storage.getItem(stored) === inUse) storage.removeItem(stored);
+  }
+  endSession(why);
+}
+
+function checkSession(): void {
+  if (inUse && !storedKeys().includes(inUse)) endSession();
+}
+
+// A page that is frozen, or in the back/forward cache, keeps its memory and hears of no change to the storage.
+addEventListener("storage", checkSession);
+addEventListener("pageshow", checkSession);
+document.addEventListener("visibilitychange", checkSession);
+
 /** Takes in whatever a request has thrown. A key that no longer works ends the session. */
 export function failed(thrown: unknown): Error {
-  if (thrown instanceof AuthenticationError) signOut(thrown);
+  if (thrown instanceof AuthenticationError) dropKey(thrown);
   return thrown instanceof Error ? thrown : new Error(String(thrown));
 }
 

@@ -5,9 +5,12 @@ import { useLoad } from "../load";
 import { Await, Empty } from "../ui/states";
 import type { View } from "./page";
 
+/** A link lasts an hour, and the screen's connection ends with it. */
+const renewalInterval = 55 * 60_000;
+
 /** The frame is the sandbox's own page, on another origin. It can neither reach the key nor leave its box. */
 export function Screen({ info }: View) {
-  const link = useLoad(info.id, () => client.sandbox(info.id).desktop.link());
+  const link = useLoad(info.id, () => client.sandbox(info.id).desktop.link(), renewalInterval);
   if (link.error instanceof ConflictError) {
     return (
       <Empty title="There is no screen to show">

@@ -27,7 +27,7 @@ func TestFleet(t *testing.T) {
 		test func(*testing.T, *cluster)
 	}{
 		{"any node takes any request", anyNodeTakesAnyRequest}, {"settings are shared", settingsAreShared}, {"things are shared", thingsAreShared},
-		{"a fork spills", aForkSpills}, {"a drain moves all", aDrainMovesAll}, {"requests race a drain", requestsRaceADrain},
+		{"keys end on every node", keysEndOnEveryNode}, {"a fork spills", aForkSpills}, {"a drain moves all", aDrainMovesAll}, {"requests race a drain", requestsRaceADrain},
 		{"a drain waits for no room", aDrainWaitsForNoRoom}, {"a node is lost", aNodeIsLost},
 	} {
 		t.Run(each.name, func(t *testing.T) {

@@ -198,7 +198,7 @@ func TestEdge(t *testing.T) {
 
 	// Later calls find it by its id, its name, its token and its port's URL.
 	b := w.make(boston, ramet.CreateOptions{Name: "work"})
-	b.start(ramet.Command{Line: "echo served >index.html; python3 -m http.server 8000"})
+	indexServer := b.start(ramet.Command{Line: "echo served >index.html; python3 -m http.server 8000"})
 	b.await("curl -s localhost:8000")
 	port, err := b.sandbox.Port(ctx, 8000)
 	must(t, err)
@@ -276,6 +276,12 @@ except ramet.IncompleteListError as e: print(*e.missing_regions, len(e.found))'
 cd `+packages+`/node; node -e 'new (require("ramet").Client)().sandboxes.list().catch(e => console.log(...e.missingRegions, e.found.length))'`), "frankfurt 3\nfrankfurt 3")
 	frankfurt.startProcess(frankfurt.flags...)
 	w.awaitHealthy(3)
+	must(t, b.process(indexServer).Kill(ctx))
+	b.finish(indexServer)
+	b.serveApp("127.0.0.1", 8000, nil)
+	ofKey := obtainAll(t, w.WithKey(key.Secret), b.sandbox.ID)
+	ofKey.checkWorks()
 	must(t, w.RevokeKey(ctx, key.ID))
+	ofKey.checkEnded("revoked")
 	eventually(t, "the key ends everywhere", func() bool { return ramet.Is(errorOf(b.sandbox.Run(ctx, "true")), ramet.Unauthenticated) })
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/access"
 	"ramet/internal/api/ports"
 	"ramet/internal/artifact"
 	"ramet/internal/audit"
@@ -38,6 +39,7 @@ type Services struct {
 	Images    *library.Library
 	Templates *template.Catalog
 	Keys      *keys.Ring
+	Access    *access.Issuer
 	Vault     *secrets.Vault
 	Quotas    *quota.Ledger
 	Volumes   *volume.Service
@@ -67,6 +69,8 @@ type Caller struct {
 	Origin string
 	// Pass names another thing that has let it in, such as a signed URL.
 	Pass string
+	// Through is the key that obtained the token or the pass.
+	Through keys.Holder
 }
 
 // Actor is the caller's name in the audit log.
@@ -99,9 +103,7 @@ func Bearer(r *http.Request) string {
 // Identify takes a key or a sandbox's token.
 func (s *Services) Identify(r *http.Request, secret string) (who Caller, err error) {
 	if sandbox.IsToken(secret) {
-		who.Only = new(sandbox.Record)
-		*who.Only, err = s.Sandboxes.Authenticate(r.Context(), secret)
-		who.Project = who.Only.Project
+		who, err = s.identifyToken(r.Context(), secret)
 	} else {
 		who.Key, err = s.Keys.Authenticate(r.Context(), secret)
 	}
@@ -139,6 +141,9 @@ func (s *Services) Account(ctx context.Context, entry audit.Entry, needed keys.S
 
 // Classify returns what a caller is told. What went wrong on the host is for the operator.
 func (s *Services) Classify(ctx context.Context, err error) *fault.Error {
+	if cause := WhyCut(ctx); cause != nil {
+		err = cause
+	}
 	classified := fault.From(err)
 	if classified.Code == fault.Internal {
 		if ctx.Err() == nil {

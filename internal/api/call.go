@@ -55,6 +55,10 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 		c := &Call{Request: r, out: Patient(w), outcome: "ok"}
 		var err error
 		if c.Caller, err = route.Identify(r); err == nil {
+			guarded := s.Guard(w, r, c.Holder())
+			defer guarded.Finish()
+			w, r = guarded, guarded.HTTP
+			c.Request, c.out = r, Patient(w)
 			target, inside := strings.TrimSpace(r.URL.Path+" "+r.URL.Query().Get("path")), ""
 			if c.Only != nil && route.Inside {
 				target, inside = "/sandboxes/"+c.Only.ID+target, c.Only.ID

@@ -38,7 +38,7 @@ type sessionKey struct{}
 
 // NewHandler returns one whose tools call the native API. It must be closed.
 func NewHandler(services api.Services, native http.Handler) *Handler {
-	h := &Handler{services: services, sessions: newSessions(native, services.Log)}
+	h := &Handler{services: services, sessions: newSessions(native, services.Keys, services.Log)}
 	if services.Fleet != nil {
 		h.sessions.node = services.Fleet.Name()
 	}

@@ -21,13 +21,15 @@ import (
 
 const maxSessionsPerProject = 1000
 
-// session is one client over HTTP. It ends when that says so, or has had no request open for the workspace's TTL.
+// session is one client over HTTP. It ends when that says so, with its key, or after the workspace's TTL with no request open.
 type session struct {
 	id, project, key string
 	server           *protocol.Server
 	workspace        *workspace
 	route            *inProcess
 	ending           sync.Once
+	// stopWatching is for the watch on its key.
+	stopWatching func()
 
 	// Guarded by sessions.mu.
 	requests int
@@ -41,6 +43,7 @@ type sessions struct {
 	// node ends each id in a fleet.
 	node   string
 	native http.Handler
+	keys   *keys.Ring
 	log    *slog.Logger
 	life   context.Context
 	stop   context.CancelFunc
@@ -50,8 +53,8 @@ type sessions struct {
 	inProject map[string]int
 }
 
-func newSessions(native http.Handler, log *slog.Logger) *sessions {
-	all := &sessions{native: native, log: log, byID: map[string]*session{}, inProject: map[string]int{}}
+func newSessions(native http.Handler, ring *keys.Ring, log *slog.Logger) *sessions {
+	all := &sessions{native: native, keys: ring, log: log, byID: map[string]*session{}, inProject: map[string]int{}}
 	all.life, all.stop = context.WithCancel(context.Background())
 	return all
 }
@@ -74,6 +77,7 @@ func (all *sessions) begin(c *api.Call, options Options) (*session, error) {
 	}
 	all.byID[s.id] = s
 	all.inProject[s.project]++
+	s.stopWatching = all.keys.Watch(c.Holder(), func(error) { go all.end(s) })
 	return s, nil
 }
 
@@ -115,6 +119,7 @@ func (all *sessions) end(s *session) {
 		if s.expiry != nil {
 			s.expiry.Stop()
 		}
+		s.stopWatching()
 		delete(all.byID, s.id)
 		all.inProject[s.project]--
 	})

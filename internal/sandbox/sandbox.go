@@ -91,7 +91,7 @@ type Record struct {
 	Node string
 	// NodePrice is that node's for an hour, when it took the sandbox.
 	NodePrice float64
-	// Token lets its holder into this sandbox, and no other.
+	// Token is the secret behind its tokens and links. Callers get only what package access derives from it.
 	Token string
 	// ParentID is the sandbox that this one was forked from.
 	ParentID string

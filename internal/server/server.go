@@ -8,6 +8,7 @@ import (
 	"net"
 	"path/filepath"
 
+	"ramet/internal/access"
 	"ramet/internal/api"
 	"ramet/internal/api/ports"
 	"ramet/internal/audit"
@@ -174,11 +175,13 @@ func Run(ctx context.Context, options Options) (err error) {
 		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Vault: vault, Quotas: quotas, Domain: domain, Region: options.Region, Log: options.Log,
 		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: archive, Events: news, Audit: trail, Usage: meter,
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
+		Access:  &access.Issuer{Keys: ring, Secret: vault.Derive("tokens")},
 		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
 		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages},
 	}
 	if node != nil {
 		services.Fleet = node.Node
+		services.Access.IsFirstRelease = node.IsFirstRelease
 	}
 	routes := newRouter(services)
 	defer routes.Close()

@@ -83,7 +83,8 @@ func (h *Handler) findUpload(c *api.Call) error {
 	}
 	// The client sends no key with the files.
 	expires := strconv.FormatInt(time.Now().Add(keptFor).Unix(), 10)
-	query := url.Values{"project": {c.Project}, "expires": {expires}, "signature": {h.sign("upload", c.Project, hash, expires)}}
+	signature := h.sign("upload", c.Project, hash, expires, h.Keys.Fingerprint(c.Holder()))
+	query := url.Values{"project": {c.Project}, "expires": {expires}, "key": {c.Holder().KeyID}, "signature": {signature}}
 	return c.Reply(http.StatusCreated, object{"present": h.Templates.HasUpload(c.Project, hash), "url": c.Origin + c.Request.URL.EscapedPath() + "?" + query.Encode()})
 }
 
@@ -91,10 +92,12 @@ func (h *Handler) identifyUpload(r *http.Request) (who api.Caller, err error) {
 	query := r.URL.Query()
 	who.Project, who.Pass = query.Get("project"), "upload"
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature covers it.
-	if !keys.Same(query.Get("signature"), h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"))) || time.Now().Unix() > expires {
-		err = fault.New(fault.Unauthenticated, "the upload's URL is wrong, or has expired")
+	who.Through = keys.Holder{KeyID: query.Get("key")}
+	signature := h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"), h.Keys.Fingerprint(who.Through))
+	if !keys.Same(query.Get("signature"), signature) || time.Now().Unix() > expires {
+		return h.Admit(r, who, fault.New(fault.Unauthenticated, "the upload's URL is wrong, or has expired"))
 	}
-	return h.Admit(r, who, err)
+	return h.Admit(r, who, h.Keys.Check(who.Through))
 }
 
 func (h *Handler) upload(c *api.Call) error {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 
+	"ramet/internal/access"
 	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
@@ -59,22 +60,26 @@ func isGone(err error) bool {
 	return fault.Is(err, fault.SandboxEnded) || fault.Is(err, fault.SandboxPaused)
 }
 
-func callerOf(record sandbox.Record) api.Caller {
-	return api.Caller{Key: keys.Key{Project: record.Project}, Only: &record}
-}
-
-func (h *Handler) identifyInside(r *http.Request, opens func(sandbox.Record) bool) (api.Caller, error) {
-	record, err := h.Sandboxes.Find(r.Context(), r.Header.Get(idHeader))
-	if fault.Is(err, fault.NotFound) && r.Header.Get(idHeader) != "" {
-		err = errGone
-	} else if fault.Is(err, fault.NotFound) || (err == nil && (record.Token == "" || !opens(record))) {
-		err = fault.New(fault.Unauthenticated, "the sandbox's access token or signature is missing, or wrong")
+func (h *Handler) identifyInside(r *http.Request, verify func(sandbox.Record) (access.Grant, error)) (api.Caller, error) {
+	id := r.Header.Get(idHeader)
+	if id == "" {
+		return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "the sandbox's access token or signature is missing"))
 	}
-	return h.Admit(r, callerOf(record), err)
+	record, err := h.Sandboxes.Find(r.Context(), id)
+	if fault.Is(err, fault.NotFound) {
+		err = errGone
+	}
+	if err != nil {
+		return h.Admit(r, api.Caller{}, err)
+	}
+	grant, err := verify(record)
+	return h.Admit(r, api.TokenCaller(record, grant), err)
 }
 
 func (h *Handler) identifyToken(r *http.Request) (api.Caller, error) {
-	return h.identifyInside(r, func(record sandbox.Record) bool { return keys.Same(r.Header.Get(tokenHeader), record.Token) })
+	return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
+		return h.Access.Verify(record, r.Header.Get(tokenHeader), access.Grant.AccessToken)
+	})
 }
 
 // enter resumes a paused sandbox only if that has asked for it.

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/access"
 	"ramet/internal/api"
 	"ramet/internal/api/ports"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
-	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
 
@@ -23,8 +23,8 @@ func (h *Handler) routeInterpreter() {
 	onContexts := func(pattern, operation string, handle func(*api.Call, *sandbox.Guest) error) {
 		route := h.insideRoute(operation, handle)
 		route.Identify = func(r *http.Request) (api.Caller, error) {
-			return h.identifyInside(r, func(record sandbox.Record) bool {
-				return keys.Same(r.Header.Get(tokenHeader), record.Token) || keys.Same(r.Header.Get(ports.TrafficHeader), record.TrafficToken())
+			return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
+				return h.Access.Verify(record, cmp.Or(r.Header.Get(tokenHeader), r.Header.Get(ports.TrafficHeader)), access.Grant.AccessToken, access.Grant.TrafficToken)
 			})
 		}
 		h.interpreter.Handle(pattern, h.Serve(route))

@@ -71,7 +71,7 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 	} else if _, translated := errors.AsType[*connect.Error](err); translated {
 		r.Note(fault.New(fault.Invalid, "%v", err))
 		return err
-	} else if ctx.Err() != nil {
+	} else if ctx.Err() != nil && api.WhyCut(ctx) == nil {
 		r.Note(ctx.Err())
 		return ctx.Err()
 	}

@@ -105,7 +105,7 @@ func (h *Handler) create(c *api.Call) error {
 		return err
 	}
 	c.Made = record.ID
-	return c.Reply(http.StatusCreated, h.handleOf(record))
+	return c.Reply(http.StatusCreated, h.handleOf(c, record))
 }
 
 // identity is in every description of a sandbox.
@@ -124,7 +124,7 @@ func identityOf(r sandbox.Record) identity {
 	return identity{r.ID, cmp.Or(name, r.Image), name, "ramet", envdVersion, size{r.CPUs, r.MemoryMiB}}
 }
 
-type access struct {
+type credentials struct {
 	Domain             string `json:"domain"`
 	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
 	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
@@ -132,11 +132,17 @@ type access struct {
 
 type handle struct {
 	identity
-	access
+	credentials
 }
 
-func (h *Handler) handleOf(r sandbox.Record) handle {
-	return handle{identityOf(r), access{h.Domain.Host(), r.Token, r.TrafficToken()}}
+func (h *Handler) handleOf(c *api.Call, r sandbox.Record) handle {
+	given := credentials{Domain: h.Domain.Host()}
+	if r.Token != "" { // A repeated create may find one that has ended.
+		grant := h.Access.Issue(r, c.Holder())
+		given.EnvdAccessToken = grant.AccessToken()
+		given.TrafficAccessToken = grant.TrafficToken()
+	}
+	return handle{identityOf(r), given}
 }
 
 // live returns the sandbox of a route. To E2B, one that has ended does not exist.
@@ -163,17 +169,14 @@ func (h *Handler) get(c *api.Call) error {
 	}
 	detail := struct {
 		listed
-		access
+		credentials
 		AllowInternetAccess bool           `json:"allowInternetAccess"`
 		Network             networkOptions `json:"network"`
 		Lifecycle           object         `json:"lifecycle"`
 	}{
-		listed: listedOf(r), access: access{Domain: h.Domain.Host()}, Network: h.describeNetwork(c, r),
+		listed: listedOf(r), credentials: credentials{Domain: h.Domain.Host(), EnvdAccessToken: h.AccessToken(c.Caller, r)}, Network: h.describeNetwork(c, r),
 		AllowInternetAccess: !r.Network.Disabled && !allowsNothing(r.Network.Lists),
 		Lifecycle:           object{"autoResume": r.Network.Wake, "onTimeout": map[bool]string{false: "kill", true: "pause"}[r.IsPersistent()]},
-	}
-	if c.Scope.Covers(keys.Sandboxes) {
-		detail.EnvdAccessToken = r.Token
 	}
 	return c.Reply(http.StatusOK, detail)
 }
@@ -212,7 +215,7 @@ func (h *Handler) connect(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(status, h.handleOf(record))
+	return c.Reply(status, h.handleOf(c, record))
 }
 
 func (h *Handler) pause(c *api.Call) error {
@@ -274,5 +277,5 @@ func (h *Handler) fork(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusCreated, api.Each(children, func(child sandbox.Record) object { return object{"sandbox": h.handleOf(child)} }))
+	return c.Reply(http.StatusCreated, api.Each(children, func(child sandbox.Record) object { return object{"sandbox": h.handleOf(c, child)} }))
 }

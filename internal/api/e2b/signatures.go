@@ -14,12 +14,14 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/access"
 	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
 
+// guessesPerSecond also bounds the tokens that are tried for one signature.
 const guessesPerSecond = 100_000
 
 // sign returns a text that only this server could have made for some words.
@@ -30,17 +32,29 @@ func (h *Handler) sign(words ...string) string {
 }
 
 // signedBy returns a test of whether a token has signed a file's URL. Each use costs the same, however long the path.
-func signedBy(r *http.Request) func(sandbox.Record) bool {
+func signedBy(r *http.Request) func(access.Grant) bool {
 	query := r.URL.Query()
 	begun := sha256.New()
 	_, _ = io.WriteString(begun, query.Get("path")+map[bool]string{false: ":read:", true: ":write:"}[r.Method == http.MethodPost]+query.Get("username")+":")
 	end := strings.TrimSuffix(":"+query.Get("signature_expiration"), ":")
 	given := strings.ReplaceAll(query.Get("signature"), " ", "+") // Some clients do not escape it.
-	return func(record sandbox.Record) bool {
+	return func(grant access.Grant) bool {
 		sum, _ := begun.(hash.Cloner).Clone() // SHA-256 always can.
-		_, _ = io.WriteString(sum, record.Token+end)
-		return record.Token != "" && keys.Same(given, "v1_"+base64.RawStdEncoding.EncodeToString(sum.Sum(nil)))
+		_, _ = io.WriteString(sum, grant.AccessToken()+end)
+		return keys.Same(given, "v1_"+base64.RawStdEncoding.EncodeToString(sum.Sum(nil)))
 	}
+}
+
+// findSigner tries the tokens of the running sandboxes, those of this node first.
+func (h *Handler) findSigner(r *http.Request) (access.Match, error) {
+	here := h.Access.Search(h.Sandboxes.Running(), guessesPerSecond, signedBy(r))
+	if here.Record != nil {
+		return here, nil
+	}
+	others, err := h.Sandboxes.RunningElsewhere(r.Context())
+	found := h.Access.Search(others, guessesPerSecond, signedBy(r))
+	found.Tried += here.Tried
+	return found, err
 }
 
 // identifySigned takes a file's signed URL, or else a token. Only on the host name of a sandbox does the URL say whose it is.
@@ -56,23 +70,37 @@ func (h *Handler) identifySigned(r *http.Request) (api.Caller, error) {
 		}
 	}
 	if r.Header.Get(idHeader) != "" {
-		return h.identifyInside(r, signedBy(r))
+		return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
+			found := h.Access.Search([]sandbox.Record{record}, guessesPerSecond, signedBy(r))
+			if found.Record == nil {
+				return access.Grant{}, fault.New(fault.Unauthenticated, "the signature is wrong, or the key that made it was revoked")
+			}
+			return found.Grant, h.Keys.Check(found.Grant.Holder)
+		})
 	} else if h.guesses.Tokens() <= 0 {
 		return api.Caller{}, fault.New(fault.RateLimited, "too many wrong signatures have come; try again, or use the sandbox's own host name")
 	}
-	record, tried, found := h.Sandboxes.FindRunning(r.Context(), signedBy(r))
-	if !found {
-		h.guesses.ReserveN(time.Now(), min(tried, guessesPerSecond))
-		err = fault.New(fault.Unauthenticated, "the signature is wrong, or its sandbox is not running")
+	found, err := h.findSigner(r)
+	if found.Record != nil {
+		return h.Admit(r, api.TokenCaller(*found.Record, found.Grant), h.Keys.Check(found.Grant.Holder))
 	}
-	return h.Admit(r, callerOf(record), err)
+	h.guesses.ReserveN(time.Now(), min(found.Tried, guessesPerSecond))
+	if err != nil {
+		return h.Admit(r, api.Caller{}, err)
+	}
+	if found.Tried >= guessesPerSecond {
+		return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "the signature is of none of the %d tokens that were tried; use the sandbox's own host name", found.Tried))
+	}
+	return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "the signature is wrong, the key that made it was revoked, or its sandbox is not running"))
 }
 
 // SandboxOf reports whether a request is for the inside of a sandbox, and of which if that can be told.
 func (h *Handler) SandboxOf(r *http.Request) (id string, isInside bool) {
 	if id = r.Header.Get(idHeader); id == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature") && h.guesses.Tokens() > 0 {
-		record, _, _ := h.Sandboxes.FindRunning(r.Context(), signedBy(r)) // A wrong one is counted when it is refused.
-		id = record.ID
+		found, _ := h.findSigner(r) // A wrong one is counted when it is refused.
+		if found.Record != nil {
+			id = found.Record.ID
+		}
 	}
 	return id, isForInside(r)
 }

@@ -85,6 +85,7 @@ func (h *Handler) identifyVolume(r *http.Request) (who api.Caller, err error) {
 	_, rest, _ := strings.Cut(api.Bearer(r), ".")
 	who.ID, who.Project, _ = strings.Cut(rest, ".")
 	who.Pass = "volume:" + r.PathValue("id")
+	who.Through = who.Key.Holder()
 	if token, works := h.volumeToken(who.ID, who.Project, r.PathValue("id")); !works || !keys.Same(api.Bearer(r), token) {
 		err = fault.New(fault.Unauthenticated, "the volume's token is wrong, or its key has ended")
 	}

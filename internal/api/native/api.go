@@ -46,6 +46,11 @@ func Handler(services api.Services) http.Handler {
 			unrouted(w, r, handler)
 			return
 		}
+		if who, identified := r.Context().Value(callerKey{}).(api.Caller); identified {
+			guarded := s.Guard(w, r, who.Holder())
+			defer guarded.Finish()
+			w, r = guarded, guarded.HTTP
+		}
 		r.Header.Del("Content-Type") // The route says what the body is, whatever curl -d claims.
 		api.WatchBody(w, r, !strings.HasSuffix(r.URL.Path, "/stdin"))
 		mux.ServeHTTP(w, r)
@@ -129,6 +134,7 @@ func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) 
 		if noteOutcome(ctx, out, err); err != nil {
 			return nil, s.refusal(ctx, err).withHeaders()
 		}
+		s.addTokens(ctx, out)
 		return out, nil
 	})
 }
@@ -140,6 +146,8 @@ func operation(id, method, path string, status int, summary string) huma.Operati
 type callerKey struct{}
 
 func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
+
+func holder(ctx context.Context) keys.Holder { return ctx.Value(callerKey{}).(api.Caller).Holder() }
 
 func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 	if r.URL.Path == "/healthz" || r.URL.Path == documentPath || r.URL.Path == metricsPath || strings.HasPrefix(r.URL.Path, linkPrefix) {

@@ -19,6 +19,7 @@ import (
 	"ramet/internal/artifact"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/keys"
 )
 
 // SaveArtifact is the request to keep a sandbox's file.
@@ -52,7 +53,7 @@ type LinkArtifact struct {
 	TTLMS int64 `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"It is rounded up to a second. Default: an hour"`
 }
 
-// ArtifactLink lets anyone read an artifact, until it expires or that is deleted.
+// ArtifactLink lets anyone read an artifact, until it expires, that is deleted, or the key that made the link ends.
 type ArtifactLink struct {
 	URL       string    `json:"url"`
 	ExpiresAt time.Time `json:"expires_at"`
@@ -120,8 +121,9 @@ func (s *server) registerArtifacts() {
 			Body *LinkArtifact
 		}) (*body[ArtifactLink], error) {
 			expires := time.Now().Add(cmp.Or(time.Duration(orZero(in.Body).TTLMS)*time.Millisecond, time.Hour)).Unix() + 1
-			address := fmt.Sprintf("%s%s%s/%s?expires=%d&signature=%s",
-				ctx.Value(callerKey{}).(api.Caller).Origin, linkPrefix, record.ID, url.PathEscape(record.Name), expires, s.Artifacts.Sign(record.ID, expires))
+			signature := s.Artifacts.SignLink(record.ID, expires, s.Keys.Fingerprint(holder(ctx)))
+			address := fmt.Sprintf("%s%s%s/%s?expires=%d&key=%s&signature=%s",
+				ctx.Value(callerKey{}).(api.Caller).Origin, linkPrefix, record.ID, url.PathEscape(record.Name), expires, holder(ctx).KeyID, signature)
 			return &body[ArtifactLink]{ArtifactLink{address, time.Unix(expires, 0).UTC()}}, nil
 		})
 }
@@ -156,10 +158,25 @@ func (s *server) saveArtifact(ctx context.Context, in *struct {
 	return &body[Artifact]{describeArtifact(record)}, g.Explain(err)
 }
 
+// followLink returns a link's artifact, and the key with which the link ends.
+func (s *server) followLink(r *http.Request) (artifact.Record, keys.Holder, error) {
+	query := r.URL.Query()
+	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature then fails.
+	fingerprint := s.Keys.Fingerprint(keys.Holder{KeyID: query.Get("key")})
+	record, err := s.Artifacts.FollowLink(r.Context(), r.PathValue("artifact"), expires, fingerprint, query.Get("signature"))
+	if err != nil {
+		return artifact.Record{}, keys.Holder{}, err
+	}
+	maker := keys.HolderOf(query.Get("key"), record.Project, record.CreatedAt)
+	if err := s.Keys.Check(maker); err != nil {
+		return artifact.Record{}, keys.Holder{}, fault.New(fault.PermissionDenied, "%v", err)
+	}
+	return record, maker, nil
+}
+
 // serveLink sends what a sandbox has written from the API's origin, so no browser may show it.
 func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
-	expires, _ := strconv.ParseInt(r.URL.Query().Get("expires"), 10, 64) // The signature then fails.
-	record, err := s.Artifacts.Follow(r.Context(), r.PathValue("artifact"), expires, r.URL.Query().Get("signature"))
+	record, maker, err := s.followLink(r)
 	var file io.ReadSeekCloser
 	if err == nil {
 		file, err = s.Artifacts.Content(r.Context(), record)
@@ -175,5 +192,7 @@ func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
 	} {
 		w.Header().Set(name, value)
 	}
-	http.ServeContent(api.Patient(w), r, "", record.CreatedAt, file)
+	guarded := s.Guard(w, r, maker)
+	defer guarded.Finish()
+	http.ServeContent(api.Patient(guarded), guarded.HTTP, "", record.CreatedAt, file)
 }

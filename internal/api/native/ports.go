@@ -27,7 +27,7 @@ type AtPort struct {
 type Port struct {
 	URL    string `json:"url"`
 	Public bool   `json:"public"`
-	Token  string `json:"token" doc:"Opens all of the sandbox's port URLs, in the header X-Ramet-Token"`
+	Token  string `json:"token" doc:"Opens all of the sandbox's port URLs, in the header X-Ramet-Token, until the caller's key ends"`
 }
 
 // CreateLink is the request for a signed link.
@@ -54,18 +54,26 @@ func (s *server) registerPorts() {
 	routeWithin(s, operation("getPort", http.MethodGet, path, http.StatusOK, "Get a port's URL"), (*AtPort).sandboxID,
 		func(ctx context.Context, in *AtPort) (*body[Port], error) {
 			record, err := s.ownerOf(ctx, in)
-			return &body[Port]{Port{s.Domain.URL(record.ID, uint16(in.Port)), s.Network.IsPublic(record, uint16(in.Port)), record.PortToken()}}, err
+			if err != nil {
+				return nil, err
+			}
+			token := s.Access.Issue(record, holder(ctx)).PortToken()
+			return &body[Port]{Port{s.Domain.URL(record.ID, uint16(in.Port)), s.Network.IsPublic(record, uint16(in.Port)), token}}, nil
 		})
 	type linkRequest struct {
 		AtPort
 		Body *CreateLink
 	}
-	routeWithin(s, operation("createLink", http.MethodPost, path+"/links", http.StatusCreated, "Sign a link that opens a port for a time"), (*linkRequest).sandboxID,
+	routeWithin(s, operation("createLink", http.MethodPost, path+"/links", http.StatusCreated, "Sign a link that opens a port for a time, or until the caller's key ends"), (*linkRequest).sandboxID,
 		func(ctx context.Context, in *linkRequest) (*body[Link], error) {
 			record, err := s.ownerOf(ctx, &in.AtPort)
+			if err != nil {
+				return nil, err
+			}
+			grant := s.Access.Issue(record, holder(ctx))
 			ttl := cmp.Or(time.Duration(orZero(orZero(in.Body).TTLMS))*time.Millisecond, time.Hour)
 			until := time.Now().UTC().Add(ttl + time.Second - 1).Truncate(time.Second)
-			return &body[Link]{Link{s.Domain.Link(record, uint16(in.Port), until), until}}, err
+			return &body[Link]{Link{s.Domain.Link(record.ID, grant, uint16(in.Port), until), until}}, nil
 		})
 	type tunnelRequest struct {
 		AtPort

@@ -82,7 +82,7 @@ type Sandbox struct {
 	Network      Network           `json:"network"`
 	Mounts       []Mount           `json:"mounts,omitempty"`
 	Archived     bool              `json:"archived,omitempty" doc:"Its pause is in the archive, so a resume takes longer"`
-	AccessToken  string            `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports"`
+	AccessToken  string            `json:"access_token,omitempty" doc:"A key for only this sandbox's commands, code, files and ports. Each key gets its own, which ends with that key"`
 	MachineID    string            `json:"machine_id" doc:"The name of its cgroup on the host, which changes when its state is restored"`
 	Node         string            `json:"node,omitempty" doc:"In a fleet, the node that runs it, or last did"`
 	NodePrice    float64           `json:"node_price,omitempty" doc:"What an hour of that whole node cost when it took the sandbox, in the server's currency"`
@@ -100,6 +100,8 @@ type Sandbox struct {
 	EndedAt      time.Time         `json:"ended_at,omitzero"`
 	EndReason    string            `json:"end_reason,omitempty" enum:"deleted,expired,promoted,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
 	EndDetail    string            `json:"end_detail,omitempty"`
+
+	record *sandbox.Record
 }
 
 // SandboxList is one page of sandboxes, newest first.
@@ -117,7 +119,7 @@ func describe(r sandbox.Record) Sandbox {
 	}
 	return Sandbox{
 		Group: r.Group, History: history, Network: describeNetwork(r.Network), Mounts: describeMounts(r.Mounts), Archived: r.Archived,
-		ID: r.ID, AccessToken: r.Token, MachineID: r.MachineID, Node: r.Node, NodePrice: r.NodePrice, ParentID: r.ParentID, Name: r.Name, Persistent: r.IsPersistent(), Notice: r.Notice,
+		ID: r.ID, record: &r, MachineID: r.MachineID, Node: r.Node, NodePrice: r.NodePrice, ParentID: r.ParentID, Name: r.Name, Persistent: r.IsPersistent(), Notice: r.Notice,
 		StateLost: r.HasLostState(), SavedAt: r.SavedAt,
 		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
 		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses, GPUs: r.GPUs,
@@ -161,7 +163,7 @@ func (s *server) registerSandboxes() {
 	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
 			record, err := s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID)
-			return described(seenBy(ctx, record), err)
+			return described(record, err)
 		})
 	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live, labels or idle settings"), s.updateSandbox)
 	route(s, operation("resizeSandbox", http.MethodPost, "/sandboxes/{id}/resize", http.StatusOK, "Change a sandbox's CPUs, memory or disk; its programs run on"),
@@ -240,7 +242,7 @@ func (s *server) listSandboxes(ctx context.Context, in *struct {
 		list.Next = records[in.Limit-1].ID
 	}
 	for _, record := range records {
-		list.Sandboxes = append(list.Sandboxes, describe(seenBy(ctx, record)))
+		list.Sandboxes = append(list.Sandboxes, describe(record))
 	}
 	return &body[SandboxList]{list}, err
 }

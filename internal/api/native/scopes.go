@@ -9,7 +9,6 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/keys"
-	"ramet/internal/sandbox"
 )
 
 // These name what a scope opens, so that a new kind of route is closed until it is added.
@@ -54,10 +53,15 @@ func maySee(ctx context.Context, project string) error {
 	return mayManage(ctx)
 }
 
-// seenBy keeps a sandbox's token from a key that could not do what the token can.
-func seenBy(ctx context.Context, record sandbox.Record) sandbox.Record {
-	if !caller(ctx).Scope.Covers(keys.Sandboxes) {
-		record.Token = ""
+// addTokens gives each sandbox in an answer the caller's own token for it.
+func (s *server) addTokens(ctx context.Context, answer any) {
+	who := ctx.Value(callerKey{}).(api.Caller)
+	switch answer := answer.(type) {
+	case *body[Sandbox]:
+		answer.Body.AccessToken = s.AccessToken(who, *answer.Body.record)
+	case *body[SandboxList]:
+		for i, one := range answer.Body.Sandboxes {
+			answer.Body.Sandboxes[i].AccessToken = s.AccessToken(who, *one.record)
+		}
 	}
-	return record
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/access"
 	"ramet/internal/fault"
-	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
 
@@ -26,21 +26,34 @@ const (
 )
 
 // Link returns a URL that opens one port until a time.
-func (d Domain) Link(record sandbox.Record, port uint16, until time.Time) string {
-	return d.URL(record.ID, port) + "/?" + linkParameter + "=" + pass(record, port, until.Unix())
+func (d Domain) Link(sandboxID string, grant access.Grant, port uint16, until time.Time) string {
+	return d.URL(sandboxID, port) + "/?" + linkParameter + "=" + pass(grant, port, until.Unix())
 }
 
-func pass(record sandbox.Record, port uint16, until int64) string {
-	return fmt.Sprintf("%d.%s", until, record.Sign(fmt.Sprintf("link to %d until %d", port, until)))
+func pass(grant access.Grant, port uint16, until int64) string {
+	return fmt.Sprintf("%d.%s", until, grant.Sign(fmt.Sprintf("link to %d until %d", port, until)))
 }
 
-// timeLeft is not positive for a pass that is forged, or has expired.
-func timeLeft(record sandbox.Record, port uint16, given string) time.Duration {
+// admission says for how long a visitor may use a private port.
+type admission struct {
+	access.Grant
+	// until is zero for a token.
+	until time.Time
+}
+
+var errLinkExpired = fault.New(fault.Unauthenticated, "the link has expired; `ramet url` makes a new one")
+
+func (h *Handler) verifyPass(record sandbox.Record, port uint16, given string) (admission, error) {
 	text, _, _ := strings.Cut(given, ".")
-	if until, err := strconv.ParseInt(text, 10, 64); err == nil && keys.Same(given, pass(record, port, until)) {
-		return time.Until(time.Unix(until, 0))
+	until, _ := strconv.ParseInt(text, 10, 64) // The comparison then fails.
+	grant, err := h.issuer.Verify(record, given, func(g access.Grant) string { return pass(g, port, until) })
+	if err != nil {
+		return admission{}, err
 	}
-	return 0
+	if time.Now().Unix() >= until {
+		return admission{}, errLinkExpired
+	}
+	return admission{grant, time.Unix(until, 0)}, nil
 }
 
 // credentials are what a request has brought for Ramet.
@@ -76,31 +89,51 @@ func takeCredentials(r *http.Request) (c credentials) {
 
 func isOwnCookie(name string) bool { return name == secureCookie || name == plainCookie }
 
-// admit says why a request may not reach a private port. It gives a good link its cookie.
-func (h *Handler) admit(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16, c credentials) error {
-	if left := timeLeft(record, port, c.link); left > 0 {
-		// Partitioned is what lets it work in another site's frame. Browsers count localhost as secure.
-		cookie := http.Cookie{
-			Name: secureCookie, Value: c.link, Path: "/", MaxAge: int(left.Seconds()) + 1, HttpOnly: true, Secure: true, SameSite: http.SameSiteNoneMode, Partitioned: true,
+// admit takes the first of a request's credentials that opens a private port. It gives a good link its cookie.
+func (h *Handler) admit(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16, c credentials) (admission, error) {
+	var refusals []error
+	if c.link != "" {
+		admitted, err := h.verifyPass(record, port, c.link)
+		if err == nil {
+			h.setCookie(w, r, c.link, admitted.until)
+			return admitted, nil
 		}
-		if http.SetCookie(w, &cookie); !h.isSecure(r) {
-			cookie.Name, cookie.Secure, cookie.SameSite, cookie.Partitioned = plainCookie, false, http.SameSiteLaxMode, false
-			http.SetCookie(w, &cookie)
-		}
-		return nil
+		refusals = append(refusals, err)
 	}
-	switch {
-	case record.Token != "" && (keys.Same(c.token, record.PortToken()) || keys.Same(c.token, record.TrafficToken()) || keys.Same(c.token, record.Token)):
-		return nil
-	case !slices.ContainsFunc(c.cookies, func(cookie string) bool { return timeLeft(record, port, cookie) > 0 }):
-		if c.token != "" || c.link != "" || c.cookies != nil {
-			return fault.New(fault.Unauthenticated, "the token or the link is wrong, or has expired")
+	if c.token != "" {
+		grant, err := h.issuer.Verify(record, c.token, access.Grant.PortToken, access.Grant.TrafficToken, access.Grant.AccessToken)
+		if err == nil {
+			return admission{Grant: grant}, nil
 		}
-		return fault.New(fault.Unauthenticated, "this port is private: open it with a signed link, or send its token in the header %s", TokenHeader)
-	case h.isFromElsewhere(r, record.ID):
-		return fault.New(fault.PermissionDenied, "another site's page cannot use the cookie that opens this port")
+		refusals = append(refusals, err)
 	}
-	return nil
+	for _, cookie := range c.cookies {
+		admitted, err := h.verifyPass(record, port, cookie)
+		if err != nil {
+			refusals = append(refusals, err)
+			continue
+		}
+		if h.isFromElsewhere(r, record.ID) {
+			return admission{}, fault.New(fault.PermissionDenied, "another site's page cannot use the cookie that opens this port")
+		}
+		return admitted, nil
+	}
+	if len(refusals) > 0 {
+		return admission{}, refusals[0]
+	}
+	return admission{}, fault.New(fault.Unauthenticated, "this port is private: open it with a signed link, or send its token in the header %s", TokenHeader)
+}
+
+func (h *Handler) setCookie(w http.ResponseWriter, r *http.Request, link string, until time.Time) {
+	// Partitioned is what lets it work in another site's frame. Browsers count localhost as secure.
+	cookie := http.Cookie{
+		Name: secureCookie, Value: link, Path: "/", MaxAge: int(time.Until(until).Seconds()) + 1, HttpOnly: true, Secure: true, SameSite: http.SameSiteNoneMode, Partitioned: true,
+	}
+	http.SetCookie(w, &cookie)
+	if !h.isSecure(r) {
+		cookie.Name, cookie.Secure, cookie.SameSite, cookie.Partitioned = plainCookie, false, http.SameSiteLaxMode, false
+		http.SetCookie(w, &cookie)
+	}
 }
 
 // isFromElsewhere reports whether a page that is not the sandbox's own has made

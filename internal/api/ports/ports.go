@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/access"
 	"ramet/internal/fault"
 	"ramet/internal/forward"
 	"ramet/internal/network"
@@ -25,13 +26,14 @@ type Handler struct {
 	domain    Domain
 	sandboxes *sandbox.Manager
 	network   *network.Service
+	issuer    *access.Issuer
 	api       http.Handler
 	transport *http.Transport
 }
 
 // NewHandler returns one, which must be closed.
-func NewHandler(domain Domain, sandboxes *sandbox.Manager, network *network.Service, api http.Handler) *Handler {
-	h := &Handler{domain: domain, sandboxes: sandboxes, network: network, api: api}
+func NewHandler(domain Domain, sandboxes *sandbox.Manager, network *network.Service, issuer *access.Issuer, api http.Handler) *Handler {
+	h := &Handler{domain: domain, sandboxes: sandboxes, network: network, issuer: issuer, api: api}
 	h.transport = &http.Transport{
 		DialContext: h.dial, DisableCompression: true, MaxIdleConnsPerHost: 16, IdleConnTimeout: 15 * time.Second,
 		ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: 256 << 10,
@@ -55,17 +57,28 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	record, err := h.sandboxes.Find(r.Context(), to.sandboxID)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
 	given := takeCredentials(r)
-	if err == nil && h.network.IsPublic(record, to.port) {
-		var stop func()
-		r, stop = h.whilePublic(r, to)
-		defer stop()
-	} else if err == nil {
-		err = h.admit(w, r, record, to.port, given)
+	visit := access.Begin(w, r)
+	defer visit.Finish()
+	w, r = visit, visit.HTTP
+	if h.network.IsPublic(record, to.port) {
+		go h.cutOncePrivate(visit, to)
+	} else {
+		admitted, err := h.admit(w, r, record, to.port, given)
+		if err != nil {
+			refuse(w, err)
+			return
+		}
+		visit.EndWith(h.issuer.Keys, admitted.Holder)
+		if !admitted.until.IsZero() {
+			visit.EndAt(admitted.until, errLinkExpired)
+		}
 	}
 	switch {
-	case err != nil:
-		refuse(w, err)
 	case given.link != "" && isNavigation(r): // The cookie takes over, and the link leaves the address bar.
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("Location", "//"+r.Host+r.URL.RequestURI())
@@ -77,23 +90,21 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// whilePublic ends a visitor's stream soon after its port is made private.
-func (h *Handler) whilePublic(r *http.Request, to site) (_ *http.Request, stop func()) {
-	ctx, cancel := context.WithCancel(r.Context())
-	go func() {
-		defer cancel()
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ticks:
-			case <-ctx.Done():
-				return
-			}
-			if record, err := h.sandboxes.Find(ctx, to.sandboxID); err == nil && !h.network.IsPublic(record, to.port) {
-				return
-			}
+// cutOncePrivate ends a visitor's stream soon after its port is made private.
+func (h *Handler) cutOncePrivate(visit *access.Request, to site) {
+	ctx := visit.HTTP.Context()
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
 		}
-	}()
-	return r.WithContext(ctx), cancel
+		record, err := h.sandboxes.Find(ctx, to.sandboxID)
+		if err == nil && !h.network.IsPublic(record, to.port) {
+			visit.Cut(fault.New(fault.Unauthenticated, "this port is no longer public"))
+			return
+		}
+	}
 }
 
 func (h *Handler) passOn(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16) {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"ramet/internal/access"
+	"ramet/internal/keys"
 	"ramet/internal/sandbox"
 )
 
@@ -36,13 +38,18 @@ func FuzzHosts(f *testing.F) {
 
 func FuzzCredentials(f *testing.F) {
 	record := sandbox.Record{ID: someID, Token: "token"}
-	good := pass(record, 80, time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC).Unix())
+	h := &Handler{issuer: &access.Issuer{Keys: new(keys.Ring)}}
+	opens := func(port uint16, text string) bool {
+		_, err := h.verifyPass(record, port, text)
+		return err == nil
+	}
+	good := pass(h.issuer.Issue(record, keys.Key{}.Holder()), 80, time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC).Unix())
 	f.Add("a=1&"+linkParameter+"="+good, "a=1; "+secureCookie+"="+good+"; Domain=a")
 	f.Fuzz(func(t *testing.T, query, cookie string) {
 		request := &http.Request{URL: &url.URL{RawQuery: query}, Header: http.Header{"Cookie": {cookie}}}
 		given := takeCredentials(request)
 		for _, text := range append(given.cookies, given.link) {
-			if timeLeft(record, 80, text) > 0 && text != good || timeLeft(record, 81, text) > 0 {
+			if opens(80, text) != (text == good) || opens(81, text) {
 				t.Fatalf("%q opens the port", text)
 			}
 		}

@@ -31,6 +31,7 @@ NPM_INSTALL := $(NPM_AS_OF) npm install --loglevel=error --no-fund --no-audit --
 PIP_INSTALL := install --quiet --disable-pip-version-check
 CONDA_CREATE := command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }; micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 DRIVERS := internal/guest/agent/drivers
+HOOKS := internal/guest/reseed/hooks
 RUNTIME := internal/backend/runtime
 RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
@@ -66,8 +67,8 @@ check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	for system in darwin windows; do GOOS=$$system go vet ./cmd/ramet ./internal/cli || exit 1; done
 	shellcheck .ci/run $$(find deploy examples gvisor internal scripts sdk/generated test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check deploy examples internal test
-	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) examples/*.py deploy/package/*.py
-	$(ESLINT) $(DRIVERS) internal/bench test/testdata
+	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) $(HOOKS) examples/*.py deploy/package/*.py
+	$(ESLINT) $(DRIVERS) $(HOOKS) internal/bench test/testdata
 
 $(PYTHON_TOOLS)/mypy:
 	@scripts/need.sh '/usr/lib/python3*/ensurepip=python3-venv'
@@ -229,7 +230,7 @@ $(RUNSC): gvisor/stock.sh gvisor/pin.sum
 	gvisor/stock.sh $(@D)
 
 clean:
-	rm -rf bin .build gvisor/sentry/seccomp.json
+	rm -rf bin .build gvisor/sentry/seccomp.json $(HOOKS)/reseed.so
 	find $(RUNTIME) -type f ! -name README -delete
 
 include internal/dashboard/rules.mk

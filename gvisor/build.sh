@@ -24,6 +24,7 @@ go build -trimpath -ldflags="-s -X main.version=$version" -o "$out/sentry" ./sen
 for program in launcher vmm init; do
   go build -C .. -trimpath -ldflags=-s -o "$out/$program" "./cmd/ramet-$program"
 done
+../internal/guest/reseed/build.sh
 go build -C .. -trimpath -ldflags=-s -o .build/runtime/agent/ramet-guest ./cmd/ramet-guest
 
 # With fixed times, modes and owners, the same agent gives the same image.

@@ -28,6 +28,7 @@ func TestCodeInterpreterTemplate(t *testing.T) {
 	s := startServer(t, func(o *server.Options) { o.PoolSize = 4 })
 	for name, test := range map[string]func(*testing.T, *box){
 		"rich results": richResults, "many cells": manyCells, "other languages": otherLanguages, "random streams": randomStreams, "grading": cleanGrading,
+		"programs in copies": programsInCopies,
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := s.box(interpreter)

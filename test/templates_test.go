@@ -163,7 +163,8 @@ func startCommand(t imageTest) {
 	first, second := t.of("server"), t.of("server")
 	v := first.visit(8000, nil)
 	equal(t.T, []any{v.get("/", v.token()...), first.sandbox.MemoryMiB, first.process("start").Exit}, []any{"200 ok.test at " + siteA, 128, (*ramet.Exit)(nil)})
-	equal(t.T, second.run("wget -qO- http://127.0.0.1:8000/once"), first.run("cat once"))
+	equal(t.T, second.run("wget -qO- http://127.0.0.1:8000/once"), second.run("cat once"))
+	equal(t.T, second.run("cat once") == first.run("cat once"), false)
 	equal(t.T, t.box(ramet.CreateOptions{Template: "server", MemoryMiB: 200, CPUs: 3}).run("wget -qO- http://127.0.0.1:8000; nproc"), "ok.test at "+siteA+"3")
 
 	must(t.T, errorOf(t.s.SetPool(bounded(t.T), "server", 0)))

@@ -17,6 +17,7 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp/precompiledseccomp"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/loader"
 	"gvisor.dev/gvisor/pkg/sentry/platform"
 	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
@@ -37,6 +38,7 @@ func (s *sentry) prepare() error {
 	gomaxprocs.SetBase(s.cpus)
 	state.EnableGraphEngine(true)
 	state.AssumeSameBuild() // See stateHeader.
+	loader.AdjustEnvironment = preloadReseeding
 	if err := rand.Init(); err != nil {
 		return fmt.Errorf("randomness: %w", err)
 	}

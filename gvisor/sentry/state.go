@@ -112,6 +112,9 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	}
 	s.disk.Resume(ctx, s.kernel.VFS())
 	s.cable.resetConnections()
+	if request.IsCopy {
+		s.wipeAsForked()
+	}
 	s.prefault(ctx)
 	s.holdPrograms()
 	s.inheritsMounts = true

@@ -160,6 +160,7 @@ func (a *app) buildCommand() *cobra.Command {
 	flags.BoolVar(&options.Network.Disabled, "no-network", false, "leave the steps, the start command and its sandboxes no way out")
 	egressFlags(flags, &options.Network.Egress)
 	flags.StringVar(&options.Start.Command, "start", "", "a `line` to start, which every sandbox then begins with")
+	flags.BoolVar(&options.Start.Copies, "copies", false, "run that line once, and have sandboxes be copies that share its programs' keys and random state")
 	flags.IntVar(&options.Start.ReadyPort, "ready-port", 0, "wait until this port is open")
 	flags.StringVar(&options.Start.ReadyPath, "ready-path", "", "and until a GET of this succeeds there")
 	flags.StringVar(&options.Start.ReadyCommand, "ready-command", "", "wait until this `line` succeeds")

@@ -20,35 +20,36 @@ const (
 
 // The methods. A request is one JSON value; the comments say what follows it.
 const (
-	MethodPrepare    wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
-	MethodIdentify                       // Identity. After every restore.
-	MethodStart                          // Command -> Process, and if it attaches, as MethodAttach
-	MethodAttach                         // Attach -> Process, output..., Process
-	MethodProcesses                      // Selector -> Process...
-	MethodSignal                         // Signal
-	MethodResize                         // Resize
-	MethodInput                          // Input, data..., end
-	MethodRead                           // FileRequest -> FileInfo, data...
-	MethodWrite                          // FileRequest, data..., end -> FileInfo
-	MethodStat                           // FileRequest -> FileInfo
-	MethodList                           // FileRequest -> []FileInfo...
-	MethodMakeDir                        // FileRequest -> FileInfo
-	MethodMove                           // FileRequest -> FileInfo
-	MethodRemove                         // FileRequest
-	MethodWatch                          // FileRequest -> FileEvent...
-	MethodPack                           // FileRequest -> FileInfo, data...
-	MethodUnpack                         // FileRequest, data..., end -> FileInfo
-	MethodRunCode                        // Cell, and perhaps data..., end -> as MethodAttach
-	MethodContexts                       // ContextRequest -> Context...
-	MethodApply                          // nothing, (Edit, output...)..., end
-	MethodWarmUp                         // a string of Python, for the interpreter that Setup preloaded
-	MethodEnds                           // nothing -> End...
-	MethodDial                           // a port number -> true, and then data..., end both ways
-	MethodTrust                          // a string of certificates in PEM
-	MethodKeepWatch                      // FileRequest
-	MethodTakeEvents                     // FileRequest -> FileEvent...
-	MethodEndWatch                       // FileRequest
-	MethodCancel                         // Cancel
+	MethodPrepare     wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
+	MethodIdentify                        // Identity. After every restore.
+	MethodStart                           // Command -> Process, and if it attaches, as MethodAttach
+	MethodAttach                          // Attach -> Process, output..., Process
+	MethodProcesses                       // Selector -> Process...
+	MethodSignal                          // Signal
+	MethodResize                          // Resize
+	MethodInput                           // Input, data..., end
+	MethodRead                            // FileRequest -> FileInfo, data...
+	MethodWrite                           // FileRequest, data..., end -> FileInfo
+	MethodStat                            // FileRequest -> FileInfo
+	MethodList                            // FileRequest -> []FileInfo...
+	MethodMakeDir                         // FileRequest -> FileInfo
+	MethodMove                            // FileRequest -> FileInfo
+	MethodRemove                          // FileRequest
+	MethodWatch                           // FileRequest -> FileEvent...
+	MethodPack                            // FileRequest -> FileInfo, data...
+	MethodUnpack                          // FileRequest, data..., end -> FileInfo
+	MethodRunCode                         // Cell, and perhaps data..., end -> as MethodAttach
+	MethodContexts                        // ContextRequest -> Context...
+	MethodApply                           // nothing, (Edit, output...)..., end
+	MethodWarmUp                          // a string of Python, for the interpreter that Setup preloaded
+	MethodEnds                            // nothing -> End...
+	MethodDial                            // a port number -> true, and then data..., end both ways
+	MethodTrust                           // a string of certificates in PEM
+	MethodKeepWatch                       // FileRequest
+	MethodTakeEvents                      // FileRequest -> FileEvent...
+	MethodEndWatch                        // FileRequest
+	MethodCancel                          // Cancel
+	MethodHasPrograms                     // nothing -> whether any process runs that is not the agent's own
 )
 
 // The messages within a stream.
@@ -66,6 +67,8 @@ type Setup struct {
 	Defaults
 	// Preload is Python for the default interpreter to have run already.
 	Preload string `json:"preload,omitempty"`
+	// HookAllPrograms has every command preload the library that reseeds Python and Node. Only a sentry can pick those two out.
+	HookAllPrograms bool `json:"hook_all_programs,omitempty"`
 }
 
 // DefaultPath is the PATH of an image that sets none.
@@ -85,8 +88,10 @@ type Identity struct {
 	// BootID is empty to keep it.
 	BootID string `json:"boot_id"`
 	Seed   uint64 `json:"seed"`
-	// Diverge has the interpreters seed their generators anew.
+	// Diverge has the interpreters seed their generators anew, even those whose seed the code has chosen.
 	Diverge bool `json:"diverge,omitempty"`
+	// RepeatRandom has programs reseed only the generators of secrets.
+	RepeatRandom bool `json:"repeat_random,omitempty"`
 	// Renamed means that the machine was not restored, and only takes another name.
 	Renamed bool `json:"renamed,omitempty"`
 }

@@ -25,6 +25,8 @@ type vessel struct {
 	Machine
 	agent *client.Client
 	held  bool
+	// ownsLayers is set if no other machine was restored from its snapshot.
+	ownsLayers bool
 }
 
 // machines starts and destroys vessels.
@@ -94,13 +96,23 @@ func (ms *machines) greet(ctx context.Context, machine Machine, first func(*clie
 	return nil, errors.Join(fmt.Errorf("the agent did not start: %w %s", err, death.Log), destroyErr)
 }
 
-// snapshotTemplate boots an image, prepares it, and saves it.
-func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, error) {
+// bootedTemplate is a snapshot that nothing has been restored from yet.
+type bootedTemplate struct {
+	snapshot Snapshot
+	// hasPrograms is set if its start command has left any running.
+	hasPrograms bool
+}
+
+// bootTemplate boots an image, prepares it, and saves it. Spawned is as in a Start.
+func (ms *machines) bootTemplate(ctx context.Context, of kind, spawned func(Machine)) (*bootedTemplate, error) {
 	ctx, cancel := context.WithTimeout(ctx, ms.startTimeout()+of.startup.timeout())
 	defer cancel()
 	machine, err := ms.backend.Boot(ctx, ms.newID(), of.image, of.shape)
 	if err != nil {
 		return nil, err
+	}
+	if spawned != nil {
+		spawned(machine)
 	}
 	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
 		var defaults guest.Defaults
@@ -113,6 +125,10 @@ func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, er
 		return nil, err
 	}
 	defer ms.discard(v)
+	if spawned != nil {
+		defer v.SetIdle(false) //nolint:errcheck // This only lets it die without delay.
+	}
+	booted := new(bootedTemplate)
 	if of.startup != (Startup{}) {
 		ms.gateway.Plug(Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project, Network: of.egress.network()}, machine, false)
 		defer ms.gateway.Unplug(machine.ID())
@@ -124,14 +140,21 @@ func (ms *machines) snapshotTemplate(ctx context.Context, of kind) (Snapshot, er
 		} else if err := of.startup.run(ctx, v.agent); err != nil {
 			return nil, err
 		}
+		booted.hasPrograms, err = v.agent.HasPrograms(ctx)
+		if err != nil {
+			return nil, err
+		}
 		speak, err := v.agent.Hush()
 		if err != nil {
 			return nil, err
 		}
 		defer speak()
 	}
-	saved, err := v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
-	return saved, explainFullDisk(err)
+	booted.snapshot, err = v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
+	if err != nil {
+		return nil, explainFullDisk(err)
+	}
+	return booted, nil
 }
 
 // role says which sandbox a restored machine is to be. Its zero value is a new one.
@@ -142,7 +165,7 @@ type role struct {
 	shape Shape
 	// defaults are needed if it boots afresh.
 	defaults guest.Defaults
-	// repeatRandom leaves a new sandbox's interpreters with the generators of the old.
+	// repeatRandom leaves a new sandbox's programs with the generators of the old, but for those of secrets.
 	repeatRandom bool
 }
 
@@ -155,12 +178,14 @@ func (ms *machines) restore(ctx context.Context, from Snapshot, as role) (*vesse
 
 // start returns a machine that has shaken hands: it has a new epoch and its identity.
 func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as role) (*vessel, error) {
+	start.IsCopy = !as.sameBoot
 	machine, err := ms.backend.Restore(ctx, start, from)
 	if err != nil {
 		return nil, err
 	}
 	v, err := ms.greet(ctx, machine, func(agent *client.Client) error {
 		identity := guest.Identity{Hostname: cmp.Or(as.sandboxID, machine.ID()), Seed: mathrand.Uint64(), Diverge: as.sandboxID == "" && !as.repeatRandom}
+		identity.RepeatRandom = as.repeatRandom
 		if !as.sameBoot || !from.HasMemory() {
 			identity.BootID = newBootID()
 		}
@@ -198,7 +223,7 @@ func setupFor(shape Shape, defaults guest.Defaults) guest.Setup {
 	if shape.GPUs > 0 {
 		defaults = withDriver(defaults)
 	}
-	return guest.Setup{MaxProcesses: shape.MaxProcesses, Defaults: defaults}
+	return guest.Setup{MaxProcesses: shape.MaxProcesses, Defaults: defaults, HookAllPrograms: shape.Isolation == MicroVM}
 }
 
 func newBootID() string {

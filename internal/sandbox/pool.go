@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"ramet/internal/fault"
 )
 
 const (
@@ -14,6 +16,8 @@ const (
 	refillPause = 25 * time.Millisecond
 	// retryPause follows a failed refill, or a lack of memory.
 	retryPause = time.Second
+	// longestRetryPause is what that grows to while a template's start command keeps failing.
+	longestRetryPause = 10 * time.Minute
 )
 
 // pool keeps machines ready. Each is handed out once, and never comes back.
@@ -34,6 +38,7 @@ type pool struct {
 	filling []*refill
 	// quietAt is when the callers will have been quiet for long enough; retryAt is a hard limit.
 	quietAt, retryAt time.Time
+	startRetryPause  time.Duration
 	timer            *time.Timer
 	running          sync.WaitGroup
 	filledOnce       chan struct{}
@@ -175,25 +180,53 @@ func (p *pool) fill(ctx context.Context, r *refill) {
 	if i := slices.Index(p.filling, r); i >= 0 {
 		p.filling = slices.Delete(p.filling, i, i+1)
 		if r.err == nil {
-			if p.ready = append(p.ready, r.vessel); p.entryBytes == 0 {
-				p.entryBytes = max(1<<20, r.vessel.MemoryInUse()[r.vessel.ID()])
+			p.ready = append(p.ready, r.vessel)
+			p.startRetryPause = 0
+			if p.entryBytes == 0 {
+				p.entryBytes = max(1<<20, r.vessel.ownMemory())
 			}
 			p.pooledBytes.Add(p.entryBytes)
 		}
 	}
 	p.mu.Unlock()
 	if r.err != nil && ctx.Err() == nil {
-		p.machines.log.Error("the pool could not be refilled", "error", r.err)
-		p.pause()
+		p.pauseAfter(r.err)
 	}
 	p.refill()
+}
+
+// ownMemory is what destroying it would free.
+func (v *vessel) ownMemory() (bytes int64) {
+	for key, held := range v.MemoryInUse() {
+		if v.ownsLayers || key == v.ID() {
+			bytes += held
+		}
+	}
+	return bytes
+}
+
+func (p *pool) pauseAfter(err error) {
+	if !fault.Is(err, fault.Invalid) {
+		p.machines.log.Error("the pool could not be refilled", "error", err)
+		p.pause()
+		return
+	}
+	p.machines.log.Warn("a template's start command failed in its pool", "error", err)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.startRetryPause = min(max(retryPause, 2*p.startRetryPause), longestRetryPause)
+	p.pauseLocked(p.startRetryPause)
 }
 
 func (p *pool) pause() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.retryAt = time.Now().Add(retryPause)
-	p.timer.Reset(retryPause)
+	p.pauseLocked(retryPause)
+}
+
+func (p *pool) pauseLocked(wait time.Duration) {
+	p.retryAt = time.Now().Add(wait)
+	p.timer.Reset(wait)
 	p.settleLocked()
 }
 

@@ -17,6 +17,9 @@ const (
 
 // popularity counts the uses of sizes other than the default, which has its pools for good.
 type popularity[Size comparable] struct {
+	// atOnce makes a size popular from its first use.
+	atOnce bool
+
 	mu     sync.Mutex
 	bySize map[Size]*uses
 	kept   int
@@ -44,7 +47,7 @@ func (p *popularity[Size]) use(size Size) bool {
 	}
 	u := p.bySize[size]
 	u.count, u.last = u.count+1, time.Now()
-	if u.kept || u.count < popularAfter || p.kept == mostPopular {
+	if u.kept || (u.count < popularAfter && !p.atOnce) || p.kept == mostPopular {
 		return false
 	}
 	u.kept = true
@@ -108,12 +111,14 @@ func (m *Manager) countCreate(s *source, k kind) {
 	if size == 0 || !k.isShared() || m.config.Limits.isDefault(k.shape) {
 		return
 	}
-	s.popularKinds.whilePopular(m, k, func(ctx context.Context) {
-		if t := s.templates.find(k); t != nil {
-			defer s.templates.release(t)
-			m.offerPool(ctx, s.popular, t, size, budget)
-		}
-	})
+	s.popularKinds.whilePopular(m, k, func(ctx context.Context) { m.offerPopularPool(ctx, s, k, size, budget) })
+}
+
+func (m *Manager) offerPopularPool(ctx context.Context, s *source, k kind, size int, budget int64) {
+	if t := s.templates.find(k); t != nil {
+		defer s.templates.release(t)
+		m.offerPool(ctx, s.popular, t, size, budget)
+	}
 }
 
 // countSpare keeps spares for each popular shape.

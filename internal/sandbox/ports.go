@@ -66,6 +66,8 @@ type Start struct {
 	Spare func(Shape) Machine
 	// Wanted, if set, is the shape that a Resize will ask for next.
 	Wanted Shape
+	// IsCopy is set unless the saved state goes on only here. Pages that are marked MADV_WIPEONFORK are then wiped.
+	IsCopy bool
 }
 
 // Machine is one isolated machine.

@@ -21,14 +21,21 @@ type source struct {
 	pools, custom, popular map[kind]*pool
 	pooled                 []*template
 
-	popularKinds  popularity[kind]
-	popularSpares popularity[Shape]
+	popularKinds   popularity[kind]
+	singleUseKinds popularity[kind]
+	popularSpares  popularity[Shape]
 }
 
 func (s *source) poolOf(wanted kind) *pool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return cmp.Or(s.custom[wanted], s.pools[wanted], s.popular[wanted])
+}
+
+func (s *source) hasCustomPool(wanted kind) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.custom[wanted] != nil
 }
 
 func (s *source) allPools() (all []*pool) {
@@ -67,6 +74,7 @@ func (m *Manager) Prepare(ctx context.Context) error {
 	s := &source{pools: make(map[kind]*pool), custom: make(map[kind]*pool), popular: make(map[kind]*pool), templates: &templates{
 		machines: m.machines, slots: make(chan struct{}, m.config.Limits.CPUs), booting: make(map[kind]chan struct{}), byKind: make(map[kind]*template),
 	}}
+	s.singleUseKinds.atOnce = true
 	base, err := s.templates.acquire(ctx, blueprint.kind("", m.config.Limits.defaultShape()))
 	if err != nil {
 		return err
@@ -136,6 +144,9 @@ func (m *Manager) offerPool(ctx context.Context, among map[kind]*pool, t *templa
 
 func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*vessel, error) {
 	return func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
+		if t.singleUse != nil {
+			return m.machines.startAnew(ctx, t, spawned)
+		}
 		v, err := m.machines.start(ctx, Start{ID: m.machines.newID(), Spawned: spawned}, t.snapshot, role{})
 		if err != nil {
 			return nil, err
@@ -162,6 +173,7 @@ func (m *Manager) obtain(ctx context.Context, wanted kind) (_ *vessel, err error
 	defer func() {
 		if err == nil {
 			m.countCreate(s, wanted)
+			m.runAhead(s, wanted)
 		} else if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			m.config.Log.Warn("a sandbox did not start in time", "error", err)
 			err = context.Cause(ctx)
@@ -178,6 +190,9 @@ func (m *Manager) obtain(ctx context.Context, wanted kind) (_ *vessel, err error
 		return nil, err
 	}
 	defer s.templates.release(t)
+	if t.singleUse != nil {
+		return m.obtainAnew(ctx, t, pool)
+	}
 	if err := m.takeStartSlot(ctx); err != nil {
 		return nil, err
 	}

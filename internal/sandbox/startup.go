@@ -24,6 +24,8 @@ type Startup struct {
 	ReadyPath    string `json:"ready_path,omitempty"`
 	ReadyCommand string `json:"ready_command,omitempty"`
 	TimeoutMS    int    `json:"timeout_ms,omitempty"`
+	// Copies has all sandboxes share one run, even if that leaves programs running.
+	Copies bool `json:"copies,omitempty"`
 }
 
 // How long a template may take to become ready.
@@ -35,6 +37,9 @@ const (
 var validPath = regexp.MustCompile(`^/[!-~]{0,999}$`)
 
 func (s Startup) check() error {
+	if s.Copies && s.Command == "" && s.ReadyCommand == "" {
+		return fault.Field("start.copies", "needs a start command; give one, or leave this out")
+	}
 	if s.ReadyPath != "" && (s.ReadyPort == 0 || !validPath.MatchString(s.ReadyPath)) {
 		return fault.Field("start.ready_path", "needs ready_port, and must be a path such as /health")
 	}

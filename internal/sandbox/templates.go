@@ -39,11 +39,30 @@ type kind struct {
 func (k kind) isShared() bool { return k.builtIn && k.project == "" }
 
 type template struct {
-	kind     kind
-	snapshot Snapshot
+	kind kind
+	// It has one of these two.
+	snapshot  Snapshot
+	singleUse *singleUse
 
 	users    int
 	lastUsed time.Time
+}
+
+func newTemplate(of kind, booted *bootedTemplate) *template {
+	if booted.hasPrograms && !of.startup.Copies {
+		return &template{kind: of, singleUse: &singleUse{snapshot: booted.snapshot}, users: 1}
+	}
+	return &template{kind: of, snapshot: booted.snapshot, users: 1}
+}
+
+func (t *template) close() {
+	snapshot := t.snapshot
+	if t.singleUse != nil {
+		snapshot = t.singleUse.take()
+	}
+	if snapshot != nil {
+		_ = snapshot.Close() // It was only read.
+	}
 }
 
 // acquire returns a template, which the caller must release.
@@ -84,13 +103,13 @@ func (ts *templates) boot(ctx context.Context, wanted kind) (*template, error) {
 			return nil, context.Cause(ctx)
 		}
 	}
-	snapshot, err := ts.machines.snapshotTemplate(ctx, wanted)
+	booted, err := ts.machines.bootTemplate(ctx, wanted, nil)
 	if err != nil {
 		return nil, err
 	}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	ts.byKind[wanted] = &template{kind: wanted, snapshot: snapshot, users: 1}
+	ts.byKind[wanted] = newTemplate(wanted, booted)
 	return ts.byKind[wanted], nil
 }
 
@@ -118,7 +137,7 @@ func (ts *templates) release(t *template) {
 	slices.SortFunc(unused, func(a, b *template) int { return b.lastUsed.Compare(a.lastUsed) })
 	for _, t := range unused[min(keptShapes, len(unused)):] {
 		delete(ts.byKind, t.kind)
-		_ = t.snapshot.Close() // It was only read.
+		t.close()
 	}
 }
 
@@ -129,7 +148,7 @@ func (ts *templates) forget(image string) {
 	for k, t := range ts.byKind {
 		if t.users == 0 && (image == "" || image == k.image) {
 			delete(ts.byKind, k)
-			_ = t.snapshot.Close() // It was only read.
+			t.close()
 		}
 	}
 }

@@ -21,6 +21,8 @@ type Startup struct {
 	ReadyCommand string `json:"ready_command,omitempty"`
 	// TimeoutMS defaults to a minute.
 	TimeoutMS int `json:"timeout_ms,omitempty"`
+	// Copies has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each.
+	Copies bool `json:"copies,omitempty"`
 }
 
 // TemplateSettings are a template's, besides its files. Its sandboxes may ask for another size.

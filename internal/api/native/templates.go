@@ -25,6 +25,7 @@ type Startup struct {
 	ReadyPath    string `json:"ready_path,omitempty" doc:"A GET of this at ready_port must answer below 400"`
 	ReadyCommand string `json:"ready_command,omitempty"`
 	TimeoutMS    int    `json:"timeout_ms,omitempty" doc:"Default: a minute"`
+	Copies       bool   `json:"copies,omitempty" doc:"Have sandboxes be copies of one run, even if that leaves programs running. They then share those programs' keys, and the random state of all but Python and Node"`
 }
 
 // TemplateSettings are a template's, besides its files.

@@ -105,6 +105,8 @@ type SentryRequest struct {
 	// ImageParts is how many more files come last, in which the root image goes on.
 	ImageParts int   `json:"image_parts,omitempty"`
 	GPUs       *GPUs `json:"gpus,omitempty"`
+	// IsCopy has a Restore wipe the pages that are marked MADV_WIPEONFORK.
+	IsCopy bool `json:"is_copy,omitempty"`
 	// Helper has a microVM boot with no agent, for OpManifest.
 	Helper bool `json:"helper,omitempty"`
 	// For Boot and Resize.

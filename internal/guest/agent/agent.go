@@ -18,6 +18,7 @@ import (
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/guest/reseed"
 	"ramet/internal/guest/wire"
 )
 
@@ -32,6 +33,8 @@ type agent struct {
 	ends         unseenEnds
 	trust        trustStore
 	watches      keptWatches
+	// hookAllPrograms is as in guest.Setup.
+	hookAllPrograms bool
 }
 
 // Run serves the host for as long as the channel lasts. Its descriptors should
@@ -97,6 +100,8 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.contexts)
 	case guest.MethodWarmUp:
 		return decoded(func(code *string, _ *wire.Stream) error { return a.preload(*code) })
+	case guest.MethodHasPrograms:
+		return decoded(a.hasPrograms)
 	case guest.MethodEnds:
 		return decoded(a.sendEnds)
 	case guest.MethodApply:
@@ -144,6 +149,10 @@ func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
 	if err := a.identity.prepare(); err != nil {
 		return fmt.Errorf("identity files: %w", err)
 	}
+	if err := reseed.Install(); err != nil {
+		return fmt.Errorf("hooks: %w", err)
+	}
+	a.hookAllPrograms = setup.HookAllPrograms
 	if setup.Preload != "" {
 		if err := a.preload(setup.Preload); err != nil {
 			return err

@@ -89,17 +89,23 @@ func (all *interpreters) forget(in *interpreter) {
 	}
 }
 
-// restored has each interpreter seed its generators anew: before its next cell,
-// or now if one is running. Without Diverge, that goes only for those of keys.
+// restored has interpreters seed the generators that package reseed leaves alone: before the next cell, or now if one is running.
 func (all *interpreters) restored(as *guest.Identity) {
+	if as.RepeatRandom {
+		return
+	}
 	for _, in := range all.list() {
-		if k := in.kernel.Load(); k != nil {
-			if k.copied.Store(true); as.Diverge {
-				k.seed.Store(as.Seed | 1)
-			}
-			if as.Diverge && k.cell.Load() != nil && in.Language == guest.Python {
-				_ = unix.Kill(k.pid, unix.SIGURG) // It may have died.
-			}
+		k := in.kernel.Load()
+		if k == nil {
+			continue
+		}
+		isResume := as.BootID == ""
+		// A seed that is still to be used has been saved too, and another restore would use it again.
+		if as.Diverge || k.seed.Load() != 0 || (in.Language == guest.Bash && !isResume) {
+			k.seed.Store(as.Seed | 1)
+		}
+		if as.Diverge && k.cell.Load() != nil && in.Language == guest.Python {
+			_ = unix.Kill(k.pid, unix.SIGURG) // It may have died.
 		}
 	}
 }

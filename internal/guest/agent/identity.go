@@ -72,6 +72,7 @@ func (a *agent) identify(next *guest.Identity, _ *wire.Stream) error {
 	if !next.Renamed {
 		a.identity.restores.Add(1)
 		a.processes.wakeWriters()
+		reseedPrograms(next)
 		a.interpreters.restored(next)
 		for more := true; more; {
 			more = a.ends.dropOldest() // They are of another history.

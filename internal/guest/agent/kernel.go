@@ -31,9 +31,8 @@ type kernel struct {
 	preloaded bool
 	// cells counts those that it has been sent.
 	cells int
-	// These are for the next cell; see restored. The seed is chosen here, so that forks that are to repeat share it.
-	copied atomic.Bool
-	seed   atomic.Uint64
+	// seed is for the next cell; see restored. It is chosen here, so that forks that are to repeat share it.
+	seed atomic.Uint64
 
 	cell     atomic.Pointer[process]
 	finished chan bool
@@ -160,7 +159,7 @@ func (k *kernel) send(cell *guest.Cell) {
 		_, _ = k.stdin.WriteString(line)
 		return
 	}
-	request := map[string]any{"code": cell.Code, "seed": seed, "copied": k.copied.Swap(false), "own_env": cell.OwnEnv, "e2b": cell.E2B}
+	request := map[string]any{"code": cell.Code, "seed": seed, "own_env": cell.OwnEnv, "e2b": cell.E2B}
 	if k.preloaded {
 		request["env"], k.preloaded = cell.Env, false
 	}

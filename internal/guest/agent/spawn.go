@@ -16,6 +16,7 @@ import (
 
 	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/guest/preload"
 )
 
 const (
@@ -155,6 +156,9 @@ func (a *agent) spawn(l *launch) (_ *spawned, err error) {
 	env := make([]string, 0, len(l.env))
 	for _, name := range slices.Sorted(maps.Keys(l.env)) {
 		env = append(env, name+"="+l.env[name])
+	}
+	if a.hookAllPrograms {
+		env = preload.ForAllPrograms(env)
 	}
 	s.child, err = a.reaper.spawn(l.program, l.argv, &syscall.ProcAttr{
 		Dir: l.dir, Env: env, Files: append(stdio, l.extraFD...),

@@ -78,6 +78,8 @@ export interface Startup {
   readyCommand?: string;
   /** Defaults to a minute. */
   timeoutMs?: number;
+  /** Has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each. */
+  copies?: boolean;
 }
 
 export interface TemplateSettings extends Size {

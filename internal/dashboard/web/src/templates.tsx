@@ -126,7 +126,9 @@ function Tags({ tags }: { tags: Template[] }) {
         <tr key={tag.name}>
           <td class="name">{tag.name}</td>
           <td>{bytes(tag.sizeBytes)}</td>
-          <td class="wrap mono">{printableName(tag.start?.command ?? "")}</td>
+          <td class="wrap mono">
+            {printableName(tag.start?.command ?? "")} {tag.start?.copies && <Badge tone="plain">copies of one run</Badge>}
+          </td>
           <td>{tag.pool ?? 0}</td>
           <td>
             <Time at={tag.builtAt} />

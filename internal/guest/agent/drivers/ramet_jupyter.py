@@ -12,7 +12,8 @@ from typing import Any
 EVENTS, REQUESTS = 3, 4
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 SEEDING = {
-    "python": "[getattr(__import__('sys').modules.get(name), 'seed', int)({}) for name in ('random', 'numpy.random')]",
+    # It goes round the wrappers of package reseed, which would take this for a seed that the program has chosen.
+    "python": "[__import__('inspect').unwrap(getattr(__import__('sys').modules.get(name), 'seed', int))({}) for name in ('random', 'numpy.random')]",
 }
 
 try:

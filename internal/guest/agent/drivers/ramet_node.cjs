@@ -1,6 +1,5 @@
 // Runs cells of JavaScript, or of TypeScript if its argument says so. The protocol is in kernel.go.
 "use strict";
-const crypto = require("node:crypto");
 const fs = require("node:fs");
 const inspector = require("node:inspector");
 const { createRequire } = require("node:module");
@@ -171,61 +170,12 @@ function evaluate(code) {
   });
 }
 
-// Neither V8's generator nor OpenSSL's can be seeded from here, so they are replaced.
-const state = new Uint32Array(4);
-const entropy = fs.openSync("/dev/urandom", "r");
-
-function fill(target, offset = 0, size = undefined) {
-  const unit = target.BYTES_PER_ELEMENT ?? 1;
-  const all = ArrayBuffer.isView(target) ? new Uint8Array(target.buffer, target.byteOffset, target.byteLength) : new Uint8Array(target);
-  for (let rest = all.subarray(offset * unit, size === undefined ? undefined : (offset + size) * unit); rest.length > 0; ) {
-    rest = rest.subarray(fs.readSync(entropy, rest));
-  }
-  return target;
-}
-
-/** Chris Doty-Humphrey's small fast counting generator. */
-function next() {
-  const sum = (state[0] + state[1] + state[3]++) >>> 0;
-  state[0] = state[1] ^ (state[1] >>> 9);
-  state[1] = state[2] + (state[2] << 3);
-  state[2] = ((state[2] << 21) | (state[2] >>> 11)) + sum;
-  return sum;
-}
-
-function replaceGenerators() {
-  fill(state);
-  Math.random = () => ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
-  const orLater = (make) => (...args) => {
-    const callback = typeof args.at(-1) === "function" ? args.pop() : null;
-    const value = make(...args);
-    return callback ? void setImmediate(callback, null, value) : value;
-  };
-  const { randomInt } = crypto;
-  crypto.randomBytes = orLater((size) => fill(Buffer.alloc(size)));
-  crypto.randomFill = crypto.randomFillSync = orLater(fill);
-  crypto.randomInt = orLater((...range) => {
-    randomInt(...range); // It checks them.
-    const [low, high] = range.length > 1 ? range : [0, ...range];
-    return low + Number(BigInt("0x" + crypto.randomBytes(16).toString("hex")) % BigInt(high - low));
-  });
-  crypto.randomUUID = () => {
-    const bytes = crypto.randomBytes(16);
-    bytes[6] = (bytes[6] & 0x0f) | 0x40;
-    bytes[8] = (bytes[8] & 0x3f) | 0x80;
-    return bytes.toString("hex").replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
-  };
-  Object.assign(crypto.webcrypto, { getRandomValues: (target) => fill(target), randomUUID: crypto.randomUUID });
-}
-
 async function main() {
-  replaceGenerators();
   process.on("SIGINT", () => interrupt());
   process.on("uncaughtException", (error) => console.error("Uncaught", error));
   write("\0");
   for await (const line of readline.createInterface({ input: new net.Socket({ fd: REQUESTS, readable: true }) })) {
     const request = JSON.parse(line);
-    if (request.seed) state.set(new Uint32Array(crypto.createHash("sha256").update(String(request.seed)).digest().buffer, 0, 4));
     let end = "\0";
     const replaced = Object.keys(request.own_env ?? {}).map((name) => [name, process.env[name]]);
     Object.assign(process.env, request.own_env);

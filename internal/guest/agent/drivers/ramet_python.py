@@ -255,14 +255,12 @@ def ipython_runner(module: types.ModuleType) -> Callable[[str], None]:
     return run
 
 
-def reseed(seed: list[int] | None) -> None:
-    """Keys and nonces never repeat, even without a seed for the other numbers."""
-    if "_ssl" in sys.modules or "_hashlib" in sys.modules:
-        importlib.import_module("_ssl").RAND_add(os.urandom(48), 48)
-    if seed:
-        number = seed[0] << 32 | seed[1]
-        for module, function, value in (("random", "seed", number), ("numpy.random", "seed", seed), ("torch", "manual_seed", number)):
-            getattr(sys.modules.get(module), function, lambda _: None)(value)
+def reseed(seed: list[int]) -> None:
+    """Goes round the wrappers of package reseed, which would take this for a seed that the program has chosen."""
+    number = seed[0] << 32 | seed[1]
+    for module, name, value in (("random", "seed", number), ("numpy.random", "seed", seed), ("torch", "manual_seed", number)):
+        function = getattr(sys.modules.get(module), name, lambda _: None)
+        getattr(function, "__wrapped__", function)(value)
 
 
 def new_seed() -> list[int]:
@@ -313,7 +311,7 @@ def main() -> None:
         try:
             try:
                 interruptible = True
-                if request["copied"]:
+                if request["seed"]:
                     reseed(request["seed"])
                 if sys.path_importer_cache.get(installs, "") is None:  # It may exist by now.
                     del sys.path_importer_cache[installs]

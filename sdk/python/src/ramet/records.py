@@ -131,6 +131,8 @@ class Startup:
     ready_command: str | None = None
     timeout: Seconds | None = None
     """Defaults to a minute."""
+    copies: bool | None = None
+    """Has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each."""
 
 
 class BuildStep(TypedDict, total=False):

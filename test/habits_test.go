@@ -59,7 +59,7 @@ func TestAbandonedInputIsNotDeliveredLater(t *testing.T) {
 			giveUp()
 			equal(t, err != nil, true)
 		}
-		b.run("sleep 1; echo >go")
+		b.run("sleep 1; echo >go; sleep 0.3") // Whatever still waits gets its turn.
 		must(t, b.process(id).CloseStdin(bounded(t)))
 		equal(t, b.finish(id).Stdout, "0\n")
 	})

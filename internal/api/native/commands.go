@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
@@ -186,7 +187,9 @@ func (s *server) registerCommands() {
 			if in.Offset >= 0 {
 				request.Offset = &in.Offset
 			}
-			return nil, g.Input(ctx, request, in.data)
+			allowance := g.NewAllowance()
+			defer allowance.Release()
+			return nil, api.ReadAhead(ctx, in.data, allowance, func(ctx context.Context, data io.Reader) error { return g.Input(ctx, request, data) })
 		})
 	inGuest(s, operation("signalProcess", http.MethodPost, "/processes/{process}/signal", http.StatusNoContent, "Signal or kill a command"),
 		func(ctx context.Context, g *sandbox.Guest, in *struct {

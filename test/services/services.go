@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -33,9 +32,15 @@ type Service struct {
 // Here is a within for the test's own namespace.
 func Here(start func() error) error { return start() }
 
+// tool looks upward from the test's own folder, since a build with -trimpath knows no source path.
 func tool(path string) string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "../../.build/tools", path)
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return filepath.Join(dir, ".build/tools", path)
 }
 
 func (s *Service) must(err error) {

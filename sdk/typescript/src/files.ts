@@ -54,9 +54,12 @@ export class Files {
     return this.#transport.download(this.request("GET", "", path, { offset }));
   }
 
-  /** Makes or replaces a file, and makes its parents. On an error the old content stays. Without a `mode`, it keeps its own or gets 0o644. */
-  async write(path: string, data: Data, { mode }: { mode?: number } = {}): Promise<FileInfo> {
-    return this.call({ ...this.request("PUT", "", path, { mode: octal(mode) }), data: data ?? {}, repeatable: true });
+  /**
+   * Makes or replaces a file, and makes its parents. On an error the old content stays. Without a `mode`, it keeps its own or gets 0o644.
+   * With `exclusive`, it is a ConflictError if anything has that name.
+   */
+  async write(path: string, data: Data, { mode, exclusive }: { mode?: number; exclusive?: boolean } = {}): Promise<FileInfo> {
+    return this.call({ ...this.request("PUT", "", path, { mode: octal(mode), exclusive: exclusive || undefined }), data: data ?? {}, repeatable: !exclusive });
   }
 
   async stat(path: string): Promise<FileInfo> {

@@ -1,4 +1,4 @@
-import { NotFoundError } from "./errors.js";
+import { AuthenticationError, NotFoundError, PermissionDeniedError } from "./errors.js";
 import { Resource } from "./resource.js";
 import { sleep } from "./transport.js";
 import { segment } from "./wire.js";
@@ -16,6 +16,11 @@ export interface HeldGroup extends Group, AsyncDisposable {
   close(): Promise<void>;
 }
 
+/** The bounds of the time for one try at a renewal, which is otherwise a quarter of the lease. */
+const shortestRenewalMs = 1000;
+const longestRenewalMs = 5000;
+const renewalPauseMs = 1000;
+
 export class Groups extends Resource {
   /** The lease defaults to a minute. */
   create(options: { leaseMs?: number } = {}): Promise<Group> {
@@ -30,15 +35,7 @@ export class Groups extends Resource {
   async hold(which: string | { leaseMs?: number } = {}): Promise<HeldGroup> {
     const group = await (typeof which === "string" ? this.renew(which) : this.create(which));
     const holding = new AbortController();
-    const renew = async (): Promise<void> => {
-      for (;;) {
-        await sleep(group.leaseMs / 4, holding.signal);
-        await this.renew(group.id).catch((error: unknown) => {
-          if (!this.transport.mayComeBack(error)) throw error;
-        });
-      }
-    };
-    renew().catch(() => {}); // The sandboxes' own calls say so if the group has gone.
+    void this.keepRenewing(group, holding.signal);
     const close = async (): Promise<void> => {
       holding.abort();
       if (typeof which === "string") return;
@@ -47,6 +44,24 @@ export class Groups extends Resource {
       });
     };
     return { ...group, close, [Symbol.asyncDispose]: close };
+  }
+
+  /** Outlasts any failure that may pass, since to stop would end all the members. */
+  private async keepRenewing({ id, leaseMs }: Group, held: AbortSignal): Promise<void> {
+    const limitMs = Math.ceil(Math.min(Math.max(leaseMs / 4, shortestRenewalMs), longestRenewalMs));
+    for (let waitMs = leaseMs / 4; !held.aborted; ) {
+      try {
+        await sleep(waitMs, held);
+        await this.transport.answer({ method: "POST", path: `/groups/${segment(id)}/renew`, signal: AbortSignal.timeout(limitMs) });
+        waitMs = leaseMs / 4;
+      } catch (error) {
+        if (error instanceof NotFoundError || error instanceof AuthenticationError || error instanceof PermissionDeniedError) {
+          if (!held.aborted) console.warn(`ramet: group ${id} is no longer held: ${error.message}`);
+          return;
+        }
+        waitMs = Math.min(leaseMs / 4, renewalPauseMs);
+      }
+    }
   }
 
   /** Oldest first. */

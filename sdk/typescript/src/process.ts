@@ -107,11 +107,11 @@ export class Process {
     await this.#transport.call("POST", `${this.#path}/stdin`, { query: { close: true }, repeatable: !this.pty });
   }
 
-  /** Sends its whole standard input, and then ends that. Unlike `write`, it gets over a lost connection. */
+  /** Sends the rest of its standard input, and then ends that. It gets over a lost connection: a second `feed` skips what the first has delivered. */
   async feed(data: Data): Promise<void> {
     let offset = 0;
     const send = async (part: Uint8Array, close: boolean): Promise<void> => {
-      await this.#transport.call("POST", `${this.#path}/stdin`, { query: { offset, close }, data: part, repeatable: true });
+      await this.#transport.call("POST", `${this.#path}/stdin`, { query: { offset, close }, data: part, repeatable: true, feed: true });
       offset += part.length;
     };
     for await (const part of partsOf(data)) {

@@ -5,6 +5,7 @@ import type { Agent, IncomingMessage } from "node:http";
 /** The part of fetch's Response that the SDK reads. */
 export interface Reply {
   status: number;
+  headers: { get(name: "location"): string | null };
   text(): Promise<string>;
   arrayBuffer(): Promise<ArrayBuffer>;
   body: { getReader(): BodyReader } | null;
@@ -54,5 +55,6 @@ function replyOf(message: IncomingMessage): Reply {
       cancel: () => Promise.resolve(void message.destroy()),
     };
   };
-  return { status: message.statusCode ?? 0, text: async () => (await whole()).toString(), arrayBuffer: async () => new Uint8Array(await whole()).buffer, body: { getReader } };
+  const headers = { get: (name: "location") => message.headers[name] ?? null };
+  return { status: message.statusCode ?? 0, headers, text: async () => (await whole()).toString(), arrayBuffer: async () => new Uint8Array(await whole()).buffer, body: { getReader } };
 }

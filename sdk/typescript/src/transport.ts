@@ -15,6 +15,8 @@ export interface RequestOptions {
   /** This, or `repeatable`, says that to send the request twice does no harm. */
   idempotencyKey?: string;
   repeatable?: boolean;
+  /** Marks a part of what a process is fed. */
+  feed?: boolean;
   signal?: AbortSignal;
 }
 
@@ -33,6 +35,8 @@ export interface Line {
 /** Four of a stream's keepalives. */
 const silenceLimitMs = 60_000;
 const longestWaitMs = 1000;
+/** The status that a browser gives a redirect. */
+const hiddenRedirect = 0;
 
 export function newIdempotencyKey(): string {
   return Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(16).padStart(8, "0")).join("");
@@ -225,7 +229,8 @@ export class Transport {
   }
 
   /** The error that an answer of 300 or above stands for. */
-  refusal(status: number, body: string): RametError {
+  refusal(status: number, body: string, location?: string | null): RametError {
+    if (status === hiddenRedirect || (status < 400 && location)) return this.redirection(status, location);
     let refusal: unknown;
     try {
       refusal = JSON.parse(body);
@@ -235,6 +240,20 @@ export class Transport {
     if (isRefusal(refusal)) return errorOf(refusal, status);
     if (status >= 502 && status <= 504) return new ConnectionError(this.url, new Error(`a proxy answered ${status}`));
     return errorOf({ code: "internal", message: `${this.url} answered ${status}; is it a Ramet server?` }, status);
+  }
+
+  /** To follow one would turn a write into a GET, or take the key to another server. */
+  private redirection(status?: number, location?: string | null): RametError {
+    const server = location && URL.canParse(location, this.url) ? new URL(location, this.url).href.replace(/(\/api\/v1\/|\/healthz$|[?#]).*/, "") : "another URL";
+    const message = `${this.url} redirects to ${server.slice(0, 200)}, and no redirect is followed; if that is your server, use it as the URL, such as in RAMET_URL`;
+    return errorOf({ code: "invalid_argument", message, field: "url" }, status || undefined);
+  }
+
+  /** For an upload fetch does not say where a redirect leads, so this asks again, with no key and no data. */
+  private async findRedirection(address: string): Promise<RametError> {
+    const response = await (this.#fetch ?? fetch)(address, { method: "HEAD", redirect: "manual", signal: AbortSignal.timeout(5000) }).catch(() => undefined);
+    const location = response?.headers.get("location");
+    return location ? this.redirection(response?.status, location) : this.redirection();
   }
 
   private parse(text: string): unknown {
@@ -258,8 +277,9 @@ export class Transport {
     const { method, path, json, data, signal } = request;
     const headers: Record<string, string> = { authorization: this.authorization() };
     if (request.idempotencyKey) headers["idempotency-key"] = checkedKey(request.idempotencyKey);
-    // Unless it is told to follow no redirect, fetch keeps a copy of all that it sends.
-    const init: Record<string, unknown> = { method, headers, signal, redirect: "error", window: null };
+    if (request.feed) headers["ramet-feed"] = "true";
+    // Unless it is told to fail on a redirect, fetch keeps a copy of all that it sends.
+    const init: Record<string, unknown> = { method, headers, signal, redirect: data === undefined ? "manual" : "error", window: null };
     let source: { error: unknown } | undefined;
     if (json) init.body = JSON.stringify(toWire(json));
     else if (data !== undefined && isWhole(data)) init.body = bytesOf(data);
@@ -269,10 +289,12 @@ export class Transport {
     const text = init.body as string | undefined;
     const shortcut = data === undefined && address.length + (text?.length ?? 0) < small ? this.#shortcut : undefined;
     if (!shortcut && !this.#fetch) init.dispatcher = patientDispatcher();
-    const response = await this.guard<Reply>(shortcut?.(address, { method, headers, signal }, text) ?? (this.#fetch ?? fetch)(address, init), request).catch((error: unknown) => {
-      throw source ? source.error : error;
+    const response = await this.guard<Reply>(shortcut?.(address, { method, headers, signal }, text) ?? (this.#fetch ?? fetch)(address, init), request).catch(async (error: unknown) => {
+      if (source) throw source.error;
+      throw error instanceof ConnectionError && error.message.endsWith("unexpected redirect") ? await this.findRedirection(address) : error;
     });
-    const refusal = response.status < 300 ? undefined : this.refusal(response.status, await this.guard(response.text(), request));
+    const accepted = response.status !== hiddenRedirect && response.status < 300;
+    const refusal = accepted ? undefined : this.refusal(response.status, await this.guard(response.text(), request), response.headers.get("location"));
     this.reached ||= !(refusal instanceof ConnectionError);
     if (refusal) throw refusal;
     return response;

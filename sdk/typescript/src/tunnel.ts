@@ -75,7 +75,7 @@ async function upgrade(transport: Transport, path: string): Promise<Duplex> {
         resolve(socket);
       })
       .on("response", (response) => {
-        response.toArray().then((body) => reject(transport.refusal(response.statusCode ?? 0, Buffer.concat(body as Buffer[]).toString())), fail);
+        response.toArray().then((body) => reject(transport.refusal(response.statusCode ?? 0, Buffer.concat(body as Buffer[]).toString(), response.headers.location)), fail);
       })
       .on("error", fail)
       .end();

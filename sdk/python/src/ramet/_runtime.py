@@ -60,18 +60,27 @@ async def async_parts(data: AsyncData) -> AsyncGenerator[bytes, None]:
 
 
 class Background:
-    """Does work once, or again and again, until it is stopped or fails."""
+    """Does work once. A thread cannot be stopped, so it ends with its work."""
 
-    def __init__(self, work: Callable[[], object], every: float | None = None) -> None:
+    def __init__(self, work: Callable[[], object]) -> None:
+        threading.Thread(target=work, name="ramet", daemon=True).start()
+
+    def stop(self) -> None:
+        pass
+
+
+class Repeating:
+    """Does work again and again, until it is stopped. The work returns the seconds until the next time, or None to end."""
+
+    def __init__(self, work: Callable[[], float | None], after: float) -> None:
         self._stopped = threading.Event()
 
         def run() -> None:
-            if every is None:
-                work()
-            while every is not None and not self._stopped.wait(every):
-                work()
+            pause: float | None = after
+            while pause is not None and not self._stopped.wait(pause):
+                pause = work()
 
-        threading.Thread(target=run, name="ramet", daemon=True).start()
+        Background(run)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -88,18 +97,22 @@ def _keep(work: Awaitable[Any]) -> asyncio.Future[Any]:
 
 
 class AsyncBackground:
-    def __init__(self, work: Callable[[], Awaitable[object]], every: float | None = None) -> None:
-        async def run() -> None:
-            if every is None:
-                await work()
-            while every is not None:
-                await asyncio.sleep(every)
-                await work()
-
-        self._task = _keep(run())
+    def __init__(self, work: Callable[[], Awaitable[object]]) -> None:
+        self._task = _keep(work())
 
     def stop(self) -> None:
         self._task.cancel()
+
+
+class AsyncRepeating(AsyncBackground):
+    def __init__(self, work: Callable[[], Awaitable[float | None]], after: float) -> None:
+        async def run() -> None:
+            pause: float | None = after
+            while pause is not None:
+                await asyncio.sleep(pause)
+                pause = await work()
+
+        super().__init__(run)
 
 
 def notify(callback: Callable[[T], object], value: T) -> None:

@@ -32,10 +32,13 @@ class AsyncFiles:
         """Reads a file of any size."""
         return await download(self._transport, self._request("GET", "", path, offset=offset))
 
-    async def write(self, path: str, data: AsyncData, *, mode: int | None = None) -> FileInfo:
-        """Makes or replaces a file, and makes its parents. On an error the old content stays. Without a `mode`, it keeps its own or gets 0o644."""
-        request = self._request("PUT", "", path, mode=_octal(mode))
-        request.data, request.repeatable = bytes_of(data) if data is None else data, True
+    async def write(self, path: str, data: AsyncData, *, mode: int | None = None, exclusive: bool = False) -> FileInfo:
+        """Makes or replaces a file, and makes its parents. On an error the old content stays. Without a `mode`, it keeps its own or gets 0o644.
+
+        With `exclusive`, it is a ConflictError if anything has that name.
+        """
+        request = self._request("PUT", "", path, mode=_octal(mode), exclusive=exclusive or None)
+        request.data, request.repeatable = bytes_of(data) if data is None else data, not exclusive
         return await self._describe(request)
 
     async def stat(self, path: str) -> FileInfo:

@@ -1,13 +1,18 @@
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from .._runtime import AsyncBackground
+from .._runtime import AsyncRepeating
 from .._wire import ms, segment
-from ..errors import NotFoundError, RametError, _invalid
+from ..errors import AuthenticationError, NotFoundError, PermissionDeniedError, _invalid
 from ..records import Group
-from .transport import AsyncResource
+from .transport import AsyncResource, Request
+
+# The bounds of the seconds for one try at a renewal, which are otherwise a quarter of the lease.
+_SHORTEST_RENEWAL, _LONGEST_RENEWAL = 1, 5
+_RENEWAL_PAUSE = 1
 
 
 class AsyncGroups(AsyncResource):
@@ -24,12 +29,7 @@ class AsyncGroups(AsyncResource):
         if id is not None and lease is not None:
             raise _invalid("lease", "is only for a new group")
         group = await (self.create(lease=lease) if id is None else self.renew(id))
-
-        async def renew() -> None:
-            with suppress(RametError):  # The sandboxes' own calls say so if the group has gone.
-                await self.renew(group.id)
-
-        renewing = AsyncBackground(renew, every=group.lease / 4)
+        renewing = AsyncRepeating(lambda: self._try_renewal(group), after=group.lease / 4)
         try:
             yield group
         finally:
@@ -37,6 +37,18 @@ class AsyncGroups(AsyncResource):
             if id is None:
                 with suppress(NotFoundError):
                     await self.delete(group.id)
+
+    async def _try_renewal(self, group: Group) -> float | None:
+        """Returns the seconds until the next try, or None if none could succeed."""
+        limit = min(max(group.lease / 4, _SHORTEST_RENEWAL), _LONGEST_RENEWAL)
+        try:
+            await self._transport.answer(Request("POST", f"/groups/{segment(group.id)}/renew", within=limit))
+        except (NotFoundError, AuthenticationError, PermissionDeniedError) as error:
+            logging.getLogger("ramet").warning("group %s is no longer held: %s", group.id, error)
+            return None
+        except Exception:  # Nobody else would see it, and to stop would end all the members.
+            return min(group.lease / 4, _RENEWAL_PAUSE)
+        return group.lease / 4
 
     async def renew(self, id: str) -> Group:
         """Starts its lease anew."""

@@ -91,16 +91,16 @@ class AsyncProcess(_Described):
         await self._transport.call("POST", f"{self._path}/stdin", query={"close": True}, repeatable=not self.pty)
 
     async def feed(self, data: AsyncData) -> None:
-        """Sends its whole standard input, and then ends that. Unlike `write`, it gets over a lost connection."""
+        """Sends the rest of its standard input, and then ends that. It gets over a lost connection: a second `feed` skips what the first has delivered."""
         offset = 0
         async with aclosing(async_parts(data)) as source:
             async for part in source:
                 for at in range(0, len(part), _MAX_INPUT_PART):
                     await self._transport.call(
-                        "POST", f"{self._path}/stdin", query={"offset": offset + at}, data=part[at : at + _MAX_INPUT_PART], repeatable=True
+                        "POST", f"{self._path}/stdin", query={"offset": offset + at}, data=part[at : at + _MAX_INPUT_PART], repeatable=True, feed=True
                     )
                 offset += len(part)
-        await self._transport.call("POST", f"{self._path}/stdin", query={"offset": offset, "close": True}, repeatable=True)
+        await self._transport.call("POST", f"{self._path}/stdin", query={"offset": offset, "close": True}, repeatable=True, feed=True)
 
     async def signal(self, name: str) -> None:
         """Sends a signal, such as "SIGTERM", to its process group."""

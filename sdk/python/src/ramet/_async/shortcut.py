@@ -28,7 +28,8 @@ class AsyncShortcut:
         head = parser.send(h11.Request(method=method, target=self._prefix + target, headers=fields))
         exchange = _Exchange(self, await self._take(), parser, timeout)
         try:
-            return httpx.Response(await exchange.begin(head + content), stream=exchange)
+            answer = await exchange.begin(head + content)
+            return httpx.Response(answer.status_code, headers=list(answer.headers) if answer.status_code >= 300 else None, stream=exchange)
         except BaseException:
             await exchange.aclose()
             raise
@@ -51,11 +52,18 @@ class AsyncShortcut:
         return link
 
     def release(self, link: AsyncLink, reusable: bool) -> None:
+        if link not in self._open:
+            return
         if reusable and len(self._idle) < IDLE_CONNECTIONS:
             self._idle.append(link)
         else:
             self._open.discard(link)
             link.close()
+
+    def disown(self) -> object:
+        links = self._open
+        self._idle, self._open = [], set()
+        return links
 
     def close(self) -> None:
         for link in list(self._open):
@@ -68,14 +76,14 @@ class _Exchange(AsyncBody):
     def __init__(self, owner: AsyncShortcut, link: AsyncLink, parser: h11.Connection, timeout: Mapping[str, float | None]) -> None:
         self._owner, self._link, self._parser, self._timeout = owner, link, parser, timeout
 
-    async def begin(self, request: bytes) -> int:
+    async def begin(self, request: bytes) -> h11.Response:
         try:
             self._link.send(request)
         except OSError as cause:
             raise httpx.WriteError(str(cause)) from cause
         while not isinstance(event := await self._next(), h11.Response):
             pass
-        return event.status_code
+        return event
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while isinstance(event := await self._next(), h11.Data):

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from typing_extensions import Self
 
+from .._saving import replacing
 from .transport import AsyncTransport, Request
 
 T = TypeVar("T")
@@ -75,17 +76,13 @@ class AsyncSubscription(AsyncClosing, AsyncIterator[T]):
 class AsyncDownload(AsyncSubscription[bytes]):
     """Bytes of any size, in parts."""
 
-    async def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes them to a local file, which is made or replaced only once they are whole."""
-        target = Path(path)
-        partial = target.with_name(f".ramet-{os.urandom(8).hex()}")
+    async def save(self, path: str | os.PathLike[str], *, mode: int = 0o600) -> None:
+        """Writes them to a local file, which is made or replaced only once they are whole. They may hold secrets, so by default only you can read it."""
         try:
-            with open(partial, "xb") as file:
+            with replacing(Path(path), mode) as file:
                 async for part in self:
                     file.write(part)
-            partial.replace(target)
         finally:
-            partial.unlink(missing_ok=True)
             await self.close()
 
 

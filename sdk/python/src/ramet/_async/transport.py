@@ -5,18 +5,32 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from urllib.parse import urljoin
 
 import httpx
 
+from .._forks import disown_after_fork, disown_pools
 from .._runtime import WHOLE, AsyncData, async_clean_up, async_parts, async_sleep, bytes_of
 from .._settings import find_key, find_url, has_shortcut, http_options
 from .._wire import decode, encode, query_string
-from ..errors import APIConnectionError, InternalError, NotFoundError, RametError, RateLimitError, StoppingError, _invalid, _refused, _whole
+from ..errors import (
+    APIConnectionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    RametError,
+    RateLimitError,
+    StoppingError,
+    _invalid,
+    _refused,
+    _whole,
+)
 from .shortcut import SMALL, AsyncShortcut
 
 T = TypeVar("T")
@@ -41,6 +55,8 @@ class Request:
     repeatable: bool = False
     """This, or a key, says that to send the request twice does no harm."""
     upgrade: str | None = None
+    feed: bool = False
+    """Marks a part of what a process is fed."""
     within: float | None = None
     """How many seconds to wait for an answer, and to go on trying."""
 
@@ -92,6 +108,10 @@ class AsyncTransport:
         self._key = find_key(self.url, api_key)
         # Until the server has answered, a failure more likely means a wrong URL than a restart.
         self._reached = False
+        disown_after_fork(self)
+
+    def disown(self) -> object:
+        return disown_pools(self.http), self.shortcut and self.shortcut.disown()
 
     async def close(self) -> None:
         if self.shortcut:
@@ -205,6 +225,8 @@ class AsyncTransport:
             headers["Content-Type"] = "application/octet-stream"
         if request.idempotency_key:
             headers["Idempotency-Key"] = request.idempotency_key
+        if request.feed:
+            headers["Ramet-Feed"] = "true"
         if request.upgrade:
             headers |= {"Connection": "Upgrade", "Upgrade": request.upgrade}
         timeout = httpx.Timeout(request.within).as_dict() if request.within else dict(_PATIENT)
@@ -216,7 +238,7 @@ class AsyncTransport:
                 outgoing = self.http.build_request(request.method, self.url + target, headers=headers, content=content, extensions={"timeout": timeout})
                 response = await self.http.send(outgoing, stream=True, follow_redirects=False)
         timeout["read"] = request.within or silence  # It is looked up again for the body.
-        refusal = self._refusal(response.status_code, await self._read(response)) if response.status_code >= 300 else None
+        refusal = self._refusal(response, await self._read(response)) if response.status_code >= 300 else None
         self._reached = self._reached or not isinstance(refusal, APIConnectionError)
         if refusal:
             raise refusal
@@ -257,7 +279,10 @@ class AsyncTransport:
             raise _refused(refusal)
         return line
 
-    def _refusal(self, status: int, body: bytes) -> RametError:
+    def _refusal(self, response: httpx.Response, body: bytes) -> RametError:
+        status = response.status_code
+        if status < 400 and "Location" in response.headers:
+            return self._redirection(status, response.headers["Location"])
         try:
             refusal = self._parse(body)
         except InternalError:
@@ -267,6 +292,14 @@ class AsyncTransport:
         if 502 <= status <= 504:
             return self.broken(f"a proxy answered {status}")
         return _refused({"code": InternalError.code, "message": f"{self.url} answered {status}; is it a Ramet server?"}, status)
+
+    def _redirection(self, status: int, location: str) -> RametError:
+        """To follow one would turn a write into a GET, or take the key to another server."""
+        with suppress(ValueError):
+            location = urljoin(self.url, location)
+        server = re.sub(r"(/api/v1/|/healthz$|[?#]).*", "", location)
+        message = f"{self.url} redirects to {server:.200}, and no redirect is followed; if that is your server, use it as the URL, such as in RAMET_URL"
+        return _refused({"code": InvalidArgumentError.code, "message": message, "field": "url"}, status)
 
 
 class AsyncResource:

@@ -36,6 +36,7 @@ func TestSSH(t *testing.T) {
 			t.Errorf("%s: %q", script, got)
 		}
 	}
+	checkSSHGivesNothingAway(t, run)
 	b.await(`! pgrep -x sshd && [ -z "$(ls /dev/shm)" ]`)
 
 	// A connection outlives the server, and a pause is resumed.
@@ -48,4 +49,22 @@ func TestSSH(t *testing.T) {
 	b.run("touch go; sudo mv /usr/sbin/sshd /")
 	must(t, session.Wait())
 	contains(t, run("! ramet ssh Work true"), "has no sshd")
+}
+
+// checkSSHGivesNothingAway uses a real agent, and files that give it to all hosts.
+func checkSSHGivesNothingAway(t *testing.T, run func(script string) string) {
+	run(`printf 'Host *\n  ForwardAgent yes\n  ForwardX11 yes\n  SendEnv GIT_*\n' >general`)
+	got := func(args string) string {
+		return `; GIT_PROTOCOL=sent ssh-agent ssh ` + args + ` Work.ramet 'echo got ${SSH_AUTH_SOCK:+agent} $GIT_PROTOCOL'`
+	}
+	equal(t, run(`cp general appended; { ramet ssh-config; echo '# later'; } >>appended; tail -1 appended
+		ssh -GTF appended Work.ramet | grep '^forward\(agent\|x11\) ' | sort`+got("-F appended")), "# later\nforwardagent no\nforwardx11 no\ngot")
+	equal(t, run("true"+got("-A -F appended")), "got agent")
+	equal(t, run(`printf 'Host Work.ramet\n  ForwardAgent yes\n' >>appended; ramet ssh-config --install appended`+got("-F appended")), "got agent")
+
+	// An entry that is included too late cannot change the settings, so the connection is refused until that is mended.
+	refusal := run(`{ cat general; echo "Include $PWD/config"; } >including; ! ssh -qF including Work.ramet touch reached 2>&1`)
+	contains(t, refusal, "has ForwardAgent, ForwardX11, SendEnv for all hosts")
+	equal(t, run(`mkdir "$HOME/.ssh"; ln -s "$PWD/including" "$HOME/.ssh/config"; ramet ssh-config --install; ramet exec Work '! test -e reached'`+got("-F including")), "got")
+	equal(t, run(`echo 'no configuration' >log; ramet ssh-config >>log; head -1 log; ramet ssh-config --install log 2>&1 | grep -c 'log is unchanged'`), "no configuration\n1")
 }

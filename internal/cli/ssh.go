@@ -19,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/crypto/ssh"
 
+	"ramet/internal/sshconfig"
 	ramet "ramet/sdk/go"
 )
 
@@ -27,8 +28,6 @@ import (
 
 //go:embed sshd.sh
 var sshdScript string
-
-const sshSuffix = ".ramet"
 
 var sshTarget = regexp.MustCompile(`^([A-Za-z0-9_][A-Za-z0-9._-]*@)?[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
@@ -71,8 +70,8 @@ func makeSSHKey(path string) error {
 	return err
 }
 
-// sshOptions are lines of ssh_config.
-func (a *app) sshOptions() ([]string, error) {
+// sshOptions are lines of ssh_config. The flags are for ssh-proxy, each with a space after it.
+func (a *app) sshOptions(proxyFlags string) ([]string, error) {
 	identity, _, err := sshIdentity()
 	program, programErr := os.Executable()
 	if err := errors.Join(err, programErr); err != nil {
@@ -83,10 +82,8 @@ func (a *app) sshOptions() ([]string, error) {
 		return nil, errors.New("ssh cannot be given a path or a URL with a quote or a dollar sign")
 	}
 	quoted := func(text string) string { return `"` + strings.ReplaceAll(filepath.ToSlash(text), "%", "%%") + `"` }
-	return []string{
-		"ProxyCommand " + quoted(program) + " --url " + quoted(url) + " ssh-proxy -- %n", "User user", "IdentityFile " + quoted(identity), "IdentitiesOnly yes",
-		"StrictHostKeyChecking no", "UserKnownHostsFile " + os.DevNull, "UpdateHostKeys no", "LogLevel ERROR", "ForwardAgent no", "ForwardX11 no",
-	}, nil
+	proxy := "ProxyCommand " + quoted(program) + " --url " + quoted(url) + " ssh-proxy " + proxyFlags + "-- %n"
+	return append([]string{proxy, "IdentityFile " + quoted(identity), "UserKnownHostsFile " + os.DevNull}, sshconfig.Options...), nil
 }
 
 func (a *app) sshCommand() *cobra.Command {
@@ -95,19 +92,23 @@ func (a *app) sshCommand() *cobra.Command {
 	}
 	command.Flags().SetInterspersed(false)
 	return passingExitCode(command, func(_ context.Context, args []string) error {
-		options, err := a.sshOptions()
+		options, err := a.sshOptions("--no-config ")
 		if err != nil {
 			return err
 		} else if !sshTarget.MatchString(args[0]) {
 			return fmt.Errorf("%.100q is not a sandbox's id or name", args[0])
 		}
 		argv := []string{"-F", "none"}
-		for _, option := range options {
-			if option != "User user" || !strings.Contains(args[0], "@") {
-				argv = append(argv, "-o", option)
-			}
+		if !strings.Contains(args[0], "@") {
+			options = append(options, "User user")
 		}
-		client := exec.Command("ssh", append(append(argv, args[0]+sshSuffix), args[1:]...)...) // It has the terminal, and so the interrupts.
+		if sshconfig.FileOf(args) != "" {
+			options = append(options, sshconfig.Refusals...)
+		}
+		for _, option := range options {
+			argv = append(argv, "-o", option)
+		}
+		client := exec.Command("ssh", append(append(argv, args[0]+sshconfig.Suffix), args[1:]...)...) // It has the terminal, and so the interrupts.
 		client.Stdin, client.Stdout, client.Stderr = os.Stdin, os.Stdout, os.Stderr
 		if err = client.Run(); client.ProcessState != nil {
 			return exitError{code: client.ProcessState.ExitCode() & 0xff}
@@ -116,23 +117,18 @@ func (a *app) sshCommand() *cobra.Command {
 	})
 }
 
-func (a *app) sshConfigCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "ssh-config", Short: "Print an entry for ssh's configuration, with which SANDBOX" + sshSuffix + " is a host", Args: arguments(0, 0), Example: "  ramet ssh-config >>~/.ssh/config",
-		RunE: action(func(context.Context, []string) error {
-			options, err := a.sshOptions()
-			if err == nil {
-				_, err = fmt.Printf("\nHost *%s\n  %s\n", sshSuffix, strings.Join(options, "\n  "))
-			}
-			return err
-		}),
-	}
-}
-
 func (a *app) sshProxyCommand() *cobra.Command {
-	return &cobra.Command{
+	var noConfig bool
+	command := &cobra.Command{
 		Use: "ssh-proxy HOST", Short: "Be ssh's ProxyCommand", Hidden: true, Args: arguments(1, 1),
 		RunE: action(func(ctx context.Context, args []string) error {
+			sandbox := strings.TrimSuffix(args[0], sshconfig.Suffix)
+			// The sandbox may have replaced its sshd, so only this side can keep a forwarding from it.
+			if !noConfig {
+				if err := sshconfig.Check(ctx, callersSSHConfig(), sandbox); err != nil {
+					return err
+				}
+			}
 			_, key, err := sshIdentity()
 			if err != nil {
 				return err
@@ -141,7 +137,7 @@ func (a *app) sshProxyCommand() *cobra.Command {
 			ignoreBrokenPipe()
 			var process *ramet.Process
 			var said strings.Builder
-			exit, err := a.client.Sandbox(strings.TrimSuffix(args[0], sshSuffix)).Stream(ctx,
+			exit, err := a.client.Sandbox(sandbox).Stream(ctx,
 				ramet.Command{Argv: []string{"sh", "-c", sshdScript, "sshd", string(ssh.MarshalAuthorizedKey(key))}, User: "root", Dir: "/"},
 				ramet.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: &limitedWriter{&said}, Started: func(p *ramet.Process) { process = p }})
 			if process != nil && exit.Outcome == "" { // To kill it would end what the session has left in the background.
@@ -157,6 +153,8 @@ func (a *app) sshProxyCommand() *cobra.Command {
 			return err
 		}),
 	}
+	command.Flags().BoolVar(&noConfig, "no-config", false, "ssh reads no configuration")
+	return command
 }
 
 // limitedWriter keeps only the beginning.

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import stat
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -26,7 +27,9 @@ def redirects():
         for http in (None, httpx.Client(follow_redirects=True)):
             with ramet.Client(f"{PROXY}/{status}", http=http) as client:
                 sandbox = client.sandbox("box")
-                for call in (client.health, sandbox.delete, lambda s=sandbox: s.files.write("f", iter([b"x"])), lambda s=sandbox: s.run("true"), lambda s=sandbox: s.dial(80)):
+                upload = partial(sandbox.files.write, "f", iter([b"x"]))
+                calls = [client.health, sandbox.delete, upload, partial(sandbox.run, "true"), partial(sandbox.dial, 80)]
+                for call in calls:
                     error = refusal(ramet.InvalidArgumentError, call)
                     assert f"redirects to {MOVED}," in str(error) and error.status == status, error
 

@@ -159,6 +159,7 @@ func serverNetworkFlags(flags *pflag.FlagSet, options *server.Options) {
 	flags.StringSliceVar(&network.Ceiling.Allow, "egress-allow", nil, "let sandboxes reach only these `rules`")
 	flags.StringSliceVar(&network.Ceiling.Deny, "egress-deny", nil, "never let sandboxes reach these `rules`")
 	flags.IntVar(&network.Limits.KiBPerSecond, "max-kib-per-second", 0, "the most bandwidth of one sandbox, in each direction (default no cap)")
+	flags.IntVar(&network.MemoryMiB, "gateway-memory-mib", 0, "memory for the gateway, whose half the projects' connections share (default 1024, and a sixteenth of the sandboxes' memory)")
 	flags.IntVar(&network.Limits.Connections, "max-connections", 0, "the most connections of one sandbox (default 512, or what its project's ceiling says)")
 	flags.StringSliceVar(&network.Resolvers, "dns", nil, "`addresses` of the resolvers for sandboxes (default the host's)")
 	flags.StringVar(&network.Proxy, "egress-proxy", "", "`URL` of an http, https or socks5 proxy for public addresses")

@@ -13,6 +13,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
+	"ramet/internal/gateway/budget"
 	"ramet/internal/gateway/control"
 	"ramet/internal/gateway/nic"
 	"ramet/internal/guest"
@@ -33,6 +34,7 @@ type cable struct {
 	plan     atomic.Pointer[plan]
 	throttle traffic.Throttle
 	names    nameBook
+	account  *budget.Account
 	// These count what is in progress; wide, the connections with wide buffers.
 	connections, lookups, wide atomic.Int32
 
@@ -50,7 +52,7 @@ type ends struct {
 
 func (g *gateway) newCable(plug *control.Plug, fd int) *cable {
 	c := &cable{
-		gateway: g, device: nic.New(fd, time.Second), throttle: traffic.NewThrottle(),
+		gateway: g, device: nic.New(fd, time.Second), throttle: traffic.NewThrottle(), account: g.budget.Open(plug.Project),
 		flows: make(map[*flow]bool), datagrams: make(map[ends]*datagramFlow),
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
@@ -65,6 +67,7 @@ func (c *cable) follow(plug *control.Plug) {
 	next := c.newPlan(plug)
 	peers := c.links.move(c, c.plan.Load(), next)
 	c.throttle.Set(next.limits.KiBPerSecond)
+	c.account.SetMaxBytes(maxBytesFor(next.limits))
 	for _, affected := range append(peers, c) {
 		affected.review()
 	}

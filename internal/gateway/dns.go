@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"ramet/internal/egress"
+	"ramet/internal/gateway/budget"
 	"ramet/internal/traffic"
 	"ramet/internal/uplink"
 )
@@ -20,6 +22,8 @@ const (
 	maxLookups = 128
 	// ownTTL is for the answers that the gateway makes up.
 	ownTTL = 5
+	// maxQuery is past any real one. Compressed names unpack to a hundred times their size.
+	maxQuery = 4 << 10
 )
 
 // isForResolver takes in any server outside, or a guest could ask that about a forbidden name.
@@ -27,36 +31,59 @@ func isForResolver(asked netip.AddrPort) bool {
 	return asked.Port() == 53 && !linkRange.Contains(asked.Addr())
 }
 
-func (c *cable) takeLookup(between ends, query []byte) {
+// beginLookup returns a nil claim if there is no room. The context ends with an eviction.
+func (c *cable) beginLookup(cost budget.Amount) (_ context.Context, _ *budget.Claim, end func()) {
 	if c.lookups.Add(1) > maxLookups {
 		c.lookups.Add(-1)
+		return nil, nil, nil
+	}
+	ctx, cancel := context.WithCancelCause(c.ctx)
+	claim, err := c.account.Take(cost, cancel)
+	if err != nil {
+		c.record(traffic.Destination{Protocol: traffic.DNS, Outcome: traffic.Refused, Reason: err.Error()}, traffic.Amount{Count: 1})
+		cancel(nil)
+		c.lookups.Add(-1)
+		return nil, nil, nil
+	}
+	return ctx, claim, func() {
+		cancel(nil)
+		claim.Release()
+		c.lookups.Add(-1)
+	}
+}
+
+func (c *cable) takeLookup(between ends, query []byte) {
+	ctx, claim, end := c.beginLookup(lookupCost)
+	if claim == nil {
 		return
 	}
 	go func() {
-		defer c.lookups.Add(-1)
-		if reply := c.answer(query, true); reply != nil {
+		defer end()
+		if reply := c.answer(ctx, query, true); reply != nil {
 			c.sendDatagram(between, reply)
 		}
 	}()
 }
 
 func (c *cable) acceptLookups(request *tcp.ForwarderRequest) {
-	defer c.lookups.Add(-1)
-	if c.lookups.Add(1) > maxLookups {
+	ctx, claim, end := c.beginLookup(streamLookupCost)
+	if claim == nil {
 		request.Complete(true)
 		return
 	}
-	inner := c.complete(request, lookupBuffer)
+	defer end()
+	inner := c.complete(request, claim, lookupBuffer)
 	if inner == nil {
 		return
 	}
 	defer inner.Reset()
+	defer context.AfterFunc(ctx, inner.Reset)()
 	for conn := (&dns.Conn{Conn: inner}); inner.SetDeadline(time.Now().Add(30*time.Second)) == nil; {
 		query, err := conn.ReadMsgHeader(nil)
 		if err != nil {
 			return
 		}
-		if reply := c.answer(query, false); reply == nil {
+		if reply := c.answer(ctx, query, false); reply == nil {
 			return
 		} else if _, err := conn.Write(reply); err != nil {
 			return
@@ -65,28 +92,28 @@ func (c *cable) acceptLookups(request *tcp.ForwarderRequest) {
 }
 
 // answer returns nil for what is no query.
-func (c *cable) answer(raw []byte, datagram bool) []byte {
+func (c *cable) answer(ctx context.Context, raw []byte, datagram bool) []byte {
 	var query, reply dns.Msg
-	if query.Unpack(raw) != nil || query.Response {
+	if len(raw) > maxQuery || query.Unpack(raw) != nil || query.Response {
 		return nil
 	}
 	reply.SetReply(&query)
 	reply.RecursionAvailable, reply.Compress = true, true
+	size := dns.MinMsgSize
+	if options := query.IsEdns0(); options != nil { // Before the wait, which so keeps nothing of the query.
+		size = min(int(options.UDPSize()), dns.DefaultMsgSize)
+		reply.SetEdns0(dns.DefaultMsgSize, false)
+	}
 	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qclass != dns.ClassINET {
 		reply.Rcode = dns.RcodeNotImplemented
 	} else {
-		reply.Answer, reply.Rcode = c.lookUp(c.ctx, query.Question[0].Name, query.Question[0].Qtype)
-	}
-	size := dns.MinMsgSize
-	if options := query.IsEdns0(); options != nil {
-		size = min(int(options.UDPSize()), dns.DefaultMsgSize)
-		reply.SetEdns0(dns.DefaultMsgSize, false)
+		reply.Answer, reply.Rcode = c.lookUp(ctx, query.Question[0].Name, query.Question[0].Qtype)
 	}
 	if datagram {
 		reply.Truncate(size)
 	}
 	packed, _ := reply.Pack()
-	return packed
+	return slices.Clone(packed) // Its array has room for it uncompressed.
 }
 
 // lookUp answers a question, and records it. A name that is refused does not exist, which programs take as final.

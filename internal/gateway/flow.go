@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"ramet/internal/egress"
+	"ramet/internal/gateway/budget"
 	"ramet/internal/traffic"
 )
 
@@ -18,6 +19,7 @@ type flow struct {
 	asked  netip.AddrPort
 	ctx    context.Context
 	cancel context.CancelFunc
+	claim  *budget.Claim
 	// peer is set if it leads to a member of the sandbox's link.
 	peer *cable
 	// from is the sandbox's own address in that link.
@@ -45,6 +47,17 @@ func (c *cable) openFlow(protocol traffic.Protocol, asked netip.AddrPort) *flow 
 		return nil
 	}
 	f.ctx, f.cancel = context.WithCancel(c.ctx)
+	cost := connectionCost
+	if protocol == traffic.UDP {
+		cost = datagramsCost
+	}
+	var err error
+	if f.claim, err = c.account.Take(cost, func(reason error) { f.cut(reason.Error()) }); err != nil {
+		f.note(traffic.Refused, err.Error())
+		f.cancel()
+		c.freeSlot()
+		return nil
+	}
 	refusal := f.aim()
 	if refusal == "" {
 		// Listed and then checked again, so that it cannot slip between two plans.
@@ -65,6 +78,7 @@ func (c *cable) openFlow(protocol traffic.Protocol, asked netip.AddrPort) *flow 
 func (f *flow) aim() (refusal string) {
 	c, address := f.cable, f.asked.Addr()
 	p, outside := c.plan.Load(), c.outside.Load()
+	target := f.target
 	switch {
 	case p.closed != "":
 		return p.closed
@@ -72,14 +86,15 @@ func (f *flow) aim() (refusal string) {
 		if f.peer = c.links.at(p.link, address); f.peer == nil {
 			return noSuchMember
 		}
-		f.target.Name, f.from = f.peer.plan.Load().label(), p.address
+		target.Name, f.from = f.peer.plan.Load().label(), p.address
+		f.setTarget(target)
 		return ""
 	case standInRange.Contains(address) && outside.ProxyResolves:
-		f.target.Addr = netip.Addr{}
+		target.Addr = netip.Addr{}
 	case address == gatewayAddress:
-		f.target.Addr, f.target.Name = egress.HostLoopback, egress.HostName
+		target.Addr, target.Name = egress.HostLoopback, egress.HostName
 	}
-	f.target = outside.Target(f.target.Name, f.target.Addr, f.target.Port)
+	f.setTarget(outside.Target(target.Name, target.Addr, target.Port))
 	refusal = f.chooseName()
 	if refusal != "" && f.protocol == traffic.TCP && c.refreshNames(f.ctx, address) { // A datagram cannot wait.
 		refusal = f.chooseName()
@@ -101,8 +116,10 @@ func (f *flow) chooseName() (refusal string) {
 	if len(names) == 0 {
 		names = []string{f.target.Name}
 	}
-	for _, f.target.Name = range names {
-		if refusal = f.refusal(f.target.Name); refusal == "" {
+	target := f.target
+	for _, target.Name = range names {
+		f.setTarget(target)
+		if refusal = f.refusal(target.Name); refusal == "" {
 			f.opened = f.cable.plan.Load().policy.Check(f.target).Opened
 			break
 		}
@@ -139,8 +156,8 @@ func (f *flow) goesByName() bool {
 	return f.needsName() || (f.peer == nil && f.cable.plan.Load().policy.DeniesNames(f.asked.Port()))
 }
 
-// claim checks a name that the guest gives within the flow. It says why not, if that is refused.
-func (f *flow) claim(name string) (refusal string) {
+// checkName is for a name that the guest gives within the flow. It says why not, if that is refused.
+func (f *flow) checkName(name string) (refusal string) {
 	if refusal = f.refusal(name); refusal != "" {
 		to := f.destination(traffic.Refused, refusal)
 		to.Name = name
@@ -156,18 +173,37 @@ func (f *flow) claim(name string) (refusal string) {
 // review cuts a flow that the plan no longer allows.
 func (f *flow) review() {
 	f.mu.Lock()
-	name, hangUp, unchecked := f.target.Name, f.hangUp, f.counted && !f.named && !f.relayed
+	name, unchecked := f.target.Name, f.counted && !f.named && !f.relayed
 	f.mu.Unlock()
 	refusal := f.refusal(name)
 	if refusal == "" && unchecked && isWebPort(f.asked.Port()) && f.needsName() {
 		refusal = "it began before its name had to be checked"
 	}
-	if refusal != "" && f.ctx.Err() == nil {
-		f.note(traffic.Refused, refusal)
-		if f.cancel(); hangUp != nil {
-			hangUp()
-		}
+	if refusal != "" {
+		f.cut(refusal)
 	}
+}
+
+// cut resets both ends, and records why.
+func (f *flow) cut(reason string) {
+	if f.ctx.Err() != nil {
+		return
+	}
+	f.note(traffic.Refused, reason)
+	f.cancel()
+	f.mu.Lock()
+	hangUp := f.hangUp
+	f.mu.Unlock()
+	if hangUp != nil {
+		hangUp()
+	}
+}
+
+// setTarget takes the lock for the sake of an eviction, which can come at any time.
+func (f *flow) setTarget(target egress.Target) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.target = target
 }
 
 func (f *flow) setHangUp(hangUp func()) {
@@ -198,6 +234,7 @@ func (f *flow) count(amount traffic.Amount) {
 	}
 	f.mu.Unlock()
 	f.cable.record(f.destination(traffic.Allowed, ""), amount)
+	f.cable.account.Passed(amount.Sent + amount.Received)
 }
 
 func (f *flow) close() {
@@ -205,5 +242,6 @@ func (f *flow) close() {
 	f.cable.mu.Lock()
 	delete(f.cable.flows, f)
 	f.cable.mu.Unlock()
+	f.claim.Release()
 	f.cable.freeSlot()
 }

@@ -2,7 +2,7 @@
 // network stack of its own, asks the policy, and makes ordinary connections in their place.
 //
 // All that it reads is hostile, so it is a process of its own, without root or
-// files. It stores nothing: its server says what each cable may do, and collects the record.
+// files, and with few system calls. It stores nothing: its server says what each cable may do, and collects the record.
 package gateway
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/gateway/budget"
 	"ramet/internal/gateway/control"
 	"ramet/internal/jail"
 	"ramet/internal/traffic"
@@ -26,6 +27,7 @@ type gateway struct {
 	outside atomic.Pointer[outside]
 	ledger  traffic.Ledger
 	links   links
+	budget  *budget.Budget
 	// cables, by machine, belong to the goroutine that takes requests.
 	cables map[string]*cable
 }
@@ -48,7 +50,11 @@ func run() error {
 		return err
 	}
 	roots := uplink.SystemRoots()
-	if err := jail.Enter(jail.GatewayUID); err != nil {
+	capacity, err := hostCapacity()
+	if err != nil {
+		return err
+	}
+	if err := jail.Enter(jail.GatewayUID, allowedCalls()); err != nil {
 		return err
 	}
 	debug.SetGCPercent(200)
@@ -68,6 +74,9 @@ func run() error {
 				return err
 			}
 			g.outside.Store(configured)
+			if g.budget == nil {
+				g.divide(capacity, request.Configure.MemoryBytes)
+			}
 		case request.Plug != nil:
 			g.plug(request.Plug, fd)
 		case g.cables[request.Unplug] != nil:
@@ -84,6 +93,13 @@ func run() error {
 			}
 		}
 	}
+}
+
+// divide gives the connections half of the memory. The rest is for garbage, and for each sandbox's stack, rules and names.
+func (g *gateway) divide(capacity budget.Amount, memoryBytes int64) {
+	capacity[budget.Memory] = memoryBytes / 2
+	g.budget = budget.New(capacity)
+	debug.SetMemoryLimit(memoryBytes / 8 * 5) // The sockets' queues count too, and Go does not see them.
 }
 
 func (g *gateway) plug(plug *control.Plug, fd int) {

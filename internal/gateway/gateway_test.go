@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"ramet/internal/egress"
+	"ramet/internal/gateway/budget"
 	"ramet/internal/gateway/control"
 	"ramet/internal/traffic"
 	"ramet/internal/uplink"
@@ -29,7 +30,7 @@ func closedCable(t testing.TB) *cable {
 		t.Fatal(err)
 	}
 	_ = unix.Close(ends[1])
-	g := new(gateway)
+	g := &gateway{budget: budget.New(budget.Amount{1 << 30, 100, 100})}
 	g.outside.Store(&outside{Uplink: new(uplink.Uplink)})
 	c := g.newCable(&control.Plug{SandboxID: "a", Link: "l", Lists: egress.Lists{Allow: []string{"a.test"}}, Limits: traffic.Limits{Connections: 8}}, ends[0])
 	t.Cleanup(c.close)
@@ -77,7 +78,7 @@ func FuzzQuestions(f *testing.F) {
 	f.Fuzz(func(t *testing.T, query []byte) {
 		var reply dns.Msg
 		// A server failure means that it would have asked a resolver.
-		if reply.Unpack(c.answer(query, true)) == nil && reply.Rcode == dns.RcodeServerFailure && !strings.EqualFold(reply.Question[0].Name, "a.test.") {
+		if reply.Unpack(c.answer(t.Context(), query, true)) == nil && reply.Rcode == dns.RcodeServerFailure && !strings.EqualFold(reply.Question[0].Name, "a.test.") {
 			t.Fatalf("it would look %q up", reply.Question[0].Name)
 		}
 	})

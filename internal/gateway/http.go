@@ -17,6 +17,7 @@ import (
 
 	"ramet/internal/egress"
 	"ramet/internal/forward"
+	"ramet/internal/gateway/budget"
 	"ramet/internal/gateway/control"
 	"ramet/internal/traffic"
 	"ramet/internal/uplink"
@@ -35,12 +36,23 @@ type relay struct {
 	upgraded atomic.Bool
 	// proxyPassword is hidden from answers as a secret is.
 	proxyPassword []secret
+	// header is that of the guest's next request.
+	header unfinishedHeader
 }
 
+// streamWindow is how much of one body can wait here under HTTP/2.
+const streamWindow = 256 << 10
+
 func (f *flow) serveHTTP(inner, outer stream, secured string) {
+	if err := f.claim.Grow(relayCost); err != nil {
+		f.cut(err.Error())
+		return
+	}
 	outside := f.cable.outside.Load()
 	r := &relay{flow: f, secured: secured, dialled: make(chan stream, 1)}
 	r.dialled <- outer
+	r.header.expect(1)
+	defer f.claim.Watch(r.header.bytes)()
 	f.mu.Lock()
 	f.relayed = true
 	f.mu.Unlock()
@@ -48,7 +60,7 @@ func (f *flow) serveHTTP(inner, outer stream, secured string) {
 	// A server soon closes one that stays silent, which the transport would take for a failure.
 	defer time.AfterFunc(time.Until(f.openedAt.Add(2*time.Second)), r.dropDialled).Stop()
 	// What a guest leaves unread waits here, so HTTP/2's usual windows are far too wide.
-	windows := &http.HTTP2Config{MaxConcurrentStreams: 32, MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerConnection: 512 << 10, MaxReceiveBufferPerStream: 256 << 10}
+	windows := &http.HTTP2Config{MaxConcurrentStreams: 32, MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerConnection: 512 << 10, MaxReceiveBufferPerStream: streamWindow}
 	r.transport = &http.Transport{
 		DialContext: r.dial, TLSClientConfig: &tls.Config{RootCAs: outside.Roots}, TLSHandshakeTimeout: dialTimeout, ForceAttemptHTTP2: true, HTTP2: windows,
 		DisableCompression: secured == "", ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: maxHeaderBytes, MaxIdleConnsPerHost: 8,
@@ -60,7 +72,7 @@ func (f *flow) serveHTTP(inner, outer stream, secured string) {
 	}
 	ctx, closed := context.WithCancel(f.ctx)
 	defer closed()
-	var conn net.Conn = &servedConn{Conn: inner, relay: r, metered: f.metered(inner), closed: closed}
+	var conn net.Conn = &servedConn{Conn: inner, relay: r, metered: f.metered(inner), header: &r.header, closed: closed}
 	if secured != "" {
 		conn = tls.Server(conn, &tls.Config{
 			NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true,
@@ -82,6 +94,16 @@ func (r *relay) dropDialled() {
 }
 
 func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	r.header.expect(-1)
+	defer r.header.expect(1)
+	cost := messageCost(request.Header, request.ProtoMajor, request.ContentLength)
+	cost[budget.Memory] += requestBytes + 4*int64(len(request.RequestURI)) // The target is copied as it is parsed and passed on.
+	if err := r.claim.Grow(cost); err != nil {
+		r.note(traffic.Refused, err.Error())
+		http.Error(w, "Ramet's gateway refused this request: "+err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	defer func() { r.claim.Shrink(cost) }()
 	name := egress.CleanName((&url.URL{Host: request.Host}).Hostname())
 	if status, reason := r.check(request, name); reason != "" {
 		http.Error(w, "Ramet's gateway refused this request: "+reason, status)
@@ -98,9 +120,15 @@ func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		}
 	}()
 	forward.Route{
-		Transport: r.transport,
+		Transport: expectingTransport{r.transport},
 		Rewrite:   func(p *httputil.ProxyRequest) { r.rewrite(p, name, secrets) },
 		Vet: func(response *http.Response) {
+			more := messageCost(response.Header, response.ProtoMajor, response.ContentLength)
+			if err := r.claim.Grow(more); err != nil {
+				r.cut(err.Error())
+			} else {
+				cost[budget.Memory] += more[budget.Memory]
+			}
 			r.upgraded.Store(response.StatusCode == http.StatusSwitchingProtocols)
 			hideSecrets(response, slices.Concat(secrets, r.proxyPassword))
 		},
@@ -130,7 +158,7 @@ func (r *relay) check(request *http.Request, name string) (status int, refusal s
 	case request.Method == http.MethodConnect, echoes && (r.secured != "" || r.transport.Proxy != nil):
 		status, refusal = http.StatusMethodNotAllowed, "its method is not passed on"
 	default:
-		return http.StatusForbidden, r.claim(name)
+		return http.StatusForbidden, r.checkName(name)
 	}
 	r.note(traffic.Refused, refusal)
 	return status, refusal
@@ -160,12 +188,15 @@ func (r *relay) rewrite(p *httputil.ProxyRequest, name string, secrets []secret)
 // dial counts each connection beyond the flow's own against the sandbox's limit.
 func (r *relay) dial(context.Context, string, string) (_ net.Conn, err error) {
 	extra := r.outgoing.Add(1) > 1
-	if extra && !r.cable.takeSlot() {
-		r.outgoing.Add(-1)
-		return nil, &net.OpError{Op: "dial", Err: errors.New(tooManyConnections)}
+	if extra {
+		if err := r.takeExtraSlot(); err != nil {
+			r.outgoing.Add(-1)
+			return nil, &net.OpError{Op: "dial", Err: err}
+		}
 	}
 	free := sync.OnceFunc(func() {
 		if r.outgoing.Add(-1); extra {
+			r.claim.Shrink(connectionCost)
 			r.cable.freeSlot()
 		}
 	})
@@ -179,7 +210,25 @@ func (r *relay) dial(context.Context, string, string) (_ net.Conn, err error) {
 		}
 	}
 	stop := context.AfterFunc(r.ctx, func() { outer.Reset(); free() })
-	return &servedConn{Conn: outer, relay: r, metered: outer, closed: func() { stop(); free() }}, nil
+	header := new(unfinishedHeader)
+	unwatch := r.claim.Watch(header.bytes)
+	closed := func() {
+		stop()
+		unwatch()
+		free()
+	}
+	return &servedConn{Conn: outer, relay: r, metered: outer, header: header, closed: closed}, nil
+}
+
+func (r *relay) takeExtraSlot() error {
+	if !r.cable.takeSlot() {
+		return errors.New(tooManyConnections)
+	}
+	err := r.claim.Grow(connectionCost)
+	if err != nil {
+		r.cable.freeSlot()
+	}
+	return err
 }
 
 // servedConn tells when net/http has finished with a connection.
@@ -187,11 +236,14 @@ type servedConn struct {
 	net.Conn
 	relay   *relay
 	metered traffic.Stream
+	header  *unfinishedHeader
 	closed  func()
 }
 
 func (c *servedConn) Read(p []byte) (int, error) {
 	n, err := c.metered.Read(p)
+	c.header.noteRead(n)
+	c.relay.cable.account.Passed(0) // An answer's header is not yet counted as traffic.
 	if err != nil && err != io.EOF && !isTimeout(err) && !errors.Is(err, net.ErrClosed) && c.relay.upgraded.Load() {
 		c.relay.cancel()
 	}

@@ -60,7 +60,7 @@ func (f *flow) inspectTLS(inner, outer *previewed) {
 	case err != nil && f.goesByName():
 		f.note(traffic.Refused, "its TLS greeting cannot be read, so its name cannot be checked")
 		f.cancel()
-	case f.claim(name) != "":
+	case f.checkName(name) != "":
 		f.cancel()
 	case f.cable.plan.Load().secretsFor(name, f.asked.Port()) != nil:
 		f.serveHTTP(inner, outer, name)

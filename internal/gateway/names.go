@@ -12,6 +12,7 @@ import (
 
 const (
 	maxAddresses       = 4096
+	maxNames           = 2 * maxAddresses
 	maxNamesPerAddress = 8
 	// leastMemory is for programs that keep an answer past its time to live.
 	leastMemory = 2 * time.Minute
@@ -22,6 +23,7 @@ type nameBook struct {
 	mu sync.Mutex
 	// When recent is full it becomes older, and what that had is forgotten.
 	recent, older map[netip.Addr][]knownName
+	recentNames   int
 }
 
 type knownName struct {
@@ -40,10 +42,13 @@ func (b *nameBook) edit(address netip.Addr, change func([]knownName) []knownName
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	entries := change(b.entriesLocked(address))
-	if b.recent == nil || len(b.recent) >= maxAddresses/2 {
+	entries = slices.Clone(entries[:min(len(entries), maxNamesPerAddress)])
+	if b.recent == nil || len(b.recent) >= maxAddresses/2 || b.recentNames >= maxNames/2 {
 		b.recent, b.older = make(map[netip.Addr][]knownName), b.recent
+		b.recentNames = 0
 	}
-	b.recent[address] = entries[:min(len(entries), maxNamesPerAddress)]
+	b.recentNames += len(entries) - len(b.recent[address])
+	b.recent[address] = entries
 }
 
 func (b *nameBook) learn(address netip.Addr, name string, until time.Time) {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,18 +17,12 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"ramet/internal/gateway/budget"
 	"ramet/internal/gateway/nic"
 	"ramet/internal/traffic"
 )
 
-const (
-	deviceID = 1
-	// Only a sandbox's first few connections get wide buffers, which bounds what it can make the gateway hold.
-	wideConnections = 8
-	wideBuffer      = 1 << 20
-	narrowBuffer    = 128 << 10
-	lookupBuffer    = 16 << 10
-)
+const deviceID = 1
 
 func fromStack(address tcpip.Address) netip.Addr { return netip.AddrFrom4(address.As4()) }
 
@@ -70,21 +63,16 @@ type guestConn struct {
 	*gonet.TCPConn
 	endpoint *tcp.Endpoint
 	// gone is closed once the stack has nothing more to send for it.
-	gone chan struct{}
-	// wide is the count that it is in, if any.
-	wide *atomic.Int32
+	gone    chan struct{}
+	buffers buffers
+	unwatch func()
 }
 
-func (c *cable) newGuestConn(queue *waiter.Queue, endpoint tcpip.Endpoint, buffer int64) *guestConn {
+func (c *cable) newGuestConn(queue *waiter.Queue, endpoint tcpip.Endpoint, claim *budget.Claim, buffer int64) *guestConn {
 	conn := &guestConn{TCPConn: gonet.NewTCPConn(queue, endpoint), endpoint: endpoint.(*tcp.Endpoint), gone: make(chan struct{})}
-	if buffer == wideBuffer {
-		if conn.wide = &c.wide; c.wide.Add(1) > wideConnections {
-			c.wide.Add(-1)
-			conn.wide, buffer = nil, narrowBuffer
-		}
-	}
-	endpoint.SocketOptions().SetSendBufferSize(buffer, true)
-	endpoint.SocketOptions().SetReceiveBufferSize(buffer, true)
+	conn.buffers = buffers{claim: claim, wideInUse: &c.wide}
+	conn.resizeLocked(buffer) // Nobody else has it yet.
+	conn.unwatch = claim.Watch(conn.queued)
 	check := sync.OnceFunc(func() { close(conn.gone) })
 	watch := waiter.NewFunctionEntry(waiter.EventHUp|waiter.EventErr, func(waiter.EventMask) { check() })
 	if queue.EventRegister(&watch); endpoint.Readiness(waiter.EventErr) != 0 {
@@ -94,7 +82,7 @@ func (c *cable) newGuestConn(queue *waiter.Queue, endpoint tcpip.Endpoint, buffe
 }
 
 // dialGuest connects to one of the guest's ports, from an address.
-func (c *cable) dialGuest(ctx context.Context, from netip.Addr, port uint16) (*guestConn, error) {
+func (c *cable) dialGuest(ctx context.Context, from netip.Addr, port uint16, claim *budget.Claim) (*guestConn, error) {
 	s := c.tcpStack()
 	if s == nil {
 		return nil, unix.EHOSTUNREACH
@@ -120,13 +108,14 @@ func (c *cable) dialGuest(ctx context.Context, from netip.Addr, port uint16) (*g
 		endpoint.Close()
 		return nil, nic.Failure(failure)
 	}
-	return c.newGuestConn(queue, endpoint, wideBuffer), nil
+	return c.newGuestConn(queue, endpoint, claim, narrowBuffer), nil
 }
 
 func (g *guestConn) broken() bool { return g.endpoint.EndpointState() == tcp.StateError }
 
 func (g *guestConn) Read(p []byte) (int, error) {
 	n, err := g.TCPConn.Read(p)
+	g.noteCarried(n)
 	switch {
 	case err != io.EOF:
 	case g.broken(): // A write has taken the error.
@@ -158,9 +147,9 @@ func (g *guestConn) release(ctx context.Context) {
 	case <-ctx.Done():
 		g.Reset()
 	}
-	if g.endpoint.Close(); g.wide != nil {
-		g.wide.Add(-1)
-	}
+	g.unwatch()
+	g.endpoint.Close()
+	g.buffers.release()
 }
 
 // cancelIfBroken notices a reset that no call is waiting to see.

@@ -8,6 +8,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"ramet/internal/gateway/budget"
 	"ramet/internal/traffic"
 	"ramet/internal/uplink"
 )
@@ -41,7 +42,7 @@ func (c *cable) accept(request *tcp.ForwarderRequest) {
 	} else {
 		f.setHangUp(outer.Reset)
 	}
-	inner := c.complete(request, wideBuffer)
+	inner := c.complete(request, f.claim, narrowBuffer)
 	if inner == nil {
 		outer.Reset()
 		return
@@ -56,25 +57,29 @@ func (c *cable) accept(request *tcp.ForwarderRequest) {
 	}
 }
 
-func (c *cable) complete(request *tcp.ForwarderRequest, buffer int64) *guestConn {
+func (c *cable) complete(request *tcp.ForwarderRequest, claim *budget.Claim, buffer int64) *guestConn {
 	queue := new(waiter.Queue)
 	endpoint, failure := request.CreateEndpoint(queue)
 	if request.Complete(failure != nil); failure != nil {
 		return nil
 	}
-	return c.newGuestConn(queue, endpoint, buffer)
+	return c.newGuestConn(queue, endpoint, claim, buffer)
 }
 
 func (f *flow) dial() (stream, error) {
 	ctx, cancel := context.WithTimeout(f.ctx, dialTimeout)
 	defer cancel()
 	if f.peer != nil {
-		return f.peer.dialGuest(ctx, f.from, f.asked.Port())
+		return f.peer.dialGuest(ctx, f.from, f.asked.Port(), f.claim)
 	}
 	f.mu.Lock()
 	target := f.target
 	f.mu.Unlock()
-	return f.cable.outside.Load().Dial(ctx, target, f.opened)
+	dialled, err := f.cable.outside.Load().Dial(ctx, target, f.opened)
+	if err != nil {
+		return nil, err
+	}
+	return f.newOuterConn(dialled), nil
 }
 
 func (f *flow) metered(inner traffic.Stream) *traffic.Metered {

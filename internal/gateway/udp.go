@@ -65,6 +65,7 @@ func (c *cable) openDatagrams(between ends, packet header.IPv4) *datagramFlow {
 			return nil
 		}
 		context.AfterFunc(f.ctx, func() { _ = f.socket.Close() })
+		f.claim.Watch(func() int64 { return queuedIn(f.socket) })
 		go f.receive()
 	}
 	c.mu.Lock()

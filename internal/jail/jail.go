@@ -46,8 +46,15 @@ func (p Place) Start(command string, namespaces uintptr, files ...uintptr) (*os.
 // StartedAs reports whether this process is a helper with a command.
 func StartedAs(command string) bool { return len(os.Args) == 3 && os.Args[1] == command }
 
-// Enter leaves a helper with no files and no privileges.
-func Enter(uid int) error {
+// Enter leaves a helper with no files and no privileges, and with only some system calls besides those of Go's runtime.
+func Enter(uid int, allowed Calls) error {
+	if err := dropPrivileges(uid); err != nil {
+		return err
+	}
+	return installFilter(allowed)
+}
+
+func dropPrivileges(uid int) error {
 	const nobody = 65534
 	err := errors.Join(unix.Chroot(os.Args[2]), unix.Chdir("/"))
 	if rootless.Is() {

@@ -35,7 +35,10 @@ func RunIfAsked() {
 	}
 	var r report
 	var maxBytes int64
-	err := cmp.Or(jail.Enter(jail.UnpackerUID), binary.Read(os.Stdin, binary.LittleEndian, &maxBytes))
+	err := jail.Enter(jail.UnpackerUID, jail.AnyArguments(unix.SYS_PWRITE64, unix.SYS_FTRUNCATE, unix.SYS_FSTATFS))
+	if err == nil {
+		err = binary.Read(os.Stdin, binary.LittleEndian, &maxBytes)
+	}
 	if err == nil {
 		r.Unpacked, err = unpack(os.Stdin, os.NewFile(dataFD, "data"), os.NewFile(indexFD, "index"), maxBytes)
 	}

@@ -177,7 +177,7 @@ func (s *Service) planLocked(p *plugged) *control.Plug {
 	own, ceiling := p.record.Network, s.ceilings[p.record.Project]
 	p.lacking = false
 	plug := &control.Plug{
-		MachineID: p.machine.ID(), SandboxID: p.record.ID, Name: p.record.Name, Disabled: own.Disabled, Ceiling: ceiling.Rules, Lists: own.Lists,
+		MachineID: p.machine.ID(), SandboxID: p.record.ID, Project: p.record.Project, Name: p.record.Name, Disabled: own.Disabled, Ceiling: ceiling.Rules, Lists: own.Lists,
 		Limits: own.Under(s.mostUnder(ceiling)), Secrets: s.headersOf(p),
 	}
 	p.ports.Set(plug.Limits.KiBPerSecond)

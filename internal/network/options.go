@@ -32,10 +32,18 @@ type Options struct {
 	ProxyResolves bool
 	// CAFiles have certificates for the gateway and the sandboxes to trust.
 	CAFiles []string
+	// MemoryMiB is the gateway's.
+	MemoryMiB int
 }
+
+const minMemoryMiB, maxMemoryMiB = 128, 1 << 24
 
 func (o Options) settings() (settings control.Settings, err error) {
 	settings = control.Settings{Ceiling: o.Ceiling, Uplink: uplink.Settings{ProxyResolves: o.ProxyResolves}}
+	settings.MemoryBytes = int64(o.MemoryMiB) << 20
+	if o.MemoryMiB < minMemoryMiB || o.MemoryMiB > maxMemoryMiB {
+		return settings, fmt.Errorf("--gateway-memory-mib must be from %d to %d", minMemoryMiB, maxMemoryMiB)
+	}
 	_, rulesErr := o.Ceiling.Layer("", "--egress-")
 	var resolversErr, proxyErr, rootsErr error
 	settings.Uplink.Resolvers, resolversErr = parseResolvers(o.Resolvers)

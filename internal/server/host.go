@@ -53,11 +53,11 @@ func CgroupName(dataDir string) string {
 }
 
 // helperPlaces bounds the helpers' memory apart from the sandboxes' budget.
-func helperPlaces(dataDir string, cgroups *cgroup.Tree, budget int64) (gateway, unpackers jail.Place, err error) {
+func helperPlaces(dataDir string, cgroups *cgroup.Tree, gatewayMiB int) (gateway, unpackers jail.Place, err error) {
 	gateway.Root = filepath.Join(dataDir, "empty")
 	unpackers.Root = gateway.Root
 	var gatewayErr, unpackersErr error
-	gateway.Cgroup, gatewayErr = cgroups.HelperDirs(cgroup.Gateway, 1<<30+budget/16)
+	gateway.Cgroup, gatewayErr = cgroups.HelperDirs(cgroup.Gateway, max(int64(gatewayMiB)<<20, 1<<30)) // only the backstop for its own budget
 	unpackers.Cgroup, unpackersErr = cgroups.HelperDirs(cgroup.Unpackers, 2<<30)
 	return gateway, unpackers, errors.Join(gatewayErr, unpackersErr, os.MkdirAll(gateway.Root, 0o700))
 }

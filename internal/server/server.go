@@ -105,7 +105,10 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(node.close)
-	gateway, unpackers, err := helperPlaces(data.path, cgroups, budget)
+	if options.Network.MemoryMiB == 0 {
+		options.Network.MemoryMiB = 1024 + limits.MemoryMiB/16
+	}
+	gateway, unpackers, err := helperPlaces(data.path, cgroups, options.Network.MemoryMiB)
 	if err != nil {
 		return err
 	}

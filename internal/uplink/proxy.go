@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/net/proxy"
 
@@ -85,6 +86,10 @@ type securedStream struct {
 }
 
 func (s securedStream) Reset() { s.under.Reset() }
+
+func (s securedStream) SyscallConn() (syscall.RawConn, error) {
+	return s.under.(syscall.Conn).SyscallConn()
+}
 
 // dialled hands the SOCKS client a connection that is already made.
 type dialled struct{ net.Conn }

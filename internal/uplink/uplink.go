@@ -130,11 +130,12 @@ func (o *Uplink) Dial(ctx context.Context, target egress.Target, direct bool) (S
 }
 
 func dialSocket(ctx context.Context, address netip.AddrPort) (Stream, error) {
-	conn, err := (&net.Dialer{KeepAlive: time.Minute}).DialTCP(ctx, "tcp", netip.AddrPort{}, address)
+	// DialTCP would bind first, and so take a port from all the host's other connections, wherever they go.
+	conn, err := (&net.Dialer{KeepAlive: time.Minute}).DialContext(ctx, "tcp", address.String())
 	if err != nil {
 		return nil, err
 	}
-	return traffic.NewSocket(conn), nil
+	return traffic.NewSocket(conn.(*net.TCPConn)), nil
 }
 
 // isOwnAddress asks the kernel where a packet for an address would go, which

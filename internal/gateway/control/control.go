@@ -46,6 +46,8 @@ type Reply struct {
 type Settings struct {
 	Ceiling Rules           `json:"ceiling"`
 	Uplink  uplink.Settings `json:"uplink"`
+	// MemoryBytes is all that the gateway may use. Only the first Configure sets it.
+	MemoryBytes int64 `json:"memory_bytes"`
 	// The authority that guests with secrets trust, in DER and PKCS #8.
 	Authority    []byte `json:"authority"`
 	AuthorityKey []byte `json:"authority_key"`
@@ -67,6 +69,7 @@ func (r Rules) Layer(owner, fieldPrefix string) (egress.Layer, error) {
 type Plug struct {
 	MachineID string `json:"machine_id"`
 	SandboxID string `json:"sandbox_id"`
+	Project   string `json:"project"`
 	// Again says that the cable has had another gateway.
 	Again bool `json:"again,omitempty"`
 

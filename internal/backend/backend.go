@@ -98,7 +98,9 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 			return nil, err
 		}
 		for id, files := range held {
-			machines[id] = newMachine(id, b, launcher, files)
+			m := newMachine(id, b, launcher, files)
+			m.issued.load()
+			machines[id] = m
 		}
 		if launcher != b.current && len(held) == 0 && sure && !slices.Contains(needed, runtime.Name()) {
 			launcher.close()

@@ -3,6 +3,7 @@ package backend
 import (
 	"errors"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"ramet/internal/hostfile"
@@ -72,15 +73,44 @@ func open(name string, flags int) (*os.File, error) {
 
 func reopen(file *os.File, flags int) (*os.File, error) { return open(hostfile.PathOf(file), flags) }
 
+// memoryDevice is that of all memfds, or 0 if none can be made.
+func memoryDevice() uint64 {
+	if known := knownMemoryDevice.Load(); known != 0 {
+		return known
+	}
+	file, err := memoryFile("ramet-probe")()
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	var stat unix.Stat_t
+	_ = unix.Fstat(int(file.Fd()), &stat) // It is open.
+	knownMemoryDevice.Store(stat.Dev)
+	return stat.Dev
+}
+
+var knownMemoryDevice atomic.Uint64
+
 // makeImmutable has the host's kernel confirm that nothing can write to a file
-// any more. A sentry can open nothing, so that stays true of it.
+// any more. No machine can open it again, so that stays true.
 func makeImmutable(file *os.File) error {
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return errors.Join(errors.New("it is not a regular file"), err)
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+		return os.NewSyscallError("fstat", err)
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return errors.New("it is not a regular file")
+	}
+	confirm := checkLease
+	switch memoryDevice() {
+	case 0:
+		return errors.New("the server has run out of file descriptors")
+	case stat.Dev: // A lease does not count a memfd's first descriptor as a writer.
+		confirm = seal
 	}
 	// A process that the server is starting holds a copy of its descriptors for a moment.
 	for wait := 100 * time.Microsecond; ; wait *= 2 {
-		err := tryImmutable(file)
+		err := confirm(file)
 		if err != unix.EBUSY && err != unix.EAGAIN {
 			return err
 		}
@@ -91,22 +121,29 @@ func makeImmutable(file *os.File) error {
 	}
 }
 
-func tryImmutable(file *os.File) error {
+func seal(file *os.File) error {
 	const wanted = unix.F_SEAL_WRITE | unix.F_SEAL_SHRINK | unix.F_SEAL_GROW
 	seals, err := unix.FcntlInt(file.Fd(), unix.F_GET_SEALS, 0)
-	if err == nil && seals&wanted == wanted {
-		return nil
-	}
-	if err == nil && seals&unix.F_SEAL_SEAL == 0 {
-		writable, err := reopen(file, unix.O_RDWR)
-		if err != nil {
-			return err
-		}
-		defer writable.Close()
-		_, err = unix.FcntlInt(writable.Fd(), unix.F_ADD_SEALS, wanted)
+	if err != nil {
 		return err
 	}
-	// A read lease is granted only if the file is open, or mapped, for writing nowhere.
+	if seals&wanted == wanted {
+		return nil
+	}
+	if seals&unix.F_SEAL_SEAL != 0 {
+		return errors.New("it is in memory, and cannot be sealed")
+	}
+	writable, err := reopen(file, unix.O_RDWR)
+	if err != nil {
+		return err
+	}
+	defer writable.Close()
+	_, err = unix.FcntlInt(writable.Fd(), unix.F_ADD_SEALS, wanted)
+	return err
+}
+
+// checkLease asks for a read lease, which is granted only if the file is open, or mapped, for writing nowhere.
+func checkLease(file *os.File) error {
 	own, err := reopen(file, unix.O_RDONLY)
 	if err != nil {
 		return err

@@ -32,10 +32,15 @@ type machine struct {
 	// gpus are those that it is to boot with.
 	gpus   []int
 	callMu sync.Mutex
+	// saveMu is held for a whole save, and guards issued once the machine has started.
+	saveMu sync.Mutex
+	issued issuedFiles
 }
 
 func newMachine(id string, backend *Backend, launcher *launcherClient, files []int) *machine {
-	return &machine{remains: backend.remainsOf(id), backend: backend, launcher: launcher, files: files}
+	m := &machine{remains: backend.remainsOf(id), backend: backend, launcher: launcher, files: files}
+	m.issued = newIssuedFiles(m.group.Dirs())
+	return m
 }
 
 func (m *machine) takeGuestEnds() (fds []int) {

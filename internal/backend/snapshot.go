@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -71,7 +73,7 @@ func (s *snapshot) Close() error {
 	return nil
 }
 
-func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ sandbox.Snapshot, err error) {
+func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (sandbox.Snapshot, error) {
 	if err := m.makeRoomToSave(options.Shape); err != nil {
 		return nil, err
 	}
@@ -79,6 +81,12 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 		// This takes the room back, and allows for the new layer, which may have taken over pages that were charged to another.
 		defer func() { _ = m.limitFor(options.Shape) }() // If the machine has ended, its save is still good.
 	}
+	return m.save(ctx, options)
+}
+
+func (m *machine) save(ctx context.Context, options sandbox.SaveOptions) (_ sandbox.Snapshot, err error) {
+	m.saveMu.Lock()
+	defer m.saveMu.Unlock()
 	var sent, kept fileSet
 	defer sent.close()
 	sent.addLive(m.id, m.backend.scratchDir)
@@ -95,6 +103,10 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 	if kept.err != nil {
 		return nil, kept.err
 	}
+	m.issued.dropClosed(m.openPaths)
+	if err := m.issued.addLive(sent.files); err != nil {
+		return nil, err
+	}
 	reply, fds, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpSave, Stay: options.Stay}, sent.descriptors()...)
 	if err != nil && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()) {
 		return nil, syscall.ENOSPC // Only its text comes from the sentry.
@@ -110,16 +122,37 @@ func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (_ 
 		files = append(files, os.NewFile(uintptr(fd), "layer"))
 	}
 	s.image, s.agent, s.layers, s.layout = files[0], files[1], files[2:], reply.Layers
-	for _, file := range append(files, s.state, s.manifest) {
-		if err := makeImmutable(file); err != nil {
-			return nil, fmt.Errorf("a layer cannot be shared: %w", err)
-		}
+	if err := m.accept(s); err != nil {
+		return nil, err
 	}
 	if s.shape.GPUs > 0 { // It has only the files, which need none.
 		_ = s.state.Close()
 		s.state, s.shape.GPUs = nil, 0
 	}
 	return s, nil
+}
+
+// accept checks all that a save has handed back, before any other sandbox gets it.
+func (m *machine) accept(s *snapshot) error {
+	files := slices.Concat([]*os.File{s.image, s.agent}, s.layers)
+	returned, err := identifyAll(files, rolesOf(s.layout))
+	if err != nil {
+		return err
+	}
+	if err := m.issued.check(returned, m.backend.ownDirs()); err != nil {
+		return err
+	}
+	for _, file := range append(files, s.state, s.manifest) {
+		if err := makeImmutable(file); err != nil {
+			return fmt.Errorf("a layer cannot be shared: %w", err)
+		}
+	}
+	return m.issued.settle(returned)
+}
+
+// ownDirs are those whose files a machine is given.
+func (b *Backend) ownDirs() []string {
+	return []string{b.scratchDir, b.imagesDir, b.runtimesDir, filepath.Join(filepath.Dir(b.scratchDir), "snapshots")}
 }
 
 func (m *machine) Continue(ctx context.Context) error {

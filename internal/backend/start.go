@@ -164,6 +164,12 @@ func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapsh
 	} else if err := b.addGPUs(ctx, m, &request, &files); err != nil {
 		return nil, err
 	}
+	if err := m.issued.addLive(files.files); err != nil {
+		return nil, err
+	}
+	if err := m.issued.add(slices.Concat([]*os.File{from.image, from.agent}, from.layers), rolesOf(from.layout)); err != nil {
+		return nil, err
+	}
 	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, guestEnds...)
 	if _, _, err := m.call(ctx, request, fds...); err != nil {
 		if reason, unreadable := strings.CutPrefix(err.Error(), "mounts: manifest: "); unreadable {

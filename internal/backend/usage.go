@@ -28,20 +28,25 @@ func (m *machine) DiskInUse() sandbox.Holdings {
 // namelessFiles measures some of the files that the sentry has open.
 func (m *machine) namelessFiles(wanted func(target string) bool) sandbox.Holdings {
 	held := sandbox.Holdings{}
-	fd, err := m.duplicate(protocol.HeldProcess)
-	if err != nil {
-		return held
-	}
-	info, _ := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", fd))
-	_ = unix.Close(fd)
-	_, pid, _ := strings.Cut(string(info), "\nPid:\t")
-	pid, _, _ = strings.Cut(pid, "\n")
-	open, _ := filepath.Glob("/proc/" + pid + "/fd/*")
-	for _, name := range open {
+	for _, name := range m.openPaths() {
 		var file unix.Stat_t
 		if target, _ := os.Readlink(name); wanted(target) && unix.Stat(name, &file) == nil && file.Nlink == 0 {
 			held[fmt.Sprint(file.Dev, file.Ino)] = file.Blocks * 512
 		}
 	}
 	return held
+}
+
+// openPaths lead to the files that the sentry has open.
+func (m *machine) openPaths() []string {
+	fd, err := m.duplicate(protocol.HeldProcess)
+	if err != nil {
+		return nil
+	}
+	info, _ := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", fd))
+	_ = unix.Close(fd)
+	_, pid, _ := strings.Cut(string(info), "\nPid:\t")
+	pid, _, _ = strings.Cut(pid, "\n")
+	open, _ := filepath.Glob("/proc/" + pid + "/fd/*")
+	return open
 }

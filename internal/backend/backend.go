@@ -8,7 +8,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -28,11 +27,13 @@ type Backend struct {
 	imagesDir   string
 	shelf       *shelf.Shelf
 	cgroups     *cgroup.Tree
-	agentImage  *os.File
 	current     *launcherClient
 	vms         microVMs
 	gpus        *gpu.Host
 	revoked     []string
+	// agentImage is set by install.
+	agentImage *os.File
+	installing sync.Mutex
 	// ctx ends with Close, which waits for tasks.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -56,10 +57,10 @@ func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Ho
 		return nil, err
 	}
 	b.current = b.launcherAt(filepath.Join(b.runtimesDir, id))
-	if err := errors.Join(os.RemoveAll(b.scratchDir), os.MkdirAll(b.scratchDir, 0o700), unpackRuntime(b.current.dir, fillGVisor)); err != nil {
-		return nil, fmt.Errorf("unpack the runtime: %w", err)
+	if err := clearScratch(b.scratchDir); err != nil {
+		return nil, err
 	}
-	if b.agentImage, err = os.Open(filepath.Join(b.current.dir, agentFile)); err != nil {
+	if err := b.install(); err != nil && !errors.Is(err, errNoRoomForRuntime) {
 		return nil, err
 	}
 	return b, nil
@@ -128,6 +129,9 @@ func (b *Backend) Close() error {
 	}
 	for _, launcher := range b.allLaunchers() {
 		launcher.close()
+	}
+	if b.agentImage == nil {
+		return nil
 	}
 	return b.agentImage.Close()
 }

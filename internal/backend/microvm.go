@@ -52,6 +52,9 @@ func (b *Backend) Offer(ctx context.Context, isolation string) error {
 }
 
 func (b *Backend) currentLauncher(ctx context.Context, isolation string) (*launcherClient, error) {
+	if err := b.install(); err != nil {
+		return nil, err
+	}
 	if isolation != sandbox.MicroVM {
 		return b.current, nil
 	}

@@ -19,6 +19,9 @@ import (
 
 // Boot implements sandbox.Backend.
 func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandbox.Shape) (sandbox.Machine, error) {
+	if err := b.install(); err != nil {
+		return nil, err
+	}
 	file, err := os.Open(image)
 	if err != nil {
 		return nil, err

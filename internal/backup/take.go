@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"ramet/internal/fault"
+	"ramet/internal/hostfile"
 	"ramet/internal/image"
 	"ramet/internal/sandbox"
 	"ramet/internal/snapshot"
@@ -76,7 +77,7 @@ func (s *Source) stage(ctx context.Context, staged string, withKeys bool) error 
 	defer s.Shelf.Hold()()
 	link := func(names ...string) (err error) {
 		for _, name := range names {
-			err = errors.Join(err, linkTree(filepath.Join(s.DataDir, name), filepath.Join(staged, name)))
+			err = errors.Join(err, hostfile.LinkTree(filepath.Join(s.DataDir, name), filepath.Join(staged, name)))
 		}
 		return err
 	}
@@ -123,24 +124,4 @@ func (s *Source) imageFiles() (files []string, err error) {
 		}
 	}
 	return files, nil
-}
-
-// linkTree takes only directories and regular files, and passes over what is missing or has been linked.
-func linkTree(from, to string) error {
-	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
-		return err
-	}
-	return filepath.Walk(from, func(name string, info fs.FileInfo, err error) error {
-		if target := to + name[len(from):]; err == nil && info.IsDir() {
-			if err = os.Mkdir(target, 0o700); err == nil {
-				err = os.Chmod(target, info.Mode().Perm())
-			}
-		} else if err == nil && info.Mode().IsRegular() {
-			err = os.Link(name, target)
-		}
-		if errors.Is(err, fs.ErrExist) {
-			return nil
-		}
-		return unlessGone(err)
-	})
 }

@@ -80,5 +80,5 @@ func openAPICommand() *cobra.Command {
 }
 
 func (a *app) hostCommands() []*cobra.Command {
-	return []*cobra.Command{a.serveCommand(), a.doctorCommand(), prepareCommand(), a.edgeCommand(), restoreCommand(), a.benchCommand(), openAPICommand()}
+	return []*cobra.Command{a.serveCommand(), a.doctorCommand(), prepareCommand(), a.edgeCommand(), restoreCommand(), a.setAsideCommand(), a.benchCommand(), openAPICommand()}
 }

@@ -92,6 +92,8 @@ type Config struct {
 	Masters  chunk.Masters
 	DiskLeft func() int64
 	Log      *slog.Logger
+	// HasUnknownSnapshots reports whether there are some that Store does not know, and that may need any object.
+	HasUnknownSnapshots func() bool
 }
 
 // Archive is a sandbox.Backend whose snapshots may be in the bucket.

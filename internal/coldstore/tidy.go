@@ -60,6 +60,9 @@ func (a *Archive) finish(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	if isWhole(stored) {
+		return a.config.Store.DeleteArchived(ctx, name)
+	}
 	return stored.Hollow()
 }
 
@@ -91,6 +94,9 @@ func (a *Archive) renew(ctx context.Context, name string) error {
 
 // collect removes the objects that no entry has needed for the time of grace. It touches none that this server has not written.
 func (a *Archive) collect(ctx context.Context) error {
+	if a.config.HasUnknownSnapshots() {
+		return nil
+	}
 	if !a.writing.TryLock() { // A lock that waits would hold up all later moves.
 		a.collectedAt = a.collectedAt.Add(-time.Hour)
 		return nil

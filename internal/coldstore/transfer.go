@@ -35,8 +35,24 @@ func (a *Archive) stored(name string) (*snapshot.Stored, error) {
 	return a.config.Shelf.Get(name, new(json.RawMessage))
 }
 
+// isWhole reports whether an archived snapshot has all its files here. Those then count, and not its entry:
+// an older database has the entries of snapshots that were fetched since, whose objects may have been collected.
+func isWhole(stored *snapshot.Stored) bool {
+	for _, member := range stored.Members() {
+		file, err := stored.Open(member)
+		if err != nil {
+			return false
+		}
+		_ = file.Close() // It was only read.
+	}
+	return true
+}
+
 // fetch needs the snapshot's lock. If it fails, the snapshot stays archived.
 func (a *Archive) fetch(entry Entry) error {
+	if stored, err := a.stored(entry.Snapshot); err == nil && isWhole(stored) {
+		return a.config.Store.DeleteArchived(context.Background(), entry.Snapshot)
+	}
 	if a.bucket == nil {
 		return fault.New(fault.Conflict, "the snapshot is in an archive, and this server was started without --archive")
 	}

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"ramet/internal/backup"
+	"ramet/internal/datadir"
+	"ramet/internal/fault"
 	"ramet/internal/hostfile"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +37,23 @@ func secretsKeyFile(dataDir string) string { return filepath.Join(dataDir, "secr
 type dataDir struct {
 	path string
 	*os.File
+	reserve *datadir.Reserve
+	// tracker is set by openRecords.
+	tracker *datadir.Tracker
+}
+
+// withRoom repeats something that a full disk has refused, for as long as the reserve has room to give.
+func (d *dataDir) withRoom(run func() error) error {
+	for {
+		err := run()
+		isFull := errors.Is(err, unix.ENOSPC) || fault.Is(err, fault.NoSpace)
+		if !isFull {
+			return err
+		}
+		if !d.reserve.Release() {
+			return fmt.Errorf("the disk of %s is full, and the server has no reserve left there; free 1 MiB on it, and start again: %w", d.path, err)
+		}
+	}
 }
 
 func lockDataDir(name string) (*dataDir, error) {
@@ -52,6 +71,9 @@ func lockDataDir(name string) (*dataDir, error) {
 	if _, err := os.Lstat(filepath.Join(path, backup.Unfinished)); err == nil {
 		return nil, fmt.Errorf("a restore into %s has not finished; empty it, and restore again", path)
 	}
+	if err := datadir.Check(path); err != nil {
+		return nil, err
+	}
 	lock, err := os.OpenFile(filepath.Join(path, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -68,7 +90,7 @@ func lockDataDir(name string) (*dataDir, error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	return &dataDir{path: path, File: lock}, nil
+	return &dataDir{path: path, File: lock, reserve: datadir.ReserveIn(path)}, nil
 }
 
 // keyIn returns the key in a file, and first makes one if there is none.

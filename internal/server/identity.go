@@ -11,14 +11,15 @@ import (
 	"path/filepath"
 	"regexp"
 
+	"ramet/internal/datadir"
 	"ramet/internal/hostfile"
 )
 
 // nodeFile ties a data directory to its place in a fleet. Under another name or in another fleet,
 // the server would take its sandboxes and volumes for leftovers.
 const (
-	nodeFile     = "node.json"
-	databaseFile = "ramet.db"
+	nodeFile     = datadir.NodeFile
+	databaseFile = datadir.DatabaseFile
 )
 
 type nodeIdentity struct {
@@ -56,7 +57,7 @@ func identify(dataDir, name, fleetID string) (id nodeIdentity, err error) {
 	case id.Version != 1:
 		err = fmt.Errorf("%s has format %d, and this build knows 1", file, id.Version)
 	case id.FleetID != fleetID:
-		err = fmt.Errorf("--database is not that of the fleet that %s belongs to", dataDir)
+		err = errOtherFleet(dataDir)
 	case cmp.Or(name, id.Name) != id.Name:
 		err = fmt.Errorf("--node-name: %s belongs to the node %s", dataDir, id.Name)
 	}

@@ -12,6 +12,7 @@ import (
 	"ramet/internal/artifact"
 	"ramet/internal/backend"
 	"ramet/internal/coldstore"
+	"ramet/internal/datadir"
 	"ramet/internal/depot"
 	"ramet/internal/gpu"
 	"ramet/internal/host"
@@ -36,6 +37,13 @@ func Import(ctx context.Context, options Options) (err error) {
 	defer data.Close()
 	if stored, _ := os.ReadFile(secretsKeyFile(data.path)); len(stored) > 0 && cmp.Or(options.SecretsKey, strings.TrimSpace(string(stored))) != strings.TrimSpace(string(stored)) {
 		return fmt.Errorf("RAMET_SECRETS_KEY is not the key in %s, which the fleet must take over", secretsKeyFile(data.path))
+	}
+	owner, err := store.OwnerOf(ctx, own)
+	if err != nil {
+		return err
+	}
+	if _, err := datadir.Open(data.path, owner, options.Log); err != nil {
+		return err
 	}
 	from, err := store.Open(ctx, own)
 	if err != nil {

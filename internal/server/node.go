@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -26,20 +25,6 @@ import (
 	"ramet/internal/snapshot"
 	"ramet/internal/store"
 )
-
-// openRecords returns a server's own database, or its fleet's.
-func openRecords(ctx context.Context, options Options, dataDir string) (*store.Store, error) {
-	own := filepath.Join(dataDir, databaseFile)
-	switch {
-	case !options.inFleet() && !exists(own) && exists(filepath.Join(dataDir, nodeFile)):
-		return nil, fmt.Errorf("%s belongs to a node of a fleet, so the server needs --database and --bucket", dataDir)
-	case !options.inFleet():
-		return store.Open(ctx, own)
-	case exists(own):
-		return nil, fmt.Errorf("%s has a single machine's data; move that into the fleet with ramet node import, or use another --data", dataDir)
-	}
-	return store.OpenPostgres(ctx, options.Fleet.Database)
-}
 
 func (o *Options) inFleet() bool { return o.Fleet.Database != "" }
 

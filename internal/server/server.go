@@ -58,7 +58,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	defer stopRenewing()
 
-	records, err := openRecords(ctx, options, data.path)
+	records, err := openRecords(ctx, options, data)
 	if err != nil {
 		return err
 	}
@@ -105,6 +105,13 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(node.close)
+	recovered, stopFreeing, err := setAsideUnknown(ctx, data, records, machines, node, options.Log)
+	if err != nil {
+		return err
+	}
+	defer stopFreeing()
+	defer data.tracker.Close()
+	tracked := trackedStore{records, data.tracker}
 	if options.Network.MemoryMiB == 0 {
 		options.Network.MemoryMiB = 1024 + limits.MemoryMiB/16
 	}
@@ -147,7 +154,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	kept, err := openStorage(ctx, options, machine, records, vault, quotas, machines, node)
+	kept, err := openStorage(ctx, options, machine, tracked, vault, quotas, machines, node)
 	if err != nil {
 		return err
 	}
@@ -156,7 +163,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	defer news.Close()
 	config := sandbox.Config{
 		Templates: builtInTemplates(data.path, progress),
-		Backend:   kept.archive, Gateway: outside, Catalog: catalog, Store: records, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
+		Backend:   kept.archive, Gateway: outside, Catalog: catalog, Store: tracked, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
 		Host: machine, Volumes: kept.volumes, Meter: meter, Region: options.Region, NodePrice: options.Fleet.Price,
 	}
@@ -166,6 +173,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	} else if err := news.Deliver(ctx); err != nil {
 		return err
 	}
+	config.Backend = recoveredBackend{config.Backend, recovered}
 	if manager, err = sandbox.Open(ctx, config); err != nil {
 		return err
 	}
@@ -197,7 +205,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		defer node.Stop()
 	}
 	last.saveSandboxes(ctx, options, manager, node)
-	defer keepUp(ctx, options, records, services, kept.archive, node)()
+	defer keepUp(ctx, options, records, services, kept.archive, data.reserve, node)()
 	if secured == nil && options.Starter != nil {
 		if file, err := options.Starter.leaveKey(ctx, ring, listener.Addr()); err != nil {
 			options.Log.Warn("cannot leave a key in "+file, "error", err)
@@ -205,5 +213,5 @@ func Run(ctx context.Context, options Options) (err error) {
 			options.Log.Info("the programs of " + options.Starter.Name + " find this server and a key in " + file)
 		}
 	}
-	return serve(ctx, announce(listener, secured, options.Log), handler, manager, options.Log)
+	return serve(ctx, announce(listener, secured, options.Log), handler, manager, machine.DiskLeft, options.Log)
 }

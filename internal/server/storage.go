@@ -10,6 +10,7 @@ import (
 	"ramet/internal/backup"
 	"ramet/internal/chunk"
 	"ramet/internal/coldstore"
+	"ramet/internal/datadir"
 	"ramet/internal/host"
 	"ramet/internal/hostfile"
 	"ramet/internal/network"
@@ -33,7 +34,7 @@ func spareDisk(machine host.Meter) func() int64 {
 	return func() int64 { return machine.DiskLeft() - 128<<20 }
 }
 
-func openStorage(ctx context.Context, options Options, machine host.Meter, records *store.Store, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
+func openStorage(ctx context.Context, options Options, machine host.Meter, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
 	diskLeft := spareDisk(machine)
 	s.volumes, err = volume.Open(ctx, volume.Config{
 		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: diskLeft,
@@ -49,7 +50,7 @@ func openStorage(ctx context.Context, options Options, machine host.Meter, recor
 	if err != nil {
 		return s, err
 	}
-	s.archive, err = openArchive(ctx, options, machine, records, machines)
+	s.archive, err = openArchive(ctx, options, machine, records.Store, machines)
 	return s, err
 }
 
@@ -60,6 +61,7 @@ func openArchive(ctx context.Context, options Options, machine host.Meter, recor
 	}
 	return coldstore.Open(ctx, coldstore.Config{
 		Options: options.Archive, Backend: machines, Shelf: machines.Shelf(), Store: records, Masters: masters, DiskLeft: spareDisk(machine), Log: options.Log,
+		HasUnknownSnapshots: datadir.AsideIn(machine.DataDir).HasSnapshots,
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/audit"
 	"ramet/internal/coldstore"
+	"ramet/internal/datadir"
 	"ramet/internal/sandbox"
 	"ramet/internal/store"
 	"ramet/internal/usage"
@@ -19,7 +20,7 @@ import (
 type Retention struct{ Events, Usage, Audit time.Duration }
 
 // keepUp runs the periodic jobs, each first at once, until the result is called.
-func keepUp(ctx context.Context, options Options, records *store.Store, s api.Services, archive *coldstore.Archive, node *membership) (stop func()) {
+func keepUp(ctx context.Context, options Options, records *store.Store, s api.Services, archive *coldstore.Archive, reserve *datadir.Reserve, node *membership) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	every := func(interval time.Duration, what string, job func(context.Context) error) {
@@ -64,6 +65,7 @@ func keepUp(ctx context.Context, options Options, records *store.Store, s api.Se
 	every(10*time.Minute, "remove old records", once(func(ctx context.Context) error {
 		return records.ForgetSandboxes(ctx, time.Now().Add(-sandbox.KeepEnded))
 	}))
+	every(time.Second, "hold disk space in reserve", func(context.Context) error { return reserve.Fill() })
 	every(time.Second, "store the audit log", func(ctx context.Context) error { return s.Audit.Flush(ctx, false) })
 	every(5*time.Second, "store the usage", s.Usage.Flush)
 	every(time.Minute, "measure the running sandboxes", func(context.Context) error { return s.UsageSources.Running() })

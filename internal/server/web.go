@@ -39,9 +39,9 @@ func stopServing(web *http.Server, grace time.Duration) {
 }
 
 // serve closes the manager before it returns.
-func serve(ctx context.Context, listener net.Listener, handler http.Handler, manager *sandbox.Manager, log *slog.Logger) error {
+func serve(ctx context.Context, listener net.Listener, handler http.Handler, manager *sandbox.Manager, diskLeft func() int64, log *slog.Logger) error {
 	web, stopped := startServing(listener, handler, log)
-	err := manager.Prepare(ctx)
+	err := prepare(ctx, manager, diskLeft, log)
 	if err == nil {
 		log.Info("ready")
 		tellSystemdReady()

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"sync"
 	"time"
+
+	"ramet/internal/fault"
 )
 
 // database is a pool of connections.
@@ -14,6 +16,12 @@ type database struct {
 	timeout time.Duration
 	// statements has SQLite's prepared, since parsing one takes as long as running it, and PostgreSQL's translated.
 	statements sync.Map
+	// makeRoom may be nil.
+	makeRoom func() bool
+}
+
+func (d *database) hasMadeRoomAfter(err error) bool {
+	return d.makeRoom != nil && fault.Is(err, fault.NoSpace) && d.makeRoom()
 }
 
 func (d *database) isPostgres() bool { return d.timeout != 0 }
@@ -48,7 +56,12 @@ func (d *database) prepared(ctx context.Context, query string) (*sql.Stmt, error
 func (d *database) exec(ctx context.Context, query string, args ...any) (int64, error) {
 	ctx, cancel := d.bounded(ctx)
 	defer cancel()
-	return d.execIn(ctx, nil, statement{query, args})
+	for {
+		changed, err := d.execIn(ctx, nil, statement{query, args})
+		if !d.hasMadeRoomAfter(err) {
+			return changed, err
+		}
+	}
 }
 
 // execIn takes a nil transaction for none.
@@ -82,7 +95,16 @@ func (d *database) transact(ctx context.Context, all ...statement) error {
 }
 
 // transactOr returns unchanged, unless that is nil, if a statement changes no row.
-func (d *database) transactOr(ctx context.Context, unchanged error, all ...statement) (err error) {
+func (d *database) transactOr(ctx context.Context, unchanged error, all ...statement) error {
+	for {
+		err := d.transactOnce(ctx, unchanged, all)
+		if !d.hasMadeRoomAfter(err) {
+			return err
+		}
+	}
+}
+
+func (d *database) transactOnce(ctx context.Context, unchanged error, all []statement) (err error) {
 	ctx, cancel := d.bounded(ctx)
 	defer cancel()
 	var transaction *sql.Tx

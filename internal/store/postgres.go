@@ -48,11 +48,10 @@ const (
 
 // OpenPostgres connects to a fleet's database, and brings its schema up to date. A write of a sandbox's record whose outcome is unknown is repeated until ctx ends.
 func OpenPostgres(ctx context.Context, url string) (*Store, error) {
-	config, err := pgx.ParseConfig(url)
+	config, err := parsePostgresURL(url)
 	if err != nil {
-		return nil, errors.New("the database's URL is not of the form postgres://USER:PASSWORD@HOST/NAME") // Its own error could hold the password.
+		return nil, err
 	}
-	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 2*time.Second)
 	// A node that is cut off must not keep others from its rows, and no default may acknowledge what a crash would lose.
 	maps.Copy(config.RuntimeParams, map[string]string{"application_name": "ramet", "idle_in_transaction_session_timeout": "5s"})
 	connect := func(connections int, timeout time.Duration) *database {
@@ -75,6 +74,15 @@ func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 	}
 	s.background.Go(s.watchEvents)
 	return s, nil
+}
+
+func parsePostgresURL(url string) (*pgx.ConnConfig, error) {
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		return nil, errors.New("the database's URL is not of the form postgres://USER:PASSWORD@HOST/NAME") // Its own error could hold the password.
+	}
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 2*time.Second)
+	return config, nil
 }
 
 // migrateOnce tries again, since nodes that start together race to make the table of versions.

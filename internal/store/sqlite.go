@@ -26,7 +26,7 @@ func Open(ctx context.Context, file string) (_ *Store, err error) {
 	_ = created.Close()
 	s := &Store{quick: openSQLite(file, "NORMAL", 1), durable: openSQLite(file, "FULL", 1), readers: openSQLite(file, "NORMAL", 4), stop: func() {}}
 	if err := migrate(ctx, s.durable.DB, goose.DialectSQLite3, "sqlite"); err != nil {
-		return nil, errors.Join(fmt.Errorf("open %s: %w", file, err), s.Close())
+		return nil, errors.Join(fmt.Errorf("open %s: %w", file, explainSQLite(err)), s.Close())
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.background.Go(func() { s.checkpoint(ctx) })
@@ -53,16 +53,26 @@ func (s *Store) checkpoint(ctx context.Context) {
 }
 
 func openSQLite(file, synchronous string, connections int) *database {
-	options := url.Values{"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(" + synchronous + ")", "wal_autocheckpoint(0)"}}
+	return connectSQLite(file, connections, "busy_timeout(10000)", "journal_mode(WAL)", "synchronous("+synchronous+")", "wal_autocheckpoint(0)")
+}
+
+func connectSQLite(file string, connections int, pragmas ...string) *database {
+	options := url.Values{"_pragma": pragmas}
 	db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: file, RawQuery: options.Encode()}).String()) // It fails only for an unknown driver.
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
 	return &database{DB: db}
 }
 
-// explainSQLite classifies the one failure after which a write is sure not to have happened.
+// OnFullDisk has a write that found the disk full repeated, each time that makeRoom reports that it has made some. It must come before any write.
+func (s *Store) OnFullDisk(makeRoom func() bool) {
+	s.quick.makeRoom = makeRoom
+	s.durable.makeRoom = makeRoom
+}
+
+// explainSQLite classifies the failures after which a write is sure not to have happened: no room for the log, or for its index.
 func explainSQLite(err error) error {
-	if refusal, ok := errors.AsType[*sqlite.Error](err); ok && refusal.Code() == sqlite3.SQLITE_FULL {
+	if refusal, ok := errors.AsType[*sqlite.Error](err); ok && (refusal.Code() == sqlite3.SQLITE_FULL || refusal.Code() == sqlite3.SQLITE_IOERR_SHMSIZE) {
 		return fault.New(fault.NoSpace, "the host's disk has no room for the record")
 	}
 	return err

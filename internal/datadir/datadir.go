@@ -1,0 +1,101 @@
+// Package datadir proves that a data directory is Ramet's, and that a database is the one that it was last used with.
+//
+// A start removes what no record names. That is right only with a database that has every record which a caller
+// was promised. With any other, what it does not name is set aside.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// The files that say whose a directory is.
+const (
+	DatabaseFile = "ramet.db"
+	NodeFile     = "node.json"
+	markFile     = "directory.json"
+)
+
+// The folders with what records name.
+const (
+	Volumes   = "volumes"
+	Snapshots = "snapshots"
+	Artifacts = "artifacts"
+)
+
+// beforeFirstStart is what an operator, a file system or the container image may put in a new directory.
+var beforeFirstStart = []string{"api-key", "secrets-key", "archive-key", "acme", "cache", "lock", "lost+found"}
+
+// Check changes nothing. It refuses a directory that is someone else's, or that has lost its database or its place in a fleet.
+func Check(dir string) error {
+	if hasContent(filepath.Join(dir, DatabaseFile)) || hasContent(filepath.Join(dir, NodeFile)) {
+		return nil
+	}
+	mark, err := readMark(dir)
+	if err != nil {
+		return err
+	}
+	if mark.Run != "" || hasStoredData(dir) {
+		return fmt.Errorf("the data directory %s has been used, but its %s (in a fleet, its %s) is missing or empty, and nothing was changed; "+
+			"put that file back, or restore a backup into a new directory, or begin anew with another --data", dir, DatabaseFile, NodeFile)
+	}
+	if mark.ID != "" { // Its first start did not get far.
+		return nil
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if isForeign(dir, entry.Name()) {
+			return fmt.Errorf("%s is not a data directory of Ramet's, since it has %q and no %s, and nothing was changed; "+
+				"give --data a directory that is empty or missing", dir, entry.Name(), DatabaseFile)
+		}
+	}
+	return nil
+}
+
+func hasContent(file string) bool {
+	info, err := os.Stat(file)
+	return err == nil && info.Size() > 0
+}
+
+// hasStoredData recognizes a directory of a release that wrote no mark.
+func hasStoredData(dir string) bool {
+	for _, folder := range []string{Volumes, Snapshots, Artifacts} {
+		if slices.ContainsFunc(namesIn(filepath.Join(dir, folder)), isID) {
+			return true
+		}
+	}
+	return false
+}
+
+func isForeign(dir, name string) bool {
+	if slices.Contains(beforeFirstStart, name) || isDraft(name) {
+		return false
+	}
+	info, err := os.Stat(filepath.Join(dir, name))
+	if err != nil {
+		return true
+	}
+	if info.IsDir() { // An empty one may be a mount for a part of the data.
+		return len(namesIn(filepath.Join(dir, name))) > 0
+	}
+	ownLog, err := os.Stderr.Stat()
+	return err != nil || !os.SameFile(info, ownLog)
+}
+
+// namesIn returns none for a directory that is missing.
+func namesIn(dir string) (names []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.Name() != "lost+found" {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}

@@ -2,7 +2,7 @@
 const assert = require("node:assert/strict");
 const { clear, faults, launch } = require("./harness.cjs");
 
-const parts = ["work", "keyboard", "hostile", "access", "signout"];
+const parts = ["work", "keyboard", "hostile", "access", "signout", "uploads"];
 
 async function main() {
   const browser = await launch();

@@ -23,6 +23,12 @@ function clientWith(apiKey: string): Client {
   return new Client({ url: server, apiKey, retryForMs: 3000, fetch: send });
 }
 
+/** Acts with the user's key, through another way to send. */
+export function clientThrough(send: typeof fetch): Client {
+  if (!inUse) throw new Error("You are signed out.");
+  return new Client({ url: server, apiKey: inUse, retryForMs: 3000, fetch: send });
+}
+
 function use(key: string): void {
   inUse = key;
   client = clientWith(key);

@@ -10,6 +10,7 @@ import { TemplatePage, Templates } from "./templates";
 import { Choices, Heading } from "./ui/parts";
 import { Empty, Failure } from "./ui/states";
 import { useTheme } from "./ui/theme";
+import { Unfinished } from "./unfinished";
 import "./style/index.css";
 
 const sections = { sandboxes: "Sandboxes", templates: "Templates", keys: "Keys" };
@@ -70,6 +71,7 @@ function App() {
         {ready && <button onClick={() => signOut()}>Sign out</button>}
       </header>
       <main ref={main} tabIndex={-1}>
+        {ready && <Unfinished />}
         {ready && <Page key={`${section}/${name}`} route={route} />}
         {!ready && ticket === null && <SignIn why={state.why} onDone={() => setState({ signedIn: true })} />}
       </main>

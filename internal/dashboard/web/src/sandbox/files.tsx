@@ -8,8 +8,9 @@ import { useAction } from "../ui/action";
 import { usePages } from "../ui/pages";
 import { Table, Time } from "../ui/parts";
 import { Await, Empty, Failure } from "../ui/states";
-import { pageOf } from "./describe";
-import { download, mostTransferred, Preview } from "./file";
+import { arrivals, enqueue } from "../uploads";
+import { pageOf, titleOf } from "./describe";
+import { download, Preview } from "./file";
 import type { View } from "./page";
 
 const nameOf = (path: string) => path.slice(path.lastIndexOf("/") + 1);
@@ -37,13 +38,10 @@ export function Files({ info, query }: View) {
   const chooser = useRef<HTMLInputElement>(null);
   const crumbs = useRef<HTMLElement>(null);
 
-  async function upload(chosen: File[]) {
-    for (const each of chosen) {
-      if (each.size > mostTransferred) throw new Error(`${each.name} is larger than ${bytes(mostTransferred)}; use “ramet cp” for it.`);
-      if (entries?.some((entry) => nameOf(entry.path) === each.name) && !confirm(`Replace ${each.name}?`)) continue;
-      await files.write(`${here}/${each.name}`, new Uint8Array(await each.arrayBuffer()));
-    }
-  }
+  useEffect(() => {
+    arrivals.addEventListener("upload", loaded.reload);
+    return () => arrivals.removeEventListener("upload", loaded.reload);
+  }, [loaded.reload]);
 
   // The link that had the focus is gone with its list.
   useEffect(() => {
@@ -70,11 +68,7 @@ export function Files({ info, query }: View) {
         <label class="check">
           <input type="checkbox" checked={user === "root"} onChange={(event) => go(linkOf(here, event.currentTarget.checked ? "root" : ""))} /> As root
         </label>
-        {entries && (
-          <button aria-busy={busy} onClick={() => chooser.current?.click()}>
-            Upload
-          </button>
-        )}
+        {entries && <button onClick={() => chooser.current?.click()}>Upload</button>}
         {file?.type === "file" && (
           <button aria-busy={busy} onClick={() => run(() => download(files, file.path, nameOf(file.path)))}>
             Download
@@ -89,7 +83,7 @@ export function Files({ info, query }: View) {
           onChange={({ currentTarget: input }) => {
             const chosen = [...(input.files ?? [])];
             input.value = "";
-            run(() => upload(chosen).finally(loaded.reload));
+            enqueue(chosen, { sandboxId: info.id, sandboxTitle: titleOf(info), directory: here, user });
           }}
         />
       </div>

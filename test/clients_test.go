@@ -70,6 +70,7 @@ func TestOfficialClients(t *testing.T) {
 	w.web.HandleFunc("/seen", func(out http.ResponseWriter, r *http.Request) {
 		_, _ = fmt.Fprint(out, strings.ToUpper(r.Header.Get("Authorization"))) // In another form, so that the gateway does not hide it.
 	})
+	w.web.HandleFunc("/said", func(out http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(out, r.Header.Get("Authorization")) })
 	registry, image := w.serveRegistry(), imageOf(t, v1.Config{}, busybox(t))
 	s := startServer(t, w.options, func(o *server.Options) { o.Limits.MemoryMiB = 8192 })
 	s.bootAhead("podflare", "code-interpreter")

@@ -29,7 +29,7 @@ func TestFleetInMidUpgrade(t *testing.T) {
 		test func(t *testing.T, fleet *cluster, upgraded, old *node)
 	}{
 		{"new snapshots stay off the old node", newSnapshotsStayOffTheOldNode}, {"what takes a new state moves", whatTakesANewStateMoves},
-		{"both nodes keep a history", bothNodesKeepAHistory},
+		{"both nodes keep a history", bothNodesKeepAHistory}, {"tokens work on both nodes", tokensWorkOnBothNodes},
 	} {
 		t.Run(each.name, func(t *testing.T) {
 			defer fleet.reportTo(fleet.t)
@@ -120,4 +120,29 @@ func bothNodesKeepAHistory(t *testing.T, fleet *cluster, _, old *node) {
 	}
 	equal(t, []any{drops, len(timeline.Steps), *timeline.Steps[2].Bytes < 20<<20}, []any{[]string{"0 unknown", "1 max_steps"}, 3, true})
 	must(t, errorOf(b.sandbox.Rewind(ctx, 2)))
+}
+
+func tokensWorkOnBothNodes(t *testing.T, fleet *cluster, upgraded, old *node) {
+	ctx := bounded(t)
+	key := upgraded.newKey(ramet.KeyOptions{})
+	onOld, onUpgraded := fleet.boxOn(old, usual), fleet.boxOn(upgraded, usual)
+	tokenOf := func(b *box, from *node) string {
+		seen, err := from.WithKey(key.Secret).Get(ctx, b.sandbox.ID)
+		must(t, err)
+		return seen.AccessToken
+	}
+	use := func(b *box, token string, through *node) error {
+		return errorOf(through.WithKey(token).Sandbox(b.sandbox.ID).Run(ctx, "true"))
+	}
+	for _, b := range []*box{onOld, onUpgraded} {
+		for _, from := range []*node{old, upgraded} {
+			must(t, use(b, tokenOf(b, from), old))
+			must(t, use(b, tokenOf(b, from), upgraded))
+		}
+	}
+	tokens := []string{tokenOf(onUpgraded, old), tokenOf(onUpgraded, upgraded)}
+	must(t, old.RevokeKey(ctx, key.ID))
+	for _, token := range tokens {
+		refused(t, use(onUpgraded, token, old), ramet.Unauthenticated, "ended")
+	}
 }

@@ -51,12 +51,13 @@ func (f *front) flags(own []string) []string {
 	if f == nil {
 		return own
 	}
-	return slices.Concat(f.engines.flags("back", "127.0.0.1:0", patience), []string{"--domain", f.domain()}, own)
+	return slices.Concat(f.engines.flags("back", "127.0.0.1:0", patience), []string{"--domain", f.domain(), "--e2b-public-ports"}, own)
 }
 
 func (f *front) adjust(o *server.Options) {
 	if f != nil {
 		o.SecretsKey, o.Domain = fleetSecret, cmp.Or(o.Domain, f.domain())
+		o.E2BPublicPorts = true // A fleet counts as reachable from other machines.
 		o.Fleet = fleet.Options{Database: f.database.URL, Name: "back", Listen: "127.0.0.1:0", Lease: patience}
 		o.Bucket = depot.Options{
 			Location: "s3://" + services.Bucket + "/fleet", Grace: time.Hour,

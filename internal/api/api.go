@@ -56,6 +56,7 @@ type Services struct {
 	// MetricsKey, if set, opens only /metrics.
 	MetricsKey string
 	Domain     ports.Domain
+	Public     ports.Publicity
 	Region     region.Name
 	Log        *slog.Logger
 }

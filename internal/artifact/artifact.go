@@ -3,11 +3,9 @@ package artifact
 
 import (
 	"context"
-	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -262,21 +260,4 @@ func (s *Service) DeleteExpired(ctx context.Context) error {
 		err = s.Delete(ctx, expired[i])
 	}
 	return err
-}
-
-// Sign returns what lets anyone read an artifact until a time, in seconds since 1970.
-func (s *Service) Sign(id string, expires int64) string {
-	mac := hmac.New(sha256.New, s.config.LinkKey)
-	_, _ = fmt.Fprintf(mac, "%s %d", id, expires)
-	return hex.EncodeToString(mac.Sum(nil)[:20])
-}
-
-// Follow returns the artifact that a link leads to.
-func (s *Service) Follow(ctx context.Context, id string, expires int64, signature string) (Record, error) {
-	if !hmac.Equal([]byte(signature), []byte(s.Sign(id, expires))) {
-		return Record{}, fault.New(fault.PermissionDenied, "the link is not whole, or not of this server")
-	} else if time.Now().Unix() >= expires {
-		return Record{}, fault.New(fault.PermissionDenied, "the link has expired")
-	}
-	return s.find(ctx, id)
 }

@@ -43,7 +43,15 @@ func ceilingFlags(flags *pflag.FlagSet, c *ramet.Ceiling) {
 
 func (a *app) networkCommand() *cobra.Command {
 	command := &cobra.Command{Use: "network SANDBOX", Short: "Show or change a sandbox's network", Long: ruleHelp, Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox}
-	return sandboxSettingsCommand(a, command, networkFlags, func(s *ramet.Sandbox) ramet.Network { return s.Network }, (*ramet.Sandbox).SetNetwork)
+	define := func(flags *pflag.FlagSet, n *ramet.Network) {
+		networkFlags(flags, n)
+		flags.Var(headerRules{&n.Headers}, "headers", "keep only these header `rules`, each as HOST/NAME; '' removes all")
+	}
+	set := func(s *ramet.Sandbox, ctx context.Context, n ramet.Network) (*ramet.Sandbox, error) {
+		n.Headers = append([]ramet.HeaderRule{}, n.Headers...) // With nil, the server would keep those that it has.
+		return s.SetNetwork(ctx, n)
+	}
+	return sandboxSettingsCommand(a, command, define, func(s *ramet.Sandbox) ramet.Network { return s.Network }, set)
 }
 
 func (a *app) ceilingCommand() *cobra.Command {

@@ -166,6 +166,7 @@ func serverNetworkFlags(flags *pflag.FlagSet, options *server.Options) {
 	flags.BoolVar(&network.ProxyResolves, "egress-proxy-resolves", false, "give the proxy names to look up; it must then keep private addresses closed itself")
 	flags.StringArrayVar(&network.CAFiles, "egress-ca", nil, "a `file` of certificates for sandboxes and the gateway to trust")
 	flags.StringVar(&options.Domain, "domain", "localhost", "the domain of port URLs, or behind a proxy its URL, such as https://example.com")
+	flags.BoolVar(&options.E2BPublicPorts, "e2b-public-ports", false, "open the ports of E2B's sandboxes to anyone by default, though other machines can reach this server")
 	flags.StringVar(&options.TLS.CertFile, "tls-cert", "", "a `file` with the certificate for the domain and its wildcard; it is read again when it changes")
 	flags.StringVar(&options.TLS.KeyFile, "tls-key", "", "a `file` with that certificate's key")
 	flags.StringVar(&acme.DNSHook, "acme-dns-hook", "", "get certificates by ACME, accepting its terms, with this `program` to set TXT records")

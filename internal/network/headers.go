@@ -38,8 +38,8 @@ func (s *Service) Seal(project string, network sandbox.Network) sandbox.Network 
 	return network
 }
 
-// HeaderValue returns a header's as it was given, with the names of its secrets.
-func (s *Service) HeaderValue(project string, h sandbox.Header) (string, error) {
+// headerValue returns a header's as it was given, with the names of its secrets.
+func (s *Service) headerValue(project string, h sandbox.Header) (string, error) {
 	if h.Sealed == nil {
 		return h.Value, nil
 	} else if value, opened := s.config.Vault.Unseal(h.Sealed, placeOf(project, h)); opened {
@@ -48,9 +48,9 @@ func (s *Service) HeaderValue(project string, h sandbox.Header) (string, error) 
 	return "", fault.New(fault.Conflict, "the header %s does not open with this server's key", h.Name)
 }
 
-// fill puts the secrets into a header, and takes its size from room. A bound secret goes only to its own hosts and header.
+// fill puts the secrets into a header, and takes its size from room. A secret goes only to its own hosts and header.
 func (s *Service) fill(ctx context.Context, project string, h sandbox.Header, room *int) (control.Secret, error) {
-	value, err := s.HeaderValue(project, h)
+	value, err := s.headerValue(project, h)
 	if err != nil {
 		return control.Secret{}, err
 	}
@@ -66,16 +66,17 @@ func (s *Service) fill(ctx context.Context, project string, h sandbox.Header, ro
 		name := secretReference.FindStringSubmatch(reference)[1]
 		var secret secrets.Secret
 		var text string
-		if secret, text, err = s.config.Vault.Reveal(ctx, project, name); fault.Is(err, fault.NotFound) {
-			secret, text, err = s.config.Vault.Reveal(ctx, project, strings.ToLower(name))
+		secret, text, err = s.reveal(ctx, project, name)
+		if err == nil {
+			err = checkBinding(secret, host, h)
 		}
-		if filled.Hidden = append(filled.Hidden, text); err == nil && !secret.Unbound && (!slices.Contains(secret.Hosts, host) || !strings.EqualFold(secret.Header, h.Name)) {
-			err = fault.New(fault.PermissionDenied, "the secret %s may go only to %s, as %s", name, strings.Join(secret.Hosts, ", "), secret.Header)
-		} else if len(filled.Hidden) > maxReferences {
+		filled.Hidden = append(filled.Hidden, text)
+		if len(filled.Hidden) > maxReferences {
 			err = fault.Field("header", "%s names more than %d secrets", h.Name, maxReferences)
 		}
 		return text
 	})
+	filled.Hidden = append(filled.Hidden, literalCredentials(h.Name, value)...)
 	if *room -= len(filled.Value); err == nil && *room < 0 {
 		err = fault.Field("header", "the values take more than %d bytes together, with their secrets", maxHeaderBytes)
 	}

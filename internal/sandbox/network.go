@@ -27,6 +27,8 @@ type Network struct {
 	// Public opens all port URLs to anyone, and PublicPorts some.
 	Public      bool  `json:"public,omitempty"`
 	PublicPorts []int `json:"public_ports,omitempty"`
+	// PublicUnasked says that Public is only a protocol's default, which not every server allows.
+	PublicUnasked bool `json:"public_unasked,omitempty"`
 	// Wake lets a request to a port resume it.
 	Wake bool `json:"wake,omitempty"`
 	// PortHost replaces the Host of those requests. PortSlot in it stands for the port.
@@ -41,6 +43,11 @@ type Header struct {
 	// Value may name secrets. It is stored only as Sealed.
 	Value  string `json:"value,omitempty"`
 	Sealed []byte `json:"sealed,omitempty"`
+}
+
+// IsFor reports whether it sets a header for a host.
+func (h Header) IsFor(host, name string) bool {
+	return strings.EqualFold(h.Host, host) && strings.EqualFold(h.Name, name)
 }
 
 // HasSecrets reports whether the gateway opens some of the sandbox's TLS.

@@ -19,7 +19,7 @@ import (
 type Secret struct {
 	Project, Name string
 	Binding
-	// Unbound has no Binding. It goes only where a sandbox's header names it, whatever the host.
+	// Unbound has no Binding. E2B's API makes such a one, and its first use binds it.
 	Unbound bool
 	Labels  map[string]string
 	// Version counts the values that it has had.
@@ -37,6 +37,8 @@ type Record struct {
 type Store interface {
 	// PutSecret keeps the CreatedAt of one that it replaces, and counts its Version.
 	PutSecret(ctx context.Context, record Record) error
+	// BindSecret replaces a record's Binding and Sealed, unless that is no longer as it was.
+	BindSecret(ctx context.Context, record Record, was []byte) error
 	DeleteSecret(ctx context.Context, project, name string) (found bool, err error)
 	// Secrets returns a project's by name, or only the one that is named.
 	Secrets(ctx context.Context, project, name string) ([]Record, error)
@@ -119,6 +121,25 @@ func (v *Vault) Put(ctx context.Context, s Secret, value string) (Secret, error)
 	return v.Get(ctx, s.Project, s.Name)
 }
 
+// Bind gives an unbound secret its hosts and header. One that has some by then keeps them.
+func (v *Vault) Bind(ctx context.Context, project, name string, binding Binding) error {
+	record, err := v.record(ctx, project, name)
+	if err != nil || !record.Unbound {
+		return err
+	}
+	value, err := v.open(record)
+	if err != nil {
+		return err
+	}
+	bound := record.Secret
+	bound.Unbound = false
+	bound.Binding = binding
+	if err := bound.normalize(value); err != nil {
+		return err
+	}
+	return v.store.BindSecret(context.WithoutCancel(ctx), Record{bound, v.Seal([]byte(value), bound.sealedWith())}, record.Sealed)
+}
+
 func notFound(name string) error { return fault.New(fault.NotFound, "there is no secret %.70q", name) }
 
 func (v *Vault) record(ctx context.Context, project, name string) (Record, error) {
@@ -144,10 +165,19 @@ func (v *Vault) Reveal(ctx context.Context, project, name string) (Secret, strin
 	if err != nil {
 		return Secret{}, "", err
 	}
-	if value, opened := v.Unseal(record.Sealed, record.sealedWith()); opened {
-		return record.Secret, string(value), nil
+	value, err := v.open(record)
+	if err != nil {
+		return Secret{}, "", err
 	}
-	return Secret{}, "", fault.New(fault.Conflict, "the secret %s does not open with this server's key; restore that, or set the secret again", name)
+	return record.Secret, value, nil
+}
+
+func (v *Vault) open(record Record) (string, error) {
+	value, opened := v.Unseal(record.Sealed, record.sealedWith())
+	if !opened {
+		return "", fault.New(fault.Conflict, "the secret %s does not open with this server's key; restore that, or set the secret again", record.Name)
+	}
+	return string(value), nil
 }
 
 // List describes a project's secrets.

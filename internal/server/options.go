@@ -31,11 +31,13 @@ type Options struct {
 	// SecretsKey, if set, takes the place of the stored key that encrypts secrets.
 	SecretsKey string
 	// Domain is that of port URLs, as ports.ParseDomain takes it.
-	Domain  string
-	TLS     TLSOptions
-	Network network.Options
-	Images  library.Options
-	Archive coldstore.Options
+	Domain string
+	// E2BPublicPorts keeps E2B's default of public ports on a server that other machines can reach.
+	E2BPublicPorts bool
+	TLS            TLSOptions
+	Network        network.Options
+	Images         library.Options
+	Archive        coldstore.Options
 	// Region is in its ids. Home is the URL of the region whose keys it takes too.
 	Region region.Name
 	Home   string

@@ -31,7 +31,7 @@ func newRouter(services api.Services) *router {
 	r := &router{services: services, domain: services.Domain, e2b: e2b.NewHandler(services)}
 	own, forPodflare, pages := native.Handler(services), podflare.Handler(services), dashboard.Handler(services)
 	r.mcp = mcp.NewHandler(services, r.front(own))
-	r.ports = ports.NewHandler(services.Domain, services.Sandboxes, services.Network, services.Access, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	r.ports = ports.NewHandler(services.Domain, services.Sandboxes, services.Public, services.Access, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if id := request.Header.Get(region.AttemptHeader); id != "" {
 			wait, _ := time.ParseDuration(request.Header.Get(region.QueueHeader)) // Without one, it is the usual.
 			request = request.WithContext(sandbox.WithAttempt(request.Context(), sandbox.Attempt{ID: id[:min(len(id), 64)], QueueTimeout: wait}))

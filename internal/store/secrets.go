@@ -18,6 +18,13 @@ func (s *Store) PutSecret(ctx context.Context, r secrets.Record) error {
 	return err
 }
 
+// BindSecret implements secrets.Store.
+func (s *Store) BindSecret(ctx context.Context, r secrets.Record, was []byte) error {
+	defer s.tell(ctx)
+	_, err := s.durable.exec(ctx, `UPDATE secrets SET binding = ?, sealed = ? WHERE project = ? AND name = ? AND sealed = ?`, encode(r.Binding), r.Sealed, r.Project, r.Name, was)
+	return err
+}
+
 // DeleteSecret implements secrets.Store.
 func (s *Store) DeleteSecret(ctx context.Context, project, name string) (bool, error) {
 	defer s.tell(ctx)

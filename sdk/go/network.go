@@ -26,6 +26,8 @@ type Network struct {
 	Egress
 	// Secrets names those that the gateway adds to the sandbox's requests.
 	Secrets []string `json:"secrets,omitempty"`
+	// Headers are E2B's network.rules. SetNetwork keeps them if this is nil, and removes them if it is empty.
+	Headers []HeaderRule `json:"headers,omitzero"`
 	// Link names a private network, whose members reach each other by name or id.
 	Link string `json:"link,omitempty"`
 	// Public opens all port URLs to anyone, and PublicPorts some.
@@ -35,6 +37,14 @@ type Network struct {
 	Wake bool `json:"wake,omitempty"`
 	// PortHost is the Host that its servers are given, such as "localhost:{port}".
 	PortHost string `json:"port_host,omitempty"`
+}
+
+// HeaderRule has the gateway set a header in a sandbox's HTTPS requests for a host, which is a domain or *.domain.
+type HeaderRule struct {
+	Host string `json:"host"`
+	Name string `json:"name"`
+	// Value is never shown. A rule without one keeps the value that it has.
+	Value string `json:"value,omitempty"`
 }
 
 // SetNetwork replaces the sandbox's settings, and cuts the connections that they forbid.

@@ -1,6 +1,6 @@
 // Package e2b serves E2B's protocols: its control plane, and what its clients expect inside a sandbox.
 //
-// It translates, and has no life cycle of its own. All that it keeps is the logs of recent builds.
+// It translates, and has no life cycle of its own. All that it keeps is the logs of recent builds, and who has just made a context.
 package e2b
 
 import (
@@ -25,6 +25,7 @@ type Handler struct {
 	api.Services
 	control, envd, interpreter *http.ServeMux
 	builds                     *builds
+	newContexts                newContexts
 	// guesses bounds the work that strangers cause with signatures, in hashes.
 	guesses *rate.Limiter
 }

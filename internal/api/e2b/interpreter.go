@@ -5,84 +5,22 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
 
-	"ramet/internal/access"
 	"ramet/internal/api"
-	"ramet/internal/api/ports"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
 )
 
 func (h *Handler) routeInterpreter() {
-	h.interpreter.Handle("POST /execute", h.Serve(h.insideRoute("execute", execute)))
-	onContexts := func(pattern, operation string, handle func(*api.Call, *sandbox.Guest) error) {
-		route := h.insideRoute(operation, handle)
-		route.Identify = func(r *http.Request) (api.Caller, error) {
-			return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
-				return h.Access.Verify(record, cmp.Or(r.Header.Get(tokenHeader), r.Header.Get(ports.TrafficHeader)), access.Grant.AccessToken, access.Grant.TrafficToken)
-			})
-		}
-		h.interpreter.Handle(pattern, h.Serve(route))
-	}
-	act := func(op guest.ContextOp) func(*api.Call, *sandbox.Guest) error {
-		return func(c *api.Call, g *sandbox.Guest) error {
-			_, err := g.Contexts(c.Context(), guest.ContextRequest{Op: op, Context: guest.Context{ID: c.Path("id")}}, "")
-			if err != nil && (!fault.Is(err, fault.NotFound) || !slices.Contains(usualContexts, c.Path("id"))) {
-				return err
-			}
-			return c.Reply(http.StatusOK, object{})
-		}
-	}
-	onContexts("GET /contexts", "listContexts", listContexts)
-	onContexts("POST /contexts", "createContext", createContext)
-	onContexts("DELETE /contexts/{id}", "deleteContext", act(guest.DeleteContext))
-	onContexts("POST /contexts/{id}/restart", "restartContext", act(guest.RestartContext))
+	h.interpreter.Handle("POST /execute", h.Serve(h.insideRoute("execute", h.execute)))
+	h.routeContexts()
 }
 
-// usualContexts are always there for E2B. Here they start on their first use.
-var usualContexts = []string{guest.Python, guest.JavaScript}
-
-func describeContext(c *api.Call, found guest.Context) object {
-	return object{"id": found.ID, "language": found.Language, "cwd": cmp.Or(found.Dir, c.Only.Defaults.Dir, "/home/"+sandbox.DefaultUser)}
-}
-
-func listContexts(c *api.Call, g *sandbox.Guest) error {
-	all, err := g.Contexts(c.Context(), guest.ContextRequest{Op: guest.ListContexts}, "")
-	if err != nil {
-		return err
-	}
-	for _, id := range usualContexts {
-		if !slices.ContainsFunc(all, func(other guest.Context) bool { return other.ID == id }) {
-			all = append(all, guest.Context{ID: id, Language: id})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b guest.Context) int { return a.Number - b.Number })
-	return c.Reply(http.StatusOK, api.Each(all, func(found guest.Context) object { return describeContext(c, found) }))
-}
-
-func createContext(c *api.Call, g *sandbox.Guest) error {
-	var asked struct{ Language, Cwd string }
-	if err := c.Decode(&asked); err != nil {
-		return err
-	}
-	request := guest.ContextRequest{Op: guest.CreateContext, Context: guest.Context{Language: strings.ToLower(asked.Language), Dir: asked.Cwd}}
-	made, err := g.Contexts(c.Context(), request, "")
-	if fault.Is(err, fault.PermissionDenied) { // E2B's interpreters may be in any directory.
-		request.User = "root"
-		made, err = g.Contexts(c.Context(), request, "")
-	}
-	if err != nil {
-		return err
-	}
-	return c.Reply(http.StatusOK, describeContext(c, made[0]))
-}
-
-func execute(c *api.Call, g *sandbox.Guest) error {
+func (h *Handler) execute(c *api.Call, g *sandbox.Guest) error {
 	var asked struct {
 		Code      string            `json:"code"`
 		ContextID string            `json:"context_id"`
@@ -94,6 +32,8 @@ func execute(c *api.Call, g *sandbox.Guest) error {
 	} else if asked.ContextID != "" && asked.Language != "" {
 		return fault.Field("language", "does not go with context_id")
 	}
+	asked.ContextID = plainID(asked.ContextID)
+	h.newContexts.forget(c.Only.ID, asked.ContextID)
 	cell := guest.Cell{Code: asked.Code, Context: asked.ContextID, Language: strings.ToLower(asked.Language), OwnEnv: asked.EnvVars, Tethered: true, E2B: true}
 	if slices.Contains(usualContexts, cell.Context) {
 		cell.Context, cell.Language = "", cell.Context

@@ -47,6 +47,7 @@ type networkOptions struct {
 
 func (o networkOptions) settings(internet *bool, usuallyPublic bool) (sandbox.Network, error) {
 	n := sandbox.Network{Public: *cmp.Or(o.AllowPublicTraffic, &usuallyPublic), PortHost: strings.ReplaceAll(o.MaskRequestHost, portSlot, sandbox.PortSlot)}
+	n.PublicUnasked = n.Public && o.AllowPublicTraffic == nil
 	if isFalse(o.ExposeLocalhostPorts) {
 		return n, api.Unsupported("network.exposeLocalhostPorts", "set allowPublicTraffic to false")
 	} else if len(o.HTTPSPorts) > 0 {
@@ -113,13 +114,13 @@ func listsOf(allow, deny []string) (egress.Lists, error) {
 }
 
 func (h *Handler) describeNetwork(c *api.Call, r sandbox.Record) networkOptions {
-	n := r.Network
+	n := h.Public.Settings(r)
 	o := networkOptions{AllowPublicTraffic: &n.Public, MaskRequestHost: strings.ReplaceAll(n.PortHost, sandbox.PortSlot, portSlot)}
 	if o.AllowOut, o.DenyOut, o.Rules = n.Allow, n.Deny, make(map[string][]rule); n.Allow != nil || n.Disabled {
 		o.DenyOut = []string{allTraffic}
 	}
 	for _, header := range n.Headers {
-		if value, err := h.Network.HeaderValue(r.Project, header); err == nil && c.Scope.Covers(keys.Sandboxes) {
+		if value, err := h.Network.MaskedValue(r.Project, header); err == nil && c.Scope.Covers(keys.Sandboxes) {
 			if o.Rules[header.Host] == nil {
 				o.Rules[header.Host] = make([]rule, 1)
 				o.Rules[header.Host][0].Transform.Headers = make(map[string]string)
@@ -136,11 +137,31 @@ func (h *Handler) setNetwork(c *api.Call) error {
 		AllowInternetAccess *bool `json:"allow_internet_access"`
 	}
 	record, err := h.liveWith(c, &asked)
-	if err == nil {
-		_, err = h.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) (err error) {
-			*n, err = asked.over(*n, asked.AllowInternetAccess)
-			return err
-		})
+	if err != nil {
+		return err
 	}
+	wanted, err := asked.over(record.Network, asked.AllowInternetAccess)
+	if err != nil {
+		return err
+	}
+	if err := h.prepareHeaders(c, wanted.Headers, record.Network.Headers); err != nil {
+		return err
+	}
+	_, err = h.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) (err error) {
+		*n, err = asked.over(*n, asked.AllowInternetAccess)
+		n.Headers = wanted.Headers
+		return err
+	})
 	return c.Done(err)
+}
+
+// prepareHeaders restores the masked values, and binds the secrets that are used for the first time.
+func (h *Handler) prepareHeaders(c *api.Call, wanted, present []sandbox.Header) error {
+	if err := h.Network.Unmask(c.Project, wanted, present); err != nil {
+		return err
+	}
+	if !c.Scope.Covers(keys.All) {
+		return nil
+	}
+	return h.Network.BindSecrets(c.Context(), c.Project, wanted)
 }

@@ -98,6 +98,9 @@ func (h *Handler) create(c *api.Call) error {
 	if err := cmp.Or(ttlErr, retentionErr, networkErr, originErr); err != nil {
 		return err
 	}
+	if err := h.prepareHeaders(c, request.Network.Headers, nil); err != nil {
+		return err
+	}
 	record, err := h.Sandboxes.Create(c.Context(), c.Project, request)
 	if fault.Is(err, fault.LimitReached) {
 		return fmt.Errorf("the maximum number of concurrent sandboxes is reached: %w", err) // Harbor waits for room on these words.
@@ -140,7 +143,7 @@ func (h *Handler) handleOf(c *api.Call, r sandbox.Record) handle {
 	if r.Token != "" { // A repeated create may find one that has ended.
 		grant := h.Access.Issue(r, c.Holder())
 		given.EnvdAccessToken = grant.AccessToken()
-		given.TrafficAccessToken = grant.TrafficToken()
+		given.TrafficAccessToken = h.trafficTokenFor(r, grant)
 	}
 	return handle{identityOf(r), given}
 }

@@ -134,7 +134,7 @@ func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) 
 		if noteOutcome(ctx, out, err); err != nil {
 			return nil, s.refusal(ctx, err).withHeaders()
 		}
-		s.addTokens(ctx, out)
+		s.completeSandboxes(ctx, out)
 		return out, nil
 	})
 }

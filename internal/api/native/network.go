@@ -35,21 +35,22 @@ func (e Egress) limits() traffic.Limits {
 type Network struct {
 	Disabled bool `json:"disabled,omitempty" doc:"No way out at all; port URLs still work"`
 	Egress
-	Secrets     []string `json:"secrets,omitempty" doc:"The project's secrets that the gateway adds to its requests"`
-	Link        string   `json:"link,omitempty" doc:"A private network, whose members reach each other by name or id"`
-	Public      bool     `json:"public,omitempty" doc:"Open all its port URLs to anyone"`
-	PublicPorts []int    `json:"public_ports,omitempty" doc:"Open these to anyone"`
-	Wake        bool     `json:"wake,omitempty" doc:"Let a request to a port URL resume it"`
-	PortHost    string   `json:"port_host,omitempty" doc:"The Host that its servers are given, such as localhost:{port}. Default: the visitor's"`
+	Secrets     []string     `json:"secrets,omitempty" doc:"The project's secrets that the gateway adds to its requests"`
+	Headers     []HeaderRule `json:"headers,omitzero" required:"false" maxItems:"100" doc:"E2B's network.rules. A change that leaves this out keeps them, and an empty list removes them"`
+	Link        string       `json:"link,omitempty" doc:"A private network, whose members reach each other by name or id"`
+	Public      bool         `json:"public,omitempty" doc:"Open all its port URLs to anyone"`
+	PublicPorts []int        `json:"public_ports,omitempty" doc:"Open these to anyone"`
+	Wake        bool         `json:"wake,omitempty" doc:"Let a request to a port URL resume it"`
+	PortHost    string       `json:"port_host,omitempty" doc:"The Host that its servers are given, such as localhost:{port}. Default: the visitor's"`
 }
 
 func describeNetwork(n sandbox.Network) Network {
-	return Network{n.Disabled, describeEgress(n.Lists, n.Limits), n.Secrets, n.Link, n.Public, n.PublicPorts, n.Wake, n.PortHost}
+	return Network{n.Disabled, describeEgress(n.Lists, n.Limits), n.Secrets, describeHeaders(n.Headers), n.Link, n.Public, n.PublicPorts, n.Wake, n.PortHost}
 }
 
 func (n Network) settings() sandbox.Network {
 	return sandbox.Network{
-		Disabled: n.Disabled, Lists: n.lists(), Limits: n.limits(), Secrets: n.Secrets, Link: n.Link,
+		Disabled: n.Disabled, Lists: n.lists(), Limits: n.limits(), Secrets: n.Secrets, Headers: headersOf(n.Headers), Link: n.Link,
 		Public: n.Public, PublicPorts: n.PublicPorts, Wake: n.Wake, PortHost: n.PortHost,
 	}
 }
@@ -95,9 +96,14 @@ func (s *server) registerNetwork() {
 			Body Network
 		}) (*body[Sandbox], error) {
 			return described(s.Sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, func(n *sandbox.Network) error {
-				headers := n.Headers // This API does not show them, and so leaves them.
-				*n = in.Body.settings()
-				n.Headers = headers
+				wanted, err := in.Body.settingsOver(n.Headers)
+				if err != nil {
+					return err
+				}
+				// A caller that sends back what it was shown has not asked for public ports.
+				wasShownPublic := s.Public.Settings(sandbox.Record{Network: *n}).Public
+				wanted.PublicUnasked = wanted.Public && n.PublicUnasked && wasShownPublic
+				*n = wanted
 				return nil
 			}))
 		})

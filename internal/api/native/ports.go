@@ -58,7 +58,7 @@ func (s *server) registerPorts() {
 				return nil, err
 			}
 			token := s.Access.Issue(record, holder(ctx)).PortToken()
-			return &body[Port]{Port{s.Domain.URL(record.ID, uint16(in.Port)), s.Network.IsPublic(record, uint16(in.Port)), token}}, nil
+			return &body[Port]{Port{s.Domain.URL(record.ID, uint16(in.Port)), s.Public.IsPublic(record, uint16(in.Port)), token}}, nil
 		})
 	type linkRequest struct {
 		AtPort

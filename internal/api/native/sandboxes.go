@@ -188,12 +188,16 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
+	network, err := orZero(asked.Network).settingsOver(nil)
+	if err != nil {
+		return nil, err
+	}
 	var history *sandbox.Retention
 	if asked.History != nil {
 		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
 	}
 	return described(s.Sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
-		Group: asked.Group, History: history, Network: orZero(asked.Network).settings(), Mounts: mountsOf(asked.Mounts),
+		Group: asked.Group, History: history, Network: network, Mounts: mountsOf(asked.Mounts),
 		Source: sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
 		Env:    asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,

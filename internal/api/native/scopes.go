@@ -53,15 +53,18 @@ func maySee(ctx context.Context, project string) error {
 	return mayManage(ctx)
 }
 
-// addTokens gives each sandbox in an answer the caller's own token for it.
-func (s *server) addTokens(ctx context.Context, answer any) {
-	who := ctx.Value(callerKey{}).(api.Caller)
+// completeSandboxes adds to each sandbox in an answer what depends on the caller or the server.
+func (s *server) completeSandboxes(ctx context.Context, answer any) {
+	complete := func(one *Sandbox) {
+		one.AccessToken = s.AccessToken(ctx.Value(callerKey{}).(api.Caller), *one.record)
+		one.Network.Public = s.Public.Settings(*one.record).Public
+	}
 	switch answer := answer.(type) {
 	case *body[Sandbox]:
-		answer.Body.AccessToken = s.AccessToken(who, *answer.Body.record)
+		complete(&answer.Body)
 	case *body[SandboxList]:
-		for i, one := range answer.Body.Sandboxes {
-			answer.Body.Sandboxes[i].AccessToken = s.AccessToken(who, *one.record)
+		for i := range answer.Body.Sandboxes {
+			complete(&answer.Body.Sandboxes[i])
 		}
 	}
 }

@@ -121,7 +121,7 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request, record sandbox.R
 	if len(refusals) > 0 {
 		return admission{}, refusals[0]
 	}
-	return admission{}, fault.New(fault.Unauthenticated, "this port is private: open it with a signed link, or send its token in the header %s", TokenHeader)
+	return admission{}, h.public.refusal(record, port)
 }
 
 func (h *Handler) setCookie(w http.ResponseWriter, r *http.Request, link string, until time.Time) {

@@ -16,7 +16,6 @@ import (
 	"ramet/internal/access"
 	"ramet/internal/fault"
 	"ramet/internal/forward"
-	"ramet/internal/network"
 	"ramet/internal/sandbox"
 	"ramet/internal/traffic"
 )
@@ -25,15 +24,15 @@ import (
 type Handler struct {
 	domain    Domain
 	sandboxes *sandbox.Manager
-	network   *network.Service
+	public    Publicity
 	issuer    *access.Issuer
 	api       http.Handler
 	transport *http.Transport
 }
 
 // NewHandler returns one, which must be closed.
-func NewHandler(domain Domain, sandboxes *sandbox.Manager, network *network.Service, issuer *access.Issuer, api http.Handler) *Handler {
-	h := &Handler{domain: domain, sandboxes: sandboxes, network: network, issuer: issuer, api: api}
+func NewHandler(domain Domain, sandboxes *sandbox.Manager, public Publicity, issuer *access.Issuer, api http.Handler) *Handler {
+	h := &Handler{domain: domain, sandboxes: sandboxes, public: public, issuer: issuer, api: api}
 	h.transport = &http.Transport{
 		DialContext: h.dial, DisableCompression: true, MaxIdleConnsPerHost: 16, IdleConnTimeout: 15 * time.Second,
 		ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: 256 << 10,
@@ -65,7 +64,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	visit := access.Begin(w, r)
 	defer visit.Finish()
 	w, r = visit, visit.HTTP
-	if h.network.IsPublic(record, to.port) {
+	if h.public.seenBy(r).IsPublic(record, to.port) {
 		go h.cutOncePrivate(visit, to)
 	} else {
 		admitted, err := h.admit(w, r, record, to.port, given)
@@ -100,7 +99,7 @@ func (h *Handler) cutOncePrivate(visit *access.Request, to site) {
 			return
 		}
 		record, err := h.sandboxes.Find(ctx, to.sandboxID)
-		if err == nil && !h.network.IsPublic(record, to.port) {
+		if err == nil && !h.public.seenBy(visit.HTTP).IsPublic(record, to.port) {
 			visit.Cut(fault.New(fault.Unauthenticated, "this port is no longer public"))
 			return
 		}

@@ -1,6 +1,7 @@
 package ports
 
 import (
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -22,6 +23,17 @@ func TestDomains(t *testing.T) {
 	} {
 		if d, err := ParseDomain(text, false, 7070); (err != nil) != (want == "") || (err == nil && d.URL("ID", 80) != want) {
 			t.Errorf("%q: got %s, %v; want %q", text, d.URL("ID", 80), err, want)
+		}
+	}
+}
+
+func TestOnlyLoopbackUnderLocalhostIsNotExposed(t *testing.T) {
+	for server, want := range map[[2]string]bool{
+		{"127.0.0.1", "localhost"}: false, {"::1", "ramet.localhost"}: false,
+		{"0.0.0.0", "localhost"}: true, {"::", "localhost"}: true, {"192.0.2.1", "localhost"}: true, {"127.0.0.1", "example.com"}: true, {"127.0.0.1", "notlocalhost"}: true,
+	} {
+		if IsExposed(&net.TCPAddr{IP: net.ParseIP(server[0])}, Domain{Name: server[1]}) != want {
+			t.Errorf("%v: want %v", server, want)
 		}
 	}
 }

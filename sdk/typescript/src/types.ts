@@ -195,6 +195,8 @@ export interface Network extends Egress {
   disabled?: boolean;
   /** Those that the gateway adds to the sandbox's requests. */
   secrets?: string[];
+  /** E2B's `network.rules`. `setNetwork` keeps them if this is missing, and removes them if it is empty. */
+  headers?: HeaderRule[];
   /** A private network, whose members reach each other by name or id. */
   link?: string;
   /** Opens all port URLs to anyone. */
@@ -204,6 +206,14 @@ export interface Network extends Egress {
   wake?: boolean;
   /** The Host that its servers are given, such as "localhost:{port}". */
   portHost?: string;
+}
+
+/** Has the gateway set a header in a sandbox's HTTPS requests for a host, which is a domain or *.domain. */
+export interface HeaderRule {
+  host: string;
+  name: string;
+  /** It is never shown. A rule without one keeps the value that it has. */
+  value?: string;
 }
 
 /** The sum of a sandbox's attempts at one destination that had one outcome. */

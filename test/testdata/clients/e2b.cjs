@@ -129,18 +129,39 @@ async function network() {
   await e2b.Secret.create(secret, "first-value-of-it");
   const header = (value) => [{ transform: { headers: { Authorization: value } } }];
   const rules = { "api.ok.test": header("Bearer ${e2b.secrets." + secret + "}"), "*.ok.test": header("for the others") };
+  const worker = execFileSync("ramet", ["keys", "create", "--scope", "sandboxes"]).toString().trim();
+  await assert.rejects(Sandbox.create({ apiKey: worker, network: { rules } }), /is bound to no host yet/);
   const s = await Sandbox.create({ network: { allowOut: ["*.ok.test"], denyOut: [e2b.ALL_TRAFFIC], rules, allowPublicTraffic: false } });
   const sent = (host) => out(s, `curl -sS https://${host}/seen || echo refused`);
   assert.deepEqual([await sent("api.ok.test"), await sent("registry.ok.test"), await sent("other.test")], ["BEARER FIRST-VALUE-OF-IT", "FOR THE OTHERS", "refused"]);
   assert.equal((await e2b.Secret.update(secret, "second-value-of-it")).version, 2);
   assert.equal(await sent("api.ok.test"), "BEARER SECOND-VALUE-OF-IT");
+
+  // Its first use has bound it, for all keys.
+  await (await Sandbox.create({ apiKey: worker, network: { rules } })).kill();
+  await assert.rejects(Sandbox.create({ network: { rules: { "other.test": rules["api.ok.test"] } } }), /may go only to api.ok.test:443, as Authorization/);
+
+  // A literal value is never shown, and outlasts being sent back as it was shown.
+  const shown = (await s.getInfo()).network.rules;
+  assert.deepEqual(shown, { ...rules, "*.ok.test": header("********") });
+  await s.updateNetwork({ allowOut: ["*.ok.test"], denyOut: [e2b.ALL_TRAFFIC], rules: shown });
+  assert.deepEqual([await sent("registry.ok.test"), await out(s, "curl -sS https://registry.ok.test/said")], ["FOR THE OTHERS", "*".repeat("for the others".length)]);
+  await assert.rejects(s.updateNetwork({ rules: { "other.test": shown["*.ok.test"] } }), /is masked/);
   await assert.rejects(s.updateNetwork({ rules: { "other.test": header("${e2b.secrets.BOUND}") } }), /may go only to api.ok.test/);
   await assert.rejects(s.updateNetwork({ rules: { "api.ok.test": [{ transform: { headers: { "User-Agent": "${e2b.secrets.BOUND}" } } }] } }), /as Authorization/);
   await e2b.Secret.create(secret + "_long", "<".repeat(8192));
   await assert.rejects(s.updateNetwork({ rules: { "a.test": header(("${e2b.secrets." + secret + "_long}").repeat(8)), "b.test": header("x") } }), /65536 bytes together/);
   execFileSync("ramet", ["network", s.sandboxId, "--deny", "other.test"]);
   assert.equal(await sent("api.ok.test"), "BEARER SECOND-VALUE-OF-IT");
-  execFileSync("ramet", ["network", s.sandboxId, "--no-network"]);
+  const settings = (...flags) => execFileSync("ramet", ["network", s.sandboxId, ...flags], { stdio: "pipe" }).toString();
+  assert.match(settings(), /headers +\*.ok.test\/Authorization,api.ok.test\/Authorization\n/);
+  assert.doesNotMatch(settings("--json"), /others/);
+  assert.throws(() => settings("--headers", "api.ok.test/Other"), /has no header Other for api.ok.test/);
+  settings("--headers", "api.ok.test/Authorization");
+  assert.deepEqual([await sent("api.ok.test"), await sent("registry.ok.test")], ["BEARER SECOND-VALUE-OF-IT", ""]);
+  settings("--headers", "");
+  assert.equal(await sent("api.ok.test"), "");
+  settings("--no-network");
   await s.updateNetwork({ allowOut: ["198.51.100.0/25"], denyOut: ["198.51.100.0/24"] });
   assert.deepEqual([await sent("api.ok.test"), (await s.getInfo()).network.denyOut], ["", ["198.51.100.128/25"]]);
 

@@ -26,6 +26,29 @@ async function interpreter() {
   await s.kill();
 }
 
+/** A visitor of a private sandbox has the same token as the client sends on the routes of contexts. */
+async function visitors() {
+  const s = await Sandbox.create({ network: { allowPublicTraffic: false } });
+  const visit = async (method, path, body) => {
+    const headers = { "e2b-sandbox-id": s.sandboxId, "e2b-sandbox-port": "49999", "e2b-traffic-access-token": s.trafficAccessToken };
+    return (await fetch(process.env.E2B_SANDBOX_URL + path, { method, headers, body: JSON.stringify(body) })).status;
+  };
+  const context = await s.createCodeContext();
+  assert.deepEqual((await s.listCodeContexts()).at(-1), context);
+  for (const options of [{}, { context }]) await s.runCode("kept = 1", options);
+  for (const { id } of await s.listCodeContexts()) {
+    assert.deepEqual([await visit("POST", `/contexts/${id}/restart`), await visit("DELETE", `/contexts/${id}`)], [403, 403]);
+  }
+  const borrowed = context.id.replace(/^[^~]*/, "python");
+  assert.deepEqual([await visit("POST", `/contexts/${borrowed}/restart`), await visit("POST", "/contexts", { cwd: "/root" }), await visit("POST", "/execute", { code: "1" })], [403, 403, 401]);
+  assert.deepEqual([(await s.runCode("kept")).text, (await s.runCode("kept", { context })).text], ["1", "1"]);
+  await s.restartCodeContext(context.id);
+  assert.equal((await s.runCode("kept", { context })).error.name, "NameError");
+  await s.removeCodeContext(context);
+  await assert.rejects(s.runCode("1", { context }), { name: "NotFoundError" });
+  await s.kill();
+}
+
 async function computeSDK() {
   const provider = e2b({});
   const s = await provider.sandbox.create();
@@ -36,4 +59,4 @@ async function computeSDK() {
   await s.destroy();
 }
 
-interpreter().then(computeSDK).then(() => process.stdout.write("passed\n", () => process.exit(0))); // A timer of the client's would wait for a minute.
+interpreter().then(visitors).then(computeSDK).then(() => process.stdout.write("passed\n", () => process.exit(0))); // A timer of the client's would wait for a minute.

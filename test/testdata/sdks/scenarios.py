@@ -298,6 +298,9 @@ async def network(client):
         say(*sandbox.info.network.allow)
         secret = (await client.secrets.list())[0]
         say(secret.name, *secret.hosts)
+        await sandbox.set_network(ramet.Network(headers=[ramet.HeaderRule(host="a.test", name="X-Key", value="hidden")]))
+        assert (await sandbox.set_network(ramet.Network())).network.headers == [ramet.HeaderRule(host="a.test", name="X-Key")]
+        assert not (await sandbox.set_network(ramet.Network(headers=[]))).network.headers
         assert (await sandbox.set_network(ramet.Network(allow=[]))).network.allow == []
         await sandbox.run("getent hosts other.example.test")
         say((await sandbox.traffic())[0].outcome)
@@ -374,6 +377,10 @@ async def operator(client):
     say(key.name, key.scope, key.id in [each.id for each in await client.keys.list()])
     reader = client.with_key(key.secret)
     say((await refusal(ramet.PermissionDeniedError, reader.sandboxes.create)).code)
+    maker = await client.keys.create(admin=True)
+    made = await client.with_key(maker.secret).keys.create()
+    await client.keys.revoke(maker.id, keep_made=True)
+    assert made.made_by == maker.id and made.id in [each.id for each in await client.keys.list()]
     await client.keys.revoke(key.id)
     say((await refusal(ramet.AuthenticationError, reader.sandboxes.list)).code)
     await client.projects.set_quota(PROJECT, ramet.Quota(sandboxes=50))

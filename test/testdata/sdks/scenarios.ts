@@ -293,6 +293,9 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(...sandbox.info.network.allow!);
     const [secret] = await client.secrets.list();
     say(secret.name, ...secret.hosts);
+    await sandbox.setNetwork({ headers: [{ host: "a.test", name: "X-Key", value: "hidden" }] });
+    assert.deepEqual((await sandbox.setNetwork({})).network.headers, [{ host: "a.test", name: "X-Key" }]);
+    assert.equal((await sandbox.setNetwork({ headers: [] })).network.headers, undefined);
     assert.deepEqual((await sandbox.setNetwork({ allow: [] })).network.allow, []);
     await sandbox.run("getent hosts other.example.test");
     say((await sandbox.traffic())[0].outcome);
@@ -372,6 +375,10 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(key.name, key.scope, (await client.keys.list()).some((each) => each.id === key.id));
     const reader = client.withKey(key.secret);
     say((await refusal(ramet.PermissionDeniedError, reader.sandboxes.create())).code);
+    const maker = await client.keys.create({ admin: true });
+    const made = await client.withKey(maker.secret).keys.create();
+    await client.keys.revoke(maker.id, { keepMade: true });
+    assert(made.madeBy === maker.id && (await client.keys.list()).some((each) => each.id === made.id));
     await client.keys.revoke(key.id);
     say((await refusal(ramet.AuthenticationError, reader.sandboxes.list())).code);
     await client.projects.setQuota(PROJECT, { sandboxes: 50 });

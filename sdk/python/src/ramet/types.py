@@ -56,6 +56,16 @@ class Egress:
 
 
 @dataclass(kw_only=True)
+class HeaderRule:
+    """Has the gateway set a header in a sandbox's HTTPS requests for a host, which is a domain or *.domain."""
+
+    host: str
+    name: str
+    value: str | None = field(default=None, repr=False)
+    """It is never shown. A rule without one keeps the value that it has."""
+
+
+@dataclass(kw_only=True)
 class Network(Egress):
     """By default a sandbox reaches the public internet, and has private ports."""
 
@@ -63,6 +73,8 @@ class Network(Egress):
     """Leaves no way out at all. Port URLs still work."""
     secrets: list[str] | None = None
     """Those that the gateway adds to the sandbox's requests."""
+    headers: list[HeaderRule] | None = None
+    """E2B's `network.rules`. `set_network` keeps them if this is None, and removes them if it is empty."""
     link: str | None = None
     """A private network, whose members reach each other by name or id."""
     public: bool = False

@@ -20,6 +20,7 @@ function Rules({ network }: { network: Settings }) {
     "May reach": network.disabled ? "nothing" : (network.allow?.join(", ") ?? "the public internet") || "nothing",
     "But not": network.deny?.join(", "),
     Secrets: network.secrets?.join(", "),
+    "Header rules": network.headers?.map(({ host, name }) => `${name} for ${host}`).join(", "),
     "Private link": network.link,
     "Public ports": network.public ? "all" : network.publicPorts?.join(", "),
   };

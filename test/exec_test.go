@@ -137,9 +137,27 @@ func TestWaitingShellIsNeverStale(t *testing.T) {
 			b.run(awaitShell + "pkill -" + signal + " -f " + waiting + "; sleep 0.2")
 			equal(t, b.run("echo fine"), "fine")
 		}
+		b.run(awaitShell + "sudo hostname renamed")
+		b.run(`test "$HOSTNAME" = "$(hostname)"`)
 		b.run(awaitShell + "sudo rm /bin/bash-static /bin/bash")
 		equal(t, b.run("echo $0"), "/bin/sh")
 	})
+}
+
+func TestWaitingShellIsNotInRootsWay(t *testing.T) {
+	b := startServer(t).box(usual)
+	const awaitShell = "until pgrep -f '^/bin/bash -c : waiting' >/dev/null; do sleep 0.01; done"
+	b.run(awaitShell)
+	b.run("echo 'usermod -u $1 user' >/tmp/renumber")
+	result := b.exec(ramet.Command{Line: "sleep 0.1; sh /tmp/renumber 1234", User: "root"})
+	equal(t, []string{result.Stderr, b.run("id -u")}, []string{"", "1234"})
+
+	b.run(awaitShell)
+	session := b.start(ramet.Command{Line: "read; sleep 0.1; sh /tmp/renumber 1235", User: "root", StdinOpen: true})
+	b.run("true")
+	must(t, b.process(session).CloseStdin(bounded(t)))
+	equal(t, []string{b.finish(session).Stderr, b.run("id -u")}, []string{"", "1235"})
+	b.run(awaitShell)
 }
 
 func TestStdin(t *testing.T) {

@@ -20,6 +20,7 @@ func (s *sentry) measure() (used protocol.Used) {
 	used.MemoryBytes, _ = s.kernel.MemoryFile().TotalUsage() // It only looks at a file that is open.
 	used.DiskBytes, used.Files = tmpfs.Used(s.disk.Files)
 	used.Activity = activity()
+	used.DiskStamp, used.DiskWritten = s.disk.SinceSave()
 	return used
 }
 

@@ -78,6 +78,8 @@ func (m *machine) Measure(ctx context.Context) (sandbox.Contents, error) {
 		DiskBytes:   int64(min(used.DiskBytes, most)),
 		Files:       int64(min(used.Files, most)),
 		Activity:    used.Activity,
+		DiskStamp:   used.DiskStamp,
+		DiskWritten: used.DiskWritten,
 	}
 	return contents, explainOldRuntime(err)
 }

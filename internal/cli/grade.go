@@ -25,6 +25,8 @@ func (a *app) gradeCommand() *cobra.Command {
 	run.addFlags(command.Flags())
 	command.Flags().StringArrayVar(&hidden, "hidden", nil, "LOCAL:PATH, a file to add at an absolute path; may be repeated")
 	command.Flags().BoolVar(&options.FilesOnly, "files-only", false, "leave out the snapshot's own processes too")
+	command.Flags().StringVar(&options.Setup, "setup", "", "a line to run first, as --user; what it starts in the background goes on")
+	command.Flags().StringVar(&options.Grader, "grader", "", "a user that alone can read the hidden files, and runs LINE")
 	return passingExitCode(command, func(ctx context.Context, args []string) error {
 		line, err := run.build(args[2:])
 		if err != nil {
@@ -42,11 +44,27 @@ func (a *app) gradeCommand() *cobra.Command {
 			return err
 		}
 		if !a.json {
-			fmt.Fprintf(os.Stderr, "ramet: %d changes applied, %d ignored\n%s", grade.AppliedCount, grade.IgnoredCount, grade.Stderr)
+			explainGrade(grade)
+			fmt.Fprint(os.Stderr, grade.Stderr)
 			fmt.Print(grade.Stdout)
 		}
 		return cmp.Or(a.print(grade), exitOf(grade.Exit))
 	})
+}
+
+func explainGrade(grade ramet.Grade) {
+	const mostHooks = 20
+	fmt.Fprintf(os.Stderr, "ramet: %d changes applied, %d ignored\n", grade.AppliedCount, grade.IgnoredCount)
+	for i, hook := range grade.IgnoredHooks {
+		if i == mostHooks {
+			fmt.Fprintln(os.Stderr, "ramet: more such files were ignored; --json lists them")
+			break
+		}
+		fmt.Fprintf(os.Stderr, "ramet: ignored %s, which hooks an interpreter or a test runner; name it in --path to take it\n", printable(hook, ""))
+	}
+	if grade.SetupFailed {
+		fmt.Fprintln(os.Stderr, "ramet: the setup has failed, so the line has not run")
+	}
 }
 
 func readHidden(pairs []string) (files []ramet.HiddenFile, err error) {

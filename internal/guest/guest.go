@@ -50,6 +50,8 @@ const (
 	MethodEndWatch                        // FileRequest
 	MethodCancel                          // Cancel
 	MethodHasPrograms                     // nothing -> whether any process runs that is not the agent's own
+	MethodActive                          // a time -> whether a program runs, or something has changed since
+	MethodDropSetuid                      // nothing
 )
 
 // The messages within a stream.
@@ -290,9 +292,10 @@ type Details struct {
 	ResolvedType FileType `json:"resolved_type,omitempty"`
 	// Metadata are the extended attributes below MetadataPrefix.
 	Metadata map[string]string `json:"metadata,omitempty"`
-	// Only a volume gives these.
+	// Only a volume gives this.
 	AccessedAt time.Time `json:"-"`
-	ChangedAt  time.Time `json:"-"`
+	// An agent gives this only for a Stat.
+	ChangedAt time.Time `json:"changed_at,omitzero"`
 }
 
 // A file's metadata lies where E2B's programs expect it, and has at most so many bytes.

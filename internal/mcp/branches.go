@@ -36,7 +36,7 @@ type stepsInput struct {
 }
 
 type rewindInput struct {
-	Step int `json:"step" jsonschema:"A number from list_steps. To undo a command, give the step before it."`
+	Step int `json:"step" jsonschema:"A number from list_steps. To undo a command, give the step before it. To undo the edits since the newest step, give that one."`
 	inSandbox
 }
 
@@ -51,12 +51,13 @@ func (t toolbox) addBranches() {
 	addTool(t, "delete_sandbox", "Delete a sandbox", replaces, "Delete a sandbox for good, such as a fork that is no longer needed.", t.delete)
 	addSandboxTool(t, "list_steps", "List the steps", looks,
 		"List a sandbox's history, newest first. Each run_command and run_code leaves a numbered step: the whole state just after it. "+
-			"Step 0 is the start. What write_file and edit_file change is part of the next step. The oldest steps are dropped, and the list says why.", listSteps)
+			"Step 0 is the start. What write_file, edit_file or a background process changes becomes a step of the kind changes, just before anything could destroy it. "+
+			"The oldest steps are dropped, and the list says why.", listSteps)
 	addSandboxTool(t, "resume_sandbox", "Resume a sandbox after a loss", adds,
 		"Only for a sandbox that says that it has lost its latest work: go on from its last save.", resume)
 	addSandboxTool(t, "rewind_sandbox", "Rewind a sandbox", replaces,
 		"Take a sandbox's files, processes and variables to how they were just after one of its steps. "+
-			"All steps stay, so you can also go forward again, but files that were written since the last step are lost.", rewind)
+			"The present state is kept as a step first, so you can also go forward again.", rewind)
 }
 
 func (t toolbox) fork(ctx context.Context, sandbox *ramet.Sandbox, in forkInput, a *answer) error {
@@ -199,9 +200,16 @@ func resume(ctx context.Context, sandbox *ramet.Sandbox, _ inSandbox, a *answer)
 }
 
 func rewind(ctx context.Context, sandbox *ramet.Sandbox, in rewindInput, a *answer) error {
-	_, err := sandbox.Rewind(ctx, in.Step)
-	if err == nil {
-		a.line("%s is as it was after step %d.", sandbox.ID, in.Step)
+	if _, err := sandbox.Rewind(ctx, in.Step); err != nil {
+		return err
 	}
-	return err
+	a.line("%s is as it was after step %d.", sandbox.ID, in.Step)
+	steps, _ := sandbox.Steps(ctx) // The rewind has worked all the same.
+	for _, step := range slices.Backward(steps) {
+		if step.Kind == "rewind" {
+			a.line("To go forward again, rewind to step %d.", step.Number-1)
+			break
+		}
+	}
+	return nil
 }

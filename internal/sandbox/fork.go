@@ -173,6 +173,7 @@ func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count in
 	start := Step{Kind: StartStep, Command: "forked from " + parent.ID}
 	if parent.History.Steps > 0 {
 		start.Snapshot = m.newName(stepPrefix)
+		start.DiskStamp = saved.DiskStamp()
 		start.keeping = m.keepCopyLater(parent.Project, start.Snapshot, saved, false, func() {})
 	}
 	var releasing sync.WaitGroup

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"ramet/internal/fault"
+	"ramet/internal/guest"
 	"ramet/internal/tree"
 )
 
@@ -18,7 +19,13 @@ type GradeRequest struct {
 	Work      Ref
 	Permitted tree.Filter
 	Hidden    []HiddenFile
-	Timeout   time.Duration
+	// Command is the line that gives the verdict, and Timeout is that of each line.
+	Command guest.Command
+	Timeout time.Duration
+	// Setup is a line to run first, as Command's user.
+	Setup string
+	// Grader, if set, is the only user that can read the hidden files, and runs Command.
+	Grader string
 }
 
 // HiddenFile is added last, so that it replaces any of the work's.
@@ -29,7 +36,10 @@ type HiddenFile struct {
 }
 
 // Grading says which of the work's changes were taken.
-type Grading struct{ Applied, Ignored []string }
+type Grading struct {
+	// Hooks are those of Ignored that were permitted, but not named.
+	Applied, Ignored, Hooks []string
+}
 
 // DefaultGradeTimeout bounds a command that gives none.
 const DefaultGradeTimeout = 10 * time.Minute
@@ -55,12 +65,15 @@ func (m *Manager) Grade(ctx context.Context, project string, request GradeReques
 			return err
 		}
 		record, err = m.create(c.ctx, project, CreateRequest{
-			Snapshot: request.Snapshot, FilesOnly: request.FilesOnly, TTL: min(request.Timeout+compareTimeout, MaxTTL), Network: Network{Disabled: true},
+			Snapshot: request.Snapshot, FilesOnly: request.FilesOnly, TTL: min(2*request.Timeout+compareTimeout, MaxTTL), Network: Network{Disabled: true},
 		})
 		if err != nil {
 			return err
 		}
 		if g, err = m.Guest(c.ctx, project, record.ID); err != nil {
+			return err
+		}
+		if err := g.dropSetuid(c.ctx); err != nil {
 			return err
 		}
 		return g.apply(c.ctx, changes)
@@ -80,7 +93,20 @@ func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]tree
 	if err != nil {
 		return nil, err
 	}
-	plan, ignored, err := tree.Transplant(c.ctx, trusted, work, request.Permitted)
+	origin, err := c.Snapshot(c.ctx, c.project, request.Snapshot)
+	if err != nil {
+		return nil, err
+	}
+	origin.Defaults = setupFor(origin.Shape, origin.Defaults).Defaults
+	grader, err := request.graderIn(trusted, origin.Defaults)
+	if err != nil {
+		return nil, err
+	}
+	runner, err := request.runnerIn(trusted, origin.Origin)
+	if err != nil {
+		return nil, err
+	}
+	plan, left, err := tree.Transplant(c.ctx, trusted, work, request.Permitted, runner)
 	if err != nil {
 		return nil, err
 	}
@@ -94,8 +120,11 @@ func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]tree
 		} else if !possible {
 			return nil, fault.Field("files", "in the snapshot, %.200q is a directory, or lies below a file or a link", file.Path)
 		}
+		if grader != nil {
+			plan.Reserve(file.Path, *grader)
+		}
 	}
-	grading.Ignored = ignored
+	grading.Ignored, grading.Hooks = left.All, left.Hooks
 	for _, change := range taken {
 		if plan.Has(change) {
 			grading.Applied = append(grading.Applied, change.Path)

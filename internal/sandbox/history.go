@@ -23,6 +23,8 @@ const (
 	MergeStep   StepKind = "merge"
 	PromoteStep StepKind = "promote"
 	RewindStep  StepKind = "rewind"
+	// ChangesStep has what was changed by other means, such as the file routes, a terminal or a program in the background.
+	ChangesStep StepKind = "changes"
 )
 
 // StepFailure is why a step was not stored.
@@ -59,6 +61,13 @@ type Step struct {
 	// Bytes is what it has added to the earlier steps. Replaced is what the stored step before has, and it lacks.
 	Bytes, Replaced int64
 
+	// DiskStamp is its snapshot's.
+	DiskStamp uint64
+
+	// savedAt is a moment just before its save. CreatedAt is one just after.
+	savedAt time.Time
+	// dropsNone leaves the history's limits to the next step.
+	dropsNone bool
 	// keeping is set if its snapshot was pending when it was recorded.
 	keeping *pendingSnapshot
 }
@@ -128,29 +137,47 @@ func (m *Manager) stepLocked(in *instance, step Step) {
 	if in.record.State != Running || in.record.History.Steps == 0 {
 		return
 	}
+	if changes := in.unstepped.take(); step.Kind == ChangesStep {
+		step.Command = changes
+	}
+	step.savedAt = time.Now()
 	saved, err := m.saveRunning(in)
 	if err != nil {
 		m.config.Log.Warn("a step could not be saved", "id", in.record.ID, "error", err)
 		step = step.failedWith(explainFullDisk(err))
 	} else {
-		step.Snapshot = m.newName(stepPrefix)
-		step.keeping = m.keepLater(in.project, step.Snapshot, saved, func() {})
+		step = m.stepOf(in.record, step, saved)
 	}
-	m.recordStep(in.record, step)
+	in.unstepped.last = nil
+	if m.recordStep(in.record, step) {
+		in.unstepped.last = &Step{Snapshot: step.Snapshot, DiskStamp: step.DiskStamp, savedAt: step.savedAt}
+	}
 }
 
-// recordStep appends a step whose snapshot is kept, or pending.
-func (m *Manager) recordStep(record Record, step Step) {
+// stepOf takes over a snapshot, and starts it on its way to the disk.
+func (m *Manager) stepOf(record Record, step Step, saved Snapshot) Step {
+	step.Snapshot = m.newName(stepPrefix)
+	step.DiskStamp = saved.DiskStamp()
+	step.keeping = m.keepLater(record.Project, step.Snapshot, saved, func() {})
+	return step
+}
+
+// recordStep appends a step whose snapshot is kept, or pending, and reports whether it has.
+func (m *Manager) recordStep(record Record, step Step) bool {
 	if record.History.Steps == 0 {
-		return
+		return false
+	}
+	most := record.History.Steps
+	if step.dropsNone {
+		most++
 	}
 	step.SandboxID, step.CreatedAt, step.Command = record.ID, now(), fmt.Sprintf("%.1000s", step.Command)
 	step.Egress = record.Network.Egress()
-	if err := m.config.Store.AppendStep(context.Background(), &step, record.History.Steps); fault.Is(err, fault.Conflict) {
-		return // A repeated request has found its command done.
+	if err := m.config.Store.AppendStep(context.Background(), &step, most); fault.Is(err, fault.Conflict) {
+		return false // A repeated request has found its command done.
 	} else if err != nil {
 		m.config.Log.Error("a step could not be recorded", "id", record.ID, "error", err)
-		return
+		return false
 	}
 	// In order, so that each finds the layers of the one before on the disk.
 	done := make(chan struct{})
@@ -176,6 +203,7 @@ func (m *Manager) recordStep(record Record, step Step) {
 	if len(earlier) >= mostUnstored {
 		<-earlier[0]
 	}
+	return true
 }
 
 // awaitStored returns once a sandbox's steps and fork points would survive a power cut.
@@ -183,8 +211,13 @@ func (m *Manager) awaitStored(record Record) {
 	for _, point := range record.Lineage {
 		m.awaitKept(point.Snapshot)
 	}
+	m.awaitSteps(record.ID)
+}
+
+// awaitSteps returns once each of a sandbox's steps is on the disk, or never will be.
+func (m *Manager) awaitSteps(id string) {
 	m.mu.Lock()
-	steps := m.unstored[record.ID]
+	steps := m.unstored[id]
 	m.mu.Unlock()
 	for _, done := range steps {
 		<-done
@@ -281,7 +314,10 @@ func (m *Manager) Rewind(ctx context.Context, project, id string, number int) (R
 		record.Cause = Rewound
 		err := m.update(record)
 		if err == nil {
-			m.recordStep(*record, Step{Kind: RewindStep, Command: fmt.Sprint("to step ", number), Snapshot: step.Snapshot, keeping: m.pending.get(step.Snapshot)})
+			m.recordStep(*record, Step{
+				Kind: RewindStep, Command: fmt.Sprint("to step ", number),
+				Snapshot: step.Snapshot, DiskStamp: saved.DiskStamp(), keeping: m.pending.get(step.Snapshot),
+			})
 		}
 		return err
 	})

@@ -33,9 +33,10 @@ type instance struct {
 	// ended is closed once the record says that it is paused, or why it has ended.
 	ended chan struct{}
 	// replaced is set before that if the sandbox goes on in another instance.
-	replaced bool
-	gauge    gauge
-	autosave autosave
+	replaced  bool
+	gauge     gauge
+	autosave  autosave
+	unstepped unstepped
 }
 
 // adopt watches over a sandbox whose record is stored and whose room is

@@ -75,6 +75,7 @@ func (c *comparison) carryOut(request MergeRequest, from state, targetID string,
 	if err != nil {
 		return err
 	}
+	g.keepChanges(always)
 	if err := g.apply(c.ctx, changes); err != nil {
 		return err
 	}

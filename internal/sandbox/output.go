@@ -30,6 +30,7 @@ type Output struct {
 
 // follow starts a command or a cell, which with history on leaves a step at its end.
 func (g *Guest) follow(ctx context.Context, step Step, start func(context.Context) (*client.Output, error)) (*Output, error) {
+	g.keepChanges(always)
 	ctx, cancel := context.WithCancel(ctx)
 	g.pace(ctx)
 	output, err := start(ctx)
@@ -64,7 +65,7 @@ func (g *Guest) Run(ctx context.Context, command guest.Command, stdin *string) (
 
 // Feed gives a process its whole input. Repeating it does no harm.
 func (g *Guest) Feed(ctx context.Context, id, stdin string) error {
-	return g.Input(ctx, guest.Input{ID: id, Offset: new(int64), Close: true}, strings.NewReader(stdin))
+	return g.Client.Input(ctx, guest.Input{ID: id, Offset: new(int64), Close: true}, strings.NewReader(stdin))
 }
 
 // Follow reads the output of a process that was started earlier.

@@ -139,6 +139,9 @@ type Contents struct {
 	MemoryBytes, DiskBytes, Files int64
 	// Activity stays the same for as long as no program runs. It is zero if the machine cannot tell.
 	Activity uint64
+	// DiskStamp is that of its last save, and DiskWritten says that its files have changed since. Neither is set if the machine cannot tell.
+	DiskStamp   uint64
+	DiskWritten bool
 }
 
 // Holdings are bytes, by what holds them. Machines that share a layer have the same key for it.
@@ -165,6 +168,8 @@ type Snapshot interface {
 	Shape() Shape
 	// HasMemory is false if it has only files, on which a machine boots afresh.
 	HasMemory() bool
+	// DiskStamp is the same for two that have the same files by descent. It is zero if that cannot be told.
+	DiskStamp() uint64
 	// Clone returns a handle that is closed by itself. It copies no data.
 	Clone(filesOnly bool) (Snapshot, error)
 	Close() error
@@ -208,6 +213,8 @@ type Store interface {
 	// Drops returns the most recent runs of dropped steps, oldest first.
 	Drops(ctx context.Context, sandboxID string) ([]Drop, error)
 	Steps(ctx context.Context, sandboxID string, from, limit int) ([]Step, error)
+	// LastStep returns the zero step if there is none.
+	LastStep(ctx context.Context, sandboxID string) (Step, error)
 
 	// These two survive a power cut.
 	PutGroup(ctx context.Context, group Group) error

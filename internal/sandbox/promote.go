@@ -58,8 +58,11 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 	err = m.change(ctx, project, into, func(in *instance) error {
 		in.pausing.Store(true)
 		defer in.pausing.Store(false)
-		return takeOver(in.record, in)
+		return m.withStateKept(in, func() error { return takeOver(in.record, in) })
 	}, func(paused Record) error {
+		if err := m.keepPauseAsStep(paused); err != nil {
+			return err
+		}
 		if paused.Cause != Moved { // A move keeps the deadline.
 			paused.startTTL(now())
 		}

@@ -23,13 +23,18 @@ func (m *Manager) replace(ctx context.Context, project, id string, from Snapshot
 		if record = in.record; record.GPUs > 0 {
 			return fault.New(fault.Conflict, "the sandbox has its GPUs in use; pause it with files_only first")
 		}
-		v, err := m.restart(ctx, &record, from, true, write)
-		if err == nil {
-			m.supersedeLocked(in, record.Snapshot)
-			m.adopt(record, v.Machine, v.agent)
-		}
-		return err
+		return m.withStateKept(in, func() error {
+			v, err := m.restart(ctx, &record, from, true, write)
+			if err == nil {
+				m.supersedeLocked(in, record.Snapshot)
+				m.adopt(record, v.Machine, v.agent)
+			}
+			return err
+		})
 	}, func(paused Record) (err error) {
+		if err := m.keepPauseAsStep(paused); err != nil {
+			return err
+		}
 		if record, err = m.wake(ctx, paused, from, true, write); err == nil && record.Snapshot != paused.Snapshot {
 			m.discard(paused.Snapshot)
 		}

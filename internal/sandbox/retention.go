@@ -110,15 +110,23 @@ func (m *Manager) settleStep(record Record, step Step) error {
 	if err := m.config.Store.SettleStep(ctx, step); err != nil {
 		return err
 	}
-	book.drop(step.Number - record.History.Steps) // The store has done so already.
-	if upTo := book.fit(int64(record.History.MiB) << 20); upTo >= 0 {
-		if err := m.config.Store.DropSteps(ctx, record.ID, upTo, MiBLimit); err != nil {
+	if !step.dropsNone {
+		if err := m.dropExcess(ctx, record, book, step.Number); err != nil {
 			return err
 		}
 	}
 	book.next = step.Number + 1
 	m.returnLedger(record.ID, book)
 	return nil
+}
+
+func (m *Manager) dropExcess(ctx context.Context, record Record, book *ledger, newest int) error {
+	book.drop(newest - record.History.Steps) // The store has done so already.
+	upTo := book.fit(int64(record.History.MiB) << 20)
+	if upTo < 0 {
+		return nil
+	}
+	return m.config.Store.DropSteps(ctx, record.ID, upTo, MiBLimit)
 }
 
 // takeLedger returns that of the steps before a number. Unless it is returned, the next is read anew.

@@ -9,17 +9,18 @@ import (
 	"ramet/internal/sandbox"
 )
 
-const stepColumns = `sandbox_id, number, kind, command, process_id, outcome, exit_code, created_at, snapshot, failure, failure_detail, egress`
+const stepColumns = `sandbox_id, number, kind, command, process_id, outcome, exit_code, created_at, snapshot, failure, failure_detail, egress, disk_stamp`
 
 func scanStep(rows *sql.Rows) (s sandbox.Step, err error) {
-	var created int64
+	var created, stamp int64
 	var egress []byte
 	err = rows.Scan(&s.SandboxID, &s.Number, &s.Kind, &s.Command, &s.ProcessID, &s.Outcome, &s.ExitCode, &created, &s.Snapshot,
-		&s.Failure, &s.FailureDetail, &egress, &s.Settled, &s.Bytes, &s.Replaced)
+		&s.Failure, &s.FailureDetail, &egress, &stamp, &s.Settled, &s.Bytes, &s.Replaced)
 	if err != nil {
 		return s, err
 	}
 	s.CreatedAt = fromMicros(created)
+	s.DiskStamp = uint64(stamp)
 	if s.Snapshot == "" && s.Failure == "" {
 		s.Failure = sandbox.StepFailureUnknown
 	}
@@ -30,10 +31,10 @@ func scanStep(rows *sql.Rows) (s sandbox.Step, err error) {
 // AppendStep implements sandbox.Store.
 func (s *Store) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
 	numbers, err := selectAll(ctx, s.quick, scanOne[int], `INSERT INTO steps (`+stepColumns+`)
-		SELECT CAST(?1 AS TEXT), (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8, ?10, ?11, ?12
+		SELECT CAST(?1 AS TEXT), (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8, ?10, ?11, ?12, CAST(?13 AS BIGINT)
 		FROM sandboxes WHERE id = ?1 AND state != 'ended' AND node = ?9 ON CONFLICT DO NOTHING RETURNING number`,
 		step.SandboxID, step.Kind, step.Command, step.ProcessID, step.Outcome, step.ExitCode, toMicros(step.CreatedAt), step.Snapshot, s.node(),
-		step.Failure, step.FailureDetail, encode(step.Egress))
+		step.Failure, step.FailureDetail, encode(step.Egress), int64(step.DiskStamp))
 	if err != nil {
 		return err
 	} else if len(numbers) == 0 {
@@ -89,8 +90,19 @@ func (s *Store) Drops(ctx context.Context, sandboxID string) ([]sandbox.Drop, er
 	}, `SELECT first_number, last_number, by_limit, first_at, last_at FROM dropped_steps WHERE sandbox_id = ? ORDER BY first_number`, sandboxID)
 }
 
-// Steps implements sandbox.Store. A step of an older build is taken to have replaced as much as it added.
+// selectSteps takes a step of an older build to have replaced as much as it added.
+const selectSteps = `SELECT ` + stepColumns + `, bytes IS NOT NULL, coalesce(bytes, 0), coalesce(replaced_bytes, bytes, 0) FROM steps`
+
+// Steps implements sandbox.Store.
 func (s *Store) Steps(ctx context.Context, sandboxID string, from, limit int) ([]sandbox.Step, error) {
-	return selectAll(ctx, s.readers, scanStep, `SELECT `+stepColumns+`, bytes IS NOT NULL, coalesce(bytes, 0), coalesce(replaced_bytes, bytes, 0)
-		FROM steps WHERE sandbox_id = ? AND number >= ? ORDER BY number LIMIT ?`, sandboxID, from, limit)
+	return selectAll(ctx, s.readers, scanStep, selectSteps+` WHERE sandbox_id = ? AND number >= ? ORDER BY number LIMIT ?`, sandboxID, from, limit)
+}
+
+// LastStep implements sandbox.Store.
+func (s *Store) LastStep(ctx context.Context, sandboxID string) (sandbox.Step, error) {
+	steps, err := selectAll(ctx, s.readers, scanStep, selectSteps+` WHERE sandbox_id = ? ORDER BY number DESC LIMIT 1`, sandboxID)
+	if err != nil || len(steps) == 0 {
+		return sandbox.Step{}, err
+	}
+	return steps[0], nil
 }

@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -12,39 +11,66 @@ import (
 	"ramet/internal/guest"
 )
 
+// LeftOut are the changes that a transplant does not take.
+type LeftOut struct {
+	// Hooks are those of All that were permitted, and would have been taken had a pattern named them.
+	All, Hooks []string
+}
+
 // Transplant plans to make the permitted paths of a trusted tree like those of
 // another. It takes only files and directories, since a link could lead
-// anywhere, and no owner, attribute or special bit. It also returns the changes that it left out.
-func Transplant(ctx context.Context, trusted, other *Tree, permitted Filter) (plan *Plan, ignored []string, err error) {
+// anywhere, and no owner, attribute or special bit. It takes no hook of the runner that is not named.
+func Transplant(ctx context.Context, trusted, other *Tree, permitted Filter, runner Runner) (plan *Plan, left LeftOut, err error) {
 	changes, err := Diff(ctx, trusted, other, Filter{})
 	if err != nil {
-		return nil, nil, err
+		return nil, left, err
 	}
 	plan = newPlan(trusted)
+	hooks := newHooks(trusted, permitted, runner)
 	// The work must not widen a pattern for a file by making a directory of that name.
 	trustedDir := func(name string) bool {
 		node, err := trusted.Lookup(name)
 		return err == nil && node.IsDir()
 	}
 	for _, c := range changes {
-		possible := permitted.has(c.Path, trustedDir) && (c.New == nil || c.New.IsDir() || c.New.Type() == unix.S_IFREG)
-		if possible && c.New == nil {
-			possible, err = plan.set(c.Path, nil, plan.ownedDir)
-		} else if possible {
-			possible, err = plan.put(c.Path, *c.New)
+		if err := ctx.Err(); err != nil {
+			return nil, left, err
 		}
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return nil, nil, err
-		} else if !possible {
-			ignored = append(ignored, c.Path)
+		if !permitted.has(c.Path, trustedDir) || (c.New != nil && !c.New.IsDir() && c.New.Type() != unix.S_IFREG) {
+			left.All = append(left.All, c.Path)
+			continue
+		}
+		isHook, err := hooks.isUnnamedHook(c.Path)
+		if err != nil {
+			return nil, left, err
+		}
+		if isHook {
+			left.All = append(left.All, c.Path)
+			left.Hooks = append(left.Hooks, c.Path)
+			continue
+		}
+		possible, err := plan.take(c)
+		if err != nil {
+			return nil, left, err
+		}
+		if !possible {
+			left.All = append(left.All, c.Path)
 		}
 	}
 	blocked, err := plan.blocked(ctx)
 	for _, c := range blocked {
-		ignored = append(ignored, c.Path)
+		left.All = append(left.All, c.Path)
 	}
 	// A directory that was made for a permitted file is not left out after all.
-	return plan, slices.DeleteFunc(ignored, func(name string) bool { return plan.byPath[name].New != nil }), err
+	left.All = slices.DeleteFunc(left.All, func(name string) bool { return plan.byPath[name].New != nil })
+	return plan, left, err
+}
+
+func (p *Plan) take(c Change) (possible bool, err error) {
+	if c.New == nil {
+		return p.set(c.Path, nil, p.ownedDir)
+	}
+	return p.put(c.Path, *c.New)
 }
 
 // AddFile plans a file of the caller's own, in place of whatever was planned at, below or above its path.
@@ -56,6 +82,18 @@ func (p *Plan) AddFile(name string, mode uint32, data []byte) (possible bool, er
 		return false, err
 	}
 	return p.put(name, *NewFile(guest.Inode{Mode: unix.S_IFREG | mode}, data))
+}
+
+// Reserve gives a file that AddFile has planned to an account, and hides it from all others.
+// The directories above it that are new become the account's too, so that no other can put a file in its place there.
+func (p *Plan) Reserve(name string, owner Account) {
+	file := p.byPath[name].New
+	file.UID, file.GID = owner.UID, owner.GID
+	file.Mode &^= 0o077
+	for dir := parentOf(name); p.byPath[dir].New != nil && p.byPath[dir].Old == nil; dir = parentOf(dir) {
+		made := p.byPath[dir].New
+		made.UID, made.GID, made.Mode = owner.UID, owner.GID, unix.S_IFDIR|0o755
+	}
 }
 
 // put gives a node the owner of what it replaces, or else of its directory.

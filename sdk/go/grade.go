@@ -21,7 +21,11 @@ type GradeOptions struct {
 	Env  map[string]string `json:"env,omitempty"`
 	Dir  string            `json:"cwd,omitempty"`
 	User string            `json:"user,omitempty"`
-	// Timeout is ten minutes by default.
+	// Setup is a line to run first, as User. What it starts in the background goes on.
+	Setup string `json:"setup,omitempty"`
+	// Grader is a user that alone can read the hidden files, and runs Line in place of User.
+	Grader string `json:"grader,omitempty"`
+	// Timeout is that of each line, and ten minutes by default.
 	Timeout time.Duration `json:"-"`
 }
 
@@ -40,6 +44,10 @@ type Grade struct {
 	Ignored      []string `json:"ignored"`
 	AppliedCount int      `json:"applied_count"`
 	IgnoredCount int      `json:"ignored_count"`
+	// IgnoredHooks are those of the ignored that hook an interpreter or a test runner. To take one, name it in Paths.
+	IgnoredHooks []string `json:"ignored_hooks,omitempty"`
+	// SetupFailed says that the result is the setup's, and Line has not run.
+	SetupFailed bool `json:"setup_failed,omitempty"`
 }
 
 // Grade runs the command in a sandbox of its own, which it then deletes.

@@ -18,7 +18,7 @@ type History struct {
 // Step is a sandbox's whole state just after something was done in it.
 type Step struct {
 	Number int `json:"number"`
-	// Kind is start, command, cell, merge, promote or rewind.
+	// Kind is start, command, cell, merge, promote or rewind; or changes, for what the file routes, a terminal or a background program had changed.
 	Kind     string  `json:"kind"`
 	Command  string  `json:"command"`
 	Outcome  Outcome `json:"outcome,omitempty"`

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"io"
 
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/overlay"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
@@ -27,6 +28,8 @@ type Disk struct {
 
 	layers int
 	store  *store
+	// savedStamp is the root's at the last save. It is zero after a boot.
+	savedStamp uint64
 }
 
 // New takes pages that were made with some number of layers.
@@ -97,7 +100,17 @@ func (d *Disk) Save(ctx context.Context, state io.Writer) error {
 	if err := d.Pages.StoreParked(); err != nil {
 		return err
 	}
+	d.savedStamp = d.store.Root.Stamp
+	d.store.renamed.Store(false)
 	return binary.Write(state, binary.LittleEndian, d.store.committed)
+}
+
+// SinceSave returns the stamp that the last save's manifest has, and whether data or a name has been written since.
+// It takes no time, and so misses a change of only a file's attributes or of its size.
+func (d *Disk) SinceSave() (stamp uint64, written bool) {
+	var live unix.Stat_t
+	err := unix.Fstat(d.Pages.FD(), &live)
+	return d.savedStamp, err != nil || live.Size > 0 || d.savedStamp == 0 || d.store.renamed.Load()
 }
 
 // WriteManifest follows the freezing of the pages.
@@ -116,6 +129,7 @@ func (d *Disk) ReadState(state io.Reader) error {
 	var saved committed
 	err := binary.Read(state, binary.LittleEndian, &saved)
 	d.store = openStore(d.Pages, saved)
+	d.savedStamp = saved.Root.Stamp
 	return err
 }
 

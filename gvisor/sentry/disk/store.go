@@ -1,6 +1,8 @@
 package disk
 
 import (
+	"sync/atomic"
+
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
@@ -14,6 +16,8 @@ type store struct {
 	committed
 	pages *pgalloc.MemoryFile
 	meta  *diskmeta.Store
+	// renamed is set by a change to a name, which stays in memory until a commit.
+	renamed atomic.Bool
 }
 
 // committed is all that a saved state needs of a store.
@@ -45,10 +49,12 @@ func (s *store) Lookup(dir uint64, name string) (tmpfs.StoredEntry, bool, error)
 }
 
 func (s *store) Link(dir uint64, entry tmpfs.StoredEntry) error {
+	s.renamed.Store(true)
 	return s.meta.Link(dir, diskmeta.Entry(entry))
 }
 
 func (s *store) Unlink(dir uint64, entry tmpfs.StoredEntry) error {
+	s.renamed.Store(true)
 	return s.meta.Unlink(dir, diskmeta.Entry(entry))
 }
 

@@ -8,6 +8,8 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/guest"
+	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
 	"ramet/internal/tree"
 )
@@ -19,14 +21,16 @@ type GradeRequest struct {
 	Snapshot  string            `json:"snapshot" minLength:"1" maxLength:"63" doc:"The trusted state to start from"`
 	FilesOnly bool              `json:"files_only,omitempty" doc:"Leave out the snapshot's own processes too"`
 	From      Ref               `json:"from" doc:"The work"`
-	Paths     []string          `json:"paths" minItems:"1" maxItems:"100" doc:"Patterns for what the work may change"`
+	Paths     []string          `json:"paths" minItems:"1" maxItems:"100" doc:"Patterns for what the work may change. A file that hooks an interpreter or a test runner is taken only if one spells out its name."`
 	Exclude   []string          `json:"exclude,omitempty" maxItems:"100"`
 	Files     []HiddenFile      `json:"files,omitempty" maxItems:"1000" doc:"Added last"`
 	Command   string            `json:"command" minLength:"1" doc:"A line for bash -c"`
 	Env       map[string]string `json:"env,omitempty"`
 	Cwd       string            `json:"cwd,omitempty"`
 	User      string            `json:"user,omitempty"`
-	TimeoutMS int64             `json:"timeout_ms,omitempty" minimum:"1" maximum:"86400000" doc:"Default: ten minutes"`
+	Setup     string            `json:"setup,omitempty" doc:"A line to run first, as user. What it starts in the background goes on. If it fails, its result is the answer."`
+	Grader    string            `json:"grader,omitempty" maxLength:"100" doc:"A user, by name or number, that alone can read the files, and runs the command in place of user"`
+	TimeoutMS int64             `json:"timeout_ms,omitempty" minimum:"1" maximum:"86400000" doc:"For each line. Default: ten minutes"`
 }
 
 // HiddenFile is a file that the work has not seen.
@@ -40,12 +44,14 @@ type HiddenFile struct {
 type Grade struct {
 	ExecResult
 	GradedPaths
+	SetupFailed bool `json:"setup_failed,omitempty" doc:"The result is the setup's, and the command has not run"`
 }
 
 // GradedPaths has the first 1,000 of each list.
 type GradedPaths struct {
 	Applied      []string `json:"applied"`
-	Ignored      []string `json:"ignored" doc:"Changes outside the permitted paths, links and special files"`
+	Ignored      []string `json:"ignored" doc:"Changes outside the permitted paths, links, special files and hooks"`
+	Hooks        []string `json:"ignored_hooks,omitempty" doc:"Those of the ignored that are permitted, but hook an interpreter or a test runner. To take one, name it in paths."`
 	AppliedCount int      `json:"applied_count"`
 	IgnoredCount int      `json:"ignored_count"`
 }
@@ -58,6 +64,7 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 	asked := in.Body
 	request := sandbox.GradeRequest{
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, Work: sandbox.Ref(asked.From), Permitted: tree.Filter{Paths: asked.Paths, Excluded: asked.Exclude},
+		Command: guest.Command{Line: asked.Command, Env: asked.Env, Dir: asked.Cwd, User: asked.User}, Setup: asked.Setup, Grader: asked.Grader,
 		Timeout: cmp.Or(time.Duration(asked.TimeoutMS)*time.Millisecond, sandbox.DefaultGradeTimeout),
 	}
 	for _, file := range asked.Files {
@@ -68,18 +75,41 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 		request.Hidden = append(request.Hidden, hidden)
 	}
 	var result *ExecResult
+	var allowance *client.Allowance
+	setupFailed := false
 	grading, err := s.Sandboxes.Grade(ctx, caller(ctx).Project, request, func(g *sandbox.Guest) (err error) {
-		command := Command{Command: asked.Command, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
-		result, err = gatherResult(ctx, g, &StartCommand{Body: command}, g.NewAllowance()) // It ends with the sandbox.
+		allowance = g.NewAllowance()
+		command := Command{Command: asked.Setup, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
+		if asked.Setup != "" {
+			result, err = gatherResult(ctx, g, &StartCommand{Body: command}, allowance)
+			setupFailed = err == nil && (result.Outcome != string(guest.Exited) || result.ExitCode != 0)
+			if err != nil || setupFailed {
+				return err
+			}
+			allowance.Release()
+		}
+		command.Command = asked.Command
+		command.User = cmp.Or(asked.Grader, asked.User)
+		result, err = gatherResult(ctx, g, &StartCommand{Body: command}, allowance)
 		return err
 	})
+	if err != nil {
+		if allowance != nil {
+			allowance.Release()
+		}
+		return nil, err
+	}
 	first := func(paths []string) []string { return append([]string{}, paths[:min(len(paths), maxGradedPaths)]...) }
 	return piecemeal(func(w jsonWriter) {
+		defer allowance.Release()
 		w.raw("{")
 		w.inner(result.ExecSummary)
 		w.raw(",")
-		w.inner(GradedPaths{first(grading.Applied), first(grading.Ignored), len(grading.Applied), len(grading.Ignored)})
+		w.inner(GradedPaths{first(grading.Applied), first(grading.Ignored), first(grading.Hooks), len(grading.Applied), len(grading.Ignored)})
+		if setupFailed {
+			w.raw(`,"setup_failed":true`)
+		}
 		w.outputs(result.Stdout, result.Stderr)
 		w.raw("}")
-	}), err
+	}), nil
 }

@@ -17,7 +17,7 @@ type History struct {
 // Step is a sandbox's whole state just after something was done in it.
 type Step struct {
 	Number          int       `json:"number"`
-	Kind            string    `json:"kind" enum:"start,command,cell,merge,promote,rewind"`
+	Kind            string    `json:"kind" enum:"start,command,cell,merge,promote,rewind,changes"`
 	Command         string    `json:"command" doc:"The first 1,000 characters of the command or the code"`
 	Outcome         string    `json:"outcome,omitempty" doc:"That of the command or the cell"`
 	ExitCode        *int      `json:"exit_code,omitempty" doc:"A command's"`

@@ -49,6 +49,10 @@ type Used struct {
 	Files       uint64 `json:"files"`
 	// Activity stays the same for as long as no program runs. It is zero if the runtime cannot tell.
 	Activity uint64 `json:"activity,omitempty"`
+	// DiskStamp is that of the last save's manifest, and DiskWritten says that the disk has changed since.
+	// Neither is set if the runtime cannot tell.
+	DiskStamp   uint64 `json:"disk_stamp,omitempty"`
+	DiskWritten bool   `json:"disk_written,omitempty"`
 }
 
 // The live files, which are empty and take what the guest writes. Each is opened

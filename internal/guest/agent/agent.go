@@ -33,6 +33,7 @@ type agent struct {
 	ends         unseenEnds
 	trust        trustStore
 	watches      keptWatches
+	activity     activity
 	// hookAllPrograms is as in guest.Setup.
 	hookAllPrograms bool
 }
@@ -69,6 +70,10 @@ func ignoreSignals() {
 }
 
 func (a *agent) handle(method wire.Tag, request []byte, stream *wire.Stream) error {
+	if slices.Contains(changingMethods, method) {
+		a.activity.note()
+		defer a.activity.note()
+	}
 	return classify(a.route(method)(request, stream))
 }
 
@@ -104,6 +109,10 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.hasPrograms)
 	case guest.MethodEnds:
 		return decoded(a.sendEnds)
+	case guest.MethodActive:
+		return decoded(a.sendActive)
+	case guest.MethodDropSetuid:
+		return decoded(dropSetuid)
 	case guest.MethodApply:
 		return decoded(a.apply)
 	case guest.MethodDial:

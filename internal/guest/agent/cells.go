@@ -70,6 +70,7 @@ func (a *agent) launchCell(p *process, cell *guest.Cell) {
 	}
 	p.info = guest.Process{ID: cell.ID, Command: in.ID, StartedAt: time.Now().UTC()}
 	go func() {
+		defer a.makeWayFor(&guest.Command{User: in.User})()
 		exit := a.runCell(in, p, cell)
 		exit.EndedAt = time.Now().UTC()
 		p.exit.Store(exit)

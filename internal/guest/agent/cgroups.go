@@ -25,6 +25,8 @@ type cgroups struct {
 	mu sync.Mutex
 	// lingering are the groups whose command has ended, and left processes behind.
 	lingering []lingering
+	// emptiedAt is when the last of those went.
+	emptiedAt time.Time
 }
 
 type lingering struct {
@@ -80,7 +82,11 @@ func (c *cgroups) remove(group cgroup, gone func()) {
 func (c *cgroups) removeEmptied() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	before := len(c.lingering)
 	c.lingering = slices.DeleteFunc(c.lingering, lingering.tryRemove)
+	if len(c.lingering) < before {
+		c.emptiedAt = time.Now()
+	}
 }
 
 // busy reports whether a process of the group is running, as opposed to waiting.

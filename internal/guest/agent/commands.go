@@ -43,8 +43,10 @@ func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
 func (a *agent) launch(p *process, command *guest.Command) {
 	defer close(p.started)
 	startedAt := time.Now().UTC()
+	recallShells := a.makeWayFor(command)
 	var who *account
 	if p.spawned, who, p.startErr = a.spawnCommand(command); p.startErr != nil {
+		recallShells()
 		a.processes.abandon(command.ID)
 		return
 	}
@@ -56,6 +58,7 @@ func (a *agent) launch(p *process, command *guest.Command) {
 	timeout := time.Duration(command.TimeoutMS) * time.Millisecond
 	go func() {
 		p.supervise(timeout, &a.groups, a.ends)
+		recallShells()
 		// While anything that it started lives, it stays in the table, to be read and killed.
 		a.groups.remove(p.group, func() { a.processes.retire(p) })
 	}()

@@ -150,6 +150,7 @@ func (a *agent) contexts(request *guest.ContextRequest, stream *wire.Stream) err
 		}
 		return nil
 	}
+	a.activity.note()
 	in, err := a.interpreters.get(request.ID)
 	if request.Op == guest.CreateContext {
 		in, err = a.openContext(request.Context, request.Env)

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -103,7 +104,9 @@ func (c *fileCall) stat() error {
 	if err != nil {
 		return err
 	}
-	return c.stream.SendJSON(guest.TagValue, c.describe(c.Path, info))
+	described := c.describe(c.Path, info)
+	described.ChangedAt = time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()).UTC()
+	return c.stream.SendJSON(guest.TagValue, described)
 }
 
 func (c *fileCall) read() error {

@@ -35,11 +35,6 @@ func (id *identity) random() uint32 {
 	return uint32(rand.NewPCG(id.seed.Add(goldenRatio), 0).Uint64())
 }
 
-func (id *identity) name() string {
-	name, _ := id.hostname.Load().(string)
-	return name
-}
-
 func (id *identity) prepare() error {
 	id.hostname.Store(unnamed)
 	if err := os.Mkdir(identityDir, 0o700); err != nil {

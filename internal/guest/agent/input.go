@@ -52,6 +52,10 @@ func (w *inputWriter) inTurn(write func() error) error {
 	case <-w.stream.Done():
 		return w.stream.Err()
 	}
+	// A stream that has closed still has what it had received, and select chooses at random.
+	if err := w.stream.Err(); err != nil {
+		return err
+	}
 	finished := make(chan struct{})
 	var watcher sync.WaitGroup
 	watcher.Go(func() {

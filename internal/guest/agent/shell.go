@@ -42,6 +42,7 @@ type waitingShell struct {
 	// busy is set while a shell is being started, and changed tells of its end.
 	busy    bool
 	changed sync.Cond
+	absence absence
 }
 
 type readyShell struct {
@@ -142,7 +143,12 @@ if [ -r "${BASH_ENV-}" ]; then . "$BASH_ENV"; fi
 
 func (a *agent) shellSettings(l *launch, line string) (string, bool) {
 	var script strings.Builder
-	fmt.Fprintf(&script, "RANDOM=%d SECONDS=0 HOSTNAME=%s BASH_EXECUTION_STRING=%s\n", a.identity.random(), quote(a.identity.name()), quote(line))
+	fmt.Fprintf(&script, "RANDOM=%d SECONDS=0 BASH_EXECUTION_STRING=%s\n", a.identity.random(), quote(line))
+	if _, inherited := l.env["HOSTNAME"]; !inherited {
+		var system unix.Utsname
+		_ = unix.Uname(&system) // It fails only for a bad address.
+		fmt.Fprintf(&script, "HOSTNAME=%s\n", quote(unix.ByteSliceToString(system.Nodename[:])))
+	}
 	defaults := defaultEnv(l.account)
 	for name, value := range l.env {
 		if usual, ok := defaults[name]; ok && usual == value {
@@ -178,6 +184,7 @@ func (a *agent) takeShell(who *account) *readyShell {
 	} else {
 		restores := a.identity.restores.Load()
 		hurried := time.Since(w.takenAt) < hurriedGap
+		w.absence.dismissed = false
 		w.works, w.takenAt, w.keepTwo, w.restores = &files, time.Now(), restores == w.restores, restores
 		if hurried && w.keepTwo {
 			w.timer.Reset(0)
@@ -214,7 +221,7 @@ func (a *agent) replenishShells() {
 	}
 	w.busy = true
 	defer func() { w.busy = false }()
-	for w.works != nil && (len(w.ready) == 0 || (len(w.ready) == 1 && w.keepTwo)) {
+	for w.works != nil && !w.absence.holds() && (len(w.ready) == 0 || (len(w.ready) == 1 && w.keepTwo)) {
 		files := w.works
 		w.mu.Unlock()
 		shell, err := a.startShell(w.program)

@@ -81,6 +81,8 @@ func (a *agent) spawnCommand(command *guest.Command) (*spawned, *account, error)
 	if command.Argv != nil {
 		l.argv = command.Argv
 		l.program, err = findProgram(l.argv[0], l.env["PATH"], l.dir)
+	} else if a.mindsShells(command) {
+		l.useShell(command.Line)
 	} else {
 		if started := a.useWaitingShell(l, command.Line); started != nil {
 			return started, l.account, nil

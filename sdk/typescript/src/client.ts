@@ -28,7 +28,11 @@ export interface GradeOptions {
   env?: Record<string, string>;
   cwd?: string;
   user?: string;
-  /** Defaults to ten minutes. */
+  /** A line to run first, as `user`. What it starts in the background goes on. */
+  setup?: string;
+  /** A user that alone can read `files`, and runs the command in place of `user`. */
+  grader?: string;
+  /** That of each line. Defaults to ten minutes. */
   timeoutMs?: number;
 }
 

@@ -60,6 +60,10 @@ class Grade(Exit):
     ignored: list[str] = field(default_factory=list)
     applied_count: int
     ignored_count: int
+    ignored_hooks: list[str] = field(default_factory=list)
+    """Those of the ignored that hook an interpreter or a test runner. To take one, name it in `paths`."""
+    setup_failed: bool = False
+    """The result is the setup's, and the command has not run."""
 
 
 @dataclass

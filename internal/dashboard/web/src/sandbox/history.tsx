@@ -104,7 +104,8 @@ function StepView({ step, before, ...view }: View & { step: Step; before?: Step 
         {step.available && (
           <>
             <Ask opener="Rewind to here" verb="Rewind" title={`Rewind to step ${step.number}?`} act={() => sandbox.rewind(step.number).then(view.changed)}>
-              <p>Its processes, memory and files go back to just after this step, and what is running now ends. All steps stay, so you can go forward again.</p>
+              <p>Its processes, memory and files go back to just after this step, and what is running now ends.</p>
+              <p>Whatever has changed since the last step is first kept in a new one, so you can go forward again.</p>
             </Ask>
             <Fork {...view} step={step.number} />
           </>

@@ -99,12 +99,17 @@ class AsyncClient(AsyncClosing):
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
         user: str | None = None,
+        setup: str | None = None,
+        grader: str | None = None,
         timeout: float | None = None,
     ) -> Grade:
-        """Runs a command on a trusted snapshot with only the `paths` of another's work, in a sandbox that it then deletes."""
+        """Runs a command on a trusted snapshot with only the `paths` of another's work, in a sandbox that it then deletes.
+
+        `setup` is a line to run first, as `user`. `grader` is a user that alone can read `files`, and runs the command.
+        """
         hidden = [vars(file) | {"data": base64.b64encode(bytes_of(file.data)).decode()} for file in files]
         what = {"snapshot": snapshot, "files_only": files_only, "from": ref_of(work), "paths": paths, "exclude": exclude, "files": hidden}
-        how = {"command": command, "env": env, "cwd": cwd, "user": user, "timeout_ms": ms(timeout, "timeout")}
+        how = {"command": command, "env": env, "cwd": cwd, "user": user, "setup": setup, "grader": grader, "timeout_ms": ms(timeout, "timeout")}
         return await self._transport.fetch(Grade, "POST", "/grade", json=what | how)
 
     async def usage(

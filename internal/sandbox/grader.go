@@ -1,0 +1,108 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"strings"
+
+	"ramet/internal/fault"
+	"ramet/internal/guest"
+	"ramet/internal/tree"
+)
+
+// accountIn takes USER or USER:GROUP, or nothing for the default user.
+func accountIn(trusted *tree.Tree, defaults guest.Defaults, spec string) (account tree.Account, found bool, err error) {
+	user, _, _ := strings.Cut(cmp.Or(spec, defaults.User), ":")
+	return trusted.Account(user)
+}
+
+// graderIn returns nil if the request has none.
+func (r GradeRequest) graderIn(trusted *tree.Tree, defaults guest.Defaults) (*tree.Account, error) {
+	if r.Grader == "" {
+		return nil, nil
+	}
+	grader, found, err := accountIn(trusted, defaults, r.Grader)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
+		return nil, fault.Field("grader", "the snapshot has no user %.100q; give root, a number that no user has, or a user of the snapshot", r.Grader)
+	}
+	user, found, err := accountIn(trusted, defaults, r.Command.User)
+	if err != nil {
+		return nil, err
+	}
+	if r.Setup != "" && found && (user.UID == 0 || user.UID == grader.UID) {
+		return nil, fault.Field("user", "the setup would run as root or as the grader, and could read the hidden files; give another user, such as nobody")
+	}
+	return &grader, nil
+}
+
+// runnerIn says where the request's lines will look for programs and modules.
+func (r GradeRequest) runnerIn(trusted *tree.Tree, origin Origin) (tree.Runner, error) {
+	user, _, err := accountIn(trusted, origin.Defaults, cmp.Or(r.Grader, r.Command.User)) // The agent refuses one that is missing.
+	if err != nil {
+		return tree.Runner{}, err
+	}
+	dir := r.Command.Dir
+	if dir == "~" || strings.HasPrefix(dir, "~/") {
+		dir = user.Home + dir[1:]
+	}
+	runner := tree.Runner{Dir: absolute(cmp.Or(origin.Defaults.Dir, user.Home), dir), Line: r.Setup + "\n" + r.Command.Line}
+	dirsIn := func(variable, usual string) (dirs []string) {
+		for dir := range strings.SplitSeq(cmp.Or(r.Command.Env[variable], origin.Env[variable], origin.Defaults.Env[variable], usual), ":") {
+			dirs = append(dirs, absolute(runner.Dir, dir))
+		}
+		return dirs
+	}
+	// A login shell adds these two.
+	runner.ProgramDirs = append(dirsIn("PATH", guest.DefaultPath), absolute(user.Home, "bin"), absolute(user.Home, ".local/bin"))
+	runner.ModuleDirs = dirsIn("PYTHONPATH", "")
+	for _, file := range r.Hidden {
+		runner.Hidden = append(runner.Hidden, file.Path)
+	}
+	return runner, nil
+}
+
+func absolute(dir, name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", dir, name)
+}
+
+// dropSetuid closes sudo, su and their like to everything in the sandbox.
+func (g *Guest) dropSetuid(ctx context.Context) error {
+	err := g.DropSetuid(ctx)
+	if !fault.Is(err, fault.Conflict) {
+		return g.Explain(err)
+	}
+	// The snapshot has an older agent, so the image's own program must do it.
+	command := guest.Command{Argv: []string{"mount", "-o", "remount,bind,nosuid", "/"}, User: "root", Env: map[string]string{"PATH": guest.DefaultPath}}
+	if err := g.Prepare(&command, "", nil); err != nil {
+		return err
+	}
+	output, err := g.Run(ctx, command, nil)
+	if fault.Is(err, fault.CommandNotFound) {
+		return errSetuidStays
+	}
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	for err == nil {
+		_, err = output.Next()
+	}
+	if !errors.Is(err, io.EOF) {
+		return err
+	}
+	if exit := output.Process.Exit; exit == nil || exit.Code != 0 {
+		return errSetuidStays
+	}
+	return nil
+}
+
+var errSetuidStays = fault.New(fault.Conflict, "sudo cannot be turned off in this snapshot, which is of an older runtime; set files_only, or take the snapshot anew")

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -31,11 +32,20 @@ func isForResolver(asked netip.AddrPort) bool {
 	return asked.Port() == 53 && !linkRange.Contains(asked.Addr())
 }
 
-// beginLookup returns a nil claim if there is no room. The context ends with an eviction.
-func (c *cable) beginLookup(cost budget.Amount) (_ context.Context, _ *budget.Claim, end func()) {
+var errTooManyLookups = errors.New("the sandbox is at its limit of look-ups")
+
+// lookup is a question in progress, or a TCP connection for some.
+type lookup struct {
+	// ctx ends with an eviction.
+	ctx   context.Context
+	claim *budget.Claim
+	end   func()
+}
+
+func (c *cable) beginLookup(cost budget.Amount) (lookup, error) {
 	if c.lookups.Add(1) > maxLookups {
 		c.lookups.Add(-1)
-		return nil, nil, nil
+		return lookup{}, errTooManyLookups
 	}
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	claim, err := c.account.Take(cost, cancel)
@@ -43,47 +53,63 @@ func (c *cable) beginLookup(cost budget.Amount) (_ context.Context, _ *budget.Cl
 		c.record(traffic.Destination{Protocol: traffic.DNS, Outcome: traffic.Refused, Reason: err.Error()}, traffic.Amount{Count: 1})
 		cancel(nil)
 		c.lookups.Add(-1)
-		return nil, nil, nil
+		return lookup{}, err
 	}
-	return ctx, claim, func() {
+	end := func() {
 		cancel(nil)
 		claim.Release()
 		c.lookups.Add(-1)
 	}
+	return lookup{ctx: ctx, claim: claim, end: end}, nil
+}
+
+// sendFailure spares the guest's program its resolver's timeouts.
+func (c *cable) sendFailure(between ends, raw []byte) {
+	var query dns.Msg
+	if len(raw) > maxQuery || query.Unpack(raw) != nil || query.Response {
+		return
+	}
+	if packed, err := new(dns.Msg).SetRcode(&query, dns.RcodeServerFailure).Pack(); err == nil {
+		c.sendDatagram(between, packed)
+	}
 }
 
 func (c *cable) takeLookup(between ends, query []byte) {
-	ctx, claim, end := c.beginLookup(lookupCost)
-	if claim == nil {
+	l, err := c.beginLookup(lookupCost)
+	if errors.Is(err, errTooManyLookups) {
+		return // The guest asks again, when those in progress have ended.
+	}
+	if err != nil {
+		c.sendFailure(between, query)
 		return
 	}
 	go func() {
-		defer end()
-		if reply := c.answer(ctx, query, true); reply != nil {
+		defer l.end()
+		if reply := c.answer(l.ctx, query, true); reply != nil {
 			c.sendDatagram(between, reply)
 		}
 	}()
 }
 
 func (c *cable) acceptLookups(request *tcp.ForwarderRequest) {
-	ctx, claim, end := c.beginLookup(streamLookupCost)
-	if claim == nil {
+	l, err := c.beginLookup(streamLookupCost)
+	if err != nil {
 		request.Complete(true)
 		return
 	}
-	defer end()
-	inner := c.complete(request, claim, lookupBuffer)
+	defer l.end()
+	inner := c.complete(request, l.claim, lookupBuffer)
 	if inner == nil {
 		return
 	}
 	defer inner.Reset()
-	defer context.AfterFunc(ctx, inner.Reset)()
+	defer context.AfterFunc(l.ctx, inner.Reset)()
 	for conn := (&dns.Conn{Conn: inner}); inner.SetDeadline(time.Now().Add(30*time.Second)) == nil; {
 		query, err := conn.ReadMsgHeader(nil)
 		if err != nil {
 			return
 		}
-		if reply := c.answer(ctx, query, false); reply == nil {
+		if reply := c.answer(l.ctx, query, false); reply == nil {
 			return
 		} else if _, err := conn.Write(reply); err != nil {
 			return

@@ -49,8 +49,11 @@ func TestGPUs(t *testing.T) {
 	refused(t, errorOf(s.Create(ctx, one)), ramet.InvalidArgument, byFleet("gpus: this server has none: its host has no NVIDIA driver", "gpus: no node of the fleet"))
 	restart := func(version string) {
 		s.kill()
-		s.startProcess("--nvidia-root", driverRoot(t, version), "--queue-timeout", "1s")
+		s.startProcess("--gpus", "all", "--nvidia-root", driverRoot(t, version), "--queue-timeout", "1s")
 	}
+	s.kill()
+	s.startProcess("--nvidia-root", driverRoot(t, supportedDriver))
+	refused(t, errorOf(s.Create(ctx, one)), ramet.InvalidArgument, "with --gpus all")
 	restart("1.2.3")
 	refused(t, errorOf(s.Create(ctx, one)), ramet.InvalidArgument, "unsupported Nvidia driver version: 01.02.03; gVisor supports")
 	restart(supportedDriver)

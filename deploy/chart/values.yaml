@@ -13,6 +13,8 @@ bucket: ""
 settings:
   # Long enough for a new host to come up.
   queue-timeout: 5m
+  # Sandboxes get no GPUs unless this is set. A flaw in the NVIDIA driver is then an escape.
+  # gpus: all
 
 # A DaemonSet runs on each host that the selector picks. A Deployment has `replicas` pods, each on a host of its own, and can be scaled.
 kind: DaemonSet

@@ -24,7 +24,7 @@ import (
 type MicroVMOptions struct {
 	// Accel is protocol.KVM, which is the default, or protocol.TCG.
 	Accel string
-	// Kit returns the directory with QEMU and the kernel. The first call on a host takes minutes.
+	// Kit returns the directory with QEMU and the kernel. A call takes minutes if that is missing or outdated.
 	Kit func(context.Context) (string, error)
 	// ProbeTimeout bounds the boot that shows whether KVM works.
 	ProbeTimeout time.Duration
@@ -102,7 +102,20 @@ func (b *Backend) prepareMicroVMs(ctx context.Context) (*launcherClient, error) 
 			return nil, cmp.Or(ctx.Err(), noMicroVMs("a trial under KVM failed (%.300v)"+emulationRemedy, err))
 		}
 	}
+	b.tasks.Go(b.keepKitFresh)
 	return launcher, nil
+}
+
+// keepKitFresh has a newer kit built ahead, so that the next server need not wait for it.
+func (b *Backend) keepKitFresh() {
+	for ticks := time.Tick(time.Hour); ; {
+		select {
+		case <-ticks:
+			_, _ = b.vms.Kit(b.ctx) // It logs its progress, and the next server tries again.
+		case <-b.ctx.Done():
+			return
+		}
+	}
 }
 
 // probe boots, saves and restores a machine.

@@ -98,7 +98,7 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 	flags.BoolVar(&localKey, "local-key", true, "without RAMET_API_KEY, leave the URL and a key for the user who starts it, in ~/"+ramet.LocalServerFile)
 	flags.StringVar(&limits.Isolation, "isolation", sandbox.GVisor, "gvisor or microvm, for a sandbox whose request, template and project name none")
 	flags.StringVar(&options.MicroVMAccel, "microvm-accel", protocol.KVM, "kvm, or tcg to emulate microVMs, which is slow and no security boundary")
-	flags.StringVar(&options.GPUs.Use, "gpus", "all", "the GPUs that sandboxes may have: all, none, or numbers such as 0,1")
+	flags.StringVar(&options.GPUs.Use, "gpus", "none", "the GPUs that sandboxes may have: none, all, or numbers such as 0,1; a flaw in their driver is then an escape")
 	flags.StringVar(&options.GPUs.Root, "nvidia-root", "/", "the `directory` with the NVIDIA driver's dev, proc and usr")
 	flags.IntVar(&options.PoolSize, "pool", 32, "how many sandboxes to keep ready")
 	flags.IntVar(&limits.MemoryMiB, "memory-mib", 0, "memory that all sandboxes together may really use (default 85% of the host's)")

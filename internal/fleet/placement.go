@@ -99,7 +99,7 @@ func (m *Member) unfit(need sandbox.Need, features []string) *fault.Error {
 
 var (
 	errNoIsolation   = fault.Field("isolation", "no node of the fleet can run it")
-	errTooManyGPUs   = fault.Field("gpus", "no node of the fleet has so many")
+	errTooManyGPUs   = fault.Field("gpus", "no node of the fleet has so many; a node offers none until it is started with --gpus all, which is settings.gpus in the chart")
 	errTooManyCPUs   = fault.Field("cpus", "no node of the fleet allows so many")
 	errTooMuchMemory = fault.Field("memory_mib", "no node of the fleet has so much")
 	errLacksFeatures = fault.Field("snapshot", "its programs may use CPU features that no node of the fleet has; it can be resumed with its files only")

@@ -22,7 +22,7 @@ import (
 
 // Options are the operator's settings.
 type Options struct {
-	// Use is "all", "none", or the numbers of some /dev/nvidiaN with commas.
+	// Use is "all", "none", or the numbers of some /dev/nvidiaN with commas. The default is none, since a GPU opens the host's driver to its sandbox.
 	Use string
 	// Root has the driver's dev, proc and usr.
 	Root string
@@ -53,20 +53,33 @@ var (
 // Open fails only if a GPU that the operator has named is missing.
 func Open(options Options, dir string) (*Host, error) {
 	h := &Host{root: cmp.Or(options.Root, "/"), dir: dir}
-	if h.Lacking = h.find(); options.Use == "none" {
-		h.minors, h.Lacking = nil, "it was started with --gpus none"
-	} else if options.Use != "" && options.Use != "all" {
-		found := h.minors
-		h.minors = nil
-		for text := range strings.SplitSeq(options.Use, ",") {
-			minor, err := strconv.Atoi(strings.TrimSpace(text))
-			if err != nil || !slices.Contains(found, minor) || slices.Contains(h.minors, minor) {
-				return nil, fmt.Errorf("--gpus: %q is not all, none, or each of some of this host's once, which are %v", options.Use, found)
-			}
-			h.minors = append(h.minors, minor)
+	h.Lacking = h.find()
+	if options.Use == "all" {
+		return h, nil
+	}
+	found := h.minors
+	h.minors = nil
+	if options.Use == "" || options.Use == "none" {
+		h.Lacking = turnedOff(h.Lacking)
+		return h, nil
+	}
+	for text := range strings.SplitSeq(options.Use, ",") {
+		minor, err := strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || !slices.Contains(found, minor) || slices.Contains(h.minors, minor) {
+			return nil, fmt.Errorf("--gpus: %q is not all, none, or each of some of this host's once, which are %v", options.Use, found)
 		}
+		h.minors = append(h.minors, minor)
 	}
 	return h, nil
+}
+
+// turnedOff also names what else is lacking, if anything is.
+func turnedOff(lacking string) string {
+	const remedy = "GPUs are off until the operator starts it with --gpus all, or with numbers such as --gpus 0,1"
+	if lacking == "" {
+		return remedy
+	}
+	return lacking + ", and " + remedy
 }
 
 func (h *Host) find() (lacking string) {

@@ -52,16 +52,20 @@ var microVMRecipe string
 var BaseTools = []string{"mmdebstrap", "mkfs.erofs"}
 
 // Recipe makes the image of one built-in template, or the microVMs' kit.
-type Recipe struct{ name, script, extension, morePackages, moreSteps string }
+type Recipe struct {
+	name, script, extension, morePackages, moreSteps string
+	// follows is set for one that is built again when the host learns of newer packages.
+	follows packageLists
+}
 
 // The recipes.
 var (
-	Base            = Recipe{"base", baseRecipe, Extension, "", ""}
-	CodeInterpreter = Recipe{"code-interpreter", baseRecipe, Extension, "node-typescript", codeInterpreterSteps}
-	Docker          = Recipe{"docker", baseRecipe, Extension, "docker.io,docker-compose,iptables,iproute2,kmod", dockerSteps}
-	Desktop         = Recipe{"desktop", baseRecipe, Extension, desktopPackages, "cat >root/usr/local/bin/ramet-desktop <<'END'\n" + desktopProgram + "END\n" + desktopSteps}
+	Base            = Recipe{"base", baseRecipe, Extension, "", "", nil}
+	CodeInterpreter = Recipe{"code-interpreter", baseRecipe, Extension, "node-typescript", codeInterpreterSteps, nil}
+	Docker          = Recipe{"docker", baseRecipe, Extension, "docker.io,docker-compose,iptables,iproute2,kmod", dockerSteps, nil}
+	Desktop         = Recipe{"desktop", baseRecipe, Extension, desktopPackages, "cat >root/usr/local/bin/ramet-desktop <<'END'\n" + desktopProgram + "END\n" + desktopSteps, nil}
 	// MicroVMKit is a directory.
-	MicroVMKit = Recipe{"microvm", microVMRecipe, ".kit", "", ""}
+	MicroVMKit = Recipe{"microvm", microVMRecipe, ".kit", "", "", aptLists{"qemu-system-x86", "linux-image-cloud-amd64", "seabios", "e2fsprogs", "libc6"}}
 )
 
 // Recipes has them by name.
@@ -94,7 +98,7 @@ func (r Recipe) Cached() string {
 
 // Image returns the path of the image, and first builds it if need be.
 func (r Recipe) Image(ctx context.Context, progress func(step string)) (string, error) {
-	if cached := r.Cached(); cached != "" {
+	if cached := r.Cached(); cached != "" && !r.isOutdated(ctx, cached) {
 		return cached, nil
 	}
 	cache := r.cache()
@@ -114,10 +118,22 @@ func (r Recipe) Image(ctx context.Context, progress func(step string)) (string, 
 			return "", context.Cause(ctx)
 		}
 	}
-	if cached := r.Cached(); cached != "" {
+	cached := r.Cached()
+	if cached != "" && !r.isOutdated(ctx, cached) {
 		return cached, nil
 	}
-	work := filepath.Join(cache, "work")
+	if r.follows != nil {
+		return r.renew(ctx, cached, progress)
+	}
+	return r.buildIntoCache(ctx, progress)
+}
+
+const workDir = "work"
+
+// buildIntoCache needs the cache's lock.
+func (r Recipe) buildIntoCache(ctx context.Context, progress func(step string)) (string, error) {
+	cache := r.cache()
+	work := filepath.Join(cache, workDir)
 	if err := errors.Join(removeWork(work), os.Mkdir(work, 0o755)); err != nil {
 		return "", err
 	}
@@ -196,5 +212,8 @@ func nameByContent(built, dir string) (string, error) {
 		return "", err
 	}
 	name := filepath.Join(dir, hex.EncodeToString(sum.Sum(nil))+filepath.Ext(built))
+	if _, err := os.Stat(name); err == nil { // Newer packages have given the same files.
+		return name, nil
+	}
 	return name, os.Rename(built, name)
 }

@@ -38,6 +38,7 @@ func (b *box) answers() map[string][]string {
 func TestReseedingHooks(t *testing.T) {
 	s := startServer(t)
 	t.Run("what programs see", func(t *testing.T) { hooksStayOutOfSight(t, s) })
+	t.Run("marked pages", func(t *testing.T) { markedPages(t, s) })
 }
 
 // programsInCopies needs NumPy, and so is a part of TestCodeInterpreterTemplate.
@@ -103,6 +104,23 @@ func hooksStayOutOfSight(t *testing.T, s *testServer) {
 	equal(t, b.run(`python3 -c 'import pickle, random; pickle.loads(pickle.dumps(random.seed))(1); print(random.random())'`), "0.13436424411240122")
 	// Where the library cannot be reached, or Node may not load it, a program runs without it and without a complaint.
 	equal(t, b.run(`sudo unshare -m sh -c 'umount -l /dev/.ramet && node -p 1' 2>&1; node --no-addons -p 2 2>&1`), "1\n2")
+}
+
+func markedPages(t *testing.T, s *testServer) {
+	onlyOnGVisor(t, "wiping of marked pages")
+	b := s.box(ramet.CreateOptions{History: &ramet.History{}})
+	b.t = t
+	b.startDrawing(1, "python3 wipes.py")
+	const whole, wiped = "111", "010"
+	child := b.fork(1)[0]
+	equal(t, []string{b.answers()["pages"][0], child.answers()["pages"][0]}, []string{whole, wiped})
+	child.pause()
+	equal(t, child.answers()["pages"][0], whole)
+	equal(t, child.fork(1)[0].answers()["pages"][0], wiped)
+
+	timeline := b.storedTimeline()
+	must(t, errorOf(b.sandbox.Rewind(bounded(t), timeline.Steps[len(timeline.Steps)-1].Number)))
+	equal(t, b.answers()["pages"][0], wiped)
 }
 
 func TestAStartCommandRunsForEachSandbox(t *testing.T) {

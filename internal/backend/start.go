@@ -154,6 +154,7 @@ func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapsh
 	files.addReadOnly(from.agent)
 	if from.state != nil {
 		request.Op = protocol.OpRestore
+		request.IsCopy = start.IsCopy
 		files.addReadOnly(from.state)
 	}
 	if from.manifest != nil && (isVM || from.state == nil) {

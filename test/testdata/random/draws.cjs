@@ -35,6 +35,6 @@ if (name === "node") {
   new Worker(__filename, { argv: ["node-worker"] });
   new Worker(__filename, { argv: ["node-worker-with-options"], execArgv: [], env: {} });
   new Worker(__filename, { argv: ["node-worker-with-variables"], env: { NODE_OPTIONS: "--no-warnings" } });
-  fork(__filename, ["node-child"], { env: { NODE_OPTIONS: "--no-warnings" } });
+  fork(__filename, ["node-child"], { env: { NODE_OPTIONS: "--no-warnings", LD_PRELOAD: process.env.LD_PRELOAD } }); // Only a microVM sets that.
 }
 draw().then(() => net.createServer(async (connection) => connection.end((await draw()).join(" "))).listen(`/tmp/${name}.socket`));

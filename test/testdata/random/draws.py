@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import tempfile
 
 try:
     import numpy
@@ -19,7 +20,7 @@ def draw():
     if numpy:
         values += [numpy.random.randn(), numpy.random.rand()]
     if not name.endswith("seeded"):
-        values.append(ssl.RAND_bytes(8).hex())
+        values += [ssl.RAND_bytes(8).hex(), tempfile.mkdtemp()]
     return values
 
 
@@ -31,7 +32,8 @@ def seed(value):
 
 name = sys.argv[1]
 if name == "python":
-    subprocess.Popen([sys.executable, "-I", __file__, "python-started"], env={})
+    in_microvm = {key: value for key, value in os.environ.items() if key == "LD_PRELOAD"}
+    subprocess.Popen([sys.executable, "-I", __file__, "python-started"], env=in_microvm)
     if os.fork() == 0:
         name = "python-forked"
         seed(None)

@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    hooks: dict[str, Callable[[Any], None]]
+    from imports import hooks
+
     notice: memoryview
-    replace_openssl_generator: Callable[[bytes], bool]
 
 # These are indexes into the notice, by the size of its field.
 counts, RESTORES, RESEEDS = notice.cast("I"), 2, 3  # noqa: F821
-addresses, PYTHON_SLOT, NUMPY_SLOT = notice.cast("Q"), 4, 6  # noqa: F821
+addresses, PYTHON_SLOT = notice.cast("Q"), 4  # noqa: F821
 STATE_BYTES = 624 * 4
 # The agent may write to these for as long as the process lives.
 kept: "list[Any]" = []
@@ -126,64 +126,12 @@ def hook_random(random: "Any") -> None:
     os.register_at_fork(after_in_child=generator.offer)  # The module seeds itself afresh there.
 
 
-def find_numpy_spare(instance: "Any", state: int) -> int:
-    """A RandomState has five words that begin with the state's address, a pointer to those, and then the flag."""
-    import ctypes  # NumPy has loaded it.
+def hook_tempfile(tempfile: "Any") -> None:
+    def forget_generator() -> None:
+        tempfile._name_sequence = None
 
-    words = (ctypes.c_uint64 * (type(instance).__basicsize__ // 8)).from_address(id(instance))
-    for i in range(len(words) - 6):
-        start = id(instance) + 8 * i
-        if words[i] == state and words[i + 5] == start:
-            return start + 8 * 6
-    return 0
+    wrap(tempfile, "_get_candidate_names", after_each(RESEEDS, forget_generator))
 
 
-def numpy_fingerprint(state: "Any") -> int:
-    key = state["state"].get("key") if isinstance(state, dict) else state[1]
-    return 0 if key is None else hash(key.tobytes())
-
-
-def hook_numpy(random: "Any") -> None:
-    instance = random.mtrand._rand
-    bits = instance._bit_generator
-    if type(bits).__name__ != "MT19937":
-        return
-    kept.extend([instance, bits])
-    state = bits.ctypes.state_address
-    Generator(NUMPY_SLOT, state, find_numpy_spare(instance, state), numpy_fingerprint).attach(random, "get_state", "set_state")
-
-
-def hook_ssl(ssl: "Any") -> None:
-    extension = ssl._ssl
-    if replace_openssl_generator(os.fsencode(getattr(extension, "__file__", ""))):  # noqa: F821
-        return
-    # This Python has OpenSSL built in, and hides its functions.
-    reseeding = after_each(RESTORES, lambda: extension.RAND_add(os.urandom(48), 48))
-    wrap(ssl, "RAND_bytes", reseeding)
-    for name in ("wrap_socket", "wrap_bio"):
-        wrap(ssl.SSLContext, name, reseeding)
-    for connection in (ssl.SSLSocket, ssl.SSLObject):
-        wrap(connection, "do_handshake", reseeding)
-
-
-def hook_cryptography(bindings: "Any") -> None:
-    if replace_openssl_generator(os.fsencode(bindings.__file__)):  # noqa: F821
-        return
-    # Its wheels have an OpenSSL of their own. They make keys in a module for each algorithm.
-    library = bindings._openssl.lib
-    reseeding = after_each(RESTORES, lambda: library.RAND_add(os.urandom(48), 48, 48))
-    for algorithm in vars(bindings.openssl).values():
-        if isinstance(algorithm, type(sys)):
-            for name in [name for name in vars(algorithm) if name.startswith("generate_")]:
-                wrap(algorithm, name, reseeding)
-
-
-hooks.update(  # noqa: F821
-    {
-        "random": hook_random,
-        "numpy.random": hook_numpy,
-        "ssl": hook_ssl,
-        "cryptography.hazmat.bindings._rust": hook_cryptography,
-        "cryptography.hazmat.bindings._openssl": hook_cryptography,
-    }
-)
+hooks["random"] = hook_random
+hooks["tempfile"] = hook_tempfile

@@ -1,6 +1,7 @@
-"""Runs as each Python starts, and so is short. It calls on generators.py once a module with a generator has been imported.
+"""Runs as each Python starts, and hooks each module that has a generator once the program has imported it.
 
-Both files run in one namespace, which reseed.c fills, and must work from Python 3.6 on.
+Each process compiles the hooks itself, so generators.py and libraries.py are loaded only when they are needed.
+All three files run in one namespace, which reseed.c fills, and must work from Python 3.6 on.
 """
 
 import sys
@@ -10,34 +11,33 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    load_generators: Callable[[None], None]
+    load_generators: Callable[[], None]
+    load_libraries: Callable[[], None]
 
-WATCHED = ("random", "numpy.random", "ssl", "cryptography.hazmat.bindings._rust", "cryptography.hazmat.bindings._openssl")
+WATCHED = ("random", "tempfile", "numpy.random", "ssl", "cryptography.hazmat.bindings._rust", "cryptography.hazmat.bindings._openssl")
+PathFinder = sys.modules["_frozen_importlib_external"].PathFinder
 hooks: "dict[str, Callable[[Any], None]]" = {}
 
 
 def imported(name: str, module: "Any") -> None:
     try:
         if not hooks:
-            load_generators(None)  # noqa: F821
+            load_generators()  # noqa: F821
+        if name not in hooks:
+            load_libraries()  # noqa: F821
         hooks[name](module)
     except Exception:  # It may be a program's own module of that name.
         pass
 
 
 class Watcher:
-    """Finds what the other finders would, and learns when that has been run."""
+    """Finds what the next finder would, and learns when that has been run."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name not in WATCHED:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                break
-        else:
-            return None
-        loader: Any = spec.loader
+        spec = PathFinder.find_spec(name, path, target)
+        loader: Any = getattr(spec, "loader", None)
         if getattr(loader, "name", None) != name:  # Only a loader of this one module can be changed.
             return spec
 
@@ -54,7 +54,7 @@ class Watcher:
 
 
 sys.builtin_module_names = tuple(name for name in sys.builtin_module_names if name != "sitecustomize")
-sys.meta_path.insert(0, Watcher())
+sys.meta_path.insert(sys.meta_path.index(PathFinder), Watcher())
 for name in WATCHED:
     if name in sys.modules:  # A .pth file has imported it.
         imported(name, sys.modules[name])

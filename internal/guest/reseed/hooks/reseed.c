@@ -56,7 +56,7 @@ static const struct {
 
 OPTIONAL int RAND_set_rand_method(const void *method);
 
-// Python, by its stable ABI
+// Python, by functions and a layout that every Python 3 has
 
 typedef struct object object;
 struct method {
@@ -65,7 +65,7 @@ struct method {
   int flags;
   const char *doc;
 };
-enum { ONE_ARGUMENT = 8, FILE_INPUT = 257, WRITABLE = 0x200 };
+enum { NO_ARGUMENT = 4, ONE_ARGUMENT = 8, FILE_INPUT = 257, WRITABLE = 0x200 };
 
 OPTIONAL int Py_IsInitialized(void);
 OPTIONAL int PyImport_AppendInittab(const char *name, object *(*make)(void));
@@ -88,6 +88,7 @@ OPTIONAL void PyErr_Clear(void);
 
 EMBED(imports_source, "imports.py");
 EMBED(generators_source, "generators.py");
+EMBED(libraries_source, "libraries.py");
 
 // These are never freed, and so keep the generators that the notice names, even while Python shuts down.
 static object *globals;
@@ -99,6 +100,8 @@ static object *run(const char *source) {
 
 static object *load_generators(object *self, object *unused) { return run(generators_source); }
 
+static object *load_libraries(object *self, object *unused) { return run(libraries_source); }
+
 // It takes the path of an extension that is loaded, or an empty one for the program itself.
 static object *replace_openssl_generator(object *self, object *path) {
   const char *name = PyBytes_AsString(path);
@@ -108,18 +111,22 @@ static object *replace_openssl_generator(object *self, object *path) {
   return PyBool_FromLong(set_method && set_method(&kernel_method));
 }
 
-static struct method load_method = {"load_generators", load_generators, ONE_ARGUMENT, NULL};
-static struct method replace_method = {"replace_openssl_generator", replace_openssl_generator, ONE_ARGUMENT, NULL};
+static struct method methods[] = {
+    {"load_generators", load_generators, NO_ARGUMENT, NULL},
+    {"load_libraries", load_libraries, NO_ARGUMENT, NULL},
+    {"replace_openssl_generator", replace_openssl_generator, ONE_ARGUMENT, NULL},
+};
 
 // A built-in module of this name is imported at every start, with no entry in sys.path and even under -I.
 static char module_name[] = "sitecustomize";
 
 static object *start_python(void) {
   module_name[0] = '_'; // Python's table points here, so from now on that name leads to the image's own module.
-  globals = Py_BuildValue("{sssOsNsNsN}", "__name__", "_ramet_reseed", "__builtins__", PyEval_GetBuiltins(),
+  globals = Py_BuildValue("{sssOsNsNsNsN}", "__name__", "_ramet_reseed", "__builtins__", PyEval_GetBuiltins(),
                           "notice", PyMemoryView_FromMemory(NOTICE, NOTICE_BYTES, WRITABLE),
-                          load_method.name, PyCFunction_NewEx(&load_method, NULL, NULL),
-                          replace_method.name, PyCFunction_NewEx(&replace_method, NULL, NULL));
+                          methods[0].name, PyCFunction_NewEx(&methods[0], NULL, NULL),
+                          methods[1].name, PyCFunction_NewEx(&methods[1], NULL, NULL),
+                          methods[2].name, PyCFunction_NewEx(&methods[2], NULL, NULL));
   if (!globals || !run(imports_source)) PyErr_Clear();
   if (!PyImport_ImportModule("sitecustomize")) return NULL;
   // There is no module of ours to return. The site module passes over this error.

@@ -1,7 +1,7 @@
 // Package backup writes a data directory as one stream, and makes one again from that.
 //
 // The stream is a tar under zstd. A regular file's entry is empty and gives its size. The entries after it,
-// each named @OFFSET, hold the runs of it that are not zeros. Marks with the version come first and last.
+// each named @OFFSET, hold the runs of it that are not zeros; a later run replaces an earlier one. Marks with the version come first and last.
 package backup
 
 import (
@@ -194,13 +194,7 @@ func (w *Writer) addFile(file *os.File, header *tar.Header, at *place) error {
 	if err := w.out.WriteHeader(header); err != nil {
 		return err
 	}
-	err = snapshot.Runs(file, info.Size(), func(data []byte, offset int64) error {
-		err := w.out.WriteHeader(&tar.Header{Name: "@" + strconv.FormatInt(offset, 10), Size: int64(len(data))})
-		if err == nil {
-			_, err = w.out.Write(data)
-		}
-		return err
-	})
+	err = snapshot.Runs(file, info.Size(), w.AddData)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ENXIO) { // It has shrunk meanwhile.
 		return nil
 	}

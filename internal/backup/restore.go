@@ -49,12 +49,16 @@ func Restore(from io.Reader, dir string) (err error) {
 	for _, entry := range entries {
 		err = errors.Join(err, os.Rename(filepath.Join(work, entry.Name()), filepath.Join(dir, entry.Name())))
 	}
-	opened, openErr := os.Open(dir)
-	if err := errors.Join(err, openErr); err != nil {
+	if err != nil {
 		return err
 	}
-	defer opened.Close()
-	return unix.Syncfs(int(opened.Fd()))
+	if err := hostfile.SyncFileSystem(dir); err != nil {
+		return err
+	}
+	if err := os.Remove(work); err != nil {
+		return err
+	}
+	return hostfile.Sync(dir) // Otherwise a power cut would make it unfinished again.
 }
 
 type restoration struct {

@@ -44,10 +44,10 @@ func file(name string) tar.Header {
 	return tar.Header{Name: name, PAXRecords: map[string]string{sizeRecord: "10"}}
 }
 
-var volume = []tar.Header{{Name: "volumes", Typeflag: tar.TypeDir}, {Name: "volumes/v", Typeflag: tar.TypeDir}, {Name: "volumes/v/up", Typeflag: tar.TypeSymlink, Linkname: "../../../.."}}
+var aVolume = []tar.Header{{Name: "volumes", Typeflag: tar.TypeDir}, {Name: "volumes/v", Typeflag: tar.TypeDir}, {Name: "volumes/v/up", Typeflag: tar.TypeSymlink, Linkname: "../../../.."}}
 
 func TestWhatEscapesIsRefused(t *testing.T) {
-	if err := restore(t, compressed(tarOf(append(volume, file("a"), tar.Header{Name: "@6", Size: 4})...))); err != nil {
+	if err := restore(t, compressed(tarOf(append(aVolume, file("a"), tar.Header{Name: "@6", Size: 4})...))); err != nil {
 		t.Fatal(err)
 	}
 	for _, last := range []tar.Header{
@@ -55,7 +55,7 @@ func TestWhatEscapesIsRefused(t *testing.T) {
 		{Name: "snapshots", Typeflag: tar.TypeSymlink, Linkname: "/"}, {Name: "volumes/w", Typeflag: tar.TypeSymlink, Linkname: "/"},
 		{Name: "b", Typeflag: tar.TypeLink, Linkname: "volumes/v/up/beside"}, {Name: "b", Typeflag: tar.TypeLink, Linkname: "volumes/v/up"}, {Name: "b", Typeflag: tar.TypeBlock},
 	} {
-		if restore(t, compressed(tarOf(append(volume, file("a"), last)...))) == nil {
+		if restore(t, compressed(tarOf(append(aVolume, file("a"), last)...))) == nil {
 			t.Errorf("%+v was taken", last)
 		}
 	}
@@ -84,6 +84,6 @@ func TestAnyDamageIsNoticed(t *testing.T) {
 }
 
 func FuzzRestore(f *testing.F) {
-	f.Add(tarOf(append(volume, file("a"), tar.Header{Name: "@6", Size: 4}, tar.Header{Name: "b", Typeflag: tar.TypeLink, Linkname: "a"})...))
+	f.Add(tarOf(append(aVolume, file("a"), tar.Header{Name: "@6", Size: 4}, tar.Header{Name: "b", Typeflag: tar.TypeLink, Linkname: "a"})...))
 	f.Fuzz(func(t *testing.T, data []byte) { _ = restore(t, compressed(data)) })
 }

@@ -12,12 +12,16 @@ import (
 	"strings"
 	"sync"
 
+	"ramet/internal/artifact"
+	"ramet/internal/coldstore"
+	"ramet/internal/datadir"
 	"ramet/internal/fault"
 	"ramet/internal/hostfile"
 	"ramet/internal/image"
 	"ramet/internal/sandbox"
 	"ramet/internal/snapshot"
 	"ramet/internal/store"
+	"ramet/internal/volume"
 )
 
 // Source is a running server.
@@ -26,84 +30,166 @@ type Source struct {
 	Store     *store.Store
 	Sandboxes *sandbox.Manager
 	Shelf     *snapshot.Shelf
+	Volumes   *volume.Service
+	Archive   *coldstore.Archive
 	// Images returns those that snapshots and templates need.
 	Images func() ([]string, bool)
 
 	taking sync.Mutex
 }
 
-// keyNames are what a data directory has of keys and certificates.
-var keyNames = []string{"api-key", "secrets-key", "archive-key", "acme"}
+// Options say what a backup holds.
+type Options struct {
+	// WithKeys adds the keys, the certificates and the sandboxes' tokens.
+	WithKeys bool
+}
+
+// keyNames leaves out the archive's key, since a backup has what is archived in the clear.
+var keyNames = []string{"api-key", "secrets-key", "acme"}
+
+// staging is a backup whose content is fixed.
+type staging struct {
+	*Source
+	// dir has the records, and second names for the files that never change, which takes no time and no room.
+	dir            string
+	volumes        volume.Held
+	archived       []archivedSnapshot
+	releaseArchive func()
+}
 
 // Take fixes the records and snapshots as they are now. It returns the function
 // that writes them and the volumes, which must be called.
-func (s *Source) Take(ctx context.Context, withKeys bool) (write func(io.Writer) error, err error) {
+func (s *Source) Take(ctx context.Context, options Options) (write func(io.Writer) error, err error) {
 	if !s.taking.TryLock() {
 		return nil, fault.New(fault.Conflict, "another backup is being taken")
 	}
-	staged, err := os.MkdirTemp(filepath.Join(s.DataDir, "scratch"), "backup-")
-	done := func() error {
-		defer s.taking.Unlock()
-		return os.RemoveAll(staged)
+	b := &staging{Source: s, releaseArchive: s.Archive.Hold()}
+	if err := b.fill(ctx, options); err != nil {
+		return nil, errors.Join(err, b.release())
 	}
-	if err == nil {
-		err = s.stage(ctx, staged, withKeys)
-	}
-	if err != nil {
-		return nil, errors.Join(err, done())
-	}
-	return func(to io.Writer) error {
-		w, err := NewWriter(to)
-		if err == nil {
-			err = w.AddTree(staged, "")
-		}
-		if err == nil {
-			err = w.AddTree(filepath.Join(s.DataDir, "volumes"), "volumes")
-		}
-		if err := errors.Join(err, done()); err != nil {
-			return err
-		}
-		return w.Close()
-	}, nil
+	return b.write, nil
 }
 
-// stage gives a second name to all that never changes, which takes no time and no room.
-func (s *Source) stage(ctx context.Context, staged string, withKeys bool) error {
-	running, release, err := s.Sandboxes.KeepRunning(ctx)
+func (b *staging) release() error {
+	defer b.taking.Unlock()
+	b.releaseArchive()
+	return errors.Join(b.volumes.Release(), os.RemoveAll(b.dir))
+}
+
+func (b *staging) write(to io.Writer) error {
+	w, err := NewWriter(to)
+	if err == nil {
+		err = b.addAll(w)
+	}
+	if err := errors.Join(err, b.release()); err != nil {
+		return err
+	}
+	return w.Close()
+}
+
+func (b *staging) addAll(w *Writer) error {
+	if err := w.addVolumes(b.volumes); err != nil { // First, so that they are close in time to the sandboxes that use them.
+		return err
+	}
+	if err := w.AddTree(b.dir, ""); err != nil {
+		return err
+	}
+	return w.addArchived(b.archived)
+}
+
+func (b *staging) link(names ...string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, hostfile.LinkTree(filepath.Join(b.DataDir, name), filepath.Join(b.dir, name)))
+	}
+	return err
+}
+
+func (b *staging) fill(ctx context.Context, options Options) (err error) {
+	if b.dir, err = os.MkdirTemp(filepath.Join(b.DataDir, "scratch"), "backup-"); err != nil {
+		return err
+	}
+	running, release, err := b.Sandboxes.KeepRunning(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	defer s.Shelf.Hold()()
-	link := func(names ...string) (err error) {
-		for _, name := range names {
-			err = errors.Join(err, hostfile.LinkTree(filepath.Join(s.DataDir, name), filepath.Join(staged, name)))
-		}
-		return err
-	}
+	defer b.Shelf.Hold()()
 	// Images and artifacts are linked before the records are copied, and again after, since they come and go.
-	linkOthers := func() error {
-		files, err := s.imageFiles()
-		return errors.Join(err, link(append(files, "artifacts")...))
-	}
-	archiveKey := func() []byte {
-		key, _ := os.ReadFile(filepath.Join(s.DataDir, "archive-key")) // There may be none.
-		return key
-	}
-	keyBefore := archiveKey()
-	if err := linkOthers(); err != nil {
+	if err := b.linkImagesAndArtifacts(); err != nil {
 		return err
 	}
-	snapshots, err := s.Store.CopyTo(ctx, filepath.Join(staged, "ramet.db"), running)
-	for _, name := range slices.DeleteFunc(snapshots, func(name string) bool { return name == "" }) {
-		err = errors.Join(err, link(filepath.Join("snapshots", name)))
+	database := filepath.Join(b.dir, datadir.DatabaseFile)
+	var snapshots []string
+	b.volumes, err = b.Volumes.Hold(func() (err error) {
+		snapshots, err = b.Store.CopyTo(ctx, database, running)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	if withKeys {
-		if err = errors.Join(err, link(keyNames...)); !slices.Equal(keyBefore, archiveKey()) {
-			return fault.New(fault.Conflict, "the archive's key was rotated while the backup was being taken; try again")
+	if err := b.linkImagesAndArtifacts(); err != nil {
+		return err
+	}
+	named, err := store.Detach(ctx, database, options.WithKeys)
+	if err != nil {
+		return err
+	}
+	if err := b.keepOnly(named.Artifacts); err != nil {
+		return err
+	}
+	if err := b.linkSnapshots(snapshots, named.Archived); err != nil {
+		return err
+	}
+	if options.WithKeys {
+		return b.link(append([]string{"runtimes"}, keyNames...)...)
+	}
+	return b.link("runtimes")
+}
+
+func (b *staging) linkImagesAndArtifacts() error {
+	files, err := b.imageFiles()
+	if err != nil {
+		return err
+	}
+	return b.link(append(files, datadir.Artifacts)...)
+}
+
+// keepOnly drops the artifacts that were being written or deleted.
+func (b *staging) keepOnly(artifacts []artifact.Record) error {
+	isNamed := make(map[string]bool)
+	for _, each := range artifacts {
+		isNamed[each.ID] = true
+	}
+	dir := filepath.Join(b.dir, datadir.Artifacts)
+	linked, err := os.ReadDir(dir)
+	for _, entry := range linked {
+		if !isNamed[entry.Name()] {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
 		}
 	}
-	return errors.Join(err, linkOthers(), link("runtimes"))
+	return err
+}
+
+func (b *staging) linkSnapshots(names []string, archived []coldstore.Entry) error {
+	entries := make(map[string]coldstore.Entry)
+	for _, entry := range archived {
+		entries[entry.Snapshot] = entry
+	}
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
+		source := filepath.Join(datadir.Snapshots, name)
+		if entry, isArchived := entries[name]; isArchived {
+			files, err := b.Archive.Files(entry)
+			if err != nil {
+				return fmt.Errorf("the archived snapshot %s: %w", name, err)
+			}
+			b.archived = append(b.archived, archivedSnapshot{name, files})
+			source = filepath.Join(source, "snapshot.json") // Any other file there is on its way in or out.
+		}
+		if err := b.link(source); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // imageFiles leaves out the images that are only cached.

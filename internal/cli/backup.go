@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -13,9 +15,16 @@ func (a *app) backupCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "backup FILE", Short: "Write all that a running server keeps to a file, or with - to standard output", Args: arguments(1, 1),
 		RunE: action(func(ctx context.Context, args []string) error {
-			return savingTo(args[0])(a.client.Backup(ctx, options))
+			if err := savingTo(args[0])(a.client.Backup(ctx, options)); err != nil {
+				return err
+			}
+			if !options.WithKeys && !options.WithoutKeys {
+				fmt.Fprintln(os.Stderr, "The backup has no keys. Keep the server's secrets-key, or its RAMET_SECRETS_KEY, apart from it, or pass --with-keys.")
+			}
+			return nil
 		}),
 	}
-	command.Flags().BoolVar(&options.WithoutKeys, "without-keys", false, "leave out the data directory's keys and certificates")
+	command.Flags().BoolVar(&options.WithKeys, "with-keys", false, "add the data directory's keys and certificates, and the sandboxes' tokens, in the clear")
+	command.Flags().BoolVar(&options.WithoutKeys, "without-keys", false, "leave those out, which is the default")
 	return command
 }

@@ -30,7 +30,7 @@ func operationsFlags(flags *pflag.FlagSet, options *server.Options) {
 	flags.StringVar(&archive.S3.Endpoint, "archive-endpoint", "", "the `URL` of an S3-compatible store (default Amazon's)")
 	flags.StringVar(&archive.S3.Region, "archive-region", "", "the bucket's region (default the one that the store names)")
 	flags.DurationVar(&archive.After, "archive-after", 7*day, "how long they go unused first; 0 archives only on request")
-	flags.DurationVar(&archive.Grace, "archive-grace", 7*day, "how long the archive keeps what is no longer needed, for backups that still name it")
+	flags.DurationVar(&archive.Grace, "archive-grace", 7*day, "how long the archive keeps what is no longer needed, for copies of the database that still name it")
 	flags.DurationVar(&options.Keep.Events, "keep-events", 7*day, "how long events stay; 0 is for ever")
 	flags.DurationVar(&options.Keep.Usage, "keep-usage", 400*day, "how long usage stays; 0 is for ever")
 	flags.DurationVar(&options.Keep.Audit, "keep-audit", 90*day, "how long the audit log's entries stay; 0 is for ever")

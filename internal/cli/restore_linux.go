@@ -2,6 +2,9 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +24,14 @@ func restoreCommand() *cobra.Command {
 			}
 			defer file.Close()
 			defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-			return backup.Restore(file, dataDir)
+			if err := backup.Restore(file, dataDir); err != nil {
+				return err
+			}
+			if _, err := os.Stat(filepath.Join(dataDir, "secrets-key")); err != nil {
+				fmt.Fprintf(os.Stderr, "The backup has no keys. Before the first start, copy the old server's secrets-key into %s, or set its RAMET_SECRETS_KEY;\n"+
+					"otherwise the secrets and webhooks must be set again. The same goes for api-key, or the start makes a new admin key.\n", dataDir)
+			}
+			return nil
 		}),
 	}
 	command.Flags().StringVar(&dataDir, "data", server.DefaultDataDir(), "the data directory, which must be empty or missing")

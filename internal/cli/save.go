@@ -24,11 +24,15 @@ func savingTo(target string) func(io.ReadCloser, error) error {
 		if target != "-" {
 			return saveFile(data, target, private)
 		}
-		if output, err := os.Stdout.Stat(); err == nil && output.Mode().IsRegular() {
+		output, err := os.Stdout.Stat()
+		isFile := err == nil && output.Mode().IsRegular()
+		if isFile {
 			_ = os.Stdout.Chmod(private) // The shell has made it for all to read. It may be another user's.
 		}
-		_, err = io.Copy(os.Stdout, data)
-		return err
+		if _, err := io.Copy(os.Stdout, data); err != nil || !isFile {
+			return err
+		}
+		return os.Stdout.Sync()
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"ramet/internal/chunk"
@@ -28,7 +29,7 @@ type Options struct {
 	S3       chunk.S3Options
 	// After is how long something goes unused first. Zero is for ever.
 	After time.Duration
-	// Grace is how long an object stays that no snapshot needs. Backups may.
+	// Grace is how long an object stays that no snapshot needs. A copy of the database may.
 	Grace time.Duration
 }
 
@@ -109,6 +110,9 @@ type Archive struct {
 	// collectedAt belongs to Tidy.
 	collectedAt time.Time
 	keeping     sync.Mutex
+	// holds counts the backups in progress, and collecting is held throughout a collection.
+	holds      atomic.Int64
+	collecting sync.Mutex
 
 	locks flight.Locks
 }

@@ -94,7 +94,9 @@ func (a *Archive) renew(ctx context.Context, name string) error {
 
 // collect removes the objects that no entry has needed for the time of grace. It touches none that this server has not written.
 func (a *Archive) collect(ctx context.Context) error {
-	if a.config.HasUnknownSnapshots() {
+	a.collecting.Lock()
+	defer a.collecting.Unlock()
+	if a.holds.Load() > 0 || a.config.HasUnknownSnapshots() {
 		return nil
 	}
 	if !a.writing.TryLock() { // A lock that waits would hold up all later moves.

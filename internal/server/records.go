@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -37,6 +38,9 @@ func openRecords(ctx context.Context, options Options, data *dataDir) (records *
 		return nil, err
 	}
 	records.OnFullDisk(data.reserve.Release)
+	if err := records.ReissueTokens(ctx); err != nil {
+		return nil, errors.Join(err, records.Close())
+	}
 	return records, nil
 }
 

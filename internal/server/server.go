@@ -189,7 +189,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		Public:  ports.Publicity{Network: outside, Exposed: node != nil || ports.IsExposed(listener.Addr(), domain), ByDefault: options.E2BPublicPorts},
 		Access:  &access.Issuer{Keys: ring, Secret: vault.Derive("tokens")},
 		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
-		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages},
+		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages, Volumes: kept.volumes, Archive: kept.archive},
 	}
 	if node != nil {
 		services.Fleet = node.Node

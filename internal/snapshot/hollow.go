@@ -17,6 +17,9 @@ import (
 // Members returns the names of the snapshot's files.
 func (s *Stored) Members() []string { return slices.Sorted(maps.Keys(s.files)) }
 
+// Size returns that of one of them.
+func (s *Stored) Size(member string) int64 { return s.files[member].Size }
+
 func (s *Stored) path(member string) string { return filepath.Join(s.shelf.dir, s.name, member) }
 
 // Description is what Describe takes.

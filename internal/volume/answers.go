@@ -156,6 +156,7 @@ func (f *folder) editLocked(file *os.File, before calls.Attributes, request *cal
 		if err := roomFor(length); err != nil {
 			return err
 		}
+		f.frozen.beforeTruncate(file, before.FileID, length)
 		return file.Truncate(length)
 	}
 	switch request.Op {
@@ -179,6 +180,7 @@ func (f *folder) editLocked(file *os.File, before calls.Attributes, request *cal
 	} else if before.Blocks*512 < before.Size && f.diskLeft() < 0 { // Filling a hole takes the host's disk too.
 		return unix.ENOSPC
 	}
+	f.frozen.beforeWrite(file, before.FileID, reply.Offset, reply.Offset+int64(len(request.Data)))
 	_, err := file.WriteAt(request.Data, reply.Offset)
 	return err
 }

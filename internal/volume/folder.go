@@ -36,6 +36,9 @@ type folder struct {
 	pins  map[fileID]*pin
 	gone  bool
 	dirty dirtySet
+	// held is set throughout a backup, and frozen while that reads this volume.
+	held   bool
+	frozen *frozen
 
 	// syncing makes a sync wait for the one that has taken over its changes.
 	syncing sync.Mutex

@@ -64,6 +64,7 @@ func (f *folder) removeLocked(name string, isDirectory bool) error {
 	return f.editIn(name, func(dir int, base string) error {
 		before, err := f.attributesAt(dir, base)
 		if err == nil {
+			f.frozen.beforeUnlink(name, before.FileID)
 			err = unix.Unlinkat(dir, base, map[bool]int{true: unix.AT_REMOVEDIR}[isDirectory])
 		}
 		if err == nil {
@@ -105,7 +106,11 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 			return err
 		}
 		defer f.changedLocked(moved)
-		return f.moveInLocked(dir, base, moved.FileID, to, flags)
+		if err := f.moveInLocked(dir, base, moved.FileID, to, flags); err != nil {
+			return err
+		}
+		f.frozen.afterRename(name, to, moved)
+		return nil
 	})
 }
 
@@ -113,6 +118,9 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, flags uint32) error {
 	return f.editIn(to, func(toDir int, toBase string) error {
 		replaced, missing := f.attributesAt(toDir, toBase)
+		if missing == nil {
+			f.frozen.beforeUnlink(to, replaced.FileID)
+		}
 		err := unix.Renameat2(dir, base, toDir, toBase, uint(flags))
 		if err == nil && missing == nil && replaced.FileID != moved {
 			f.unlinkedLocked(replaced)

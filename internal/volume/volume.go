@@ -263,8 +263,7 @@ func (s *Service) Delete(ctx context.Context, project, name string, force bool) 
 	if err != nil {
 		return err
 	}
-	f.abandon()
-	return os.RemoveAll(f.path)
+	return f.destroy()
 }
 
 func (s *Service) forget(ctx context.Context, project, name string, force bool) (*folder, error) {

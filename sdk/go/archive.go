@@ -38,11 +38,16 @@ func (c *Client) RotateArchiveKey(ctx context.Context) (ArchiveStatus, error) {
 
 // BackupOptions says what a backup holds.
 type BackupOptions struct {
-	// WithoutKeys leaves out the keys and certificates of the data directory.
+	// WithKeys adds the data directory's keys and certificates, and the sandboxes' tokens, in the clear.
+	WithKeys bool
+	// WithoutKeys leaves those out, which is the default.
 	WithoutKeys bool
 }
 
 // Backup returns all that the server keeps, for `ramet restore`. It takes an admin key.
 func (c *Client) Backup(ctx context.Context, options BackupOptions) (io.ReadCloser, error) {
-	return c.open(ctx, request{method: http.MethodPost, path: api + "/backup", query: queryOf("without_keys", strconv.FormatBool(options.WithoutKeys))})
+	// A server of the first release knows only without_keys, and otherwise adds them.
+	withoutKeys := options.WithoutKeys || !options.WithKeys
+	query := queryOf("with_keys", strconv.FormatBool(options.WithKeys), "without_keys", strconv.FormatBool(withoutKeys))
+	return c.open(ctx, request{method: http.MethodPost, path: api + "/backup", query: query})
 }

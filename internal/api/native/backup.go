@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 
+	"ramet/internal/backup"
 	"ramet/internal/fault"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -14,14 +15,18 @@ func (s *server) registerBackup() {
 	const zstd = "application/zstd"
 	route(s, withDownload(s, operation("takeBackup", http.MethodPost, "/backup", http.StatusOK, "Read all that the server keeps, for ramet restore"), zstd),
 		func(ctx context.Context, in *struct {
-			WithoutKeys bool `query:"without_keys" doc:"Leave out the admin key, the keys for secrets and the archive, and the ACME certificates"`
+			WithKeys    bool `query:"with_keys" doc:"Add the admin key, the key for secrets, the ACME certificates and the sandboxes' tokens, all in the clear"`
+			WithoutKeys bool `query:"without_keys" doc:"Leave those out, which is the default"`
 		}) (*huma.StreamResponse, error) {
 			if err := mayManage(ctx); err != nil {
 				return nil, err
 			} else if s.Fleet != nil {
 				return nil, fault.New(fault.Conflict, "a fleet's data is in its database and its bucket; back those up")
 			}
-			write, err := s.Backups.Take(ctx, !in.WithoutKeys)
+			if in.WithKeys && in.WithoutKeys {
+				return nil, fault.Field("with_keys", "contradicts without_keys; give one of them")
+			}
+			write, err := s.Backups.Take(ctx, backup.Options{WithKeys: in.WithKeys})
 			return written(func(w io.Writer) error {
 				err := write(w)
 				if err != nil {

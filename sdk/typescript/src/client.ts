@@ -112,9 +112,11 @@ export class Client {
     return audit(this.transport, query);
   }
 
-  /** All that the server keeps, for `ramet restore`. It takes an admin key. */
-  backup({ withoutKeys }: { withoutKeys?: boolean } = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.transport.download({ method: "POST", path: "/backup", query: { without_keys: withoutKeys } });
+  /** All that the server keeps, for `ramet restore`. It takes an admin key, and holds keys and tokens only `withKeys`. */
+  backup({ withKeys, withoutKeys }: { withKeys?: boolean; withoutKeys?: boolean } = {}): Promise<ReadableStream<Uint8Array>> {
+    // A server of the first release knows only without_keys, and otherwise adds them.
+    const query = { with_keys: withKeys, without_keys: withoutKeys || !withKeys };
+    return this.transport.download({ method: "POST", path: "/backup", query });
   }
 
   /** Calls any JSON route below /api/v1. The names in its body and its answer are in camel case. */

@@ -133,9 +133,11 @@ class AsyncClient(AsyncClosing):
             for entry in page["entries"]:
                 yield decode(AuditEntry, entry)
 
-    async def backup(self, *, without_keys: bool = False) -> AsyncDownload:
-        """All that the server keeps, for `ramet restore`. It takes an admin key."""
-        return await download(self._transport, Request("POST", "/backup", {"without_keys": without_keys}))
+    async def backup(self, *, with_keys: bool = False, without_keys: bool = False) -> AsyncDownload:
+        """All that the server keeps, for `ramet restore`. It takes an admin key, and holds keys and tokens only `with_keys`."""
+        # A server of the first release knows only without_keys, and otherwise adds them.
+        query = {"with_keys": with_keys, "without_keys": without_keys or not with_keys}
+        return await download(self._transport, Request("POST", "/backup", query))
 
     async def request(self, method: str, path: str, *, query: Mapping[str, Any] | None = None, json: Mapping[str, Any] | None = None) -> Any:
         """Calls any JSON route below /api/v1."""

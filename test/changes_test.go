@@ -44,11 +44,13 @@ func (b *box) awaitText(name, text string) {
 
 func TestAChangeIsInAStepBeforeItCanBeDestroyed(t *testing.T) {
 	s := startServerProcess(t)
-	b := s.box(ramet.CreateOptions{History: &ramet.History{}})
+	b := s.box(ramet.CreateOptions{History: &ramet.History{MaxSteps: 1000}})
 	ctx, start := bounded(t), b.snapshot("start")
 	terminal := func() *ramet.Process {
 		return b.process(b.start(ramet.Command{Argv: []string{"sh"}, PTY: &ramet.TerminalSize{Columns: 80, Rows: 24}, StdinOpen: true}))
 	}
+	model := &mcpCaller{s: s, key: adminKey, query: "?sandbox=" + b.sandbox.ID}
+	model.send("POST", mcpInitialize)
 	write := func() { b.put("app/f", "work") }
 	remove := func() { b.run("rm -rf app") }
 	for _, c := range []struct {
@@ -56,6 +58,14 @@ func TestAChangeIsInAStepBeforeItCanBeDestroyed(t *testing.T) {
 		change, destroy func()
 	}{
 		{"a write, then a command", write, remove},
+		{"a write through E2B's API, then a command", func() {
+			headers := "-H 'E2b-Sandbox-Id: " + b.sandbox.ID + "' -H 'X-Access-Token: " + b.sandbox.AccessToken + "'"
+			s.script("/", "curl -fsS "+headers+" -H 'Content-Type: application/octet-stream' -d work $RAMET_URL/files?path=app/f")
+		}, remove},
+		{"a write over MCP, then a rewind", func() { model.call("write_file", `{"path":"app/f","content":"work"}`) }, func() {
+			answer := model.call("rewind_sandbox", `{"step":0}`)
+			contains(t, answer, fmt.Sprintf("To go forward again, rewind to step %d.", b.lastStep()-1))
+		}},
 		{"a write, then a cell", write, func() { b.python("__import__('shutil').rmtree('app')") }},
 		{"a write, a pause and a restart, then a command", func() { write(); b.pause(); b.restart(func() {}) }, remove},
 		{"a write and a fork, then a command", func() { write(); b.fork(1)[0].remove() }, remove},
@@ -95,7 +105,6 @@ func TestAChangeIsInAStepBeforeItCanBeDestroyed(t *testing.T) {
 		equal(t, b.peek("app/f"), "work")
 		b.rewind(after)
 		equal(t, b.peek("app/f"), "")
-		b.rewind(0)
 	}
 
 	// These leave no step of their own, so the newest is the one before them.

@@ -92,8 +92,8 @@ func TestMCPRunsARealProjectAndKeepsItsSteps(t *testing.T) {
 	t.Log("KiB of each step:", sizes)
 	equal(t, len(steps), kept)
 
-	oldest, itsEdit := steps[0], edits-kept+1
-	contains(t, a.use("list_steps", map[string]any{}), fmt.Sprintf(`\n%d: command`, oldest.Number))
+	oldest, itsEdit := steps[0], edits-kept/2+1 // An edit has a step, and so has the command after it.
+	contains(t, a.use("list_steps", map[string]any{}), fmt.Sprintf(`\n%d: changes`, oldest.Number))
 	contains(t, a.use("rewind_sandbox", map[string]any{"step": oldest.Number}), fmt.Sprint("is as it was after step ", oldest.Number))
 	a.awaitServed("/src/label.js", label(itsEdit))
 	a.relabel(itsEdit, edits+1)

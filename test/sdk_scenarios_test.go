@@ -410,12 +410,12 @@ func (s *scenario) grading() {
 	s.say(got(s.GetGroup(s.ctx, group.ID)).LeaseMS, len(got(s.ListGroups(s.ctx))))
 	work := got(s.Create(s.ctx, ramet.CreateOptions{Group: group.ID}))
 	trusted := got(work.Snapshot(s.ctx, ramet.SnapshotOptions{}))
-	s.run(work, "printf honest >answer; touch cheat; sleep 5")
+	s.run(work, "printf honest >answer; touch cheat /tmp/conftest.py; sleep 5")
 	grade := got(s.Grade(s.ctx, ramet.GradeOptions{
-		Line: "echo $(cat answer) $(cat /tmp/check)", Snapshot: trusted.ID, Work: work.Now(), Paths: []string{"/home/user/answer"},
-		Hidden: []ramet.HiddenFile{{Path: "/tmp/check", Data: []byte("hidden")}},
+		Line: "echo $(cat /tmp/answer /tmp/check) $USER", Snapshot: trusted.ID, Work: work.Now(), Paths: []string{"/home/user/answer", "/tmp"},
+		Hidden: []ramet.HiddenFile{{Path: "/tmp/check", Data: []byte("hidden")}}, Setup: "cp answer /tmp", Grader: "root",
 	}))
-	s.say(grade.ExitCode, grade.Stdout, strings.Count(fmt.Sprint(grade.Applied), "/answer"), strings.Count(fmt.Sprint(grade.Ignored), "/cheat"))
+	s.say(grade.ExitCode, grade.Stdout, strings.Count(fmt.Sprint(grade.Applied), "/answer"), strings.Count(fmt.Sprint(grade.Ignored), "/cheat"), grade.IgnoredHooks[0])
 	done(errors.Join(s.DeleteSnapshot(s.ctx, trusted.ID), s.DeleteGroup(s.ctx, group.ID)))
 	s.say(s.running())
 }

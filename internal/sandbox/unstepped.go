@@ -154,15 +154,7 @@ func (m *Manager) withStateKept(in *instance, replace func() error) error {
 	if !changed && !in.unstepped.hasPaths() {
 		return replace()
 	}
-	step := Step{Kind: ChangesStep, Command: in.unstepped.take()}
-	in.unstepped.last = nil
-	saved, err := m.save(in, SaveOptions{Stay: true})
-	if err == nil {
-		err = m.storeStep(in.record, step, saved)
-	} else {
-		err = notKeptError(step.failedWith(err))
-		m.config.Log.Warn("a step could not be saved", "id", in.record.ID, "error", err)
-	}
+	err = m.stopAtStep(in)
 	if err == nil {
 		err = replace()
 	}
@@ -170,6 +162,20 @@ func (m *Manager) withStateKept(in *instance, replace func() error) error {
 		m.machines.release(&vessel{Machine: in.machine, held: true})
 	}
 	return err
+}
+
+// stopAtStep must follow hush. It leaves the machine stopped.
+func (m *Manager) stopAtStep(in *instance) error {
+	step := Step{Kind: ChangesStep, Command: in.unstepped.take(), dropsNone: true}
+	in.unstepped.last = nil
+	saved, err := m.save(in, SaveOptions{Stay: true})
+	if err != nil {
+		m.config.Log.Warn("a step could not be saved", "id", in.record.ID, "error", err)
+		step = step.failedWith(err)
+		m.recordStep(in.record, step) // So the next try knows that there is something to keep.
+		return notKeptError(step)
+	}
+	return m.storeStep(in.record, step, saved)
 }
 
 // keepPauseAsStep returns once all that a paused sandbox holds is in a step on the disk.
@@ -184,13 +190,12 @@ func (m *Manager) keepPauseAsStep(paused Record) error {
 	if last.Kind == ChangesStep && last.Snapshot != "" && last.CreatedAt.After(paused.PausedAt) { // An earlier try has left it.
 		return nil
 	}
-	step := Step{Kind: ChangesStep, Command: "up to the pause"}
+	step := Step{Kind: ChangesStep, Command: "up to the pause", dropsNone: true}
 	saved, err := m.config.Backend.Load(paused.Snapshot, false)
 	if fault.Is(err, fault.BadSnapshot) {
 		saved, err = m.config.Backend.Load(paused.Snapshot, true)
 	}
 	if fault.Is(err, fault.BadSnapshot) { // Its state is lost already, and this is the way back.
-		step.dropsNone = true
 		m.recordStep(paused, step.failedWith(err))
 		return nil
 	}
@@ -200,10 +205,8 @@ func (m *Manager) keepPauseAsStep(paused Record) error {
 	return m.storeStep(paused, step, saved)
 }
 
-// storeStep takes over a snapshot, and returns once that is a step on the disk. It drops no older
-// step, which may be the one that the sandbox is going to.
+// storeStep takes over a snapshot, and returns once that is a step on the disk.
 func (m *Manager) storeStep(record Record, step Step, saved Snapshot) error {
-	step.dropsNone = true
 	step = m.stepOf(record, step, saved)
 	if !m.recordStep(record, step) {
 		return fault.New(fault.Unavailable, "nothing was replaced, since the sandbox's present state could not be recorded as a step; try again")

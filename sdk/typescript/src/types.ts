@@ -133,7 +133,7 @@ export interface History {
 /** A sandbox's whole state just after something was done in it. */
 export interface Step {
   number: number;
-  kind: "start" | "command" | "cell" | "merge" | "promote" | "rewind";
+  kind: "start" | "command" | "cell" | "merge" | "promote" | "rewind" | "changes";
   command: string;
   outcome?: string;
   exitCode?: number;
@@ -317,4 +317,8 @@ export interface Grade extends Exit {
   ignored: string[];
   appliedCount: number;
   ignoredCount: number;
+  /** Those of the ignored that hook an interpreter or a test runner, if any. To take one, name it in `paths`. */
+  ignoredHooks?: string[];
+  /** The result is the setup's, and the command has not run. */
+  setupFailed?: boolean;
 }

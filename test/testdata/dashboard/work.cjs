@@ -72,7 +72,7 @@ module.exports = async (browser) => {
 
   await steps.getByRole("link", { name: "grep -n" }).click();
   await tab.answer("Rewind to here", "Rewind");
-  await tab.sees(steps, "Rewind to step 3");
+  await tab.sees(steps, "Rewind to step 4", "Changes to /home/user/cart.py");
   assert.equal(await run(id, "cat cart.py"), program);
   await steps.getByRole("link", { name: "sed -i" }).click();
   await tab.answer("Fork from here", "Fork");

@@ -364,10 +364,11 @@ async def grading(client):
         say(round((await client.groups.get(group.id)).lease * 1000), len(await client.groups.list()))
         sandbox = await AsyncSandbox.create(group=group.id)
         trusted = await sandbox.snapshot()
-        await sandbox.run("printf honest >answer; touch cheat; sleep 5")
+        await sandbox.run("printf honest >answer; touch cheat /tmp/conftest.py; sleep 5")
         hidden = [ramet.HiddenFile("/tmp/check", "hidden")]
-        grade = await client.grade("echo $(cat answer) $(cat /tmp/check)", snapshot=trusted.id, work=sandbox, paths=[f"{HOME}/answer"], files=hidden)
-        say(grade.exit_code, grade.stdout, grade.applied.count(f"{HOME}/answer"), grade.ignored.count(f"{HOME}/cheat"))
+        line, paths = "echo $(cat /tmp/answer /tmp/check) $USER", [f"{HOME}/answer", "/tmp"]
+        grade = await client.grade(line, snapshot=trusted.id, work=sandbox, paths=paths, files=hidden, setup="cp answer /tmp", grader="root")
+        say(grade.exit_code, grade.stdout, grade.applied.count(f"{HOME}/answer"), grade.ignored.count(f"{HOME}/cheat"), grade.ignored_hooks[0])
         await client.snapshots.delete(trusted.id)
     say(len(await AsyncSandbox.list()))
 

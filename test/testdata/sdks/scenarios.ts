@@ -360,10 +360,11 @@ const scenarios: Record<string, () => Promise<void>> = {
       say((await client.groups.get(group.id)).leaseMs, (await client.groups.list()).length);
       const work = await Sandbox.create({ group: group.id });
       const { id: snapshot } = await work.snapshot();
-      await work.run("printf honest >answer; touch cheat; sleep 5");
+      await work.run("printf honest >answer; touch cheat /tmp/conftest.py; sleep 5");
       const files = [{ path: "/tmp/check", data: "hidden" }];
-      const grade = await client.grade({ command: "echo $(cat answer) $(cat /tmp/check)", snapshot, work, paths: [`${home}/answer`], files });
-      say(grade.exitCode, grade.stdout, Number(grade.applied.includes(`${home}/answer`)), Number(grade.ignored.includes(`${home}/cheat`)));
+      const command = "echo $(cat /tmp/answer /tmp/check) $USER";
+      const grade = await client.grade({ command, snapshot, work, paths: [`${home}/answer`, "/tmp"], files, setup: "cp answer /tmp", grader: "root" });
+      say(grade.exitCode, grade.stdout, Number(grade.applied.includes(`${home}/answer`)), Number(grade.ignored.includes(`${home}/cheat`)), grade.ignoredHooks?.[0]);
       assert(grade.ok);
       await client.snapshots.delete(snapshot);
     }

@@ -139,7 +139,7 @@ class Step:
     """A sandbox's whole state just after something was done in it."""
 
     number: int
-    kind: Literal["start", "command", "cell", "merge", "promote", "rewind"]
+    kind: Literal["start", "command", "cell", "merge", "promote", "rewind", "changes"]
     command: str
     outcome: str | None = None
     exit_code: int | None = None

@@ -153,7 +153,7 @@ func TestAStartCommandRunsForEachSandbox(t *testing.T) {
 		return begun < asked
 	})
 
-	build("finished", ramet.Startup{Command: draw, ReadyCommand: drawn + " && ! pgrep -f 'uui[d]'"})
+	build("finished", ramet.Startup{Command: draw + "; true", ReadyCommand: drawn + " && ! pgrep -f 'uui[d]'"})
 	equal(t, distinct("finished", drawn), 1)
 
 	serve := ramet.Startup{Copies: true, ReadyPort: 8000, ReadyPath: "/", Command: draw + `

@@ -8,7 +8,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// desktop leaves out the first sandbox, which builds the template and takes its snapshot. There is no pool.
+// desktop leaves out the first sandbox, which builds the template. The others come faster than its pool refills, and so wait for XFCE to start.
 func (r *run) desktop() {
 	options := ramet.CreateOptions{Template: "desktop"}
 	first, err := r.create(r.client, options)

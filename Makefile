@@ -8,6 +8,7 @@ JOBS ?= 3
 ACCEL ?= tcg
 FUZZ_TIME ?= 30s
 SOAK_LIMIT ?= 1h
+CUTS ?= 200
 GO_BUILD := go build -trimpath
 LINT := .build/tools/golangci-lint
 LINT_VERSION := v2.15.0
@@ -37,7 +38,7 @@ RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 GO_AS_ROOT := $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 
-.PHONY: build runtime template-tools demo check test-tools test soak release test-long test-packages test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
+.PHONY: build runtime template-tools demo check test-tools test soak release test-long test-power test-packages test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -182,6 +183,10 @@ test-long: test-tools $(RUNSC) $(PROJECT)
 	@for release in test/testdata/releases/*/runtime.txt; do test/testdata/releases/server.sh $${release%/*} || exit 1; done
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=120m $(GO_AS_ROOT) \
 		-run '$(or $(RUN),EachStep|ForkModel|DiskModel|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds|MCPRunsARealProject)' ./test
+
+test-power: build template-tools
+	@scripts/need.sh mkfs.ext4=e2fsprogs losetup=mount ip=iproute2 /usr/share/doc/busybox-static=busybox-static
+	RAPID_SEED=$(SEED) RAMET_TEST_CUTS=$(CUTS) go test -tags power -count=1 -v -timeout=120m $(GO_AS_ROOT) -run '^TestPowerCut' ./test
 
 test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2

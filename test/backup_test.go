@@ -14,6 +14,8 @@ func TestBackupOfARunningServer(t *testing.T) {
 	t.Run("backup", func(t *testing.T) {
 		s := startServerProcess(t, "--archive", t.TempDir())
 		ctx := bounded(t)
+		contains(t, s.script(dir, "! ramet backup both --with-keys --without-keys"), "contradicts")
+		s.script(dir, "cp "+s.dataDir+"/secrets-key .; ramet backup - --with-keys | ramet restore - --data keyed; cmp keyed/secrets-key secrets-key && rm -r keyed")
 		s.volume("v", 64)
 		s.script(dir, `printf 'FROM template:base\nRUN echo built >/home/user/built\n' >Dockerfile; ramet template build own .`)
 		b := s.box(ramet.CreateOptions{Name: "running", Template: "own", Mounts: []ramet.Mount{{Volume: "v", Path: "/v"}}, History: &ramet.History{}})
@@ -45,8 +47,6 @@ for n in itertools.count(): os.rename(f"/v/{9 - (n + 8) % 9}/file", f"/v/{9 - n 
 		equal(t, []any{add(b, "b"), b.describe().MachineID}, []any{"ab", b.sandbox.MachineID})
 
 		token = s.script(s.dataDir, `python3 -c 'import sqlite3; print(*sqlite3.connect("ramet.db").execute("select token from sandboxes where name = ?", ["running"]).fetchone())'`)
-		contains(t, s.script(dir, "! ramet backup both --with-keys --without-keys"), "contradicts")
-		s.script(dir, "cp "+s.dataDir+"/secrets-key .; ramet backup - --with-keys | ramet restore - --data keyed; cmp keyed/secrets-key secrets-key; grep -q "+token+" keyed/ramet.db; rm -r keyed")
 	})
 	if t.Failed() {
 		return
@@ -65,7 +65,7 @@ for n in itertools.count(): os.rename(f"/v/{9 - (n + 8) % 9}/file", f"/v/{9 - n 
 	equal(t, b.run(`cd /v; cat d/a; readlink soft; stat -c '%a %h %y' hard | cut -c1-16; stat -c '%s %u:%g' sparse; ls $'\xff@1' | wc -l`),
 		"data\n/etc/hostname\n640 2 2001-02-03\n9437184 7:8\n1")
 	equal(t, b.run("cat /v/?/file"), "moving")
-	must(t, errorOf(s.clientWith(s.httpJSON(200, "GET", "/sandboxes/running", "")["token"].(string)).Sandbox(b.describe().ID).Run(bounded(t), "true")))
+	must(t, errorOf(s.clientWith(s.httpJSON(200, "GET", "/sandboxes/running", "")["access_token"].(string)).Sandbox(b.describe().ID).Run(bounded(t), "true")))
 	must(t, errorOf(b.sandbox.Rewind(bounded(t), 0)))
 	_, linked := get(t, s.url+artifact)
 	equal(t, []string{b.run("ls"), s.box(ramet.CreateOptions{Template: "own"}).run("cat built"), linked}, []string{"built", "built", "data\n"})

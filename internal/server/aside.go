@@ -153,7 +153,7 @@ func (s sorter) sortMachines(ctx context.Context) (left, withheld []sandbox.Mach
 	known := make(map[string]bool)
 	for _, record := range running {
 		// A newer database may have put the deadline off.
-		mayEndWrongly := s.standing == datadir.Older && !record.Persistent && !record.Deadline.IsZero() && time.Until(record.Deadline) <= 0
+		mayEndWrongly := s.standing == datadir.Older && !record.IsPersistent() && !record.Deadline.IsZero() && time.Until(record.Deadline) <= 0
 		known[record.MachineID] = !mayEndWrongly
 	}
 	found, err := s.machines.Recover()

@@ -157,6 +157,17 @@ func TestRenewalsOutlastAnOutage(t *testing.T) {
 	refused(t, <-held, ramet.NotFound, "no group")
 }
 
+func TestAGapInTheOutputIsNoSuccess(t *testing.T) {
+	s := &testServer{t: t, url: serveHTTP(t, func(w http.ResponseWriter, r *http.Request) {
+		last := `{"type":"exit","exit":{"outcome":"exited","exit_code":0}}`
+		if r.Method == http.MethodPost {
+			last = `{"type":"error","error":{"code":"output_dropped","message":"it is no longer kept"}}`
+		}
+		_, _ = io.WriteString(w, `{"type":"process","process":{"id":"p"}}`+"\n"+last+"\n")
+	})}
+	equal(t, s.script("/", "ramet exec box true; echo $?"), "ramet: it is no longer kept\n125")
+}
+
 func TestClientsLoseNoData(t *testing.T) {
 	s := startServer(t)
 	s.drive([]string{"PROXY=" + cuttingProxy(t, s.url, 1<<20)}, append(detours("data"), detours("forks")[0])...)

@@ -198,6 +198,17 @@ func (a *app) execute(ctx context.Context, sandbox *ramet.Sandbox, options *exec
 		}
 		exit.Detail = ""
 	}
+	if err != nil {
+		return exitAfterGap(exit)
+	}
+	return exitOf(exit)
+}
+
+// exitAfterGap is never a success, or a script would take a part of the output for the whole.
+func exitAfterGap(exit ramet.Exit) error {
+	if exit.ExitCode == 0 {
+		exit.ExitCode = exitRamet
+	}
 	return exitOf(exit)
 }
 

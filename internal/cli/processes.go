@@ -52,6 +52,7 @@ func (a *app) logsCommand() *cobra.Command {
 				return err
 			} else if err != nil { // Some output was dropped.
 				fmt.Fprintln(os.Stderr, "ramet:", err)
+				return exitAfterGap(*exit)
 			}
 			return exitOf(*exit)
 		}),

@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"testing"
@@ -42,14 +43,25 @@ func TestGeneratedClients(t *testing.T) {
 		t.Run(language, func(t *testing.T) {
 			s, dir := startServer(t), t.TempDir()
 			must(t, os.WriteFile(filepath.Join(dir, "note.txt"), []byte(`"é" hello`), 0o644))
-			for name, address := range map[string]string{"this server": s.url, "a later one": laterServer(t, s.url)} {
+			example := func(address string) *exec.Cmd {
 				command := s.shell(dir, line)
 				command.Env = append(command.Env, "RAMET_URL="+address, "LC_ALL=C.UTF-8", "TMPDIR="+dir,
 					"CLIENTS="+repository+"/.build/clients", "EXAMPLES="+repository+"/sdk/generated/examples")
+				return command
+			}
+			for name, address := range map[string]string{"this server": s.url, "a later one": laterServer(t, s.url)} {
+				command := example(address)
 				var complaints bytes.Buffer
 				command.Stderr = &complaints
 				if output, err := command.Output(); err != nil || !exampleOutput.Match(output) {
 					t.Errorf("with %s: %v\n%s%s", name, err, output, &complaints)
+				}
+			}
+			from, to := redirecting(t)
+			for _, status := range redirectStatuses {
+				output, err := example(from + "/" + itoa(status)).CombinedOutput()
+				if err == nil || !bytes.Contains(output, []byte(to)) {
+					t.Errorf("after a %d: %v\n%s", status, err, output)
 				}
 			}
 			all, err := s.List(bounded(t), ramet.AnyState)

@@ -15,11 +15,12 @@ SCHEMATHESIS := .build/tools/schemathesis/bin/schemathesis
 
 clients: $(LANGUAGES:%=$(GENERATED)/%/.openapi-generator/FILES)
 
-$(GENERATED)/%/.openapi-generator/FILES: sdk/generated/config/%.yaml docs/openapi.json $(GENERATOR)
+$(GENERATED)/%/.openapi-generator/FILES: sdk/generated/config/%.yaml sdk/generated/config/%.sed docs/openapi.json $(GENERATOR)
 	@scripts/need.sh java=default-jdk-headless
 	rm -rf $(GENERATED)/$*
 	java -XX:TieredStopAtLevel=1 -Dlog.level=error -jar $(GENERATOR) generate --config $< --input-spec docs/openapi.json --output $(GENERATED)/$* \
 		--global-property apiTests=false,modelTests=false >/dev/null
+	cd $(GENERATED)/$* && xargs sed -i -f $(CURDIR)/$(word 2,$^) <.openapi-generator/FILES
 
 $(GENERATOR):
 	@scripts/need.sh java=default-jdk-headless mvn=maven

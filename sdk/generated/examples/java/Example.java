@@ -7,7 +7,7 @@ import ramet.model.*;
 
 public class Example {
     public static void main(String[] args) throws Exception {
-        var client = new ApiClient().setBasePath(System.getenv("RAMET_URL")).setReadTimeout(0); // OkHttp would give a command ten seconds.
+        var client = new ApiClient().setBasePath(System.getenv("RAMET_URL"));
         client.setBearerToken(System.getenv("RAMET_API_KEY"));
         var sandboxes = new SandboxesApi(client);
         var commands = new CommandsApi(client);
@@ -16,7 +16,7 @@ public class Example {
         Sandbox sandbox = sandboxes.createSandbox(null, new CreateSandbox().memoryMib(512L));
         System.out.println("created: " + sandbox.getMemoryMib() + " MiB");
 
-        files.writeFile(sandbox.getId(), "note.txt", null, null, new File("note.txt"));
+        files.writeFile(sandbox.getId(), "note.txt", null, null, null, new File("note.txt"));
         ExecResult result = commands.exec(sandbox.getId(), new Command().command("tr a-z A-Z <note.txt | tee loud.txt; exit 3"), null);
         System.out.println("ran: " + result.getStdout() + ", exit code " + result.getExitCode());
 

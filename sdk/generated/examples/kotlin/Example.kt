@@ -6,7 +6,6 @@ import ramet.models.*
 fun main() {
     val url = System.getenv("RAMET_URL")
     ApiClient.accessToken = System.getenv("RAMET_API_KEY")
-    ApiClient.builder.readTimeout(java.time.Duration.ZERO) // OkHttp would give a command ten seconds.
     val sandboxes = SandboxesApi(url)
     val commands = CommandsApi(url)
     val files = FilesApi(url)

@@ -14,7 +14,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let sandbox = create_sandbox(api, None, Some(size)).await?;
     println!("created: {} MiB", sandbox.memory_mib);
 
-    write_file(api, &sandbox.id, "note.txt", None, None, Some("note.txt".into())).await?;
+    write_file(api, &sandbox.id, "note.txt", None, None, None, Some("note.txt".into())).await?;
     let result = exec(api, &sandbox.id, line("tr a-z A-Z <note.txt | tee loud.txt; exit 3"), None).await?;
     println!("ran: {}, exit code {}", result.stdout, result.exit_code);
 

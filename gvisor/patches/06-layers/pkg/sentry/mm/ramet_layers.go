@@ -46,10 +46,12 @@ func (mm *MemoryManager) prepareFreezeOf(only *pgalloc.MemoryFile) {
 		}
 		if moves {
 			pma.needCOW, pma.effectivePerms.Write, pma.maxPerms.Write = true, false, false
+			pma.internalMappings = safemem.BlockSeq{} // They would reach its holes.
 		}
 		pseg = pseg.NextSegment()
 	}
 	mm.unmapASLocked(unmap)
+	mm.forgetRunsLocked()
 	dropped.Cleanup()
 	// A process that copies the same pages after each save scatters nothing further, and must not come to copy 2 MiB at a time.
 	mm.frozenCopies.scattered = min(mm.frozenCopies.scattered, ranges)
@@ -58,6 +60,8 @@ func (mm *MemoryManager) prepareFreezeOf(only *pgalloc.MemoryFile) {
 // frozenCopies remembers how a process has been writing to its frozen pages.
 type frozenCopies struct {
 	scattered int
+	// runs counts the mappings that it has made of data between holes.
+	runs int
 	// recent has room for a few threads that each write their way through memory.
 	recent [8]hostarch.AddrRange
 }

@@ -57,3 +57,16 @@ func (s *sentry) layers() (layers []protocol.Layer, fds []int) {
 	}
 	return layers, fds
 }
+
+// pagesInUse follows a save, and numbers the layers as layers does.
+func (s *sentry) pagesInUse() (all []protocol.PagesInUse) {
+	first := 0
+	for _, file := range []*pgalloc.MemoryFile{s.kernel.MemoryFile(), s.disk.Pages} {
+		for _, run := range file.TakeSavedPages() {
+			all = append(all, protocol.PagesInUse{Layer: uint64(first + run.Layer), Start: run.Start, End: run.End})
+		}
+		own, _ := file.Layout()
+		first += len(own)
+	}
+	return all
+}

@@ -55,6 +55,9 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	if err == nil {
 		err = s.disk.WriteManifest(manifest)
 	}
+	if err == nil {
+		_, err = state.Write(protocol.EncodePagesInUse(s.pagesInUse()))
+	}
 	var layers []int
 	reply.Layers, layers = s.layers()
 	if err != nil || !request.Stay {
@@ -67,6 +70,9 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 }
 
 func (s *sentry) savePaused(ctx context.Context, state io.WriteCloser) error {
+	if !s.hasGPUs {
+		volumefs.TakeOverRemovedFiles(ctx, s.disk.Files)
+	}
 	if err := s.disk.Save(ctx, state); err != nil {
 		return err
 	}

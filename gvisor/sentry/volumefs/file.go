@@ -46,7 +46,7 @@ func (n *node) Open(ctx context.Context, rp *vfs.ResolvingPath, d *kernfs.Dentry
 		return &f.vfsfd, nil
 	}
 	n.count(1)
-	_, err := n.do(ctx, calls.Arguments{Op: calls.Open}, nil, nil)
+	err := n.openOnServer(ctx)
 	if linuxerr.Equals(linuxerr.ESTALE, err) && !n.foundStale.Swap(true) {
 		err = linuxerr.ERESTARTNOINTR // Another sandbox has replaced it since the lookup.
 	} else if err == nil && opts.Flags&linux.O_TRUNC != 0 {
@@ -68,7 +68,7 @@ func (n *node) count(more int) (opens int) {
 
 func (f *file) Release(ctx context.Context) {
 	if n := f.node; !n.Mode().IsDir() && n.count(-1) == 0 {
-		_, _ = call(ctx, n.request(calls.Arguments{Op: calls.Close}, nil), nil) // The connection's end closes it too.
+		n.close(ctx)
 	}
 }
 

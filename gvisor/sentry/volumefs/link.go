@@ -1,5 +1,6 @@
 // Package volumefs is the guest's side of a volume: a file system whose every
-// operation is a call to the server. It keeps no data but for mapped pages, and a save drops those.
+// operation is a call to the server. It keeps no data but for mapped pages, which a save drops,
+// and for open files that have lost their last name, which a save takes over.
 //
 // Lock order: kernfs's, file.mu, node.mapsMu, node.dataMu, Link, node.mu.
 package volumefs

@@ -30,6 +30,9 @@ func Arrange(ctx context.Context, files *vfs.VirtualFilesystem, wanted []protoco
 		// One that the guest has pinned in place is refused by the server all the same.
 		_ = files.UmountAt(ctx, auth.CredentialsFromContext(ctx), at(root, fs.path), &vfs.UmountOptions{Flags: linux.MNT_DETACH})
 	})
+	for _, n := range openFiles(ctx, files) {
+		n.announce(ctx)
+	}
 	for _, m := range wanted {
 		if failure := mount(ctx, files, m); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", m.Path, failure))

@@ -34,6 +34,10 @@ type node struct {
 	// attributes are as of the last call.
 	attributes calls.Attributes
 	opens      int
+	// local has the data of a removed file that a save has taken over, until it is closed.
+	local *vfs.FileDescription
+	// announcedOn is the last connection on which the server was told that it is open.
+	announcedOn uint64
 }
 
 func (n *node) known() calls.Attributes {
@@ -69,7 +73,7 @@ func (n *node) request(arguments calls.Arguments, data []byte) *calls.Request {
 
 // do makes a call that answers with the node's attributes.
 func (n *node) do(ctx context.Context, arguments calls.Arguments, data, into []byte) (calls.Reply, error) {
-	reply, err := n.fs.call(ctx, n.request(arguments, data), into)
+	reply, err := n.answer(ctx, n.request(arguments, data), into)
 	if err == nil && !n.learn(reply.Attributes) {
 		err = linuxerr.ESTALE
 	}
@@ -127,6 +131,7 @@ func (n *node) Valid(ctx context.Context, parent *kernfs.Dentry, name string) bo
 	valid := err == nil && n.learn(reply.Attributes)
 	if valid {
 		n.layout.Store(reply.Layout)
+		n.announce(ctx) // Its name may be about to go.
 	}
 	return valid
 }
@@ -160,6 +165,11 @@ func (n *node) statx() linux.Statx {
 	}
 }
 
+var changesByMask = map[uint32]uint32{
+	linux.STATX_MODE: calls.SetMode, linux.STATX_UID: calls.SetUID, linux.STATX_GID: calls.SetGID,
+	linux.STATX_SIZE: calls.SetLength, linux.STATX_ATIME: calls.SetAccessed, linux.STATX_MTIME: calls.SetModified,
+}
+
 func (n *node) SetStat(ctx context.Context, _ *vfs.Filesystem, creds *auth.Credentials, opts vfs.SetStatOptions) error {
 	if err := vfs.CheckSetStat(ctx, creds, &opts, n.Mode(), nil, n.UID(), n.GID()); err != nil {
 		return err
@@ -172,10 +182,7 @@ func (n *node) SetStat(ctx context.Context, _ *vfs.Filesystem, creds *auth.Crede
 	}
 	s := opts.Stat
 	arguments := calls.Arguments{Mode: uint32(s.Mode), UID: s.UID, GID: s.GID, Length: int64(s.Size), Accessed: nanoseconds(s.Atime), Modified: nanoseconds(s.Mtime)}
-	for mask, change := range map[uint32]uint32{
-		linux.STATX_MODE: calls.SetMode, linux.STATX_UID: calls.SetUID, linux.STATX_GID: calls.SetGID,
-		linux.STATX_SIZE: calls.SetLength, linux.STATX_ATIME: calls.SetAccessed, linux.STATX_MTIME: calls.SetModified,
-	} {
+	for mask, change := range changesByMask {
 		if s.Mask&mask != 0 {
 			arguments.Changes |= change
 		}

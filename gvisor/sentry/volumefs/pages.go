@@ -111,6 +111,9 @@ func (n *node) Translate(ctx context.Context, required, optional memmap.Mappable
 	cached.add(n, filled*uint64(hostarch.PageSize))
 	if at.Write {
 		around = required.Intersect(around) // Pages that were only read must not be written over another sandbox's.
+		if err := n.reserve(ctx, around.Start, min(around.End, size)); err != nil {
+			return nil, &memmap.BusError{Err: err}
+		}
 	}
 	reached := required.Start
 	for segment := n.cache.FindSegment(reached); segment.Ok() && reached < required.End; segment, _ = segment.NextNonEmpty() {
@@ -208,6 +211,12 @@ func (c *cachedNodes) add(n *node, bytes uint64) {
 			n.dropClean(false)
 		}
 	}(slices.Collect(maps.Keys(c.nodes)))
+}
+
+func (c *cachedNodes) all() []*node {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.nodes))
 }
 
 func (c *cachedNodes) remove(n *node) {

@@ -15,7 +15,7 @@ func (fs *filesystem) saved() fields {
 
 func (n *node) saved() fields {
 	a := &n.attributes
-	return fields{&n.InodeWatches, &n.fs, &n.locks, &n.mappings, &n.parent, &n.name, &n.opens, &a.Inode, &a.Born, &a.Mode, &a.UID, &a.GID, &a.Size}
+	return fields{&n.InodeWatches, &n.fs, &n.locks, &n.mappings, &n.parent, &n.name, &n.opens, &n.local, &a.Inode, &a.Born, &a.Mode, &a.UID, &a.GID, &a.Size}
 }
 
 func (f *file) saved() fields { return fields{&f.vfsfd, &f.LockFD, &f.node, &f.offset} }

@@ -9,6 +9,9 @@ package protocol
 // OpManifest has a helper write the real manifest of its disk to its channel.
 const OpManifest SentryOp = "manifest"
 
+// OpScrub has a helper discard its disk's free blocks and journal. A Save then returns the rest.
+const OpScrub SentryOp = "scrub"
+
 // A microVM's runtime has these in its directory.
 const (
 	VMMFile = "vmm"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,7 +20,12 @@ type Caller struct {
 	expected  bool
 	sending   []byte
 	receiving []byte
+
+	connections atomic.Uint64
 }
+
+// Connections counts the sockets that it has been given.
+func (c *Caller) Connections() uint64 { return c.connections.Load() }
 
 // Connect takes over a socket, unless that is -1.
 func (c *Caller) Connect(fd int, expected bool) {
@@ -33,6 +39,7 @@ func (c *Caller) Connect(fd int, expected bool) {
 	_ = unix.SetNonblock(fd, true)
 	c.socket = os.NewFile(uintptr(fd), "volumes")
 	c.in = bufio.NewReader(c.socket)
+	c.connections.Add(1)
 }
 
 // Call cannot be interrupted. The reply's data is copied to into, and any failure is its Errno.
@@ -49,7 +56,7 @@ func (c *Caller) Call(request *Request, into []byte) (reply Reply) {
 		}
 		c.sending = request.Append(c.sending[:0])
 		_, err := c.socket.Write(c.sending)
-		if request.Op == Close {
+		if request.Op == Close && err == nil {
 			return reply
 		}
 		unseen := err != nil

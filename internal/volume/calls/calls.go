@@ -17,7 +17,7 @@ type Op uint32
 // The calls. Each answers with the attributes of its file, if it has one.
 const (
 	Stat     Op = iota + 1
-	Open        // Keeps the file, even if it is removed, until Close or the connection's end.
+	Open        // Keeps the file, even if it is removed, until Close or the machine's end.
 	Close       // It has no reply.
 	Read        // Offset, Length -> data
 	Write       // Offset, data

@@ -38,6 +38,8 @@ const (
 	Measure Op = "measure"
 	// List has a helper write the manifest of its disk to the channel.
 	List Op = "list"
+	// Scrub has a helper discard what its disk holds of deleted files.
+	Scrub Op = "scrub"
 )
 
 // Request is one. Each has the time, which stands still while a guest is stopped.

@@ -86,6 +86,8 @@ func (m *machine) handle(request *control.Request, reply *control.Reply) (err er
 		return err
 	case control.List:
 		return list()
+	case control.Scrub:
+		return scrub()
 	}
 	return fmt.Errorf("unknown request %q", request.Op)
 }

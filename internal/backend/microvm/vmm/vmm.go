@@ -77,6 +77,8 @@ func (v *vmm) handle(request *protocol.SentryRequest, fds []int, reply *protocol
 		return nil, err
 	case op == protocol.OpManifest:
 		return nil, v.qemu.tell(control.Request{Op: control.List})
+	case op == protocol.OpScrub:
+		return nil, v.qemu.tell(control.Request{Op: control.Scrub})
 	}
 	protocol.CloseAll(fds)
 	return nil, fmt.Errorf("unknown request %q with %d files", request.Op, len(fds))

@@ -53,6 +53,8 @@ type layering struct {
 	parked  map[uint64]*parkedBlock
 	// moving are the layers whose pages have been copied into the live file, to leave with it.
 	moving map[*Layer]bool
+	// saved are the frozen pages with data that the last state refers to, until they are taken.
+	saved []LayerSpan
 
 	frozenBytes atomicbitops.Uint64 // committed and still referenced
 	movedBytes  atomicbitops.Uint64 // in the live file, and counted as frozen

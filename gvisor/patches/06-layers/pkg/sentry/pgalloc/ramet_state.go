@@ -33,8 +33,12 @@ func (f *MemoryFile) saveLayered(w io.Writer) error {
 	}
 	var tables [tableCount][]uint64
 	_, layout := f.Layout()
+	f.layers.saved = nil
 	for _, s := range layout {
 		tables[spanTable] = append(tables[spanTable], s.Start, s.End, uint64(s.Layer), f.spanAt(s.Start).layer.parkedBytes)
+		for _, data := range f.committedLocked(s.FileRange) {
+			f.layers.saved = append(f.layers.saved, LayerSpan{data, s.Layer})
+		}
 	}
 	for seg := f.unfreeSmall.FirstSegment(); seg.Ok(); seg = seg.NextSegment() {
 		if refs := seg.ValuePtr().refs; refs > 0 {
@@ -60,6 +64,15 @@ func (f *MemoryFile) saveLayered(w io.Writer) error {
 		}
 	}
 	return f.transferPinnedLocked(w.Write)
+}
+
+// TakeSavedPages returns the frozen data that the last state refers to, in order, with layers numbered as by Layout. Parked pages are not among it.
+func (f *MemoryFile) TakeSavedPages() []LayerSpan {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	saved := f.layers.saved
+	f.layers.saved = nil
+	return saved
 }
 
 func (f *MemoryFile) transferPinnedLocked(transfer func([]byte) (int, error)) (err error) {

@@ -177,6 +177,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	if manager, err = sandbox.Open(ctx, config); err != nil {
 		return err
 	}
+	kept.volumes.ReleaseAbandoned(machines.IsRunning)
 	catalog.Start(images, manager)
 	var archive coldstore.Mover = kept.archive
 	if node != nil {

@@ -28,16 +28,12 @@ func (c *session) answer(request *calls.Request) (reply calls.Reply) {
 	}
 	switch op := request.Op; {
 	case op == calls.Close:
-		for key := range c.pinned { // Its mount may be gone.
-			if key.id == request.File && (f == nil || key.folder == f) {
-				c.unpin(key)
-			}
-		}
+		c.closeFile(f, request.File)
 	case f == nil:
 		err = unix.ESTALE
 	case !isClean(request.Path) || request.Offset < 0 || ((op == calls.Link || op == calls.Rename) && !isClean(string(request.Data))):
 		err = map[bool]error{false: unix.EINVAL, true: unix.ENAMETOOLONG}[max(len(request.Path), len(request.Data)) > calls.MaxPath]
-	case op == calls.Stat && c.pinned[pinKey{f, request.File}] == nil:
+	case op == calls.Stat && !c.holds(f, request.File):
 		reply.Attributes, err = f.stat(request.Path)
 		if request.File != (fileID{}) && reply.FileID != request.File {
 			err = unix.ESTALE

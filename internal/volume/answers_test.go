@@ -28,22 +28,31 @@ func newBench(t *testing.T) bench {
 	dir := t.TempDir()
 	s := &Service{config: Config{DiskLeft: func() int64 { return 1 << 30 }}, folders: make(map[string]*folder)}
 	s.pinsLeft.Store(3)
+	s.opened, _ = loadOpenFiles(t.TempDir())
 	s.add(Record{ID: "v", Project: "p", SizeMiB: 1}, dir+"/v")
 	for _, err := range []error{os.Mkdir(dir+"/v", 0o777), os.Mkdir(dir+"/beside", 0o700), os.WriteFile(dir+"/beside/a", []byte("secret"), 0o600), os.Symlink(dir+"/beside", dir+"/v/out")} {
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
-	return bench{&session{service: s, project: "p", mounts: []sandbox.Mount{writable, readOnly}, pinned: make(map[pinKey]*os.File)}, s.folders["v"], dir + "/beside"}
+	return bench{&session{service: s, machine: "m", project: "p", mounts: []sandbox.Mount{writable, readOnly}, pinned: make(map[pinKey]*os.File)}, s.folders["v"], dir + "/beside"}
 }
 
 func (b bench) outside() (all []calls.Attributes) {
 	names, _ := filepath.Glob(filepath.Dir(b.beside) + "/[^v]*")
 	for _, name := range append(names, b.beside+"/a") {
-		a, _ := new(folder).attributesAt(unix.AT_FDCWD, name)
+		a, _ := b.folder.attributesAt(unix.AT_FDCWD, name)
 		all = append(all, a)
 	}
 	return all
+}
+
+func (b bench) recount(fail func(...any)) {
+	counted := b.folder.status().UsedBytes
+	b.folder.used = -1
+	if b.folder.status().UsedBytes != counted {
+		fail("it has counted ", counted, ", and holds ", b.folder.used)
+	}
 }
 
 // run checks what must hold whatever a guest asks.
@@ -61,11 +70,12 @@ func (b bench) run(fail func(...any), next func() *calls.Request) {
 	for key := range b.pinned {
 		b.unpin(key)
 	}
-	counted := b.folder.status().UsedBytes
-	if b.folder.used = -1; b.folder.status().UsedBytes != counted {
-		fail("it has counted ", counted, ", and holds ", b.folder.used)
-	} else if len(b.folder.pins) > 0 || b.service.pinsLeft.Load() != 3 {
-		fail("pins are left")
+	b.recount(fail) // as the next server would
+	b.service.releaseAll(b.machine, anyFile)
+	b.recount(fail)
+	kept, _ := os.ReadDir(b.service.opened.dir)
+	if len(b.folder.pins) > 0 || b.service.pinsLeft.Load() != 3 || len(kept) > 0 {
+		fail("pins or removed files are left")
 	}
 	for i, a := range b.outside() {
 		if i >= len(before) || a != before[i] {

@@ -24,6 +24,7 @@ type folder struct {
 	Record
 	path     string
 	diskLeft func() int64
+	opened   *openFiles
 	// layout is as package calls describes it. It is raised after the change.
 	layout atomic.Int64
 	// moved is set once its files carry their ids.
@@ -90,6 +91,9 @@ func (f *folder) attributesAt(dir int, base string) (calls.Attributes, error) {
 	}
 	if err == nil && f.moved.Load() {
 		a.FileID = idAfterMove(dir, base, a)
+	}
+	if kindOf(a) == unix.S_IFREG {
+		a.Links -= min(a.Links, f.opened.links(f.fileOf(a.FileID)))
 	}
 	return a, err
 }

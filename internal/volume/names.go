@@ -65,6 +65,7 @@ func (f *folder) removeLocked(name string, isDirectory bool) error {
 		before, err := f.attributesAt(dir, base)
 		if err == nil {
 			f.frozen.beforeUnlink(name, before.FileID)
+			f.keepIfOpenLocked(dir, base, before)
 			err = unix.Unlinkat(dir, base, map[bool]int{true: unix.AT_REMOVEDIR}[isDirectory])
 		}
 		if err == nil {
@@ -120,6 +121,9 @@ func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, fla
 		replaced, missing := f.attributesAt(toDir, toBase)
 		if missing == nil {
 			f.frozen.beforeUnlink(to, replaced.FileID)
+		}
+		if missing == nil && replaced.FileID != moved {
+			f.keepIfOpenLocked(toDir, toBase, replaced)
 		}
 		err := unix.Renameat2(dir, base, toDir, toBase, uint(flags))
 		if err == nil && missing == nil && replaced.FileID != moved {

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pin keeps a file that guests have open, so that they can go on using it after it was renamed or removed.
+// pin keeps a file that guests have open, so that they can go on using it after it was renamed.
 type pin struct {
 	file  *os.File
 	users int
@@ -41,11 +41,11 @@ func (f *folder) unpin(id fileID) {
 	} else if p.users--; p.users > 0 {
 		return
 	}
-	if a, err := f.attributesOf(p.file); err == nil && a.Links == 0 && f.used >= 0 {
+	delete(f.pins, id)
+	if a, err := f.attributesOf(p.file); err == nil && a.Links == 0 && !f.isHeldLocked(id) && f.used >= 0 {
 		f.used -= dataOf(a)
 	}
 	_ = p.file.Close() // Each write has reported its own error.
-	delete(f.pins, id)
 }
 
 // abandon refuses all further changes, and frees the data of the files that guests still have open.
@@ -53,6 +53,7 @@ func (f *folder) abandon() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.gone = true
+	f.opened.dropVolume(f.ID)
 	for _, p := range f.pins {
 		_ = p.file.Truncate(0) // Closing frees it too.
 	}

@@ -16,6 +16,7 @@ import (
 // session answers one machine's calls, one at a time.
 type session struct {
 	service *Service
+	machine string
 	project string
 	socket  *os.File
 	// mounts is guarded by Service.mu.
@@ -46,16 +47,20 @@ func (s *Service) Connect(machineID, project string, mounts []sandbox.Mount) (in
 	if err != nil {
 		return -1, err
 	}
-	c := &session{service: s, project: project, socket: os.NewFile(uintptr(ends[0]), "volumes"), mounts: mounts, pinned: make(map[pinKey]*os.File)}
+	c := &session{service: s, machine: machineID, project: project, socket: os.NewFile(uintptr(ends[0]), "volumes"), mounts: mounts, pinned: make(map[pinKey]*os.File)}
 	s.sessions[machineID] = c
 	s.serving.Go(func() {
 		c.serve()
 		s.mu.Lock()
 		delete(s.sessions, machineID)
+		hasEnded := !s.closed // Otherwise the machine goes on with the next server.
 		s.mu.Unlock()
 		_ = c.socket.Close()
 		for key := range c.pinned {
 			c.unpin(key)
+		}
+		if hasEnded {
+			s.releaseAll(machineID, anyFile)
 		}
 	})
 	return ends[1], nil
@@ -115,11 +120,15 @@ func (c *session) withFile(f *folder, request *calls.Request, keep bool, use fun
 		}
 		return use(file, a)
 	}
-	file, a, err := f.openAny(request.Path, request.File)
+	file, a, err := f.openFor(c.machine, request)
 	if err != nil {
 		return err
 	}
-	if keep && a.FileID == request.File && kindOf(a) == unix.S_IFREG && len(c.pinned) < maxPins && c.service.pinsLeft.Load() > 0 {
+	keep = keep && a.FileID == request.File && kindOf(a) == unix.S_IFREG
+	if keep && !f.Host {
+		f.opened.add(c.machine, f.fileOf(a.FileID))
+	}
+	if keep && len(c.pinned) < maxPins && c.service.pinsLeft.Load() > 0 {
 		c.service.pinsLeft.Add(-1)
 		file = f.pinLocked(a.FileID, file)
 		c.pinned[key] = file
@@ -127,6 +136,26 @@ func (c *session) withFile(f *folder, request *calls.Request, keep bool, use fun
 		defer file.Close()
 	}
 	return use(file, a)
+}
+
+// holds reports whether a file can be found without its name.
+func (c *session) holds(f *folder, id fileID) bool {
+	return c.pinned[pinKey{f, id}] != nil || f.opened.linkOf(c.machine, f.fileOf(id)) != ""
+}
+
+// closeFile takes a nil folder for a mount that is gone.
+func (c *session) closeFile(f *folder, id fileID) {
+	if f != nil {
+		c.unpin(pinKey{f, id})
+		f.release(c.machine, id)
+		return
+	}
+	for key := range c.pinned {
+		if key.id == id {
+			c.unpin(key)
+		}
+	}
+	c.service.releaseAll(c.machine, func(open fileID) bool { return open == id })
 }
 
 func (c *session) unpin(key pinKey) {

@@ -58,7 +58,7 @@ func (f *folder) countLocked() error {
 		return nil
 	}
 	root, _ := f.stat("") // The walk says why not.
-	total, seen := dataOf(root), make(map[uint64]bool)
+	total, seen := dataOf(root)+f.removedBytes(), make(map[uint64]bool)
 	err := f.walk("", func(_ string, a calls.Attributes) (bool, error) {
 		if total += block; !seen[a.Inode] {
 			total += dataOf(a)
@@ -93,7 +93,7 @@ func (f *folder) unlinkedLocked(before calls.Attributes) {
 	if kindOf(before) == unix.S_IFDIR || before.Links == 1 {
 		delete(f.dirty.names, before.FileID)
 	}
-	if f.used -= block; kindOf(before) == unix.S_IFDIR || (before.Links == 1 && f.pins[before.FileID] == nil) {
+	if f.used -= block; kindOf(before) == unix.S_IFDIR || (before.Links == 1 && !f.isHeldLocked(before.FileID)) {
 		f.used -= dataOf(before)
 	}
 }

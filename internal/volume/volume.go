@@ -73,6 +73,7 @@ type Service struct {
 	serving  sync.WaitGroup
 	// pinsLeft bounds the descriptors that guests can make the server hold.
 	pinsLeft atomic.Int64
+	opened   *openFiles
 
 	mu       sync.Mutex
 	folders  map[string]*folder // by id
@@ -84,6 +85,11 @@ type Service struct {
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{config: config, folders: make(map[string]*folder), sessions: make(map[string]*session)}
 	s.pinsLeft.Store(mostPins())
+	opened, err := loadOpenFiles(filepath.Join(filepath.Dir(config.Dir), "removed"))
+	if err != nil {
+		return nil, err
+	}
+	s.opened = opened
 	records, err := config.Store.Volumes(ctx)
 	if err := errors.Join(err, os.MkdirAll(config.Dir, 0o700)); err != nil {
 		return nil, err
@@ -114,7 +120,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 func (s *Service) add(record Record, path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := &folder{Record: record, path: path, diskLeft: s.config.DiskLeft, pins: make(map[fileID]*pin), used: -1}
+	f := &folder{Record: record, path: path, diskLeft: s.config.DiskLeft, pins: make(map[fileID]*pin), opened: s.opened, used: -1}
 	f.loadMoved()
 	if s.folders[record.ID] = f; !record.Host {
 		f.layout.Store(time.Now().UnixNano())

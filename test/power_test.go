@@ -1,0 +1,156 @@
+//go:build power
+
+package test
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	ramet "ramet/sdk/go"
+)
+
+// powerLoad is one kind of work whose results must survive a power cut.
+type powerLoad interface {
+	// step does one operation, and notes what was asked and what was acknowledged. It fails once the power has gone.
+	step(ctx context.Context) error
+	// check runs on the server that has started after the cut, and gets ready for more steps.
+	check()
+}
+
+// powerRig is a server whose data directory lies on a loopDisk.
+type powerRig struct {
+	*testServer
+	disk *loopDisk
+	// once does not try again.
+	once *ramet.Client
+}
+
+var powerFlags = []string{"--pool", "0", "--save-interval", "1s"}
+
+func newPowerRig(t *testing.T) *powerRig {
+	r := &powerRig{disk: newLoopDisk(t)}
+	r.testServer = &testServer{t: t, dataDir: r.disk.dir + "/data", log: new(syncBuffer)}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the last server's log:\n%s", r.log)
+		}
+		r.killAll()
+		for _, root := range cgroupsOf(r.dataDir) {
+			eventually(t, "its cgroups are removed", func() bool { return r.shell("/", "find "+root+" -depth -type d -delete").Run() == nil })
+		}
+	})
+	r.startProcess(powerFlags...)
+	r.once = ramet.NewClient(ramet.Config{URL: r.url, APIKey: adminKey, RetryFor: -1})
+	t.Cleanup(r.once.Close)
+	// A small image keeps the backups short.
+	r.script(t.TempDir(), `cp /bin/busybox .; printf 'FROM scratch\nCOPY busybox /bin/\nRUN ["/bin/busybox", "--install", "-s", "/bin"]\n' >Dockerfile; ramet template build small .`)
+	return r
+}
+
+// killAll ends the server, and all that it has started.
+func (r *powerRig) killAll() {
+	if r.stop != nil {
+		r.kill()
+	}
+	eventually(r.t, "no process of the server's is left", func() bool {
+		left := processesOf(r.dataDir, "")
+		for _, dir := range left {
+			_ = syscall.Kill(pidOf(dir), syscall.SIGKILL) // It may have just ended.
+		}
+		return len(left) == 0
+	})
+}
+
+var bootInMark = regexp.MustCompile(`"boot":"[^"]{4}`)
+
+// reboot also makes the data directory's mark one of an earlier boot, since this host keeps its id.
+func (r *powerRig) reboot() {
+	r.disk.unmount()
+	r.disk.mount()
+	mark, err := os.OpenFile(r.dataDir+"/directory.json", os.O_WRONLY|os.O_SYNC, 0)
+	must(r.t, err)
+	must(r.t, errorOf(mark.Write(bootInMark.ReplaceAll(readFile(r.t, mark.Name()), []byte(`"boot":"past`)))))
+	must(r.t, mark.Close())
+	r.log = new(syncBuffer)
+	r.startProcess(powerFlags...)
+}
+
+// cutDuring runs all loads, and cuts the power a while after one of them has had some steps acknowledged.
+func (r *powerRig) cutDuring(loads map[string]powerLoad, trigger string, steps int, delay time.Duration) (acknowledged map[string]int) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
+	defer cancel()
+	var mu sync.Mutex
+	var working sync.WaitGroup
+	acknowledged = make(map[string]int)
+	due, failures := make(chan struct{}), make(chan error, len(loads))
+	for name, load := range loads {
+		working.Go(func() {
+			for done := 1; ; done++ {
+				if err := load.step(ctx); err != nil {
+					failures <- fmt.Errorf("%s: %w", name, err)
+					return
+				}
+				if name == trigger && done == steps {
+					close(due)
+				}
+				mu.Lock()
+				acknowledged[name]++
+				mu.Unlock()
+			}
+		})
+	}
+	var failure error
+	select {
+	case <-due:
+		time.Sleep(delay)
+		failure = r.disk.cut()
+	case failure = <-failures:
+	}
+	r.killAll()
+	cancel()
+	working.Wait()
+	must(r.t, failure)
+	return acknowledged
+}
+
+// TestPowerCuts cuts at seeded moments: half of them straight after an answer, where a missing sync shows, and the rest in the middle of the next operations.
+func TestPowerCuts(t *testing.T) {
+	cuts, err := strconv.Atoi(cmp.Or(os.Getenv("RAMET_TEST_CUTS"), "200"))
+	must(t, err)
+	r, random := newPowerRig(t), rand.New(rand.NewPCG(seed(), 0))
+	loads := map[string]powerLoad{
+		"pause": newPauseLoad(r), "snapshot": newSnapshotLoad(r), "volume API": newVolumeLoad(r), "volume fsync": newFsyncLoad(r),
+		"artifact": newArtifactLoad(r), "backup": newBackupLoad(r), "background save": newSaveLoad(r),
+	}
+	triggers := []string{"pause", "snapshot", "volume API", "volume fsync", "artifact", "backup", "background save"}
+	total := make(map[string]int)
+	for _, load := range loads {
+		load.check()
+	}
+	for cut := range cuts {
+		trigger, steps := triggers[cut%len(triggers)], 1+random.IntN(3)
+		if trigger == "backup" || trigger == "background save" {
+			steps = 1
+		}
+		delay := time.Duration(random.IntN(2)*random.IntN(300_000)) * time.Microsecond
+		t.Logf("cut %d: %v after step %d of %s", cut+1, delay, steps, trigger)
+		for name, count := range r.cutDuring(loads, trigger, steps, delay) {
+			total[name] += count
+		}
+		r.reboot()
+		equal(t, r.setAside(), map[string][]string{})
+		for _, load := range loads {
+			load.check()
+		}
+	}
+	t.Log("acknowledged:", total)
+}

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, frameworks, clients, microvm, fleet, hosts, workbench, release, packages]
+  build-tags: [soak, frameworks, clients, microvm, fleet, hosts, workbench, release, packages, power]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert]

@@ -154,3 +154,24 @@ func TestPowerCuts(t *testing.T) {
 	}
 	t.Log("acknowledged:", total)
 }
+
+// Under load, the syncs of others would make these records last too.
+func TestPowerCutOnAQuietServer(t *testing.T) {
+	r, ctx := newPowerRig(t), bounded(t)
+	powerCut := func() {
+		must(t, r.disk.cut())
+		r.killAll()
+		r.reboot()
+	}
+	sandbox := r.create(ramet.CreateOptions{})
+	must(t, errorOf(sandbox.Pause(ctx, ramet.PauseOptions{})))
+	must(t, errorOf(sandbox.SetNetwork(ctx, ramet.Network{Allow: []string{"ok.test"}})))
+	powerCut()
+	described, err := r.Get(ctx, sandbox.ID)
+	must(t, err)
+	equal(t, described.Network.Allow, []string{"ok.test"})
+
+	r.outputOf(sandbox, "echo work >/file")
+	powerCut()
+	refused(t, errorOf(shellIn(ctx, sandbox, "true")), ramet.StateLost, "lost its latest work")
+}

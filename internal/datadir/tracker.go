@@ -44,6 +44,7 @@ type Tracker struct {
 	// requests counts the calls of Advance, and covered is how many of them a finished write stands for.
 	requests, covered atomic.Int64
 	soon              chan struct{}
+	wantsSync         atomic.Bool
 	stop              func()
 
 	mu   sync.Mutex
@@ -148,8 +149,11 @@ func (t *Tracker) Advance() {
 	t.covered.Store(waiting)
 }
 
-// AdvanceSoon follows a record that a power cut may take back. It does not wait.
-func (t *Tracker) AdvanceSoon() {
+// AdvanceSoon does not wait. It takes the durability of the record that it follows.
+func (t *Tracker) AdvanceSoon(how Durability) {
+	if how == Synced {
+		t.wantsSync.Store(true)
+	}
 	select {
 	case t.soon <- struct{}{}:
 	default:
@@ -166,8 +170,12 @@ func (t *Tracker) follow(stopping <-chan struct{}) {
 		case <-stopping:
 			return
 		}
+		how := Quick
+		if t.wantsSync.Swap(false) {
+			how = Synced
+		}
 		t.mu.Lock()
-		t.advanceLocked(Quick)
+		t.advanceLocked(how)
 		t.mu.Unlock()
 		select {
 		case <-time.After(quickInterval):

@@ -107,6 +107,15 @@ func (m *Manager) endPaused(paused Record, reason Reason, detail string) error {
 	return nil
 }
 
+// recordRunning stores the record of a sandbox that has a new machine. If that has a save, this waits for the disk:
+// a power cut could otherwise bring its pause back, and its next use would go on from there as if nothing were lost.
+func (m *Manager) recordRunning(record *Record) error {
+	if record.Snapshot == "" {
+		return m.update(record)
+	}
+	return m.config.Store.CommitSandboxes(context.Background(), record)
+}
+
 // amend changes only the record of a running or paused sandbox.
 func (m *Manager) amend(ctx context.Context, project, id string, edit func(*Record)) (record Record, err error) {
 	store := func(before Record) error {

@@ -312,7 +312,7 @@ func (m *Manager) Rewind(ctx context.Context, project, id string, number int) (R
 	return m.replace(ctx, project, record.ID, saved, func(record *Record) error {
 		record.goBackTo(step.CreatedAt)
 		record.Cause = Rewound
-		err := m.update(record)
+		err := m.recordRunning(record)
 		if err == nil {
 			m.recordStep(*record, Step{
 				Kind: RewindStep, Command: fmt.Sprint("to step ", number),

@@ -174,7 +174,7 @@ func (m *Manager) resumeLocked(ctx context.Context, paused Record, request Resum
 		paused.CPUs, paused.MemoryMiB = snapshot.Shape().CPUs, snapshot.Shape().MemoryMiB
 	}
 	// After a loss its programs would draw the random numbers again that they drew since the save.
-	return m.wake(ctx, paused, snapshot, lost, m.update)
+	return m.wake(ctx, paused, snapshot, lost, m.recordRunning)
 }
 
 // Dismiss pauses a persistent sandbox, and deletes any other.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 
 	"ramet/internal/artifact"
 	"ramet/internal/datadir"
@@ -42,21 +43,26 @@ func (s trackedStore) InsertSnapshot(ctx context.Context, record sandbox.Snapsho
 	return s.promised(s.Store.InsertSnapshot(ctx, record))
 }
 
+// CommitSandboxes keeps a resume or a delete from waiting for more than its own record.
 func (s trackedStore) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
+	if !slices.ContainsFunc(records, func(r *sandbox.Record) bool { return r.State == sandbox.Paused }) {
+		defer s.tracker.AdvanceSoon(datadir.Synced)
+		return s.Store.CommitSandboxes(ctx, records...)
+	}
 	return s.promised(s.Store.CommitSandboxes(ctx, records...))
 }
 
 func (s trackedStore) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
-	defer s.tracker.AdvanceSoon()
+	defer s.tracker.AdvanceSoon(datadir.Quick)
 	return s.Store.InsertSandboxes(ctx, records...)
 }
 
 func (s trackedStore) UpdateSandbox(ctx context.Context, record *sandbox.Record) error {
-	defer s.tracker.AdvanceSoon()
+	defer s.tracker.AdvanceSoon(datadir.Quick)
 	return s.Store.UpdateSandbox(ctx, record)
 }
 
 func (s trackedStore) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
-	defer s.tracker.AdvanceSoon()
+	defer s.tracker.AdvanceSoon(datadir.Quick)
 	return s.Store.AppendStep(ctx, step, most)
 }

@@ -49,9 +49,25 @@ func (a *app) networkCommand() *cobra.Command {
 	}
 	set := func(s *ramet.Sandbox, ctx context.Context, n ramet.Network) (*ramet.Sandbox, error) {
 		n.Headers = append([]ramet.HeaderRule{}, n.Headers...) // With nil, the server would keep those that it has.
-		return s.SetNetwork(ctx, n)
+		return s.SetNetwork(ctx, n, givenNetworkFields(command.Flags())...)
 	}
 	return sandboxSettingsCommand(a, command, define, func(s *ramet.Sandbox) ramet.Network { return s.Network }, set)
+}
+
+// givenNetworkFields names what the flags change, so that another caller's change of the rest is not undone. None stands for all.
+func givenNetworkFields(flags *pflag.FlagSet) (fields []string) {
+	if reset, _ := flags.GetBool("reset"); reset {
+		return nil
+	}
+	for flag, field := range map[string]string{
+		"allow": "allow", "deny": "deny", "max-kib-per-second": "max_kib_per_second", "max-connections": "max_connections", "no-network": "disabled", "secret": "secrets",
+		"headers": "headers", "link": "link", "public": "public", "public-port": "public_ports", "wake": "wake", "port-host": "port_host",
+	} {
+		if flags.Changed(flag) {
+			fields = append(fields, field)
+		}
+	}
+	return fields
 }
 
 func (a *app) ceilingCommand() *cobra.Command {

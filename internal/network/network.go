@@ -252,6 +252,18 @@ func (s *Service) PutSecret(ctx context.Context, secret secrets.Secret, value st
 	return s.config.Vault.Put(ctx, secret, value)
 }
 
+// CreateSecret is PutSecret for a name that is free.
+func (s *Service) CreateSecret(ctx context.Context, secret secrets.Secret, value string) (secrets.Secret, error) {
+	defer s.refreshSecret(secret.Project, secret.Name)
+	return s.config.Vault.Create(ctx, secret, value)
+}
+
+// UpdateSecret is PutSecret for only the value of one that exists, and for its labels unless these are nil.
+func (s *Service) UpdateSecret(ctx context.Context, project, name, value string, labels map[string]string) (secrets.Secret, error) {
+	defer s.refreshSecret(project, name)
+	return s.config.Vault.Update(ctx, project, name, value, labels)
+}
+
 // DeleteSecret also takes it from the running sandboxes.
 func (s *Service) DeleteSecret(ctx context.Context, project, name string) error {
 	defer s.refreshSecret(project, name)

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"ramet/internal/fault"
@@ -49,6 +50,21 @@ func (m *Manager) change(ctx context.Context, project, id string, ifRunning func
 	if id, err = m.resolve(ctx, project, id); err != nil {
 		return err
 	}
+	for {
+		err := m.changeOnce(ctx, project, id, ifRunning, ifPaused)
+		if !errors.Is(err, errVolumesMoving) {
+			return err
+		}
+		// Their move may need the sandbox's lock, so this waits without it.
+		leave, err := m.visits.enter(ctx, VolumesKey(project))
+		if err != nil {
+			return err
+		}
+		leave()
+	}
+}
+
+func (m *Manager) changeOnce(ctx context.Context, project, id string, ifRunning func(*instance) error, ifPaused func(Record) error) error {
 	unlock, err := m.lockKey(ctx, project, changeKey+id)
 	if err != nil {
 		return err
@@ -94,6 +110,15 @@ func (m *Manager) Delete(ctx context.Context, project, id string) error {
 	}
 	record.end(Deleted, fmt.Sprintf("it was deleted after it had ended (%s): %s", record.EndReason, record.EndDetail))
 	return m.config.Store.UpdateSandbox(ctx, &record)
+}
+
+// DeletePaused is Delete for a sandbox that is paused. One that runs is a fault.NotFound error.
+func (m *Manager) DeletePaused(ctx context.Context, project, id string) error {
+	return m.change(ctx, project, id, errNotPaused, func(paused Record) error { return m.endPaused(paused, Deleted, "it was deleted") })
+}
+
+func errNotPaused(in *instance) error {
+	return fault.New(fault.NotFound, "there is no paused sandbox %s: it is running", in.record.ID)
 }
 
 func (m *Manager) endPaused(paused Record, reason Reason, detail string) error {

@@ -300,6 +300,25 @@ func (m *Manager) enterHome(ctx context.Context, record Record) (leave func(), e
 	return leave, err
 }
 
+// errVolumesMoving has change wait for the move, and begin again.
+var errVolumesMoving = errors.New("the project's volumes are moving")
+
+// enterHomeLocked is enterHome for a caller that holds a sandbox's lock, and so must not wait for a move.
+func (m *Manager) enterHomeLocked(ctx context.Context, record Record) (leave func(), err error) {
+	leave = func() {}
+	if record.need().Volumes {
+		leave = m.visits.tryToEnter(VolumesKey(record.Project))
+	}
+	if leave == nil {
+		return nil, errVolumesMoving
+	}
+	if err := m.checkHome(ctx, record); err != nil {
+		leave()
+		return nil, err
+	}
+	return leave, nil
+}
+
 // moveLocked pauses a sandbox for a node that has room, and reports whether it has.
 func (m *Manager) moveLocked(in *instance, why string) bool {
 	if m.config.Fleet == nil || m.hasRoomElsewhere(m.ctx, in.record) != nil || m.pauseLocked(in, false, Moved, why) != nil {

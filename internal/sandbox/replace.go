@@ -45,7 +45,7 @@ func (m *Manager) replace(ctx context.Context, project, id string, from Snapshot
 
 // wake starts a paused sandbox from a snapshot.
 func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoot bool, write func(*Record) error) (Record, error) {
-	leave, err := m.enterHome(ctx, record)
+	leave, err := m.enterHomeLocked(ctx, record)
 	if err != nil {
 		return Record{}, err
 	}

@@ -6,7 +6,11 @@
 // and is written before a caller is answered. A machine that no running record
 // names is a pool entry or half-made, and the next start sweeps it.
 //
-// Lock order: Manager.mu, pool.mu and admission.mu are leaves. None is held
+// Lock order: a request's idempotency key, the door of its project's volumes, a sandbox's
+// lock, and that instance's turn. Of two sandboxes the older comes first. Nothing waits
+// for one of these while it holds a later one.
+//
+// Manager.mu, pool.mu and admission.mu are leaves. None is held
 // while another is taken, or across a call to a store or a guest, or one to a back end that can wait.
 package sandbox
 

@@ -60,6 +60,17 @@ func (v *visits) enter(ctx context.Context, key string) (leave func(), err error
 	return func() { v.after(key, func(d *door) { d.visitors-- }) }, err
 }
 
+// tryToEnter returns nil if the door is closed.
+func (v *visits) tryToEnter(key string) (leave func()) {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	leave, err := v.enter(ended, key)
+	if err != nil {
+		return nil
+	}
+	return leave
+}
+
 // close returns once the visitors have left, or its patience has ended.
 func (v *visits) close(ctx context.Context, key string) (reopen func()) {
 	_ = v.use(context.WithoutCancel(ctx), key, func(d *door) { d.reopened = make(chan struct{}) }) // Only its context could make it fail.

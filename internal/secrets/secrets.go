@@ -37,6 +37,10 @@ type Record struct {
 type Store interface {
 	// PutSecret keeps the CreatedAt of one that it replaces, and counts its Version.
 	PutSecret(ctx context.Context, record Record) error
+	// InsertSecret leaves one of the same name as it is.
+	InsertSecret(ctx context.Context, record Record) (inserted bool, err error)
+	// UpdateSecret replaces a record's value, labels and version, unless its Sealed is no longer as it was.
+	UpdateSecret(ctx context.Context, record Record, was []byte) (updated bool, err error)
 	// BindSecret replaces a record's Binding and Sealed, unless that is no longer as it was.
 	BindSecret(ctx context.Context, record Record, was []byte) error
 	DeleteSecret(ctx context.Context, project, name string) (found bool, err error)
@@ -101,24 +105,33 @@ func (s Secret) sealedWith() []byte {
 
 // Put stores a secret, in place of any of its name.
 func (v *Vault) Put(ctx context.Context, s Secret, value string) (Secret, error) {
-	if err := s.normalize(value); err != nil {
+	record, err := v.newRecord(ctx, s, value)
+	if err != nil {
 		return Secret{}, err
+	}
+	ctx = context.WithoutCancel(ctx)
+	if err := v.store.PutSecret(ctx, record); err != nil {
+		return Secret{}, err
+	}
+	return v.Get(ctx, record.Project, record.Name)
+}
+
+// newRecord checks a secret, and that its project has room for it.
+func (v *Vault) newRecord(ctx context.Context, s Secret, value string) (Record, error) {
+	if err := s.normalize(value); err != nil {
+		return Record{}, err
 	}
 	if _, err := v.Get(ctx, s.Project, s.Name); err != nil {
 		all, err := v.List(ctx, s.Project)
 		if err != nil {
-			return Secret{}, err
+			return Record{}, err
 		} else if len(all) >= MaxSecrets {
-			return Secret{}, fault.New(fault.LimitReached, "a project has at most %d secrets", MaxSecrets)
+			return Record{}, fault.New(fault.LimitReached, "a project has at most %d secrets", MaxSecrets)
 		}
 	}
 	s.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
 	s.UpdatedAt = s.CreatedAt
-	ctx = context.WithoutCancel(ctx)
-	if err := v.store.PutSecret(ctx, Record{s, v.Seal([]byte(value), s.sealedWith())}); err != nil {
-		return Secret{}, err
-	}
-	return v.Get(ctx, s.Project, s.Name)
+	return Record{s, v.Seal([]byte(value), s.sealedWith())}, nil
 }
 
 // Bind gives an unbound secret its hosts and header. One that has some by then keeps them.

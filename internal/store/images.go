@@ -43,11 +43,14 @@ func (s *Store) PutTemplates(ctx context.Context, records ...template.Record) er
 	return s.durable.transact(ctx, all...)
 }
 
-// DeleteTemplate implements template.Store.
-func (s *Store) DeleteTemplate(ctx context.Context, project, name string) error {
+// DeleteTemplates implements template.Store.
+func (s *Store) DeleteTemplates(ctx context.Context, project string, names ...string) error {
 	defer s.tell(ctx)
-	_, err := s.durable.exec(ctx, `DELETE FROM templates WHERE project = ? AND name = ?`, project, name)
-	return err
+	var all []statement
+	for _, name := range names {
+		all = append(all, statement{`DELETE FROM templates WHERE project = ? AND name = ?`, []any{project, name}})
+	}
+	return s.durable.transact(ctx, all...)
 }
 
 // Templates implements template.Store.

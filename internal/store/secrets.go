@@ -18,6 +18,22 @@ func (s *Store) PutSecret(ctx context.Context, r secrets.Record) error {
 	return err
 }
 
+// InsertSecret implements secrets.Store.
+func (s *Store) InsertSecret(ctx context.Context, r secrets.Record) (bool, error) {
+	defer s.tell(ctx)
+	inserted, err := s.durable.exec(ctx, `INSERT INTO secrets (project, name, binding, sealed, created_at, updated_at, labels) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
+		r.Project, r.Name, encode(r.Binding), r.Sealed, toMicros(r.CreatedAt), toMicros(r.UpdatedAt), encodeLabels(r.Labels))
+	return inserted > 0, err
+}
+
+// UpdateSecret implements secrets.Store.
+func (s *Store) UpdateSecret(ctx context.Context, r secrets.Record, was []byte) (bool, error) {
+	defer s.tell(ctx)
+	updated, err := s.durable.exec(ctx, `UPDATE secrets SET sealed = ?, updated_at = ?, labels = ?, version = ? WHERE project = ? AND name = ? AND sealed = ?`,
+		r.Sealed, toMicros(r.UpdatedAt), encodeLabels(r.Labels), r.Version, r.Project, r.Name, was)
+	return updated > 0, err
+}
+
 // BindSecret implements secrets.Store.
 func (s *Store) BindSecret(ctx context.Context, r secrets.Record, was []byte) error {
 	defer s.tell(ctx)

@@ -51,9 +51,9 @@ type Record struct {
 
 // Store keeps records. A write that has returned survives a power cut.
 type Store interface {
-	// PutTemplates writes all or none.
+	// These two write all or none.
 	PutTemplates(ctx context.Context, records ...Record) error
-	DeleteTemplate(ctx context.Context, project, name string) error
+	DeleteTemplates(ctx context.Context, project string, names ...string) error
 	Templates(ctx context.Context) ([]Record, error)
 	BuildStore
 }
@@ -310,9 +310,18 @@ func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, 
 		return Record{}, errPoolSize
 	}
 	var records []Record
-	pools := r.Pool > 0
 	for _, name := range slices.Compact(names) {
 		r.Name = withTag(name)
+		records = append(records, r)
+		r.Pool = 0 // One name has it, and so can end it.
+	}
+	return c.putLocked(ctx, records)
+}
+
+// putLocked stores all or none, and returns the first.
+func (c *Catalog) putLocked(ctx context.Context, records []Record) (Record, error) {
+	pools := false
+	for _, r := range records {
 		if err := c.CheckName(r.Name); err != nil {
 			return Record{}, err
 		}
@@ -320,8 +329,7 @@ func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, 
 		if err != nil && c.count(r.Project) >= MaxTemplates {
 			return Record{}, fault.New(fault.LimitReached, "a project has at most %d templates", MaxTemplates)
 		}
-		records, pools = append(records, r), pools || old.Pool > 0
-		r.Pool = 0 // One name has it, and so can end it.
+		pools = pools || r.Pool > 0 || old.Pool > 0
 	}
 	if err := c.store.PutTemplates(context.WithoutCancel(ctx), records...); err != nil {
 		return Record{}, err
@@ -334,14 +342,21 @@ func (c *Catalog) put(ctx context.Context, names []string, edit func() (Record, 
 
 var errPoolSize = fault.Field("pool", "must be from 0 to %d", sandbox.MaxPool)
 
-// Tag gives a template another name, or moves that to it with its pool.
-func (c *Catalog) Tag(ctx context.Context, project, name, newName string) (Record, error) {
-	return c.put(ctx, []string{newName}, func() (Record, error) {
-		r, err := c.Get(project, name)
+// Tag gives a template one or more other names, all or none. One that exists is moved to it with its pool.
+func (c *Catalog) Tag(ctx context.Context, project, name string, newNames ...string) (Record, error) {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	r, err := c.Get(project, name)
+	if err != nil {
+		return Record{}, err
+	}
+	var records []Record
+	for _, newName := range slices.Compact(slices.Sorted(slices.Values(newNames))) {
 		replaced, _ := c.Get(project, newName)
-		r.Pool = replaced.Pool
-		return r, err
-	})
+		r.Name, r.Pool = withTag(newName), replaced.Pool
+		records = append(records, r)
+	}
+	return c.putLocked(ctx, records)
 }
 
 // SetPool changes how many of a template's sandboxes are kept ready.
@@ -358,19 +373,43 @@ func (c *Catalog) Delete(ctx context.Context, project, name string) error {
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	r, err := c.Get(project, name)
-	if err == nil {
-		err = c.store.DeleteTemplate(context.WithoutCancel(ctx), project, r.Name)
-	}
 	if err != nil {
 		return err
 	}
+	return c.deleteLocked(ctx, project, []Record{r})
+}
+
+// DeleteTags is Delete for some of a name's tags, all or none.
+func (c *Catalog) DeleteTags(ctx context.Context, project, name string, which func(Record) bool) error {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	records := slices.DeleteFunc(c.Tags(project, name), func(r Record) bool { return !which(r) })
+	if len(records) == 0 {
+		return nil
+	}
+	return c.deleteLocked(ctx, project, records)
+}
+
+// deleteLocked takes tags of one name.
+func (c *Catalog) deleteLocked(ctx context.Context, project string, records []Record) error {
+	ctx = context.WithoutCancel(ctx)
+	var names []string
+	for _, r := range records {
+		names = append(names, r.Name)
+	}
+	if err := c.store.DeleteTemplates(ctx, project, names...); err != nil {
+		return err
+	}
 	c.mu.Lock()
-	delete(c.byProject[project], r.Name)
-	if c.mu.Unlock(); r.Pool > 0 {
+	for _, name := range names {
+		delete(c.byProject[project], name)
+	}
+	c.mu.Unlock()
+	if slices.ContainsFunc(records, func(r Record) bool { return r.Pool > 0 }) {
 		c.setPools()
 	}
-	if bare, _, _ := strings.Cut(r.Name, ":"); len(c.Tags(project, bare)) == 0 {
-		_ = c.store.DeleteBuilds(context.WithoutCancel(ctx), project, bare) // Newer ones push them out otherwise.
+	if bare, _, _ := strings.Cut(names[0], ":"); len(c.Tags(project, bare)) == 0 {
+		_ = c.store.DeleteBuilds(ctx, project, bare) // Newer ones push them out otherwise.
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package ramet
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"time"
 )
 
@@ -48,8 +49,9 @@ type HeaderRule struct {
 }
 
 // SetNetwork replaces the sandbox's settings, and cuts the connections that they forbid.
-func (s *Sandbox) SetNetwork(ctx context.Context, network Network) (*Sandbox, error) {
-	return s.client.sandboxCall(ctx, request{method: http.MethodPut, path: s.path() + "/network", repeatable: true, json: network})
+// If only names some fields as in JSON, such as "allow", the others stay as they are.
+func (s *Sandbox) SetNetwork(ctx context.Context, network Network, only ...string) (*Sandbox, error) {
+	return s.client.sandboxCall(ctx, request{method: http.MethodPut, path: s.path() + "/network", query: url.Values{"only": only}, repeatable: true, json: network})
 }
 
 // Traffic sums up a sandbox's attempts at one destination that had one outcome.

@@ -36,7 +36,11 @@ func (h *Handler) routeSecrets() {
 		if err := c.Decode(&asked); err != nil {
 			return err
 		}
-		return h.putSecret(c, s, asked, http.StatusOK)
+		s, err := h.Network.UpdateSecret(c.Context(), c.Project, s.Name, asked.Value, asked.Metadata)
+		if err != nil {
+			return err
+		}
+		return replySecret(c, http.StatusOK, s)
 	})
 	onSecret("DELETE", "deleteSecret", keys.All, func(c *api.Call, s secrets.Secret) error {
 		return c.Done(h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
@@ -58,14 +62,7 @@ type secretContent struct {
 	Metadata map[string]string `json:"metadata"`
 }
 
-func (h *Handler) putSecret(c *api.Call, s secrets.Secret, content secretContent, status int) error {
-	if content.Metadata != nil {
-		s.Labels = content.Metadata
-	}
-	s, err := h.Network.PutSecret(c.Context(), s, content.Value)
-	if err != nil {
-		return err
-	}
+func replySecret(c *api.Call, status int, s secrets.Secret) error {
 	c.Made = s.Name
 	return c.Reply(status, describeSecret(s))
 }
@@ -84,10 +81,12 @@ func (h *Handler) createSecret(c *api.Call) error {
 		return api.Unsupported("randomizedPlaceholder", "bind the secret to its hosts with `ramet secret set`")
 	} else if strings.HasPrefix(name, secretPrefix) {
 		return fault.Field("name", "cannot begin with %s", secretPrefix)
-	} else if _, err := h.Vault.Get(c.Context(), c.Project, name); err == nil {
-		return fault.New(fault.Conflict, "the project has a secret %s already", name)
 	}
-	return h.putSecret(c, secrets.Secret{Project: c.Project, Name: name, Unbound: true}, asked.secretContent, http.StatusCreated)
+	s, err := h.Network.CreateSecret(c.Context(), secrets.Secret{Project: c.Project, Name: name, Unbound: true, Labels: asked.Metadata}, asked.Value)
+	if err != nil {
+		return err
+	}
+	return replySecret(c, http.StatusCreated, s)
 }
 
 func (h *Handler) listSecrets(c *api.Call) error {

@@ -167,16 +167,13 @@ func (h *Handler) deleteTemplate(c *api.Call) error {
 	if err := cmp.Or(err, c.May(keys.All, "")); err != nil {
 		return err
 	}
-	return c.Done(h.deleteTags(c, all))
+	return c.Done(h.deleteTags(c, all[0], func(template.Record) bool { return true }))
 }
 
-func (h *Handler) deleteTags(c *api.Call, records []template.Record) error {
-	for _, r := range records {
-		if err := h.Templates.Delete(c.Context(), c.Project, r.Name); err != nil && !fault.Is(err, fault.NotFound) {
-			return err
-		}
-	}
-	return nil
+// deleteTags takes any one tag of the template.
+func (h *Handler) deleteTags(c *api.Call, of template.Record, which func(template.Record) bool) error {
+	name, _, _ := strings.Cut(of.Name, ":")
+	return h.Templates.DeleteTags(c.Context(), c.Project, name, which)
 }
 
 func (h *Handler) updateTemplate(c *api.Call) error {
@@ -214,10 +211,13 @@ func (h *Handler) assignTags(c *api.Call) error {
 	}
 	name, _ := splitName(c, asked.Target)
 	target, err := h.templateNamed(c, asked.Target)
-	err = cmp.Or(err, h.checkTags(name, asked.Tags))
-	for i := 0; err == nil && i < len(asked.Tags); i++ {
-		_, err = h.Templates.Tag(c.Context(), c.Project, target.Name, name+":"+asked.Tags[i])
+	if err != nil {
+		return err
 	}
+	if err := h.checkTags(name, asked.Tags); err != nil {
+		return err
+	}
+	_, err = h.Templates.Tag(c.Context(), c.Project, target.Name, api.Each(asked.Tags, func(tag string) string { return name + ":" + tag })...)
 	if err != nil {
 		return err
 	}
@@ -236,5 +236,5 @@ func (h *Handler) removeTags(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Done(h.deleteTags(c, slices.DeleteFunc(all, func(r template.Record) bool { return !slices.Contains(asked.Tags, tagOf(r)) })))
+	return c.Done(h.deleteTags(c, all[0], func(r template.Record) bool { return slices.Contains(asked.Tags, tagOf(r)) }))
 }

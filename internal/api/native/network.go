@@ -93,16 +93,24 @@ func (s *server) registerNetwork() {
 	route(s, operation("setNetwork", http.MethodPut, "/sandboxes/{id}/network", http.StatusOK, "Replace a sandbox's network settings, and cut the connections that they forbid"),
 		func(ctx context.Context, in *struct {
 			InSandbox
+			Only []string `query:"only,explode" maxItems:"20" doc:"The fields to replace, such as allow. The others stay as they are, whoever changes them meanwhile. Default: all"`
 			Body Network
 		}) (*body[Sandbox], error) {
 			return described(s.Sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, func(n *sandbox.Network) error {
-				wanted, err := in.Body.settingsOver(n.Headers)
+				shown, asked := s.Public.Settings(sandbox.Record{Network: *n}), in.Body
+				var err error
+				if len(in.Only) > 0 {
+					asked, err = withFieldsOf(describeNetwork(shown), in.Body, in.Only)
+				}
+				if err != nil {
+					return err
+				}
+				wanted, err := asked.settingsOver(n.Headers)
 				if err != nil {
 					return err
 				}
 				// A caller that sends back what it was shown has not asked for public ports.
-				wasShownPublic := s.Public.Settings(sandbox.Record{Network: *n}).Public
-				wanted.PublicUnasked = wanted.Public && n.PublicUnasked && wasShownPublic
+				wanted.PublicUnasked = wanted.Public && n.PublicUnasked && shown.Public
 				*n = wanted
 				return nil
 			}))

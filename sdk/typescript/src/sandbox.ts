@@ -10,7 +10,7 @@ import type { Artifact, Snapshot } from "./storage.js";
 import { newIdempotencyKey, type RequestOptions, type Transport } from "./transport.js";
 import { dial, type Tunnel } from "./tunnel.js";
 import type * as api from "./types.js";
-import { segment, ttl } from "./wire.js";
+import { segment, toWire, ttl } from "./wire.js";
 
 export interface RunOptions extends StreamOptions, OutputHandlers {
   /** Throws a CommandError unless the command exits with 0. */
@@ -249,9 +249,11 @@ export class Sandbox implements AsyncDisposable {
     return this.update("PUT", "/mounts", { json: { mounts }, repeatable: true });
   }
 
-  /** Replaces the settings, and cuts the connections that they forbid. */
-  setNetwork(network: api.Network): Promise<api.SandboxInfo> {
-    return this.update("PUT", "/network", { json: network, repeatable: true });
+  /** Replaces the settings, or `only` some of them, and cuts the connections that they forbid. */
+  setNetwork(network: api.Network, options: { only?: (keyof api.Network)[] } = {}): Promise<api.SandboxInfo> {
+    const fields = Object.fromEntries((options.only ?? []).map((field) => [field, true]));
+    const only = Object.keys(toWire(fields) as object);
+    return this.update("PUT", "/network", { json: network, query: { only }, repeatable: true });
   }
 
   /** Its connections, look-ups and refusals, the latest first. */

@@ -317,9 +317,10 @@ class AsyncSandbox(AsyncClosing):
         """Replaces all of them."""
         return await self._update("PUT", "/mounts", {"mounts": mounts})
 
-    async def set_network(self, network: Network) -> SandboxInfo:
-        """Replaces the settings, and cuts the connections that they forbid."""
-        return await self._update("PUT", "/network", network)
+    async def set_network(self, network: Network, *, only: builtins.list[str] | None = None) -> SandboxInfo:
+        """Replaces the settings, or `only` some such as "allow", and cuts the connections that they forbid."""
+        self._info = decode(SandboxInfo, await self._call("PUT", "/network", json=network, query={"only": only}, repeatable=True))
+        return self._info
 
     async def traffic(self) -> builtins.list[Traffic]:
         """Its connections, look-ups and refusals, the latest first."""

@@ -205,8 +205,8 @@ func TestPressureFallsOnTheProjectWithTheMostInItsForks(t *testing.T) {
 	other := &box{t: t, server: s, sandbox: sandbox}
 	defer other.remove()
 	hold(other, byBackEnd(250, 400))
-	eventually(t, "a fork has ended", func() bool {
-		return slices.ContainsFunc(children, func(b *box) bool { return b.describe().EndReason == "memory_pressure" })
+	eventually(t, "a fork is paused", func() bool {
+		return slices.ContainsFunc(children, func(b *box) bool { return strings.Contains(b.describe().Notice, "short of memory") })
 	})
 	equal(t, other.run("pgrep -c python3"), "1")
 }

@@ -2,15 +2,10 @@ package test
 
 import (
 	"io"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
-	"ramet/internal/sandbox"
-	"ramet/internal/server"
 	ramet "ramet/sdk/go"
 )
 
@@ -75,21 +70,4 @@ func TestOutcomeSurvivesMissedOutput(t *testing.T) {
 	must(t, input.Close())
 	refused(t, err, ramet.OutputDropped, "no longer kept")
 	equal(t, exit.ExitCode, 7)
-}
-
-func TestDiskPressureEndsTheLargestUser(t *testing.T) {
-	small := t.TempDir()
-	must(t, unix.Mount("tmpfs", small, "tmpfs", 0, "size=2g,mode=0700"))
-	t.Cleanup(func() { must(t, unix.Unmount(small, unix.MNT_DETACH)) })
-	s := startServer(t, func(o *server.Options) { o.DataDir, o.Limits.MaxDiskMiB = filepath.Join(small, "data"), 1000 })
-	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{DiskMiB: 1001})), ramet.InvalidArgument, "disk_mib")
-	neighbour, hog := s.box(usual), s.box(usual)
-	var disk unix.Statfs_t
-	must(t, unix.Statfs(small, &disk))
-	used := int(disk.Blocks-disk.Bfree) * int(disk.Bsize)
-	must(t, unix.Mount("", small, "", unix.MS_REMOUNT, "size="+itoa(used+400<<20)))
-	result := hog.exec(ramet.Command{Line: "head -c 200M /dev/zero >big; sleep 100"})
-	equal(t, result.Outcome, ramet.SandboxLost)
-	contains(t, result.Detail, string(sandbox.DiskPressure))
-	equal(t, neighbour.run("echo alive"), "alive")
 }

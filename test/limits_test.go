@@ -3,7 +3,6 @@ package test
 import (
 	"os"
 	"runtime"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -198,26 +197,24 @@ func TestFullHostQueuesAndThenRefuses(t *testing.T) {
 	must(t, err)
 }
 
-func TestMemoryPressureEndsTheLargest(t *testing.T) {
+func TestMemoryPressurePausesTheLargest(t *testing.T) {
 	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB, o.Limits.QueueTimeout = 512, time.Second*slowdown })
 	small, large := s.box(usual), s.box(usual)
-	hold := func(mib int) string {
-		return `python3 -c 'b = [b"x" * 2**20 for _ in range(` + strconv.Itoa(mib) + `)]; print("up", flush=True); input()'`
-	}
-	small.awaitOutput(small.start(ramet.Command{Line: hold(50), StdinOpen: true}), "up")
-	result := large.exec(ramet.Command{Line: hold(900), StdinOpen: true})
-	equal(t, result.Outcome, ramet.SandboxLost)
-	contains(t, result.Detail, "memory_pressure")
+	small.occupy(50)
+	large.run("echo kept >file")
+	refused(t, errorOf(large.sandbox.Exec(bounded(t), occupying(900))), ramet.SandboxPaused, "short of memory")
+	must(t, errorOf(large.sandbox.Pause(bounded(t), ramet.PauseOptions{FilesOnly: true})))
+	equal(t, large.run("cat file"), "kept")
+	large.remove()
 	equal(t, small.run("pgrep -c python3"), "1")
 
 	// Admission goes by what is really used.
-	filler := small.start(ramet.Command{Line: hold(byBackEnd(385, 200)), StdinOpen: true})
-	small.awaitOutput(filler, "up")
+	filler := small.occupy(byBackEnd(385, 200))
 	eventually(t, "a create is refused for memory", func() bool {
 		extra, err := s.Create(bounded(t), usual)
 		if err == nil {
 			if must(t, extra.Delete(bounded(t))); onMicroVM { // Its kernel's and QEMU's share varies, so this goes in steps.
-				small.awaitOutput(small.start(ramet.Command{Line: hold(20), StdinOpen: true}), "up")
+				small.occupy(20)
 			}
 			return false
 		}

@@ -27,6 +27,7 @@ import (
 	"ramet/internal/region"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
+	"ramet/internal/share"
 	"ramet/internal/template"
 	"ramet/internal/usage"
 	"ramet/internal/volume"
@@ -42,6 +43,7 @@ type Services struct {
 	Access    *access.Issuer
 	Vault     *secrets.Vault
 	Quotas    *quota.Ledger
+	Buffers   *share.Buffers
 	Volumes   *volume.Service
 	Artifacts *artifact.Service
 	Archive   coldstore.Mover

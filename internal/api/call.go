@@ -15,6 +15,7 @@ import (
 	"ramet/internal/audit"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
+	"ramet/internal/share"
 )
 
 // MaxJSONBody bounds a request that is read whole, unless it is code.
@@ -44,7 +45,10 @@ type Call struct {
 
 	out      http.ResponseWriter
 	answered bool
-	outcome  fault.Code
+	// buffers are those of its project, and body is what it has of them for its own.
+	buffers share.Account
+	body    *share.Hold
+	outcome fault.Code
 }
 
 // Serve returns a route's handler.
@@ -59,6 +63,9 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 			defer guarded.Finish()
 			w, r = guarded, guarded.HTTP
 			c.Request, c.out = r, Patient(w)
+			c.buffers = s.Buffers.Of(c.Project)
+			c.body = c.buffers.Hold()
+			defer c.body.Release()
 			target, inside := strings.TrimSpace(r.URL.Path+" "+r.URL.Query().Get("path")), ""
 			if c.Only != nil && route.Inside {
 				target, inside = "/sandboxes/"+c.Only.ID+target, c.Only.ID
@@ -124,8 +131,14 @@ func (c *Call) WriteHeader(status int) {
 	c.out.WriteHeader(status)
 }
 
+// Write counts data for as long as the client keeps it waiting.
 func (c *Call) Write(data []byte) (int, error) {
 	c.answered = true
+	hold := c.buffers.Hold()
+	if !hold.Take(int64(len(data))) {
+		return 0, share.Full(fault.Unavailable)
+	}
+	defer hold.Release()
 	return c.out.Write(data)
 }
 
@@ -145,11 +158,17 @@ func (c *Call) Abort(err error) {
 	panic(http.ErrAbortHandler)
 }
 
+// HoldBody counts the body until the call ends. Call it before up to some bytes of that are read into memory.
+func (c *Call) HoldBody(most int64) error { return HoldBody(c.Request, c.body, most) }
+
 // Decode reads a JSON body, which may be missing.
 func (c *Call) Decode(value any) error { return c.DecodeUpTo(MaxJSONBody, value) }
 
 // DecodeUpTo is Decode with another limit.
 func (c *Call) DecodeUpTo(most int, value any) error {
+	if err := c.HoldBody(int64(most)); err != nil {
+		return err
+	}
 	body, err := io.ReadAll(io.LimitReader(c.Request.Body, int64(most)+1))
 	if err != nil {
 		return err
@@ -191,9 +210,14 @@ func (c *Call) Reply(status int, value any) error {
 		}
 		c.Header().Set("Content-Type", "application/json")
 	}
+	hold := c.buffers.Hold()
+	defer hold.Release()
+	if !hold.Take(int64(len(body))) && c.Request.Method == http.MethodGet { // Any other has had its effect.
+		return share.Full(fault.RateLimited)
+	}
 	c.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	c.WriteHeader(status)
-	_, _ = c.Write(body) // The client may have gone.
+	_, _ = c.out.Write(body) // The client may have gone.
 	return nil
 }
 

@@ -21,6 +21,7 @@ import (
 	"ramet/internal/hostfile"
 	"ramet/internal/quota"
 	"ramet/internal/region"
+	"ramet/internal/share"
 )
 
 // Record describes an artifact, which never changes.
@@ -77,8 +78,8 @@ type Config struct {
 	Remote Remote
 	Quotas *quota.Ledger
 	// LinkKey signs links.
-	LinkKey  []byte
-	DiskLeft func() int64
+	LinkKey []byte
+	Disk    *share.Disk
 }
 
 // Service is all of a server's artifacts.
@@ -117,15 +118,28 @@ func (s *Service) path(id string) string { return filepath.Join(s.config.Dir, id
 
 // take counts more bytes, if there is room. stored is what the records held besides those in Service.saved.
 func (s *Service) take(project string, stored, bytes int64) error {
+	if bytes > s.config.Disk.RoomToStore(project) { // Without the lock, since this may call DiskHeldBy.
+		return s.config.Disk.Refusal(project, "the artifact")
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if most, _ := s.config.Quotas.Get(project); most.ArtifactMiB > 0 && stored+s.saved[project]+s.saving[project]+bytes > int64(most.ArtifactMiB)<<20 {
 		return fault.New(fault.LimitReached, "this would pass the project's quota of %d MiB of artifacts", most.ArtifactMiB)
-	} else if bytes > s.config.DiskLeft() {
-		return errDiskFull
 	}
 	s.saving[project] += bytes
 	return nil
+}
+
+// DiskHeldBy is a share.Measure.
+func (s *Service) DiskHeldBy(project string) (int64, error) {
+	s.mu.Lock()
+	saving := s.saving[project]
+	s.mu.Unlock()
+	if s.config.Remote != nil {
+		return saving, nil
+	}
+	count, stored, err := s.config.Store.ArtifactTotals(context.Background(), project)
+	return saving + stored + count*leastCharge, err
 }
 
 var errDiskFull = fault.New(fault.NoSpace, "the host's disk has no room for the artifact")

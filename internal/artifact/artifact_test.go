@@ -8,6 +8,7 @@ import (
 	"ramet/internal/artifact"
 	"ramet/internal/fault"
 	"ramet/internal/quota"
+	"ramet/internal/share"
 	"ramet/internal/store"
 )
 
@@ -23,7 +24,7 @@ func TestOverlappingSavesKeepToTheQuota(t *testing.T) {
 	quotas, err := quota.Open(t.Context(), records)
 	check(err)
 	check(quotas.Set(t.Context(), "p", quota.Quota{ArtifactMiB: 3}))
-	s, err := artifact.Open(t.Context(), artifact.Config{Dir: t.TempDir(), Store: records, Quotas: quotas, DiskLeft: func() int64 { return 1 << 30 }})
+	s, err := artifact.Open(t.Context(), artifact.Config{Dir: t.TempDir(), Store: records, Quotas: quotas, Disk: share.NewDisk(func() int64 { return 1 << 30 })})
 	check(err)
 	save := func(data io.Reader) error {
 		_, err := s.Save(t.Context(), artifact.Record{Project: "p", Name: "n"}, data)

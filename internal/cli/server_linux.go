@@ -50,7 +50,7 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 		}
 		for flag, value := range map[string]float64{
 			"project-storage-mib": float64(limits.ProjectStorageMiB), "pool-memory-mib": float64(options.PoolMemoryMiB),
-			"image-mib": float64(options.Images.BudgetMiB), "max-image-mib": float64(options.Images.MaxImageMiB),
+			"buffer-mib": float64(options.BufferMiB), "image-mib": float64(options.Images.BudgetMiB), "max-image-mib": float64(options.Images.MaxImageMiB),
 			"pool": float64(options.PoolSize), "memory-mib": float64(limits.MemoryMiB), "max-sandboxes": float64(limits.MaxSandboxes),
 			"cpu-overcommit": limits.CPUOvercommit, "memory-overcommit": limits.MemoryOvercommit, "queue-timeout": limits.QueueTimeout.Seconds(),
 		} {
@@ -112,6 +112,7 @@ func (a *app) withServerFlags(command *cobra.Command, run func(context.Context, 
 	flags.DurationVar(&options.SilenceLimit, "silence-limit", time.Minute, "end a sandbox whose agent answers nothing for this long")
 	cgroupFlags(flags, &options)
 	flags.StringSliceVar(&options.RevokedRuntimes, "revoke-runtime", nil, "`ids` of older runtimes whose pauses and snapshots may start with their files only")
+	flags.IntVar(&options.BufferMiB, "buffer-mib", 0, "the server's own memory for requests and unread answers (default 1/64 of the host's, and at least 256)")
 	flags.IntVar(&options.PoolMemoryMiB, "pool-memory-mib", 0, "memory for all pools together (default a quarter of --memory-mib)")
 	flags.IntVar(&options.Images.BudgetMiB, "image-mib", 0, "disk for all images, beyond which cold ones are evicted (default a quarter of the disk)")
 	flags.IntVar(&options.Images.MaxImageMiB, "max-image-mib", 0, "the most that one image may unpack to (default 65536)")

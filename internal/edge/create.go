@@ -31,7 +31,7 @@ type creation struct {
 
 // create goes round the regions, nearest first. From the second round on, it waits for room.
 func (e *Edge) create(w http.ResponseWriter, r *http.Request) {
-	body, refusal := readBody(w, r)
+	body, refusal := e.readBody(w, r)
 	if refusal != nil {
 		refuse(w, refusal)
 		return

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"os"
@@ -22,6 +23,7 @@ import (
 	"ramet/internal/fault"
 	"ramet/internal/forward"
 	"ramet/internal/region"
+	"ramet/internal/share"
 )
 
 // Edge is a handler.
@@ -35,6 +37,8 @@ type Edge struct {
 	log       *slog.Logger
 	// withdrawals has a token for each that is under way.
 	withdrawals chan struct{}
+	// buffers are shared out by address, since only a region can tell a key's project.
+	buffers *share.Buffers
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -43,7 +47,7 @@ type Edge struct {
 
 // Open returns once each region has been probed.
 func Open(settings Settings, log *slog.Logger) (*Edge, error) {
-	e := &Edge{settings: settings, log: log, withdrawals: make(chan struct{}, mostWithdrawals)}
+	e := &Edge{settings: settings, log: log, buffers: share.NewBuffers(256 << 20), withdrawals: make(chan struct{}, mostWithdrawals)}
 	if settings.MaxMind != "" {
 		content, err := os.ReadFile(settings.MaxMind) // It is not mapped, since updates overwrite it.
 		if err == nil {
@@ -142,7 +146,18 @@ func askAll(regions []*upstream, ask func(*upstream) (*answer, error)) ([]*answe
 
 const mostBody = 4 << 20
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, *fault.Error) {
+// readBody counts the body until the request ends.
+func (e *Edge) readBody(w http.ResponseWriter, r *http.Request) ([]byte, *fault.Error) {
+	size := min(r.ContentLength, mostBody)
+	if size < 0 {
+		size = mostBody
+	}
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	hold := e.buffers.Of(address).Hold()
+	if err := hold.Await(r.Context(), size); err != nil {
+		return nil, fault.New(fault.Unavailable, "the edge holds too many large requests from this address; try again when some have ended")
+	}
+	context.AfterFunc(r.Context(), hold.Release)
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(time.Minute)) // Every server's connections take one.
 	body, err := io.ReadAll(io.LimitReader(r.Body, mostBody+1))

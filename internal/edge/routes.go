@@ -159,7 +159,7 @@ func (e *Edge) passToNamed(w http.ResponseWriter, r *http.Request, kind, name st
 
 // passToFirstRef is for a request whose sandboxes and snapshots, which must be of one region, are in its body.
 func (e *Edge) passToFirstRef(w http.ResponseWriter, r *http.Request) {
-	body, err := readBody(w, r)
+	body, err := e.readBody(w, r)
 	if err != nil {
 		refuse(w, err)
 		return
@@ -195,7 +195,7 @@ func (e *Edge) passToSigner(w http.ResponseWriter, r *http.Request) {
 
 // broadcast makes a setting in all regions. To repeat it does no harm.
 func (e *Edge) broadcast(w http.ResponseWriter, r *http.Request) {
-	body, err := readBody(w, r)
+	body, err := e.readBody(w, r)
 	if err != nil {
 		refuse(w, err)
 		return

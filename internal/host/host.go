@@ -23,7 +23,7 @@ type Meter struct {
 // What is always left to the rest of the host, the server and its records included.
 const (
 	memoryReserve = 256 << 20
-	diskReserve   = 256 << 20
+	DiskReserve   = 256 << 20
 )
 
 // MemoryLeft also heeds the host's other users.
@@ -34,7 +34,7 @@ func (m Meter) MemoryLeft() int64 {
 // DiskLeft is measured where the sandboxes' disks are.
 func (m Meter) DiskLeft() int64 {
 	free, _ := freeDisk(m.DataDir) // A data directory that has gone has no room.
-	return free - diskReserve
+	return free - DiskReserve
 }
 
 // CPUTime is what all the sandboxes have used.

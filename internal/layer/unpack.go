@@ -181,9 +181,9 @@ func (u *unpacker) addData(e *Entry, size int64, content io.Reader) error {
 	return nil
 }
 
-// write leaves the sandboxes room on the disk.
+// write leaves the host's reserve. The server holds the project to its share, but sees only what is compressed.
 func (u *unpacker) write(chunk []byte, offset int64) error {
-	const every, reserve = 16 << 20, 512 << 20
+	const every, reserve = 16 << 20, 256 << 20
 	var disk unix.Statfs_t
 	if offset >= u.checked {
 		if u.checked = offset + every; unix.Fstatfs(int(u.data.Fd()), &disk) == nil && int64(disk.Bavail)*disk.Bsize < reserve {

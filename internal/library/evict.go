@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/image"
+	"ramet/internal/share"
 )
 
 // scan returns the projects' files, by name without an extension.
@@ -142,7 +143,22 @@ func lastUse(files []fs.FileInfo) (last int64) {
 	return last
 }
 
+// byScope adds up each project's files.
+func (s *stock) byScope() share.Holders {
+	held := make(share.Holders)
+	for name, files := range s.files {
+		held[scopeOf(name)] += bytesOf(files)
+	}
+	return held
+}
+
+func scopeOf(name string) string {
+	scope, _, _ := strings.Cut(name, "-")
+	return scope
+}
+
 // evict removes the longest unused until the rest is within the budget.
+// It begins with the projects that have more than an equal part of that.
 func (l *Library) evict() {
 	budget := int64(l.config.BudgetMiB) << 20
 	for _, before := range []func(){func() {}, func() { l.config.Relieve("") }} {
@@ -154,6 +170,14 @@ func (l *Library) evict() {
 			names := slices.SortedFunc(maps.Keys(s.files), func(a, b string) int { return cmp.Compare(lastUse(s.files[a]), lastUse(s.files[b])) })
 			isStep := func(name string) bool {
 				return len(s.files[name]) == 1 && filepath.Ext(s.files[name][0].Name()) == stepExtension
+			}
+			held := s.byScope()
+			for _, name := range names {
+				if s.bytes > budget && !isStep(name) && held[scopeOf(name)] > budget/int64(len(held)) {
+					before := s.bytes
+					s.remove(name)
+					held[scopeOf(name)] -= before - s.bytes
+				}
 			}
 			for _, name := range names {
 				if s.bytes > budget && !isStep(name) {

@@ -23,7 +23,7 @@ import (
 	"ramet/internal/hostfile"
 	"ramet/internal/image"
 	"ramet/internal/jail"
-	"ramet/internal/layer"
+	"ramet/internal/share"
 )
 
 // Options are the operator's settings.
@@ -39,6 +39,7 @@ type Config struct {
 	Options
 	Dir   string
 	Store Store
+	Disk  *share.Disk
 	// Remote is nil on one machine.
 	Remote    Remote
 	Unpackers jail.Place
@@ -181,8 +182,9 @@ func take(ctx context.Context, slots chan struct{}) (free func(), err error) {
 // draft is a file that gets its name only once it is whole and on the disk.
 type draft struct{ *os.File }
 
-func (l *Library) newDraft() (draft, error) {
-	file, err := os.CreateTemp(l.config.Dir, "*"+partialExtension)
+// newDraft gives it the project's scope, so that it counts as the project's while it grows.
+func (d *Desk) newDraft() (draft, error) {
+	file, err := os.CreateTemp(d.config.Dir, d.nameOf("*")+partialExtension)
 	return draft{file}, err
 }
 
@@ -233,7 +235,7 @@ func (d *Desk) Unpack(ctx context.Context, source io.Reader, digest string) (str
 	if err := errors.Join(dataErr, indexErr); err != nil {
 		return "", err
 	}
-	unpacked, err := layer.Unpack(ctx, d.config.Unpackers, source, data.File, index.File, int64(d.config.MaxImageMiB)<<20)
+	unpacked, err := d.unpackWithinShare(ctx, source, data.File, index.File)
 	if err != nil {
 		return "", err
 	} else if digest != "" && digest != unpacked.Digest {

@@ -62,7 +62,10 @@ func (t toolbox) addFiles() {
 }
 
 // readUpTo returns one byte more than most if the file goes on.
-func readUpTo(ctx context.Context, sandbox *ramet.Sandbox, name string, offset, most int64) ([]byte, error) {
+func readUpTo(ctx context.Context, sandbox *ramet.Sandbox, name string, offset, most int64, a *answer) ([]byte, error) {
+	if err := a.memory.Await(ctx, most); err != nil {
+		return nil, err
+	}
 	file, err := sandbox.Files().Open(ctx, name, offset)
 	if err != nil {
 		return nil, err
@@ -78,7 +81,7 @@ func readFile(ctx context.Context, sandbox *ramet.Sandbox, in readInput, a *answ
 	} else if in.Offset < 0 {
 		return errNegativeOffset
 	}
-	data, err := readUpTo(ctx, sandbox, in.Path, in.Offset, pageBytes)
+	data, err := readUpTo(ctx, sandbox, in.Path, in.Offset, pageBytes, a)
 	if ramet.Is(err, ramet.InvalidArgument) {
 		if files, listErr := sandbox.Files().List(ctx, in.Path, false); !ramet.Is(listErr, ramet.InvalidArgument) {
 			return listDirectory(files, listErr, in.Offset, a)
@@ -107,7 +110,7 @@ func readFile(ctx context.Context, sandbox *ramet.Sandbox, in readInput, a *answ
 }
 
 func readImage(ctx context.Context, sandbox *ramet.Sandbox, name string, a *answer) error {
-	data, err := readUpTo(ctx, sandbox, name, 0, maxImageBytes)
+	data, err := readUpTo(ctx, sandbox, name, 0, maxImageBytes, a)
 	if err != nil {
 		return err
 	}
@@ -161,7 +164,7 @@ func (t toolbox) editFile(ctx context.Context, sandbox *ramet.Sandbox, in editIn
 		return err
 	}
 	defer release()
-	data, err := readUpTo(ctx, sandbox, in.Path, 0, maxEditedBytes)
+	data, err := readUpTo(ctx, sandbox, in.Path, 0, maxEditedBytes, a)
 	count := bytes.Count(data, []byte(in.OldText))
 	switch {
 	case err != nil:

@@ -1,8 +1,10 @@
 package mcp
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -38,7 +40,7 @@ type sessionKey struct{}
 
 // NewHandler returns one whose tools call the native API. It must be closed.
 func NewHandler(services api.Services, native http.Handler) *Handler {
-	h := &Handler{services: services, sessions: newSessions(native, services.Keys, services.Log)}
+	h := &Handler{services: services, sessions: newSessions(native, services.Buffers, services.Keys, services.Log)}
 	if services.Fleet != nil {
 		h.sessions.node = services.Fleet.Name()
 	}
@@ -68,6 +70,9 @@ func (h *Handler) identify(r *http.Request) (api.Caller, error) {
 }
 
 func (h *Handler) handle(c *api.Call) error {
+	if err := readBody(c); err != nil {
+		return err
+	}
 	s, err := h.sessionOf(c)
 	if err != nil {
 		return err
@@ -87,6 +92,16 @@ func (h *Handler) handle(c *api.Call) error {
 		}
 	}
 	return nil
+}
+
+// readBody reads ahead of the transport, which would not say why there was no room. That refuses a body that is too large.
+func readBody(c *api.Call) error {
+	if err := c.HoldBody(api.MaxJSONBody); err != nil {
+		return err
+	}
+	body, err := io.ReadAll(io.LimitReader(c.Request.Body, api.MaxJSONBody+1))
+	c.Request.Body = io.NopCloser(bytes.NewReader(body))
+	return err
 }
 
 func (h *Handler) sessionOf(c *api.Call) (*session, error) {

@@ -13,6 +13,8 @@ import (
 	protocol "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	ramet "ramet/sdk/go"
+
+	"ramet/internal/share"
 )
 
 // DefaultTTL gets a conversation over a dropped connection, or a laptop's nap.
@@ -56,6 +58,7 @@ func ServeStdio(ctx context.Context, client *ramet.Client, options Options) erro
 		return err
 	}
 	w := newWorkspace(ctx, client, options)
+	w.buffers = share.NewBuffers(256 << 20).Of("")
 	err := newServer(w, nil).Run(ctx, &protocol.StdioTransport{})
 	if ctx.Err() != nil {
 		err = nil
@@ -106,6 +109,8 @@ type answer struct {
 	text   strings.Builder
 	images []protocol.Content
 	failed bool
+	// memory is what the call has of the server's buffers.
+	memory *share.Hold
 }
 
 // line adds text that begins on a line of its own.
@@ -130,7 +135,8 @@ func addTool[In any](t toolbox, name, title string, effect protocol.ToolAnnotati
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(t.life, cancel)()
-		var a answer
+		a := answer{memory: t.buffers.Hold()}
+		defer a.memory.Release()
 		if err := handle(ctx, in, &a); err != nil {
 			a.line("%s", explain(err))
 			a.failed = true

@@ -75,8 +75,7 @@ func runCommand(ctx context.Context, sandbox *ramet.Sandbox, in commandInput, a 
 	if err != nil {
 		return err
 	}
-	output := newTranscript()
-	defer output.release()
+	output := newTranscript(a)
 	exit, err := cancellable(ctx, sandbox, func(key string) (ramet.Exit, error) {
 		command := ramet.Command{Line: in.Command, Dir: in.Cwd, Timeout: timeout, IdempotencyKey: key}
 		return sandbox.Stream(ctx, command, ramet.Streams{Stdout: output, Stderr: output})
@@ -116,8 +115,7 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 		return err
 	}
 	defer release()
-	output := newTranscript()
-	defer output.release()
+	output := newTranscript(a)
 	shown := &display{sandbox: sandbox, output: output, answer: a}
 	run := func(key string) (ramet.Execution, error) {
 		return sandbox.RunCell(ctx, ramet.Cell{

@@ -16,6 +16,7 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/keys"
+	"ramet/internal/share"
 	ramet "ramet/sdk/go"
 )
 
@@ -41,20 +42,21 @@ func (s *session) isConnected() bool { return len(slices.Collect(s.server.Sessio
 // sessions are all of a server's.
 type sessions struct {
 	// node ends each id in a fleet.
-	node   string
-	native http.Handler
-	keys   *keys.Ring
-	log    *slog.Logger
-	life   context.Context
-	stop   context.CancelFunc
+	node    string
+	native  http.Handler
+	buffers *share.Buffers
+	keys    *keys.Ring
+	log     *slog.Logger
+	life    context.Context
+	stop    context.CancelFunc
 
 	mu        sync.Mutex
 	byID      map[string]*session
 	inProject map[string]int
 }
 
-func newSessions(native http.Handler, ring *keys.Ring, log *slog.Logger) *sessions {
-	all := &sessions{native: native, keys: ring, log: log, byID: map[string]*session{}, inProject: map[string]int{}}
+func newSessions(native http.Handler, buffers *share.Buffers, ring *keys.Ring, log *slog.Logger) *sessions {
+	all := &sessions{native: native, buffers: buffers, keys: ring, log: log, byID: map[string]*session{}, inProject: map[string]int{}}
 	all.life, all.stop = context.WithCancel(context.Background())
 	return all
 }
@@ -65,6 +67,7 @@ func (all *sessions) begin(c *api.Call, options Options) (*session, error) {
 	s.route.address.Store(new(c.Request.RemoteAddr))
 	client := ramet.NewClient(ramet.Config{URL: "http://ramet.invalid", APIKey: s.key, HTTPClient: &http.Client{Transport: s.route}})
 	s.workspace = newWorkspace(all.life, client, options)
+	s.workspace.buffers = all.buffers.Of(c.Project)
 	s.server = newServer(s.workspace, func() string { return s.id })
 
 	all.mu.Lock()

@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"golang.org/x/sync/semaphore"
-
+	"ramet/internal/share"
 	ramet "ramet/sdk/go"
 )
 
@@ -17,26 +16,25 @@ const (
 	maxSavedOutput = 16 << 20
 )
 
-// outputMemory bounds what all calls in progress hold beyond their first page.
-var outputMemory = semaphore.NewWeighted(256 << 20)
-
 // transcript gathers the output of a command or a cell: its beginning, as far as that may be saved, and its end.
 type transcript struct {
 	// stem begins the names of its files.
 	stem       string
 	head, tail []byte
 	size       int64
-	reserved   int64
+	// memory counts the head beyond its first page.
+	memory   *share.Hold
+	reserved int64
 }
 
-func newTranscript() *transcript {
-	return &transcript{stem: outputDir + "/" + strings.ToLower(rand.Text()[:8])}
+func newTranscript(a *answer) *transcript {
+	return &transcript{memory: a.memory, stem: outputDir + "/" + strings.ToLower(rand.Text()[:8])}
 }
 
 func (t *transcript) Write(data []byte) (int, error) {
 	if int64(len(t.head)) == t.size {
 		kept := data[:min(len(data), maxSavedOutput-len(t.head))]
-		if more := int64(len(t.head)+len(kept)-pageBytes) - t.reserved; more > 0 && outputMemory.TryAcquire(more) {
+		if more := int64(len(t.head)+len(kept)-pageBytes) - t.reserved; more > 0 && t.memory.Take(more) {
 			t.reserved += more
 		}
 		t.head = append(t.head, kept[:min(len(kept), pageBytes+int(t.reserved)-len(t.head))]...)
@@ -54,8 +52,6 @@ func (t *transcript) line(text string) {
 	}
 	_, _ = t.Write([]byte(strings.TrimSuffix(text, "\n") + "\n")) // It never fails.
 }
-
-func (t *transcript) release() { outputMemory.Release(t.reserved) }
 
 // show gives all of a short output, and both ends of a long one, which it saves.
 func (t *transcript) show(ctx context.Context, sandbox *ramet.Sandbox, a *answer) {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"ramet/internal/flight"
+	"ramet/internal/share"
 	ramet "ramet/sdk/go"
 )
 
@@ -19,6 +20,7 @@ const cleanUpLimit = 10 * time.Second
 type workspace struct {
 	client  *ramet.Client
 	options Options
+	buffers share.Account
 	// life ends the calls in progress, and the renewals.
 	life     context.Context
 	stop     context.CancelFunc

@@ -72,6 +72,7 @@ func (s Sources) Collect(out chan<- prometheus.Metric) {
 	gauge("node_demand", "How full this node is, from 0 to 1, and how many more like it its unplaced sandboxes need.", capacity.Demand(), nil)
 	gauge("pool_memory_bytes", "Memory of the sandboxes that are kept ready.", float64(host.PooledBytes), nil)
 	gauge("memory_left_bytes", "Memory that the sandboxes may still take.", float64(host.MemoryLeft), nil)
+	gauge("buffers_left_bytes", "The server's memory that requests and unread answers may still take.", float64(host.BuffersLeft), nil)
 	gauge("disk_left_bytes", "Disk that may still be taken.", float64(host.DiskLeft), nil)
 
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)

@@ -62,9 +62,11 @@ func (l Limits) committable() commitment {
 const (
 	// startCost is what a new sandbox is assumed to take until it has been measured.
 	startCost = 24 << 20
-	// startReserve is memory, and disk, that is not given to new sandboxes, so that those running can grow.
+	// startReserve is memory that is not given to new sandboxes, so that those running can grow.
 	startReserve = 64 << 20
-	maxQueued    = 10000
+	// leastDisk is small, since what a project has to leave to the others can be.
+	leastDisk = 8 << 20
+	maxQueued = 10000
 	// maxOvertaken keeps a large request from blocking other projects at once, and from starving.
 	maxOvertaken = 64
 )
@@ -201,6 +203,15 @@ func (a *admission) waiting() int {
 	return a.queued
 }
 
+func (a *admission) waitingProjects() (projects []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, queue := range a.turns {
+		projects = append(projects, queue.project)
+	}
+	return projects
+}
+
 // admitNow returns what keeps a sandbox out, or else admits it.
 func (a *admission) admitNow(shape Shape) string {
 	a.mu.Lock()
@@ -246,7 +257,7 @@ func obstacle(most, committed commitment, measured load, shape Shape) string {
 		return "its GPUs are taken"
 	case measured.memoryLeft < startReserve:
 		return "its memory is in use"
-	case measured.diskLeft < startReserve:
+	case measured.diskLeft < leastDisk:
 		return "its disk is full"
 	case measured.cpuOverloaded:
 		return "its CPUs are overloaded"

@@ -205,7 +205,7 @@ func (a *autosaver) store(record Record, saved Snapshot) (name string, err error
 	}
 	m.awaitStored(record)
 	name = m.newSnapshotID()
-	err = m.keep(record.Project, name, record.Snapshot, saved, record.Idle.FilesOnly, func(context.Context) error { return nil })
+	err = m.keep(record.Project, name, record.Snapshot, saved, record.Idle.FilesOnly, lastSave, func(context.Context) error { return nil })
 	if err != nil {
 		return "", err
 	}

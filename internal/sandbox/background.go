@@ -57,7 +57,7 @@ func (m *Manager) keepLater(project, name string, saved Snapshot, onceKept func(
 	m.tasks.Go(func() {
 		defer close(p.done)
 		if m.stillWanted(project, name, p) {
-			p.err = m.keep(project, name, "", saved, false, func(context.Context) error { return nil })
+			p.err = m.keep(project, name, "", saved, false, storedData, func(context.Context) error { return nil })
 			if p.err != nil {
 				m.config.Log.Warn("a step or a fork point could not be stored", "project", project, "error", p.err)
 			} else {

@@ -44,18 +44,18 @@ func (c *Capacity) HasRoom(shape Shape) bool {
 	return c.Ready && c.CouldRun(shape) && obstacle(commitmentOf(c.Limit), commitmentOf(c.Promised), measured, shape) == noObstacle
 }
 
-func share(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }
+func fraction(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }
 
 // Fullness goes by what is scarcest, from 0 to 1.
 func (c *Capacity) Fullness() float64 {
-	return min(1, max(1-share(c.FreeMemoryMiB, c.MemoryMiB), c.BusyCPUs/float64(max(c.CPUs, 1)), share(c.Promised.Sandboxes, c.Limit.Sandboxes)))
+	return min(1, max(1-fraction(c.FreeMemoryMiB, c.MemoryMiB), c.BusyCPUs/float64(max(c.CPUs, 1)), fraction(c.Promised.Sandboxes, c.Limit.Sandboxes)))
 }
 
 // Demand is in nodes like this one. What waits counts with all that it has asked for, and GPUs only on a node that has some.
 func (c *Capacity) Demand() float64 {
-	waiting := max(share(c.Unplaced.MemoryMiB, c.MemoryMiB), share(c.Unplaced.Sandboxes, c.Limit.Sandboxes))
+	waiting := max(fraction(c.Unplaced.MemoryMiB, c.MemoryMiB), fraction(c.Unplaced.Sandboxes, c.Limit.Sandboxes))
 	if c.Limit.GPUs > 0 {
-		return max(c.Fullness()+waiting, share(c.Promised.GPUs+c.Unplaced.GPUs, c.Limit.GPUs))
+		return max(c.Fullness()+waiting, fraction(c.Promised.GPUs+c.Unplaced.GPUs, c.Limit.GPUs))
 	}
 	return c.Fullness() + waiting
 }

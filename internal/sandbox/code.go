@@ -50,6 +50,8 @@ type CellRun struct {
 	lines     [2][]byte
 	// skipping is set within a line that is too long, or whose beginning is gone.
 	skipping [2]bool
+	// returned is the allowance of the last event, which its reader holds until it asks for the next.
+	returned *client.Allowance
 }
 
 var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -112,6 +114,10 @@ func (g *Guest) asCell(output *Output, err error) (*CellRun, error) {
 
 // Next returns the next event, or io.EOF after the last.
 func (c *CellRun) Next() (CellEvent, error) {
+	if c.returned != nil {
+		c.returned.Release()
+		c.returned = nil
+	}
 	for {
 		if len(c.chunk.Data) == 0 {
 			var err error
@@ -137,7 +143,7 @@ func (c *CellRun) Next() (CellEvent, error) {
 			event = parseCellEvent(c.lines[stream])
 		}
 		event.Position, c.lines[stream], c.skipping[stream] = c.next[stream], nil, false
-		c.allowance[stream].Release()
+		c.returned = c.allowance[stream]
 		return event, nil
 	}
 }

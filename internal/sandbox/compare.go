@@ -38,12 +38,11 @@ func (m *Manager) compare(ctx context.Context, project string, use func(*compari
 		return err
 	}
 	defer done()
-	select {
-	case m.compareSlots <- struct{}{}:
-		defer func() { <-m.compareSlots }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	free, err := m.compareSlots.take(ctx, project)
+	if err != nil {
+		return err
 	}
+	defer free()
 	ctx, cancel := context.WithTimeoutCause(ctx, compareTimeout, fault.New(fault.TooLarge, "the files could not be compared and copied in %v", compareTimeout))
 	defer cancel()
 	c := &comparison{Manager: m, ctx: ctx, project: project}

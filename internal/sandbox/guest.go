@@ -70,15 +70,29 @@ func (m *Manager) guest(ctx context.Context, project, id string, wake bool) (*Gu
 		return nil, g.whyGone()
 	}
 	g.Touch()
+	g.ChargeTo(m.config.Buffers.Of(project))
 	return g, nil
 }
 
 // Explain turns the error of a broken channel into the reason why the sandbox ended.
+// It also says so if the sandbox's disk is not full, but its project has no more room on the host's.
 func (g *Guest) Explain(err error) error {
+	if fault.Is(err, fault.NoSpace) {
+		return g.explainNoSpace(err)
+	}
 	if broken := g.Err(); err == nil || broken == nil || !errors.Is(err, broken) {
 		return err
 	}
 	return g.whyGone()
+}
+
+func (g *Guest) explainNoSpace(err error) error {
+	const oneWrite = 1 << 20
+	disk, project := g.manager.config.Disk, g.instance.project
+	if use := disk.Use(project); use.Room() > use.Floor()/16+oneWrite { // The machine has only nearly this floor.
+		return err
+	}
+	return disk.Refusal(project, "the sandbox's files")
 }
 
 func (g *Guest) whyGone() error {

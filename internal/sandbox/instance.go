@@ -50,6 +50,7 @@ func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *i
 	m.live[record.ID] = in
 	m.mu.Unlock()
 	if agent != nil {
+		m.diskWatch.add(in)
 		agent.Touch() // It may have waited in a pool.
 		close(in.connected)
 	}

@@ -74,6 +74,9 @@ func (r *Record) timeLeft() time.Duration {
 
 // PurgeAt is when a paused sandbox is deleted, or zero.
 func (r *Record) PurgeAt() time.Time {
+	if r.isSetAside() {
+		return r.endOfLife()
+	}
 	if r.State != Paused || r.Cause == Moved || r.Idle.DeletePausedAfter == 0 {
 		return time.Time{}
 	}
@@ -131,6 +134,9 @@ func (m *Manager) purgePaused() {
 			err = cmp.Or(err, m.change(m.ctx, record.Project, record.ID, func(*instance) error { return nil }, func(paused Record) error {
 				if at := paused.PurgeAt(); at.IsZero() || at.After(now()) {
 					return nil // It has been resumed or changed since.
+				}
+				if paused.isSetAside() {
+					return m.endPaused(paused, Expired, "its time to live ran out while it was paused: "+paused.Notice)
 				}
 				return m.endPaused(paused, Expired, "it was paused for "+paused.Idle.DeletePausedAfter.String())
 			}))

@@ -18,6 +18,7 @@ import (
 	"ramet/internal/guest/client"
 	"ramet/internal/guest/wire"
 	"ramet/internal/region"
+	"ramet/internal/share"
 )
 
 // vessel is a machine with its agent connected. A spare has none yet.
@@ -44,6 +45,8 @@ type machines struct {
 	// spares has a *pool for each spareShape that is in use, which countSpare learns.
 	spares     sync.Map
 	countSpare func(Shape)
+	disk       *share.Disk
+	started    startedTemplates
 }
 
 // startTimeout bounds a boot or a restore that somebody waits for. A long silence limit tells of a slow host.
@@ -130,6 +133,7 @@ func (ms *machines) bootTemplate(ctx context.Context, of kind, spawned func(Mach
 	}
 	booted := new(bootedTemplate)
 	if of.startup != (Startup{}) {
+		_ = machine.LimitDisk(ctx, ms.disk.Use(of.project).Floor()) // A microVM cannot.
 		ms.gateway.Plug(Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project, Network: of.egress.network()}, machine, false)
 		defer ms.gateway.Unplug(machine.ID())
 		if certificates := ms.gateway.Certificates(Network{}); certificates != "" {
@@ -153,6 +157,9 @@ func (ms *machines) bootTemplate(ctx context.Context, of kind, spawned func(Mach
 	booted.snapshot, err = v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
 	if err != nil {
 		return nil, explainFullDisk(err)
+	}
+	if of.startup != (Startup{}) {
+		ms.started.add(of.project, booted.snapshot)
 	}
 	return booted, nil
 }

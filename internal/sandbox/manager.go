@@ -12,6 +12,8 @@ import (
 	"ramet/internal/flight"
 	"ramet/internal/quota"
 	"ramet/internal/region"
+	"ramet/internal/share"
+	"ramet/internal/spool"
 )
 
 // Config is what a Manager is made from.
@@ -30,6 +32,9 @@ type Config struct {
 	Log       *slog.Logger
 	Limits    Limits
 	Quotas    *quota.Ledger
+	Disk      *share.Disk
+	Buffers   *share.Buffers
+	Spool     *spool.Dir
 	// Templates must have BaseTemplate.
 	Templates map[string]Template
 	// PoolSize is how many sandboxes of the default shape are kept ready. Half as many spares are too,
@@ -46,12 +51,13 @@ type Manager struct {
 	config    Config
 	machines  *machines
 	admission *admission
+	diskWatch *diskWatch
 	autosaver *autosaver
 	// startSlots keeps a burst of misses from slowing each other down.
 	startSlots chan struct{}
 	// commandSlots does the same for commands; see pace.
 	commandSlots chan struct{}
-	compareSlots chan struct{}
+	compareSlots *fairSlots
 	pending      pendingSnapshots
 	collectNow   chan struct{}
 	customPools  customPools
@@ -62,8 +68,7 @@ type Manager struct {
 	stopping atomic.Bool
 	// pooledBytes is what the pools' entries take.
 	pooledBytes atomic.Int64
-	// reservedDisk is what the snapshots on their way to the disk will take.
-	reservedDisk atomic.Int64
+	arriving    arrivals
 	// measureNow wakes the monitor early.
 	measureNow chan struct{}
 
@@ -93,12 +98,12 @@ var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandbox
 func Open(ctx context.Context, config Config) (*Manager, error) {
 	m := &Manager{
 		config:       config,
-		machines:     &machines{backend: config.Backend, gateway: config.Gateway, region: config.Region, silenceLimit: config.SilenceLimit, log: config.Log},
+		machines:     &machines{backend: config.Backend, gateway: config.Gateway, disk: config.Disk, region: config.Region, silenceLimit: config.SilenceLimit, log: config.Log},
 		admission:    &admission{limits: config.Limits},
 		startSlots:   make(chan struct{}, config.Limits.CPUs+1),
 		commandSlots: make(chan struct{}, config.Limits.CPUs+1),
 		measureNow:   make(chan struct{}, 1),
-		compareSlots: make(chan struct{}, 2*config.Limits.CPUs),
+		compareSlots: newFairSlots(2 * config.Limits.CPUs),
 		pending:      pendingSnapshots{byName: make(map[string]*pendingSnapshot)},
 		customPools:  customPools{byKind: make(map[kind]customPool)},
 		visits:       visits{byKey: make(map[string]*door)},
@@ -112,6 +117,8 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	}
 	m.machines.excused, m.machines.countSpare = m.isShaken, m.countSpare
 	m.autosaver = newAutosaver(m)
+	m.diskWatch = newDiskWatch(m)
+	config.Disk.Count(m.diskHeldBy)
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.SetProgress("starting")
 	err := m.reconcile(ctx)
@@ -125,6 +132,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	monitor := &monitor{Manager: m}
 	monitor.measure()
 	m.tasks.Go(monitor.run)
+	m.tasks.Go(m.diskWatch.run)
 	m.tasks.Go(m.purgePaused)
 	m.tasks.Go(m.autosaver.run)
 	if config.Fleet == nil {

@@ -91,12 +91,12 @@ func (m *Manager) Measure(ctx context.Context, project, id string) (metrics Metr
 // Status is the state of the host as a whole.
 type Status struct {
 	// Queued creates wait for room.
-	Queued               int
-	PooledBytes          int64
-	MemoryLeft, DiskLeft int64
+	Queued                            int
+	PooledBytes                       int64
+	MemoryLeft, DiskLeft, BuffersLeft int64
 }
 
 // Status measures now.
 func (m *Manager) Status() Status {
-	return Status{m.admission.waiting() + m.unplaced.get().Sandboxes, m.pooledBytes.Load(), m.config.Host.MemoryLeft(), m.config.Host.DiskLeft()}
+	return Status{m.admission.waiting() + m.unplaced.get().Sandboxes, m.pooledBytes.Load(), m.config.Host.MemoryLeft(), m.config.Host.DiskLeft(), m.config.Buffers.Free()}
 }

@@ -17,7 +17,7 @@ const (
 	busySandboxesPerCPU = 8
 )
 
-// monitor measures the host for admission, and ends sandboxes before the kernel would.
+// monitor measures the host for admission, and pauses sandboxes before the kernel would end one.
 type monitor struct {
 	*Manager
 	cpuMeasuredAt time.Time
@@ -35,13 +35,10 @@ func (m *Manager) requestMeasurement() {
 }
 
 func (m *monitor) run() {
-	memory := resource{name: "memory", reason: MemoryPressure, left: m.config.Host.MemoryLeft, used: Machine.MemoryInUse}
-	disk := resource{name: "disk space", reason: DiskPressure, left: m.config.Host.DiskLeft, used: Machine.DiskInUse}
+	relief := newMemoryRelief(m.Manager)
 	for {
-		memoryLeft, diskLeft := m.measure()
-		m.relieve(&memory, memoryLeft)
-		m.relieve(&disk, diskLeft)
-		left := min(memoryLeft, diskLeft)
+		left := m.measure()
+		relief.relieve(left)
 		interval := time.Duration(float64(left) / fillRate / float64(m.config.Limits.CPUs) * float64(time.Second))
 		if m.admission.waiting() > 0 {
 			interval = min(interval, 5*minMeasureInterval)
@@ -55,10 +52,9 @@ func (m *monitor) run() {
 	}
 }
 
-func (m *monitor) measure() (memoryLeft, diskLeft int64) {
+func (m *monitor) measure() (memoryLeft int64) {
 	m.measureCPU()
-	diskLeft = m.config.Host.DiskLeft()
-	measured := load{memoryLeft: m.config.Host.MemoryLeft(), diskLeft: diskLeft, busyCPUs: m.busyCPUs, cpuOverloaded: m.cpuOverloaded}
+	measured := load{memoryLeft: m.config.Host.MemoryLeft(), diskLeft: m.config.Host.DiskLeft(), busyCPUs: m.busyCPUs, cpuOverloaded: m.cpuOverloaded}
 	m.admission.setLoad(measured)
 	// The pool's memory is better spent on whoever waits.
 	if s := m.source.Load(); s != nil && measured.memoryLeft < startReserve {
@@ -66,7 +62,7 @@ func (m *monitor) measure() (memoryLeft, diskLeft int64) {
 			p.drain()
 		}
 	}
-	return measured.memoryLeft, diskLeft
+	return measured.memoryLeft
 }
 
 func (m *Manager) instances() []*instance {

@@ -65,6 +65,10 @@ func (m *Manager) pauseAs(in *instance, record Record, filesOnly bool, cause Rea
 	if cause == Requested || cause == Unused || cause == Expired {
 		record.WasPaused = true
 	}
+	if filesOnly && cause.isShortage() { // Nobody has asked for its programs to end.
+		record.LostAt = record.PausedAt
+		record.LossReported = false
+	}
 	if err := m.stopAndKeep(in, &record, filesOnly); err != nil {
 		m.machines.release(&vessel{Machine: in.machine, held: true})
 		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {
@@ -94,7 +98,7 @@ func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) er
 	replaces := record.Snapshot
 	record.Snapshot, record.Archived = m.newSnapshotID(), false
 	m.awaitStored(*record)
-	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, func(ctx context.Context) error {
+	return m.keep(record.Project, record.Snapshot, replaces, saved, filesOnly, urgencyOfPause(record.Cause), func(ctx context.Context) error {
 		if err := m.share(*record, true, record.Snapshot); err != nil {
 			m.discard(record.Snapshot)
 			return err

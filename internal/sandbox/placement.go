@@ -3,8 +3,10 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,10 +36,10 @@ func (m *Manager) place(ctx context.Context, need Need, try func(node string) er
 			return fault.New(fault.Unavailable, "no node had room for %v: %v", m.config.Limits.queueTimeout(ctx), cmp.Or[any](err, "all that could run it are full, draining or down"))
 		} else if !waiting {
 			waiting = true
-			if err := m.unplaced.add(need.Shape); err != nil {
+			if err := m.unplaced.add(need); err != nil {
 				return err
 			}
-			defer m.unplaced.remove(need.Shape)
+			defer m.unplaced.remove(need)
 		}
 		select {
 		case <-time.After(pause):
@@ -51,22 +53,38 @@ func (m *Manager) place(ctx context.Context, need Need, try func(node string) er
 type demand struct {
 	mu    sync.Mutex
 	total quota.Use
+	// byProject counts the requests.
+	byProject map[string]int
 }
 
-func (d *demand) add(shape Shape) error {
+func (d *demand) add(need Need) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.total.Sandboxes >= maxQueued {
 		return fault.New(fault.Unavailable, "%d creates are waiting for room already", maxQueued)
 	}
-	d.total = d.total.Plus(shape.use(), 1)
+	if d.byProject == nil {
+		d.byProject = make(map[string]int)
+	}
+	d.byProject[need.Project]++
+	d.total = d.total.Plus(need.use(), 1)
 	return nil
 }
 
-func (d *demand) remove(shape Shape) {
+func (d *demand) remove(need Need) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.total = d.total.Plus(shape.use(), -1)
+	d.total = d.total.Plus(need.use(), -1)
+	d.byProject[need.Project]--
+	if d.byProject[need.Project] == 0 {
+		delete(d.byProject, need.Project)
+	}
+}
+
+func (d *demand) projects() []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Keys(d.byProject))
 }
 
 func (d *demand) get() quota.Use {

@@ -86,6 +86,8 @@ type Machine interface {
 	// Mount leaves the guest with just some volumes. socket is what Volumes.Connect has returned, and is only borrowed.
 	// A restored machine has none unless this comes before Continue.
 	Mount(ctx context.Context, mounts []Mount, socket int) error
+	// LimitDisk has the guest's writes fail with ENOSPC while Host.DiskLeft is below a floor. Not every machine can.
+	LimitDisk(ctx context.Context, floor int64) error
 	// Measure asks the guest's kernel.
 	Measure(ctx context.Context) (Contents, error)
 	// SetIdle lets the machine run only on CPU time that no other wants.
@@ -170,6 +172,8 @@ type Snapshot interface {
 	HasMemory() bool
 	// DiskStamp is the same for two that have the same files by descent. It is zero if that cannot be told.
 	DiskStamp() uint64
+	// DiskInUse has the same keys as a machine's. It is empty once the snapshot is closed.
+	DiskInUse() Holdings
 	// Clone returns a handle that is closed by itself. It copies no data.
 	Clone(filesOnly bool) (Snapshot, error)
 	Close() error

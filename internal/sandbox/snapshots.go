@@ -86,7 +86,7 @@ func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces 
 		ID: m.newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
 		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env, source.Network.Egress()}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
-	err = m.keep(project, record.ID, replaces, saved, filesOnly, m.recordSnapshot(&record))
+	err = m.keep(project, record.ID, replaces, saved, filesOnly, storedData, m.recordSnapshot(&record))
 	return record, err
 }
 

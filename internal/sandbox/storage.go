@@ -10,28 +10,77 @@ import (
 	"ramet/internal/fault"
 )
 
+// urgency says how much of its project's share of the disk a snapshot may take.
+type urgency int
+
+const (
+	// storedData leaves the project's running sandboxes some room.
+	storedData urgency = iota
+	// lastSave is a pause or a background save, which may take all the room.
+	lastSave
+	// forcedPause is one that a shortage has caused. It may also take half of what is kept for other projects.
+	forcedPause
+)
+
+// isShortage reports whether the host is the cause, for lack of memory or disk.
+func (r Reason) isShortage() bool { return r == MemoryPressure || r == DiskPressure }
+
+func urgencyOfPause(cause Reason) urgency {
+	if cause.isShortage() {
+		return forcedPause
+	}
+	return lastSave
+}
+
 // keep puts a snapshot on the disk if there is room, and then writes the record
 // that names it. replaces is one that the record will name no more.
-func (m *Manager) keep(project, name, replaces string, saved Snapshot, filesOnly bool, write func(context.Context) error) error {
-	var reserved int64
+func (m *Manager) keep(project, name, replaces string, saved Snapshot, filesOnly bool, how urgency, write func(context.Context) error) error {
+	defer m.arriving.remove(name)
 	err := m.config.Backend.Keep(name, saved, filesOnly, func(bytes int64) error {
-		reserved = bytes
-		if m.config.Host.DiskLeft() < m.reservedDisk.Add(bytes) {
-			return syscall.ENOSPC
+		m.arriving.reserve(project, name, bytes)
+		// The first only frees room. Without the second, which adds just a list of files, the sandbox would be lost.
+		exempt := (replaces != "" && bytes == 0) || (how == forcedPause && bytes < 1<<20)
+		if !exempt {
+			if err := m.checkShare(project, how); err != nil {
+				return err
+			}
 		}
 		used, err := m.storageOf(context.Background(), project, name, replaces)
-		return cmp.Or(err, m.checkRoom(used+bytes))
+		if err != nil {
+			return err
+		}
+		return m.checkQuota(used + bytes)
 	})
-	if m.reservedDisk.Add(-reserved); err != nil {
+	if err != nil {
 		return explainFullDisk(err)
 	}
+	m.arriving.reserve(project, name, 0)
 	return m.commitKept(project, name, replaces, write)
+}
+
+// checkShare is the admission of all of a project's snapshots. Those that are arriving count with what they have reserved.
+func (m *Manager) checkShare(project string, how urgency) error {
+	use := m.config.Disk.Use(project)
+	room := use.Room()
+	switch {
+	case how == storedData:
+		room = m.config.Disk.RoomToStore(project)
+	case m.stopping.Load(): // What is not saved now is lost.
+		room = use.Free
+	case how == forcedPause:
+		room += use.Floor() / 2
+	}
+	own, all := m.arriving.reserved(project)
+	if own > room || all > use.Free {
+		return m.config.Disk.Refusal(project, "the snapshot")
+	}
+	return nil
 }
 
 // keepAside is keep for a snapshot that is soon discarded, and counts against no quota.
 func (m *Manager) keepAside(name string, saved Snapshot, filesOnly bool) error {
 	return m.config.Backend.Keep(name, saved, filesOnly, func(bytes int64) error {
-		if m.config.Host.DiskLeft() < m.reservedDisk.Load()+bytes {
+		if _, reserved := m.arriving.reserved(""); m.config.Host.DiskLeft() < reserved+bytes {
 			return syscall.ENOSPC
 		}
 		return nil
@@ -47,7 +96,7 @@ func (m *Manager) commitKept(project, name, replaces string, write func(context.
 		defer unlock()
 	}
 	used, err := m.storageOf(ctx, project, name, replaces)
-	if err = cmp.Or(err, m.checkRoom(used)); err != nil {
+	if err = cmp.Or(err, m.checkQuota(used)); err != nil {
 		m.discard(name)
 		return err
 	}
@@ -67,13 +116,9 @@ func (m *Manager) storageOf(ctx context.Context, project, with, without string) 
 	return m.config.Backend.KeptBytes(append(names, with)...), err
 }
 
-// checkRoom also keeps snapshots from filling the disk under the running sandboxes.
-func (m *Manager) checkRoom(used int64) error {
+func (m *Manager) checkQuota(used int64) error {
 	if most := int64(m.config.Limits.ProjectStorageMiB); most > 0 && used > most<<20 {
-		return fault.New(fault.NoSpace, "the project's snapshots and paused sandboxes may take %d MiB together", most)
-	}
-	if m.config.Host.DiskLeft() < 0 {
-		return explainFullDisk(syscall.ENOSPC)
+		return fault.New(fault.NoSpace, "the project's snapshots and paused sandboxes may take %d MiB together; delete some", most)
 	}
 	return nil
 }

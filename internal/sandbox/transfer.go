@@ -29,7 +29,14 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	if err != nil {
 		return SnapshotRecord{}, err
 	}
-	imported, err := m.config.Backend.Import(project, record.ID, data, trusted, func(total int64) error { return m.checkRoom(used + total) })
+	m.arriving.reserve(project, record.ID, 0)
+	defer m.arriving.remove(record.ID)
+	imported, err := m.config.Backend.Import(project, record.ID, data, trusted, func(total int64) error {
+		if err := m.checkShare(project, storedData); err != nil {
+			return err
+		}
+		return m.checkQuota(used + total)
+	})
 	if err != nil {
 		return SnapshotRecord{}, explainFullDisk(err)
 	}

@@ -54,8 +54,10 @@ type Options struct {
 	Rates       usage.Rates
 	Keep        Retention
 	// MicroVMAccel is "kvm", which is the default, or "tcg".
-	MicroVMAccel  string
-	GPUs          gpu.Options
+	MicroVMAccel string
+	GPUs         gpu.Options
+	// BufferMiB is the server's own memory for requests and answers.
+	BufferMiB     int
 	PoolMemoryMiB int
 	PoolSize      int
 	SilenceLimit  time.Duration

@@ -24,6 +24,8 @@ import (
 	"ramet/internal/network"
 	"ramet/internal/quota"
 	"ramet/internal/sandbox"
+	"ramet/internal/share"
+	"ramet/internal/spool"
 	"ramet/internal/template"
 	"ramet/internal/usage"
 )
@@ -100,6 +102,8 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	machine := host.Meter{Sandboxes: cgroups.Sandboxes, MemoryBytes: budget, DataDir: data.path}
+	disk := share.NewDisk(machine.DiskLeft)
+	buffers := newBuffers(options.BufferMiB)
 	node, err := join(ctx, options, records, vault, machine, machines, cgroups)
 	if err != nil {
 		return err
@@ -143,18 +147,19 @@ func Run(ctx context.Context, options Options) (err error) {
 	images, err := library.Open(library.Config{
 		Options: withImageDefaults(options.Images, data.path), Dir: filepath.Join(data.path, "images"), Store: records, Unpackers: unpackers,
 		Transport: outside.Transport, Log: options.Log, Relieve: func(path string) { manager.ForgetIdleTemplates(path) },
-		Needed: neededImages, Remote: node.images(),
+		Needed: neededImages, Remote: node.images(), Disk: disk,
 	})
 	if err != nil {
 		return err
 	}
 	defer also(images.Close)
+	disk.Count(images.DiskHeldBy)
 	defer catalog.Close()
 	quotas, err := quota.Open(ctx, records)
 	if err != nil {
 		return err
 	}
-	kept, err := openStorage(ctx, options, machine, tracked, vault, quotas, machines, node)
+	kept, err := openStorage(ctx, options, machine, disk, tracked, vault, quotas, machines, node)
 	if err != nil {
 		return err
 	}
@@ -165,6 +170,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		Templates: builtInTemplates(data.path, progress),
 		Backend:   kept.archive, Gateway: outside, Catalog: catalog, Store: tracked, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
+		Disk: disk, Buffers: buffers, Spool: spool.NewDir(filepath.Join(data.path, "scratch"), disk),
 		Host: machine, Volumes: kept.volumes, Meter: meter, Region: options.Region, NodePrice: options.Fleet.Price,
 	}
 	if node != nil {
@@ -185,7 +191,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	services := api.Services{
 		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Vault: vault, Quotas: quotas, Domain: domain, Region: options.Region, Log: options.Log,
-		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: archive, Events: news, Audit: trail, Usage: meter,
+		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: archive, Events: news, Audit: trail, Usage: meter, Buffers: buffers,
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
 		Public:  ports.Publicity{Network: outside, Exposed: node != nil || ports.IsExposed(listener.Addr(), domain), ByDefault: options.E2BPublicPorts},
 		Access:  &access.Issuer{Keys: ring, Secret: vault.Derive("tokens")},

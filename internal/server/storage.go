@@ -17,6 +17,7 @@ import (
 	"ramet/internal/quota"
 	"ramet/internal/sandbox"
 	"ramet/internal/secrets"
+	"ramet/internal/share"
 	"ramet/internal/store"
 	"ramet/internal/usage"
 	"ramet/internal/volume"
@@ -29,27 +30,28 @@ type storage struct {
 	archive   *coldstore.Archive
 }
 
-// spareDisk has files refused well before a running sandbox would be ended for lack of disk.
+// spareDisk is for what is fetched from a bucket. It leaves the running sandboxes some room.
 func spareDisk(machine host.Meter) func() int64 {
 	return func() int64 { return machine.DiskLeft() - 128<<20 }
 }
 
-func openStorage(ctx context.Context, options Options, machine host.Meter, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
-	diskLeft := spareDisk(machine)
+func openStorage(ctx context.Context, options Options, machine host.Meter, disk *share.Disk, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
 	s.volumes, err = volume.Open(ctx, volume.Config{
-		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: diskLeft,
+		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: disk.RoomToStore,
 		Pack: backup.PackVolumes, Unpack: backup.Restore,
 	})
 	if err != nil {
 		return s, err
 	}
 	s.artifacts, err = artifact.Open(ctx, artifact.Config{
-		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records, Quotas: quotas, LinkKey: vault.Derive("artifact links"), DiskLeft: diskLeft,
+		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records, Quotas: quotas, LinkKey: vault.Derive("artifact links"), Disk: disk,
 		Remote: node.artifacts(), Region: options.Region,
 	})
 	if err != nil {
 		return s, err
 	}
+	disk.Count(s.volumes.DiskHeldBy)
+	disk.Count(s.artifacts.DiskHeldBy)
 	s.archive, err = openArchive(ctx, options, machine, records.Store, machines)
 	return s, err
 }

@@ -30,6 +30,9 @@ type folder struct {
 	// moved is set once its files carry their ids.
 	moved atomic.Bool
 
+	// lastUsed is used as of the last change, for whoever cannot wait for mu.
+	lastUsed atomic.Int64
+
 	// mu is held for every change, which keeps used exact and appends whole.
 	mu sync.Mutex
 	// used is -1 until it has been counted.

@@ -49,7 +49,20 @@ func (f *folder) change(run func() error) error {
 	} else if err := f.countLocked(); err != nil {
 		return err
 	}
+	defer func() { f.lastUsed.Store(f.used) }()
 	return run()
+}
+
+// DiskHeldBy is a share.Measure. A volume counts once it has been changed or described since the server's start.
+func (s *Service) DiskHeldBy(project string) (total int64, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, f := range s.folders {
+		if f.Project == project {
+			total += f.lastUsed.Load()
+		}
+	}
+	return total, nil
 }
 
 // countLocked walks the volume once after each start, so that no crash can make the count wrong.
@@ -70,6 +83,7 @@ func (f *folder) countLocked() error {
 	})
 	if err == nil {
 		f.used = total
+		f.lastUsed.Store(total)
 	}
 	return err
 }

@@ -59,8 +59,8 @@ type Config struct {
 	Quotas *quota.Ledger
 	// HostFolders are each [PROJECT/]NAME=PATH.
 	HostFolders []string
-	// DiskLeft is what the host can spare.
-	DiskLeft func() int64
+	// DiskLeft is how much more a project may store on the host.
+	DiskLeft func(project string) int64
 	// Pack writes directories, by their volumes' ids. Unpack puts them below volumes/ in a new one.
 	Pack   func(to io.Writer, dirs map[string]string) error
 	Unpack func(from io.Reader, dir string) error
@@ -120,7 +120,8 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 func (s *Service) add(record Record, path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := &folder{Record: record, path: path, diskLeft: s.config.DiskLeft, pins: make(map[fileID]*pin), opened: s.opened, used: -1}
+	diskLeft := func() int64 { return s.config.DiskLeft(record.Project) }
+	f := &folder{Record: record, path: path, diskLeft: diskLeft, pins: make(map[fileID]*pin), opened: s.opened, used: -1}
 	f.loadMoved()
 	if s.folders[record.ID] = f; !record.Host {
 		f.layout.Store(time.Now().UnixNano())

@@ -82,6 +82,9 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 
 func (h *Handler) mount(procedure string, handler http.Handler) {
 	route := h.insideRoute(path.Base(procedure), func(c *api.Call, g *sandbox.Guest) error {
+		if err := c.HoldBody(maxMessageBytes); err != nil {
+			return err
+		}
 		user, _, _ := c.Request.BasicAuth()
 		c.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
 		allowance := g.NewAllowance()

@@ -124,7 +124,7 @@ func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) 
 	op.Tags = []string{tagOf(op.Path)}
 	op.Path = prefix + op.Path
 	op.MaxBodyBytes, op.BodyReadTimeout = api.MaxJSONBody, -1 // WatchBody sets the deadlines.
-	op.Middlewares = huma.Middlewares{s.observing(op, needed), wholeQuery, nullIsNoBody}
+	op.Middlewares = huma.Middlewares{s.observing(op, needed), wholeQuery, s.buffering, nullIsNoBody}
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
 		var out *Out
 		err := authorize(ctx, needed, sandboxID(in))

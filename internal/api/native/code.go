@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -209,41 +208,50 @@ func runCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamRe
 		return nil, err
 	}
 	defer run.Close()
-	allowance := g.NewAllowance()
-	execution, err := gatherExecution(run, allowance)
-	if err != nil {
+	allowance, printed := g.NewAllowance(), newOutputs(g)
+	release := func() {
 		allowance.Release()
+		printed.close()
+	}
+	execution, err := gatherExecution(run, allowance, printed)
+	if err != nil {
+		release()
 		return nil, err
 	}
 	return piecemeal(func(w jsonWriter) {
-		defer allowance.Release()
+		defer release()
 		w.raw("{")
 		w.inner(execution.ExecutionSummary)
-		w.outputs(execution.Stdout, execution.Stderr)
+		w.outputs(printed)
 		w.raw(`,"results":`)
 		list(w, execution.Results)
 		w.raw("}")
 	}), nil
 }
 
-func gatherExecution(run *sandbox.CellRun, allowance *client.Allowance) (*Execution, error) {
+// gatherExecution leaves the two outputs in printed.
+func gatherExecution(run *sandbox.CellRun, allowance *client.Allowance, printed outputs) (*Execution, error) {
 	var execution Execution
-	text, full := map[string]*strings.Builder{"stdout": {}, "stderr": {}}, make(map[string]bool)
+	text := map[string]*sandbox.Gathered{"stdout": printed[guest.Stdout], "stderr": printed[guest.Stderr]}
+	full := make(map[string]bool)
 	event, err := run.Next()
 	for ; err == nil; event, err = run.Next() {
-		size := len(event.Text)
+		if gathered := text[event.Type]; gathered != nil {
+			// An event is kept whole or not at all, so no character is cut.
+			full[event.Type] = full[event.Type] || len(event.Text) > gathered.Room() || !gathered.Add([]byte(event.Text))
+			execution.Truncated = execution.Truncated || full[event.Type]
+			continue
+		}
+		size := 0
 		if event.Result != nil {
 			for mediaType, value := range event.Result.Data {
 				size += len(mediaType) + len(value) + 512 // for the room that it takes
 			}
 		}
-		printed := text[event.Type]
-		full[event.Type] = full[event.Type] || event.Type == "truncated" || (printed != nil && printed.Len()+size > maxGatheredOutput) || !allowance.Take(size)
+		full[event.Type] = full[event.Type] || event.Type == "truncated" || !allowance.Take(size)
 		switch {
 		case full[event.Type]:
 			execution.Truncated = true
-		case printed != nil:
-			printed.WriteString(event.Text)
 		case event.Result != nil:
 			execution.Results, execution.Truncated = append(execution.Results, *describeEvent(event).Result), execution.Truncated || event.Result.Truncated
 		default:
@@ -257,6 +265,6 @@ func gatherExecution(run *sandbox.CellRun, allowance *client.Allowance) (*Execut
 	if err != nil {
 		return nil, err
 	}
-	execution.CellEnd, execution.Stdout, execution.Stderr = *end, text["stdout"].String(), text["stderr"].String()
+	execution.CellEnd = *end
 	return &execution, nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -13,12 +12,8 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/fault"
 	"ramet/internal/guest"
-	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
 )
-
-// maxGatheredOutput is how much of each output the plain form of exec returns.
-const maxGatheredOutput = 16 << 20
 
 // Command starts a process.
 type Command struct {
@@ -208,31 +203,39 @@ func (s *server) registerCommands() {
 }
 
 func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*huma.StreamResponse, error) {
-	allowance := g.NewAllowance()
-	result, err := gatherResult(ctx, g, in, allowance)
+	result, err := gatherResult(ctx, g, in)
 	if err != nil {
-		allowance.Release()
 		return nil, err
 	}
 	return piecemeal(func(w jsonWriter) {
-		defer allowance.Release()
+		defer result.close()
 		w.raw("{")
 		w.inner(result.ExecSummary)
-		w.outputs(result.Stdout, result.Stderr)
+		w.outputs(result.outputs)
 		w.raw("}")
 	}), nil
 }
 
+// gatheredResult is an ExecResult on its way. It must be closed.
+type gatheredResult struct {
+	ExecSummary
+	outputs
+}
+
 var errNoOutcome = fault.New(fault.GuestFailed, "the sandbox's agent gave no outcome")
 
-func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand, allowance *client.Allowance) (*ExecResult, error) {
+func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand) (_ *gatheredResult, err error) {
 	output, err := in.run(ctx, g)
 	if err != nil {
 		return nil, err
 	}
 	defer output.Close()
-	var text [2]strings.Builder
-	var full [2]bool
+	text := newOutputs(g)
+	defer func() {
+		if err != nil {
+			text.close()
+		}
+	}()
 	truncated := false
 	for {
 		chunk, err := output.Next()
@@ -241,20 +244,16 @@ func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand, allow
 		} else if err != nil {
 			return nil, err
 		}
-		gathered := &text[chunk.Stream]
-		kept := chunk.Data[:min(len(chunk.Data), maxGatheredOutput-gathered.Len())]
-		if full[chunk.Stream] = full[chunk.Stream] || !allowance.Take(len(kept)); full[chunk.Stream] {
-			kept = nil
-		}
-		// A repeated request may find the beginning gone.
-		truncated = truncated || len(kept) < len(chunk.Data) || chunk.Offset != int64(gathered.Len())
-		gathered.Write(kept)
+		gathered := text[chunk.Stream]
+		missed := chunk.Offset != int64(gathered.Len()) // A repeated request may find the beginning gone.
+		kept := gathered.Add(chunk.Data)
+		truncated = truncated || missed || !kept
 	}
 	process := describeProcess(output.Process)
 	if process.Exit == nil {
 		return nil, errNoOutcome
 	}
-	return &ExecResult{ExecSummary{process.ID, *process.Exit, truncated}, text[guest.Stdout].String(), text[guest.Stderr].String()}, nil
+	return &gatheredResult{ExecSummary{process.ID, *process.Exit, truncated}, text}, nil
 }
 
 func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[*Process], error) {

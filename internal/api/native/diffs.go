@@ -9,7 +9,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/share"
 	"ramet/internal/tree"
 )
 
@@ -119,14 +121,35 @@ func describeChanges(changes []tree.Change) []Change {
 	return described
 }
 
+// sizeOf is about the memory that changes take without their patches.
+func sizeOf(changes []Change) (bytes int64) {
+	const fixedSize = 256
+	for _, change := range changes {
+		bytes += int64(fixedSize + len(change.Path))
+		for _, state := range []*FileState{change.Old, change.New} {
+			if state != nil {
+				bytes += int64(len(state.Target) + len(state.Xattrs))
+			}
+		}
+	}
+	return bytes
+}
+
 func (s *server) diff(ctx context.Context, in *struct{ Body DiffRequest }) (*huma.StreamResponse, error) {
 	var answer Diff
 	err := s.Sandboxes.Diff(ctx, caller(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []tree.Change) error {
+		hold := holdOf(ctx)
 		answer = Diff{describeChanges(changes), len(changes) > maxChanges}
+		if !hold.Take(sizeOf(answer.Changes)) {
+			return share.Full(fault.RateLimited)
+		}
 		for i, room := 0, maxPatchBytes; i < len(answer.Changes) && !in.Body.NoPatches && ctx.Err() == nil; i++ {
 			patch, omitted, err := changes[i].Patch(room)
 			if err != nil {
 				return err
+			}
+			if !hold.Take(int64(len(patch))) {
+				return share.Full(fault.RateLimited)
 			}
 			answer.Changes[i].Patch, answer.Changes[i].NoPatch, room = patch, string(omitted), room-len(patch)
 		}
@@ -149,6 +172,10 @@ func (s *server) merge(ctx context.Context, in *struct {
 	answer := Merge{
 		Merged: len(result.Conflicts) == 0 && !in.Body.DryRun, Changes: describeChanges(result.Changes), Conflicts: []Conflict{},
 		Truncated: max(len(result.Changes), len(result.Conflicts)) > maxChanges,
+	}
+	if !holdOf(ctx).Take(sizeOf(answer.Changes)) { // The merge has happened, so it is not refused.
+		answer.Changes = []Change{}
+		answer.Truncated = true
 	}
 	for _, conflict := range result.Conflicts[:min(len(result.Conflicts), maxChanges)] {
 		answer.Conflicts = append(answer.Conflicts, Conflict(conflict))

@@ -68,7 +68,7 @@ func init() {
 			if detail, ok := errors.AsType[*huma.ErrorDetail](err); ok {
 				return newError(explainDetail(detail))
 			}
-			if fault.Is(err, fault.Invalid) {
+			if fault.Is(err, fault.Invalid) || fault.Is(err, fault.RateLimited) {
 				return newError(fault.From(err))
 			}
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/guest"
-	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
 	"ramet/internal/tree"
 )
@@ -74,34 +73,32 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 		}
 		request.Hidden = append(request.Hidden, hidden)
 	}
-	var result *ExecResult
-	var allowance *client.Allowance
+	var result *gatheredResult
 	setupFailed := false
 	grading, err := s.Sandboxes.Grade(ctx, caller(ctx).Project, request, func(g *sandbox.Guest) (err error) {
-		allowance = g.NewAllowance()
 		command := Command{Command: asked.Setup, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
 		if asked.Setup != "" {
-			result, err = gatherResult(ctx, g, &StartCommand{Body: command}, allowance)
+			result, err = gatherResult(ctx, g, &StartCommand{Body: command})
 			setupFailed = err == nil && (result.Outcome != string(guest.Exited) || result.ExitCode != 0)
 			if err != nil || setupFailed {
 				return err
 			}
-			allowance.Release()
+			result.close()
 		}
 		command.Command = asked.Command
 		command.User = cmp.Or(asked.Grader, asked.User)
-		result, err = gatherResult(ctx, g, &StartCommand{Body: command}, allowance)
+		result, err = gatherResult(ctx, g, &StartCommand{Body: command})
 		return err
 	})
 	if err != nil {
-		if allowance != nil {
-			allowance.Release()
+		if result != nil {
+			result.close()
 		}
 		return nil, err
 	}
 	first := func(paths []string) []string { return append([]string{}, paths[:min(len(paths), maxGradedPaths)]...) }
 	return piecemeal(func(w jsonWriter) {
-		defer allowance.Release()
+		defer result.close()
 		w.raw("{")
 		w.inner(result.ExecSummary)
 		w.raw(",")
@@ -109,7 +106,7 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 		if setupFailed {
 			w.raw(`,"setup_failed":true`)
 		}
-		w.outputs(result.Stdout, result.Stderr)
+		w.outputs(result.outputs)
 		w.raw("}")
 	}), nil
 }

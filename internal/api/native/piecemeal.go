@@ -3,10 +3,15 @@ package native
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
 	"reflect"
-	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/guest"
+	"ramet/internal/sandbox"
 )
 
 // withJSON documents an answer that piecemeal writes.
@@ -43,26 +48,42 @@ func (w jsonWriter) inner(value any) {
 	_, _ = w.out.Write(encoded[1 : len(encoded)-1])
 }
 
-func (w jsonWriter) text(text string) {
-	const piece = 32 << 10
+func (w jsonWriter) text(from io.Reader) {
+	piece := make([]byte, 0, 4<<10)
 	w.raw(`"`)
-	for text != "" {
-		end := min(piece, len(text))
-		for end < min(piece+utf8.UTFMax, len(text)) && !utf8.RuneStart(text[end]) {
-			end++
+	for {
+		n, err := from.Read(piece[len(piece):cap(piece)])
+		piece = piece[:len(piece)+n]
+		if errors.Is(err, io.EOF) {
+			break
 		}
-		w.inner(text[:end])
-		text = text[end:]
+		if err != nil {
+			panic(http.ErrAbortHandler) // The only way left to say that the text is not whole.
+		}
+		whole := guest.WholeCharacters(piece)
+		w.inner(string(piece[:whole]))
+		piece = append(piece[:0], piece[whole:]...)
 	}
+	w.inner(string(piece))
 	w.raw(`"`)
 }
 
+// outputs are a command's or a cell's, by stream.
+type outputs [2]*sandbox.Gathered
+
+func newOutputs(g *sandbox.Guest) outputs { return outputs{g.NewGathered(), g.NewGathered()} }
+
+func (o outputs) close() {
+	o[guest.Stdout].Close()
+	o[guest.Stderr].Close()
+}
+
 // outputs adds two members to an object.
-func (w jsonWriter) outputs(stdout, stderr string) {
+func (w jsonWriter) outputs(o outputs) {
 	w.raw(`,"stdout":`)
-	w.text(stdout)
+	w.text(o[guest.Stdout].Reader())
 	w.raw(`,"stderr":`)
-	w.text(stderr)
+	w.text(o[guest.Stderr].Reader())
 }
 
 func list[Value any](w jsonWriter, values []Value) {

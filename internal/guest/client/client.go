@@ -17,12 +17,15 @@ import (
 	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/share"
 )
 
 // Client is one connection to an agent. It is safe for concurrent use.
 type Client struct {
 	*wire.Host
 	gathered atomic.Int64
+	// account is nil until the guest is a project's.
+	account atomic.Pointer[share.Account]
 	// starting counts the commands that were sent, and have no process yet.
 	starting atomic.Int64
 }

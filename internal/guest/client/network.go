@@ -69,6 +69,7 @@ func (c *Connection) Close() error {
 			_ = c.CloseWrite() // The stream may have ended.
 		}
 		<-c.stream.Done()
+		c.Reset() // It frees what was never read.
 	}()
 	return nil
 }

@@ -78,7 +78,10 @@ type Host struct {
 	// heard is closed by the answer to Hush's ping.
 	heard  chan struct{}
 	hushed bool
-	err    error
+	// These two are SetBudget's.
+	newBudget  func() Budget
+	budgetFull error
+	err        error
 }
 
 // Connect starts a new epoch with the guest. It takes over r and w, whose Close
@@ -127,6 +130,9 @@ func (h *Host) Open(method Tag, request []byte) (*Stream, error) {
 		h.lastStream++
 	}
 	s := newStream(h, h.epoch, h.lastStream)
+	if h.newBudget != nil {
+		s.budget = h.newBudget()
+	}
 	if h.streams[s.id] = s; method == h.options.Connection {
 		h.connections[s.id] = true
 	} else if method == h.options.Standing {
@@ -253,7 +259,12 @@ func (h *Host) dispatch(f frame) error {
 	if f.kind == kindMessage {
 		h.Touch()
 	}
-	return s.deliver(f)
+	err := s.deliver(f)
+	if errors.Is(err, errOverBudget) {
+		h.dropOverBudget(s)
+		return nil
+	}
+	return err
 }
 
 var writeBuffers = sync.Pool{New: func() any { return new([]byte) }}

@@ -47,6 +47,8 @@ type Stream struct {
 	credit   int
 	err      error // why it closed
 	done     chan struct{}
+	// budget, if set, counts the inbox.
+	budget Budget
 }
 
 func newStream(e endpoint, epoch uint64, id uint32) *Stream {
@@ -102,6 +104,9 @@ func (s *Stream) Receive() (Message, error) {
 	s.inbox[0] = Message{}
 	s.inbox = s.inbox[1:]
 	s.consumed += cost(message.Payload)
+	if s.budget != nil {
+		s.budget.Give(int64(cost(message.Payload)))
+	}
 	grant := 0
 	if s.err == nil && s.consumed >= window/4 {
 		grant, s.consumed = s.consumed, 0
@@ -122,9 +127,13 @@ func (s *Stream) Close(cause error) {
 	if cause == nil {
 		local = io.ErrClosedPipe
 	}
-	if !s.end(local) {
-		return
+	s.releaseBudget()
+	if s.end(local) {
+		s.tellClosed(cause)
 	}
+}
+
+func (s *Stream) tellClosed(cause error) {
 	var payload []byte
 	if cause != nil {
 		sent := fault.From(cause)
@@ -193,6 +202,9 @@ func (s *Stream) deliver(f frame) error {
 	case f.kind == kindMessage:
 		if s.unacked += cost(f.payload); s.unacked > window {
 			return fmt.Errorf("%w: more data than was asked for", ErrProtocol)
+		}
+		if s.budget != nil && !s.budget.Take(int64(cost(f.payload))) {
+			return errOverBudget
 		}
 		s.inbox = append(s.inbox, Message{Tag: f.tag, Payload: f.payload})
 	case f.kind == kindCredit && len(f.payload) == 4:

@@ -182,7 +182,7 @@ test-arm64: template-tools
 test-long: test-tools $(RUNSC) $(PROJECT)
 	@for release in test/testdata/releases/*/runtime.txt; do test/testdata/releases/server.sh $${release%/*} || exit 1; done
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=120m $(GO_AS_ROOT) \
-		-run '$(or $(RUN),EachStep|ForkModel|DiskModel|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds|MCPRunsARealProject)' ./test
+		-run '$(or $(RUN),EachStep|ForkModel|DiskModel|AcrossAnUpgrade|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds|MCPRunsARealProject)' ./test
 
 test-power: build template-tools
 	@scripts/need.sh mkfs.ext4=e2fsprogs losetup=mount ip=iproute2 /usr/share/doc/busybox-static=busybox-static

@@ -153,6 +153,12 @@ func TestSandboxesOutliveTheLauncher(t *testing.T) {
 	s.kill()
 	s.startProcess()
 	equal(t, b.run("cat f"), "kept")
+	// The list of the files that it may hand back has outlived both.
+	lists := slices.DeleteFunc(cgroupsOf(s.dataDir), func(root string) bool {
+		return errorOf(syscall.Getxattr(root+"/sandboxes/"+b.sandbox.ID, "user.ramet.issued", nil)) != nil
+	})
+	equal(t, len(lists), 1)
+	equal(t, b.fork(1)[0].run("cat f"), "kept")
 
 	// With both gone, as after a reboot, the record says so.
 	s.kill()

@@ -318,7 +318,7 @@ func (s *scenario) pauses() {
 	s.value(sandbox, "x = 0")
 	s.say(s.value(got(sandbox.RollBack(s.ctx, "before")), "x"))
 	s.say(s.value(got(sandbox.Pause(s.ctx, ramet.PauseOptions{})), "x"))
-	export := readAll(s.ExportSnapshot(s.ctx, "before", ramet.ExportOptions{WithoutImage: true}))
+	export := readAll(s.ExportSnapshot(s.ctx, "before", ramet.ExportOptions{WithoutImage: true, WithMemory: true}))
 	s.say(got(s.ImportSnapshot(s.ctx, "again", bytes.NewReader(export))).Name, s.value(s.create(ramet.CreateOptions{Snapshot: "again"}), "x"))
 	s.say(got(sandbox.Archive(s.ctx)).Archived, got(s.ArchiveSnapshot(s.ctx, "again")).Archived)
 	done(errors.Join(sandbox.Delete(s.ctx), s.DeleteSnapshot(s.ctx, "before"), s.DeleteSnapshot(s.ctx, "again")))

@@ -56,7 +56,7 @@ func TestNamedSnapshots(t *testing.T) {
 	made.pause()
 	equal(t, []any{add(made, "y"), made.run("cat file; echo $A"), made.sandbox.MemoryMiB}, []any{"aby", "two\n1", 256})
 	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{Snapshot: "second"})), ramet.NotFound, "second")
-	equal(t, s.script(t.TempDir(), `ramet snapshot export --without-image first file && ramet snapshot import --name copy file >/dev/null &&
+	equal(t, s.script(t.TempDir(), `ramet snapshot export --without-image --with-memory first file && ramet snapshot import --name copy file >/dev/null &&
 		ramet run --snapshot copy --files-only cat file && ramet snapshot rm copy && ramet snapshot ls | grep -c first`), "one\n1")
 
 	// A page leads to the next even when its own snapshots are gone.
@@ -82,7 +82,7 @@ func TestExportAndImport(t *testing.T) {
 		add = b.remember()
 		add(b, "a")
 		b.run("echo data >file")
-		data, err := s.ExportSnapshot(bounded(t), b.snapshot("").ID, ramet.ExportOptions{WithoutImage: true})
+		data, err := s.ExportSnapshot(bounded(t), b.snapshot("").ID, ramet.ExportOptions{WithoutImage: true, WithMemory: true})
 		must(t, err)
 		defer data.Close()
 		export, err = io.ReadAll(data)
@@ -139,8 +139,14 @@ func TestStorageQuotaCountsSharedLayersOnce(t *testing.T) {
 	must(t, errorOf(b.sandbox.Pause(bounded(t), pause)))
 }
 
+// export returns all that a snapshot has, but for its image.
 func (s *testServer) export(id string) []byte {
-	data, err := s.ExportSnapshot(bounded(s.t), id, ramet.ExportOptions{WithoutImage: true})
+	return s.exportWith(id, ramet.ExportOptions{WithMemory: true})
+}
+
+func (s *testServer) exportWith(id string, options ramet.ExportOptions) []byte {
+	options.WithoutImage = true
+	data, err := s.ExportSnapshot(bounded(s.t), id, options)
 	must(s.t, err)
 	defer data.Close()
 	export, err := io.ReadAll(data)

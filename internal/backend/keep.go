@@ -39,20 +39,6 @@ func (k kept) shape() sandbox.Shape {
 	return sandbox.Shape{Isolation: cmp.Or(k.Isolation, sandbox.GVisor), CPUs: k.CPUs, MemoryMiB: k.MemoryMiB, DiskMiB: k.DiskMiB, MaxProcesses: k.MaxProcesses}
 }
 
-func (k kept) members() []string {
-	members := []string{"manifest"}
-	if k.Runtime != "" {
-		members = append(members, "state")
-	}
-	if k.Image == "" {
-		members = append(members, imageMember)
-	}
-	for i := range k.Layers {
-		members = append(members, layerName(i))
-	}
-	return members
-}
-
 func layerName(index int) string { return fmt.Sprint("layer-", index) }
 
 // Keep implements sandbox.Backend.

@@ -74,8 +74,8 @@ func diskMap(manifest *os.File, layout []protocol.Layer) (pages.Map, error) {
 	return disk, nil
 }
 
-// askHelper has a new machine read a microVM's disk, since the host never mounts one.
-func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Writer) (err error) {
+// startHelper gives a microVM's disk to a new machine, since the host never mounts one.
+func (b *Backend) startHelper(ctx context.Context, of *snapshot) (*machine, error) {
 	saved, err := b.vms.helper.get(ctx, b, func(ctx context.Context) (*snapshot, error) {
 		launcher, err := b.currentLauncher(ctx, sandbox.MicroVM)
 		if err != nil {
@@ -86,7 +86,7 @@ func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Write
 		return b.saveHelper(ctx, launcher)
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	helper := &snapshot{shape: saved.shape, launcher: saved.launcher, image: saved.image, agent: saved.agent, state: saved.state, manifest: of.manifest, isHelper: true}
 	for _, from := range []*snapshot{saved, of} {
@@ -96,7 +96,41 @@ func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Write
 			}
 		}
 	}
-	m, err := b.restore(ctx, sandbox.Start{ID: helperID()}, helper)
+	return b.restore(ctx, sandbox.Start{ID: helperID()}, helper)
+}
+
+// scrubMicroVMDisk gives a snapshot of files a disk that has lost its free blocks and its journal.
+func (b *Backend) scrubMicroVMDisk(ctx context.Context, s *snapshot) (err error) {
+	m, err := b.startHelper(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_, destroyErr := m.Destroy()
+		err = errors.Join(err, destroyErr)
+	}()
+	if _, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpScrub}); err != nil {
+		return fault.New(fault.BadSnapshot, "the sandbox's disk cannot be cleared of deleted data: %.300v; an export with memory takes the disk as it is", err)
+	}
+	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Shape: helperShape, Stay: true})
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	scrubbed, err := saved.(*snapshot).clone(true)
+	if err != nil {
+		return err
+	}
+	defer scrubbed.Close() //nolint:errcheck // It cannot fail, and by then has the old disk.
+	s.manifest, scrubbed.manifest = scrubbed.manifest, s.manifest
+	s.layers, scrubbed.layers = scrubbed.layers, s.layers
+	s.layout = scrubbed.layout
+	return nil
+}
+
+// askHelper has a helper list a microVM's disk.
+func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Writer) (err error) {
+	m, err := b.startHelper(ctx, of)
 	if err != nil {
 		return err
 	}

@@ -1,105 +1,22 @@
 package backend
 
 import (
-	"cmp"
 	"encoding/json"
 	"io"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/diskmeta"
 	"ramet/internal/fault"
 	"ramet/internal/image"
 	"ramet/internal/sandbox"
-	shelf "ramet/internal/snapshot"
 )
 
 // exported describes a snapshot that travels. It never holds a runtime's programs.
 type exported struct {
 	kept
 	Details json.RawMessage `json:"details"`
-}
-
-// Export implements sandbox.Backend.
-func (b *Backend) Export(name string, details []byte, withImage bool) (func(io.Writer) error, error) {
-	e := exported{Details: details}
-	stored, err := b.shelf.Get(name, &e.kept)
-	if err != nil {
-		return nil, err
-	}
-	var opened fileSet
-	files := make(map[string]*os.File)
-	for _, member := range e.members() {
-		files[member] = opened.add(func() (*os.File, error) { return stored.Open(member) })
-	}
-	if withImage && e.Image != "" {
-		files[imageMember] = opened.add(func() (*os.File, error) { return b.wholeImage(e.Image) })
-	}
-	var only map[string][]shelf.Extent
-	if opened.err == nil && e.Runtime == "" {
-		only, opened.err = e.liveExtents(files)
-	}
-	if opened.err != nil {
-		opened.close()
-		return nil, opened.err
-	}
-	return func(w io.Writer) error {
-		defer opened.close()
-		return b.shelf.Export(w, e, files, only)
-	}, nil
-}
-
-// liveExtents returns what the manifest's files use of each layer. The rest is deleted data.
-func (k kept) liveExtents(files map[string]*os.File) (map[string][]shelf.Extent, error) {
-	manifest, only := files["manifest"], make(map[string][]shelf.Extent)
-	if k.Isolation == sandbox.MicroVM {
-		disk, err := diskMap(manifest, k.Layers)
-		for _, run := range disk {
-			only[layerName(run.Layer)] = append(only[layerName(run.Layer)], shelf.Extent{Source: run.Start * pages.Size, Length: (run.End - run.Start) * pages.Size})
-		}
-		return only, err
-	}
-	if diskmeta.IsManifest(manifest) {
-		return k.liveExtentsOfDisk(files)
-	}
-	var all []shelf.Extent
-	err := listTar(manifest)(func(entry shelf.Entry) { all = append(all, entry.Extents...) })
-	slices.SortFunc(all, func(a, b shelf.Extent) int { return cmp.Compare(a.Source, b.Source) })
-	for i, layer := range k.Layers {
-		only[layerName(i)] = slices.DeleteFunc(slices.Clone(all), func(x shelf.Extent) bool { return !layer.Has(x.Source) })
-	}
-	return only, err
-}
-
-// liveExtentsOfDisk is for format 2. It checks all the metadata, and counts that as live.
-func (k kept) liveExtentsOfDisk(files map[string]*os.File) (map[string][]shelf.Extent, error) {
-	only := make(map[string][]shelf.Extent)
-	var names []string
-	var layers []io.ReaderAt
-	for i, layer := range k.Layers {
-		if layer.Disk {
-			names = append(names, layerName(i))
-			layers = append(layers, files[layerName(i)])
-			only[layerName(i)] = nil
-		}
-	}
-	disk, err := diskmeta.OpenDisk(files["manifest"], layers)
-	if err != nil {
-		return nil, shelf.DamagedDisk(err)
-	}
-	found, err := disk.Check(disk.Manifest, uint64(k.DiskMiB)<<20)
-	if err != nil {
-		return nil, shelf.DamagedDisk(err)
-	}
-	for _, used := range found.Used {
-		span, _ := disk.SpanOf(used) // Each page has been checked, and spans do not touch.
-		only[names[span.Layer]] = append(only[names[span.Layer]], shelf.Extent{Source: used.Start, Length: used.End - used.Start})
-	}
-	return only, nil
 }
 
 // Import implements sandbox.Backend.
@@ -149,8 +66,18 @@ func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, roo
 	if unix.Fstat(int(files["manifest"].Fd()), &manifest) != nil || manifest.Size > 2*manifest.Blocks*512+1<<20 {
 		return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's manifest is mostly a hole")
 	}
-	if _, err := k.liveExtents(files); err != nil {
+	if err := k.checkFiles(files); err != nil {
 		return sandbox.Imported{}, fault.New(fault.Invalid, "%v", err)
 	}
 	return sandbox.Imported{Shape: k.shape(), HasMemory: withMemory, Details: e.Details}, b.shelf.Put(name, k, files)
+}
+
+// checkFiles reads all the metadata of a snapshot's disk.
+func (k kept) checkFiles(files map[string]*os.File) error {
+	s := &snapshot{shape: k.shape(), manifest: files["manifest"], layout: k.Layers}
+	for i := range k.Layers {
+		s.layers = append(s.layers, files[layerName(i)])
+	}
+	_, err := s.usedByFiles()
+	return err
 }

@@ -87,7 +87,7 @@ func (r *run) stateSize(sandbox *ramet.Sandbox) (int64, error) {
 		return 0, err
 	}
 	defer r.removeSnapshot(snapshot.ID)
-	export, err := r.client.ExportSnapshot(r.ctx, snapshot.ID, ramet.ExportOptions{WithoutImage: true})
+	export, err := r.client.ExportSnapshot(r.ctx, snapshot.ID, ramet.ExportOptions{WithoutImage: true, WithMemory: true})
 	if err != nil {
 		return 0, err
 	}

@@ -26,9 +26,12 @@ func (a *app) snapshotCommand() *cobra.Command {
 		return a.printState(a.client.Sandbox(args[0]).RollBack(ctx, args[1]))
 	})
 	var export ramet.ExportOptions
-	add("export SNAPSHOT FILE", "Write a snapshot to a file, or with - to standard output", 2, func(ctx context.Context, args []string) error {
+	save := add("export SNAPSHOT FILE", "Write a snapshot's files to one file, or with - to standard output", 2, func(ctx context.Context, args []string) error {
 		return savingTo(args[1])(a.client.ExportSnapshot(ctx, args[0], export))
-	}).Flags().BoolVar(&export.WithoutImage, "without-image", false, "leave out the template's image, for a server that has it")
+	})
+	save.Flags().BoolVar(&export.WithoutImage, "without-image", false, "leave out the template's image, for a server that has it")
+	save.Flags().BoolVar(&export.WithVariables, "with-variables", false, "include the sandbox's variables")
+	save.Flags().BoolVar(&export.WithMemory, "with-memory", false, "include its programs and their memory, and so its variables and all else that they have seen")
 	load := add("import FILE", "Import a snapshot; without an admin key, only its files", 1, func(ctx context.Context, args []string) error {
 		file, err := openInput(args[0])
 		if err != nil {

@@ -176,9 +176,9 @@ func (a *Archive) Changes(ctx context.Context, name string) (snapshot.Listing, i
 }
 
 // Export implements sandbox.Backend.
-func (a *Archive) Export(name string, details []byte, withImage bool) (write func(io.Writer) error, err error) {
+func (a *Archive) Export(ctx context.Context, name string, details []byte, options sandbox.ExportOptions) (write func(io.Writer) error, err error) {
 	err = a.whileHere(name, func() (err error) {
-		write, err = a.Backend.Export(name, details, withImage)
+		write, err = a.Backend.Export(ctx, name, details, options)
 		return err
 	})
 	return write, err

@@ -226,9 +226,9 @@ func (s *Snapshots) Changes(ctx context.Context, name string) (snapshot.Listing,
 }
 
 // Export implements sandbox.Backend.
-func (s *Snapshots) Export(name string, details []byte, withImage bool) (write func(io.Writer) error, err error) {
+func (s *Snapshots) Export(ctx context.Context, name string, details []byte, options sandbox.ExportOptions) (write func(io.Writer) error, err error) {
 	err = s.whileHere(name, false, func() (err error) {
-		write, err = s.Backend.Export(name, details, withImage)
+		write, err = s.Backend.Export(ctx, name, details, options)
 		return err
 	})
 	return write, err

@@ -45,7 +45,7 @@ type Backend interface {
 	// Changes lists what a kept snapshot has changed over its image, until that is closed.
 	Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error)
 	// Export checks a kept snapshot, and returns the function that writes it with the caller's details.
-	Export(name string, details []byte, withImage bool) (func(io.Writer) error, error)
+	Export(ctx context.Context, name string, details []byte, options ExportOptions) (func(io.Writer) error, error)
 	// Import keeps an export. room is told how many bytes have come, and may refuse them.
 	Import(project, name string, r io.Reader, withMemory bool, room func(total int64) error) (Imported, error)
 }

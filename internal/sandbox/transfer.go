@@ -9,14 +9,30 @@ import (
 	"ramet/internal/fault"
 )
 
+// ExportOptions say what an export holds. By default that is the snapshot's files and its image.
+type ExportOptions struct {
+	WithoutImage  bool
+	WithVariables bool
+	// WithMemory implies WithVariables, since the agent and each program remember those.
+	WithMemory bool
+}
+
 // ExportSnapshot checks a snapshot, and returns the function that writes it, which must be called.
-func (m *Manager) ExportSnapshot(ctx context.Context, project, id string, withImage bool) (func(io.Writer) error, error) {
+func (m *Manager) ExportSnapshot(ctx context.Context, project, id string, options ExportOptions) (write func(io.Writer) error, err error) {
 	record, err := m.Snapshot(ctx, project, id)
 	if err != nil {
 		return nil, err
 	}
+	if !options.WithVariables && !options.WithMemory {
+		record.Env = nil
+	}
 	details, _ := json.Marshal(record.Origin) // Strings always encode.
-	return m.config.Backend.Export(record.ID, details, withImage)
+	// It reads all the metadata, and for a microVM starts a helper, as a comparison does.
+	err = m.compare(ctx, project, func(c *comparison) (err error) {
+		write, err = m.config.Backend.Export(c.ctx, record.ID, details, options)
+		return err
+	})
+	return write, err
 }
 
 // ImportSnapshot stores an export. A sentry trusts saved memory, so only a trusted caller's is taken.

@@ -25,9 +25,15 @@ const (
 	maxFiles       = 80
 )
 
+// Part is a run of whole pages that an export takes from a file, and puts at the same place.
+type Part struct {
+	From       *os.File
+	Start, End int64
+}
+
 // Export writes immutable files, and a description of their machine, as one stream.
-// Of a file that is listed in only, it writes just the sources of those extents, which must ascend.
-func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only map[string][]Extent) error {
+// Of a file that is listed in only, it writes just those parts, which must ascend and not overlap.
+func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only map[string][]Part) error {
 	sums := make(map[string]checksum)
 	for member, file := range files {
 		id, err := identify(hostfile.PathOf(file))
@@ -35,8 +41,8 @@ func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only
 			return err
 		}
 		known, ok := s.known.lookUp(id)
-		if extents, partly := only[member]; !ok || partly {
-			if known.sum, err = scanParts(file, id.size, extents, partly, nil); err != nil {
+		if parts, partly := only[member]; !ok || partly {
+			if known.sum, err = scanParts(file, id.size, parts, partly, nil); err != nil {
 				return err
 			}
 		}
@@ -58,8 +64,8 @@ func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only
 		return err
 	}
 	for _, member := range slices.Sorted(maps.Keys(files)) {
-		extents, partly := only[member]
-		_, err := scanParts(files[member], sums[member].Size, extents, partly, func(data []byte, offset int64) error { return add(fmt.Sprintf("%s/%d", member, offset), data) })
+		parts, partly := only[member]
+		_, err := scanParts(files[member], sums[member].Size, parts, partly, func(data []byte, offset int64) error { return add(fmt.Sprintf("%s/%d", member, offset), data) })
 		if err != nil {
 			return err
 		}
@@ -67,17 +73,15 @@ func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only
 	return out.Close()
 }
 
-func scanParts(file *os.File, size int64, extents []Extent, partly bool, take func([]byte, int64) error) (checksum, error) {
+func scanParts(file *os.File, size int64, parts []Part, partly bool, take func([]byte, int64) error) (checksum, error) {
 	if !partly {
 		return scan(file, size, take)
 	}
-	sum, done := checksum{Size: size}, int64(0)
-	for _, x := range extents {
-		end := min(int64(x.Source+x.Length), size)
-		if err := sum.scan(file, max(done, int64(x.Source)), end, take); err != nil {
+	sum := checksum{Size: size}
+	for _, part := range parts {
+		if err := sum.scan(part.From, part.Start, min(part.End, size), take); err != nil {
 			return sum, err
 		}
-		done = max(done, end)
 	}
 	return sum, nil
 }

@@ -80,15 +80,26 @@ func (c *Client) SnapshotFiles(ctx context.Context, id string) ([]ChangedFile, e
 	return answer.Files, err
 }
 
-// ExportOptions says what an export holds.
+// ExportOptions says what an export holds. By default that is the snapshot's files and its image.
 type ExportOptions struct {
 	// WithoutImage leaves out the template's image, for a server that has it.
 	WithoutImage bool
+	// WithVariables includes the sandbox's variables.
+	WithVariables bool
+	// WithMemory includes its programs and their memory, and so its variables and all else that they have seen.
+	WithMemory bool
 }
 
 // ExportSnapshot returns a snapshot as one file.
 func (c *Client) ExportSnapshot(ctx context.Context, id string, options ExportOptions) (io.ReadCloser, error) {
-	return c.open(ctx, request{method: http.MethodGet, path: snapshotPath(id) + "/export", query: url.Values{"without_image": {strconv.FormatBool(options.WithoutImage)}}})
+	query := url.Values{"without_image": {strconv.FormatBool(options.WithoutImage)}}
+	if options.WithVariables {
+		query.Set("with_variables", "true")
+	}
+	if options.WithMemory {
+		query.Set("with_memory", "true")
+	}
+	return c.open(ctx, request{method: http.MethodGet, path: snapshotPath(id) + "/export", query: query})
 }
 
 // ImportSnapshot stores an export. Without an admin key it takes only the files. name may be empty.

@@ -100,12 +100,15 @@ func (s *server) registerSnapshots() {
 			return nil, s.Sandboxes.DeleteSnapshot(ctx, caller(ctx).Project, in.ID)
 		})
 	route(s, withJSON[ChangedFileList](s, operation("listSnapshotFiles", http.MethodGet, "/snapshots/{snapshot}/files", http.StatusOK, "List what a snapshot has changed over its image")), s.listChanges)
-	route(s, withDownload(s, operation("exportSnapshot", http.MethodGet, "/snapshots/{snapshot}/export", http.StatusOK, "Read a snapshot as one file"), tarArchive),
+	route(s, withDownload(s, operation("exportSnapshot", http.MethodGet, "/snapshots/{snapshot}/export", http.StatusOK, "Read a snapshot as one file: its files, and on request its variables or its memory"), tarArchive),
 		func(ctx context.Context, in *struct {
 			InSnapshot
-			WithoutImage bool `query:"without_image" doc:"Leave out the template's image, for a server that has it"`
+			WithoutImage  bool `query:"without_image" doc:"Leave out the template's image, for a server that has it"`
+			WithVariables bool `query:"with_variables" doc:"Include the sandbox's variables"`
+			WithMemory    bool `query:"with_memory" doc:"Include its programs and their memory, if it has any, and its variables. Memory holds all that they have seen, deleted or not."`
 		}) (*huma.StreamResponse, error) {
-			write, err := s.Sandboxes.ExportSnapshot(ctx, caller(ctx).Project, in.ID, !in.WithoutImage)
+			options := sandbox.ExportOptions{WithoutImage: in.WithoutImage, WithVariables: in.WithVariables, WithMemory: in.WithMemory}
+			write, err := s.Sandboxes.ExportSnapshot(ctx, caller(ctx).Project, in.ID, options)
 			return written(write, tarArchive), err
 		})
 	route(s, withUpload(operation("importSnapshot", http.MethodPost, "/snapshots", http.StatusCreated, "Import a snapshot: with an admin key its memory too, and otherwise its files"), tarArchive),

@@ -46,9 +46,13 @@ export class Snapshots extends Resource {
     return (await this.transport.call<{ files: ChangedFile[] }>("GET", `/snapshots/${segment(id)}/files`)).files;
   }
 
-  /** Reads it as one file. `withoutImage` is for a server that has its template's image. */
-  async export(id: string, { withoutImage }: { withoutImage?: boolean } = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.transport.download({ method: "GET", path: `/snapshots/${segment(id)}/export`, query: { without_image: withoutImage } });
+  /**
+   * Reads its files as one file. `withoutImage` is for a server that has its template's image.
+   * `withMemory` includes its programs and their memory, and so its variables and all else that they have seen.
+   */
+  async export(id: string, options: { withoutImage?: boolean; withVariables?: boolean; withMemory?: boolean } = {}): Promise<ReadableStream<Uint8Array>> {
+    const query = { without_image: options.withoutImage, with_variables: options.withVariables, with_memory: options.withMemory };
+    return this.transport.download({ method: "GET", path: `/snapshots/${segment(id)}/export`, query });
   }
 
   /** Stores an export. Without an admin key it takes only the files. */

@@ -264,7 +264,7 @@ async def pauses(client):
     say((await sandbox.run_code("x")).text)
     await sandbox.pause()
     say((await sandbox.run_code("x")).text)
-    imported = await client.snapshots.import_(await client.snapshots.export("before", without_image=True), name="again")
+    imported = await client.snapshots.import_(await client.snapshots.export("before", without_image=True, with_memory=True), name="again")
     async with await AsyncSandbox.create(snapshot="again") as copy:
         say(imported.name, (await copy.run_code("x")).text)
     say((await sandbox.archive()).archived, (await client.snapshots.archive("again")).archived)

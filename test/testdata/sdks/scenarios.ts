@@ -257,7 +257,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     say((await sandbox.runCode("x")).text);
     await sandbox.pause();
     say((await sandbox.runCode("x")).text);
-    const imported = await client.snapshots.import(await client.snapshots.export("before", { withoutImage: true }), { name: "again" });
+    const imported = await client.snapshots.import(await client.snapshots.export("before", { withoutImage: true, withMemory: true }), { name: "again" });
     await using copy = await Sandbox.create({ snapshot: "again" });
     say(imported.name, (await copy.runCode("x")).text);
     say((await sandbox.archive()).archived, (await client.snapshots.archive("again")).archived);

@@ -19,9 +19,13 @@ class AsyncSnapshots(AsyncResource):
         """Lists what it has changed, without starting a sandbox."""
         return await self._transport.whole(ChangedFile, f"/snapshots/{segment(id)}/files")
 
-    async def export(self, id: str, *, without_image: bool = False) -> AsyncDownload:
-        """Reads it as one file. `without_image` is for a server that has its template's image."""
-        return await download(self._transport, Request("GET", f"/snapshots/{segment(id)}/export", {"without_image": without_image}))
+    async def export(self, id: str, *, without_image: bool = False, with_variables: bool = False, with_memory: bool = False) -> AsyncDownload:
+        """Reads its files as one file. `without_image` is for a server that has its template's image.
+
+        `with_memory` includes its programs and their memory, and so its variables and all else that they have seen.
+        """
+        query = {"without_image": without_image, "with_variables": with_variables, "with_memory": with_memory}
+        return await download(self._transport, Request("GET", f"/snapshots/{segment(id)}/export", query))
 
     async def import_(self, data: AsyncData, *, name: str | None = None) -> Snapshot:
         """Stores an export. Without an admin key it takes only the files."""

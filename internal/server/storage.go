@@ -30,14 +30,14 @@ type storage struct {
 	archive   *coldstore.Archive
 }
 
-// spareDisk is for what is fetched from a bucket. It leaves the running sandboxes some room.
+// spareDisk is for backups, and what is fetched from a bucket. It leaves the running sandboxes some room.
 func spareDisk(machine host.Meter) func() int64 {
 	return func() int64 { return machine.DiskLeft() - 128<<20 }
 }
 
 func openStorage(ctx context.Context, options Options, machine host.Meter, disk *share.Disk, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
 	s.volumes, err = volume.Open(ctx, volume.Config{
-		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: disk.RoomToStore,
+		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: disk.RoomToStore, HostDiskLeft: spareDisk(machine),
 		Pack: backup.PackVolumes, Unpack: backup.Restore,
 	})
 	if err != nil {

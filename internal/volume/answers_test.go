@@ -26,7 +26,7 @@ var writable, readOnly = sandbox.Mount{VolumeID: "v"}, sandbox.Mount{VolumeID: "
 
 func newBench(t *testing.T) bench {
 	dir := t.TempDir()
-	s := &Service{config: Config{DiskLeft: func(string) int64 { return 1 << 30 }}, folders: make(map[string]*folder)}
+	s := &Service{config: Config{DiskLeft: func(string) int64 { return 1 << 30 }, HostDiskLeft: func() int64 { return 1 << 30 }}, folders: make(map[string]*folder)}
 	s.pinsLeft.Store(3)
 	s.opened, _ = loadOpenFiles(t.TempDir())
 	s.add(Record{ID: "v", Project: "p", SizeMiB: 1}, dir+"/v")

@@ -22,9 +22,10 @@ type fileID = calls.FileID
 type folder struct {
 	// Record is constant, but for SizeMiB. That is written under Service.changing and mu.
 	Record
-	path     string
-	diskLeft func() int64
-	opened   *openFiles
+	path string
+	// diskLeft is its project's room, and hostDiskLeft that of all.
+	diskLeft, hostDiskLeft func() int64
+	opened                 *openFiles
 	// layout is as package calls describes it. It is raised after the change.
 	layout atomic.Int64
 	// moved is set once its files carry their ids.

@@ -160,7 +160,7 @@ func (z *frozen) saveBlock(n *node, file *os.File, offset int64) error {
 	if _, isSaved := n.saved[offset]; isSaved {
 		return nil
 	}
-	if z.folder.diskLeft() < 0 {
+	if z.folder.hostDiskLeft() < 0 {
 		return errNoRoomToFreeze
 	}
 	data, err := n.readBlock(file, offset, offset)

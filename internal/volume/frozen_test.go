@@ -133,7 +133,7 @@ func TestHeldVolumeOutlastsItsDeleteAndAFullDiskFailsOnlyTheCopy(t *testing.T) {
 	held, _ := b.service.Hold(func() error { return nil })
 	sink := &copied{entries: make(map[string]Entry), data: make(map[string][]byte)}
 	sink.meanwhile = func() {
-		b.folder.diskLeft = func() int64 { return -1 }
+		b.folder.hostDiskLeft = func() int64 { return -1 }
 		b.answer(&calls.Request{Mount: writable.Key(), Path: "a", Arguments: calls.Arguments{Op: calls.Write}, Data: []byte("new")})
 	}
 	if err := held.CopyTo(sink); err == nil || !strings.Contains(err.Error(), "no room") {

@@ -61,6 +61,8 @@ type Config struct {
 	HostFolders []string
 	// DiskLeft is how much more a project may store on the host.
 	DiskLeft func(project string) int64
+	// HostDiskLeft is what the host can spare for a backup, which no project's share must make fail.
+	HostDiskLeft func() int64
 	// Pack writes directories, by their volumes' ids. Unpack puts them below volumes/ in a new one.
 	Pack   func(to io.Writer, dirs map[string]string) error
 	Unpack func(from io.Reader, dir string) error
@@ -121,7 +123,7 @@ func (s *Service) add(record Record, path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	diskLeft := func() int64 { return s.config.DiskLeft(record.Project) }
-	f := &folder{Record: record, path: path, diskLeft: diskLeft, pins: make(map[fileID]*pin), opened: s.opened, used: -1}
+	f := &folder{Record: record, path: path, diskLeft: diskLeft, hostDiskLeft: s.config.HostDiskLeft, pins: make(map[fileID]*pin), opened: s.opened, used: -1}
 	f.loadMoved()
 	if s.folders[record.ID] = f; !record.Host {
 		f.layout.Store(time.Now().UnixNano())

@@ -155,7 +155,8 @@ type Update struct {
 	OnlyLonger bool
 	Labels     map[string]string
 	Idle       *Idle
-	Persistent *bool
+	// DeletePausedAfter changes only that part of Idle.
+	DeletePausedAfter *time.Duration
 }
 
 // Update changes a running or paused sandbox.
@@ -163,8 +164,10 @@ func (m *Manager) Update(ctx context.Context, project, id string, update Update)
 	if err := cmp.Or(checkTTL(cmp.Or(update.TTL, DefaultTTL)), checkLabels(update.Labels), cmp.Or(update.Idle, new(Idle)).check()); err != nil {
 		return Record{}, err
 	}
+	if err := (Idle{DeletePausedAfter: *cmp.Or(update.DeletePausedAfter, new(time.Duration))}).check(); err != nil {
+		return Record{}, err
+	}
 	return m.amend(ctx, project, id, func(record *Record) {
-		record.Persistent = *cmp.Or(update.Persistent, &record.Persistent)
 		if update.TTL != 0 && (!update.OnlyLonger || update.TTL > record.timeLeft()) {
 			record.setTTL(update.TTL)
 			record.startTTL(now())
@@ -174,6 +177,9 @@ func (m *Manager) Update(ctx context.Context, project, id string, update Update)
 		}
 		if update.Idle != nil {
 			record.Idle = *update.Idle
+		}
+		if update.DeletePausedAfter != nil {
+			record.Idle.DeletePausedAfter = *update.DeletePausedAfter
 		}
 	})
 }

@@ -131,6 +131,8 @@ type ResumeRequest struct {
 	AfterReport bool
 
 	cause Reason
+	// size has what is to change of its shape.
+	size Shape
 }
 
 // Resume returns once a paused sandbox takes commands. It leaves a running one as it is.
@@ -177,6 +179,7 @@ func (m *Manager) resumeLocked(ctx context.Context, paused Record, request Resum
 	if paused.Isolation == MicroVM && snapshot.HasMemory() {
 		paused.CPUs, paused.MemoryMiB = snapshot.Shape().CPUs, snapshot.Shape().MemoryMiB
 	}
+	paused.Shape = request.size.over(paused.Shape)
 	// After a loss its programs would draw the random numbers again that they drew since the save.
 	return m.wake(ctx, paused, snapshot, lost, m.recordRunning)
 }

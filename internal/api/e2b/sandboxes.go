@@ -203,20 +203,15 @@ func (h *Handler) connect(c *api.Call) error {
 	if err := cmp.Or(err, ttlErr); err != nil {
 		return err
 	}
-	ctx, status := c.Context(), http.StatusOK
-	if record.State == sandbox.Running {
-		record, err = h.Sandboxes.Update(ctx, c.Project, record.ID, sandbox.Update{TTL: ttl, OnlyLonger: true})
-	}
-	if err == nil && record.State == sandbox.Paused {
-		status = http.StatusCreated
-		record, err = h.Sandboxes.Resume(ctx, c.Project, record.ID, sandbox.ResumeRequest{TTL: ttl, FilesOnly: isFalse(asked.Memory), AfterReport: true})
-		err = h.reportLoss(c, c.Path("id"), err)
-	}
-	if err == nil && asked.size != (size{}) {
-		record, err = h.Sandboxes.Resize(ctx, c.Project, record.ID, asked.CPUCount, asked.MemoryMB, 0)
-	}
+	record, resumed, err := h.Sandboxes.Connect(c.Context(), c.Project, record.ID, sandbox.ConnectRequest{
+		ResumeRequest: sandbox.ResumeRequest{TTL: ttl, FilesOnly: isFalse(asked.Memory), AfterReport: true}, CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB,
+	})
 	if err != nil {
-		return err
+		return h.reportLoss(c, c.Path("id"), err)
+	}
+	status := http.StatusOK
+	if resumed {
+		status = http.StatusCreated
 	}
 	return c.Reply(status, h.handleOf(c, record))
 }
@@ -255,12 +250,14 @@ func (h *Handler) setTimeout(c *api.Call) error {
 func (h *Handler) setRetention(c *api.Call) error {
 	var asked retention
 	record, err := h.liveWith(c, &asked)
-	if err == nil {
-		record.Idle.DeletePausedAfter, err = asked.duration()
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{Idle: &record.Idle})
+	retention, err := asked.duration()
+	if err != nil {
+		return err
 	}
+	_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{DeletePausedAfter: &retention})
 	return c.Done(err)
 }
 

@@ -53,11 +53,7 @@ func Handler(services api.Services) http.Handler {
 	})
 	s.route("POST /v1/spaces/{id}/resume", "resumeSpace", s.resume)
 	s.route("DELETE /v1/spaces/{id}", "deleteSpace", func(c *api.Call) error {
-		space, err := s.space(c)
-		if err == nil {
-			err = s.Sandboxes.Delete(c.Context(), c.Project, space.ID)
-		}
-		return c.Done(err)
+		return c.Done(noSpace(c, s.Sandboxes.DeletePaused(c.Context(), c.Project, c.Path("id"))))
 	})
 	s.inside("POST", "/exec", "exec", exec)
 	s.inside("GET", "/replay", "replay", replay)
@@ -158,31 +154,27 @@ func (s *server) fork(c *api.Call) error {
 	return c.Reply(http.StatusCreated, object{"children": ids})
 }
 
-func (s *server) space(c *api.Call) (sandbox.Record, error) {
-	record, err := s.Sandboxes.Get(c.Context(), c.Project, c.Path("id"))
-	if err == nil && record.State != sandbox.Paused {
-		err = fault.New(fault.NotFound, "there is no Space %s: that sandbox is %s", record.ID, record.State)
+// noSpace is for a sandbox that has ended, which Podflare does not tell from one that never was.
+func noSpace(c *api.Call, err error) error {
+	if fault.Is(err, fault.SandboxEnded) {
+		return fault.New(fault.NotFound, "there is no Space %.40s: that sandbox is %s", c.Path("id"), sandbox.Ended)
 	}
-	return record, err
+	return err
 }
 
-// resume changes how the sandbox ends only once it runs, so that a failure leaves the Space.
 func (s *server) resume(c *api.Call) error {
 	var asked lifetime
-	decodeErr := c.Decode(&asked)
-	ttl, idle, timesErr := asked.times()
-	record, err := s.space(c)
-	if err = cmp.Or(decodeErr, timesErr, err); err == nil && asked.Egress != nil {
-		_, err = s.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) error {
-			n.Disabled = !*asked.Egress
-			return nil
-		})
+	if err := c.Decode(&asked); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = s.Sandboxes.Resume(c.Context(), c.Project, record.ID, sandbox.ResumeRequest{TTL: ttl})
+	ttl, idle, err := asked.times()
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		record, err = s.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{Idle: &idle, Persistent: &asked.Persistent})
+	settings := sandbox.ResumeSettings{Idle: idle, Persistent: asked.Persistent}
+	if asked.Egress != nil {
+		settings.NetworkDisabled = new(!*asked.Egress)
 	}
-	return replyReady(c, http.StatusOK, record, err)
+	record, _, err := s.Sandboxes.Connect(c.Context(), c.Project, c.Path("id"), sandbox.ConnectRequest{ResumeRequest: sandbox.ResumeRequest{TTL: ttl}, Settings: &settings})
+	return replyReady(c, http.StatusOK, record, noSpace(c, err))
 }

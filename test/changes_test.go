@@ -115,7 +115,9 @@ func TestAChangeIsInAStepBeforeItCanBeDestroyed(t *testing.T) {
 		{"a write", func(*ramet.Process) { b.put("/home/user/app/f", "") }},
 		{"a removal", func(*ramet.Process) { must(t, b.files().Remove(ctx, "app", true)) }},
 		{"a move", func(*ramet.Process) { b.put("empty", ""); must(t, errorOf(b.files().Move(ctx, "empty", "app/f"))) }},
-		{"a copy", func(*ramet.Process) { s.script(t.TempDir(), "mkdir app; touch app/f; ramet cp app "+b.sandbox.ID+":/home/user/") }},
+		{"a copy", func(*ramet.Process) {
+			s.script(t.TempDir(), "mkdir app; touch app/f; ramet cp app "+b.sandbox.ID+":/home/user/")
+		}},
 		{"a line in a terminal", func(shell *ramet.Process) { must(t, shell.Write(ctx, []byte("rm -r app\r"))) }},
 	} {
 		t.Log(c.name)

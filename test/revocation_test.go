@@ -158,6 +158,10 @@ func (o *obtained) addTheRest(b *box) {
 	session := b.server.mcpSession(o.client.Config().APIKey)
 	o.addStream("MCP", "GET", "/mcp", "", append(asKey, "Mcp-Session-Id", session.session)...)
 
+	ssh := b.server.shellWithin(o.ctx, o.t.TempDir(), "HOME=$PWD RAMET_API_KEY="+o.client.Config().APIKey+" exec ramet ssh "+b.sandbox.ID+" 'touch by-ssh; sleep 600'")
+	o.hold("SSH", func() string { return fmt.Sprint(ssh.Run()) })
+	b.await("rm by-ssh")
+
 	// An input that waits for more must end too, though nothing is being written.
 	process := b.start(ramet.Command{Line: "cat", StdinOpen: true})
 	input, feed := io.Pipe()

@@ -66,8 +66,8 @@ func contextTokenOf(r *http.Request) string {
 func (h *Handler) routeContexts() {
 	on := func(pattern, operation string, handle func(contextCall) error) {
 		route := h.insideRoute(operation, func(c *api.Call, g *sandbox.Guest) error {
-			grant := h.Access.Issue(*c.Only, c.Holder())
-			return handle(contextCall{c, g, grant, keys.Same(contextTokenOf(c.Request), grant.TrafficToken())})
+			_, err := h.Access.Verify(*c.Only, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
+			return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Only, c.Holder()), mayBeVisitor: err != nil})
 		})
 		route.Identify = func(r *http.Request) (api.Caller, error) {
 			return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {

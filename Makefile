@@ -186,7 +186,7 @@ test-long: test-tools $(RUNSC) $(PROJECT)
 
 test-power: build template-tools
 	@scripts/need.sh mkfs.ext4=e2fsprogs losetup=mount ip=iproute2 /usr/share/doc/busybox-static=busybox-static
-	RAPID_SEED=$(SEED) RAMET_TEST_CUTS=$(CUTS) go test -tags power -count=1 -v -timeout=120m $(GO_AS_ROOT) -run '^TestPowerCut' ./test
+	RAPID_SEED=$(SEED) RAMET_TEST_CUTS=$(CUTS) go test -tags power -count=1 -v -timeout=120m -exec '$(AS_ROOT) unshare --mount' -run '^TestPowerCut' ./test
 
 test-frameworks: build $(FRAMEWORKS)/installed
 	@scripts/need.sh mmdebstrap=mmdebstrap ip=iproute2

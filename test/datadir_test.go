@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,7 +22,7 @@ func (s *testServer) refusesToStart(dir string, flags ...string) string {
 	s.t.Helper()
 	const describe = `find . -mindepth 1 -printf '%p %y %s %T@\n' | sort`
 	before := s.script(dir, describe)
-	said := s.script(dir, "! timeout 100 ramet serve --listen 127.0.0.1:0 --data . "+strings.Join(flags, " "))
+	said := s.script(dir, "! timeout 100 ramet serve --data . "+strings.Join(flags, " ")+" --listen 127.0.0.1:0")
 	equal(s.t, s.script(dir, describe), before)
 	return said
 }
@@ -114,7 +115,7 @@ func TestDataDirectoryKnowsItsDatabase(t *testing.T) {
 // An older database takes a snapshot for archived that was fetched since, and whose objects are gone.
 func TestOlderDatabaseCostsTheArchiveNothing(t *testing.T) {
 	archive, copies := t.TempDir(), t.TempDir()
-	flags := []string{"--archive", archive, "--pool", "0"}
+	flags := []string{"--archive", archive, "--archive-grace", "0s", "--pool", "0"}
 	s := startServerProcess(t, flags...)
 	b := s.box(usual)
 	b.run("echo kept >file")
@@ -124,11 +125,21 @@ func TestOlderDatabaseCostsTheArchiveNothing(t *testing.T) {
 	s.stopNow()
 	s.script(s.dataDir, "cp ramet.db "+copies)
 	s.startProcess(flags...)
-	s.script("/", "ramet snapshot export snapshot - >/dev/null")
+	b = s.box(ramet.CreateOptions{Snapshot: "snapshot"})
+	must(t, errorOf(b.sandbox.Pause(bounded(t), ramet.PauseOptions{FilesOnly: true})))
 	s.stopNow()
 	s.script(s.dataDir, "cp "+copies+"/ramet.db .; find "+archive+" -type f -delete")
 	s.startProcess(flags...)
 	equal(t, s.box(ramet.CreateOptions{Snapshot: "snapshot"}).run("cat file"), "kept")
+
+	// The pause is set aside, and might need any object.
+	must(t, errorOf(s.ArchiveSnapshot(bounded(t), "snapshot")))
+	objects := glob(archive + "/*/*/*")
+	must(t, s.DeleteSnapshot(bounded(t), "snapshot"))
+	time.Sleep(2500 * time.Millisecond) // two rounds of the collector
+	equal(t, []any{len(objects) > 0, glob(archive + "/*/*/*")}, []any{true, objects})
+	s.script(s.dataDir, "ramet set-aside rm $(ls set-aside) --data .")
+	eventually(t, "the objects are collected", func() bool { return glob(archive+"/*/*/*") == nil })
 }
 
 func TestStartOnAFullDisk(t *testing.T) {

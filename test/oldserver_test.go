@@ -97,6 +97,7 @@ func TestDiskModelAcrossAnUpgrade(t *testing.T) {
 
 			s.kill()
 			s.startProcess(flags...)
+			s.script(s.dataDir, "rm -rf set-aside") // The release cannot show that the steps which it had yet to collect are leftovers.
 			must(t, errorOf(s.ImportSnapshot(bounded(t), "exported", bytes.NewReader(export))))
 			s.checkStoredStates(image, append(snapshots, exported), f.chance)
 			for _, w := range f.members {

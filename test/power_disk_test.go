@@ -59,6 +59,11 @@ func (d *loopDisk) mount() {
 func (d *loopDisk) unmount() {
 	d.t.Helper()
 	eventually(d.t, "nothing uses the disk", func() bool { return unix.Unmount(d.dir, 0) == nil })
+	// A mount namespace that is on its way out still has it, and the next mount would then find it shut down.
+	eventually(d.t, "the device is free", func() bool {
+		device, err := os.OpenFile(d.device, os.O_RDONLY|os.O_EXCL, 0)
+		return err == nil && device.Close() == nil
+	})
 }
 
 const (

@@ -6,8 +6,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"sync"
@@ -44,9 +46,6 @@ func newPowerRig(t *testing.T) *powerRig {
 			t.Logf("the last server's log:\n%s", r.log)
 		}
 		r.killAll()
-		for _, root := range cgroupsOf(r.dataDir) {
-			eventually(t, "its cgroups are removed", func() bool { return r.shell("/", "find "+root+" -depth -type d -delete").Run() == nil })
-		}
 	})
 	r.startProcess(powerFlags...)
 	r.once = ramet.NewClient(ramet.Config{URL: r.url, APIKey: adminKey, RetryFor: -1})
@@ -68,6 +67,9 @@ func (r *powerRig) killAll() {
 		}
 		return len(left) == 0
 	})
+	for _, root := range cgroupsOf(r.dataDir) {
+		eventually(r.t, "its cgroups are removed", func() bool { return exec.Command("find", root, "-depth", "-type", "d", "-delete").Run() == nil })
+	}
 }
 
 var bootInMark = regexp.MustCompile(`"boot":"[^"]{4}`)
@@ -143,7 +145,11 @@ func TestPowerCuts(t *testing.T) {
 		}
 		delay := time.Duration(random.IntN(2)*random.IntN(300_000)) * time.Microsecond
 		t.Logf("cut %d: %v after step %d of %s", cut+1, delay, steps, trigger)
-		for name, count := range r.cutDuring(loads, trigger, steps, delay) {
+		running := maps.Clone(loads)
+		if trigger != "backup" && random.IntN(4) > 0 { // It takes as much CPU as all the others.
+			delete(running, "backup")
+		}
+		for name, count := range r.cutDuring(running, trigger, steps, delay) {
 			total[name] += count
 		}
 		r.reboot()

@@ -2,6 +2,7 @@ package test
 
 import (
 	"bytes"
+	"encoding/json"
 	"testing"
 
 	ramet "ramet/sdk/go"
@@ -23,6 +24,12 @@ func rulesOfSnapshots(t *testing.T, _ *internet, b *box) {
 	equal(t, sealed.Network, ramet.Network{Disabled: true})
 	equal(t, from(sealed.ID, ramet.Network{Wake: true}).reach(), "unknown unknown")
 	equal(t, from(sealed.ID, only("*")).reach(), "open open")
+	for options, want := range map[string]string{`"allow_internet_access": true`: "unknown unknown", `"network": {"allowOut": ["0.0.0.0/0"]}`: "open open"} {
+		var made struct{ SandboxID string }
+		answer := s.script("/", `curl -fsS -H "X-API-Key: $RAMET_API_KEY" $RAMET_URL/sandboxes -d '{"templateID": "`+sealed.ID+`", `+options+`}'`)
+		must(t, json.Unmarshal([]byte(answer), &made))
+		equal(t, (&box{t: t, server: s, sandbox: s.Sandbox(made.SandboxID)}).reach(), want)
+	}
 
 	listed := ramet.Network{Egress: ramet.Egress{Allow: []string{"ok.test"}, MaxConnections: 9}}
 	b.setNetwork(listed)

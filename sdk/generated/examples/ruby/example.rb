@@ -5,6 +5,7 @@ url = URI(ENV.fetch('RAMET_URL'))
 Ramet.configure do |config|
   config.scheme = url.scheme
   config.host = "#{url.host}:#{url.port}"
+  config.base_path = url.path
   config.access_token = ENV.fetch('RAMET_API_KEY')
   config.logger = Logger.new($stderr, level: :warn) # It would tell of each download.
 end

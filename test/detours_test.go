@@ -158,14 +158,12 @@ func TestRenewalsOutlastAnOutage(t *testing.T) {
 }
 
 func TestAGapInTheOutputIsNoSuccess(t *testing.T) {
-	s := &testServer{t: t, url: serveHTTP(t, func(w http.ResponseWriter, r *http.Request) {
-		last := `{"type":"exit","exit":{"outcome":"exited","exit_code":0}}`
-		if r.Method == http.MethodPost {
-			last = `{"type":"error","error":{"code":"output_dropped","message":"it is no longer kept"}}`
-		}
-		_, _ = io.WriteString(w, `{"type":"process","process":{"id":"p"}}`+"\n"+last+"\n")
+	s := &testServer{t: t, url: serveHTTP(t, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"type":"process","process":{"id":"p"}}
+			{"type":"stdout","offset":5,"data":"aGkK"}
+			{"type":"exit","exit":{"outcome":"exited","exit_code":0}}`+"\n")
 	})}
-	equal(t, s.script("/", "ramet exec box true; echo $?"), "ramet: it is no longer kept\n125")
+	equal(t, s.script("/", "ramet exec box true; echo $?"), "hi\nramet: bytes 0 to 5 of the stdout are no longer kept\n125")
 }
 
 func TestClientsLoseNoData(t *testing.T) {

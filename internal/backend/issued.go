@@ -2,7 +2,6 @@ package backend
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -118,10 +117,14 @@ func (l *issuedFiles) store() error {
 	encoded, _ := binary.Append(nil, binary.LittleEndian, issuedHeader{issuedVersion, l.incomplete}) // Numbers always encode.
 	encoded, _ = binary.Append(encoded, binary.LittleEndian, l.files)
 	err := unix.Setxattr(l.dir, issuedAttribute, encoded, 0)
-	if err != nil && !errors.Is(err, unix.ENOTSUP) { // Without attributes, the next server finds no list.
-		return fmt.Errorf("list a machine's files in its cgroup: %w", err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	// Where a host allows no attributes, the next server finds no list. An outdated one would have it refuse good saves.
+	if _, missing := unix.Getxattr(l.dir, issuedAttribute, nil); missing != nil {
+		return nil //nolint:nilerr // This server has the list in memory.
+	}
+	return fmt.Errorf("list a machine's files in its cgroup: %w", err)
 }
 
 // add must come before the files are sent.

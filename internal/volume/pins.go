@@ -42,8 +42,8 @@ func (f *folder) unpin(id fileID) {
 		return
 	}
 	delete(f.pins, id)
-	if a, err := f.attributesOf(p.file); err == nil && a.Links == 0 && !f.isHeldLocked(id) && f.used >= 0 {
-		f.used -= dataOf(a)
+	if a, err := f.attributesOf(p.file); err == nil {
+		f.closedLocked(a)
 	}
 	_ = p.file.Close() // Each write has reported its own error.
 }

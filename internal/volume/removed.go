@@ -232,9 +232,18 @@ func (f *folder) release(machine string, id fileID) {
 	a, err := f.attributesOfLink(link)
 	f.opened.drop(machine, f.fileOf(id))
 	_ = os.Remove(link) // The next start finds one that stays.
-	if err == nil && a.Links == 0 && !f.isHeldLocked(id) && f.used >= 0 {
-		f.used -= dataOf(a)
+	if err == nil {
+		f.closedLocked(a)
 	}
+}
+
+// closedLocked gives back the room of a file that has no name, once nothing holds it.
+func (f *folder) closedLocked(a calls.Attributes) {
+	if a.Links > 0 || f.isHeldLocked(a.FileID) || f.used < 0 {
+		return
+	}
+	f.used -= dataOf(a)
+	f.lastUsed.Store(f.used)
 }
 
 // releaseAll closes those of a machine's files that match.

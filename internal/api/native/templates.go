@@ -147,8 +147,13 @@ func (s *server) buildTemplate(ctx context.Context, in *struct {
 }) (*huma.StreamResponse, error) {
 	var asked BuildTemplate
 	var text json.RawMessage
+	hold := holdOf(ctx)
+	if err := hold.Await(ctx, api.MaxJSONBody); err != nil { // Nothing says how much of the body is JSON.
+		return nil, err
+	}
 	decoder := json.NewDecoder(io.LimitReader(in.data, api.MaxJSONBody))
 	err := decoder.Decode(&text)
+	hold.Give(api.MaxJSONBody - int64(len(text)))
 	if err == nil {
 		strict := json.NewDecoder(bytes.NewReader(withPlainIntegers(text)))
 		strict.DisallowUnknownFields()

@@ -65,11 +65,11 @@ check: runtime check-sdks $(LINT) $(PYTHON_TOOLS)/mypy $(ESLINT)
 	@scripts/need.sh shellcheck=shellcheck
 	@unformatted=$$(gofmt -l cmd examples gvisor internal sdk/go test); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
 	for module in . sdk/go gvisor; do (cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml) || exit 1; done
-	for system in darwin windows; do GOOS=$$system go vet ./cmd/ramet ./internal/cli || exit 1; done
+	for system in darwin windows; do GOOS=$$system go vet ./cmd/ramet ./internal/app/cli || exit 1; done
 	shellcheck .ci/run $$(find deploy examples gvisor internal scripts sdk/generated test -name '*.sh')
 	$(PYTHON_TOOLS)/ruff check deploy examples internal test
 	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --disallow-untyped-defs --ignore-missing-imports $(DRIVERS) $(HOOKS) examples/*.py deploy/package/*.py
-	$(ESLINT) $(DRIVERS) $(HOOKS) internal/bench test/testdata
+	$(ESLINT) $(DRIVERS) $(HOOKS) internal/app/bench test/testdata
 
 $(PYTHON_TOOLS)/mypy:
 	@scripts/need.sh '/usr/lib/python3*/ensurepip=python3-venv'
@@ -90,11 +90,11 @@ $(VITE):
 	$(NPM_INSTALL) .build/tools/vite vite@6.4.6
 
 # A Vite and React project with its lock file, and a cache from which a sandbox installs it with no network.
-$(PROJECT): $(shell find internal/bench/project -type f)
+$(PROJECT): $(shell find internal/app/bench/project -type f)
 	@scripts/need.sh npm=npm
 	rm -rf $(basename $@)
 	mkdir -p $(@D)
-	cp -r internal/bench/project $(basename $@)
+	cp -r internal/app/bench/project $(basename $@)
 	cd $(basename $@) && $(NPM_INSTALL) . --cache .npm --ignore-scripts --omit-lockfile-registry-resolved=false
 	tar -cf $@.new -C $(basename $@) --exclude ./node_modules --exclude ./.npm/_logs .
 	rm -rf $(basename $@)
@@ -238,5 +238,5 @@ clean:
 	rm -rf bin .build gvisor/sentry/seccomp.json $(HOOKS)/reseed.so
 	find $(RUNTIME) -type f ! -name README -delete
 
-include internal/dashboard/rules.mk
+include internal/api/dashboard/rules.mk
 include sdk/generated/rules.mk

@@ -1,5 +1,5 @@
 # The Python and TypeScript SDKs: their packages, their linters, and those packages installed as a user would, for the tests.
-VERSION := $(shell sed -n 's/.*Number = "\(.*\)"/\1/p' internal/version/version.go)
+VERSION := $(shell sed -n 's/.*Number = "\(.*\)"/\1/p' internal/app/version/version.go)
 WHEEL := .build/dist/ramet-$(VERSION)-py3-none-any.whl
 TARBALL := .build/dist/ramet-$(VERSION).tgz
 SDKS := .build/sdks
@@ -33,7 +33,7 @@ $(SDK_PYTHON)/installed:
 check-sdks: $(PYTHON_TOOLS)/mypy $(SDK_PYTHON)/installed $(SDK_NODE)/tsc
 	python3 sdk/python/unasync.py
 	$(PYTHON_TOOLS)/ruff check sdk/python
-	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --strict --python-executable $(SDK_PYTHON)/python sdk/python/src sdk/python/*.py internal/bench/sdks.py
+	$(PYTHON_TOOLS)/mypy --cache-dir .build/mypy --strict --python-executable $(SDK_PYTHON)/python sdk/python/src sdk/python/*.py internal/app/bench/sdks.py
 	cd sdk/typescript && node_modules/.bin/tsc --noEmit && node_modules/.bin/eslint src
 	$(SDK_NODE)/eslint --config sdk/typescript/eslint.config.js $(SDK_TESTS)
 

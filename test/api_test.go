@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

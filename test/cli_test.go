@@ -13,7 +13,7 @@ import (
 
 	"github.com/creack/pty"
 
-	"ramet/internal/bench"
+	"ramet/internal/app/bench"
 	ramet "ramet/sdk/go"
 )
 

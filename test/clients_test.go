@@ -13,7 +13,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

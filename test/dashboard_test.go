@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 )
 
 func TestDashboard(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/datadir"
+	"ramet/internal/storage/datadir"
 	ramet "ramet/sdk/go"
 )
 

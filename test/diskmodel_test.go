@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/version"
+	"ramet/internal/app/version"
 	ramet "ramet/sdk/go"
 )
 

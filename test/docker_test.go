@@ -6,7 +6,7 @@ import (
 	"context"
 	"testing"
 
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
 	ramet "ramet/sdk/go"
 )
 
@@ -22,7 +22,7 @@ services:
 `
 
 func TestDockerTemplate(t *testing.T) {
-	must(t, onHostNetwork(func() error { return errorOf(image.Docker.Image(context.Background(), showBuild)) }))
+	must(t, onHostNetwork(func() error { return errorOf(builtin.Docker.Image(context.Background(), showBuild)) }))
 	w := newInternet(t)
 	composeLimit := map[string]string{"COMPOSE_HTTP_TIMEOUT": itoa(int(patience.Seconds()))}
 	b := startServer(t, w.options).box(ramet.CreateOptions{Template: "docker", Env: composeLimit})

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -39,7 +40,7 @@ func TestREADMEExamples(t *testing.T) {
 func TestDocsNameWhatExists(t *testing.T) {
 	pages := append(glob("../docs/*.md"), "../README.md")
 	sources := ""
-	for _, name := range append(glob("*_test.go"), glob("../internal/*/*_test.go")...) {
+	for _, name := range slices.Concat(glob("*_test.go"), glob("../internal/*/*_test.go"), glob("../internal/*/*/*_test.go")) {
 		sources += textOf(t, name)
 	}
 	makefiles := "\n" + textOf(t, "../Makefile") + textOf(t, "../sdk/rules.mk") + textOf(t, "../sdk/generated/rules.mk") + textOf(t, "../deploy/rules.mk")

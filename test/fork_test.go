@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/bench"
-	"ramet/internal/server"
+	"ramet/internal/app/bench"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

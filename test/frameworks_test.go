@@ -9,7 +9,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

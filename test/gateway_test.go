@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"testing"
 
-	"ramet/internal/jail"
-	"ramet/internal/server"
+	"ramet/internal/app/server"
+	"ramet/internal/sys/jail"
 	ramet "ramet/sdk/go"
 )
 

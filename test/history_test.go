@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 )
 
 // The internet's addresses. The documentation ranges count as public.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/image"
-	"ramet/internal/server"
+	"ramet/internal/app/server"
+	"ramet/internal/image/builtin"
 	ramet "ramet/sdk/go"
 )
 
@@ -20,7 +20,7 @@ var interpreter = ramet.CreateOptions{Template: "code-interpreter"}
 
 // buildInterpreter keeps the template's first build out of a test's time limits.
 func buildInterpreter(t *testing.T) {
-	must(t, onHostNetwork(func() error { return errorOf(image.CodeInterpreter.Image(context.Background(), showBuild)) }))
+	must(t, onHostNetwork(func() error { return errorOf(builtin.CodeInterpreter.Image(context.Background(), showBuild)) }))
 }
 
 func TestCodeInterpreterTemplate(t *testing.T) {

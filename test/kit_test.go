@@ -8,13 +8,13 @@ import (
 	"path/filepath"
 	"testing"
 
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
 	ramet "ramet/sdk/go"
 )
 
 func TestPausedMicroVMsOutliveTheirKit(t *testing.T) {
 	cache := filepath.Join(t.TempDir(), "ramet")
-	base, kits := filepath.Dir(image.Base.Cached()), filepath.Dir(image.MicroVMKit.Cached())
+	base, kits := filepath.Dir(builtin.Base.Cached()), filepath.Dir(builtin.MicroVMKit.Cached())
 	must(t, os.Mkdir(cache, 0o700))
 	must(t, os.Symlink(base, filepath.Join(cache, filepath.Base(base))))
 	must(t, exec.Command("cp", "-a", kits, cache).Run())

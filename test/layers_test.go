@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/diskmeta"
+	"ramet/internal/storage/diskmeta"
 	ramet "ramet/sdk/go"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 )
 
 // inventory is what the test's own process had before a server started.

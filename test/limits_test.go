@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/cgroup"
-	"ramet/internal/server"
+	"ramet/internal/app/server"
+	"ramet/internal/sys/cgroup"
 	ramet "ramet/sdk/go"
 )
 

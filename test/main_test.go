@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/fence"
-	"ramet/internal/gateway"
-	"ramet/internal/image"
-	"ramet/internal/layer"
+	"ramet/internal/app/server"
+	"ramet/internal/fleet/fence"
+	"ramet/internal/image/builtin"
+	"ramet/internal/image/layer"
+	"ramet/internal/network/gateway"
 	"ramet/internal/sandbox"
-	"ramet/internal/server"
 )
 
 const adminKey = "e2b_0123456789abcdef0123456789abcdef01234567"
@@ -80,7 +80,7 @@ func TestMain(m *testing.M) {
 	}
 	_, err := os.Stat(binary)
 	if err == nil {
-		err = errors.Join(errorOf(image.Base.Image(context.Background(), showBuild)), errorOf(image.MicroVMKit.Image(context.Background(), showBuild)))
+		err = errors.Join(errorOf(builtin.Base.Image(context.Background(), showBuild)), errorOf(builtin.MicroVMKit.Image(context.Background(), showBuild)))
 	}
 	if err == nil {
 		err = errors.Join(os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin"), leaveHostNetwork())

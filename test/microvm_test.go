@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/egress"
+	"ramet/internal/network/egress"
 	ramet "ramet/sdk/go"
 )
 

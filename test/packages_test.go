@@ -14,14 +14,14 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
 	ramet "ramet/sdk/go"
 )
 
 // runcBundle has the base template's files, and the suites in the user's home.
 func runcBundle(t *testing.T, s *testServer) (run func(line string) (stdout, stderr string)) {
 	dir := t.TempDir()
-	s.script(dir, "runc spec && fsck.erofs --extract=rootfs --preserve "+image.Base.Cached()+" && tar xf "+tools+"/packages/suites.tar -C rootfs/home/user && echo 127.0.0.1 localhost runc >rootfs/etc/hosts")
+	s.script(dir, "runc spec && fsck.erofs --extract=rootfs --preserve "+builtin.Base.Cached()+" && tar xf "+tools+"/packages/suites.tar -C rootfs/home/user && echo 127.0.0.1 localhost runc >rootfs/etc/hosts")
 	var spec map[string]any
 	must(t, json.Unmarshal([]byte(textOf(t, dir+"/config.json")), &spec))
 	return func(line string) (string, string) {

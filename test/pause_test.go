@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/server"
-	"ramet/internal/snapshot"
+	"ramet/internal/app/server"
+	"ramet/internal/storage/snapshot"
 	ramet "ramet/sdk/go"
 )
 

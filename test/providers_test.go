@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/bench"
+	"ramet/internal/app/bench"
 	ramet "ramet/sdk/go"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/version"
+	"ramet/internal/app/version"
 	ramet "ramet/sdk/go"
 )
 

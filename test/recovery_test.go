@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

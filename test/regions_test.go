@@ -17,7 +17,7 @@ import (
 	"github.com/maxmind/mmdbwriter"
 	"github.com/maxmind/mmdbwriter/mmdbtype"
 
-	"ramet/internal/region"
+	"ramet/internal/fleet/region"
 	ramet "ramet/sdk/go"
 )
 

@@ -19,7 +19,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"ramet/internal/secrets"
+	"ramet/internal/project/secrets"
 	ramet "ramet/sdk/go"
 )
 

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"ramet/internal/cgroup"
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
+	"ramet/internal/sys/cgroup"
 	ramet "ramet/sdk/go"
 )
 
@@ -19,7 +19,7 @@ func installForAll(t *testing.T) (program string) {
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(prefix)) })
 	must(t, exec.Command("sh", "-ec", `cd "$0"; install -D "$1" bin/ramet; mkdir -p share/ramet; cp -al "$2" share/ramet || cp -a "$2" share/ramet; chmod 755 . share share/ramet share/ramet/*`,
-		prefix, binary, filepath.Dir(image.Base.Cached())).Run())
+		prefix, binary, filepath.Dir(builtin.Base.Cached())).Run())
 	return prefix + "/bin/ramet"
 }
 

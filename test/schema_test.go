@@ -18,7 +18,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
 )
 
 // startConfinedServer runs one that may be sent anything: it reaches only loopback, and writes only to its data and to home.
@@ -32,7 +32,7 @@ func startConfinedServer(t *testing.T, home string, flags ...string) *testServer
 		}
 	}
 	s := newTestServer(t)
-	must(t, errorOf(image.Install(image.Base.Cached(), s.dataDir+"/images"))) // The server would have to copy it, from another mount.
+	must(t, errorOf(builtin.Install(builtin.Base.Cached(), s.dataDir+"/images"))) // The server would have to copy it, from another mount.
 	t.Setenv("CONFINED_PROGRAM", binary)
 	t.Setenv("CONFINED_DATA", s.dataDir)
 	t.Setenv("CONFINED_HOME", home)

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

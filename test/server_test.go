@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"ramet/internal/app/server"
 	"ramet/internal/sandbox"
-	"ramet/internal/server"
 	ramet "ramet/sdk/go"
 	"ramet/test/services"
 )

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	hostinfo "ramet/internal/host"
-	"ramet/internal/server"
+	"ramet/internal/app/server"
+	hostinfo "ramet/internal/sys/host"
 	ramet "ramet/sdk/go"
 )
 

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"testing"
 
-	"ramet/internal/server"
-	"ramet/internal/snapshot"
+	"ramet/internal/app/server"
+	"ramet/internal/storage/snapshot"
 	ramet "ramet/sdk/go"
 )
 

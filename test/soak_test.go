@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	meter "ramet/internal/host"
-	"ramet/internal/server"
+	"ramet/internal/app/server"
+	meter "ramet/internal/sys/host"
 	ramet "ramet/sdk/go"
 )
 

@@ -5,8 +5,8 @@ package test
 import (
 	"testing"
 
-	"ramet/internal/bench/stock"
-	"ramet/internal/image"
+	"ramet/internal/app/bench/stock"
+	"ramet/internal/image/builtin"
 )
 
 func init() { soaking = true }
@@ -38,7 +38,7 @@ func (s *stockSubject) remove() { must(s.t, s.Delete()) }
 
 // The same steps give the same bytes without our patches, so the model is gVisor's and not only ours.
 func TestForkModelOnUnpatchedGVisor(t *testing.T) {
-	host, first, err := stock.Start(bounded(t), "../.build/stock/runsc", image.Base.Cached(),
+	host, first, err := stock.Start(bounded(t), "../.build/stock/runsc", builtin.Base.Cached(),
 		"/bin/sh", "-c", `mkdir work; cd work; mkfifo /tmp/request /tmp/answer; exec python3 -c "$0"`, string(modelProgram))
 	must(t, err)
 	defer func() { must(t, host.Close()) }()

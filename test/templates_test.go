@@ -14,7 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"ramet/internal/chunk"
-	"ramet/internal/depot"
+	"ramet/internal/app/server"
 	"ramet/internal/fleet"
-	"ramet/internal/server"
+	"ramet/internal/storage/chunkstore"
+	"ramet/internal/storage/sharedstore"
 	"ramet/test/services"
 )
 
@@ -59,9 +59,9 @@ func (f *front) adjust(o *server.Options) {
 		o.SecretsKey, o.Domain = fleetSecret, cmp.Or(o.Domain, f.domain())
 		o.E2BPublicPorts = true // A fleet counts as reachable from other machines.
 		o.Fleet = fleet.Options{Database: f.database.URL, Name: "back", Listen: "127.0.0.1:0", Lease: patience}
-		o.Bucket = depot.Options{
+		o.Bucket = sharedstore.Options{
 			Location: "s3://" + services.Bucket + "/fleet", Grace: time.Hour,
-			S3: chunk.S3Options{Endpoint: f.bucket.URL, AccessKey: services.AccessKey, SecretKey: services.SecretKey},
+			S3: chunkstore.S3Options{Endpoint: f.bucket.URL, AccessKey: services.AccessKey, SecretKey: services.SecretKey},
 		}
 	}
 }

@@ -3,7 +3,7 @@ package test
 import (
 	"testing"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 )
 
 func TestToolsInRealFrameworks(t *testing.T) {

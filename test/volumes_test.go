@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/server"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/image"
-	"ramet/internal/server"
+	"ramet/internal/app/server"
+	"ramet/internal/image/builtin"
 	ramet "ramet/sdk/go"
 )
 
@@ -25,7 +25,7 @@ const (
 )
 
 func TestDesktop(t *testing.T) {
-	must(t, onHostNetwork(func() error { return errorOf(image.Desktop.Image(context.Background(), showBuild)) }))
+	must(t, onHostNetwork(func() error { return errorOf(builtin.Desktop.Image(context.Background(), showBuild)) }))
 	s := startServer(t, func(o *server.Options) { o.Limits.MemoryMiB = 16384 })
 	s.drive(nil, sdkPython+"$DATA/workbench/desktop.py")
 	s.drive(nil, sdkNode+"$DATA/workbench/desktop.cjs", "env NODE_PATH=$TOOLS/workbench/node_modules node $DATA/workbench/e2b-desktop.cjs")

@@ -7,13 +7,13 @@ import (
 	"runtime"
 
 	"ramet/internal/guest/agent"
-	"ramet/internal/quietgc"
+	"ramet/internal/sys/idlegc"
 )
 
 func main() {
 	// Waking a second thread costs more here than the work that it would take over.
 	runtime.GOMAXPROCS(1)
-	quietgc.Start(4 << 20)
+	idlegc.Start(4 << 20)
 	fmt.Fprintln(os.Stderr, "agent:", agent.Run())
 	os.Exit(1)
 }

@@ -5,11 +5,11 @@ import (
 	"runtime"
 
 	"ramet/internal/backend/microvm/inner"
-	"ramet/internal/quietgc"
+	"ramet/internal/sys/idlegc"
 )
 
 func main() {
 	runtime.GOMAXPROCS(1)
-	quietgc.Start(4 << 20)
+	idlegc.Start(4 << 20)
 	inner.Stop(inner.Run())
 }

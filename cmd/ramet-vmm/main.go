@@ -7,12 +7,12 @@ import (
 	"runtime"
 
 	"ramet/internal/backend/microvm/vmm"
-	"ramet/internal/quietgc"
+	"ramet/internal/sys/idlegc"
 )
 
 func main() {
 	runtime.GOMAXPROCS(2)
-	quietgc.Start(4 << 20)
+	idlegc.Start(4 << 20)
 	fmt.Fprintln(os.Stderr, "vmm:", vmm.Run(os.Args[1:]))
 	os.Exit(1)
 }

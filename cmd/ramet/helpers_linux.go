@@ -1,9 +1,9 @@
 package main
 
 import (
-	"ramet/internal/fence"
-	"ramet/internal/gateway"
-	"ramet/internal/layer"
+	"ramet/internal/fleet/fence"
+	"ramet/internal/image/layer"
+	"ramet/internal/network/gateway"
 )
 
 // runHelperIfAsked does not return in a process that the server has started.

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"ramet/internal/cli"
+	"ramet/internal/app/cli"
 )
 
 func main() {

@@ -48,7 +48,7 @@ def go_modules() -> Iterator[Part]:
 
 
 def dashboard_packages() -> Iterator[Part]:
-    web = Path("internal/dashboard/web")
+    web = Path("internal/api/dashboard/web")
     for name in json.loads((web / "package.json").read_text())["dependencies"]:
         directory = web / "node_modules" / name
         yield Part("npm", name, json.loads((directory / "package.json").read_text())["version"], str(directory))

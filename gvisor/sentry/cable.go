@@ -13,8 +13,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
-	"ramet/internal/gateway/nic"
 	"ramet/internal/guest"
+	"ramet/internal/network/gateway/nic"
 )
 
 // cable is the guest's eth0, which leads to the gateway.

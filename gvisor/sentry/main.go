@@ -21,7 +21,7 @@ import (
 	"ramet/gvisor/sentry/disk"
 	"ramet/gvisor/sentry/volumefs"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/quietgc"
+	"ramet/internal/sys/idlegc"
 )
 
 // version is stamped by the build. A saved state loads only in the build that wrote it.
@@ -132,6 +132,6 @@ func (s *sentry) start() error {
 	}()
 	go s.cable.receive()
 	go s.trimWhenIdle()
-	quietgc.AfterEach(s.limitHeap)
+	idlegc.AfterEach(s.limitHeap)
 	return nil
 }

@@ -25,7 +25,7 @@ import (
 
 	"ramet/gvisor/sentry/disk"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/diskmeta"
+	"ramet/internal/storage/diskmeta"
 )
 
 // How a saved state names the host files that a restore must supply again.

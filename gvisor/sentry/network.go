@@ -26,7 +26,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
-	"ramet/internal/gateway/nic"
+	"ramet/internal/network/gateway/nic"
 )
 
 // networks makes the guest's network stacks: one at boot, and one for each

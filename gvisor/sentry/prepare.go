@@ -25,7 +25,7 @@ import (
 	"gvisor.dev/gvisor/pkg/state"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/quietgc"
+	"ramet/internal/sys/idlegc"
 )
 
 //go:embed seccomp.json
@@ -33,7 +33,7 @@ var compiledFilters []byte
 
 // prepare does what is the same for every sandbox, and confines the process.
 func (s *sentry) prepare() error {
-	quietgc.Start(16 << 20)
+	idlegc.Start(16 << 20)
 	cpuid.Initialize()
 	gomaxprocs.SetBase(s.cpus)
 	state.EnableGraphEngine(true)
@@ -108,7 +108,7 @@ func (s *sentry) limitMemory(bytes uint64) {
 // limitHeap treats buffers that the guest piles up in the sentry as its memory.
 // The host's limit has room for this heap to double.
 func (s *sentry) limitHeap() {
-	for quietgc.Live() > 48<<20+usage.MaximumTotalMemoryBytes/2 && s.kernel.KillDescriptorHoarder() {
+	for idlegc.Live() > 48<<20+usage.MaximumTotalMemoryBytes/2 && s.kernel.KillDescriptorHoarder() {
 		time.Sleep(200 * time.Millisecond) // Its descriptors close as it exits.
 		debug.FreeOSMemory()
 	}
@@ -118,7 +118,7 @@ func (s *sentry) limitHeap() {
 func (s *sentry) trimWhenIdle() {
 	for {
 		s.kernel.WaitForIdle(time.Second)
-		quietgc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.
+		idlegc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.
 		s.kernel.WaitForTaskActivity(nil)
 	}
 }

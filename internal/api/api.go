@@ -10,43 +10,43 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/access"
-	"ramet/internal/api/ports"
-	"ramet/internal/artifact"
-	"ramet/internal/audit"
-	"ramet/internal/backup"
-	"ramet/internal/coldstore"
-	"ramet/internal/events"
-	"ramet/internal/fault"
+	"ramet/internal/api/access"
+	"ramet/internal/api/metrics"
+	"ramet/internal/api/portproxy"
 	"ramet/internal/fleet"
-	"ramet/internal/keys"
-	"ramet/internal/library"
-	"ramet/internal/metrics"
-	"ramet/internal/network"
-	"ramet/internal/quota"
-	"ramet/internal/region"
+	"ramet/internal/fleet/region"
+	"ramet/internal/image/imagecache"
+	"ramet/internal/image/template"
+	"ramet/internal/network/controller"
+	"ramet/internal/project/apikey"
+	"ramet/internal/project/audit"
+	"ramet/internal/project/events"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/project/quota"
+	"ramet/internal/project/secrets"
+	"ramet/internal/project/usage"
 	"ramet/internal/sandbox"
-	"ramet/internal/secrets"
-	"ramet/internal/share"
-	"ramet/internal/template"
-	"ramet/internal/usage"
-	"ramet/internal/volume"
+	"ramet/internal/storage/archive"
+	"ramet/internal/storage/artifact"
+	"ramet/internal/storage/backup"
+	"ramet/internal/storage/volume"
+	"ramet/internal/sys/errdefs"
 )
 
 // Services are what the protocols translate to.
 type Services struct {
 	Sandboxes *sandbox.Manager
-	Network   *network.Service
-	Images    *library.Library
+	Network   *controller.Service
+	Images    *imagecache.Library
 	Templates *template.Catalog
-	Keys      *keys.Ring
+	Keys      *apikey.Ring
 	Access    *access.Issuer
 	Vault     *secrets.Vault
 	Quotas    *quota.Ledger
-	Buffers   *share.Buffers
+	Buffers   *fairshare.Buffers
 	Volumes   *volume.Service
 	Artifacts *artifact.Service
-	Archive   coldstore.Mover
+	Archive   archive.Mover
 	// Fleet is nil on one machine.
 	Fleet        *fleet.Node
 	Backups      *backup.Source
@@ -57,15 +57,15 @@ type Services struct {
 	Metrics      *metrics.Metrics
 	// MetricsKey, if set, opens only /metrics.
 	MetricsKey string
-	Domain     ports.Domain
-	Public     ports.Publicity
+	Domain     portproxy.Domain
+	Public     portproxy.Publicity
 	Region     region.Name
 	Log        *slog.Logger
 }
 
 // Caller is who makes a request.
 type Caller struct {
-	keys.Key
+	apikey.Key
 	// Only is set for a sandbox's token.
 	Only *sandbox.Record
 	// Origin is the server's URL as the caller has it.
@@ -73,7 +73,7 @@ type Caller struct {
 	// Pass names another thing that has let it in, such as a signed URL.
 	Pass string
 	// Through is the key that obtained the token or the pass.
-	Through keys.Holder
+	Through apikey.Holder
 }
 
 // Actor is the caller's name in the audit log.
@@ -85,11 +85,11 @@ func (c Caller) Actor() string {
 }
 
 // May keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
-func (c Caller) May(needed keys.Scope, inside string) error {
+func (c Caller) May(needed apikey.Scope, inside string) error {
 	if c.Only == nil && !c.Scope.Covers(needed) {
-		return fault.New(fault.PermissionDenied, "this key has the scope %q, and the request needs %q", c.Scope, needed)
+		return errdefs.New(errdefs.PermissionDenied, "this key has the scope %q, and the request needs %q", c.Scope, needed)
 	} else if c.Only != nil && (inside == "" || (inside != c.Only.ID && inside != c.Only.Name)) {
-		return fault.New(fault.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", c.Only.ID)
+		return errdefs.New(errdefs.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", c.Only.ID)
 	}
 	return nil
 }
@@ -118,37 +118,37 @@ func (s *Services) Admit(r *http.Request, who Caller, err error) (Caller, error)
 	if who.Origin = "http://" + r.Host; r.TLS != nil || s.Domain.Secure {
 		who.Origin = "https://" + r.Host
 	}
-	if fault.Is(err, fault.Unauthenticated) {
-		s.Audit.Add(audit.Entry{At: time.Now(), Address: r.RemoteAddr, Operation: "authenticate", Target: r.URL.Path, Outcome: string(fault.Unauthenticated)})
+	if errdefs.Is(err, errdefs.Unauthenticated) {
+		s.Audit.Add(audit.Entry{At: time.Now(), Address: r.RemoteAddr, Operation: "authenticate", Target: r.URL.Path, Outcome: string(errdefs.Unauthenticated)})
 	} else if err == nil && !who.Admin {
 		err = s.Quotas.Request(who.Project, who.Only != nil || who.Pass != "")
 	}
 	if err != nil {
-		s.Metrics.Observe("authenticate", string(fault.From(err).Code), 0)
+		s.Metrics.Observe("authenticate", string(errdefs.From(err).Code), 0)
 	}
 	return who, err
 }
 
 // Account counts, logs and audits a request that has ended. A short answer has not left by then.
-func (s *Services) Account(ctx context.Context, entry audit.Entry, needed keys.Scope, method string) {
+func (s *Services) Account(ctx context.Context, entry audit.Entry, needed apikey.Scope, method string) {
 	took := time.Since(entry.At)
 	s.Metrics.Observe(entry.Operation, entry.Outcome, took)
 	s.Log.Debug("request", "operation", entry.Operation, "target", entry.Target, "project", entry.Project, "actor", entry.Actor, "outcome", entry.Outcome, "took", took)
-	if needed != keys.Read || entry.Outcome == string(fault.PermissionDenied) {
+	if needed != apikey.Read || entry.Outcome == string(errdefs.PermissionDenied) {
 		s.Audit.Add(entry)
 	}
-	if needed == keys.All && method != http.MethodGet && entry.Outcome == "ok" {
+	if needed == apikey.All && method != http.MethodGet && entry.Outcome == "ok" {
 		_ = s.Audit.Flush(ctx, true) // The next flush tries again, and reports it.
 	}
 }
 
 // Classify returns what a caller is told. What went wrong on the host is for the operator.
-func (s *Services) Classify(ctx context.Context, err error) *fault.Error {
+func (s *Services) Classify(ctx context.Context, err error) *errdefs.Error {
 	if cause := WhyCut(ctx); cause != nil {
 		err = cause
 	}
-	classified := fault.From(err)
-	if classified.Code == fault.Internal {
+	classified := errdefs.From(err)
+	if classified.Code == errdefs.Internal {
 		if ctx.Err() == nil {
 			s.Log.Error("a request failed", "error", err)
 		}
@@ -158,28 +158,28 @@ func (s *Services) Classify(ctx context.Context, err error) *fault.Error {
 }
 
 // Status returns the usual one for a class of errors.
-func Status(code fault.Code) int { return statuses[code] }
+func Status(code errdefs.Code) int { return statuses[code] }
 
-var statuses = map[fault.Code]int{
-	fault.Invalid:          http.StatusBadRequest,
-	fault.CommandNotFound:  http.StatusBadRequest,
-	fault.Unauthenticated:  http.StatusUnauthorized,
-	fault.PermissionDenied: http.StatusForbidden,
-	fault.NotFound:         http.StatusNotFound,
-	fault.Conflict:         http.StatusConflict,
-	fault.SandboxPaused:    http.StatusConflict,
-	fault.StateLost:        http.StatusConflict,
-	fault.BadSnapshot:      http.StatusConflict,
-	fault.OutputDropped:    http.StatusGone,
-	fault.SandboxEnded:     http.StatusGone,
-	fault.TooLarge:         http.StatusRequestEntityTooLarge,
-	fault.LimitReached:     http.StatusTooManyRequests,
-	fault.RateLimited:      http.StatusTooManyRequests,
-	fault.Internal:         http.StatusInternalServerError,
-	fault.GuestFailed:      http.StatusBadGateway,
-	fault.Unavailable:      http.StatusServiceUnavailable,
-	fault.Stopping:         http.StatusServiceUnavailable,
-	fault.NoSpace:          http.StatusInsufficientStorage,
+var statuses = map[errdefs.Code]int{
+	errdefs.Invalid:          http.StatusBadRequest,
+	errdefs.CommandNotFound:  http.StatusBadRequest,
+	errdefs.Unauthenticated:  http.StatusUnauthorized,
+	errdefs.PermissionDenied: http.StatusForbidden,
+	errdefs.NotFound:         http.StatusNotFound,
+	errdefs.Conflict:         http.StatusConflict,
+	errdefs.SandboxPaused:    http.StatusConflict,
+	errdefs.StateLost:        http.StatusConflict,
+	errdefs.BadSnapshot:      http.StatusConflict,
+	errdefs.OutputDropped:    http.StatusGone,
+	errdefs.SandboxEnded:     http.StatusGone,
+	errdefs.TooLarge:         http.StatusRequestEntityTooLarge,
+	errdefs.LimitReached:     http.StatusTooManyRequests,
+	errdefs.RateLimited:      http.StatusTooManyRequests,
+	errdefs.Internal:         http.StatusInternalServerError,
+	errdefs.GuestFailed:      http.StatusBadGateway,
+	errdefs.Unavailable:      http.StatusServiceUnavailable,
+	errdefs.Stopping:         http.StatusServiceUnavailable,
+	errdefs.NoSpace:          http.StatusInsufficientStorage,
 }
 
 // Each never returns nil, which JSON would show as null.

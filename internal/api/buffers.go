@@ -4,13 +4,13 @@ import (
 	"io"
 	"net/http"
 
-	"ramet/internal/fault"
-	"ramet/internal/share"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sys/errdefs"
 )
 
 // HoldBody counts a body of which up to some bytes are read into memory. One of a known length
 // takes its room at once, so that many cannot each get a part and all wait for the rest.
-func HoldBody(r *http.Request, hold *share.Hold, most int64) error {
+func HoldBody(r *http.Request, hold *fairshare.Hold, most int64) error {
 	if r.ContentLength >= 0 {
 		return hold.Await(r.Context(), min(r.ContentLength, most))
 	}
@@ -21,7 +21,7 @@ func HoldBody(r *http.Request, hold *share.Hold, most int64) error {
 // heldBody takes room as it is read.
 type heldBody struct {
 	io.ReadCloser
-	hold *share.Hold
+	hold *fairshare.Hold
 	// left is how much more is counted.
 	left int64
 }
@@ -30,7 +30,7 @@ func (b *heldBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	more := min(int64(n), b.left)
 	if !b.hold.Take(more) {
-		return 0, share.Full(fault.RateLimited)
+		return 0, fairshare.Full(errdefs.RateLimited)
 	}
 	b.left -= more
 	return n, err

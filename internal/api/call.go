@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/audit"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
-	"ramet/internal/share"
+	"ramet/internal/project/apikey"
+	"ramet/internal/project/audit"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sys/errdefs"
 )
 
 // MaxJSONBody bounds a request that is read whole, unless it is code.
@@ -25,7 +25,7 @@ const MaxJSONBody = 4 << 20
 type Route struct {
 	// Operation is its name in metrics and the audit log.
 	Operation string
-	Scope     keys.Scope
+	Scope     apikey.Scope
 	// Inside says that it takes a sandbox's token, and Polled that it is not audited.
 	Inside, Polled bool
 	// MayStall says that its body may pause for any time.
@@ -33,7 +33,7 @@ type Route struct {
 	Identify func(*http.Request) (Caller, error)
 	Handle   func(*Call) error
 	// Refuse writes an error in the protocol's form.
-	Refuse func(*Call, *fault.Error)
+	Refuse func(*Call, *errdefs.Error)
 }
 
 // Call is one request on a Route, and the writer of its answer.
@@ -46,9 +46,9 @@ type Call struct {
 	out      http.ResponseWriter
 	answered bool
 	// buffers are those of its project, and body is what it has of them for its own.
-	buffers share.Account
-	body    *share.Hold
-	outcome fault.Code
+	buffers fairshare.Account
+	body    *fairshare.Hold
+	outcome errdefs.Code
 }
 
 // Serve returns a route's handler.
@@ -72,7 +72,7 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 			}
 			defer func() {
 				entry := audit.Entry{At: began, Project: c.Project, Actor: c.Actor(), Address: r.RemoteAddr, Operation: route.Operation, Target: target, Made: c.Made, Outcome: string(c.outcome)}
-				s.Account(r.Context(), entry, map[bool]keys.Scope{false: route.Scope, true: keys.Read}[route.Polled], r.Method)
+				s.Account(r.Context(), entry, map[bool]apikey.Scope{false: route.Scope, true: apikey.Read}[route.Polled], r.Method)
 			}()
 			if WatchBody(w, r, !route.MayStall); c.Pass == "" {
 				err = c.May(route.Scope, inside)
@@ -98,7 +98,7 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 func ParseQuery(r *http.Request) (url.Values, error) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return nil, fault.Field("query", "is not escaped as a form: %.100s", err)
+		return nil, errdefs.Field("query", "is not escaped as a form: %.100s", err)
 	}
 	return query, nil
 }
@@ -119,7 +119,7 @@ func (c *Call) Number(name string, least, most, usual int64) (int64, error) {
 	} else if n, err := strconv.ParseInt(c.Query(name), 10, 64); err == nil && n >= least && n <= most {
 		return n, nil
 	}
-	return 0, fault.Field(name, "must be a number from %d to %d", least, most)
+	return 0, errdefs.Field(name, "must be a number from %d to %d", least, most)
 }
 
 // Header implements http.ResponseWriter.
@@ -136,7 +136,7 @@ func (c *Call) Write(data []byte) (int, error) {
 	c.answered = true
 	hold := c.buffers.Hold()
 	if !hold.Take(int64(len(data))) {
-		return 0, share.Full(fault.Unavailable)
+		return 0, fairshare.Full(errdefs.Unavailable)
 	}
 	defer hold.Release()
 	return c.out.Write(data)
@@ -149,7 +149,7 @@ func (c *Call) Flush() {
 }
 
 // Note records an error that the handler reports by itself.
-func (c *Call) Note(err error) { c.outcome = fault.From(err).Code }
+func (c *Call) Note(err error) { c.outcome = errdefs.From(err).Code }
 
 // Abort breaks the connection, which is the only way left to say that an answer is not whole.
 func (c *Call) Abort(err error) {
@@ -173,7 +173,7 @@ func (c *Call) DecodeUpTo(most int, value any) error {
 	if err != nil {
 		return err
 	} else if len(body) > most {
-		return fault.New(fault.TooLarge, "the body is past the limit of %d bytes", most)
+		return errdefs.New(errdefs.TooLarge, "the body is past the limit of %d bytes", most)
 	}
 	return DecodeStrictly(body, value)
 }
@@ -186,18 +186,18 @@ func DecodeStrictly(body []byte, value any) error {
 	if err == io.EOF || (err == nil && len(bytes.TrimSpace(body[decoder.InputOffset():])) == 0) {
 		return nil
 	} else if err == nil {
-		return fault.New(fault.Invalid, "the body has more than one JSON value")
+		return errdefs.New(errdefs.Invalid, "the body has more than one JSON value")
 	} else if wrong, is := errors.AsType[*json.UnmarshalTypeError](err); is && wrong.Field != "" {
-		return fault.Field(wrong.Field[:min(len(wrong.Field), 100)], "cannot be this %.50s", wrong.Value)
+		return errdefs.Field(wrong.Field[:min(len(wrong.Field), 100)], "cannot be this %.50s", wrong.Value)
 	} else if name, is := strings.CutPrefix(err.Error(), "json: unknown field "); is {
 		return Unsupported(strings.Trim(name[:min(len(name), 100)], `"`), "")
 	}
-	return fault.New(fault.Invalid, "the body is not JSON of this route's form: %.200s", err)
+	return errdefs.New(errdefs.Invalid, "the body is not JSON of this route's form: %.200s", err)
 }
 
 // Unsupported refuses an option.
 func Unsupported(option, advice string) error {
-	return fault.Field(option, "%s", strings.TrimSuffix("Ramet does not support this; "+advice, "; "))
+	return errdefs.Field(option, "%s", strings.TrimSuffix("Ramet does not support this; "+advice, "; "))
 }
 
 // Reply answers with JSON, or for nil with no body.
@@ -213,7 +213,7 @@ func (c *Call) Reply(status int, value any) error {
 	hold := c.buffers.Hold()
 	defer hold.Release()
 	if !hold.Take(int64(len(body))) && c.Request.Method == http.MethodGet { // Any other has had its effect.
-		return share.Full(fault.RateLimited)
+		return fairshare.Full(errdefs.RateLimited)
 	}
 	c.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	c.WriteHeader(status)
@@ -231,7 +231,7 @@ func (c *Call) Done(err error) error {
 
 // Unknown handles a route that there is not.
 func Unknown(c *Call) error {
-	return fault.New(fault.NotFound, "Ramet has no route %.20s %.200s", c.Request.Method, c.Request.URL.Path)
+	return errdefs.New(errdefs.NotFound, "Ramet has no route %.20s %.200s", c.Request.Method, c.Request.URL.Path)
 }
 
 // Lines begins an answer of one JSON value per line.
@@ -246,7 +246,7 @@ func Seconds(field string, seconds *int64, usual, most time.Duration) (time.Dura
 	if seconds == nil {
 		return usual, nil
 	} else if *seconds < 0 || *seconds > int64(most/time.Second) {
-		return 0, fault.Field(field, "must be from 0 to %d seconds", most/time.Second)
+		return 0, errdefs.Field(field, "must be from 0 to %d seconds", most/time.Second)
 	}
 	return max(time.Millisecond, time.Duration(*seconds)*time.Second), nil
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -44,7 +44,7 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 		b.limited = false
 	}
 	if err != nil && err != io.EOF {
-		err = fault.New(fault.Invalid, "the request's body was cut off: %v", err)
+		err = errdefs.New(errdefs.Invalid, "the request's body was cut off: %v", err)
 	}
 	return n, err
 }

@@ -5,19 +5,19 @@ import (
 	"net/http"
 	"strings"
 
-	"ramet/internal/access"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/api/access"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // TokenCaller is one who has shown a token or a signature of a grant.
 func TokenCaller(record sandbox.Record, grant access.Grant) Caller {
-	return Caller{Key: keys.Key{Project: record.Project}, Only: &record, Through: grant.Holder}
+	return Caller{Key: apikey.Key{Project: record.Project}, Only: &record, Through: grant.Holder}
 }
 
 // Holder is the key with which the caller's access ends, and all that it is given.
-func (c Caller) Holder() keys.Holder {
+func (c Caller) Holder() apikey.Holder {
 	if c.Only != nil || c.Pass != "" {
 		return c.Through
 	}
@@ -27,7 +27,7 @@ func (c Caller) Holder() keys.Holder {
 func (s *Services) identifyToken(ctx context.Context, token string) (Caller, error) {
 	id, _, _ := strings.Cut(token, "_")
 	record, err := s.Sandboxes.Find(ctx, id)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		return Caller{}, access.ErrWrong
 	}
 	if err != nil {
@@ -39,14 +39,14 @@ func (s *Services) identifyToken(ctx context.Context, token string) (Caller, err
 
 // AccessToken returns a caller's for a sandbox. There is none once that has ended, or for a key that could not do what a token can.
 func (s *Services) AccessToken(who Caller, record sandbox.Record) string {
-	if record.Token == "" || !who.Scope.Covers(keys.Sandboxes) {
+	if record.Token == "" || !who.Scope.Covers(apikey.Sandboxes) {
 		return ""
 	}
 	return s.Access.Issue(record, who.Holder()).AccessToken()
 }
 
 // Guard returns a request that is cut off when a holder's key is revoked or expires. It must be finished.
-func (s *Services) Guard(w http.ResponseWriter, r *http.Request, holder keys.Holder) *access.Request {
+func (s *Services) Guard(w http.ResponseWriter, r *http.Request, holder apikey.Holder) *access.Request {
 	guarded := access.Begin(w, r)
 	guarded.EndWith(s.Keys, holder)
 	return guarded
@@ -54,7 +54,7 @@ func (s *Services) Guard(w http.ResponseWriter, r *http.Request, holder keys.Hol
 
 // WhyCut returns the reason for which a request was cut off, or nil.
 func WhyCut(ctx context.Context) error {
-	if cause := context.Cause(ctx); fault.Is(cause, fault.Unauthenticated) {
+	if cause := context.Cause(ctx); errdefs.Is(cause, errdefs.Unauthenticated) {
 		return cause
 	}
 	return nil

@@ -14,10 +14,10 @@ import (
 	"slices"
 	"sync"
 
-	"ramet/internal/cgroup"
-	"ramet/internal/gpu"
+	"ramet/internal/backend/gpu"
 	"ramet/internal/sandbox"
-	shelf "ramet/internal/snapshot"
+	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/sys/cgroup"
 )
 
 // Backend implements sandbox.Backend.

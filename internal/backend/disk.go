@@ -6,9 +6,9 @@ import (
 	"os"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/diskmeta"
-	"ramet/internal/hostfile"
-	shelf "ramet/internal/snapshot"
+	"ramet/internal/storage/diskmeta"
+	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/sys/hostfile"
 )
 
 // diskLayers returns those that hold files, as a manifest numbers them.

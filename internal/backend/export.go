@@ -10,11 +10,11 @@ import (
 
 	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/diskmeta"
-	"ramet/internal/fault"
-	"ramet/internal/hostfile"
 	"ramet/internal/sandbox"
-	shelf "ramet/internal/snapshot"
+	"ramet/internal/storage/diskmeta"
+	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/hostfile"
 )
 
 // Export implements sandbox.Backend.
@@ -101,7 +101,7 @@ func (b *Backend) liveParts(s *snapshot) (map[string][]shelf.Part, error) {
 	}
 	if s.state != nil {
 		if err := s.addUsedByState(used); err != nil {
-			return nil, fault.New(fault.BadSnapshot, "the snapshot's state cannot be used: %v; export it without its memory", err)
+			return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's state cannot be used: %v; export it without its memory", err)
 		}
 	}
 	var nodes []shelf.Part

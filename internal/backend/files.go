@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/hostfile"
+	"ramet/internal/sys/hostfile"
 
 	"golang.org/x/sys/unix"
 )

@@ -6,8 +6,8 @@ import (
 	"syscall"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/host"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/host"
 )
 
 func (m *machine) LimitDisk(ctx context.Context, floor int64) error {

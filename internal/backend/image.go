@@ -9,28 +9,28 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
-	"ramet/internal/hostfile"
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/hostfile"
 )
 
 // nameOfImage returns nothing for one that is not in the directory of images.
 func (b *Backend) nameOfImage(file *os.File) string {
-	if name, _ := os.Readlink(hostfile.PathOf(file)); filepath.Dir(name) == b.imagesDir && filepath.Ext(name) == image.Extension {
+	if name, _ := os.Readlink(hostfile.PathOf(file)); filepath.Dir(name) == b.imagesDir && filepath.Ext(name) == builtin.Extension {
 		return filepath.Base(name)
 	}
 	return ""
 }
 
 func (b *Backend) openImage(name string) (*os.File, error) {
-	if !image.IsBuiltIn(name) {
+	if !builtin.IsBuiltIn(name) {
 		dir, _ := os.Open(b.imagesDir) // An eviction has its lock for as long as it looks at the images' own.
 		defer inUse(dir).Close()
 	}
 	file, err := os.Open(filepath.Join(b.imagesDir, filepath.Base(name)))
-	if err != nil || filepath.Ext(name) != image.Extension || filepath.Base(name) != name {
+	if err != nil || filepath.Ext(name) != builtin.Extension || filepath.Base(name) != name {
 		_ = file.Close()
-		return nil, fault.New(fault.BadSnapshot, "the snapshot's image, %.100q, is not on this server", name)
+		return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's image, %.100q, is not on this server", name)
 	}
 	return inUse(file), nil
 }
@@ -47,7 +47,7 @@ func inUse(file *os.File) *os.File {
 // isEvicted tells an image that has lost its name, and so its parts.
 func (b *Backend) isEvicted(file *os.File) bool {
 	name, _ := os.Readlink(hostfile.PathOf(file))
-	return filepath.Dir(name) == b.imagesDir && !image.IsBuiltIn(name) && filepath.Ext(name) != image.Extension
+	return filepath.Dir(name) == b.imagesDir && !builtin.IsBuiltIn(name) && filepath.Ext(name) != builtin.Extension
 }
 
 // addParts adds the data of an image's layers. One that came with an import is whole in itself.
@@ -56,8 +56,8 @@ func (b *Backend) addParts(files *fileSet, of *os.File) (parts []*os.File) {
 	if name == "" || files.err != nil {
 		return nil
 	}
-	var list image.Parts
-	list, files.err = image.PartsOf(filepath.Join(b.imagesDir, name))
+	var list builtin.Parts
+	list, files.err = builtin.PartsOf(filepath.Join(b.imagesDir, name))
 	for _, part := range list.Files(name) {
 		parts = append(parts, files.add(func() (*os.File, error) { return open(filepath.Join(b.imagesDir, part), unix.O_RDONLY) }))
 	}
@@ -66,7 +66,7 @@ func (b *Backend) addParts(files *fileSet, of *os.File) (parts []*os.File) {
 
 // wholeImage returns an image as one file.
 func (b *Backend) wholeImage(name string) (*os.File, error) {
-	if image.IsBuiltIn(name) {
+	if builtin.IsBuiltIn(name) {
 		return b.openImage(name)
 	}
 	var files fileSet
@@ -75,12 +75,12 @@ func (b *Backend) wholeImage(name string) (*os.File, error) {
 	if b.addParts(&files, first); files.err != nil {
 		return nil, files.err
 	}
-	joined, err := image.Join(files.files...)
+	joined, err := builtin.Join(files.files...)
 	var disk unix.Statfs_t
 	if err := cmp.Or(err, unix.Statfs(b.scratchDir, &disk)); err != nil {
 		return nil, err
 	} else if joined.Size()+1<<30 > int64(disk.Bavail)*disk.Bsize {
-		return nil, fault.New(fault.NoSpace, "the host's disk has no room to put the image together; export the snapshot without it")
+		return nil, errdefs.New(errdefs.NoSpace, "the host's disk has no room to put the image together; export the snapshot without it")
 	}
 	whole, err := hostfile.Nameless(b.scratchDir)
 	for i := 0; err == nil && i < len(files.files); i++ {

@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
-var errNoRoomForRuntime = fault.New(fault.NoSpace, "the host's disk has no room for this build's runtime; delete something, and try again")
+var errNoRoomForRuntime = errdefs.New(errdefs.NoSpace, "the host's disk has no room for this build's runtime; delete something, and try again")
 
 // install unpacks this build's runtime, unless that has been done. A full disk can put that off until after the start.
 func (b *Backend) install() error {

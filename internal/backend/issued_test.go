@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/hostfile"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/hostfile"
 )
 
 func must[T any](value T, err error) T {

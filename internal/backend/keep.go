@@ -11,9 +11,9 @@ import (
 	"sync"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
-	shelf "ramet/internal/snapshot"
+	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
 )
 
 // kept describes a snapshot on the shelf. Its files are "manifest", "state" if
@@ -47,7 +47,7 @@ func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool, room
 	if s.manifest == nil {
 		return errDamagedManifest
 	} else if b.isEvicted(s.image) {
-		return fault.New(fault.BadSnapshot, "the sandbox's image has been removed from the server's disk")
+		return errdefs.New(errdefs.BadSnapshot, "the sandbox's image has been removed from the server's disk")
 	}
 	k := kept{CPUs: s.shape.CPUs, MemoryMiB: s.shape.MemoryMiB, DiskMiB: s.shape.DiskMiB, MaxProcesses: s.shape.MaxProcesses}
 	if s.shape.Isolation != sandbox.GVisor {
@@ -128,16 +128,16 @@ func (s *snapshot) openLayers(stored *shelf.Stored, layout []protocol.Layer, fil
 func (b *Backend) launcherFor(k kept) (*launcherClient, error) {
 	const remedy = "; it can be resumed with its files only"
 	if slices.Contains(b.revoked, k.Runtime) {
-		return nil, fault.New(fault.BadSnapshot, "the operator has revoked the snapshot's runtime, %s%s", k.Runtime, remedy)
+		return nil, errdefs.New(errdefs.BadSnapshot, "the operator has revoked the snapshot's runtime, %s%s", k.Runtime, remedy)
 	} else if missing := slices.DeleteFunc(k.CPUFeatures, func(name string) bool { return slices.Contains(cpuFeatures(), name) }); len(missing) > 0 {
-		return nil, fault.New(fault.BadSnapshot, "the snapshot's programs may use CPU features that this host lacks (%s)%s", strings.Join(missing, " "), remedy)
+		return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's programs may use CPU features that this host lacks (%s)%s", strings.Join(missing, " "), remedy)
 	}
 	for _, launcher := range b.allLaunchers() {
 		if launcher.id() == k.Runtime && strings.HasPrefix(k.Runtime, vmPrefix) == (k.Isolation == sandbox.MicroVM) {
 			return launcher, nil
 		}
 	}
-	return nil, fault.New(fault.BadSnapshot, "the snapshot's runtime, %s, is not on this server%s", k.Runtime, remedy)
+	return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's runtime, %s, is not on this server%s", k.Runtime, remedy)
 }
 
 // cpuFeatures leaves out the many flags that no program chooses its instructions

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // lasting is a value that takes long to make. The making goes on if a caller gives up, until the back end closes.
@@ -35,7 +35,7 @@ func (l *lasting[T]) get(ctx context.Context, b *Backend, produce func(context.C
 			if a.value, a.err = produce(b.ctx); a.err != nil {
 				l.mu.Lock()
 				defer l.mu.Unlock()
-				if l.retryAt = time.Now(); fault.Is(a.err, fault.Invalid) {
+				if l.retryAt = time.Now(); errdefs.Is(a.err, errdefs.Invalid) {
 					l.retryAt = l.retryAt.Add(refusalLasts)
 				}
 			}

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/cgroup"
-	"ramet/internal/rootless"
+	"ramet/internal/sys/cgroup"
+	"ramet/internal/sys/rootless"
 )
 
 const (

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/backend/gpu"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/cgroup"
-	"ramet/internal/gpu"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/cgroup"
 )
 
 // machine is one sentry, or one vmm.

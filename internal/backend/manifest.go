@@ -11,11 +11,11 @@ import (
 
 	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/fault"
-	"ramet/internal/hostfile"
 	"ramet/internal/sandbox"
-	shelf "ramet/internal/snapshot"
-	"ramet/internal/tree"
+	"ramet/internal/storage/fsdiff"
+	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/hostfile"
 )
 
 // listing is a snapshot's manifest of format 1, and the way from its extents to the layers.
@@ -38,7 +38,7 @@ func (l listing) layerAt(offset uint64) (index int, end uint64) {
 	return index, 1 << 63
 }
 
-var errDamagedManifest = fault.New(fault.BadSnapshot, "the snapshot's manifest is damaged")
+var errDamagedManifest = errdefs.New(errdefs.BadSnapshot, "the snapshot's manifest is damaged")
 
 // list returns what lasts until the snapshot is closed.
 func (b *Backend) list(ctx context.Context, s *snapshot) (listing, error) {
@@ -110,7 +110,7 @@ func (b *Backend) scrubMicroVMDisk(ctx context.Context, s *snapshot) (err error)
 		err = errors.Join(err, destroyErr)
 	}()
 	if _, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpScrub}); err != nil {
-		return fault.New(fault.BadSnapshot, "the sandbox's disk cannot be cleared of deleted data: %.300v; an export with memory takes the disk as it is", err)
+		return errdefs.New(errdefs.BadSnapshot, "the sandbox's disk cannot be cleared of deleted data: %.300v; an export with memory takes the disk as it is", err)
 	}
 	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Shape: helperShape, Stay: true})
 	if err != nil {
@@ -149,7 +149,7 @@ func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Write
 	defer context.AfterFunc(ctx, m.Kill)()
 	b.tasks.Go(func() {
 		if _, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpManifest}); err != nil {
-			stop(fault.New(fault.BadSnapshot, "the sandbox's disk cannot be read: %.300v", err))
+			stop(errdefs.New(errdefs.BadSnapshot, "the sandbox's disk cannot be read: %.300v", err))
 		}
 	})
 	// One that is cut short between two entries would pass for whole.
@@ -160,10 +160,10 @@ func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Write
 		}
 		return n, err
 	})
-	limited := &io.LimitedReader{R: whole, N: tree.MaxManifestBytes}
+	limited := &io.LimitedReader{R: whole, N: fsdiff.MaxManifestBytes}
 	err = shelf.ReadManifest(bufio.NewReader(io.TeeReader(limited, manifest)), func(shelf.Entry) {})
 	if limited.N == 0 {
-		return tree.ErrManifestTooLarge
+		return fsdiff.ErrManifestTooLarge
 	} else if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/fault"
-	"ramet/internal/rootless"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/rootless"
 )
 
 // MicroVMOptions are the operator's settings.
@@ -62,7 +62,7 @@ func (b *Backend) currentLauncher(ctx context.Context, isolation string) (*launc
 }
 
 func noMicroVMs(format string, values ...any) error {
-	return fault.Field("isolation", "this server cannot run microVMs: "+format, values...)
+	return errdefs.Field("isolation", "this server cannot run microVMs: "+format, values...)
 }
 
 const emulationRemedy = "; emulation, which is no security boundary, takes --microvm-accel=tcg"

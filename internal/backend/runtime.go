@@ -14,9 +14,9 @@ import (
 	"strings"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/flight"
-	"ramet/internal/hostfile"
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
+	"ramet/internal/sys/flight"
+	"ramet/internal/sys/hostfile"
 )
 
 // A runtime is a sentry, a launcher, an agent, a vmm and an init that were built together. Its
@@ -101,7 +101,7 @@ func fillMicroVM(dir, kit, accel string) error {
 		case entry.IsDir():
 			err = os.MkdirAll(target, 0o755)
 		case entry.Name() != initrdFile:
-			_, err = image.Install(name, filepath.Dir(target))
+			_, err = builtin.Install(name, filepath.Dir(target))
 		}
 		return err
 	})

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/cgroup"
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/cgroup"
+	"ramet/internal/sys/errdefs"
 )
 
 func (m *machine) limitFor(shape sandbox.Shape) error { return m.limitTo(hostLimits(shape)) }
@@ -46,7 +46,7 @@ func (m *machine) Resize(ctx context.Context, from, to sandbox.Shape) error {
 	_, _, err := m.call(ctx, request)
 	if err != nil {
 		if need, tooSmall := strings.CutPrefix(err.Error(), protocol.DoesNotFit); tooSmall {
-			err = fault.New(fault.Conflict, "the sandbox does not fit into that size: %.200s", need)
+			err = errdefs.New(errdefs.Conflict, "the sandbox does not fit into that size: %.200s", need)
 		}
 		to = from
 	}
@@ -64,7 +64,7 @@ func (m *machine) Mount(ctx context.Context, mounts []sandbox.Mount, socket int)
 	}
 	_, _, err := m.call(ctx, request, fds...)
 	if err != nil && strings.HasPrefix(err.Error(), "/") {
-		return fault.Field("mounts", "%.500v", err)
+		return errdefs.Field("mounts", "%.500v", err)
 	}
 	return explainOldRuntime(err)
 }
@@ -86,7 +86,7 @@ func (m *machine) Measure(ctx context.Context) (sandbox.Contents, error) {
 
 func explainOldRuntime(err error) error {
 	if err != nil && strings.HasPrefix(err.Error(), "unknown request") {
-		return fault.New(fault.Conflict, "the sandbox runs on an older runtime that cannot do this; resume it with its files only")
+		return errdefs.New(errdefs.Conflict, "the sandbox runs on an older runtime that cannot do this; resume it with its files only")
 	}
 	return err
 }

@@ -4,9 +4,9 @@ import (
 	"io"
 	"path/filepath"
 
-	"ramet/internal/archive"
 	"ramet/internal/sandbox"
-	shelf "ramet/internal/snapshot"
+	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/sys/safetar"
 )
 
 // Needs is what another host must have to load a snapshot. A field is empty if it needs none.
@@ -35,7 +35,7 @@ func (b *Backend) Isolations() []string {
 
 // PackRuntime writes one as tar.
 func (b *Backend) PackRuntime(id string, w io.Writer) error {
-	return archive.Pack(w, filepath.Join(b.runtimesDir, id))
+	return safetar.Pack(w, filepath.Join(b.runtimesDir, id))
 }
 
 // AddRuntime unpacks what PackRuntime has written, unless the runtime is here. Its programs run as root, so the source must be trusted.
@@ -46,7 +46,7 @@ func (b *Backend) AddRuntime(id string, open func() (io.Reader, error)) error {
 		if err != nil {
 			return err
 		}
-		return archive.Unpack(packed, partial)
+		return safetar.Unpack(packed, partial)
 	})
 	if err == nil {
 		b.launcherAt(dir)

@@ -1,6 +1,6 @@
 package backend
 
-import "ramet/internal/diskmeta"
+import "ramet/internal/storage/diskmeta"
 
 // DiskStamp implements sandbox.Snapshot.
 func (s *snapshot) DiskStamp() uint64 {

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/cgroup"
-	"ramet/internal/diskmeta"
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/storage/diskmeta"
+	"ramet/internal/sys/cgroup"
+	"ramet/internal/sys/errdefs"
 )
 
 // Boot implements sandbox.Backend.
@@ -81,7 +81,7 @@ func (b *Backend) spareOrSpawn(ctx context.Context, start sandbox.Start, from *s
 		launcher = from.launcher
 	}
 	if launcher.isEmulated() && !current.isEmulated() {
-		return nil, fault.New(fault.BadSnapshot, "the snapshot's memory runs only with --microvm-accel=tcg; it can be resumed with its files only")
+		return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's memory runs only with --microvm-accel=tcg; it can be resumed with its files only")
 	}
 	if start.Spare != nil && launcher == current && shape.GPUs == 0 {
 		if m, ok := start.Spare(shape).(*machine); ok {
@@ -177,9 +177,9 @@ func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapsh
 	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, guestEnds...)
 	if _, _, err := m.call(ctx, request, fds...); err != nil {
 		if reason, unreadable := strings.CutPrefix(err.Error(), "mounts: manifest: "); unreadable {
-			err = fault.New(fault.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)
+			err = errdefs.New(errdefs.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)
 		} else if _, reason, unknown := strings.Cut(err.Error(), protocol.BadDriver); unknown {
-			err = fault.Field("gpus", "%.1000s", reason)
+			err = errdefs.Field("gpus", "%.1000s", reason)
 		}
 		return nil, err
 	}

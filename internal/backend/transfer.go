@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/fault"
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // exported describes a snapshot that travels. It never holds a runtime's programs.
@@ -32,16 +32,16 @@ func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, roo
 		}
 	}()
 	if len(e.Layers) > protocol.MaxLayers {
-		return sandbox.Imported{}, fault.New(fault.Invalid, "a snapshot has at most %d layers", protocol.MaxLayers)
+		return sandbox.Imported{}, errdefs.New(errdefs.Invalid, "a snapshot has at most %d layers", protocol.MaxLayers)
 	}
 	k, files := e.kept, map[string]*os.File{"manifest": brought["manifest"]}
 	here, err := b.openImage(k.Image)
 	if err == nil {
 		defer here.Close()
 	}
-	if err != nil || !image.VisibleTo(project, k.Image) {
+	if err != nil || !builtin.VisibleTo(project, k.Image) {
 		if k.Image, files[imageMember] = "", brought[imageMember]; brought[imageMember] == nil { // It stays this snapshot's own.
-			return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's image is not on this server; export it with its image")
+			return sandbox.Imported{}, errdefs.New(errdefs.Invalid, "the snapshot's image is not on this server; export it with its image")
 		}
 	}
 	if withMemory = withMemory && k.Runtime != ""; withMemory {
@@ -58,16 +58,16 @@ func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, roo
 	}
 	for member, file := range files {
 		if file == nil {
-			return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot lacks its %s", member)
+			return sandbox.Imported{}, errdefs.New(errdefs.Invalid, "the snapshot lacks its %s", member)
 		}
 	}
 	// Reading a hole takes time too.
 	var manifest unix.Stat_t
 	if unix.Fstat(int(files["manifest"].Fd()), &manifest) != nil || manifest.Size > 2*manifest.Blocks*512+1<<20 {
-		return sandbox.Imported{}, fault.New(fault.Invalid, "the snapshot's manifest is mostly a hole")
+		return sandbox.Imported{}, errdefs.New(errdefs.Invalid, "the snapshot's manifest is mostly a hole")
 	}
 	if err := k.checkFiles(files); err != nil {
-		return sandbox.Imported{}, fault.New(fault.Invalid, "%v", err)
+		return sandbox.Imported{}, errdefs.New(errdefs.Invalid, "%v", err)
 	}
 	return sandbox.Imported{Shape: k.shape(), HasMemory: withMemory, Details: e.Details}, b.shelf.Put(name, k, files)
 }

@@ -6,19 +6,19 @@ import (
 	"os"
 
 	"ramet/internal/backend/microvm/pages"
-	"ramet/internal/diskmeta"
-	"ramet/internal/fault"
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
 	"ramet/internal/sandbox"
-	shelf "ramet/internal/snapshot"
-	"ramet/internal/tree"
+	"ramet/internal/storage/diskmeta"
+	"ramet/internal/storage/fsdiff"
+	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
 )
 
 // Tree implements sandbox.Backend.
-func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*tree.Tree, error) {
+func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*fsdiff.Tree, error) {
 	s := saved.(*snapshot)
 	if b.nameOfImage(s.image) == "" { // The server would have to parse it as root.
-		return nil, fault.New(fault.Conflict, "a sandbox whose image came with an import cannot be compared")
+		return nil, errdefs.New(errdefs.Conflict, "a sandbox whose image came with an import cannot be compared")
 	}
 	if s.manifest == nil {
 		return nil, errDamagedManifest
@@ -38,7 +38,7 @@ func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*tree.Tree,
 	if err != nil {
 		return nil, err
 	}
-	return files, files.Overlay(readFromStart(listed.manifest), func(offset uint64) (*tree.Source, uint64) {
+	return files, files.Overlay(readFromStart(listed.manifest), func(offset uint64) (*fsdiff.Source, uint64) {
 		i, end := listed.layerAt(offset)
 		if i < 0 {
 			return nil, end
@@ -47,8 +47,8 @@ func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*tree.Tree,
 	})
 }
 
-func (b *Backend) imageTree(s *snapshot) (*tree.Tree, error) {
-	root, err := tree.NewSource(s.image)
+func (b *Backend) imageTree(s *snapshot) (*fsdiff.Tree, error) {
+	root, err := fsdiff.NewSource(s.image)
 	if err != nil {
 		return nil, err
 	}
@@ -57,15 +57,15 @@ func (b *Backend) imageTree(s *snapshot) (*tree.Tree, error) {
 		return nil, s.parts.err
 	}
 	if parts != nil {
-		root.ReaderAt, err = image.Join(append([]*os.File{s.image}, parts...)...)
+		root.ReaderAt, err = builtin.Join(append([]*os.File{s.image}, parts...)...)
 		if err != nil {
 			return nil, err
 		}
 	}
-	return tree.Open(root)
+	return fsdiff.Open(root)
 }
 
-func (s *snapshot) mountOn(files *tree.Tree) error {
+func (s *snapshot) mountOn(files *fsdiff.Tree) error {
 	disk, err := s.openDisk()
 	if err != nil {
 		return err
@@ -77,9 +77,9 @@ func (s *snapshot) mountOn(files *tree.Tree) error {
 	return files.Mount(disk, layers)
 }
 
-func sourcesOf(files []*os.File) (sources []*tree.Source, err error) {
+func sourcesOf(files []*os.File) (sources []*fsdiff.Source, err error) {
 	for _, file := range files {
-		source, err := tree.NewSource(file)
+		source, err := fsdiff.NewSource(file)
 		if err != nil {
 			return nil, err
 		}

@@ -9,8 +9,8 @@ import (
 	"io"
 	"net/http"
 
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // The nodes' own routes. Their number is the protocol's version, which a later node goes on serving.
@@ -23,12 +23,12 @@ const (
 // reply is the answer to each of those.
 type reply struct {
 	Answer   sandbox.Answer   `json:"answer"`
-	Error    *fault.Error     `json:"error,omitempty"`
+	Error    *errdefs.Error   `json:"error,omitempty"`
 	Declined bool             `json:"declined,omitempty"`
 	Capacity sandbox.Capacity `json:"capacity"`
 }
 
-var errCutOff = fault.New(fault.Unavailable, "this node cannot reach the fleet's database; nothing is lost")
+var errCutOff = errdefs.New(errdefs.Unavailable, "this node cannot reach the fleet's database; nothing is lost")
 
 // linkRoutes tells a caller's request from a node's by a header that only a node can have set.
 func (n *Node) linkRoutes(api http.Handler) http.Handler {
@@ -39,7 +39,7 @@ func (n *Node) linkRoutes(api http.Handler) http.Handler {
 			result := reply{Answer: answer, Capacity: n.parts.Sandboxes.Capacity()}
 			if err != nil {
 				_, result.Declined = errors.AsType[*sandbox.Declined](err)
-				result.Error = fault.From(err)
+				result.Error = errdefs.From(err)
 			}
 			_ = json.NewEncoder(w).Encode(result) // The caller may have gone.
 		})
@@ -67,25 +67,25 @@ func (n *Node) linkRoutes(api http.Handler) http.Handler {
 }
 
 // addressOf fails at once for a node that is known not to answer.
-func (n *Node) addressOf(ctx context.Context, node string) (string, *fault.Error) {
+func (n *Node) addressOf(ctx context.Context, node string) (string, *errdefs.Error) {
 	m, known := n.view.get(node)
 	if (!known || !m.IsUp()) && !n.isCutOff() { // It may have started just now.
 		_, _ = n.view.refresh(ctx, n.Store)
 		m, known = n.view.get(node)
 	}
 	if !known || m.Lost {
-		return "", fault.New(fault.Unavailable, "node %.70s is lost", node)
+		return "", errdefs.New(errdefs.Unavailable, "node %.70s is lost", node)
 	} else if m.Load.Stopped {
-		return "", fault.New(fault.Stopping, "the server of node %s has stopped; nothing is lost if it starts within %v", node, m.Lease)
+		return "", errdefs.New(errdefs.Stopping, "the server of node %s has stopped; nothing is lost if it starts within %v", node, m.Lease)
 	}
 	return m.Address, nil
 }
 
 // noAnswer keeps placement away from a node until it reports again. Its class has clients try again, as for a server that restarts.
-func (n *Node) noAnswer(node string, err error) *fault.Error {
+func (n *Node) noAnswer(node string, err error) *errdefs.Error {
 	n.config.Log.Debug("a node does not answer", "node", node, "error", err)
 	n.view.update(node, func(m *Member) { m.Load.Ready = false })
-	return fault.New(fault.Stopping, "node %s does not answer", node)
+	return errdefs.New(errdefs.Stopping, "node %s does not answer", node)
 }
 
 // post calls one of a node's own routes. answer may be nil.

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"ramet/internal/fault"
-	"ramet/internal/fence"
+	"ramet/internal/fleet/fence"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // Drained says what has become of a node's sandboxes, by their ids.
@@ -91,7 +91,7 @@ func (n *Node) moveRunning(ctx context.Context, d Drained) (tried bool) {
 			defer mu.Unlock()
 			if err == nil && node != "" {
 				d.Moved[record.ID] = node
-			} else if err != nil && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) {
+			} else if err != nil && !errdefs.Is(err, errdefs.NotFound) && !errdefs.Is(err, errdefs.SandboxEnded) {
 				d.Stayed[record.ID] = err.Error()
 			}
 			return nil
@@ -129,7 +129,7 @@ func (n *Node) receiveVolumes(project string, from io.Reader) error {
 	n.arriving.RLock()
 	defer n.arriving.RUnlock()
 	if n.Draining() {
-		return &sandbox.Declined{Why: fault.New(fault.Unavailable, "node %s is being drained too", n.Name())}
+		return &sandbox.Declined{Why: errdefs.New(errdefs.Unavailable, "node %s is being drained too", n.Name())}
 	}
 	defer func() { n.arrivedAt.Store(int64(fence.Now())) }()
 	return n.volumes.Receive(project, from)

@@ -16,8 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fence"
-	"ramet/internal/quota"
+	"ramet/internal/fleet/fence"
+	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // A node that reads only the first format of snapshots knows nothing of formats, and may yet be the one that chooses a node.
@@ -82,9 +82,9 @@ func (n *Node) checkHomeReads(ctx context.Context, home string, need sandbox.Nee
 		return err
 	}
 	if reads := n.Reads(home); reads < format {
-		return fault.Field("snapshot", "its state has format %d, and node %s, which has its volumes or its link, reads only up to %d; upgrade that node, and nothing is lost", format, home, reads)
+		return errdefs.Field("snapshot", "its state has format %d, and node %s, which has its volumes or its link, reads only up to %d; upgrade that node, and nothing is lost", format, home, reads)
 	}
 	return nil
 }
 
-var errUnreadable = fault.Field("snapshot", "it has a newer format than any node of the fleet can read; upgrade one, and nothing is lost")
+var errUnreadable = errdefs.Field("snapshot", "it has a newer format than any node of the fleet can read; upgrade one, and nothing is lost")

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/fault"
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // fakeRecords has some members, a sandbox whose one step is "new", and volumes on the node "old".
@@ -84,7 +84,7 @@ func TestOnlyNodesThatReadAllItsStatesAreChosen(t *testing.T) {
 		}
 	}
 	_, err := Choose(n.view.all(), sandbox.Need{Shape: small, States: sandbox.States{Format: 3}}, nil, "old")
-	if !fault.Is(err, fault.Invalid) || !strings.Contains(err.Error(), "newer format than any node") {
+	if !errdefs.Is(err, errdefs.Invalid) || !strings.Contains(err.Error(), "newer format than any node") {
 		t.Fatal(err)
 	}
 }
@@ -119,7 +119,7 @@ func TestVolumesDrawNoSandboxToANodeThatCannotReadIt(t *testing.T) {
 		t.Fatal(home, err)
 	}
 	need.Snapshots = []string{"new"}
-	if _, err := n.Home(t.Context(), need); !fault.Is(err, fault.Invalid) || !strings.Contains(err.Error(), "node old") {
+	if _, err := n.Home(t.Context(), need); !errdefs.Is(err, errdefs.Invalid) || !strings.Contains(err.Error(), "node old") {
 		t.Fatal(err)
 	}
 }

@@ -10,9 +10,9 @@ import (
 	"net/http/httputil"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/forward"
+	"ramet/internal/network/httpproxy"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // Target says which node a request is for. Its zero value is any.
@@ -66,12 +66,12 @@ func (n *Node) Front(locate func(*http.Request) Target, local http.Handler) http
 		node, leave, err := n.find(r.Context(), target, hops > 0)
 		switch {
 		case err != nil:
-			refuse(w, fault.From(err))
+			refuse(w, errdefs.From(err))
 		case node == n.Name():
 			defer leave()
 			local.ServeHTTP(w, r)
 		case hops >= mostHops:
-			refuse(w, fault.New(fault.Stopping, "the request's sandbox is moving between nodes"))
+			refuse(w, errdefs.New(errdefs.Stopping, "the request's sandbox is moving between nodes"))
 		default:
 			n.passOn(w, r, node, hops+1, target.IfLost)
 		}
@@ -136,7 +136,7 @@ func (n *Node) passOn(w http.ResponseWriter, r *http.Request, node string, hops 
 			}
 		}()
 	}
-	forward.Route{
+	httpproxy.Route{
 		Transport: n.link.transport,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host = "https", address
@@ -197,9 +197,9 @@ func (l *lineWriter) Write(data []byte) (int, error) {
 func (l *lineWriter) Unwrap() http.ResponseWriter { return l.ResponseWriter }
 
 // refuse answers in a form that the clients of all three protocols read.
-func refuse(w http.ResponseWriter, err *fault.Error) {
-	if err.Code != fault.Unavailable && err.Code != fault.Stopping {
-		err = fault.New(fault.Unavailable, "the request's node cannot be found: %s", err.Message)
+func refuse(w http.ResponseWriter, err *errdefs.Error) {
+	if err.Code != errdefs.Unavailable && err.Code != errdefs.Stopping {
+		err = errdefs.New(errdefs.Unavailable, "the request's node cannot be found: %s", err.Message)
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Retry-After", "1")

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fence"
+	"ramet/internal/fleet/fence"
 )
 
 // usable leaves a margin for the clocks, and for freezing.

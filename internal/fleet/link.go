@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/forward"
+	"ramet/internal/network/httpproxy"
 )
 
 // link is the way between nodes: HTTP in TLS 1.3, where both ends prove that they have the fleet's key.
@@ -71,7 +71,7 @@ func listen(config Config) (*link, error) {
 	if config.Address == "" && listener.Addr().(*net.TCPAddr).IP.IsUnspecified() {
 		return nil, errors.Join(errors.New("--node-listen has no host, so --node-address must say where the other nodes reach this one"), listener.Close())
 	}
-	l.server = &http.Server{ErrorLog: forward.Quiet, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10}
+	l.server = &http.Server{ErrorLog: httpproxy.Quiet, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10}
 	dialer := &tls.Dialer{Config: secured, NetDialer: &net.Dialer{Timeout: 3 * time.Second}}
 	l.transport = &http.Transport{
 		DisableCompression: true, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute,

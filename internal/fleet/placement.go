@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // view is the nodes as they have last reported.
@@ -79,7 +79,7 @@ func (v *view) update(name string, edit func(*Member)) {
 const mostCandidates = 8
 
 // unfit says why a node could never run something, if it could not.
-func (m *Member) unfit(need sandbox.Need, features []string) *fault.Error {
+func (m *Member) unfit(need sandbox.Need, features []string) *errdefs.Error {
 	switch {
 	case !slices.Contains(m.Profile.Isolations, need.Isolation):
 		return errNoIsolation
@@ -98,11 +98,11 @@ func (m *Member) unfit(need sandbox.Need, features []string) *fault.Error {
 }
 
 var (
-	errNoIsolation   = fault.Field("isolation", "no node of the fleet can run it")
-	errTooManyGPUs   = fault.Field("gpus", "no node of the fleet has so many; a node offers none until it is started with --gpus all, which is settings.gpus in the chart")
-	errTooManyCPUs   = fault.Field("cpus", "no node of the fleet allows so many")
-	errTooMuchMemory = fault.Field("memory_mib", "no node of the fleet has so much")
-	errLacksFeatures = fault.Field("snapshot", "its programs may use CPU features that no node of the fleet has; it can be resumed with its files only")
+	errNoIsolation   = errdefs.Field("isolation", "no node of the fleet can run it")
+	errTooManyGPUs   = errdefs.Field("gpus", "no node of the fleet has so many; a node offers none until it is started with --gpus all, which is settings.gpus in the chart")
+	errTooManyCPUs   = errdefs.Field("cpus", "no node of the fleet allows so many")
+	errTooMuchMemory = errdefs.Field("memory_mib", "no node of the fleet has so much")
+	errLacksFeatures = errdefs.Field("snapshot", "its programs may use CPU features that no node of the fleet has; it can be resumed with its files only")
 )
 
 // cost is how full a node is, from 0 to about 1, less what it saves.
@@ -131,7 +131,7 @@ func Choose(members []Member, need sandbox.Need, features []string, near string)
 		cost float64
 	}
 	var best []option
-	var never *fault.Error
+	var never *errdefs.Error
 	possible, dearest := false, 0.0
 	for i := range members {
 		dearest = max(dearest, members[i].Profile.Price)
@@ -224,7 +224,7 @@ func (n *Node) findHome(ctx context.Context, need sandbox.Need) (home string, er
 		linked, err = n.Anchor(ctx, need.Project, LinkPrefix+need.Link, n.nearest(ctx, need))
 	}
 	if err == nil && home != "" && linked != home {
-		return "", fault.New(fault.Conflict, "the link %s is on node %s, and the project's volumes are on %s; let a sandbox with volumes be a link's first", need.Link, linked, home)
+		return "", errdefs.New(errdefs.Conflict, "the link %s is on node %s, and the project's volumes are on %s; let a sandbox with volumes be a link's first", need.Link, linked, home)
 	}
 	return linked, err
 }

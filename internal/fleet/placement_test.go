@@ -3,7 +3,7 @@ package fleet
 import (
 	"testing"
 
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
 )
 

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
+	"ramet/internal/sys/errdefs"
 )
 
 // Limits is what the operator lets the sandboxes have of the host.
@@ -113,7 +113,7 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 	}
 	if a.queued >= maxQueued {
 		a.mu.Unlock()
-		return fault.New(fault.Unavailable, "%d creates are waiting for room already", maxQueued)
+		return errdefs.New(errdefs.Unavailable, "%d creates are waiting for room already", maxQueued)
 	}
 	t := &ticket{shape: shape, admitted: make(chan struct{})}
 	i := slices.IndexFunc(a.turns, func(q *projectQueue) bool { return q.project == project })
@@ -146,7 +146,7 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return fault.New(fault.Unavailable, "the host had no room for %v: %s", a.limits.queueTimeout(ctx), why)
+	return errdefs.New(errdefs.Unavailable, "the host had no room for %v: %s", a.limits.queueTimeout(ctx), why)
 }
 
 // adopt counts a sandbox that is running already.
@@ -169,9 +169,9 @@ func (a *admission) resize(from, to Shape) error {
 	defer a.mu.Unlock()
 	cpus, memory := to.CPUs-from.CPUs, to.MemoryMiB-from.MemoryMiB
 	if most := a.limits.committable(); cpus > 0 && a.committed.cpus+cpus > most.cpus {
-		return fault.New(fault.Unavailable, "the host's limit of %d CPUs is promised", most.cpus)
+		return errdefs.New(errdefs.Unavailable, "the host's limit of %d CPUs is promised", most.cpus)
 	} else if memory > 0 && a.committed.memoryMiB+memory > most.memoryMiB {
-		return fault.New(fault.Unavailable, "the host's limit of %d MiB of memory is promised", most.memoryMiB)
+		return errdefs.New(errdefs.Unavailable, "the host's limit of %d MiB of memory is promised", most.memoryMiB)
 	}
 	a.committed.cpus += cpus
 	a.committed.memoryMiB += memory

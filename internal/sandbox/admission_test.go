@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest/client"
+	"ramet/internal/sys/errdefs"
 )
 
 var idleHost = load{memoryLeft: 1 << 40, diskLeft: 1 << 40}
@@ -66,7 +66,7 @@ func TestRefusalNamesTheObstacle(t *testing.T) {
 	for want, measured := range map[string]load{"memory": {}, "disk": {memoryLeft: 1 << 40}, "CPUs": {memoryLeft: 1 << 40, diskLeft: 1 << 40, cpuOverloaded: true}} {
 		synctest.Test(t, func(t *testing.T) {
 			a := &admission{limits: Limits{MaxSandboxes: 1, QueueTimeout: time.Minute}, load: measured}
-			if err := a.admit(t.Context(), "a", Shape{}); !fault.Is(err, fault.Unavailable) || !strings.Contains(err.Error(), want) || a.waiting() > 0 {
+			if err := a.admit(t.Context(), "a", Shape{}); !errdefs.Is(err, errdefs.Unavailable) || !strings.Contains(err.Error(), want) || a.waiting() > 0 {
 				t.Fatal(err)
 			}
 			time.AfterFunc(time.Second, func() { a.setLoad(idleHost) })

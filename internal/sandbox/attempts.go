@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // Attempt is a create whose caller has other regions to try.
@@ -37,7 +37,7 @@ func (l Limits) queueTimeout(ctx context.Context) time.Duration {
 // Withdraw deletes the sandbox that an attempt has made, unless another request has been given that since.
 func (m *Manager) Withdraw(ctx context.Context, project, idempotencyKey, attempt string) (withdrawn bool, err error) {
 	record, err := m.config.Store.SandboxByKey(ctx, project, idempotencyKey)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -55,7 +55,7 @@ func (m *Manager) takeOver(ctx context.Context, earlier Record) (bool, error) {
 		return ended, err
 	}
 	now, err := m.config.Store.SandboxByKey(ctx, earlier.Project, earlier.IdempotencyKey)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		return false, nil
 	}
 	return now.ID == earlier.ID, err

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -173,7 +173,7 @@ func (a *autosaver) activityOf(ctx context.Context, in *instance) (uint64, error
 	ctx, cancel := context.WithTimeoutCause(ctx, a.manager.config.SilenceLimit, errAgentSilent)
 	defer cancel()
 	contents, err := in.machine.Measure(ctx)
-	if fault.Is(err, fault.Conflict) { // Its runtime is too old to measure.
+	if errdefs.Is(err, errdefs.Conflict) { // Its runtime is too old to measure.
 		return 0, nil
 	}
 	return contents.Activity, err
@@ -233,7 +233,7 @@ func (a *autosaver) commit(in *instance, before Record, name string) error {
 	err := m.config.Store.CommitSandboxes(context.Background(), &record)
 	if err == nil {
 		m.setRecord(in, record)
-	} else if fault.Is(err, fault.Conflict) || fault.Is(err, fault.NoSpace) {
+	} else if errdefs.Is(err, errdefs.Conflict) || errdefs.Is(err, errdefs.NoSpace) {
 		m.discard(name) // After any other error the write may yet survive, so the next start judges it.
 	}
 	return err
@@ -252,7 +252,7 @@ func (a *autosaver) reportFailure(in *instance, failure error) {
 	}
 	m.config.Log.Warn("a persistent sandbox could not be saved", "id", record.ID, "error", failure)
 	record.Notice = unsavedNotice + "the server's log has the error"
-	if fault.From(failure).Code != fault.Internal { // Ramet's own errors may name the host's paths.
+	if errdefs.From(failure).Code != errdefs.Internal { // Ramet's own errors may name the host's paths.
 		record.Notice = unsavedNotice + failure.Error()
 	}
 	if record.Notice == in.record.Notice {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // KeepRunning stores each running sandbox, which runs on. It returns their records with the
@@ -24,7 +24,7 @@ func (m *Manager) KeepRunning(ctx context.Context) (copies []RunningCopy, releas
 			continue
 		}
 		kept, err := m.keepRunning(ctx, record)
-		if err != nil && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) && !m.hasFailed(in) {
+		if err != nil && !errdefs.Is(err, errdefs.NotFound) && !errdefs.Is(err, errdefs.SandboxEnded) && !m.hasFailed(in) {
 			release()
 			return nil, nil, fmt.Errorf("save sandbox %s: %w", record.ID, explainFullDisk(err))
 		} else if err == nil {

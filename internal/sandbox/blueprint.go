@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"io"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // Source names what a sandbox is made from: a template, or an image.
@@ -108,7 +108,7 @@ func (m *Manager) completeFor(project string, b Blueprint) (Shape, error) {
 // CheckDefaults refuses those that are past the limits.
 func CheckDefaults(d guest.Defaults) error {
 	if len(d.User) > 200 || len(d.Dir) > 4096 {
-		return fault.New(fault.Invalid, "its user or its working directory is too long")
+		return errdefs.New(errdefs.Invalid, "its user or its working directory is too long")
 	}
 	return checkEnv(d.Env)
 }

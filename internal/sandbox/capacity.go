@@ -1,7 +1,7 @@
 package sandbox
 
 import (
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
 )
 
 // Capacity is what placement knows of a node.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // instanceOf returns a sandbox's instance, or nil if it is not running.
@@ -101,7 +101,7 @@ func (m *Manager) Delete(ctx context.Context, project, id string) error {
 	if owner, is := ownerIn(err); is {
 		_, _, err = m.ask(ctx, owner, Errand{Project: project, ID: id, Delete: true})
 	}
-	if !fault.Is(err, fault.SandboxEnded) {
+	if !errdefs.Is(err, errdefs.SandboxEnded) {
 		return err
 	}
 	record, err := m.Get(ctx, project, id)
@@ -118,7 +118,7 @@ func (m *Manager) DeletePaused(ctx context.Context, project, id string) error {
 }
 
 func errNotPaused(in *instance) error {
-	return fault.New(fault.NotFound, "there is no paused sandbox %s: it is running", in.record.ID)
+	return errdefs.New(errdefs.NotFound, "there is no paused sandbox %s: it is running", in.record.ID)
 }
 
 func (m *Manager) endPaused(paused Record, reason Reason, detail string) error {
@@ -170,8 +170,8 @@ func (m *Manager) Find(ctx context.Context, id string) (Record, error) {
 	}
 	m.mu.Unlock()
 	record, err := m.config.Store.SandboxOfAnyProject(ctx, id)
-	if fault.Is(err, fault.NotFound) || record.State == Ended {
-		return Record{}, fault.New(fault.NotFound, "there is no sandbox %.40q", id)
+	if errdefs.Is(err, errdefs.NotFound) || record.State == Ended {
+		return Record{}, errdefs.New(errdefs.NotFound, "there is no sandbox %.40q", id)
 	}
 	return record, err
 }

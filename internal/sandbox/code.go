@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"strings"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
+	"ramet/internal/sys/errdefs"
 )
 
 // maxCellLine is more than our drivers write for one result.
@@ -59,13 +59,13 @@ var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 // RunCode starts a cell. With an idempotency key, starting it a second time finds the first.
 func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey string) (*CellRun, error) {
 	if len(cell.Code) > guest.MaxCodeBytes {
-		return nil, fault.Field("code", "takes %d bytes, and the limit is %d; write a file and read that", len(cell.Code), guest.MaxCodeBytes)
+		return nil, errdefs.Field("code", "takes %d bytes, and the limit is %d; write a file and read that", len(cell.Code), guest.MaxCodeBytes)
 	} else if err := checkEnv(cell.OwnEnv); err != nil {
 		return nil, err
 	}
 	for name := range cell.OwnEnv {
 		if !shellName.MatchString(name) {
-			return nil, fault.Field("env", "%.100q is not a name of letters, digits and underscores", name)
+			return nil, errdefs.Field("env", "%.100q is not a name of letters, digits and underscores", name)
 		}
 	}
 	if cell.Language, cell.Context = guest.FullName(cell.Language), guest.FullName(cell.Context); cell.Context == "" {
@@ -82,7 +82,7 @@ func (g *Guest) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey str
 // RunCodeOrRestart is RunCode for a protocol that has no dead interpreters: it starts one again.
 func (g *Guest) RunCodeOrRestart(ctx context.Context, cell guest.Cell) (*CellRun, error) {
 	run, err := g.RunCode(ctx, cell, "")
-	if !fault.Is(err, fault.Conflict) {
+	if !errdefs.Is(err, errdefs.Conflict) {
 		return run, err
 	}
 	id := cmp.Or(cell.Context, cell.Language, guest.Python)

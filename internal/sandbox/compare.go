@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest/client"
-	"ramet/internal/tree"
+	"ramet/internal/storage/fsdiff"
+	"ramet/internal/sys/errdefs"
 )
 
 // Ref names a state of files. Its zero value is the template of the one that it is compared with.
@@ -43,7 +43,7 @@ func (m *Manager) compare(ctx context.Context, project string, use func(*compari
 		return err
 	}
 	defer free()
-	ctx, cancel := context.WithTimeoutCause(ctx, compareTimeout, fault.New(fault.TooLarge, "the files could not be compared and copied in %v", compareTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, compareTimeout, errdefs.New(errdefs.TooLarge, "the files could not be compared and copied in %v", compareTimeout))
 	defer cancel()
 	c := &comparison{Manager: m, ctx: ctx, project: project}
 	defer func() {
@@ -70,7 +70,7 @@ type state struct {
 func (c *comparison) find(field string, ref Ref) (s state, err error) {
 	switch {
 	case (ref.Sandbox == "") == (ref.Snapshot == "") || (ref.Step != nil && ref.Sandbox == ""):
-		err = fault.Field(field, "must name a sandbox, a sandbox and one of its steps, or a snapshot")
+		err = errdefs.Field(field, "must name a sandbox, a sandbox and one of its steps, or a snapshot")
 	case ref.Step != nil:
 		var step Step
 		s.of, step, s.saved, err = c.loadStep(c.ctx, c.project, ref.Sandbox, *ref.Step, true)
@@ -87,7 +87,7 @@ func (c *comparison) find(field string, ref Ref) (s state, err error) {
 	return s, err
 }
 
-func (c *comparison) open(field string, ref Ref) (*tree.Tree, error) {
+func (c *comparison) open(field string, ref Ref) (*fsdiff.Tree, error) {
 	found, err := c.find(field, ref)
 	if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func (c *comparison) open(field string, ref Ref) (*tree.Tree, error) {
 	return c.treeOf(found.saved)
 }
 
-func (c *comparison) openBoth(from, to Ref) (before, after *tree.Tree, err error) {
+func (c *comparison) openBoth(from, to Ref) (before, after *fsdiff.Tree, err error) {
 	var fromErr error
 	var opening sync.WaitGroup
 	if !from.isTemplate() {
@@ -108,7 +108,7 @@ func (c *comparison) openBoth(from, to Ref) (before, after *tree.Tree, err error
 	return before, after, cmp.Or(fromErr, err)
 }
 
-func (c *comparison) treeOf(saved Snapshot) (*tree.Tree, error) {
+func (c *comparison) treeOf(saved Snapshot) (*fsdiff.Tree, error) {
 	c.mu.Lock()
 	c.opened = append(c.opened, saved)
 	c.mu.Unlock()
@@ -116,7 +116,7 @@ func (c *comparison) treeOf(saved Snapshot) (*tree.Tree, error) {
 }
 
 // Diff gives use the changes between two states. It can read them only until it returns.
-func (m *Manager) Diff(ctx context.Context, project string, from, to Ref, filter tree.Filter, use func(context.Context, []tree.Change) error) error {
+func (m *Manager) Diff(ctx context.Context, project string, from, to Ref, filter fsdiff.Filter, use func(context.Context, []fsdiff.Change) error) error {
 	if err := filter.Check(); err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (m *Manager) Diff(ctx context.Context, project string, from, to Ref, filter
 		if err != nil {
 			return err
 		}
-		changes, err := tree.Diff(c.ctx, before, after, filter)
+		changes, err := fsdiff.Diff(c.ctx, before, after, filter)
 		if err != nil {
 			return err
 		}
@@ -134,7 +134,7 @@ func (m *Manager) Diff(ctx context.Context, project string, from, to Ref, filter
 }
 
 // apply makes a plan's changes in a sandbox: all of them, or none.
-func (g *Guest) apply(ctx context.Context, changes []tree.Change) error {
+func (g *Guest) apply(ctx context.Context, changes []fsdiff.Change) error {
 	if len(changes) == 0 {
 		return nil
 	}

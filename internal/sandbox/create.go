@@ -7,7 +7,7 @@ import (
 	"maps"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // Create returns a new, running sandbox.
@@ -24,10 +24,10 @@ func (m *Manager) earlierCreate(ctx context.Context, project string, request Cre
 		return Record{}, false, nil
 	}
 	earlier, err := m.config.Store.SandboxByKey(ctx, project, request.IdempotencyKey)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		return Record{}, false, nil
 	} else if err == nil && earlier.Fingerprint != fingerprint(request) {
-		return Record{}, false, fault.New(fault.Conflict, "this Idempotency-Key was used for a different request")
+		return Record{}, false, errdefs.New(errdefs.Conflict, "this Idempotency-Key was used for a different request")
 	}
 	if err == nil {
 		found, err = m.takeOver(ctx, earlier)
@@ -92,7 +92,7 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 		return Record{}, err
 	}
 	if only := blueprint.Shape.Isolation; blueprint.builtIn && only != "" && only != sized.Isolation {
-		return Record{}, fault.Field("isolation", "must be %s for the template %s", only, request.Template)
+		return Record{}, errdefs.Field("isolation", "must be %s for the template %s", only, request.Template)
 	}
 	record.Shape, record.Defaults = sized.Shape, blueprint.Defaults
 	record.Network = m.config.Gateway.Seal(project, request.networkOver(blueprint.Egress))
@@ -132,7 +132,7 @@ func (m *Manager) recordNew(ctx context.Context, v *vessel, record Record) error
 	}
 	// Not cancelled: a write that was given up on may have happened all the same.
 	err := m.config.Store.InsertSandboxes(context.WithoutCancel(ctx), record)
-	if err != nil && fault.From(err).Code == fault.Internal {
+	if err != nil && errdefs.From(err).Code == errdefs.Internal {
 		return fmt.Errorf("record the sandbox: %w", err)
 	}
 	return err
@@ -140,8 +140,8 @@ func (m *Manager) recordNew(ctx context.Context, v *vessel, record Record) error
 
 func (m *Manager) offer(ctx context.Context, request CreateRequest, isolation string) error {
 	err := m.config.Backend.Offer(ctx, isolation)
-	if request.placed && fault.Is(err, fault.Invalid) {
-		return &Declined{fault.From(err)}
+	if request.placed && errdefs.Is(err, errdefs.Invalid) {
+		return &Declined{errdefs.From(err)}
 	}
 	return err
 }
@@ -175,12 +175,12 @@ func (m *Manager) startFor(ctx context.Context, project string, request CreateRe
 func (m *Manager) takeOrigin(ctx context.Context, project string, request *CreateRequest) ([]ForkPoint, error) {
 	if request.Snapshot == "" {
 		if request.FilesOnly {
-			return nil, fault.Field("files_only", "goes only with snapshot")
+			return nil, errdefs.Field("files_only", "goes only with snapshot")
 		}
 		return nil, nil
 	}
 	if request.MaxProcesses != 0 || request.Template != "" || request.Image != "" {
-		return nil, fault.Field("snapshot", "brings its own template and limit of processes")
+		return nil, errdefs.Field("snapshot", "brings its own template and limit of processes")
 	}
 	from, err := m.Snapshot(ctx, project, request.Snapshot)
 	if err != nil {

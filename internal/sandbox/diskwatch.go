@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // A machine is paused once it has written mostOverrun below its floor, and was seen to do so mostSightings times.
@@ -167,7 +167,7 @@ func (w *diskWatch) stopWriter(in *instance) {
 	why := fmt.Sprintf("it went on writing, and %v", w.config.Disk.Refusal(in.project, "more"))
 	if in.record.Template != BuildLabel {
 		err := w.pauseToRelieve(in, DiskPressure, why)
-		if err == nil || fault.Is(err, fault.NoSpace) || w.isShaken() {
+		if err == nil || errdefs.Is(err, errdefs.NoSpace) || w.isShaken() {
 			return
 		}
 	}

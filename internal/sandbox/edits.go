@@ -7,8 +7,8 @@ import (
 	"io"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // These methods stand in for the client's, so that no protocol can change a sandbox behind its history's back.
@@ -64,7 +64,7 @@ func (g *Guest) keepChangesTo(ctx context.Context, request guest.FileRequest) {
 		return
 	}
 	info, err := g.Stat(ctx, guest.FileRequest{Path: request.Path, User: request.User, Privileged: request.Privileged})
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		return
 	}
 	g.keepChanges(func(last Step) bool {

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 
-	"ramet/internal/egress"
-	"ramet/internal/traffic"
+	"ramet/internal/network/egress"
+	"ramet/internal/network/traffic"
 )
 
 // Egress is the part of a Network that confines. It is kept with saved state,

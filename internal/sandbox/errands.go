@@ -3,8 +3,8 @@ package sandbox
 import (
 	"context"
 
-	"ramet/internal/fault"
-	"ramet/internal/snapshot"
+	"ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
 )
 
 // Errand is work that one node asks of another. Only one of its last fields is set.
@@ -44,7 +44,7 @@ type Answer struct {
 func (m *Manager) RunErrand(ctx context.Context, e Errand) (answer Answer, err error) {
 	ctx, done, err := m.beginRequest(ctx)
 	if err != nil {
-		return answer, &Declined{fault.From(err)}
+		return answer, &Declined{errdefs.From(err)}
 	}
 	defer done()
 	var record Record
@@ -77,7 +77,7 @@ func (m *Manager) RunErrand(ctx context.Context, e Errand) (answer Answer, err e
 	case e.PromoteInto != "":
 		record, err = m.Promote(ctx, e.Project, e.ID, e.PromoteInto)
 	default:
-		err = fault.New(fault.Unavailable, "node %s is too old for what another has asked of it", m.node())
+		err = errdefs.New(errdefs.Unavailable, "node %s is too old for what another has asked of it", m.node())
 	}
 	if owner, is := ownerIn(err); is { // An error's type does not cross the link.
 		return Answer{Owner: owner}, nil

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/snapshot"
+	"ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
 )
 
 // Fleet is the other nodes. A manager on one machine has none.
@@ -70,7 +70,7 @@ func (r *Record) need() Need {
 }
 
 // Declined says that a node has done nothing, and that another may be asked.
-type Declined struct{ Why *fault.Error }
+type Declined struct{ Why *errdefs.Error }
 
 func (d *Declined) Error() string { return d.Why.Message }
 func (d *Declined) Unwrap() error { return d.Why }
@@ -87,7 +87,7 @@ func (e elsewhere) Error() string { return e.Unwrap().Error() }
 func (elsewhere) Unwrap() error   { return errMoving }
 
 // errMoving has the class that tells a client to go on where it was.
-var errMoving = fault.New(fault.Stopping, "the sandbox is moving to another node, and runs on there")
+var errMoving = errdefs.New(errdefs.Stopping, "the sandbox is moving to another node, and runs on there")
 
 func ownerIn(err error) (node string, isElsewhere bool) {
 	e, is := errors.AsType[elsewhere](err)
@@ -157,7 +157,7 @@ func (m *Manager) borrow(name string, filesOnly bool) (Snapshot, error) {
 // recordEndLater is for a machine that has gone while the store was away.
 func (m *Manager) recordEndLater(ended Record) {
 	m.tasks.Go(func() {
-		for err := error(errStopping); fault.Is(err, fault.Stopping) || fault.Is(err, fault.Unavailable); {
+		for err := error(errStopping); errdefs.Is(err, errdefs.Stopping) || errdefs.Is(err, errdefs.Unavailable); {
 			select {
 			case <-time.After(time.Second):
 			case <-m.ctx.Done():

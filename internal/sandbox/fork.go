@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // MaxForks is how many children one request may ask for.
@@ -215,18 +215,18 @@ func (m *Manager) earlierChildren(ctx context.Context, project string, request F
 	for i := range request.Count {
 		child, err := m.config.Store.SandboxByKey(ctx, project, request.childKey(i))
 		switch {
-		case fault.Is(err, fault.NotFound):
+		case errdefs.Is(err, errdefs.NotFound):
 		case err != nil:
 			return nil, err
 		case child.Fingerprint != fingerprint(request):
-			return nil, fault.New(fault.Conflict, "this Idempotency-Key was used for a different request")
+			return nil, errdefs.New(errdefs.Conflict, "this Idempotency-Key was used for a different request")
 		default:
 			children = append(children, child)
 		}
 	}
 	if m.config.Fleet != nil && len(children) > 0 && len(children) < request.Count { // Each node records its own.
 		m.deleteAll(children)
-		return nil, fault.New(fault.Conflict, "the first try with this Idempotency-Key failed half way, and its children are deleted; use another key")
+		return nil, errdefs.New(errdefs.Conflict, "the first try with this Idempotency-Key failed half way, and its children are deleted; use another key")
 	}
 	return children, nil
 }
@@ -247,7 +247,7 @@ func (m *Manager) restoreAll(ctx context.Context, from Snapshot, count int, as r
 			if vessels[i], err = m.machines.restore(ctx, from, as); err != nil {
 				fail(err)
 			} else if m.config.Host.MemoryLeft() < 0 { // The monitor could only end others.
-				fail(fault.New(fault.Unavailable, "the host ran short of memory before %d were started", count))
+				fail(errdefs.New(errdefs.Unavailable, "the host ran short of memory before %d were started", count))
 			}
 		})
 	}

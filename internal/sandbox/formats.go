@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // During an upgrade, some of a fleet's nodes cannot read the snapshots that others write.
@@ -51,7 +51,7 @@ func (m *Manager) checkBorrower(name string, reads int) error {
 	if err != nil || format <= reads {
 		return err
 	}
-	return fault.New(fault.BadSnapshot, "the state has format %d, and the node that serves this request reads only up to %d; upgrade that, or send the request to node %s", format, reads, m.node())
+	return errdefs.New(errdefs.BadSnapshot, "the state has format %d, and the node that serves this request reads only up to %d; upgrade that, or send the request to node %s", format, reads, m.node())
 }
 
 // formatOf returns the newest format that some of a project's states may have.
@@ -135,7 +135,7 @@ func (m *Manager) bringUnlessItReads(ctx context.Context, ancestor, child Record
 		return false, err
 	}
 	if ancestor.need().IsTied() {
-		return false, fault.New(fault.Conflict, "the volumes or the link of sandbox %s keep it on node %s, which cannot read the fork's state; upgrade that node", ancestor.ID, ancestor.Node)
+		return false, errdefs.New(errdefs.Conflict, "the volumes or the link of sandbox %s keep it on node %s, which cannot read the fork's state; upgrade that node", ancestor.ID, ancestor.Node)
 	}
 	_, err = m.bring(ctx, ancestor.Project, ancestor.ID)
 	return err == nil, err

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"ramet/internal/fault"
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
+	"ramet/internal/sys/errdefs"
 )
 
 // mixedFleet has this node, "upgraded", and "old". The snapshots whose names begin with "new" have the second format, as do the steps of "stepped".
@@ -95,7 +95,7 @@ func TestNothingIsLentToANodeThatCannotReadIt(t *testing.T) {
 	if err := m.checkBorrower("new", 2); err != nil {
 		t.Fatal(err)
 	}
-	if err := m.checkBorrower("new", 1); !fault.Is(err, fault.BadSnapshot) || !strings.Contains(err.Error(), "node upgraded") {
+	if err := m.checkBorrower("new", 1); !errdefs.Is(err, errdefs.BadSnapshot) || !strings.Contains(err.Error(), "node upgraded") {
 		t.Fatal(err)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"io"
 
 	"ramet/internal/guest/client"
-	"ramet/internal/spool"
+	"ramet/internal/storage/spool"
 )
 
 // MaxGatheredOutput is how much of each output a plain answer has.

@@ -6,9 +6,9 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
+	"ramet/internal/sys/errdefs"
 )
 
 // A sandbox with GPUs boots cold, and its memory is never saved, since a part of its state is in them.
@@ -20,7 +20,7 @@ const MaxGPUs = 64
 const driverDir = "/usr/local/nvidia"
 
 func noMemoryWithGPUs(what, remedy string) error {
-	return fault.New(fault.Conflict, "a sandbox with GPUs has no %s, since its memory cannot be saved; %s", what, remedy)
+	return errdefs.New(errdefs.Conflict, "a sandbox with GPUs has no %s, since its memory cannot be saved; %s", what, remedy)
 }
 
 var errStaysWithGPUs = noMemoryWithGPUs("way to move", "pause it with files_only, and it resumes on another node")
@@ -30,11 +30,11 @@ func (r *CreateRequest) checkGPUs(limits Limits) error {
 	case r.GPUs == 0:
 		return nil
 	case r.Isolation != GVisor:
-		return fault.Field("gpus", "need the isolation %s", GVisor)
+		return errdefs.Field("gpus", "need the isolation %s", GVisor)
 	case r.History != nil:
-		return fault.Field("history", "does not go with gpus, since a step has the sandbox's memory")
+		return errdefs.Field("history", "does not go with gpus, since a step has the sandbox's memory")
 	case r.GPUs > 0 && limits.GPUs == 0:
-		return fault.Field("gpus", "this server has none: %s", limits.NoGPUs)
+		return errdefs.Field("gpus", "this server has none: %s", limits.NoGPUs)
 	}
 	return within("gpus", r.GPUs, 0, limits.GPUs)
 }

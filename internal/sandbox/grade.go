@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
-	"ramet/internal/tree"
+	"ramet/internal/storage/fsdiff"
+	"ramet/internal/sys/errdefs"
 )
 
 // GradeRequest asks for a command to be run on a trusted snapshot with some of another sandbox's files.
@@ -17,7 +17,7 @@ type GradeRequest struct {
 	Snapshot  string
 	FilesOnly bool
 	Work      Ref
-	Permitted tree.Filter
+	Permitted fsdiff.Filter
 	Hidden    []HiddenFile
 	// Command is the line that gives the verdict, and Timeout is that of each line.
 	Command guest.Command
@@ -47,7 +47,7 @@ const DefaultGradeTimeout = 10 * time.Minute
 // Grade prepares a new sandbox, has run use it, and deletes it.
 func (m *Manager) Grade(ctx context.Context, project string, request GradeRequest, run func(*Guest) error) (grading Grading, err error) {
 	if len(request.Permitted.Paths) == 0 {
-		return grading, fault.Field("paths", "must name what the work may change")
+		return grading, errdefs.Field("paths", "must name what the work may change")
 	}
 	if err := request.Permitted.Check(); err != nil {
 		return grading, err
@@ -84,7 +84,7 @@ func (m *Manager) Grade(ctx context.Context, project string, request GradeReques
 	return grading, g.Explain(run(g))
 }
 
-func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]tree.Change, error) {
+func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]fsdiff.Change, error) {
 	trusted, err := c.open("snapshot", Ref{Snapshot: request.Snapshot})
 	if err != nil {
 		return nil, err
@@ -106,19 +106,19 @@ func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]tree
 	if err != nil {
 		return nil, err
 	}
-	plan, left, err := tree.Transplant(c.ctx, trusted, work, request.Permitted, runner)
+	plan, left, err := fsdiff.Transplant(c.ctx, trusted, work, request.Permitted, runner)
 	if err != nil {
 		return nil, err
 	}
 	taken := plan.Changes()
 	for _, file := range request.Hidden {
-		if !path.IsAbs(file.Path) || path.Clean(file.Path) != file.Path || len(file.Path) > tree.MaxPathBytes || strings.ContainsRune(file.Path, 0) {
-			return nil, fault.Field("files", "%.200q is not a plain, absolute path", file.Path)
+		if !path.IsAbs(file.Path) || path.Clean(file.Path) != file.Path || len(file.Path) > fsdiff.MaxPathBytes || strings.ContainsRune(file.Path, 0) {
+			return nil, errdefs.Field("files", "%.200q is not a plain, absolute path", file.Path)
 		}
 		if possible, err := plan.AddFile(file.Path, file.Mode, file.Data); err != nil {
 			return nil, err
 		} else if !possible {
-			return nil, fault.Field("files", "in the snapshot, %.200q is a directory, or lies below a file or a link", file.Path)
+			return nil, errdefs.Field("files", "in the snapshot, %.200q is a directory, or lies below a file or a link", file.Path)
 		}
 		if grader != nil {
 			plan.Reserve(file.Path, *grader)

@@ -8,19 +8,19 @@ import (
 	"path"
 	"strings"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
-	"ramet/internal/tree"
+	"ramet/internal/storage/fsdiff"
+	"ramet/internal/sys/errdefs"
 )
 
 // accountIn takes USER or USER:GROUP, or nothing for the default user.
-func accountIn(trusted *tree.Tree, defaults guest.Defaults, spec string) (account tree.Account, found bool, err error) {
+func accountIn(trusted *fsdiff.Tree, defaults guest.Defaults, spec string) (account fsdiff.Account, found bool, err error) {
 	user, _, _ := strings.Cut(cmp.Or(spec, defaults.User), ":")
 	return trusted.Account(user)
 }
 
 // graderIn returns nil if the request has none.
-func (r GradeRequest) graderIn(trusted *tree.Tree, defaults guest.Defaults) (*tree.Account, error) {
+func (r GradeRequest) graderIn(trusted *fsdiff.Tree, defaults guest.Defaults) (*fsdiff.Account, error) {
 	if r.Grader == "" {
 		return nil, nil
 	}
@@ -29,29 +29,29 @@ func (r GradeRequest) graderIn(trusted *tree.Tree, defaults guest.Defaults) (*tr
 		return nil, err
 	}
 	if !found {
-		return nil, fault.Field("grader", "the snapshot has no user %.100q; give root, a number that no user has, or a user of the snapshot", r.Grader)
+		return nil, errdefs.Field("grader", "the snapshot has no user %.100q; give root, a number that no user has, or a user of the snapshot", r.Grader)
 	}
 	user, found, err := accountIn(trusted, defaults, r.Command.User)
 	if err != nil {
 		return nil, err
 	}
 	if r.Setup != "" && found && (user.UID == 0 || user.UID == grader.UID) {
-		return nil, fault.Field("user", "the setup would run as root or as the grader, and could read the hidden files; give another user, such as nobody")
+		return nil, errdefs.Field("user", "the setup would run as root or as the grader, and could read the hidden files; give another user, such as nobody")
 	}
 	return &grader, nil
 }
 
 // runnerIn says where the request's lines will look for programs and modules.
-func (r GradeRequest) runnerIn(trusted *tree.Tree, origin Origin) (tree.Runner, error) {
+func (r GradeRequest) runnerIn(trusted *fsdiff.Tree, origin Origin) (fsdiff.Runner, error) {
 	user, _, err := accountIn(trusted, origin.Defaults, cmp.Or(r.Grader, r.Command.User)) // The agent refuses one that is missing.
 	if err != nil {
-		return tree.Runner{}, err
+		return fsdiff.Runner{}, err
 	}
 	dir := r.Command.Dir
 	if dir == "~" || strings.HasPrefix(dir, "~/") {
 		dir = user.Home + dir[1:]
 	}
-	runner := tree.Runner{Dir: absolute(cmp.Or(origin.Defaults.Dir, user.Home), dir), Line: r.Setup + "\n" + r.Command.Line}
+	runner := fsdiff.Runner{Dir: absolute(cmp.Or(origin.Defaults.Dir, user.Home), dir), Line: r.Setup + "\n" + r.Command.Line}
 	dirsIn := func(variable, usual string) (dirs []string) {
 		for dir := range strings.SplitSeq(cmp.Or(r.Command.Env[variable], origin.Env[variable], origin.Defaults.Env[variable], usual), ":") {
 			dirs = append(dirs, absolute(runner.Dir, dir))
@@ -77,7 +77,7 @@ func absolute(dir, name string) string {
 // dropSetuid closes sudo, su and their like to everything in the sandbox.
 func (g *Guest) dropSetuid(ctx context.Context) error {
 	err := g.DropSetuid(ctx)
-	if !fault.Is(err, fault.Conflict) {
+	if !errdefs.Is(err, errdefs.Conflict) {
 		return g.Explain(err)
 	}
 	// The snapshot has an older agent, so the image's own program must do it.
@@ -86,7 +86,7 @@ func (g *Guest) dropSetuid(ctx context.Context) error {
 		return err
 	}
 	output, err := g.Run(ctx, command, nil)
-	if fault.Is(err, fault.CommandNotFound) {
+	if errdefs.Is(err, errdefs.CommandNotFound) {
 		return errSetuidStays
 	}
 	if err != nil {
@@ -105,4 +105,4 @@ func (g *Guest) dropSetuid(ctx context.Context) error {
 	return nil
 }
 
-var errSetuidStays = fault.New(fault.Conflict, "sudo cannot be turned off in this snapshot, which is of an older runtime; set files_only, or take the snapshot anew")
+var errSetuidStays = errdefs.New(errdefs.Conflict, "sudo cannot be turned off in this snapshot, which is of an older runtime; set files_only, or take the snapshot anew")

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // Group is a set of sandboxes that are all deleted when its lease runs out.
@@ -39,7 +39,7 @@ func (m *Manager) CreateGroup(ctx context.Context, project string, length time.D
 		return Group{}, err
 	}
 	if len(m.Groups(project)) >= MaxGroups {
-		return Group{}, fault.New(fault.LimitReached, "a project has at most %d groups", MaxGroups)
+		return Group{}, errdefs.New(errdefs.LimitReached, "a project has at most %d groups", MaxGroups)
 	}
 	if err := m.config.Store.PutGroup(context.WithoutCancel(ctx), group); err != nil {
 		return Group{}, err
@@ -52,7 +52,7 @@ func (m *Manager) hold(group Group) Group {
 	defer m.mu.Unlock()
 	group.Deadline = now().Add(group.Lease)
 	m.groups[group.ID] = &lease{group, time.AfterFunc(group.Lease, func() {
-		if err := m.endGroup(group.Project, group.ID, true); err != nil && !fault.Is(err, fault.NotFound) && m.ctx.Err() == nil {
+		if err := m.endGroup(group.Project, group.ID, true); err != nil && !errdefs.Is(err, errdefs.NotFound) && m.ctx.Err() == nil {
 			m.config.Log.Error("a group could not be deleted, and is left for later", "group", group.ID, "error", err)
 		}
 	})}
@@ -67,7 +67,7 @@ func (m *Manager) leaseLocked(project, id string) (*lease, error) {
 }
 
 func noGroup(id string) error {
-	return fault.New(fault.NotFound, "there is no group %.40q; its lease may have run out", id)
+	return errdefs.New(errdefs.NotFound, "there is no group %.40q; its lease may have run out", id)
 }
 
 // Group returns one whose lease has not run out.
@@ -134,7 +134,7 @@ func (m *Manager) endGroup(project, id string, ifExpired bool) error {
 	}
 	l.Ending = true
 	// On a full disk, the deletions may be what helps.
-	if err := m.config.Store.PutGroup(context.Background(), l.Group); fault.Is(err, fault.Unavailable) {
+	if err := m.config.Store.PutGroup(context.Background(), l.Group); errdefs.Is(err, errdefs.Unavailable) {
 		l.Ending = false
 		m.hold(l.Group)
 		return err
@@ -148,7 +148,7 @@ func (m *Manager) emptyGroup(group Group) error {
 		if member.State == Ended {
 			continue
 		}
-		if failure := m.Delete(m.ctx, group.Project, member.ID); !fault.Is(failure, fault.NotFound) {
+		if failure := m.Delete(m.ctx, group.Project, member.ID); !errdefs.Is(failure, errdefs.NotFound) {
 			err = errors.Join(err, failure)
 		}
 	}

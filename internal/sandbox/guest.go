@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
+	"ramet/internal/sys/errdefs"
 )
 
 // Guest is the way into a running sandbox.
@@ -77,7 +77,7 @@ func (m *Manager) guest(ctx context.Context, project, id string, wake bool) (*Gu
 // Explain turns the error of a broken channel into the reason why the sandbox ended.
 // It also says so if the sandbox's disk is not full, but its project has no more room on the host's.
 func (g *Guest) Explain(err error) error {
-	if fault.Is(err, fault.NoSpace) {
+	if errdefs.Is(err, errdefs.NoSpace) {
 		return g.explainNoSpace(err)
 	}
 	if broken := g.Err(); err == nil || broken == nil || !errors.Is(err, broken) {
@@ -136,22 +136,22 @@ func processID(prefix, idempotencyKey string, request any) (id, mark string) {
 
 func checkCommand(command *guest.Command) error {
 	if (command.Line == "") == (len(command.Argv) == 0) {
-		return fault.Field("command", "give either a shell line here, or a program and its arguments in argv")
+		return errdefs.Field("command", "give either a shell line here, or a program and its arguments in argv")
 	}
 	if len(command.Argv) == 0 {
 		command.Argv = nil
 	} else if command.Argv[0] == "" {
-		return fault.Field("argv", "the program's name is empty")
+		return errdefs.Field("argv", "the program's name is empty")
 	}
 	for field, texts := range map[string][]string{"command": {command.Line}, "argv": command.Argv, "cwd": {command.Dir}, "user": {command.User}} {
 		size := 0
 		for _, text := range texts {
 			if size += len(text); strings.ContainsRune(text, 0) {
-				return fault.Field(field, "holds a NUL byte")
+				return errdefs.Field(field, "holds a NUL byte")
 			}
 		}
 		if size > MaxArgumentBytes {
-			return fault.Field(field, "takes %d bytes, and the limit is %d; write a file and run that", size, MaxArgumentBytes)
+			return errdefs.Field(field, "takes %d bytes, and the limit is %d; write a file and run that", size, MaxArgumentBytes)
 		}
 	}
 	if err := cmp.Or(within("tag", len(command.Tag), 0, 200), within("timeout_ms", int(command.TimeoutMS), 0, int(MaxTimeout/time.Millisecond))); err != nil {

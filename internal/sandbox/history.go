@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // mostUnstored is how far a sandbox may run ahead of the disk.
@@ -76,10 +76,10 @@ type Step struct {
 func (s Step) failedWith(err error) Step {
 	s.Snapshot = ""
 	s.Failure = StepSaveFailed
-	if fault.Is(err, fault.NoSpace) {
+	if errdefs.Is(err, errdefs.NoSpace) {
 		s.Failure = StepFoundNoSpace
 	}
-	if err != nil && fault.From(err).Code != fault.Internal { // Ramet's own errors may name the host's paths.
+	if err != nil && errdefs.From(err).Code != errdefs.Internal { // Ramet's own errors may name the host's paths.
 		s.FailureDetail = fmt.Sprintf("%.300s", err)
 	}
 	return s
@@ -173,7 +173,7 @@ func (m *Manager) recordStep(record Record, step Step) bool {
 	}
 	step.SandboxID, step.CreatedAt, step.Command = record.ID, now(), fmt.Sprintf("%.1000s", step.Command)
 	step.Egress = record.Network.Egress()
-	if err := m.config.Store.AppendStep(context.Background(), &step, most); fault.Is(err, fault.Conflict) {
+	if err := m.config.Store.AppendStep(context.Background(), &step, most); errdefs.Is(err, errdefs.Conflict) {
 		return false // A repeated request has found its command done.
 	} else if err != nil {
 		m.config.Log.Error("a step could not be recorded", "id", record.ID, "error", err)
@@ -233,7 +233,7 @@ func (m *Manager) withHistory(ctx context.Context, project, id string) (Record, 
 	case record.State == Ended:
 		return record, record.endedError()
 	case record.History.Steps == 0:
-		return record, fault.New(fault.Conflict, "sandbox %s keeps no history; create one with history on", record.ID)
+		return record, errdefs.New(errdefs.Conflict, "sandbox %s keeps no history; create one with history on", record.ID)
 	}
 	if in := m.instanceOf(project, record.ID); in != nil {
 		in.awaitTurn()
@@ -275,14 +275,14 @@ func (m *Manager) storedStep(ctx context.Context, record Record, number int) (St
 		return Step{}, err
 	}
 	if len(page.Steps) == 0 || number < 0 {
-		return Step{}, fault.New(fault.NotFound, "sandbox %s has no step %d", record.ID, number)
+		return Step{}, errdefs.New(errdefs.NotFound, "sandbox %s has no step %d", record.ID, number)
 	}
 	step := page.Steps[0]
 	if len(page.Dropped) > 0 {
 		return Step{}, droppedError(page.Dropped[0], record.History, step.Number)
 	}
 	if step.Snapshot == "" {
-		return Step{}, fault.New(fault.BadSnapshot, "step %d was not stored: %s", number, step.WhyNotStored())
+		return Step{}, errdefs.New(errdefs.BadSnapshot, "step %d was not stored: %s", number, step.WhyNotStored())
 	}
 	return step, nil
 }

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest/client"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 // instance is a running sandbox.
@@ -140,7 +140,7 @@ func (m *Manager) endLocked(in *instance, reason Reason, detail string) (failure
 		}
 		m.config.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
 		if record.Snapshot = in.record.Snapshot; record.Snapshot != "" { // The stored record still names it.
-			failure = fault.New(fault.Unavailable, "the sandbox has stopped, but its last pause could not be deleted; try again")
+			failure = errdefs.New(errdefs.Unavailable, "the sandbox has stopped, but its last pause could not be deleted; try again")
 		}
 	}
 	m.retireLocked(in, record)
@@ -221,9 +221,9 @@ func (r *Record) endedError() error {
 	if r.State == Paused && r.Cause == Moved {
 		return errMoving
 	} else if r.State == Paused {
-		return fault.New(fault.SandboxPaused, "sandbox %s is paused: %s", r.ID, cmp.Or(r.Notice, "its next use resumes it"))
+		return errdefs.New(errdefs.SandboxPaused, "sandbox %s is paused: %s", r.ID, cmp.Or(r.Notice, "its next use resumes it"))
 	}
-	return fault.New(fault.SandboxEnded, "sandbox %s has ended (%s): %s", r.ID, r.EndReason, r.EndDetail)
+	return errdefs.New(errdefs.SandboxEnded, "sandbox %s has ended (%s): %s", r.ID, r.EndReason, r.EndDetail)
 }
 
 // hush is wire.Host.Hush: a copy that is saved meanwhile finds no message half read.
@@ -237,7 +237,7 @@ func (in *instance) hush() (speak func(), err error) {
 	return nil, errAgentSilent
 }
 
-var errAgentSilent = fault.New(fault.GuestFailed, "the sandbox's agent has stopped answering")
+var errAgentSilent = errdefs.New(errdefs.GuestFailed, "the sandbox's agent has stopped answering")
 
 // awaitTurn waits for the change in progress, such as a step.
 func (in *instance) awaitTurn() {

@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // NoTTL is the time to live of a sandbox that has no deadline.
@@ -28,11 +28,11 @@ const MaxPausedTime = 10 * 365 * 24 * time.Hour
 
 func (i Idle) check() error {
 	if i.Delete && i.After == 0 {
-		return fault.Field("idle.action", "needs after_ms")
+		return errdefs.Field("idle.action", "needs after_ms")
 	} else if i.After != 0 && (i.After < time.Second || i.After > MaxTTL) {
-		return fault.Field("idle.after_ms", "must be from 1000 to %d", MaxTTL.Milliseconds())
+		return errdefs.Field("idle.after_ms", "must be from 1000 to %d", MaxTTL.Milliseconds())
 	} else if i.DeletePausedAfter < 0 || i.DeletePausedAfter > MaxPausedTime {
-		return fault.Field("idle.delete_paused_after_ms", "must be from 1 to %d", MaxPausedTime.Milliseconds())
+		return errdefs.Field("idle.delete_paused_after_ms", "must be from 1 to %d", MaxPausedTime.Milliseconds())
 	}
 	return nil
 }
@@ -141,7 +141,7 @@ func (m *Manager) purgePaused() {
 				return m.endPaused(paused, Expired, "it was paused for "+paused.Idle.DeletePausedAfter.String())
 			}))
 		}
-		if err != nil && m.ctx.Err() == nil && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) && !fault.Is(err, fault.Stopping) {
+		if err != nil && m.ctx.Err() == nil && !errdefs.Is(err, errdefs.NotFound) && !errdefs.Is(err, errdefs.SandboxEnded) && !errdefs.Is(err, errdefs.Stopping) {
 			m.config.Log.Error("a paused sandbox could not be deleted", "error", err)
 		}
 	}

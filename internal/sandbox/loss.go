@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // fallBack takes a sandbox whose machine is gone back to its last save.
@@ -34,7 +34,7 @@ func (r *Record) checkNotLost() error {
 	if !r.HasLostState() {
 		return nil
 	}
-	return fault.New(fault.StateLost, "sandbox %s has lost its latest work: %s. To go on from that save, resume it", r.ID, r.Notice)
+	return errdefs.New(errdefs.StateLost, "sandbox %s has lost its latest work: %s. To go on from that save, resume it", r.ID, r.Notice)
 }
 
 // MarkLossReported lets a resume with AfterReport go ahead.

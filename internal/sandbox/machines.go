@@ -13,12 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/fleet/region"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
 	"ramet/internal/guest/wire"
-	"ramet/internal/region"
-	"ramet/internal/share"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sys/errdefs"
 )
 
 // vessel is a machine with its agent connected. A spare has none yet.
@@ -45,7 +45,7 @@ type machines struct {
 	// spares has a *pool for each spareShape that is in use, which countSpare learns.
 	spares     sync.Map
 	countSpare func(Shape)
-	disk       *share.Disk
+	disk       *fairshare.Disk
 	started    startedTemplates
 }
 
@@ -93,7 +93,7 @@ func (ms *machines) greet(ctx context.Context, machine Machine, first func(*clie
 		v.agent.Close(err)
 	}
 	death, destroyErr := machine.Destroy()
-	if (fault.Is(err, fault.Invalid) || fault.Is(err, fault.Conflict)) && destroyErr == nil {
+	if (errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.Conflict)) && destroyErr == nil {
 		return nil, err
 	}
 	return nil, errors.Join(fmt.Errorf("the agent did not start: %w %s", err, death.Log), destroyErr)

@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/flight"
-	"ramet/internal/quota"
-	"ramet/internal/region"
-	"ramet/internal/share"
-	"ramet/internal/spool"
+	"ramet/internal/fleet/region"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/project/quota"
+	"ramet/internal/storage/spool"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/flight"
 )
 
 // Config is what a Manager is made from.
@@ -32,8 +32,8 @@ type Config struct {
 	Log       *slog.Logger
 	Limits    Limits
 	Quotas    *quota.Ledger
-	Disk      *share.Disk
-	Buffers   *share.Buffers
+	Disk      *fairshare.Disk
+	Buffers   *fairshare.Buffers
 	Spool     *spool.Dir
 	// Templates must have BaseTemplate.
 	Templates map[string]Template
@@ -92,7 +92,7 @@ type Manager struct {
 	ledgers map[string]*ledger
 }
 
-var errStopping = fault.New(fault.Stopping, "the server is stopping; its sandboxes run on")
+var errStopping = errdefs.New(errdefs.Stopping, "the server is stopping; its sandboxes run on")
 
 // Open takes over the sandboxes that an earlier server left. Creates wait for Prepare.
 func Open(ctx context.Context, config Config) (*Manager, error) {
@@ -154,7 +154,7 @@ func (m *Manager) Ready() error {
 		}
 		return context.Cause(m.ctx)
 	default:
-		return fault.New(fault.Unavailable, "%s", m.progress.Load())
+		return errdefs.New(errdefs.Unavailable, "%s", m.progress.Load())
 	}
 }
 
@@ -214,11 +214,11 @@ func (m *Manager) Get(ctx context.Context, project, id string) (Record, error) {
 	}
 	m.mu.Unlock()
 	record, err := m.config.Store.Sandbox(ctx, project, id)
-	if fault.Is(err, fault.NotFound) {
-		return Record{}, fault.New(fault.NotFound, "there is no sandbox %.40q", id)
+	if errdefs.Is(err, errdefs.NotFound) {
+		return Record{}, errdefs.New(errdefs.NotFound, "there is no sandbox %.40q", id)
 	}
 	if err == nil && record.EndReason == Deleted {
-		return Record{}, fault.New(fault.NotFound, "sandbox %s was deleted", id)
+		return Record{}, errdefs.New(errdefs.NotFound, "sandbox %s was deleted", id)
 	}
 	return record, err
 }

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"ramet/internal/fault"
-	"ramet/internal/tree"
+	"ramet/internal/storage/fsdiff"
+	"ramet/internal/sys/errdefs"
 )
 
 // MergeRequest asks for one sandbox's changes to files in another.
@@ -14,14 +14,14 @@ type MergeRequest struct {
 	Source Ref
 	// Base is by default the last state that both come from.
 	Base   *Ref
-	Filter tree.Filter
+	Filter fsdiff.Filter
 	DryRun bool
 }
 
 // MergeResult has no changes if it has conflicts. Their data can no longer be read.
 type MergeResult struct {
-	Changes   []tree.Change
-	Conflicts []tree.Conflict
+	Changes   []fsdiff.Change
+	Conflicts []fsdiff.Conflict
 }
 
 // Merge changes nothing if there is a conflict.
@@ -55,7 +55,7 @@ func (m *Manager) Merge(ctx context.Context, project string, request MergeReques
 		if err != nil {
 			return err
 		}
-		plan, conflicts, err := tree.Merge(c.ctx, base, source, target, request.Filter)
+		plan, conflicts, err := fsdiff.Merge(c.ctx, base, source, target, request.Filter)
 		if result.Conflicts = conflicts; err != nil || len(conflicts) > 0 {
 			return err
 		}
@@ -67,7 +67,7 @@ func (m *Manager) Merge(ctx context.Context, project string, request MergeReques
 	return result, err
 }
 
-func (c *comparison) carryOut(request MergeRequest, from state, targetID string, changes []tree.Change) error {
+func (c *comparison) carryOut(request MergeRequest, from state, targetID string, changes []fsdiff.Change) error {
 	if err := c.takeFromOlder(c.ctx, c.project, targetID); err != nil {
 		return err
 	}
@@ -91,14 +91,14 @@ func (c *comparison) carryOut(request MergeRequest, from state, targetID string,
 	return nil
 }
 
-func (c *comparison) mergeBase(request MergeRequest, source state, targetID string, like *tree.Tree) (*tree.Tree, error) {
+func (c *comparison) mergeBase(request MergeRequest, source state, targetID string, like *fsdiff.Tree) (*fsdiff.Tree, error) {
 	switch {
 	case request.Base != nil && request.Base.isTemplate():
 		return like.Image()
 	case request.Base != nil:
 		return c.open("base", *request.Base)
 	case request.Source.Sandbox == "":
-		return nil, fault.Field("base", "is needed to merge from a snapshot")
+		return nil, errdefs.Field("base", "is needed to merge from a snapshot")
 	}
 	from := source.of
 	into, err := c.Get(c.ctx, c.project, targetID) // Again, since the merge before may have changed it.
@@ -107,14 +107,14 @@ func (c *comparison) mergeBase(request MergeRequest, source state, targetID stri
 	}
 	point, related := commonPoint(from, into)
 	if from.ID == into.ID || !related {
-		return nil, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: neither is a fork of the other, nor are both of a third; give a base", from.ID, into.ID)
+		return nil, errdefs.New(errdefs.Conflict, "sandboxes %s and %s are unrelated: neither is a fork of the other, nor are both of a third; give a base", from.ID, into.ID)
 	}
 	if point.At.After(source.at) {
-		return nil, fault.New(fault.Conflict, "the target has all that the source had at that step; to undo what came later, give a base")
+		return nil, errdefs.New(errdefs.Conflict, "the target has all that the source had at that step; to undo what came later, give a base")
 	}
 	saved, err := c.load(point.Snapshot, true)
 	if err != nil {
-		return nil, fault.New(fault.BadSnapshot, "the state that both come from is no longer stored; give a base (%v)", err)
+		return nil, errdefs.New(errdefs.BadSnapshot, "the state that both come from is no longer stored; give a base (%v)", err)
 	}
 	return c.treeOf(saved)
 }

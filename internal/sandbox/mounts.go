@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"unicode/utf8"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // Mount puts a volume at a path in a sandbox.
@@ -42,18 +42,18 @@ func isAtOrBelow(name, dir string) bool { return strings.HasPrefix(name+"/", dir
 // resolveMounts leaves those as they are that the sandbox has already, whatever has become of their volumes.
 func (m *Manager) resolveMounts(ctx context.Context, project string, wanted []Mount, present ...Mount) ([]Mount, error) {
 	if len(wanted) > MaxMounts {
-		return nil, fault.Field("mounts", "are %d, and the limit is %d", len(wanted), MaxMounts)
+		return nil, errdefs.Field("mounts", "are %d, and the limit is %d", len(wanted), MaxMounts)
 	}
 	var mounts []Mount
 	for _, mount := range wanted {
 		at := path.Clean(mount.Path)
 		switch {
 		case !path.IsAbs(at) || len(at) > MaxMountPathBytes || strings.ContainsRune(at, 0) || !utf8.ValidString(at):
-			return nil, fault.Field("mounts", "%.100q is not an absolute path of up to %d bytes", mount.Path, MaxMountPathBytes)
+			return nil, errdefs.Field("mounts", "%.100q is not an absolute path of up to %d bytes", mount.Path, MaxMountPathBytes)
 		case at == "/" || slices.ContainsFunc([]string{"/proc", "/sys", "/dev"}, func(own string) bool { return isAtOrBelow(at, own) }):
-			return nil, fault.Field("mounts", "%s belongs to the sandbox's own system", at)
+			return nil, errdefs.Field("mounts", "%s belongs to the sandbox's own system", at)
 		case slices.ContainsFunc(mounts, func(other Mount) bool { return isAtOrBelow(at, other.Path) || isAtOrBelow(other.Path, at) }):
-			return nil, fault.Field("mounts", "%s lies at, in or above another mount", at)
+			return nil, errdefs.Field("mounts", "%s lies at, in or above another mount", at)
 		}
 		mount.Path = at
 		same := func(other Mount) bool {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // A move is a pause, a change of owner and a resume. A sandbox that one has left paused is resumed without being asked.
@@ -16,7 +16,7 @@ import (
 // project is needed only for a name. sent says that another node has chosen this one.
 func (m *Manager) Locate(ctx context.Context, project, idOrName string, sent bool) (node string, leave func(), err error) {
 	id, err := m.resolve(ctx, project, idOrName)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		return m.node(), func() {}, nil
 	} else if err != nil {
 		return "", nil, err
@@ -24,7 +24,7 @@ func (m *Manager) Locate(ctx context.Context, project, idOrName string, sent boo
 		return "", nil, err
 	}
 	record, err := m.Find(ctx, id)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		return m.node(), leave, nil
 	} else if node = record.Node; err == nil && record.State == Paused && (node == "" || node == m.node()) {
 		node, err = m.findRoom(ctx, record, sent && node == "")
@@ -40,7 +40,7 @@ func (m *Manager) findRoom(ctx context.Context, paused Record, chosen bool) (nod
 	node = m.node()
 	if !chosen {
 		nodes, err := m.config.Fleet.Candidates(ctx, paused.need())
-		if err != nil && !fault.Is(err, fault.Invalid) {
+		if err != nil && !errdefs.Is(err, errdefs.Invalid) {
 			return "", err
 		} else if len(nodes) > 0 && (paused.Node == "" || !slices.Contains(nodes, node)) {
 			node = nodes[0]
@@ -60,7 +60,7 @@ func (m *Manager) findRoom(ctx context.Context, paused Record, chosen bool) (nod
 	})
 	if owner, is := ownerIn(err); is {
 		return owner, nil
-	} else if fault.Is(err, fault.NotFound) || fault.Is(err, fault.SandboxEnded) {
+	} else if errdefs.Is(err, errdefs.NotFound) || errdefs.Is(err, errdefs.SandboxEnded) {
 		return m.node(), nil
 	}
 	return node, err
@@ -93,7 +93,7 @@ func (m *Manager) Release(ctx context.Context, id string) error {
 	if err == nil {
 		err = m.change(ctx, record.Project, id, func(*instance) error { return nil }, m.releasePaused)
 	}
-	if _, taken := ownerIn(err); taken || fault.Is(err, fault.NotFound) || fault.Is(err, fault.SandboxEnded) {
+	if _, taken := ownerIn(err); taken || errdefs.Is(err, errdefs.NotFound) || errdefs.Is(err, errdefs.SandboxEnded) {
 		return nil
 	}
 	return err
@@ -231,7 +231,7 @@ func (m *Manager) MoveTogether(ctx context.Context, key string, which func(Recor
 		var record Record
 		if record, err = m.giveUp(ctx, left[0].Project, left[0].ID, why); err == nil {
 			paused = append(paused, record)
-		} else if fault.Is(err, fault.NotFound) || fault.Is(err, fault.SandboxEnded) {
+		} else if errdefs.Is(err, errdefs.NotFound) || errdefs.Is(err, errdefs.SandboxEnded) {
 			err = nil
 		}
 	}
@@ -339,7 +339,7 @@ func (m *Manager) handOn(paused Record) {
 	if err == nil {
 		_, err = m.sendOn(m.ctx, paused)
 	}
-	if err != nil && !fault.Is(err, fault.Stopping) && !fault.Is(err, fault.NotFound) {
+	if err != nil && !errdefs.Is(err, errdefs.Stopping) && !errdefs.Is(err, errdefs.NotFound) {
 		m.config.Log.Warn("a sandbox stays paused in the middle of a move, for now", "id", paused.ID, "error", err)
 	}
 }

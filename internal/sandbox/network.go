@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"ramet/internal/egress"
-	"ramet/internal/fault"
 	"ramet/internal/guest/client"
-	"ramet/internal/traffic"
+	"ramet/internal/network/egress"
+	"ramet/internal/network/traffic"
+	"ramet/internal/sys/errdefs"
 )
 
 // Network is a sandbox's own say on its traffic. Its zero value reaches the public internet, and has private ports.
@@ -73,15 +73,15 @@ func (n Network) check() error {
 	case err != nil:
 		return err
 	case len(n.Secrets) > MaxSecrets:
-		return fault.Field("network.secrets", "names %d, and the limit is %d", len(n.Secrets), MaxSecrets)
+		return errdefs.Field("network.secrets", "names %d, and the limit is %d", len(n.Secrets), MaxSecrets)
 	case len(n.Headers) > MaxHeaders:
-		return fault.Field("network.rules", "set %d headers, and the limit is %d", len(n.Headers), MaxHeaders)
+		return errdefs.Field("network.rules", "set %d headers, and the limit is %d", len(n.Headers), MaxHeaders)
 	case n.Link != "" && !validName.MatchString(n.Link):
-		return fault.Field("network.link", "must be up to 63 letters, digits, dots, dashes and underscores, and begin with a letter or digit")
+		return errdefs.Field("network.link", "must be up to 63 letters, digits, dots, dashes and underscores, and begin with a letter or digit")
 	case len(n.PublicPorts) > MaxPublicPorts || slices.ContainsFunc(n.PublicPorts, func(port int) bool { return port < 1 || port > 65535 }):
-		return fault.Field("network.public_ports", "must be up to %d ports, each from 1 to 65535", MaxPublicPorts)
+		return errdefs.Field("network.public_ports", "must be up to %d ports, each from 1 to 65535", MaxPublicPorts)
 	case n.PortHost != "" && !validHost.MatchString(strings.ReplaceAll(n.PortHost, PortSlot, "1")):
-		return fault.Field("network.port_host", "%.100q is not a host, such as localhost:%s", n.PortHost, PortSlot)
+		return errdefs.Field("network.port_host", "%.100q is not a host, such as localhost:%s", n.PortHost, PortSlot)
 	}
 	return n.Check("network.")
 }
@@ -183,8 +183,8 @@ func (m *Manager) tryToTrust(agent *client.Client, record Record) {
 // Traffic returns a sandbox's record of connections, which outlasts it as long as its own record does.
 func (m *Manager) Traffic(ctx context.Context, project, id string) ([]traffic.Entry, error) {
 	record, err := m.config.Store.Sandbox(ctx, project, id)
-	if fault.Is(err, fault.NotFound) {
-		return nil, fault.New(fault.NotFound, "there is no sandbox %.40q", id)
+	if errdefs.Is(err, errdefs.NotFound) {
+		return nil, errdefs.New(errdefs.NotFound, "there is no sandbox %.40q", id)
 	} else if err != nil {
 		return nil, err
 	}

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
+	"ramet/internal/sys/errdefs"
 )
 
 // Output is a process's output, and its end even if the sandbox is lost first.
@@ -98,7 +98,7 @@ func (o *Output) Next() (client.Chunk, error) {
 
 func (o *Output) finish(err error) {
 	o.end = o.guest.Explain(err)
-	if fault.Is(o.end, fault.SandboxEnded) || errors.Is(o.end, errReplaced) {
+	if errdefs.Is(o.end, errdefs.SandboxEnded) || errors.Is(o.end, errReplaced) {
 		o.Process.Exit = &guest.Exit{Outcome: guest.SandboxLost, Code: -1, Detail: o.end.Error(), EndedAt: time.Now().UTC()}
 		o.end = io.EOF
 	}

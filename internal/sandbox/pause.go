@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // Pause frees a sandbox's memory, and returns once its state would survive a
@@ -71,8 +71,8 @@ func (m *Manager) pauseAs(in *instance, record Record, filesOnly bool, cause Rea
 	}
 	if err := m.stopAndKeep(in, &record, filesOnly); err != nil {
 		m.machines.release(&vessel{Machine: in.machine, held: true})
-		if err = explainFullDisk(err); fault.Is(err, fault.NoSpace) {
-			return fault.New(fault.NoSpace, "%v; the sandbox runs on", err)
+		if err = explainFullDisk(err); errdefs.Is(err, errdefs.NoSpace) {
+			return errdefs.New(errdefs.NoSpace, "%v; the sandbox runs on", err)
 		}
 		return fmt.Errorf("pause the sandbox: %w", err)
 	}
@@ -198,7 +198,7 @@ func (m *Manager) Dismiss(ctx context.Context, project, id string) error {
 		_, err := m.stayPaused(paused)
 		return err
 	})
-	if fault.Is(err, fault.SandboxEnded) {
+	if errdefs.Is(err, errdefs.SandboxEnded) {
 		return m.Delete(ctx, project, id)
 	}
 	return err

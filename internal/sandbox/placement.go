@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
+	"ramet/internal/sys/errdefs"
 )
 
 // place gives try the candidates for a need, until one does not decline. While all do, it waits for room.
@@ -19,21 +19,21 @@ func (m *Manager) place(ctx context.Context, need Need, try func(node string) er
 	deadline, waiting := time.Now().Add(m.config.Limits.queueTimeout(ctx)), false
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		nodes, err := m.config.Fleet.Candidates(ctx, need)
-		if err != nil && (!m.config.Limits.AwaitNodes || !fault.Is(err, fault.Invalid)) {
+		if err != nil && (!m.config.Limits.AwaitNodes || !errdefs.Is(err, errdefs.Invalid)) {
 			return err
 		}
 		var refusals []error
 		for _, node := range nodes {
 			if err = try(node); !isDeclined(err) {
 				return err
-			} else if fault.Is(err, fault.Invalid) {
-				refusals = append(refusals, fault.From(err))
+			} else if errdefs.Is(err, errdefs.Invalid) {
+				refusals = append(refusals, errdefs.From(err))
 			}
 		}
 		if len(nodes) > 0 && len(refusals) == len(nodes) {
 			return refusals[0]
 		} else if time.Now().After(deadline) {
-			return fault.New(fault.Unavailable, "no node had room for %v: %v", m.config.Limits.queueTimeout(ctx), cmp.Or[any](err, "all that could run it are full, draining or down"))
+			return errdefs.New(errdefs.Unavailable, "no node had room for %v: %v", m.config.Limits.queueTimeout(ctx), cmp.Or[any](err, "all that could run it are full, draining or down"))
 		} else if !waiting {
 			waiting = true
 			if err := m.unplaced.add(need); err != nil {
@@ -61,7 +61,7 @@ func (d *demand) add(need Need) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.total.Sandboxes >= maxQueued {
-		return fault.New(fault.Unavailable, "%d creates are waiting for room already", maxQueued)
+		return errdefs.New(errdefs.Unavailable, "%d creates are waiting for room already", maxQueued)
 	}
 	if d.byProject == nil {
 		d.byProject = make(map[string]int)
@@ -111,7 +111,7 @@ func (m *Manager) createAnywhere(ctx context.Context, project string, request Cr
 		record, _, err = m.ask(ctx, node, Errand{Project: project, Create: new(request), Access: request.Access, Attempt: attemptOf(ctx).ID})
 		return err
 	})
-	if fault.Is(err, fault.Conflict) { // A repetition may have gone to another node, and won.
+	if errdefs.Is(err, errdefs.Conflict) { // A repetition may have gone to another node, and won.
 		if earlier, found, _ := m.earlierCreate(ctx, project, request); found {
 			return earlier, nil
 		}

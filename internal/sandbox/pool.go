@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -206,7 +206,7 @@ func (v *vessel) ownMemory() (bytes int64) {
 }
 
 func (p *pool) pauseAfter(err error) {
-	if !fault.Is(err, fault.Invalid) {
+	if !errdefs.Is(err, errdefs.Invalid) {
 		p.machines.log.Error("the pool could not be refilled", "error", err)
 		p.pause()
 		return

@@ -5,9 +5,9 @@ import (
 	"io"
 	"time"
 
-	"ramet/internal/snapshot"
-	"ramet/internal/traffic"
-	"ramet/internal/tree"
+	"ramet/internal/network/traffic"
+	"ramet/internal/storage/fsdiff"
+	"ramet/internal/storage/snapshot"
 )
 
 // Backend makes isolated machines that run the guest agent.
@@ -39,7 +39,7 @@ type Backend interface {
 	KeptFiles(name string) Holdings
 	Discard(name string) error
 	// Tree returns a snapshot's files, which can be read until that is closed.
-	Tree(ctx context.Context, snapshot Snapshot) (*tree.Tree, error)
+	Tree(ctx context.Context, snapshot Snapshot) (*fsdiff.Tree, error)
 	// WriteLayer writes what a snapshot has changed over its image, as an OCI layer.
 	WriteLayer(ctx context.Context, snapshot Snapshot, w io.Writer) error
 	// Changes lists what a kept snapshot has changed over its image, until that is closed.

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/share"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 // memoryUse is what the running sandboxes use at one moment.
 type memoryUse struct {
 	bySandbox map[*instance]int64
-	byProject share.Holders
+	byProject fairshare.Holders
 }
 
 // measureMemory counts a shared layer in equal parts, so that many small forks cannot pass their cost on.
@@ -34,7 +34,7 @@ func measureMemory(all []*instance) memoryUse {
 			holders[key]++
 		}
 	}
-	use := memoryUse{bySandbox: make(map[*instance]int64), byProject: make(share.Holders)}
+	use := memoryUse{bySandbox: make(map[*instance]int64), byProject: make(fairshare.Holders)}
 	for in, held := range holdings {
 		for key, bytes := range held {
 			use.bySandbox[in] += bytes / holders[key]
@@ -227,7 +227,7 @@ func (r *memoryRelief) inTurn(in *instance, enough int64, act func()) {
 func (m *Manager) pauseToRelieve(in *instance, cause Reason, why string) error {
 	if in.record.GPUs == 0 {
 		err := m.pauseLocked(in, false, cause, why)
-		if !fault.Is(err, fault.NoSpace) {
+		if !errdefs.Is(err, errdefs.NoSpace) {
 			return err
 		}
 	}

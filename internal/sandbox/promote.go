@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // Promote has a fork go on as an ancestor, by default its parent. That one keeps
@@ -23,7 +23,7 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 		return Record{}, child.endedError()
 	}
 	if into = cmp.Or(into, child.ParentID); into == "" {
-		return Record{}, fault.New(fault.Conflict, "sandbox %s is no fork, so it has no parent to take over", child.ID)
+		return Record{}, errdefs.New(errdefs.Conflict, "sandbox %s is no fork, so it has no parent to take over", child.ID)
 	}
 	ancestor, err := m.Get(ctx, project, into)
 	if err != nil {
@@ -33,7 +33,7 @@ func (m *Manager) Promote(ctx context.Context, project, childID, into string) (r
 		return Record{}, noMemoryWithGPUs("promotion", "merge the files")
 	}
 	if _, related := child.pointOf(into); into != child.ParentID && (!related || !ancestor.CreatedAt.Before(child.CreatedAt)) {
-		return Record{}, fault.New(fault.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
+		return Record{}, errdefs.New(errdefs.Conflict, "sandboxes %s and %s are unrelated: the first is no fork of the second", child.ID, into)
 	}
 	brought, err := m.bringUnlessItReads(ctx, ancestor, child)
 	if err != nil {

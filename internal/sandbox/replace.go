@@ -3,11 +3,11 @@ package sandbox
 import (
 	"context"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // errReplaced ends the requests that were in progress on a sandbox's old machine.
-var errReplaced = fault.New(fault.Conflict, "the sandbox's state was replaced while this ran")
+var errReplaced = errdefs.New(errdefs.Conflict, "the sandbox's state was replaced while this ran")
 
 // replace runs a sandbox on from a snapshot. Its old state is given up only once
 // the new machine works, and write has stored the record that names that.
@@ -21,7 +21,7 @@ func (m *Manager) replace(ctx context.Context, project, id string, from Snapshot
 		in.pausing.Store(true)
 		defer in.pausing.Store(false)
 		if record = in.record; record.GPUs > 0 {
-			return fault.New(fault.Conflict, "the sandbox has its GPUs in use; pause it with files_only first")
+			return errdefs.New(errdefs.Conflict, "the sandbox has its GPUs in use; pause it with files_only first")
 		}
 		return m.withStateKept(in, func() error {
 			v, err := m.restart(ctx, &record, from, true, write)
@@ -65,7 +65,7 @@ func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoo
 // restart gives a sandbox a new machine, and records that.
 func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, newBoot bool, write func(*Record) error) (*vessel, error) {
 	if record.MaxProcesses != from.Shape().MaxProcesses {
-		return nil, fault.New(fault.Conflict, "the snapshot is of a sandbox with another limit of processes")
+		return nil, errdefs.New(errdefs.Conflict, "the snapshot is of a sandbox with another limit of processes")
 	} else if err := checkRunsAs(from.Shape(), from.HasMemory(), record.Shape); err != nil {
 		return nil, err
 	}

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // The kinds of isolation.
@@ -22,7 +22,7 @@ const (
 // CheckIsolation takes an empty one too.
 func CheckIsolation(field, isolation string) error {
 	if isolation != "" && isolation != GVisor && isolation != MicroVM {
-		return fault.Field(field, "must be %s or %s", GVisor, MicroVM)
+		return errdefs.Field(field, "must be %s or %s", GVisor, MicroVM)
 	}
 	return nil
 }
@@ -106,7 +106,7 @@ func (r *CreateRequest) normalize(limits Limits) error {
 	if r.Image == "" {
 		r.Template = cmp.Or(r.Template, BaseTemplate)
 	} else if r.Template != "" {
-		return fault.Field("image", "does not go with template")
+		return errdefs.Field("image", "does not go with template")
 	}
 	r.Isolation = cmp.Or(r.Isolation, defaultShape.Isolation)
 	r.TTL = cmp.Or(r.TTL, limits.DefaultTTL, DefaultTTL)
@@ -138,14 +138,14 @@ func (r *CreateRequest) normalize(limits Limits) error {
 
 func within(field string, value, least, most int) error {
 	if value < least || value > most {
-		return fault.Field(field, "must be from %d to %d here, not %d", least, most, value)
+		return errdefs.Field(field, "must be from %d to %d here, not %d", least, most, value)
 	}
 	return nil
 }
 
 func checkName(name string) error {
 	if name != "" && (!validName.MatchString(name) || looksLikeID(name)) {
-		return fault.Field("name", "must be up to 63 letters, digits, dots, dashes and underscores, begin with a letter or digit, and not look like an id")
+		return errdefs.Field("name", "must be up to 63 letters, digits, dots, dashes and underscores, begin with a letter or digit, and not look like an id")
 	}
 	return nil
 }
@@ -159,13 +159,13 @@ const (
 
 func checkLabels(labels map[string]string) error {
 	if len(labels) > MaxLabels {
-		return fault.Field("labels", "are %d, and the limit is %d", len(labels), MaxLabels)
+		return errdefs.Field("labels", "are %d, and the limit is %d", len(labels), MaxLabels)
 	}
 	for name, value := range labels {
 		if name == "" || len(name) > MaxLabelNameBytes || strings.ContainsAny(name, "=\x00") {
-			return fault.Field("labels", "%.200q is not a name of up to %d bytes without =", name, MaxLabelNameBytes)
+			return errdefs.Field("labels", "%.200q is not a name of up to %d bytes without =", name, MaxLabelNameBytes)
 		} else if len(value) > MaxLabelValueBytes || strings.ContainsRune(value, 0) {
-			return fault.Field("labels", "the value of %s has a NUL, or more than %d bytes", name, MaxLabelValueBytes)
+			return errdefs.Field("labels", "the value of %s has a NUL, or more than %d bytes", name, MaxLabelValueBytes)
 		}
 	}
 	return nil
@@ -175,15 +175,15 @@ func checkEnv(env map[string]string) error {
 	size := 0
 	for name, value := range env {
 		if name == "" || strings.ContainsAny(name, "=\x00") {
-			return fault.Field("env", "%.100q is not the name of a variable", name)
+			return errdefs.Field("env", "%.100q is not the name of a variable", name)
 		}
 		if strings.ContainsRune(value, 0) {
-			return fault.Field("env", "the value of %.100s holds a NUL byte", name)
+			return errdefs.Field("env", "the value of %.100s holds a NUL byte", name)
 		}
 		size += len(name) + len(value) + 2
 	}
 	if size > MaxEnvBytes {
-		return fault.Field("env", "takes %d bytes, and the limit is %d", size, MaxEnvBytes)
+		return errdefs.Field("env", "takes %d bytes, and the limit is %d", size, MaxEnvBytes)
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // over fills in what a size leaves out.
@@ -17,9 +17,9 @@ func (s Shape) over(base Shape) Shape {
 func checkFixedSize(from, to Shape) error {
 	const fixed = "cannot change in a microVM that keeps its memory; create one of that size from a snapshot, with files_only"
 	if from.Isolation == MicroVM && to.CPUs != from.CPUs {
-		return fault.Field("cpus", fixed)
+		return errdefs.Field("cpus", fixed)
 	} else if from.Isolation == MicroVM && to.MemoryMiB != from.MemoryMiB {
-		return fault.Field("memory_mib", fixed)
+		return errdefs.Field("memory_mib", fixed)
 	}
 	return nil
 }
@@ -27,11 +27,11 @@ func checkFixedSize(from, to Shape) error {
 // checkRunsAs refuses a size or an isolation that a saved machine cannot take.
 func checkRunsAs(saved Shape, withMemory bool, to Shape) error {
 	if to.Isolation != saved.Isolation {
-		return fault.Field("isolation", "is %s for this snapshot", saved.Isolation)
+		return errdefs.Field("isolation", "is %s for this snapshot", saved.Isolation)
 	} else if saved.Isolation == MicroVM && to.DiskMiB < saved.DiskMiB {
-		return fault.Field("disk_mib", "is %d for this snapshot, and a microVM's can only grow", saved.DiskMiB)
+		return errdefs.Field("disk_mib", "is %d for this snapshot, and a microVM's can only grow", saved.DiskMiB)
 	} else if withMemory && to.GPUs > 0 {
-		return fault.Field("gpus", "go only with a snapshot's files, so set files_only")
+		return errdefs.Field("gpus", "go only with a snapshot's files, so set files_only")
 	} else if withMemory {
 		return checkFixedSize(saved, to)
 	}
@@ -47,7 +47,7 @@ func (l Limits) checkResize(from, to Shape) (err error) {
 		err = cmp.Or(err, within("memory_mib", to.MemoryMiB, max(MinMemoryMiB, (from.MaxProcesses+processesPerMiB-1)/processesPerMiB), l.mostMemory()))
 	}
 	if to.DiskMiB < from.DiskMiB {
-		err = cmp.Or[error](err, fault.Field("disk_mib", "can only grow, from %d", from.DiskMiB))
+		err = cmp.Or[error](err, errdefs.Field("disk_mib", "can only grow, from %d", from.DiskMiB))
 	} else if to.DiskMiB > from.DiskMiB {
 		err = cmp.Or(err, within("disk_mib", to.DiskMiB, from.DiskMiB, l.mostDisk()))
 	}
@@ -81,7 +81,7 @@ func (m *Manager) Resize(ctx context.Context, project, id string, cpus, memoryMi
 func (m *Manager) checkPausedResize(paused Record, to Shape) error {
 	if to.CPUs > paused.CPUs || to.MemoryMiB > paused.MemoryMiB {
 		if most, _ := m.config.Quotas.Get(paused.Project); to.CPUs > cmp.Or(most.CPUs, to.CPUs) || to.MemoryMiB > cmp.Or(most.MemoryMiB, to.MemoryMiB) {
-			return fault.New(fault.LimitReached, "this size alone would pass the project's quota")
+			return errdefs.New(errdefs.LimitReached, "this size alone would pass the project's quota")
 		}
 	}
 	if to.MemoryMiB >= paused.MemoryMiB {
@@ -93,7 +93,7 @@ func (m *Manager) checkPausedResize(paused Record, to Shape) error {
 	}
 	defer saved.Close()
 	if to.MemoryMiB < saved.Shape().MemoryMiB {
-		return fault.New(fault.Conflict, "only a running sandbox can show that it fits into less memory; resume it first")
+		return errdefs.New(errdefs.Conflict, "only a running sandbox can show that it fits into less memory; resume it first")
 	}
 	return nil
 }

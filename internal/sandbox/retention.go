@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // Retention bounds a sandbox's history. The oldest steps go first. Its zero value is no history.
@@ -90,7 +90,7 @@ func droppedError(drop Drop, of Retention, oldest int) error {
 	if drop.Limit != "" {
 		when = " by " + drop.LastAt.Format(time.RFC3339)
 	}
-	return fault.New(fault.NotFound, "step %d is no longer kept: it was dropped%s, since %s; the oldest is %d", drop.First, when, drop.Why(of), oldest)
+	return errdefs.New(errdefs.NotFound, "step %d is no longer kept: it was dropped%s, since %s; the oldest is %d", drop.First, when, drop.Why(of), oldest)
 }
 
 // settleStep waits until a step is on the disk or has failed to get there, records which, and drops what no longer fits.

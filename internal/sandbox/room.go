@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
+	"ramet/internal/sys/errdefs"
 )
 
 func (s Shape) use() quota.Use {
@@ -59,7 +59,7 @@ func (m *Manager) admitPaused(ctx context.Context, paused Record) error {
 // admitNow is admit without the wait. Its error is a *Declined if the node has no room, or is draining.
 func (m *Manager) admitNow(project string, shape Shape) error {
 	if m.config.Fleet.Draining() {
-		return &Declined{fault.New(fault.Unavailable, "node %s is draining", m.node())}
+		return &Declined{errdefs.New(errdefs.Unavailable, "node %s is draining", m.node())}
 	}
 	return m.tryAdmit(project, shape)
 }
@@ -77,7 +77,7 @@ func (m *Manager) tryAdmit(project string, shape Shape) error {
 	}
 	if why != "" {
 		m.config.Quotas.Give(project, shape.use())
-		return &Declined{fault.New(fault.Unavailable, "on node %s, %s", m.node(), why)}
+		return &Declined{errdefs.New(errdefs.Unavailable, "on node %s, %s", m.node(), why)}
 	}
 	return nil
 }

@@ -18,8 +18,8 @@ import (
 	"strings"
 	"time"
 
+	"ramet/internal/fleet/region"
 	"ramet/internal/guest"
-	"ramet/internal/region"
 )
 
 // State is where a sandbox is in its life.

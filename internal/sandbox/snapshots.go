@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
-	"ramet/internal/snapshot"
+	"ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
 )
 
 // SnapshotRecord is what is stored of a named snapshot. Its ID is also the back end's name for it.
@@ -52,7 +52,7 @@ func (m *Manager) TakeSnapshot(ctx context.Context, project, id, name string, fi
 // ReplaceSnapshot is TakeSnapshot, in place of any that has the name. That stays if this fails.
 func (m *Manager) ReplaceSnapshot(ctx context.Context, project, id, name string, filesOnly bool) (SnapshotRecord, error) {
 	old, err := m.Snapshot(ctx, project, name)
-	if err != nil && !fault.Is(err, fault.NotFound) {
+	if err != nil && !errdefs.Is(err, errdefs.NotFound) {
 		return SnapshotRecord{}, err
 	}
 	record, err := m.takeSnapshot(ctx, project, id, name, old.ID, filesOnly)
@@ -164,7 +164,7 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 		return Record{}, err
 	}
 	if current, err := m.Get(ctx, project, id); err == nil && fingerprint(current.Defaults) != fingerprint(target.Defaults) {
-		return Record{}, fault.New(fault.Conflict, "the snapshot is of a sandbox of another image or template")
+		return Record{}, errdefs.New(errdefs.Conflict, "the snapshot is of a sandbox of another image or template")
 	}
 	saved, err := m.config.Backend.Load(target.ID, false)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // source is where new sandboxes come from.
@@ -167,7 +167,7 @@ func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*
 
 func (m *Manager) obtain(ctx context.Context, wanted kind) (_ *vessel, err error) {
 	limit := m.machines.startTimeout() + wanted.startup.timeout()
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fault.New(fault.Unavailable, "the host was too busy to start a sandbox in %v", limit))
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errdefs.New(errdefs.Unavailable, "the host was too busy to start a sandbox in %v", limit))
 	defer cancel()
 	s := m.source.Load()
 	defer func() {

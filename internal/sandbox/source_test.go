@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 type stalledBackend struct{ Backend }
@@ -27,7 +27,7 @@ func TestStalledBootIsRefusedWithItsLimit(t *testing.T) {
 			m.source.Store(&source{templates: &templates{machines: m.machines, slots: make(chan struct{}, 1), booting: make(map[kind]chan struct{})}})
 			began := time.Now()
 			_, err := m.obtain(t.Context(), kind{})
-			if waited := time.Since(began).Truncate(time.Second); !fault.Is(err, fault.Unavailable) || !strings.HasSuffix(err.Error(), limit) || waited.String() != limit {
+			if waited := time.Since(began).Truncate(time.Second); !errdefs.Is(err, errdefs.Unavailable) || !strings.HasSuffix(err.Error(), limit) || waited.String() != limit {
 				t.Errorf("with a silence limit of %v, after %v: %v", silence, waited, err)
 			}
 		})

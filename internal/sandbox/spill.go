@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"ramet/internal/fault"
-	"ramet/internal/snapshot"
+	"ramet/internal/storage/snapshot"
+	"ramet/internal/sys/errdefs"
 )
 
 // spill has nodes with room start the children from some index on: all of them, or none.
@@ -22,7 +22,7 @@ func (m *Manager) spill(ctx context.Context, b Branch, saved Snapshot) (children
 		if err != nil {
 			return err
 		} else if children, b.First = append(children, answer.Records...), b.First+len(answer.Records); b.First < b.Request.Count {
-			return &Declined{fault.New(fault.Unavailable, "node %s has room for only %d of the children", node, len(answer.Records))}
+			return &Declined{errdefs.New(errdefs.Unavailable, "node %s has room for only %d of the children", node, len(answer.Records))}
 		}
 		return nil
 	})
@@ -36,7 +36,7 @@ func (m *Manager) spill(ctx context.Context, b Branch, saved Snapshot) (children
 // sproutSpilled starts as many as it has room for.
 func (m *Manager) sproutSpilled(ctx context.Context, b Branch) (children []Record, err error) {
 	if err := cmp.Or(m.Ready(), m.config.Backend.Offer(ctx, b.Parent.Isolation)); err != nil {
-		return nil, &Declined{fault.From(err)}
+		return nil, &Declined{errdefs.From(err)}
 	}
 	count, err := m.admitSome(b.Parent.Project, b.Parent.Shape, b.Request.Count-b.First)
 	defer func() {
@@ -68,7 +68,7 @@ func (m *Manager) admitSome(project string, shape Shape, most int) (count int, e
 // deleteAll leaves any that it cannot reach to their times to live.
 func (m *Manager) deleteAll(records []Record) {
 	for _, record := range records {
-		if err := m.Delete(context.Background(), record.Project, record.ID); err != nil && !fault.Is(err, fault.NotFound) {
+		if err := m.Delete(context.Background(), record.Project, record.ID); err != nil && !errdefs.Is(err, errdefs.NotFound) {
 			m.config.Log.Warn("a sandbox of a failed request could not be deleted", "id", record.ID, "error", err)
 		}
 	}

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
+	"ramet/internal/sys/errdefs"
 )
 
 // Startup is what runs before a template's snapshot is taken. Each probe that is set must succeed.
@@ -38,13 +38,13 @@ var validPath = regexp.MustCompile(`^/[!-~]{0,999}$`)
 
 func (s Startup) check() error {
 	if s.Copies && s.Command == "" && s.ReadyCommand == "" {
-		return fault.Field("start.copies", "needs a start command; give one, or leave this out")
+		return errdefs.Field("start.copies", "needs a start command; give one, or leave this out")
 	}
 	if s.ReadyPath != "" && (s.ReadyPort == 0 || !validPath.MatchString(s.ReadyPath)) {
-		return fault.Field("start.ready_path", "needs ready_port, and must be a path such as /health")
+		return errdefs.Field("start.ready_path", "needs ready_port, and must be a path such as /health")
 	}
 	if text := s.Command + s.ReadyCommand; len(text) > MaxArgumentBytes || strings.ContainsRune(text, 0) {
-		return fault.Field("start.command", "is too long, or holds a NUL byte")
+		return errdefs.Field("start.command", "is too long, or holds a NUL byte")
 	}
 	return cmp.Or(within("start.ready_port", s.ReadyPort, 0, 65535), within("start.timeout_ms", s.TimeoutMS, 0, int(MaxStartupTimeout.Milliseconds())))
 }
@@ -61,7 +61,7 @@ func (s Startup) run(ctx context.Context, agent *client.Client) error {
 	defer cancel()
 	if s.Command != "" {
 		if _, err := agent.Start(ctx, guest.Command{ID: startProcess, Line: s.Command}); err != nil {
-			return fault.Field("start.command", "%v", err)
+			return errdefs.Field("start.command", "%v", err)
 		}
 	}
 	for pause, unready := 5*time.Millisecond, errors.New("no probe has answered"); ; pause = min(2*pause, 250*time.Millisecond) {
@@ -69,14 +69,14 @@ func (s Startup) run(ctx context.Context, agent *client.Client) error {
 			unready = err
 		}
 		if found, _ := agent.Processes(ctx, startProcess); len(found) == 1 && found[0].Exit != nil && found[0].Exit.Code != 0 {
-			return fault.Field("start.command", "it ended with code %d%s", found[0].Exit.Code, lastWords(ctx, agent))
+			return errdefs.Field("start.command", "it ended with code %d%s", found[0].Exit.Code, lastWords(ctx, agent))
 		} else if unready == nil {
 			return nil
 		}
 		select {
 		case <-time.After(pause):
 		case <-probing.Done():
-			return cmp.Or(context.Cause(ctx), error(fault.Field("start", "it was not ready after %v: %v%s", s.timeout(), unready, lastWords(ctx, agent))))
+			return cmp.Or(context.Cause(ctx), error(errdefs.Field("start", "it was not ready after %v: %v%s", s.timeout(), unready, lastWords(ctx, agent))))
 		}
 	}
 }

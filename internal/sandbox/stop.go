@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // PauseAll is for a host whose processes are about to end. It takes no more sandboxes. Each that it picks is paused as for a move,
@@ -29,7 +29,7 @@ func (m *Manager) PauseAll(ctx context.Context, pick func(Record) bool, why stri
 			pausing.Go(func() error {
 				cause := map[bool]Reason{false: Moved, true: Requested}[record.GPUs > 0] // Its programs are gone, so it waits to be asked for.
 				err := m.change(ctx, record.Project, record.ID, func(in *instance) error { return m.pauseLocked(in, record.GPUs > 0, cause, why) }, func(Record) error { return nil })
-				if _, moved := ownerIn(err); err != nil && !moved && !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.SandboxEnded) {
+				if _, moved := ownerIn(err); err != nil && !moved && !errdefs.Is(err, errdefs.NotFound) && !errdefs.Is(err, errdefs.SandboxEnded) {
 					mu.Lock()
 					defer mu.Unlock()
 					failures = errors.Join(failures, fmt.Errorf("%s: %w", record.ID, err))

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"syscall"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // urgency says how much of its project's share of the disk a snapshot may take.
@@ -100,7 +100,7 @@ func (m *Manager) commitKept(project, name, replaces string, write func(context.
 		m.discard(name)
 		return err
 	}
-	if err = write(ctx); fault.Is(err, fault.Conflict) || fault.Is(err, fault.NoSpace) {
+	if err = write(ctx); errdefs.Is(err, errdefs.Conflict) || errdefs.Is(err, errdefs.NoSpace) {
 		m.discard(name)
 	}
 	return err
@@ -118,14 +118,14 @@ func (m *Manager) storageOf(ctx context.Context, project, with, without string) 
 
 func (m *Manager) checkQuota(used int64) error {
 	if most := int64(m.config.Limits.ProjectStorageMiB); most > 0 && used > most<<20 {
-		return fault.New(fault.NoSpace, "the project's snapshots and paused sandboxes may take %d MiB together; delete some", most)
+		return errdefs.New(errdefs.NoSpace, "the project's snapshots and paused sandboxes may take %d MiB together; delete some", most)
 	}
 	return nil
 }
 
 func explainFullDisk(err error) error {
 	if errors.Is(err, syscall.ENOSPC) {
-		return fault.New(fault.NoSpace, "the host's disk has no room for the snapshot")
+		return errdefs.New(errdefs.NoSpace, "the host's disk has no room for the snapshot")
 	}
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"io"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // ExportOptions say what an export holds. By default that is the snapshot's files and its image.
@@ -61,13 +61,13 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	if err == nil {
 		request := CreateRequest{Source: Source{Template: record.Template, Image: record.Image}, Shape: record.Shape, Env: record.Env}
 		if err = cmp.Or(request.normalize(m.config.Limits), CheckDefaults(record.Defaults), record.Egress.Network().check()); err == nil && request.Shape != record.Shape {
-			err = fault.New(fault.Invalid, "it does not give its size")
+			err = errdefs.New(errdefs.Invalid, "it does not give its size")
 		}
 		record.Template = request.Template
 	}
 	if err != nil {
 		m.discard(record.ID)
-		return SnapshotRecord{}, fault.New(fault.Invalid, "the snapshot cannot run on this server: %v", err)
+		return SnapshotRecord{}, errdefs.New(errdefs.Invalid, "the snapshot cannot run on this server: %v", err)
 	}
 	err = m.commitKept(project, record.ID, "", m.recordSnapshot(&record))
 	return record, err

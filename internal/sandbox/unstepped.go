@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // A command leaves a step when it ends. What else changes a sandbox gets its step only when
@@ -100,7 +100,7 @@ func (m *Manager) wasActive(in *instance, since Step) bool {
 		return true
 	}
 	active, err := in.agent.ActiveSince(m.ctx, since.savedAt)
-	if fault.Is(err, fault.Conflict) { // An older agent knows only what runs now.
+	if errdefs.Is(err, errdefs.Conflict) { // An older agent knows only what runs now.
 		var running []guest.Process
 		running, err = in.agent.Select(m.ctx, guest.Selector{Running: true, WithCells: true})
 		active = len(running) > 0
@@ -192,10 +192,10 @@ func (m *Manager) keepPauseAsStep(paused Record) error {
 	}
 	step := Step{Kind: ChangesStep, Command: "up to the pause", dropsNone: true}
 	saved, err := m.config.Backend.Load(paused.Snapshot, false)
-	if fault.Is(err, fault.BadSnapshot) {
+	if errdefs.Is(err, errdefs.BadSnapshot) {
 		saved, err = m.config.Backend.Load(paused.Snapshot, true)
 	}
-	if fault.Is(err, fault.BadSnapshot) { // Its state is lost already, and this is the way back.
+	if errdefs.Is(err, errdefs.BadSnapshot) { // Its state is lost already, and this is the way back.
 		m.recordStep(paused, step.failedWith(err))
 		return nil
 	}
@@ -209,7 +209,7 @@ func (m *Manager) keepPauseAsStep(paused Record) error {
 func (m *Manager) storeStep(record Record, step Step, saved Snapshot) error {
 	step = m.stepOf(record, step, saved)
 	if !m.recordStep(record, step) {
-		return fault.New(fault.Unavailable, "nothing was replaced, since the sandbox's present state could not be recorded as a step; try again")
+		return errdefs.New(errdefs.Unavailable, "nothing was replaced, since the sandbox's present state could not be recorded as a step; try again")
 	}
 	stored, err := m.lastSettledStep(record.ID)
 	if err == nil && stored.Snapshot == "" {
@@ -225,10 +225,10 @@ func (m *Manager) lastSettledStep(id string) (Step, error) {
 }
 
 func notKeptError(step Step) error {
-	code, advice := fault.Unavailable, "Try again"
+	code, advice := errdefs.Unavailable, "Try again"
 	if step.Failure == StepFoundNoSpace {
-		code, advice = fault.NoSpace, "Delete large files in it, or snapshots"
+		code, advice = errdefs.NoSpace, "Delete large files in it, or snapshots"
 	}
 	cause := fmt.Sprintf("nothing was replaced, since the sandbox's present state could not be kept as a step and would be lost: %s", step.WhyNotStored())
-	return fault.New(code, "%s. %s; or go on in another sandbox, such as a fork of the step that you want", cause, advice)
+	return errdefs.New(code, "%s. %s; or go on in another sandbox, such as a fork of the step that you want", cause, advice)
 }

@@ -14,7 +14,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"ramet/internal/diskmeta"
+	"ramet/internal/storage/diskmeta"
 )
 
 // MaxFiles is how many files and directories a disk of some size holds.

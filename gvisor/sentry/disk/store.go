@@ -7,8 +7,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
-	"ramet/internal/diskmeta"
-	"ramet/internal/diskmeta/btree"
+	"ramet/internal/storage/diskmeta"
+	"ramet/internal/storage/diskmeta/btree"
 )
 
 // store is the tmpfs.Store whose nodes are parked pages of the disk.

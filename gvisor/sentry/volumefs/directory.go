@@ -11,7 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"ramet/internal/volume/calls"
+	"ramet/internal/storage/volume/calls"
 )
 
 func (n *node) onChild(ctx context.Context, name string, arguments calls.Arguments, data string) (calls.Reply, error) {

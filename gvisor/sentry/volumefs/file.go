@@ -14,7 +14,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
 
-	"ramet/internal/volume/calls"
+	"ramet/internal/storage/volume/calls"
 )
 
 // file is an open file or directory.

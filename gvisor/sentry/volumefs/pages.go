@@ -16,7 +16,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 
-	"ramet/internal/volume/calls"
+	"ramet/internal/storage/volume/calls"
 )
 
 // pages are the mapped parts of a file, copied into the guest's memory. A node implements memmap.Mappable.

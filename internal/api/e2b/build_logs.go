@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
-	"ramet/internal/template"
+	"ramet/internal/image/template"
+	"ramet/internal/sys/errdefs"
 )
 
 // The states of a build.
@@ -147,7 +147,7 @@ func (all *builds) add(project string, b *build) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.forgetOld(project) >= maxUnfinished {
-		return fault.New(fault.LimitReached, "the maximum number of concurrent builds is reached, which is %d", maxUnfinished)
+		return errdefs.New(errdefs.LimitReached, "the maximum number of concurrent builds is reached, which is %d", maxUnfinished)
 	}
 	all.byProject[project] = append(all.byProject[project], b)
 	return nil
@@ -186,7 +186,7 @@ func (all *builds) start(b *build, run func(context.Context)) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if all.ctx.Err() != nil {
-		return fault.New(fault.Stopping, "the server is stopping")
+		return errdefs.New(errdefs.Stopping, "the server is stopping")
 	} else if b.status == waiting {
 		b.status = building
 		all.running.Go(func() { run(all.ctx) })

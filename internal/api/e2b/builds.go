@@ -16,17 +16,17 @@ import (
 	"github.com/google/uuid"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/image/template"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
-	"ramet/internal/template"
+	"ramet/internal/sys/errdefs"
 )
 
 func (h *Handler) routeBuilds() {
-	h.route("POST /v3/templates", "requestBuild", keys.All, h.requestBuild)
-	h.route("GET /templates/{id}/files/{hash}", "findUpload", keys.All, h.findUpload)
-	h.route("POST /v2/templates/{id}/builds/{build}", "startBuild", keys.All, h.startBuild)
-	upload, status := h.controlRoute("upload", keys.All, h.upload), h.controlRoute("getBuild", keys.All, h.buildStatus)
+	h.route("POST /v3/templates", "requestBuild", apikey.All, h.requestBuild)
+	h.route("GET /templates/{id}/files/{hash}", "findUpload", apikey.All, h.findUpload)
+	h.route("POST /v2/templates/{id}/builds/{build}", "startBuild", apikey.All, h.startBuild)
+	upload, status := h.controlRoute("upload", apikey.All, h.upload), h.controlRoute("getBuild", apikey.All, h.buildStatus)
 	upload.Identify, status.Polled = h.identifyUpload, true
 	h.control.Handle("PUT /templates/{id}/files/{hash}", h.Serve(upload))
 	h.control.Handle("GET /templates/{id}/builds/{build}/status", h.Serve(status))
@@ -47,7 +47,7 @@ func (h *Handler) requestBuild(c *api.Call) error {
 	if err := c.Decode(&asked); err != nil {
 		return err
 	} else if cmp.Or(asked.TeamID, c.Project) != c.Project {
-		return fault.Field("teamID", "is not the key's project, %s", c.Project)
+		return errdefs.Field("teamID", "is not the key's project, %s", c.Project)
 	}
 	name, tag := splitName(c, cmp.Or(asked.Name, asked.Alias))
 	if len(asked.Tags) == 0 || strings.Contains(asked.Name, ":") {
@@ -58,7 +58,7 @@ func (h *Handler) requestBuild(c *api.Call) error {
 	if err := cmp.Or(err, mostErr, h.checkTags(name, asked.Tags)); err != nil {
 		return err
 	} else if _, err := h.Sandboxes.Snapshot(c.Context(), c.Project, name); err == nil {
-		return fault.Field("name", "%s is a snapshot's", name)
+		return errdefs.Field("name", "%s is a snapshot's", name)
 	}
 	b := &build{id: uuid.NewString(), status: waiting, changedAt: time.Now()}
 	b.request = template.Request{Name: name + ":" + b.id, Tags: asked.Tags, Build: b.id, Settings: template.Settings{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}}
@@ -79,7 +79,7 @@ var validHash = regexp.MustCompile(`^[A-Za-z0-9_]{1,128}$`)
 func (h *Handler) findUpload(c *api.Call) error {
 	hash := c.Path("hash")
 	if !validHash.MatchString(hash) {
-		return fault.Field("hash", "must be up to 128 letters and digits")
+		return errdefs.Field("hash", "must be up to 128 letters and digits")
 	}
 	// The client sends no key with the files.
 	expires := strconv.FormatInt(time.Now().Add(keptFor).Unix(), 10)
@@ -92,10 +92,10 @@ func (h *Handler) identifyUpload(r *http.Request) (who api.Caller, err error) {
 	query := r.URL.Query()
 	who.Project, who.Pass = query.Get("project"), "upload"
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature covers it.
-	who.Through = keys.Holder{KeyID: query.Get("key")}
+	who.Through = apikey.Holder{KeyID: query.Get("key")}
 	signature := h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"), h.Keys.Fingerprint(who.Through))
-	if !keys.Same(query.Get("signature"), signature) || time.Now().Unix() > expires {
-		return h.Admit(r, who, fault.New(fault.Unauthenticated, "the upload's URL is wrong, or has expired"))
+	if !apikey.Same(query.Get("signature"), signature) || time.Now().Unix() > expires {
+		return h.Admit(r, who, errdefs.New(errdefs.Unauthenticated, "the upload's URL is wrong, or has expired"))
 	}
 	return h.Admit(r, who, h.Keys.Check(who.Through))
 }
@@ -109,7 +109,7 @@ func (h *Handler) upload(c *api.Call) error {
 
 func errNoBuild(c *api.Call) error {
 	// With the words "not found", Harbor would wait for ever.
-	return fault.New(fault.NotFound, "there is no build %.50s; a restart of the server ends those in progress", c.Path("build"))
+	return errdefs.New(errdefs.NotFound, "there is no build %.50s; a restart of the server ends those in progress", c.Path("build"))
 }
 
 func (h *Handler) startBuild(c *api.Call) error {

@@ -9,13 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/access"
 	"ramet/internal/api"
-	"ramet/internal/api/ports"
-	"ramet/internal/fault"
+	"ramet/internal/api/access"
+	"ramet/internal/api/portproxy"
 	"ramet/internal/guest"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // On the routes of code contexts, E2B's clients send only what they were given as the traffic token.
@@ -60,7 +60,7 @@ func (c contextCall) host() string {
 }
 
 func contextTokenOf(r *http.Request) string {
-	return cmp.Or(r.Header.Get(tokenHeader), r.Header.Get(ports.TrafficHeader))
+	return cmp.Or(r.Header.Get(tokenHeader), r.Header.Get(portproxy.TrafficHeader))
 }
 
 func (h *Handler) routeContexts() {
@@ -90,16 +90,16 @@ func describeContext(c contextCall, found guest.Context) object {
 }
 
 func errNotForVisitors(what string) error {
-	return fault.New(fault.PermissionDenied, "this sandbox's visitors have its traffic token too, so that %s; send the access token in %s, or use Ramet's own API", what, tokenHeader)
+	return errdefs.New(errdefs.PermissionDenied, "this sandbox's visitors have its traffic token too, so that %s; send the access token in %s, or use Ramet's own API", what, tokenHeader)
 }
 
 func actOnContext(c contextCall, op guest.ContextOp) error {
 	id := plainID(c.Path("id"))
-	if c.mayBeVisitor && !keys.Same(c.Path("id"), c.signedID(id)) {
+	if c.mayBeVisitor && !apikey.Same(c.Path("id"), c.signedID(id)) {
 		return errNotForVisitors("restarts or deletes a context only by the id that its creation returned")
 	}
 	_, err := c.guest.Contexts(c.Context(), guest.ContextRequest{Op: op, Context: guest.Context{ID: id}}, "")
-	notYetStarted := fault.Is(err, fault.NotFound) && slices.Contains(usualContexts, id)
+	notYetStarted := errdefs.Is(err, errdefs.NotFound) && slices.Contains(usualContexts, id)
 	if err != nil && !notYetStarted {
 		return err
 	}
@@ -132,7 +132,7 @@ func (h *Handler) createContext(c contextCall) error {
 	}
 	request := guest.ContextRequest{Op: guest.CreateContext, Context: guest.Context{Language: strings.ToLower(asked.Language), Dir: asked.Cwd}}
 	made, err := c.guest.Contexts(c.Context(), request, "")
-	if fault.Is(err, fault.PermissionDenied) { // E2B's interpreters may be in any directory.
+	if errdefs.Is(err, errdefs.PermissionDenied) { // E2B's interpreters may be in any directory.
 		if c.mayBeVisitor {
 			return errNotForVisitors("makes no context in a directory that only root can enter")
 		}

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
+	"ramet/internal/sys/errdefs"
 )
 
 // envdVersion tells clients which features they may use.
@@ -47,10 +47,10 @@ func NewHandler(services api.Services) *Handler {
 	h.routeFilesystem()
 	h.routeFiles()
 	h.routeInterpreter()
-	h.route("/", "unknown", keys.Read, api.Unknown)
+	h.route("/", "unknown", apikey.Read, api.Unknown)
 	for _, mux := range []*http.ServeMux{h.envd, h.interpreter} {
 		mux.HandleFunc("GET /health", h.health)
-		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: keys.Read, Inside: true, Identify: h.identifyToken, Handle: api.Unknown, Refuse: refuse}))
+		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: apikey.Read, Inside: true, Identify: h.identifyToken, Handle: api.Unknown, Refuse: refuse}))
 	}
 	return h
 }
@@ -78,14 +78,14 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // KeyOf returns a request's, from either header.
 func KeyOf(r *http.Request) string { return cmp.Or(r.Header.Get("X-API-Key"), api.Bearer(r)) }
 
-func (h *Handler) controlRoute(operation string, scope keys.Scope, handle func(*api.Call) error) api.Route {
+func (h *Handler) controlRoute(operation string, scope apikey.Scope, handle func(*api.Call) error) api.Route {
 	return api.Route{
 		Operation: "e2b." + operation, Scope: scope, Handle: handle, Refuse: refuse,
 		Identify: func(r *http.Request) (api.Caller, error) { return h.Identify(r, KeyOf(r)) },
 	}
 }
 
-func (h *Handler) route(pattern, operation string, scope keys.Scope, handle func(*api.Call) error) {
+func (h *Handler) route(pattern, operation string, scope apikey.Scope, handle func(*api.Call) error) {
 	h.control.Handle(pattern, h.Serve(h.controlRoute(operation, scope, handle)))
 }
 
@@ -94,16 +94,16 @@ type failure struct {
 	Message string `json:"message"`
 }
 
-func failureOf(c *api.Call, err *fault.Error) failure {
+func failureOf(c *api.Call, err *errdefs.Error) failure {
 	f := failure{api.Status(err.Code), err.Message}
 	switch err.Code {
-	case fault.SandboxEnded:
+	case errdefs.SandboxEnded:
 		f.Code = http.StatusNotFound
-	case fault.StateLost:
+	case errdefs.StateLost:
 		f.Code = http.StatusPreconditionFailed // The clients take a 409 for "paused already".
-	case fault.GuestFailed:
+	case errdefs.GuestFailed:
 		f.Code = http.StatusInternalServerError // 502 would say that the sandbox is gone.
-	case fault.RateLimited, fault.Unavailable, fault.Stopping:
+	case errdefs.RateLimited, errdefs.Unavailable, errdefs.Stopping:
 		c.Header().Set("Retry-After", "1")
 		return f
 	default:
@@ -112,7 +112,7 @@ func failureOf(c *api.Call, err *fault.Error) failure {
 	return f
 }
 
-func refuse(c *api.Call, err *fault.Error) {
+func refuse(c *api.Call, err *errdefs.Error) {
 	f := failureOf(c, err)
 	_ = c.Reply(f.Code, f) // It always encodes.
 }

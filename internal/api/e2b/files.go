@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 func (h *Handler) routeFiles() {
@@ -107,7 +107,7 @@ func metadataOf(header http.Header) (map[string]string, error) {
 		}
 	}
 	if size > guest.MaxMetadataBytes {
-		return nil, fault.Field("metadata", "takes %d bytes, and the limit is %d", size, guest.MaxMetadataBytes)
+		return nil, errdefs.Field("metadata", "takes %d bytes, and the limit is %d", size, guest.MaxMetadataBytes)
 	}
 	return metadata, nil
 }
@@ -124,7 +124,7 @@ func (b blamed) Read(p []byte) (int, error) {
 }
 
 func unreadable(err error) error {
-	return fault.New(fault.Invalid, "the upload cannot be read: %.200s", err)
+	return errdefs.New(errdefs.Invalid, "the upload cannot be read: %.200s", err)
 }
 
 func writeFiles(c *api.Call, g *sandbox.Guest) error {
@@ -145,9 +145,9 @@ func writeFiles(c *api.Call, g *sandbox.Guest) error {
 	write := func(name string, data io.Reader) error {
 		request := fileRequest(name, c.Query("username"))
 		if request.Metadata = metadata; name == "" {
-			return fault.Field("path", "is missing")
+			return errdefs.Field("path", "is missing")
 		} else if len(written) > 0 && c.Query("path") != "" {
-			return fault.Field("path", "names one file, and the upload has more")
+			return errdefs.Field("path", "names one file, and the upload has more")
 		}
 		info, err := g.Write(c.Context(), request, blamed{data})
 		written = append(written, named{path.Base(info.Path), info.Path, "file", metadata})

@@ -14,8 +14,8 @@ import (
 	"connectrpc.com/connect"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 const getWatcherEvents = "/filesystem.Filesystem/GetWatcherEvents"
@@ -64,8 +64,8 @@ func (h *Handler) routeFilesystem() {
 	unary(h, service+"Remove", func(ctx context.Context, r rpc, in *atPath) (object, error) {
 		request := fileRequest(in.Path, r.user)
 		if request.Recursive = true; in.Path == "" {
-			return nil, fault.Field("path", "is empty")
-		} else if err := r.guest.Remove(ctx, request); !fault.Is(err, fault.NotFound) {
+			return nil, errdefs.Field("path", "is empty")
+		} else if err := r.guest.Remove(ctx, request); !errdefs.Is(err, errdefs.NotFound) {
 			return nil, err
 		}
 		return nil, nil
@@ -136,7 +136,7 @@ func makeDir(ctx context.Context, r rpc, in *atPath) (object, error) {
 	if there, err := r.guest.Stat(ctx, request); err == nil && typeOf(there) == guest.Directory {
 		return nil, connect.NewError(connect.CodeAlreadyExists, errors.New("directory already exists: "+there.Path))
 	} else if err == nil {
-		return nil, fault.Field("path", "%s exists, and is not a directory", there.Path)
+		return nil, errdefs.Field("path", "%s exists, and is not a directory", there.Path)
 	}
 	return withEntry(r.guest.MakeDir(ctx, request))
 }
@@ -145,7 +145,7 @@ func (w *watchRequest) checked(ctx context.Context, r rpc) (guest.FileRequest, e
 	request := fileRequest(w.Path, r.user)
 	there, err := r.guest.Stat(ctx, request)
 	if err == nil && typeOf(there) != guest.Directory {
-		err = fault.Field("path", "%s is not a directory", there.Path)
+		err = errdefs.Field("path", "%s is not a directory", there.Path)
 	}
 	request.Recursive, request.Detailed = w.Recursive, w.IncludeEntry
 	return request, err

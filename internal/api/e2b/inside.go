@@ -6,11 +6,11 @@ import (
 	"net/http"
 	"strings"
 
-	"ramet/internal/access"
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/api/access"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // E2B has two servers in each sandbox. Ramet answers for both from outside.
@@ -54,19 +54,19 @@ func (h *Handler) ServeSite(w http.ResponseWriter, r *http.Request, sandboxID st
 }
 
 // errGone has the words that clients look for.
-var errGone = fault.New(fault.SandboxEnded, "The sandbox was not found")
+var errGone = errdefs.New(errdefs.SandboxEnded, "The sandbox was not found")
 
 func isGone(err error) bool {
-	return fault.Is(err, fault.SandboxEnded) || fault.Is(err, fault.SandboxPaused)
+	return errdefs.Is(err, errdefs.SandboxEnded) || errdefs.Is(err, errdefs.SandboxPaused)
 }
 
 func (h *Handler) identifyInside(r *http.Request, verify func(sandbox.Record) (access.Grant, error)) (api.Caller, error) {
 	id := r.Header.Get(idHeader)
 	if id == "" {
-		return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "the sandbox's access token or signature is missing"))
+		return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "the sandbox's access token or signature is missing"))
 	}
 	record, err := h.Sandboxes.Find(r.Context(), id)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		err = errGone
 	}
 	if err != nil {
@@ -89,7 +89,7 @@ func (h *Handler) enter(c *api.Call) (*sandbox.Guest, error) {
 		enter = h.Sandboxes.Guest
 	}
 	g, err := enter(c.Context(), c.Project, c.Only.ID)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		err = errGone
 	}
 	return g, h.reportLoss(c, c.Only.ID, err)
@@ -97,16 +97,16 @@ func (h *Handler) enter(c *api.Call) (*sandbox.Guest, error) {
 
 // reportLoss returns err. If that is a loss of state, the client's next connect is taken as the resume that accepts it.
 func (h *Handler) reportLoss(c *api.Call, id string, err error) error {
-	if !fault.Is(err, fault.StateLost) {
+	if !errdefs.Is(err, errdefs.StateLost) {
 		return err
 	}
 	_ = h.Sandboxes.MarkLossReported(c.Context(), c.Project, id) // Otherwise it is reported once more.
-	return fault.New(fault.StateLost, "%v: connect to it again", err)
+	return errdefs.New(errdefs.StateLost, "%v: connect to it again", err)
 }
 
 func (h *Handler) insideRoute(operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {
 	return api.Route{
-		Operation: "e2b." + operation, Scope: keys.Sandboxes, Inside: true, Identify: h.identifyToken, Refuse: refuseInside,
+		Operation: "e2b." + operation, Scope: apikey.Sandboxes, Inside: true, Identify: h.identifyToken, Refuse: refuseInside,
 		Handle: func(c *api.Call) error {
 			g, err := h.enter(c)
 			if err != nil {
@@ -118,14 +118,14 @@ func (h *Handler) insideRoute(operation string, handle func(*api.Call, *sandbox.
 }
 
 // blameUser makes an unknown user a failure to log in, as it is for E2B.
-func blameUser(err *fault.Error) *fault.Error {
+func blameUser(err *errdefs.Error) *errdefs.Error {
 	if err.Field == "user" {
-		return fault.New(fault.Unauthenticated, "invalid username: %s", err.Message)
+		return errdefs.New(errdefs.Unauthenticated, "invalid username: %s", err.Message)
 	}
 	return err
 }
 
-func refuseInside(c *api.Call, err *fault.Error) {
+func refuseInside(c *api.Call, err *errdefs.Error) {
 	if !isGone(err) {
 		refuse(c, blameUser(err))
 		return
@@ -141,7 +141,7 @@ func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	if err != nil && !fault.Is(err, fault.NotFound) {
+	if err != nil && !errdefs.Is(err, errdefs.NotFound) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}

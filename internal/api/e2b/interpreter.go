@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 func (h *Handler) routeInterpreter() {
@@ -30,7 +30,7 @@ func (h *Handler) execute(c *api.Call, g *sandbox.Guest) error {
 	if err := c.DecodeUpTo(guest.MaxCodeBytes, &asked); err != nil {
 		return err
 	} else if asked.ContextID != "" && asked.Language != "" {
-		return fault.Field("language", "does not go with context_id")
+		return errdefs.Field("language", "does not go with context_id")
 	}
 	asked.ContextID = plainID(asked.ContextID)
 	h.newContexts.forget(c.Only.ID, asked.ContextID)

@@ -11,17 +11,17 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/events"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
+	"ramet/internal/project/events"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 func (h *Handler) routeLists() {
-	h.route("GET /v2/sandboxes", "listSandboxes", keys.Read, h.list)
-	h.route("GET /sandboxes/{id}/metrics", "getMetrics", keys.Read, h.metrics)
-	h.route("GET /sandboxes/{id}/logs", "getLogs", keys.Read, h.logs)
-	h.route("GET /teams", "listTeams", keys.Read, func(c *api.Call) error {
+	h.route("GET /v2/sandboxes", "listSandboxes", apikey.Read, h.list)
+	h.route("GET /sandboxes/{id}/metrics", "getMetrics", apikey.Read, h.metrics)
+	h.route("GET /sandboxes/{id}/logs", "getLogs", apikey.Read, h.logs)
+	h.route("GET /teams", "listTeams", apikey.Read, func(c *api.Call) error {
 		return c.Reply(http.StatusOK, []object{{"teamID": c.Project, "name": c.Project, "apiKey": KeyOf(c.Request), "isDefault": true}})
 	})
 }
@@ -68,7 +68,7 @@ func parseMetadata(filter string) (map[string]string, error) {
 		labels[name], err = value, cmp.Or(err, nameErr, valueErr)
 	}
 	if err != nil {
-		return nil, fault.Field("metadata", "is not an escaped form: %.100s", err)
+		return nil, errdefs.Field("metadata", "is not an escaped form: %.100s", err)
 	}
 	return labels, nil
 }
@@ -82,13 +82,13 @@ func (h *Handler) list(c *api.Call) error {
 		query.State = sandbox.State(states[0])
 	}
 	if slices.ContainsFunc(states, func(state string) bool { return state != "running" && state != "paused" && state != "" }) {
-		err = fault.Field("state", "must be running or paused")
+		err = errdefs.Field("state", "must be running or paused")
 	}
 	if since := c.Query("startedAfter"); since != "" && query.Since.UnmarshalText([]byte(since)) != nil {
-		err = fault.Field("startedAfter", "is not a time of RFC 3339")
+		err = errdefs.Field("startedAfter", "is not a time of RFC 3339")
 	}
 	if !slices.Contains([]string{"", "asc", "desc"}, c.Query("order")) {
-		err = fault.Field("order", "must be asc or desc")
+		err = errdefs.Field("order", "must be asc or desc")
 	}
 	if template := c.Query("template"); template != "" {
 		name, tag := splitName(c, template)
@@ -141,7 +141,7 @@ func (h *Handler) logs(c *api.Call) error {
 		if err != nil {
 			return err
 		} else if len(page) == 0 && query.After == 0 {
-			return fault.New(fault.NotFound, "there are no logs of a sandbox %.40q", c.Path("id"))
+			return errdefs.New(errdefs.NotFound, "there are no logs of a sandbox %.40q", c.Path("id"))
 		} else if len(page) == 0 {
 			break
 		}

@@ -11,10 +11,10 @@ import (
 	"go4.org/netipx"
 
 	"ramet/internal/api"
-	"ramet/internal/egress"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/network/egress"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -90,13 +90,13 @@ func parseRange(text string) (netip.Prefix, bool) {
 // listsOf turns E2B's lists, in which allowing wins and closes nothing, into ones in which denying wins.
 func listsOf(allow, deny []string) (egress.Lists, error) {
 	if len(allow)+len(deny) > 2*egress.MaxRules {
-		return egress.Lists{}, fault.Field("network", "each list has at most %d rules", egress.MaxRules)
+		return egress.Lists{}, errdefs.Field("network", "each list has at most %d rules", egress.MaxRules)
 	}
 	var closed netipx.IPSetBuilder
 	for _, text := range deny {
 		prefix, valid := parseRange(text)
 		if !valid {
-			return egress.Lists{}, fault.Field("network.denyOut", "%.100q is not an address or a range", text)
+			return egress.Lists{}, errdefs.Field("network.denyOut", "%.100q is not an address or a range", text)
 		} else if prefix.String() == allTraffic {
 			return egress.Lists{Allow: append([]string{}, allow...)}, nil
 		}
@@ -105,7 +105,7 @@ func listsOf(allow, deny []string) (egress.Lists, error) {
 	for _, text := range allow {
 		prefix, valid := parseRange(text)
 		if !valid {
-			return egress.Lists{}, fault.Field("network.allowOut", "a domain such as %.100q needs ALL_TRAFFIC (%s) in denyOut", text, allTraffic)
+			return egress.Lists{}, errdefs.Field("network.allowOut", "a domain such as %.100q needs ALL_TRAFFIC (%s) in denyOut", text, allTraffic)
 		}
 		closed.RemovePrefix(prefix)
 	}
@@ -120,7 +120,7 @@ func (h *Handler) describeNetwork(c *api.Call, r sandbox.Record) networkOptions 
 		o.DenyOut = []string{allTraffic}
 	}
 	for _, header := range n.Headers {
-		if value, err := h.Network.MaskedValue(r.Project, header); err == nil && c.Scope.Covers(keys.Sandboxes) {
+		if value, err := h.Network.MaskedValue(r.Project, header); err == nil && c.Scope.Covers(apikey.Sandboxes) {
 			if o.Rules[header.Host] == nil {
 				o.Rules[header.Host] = make([]rule, 1)
 				o.Rules[header.Host][0].Transform.Headers = make(map[string]string)
@@ -160,7 +160,7 @@ func (h *Handler) prepareHeaders(c *api.Call, wanted, present []sandbox.Header) 
 	if err := h.Network.Unmask(c.Project, wanted, present); err != nil {
 		return err
 	}
-	if !c.Scope.Covers(keys.All) {
+	if !c.Scope.Covers(apikey.All) {
 		return nil
 	}
 	return h.Network.BindSecrets(c.Context(), c.Project, wanted)

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 const streamInput = "/process.Process/StreamInput"
@@ -157,7 +157,7 @@ func sendOutput(output *sandbox.Output, send func(object) error) error {
 func sendEnd(exit *guest.Exit, send func(object) error) error {
 	switch {
 	case exit == nil:
-		return fault.New(fault.GuestFailed, "the sandbox's agent gave no outcome")
+		return errdefs.New(errdefs.GuestFailed, "the sandbox's agent gave no outcome")
 	case exit.Outcome == guest.SandboxLost:
 		return errGone
 	case exit.Outcome == guest.TimedOut:
@@ -185,7 +185,7 @@ func (s selected) find(ctx context.Context, r rpc, running bool) (guest.Process,
 	const endedFor = 30 * time.Second
 	selector := guest.Selector{PID: int(s.Process.PID), Tag: s.Process.Tag}
 	if selector == (guest.Selector{}) {
-		return guest.Process{}, fault.Field("process", "needs a pid or a tag")
+		return guest.Process{}, errdefs.Field("process", "needs a pid or a tag")
 	}
 	found, err := r.guest.Select(ctx, selector)
 	if len(found) > 0 {
@@ -193,7 +193,7 @@ func (s selected) find(ctx context.Context, r rpc, running bool) (guest.Process,
 			return last, err
 		}
 	}
-	return guest.Process{}, cmp.Or[error](err, fault.New(fault.NotFound, "process %.100s not found", cmp.Or(s.Process.Tag, fmt.Sprint(s.Process.PID))))
+	return guest.Process{}, cmp.Or[error](err, errdefs.New(errdefs.NotFound, "process %.100s not found", cmp.Or(s.Process.Tag, fmt.Sprint(s.Process.PID))))
 }
 
 func (s selected) act(ctx context.Context, r rpc, on func(id string) error) (object, error) {

@@ -12,9 +12,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
+	"ramet/internal/image/template"
 	"ramet/internal/sandbox"
-	"ramet/internal/template"
+	"ramet/internal/sys/errdefs"
 )
 
 // These do what E2B's builder does to every image.
@@ -88,7 +88,7 @@ func (h *Handler) planOf(c *api.Call, r recipe, request template.Request) (p pla
 	p = plan{Request: request, current: label{baseStep, "Adding the user, and the tools that are missing"}}
 	p.NoCache, p.Pull, p.Access = r.Force, r.Force, sandbox.Access{Admin: c.Admin}
 	if (r.FromImage == "") == (r.FromTemplate == "") {
-		return p, fault.Field("fromImage", "give either this or fromTemplate")
+		return p, errdefs.Field("fromImage", "give either this or fromTemplate")
 	} else if r.FromImage != "" {
 		err = p.fromImage(r)
 	} else {
@@ -119,7 +119,7 @@ func (p *plan) fromImage(r recipe) error {
 	}
 	reference, err := name.ParseReference(r.FromImage)
 	if err != nil {
-		return fault.Field("fromImage", "%.300s", err)
+		return errdefs.Field("fromImage", "%.300s", err)
 	}
 	p.Access.Credentials = map[string]sandbox.Credential{reference.Context().RegistryStr(): login}
 	return nil
@@ -166,7 +166,7 @@ func (p *plan) addStep(s step) error {
 		p.user = args[0]
 		p.add(template.Step{User: p.user})
 	default:
-		return fault.Field("steps", "step %s is not a whole RUN, COPY, ENV, WORKDIR or USER: %.100q", p.current.step, s.Type)
+		return errdefs.Field("steps", "step %s is not a whole RUN, COPY, ENV, WORKDIR or USER: %.100q", p.current.step, s.Type)
 	}
 	return nil
 }

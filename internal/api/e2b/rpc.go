@@ -13,9 +13,9 @@ import (
 	"connectrpc.com/connect"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // rpc is one call of the Connect protocol.
@@ -44,18 +44,18 @@ var rpcOptions = []connect.HandlerOption{
 	connect.WithReadMaxBytes(maxMessageBytes), connect.WithCompressMinBytes(maxMessageBytes),
 }
 
-var rpcCodes = map[fault.Code]connect.Code{
-	fault.Invalid: connect.CodeInvalidArgument, fault.CommandNotFound: connect.CodeInvalidArgument, fault.TooLarge: connect.CodeInvalidArgument,
-	fault.Unauthenticated: connect.CodeUnauthenticated, fault.PermissionDenied: connect.CodePermissionDenied, fault.NotFound: connect.CodeNotFound,
-	fault.Conflict: connect.CodeFailedPrecondition, fault.OutputDropped: connect.CodeDataLoss, fault.StateLost: connect.CodeDataLoss,
-	fault.LimitReached: connect.CodeResourceExhausted, fault.RateLimited: connect.CodeResourceExhausted,
-	fault.Unavailable: connect.CodeUnavailable, fault.Stopping: connect.CodeUnavailable,
+var rpcCodes = map[errdefs.Code]connect.Code{
+	errdefs.Invalid: connect.CodeInvalidArgument, errdefs.CommandNotFound: connect.CodeInvalidArgument, errdefs.TooLarge: connect.CodeInvalidArgument,
+	errdefs.Unauthenticated: connect.CodeUnauthenticated, errdefs.PermissionDenied: connect.CodePermissionDenied, errdefs.NotFound: connect.CodeNotFound,
+	errdefs.Conflict: connect.CodeFailedPrecondition, errdefs.OutputDropped: connect.CodeDataLoss, errdefs.StateLost: connect.CodeDataLoss,
+	errdefs.LimitReached: connect.CodeResourceExhausted, errdefs.RateLimited: connect.CodeResourceExhausted,
+	errdefs.Unavailable: connect.CodeUnavailable, errdefs.Stopping: connect.CodeUnavailable,
 }
 
 // errWent is errGone for a call that was under way.
 var errWent = errors.New(errGone.Message + ": the sandbox was killed or reached its end of life, or was paused")
 
-func rpcError(err *fault.Error) error {
+func rpcError(err *errdefs.Error) error {
 	if err = blameUser(err); isGone(err) {
 		return connect.NewError(connect.CodeUnavailable, errWent)
 	} else if code, known := rpcCodes[err.Code]; known {
@@ -69,7 +69,7 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 	if err == nil {
 		return nil
 	} else if _, translated := errors.AsType[*connect.Error](err); translated {
-		r.Note(fault.New(fault.Invalid, "%v", err))
+		r.Note(errdefs.New(errdefs.Invalid, "%v", err))
 		return err
 	} else if ctx.Err() != nil && api.WhyCut(ctx) == nil {
 		r.Note(ctx.Err())
@@ -93,7 +93,7 @@ func (h *Handler) mount(procedure string, handler http.Handler) {
 		return nil
 	})
 	route.MayStall, route.Polled = procedure == streamInput, procedure == getWatcherEvents
-	route.Refuse = func(c *api.Call, err *fault.Error) {
+	route.Refuse = func(c *api.Call, err *errdefs.Error) {
 		if isGone(err) {
 			refuseInside(c, err)
 		} else {
@@ -123,7 +123,7 @@ func streaming[In any](h *Handler, procedure string, keepalive object, method fu
 		}
 		out := &keptAlive{stream: stream, keepalive: keepalive, interval: interval}
 		err := r.guest.Explain(method(ctx, r, in, out.send))
-		if began := out.close(); began && fault.Is(err, fault.Stopping) {
+		if began := out.close(); began && errdefs.Is(err, errdefs.Stopping) {
 			r.Abort(err) // Some clients attach again after a broken connection.
 		}
 		return h.finish(ctx, r, err)

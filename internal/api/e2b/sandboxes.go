@@ -9,24 +9,24 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 func (h *Handler) routeSandboxes() {
 	for _, version := range []string{"", "/v2"} {
-		h.route("POST "+version+"/sandboxes", "createSandbox", keys.Sandboxes, h.create)
-		h.route("POST "+version+"/sandboxes/{id}/connect", "connectSandbox", keys.Sandboxes, h.connect)
+		h.route("POST "+version+"/sandboxes", "createSandbox", apikey.Sandboxes, h.create)
+		h.route("POST "+version+"/sandboxes/{id}/connect", "connectSandbox", apikey.Sandboxes, h.connect)
 	}
-	h.route("POST /sandboxes/{id}/resume", "connectSandbox", keys.Sandboxes, h.connect)
-	h.route("GET /sandboxes/{id}", "getSandbox", keys.Read, h.get)
-	h.route("DELETE /sandboxes/{id}", "deleteSandbox", keys.Sandboxes, h.kill)
-	h.route("POST /sandboxes/{id}/pause", "pauseSandbox", keys.Sandboxes, h.pause)
-	h.route("POST /sandboxes/{id}/timeout", "setTimeout", keys.Sandboxes, h.setTimeout)
-	h.route("PUT /sandboxes/{id}/paused-retention", "setRetention", keys.Sandboxes, h.setRetention)
-	h.route("POST /sandboxes/{id}/fork", "forkSandbox", keys.Sandboxes, h.fork)
-	h.route("PUT /sandboxes/{id}/network", "setNetwork", keys.Sandboxes, h.setNetwork)
+	h.route("POST /sandboxes/{id}/resume", "connectSandbox", apikey.Sandboxes, h.connect)
+	h.route("GET /sandboxes/{id}", "getSandbox", apikey.Read, h.get)
+	h.route("DELETE /sandboxes/{id}", "deleteSandbox", apikey.Sandboxes, h.kill)
+	h.route("POST /sandboxes/{id}/pause", "pauseSandbox", apikey.Sandboxes, h.pause)
+	h.route("POST /sandboxes/{id}/timeout", "setTimeout", apikey.Sandboxes, h.setTimeout)
+	h.route("PUT /sandboxes/{id}/paused-retention", "setRetention", apikey.Sandboxes, h.setRetention)
+	h.route("POST /sandboxes/{id}/fork", "forkSandbox", apikey.Sandboxes, h.fork)
+	h.route("PUT /sandboxes/{id}/network", "setNetwork", apikey.Sandboxes, h.setNetwork)
 }
 
 type volumeMount struct {
@@ -102,7 +102,7 @@ func (h *Handler) create(c *api.Call) error {
 		return err
 	}
 	record, err := h.Sandboxes.Create(c.Context(), c.Project, request)
-	if fault.Is(err, fault.LimitReached) {
+	if errdefs.Is(err, errdefs.LimitReached) {
 		return fmt.Errorf("the maximum number of concurrent sandboxes is reached: %w", err) // Harbor waits for room on these words.
 	} else if err != nil {
 		return err
@@ -152,7 +152,7 @@ func (h *Handler) handleOf(c *api.Call, r sandbox.Record) handle {
 func (h *Handler) live(c *api.Call) (sandbox.Record, error) {
 	record, err := h.Sandboxes.Get(c.Context(), c.Project, c.Path("id"))
 	if err == nil && record.State == sandbox.Ended {
-		err = fault.New(fault.NotFound, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
+		err = errdefs.New(errdefs.NotFound, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
 	}
 	return record, err
 }
@@ -230,7 +230,7 @@ func (h *Handler) pause(c *api.Call) error {
 	// One that Ramet has paused for a reason of its own must now stay so.
 	_, err = h.Sandboxes.Pause(c.Context(), c.Project, record.ID, isFalse(asked.Memory) && !wasPaused)
 	if err == nil && wasPaused {
-		err = fault.New(fault.Conflict, "sandbox %s is paused already", record.ID)
+		err = errdefs.New(errdefs.Conflict, "sandbox %s is paused already", record.ID)
 	}
 	return c.Done(h.reportLoss(c, record.ID, err))
 }

@@ -6,22 +6,22 @@ import (
 	"strings"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
-	"ramet/internal/secrets"
+	"ramet/internal/project/apikey"
+	"ramet/internal/project/secrets"
+	"ramet/internal/sys/errdefs"
 )
 
 // A secret's id is its name after this.
 const secretPrefix = "sec_"
 
 func (h *Handler) routeSecrets() {
-	h.route("POST /secrets", "createSecret", keys.All, h.createSecret)
-	h.route("GET /secrets", "listSecrets", keys.Read, h.listSecrets)
-	onSecret := func(method, operation string, scope keys.Scope, handle func(*api.Call, secrets.Secret) error) {
+	h.route("POST /secrets", "createSecret", apikey.All, h.createSecret)
+	h.route("GET /secrets", "listSecrets", apikey.Read, h.listSecrets)
+	onSecret := func(method, operation string, scope apikey.Scope, handle func(*api.Call, secrets.Secret) error) {
 		h.route(method+" /secrets/{id}", operation, scope, func(c *api.Call) error {
 			name := strings.TrimPrefix(c.Path("id"), secretPrefix)
 			secret, err := h.Vault.Get(c.Context(), c.Project, name)
-			if fault.Is(err, fault.NotFound) {
+			if errdefs.Is(err, errdefs.NotFound) {
 				secret, err = h.Vault.Get(c.Context(), c.Project, strings.ToLower(name))
 			}
 			if err != nil {
@@ -30,8 +30,8 @@ func (h *Handler) routeSecrets() {
 			return handle(c, secret)
 		})
 	}
-	onSecret("GET", "getSecret", keys.Read, func(c *api.Call, s secrets.Secret) error { return c.Reply(http.StatusOK, describeSecret(s)) })
-	onSecret("POST", "updateSecret", keys.All, func(c *api.Call, s secrets.Secret) error {
+	onSecret("GET", "getSecret", apikey.Read, func(c *api.Call, s secrets.Secret) error { return c.Reply(http.StatusOK, describeSecret(s)) })
+	onSecret("POST", "updateSecret", apikey.All, func(c *api.Call, s secrets.Secret) error {
 		var asked secretContent
 		if err := c.Decode(&asked); err != nil {
 			return err
@@ -42,7 +42,7 @@ func (h *Handler) routeSecrets() {
 		}
 		return replySecret(c, http.StatusOK, s)
 	})
-	onSecret("DELETE", "deleteSecret", keys.All, func(c *api.Call, s secrets.Secret) error {
+	onSecret("DELETE", "deleteSecret", apikey.All, func(c *api.Call, s secrets.Secret) error {
 		return c.Done(h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
 	})
 }
@@ -80,7 +80,7 @@ func (h *Handler) createSecret(c *api.Call) error {
 	} else if asked.RandomizedPlaceholder {
 		return api.Unsupported("randomizedPlaceholder", "bind the secret to its hosts with `ramet secret set`")
 	} else if strings.HasPrefix(name, secretPrefix) {
-		return fault.Field("name", "cannot begin with %s", secretPrefix)
+		return errdefs.Field("name", "cannot begin with %s", secretPrefix)
 	}
 	s, err := h.Network.CreateSecret(c.Context(), secrets.Secret{Project: c.Project, Name: name, Unbound: true, Labels: asked.Metadata}, asked.Value)
 	if err != nil {

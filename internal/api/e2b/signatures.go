@@ -14,11 +14,11 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/access"
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/api/access"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // guessesPerSecond also bounds the tokens that are tried for one signature.
@@ -41,7 +41,7 @@ func signedBy(r *http.Request) func(access.Grant) bool {
 	return func(grant access.Grant) bool {
 		sum, _ := begun.(hash.Cloner).Clone() // SHA-256 always can.
 		_, _ = io.WriteString(sum, grant.AccessToken()+end)
-		return keys.Same(given, "v1_"+base64.RawStdEncoding.EncodeToString(sum.Sum(nil)))
+		return apikey.Same(given, "v1_"+base64.RawStdEncoding.EncodeToString(sum.Sum(nil)))
 	}
 }
 
@@ -66,19 +66,19 @@ func (h *Handler) identifySigned(r *http.Request) (api.Caller, error) {
 	expires, err := int64(0), error(nil)
 	if query.Has("signature_expiration") {
 		if expires, err = strconv.ParseInt(query.Get("signature_expiration"), 10, 64); err != nil || len(query.Get("signature_expiration")) > 20 || expires < time.Now().Unix() {
-			return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "signature is already expired"))
+			return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "signature is already expired"))
 		}
 	}
 	if r.Header.Get(idHeader) != "" {
 		return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
 			found := h.Access.Search([]sandbox.Record{record}, guessesPerSecond, signedBy(r))
 			if found.Record == nil {
-				return access.Grant{}, fault.New(fault.Unauthenticated, "the signature is wrong, or the key that made it was revoked")
+				return access.Grant{}, errdefs.New(errdefs.Unauthenticated, "the signature is wrong, or the key that made it was revoked")
 			}
 			return found.Grant, h.Keys.Check(found.Grant.Holder)
 		})
 	} else if h.guesses.Tokens() <= 0 {
-		return api.Caller{}, fault.New(fault.RateLimited, "too many wrong signatures have come; try again, or use the sandbox's own host name")
+		return api.Caller{}, errdefs.New(errdefs.RateLimited, "too many wrong signatures have come; try again, or use the sandbox's own host name")
 	}
 	found, err := h.findSigner(r)
 	if found.Record != nil {
@@ -89,9 +89,9 @@ func (h *Handler) identifySigned(r *http.Request) (api.Caller, error) {
 		return h.Admit(r, api.Caller{}, err)
 	}
 	if found.Tried >= guessesPerSecond {
-		return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "the signature is of none of the %d tokens that were tried; use the sandbox's own host name", found.Tried))
+		return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "the signature is of none of the %d tokens that were tried; use the sandbox's own host name", found.Tried))
 	}
-	return h.Admit(r, api.Caller{}, fault.New(fault.Unauthenticated, "the signature is wrong, the key that made it was revoked, or its sandbox is not running"))
+	return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "the signature is wrong, the key that made it was revoked, or its sandbox is not running"))
 }
 
 // SandboxOf reports whether a request is for the inside of a sandbox, and of which if that can be told.

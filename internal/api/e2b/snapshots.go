@@ -4,14 +4,14 @@ import (
 	"net/http"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 func (h *Handler) routeSnapshots() {
-	h.route("POST /sandboxes/{id}/snapshots", "takeSnapshot", keys.Sandboxes, h.takeSnapshot)
-	h.route("GET /snapshots", "listSnapshots", keys.Read, h.listSnapshots)
+	h.route("POST /sandboxes/{id}/snapshots", "takeSnapshot", apikey.Sandboxes, h.takeSnapshot)
+	h.route("GET /snapshots", "listSnapshots", apikey.Read, h.listSnapshots)
 }
 
 // describeSnapshot gives a named one an id that goes on to the next of its name.
@@ -36,7 +36,7 @@ func (h *Handler) takeSnapshot(c *api.Call) error {
 	if tag != defaultTag {
 		return api.Unsupported("name", "a snapshot's has no tag")
 	} else if h.Sandboxes.IsBuiltIn(name) || h.Templates.Tags(c.Project, name) != nil {
-		return fault.New(fault.Conflict, "name: %.100q is a template's", asked.Name)
+		return errdefs.New(errdefs.Conflict, "name: %.100q is a template's", asked.Name)
 	}
 	record, err := h.Sandboxes.ReplaceSnapshot(c.Context(), c.Project, source.ID, name, isFalse(asked.Memory))
 	if err != nil {
@@ -61,7 +61,7 @@ func (h *Handler) listSnapshots(c *api.Call) error {
 	var found []sandbox.SnapshotRecord
 	if source := c.Query("sandboxID"); c.Query("name") == "" {
 		found, err = h.Sandboxes.Snapshots(c.Context(), sandbox.Query{Project: c.Project, Source: source, After: c.Query("nextToken"), Limit: limit + 1})
-	} else if one, failure := h.snapshotNamed(c, c.Query("name")); !fault.Is(failure, fault.NotFound) {
+	} else if one, failure := h.snapshotNamed(c, c.Query("name")); !errdefs.Is(failure, errdefs.NotFound) {
 		if err = failure; source == "" || source == one.SandboxID {
 			found = append(found, one)
 		}

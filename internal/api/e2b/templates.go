@@ -10,10 +10,10 @@ import (
 	"github.com/google/uuid"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/image/template"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
-	"ramet/internal/template"
+	"ramet/internal/sys/errdefs"
 )
 
 // A template's id is its name. Each build also has its own id as a tag, which outlasts the move of the others.
@@ -24,19 +24,19 @@ const defaultTag = "default"
 var innerNames = map[string]string{"code-interpreter-v1": "code-interpreter", "desktop": "desktop-e2b"}
 
 func (h *Handler) routeTemplates() {
-	h.route("GET /templates", "listTemplates", keys.Read, h.listTemplates)
-	h.route("GET /templates/{id}/{part}", "getTemplate", keys.Read, func(c *api.Call) error {
+	h.route("GET /templates", "listTemplates", apikey.Read, h.listTemplates)
+	h.route("GET /templates/{id}/{part}", "getTemplate", apikey.Read, func(c *api.Call) error {
 		if c.Path("id") == "aliases" { // The two patterns overlap.
 			return h.getAlias(c, c.Path("part"))
 		} else if c.Path("part") != "tags" {
-			return fault.New(fault.NotFound, "Ramet has no route %.200s", c.Request.URL.Path)
+			return errdefs.New(errdefs.NotFound, "Ramet has no route %.200s", c.Request.URL.Path)
 		}
 		return h.listTags(c)
 	})
-	h.route("DELETE /templates/{id}", "deleteTemplate", keys.Sandboxes, h.deleteTemplate)
-	h.route("PATCH /v2/templates/{id}", "updateTemplate", keys.All, h.updateTemplate)
-	h.route("POST /templates/tags", "tagTemplate", keys.All, h.assignTags)
-	h.route("DELETE /templates/tags", "untagTemplate", keys.All, h.removeTags)
+	h.route("DELETE /templates/{id}", "deleteTemplate", apikey.Sandboxes, h.deleteTemplate)
+	h.route("PATCH /v2/templates/{id}", "updateTemplate", apikey.All, h.updateTemplate)
+	h.route("POST /templates/tags", "tagTemplate", apikey.All, h.assignTags)
+	h.route("DELETE /templates/tags", "untagTemplate", apikey.All, h.removeTags)
 }
 
 // splitName takes [PROJECT/]NAME[:TAG].
@@ -67,7 +67,7 @@ func buildOf(r template.Record) string {
 }
 
 func errNoTemplate(text string) error {
-	return fault.New(fault.NotFound, "template '%.200s' was not found: it, or its tag, does not exist", text)
+	return errdefs.New(errdefs.NotFound, "template '%.200s' was not found: it, or its tag, does not exist", text)
 }
 
 func (h *Handler) templateNamed(c *api.Call, text string) (template.Record, error) {
@@ -96,7 +96,7 @@ func (h *Handler) origin(c *api.Call, text string) (templateName, snapshotID str
 		return record.Name, "", nil
 	}
 	snapshot, err := h.snapshotNamed(c, text)
-	if fault.Is(err, fault.NotFound) {
+	if errdefs.Is(err, errdefs.NotFound) {
 		err = errNoTemplate(text)
 	}
 	return "", snapshot.ID, err
@@ -157,14 +157,14 @@ func (h *Handler) listTemplates(c *api.Call) error {
 func (h *Handler) deleteTemplate(c *api.Call) error {
 	_, all, err := h.tagsOf(c, c.Path("id"))
 	if snapshot, missing := h.snapshotNamed(c, c.Path("id")); missing == nil && err == nil {
-		return fault.New(fault.Conflict, "both a template and a snapshot have that name; the snapshot's id is %s", snapshot.ID)
+		return errdefs.New(errdefs.Conflict, "both a template and a snapshot have that name; the snapshot's id is %s", snapshot.ID)
 	} else if missing == nil {
 		return c.Done(h.Sandboxes.DeleteSnapshot(c.Context(), c.Project, snapshot.ID))
 	}
 	if err == nil && strings.Contains(c.Path("id"), ":") {
-		err = fault.Field("templateID", "names a tag; remove that, or delete the template by its bare name")
+		err = errdefs.Field("templateID", "names a tag; remove that, or delete the template by its bare name")
 	}
-	if err := cmp.Or(err, c.May(keys.All, "")); err != nil {
+	if err := cmp.Or(err, c.May(apikey.All, "")); err != nil {
 		return err
 	}
 	return c.Done(h.deleteTags(c, all[0], func(template.Record) bool { return true }))
@@ -191,11 +191,11 @@ func (h *Handler) updateTemplate(c *api.Call) error {
 
 func (h *Handler) checkTags(name string, tags []string) (err error) {
 	if len(tags) == 0 || len(tags) >= template.MaxTags {
-		return fault.Field("tags", "must be from 1 to %d", template.MaxTags-1)
+		return errdefs.Field("tags", "must be from 1 to %d", template.MaxTags-1)
 	}
 	for _, tag := range tags {
 		if err = cmp.Or(err, h.Templates.CheckName(name+":"+tag)); uuid.Validate(tag) == nil {
-			return fault.Field("tags", "%s has the form of a build's id", tag)
+			return errdefs.Field("tags", "%s has the form of a build's id", tag)
 		}
 	}
 	return err

@@ -12,8 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 func TestAllowingWinsAndClosesNothing(t *testing.T) {
@@ -57,7 +57,7 @@ func FuzzRequests(f *testing.F) {
 			errs = append(errs, p.addStep(s))
 		}
 		for _, err := range append(errs, err) {
-			if (err != nil && !fault.Is(err, fault.Invalid)) || len(p.labels) != len(p.Steps) {
+			if (err != nil && !errdefs.Is(err, errdefs.Invalid)) || len(p.labels) != len(p.Steps) {
 				t.Fatal(err, p)
 			}
 		}

@@ -10,14 +10,14 @@ import (
 	"strings"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
-	"ramet/internal/keys"
-	"ramet/internal/volume"
+	"ramet/internal/project/apikey"
+	"ramet/internal/storage/volume"
+	"ramet/internal/sys/errdefs"
 )
 
 func (h *Handler) routeVolumes() {
-	h.route("POST /volumes", "createVolume", keys.Sandboxes, func(c *api.Call) error {
+	h.route("POST /volumes", "createVolume", apikey.Sandboxes, func(c *api.Call) error {
 		var asked struct {
 			Name string `json:"name"`
 		}
@@ -28,14 +28,14 @@ func (h *Handler) routeVolumes() {
 		c.Made = made.ID
 		return h.replyVolume(c, http.StatusCreated, made.Record, err)
 	})
-	h.route("GET /volumes", "listVolumes", keys.Read, func(c *api.Call) error {
+	h.route("GET /volumes", "listVolumes", apikey.Read, func(c *api.Call) error {
 		return c.Reply(http.StatusOK, api.Each(h.Volumes.List(c.Project), func(v volume.Status) object { return object{"volumeID": v.ID, "name": v.Name} }))
 	})
-	h.route("GET /volumes/{id}", "getVolume", keys.Sandboxes, func(c *api.Call) error {
+	h.route("GET /volumes/{id}", "getVolume", apikey.Sandboxes, func(c *api.Call) error {
 		record, _, err := h.Volumes.ByID(c.Project, c.Path("id"))
 		return h.replyVolume(c, http.StatusOK, record, err)
 	})
-	h.route("DELETE /volumes/{id}", "deleteVolume", keys.Sandboxes, func(c *api.Call) error {
+	h.route("DELETE /volumes/{id}", "deleteVolume", apikey.Sandboxes, func(c *api.Call) error {
 		record, _, err := h.Volumes.ByID(c.Project, c.Path("id"))
 		if err == nil {
 			err = h.Volumes.Delete(c.Context(), c.Project, record.Name, false)
@@ -86,8 +86,8 @@ func (h *Handler) identifyVolume(r *http.Request) (who api.Caller, err error) {
 	who.ID, who.Project, _ = strings.Cut(rest, ".")
 	who.Pass = "volume:" + r.PathValue("id")
 	who.Through = who.Key.Holder()
-	if token, works := h.volumeToken(who.ID, who.Project, r.PathValue("id")); !works || !keys.Same(api.Bearer(r), token) {
-		err = fault.New(fault.Unauthenticated, "the volume's token is wrong, or its key has ended")
+	if token, works := h.volumeToken(who.ID, who.Project, r.PathValue("id")); !works || !apikey.Same(api.Bearer(r), token) {
+		err = errdefs.New(errdefs.Unauthenticated, "the volume's token is wrong, or its key has ended")
 	}
 	return h.Admit(r, who, err)
 }
@@ -102,7 +102,7 @@ func (h *Handler) replyVolume(c *api.Call, status int, r volume.Record, err erro
 
 func (h *Handler) onVolume(method, part, operation string, handle func(c *api.Call, files volume.Files, name string) error) {
 	h.control.Handle(method+" /volumecontent/{id}/"+part, h.Serve(api.Route{
-		Operation: "e2b." + operation, Scope: keys.Sandboxes, Identify: h.identifyVolume,
+		Operation: "e2b." + operation, Scope: apikey.Sandboxes, Identify: h.identifyVolume,
 		Handle: func(c *api.Call) error {
 			_, files, err := h.Volumes.ByID(c.Project, c.Path("id"))
 			if err != nil {
@@ -110,7 +110,7 @@ func (h *Handler) onVolume(method, part, operation string, handle func(c *api.Ca
 			}
 			return handle(c, files, c.Query("path"))
 		},
-		Refuse: func(c *api.Call, err *fault.Error) {
+		Refuse: func(c *api.Call, err *errdefs.Error) {
 			_ = c.Reply(failureOf(c, err).Code, object{"code": err.Code, "message": err.Message}) // It always encodes.
 		},
 	}))
@@ -159,7 +159,7 @@ func makeOnVolume(c *api.Call, files volume.Files, name string, create func(mode
 	if err != nil {
 		return err
 	} else if _, missing := files.Stat(name); missing == nil && c.Query("force") != "true" {
-		return fault.New(fault.Conflict, "%.200s exists already; set force", name)
+		return errdefs.New(errdefs.Conflict, "%.200s exists already; set force", name)
 	}
 	info, err := create(mode)
 	if err == nil && (uid != nil || gid != nil) {

@@ -12,8 +12,8 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -145,9 +145,9 @@ func operation(id, method, path string, status int, summary string) huma.Operati
 
 type callerKey struct{}
 
-func caller(ctx context.Context) keys.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
+func caller(ctx context.Context) apikey.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
 
-func holder(ctx context.Context) keys.Holder { return ctx.Value(callerKey{}).(api.Caller).Holder() }
+func holder(ctx context.Context) apikey.Holder { return ctx.Value(callerKey{}).(api.Caller).Holder() }
 
 func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 	if r.URL.Path == "/healthz" || r.URL.Path == documentPath || r.URL.Path == metricsPath || strings.HasPrefix(r.URL.Path, linkPrefix) {
@@ -161,10 +161,10 @@ func (s *server) authenticate(r *http.Request) (*http.Request, error) {
 func unrouted(w http.ResponseWriter, r *http.Request, handler http.Handler) {
 	probe := headersOnly{}
 	handler.ServeHTTP(probe, r)
-	refusal := newError(fault.New(fault.NotFound, "there is no route %.200s", r.URL.Path))
+	refusal := newError(errdefs.New(errdefs.NotFound, "there is no route %.200s", r.URL.Path))
 	if allowed := probe.Header().Get("Allow"); allowed != "" {
 		w.Header().Set("Allow", allowed)
-		refusal = newError(fault.New(fault.Invalid, "%.200s takes %s, not %.20s", r.URL.Path, allowed, r.Method))
+		refusal = newError(errdefs.New(errdefs.Invalid, "%.200s takes %s, not %.20s", r.URL.Path, allowed, r.Method))
 		refusal.status = http.StatusMethodNotAllowed
 	}
 	writeError(w, refusal)

@@ -16,10 +16,10 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/artifact"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
+	"ramet/internal/storage/artifact"
+	"ramet/internal/sys/errdefs"
 )
 
 // SaveArtifact is the request to keep a sandbox's file.
@@ -146,7 +146,7 @@ func (s *server) saveArtifact(ctx context.Context, in *struct {
 		record.ExpiresAt = time.Now().UTC().Truncate(time.Microsecond).Add(time.Duration(in.Body.TTLMS) * time.Millisecond)
 	}
 	var data io.ReadCloser
-	if data, err = g.Read(ctx, file); fault.Is(err, fault.Invalid) {
+	if data, err = g.Read(ctx, file); errdefs.Is(err, errdefs.Invalid) {
 		if packed, noDirectory := g.Pack(ctx, file); noDirectory == nil {
 			data, err, record.Name = packed, nil, cmp.Or(in.Body.Name, cmp.Or(name, "files")+".tar")
 		}
@@ -159,17 +159,17 @@ func (s *server) saveArtifact(ctx context.Context, in *struct {
 }
 
 // followLink returns a link's artifact, and the key with which the link ends.
-func (s *server) followLink(r *http.Request) (artifact.Record, keys.Holder, error) {
+func (s *server) followLink(r *http.Request) (artifact.Record, apikey.Holder, error) {
 	query := r.URL.Query()
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature then fails.
-	fingerprint := s.Keys.Fingerprint(keys.Holder{KeyID: query.Get("key")})
+	fingerprint := s.Keys.Fingerprint(apikey.Holder{KeyID: query.Get("key")})
 	record, err := s.Artifacts.FollowLink(r.Context(), r.PathValue("artifact"), expires, fingerprint, query.Get("signature"))
 	if err != nil {
-		return artifact.Record{}, keys.Holder{}, err
+		return artifact.Record{}, apikey.Holder{}, err
 	}
-	maker := keys.HolderOf(query.Get("key"), record.Project, record.CreatedAt)
+	maker := apikey.HolderOf(query.Get("key"), record.Project, record.CreatedAt)
 	if err := s.Keys.Check(maker); err != nil {
-		return artifact.Record{}, keys.Holder{}, fault.New(fault.PermissionDenied, "%v", err)
+		return artifact.Record{}, apikey.Holder{}, errdefs.New(errdefs.PermissionDenied, "%v", err)
 	}
 	return record, maker, nil
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/audit"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
+	"ramet/internal/project/audit"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // AuditEntry is one request that could change something, or look inside something.
@@ -62,14 +62,14 @@ func (s *server) registerAudit() {
 type entryKey struct{}
 
 // observing counts, logs and audits each request, once it has ended. A short answer has not left by then.
-func (s *server) observing(op huma.Operation, needed keys.Scope) func(huma.Context, func(huma.Context)) {
+func (s *server) observing(op huma.Operation, needed apikey.Scope) func(huma.Context, func(huma.Context)) {
 	return func(ctx huma.Context, next func(huma.Context)) {
 		who := ctx.Context().Value(callerKey{}).(api.Caller)
 		entry := audit.Entry{
 			At: time.Now(), Project: who.Project, Actor: who.Actor(), Address: ctx.RemoteAddr(), Operation: op.OperationID,
-			Target: strings.TrimSpace(strings.TrimPrefix(ctx.URL().Path, prefix) + " " + ctx.Query("path")), Outcome: string(fault.Invalid), // unless it reaches its handler
+			Target: strings.TrimSpace(strings.TrimPrefix(ctx.URL().Path, prefix) + " " + ctx.Query("path")), Outcome: string(errdefs.Invalid), // unless it reaches its handler
 		}
-		if id := ctx.Param("id"); needed != keys.Read && len(id) != sandbox.IDLength && strings.HasPrefix(op.Path, prefix+"/sandboxes/{id}") {
+		if id := ctx.Param("id"); needed != apikey.Read && len(id) != sandbox.IDLength && strings.HasPrefix(op.Path, prefix+"/sandboxes/{id}") {
 			entry.Target = strings.Replace(entry.Target, "/sandboxes/"+id, "/sandboxes/"+s.idOf(ctx.Context(), id), 1) // A name may later be another's.
 		}
 		defer func() { s.Account(ctx.Context(), entry, needed, op.Method) }()
@@ -80,7 +80,7 @@ func (s *server) observing(op huma.Operation, needed keys.Scope) func(huma.Conte
 func noteOutcome(ctx context.Context, answer any, err error) {
 	entry := ctx.Value(entryKey{}).(*audit.Entry)
 	if err != nil {
-		entry.Outcome = string(fault.From(err).Code)
+		entry.Outcome = string(errdefs.From(err).Code)
 		return
 	}
 	entry.Outcome = "ok"

@@ -5,8 +5,8 @@ import (
 	"io"
 	"net/http"
 
-	"ramet/internal/backup"
-	"ramet/internal/fault"
+	"ramet/internal/storage/backup"
+	"ramet/internal/sys/errdefs"
 
 	"github.com/danielgtaylor/huma/v2"
 )
@@ -21,10 +21,10 @@ func (s *server) registerBackup() {
 			if err := mayManage(ctx); err != nil {
 				return nil, err
 			} else if s.Fleet != nil {
-				return nil, fault.New(fault.Conflict, "a fleet's data is in its database and its bucket; back those up")
+				return nil, errdefs.New(errdefs.Conflict, "a fleet's data is in its database and its bucket; back those up")
 			}
 			if in.WithKeys && in.WithoutKeys {
-				return nil, fault.Field("with_keys", "contradicts without_keys; give one of them")
+				return nil, errdefs.Field("with_keys", "contradicts without_keys; give one of them")
 			}
 			write, err := s.Backups.Take(ctx, backup.Options{WithKeys: in.WithKeys})
 			return written(func(w io.Writer) error {

@@ -11,7 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 var jsonFormat = huma.Format{
@@ -59,7 +59,7 @@ func nullIsNoBody(ctx huma.Context, next func(huma.Context)) {
 	if described := ctx.Operation().RequestBody; r.ContentLength == 4 && described != nil && !described.Required && described.Content["application/json"] != nil {
 		text, err := io.ReadAll(r.Body)
 		if err != nil {
-			writeError(w, newError(fault.From(err)))
+			writeError(w, newError(errdefs.From(err)))
 			return
 		}
 		r.Body = io.NopCloser(strings.NewReader(strings.TrimPrefix(string(text), "null")))

@@ -9,14 +9,14 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/share"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sys/errdefs"
 )
 
 type holdKey struct{}
 
 // holdOf returns a request's part of the server's buffers, which is released when its answer has left.
-func holdOf(ctx context.Context) *share.Hold { return ctx.Value(holdKey{}).(*share.Hold) }
+func holdOf(ctx context.Context) *fairshare.Hold { return ctx.Value(holdKey{}).(*fairshare.Hold) }
 
 // buffering counts a request's JSON body, and a GET's JSON answer, towards its project's share of the server's buffers.
 func (s *server) buffering(ctx huma.Context, next func(huma.Context)) {
@@ -26,7 +26,7 @@ func (s *server) buffering(ctx huma.Context, next func(huma.Context)) {
 	if described := ctx.Operation().RequestBody; described != nil && described.Content["application/json"] != nil {
 		if err := api.HoldBody(r, hold, api.MaxJSONBody); err != nil {
 			noteOutcome(ctx.Context(), nil, err)
-			writeError(w, newError(fault.From(err)))
+			writeError(w, newError(errdefs.From(err)))
 			return
 		}
 	}
@@ -46,7 +46,7 @@ type humaContext = huma.Context
 type heldAnswer struct {
 	humaContext
 	out    http.ResponseWriter
-	hold   *share.Hold
+	hold   *fairshare.Hold
 	status int
 }
 
@@ -67,7 +67,7 @@ func (a *heldAnswer) sendStatus() {
 func (a *heldAnswer) Write(body []byte) (int, error) {
 	if a.status != 0 && !a.hold.Take(int64(len(body))) {
 		a.status = 0
-		writeError(a.out, newError(fault.From(share.Full(fault.RateLimited))))
+		writeError(a.out, newError(errdefs.From(fairshare.Full(errdefs.RateLimited))))
 		return len(body), nil
 	}
 	a.sendStatus()

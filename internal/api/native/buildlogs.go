@@ -8,7 +8,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/template"
+	"ramet/internal/image/template"
 )
 
 // Build is one attempt to make a template.

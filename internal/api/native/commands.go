@@ -10,9 +10,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // Command starts a process.
@@ -110,7 +110,7 @@ type StartCommand struct {
 func (in *StartCommand) prepare(g *sandbox.Guest) (guest.Command, error) {
 	c := in.Body
 	if c.Stdin != nil && c.StdinOpen {
-		return guest.Command{}, fault.Field("stdin", "is the whole input, so it cannot go with stdin_open")
+		return guest.Command{}, errdefs.Field("stdin", "is the whole input, so it cannot go with stdin_open")
 	}
 	command := guest.Command{
 		Line: c.Command, Argv: c.Argv, Env: c.Env, Dir: c.Cwd, User: c.User,
@@ -222,7 +222,7 @@ type gatheredResult struct {
 	outputs
 }
 
-var errNoOutcome = fault.New(fault.GuestFailed, "the sandbox's agent gave no outcome")
+var errNoOutcome = errdefs.New(errdefs.GuestFailed, "the sandbox's agent gave no outcome")
 
 func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand) (_ *gatheredResult, err error) {
 	output, err := in.run(ctx, g)
@@ -258,7 +258,7 @@ func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand) (_ *g
 
 func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[*Process], error) {
 	if in.Body.Stdin != nil {
-		return nil, fault.Field("stdin", "a background command takes its input through its stdin route; set stdin_open")
+		return nil, errdefs.Field("stdin", "a background command takes its input through its stdin route; set stdin_open")
 	}
 	command, err := in.prepare(g)
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
+	"ramet/internal/project/fairshare"
 	"ramet/internal/sandbox"
-	"ramet/internal/share"
-	"ramet/internal/tree"
+	"ramet/internal/storage/fsdiff"
+	"ramet/internal/sys/errdefs"
 )
 
 // What one answer holds.
@@ -34,7 +34,7 @@ type Selection struct {
 	Exclude []string `json:"exclude,omitempty" maxItems:"100"`
 }
 
-func (s Selection) filter() tree.Filter { return tree.Filter{Paths: s.Paths, Excluded: s.Exclude} }
+func (s Selection) filter() fsdiff.Filter { return fsdiff.Filter{Paths: s.Paths, Excluded: s.Exclude} }
 
 // DiffRequest names two states to compare.
 type DiffRequest struct {
@@ -100,14 +100,14 @@ func (s *server) registerDiffs() {
 
 var nodeTypes = map[uint32]string{unix.S_IFREG: "file", unix.S_IFDIR: "directory", unix.S_IFLNK: "symlink"}
 
-func describeNode(n *tree.Node) *FileState {
+func describeNode(n *fsdiff.Node) *FileState {
 	if n == nil {
 		return nil
 	}
 	return &FileState{cmp.Or(nodeTypes[n.Type()], "other"), fmt.Sprintf("%04o", n.Mode&0o7777), n.UID, n.GID, n.Size, n.Target, n.Xattrs}
 }
 
-func describeChanges(changes []tree.Change) []Change {
+func describeChanges(changes []fsdiff.Change) []Change {
 	described := make([]Change, min(len(changes), maxChanges))
 	for i := range described {
 		c := changes[i]
@@ -137,11 +137,11 @@ func sizeOf(changes []Change) (bytes int64) {
 
 func (s *server) diff(ctx context.Context, in *struct{ Body DiffRequest }) (*huma.StreamResponse, error) {
 	var answer Diff
-	err := s.Sandboxes.Diff(ctx, caller(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []tree.Change) error {
+	err := s.Sandboxes.Diff(ctx, caller(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []fsdiff.Change) error {
 		hold := holdOf(ctx)
 		answer = Diff{describeChanges(changes), len(changes) > maxChanges}
 		if !hold.Take(sizeOf(answer.Changes)) {
-			return share.Full(fault.RateLimited)
+			return fairshare.Full(errdefs.RateLimited)
 		}
 		for i, room := 0, maxPatchBytes; i < len(answer.Changes) && !in.Body.NoPatches && ctx.Err() == nil; i++ {
 			patch, omitted, err := changes[i].Patch(room)
@@ -149,7 +149,7 @@ func (s *server) diff(ctx context.Context, in *struct{ Body DiffRequest }) (*hum
 				return err
 			}
 			if !hold.Take(int64(len(patch))) {
-				return share.Full(fault.RateLimited)
+				return fairshare.Full(errdefs.RateLimited)
 			}
 			answer.Changes[i].Patch, answer.Changes[i].NoPatch, room = patch, string(omitted), room-len(patch)
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // Error is the body of every answer that is not a success.
@@ -28,7 +28,7 @@ func (e *Error) Error() string { return e.Message }
 // GetStatus implements huma.StatusError.
 func (e *Error) GetStatus() int { return e.status }
 
-func newError(err *fault.Error) *Error {
+func newError(err *errdefs.Error) *Error {
 	return &Error{Code: string(err.Code), Message: err.Message, Field: err.Field, status: api.Status(err.Code)}
 }
 
@@ -40,7 +40,7 @@ func (e *Error) headers() http.Header {
 	switch {
 	case e.status == http.StatusUnauthorized:
 		return http.Header{"Www-Authenticate": {"Bearer"}}
-	case e.status == http.StatusServiceUnavailable, e.Code == string(fault.RateLimited):
+	case e.status == http.StatusServiceUnavailable, e.Code == string(errdefs.RateLimited):
 		return http.Header{"Retry-After": {"1"}}
 	}
 	return http.Header{}
@@ -62,27 +62,27 @@ func init() {
 	huma.DefaultArrayNullable = false
 	huma.NewError = func(status int, message string, details ...error) huma.StatusError {
 		if status == http.StatusRequestEntityTooLarge {
-			return newError(fault.New(fault.TooLarge, "the body is past the limit of %d bytes", api.MaxJSONBody))
+			return newError(errdefs.New(errdefs.TooLarge, "the body is past the limit of %d bytes", api.MaxJSONBody))
 		}
 		for _, err := range details {
 			if detail, ok := errors.AsType[*huma.ErrorDetail](err); ok {
 				return newError(explainDetail(detail))
 			}
-			if fault.Is(err, fault.Invalid) || fault.Is(err, fault.RateLimited) {
-				return newError(fault.From(err))
+			if errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.RateLimited) {
+				return newError(errdefs.From(err))
 			}
 		}
 		if status >= http.StatusInternalServerError {
-			return newError(fault.New(fault.Internal, "%s", message))
+			return newError(errdefs.New(errdefs.Internal, "%s", message))
 		}
-		return newError(fault.New(fault.Invalid, "%s", message))
+		return newError(errdefs.New(errdefs.Invalid, "%s", message))
 	}
 }
 
-func explainDetail(detail *huma.ErrorDetail) *fault.Error {
+func explainDetail(detail *huma.ErrorDetail) *errdefs.Error {
 	_, field, found := strings.Cut(detail.Location, ".")
 	if !found {
 		field = detail.Location
 	}
-	return fault.Field(fmt.Sprintf("%.100s", field), "%.300s", detail.Message)
+	return errdefs.Field(fmt.Sprintf("%.100s", field), "%.300s", detail.Message)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/events"
+	"ramet/internal/project/events"
 )
 
 // Event is a change in the life of a sandbox or a snapshot. It is also the body of a webhook.

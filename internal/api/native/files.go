@@ -12,9 +12,9 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // File describes a file. For a symbolic link, it describes the link.
@@ -99,7 +99,7 @@ func describedFile(info guest.FileInfo, err error) (*body[File], error) {
 	return &body[File]{describeFile(info)}, err
 }
 
-var errEndsWithSlash = fault.Field("path", "ends with a slash, and so names a directory")
+var errEndsWithSlash = errdefs.Field("path", "ends with a slash, and so names a directory")
 
 func (s *server) registerFiles() {
 	inGuest(s, withDownload(s, operation("readFile", http.MethodGet, "/files", http.StatusOK, "Read a file"), octetStream),

@@ -10,7 +10,7 @@ import (
 
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
-	"ramet/internal/tree"
+	"ramet/internal/storage/fsdiff"
 )
 
 const maxGradedPaths = 1000
@@ -62,7 +62,7 @@ func (s *server) registerGrades() {
 func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*huma.StreamResponse, error) {
 	asked := in.Body
 	request := sandbox.GradeRequest{
-		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, Work: sandbox.Ref(asked.From), Permitted: tree.Filter{Paths: asked.Paths, Excluded: asked.Exclude},
+		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, Work: sandbox.Ref(asked.From), Permitted: fsdiff.Filter{Paths: asked.Paths, Excluded: asked.Exclude},
 		Command: guest.Command{Line: asked.Command, Env: asked.Env, Dir: asked.Cwd, User: asked.User}, Setup: asked.Setup, Grader: asked.Grader,
 		Timeout: cmp.Or(time.Duration(asked.TimeoutMS)*time.Millisecond, sandbox.DefaultGradeTimeout),
 	}

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // HeaderRule has the gateway set a header in a sandbox's HTTPS requests for a host.
@@ -35,7 +35,7 @@ func (n Network) settingsOver(present []sandbox.Header) (sandbox.Network, error)
 		}
 		found := slices.IndexFunc(present, func(h sandbox.Header) bool { return h.IsFor(rule.Host, rule.Name) })
 		if found < 0 {
-			return sandbox.Network{}, fault.Field("network.headers", "the sandbox has no header %s for %s to keep; give its value, or leave it out", rule.Name, rule.Host)
+			return sandbox.Network{}, errdefs.Field("network.headers", "the sandbox has no header %s for %s to keep; give its value, or leave it out", rule.Name, rule.Host)
 		}
 		settings.Headers[i] = present[found]
 	}

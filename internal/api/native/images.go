@@ -8,8 +8,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/image"
-	"ramet/internal/library"
+	"ramet/internal/image/builtin"
+	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 )
 
@@ -82,11 +82,11 @@ type ByName struct {
 	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }
 
-func (s *server) describeImage(r library.Record) Image {
+func (s *server) describeImage(r imagecache.Record) Image {
 	return Image{r.Reference, r.Digest, r.Layers, r.Bytes, !s.Images.IsHere(r), r.PulledAt}
 }
 
-func layerEvent(p library.Progress) ProgressEvent {
+func layerEvent(p imagecache.Progress) ProgressEvent {
 	return ProgressEvent{Type: "layer", Layer: new(LayerProgress(p))}
 }
 
@@ -101,7 +101,7 @@ func (s *server) registerImages() {
 			return eventStream(func(send func(any) error) { // A client that has gone ends ctx.
 				desk := s.Images.Desk(caller(ctx).Project)
 				defer desk.Close()
-				record, err := desk.Get(ctx, in.Body.Image, in.Body.access(ctx), !in.Body.IfMissing, func(p library.Progress) { _ = send(layerEvent(p)) })
+				record, err := desk.Get(ctx, in.Body.Image, in.Body.access(ctx), !in.Body.IfMissing, func(p imagecache.Progress) { _ = send(layerEvent(p)) })
 				if err != nil {
 					_ = send(s.failureEvent(ctx, err))
 				} else {
@@ -112,7 +112,7 @@ func (s *server) registerImages() {
 	route(s, operation("listImages", http.MethodGet, "/images", http.StatusOK, "List the project's images"),
 		func(ctx context.Context, in *ByName) (*body[ImageList], error) {
 			records, err := s.Images.List(ctx, caller(ctx).Project, in.After, in.Limit+1)
-			list := ImageList{Images: api.Each(records[:min(len(records), in.Limit)], s.describeImage), DiskBytes: s.Images.Bytes(image.Scope(caller(ctx).Project))}
+			list := ImageList{Images: api.Each(records[:min(len(records), in.Limit)], s.describeImage), DiskBytes: s.Images.Bytes(builtin.Scope(caller(ctx).Project))}
 			if len(records) > in.Limit {
 				list.Next = records[in.Limit-1].Reference
 			}

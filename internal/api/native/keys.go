@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
 )
 
 // CreateKey is the request for a key.
@@ -36,7 +36,7 @@ type KeyList struct {
 	Keys []Key `json:"keys"`
 }
 
-func describeKey(key keys.Key, secret string) Key {
+func describeKey(key apikey.Key, secret string) Key {
 	return Key{
 		ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, Scope: string(key.Scope),
 		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Secret: secret, Hash: key.Hash, MadeBy: key.MadeBy,
@@ -47,7 +47,7 @@ func (s *server) registerKeys() {
 	route(s, operation("createKey", http.MethodPost, "/keys", http.StatusCreated, "Make a key"),
 		func(ctx context.Context, in *struct{ Body *CreateKey }) (*body[Key], error) {
 			asked := orZero(in.Body)
-			key := keys.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin, Scope: keys.Scope(asked.Scope)}
+			key := apikey.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin, Scope: apikey.Scope(asked.Scope)}
 			if asked.TTLMS != 0 {
 				key.ExpiresAt = time.Now().UTC().Truncate(time.Microsecond).Add(time.Duration(asked.TTLMS) * time.Millisecond)
 			}
@@ -68,6 +68,6 @@ func (s *server) registerKeys() {
 			Key      string `path:"key"`
 			KeepMade bool   `query:"keep_made" doc:"Let the keys that it has made go on. The caller's own always does"`
 		}) (*struct{}, error) {
-			return nil, s.Keys.Revoke(ctx, caller(ctx), in.Key, keys.RevokeOptions{KeepMade: in.KeepMade})
+			return nil, s.Keys.Revoke(ctx, caller(ctx), in.Key, apikey.RevokeOptions{KeepMade: in.KeepMade})
 		})
 }

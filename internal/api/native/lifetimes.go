@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // Idle says what becomes of a sandbox that nobody uses.
@@ -39,7 +39,7 @@ func ttlOf(milliseconds *int64, none bool) (time.Duration, error) {
 	if !none {
 		return time.Duration(orZero(milliseconds)) * time.Millisecond, nil
 	} else if milliseconds != nil {
-		return 0, fault.Field("no_ttl", "does not go with ttl_ms")
+		return 0, errdefs.Field("no_ttl", "does not go with ttl_ms")
 	}
 	return sandbox.NoTTL, nil
 }

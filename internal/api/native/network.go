@@ -5,12 +5,12 @@ import (
 	"net/http"
 	"time"
 
-	"ramet/internal/egress"
-	"ramet/internal/fault"
-	"ramet/internal/gateway/control"
-	"ramet/internal/network"
+	"ramet/internal/network/controller"
+	"ramet/internal/network/egress"
+	"ramet/internal/network/gateway/control"
+	"ramet/internal/network/traffic"
 	"ramet/internal/sandbox"
-	"ramet/internal/traffic"
+	"ramet/internal/sys/errdefs"
 )
 
 // Egress is what a sandbox's and a project's settings have in common.
@@ -87,7 +87,7 @@ type InProject struct {
 	Project string `path:"project" pattern:"^[a-z0-9][a-z0-9_-]{0,62}$"`
 }
 
-var errNotOperator = fault.New(fault.PermissionDenied, "this takes an admin key")
+var errNotOperator = errdefs.New(errdefs.PermissionDenied, "this takes an admin key")
 
 func (s *server) registerNetwork() {
 	route(s, operation("setNetwork", http.MethodPut, "/sandboxes/{id}/network", http.StatusOK, "Replace a sandbox's network settings, and cut the connections that they forbid"),
@@ -140,7 +140,7 @@ func (s *server) registerNetwork() {
 			if err := mayManage(ctx); err != nil {
 				return nil, err
 			}
-			return &body[Ceiling]{in.Body}, s.Network.SetCeiling(ctx, in.Project, network.Ceiling{
+			return &body[Ceiling]{in.Body}, s.Network.SetCeiling(ctx, in.Project, controller.Ceiling{
 				Rules: control.Rules{Lists: in.Body.lists(), Open: in.Body.Open}, Limits: in.Body.limits(), PrivatePorts: in.Body.PrivatePorts,
 			})
 		})

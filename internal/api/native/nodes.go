@@ -6,9 +6,9 @@ import (
 	"net/http"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/fleet"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // Node describes one of a fleet's, as it has last reported.
@@ -91,7 +91,7 @@ func (s *server) describeNode(m fleet.Member, volumes []string) Node {
 	return n
 }
 
-var errNoFleet = fault.New(fault.Conflict, "this server is a single machine; with --database and --bucket it is a node of a fleet")
+var errNoFleet = errdefs.New(errdefs.Conflict, "this server is a single machine; with --database and --bucket it is a node of a fleet")
 
 func (s *server) mayManageNodes(ctx context.Context) error {
 	if err := mayManage(ctx); err != nil || s.Fleet != nil {
@@ -105,7 +105,7 @@ func (s *server) mayManageThis(ctx context.Context, node string) error {
 	if err := s.mayManageNodes(ctx); err != nil || node == s.Fleet.Name() {
 		return err
 	}
-	return fault.New(fault.NotFound, "there is no node %.70q, or it is lost", node)
+	return errdefs.New(errdefs.NotFound, "there is no node %.70q, or it is lost", node)
 }
 
 func (s *server) listNodes(ctx context.Context, _ *struct{}) (*body[NodeList], error) {

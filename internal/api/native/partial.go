@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // withFieldsOf returns base with some fields of another value, which are named as in JSON.
@@ -17,7 +17,7 @@ func withFieldsOf[T any](base, other T, names []string) (T, error) {
 			return inJSON == name && !field.Anonymous
 		})
 		if i < 0 {
-			return base, fault.Field("only", "%.100q is not the name of a field of the body", name)
+			return base, errdefs.Field("only", "%.100q is not the name of a field of the body", name)
 		}
 		reflect.ValueOf(&base).Elem().FieldByIndex(fields[i].Index).Set(reflect.ValueOf(other).FieldByIndex(fields[i].Index))
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"ramet/internal/fault"
+	"ramet/internal/network/traffic"
 	"ramet/internal/sandbox"
-	"ramet/internal/traffic"
+	"ramet/internal/sys/errdefs"
 	ramet "ramet/sdk/go"
 )
 
@@ -44,7 +44,7 @@ type Link struct {
 func (s *server) ownerOf(ctx context.Context, in *AtPort) (sandbox.Record, error) {
 	record, err := s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID)
 	if err == nil && record.State == sandbox.Ended {
-		err = fault.New(fault.SandboxEnded, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
+		err = errdefs.New(errdefs.SandboxEnded, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
 	}
 	return record, err
 }
@@ -85,7 +85,7 @@ func (s *server) registerPorts() {
 	tunnel.Parameters = []*huma.Param{{Name: "Upgrade", In: "header", Required: true, Schema: &huma.Schema{Type: huma.TypeString, Enum: []any{ramet.TunnelProtocol}}}}
 	routeWithin(s, tunnel, (*tunnelRequest).sandboxID, func(ctx context.Context, in *tunnelRequest) (*huma.StreamResponse, error) {
 		if !strings.EqualFold(in.Upgrade, ramet.TunnelProtocol) {
-			return nil, fault.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)
+			return nil, errdefs.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)
 		}
 		inner, err := s.Sandboxes.Dial(ctx, caller(ctx).Project, in.ID, uint16(in.Port), true)
 		return &huma.StreamResponse{Body: func(ctx huma.Context) { joinTunnel(ctx, inner) }}, err

@@ -5,7 +5,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // wholeQuery refuses a query that Huma would read only in part.
@@ -14,11 +14,11 @@ func wholeQuery(ctx huma.Context, next func(huma.Context)) {
 	query, err := api.ParseQuery(r)
 	for _, parameter := range ctx.Operation().Parameters {
 		if parameter.In == "query" && parameter.Schema.Type != huma.TypeArray && len(query[parameter.Name]) > 1 {
-			err = fault.Field(parameter.Name, "may be given only once")
+			err = errdefs.Field(parameter.Name, "may be given only once")
 		}
 	}
 	if err != nil {
-		writeError(w, newError(fault.From(err)))
+		writeError(w, newError(errdefs.From(err)))
 		return
 	}
 	next(ctx)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"ramet/internal/quota"
+	"ramet/internal/project/quota"
 )
 
 // Quota is what a project may have. A limit that is left out does not apply.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"ramet/internal/fault"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // CreateSandbox is the request for a sandbox.
@@ -256,7 +256,7 @@ func parseLabels(pairs []string) (map[string]string, error) {
 	for _, pair := range pairs {
 		name, value, found := strings.Cut(pair, "=")
 		if other, twice := labels[name]; !found || (twice && other != value) {
-			return nil, fault.Field("label", "%.200q is not NAME=VALUE, or contradicts another", pair)
+			return nil, errdefs.Field("label", "%.200q is not NAME=VALUE, or contradicts another", pair)
 		}
 		labels[name] = value
 	}

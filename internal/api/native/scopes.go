@@ -8,7 +8,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
 )
 
 // These name what a scope opens, so that a new kind of route is closed until it is added.
@@ -22,17 +22,17 @@ var (
 )
 
 // narrowestScope is the least that a key needs for an operation.
-func narrowestScope(op huma.Operation) keys.Scope {
+func narrowestScope(op huma.Operation) apikey.Scope {
 	if slices.Contains(readOperations, op.OperationID) {
-		return keys.Read
+		return apikey.Read
 	} else if slices.ContainsFunc(sandboxPaths, func(path string) bool { return strings.HasPrefix(op.Path+"/", path+"/") }) {
-		return keys.Sandboxes
+		return apikey.Sandboxes
 	}
-	return keys.All
+	return apikey.All
 }
 
 // authorize keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
-func authorize(ctx context.Context, needed keys.Scope, inside string) error {
+func authorize(ctx context.Context, needed apikey.Scope, inside string) error {
 	who := ctx.Value(callerKey{}).(api.Caller)
 	return who.May(needed, inside)
 }

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"ramet/internal/secrets"
+	"ramet/internal/project/secrets"
 )
 
 // Binding says where the gateway puts a secret.

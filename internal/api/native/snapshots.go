@@ -11,7 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/sandbox"
-	"ramet/internal/snapshot"
+	"ramet/internal/storage/snapshot"
 )
 
 // TakeSnapshot is the request for a snapshot.

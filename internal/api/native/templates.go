@@ -13,9 +13,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
+	"ramet/internal/image/template"
 	"ramet/internal/sandbox"
-	"ramet/internal/template"
+	"ramet/internal/sys/errdefs"
 )
 
 // Startup is what runs before a template's snapshot is taken. Each probe that is given must succeed.
@@ -160,7 +160,7 @@ func (s *server) buildTemplate(ctx context.Context, in *struct {
 		err = strict.Decode(&asked)
 	}
 	if err != nil {
-		return nil, fault.Field("body", "must begin with JSON of up to %d bytes: %.300s", api.MaxJSONBody, err)
+		return nil, errdefs.Field("body", "must begin with JSON of up to %d bytes: %.300s", api.MaxJSONBody, err)
 	}
 	files := bufio.NewReader(io.MultiReader(decoder.Buffered(), in.data))
 	for next, _ := files.Peek(1); len(next) == 1 && (next[0] == '\r' || next[0] == '\n'); next, _ = files.Peek(1) {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
+	"ramet/internal/project/usage"
 	"ramet/internal/sandbox"
-	"ramet/internal/usage"
+	"ramet/internal/sys/errdefs"
 )
 
 // Amounts are what is counted.
@@ -75,7 +75,7 @@ func (s *server) getUsage(ctx context.Context, in *struct {
 	project := cmp.Or(in.Project, caller(ctx).Project)
 	labels, err := parseLabels(in.Labels)
 	if len(labels) > sandbox.MaxLabels {
-		err = fault.Field("label", "is given more than %d times", sandbox.MaxLabels)
+		err = errdefs.Field("label", "is given more than %d times", sandbox.MaxLabels)
 	}
 	if err := cmp.Or(err, maySee(ctx, project)); err != nil {
 		return nil, err

@@ -8,7 +8,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/volume"
+	"ramet/internal/storage/volume"
 )
 
 // OnVolume is the part of a route that names a volume's file.

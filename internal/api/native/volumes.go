@@ -7,7 +7,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/sandbox"
-	"ramet/internal/volume"
+	"ramet/internal/storage/volume"
 )
 
 // CreateVolume is the request for a volume.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/events"
+	"ramet/internal/project/events"
 )
 
 // CreateWebhook is the request to be told of events.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -140,7 +140,7 @@ func exec(c *api.Call, g *sandbox.Guest) error {
 		defer output.Close()
 		return stream(func(l *lineEvents) error { return l.ofCommand(output) })
 	}
-	return fault.Field("language", "must be python or bash")
+	return errdefs.Field("language", "must be python or bash")
 }
 
 func start(c *api.Call, g *sandbox.Guest, command guest.Command) (*sandbox.Output, error) {
@@ -158,7 +158,7 @@ func replay(c *api.Call, g *sandbox.Guest) error {
 	var last []event
 	l := &lineEvents{send: func(e event) error {
 		if text, _ := e.Data.(string); !allowance.Take(len(text)) {
-			return fault.New(fault.TooLarge, "the sandbox has kept too much output to replay")
+			return errdefs.New(errdefs.TooLarge, "the sandbox has kept too much output to replay")
 		}
 		last = append(last[max(0, len(last)-maxReplayed+1):], e)
 		return nil
@@ -191,7 +191,7 @@ func (l *lineEvents) ofEarlier(c *api.Call, g *sandbox.Guest, p guest.Process) (
 		defer output.Close()
 		return l.ofCommand(output)
 	}
-	if fault.Is(err, fault.NotFound) { // It has just been forgotten.
+	if errdefs.Is(err, errdefs.NotFound) { // It has just been forgotten.
 		return nil
 	}
 	return err

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
-	"ramet/internal/keys"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 // What a sandbox gets unless it asks.
@@ -63,13 +63,13 @@ func Handler(services api.Services) http.Handler {
 
 func (s *server) route(pattern, operation string, handle func(*api.Call) error) {
 	s.mux.Handle(pattern, s.Serve(api.Route{
-		Operation: "podflare." + operation, Scope: keys.Sandboxes, Handle: handle,
+		Operation: "podflare." + operation, Scope: apikey.Sandboxes, Handle: handle,
 		Identify: func(r *http.Request) (api.Caller, error) { return s.Identify(r, api.Bearer(r)) },
-		Refuse: func(c *api.Call, err *fault.Error) {
+		Refuse: func(c *api.Call, err *errdefs.Error) {
 			status := api.Status(err.Code)
-			if err.Code == fault.SandboxEnded || err.Code == fault.SandboxPaused {
+			if err.Code == errdefs.SandboxEnded || err.Code == errdefs.SandboxPaused {
 				status = http.StatusNotFound
-			} else if status == http.StatusServiceUnavailable || err.Code == fault.RateLimited {
+			} else if status == http.StatusServiceUnavailable || err.Code == errdefs.RateLimited {
 				c.Header().Set("Retry-After", "1")
 			}
 			_ = c.Reply(status, object{"error": err.Message, "code": err.Code}) // It always encodes.
@@ -98,7 +98,7 @@ func (l lifetime) times() (time.Duration, sandbox.Idle, error) {
 	ttl, ttlErr := api.Seconds("timeout_seconds", l.TimeoutSeconds, usualTTL, sandbox.MaxTTL)
 	idle, idleErr := api.Seconds("idle_timeout_seconds", l.IdleTimeoutSeconds, usualIdle, sandbox.MaxTTL)
 	if idleErr == nil && idle < time.Second {
-		idleErr = fault.Field("idle_timeout_seconds", "must be at least 1")
+		idleErr = errdefs.Field("idle_timeout_seconds", "must be at least 1")
 	}
 	return ttl, sandbox.Idle{After: idle, Delete: !l.Persistent}, cmp.Or(ttlErr, idleErr)
 }
@@ -156,8 +156,8 @@ func (s *server) fork(c *api.Call) error {
 
 // noSpace is for a sandbox that has ended, which Podflare does not tell from one that never was.
 func noSpace(c *api.Call, err error) error {
-	if fault.Is(err, fault.SandboxEnded) {
-		return fault.New(fault.NotFound, "there is no Space %.40s: that sandbox is %s", c.Path("id"), sandbox.Ended)
+	if errdefs.Is(err, errdefs.SandboxEnded) {
+		return errdefs.New(errdefs.NotFound, "there is no Space %.40s: that sandbox is %s", c.Path("id"), sandbox.Ended)
 	}
 	return err
 }

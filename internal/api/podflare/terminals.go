@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"ramet/internal/api"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/errdefs"
 )
 
 func (s *server) routeTerminals() {
@@ -65,7 +65,7 @@ func startTerminal(c *api.Call, g *sandbox.Guest) error {
 		command.Env[pair[0]] = pair[1]
 	}
 	output, err := start(c, g, command)
-	if fault.Is(err, fault.Invalid) || fault.Is(err, fault.CommandNotFound) { // Only this reaches the client's caller with its cause.
+	if errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.CommandNotFound) { // Only this reaches the client's caller with its cause.
 		c.Note(err)
 		return c.Reply(http.StatusOK, object{"type": "pty_error", "message": err.Error()})
 	}
@@ -118,7 +118,7 @@ func readTerminal(c *api.Call, g *sandbox.Guest) error {
 	defer cancel()
 	request := guest.Attach{ID: c.Path("pty"), From: guest.Offsets{max(0, asked.Since), -1}, Follow: asked.TimeoutMS > 0}
 	output, err := g.Follow(ctx, request)
-	if fault.Is(err, fault.OutputDropped) {
+	if errdefs.Is(err, errdefs.OutputDropped) {
 		request.From[guest.Stdout] = -1
 		output, err = g.Follow(ctx, request)
 	}

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/cgroup"
-	"ramet/internal/rootless"
+	"ramet/internal/sys/cgroup"
+	"ramet/internal/sys/rootless"
 )
 
 // Each sentry gets a user of its own from a range that neither distributions

@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // account is who a request acts as.
@@ -137,7 +137,7 @@ func (f *accountFiles) lookup(spec string) (*account, error) {
 	} else if uid, ok := parseID(user); ok {
 		found.uid, found.gid = uid, uid
 	} else if user != "root" {
-		return nil, fault.Field("user", "the sandbox has no user %q", user)
+		return nil, errdefs.Field("user", "the sandbox has no user %q", user)
 	}
 	if hasGroup {
 		if row := find(f.groups, group); row != nil {
@@ -145,7 +145,7 @@ func (f *accountFiles) lookup(spec string) (*account, error) {
 		}
 		var ok bool
 		if found.gid, ok = parseID(group); !ok {
-			return nil, fault.Field("user", "the sandbox has no group %q", group)
+			return nil, errdefs.Field("user", "the sandbox has no group %q", group)
 		}
 	}
 	found.groups = []uint32{found.gid}

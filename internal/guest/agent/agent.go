@@ -16,10 +16,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/reseed"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 type agent struct {
@@ -134,7 +134,7 @@ func (a *agent) route(method wire.Tag) handler {
 		})
 	}
 	return func([]byte, *wire.Stream) error {
-		return fault.New(fault.Conflict, "this sandbox was started by an older version, which lacks method %d", method)
+		return errdefs.New(errdefs.Conflict, "this sandbox was started by an older version, which lacks method %d", method)
 	}
 }
 
@@ -174,23 +174,23 @@ func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
 // classify gives the guest kernel's errors their classes.
 func classify(err error) error {
 	errno, ok := errors.AsType[syscall.Errno](err)
-	if !ok || !fault.Is(fault.From(err), fault.Internal) {
+	if !ok || !errdefs.Is(errdefs.From(err), errdefs.Internal) {
 		return err
 	}
-	code := fault.Invalid
+	code := errdefs.Invalid
 	switch {
 	case errno == unix.ENOSPC || errno == unix.EDQUOT:
-		code = fault.NoSpace
+		code = errdefs.NoSpace
 	case errno == unix.ENOENT:
-		code = fault.NotFound
+		code = errdefs.NotFound
 	case errors.Is(errno, fs.ErrExist) || errno == unix.EBUSY:
-		code = fault.Conflict
+		code = errdefs.Conflict
 	case errors.Is(errno, fs.ErrPermission) || errno == unix.EROFS:
-		code = fault.PermissionDenied
+		code = errdefs.PermissionDenied
 	case errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOMEM || errno == unix.EAGAIN:
-		code = fault.LimitReached
+		code = errdefs.LimitReached
 	case errno == unix.E2BIG || errno == unix.EFBIG:
-		code = fault.TooLarge
+		code = errdefs.TooLarge
 	}
-	return fault.New(code, "%v", err)
+	return errdefs.New(code, "%v", err)
 }

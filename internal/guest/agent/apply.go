@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 // stagedEdit is an Edit whose new file is ready under another name.
@@ -43,7 +43,7 @@ func (a *agent) apply(_ *struct{}, stream *wire.Stream) error {
 	}
 	for _, edit := range edits {
 		if !edit.stillHolds() {
-			return fault.New(fault.Conflict, "%q has changed meanwhile, or lies on a mount; nothing was changed", edit.Path)
+			return errdefs.New(errdefs.Conflict, "%q has changed meanwhile, or lies on a mount; nothing was changed", edit.Path)
 		}
 	}
 	var undo undoLog
@@ -159,7 +159,7 @@ func (u *undoLog) takeAway(e stagedEdit) error {
 	if !isDir(e.Was) {
 		return u.move(name, e.aside)
 	} else if err := unix.Rmdir(name); err == unix.ENOTEMPTY {
-		return fault.New(fault.Conflict, "%q has gained a file meanwhile", e.Path)
+		return errdefs.New(errdefs.Conflict, "%q has gained a file meanwhile", e.Path)
 	} else if err != nil {
 		return &os.PathError{Op: "remove", Path: name, Err: err}
 	}

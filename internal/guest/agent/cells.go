@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -33,7 +33,7 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 	}
 	if cell.Resume {
 		if _, err := a.processes.find(cell.ID, true); err != nil {
-			return fault.New(fault.NotFound, "the sandbox has no cell with this Idempotency-Key: its state was replaced, or the result is no longer kept")
+			return errdefs.New(errdefs.NotFound, "the sandbox has no cell with this Idempotency-Key: its state was replaced, or the result is no longer kept")
 		}
 	}
 	p, fresh, err := a.processes.claim(cell.ID, cell.Fingerprint)
@@ -90,12 +90,12 @@ func (a *agent) contextFor(cell *guest.Cell) (in *interpreter, err error) {
 	case err != nil:
 		return nil, err
 	case cell.Language != "" && cell.Language != in.Language:
-		return nil, fault.Field("language", "context %s runs %s", in.ID, in.Language)
+		return nil, errdefs.Field("language", "context %s runs %s", in.ID, in.Language)
 	case len(cell.OwnEnv) > 0 && !slices.Contains([]string{guest.Python, guest.JavaScript, guest.TypeScript, guest.Bash}, in.Language):
-		return nil, fault.Field("env", "a Jupyter kernel takes no variables for one cell")
+		return nil, errdefs.Field("env", "a Jupyter kernel takes no variables for one cell")
 	case in.describe().State == "dead":
-		return nil, &fault.Error{
-			Code: fault.Conflict, Field: "context", Message: fmt.Sprintf("the interpreter of context %s has died, and its variables with it; restart the context", in.ID),
+		return nil, &errdefs.Error{
+			Code: errdefs.Conflict, Field: "context", Message: fmt.Sprintf("the interpreter of context %s has died, and its variables with it; restart the context", in.ID),
 		}
 	}
 	return in, nil
@@ -192,7 +192,7 @@ func (a *agent) preload(code string) error {
 	}
 	k := in.kernel.Load()
 	k.request(map[string]any{"preload": code})
-	tooLittle := fault.Field("memory_mib", "is too little for this template's libraries")
+	tooLittle := errdefs.Field("memory_mib", "is too little for this template's libraries")
 	for tick := time.Tick(time.Second); ; {
 		select {
 		case <-k.finished:

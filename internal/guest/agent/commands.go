@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
@@ -154,7 +154,7 @@ func (a *agent) listProcesses(selector *guest.Selector, stream *wire.Stream) err
 func (a *agent) signal(request *guest.Signal, _ *wire.Stream) error {
 	number := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(request.Name), "SIG"))
 	if number == 0 {
-		return fault.Field("signal", "%q is not the name of a signal", request.Name)
+		return errdefs.Field("signal", "%q is not the name of a signal", request.Name)
 	}
 	p, err := a.processes.get(request.ID)
 	if err != nil {
@@ -188,7 +188,7 @@ func (a *agent) cancel(request *guest.Cancel, stream *wire.Stream) error {
 }
 
 func errEnded(p *process) error {
-	return fault.New(fault.Conflict, "process %s has ended", p.info.ID)
+	return errdefs.New(errdefs.Conflict, "process %s has ended", p.info.ID)
 }
 
 func (a *agent) resize(request *guest.Resize, _ *wire.Stream) error {
@@ -197,7 +197,7 @@ func (a *agent) resize(request *guest.Resize, _ *wire.Stream) error {
 		return err
 	}
 	if !p.info.Terminal {
-		return fault.New(fault.Conflict, "process %s has no terminal", p.info.ID)
+		return errdefs.New(errdefs.Conflict, "process %s has no terminal", p.info.ID)
 	}
 	if setSize(p.stdin, request.Size) != nil {
 		return errEnded(p)

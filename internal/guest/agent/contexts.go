@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 // interpreter is a context. Its cells run one at a time.
@@ -57,7 +57,7 @@ func (all *interpreters) get(id string) (*interpreter, error) {
 	if in := all.byID[id]; in != nil {
 		return in, nil
 	}
-	return nil, &fault.Error{Code: fault.NotFound, Field: "context", Message: fmt.Sprintf("the sandbox has no context %q", id)}
+	return nil, &errdefs.Error{Code: errdefs.NotFound, Field: "context", Message: fmt.Sprintf("the sandbox has no context %q", id)}
 }
 
 // claim returns the context with an id. If it is fresh, the caller has its turn.
@@ -68,7 +68,7 @@ func (all *interpreters) claim(wanted guest.Context) (in *interpreter, fresh boo
 		return in, false, nil
 	}
 	if len(all.byID) >= guest.MaxContexts {
-		return nil, false, fault.New(fault.LimitReached, "a sandbox has at most %d contexts; delete one", guest.MaxContexts)
+		return nil, false, errdefs.New(errdefs.LimitReached, "a sandbox has at most %d contexts; delete one", guest.MaxContexts)
 	}
 	if all.byID == nil {
 		all.byID = make(map[string]*interpreter)

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 func detailsOf(name string, kind guest.FileType) (details guest.Details) {
@@ -54,7 +54,7 @@ func replaceMetadata(name string, metadata map[string]string) error {
 	}
 	for key, value := range metadata {
 		if err := unix.Setxattr(name, guest.MetadataPrefix+key, []byte(value), 0); err == unix.EOPNOTSUPP {
-			return fault.Field("metadata", "this file system keeps none")
+			return errdefs.Field("metadata", "this file system keeps none")
 		} else if err != nil {
 			return err
 		}

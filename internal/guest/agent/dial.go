@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 // dial joins a stream to a port. From in here it reaches a listener on any of the
@@ -75,7 +75,7 @@ func connectLocally(port int) (socket *os.File, err error) {
 			return socket, nil
 		}
 	}
-	return nil, fault.New(fault.NotFound, "port %d is not open in the sandbox: %v", port, err)
+	return nil, errdefs.New(errdefs.NotFound, "port %d is not open in the sandbox: %v", port, err)
 }
 
 func connect(address unix.Sockaddr) (*os.File, error) {

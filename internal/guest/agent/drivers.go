@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 //go:embed drivers/*.py drivers/*.cjs drivers/*.sh
@@ -26,7 +26,7 @@ func (l *launch) useDriver(language string) (err error) {
 		kernels := jupyterKernels(l.account.home)
 		if !slices.Contains(kernels, language) {
 			known := append([]string{guest.Python, guest.JavaScript, guest.TypeScript, guest.Bash}, kernels...)
-			return fault.Field("language", "%q is none of this sandbox's: %s", language, strings.Join(known, ", "))
+			return errdefs.Field("language", "%q is none of this sandbox's: %s", language, strings.Join(known, ", "))
 		}
 		l.argv = []string{"python3", "ramet_jupyter.py", language}
 	}

@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/archive"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/safetar"
 )
 
 // fileCall is one file request, with its path made absolute.
@@ -139,15 +139,15 @@ func (c *fileCall) read() error {
 
 func notRegular(name string, info fs.FileInfo) error {
 	if info.IsDir() {
-		return fault.Field("path", "%s is a directory", name)
+		return errdefs.Field("path", "%s is a directory", name)
 	}
-	return fault.Field("path", "%s is not a regular file", name)
+	return errdefs.Field("path", "%s is not a regular file", name)
 }
 
 func (c *fileCall) requireDirectory() error {
 	info, err := os.Stat(c.Path)
 	if err == nil && !info.IsDir() {
-		return fault.Field("path", "%s is not a directory", c.Path)
+		return errdefs.Field("path", "%s is not a directory", c.Path)
 	}
 	return err
 }
@@ -213,7 +213,7 @@ func (c *fileCall) move() error {
 		return err
 	}
 	if err := os.Rename(c.Path, destination); errors.Is(err, unix.EXDEV) {
-		return fault.Field("destination", "%s is on another file system than %s; run mv instead", destination, c.Path)
+		return errdefs.Field("destination", "%s is on another file system than %s; run mv instead", destination, c.Path)
 	} else if err != nil {
 		return err
 	}
@@ -223,7 +223,7 @@ func (c *fileCall) move() error {
 
 func (c *fileCall) remove() error {
 	if c.Path == "/" {
-		return fault.Field("path", "the root directory cannot be removed")
+		return errdefs.Field("path", "the root directory cannot be removed")
 	}
 	if err := os.Remove(c.Path); !c.Recursive || !errors.Is(err, unix.ENOTEMPTY) {
 		return err
@@ -240,7 +240,7 @@ func (c *fileCall) pack() error {
 	}
 	data := guest.DataWriter{Stream: c.stream}
 	buffered := bufio.NewWriterSize(data, wire.Chunk)
-	if err := archive.Pack(buffered, c.Path); err != nil {
+	if err := safetar.Pack(buffered, c.Path); err != nil {
 		_ = buffered.Flush() // The last bytes give the cause.
 		return err
 	}
@@ -252,7 +252,7 @@ func (c *fileCall) pack() error {
 
 func (c *fileCall) unpack() error {
 	data := &guest.DataReader{Stream: c.stream}
-	if err := archive.Unpack(data, c.Path); err != nil {
+	if err := safetar.Unpack(data, c.Path); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, data); err != nil { // tar pads its end.

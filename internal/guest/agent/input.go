@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
@@ -20,7 +20,7 @@ func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
 		return err
 	}
 	if p.stdin == nil {
-		return fault.New(fault.Conflict, "process %s was started with its standard input closed", p.info.ID)
+		return errdefs.New(errdefs.Conflict, "process %s was started with its standard input closed", p.info.ID)
 	}
 	w := &inputWriter{process: p, offset: request.Offset, feed: request.Feed, stream: stream}
 	if _, err = io.Copy(w, &guest.DataReader{Stream: stream}); err == nil && request.Close {
@@ -31,7 +31,7 @@ func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
 		}
 	}
 	if errors.Is(err, os.ErrClosed) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.EIO) {
-		return fault.New(fault.Conflict, "the standard input of process %s is closed", p.info.ID)
+		return errdefs.New(errdefs.Conflict, "the standard input of process %s is closed", p.info.ID)
 	}
 	return err
 }
@@ -80,7 +80,7 @@ func (w *inputWriter) Write(data []byte) (done int, err error) {
 				given = w.inputFed
 			}
 			if *w.offset > given {
-				return fault.Field("offset", "the process has been given only %d bytes", given)
+				return errdefs.Field("offset", "the process has been given only %d bytes", given)
 			}
 			done = int(min(given-*w.offset, int64(len(data))))
 			*w.offset += int64(len(data))

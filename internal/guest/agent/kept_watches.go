@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 // keptWatches gather events for callers that poll.
@@ -37,7 +37,7 @@ func (all *keptWatches) keep(c *fileCall) error {
 				all.byID[c.Watcher], w.usedAt = w, time.Now()
 				ready <- nil
 			case len(w.events) >= guest.MaxKeptEvents:
-				return fault.New(fault.OutputDropped, "the watch has ended, since %d events were not taken", guest.MaxKeptEvents)
+				return errdefs.New(errdefs.OutputDropped, "the watch has ended, since %d events were not taken", guest.MaxKeptEvents)
 			default:
 				w.events = append(w.events, event)
 			}
@@ -61,7 +61,7 @@ func (all *keptWatches) makeRoom() {
 }
 
 func errNoWatch(id string) error {
-	return fault.New(fault.NotFound, "the sandbox has no watch %q; it keeps the %d that were polled last", id, guest.MaxKeptWatches)
+	return errdefs.New(errdefs.NotFound, "the sandbox has no watch %q; it keeps the %d that were polled last", id, guest.MaxKeptWatches)
 }
 
 func (all *keptWatches) take(request *guest.FileRequest, stream *wire.Stream) error {

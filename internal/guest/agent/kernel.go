@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // A kernel is the process of an interpreter, with one of our drivers as its program.
@@ -69,7 +69,7 @@ func (a *agent) startKernel(in *interpreter, env map[string]string) error {
 		in.kernel.Store(k)
 		return nil
 	case <-k.gone:
-		return fault.Field("language", "%s could not be started: %s", in.Language, cmp.Or(string(bytes.TrimSpace(k.lastWords)), k.exit.Detail))
+		return errdefs.Field("language", "%s could not be started: %s", in.Language, cmp.Or(string(bytes.TrimSpace(k.lastWords)), k.exit.Detail))
 	}
 }
 

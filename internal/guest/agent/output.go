@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -100,7 +100,7 @@ func (l *outputLog) awaitReader(r *outputReader, since time.Time) {
 	remaining := limit - time.Since(since)
 	if remaining <= 0 || (r.wanted != nil && !r.wanted()) {
 		r.detachLocked()
-		r.onDrop(fault.New(fault.OutputDropped, "this reader took no output for %v, and was dropped so that the process can go on", limit))
+		r.onDrop(errdefs.New(errdefs.OutputDropped, "this reader took no output for %v, and was dropped so that the process can go on", limit))
 		return
 	}
 	timer := time.AfterFunc(remaining, l.wake)
@@ -145,9 +145,9 @@ func (l *outputLog) attach(from guest.Offsets, onDrop func(error)) (*outputReade
 			r.at[stream] = l.end[stream]
 		case offset < 0:
 		case offset > l.end[stream]:
-			return nil, l.end, fault.Field(field, "the process has written only %d bytes", l.end[stream])
+			return nil, l.end, errdefs.Field(field, "the process has written only %d bytes", l.end[stream])
 		case offset < l.start[stream]:
-			return nil, l.end, fault.New(fault.OutputDropped, "%s: the output before byte %d is no longer kept", field, l.start[stream])
+			return nil, l.end, errdefs.New(errdefs.OutputDropped, "%s: the output before byte %d is no longer kept", field, l.start[stream])
 		default:
 			r.at[stream] = offset
 		}

@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 func readAll(r *outputReader) (got [2][]byte) {
@@ -46,7 +46,7 @@ func TestOutputLogAgainstAModel(t *testing.T) {
 		}
 		from := guest.Offsets{rapid.Int64Range(0, int64(len(model[0]))).Draw(t, "stdout"), rapid.Int64Range(0, int64(len(model[1]))).Draw(t, "stderr")}
 		late, _, err := log.attach(from, nil)
-		if dropped := from[0] < log.start[0] || from[1] < log.start[1]; dropped != fault.Is(err, fault.OutputDropped) {
+		if dropped := from[0] < log.start[0] || from[1] < log.start[1]; dropped != errdefs.Is(err, errdefs.OutputDropped) {
 			t.Fatalf("from %v with %v kept: %v", from, log.start, err)
 		} else if dropped {
 			return
@@ -71,7 +71,7 @@ func TestStalledReaderIsDropped(t *testing.T) {
 			log.append(guest.Stdout, []byte("a"))
 			log.append(guest.Stderr, []byte("b"))
 			log.close()
-			if waited := time.Since(start); waited != want || !fault.Is(cause, fault.OutputDropped) {
+			if waited := time.Since(start); waited != want || !errdefs.Is(cause, errdefs.OutputDropped) {
 				t.Fatalf("dropped after %v with %v", waited, cause)
 			}
 		})

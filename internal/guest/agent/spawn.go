@@ -14,9 +14,9 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/preload"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -66,7 +66,7 @@ func (a *agent) describeLaunch(command *guest.Command) (*launch, error) {
 	if unix.Stat(l.dir, &dir) == nil && dir.Mode&unix.S_IFMT == unix.S_IFDIR {
 		l.dirInode = dir.Ino
 	} else if command.Dir != "" {
-		return nil, fault.Field("cwd", "%q is not a directory in the sandbox", l.dir)
+		return nil, errdefs.Field("cwd", "%q is not a directory in the sandbox", l.dir)
 	} else {
 		l.dir = "/" // The account has no home.
 	}
@@ -127,7 +127,7 @@ func findProgram(name, searchPath, dir string) (string, error) {
 			return candidate, nil
 		}
 	}
-	return "", fault.New(fault.CommandNotFound, "%s: command not found", name)
+	return "", errdefs.New(errdefs.CommandNotFound, "%s: command not found", name)
 }
 
 func (a *agent) spawn(l *launch) (_ *spawned, err error) {
@@ -172,9 +172,9 @@ func (a *agent) spawn(l *launch) (_ *spawned, err error) {
 	})
 	switch {
 	case errors.Is(err, unix.ENOENT):
-		return nil, fault.New(fault.CommandNotFound, "%s: no such file", l.program)
+		return nil, errdefs.New(errdefs.CommandNotFound, "%s: no such file", l.program)
 	case errors.Is(err, unix.EAGAIN):
-		return nil, fault.New(fault.LimitReached, "the sandbox has reached its limit of %d processes and threads", a.groups.maxProcesses)
+		return nil, errdefs.New(errdefs.LimitReached, "the sandbox has reached its limit of %d processes and threads", a.groups.maxProcesses)
 	case err != nil:
 		return nil, fmt.Errorf("start %s in %s as %s: %w", l.program, l.dir, l.account.name, err)
 	}

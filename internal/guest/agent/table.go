@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // What the agent remembers. It lives in the sandbox's own memory.
@@ -42,12 +42,12 @@ func (t *processTable) claim(id, fingerprint string) (p *process, fresh bool, er
 	defer t.mu.Unlock()
 	if p := t.byID[id]; p != nil {
 		if p.fingerprint != fingerprint {
-			return nil, false, fault.New(fault.Conflict, "this Idempotency-Key was used for a different command")
+			return nil, false, errdefs.New(errdefs.Conflict, "this Idempotency-Key was used for a different command")
 		}
 		return p, false, nil
 	}
 	if fingerprint != "" && slices.Contains(t.forgotten, id) {
-		return nil, false, fault.New(fault.Conflict, "the command with this Idempotency-Key was cancelled, or has run and its result is no longer kept")
+		return nil, false, errdefs.New(errdefs.Conflict, "the command with this Idempotency-Key was cancelled, or has run and its result is no longer kept")
 	}
 	if t.byID == nil {
 		t.byID = make(map[string]*process)
@@ -124,7 +124,7 @@ func (t *processTable) find(id string, orCell bool) (*process, error) {
 			return p, nil
 		}
 	}
-	return nil, fault.New(fault.NotFound, "the sandbox has no process %q", id)
+	return nil, errdefs.New(errdefs.NotFound, "the sandbox has no process %q", id)
 }
 
 // all returns the processes, oldest first.

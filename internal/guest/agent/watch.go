@@ -10,9 +10,9 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"ramet/internal/archive"
-	"ramet/internal/fault"
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/safetar"
 )
 
 const maxWatchedDirectories = 8192
@@ -56,7 +56,7 @@ func (c *watching) run() error {
 			return nil
 		case err := <-watcher.Errors:
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				return fault.New(fault.OutputDropped, "files changed faster than the events were read")
+				return errdefs.New(errdefs.OutputDropped, "files changed faster than the events were read")
 			}
 			return err
 		case event := <-watcher.Events:
@@ -72,9 +72,9 @@ func (c *watching) run() error {
 
 func (c *watching) report(watcher *fsnotify.Watcher, event fsnotify.Event) error {
 	switch base := path.Base(event.Name); {
-	case event.Has(fsnotify.Rename) && strings.HasPrefix(base, archive.StagingPrefix):
+	case event.Has(fsnotify.Rename) && strings.HasPrefix(base, safetar.StagingPrefix):
 		c.uploaded = base
-	case event.Has(fsnotify.Create) && strings.HasPrefix(c.uploaded, archive.ReplacingPrefix):
+	case event.Has(fsnotify.Create) && strings.HasPrefix(c.uploaded, safetar.ReplacingPrefix):
 		event.Op, c.uploaded = fsnotify.Write, ""
 	case event.Has(fsnotify.Create) && c.uploaded != "":
 		event.Op, c.uploaded = fsnotify.Create|fsnotify.Write|fsnotify.Chmod, ""
@@ -85,7 +85,7 @@ func (c *watching) report(watcher *fsnotify.Watcher, event fsnotify.Event) error
 	if c.Recursive && event.Has(fsnotify.Create) {
 		if info, err := os.Lstat(event.Name); err == nil && info.IsDir() {
 			// What was made in it before the watch began would otherwise be missed.
-			if within, err = c.addWatches(watcher, event.Name); fault.Is(err, fault.LimitReached) {
+			if within, err = c.addWatches(watcher, event.Name); errdefs.Is(err, errdefs.LimitReached) {
 				return err
 			}
 		}
@@ -122,7 +122,7 @@ func (c *watching) addWatches(watcher *fsnotify.Watcher, top string) (within []s
 			within = append(within, name)
 			if entry.IsDir() && watcher.Add(name) == nil {
 				if watched++; watched > maxWatchedDirectories {
-					return fault.New(fault.LimitReached, "a watch covers at most %d directories", maxWatchedDirectories)
+					return errdefs.New(errdefs.LimitReached, "a watch covers at most %d directories", maxWatchedDirectories)
 				}
 			}
 			return nil
@@ -132,7 +132,7 @@ func (c *watching) addWatches(watcher *fsnotify.Watcher, top string) (within []s
 }
 
 func (c *watching) sendEvent(kind, name string) error {
-	if strings.HasPrefix(path.Base(name), archive.StagingPrefix) {
+	if strings.HasPrefix(path.Base(name), safetar.StagingPrefix) {
 		return nil
 	}
 	event := guest.FileEvent{Type: kind, Path: name, Name: strings.TrimPrefix(strings.TrimPrefix(name, c.Path), "/")}

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/archive"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/safetar"
 )
 
 // upload goes to a file beside its target, and replaces the target only when it is whole.
@@ -91,7 +91,7 @@ func followLinks(name string) string {
 }
 
 func (u *upload) stage() (err error) {
-	prefix := map[bool]string{true: archive.StagingPrefix, false: archive.ReplacingPrefix}[u.existing == nil]
+	prefix := map[bool]string{true: safetar.StagingPrefix, false: safetar.ReplacingPrefix}[u.existing == nil]
 	u.file, err = os.OpenFile(path.Join(path.Dir(u.target), prefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil && u.call.Privileged {
 		err = u.file.Chown(int(u.call.account.uid), int(u.call.account.gid))

@@ -3,21 +3,21 @@ package client
 import (
 	"cmp"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
-	"ramet/internal/share"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sys/errdefs"
 )
 
 // MaxGathered is how much one sandbox's answers may hold together.
 const MaxGathered = 64 << 20
 
 // ChargeTo counts the guest's later streams and answers towards a project's share of the server's buffers. Repeating it does nothing.
-func (c *Client) ChargeTo(account share.Account) {
+func (c *Client) ChargeTo(account fairshare.Account) {
 	if c.account.Load() != nil {
 		return
 	}
-	c.SetBudget(func() wire.Budget { return account.Hold() }, share.Full(fault.Unavailable))
+	c.SetBudget(func() wire.Budget { return account.Hold() }, fairshare.Full(errdefs.Unavailable))
 	c.account.Store(&account)
 }
 
@@ -25,12 +25,12 @@ func (c *Client) ChargeTo(account share.Account) {
 type Allowance struct {
 	client *Client
 	taken  int64
-	memory *share.Hold
+	memory *fairshare.Hold
 }
 
 // NewAllowance returns an empty allowance, to be released once the answer has left.
 func (c *Client) NewAllowance() *Allowance {
-	account := cmp.Or(c.account.Load(), new(share.Account))
+	account := cmp.Or(c.account.Load(), new(fairshare.Account))
 	return &Allowance{client: c, memory: account.Hold()}
 }
 
@@ -39,11 +39,11 @@ func (a *Allowance) Take(bytes int) bool { return a.take(bytes) == nil }
 
 func (a *Allowance) take(bytes int) error {
 	if !a.memory.Take(int64(bytes)) {
-		return share.Full(fault.LimitReached)
+		return fairshare.Full(errdefs.LimitReached)
 	}
 	if !a.TakeSpooled(bytes) {
 		a.memory.Give(int64(bytes))
-		return fault.New(fault.LimitReached, "the answers in progress of one sandbox may hold %d MiB", MaxGathered>>20)
+		return errdefs.New(errdefs.LimitReached, "the answers in progress of one sandbox may hold %d MiB", MaxGathered>>20)
 	}
 	return nil
 }
@@ -51,7 +51,7 @@ func (a *Allowance) take(bytes int) error {
 // TakeSpooled is Take for bytes whose memory the caller counts by itself.
 func (a *Allowance) TakeSpooled(bytes int) bool {
 	// Small answers do not suffer for large ones.
-	if a.client.gathered.Add(int64(bytes)) > MaxGathered && a.taken+int64(bytes) > share.Uncounted {
+	if a.client.gathered.Add(int64(bytes)) > MaxGathered && a.taken+int64(bytes) > fairshare.Uncounted {
 		a.client.gathered.Add(-int64(bytes))
 		return false
 	}

@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"unicode/utf8"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
-	"ramet/internal/share"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sys/errdefs"
 )
 
 // Client is one connection to an agent. It is safe for concurrent use.
@@ -25,7 +25,7 @@ type Client struct {
 	*wire.Host
 	gathered atomic.Int64
 	// account is nil until the guest is a project's.
-	account atomic.Pointer[share.Account]
+	account atomic.Pointer[fairshare.Account]
 	// starting counts the commands that were sent, and have no process yet.
 	starting atomic.Int64
 }
@@ -63,7 +63,7 @@ func (c *Client) open(ctx context.Context, method wire.Tag, request any) (*call,
 	}
 	// JSON would turn such a name into another.
 	if file, ok := request.(guest.FileRequest); ok && !utf8.ValidString(file.Path+"/"+file.Destination) {
-		return nil, fault.Field("path", "is not UTF-8; reach such a file with a command or an archive")
+		return nil, errdefs.Field("path", "is not UTF-8; reach such a file with a command or an archive")
 	}
 	payload, err := json.Marshal(request)
 	if err != nil {
@@ -132,14 +132,14 @@ func decode(message wire.Message, value any) error {
 }
 
 func nonsense(what string) error {
-	return fault.New(fault.GuestFailed, "the sandbox's agent gave %s", what)
+	return errdefs.New(errdefs.GuestFailed, "the sandbox's agent gave %s", what)
 }
 
 // guestCodes are the classes that an agent may claim. With any other it could
 // make a caller believe that its key is bad, or that it should try again.
-var guestCodes = []fault.Code{
-	fault.Invalid, fault.PermissionDenied, fault.NotFound, fault.CommandNotFound, fault.Conflict,
-	fault.TooLarge, fault.LimitReached, fault.NoSpace, fault.OutputDropped,
+var guestCodes = []errdefs.Code{
+	errdefs.Invalid, errdefs.PermissionDenied, errdefs.NotFound, errdefs.CommandNotFound, errdefs.Conflict,
+	errdefs.TooLarge, errdefs.LimitReached, errdefs.NoSpace, errdefs.OutputDropped,
 }
 
 func vetted(err error) error {
@@ -147,9 +147,9 @@ func vetted(err error) error {
 	if !ok {
 		return err
 	}
-	claimed := &fault.Error{Code: peer.Cause.Code, Message: fmt.Sprintf("%.2000s", peer.Cause.Message), Field: fmt.Sprintf("%.64s", peer.Cause.Field)}
+	claimed := &errdefs.Error{Code: peer.Cause.Code, Message: fmt.Sprintf("%.2000s", peer.Cause.Message), Field: fmt.Sprintf("%.64s", peer.Cause.Field)}
 	if !slices.Contains(guestCodes, claimed.Code) {
-		claimed.Code = fault.GuestFailed
+		claimed.Code = errdefs.GuestFailed
 	}
 	return claimed
 }
@@ -176,5 +176,5 @@ func gather[Value any](c *call, add func(Value) error) error {
 			return err
 		}
 	}
-	return fault.New(fault.TooLarge, "the list takes more than %d MiB; ask for less at a time", maxGathered>>20)
+	return errdefs.New(errdefs.TooLarge, "the list takes more than %d MiB; ask for less at a time", maxGathered>>20)
 }

@@ -6,9 +6,9 @@ import (
 	"io"
 	"slices"
 
-	"ramet/internal/fault"
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
+	"ramet/internal/sys/errdefs"
 )
 
 // MaxListed is the most entries that List returns.
@@ -34,7 +34,7 @@ func (c *Client) Write(ctx context.Context, request guest.FileRequest, data io.R
 	if request.Exclusive {
 		// This spares the data, and is the only check in a sandbox whose agent does not know the field.
 		if taken, err := c.Stat(ctx, request); err == nil {
-			return guest.FileInfo{}, fault.New(fault.Conflict, "write %s: file exists", taken.Path)
+			return guest.FileInfo{}, errdefs.New(errdefs.Conflict, "write %s: file exists", taken.Path)
 		}
 	}
 	return c.fileCall(ctx, guest.MethodWrite, request, data)
@@ -84,7 +84,7 @@ func (c *Client) List(ctx context.Context, request guest.FileRequest, allowance 
 	var all []guest.FileInfo
 	err = gather(call, func(batch []guest.FileInfo) error {
 		if all = append(all, batch...); len(all) > MaxListed {
-			return fault.New(fault.TooLarge, "%s has more than %d entries, which is the most that one list holds", request.Path, MaxListed)
+			return errdefs.New(errdefs.TooLarge, "%s has more than %d entries, which is the most that one list holds", request.Path, MaxListed)
 		}
 		for _, info := range batch {
 			if err := cmp.Or(checkFile(info), allowance.TakeFile(info)); err != nil {

@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 // MaxStreams is how many requests one sandbox may have in progress.
@@ -150,10 +150,10 @@ func (h *Host) checkRoomLocked(method Tag) error {
 	switch requests := len(h.streams) - len(h.connections); {
 	case method == h.options.Connection:
 		if len(h.connections) >= MaxConnections {
-			return fault.New(fault.LimitReached, "a sandbox's ports take at most %d connections at once", MaxConnections)
+			return errdefs.New(errdefs.LimitReached, "a sandbox's ports take at most %d connections at once", MaxConnections)
 		}
 	case requests >= MaxStreams+urgentStreams || (requests >= MaxStreams && !slices.Contains(h.options.Urgent, method)):
-		return fault.New(fault.LimitReached, "a sandbox serves at most %d requests at once", MaxStreams)
+		return errdefs.New(errdefs.LimitReached, "a sandbox serves at most %d requests at once", MaxStreams)
 	}
 	return nil
 }

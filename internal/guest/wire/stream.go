@@ -8,7 +8,7 @@ import (
 	"io"
 	"sync"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -77,7 +77,7 @@ func (s *Stream) Send(tag Tag, payload []byte) error {
 }
 
 func tooLarge(payload []byte) error {
-	return fault.New(fault.TooLarge, "the request takes %d bytes, and a sandbox accepts at most %d in one", len(payload), MaxMessage)
+	return errdefs.New(errdefs.TooLarge, "the request takes %d bytes, and a sandbox accepts at most %d in one", len(payload), MaxMessage)
 }
 
 // SendJSON sends an encoded value.
@@ -136,7 +136,7 @@ func (s *Stream) Close(cause error) {
 func (s *Stream) tellClosed(cause error) {
 	var payload []byte
 	if cause != nil {
-		sent := fault.From(cause)
+		sent := errdefs.From(cause)
 		sent.Message = fmt.Sprintf("%.8000s", sent.Message)
 		payload, _ = json.Marshal(sent) // It holds only strings.
 	}
@@ -189,7 +189,7 @@ func (s *Stream) deliver(f frame) error {
 			s.end(io.EOF)
 			return nil
 		}
-		cause := new(fault.Error)
+		cause := new(errdefs.Error)
 		if err := json.Unmarshal(f.payload, cause); err != nil {
 			return fmt.Errorf("%w: an unreadable error", ErrProtocol)
 		}
@@ -220,7 +220,7 @@ func (s *Stream) deliver(f frame) error {
 }
 
 // PeerError is the cause that the other side gave for closing a stream.
-type PeerError struct{ Cause *fault.Error }
+type PeerError struct{ Cause *errdefs.Error }
 
 func (e *PeerError) Error() string { return e.Cause.Message }
 

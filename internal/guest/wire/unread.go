@@ -1,6 +1,6 @@
 package wire
 
-import "ramet/internal/fault"
+import "ramet/internal/sys/errdefs"
 
 // Budget is the host's memory for messages that have arrived, and that nobody has read yet.
 type Budget interface {
@@ -20,7 +20,7 @@ func (h *Host) SetBudget(newBudget func() Budget, full error) {
 	h.budgetFull = full
 }
 
-var errOverBudget = fault.New(fault.Unavailable, "the host has no room for the message")
+var errOverBudget = errdefs.New(errdefs.Unavailable, "the host has no room for the message")
 
 // releaseBudget is for a stream whose reader is done with it.
 func (s *Stream) releaseBudget() {

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
-	"ramet/internal/fault"
+	"ramet/internal/sys/errdefs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -149,8 +149,8 @@ func TestUnreadStreamHoldsUpNoOther(t *testing.T) {
 	flood.mu.Lock()
 	held := len(flood.inbox) * Chunk
 	flood.mu.Unlock()
-	flood.Close(fault.New(fault.Conflict, "enough"))
-	if err := <-ended; held == 0 || held > window || !fault.Is(err, fault.Conflict) {
+	flood.Close(errdefs.New(errdefs.Conflict, "enough"))
+	if err := <-ended; held == 0 || held > window || !errdefs.Is(err, errdefs.Conflict) {
 		t.Fatalf("the host held %d bytes, and the guest was told %v", held, err)
 	}
 }

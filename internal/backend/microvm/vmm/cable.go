@@ -11,7 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
-	"ramet/internal/gateway/nic"
+	"ramet/internal/network/gateway/nic"
 )
 
 var guestMAC = [6]byte{0x02, 0, 0, 0, 0, 2}

@@ -11,7 +11,7 @@ import (
 
 	"ramet/internal/backend/microvm/control"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/gateway/nic"
+	"ramet/internal/network/gateway/nic"
 )
 
 func (v *vmm) machine(ramBytes uint64, incoming bool) []string {

@@ -5,7 +5,7 @@ import (
 	"io"
 	"os"
 
-	"ramet/internal/volume/calls"
+	"ramet/internal/storage/volume/calls"
 )
 
 // carryChannel joins the server's pipes to the agent's port. It ends with the vmm.

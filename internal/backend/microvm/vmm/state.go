@@ -15,7 +15,7 @@ import (
 	"ramet/internal/backend/microvm/control"
 	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/image"
+	"ramet/internal/image/builtin"
 )
 
 // A saved state is this, the map of the memory, a line of JSON with the guest's connections, and QEMU's devices.
@@ -145,13 +145,13 @@ func (v *vmm) write(files []*os.File) error {
 
 // readOnlyDisk is the image. QEMU may ask for it only once it is open, since no guest runs before.
 type readOnlyDisk struct {
-	joined atomic.Pointer[image.Joined]
+	joined atomic.Pointer[builtin.Joined]
 	// agent is only handed back, since QEMU has the runtime's own in its jail.
 	agent *os.File
 }
 
 func (d *readOnlyDisk) open(agent *os.File, parts []*os.File) error {
-	joined, err := image.Join(parts...)
+	joined, err := builtin.Join(parts...)
 	d.agent = agent
 	d.joined.Store(&joined)
 	return err

@@ -16,7 +16,7 @@ import (
 	"ramet/internal/backend/microvm/control"
 	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
-	"ramet/internal/volume/calls"
+	"ramet/internal/storage/volume/calls"
 )
 
 type vmm struct {

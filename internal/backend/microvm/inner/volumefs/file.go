@@ -8,7 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/volume/calls"
+	"ramet/internal/storage/volume/calls"
 )
 
 // file is an open one.

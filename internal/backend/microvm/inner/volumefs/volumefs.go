@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/volume/calls"
+	"ramet/internal/storage/volume/calls"
 )
 
 // Line is the way to the vmm, which answers every call. It is locked for each.

@@ -1,0 +1,74 @@
+package mcp
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+
+	"ramet/internal/project/fairshare"
+	ramet "ramet/sdk/go"
+)
+
+const (
+	// outputDir holds, in the sandbox, what did not fit in an answer. There the model can also search it.
+	outputDir      = "/tmp/ramet-output"
+	maxSavedOutput = 16 << 20
+)
+
+// transcript gathers the output of a command or a cell: its beginning, as far as that may be saved, and its end.
+type transcript struct {
+	// stem begins the names of its files.
+	stem       string
+	head, tail []byte
+	size       int64
+	// memory counts the head beyond its first page.
+	memory   *fairshare.Hold
+	reserved int64
+}
+
+func newTranscript(a *answer) *transcript {
+	return &transcript{memory: a.memory, stem: outputDir + "/" + strings.ToLower(rand.Text()[:8])}
+}
+
+func (t *transcript) Write(data []byte) (int, error) {
+	if int64(len(t.head)) == t.size {
+		kept := data[:min(len(data), maxSavedOutput-len(t.head))]
+		if more := int64(len(t.head)+len(kept)-pageBytes) - t.reserved; more > 0 && t.memory.Take(more) {
+			t.reserved += more
+		}
+		t.head = append(t.head, kept[:min(len(kept), pageBytes+int(t.reserved)-len(t.head))]...)
+	}
+	t.size += int64(len(data))
+	t.tail = append(t.tail, data[max(0, len(data)-pageBytes/2):]...)
+	t.tail = t.tail[max(0, len(t.tail)-pageBytes/2):]
+	return len(data), nil
+}
+
+// line adds text on lines of its own.
+func (t *transcript) line(text string) {
+	if len(t.tail) > 0 && t.tail[len(t.tail)-1] != '\n' {
+		text = "\n" + text
+	}
+	_, _ = t.Write([]byte(strings.TrimSuffix(text, "\n") + "\n")) // It never fails.
+}
+
+// show gives all of a short output, and both ends of a long one, which it saves.
+func (t *transcript) show(ctx context.Context, sandbox *ramet.Sandbox, a *answer) {
+	if t.size <= pageBytes {
+		a.quote(t.head)
+		return
+	}
+	head, tail := cutEnd(t.head[:pageBytes/2]), cutStart(t.tail)
+	path := t.stem + ".txt"
+	rest := fmt.Sprintf("All of it is in %s: search that, or call read_file on it with offset %d", path, len(head))
+	if _, err := sandbox.Files().Write(ctx, path, t.head); err != nil {
+		rest = fmt.Sprintf("They could not be saved: %v", err)
+	} else if int64(len(t.head)) < t.size {
+		rest = fmt.Sprintf("The first %d bytes are in %s: search that, or call read_file on it with offset %d. To keep more, send the output to a file",
+			len(t.head), path, len(head))
+	}
+	a.quote(head)
+	a.note("%d of %d bytes of output are left out here. %s.", t.size-int64(len(head)+len(tail)), t.size, rest)
+	a.quote(tail)
+}

@@ -1,2 +1,0 @@
-// This keeps the Go tools out of node_modules.
-module ramet/internal/dashboard/web

@@ -1,0 +1,221 @@
+package edge
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"ramet/internal/fleet/region"
+	"ramet/internal/sys/errdefs"
+)
+
+// pinPrefix comes before a region's name, for clients that take only a URL.
+const pinPrefix = "/regions/"
+
+var portHost = regexp.MustCompile(`^[0-9]+-(sb[a-z0-9]{22})(?:\.|:|$)`)
+
+func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	caller, _ := e.callerOf(r)
+	if match := portHost.FindStringSubmatch(strings.ToLower(r.Host)); match != nil { // All the rest is for the sandbox.
+		r.Header.Set("X-Forwarded-For", caller.String())
+		cmp.Or(e.ownerOf(match[1]), e.home).passOn(w, r)
+		return
+	}
+	pinned, err := e.takePin(r)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	parts := partsOf(r.URL.Path)
+	kind, name, method := parts[0], parts[1], r.Method
+	switch inside, listed := r.Header.Get("E2b-Sandbox-Id"), lists[r.URL.Path]; {
+	case inside != "":
+		cmp.Or(e.ownerOf(inside), e.home).passOn(w, r)
+	case kind == "keys":
+		e.home.passOn(w, r)
+	case slices.Contains(kindsWithIDs, kind) && e.ownerOf(name) != nil:
+		e.ownerOf(name).passOn(w, r)
+	case pinned != nil:
+		pinned.passOn(w, r)
+	case kind == "healthz" || kind == "livez":
+		e.serveHealth(w, kind == "livez")
+	case kind == "sandboxes" && name == "" && method == http.MethodPost:
+		e.create(w, r)
+	case kind == "groups" && name == "" && method == http.MethodPost:
+		e.nearestFirst(r)[0].passOn(w, r)
+	case method == http.MethodGet && listed != (listing{}):
+		e.list(w, r, listed)
+	case (kind == "sandboxes" || kind == "snapshots") && name != "":
+		e.passToNamed(w, r, kind, name)
+	case kind == "diff" || kind == "grade":
+		e.passToFirstRef(w, r)
+	case (kind == "projects" || kind == "secrets") && strings.HasPrefix(r.URL.Path, "/api/") && (method == http.MethodPut || method == http.MethodDelete):
+		e.broadcast(w, r)
+	case kind == "files" && r.URL.Query().Has("signature"):
+		e.passToSigner(w, r)
+	default:
+		cmp.Or(e.ownerOf(r.URL.Query().Get("sandbox")), e.home).passOn(w, r)
+	}
+}
+
+// kindsWithIDs has templates, since to E2B a snapshot is one.
+var kindsWithIDs = []string{"sandboxes", "spaces", "snapshots", "groups", "artifacts", "templates"}
+
+// partsOf returns at least two, without the protocol's prefix.
+func partsOf(path string) []string {
+	for _, prefix := range []string{"/api/v1/", "/v1/", "/v2/", "/v3/", "/"} {
+		if rest, found := strings.CutPrefix(path, prefix); found {
+			return append(strings.Split(rest, "/"), "")
+		}
+	}
+	return []string{"", ""}
+}
+
+// takePin returns nil if there is none.
+func (e *Edge) takePin(r *http.Request) (*upstream, *errdefs.Error) {
+	name := r.Header.Get(region.Header)
+	if rest, found := strings.CutPrefix(r.URL.Path, pinPrefix); found {
+		name, rest, _ = strings.Cut(rest, "/")
+		r.URL.Path, r.URL.RawPath = "/"+rest, strings.TrimPrefix(r.URL.RawPath, pinPrefix+name)
+	}
+	pinned := e.find(func(u *upstream) bool { return string(u.name) == name })
+	if name != "" && pinned == nil {
+		return nil, errdefs.Field("region", "there is no %.50q, only %s", name, strings.Join(namesOf(e.regions), ", "))
+	}
+	return pinned, nil
+}
+
+func namesOf(regions []*upstream) (names []string) {
+	for _, u := range regions {
+		names = append(names, string(u.name))
+	}
+	return names
+}
+
+// ownerOf returns nil unless it is an id of one of the regions.
+func (e *Edge) ownerOf(id string) *upstream {
+	id, _, _ = strings.Cut(id, ":") // E2B adds a tag to a snapshot's.
+	code := region.CodeOf(id)
+	return e.find(func(u *upstream) bool { return u.code == code })
+}
+
+func (e *Edge) serveHealth(w http.ResponseWriter, always bool) {
+	states := make(map[region.Name]bool)
+	for _, u := range e.regions {
+		states[u.name] = u.health.Load().ready
+		always = always || states[u.name]
+	}
+	if !always {
+		refuse(w, errdefs.New(errdefs.Unavailable, "no region is healthy"))
+		return
+	}
+	reply(w, http.StatusOK, map[string]any{"status": "ok", "regions": states})
+}
+
+// secretOf returns a request's key or token, from either header.
+func secretOf(r *http.Request) string {
+	_, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	return cmp.Or(r.Header.Get("X-API-Key"), strings.TrimSpace(bearer))
+}
+
+// nativeLike returns a request of Ramet's own API, by the caller of another.
+func nativeLike(r *http.Request, method, path string) *http.Request {
+	return &http.Request{Method: method, Host: r.Host, URL: &url.URL{Path: "/api/v1" + path}, Header: http.Header{"Authorization": {"Bearer " + secretOf(r)}}}
+}
+
+// search returns the region that has a name, the default first, or else those that have not said.
+func (e *Edge) search(r *http.Request, kind, name string) (owner *upstream, silent []*upstream) {
+	answers, errs := askAll(e.regions, func(u *upstream) (*answer, error) {
+		return u.askBriefly(r.Context(), nativeLike(r, http.MethodGet, "/"+kind+"/"+name), nil)
+	})
+	for i, u := range e.regions {
+		if errs[i] != nil || answers[i].status == http.StatusTooManyRequests {
+			silent = append(silent, u)
+		} else if answers[i].status == http.StatusOK {
+			return u, nil
+		}
+	}
+	return nil, silent
+}
+
+func (e *Edge) passToNamed(w http.ResponseWriter, r *http.Request, kind, name string) {
+	tokenID, _, _ := strings.Cut(secretOf(r), "_")
+	owner, silent := cmp.Or(e.ownerOf(name), e.ownerOf(tokenID)), []*upstream(nil)
+	if owner == nil {
+		owner, silent = e.search(r, kind, name)
+	}
+	if len(silent) > 0 { // To say that there is none would have the caller make a second.
+		refuse(w, errdefs.New(errdefs.Stopping, "%.70q may be in a region that does not answer: %s", name, strings.Join(namesOf(silent), ", ")))
+		return
+	}
+	cmp.Or(owner, e.home).passOn(w, r)
+}
+
+// passToFirstRef is for a request whose sandboxes and snapshots, which must be of one region, are in its body.
+func (e *Edge) passToFirstRef(w http.ResponseWriter, r *http.Request) {
+	body, err := e.readBody(w, r)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	var members map[string]struct{ Sandbox, Snapshot string }
+	_ = json.Unmarshal(body, &members) // Members of other forms are passed over.
+	for _, ref := range members {
+		if ref.Sandbox != "" {
+			e.passToNamed(w, r, "sandboxes", ref.Sandbox)
+			return
+		} else if ref.Snapshot != "" {
+			e.passToNamed(w, r, "snapshots", ref.Snapshot)
+			return
+		}
+	}
+	e.home.passOn(w, r)
+}
+
+// passToSigner is for E2B's signed URL of a file, which does not name its sandbox.
+func (e *Edge) passToSigner(w http.ResponseWriter, r *http.Request) {
+	probe := r.Clone(r.Context())
+	probe.Header.Set(region.ProbeHeader, "1")
+	answers, errs := askAll(e.regions, func(u *upstream) (*answer, error) { return u.askBriefly(r.Context(), probe, nil) })
+	owner := e.home
+	for i, u := range e.regions {
+		if errs[i] == nil && answers[i].status == http.StatusNoContent {
+			owner = u
+		}
+	}
+	owner.passOn(w, r)
+}
+
+// broadcast makes a setting in all regions. To repeat it does no harm.
+func (e *Edge) broadcast(w http.ResponseWriter, r *http.Request) {
+	body, err := e.readBody(w, r)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	answers, errs := askAll(e.regions, func(u *upstream) (*answer, error) { return u.askBriefly(r.Context(), r, body) })
+	var done *answer
+	var missed []*upstream
+	for i, a := range answers {
+		if errs[i] == nil && a.status < 300 {
+			done = cmp.Or(done, a)
+		} else if errs[i] != nil || a.status != http.StatusNotFound {
+			missed = append(missed, e.regions[i])
+		}
+	}
+	switch {
+	case done == nil && errs[0] == nil && (len(missed) == 0 || missed[0] == e.home):
+		answers[0].write(w)
+	case len(missed) > 0:
+		refuse(w, errdefs.New(errdefs.Unavailable, "it is not in force in %s; send it again", strings.Join(namesOf(missed), ", ")))
+	default:
+		done.write(w)
+	}
+}

@@ -1,0 +1,169 @@
+// Package control is what a server says to its gateway. The two are always of one build.
+package control
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/network/egress"
+	"ramet/internal/network/traffic"
+	"ramet/internal/network/upstream"
+)
+
+// Command is the argument that makes a program the gateway, and FD is where that finds its socket.
+const (
+	Command = "internal-gateway"
+	FD      = 3
+)
+
+// Request has at most one of its first three fields. They are carried out in order.
+type Request struct {
+	Configure *Settings `json:"configure,omitempty"`
+	// Plug brings a cable, unless it changes the plan of one that the gateway has.
+	Plug *Plug `json:"plug,omitempty"`
+	// Unplug names a machine.
+	Unplug string `json:"unplug,omitempty"`
+
+	// Collect names the sandbox whose traffic the reply is to bring, or is empty for all.
+	Collect *string `json:"collect,omitempty"`
+	// Answer asks for a Reply.
+	Answer bool `json:"answer,omitempty"`
+}
+
+// Reply says that all requests so far are in force.
+type Reply struct {
+	Traffic map[string][]traffic.Entry `json:"traffic,omitempty"`
+}
+
+// Settings hold for every sandbox.
+type Settings struct {
+	Ceiling Rules             `json:"ceiling"`
+	Uplink  upstream.Settings `json:"uplink"`
+	// MemoryBytes is all that the gateway may use. Only the first Configure sets it.
+	MemoryBytes int64 `json:"memory_bytes"`
+	// The authority that guests with secrets trust, in DER and PKCS #8.
+	Authority    []byte `json:"authority"`
+	AuthorityKey []byte `json:"authority_key"`
+}
+
+// Rules are an operator's.
+type Rules struct {
+	egress.Lists
+	// Open is what may be reached of all that is closed by default.
+	Open []string `json:"open,omitempty"`
+}
+
+// Layer compiles them.
+func (r Rules) Layer(owner, fieldPrefix string) (egress.Layer, error) {
+	return egress.NewLayer(owner, fieldPrefix, r.Lists, r.Open)
+}
+
+// Plug says what one machine may do.
+type Plug struct {
+	MachineID string `json:"machine_id"`
+	SandboxID string `json:"sandbox_id"`
+	Project   string `json:"project"`
+	// Again says that the cable has had another gateway.
+	Again bool `json:"again,omitempty"`
+
+	Disabled bool           `json:"disabled,omitempty"`
+	Ceiling  Rules          `json:"ceiling,omitzero"`
+	Lists    egress.Lists   `json:"lists,omitzero"`
+	Limits   traffic.Limits `json:"limits,omitzero"`
+	Secrets  []Secret       `json:"secrets,omitempty"`
+	// Link is unique across projects. Its other members know this one as Name, or by its id.
+	Link string `json:"link,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Remembered are the names of addresses that the guest may know from an earlier cable.
+	Remembered map[string]string `json:"remembered,omitempty"`
+}
+
+// Secret is a header to put into the requests for some hosts.
+type Secret struct {
+	Hosts []string `json:"hosts"`
+	// Except has names among Hosts that do not get it.
+	Except []string `json:"except,omitempty"`
+	Header string   `json:"header"`
+	Value  string   `json:"value"`
+	// Hidden are the texts that no answer may bring back.
+	Hidden []string `json:"hidden"`
+}
+
+const maxMessageBytes = 32 << 20
+
+// Conn carries messages as a length and JSON. A file travels with the length.
+type Conn struct{ *net.UnixConn }
+
+// NewConn takes over a stream socket.
+func NewConn(fd int) (Conn, error) {
+	file := os.NewFile(uintptr(fd), "gateway")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	socket, ok := conn.(*net.UnixConn)
+	if !ok {
+		return Conn{}, errors.Join(errors.New("only a server starts a gateway"), err)
+	}
+	return Conn{socket}, nil
+}
+
+// Send writes a message with at most one file, which the caller keeps. Only one may run at a time.
+func (c Conn) Send(message any, fds ...int) error {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	framed := append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...)
+	n, _, err := c.WriteMsgUnix(framed, rights, nil)
+	if err == nil && n < len(framed) {
+		_, err = c.Write(framed[n:])
+	}
+	return err
+}
+
+// Receive reads a message that brings no file. Only one may run at a time.
+func (c Conn) Receive(message any) error {
+	_, err := c.receive(message, nil)
+	return err
+}
+
+// ReceiveWithFile also returns the message's file, or -1.
+func (c Conn) ReceiveWithFile(message any) (fd int, err error) {
+	return c.receive(message, make([]byte, unix.CmsgSpace(4)))
+}
+
+func (c Conn) receive(message any, rights []byte) (fd int, err error) {
+	var length [4]byte
+	n, rightsSize, _, _, err := c.ReadMsgUnix(length[:], rights)
+	if err != nil {
+		return -1, err
+	}
+	fd = -1
+	if parsed, _ := unix.ParseSocketControlMessage(rights[:rightsSize]); len(parsed) == 1 {
+		if fds, _ := unix.ParseUnixRights(&parsed[0]); len(fds) == 1 {
+			fd = fds[0]
+		}
+	}
+	if _, err := io.ReadFull(c, length[n:]); err != nil {
+		return fd, err
+	}
+	size := binary.LittleEndian.Uint32(length[:])
+	if size > maxMessageBytes {
+		return fd, fmt.Errorf("a message of %d bytes is past the limit", size)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(c, body); err != nil {
+		return fd, err
+	}
+	return fd, json.Unmarshal(body, message)
+}

@@ -1,0 +1,68 @@
+package gateway
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/network/gateway/budget"
+	"ramet/internal/network/traffic"
+)
+
+// What is claimed ahead, for goroutines, buffers and what cannot be measured. The queues come on top.
+var (
+	connectionCost = budget.Amount{budget.Memory: 192 << 10, budget.Descriptors: 1}
+	datagramsCost  = budget.Amount{budget.Memory: 32 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
+	lookupCost     = budget.Amount{budget.Memory: 32 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
+	// A look-up over TCP has a connection's buffers too.
+	streamLookupCost = budget.Amount{budget.Memory: 192 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
+	// relayCost is for TLS and HTTP at both ends.
+	relayCost = budget.Amount{budget.Memory: 128 << 10}
+)
+
+const (
+	requestBytes = 96 << 10
+	// fieldBytes is what a header's field takes besides its text. So the shortest take headerGrowth times their size.
+	fieldBytes, headerGrowth = 128, 20
+	// bytesPerConnection lets each of a sandbox's connections have a request in progress.
+	bytesPerConnection = 768 << 10
+)
+
+// maxBytesFor returns a sandbox's budget, which grows if the operator allows it more connections.
+func maxBytesFor(limits traffic.Limits) int64 {
+	return bytesPerConnection * int64(max(limits.Connections, traffic.DefaultConnections))
+}
+
+// messageCost is for the header of a request or an answer, and for what HTTP/2 takes of its body before that is read.
+func messageCost(header http.Header, protoMajor int, contentLength int64) budget.Amount {
+	var bytes int64
+	for name, values := range header {
+		for _, value := range values {
+			bytes += int64(fieldBytes + len(name) + len(value))
+		}
+	}
+	switch {
+	case protoMajor == 1:
+	case contentLength < 0:
+		bytes += streamWindow
+	default:
+		bytes += min(contentLength, streamWindow)
+	}
+	return budget.Amount{budget.Memory: bytes}
+}
+
+// hostCapacity returns the descriptors and ports that there are to divide. It reads files, so it comes before the jail.
+func hostCapacity() (budget.Amount, error) {
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return budget.Amount{}, fmt.Errorf("read the limit of open files: %w", err)
+	}
+	first, last := 32768, 60999
+	if text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"); err == nil {
+		_, _ = fmt.Sscan(string(text), &first, &last) // Linux's default stands otherwise.
+	}
+	// The cables get the other descriptors, and the host's own programs the other ports.
+	return budget.Amount{budget.Descriptors: int64(files.Cur / 4 * 3), budget.UDPPorts: int64(last-first) / 2}, nil
+}

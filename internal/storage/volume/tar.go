@@ -1,0 +1,182 @@
+package volume
+
+import (
+	"archive/tar"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/hostfile"
+	"ramet/internal/sys/safetar"
+)
+
+// Pack reads a directory as tar.
+func (v Files) Pack(name string) (data io.ReadCloser, err error) {
+	err = at(name, func(name string) error {
+		dir, err := v.folder.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
+		if err != nil {
+			return err
+		}
+		packed, packer := io.Pipe()
+		go func() {
+			defer dir.Close()
+			packer.CloseWithError(safetar.PackSome(packer, hostfile.PathOf(dir), func(below string) (bool, bool) {
+				_, err := v.folder.stat(path.Join(name, below)) // It refuses another mount.
+				return err == nil, err == nil
+			}))
+		}()
+		data = packed
+		return nil
+	})
+	return data, err
+}
+
+// Unpack writes a tar's entries under a directory, which it makes. Each file is replaced
+// whole or not at all, and after an error the earlier ones stay.
+func (v Files) Unpack(dir string, data io.Reader) (guest.FileInfo, error) {
+	_, missing := v.Stat(dir)
+	if _, err := v.MakeDir(dir, nil); err != nil {
+		return guest.FileInfo{}, err
+	}
+	u := unpacker{Files: Files{folder: v.folder, unsynced: true}, dir: dir, dirIsNew: missing != nil, times: map[string]time.Time{}}
+	if err := u.unpackAll(tar.NewReader(data)); err != nil {
+		return guest.FileInfo{}, safetar.Explain(err)
+	}
+	root, err := v.folder.open("", unix.O_RDONLY)
+	if err != nil {
+		return guest.FileInfo{}, explain(dir, err)
+	}
+	defer root.Close()
+	if err := unix.Syncfs(int(root.Fd())); err != nil {
+		return guest.FileInfo{}, err
+	}
+	return v.Stat(dir)
+}
+
+type unpacker struct {
+	Files
+	dir string
+	// dirIsNew lets the tar set the mode of dir itself.
+	dirIsNew bool
+	// times are those of directories, which each new entry would change.
+	times map[string]time.Time
+}
+
+func (u *unpacker) unpackAll(in *tar.Reader) error {
+	for {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		if err := u.unpack(header, in); err != nil {
+			return fmt.Errorf("entry %.200q: %w", header.Name, err)
+		}
+	}
+	for name, modified := range u.times {
+		if err := u.setTime(name, modified); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *unpacker) unpack(header *tar.Header, content io.Reader) error {
+	if !filepath.IsLocal(header.Name) || (header.Typeflag == tar.TypeLink && !filepath.IsLocal(header.Linkname)) {
+		return errdefs.New(errdefs.Invalid, "it leads out of the directory")
+	}
+	name := path.Join(u.dir, header.Name)
+	switch header.Typeflag {
+	case tar.TypeXGlobalHeader: // git archive writes one.
+		return nil
+	case tar.TypeFifo: // A volume has no named pipes. One holds no data, so it is no reason to lose the rest.
+		return nil
+	case tar.TypeDir:
+		return u.unpackDirectory(name, header)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		if _, err := u.Write(name, new(uint32(header.Mode&0o777)), content); err != nil {
+			return err
+		}
+		return u.setTime(name, header.ModTime)
+	case tar.TypeSymlink:
+		err := u.replace(name, func(staged string) error {
+			return u.folder.createLocked(staged, unix.S_IFLNK, owner, owner, header.Linkname)
+		})
+		if err != nil {
+			return err
+		}
+		return u.setTime(name, header.ModTime)
+	case tar.TypeLink:
+		return u.replace(name, func(staged string) error { return u.linkLocked(path.Join(u.dir, header.Linkname), staged) })
+	}
+	return errdefs.New(errdefs.Invalid, "only files, directories and links can be unpacked")
+}
+
+func (u *unpacker) unpackDirectory(name string, header *tar.Header) error {
+	if path.Clean(header.Name) == "." && !u.dirIsNew {
+		return nil
+	}
+	mode := uint32(header.Mode & 0o7777)
+	err := u.edit(name, func(name string) error {
+		if old, err := u.folder.stat(name); err == nil && kindOf(old) != unix.S_IFDIR {
+			if err := u.folder.removeLocked(name, false); err != nil {
+				return err
+			}
+		}
+		return u.folder.makeDirsLocked(name, mode)
+	})
+	if err != nil {
+		return err
+	}
+	u.times[name] = header.ModTime
+	_, err = u.Change(name, nil, nil, &mode)
+	return err
+}
+
+// replace has create make a link beside a name, and then gives that the name.
+func (u *unpacker) replace(name string, create func(staged string) error) error {
+	return u.edit(name, func(name string) error {
+		parent := path.Dir("/" + name)[1:]
+		if err := u.folder.makeDirsLocked(parent, 0o755); err != nil {
+			return err
+		}
+		staged := path.Join(parent, safetar.StagingPrefix+rand.Text())
+		defer u.folder.removeLocked(staged, false) //nolint:errcheck // A rename leaves it only if both names are of one file.
+		if err := create(staged); err != nil {
+			return err
+		}
+		return u.folder.renameLocked(staged, name, 0)
+	})
+}
+
+func (u *unpacker) linkLocked(original, name string) error {
+	return at(original, func(original string) error {
+		a, err := u.folder.stat(original)
+		if err != nil {
+			return err
+		}
+		if kindOf(a) == unix.S_IFDIR {
+			return unix.EISDIR
+		}
+		return u.folder.linkLocked(original, a.FileID, name)
+	})
+}
+
+func (u *unpacker) setTime(name string, modified time.Time) error {
+	return at(name, func(name string) error {
+		return u.folder.in(name, func(dir int, base string) error {
+			at := unix.NsecToTimespec(modified.UnixNano())
+			return unix.UtimesNanoAt(dir, base, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
+		})
+	})
+}

@@ -1,0 +1,13 @@
+package safetar
+
+import (
+	"archive/tar"
+	"io/fs"
+	"os"
+)
+
+func linkedInode(fs.FileInfo) (id inode, linked bool) { return inode{}, false }
+
+func makeSymlink(parent *os.Root, name string, header *tar.Header) error {
+	return parent.Symlink(header.Linkname, name)
+}

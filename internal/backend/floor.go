@@ -17,8 +17,8 @@ func (m *machine) LimitDisk(ctx context.Context, floor int64) error {
 
 func (remains) LimitDisk(context.Context, int64) error { return errGone }
 
-func (s *snapshot) DiskInUse() sandbox.Holdings {
-	held := sandbox.Holdings{}
+func (s *snapshot) DiskInUse() sandbox.Usage {
+	held := sandbox.Usage{}
 	for i, layer := range s.layout {
 		info, err := s.layers[i].Stat()
 		if err != nil || !layer.Disk { // It may have been closed.

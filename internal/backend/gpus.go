@@ -22,7 +22,7 @@ func (b *Backend) addGPUs(ctx context.Context, m *machine, request *protocol.Sen
 }
 
 // takeGPUs returns nothing for a shape that has none.
-func (b *Backend) takeGPUs(id string, shape sandbox.Shape) (minors []int, devices map[string]uint64, err error) {
+func (b *Backend) takeGPUs(id string, shape sandbox.Resources) (minors []int, devices map[string]uint64, err error) {
 	if shape.GPUs == 0 {
 		return nil, nil, nil
 	} else if minors, err = b.gpus.Take(id, shape.GPUs); err == nil {

@@ -35,14 +35,14 @@ type kept struct {
 
 const imageMember = "image"
 
-func (k kept) shape() sandbox.Shape {
-	return sandbox.Shape{Isolation: cmp.Or(k.Isolation, sandbox.GVisor), CPUs: k.CPUs, MemoryMiB: k.MemoryMiB, DiskMiB: k.DiskMiB, MaxProcesses: k.MaxProcesses}
+func (k kept) shape() sandbox.Resources {
+	return sandbox.Resources{Isolation: cmp.Or(k.Isolation, sandbox.GVisor), CPUs: k.CPUs, MemoryMiB: k.MemoryMiB, DiskMiB: k.DiskMiB, MaxProcesses: k.MaxProcesses}
 }
 
 func layerName(index int) string { return fmt.Sprint("layer-", index) }
 
-// Keep implements sandbox.Backend.
-func (b *Backend) Keep(name string, saved sandbox.Snapshot, filesOnly bool, room func(int64) error) error {
+// Put implements sandbox.Backend.
+func (b *Backend) Put(name string, saved sandbox.Snapshot, filesOnly bool, room func(int64) error) error {
 	s := saved.(*snapshot)
 	if s.manifest == nil {
 		return errDamagedManifest
@@ -156,14 +156,14 @@ var cpuFeatures = sync.OnceValue(func() []string {
 
 var instructionSets = strings.Fields("abm adx aes amx asimd atomics avx bmi crc32 f16c fma gfni movbe pclmul popcnt rdrand rdseed sha sse ssse sve vaes vpclmul xsave")
 
-// Kept implements sandbox.Backend.
-func (b *Backend) Kept() ([]string, error) { return b.shelf.Names() }
+// List implements sandbox.Backend.
+func (b *Backend) List() ([]string, error) { return b.shelf.Names() }
 
-// KeptBytes implements sandbox.Backend.
-func (b *Backend) KeptBytes(names ...string) int64 { return b.shelf.Bytes(names...) }
+// Bytes implements sandbox.Backend.
+func (b *Backend) Bytes(names ...string) int64 { return b.shelf.Bytes(names...) }
 
-// KeptFiles implements sandbox.Backend.
-func (b *Backend) KeptFiles(name string) sandbox.Holdings {
+// Files implements sandbox.Backend.
+func (b *Backend) Files(name string) sandbox.Usage {
 	files := b.shelf.Files(name)
 	if len(files) <= 1 { // A hollow one has only its description.
 		return nil
@@ -171,8 +171,8 @@ func (b *Backend) KeptFiles(name string) sandbox.Holdings {
 	return files
 }
 
-// Discard implements sandbox.Backend.
-func (b *Backend) Discard(name string) error { return b.shelf.Remove(name) }
+// Delete implements sandbox.Backend.
+func (b *Backend) Delete(name string) error { return b.shelf.Remove(name) }
 
 // runtimesInUse returns those that kept snapshots need.
 func (b *Backend) runtimesInUse() (runtimes []string, sure bool) {

@@ -83,7 +83,7 @@ func (m *machine) Channel() (io.ReadCloser, io.WriteCloser, error) {
 	return os.NewFile(uintptr(from), "from guest"), os.NewFile(uintptr(to), "to guest"), nil
 }
 
-func (m *machine) Cable() (int, error) { return m.duplicate(protocol.HeldCable) }
+func (m *machine) NIC() (int, error) { return m.duplicate(protocol.HeldCable) }
 
 // call makes one request of the sentry, which is trusted no more than its guest.
 func (m *machine) call(ctx context.Context, request protocol.SentryRequest, fds ...int) (reply protocol.SentryReply, files []int, err error) {
@@ -183,7 +183,7 @@ func (r remains) ID() string { return r.id }
 
 func (remains) Channel() (io.ReadCloser, io.WriteCloser, error) { return nil, nil, errGone }
 
-func (remains) Cable() (int, error) { return 0, errGone }
+func (remains) NIC() (int, error) { return 0, errGone }
 
 func (remains) Snapshot(context.Context, sandbox.SaveOptions) (sandbox.Snapshot, error) {
 	return nil, errGone
@@ -191,7 +191,7 @@ func (remains) Snapshot(context.Context, sandbox.SaveOptions) (sandbox.Snapshot,
 
 func (remains) Continue(context.Context) error { return errGone }
 
-func (remains) Resize(context.Context, sandbox.Shape, sandbox.Shape) error { return errGone }
+func (remains) Resize(context.Context, sandbox.Resources, sandbox.Resources) error { return errGone }
 
 func (remains) Mount(context.Context, []sandbox.Mount, int) error { return errGone }
 
@@ -199,9 +199,9 @@ func (remains) Measure(context.Context) (sandbox.Contents, error) { return sandb
 
 func (r remains) SetIdle(idle bool) error { return r.group.SetIdle(idle) }
 
-func (r remains) MemoryInUse() sandbox.Holdings { return sandbox.Holdings{r.id: r.group.MemoryInUse()} }
+func (r remains) MemoryInUse() sandbox.Usage { return sandbox.Usage{r.id: r.group.MemoryInUse()} }
 
-func (remains) DiskInUse() sandbox.Holdings { return nil }
+func (remains) DiskInUse() sandbox.Usage { return nil }
 
 func (r remains) CPUTime() time.Duration { return r.group.CPUTime() }
 

@@ -96,7 +96,7 @@ func (b *Backend) startHelper(ctx context.Context, of *snapshot) (*machine, erro
 			}
 		}
 	}
-	return b.restore(ctx, sandbox.Start{ID: helperID()}, helper)
+	return b.restore(ctx, sandbox.StartOptions{ID: helperID()}, helper)
 }
 
 // scrubMicroVMDisk gives a snapshot of files a disk that has lost its free blocks and its journal.
@@ -112,7 +112,7 @@ func (b *Backend) scrubMicroVMDisk(ctx context.Context, s *snapshot) (err error)
 	if _, _, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpScrub}); err != nil {
 		return errdefs.New(errdefs.BadSnapshot, "the sandbox's disk cannot be cleared of deleted data: %.300v; an export with memory takes the disk as it is", err)
 	}
-	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Shape: helperShape, Stay: true})
+	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Resources: helperShape, Stay: true})
 	if err != nil {
 		return err
 	}

@@ -124,24 +124,24 @@ func (b *Backend) probe(ctx context.Context, launcher *launcherClient) error {
 	if err != nil {
 		return err
 	}
-	m, err := b.restore(ctx, sandbox.Start{ID: helperID()}, saved)
+	m, err := b.restore(ctx, sandbox.StartOptions{ID: helperID()}, saved)
 	if err == nil {
 		_, err = m.Destroy()
 	}
 	return errors.Join(err, saved.Close())
 }
 
-var helperShape = sandbox.Shape{Isolation: sandbox.MicroVM, CPUs: 1, MemoryMiB: 384, DiskMiB: sandbox.MaxDiskMiB, MaxProcesses: sandbox.MinProcesses}
+var helperShape = sandbox.Resources{Isolation: sandbox.MicroVM, CPUs: 1, MemoryMiB: 384, DiskMiB: sandbox.MaxDiskMiB, MaxProcesses: sandbox.MinProcesses}
 
 // helperID is of no sandbox, so the next start sweeps the machine if this server dies.
 func helperID() string { return "sbhelper" + strings.ToLower(rand.Text()) }
 
 func (b *Backend) saveHelper(ctx context.Context, launcher *launcherClient) (*snapshot, error) {
-	m, err := b.restore(ctx, sandbox.Start{ID: helperID()}, &snapshot{shape: helperShape, launcher: launcher, image: b.agentImage, agent: b.agentImage, isHelper: true})
+	m, err := b.restore(ctx, sandbox.StartOptions{ID: helperID()}, &snapshot{shape: helperShape, launcher: launcher, image: b.agentImage, agent: b.agentImage, isHelper: true})
 	if err != nil {
 		return nil, err
 	}
-	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Shape: helperShape, Stay: true})
+	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Resources: helperShape, Stay: true})
 	if _, destroyErr := m.Destroy(); err != nil {
 		return nil, errors.Join(err, destroyErr)
 	}

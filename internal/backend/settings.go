@@ -11,10 +11,10 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-func (m *machine) limitFor(shape sandbox.Shape) error { return m.limitTo(hostLimits(shape)) }
+func (m *machine) limitFor(shape sandbox.Resources) error { return m.limitTo(hostLimits(shape)) }
 
 // makeRoomToSave allows for a microVM's new layer, a copy of up to all of its RAM.
-func (m *machine) makeRoomToSave(shape sandbox.Shape) error {
+func (m *machine) makeRoomToSave(shape sandbox.Resources) error {
 	limits := hostLimits(shape)
 	if shape.Isolation == sandbox.MicroVM {
 		ram := int64(protocol.GuestRAM(uint64(shape.MemoryMiB) << 20))
@@ -31,11 +31,11 @@ func (m *machine) limitTo(limits cgroup.Limits) error {
 	return m.group.SetLimits(limits)
 }
 
-func sized(op protocol.SentryOp, shape sandbox.Shape) protocol.SentryRequest {
+func sized(op protocol.SentryOp, shape sandbox.Resources) protocol.SentryRequest {
 	return protocol.SentryRequest{Op: op, MemoryBytes: uint64(shape.MemoryMiB) << 20, DiskBytes: uint64(shape.DiskMiB) << 20, MaxFiles: uint64(shape.MaxFiles())}
 }
 
-func (m *machine) Resize(ctx context.Context, from, to sandbox.Shape) error {
+func (m *machine) Resize(ctx context.Context, from, to sandbox.Resources) error {
 	roomy := from // The backstop must never be below what the guest is told that it has.
 	roomy.MemoryMiB = max(from.MemoryMiB, to.MemoryMiB)
 	if err := m.limitFor(roomy); err != nil {

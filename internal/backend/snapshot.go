@@ -16,7 +16,7 @@ import (
 
 // snapshot is all that a sentry starts from. Its files are immutable.
 type snapshot struct {
-	shape sandbox.Shape
+	shape sandbox.Resources
 	// launcher is of the runtime that can load state. Without one, the current runtime boots it.
 	launcher     *launcherClient
 	image, agent *os.File
@@ -29,7 +29,7 @@ type snapshot struct {
 	isHelper bool
 }
 
-func (s *snapshot) Shape() sandbox.Shape { return s.shape }
+func (s *snapshot) Resources() sandbox.Resources { return s.shape }
 
 func (s *snapshot) HasMemory() bool { return s.state != nil }
 
@@ -74,12 +74,12 @@ func (s *snapshot) Close() error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, options sandbox.SaveOptions) (sandbox.Snapshot, error) {
-	if err := m.makeRoomToSave(options.Shape); err != nil {
+	if err := m.makeRoomToSave(options.Resources); err != nil {
 		return nil, err
 	}
-	if options.Shape.Isolation == sandbox.MicroVM {
+	if options.Resources.Isolation == sandbox.MicroVM {
 		// This takes the room back, and allows for the new layer, which may have taken over pages that were charged to another.
-		defer func() { _ = m.limitFor(options.Shape) }() // If the machine has ended, its save is still good.
+		defer func() { _ = m.limitFor(options.Resources) }() // If the machine has ended, its save is still good.
 	}
 	return m.save(ctx, options)
 }
@@ -94,7 +94,7 @@ func (m *machine) save(ctx context.Context, options sandbox.SaveOptions) (_ sand
 	if sent.err != nil {
 		return nil, sent.err
 	}
-	s := &snapshot{shape: options.Shape, launcher: m.launcher, state: kept.addReadOnly(state), manifest: kept.addReadOnly(manifest)}
+	s := &snapshot{shape: options.Resources, launcher: m.launcher, state: kept.addReadOnly(state), manifest: kept.addReadOnly(manifest)}
 	defer func() {
 		if err != nil {
 			_ = s.Close()

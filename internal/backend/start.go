@@ -18,7 +18,7 @@ import (
 )
 
 // Boot implements sandbox.Backend.
-func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandbox.Shape) (sandbox.Machine, error) {
+func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandbox.Resources) (sandbox.Machine, error) {
 	if err := b.install(); err != nil {
 		return nil, err
 	}
@@ -27,11 +27,11 @@ func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandb
 		return nil, err
 	}
 	defer file.Close()
-	return b.Restore(ctx, sandbox.Start{ID: id}, &snapshot{shape: shape, image: file, agent: b.agentImage})
+	return b.Restore(ctx, sandbox.StartOptions{ID: id}, &snapshot{shape: shape, image: file, agent: b.agentImage})
 }
 
-// Spawn implements sandbox.Backend.
-func (b *Backend) Spawn(ctx context.Context, start sandbox.Start, shape sandbox.Shape) (sandbox.Machine, error) {
+// Prestart implements sandbox.Backend.
+func (b *Backend) Prestart(ctx context.Context, start sandbox.StartOptions, shape sandbox.Resources) (sandbox.Machine, error) {
 	launcher, err := b.currentLauncher(ctx, shape.Isolation)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (b *Backend) Spawn(ctx context.Context, start sandbox.Start, shape sandbox.
 	return m, nil
 }
 
-func (b *Backend) spawn(start sandbox.Start, launcher *launcherClient, shape sandbox.Shape) (*machine, error) {
+func (b *Backend) spawn(start sandbox.StartOptions, launcher *launcherClient, shape sandbox.Resources) (*machine, error) {
 	group, err := b.cgroups.Create(start.ID, hostLimits(shape))
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func (b *Backend) spawn(start sandbox.Start, launcher *launcherClient, shape san
 	return m, nil
 }
 
-func (b *Backend) spareOrSpawn(ctx context.Context, start sandbox.Start, from *snapshot, shape sandbox.Shape) (*machine, error) {
+func (b *Backend) spareOrSpawn(ctx context.Context, start sandbox.StartOptions, from *snapshot, shape sandbox.Resources) (*machine, error) {
 	if from.isHelper { // The probe cannot wait for its own result.
 		return b.spawn(start, from.launcher, shape)
 	}
@@ -83,8 +83,8 @@ func (b *Backend) spareOrSpawn(ctx context.Context, start sandbox.Start, from *s
 	if launcher.isEmulated() && !current.isEmulated() {
 		return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's memory runs only with --microvm-accel=tcg; it can be resumed with its files only")
 	}
-	if start.Spare != nil && launcher == current && shape.GPUs == 0 {
-		if m, ok := start.Spare(shape).(*machine); ok {
+	if start.Prestarted != nil && launcher == current && shape.GPUs == 0 {
+		if m, ok := start.Prestarted(shape).(*machine); ok {
 			if m.alive() && m.group.SetLimits(hostLimits(shape)) == nil {
 				return m, nil
 			}
@@ -101,7 +101,7 @@ func (m *machine) failed(op protocol.SentryOp, err error) error {
 }
 
 // Restore implements sandbox.Backend.
-func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbox.Snapshot) (sandbox.Machine, error) {
+func (b *Backend) Restore(ctx context.Context, start sandbox.StartOptions, saved sandbox.Snapshot) (sandbox.Machine, error) {
 	from := saved.(*snapshot)
 	if from.state == nil && from.shape.Isolation == sandbox.MicroVM && b.accel() == protocol.TCG {
 		// An emulated boot stalls once in some hundreds. It has changed nothing yet, so it can be begun again.
@@ -128,7 +128,7 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.Start, saved sandbo
 	return m, nil
 }
 
-func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapshot) (_ *machine, err error) {
+func (b *Backend) restore(ctx context.Context, start sandbox.StartOptions, from *snapshot) (_ *machine, err error) {
 	shape, isVM := from.shape, from.shape.Isolation == sandbox.MicroVM
 	if isVM && from.state == nil { // It could not be resized afterwards.
 		shape.CPUs, shape.MemoryMiB = cmp.Or(start.Wanted.CPUs, shape.CPUs), cmp.Or(start.Wanted.MemoryMiB, shape.MemoryMiB)
@@ -188,7 +188,7 @@ func (b *Backend) restore(ctx context.Context, start sandbox.Start, from *snapsh
 
 // hostLimits are the backstops. The sentry holds the guest to its own, lower,
 // limits and reports them properly; reaching one of these ends the sandbox.
-func hostLimits(shape sandbox.Shape) cgroup.Limits {
+func hostLimits(shape sandbox.Resources) cgroup.Limits {
 	if shape.Isolation == sandbox.MicroVM {
 		const qemuMemory = 384 << 20 // with the code that an emulator has translated
 		ram := int64(protocol.GuestRAM(uint64(shape.MemoryMiB) << 20))

@@ -69,7 +69,7 @@ func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, roo
 	if err := k.checkFiles(files); err != nil {
 		return sandbox.Imported{}, errdefs.New(errdefs.Invalid, "%v", err)
 	}
-	return sandbox.Imported{Shape: k.shape(), HasMemory: withMemory, Details: e.Details}, b.shelf.Put(name, k, files)
+	return sandbox.Imported{Resources: k.shape(), HasMemory: withMemory, Details: e.Details}, b.shelf.Put(name, k, files)
 }
 
 // checkFiles reads all the metadata of a snapshot's disk.

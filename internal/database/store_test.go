@@ -86,7 +86,7 @@ func TestSuite(t *testing.T) {
 func recordsReadBackAndAreForgotten(t *testing.T, open func() *Store) {
 	s, ctx, at := open(), t.Context(), time.UnixMicro(1_700_000_000_123_456).UTC()
 	running := sandbox.Record{
-		ID: "a", Project: "p'; --", Template: "base", Shape: sandbox.Shape{Isolation: "gvisor", CPUs: 1, MemoryMiB: 2, DiskMiB: 3, MaxProcesses: 4},
+		ID: "a", Project: "p'; --", Template: "base", Resources: sandbox.Resources{Isolation: "gvisor", CPUs: 1, MemoryMiB: 2, DiskMiB: 3, MaxProcesses: 4},
 		Env: map[string]string{"A": "\"é\n"}, State: sandbox.Running, CreatedAt: at, Deadline: at.Add(time.Hour), IdempotencyKey: "k", Fingerprint: "f",
 	}
 	old := sandbox.Record{ID: "b", Project: "q", State: sandbox.Ended, EndedAt: at}

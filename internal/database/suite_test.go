@@ -206,7 +206,7 @@ func settingsReadBack(t *testing.T, open func() *Store) {
 func usageAddsUp(t *testing.T, open func() *Store) {
 	s, ctx, at := open(), t.Context(), time.UnixMicro(5).UTC()
 	for id, team := range map[string]string{"a": "x", "b": "Y"} {
-		check(t, s.InsertSandboxes(ctx, sandbox.Record{ID: id, Project: "p", State: sandbox.Running, Shape: sandbox.Shape{CPUs: 2}, Labels: map[string]string{"team": team}}))
+		check(t, s.InsertSandboxes(ctx, sandbox.Record{ID: id, Project: "p", State: sandbox.Running, Resources: sandbox.Resources{CPUs: 2}, Labels: map[string]string{"team": team}}))
 		for range 2 {
 			check(t, s.AddUsage(ctx, []usage.Entry{{Day: "2026-01-01", Subject: usage.Subject{ID: id}, Amounts: usage.Amounts{CPUSeconds: 0.25, SentBytes: 1 << 40}}}, []usage.Mark{{MachineID: "m", At: at}}))
 		}

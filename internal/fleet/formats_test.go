@@ -59,7 +59,7 @@ func nodeAmong(t *testing.T, members ...Member) *Node {
 	return n
 }
 
-var small = sandbox.Shape{Isolation: sandbox.GVisor, CPUs: 1, MemoryMiB: 512}
+var small = sandbox.Resources{Isolation: sandbox.GVisor, CPUs: 1, MemoryMiB: 512}
 
 func TestOnlyNodesThatReadAllItsStatesAreChosen(t *testing.T) {
 	n := nodeAmong(t, reporting("upgraded", 2), reporting("old", 0))
@@ -77,13 +77,13 @@ func TestOnlyNodesThatReadAllItsStatesAreChosen(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		names, err := Choose(n.view.all(), sandbox.Need{Shape: small, States: sandbox.States{Format: format}}, nil, "old")
+		names, err := Choose(n.view.all(), sandbox.Need{Resources: small, States: sandbox.States{Format: format}}, nil, "old")
 		slices.Sort(names)
 		if got := strings.Join(names, " "); err != nil || got != each.want {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, each.want)
 		}
 	}
-	_, err := Choose(n.view.all(), sandbox.Need{Shape: small, States: sandbox.States{Format: 3}}, nil, "old")
+	_, err := Choose(n.view.all(), sandbox.Need{Resources: small, States: sandbox.States{Format: 3}}, nil, "old")
 	if !errdefs.Is(err, errdefs.Invalid) || !strings.Contains(err.Error(), "newer format than any node") {
 		t.Fatal(err)
 	}
@@ -101,7 +101,7 @@ func TestNodesOfOneBuildLookUpNoFormats(t *testing.T) {
 func TestANodeThatKnowsNoFormatsChoosesByTheirMarks(t *testing.T) {
 	members := []Member{reporting("old", 0), reporting("upgraded", 2)}
 	for format, want := range map[int]int{1: 2, 2: 1} {
-		names, err := Choose(members, sandbox.Need{Shape: small}, WithFormatMarks(nil, format), "old")
+		names, err := Choose(members, sandbox.Need{Resources: small}, WithFormatMarks(nil, format), "old")
 		if err != nil || len(names) != want || !slices.Contains(names, "upgraded") {
 			t.Errorf("format %d: %v, %v", format, names, err)
 		}

@@ -144,7 +144,7 @@ func Choose(members []Member, need sandbox.Need, features []string, near string)
 			never = why
 			continue
 		}
-		if possible = true; m.IsUp() && !m.Draining && m.Load.HasRoom(need.Shape) {
+		if possible = true; m.IsUp() && !m.Draining && m.Load.HasRoom(need.Resources) {
 			found := option{m.Name, m.cost(need, m.Name == near)}
 			if dearest > 0 { // One at half the price is filled first.
 				found.cost += 4 * m.Profile.Price / dearest

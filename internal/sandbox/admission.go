@@ -97,14 +97,14 @@ type projectQueue struct {
 }
 
 type ticket struct {
-	shape    Shape
+	shape    Resources
 	admitted chan struct{}
 	// overtaken counts the creates that went first because this one did not fit.
 	overtaken int
 }
 
 // admit waits for room. The caller must release it.
-func (a *admission) admit(ctx context.Context, project string, shape Shape) error {
+func (a *admission) admit(ctx context.Context, project string, shape Resources) error {
 	a.mu.Lock()
 	if a.queued == 0 && a.obstacleLocked(shape) == "" {
 		a.commitLocked(shape, 1)
@@ -150,13 +150,13 @@ func (a *admission) admit(ctx context.Context, project string, shape Shape) erro
 }
 
 // adopt counts a sandbox that is running already.
-func (a *admission) adopt(shape Shape) {
+func (a *admission) adopt(shape Resources) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.commitLocked(shape, 1)
 }
 
-func (a *admission) release(shape Shape) {
+func (a *admission) release(shape Resources) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.commitLocked(shape, -1)
@@ -164,7 +164,7 @@ func (a *admission) release(shape Shape) {
 }
 
 // resize does not wait.
-func (a *admission) resize(from, to Shape) error {
+func (a *admission) resize(from, to Resources) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	cpus, memory := to.CPUs-from.CPUs, to.MemoryMiB-from.MemoryMiB
@@ -213,7 +213,7 @@ func (a *admission) waitingProjects() (projects []string) {
 }
 
 // admitNow returns what keeps a sandbox out, or else admits it.
-func (a *admission) admitNow(shape Shape) string {
+func (a *admission) admitNow(shape Resources) string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	why := a.obstacleLocked(shape)
@@ -245,7 +245,7 @@ const (
 	memoryLimit    = "its limit of %d MiB of memory is promised"
 )
 
-func obstacle(most, committed commitment, measured load, shape Shape) string {
+func obstacle(most, committed commitment, measured load, shape Resources) string {
 	switch {
 	case committed.sandboxes >= most.sandboxes:
 		return sandboxesLimit
@@ -266,7 +266,7 @@ func obstacle(most, committed commitment, measured load, shape Shape) string {
 }
 
 // obstacleLocked says what keeps a sandbox out, if anything.
-func (a *admission) obstacleLocked(shape Shape) string {
+func (a *admission) obstacleLocked(shape Resources) string {
 	most := a.limits.committable()
 	switch why := obstacle(most, a.committed, a.load, shape); why {
 	case sandboxesLimit:
@@ -280,7 +280,7 @@ func (a *admission) obstacleLocked(shape Shape) string {
 	}
 }
 
-func (a *admission) commitLocked(shape Shape, sign int) {
+func (a *admission) commitLocked(shape Resources, sign int) {
 	a.committed.sandboxes += sign
 	a.committed.cpus += sign * shape.CPUs
 	a.committed.memoryMiB += sign * shape.MemoryMiB

@@ -20,11 +20,11 @@ var idleHost = load{memoryLeft: 1 << 40, diskLeft: 1 << 40}
 func TestQueueTakesProjectsInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := &admission{limits: Limits{MaxSandboxes: 1, QueueTimeout: time.Hour}, load: idleHost}
-		a.adopt(Shape{})
+		a.adopt(Resources{})
 		admitted := make(chan string)
 		for _, name := range []string{"a1", "a2", "a3", "b1", "c1", "b2"} {
 			go func() {
-				if a.admit(t.Context(), name[:1], Shape{}) == nil {
+				if a.admit(t.Context(), name[:1], Resources{}) == nil {
 					admitted <- name
 				}
 			}()
@@ -32,7 +32,7 @@ func TestQueueTakesProjectsInTurn(t *testing.T) {
 		}
 		var order []string
 		for range 6 {
-			a.release(Shape{})
+			a.release(Resources{})
 			order = append(order, <-admitted)
 		}
 		if want := []string{"a1", "b1", "c1", "a2", "b2", "a3"}; !slices.Equal(order, want) {
@@ -44,19 +44,19 @@ func TestQueueTakesProjectsInTurn(t *testing.T) {
 func TestLargeRequestIsOvertakenOnlySoOften(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := &admission{limits: Limits{CPUs: 2, CPUOvercommit: 2, MaxSandboxes: 9, QueueTimeout: time.Hour}, load: idleHost}
-		a.adopt(Shape{CPUs: 1})
+		a.adopt(Resources{CPUs: 1})
 		large, giveUp := context.WithCancel(t.Context())
-		go func() { _ = a.admit(large, "a", Shape{CPUs: 4}) }()
+		go func() { _ = a.admit(large, "a", Resources{CPUs: 4}) }()
 		synctest.Wait()
 		time.AfterFunc(time.Minute, giveUp)
 		start := time.Now()
 		for range maxOvertaken {
-			if err := a.admit(t.Context(), "b", Shape{CPUs: 1}); err != nil || time.Since(start) != 0 {
+			if err := a.admit(t.Context(), "b", Resources{CPUs: 1}); err != nil || time.Since(start) != 0 {
 				t.Fatal(err, time.Since(start))
 			}
-			a.release(Shape{CPUs: 1})
+			a.release(Resources{CPUs: 1})
 		}
-		if err := a.admit(t.Context(), "b", Shape{CPUs: 1}); err != nil || time.Since(start) != time.Minute {
+		if err := a.admit(t.Context(), "b", Resources{CPUs: 1}); err != nil || time.Since(start) != time.Minute {
 			t.Fatal(err, time.Since(start))
 		}
 	})
@@ -66,11 +66,11 @@ func TestRefusalNamesTheObstacle(t *testing.T) {
 	for want, measured := range map[string]load{"memory": {}, "disk": {memoryLeft: 1 << 40}, "CPUs": {memoryLeft: 1 << 40, diskLeft: 1 << 40, cpuOverloaded: true}} {
 		synctest.Test(t, func(t *testing.T) {
 			a := &admission{limits: Limits{MaxSandboxes: 1, QueueTimeout: time.Minute}, load: measured}
-			if err := a.admit(t.Context(), "a", Shape{}); !errdefs.Is(err, errdefs.Unavailable) || !strings.Contains(err.Error(), want) || a.waiting() > 0 {
+			if err := a.admit(t.Context(), "a", Resources{}); !errdefs.Is(err, errdefs.Unavailable) || !strings.Contains(err.Error(), want) || a.waiting() > 0 {
 				t.Fatal(err)
 			}
 			time.AfterFunc(time.Second, func() { a.setLoad(idleHost) })
-			if err := a.admit(t.Context(), "a", Shape{}); err != nil {
+			if err := a.admit(t.Context(), "a", Resources{}); err != nil {
 				t.Fatal(err)
 			}
 		})

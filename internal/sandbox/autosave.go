@@ -158,7 +158,7 @@ func (a *autosaver) save(ctx context.Context, in *instance) (storedBytes int64, 
 	}
 	// The first also stores what the sandbox began with, which says nothing of how fast it writes.
 	if state.snapshot != "" {
-		storedBytes = m.config.Backend.KeptBytes(name, before.Snapshot) - m.config.Backend.KeptBytes(before.Snapshot)
+		storedBytes = m.config.Snapshots.Bytes(name, before.Snapshot) - m.config.Snapshots.Bytes(before.Snapshot)
 	}
 	if err := a.commit(in, before, name); err != nil {
 		return 0, err

@@ -117,7 +117,7 @@ func (m *Manager) load(name string, filesOnly bool) (Snapshot, error) {
 		return p.saved.Clone(filesOnly)
 	}
 	m.pending.mu.Unlock()
-	return m.config.Backend.Load(name, filesOnly)
+	return m.config.Snapshots.Load(name, filesOnly)
 }
 
 func (m *Manager) requestCollection() {
@@ -145,7 +145,7 @@ func (m *Manager) collectOnRequest() {
 // collect lists the disk before the records, since a record comes before its snapshot.
 func (m *Manager) collect() {
 	ctx := context.Background()
-	kept, keptErr := m.config.Backend.Kept()
+	kept, keptErr := m.config.Snapshots.List()
 	kept = slices.DeleteFunc(kept, func(name string) bool {
 		return !strings.HasPrefix(name, stepPrefix) && !strings.HasPrefix(name, forkPointPrefix) || m.pending.get(name) != nil
 	})

@@ -30,15 +30,15 @@ type Access struct {
 // Credential is a login at a registry.
 type Credential struct{ Username, Password string }
 
-// Blueprint is all that a template's snapshot is made from.
-type Blueprint struct {
+// TemplateSpec is all that a template's snapshot is made from.
+type TemplateSpec struct {
 	// Image is the path of its root file system.
 	Image    string
 	Defaults guest.Defaults
 	Startup  Startup
 	// A request takes these unless it has its own. Startup runs under Egress.
-	Shape  Shape
-	Egress Egress
+	Resources Resources
+	Egress    Egress
 
 	preload, warmUp string
 	builtIn         bool
@@ -47,12 +47,12 @@ type Blueprint struct {
 // Catalog has the projects' own images and templates.
 type Catalog interface {
 	// Find pulls an image if need be. That stays on the disk until release is called.
-	Find(ctx context.Context, project string, source Source) (_ Blueprint, release func(), err error)
+	Find(ctx context.Context, project string, source Source) (_ TemplateSpec, release func(), err error)
 	// Peek returns what is known without fetching anything, which may be nothing.
-	Peek(ctx context.Context, project string, source Source) Blueprint
+	Peek(ctx context.Context, project string, source Source) TemplateSpec
 }
 
-func (b Blueprint) kind(project string, shape Shape) kind {
+func (b TemplateSpec) kind(project string, shape Resources) kind {
 	defaults, _ := json.Marshal(b.Defaults) // Plain data always encodes, and maps come out sorted.
 	k := kind{image: b.Image, defaults: string(defaults), startup: b.Startup, preload: b.preload, warmUp: b.warmUp, builtIn: b.builtIn, shape: shape}
 	if b.Startup != (Startup{}) {
@@ -66,21 +66,21 @@ func (b Blueprint) kind(project string, shape Shape) kind {
 func (m *Manager) IsBuiltIn(name string) bool { return m.config.Templates[name].Image != nil }
 
 // BuiltIn returns one of the server's own templates. The first call on a host may take minutes.
-func (m *Manager) BuiltIn(ctx context.Context, name string) (Blueprint, error) {
+func (m *Manager) BuiltIn(ctx context.Context, name string) (TemplateSpec, error) {
 	image, err := m.imageOf(ctx, name)
 	t := m.config.Templates[name]
-	return Blueprint{
-		Image: image, Defaults: guest.Defaults{User: t.User, Env: t.Env}, Startup: t.Startup, Shape: t.shape(), preload: t.Preload, warmUp: t.WarmUp, builtIn: true,
+	return TemplateSpec{
+		Image: image, Defaults: guest.Defaults{User: t.User, Env: t.Env}, Startup: t.Startup, Resources: t.shape(), preload: t.Preload, warmUp: t.WarmUp, builtIn: true,
 	}, err
 }
 
-func (m *Manager) blueprintFor(ctx context.Context, project string, request CreateRequest) (b Blueprint, release func(), err error) {
+func (m *Manager) blueprintFor(ctx context.Context, project string, request CreateRequest) (b TemplateSpec, release func(), err error) {
 	switch {
 	case request.Snapshot != "":
 		b.Defaults = request.defaults
 		b.Egress = request.egress
-	case request.Blueprint != nil:
-		b = *request.Blueprint
+	case request.Spec != nil:
+		b = *request.Spec
 	case m.IsBuiltIn(request.Template):
 		b, err = m.BuiltIn(ctx, request.Template)
 	default:
@@ -89,20 +89,20 @@ func (m *Manager) blueprintFor(ctx context.Context, project string, request Crea
 	return b, func() {}, err
 }
 
-func (m *Manager) takeSizeOf(b Blueprint, project string, r *CreateRequest) {
+func (m *Manager) takeSizeOf(b TemplateSpec, project string, r *CreateRequest) {
 	quota, _ := m.config.Quotas.Get(project)
-	r.Isolation = cmp.Or(r.Isolation, b.Shape.Isolation, quota.Isolation)
-	r.CPUs, r.MemoryMiB, r.DiskMiB = cmp.Or(r.CPUs, b.Shape.CPUs), cmp.Or(r.MemoryMiB, b.Shape.MemoryMiB), cmp.Or(r.DiskMiB, b.Shape.DiskMiB)
+	r.Isolation = cmp.Or(r.Isolation, b.Resources.Isolation, quota.Isolation)
+	r.CPUs, r.MemoryMiB, r.DiskMiB = cmp.Or(r.CPUs, b.Resources.CPUs), cmp.Or(r.MemoryMiB, b.Resources.MemoryMiB), cmp.Or(r.DiskMiB, b.Resources.DiskMiB)
 }
 
 // Complete returns the size that a blueprint's sandboxes get, or why they can get none.
-func (m *Manager) Complete(b Blueprint) (Shape, error) { return m.completeFor("", b) }
+func (m *Manager) Complete(b TemplateSpec) (Resources, error) { return m.completeFor("", b) }
 
-func (m *Manager) completeFor(project string, b Blueprint) (Shape, error) {
+func (m *Manager) completeFor(project string, b TemplateSpec) (Resources, error) {
 	var request CreateRequest
 	m.takeSizeOf(b, project, &request)
 	err := cmp.Or(request.normalize(m.config.Limits), CheckDefaults(b.Defaults), b.Startup.check(), b.Egress.Network().check())
-	return request.Shape, err
+	return request.Resources, err
 }
 
 // CheckDefaults refuses those that are past the limits.
@@ -114,7 +114,7 @@ func CheckDefaults(d guest.Defaults) error {
 }
 
 // Try takes a blueprint's snapshot, which shows that it boots and becomes ready.
-func (m *Manager) Try(ctx context.Context, project string, b Blueprint) error {
+func (m *Manager) Try(ctx context.Context, project string, b TemplateSpec) error {
 	ctx, done, err := m.beginRequest(ctx)
 	if err != nil {
 		return err
@@ -133,7 +133,7 @@ func (m *Manager) Try(ctx context.Context, project string, b Blueprint) error {
 
 // acquireAdmitted waits for room to boot a template, for no create that has been admitted.
 func (m *Manager) acquireAdmitted(ctx context.Context, project string, k kind) (*template, error) {
-	if err := m.config.Backend.Offer(ctx, k.shape.Isolation); err != nil {
+	if err := m.config.Runtime.Offer(ctx, k.shape.Isolation); err != nil {
 		return nil, err
 	} else if err := m.admit(ctx, project, k.shape); err != nil {
 		return nil, err
@@ -156,5 +156,5 @@ func (m *Manager) WriteLayer(ctx context.Context, project, id string, w io.Write
 		return err
 	}
 	defer saved.Close()
-	return m.config.Backend.WriteLayer(ctx, saved, w)
+	return m.config.Snapshots.WriteLayer(ctx, saved, w)
 }

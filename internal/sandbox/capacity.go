@@ -34,12 +34,12 @@ func (m *Manager) Capacity() Capacity {
 }
 
 // CouldRun reports whether it would take a sandbox if it were empty.
-func (c *Capacity) CouldRun(shape Shape) bool {
+func (c *Capacity) CouldRun(shape Resources) bool {
 	return shape.CPUs <= c.Most.CPUs && shape.MemoryMiB <= c.Most.MemoryMiB && shape.GPUs <= c.Most.GPUs
 }
 
 // HasRoom reports whether it would take a sandbox now.
-func (c *Capacity) HasRoom(shape Shape) bool {
+func (c *Capacity) HasRoom(shape Resources) bool {
 	measured := load{memoryLeft: int64(c.FreeMemoryMiB) << 20, diskLeft: int64(c.FreeDiskMiB) << 20, cpuOverloaded: c.Overloaded}
 	return c.Ready && c.CouldRun(shape) && obstacle(commitmentOf(c.Limit), commitmentOf(c.Promised), measured, shape) == noObstacle
 }

@@ -112,7 +112,7 @@ func (c *comparison) treeOf(saved Snapshot) (*fsdiff.Tree, error) {
 	c.mu.Lock()
 	c.opened = append(c.opened, saved)
 	c.mu.Unlock()
-	return c.config.Backend.Tree(c.ctx, saved)
+	return c.config.Snapshots.Tree(c.ctx, saved)
 }
 
 // Diff gives use the changes between two states. It can read them only until it returns.

@@ -44,10 +44,10 @@ func (m *Manager) Connect(ctx context.Context, project, id string, request Conne
 	return record, resumed, err
 }
 
-func (r ConnectRequest) size() Shape { return Shape{CPUs: r.CPUs, MemoryMiB: r.MemoryMiB} }
+func (r ConnectRequest) size() Resources { return Resources{CPUs: r.CPUs, MemoryMiB: r.MemoryMiB} }
 
 func (m *Manager) connectPaused(ctx context.Context, paused Record, request ConnectRequest) (Record, error) {
-	if err := m.config.Limits.checkResize(paused.Shape, request.size().over(paused.Shape)); err != nil {
+	if err := m.config.Limits.checkResize(paused.Resources, request.size().over(paused.Resources)); err != nil {
 		return Record{}, err
 	}
 	resume := request.ResumeRequest
@@ -68,8 +68,8 @@ func (m *Manager) connectRunning(in *instance, request ConnectRequest) error {
 		return errNotPaused(in)
 	}
 	record := in.record
-	record.Shape = request.size().over(record.Shape)
-	if err := m.config.Limits.checkResize(in.record.Shape, record.Shape); err != nil {
+	record.Resources = request.size().over(record.Resources)
+	if err := m.config.Limits.checkResize(in.record.Resources, record.Resources); err != nil {
 		return err
 	}
 	if request.TTL != 0 && request.TTL > record.timeLeft() {
@@ -77,7 +77,7 @@ func (m *Manager) connectRunning(in *instance, request ConnectRequest) error {
 		record.startTTL(now())
 	}
 	defer in.expiry.Reset(0)
-	if record.Shape != in.record.Shape {
+	if record.Resources != in.record.Resources {
 		return m.resizeLocked(in, record)
 	}
 	if err := m.update(&record); err != nil {

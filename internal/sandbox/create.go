@@ -12,7 +12,7 @@ import (
 
 // Create returns a new, running sandbox.
 func (m *Manager) Create(ctx context.Context, project string, request CreateRequest) (Record, error) {
-	if m.config.Fleet != nil && request.Blueprint == nil {
+	if m.config.Fleet != nil && request.Spec == nil {
 		return m.createAnywhere(ctx, project, request)
 	}
 	return m.create(ctx, project, request)
@@ -91,10 +91,10 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 	if err := cmp.Or(sized.normalize(m.config.Limits), CheckDefaults(blueprint.Defaults)); err != nil {
 		return Record{}, err
 	}
-	if only := blueprint.Shape.Isolation; blueprint.builtIn && only != "" && only != sized.Isolation {
+	if only := blueprint.Resources.Isolation; blueprint.builtIn && only != "" && only != sized.Isolation {
 		return Record{}, errdefs.Field("isolation", "must be %s for the template %s", only, request.Template)
 	}
-	record.Shape, record.Defaults = sized.Shape, blueprint.Defaults
+	record.Resources, record.Defaults = sized.Resources, blueprint.Defaults
 	record.Network = m.config.Gateway.Seal(project, request.networkOver(blueprint.Egress))
 	v, err := m.startFor(ctx, project, sized, blueprint)
 	if err != nil {
@@ -110,7 +110,7 @@ func (m *Manager) create(ctx context.Context, project string, request CreateRequ
 	if err := m.recordNew(ctx, v, record); err != nil {
 		unlock()
 		m.machines.discard(v)
-		m.vacate(project, record.Shape)
+		m.vacate(project, record.Resources)
 		return Record{}, err
 	}
 	m.release(v, record)
@@ -139,7 +139,7 @@ func (m *Manager) recordNew(ctx context.Context, v *vessel, record Record) error
 }
 
 func (m *Manager) offer(ctx context.Context, request CreateRequest, isolation string) error {
-	err := m.config.Backend.Offer(ctx, isolation)
+	err := m.config.Runtime.Offer(ctx, isolation)
 	if request.placed && errdefs.Is(err, errdefs.Invalid) {
 		return &Declined{errdefs.From(err)}
 	}
@@ -147,26 +147,26 @@ func (m *Manager) offer(ctx context.Context, request CreateRequest, isolation st
 }
 
 // startFor returns a machine whose room is counted.
-func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest, blueprint Blueprint) (v *vessel, err error) {
+func (m *Manager) startFor(ctx context.Context, project string, request CreateRequest, blueprint TemplateSpec) (v *vessel, err error) {
 	if err = m.offer(ctx, request, request.Isolation); err != nil {
 		return nil, err
 	} else if request.placed {
-		err = m.admitNow(project, request.Shape)
+		err = m.admitNow(project, request.Resources)
 	} else {
-		err = m.admit(ctx, project, request.Shape)
+		err = m.admit(ctx, project, request.Resources)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if request.Snapshot == "" && request.GPUs > 0 {
-		v, err = m.machines.bootCold(ctx, blueprint, request.Shape)
+		v, err = m.machines.bootCold(ctx, blueprint, request.Resources)
 	} else if request.Snapshot == "" {
-		v, err = m.obtain(ctx, blueprint.kind(project, request.Shape))
+		v, err = m.obtain(ctx, blueprint.kind(project, request.Resources))
 	} else {
-		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly, role{shape: request.Shape, defaults: blueprint.Defaults})
+		v, err = m.restoreKept(ctx, request.Snapshot, request.FilesOnly, role{shape: request.Resources, defaults: blueprint.Defaults})
 	}
 	if err != nil {
-		m.vacate(project, request.Shape)
+		m.vacate(project, request.Resources)
 	}
 	return v, err
 }
@@ -186,22 +186,22 @@ func (m *Manager) takeOrigin(ctx context.Context, project string, request *Creat
 	if err != nil {
 		return nil, err
 	}
-	wanted := request.over(from.Shape)
+	wanted := request.over(from.Resources)
 	wanted.Isolation = cmp.Or(request.Isolation, from.Isolation)
-	if err := checkRunsAs(from.Shape, from.HasMemory && !request.FilesOnly, wanted); err != nil {
+	if err := checkRunsAs(from.Resources, from.HasMemory && !request.FilesOnly, wanted); err != nil {
 		return nil, err
 	}
 	env := make(map[string]string)
 	maps.Copy(env, from.Env)
 	maps.Copy(env, request.Env)
-	request.Snapshot, request.Template, request.Shape, request.Env = from.ID, from.Template, wanted, env
+	request.Snapshot, request.Template, request.Resources, request.Env = from.ID, from.Template, wanted, env
 	request.Image, request.defaults = from.Image, from.Defaults
 	request.egress = from.Egress
 	return []ForkPoint{{Parent: cmp.Or(from.SandboxID, from.ID), Snapshot: from.ID, At: from.CreatedAt}}, nil
 }
 
 func (m *Manager) restoreKept(ctx context.Context, name string, filesOnly bool, as role) (*vessel, error) {
-	saved, err := m.config.Backend.Load(name, filesOnly)
+	saved, err := m.config.Snapshots.Load(name, filesOnly)
 	if err != nil {
 		return nil, err
 	}

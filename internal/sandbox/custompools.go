@@ -11,9 +11,9 @@ const MaxPool = 256
 
 // PoolRequest asks for sandboxes of a project's template to be kept ready.
 type PoolRequest struct {
-	Project   string
-	Blueprint Blueprint
-	Size      int
+	Project string
+	Spec    TemplateSpec
+	Size    int
 }
 
 // customPools are those that templates have asked for. Each has a goroutine that owns it.
@@ -32,8 +32,8 @@ type customPool struct {
 func (m *Manager) SetPools(requests []PoolRequest) {
 	wanted, projects := make(map[kind]int), make(map[kind]string)
 	for _, r := range requests {
-		if shape, err := m.completeFor(r.Project, r.Blueprint); err == nil && r.Size > 0 {
-			k := r.Blueprint.kind(r.Project, shape)
+		if shape, err := m.completeFor(r.Project, r.Spec); err == nil && r.Size > 0 {
+			k := r.Spec.kind(r.Project, shape)
 			wanted[k], projects[k] = max(wanted[k], r.Size), r.Project
 		}
 	}

@@ -27,7 +27,7 @@ func (m *Manager) diskHeldBy(project string) (total int64, _ error) {
 		return 0, err
 	}
 	for _, name := range append(names, recorded...) {
-		maps.Copy(files, m.config.Backend.KeptFiles(name))
+		maps.Copy(files, m.config.Snapshots.Files(name))
 	}
 	for _, bytes := range files {
 		total += bytes
@@ -51,10 +51,10 @@ func (s *startedTemplates) add(project string, saved Snapshot) {
 	s.byProject[project] = append(s.byProject[project], saved)
 }
 
-func (s *startedTemplates) diskInUse(project string) Holdings {
+func (s *startedTemplates) diskInUse(project string) Usage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make(Holdings)
+	all := make(Usage)
 	if s.byProject[project] == nil {
 		return all
 	}

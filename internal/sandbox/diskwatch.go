@@ -113,7 +113,7 @@ func (w *diskWatch) tell(in *instance, floor int64) int64 {
 // overrun is what a machine has written since the host's free space fell below its floor.
 type overrun struct {
 	// files and free are as of the last look.
-	files Holdings
+	files Usage
 	free  int64
 
 	bytes     int64
@@ -122,7 +122,7 @@ type overrun struct {
 
 // with adds the growth since the last look, as far as the host has lost that. It passes over a time in which the
 // machine has got another file: it has then been saved, which copies layers, or a snapshot of it has been deleted.
-func (o overrun) with(files Holdings, free int64) overrun {
+func (o overrun) with(files Usage, free int64) overrun {
 	next := overrun{files: files, free: free, bytes: o.bytes, sightings: o.sightings}
 	var growth int64
 	for key, bytes := range files {

@@ -46,7 +46,7 @@ type Fleet interface {
 // Need is what a sandbox asks of a node.
 type Need struct {
 	Project string
-	Shape
+	Resources
 	// Holds is a built-in template, an image or a snapshot that the node had better have.
 	Holds string
 	// Memory names a snapshot whose programs must find their CPU features.
@@ -60,7 +60,7 @@ type Need struct {
 func (n Need) IsTied() bool { return n.Volumes || n.Link != "" }
 
 func (r *Record) need() Need {
-	need := Need{Project: r.Project, Shape: r.Shape, Holds: cmp.Or(r.Snapshot, r.Template), Link: r.Network.Link}
+	need := Need{Project: r.Project, Resources: r.Resources, Holds: cmp.Or(r.Snapshot, r.Template), Link: r.Network.Link}
 	need.Volumes = slices.ContainsFunc(r.Mounts, func(mount Mount) bool { return !mount.IsHostFolder() })
 	need.States = r.states(snapshot.Version)
 	if r.State == Paused {
@@ -151,7 +151,7 @@ func (m *Manager) lend(of Record, saved Snapshot, filesOnly bool, reads int) (na
 // borrow loads what another node has lent.
 func (m *Manager) borrow(name string, filesOnly bool) (Snapshot, error) {
 	defer m.discard(name)
-	return m.config.Backend.Load(name, filesOnly)
+	return m.config.Snapshots.Load(name, filesOnly)
 }
 
 // recordEndLater is for a machine that has gone while the store was away.

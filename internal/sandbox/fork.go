@@ -78,18 +78,18 @@ func (m *Manager) Fork(ctx context.Context, project string, request ForkRequest)
 	admitted := 0
 	defer func() {
 		for range admitted {
-			m.vacate(project, parent.Shape)
+			m.vacate(project, parent.Resources)
 		}
 	}()
 	spills := false
 	if m.config.Fleet != nil && parent.State != Ended && !parent.need().IsTied() {
-		if admitted, err = m.admitSome(project, parent.Shape, request.Count); err != nil && !isDeclined(err) {
+		if admitted, err = m.admitSome(project, parent.Resources, request.Count); err != nil && !isDeclined(err) {
 			return nil, err
 		}
 		spills = admitted < request.Count
 	}
 	for ; admitted < request.Count && parent.State != Ended && !spills; admitted++ {
-		if err := m.admit(ctx, project, parent.Shape); err != nil {
+		if err := m.admit(ctx, project, parent.Resources); err != nil {
 			return nil, err
 		}
 	}
@@ -132,7 +132,7 @@ func (m *Manager) branch(ctx context.Context, b Branch, here int) (_ []Record, e
 		return nil, err
 	}
 	defer saved.Close()
-	b.Parent.Shape = parent.Shape // It may have been resized since it was admitted.
+	b.Parent.Resources = parent.Resources // It may have been resized since it was admitted.
 	var spilled []Record
 	if rest := b; here < b.Request.Count {
 		rest.First = here
@@ -151,7 +151,7 @@ func (m *Manager) branch(ctx context.Context, b Branch, here int) (_ []Record, e
 // sprout starts and records some children, for which there is room.
 func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count int) ([]Record, error) {
 	parent := b.Parent
-	vessels, err := m.restoreAll(ctx, saved, count, role{shape: parent.Shape, defaults: parent.Defaults, repeatRandom: b.Request.RepeatRandom})
+	vessels, err := m.restoreAll(ctx, saved, count, role{shape: parent.Resources, defaults: parent.Defaults, repeatRandom: b.Request.RepeatRandom})
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +167,7 @@ func (m *Manager) sprout(ctx context.Context, b Branch, saved Snapshot, count in
 		}
 		return nil, fmt.Errorf("record the forks: %w", err)
 	}
-	if m.pending.get(b.Point.Snapshot) == nil && (b.Lent == "" || m.config.Backend.KeptBytes(b.Point.Snapshot) == 0) { // A spill can come to a node twice.
+	if m.pending.get(b.Point.Snapshot) == nil && (b.Lent == "" || m.config.Snapshots.Bytes(b.Point.Snapshot) == 0) { // A spill can come to a node twice.
 		m.keepCopyLater(parent.Project, b.Point.Snapshot, saved, true, func() { m.pin(parent, b.Point) })
 	}
 	start := Step{Kind: StartStep, Command: "forked from " + parent.ID}
@@ -194,7 +194,7 @@ func (r ForkRequest) childKey(index int) string {
 func (r ForkRequest) child(parent Record, index int, id string) Record {
 	child := Record{
 		ID: id, MachineID: id, Token: newToken(id), ParentID: parent.ID, Project: parent.Project, Template: parent.Template,
-		Image: parent.Image, Defaults: parent.Defaults, Shape: parent.Shape, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network,
+		Image: parent.Image, Defaults: parent.Defaults, Resources: parent.Resources, Env: parent.Env, Group: r.Group, History: parent.History, Network: parent.Network,
 		Labels: parent.Labels, Mounts: parent.Mounts, Idle: parent.Idle, Persistent: r.Persistent, State: Running, CreatedAt: now(),
 	}
 	child.Idle.Delete = child.Idle.Delete || (r.DeleteWhenIdle && child.Idle.After > 0)

@@ -37,11 +37,11 @@ func (f mixedFleet) Candidates(ctx context.Context, need Need) ([]string, error)
 type mixedRecords struct{ Store }
 
 func (mixedRecords) Sandbox(_ context.Context, _, id string) (Record, error) {
-	return Record{ID: id, Node: id, State: Running, Shape: Shape{Isolation: GVisor}}, nil
+	return Record{ID: id, Node: id, State: Running, Resources: Resources{Isolation: GVisor}}, nil
 }
 
 func (mixedRecords) Snapshot(_ context.Context, _, id string) (SnapshotRecord, error) {
-	return SnapshotRecord{ID: id, Shape: Shape{Isolation: GVisor}, Origin: Origin{Template: BaseTemplate}, HasMemory: true}, nil
+	return SnapshotRecord{ID: id, Resources: Resources{Isolation: GVisor}, Origin: Origin{Template: BaseTemplate}, HasMemory: true}, nil
 }
 
 func upgradedNode(fleet mixedFleet) *Manager {
@@ -58,8 +58,8 @@ func TestAllThatGoesWithASandboxMustBeRead(t *testing.T) {
 		"a new pause":       {Record{State: Paused, Snapshot: "new"}, 2},
 		"a new fork point":  {Record{State: Paused, Snapshot: "pause", Lineage: []ForkPoint{{Snapshot: "new"}}}, 2},
 		"a new step":        {Record{ID: "stepped", State: Paused, Snapshot: "pause", History: history}, 2},
-		"a running sandbox": {Record{State: Running, Shape: Shape{Isolation: GVisor}}, 2},
-		"a running microVM": {Record{State: Running, Shape: Shape{Isolation: MicroVM}}, 1},
+		"a running sandbox": {Record{State: Running, Resources: Resources{Isolation: GVisor}}, 2},
+		"a running microVM": {Record{State: Running, Resources: Resources{Isolation: MicroVM}}, 1},
 	} {
 		if got, _ := (mixedFleet{}).Format(t.Context(), each.record.states(2)); got != each.want {
 			t.Errorf("%s: format %d", name, got)
@@ -78,7 +78,7 @@ func TestACreateNeedsItsSnapshotReadWithFilesOnlyToo(t *testing.T) {
 
 func TestASandboxStaysIfOnlyOlderNodesHaveRoom(t *testing.T) {
 	m := upgradedNode(mixedFleet{})
-	if err := m.hasRoomElsewhere(t.Context(), Record{State: Running, Snapshot: "pause", Shape: Shape{Isolation: MicroVM}}); err != nil {
+	if err := m.hasRoomElsewhere(t.Context(), Record{State: Running, Snapshot: "pause", Resources: Resources{Isolation: MicroVM}}); err != nil {
 		t.Fatal(err)
 	}
 	err := m.hasRoomElsewhere(t.Context(), Record{State: Running, Snapshot: "new"})

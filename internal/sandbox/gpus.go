@@ -51,7 +51,7 @@ func withDriver(d guest.Defaults) guest.Defaults {
 }
 
 // bootCold returns a machine that has shaken hands, with no snapshot.
-func (ms *machines) bootCold(ctx context.Context, b Blueprint, shape Shape) (*vessel, error) {
+func (ms *machines) bootCold(ctx context.Context, b TemplateSpec, shape Resources) (*vessel, error) {
 	ctx, cancel := context.WithTimeout(ctx, ms.startTimeout())
 	defer cancel()
 	machine, err := ms.backend.Boot(ctx, ms.newID(), b.Image, shape)

@@ -97,7 +97,7 @@ func (c *comparison) planGrading(request GradeRequest, grading *Grading) ([]fsdi
 	if err != nil {
 		return nil, err
 	}
-	origin.Defaults = setupFor(origin.Shape, origin.Defaults).Defaults
+	origin.Defaults = setupFor(origin.Resources, origin.Defaults).Defaults
 	grader, err := request.graderIn(trusted, origin.Defaults)
 	if err != nil {
 		return nil, err

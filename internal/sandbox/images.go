@@ -24,7 +24,7 @@ type Template struct {
 	MemoryMiB int
 }
 
-func (t Template) shape() Shape { return Shape{Isolation: t.Isolation, MemoryMiB: t.MemoryMiB} }
+func (t Template) shape() Resources { return Resources{Isolation: t.Isolation, MemoryMiB: t.MemoryMiB} }
 
 // imageBuild is one call of a Template's Image.
 type imageBuild struct {

@@ -44,7 +44,7 @@ type instance struct {
 func (m *Manager) adopt(record Record, machine Machine, agent *client.Client) *instance {
 	in := &instance{record: record, project: record.Project, machine: machine, agent: agent, connected: make(chan struct{}), ended: make(chan struct{})}
 	in.expiry = time.NewTimer(min(record.timeLeft(), cmp.Or(record.Idle.After, NoTTL)))
-	m.config.Gateway.Plug(record, machine, agent == nil)
+	m.config.Gateway.Attach(record, machine, agent == nil)
 	m.meter(in)
 	m.mu.Lock()
 	m.live[record.ID] = in
@@ -72,7 +72,7 @@ func (m *Manager) reconnect(in *instance, record Record) bool {
 	// The last server may have died in the middle of a pause or a resize.
 	m.tryToMount(in.machine, record)
 	err := in.machine.Continue(ctx)
-	_ = in.machine.Resize(ctx, record.Shape, record.Shape) // A guest that has outgrown it has the backstop.
+	_ = in.machine.Resize(ctx, record.Resources, record.Resources) // A guest that has outgrown it has the backstop.
 	var v *vessel
 	if err == nil {
 		if v, err = m.machines.connect(ctx, in.machine, true); err == nil {
@@ -184,11 +184,11 @@ func (m *Manager) retireLocked(in *instance, record Record) {
 	delete(m.ledgers, record.ID)
 	m.mu.Unlock()
 	close(in.ended)
-	m.config.Gateway.Unplug(in.machine.ID())
+	m.config.Gateway.Detach(in.machine.ID())
 	if record.State == Paused {
-		m.admission.release(record.Shape)
+		m.admission.release(record.Resources)
 	} else {
-		m.machines.destroyLater(in.machine, func() { m.admission.release(record.Shape) })
+		m.machines.destroyLater(in.machine, func() { m.admission.release(record.Resources) })
 	}
 	if outdated != "" && outdated != record.Snapshot {
 		m.machines.destroying.Go(func() { m.discard(outdated) })
@@ -259,7 +259,7 @@ func (m *Manager) saveRunning(in *instance) (Snapshot, error) {
 func (m *Manager) save(in *instance, options SaveOptions) (Snapshot, error) {
 	ctx, cancel := wire.Patience(context.Background(), m.machines.startTimeout(), m.isShaken)
 	defer cancel()
-	options.Shape = in.record.Shape
+	options.Resources = in.record.Resources
 	saved, err := in.machine.Snapshot(ctx, options)
 	return saved, explainFullDisk(err)
 }

@@ -29,7 +29,7 @@ type ledgerEntry struct {
 func newLedger() *ledger { return &ledger{files: make(map[string]heldFile)} }
 
 // add returns how much of a step's files no earlier step has, and how much the step before has that this one lacks.
-func (l *ledger) add(number int, files Holdings) (added, replaced int64) {
+func (l *ledger) add(number int, files Usage) (added, replaced int64) {
 	entry := &ledgerEntry{number: number}
 	for file, bytes := range files {
 		if known, found := l.files[file]; found {

@@ -10,8 +10,8 @@ import (
 )
 
 // freeableOf is the definition: what some steps have, and the last of them lacks.
-func freeableOf(steps []Holdings) (total int64) {
-	all := make(Holdings)
+func freeableOf(steps []Usage) (total int64) {
+	all := make(Usage)
 	for _, files := range steps {
 		maps.Copy(all, files)
 	}
@@ -27,12 +27,12 @@ func TestLedgerDropsTheFewestStepsThatFreeEnough(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const most = 100
 		book := newLedger()
-		var kept []Holdings
+		var kept []Usage
 		oldest := 0
 		for number := range rapid.IntRange(1, 40).Draw(t, "steps") {
-			files := make(Holdings)
+			files := make(Usage)
 			if number > 0 { // It goes on from the last step, or is a rewind.
-				from := rapid.SampledFrom([]Holdings{kept[len(kept)-1], rapid.SampledFrom(kept).Draw(t, "target")}).Draw(t, "from")
+				from := rapid.SampledFrom([]Usage{kept[len(kept)-1], rapid.SampledFrom(kept).Draw(t, "target")}).Draw(t, "from")
 				maps.Copy(files, from)
 			}
 			delete(files, fmt.Sprint(rapid.IntRange(0, number).Draw(t, "removed")))
@@ -58,7 +58,7 @@ func TestLedgerDropsTheFewestStepsThatFreeEnough(t *testing.T) {
 func TestLedgerDoesNotGrowWithAge(t *testing.T) {
 	book := newLedger()
 	for number := range 20_000 {
-		book.add(number, Holdings{"workspace": 5 << 30, fmt.Sprint("layer", number/10): 1, fmt.Sprint("state", number): 1})
+		book.add(number, Usage{"workspace": 5 << 30, fmt.Sprint("layer", number/10): 1, fmt.Sprint("state", number): 1})
 		book.drop(number - DefaultSteps)
 	}
 	listed := 0
@@ -72,10 +72,10 @@ func TestLedgerDoesNotGrowWithAge(t *testing.T) {
 }
 
 func TestStepsThatAreAwayCountAsTheyDidHere(t *testing.T) {
-	here := map[string]Holdings{"pause": {"workspace": 5000, "state": 3}}
+	here := map[string]Usage{"pause": {"workspace": 5000, "state": 3}}
 	steps := []Step{{Number: 0, Snapshot: "a", Bytes: 10}, {Number: 1, Snapshot: "b", Bytes: 5000, Replaced: 7}}
-	book := readLedger(steps, "pause", func(name string) Holdings { return here[name] })
-	added, replaced := book.add(2, Holdings{"workspace": 5000, "next state": 4})
+	book := readLedger(steps, "pause", func(name string) Usage { return here[name] })
+	added, replaced := book.add(2, Usage{"workspace": 5000, "next state": 4})
 	if got := []int64{added, replaced, book.freeable()}; !reflect.DeepEqual(got, []int64{4, 3, 7 + 3}) {
 		t.Fatal(got)
 	}

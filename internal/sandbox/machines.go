@@ -32,7 +32,7 @@ type vessel struct {
 
 // machines starts and destroys vessels.
 type machines struct {
-	backend      Backend
+	backend      Runtime
 	gateway      Gateway
 	region       region.Name
 	silenceLimit time.Duration
@@ -44,7 +44,7 @@ type machines struct {
 	pending atomic.Int64
 	// spares has a *pool for each spareShape that is in use, which countSpare learns.
 	spares     sync.Map
-	countSpare func(Shape)
+	countSpare func(Resources)
 	disk       *fairshare.Disk
 	started    startedTemplates
 }
@@ -53,14 +53,14 @@ type machines struct {
 func (ms *machines) startTimeout() time.Duration { return 2 * max(time.Minute, ms.silenceLimit) }
 
 // spareShape is what a spare must know ahead.
-func spareShape(of Shape) Shape {
+func spareShape(of Resources) Resources {
 	if of.Isolation == MicroVM {
-		return Shape{Isolation: MicroVM, CPUs: of.CPUs, MemoryMiB: of.MemoryMiB}
+		return Resources{Isolation: MicroVM, CPUs: of.CPUs, MemoryMiB: of.MemoryMiB}
 	}
-	return Shape{Isolation: of.Isolation, CPUs: of.CPUs}
+	return Resources{Isolation: of.Isolation, CPUs: of.CPUs}
 }
 
-func (ms *machines) takeSpare(shape Shape) Machine {
+func (ms *machines) takeSpare(shape Resources) Machine {
 	shape = spareShape(shape)
 	defer ms.countSpare(shape)
 	if spares, found := ms.spares.Load(shape); found {
@@ -134,8 +134,8 @@ func (ms *machines) bootTemplate(ctx context.Context, of kind, spawned func(Mach
 	booted := new(bootedTemplate)
 	if of.startup != (Startup{}) {
 		_ = machine.LimitDisk(ctx, ms.disk.Use(of.project).Floor()) // A microVM cannot.
-		ms.gateway.Plug(Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project, Network: of.egress.network()}, machine, false)
-		defer ms.gateway.Unplug(machine.ID())
+		ms.gateway.Attach(Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project, Network: of.egress.network()}, machine, false)
+		defer ms.gateway.Detach(machine.ID())
 		if certificates := ms.gateway.Certificates(Network{}); certificates != "" {
 			err = v.agent.Trust(ctx, certificates)
 		}
@@ -154,7 +154,7 @@ func (ms *machines) bootTemplate(ctx context.Context, of kind, spawned func(Mach
 		}
 		defer speak()
 	}
-	booted.snapshot, err = v.Snapshot(ctx, SaveOptions{Shape: of.shape, Stay: true})
+	booted.snapshot, err = v.Snapshot(ctx, SaveOptions{Resources: of.shape, Stay: true})
 	if err != nil {
 		return nil, explainFullDisk(err)
 	}
@@ -169,7 +169,7 @@ type role struct {
 	sandboxID string
 	sameBoot  bool
 	// shape is by default the snapshot's.
-	shape Shape
+	shape Resources
 	// defaults are needed if it boots afresh.
 	defaults guest.Defaults
 	// repeatRandom leaves a new sandbox's programs with the generators of the old, but for those of secrets.
@@ -180,11 +180,11 @@ type role struct {
 func (ms *machines) restore(ctx context.Context, from Snapshot, as role) (*vessel, error) {
 	ctx, cancel := context.WithTimeout(ctx, ms.startTimeout())
 	defer cancel()
-	return ms.start(ctx, Start{ID: ms.newID(), Spare: ms.takeSpare, Wanted: as.shape}, from, as)
+	return ms.start(ctx, StartOptions{ID: ms.newID(), Prestarted: ms.takeSpare, Wanted: as.shape}, from, as)
 }
 
 // start returns a machine that has shaken hands: it has a new epoch and its identity.
-func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as role) (*vessel, error) {
+func (ms *machines) start(ctx context.Context, start StartOptions, from Snapshot, as role) (*vessel, error) {
 	start.IsCopy = !as.sameBoot
 	machine, err := ms.backend.Restore(ctx, start, from)
 	if err != nil {
@@ -196,8 +196,8 @@ func (ms *machines) start(ctx context.Context, start Start, from Snapshot, as ro
 		if !as.sameBoot || !from.HasMemory() {
 			identity.BootID = newBootID()
 		}
-		saved := from.Shape()
-		if saved.GPUs = as.shape.GPUs; as.shape != (Shape{}) && as.shape != saved {
+		saved := from.Resources()
+		if saved.GPUs = as.shape.GPUs; as.shape != (Resources{}) && as.shape != saved {
 			if err := machine.Resize(ctx, saved, as.shape); err != nil {
 				return err
 			}
@@ -225,7 +225,7 @@ func (ms *machines) release(v *vessel) {
 	v.held = false
 }
 
-func setupFor(shape Shape, defaults guest.Defaults) guest.Setup {
+func setupFor(shape Resources, defaults guest.Defaults) guest.Setup {
 	defaults.User = cmp.Or(defaults.User, DefaultUser)
 	if shape.GPUs > 0 {
 		defaults = withDriver(defaults)

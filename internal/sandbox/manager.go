@@ -18,15 +18,16 @@ import (
 
 // Config is what a Manager is made from.
 type Config struct {
-	Backend Backend
-	Gateway Gateway
-	Catalog Catalog
-	Volumes Volumes
-	Meter   Meter
-	Store   Store
-	Host    Host
-	Fleet   Fleet
-	Region  region.Name
+	Runtime   Runtime
+	Snapshots SnapshotStore
+	Gateway   Gateway
+	Catalog   Catalog
+	Volumes   Volumes
+	Meter     Meter
+	Store     Store
+	Host      Host
+	Fleet     Fleet
+	Region    region.Name
 	// NodePrice is for an hour of this host.
 	NodePrice float64
 	Log       *slog.Logger
@@ -98,7 +99,7 @@ var errStopping = errdefs.New(errdefs.Stopping, "the server is stopping; its san
 func Open(ctx context.Context, config Config) (*Manager, error) {
 	m := &Manager{
 		config:       config,
-		machines:     &machines{backend: config.Backend, gateway: config.Gateway, disk: config.Disk, region: config.Region, silenceLimit: config.SilenceLimit, log: config.Log},
+		machines:     &machines{backend: config.Runtime, gateway: config.Gateway, disk: config.Disk, region: config.Region, silenceLimit: config.SilenceLimit, log: config.Log},
 		admission:    &admission{limits: config.Limits},
 		startSlots:   make(chan struct{}, config.Limits.CPUs+1),
 		commandSlots: make(chan struct{}, config.Limits.CPUs+1),

@@ -15,7 +15,7 @@ type Reading struct {
 	Last bool
 
 	SandboxID, Project string
-	Shape
+	Resources
 	DiskBytes int64
 }
 
@@ -39,7 +39,7 @@ func (m *Manager) takeReading(in *instance, last bool) (earlier, latest Reading)
 		return g.recent[0], g.recent[1]
 	}
 	m.mu.Lock()
-	latest = Reading{MachineID: in.machine.ID(), Last: last, SandboxID: in.record.ID, Project: in.project, Shape: in.record.Shape, DiskBytes: g.diskBytes}
+	latest = Reading{MachineID: in.machine.ID(), Last: last, SandboxID: in.record.ID, Project: in.project, Resources: in.record.Resources, DiskBytes: g.diskBytes}
 	m.mu.Unlock()
 	latest.At, latest.CPUTime, g.stopped = time.Now(), in.machine.CPUTime(), last
 	m.config.Meter.Read(latest)
@@ -68,7 +68,7 @@ func (m *Manager) MeterAll() {
 // Metrics are what a running sandbox uses at one moment.
 type Metrics struct {
 	At time.Time
-	Shape
+	Resources
 	Contents
 	// BusyCPUs is the mean since an earlier measurement.
 	BusyCPUs float64
@@ -79,7 +79,7 @@ func (m *Manager) Measure(ctx context.Context, project, id string) (metrics Metr
 	err = m.change(ctx, project, id, func(in *instance) error {
 		earlier, latest := m.takeReading(in, false)
 		busy := (latest.CPUTime - earlier.CPUTime).Seconds() / max(latest.At.Sub(earlier.At), time.Millisecond).Seconds()
-		metrics = Metrics{At: latest.At.UTC(), Shape: in.record.Shape, BusyCPUs: max(0, busy)}
+		metrics = Metrics{At: latest.At.UTC(), Resources: in.record.Resources, BusyCPUs: max(0, busy)}
 		ctx, cancel := context.WithTimeoutCause(ctx, m.config.SilenceLimit, errAgentSilent)
 		defer cancel()
 		metrics.Contents, err = in.machine.Measure(ctx)

@@ -141,7 +141,7 @@ func (m *Manager) SetNetwork(ctx context.Context, project, id string, edit func(
 			return m.pauseAs(in, record, false, Moved, "it joins a link")
 		}
 		m.setRecord(in, record)
-		m.config.Gateway.Replug(record)
+		m.config.Gateway.Update(record)
 		return nil
 	}, func(paused Record) error { return store(paused, func() error { return nil }) })
 	if err == nil && apart && record.State == Running {

@@ -108,7 +108,7 @@ func (m *Manager) keepAsPause(record *Record, saved Snapshot, filesOnly bool) er
 }
 
 func (m *Manager) dropMemory(paused Record) (Record, error) {
-	files, err := m.config.Backend.Load(paused.Snapshot, true)
+	files, err := m.config.Snapshots.Load(paused.Snapshot, true)
 	if err != nil {
 		return Record{}, err
 	}
@@ -132,7 +132,7 @@ type ResumeRequest struct {
 
 	cause Reason
 	// size has what is to change of its shape.
-	size Shape
+	size Resources
 }
 
 // Resume returns once a paused sandbox takes commands. It leaves a running one as it is.
@@ -162,7 +162,7 @@ func (m *Manager) resumeLocked(ctx context.Context, paused Record, request Resum
 		return Record{}, paused.checkNotLost()
 	}
 	// It stays in place, to fall back on if the machine is lost.
-	snapshot, err := m.config.Backend.Load(paused.Snapshot, request.FilesOnly)
+	snapshot, err := m.config.Snapshots.Load(paused.Snapshot, request.FilesOnly)
 	if err != nil {
 		return Record{}, err
 	}
@@ -175,11 +175,11 @@ func (m *Manager) resumeLocked(ctx context.Context, paused Record, request Resum
 	}
 	paused.Cause = cmp.Or(request.cause, Requested)
 	// One that has shrunk, and then gone back to an earlier pause, needs the size of that.
-	paused.MemoryMiB, paused.DiskMiB = max(paused.MemoryMiB, snapshot.Shape().MemoryMiB), max(paused.DiskMiB, snapshot.Shape().DiskMiB)
+	paused.MemoryMiB, paused.DiskMiB = max(paused.MemoryMiB, snapshot.Resources().MemoryMiB), max(paused.DiskMiB, snapshot.Resources().DiskMiB)
 	if paused.Isolation == MicroVM && snapshot.HasMemory() {
-		paused.CPUs, paused.MemoryMiB = snapshot.Shape().CPUs, snapshot.Shape().MemoryMiB
+		paused.CPUs, paused.MemoryMiB = snapshot.Resources().CPUs, snapshot.Resources().MemoryMiB
 	}
-	paused.Shape = request.size.over(paused.Shape)
+	paused.Resources = request.size.over(paused.Resources)
 	// After a loss its programs would draw the random numbers again that they drew since the save.
 	return m.wake(ctx, paused, snapshot, lost, m.recordRunning)
 }

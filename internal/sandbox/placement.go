@@ -123,7 +123,7 @@ func (m *Manager) createAnywhere(ctx context.Context, project string, request Cr
 func (m *Manager) needOf(ctx context.Context, project string, request CreateRequest) (Need, error) {
 	_, err := m.takeOrigin(ctx, project, &request)
 	need := Need{Project: project, Holds: cmp.Or(request.Snapshot, request.Template, BaseTemplate), Link: request.Network.Link, Volumes: len(request.Mounts) > 0}
-	b := Blueprint{Shape: m.config.Templates[need.Holds].shape()}
+	b := TemplateSpec{Resources: m.config.Templates[need.Holds].shape()}
 	if request.Snapshot != "" {
 		need.Snapshots = []string{request.Snapshot}
 	}
@@ -136,6 +136,6 @@ func (m *Manager) needOf(ctx context.Context, project string, request CreateRequ
 	m.takeSizeOf(b, project, &request)
 	largest := Limits{Isolation: m.config.Limits.Isolation, MemoryMiB: math.MaxInt32, GPUs: MaxGPUs, MaxDiskMiB: m.config.Limits.MaxDiskMiB}
 	err = cmp.Or(err, request.normalize(largest), request.Network.check())
-	need.Shape = request.Shape
+	need.Resources = request.Resources
 	return need, err
 }

@@ -122,7 +122,7 @@ func (m *Manager) offerPopularPool(ctx context.Context, s *source, k kind, size 
 }
 
 // countSpare keeps spares for each popular shape.
-func (m *Manager) countSpare(shape Shape) {
+func (m *Manager) countSpare(shape Resources) {
 	s := m.source.Load()
 	size, budget := m.popularShare()
 	usual := m.config.Limits

@@ -10,34 +10,43 @@ import (
 	"ramet/internal/storage/snapshot"
 )
 
-// Backend makes isolated machines that run the guest agent.
+// Backend is both halves of a back end.
+type Backend interface {
+	Runtime
+	SnapshotStore
+}
+
+// Runtime makes isolated machines that run the guest agent.
 //
 // A template is booted once and snapshotted, and every sandbox without GPUs is a
 // restore of that snapshot. Machines outlive the server, and the next one recovers them.
-type Backend interface {
+type Runtime interface {
 	// Offer returns once machines of a kind of isolation can be made, or says why they cannot. The first call on a host may take minutes.
 	Offer(ctx context.Context, isolation string) error
 	// Boot starts a machine from an EROFS image.
-	Boot(ctx context.Context, id, image string, shape Shape) (Machine, error)
-	// Spawn starts a spare: an empty machine that has done what it can towards a Restore.
-	Spawn(ctx context.Context, start Start, shape Shape) (Machine, error)
+	Boot(ctx context.Context, id, image string, shape Resources) (Machine, error)
+	// Prestart starts a spare: an empty machine that has done what it can towards a Restore.
+	Prestart(ctx context.Context, start StartOptions, shape Resources) (Machine, error)
 	// Restore starts a machine from one of this back end's snapshots. Only its agent runs at first.
-	Restore(ctx context.Context, start Start, from Snapshot) (Machine, error)
+	Restore(ctx context.Context, start StartOptions, from Snapshot) (Machine, error)
 	// Recover returns all that earlier servers left, whole or not. It is called once, first.
 	Recover() ([]Machine, error)
+}
 
-	// Keep stores a snapshot. Once it has returned, that survives a power cut.
+// SnapshotStore keeps saved machines under names, and reads their files.
+type SnapshotStore interface {
+	// Put stores a snapshot. Once it has returned, that survives a power cut.
 	// room is first told how much more of the disk it needs, and may refuse.
-	Keep(name string, snapshot Snapshot, filesOnly bool, room func(bytes int64) error) error
+	Put(name string, snapshot Snapshot, filesOnly bool, room func(bytes int64) error) error
 	// Load checks a kept snapshot, and returns a fault.BadSnapshot error if it cannot run here.
 	Load(name string, filesOnly bool) (Snapshot, error)
-	// Kept lists the kept snapshots, half-made ones too.
-	Kept() ([]string, error)
-	// KeptBytes counts what they share once.
-	KeptBytes(names ...string) int64
-	// KeptFiles returns the disk space of each of a snapshot's files, or nothing unless they are on this host.
-	KeptFiles(name string) Holdings
-	Discard(name string) error
+	// List lists the kept snapshots, half-made ones too.
+	List() ([]string, error)
+	// Bytes counts what they share once.
+	Bytes(names ...string) int64
+	// Files returns the disk space of each of a snapshot's files, or nothing unless they are on this host.
+	Files(name string) Usage
+	Delete(name string) error
 	// Tree returns a snapshot's files, which can be read until that is closed.
 	Tree(ctx context.Context, snapshot Snapshot) (*fsdiff.Tree, error)
 	// WriteLayer writes what a snapshot has changed over its image, as an OCI layer.
@@ -52,20 +61,20 @@ type Backend interface {
 
 // Imported is what an export says of itself.
 type Imported struct {
-	Shape     Shape
+	Resources Resources
 	HasMemory bool
 	Details   []byte
 }
 
-// Start says how to start a machine.
-type Start struct {
+// StartOptions says how to start a machine.
+type StartOptions struct {
 	ID string
 	// Spawned, if set, is given the machine as soon as its priority can be set.
 	Spawned func(Machine)
 	// Spare, if set, may supply a spare for a restore to fill. The machine then has that one's id.
-	Spare func(Shape) Machine
+	Prestarted func(Resources) Machine
 	// Wanted, if set, is the shape that a Resize will ask for next.
-	Wanted Shape
+	Wanted Resources
 	// IsCopy is set unless the saved state goes on only here. Pages that are marked MADV_WIPEONFORK are then wiped.
 	IsCopy bool
 }
@@ -75,14 +84,14 @@ type Machine interface {
 	ID() string
 	// Channel opens the host's ends of the way to the agent. Reading fails once the machine has died.
 	Channel() (fromGuest io.ReadCloser, toGuest io.WriteCloser, err error)
-	// Cable returns the host's end of its network, a socket as package nic describes it. The caller closes it.
-	Cable() (fd int, err error)
+	// NIC returns the host's end of its network, a socket as package nic describes it. The caller closes it.
+	NIC() (fd int, err error)
 	// Snapshot saves the machine. It copies neither memory nor files.
 	Snapshot(ctx context.Context, options SaveOptions) (Snapshot, error)
 	// Continue lets the programs of a restored or stopped machine run. Repeating it does no harm.
 	Continue(ctx context.Context) error
 	// Resize changes all but MaxProcesses. It returns a fault.Conflict error, and changes nothing, if the guest does not fit.
-	Resize(ctx context.Context, from, to Shape) error
+	Resize(ctx context.Context, from, to Resources) error
 	// Mount leaves the guest with just some volumes. socket is what Volumes.Connect has returned, and is only borrowed.
 	// A restored machine has none unless this comes before Continue.
 	Mount(ctx context.Context, mounts []Mount, socket int) error
@@ -93,8 +102,8 @@ type Machine interface {
 	// SetIdle lets the machine run only on CPU time that no other wants.
 	SetIdle(idle bool) error
 	// These three are what the machine really costs the host.
-	MemoryInUse() Holdings
-	DiskInUse() Holdings
+	MemoryInUse() Usage
+	DiskInUse() Usage
 	CPUTime() time.Duration
 	// Kill stops the machine's code at once, and does not wait.
 	Kill()
@@ -110,11 +119,11 @@ type Gateway interface {
 	Seal(project string, network Network) Network
 	// Certificates returns what a guest must trust besides its own, in PEM.
 	Certificates(network Network) string
-	// Plug connects a machine. again says that it has been connected before.
-	Plug(record Record, machine Machine, again bool)
-	// Replug returns once a changed record is in force for its machine.
-	Replug(record Record)
-	Unplug(machineID string)
+	// Attach connects a machine. again says that it has been connected before.
+	Attach(record Record, machine Machine, again bool)
+	// Update returns once a changed record is in force for its machine.
+	Update(record Record)
+	Detach(machineID string)
 	// MeterPort records a connection to one of a machine's ports, or its failure, and holds it to the limits.
 	MeterPort(machineID string, port uint16, connection traffic.Stream, failure error) traffic.Stream
 	Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error)
@@ -146,12 +155,12 @@ type Contents struct {
 	DiskWritten bool
 }
 
-// Holdings are bytes, by what holds them. Machines that share a layer have the same key for it.
-type Holdings map[string]int64
+// Usage are bytes, by what holds them. Machines that share a layer have the same key for it.
+type Usage map[string]int64
 
 // SaveOptions says how to save a machine.
 type SaveOptions struct {
-	Shape Shape
+	Resources Resources
 	// Stay leaves the machine stopped.
 	Stay bool
 }
@@ -167,13 +176,13 @@ type Death struct {
 
 // Snapshot is a saved machine.
 type Snapshot interface {
-	Shape() Shape
+	Resources() Resources
 	// HasMemory is false if it has only files, on which a machine boots afresh.
 	HasMemory() bool
 	// DiskStamp is the same for two that have the same files by descent. It is zero if that cannot be told.
 	DiskStamp() uint64
 	// DiskInUse has the same keys as a machine's. It is empty once the snapshot is closed.
-	DiskInUse() Holdings
+	DiskInUse() Usage
 	// Clone returns a handle that is closed by itself. It copies no data.
 	Clone(filesOnly bool) (Snapshot, error)
 	Close() error

@@ -26,7 +26,7 @@ type memoryUse struct {
 
 // measureMemory counts a shared layer in equal parts, so that many small forks cannot pass their cost on.
 func measureMemory(all []*instance) memoryUse {
-	holdings := make(map[*instance]Holdings)
+	holdings := make(map[*instance]Usage)
 	holders := make(map[string]int64)
 	for _, in := range all {
 		holdings[in] = in.machine.MemoryInUse()

@@ -22,7 +22,7 @@ func TestOnlyAMachineThatGoesOnWritingOverruns(t *testing.T) {
 		{"a second write", 400, 10, 590, false},
 		{"a third", 400, 20, 580, true},
 	} {
-		files := Holdings{"live": step.live << 20}
+		files := Usage{"live": step.live << 20}
 		if step.next >= 0 {
 			files["next"] = step.next << 20
 		}

@@ -79,7 +79,7 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	if gone.Snapshot != "" {
 		next.SavedAt = gone.SavedAt
 	}
-	next.Shape, next.Cause, next.Archived = gone.Shape, Promoted, false
+	next.Resources, next.Cause, next.Archived = gone.Resources, Promoted, false
 	next.Network = parent.Network.narrowedBy(gone.Network.Egress())
 	next.absorb(gone, ForkPoint{Parent: gone.ID, At: now()})
 	gone.end(Promoted, "it goes on as sandbox "+parent.ID)
@@ -91,7 +91,7 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	}
 	if running != nil {
 		m.supersedeLocked(running, next.Snapshot)
-		m.vacate(parent.Project, parent.Shape)
+		m.vacate(parent.Project, parent.Resources)
 	} else if parent.Snapshot != next.Snapshot {
 		m.discard(parent.Snapshot)
 	}
@@ -101,7 +101,7 @@ func (m *Manager) promoteLocked(heir *instance, parent Record, running *instance
 	heir.record, m.live[next.ID] = next, heir
 	m.mu.Unlock()
 	m.meter(heir)
-	m.config.Gateway.Replug(next)
+	m.config.Gateway.Update(next)
 	if !slices.Equal(next.Mounts, gone.Mounts) {
 		m.tryToMount(heir.machine, next)
 	}

@@ -12,12 +12,12 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		m.config.Log.Error("half-stored steps could not be marked", "error", err)
 	}
 	running, runningErr := m.config.Store.Sandboxes(ctx, Query{State: Running, Node: m.node()})
-	kept, keptErr := m.config.Backend.Kept()
+	kept, keptErr := m.config.Snapshots.List()
 	needed, neededErr := m.config.Store.SnapshotsInUse(ctx, "")
 	if err := errors.Join(runningErr, keptErr, neededErr); err != nil {
 		return fmt.Errorf("read the records: %w", err)
 	}
-	found, err := m.config.Backend.Recover()
+	found, err := m.config.Runtime.Recover()
 	if err != nil {
 		return fmt.Errorf("recover the sandboxes: %w", err)
 	}
@@ -37,7 +37,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 			record.end(Lost, "it was gone when the server started, as after a reboot")
 		default:
 			delete(unclaimed, record.MachineID)
-			m.admission.adopt(record.Shape)
+			m.admission.adopt(record.Resources)
 			m.config.Quotas.Adopt(record.Project, record.use())
 			m.adopt(record, machine, nil)
 			adopted++

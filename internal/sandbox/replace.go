@@ -55,7 +55,7 @@ func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoo
 	}
 	v, err := m.restart(ctx, &record, from, newBoot, write)
 	if err != nil {
-		m.vacate(record.Project, record.Shape)
+		m.vacate(record.Project, record.Resources)
 		return Record{}, err
 	}
 	m.adopt(record, v.Machine, v.agent)
@@ -64,15 +64,15 @@ func (m *Manager) wake(ctx context.Context, record Record, from Snapshot, newBoo
 
 // restart gives a sandbox a new machine, and records that.
 func (m *Manager) restart(ctx context.Context, record *Record, from Snapshot, newBoot bool, write func(*Record) error) (*vessel, error) {
-	if record.MaxProcesses != from.Shape().MaxProcesses {
+	if record.MaxProcesses != from.Resources().MaxProcesses {
 		return nil, errdefs.New(errdefs.Conflict, "the snapshot is of a sandbox with another limit of processes")
-	} else if err := checkRunsAs(from.Shape(), from.HasMemory(), record.Shape); err != nil {
+	} else if err := checkRunsAs(from.Resources(), from.HasMemory(), record.Resources); err != nil {
 		return nil, err
 	}
 	if err := m.takeStartSlot(ctx); err != nil {
 		return nil, err
 	}
-	v, err := m.machines.restore(ctx, from, role{sandboxID: record.ID, shape: record.Shape, defaults: record.Defaults, sameBoot: !newBoot})
+	v, err := m.machines.restore(ctx, from, role{sandboxID: record.ID, shape: record.Resources, defaults: record.Defaults, sameBoot: !newBoot})
 	if m.freeStartSlot(); err != nil {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func (m *Manager) supersedeLocked(in *instance, lastPause string) {
 	delete(m.live, in.record.ID)
 	m.mu.Unlock()
 	close(in.ended)
-	m.config.Gateway.Unplug(in.machine.ID())
+	m.config.Gateway.Detach(in.machine.ID())
 	m.requestCollection()
 	m.machines.destroyLater(in.machine, nil)
 	if outdated != lastPause {

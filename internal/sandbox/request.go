@@ -48,12 +48,12 @@ const (
 	MaxEnvBytes = 64 << 10
 )
 
-func (l Limits) defaultShape() Shape {
-	return Shape{Isolation: cmp.Or(l.Isolation, GVisor), CPUs: defaultCPUs, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
+func (l Limits) defaultShape() Resources {
+	return Resources{Isolation: cmp.Or(l.Isolation, GVisor), CPUs: defaultCPUs, MemoryMiB: 1024, DiskMiB: min(20<<10, l.mostDisk()), MaxProcesses: 1024}
 }
 
 // isDefault reports whether a shape is what a sandbox of its isolation gets unless it asks.
-func (l Limits) isDefault(shape Shape) bool {
+func (l Limits) isDefault(shape Resources) bool {
 	l.Isolation = shape.Isolation
 	return shape == l.defaultShape()
 }
@@ -72,8 +72,8 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 type CreateRequest struct {
 	Source
 	// Blueprint, if set, takes the place of Source, which then only labels the sandbox.
-	Blueprint *Blueprint `json:"-"`
-	Shape
+	Spec *TemplateSpec `json:"-"`
+	Resources
 	Env        map[string]string
 	Labels     map[string]string
 	TTL        time.Duration

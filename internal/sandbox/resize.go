@@ -9,12 +9,12 @@ import (
 )
 
 // over fills in what a size leaves out.
-func (s Shape) over(base Shape) Shape {
-	return Shape{base.Isolation, cmp.Or(s.CPUs, base.CPUs), cmp.Or(s.MemoryMiB, base.MemoryMiB), cmp.Or(s.DiskMiB, base.DiskMiB), cmp.Or(s.MaxProcesses, base.MaxProcesses), cmp.Or(s.GPUs, base.GPUs)}
+func (s Resources) over(base Resources) Resources {
+	return Resources{base.Isolation, cmp.Or(s.CPUs, base.CPUs), cmp.Or(s.MemoryMiB, base.MemoryMiB), cmp.Or(s.DiskMiB, base.DiskMiB), cmp.Or(s.MaxProcesses, base.MaxProcesses), cmp.Or(s.GPUs, base.GPUs)}
 }
 
 // checkFixedSize refuses what QEMU's microvm machine cannot do: it has no way to add or remove CPUs or memory.
-func checkFixedSize(from, to Shape) error {
+func checkFixedSize(from, to Resources) error {
 	const fixed = "cannot change in a microVM that keeps its memory; create one of that size from a snapshot, with files_only"
 	if from.Isolation == MicroVM && to.CPUs != from.CPUs {
 		return errdefs.Field("cpus", fixed)
@@ -25,7 +25,7 @@ func checkFixedSize(from, to Shape) error {
 }
 
 // checkRunsAs refuses a size or an isolation that a saved machine cannot take.
-func checkRunsAs(saved Shape, withMemory bool, to Shape) error {
+func checkRunsAs(saved Resources, withMemory bool, to Resources) error {
 	if to.Isolation != saved.Isolation {
 		return errdefs.Field("isolation", "is %s for this snapshot", saved.Isolation)
 	} else if saved.Isolation == MicroVM && to.DiskMiB < saved.DiskMiB {
@@ -39,7 +39,7 @@ func checkRunsAs(saved Shape, withMemory bool, to Shape) error {
 }
 
 // checkResize looks only at what changes, since the limits may have been lowered.
-func (l Limits) checkResize(from, to Shape) (err error) {
+func (l Limits) checkResize(from, to Resources) (err error) {
 	if err = checkFixedSize(from, to); to.CPUs != from.CPUs {
 		err = cmp.Or(err, within("cpus", to.CPUs, 1, l.mostCPUs()))
 	}
@@ -58,18 +58,18 @@ func (l Limits) checkResize(from, to Shape) (err error) {
 func (m *Manager) Resize(ctx context.Context, project, id string, cpus, memoryMiB, diskMiB int) (record Record, err error) {
 	resized := func(before Record) error {
 		record = before
-		record.Shape = Shape{CPUs: cpus, MemoryMiB: memoryMiB, DiskMiB: diskMiB}.over(before.Shape)
-		return m.config.Limits.checkResize(before.Shape, record.Shape)
+		record.Resources = Resources{CPUs: cpus, MemoryMiB: memoryMiB, DiskMiB: diskMiB}.over(before.Resources)
+		return m.config.Limits.checkResize(before.Resources, record.Resources)
 	}
 	err = m.change(ctx, project, id, func(in *instance) error {
-		if err := resized(in.record); err != nil || record.Shape == in.record.Shape {
+		if err := resized(in.record); err != nil || record.Resources == in.record.Resources {
 			return err
 		}
 		return m.resizeLocked(in, record)
 	}, func(paused Record) error {
 		if err := resized(paused); err != nil {
 			return err
-		} else if err := m.checkPausedResize(paused, record.Shape); err != nil {
+		} else if err := m.checkPausedResize(paused, record.Resources); err != nil {
 			return err
 		}
 		return m.config.Store.CommitSandboxes(context.WithoutCancel(ctx), &record)
@@ -78,7 +78,7 @@ func (m *Manager) Resize(ctx context.Context, project, id string, cpus, memoryMi
 }
 
 // checkPausedResize refuses a size in which the sandbox could not resume.
-func (m *Manager) checkPausedResize(paused Record, to Shape) error {
+func (m *Manager) checkPausedResize(paused Record, to Resources) error {
 	if to.CPUs > paused.CPUs || to.MemoryMiB > paused.MemoryMiB {
 		if most, _ := m.config.Quotas.Get(paused.Project); to.CPUs > cmp.Or(most.CPUs, to.CPUs) || to.MemoryMiB > cmp.Or(most.MemoryMiB, to.MemoryMiB) {
 			return errdefs.New(errdefs.LimitReached, "this size alone would pass the project's quota")
@@ -87,12 +87,12 @@ func (m *Manager) checkPausedResize(paused Record, to Shape) error {
 	if to.MemoryMiB >= paused.MemoryMiB {
 		return nil
 	}
-	saved, err := m.config.Backend.Load(paused.Snapshot, true)
+	saved, err := m.config.Snapshots.Load(paused.Snapshot, true)
 	if err != nil {
 		return err
 	}
 	defer saved.Close()
-	if to.MemoryMiB < saved.Shape().MemoryMiB {
+	if to.MemoryMiB < saved.Resources().MemoryMiB {
 		return errdefs.New(errdefs.Conflict, "only a running sandbox can show that it fits into less memory; resume it first")
 	}
 	return nil
@@ -100,7 +100,7 @@ func (m *Manager) checkPausedResize(paused Record, to Shape) error {
 
 // resizeLocked changes the machine first. If the server dies then, the next one undoes that.
 func (m *Manager) resizeLocked(in *instance, record Record) error {
-	from, to := in.record.Shape, record.Shape
+	from, to := in.record.Resources, record.Resources
 	<-in.connected
 	settle, err := m.reserveResize(record.Project, from, to)
 	if err != nil {

@@ -102,7 +102,7 @@ func (m *Manager) settleStep(record Record, step Step) error {
 	if err != nil {
 		return err
 	}
-	if files := m.config.Backend.KeptFiles(step.Snapshot); len(files) > 0 {
+	if files := m.config.Snapshots.Files(step.Snapshot); len(files) > 0 {
 		step.Bytes, step.Replaced = book.add(step.Number, files)
 	} else if step.Snapshot != "" {
 		step = step.failedWith(keepErr)
@@ -143,7 +143,7 @@ func (m *Manager) takeLedger(ctx context.Context, record Record, next int) (*led
 		return nil, err
 	}
 	steps = slices.DeleteFunc(steps, func(step Step) bool { return step.Number >= next || step.Snapshot == "" })
-	return readLedger(steps, record.Snapshot, m.config.Backend.KeptFiles), nil
+	return readLedger(steps, record.Snapshot, m.config.Snapshots.Files), nil
 }
 
 // returnLedger keeps one only for a running sandbox. A paused one's files may go to the archive, or to another node.
@@ -156,14 +156,14 @@ func (m *Manager) returnLedger(id string, book *ledger) {
 }
 
 // readLedger measures stored steps. Those that are in the archive or the bucket count as they did when they were here.
-func readLedger(steps []Step, lastPause string, filesOf func(snapshot string) Holdings) *ledger {
+func readLedger(steps []Step, lastPause string, filesOf func(snapshot string) Usage) *ledger {
 	book := newLedger()
 	for i, step := range steps {
 		files := filesOf(step.Snapshot)
 		switch {
 		case len(files) > 0:
 		case i+1 < len(steps):
-			files = Holdings{fmt.Sprint("step ", step.Number): steps[i+1].Replaced}
+			files = Usage{fmt.Sprint("step ", step.Number): steps[i+1].Replaced}
 		default: // It went away with the pause that followed it, which has nearly the same files, and has been fetched.
 			files = filesOf(lastPause)
 		}

@@ -65,8 +65,8 @@ const (
 	Moved Reason = "moved"
 )
 
-// Shape is what a template's snapshot freezes.
-type Shape struct {
+// Resources is what a template's snapshot freezes.
+type Resources struct {
 	Isolation    string
 	CPUs         int
 	MemoryMiB    int
@@ -78,7 +78,7 @@ type Shape struct {
 
 // MaxFiles is how many files the isolating kernel has room for in its memory.
 // The disk holds more, unless its runtime is of format 1.
-func (s Shape) MaxFiles() int { return s.MemoryMiB * 256 }
+func (s Resources) MaxFiles() int { return s.MemoryMiB * 256 }
 
 // Record is what is stored of a sandbox.
 type Record struct {
@@ -87,7 +87,7 @@ type Record struct {
 	// It was made from one of these two.
 	Template, Image string
 	Defaults        guest.Defaults
-	Shape
+	Resources
 	Env map[string]string
 	// MachineID names the machine that runs it, or last did. Its first has its own id.
 	MachineID string

@@ -38,7 +38,7 @@ func (ms *machines) startAnew(ctx context.Context, t *template, spawned func(Mac
 		snapshot = booted.snapshot
 	}
 	defer snapshot.Close()
-	v, err := ms.start(ctx, Start{ID: ms.newID(), Spawned: spawned}, snapshot, role{})
+	v, err := ms.start(ctx, StartOptions{ID: ms.newID(), Spawned: spawned}, snapshot, role{})
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ type SnapshotRecord struct {
 	// SandboxID is empty for an import.
 	SandboxID string
 	Origin
-	Shape
+	Resources
 	HasMemory bool
 	// Bytes includes what it shares with others.
 	Bytes     int64
@@ -83,7 +83,7 @@ func (m *Manager) takeSnapshot(ctx context.Context, project, id, name, replaces 
 		return SnapshotRecord{}, err
 	}
 	record := SnapshotRecord{
-		ID: m.newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Shape: saved.Shape(), Replaces: replaces,
+		ID: m.newSnapshotID(), Project: project, Name: name, SandboxID: source.ID, Resources: saved.Resources(), Replaces: replaces,
 		Origin: Origin{source.Template, source.Image, source.Defaults, source.Env, source.Network.Egress()}, HasMemory: saved.HasMemory() && !filesOnly,
 	}
 	err = m.keep(project, record.ID, replaces, saved, filesOnly, storedData, m.recordSnapshot(&record))
@@ -101,7 +101,7 @@ func (m *Manager) capture(ctx context.Context, project, id string, filesSuffice 
 			return err
 		}
 		source = paused
-		saved, err = m.config.Backend.Load(paused.Snapshot, filesSuffice)
+		saved, err = m.config.Snapshots.Load(paused.Snapshot, filesSuffice)
 		return err
 	})
 	if owner, is := ownerIn(err); is {
@@ -116,7 +116,7 @@ func (m *Manager) recordSnapshot(record *SnapshotRecord) func(context.Context) e
 			m.discard(record.ID)
 			return err
 		}
-		record.CreatedAt, record.Bytes = now(), m.config.Backend.KeptBytes(record.ID)
+		record.CreatedAt, record.Bytes = now(), m.config.Snapshots.Bytes(record.ID)
 		return m.config.Store.InsertSnapshot(ctx, *record)
 	}
 }
@@ -135,7 +135,7 @@ func (m *Manager) Snapshots(ctx context.Context, query Query) ([]SnapshotRecord,
 func (m *Manager) SnapshotChanges(ctx context.Context, record SnapshotRecord) (each snapshot.Listing, err error) {
 	err = m.compare(ctx, record.Project, func(c *comparison) error {
 		var opened io.Closer
-		each, opened, err = m.config.Backend.Changes(c.ctx, record.ID)
+		each, opened, err = m.config.Snapshots.Changes(c.ctx, record.ID)
 		if err != nil {
 			return err
 		}
@@ -166,7 +166,7 @@ func (m *Manager) RollBack(ctx context.Context, project, id, snapshotID string) 
 	if current, err := m.Get(ctx, project, id); err == nil && fingerprint(current.Defaults) != fingerprint(target.Defaults) {
 		return Record{}, errdefs.New(errdefs.Conflict, "the snapshot is of a sandbox of another image or template")
 	}
-	saved, err := m.config.Backend.Load(target.ID, false)
+	saved, err := m.config.Snapshots.Load(target.ID, false)
 	if err != nil {
 		return Record{}, err
 	}

@@ -23,7 +23,7 @@ type source struct {
 
 	popularKinds   popularity[kind]
 	singleUseKinds popularity[kind]
-	popularSpares  popularity[Shape]
+	popularSpares  popularity[Resources]
 }
 
 func (s *source) poolOf(wanted kind) *pool {
@@ -67,7 +67,7 @@ func (m *Manager) Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := m.config.Backend.Offer(ctx, m.config.Limits.defaultShape().Isolation); err != nil {
+	if err := m.config.Runtime.Offer(ctx, m.config.Limits.defaultShape().Isolation); err != nil {
 		return err
 	}
 	m.SetProgress("taking the base template's snapshot")
@@ -95,7 +95,7 @@ func (m *Manager) Prepare(ctx context.Context) error {
 }
 
 // keepSpares starts a pool of them for a shape, unless it has one.
-func (m *Manager) keepSpares(s *source, shape Shape) {
+func (m *Manager) keepSpares(s *source, shape Resources) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	shape = spareShape(shape)
@@ -105,12 +105,12 @@ func (m *Manager) keepSpares(s *source, shape Shape) {
 	m.machines.spares.Store(shape, m.startSpares(m.ctx, shape, m.config.PoolSize/2, int64(m.config.PoolMemoryMiB)<<20))
 }
 
-func (m *Manager) startSpares(ctx context.Context, shape Shape, size int, budget int64) *pool {
+func (m *Manager) startSpares(ctx context.Context, shape Resources, size int, budget int64) *pool {
 	if shape.Isolation == MicroVM { // Each is a QEMU.
 		size = min(size, 8)
 	}
 	return m.startPool(ctx, size, budget, func(ctx context.Context, spawned func(Machine)) (*vessel, error) {
-		machine, err := m.config.Backend.Spawn(ctx, Start{ID: m.machines.newID(), Spawned: spawned}, shape)
+		machine, err := m.config.Runtime.Prestart(ctx, StartOptions{ID: m.machines.newID(), Spawned: spawned}, shape)
 		return &vessel{Machine: machine}, err
 	})
 }
@@ -147,7 +147,7 @@ func (m *Manager) entriesOf(t *template) func(context.Context, func(Machine)) (*
 		if t.singleUse != nil {
 			return m.machines.startAnew(ctx, t, spawned)
 		}
-		v, err := m.machines.start(ctx, Start{ID: m.machines.newID(), Spawned: spawned}, t.snapshot, role{})
+		v, err := m.machines.start(ctx, StartOptions{ID: m.machines.newID(), Spawned: spawned}, t.snapshot, role{})
 		if err != nil {
 			return nil, err
 		}

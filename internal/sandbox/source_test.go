@@ -14,7 +14,7 @@ import (
 
 type stalledBackend struct{ Backend }
 
-func (stalledBackend) Boot(ctx context.Context, _, _ string, _ Shape) (Machine, error) {
+func (stalledBackend) Boot(ctx context.Context, _, _ string, _ Resources) (Machine, error) {
 	<-ctx.Done()
 	time.Sleep(time.Millisecond) // It destroys the machine.
 	return nil, fmt.Errorf("boot a machine: %w", ctx.Err())

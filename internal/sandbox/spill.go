@@ -35,13 +35,13 @@ func (m *Manager) spill(ctx context.Context, b Branch, saved Snapshot) (children
 
 // sproutSpilled starts as many as it has room for.
 func (m *Manager) sproutSpilled(ctx context.Context, b Branch) (children []Record, err error) {
-	if err := cmp.Or(m.Ready(), m.config.Backend.Offer(ctx, b.Parent.Isolation)); err != nil {
+	if err := cmp.Or(m.Ready(), m.config.Runtime.Offer(ctx, b.Parent.Isolation)); err != nil {
 		return nil, &Declined{errdefs.From(err)}
 	}
-	count, err := m.admitSome(b.Parent.Project, b.Parent.Shape, b.Request.Count-b.First)
+	count, err := m.admitSome(b.Parent.Project, b.Parent.Resources, b.Request.Count-b.First)
 	defer func() {
 		for range count - len(children) {
-			m.vacate(b.Parent.Project, b.Parent.Shape)
+			m.vacate(b.Parent.Project, b.Parent.Resources)
 		}
 	}()
 	if count == 0 || (err != nil && !isDeclined(err)) {
@@ -56,7 +56,7 @@ func (m *Manager) sproutSpilled(ctx context.Context, b Branch) (children []Recor
 }
 
 // admitSome admits until one is refused, and does not wait.
-func (m *Manager) admitSome(project string, shape Shape, most int) (count int, err error) {
+func (m *Manager) admitSome(project string, shape Resources, most int) (count int, err error) {
 	for ; count < most; count++ {
 		if err = m.admitNow(project, shape); err != nil {
 			break

@@ -36,7 +36,7 @@ func urgencyOfPause(cause Reason) urgency {
 // that names it. replaces is one that the record will name no more.
 func (m *Manager) keep(project, name, replaces string, saved Snapshot, filesOnly bool, how urgency, write func(context.Context) error) error {
 	defer m.arriving.remove(name)
-	err := m.config.Backend.Keep(name, saved, filesOnly, func(bytes int64) error {
+	err := m.config.Snapshots.Put(name, saved, filesOnly, func(bytes int64) error {
 		m.arriving.reserve(project, name, bytes)
 		// The first only frees room. Without the second, which adds just a list of files, the sandbox would be lost.
 		exempt := (replaces != "" && bytes == 0) || (how == forcedPause && bytes < 1<<20)
@@ -79,7 +79,7 @@ func (m *Manager) checkShare(project string, how urgency) error {
 
 // keepAside is keep for a snapshot that is soon discarded, and counts against no quota.
 func (m *Manager) keepAside(name string, saved Snapshot, filesOnly bool) error {
-	return m.config.Backend.Keep(name, saved, filesOnly, func(bytes int64) error {
+	return m.config.Snapshots.Put(name, saved, filesOnly, func(bytes int64) error {
 		if _, reserved := m.arriving.reserved(""); m.config.Host.DiskLeft() < reserved+bytes {
 			return syscall.ENOSPC
 		}
@@ -113,7 +113,7 @@ func (m *Manager) storageOf(ctx context.Context, project, with, without string) 
 	}
 	names, err := m.config.Store.SnapshotsInUse(ctx, project)
 	names = slices.DeleteFunc(names, func(name string) bool { return name == without })
-	return m.config.Backend.KeptBytes(append(names, with)...), err
+	return m.config.Snapshots.Bytes(append(names, with)...), err
 }
 
 func (m *Manager) checkQuota(used int64) error {
@@ -134,7 +134,7 @@ func (m *Manager) discard(snapshot string) {
 	if snapshot == "" {
 		return
 	}
-	if err := m.config.Backend.Discard(snapshot); err != nil {
+	if err := m.config.Snapshots.Delete(snapshot); err != nil {
 		m.config.Log.Error("a snapshot could not be removed, and is left for the next start", "snapshot", snapshot, "error", err)
 	}
 }

@@ -26,7 +26,7 @@ type templates struct {
 type kind struct {
 	image, preload, warmUp string
 	builtIn                bool
-	shape                  Shape
+	shape                  Resources
 	// defaults are in JSON.
 	defaults string
 	// A startup runs under its template's rules, and its project's ceiling.

@@ -29,7 +29,7 @@ func (m *Manager) ExportSnapshot(ctx context.Context, project, id string, option
 	details, _ := json.Marshal(record.Origin) // Strings always encode.
 	// It reads all the metadata, and for a microVM starts a helper, as a comparison does.
 	err = m.compare(ctx, project, func(c *comparison) (err error) {
-		write, err = m.config.Backend.Export(c.ctx, record.ID, details, options)
+		write, err = m.config.Snapshots.Export(c.ctx, record.ID, details, options)
 		return err
 	})
 	return write, err
@@ -47,7 +47,7 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	}
 	m.arriving.reserve(project, record.ID, 0)
 	defer m.arriving.remove(record.ID)
-	imported, err := m.config.Backend.Import(project, record.ID, data, trusted, func(total int64) error {
+	imported, err := m.config.Snapshots.Import(project, record.ID, data, trusted, func(total int64) error {
 		if err := m.checkShare(project, storedData); err != nil {
 			return err
 		}
@@ -56,11 +56,11 @@ func (m *Manager) ImportSnapshot(ctx context.Context, project, name string, data
 	if err != nil {
 		return SnapshotRecord{}, explainFullDisk(err)
 	}
-	record.Shape, record.HasMemory = imported.Shape, imported.HasMemory
+	record.Resources, record.HasMemory = imported.Resources, imported.HasMemory
 	err = json.Unmarshal(imported.Details, &record.Origin)
 	if err == nil {
-		request := CreateRequest{Source: Source{Template: record.Template, Image: record.Image}, Shape: record.Shape, Env: record.Env}
-		if err = cmp.Or(request.normalize(m.config.Limits), CheckDefaults(record.Defaults), record.Egress.Network().check()); err == nil && request.Shape != record.Shape {
+		request := CreateRequest{Source: Source{Template: record.Template, Image: record.Image}, Resources: record.Resources, Env: record.Env}
+		if err = cmp.Or(request.normalize(m.config.Limits), CheckDefaults(record.Defaults), record.Egress.Network().check()); err == nil && request.Resources != record.Resources {
 			err = errdefs.New(errdefs.Invalid, "it does not give its size")
 		}
 		record.Template = request.Template

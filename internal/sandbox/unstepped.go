@@ -191,9 +191,9 @@ func (m *Manager) keepPauseAsStep(paused Record) error {
 		return nil
 	}
 	step := Step{Kind: ChangesStep, Command: "up to the pause", dropsNone: true}
-	saved, err := m.config.Backend.Load(paused.Snapshot, false)
+	saved, err := m.config.Snapshots.Load(paused.Snapshot, false)
 	if errdefs.Is(err, errdefs.BadSnapshot) {
-		saved, err = m.config.Backend.Load(paused.Snapshot, true)
+		saved, err = m.config.Snapshots.Load(paused.Snapshot, true)
 	}
 	if errdefs.Is(err, errdefs.BadSnapshot) { // Its state is lost already, and this is the way back.
 		m.recordStep(paused, step.failedWith(err))

@@ -53,8 +53,8 @@ func (h *Handler) requestBuild(c *api.Call) error {
 	if len(asked.Tags) == 0 || strings.Contains(asked.Name, ":") {
 		asked.Tags = append([]string{tag}, asked.Tags...)
 	}
-	_, mostErr := h.Sandboxes.Complete(sandbox.Blueprint{Shape: sandbox.Shape{CPUs: asked.MaxCPUCount, MemoryMiB: asked.MaxMemoryMB}})
-	shape, err := h.Sandboxes.Complete(sandbox.Blueprint{Shape: sandbox.Shape{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}})
+	_, mostErr := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: sandbox.Resources{CPUs: asked.MaxCPUCount, MemoryMiB: asked.MaxMemoryMB}})
+	shape, err := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: sandbox.Resources{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}})
 	if err := cmp.Or(err, mostErr, h.checkTags(name, asked.Tags)); err != nil {
 		return err
 	} else if _, err := h.Sandboxes.Snapshot(c.Context(), c.Project, name); err == nil {

@@ -82,7 +82,7 @@ func (h *Handler) create(c *api.Call) error {
 		return api.Unsupported("iam", "keep a credential as a secret")
 	}
 	request := sandbox.CreateRequest{
-		Shape: sandbox.Shape{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}, Env: asked.EnvVars, Labels: asked.Metadata,
+		Resources: sandbox.Resources{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}, Env: asked.EnvVars, Labels: asked.Metadata,
 		Persistent: asked.AutoPause, Idle: sandbox.Idle{FilesOnly: isFalse(asked.AutoPauseMemory)}, IdempotencyKey: c.Request.Header.Get("Idempotency-Key"),
 	}
 	for _, m := range asked.VolumeMounts {

@@ -143,7 +143,7 @@ func (h *Handler) listTemplates(c *api.Call) error {
 				first = all[0]
 			}
 		}
-		shape, _ := h.Sandboxes.Complete(sandbox.Blueprint{Shape: sandbox.Shape{CPUs: last.CPUs, MemoryMiB: last.MemoryMiB, DiskMiB: last.DiskMiB}}) // It may no longer fit.
+		shape, _ := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: sandbox.Resources{CPUs: last.CPUs, MemoryMiB: last.MemoryMiB, DiskMiB: last.DiskMiB}}) // It may no longer fit.
 		described = append(described, object{
 			"templateID": name, "buildID": buildOf(last), "names": []string{c.Project + "/" + name}, "aliases": []string{name}, "public": false,
 			"cpuCount": shape.CPUs, "memoryMB": shape.MemoryMiB, "diskSizeMB": shape.DiskMiB, "envdVersion": envdVersion, "buildStatus": ready, "buildCount": len(builds),

@@ -201,8 +201,8 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 		Source: sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
 		Env:    asked.Env, Name: asked.Name, Persistent: asked.Persistent,
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
-		Shape: sandbox.Shape{Isolation: asked.Isolation, CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses), GPUs: asked.GPUs},
-		TTL:   ttl, Idle: orZero(asked.Idle).settings(), Labels: asked.Labels,
+		Resources: sandbox.Resources{Isolation: asked.Isolation, CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses), GPUs: asked.GPUs},
+		TTL:       ttl, Idle: orZero(asked.Idle).settings(), Labels: asked.Labels,
 	}))
 }
 

@@ -126,7 +126,7 @@ func (s *server) create(c *api.Call) error {
 		asked.Template = usualTemplate
 	}
 	record, err := s.Sandboxes.Create(c.Context(), c.Project, sandbox.CreateRequest{
-		Source: sandbox.Source{Template: asked.Template}, Shape: sandbox.Shape{MemoryMiB: asked.RAMMiB, DiskMiB: int(asked.RootfsGB) << 10},
+		Source: sandbox.Source{Template: asked.Template}, Resources: sandbox.Resources{MemoryMiB: asked.RAMMiB, DiskMiB: int(asked.RootfsGB) << 10},
 		TTL: ttl, Idle: idle, Persistent: asked.Persistent, Network: sandbox.Network{Disabled: asked.Egress != nil && !*asked.Egress},
 		OwnRules: asked.Egress != nil, IdempotencyKey: c.Request.Header.Get("Idempotency-Key"),
 	})

@@ -70,7 +70,7 @@ func simulatedLoad() fleet.Load {
 func simulatedRecord(id string, project int) sandbox.Record {
 	return sandbox.Record{
 		ID: id, Project: fmt.Sprint("project-", project), State: sandbox.Running, CreatedAt: time.Now(), Template: sandbox.BaseTemplate,
-		Shape: sandbox.Shape{Isolation: sandbox.GVisor, CPUs: 2, MemoryMiB: 1024},
+		Resources: sandbox.Resources{Isolation: sandbox.GVisor, CPUs: 2, MemoryMiB: 1024},
 	}
 }
 
@@ -163,7 +163,7 @@ func (s *simulation) measure(when string) {
 	for i := 0; i < 200 && s.ctx.Err() == nil; i++ {
 		made, chosen := simulatedRecord(fmt.Sprint(when, i), i%2), 0
 		_ = choose.time(func() error {
-			names, err := fleet.Choose(members, sandbox.Need{Shape: made.Shape, Holds: imageName(rand.N(simulatedImages))}, nil, nodeName(0))
+			names, err := fleet.Choose(members, sandbox.Need{Resources: made.Resources, Holds: imageName(rand.N(simulatedImages))}, nil, nodeName(0))
 			if len(names) == 0 {
 				return errors.Join(viewErr, err, errors.New("no node has room"))
 			}

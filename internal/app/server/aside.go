@@ -131,7 +131,7 @@ func (s sorter) copiesOfBundles(ctx context.Context) ([]string, error) {
 		return nil, nil
 	}
 	const prefix = "snapshots/"
-	names, err := s.machines.Kept()
+	names, err := s.machines.List()
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ func (b bucketArchive) MoveSnapshot(ctx context.Context, project, id string) err
 	if err := b.snapshots.Share(ctx, project, id); err != nil {
 		return err
 	}
-	return b.snapshots.Discard(id)
+	return b.snapshots.Delete(id)
 }
 
 func (b bucketArchive) Totals(ctx context.Context) (archive.Totals, error) {

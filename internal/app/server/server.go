@@ -168,18 +168,18 @@ func Run(ctx context.Context, options Options) (err error) {
 	defer news.Close()
 	config := sandbox.Config{
 		Templates: builtInTemplates(data.path, progress),
-		Backend:   kept.archive, Gateway: outside, Catalog: catalog, Store: tracked, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
+		Snapshots: kept.archive, Gateway: outside, Catalog: catalog, Store: tracked, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
 		Disk: disk, Buffers: buffers, Spool: spool.NewDir(filepath.Join(data.path, "scratch"), disk),
 		Host: machine, Volumes: kept.volumes, Meter: meter, Region: options.Region, NodePrice: options.Fleet.Price,
 	}
 	if node != nil {
 		node.Attach(node.snapshots, kept.volumes)
-		config.Fleet, config.Backend, node.snapshots.Images = node.Node, node.snapshots, images
+		config.Fleet, config.Snapshots, node.snapshots.Images = node.Node, node.snapshots, images
 	} else if err := news.Deliver(ctx); err != nil {
 		return err
 	}
-	config.Backend = recoveredBackend{config.Backend, recovered}
+	config.Runtime = recoveredBackend{machines, recovered}
 	if manager, err = sandbox.Open(ctx, config); err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func (s storage) usageSources(records *database.Store, manager *sandbox.Manager,
 		Stored: func(ctx context.Context) ([]usage.Holding, error) {
 			holdings, err := records.Holdings(ctx)
 			for i, h := range holdings {
-				holdings[i].DiskBytes += s.archive.KeptBytes(h.Snapshots...)
+				holdings[i].DiskBytes += s.archive.Bytes(h.Snapshots...)
 			}
 			for _, v := range s.volumes.List("") {
 				holdings = append(holdings, usage.Holding{Subject: usage.Subject{Project: v.Project, ID: v.ID, Name: v.Name}, Since: v.CreatedAt, DiskBytes: v.UsedBytes})

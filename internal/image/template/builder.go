@@ -173,7 +173,7 @@ func (b *builder) resolve(name string, before int) (*stage, error) {
 	switch template, isTemplate := strings.CutPrefix(name, templatePrefix); {
 	case name == "scratch":
 	case isTemplate && b.sandboxes.IsBuiltIn(template):
-		var blueprint sandbox.Blueprint
+		var blueprint sandbox.TemplateSpec
 		blueprint, err = b.sandboxes.BuiltIn(b.ctx, template)
 		found = Record{Image: filepath.Base(blueprint.Image), Defaults: guest.Defaults{User: sandbox.DefaultUser, Dir: "/home/" + sandbox.DefaultUser}}
 		if blueprint.Defaults.User == "root" {

@@ -177,16 +177,16 @@ func (c *Catalog) setPools() {
 	var requests []sandbox.PoolRequest
 	c.each(func(r Record) {
 		if r.Pool > 0 && c.library.IsHere(imagecache.Record{Image: r.Image}) {
-			requests = append(requests, sandbox.PoolRequest{Project: r.Project, Blueprint: c.blueprintOf(r), Size: r.Pool})
+			requests = append(requests, sandbox.PoolRequest{Project: r.Project, Spec: c.blueprintOf(r), Size: r.Pool})
 		}
 	})
 	c.sandboxes.SetPools(requests)
 }
 
-func (c *Catalog) blueprintOf(r Record) sandbox.Blueprint {
-	return sandbox.Blueprint{
+func (c *Catalog) blueprintOf(r Record) sandbox.TemplateSpec {
+	return sandbox.TemplateSpec{
 		Image: c.library.Path(r.Image), Defaults: r.Defaults, Startup: r.Startup, Egress: r.Egress,
-		Shape: sandbox.Shape{Isolation: r.Isolation, CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
+		Resources: sandbox.Resources{Isolation: r.Isolation, CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
 	}
 }
 
@@ -242,7 +242,7 @@ func (c *Catalog) Tags(project, name string) (all []Record) {
 }
 
 // Find implements sandbox.Catalog.
-func (c *Catalog) Find(ctx context.Context, project string, source sandbox.Source) (_ sandbox.Blueprint, release func(), err error) {
+func (c *Catalog) Find(ctx context.Context, project string, source sandbox.Source) (_ sandbox.TemplateSpec, release func(), err error) {
 	desk := c.library.Desk(project)
 	var r Record
 	if source.Image != "" {
@@ -259,7 +259,7 @@ func (c *Catalog) Find(ctx context.Context, project string, source sandbox.Sourc
 }
 
 // Peek implements sandbox.Catalog.
-func (c *Catalog) Peek(ctx context.Context, project string, source sandbox.Source) sandbox.Blueprint {
+func (c *Catalog) Peek(ctx context.Context, project string, source sandbox.Source) sandbox.TemplateSpec {
 	if source.Image != "" {
 		return c.blueprintOf(Record{Image: c.library.Peek(ctx, project, source.Image)})
 	}

@@ -52,12 +52,12 @@ func (b *builder) runStep(s *stage, c *instructions.RunCommand) error {
 			return err
 		}
 		blueprint := b.blueprintOf(Record{Image: image, Defaults: s.defaults, Settings: Settings{Isolation: b.request.Isolation, CPUs: b.request.CPUs, DiskMiB: b.request.DiskMiB}})
-		blueprint.Shape.MemoryMiB = max(b.request.MemoryMiB, stepMemoryMiB)
+		blueprint.Resources.MemoryMiB = max(b.request.MemoryMiB, stepMemoryMiB)
 		if _, err := b.sandboxes.Complete(blueprint); err != nil {
-			blueprint.Shape.MemoryMiB = b.request.MemoryMiB // The host is small.
+			blueprint.Resources.MemoryMiB = b.request.MemoryMiB // The host is small.
 		}
 		record, err := b.sandboxes.Create(b.ctx, b.project, sandbox.CreateRequest{
-			Source: sandbox.Source{Template: sandbox.BuildLabel}, Blueprint: &blueprint, TTL: buildTimeout, Network: network,
+			Source: sandbox.Source{Template: sandbox.BuildLabel}, Spec: &blueprint, TTL: buildTimeout, Network: network,
 		})
 		if err != nil {
 			return err

@@ -149,8 +149,8 @@ func (s *Service) Certificates(network sandbox.Network) string {
 	return s.extraRoots
 }
 
-// Plug implements sandbox.Gateway.
-func (s *Service) Plug(record sandbox.Record, machine sandbox.Machine, again bool) {
+// Attach implements sandbox.Gateway.
+func (s *Service) Attach(record sandbox.Record, machine sandbox.Machine, again bool) {
 	p := &plugged{record: record, machine: machine, ports: traffic.NewThrottle()}
 	var remembered map[string]string
 	if again || record.ParentID != "" || record.MachineID != record.ID {
@@ -163,7 +163,7 @@ func (s *Service) Plug(record sandbox.Record, machine sandbox.Machine, again boo
 }
 
 func (s *Service) plugLocked(p *plugged, again bool, remembered map[string]string) {
-	cable, err := p.machine.Cable()
+	cable, err := p.machine.NIC()
 	if err != nil {
 		return // It has died, and the manager is about to notice.
 	}
@@ -214,8 +214,8 @@ func (s *Service) mendPlans() {
 	}
 }
 
-// Replug implements sandbox.Gateway.
-func (s *Service) Replug(record sandbox.Record) {
+// Update implements sandbox.Gateway.
+func (s *Service) Update(record sandbox.Record) {
 	s.refresh(func(p *plugged) bool {
 		if p.machine.ID() == record.MachineID {
 			p.record = record
@@ -238,8 +238,8 @@ func (s *Service) refresh(affected func(*plugged) bool) {
 	process.call(control.Request{})
 }
 
-// Unplug implements sandbox.Gateway.
-func (s *Service) Unplug(machineID string) {
+// Detach implements sandbox.Gateway.
+func (s *Service) Detach(machineID string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.plugged, machineID)

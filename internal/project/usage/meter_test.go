@@ -45,7 +45,7 @@ func TestEachSecondCountsOnceOnItsOwnDay(t *testing.T) {
 		ctx, stored := context.Background(), &books{days: make(map[string]Amounts), marks: make(map[string]Mark)}
 		meter, _ := Open(ctx, stored, Rates{})
 		start := time.Date(2026, 3, 1, 22, 0, 0, 0, time.UTC)
-		now := sandbox.Reading{MachineID: "m", SandboxID: "s", At: start, CPUTime: time.Hour, Shape: sandbox.Shape{CPUs: 4}}
+		now := sandbox.Reading{MachineID: "m", SandboxID: "s", At: start, CPUTime: time.Hour, Resources: sandbox.Resources{CPUs: 4}}
 		meter.Read(now)
 		_ = meter.Flush(ctx)
 		for _, step := range rapid.SliceOf(rapid.SampledFrom([]string{"run", "flush", "fail", "crash"})).Draw(t, "steps") {

@@ -26,8 +26,8 @@ type File struct {
 	Read func(take func(data []byte, offset int64) error) error
 }
 
-// Files lists an archived snapshot's, without fetching any.
-func (a *Archive) Files(entry Entry) ([]File, error) {
+// ArchivedFiles lists an archived snapshot's, without fetching any.
+func (a *Archive) ArchivedFiles(entry Entry) ([]File, error) {
 	if a.bucket == nil {
 		return nil, errdefs.New(errdefs.Conflict, "some snapshots are in an archive, and this server was started without --archive; start it with that")
 	}

@@ -184,15 +184,15 @@ func (a *Archive) Export(ctx context.Context, name string, details []byte, optio
 	return write, err
 }
 
-// Discard implements sandbox.Backend.
-func (a *Archive) Discard(name string) error {
+// Delete implements sandbox.Backend.
+func (a *Archive) Delete(name string) error {
 	defer a.locks.Lock(name)()
 	ctx := context.Background()
 	entry, err := a.config.Store.Archived(ctx, name)
 	if entry.Snapshot != "" {
 		err = a.config.Store.DeleteArchived(ctx, name)
 	}
-	return errors.Join(err, a.Backend.Discard(name))
+	return errors.Join(err, a.Backend.Delete(name))
 }
 
 // Totals describes the archive.

@@ -178,7 +178,7 @@ func (b *staging) linkSnapshots(names []string, archived []archive.Entry) error 
 	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
 		source := filepath.Join(datadir.Snapshots, name)
 		if entry, isArchived := entries[name]; isArchived {
-			files, err := b.Archive.Files(entry)
+			files, err := b.Archive.ArchivedFiles(entry)
 			if err != nil {
 				return fmt.Errorf("the archived snapshot %s: %w", name, err)
 			}

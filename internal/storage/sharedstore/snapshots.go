@@ -153,7 +153,7 @@ func (s *Snapshots) whileHere(name string, withRuntime bool, use func() error) e
 		return cmp.Or(err, missing)
 	}
 	if err = s.fetch(ctx, name, o, withRuntime); errors.Is(err, syscall.ENOSPC) {
-		return errors.Join(errdefs.New(errdefs.NoSpace, "the node's disk has no room to fetch the snapshot"), s.Backend.Discard(name))
+		return errors.Join(errdefs.New(errdefs.NoSpace, "the node's disk has no room to fetch the snapshot"), s.Backend.Delete(name))
 	} else if err != nil {
 		return err
 	}
@@ -234,16 +234,16 @@ func (s *Snapshots) Export(ctx context.Context, name string, details []byte, opt
 	return write, err
 }
 
-// Discard implements sandbox.Backend. The bucket's copy goes once no record names it.
-func (s *Snapshots) Discard(name string) error {
+// Delete implements sandbox.Backend. The bucket's copy goes once no record names it.
+func (s *Snapshots) Delete(name string) error {
 	defer s.Depot.locks.Lock(snapshots + name)()
-	return s.Backend.Discard(name)
+	return s.Backend.Delete(name)
 }
 
-// KeptBytes implements sandbox.Backend. What is not here counts as it is stored in the bucket.
-func (s *Snapshots) KeptBytes(names ...string) int64 {
+// Bytes implements sandbox.Backend. What is not here counts as it is stored in the bucket.
+func (s *Snapshots) Bytes(names ...string) int64 {
 	away := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" || !s.Shelf().IsHalfMade(name) })
-	total := s.Backend.KeptBytes(names...)
+	total := s.Backend.Bytes(names...)
 	if len(away) > 0 {
 		bytes, _ := s.Depot.config.Store.BundleBytes(s.Depot.bucket.Life, bundlesOf(away)) // Without the database, the write that follows fails too.
 		total += bytes
@@ -256,7 +256,7 @@ const roomToKeep = 4 << 30
 
 // Evict removes this node's copies of shared snapshots: those that it has no use for, and others while its disk is short.
 func (s *Snapshots) Evict(ctx context.Context) error {
-	kept, err := s.Kept()
+	kept, err := s.List()
 	if kept = slices.DeleteFunc(kept, func(name string) bool { return time.Since(s.Shelf().LastUse(name)) < 10*time.Second }); err != nil || len(kept) == 0 {
 		return err
 	}
@@ -273,7 +273,7 @@ func (s *Snapshots) Evict(ctx context.Context) error {
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(lastUse), func(a, b string) int { return lastUse[a].Compare(lastUse[b]) }) {
 		if _, isUsed := slices.BinarySearch(used, name); !isUsed || s.Depot.config.DiskLeft() < roomToKeep {
-			err = errors.Join(err, s.Discard(name))
+			err = errors.Join(err, s.Delete(name))
 		}
 	}
 	return err
@@ -281,7 +281,7 @@ func (s *Snapshots) Evict(ctx context.Context) error {
 
 // Recent returns the named snapshots and pauses here that were used last.
 func (s *Snapshots) Recent(most int) []string {
-	kept, _ := s.Kept() // They are only a hint.
+	kept, _ := s.List() // They are only a hint.
 	lastUse := make(map[string]time.Time)
 	for _, name := range kept {
 		if sandbox.IsLasting(name) {

@@ -6,7 +6,7 @@ import (
 )
 
 // DropAnchors implements fleet.Store.
-func (s *Store) DropAnchors(ctx context.Context) error {
+func (s *FleetStore) DropAnchors(ctx context.Context) error {
 	return s.durable.transact(ctx, statement{dropAnchors + `name != 'leader' AND node = ?`, []any{s.shared.node}})
 }
 
@@ -14,7 +14,7 @@ func (s *Store) DropAnchors(ctx context.Context) error {
 const dropAnchors = `DELETE FROM anchors WHERE (name != 'volumes' OR NOT EXISTS (SELECT FROM volumes WHERE project = anchors.project)) AND `
 
 // Anchor implements fleet.Store.
-func (s *Store) Anchor(ctx context.Context, project, name, proposed string) (string, error) {
+func (s *FleetStore) Anchor(ctx context.Context, project, name, proposed string) (string, error) {
 	if proposed != "" {
 		if _, err := s.durable.exec(ctx, `INSERT INTO anchors SELECT ?, ?, name FROM nodes WHERE name = ? AND NOT lost ON CONFLICT DO NOTHING`, project, name, proposed); err != nil {
 			return "", err
@@ -24,14 +24,14 @@ func (s *Store) Anchor(ctx context.Context, project, name, proposed string) (str
 }
 
 // MoveAnchor implements fleet.Store.
-func (s *Store) MoveAnchor(ctx context.Context, project, name, to string) error {
+func (s *FleetStore) MoveAnchor(ctx context.Context, project, name, to string) error {
 	return s.settle(func() error {
 		return s.durable.transact(ctx, statement{`UPDATE anchors SET node = ? WHERE project = ? AND name = ? AND node = ?`, []any{to, project, name, s.shared.node}})
 	})
 }
 
 // VolumeHomes implements fleet.Store.
-func (s *Store) VolumeHomes(ctx context.Context) (map[string][]string, error) {
+func (s *FleetStore) VolumeHomes(ctx context.Context) (map[string][]string, error) {
 	homes := make(map[string][]string)
 	_, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (node string, err error) {
 		var project string

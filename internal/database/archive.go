@@ -11,7 +11,7 @@ import (
 )
 
 // PutArchiveKeys implements coldstore.Store.
-func (s *Store) PutArchiveKeys(ctx context.Context, keys ...chunkstore.KeyRecord) error {
+func (s *chunkKeys) PutArchiveKeys(ctx context.Context, keys ...chunkstore.KeyRecord) error {
 	var all []statement
 	for _, key := range keys {
 		all = append(all, statement{`INSERT INTO archive_keys VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET wrapped = excluded.wrapped, retired = excluded.retired`, []any{key.ID, key.Project, key.Wrapped, key.Retired}})
@@ -20,7 +20,7 @@ func (s *Store) PutArchiveKeys(ctx context.Context, keys ...chunkstore.KeyRecord
 }
 
 // ArchiveKeys implements coldstore.Store.
-func (s *Store) ArchiveKeys(ctx context.Context) ([]chunkstore.KeyRecord, error) {
+func (s *chunkKeys) ArchiveKeys(ctx context.Context) ([]chunkstore.KeyRecord, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (k chunkstore.KeyRecord, err error) {
 		err = rows.Scan(&k.ID, &k.Project, &k.Wrapped, &k.Retired)
 		return k, err
@@ -28,7 +28,7 @@ func (s *Store) ArchiveKeys(ctx context.Context) ([]chunkstore.KeyRecord, error)
 }
 
 // PutArchived implements coldstore.Store.
-func (s *Store) PutArchived(ctx context.Context, e archive.Entry) error {
+func (s *ArchiveStore) PutArchived(ctx context.Context, e archive.Entry) error {
 	defer s.announce()
 	_, err := s.durable.exec(ctx, `INSERT INTO archived VALUES (?, ?, ?, ?, ?)
 		ON CONFLICT DO UPDATE SET key_id = excluded.key_id, bytes = excluded.bytes, contents = excluded.contents`, e.Snapshot, e.Project, e.KeyID, e.Bytes, e.Contents)
@@ -36,12 +36,12 @@ func (s *Store) PutArchived(ctx context.Context, e archive.Entry) error {
 }
 
 // DeleteArchived implements coldstore.Store.
-func (s *Store) DeleteArchived(ctx context.Context, snapshot string) error {
+func (s *ArchiveStore) DeleteArchived(ctx context.Context, snapshot string) error {
 	_, err := s.durable.exec(ctx, `DELETE FROM archived WHERE snapshot = ?`, snapshot)
 	return err
 }
 
-func (s *Store) selectArchived(ctx context.Context, rest string, args ...any) ([]archive.Entry, error) {
+func (s *core) selectArchived(ctx context.Context, rest string, args ...any) ([]archive.Entry, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (e archive.Entry, err error) {
 		err = rows.Scan(&e.Snapshot, &e.Project, &e.KeyID, &e.Bytes, &e.Contents)
 		return e, err
@@ -49,18 +49,18 @@ func (s *Store) selectArchived(ctx context.Context, rest string, args ...any) ([
 }
 
 // Archived implements coldstore.Store.
-func (s *Store) Archived(ctx context.Context, snapshot string) (archive.Entry, error) {
+func (s *ArchiveStore) Archived(ctx context.Context, snapshot string) (archive.Entry, error) {
 	found, err := s.selectArchived(ctx, `contents FROM archived WHERE snapshot = ?`, snapshot)
 	return append(found, archive.Entry{})[0], err
 }
 
 // AllArchived implements coldstore.Store.
-func (s *Store) AllArchived(ctx context.Context) ([]archive.Entry, error) {
+func (s *ArchiveStore) AllArchived(ctx context.Context) ([]archive.Entry, error) {
 	return s.selectArchived(ctx, `NULL FROM archived`)
 }
 
 // SnapshotsAtRest implements coldstore.Store.
-func (s *Store) SnapshotsAtRest(ctx context.Context, pausedBefore time.Time, sandboxID string) ([]archive.Entry, error) {
+func (s *ArchiveStore) SnapshotsAtRest(ctx context.Context, pausedBefore time.Time, sandboxID string) ([]archive.Entry, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (e archive.Entry, err error) {
 		err = rows.Scan(&e.Snapshot, &e.Project)
 		return e, err
@@ -76,7 +76,7 @@ func (s *Store) SnapshotsAtRest(ctx context.Context, pausedBefore time.Time, san
 }
 
 // PutObjects implements coldstore.Store.
-func (s *Store) PutObjects(ctx context.Context, objects ...archive.Object) error {
+func (s *ArchiveStore) PutObjects(ctx context.Context, objects ...archive.Object) error {
 	for some := range slices.Chunk(objects, 100) {
 		var all []statement
 		for _, o := range some {
@@ -90,13 +90,13 @@ func (s *Store) PutObjects(ctx context.Context, objects ...archive.Object) error
 }
 
 // DeleteObject implements coldstore.Store.
-func (s *Store) DeleteObject(ctx context.Context, name string) error {
+func (s *ArchiveStore) DeleteObject(ctx context.Context, name string) error {
 	_, err := s.quick.exec(ctx, `DELETE FROM archive_objects WHERE name = ?`, name)
 	return err
 }
 
 // Objects implements coldstore.Store.
-func (s *Store) Objects(ctx context.Context, after string, limit int) ([]archive.Object, error) {
+func (s *ArchiveStore) Objects(ctx context.Context, after string, limit int) ([]archive.Object, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (o archive.Object, err error) {
 		err = rows.Scan(&o.Name, &o.Bytes, micros{&o.UnusedSince})
 		return o, err
@@ -104,7 +104,7 @@ func (s *Store) Objects(ctx context.Context, after string, limit int) ([]archive
 }
 
 // ArchiveTotals implements coldstore.Store.
-func (s *Store) ArchiveTotals(ctx context.Context) (archive.Totals, error) {
+func (s *ArchiveStore) ArchiveTotals(ctx context.Context) (archive.Totals, error) {
 	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (t archive.Totals, err error) {
 		err = rows.Scan(&t.Snapshots, &t.UnderOldKeys, &t.Objects, &t.Bytes)
 		return t, err

@@ -12,7 +12,7 @@ import (
 
 const artifactColumns = `id, project, name, sandbox_id, path, bytes, sha256, created_at, expires_at`
 
-func (s *Store) selectArtifacts(ctx context.Context, where string, args ...any) ([]artifact.Record, error) {
+func (s *core) selectArtifacts(ctx context.Context, where string, args ...any) ([]artifact.Record, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r artifact.Record, err error) {
 		err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Path, &r.Bytes, &r.SHA256, micros{&r.CreatedAt}, micros{&r.ExpiresAt}, &r.Number)
 		return r, err
@@ -20,26 +20,26 @@ func (s *Store) selectArtifacts(ctx context.Context, where string, args ...any) 
 }
 
 // InsertArtifact implements artifact.Store.
-func (s *Store) InsertArtifact(ctx context.Context, r artifact.Record) error {
+func (s *ArtifactStore) InsertArtifact(ctx context.Context, r artifact.Record) error {
 	_, err := s.durable.exec(ctx, `INSERT INTO artifacts (`+artifactColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		r.ID, r.Project, r.Name, r.SandboxID, r.Path, r.Bytes, r.SHA256, toMicros(r.CreatedAt), toMicros(r.ExpiresAt))
 	return err
 }
 
 // DeleteArtifact implements artifact.Store.
-func (s *Store) DeleteArtifact(ctx context.Context, id string) (bool, error) {
+func (s *ArtifactStore) DeleteArtifact(ctx context.Context, id string) (bool, error) {
 	deleted, err := s.durable.exec(ctx, `DELETE FROM artifacts WHERE id = ?`, id)
 	return deleted > 0, err
 }
 
 // Artifact implements artifact.Store.
-func (s *Store) Artifact(ctx context.Context, id string) (artifact.Record, error) {
+func (s *ArtifactStore) Artifact(ctx context.Context, id string) (artifact.Record, error) {
 	found, err := s.selectArtifacts(ctx, `id = ?`, id)
 	return append(found, artifact.Record{})[0], err
 }
 
 // Artifacts implements artifact.Store.
-func (s *Store) Artifacts(ctx context.Context, q artifact.Query) ([]artifact.Record, error) {
+func (s *ArtifactStore) Artifacts(ctx context.Context, q artifact.Query) ([]artifact.Record, error) {
 	if q.Project == "" {
 		return s.selectArtifacts(ctx, `true`)
 	}
@@ -48,13 +48,13 @@ func (s *Store) Artifacts(ctx context.Context, q artifact.Query) ([]artifact.Rec
 }
 
 // ArtifactTotals implements artifact.Store.
-func (s *Store) ArtifactTotals(ctx context.Context, project string) (count, bytes int64, err error) {
+func (s *ArtifactStore) ArtifactTotals(ctx context.Context, project string) (count, bytes int64, err error) {
 	_, err = selectAll(ctx, s.readers, func(rows *sql.Rows) (none struct{}, _ error) { return none, rows.Scan(&count, &bytes) },
 		`SELECT count(*), coalesce(sum(bytes), 0) FROM artifacts WHERE project = ?`, project)
 	return count, bytes, err
 }
 
 // ExpiredArtifacts implements artifact.Store.
-func (s *Store) ExpiredArtifacts(ctx context.Context, now time.Time) ([]artifact.Record, error) {
+func (s *ArtifactStore) ExpiredArtifacts(ctx context.Context, now time.Time) ([]artifact.Record, error) {
 	return s.selectArtifacts(ctx, `expires_at != 0 AND expires_at <= ?`, toMicros(now))
 }

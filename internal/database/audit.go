@@ -12,7 +12,7 @@ import (
 const auditColumns = `at, project, actor, address, operation, target, made, outcome`
 
 // AppendAudit implements audit.Store.
-func (s *Store) AppendAudit(ctx context.Context, entries []audit.Entry, durable bool) (written int, err error) {
+func (s *AuditStore) AppendAudit(ctx context.Context, entries []audit.Entry, durable bool) (written int, err error) {
 	to := map[bool]*database{false: s.quick, true: s.durable}[durable]
 	for some := range slices.Chunk(entries, 50) {
 		var rows [][]any
@@ -29,7 +29,7 @@ func (s *Store) AppendAudit(ctx context.Context, entries []audit.Entry, durable 
 }
 
 // Audit implements audit.Store.
-func (s *Store) Audit(ctx context.Context, q audit.Query) ([]audit.Entry, error) {
+func (s *AuditStore) Audit(ctx context.Context, q audit.Query) ([]audit.Entry, error) {
 	where := map[bool]string{false: `project = ?1`, true: `?1 = ''`}[q.Project == ""]
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (e audit.Entry, err error) {
 		err = rows.Scan(&e.Number, micros{&e.At}, &e.Project, &e.Actor, &e.Address, &e.Operation, &e.Target, &e.Made, &e.Outcome)
@@ -39,6 +39,6 @@ func (s *Store) Audit(ctx context.Context, q audit.Query) ([]audit.Entry, error)
 }
 
 // ForgetAudit removes old entries.
-func (s *Store) ForgetAudit(ctx context.Context, before time.Time) error {
+func (s *AuditStore) ForgetAudit(ctx context.Context, before time.Time) error {
 	return s.quick.drain(ctx, `DELETE FROM audit WHERE seq IN (SELECT seq FROM audit ORDER BY seq LIMIT 200) AND at < ?`, toMicros(before))
 }

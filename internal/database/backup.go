@@ -9,7 +9,7 @@ import (
 
 // CopyTo writes the database of one moment to a new file, in which the running sandboxes are paused.
 // It returns the snapshots that the copy names.
-func (s *Store) CopyTo(ctx context.Context, file string, running []sandbox.RunningCopy) (snapshots []string, err error) {
+func (s *DB) CopyTo(ctx context.Context, file string, running []sandbox.RunningCopy) (snapshots []string, err error) {
 	if _, err := s.readers.exec(ctx, `VACUUM INTO ?`, file); err != nil {
 		return nil, err
 	}
@@ -22,12 +22,12 @@ func (s *Store) CopyTo(ctx context.Context, file string, running []sandbox.Runni
 	for _, kept := range running {
 		byMachine[kept.MachineID], byID[kept.ID] = kept, kept
 	}
-	records, err := copied.Sandboxes(ctx, sandbox.Query{State: sandbox.Running})
+	records, err := copied.Sandboxes.Sandboxes(ctx, sandbox.Query{State: sandbox.Running})
 	for i := 0; err == nil && i < len(records); i++ {
-		err = copied.UpdateSandbox(ctx, new(sandbox.AsRestored(records[i], byMachine, byID)))
+		err = copied.Sandboxes.UpdateSandbox(ctx, new(sandbox.AsRestored(records[i], byMachine, byID)))
 	}
 	if err != nil {
 		return nil, err
 	}
-	return copied.SnapshotsInUse(ctx, "")
+	return copied.Sandboxes.SnapshotsInUse(ctx, "")
 }

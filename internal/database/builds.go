@@ -10,7 +10,7 @@ import (
 )
 
 // PutBuild implements template.Store.
-func (s *Store) PutBuild(ctx context.Context, b template.Build, log template.Log) error {
+func (s *TemplateStore) PutBuild(ctx context.Context, b template.Build, log template.Log) error {
 	return s.quick.transact(ctx,
 		statement{`INSERT INTO builds (id, project, name, tags, state, started_at, ended_at, node) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 			ON CONFLICT (id) DO UPDATE SET state = excluded.state, ended_at = excluded.ended_at`,
@@ -30,13 +30,13 @@ func scanBuild(rows *sql.Rows, more ...any) (b template.Build, err error) {
 }
 
 // Builds implements template.Store.
-func (s *Store) Builds(ctx context.Context, project string) ([]template.Build, error) {
+func (s *TemplateStore) Builds(ctx context.Context, project string) ([]template.Build, error) {
 	scan := func(rows *sql.Rows) (template.Build, error) { return scanBuild(rows) }
 	return selectAll(ctx, s.readers, scan, `SELECT `+buildColumns+` FROM builds WHERE project = ? ORDER BY started_at DESC`, project)
 }
 
 // BuildLog implements template.Store.
-func (s *Store) BuildLog(ctx context.Context, project, id string) (_ template.Build, log template.Log, _ error) {
+func (s *TemplateStore) BuildLog(ctx context.Context, project, id string) (_ template.Build, log template.Log, _ error) {
 	scan := func(rows *sql.Rows) (template.Build, error) { return scanBuild(rows, &log.Dropped, &log.Text) }
 	found, err := selectAll(ctx, s.readers, scan, `SELECT `+buildColumns+`, dropped, text FROM builds JOIN build_logs USING (id) WHERE project = ? AND id = ?`, project, id)
 	if err != nil {
@@ -48,7 +48,7 @@ func (s *Store) BuildLog(ctx context.Context, project, id string) (_ template.Bu
 }
 
 // TrimBuilds implements template.Store.
-func (s *Store) TrimBuilds(ctx context.Context, project string, perOutcome, inAll int) error {
+func (s *TemplateStore) TrimBuilds(ctx context.Context, project string, perOutcome, inAll int) error {
 	_, err := s.quick.exec(ctx, `DELETE FROM builds WHERE id IN (
 		SELECT id FROM (
 			SELECT id, row_number() OVER (PARTITION BY name, state ORDER BY ended_at DESC) AS among_its_like, row_number() OVER (ORDER BY ended_at DESC) AS among_all
@@ -58,13 +58,13 @@ func (s *Store) TrimBuilds(ctx context.Context, project string, perOutcome, inAl
 }
 
 // DeleteBuilds implements template.Store.
-func (s *Store) DeleteBuilds(ctx context.Context, project, name string) error {
+func (s *TemplateStore) DeleteBuilds(ctx context.Context, project, name string) error {
 	_, err := s.quick.exec(ctx, `DELETE FROM builds WHERE project = ? AND name = ? AND state != ?`, project, name, template.Building)
 	return err
 }
 
 // FailBuilds implements template.Store.
-func (s *Store) FailBuilds(ctx context.Context, at time.Time, lastLine string) error {
+func (s *TemplateStore) FailBuilds(ctx context.Context, at time.Time, lastLine string) error {
 	return s.quick.transact(ctx, failBuilds(s.node(), at, lastLine)...)
 }
 

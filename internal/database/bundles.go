@@ -14,14 +14,14 @@ import (
 )
 
 // ReserveObject implements depot.Store.
-func (s *Store) ReserveObject(ctx context.Context, content, proposed string) (name string, bytes int64, err error) {
+func (s *SharedStore) ReserveObject(ctx context.Context, content, proposed string) (name string, bytes int64, err error) {
 	_, err = selectAll(ctx, s.quick, func(rows *sql.Rows) (none struct{}, _ error) { return none, rows.Scan(&name, &bytes) },
 		`INSERT INTO objects (content, name, used_at) VALUES (?, ?, now_us()) ON CONFLICT (content) DO UPDATE SET used_at = now_us() RETURNING name, bytes`, content, proposed)
 	return name, bytes, err
 }
 
 // PutBundle implements depot.Store.
-func (s *Store) PutBundle(ctx context.Context, b sharedstore.Bundle, objects map[string]int64) error {
+func (s *SharedStore) PutBundle(ctx context.Context, b sharedstore.Bundle, objects map[string]int64) error {
 	names, sizes := make([]string, 0, len(objects)), make([]int64, 0, len(objects))
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
 		names, sizes = append(names, name), append(sizes, objects[name])
@@ -39,7 +39,7 @@ func (s *Store) PutBundle(ctx context.Context, b sharedstore.Bundle, objects map
 }
 
 // Bundle implements depot.Store.
-func (s *Store) Bundle(ctx context.Context, name string, withContents bool) (sharedstore.Bundle, error) {
+func (s *SharedStore) Bundle(ctx context.Context, name string, withContents bool) (sharedstore.Bundle, error) {
 	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (b sharedstore.Bundle, err error) {
 		var details, needs []byte
 		err = rows.Scan(&b.Name, &b.KeyID, &b.Bytes, &b.Contents, &details, &needs)
@@ -49,28 +49,28 @@ func (s *Store) Bundle(ctx context.Context, name string, withContents bool) (sha
 }
 
 // HoldBundles implements depot.Store.
-func (s *Store) HoldBundles(ctx context.Context, names []string) ([]string, error) {
+func (s *SharedStore) HoldBundles(ctx context.Context, names []string) ([]string, error) {
 	return selectAll(ctx, s.quick, scanOne[string], `WITH held AS (UPDATE bundles SET unused_since = 0 WHERE name = ANY (?1) AND unused_since != 0 RETURNING name)
 		SELECT name FROM held UNION SELECT name FROM bundles WHERE name = ANY (?1) AND unused_since = 0`, names)
 }
 
 // FindBundles implements depot.Store.
-func (s *Store) FindBundles(ctx context.Context, names []string) ([]string, error) {
+func (s *SharedStore) FindBundles(ctx context.Context, names []string) ([]string, error) {
 	return selectAll(ctx, s.readers, scanOne[string], `SELECT name FROM bundles WHERE name = ANY (?)`, names)
 }
 
 // BundleBytes implements depot.Store.
-func (s *Store) BundleBytes(ctx context.Context, names []string) (int64, error) {
+func (s *SharedStore) BundleBytes(ctx context.Context, names []string) (int64, error) {
 	return selectOne[int64](ctx, s.readers, `SELECT coalesce(sum(bytes), 0) FROM objects WHERE name IN (SELECT object FROM bundle_objects WHERE bundle = ANY (?))`, names)
 }
 
 // NewestFormat implements depot.Store.
-func (s *Store) NewestFormat(ctx context.Context, names []string) (int, error) {
+func (s *SharedStore) NewestFormat(ctx context.Context, names []string) (int, error) {
 	return selectOne[int](ctx, s.readers, `SELECT coalesce(max((details::json ->> 'format')::int), 0) FROM bundles WHERE name = ANY (?)`, names)
 }
 
 // CollectBundles implements depot.Store.
-func (s *Store) CollectBundles(ctx context.Context, grace time.Duration) error {
+func (s *SharedStore) CollectBundles(ctx context.Context, grace time.Duration) error {
 	const before = `now_us() - ?::bigint`
 	for _, each := range []statement{
 		{`WITH used (name) AS (
@@ -92,7 +92,7 @@ func (s *Store) CollectBundles(ctx context.Context, grace time.Duration) error {
 }
 
 // Garbage implements depot.Store.
-func (s *Store) Garbage(ctx context.Context, removed []string) ([]string, error) {
+func (s *SharedStore) Garbage(ctx context.Context, removed []string) ([]string, error) {
 	if _, err := s.quick.exec(ctx, `DELETE FROM garbage WHERE name = ANY (?)`, removed); err != nil {
 		return nil, err
 	}
@@ -100,6 +100,6 @@ func (s *Store) Garbage(ctx context.Context, removed []string) ([]string, error)
 }
 
 // SomeObjects implements depot.Store.
-func (s *Store) SomeObjects(ctx context.Context) ([]string, error) {
+func (s *SharedStore) SomeObjects(ctx context.Context) ([]string, error) {
 	return selectAll(ctx, s.readers, scanOne[string], `SELECT object FROM bundle_objects LIMIT 3`)
 }

@@ -35,11 +35,11 @@ func Detach(ctx context.Context, file string, withTokens bool) (Detached, error)
 	return named, os.Rename(rewritten, file)
 }
 
-func (s *Store) detachInto(ctx context.Context, file string, withTokens bool) (named Detached, err error) {
+func (s *DB) detachInto(ctx context.Context, file string, withTokens bool) (named Detached, err error) {
 	if named.Archived, err = s.selectArchived(ctx, `contents FROM archived`); err != nil {
 		return named, err
 	}
-	if named.Artifacts, err = s.Artifacts(ctx, artifact.Query{}); err != nil {
+	if named.Artifacts, err = s.Artifacts.Artifacts(ctx, artifact.Query{}); err != nil {
 		return named, err
 	}
 	changes := []statement{{query: `DELETE FROM archived`}, {query: `DELETE FROM archive_objects`}, {query: `DELETE FROM archive_keys`}}
@@ -54,7 +54,7 @@ func (s *Store) detachInto(ctx context.Context, file string, withTokens bool) (n
 }
 
 // ReissueTokens gives new ones to the sandboxes that Detach has left without.
-func (s *Store) ReissueTokens(ctx context.Context) error {
+func (s *DB) ReissueTokens(ctx context.Context) error {
 	ids, err := selectAll(ctx, s.readers, scanOne[string], `SELECT id FROM sandboxes WHERE token = '' AND state != 'ended'`)
 	if err != nil || len(ids) == 0 {
 		return err

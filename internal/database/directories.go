@@ -59,7 +59,7 @@ func FleetAt(ctx context.Context, url string) (string, error) {
 }
 
 // Position implements datadir.Store.
-func (s *Store) Position(ctx context.Context, directory string) (datadir.Position, error) {
+func (s *DirectoryStore) Position(ctx context.Context, directory string) (datadir.Position, error) {
 	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (p datadir.Position, err error) {
 		err = rows.Scan(&p.Run, &p.Serial)
 		return p, err
@@ -68,14 +68,14 @@ func (s *Store) Position(ctx context.Context, directory string) (datadir.Positio
 }
 
 // BeginRun implements datadir.Store.
-func (s *Store) BeginRun(ctx context.Context, directory, run string) error {
+func (s *DirectoryStore) BeginRun(ctx context.Context, directory, run string) error {
 	_, err := s.durable.exec(ctx, `INSERT INTO data_directories (id, run, serial) VALUES (?, ?, 0)
 		ON CONFLICT (id) DO UPDATE SET run = excluded.run, serial = 0`, directory, run)
 	return err
 }
 
 // Advance implements datadir.Store.
-func (s *Store) Advance(ctx context.Context, directory, run string, how datadir.Durability) (int64, error) {
+func (s *DirectoryStore) Advance(ctx context.Context, directory, run string, how datadir.Durability) (int64, error) {
 	in := s.quick
 	if how == datadir.Synced {
 		in = s.durable
@@ -89,7 +89,7 @@ func (s *Store) Advance(ctx context.Context, directory, run string, how datadir.
 }
 
 // RestartGrace has the fleet's collector wait anew for all that is in the bucket. A newer database may need what this one takes for unused.
-func (s *Store) RestartGrace(ctx context.Context) error {
+func (s *SharedStore) RestartGrace(ctx context.Context) error {
 	return s.shared.slow.transact(ctx,
 		statement{`UPDATE bundles SET unused_since = 0 WHERE unused_since != 0`, nil},
 		statement{`UPDATE objects SET used_at = now_us() WHERE NOT EXISTS (SELECT FROM bundle_objects WHERE object = name)`, nil},

@@ -9,14 +9,14 @@ import (
 	"ramet/internal/project/events"
 )
 
-func (s *Store) announce() {
+func (s *core) announce() {
 	if waiting := s.news.Swap(nil); waiting != nil {
 		close(*waiting)
 	}
 }
 
 // News implements events.Store.
-func (s *Store) News() <-chan struct{} {
+func (s *EventStore) News() <-chan struct{} {
 	for {
 		if waiting := s.news.Load(); waiting != nil {
 			return *waiting
@@ -35,7 +35,7 @@ func scanEvent(rows *sql.Rows, more ...any) (e events.Event, err error) {
 }
 
 // Events implements events.Store.
-func (s *Store) Events(ctx context.Context, q events.Query) ([]events.Event, error) {
+func (s *EventStore) Events(ctx context.Context, q events.Query) ([]events.Event, error) {
 	where := `project = ?1 AND ?2 = ''`
 	if q.SandboxID != "" {
 		where = s.pick(`+`, ``) + `project = ?1 AND sandbox_id = ?2`
@@ -49,7 +49,7 @@ func (s *Store) Events(ctx context.Context, q events.Query) ([]events.Event, err
 }
 
 // numberEvents comes before a read. PostgreSQL commits in any order, so numbers that were drawn at once would leave gaps for a follower to step over.
-func (s *Store) numberEvents(ctx context.Context) (err error) {
+func (s *core) numberEvents(ctx context.Context) (err error) {
 	for more := s.shared != nil; more; {
 		more, err = selectOne[bool](ctx, s.quick, `SELECT number_events()`)
 	}
@@ -57,7 +57,7 @@ func (s *Store) numberEvents(ctx context.Context) (err error) {
 }
 
 // LastEvent implements events.Store.
-func (s *Store) LastEvent(ctx context.Context) (int64, error) {
+func (s *EventStore) LastEvent(ctx context.Context) (int64, error) {
 	if err := s.numberEvents(ctx); err != nil {
 		return 0, err
 	}
@@ -65,7 +65,7 @@ func (s *Store) LastEvent(ctx context.Context) (int64, error) {
 }
 
 // ForgetEvents keeps those that are still to be delivered, and the last, whose number must not be used again.
-func (s *Store) ForgetEvents(ctx context.Context, before time.Time) error {
+func (s *EventStore) ForgetEvents(ctx context.Context, before time.Time) error {
 	for after := int64(0); ; {
 		old, err := selectAll(ctx, s.readers, scanOne[int64], `SELECT seq FROM (SELECT seq, at FROM events WHERE seq > ? ORDER BY seq LIMIT 200) AS oldest WHERE at < ?`, after, toMicros(before))
 		if err != nil || len(old) == 0 {
@@ -82,7 +82,7 @@ func (s *Store) ForgetEvents(ctx context.Context, before time.Time) error {
 }
 
 // InsertWebhook implements events.Store.
-func (s *Store) InsertWebhook(ctx context.Context, w events.Webhook) error {
+func (s *EventStore) InsertWebhook(ctx context.Context, w events.Webhook) error {
 	if err := s.numberEvents(ctx); err != nil { // It is not told what came before it.
 		return err
 	}
@@ -92,19 +92,19 @@ func (s *Store) InsertWebhook(ctx context.Context, w events.Webhook) error {
 }
 
 // SetWebhookKey implements events.Store.
-func (s *Store) SetWebhookKey(ctx context.Context, id, keyID string) error {
+func (s *EventStore) SetWebhookKey(ctx context.Context, id, keyID string) error {
 	_, err := s.durable.exec(ctx, `UPDATE webhooks SET key_id = ? WHERE id = ?`, keyID, id)
 	return err
 }
 
 // DeleteWebhook implements events.Store.
-func (s *Store) DeleteWebhook(ctx context.Context, id string) error {
+func (s *EventStore) DeleteWebhook(ctx context.Context, id string) error {
 	_, err := s.durable.exec(ctx, `DELETE FROM webhooks WHERE id = ?`, id)
 	return err
 }
 
 // Webhooks implements events.Store.
-func (s *Store) Webhooks(ctx context.Context, project string) ([]events.Webhook, error) {
+func (s *EventStore) Webhooks(ctx context.Context, project string) ([]events.Webhook, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (w events.Webhook, err error) {
 		var types []byte
 		err = rows.Scan(&w.ID, &w.Project, &w.URL, &types, &w.Sealed, micros{&w.CreatedAt}, &w.KeyID, &w.Pending, &w.GivenUp, &w.LastError)
@@ -117,7 +117,7 @@ func (s *Store) Webhooks(ctx context.Context, project string) ([]events.Webhook,
 }
 
 // Deliveries implements events.Store.
-func (s *Store) Deliveries(ctx context.Context, webhook string, limit int) ([]events.Delivery, error) {
+func (s *EventStore) Deliveries(ctx context.Context, webhook string, limit int) ([]events.Delivery, error) {
 	if err := s.numberEvents(ctx); err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func (s *Store) Deliveries(ctx context.Context, webhook string, limit int) ([]ev
 }
 
 // SettleDeliveries implements events.Store.
-func (s *Store) SettleDeliveries(ctx context.Context, webhook string, tried []events.Delivery) error {
+func (s *EventStore) SettleDeliveries(ctx context.Context, webhook string, tried []events.Delivery) error {
 	var all []statement
 	for _, d := range tried {
 		due := toMicros(d.DueAt)
@@ -144,7 +144,7 @@ func (s *Store) SettleDeliveries(ctx context.Context, webhook string, tried []ev
 }
 
 // RenewDeliveries implements events.Store.
-func (s *Store) RenewDeliveries(ctx context.Context, webhook string) error {
+func (s *EventStore) RenewDeliveries(ctx context.Context, webhook string) error {
 	defer s.announce()
 	_, err := s.durable.exec(ctx, `UPDATE deliveries SET attempts = 0, due_at = 0 WHERE webhook = ? AND due_at != 0`, webhook)
 	return err

@@ -37,15 +37,15 @@ func nodesStartTogether(t *testing.T, url string) {
 			if err != nil {
 				return err
 			}
-			_, err = s.Enrol(t.Context(), "key")
+			_, err = s.Fleet.Enrol(t.Context(), "key")
 			return errors.Join(err, s.Close())
 		})
 	}
 	check(t, all.Wait())
 	s := openNode(t, url, "a", time.Hour)
-	if _, err := s.Enrol(t.Context(), "another"); err == nil || !strings.Contains(err.Error(), "RAMET_SECRETS_KEY") {
+	if _, err := s.Fleet.Enrol(t.Context(), "another"); err == nil || !strings.Contains(err.Error(), "RAMET_SECRETS_KEY") {
 		t.Fatal(err)
-	} else if _, err := s.JoinFleet(t.Context(), fleet.Joining{Name: "a", DiskID: "another"}); err == nil || !strings.Contains(err.Error(), "another data directory") {
+	} else if _, err := s.Fleet.JoinFleet(t.Context(), fleet.Joining{Name: "a", DiskID: "another"}); err == nil || !strings.Contains(err.Error(), "another data directory") {
 		t.Fatal(err)
 	}
 }
@@ -53,59 +53,59 @@ func nodesStartTogether(t *testing.T, url string) {
 func onlyTheOwnerWrites(t *testing.T, url string) {
 	a, b, ctx := openNode(t, url, "a", time.Hour), openNode(t, url, "b", time.Hour), t.Context()
 	r := sandbox.Record{ID: "x", Project: "p", State: sandbox.Running}
-	check(t, errors.Join(a.InsertSandboxes(ctx, r), a.InsertSandboxes(ctx, r))) // as when an answer is lost
-	owner := func(claimant *Store) string {
-		claimed, err := claimant.ClaimSandbox(ctx, "x")
+	check(t, errors.Join(a.Sandboxes.InsertSandboxes(ctx, r), a.Sandboxes.InsertSandboxes(ctx, r))) // as when an answer is lost
+	owner := func(claimant *DB) string {
+		claimed, err := claimant.Fleet.ClaimSandbox(ctx, "x")
 		check(t, err)
 		return claimed.Node
 	}
-	check(t, a.ReleaseSandbox(ctx, "x"))
-	same(t, []any{b.UpdateSandbox(ctx, &r), owner(b)}, nil, []any{errFenced, "a"})
+	check(t, a.Fleet.ReleaseSandbox(ctx, "x"))
+	same(t, []any{b.Sandboxes.UpdateSandbox(ctx, &r), owner(b)}, nil, []any{errFenced, "a"})
 	late := a.shared.stamp.Load()
 	r.State = sandbox.Paused
-	check(t, errors.Join(a.CommitSandboxes(ctx, &r), a.ReleaseSandbox(ctx, "x")))
-	same(t, []any{owner(b), owner(a), a.UpdateSandbox(ctx, &r)}, nil, []any{"b", "b", errFenced})
-	check(t, b.ReleaseSandbox(ctx, "x"))
+	check(t, errors.Join(a.Sandboxes.CommitSandboxes(ctx, &r), a.Fleet.ReleaseSandbox(ctx, "x")))
+	same(t, []any{owner(b), owner(a), a.Sandboxes.UpdateSandbox(ctx, &r)}, nil, []any{"b", "b", errFenced})
+	check(t, b.Fleet.ReleaseSandbox(ctx, "x"))
 	same(t, owner(a), nil, "a")
 
 	// A write from before all that arrives now.
 	now := a.shared.stamp.Swap(late)
-	same[error](t, a.UpdateSandbox(ctx, &r), nil, errFenced)
+	same[error](t, a.Sandboxes.UpdateSandbox(ctx, &r), nil, errFenced)
 	a.shared.stamp.Store(now)
 	r.State = sandbox.Ended
-	check(t, a.UpdateSandbox(ctx, &r))
+	check(t, a.Sandboxes.UpdateSandbox(ctx, &r))
 	r.State = sandbox.Running
-	same[error](t, a.UpdateSandbox(ctx, &r), nil, errFenced)
+	same[error](t, a.Sandboxes.UpdateSandbox(ctx, &r), nil, errFenced)
 }
 
 func aLostNodeIsFreed(t *testing.T, url string) {
 	a, b, ctx := openNode(t, url, "a", 0), openNode(t, url, "b", time.Hour), t.Context()
 	running, resumed := sandbox.Record{ID: "running", Project: "p", State: sandbox.Running}, sandbox.Record{ID: "resumed", Project: "p", State: sandbox.Running, Snapshot: "pause"}
-	check(t, errors.Join(a.InsertSandboxes(ctx, running, resumed), a.PutVolume(ctx, volume.Record{ID: "v", Project: "p"})))
-	check(t, a.AppendStep(ctx, &sandbox.Step{SandboxID: "resumed", Snapshot: "unshared"}, 9))
+	check(t, errors.Join(a.Sandboxes.InsertSandboxes(ctx, running, resumed), a.Volumes.PutVolume(ctx, volume.Record{ID: "v", Project: "p"})))
+	check(t, a.Sandboxes.AppendStep(ctx, &sandbox.Step{SandboxID: "resumed", Snapshot: "unshared"}, 9))
 	for _, name := range []string{fleet.Volumes, fleet.Builds} {
-		node, err := b.Anchor(ctx, "p", name, "a")
+		node, err := b.Fleet.Anchor(ctx, "p", name, "a")
 		same(t, node, err, "a")
 	}
 	for node, want := range map[string]bool{"a": true, "b": false} {
-		declared, err := b.DeclareLost(ctx, node)
+		declared, err := b.Fleet.DeclareLost(ctx, node)
 		same(t, declared, err, want)
 	}
-	lost, err := a.RenewLease(ctx, fleet.Load{}, nil)
-	same(t, lost, errors.Join(err, b.FreeLost(ctx)), true)
-	all, err := b.Sandboxes(ctx, sandbox.Query{})
+	lost, err := a.Fleet.RenewLease(ctx, fleet.Load{}, nil)
+	same(t, lost, errors.Join(err, b.Fleet.FreeLost(ctx)), true)
+	all, err := b.Sandboxes.Sandboxes(ctx, sandbox.Query{})
 	same(t, fmt.Sprint(all[0].State, all[0].Node, " ", all[1].State, all[1].EndReason), err, "paused endedlost")
-	same(t, []error{a.UpdateSandbox(ctx, &running), a.UpdateSandbox(ctx, &resumed)}, nil, []error{errFenced, errFenced})
-	steps, err := b.Steps(ctx, "resumed", 0, 9)
+	same(t, []error{a.Sandboxes.UpdateSandbox(ctx, &running), a.Sandboxes.UpdateSandbox(ctx, &resumed)}, nil, []error{errFenced, errFenced})
+	steps, err := b.Sandboxes.Steps(ctx, "resumed", 0, 9)
 	same(t, []any{steps[0].Snapshot, steps[0].Failure}, err, []any{"", sandbox.StepNodeLost})
-	claimed, err := a.ClaimSandbox(ctx, "resumed")
+	claimed, err := a.Fleet.ClaimSandbox(ctx, "resumed")
 	same(t, claimed.Node, err, "")
 	for name, want := range map[string]string{fleet.Volumes: "a", fleet.Builds: "b"} {
-		node, err := b.Anchor(ctx, "p", name, "b")
+		node, err := b.Fleet.Anchor(ctx, "p", name, "b")
 		same(t, node, err, want)
 	}
-	same(t, errdefs.Is(b.RemoveNode(ctx, "a", false), errdefs.Conflict), b.RemoveNode(ctx, "a", true), true)
-	members, err := b.Members(ctx, nil)
+	same(t, errdefs.Is(b.Fleet.RemoveNode(ctx, "a", false), errdefs.Conflict), b.Fleet.RemoveNode(ctx, "a", true), true)
+	members, err := b.Fleet.Members(ctx, nil)
 	same(t, len(members), err, 1)
 }
 
@@ -116,8 +116,8 @@ func aFollowerMissesNoEvent(t *testing.T, url string) {
 	for w := range writers {
 		all.Go(func() (err error) {
 			for i := 0; err == nil && i < each; i++ {
-				_, readErr := a.LastEvent(ctx)
-				err = errors.Join(readErr, a.InsertSandboxes(ctx, sandbox.Record{ID: fmt.Sprint(w, "-", i), Project: "p"}))
+				_, readErr := a.Events.LastEvent(ctx)
+				err = errors.Join(readErr, a.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: fmt.Sprint(w, "-", i), Project: "p"}))
 			}
 			return err
 		})
@@ -127,7 +127,7 @@ func aFollowerMissesNoEvent(t *testing.T, url string) {
 	seen, q := make(map[string]bool), events.Query{Project: "p", Limit: 1000}
 	for last := false; !last; {
 		last = len(written) > 0
-		page, err := b.Events(ctx, q)
+		page, err := b.Events.Events(ctx, q)
 		check(t, err)
 		for _, e := range page {
 			seen[e.SandboxID], q.After = true, e.Number
@@ -138,37 +138,37 @@ func aFollowerMissesNoEvent(t *testing.T, url string) {
 
 func onlyWhatNothingNeedsIsCollected(t *testing.T, url string) {
 	s, ctx := openNode(t, url, "a", time.Hour), t.Context()
-	check(t, s.PutArchiveKeys(ctx, chunkstore.KeyRecord{ID: "k", Wrapped: []byte{1}}))
+	check(t, s.Archive.PutArchiveKeys(ctx, chunkstore.KeyRecord{ID: "k", Wrapped: []byte{1}}))
 	put := func(name string, needs ...string) error {
 		objects := make(map[string]int64)
 		for _, content := range []string{"shared", name} {
-			object, _, err := s.ReserveObject(ctx, content, content+" of "+name)
+			object, _, err := s.Shared.ReserveObject(ctx, content, content+" of "+name)
 			check(t, err)
 			objects[object] = 10
 		}
-		return s.PutBundle(ctx, sharedstore.Bundle{Name: name, KeyID: "k", Contents: []byte{1}, Needs: needs}, objects)
+		return s.Shared.PutBundle(ctx, sharedstore.Bundle{Name: name, KeyID: "k", Contents: []byte{1}, Needs: needs}, objects)
 	}
-	check(t, errors.Join(put("images/i"), put("snapshots/kept", "images/i"), put("snapshots/dropped", "images/i"), s.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "kept"})))
-	bytes, err := s.BundleBytes(ctx, []string{"snapshots/kept", "snapshots/dropped"})
+	check(t, errors.Join(put("images/i"), put("snapshots/kept", "images/i"), put("snapshots/dropped", "images/i"), s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "kept"})))
+	bytes, err := s.Shared.BundleBytes(ctx, []string{"snapshots/kept", "snapshots/dropped"})
 	same(t, bytes, err, 30)
-	format, err := s.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/unshared"})
+	format, err := s.Shared.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/unshared"})
 	same(t, format, err, 0)
-	check(t, s.PutBundle(ctx, sharedstore.Bundle{Name: "snapshots/new", KeyID: "k", Contents: []byte{1}, Details: sharedstore.Details{Format: 2}}, nil))
-	format, err = s.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/new"})
+	check(t, s.Shared.PutBundle(ctx, sharedstore.Bundle{Name: "snapshots/new", KeyID: "k", Contents: []byte{1}, Details: sharedstore.Details{Format: 2}}, nil))
+	format, err = s.Shared.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/new"})
 	same(t, format, err, 2)
 	collect := func(grace time.Duration) (all []string) {
 		for range 3 {
-			check(t, s.CollectBundles(ctx, grace))
+			check(t, s.Shared.CollectBundles(ctx, grace))
 		}
-		all, err := s.Garbage(ctx, nil)
+		all, err := s.Shared.Garbage(ctx, nil)
 		check(t, err)
-		_, err = s.Garbage(ctx, all)
+		_, err = s.Shared.Garbage(ctx, all)
 		check(t, err)
 		return all
 	}
 	same(t, collect(time.Hour), nil, nil)
 	same(t, collect(0), nil, []string{"snapshots/dropped of snapshots/dropped"})
-	check(t, s.DeleteSnapshot(ctx, "kept"))
+	check(t, s.Sandboxes.DeleteSnapshot(ctx, "kept"))
 	same(t, len(collect(0)), nil, 3)
 	same[error](t, put("snapshots/late", "images/i"), nil, sharedstore.ErrCollected)
 }

@@ -8,20 +8,20 @@ import (
 )
 
 // PutGroup implements sandbox.Store.
-func (s *Store) PutGroup(ctx context.Context, g sandbox.Group) error {
+func (s *GroupRecords) PutGroup(ctx context.Context, g sandbox.Group) error {
 	_, err := s.durable.exec(ctx, `INSERT INTO groups (id, project, lease_ns, created_at, ending) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET ending = excluded.ending`,
 		g.ID, g.Project, int64(g.Lease), toMicros(g.CreatedAt), g.Ending)
 	return err
 }
 
 // DeleteGroup implements sandbox.Store.
-func (s *Store) DeleteGroup(ctx context.Context, id string) error {
+func (s *GroupRecords) DeleteGroup(ctx context.Context, id string) error {
 	_, err := s.durable.exec(ctx, `DELETE FROM groups WHERE id = ?`, id)
 	return err
 }
 
 // Groups implements sandbox.Store.
-func (s *Store) Groups(ctx context.Context, id string) ([]sandbox.Group, error) {
+func (s *GroupRecords) Groups(ctx context.Context, id string) ([]sandbox.Group, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (g sandbox.Group, err error) {
 		var created int64
 		err = rows.Scan(&g.ID, &g.Project, &g.Lease, &created, &g.Ending)

@@ -17,24 +17,24 @@ func scanJSON[Record any](rows *sql.Rows) (record Record, err error) {
 }
 
 // PutImage implements library.Store.
-func (s *Store) PutImage(ctx context.Context, r imagecache.Record) error {
+func (s *ImageStore) PutImage(ctx context.Context, r imagecache.Record) error {
 	_, err := s.durable.exec(ctx, `INSERT INTO images (project, reference, record) VALUES (?, ?, ?) ON CONFLICT (project, reference) DO UPDATE SET record = excluded.record`, r.Project, r.Reference, encode(r))
 	return err
 }
 
 // DeleteImage implements library.Store.
-func (s *Store) DeleteImage(ctx context.Context, project, reference string) (bool, error) {
+func (s *ImageStore) DeleteImage(ctx context.Context, project, reference string) (bool, error) {
 	deleted, err := s.durable.exec(ctx, `DELETE FROM images WHERE project = ? AND reference = ?`, project, reference)
 	return deleted > 0, err
 }
 
 // Images implements library.Store.
-func (s *Store) Images(ctx context.Context, project, from string, limit int) ([]imagecache.Record, error) {
+func (s *ImageStore) Images(ctx context.Context, project, from string, limit int) ([]imagecache.Record, error) {
 	return selectAll(ctx, s.readers, scanJSON[imagecache.Record], `SELECT record FROM images WHERE project = ? AND reference >= ? ORDER BY reference LIMIT ?`, project, from, limit)
 }
 
 // PutTemplates implements template.Store.
-func (s *Store) PutTemplates(ctx context.Context, records ...template.Record) error {
+func (s *TemplateStore) PutTemplates(ctx context.Context, records ...template.Record) error {
 	defer s.tell(ctx)
 	var all []statement
 	for _, r := range records {
@@ -44,7 +44,7 @@ func (s *Store) PutTemplates(ctx context.Context, records ...template.Record) er
 }
 
 // DeleteTemplates implements template.Store.
-func (s *Store) DeleteTemplates(ctx context.Context, project string, names ...string) error {
+func (s *TemplateStore) DeleteTemplates(ctx context.Context, project string, names ...string) error {
 	defer s.tell(ctx)
 	var all []statement
 	for _, name := range names {
@@ -54,6 +54,6 @@ func (s *Store) DeleteTemplates(ctx context.Context, project string, names ...st
 }
 
 // Templates implements template.Store.
-func (s *Store) Templates(ctx context.Context) ([]template.Record, error) {
+func (s *TemplateStore) Templates(ctx context.Context) ([]template.Record, error) {
 	return selectAll(ctx, s.readers, scanJSON[template.Record], `SELECT record FROM templates`)
 }

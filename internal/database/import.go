@@ -16,11 +16,11 @@ import (
 type Item struct{ Kind, Project, Name string }
 
 // Stock returns each snapshot, image and artifact.
-func (s *Store) Stock(ctx context.Context) (all []Item, err error) {
+func (s *DB) Stock(ctx context.Context) (all []Item, err error) {
 	projects, err := selectAll(ctx, s.readers, scanOne[string], `SELECT project FROM sandboxes UNION SELECT project FROM snapshots`)
 	for i := 0; err == nil && i < len(projects); i++ {
 		var names []string
-		names, err = s.SnapshotsInUse(ctx, projects[i])
+		names, err = s.Sandboxes.SnapshotsInUse(ctx, projects[i])
 		for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
 			all = append(all, Item{"snapshot", projects[i], name})
 		}
@@ -42,7 +42,7 @@ var importedTables = strings.Fields(`keys revocations sandboxes snapshots groups
 var errNotNew = errors.New("the fleet has had a node already; a machine's data can only begin one")
 
 // CheckImport reports whether a data directory has been imported, and refuses a fleet that is not new.
-func (s *Store) CheckImport(ctx context.Context, diskID string) (done bool, err error) {
+func (s *DB) CheckImport(ctx context.Context, diskID string) (done bool, err error) {
 	disks, err := selectAll(ctx, s.readers, scanOne[string], `SELECT disk_id FROM nodes`)
 	if done = slices.Contains(disks, diskID); err == nil && !done && len(disks) > 0 {
 		err = errNotNew
@@ -51,7 +51,7 @@ func (s *Store) CheckImport(ctx context.Context, diskID string) (done bool, err 
 }
 
 // Import copies all of a machine's records, or none, and makes that the node which owns them.
-func (s *Store) Import(ctx context.Context, from *Store, node, diskID string) error {
+func (s *DB) Import(ctx context.Context, from *DB, node, diskID string) error {
 	conn, err := s.shared.slow.Conn(ctx)
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func (s *Store) Import(ctx context.Context, from *Store, node, diskID string) er
 	})
 }
 
-func copyTable(ctx context.Context, from *Store, to pgx.Tx, table, node string) error {
+func copyTable(ctx context.Context, from *DB, to pgx.Tx, table, node string) error {
 	rows, err := from.readers.QueryContext(ctx, `SELECT * FROM `+table)
 	if err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 )
 
 // InsertKey implements keys.Store.
-func (s *Store) InsertKey(ctx context.Context, k apikey.Key) error {
+func (s *KeyStore) InsertKey(ctx context.Context, k apikey.Key) error {
 	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `INSERT INTO keys (id, hash, project, name, admin, scope, created_at, expires_at, made_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
 		k.ID, k.Hash, k.Project, k.Name, k.Admin, string(k.Scope), toMicros(k.CreatedAt), toMicros(k.ExpiresAt), k.MadeBy)
@@ -17,7 +17,7 @@ func (s *Store) InsertKey(ctx context.Context, k apikey.Key) error {
 }
 
 // DeleteKey implements keys.Store.
-func (s *Store) DeleteKey(ctx context.Context, id string, spared ...string) error {
+func (s *KeyStore) DeleteKey(ctx context.Context, id string, spared ...string) error {
 	defer s.tell(ctx)
 	var all []statement
 	for _, other := range spared {
@@ -29,7 +29,7 @@ func (s *Store) DeleteKey(ctx context.Context, id string, spared ...string) erro
 }
 
 // Revocations implements keys.Store.
-func (s *Store) Revocations(ctx context.Context) (map[string]time.Time, error) {
+func (s *KeyStore) Revocations(ctx context.Context) (map[string]time.Time, error) {
 	latest := make(map[string]time.Time)
 	_, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (project string, err error) {
 		var at time.Time
@@ -41,7 +41,7 @@ func (s *Store) Revocations(ctx context.Context) (map[string]time.Time, error) {
 }
 
 // Keys implements keys.Store.
-func (s *Store) Keys(ctx context.Context) ([]apikey.Key, error) {
+func (s *KeyStore) Keys(ctx context.Context) ([]apikey.Key, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (k apikey.Key, err error) {
 		var created, expires int64
 		err = rows.Scan(&k.ID, &k.Hash, &k.Project, &k.Name, &k.Admin, &k.Scope, &created, &expires, &k.MadeBy)

@@ -31,6 +31,6 @@ func TestRevocationsBeforeTheUpgradeAreTakenFromTheAuditLog(t *testing.T) {
 	s, err := Open(ctx, file)
 	check(t, err)
 	defer func() { check(t, s.Close()) }()
-	revoked, err := s.Revocations(ctx)
+	revoked, err := s.Keys.Revocations(ctx)
 	same(t, revoked, err, map[string]time.Time{apikey.AnyProject: time.UnixMicro(2).UTC()})
 }

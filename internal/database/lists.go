@@ -11,7 +11,7 @@ import (
 )
 
 // Sandboxes implements sandbox.Store.
-func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Record, error) {
+func (s *SandboxRecords) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Record, error) {
 	// The search goes down the index of the rarest label, if there is one.
 	query, args := `SELECT seq FROM sandboxes AS found WHERE true`, []any{}
 	names, err := s.rarestFirst(ctx, q)
@@ -56,7 +56,7 @@ func (s *Store) Sandboxes(ctx context.Context, q sandbox.Query) ([]sandbox.Recor
 	return selectAll(ctx, s.readers, scanSandbox, s.selectSandboxes()+`WHERE seq IN (`+query+order+` LIMIT ?)`+order, append(args, cmp.Or(q.Limit, math.MaxInt32))...)
 }
 
-func (s *Store) rarestFirst(ctx context.Context, q sandbox.Query) ([]string, error) {
+func (s *core) rarestFirst(ctx context.Context, q sandbox.Query) ([]string, error) {
 	names, counts := slices.Sorted(maps.Keys(q.Labels)), make(map[string]int)
 	for i := 0; len(names) > 1 && i < len(names); i++ {
 		count, err := selectAll(ctx, s.readers, scanOne[int],

@@ -11,7 +11,7 @@ import (
 const trafficColumns = `outcome, protocol, name, address, port, reason, count, sent, received, first_at, last_at`
 
 // AddTraffic implements network.Store. Only one may run at a time.
-func (s *Store) AddTraffic(ctx context.Context, sandboxID string, entries []traffic.Entry) error {
+func (s *NetworkStore) AddTraffic(ctx context.Context, sandboxID string, entries []traffic.Entry) error {
 	stored, err := s.Traffic(ctx, sandboxID)
 	if err != nil {
 		return err
@@ -46,7 +46,7 @@ const addTraffic = `INSERT INTO traffic (sandbox_id, ` + trafficColumns + `) VAL
 	count = traffic.count + excluded.count, sent = traffic.sent + excluded.sent, received = traffic.received + excluded.received, last_at = excluded.last_at`
 
 // Traffic implements network.Store.
-func (s *Store) Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error) {
+func (s *NetworkStore) Traffic(ctx context.Context, sandboxID string) ([]traffic.Entry, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (e traffic.Entry, err error) {
 		var first, last int64
 		err = rows.Scan(&e.Outcome, &e.Protocol, &e.Name, &e.Address, &e.Port, &e.Reason, &e.Count, &e.Sent, &e.Received, &first, &last)

@@ -17,7 +17,7 @@ import (
 )
 
 // Enrol makes the fleet if this is its first node, and returns its id. keyCheck must be the same for all.
-func (s *Store) Enrol(ctx context.Context, keyCheck string) (id string, err error) {
+func (s *FleetStore) Enrol(ctx context.Context, keyCheck string) (id string, err error) {
 	if _, err := s.durable.exec(ctx, `INSERT INTO fleet (key_check) VALUES (?) ON CONFLICT DO NOTHING`, keyCheck); err != nil {
 		return "", err
 	}
@@ -28,7 +28,7 @@ func (s *Store) Enrol(ctx context.Context, keyCheck string) (id string, err erro
 }
 
 // JoinFleet implements fleet.Store.
-func (s *Store) JoinFleet(ctx context.Context, j fleet.Joining) (draining bool, err error) {
+func (s *FleetStore) JoinFleet(ctx context.Context, j fleet.Joining) (draining bool, err error) {
 	if s.shared.node == "" {
 		s.shared.node, s.shared.price, s.shared.changed = j.Name, j.Price, j.Changed
 	}
@@ -52,7 +52,7 @@ func (s *Store) JoinFleet(ctx context.Context, j fleet.Joining) (draining bool, 
 }
 
 // RenewLease implements fleet.Store.
-func (s *Store) RenewLease(ctx context.Context, load fleet.Load, profile *fleet.Profile) (lost bool, err error) {
+func (s *FleetStore) RenewLease(ctx context.Context, load fleet.Load, profile *fleet.Profile) (lost bool, err error) {
 	query, args := `UPDATE nodes SET renewed_at = now_us(), load = ?3`, []any{s.shared.node, s.shared.stamp.Load() >> 36, encode(load)}
 	if profile != nil {
 		query, args = query+`, profile = ?4, revision = nextval('revision')`, append(args, encode(profile))
@@ -62,7 +62,7 @@ func (s *Store) RenewLease(ctx context.Context, load fleet.Load, profile *fleet.
 }
 
 // Members implements fleet.Store.
-func (s *Store) Members(ctx context.Context, known map[string]int64) ([]fleet.Member, error) {
+func (s *FleetStore) Members(ctx context.Context, known map[string]int64) ([]fleet.Member, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (m fleet.Member, err error) {
 		var load, profile []byte
 		err = rows.Scan(&m.Name, &m.Address, micros{&m.JoinedAt}, &m.Silent, &m.Lease, &m.Lost, &m.Draining, &m.Revision, &load, &profile)
@@ -74,7 +74,7 @@ func (s *Store) Members(ctx context.Context, known map[string]int64) ([]fleet.Me
 }
 
 // DeclareLost implements fleet.Store.
-func (s *Store) DeclareLost(ctx context.Context, node string) (bool, error) {
+func (s *FleetStore) DeclareLost(ctx context.Context, node string) (bool, error) {
 	declared, err := s.durable.exec(ctx, `UPDATE nodes SET lost = true WHERE name = ? AND NOT lost AND renewed_at + lease_us < now_us()`, node)
 	if err == nil {
 		_, err = s.durable.exec(ctx, dropAnchors+`node = ?1 AND (SELECT lost FROM nodes WHERE name = ?1)`, node)
@@ -83,7 +83,7 @@ func (s *Store) DeclareLost(ctx context.Context, node string) (bool, error) {
 }
 
 // FreeLost implements fleet.Store.
-func (s *Store) FreeLost(ctx context.Context) error {
+func (s *FleetStore) FreeLost(ctx context.Context) error {
 	lost, err := selectAll(ctx, s.readers, scanOne[string], `SELECT name FROM nodes AS n WHERE lost AND (
 		EXISTS (SELECT FROM sandboxes WHERE node = n.name AND state IN ('running', 'paused')) OR EXISTS (SELECT FROM anchors WHERE node = n.name AND name != 'volumes'))`)
 	for i := 0; err == nil && i < len(lost); i++ {
@@ -97,13 +97,13 @@ func (s *Store) FreeLost(ctx context.Context) error {
 }
 
 // freeLost does nothing unless the node is lost.
-func (s *Store) freeLost(ctx context.Context, node string) error {
+func (s *FleetStore) freeLost(ctx context.Context, node string) error {
 	const isLost = `(SELECT lost FROM nodes WHERE name = ?)`
 	defer s.announce()
 	if lost, err := selectOne[bool](ctx, s.readers, `SELECT lost FROM nodes WHERE name = ?`, node); err != nil || !lost {
 		return err
 	}
-	running, err := s.Sandboxes(ctx, sandbox.Query{State: sandbox.Running, Node: node})
+	running, err := s.sandboxes.Sandboxes(ctx, sandbox.Query{State: sandbox.Running, Node: node})
 	for i := 0; err == nil && i < len(running); i++ {
 		r, before := &running[i], running[i]
 		r.LoseNode()
@@ -124,12 +124,12 @@ func (s *Store) freeLost(ctx context.Context, node string) error {
 }
 
 // SetDraining implements fleet.Store.
-func (s *Store) SetDraining(ctx context.Context, draining bool) error {
+func (s *FleetStore) SetDraining(ctx context.Context, draining bool) error {
 	return s.durable.transact(ctx, statement{`UPDATE nodes SET draining = ? WHERE name = ?`, []any{draining, s.shared.node}})
 }
 
 // RemoveNode implements fleet.Store.
-func (s *Store) RemoveNode(ctx context.Context, node string, force bool) error {
+func (s *FleetStore) RemoveNode(ctx context.Context, node string, force bool) error {
 	lost, err := selectAll(ctx, s.readers, scanOne[bool], `SELECT lost FROM nodes WHERE name = ?`, node)
 	homes, homesErr := s.VolumeHomes(ctx)
 	if err := cmp.Or(err, homesErr); err != nil {
@@ -153,7 +153,7 @@ func (s *Store) RemoveNode(ctx context.Context, node string, force bool) error {
 var errNotLost = errdefs.New(errdefs.Conflict, "the node's lease holds; drain it, stop its server, and wait until it is lost")
 
 // LeaveFleet implements fleet.Store.
-func (s *Store) LeaveFleet(ctx context.Context) error {
+func (s *FleetStore) LeaveFleet(ctx context.Context) error {
 	return s.durable.transact(ctx,
 		statement{`DELETE FROM anchors WHERE node = ? AND name IN ('leader', 'builds')`, []any{s.shared.node}},
 		// Only one that has been paused by its node has surely shared all its steps.
@@ -162,9 +162,9 @@ func (s *Store) LeaveFleet(ctx context.Context) error {
 }
 
 // SetLeading implements fleet.Store.
-func (s *Store) SetLeading(leading bool) { s.shared.leads.Store(leading) }
+func (s *FleetStore) SetLeading(leading bool) { s.shared.leads.Store(leading) }
 
 // Revisions implements fleet.Store.
-func (s *Store) Revisions(ctx context.Context) (map[string]int64, error) {
-	return byProject[int64](ctx, s, `SELECT topic, revision::text FROM revisions`)
+func (s *FleetStore) Revisions(ctx context.Context) (map[string]int64, error) {
+	return byProject[int64](ctx, s.core, `SELECT topic, revision::text FROM revisions`)
 }

@@ -47,7 +47,7 @@ const (
 )
 
 // OpenPostgres connects to a fleet's database, and brings its schema up to date. A write of a sandbox's record whose outcome is unknown is repeated until ctx ends.
-func OpenPostgres(ctx context.Context, url string) (*Store, error) {
+func OpenPostgres(ctx context.Context, url string) (*DB, error) {
 	config, err := parsePostgresURL(url)
 	if err != nil {
 		return nil, err
@@ -65,8 +65,8 @@ func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 		return &database{DB: db, timeout: timeout}
 	}
 	all := connect(mostConnections, statementTimeout)
-	s := &Store{quick: all, durable: all, readers: all}
-	s.shared = &shared{lease: connect(1, statementTimeout), slow: connect(2, 10*time.Minute), changed: func(context.Context) {}}
+	fleet := &shared{lease: connect(1, statementTimeout), slow: connect(2, 10*time.Minute), changed: func(context.Context) {}}
+	s := newDB(&core{quick: all, durable: all, readers: all, shared: fleet})
 	s.shared.life, s.stop = context.WithCancel(ctx)
 	locker, _ := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 600)) // The options are valid.
 	if err := migrateOnce(ctx, s.shared.slow.DB, locker); err != nil {
@@ -169,7 +169,7 @@ func explainPostgres(err error) error {
 
 // settle repeats a write until its outcome is known, so that a node never has to guess what its records say.
 // The write must do no harm if it has happened already.
-func (s *Store) settle(write func() error) error {
+func (s *core) settle(write func() error) error {
 	err := write()
 	if failure, is := errors.AsType[outage](err); !is || failure.unsent {
 		return err
@@ -186,7 +186,7 @@ func (s *Store) settle(write func() error) error {
 }
 
 // watchEvents passes on the news of other nodes, while anybody waits for some.
-func (s *Store) watchEvents() {
+func (s *core) watchEvents() {
 	var known int64
 	for ticks := time.Tick(100 * time.Millisecond); ; {
 		select {
@@ -196,7 +196,7 @@ func (s *Store) watchEvents() {
 		}
 		if s.news.Load() == nil {
 			continue
-		} else if last, err := s.LastEvent(s.shared.life); err == nil && last != known {
+		} else if last, err := (&EventStore{s}).LastEvent(s.shared.life); err == nil && last != known {
 			known = last
 			s.announce()
 		}
@@ -204,14 +204,14 @@ func (s *Store) watchEvents() {
 }
 
 // tell is deferred by a write to what the nodes keep in memory.
-func (s *Store) tell(ctx context.Context) {
+func (s *core) tell(ctx context.Context) {
 	if s.shared != nil {
 		s.shared.changed(ctx)
 	}
 }
 
 // node is empty in SQLite.
-func (s *Store) node() string {
+func (s *core) node() string {
 	if s.shared == nil {
 		return ""
 	}

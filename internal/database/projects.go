@@ -10,31 +10,31 @@ import (
 )
 
 // PutCeiling implements network.Store.
-func (s *Store) PutCeiling(ctx context.Context, project string, ceiling controller.Ceiling) error {
+func (s *NetworkStore) PutCeiling(ctx context.Context, project string, ceiling controller.Ceiling) error {
 	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `INSERT INTO ceilings (project, ceiling) VALUES (?, ?) ON CONFLICT (project) DO UPDATE SET ceiling = excluded.ceiling`, project, encode(ceiling))
 	return err
 }
 
 // Ceilings implements network.Store.
-func (s *Store) Ceilings(ctx context.Context) (map[string]controller.Ceiling, error) {
-	return byProject[controller.Ceiling](ctx, s, `SELECT project, ceiling FROM ceilings`)
+func (s *NetworkStore) Ceilings(ctx context.Context) (map[string]controller.Ceiling, error) {
+	return byProject[controller.Ceiling](ctx, s.core, `SELECT project, ceiling FROM ceilings`)
 }
 
 // PutQuota implements quota.Store.
-func (s *Store) PutQuota(ctx context.Context, project string, q quota.Quota) error {
+func (s *QuotaStore) PutQuota(ctx context.Context, project string, q quota.Quota) error {
 	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `INSERT INTO quotas (project, quota) VALUES (?, ?) ON CONFLICT (project) DO UPDATE SET quota = excluded.quota`, project, encode(q))
 	return err
 }
 
 // Quotas implements quota.Store.
-func (s *Store) Quotas(ctx context.Context) (map[string]quota.Quota, error) {
-	return byProject[quota.Quota](ctx, s, `SELECT project, quota FROM quotas`)
+func (s *QuotaStore) Quotas(ctx context.Context) (map[string]quota.Quota, error) {
+	return byProject[quota.Quota](ctx, s.core, `SELECT project, quota FROM quotas`)
 }
 
 // Running implements quota.Store.
-func (s *Store) Running(ctx context.Context, project string) (quota.Use, error) {
+func (s *QuotaStore) Running(ctx context.Context, project string) (quota.Use, error) {
 	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (u quota.Use, err error) {
 		err = rows.Scan(&u.Sandboxes, &u.CPUs, &u.MemoryMiB, &u.GPUs)
 		return u, err
@@ -43,7 +43,7 @@ func (s *Store) Running(ctx context.Context, project string) (quota.Use, error) 
 }
 
 // byProject runs a query for projects and their settings in JSON.
-func byProject[Settings any](ctx context.Context, s *Store, query string) (map[string]Settings, error) {
+func byProject[Settings any](ctx context.Context, s *core, query string) (map[string]Settings, error) {
 	all := make(map[string]Settings)
 	_, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (settings Settings, err error) {
 		var project string

@@ -16,7 +16,7 @@ const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk
 	labels, idle, paused_at, mounts, cause, node, gpus, attempt, node_price,
 	was_paused, saved_at, lost_at, loss_reported, hold_until`
 
-func (s *Store) selectSandboxes() string {
+func (s *core) selectSandboxes() string {
 	return `SELECT ` + sandboxColumns + `, ` + s.pick(`state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot)`, `state = 'paused' AND node = ''`) + ` FROM sandboxes `
 }
 
@@ -53,7 +53,7 @@ func encodeLabels(labels map[string]string) string {
 }
 
 // InsertSandboxes implements sandbox.Store.
-func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
+func (s *SandboxRecords) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
 	defer s.announce()
 	var rows [][]any
 	for _, r := range records {
@@ -79,18 +79,18 @@ func (s *Store) InsertSandboxes(ctx context.Context, records ...sandbox.Record) 
 }
 
 // UpdateSandbox implements sandbox.Store.
-func (s *Store) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
+func (s *SandboxRecords) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
 	return s.updateSandboxes(ctx, s.quick, r)
 }
 
 // CommitSandboxes implements sandbox.Store.
-func (s *Store) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
+func (s *SandboxRecords) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
 	return s.updateSandboxes(ctx, s.durable, records...)
 }
 
 var errFenced = errdefs.New(errdefs.Conflict, "the sandbox is no longer this node's")
 
-func (s *Store) updateSandboxes(ctx context.Context, in *database, records ...*sandbox.Record) error {
+func (s *core) updateSandboxes(ctx context.Context, in *database, records ...*sandbox.Record) error {
 	defer s.announce()
 	var all []statement
 	var unchanged error
@@ -124,7 +124,7 @@ func changeable(r *sandbox.Record) []any {
 }
 
 // Sandbox implements sandbox.Store.
-func (s *Store) Sandbox(ctx context.Context, project, id string) (sandbox.Record, error) {
+func (s *SandboxRecords) Sandbox(ctx context.Context, project, id string) (sandbox.Record, error) {
 	record, err := s.oneSandbox(ctx, `id = ? AND project = ?`, id, project)
 	if errdefs.Is(err, errdefs.NotFound) {
 		return s.oneSandbox(ctx, `project = ? AND name = ? AND name != '' AND state != 'ended'`, project, id)
@@ -133,24 +133,24 @@ func (s *Store) Sandbox(ctx context.Context, project, id string) (sandbox.Record
 }
 
 // EndAttempt implements sandbox.Store.
-func (s *Store) EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error) {
+func (s *SandboxRecords) EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error) {
 	changed, err := s.quick.exec(context.WithoutCancel(ctx), `UPDATE sandboxes SET attempt = '', idempotency_key = CASE WHEN ? THEN '' ELSE idempotency_key END
 		WHERE id = ? AND attempt = ? AND attempt != ''`, withdraw, id, attempt)
 	return changed > 0, err
 }
 
 // SandboxOfAnyProject implements sandbox.Store.
-func (s *Store) SandboxOfAnyProject(ctx context.Context, id string) (sandbox.Record, error) {
+func (s *SandboxRecords) SandboxOfAnyProject(ctx context.Context, id string) (sandbox.Record, error) {
 	return s.oneSandbox(ctx, `id = ?`, id)
 }
 
 // SandboxByKey implements sandbox.Store.
-func (s *Store) SandboxByKey(ctx context.Context, project, key string) (sandbox.Record, error) {
+func (s *SandboxRecords) SandboxByKey(ctx context.Context, project, key string) (sandbox.Record, error) {
 	return s.oneSandbox(ctx, `project = ? AND idempotency_key = ? AND idempotency_key != ''`, project, key)
 }
 
 // oneSandbox reads on the writer's connection, whose cache a write does not empty.
-func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sandbox.Record, error) {
+func (s *core) oneSandbox(ctx context.Context, where string, args ...any) (sandbox.Record, error) {
 	found, err := selectAll(context.WithoutCancel(ctx), s.quick, scanSandbox, s.selectSandboxes()+`WHERE `+where, args...)
 	if err != nil {
 		return sandbox.Record{}, err
@@ -162,12 +162,12 @@ func (s *Store) oneSandbox(ctx context.Context, where string, args ...any) (sand
 }
 
 // SandboxesToPurge implements sandbox.Store.
-func (s *Store) SandboxesToPurge(ctx context.Context, now time.Time) ([]sandbox.Record, error) {
+func (s *SandboxRecords) SandboxesToPurge(ctx context.Context, now time.Time) ([]sandbox.Record, error) {
 	return selectAll(ctx, s.readers, scanSandbox, s.selectSandboxes()+`WHERE purge_at != 0 AND purge_at <= ? AND node IN ('', ?) LIMIT 1000`, toMicros(now), s.node())
 }
 
 // ForgetSandboxes removes the records of those that ended before a time.
-func (s *Store) ForgetSandboxes(ctx context.Context, endedBefore time.Time) error {
+func (s *SandboxRecords) ForgetSandboxes(ctx context.Context, endedBefore time.Time) error {
 	// A template's start command has traffic, and no record.
 	orphans, err := selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandbox_id FROM traffic WHERE NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = sandbox_id)`)
 	for i := 0; err == nil && i < len(orphans); i++ {

@@ -9,7 +9,7 @@ import (
 )
 
 // PutSecret implements secrets.Store.
-func (s *Store) PutSecret(ctx context.Context, r secrets.Record) error {
+func (s *SecretStore) PutSecret(ctx context.Context, r secrets.Record) error {
 	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `INSERT INTO secrets (project, name, binding, sealed, created_at, updated_at, labels) VALUES (?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (project, name) DO UPDATE SET binding = excluded.binding, sealed = excluded.sealed, updated_at = excluded.updated_at,
@@ -19,7 +19,7 @@ func (s *Store) PutSecret(ctx context.Context, r secrets.Record) error {
 }
 
 // InsertSecret implements secrets.Store.
-func (s *Store) InsertSecret(ctx context.Context, r secrets.Record) (bool, error) {
+func (s *SecretStore) InsertSecret(ctx context.Context, r secrets.Record) (bool, error) {
 	defer s.tell(ctx)
 	inserted, err := s.durable.exec(ctx, `INSERT INTO secrets (project, name, binding, sealed, created_at, updated_at, labels) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
 		r.Project, r.Name, encode(r.Binding), r.Sealed, toMicros(r.CreatedAt), toMicros(r.UpdatedAt), encodeLabels(r.Labels))
@@ -27,7 +27,7 @@ func (s *Store) InsertSecret(ctx context.Context, r secrets.Record) (bool, error
 }
 
 // UpdateSecret implements secrets.Store.
-func (s *Store) UpdateSecret(ctx context.Context, r secrets.Record, was []byte) (bool, error) {
+func (s *SecretStore) UpdateSecret(ctx context.Context, r secrets.Record, was []byte) (bool, error) {
 	defer s.tell(ctx)
 	updated, err := s.durable.exec(ctx, `UPDATE secrets SET sealed = ?, updated_at = ?, labels = ?, version = ? WHERE project = ? AND name = ? AND sealed = ?`,
 		r.Sealed, toMicros(r.UpdatedAt), encodeLabels(r.Labels), r.Version, r.Project, r.Name, was)
@@ -35,21 +35,21 @@ func (s *Store) UpdateSecret(ctx context.Context, r secrets.Record, was []byte) 
 }
 
 // BindSecret implements secrets.Store.
-func (s *Store) BindSecret(ctx context.Context, r secrets.Record, was []byte) error {
+func (s *SecretStore) BindSecret(ctx context.Context, r secrets.Record, was []byte) error {
 	defer s.tell(ctx)
 	_, err := s.durable.exec(ctx, `UPDATE secrets SET binding = ?, sealed = ? WHERE project = ? AND name = ? AND sealed = ?`, encode(r.Binding), r.Sealed, r.Project, r.Name, was)
 	return err
 }
 
 // DeleteSecret implements secrets.Store.
-func (s *Store) DeleteSecret(ctx context.Context, project, name string) (bool, error) {
+func (s *SecretStore) DeleteSecret(ctx context.Context, project, name string) (bool, error) {
 	defer s.tell(ctx)
 	deleted, err := s.durable.exec(ctx, `DELETE FROM secrets WHERE project = ? AND name = ?`, project, name)
 	return deleted > 0, err
 }
 
 // Secrets implements secrets.Store.
-func (s *Store) Secrets(ctx context.Context, project, name string) ([]secrets.Record, error) {
+func (s *SecretStore) Secrets(ctx context.Context, project, name string) ([]secrets.Record, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r secrets.Record, err error) {
 		var binding, labels []byte
 		var created, updated int64

@@ -5,12 +5,12 @@ import (
 )
 
 // ForAnotherNode returns a store on the same connections, for a simulated node to join with. It is not to be closed.
-func (s *Store) ForAnotherNode() *Store {
-	return &Store{quick: s.quick, durable: s.durable, readers: s.readers, shared: &shared{lease: s.durable, slow: s.shared.slow, life: s.shared.life}}
+func (s *DB) ForAnotherNode() *DB {
+	return newDB(&core{quick: s.quick, durable: s.durable, readers: s.readers, shared: &shared{lease: s.durable, slow: s.shared.slow, life: s.shared.life}})
 }
 
 // CatchUp does at once what would follow a great many writes in time: it numbers their events, and has the tables analysed.
-func (s *Store) CatchUp(ctx context.Context) error {
+func (s *DB) CatchUp(ctx context.Context) error {
 	if err := s.numberEvents(ctx); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults, egress`
 
-func (s *Store) selectSnapshots() string {
+func (s *core) selectSnapshots() string {
 	return `SELECT ` + snapshotColumns + `, ` + s.pick(`EXISTS (SELECT 1 FROM archived WHERE snapshot = id)`, `true`) + `, seq FROM snapshots `
 }
 
@@ -32,7 +32,7 @@ func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
 }
 
 // InsertSnapshot implements sandbox.Store.
-func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
+func (s *SnapshotRecords) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
 	defer s.announce()
 	err := s.durable.transact(ctx, statement{`DELETE FROM snapshots WHERE id = ?`, []any{r.Replaces}}, statement{`INSERT INTO snapshots (` + snapshotColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, []any{
 		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
@@ -45,14 +45,14 @@ func (s *Store) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) er
 }
 
 // DeleteSnapshot implements sandbox.Store.
-func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
+func (s *SnapshotRecords) DeleteSnapshot(ctx context.Context, id string) error {
 	defer s.announce()
 	_, err := s.durable.exec(ctx, `DELETE FROM snapshots WHERE id = ?`, id)
 	return err
 }
 
 // Snapshot implements sandbox.Store.
-func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.SnapshotRecord, error) {
+func (s *SnapshotRecords) Snapshot(ctx context.Context, project, id string) (sandbox.SnapshotRecord, error) {
 	found, err := selectAll(ctx, s.readers, scanSnapshot,
 		s.selectSnapshots()+`WHERE project = ?1 AND (id = ?2 OR (name = ?2 AND name != ''))`, project, id)
 	if err != nil {
@@ -65,7 +65,7 @@ func (s *Store) Snapshot(ctx context.Context, project, id string) (sandbox.Snaps
 }
 
 // Snapshots implements sandbox.Store.
-func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
+func (s *SnapshotRecords) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
 	before, _ := strconv.ParseInt(cmp.Or(q.After, strconv.Itoa(math.MaxInt)), 10, 64) // What is no cursor finds none.
 	return selectAll(ctx, s.readers, scanSnapshot, s.selectSnapshots()+`
 		WHERE project = ?1 AND ?4 IN ('', sandbox_id) AND seq < ?2 ORDER BY seq DESC LIMIT ?3`,
@@ -73,7 +73,7 @@ func (s *Store) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.Snaps
 }
 
 // SnapshotsInUse implements sandbox.Store.
-func (s *Store) SnapshotsInUse(ctx context.Context, project string) ([]string, error) {
+func (s *SnapshotRecords) SnapshotsInUse(ctx context.Context, project string) ([]string, error) {
 	if project == "" {
 		return selectAll(ctx, s.readers, scanOne[string], s.snapshotsInUse(`true`, `node = ?1`), s.node())
 	}
@@ -81,7 +81,7 @@ func (s *Store) SnapshotsInUse(ctx context.Context, project string) ([]string, e
 }
 
 // snapshotsInUse takes a condition on the named ones, and one on the sandboxes.
-func (s *Store) snapshotsInUse(named, sandboxes string) string {
+func (s *core) snapshotsInUse(named, sandboxes string) string {
 	return `SELECT id FROM snapshots WHERE ` + named + `
 		UNION SELECT snapshot FROM sandboxes WHERE ` + sandboxes + ` AND snapshot != ''
 		UNION SELECT point.value ->> 'snapshot' FROM sandboxes, ` + s.elementsOf(`lineage`) + ` AS point WHERE ` + sandboxes + ` AND lineage != ''
@@ -89,6 +89,6 @@ func (s *Store) snapshotsInUse(named, sandboxes string) string {
 }
 
 // elementsOf returns a table with the column value, for a column that has a list in JSON or is empty.
-func (s *Store) elementsOf(column string) string {
+func (s *core) elementsOf(column string) string {
 	return s.pick(`json_each(`+column+`)`, `json_array_elements(nullif(`+column+`, '')::json)`)
 }

@@ -17,14 +17,14 @@ import (
 )
 
 // Open opens or creates the database, and brings its schema up to date.
-func Open(ctx context.Context, file string) (_ *Store, err error) {
+func Open(ctx context.Context, file string) (_ *DB, err error) {
 	// Created here for its mode, which SQLite gives its other files too.
 	created, err := os.OpenFile(file, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	_ = created.Close()
-	s := &Store{quick: openSQLite(file, "NORMAL", 1), durable: openSQLite(file, "FULL", 1), readers: openSQLite(file, "NORMAL", 4), stop: func() {}}
+	s := newDB(&core{quick: openSQLite(file, "NORMAL", 1), durable: openSQLite(file, "FULL", 1), readers: openSQLite(file, "NORMAL", 4), stop: func() {}})
 	if err := migrate(ctx, s.durable.DB, goose.DialectSQLite3, "sqlite"); err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", file, explainSQLite(err)), s.Close())
 	}
@@ -35,7 +35,7 @@ func Open(ctx context.Context, file string) (_ *Store, err error) {
 
 // checkpoint does in the background what SQLite would do, with an fsync, in the
 // middle of some caller's create.
-func (s *Store) checkpoint(ctx context.Context) {
+func (s *core) checkpoint(ctx context.Context) {
 	for ticks := time.Tick(2 * time.Second); ; {
 		select {
 		case <-ticks:
@@ -65,7 +65,7 @@ func connectSQLite(file string, connections int, pragmas ...string) *database {
 }
 
 // OnFullDisk has a write that found the disk full repeated, each time that makeRoom reports that it has made some. It must come before any write.
-func (s *Store) OnFullDisk(makeRoom func() bool) {
+func (s *DB) OnFullDisk(makeRoom func() bool) {
 	s.quick.makeRoom = makeRoom
 	s.durable.makeRoom = makeRoom
 }

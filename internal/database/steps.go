@@ -29,7 +29,7 @@ func scanStep(rows *sql.Rows) (s sandbox.Step, err error) {
 }
 
 // AppendStep implements sandbox.Store.
-func (s *Store) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
+func (s *StepRecords) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
 	numbers, err := selectAll(ctx, s.quick, scanOne[int], `INSERT INTO steps (`+stepColumns+`)
 		SELECT CAST(?1 AS TEXT), (SELECT coalesce(max(number) + 1, 0) FROM steps WHERE sandbox_id = ?1), ?2, ?3, ?4, ?5, CAST(?6 AS BIGINT), CAST(?7 AS BIGINT), ?8, ?10, ?11, ?12, CAST(?13 AS BIGINT)
 		FROM sandboxes WHERE id = ?1 AND state != 'ended' AND node = ?9 ON CONFLICT DO NOTHING RETURNING number`,
@@ -47,14 +47,14 @@ func (s *Store) AppendStep(ctx context.Context, step *sandbox.Step, most int) er
 }
 
 // SettleStep implements sandbox.Store.
-func (s *Store) SettleStep(ctx context.Context, step sandbox.Step) error {
+func (s *StepRecords) SettleStep(ctx context.Context, step sandbox.Step) error {
 	_, err := s.quick.exec(ctx, `UPDATE steps SET snapshot = ?, bytes = ?, replaced_bytes = ?, failure = ?, failure_detail = ? WHERE sandbox_id = ? AND number = ?`,
 		step.Snapshot, step.Bytes, step.Replaced, step.Failure, step.FailureDetail, step.SandboxID, step.Number)
 	return err
 }
 
 // AbandonUnsettledSteps implements sandbox.Store.
-func (s *Store) AbandonUnsettledSteps(ctx context.Context) error {
+func (s *StepRecords) AbandonUnsettledSteps(ctx context.Context) error {
 	_, err := s.quick.exec(ctx, `UPDATE steps SET snapshot = '', bytes = 0, failure = coalesce(nullif(failure, ''), ?)
 		WHERE bytes IS NULL AND EXISTS (SELECT 1 FROM sandboxes WHERE id = sandbox_id AND node = ?)`, sandbox.StepServerStopped, s.node())
 	return err
@@ -64,7 +64,7 @@ func (s *Store) AbandonUnsettledSteps(ctx context.Context) error {
 const mostDrops = 32
 
 // DropSteps implements sandbox.Store.
-func (s *Store) DropSteps(ctx context.Context, sandboxID string, upTo int, by sandbox.HistoryLimit) error {
+func (s *StepRecords) DropSteps(ctx context.Context, sandboxID string, upTo int, by sandbox.HistoryLimit) error {
 	var all []statement
 	if s.shared != nil { // Drops take turns with each other and with the sandbox's end, as all writes do in SQLite.
 		all = append(all, statement{`SELECT FROM sandboxes WHERE id = ? FOR NO KEY UPDATE`, []any{sandboxID}})
@@ -83,7 +83,7 @@ func (s *Store) DropSteps(ctx context.Context, sandboxID string, upTo int, by sa
 }
 
 // Drops implements sandbox.Store.
-func (s *Store) Drops(ctx context.Context, sandboxID string) ([]sandbox.Drop, error) {
+func (s *StepRecords) Drops(ctx context.Context, sandboxID string) ([]sandbox.Drop, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (d sandbox.Drop, err error) {
 		err = rows.Scan(&d.First, &d.Last, &d.Limit, micros{&d.FirstAt}, micros{&d.LastAt})
 		return d, err
@@ -94,12 +94,12 @@ func (s *Store) Drops(ctx context.Context, sandboxID string) ([]sandbox.Drop, er
 const selectSteps = `SELECT ` + stepColumns + `, bytes IS NOT NULL, coalesce(bytes, 0), coalesce(replaced_bytes, bytes, 0) FROM steps`
 
 // Steps implements sandbox.Store.
-func (s *Store) Steps(ctx context.Context, sandboxID string, from, limit int) ([]sandbox.Step, error) {
+func (s *StepRecords) Steps(ctx context.Context, sandboxID string, from, limit int) ([]sandbox.Step, error) {
 	return selectAll(ctx, s.readers, scanStep, selectSteps+` WHERE sandbox_id = ? AND number >= ? ORDER BY number LIMIT ?`, sandboxID, from, limit)
 }
 
 // LastStep implements sandbox.Store.
-func (s *Store) LastStep(ctx context.Context, sandboxID string) (sandbox.Step, error) {
+func (s *StepRecords) LastStep(ctx context.Context, sandboxID string) (sandbox.Step, error) {
 	steps, err := selectAll(ctx, s.readers, scanStep, selectSteps+` WHERE sandbox_id = ? ORDER BY number DESC LIMIT 1`, sandboxID)
 	if err != nil || len(steps) == 0 {
 		return sandbox.Step{}, err

@@ -22,8 +22,8 @@ import (
 //go:embed migrations
 var migrations embed.FS
 
-// Store implements the Store of each package that has one.
-type Store struct {
+// core is what all the stores share.
+type core struct {
 	// A write to quick survives the server's death. One to durable also survives
 	// the host's, which running sandboxes do not, and costs an fsync.
 	// In PostgreSQL all three are one, and every write is durable.
@@ -62,7 +62,7 @@ func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder stri
 }
 
 // Close writes everything out.
-func (s *Store) Close() error {
+func (s *DB) Close() error {
 	s.stop()
 	s.background.Wait()
 	if s.shared != nil {
@@ -72,7 +72,7 @@ func (s *Store) Close() error {
 }
 
 // pick returns the one for this store's database.
-func (s *Store) pick(sqlite, postgres string) string {
+func (s *core) pick(sqlite, postgres string) string {
 	if s.shared != nil {
 		return postgres
 	}

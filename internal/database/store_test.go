@@ -18,7 +18,7 @@ import (
 	"ramet/test/services"
 )
 
-func openAt(t *testing.T, file string) *Store {
+func openAt(t *testing.T, file string) *DB {
 	t.Helper()
 	s, err := Open(t.Context(), file)
 	if err != nil {
@@ -53,12 +53,12 @@ func newDatabase(t *testing.T, server *services.Service) string {
 	return strings.Replace(server.URL, "/postgres?", "/"+name+"?", 1)
 }
 
-func openNode(t *testing.T, url, name string, lease time.Duration) *Store {
+func openNode(t *testing.T, url, name string, lease time.Duration) *DB {
 	t.Helper()
 	s, err := OpenPostgres(t.Context(), url)
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
-	_, err = s.JoinFleet(t.Context(), fleet.Joining{Name: name, DiskID: name, Lease: lease, Changed: func(context.Context) {}})
+	_, err = s.Fleet.JoinFleet(t.Context(), fleet.Joining{Name: name, DiskID: name, Lease: lease, Changed: func(context.Context) {}})
 	check(t, err)
 	return s
 }
@@ -67,23 +67,23 @@ func openNode(t *testing.T, url, name string, lease time.Duration) *Store {
 func TestSuite(t *testing.T) {
 	postgres := services.Postgres(t, "", services.Here)
 	postgres.Await()
-	for name, test := range map[string]func(t *testing.T, open func() *Store){
+	for name, test := range map[string]func(t *testing.T, open func() *DB){
 		"records": recordsReadBackAndAreForgotten, "schema": newerSchemaIsRefused, "builds": trimmingSparesBuildsInProgress, "forgetting": forgettingKeepsWhatIsRecentOrUndelivered,
 		"lists": listsMatchAModel, "conflicts": conflictsAreNamed, "snapshots": snapshotsInUse, "events": eventsFollowChanges, "settings": settingsReadBack, "usage": usageAddsUp,
 		"steps": stepsSayWhyTheyAreNotStored, "drops": dropsAreRecordedInRuns,
 	} {
 		t.Run(name+"/sqlite", func(t *testing.T) {
 			file := filepath.Join(t.TempDir(), "odd ?#% name.db")
-			test(t, func() *Store { return openAt(t, file) })
+			test(t, func() *DB { return openAt(t, file) })
 		})
 		t.Run(name+"/postgres", func(t *testing.T) {
 			url := newDatabase(t, postgres)
-			test(t, func() *Store { return openNode(t, url, "node", time.Hour) })
+			test(t, func() *DB { return openNode(t, url, "node", time.Hour) })
 		})
 	}
 }
 
-func recordsReadBackAndAreForgotten(t *testing.T, open func() *Store) {
+func recordsReadBackAndAreForgotten(t *testing.T, open func() *DB) {
 	s, ctx, at := open(), t.Context(), time.UnixMicro(1_700_000_000_123_456).UTC()
 	running := sandbox.Record{
 		ID: "a", Project: "p'; --", Template: "base", Resources: sandbox.Resources{Isolation: "gvisor", CPUs: 1, MemoryMiB: 2, DiskMiB: 3, MaxProcesses: 4},
@@ -93,23 +93,23 @@ func recordsReadBackAndAreForgotten(t *testing.T, open func() *Store) {
 	recent := sandbox.Record{ID: "c", Project: "q", State: sandbox.Ended, EndedAt: at.Add(time.Hour), EndReason: sandbox.Lost, EndDetail: "why"}
 	for _, record := range []*sandbox.Record{&running, &old, &recent} {
 		record.Node = s.node()
-		if err := s.InsertSandboxes(ctx, *record); err != nil {
+		if err := s.Sandboxes.InsertSandboxes(ctx, *record); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if err := s.ForgetSandboxes(ctx, at.Add(time.Minute)); err != nil {
+	if err := s.Sandboxes.ForgetSandboxes(ctx, at.Add(time.Minute)); err != nil {
 		t.Fatal(err)
 	}
 	s = open()
-	if all, err := s.Sandboxes(ctx, sandbox.Query{}); err != nil || !reflect.DeepEqual(all, []sandbox.Record{recent, running}) {
+	if all, err := s.Sandboxes.Sandboxes(ctx, sandbox.Query{}); err != nil || !reflect.DeepEqual(all, []sandbox.Record{recent, running}) {
 		t.Fatalf("%+v, %v", all, err)
 	}
-	if _, err := s.SandboxByKey(ctx, "q", "k"); !errdefs.Is(err, errdefs.NotFound) {
+	if _, err := s.Sandboxes.SandboxByKey(ctx, "q", "k"); !errdefs.Is(err, errdefs.NotFound) {
 		t.Fatal("another project's key was found:", err)
 	}
 }
 
-func newerSchemaIsRefused(t *testing.T, open func() *Store) {
+func newerSchemaIsRefused(t *testing.T, open func() *DB) {
 	s := open()
 	_, err := s.durable.exec(t.Context(), `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true)`)
 	check(t, err)

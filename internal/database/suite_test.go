@@ -29,16 +29,16 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-func listsMatchAModel(outer *testing.T, open func() *Store) {
+func listsMatchAModel(outer *testing.T, open func() *DB) {
 	s, ctx, random := open(), outer.Context(), rand.New(rand.NewPCG(1, 2))
 	pick := func(of ...string) string { return of[random.IntN(len(of))] }
 	var all []sandbox.Record
 	for i := range 120 {
 		r := sandbox.Record{ID: fmt.Sprint("id", i), Project: pick("p", "q"), State: sandbox.Running, Template: pick("base", "app:v1", "app"), Group: pick("", "g"), CreatedAt: time.Unix(int64(i+1), 0)}
 		r.Labels = map[string]string{pick("a", "é'"): pick("1", "\"2")}
-		check(outer, s.InsertSandboxes(ctx, r))
+		check(outer, s.Sandboxes.InsertSandboxes(ctx, r))
 		r.State, r.Labels["b"] = sandbox.State(pick("running", "paused", "ended")), pick("1", "%")
-		check(outer, s.UpdateSandbox(ctx, &r))
+		check(outer, s.Sandboxes.UpdateSandbox(ctx, &r))
 		all = append(all, r)
 	}
 	rapid.Check(outer, func(t *rapid.T) {
@@ -63,7 +63,7 @@ func listsMatchAModel(outer *testing.T, open func() *Store) {
 			slices.Reverse(want)
 		}
 		for {
-			page, err := s.Sandboxes(ctx, q)
+			page, err := s.Sandboxes.Sandboxes(ctx, q)
 			if check(outer, err); len(page) == 0 {
 				break
 			}
@@ -77,82 +77,82 @@ func listsMatchAModel(outer *testing.T, open func() *Store) {
 	})
 }
 
-func conflictsAreNamed(t *testing.T, open func() *Store) {
+func conflictsAreNamed(t *testing.T, open func() *DB) {
 	s, ctx := open(), t.Context()
 	first := sandbox.Record{ID: "a", Project: "p", Name: "n", IdempotencyKey: "k", State: sandbox.Running}
-	check(t, s.InsertSandboxes(ctx, first))
-	check(t, s.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "s", Project: "p", Name: "n"}))
+	check(t, s.Sandboxes.InsertSandboxes(ctx, first))
+	check(t, s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "s", Project: "p", Name: "n"}))
 	for cause, err := range map[string]error{
-		"sandbox of this name":  s.InsertSandboxes(ctx, sandbox.Record{ID: "b", Project: "p"}, sandbox.Record{ID: "c", Project: "p", Name: "n"}),
-		"Idempotency-Key":       s.InsertSandboxes(ctx, sandbox.Record{ID: "d", Project: "p", IdempotencyKey: "k"}),
-		"snapshot of this name": s.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "t", Project: "p", Name: "n"}),
+		"sandbox of this name":  s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: "b", Project: "p"}, sandbox.Record{ID: "c", Project: "p", Name: "n"}),
+		"Idempotency-Key":       s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: "d", Project: "p", IdempotencyKey: "k"}),
+		"snapshot of this name": s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "t", Project: "p", Name: "n"}),
 	} {
 		if !errdefs.Is(err, errdefs.Conflict) || !strings.Contains(err.Error(), cause) {
 			t.Error(cause, err)
 		}
 	}
 	for _, id := range []string{"b", "\x00\xff", "' OR true --"} {
-		if _, err := s.Sandbox(ctx, "p", id); !errdefs.Is(err, errdefs.NotFound) {
+		if _, err := s.Sandboxes.Sandbox(ctx, "p", id); !errdefs.Is(err, errdefs.NotFound) {
 			t.Error(id, err)
 		}
 	}
-	check(t, s.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "t", Project: "p", Name: "n", Replaces: "s"}))
+	check(t, s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "t", Project: "p", Name: "n", Replaces: "s"}))
 	first.State = sandbox.Ended
-	check(t, s.CommitSandboxes(ctx, &first))
-	check(t, s.InsertSandboxes(ctx, sandbox.Record{ID: "c", Project: "p", Name: "n"}))
+	check(t, s.Sandboxes.CommitSandboxes(ctx, &first))
+	check(t, s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: "c", Project: "p", Name: "n"}))
 }
 
-func snapshotsInUse(t *testing.T, open func() *Store) {
+func snapshotsInUse(t *testing.T, open func() *DB) {
 	s, ctx := open(), t.Context()
 	r := sandbox.Record{
 		ID: "a", Project: "p", State: sandbox.Paused, Snapshot: "pause", Lineage: []sandbox.ForkPoint{{Snapshot: "point"}}, History: sandbox.Retention{Steps: 2},
 		Mounts: []sandbox.Mount{{VolumeID: "v"}}, PausedAt: time.Unix(1, 0), Idle: sandbox.Idle{DeletePausedAfter: time.Second},
 	}
-	check(t, errors.Join(s.InsertSandboxes(ctx, r, sandbox.Record{ID: "b", Project: "q", Snapshot: "other"}), s.UpdateSandbox(ctx, &r)))
+	check(t, errors.Join(s.Sandboxes.InsertSandboxes(ctx, r, sandbox.Record{ID: "b", Project: "q", Snapshot: "other"}), s.Sandboxes.UpdateSandbox(ctx, &r)))
 	for _, id := range []string{"named1", "named2"} {
-		check(t, s.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: id, Project: "p"}))
+		check(t, s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: id, Project: "p"}))
 	}
 	for i := range 3 {
-		check(t, s.AppendStep(ctx, &sandbox.Step{SandboxID: "a", ProcessID: fmt.Sprint(i), Snapshot: fmt.Sprint("step", i), Command: "\x00"}, 2))
+		check(t, s.Sandboxes.AppendStep(ctx, &sandbox.Step{SandboxID: "a", ProcessID: fmt.Sprint(i), Snapshot: fmt.Sprint("step", i), Command: "\x00"}, 2))
 	}
-	same(t, errdefs.Is(s.AppendStep(ctx, &sandbox.Step{SandboxID: "a", ProcessID: "2"}, 2), errdefs.Conflict), nil, true)
-	check(t, errors.Join(s.SettleStep(ctx, sandbox.Step{SandboxID: "a", Number: 2, Snapshot: "step2", Bytes: 7}), s.AbandonUnsettledSteps(ctx)))
+	same(t, errdefs.Is(s.Sandboxes.AppendStep(ctx, &sandbox.Step{SandboxID: "a", ProcessID: "2"}, 2), errdefs.Conflict), nil, true)
+	check(t, errors.Join(s.Sandboxes.SettleStep(ctx, sandbox.Step{SandboxID: "a", Number: 2, Snapshot: "step2", Bytes: 7}), s.Sandboxes.AbandonUnsettledSteps(ctx)))
 	for project, want := range map[string]string{"p": "[named1 named2 pause point step2]", "": "[named1 named2 other pause point step2]"} {
-		names, err := s.SnapshotsInUse(ctx, project)
+		names, err := s.Sandboxes.SnapshotsInUse(ctx, project)
 		same(t, fmt.Sprint(slices.Sorted(slices.Values(names))), err, want)
 	}
-	page, err := s.Snapshots(ctx, sandbox.Query{Project: "p", Limit: 1})
+	page, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: "p", Limit: 1})
 	check(t, err)
-	page, err = s.Snapshots(ctx, sandbox.Query{Project: "p", Limit: 5, After: page[0].Cursor})
+	page, err = s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: "p", Limit: 5, After: page[0].Cursor})
 	same(t, []any{len(page), page[0].ID}, err, []any{1, "named1"})
-	users, err := s.SandboxesWithVolume(ctx, "v")
+	users, err := s.Volumes.SandboxesWithVolume(ctx, "v")
 	same(t, users, err, []string{"a"})
-	due, err := s.SandboxesToPurge(ctx, time.Unix(2, 0))
+	due, err := s.Sandboxes.SandboxesToPurge(ctx, time.Unix(2, 0))
 	same(t, len(due), err, 1)
-	held, err := s.Holdings(ctx)
+	held, err := s.Usage.Holdings(ctx)
 	same(t, slices.ContainsFunc(held, func(h usage.Holding) bool { return h.ID == "a" && len(h.Snapshots) == 2 }), err, true)
 	r.State = sandbox.Ended
-	check(t, s.UpdateSandbox(ctx, &r))
-	steps, err := s.Steps(ctx, "a", 0, 9)
+	check(t, s.Sandboxes.UpdateSandbox(ctx, &r))
+	steps, err := s.Sandboxes.Steps(ctx, "a", 0, 9)
 	same(t, len(steps), err, 0)
 }
 
-func eventsFollowChanges(t *testing.T, open func() *Store) {
+func eventsFollowChanges(t *testing.T, open func() *DB) {
 	s, ctx := open(), t.Context()
 	r := sandbox.Record{ID: "a", Project: "p", Template: "base", State: sandbox.Running}
-	check(t, s.InsertSandboxes(ctx, r))
-	check(t, s.InsertWebhook(ctx, events.Webhook{ID: "w", Project: "p", Types: []string{"sandbox.created", "sandbox.ended"}, Sealed: []byte{1}}))
+	check(t, s.Sandboxes.InsertSandboxes(ctx, r))
+	check(t, s.Events.InsertWebhook(ctx, events.Webhook{ID: "w", Project: "p", Types: []string{"sandbox.created", "sandbox.ended"}, Sealed: []byte{1}}))
 	for _, change := range []func(){
 		func() { r.State, r.Cause, r.Notice = sandbox.Paused, sandbox.Unused, "why" }, func() { r.State, r.Cause, r.MachineID = sandbox.Running, sandbox.Used, "m" },
 		func() { r.MachineID, r.Cause = "n", sandbox.Rewound }, func() { r.CPUs = 3 }, func() { r.TTL = 1 }, func() { r.State, r.EndReason, r.EndDetail = sandbox.Ended, sandbox.Lost, "so" },
 	} {
 		change()
-		check(t, s.UpdateSandbox(ctx, &r))
+		check(t, s.Sandboxes.UpdateSandbox(ctx, &r))
 	}
-	check(t, errors.Join(s.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "s", Project: "p"}), s.DeleteSnapshot(ctx, "s")))
+	check(t, errors.Join(s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "s", Project: "p"}), s.Sandboxes.DeleteSnapshot(ctx, "s")))
 	told := func(q events.Query) (lines []string) {
 		q.Project, q.Limit = "p", 99
-		all, err := s.Events(ctx, q)
+		all, err := s.Events.Events(ctx, q)
 		check(t, err)
 		for _, e := range all {
 			lines = append(lines, strings.TrimSpace(fmt.Sprintln(e.Number, e.Type, e.Reason, e.Detail)))
@@ -164,66 +164,66 @@ func eventsFollowChanges(t *testing.T, open func() *Store) {
 		"5 sandbox.resized requested to 3 CPUs, 0 MiB of memory and 0 MiB of disk", "6 sandbox.ended lost so", "7 snapshot.created requested", "8 snapshot.deleted requested",
 	})
 	same(t, told(events.Query{SandboxID: "a", After: 1, Types: []string{"sandbox.created", "sandbox.resumed"}}), nil, []string{"3 sandbox.resumed used"})
-	due, err := s.Deliveries(ctx, "w", 9)
+	due, err := s.Events.Deliveries(ctx, "w", 9)
 	same(t, []any{len(due), due[0].Number}, err, []any{1, int64(6)})
-	check(t, errors.Join(s.RenewDeliveries(ctx, "w"), s.DeleteWebhook(ctx, "w")))
-	due, err = s.Deliveries(ctx, "w", 9)
+	check(t, errors.Join(s.Events.RenewDeliveries(ctx, "w"), s.Events.DeleteWebhook(ctx, "w")))
+	due, err = s.Events.Deliveries(ctx, "w", 9)
 	same(t, len(due), err, 0)
 }
 
-func settingsReadBack(t *testing.T, open func() *Store) {
+func settingsReadBack(t *testing.T, open func() *DB) {
 	s, ctx, at := open(), t.Context(), time.UnixMicro(1_700_000_000_123_456).UTC()
 	key, group := apikey.Key{ID: "k", Hash: "h", Project: "p", Admin: true, Scope: apikey.All, CreatedAt: at}, sandbox.Group{ID: "g", Project: "p", Lease: time.Hour, CreatedAt: at}
 	secret := secrets.Record{Secret: secrets.Secret{Project: "p", Name: "S", CreatedAt: at, UpdatedAt: at, Version: 2}, Sealed: []byte{0, 255}}
 	disk, saved := volume.Record{ID: "v", Project: "p", Name: "v", CreatedAt: at}, artifact.Record{ID: "a", Project: "p", Bytes: 5, CreatedAt: at}
 	entry := traffic.Entry{Destination: traffic.Destination{Outcome: traffic.Allowed, Port: 443}, Amount: traffic.Amount{Count: 1, Sent: 1 << 40}, FirstAt: at, LastAt: at}
-	check(t, errors.Join(s.InsertKey(ctx, key), s.InsertArtifact(ctx, saved)))
+	check(t, errors.Join(s.Keys.InsertKey(ctx, key), s.Artifacts.InsertArtifact(ctx, saved)))
 	for round := range 2 { // The second replaces the first.
 		group.Ending, disk.SizeMiB = round == 1, round
 		check(t, errors.Join(
-			s.PutGroup(ctx, group), s.PutSecret(ctx, secret), s.PutVolume(ctx, disk), s.PutQuota(ctx, "p", quota.Quota{VolumeMiB: round}), s.PutCeiling(ctx, "p", controller.Ceiling{PrivatePorts: round == 1}),
-			s.PutTemplates(ctx, template.Record{Project: "p", Name: "t", Bytes: int64(round)}), s.AddTraffic(ctx, "a", []traffic.Entry{entry, entry}),
-			s.PutImage(ctx, imagecache.Record{Project: "p", Reference: "a", Layers: round}), s.PutImage(ctx, imagecache.Record{Project: "p", Reference: "B"}),
+			s.Sandboxes.PutGroup(ctx, group), s.Secrets.PutSecret(ctx, secret), s.Volumes.PutVolume(ctx, disk), s.Quotas.PutQuota(ctx, "p", quota.Quota{VolumeMiB: round}), s.Network.PutCeiling(ctx, "p", controller.Ceiling{PrivatePorts: round == 1}),
+			s.Templates.PutTemplates(ctx, template.Record{Project: "p", Name: "t", Bytes: int64(round)}), s.Network.AddTraffic(ctx, "a", []traffic.Entry{entry, entry}),
+			s.Images.PutImage(ctx, imagecache.Record{Project: "p", Reference: "a", Layers: round}), s.Images.PutImage(ctx, imagecache.Record{Project: "p", Reference: "B"}),
 		))
 	}
 	if s.shared != nil {
-		_, err := s.Anchor(ctx, "p", fleet.Volumes, s.node())
+		_, err := s.Fleet.Anchor(ctx, "p", fleet.Volumes, s.node())
 		check(t, err)
 	}
 	entry.Count, entry.Sent, saved.Number = 4, 4<<40, 1
 	result := func(value any, err error) any { check(t, err); return value }
 	same(t, []any{
-		result(s.Keys(ctx)), result(s.Groups(ctx, "g")), result(s.Groups(ctx, "")), result(s.Secrets(ctx, "p", "")), result(s.Volumes(ctx)), result(s.Quotas(ctx)), result(s.Ceilings(ctx)),
-		result(s.Templates(ctx)), result(s.Traffic(ctx, "a")), result(s.Images(ctx, "p", "", 9)), result(s.Artifacts(ctx, artifact.Query{Project: "p", Limit: 9})),
+		result(s.Keys.Keys(ctx)), result(s.Sandboxes.Groups(ctx, "g")), result(s.Sandboxes.Groups(ctx, "")), result(s.Secrets.Secrets(ctx, "p", "")), result(s.Volumes.Volumes(ctx)), result(s.Quotas.Quotas(ctx)), result(s.Network.Ceilings(ctx)),
+		result(s.Templates.Templates(ctx)), result(s.Network.Traffic(ctx, "a")), result(s.Images.Images(ctx, "p", "", 9)), result(s.Artifacts.Artifacts(ctx, artifact.Query{Project: "p", Limit: 9})),
 	}, nil, []any{
 		[]apikey.Key{key}, []sandbox.Group{group}, []sandbox.Group{group}, []secrets.Record{secret}, []volume.Record{disk}, map[string]quota.Quota{"p": {VolumeMiB: 1}}, map[string]controller.Ceiling{"p": {PrivatePorts: true}},
 		[]template.Record{{Project: "p", Name: "t", Bytes: 1}}, []traffic.Entry{entry}, []imagecache.Record{{Project: "p", Reference: "B"}, {Project: "p", Reference: "a", Layers: 1}}, []artifact.Record{saved},
 	})
-	count, bytes, err := s.ArtifactTotals(ctx, "p")
+	count, bytes, err := s.Artifacts.ArtifactTotals(ctx, "p")
 	same(t, []int64{count, bytes}, err, []int64{1, 5})
 }
 
-func usageAddsUp(t *testing.T, open func() *Store) {
+func usageAddsUp(t *testing.T, open func() *DB) {
 	s, ctx, at := open(), t.Context(), time.UnixMicro(5).UTC()
 	for id, team := range map[string]string{"a": "x", "b": "Y"} {
-		check(t, s.InsertSandboxes(ctx, sandbox.Record{ID: id, Project: "p", State: sandbox.Running, Resources: sandbox.Resources{CPUs: 2}, Labels: map[string]string{"team": team}}))
+		check(t, s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: id, Project: "p", State: sandbox.Running, Resources: sandbox.Resources{CPUs: 2}, Labels: map[string]string{"team": team}}))
 		for range 2 {
-			check(t, s.AddUsage(ctx, []usage.Entry{{Day: "2026-01-01", Subject: usage.Subject{ID: id}, Amounts: usage.Amounts{CPUSeconds: 0.25, SentBytes: 1 << 40}}}, []usage.Mark{{MachineID: "m", At: at}}))
+			check(t, s.Usage.AddUsage(ctx, []usage.Entry{{Day: "2026-01-01", Subject: usage.Subject{ID: id}, Amounts: usage.Amounts{CPUSeconds: 0.25, SentBytes: 1 << 40}}}, []usage.Mark{{MachineID: "m", At: at}}))
 		}
 	}
 	each := usage.Amounts{CPUSeconds: 0.5, SentBytes: 2 << 40}
-	rows, err := s.Usage(ctx, usage.Query{Project: "p", To: "9", By: usage.ByLabel, Label: "team", Limit: 9})
+	rows, err := s.Usage.Usage(ctx, usage.Query{Project: "p", To: "9", By: usage.ByLabel, Label: "team", Limit: 9})
 	same(t, rows, err, []usage.Row{{Key: "Y", Amounts: each}, {Key: "x", Amounts: each}})
-	rows, err = s.Usage(ctx, usage.Query{To: "9", By: usage.BySubject, Labels: map[string]string{"team": "x"}, Limit: 9})
+	rows, err = s.Usage.Usage(ctx, usage.Query{To: "9", By: usage.BySubject, Labels: map[string]string{"team": "x"}, Limit: 9})
 	same(t, rows, err, []usage.Row{{Key: "a", Amounts: each}})
-	marks, err := s.UsageMarks(ctx)
+	marks, err := s.Usage.UsageMarks(ctx)
 	same(t, marks, err, []usage.Mark{{MachineID: "m", At: at}})
-	census, err := s.CountSandboxes(ctx)
+	census, err := s.Sandboxes.CountSandboxes(ctx)
 	same(t, census, err, []Census{{"p", "running", 2}})
-	use, err := s.Running(ctx, "p")
+	use, err := s.Quotas.Running(ctx, "p")
 	same(t, use, err, quota.Use{Sandboxes: 2, CPUs: 4})
-	_, err = s.AppendAudit(ctx, []audit.Entry{{Project: "p", Target: "/sandboxes/a/\xff"}, {Project: "p", Target: "/keys"}}, true)
+	_, err = s.Audit.AppendAudit(ctx, []audit.Entry{{Project: "p", Target: "/sandboxes/a/\xff"}, {Project: "p", Target: "/keys"}}, true)
 	check(t, err)
-	entries, err := s.Audit(ctx, audit.Query{Project: "p", About: "/a/", Before: 9, Limit: 9})
+	entries, err := s.Audit.Audit(ctx, audit.Query{Project: "p", About: "/a/", Before: 9, Limit: 9})
 	same(t, len(entries), err, 1)
 }

@@ -29,7 +29,7 @@ var addUsage = `INSERT INTO usage (day, project, subject, name, labels, ` + each
 	ON CONFLICT (day, project, subject) DO UPDATE SET labels = excluded.labels, ` + eachAmount("# = usage.# + excluded.#")
 
 // AddUsage implements usage.Store.
-func (s *Store) AddUsage(ctx context.Context, entries []usage.Entry, marks []usage.Mark) error {
+func (s *UsageStore) AddUsage(ctx context.Context, entries []usage.Entry, marks []usage.Mark) error {
 	var all []statement
 	for _, e := range entries {
 		all = append(all, statement{addUsage, []any{
@@ -49,7 +49,7 @@ func (s *Store) AddUsage(ctx context.Context, entries []usage.Entry, marks []usa
 }
 
 // UsageMarks implements usage.Store.
-func (s *Store) UsageMarks(ctx context.Context) ([]usage.Mark, error) {
+func (s *UsageStore) UsageMarks(ctx context.Context) ([]usage.Mark, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (m usage.Mark, err error) {
 		err = rows.Scan(&m.MachineID, micros{&m.At}, &m.CPUTime)
 		return m, err
@@ -57,7 +57,7 @@ func (s *Store) UsageMarks(ctx context.Context) ([]usage.Mark, error) {
 }
 
 // Usage implements usage.Store.
-func (s *Store) Usage(ctx context.Context, q usage.Query) ([]usage.Row, error) {
+func (s *UsageStore) Usage(ctx context.Context, q usage.Query) ([]usage.Row, error) {
 	label := s.pick(`(SELECT value FROM json_each(coalesce(nullif(labels, ''), '{}')) WHERE key = ?)`, `(nullif(labels, '')::json ->> ?::text) COLLATE "C"`)
 	group, args := map[usage.Grouping]string{usage.BySubject: `subject, max(name)`, usage.ByDay: `day, ''`, usage.ByProject: `project, ''`}[q.By], []any{}
 	if q.By == usage.ByLabel {
@@ -79,12 +79,12 @@ func (s *Store) Usage(ctx context.Context, q usage.Query) ([]usage.Row, error) {
 }
 
 // ForgetUsage removes the days before a time's.
-func (s *Store) ForgetUsage(ctx context.Context, before time.Time) error {
+func (s *UsageStore) ForgetUsage(ctx context.Context, before time.Time) error {
 	return s.quick.drain(ctx, `DELETE FROM usage WHERE (day, project, subject) IN (SELECT day, project, subject FROM usage WHERE day < ? LIMIT 200)`, usage.Day(before))
 }
 
 // Holdings returns the sandboxes, snapshots and artifacts that have something stored. Only an artifact's DiskBytes are set.
-func (s *Store) Holdings(ctx context.Context) ([]usage.Holding, error) {
+func (s *UsageStore) Holdings(ctx context.Context) ([]usage.Holding, error) {
 	from, query, args := s.readers, holdings, []any(nil)
 	if s.shared != nil {
 		from, query, args = s.shared.slow, sharedHoldings, []any{s.shared.node, s.shared.leads.Load()}
@@ -120,7 +120,7 @@ type Census struct {
 }
 
 // CountSandboxes leaves out those that have ended. The counts of a fleet's nodes add up to the whole.
-func (s *Store) CountSandboxes(ctx context.Context) ([]Census, error) {
+func (s *SandboxRecords) CountSandboxes(ctx context.Context) ([]Census, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (c Census, err error) {
 		err = rows.Scan(&c.Project, &c.State, &c.Count)
 		return c, err

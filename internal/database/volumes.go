@@ -8,20 +8,20 @@ import (
 )
 
 // PutVolume implements volume.Store.
-func (s *Store) PutVolume(ctx context.Context, r volume.Record) error {
+func (s *VolumeStore) PutVolume(ctx context.Context, r volume.Record) error {
 	_, err := s.durable.exec(ctx, `INSERT INTO volumes (id, project, name, size_mib, created_at) VALUES (?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET size_mib = excluded.size_mib`, r.ID, r.Project, r.Name, r.SizeMiB, toMicros(r.CreatedAt))
 	return err
 }
 
 // DeleteVolume implements volume.Store.
-func (s *Store) DeleteVolume(ctx context.Context, id string) error {
+func (s *VolumeStore) DeleteVolume(ctx context.Context, id string) error {
 	_, err := s.durable.exec(ctx, `DELETE FROM volumes WHERE id = ?`, id)
 	return err
 }
 
 // Volumes implements volume.Store.
-func (s *Store) Volumes(ctx context.Context) ([]volume.Record, error) {
+func (s *VolumeStore) Volumes(ctx context.Context) ([]volume.Record, error) {
 	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r volume.Record, err error) {
 		err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SizeMiB, micros{&r.CreatedAt})
 		return r, err
@@ -29,7 +29,7 @@ func (s *Store) Volumes(ctx context.Context) ([]volume.Record, error) {
 }
 
 // SandboxesWithVolume implements volume.Store.
-func (s *Store) SandboxesWithVolume(ctx context.Context, id string) ([]string, error) {
+func (s *VolumeStore) SandboxesWithVolume(ctx context.Context, id string) ([]string, error) {
 	return selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandboxes.id FROM sandboxes, `+s.elementsOf(`mounts`)+` AS mount
 		WHERE mounts != '' AND state != 'ended' AND mount.value ->> 'volume_id' = ? LIMIT 5`, id)
 }

@@ -26,15 +26,15 @@ func must(t interface{ Fatal(...any) }, err error) {
 	}
 }
 
-func openStore(t *testing.T) *database.Store {
+func openStore(t *testing.T) *database.DB {
 	records, err := database.Open(t.Context(), t.TempDir()+"/db")
 	must(t, err)
 	t.Cleanup(func() { must(t, records.Close()) })
 	return records
 }
 
-func issuerOn(t *testing.T, records *database.Store, ownKey string) *access.Issuer {
-	ring, err := apikey.Open(t.Context(), records, ownKey)
+func issuerOn(t *testing.T, records *database.DB, ownKey string) *access.Issuer {
+	ring, err := apikey.Open(t.Context(), records.Keys, ownKey)
 	must(t, err)
 	return &access.Issuer{Keys: ring, Secret: []byte("secret")}
 }

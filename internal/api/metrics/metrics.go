@@ -21,7 +21,7 @@ import (
 
 // Sources are asked at each scrape.
 type Sources struct {
-	Store     *database.Store
+	Store     *database.SandboxStore
 	Sandboxes *sandbox.Manager
 	Quotas    *quota.Ledger
 	Usage     *usage.Meter

@@ -34,13 +34,13 @@ func (r *run) lists() {
 			labels := map[string]string{"run": fmt.Sprint((first + i) % (count / 100)), "team": "all"}
 			batch[i] = sandbox.Record{ID: fmt.Sprint(first + i), Project: "p", State: sandbox.Paused, CreatedAt: time.Now(), Labels: labels}
 		}
-		err = records.InsertSandboxes(r.ctx, batch...)
+		err = records.Sandboxes.InsertSandboxes(r.ctx, batch...)
 	}
 	for _, labels := range []map[string]string{{"run": "0"}, {"team": "all"}, {"run": "0", "team": "all"}} {
 		series := r.series(milliseconds, "%s: %v", name, labels)
 		for range r.scaled(20) {
 			_ = series.time(func() error {
-				found, listErr := records.Sandboxes(r.ctx, sandbox.Query{Project: "p", State: sandbox.Paused, Labels: labels, Limit: 100})
+				found, listErr := records.Sandboxes.Sandboxes(r.ctx, sandbox.Query{Project: "p", State: sandbox.Paused, Labels: labels, Limit: 100})
 				if len(found) != 100 {
 					return errors.Join(err, listErr, fmt.Errorf("it found %d", len(found)))
 				}

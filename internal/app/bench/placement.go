@@ -21,7 +21,7 @@ import (
 type simulation struct {
 	*run
 	title string
-	nodes []*database.Store
+	nodes []*database.DB
 }
 
 const (
@@ -75,8 +75,8 @@ func simulatedRecord(id string, project int) sandbox.Record {
 }
 
 // fill gives each node running, paused and ended sandboxes of 100 projects, and 200 images.
-func (s *simulation) fill(records *database.Store, count int) error {
-	if members, err := records.Members(s.ctx, nil); err != nil {
+func (s *simulation) fill(records *database.DB, count int) error {
+	if members, err := records.Fleet.Members(s.ctx, nil); err != nil {
 		return err
 	} else if len(members) > 0 {
 		return errors.New("--database has a fleet in it; give an empty one, and drop it afterwards")
@@ -92,9 +92,9 @@ func (s *simulation) fill(records *database.Store, count int) error {
 				profile.Holds = append(profile.Holds, imageName(image))
 			}
 			slices.Sort(profile.Holds)
-			_, err := node.JoinFleet(ctx, fleet.Joining{Name: nodeName(i), DiskID: nodeName(i), Lease: time.Hour, Changed: func(context.Context) {}})
+			_, err := node.Fleet.JoinFleet(ctx, fleet.Joining{Name: nodeName(i), DiskID: nodeName(i), Lease: time.Hour, Changed: func(context.Context) {}})
 			if err == nil {
-				_, err = node.RenewLease(ctx, simulatedLoad(), &profile)
+				_, err = node.Fleet.RenewLease(ctx, simulatedLoad(), &profile)
 			}
 			for first := 0; err == nil && first < recordsPerNode; first += runningPerNode {
 				batch := make([]sandbox.Record, runningPerNode)
@@ -104,7 +104,7 @@ func (s *simulation) fill(records *database.Store, count int) error {
 						batch[j].State = []sandbox.State{sandbox.Paused, sandbox.Ended}[first/runningPerNode%2]
 					}
 				}
-				err = node.InsertSandboxes(ctx, batch...)
+				err = node.Sandboxes.InsertSandboxes(ctx, batch...)
 			}
 			return err
 		})
@@ -112,7 +112,7 @@ func (s *simulation) fill(records *database.Store, count int) error {
 	if err := filling.Wait(); err != nil {
 		return err
 	}
-	return errors.Join(records.CatchUp(s.ctx), records.PutQuota(s.ctx, "project-1", quota.Quota{Use: quota.Use{Sandboxes: 1 << 20}}))
+	return errors.Join(records.CatchUp(s.ctx), records.Quotas.PutQuota(s.ctx, "project-1", quota.Quota{Use: quota.Use{Sandboxes: 1 << 20}}))
 }
 
 // live has all nodes renew their leases and follow the fleet, each at its own moment.
@@ -133,16 +133,16 @@ func (s *simulation) live() (stop func()) {
 	}
 	renewals, follows, views := s.series(milliseconds, "%s: renew a lease", s.title), s.series(milliseconds, "%s: look for changes", s.title), s.series(milliseconds, "%s: read all nodes", s.title)
 	known := make(map[string]int64)
-	members, _ := s.nodes[0].Members(s.ctx, nil) // The samples show a failure.
+	members, _ := s.nodes[0].Fleet.Members(s.ctx, nil) // The samples show a failure.
 	for _, m := range members {
 		known[m.Name] = m.Revision
 	}
 	for _, node := range s.nodes {
-		every(renewalInterval, renewals, func() error { return errorOf(node.RenewLease(s.ctx, simulatedLoad(), nil)) })
+		every(renewalInterval, renewals, func() error { return errorOf(node.Fleet.RenewLease(s.ctx, simulatedLoad(), nil)) })
 		every(renewalInterval, follows, func() error {
-			return errors.Join(errorOf(node.Anchor(s.ctx, "", fleet.Leader, "")), errorOf(node.Revisions(s.ctx)))
+			return errors.Join(errorOf(node.Fleet.Anchor(s.ctx, "", fleet.Leader, "")), errorOf(node.Fleet.Revisions(s.ctx)))
 		})
-		every(max(renewalInterval, fleet.ViewAge(len(s.nodes))), views, func() error { return errorOf(node.Members(s.ctx, known)) })
+		every(max(renewalInterval, fleet.ViewAge(len(s.nodes))), views, func() error { return errorOf(node.Fleet.Members(s.ctx, known)) })
 	}
 	return func() {
 		cancel()
@@ -155,7 +155,7 @@ func errorOf[Value any](_ Value, err error) error { return err }
 func (s *simulation) measure(when string) {
 	series := func(what string) *Series { return s.series(milliseconds, "%s, %s: %s", s.title, when, what) }
 	choose, record, limited, find, list := series("choose a node"), series("record a create"), series("the same under a quota"), series("find an owner"), series("list by label")
-	members, viewErr := s.nodes[0].Members(s.ctx, nil)
+	members, viewErr := s.nodes[0].Fleet.Members(s.ctx, nil)
 	index := make(map[string]int)
 	for i := range members {
 		members[i].Silent, index[members[i].Name] = 0, i // Idle ones do not renew.
@@ -170,12 +170,12 @@ func (s *simulation) measure(when string) {
 			chosen = index[names[0]]
 			return nil
 		})
-		_ = []*Series{record, limited}[i%2].time(func() error { return s.nodes[chosen].InsertSandboxes(s.ctx, made) })
+		_ = []*Series{record, limited}[i%2].time(func() error { return s.nodes[chosen].Sandboxes.InsertSandboxes(s.ctx, made) })
 		_ = find.time(func() error {
-			return errorOf(s.nodes[0].SandboxOfAnyProject(s.ctx, fmt.Sprint(rand.N(len(s.nodes)), "-", rand.N(recordsPerNode))))
+			return errorOf(s.nodes[0].Sandboxes.SandboxOfAnyProject(s.ctx, fmt.Sprint(rand.N(len(s.nodes)), "-", rand.N(recordsPerNode))))
 		})
 		_ = list.time(func() error {
-			found, err := s.nodes[0].Sandboxes(s.ctx, sandbox.Query{Project: "project-2", Labels: map[string]string{"run": fmt.Sprint(rand.N(min(len(s.nodes), 100)))}, Limit: 100})
+			found, err := s.nodes[0].Sandboxes.Sandboxes(s.ctx, sandbox.Query{Project: "project-2", Labels: map[string]string{"run": fmt.Sprint(rand.N(min(len(s.nodes), 100)))}, Limit: 100})
 			if len(found) == 0 {
 				return errors.Join(err, errors.New("it found none"))
 			}
@@ -189,12 +189,12 @@ func (s *simulation) measure(when string) {
 func (s *simulation) loseNodes() {
 	series := s.series(milliseconds, "%s: free a lost node's sandboxes", s.title)
 	for i := 1; i < 3; i++ {
-		_, err := s.nodes[0].ForAnotherNode().JoinFleet(s.ctx, fleet.Joining{Name: nodeName(i), DiskID: nodeName(i)})
+		_, err := s.nodes[0].ForAnotherNode().Fleet.JoinFleet(s.ctx, fleet.Joining{Name: nodeName(i), DiskID: nodeName(i)})
 		_ = series.time(func() error {
-			if declared, declareErr := s.nodes[0].DeclareLost(s.ctx, nodeName(i)); !declared {
+			if declared, declareErr := s.nodes[0].Fleet.DeclareLost(s.ctx, nodeName(i)); !declared {
 				return errors.Join(err, declareErr, errors.New("it was not declared lost"))
 			}
-			return s.nodes[0].FreeLost(s.ctx)
+			return s.nodes[0].Fleet.FreeLost(s.ctx)
 		})
 	}
 }

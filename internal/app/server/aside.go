@@ -22,7 +22,7 @@ type sorter struct {
 	aside    datadir.Aside
 	dataDir  string
 	standing datadir.Standing
-	records  *database.Store
+	records  *database.DB
 	machines *backend.Backend
 	// node is empty on one machine.
 	node string
@@ -30,19 +30,19 @@ type sorter struct {
 
 // setAsideUnknown leaves only what the database names, and what is proved to be a crash's leftovers.
 // It returns the machines that are for the manager. Until stop is called, it ends those that the operator frees.
-func setAsideUnknown(ctx context.Context, data *dataDir, records *database.Store, machines *backend.Backend, node *membership, log *slog.Logger) (left []sandbox.Machine, stop func(), err error) {
+func setAsideUnknown(ctx context.Context, data *dataDir, records *database.DB, machines *backend.Backend, node *membership, log *slog.Logger) (left []sandbox.Machine, stop func(), err error) {
 	s := sorter{aside: datadir.AsideIn(data.path), dataDir: data.path, records: records, machines: machines}
 	if node != nil {
 		s.node = node.Name()
 	}
-	if s.standing, err = data.tracker.Judge(ctx, records); err != nil {
+	if s.standing, err = data.tracker.Judge(ctx, records.Directories); err != nil {
 		return nil, nil, err
 	}
 	if s.standing == datadir.Older {
 		log.Warn("the database is not the one that this data directory was last used with, so what it does not name is set aside")
 	}
 	if s.standing == datadir.Older && node != nil {
-		if err := records.RestartGrace(ctx); err != nil {
+		if err := records.Shared.RestartGrace(ctx); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -53,7 +53,7 @@ func setAsideUnknown(ctx context.Context, data *dataDir, records *database.Store
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := data.tracker.Begin(ctx, records); err != nil {
+	if err := data.tracker.Begin(ctx, records.Directories); err != nil {
 		return nil, nil, err
 	}
 	if items, _ := s.aside.Items(); len(items) > 0 { // The directory has just been read.
@@ -73,12 +73,12 @@ func (b recoveredBackend) Recover() ([]sandbox.Machine, error) { return b.machin
 
 func (s sorter) named(ctx context.Context) (datadir.Named, error) {
 	named := make(datadir.Named)
-	snapshots, err := s.records.SnapshotsInUse(ctx, "")
+	snapshots, err := s.records.Sandboxes.SnapshotsInUse(ctx, "")
 	if err != nil {
 		return nil, err
 	}
 	named.Add(datadir.Snapshots, snapshots...)
-	volumes, err := s.records.Volumes(ctx)
+	volumes, err := s.records.Volumes.Volumes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (s sorter) named(ctx context.Context) (datadir.Named, error) {
 	if s.node != "" { // A fleet's artifacts are in its bucket.
 		return named, nil
 	}
-	artifacts, err := s.records.Artifacts(ctx, artifact.Query{})
+	artifacts, err := s.records.Artifacts.Artifacts(ctx, artifact.Query{})
 	for _, each := range artifacts {
 		named.Add(datadir.Artifacts, each.ID)
 	}
@@ -138,7 +138,7 @@ func (s sorter) copiesOfBundles(ctx context.Context) ([]string, error) {
 	for i := range names {
 		names[i] = prefix + names[i]
 	}
-	found, err := s.records.FindBundles(ctx, names)
+	found, err := s.records.Shared.FindBundles(ctx, names)
 	for i := range found {
 		found[i] = strings.TrimPrefix(found[i], prefix)
 	}
@@ -146,7 +146,7 @@ func (s sorter) copiesOfBundles(ctx context.Context) ([]string, error) {
 }
 
 func (s sorter) sortMachines(ctx context.Context) (left, withheld []sandbox.Machine, err error) {
-	running, err := s.records.Sandboxes(ctx, sandbox.Query{State: sandbox.Running, Node: s.node})
+	running, err := s.records.Sandboxes.Sandboxes(ctx, sandbox.Query{State: sandbox.Running, Node: s.node})
 	if err != nil {
 		return nil, nil, err
 	}

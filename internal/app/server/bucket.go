@@ -14,7 +14,7 @@ import (
 type bucketArchive struct {
 	sandboxes *sandbox.Manager
 	snapshots *sharedstore.Snapshots
-	records   *database.Store
+	records   *database.DB
 }
 
 func (bucketArchive) Check() error { return nil }
@@ -31,7 +31,7 @@ func (b bucketArchive) MoveSnapshot(ctx context.Context, project, id string) err
 }
 
 func (b bucketArchive) Totals(ctx context.Context) (archive.Totals, error) {
-	return b.records.ArchiveTotals(ctx)
+	return b.records.Archive.ArchiveTotals(ctx)
 }
 
 func (bucketArchive) Rotate(context.Context) error {

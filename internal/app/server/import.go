@@ -58,7 +58,7 @@ func Import(ctx context.Context, options Options) (err error) {
 	return cmp.Or(os.Rename(own, own+".imported"), hostfile.Sync(data.path))
 }
 
-func importFrom(ctx context.Context, options Options, dataDir string, from *database.Store, mayHaveLanded *bool) (err error) {
+func importFrom(ctx context.Context, options Options, dataDir string, from *database.DB, mayHaveLanded *bool) (err error) {
 	also := func(closer func() error) { err = errors.Join(err, closer()) }
 	to, err := database.OpenPostgres(ctx, options.Fleet.Database)
 	if err != nil {
@@ -92,7 +92,7 @@ func importFrom(ctx context.Context, options Options, dataDir string, from *data
 	}
 	defer shared.Depot.Close()
 	node := &membership{depot: shared.Depot}
-	if shared.Images, err = imagecache.Open(imagecache.Config{Dir: filepath.Join(dataDir, "images"), Store: from, Remote: node.images(), Log: options.Log}); err != nil {
+	if shared.Images, err = imagecache.Open(imagecache.Config{Dir: filepath.Join(dataDir, "images"), Store: from.Images, Remote: node.images(), Log: options.Log}); err != nil {
 		return err
 	}
 	defer also(shared.Images.Close)

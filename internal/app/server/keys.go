@@ -10,7 +10,7 @@ import (
 	"ramet/internal/project/secrets"
 )
 
-func openKeys(ctx context.Context, options Options, dataDir string, records *database.Store) (_ *apikey.Ring, _ *secrets.Vault, err error) {
+func openKeys(ctx context.Context, options Options, dataDir string, records *database.DB) (_ *apikey.Ring, _ *secrets.Vault, err error) {
 	if options.inFleet() && ((options.AdminKey == "" && !exists(KeyFile(dataDir))) || (options.SecretsKey == "" && !exists(secretsKeyFile(dataDir)))) {
 		return nil, nil, errors.New("a node needs RAMET_API_KEY and RAMET_SECRETS_KEY in its environment, each the same on all nodes")
 	}
@@ -25,10 +25,10 @@ func openKeys(ctx context.Context, options Options, dataDir string, records *dat
 			return nil, nil, err
 		}
 	}
-	ring, ringErr := apikey.Open(ctx, records, options.AdminKey)
+	ring, ringErr := apikey.Open(ctx, records.Keys, options.AdminKey)
 	if options.Home != "" {
 		ring.SetHome(keysOf(options.Home, options.AdminKey))
 	}
-	vault, vaultErr := secrets.Open(records, []byte(options.SecretsKey))
+	vault, vaultErr := secrets.Open(records.Secrets, []byte(options.SecretsKey))
 	return ring, vault, errors.Join(ringErr, vaultErr)
 }

@@ -36,23 +36,23 @@ type membership struct {
 	snapshots *sharedstore.Snapshots
 }
 
-func enrol(ctx context.Context, options Options, dataDir string, records *database.Store, vault *secrets.Vault) (nodeIdentity, error) {
-	fleetID, err := records.Enrol(ctx, hex.EncodeToString(vault.Derive("fleet check")))
+func enrol(ctx context.Context, options Options, dataDir string, records *database.DB, vault *secrets.Vault) (nodeIdentity, error) {
+	fleetID, err := records.Fleet.Enrol(ctx, hex.EncodeToString(vault.Derive("fleet check")))
 	if err != nil {
 		return nodeIdentity{}, err
 	}
 	return identify(dataDir, options.Fleet.Name, fleetID)
 }
 
-func openDepot(ctx context.Context, options Options, records *database.Store, vault *secrets.Vault, machine host.Meter, machines *backend.Backend) (*sharedstore.Snapshots, error) {
+func openDepot(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Backend) (*sharedstore.Snapshots, error) {
 	d, err := sharedstore.Open(ctx, sharedstore.Config{
-		Options: options.Bucket, Store: records, Master: hex.EncodeToString(vault.Derive("bucket")), DiskLeft: spareDisk(machine), Log: options.Log,
+		Options: options.Bucket, Store: records.Shared, Master: hex.EncodeToString(vault.Derive("bucket")), DiskLeft: spareDisk(machine), Log: options.Log,
 	})
 	return &sharedstore.Snapshots{Backend: machines, Depot: d, Scratch: filepath.Join(machine.DataDir, "scratch")}, err
 }
 
 // join returns nil on one machine.
-func join(ctx context.Context, options Options, records *database.Store, vault *secrets.Vault, machine host.Meter, machines *backend.Backend, cgroups *cgroup.Tree) (m *membership, err error) {
+func join(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Backend, cgroups *cgroup.Tree) (m *membership, err error) {
 	if !options.inFleet() {
 		return nil, nil
 	}
@@ -67,7 +67,7 @@ func join(ctx context.Context, options Options, records *database.Store, vault *
 		return nil, err
 	}
 	m.depot = m.snapshots.Depot
-	m.Node, err = fleet.Join(ctx, fleet.Config{Options: options.Fleet, DiskID: id.DiskID, LinkKey: vault.Derive("node link"), Store: records, Fence: m.fence, Log: options.Log})
+	m.Node, err = fleet.Join(ctx, fleet.Config{Options: options.Fleet, DiskID: id.DiskID, LinkKey: vault.Derive("node link"), Store: records.Fleet, Fence: m.fence, Log: options.Log})
 	if err != nil {
 		return nil, errors.Join(err, m.fence.Close())
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // openRecords returns a server's own database, or its fleet's. It refuses one that is not the data directory's before it changes either.
-func openRecords(ctx context.Context, options Options, data *dataDir) (records *database.Store, err error) {
+func openRecords(ctx context.Context, options Options, data *dataDir) (records *database.DB, err error) {
 	own := filepath.Join(data.path, databaseFile)
 	switch {
 	case !options.inFleet() && !exists(own) && exists(filepath.Join(data.path, nodeFile)):
@@ -44,7 +44,7 @@ func openRecords(ctx context.Context, options Options, data *dataDir) (records *
 	return records, nil
 }
 
-func openFleetRecords(ctx context.Context, options Options, data *dataDir) (*database.Store, error) {
+func openFleetRecords(ctx context.Context, options Options, data *dataDir) (*database.DB, error) {
 	if err := checkFleetOf(ctx, data.path, options.Fleet.Database); err != nil {
 		return nil, err
 	}

@@ -123,20 +123,20 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	meter, err := usage.Open(ctx, records, options.Rates)
+	meter, err := usage.Open(ctx, records.Usage, options.Rates)
 	if err != nil {
 		return err
 	}
-	trail := audit.New(records)
+	trail := audit.New(records.Audit)
 	defer flushAtLast(options.Log, meter, trail)
 	outside, err := controller.Open(ctx, controller.Config{
-		Options: options.Network, Store: records, Vault: vault, Log: options.Log, Jail: gateway, APIPort: port, Count: meter.CountTraffic,
+		Options: options.Network, Store: records.Network, Vault: vault, Log: options.Log, Jail: gateway, APIPort: port, Count: meter.CountTraffic,
 	})
 	if err != nil {
 		return err
 	}
 	defer also(outside.Close)
-	catalog, err := template.Open(ctx, records)
+	catalog, err := template.Open(ctx, records.Templates)
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return append(kept, catalog.Images()...), sure
 	}
 	images, err := imagecache.Open(imagecache.Config{
-		Options: withImageDefaults(options.Images, data.path), Dir: filepath.Join(data.path, "images"), Store: records, Unpackers: unpackers,
+		Options: withImageDefaults(options.Images, data.path), Dir: filepath.Join(data.path, "images"), Store: records.Images, Unpackers: unpackers,
 		Transport: outside.Transport, Log: options.Log, Relieve: func(path string) { manager.ForgetIdleTemplates(path) },
 		Needed: neededImages, Remote: node.images(), Disk: disk,
 	})
@@ -155,7 +155,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	defer also(images.Close)
 	disk.Count(images.DiskHeldBy)
 	defer catalog.Close()
-	quotas, err := quota.Open(ctx, records)
+	quotas, err := quota.Open(ctx, records.Quotas)
 	if err != nil {
 		return err
 	}
@@ -164,11 +164,11 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer also(kept.close)
-	news := events.New(ctx, events.Config{Store: records, Vault: vault, Keys: ring, Transport: outside.Transport, Log: options.Log})
+	news := events.New(ctx, events.Config{Store: records.Events, Vault: vault, Keys: ring, Transport: outside.Transport, Log: options.Log})
 	defer news.Close()
 	config := sandbox.Config{
 		Templates: builtInTemplates(data.path, progress),
-		Snapshots: kept.archive, Gateway: outside, Catalog: catalog, Store: tracked, Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
+		Snapshots: kept.archive, Gateway: outside, Catalog: catalog, Store: tracked.sandboxes(), Log: options.Log, Limits: limits, SilenceLimit: options.SilenceLimit,
 		Quotas: quotas, PoolSize: options.PoolSize, PoolMemoryMiB: cmp.Or(options.PoolMemoryMiB, limits.MemoryMiB/4),
 		Disk: disk, Buffers: buffers, Spool: spool.NewDir(filepath.Join(data.path, "scratch"), disk),
 		Host: machine, Volumes: kept.volumes, Meter: meter, Region: options.Region, NodePrice: options.Fleet.Price,
@@ -195,7 +195,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
 		Public:  portproxy.Publicity{Network: outside, Exposed: node != nil || portproxy.IsExposed(listener.Addr(), domain), ByDefault: options.E2BPublicPorts},
 		Access:  &access.Issuer{Keys: ring, Secret: vault.Derive("tokens")},
-		Metrics: metrics.New(metrics.Sources{Store: records, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
+		Metrics: metrics.New(metrics.Sources{Store: records.Sandboxes, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
 		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages, Volumes: kept.volumes, Archive: kept.archive},
 	}
 	if node != nil {

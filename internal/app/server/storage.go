@@ -37,14 +37,14 @@ func spareDisk(machine host.Meter) func() int64 {
 
 func openStorage(ctx context.Context, options Options, machine host.Meter, disk *fairshare.Disk, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
 	s.volumes, err = volume.Open(ctx, volume.Config{
-		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records, Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: disk.RoomToStore, HostDiskLeft: spareDisk(machine),
+		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records.volumes(), Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: disk.RoomToStore, HostDiskLeft: spareDisk(machine),
 		Pack: backup.PackVolumes, Unpack: backup.Restore,
 	})
 	if err != nil {
 		return s, err
 	}
 	s.artifacts, err = artifact.Open(ctx, artifact.Config{
-		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records, Quotas: quotas, LinkKey: vault.Derive("artifact links"), Disk: disk,
+		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records.artifacts(), Quotas: quotas, LinkKey: vault.Derive("artifact links"), Disk: disk,
 		Remote: node.artifacts(), Region: options.Region,
 	})
 	if err != nil {
@@ -52,17 +52,17 @@ func openStorage(ctx context.Context, options Options, machine host.Meter, disk 
 	}
 	disk.Count(s.volumes.DiskHeldBy)
 	disk.Count(s.artifacts.DiskHeldBy)
-	s.archive, err = openArchive(ctx, options, machine, records.Store, machines)
+	s.archive, err = openArchive(ctx, options, machine, records.db, machines)
 	return s, err
 }
 
-func openArchive(ctx context.Context, options Options, machine host.Meter, records *database.Store, machines *backend.Backend) (*archive.Archive, error) {
+func openArchive(ctx context.Context, options Options, machine host.Meter, records *database.DB, machines *backend.Backend) (*archive.Archive, error) {
 	masters, err := archiveMasters(options, filepath.Join(machine.DataDir, "archive-key"))
 	if err != nil {
 		return nil, err
 	}
 	return archive.Open(ctx, archive.Config{
-		Options: options.Archive, Backend: machines, Shelf: machines.Shelf(), Store: records, Masters: masters, DiskLeft: spareDisk(machine), Log: options.Log,
+		Options: options.Archive, Backend: machines, Shelf: machines.Shelf(), Store: records.Archive, Masters: masters, DiskLeft: spareDisk(machine), Log: options.Log,
 		HasUnknownSnapshots: datadir.AsideIn(machine.DataDir).HasSnapshots,
 	})
 }
@@ -82,14 +82,14 @@ func (s storage) close() error {
 	return s.volumes.Close()
 }
 
-func (s storage) usageSources(records *database.Store, manager *sandbox.Manager, outside *controller.Service) usage.Sources {
+func (s storage) usageSources(records *database.DB, manager *sandbox.Manager, outside *controller.Service) usage.Sources {
 	return usage.Sources{
 		Running: func() error {
 			manager.MeterAll()
 			return outside.Collect()
 		},
 		Stored: func(ctx context.Context) ([]usage.Holding, error) {
-			holdings, err := records.Holdings(ctx)
+			holdings, err := records.Usage.Holdings(ctx)
 			for i, h := range holdings {
 				holdings[i].DiskBytes += s.archive.Bytes(h.Snapshots...)
 			}

@@ -14,9 +14,30 @@ import (
 // trackedStore has the data directory note each record that names something of its own.
 // A copy of the database from before such a record is then known to be older.
 type trackedStore struct {
-	*database.Store
+	db      *database.DB
 	tracker *datadir.Tracker
 }
+
+type trackedVolumes struct {
+	*database.VolumeStore
+	trackedStore
+}
+
+type trackedArtifacts struct {
+	*database.ArtifactStore
+	trackedStore
+}
+
+type trackedSandboxes struct {
+	*database.SandboxStore
+	trackedStore
+}
+
+func (s trackedStore) volumes() volume.Store { return trackedVolumes{s.db.Volumes, s} }
+
+func (s trackedStore) artifacts() artifact.Store { return trackedArtifacts{s.db.Artifacts, s} }
+
+func (s trackedStore) sandboxes() sandbox.Store { return trackedSandboxes{s.db.Sandboxes, s} }
 
 func (s trackedStore) promised(err error) error {
 	if err == nil {
@@ -25,44 +46,44 @@ func (s trackedStore) promised(err error) error {
 	return err
 }
 
-func (s trackedStore) PutVolume(ctx context.Context, record volume.Record) error {
-	return s.promised(s.Store.PutVolume(ctx, record))
+func (s trackedVolumes) PutVolume(ctx context.Context, record volume.Record) error {
+	return s.promised(s.VolumeStore.PutVolume(ctx, record))
 }
 
 // Volumes is how a node learns that another has given it some.
-func (s trackedStore) Volumes(ctx context.Context) ([]volume.Record, error) {
-	records, err := s.Store.Volumes(ctx)
+func (s trackedVolumes) Volumes(ctx context.Context) ([]volume.Record, error) {
+	records, err := s.VolumeStore.Volumes(ctx)
 	return records, s.promised(err)
 }
 
-func (s trackedStore) InsertArtifact(ctx context.Context, record artifact.Record) error {
-	return s.promised(s.Store.InsertArtifact(ctx, record))
+func (s trackedArtifacts) InsertArtifact(ctx context.Context, record artifact.Record) error {
+	return s.promised(s.ArtifactStore.InsertArtifact(ctx, record))
 }
 
-func (s trackedStore) InsertSnapshot(ctx context.Context, record sandbox.SnapshotRecord) error {
-	return s.promised(s.Store.InsertSnapshot(ctx, record))
+func (s trackedSandboxes) InsertSnapshot(ctx context.Context, record sandbox.SnapshotRecord) error {
+	return s.promised(s.SandboxStore.InsertSnapshot(ctx, record))
 }
 
 // CommitSandboxes keeps a resume or a delete from waiting for more than its own record.
-func (s trackedStore) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
+func (s trackedSandboxes) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
 	if !slices.ContainsFunc(records, func(r *sandbox.Record) bool { return r.State == sandbox.Paused }) {
 		defer s.tracker.AdvanceSoon(datadir.Synced)
-		return s.Store.CommitSandboxes(ctx, records...)
+		return s.SandboxStore.CommitSandboxes(ctx, records...)
 	}
-	return s.promised(s.Store.CommitSandboxes(ctx, records...))
+	return s.promised(s.SandboxStore.CommitSandboxes(ctx, records...))
 }
 
-func (s trackedStore) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
+func (s trackedSandboxes) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
 	defer s.tracker.AdvanceSoon(datadir.Quick)
-	return s.Store.InsertSandboxes(ctx, records...)
+	return s.SandboxStore.InsertSandboxes(ctx, records...)
 }
 
-func (s trackedStore) UpdateSandbox(ctx context.Context, record *sandbox.Record) error {
+func (s trackedSandboxes) UpdateSandbox(ctx context.Context, record *sandbox.Record) error {
 	defer s.tracker.AdvanceSoon(datadir.Quick)
-	return s.Store.UpdateSandbox(ctx, record)
+	return s.SandboxStore.UpdateSandbox(ctx, record)
 }
 
-func (s trackedStore) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
+func (s trackedSandboxes) AppendStep(ctx context.Context, step *sandbox.Step, most int) error {
 	defer s.tracker.AdvanceSoon(datadir.Quick)
-	return s.Store.AppendStep(ctx, step, most)
+	return s.SandboxStore.AppendStep(ctx, step, most)
 }

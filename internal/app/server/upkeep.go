@@ -20,7 +20,7 @@ import (
 type Retention struct{ Events, Usage, Audit time.Duration }
 
 // keepUp runs the periodic jobs, each first at once, until the result is called.
-func keepUp(ctx context.Context, options Options, records *database.Store, s api.Services, archive *archive.Archive, reserve *datadir.Reserve, node *membership) (stop func()) {
+func keepUp(ctx context.Context, options Options, records *database.DB, s api.Services, archive *archive.Archive, reserve *datadir.Reserve, node *membership) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	every := func(interval time.Duration, what string, job func(context.Context) error) {
@@ -63,7 +63,7 @@ func keepUp(ctx context.Context, options Options, records *database.Store, s api
 		every(homeInterval, "copy the home region's keys", once(s.Keys.Follow))
 	}
 	every(10*time.Minute, "remove old records", once(func(ctx context.Context) error {
-		return records.ForgetSandboxes(ctx, time.Now().Add(-sandbox.KeepEnded))
+		return records.Sandboxes.ForgetSandboxes(ctx, time.Now().Add(-sandbox.KeepEnded))
 	}))
 	every(time.Second, "hold disk space in reserve", func(context.Context) error { return reserve.Fill() })
 	every(time.Second, "store the audit log", func(ctx context.Context) error { return s.Audit.Flush(ctx, false) })
@@ -77,9 +77,9 @@ func keepUp(ctx context.Context, options Options, records *database.Store, s api
 			every(10*time.Minute, "remove old "+what, once(func(ctx context.Context) error { return job(ctx, time.Now().Add(-after)) }))
 		}
 	}
-	forget("events", options.Keep.Events, records.ForgetEvents)
-	forget("usage", options.Keep.Usage, records.ForgetUsage)
-	forget("entries of the audit log", options.Keep.Audit, records.ForgetAudit)
+	forget("events", options.Keep.Events, records.Events.ForgetEvents)
+	forget("usage", options.Keep.Usage, records.Usage.ForgetUsage)
+	forget("entries of the audit log", options.Keep.Audit, records.Audit.ForgetAudit)
 	return func() {
 		cancel()
 		running.Wait()

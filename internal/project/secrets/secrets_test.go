@@ -24,7 +24,7 @@ func TestAValueOpensOnlyWithItsKeyAndItsHosts(t *testing.T) {
 	must(nil, err)
 	defer func() { must(nil, records.Close()) }()
 	open := func(letter string) (*secrets.Vault, []byte) {
-		vault, err := secrets.Open(records, []byte(strings.Repeat(letter, secrets.MinKeyBytes)))
+		vault, err := secrets.Open(records.Secrets, []byte(strings.Repeat(letter, secrets.MinKeyBytes)))
 		must(nil, err)
 		authority, _, err := vault.Authority()
 		must(nil, err)
@@ -41,9 +41,9 @@ func TestAValueOpensOnlyWithItsKeyAndItsHosts(t *testing.T) {
 	if _, _, err := other.Reveal(ctx, "p", "n"); !errdefs.Is(err, errdefs.Conflict) || bytes.Equal(authority, otherAuthority) {
 		t.Fatalf("another key gives %v, or the same authority", err)
 	}
-	stored, err := records.Secrets(ctx, "p", "n")
+	stored, err := records.Secrets.Secrets(ctx, "p", "n")
 	stored[0].Hosts = []string{"evil.test:443"}
-	must(nil, errors.Join(err, records.PutSecret(ctx, stored[0])))
+	must(nil, errors.Join(err, records.Secrets.PutSecret(ctx, stored[0])))
 	if _, _, err := first.Reveal(ctx, "p", "n"); !errdefs.Is(err, errdefs.Conflict) {
 		t.Fatalf("an edited record gives %v", err)
 	}

@@ -21,10 +21,10 @@ func TestOverlappingSavesKeepToTheQuota(t *testing.T) {
 	records, err := database.Open(t.Context(), t.TempDir()+"/db")
 	check(err)
 	defer func() { check(records.Close()) }()
-	quotas, err := quota.Open(t.Context(), records)
+	quotas, err := quota.Open(t.Context(), records.Quotas)
 	check(err)
 	check(quotas.Set(t.Context(), "p", quota.Quota{ArtifactMiB: 3}))
-	s, err := artifact.Open(t.Context(), artifact.Config{Dir: t.TempDir(), Store: records, Quotas: quotas, Disk: fairshare.NewDisk(func() int64 { return 1 << 30 })})
+	s, err := artifact.Open(t.Context(), artifact.Config{Dir: t.TempDir(), Store: records.Artifacts, Quotas: quotas, Disk: fairshare.NewDisk(func() int64 { return 1 << 30 })})
 	check(err)
 	save := func(data io.Reader) error {
 		_, err := s.Save(t.Context(), artifact.Record{Project: "p", Name: "n"}, data)

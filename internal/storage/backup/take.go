@@ -27,7 +27,7 @@ import (
 // Source is a running server.
 type Source struct {
 	DataDir   string
-	Store     *database.Store
+	Store     *database.DB
 	Sandboxes *sandbox.Manager
 	Shelf     *snapshot.Shelf
 	Volumes   *volume.Service

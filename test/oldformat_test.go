@@ -17,7 +17,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// This file writes exports of version 1 by docs/formats.md alone, so that it stays right when the server no longer writes any.
+// This file writes exports of version 1 by docs/internals/formats.md alone, so that it stays right when the server no longer writes any.
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

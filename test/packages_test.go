@@ -52,7 +52,7 @@ func verdictsIn(output string) (verdicts map[string]string, passed int) {
 
 // Each test that passes under runc and not in a sandbox must be named in the docs.
 func TestRealPackages(t *testing.T) {
-	s, published := startServer(t), textOf(t, "../docs/linux.md")
+	s, published := startServer(t), textOf(t, "../docs/reference/linux.md")
 	underRunc, b := runcBundle(t, s), s.box(ramet.CreateOptions{MemoryMiB: 3072, TTL: ramet.NoTTL}) // runc sets no limit, and thread-stream writes strings of 512 MiB.
 	s.script("/", "ramet exec "+b.sandbox.ID+" tar x <"+tools+"/packages/suites.tar")
 	for _, name := range []string{"psutil", "watchdog", "pexpect", "sonic-boom", "thread-stream"} {

@@ -15,7 +15,7 @@ install -D bin/ramet "$usr/bin/ramet"
 install -D -m 644 -t "$usr/share/ramet/$(basename "${template%/*}")" "$template"
 install -m 644 -t "$usr/share/ramet" deploy/package/apparmor-profile
 install -D -m 644 -t "$usr/lib/systemd/system" deploy/package/ramet.service
-install -D -m 644 -t "$docs/docs" docs/*
+find docs -type f -exec install -D -m 644 {} "$docs/{}" \;
 install -m 644 -t "$docs" README.md LICENSE
 ln -s LICENSE "$docs/copyright"
 ramet completion bash | install -D -m 644 /dev/stdin "$usr/share/bash-completion/completions/ramet"

@@ -10,7 +10,7 @@ import schemathesis
 from schemathesis.core.failures import AcceptedNegativeData
 
 NDJSON = "application/x-ndjson"
-MANUAL = (pathlib.Path(__file__).parent / "../../../docs/api.md").read_text()
+MANUAL = (pathlib.Path(__file__).parent / "../../../docs/reference/api.md").read_text()
 CODES = {int(status): re.findall(r"`(\w+)`", row) for status, row in re.findall(r"^\| (\d+) \|(.*)", MANUAL, re.MULTILINE)}
 SERVER_FAULTS = [code for status, codes in CODES.items() if status >= 500 for code in codes]
 # How the server words a misfit with a schema, as against a rule that no schema can state.
@@ -71,7 +71,7 @@ def what_fits_its_schema_is_understood(context, response, case):
 @schemathesis.check
 def errors_are_in_the_manual(context, response, case):
     if response.status_code >= 400 and response.status_code != 431 and response.content:
-        assert response.json()["code"] in CODES.get(response.status_code, []), "docs/api.md does not have this code with this status"
+        assert response.json()["code"] in CODES.get(response.status_code, []), "docs/reference/api.md does not have this code with this status"
 
 
 @schemathesis.check

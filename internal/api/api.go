@@ -39,7 +39,7 @@ type Services struct {
 	Network   *controller.Service
 	Images    *imagecache.Library
 	Templates *template.Catalog
-	Keys      *apikey.Ring
+	Keys      *apikey.KeyStore
 	Access    *access.Issuer
 	Vault     *secrets.Vault
 	Quotas    *quota.Ledger
@@ -58,7 +58,7 @@ type Services struct {
 	// MetricsKey, if set, opens only /metrics.
 	MetricsKey string
 	Domain     portproxy.Domain
-	Public     portproxy.Publicity
+	Public     portproxy.PublicPolicy
 	Region     region.Name
 	Log        *slog.Logger
 }
@@ -66,30 +66,30 @@ type Services struct {
 // Caller is who makes a request.
 type Caller struct {
 	apikey.Key
-	// Only is set for a sandbox's token.
-	Only *sandbox.Record
+	// Sandbox is set for a sandbox's token.
+	Sandbox *sandbox.Record
 	// Origin is the server's URL as the caller has it.
 	Origin string
-	// Pass names another thing that has let it in, such as a signed URL.
-	Pass string
-	// Through is the key that obtained the token or the pass.
-	Through apikey.Holder
+	// Credential names another thing that has let it in, such as a signed URL.
+	Credential string
+	// ObtainedBy is the key that obtained the token or the pass.
+	ObtainedBy apikey.Holder
 }
 
 // Actor is the caller's name in the audit log.
 func (c Caller) Actor() string {
-	if c.Only != nil {
-		return "token:" + c.Only.ID
+	if c.Sandbox != nil {
+		return "token:" + c.Sandbox.ID
 	}
-	return cmp.Or(c.Pass, c.ID, "admin")
+	return cmp.Or(c.Credential, c.ID, "admin")
 }
 
-// May keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
-func (c Caller) May(needed apikey.Scope, inside string) error {
-	if c.Only == nil && !c.Scope.Covers(needed) {
+// Authorize keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
+func (c Caller) Authorize(needed apikey.Scope, inside string) error {
+	if c.Sandbox == nil && !c.Scope.Covers(needed) {
 		return errdefs.New(errdefs.PermissionDenied, "this key has the scope %q, and the request needs %q", c.Scope, needed)
-	} else if c.Only != nil && (inside == "" || (inside != c.Only.ID && inside != c.Only.Name)) {
-		return errdefs.New(errdefs.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", c.Only.ID)
+	} else if c.Sandbox != nil && (inside == "" || (inside != c.Sandbox.ID && inside != c.Sandbox.Name)) {
+		return errdefs.New(errdefs.PermissionDenied, "this token opens only the commands, code, files and ports of sandbox %s", c.Sandbox.ID)
 	}
 	return nil
 }
@@ -121,7 +121,7 @@ func (s *Services) Admit(r *http.Request, who Caller, err error) (Caller, error)
 	if errdefs.Is(err, errdefs.Unauthenticated) {
 		s.Audit.Add(audit.Entry{At: time.Now(), Address: r.RemoteAddr, Operation: "authenticate", Target: r.URL.Path, Outcome: string(errdefs.Unauthenticated)})
 	} else if err == nil && !who.Admin {
-		err = s.Quotas.Request(who.Project, who.Only != nil || who.Pass != "")
+		err = s.Quotas.Request(who.Project, who.Sandbox != nil || who.Credential != "")
 	}
 	if err != nil {
 		s.Metrics.Observe("authenticate", string(errdefs.From(err).Code), 0)
@@ -129,8 +129,8 @@ func (s *Services) Admit(r *http.Request, who Caller, err error) (Caller, error)
 	return who, err
 }
 
-// Account counts, logs and audits a request that has ended. A short answer has not left by then.
-func (s *Services) Account(ctx context.Context, entry audit.Entry, needed apikey.Scope, method string) {
+// RecordRequest counts, logs and audits a request that has ended. A short answer has not left by then.
+func (s *Services) RecordRequest(ctx context.Context, entry audit.Entry, needed apikey.Scope, method string) {
 	took := time.Since(entry.At)
 	s.Metrics.Observe(entry.Operation, entry.Outcome, took)
 	s.Log.Debug("request", "operation", entry.Operation, "target", entry.Target, "project", entry.Project, "actor", entry.Actor, "outcome", entry.Outcome, "took", took)
@@ -144,7 +144,7 @@ func (s *Services) Account(ctx context.Context, entry audit.Entry, needed apikey
 
 // Classify returns what a caller is told. What went wrong on the host is for the operator.
 func (s *Services) Classify(ctx context.Context, err error) *errdefs.Error {
-	if cause := WhyCut(ctx); cause != nil {
+	if cause := CutOffCause(ctx); cause != nil {
 		err = cause
 	}
 	classified := errdefs.From(err)
@@ -182,8 +182,8 @@ var statuses = map[errdefs.Code]int{
 	errdefs.NoSpace:          http.StatusInsufficientStorage,
 }
 
-// Each never returns nil, which JSON would show as null.
-func Each[From, To any](all []From, describe func(From) To) []To {
+// Map never returns nil, which JSON would show as null.
+func Map[From, To any](all []From, describe func(From) To) []To {
 	described := make([]To, len(all))
 	for i, one := range all {
 		described[i] = describe(one)

@@ -26,22 +26,22 @@ type Route struct {
 	// Operation is its name in metrics and the audit log.
 	Operation string
 	Scope     apikey.Scope
-	// Inside says that it takes a sandbox's token, and Polled that it is not audited.
-	Inside, Polled bool
+	// AcceptsToken says that it takes a sandbox's token, and Polled that it is not audited.
+	AcceptsToken, Unaudited bool
 	// MayStall says that its body may pause for any time.
 	MayStall bool
 	Identify func(*http.Request) (Caller, error)
 	Handle   func(*Call) error
-	// Refuse writes an error in the protocol's form.
-	Refuse func(*Call, *errdefs.Error)
+	// WriteError writes an error in the protocol's form.
+	WriteError func(*Call, *errdefs.Error)
 }
 
 // Call is one request on a Route, and the writer of its answer.
 type Call struct {
 	Caller
 	Request *http.Request
-	// Made is the id of what it has made, for the audit log.
-	Made string
+	// CreatedID is the id of what it has made, for the audit log.
+	CreatedID string
 
 	out      http.ResponseWriter
 	answered bool
@@ -56,26 +56,26 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		c := &Call{Request: r, out: Patient(w), outcome: "ok"}
+		c := &Call{Request: r, out: WithWriteTimeout(w), outcome: "ok"}
 		var err error
 		if c.Caller, err = route.Identify(r); err == nil {
 			guarded := s.Guard(w, r, c.Holder())
 			defer guarded.Finish()
 			w, r = guarded, guarded.HTTP
-			c.Request, c.out = r, Patient(w)
+			c.Request, c.out = r, WithWriteTimeout(w)
 			c.buffers = s.Buffers.Of(c.Project)
 			c.body = c.buffers.Hold()
 			defer c.body.Release()
 			target, inside := strings.TrimSpace(r.URL.Path+" "+r.URL.Query().Get("path")), ""
-			if c.Only != nil && route.Inside {
-				target, inside = "/sandboxes/"+c.Only.ID+target, c.Only.ID
+			if c.Sandbox != nil && route.AcceptsToken {
+				target, inside = "/sandboxes/"+c.Sandbox.ID+target, c.Sandbox.ID
 			}
 			defer func() {
-				entry := audit.Entry{At: began, Project: c.Project, Actor: c.Actor(), Address: r.RemoteAddr, Operation: route.Operation, Target: target, Made: c.Made, Outcome: string(c.outcome)}
-				s.Account(r.Context(), entry, map[bool]apikey.Scope{false: route.Scope, true: apikey.Read}[route.Polled], r.Method)
+				entry := audit.Entry{At: began, Project: c.Project, Actor: c.Actor(), Address: r.RemoteAddr, Operation: route.Operation, Target: target, Made: c.CreatedID, Outcome: string(c.outcome)}
+				s.RecordRequest(r.Context(), entry, map[bool]apikey.Scope{false: route.Scope, true: apikey.Read}[route.Unaudited], r.Method)
 			}()
-			if WatchBody(w, r, !route.MayStall); c.Pass == "" {
-				err = c.May(route.Scope, inside)
+			if WatchBody(w, r, !route.MayStall); c.Credential == "" {
+				err = c.Authorize(route.Scope, inside)
 			}
 		}
 		if err == nil {
@@ -86,10 +86,10 @@ func (s *Services) Serve(route Route) http.HandlerFunc {
 		}
 		if err != nil {
 			refusal := s.Classify(r.Context(), err)
-			if c.Note(refusal); c.answered {
+			if c.RecordError(refusal); c.answered {
 				c.Abort(refusal)
 			}
-			route.Refuse(c, refusal)
+			route.WriteError(c, refusal)
 		}
 	}
 }
@@ -106,14 +106,14 @@ func ParseQuery(r *http.Request) (url.Values, error) {
 // Context is the request's.
 func (c *Call) Context() context.Context { return c.Request.Context() }
 
-// Path returns a part of the route's pattern.
-func (c *Call) Path(name string) string { return c.Request.PathValue(name) }
+// PathValue returns a part of the route's pattern.
+func (c *Call) PathValue(name string) string { return c.Request.PathValue(name) }
 
 // Query returns a parameter, or nothing.
 func (c *Call) Query(name string) string { return c.Request.URL.Query().Get(name) }
 
-// Number returns a parameter that lies in a range, or its default.
-func (c *Call) Number(name string, least, most, usual int64) (int64, error) {
+// QueryInt returns a parameter that lies in a range, or its default.
+func (c *Call) QueryInt(name string, least, most, usual int64) (int64, error) {
 	if c.Query(name) == "" {
 		return usual, nil
 	} else if n, err := strconv.ParseInt(c.Query(name), 10, 64); err == nil && n >= least && n <= most {
@@ -148,12 +148,12 @@ func (c *Call) Flush() {
 	_ = http.NewResponseController(c.out).Flush() // The next write fails too.
 }
 
-// Note records an error that the handler reports by itself.
-func (c *Call) Note(err error) { c.outcome = errdefs.From(err).Code }
+// RecordError records an error that the handler reports by itself.
+func (c *Call) RecordError(err error) { c.outcome = errdefs.From(err).Code }
 
 // Abort breaks the connection, which is the only way left to say that an answer is not whole.
 func (c *Call) Abort(err error) {
-	c.Note(err)
+	c.RecordError(err)
 	c.Flush()
 	panic(http.ErrAbortHandler)
 }
@@ -221,8 +221,8 @@ func (c *Call) Reply(status int, value any) error {
 	return nil
 }
 
-// Done answers with no content, unless there is an error.
-func (c *Call) Done(err error) error {
+// ReplyNoContent answers with no content, unless there is an error.
+func (c *Call) ReplyNoContent(err error) error {
 	if err != nil {
 		return err
 	}
@@ -234,11 +234,11 @@ func Unknown(c *Call) error {
 	return errdefs.New(errdefs.NotFound, "Ramet has no route %.20s %.200s", c.Request.Method, c.Request.URL.Path)
 }
 
-// Lines begins an answer of one JSON value per line.
-func (c *Call) Lines(interval time.Duration, keepalive string) *Lines {
+// StartLines begins an answer of one JSON value per line.
+func (c *Call) StartLines(interval time.Duration, keepalive string) *LineWriter {
 	StartStream(c, NDJSON)
 	c.WriteHeader(http.StatusOK)
-	return NewLines(c.out, interval, keepalive)
+	return NewLineWriter(c.out, interval, keepalive)
 }
 
 // Seconds converts a field that has whole ones. Zero is as soon as can be.

@@ -56,8 +56,8 @@ func StartStream(w http.ResponseWriter, mediaType string) {
 	w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
 }
 
-// Patient returns a writer that gives up on a client that stops reading.
-func Patient(w http.ResponseWriter) http.ResponseWriter {
+// WithWriteTimeout returns a writer that gives up on a client that stops reading.
+func WithWriteTimeout(w http.ResponseWriter) http.ResponseWriter {
 	return patientWriter{w, http.NewResponseController(w)}
 }
 
@@ -73,8 +73,8 @@ func (p patientWriter) Write(data []byte) (int, error) {
 
 func (p patientWriter) Unwrap() http.ResponseWriter { return p.ResponseWriter }
 
-// Lines writes lines of JSON, and keeps a quiet stream alive.
-type Lines struct {
+// LineWriter writes lines of JSON, and keeps a quiet stream alive.
+type LineWriter struct {
 	out       http.ResponseWriter
 	interval  time.Duration
 	keepalive string
@@ -85,9 +85,9 @@ type Lines struct {
 	err       error
 }
 
-// NewLines returns one, which must be closed.
-func NewLines(out http.ResponseWriter, interval time.Duration, keepalive string) *Lines {
-	l := &Lines{out: out, interval: interval, keepalive: keepalive, unflushed: true}
+// NewLineWriter returns one, which must be closed.
+func NewLineWriter(out http.ResponseWriter, interval time.Duration, keepalive string) *LineWriter {
+	l := &LineWriter{out: out, interval: interval, keepalive: keepalive, unflushed: true}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.timer = time.AfterFunc(flushDelay, l.tick)
@@ -95,7 +95,7 @@ func NewLines(out http.ResponseWriter, interval time.Duration, keepalive string)
 }
 
 // Send fails once the client has gone.
-func (l *Lines) Send(event any) error {
+func (l *LineWriter) Send(event any) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err == nil {
@@ -108,7 +108,7 @@ func (l *Lines) Send(event any) error {
 	return l.err
 }
 
-func (l *Lines) tick() {
+func (l *LineWriter) tick() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err == nil && !l.unflushed {
@@ -121,7 +121,7 @@ func (l *Lines) tick() {
 }
 
 // Close stops the keepalives.
-func (l *Lines) Close() {
+func (l *LineWriter) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.timer.Stop()

@@ -13,13 +13,13 @@ import (
 
 // TokenCaller is one who has shown a token or a signature of a grant.
 func TokenCaller(record sandbox.Record, grant access.Grant) Caller {
-	return Caller{Key: apikey.Key{Project: record.Project}, Only: &record, Through: grant.Holder}
+	return Caller{Key: apikey.Key{Project: record.Project}, Sandbox: &record, ObtainedBy: grant.Holder}
 }
 
 // Holder is the key with which the caller's access ends, and all that it is given.
 func (c Caller) Holder() apikey.Holder {
-	if c.Only != nil || c.Pass != "" {
-		return c.Through
+	if c.Sandbox != nil || c.Credential != "" {
+		return c.ObtainedBy
 	}
 	return c.Key.Holder()
 }
@@ -52,8 +52,8 @@ func (s *Services) Guard(w http.ResponseWriter, r *http.Request, holder apikey.H
 	return guarded
 }
 
-// WhyCut returns the reason for which a request was cut off, or nil.
-func WhyCut(ctx context.Context) error {
+// CutOffCause returns the reason for which a request was cut off, or nil.
+func CutOffCause(ctx context.Context) error {
 	if cause := context.Cause(ctx); errdefs.Is(cause, errdefs.Unauthenticated) {
 		return cause
 	}

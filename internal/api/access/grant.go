@@ -53,7 +53,7 @@ func mac(key []byte, text string) string {
 
 // Issuer makes and checks grants.
 type Issuer struct {
-	Keys *apikey.Ring
+	Keys *apikey.KeyStore
 	// Secret is the same on all nodes, and is not in the database. Without it, whoever had a token of the first release could derive all others.
 	Secret []byte
 	// IsFirstRelease, if set, reports whether a node of the fleet runs that, and so knows only tokens that name no key.

@@ -47,7 +47,7 @@ func Begin(w http.ResponseWriter, original *http.Request) *Request {
 }
 
 // EndWith has it cut off when a holder's access ends.
-func (r *Request) EndWith(ring *apikey.Ring, holder apikey.Holder) {
+func (r *Request) EndWith(ring *apikey.KeyStore, holder apikey.Holder) {
 	r.stops = append(r.stops, ring.Watch(holder, r.Cut))
 }
 

@@ -59,7 +59,7 @@ func (t *tickets) redeem(id string) (key string, err error) {
 
 func (t *tickets) issuing(services *api.Services) api.Route {
 	return api.Route{
-		Operation: "dashboard.createTicket", Scope: apikey.Read, Refuse: refuse,
+		Operation: "dashboard.createTicket", Scope: apikey.Read, WriteError: refuse,
 		Identify: func(r *http.Request) (api.Caller, error) { return services.Identify(r, api.Bearer(r)) },
 		Handle: func(c *api.Call) error {
 			return c.Reply(http.StatusCreated, map[string]string{"ticket": t.issue(api.Bearer(c.Request))})
@@ -70,7 +70,7 @@ func (t *tickets) issuing(services *api.Services) api.Route {
 // redeeming takes the ticket as its bearer token, and answers with the key if that still works.
 func (t *tickets) redeeming(services *api.Services) api.Route {
 	return api.Route{
-		Operation: "dashboard.redeemTicket", Scope: apikey.Read, Refuse: refuse,
+		Operation: "dashboard.redeemTicket", Scope: apikey.Read, WriteError: refuse,
 		Identify: func(r *http.Request) (api.Caller, error) {
 			key, err := t.redeem(api.Bearer(r))
 			if err != nil {

@@ -27,7 +27,7 @@ func (h *Handler) routeBuilds() {
 	h.route("GET /templates/{id}/files/{hash}", "findUpload", apikey.All, h.findUpload)
 	h.route("POST /v2/templates/{id}/builds/{build}", "startBuild", apikey.All, h.startBuild)
 	upload, status := h.controlRoute("upload", apikey.All, h.upload), h.controlRoute("getBuild", apikey.All, h.buildStatus)
-	upload.Identify, status.Polled = h.identifyUpload, true
+	upload.Identify, status.Unaudited = h.identifyUpload, true
 	h.control.Handle("PUT /templates/{id}/files/{hash}", h.Serve(upload))
 	h.control.Handle("GET /templates/{id}/builds/{build}/status", h.Serve(status))
 }
@@ -68,7 +68,7 @@ func (h *Handler) requestBuild(c *api.Call) error {
 	if err := h.builds.add(c.Project, b); err != nil {
 		return err
 	}
-	c.Made = b.request.Name
+	c.CreatedID = b.request.Name
 	return c.Reply(http.StatusAccepted, object{
 		"templateID": name, "buildID": b.id, "names": []string{c.Project + "/" + name}, "aliases": []string{name}, "tags": asked.Tags, "public": false,
 	})
@@ -77,7 +77,7 @@ func (h *Handler) requestBuild(c *api.Call) error {
 var validHash = regexp.MustCompile(`^[A-Za-z0-9_]{1,128}$`)
 
 func (h *Handler) findUpload(c *api.Call) error {
-	hash := c.Path("hash")
+	hash := c.PathValue("hash")
 	if !validHash.MatchString(hash) {
 		return errdefs.Field("hash", "must be up to 128 letters and digits")
 	}
@@ -90,18 +90,18 @@ func (h *Handler) findUpload(c *api.Call) error {
 
 func (h *Handler) identifyUpload(r *http.Request) (who api.Caller, err error) {
 	query := r.URL.Query()
-	who.Project, who.Pass = query.Get("project"), "upload"
+	who.Project, who.Credential = query.Get("project"), "upload"
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature covers it.
-	who.Through = apikey.Holder{KeyID: query.Get("key")}
-	signature := h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"), h.Keys.Fingerprint(who.Through))
+	who.ObtainedBy = apikey.Holder{KeyID: query.Get("key")}
+	signature := h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"), h.Keys.Fingerprint(who.ObtainedBy))
 	if !apikey.Same(query.Get("signature"), signature) || time.Now().Unix() > expires {
 		return h.Admit(r, who, errdefs.New(errdefs.Unauthenticated, "the upload's URL is wrong, or has expired"))
 	}
-	return h.Admit(r, who, h.Keys.Check(who.Through))
+	return h.Admit(r, who, h.Keys.Check(who.ObtainedBy))
 }
 
 func (h *Handler) upload(c *api.Call) error {
-	if err := h.Templates.Upload(c.Context(), c.Project, c.Path("hash"), c.Request.Body); err != nil {
+	if err := h.Templates.Upload(c.Context(), c.Project, c.PathValue("hash"), c.Request.Body); err != nil {
 		return err
 	}
 	return c.Reply(http.StatusOK, nil)
@@ -109,11 +109,11 @@ func (h *Handler) upload(c *api.Call) error {
 
 func errNoBuild(c *api.Call) error {
 	// With the words "not found", Harbor would wait for ever.
-	return errdefs.New(errdefs.NotFound, "there is no build %.50s; a restart of the server ends those in progress", c.Path("build"))
+	return errdefs.New(errdefs.NotFound, "there is no build %.50s; a restart of the server ends those in progress", c.PathValue("build"))
 }
 
 func (h *Handler) startBuild(c *api.Call) error {
-	b := h.builds.find(c.Project, c.Path("build"))
+	b := h.builds.find(c.Project, c.PathValue("build"))
 	if b == nil {
 		return errNoBuild(c)
 	}
@@ -179,20 +179,20 @@ func (h *Handler) dropOldBuilds(ctx context.Context, project, built string) {
 }
 
 func (h *Handler) buildStatus(c *api.Call) error {
-	offset, offsetErr := c.Number("logsOffset", 0, math.MaxInt32, 0)
-	limit, limitErr := c.Number("limit", 0, 1000, 100)
-	b := h.builds.find(c.Project, c.Path("build"))
+	offset, offsetErr := c.QueryInt("logsOffset", 0, math.MaxInt32, 0)
+	limit, limitErr := c.QueryInt("limit", 0, 1000, 100)
+	b := h.builds.find(c.Project, c.PathValue("build"))
 	if err := cmp.Or(offsetErr, limitErr); err != nil {
 		return err
 	} else if b == nil {
-		if _, err := h.templateNamed(c, fmt.Sprint(c.Path("id"), ":", c.Path("build"))); err != nil {
+		if _, err := h.templateNamed(c, fmt.Sprint(c.PathValue("id"), ":", c.PathValue("build"))); err != nil {
 			return errNoBuild(c)
 		}
 		b = &build{status: ready}
 	}
 	b.mu.Lock()
 	entries := b.log[min(int(offset), len(b.log)):]
-	answer := object{"templateID": c.Path("id"), "buildID": c.Path("build"), "status": b.status, "logs": []string{}}
+	answer := object{"templateID": c.PathValue("id"), "buildID": c.PathValue("build"), "status": b.status, "logs": []string{}}
 	if answer["logEntries"] = append([]logEntry{}, entries[:min(int(limit), len(entries))]...); b.status == failed {
 		answer["reason"] = object{"message": b.failure, "step": b.step}
 	}

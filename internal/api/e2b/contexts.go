@@ -66,8 +66,8 @@ func contextTokenOf(r *http.Request) string {
 func (h *Handler) routeContexts() {
 	on := func(pattern, operation string, handle func(contextCall) error) {
 		route := h.insideRoute(operation, func(c *api.Call, g *sandbox.Guest) error {
-			_, err := h.Access.Verify(*c.Only, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
-			return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Only, c.Holder()), mayBeVisitor: err != nil})
+			_, err := h.Access.Verify(*c.Sandbox, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
+			return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Sandbox, c.Holder()), mayBeVisitor: err != nil})
 		})
 		route.Identify = func(r *http.Request) (api.Caller, error) {
 			return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
@@ -86,7 +86,7 @@ func (h *Handler) routeContexts() {
 var usualContexts = []string{guest.Python, guest.JavaScript}
 
 func describeContext(c contextCall, found guest.Context) object {
-	return object{"id": found.ID, "language": found.Language, "cwd": cmp.Or(found.Dir, c.Only.Defaults.Dir, "/home/"+sandbox.DefaultUser)}
+	return object{"id": found.ID, "language": found.Language, "cwd": cmp.Or(found.Dir, c.Sandbox.Defaults.Dir, "/home/"+sandbox.DefaultUser)}
 }
 
 func errNotForVisitors(what string) error {
@@ -94,8 +94,8 @@ func errNotForVisitors(what string) error {
 }
 
 func actOnContext(c contextCall, op guest.ContextOp) error {
-	id := plainID(c.Path("id"))
-	if c.mayBeVisitor && !apikey.Same(c.Path("id"), c.signedID(id)) {
+	id := plainID(c.PathValue("id"))
+	if c.mayBeVisitor && !apikey.Same(c.PathValue("id"), c.signedID(id)) {
 		return errNotForVisitors("restarts or deletes a context only by the id that its creation returned")
 	}
 	_, err := c.guest.Contexts(c.Context(), guest.ContextRequest{Op: op, Context: guest.Context{ID: id}}, "")
@@ -117,8 +117,8 @@ func (h *Handler) listContexts(c contextCall) error {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b guest.Context) int { return a.Number - b.Number })
-	return c.Reply(http.StatusOK, api.Each(all, func(found guest.Context) object {
-		if c.mayBeVisitor && h.newContexts.isFrom(c.Only.ID, found.ID, c.host()) {
+	return c.Reply(http.StatusOK, api.Map(all, func(found guest.Context) object {
+		if c.mayBeVisitor && h.newContexts.isFrom(c.Sandbox.ID, found.ID, c.host()) {
 			found.ID = c.signedID(found.ID)
 		}
 		return describeContext(c, found)
@@ -144,7 +144,7 @@ func (h *Handler) createContext(c contextCall) error {
 	}
 	context := made[0]
 	if c.mayBeVisitor {
-		h.newContexts.add(c.Only.ID, context.ID, c.host())
+		h.newContexts.add(c.Sandbox.ID, context.ID, c.host())
 		context.ID = c.signedID(context.ID)
 	}
 	return c.Reply(http.StatusOK, describeContext(c, context))

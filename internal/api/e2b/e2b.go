@@ -50,7 +50,7 @@ func NewHandler(services api.Services) *Handler {
 	h.route("/", "unknown", apikey.Read, api.Unknown)
 	for _, mux := range []*http.ServeMux{h.envd, h.interpreter} {
 		mux.HandleFunc("GET /health", h.health)
-		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: apikey.Read, Inside: true, Identify: h.identifyToken, Handle: api.Unknown, Refuse: refuse}))
+		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: apikey.Read, AcceptsToken: true, Identify: h.identifyToken, Handle: api.Unknown, WriteError: refuse}))
 	}
 	return h
 }
@@ -80,7 +80,7 @@ func KeyOf(r *http.Request) string { return cmp.Or(r.Header.Get("X-API-Key"), ap
 
 func (h *Handler) controlRoute(operation string, scope apikey.Scope, handle func(*api.Call) error) api.Route {
 	return api.Route{
-		Operation: "e2b." + operation, Scope: scope, Handle: handle, Refuse: refuse,
+		Operation: "e2b." + operation, Scope: scope, Handle: handle, WriteError: refuse,
 		Identify: func(r *http.Request) (api.Caller, error) { return h.Identify(r, KeyOf(r)) },
 	}
 }
@@ -123,11 +123,11 @@ func pageOf[Record, Item any](c *api.Call, found []Record, limit int, id func(Re
 		found = found[:limit]
 		c.Header().Set("X-Next-Token", id(found[limit-1]))
 	}
-	return c.Reply(http.StatusOK, api.Each(found, describe))
+	return c.Reply(http.StatusOK, api.Map(found, describe))
 }
 
 func pageSize(c *api.Call) (int, error) {
-	limit, err := c.Number("limit", 1, 100, 100)
+	limit, err := c.QueryInt("limit", 1, 100, 100)
 	return int(limit), err
 }
 

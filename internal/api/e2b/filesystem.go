@@ -59,7 +59,7 @@ func (h *Handler) routeFilesystem() {
 		request := fileRequest(in.Path, r.user)
 		request.Depth = int(in.Depth)
 		found, err := r.guest.List(ctx, request, r.allowance)
-		return object{"entries": api.Each(found, entryOf)}, err
+		return object{"entries": api.Map(found, entryOf)}, err
 	})
 	unary(h, service+"Remove", func(ctx context.Context, r rpc, in *atPath) (object, error) {
 		request := fileRequest(in.Path, r.user)
@@ -80,7 +80,7 @@ func (h *Handler) routeFilesystem() {
 	})
 	unary(h, getWatcherEvents, func(ctx context.Context, r rpc, in *ofWatcher) (object, error) {
 		events, err := r.guest.TakeEvents(ctx, in.WatcherID, r.allowance)
-		return object{"events": api.Each(events, describeEvent)}, err
+		return object{"events": api.Map(events, describeEvent)}, err
 	})
 	unary(h, service+"RemoveWatcher", func(ctx context.Context, r rpc, in *ofWatcher) (object, error) {
 		return nil, r.guest.EndWatch(ctx, in.WatcherID)

@@ -85,14 +85,14 @@ func (h *Handler) identifyToken(r *http.Request) (api.Caller, error) {
 // enter resumes a paused sandbox only if that has asked for it.
 func (h *Handler) enter(c *api.Call) (*sandbox.Guest, error) {
 	enter := h.Sandboxes.RunningGuest
-	if c.Only.Network.Wake {
+	if c.Sandbox.Network.Wake {
 		enter = h.Sandboxes.Guest
 	}
-	g, err := enter(c.Context(), c.Project, c.Only.ID)
+	g, err := enter(c.Context(), c.Project, c.Sandbox.ID)
 	if errdefs.Is(err, errdefs.NotFound) {
 		err = errGone
 	}
-	return g, h.reportLoss(c, c.Only.ID, err)
+	return g, h.reportLoss(c, c.Sandbox.ID, err)
 }
 
 // reportLoss returns err. If that is a loss of state, the client's next connect is taken as the resume that accepts it.
@@ -106,7 +106,7 @@ func (h *Handler) reportLoss(c *api.Call, id string, err error) error {
 
 func (h *Handler) insideRoute(operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {
 	return api.Route{
-		Operation: "e2b." + operation, Scope: apikey.Sandboxes, Inside: true, Identify: h.identifyToken, Refuse: refuseInside,
+		Operation: "e2b." + operation, Scope: apikey.Sandboxes, AcceptsToken: true, Identify: h.identifyToken, WriteError: refuseInside,
 		Handle: func(c *api.Call) error {
 			g, err := h.enter(c)
 			if err != nil {

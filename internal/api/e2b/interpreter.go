@@ -33,20 +33,20 @@ func (h *Handler) execute(c *api.Call, g *sandbox.Guest) error {
 		return errdefs.Field("language", "does not go with context_id")
 	}
 	asked.ContextID = plainID(asked.ContextID)
-	h.newContexts.forget(c.Only.ID, asked.ContextID)
+	h.newContexts.forget(c.Sandbox.ID, asked.ContextID)
 	cell := guest.Cell{Code: asked.Code, Context: asked.ContextID, Language: strings.ToLower(asked.Language), OwnEnv: asked.EnvVars, Tethered: true, E2B: true}
 	if slices.Contains(usualContexts, cell.Context) {
 		cell.Context, cell.Language = "", cell.Context
 	}
 	if language := cmp.Or(cell.Language, guest.Python); cell.Context == "" && slices.Contains(usualContexts, language) {
-		cell.OwnEnv = withIdentity(c.Only, cell.OwnEnv)
+		cell.OwnEnv = withIdentity(c.Sandbox, cell.OwnEnv)
 	}
 	run, err := g.RunCodeOrRestart(c.Context(), cell)
 	if err != nil {
 		return err
 	}
 	defer run.Close()
-	lines := c.Lines(5*time.Second, `{"type":"keepalive"}`)
+	lines := c.StartLines(5*time.Second, `{"type":"keepalive"}`)
 	defer lines.Close()
 	event, err := run.Next()
 	for ; err == nil; event, err = run.Next() {

@@ -44,7 +44,7 @@ var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 func listedOf(r sandbox.Record) listed {
 	l := listed{
 		identity: identityOf(r), State: r.State, StartedAt: r.CreatedAt, EndAt: cmp.Or(r.Deadline, never), DiskSizeMB: r.DiskMiB, Metadata: r.Labels,
-		VolumeMounts: api.Each(r.Mounts, func(m sandbox.Mount) volumeMount { return volumeMount{m.Volume, m.Path} }),
+		VolumeMounts: api.Map(r.Mounts, func(m sandbox.Mount) volumeMount { return volumeMount{m.Volume, m.Path} }),
 	}
 	if r.Idle.DeletePausedAfter > 0 {
 		l.PausedRetentionSeconds = new(int64(r.Idle.DeletePausedAfter.Seconds()))
@@ -109,8 +109,8 @@ func (h *Handler) list(c *api.Call) error {
 // metrics has one sample, of the present.
 func (h *Handler) metrics(c *api.Call) error {
 	record, err := h.live(c)
-	start, startErr := c.Number("start", 0, math.MaxInt64, 0)
-	end, endErr := c.Number("end", 0, math.MaxInt64, math.MaxInt64)
+	start, startErr := c.QueryInt("start", 0, math.MaxInt64, 0)
+	end, endErr := c.QueryInt("end", 0, math.MaxInt64, math.MaxInt64)
 	if err := cmp.Or(err, startErr, endErr); err != nil {
 		return err
 	}
@@ -130,18 +130,18 @@ func (h *Handler) metrics(c *api.Call) error {
 
 // logs are the sandbox's events.
 func (h *Handler) logs(c *api.Call) error {
-	start, startErr := c.Number("start", 0, math.MaxInt64, 0)
-	limit, limitErr := c.Number("limit", 1, 1000, 1000)
+	start, startErr := c.QueryInt("start", 0, math.MaxInt64, 0)
+	limit, limitErr := c.QueryInt("limit", 1, 1000, 1000)
 	if err := cmp.Or(startErr, limitErr); err != nil {
 		return err
 	}
 	lines, entries := []object{}, []object{}
-	for query := (events.Query{Project: c.Project, SandboxID: c.Path("id"), Limit: 1000}); len(lines) < int(limit); {
+	for query := (events.Query{Project: c.Project, SandboxID: c.PathValue("id"), Limit: 1000}); len(lines) < int(limit); {
 		page, err := h.Events.List(c.Context(), query)
 		if err != nil {
 			return err
 		} else if len(page) == 0 && query.After == 0 {
-			return errdefs.New(errdefs.NotFound, "there are no logs of a sandbox %.40q", c.Path("id"))
+			return errdefs.New(errdefs.NotFound, "there are no logs of a sandbox %.40q", c.PathValue("id"))
 		} else if len(page) == 0 {
 			break
 		}

@@ -110,7 +110,7 @@ func listsOf(allow, deny []string) (egress.Lists, error) {
 		closed.RemovePrefix(prefix)
 	}
 	set, err := closed.IPSet()
-	return egress.Lists{Deny: api.Each(set.Prefixes(), netip.Prefix.String)}, err
+	return egress.Lists{Deny: api.Map(set.Prefixes(), netip.Prefix.String)}, err
 }
 
 func (h *Handler) describeNetwork(c *api.Call, r sandbox.Record) networkOptions {
@@ -152,7 +152,7 @@ func (h *Handler) setNetwork(c *api.Call) error {
 		n.Headers = wanted.Headers
 		return err
 	})
-	return c.Done(err)
+	return c.ReplyNoContent(err)
 }
 
 // prepareHeaders restores the masked values, and binds the secrets that are used for the first time.

@@ -114,7 +114,7 @@ func startProcess(ctx context.Context, r rpc, in *struct {
 }, send func(object) error) error {
 	p := in.Process
 	command := guest.Command{
-		Argv: append([]string{p.Cmd}, p.Args...), Env: withIdentity(r.Only, p.Envs), Dir: fromHome(p.Cwd), User: r.user,
+		Argv: append([]string{p.Cmd}, p.Args...), Env: withIdentity(r.Sandbox, p.Envs), Dir: fromHome(p.Cwd), User: r.user,
 		Stdin: !isFalse(in.Stdin), Terminal: in.terminal(), Tag: in.Tag, Note: p.note(),
 	}
 	if p.Cmd == "/bin/bash" && len(p.Args) == 3 && p.Args[0] == "-l" && p.Args[1] == "-c" && p.Args[2] != "" {
@@ -206,7 +206,7 @@ func (s selected) act(ctx context.Context, r rpc, on func(id string) error) (obj
 
 func listProcesses(ctx context.Context, r rpc, _ *struct{}) (object, error) {
 	running, err := r.guest.Select(ctx, guest.Selector{Running: true})
-	return object{"processes": api.Each(running, func(p guest.Process) object {
+	return object{"processes": api.Map(running, func(p guest.Process) object {
 		var config processConfig
 		if json.Unmarshal([]byte(p.Note), &config) != nil {
 			config = processConfig{Cmd: p.Command}

@@ -69,14 +69,14 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 	if err == nil {
 		return nil
 	} else if _, translated := errors.AsType[*connect.Error](err); translated {
-		r.Note(errdefs.New(errdefs.Invalid, "%v", err))
+		r.RecordError(errdefs.New(errdefs.Invalid, "%v", err))
 		return err
-	} else if ctx.Err() != nil && api.WhyCut(ctx) == nil {
-		r.Note(ctx.Err())
+	} else if ctx.Err() != nil && api.CutOffCause(ctx) == nil {
+		r.RecordError(ctx.Err())
 		return ctx.Err()
 	}
 	refusal := h.Classify(ctx, r.guest.Explain(err))
-	r.Note(refusal)
+	r.RecordError(refusal)
 	return rpcError(refusal)
 }
 
@@ -92,8 +92,8 @@ func (h *Handler) mount(procedure string, handler http.Handler) {
 		handler.ServeHTTP(c, c.Request.WithContext(context.WithValue(c.Context(), rpcKey{}, rpc{c, g, user, allowance})))
 		return nil
 	})
-	route.MayStall, route.Polled = procedure == streamInput, procedure == getWatcherEvents
-	route.Refuse = func(c *api.Call, err *errdefs.Error) {
+	route.MayStall, route.Unaudited = procedure == streamInput, procedure == getWatcherEvents
+	route.WriteError = func(c *api.Call, err *errdefs.Error) {
 		if isGone(err) {
 			refuseInside(c, err)
 		} else {

@@ -107,7 +107,7 @@ func (h *Handler) create(c *api.Call) error {
 	} else if err != nil {
 		return err
 	}
-	c.Made = record.ID
+	c.CreatedID = record.ID
 	return c.Reply(http.StatusCreated, h.handleOf(c, record))
 }
 
@@ -150,7 +150,7 @@ func (h *Handler) handleOf(c *api.Call, r sandbox.Record) handle {
 
 // live returns the sandbox of a route. To E2B, one that has ended does not exist.
 func (h *Handler) live(c *api.Call) (sandbox.Record, error) {
-	record, err := h.Sandboxes.Get(c.Context(), c.Project, c.Path("id"))
+	record, err := h.Sandboxes.Get(c.Context(), c.Project, c.PathValue("id"))
 	if err == nil && record.State == sandbox.Ended {
 		err = errdefs.New(errdefs.NotFound, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
 	}
@@ -189,7 +189,7 @@ func (h *Handler) kill(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Done(h.Sandboxes.Delete(c.Context(), c.Project, record.ID))
+	return c.ReplyNoContent(h.Sandboxes.Delete(c.Context(), c.Project, record.ID))
 }
 
 func (h *Handler) connect(c *api.Call) error {
@@ -207,7 +207,7 @@ func (h *Handler) connect(c *api.Call) error {
 		ResumeRequest: sandbox.ResumeRequest{TTL: ttl, FilesOnly: isFalse(asked.Memory), AfterReport: true}, CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB,
 	})
 	if err != nil {
-		return h.reportLoss(c, c.Path("id"), err)
+		return h.reportLoss(c, c.PathValue("id"), err)
 	}
 	status := http.StatusOK
 	if resumed {
@@ -232,7 +232,7 @@ func (h *Handler) pause(c *api.Call) error {
 	if err == nil && wasPaused {
 		err = errdefs.New(errdefs.Conflict, "sandbox %s is paused already", record.ID)
 	}
-	return c.Done(h.reportLoss(c, record.ID, err))
+	return c.ReplyNoContent(h.reportLoss(c, record.ID, err))
 }
 
 func (h *Handler) setTimeout(c *api.Call) error {
@@ -244,7 +244,7 @@ func (h *Handler) setTimeout(c *api.Call) error {
 	if err = cmp.Or(err, ttlErr); err == nil {
 		_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{TTL: ttl})
 	}
-	return c.Done(err)
+	return c.ReplyNoContent(err)
 }
 
 func (h *Handler) setRetention(c *api.Call) error {
@@ -258,7 +258,7 @@ func (h *Handler) setRetention(c *api.Call) error {
 		return err
 	}
 	_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{DeletePausedAfter: &retention})
-	return c.Done(err)
+	return c.ReplyNoContent(err)
 }
 
 func (h *Handler) fork(c *api.Call) error {
@@ -277,5 +277,5 @@ func (h *Handler) fork(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusCreated, api.Each(children, func(child sandbox.Record) object { return object{"sandbox": h.handleOf(c, child)} }))
+	return c.Reply(http.StatusCreated, api.Map(children, func(child sandbox.Record) object { return object{"sandbox": h.handleOf(c, child)} }))
 }

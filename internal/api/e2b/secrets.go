@@ -19,7 +19,7 @@ func (h *Handler) routeSecrets() {
 	h.route("GET /secrets", "listSecrets", apikey.Read, h.listSecrets)
 	onSecret := func(method, operation string, scope apikey.Scope, handle func(*api.Call, secrets.Secret) error) {
 		h.route(method+" /secrets/{id}", operation, scope, func(c *api.Call) error {
-			name := strings.TrimPrefix(c.Path("id"), secretPrefix)
+			name := strings.TrimPrefix(c.PathValue("id"), secretPrefix)
 			secret, err := h.Vault.Get(c.Context(), c.Project, name)
 			if errdefs.Is(err, errdefs.NotFound) {
 				secret, err = h.Vault.Get(c.Context(), c.Project, strings.ToLower(name))
@@ -43,7 +43,7 @@ func (h *Handler) routeSecrets() {
 		return replySecret(c, http.StatusOK, s)
 	})
 	onSecret("DELETE", "deleteSecret", apikey.All, func(c *api.Call, s secrets.Secret) error {
-		return c.Done(h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
+		return c.ReplyNoContent(h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
 	})
 }
 
@@ -63,7 +63,7 @@ type secretContent struct {
 }
 
 func replySecret(c *api.Call, status int, s secrets.Secret) error {
-	c.Made = s.Name
+	c.CreatedID = s.Name
 	return c.Reply(status, describeSecret(s))
 }
 

@@ -42,7 +42,7 @@ func (h *Handler) takeSnapshot(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	c.Made = record.ID
+	c.CreatedID = record.ID
 	return c.Reply(http.StatusCreated, describeSnapshot(record))
 }
 

@@ -26,9 +26,9 @@ var innerNames = map[string]string{"code-interpreter-v1": "code-interpreter", "d
 func (h *Handler) routeTemplates() {
 	h.route("GET /templates", "listTemplates", apikey.Read, h.listTemplates)
 	h.route("GET /templates/{id}/{part}", "getTemplate", apikey.Read, func(c *api.Call) error {
-		if c.Path("id") == "aliases" { // The two patterns overlap.
-			return h.getAlias(c, c.Path("part"))
-		} else if c.Path("part") != "tags" {
+		if c.PathValue("id") == "aliases" { // The two patterns overlap.
+			return h.getAlias(c, c.PathValue("part"))
+		} else if c.PathValue("part") != "tags" {
 			return errdefs.New(errdefs.NotFound, "Ramet has no route %.200s", c.Request.URL.Path)
 		}
 		return h.listTags(c)
@@ -122,11 +122,11 @@ func (h *Handler) getAlias(c *api.Call, alias string) error {
 }
 
 func (h *Handler) listTags(c *api.Call) error {
-	_, all, err := h.tagsOf(c, c.Path("id"))
+	_, all, err := h.tagsOf(c, c.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusOK, api.Each(slices.DeleteFunc(all, isBuildTag), func(r template.Record) object {
+	return c.Reply(http.StatusOK, api.Map(slices.DeleteFunc(all, isBuildTag), func(r template.Record) object {
 		return object{"tag": tagOf(r), "buildID": buildOf(r), "createdAt": r.BuiltAt}
 	}))
 }
@@ -155,19 +155,19 @@ func (h *Handler) listTemplates(c *api.Call) error {
 
 // deleteTemplate also deletes snapshots.
 func (h *Handler) deleteTemplate(c *api.Call) error {
-	_, all, err := h.tagsOf(c, c.Path("id"))
-	if snapshot, missing := h.snapshotNamed(c, c.Path("id")); missing == nil && err == nil {
+	_, all, err := h.tagsOf(c, c.PathValue("id"))
+	if snapshot, missing := h.snapshotNamed(c, c.PathValue("id")); missing == nil && err == nil {
 		return errdefs.New(errdefs.Conflict, "both a template and a snapshot have that name; the snapshot's id is %s", snapshot.ID)
 	} else if missing == nil {
-		return c.Done(h.Sandboxes.DeleteSnapshot(c.Context(), c.Project, snapshot.ID))
+		return c.ReplyNoContent(h.Sandboxes.DeleteSnapshot(c.Context(), c.Project, snapshot.ID))
 	}
-	if err == nil && strings.Contains(c.Path("id"), ":") {
+	if err == nil && strings.Contains(c.PathValue("id"), ":") {
 		err = errdefs.Field("templateID", "names a tag; remove that, or delete the template by its bare name")
 	}
-	if err := cmp.Or(err, c.May(apikey.All, "")); err != nil {
+	if err := cmp.Or(err, c.Authorize(apikey.All, "")); err != nil {
 		return err
 	}
-	return c.Done(h.deleteTags(c, all[0], func(template.Record) bool { return true }))
+	return c.ReplyNoContent(h.deleteTags(c, all[0], func(template.Record) bool { return true }))
 }
 
 // deleteTags takes any one tag of the template.
@@ -180,7 +180,7 @@ func (h *Handler) updateTemplate(c *api.Call) error {
 	var asked struct {
 		Public bool `json:"public"`
 	}
-	name, _, err := h.tagsOf(c, c.Path("id"))
+	name, _, err := h.tagsOf(c, c.PathValue("id"))
 	if err := cmp.Or(err, c.Decode(&asked)); err != nil {
 		return err
 	} else if asked.Public {
@@ -217,7 +217,7 @@ func (h *Handler) assignTags(c *api.Call) error {
 	if err := h.checkTags(name, asked.Tags); err != nil {
 		return err
 	}
-	_, err = h.Templates.Tag(c.Context(), c.Project, target.Name, api.Each(asked.Tags, func(tag string) string { return name + ":" + tag })...)
+	_, err = h.Templates.Tag(c.Context(), c.Project, target.Name, api.Map(asked.Tags, func(tag string) string { return name + ":" + tag })...)
 	if err != nil {
 		return err
 	}
@@ -236,5 +236,5 @@ func (h *Handler) removeTags(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Done(h.deleteTags(c, all[0], func(r template.Record) bool { return slices.Contains(asked.Tags, tagOf(r)) }))
+	return c.ReplyNoContent(h.deleteTags(c, all[0], func(r template.Record) bool { return slices.Contains(asked.Tags, tagOf(r)) }))
 }

@@ -25,22 +25,22 @@ func (h *Handler) routeVolumes() {
 			return err
 		}
 		made, err := h.Volumes.Create(c.Context(), c.Project, asked.Name, 0)
-		c.Made = made.ID
+		c.CreatedID = made.ID
 		return h.replyVolume(c, http.StatusCreated, made.Record, err)
 	})
 	h.route("GET /volumes", "listVolumes", apikey.Read, func(c *api.Call) error {
-		return c.Reply(http.StatusOK, api.Each(h.Volumes.List(c.Project), func(v volume.Status) object { return object{"volumeID": v.ID, "name": v.Name} }))
+		return c.Reply(http.StatusOK, api.Map(h.Volumes.List(c.Project), func(v volume.Status) object { return object{"volumeID": v.ID, "name": v.Name} }))
 	})
 	h.route("GET /volumes/{id}", "getVolume", apikey.Sandboxes, func(c *api.Call) error {
-		record, _, err := h.Volumes.ByID(c.Project, c.Path("id"))
+		record, _, err := h.Volumes.ByID(c.Project, c.PathValue("id"))
 		return h.replyVolume(c, http.StatusOK, record, err)
 	})
 	h.route("DELETE /volumes/{id}", "deleteVolume", apikey.Sandboxes, func(c *api.Call) error {
-		record, _, err := h.Volumes.ByID(c.Project, c.Path("id"))
+		record, _, err := h.Volumes.ByID(c.Project, c.PathValue("id"))
 		if err == nil {
 			err = h.Volumes.Delete(c.Context(), c.Project, record.Name, false)
 		}
-		return c.Done(err)
+		return c.ReplyNoContent(err)
 	})
 	h.onVolume("GET", "file", "readVolumeFile", readVolumeFile)
 	h.onVolume("PUT", "file", "writeVolumeFile", func(c *api.Call, files volume.Files, name string) error {
@@ -53,12 +53,12 @@ func (h *Handler) routeVolumes() {
 		return makeOnVolume(c, files, name, func(mode *uint32) (guest.FileInfo, error) { return files.MakeDir(name, mode) })
 	})
 	h.onVolume("GET", "dir", "listVolumeFiles", func(c *api.Call, files volume.Files, name string) error {
-		depth, depthErr := c.Number("depth", 1, math.MaxInt32, 1)
+		depth, depthErr := c.QueryInt("depth", 1, math.MaxInt32, 1)
 		found, err := files.ListTo(name, int(depth))
 		if err := cmp.Or(depthErr, err); err != nil {
 			return err
 		}
-		return c.Reply(http.StatusOK, api.Each(found, describeOnVolume))
+		return c.Reply(http.StatusOK, api.Map(found, describeOnVolume))
 	})
 	h.onVolume("GET", "path", "statVolumeFile", func(c *api.Call, files volume.Files, name string) error {
 		info, err := files.Stat(name)
@@ -72,7 +72,9 @@ func (h *Handler) routeVolumes() {
 		info, err := files.Change(name, asked.UID, asked.GID, asked.Mode)
 		return replyOnVolume(c, http.StatusOK, info, err)
 	})
-	h.onVolume("DELETE", "path", "removeVolumeFile", func(c *api.Call, files volume.Files, name string) error { return c.Done(files.Remove(name, true)) })
+	h.onVolume("DELETE", "path", "removeVolumeFile", func(c *api.Call, files volume.Files, name string) error {
+		return c.ReplyNoContent(files.Remove(name, true))
+	})
 }
 
 // volumeToken works for as long as the key that has asked for it.
@@ -84,8 +86,8 @@ func (h *Handler) volumeToken(keyID, project, id string) (token string, works bo
 func (h *Handler) identifyVolume(r *http.Request) (who api.Caller, err error) {
 	_, rest, _ := strings.Cut(api.Bearer(r), ".")
 	who.ID, who.Project, _ = strings.Cut(rest, ".")
-	who.Pass = "volume:" + r.PathValue("id")
-	who.Through = who.Key.Holder()
+	who.Credential = "volume:" + r.PathValue("id")
+	who.ObtainedBy = who.Key.Holder()
 	if token, works := h.volumeToken(who.ID, who.Project, r.PathValue("id")); !works || !apikey.Same(api.Bearer(r), token) {
 		err = errdefs.New(errdefs.Unauthenticated, "the volume's token is wrong, or its key has ended")
 	}
@@ -104,13 +106,13 @@ func (h *Handler) onVolume(method, part, operation string, handle func(c *api.Ca
 	h.control.Handle(method+" /volumecontent/{id}/"+part, h.Serve(api.Route{
 		Operation: "e2b." + operation, Scope: apikey.Sandboxes, Identify: h.identifyVolume,
 		Handle: func(c *api.Call) error {
-			_, files, err := h.Volumes.ByID(c.Project, c.Path("id"))
+			_, files, err := h.Volumes.ByID(c.Project, c.PathValue("id"))
 			if err != nil {
 				return err
 			}
 			return handle(c, files, c.Query("path"))
 		},
-		Refuse: func(c *api.Call, err *errdefs.Error) {
+		WriteError: func(c *api.Call, err *errdefs.Error) {
 			_ = c.Reply(failureOf(c, err).Code, object{"code": err.Code, "message": err.Message}) // It always encodes.
 		},
 	}))
@@ -149,7 +151,7 @@ func readVolumeFile(c *api.Call, files volume.Files, name string) error {
 
 func makeOnVolume(c *api.Call, files volume.Files, name string, create func(mode *uint32) (guest.FileInfo, error)) (err error) {
 	option := func(key string, most int64) *uint32 {
-		n, failure := c.Number(key, 0, most, -1)
+		n, failure := c.QueryInt(key, 0, most, -1)
 		if err = cmp.Or(err, failure); n < 0 {
 			return nil
 		}

@@ -51,7 +51,7 @@ func NewHandler(services api.Services, native http.Handler) *Handler {
 		DisableLocalhostProtection: true, // It would refuse a proxy on this host, and a page that rebinds its name has no key.
 	})
 	// The audit log gets what the tools ask for, and not the messages that carry them.
-	h.Handler = services.Serve(api.Route{Operation: "mcp", Scope: apikey.Sandboxes, Inside: true, Polled: true, Identify: h.identify, Handle: h.handle, Refuse: refuse})
+	h.Handler = services.Serve(api.Route{Operation: "mcp", Scope: apikey.Sandboxes, AcceptsToken: true, Unaudited: true, Identify: h.identify, Handle: h.handle, WriteError: refuse})
 	return h
 }
 
@@ -83,7 +83,7 @@ func (h *Handler) handle(c *api.Call) error {
 		keepOpen(c, s)
 	case http.MethodDelete:
 		h.sessions.end(s)
-		return c.Done(nil)
+		return c.ReplyNoContent(nil)
 	default:
 		c.Header().Set("X-Accel-Buffering", "no")
 		h.transport.ServeHTTP(c, c.Request.WithContext(context.WithValue(c.Context(), sessionKey{}, s)))
@@ -119,8 +119,8 @@ func (h *Handler) sessionOf(c *api.Call) (*session, error) {
 
 func parseOptions(c *api.Call) (Options, error) {
 	options := Options{TTL: DefaultTTL}
-	if c.Only != nil {
-		options.Sandbox = c.Only.ID
+	if c.Sandbox != nil {
+		options.Sandbox = c.Sandbox.ID
 	}
 	query, err := url.ParseQuery(c.Request.URL.RawQuery)
 	if err != nil {
@@ -149,7 +149,7 @@ func parseOptions(c *api.Call) (Options, error) {
 func keepOpen(c *api.Call, s *session) {
 	api.StartStream(c, "text/event-stream")
 	c.WriteHeader(http.StatusOK)
-	stream := api.NewLines(c, api.KeepaliveInterval, ": keepalive\n")
+	stream := api.NewLineWriter(c, api.KeepaliveInterval, ": keepalive\n")
 	defer stream.Close()
 	select {
 	case <-c.Context().Done():

@@ -45,7 +45,7 @@ type sessions struct {
 	node    string
 	native  http.Handler
 	buffers *fairshare.Buffers
-	keys    *apikey.Ring
+	keys    *apikey.KeyStore
 	log     *slog.Logger
 	life    context.Context
 	stop    context.CancelFunc
@@ -55,7 +55,7 @@ type sessions struct {
 	inProject map[string]int
 }
 
-func newSessions(native http.Handler, buffers *fairshare.Buffers, ring *apikey.Ring, log *slog.Logger) *sessions {
+func newSessions(native http.Handler, buffers *fairshare.Buffers, ring *apikey.KeyStore, log *slog.Logger) *sessions {
 	all := &sessions{native: native, buffers: buffers, keys: ring, log: log, byID: map[string]*session{}, inProject: map[string]int{}}
 	all.life, all.stop = context.WithCancel(context.Background())
 	return all

@@ -39,7 +39,7 @@ func Handler(services api.Services) http.Handler {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		r, err := s.authenticate(r)
 		if err != nil {
-			writeError(w, s.refusal(r.Context(), err))
+			writeError(w, s.publicError(r.Context(), err))
 			return
 		}
 		if handler, pattern := mux.Handler(r); pattern == "" {
@@ -74,7 +74,7 @@ func (s *server) register(mux *http.ServeMux) {
 		Summary: "Succeeds once a create would work; until then, says what the server is doing",
 	}, func(ctx context.Context, _ *struct{}) (*body[Health], error) {
 		if err := s.Sandboxes.Ready(); err != nil {
-			return nil, s.refusal(ctx, err).withHeaders()
+			return nil, s.publicError(ctx, err).withHeaders()
 		}
 		return &body[Health]{Health{Status: "ok"}}, nil
 	})
@@ -132,7 +132,7 @@ func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) 
 			out, err = handle(ctx, in)
 		}
 		if noteOutcome(ctx, out, err); err != nil {
-			return nil, s.refusal(ctx, err).withHeaders()
+			return nil, s.publicError(ctx, err).withHeaders()
 		}
 		s.completeSandboxes(ctx, out)
 		return out, nil
@@ -145,7 +145,7 @@ func operation(id, method, path string, status int, summary string) huma.Operati
 
 type callerKey struct{}
 
-func caller(ctx context.Context) apikey.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
+func keyOf(ctx context.Context) apikey.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
 
 func holder(ctx context.Context) apikey.Holder { return ctx.Value(callerKey{}).(api.Caller).Holder() }
 

@@ -27,7 +27,7 @@ func (s *server) registerArchive() {
 			if err := s.Archive.Check(); err != nil {
 				return nil, err
 			}
-			paused, err := s.Sandboxes.Pause(ctx, caller(ctx).Project, in.ID, false)
+			paused, err := s.Sandboxes.Pause(ctx, keyOf(ctx).Project, in.ID, false)
 			if err == nil {
 				err = s.Archive.MoveSandbox(ctx, paused.ID)
 			}
@@ -38,7 +38,7 @@ func (s *server) registerArchive() {
 		})
 	route(s, operation("archiveSnapshot", http.MethodPost, "/snapshots/{snapshot}/archive", http.StatusOK, "Move a snapshot to the archive now"),
 		func(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-			record, err := s.Sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID)
+			record, err := s.Sandboxes.Snapshot(ctx, keyOf(ctx).Project, in.ID)
 			if err == nil {
 				record.Archived, err = true, s.Archive.MoveSnapshot(ctx, record.Project, record.ID)
 			}

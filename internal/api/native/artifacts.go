@@ -79,7 +79,7 @@ func onArtifact[In any, Out any, Pointer interface {
 }](s *server, op huma.Operation, handle func(context.Context, artifact.Record, Pointer) (*Out, error)) {
 	op.Path = "/artifacts/{artifact}" + op.Path
 	route(s, op, func(ctx context.Context, in *In) (*Out, error) {
-		record, err := s.Artifacts.Get(ctx, caller(ctx).Project, Pointer(in).artifactID())
+		record, err := s.Artifacts.Get(ctx, keyOf(ctx).Project, Pointer(in).artifactID())
 		if err != nil {
 			return nil, err
 		}
@@ -95,8 +95,8 @@ func (s *server) registerArtifacts() {
 			After   int64  `query:"after" minimum:"1"`
 			Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 		}) (*body[ArtifactList], error) {
-			records, err := s.Artifacts.List(ctx, artifact.Query{Project: caller(ctx).Project, SandboxID: in.Sandbox, After: in.After, Limit: in.Limit + 1})
-			list := ArtifactList{Artifacts: api.Each(records[:min(len(records), in.Limit)], describeArtifact)}
+			records, err := s.Artifacts.List(ctx, artifact.Query{Project: keyOf(ctx).Project, SandboxID: in.Sandbox, After: in.After, Limit: in.Limit + 1})
+			list := ArtifactList{Artifacts: api.Map(records[:min(len(records), in.Limit)], describeArtifact)}
 			if len(records) > in.Limit {
 				list.Next = strconv.FormatInt(records[in.Limit-1].Number, 10)
 			}
@@ -132,7 +132,7 @@ func (s *server) saveArtifact(ctx context.Context, in *struct {
 	InSandbox
 	Body SaveArtifact
 }) (*body[Artifact], error) {
-	source, err := s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID)
+	source, err := s.Sandboxes.Get(ctx, keyOf(ctx).Project, in.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +182,7 @@ func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
 		file, err = s.Artifacts.Content(r.Context(), record)
 	}
 	if err != nil {
-		writeError(w, s.refusal(r.Context(), err))
+		writeError(w, s.publicError(r.Context(), err))
 		return
 	}
 	defer file.Close()
@@ -194,5 +194,5 @@ func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
 	}
 	guarded := s.Guard(w, r, maker)
 	defer guarded.Finish()
-	http.ServeContent(api.Patient(guarded), guarded.HTTP, "", record.CreatedAt, file)
+	http.ServeContent(api.WithWriteTimeout(guarded), guarded.HTTP, "", record.CreatedAt, file)
 }

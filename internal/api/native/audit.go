@@ -44,12 +44,12 @@ func (s *server) registerAudit() {
 			After   int64  `query:"after" minimum:"1"`
 			Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 		}) (*body[AuditList], error) {
-			project := cmp.Or(in.Project, caller(ctx).Project)
+			project := cmp.Or(in.Project, keyOf(ctx).Project)
 			if err := maySee(ctx, project); err != nil {
 				return nil, err
 			}
 			page, err := s.Audit.List(ctx, audit.Query{Project: strings.TrimPrefix(project, "*"), Actor: in.Actor, About: in.About, Before: in.After, Limit: in.Limit + 1})
-			list := AuditList{Entries: api.Each(page[:min(len(page), in.Limit)], func(e audit.Entry) AuditEntry {
+			list := AuditList{Entries: api.Map(page[:min(len(page), in.Limit)], func(e audit.Entry) AuditEntry {
 				return AuditEntry{e.At, e.Project, e.Actor, e.Address, e.Operation, e.Target, e.Made, e.Outcome}
 			})}
 			if len(page) > in.Limit {
@@ -72,7 +72,7 @@ func (s *server) observing(op huma.Operation, needed apikey.Scope) func(huma.Con
 		if id := ctx.Param("id"); needed != apikey.Read && len(id) != sandbox.IDLength && strings.HasPrefix(op.Path, prefix+"/sandboxes/{id}") {
 			entry.Target = strings.Replace(entry.Target, "/sandboxes/"+id, "/sandboxes/"+s.idOf(ctx.Context(), id), 1) // A name may later be another's.
 		}
-		defer func() { s.Account(ctx.Context(), entry, needed, op.Method) }()
+		defer func() { s.RecordRequest(ctx.Context(), entry, needed, op.Method) }()
 		next(huma.WithValue(ctx, entryKey{}, &entry))
 	}
 }

@@ -20,7 +20,7 @@ func holdOf(ctx context.Context) *fairshare.Hold { return ctx.Value(holdKey{}).(
 
 // buffering counts a request's JSON body, and a GET's JSON answer, towards its project's share of the server's buffers.
 func (s *server) buffering(ctx huma.Context, next func(huma.Context)) {
-	hold := s.Buffers.Of(caller(ctx.Context()).Project).Hold()
+	hold := s.Buffers.Of(keyOf(ctx.Context()).Project).Hold()
 	defer hold.Release()
 	r, w := humago.Unwrap(ctx)
 	if described := ctx.Operation().RequestBody; described != nil && described.Content["application/json"] != nil {
@@ -35,7 +35,7 @@ func (s *server) buffering(ctx huma.Context, next func(huma.Context)) {
 		next(ctx)
 		return
 	}
-	answer := &heldAnswer{humaContext: ctx, out: api.Patient(w), hold: hold}
+	answer := &heldAnswer{humaContext: ctx, out: api.WithWriteTimeout(w), hold: hold}
 	next(answer)
 	answer.sendStatus()
 }

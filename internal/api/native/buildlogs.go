@@ -42,15 +42,15 @@ func (s *server) registerBuildLogs() {
 		func(ctx context.Context, in *struct {
 			Template string `query:"template" maxLength:"200" doc:"NAME for all its tags, or NAME:TAG"`
 		}) (*body[BuildList], error) {
-			builds, err := s.Templates.Builds(ctx, caller(ctx).Project, in.Template)
-			return &body[BuildList]{BuildList{api.Each(builds, describeBuild)}}, err
+			builds, err := s.Templates.Builds(ctx, keyOf(ctx).Project, in.Template)
+			return &body[BuildList]{BuildList{api.Map(builds, describeBuild)}}, err
 		})
 	route(s, withEvents[BuildLogEvent](s, operation("readBuildLog", http.MethodGet, "/builds/{build}/log", http.StatusOK, "Read or follow a build's log")),
 		func(ctx context.Context, in *struct {
 			Build  string `path:"build" maxLength:"100"`
 			Follow bool   `query:"follow" doc:"Wait for more until the build ends"`
 		}) (*huma.StreamResponse, error) {
-			read, err := s.Templates.ReadLog(ctx, caller(ctx).Project, in.Build, in.Follow)
+			read, err := s.Templates.ReadLog(ctx, keyOf(ctx).Project, in.Build, in.Follow)
 			return eventStream(func(send func(any) error) {
 				if build, err := read(func(text string) error { return send(BuildLogEvent{Type: "output", Text: text}) }); err == nil {
 					_ = send(BuildLogEvent{Type: "end", Build: new(describeBuild(build))}) // The client may have gone.

@@ -196,7 +196,7 @@ func (s *server) streamCode(ctx context.Context, g *sandbox.Guest, in *RunCell) 
 			last.End, err = endOf(run)
 		}
 		if err != nil {
-			last = CellEvent{Type: "failure", Failure: s.refusal(ctx, err)}
+			last = CellEvent{Type: "failure", Failure: s.publicError(ctx, err)}
 		}
 		_ = send(last) // Nobody is left to tell.
 	}), err
@@ -218,7 +218,7 @@ func runCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamRe
 		release()
 		return nil, err
 	}
-	return piecemeal(func(w jsonWriter) {
+	return streamedJSON(func(w jsonWriter) {
 		defer release()
 		w.raw("{")
 		w.inner(execution.ExecutionSummary)

@@ -207,7 +207,7 @@ func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*huma.Stream
 	if err != nil {
 		return nil, err
 	}
-	return piecemeal(func(w jsonWriter) {
+	return streamedJSON(func(w jsonWriter) {
 		defer result.close()
 		w.raw("{")
 		w.inner(result.ExecSummary)
@@ -291,7 +291,7 @@ func (s *server) streamOutput(ctx context.Context, output *sandbox.Output, chunk
 			case err == nil:
 				event = OutputEvent{Type: [...]string{guest.Stdout: "stdout", guest.Stderr: "stderr"}[chunk.Stream], Offset: &chunk.Offset, Data: chunk.Data}
 			case !errors.Is(err, io.EOF):
-				event = OutputEvent{Type: "error", Error: s.refusal(ctx, err)}
+				event = OutputEvent{Type: "error", Error: s.publicError(ctx, err)}
 			case output.Process.Exit == nil:
 				event = OutputEvent{Type: "end"}
 			default:

@@ -137,7 +137,7 @@ func sizeOf(changes []Change) (bytes int64) {
 
 func (s *server) diff(ctx context.Context, in *struct{ Body DiffRequest }) (*huma.StreamResponse, error) {
 	var answer Diff
-	err := s.Sandboxes.Diff(ctx, caller(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []fsdiff.Change) error {
+	err := s.Sandboxes.Diff(ctx, keyOf(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []fsdiff.Change) error {
 		hold := holdOf(ctx)
 		answer = Diff{describeChanges(changes), len(changes) > maxChanges}
 		if !hold.Take(sizeOf(answer.Changes)) {
@@ -155,7 +155,7 @@ func (s *server) diff(ctx context.Context, in *struct{ Body DiffRequest }) (*hum
 		}
 		return ctx.Err()
 	})
-	return piecemeal(func(w jsonWriter) {
+	return streamedJSON(func(w jsonWriter) {
 		w.raw(fmt.Sprintf(`{"truncated":%t,"changes":`, answer.Truncated))
 		list(w, answer.Changes)
 		w.raw("}")
@@ -166,7 +166,7 @@ func (s *server) merge(ctx context.Context, in *struct {
 	InSandbox
 	Body MergeRequest
 }) (*body[Merge], error) {
-	result, err := s.Sandboxes.Merge(ctx, caller(ctx).Project, sandbox.MergeRequest{
+	result, err := s.Sandboxes.Merge(ctx, keyOf(ctx).Project, sandbox.MergeRequest{
 		Target: in.ID, Source: sandbox.Ref(in.Body.From), Base: (*sandbox.Ref)(in.Body.Base), Filter: in.Body.filter(), DryRun: in.Body.DryRun,
 	})
 	answer := Merge{

@@ -73,7 +73,7 @@ var Document = sync.OnceValues(func() ([]byte, error) {
 func (s *server) serveDocument(w http.ResponseWriter, r *http.Request) {
 	document, err := Document()
 	if err != nil {
-		writeError(w, s.refusal(r.Context(), err))
+		writeError(w, s.publicError(r.Context(), err))
 		return
 	}
 	w.Header().Set("Content-Type", "application/openapi+json")
@@ -116,7 +116,7 @@ func setFormat(schema *huma.Schema) {
 }
 
 func makeExtensible(schema *huma.Schema) {
-	values := api.Each(schema.Enum, func(value any) string { return fmt.Sprint(value) })
+	values := api.Map(schema.Enum, func(value any) string { return fmt.Sprint(value) })
 	schema.Description = strings.TrimSpace(fmt.Sprintf("One of: %s. %s", strings.Join(values, ", "), schema.Description))
 	schema.Enum, schema.Extensions = nil, map[string]any{"x-extensible-enum": schema.Enum}
 }

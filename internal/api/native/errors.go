@@ -32,7 +32,7 @@ func newError(err *errdefs.Error) *Error {
 	return &Error{Code: string(err.Code), Message: err.Message, Field: err.Field, status: api.Status(err.Code)}
 }
 
-func (s *server) refusal(ctx context.Context, err error) *Error {
+func (s *server) publicError(ctx context.Context, err error) *Error {
 	return newError(s.Classify(ctx, err))
 }
 

@@ -48,12 +48,12 @@ func (s *server) idOf(ctx context.Context, idOrName string) string {
 	if idOrName == "" {
 		return ""
 	}
-	record, _ := s.Sandboxes.Get(ctx, caller(ctx).Project, idOrName)
+	record, _ := s.Sandboxes.Get(ctx, keyOf(ctx).Project, idOrName)
 	return cmp.Or(record.ID, idOrName)
 }
 
 func (s *server) eventQuery(ctx context.Context, in SomeEvents, limit int) (query events.Query, page []events.Event, err error) {
-	query = events.Query{Project: caller(ctx).Project, SandboxID: s.idOf(ctx, in.Sandbox), Types: in.Types, Limit: limit}
+	query = events.Query{Project: keyOf(ctx).Project, SandboxID: s.idOf(ctx, in.Sandbox), Types: in.Types, Limit: limit}
 	if query.After, err = events.NumberOf(in.After); err == nil {
 		page, err = s.Events.List(ctx, query)
 	}
@@ -67,7 +67,7 @@ func (s *server) registerEvents() {
 			Limit int `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 		}) (*body[EventList], error) {
 			_, page, err := s.eventQuery(ctx, in.SomeEvents, in.Limit+1)
-			list := EventList{Events: api.Each(page[:min(len(page), in.Limit)], describeLifeEvent)}
+			list := EventList{Events: api.Map(page[:min(len(page), in.Limit)], describeLifeEvent)}
 			if len(page) > in.Limit {
 				list.Next = page[in.Limit-1].ID()
 			}
@@ -86,7 +86,7 @@ func (s *server) streamEvents(ctx context.Context, in *SomeEvents) (*huma.Stream
 	return eventStream(func(send func(any) error) {
 		if send(Event{ID: in.After, Type: "ready"}) == nil {
 			err := s.Events.Follow(ctx, query, func(e events.Event) error { return send(describeLifeEvent(e)) })
-			_ = send(Event{Type: "error", Error: s.refusal(ctx, err)}) // The client may have gone.
+			_ = send(Event{Type: "error", Error: s.publicError(ctx, err)}) // The client may have gone.
 		}
 	}), err
 }

@@ -165,7 +165,7 @@ func listFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamR
 		allowance.Release()
 		return nil, err
 	}
-	return piecemeal(func(w jsonWriter) {
+	return streamedJSON(func(w jsonWriter) {
 		defer allowance.Release()
 		w.raw(`{"files":[`)
 		for i, info := range found {
@@ -189,7 +189,7 @@ func (s *server) watchFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (
 			if errors.Is(err, io.EOF) {
 				event = FileEvent{Type: "end"}
 			} else if err != nil {
-				event = FileEvent{Type: "error", Error: s.refusal(ctx, g.Explain(err))}
+				event = FileEvent{Type: "error", Error: s.publicError(ctx, g.Explain(err))}
 			}
 		}
 	}), err

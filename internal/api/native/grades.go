@@ -75,7 +75,7 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 	}
 	var result *gatheredResult
 	setupFailed := false
-	grading, err := s.Sandboxes.Grade(ctx, caller(ctx).Project, request, func(g *sandbox.Guest) (err error) {
+	grading, err := s.Sandboxes.Grade(ctx, keyOf(ctx).Project, request, func(g *sandbox.Guest) (err error) {
 		command := Command{Command: asked.Setup, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
 		if asked.Setup != "" {
 			result, err = gatherResult(ctx, g, &StartCommand{Body: command})
@@ -97,7 +97,7 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 		return nil, err
 	}
 	first := func(paths []string) []string { return append([]string{}, paths[:min(len(paths), maxGradedPaths)]...) }
-	return piecemeal(func(w jsonWriter) {
+	return streamedJSON(func(w jsonWriter) {
 		defer result.close()
 		w.raw("{")
 		w.inner(result.ExecSummary)

@@ -42,26 +42,26 @@ func describedGroup(g sandbox.Group, err error) (*body[Group], error) {
 func (s *server) registerGroups() {
 	route(s, operation("createGroup", http.MethodPost, "/groups", http.StatusCreated, "Make a group, whose sandboxes live only while its lease is renewed"),
 		func(ctx context.Context, in *struct{ Body *CreateGroup }) (*body[Group], error) {
-			return describedGroup(s.Sandboxes.CreateGroup(ctx, caller(ctx).Project, time.Duration(orZero(in.Body).LeaseMS)*time.Millisecond))
+			return describedGroup(s.Sandboxes.CreateGroup(ctx, keyOf(ctx).Project, time.Duration(orZero(in.Body).LeaseMS)*time.Millisecond))
 		})
 	route(s, operation("listGroups", http.MethodGet, "/groups", http.StatusOK, "List the project's groups"),
 		func(ctx context.Context, _ *struct{}) (*body[GroupList], error) {
 			list := GroupList{Groups: []Group{}}
-			for _, group := range s.Sandboxes.Groups(caller(ctx).Project) {
+			for _, group := range s.Sandboxes.Groups(keyOf(ctx).Project) {
 				list.Groups = append(list.Groups, describeGroup(group))
 			}
 			return &body[GroupList]{list}, nil
 		})
 	route(s, operation("getGroup", http.MethodGet, "/groups/{group}", http.StatusOK, "Describe a group"),
 		func(ctx context.Context, in *InGroup) (*body[Group], error) {
-			return describedGroup(s.Sandboxes.Group(caller(ctx).Project, in.ID))
+			return describedGroup(s.Sandboxes.Group(keyOf(ctx).Project, in.ID))
 		})
 	route(s, operation("renewGroup", http.MethodPost, "/groups/{group}/renew", http.StatusOK, "Start a group's lease anew"),
 		func(ctx context.Context, in *InGroup) (*body[Group], error) {
-			return describedGroup(s.Sandboxes.RenewGroup(caller(ctx).Project, in.ID))
+			return describedGroup(s.Sandboxes.RenewGroup(keyOf(ctx).Project, in.ID))
 		})
 	route(s, operation("deleteGroup", http.MethodDelete, "/groups/{group}", http.StatusNoContent, "Delete a group with all its sandboxes"),
 		func(ctx context.Context, in *InGroup) (*struct{}, error) {
-			return nil, s.Sandboxes.DeleteGroup(caller(ctx).Project, in.ID)
+			return nil, s.Sandboxes.DeleteGroup(keyOf(ctx).Project, in.ID)
 		})
 }

@@ -63,14 +63,14 @@ func (s *server) registerHistory() {
 			InSandbox
 			Body Rewind
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Rewind(ctx, caller(ctx).Project, in.ID, in.Body.Step))
+			return described(s.Sandboxes.Rewind(ctx, keyOf(ctx).Project, in.ID, in.Body.Step))
 		})
 	route(s, operation("promote", http.MethodPost, "/sandboxes/{id}/promote", http.StatusOK, "Have a fork go on under its parent's id, name and token"),
 		func(ctx context.Context, in *struct {
 			InSandbox
 			Body *Promote
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Promote(ctx, caller(ctx).Project, in.ID, orZero(in.Body).Into))
+			return described(s.Sandboxes.Promote(ctx, keyOf(ctx).Project, in.ID, orZero(in.Body).Into))
 		})
 }
 
@@ -79,7 +79,7 @@ func (s *server) listSteps(ctx context.Context, in *struct {
 	From  int `query:"from" minimum:"0"`
 	Limit int `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[StepList], error) {
-	page, err := s.Sandboxes.Steps(ctx, caller(ctx).Project, in.ID, in.From, in.Limit+1)
+	page, err := s.Sandboxes.Steps(ctx, keyOf(ctx).Project, in.ID, in.From, in.Limit+1)
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ type Logins struct {
 }
 
 func (l Logins) access(ctx context.Context) sandbox.Access {
-	access := sandbox.Access{Admin: caller(ctx).Admin, Credentials: make(map[string]sandbox.Credential)}
+	access := sandbox.Access{Admin: keyOf(ctx).Admin, Credentials: make(map[string]sandbox.Credential)}
 	for registry, login := range l.RegistryLogins {
 		access.Credentials[registry] = sandbox.Credential(login)
 	}
@@ -92,14 +92,14 @@ func layerEvent(p imagecache.Progress) ProgressEvent {
 
 func (s *server) failureEvent(ctx context.Context, err error) ProgressEvent {
 	noteOutcome(ctx, nil, err)
-	return ProgressEvent{Type: "failure", Error: s.refusal(ctx, err)}
+	return ProgressEvent{Type: "failure", Error: s.publicError(ctx, err)}
 }
 
 func (s *server) registerImages() {
 	route(s, withEvents[ProgressEvent](s, operation("pullImage", http.MethodPost, "/images/pull", http.StatusOK, "Pull an image, and stream the progress")),
 		func(ctx context.Context, in *struct{ Body PullImage }) (*huma.StreamResponse, error) {
 			return eventStream(func(send func(any) error) { // A client that has gone ends ctx.
-				desk := s.Images.Desk(caller(ctx).Project)
+				desk := s.Images.Desk(keyOf(ctx).Project)
 				defer desk.Close()
 				record, err := desk.Get(ctx, in.Body.Image, in.Body.access(ctx), !in.Body.IfMissing, func(p imagecache.Progress) { _ = send(layerEvent(p)) })
 				if err != nil {
@@ -111,8 +111,8 @@ func (s *server) registerImages() {
 		})
 	route(s, operation("listImages", http.MethodGet, "/images", http.StatusOK, "List the project's images"),
 		func(ctx context.Context, in *ByName) (*body[ImageList], error) {
-			records, err := s.Images.List(ctx, caller(ctx).Project, in.After, in.Limit+1)
-			list := ImageList{Images: api.Each(records[:min(len(records), in.Limit)], s.describeImage), DiskBytes: s.Images.Bytes(builtin.Scope(caller(ctx).Project))}
+			records, err := s.Images.List(ctx, keyOf(ctx).Project, in.After, in.Limit+1)
+			list := ImageList{Images: api.Map(records[:min(len(records), in.Limit)], s.describeImage), DiskBytes: s.Images.Bytes(builtin.Scope(keyOf(ctx).Project))}
 			if len(records) > in.Limit {
 				list.Next = records[in.Limit-1].Reference
 			}
@@ -122,6 +122,6 @@ func (s *server) registerImages() {
 		func(ctx context.Context, in *struct {
 			Image string `query:"image" required:"true" maxLength:"4096"`
 		}) (*struct{}, error) {
-			return nil, s.Images.Forget(ctx, caller(ctx).Project, in.Image)
+			return nil, s.Images.Forget(ctx, keyOf(ctx).Project, in.Image)
 		})
 }

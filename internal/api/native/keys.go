@@ -51,12 +51,12 @@ func (s *server) registerKeys() {
 			if asked.TTLMS != 0 {
 				key.ExpiresAt = time.Now().UTC().Truncate(time.Microsecond).Add(time.Duration(asked.TTLMS) * time.Millisecond)
 			}
-			key, secret, err := s.Keys.Create(ctx, caller(ctx), key)
+			key, secret, err := s.Keys.Create(ctx, keyOf(ctx), key)
 			return &body[Key]{describeKey(key, secret)}, err
 		})
 	route(s, operation("listKeys", http.MethodGet, "/keys", http.StatusOK, "List the keys"),
 		func(ctx context.Context, _ *struct{}) (*body[KeyList], error) {
-			all, err := s.Keys.List(caller(ctx))
+			all, err := s.Keys.List(keyOf(ctx))
 			list := KeyList{Keys: make([]Key, len(all))}
 			for i, key := range all {
 				list.Keys[i] = describeKey(key, "")
@@ -68,6 +68,6 @@ func (s *server) registerKeys() {
 			Key      string `path:"key"`
 			KeepMade bool   `query:"keep_made" doc:"Let the keys that it has made go on. The caller's own always does"`
 		}) (*struct{}, error) {
-			return nil, s.Keys.Revoke(ctx, caller(ctx), in.Key, apikey.RevokeOptions{KeepMade: in.KeepMade})
+			return nil, s.Keys.Revoke(ctx, keyOf(ctx), in.Key, apikey.RevokeOptions{KeepMade: in.KeepMade})
 		})
 }

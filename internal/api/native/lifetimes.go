@@ -56,5 +56,5 @@ func (s *server) updateSandbox(ctx context.Context, in *struct {
 	if in.Body.Idle != nil {
 		update.Idle = new(in.Body.Idle.settings())
 	}
-	return described(s.Sandboxes.Update(ctx, caller(ctx).Project, in.ID, update))
+	return described(s.Sandboxes.Update(ctx, keyOf(ctx).Project, in.ID, update))
 }

@@ -16,11 +16,11 @@ func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	if secret := api.Bearer(r); s.MetricsKey == "" || !apikey.Same(secret, s.MetricsKey) {
 		who, err := s.Identify(r, secret)
 		if err == nil && !who.Admin {
-			s.Account(r.Context(), audit.Entry{At: time.Now(), Project: who.Project, Actor: who.Actor(), Address: r.RemoteAddr, Operation: "metrics", Target: metricsPath, Outcome: string(errdefs.PermissionDenied)}, apikey.Read, r.Method)
+			s.RecordRequest(r.Context(), audit.Entry{At: time.Now(), Project: who.Project, Actor: who.Actor(), Address: r.RemoteAddr, Operation: "metrics", Target: metricsPath, Outcome: string(errdefs.PermissionDenied)}, apikey.Read, r.Method)
 			err = errNotOperator
 		}
 		if err != nil {
-			writeError(w, s.refusal(r.Context(), err))
+			writeError(w, s.publicError(r.Context(), err))
 			return
 		}
 	}

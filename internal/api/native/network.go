@@ -96,7 +96,7 @@ func (s *server) registerNetwork() {
 			Only []string `query:"only,explode" maxItems:"20" doc:"The fields to replace, such as allow. The others stay as they are, whoever changes them meanwhile. Default: all"`
 			Body Network
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.SetNetwork(ctx, caller(ctx).Project, in.ID, func(n *sandbox.Network) error {
+			return described(s.Sandboxes.SetNetwork(ctx, keyOf(ctx).Project, in.ID, func(n *sandbox.Network) error {
 				shown, asked := s.Public.Settings(sandbox.Record{Network: *n}), in.Body
 				var err error
 				if len(in.Only) > 0 {
@@ -117,7 +117,7 @@ func (s *server) registerNetwork() {
 		})
 	route(s, operation("listTraffic", http.MethodGet, "/sandboxes/{id}/traffic", http.StatusOK, "List a sandbox's connections, look-ups and refusals"),
 		func(ctx context.Context, in *InSandbox) (*body[TrafficList], error) {
-			entries, err := s.Sandboxes.Traffic(ctx, caller(ctx).Project, in.ID)
+			entries, err := s.Sandboxes.Traffic(ctx, keyOf(ctx).Project, in.ID)
 			list := TrafficList{make([]Traffic, len(entries))}
 			for i, e := range entries {
 				list.Traffic[i] = Traffic{string(e.Protocol), e.Name, e.Address, e.Port, string(e.Outcome), e.Reason, e.Count, e.Sent, e.Received, e.FirstAt, e.LastAt}

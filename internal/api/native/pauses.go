@@ -25,7 +25,7 @@ func (s *server) registerPauses() {
 			InSandbox
 			Body *PauseSandbox
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Pause(ctx, caller(ctx).Project, in.ID, orZero(in.Body).FilesOnly))
+			return described(s.Sandboxes.Pause(ctx, keyOf(ctx).Project, in.ID, orZero(in.Body).FilesOnly))
 		})
 	route(s, operation("resumeSandbox", http.MethodPost, "/sandboxes/{id}/resume", http.StatusOK, "Resume a paused sandbox, also one that has lost state; a running one is left as it is"),
 		func(ctx context.Context, in *struct {
@@ -33,12 +33,12 @@ func (s *server) registerPauses() {
 			Body *ResumeSandbox
 		}) (*body[Sandbox], error) {
 			asked := orZero(in.Body)
-			return described(s.Sandboxes.Resume(ctx, caller(ctx).Project, in.ID, sandbox.ResumeRequest{
+			return described(s.Sandboxes.Resume(ctx, keyOf(ctx).Project, in.ID, sandbox.ResumeRequest{
 				TTL: time.Duration(orZero(asked.TTLMS)) * time.Millisecond, FilesOnly: asked.FilesOnly,
 			}))
 		})
 	route(s, operation("closeSandbox", http.MethodPost, "/sandboxes/{id}/close", http.StatusNoContent, "Pause a persistent sandbox, and delete any other"),
 		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
-			return nil, s.Sandboxes.Dismiss(ctx, caller(ctx).Project, in.ID)
+			return nil, s.Sandboxes.Dismiss(ctx, keyOf(ctx).Project, in.ID)
 		})
 }

@@ -21,9 +21,9 @@ func withJSON[Value any](s *server, op huma.Operation) huma.Operation {
 	return withErrors(s, op)
 }
 
-// piecemeal answers with one JSON value that is never whole in memory, where
+// streamedJSON answers with one JSON value that is never whole in memory, where
 // escapes could make it six times as large as its content.
-func piecemeal(write func(jsonWriter)) *huma.StreamResponse {
+func streamedJSON(write func(jsonWriter)) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(ctx huma.Context) {
 		w := jsonWriter{bufio.NewWriter(startStream(ctx, "application/json"))}
 		write(w)

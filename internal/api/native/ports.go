@@ -42,7 +42,7 @@ type Link struct {
 }
 
 func (s *server) ownerOf(ctx context.Context, in *AtPort) (sandbox.Record, error) {
-	record, err := s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID)
+	record, err := s.Sandboxes.Get(ctx, keyOf(ctx).Project, in.ID)
 	if err == nil && record.State == sandbox.Ended {
 		err = errdefs.New(errdefs.SandboxEnded, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
 	}
@@ -87,7 +87,7 @@ func (s *server) registerPorts() {
 		if !strings.EqualFold(in.Upgrade, ramet.TunnelProtocol) {
 			return nil, errdefs.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)
 		}
-		inner, err := s.Sandboxes.Dial(ctx, caller(ctx).Project, in.ID, uint16(in.Port), true)
+		inner, err := s.Sandboxes.Dial(ctx, keyOf(ctx).Project, in.ID, uint16(in.Port), true)
 		return &huma.StreamResponse{Body: func(ctx huma.Context) { joinTunnel(ctx, inner) }}, err
 	})
 }

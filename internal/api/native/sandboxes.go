@@ -155,14 +155,14 @@ func (s *server) registerSandboxes() {
 	route(s, operation("createSandbox", http.MethodPost, "/sandboxes", http.StatusCreated, "Create a sandbox"), s.createSandbox)
 	route(s, operation("withdrawCreate", http.MethodPost, "/withdrawals", http.StatusOK, "For an edge: delete what a create has made whose answer was lost"),
 		func(ctx context.Context, in *struct{ Body Withdrawal }) (*body[Withdrawn], error) {
-			deleted, err := s.Sandboxes.Withdraw(ctx, caller(ctx).Project, in.Body.IdempotencyKey, in.Body.Attempt)
+			deleted, err := s.Sandboxes.Withdraw(ctx, keyOf(ctx).Project, in.Body.IdempotencyKey, in.Body.Attempt)
 			return &body[Withdrawn]{Withdrawn{deleted}}, err
 		})
 	route(s, operation("forkSandbox", http.MethodPost, "/sandboxes/{id}/fork", http.StatusCreated, "Copy a sandbox with its processes, memory and files"), s.forkSandbox)
 	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
 	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
-			record, err := s.Sandboxes.Get(ctx, caller(ctx).Project, in.ID)
+			record, err := s.Sandboxes.Get(ctx, keyOf(ctx).Project, in.ID)
 			return described(record, err)
 		})
 	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live, labels or idle settings"), s.updateSandbox)
@@ -171,11 +171,11 @@ func (s *server) registerSandboxes() {
 			InSandbox
 			Body ResizeSandbox
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Resize(ctx, caller(ctx).Project, in.ID, in.Body.CPUs, in.Body.MemoryMiB, in.Body.DiskMiB))
+			return described(s.Sandboxes.Resize(ctx, keyOf(ctx).Project, in.ID, in.Body.CPUs, in.Body.MemoryMiB, in.Body.DiskMiB))
 		})
 	route(s, operation("deleteSandbox", http.MethodDelete, "/sandboxes/{id}", http.StatusNoContent, "Delete a sandbox"),
 		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
-			return nil, s.Sandboxes.Delete(ctx, caller(ctx).Project, in.ID)
+			return nil, s.Sandboxes.Delete(ctx, keyOf(ctx).Project, in.ID)
 		})
 }
 
@@ -196,7 +196,7 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 	if asked.History != nil {
 		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
 	}
-	return described(s.Sandboxes.Create(ctx, caller(ctx).Project, sandbox.CreateRequest{
+	return described(s.Sandboxes.Create(ctx, keyOf(ctx).Project, sandbox.CreateRequest{
 		Group: asked.Group, History: history, Network: network, Mounts: mountsOf(asked.Mounts),
 		Source: sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
 		Env:    asked.Env, Name: asked.Name, Persistent: asked.Persistent,
@@ -212,7 +212,7 @@ func (s *server) forkSandbox(ctx context.Context, in *struct {
 	Body *ForkSandbox
 }) (*body[SandboxList], error) {
 	asked := orZero(in.Body)
-	children, err := s.Sandboxes.Fork(ctx, caller(ctx).Project, sandbox.ForkRequest{
+	children, err := s.Sandboxes.Fork(ctx, keyOf(ctx).Project, sandbox.ForkRequest{
 		Step: asked.Step, Group: asked.Group, RepeatRandom: asked.RepeatRandom,
 		ParentID: in.ID, Count: max(1, orZero(asked.Count)), TTL: time.Duration(orZero(asked.TTLMS)) * time.Millisecond, IdempotencyKey: in.IdempotencyKey,
 	})
@@ -235,7 +235,7 @@ func (s *server) listSandboxes(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	query := sandbox.Query{Project: caller(ctx).Project, Group: in.Group, Template: in.Template, Labels: labels, After: in.After, Limit: in.Limit + 1}
+	query := sandbox.Query{Project: keyOf(ctx).Project, Group: in.Group, Template: in.Template, Labels: labels, After: in.After, Limit: in.Limit + 1}
 	if in.State != "all" {
 		query.State = sandbox.State(in.State)
 	}
@@ -270,7 +270,7 @@ func inGuest[In any, Out any, Pointer interface {
 }](s *server, op huma.Operation, handle func(context.Context, *sandbox.Guest, Pointer) (*Out, error)) {
 	op.Path = "/sandboxes/{id}" + op.Path
 	routeWithin(s, op, func(in *In) string { return Pointer(in).sandboxID() }, func(ctx context.Context, in *In) (*Out, error) {
-		g, err := s.Sandboxes.Guest(ctx, caller(ctx).Project, Pointer(in).sandboxID())
+		g, err := s.Sandboxes.Guest(ctx, keyOf(ctx).Project, Pointer(in).sandboxID())
 		if err != nil {
 			return nil, err
 		}

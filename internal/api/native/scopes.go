@@ -34,12 +34,12 @@ func narrowestScope(op huma.Operation) apikey.Scope {
 // authorize keeps a key to its scope, and a token to the inside of its own sandbox. inside is empty for any other route.
 func authorize(ctx context.Context, needed apikey.Scope, inside string) error {
 	who := ctx.Value(callerKey{}).(api.Caller)
-	return who.May(needed, inside)
+	return who.Authorize(needed, inside)
 }
 
 // mayManage lets only an admin key through.
 func mayManage(ctx context.Context) error {
-	if !caller(ctx).Admin {
+	if !keyOf(ctx).Admin {
 		return errNotOperator
 	}
 	return nil
@@ -47,7 +47,7 @@ func mayManage(ctx context.Context) error {
 
 // maySee keeps any other key to its own project.
 func maySee(ctx context.Context, project string) error {
-	if caller(ctx).Project == project {
+	if keyOf(ctx).Project == project {
 		return nil
 	}
 	return mayManage(ctx)

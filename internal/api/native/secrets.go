@@ -50,12 +50,12 @@ func (s *server) registerSecrets() {
 			InSecret
 			Body SetSecret
 		}) (*body[Secret], error) {
-			stored, err := s.Network.PutSecret(ctx, secrets.Secret{Project: caller(ctx).Project, Name: in.Name, Binding: secrets.Binding(in.Body.Binding)}, in.Body.Value)
+			stored, err := s.Network.PutSecret(ctx, secrets.Secret{Project: keyOf(ctx).Project, Name: in.Name, Binding: secrets.Binding(in.Body.Binding)}, in.Body.Value)
 			return &body[Secret]{describeSecret(stored)}, err
 		})
 	route(s, operation("listSecrets", http.MethodGet, "/secrets", http.StatusOK, "List the project's secrets, without their values"),
 		func(ctx context.Context, _ *struct{}) (*body[SecretList], error) {
-			all, err := s.Network.Secrets(ctx, caller(ctx).Project)
+			all, err := s.Network.Secrets(ctx, keyOf(ctx).Project)
 			list := SecretList{make([]Secret, len(all))}
 			for i, secret := range all {
 				list.Secrets[i] = describeSecret(secret)
@@ -64,6 +64,6 @@ func (s *server) registerSecrets() {
 		})
 	route(s, operation("deleteSecret", http.MethodDelete, "/secrets/{name}", http.StatusNoContent, "Delete a secret"),
 		func(ctx context.Context, in *InSecret) (*struct{}, error) {
-			return nil, s.Network.DeleteSecret(ctx, caller(ctx).Project, in.Name)
+			return nil, s.Network.DeleteSecret(ctx, keyOf(ctx).Project, in.Name)
 		})
 }

@@ -81,23 +81,23 @@ func (s *server) registerSnapshots() {
 			Body *TakeSnapshot
 		}) (*body[Snapshot], error) {
 			asked := orZero(in.Body)
-			return describedSnapshot(s.Sandboxes.TakeSnapshot(ctx, caller(ctx).Project, in.ID, asked.Name, asked.FilesOnly))
+			return describedSnapshot(s.Sandboxes.TakeSnapshot(ctx, keyOf(ctx).Project, in.ID, asked.Name, asked.FilesOnly))
 		})
 	route(s, operation("rollBack", http.MethodPost, "/sandboxes/{id}/rollback", http.StatusOK, "Replace a sandbox's state with a snapshot's"),
 		func(ctx context.Context, in *struct {
 			InSandbox
 			Body RollBack
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.RollBack(ctx, caller(ctx).Project, in.ID, in.Body.Snapshot))
+			return described(s.Sandboxes.RollBack(ctx, keyOf(ctx).Project, in.ID, in.Body.Snapshot))
 		})
 	route(s, operation("listSnapshots", http.MethodGet, "/snapshots", http.StatusOK, "List the project's snapshots"), s.listSnapshots)
 	route(s, operation("getSnapshot", http.MethodGet, "/snapshots/{snapshot}", http.StatusOK, "Describe a snapshot"),
 		func(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-			return describedSnapshot(s.Sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID))
+			return describedSnapshot(s.Sandboxes.Snapshot(ctx, keyOf(ctx).Project, in.ID))
 		})
 	route(s, operation("deleteSnapshot", http.MethodDelete, "/snapshots/{snapshot}", http.StatusNoContent, "Delete a snapshot"),
 		func(ctx context.Context, in *InSnapshot) (*struct{}, error) {
-			return nil, s.Sandboxes.DeleteSnapshot(ctx, caller(ctx).Project, in.ID)
+			return nil, s.Sandboxes.DeleteSnapshot(ctx, keyOf(ctx).Project, in.ID)
 		})
 	route(s, withJSON[ChangedFileList](s, operation("listSnapshotFiles", http.MethodGet, "/snapshots/{snapshot}/files", http.StatusOK, "List what a snapshot has changed over its image")), s.listChanges)
 	route(s, withDownload(s, operation("exportSnapshot", http.MethodGet, "/snapshots/{snapshot}/export", http.StatusOK, "Read a snapshot as one file: its files, and on request its variables or its memory"), tarArchive),
@@ -108,7 +108,7 @@ func (s *server) registerSnapshots() {
 			WithMemory    bool `query:"with_memory" doc:"Include its programs and their memory, if it has any, and its variables. Memory holds all that they have seen, deleted or not."`
 		}) (*huma.StreamResponse, error) {
 			options := sandbox.ExportOptions{WithoutImage: in.WithoutImage, WithVariables: in.WithVariables, WithMemory: in.WithMemory}
-			write, err := s.Sandboxes.ExportSnapshot(ctx, caller(ctx).Project, in.ID, options)
+			write, err := s.Sandboxes.ExportSnapshot(ctx, keyOf(ctx).Project, in.ID, options)
 			return written(write, tarArchive), err
 		})
 	route(s, withUpload(operation("importSnapshot", http.MethodPost, "/snapshots", http.StatusCreated, "Import a snapshot: with an admin key its memory too, and otherwise its files"), tarArchive),
@@ -116,7 +116,7 @@ func (s *server) registerSnapshots() {
 			Upload
 			Name string `query:"name" maxLength:"63"`
 		}) (*body[Snapshot], error) {
-			return describedSnapshot(s.Sandboxes.ImportSnapshot(ctx, caller(ctx).Project, in.Name, in.data, caller(ctx).Admin))
+			return describedSnapshot(s.Sandboxes.ImportSnapshot(ctx, keyOf(ctx).Project, in.Name, in.data, keyOf(ctx).Admin))
 		})
 }
 
@@ -124,7 +124,7 @@ func (s *server) listSnapshots(ctx context.Context, in *struct {
 	After string `query:"after" maxLength:"100"`
 	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[SnapshotList], error) {
-	records, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: caller(ctx).Project, After: in.After, Limit: in.Limit + 1})
+	records, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: keyOf(ctx).Project, After: in.After, Limit: in.Limit + 1})
 	list := SnapshotList{Snapshots: []Snapshot{}}
 	if len(records) > in.Limit {
 		records, list.Next = records[:in.Limit], records[in.Limit-1].Cursor
@@ -138,12 +138,12 @@ func (s *server) listSnapshots(ctx context.Context, in *struct {
 var changeTypes = map[byte]string{tar.TypeReg: "file", tar.TypeDir: "directory", tar.TypeSymlink: "symlink", tar.TypeLink: "hardlink"}
 
 func (s *server) listChanges(ctx context.Context, in *InSnapshot) (*huma.StreamResponse, error) {
-	record, err := s.Sandboxes.Snapshot(ctx, caller(ctx).Project, in.ID)
+	record, err := s.Sandboxes.Snapshot(ctx, keyOf(ctx).Project, in.ID)
 	if err != nil {
 		return nil, err
 	}
 	each, err := s.Sandboxes.SnapshotChanges(ctx, record)
-	return piecemeal(func(w jsonWriter) {
+	return streamedJSON(func(w jsonWriter) {
 		w.raw(`{"files":[`)
 		separator := ""
 		err := each(func(entry snapshot.Entry) {

@@ -60,7 +60,7 @@ func (u *Upload) Resolve(ctx huma.Context) []error {
 func startStream(ctx huma.Context, mediaType string) http.ResponseWriter {
 	_, w := humago.Unwrap(ctx)
 	api.StartStream(w, mediaType)
-	return api.Patient(w)
+	return api.WithWriteTimeout(w)
 }
 
 func download(data io.ReadCloser, mediaType string) *huma.StreamResponse {
@@ -84,7 +84,7 @@ func written(write func(io.Writer) error, mediaType string) *huma.StreamResponse
 // eventStream answers with what produce sends. It should return when send fails.
 func eventStream(produce func(send func(event any) error)) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(ctx huma.Context) {
-		lines := api.NewLines(startStream(ctx, api.NDJSON), api.KeepaliveInterval, `{"type":"keepalive"}`)
+		lines := api.NewLineWriter(startStream(ctx, api.NDJSON), api.KeepaliveInterval, `{"type":"keepalive"}`)
 		defer lines.Close()
 		produce(lines.Send)
 	}}

@@ -110,8 +110,8 @@ func (s *server) registerTemplates() {
 	route(s, build, s.buildTemplate)
 	route(s, operation("listTemplates", http.MethodGet, "/templates", http.StatusOK, "List the project's own templates"),
 		func(ctx context.Context, in *ByName) (*body[TemplateList], error) {
-			records := s.Templates.List(caller(ctx).Project, in.After, in.Limit+1)
-			list := TemplateList{Templates: api.Each(records[:min(len(records), in.Limit)], describeTemplate)}
+			records := s.Templates.List(keyOf(ctx).Project, in.After, in.Limit+1)
+			list := TemplateList{Templates: api.Map(records[:min(len(records), in.Limit)], describeTemplate)}
 			if len(records) > in.Limit {
 				list.Next = records[in.Limit-1].Name
 			}
@@ -119,25 +119,25 @@ func (s *server) registerTemplates() {
 		})
 	route(s, operation("getTemplate", http.MethodGet, "/templates/{name}", http.StatusOK, "Describe a template"),
 		func(ctx context.Context, in *InTemplate) (*body[Template], error) {
-			return describedTemplate(s.Templates.Get(caller(ctx).Project, in.Name))
+			return describedTemplate(s.Templates.Get(keyOf(ctx).Project, in.Name))
 		})
 	route(s, operation("updateTemplate", http.MethodPatch, "/templates/{name}", http.StatusOK, "Change the size of a template's pool"),
 		func(ctx context.Context, in *struct {
 			InTemplate
 			Body UpdateTemplate
 		}) (*body[Template], error) {
-			return describedTemplate(s.Templates.SetPool(ctx, caller(ctx).Project, in.Name, in.Body.Pool))
+			return describedTemplate(s.Templates.SetPool(ctx, keyOf(ctx).Project, in.Name, in.Body.Pool))
 		})
 	route(s, operation("tagTemplate", http.MethodPost, "/templates/{name}/tags", http.StatusCreated, "Give a template another name or tag"),
 		func(ctx context.Context, in *struct {
 			InTemplate
 			Body TagTemplate
 		}) (*body[Template], error) {
-			return describedTemplate(s.Templates.Tag(ctx, caller(ctx).Project, in.Name, in.Body.Name))
+			return describedTemplate(s.Templates.Tag(ctx, keyOf(ctx).Project, in.Name, in.Body.Name))
 		})
 	route(s, operation("deleteTemplate", http.MethodDelete, "/templates/{name}", http.StatusNoContent, "Delete one tag of a template"),
 		func(ctx context.Context, in *InTemplate) (*struct{}, error) {
-			return nil, s.Templates.Delete(ctx, caller(ctx).Project, in.Name)
+			return nil, s.Templates.Delete(ctx, keyOf(ctx).Project, in.Name)
 		})
 }
 
@@ -176,7 +176,7 @@ func (s *server) buildTemplate(ctx context.Context, in *struct {
 	for _, step := range asked.Steps {
 		request.Steps = append(request.Steps, template.Step{Run: step.Run, Copy: step.Copy, To: step.To, Env: step.Env, WorkDir: step.WorkDir, User: step.User})
 	}
-	run, err := s.Templates.Build(ctx, caller(ctx).Project, request, files)
+	run, err := s.Templates.Build(ctx, keyOf(ctx).Project, request, files)
 	return eventStream(func(send func(any) error) { // A client that has gone ends ctx.
 		record, err := run(func(event template.Event) { _ = send(buildEvent(event)) })
 		if err != nil {

@@ -49,12 +49,12 @@ func (s *server) registerUsage() {
 	route(s, operation("getUsage", http.MethodGet, "/usage", http.StatusOK, "Add up what was used, and its cost"), s.getUsage)
 	route(s, operation("getMetrics", http.MethodGet, "/sandboxes/{id}/metrics", http.StatusOK, "Measure a running sandbox; this does not count as a use of it"),
 		func(ctx context.Context, in *InSandbox) (*body[Metrics], error) {
-			m, err := s.Sandboxes.Measure(ctx, caller(ctx).Project, in.ID)
+			m, err := s.Sandboxes.Measure(ctx, keyOf(ctx).Project, in.ID)
 			if err != nil {
 				return nil, err
 			}
 			now := Metrics{At: m.At, CPUs: m.CPUs, BusyCPUs: m.BusyCPUs, MemoryMiB: m.MemoryMiB, MemoryBytes: m.MemoryBytes, DiskMiB: m.DiskMiB, DiskBytes: m.DiskBytes, Files: m.Files}
-			entries, err := s.Sandboxes.Traffic(ctx, caller(ctx).Project, in.ID)
+			entries, err := s.Sandboxes.Traffic(ctx, keyOf(ctx).Project, in.ID)
 			for _, e := range entries {
 				now.Sent, now.Received = now.Sent+e.Sent, now.Received+e.Received
 			}
@@ -72,7 +72,7 @@ func (s *server) getUsage(ctx context.Context, in *struct {
 	After   string   `query:"after" maxLength:"2000"`
 	Limit   int      `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (*body[Usage], error) {
-	project := cmp.Or(in.Project, caller(ctx).Project)
+	project := cmp.Or(in.Project, keyOf(ctx).Project)
 	labels, err := parseLabels(in.Labels)
 	if len(labels) > sandbox.MaxLabels {
 		err = errdefs.Field("label", "is given more than %d times", sandbox.MaxLabels)
@@ -87,7 +87,7 @@ func (s *server) getUsage(ctx context.Context, in *struct {
 		Project: strings.TrimPrefix(project, "*"), Subject: s.idOf(ctx, in.Sandbox), Labels: labels, From: in.From, To: in.To,
 		By: usage.Grouping(by), Label: label, First: in.After, Limit: in.Limit + 1,
 	})
-	report := Usage{Rows: api.Each(rows[:min(len(rows), in.Limit)], func(r usage.Row) UsageRow {
+	report := Usage{Rows: api.Map(rows[:min(len(rows), in.Limit)], func(r usage.Row) UsageRow {
 		return UsageRow{r.Key, r.Name, Amounts(r.Amounts), s.Usage.Rates.Cost(r.Amounts)}
 	})}
 	if s.Usage.Rates.Cost(usage.Amounts{}) != nil {

@@ -32,7 +32,7 @@ func onVolume[In any, Out any, Pointer interface {
 }](s *server, op huma.Operation, handle func(volume.Files, Pointer) (*Out, error)) {
 	op.Path = "/volumes/{volume}/files" + op.Path
 	route(s, op, func(ctx context.Context, in *In) (*Out, error) {
-		files, err := s.Volumes.Files(caller(ctx).Project, Pointer(in).volumeName())
+		files, err := s.Volumes.Files(keyOf(ctx).Project, Pointer(in).volumeName())
 		if err != nil {
 			return nil, err
 		}
@@ -73,7 +73,7 @@ func (s *server) registerVolumeFiles() {
 	onVolume(s, operation("listVolumeFiles", http.MethodGet, "/list", http.StatusOK, "List a volume's directory of up to 100,000 entries"),
 		func(files volume.Files, in *TreeOnVolume) (*body[FileList], error) {
 			found, err := files.List(in.Path, in.Recursive)
-			return &body[FileList]{FileList{api.Each(found, describeFile)}}, err
+			return &body[FileList]{FileList{api.Map(found, describeFile)}}, err
 		})
 	onVolume(s, operation("makeVolumeDirectory", http.MethodPost, "/mkdir", http.StatusOK, "Make a volume's directory and its parents"),
 		func(files volume.Files, in *struct {

@@ -61,7 +61,7 @@ func mountsOf(asked []Mount) (mounts []sandbox.Mount) {
 }
 
 func describeMounts(mounts []sandbox.Mount) []Mount {
-	return api.Each(mounts, func(m sandbox.Mount) Mount { return Mount{m.Volume, m.Path, m.ReadOnly} })
+	return api.Map(mounts, func(m sandbox.Mount) Mount { return Mount{m.Volume, m.Path, m.ReadOnly} })
 }
 
 func describeVolume(v volume.Status) Volume {
@@ -75,35 +75,35 @@ func describedVolume(v volume.Status, err error) (*body[Volume], error) {
 func (s *server) registerVolumes() {
 	route(s, operation("createVolume", http.MethodPost, "/volumes", http.StatusCreated, "Make an empty volume"),
 		func(ctx context.Context, in *struct{ Body CreateVolume }) (*body[Volume], error) {
-			return describedVolume(s.Volumes.Create(ctx, caller(ctx).Project, in.Body.Name, in.Body.SizeMiB))
+			return describedVolume(s.Volumes.Create(ctx, keyOf(ctx).Project, in.Body.Name, in.Body.SizeMiB))
 		})
 	route(s, operation("listVolumes", http.MethodGet, "/volumes", http.StatusOK, "List the project's volumes, and the host's folders that it may read"),
 		func(ctx context.Context, _ *struct{}) (*body[VolumeList], error) {
-			return &body[VolumeList]{VolumeList{api.Each(s.Volumes.List(caller(ctx).Project), describeVolume)}}, nil
+			return &body[VolumeList]{VolumeList{api.Map(s.Volumes.List(keyOf(ctx).Project), describeVolume)}}, nil
 		})
 	route(s, operation("getVolume", http.MethodGet, "/volumes/{volume}", http.StatusOK, "Describe a volume"),
 		func(ctx context.Context, in *InVolume) (*body[Volume], error) {
-			return describedVolume(s.Volumes.Get(caller(ctx).Project, in.Volume))
+			return describedVolume(s.Volumes.Get(keyOf(ctx).Project, in.Volume))
 		})
 	route(s, operation("resizeVolume", http.MethodPatch, "/volumes/{volume}", http.StatusOK, "Change a volume's size"),
 		func(ctx context.Context, in *struct {
 			InVolume
 			Body ResizeVolume
 		}) (*body[Volume], error) {
-			return describedVolume(s.Volumes.Resize(ctx, caller(ctx).Project, in.Volume, in.Body.SizeMiB))
+			return describedVolume(s.Volumes.Resize(ctx, keyOf(ctx).Project, in.Volume, in.Body.SizeMiB))
 		})
 	route(s, operation("deleteVolume", http.MethodDelete, "/volumes/{volume}", http.StatusNoContent, "Delete a volume and its files"),
 		func(ctx context.Context, in *struct {
 			InVolume
 			Force bool `query:"force" doc:"Even if it is mounted. Those sandboxes go on, and find the mount stale"`
 		}) (*struct{}, error) {
-			return nil, s.Volumes.Delete(ctx, caller(ctx).Project, in.Volume, in.Force)
+			return nil, s.Volumes.Delete(ctx, keyOf(ctx).Project, in.Volume, in.Force)
 		})
 	route(s, operation("setMounts", http.MethodPut, "/sandboxes/{id}/mounts", http.StatusOK, "Replace the mounts of a running or paused sandbox"),
 		func(ctx context.Context, in *struct {
 			InSandbox
 			Body MountList
 		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.SetMounts(ctx, caller(ctx).Project, in.ID, mountsOf(in.Body.Mounts)))
+			return described(s.Sandboxes.SetMounts(ctx, keyOf(ctx).Project, in.ID, mountsOf(in.Body.Mounts)))
 		})
 }

@@ -44,22 +44,22 @@ func describeWebhook(w events.Webhook) Webhook {
 func (s *server) registerWebhooks() {
 	route(s, operation("createWebhook", http.MethodPost, "/webhooks", http.StatusCreated, "Have the project's events sent to a URL"),
 		func(ctx context.Context, in *struct{ Body CreateWebhook }) (*body[Webhook], error) {
-			added, secret, err := s.Events.AddWebhook(ctx, caller(ctx), in.Body.URL, in.Body.Types)
+			added, secret, err := s.Events.AddWebhook(ctx, keyOf(ctx), in.Body.URL, in.Body.Types)
 			webhook := describeWebhook(added)
 			webhook.Secret = secret
 			return &body[Webhook]{webhook}, err
 		})
 	route(s, operation("listWebhooks", http.MethodGet, "/webhooks", http.StatusOK, "List the project's webhooks, and what they have not taken"),
 		func(ctx context.Context, _ *struct{}) (*body[WebhookList], error) {
-			all, err := s.Events.Webhooks(ctx, caller(ctx).Project)
-			return &body[WebhookList]{WebhookList{api.Each(all, describeWebhook)}}, err
+			all, err := s.Events.Webhooks(ctx, keyOf(ctx).Project)
+			return &body[WebhookList]{WebhookList{api.Map(all, describeWebhook)}}, err
 		})
 	route(s, operation("retryWebhook", http.MethodPost, "/webhooks/{webhook}/retry", http.StatusNoContent, "Send now all that is pending or was given up, and take over a webhook whose key has ended"),
 		func(ctx context.Context, in *InWebhook) (*struct{}, error) {
-			return nil, s.Events.RetryWebhook(ctx, caller(ctx), in.ID)
+			return nil, s.Events.RetryWebhook(ctx, keyOf(ctx), in.ID)
 		})
 	route(s, operation("deleteWebhook", http.MethodDelete, "/webhooks/{webhook}", http.StatusNoContent, "Delete a webhook"),
 		func(ctx context.Context, in *InWebhook) (*struct{}, error) {
-			return nil, s.Events.DeleteWebhook(ctx, caller(ctx).Project, in.ID)
+			return nil, s.Events.DeleteWebhook(ctx, keyOf(ctx).Project, in.ID)
 		})
 }

@@ -120,7 +120,7 @@ func exec(c *api.Call, g *sandbox.Guest) error {
 		return err
 	}
 	stream := func(produce func(*lineEvents) error) error {
-		lines := c.Lines(keepalive, "")
+		lines := c.StartLines(keepalive, "")
 		defer lines.Close()
 		return produce(&lineEvents{send: func(e event) error { return lines.Send(e) }})
 	}
@@ -171,7 +171,7 @@ func replay(c *api.Call, g *sandbox.Guest) error {
 	if err != nil {
 		return err
 	}
-	lines := c.Lines(keepalive, "")
+	lines := c.StartLines(keepalive, "")
 	defer lines.Close()
 	for i := 0; err == nil && i < len(last); i++ {
 		err = lines.Send(last[i])

@@ -48,12 +48,12 @@ func Handler(services api.Services) http.Handler {
 	s.route("DELETE /v1/sandboxes/{id}", "closeSandbox", s.close)
 	s.route("POST /v1/sandboxes/{id}/fork", "forkSandbox", s.fork)
 	s.route("POST /v1/sandboxes/{id}/merge_into/{winner}", "promote", func(c *api.Call) error {
-		_, err := s.Sandboxes.Promote(c.Context(), c.Project, c.Path("winner"), c.Path("id"))
-		return c.Done(err)
+		_, err := s.Sandboxes.Promote(c.Context(), c.Project, c.PathValue("winner"), c.PathValue("id"))
+		return c.ReplyNoContent(err)
 	})
 	s.route("POST /v1/spaces/{id}/resume", "resumeSpace", s.resume)
 	s.route("DELETE /v1/spaces/{id}", "deleteSpace", func(c *api.Call) error {
-		return c.Done(noSpace(c, s.Sandboxes.DeletePaused(c.Context(), c.Project, c.Path("id"))))
+		return c.ReplyNoContent(noSpace(c, s.Sandboxes.DeletePaused(c.Context(), c.Project, c.PathValue("id"))))
 	})
 	s.inside("POST", "/exec", "exec", exec)
 	s.inside("GET", "/replay", "replay", replay)
@@ -65,7 +65,7 @@ func (s *server) route(pattern, operation string, handle func(*api.Call) error) 
 	s.mux.Handle(pattern, s.Serve(api.Route{
 		Operation: "podflare." + operation, Scope: apikey.Sandboxes, Handle: handle,
 		Identify: func(r *http.Request) (api.Caller, error) { return s.Identify(r, api.Bearer(r)) },
-		Refuse: func(c *api.Call, err *errdefs.Error) {
+		WriteError: func(c *api.Call, err *errdefs.Error) {
 			status := api.Status(err.Code)
 			if err.Code == errdefs.SandboxEnded || err.Code == errdefs.SandboxPaused {
 				status = http.StatusNotFound
@@ -79,7 +79,7 @@ func (s *server) route(pattern, operation string, handle func(*api.Call) error) 
 
 func (s *server) inside(method, path, operation string, handle func(*api.Call, *sandbox.Guest) error) {
 	s.route(method+" /v1/sandboxes/{id}"+path, operation, func(c *api.Call) error {
-		g, err := s.Sandboxes.RunningGuest(c.Context(), c.Project, c.Path("id"))
+		g, err := s.Sandboxes.RunningGuest(c.Context(), c.Project, c.PathValue("id"))
 		if err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func replyReady(c *api.Call, status int, record sandbox.Record, err error) error
 	if err != nil {
 		return err
 	}
-	c.Made = record.ID
+	c.CreatedID = record.ID
 	return c.Reply(status, object{"id": record.ID, "state": "ready"})
 }
 
@@ -135,7 +135,7 @@ func (s *server) create(c *api.Call) error {
 
 // close keeps a persistent sandbox, since the client also closes one that has become a Space meanwhile.
 func (s *server) close(c *api.Call) error {
-	return c.Done(s.Sandboxes.Dismiss(c.Context(), c.Project, c.Path("id")))
+	return c.ReplyNoContent(s.Sandboxes.Dismiss(c.Context(), c.Project, c.PathValue("id")))
 }
 
 func (s *server) fork(c *api.Call) error {
@@ -143,7 +143,7 @@ func (s *server) fork(c *api.Call) error {
 	if err := c.Decode(&asked); err != nil {
 		return err
 	}
-	children, err := s.Sandboxes.Fork(c.Context(), c.Project, sandbox.ForkRequest{ParentID: c.Path("id"), Count: asked.N, DeleteWhenIdle: true})
+	children, err := s.Sandboxes.Fork(c.Context(), c.Project, sandbox.ForkRequest{ParentID: c.PathValue("id"), Count: asked.N, DeleteWhenIdle: true})
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (s *server) fork(c *api.Call) error {
 // noSpace is for a sandbox that has ended, which Podflare does not tell from one that never was.
 func noSpace(c *api.Call, err error) error {
 	if errdefs.Is(err, errdefs.SandboxEnded) {
-		return errdefs.New(errdefs.NotFound, "there is no Space %.40s: that sandbox is %s", c.Path("id"), sandbox.Ended)
+		return errdefs.New(errdefs.NotFound, "there is no Space %.40s: that sandbox is %s", c.PathValue("id"), sandbox.Ended)
 	}
 	return err
 }
@@ -175,6 +175,6 @@ func (s *server) resume(c *api.Call) error {
 	if asked.Egress != nil {
 		settings.NetworkDisabled = new(!*asked.Egress)
 	}
-	record, _, err := s.Sandboxes.Connect(c.Context(), c.Project, c.Path("id"), sandbox.ConnectRequest{ResumeRequest: sandbox.ResumeRequest{TTL: ttl}, Settings: &settings})
+	record, _, err := s.Sandboxes.Connect(c.Context(), c.Project, c.PathValue("id"), sandbox.ConnectRequest{ResumeRequest: sandbox.ResumeRequest{TTL: ttl}, Settings: &settings})
 	return replyReady(c, http.StatusOK, record, noSpace(c, err))
 }

@@ -20,7 +20,7 @@ func (s *server) routeTerminals() {
 	s.inside("GET", "/pty", "listTerminals", listTerminals)
 	s.inside("POST", "/pty/{pty}/read", "readTerminal", readTerminal)
 	s.inside("GET", "/pty/{pty}/attach", "attachTerminal", func(c *api.Call, g *sandbox.Guest) error {
-		output, err := g.Follow(c.Context(), guest.Attach{ID: c.Path("pty"), From: guest.Offsets{-1, -1}, Follow: true})
+		output, err := g.Follow(c.Context(), guest.Attach{ID: c.PathValue("pty"), From: guest.Offsets{-1, -1}, Follow: true})
 		return sendTerminal(c, output, err)
 	})
 	s.inside("POST", "/pty/{pty}/input", "writeTerminal", func(c *api.Call, g *sandbox.Guest) error {
@@ -30,17 +30,17 @@ func (s *server) routeTerminals() {
 		if err := c.Decode(&asked); err != nil {
 			return err
 		}
-		return c.Done(g.Input(c.Context(), guest.Input{ID: c.Path("pty")}, bytes.NewReader(asked.Data)))
+		return c.ReplyNoContent(g.Input(c.Context(), guest.Input{ID: c.PathValue("pty")}, bytes.NewReader(asked.Data)))
 	})
 	s.inside("POST", "/pty/{pty}/resize", "resizeTerminal", func(c *api.Call, g *sandbox.Guest) error {
 		var asked size
 		if err := c.Decode(&asked); err != nil {
 			return err
 		}
-		return c.Done(g.Resize(c.Context(), guest.Resize{ID: c.Path("pty"), Size: asked.terminal()}))
+		return c.ReplyNoContent(g.Resize(c.Context(), guest.Resize{ID: c.PathValue("pty"), Size: asked.terminal()}))
 	})
 	s.inside("POST", "/pty/{pty}/kill", "killTerminal", func(c *api.Call, g *sandbox.Guest) error {
-		return c.Done(g.Signal(c.Context(), guest.Signal{ID: c.Path("pty"), Name: "KILL"}))
+		return c.ReplyNoContent(g.Signal(c.Context(), guest.Signal{ID: c.PathValue("pty"), Name: "KILL"}))
 	})
 }
 
@@ -66,7 +66,7 @@ func startTerminal(c *api.Call, g *sandbox.Guest) error {
 	}
 	output, err := start(c, g, command)
 	if errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.CommandNotFound) { // Only this reaches the client's caller with its cause.
-		c.Note(err)
+		c.RecordError(err)
 		return c.Reply(http.StatusOK, object{"type": "pty_error", "message": err.Error()})
 	}
 	return sendTerminal(c, output, err)
@@ -77,7 +77,7 @@ func sendTerminal(c *api.Call, output *sandbox.Output, err error) error {
 		return err
 	}
 	defer output.Close()
-	lines := c.Lines(keepalive, "")
+	lines := c.StartLines(keepalive, "")
 	defer lines.Close()
 	for err = lines.Send(object{"type": "pty_ready", "session_id": output.Process.ID}); err == nil; {
 		chunk, ended := output.Next()
@@ -116,7 +116,7 @@ func readTerminal(c *api.Call, g *sandbox.Guest) error {
 	}
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
-	request := guest.Attach{ID: c.Path("pty"), From: guest.Offsets{max(0, asked.Since), -1}, Follow: asked.TimeoutMS > 0}
+	request := guest.Attach{ID: c.PathValue("pty"), From: guest.Offsets{max(0, asked.Since), -1}, Follow: asked.TimeoutMS > 0}
 	output, err := g.Follow(ctx, request)
 	if errdefs.Is(err, errdefs.OutputDropped) {
 		request.From[guest.Stdout] = -1

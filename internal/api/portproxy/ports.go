@@ -24,14 +24,14 @@ import (
 type Handler struct {
 	domain    Domain
 	sandboxes *sandbox.Manager
-	public    Publicity
+	public    PublicPolicy
 	issuer    *access.Issuer
 	api       http.Handler
 	transport *http.Transport
 }
 
 // NewHandler returns one, which must be closed.
-func NewHandler(domain Domain, sandboxes *sandbox.Manager, public Publicity, issuer *access.Issuer, api http.Handler) *Handler {
+func NewHandler(domain Domain, sandboxes *sandbox.Manager, public PublicPolicy, issuer *access.Issuer, api http.Handler) *Handler {
 	h := &Handler{domain: domain, sandboxes: sandboxes, public: public, issuer: issuer, api: api}
 	h.transport = &http.Transport{
 		DialContext: h.dial, DisableCompression: true, MaxIdleConnsPerHost: 16, IdleConnTimeout: 15 * time.Second,

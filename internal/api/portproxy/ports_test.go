@@ -50,7 +50,7 @@ func FuzzHosts(f *testing.F) {
 
 func FuzzCredentials(f *testing.F) {
 	record := sandbox.Record{ID: someID, Token: "token"}
-	h := &Handler{issuer: &access.Issuer{Keys: new(apikey.Ring)}}
+	h := &Handler{issuer: &access.Issuer{Keys: new(apikey.KeyStore)}}
 	opens := func(port uint16, text string) bool {
 		_, err := h.verifyPass(record, port, text)
 		return err == nil

@@ -10,7 +10,7 @@ import (
 	"ramet/internal/project/secrets"
 )
 
-func openKeys(ctx context.Context, options Options, dataDir string, records *database.DB) (_ *apikey.Ring, _ *secrets.Vault, err error) {
+func openKeys(ctx context.Context, options Options, dataDir string, records *database.DB) (_ *apikey.KeyStore, _ *secrets.Vault, err error) {
 	if options.inFleet() && ((options.AdminKey == "" && !exists(KeyFile(dataDir))) || (options.SecretsKey == "" && !exists(secretsKeyFile(dataDir)))) {
 		return nil, nil, errors.New("a node needs RAMET_API_KEY and RAMET_SECRETS_KEY in its environment, each the same on all nodes")
 	}

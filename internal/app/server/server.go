@@ -193,7 +193,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		Sandboxes: manager, Network: outside, Images: images, Templates: catalog, Keys: ring, Vault: vault, Quotas: quotas, Domain: domain, Region: options.Region, Log: options.Log,
 		Volumes: kept.volumes, Artifacts: kept.artifacts, Archive: archive, Events: news, Audit: trail, Usage: meter, Buffers: buffers,
 		UsageSources: kept.usageSources(records, manager, outside), MetricsKey: options.MetricsKey,
-		Public:  portproxy.Publicity{Network: outside, Exposed: node != nil || portproxy.IsExposed(listener.Addr(), domain), ByDefault: options.E2BPublicPorts},
+		Public:  portproxy.PublicPolicy{Network: outside, Exposed: node != nil || portproxy.IsExposed(listener.Addr(), domain), ByDefault: options.E2BPublicPorts},
 		Access:  &access.Issuer{Keys: ring, Secret: vault.Derive("tokens")},
 		Metrics: metrics.New(metrics.Sources{Store: records.Sandboxes, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
 		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages, Volumes: kept.volumes, Archive: kept.archive},

@@ -25,7 +25,7 @@ type Starter struct {
 var operator = apikey.Key{Project: apikey.DefaultProject, Admin: true}
 
 // leaveKey tells that user's programs the server's URL, and a key that is not an admin's. It keeps one that still works.
-func (s Starter) leaveKey(ctx context.Context, ring *apikey.Ring, address net.Addr) (file string, err error) {
+func (s Starter) leaveKey(ctx context.Context, ring *apikey.KeyStore, address net.Addr) (file string, err error) {
 	reachable := *address.(*net.TCPAddr)
 	if reachable.IP.IsUnspecified() {
 		reachable.IP = net.IPv4(127, 0, 0, 1)

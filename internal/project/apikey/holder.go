@@ -28,7 +28,7 @@ func HolderOf(keyID, project string, since time.Time) Holder {
 }
 
 // Fingerprint is what a signature covers to be a holder's alone. It changes if the server's own key is replaced.
-func (r *Ring) Fingerprint(holder Holder) string {
+func (r *KeyStore) Fingerprint(holder Holder) string {
 	if holder.KeyID == OwnID {
 		return OwnID + " " + r.ownHash
 	}
@@ -39,7 +39,7 @@ func (r *Ring) Fingerprint(holder Holder) string {
 }
 
 // Check returns why a holder's access has ended, or nil.
-func (r *Ring) Check(holder Holder) error {
+func (r *KeyStore) Check(holder Holder) error {
 	if holder.KeyID == OwnID {
 		return nil
 	}
@@ -62,7 +62,7 @@ func (r *Ring) Check(holder Holder) error {
 }
 
 // Holders returns the ids of the keys that can be given tokens for a project's sandboxes, the newest first. The caller must not change them.
-func (r *Ring) Holders(project string) []string { return r.current().holders[project] }
+func (r *KeyStore) Holders(project string) []string { return r.current().holders[project] }
 
 // watch is somebody who is told once that a holder's access has ended.
 type watch struct {
@@ -71,14 +71,14 @@ type watch struct {
 }
 
 // Watch calls end, which must not block, as soon as a holder's access has ended. A call that has begun may outlast stop.
-func (r *Ring) Watch(holder Holder, end func(cause error)) (stop func()) {
+func (r *KeyStore) Watch(holder Holder, end func(cause error)) (stop func()) {
 	w := &watch{holder, end}
 	r.watches.Store(w, nil)
 	r.endIfDue(w) // It may have ended since the caller checked.
 	return func() { r.watches.Delete(w) }
 }
 
-func (r *Ring) endIfDue(w *watch) {
+func (r *KeyStore) endIfDue(w *watch) {
 	cause := r.Check(w.holder)
 	if cause == nil {
 		return
@@ -89,7 +89,7 @@ func (r *Ring) endIfDue(w *watch) {
 }
 
 // review tells those whose access has ended, and runs again when the next key expires.
-func (r *Ring) review() {
+func (r *KeyStore) review() {
 	r.mu.Lock()
 	r.expiry.Stop()
 	if next := r.known.nextExpiry(); !next.IsZero() {

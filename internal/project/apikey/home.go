@@ -29,10 +29,10 @@ type reading struct {
 }
 
 // SetHome has the ring keep a copy of another server's keys, which goes on working while that is down. It must come before any use.
-func (r *Ring) SetHome(fetch func(context.Context) ([]Key, error)) { r.home = &home{fetch: fetch} }
+func (r *KeyStore) SetHome(fetch func(context.Context) ([]Key, error)) { r.home = &home{fetch: fetch} }
 
 // Follow returns once the copy is no older than the call. Callers share a reading.
-func (r *Ring) Follow(ctx context.Context) error {
+func (r *KeyStore) Follow(ctx context.Context) error {
 	h := r.home
 	h.mu.Lock()
 	own, before, first := h.next, h.last, h.next == nil
@@ -56,7 +56,7 @@ func (r *Ring) Follow(ctx context.Context) error {
 	return own.err
 }
 
-func (r *Ring) copyHome(ctx context.Context) error {
+func (r *KeyStore) copyHome(ctx context.Context) error {
 	theirs, err := r.home.fetch(ctx)
 	if err != nil {
 		return err

@@ -68,8 +68,8 @@ type Store interface {
 // AnyProject stands for one that is not known.
 const AnyProject = "*"
 
-// Ring is all of a server's keys.
-type Ring struct {
+// KeyStore is all of a server's keys.
+type KeyStore struct {
 	store   Store
 	ownHash string
 	// home is nil unless it takes another server's keys too.
@@ -85,20 +85,20 @@ type Ring struct {
 }
 
 // Open loads the stored keys. The server's own secret is an admin key too, and is not stored.
-func Open(ctx context.Context, store Store, ownSecret string) (*Ring, error) {
-	r := &Ring{store: store, ownHash: hash(ownSecret), known: newIndex(nil, nil)}
+func Open(ctx context.Context, store Store, ownSecret string) (*KeyStore, error) {
+	r := &KeyStore{store: store, ownHash: hash(ownSecret), known: newIndex(nil, nil)}
 	r.expiry = time.AfterFunc(math.MaxInt64, r.review)
 	return r, r.Reload(ctx)
 }
 
-func (r *Ring) current() *index {
+func (r *KeyStore) current() *index {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.known
 }
 
 // Reload takes up what other nodes have changed.
-func (r *Ring) Reload(ctx context.Context) error {
+func (r *KeyStore) Reload(ctx context.Context) error {
 	for {
 		before := r.current()
 		stored, err := r.store.Keys(ctx)
@@ -116,7 +116,7 @@ func (r *Ring) Reload(ctx context.Context) error {
 }
 
 // replace fails if there has been another change.
-func (r *Ring) replace(before, after *index) (done bool) {
+func (r *KeyStore) replace(before, after *index) (done bool) {
 	r.mu.Lock()
 	done = r.known == before
 	if done {
@@ -130,7 +130,7 @@ func (r *Ring) replace(before, after *index) (done bool) {
 }
 
 // change follows a write to the store. It does not read that again, which could fail.
-func (r *Ring) change(edit func(*index) *index) {
+func (r *KeyStore) change(edit func(*index) *index) {
 	for {
 		before := r.current()
 		if r.replace(before, edit(before)) {
@@ -159,7 +159,7 @@ func hash(secret string) string {
 func Same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 // Authenticate returns the key with a secret.
-func (r *Ring) Authenticate(ctx context.Context, secret string) (Key, error) {
+func (r *KeyStore) Authenticate(ctx context.Context, secret string) (Key, error) {
 	if secret == "" {
 		return Key{}, errdefs.New(errdefs.Unauthenticated, "send a key in the header Authorization: Bearer KEY")
 	}
@@ -179,13 +179,13 @@ func (r *Ring) Authenticate(ctx context.Context, secret string) (Key, error) {
 	return key, nil
 }
 
-func (r *Ring) find(hash string) (Key, bool) {
+func (r *KeyStore) find(hash string) (Key, bool) {
 	key, ok := r.current().byHash[hash]
 	return key, ok
 }
 
 // HashOf returns that of a key which still works, so that a token can end with its key. The server's own has no id.
-func (r *Ring) HashOf(id string) (hash string, works bool) {
+func (r *KeyStore) HashOf(id string) (hash string, works bool) {
 	if id == "" {
 		return r.ownHash, true
 	}
@@ -196,7 +196,7 @@ func (r *Ring) HashOf(id string) (hash string, works bool) {
 var errNotAdmin = errdefs.New(errdefs.PermissionDenied, "only an admin key can manage keys")
 
 // Create makes a key, and returns its secret, which cannot be had again. It ends no later than the caller's.
-func (r *Ring) Create(ctx context.Context, caller, key Key) (Key, string, error) {
+func (r *KeyStore) Create(ctx context.Context, caller, key Key) (Key, string, error) {
 	if key.Scope = cmp.Or(key.Scope, All); !caller.Admin {
 		return Key{}, "", errNotAdmin
 	} else if key.Admin && key.Scope != All {
@@ -217,7 +217,7 @@ func (r *Ring) Create(ctx context.Context, caller, key Key) (Key, string, error)
 }
 
 // List returns the stored keys, oldest first.
-func (r *Ring) List(caller Key) ([]Key, error) {
+func (r *KeyStore) List(caller Key) ([]Key, error) {
 	if !caller.Admin {
 		return nil, errNotAdmin
 	}
@@ -232,7 +232,7 @@ type RevokeOptions struct {
 
 // Revoke ends a key with all that it has obtained, and so the keys that it has made, except for the caller's.
 // The project's sandboxes run on.
-func (r *Ring) Revoke(ctx context.Context, caller Key, id string, options RevokeOptions) error {
+func (r *KeyStore) Revoke(ctx context.Context, caller Key, id string, options RevokeOptions) error {
 	if !caller.Admin {
 		return errNotAdmin
 	}

@@ -42,7 +42,7 @@ const MaxWebhooks = 16
 type Config struct {
 	Store Store
 	Vault *secrets.Vault
-	Keys  *apikey.Ring
+	Keys  *apikey.KeyStore
 	// Transport reaches only what a project's egress rules allow.
 	Transport func(project string, trustedHosts ...string) *http.Transport
 	Log       *slog.Logger

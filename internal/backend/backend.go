@@ -20,8 +20,14 @@ import (
 	"ramet/internal/sys/cgroup"
 )
 
-// Backend implements sandbox.Backend.
-type Backend struct {
+// SnapshotStore implements sandbox.SnapshotStore.
+type SnapshotStore struct {
+	runtime *Runtime
+	shelf   *shelf.Shelf
+}
+
+// Runtime implements sandbox.Runtime.
+type Runtime struct {
 	runtimesDir string
 	scratchDir  string
 	imagesDir   string
@@ -45,12 +51,12 @@ type Backend struct {
 }
 
 // Open unpacks the runtime under dataDir. Recover must be called next.
-func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Host) (*Backend, error) {
+func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Host) (*Runtime, error) {
 	id, err := RuntimeID()
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups, gpus: gpus}
+	b := &Runtime{runtimesDir: filepath.Join(dataDir, "runtimes"), scratchDir: filepath.Join(dataDir, "scratch"), cgroups: cgroups, gpus: gpus}
 	b.imagesDir, b.launchers, b.vms.MicroVMOptions = filepath.Join(dataDir, "images"), make(map[string]*launcherClient), vms
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	if b.shelf, err = shelf.Open(filepath.Join(dataDir, "snapshots")); err != nil {
@@ -66,7 +72,10 @@ func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Ho
 	return b, nil
 }
 
-func (b *Backend) launcherAt(dir string) *launcherClient {
+// Snapshots returns the store of the snapshots that this runtime saves and restores.
+func (b *Runtime) Snapshots() *SnapshotStore { return &SnapshotStore{runtime: b, shelf: b.shelf} }
+
+func (b *Runtime) launcherAt(dir string) *launcherClient {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.launchers[dir] == nil {
@@ -75,17 +84,17 @@ func (b *Backend) launcherAt(dir string) *launcherClient {
 	return b.launchers[dir]
 }
 
-func (b *Backend) allLaunchers() []*launcherClient {
+func (b *Runtime) allLaunchers() []*launcherClient {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.Collect(maps.Values(b.launchers))
 }
 
 // Shelf is where it keeps snapshots.
-func (b *Backend) Shelf() *shelf.Shelf { return b.shelf }
+func (b *SnapshotStore) Shelf() *shelf.Shelf { return b.shelf }
 
-// Recover implements sandbox.Backend.
-func (b *Backend) Recover() ([]sandbox.Machine, error) {
+// Recover implements sandbox.Runtime.
+func (b *Runtime) Recover() ([]sandbox.Machine, error) {
 	runtimes, err := os.ReadDir(b.runtimesDir)
 	if err != nil {
 		return nil, err
@@ -121,7 +130,7 @@ func (b *Backend) Recover() ([]sandbox.Machine, error) {
 }
 
 // Close leaves the sandboxes running, for the next server to recover.
-func (b *Backend) Close() error {
+func (b *Runtime) Close() error {
 	b.cancel()
 	b.tasks.Wait()
 	if helper := b.vms.helper.last; helper != nil && helper.err == nil {

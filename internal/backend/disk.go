@@ -38,7 +38,7 @@ func (s *snapshot) openDisk() (*diskmeta.Disk, error) {
 }
 
 // upgrade returns the files of a gVisor snapshot of format 1 in format 2, which is all that a new sentry boots on. The caller closes it.
-func (b *Backend) upgrade(ctx context.Context, old *snapshot) (_ *snapshot, err error) {
+func (b *Runtime) upgrade(ctx context.Context, old *snapshot) (_ *snapshot, err error) {
 	s, err := old.clone(true)
 	if err != nil {
 		return nil, err

@@ -17,8 +17,8 @@ import (
 	"ramet/internal/sys/hostfile"
 )
 
-// Export implements sandbox.Backend.
-func (b *Backend) Export(ctx context.Context, name string, details []byte, options sandbox.ExportOptions) (_ func(io.Writer) error, err error) {
+// Export implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Export(ctx context.Context, name string, details []byte, options sandbox.ExportOptions) (_ func(io.Writer) error, err error) {
 	e := exported{Details: details}
 	stored, err := b.shelf.Get(name, &e.kept)
 	if err != nil {
@@ -37,7 +37,7 @@ func (b *Backend) Export(ctx context.Context, name string, details []byte, optio
 		return nil, err
 	}
 	if s.shape.Isolation == sandbox.MicroVM && s.state == nil {
-		if err := b.scrubMicroVMDisk(ctx, s); err != nil {
+		if err := b.runtime.scrubMicroVMDisk(ctx, s); err != nil {
 			return nil, err
 		}
 	}
@@ -52,7 +52,7 @@ func (b *Backend) Export(ctx context.Context, name string, details []byte, optio
 	}, nil
 }
 
-func (b *Backend) openForExport(s *snapshot, stored *shelf.Stored, k kept, withImage bool) (err error) {
+func (b *SnapshotStore) openForExport(s *snapshot, stored *shelf.Stored, k kept, withImage bool) (err error) {
 	if s.manifest, err = stored.Open("manifest"); err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (b *Backend) openForExport(s *snapshot, stored *shelf.Stored, k kept, withI
 	case k.Image == "":
 		s.image, err = stored.Open(imageMember)
 	case withImage:
-		s.image, err = b.wholeImage(k.Image)
+		s.image, err = b.runtime.wholeImage(k.Image)
 	}
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func (s *snapshot) members() map[string]*os.File {
 }
 
 // liveParts returns what an export holds of each layer. The rest is deleted data, or freed memory.
-func (b *Backend) liveParts(s *snapshot) (map[string][]shelf.Part, error) {
+func (b *SnapshotStore) liveParts(s *snapshot) (map[string][]shelf.Part, error) {
 	isSentry := s.shape.Isolation != sandbox.MicroVM
 	hasTree := isSentry && diskmeta.IsManifest(s.manifest)
 	if s.state != nil && isSentry && !hasTree {
@@ -206,7 +206,7 @@ func (s *snapshot) addUsedByRAM(used layerRanges) error {
 }
 
 // scrubbedNodes returns, in order, the pages that take the place of nodes with parts of deleted names. They last until s is closed.
-func (b *Backend) scrubbedNodes(s *snapshot) (nodes []shelf.Part, err error) {
+func (b *SnapshotStore) scrubbedNodes(s *snapshot) (nodes []shelf.Part, err error) {
 	disk, err := s.openDisk()
 	if err != nil {
 		return nil, err
@@ -214,7 +214,7 @@ func (b *Backend) scrubbedNodes(s *snapshot) (nodes []shelf.Part, err error) {
 	var file *os.File
 	err = disk.Scrub(func(address uint64, page []byte) error {
 		if file == nil {
-			file = s.parts.add(func() (*os.File, error) { return hostfile.Nameless(b.scratchDir) })
+			file = s.parts.add(func() (*os.File, error) { return hostfile.Nameless(b.runtime.scratchDir) })
 		}
 		if s.parts.err != nil {
 			return s.parts.err

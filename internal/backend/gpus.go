@@ -8,7 +8,7 @@ import (
 )
 
 // addGPUs puts the driver's image last among the files of a machine's Boot.
-func (b *Backend) addGPUs(ctx context.Context, m *machine, request *protocol.SentryRequest, files *fileSet) error {
+func (b *Runtime) addGPUs(ctx context.Context, m *machine, request *protocol.SentryRequest, files *fileSet) error {
 	if len(m.gpus) == 0 {
 		return nil
 	}
@@ -22,7 +22,7 @@ func (b *Backend) addGPUs(ctx context.Context, m *machine, request *protocol.Sen
 }
 
 // takeGPUs returns nothing for a shape that has none.
-func (b *Backend) takeGPUs(id string, shape sandbox.Resources) (minors []int, devices map[string]uint64, err error) {
+func (b *Runtime) takeGPUs(id string, shape sandbox.Resources) (minors []int, devices map[string]uint64, err error) {
 	if shape.GPUs == 0 {
 		return nil, nil, nil
 	} else if minors, err = b.gpus.Take(id, shape.GPUs); err == nil {

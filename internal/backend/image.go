@@ -15,14 +15,14 @@ import (
 )
 
 // nameOfImage returns nothing for one that is not in the directory of images.
-func (b *Backend) nameOfImage(file *os.File) string {
+func (b *Runtime) nameOfImage(file *os.File) string {
 	if name, _ := os.Readlink(hostfile.PathOf(file)); filepath.Dir(name) == b.imagesDir && filepath.Ext(name) == builtin.Extension {
 		return filepath.Base(name)
 	}
 	return ""
 }
 
-func (b *Backend) openImage(name string) (*os.File, error) {
+func (b *Runtime) openImage(name string) (*os.File, error) {
 	if !builtin.IsBuiltIn(name) {
 		dir, _ := os.Open(b.imagesDir) // An eviction has its lock for as long as it looks at the images' own.
 		defer inUse(dir).Close()
@@ -45,13 +45,13 @@ func inUse(file *os.File) *os.File {
 }
 
 // isEvicted tells an image that has lost its name, and so its parts.
-func (b *Backend) isEvicted(file *os.File) bool {
+func (b *Runtime) isEvicted(file *os.File) bool {
 	name, _ := os.Readlink(hostfile.PathOf(file))
 	return filepath.Dir(name) == b.imagesDir && !builtin.IsBuiltIn(name) && filepath.Ext(name) != builtin.Extension
 }
 
 // addParts adds the data of an image's layers. One that came with an import is whole in itself.
-func (b *Backend) addParts(files *fileSet, of *os.File) (parts []*os.File) {
+func (b *Runtime) addParts(files *fileSet, of *os.File) (parts []*os.File) {
 	name := b.nameOfImage(of)
 	if name == "" || files.err != nil {
 		return nil
@@ -65,7 +65,7 @@ func (b *Backend) addParts(files *fileSet, of *os.File) (parts []*os.File) {
 }
 
 // wholeImage returns an image as one file.
-func (b *Backend) wholeImage(name string) (*os.File, error) {
+func (b *Runtime) wholeImage(name string) (*os.File, error) {
 	if builtin.IsBuiltIn(name) {
 		return b.openImage(name)
 	}
@@ -92,9 +92,9 @@ func (b *Backend) wholeImage(name string) (*os.File, error) {
 }
 
 // ImagesInUse returns the names of those that kept snapshots need. It is not sure if one cannot be read.
-func (b *Backend) ImagesInUse() (images []string, sure bool) {
+func (b *SnapshotStore) ImagesInUse() (images []string, sure bool) {
 	names, err := b.shelf.Names()
 	// One that is being written has its image locked.
-	images, sure = b.neededBy(slices.DeleteFunc(names, b.shelf.IsHalfMade), func(k kept) string { return k.Image })
+	images, sure = b.runtime.neededBy(slices.DeleteFunc(names, b.shelf.IsHalfMade), func(k kept) string { return k.Image })
 	return images, sure && err == nil
 }

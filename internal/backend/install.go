@@ -13,7 +13,7 @@ import (
 var errNoRoomForRuntime = errdefs.New(errdefs.NoSpace, "the host's disk has no room for this build's runtime; delete something, and try again")
 
 // install unpacks this build's runtime, unless that has been done. A full disk can put that off until after the start.
-func (b *Backend) install() error {
+func (b *Runtime) install() error {
 	b.installing.Lock()
 	defer b.installing.Unlock()
 	if b.agentImage != nil {

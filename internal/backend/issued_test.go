@@ -55,7 +55,7 @@ func newStandIn(t *testing.T) *standIn {
 	held[protocol.HeldControl] = ends[0]
 	held[protocol.HeldProcess] = must(unix.PidfdOpen(os.Getpid(), 0))
 	s := &standIn{t: t, control: must(protocol.NewConn(ends[1]))}
-	s.machine = &machine{backend: &Backend{scratchDir: dir}, files: held, issued: newIssuedFiles([]string{dir})}
+	s.machine = &machine{backend: &Runtime{scratchDir: dir}, files: held, issued: newIssuedFiles([]string{dir})}
 
 	var files fileSet
 	t.Cleanup(files.close)

@@ -41,12 +41,12 @@ func (k kept) shape() sandbox.Resources {
 
 func layerName(index int) string { return fmt.Sprint("layer-", index) }
 
-// Put implements sandbox.Backend.
-func (b *Backend) Put(name string, saved sandbox.Snapshot, filesOnly bool, room func(int64) error) error {
+// Put implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Put(name string, saved sandbox.Snapshot, filesOnly bool, room func(int64) error) error {
 	s := saved.(*snapshot)
 	if s.manifest == nil {
 		return errDamagedManifest
-	} else if b.isEvicted(s.image) {
+	} else if b.runtime.isEvicted(s.image) {
 		return errdefs.New(errdefs.BadSnapshot, "the sandbox's image has been removed from the server's disk")
 	}
 	k := kept{CPUs: s.shape.CPUs, MemoryMiB: s.shape.MemoryMiB, DiskMiB: s.shape.DiskMiB, MaxProcesses: s.shape.MaxProcesses}
@@ -54,7 +54,7 @@ func (b *Backend) Put(name string, saved sandbox.Snapshot, filesOnly bool, room 
 		k.Isolation = s.shape.Isolation
 	}
 	files := map[string]*os.File{"manifest": s.manifest}
-	if k.Image = b.nameOfImage(s.image); k.Image == "" {
+	if k.Image = b.runtime.nameOfImage(s.image); k.Image == "" {
 		files[imageMember] = s.image
 	}
 	if filesOnly = filesOnly || s.state == nil; !filesOnly {
@@ -72,8 +72,8 @@ func (b *Backend) Put(name string, saved sandbox.Snapshot, filesOnly bool, room 
 	return b.shelf.Put(name, k, files)
 }
 
-// Load implements sandbox.Backend.
-func (b *Backend) Load(name string, filesOnly bool) (_ sandbox.Snapshot, err error) {
+// Load implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Load(name string, filesOnly bool) (_ sandbox.Snapshot, err error) {
 	var k kept
 	stored, err := b.shelf.Get(name, &k)
 	if err != nil {
@@ -88,14 +88,14 @@ func (b *Backend) Load(name string, filesOnly bool) (_ sandbox.Snapshot, err err
 	if k.Image == "" {
 		s.image, err = stored.Open(imageMember)
 	} else {
-		s.image, err = b.openImage(k.Image)
+		s.image, err = b.runtime.openImage(k.Image)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if filesOnly = filesOnly || k.Runtime == ""; filesOnly {
 		s.manifest, err = stored.Open("manifest")
-	} else if s.launcher, err = b.launcherFor(k); err == nil {
+	} else if s.launcher, err = b.runtime.launcherFor(k); err == nil {
 		if s.manifest, err = stored.Open("manifest"); err == nil || k.Isolation == "" { // A sentry's memory runs without it.
 			s.state, err = stored.Open("state")
 		}
@@ -104,7 +104,7 @@ func (b *Backend) Load(name string, filesOnly bool) (_ sandbox.Snapshot, err err
 		err = s.openLayers(stored, k.Layers, filesOnly)
 	}
 	if err == nil {
-		s.agent, err = os.Open(filepath.Join(cmp.Or(s.launcher, b.current).dir, agentFile))
+		s.agent, err = os.Open(filepath.Join(cmp.Or(s.launcher, b.runtime.current).dir, agentFile))
 	}
 	if err != nil {
 		return nil, err
@@ -125,7 +125,7 @@ func (s *snapshot) openLayers(stored *shelf.Stored, layout []protocol.Layer, fil
 	return nil
 }
 
-func (b *Backend) launcherFor(k kept) (*launcherClient, error) {
+func (b *Runtime) launcherFor(k kept) (*launcherClient, error) {
 	const remedy = "; it can be resumed with its files only"
 	if slices.Contains(b.revoked, k.Runtime) {
 		return nil, errdefs.New(errdefs.BadSnapshot, "the operator has revoked the snapshot's runtime, %s%s", k.Runtime, remedy)
@@ -156,14 +156,14 @@ var cpuFeatures = sync.OnceValue(func() []string {
 
 var instructionSets = strings.Fields("abm adx aes amx asimd atomics avx bmi crc32 f16c fma gfni movbe pclmul popcnt rdrand rdseed sha sse ssse sve vaes vpclmul xsave")
 
-// List implements sandbox.Backend.
-func (b *Backend) List() ([]string, error) { return b.shelf.Names() }
+// List implements sandbox.SnapshotStore.
+func (b *SnapshotStore) List() ([]string, error) { return b.shelf.Names() }
 
-// Bytes implements sandbox.Backend.
-func (b *Backend) Bytes(names ...string) int64 { return b.shelf.Bytes(names...) }
+// Bytes implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Bytes(names ...string) int64 { return b.shelf.Bytes(names...) }
 
-// Files implements sandbox.Backend.
-func (b *Backend) Files(name string) sandbox.Usage {
+// Files implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Files(name string) sandbox.Usage {
 	files := b.shelf.Files(name)
 	if len(files) <= 1 { // A hollow one has only its description.
 		return nil
@@ -171,18 +171,18 @@ func (b *Backend) Files(name string) sandbox.Usage {
 	return files
 }
 
-// Delete implements sandbox.Backend.
-func (b *Backend) Delete(name string) error { return b.shelf.Remove(name) }
+// Delete implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Delete(name string) error { return b.shelf.Remove(name) }
 
 // runtimesInUse returns those that kept snapshots need.
-func (b *Backend) runtimesInUse() (runtimes []string, sure bool) {
+func (b *Runtime) runtimesInUse() (runtimes []string, sure bool) {
 	names, err := b.shelf.Names()
 	runtimes, sure = b.neededBy(names, func(k kept) string { return k.Runtime })
 	return runtimes, sure && err == nil
 }
 
 // neededBy returns one thing of each of some snapshots. It is not sure if one cannot be read.
-func (b *Backend) neededBy(names []string, thing func(kept) string) (things []string, sure bool) {
+func (b *Runtime) neededBy(names []string, thing func(kept) string) (things []string, sure bool) {
 	sure = true
 	for _, name := range names {
 		var k kept

@@ -25,7 +25,7 @@ type attempt[T any] struct {
 // refusalLasts is how long later callers get the same refusal at once. Any other failure is tried again.
 const refusalLasts = 5 * time.Minute
 
-func (l *lasting[T]) get(ctx context.Context, b *Backend, produce func(context.Context) (T, error)) (none T, _ error) {
+func (l *lasting[T]) get(ctx context.Context, b *Runtime, produce func(context.Context) (T, error)) (none T, _ error) {
 	l.mu.Lock()
 	if l.last == nil || (!l.retryAt.IsZero() && !time.Now().Before(l.retryAt)) {
 		a := &attempt[T]{done: make(chan struct{})}

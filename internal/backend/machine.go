@@ -21,7 +21,7 @@ import (
 // machine is one sentry, or one vmm.
 type machine struct {
 	remains
-	backend  *Backend
+	backend  *Runtime
 	launcher *launcherClient
 
 	// mu guards files, which belong to the launcher's client and are nil once released.
@@ -37,7 +37,7 @@ type machine struct {
 	issued issuedFiles
 }
 
-func newMachine(id string, backend *Backend, launcher *launcherClient, files []int) *machine {
+func newMachine(id string, backend *Runtime, launcher *launcherClient, files []int) *machine {
 	m := &machine{remains: backend.remainsOf(id), backend: backend, launcher: launcher, files: files}
 	m.issued = newIssuedFiles(m.group.Dirs())
 	return m
@@ -177,7 +177,7 @@ type remains struct {
 	host  *gpu.Host
 }
 
-func (b *Backend) remainsOf(id string) remains { return remains{id, b.cgroups.Group(id), b.gpus} }
+func (b *Runtime) remainsOf(id string) remains { return remains{id, b.cgroups.Group(id), b.gpus} }
 
 func (r remains) ID() string { return r.id }
 

@@ -41,7 +41,7 @@ func (l listing) layerAt(offset uint64) (index int, end uint64) {
 var errDamagedManifest = errdefs.New(errdefs.BadSnapshot, "the snapshot's manifest is damaged")
 
 // list returns what lasts until the snapshot is closed.
-func (b *Backend) list(ctx context.Context, s *snapshot) (listing, error) {
+func (b *Runtime) list(ctx context.Context, s *snapshot) (listing, error) {
 	if s.shape.Isolation != sandbox.MicroVM {
 		return listing{manifest: s.manifest, layout: s.layout}, nil
 	}
@@ -75,7 +75,7 @@ func diskMap(manifest *os.File, layout []protocol.Layer) (pages.Map, error) {
 }
 
 // startHelper gives a microVM's disk to a new machine, since the host never mounts one.
-func (b *Backend) startHelper(ctx context.Context, of *snapshot) (*machine, error) {
+func (b *Runtime) startHelper(ctx context.Context, of *snapshot) (*machine, error) {
 	saved, err := b.vms.helper.get(ctx, b, func(ctx context.Context) (*snapshot, error) {
 		launcher, err := b.currentLauncher(ctx, sandbox.MicroVM)
 		if err != nil {
@@ -100,7 +100,7 @@ func (b *Backend) startHelper(ctx context.Context, of *snapshot) (*machine, erro
 }
 
 // scrubMicroVMDisk gives a snapshot of files a disk that has lost its free blocks and its journal.
-func (b *Backend) scrubMicroVMDisk(ctx context.Context, s *snapshot) (err error) {
+func (b *Runtime) scrubMicroVMDisk(ctx context.Context, s *snapshot) (err error) {
 	m, err := b.startHelper(ctx, s)
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func (b *Backend) scrubMicroVMDisk(ctx context.Context, s *snapshot) (err error)
 }
 
 // askHelper has a helper list a microVM's disk.
-func (b *Backend) askHelper(ctx context.Context, of *snapshot, manifest io.Writer) (err error) {
+func (b *Runtime) askHelper(ctx context.Context, of *snapshot, manifest io.Writer) (err error) {
 	m, err := b.startHelper(ctx, of)
 	if err != nil {
 		return err

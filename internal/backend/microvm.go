@@ -45,13 +45,13 @@ func (l *launcherClient) id() string { return filepath.Base(l.dir) }
 
 func (l *launcherClient) isEmulated() bool { return strings.HasPrefix(l.id(), vmPrefix+protocol.TCG) }
 
-// Offer implements sandbox.Backend.
-func (b *Backend) Offer(ctx context.Context, isolation string) error {
+// Offer implements sandbox.Runtime.
+func (b *Runtime) Offer(ctx context.Context, isolation string) error {
 	_, err := b.currentLauncher(ctx, isolation)
 	return err
 }
 
-func (b *Backend) currentLauncher(ctx context.Context, isolation string) (*launcherClient, error) {
+func (b *Runtime) currentLauncher(ctx context.Context, isolation string) (*launcherClient, error) {
 	if err := b.install(); err != nil {
 		return nil, err
 	}
@@ -67,9 +67,9 @@ func noMicroVMs(format string, values ...any) error {
 
 const emulationRemedy = "; emulation, which is no security boundary, takes --microvm-accel=tcg"
 
-func (b *Backend) accel() string { return cmp.Or(b.vms.Accel, protocol.KVM) }
+func (b *Runtime) accel() string { return cmp.Or(b.vms.Accel, protocol.KVM) }
 
-func (b *Backend) checkMicroVMs() error {
+func (b *Runtime) checkMicroVMs() error {
 	var device unix.Stat_t
 	if runtime.GOARCH != "amd64" {
 		return noMicroVMs("they need an x86-64 host")
@@ -81,7 +81,7 @@ func (b *Backend) checkMicroVMs() error {
 	return nil
 }
 
-func (b *Backend) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
+func (b *Runtime) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
 	accel := b.accel()
 	if err := b.checkMicroVMs(); err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (b *Backend) prepareMicroVMs(ctx context.Context) (*launcherClient, error) 
 }
 
 // keepKitFresh has a newer kit built ahead, so that the next server need not wait for it.
-func (b *Backend) keepKitFresh() {
+func (b *Runtime) keepKitFresh() {
 	for ticks := time.Tick(time.Hour); ; {
 		select {
 		case <-ticks:
@@ -119,7 +119,7 @@ func (b *Backend) keepKitFresh() {
 }
 
 // probe boots, saves and restores a machine.
-func (b *Backend) probe(ctx context.Context, launcher *launcherClient) error {
+func (b *Runtime) probe(ctx context.Context, launcher *launcherClient) error {
 	saved, err := b.saveHelper(ctx, launcher)
 	if err != nil {
 		return err
@@ -136,7 +136,7 @@ var helperShape = sandbox.Resources{Isolation: sandbox.MicroVM, CPUs: 1, MemoryM
 // helperID is of no sandbox, so the next start sweeps the machine if this server dies.
 func helperID() string { return "sbhelper" + strings.ToLower(rand.Text()) }
 
-func (b *Backend) saveHelper(ctx context.Context, launcher *launcherClient) (*snapshot, error) {
+func (b *Runtime) saveHelper(ctx context.Context, launcher *launcherClient) (*snapshot, error) {
 	m, err := b.restore(ctx, sandbox.StartOptions{ID: helperID()}, &snapshot{shape: helperShape, launcher: launcher, image: b.agentImage, agent: b.agentImage, isHelper: true})
 	if err != nil {
 		return nil, err

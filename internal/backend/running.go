@@ -3,7 +3,7 @@ package backend
 import "ramet/internal/backend/protocol"
 
 // IsRunning reports whether a machine's process lives. Recover must have been called.
-func (b *Backend) IsRunning(machineID string) bool {
+func (b *Runtime) IsRunning(machineID string) bool {
 	for _, launcher := range b.allLaunchers() {
 		if launcher.isRunning(machineID) {
 			return true

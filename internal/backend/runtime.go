@@ -46,7 +46,7 @@ func RuntimeID() (string, error) {
 var validRuntimeID = regexp.MustCompile(`^(vm-(kvm|tcg)-)?[0-9a-f]{16}$`)
 
 // Revoke keeps the stored memory of some runtimes from running. It deletes nothing, and must come before any use.
-func (b *Backend) Revoke(ids []string) error {
+func (b *Runtime) Revoke(ids []string) error {
 	for _, id := range ids {
 		if !validRuntimeID.MatchString(id) {
 			return fmt.Errorf("--revoke-runtime: %.100q is not a name such as those in %s", id, b.runtimesDir)

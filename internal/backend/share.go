@@ -16,7 +16,7 @@ type Needs struct {
 }
 
 // Needs reads a kept snapshot's description.
-func (b *Backend) Needs(name string) (*shelf.Stored, Needs, error) {
+func (b *SnapshotStore) Needs(name string) (*shelf.Stored, Needs, error) {
 	var k kept
 	stored, err := b.shelf.Get(name, &k)
 	return stored, Needs{k.Image, k.Runtime, k.CPUFeatures}, err
@@ -26,7 +26,7 @@ func (b *Backend) Needs(name string) (*shelf.Stored, Needs, error) {
 func CPUFeatures() []string { return cpuFeatures() }
 
 // Isolations returns those that this host may be able to run. Only a trial shows whether its KVM works.
-func (b *Backend) Isolations() []string {
+func (b *Runtime) Isolations() []string {
 	if b.checkMicroVMs() != nil || b.vms.runtime.isRefused() {
 		return []string{sandbox.GVisor}
 	}
@@ -34,13 +34,13 @@ func (b *Backend) Isolations() []string {
 }
 
 // PackRuntime writes one as tar.
-func (b *Backend) PackRuntime(id string, w io.Writer) error {
-	return safetar.Pack(w, filepath.Join(b.runtimesDir, id))
+func (b *SnapshotStore) PackRuntime(id string, w io.Writer) error {
+	return safetar.Pack(w, filepath.Join(b.runtime.runtimesDir, id))
 }
 
 // AddRuntime unpacks what PackRuntime has written, unless the runtime is here. Its programs run as root, so the source must be trusted.
-func (b *Backend) AddRuntime(id string, open func() (io.Reader, error)) error {
-	dir := filepath.Join(b.runtimesDir, filepath.Base(id))
+func (b *SnapshotStore) AddRuntime(id string, open func() (io.Reader, error)) error {
+	dir := filepath.Join(b.runtime.runtimesDir, filepath.Base(id))
 	err := makeRuntime(dir, func(partial string) error {
 		packed, err := open()
 		if err != nil {
@@ -49,7 +49,7 @@ func (b *Backend) AddRuntime(id string, open func() (io.Reader, error)) error {
 		return safetar.Unpack(packed, partial)
 	})
 	if err == nil {
-		b.launcherAt(dir)
+		b.runtime.launcherAt(dir)
 	}
 	return err
 }

@@ -151,7 +151,7 @@ func (m *machine) accept(s *snapshot) error {
 }
 
 // ownDirs are those whose files a machine is given.
-func (b *Backend) ownDirs() []string {
+func (b *Runtime) ownDirs() []string {
 	return []string{b.scratchDir, b.imagesDir, b.runtimesDir, filepath.Join(filepath.Dir(b.scratchDir), "snapshots")}
 }
 

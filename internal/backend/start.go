@@ -17,8 +17,8 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// Boot implements sandbox.Backend.
-func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandbox.Resources) (sandbox.Machine, error) {
+// Boot implements sandbox.Runtime.
+func (b *Runtime) Boot(ctx context.Context, id string, image string, shape sandbox.Resources) (sandbox.Machine, error) {
 	if err := b.install(); err != nil {
 		return nil, err
 	}
@@ -30,8 +30,8 @@ func (b *Backend) Boot(ctx context.Context, id string, image string, shape sandb
 	return b.Restore(ctx, sandbox.StartOptions{ID: id}, &snapshot{shape: shape, image: file, agent: b.agentImage})
 }
 
-// Prestart implements sandbox.Backend.
-func (b *Backend) Prestart(ctx context.Context, start sandbox.StartOptions, shape sandbox.Resources) (sandbox.Machine, error) {
+// Prestart implements sandbox.Runtime.
+func (b *Runtime) Prestart(ctx context.Context, start sandbox.StartOptions, shape sandbox.Resources) (sandbox.Machine, error) {
 	launcher, err := b.currentLauncher(ctx, shape.Isolation)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (b *Backend) Prestart(ctx context.Context, start sandbox.StartOptions, shap
 	return m, nil
 }
 
-func (b *Backend) spawn(start sandbox.StartOptions, launcher *launcherClient, shape sandbox.Resources) (*machine, error) {
+func (b *Runtime) spawn(start sandbox.StartOptions, launcher *launcherClient, shape sandbox.Resources) (*machine, error) {
 	group, err := b.cgroups.Create(start.ID, hostLimits(shape))
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func (b *Backend) spawn(start sandbox.StartOptions, launcher *launcherClient, sh
 	return m, nil
 }
 
-func (b *Backend) spareOrSpawn(ctx context.Context, start sandbox.StartOptions, from *snapshot, shape sandbox.Resources) (*machine, error) {
+func (b *Runtime) spareOrSpawn(ctx context.Context, start sandbox.StartOptions, from *snapshot, shape sandbox.Resources) (*machine, error) {
 	if from.isHelper { // The probe cannot wait for its own result.
 		return b.spawn(start, from.launcher, shape)
 	}
@@ -100,8 +100,8 @@ func (m *machine) failed(op protocol.SentryOp, err error) error {
 	return errors.Join(fmt.Errorf("%s a machine: %w %s", op, err, death.Log), destroyErr)
 }
 
-// Restore implements sandbox.Backend.
-func (b *Backend) Restore(ctx context.Context, start sandbox.StartOptions, saved sandbox.Snapshot) (sandbox.Machine, error) {
+// Restore implements sandbox.Runtime.
+func (b *Runtime) Restore(ctx context.Context, start sandbox.StartOptions, saved sandbox.Snapshot) (sandbox.Machine, error) {
 	from := saved.(*snapshot)
 	if from.state == nil && from.shape.Isolation == sandbox.MicroVM && b.accel() == protocol.TCG {
 		// An emulated boot stalls once in some hundreds. It has changed nothing yet, so it can be begun again.
@@ -128,7 +128,7 @@ func (b *Backend) Restore(ctx context.Context, start sandbox.StartOptions, saved
 	return m, nil
 }
 
-func (b *Backend) restore(ctx context.Context, start sandbox.StartOptions, from *snapshot) (_ *machine, err error) {
+func (b *Runtime) restore(ctx context.Context, start sandbox.StartOptions, from *snapshot) (_ *machine, err error) {
 	shape, isVM := from.shape, from.shape.Isolation == sandbox.MicroVM
 	if isVM && from.state == nil { // It could not be resized afterwards.
 		shape.CPUs, shape.MemoryMiB = cmp.Or(start.Wanted.CPUs, shape.CPUs), cmp.Or(start.Wanted.MemoryMiB, shape.MemoryMiB)

@@ -19,8 +19,8 @@ type exported struct {
 	Details json.RawMessage `json:"details"`
 }
 
-// Import implements sandbox.Backend.
-func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, room func(int64) error) (sandbox.Imported, error) {
+// Import implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Import(project, name string, r io.Reader, withMemory bool, room func(int64) error) (sandbox.Imported, error) {
 	var e exported
 	brought, err := b.shelf.Import(r, &e, room)
 	if err != nil {
@@ -35,7 +35,7 @@ func (b *Backend) Import(project, name string, r io.Reader, withMemory bool, roo
 		return sandbox.Imported{}, errdefs.New(errdefs.Invalid, "a snapshot has at most %d layers", protocol.MaxLayers)
 	}
 	k, files := e.kept, map[string]*os.File{"manifest": brought["manifest"]}
-	here, err := b.openImage(k.Image)
+	here, err := b.runtime.openImage(k.Image)
 	if err == nil {
 		defer here.Close()
 	}

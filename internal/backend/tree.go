@@ -14,10 +14,10 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// Tree implements sandbox.Backend.
-func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*fsdiff.Tree, error) {
+// Tree implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Tree(ctx context.Context, saved sandbox.Snapshot) (*fsdiff.Tree, error) {
 	s := saved.(*snapshot)
-	if b.nameOfImage(s.image) == "" { // The server would have to parse it as root.
+	if b.runtime.nameOfImage(s.image) == "" { // The server would have to parse it as root.
 		return nil, errdefs.New(errdefs.Conflict, "a sandbox whose image came with an import cannot be compared")
 	}
 	if s.manifest == nil {
@@ -30,7 +30,7 @@ func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*fsdiff.Tre
 	if diskmeta.IsManifest(s.manifest) {
 		return files, s.mountOn(files)
 	}
-	listed, err := b.list(ctx, s)
+	listed, err := b.runtime.list(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -47,12 +47,12 @@ func (b *Backend) Tree(ctx context.Context, saved sandbox.Snapshot) (*fsdiff.Tre
 	})
 }
 
-func (b *Backend) imageTree(s *snapshot) (*fsdiff.Tree, error) {
+func (b *SnapshotStore) imageTree(s *snapshot) (*fsdiff.Tree, error) {
 	root, err := fsdiff.NewSource(s.image)
 	if err != nil {
 		return nil, err
 	}
-	parts := b.addParts(&s.parts, s.image)
+	parts := b.runtime.addParts(&s.parts, s.image)
 	if s.parts.err != nil {
 		return nil, s.parts.err
 	}
@@ -89,7 +89,7 @@ func sourcesOf(files []*os.File) (sources []*fsdiff.Source, err error) {
 }
 
 // changes returns what a snapshot has changed over its image, and the layer that has an offset or else nil. They last until it is closed.
-func (b *Backend) changes(ctx context.Context, s *snapshot) (files shelf.Listing, dataAt func(offset uint64) io.ReaderAt, err error) {
+func (b *SnapshotStore) changes(ctx context.Context, s *snapshot) (files shelf.Listing, dataAt func(offset uint64) io.ReaderAt, err error) {
 	if s.manifest == nil {
 		return nil, nil, errDamagedManifest
 	}
@@ -101,7 +101,7 @@ func (b *Backend) changes(ctx context.Context, s *snapshot) (files shelf.Listing
 		files, err = shelf.ListDisk(disk, uint64(s.shape.DiskMiB)<<20)
 		return files, disk.LayerAt, err
 	}
-	listed, err := b.list(ctx, s)
+	listed, err := b.runtime.list(ctx, s)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -115,8 +115,8 @@ func (b *Backend) changes(ctx context.Context, s *snapshot) (files shelf.Listing
 	}, nil
 }
 
-// WriteLayer implements sandbox.Backend.
-func (b *Backend) WriteLayer(ctx context.Context, saved sandbox.Snapshot, w io.Writer) error {
+// WriteLayer implements sandbox.SnapshotStore.
+func (b *SnapshotStore) WriteLayer(ctx context.Context, saved sandbox.Snapshot, w io.Writer) error {
 	files, dataAt, err := b.changes(ctx, saved.(*snapshot))
 	if err != nil {
 		return err
@@ -124,8 +124,8 @@ func (b *Backend) WriteLayer(ctx context.Context, saved sandbox.Snapshot, w io.W
 	return shelf.WriteLayer(w, files, dataAt)
 }
 
-// Changes implements sandbox.Backend.
-func (b *Backend) Changes(ctx context.Context, name string) (_ shelf.Listing, _ io.Closer, err error) {
+// Changes implements sandbox.SnapshotStore.
+func (b *SnapshotStore) Changes(ctx context.Context, name string) (_ shelf.Listing, _ io.Closer, err error) {
 	var k kept
 	stored, err := b.shelf.Get(name, &k)
 	if err != nil {

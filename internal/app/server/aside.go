@@ -23,14 +23,14 @@ type sorter struct {
 	dataDir  string
 	standing datadir.Standing
 	records  *database.DB
-	machines *backend.Backend
+	machines *backend.Runtime
 	// node is empty on one machine.
 	node string
 }
 
 // setAsideUnknown leaves only what the database names, and what is proved to be a crash's leftovers.
 // It returns the machines that are for the manager. Until stop is called, it ends those that the operator frees.
-func setAsideUnknown(ctx context.Context, data *dataDir, records *database.DB, machines *backend.Backend, node *membership, log *slog.Logger) (left []sandbox.Machine, stop func(), err error) {
+func setAsideUnknown(ctx context.Context, data *dataDir, records *database.DB, machines *backend.Runtime, node *membership, log *slog.Logger) (left []sandbox.Machine, stop func(), err error) {
 	s := sorter{aside: datadir.AsideIn(data.path), dataDir: data.path, records: records, machines: machines}
 	if node != nil {
 		s.node = node.Name()
@@ -65,7 +65,7 @@ func setAsideUnknown(ctx context.Context, data *dataDir, records *database.DB, m
 
 // recoveredBackend has been recovered already.
 type recoveredBackend struct {
-	sandbox.Backend
+	sandbox.Runtime
 	machines []sandbox.Machine
 }
 
@@ -116,7 +116,7 @@ func (s sorter) sortFiles(ctx context.Context, log *slog.Logger) error {
 		case s.standing == datadir.Current:
 			return true
 		case folder == datadir.Snapshots:
-			return s.machines.Shelf().IsHalfMade(id) || slices.Contains(copies, id)
+			return s.machines.Snapshots().Shelf().IsHalfMade(id) || slices.Contains(copies, id)
 		case folder == datadir.Volumes:
 			entries, err := os.ReadDir(filepath.Join(s.dataDir, folder, id))
 			return err == nil && len(entries) == 0
@@ -131,7 +131,7 @@ func (s sorter) copiesOfBundles(ctx context.Context) ([]string, error) {
 		return nil, nil
 	}
 	const prefix = "snapshots/"
-	names, err := s.machines.List()
+	names, err := s.machines.Snapshots().List()
 	if err != nil {
 		return nil, err
 	}

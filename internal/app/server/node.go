@@ -30,6 +30,7 @@ func (o *Options) inFleet() bool { return o.Fleet.Database != "" }
 
 // membership is what only a node has.
 type membership struct {
+	runtime *backend.Runtime
 	*fleet.Node
 	fence     *fence.Fence
 	depot     *sharedstore.Depot
@@ -44,15 +45,15 @@ func enrol(ctx context.Context, options Options, dataDir string, records *databa
 	return identify(dataDir, options.Fleet.Name, fleetID)
 }
 
-func openDepot(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Backend) (*sharedstore.Snapshots, error) {
+func openDepot(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Runtime) (*sharedstore.Snapshots, error) {
 	d, err := sharedstore.Open(ctx, sharedstore.Config{
 		Options: options.Bucket, Store: records.Shared, Master: hex.EncodeToString(vault.Derive("bucket")), DiskLeft: spareDisk(machine), Log: options.Log,
 	})
-	return &sharedstore.Snapshots{Backend: machines, Depot: d, Scratch: filepath.Join(machine.DataDir, "scratch")}, err
+	return &sharedstore.Snapshots{SnapshotStore: machines.Snapshots(), Depot: d, Scratch: filepath.Join(machine.DataDir, "scratch")}, err
 }
 
 // join returns nil on one machine.
-func join(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Backend, cgroups *cgroup.Tree) (m *membership, err error) {
+func join(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Runtime, cgroups *cgroup.Tree) (m *membership, err error) {
 	if !options.inFleet() {
 		return nil, nil
 	}
@@ -60,7 +61,7 @@ func join(ctx context.Context, options Options, records *database.DB, vault *sec
 	if err != nil {
 		return nil, err
 	}
-	m, options.Fleet.Name = new(membership), id.Name
+	m, options.Fleet.Name = &membership{runtime: machines}, id.Name
 	if m.snapshots, err = openDepot(ctx, options, records, vault, machine, machines); err != nil {
 		return nil, err
 	} else if m.fence, err = fence.Open(filepath.Join(machine.DataDir, "fence"), cgroups); err != nil {
@@ -133,7 +134,7 @@ func (m *membership) profile(s api.Services) fleet.Profile {
 		holds[i] = fleet.HoldKey(name)
 	}
 	slices.Sort(holds)
-	return fleet.Profile{Runtime: runtime, Isolations: m.snapshots.Isolations(), CPUFeatures: backend.CPUFeatures(), SnapshotFormat: snapshot.Version, Holds: holds}
+	return fleet.Profile{Runtime: runtime, Isolations: m.runtime.Isolations(), CPUFeatures: backend.CPUFeatures(), SnapshotFormat: snapshot.Version, Holds: holds}
 }
 
 // shareBase saves the first pause the time.

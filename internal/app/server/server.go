@@ -141,7 +141,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	neededImages := func() ([]string, bool) {
-		kept, sure := machines.ImagesInUse()
+		kept, sure := machines.Snapshots().ImagesInUse()
 		return append(kept, catalog.Images()...), sure
 	}
 	images, err := imagecache.Open(imagecache.Config{
@@ -196,7 +196,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		Public:  portproxy.PublicPolicy{Network: outside, Exposed: node != nil || portproxy.IsExposed(listener.Addr(), domain), ByDefault: options.E2BPublicPorts},
 		Access:  &access.Issuer{Keys: ring, Secret: vault.Derive("tokens")},
 		Metrics: metrics.New(metrics.Sources{Store: records.Sandboxes, Sandboxes: manager, Quotas: quotas, Usage: meter, Events: news, Archive: archive}),
-		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Shelf(), Images: neededImages, Volumes: kept.volumes, Archive: kept.archive},
+		Backups: &backup.Source{DataDir: data.path, Store: records, Sandboxes: manager, Shelf: machines.Snapshots().Shelf(), Images: neededImages, Volumes: kept.volumes, Archive: kept.archive},
 	}
 	if node != nil {
 		services.Fleet = node.Node

@@ -35,7 +35,7 @@ func spareDisk(machine host.Meter) func() int64 {
 	return func() int64 { return machine.DiskLeft() - 128<<20 }
 }
 
-func openStorage(ctx context.Context, options Options, machine host.Meter, disk *fairshare.Disk, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Backend, node *membership) (s storage, err error) {
+func openStorage(ctx context.Context, options Options, machine host.Meter, disk *fairshare.Disk, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Runtime, node *membership) (s storage, err error) {
 	s.volumes, err = volume.Open(ctx, volume.Config{
 		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records.volumes(), Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: disk.RoomToStore, HostDiskLeft: spareDisk(machine),
 		Pack: backup.PackVolumes, Unpack: backup.Restore,
@@ -56,13 +56,13 @@ func openStorage(ctx context.Context, options Options, machine host.Meter, disk 
 	return s, err
 }
 
-func openArchive(ctx context.Context, options Options, machine host.Meter, records *database.DB, machines *backend.Backend) (*archive.Archive, error) {
+func openArchive(ctx context.Context, options Options, machine host.Meter, records *database.DB, machines *backend.Runtime) (*archive.Archive, error) {
 	masters, err := archiveMasters(options, filepath.Join(machine.DataDir, "archive-key"))
 	if err != nil {
 		return nil, err
 	}
 	return archive.Open(ctx, archive.Config{
-		Options: options.Archive, Backend: machines, Shelf: machines.Shelf(), Store: records.Archive, Masters: masters, DiskLeft: spareDisk(machine), Log: options.Log,
+		Options: options.Archive, Backend: machines.Snapshots(), Shelf: machines.Snapshots().Shelf(), Store: records.Archive, Masters: masters, DiskLeft: spareDisk(machine), Log: options.Log,
 		HasUnknownSnapshots: datadir.AsideIn(machine.DataDir).HasSnapshots,
 	})
 }

@@ -87,7 +87,7 @@ type Store interface {
 type Config struct {
 	Options
 	// Backend keeps its snapshots on Shelf.
-	Backend  sandbox.Backend
+	Backend  sandbox.SnapshotStore
 	Shelf    *snapshot.Shelf
 	Store    Store
 	Masters  chunkstore.Masters
@@ -97,9 +97,9 @@ type Config struct {
 	HasUnknownSnapshots func() bool
 }
 
-// Archive is a sandbox.Backend whose snapshots may be in the bucket.
+// Archive is a sandbox.SnapshotStore whose snapshots may be in the bucket.
 type Archive struct {
-	sandbox.Backend
+	sandbox.SnapshotStore
 	config Config
 	// bucket is nil if there is no archive.
 	bucket   *chunkstore.Store
@@ -119,7 +119,7 @@ type Archive struct {
 
 // Open does not contact the bucket, so that a server starts while that is down.
 func Open(ctx context.Context, config Config) (_ *Archive, err error) {
-	a := &Archive{Backend: config.Backend, config: config}
+	a := &Archive{SnapshotStore: config.Backend, config: config}
 	if config.Location == "" {
 		return a, nil
 	} else if a.keys, err = chunkstore.OpenKeyring(ctx, config.Store, config.Masters); err != nil {
@@ -157,34 +157,34 @@ func (a *Archive) whileHere(name string, use func() error) error {
 // Fetch takes a snapshot out of the archive, if it is there.
 func (a *Archive) Fetch(name string) error { return a.whileHere(name, func() error { return nil }) }
 
-// Load implements sandbox.Backend.
+// Load implements sandbox.SnapshotStore.
 func (a *Archive) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, err error) {
 	err = a.whileHere(name, func() (err error) {
-		loaded, err = a.Backend.Load(name, filesOnly)
+		loaded, err = a.SnapshotStore.Load(name, filesOnly)
 		return err
 	})
 	return loaded, err
 }
 
-// Changes implements sandbox.Backend.
+// Changes implements sandbox.SnapshotStore.
 func (a *Archive) Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error) {
 	// A microVM's takes a helper, so this holds no lock. What has just been used is not due again at once.
 	if err := a.Fetch(name); err != nil {
 		return nil, nil, err
 	}
-	return a.Backend.Changes(ctx, name)
+	return a.SnapshotStore.Changes(ctx, name)
 }
 
-// Export implements sandbox.Backend.
+// Export implements sandbox.SnapshotStore.
 func (a *Archive) Export(ctx context.Context, name string, details []byte, options sandbox.ExportOptions) (write func(io.Writer) error, err error) {
 	err = a.whileHere(name, func() (err error) {
-		write, err = a.Backend.Export(ctx, name, details, options)
+		write, err = a.SnapshotStore.Export(ctx, name, details, options)
 		return err
 	})
 	return write, err
 }
 
-// Delete implements sandbox.Backend.
+// Delete implements sandbox.SnapshotStore.
 func (a *Archive) Delete(name string) error {
 	defer a.locks.Lock(name)()
 	ctx := context.Background()
@@ -192,7 +192,7 @@ func (a *Archive) Delete(name string) error {
 	if entry.Snapshot != "" {
 		err = a.config.Store.DeleteArchived(ctx, name)
 	}
-	return errors.Join(err, a.Backend.Delete(name))
+	return errors.Join(err, a.SnapshotStore.Delete(name))
 }
 
 // Totals describes the archive.

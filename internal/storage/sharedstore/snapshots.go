@@ -23,9 +23,9 @@ import (
 	"ramet/internal/sys/hostfile"
 )
 
-// Snapshots is a sandbox.Backend that fetches what it lacks, and shares what it is asked to.
+// Snapshots is a sandbox.SnapshotStore that fetches what it lacks, and shares what it is asked to.
 type Snapshots struct {
-	*backend.Backend
+	*backend.SnapshotStore
 	Depot  *Depot
 	Images *imagecache.Library
 	// Scratch is a directory for nameless files.
@@ -153,7 +153,7 @@ func (s *Snapshots) whileHere(name string, withRuntime bool, use func() error) e
 		return cmp.Or(err, missing)
 	}
 	if err = s.fetch(ctx, name, o, withRuntime); errors.Is(err, syscall.ENOSPC) {
-		return errors.Join(errdefs.New(errdefs.NoSpace, "the node's disk has no room to fetch the snapshot"), s.Backend.Delete(name))
+		return errors.Join(errdefs.New(errdefs.NoSpace, "the node's disk has no room to fetch the snapshot"), s.SnapshotStore.Delete(name))
 	} else if err != nil {
 		return err
 	}
@@ -206,44 +206,44 @@ func (s *Snapshots) fetchRuntime(ctx context.Context, id string) error {
 	return s.AddRuntime(id, func() (io.Reader, error) { return Folder{s.Depot, runtimes}.Open(ctx, id) })
 }
 
-// Load implements sandbox.Backend.
+// Load implements sandbox.SnapshotStore.
 func (s *Snapshots) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, err error) {
 	err = s.whileHere(name, !filesOnly, func() (err error) {
-		loaded, err = s.Backend.Load(name, filesOnly)
+		loaded, err = s.SnapshotStore.Load(name, filesOnly)
 		return err
 	})
 	return loaded, err
 }
 
-// Changes implements sandbox.Backend.
+// Changes implements sandbox.SnapshotStore.
 func (s *Snapshots) Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error) {
 	loaded, err := s.Load(name, true)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer loaded.Close()
-	return s.Backend.Changes(ctx, name)
+	return s.SnapshotStore.Changes(ctx, name)
 }
 
-// Export implements sandbox.Backend.
+// Export implements sandbox.SnapshotStore.
 func (s *Snapshots) Export(ctx context.Context, name string, details []byte, options sandbox.ExportOptions) (write func(io.Writer) error, err error) {
 	err = s.whileHere(name, false, func() (err error) {
-		write, err = s.Backend.Export(ctx, name, details, options)
+		write, err = s.SnapshotStore.Export(ctx, name, details, options)
 		return err
 	})
 	return write, err
 }
 
-// Delete implements sandbox.Backend. The bucket's copy goes once no record names it.
+// Delete implements sandbox.SnapshotStore. The bucket's copy goes once no record names it.
 func (s *Snapshots) Delete(name string) error {
 	defer s.Depot.locks.Lock(snapshots + name)()
-	return s.Backend.Delete(name)
+	return s.SnapshotStore.Delete(name)
 }
 
-// Bytes implements sandbox.Backend. What is not here counts as it is stored in the bucket.
+// Bytes implements sandbox.SnapshotStore. What is not here counts as it is stored in the bucket.
 func (s *Snapshots) Bytes(names ...string) int64 {
 	away := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" || !s.Shelf().IsHalfMade(name) })
-	total := s.Backend.Bytes(names...)
+	total := s.SnapshotStore.Bytes(names...)
 	if len(away) > 0 {
 		bytes, _ := s.Depot.config.Store.BundleBytes(s.Depot.bucket.Life, bundlesOf(away)) // Without the database, the write that follows fails too.
 		total += bytes

@@ -35,20 +35,19 @@ import (
 
 // Services are what the protocols translate to.
 type Services struct {
-	Sandboxes *sandbox.Manager
-	Network   *controller.Service
-	Images    *imagecache.Library
-	Templates *template.Catalog
-	Keys      *apikey.KeyStore
-	Access    *access.Issuer
-	Vault     *secrets.Vault
-	Quotas    *quota.Ledger
-	Buffers   *fairshare.Buffers
-	Volumes   *volume.Service
-	Artifacts *artifact.Service
-	Archive   archive.Mover
-	// Fleet is nil on one machine.
-	Fleet        *fleet.Node
+	Sandboxes    *sandbox.Manager
+	Network      *controller.Service
+	Images       *imagecache.Library
+	Templates    *template.Catalog
+	Keys         *apikey.KeyStore
+	Access       *access.Issuer
+	Vault        *secrets.Vault
+	Quotas       *quota.Ledger
+	Buffers      *fairshare.Buffers
+	Volumes      *volume.Service
+	Artifacts    *artifact.Service
+	Archive      archive.Mover
+	Fleet        fleet.Service
 	Backups      *backup.Source
 	Events       *events.Service
 	Audit        *audit.Log

@@ -41,9 +41,7 @@ type sessionKey struct{}
 // NewHandler returns one whose tools call the native API. It must be closed.
 func NewHandler(services api.Services, native http.Handler) *Handler {
 	h := &Handler{services: services, sessions: newSessions(native, services.Buffers, services.Keys, services.Log)}
-	if services.Fleet != nil {
-		h.sessions.node = services.Fleet.Name()
-	}
+	h.sessions.node = services.Fleet.Name()
 	h.transport = protocol.NewStreamableHTTPHandler(func(r *http.Request) *protocol.Server {
 		return r.Context().Value(sessionKey{}).(*session).server
 	}, &protocol.StreamableHTTPOptions{

@@ -20,8 +20,9 @@ func (s *server) registerBackup() {
 		}) (*huma.StreamResponse, error) {
 			if err := mayManage(ctx); err != nil {
 				return nil, err
-			} else if s.Fleet != nil {
-				return nil, errdefs.New(errdefs.Conflict, "a fleet's data is in its database and its bucket; back those up")
+			}
+			if err := s.Fleet.CheckBackup(); err != nil {
+				return nil, err
 			}
 			if in.WithKeys && in.WithoutKeys {
 				return nil, errdefs.Field("with_keys", "contradicts without_keys; give one of them")

@@ -1,14 +1,12 @@
 package native
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"time"
 
 	"ramet/internal/fleet"
 	"ramet/internal/sandbox"
-	"ramet/internal/sys/errdefs"
 )
 
 // Node describes one of a fleet's, as it has last reported.
@@ -91,59 +89,44 @@ func (s *server) describeNode(m fleet.Member, volumes []string) Node {
 	return n
 }
 
-var errNoFleet = errdefs.New(errdefs.Conflict, "this server is a single machine; with --database and --bucket it is a node of a fleet")
-
-func (s *server) mayManageNodes(ctx context.Context) error {
-	if err := mayManage(ctx); err != nil || s.Fleet != nil {
-		return err
-	}
-	return errNoFleet
-}
-
-// mayManageThis is for a request that has gone to its node, if that could be reached.
-func (s *server) mayManageThis(ctx context.Context, node string) error {
-	if err := s.mayManageNodes(ctx); err != nil || node == s.Fleet.Name() {
-		return err
-	}
-	return errdefs.New(errdefs.NotFound, "there is no node %.70q, or it is lost", node)
-}
-
 func (s *server) listNodes(ctx context.Context, _ *struct{}) (*body[NodeList], error) {
-	if err := s.mayManageNodes(ctx); err != nil {
+	if err := mayManage(ctx); err != nil {
 		return nil, err
 	}
-	members, membersErr := s.Fleet.List(ctx)
-	homes, err := s.Fleet.VolumeHomes(ctx)
-	var list NodeList
-	for _, m := range members {
-		list.Nodes = append(list.Nodes, s.describeNode(m, homes[m.Name]))
+	nodes, err := s.Fleet.Nodes(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return &body[NodeList]{list}, cmp.Or(membersErr, err)
+	var list NodeList
+	for _, node := range nodes {
+		list.Nodes = append(list.Nodes, s.describeNode(node.Member, node.Volumes))
+	}
+	return &body[NodeList]{list}, nil
 }
 
 func (s *server) registerNodes() {
 	route(s, operation("listNodes", http.MethodGet, "/nodes", http.StatusOK, "List a fleet's nodes, with what each has and holds"), s.listNodes)
 	route(s, operation("drainNode", http.MethodPost, "/nodes/{node}/drain", http.StatusOK, "Have a node take no more sandboxes, and move those that it has, with their memory"),
 		func(ctx context.Context, in *InNode) (*body[Drained], error) {
-			if err := s.mayManageThis(ctx, in.Name); err != nil {
+			if err := mayManage(ctx); err != nil {
 				return nil, err
 			}
-			drained, err := s.Fleet.Drain(ctx)
+			drained, err := s.Fleet.DrainNode(ctx, in.Name)
 			return &body[Drained]{Drained(drained)}, err
 		})
 	route(s, operation("undrainNode", http.MethodDelete, "/nodes/{node}/drain", http.StatusNoContent, "Have a node take sandboxes again"),
 		func(ctx context.Context, in *InNode) (*struct{}, error) {
-			if err := s.mayManageThis(ctx, in.Name); err != nil {
+			if err := mayManage(ctx); err != nil {
 				return nil, err
 			}
-			return nil, s.Fleet.SetDrained(ctx, false)
+			return nil, s.Fleet.UndrainNode(ctx, in.Name)
 		})
 	route(s, operation("removeNode", http.MethodDelete, "/nodes/{node}", http.StatusNoContent, "Forget a node that is lost"),
 		func(ctx context.Context, in *struct {
 			InNode
 			Force bool `query:"force" doc:"Also give up the volumes that only it has"`
 		}) (*struct{}, error) {
-			if err := s.mayManageNodes(ctx); err != nil {
+			if err := mayManage(ctx); err != nil {
 				return nil, err
 			}
 			return nil, s.Fleet.RemoveNode(ctx, in.Name, in.Force)

@@ -2,19 +2,23 @@ package server
 
 import (
 	"context"
+	"slices"
 
+	"ramet/internal/backend"
 	"ramet/internal/database"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
+	"ramet/internal/storage/artifact"
+	"ramet/internal/storage/datadir"
 	"ramet/internal/storage/sharedstore"
 	"ramet/internal/sys/errdefs"
 )
 
-// bucketArchive serves the archive's routes in a fleet. All is in the bucket already, so a move only gives up this node's copy.
+// bucketArchive serves the archive's routes in a fleet. Everything is in the bucket already, so archiving only drops this node's copy.
 type bucketArchive struct {
 	sandboxes *sandbox.Manager
 	snapshots *sharedstore.Snapshots
-	records   *database.DB
+	db        *database.DB
 }
 
 func (bucketArchive) Check() error { return nil }
@@ -31,9 +35,44 @@ func (b bucketArchive) MoveSnapshot(ctx context.Context, project, id string) err
 }
 
 func (b bucketArchive) Totals(ctx context.Context) (archive.Totals, error) {
-	return b.records.Archive.ArchiveTotals(ctx)
+	return b.db.Archive.ArchiveTotals(ctx)
 }
 
 func (bucketArchive) Rotate(context.Context) error {
 	return errdefs.New(errdefs.Conflict, "the keys of a fleet's bucket cannot be rotated")
+}
+
+// bucketCopies implements remoteCopies for a node, whose disk is mostly a cache of the fleet's bucket.
+type bucketCopies struct {
+	db    *database.DB
+	local *backend.Runtime
+}
+
+func (c bucketCopies) protect(ctx context.Context) error { return c.db.Shared.RestartGrace(ctx) }
+
+// localArtifacts returns none, since a fleet's artifacts are in its bucket.
+func (bucketCopies) localArtifacts(context.Context) ([]artifact.Record, error) { return nil, nil }
+
+func (c bucketCopies) list(ctx context.Context) (hasCopy, error) {
+	const prefix = "snapshots/"
+	names, err := c.local.Snapshots().List()
+	if err != nil {
+		return nil, err
+	}
+	for i := range names {
+		names[i] = prefix + names[i]
+	}
+	inBucket, err := c.db.Shared.FindBundles(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	return func(folder, id string) bool {
+		switch folder {
+		case datadir.Snapshots:
+			return slices.Contains(inBucket, prefix+id)
+		case datadir.Volumes:
+			return false
+		}
+		return true
+	}, nil
 }

@@ -36,11 +36,7 @@ func RunEdge(ctx context.Context, options EdgeOptions) error {
 	if err != nil {
 		return err
 	}
-	web, stopped := startServing(announce(listener, secured, options.Log), handler, options.Log)
-	select {
-	case err = <-stopped:
-	case <-ctx.Done():
-	}
-	stopServing(web, 5*time.Second)
-	return err
+	web := startWebServer(listener, secured, handler, options.Log)
+	defer web.stop(5 * time.Second)
+	return web.wait(ctx)
 }

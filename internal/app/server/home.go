@@ -9,17 +9,30 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// homeInterval is how long a key that has been revoked at home may still work here.
+// homeInterval is how long a key that has been revoked in the home region may still work here.
 const homeInterval = 2 * time.Second
 
-// keysOf reads the home region's with the admin key, which all regions share.
-func keysOf(url, adminKey string) func(context.Context) ([]apikey.Key, error) {
+// homeRegionKeys returns a function that lists the home region's keys. It uses the admin key, which all regions share.
+func homeRegionKeys(url, adminKey string) func(context.Context) ([]apikey.Key, error) {
 	client := ramet.NewClient(ramet.Config{URL: url, APIKey: adminKey, RetryFor: -1, HTTPClient: &http.Client{Timeout: 3 * time.Second}})
-	return func(ctx context.Context) (all []apikey.Key, _ error) {
+	return func(ctx context.Context) ([]apikey.Key, error) {
 		listed, err := client.Keys(ctx)
-		for _, k := range listed {
-			all = append(all, apikey.Key{ID: k.ID, Hash: k.Hash, Project: k.Project, Name: k.Name, Admin: k.Admin, Scope: apikey.Scope(k.Scope), CreatedAt: k.CreatedAt, ExpiresAt: k.ExpiresAt})
+		if err != nil {
+			return nil, err
 		}
-		return all, err
+		var keys []apikey.Key
+		for _, key := range listed {
+			keys = append(keys, apikey.Key{
+				ID:        key.ID,
+				Hash:      key.Hash,
+				Project:   key.Project,
+				Name:      key.Name,
+				Admin:     key.Admin,
+				Scope:     apikey.Scope(key.Scope),
+				CreatedAt: key.CreatedAt,
+				ExpiresAt: key.ExpiresAt,
+			})
+		}
+		return keys, nil
 	}
 }

@@ -1,7 +1,7 @@
 package server
 
 import (
-	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,7 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/image/imagecache"
+	"ramet/internal/backend"
+	"ramet/internal/backend/gpu"
+	"ramet/internal/image/builtin"
+	"ramet/internal/project/fairshare"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/cgroup"
 	"ramet/internal/sys/host"
@@ -29,22 +32,66 @@ func checkHost(options Options) error {
 	return errors.Join(problems...)
 }
 
+// openBackend measures what the host has for sandboxes, and opens the back end that runs them.
+func (s *server) openBackend(context.Context) error {
+	gpus, err := gpu.Open(s.options.GPUs, filepath.Join(s.data.path, "gpus"))
+	if err != nil {
+		return err
+	}
+	s.closers.pushFunc(gpus.Close)
+	s.limits = withHostDefaults(s.options.Limits)
+	s.limits.GPUs = gpus.Count()
+	s.limits.NoGPUs = gpus.Lacking
+	memoryBytes := int64(s.limits.MemoryMiB) << 20
+
+	s.cgroups, err = openCgroups(s.options, s.data.path, memoryBytes)
+	if err != nil {
+		return err
+	}
+	s.closers.push(s.cgroups.RemoveIfEmpty)
+
+	microVMs := backend.MicroVMOptions{
+		Accel:        s.options.MicroVMAccel,
+		ProbeTimeout: s.options.SilenceLimit / 3,
+		Kit: func(ctx context.Context) (string, error) {
+			return fromRecipe(ctx, "the microVMs' kit", builtin.MicroVMKit, s.reportProgress)
+		},
+	}
+	s.backend, err = backend.Open(s.data.path, s.cgroups, microVMs, gpus)
+	if err != nil {
+		return err
+	}
+	s.closers.push(s.backend.Close)
+	if err := s.backend.Revoke(s.options.RevokedRuntimes); err != nil {
+		return err
+	}
+
+	s.host = host.Meter{Sandboxes: s.cgroups.Sandboxes, MemoryBytes: memoryBytes, DataDir: s.data.path}
+	s.disk = fairshare.NewDisk(s.host.DiskLeft)
+	s.buffers = fairshare.NewBuffers(bufferBytes(s.options.BufferMiB))
+	return nil
+}
+
 func withHostDefaults(limits sandbox.Limits) sandbox.Limits {
-	var files unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // It cannot fail.
-	const filesPerSandbox = 10                     // its own, and some connections
 	limits.CPUs = runtime.NumCPU()
-	limits.MemoryMiB = cmp.Or(limits.MemoryMiB, int(host.MemoryInfo("MemTotal")>>20)*85/100)
-	limits.MaxSandboxes = cmp.Or(limits.MaxSandboxes, int(min(files.Cur/filesPerSandbox, 10000)))
+	if limits.MemoryMiB == 0 {
+		limits.MemoryMiB = int(host.MemoryInfo("MemTotal")>>20) * 85 / 100
+	}
+	if limits.MaxSandboxes == 0 {
+		const filesPerSandbox = 10 // its own, and some connections
+		var files unix.Rlimit
+		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // This call cannot fail.
+		limits.MaxSandboxes = int(min(files.Cur/filesPerSandbox, 10000))
+	}
 	return limits
 }
 
-func withImageDefaults(options imagecache.Options, dataDir string) imagecache.Options {
-	var disk unix.Statfs_t
-	_ = unix.Statfs(dataDir, &disk) // It has just been opened.
-	options.BudgetMiB = cmp.Or(options.BudgetMiB, int(int64(disk.Blocks)*disk.Bsize>>20)/4)
-	options.MaxImageMiB = cmp.Or(options.MaxImageMiB, 64<<10)
-	return options
+// bufferBytes returns the server's memory for requests and answers. It takes zero for the default.
+func bufferBytes(mib int) int64 {
+	if mib == 0 {
+		return max(256<<20, host.MemoryInfo("MemTotal")/64)
+	}
+	return int64(mib) << 20
 }
 
 // CgroupName returns the name of the cgroup tree that belongs to a data directory.
@@ -52,25 +99,43 @@ func CgroupName(dataDir string) string {
 	return fmt.Sprintf("ramet-%.6x", sha256.Sum256([]byte(dataDir)))
 }
 
-// helperPlaces bounds the helpers' memory apart from the sandboxes' budget.
-func helperPlaces(dataDir string, cgroups *cgroup.Tree, gatewayMiB int) (gateway, unpackers jail.Place, err error) {
-	gateway.Root = filepath.Join(dataDir, "empty")
-	unpackers.Root = gateway.Root
-	var gatewayErr, unpackersErr error
-	gateway.Cgroup, gatewayErr = cgroups.HelperDirs(cgroup.Gateway, max(int64(gatewayMiB)<<20, 1<<30)) // only the backstop for its own budget
-	unpackers.Cgroup, unpackersErr = cgroups.HelperDirs(cgroup.Unpackers, 2<<30)
-	return gateway, unpackers, errors.Join(gatewayErr, unpackersErr, os.MkdirAll(gateway.Root, 0o700))
-}
-
-func openCgroups(options Options, dataDir string, budget int64) (_ *cgroup.Tree, err error) {
+func openCgroups(options Options, dataDir string, memoryBytes int64) (*cgroup.Tree, error) {
 	if options.NoLimits {
 		options.Log.Warn("no cgroup limits the sandboxes: each can use all of this host's CPUs")
 		return cgroup.Unlimited(), nil
-	} else if rootless.Is() {
-		if options.CgroupParent, err = cgroup.Delegated(options.CgroupParent); err != nil {
+	}
+	parent := options.CgroupParent
+	if rootless.Is() {
+		delegated, err := cgroup.Delegated(parent)
+		if err != nil {
 			return nil, err
 		}
+		parent = delegated
 	}
-	// The kernel's limit is only the backstop for the manager's own.
-	return cgroup.Open(options.CgroupParent, CgroupName(dataDir), budget+max(budget/4, 512<<20))
+	// Admission keeps the sandboxes within their memory, so the kernel's limit is only a backstop.
+	return cgroup.Open(parent, CgroupName(dataDir), memoryBytes+max(memoryBytes/4, 512<<20))
+}
+
+// placeHelpers gives the gateway and the unpackers of images an empty root, and memory limits apart from the sandboxes'.
+func (s *server) placeHelpers(context.Context) error {
+	// The gateway keeps to a budget of its own, so the kernel's limit is only a backstop.
+	gatewayCgroup, err := s.cgroups.HelperDirs(cgroup.Gateway, max(int64(s.gatewayMemoryMiB())<<20, 1<<30))
+	if err != nil {
+		return err
+	}
+	unpackerCgroup, err := s.cgroups.HelperDirs(cgroup.Unpackers, 2<<30)
+	if err != nil {
+		return err
+	}
+	root := filepath.Join(s.data.path, "empty")
+	s.gatewayJail = jail.Place{Root: root, Cgroup: gatewayCgroup}
+	s.unpackerJail = jail.Place{Root: root, Cgroup: unpackerCgroup}
+	return os.MkdirAll(root, 0o700)
+}
+
+func (s *server) gatewayMemoryMiB() int {
+	if s.options.Network.MemoryMiB != 0 {
+		return s.options.Network.MemoryMiB
+	}
+	return 1024 + s.limits.MemoryMiB/16
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,118 +12,205 @@ import (
 	"ramet/internal/backend/gpu"
 	"ramet/internal/database"
 	"ramet/internal/image/imagecache"
+	"ramet/internal/project/secrets"
 	"ramet/internal/storage/archive"
-	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/datadir"
 	"ramet/internal/storage/sharedstore"
 	"ramet/internal/sys/host"
 	"ramet/internal/sys/hostfile"
 )
 
-// Import moves a single machine's data into a new fleet, whose first node that machine then is. Its server must have stopped.
-// Its running sandboxes run on. After a failure it is as it was, and this can be repeated.
-func Import(ctx context.Context, options Options) (err error) {
-	own := filepath.Join(options.DataDir, databaseFile)
-	if !options.inFleet() {
+// Import moves a single machine's data into a new fleet, and makes the machine that fleet's first node.
+// The machine's server must have stopped, and its sandboxes run on. After a failure the data is as it was, and Import can be repeated.
+func Import(ctx context.Context, options Options) error {
+	if options.Fleet.Database == "" {
 		return errors.New("--database and --bucket must name the fleet")
-	} else if !exists(own) {
+	}
+	sqliteFile := filepath.Join(options.DataDir, datadir.DatabaseFile)
+	if !exists(sqliteFile) {
 		return fmt.Errorf("%s has no single machine's data", options.DataDir)
 	}
 	data, err := lockDataDir(options.DataDir)
 	if err != nil {
 		return err
 	}
-	defer data.Close()
-	if stored, _ := os.ReadFile(secretsKeyFile(data.path)); len(stored) > 0 && cmp.Or(options.SecretsKey, strings.TrimSpace(string(stored))) != strings.TrimSpace(string(stored)) {
-		return fmt.Errorf("RAMET_SECRETS_KEY is not the key in %s, which the fleet must take over", secretsKeyFile(data.path))
-	}
-	owner, err := database.OwnerOf(ctx, own)
-	if err != nil {
+	defer func() { _ = data.unlock() }() // Nothing was written to the lock.
+	if err := checkSecretsKey(options.SecretsKey, secretsKeyFile(data.path)); err != nil {
 		return err
 	}
-	if _, err := datadir.Open(data.path, owner, options.Log); err != nil {
+
+	i := &importer{options: options, dataDir: data.path, mayBeImported: exists(identityFile(data.path))}
+	if err := i.openSource(ctx, sqliteFile); err != nil {
 		return err
 	}
-	from, err := database.Open(ctx, own)
-	if err != nil {
+	importErr := i.run(ctx)
+	closeErr := i.closers.closeAll()
+	if err := errors.Join(importErr, closeErr); err != nil {
+		return errors.Join(err, i.undoIdentity())
+	}
+	if err := os.Rename(sqliteFile, sqliteFile+".imported"); err != nil {
 		return err
 	}
-	mayHaveLanded := exists(filepath.Join(data.path, nodeFile))
-	if err = errors.Join(importFrom(ctx, options, data.path, from, &mayHaveLanded), from.Close()); err != nil && mayHaveLanded {
-		return err // The next try must come as the same node.
-	} else if err != nil {
-		return errors.Join(err, os.RemoveAll(filepath.Join(data.path, nodeFile)))
-	}
-	return cmp.Or(os.Rename(own, own+".imported"), hostfile.Sync(data.path))
+	return hostfile.Sync(data.path)
 }
 
-func importFrom(ctx context.Context, options Options, dataDir string, from *database.DB, mayHaveLanded *bool) (err error) {
-	also := func(closer func() error) { err = errors.Join(err, closer()) }
-	to, err := database.OpenPostgres(ctx, options.Fleet.Database)
-	if err != nil {
-		return err
+// checkSecretsKey refuses a key other than the one that has encrypted the machine's secrets.
+func checkSecretsKey(given, file string) error {
+	stored, _ := os.ReadFile(file) // A machine that was always given its key has no file.
+	if given == "" || len(stored) == 0 || given == strings.TrimSpace(string(stored)) {
+		return nil
 	}
-	defer also(to.Close)
-	_, vault, err := openKeys(ctx, options, dataDir, from)
-	if err != nil {
-		return err
-	}
-	id, err := enrol(ctx, options, dataDir, to, vault)
-	if err != nil {
-		return err
-	} else if done, err := to.CheckImport(ctx, id.DiskID); done || err != nil {
-		return err
-	}
-	machines, err := backend.Open(dataDir, nil, backend.MicroVMOptions{}, new(gpu.Host)) // It starts nothing.
-	if err != nil {
-		return err
-	}
-	defer also(machines.Close)
-	machine := host.Meter{DataDir: dataDir}
-	archive, err := openArchive(ctx, options, machine, from, machines)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	shared, err := openDepot(ctx, options, to, vault, machine, machines)
-	if err != nil {
-		return err
-	}
-	defer shared.Depot.Close()
-	node := &membership{depot: shared.Depot}
-	if shared.Images, err = imagecache.Open(imagecache.Config{Dir: filepath.Join(dataDir, "images"), Store: from.Images, Remote: node.images(), Log: options.Log}); err != nil {
-		return err
-	}
-	defer also(shared.Images.Close)
-	stock, err := from.Stock(ctx)
-	for i := 0; err == nil && i < len(stock); i++ {
-		options.Log.Info(fmt.Sprintf("storing %d of %d: the %s %s", i+1, len(stock), stock[i].Kind, stock[i].Name))
-		err = importOne(ctx, stock[i], archive, shared, node.artifacts(), dataDir)
-	}
-	if err != nil {
-		return err
-	}
-	*mayHaveLanded = true
-	return to.Import(ctx, from, id.Name, id.DiskID)
+	return fmt.Errorf("RAMET_SECRETS_KEY is not the key in %s, which the fleet must take over", file)
 }
 
-func importOne(ctx context.Context, item database.Item, archive *archive.Archive, shared *sharedstore.Snapshots, artifacts artifact.Remote, dataDir string) error {
-	switch item.Kind {
-	case "image":
-		if !shared.Images.IsHere(imagecache.Record{Image: item.Name}) { // It was evicted, and is pulled again.
-			return nil
-		}
-		return shared.Images.Share(ctx, item.Project, item.Name)
-	case "artifact":
-		file, err := os.Open(filepath.Join(dataDir, "artifacts", item.Name))
-		if err != nil {
+// importer holds the parts of one Import.
+type importer struct {
+	options Options
+	dataDir string
+	closers closers
+	// mayBeImported is set once the fleet's database may have the records, from this try or an earlier one.
+	mayBeImported bool
+
+	source  *database.DB
+	target  *database.DB
+	archive *archive.Archive
+	shared  *sharedstore.Snapshots
+}
+
+func (i *importer) openSource(ctx context.Context, file string) error {
+	owner, err := database.OwnerOf(ctx, file)
+	if err != nil {
+		return err
+	}
+	// This refuses a database that is not the directory's.
+	if _, err := datadir.Open(i.dataDir, owner, i.options.Log); err != nil {
+		return err
+	}
+	i.source, err = database.Open(ctx, file)
+	if err != nil {
+		return err
+	}
+	i.closers.push(i.source.Close)
+	return nil
+}
+
+// run uploads the files first, so that no record in the fleet names something that the bucket lacks.
+func (i *importer) run(ctx context.Context) (err error) {
+	i.target, err = database.OpenPostgres(ctx, i.options.Fleet.Database)
+	if err != nil {
+		return err
+	}
+	i.closers.push(i.target.Close)
+	if err := checkFleetKeys(i.options, i.dataDir); err != nil {
+		return err
+	}
+	_, vault, err := openKeysAndVault(ctx, i.options, i.dataDir, i.source)
+	if err != nil {
+		return err
+	}
+	id, err := enrol(ctx, i.options, i.dataDir, i.target, vault)
+	if err != nil {
+		return err
+	}
+	isDone, err := i.target.CheckImport(ctx, id.DiskID)
+	if err != nil || isDone {
+		return err
+	}
+	if err := i.openStorage(ctx, vault); err != nil {
+		return err
+	}
+	if err := i.uploadAll(ctx); err != nil {
+		return err
+	}
+	i.mayBeImported = true
+	return i.target.Import(ctx, i.source, id.Name, id.DiskID)
+}
+
+// undoIdentity makes the directory a single machine's again, unless the next try must come as the same node.
+func (i *importer) undoIdentity() error {
+	if i.mayBeImported {
+		return nil
+	}
+	return os.RemoveAll(identityFile(i.dataDir))
+}
+
+func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error {
+	local, err := backend.Open(i.dataDir, nil, backend.MicroVMOptions{}, new(gpu.Host)) // It starts no machine.
+	if err != nil {
+		return err
+	}
+	i.closers.push(local.Close)
+	machine := host.Meter{DataDir: i.dataDir}
+
+	i.archive, err = openArchive(ctx, i.options, machine, i.source, local)
+	if err != nil {
+		return err
+	}
+	i.closers.pushFunc(i.archive.Close)
+
+	i.shared, err = openSharedStore(ctx, i.options, i.target, vault, machine, local)
+	if err != nil {
+		return err
+	}
+	i.closers.pushFunc(i.shared.Depot.Close)
+
+	i.shared.Images, err = imagecache.Open(imagecache.Config{
+		Dir:    filepath.Join(i.dataDir, "images"),
+		Store:  i.source.Images,
+		Remote: sharedstore.Folder{Depot: i.shared.Depot, Kind: sharedstore.Images},
+		Log:    i.options.Log,
+	})
+	if err != nil {
+		return err
+	}
+	i.closers.push(i.shared.Images.Close)
+	return nil
+}
+
+func (i *importer) uploadAll(ctx context.Context) error {
+	items, err := i.source.Stock(ctx)
+	if err != nil {
+		return err
+	}
+	for index, item := range items {
+		i.options.Log.Info(fmt.Sprintf("storing %d of %d: the %s %s", index+1, len(items), item.Kind, item.Name))
+		if err := i.upload(ctx, item); err != nil {
 			return err
 		}
-		defer file.Close()
-		return artifacts.Put(ctx, item.Project, item.Name, file)
 	}
-	if err := archive.Fetch(item.Name); err != nil {
+	return nil
+}
+
+func (i *importer) upload(ctx context.Context, item database.Item) error {
+	switch item.Kind {
+	case "image":
+		return i.uploadImage(ctx, item)
+	case "artifact":
+		return i.uploadArtifact(ctx, item)
+	}
+	return i.uploadSnapshot(ctx, item)
+}
+
+func (i *importer) uploadImage(ctx context.Context, item database.Item) error {
+	if !i.shared.Images.IsHere(imagecache.Record{Image: item.Name}) { // An evicted image is pulled again.
+		return nil
+	}
+	return i.shared.Images.Share(ctx, item.Project, item.Name)
+}
+
+func (i *importer) uploadArtifact(ctx context.Context, item database.Item) error {
+	file, err := os.Open(filepath.Join(i.dataDir, "artifacts", item.Name))
+	if err != nil {
 		return err
 	}
-	return shared.Share(ctx, item.Project, item.Name)
+	defer file.Close()
+	artifacts := sharedstore.Folder{Depot: i.shared.Depot, Kind: sharedstore.Artifacts}
+	return artifacts.Put(ctx, item.Project, item.Name, file)
+}
+
+func (i *importer) uploadSnapshot(ctx context.Context, item database.Item) error {
+	if err := i.archive.Fetch(item.Name); err != nil {
+		return err
+	}
+	return i.shared.Share(ctx, item.Project, item.Name)
 }

@@ -4,31 +4,63 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"ramet/internal/database"
 	"ramet/internal/project/apikey"
 	"ramet/internal/project/secrets"
+	"ramet/internal/sys/hostfile"
 )
 
-func openKeys(ctx context.Context, options Options, dataDir string, records *database.DB) (_ *apikey.KeyStore, _ *secrets.Vault, err error) {
-	if options.inFleet() && ((options.AdminKey == "" && !exists(KeyFile(dataDir))) || (options.SecretsKey == "" && !exists(secretsKeyFile(dataDir)))) {
-		return nil, nil, errors.New("a node needs RAMET_API_KEY and RAMET_SECRETS_KEY in its environment, each the same on all nodes")
-	}
+// KeyFile returns where a data directory keeps the admin key that its first start made.
+func KeyFile(dataDir string) string { return filepath.Join(dataDir, "api-key") }
+
+func secretsKeyFile(dataDir string) string { return filepath.Join(dataDir, "secrets-key") }
+
+func (s *server) openKeys(ctx context.Context) (err error) {
+	s.keys, s.vault, err = openKeysAndVault(ctx, s.options, s.data.path, s.db)
+	return err
+}
+
+// openKeysAndVault takes the admin key and the key for secrets from the options, or else from the data directory.
+func openKeysAndVault(ctx context.Context, options Options, dataDir string, db *database.DB) (*apikey.KeyStore, *secrets.Vault, error) {
+	var err error
 	if options.AdminKey == "" {
-		if options.AdminKey, err = keyIn(KeyFile(dataDir), apikey.NewSecret); err != nil {
+		options.AdminKey, err = readOrCreateKey(KeyFile(dataDir), apikey.NewSecret)
+		if err != nil {
 			return nil, nil, err
 		}
 		options.Log.Info("the admin key is in " + KeyFile(dataDir))
 	}
 	if options.SecretsKey == "" {
-		if options.SecretsKey, err = keyIn(secretsKeyFile(dataDir), func() string { return rand.Text() + rand.Text() }); err != nil {
+		options.SecretsKey, err = readOrCreateKey(secretsKeyFile(dataDir), func() string { return rand.Text() + rand.Text() })
+		if err != nil {
 			return nil, nil, err
 		}
 	}
-	ring, ringErr := apikey.Open(ctx, records.Keys, options.AdminKey)
-	if options.Home != "" {
-		ring.SetHome(keysOf(options.Home, options.AdminKey))
+	keys, keysErr := apikey.Open(ctx, db.Keys, options.AdminKey)
+	vault, vaultErr := secrets.Open(db.Secrets, []byte(options.SecretsKey))
+	if err := errors.Join(keysErr, vaultErr); err != nil { // The operator hears of both keys at once.
+		return nil, nil, err
 	}
-	vault, vaultErr := secrets.Open(records.Secrets, []byte(options.SecretsKey))
-	return ring, vault, errors.Join(ringErr, vaultErr)
+	if options.Home != "" {
+		keys.SetHome(homeRegionKeys(options.Home, options.AdminKey))
+	}
+	return keys, vault, nil
+}
+
+// readOrCreateKey returns the key in a file, and first stores a new one if the file is missing or empty.
+func readOrCreateKey(file string, newKey func() string) (string, error) {
+	stored, err := os.ReadFile(file)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if key := strings.TrimSpace(string(stored)); key != "" {
+		return key, nil
+	}
+	key := newKey()
+	return key, hostfile.Replace(file, []byte(key+"\n"))
 }

@@ -1,148 +1,236 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
-	"net/http"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
-	"ramet/internal/api"
 	"ramet/internal/backend"
 	"ramet/internal/database"
 	"ramet/internal/fleet"
 	"ramet/internal/fleet/fence"
-	"ramet/internal/image/imagecache"
 	"ramet/internal/project/secrets"
 	"ramet/internal/sandbox"
-	"ramet/internal/storage/artifact"
+	"ramet/internal/storage/archive"
+	"ramet/internal/storage/datadir"
 	"ramet/internal/storage/sharedstore"
 	"ramet/internal/storage/snapshot"
-	"ramet/internal/sys/cgroup"
 	"ramet/internal/sys/host"
 )
 
-func (o *Options) inFleet() bool { return o.Fleet.Database != "" }
-
-// membership is what only a node has.
-type membership struct {
-	runtime *backend.Runtime
-	*fleet.Node
-	fence     *fence.Fence
-	depot     *sharedstore.Depot
-	snapshots *sharedstore.Snapshots
+// fleetNode is the deployment of a server that shares PostgreSQL and a bucket with other servers.
+type fleetNode struct {
+	*server
+	// node and shared are set by join.
+	node   *fleet.Node
+	shared *sharedstore.Snapshots
 }
 
-func enrol(ctx context.Context, options Options, dataDir string, records *database.DB, vault *secrets.Vault) (nodeIdentity, error) {
-	fleetID, err := records.Fleet.Enrol(ctx, hex.EncodeToString(vault.Derive("fleet check")))
+func (n *fleetNode) openDatabase(ctx context.Context) error {
+	if exists(filepath.Join(n.data.path, datadir.DatabaseFile)) {
+		return fmt.Errorf("%s has a single machine's data; move that into the fleet with ramet node import, or use another --data", n.data.path)
+	}
+	if err := checkFleetOf(ctx, n.data.path, n.options.Fleet.Database); err != nil {
+		return err
+	}
+	err := n.data.withRoom(func() (err error) {
+		n.data.tracker, err = datadir.Open(n.data.path, "", n.log)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	n.db, err = database.OpenPostgres(ctx, n.options.Fleet.Database)
+	if err != nil {
+		return err
+	}
+	n.closers.push(n.db.Close)
+	return checkFleetKeys(n.options, n.data.path)
+}
+
+// checkFleetKeys keeps a node from making keys of its own, which no other node would know.
+func checkFleetKeys(options Options, dataDir string) error {
+	hasAdminKey := options.AdminKey != "" || exists(KeyFile(dataDir))
+	hasSecretsKey := options.SecretsKey != "" || exists(secretsKeyFile(dataDir))
+	if !hasAdminKey || !hasSecretsKey {
+		return errors.New("a node needs RAMET_API_KEY and RAMET_SECRETS_KEY in its environment, each the same on all nodes")
+	}
+	return nil
+}
+
+func (n *fleetNode) join(ctx context.Context) error {
+	id, err := enrol(ctx, n.options, n.data.path, n.db, n.vault)
+	if err != nil {
+		return err
+	}
+	n.shared, err = openSharedStore(ctx, n.options, n.db, n.vault, n.host, n.backend)
+	if err != nil {
+		return err
+	}
+	n.closers.pushFunc(n.shared.Depot.Close)
+	watchdog, err := fence.Open(filepath.Join(n.data.path, "fence"), n.cgroups)
+	if err != nil {
+		return err
+	}
+	n.closers.push(watchdog.Close)
+
+	options := n.options.Fleet
+	options.Name = id.Name
+	n.node, err = fleet.Join(ctx, fleet.Config{
+		Options: options,
+		DiskID:  id.DiskID,
+		LinkKey: n.vault.Derive("node link"),
+		Store:   n.db.Fleet,
+		Fence:   watchdog,
+		Log:     n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.closers.pushFunc(n.node.Close)
+	n.log.Info("joined the fleet as node " + id.Name)
+
+	n.cluster = cluster{
+		fleet:     n.node,
+		isLeader:  n.node.Leads,
+		copies:    bucketCopies{n.db, n.backend},
+		images:    sharedstore.Folder{Depot: n.shared.Depot, Kind: sharedstore.Images},
+		artifacts: sharedstore.Folder{Depot: n.shared.Depot, Kind: sharedstore.Artifacts},
+		isExposed: true,
+	}
+	return nil
+}
+
+// enrol checks that this server has the fleet's key for secrets, and returns the identity of its data directory.
+func enrol(ctx context.Context, options Options, dataDir string, db *database.DB, vault *secrets.Vault) (nodeIdentity, error) {
+	fleetID, err := db.Fleet.Enrol(ctx, hex.EncodeToString(vault.Derive("fleet check")))
 	if err != nil {
 		return nodeIdentity{}, err
 	}
 	return identify(dataDir, options.Fleet.Name, fleetID)
 }
 
-func openDepot(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Runtime) (*sharedstore.Snapshots, error) {
-	d, err := sharedstore.Open(ctx, sharedstore.Config{
-		Options: options.Bucket, Store: records.Shared, Master: hex.EncodeToString(vault.Derive("bucket")), DiskLeft: spareDisk(machine), Log: options.Log,
+func openSharedStore(ctx context.Context, options Options, db *database.DB, vault *secrets.Vault, machine host.Meter, local *backend.Runtime) (*sharedstore.Snapshots, error) {
+	store, err := sharedstore.Open(ctx, sharedstore.Config{
+		Options:  options.Bucket,
+		Store:    db.Shared,
+		Master:   hex.EncodeToString(vault.Derive("bucket")),
+		DiskLeft: spareDisk(machine),
+		Log:      options.Log,
 	})
-	return &sharedstore.Snapshots{SnapshotStore: machines.Snapshots(), Depot: d, Scratch: filepath.Join(machine.DataDir, "scratch")}, err
-}
-
-// join returns nil on one machine.
-func join(ctx context.Context, options Options, records *database.DB, vault *secrets.Vault, machine host.Meter, machines *backend.Runtime, cgroups *cgroup.Tree) (m *membership, err error) {
-	if !options.inFleet() {
-		return nil, nil
-	}
-	id, err := enrol(ctx, options, machine.DataDir, records, vault)
 	if err != nil {
 		return nil, err
 	}
-	m, options.Fleet.Name = &membership{runtime: machines}, id.Name
-	if m.snapshots, err = openDepot(ctx, options, records, vault, machine, machines); err != nil {
-		return nil, err
-	} else if m.fence, err = fence.Open(filepath.Join(machine.DataDir, "fence"), cgroups); err != nil {
-		return nil, err
-	}
-	m.depot = m.snapshots.Depot
-	m.Node, err = fleet.Join(ctx, fleet.Config{Options: options.Fleet, DiskID: id.DiskID, LinkKey: vault.Derive("node link"), Store: records.Fleet, Fence: m.fence, Log: options.Log})
-	if err != nil {
-		return nil, errors.Join(err, m.fence.Close())
-	}
-	options.Log.Info("joined the fleet as node " + id.Name)
-	return m, nil
+	return &sharedstore.Snapshots{SnapshotStore: local.Snapshots(), Depot: store, Scratch: filepath.Join(machine.DataDir, "scratch")}, nil
 }
 
-func (m *membership) close() error {
-	if m == nil {
-		return nil
-	}
-	m.Close()
-	m.depot.Close()
-	return m.fence.Close()
+func (n *fleetNode) attach(_ context.Context, config *sandbox.Config) error {
+	n.shared.Images = n.images
+	n.node.Attach(n.shared, n.volumes)
+	config.Fleet = n.node
+	config.Snapshots = n.shared
+	return nil
 }
 
-func (m *membership) images() imagecache.Remote {
-	if m == nil {
-		return nil
-	}
-	return sharedstore.Folder{Depot: m.depot, Kind: sharedstore.Images}
+func (n *fleetNode) archiveMover() archive.Mover {
+	return bucketArchive{n.sandboxes, n.shared, n.db}
 }
 
-func (m *membership) artifacts() artifact.Remote {
-	if m == nil {
-		return nil
-	}
-	return sharedstore.Folder{Depot: m.depot, Kind: sharedstore.Artifacts}
-}
-
-// leads is always true on one machine.
-func (m *membership) leads() bool { return m == nil || m.Leads() }
-
-// mostHeld is how many images, and how many snapshots, a node tells the others of.
-const mostHeld = 200
-
-func (m *membership) start(ctx context.Context, s api.Services, front http.Handler) error {
-	var mu sync.Mutex
-	var profile fleet.Profile
-	var freshUntil time.Time
-	return m.Start(ctx, fleet.Parts{
-		Sandboxes: s.Sandboxes, Quotas: s.Quotas,
-		Profile: func() fleet.Profile {
-			mu.Lock()
-			defer mu.Unlock()
-			if began := time.Now(); began.After(freshUntil) { // A long listing is made seldom.
-				profile = m.profile(s)
-				freshUntil = began.Add(100 * time.Since(began))
-			}
-			return profile
-		},
+func (n *fleetNode) start(ctx context.Context) error {
+	parts := fleet.Parts{
+		Sandboxes: n.sandboxes,
+		Quotas:    n.quotas,
+		Profile:   cachedProfile(n.profile),
 		Reload: map[string]func(context.Context) error{
-			"keys": s.Keys.Reload, "quotas": s.Quotas.Reload, "templates": s.Templates.Reload, "ceilings": s.Network.ReloadCeilings, "secrets": s.Network.ReloadSecrets,
+			"keys":      n.keys.Reload,
+			"quotas":    n.quotas.Reload,
+			"templates": n.templates.Reload,
+			"ceilings":  n.network.ReloadCeilings,
+			"secrets":   n.network.ReloadSecrets,
 		},
-		Duties: []fleet.Duty{{Begin: s.Sandboxes.HoldGroups, End: s.Sandboxes.DropGroups}, {Begin: s.Events.Deliver, End: s.Events.StopDelivering}},
-	}, front)
+		Duties: []fleet.Duty{
+			{Begin: n.sandboxes.HoldGroups, End: n.sandboxes.DropGroups},
+			{Begin: n.events.Deliver, End: n.events.StopDelivering},
+		},
+	}
+	if err := n.node.Start(ctx, parts, n.handler); err != nil {
+		return err
+	}
+	n.closers.pushFunc(n.node.Stop)
+	return nil
 }
 
-func (m *membership) profile(s api.Services) fleet.Profile {
-	runtime, _ := backend.RuntimeID() // The back end has opened with it.
-	holds := slices.Concat(s.Sandboxes.BuiltInsHere(), s.Images.Recent(mostHeld), m.snapshots.Recent(mostHeld))
+// maxAdvertised is how many images, and how many snapshots, a node tells the others that it holds.
+const maxAdvertised = 200
+
+func (n *fleetNode) profile() fleet.Profile {
+	runtime, _ := backend.RuntimeID() // The back end has opened with this id.
+	holds := slices.Concat(n.sandboxes.BuiltInsHere(), n.images.Recent(maxAdvertised), n.shared.Recent(maxAdvertised))
 	for i, name := range holds {
 		holds[i] = fleet.HoldKey(name)
 	}
 	slices.Sort(holds)
-	return fleet.Profile{Runtime: runtime, Isolations: m.runtime.Isolations(), CPUFeatures: backend.CPUFeatures(), SnapshotFormat: snapshot.Version, Holds: holds}
+	return fleet.Profile{
+		Runtime:        runtime,
+		Isolations:     n.backend.Isolations(),
+		CPUFeatures:    backend.CPUFeatures(),
+		SnapshotFormat: snapshot.Version,
+		Holds:          holds,
+	}
 }
 
-// shareBase saves the first pause the time.
-func (m *membership) shareBase(ctx context.Context, s api.Services) error {
-	runtime, _ := backend.RuntimeID()
-	base, err := s.Sandboxes.BuiltIn(ctx, sandbox.BaseTemplate)
+// cachedProfile keeps each profile for a hundred times as long as it took to build, so that a long listing is made seldom.
+func cachedProfile(build func() fleet.Profile) func() fleet.Profile {
+	var mu sync.Mutex
+	var profile fleet.Profile
+	var freshUntil time.Time
+	return func() fleet.Profile {
+		mu.Lock()
+		defer mu.Unlock()
+		if began := time.Now(); began.After(freshUntil) {
+			profile = build()
+			freshUntil = began.Add(100 * time.Since(began))
+		}
+		return profile
+	}
+}
+
+func (n *fleetNode) maintenanceJobs() []job {
+	started := time.Now()
+	shareBase := func(ctx context.Context) error {
+		// The leader goes first, since its base template may be the same as this node's.
+		if !n.node.Leads() && time.Since(started) < 5*time.Minute {
+			return nil
+		}
+		return n.shareBaseTemplate(ctx)
+	}
+	withinGrace := n.options.Bucket.Grace / 4
+	return []job{
+		{what: "share the base template", every: min(withinGrace, time.Minute), run: shareBase},
+		{what: "clear up the bucket", every: min(withinGrace, time.Hour), run: n.shared.Depot.Collect, leaderOnly: true},
+		{what: "clear up the copies of snapshots", every: min(withinGrace, time.Minute), run: n.shared.Evict},
+		{what: "fetch the images of pools", every: 2 * time.Second, run: n.templates.FillPools},
+	}
+}
+
+// shareBaseTemplate uploads the runtime and the base image ahead of time, so that the first pause does not have to.
+func (n *fleetNode) shareBaseTemplate(ctx context.Context) error {
+	runtime, _ := backend.RuntimeID() // The back end has opened with this id.
+	base, err := n.sandboxes.BuiltIn(ctx, sandbox.BaseTemplate)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(m.snapshots.ShareRuntime(ctx, runtime), s.Images.Share(ctx, "", filepath.Base(base.Image)))
+	runtimeErr := n.shared.ShareRuntime(ctx, runtime)
+	imageErr := n.images.Share(ctx, "", filepath.Base(base.Image))
+	return errors.Join(runtimeErr, imageErr)
+}
+
+func (n *fleetNode) evacuate(ctx context.Context) {
+	drained, err := n.node.Leave(ctx)
+	n.log.Info("drained", "moved", len(drained.Moved), "stayed", len(drained.Stayed), "error", err)
 }

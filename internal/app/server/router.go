@@ -58,9 +58,6 @@ func newRouter(services api.Services) *router {
 
 // front has a node pass on the requests that are another's.
 func (r *router) front(local http.Handler) http.Handler {
-	if r.services.Fleet == nil {
-		return local
-	}
 	return r.services.Fleet.Front(r.locate, local)
 }
 

@@ -7,12 +7,8 @@ import (
 
 	"ramet/internal/backend"
 	"ramet/internal/database"
-	"ramet/internal/network/controller"
-	"ramet/internal/project/fairshare"
 	"ramet/internal/project/quota"
-	"ramet/internal/project/secrets"
 	"ramet/internal/project/usage"
-	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/backup"
@@ -23,80 +19,112 @@ import (
 	"ramet/internal/sys/hostfile"
 )
 
-// storage is what outlives sandboxes.
-type storage struct {
-	volumes   *volume.Service
-	artifacts *artifact.Service
-	archive   *archive.Archive
+// openStorage opens the quotas, and what outlives sandboxes: volumes, artifacts and the archive.
+func (s *server) openStorage(ctx context.Context) (err error) {
+	s.quotas, err = quota.Open(ctx, s.db.Quotas)
+	if err != nil {
+		return err
+	}
+
+	s.volumes, err = volume.Open(ctx, volume.Config{
+		Dir:          filepath.Join(s.data.path, "volumes"),
+		Store:        s.tracked.volumes(),
+		Quotas:       s.quotas,
+		HostFolders:  s.options.HostFolders,
+		DiskLeft:     s.disk.RoomToStore,
+		HostDiskLeft: spareDisk(s.host),
+		Pack:         backup.PackVolumes,
+		Unpack:       backup.Restore,
+	})
+	if err != nil {
+		return err
+	}
+	s.closers.push(s.volumes.Close)
+	s.disk.Count(s.volumes.DiskHeldBy)
+
+	s.artifacts, err = artifact.Open(ctx, artifact.Config{
+		Dir:     filepath.Join(s.data.path, "artifacts"),
+		Store:   s.tracked.artifacts(),
+		Quotas:  s.quotas,
+		LinkKey: s.vault.Derive("artifact links"),
+		Disk:    s.disk,
+		Remote:  s.cluster.artifacts,
+		Region:  s.options.Region,
+	})
+	if err != nil {
+		return err
+	}
+	s.disk.Count(s.artifacts.DiskHeldBy)
+
+	s.archive, err = openArchive(ctx, s.options, s.host, s.db, s.backend)
+	if err != nil {
+		return err
+	}
+	s.closers.pushFunc(s.archive.Close)
+	return nil
 }
 
-// spareDisk is for backups, and what is fetched from a bucket. It leaves the running sandboxes some room.
+// spareDisk returns the room for backups and for what is fetched from a bucket. It leaves some to the running sandboxes.
 func spareDisk(machine host.Meter) func() int64 {
 	return func() int64 { return machine.DiskLeft() - 128<<20 }
 }
 
-func openStorage(ctx context.Context, options Options, machine host.Meter, disk *fairshare.Disk, records trackedStore, vault *secrets.Vault, quotas *quota.Ledger, machines *backend.Runtime, node *membership) (s storage, err error) {
-	s.volumes, err = volume.Open(ctx, volume.Config{
-		Dir: filepath.Join(machine.DataDir, "volumes"), Store: records.volumes(), Quotas: quotas, HostFolders: options.HostFolders, DiskLeft: disk.RoomToStore, HostDiskLeft: spareDisk(machine),
-		Pack: backup.PackVolumes, Unpack: backup.Restore,
-	})
-	if err != nil {
-		return s, err
-	}
-	s.artifacts, err = artifact.Open(ctx, artifact.Config{
-		Dir: filepath.Join(machine.DataDir, "artifacts"), Store: records.artifacts(), Quotas: quotas, LinkKey: vault.Derive("artifact links"), Disk: disk,
-		Remote: node.artifacts(), Region: options.Region,
-	})
-	if err != nil {
-		return s, err
-	}
-	disk.Count(s.volumes.DiskHeldBy)
-	disk.Count(s.artifacts.DiskHeldBy)
-	s.archive, err = openArchive(ctx, options, machine, records.db, machines)
-	return s, err
-}
-
-func openArchive(ctx context.Context, options Options, machine host.Meter, records *database.DB, machines *backend.Runtime) (*archive.Archive, error) {
-	masters, err := archiveMasters(options, filepath.Join(machine.DataDir, "archive-key"))
+func openArchive(ctx context.Context, options Options, machine host.Meter, db *database.DB, local *backend.Runtime) (*archive.Archive, error) {
+	masters, err := archiveMasterKeys(options, filepath.Join(machine.DataDir, "archive-key"))
 	if err != nil {
 		return nil, err
 	}
 	return archive.Open(ctx, archive.Config{
-		Options: options.Archive, Backend: machines.Snapshots(), Shelf: machines.Snapshots().Shelf(), Store: records.Archive, Masters: masters, DiskLeft: spareDisk(machine), Log: options.Log,
+		Options:             options.Archive,
+		Backend:             local.Snapshots(),
+		Shelf:               local.Snapshots().Shelf(),
+		Store:               db.Archive,
+		Masters:             masters,
+		DiskLeft:            spareDisk(machine),
+		Log:                 options.Log,
 		HasUnknownSnapshots: datadir.AsideIn(machine.DataDir).HasSnapshots,
 	})
 }
 
-func archiveMasters(options Options, file string) (chunkstore.Masters, error) {
+// archiveMasterKeys returns the keys that the operator has given, or else those in a file, which a rotation then rewrites.
+func archiveMasterKeys(options Options, file string) (chunkstore.Masters, error) {
 	if len(options.ArchiveKeys) > 0 || options.Archive.Location == "" {
 		return chunkstore.Masters{Keys: options.ArchiveKeys}, nil
 	}
-	stored, err := keyIn(file, chunkstore.NewMaster)
-	return chunkstore.Masters{Keys: strings.Fields(stored), Save: func(keys []string) error {
-		return hostfile.Replace(file, []byte(strings.Join(keys, "\n")+"\n"))
-	}}, err
-}
-
-func (s storage) close() error {
-	s.archive.Close()
-	return s.volumes.Close()
-}
-
-func (s storage) usageSources(records *database.DB, manager *sandbox.Manager, outside *controller.Service) usage.Sources {
-	return usage.Sources{
-		Running: func() error {
-			manager.MeterAll()
-			return outside.Collect()
-		},
-		Stored: func(ctx context.Context) ([]usage.Holding, error) {
-			holdings, err := records.Usage.Holdings(ctx)
-			for i, h := range holdings {
-				holdings[i].DiskBytes += s.archive.Bytes(h.Snapshots...)
-			}
-			for _, v := range s.volumes.List("") {
-				holdings = append(holdings, usage.Holding{Subject: usage.Subject{Project: v.Project, ID: v.ID, Name: v.Name}, Since: v.CreatedAt, DiskBytes: v.UsedBytes})
-			}
-			return holdings, err
-		},
+	stored, err := readOrCreateKey(file, chunkstore.NewMaster)
+	if err != nil {
+		return chunkstore.Masters{}, err
 	}
+	save := func(keys []string) error {
+		return hostfile.Replace(file, []byte(strings.Join(keys, "\n")+"\n"))
+	}
+	return chunkstore.Masters{Keys: strings.Fields(stored), Save: save}, nil
+}
+
+func (s *server) usageSources() usage.Sources {
+	return usage.Sources{Running: s.measureRunning, Stored: s.measureStored}
+}
+
+func (s *server) measureRunning() error {
+	s.sandboxes.MeterAll()
+	return s.network.Collect()
+}
+
+// measureStored returns the disk space of paused sandboxes, snapshots and volumes.
+func (s *server) measureStored(ctx context.Context) ([]usage.Holding, error) {
+	stored, err := s.db.Usage.Holdings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i := range stored {
+		stored[i].DiskBytes += s.archive.Bytes(stored[i].Snapshots...)
+	}
+	for _, each := range s.volumes.List("") {
+		stored = append(stored, usage.Holding{
+			Subject:   usage.Subject{Project: each.Project, ID: each.ID, Name: each.Name},
+			Since:     each.CreatedAt,
+			DiskBytes: each.UsedBytes,
+		})
+	}
+	return stored, nil
 }

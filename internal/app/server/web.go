@@ -6,55 +6,104 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"time"
 
-	"ramet/internal/sandbox"
+	"ramet/internal/api/portproxy"
 )
 
-// announce takes a nil config for plain HTTP.
-func announce(listener net.Listener, secured *tls.Config, log *slog.Logger) net.Listener {
-	scheme := "http"
-	if secured != nil {
-		scheme, listener = "https", tls.NewListener(listener, secured)
+// listen takes the server's port early, so that a port in use stops the start before anything has changed.
+func (s *server) listen(ctx context.Context) (err error) {
+	s.listener, err = net.Listen("tcp", s.options.Listen)
+	if err != nil {
+		return err
 	}
-	log.Info("listening on " + scheme + "://" + listener.Addr().String())
-	return listener
-}
-
-func startServing(listener net.Listener, handler http.Handler, log *slog.Logger) (*http.Server, <-chan error) {
-	web := &http.Server{
-		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+	s.closers.pushFunc(func() { _ = s.listener.Close() }) // serve has usually closed it.
+	s.domain, err = portproxy.ParseDomain(s.options.Domain, s.options.TLS.enabled(), s.port())
+	if err != nil {
+		return err
 	}
-	stopped := make(chan error, 1)
-	go func() { stopped <- web.Serve(listener) }()
-	return web, stopped
+	config, stopRenewing, err := s.options.TLS.config(ctx, s.domain.Name, s.data.path, s.log)
+	if err != nil {
+		return err
+	}
+	s.tls = config
+	s.closers.pushFunc(stopRenewing)
+	return nil
 }
 
-func stopServing(web *http.Server, grace time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), grace)
-	defer cancel()
-	_ = web.Shutdown(ctx) // Whoever is left is cut off.
-	_ = web.Close()
-}
+func (s *server) port() uint16 { return s.listener.Addr().(*net.TCPAddr).AddrPort().Port() }
 
-// serve closes the manager before it returns.
-func serve(ctx context.Context, listener net.Listener, handler http.Handler, manager *sandbox.Manager, diskLeft func() int64, log *slog.Logger) error {
-	web, stopped := startServing(listener, handler, log)
-	err := prepare(ctx, manager, diskLeft, log)
+// serve answers requests until ctx ends. It closes the sandboxes before it returns.
+func (s *server) serve(ctx context.Context) error {
+	web := startWebServer(s.listener, s.tls, s.handler, s.log)
+	err := s.prepareSandboxes(ctx)
 	if err == nil {
-		log.Info("ready")
+		s.log.Info("ready")
 		tellSystemdReady()
-		select {
-		case err = <-stopped:
-		case <-ctx.Done():
-		}
+		err = web.wait(ctx)
 	}
-	if ctx.Err() != nil {
+	if ctx.Err() != nil { // A start that was asked to stop has not failed.
 		err = nil
 	}
-	_ = listener.Close()
-	manager.Close() // This ends the streams, each with an error that says to try again.
-	stopServing(web, time.Second)
+	_ = s.listener.Close()
+	s.sandboxes.Close() // This ends the streams, each with an error that says to try again.
+	web.stop(time.Second)
 	return err
+}
+
+// webServer is an HTTP server that is running.
+type webServer struct {
+	http   *http.Server
+	failed chan error
+}
+
+// startWebServer takes a nil config for plain HTTP.
+func startWebServer(listener net.Listener, config *tls.Config, handler http.Handler, log *slog.Logger) *webServer {
+	scheme := "http"
+	if config != nil {
+		scheme = "https"
+		listener = tls.NewListener(listener, config)
+	}
+	log.Info("listening on " + scheme + "://" + listener.Addr().String())
+	web := &webServer{
+		http: &http.Server{
+			Handler:           handler,
+			ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+			ReadHeaderTimeout: 10 * time.Second,
+			IdleTimeout:       2 * time.Minute,
+			MaxHeaderBytes:    64 << 10,
+		},
+		failed: make(chan error, 1),
+	}
+	go func() { web.failed <- web.http.Serve(listener) }()
+	return web
+}
+
+// wait returns nil when ctx ends, or an error when the server stops by itself.
+func (w *webServer) wait(ctx context.Context) error {
+	select {
+	case err := <-w.failed:
+		return err
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// stop gives the requests in flight some time, and then cuts off those that are left.
+func (w *webServer) stop(grace time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	_ = w.http.Shutdown(ctx)
+	_ = w.http.Close()
+}
+
+// tellSystemdReady does nothing unless systemd has started the server.
+func tellSystemdReady() {
+	systemd, err := net.Dial("unixgram", os.Getenv("NOTIFY_SOCKET"))
+	if err != nil {
+		return
+	}
+	defer systemd.Close()
+	_, _ = systemd.Write([]byte("READY=1")) // systemd reports it if this does not arrive.
 }

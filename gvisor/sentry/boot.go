@@ -32,7 +32,7 @@ func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
 	if err := s.takeStorage(request, fds); err != nil {
 		return fmt.Errorf("storage: %w", err)
 	}
-	s.cable = newCable(fds[protocol.FileCable])
+	s.cable = newCable(fds[protocol.FileNIC])
 	if err := s.initKernel(); err != nil {
 		return fmt.Errorf("kernel: %w", err)
 	}

@@ -111,7 +111,7 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	})
 	clocks := sentrytime.NewCalibratedClocks(false)
 	clocks.Update(false) // Calibration takes two samples; the load provides the time between them.
-	s.cable = newCable(fds[protocol.FileCable])
+	s.cable = newCable(fds[protocol.FileNIC])
 	ctx = context.WithValue(ctx, cableKey{}, s.cable)
 	if err := s.kernel.LoadFrom(ctx, in, nil, nil, s.cable, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
 		return err

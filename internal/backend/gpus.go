@@ -4,29 +4,31 @@ import (
 	"context"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/sandbox"
 )
 
-// addGPUs puts the driver's image last among the files of a machine's Boot.
-func (b *Runtime) addGPUs(ctx context.Context, m *machine, request *protocol.SentryRequest, files *fileSet) error {
-	if len(m.gpus) == 0 {
+// takeGPUs assigns some GPUs to a machine. It returns their minor numbers, and the devices for the machine's jail.
+func (r *Runtime) takeGPUs(id string, count int) (minors []int, devices map[string]uint64, err error) {
+	if count == 0 {
+		return nil, nil, nil
+	}
+	minors, err = r.gpus.Take(id, count)
+	if err != nil {
+		return nil, nil, err
+	}
+	devices, err = r.gpus.Devices(minors)
+	return minors, devices, err
+}
+
+// addGPUs names some GPUs in a Boot, and puts the driver's image last among its files.
+func (r *Runtime) addGPUs(ctx context.Context, minors []int, request *protocol.SentryRequest, files *fileSet) error {
+	if len(minors) == 0 {
 		return nil
 	}
-	driver, err := b.gpus.Image(ctx, b.scratchDir)
+	driver, err := r.gpus.Image(ctx, r.scratchDir)
 	if err != nil {
 		return err
 	}
-	request.GPUs = &protocol.GPUs{Minors: m.gpus, DriverVersion: b.gpus.Version, DriverParameters: b.gpus.Parameters}
+	request.GPUs = &protocol.GPUs{Minors: minors, DriverVersion: r.gpus.Version, DriverParameters: r.gpus.Parameters}
 	files.addReadOnly(driver)
 	return files.err
-}
-
-// takeGPUs returns nothing for a shape that has none.
-func (b *Runtime) takeGPUs(id string, shape sandbox.Resources) (minors []int, devices map[string]uint64, err error) {
-	if shape.GPUs == 0 {
-		return nil, nil, nil
-	} else if minors, err = b.gpus.Take(id, shape.GPUs); err == nil {
-		devices, err = b.gpus.Devices(minors)
-	}
-	return minors, devices, err
 }

@@ -25,7 +25,7 @@ func (r role) String() string {
 	return [...]string{"image", "agent", "layer of memory", "layer of the disk"}[r]
 }
 
-// rolesOf returns those of the files that a save hands back: the two images, and then the layers.
+// rolesOf returns the roles of the files that a save hands back: the two images, and then the layers.
 func rolesOf(layout []protocol.Layer) []role {
 	roles := []role{rootImageRole, agentImageRole}
 	for _, layer := range layout {
@@ -38,7 +38,7 @@ func rolesOf(layout []protocol.Layer) []role {
 	return roles
 }
 
-// issuedFile has the owner because a vmm can make memfds of its own, whose inode numbers may wrap around.
+// issuedFile identifies a file. Its layout is stored. It has the owner because a vmm can make memfds of its own, whose inode numbers may wrap around.
 type issuedFile struct {
 	Device, Inode uint64
 	Owner         uint32
@@ -75,9 +75,9 @@ type issuedFiles struct {
 const (
 	issuedAttribute = "user.ramet.issued"
 	issuedVersion   = 1
-	// mostIssued is reached only after dozens of saves have failed in a row.
-	mostIssued       = 160
-	largestAttribute = 64 << 10
+	// maxIssued is reached only after dozens of saves have failed in a row.
+	maxIssued         = 160
+	maxAttributeBytes = 64 << 10
 )
 
 type issuedHeader struct {
@@ -94,8 +94,9 @@ func newIssuedFiles(cgroupDirs []string) issuedFiles {
 
 // load reads what an earlier server has stored.
 func (l *issuedFiles) load() {
-	l.files, l.incomplete = nil, true
-	encoded := make([]byte, largestAttribute)
+	l.files = nil
+	l.incomplete = true
+	encoded := make([]byte, maxAttributeBytes)
 	size, err := unix.Getxattr(l.dir, issuedAttribute, encoded)
 	if err != nil {
 		return
@@ -114,7 +115,7 @@ func (l *issuedFiles) store() error {
 	if l.dir == "" {
 		return nil
 	}
-	encoded, _ := binary.Append(nil, binary.LittleEndian, issuedHeader{issuedVersion, l.incomplete}) // Numbers always encode.
+	encoded, _ := binary.Append(nil, binary.LittleEndian, issuedHeader{Version: issuedVersion, Incomplete: l.incomplete}) // Numbers always encode.
 	encoded, _ = binary.Append(encoded, binary.LittleEndian, l.files)
 	err := unix.Setxattr(l.dir, issuedAttribute, encoded, 0)
 	if err == nil {
@@ -127,7 +128,7 @@ func (l *issuedFiles) store() error {
 	return fmt.Errorf("list a machine's files in its cgroup: %w", err)
 }
 
-// add must come before the files are sent.
+// add lists some files, and must come before they are sent.
 func (l *issuedFiles) add(files []*os.File, roles []role) error {
 	added, err := identifyAll(files, roles)
 	if err != nil {
@@ -141,7 +142,7 @@ func (l *issuedFiles) add(files []*os.File, roles []role) error {
 
 // dropClosed bounds the list. After a save that has failed, nobody knows which live files the machine has gone on with.
 func (l *issuedFiles) dropClosed(openPaths func() []string) {
-	if len(l.files) < mostIssued {
+	if len(l.files) < maxIssued {
 		return
 	}
 	var open []*unix.Stat_t
@@ -151,11 +152,13 @@ func (l *issuedFiles) dropClosed(openPaths func() []string) {
 			open = append(open, stat)
 		}
 	}
-	if len(open) == 0 { // It has ended.
-		return
+	if len(open) == 0 {
+		return // The machine has ended.
 	}
-	const onTheirWay = 64
-	older, newer := l.files[:len(l.files)-onTheirWay], l.files[len(l.files)-onTheirWay:]
+	// The newest files may still wait in the control socket, where /proc does not show them.
+	const inFlight = 64
+	older := l.files[:len(l.files)-inFlight]
+	newer := l.files[len(l.files)-inFlight:]
 	older = slices.DeleteFunc(older, func(file issuedFile) bool { return !slices.ContainsFunc(open, file.is) })
 	l.files = slices.Concat(older, newer)
 }
@@ -175,7 +178,7 @@ func (l *issuedFiles) check(returned []issuedFile, ownDirs []string) error {
 }
 
 // isFromAServer stands in for the list. No machine can make a file on the disk, and a memfd that a vmm makes has its own user.
-// One that a sentry has made before it was confined cannot be sealed, so makeImmutable refuses that.
+// A sentry's filter lets it make only memfds that cannot be sealed, and makeImmutable refuses those.
 func isFromAServer(file issuedFile, ownDirs []string) bool {
 	if file.Device == memoryDevice() {
 		return file.Role == memoryRole && int(file.Owner) == os.Geteuid()

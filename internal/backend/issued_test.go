@@ -3,6 +3,7 @@ package backend
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -55,7 +56,7 @@ func newStandIn(t *testing.T) *standIn {
 	held[protocol.HeldControl] = ends[0]
 	held[protocol.HeldProcess] = must(unix.PidfdOpen(os.Getpid(), 0))
 	s := &standIn{t: t, control: must(protocol.NewConn(ends[1]))}
-	s.machine = &machine{backend: &Runtime{scratchDir: dir}, files: held, issued: newIssuedFiles([]string{dir})}
+	s.machine = &machine{runtime: &Runtime{dataDir: dir, scratchDir: dir}, files: held, issued: newIssuedFiles([]string{dir})}
 
 	var files fileSet
 	t.Cleanup(files.close)
@@ -78,7 +79,7 @@ func (s *standIn) keep(file *os.File) *os.File {
 
 // storedFile lies beside the server's own, and has no writer.
 func (s *standIn) storedFile(name string) *os.File {
-	path := filepath.Join(s.machine.backend.scratchDir, name)
+	path := filepath.Join(s.machine.runtime.scratchDir, name)
 	must(0, os.WriteFile(path, []byte(name), 0o600))
 	return s.keep(must(os.Open(path)))
 }
@@ -91,12 +92,12 @@ func (s *standIn) ownMemory(flags int) *os.File {
 
 // restartServer leaves only what the last one has stored.
 func (s *standIn) restartServer() {
-	s.machine.issued = newIssuedFiles([]string{s.machine.backend.scratchDir})
+	s.machine.issued = newIssuedFiles([]string{s.machine.runtime.scratchDir})
 	s.machine.issued.load()
 }
 
 func (s *standIn) comeFromOlderServer() {
-	must(0, unix.Removexattr(s.machine.backend.scratchDir, issuedAttribute))
+	must(0, unix.Removexattr(s.machine.runtime.scratchDir, issuedAttribute))
 	s.restartServer()
 }
 
@@ -204,15 +205,30 @@ func TestAnAcceptedLayerHasNoWriter(t *testing.T) {
 	}
 }
 
+func TestAnotherUserCannotTouchAnAcceptedLayer(t *testing.T) {
+	s := newStandIn(t)
+	s.saveHonestly()
+	memory := s.frozen[len(s.frozen)-2]
+	touched := make(chan error)
+	go func() {
+		runtime.LockOSThread() // The thread ends with the goroutine, and its user with it.
+		must(0, unix.Setfsuid(12345))
+		touched <- unix.Futimes(memory, nil)
+	}()
+	if err := <-touched; err != unix.EACCES {
+		t.Errorf("setting the time of frozen memory gave %v", err)
+	}
+}
+
 func TestFailedSavesNeitherLoseNorHoardIssuedFiles(t *testing.T) {
 	s := newStandIn(t)
-	for range 2 * mostIssued {
+	for range 2 * maxIssued {
 		if s.save(func(a *answer) { a.failure = "no" }) == nil {
 			t.Fatal("a save has not failed")
 		}
 	}
 	s.restartServer()
-	if count := len(s.machine.issued.files); count > mostIssued+2 {
+	if count := len(s.machine.issued.files); count > maxIssued+2 {
 		t.Errorf("the list has %d files", count)
 	}
 	s.saveHonestly()

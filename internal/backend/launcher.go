@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -39,6 +40,13 @@ func newLauncherClient(dir string, cgroups *cgroup.Tree) *launcherClient {
 	return &launcherClient{dir: dir, cgroups: cgroups, held: make(map[string][]int)}
 }
 
+// id returns the id of the launcher's runtime.
+func (l *launcherClient) id() string { return filepath.Base(l.dir) }
+
+func (l *launcherClient) runsMicroVMs() bool { return strings.HasPrefix(l.id(), vmPrefix) }
+
+func (l *launcherClient) isEmulated() bool { return strings.HasPrefix(l.id(), vmPrefix+protocol.TCG) }
+
 // withSocket names the socket through its directory's descriptor, since a
 // socket's path may be only 107 bytes long.
 func (l *launcherClient) withSocket(use func(fd int, address *unix.SockaddrUnix) error) (int, error) {
@@ -51,7 +59,8 @@ func (l *launcherClient) withSocket(use func(fd int, address *unix.SockaddrUnix)
 	if err != nil {
 		return 0, err
 	}
-	if err := use(fd, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName)}); err != nil {
+	address := &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName)}
+	if err := use(fd, address); err != nil {
 		return 0, errors.Join(err, unix.Close(fd))
 	}
 	return fd, nil
@@ -67,18 +76,22 @@ func (l *launcherClient) dialLocked() error {
 		return err
 	}
 	l.conn = conn
-	l.watchers.Go(func() {
-		conn.AwaitHangup()
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.conn == conn {
-			l.disconnectLocked()
-			if len(l.held) > 0 {
-				_ = l.connectLocked() // The next request tries again, and reports the error.
-			}
-		}
-	})
+	l.watchers.Go(func() { l.watch(conn) })
 	return nil
+}
+
+// watch replaces a launcher that dies while it holds sandboxes.
+func (l *launcherClient) watch(conn *protocol.Conn) {
+	conn.AwaitHangup()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conn != conn {
+		return
+	}
+	l.disconnectLocked()
+	if len(l.held) > 0 {
+		_ = l.connectLocked() // The next request tries again, and reports the error.
+	}
 }
 
 func (l *launcherClient) disconnectLocked() {
@@ -93,8 +106,9 @@ func (l *launcherClient) connectLocked() error {
 		return errors.New("the server is stopping")
 	}
 	if l.dialLocked() == nil {
-		// One that is on its way out still takes a connection, but answers nothing.
-		if _, err := l.exchangeLocked(protocol.LauncherRequest{Op: protocol.OpRelease}); errors.Is(err, os.ErrDeadlineExceeded) {
+		// A launcher that is exiting still takes a connection, but answers nothing. An empty request finds that out.
+		_, err := l.exchangeLocked(protocol.LauncherRequest{Op: protocol.OpRelease})
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 	}
@@ -120,49 +134,66 @@ func (l *launcherClient) startLocked() error {
 		return err
 	}
 	defer unix.Close(listener)
-	// Connected first: should this server die now, the launcher sees it leave, and exits.
+	// The server connects first. Should it die now, the launcher sees it leave, and exits.
 	if err := l.dialLocked(); err != nil {
 		return err
 	}
-	// Not the server's own log, whose reader would wait for the launcher to close it.
+	if err := l.startProcess(listener); err != nil {
+		l.disconnectLocked()
+		return err
+	}
+	return nil
+}
+
+func (l *launcherClient) startProcess(listener int) error {
+	// The launcher does not share the server's log, whose reader would wait for the launcher to close it.
 	log, err := os.OpenFile(filepath.Join(l.dir, "launcher.log"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
-		l.disconnectLocked()
 		return err
 	}
 	defer log.Close()
 	dirs, err := l.cgroups.LauncherDirs()
-	var pid int
-	if err == nil {
-		attributes := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}
-		if rootless.Is() {
-			attributes.Cloneflags |= unix.CLONE_NEWNS
-		}
-		pid, err = cgroup.Start(dirs, filepath.Join(l.dir, launcherFile), []string{"ramet-launcher", l.dir}, &syscall.ProcAttr{
-			Dir:   "/",
-			Files: []uintptr{log.Fd(), log.Fd(), log.Fd(), protocol.ListenerFD: uintptr(listener)},
-			Sys:   rootless.Grant(attributes, unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT),
-		})
-	}
 	if err != nil {
-		l.disconnectLocked()
 		return err
 	}
-	go func() { _, _ = unix.Wait4(pid, nil, 0, nil) }() // It outlives Close if sandboxes do.
+	attributes := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}
+	if rootless.Is() {
+		attributes.Cloneflags |= unix.CLONE_NEWNS
+	}
+	pid, err := cgroup.Start(dirs, filepath.Join(l.dir, launcherFile), []string{"ramet-launcher", l.dir}, &syscall.ProcAttr{
+		Dir:   "/",
+		Files: []uintptr{log.Fd(), log.Fd(), log.Fd(), protocol.ListenerFD: uintptr(listener)},
+		Sys:   rootless.Grant(attributes, unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT),
+	})
+	if err != nil {
+		return err
+	}
+	// Close does not wait for this, because the launcher runs for as long as sandboxes do.
+	go func() { _, _ = unix.Wait4(pid, nil, 0, nil) }()
 	return nil
 }
 
-func (l *launcherClient) exchangeLocked(request protocol.LauncherRequest, fds ...int) ([]int, error) {
-	request.Version = protocol.Version
-	err := errors.Join(l.conn.SetDeadline(time.Now().Add(launcherTimeout)), l.conn.Send(request, fds...))
-	var reply protocol.LauncherReply
-	var files []int
-	if err == nil {
-		files, err = l.conn.Receive(&reply)
+func (l *launcherClient) sendLocked(request protocol.LauncherRequest, fds ...int) error {
+	if err := l.conn.SetDeadline(time.Now().Add(launcherTimeout)); err != nil {
+		return err
 	}
-	if err != nil {
+	request.Version = protocol.Version
+	return l.conn.Send(request, fds...)
+}
+
+// exchangeLocked makes one request, and returns the reply's files. It disconnects from a launcher that does not answer.
+func (l *launcherClient) exchangeLocked(request protocol.LauncherRequest, fds ...int) ([]int, error) {
+	unanswered := func(err error) error {
 		l.disconnectLocked()
-		return nil, fmt.Errorf("the launcher did not answer (its log is in %s): %w", l.dir, err)
+		return fmt.Errorf("the launcher did not answer (its log is in %s): %w", l.dir, err)
+	}
+	if err := l.sendLocked(request, fds...); err != nil {
+		return nil, unanswered(err)
+	}
+	var reply protocol.LauncherReply
+	files, err := l.conn.Receive(&reply)
+	if err != nil {
+		return nil, unanswered(err)
 	}
 	if reply.Error != "" {
 		return nil, errors.New(reply.Error)
@@ -187,10 +218,17 @@ func (l *launcherClient) spawn(id string, cpus int, group cgroup.Group, devices 
 	if len(files) != protocol.SpawnedFiles {
 		protocol.CloseAll(files)
 		l.releaseLocked(id)
-		return nil, errors.New("the server has run out of file descriptors")
+		return nil, errOutOfDescriptors
 	}
 	l.held[id] = files[:protocol.HeldFiles]
 	return files, nil
+}
+
+func (l *launcherClient) isRunning(id string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	files := l.held[id]
+	return files != nil && !exited(uintptr(files[protocol.HeldProcess]))
 }
 
 func (l *launcherClient) release(id string) {
@@ -211,29 +249,38 @@ func (l *launcherClient) releaseLocked(id string) {
 func (l *launcherClient) recover() (map[string][]int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	found := make(map[string][]int)
 	if l.dialLocked() != nil {
-		return found, nil
+		return nil, nil // No launcher runs.
 	}
-	err := errors.Join(l.conn.SetDeadline(time.Now().Add(launcherTimeout)),
-		l.conn.Send(protocol.LauncherRequest{Version: protocol.Version, Op: protocol.OpList}))
-	for err == nil {
-		var reply protocol.LauncherReply
-		var files []int
-		if files, err = l.conn.Receive(&reply); err != nil {
-			break
-		} else if reply.ID == "" {
-			return found, nil
-		} else if len(files) != protocol.HeldFiles {
-			return nil, errors.New("the server has run out of file descriptors")
-		}
-		found[reply.ID], l.held[reply.ID] = files, files
+	found, err := l.listLocked()
+	if err == nil || errors.Is(err, errOutOfDescriptors) {
+		return found, err
 	}
 	l.disconnectLocked()
 	if len(found) == 0 && !errors.Is(err, os.ErrDeadlineExceeded) {
-		return found, nil // It held nothing, and was on its way out.
+		return nil, nil // The launcher held nothing, and was exiting.
 	}
 	return nil, fmt.Errorf("ask the launcher in %s for its sandboxes: %w", l.dir, err)
+}
+
+// listLocked also returns what it has found before an error.
+func (l *launcherClient) listLocked() (map[string][]int, error) {
+	if err := l.sendLocked(protocol.LauncherRequest{Op: protocol.OpList}); err != nil {
+		return nil, err
+	}
+	found := make(map[string][]int)
+	for {
+		var reply protocol.LauncherReply
+		files, err := l.conn.Receive(&reply)
+		if err != nil || reply.ID == "" {
+			return found, err
+		}
+		if len(files) != protocol.HeldFiles {
+			return found, errOutOfDescriptors
+		}
+		found[reply.ID] = files
+		l.held[reply.ID] = files
+	}
 }
 
 // close leaves the sandboxes with the launcher.

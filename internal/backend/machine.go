@@ -12,41 +12,46 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/backend/gpu"
 	"ramet/internal/backend/protocol"
 	"ramet/internal/sandbox"
-	"ramet/internal/sys/cgroup"
+	"ramet/internal/sys/errdefs"
 )
 
-// machine is one sentry, or one vmm.
+// machine is one sentry, or one vmm. It implements sandbox.Machine.
+//
+// The lock order is saveMu, callMu, mu, and then the launcher's lock.
 type machine struct {
-	remains
-	backend  *Runtime
+	hostShare
+	runtime  *Runtime
 	launcher *launcherClient
+	// gpuMinors are the GPUs that the machine is to boot with.
+	gpuMinors []int
 
-	// mu guards files, which belong to the launcher's client and are nil once released.
-	mu    sync.RWMutex
-	files []int
-	// guestEnds are the channel's and the cable's, until the sentry is given them.
-	guestEnds []int
-	// gpus are those that it is to boot with.
-	gpus   []int
-	callMu sync.Mutex
 	// saveMu is held for a whole save, and guards issued once the machine has started.
 	saveMu sync.Mutex
 	issued issuedFiles
+
+	// callMu is held from a request to its reply.
+	callMu sync.Mutex
+
+	mu sync.RWMutex
+	// files are the descriptors that the launcher holds too. They belong to the launcher's client, and are nil once released.
+	files []int
+	// guestEnds are the guest's ends of the channel and of the virtual link, until the machine is given them.
+	guestEnds []int
 }
 
-func newMachine(id string, backend *Runtime, launcher *launcherClient, files []int) *machine {
-	m := &machine{remains: backend.remainsOf(id), backend: backend, launcher: launcher, files: files}
+func (r *Runtime) newMachine(id string, launcher *launcherClient, files []int) *machine {
+	m := &machine{hostShare: r.hostShareOf(id), runtime: r, launcher: launcher, files: files}
 	m.issued = newIssuedFiles(m.group.Dirs())
 	return m
 }
 
-func (m *machine) takeGuestEnds() (fds []int) {
+func (m *machine) takeGuestEnds() []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	fds, m.guestEnds = m.guestEnds, nil
+	fds := m.guestEnds
+	m.guestEnds = nil
 	return fds
 }
 
@@ -83,48 +88,101 @@ func (m *machine) Channel() (io.ReadCloser, io.WriteCloser, error) {
 	return os.NewFile(uintptr(from), "from guest"), os.NewFile(uintptr(to), "to guest"), nil
 }
 
-func (m *machine) NIC() (int, error) { return m.duplicate(protocol.HeldCable) }
+func (m *machine) NIC() (int, error) { return m.duplicate(protocol.HeldNIC) }
 
-// call makes one request of the sentry, which is trusted no more than its guest.
-func (m *machine) call(ctx context.Context, request protocol.SentryRequest, fds ...int) (reply protocol.SentryReply, files []int, err error) {
+func (m *machine) Continue(ctx context.Context) error {
+	_, err := m.call(ctx, protocol.SentryRequest{Op: protocol.OpContinue})
+	return err
+}
+
+func (m *machine) Mount(ctx context.Context, mounts []sandbox.Mount, socket int) error {
+	request := protocol.SentryRequest{Op: protocol.OpMount}
+	for _, mount := range mounts {
+		request.Mounts = append(request.Mounts, protocol.Mount{Key: mount.Key(), Path: mount.Path, ReadOnly: mount.ReadOnly})
+	}
+	var fds []int
+	if socket >= 0 {
+		fds = append(fds, socket)
+	}
+	_, err := m.call(ctx, request, fds...)
+	// The failure of one mount begins with its path.
+	if err != nil && strings.HasPrefix(err.Error(), "/") {
+		return errdefs.Field("mounts", "%.500v", err)
+	}
+	return err
+}
+
+// response is a machine's reply. Only the reply to a Save brings files, which the caller closes.
+type response struct {
+	protocol.SentryReply
+	fds []int
+}
+
+// call makes one request of the machine.
+func (m *machine) call(ctx context.Context, request protocol.SentryRequest, fds ...int) (response, error) {
 	m.callMu.Lock()
 	defer m.callMu.Unlock()
-	fd, err := m.duplicate(protocol.HeldControl)
+	control, err := m.openControl()
 	if err != nil {
-		return reply, nil, err
-	}
-	control, err := protocol.NewConn(fd)
-	if err != nil {
-		return reply, nil, err
+		return response{}, err
 	}
 	defer control.Close()
-	defer context.AfterFunc(ctx, func() { _ = control.SetDeadline(time.Unix(1, 0)) })()
-	if control.MaxFiles = 0; request.Op == protocol.OpSave {
-		control.MaxFiles = 2 + protocol.MaxLayers
+	stop := context.AfterFunc(ctx, func() { _ = control.SetDeadline(time.Unix(1, 0)) })
+	defer stop()
+
+	control.MaxFiles = 0
+	if request.Op == protocol.OpSave {
+		control.MaxFiles = savedImages + protocol.MaxLayers
 	}
-	request.Version, request.Serial = protocol.Version, rand.Uint64()
-	err = control.Send(request, fds...)
-	const maxStale = 16 // Replies to calls that were given up, or made by an earlier server.
-	for stale := 0; err == nil && stale <= maxStale; stale++ {
-		reply = protocol.SentryReply{}
-		if files, err = control.Receive(&reply); err == nil && reply.Serial == request.Serial && reply.Error == "" {
-			return reply, files, nil
+	request.Version = protocol.Version
+	request.Serial = rand.Uint64()
+	reply, err := exchange(control, request, fds)
+	if err != nil && ctx.Err() != nil {
+		return response{}, context.Cause(ctx)
+	}
+	if err != nil {
+		return response{}, errors.Join(errors.New("the sentry did not answer"), err)
+	}
+	if reply.Error != "" {
+		protocol.CloseAll(reply.fds)
+		return response{}, errors.New(reply.Error)
+	}
+	return reply, nil
+}
+
+func (m *machine) openControl() (*protocol.Conn, error) {
+	fd, err := m.duplicate(protocol.HeldControl)
+	if err != nil {
+		return nil, err
+	}
+	return protocol.NewConn(fd)
+}
+
+// exchange passes over stale replies, which are to calls that were given up, or that an earlier server made.
+func exchange(control *protocol.Conn, request protocol.SentryRequest, fds []int) (response, error) {
+	const maxStale = 16
+	if err := control.Send(request, fds...); err != nil {
+		return response{}, err
+	}
+	for range maxStale + 1 {
+		var reply protocol.SentryReply
+		files, err := control.Receive(&reply)
+		if err != nil {
+			return response{}, err
 		}
-		if protocol.CloseAll(files); err == nil && reply.Serial == request.Serial {
-			return reply, nil, errors.New(reply.Error)
+		if reply.Serial == request.Serial {
+			return response{SentryReply: reply, fds: files}, nil
 		}
+		protocol.CloseAll(files)
 	}
-	if ctx.Err() != nil {
-		return reply, nil, context.Cause(ctx)
-	}
-	return reply, nil, errors.Join(errors.New("the sentry did not answer"), err)
+	return response{}, errors.New("its replies are to other requests")
 }
 
 func (m *machine) Kill() {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if m.files != nil {
-		_ = unix.PidfdSendSignal(m.files[protocol.HeldProcess], unix.SIGKILL, nil, 0) // It may have ended.
+		_ = unix.PidfdSendSignal(m.files[protocol.HeldProcess], unix.SIGKILL, nil, 0) // The process may have ended.
 	}
 	m.group.KillFrozen()
 }
@@ -133,26 +191,15 @@ func (m *machine) Destroy() (sandbox.Death, error) {
 	m.Kill()
 	m.awaitExit()
 	protocol.CloseAll(m.takeGuestEnds())
-	m.mu.Lock()
-	var log []byte
-	if m.files != nil {
-		log = make([]byte, 4096)
-		n, _ := unix.Read(m.files[protocol.HeldLog], log)
-		log = log[:max(n, 0)]
-		m.files = nil
-		m.launcher.release(m.id)
-	}
-	m.mu.Unlock()
-	death, err := m.remains.Destroy()
-	death.Log = strings.TrimSpace(string(log))
-	if rest, told := strings.CutPrefix(death.Log, protocol.CausePrefix); told {
-		death.Cause, _, _ = strings.Cut(strings.ToValidUTF8(rest[:min(len(rest), 200)], ""), "\n")
-	}
+	log := m.releaseFiles()
+	death, err := m.release()
+	death.Log = log
+	death.Cause = causeIn(log)
 	return death, err
 }
 
-// awaitExit returns when the sentry has ended, and with it its PID namespace.
-// On a failure it returns early, and removing the cgroup waits instead.
+// awaitExit returns when the machine's process has ended, and with it the PID namespace.
+// On a failure it returns early, and the removal of the cgroup waits instead.
 func (m *machine) awaitExit() {
 	fd, err := m.duplicate(protocol.HeldProcess)
 	if err != nil {
@@ -162,55 +209,37 @@ func (m *machine) awaitExit() {
 	process := os.NewFile(uintptr(fd), "sentry")
 	defer process.Close()
 	raw, err := process.SyscallConn()
-	if err != nil || process.SetDeadline(time.Now().Add(time.Minute)) != nil {
+	if err != nil {
+		return
+	}
+	if err := process.SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		return
 	}
 	_ = raw.Read(exited)
 }
 
-var errGone = errors.New("the sandbox's sentry is gone")
-
-// remains is a sandbox's cgroup. By itself, it is a machine that nothing can reach any more.
-type remains struct {
-	id    string
-	group cgroup.Group
-	host  *gpu.Host
-}
-
-func (b *Runtime) remainsOf(id string) remains { return remains{id, b.cgroups.Group(id), b.gpus} }
-
-func (r remains) ID() string { return r.id }
-
-func (remains) Channel() (io.ReadCloser, io.WriteCloser, error) { return nil, nil, errGone }
-
-func (remains) NIC() (int, error) { return 0, errGone }
-
-func (remains) Snapshot(context.Context, sandbox.SaveOptions) (sandbox.Snapshot, error) {
-	return nil, errGone
-}
-
-func (remains) Continue(context.Context) error { return errGone }
-
-func (remains) Resize(context.Context, sandbox.Resources, sandbox.Resources) error { return errGone }
-
-func (remains) Mount(context.Context, []sandbox.Mount, int) error { return errGone }
-
-func (remains) Measure(context.Context) (sandbox.Contents, error) { return sandbox.Contents{}, errGone }
-
-func (r remains) SetIdle(idle bool) error { return r.group.SetIdle(idle) }
-
-func (r remains) MemoryInUse() sandbox.Usage { return sandbox.Usage{r.id: r.group.MemoryInUse()} }
-
-func (remains) DiskInUse() sandbox.Usage { return nil }
-
-func (r remains) CPUTime() time.Duration { return r.group.CPUTime() }
-
-func (r remains) Kill() { r.group.KillFrozen() }
-
-func (r remains) Destroy() (sandbox.Death, error) {
-	death, err := sandbox.Death{OutOfMemory: r.group.OOMKilled()}, r.group.Destroy()
-	if err == nil { // Only now has it surely closed them.
-		r.host.Free(func(id string) bool { return id == r.id })
+// releaseFiles closes the held descriptors, and returns the beginning of the machine's log.
+func (m *machine) releaseFiles() (log string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.files == nil {
+		return ""
 	}
-	return death, err
+	buffer := make([]byte, 4096)
+	n, _ := unix.Read(m.files[protocol.HeldLog], buffer)
+	m.files = nil
+	m.launcher.release(m.id)
+	return strings.TrimSpace(string(buffer[:max(n, 0)]))
+}
+
+// causeIn returns the reason that a machine's log gives for its end, if there is one.
+func causeIn(log string) string {
+	const maxCauseBytes = 200
+	rest, ok := strings.CutPrefix(log, protocol.CausePrefix)
+	if !ok {
+		return ""
+	}
+	rest = strings.ToValidUTF8(rest[:min(len(rest), maxCauseBytes)], "")
+	cause, _, _ := strings.Cut(rest, "\n")
+	return cause
 }

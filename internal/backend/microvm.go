@@ -3,24 +3,20 @@ package backend
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
-	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/rootless"
 )
 
-// MicroVMOptions are the operator's settings.
+// MicroVMOptions are the operator's settings for microVMs.
 type MicroVMOptions struct {
 	// Accel is protocol.KVM, which is the default, or protocol.TCG.
 	Accel string
@@ -30,121 +26,102 @@ type MicroVMOptions struct {
 	ProbeTimeout time.Duration
 }
 
-// microVMs is what is made when the first is asked for.
+func (o MicroVMOptions) accel() string { return cmp.Or(o.Accel, protocol.KVM) }
+
+// microVMs holds what is made only when the first microVM is asked for.
 type microVMs struct {
 	MicroVMOptions
-	runtime lasting[*launcherClient]
-	// helper is a saved machine with no agent, which lists a disk's files.
-	helper lasting[*snapshot]
+	launcher lazy[*launcherClient]
+	helper   lazy[*savedMachine]
 }
 
-// vmPrefix begins the id of a microVM's runtime, whose next part is its accelerator.
+// vmPrefix begins the id of a microVM's runtime. The accelerator's name comes next.
 const vmPrefix = "vm-"
-
-func (l *launcherClient) id() string { return filepath.Base(l.dir) }
-
-func (l *launcherClient) isEmulated() bool { return strings.HasPrefix(l.id(), vmPrefix+protocol.TCG) }
-
-// Offer implements sandbox.Runtime.
-func (b *Runtime) Offer(ctx context.Context, isolation string) error {
-	_, err := b.currentLauncher(ctx, isolation)
-	return err
-}
-
-func (b *Runtime) currentLauncher(ctx context.Context, isolation string) (*launcherClient, error) {
-	if err := b.install(); err != nil {
-		return nil, err
-	}
-	if isolation != sandbox.MicroVM {
-		return b.current, nil
-	}
-	return b.vms.runtime.get(ctx, b, b.prepareMicroVMs)
-}
-
-func noMicroVMs(format string, values ...any) error {
-	return errdefs.Field("isolation", "this server cannot run microVMs: "+format, values...)
-}
 
 const emulationRemedy = "; emulation, which is no security boundary, takes --microvm-accel=tcg"
 
-func (b *Runtime) accel() string { return cmp.Or(b.vms.Accel, protocol.KVM) }
+func errNoMicroVMs(format string, values ...any) error {
+	return errdefs.Field("isolation", "this server cannot run microVMs: "+format, values...)
+}
 
-func (b *Runtime) checkMicroVMs() error {
-	var device unix.Stat_t
-	if runtime.GOARCH != "amd64" {
-		return noMicroVMs("they need an x86-64 host")
-	} else if rootless.Is() {
-		return noMicroVMs("it runs without root")
-	} else if b.accel() == protocol.KVM && (unix.Stat("/dev/kvm", &device) != nil || device.Rdev != unix.Mkdev(10, 232)) {
-		return noMicroVMs("its host has no /dev/kvm" + emulationRemedy)
+// checkMicroVMs finds the obstacles that show without a trial.
+func (r *Runtime) checkMicroVMs() error {
+	switch {
+	case runtime.GOARCH != "amd64":
+		return errNoMicroVMs("they need an x86-64 host")
+	case rootless.Is():
+		return errNoMicroVMs("it runs without root")
+	case r.vms.accel() == protocol.KVM && !hasKVMDevice():
+		return errNoMicroVMs("its host has no /dev/kvm" + emulationRemedy)
 	}
 	return nil
 }
 
-func (b *Runtime) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
-	accel := b.accel()
-	if err := b.checkMicroVMs(); err != nil {
+func hasKVMDevice() bool {
+	var device unix.Stat_t
+	err := unix.Stat("/dev/kvm", &device)
+	return err == nil && device.Rdev == unix.Mkdev(10, 232)
+}
+
+// prepareMicroVMs makes the runtime for this build and the present VM assets, and returns its launcher.
+func (r *Runtime) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
+	if err := r.checkMicroVMs(); err != nil {
 		return nil, err
 	}
-	kit, err := b.vms.Kit(ctx)
+	assets, err := r.vms.Kit(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("assemble QEMU and the kernel: %w", err)
 	}
-	dir := filepath.Join(b.runtimesDir, fmt.Sprintf("%s%s-%.8x", vmPrefix, accel, sha256.Sum256([]byte(b.current.id()+filepath.Base(kit)))))
-	if err := unpackRuntime(dir, func(partial string) error { return fillMicroVM(partial, kit, accel) }); err != nil {
+	accel := r.vms.accel()
+	hash := sha256.Sum256([]byte(r.current.id() + filepath.Base(assets)))
+	dir := filepath.Join(r.runtimesDir, fmt.Sprintf("%s%s-%.8x", vmPrefix, accel, hash))
+	err = makeRuntimeDir(dir, func(partial string) error { return fillMicroVMRuntime(partial, assets, accel) })
+	if err != nil {
 		return nil, fmt.Errorf("unpack the microVMs' runtime: %w", err)
 	}
-	launcher := b.launcherAt(dir)
-	if accel == protocol.KVM { // Some hosts have the device, and still cannot run a kernel.
-		probing, cancel := context.WithTimeoutCause(ctx, b.vms.ProbeTimeout, fmt.Errorf("it did not come up in %v", b.vms.ProbeTimeout))
-		defer cancel()
-		if err := b.probe(probing, launcher); err != nil {
-			return nil, cmp.Or(ctx.Err(), noMicroVMs("a trial under KVM failed (%.300v)"+emulationRemedy, err))
+	launcher := r.launcherAt(dir)
+	if accel == protocol.KVM {
+		// Some hosts have the device, and still cannot run a kernel.
+		err := r.probe(ctx, launcher)
+		if err != nil && ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if err != nil {
+			return nil, errNoMicroVMs("a trial under KVM failed (%.300v)"+emulationRemedy, err)
 		}
 	}
-	b.tasks.Go(b.keepKitFresh)
+	r.background.run(r.refreshAssets)
 	return launcher, nil
 }
 
-// keepKitFresh has a newer kit built ahead, so that the next server need not wait for it.
-func (b *Runtime) keepKitFresh() {
-	for ticks := time.Tick(time.Hour); ; {
-		select {
-		case <-ticks:
-			_, _ = b.vms.Kit(b.ctx) // It logs its progress, and the next server tries again.
-		case <-b.ctx.Done():
-			return
-		}
-	}
-}
-
 // probe boots, saves and restores a machine.
-func (b *Runtime) probe(ctx context.Context, launcher *launcherClient) error {
-	saved, err := b.saveHelper(ctx, launcher)
+func (r *Runtime) probe(ctx context.Context, launcher *launcherClient) error {
+	tooSlow := fmt.Errorf("it did not come up in %v", r.vms.ProbeTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, r.vms.ProbeTimeout, tooSlow)
+	defer cancel()
+	saved, err := r.bootAndSaveHelper(ctx, launcher)
 	if err != nil {
 		return err
 	}
-	m, err := b.restore(ctx, sandbox.StartOptions{ID: helperID()}, saved)
-	if err == nil {
-		_, err = m.Destroy()
+	defer saved.close()
+	m, err := r.start(ctx, newHelperOptions(), saved)
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, saved.Close())
+	_, err = m.Destroy()
+	return err
 }
 
-var helperShape = sandbox.Resources{Isolation: sandbox.MicroVM, CPUs: 1, MemoryMiB: 384, DiskMiB: sandbox.MaxDiskMiB, MaxProcesses: sandbox.MinProcesses}
-
-// helperID is of no sandbox, so the next start sweeps the machine if this server dies.
-func helperID() string { return "sbhelper" + strings.ToLower(rand.Text()) }
-
-func (b *Runtime) saveHelper(ctx context.Context, launcher *launcherClient) (*snapshot, error) {
-	m, err := b.restore(ctx, sandbox.StartOptions{ID: helperID()}, &snapshot{shape: helperShape, launcher: launcher, image: b.agentImage, agent: b.agentImage, isHelper: true})
-	if err != nil {
-		return nil, err
+// refreshAssets has newer VM assets built ahead, so that the next server need not wait for them.
+func (r *Runtime) refreshAssets(ctx context.Context) {
+	ticker := time.NewTicker(time.Hour)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			_, _ = r.vms.Kit(ctx) // The build logs its progress, and the next server tries again.
+		case <-ctx.Done():
+			return
+		}
 	}
-	saved, err := m.Snapshot(ctx, sandbox.SaveOptions{Resources: helperShape, Stay: true})
-	if _, destroyErr := m.Destroy(); err != nil {
-		return nil, errors.Join(err, destroyErr)
-	}
-	saved.(*snapshot).isHelper = true
-	return saved.(*snapshot), nil
 }

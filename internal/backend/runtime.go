@@ -1,152 +1,209 @@
 package backend
 
 import (
-	"bytes"
-	"cmp"
-	"embed"
+	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
+	"slices"
+	"sync"
 
-	"ramet/internal/backend/protocol"
-	"ramet/internal/image/builtin"
-	"ramet/internal/sys/flight"
-	"ramet/internal/sys/hostfile"
+	"ramet/internal/backend/gpu"
+	"ramet/internal/sandbox"
+	"ramet/internal/storage/snapshot"
+	"ramet/internal/sys/cgroup"
 )
 
-// A runtime is a sentry, a launcher, an agent, a vmm and an init that were built together. Its
-// id is a hash of them. A microVM's also has a kit: QEMU and a kernel.
-//
-//go:embed runtime
-var embedded embed.FS
+// Runtime implements sandbox.Runtime.
+type Runtime struct {
+	dataDir     string
+	runtimesDir string
+	scratchDir  string
+	images      imageDir
+	cgroups     *cgroup.Tree
+	gpus        *gpu.Host
+	vms         microVMs
+	snapshots   *SnapshotStore
 
-// Names in a runtime's directory, and in its jail.
-const (
-	jailDir      = "jail"
-	initrdFile   = "initrd"
-	sentryFile   = "sentry"
-	launcherFile = "launcher"
-	agentFile    = "agent.erofs"
-)
+	// current is the launcher of this build's gVisor runtime.
+	current *launcherClient
+	// revoked are the ids of the runtimes whose saved memory must not run.
+	revoked []string
 
-// RuntimeID returns the id of the runtime that this binary carries.
-func RuntimeID() (string, error) {
-	id, err := embedded.ReadFile("runtime/id")
-	if err != nil {
-		return "", errors.New("this binary carries no sandbox runtime; build it with make")
-	}
-	return strings.TrimSpace(string(id)), nil
+	// installMu is held while install sets agentImage.
+	installMu  sync.Mutex
+	agentImage *os.File
+
+	background *background
+
+	mu sync.Mutex
+	// launchers are keyed by directory. The launcher of an earlier build stays while it has sandboxes or snapshots.
+	launchers map[string]*launcherClient
 }
+
+// Open unpacks this build's runtime under dataDir. Recover must be called next.
+func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Host) (*Runtime, error) {
+	id, err := RuntimeID()
+	if err != nil {
+		return nil, err
+	}
+	snapshots, err := snapshot.Open(filepath.Join(dataDir, snapshotsDir))
+	if err != nil {
+		return nil, err
+	}
+	r := &Runtime{
+		dataDir:     filepath.Clean(dataDir),
+		runtimesDir: filepath.Join(dataDir, "runtimes"),
+		scratchDir:  filepath.Join(dataDir, "scratch"),
+		images:      imageDir(filepath.Join(dataDir, "images")),
+		cgroups:     cgroups,
+		gpus:        gpus,
+		vms:         microVMs{MicroVMOptions: vms},
+		background:  newBackground(),
+		launchers:   make(map[string]*launcherClient),
+	}
+	r.snapshots = &SnapshotStore{runtime: r, images: r.images, scratchDir: r.scratchDir, dir: snapshots}
+	r.current = r.launcherAt(filepath.Join(r.runtimesDir, id))
+	if err := clearScratch(r.scratchDir); err != nil {
+		return nil, err
+	}
+	// On a full disk the server must still start, so that its operator can delete something.
+	if err := r.install(); err != nil && !errors.Is(err, errNoRoomForRuntime) {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Snapshots returns the store of the snapshots that this runtime saves and restores.
+func (r *Runtime) Snapshots() *SnapshotStore { return r.snapshots }
 
 var validRuntimeID = regexp.MustCompile(`^(vm-(kvm|tcg)-)?[0-9a-f]{16}$`)
 
 // Revoke keeps the stored memory of some runtimes from running. It deletes nothing, and must come before any use.
-func (b *Runtime) Revoke(ids []string) error {
+func (r *Runtime) Revoke(ids []string) error {
 	for _, id := range ids {
 		if !validRuntimeID.MatchString(id) {
-			return fmt.Errorf("--revoke-runtime: %.100q is not a name such as those in %s", id, b.runtimesDir)
-		} else if id == b.current.id() {
+			return fmt.Errorf("--revoke-runtime: %.100q is not a name such as those in %s", id, r.runtimesDir)
+		}
+		if id == r.current.id() {
 			return fmt.Errorf("--revoke-runtime: %s is this build's own", id)
 		}
 	}
-	b.revoked = ids
+	r.revoked = ids
 	return nil
 }
 
-// unpackRuntime makes a runtime of this build's. fill adds what is special to its kind.
-func unpackRuntime(dir string, fill func(dir string) error) error {
-	return makeRuntime(dir, func(partial string) error {
-		return errors.Join(unpack(partial, launcherFile, agentFile), fill(partial))
-	})
+// Offer implements sandbox.Runtime.
+func (r *Runtime) Offer(ctx context.Context, isolation string) error {
+	_, err := r.currentLauncher(ctx, isolation)
+	return err
 }
 
-var makingRuntime flight.Locks
+// Isolations returns the kinds of machine that this host may be able to run. Only a trial shows whether its KVM works.
+func (r *Runtime) Isolations() []string {
+	if r.checkMicroVMs() != nil || r.vms.launcher.isRefused() {
+		return []string{sandbox.GVisor}
+	}
+	return []string{sandbox.GVisor, sandbox.MicroVM}
+}
 
-// makeRuntime has fill make a runtime's directory, unless that is there.
-func makeRuntime(dir string, fill func(dir string) error) error {
-	defer makingRuntime.Lock(dir)()
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
+// currentLauncher returns this build's launcher for a kind of machine, and prepares its runtime at the first use.
+func (r *Runtime) currentLauncher(ctx context.Context, isolation string) (*launcherClient, error) {
+	if err := r.install(); err != nil {
+		return nil, err
 	}
-	partial := dir + ".partial"
-	err := errors.Join(os.RemoveAll(partial), os.MkdirAll(filepath.Join(partial, jailDir), 0o755), fill(partial))
-	if err == nil { // Snapshots will depend on it after a power cut.
-		err = filepath.WalkDir(partial, func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				err = os.Chmod(name, 0o755) // The sandbox's user must be able to enter the jail, whatever the umask.
-			}
-			return cmp.Or(err, hostfile.Sync(name))
-		})
+	if isolation != sandbox.MicroVM {
+		return r.current, nil
 	}
+	return r.vms.launcher.get(ctx, r.background, r.prepareMicroVMs)
+}
+
+func (r *Runtime) launcherAt(dir string) *launcherClient {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.launchers[dir] == nil {
+		r.launchers[dir] = newLauncherClient(dir, r.cgroups)
+	}
+	return r.launchers[dir]
+}
+
+func (r *Runtime) allLaunchers() []*launcherClient {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.launchers))
+}
+
+// Recover implements sandbox.Runtime. It also removes the runtimes of earlier builds that nothing needs any more.
+func (r *Runtime) Recover() ([]sandbox.Machine, error) {
+	entries, err := os.ReadDir(r.runtimesDir)
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(partial))
+		return nil, err
 	}
-	return cmp.Or(os.Rename(partial, dir), hostfile.Sync(filepath.Dir(dir)))
-}
-
-func fillGVisor(dir string) error { return unpack(filepath.Join(dir, jailDir), sentryFile) }
-
-// fillMicroVM gives the runtime its own names for the kit's files, so that they outlast the cache.
-func fillMicroVM(dir, kit, accel string) error {
-	jail := filepath.Join(dir, jailDir)
-	err := filepath.WalkDir(kit, func(name string, entry fs.DirEntry, err error) error {
-		target := filepath.Join(jail, strings.TrimPrefix(name, kit))
-		switch {
-		case err != nil:
-		case entry.IsDir():
-			err = os.MkdirAll(target, 0o755)
-		case entry.Name() != initrdFile:
-			_, err = builtin.Install(name, filepath.Dir(target))
-		}
-		return err
-	})
-	modules, modulesErr := os.ReadFile(filepath.Join(kit, initrdFile))
-	init, initErr := embedded.ReadFile("runtime/init")
-	return errors.Join(err, modulesErr, initErr, writeProgram(filepath.Join(jail, initrdFile), bytes.NewReader(appendCPIO(modules, "init", init))), unpack(dir, protocol.VMMFile),
-		os.Link(filepath.Join(dir, agentFile), filepath.Join(jail, agentFile)), os.WriteFile(filepath.Join(dir, protocol.AccelFile), []byte(accel), 0o600))
-}
-
-// appendCPIO adds an archive of one program to an initramfs, which may have any number in a row.
-func appendCPIO(archives []byte, name string, program []byte) []byte {
-	pad := func() { archives = append(archives, make([]byte, -len(archives)&3)...) }
-	for _, file := range []struct {
-		name string
-		data []byte
-	}{{name, program}, {"TRAILER!!!", nil}} {
-		pad()
-		archives = append(archives, "070701"...)
-		for _, field := range [13]int{1: 0o100755, 4: 1, 6: len(file.data), 11: len(file.name) + 1} { // its mode, links and sizes
-			archives = fmt.Appendf(archives, "%08x", field)
-		}
-		archives = append(archives, file.name+"\x00"...)
-		pad()
-		archives = append(archives, file.data...)
-	}
-	return archives
-}
-
-func unpack(dir string, names ...string) error {
-	for _, name := range names {
-		source, err := embedded.Open("runtime/" + name)
+	needed, sure := r.snapshots.runtimesInUse()
+	machines := make(map[string]sandbox.Machine)
+	for _, entry := range entries {
+		launcher := r.launcherAt(filepath.Join(r.runtimesDir, entry.Name()))
+		held, err := launcher.recover()
 		if err != nil {
-			return err
-		} else if err := errors.Join(writeProgram(filepath.Join(dir, name), source), source.Close()); err != nil {
-			return err
+			return nil, err
+		}
+		for id, files := range held {
+			m := r.newMachine(id, launcher, files)
+			m.issued.load()
+			machines[id] = m
+		}
+		mayBeNeeded := !sure || slices.Contains(needed, entry.Name())
+		if launcher == r.current || len(held) > 0 || mayBeNeeded {
+			continue
+		}
+		if err := r.removeRuntime(launcher); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	for _, id := range r.cgroups.IDs() {
+		if machines[id] == nil {
+			machines[id] = r.orphan(id)
+		}
+	}
+	r.gpus.Free(func(id string) bool { return machines[id] == nil })
+	return slices.Collect(maps.Values(machines)), nil
 }
 
-func writeProgram(name string, content io.Reader) error {
-	file, err := os.Create(name)
-	if err != nil {
-		return err
+func (r *Runtime) removeRuntime(launcher *launcherClient) error {
+	launcher.close()
+	r.mu.Lock()
+	delete(r.launchers, launcher.dir)
+	r.mu.Unlock()
+	return os.RemoveAll(launcher.dir)
+}
+
+// MayBeSandbox reports whether a recovered machine is alive, and lacks the idle priority of a pool's machine.
+func MayBeSandbox(recovered sandbox.Machine) bool {
+	m, isReachable := recovered.(*machine)
+	return isReachable && m.alive() && !m.group.IsIdle()
+}
+
+// IsRunning reports whether a machine's process lives. Recover must have been called.
+func (r *Runtime) IsRunning(machineID string) bool {
+	return slices.ContainsFunc(r.allLaunchers(), func(launcher *launcherClient) bool {
+		return launcher.isRunning(machineID)
+	})
+}
+
+// Close leaves the sandboxes running, for the next server to recover.
+func (r *Runtime) Close() error {
+	r.background.stop()
+	if helper, ok := r.vms.helper.peek(); ok {
+		helper.close()
 	}
-	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Chmod(0o555), file.Close())
+	for _, launcher := range r.allLaunchers() {
+		launcher.close()
+	}
+	if r.agentImage == nil {
+		return nil
+	}
+	return r.agentImage.Close()
 }

@@ -7,10 +7,10 @@ import (
 	"regexp"
 )
 
-// isScratchName recognizes what Ramet puts there: a temporary file or directory, whose name ends in a random number.
+// isScratchName recognizes what Ramet puts in the scratch directory: a temporary file or directory, whose name ends in a random number.
 var isScratchName = regexp.MustCompile(`^((backup|driver)-)?[0-9]+$`).MatchString
 
-// clearScratch keeps the directory itself, which a full disk might have no room to make again.
+// clearScratch removes what an earlier server has left. It keeps the directory itself, which a full disk might have no room to make again.
 func clearScratch(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err

@@ -12,14 +12,13 @@ import (
 
 	"ramet/internal/backend/protocol"
 	"ramet/internal/sandbox"
-	"ramet/internal/storage/diskmeta"
 	"ramet/internal/sys/cgroup"
 	"ramet/internal/sys/errdefs"
 )
 
 // Boot implements sandbox.Runtime.
-func (b *Runtime) Boot(ctx context.Context, id string, image string, shape sandbox.Resources) (sandbox.Machine, error) {
-	if err := b.install(); err != nil {
+func (r *Runtime) Boot(ctx context.Context, id, image string, resources sandbox.Resources) (sandbox.Machine, error) {
+	if err := r.install(); err != nil {
 		return nil, err
 	}
 	file, err := os.Open(image)
@@ -27,181 +26,211 @@ func (b *Runtime) Boot(ctx context.Context, id string, image string, shape sandb
 		return nil, err
 	}
 	defer file.Close()
-	return b.Restore(ctx, sandbox.StartOptions{ID: id}, &snapshot{shape: shape, image: file, agent: b.agentImage})
+	empty := &savedMachine{resources: resources, image: file, agent: r.agentImage}
+	return r.Restore(ctx, sandbox.StartOptions{ID: id}, empty)
 }
 
 // Prestart implements sandbox.Runtime.
-func (b *Runtime) Prestart(ctx context.Context, start sandbox.StartOptions, shape sandbox.Resources) (sandbox.Machine, error) {
-	launcher, err := b.currentLauncher(ctx, shape.Isolation)
+func (r *Runtime) Prestart(ctx context.Context, options sandbox.StartOptions, resources sandbox.Resources) (sandbox.Machine, error) {
+	launcher, err := r.currentLauncher(ctx, resources.Isolation)
 	if err != nil {
 		return nil, err
 	}
-	m, err := b.spawn(start, launcher, shape)
+	m, err := r.spawn(options, launcher, resources)
 	if err != nil {
 		return nil, err
 	}
-	if _, _, err := m.call(ctx, sized(protocol.OpWarm, shape)); err != nil {
-		return nil, m.failed(protocol.OpWarm, err)
+	if _, err := m.call(ctx, requestWithSizes(protocol.OpWarm, resources)); err != nil {
+		return nil, m.abortStart(protocol.OpWarm, err)
 	}
 	return m, nil
 }
 
-func (b *Runtime) spawn(start sandbox.StartOptions, launcher *launcherClient, shape sandbox.Resources) (*machine, error) {
-	group, err := b.cgroups.Create(start.ID, hostLimits(shape))
+// Restore implements sandbox.Runtime.
+func (r *Runtime) Restore(ctx context.Context, options sandbox.StartOptions, snapshot sandbox.Snapshot) (sandbox.Machine, error) {
+	from := snapshot.(*savedMachine)
+	if from.needsUpgrade() {
+		upgraded, err := from.upgrade(ctx, r.scratchDir)
+		if err != nil {
+			return nil, err
+		}
+		defer upgraded.close()
+		from = upgraded
+	}
+	start := r.start
+	if from.isMicroVM() && !from.HasMemory() && r.vms.accel() == protocol.TCG {
+		start = r.startWithRetry
+	}
+	m, err := start(ctx, options, from)
 	if err != nil {
 		return nil, err
-	}
-	var spawned []int
-	gpus, devices, err := b.takeGPUs(start.ID, shape)
-	if err == nil {
-		spawned, err = launcher.spawn(start.ID, shape.CPUs, group, devices)
-	}
-	if err != nil {
-		_, destroyErr := b.remainsOf(start.ID).Destroy()
-		return nil, errors.Join(err, destroyErr)
-	}
-	m := newMachine(start.ID, b, launcher, spawned[:protocol.HeldFiles])
-	m.guestEnds, m.gpus = spawned[protocol.HeldFiles:], gpus
-	if start.Spawned != nil {
-		start.Spawned(m)
 	}
 	return m, nil
 }
 
-func (b *Runtime) spareOrSpawn(ctx context.Context, start sandbox.StartOptions, from *snapshot, shape sandbox.Resources) (*machine, error) {
-	if from.isHelper { // The probe cannot wait for its own result.
-		return b.spawn(start, from.launcher, shape)
+// startWithRetry is for an emulated boot, which stalls once in some hundreds. A stalled boot has changed nothing yet.
+func (r *Runtime) startWithRetry(ctx context.Context, options sandbox.StartOptions, from *savedMachine) (*machine, error) {
+	firstTry, cancel := context.WithTimeout(ctx, 45*time.Second)
+	defer cancel()
+	m, err := r.start(firstTry, options, from)
+	stalled := err != nil && firstTry.Err() != nil && ctx.Err() == nil
+	if !stalled {
+		return m, err
 	}
-	current, err := b.currentLauncher(ctx, shape.Isolation)
+	return r.start(ctx, options, from)
+}
+
+// start restores a machine that has saved memory, and boots any other.
+func (r *Runtime) start(ctx context.Context, options sandbox.StartOptions, from *savedMachine) (*machine, error) {
+	resources := from.resources
+	if from.isMicroVM() && !from.HasMemory() {
+		// A microVM cannot be resized once it has booted.
+		resources.CPUs = cmp.Or(options.Wanted.CPUs, resources.CPUs)
+		resources.MemoryMiB = cmp.Or(options.Wanted.MemoryMiB, resources.MemoryMiB)
+	}
+	resources.GPUs = max(resources.GPUs, options.Wanted.GPUs)
+	m, err := r.emptyMachineFor(ctx, options, from, resources)
+	if err != nil {
+		return nil, err
+	}
+	request := requestWithSizes(protocol.OpBoot, resources)
+	request.Layers = from.layout
+	request.Helper = from.isHelper
+	if from.HasMemory() {
+		request.Op = protocol.OpRestore
+		request.IsCopy = options.IsCopy
+	}
+	if err := r.load(ctx, m, request, from); err != nil {
+		return nil, m.abortStart(request.Op, err)
+	}
+	return m, nil
+}
+
+// emptyMachineFor takes a prestarted machine if one fits, and spawns one otherwise.
+func (r *Runtime) emptyMachineFor(ctx context.Context, options sandbox.StartOptions, from *savedMachine, resources sandbox.Resources) (*machine, error) {
+	if from.isHelper {
+		// The trial of KVM starts helpers, and currentLauncher would wait for that trial's result.
+		return r.spawn(options, from.launcher, resources)
+	}
+	current, err := r.currentLauncher(ctx, resources.Isolation)
 	if err != nil {
 		return nil, err
 	}
 	launcher := current
-	if from.state != nil {
+	if from.HasMemory() {
 		launcher = from.launcher
 	}
 	if launcher.isEmulated() && !current.isEmulated() {
 		return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's memory runs only with --microvm-accel=tcg; it can be resumed with its files only")
 	}
-	if start.Prestarted != nil && launcher == current && shape.GPUs == 0 {
-		if m, ok := start.Prestarted(shape).(*machine); ok {
-			if m.alive() && m.group.SetLimits(hostLimits(shape)) == nil {
-				return m, nil
-			}
-			_, _ = m.Destroy() // What is left of it is swept at the next start.
-		}
-	}
-	return b.spawn(start, launcher, shape)
-}
-
-// failed destroys a machine that could not be started.
-func (m *machine) failed(op protocol.SentryOp, err error) error {
-	death, destroyErr := m.Destroy()
-	return errors.Join(fmt.Errorf("%s a machine: %w %s", op, err, death.Log), destroyErr)
-}
-
-// Restore implements sandbox.Runtime.
-func (b *Runtime) Restore(ctx context.Context, start sandbox.StartOptions, saved sandbox.Snapshot) (sandbox.Machine, error) {
-	from := saved.(*snapshot)
-	if from.state == nil && from.shape.Isolation == sandbox.MicroVM && b.accel() == protocol.TCG {
-		// An emulated boot stalls once in some hundreds. It has changed nothing yet, so it can be begun again.
-		first, cancel := context.WithTimeout(ctx, 45*time.Second)
-		defer cancel()
-		if m, err := b.restore(first, start, from); err == nil {
+	if launcher == current && resources.GPUs == 0 {
+		if m := takePrestarted(options, resources); m != nil {
 			return m, nil
-		} else if first.Err() == nil || ctx.Err() != nil {
-			return nil, err
 		}
 	}
-	if from.state == nil && from.shape.Isolation != sandbox.MicroVM && from.manifest != nil && !diskmeta.IsManifest(from.manifest) {
-		upgraded, err := b.upgrade(ctx, from)
-		if err != nil {
-			return nil, err
-		}
-		defer upgraded.Close() //nolint:errcheck // It cannot fail.
-		from = upgraded
+	return r.spawn(options, launcher, resources)
+}
+
+// takePrestarted returns nil if the caller has no usable machine to offer.
+func takePrestarted(options sandbox.StartOptions, resources sandbox.Resources) *machine {
+	if options.Prestarted == nil {
+		return nil
 	}
-	m, err := b.restore(ctx, start, from)
+	m, ok := options.Prestarted(resources).(*machine)
+	if !ok {
+		return nil
+	}
+	if !m.alive() || m.group.SetLimits(hostLimits(resources)) != nil {
+		_, _ = m.Destroy() // The next server sweeps whatever is left.
+		return nil
+	}
+	return m
+}
+
+// spawn starts a machine's process, which then waits for its first request.
+func (r *Runtime) spawn(options sandbox.StartOptions, launcher *launcherClient, resources sandbox.Resources) (*machine, error) {
+	group, err := r.cgroups.Create(options.ID, hostLimits(resources))
 	if err != nil {
 		return nil, err
+	}
+	m, err := r.spawnIn(group, options.ID, launcher, resources)
+	if err != nil {
+		_, destroyErr := r.orphan(options.ID).Destroy()
+		return nil, errors.Join(err, destroyErr)
+	}
+	if options.Spawned != nil {
+		options.Spawned(m)
 	}
 	return m, nil
 }
 
-func (b *Runtime) restore(ctx context.Context, start sandbox.StartOptions, from *snapshot) (_ *machine, err error) {
-	shape, isVM := from.shape, from.shape.Isolation == sandbox.MicroVM
-	if isVM && from.state == nil { // It could not be resized afterwards.
-		shape.CPUs, shape.MemoryMiB = cmp.Or(start.Wanted.CPUs, shape.CPUs), cmp.Or(start.Wanted.MemoryMiB, shape.MemoryMiB)
-	}
-	shape.GPUs = max(shape.GPUs, start.Wanted.GPUs)
-	m, err := b.spareOrSpawn(ctx, start, from, shape)
+func (r *Runtime) spawnIn(group cgroup.Group, id string, launcher *launcherClient, resources sandbox.Resources) (*machine, error) {
+	gpus, devices, err := r.takeGPUs(id, resources.GPUs)
 	if err != nil {
 		return nil, err
 	}
+	files, err := launcher.spawn(id, resources.CPUs, group, devices)
+	if err != nil {
+		return nil, err
+	}
+	m := r.newMachine(id, launcher, files[:protocol.HeldFiles])
+	m.guestEnds = files[protocol.HeldFiles:]
+	m.gpuMinors = gpus
+	return m, nil
+}
+
+// load sends an empty machine its Boot or Restore, with the files in the order that package protocol gives.
+func (r *Runtime) load(ctx context.Context, m *machine, request protocol.SentryRequest, from *savedMachine) error {
 	guestEnds := m.takeGuestEnds()
 	defer protocol.CloseAll(guestEnds)
-	request := sized(protocol.OpBoot, shape)
-	request.Layers, request.Helper = from.layout, from.isHelper
-	defer func() {
-		if err != nil {
-			err = m.failed(request.Op, err)
-		}
-	}()
 	var files fileSet
 	defer files.close()
-	files.addLive(m.id, b.scratchDir)
-	inUse(files.addReadOnly(from.image))
+	files.addLive(m.id, r.scratchDir)
+	pinImage(files.addReadOnly(from.image))
 	files.addReadOnly(from.agent)
-	if from.state != nil {
-		request.Op = protocol.OpRestore
-		request.IsCopy = start.IsCopy
+	if from.HasMemory() {
 		files.addReadOnly(from.state)
 	}
-	if from.manifest != nil && (isVM || from.state == nil) {
+	// A sentry's state has all that its manifest would say.
+	if from.manifest != nil && (from.isMicroVM() || !from.HasMemory()) {
 		files.addReadOnly(from.manifest)
 	}
 	for _, layer := range from.layers {
 		files.addReadOnly(layer)
 	}
-	if request.ImageParts = len(b.addParts(&files, from.image)); files.err != nil {
-		return nil, files.err
-	} else if err := b.addGPUs(ctx, m, &request, &files); err != nil {
-		return nil, err
+	request.ImageParts = len(r.images.addParts(&files, from.image))
+	if files.err != nil {
+		return files.err
+	}
+	if err := r.addGPUs(ctx, m.gpuMinors, &request, &files); err != nil {
+		return err
 	}
 	if err := m.issued.addLive(files.files); err != nil {
-		return nil, err
+		return err
 	}
-	if err := m.issued.add(slices.Concat([]*os.File{from.image, from.agent}, from.layers), rolesOf(from.layout)); err != nil {
-		return nil, err
+	if err := m.issued.add(from.imagesAndLayers(), rolesOf(from.layout)); err != nil {
+		return err
 	}
 	fds := slices.Insert(files.descriptors(), protocol.FileChannelIn, guestEnds...)
-	if _, _, err := m.call(ctx, request, fds...); err != nil {
-		if reason, unreadable := strings.CutPrefix(err.Error(), "mounts: manifest: "); unreadable {
-			err = errdefs.New(errdefs.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)
-		} else if _, reason, unknown := strings.Cut(err.Error(), protocol.BadDriver); unknown {
-			err = errdefs.Field("gpus", "%.1000s", reason)
-		}
-		return nil, err
+	if _, err := m.call(ctx, request, fds...); err != nil {
+		return typedStartError(err)
 	}
-	return m, nil
+	return nil
 }
 
-// hostLimits are the backstops. The sentry holds the guest to its own, lower,
-// limits and reports them properly; reaching one of these ends the sandbox.
-func hostLimits(shape sandbox.Resources) cgroup.Limits {
-	if shape.Isolation == sandbox.MicroVM {
-		const qemuMemory = 384 << 20 // with the code that an emulator has translated
-		ram := int64(protocol.GuestRAM(uint64(shape.MemoryMiB) << 20))
-		return cgroup.Limits{CPUs: shape.CPUs, MemoryBytes: ram + ram/128 + qemuMemory, Tasks: 200 + shape.CPUs}
+// typedStartError recognizes the failures that are the caller's to mend. Only an error's text comes from a machine.
+func typedStartError(err error) error {
+	if reason, ok := strings.CutPrefix(err.Error(), "mounts: manifest: "); ok {
+		return errdefs.New(errdefs.BadSnapshot, "the snapshot's manifest cannot be used: %s", reason)
 	}
-	const (
-		sentryMemory     = 128 << 20
-		memoryPerProcess = 512 << 10 // its stub's threads and page tables
-		memoryPerFile    = 2 << 10   // of those that are open, watched, or in /dev/shm
-	)
-	return cgroup.Limits{
-		CPUs:        shape.CPUs,
-		MemoryBytes: int64(shape.MemoryMiB)<<20 + sentryMemory + int64(shape.MaxProcesses)*memoryPerProcess + int64(shape.MaxFiles())*memoryPerFile,
-		Tasks:       4*shape.MaxProcesses + 200 + 8*shape.CPUs,
+	if _, reason, ok := strings.Cut(err.Error(), protocol.BadDriver); ok {
+		return errdefs.Field("gpus", "%.1000s", reason)
 	}
+	return err
+}
+
+// abortStart destroys a machine that could not be started, and adds its log to the error.
+func (m *machine) abortStart(op protocol.SentryOp, err error) error {
+	death, destroyErr := m.Destroy()
+	return errors.Join(fmt.Errorf("%s a machine: %w %s", op, err, death.Log), destroyErr)
 }

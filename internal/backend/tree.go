@@ -10,54 +10,46 @@ import (
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/diskmeta"
 	"ramet/internal/storage/fsdiff"
-	shelf "ramet/internal/storage/snapshot"
+	"ramet/internal/storage/snapshot"
 	"ramet/internal/sys/errdefs"
 )
 
 // Tree implements sandbox.SnapshotStore.
-func (b *SnapshotStore) Tree(ctx context.Context, saved sandbox.Snapshot) (*fsdiff.Tree, error) {
-	s := saved.(*snapshot)
-	if b.runtime.nameOfImage(s.image) == "" { // The server would have to parse it as root.
+func (s *SnapshotStore) Tree(ctx context.Context, source sandbox.Snapshot) (*fsdiff.Tree, error) {
+	saved := source.(*savedMachine)
+	if s.images.nameOf(saved.image) == "" {
+		// The server would have to parse an untrusted image as root.
 		return nil, errdefs.New(errdefs.Conflict, "a sandbox whose image came with an import cannot be compared")
 	}
-	if s.manifest == nil {
+	if saved.manifest == nil {
 		return nil, errDamagedManifest
 	}
-	files, err := b.imageTree(s)
+	tree, err := s.imageTree(saved)
 	if err != nil {
 		return nil, err
 	}
-	if diskmeta.IsManifest(s.manifest) {
-		return files, s.mountOn(files)
+	if diskmeta.IsManifest(saved.manifest) {
+		err = mountDisk(tree, saved)
+	} else {
+		err = s.overlayTarManifest(ctx, tree, saved)
 	}
-	listed, err := b.runtime.list(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	layers, err := sourcesOf(s.layers)
-	if err != nil {
-		return nil, err
-	}
-	return files, files.Overlay(readFromStart(listed.manifest), func(offset uint64) (*fsdiff.Source, uint64) {
-		i, end := listed.layerAt(offset)
-		if i < 0 {
-			return nil, end
-		}
-		return layers[i], end
-	})
+	return tree, nil
 }
 
-func (b *SnapshotStore) imageTree(s *snapshot) (*fsdiff.Tree, error) {
-	root, err := fsdiff.NewSource(s.image)
+func (s *SnapshotStore) imageTree(saved *savedMachine) (*fsdiff.Tree, error) {
+	root, err := fsdiff.NewSource(saved.image)
 	if err != nil {
 		return nil, err
 	}
-	parts := b.runtime.addParts(&s.parts, s.image)
-	if s.parts.err != nil {
-		return nil, s.parts.err
+	parts := s.images.addParts(&saved.extra, saved.image)
+	if saved.extra.err != nil {
+		return nil, saved.extra.err
 	}
 	if parts != nil {
-		root.ReaderAt, err = builtin.Join(append([]*os.File{s.image}, parts...)...)
+		root.ReaderAt, err = builtin.Join(append([]*os.File{saved.image}, parts...)...)
 		if err != nil {
 			return nil, err
 		}
@@ -65,19 +57,38 @@ func (b *SnapshotStore) imageTree(s *snapshot) (*fsdiff.Tree, error) {
 	return fsdiff.Open(root)
 }
 
-func (s *snapshot) mountOn(files *fsdiff.Tree) error {
-	disk, err := s.openDisk()
+func mountDisk(tree *fsdiff.Tree, saved *savedMachine) error {
+	disk, err := saved.openDisk()
 	if err != nil {
 		return err
 	}
-	layers, err := sourcesOf(s.diskLayers())
+	layers, err := sourcesOf(saved.diskLayers())
 	if err != nil {
 		return err
 	}
-	return files.Mount(disk, layers)
+	return tree.Mount(disk, layers)
 }
 
-func sourcesOf(files []*os.File) (sources []*fsdiff.Source, err error) {
+func (s *SnapshotStore) overlayTarManifest(ctx context.Context, tree *fsdiff.Tree, saved *savedMachine) error {
+	manifest, err := s.openTarManifest(ctx, saved)
+	if err != nil {
+		return err
+	}
+	layers, err := sourcesOf(saved.layers)
+	if err != nil {
+		return err
+	}
+	return tree.Overlay(readFromStart(manifest.file), func(offset uint64) (*fsdiff.Source, uint64) {
+		index, end := manifest.layerAt(offset)
+		if index < 0 {
+			return nil, end
+		}
+		return layers[index], end
+	})
+}
+
+func sourcesOf(files []*os.File) ([]*fsdiff.Source, error) {
+	var sources []*fsdiff.Source
 	for _, file := range files {
 		source, err := fsdiff.NewSource(file)
 		if err != nil {
@@ -88,62 +99,68 @@ func sourcesOf(files []*os.File) (sources []*fsdiff.Source, err error) {
 	return sources, nil
 }
 
-// changes returns what a snapshot has changed over its image, and the layer that has an offset or else nil. They last until it is closed.
-func (b *SnapshotStore) changes(ctx context.Context, s *snapshot) (files shelf.Listing, dataAt func(offset uint64) io.ReaderAt, err error) {
-	if s.manifest == nil {
-		return nil, nil, errDamagedManifest
+// changeSet is what a snapshot has changed over its image. It can be read until the snapshot is closed.
+type changeSet struct {
+	files snapshot.Listing
+	// dataAt returns the layer that has an offset, or nil.
+	dataAt func(offset uint64) io.ReaderAt
+}
+
+func (s *SnapshotStore) changesOf(ctx context.Context, saved *savedMachine) (changeSet, error) {
+	if saved.manifest == nil {
+		return changeSet{}, errDamagedManifest
 	}
-	if diskmeta.IsManifest(s.manifest) {
-		disk, err := s.openDisk()
+	if diskmeta.IsManifest(saved.manifest) {
+		disk, err := saved.openDisk()
 		if err != nil {
-			return nil, nil, err
+			return changeSet{}, err
 		}
-		files, err = shelf.ListDisk(disk, uint64(s.shape.DiskMiB)<<20)
-		return files, disk.LayerAt, err
+		files, err := snapshot.ListDisk(disk, saved.diskBytes())
+		return changeSet{files: files, dataAt: disk.LayerAt}, err
 	}
-	listed, err := b.runtime.list(ctx, s)
+	manifest, err := s.openTarManifest(ctx, saved)
 	if err != nil {
-		return nil, nil, err
+		return changeSet{}, err
 	}
-	return listTar(listed.manifest), func(offset uint64) io.ReaderAt {
-		if listed.disk != nil {
-			return pages.Stack{Map: listed.disk, Layers: s.layers}
-		} else if i, _ := listed.layerAt(offset); i >= 0 {
-			return s.layers[i]
+	dataAt := func(offset uint64) io.ReaderAt {
+		if manifest.diskMap != nil {
+			return pages.Stack{Map: manifest.diskMap, Layers: saved.layers}
 		}
-		return nil
-	}, nil
+		index, _ := manifest.layerAt(offset)
+		if index < 0 {
+			return nil
+		}
+		return saved.layers[index]
+	}
+	return changeSet{files: listTar(manifest.file), dataAt: dataAt}, nil
 }
 
 // WriteLayer implements sandbox.SnapshotStore.
-func (b *SnapshotStore) WriteLayer(ctx context.Context, saved sandbox.Snapshot, w io.Writer) error {
-	files, dataAt, err := b.changes(ctx, saved.(*snapshot))
+func (s *SnapshotStore) WriteLayer(ctx context.Context, source sandbox.Snapshot, w io.Writer) error {
+	changes, err := s.changesOf(ctx, source.(*savedMachine))
 	if err != nil {
 		return err
 	}
-	return shelf.WriteLayer(w, files, dataAt)
+	return snapshot.WriteLayer(w, changes.files, changes.dataAt)
 }
 
 // Changes implements sandbox.SnapshotStore.
-func (b *SnapshotStore) Changes(ctx context.Context, name string) (_ shelf.Listing, _ io.Closer, err error) {
-	var k kept
-	stored, err := b.shelf.Get(name, &k)
+func (s *SnapshotStore) Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error) {
+	var d description
+	stored, err := s.dir.Get(name, &d)
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &snapshot{shape: k.shape()}
-	defer func() {
-		if err != nil {
-			_ = s.Close()
-		}
-	}()
-	s.manifest, err = stored.Open("manifest")
+	d.dropMemory()
+	saved := &savedMachine{resources: d.resources()}
+	if err := saved.openWithoutImage(stored, d); err != nil {
+		saved.close()
+		return nil, nil, err
+	}
+	changes, err := s.changesOf(ctx, saved)
 	if err != nil {
+		saved.close()
 		return nil, nil, err
 	}
-	if err := s.openLayers(stored, k.Layers, true); err != nil {
-		return nil, nil, err
-	}
-	files, _, err := b.changes(ctx, s)
-	return files, s, err
+	return changes.files, saved, nil
 }

@@ -121,7 +121,7 @@ func (j *jail) spawn(request *protocol.LauncherRequest) (_ []int, err error) {
 	files[protocol.HeldLog], log = pair(pipe(64 << 10))
 	files[protocol.SpawnedChannelIn], files[protocol.HeldToGuest] = pair(pipe(256 << 10))
 	files[protocol.HeldFromGuest], files[protocol.SpawnedChannelOut] = pair(pipe(256 << 10))
-	files[protocol.HeldCable], files[protocol.SpawnedCable] = pair(cable())
+	files[protocol.HeldNIC], files[protocol.SpawnedNIC] = pair(cable())
 	if err == nil {
 		files[protocol.HeldProcess], err = j.start(request, control, log)
 	}

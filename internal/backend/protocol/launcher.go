@@ -26,7 +26,7 @@ const (
 	HeldLog
 	HeldToGuest
 	HeldFromGuest
-	HeldCable
+	HeldNIC
 	HeldFiles
 )
 
@@ -35,7 +35,7 @@ const (
 const (
 	SpawnedChannelIn = HeldFiles + iota
 	SpawnedChannelOut
-	SpawnedCable
+	SpawnedNIC
 	SpawnedFiles
 )
 

@@ -71,7 +71,7 @@ const (
 	FileAgentImage
 	FileChannelIn
 	FileChannelOut
-	FileCable
+	FileNIC
 	StartFiles
 )
 

@@ -85,7 +85,7 @@ func (v *vmm) start(request *protocol.SentryRequest, fds []int) error {
 	if err == nil && restoring {
 		v.qemu.takeLayersBack()
 	}
-	v.cable.plug(files[protocol.FileCable], v.qemu.network)
+	v.cable.plug(files[protocol.FileNIC], v.qemu.network)
 	return err
 }
 

@@ -1,154 +1,134 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io"
 	"maps"
-	"net/url"
 	"slices"
 	"sync"
-	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"ramet/internal/fleet/fence"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // Drained says what has become of a node's sandboxes, by their ids.
 type Drained struct {
-	// Moved has the node that each runs on now.
+	// Moved has the node that each migrated sandbox runs on now.
 	Moved map[string]string
-	// Stayed has the reason of each that still runs here, and of each project's volumes.
+	// Stayed has the reason why a sandbox, or a project's volumes, could not be migrated.
 	Stayed map[string]string
 }
 
 const drainedReason = "its node is being drained"
 
-// Drain takes no more sandboxes, and moves those that this node has, with their memory and their volumes.
-func (n *Node) Drain(ctx context.Context) (Drained, error) {
-	if err := n.SetDrained(ctx, true); err != nil {
+// Draining reports whether this node takes no more sandboxes.
+func (n *Node) Draining() bool { return n.draining.Load() || n.leaving.Load() }
+
+// DrainNode implements Service. Sandboxes take their memory and their volumes along.
+func (n *Node) DrainNode(ctx context.Context, name string) (Drained, error) {
+	if err := n.checkIsSelf(name); err != nil {
 		return Drained{}, err
 	}
-	return n.empty(ctx)
+	if err := n.setDraining(ctx, true); err != nil {
+		return Drained{}, err
+	}
+	return n.migrateAll(ctx)
 }
 
-// Leave is Drain for a server that is about to stop. Its next start takes sandboxes again.
+// UndrainNode implements Service.
+func (n *Node) UndrainNode(ctx context.Context, name string) error {
+	if err := n.checkIsSelf(name); err != nil {
+		return err
+	}
+	return n.setDraining(ctx, false)
+}
+
+// Leave drains a node whose server is about to stop. The next start takes sandboxes again.
 func (n *Node) Leave(ctx context.Context) (Drained, error) {
 	n.leaving.Store(true)
-	return n.empty(ctx)
+	return n.migrateAll(ctx)
 }
 
-func (n *Node) empty(ctx context.Context) (Drained, error) {
-	n.drain.Lock()
-	defer n.drain.Unlock()
-	d := Drained{make(map[string]string), make(map[string]string)}
-	if err := n.DropAnchors(ctx); err != nil {
-		return d, err
+// checkIsSelf refuses a call for another node. Front would have forwarded the call if that node were alive.
+func (n *Node) checkIsSelf(name string) error {
+	if name != n.Name() {
+		return errdefs.New(errdefs.NotFound, "there is no node %.70q, or it is lost", name)
 	}
-	n.awaitArrivals()
-	homes, err := n.VolumeHomes(ctx)
-	if err != nil {
-		return d, err
-	}
-	for _, project := range homes[n.Name()] {
-		moved, err := n.moveVolumes(ctx, project)
-		if maps.Copy(d.Moved, moved); err != nil {
-			d.Stayed[sandbox.VolumesKey(project)] = err.Error()
-		}
-	}
-	// Creates that were under way may add some.
-	for again := true; again && ctx.Err() == nil; {
-		again = n.moveRunning(ctx, d)
-	}
-	for id, node := range d.Moved {
-		if node == n.Name() {
-			delete(d.Moved, id)
-		}
-	}
-	return d, cmp.Or(context.Cause(ctx), n.parts.Sandboxes.ReleasePaused(ctx))
+	return nil
 }
 
-// moveRunning reports whether it has tried any.
-func (n *Node) moveRunning(ctx context.Context, d Drained) (tried bool) {
-	var mu sync.Mutex
-	var moving errgroup.Group
-	moving.SetLimit(4)
-	for _, record := range slices.DeleteFunc(n.parts.Sandboxes.Running(), func(r sandbox.Record) bool { return d.Stayed[r.ID] != "" }) {
-		tried = true
-		moving.Go(func() error {
-			if ctx.Err() != nil {
-				return nil //nolint:nilerr // The caller reports it.
-			}
-			node, err := n.parts.Sandboxes.Move(ctx, record, drainedReason)
-			if err == nil && node == n.Name() {
-				err = errors.New("no other node has taken it")
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			if err == nil && node != "" {
-				d.Moved[record.ID] = node
-			} else if err != nil && !errdefs.Is(err, errdefs.NotFound) && !errdefs.Is(err, errdefs.SandboxEnded) {
-				d.Stayed[record.ID] = err.Error()
+func (n *Node) setDraining(ctx context.Context, draining bool) error {
+	if err := n.store.SetDraining(ctx, draining); err != nil {
+		return err
+	}
+	_, err := n.view.refresh(ctx)
+	n.draining.Store(draining)
+	return err
+}
+
+func (n *Node) migrateAll(ctx context.Context) (Drained, error) {
+	n.drainMu.Lock()
+	defer n.drainMu.Unlock()
+	result := Drained{Moved: make(map[string]string), Stayed: make(map[string]string)}
+	if err := n.store.DropAnchors(ctx); err != nil {
+		return result, err
+	}
+	if err := n.migrateAllVolumes(ctx, result); err != nil {
+		return result, err
+	}
+	// Creates that were under way may add sandboxes, so it goes on until none is left to try.
+	for ctx.Err() == nil {
+		untried := slices.DeleteFunc(n.parts.Sandboxes.Running(), func(r sandbox.Record) bool { return result.Stayed[r.ID] != "" })
+		if len(untried) == 0 {
+			break
+		}
+		n.migrateSandboxes(ctx, untried, result)
+	}
+	// Sandboxes whose volumes could not be migrated have been resumed here.
+	maps.DeleteFunc(result.Moved, func(_, node string) bool { return node == n.Name() })
+	if ctx.Err() != nil {
+		return result, context.Cause(ctx)
+	}
+	return result, n.parts.Sandboxes.ReleasePaused(ctx)
+}
+
+// migrateSandboxes adds each outcome to the result. A sandbox that has ended meanwhile has none.
+func (n *Node) migrateSandboxes(ctx context.Context, records []sandbox.Record, result Drained) {
+	var resultMu sync.Mutex
+	var migrations errgroup.Group
+	migrations.SetLimit(4)
+	for _, record := range records {
+		migrations.Go(func() error {
+			node, err := n.migrateSandbox(ctx, record)
+			resultMu.Lock()
+			defer resultMu.Unlock()
+			switch {
+			case err != nil:
+				result.Stayed[record.ID] = err.Error()
+			case node != "":
+				result.Moved[record.ID] = node
 			}
 			return nil
 		})
 	}
-	_ = moving.Wait()
-	return tried
+	_ = migrations.Wait() // The failures are in the result.
 }
 
-// moveVolumes takes the sandboxes along that have them mounted.
-func (n *Node) moveVolumes(ctx context.Context, project string) (moved map[string]string, err error) {
-	_, _ = n.view.refresh(ctx, n.Store) // Another may have begun to drain. The old view will do too.
-	// Any sandbox that mounts them, paused ones too, can run only where they are.
-	to := n.nearest(ctx, sandbox.Need{States: sandbox.States{Format: n.Reads(n.Name())}})
-	if to == n.Name() {
-		return nil, errors.New("no other node has room for them, and reads the snapshots that this one writes")
+// migrateSandbox returns no node and no error if the drain has been cancelled, or the sandbox no longer runs.
+func (n *Node) migrateSandbox(ctx context.Context, record sandbox.Record) (node string, err error) {
+	if ctx.Err() != nil {
+		return "", nil //nolint:nilerr // migrateAll reports the cancellation once.
 	}
-	mounts := func(r sandbox.Record) bool { return r.Project == project && len(r.Mounts) > 0 }
-	return n.parts.Sandboxes.MoveTogether(ctx, sandbox.VolumesKey(project), mounts, drainedReason, func() error {
-		packed, packer := io.Pipe()
-		var packing sync.WaitGroup
-		packing.Go(func() { packer.CloseWithError(n.volumes.Pack(project, packer)) })
-		err := n.post(ctx, to, volumesPath+"?"+url.Values{"project": {project}}.Encode(), packed, nil)
-		_ = packed.Close()
-		if packing.Wait(); err != nil {
-			return err
-		} else if err := n.MoveAnchor(context.WithoutCancel(ctx), project, Volumes, to); err != nil {
-			return err
-		}
-		return n.volumes.Drop(project)
-	})
-}
-
-func (n *Node) receiveVolumes(project string, from io.Reader) error {
-	n.arriving.RLock()
-	defer n.arriving.RUnlock()
-	if n.Draining() {
-		return &sandbox.Declined{Why: errdefs.New(errdefs.Unavailable, "node %s is being drained too", n.Name())}
+	node, err = n.parts.Sandboxes.Move(ctx, record, drainedReason)
+	switch {
+	case errdefs.Is(err, errdefs.NotFound), errdefs.Is(err, errdefs.SandboxEnded):
+		return "", nil
+	case err != nil:
+		return "", err
+	case node == n.Name():
+		return "", errors.New("no other node has taken it")
 	}
-	defer func() { n.arrivedAt.Store(int64(fence.Now())) }()
-	return n.volumes.Receive(project, from)
-}
-
-// awaitArrivals gives a node that has just sent volumes the time to say that they are here.
-func (n *Node) awaitArrivals() {
-	const toMoveAnAnchor = 5 * time.Second
-	n.arriving.Lock()
-	defer n.arriving.Unlock()
-	time.Sleep(time.Duration(fence.Moment(n.arrivedAt.Load()).Add(toMoveAnAnchor) - fence.Now()))
-}
-
-// SetDrained says whether this node takes sandboxes. It holds across restarts.
-func (n *Node) SetDrained(ctx context.Context, drained bool) error {
-	if err := n.SetDraining(ctx, drained); err != nil {
-		return err
-	}
-	_, err := n.view.refresh(ctx, n.Store)
-	n.draining.Store(drained)
-	return err
+	return node, nil
 }

@@ -10,11 +10,12 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// A node that reads only the first format of snapshots knows nothing of formats, and may yet be the one that chooses a node.
-// It does compare a bundle's CPU features with each node's. So both also list the later formats among those, as marks.
+// A node of release 0.1.0 knows nothing of the formats of snapshots, and may yet be the one that places a sandbox.
+// It does compare a shared snapshot's CPU features with each node's. So snapshots and nodes also list
+// the later formats among their CPU features, as marks with this prefix.
 const markPrefix = "snapshot_format_"
 
-// WithFormatMarks returns some CPU features, and a mark for each format after the first, up to one.
+// WithFormatMarks returns some CPU features, followed by a mark for each format from the second to the given one.
 func WithFormatMarks(features []string, format int) []string {
 	features = slices.Clone(features)
 	for each := 2; each <= format; each++ {
@@ -23,25 +24,31 @@ func WithFormatMarks(features []string, format int) []string {
 	return features
 }
 
-// WithoutFormatMarks leaves the real CPU features.
+// WithoutFormatMarks returns the real CPU features.
 func WithoutFormatMarks(features []string) []string {
 	return slices.DeleteFunc(slices.Clone(features), func(name string) bool { return strings.HasPrefix(name, markPrefix) })
 }
 
-// Reads returns the newest format of snapshots that the node reads.
-func (p *Profile) Reads() int { return max(p.SnapshotFormat, 1) }
-
-// Reads implements sandbox.Fleet.
+// Reads returns the newest format of snapshots that a node reads.
 func (n *Node) Reads(node string) int {
-	m, _ := n.view.get(node)
-	return m.Profile.Reads()
+	member, _ := n.view.get(node)
+	return member.Profile.Reads()
 }
 
-// Format implements sandbox.Fleet.
+// IsFirstRelease implements Service. Release 0.1.0 is the only build that reports no format of snapshots.
+func (n *Node) IsFirstRelease(node string) bool {
+	if node == n.Name() { // This node's stored profile may still be that of its last start.
+		return false
+	}
+	member, known := n.view.get(node)
+	return known && !member.Lost && member.Profile.Runtime != "" && member.Profile.SnapshotFormat == 0
+}
+
+// Format returns the newest format that any of some states has.
 func (n *Node) Format(ctx context.Context, of sandbox.States) (int, error) {
 	names := slices.Clone(of.Snapshots)
 	if of.StepsOf != "" {
-		steps, err := n.Steps(ctx, of.StepsOf, 0, sandbox.MaxSteps)
+		steps, err := n.store.Steps(ctx, of.StepsOf, 0, sandbox.MaxSteps)
 		if err != nil {
 			return 0, err
 		}
@@ -49,42 +56,29 @@ func (n *Node) Format(ctx context.Context, of sandbox.States) (int, error) {
 			names = append(names, step.Snapshot)
 		}
 	}
-	stored, err := n.depot.Format(ctx, names)
+	stored, err := n.shared.Format(ctx, names)
 	return max(of.Format, stored), err
 }
 
 // formatToChooseBy is Format, but looks nothing up while all nodes read the same, as they do between upgrades.
 func (n *Node) formatToChooseBy(ctx context.Context, of sandbox.States) (int, error) {
-	if !n.view.readsDiffer() {
+	if !n.view.formatsDiffer() {
 		return of.Format, nil
 	}
 	return n.Format(ctx, of)
 }
 
-func (v *view) readsDiffer() bool {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	for i := range v.members {
-		if v.members[i].Profile.Reads() != v.members[0].Profile.Reads() {
-			return true
-		}
-	}
-	return false
-}
-
-// checkHomeReads refuses a need that is tied to a node which cannot read its snapshots.
-func (n *Node) checkHomeReads(ctx context.Context, home string, need sandbox.Need) error {
-	if home == "" || home == n.Name() {
+// checkPinnedNodeReads refuses a sandbox that is pinned to a node which cannot read its snapshots.
+func (n *Node) checkPinnedNodeReads(ctx context.Context, node string, need sandbox.Need) error {
+	if node == "" || node == n.Name() {
 		return nil
 	}
 	format, err := n.formatToChooseBy(ctx, need.States)
 	if err != nil {
 		return err
 	}
-	if reads := n.Reads(home); reads < format {
-		return errdefs.Field("snapshot", "its state has format %d, and node %s, which has its volumes or its link, reads only up to %d; upgrade that node, and nothing is lost", format, home, reads)
+	if reads := n.Reads(node); reads < format {
+		return errdefs.Field("snapshot", "its state has format %d, and node %s, which has its volumes or its link, reads only up to %d; upgrade that node, and nothing is lost", format, node, reads)
 	}
 	return nil
 }
-
-var errUnreadable = errdefs.Field("snapshot", "it has a newer format than any node of the fleet can read; upgrade one, and nothing is lost")

@@ -27,13 +27,13 @@ func (fakeRecords) Steps(context.Context, string, int, int) ([]sandbox.Step, err
 
 func (fakeRecords) Anchor(context.Context, string, string, string) (string, error) { return "old", nil }
 
-// fakeDepot gives the snapshot "new" the second format.
-type fakeDepot struct {
-	Depot
+// fakeBucket gives the snapshot "new" the second format.
+type fakeBucket struct {
+	SharedSnapshots
 	asked int
 }
 
-func (f *fakeDepot) Format(_ context.Context, names []string) (int, error) {
+func (f *fakeBucket) Format(_ context.Context, names []string) (int, error) {
 	f.asked++
 	if slices.Contains(names, "new") {
 		return 2, nil
@@ -52,8 +52,9 @@ func reporting(name string, format int) Member {
 }
 
 func nodeAmong(t *testing.T, members ...Member) *Node {
-	n := &Node{Store: fakeRecords{members: members}, depot: new(fakeDepot), config: Config{Options: Options{Name: members[0].Name}}}
-	if _, err := n.List(t.Context()); err != nil {
+	n := newNode(Config{Options: Options{Name: members[0].Name}, Store: fakeRecords{members: members}})
+	n.Attach(new(fakeBucket), nil)
+	if _, err := n.view.refresh(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	return n
@@ -92,7 +93,7 @@ func TestOnlyNodesThatReadAllItsStatesAreChosen(t *testing.T) {
 func TestNodesOfOneBuildLookUpNoFormats(t *testing.T) {
 	n := nodeAmong(t, reporting("a", 2), reporting("b", 2))
 	_, err := n.formatToChooseBy(t.Context(), sandbox.States{Snapshots: []string{"new"}, StepsOf: "sandbox"})
-	if asked := n.depot.(*fakeDepot).asked; err != nil || asked != 0 {
+	if asked := n.shared.(*fakeBucket).asked; err != nil || asked != 0 {
 		t.Fatal(asked, err)
 	}
 }

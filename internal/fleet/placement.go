@@ -5,81 +5,117 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
-	"sync"
-	"time"
 
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
-// view is the nodes as they have last reported.
-type view struct {
-	refreshing sync.Mutex
-	mu         sync.RWMutex
-	members    []Member
-	byName     map[string]int
+// maxCandidates is how many nodes are tried before the view is asked again.
+const maxCandidates = 8
+
+// Candidates returns the nodes that seem to have room for a sandbox, the best first.
+// It returns an errdefs.Invalid error if no node could ever run the sandbox.
+func (n *Node) Candidates(ctx context.Context, need sandbox.Need) ([]string, error) {
+	if n.lease.isOverdue() {
+		return nil, errCutOff
+	}
+	pinned, err := n.Home(ctx, need)
+	if err != nil {
+		return nil, err
+	}
+	if pinned != "" {
+		return []string{pinned}, nil
+	}
+	return n.choose(ctx, need)
 }
 
-// ViewAge is how long a node goes by what it has read of some nodes. All then read 50 times a second together, however many they are.
-func ViewAge(nodes int) time.Duration { return time.Duration(nodes) * 20 * time.Millisecond }
+// nearest returns this node if it has room or no other node has, and otherwise the best other node.
+func (n *Node) nearest(ctx context.Context, need sandbox.Need) string {
+	need.Isolation = cmp.Or(need.Isolation, sandbox.GVisor)
+	need.Memory = ""
+	nodes, _ := n.choose(ctx, need) // After an error there are no nodes, and this one will do.
+	if len(nodes) == 0 || slices.Contains(nodes, n.Name()) {
+		return n.Name()
+	}
+	return nodes[0]
+}
 
-// refresh returns a copy, which after an error is of the old view.
-func (v *view) refresh(ctx context.Context, store Store) ([]Member, error) {
-	v.refreshing.Lock()
-	defer v.refreshing.Unlock()
-	known := make(map[string]int64)
-	old := v.all()
-	for _, m := range old {
-		known[m.Name] = m.Revision
-	}
-	began := time.Now()
-	members, err := store.Members(ctx, known)
+// choose is Choose on this node's view.
+func (n *Node) choose(ctx context.Context, need sandbox.Need) (nodes []string, err error) {
+	features, err := n.neededCPUFeatures(ctx, need)
 	if err != nil {
-		return old, err
+		return nil, err
 	}
-	byName := make(map[string]int, len(members))
-	for i, m := range members {
-		if byName[m.Name], members[i].SeenAt = i, began; known[m.Name] == m.Revision {
-			members[i].Profile = old[v.byName[m.Name]].Profile
-		} else {
-			members[i].Profile.CPUFeatures = WithoutFormatMarks(m.Profile.CPUFeatures)
+	need.Format, err = n.formatToChooseBy(ctx, need.States)
+	if err != nil {
+		return nil, err
+	}
+	// This node knows its own state better than its last report does.
+	capacity := n.parts.Sandboxes.Capacity()
+	n.view.update(n.Name(), func(self *Member) {
+		self.Load.Capacity = capacity
+		self.Draining = n.Draining()
+		self.Silent = 0
+	})
+	n.view.read(func(members []Member) { nodes, err = Choose(members, need, features, n.Name()) })
+	return nodes, err
+}
+
+// neededCPUFeatures returns the features that the programs in a sandbox's saved memory may use.
+func (n *Node) neededCPUFeatures(ctx context.Context, need sandbox.Need) ([]string, error) {
+	switch need.Memory {
+	case "":
+		return nil, nil
+	case sandbox.ThisNode:
+		self, _ := n.view.get(n.Name())
+		return self.Profile.CPUFeatures, nil
+	}
+	return n.shared.CPUFeatures(ctx, need.Memory)
+}
+
+// Choose returns the members that have room for a need and some CPU features, the best first.
+// It prefers the node asked, which has received the request. The need's Format must be that of all its states.
+func Choose(members []Member, need sandbox.Need, features []string, asked string) ([]string, error) {
+	highestPrice := 0.0
+	for i := range members {
+		highestPrice = max(highestPrice, members[i].Profile.Price)
+	}
+	var best ranking
+	var refusal *errdefs.Error
+	anyFits := false
+	for i := range members {
+		member := &members[i]
+		if member.Lost {
+			continue
+		}
+		hasReported := member.Load.CPUs > 0 // A node that has just joined may yet turn out to fit.
+		if why := member.whyUnfit(need, features); why != nil && hasReported {
+			refusal = why
+			continue
+		}
+		anyFits = true
+		if member.IsUp() && !member.Draining && member.Load.HasRoom(need.Resources) {
+			best.add(member.Name, member.cost(need, asked, highestPrice))
 		}
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.members, v.byName = members, byName
-	return slices.Clone(members), nil
-}
-
-func (v *view) all() []Member {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	return slices.Clone(v.members)
-}
-
-func (v *view) get(name string) (Member, bool) {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	if i, found := v.byName[name]; found {
-		return v.members[i], true
+	if !anyFits && refusal != nil {
+		return nil, refusal
 	}
-	return Member{}, false
+	return best.names(), nil
 }
 
-// update takes what a node has said since its report.
-func (v *view) update(name string, edit func(*Member)) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if i, found := v.byName[name]; found {
-		edit(&v.members[i])
-	}
-}
+var (
+	errNoIsolation   = errdefs.Field("isolation", "no node of the fleet can run it")
+	errTooManyGPUs   = errdefs.Field("gpus", "no node of the fleet has so many; a node offers none until it is started with --gpus all, which is settings.gpus in the chart")
+	errTooManyCPUs   = errdefs.Field("cpus", "no node of the fleet allows so many")
+	errTooMuchMemory = errdefs.Field("memory_mib", "no node of the fleet has so much")
+	errUnreadable    = errdefs.Field("snapshot", "it has a newer format than any node of the fleet can read; upgrade one, and nothing is lost")
+	errLacksFeatures = errdefs.Field("snapshot", "its programs may use CPU features that no node of the fleet has; it can be resumed with its files only")
+)
 
-// mostCandidates are tried before the view is asked again.
-const mostCandidates = 8
-
-// unfit says why a node could never run something, if it could not.
-func (m *Member) unfit(need sandbox.Need, features []string) *errdefs.Error {
+// whyUnfit says why a node could not run a sandbox even if it were empty. It returns nil if the node could.
+func (m *Member) whyUnfit(need sandbox.Need, features []string) *errdefs.Error {
+	lacks := func(feature string) bool { return !slices.Contains(m.Profile.CPUFeatures, feature) }
 	switch {
 	case !slices.Contains(m.Profile.Isolations, need.Isolation):
 		return errNoIsolation
@@ -91,171 +127,53 @@ func (m *Member) unfit(need sandbox.Need, features []string) *errdefs.Error {
 		return errTooMuchMemory
 	case need.Format > m.Profile.Reads():
 		return errUnreadable
-	case slices.ContainsFunc(features, func(name string) bool { return !slices.Contains(m.Profile.CPUFeatures, name) }):
+	case slices.ContainsFunc(features, lacks):
 		return errLacksFeatures
 	}
 	return nil
 }
 
-var (
-	errNoIsolation   = errdefs.Field("isolation", "no node of the fleet can run it")
-	errTooManyGPUs   = errdefs.Field("gpus", "no node of the fleet has so many; a node offers none until it is started with --gpus all, which is settings.gpus in the chart")
-	errTooManyCPUs   = errdefs.Field("cpus", "no node of the fleet allows so many")
-	errTooMuchMemory = errdefs.Field("memory_mib", "no node of the fleet has so much")
-	errLacksFeatures = errdefs.Field("snapshot", "its programs may use CPU features that no node of the fleet has; it can be resumed with its files only")
-)
-
-// cost is how full a node is, from 0 to about 1, less what it saves.
-func (m *Member) cost(need sandbox.Need, isNear bool) float64 {
-	l := &m.Load
-	cost := l.Fullness() + 0.05*min(float64(l.Promised.CPUs)/float64(max(4*l.CPUs, 1)), 4) // What is promised may soon be used.
-	if m.Profile.Has(need.Holds) {
+// cost ranks a node for a sandbox, and the lowest is best. Its unit is the difference between an empty node and a full one.
+func (m *Member) cost(need sandbox.Need, asked string, highestPrice float64) float64 {
+	load := &m.Load
+	cost := load.Fullness()
+	// CPUs that are promised may soon be used.
+	cost += 0.05 * min(float64(load.Promised.CPUs)/float64(max(4*load.CPUs, 1)), 4)
+	if m.Profile.Has(need.Holds) { // The node has nothing to fetch.
 		cost -= 0.4
 	}
-	if need.GPUs == 0 && l.Limit.GPUs > 0 { // Its room is dearer.
-		cost += 0.3
-	} else {
-		cost += 0.05 * float64(l.Limit.GPUs-l.Promised.GPUs-need.GPUs) // The tightest fit leaves room for one that needs many.
-	}
-	if isNear {
+	if m.Name == asked { // No other node has to be called.
 		cost -= 0.2
 	}
-	return cost + 0.05*rand.Float64() // All nodes see the same, and must not all choose the same.
+	if need.GPUs == 0 && load.Limit.GPUs > 0 { // Its room is better kept for sandboxes with GPUs.
+		cost += 0.3
+	} else { // The tightest fit leaves room for a sandbox that needs many GPUs.
+		cost += 0.05 * float64(load.Limit.GPUs-load.Promised.GPUs-need.GPUs)
+	}
+	if highestPrice > 0 { // A node at half the price is filled first.
+		cost += 4 * m.Profile.Price / highestPrice
+	}
+	return cost + 0.05*rand.Float64() // All nodes have the same view, and must not all choose the same.
 }
 
-// Choose returns the members that have room for a need, the best first. near is the one that has been asked.
-// The need's Format must be that of all its states.
-func Choose(members []Member, need sandbox.Need, features []string, near string) ([]string, error) {
-	type option struct {
-		name string
-		cost float64
-	}
-	var best []option
-	var never *errdefs.Error
-	possible, dearest := false, 0.0
-	for i := range members {
-		dearest = max(dearest, members[i].Profile.Price)
-	}
-	for i := range members {
-		m := &members[i]
-		if m.Lost {
-			continue
-		} else if why := m.unfit(need, features); why != nil && m.Load.CPUs > 0 { // One that has just joined has yet to report.
-			never = why
-			continue
-		}
-		if possible = true; m.IsUp() && !m.Draining && m.Load.HasRoom(need.Resources) {
-			found := option{m.Name, m.cost(need, m.Name == near)}
-			if dearest > 0 { // One at half the price is filled first.
-				found.cost += 4 * m.Profile.Price / dearest
-			}
-			at, _ := slices.BinarySearchFunc(best, found, func(a, b option) int { return cmp.Compare(a.cost, b.cost) })
-			best = slices.Insert(best, at, found)
-			best = best[:min(len(best), mostCandidates)]
-		}
-	}
-	if !possible && never != nil {
-		return nil, never
-	}
+type candidate struct {
+	name string
+	cost float64
+}
+
+// ranking keeps the maxCandidates cheapest candidates, in order.
+type ranking []candidate
+
+func (r *ranking) add(name string, cost float64) {
+	at, _ := slices.BinarySearchFunc(*r, cost, func(c candidate, cost float64) int { return cmp.Compare(c.cost, cost) })
+	*r = slices.Insert(*r, at, candidate{name, cost})
+	*r = (*r)[:min(len(*r), maxCandidates)]
+}
+
+func (r *ranking) names() []string {
 	var names []string
-	for _, found := range best {
-		names = append(names, found.name)
+	for _, each := range *r {
+		names = append(names, each.name)
 	}
-	return names, nil
+	return names
 }
-
-func (n *Node) choose(ctx context.Context, need sandbox.Need) (_ []string, err error) {
-	var features []string
-	if own, _ := n.view.get(n.Name()); need.Memory == sandbox.ThisNode {
-		features = own.Profile.CPUFeatures
-	} else if need.Memory != "" {
-		if features, err = n.depot.CPUFeatures(ctx, need.Memory); err != nil {
-			return nil, err
-		}
-	}
-	if need.Format, err = n.formatToChooseBy(ctx, need.States); err != nil {
-		return nil, err
-	}
-	capacity := n.parts.Sandboxes.Capacity()
-	n.view.update(n.Name(), func(m *Member) { m.Load.Capacity, m.Draining, m.Silent = capacity, n.Draining(), 0 })
-	n.view.mu.RLock()
-	defer n.view.mu.RUnlock()
-	return Choose(n.view.members, need, features, n.Name())
-}
-
-// Candidates implements sandbox.Fleet.
-func (n *Node) Candidates(ctx context.Context, need sandbox.Need) ([]string, error) {
-	if n.isCutOff() {
-		return nil, errCutOff
-	}
-	home, err := n.Home(ctx, need)
-	if err != nil {
-		return nil, err
-	}
-	if home != "" {
-		return []string{home}, nil
-	}
-	return n.choose(ctx, need)
-}
-
-// Home implements sandbox.Fleet. A link that has no home gets one.
-func (n *Node) Home(ctx context.Context, need sandbox.Need) (string, error) {
-	home, err := n.findHome(ctx, need)
-	if err != nil {
-		return "", err
-	}
-	if err := n.checkHomeReads(ctx, home, need); err != nil {
-		return "", err
-	}
-	return home, nil
-}
-
-func (n *Node) findHome(ctx context.Context, need sandbox.Need) (home string, err error) {
-	if need.Volumes {
-		if home, err = n.Anchored(ctx, need.Project, Volumes, false); err != nil {
-			return "", err
-		}
-	}
-	if need.Link == "" {
-		return home, nil
-	}
-	linked, err := n.Anchor(ctx, need.Project, LinkPrefix+need.Link, home)
-	if err == nil && linked == "" {
-		linked, err = n.Anchor(ctx, need.Project, LinkPrefix+need.Link, n.nearest(ctx, need))
-	}
-	if err == nil && home != "" && linked != home {
-		return "", errdefs.New(errdefs.Conflict, "the link %s is on node %s, and the project's volumes are on %s; let a sandbox with volumes be a link's first", need.Link, linked, home)
-	}
-	return linked, err
-}
-
-// nearest returns this node if it has room, or if no other has.
-func (n *Node) nearest(ctx context.Context, need sandbox.Need) string {
-	need.Isolation, need.Memory = cmp.Or(need.Isolation, sandbox.GVisor), ""
-	if nodes, _ := n.choose(ctx, need); len(nodes) > 0 && !slices.Contains(nodes, n.Name()) {
-		return nodes[0]
-	}
-	return n.Name()
-}
-
-// Anchored returns the node that an anchor names, and with found first makes one if there is none.
-// If that is this node, it is ready for the anchor's requests.
-func (n *Node) Anchored(ctx context.Context, project, name string, found bool) (node string, err error) {
-	if node, err = n.Anchor(ctx, project, name, ""); err == nil && node == "" && found && n.holds() {
-		if node = n.Name(); name != Leader {
-			node = n.nearest(ctx, sandbox.Need{})
-		}
-		node, err = n.Anchor(ctx, project, name, node)
-	}
-	switch {
-	case err != nil:
-	case name == Leader:
-		err = n.setLeading(ctx, node == n.Name())
-	case name == Volumes && node == n.Name():
-		err = n.volumes.Adopt(ctx, project)
-	}
-	return node, err
-}
-
-// List returns all nodes by name, as they have last reported.
-func (n *Node) List(ctx context.Context) ([]Member, error) { return n.view.refresh(ctx, n.Store) }

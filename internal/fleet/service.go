@@ -41,11 +41,11 @@ func (n *Node) CheckBackup() error {
 
 // Nodes implements Service.
 func (n *Node) Nodes(ctx context.Context) ([]NodeStatus, error) {
-	members, err := n.view.refresh(ctx, n.Store)
+	members, err := n.view.refresh(ctx)
 	if err != nil {
 		return nil, err
 	}
-	volumes, err := n.VolumeHomes(ctx)
+	volumes, err := n.store.VolumeHomes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -56,28 +56,9 @@ func (n *Node) Nodes(ctx context.Context) ([]NodeStatus, error) {
 	return nodes, nil
 }
 
-// DrainNode implements Service.
-func (n *Node) DrainNode(ctx context.Context, name string) (Drained, error) {
-	if err := n.checkIsSelf(name); err != nil {
-		return Drained{}, err
-	}
-	return n.Drain(ctx)
-}
-
-// UndrainNode implements Service.
-func (n *Node) UndrainNode(ctx context.Context, name string) error {
-	if err := n.checkIsSelf(name); err != nil {
-		return err
-	}
-	return n.SetDrained(ctx, false)
-}
-
-// checkIsSelf refuses a call for another node. Front would have forwarded the call if that node were alive.
-func (n *Node) checkIsSelf(name string) error {
-	if name != n.Name() {
-		return errdefs.New(errdefs.NotFound, "there is no node %.70q, or it is lost", name)
-	}
-	return nil
+// RemoveNode implements Service.
+func (n *Node) RemoveNode(ctx context.Context, name string, force bool) error {
+	return n.store.RemoveNode(ctx, name, force)
 }
 
 // SingleMachine is the Service of a server that is in no fleet.

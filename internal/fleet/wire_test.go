@@ -24,7 +24,7 @@ var update = flag.Bool("update", false, "rewrite testdata/wire, after adding a f
 var wireTypes = map[string]reflect.Type{
 	"peer-request":   reflect.TypeFor[sandbox.Errand](),
 	"peer-response":  reflect.TypeFor[sandbox.Answer](),
-	"envelope":       reflect.TypeFor[reply](),
+	"envelope":       reflect.TypeFor[envelope](),
 	"create-request": reflect.TypeFor[sandbox.CreateRequest](),
 	"branch":         reflect.TypeFor[sandbox.Branch](),
 	"record":         reflect.TypeFor[sandbox.Record](),
@@ -93,7 +93,7 @@ func TestEachPeerRequestKeepsItsKey(t *testing.T) {
 
 func TestNamesBetweenNodesStay(t *testing.T) {
 	for _, name := range []struct{ got, want string }{
-		{errandPath, "/1/errand"},
+		{peerRequestPath, "/1/errand"},
 		{reloadPath, "/1/reload"},
 		{volumesPath, "/1/volumes"},
 		{hopHeader, "Ramet-Hop"},

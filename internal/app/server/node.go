@@ -84,7 +84,7 @@ func (n *fleetNode) join(ctx context.Context) error {
 	n.node, err = fleet.Join(ctx, fleet.Config{
 		Options: options,
 		DiskID:  id.DiskID,
-		LinkKey: n.vault.Derive("node link"),
+		PeerKey: n.vault.Derive("node link"),
 		Store:   n.db.Fleet,
 		Fence:   watchdog,
 		Log:     n.log,
@@ -97,7 +97,7 @@ func (n *fleetNode) join(ctx context.Context) error {
 
 	n.cluster = cluster{
 		fleet:     n.node,
-		isLeader:  n.node.Leads,
+		isLeader:  n.node.IsLeader,
 		copies:    bucketCopies{n.db, n.backend},
 		images:    sharedstore.Folder{Depot: n.shared.Depot, Kind: sharedstore.Images},
 		artifacts: sharedstore.Folder{Depot: n.shared.Depot, Kind: sharedstore.Artifacts},
@@ -153,9 +153,9 @@ func (n *fleetNode) start(ctx context.Context) error {
 			"ceilings":  n.network.ReloadCeilings,
 			"secrets":   n.network.ReloadSecrets,
 		},
-		Duties: []fleet.Duty{
-			{Begin: n.sandboxes.HoldGroups, End: n.sandboxes.DropGroups},
-			{Begin: n.events.Deliver, End: n.events.StopDelivering},
+		LeaderTasks: []fleet.LeaderTask{
+			{Start: n.sandboxes.HoldGroups, Stop: n.sandboxes.DropGroups},
+			{Start: n.events.Deliver, Stop: n.events.StopDelivering},
 		},
 	}
 	if err := n.node.Start(ctx, parts, n.handler); err != nil {
@@ -204,7 +204,7 @@ func (n *fleetNode) maintenanceJobs() []job {
 	started := time.Now()
 	shareBase := func(ctx context.Context) error {
 		// The leader goes first, since its base template may be the same as this node's.
-		if !n.node.Leads() && time.Since(started) < 5*time.Minute {
+		if !n.node.IsLeader() && time.Since(started) < 5*time.Minute {
 			return nil
 		}
 		return n.shareBaseTemplate(ctx)

@@ -40,7 +40,7 @@ func bundlesOf(names []string) (bundles []string) {
 	return bundles
 }
 
-// Share implements fleet.Depot.
+// Share implements fleet.SharedSnapshots.
 func (s *Snapshots) Share(ctx context.Context, project string, names ...string) error {
 	shared, err := s.Depot.config.Store.HoldBundles(ctx, bundlesOf(names))
 	if err != nil {
@@ -108,7 +108,7 @@ func (s *Snapshots) ShareRuntime(ctx context.Context, id string) error {
 	return folder.Put(ctx, "", id, packed)
 }
 
-// CPUFeatures implements fleet.Depot.
+// CPUFeatures implements fleet.SharedSnapshots.
 func (s *Snapshots) CPUFeatures(ctx context.Context, name string) ([]string, error) {
 	if _, needs, err := s.Needs(name); err == nil {
 		return needs.CPUFeatures, nil
@@ -117,7 +117,7 @@ func (s *Snapshots) CPUFeatures(ctx context.Context, name string) ([]string, err
 	return fleet.WithoutFormatMarks(b.Details.CPUFeatures), err
 }
 
-// Format implements fleet.Depot.
+// Format implements fleet.SharedSnapshots.
 func (s *Snapshots) Format(ctx context.Context, names []string) (int, error) {
 	newest := 1
 	var away []string

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	ramet "ramet/sdk/go"
 )
 
@@ -24,11 +26,18 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// equal decides by reflect.DeepEqual, which is stricter than go-cmp about types with an Equal method,
+// and much faster on the contents of large files. A failure shows go-cmp's diff.
 func equal[Value any](t *testing.T, got, want Value) {
 	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("got  %.1000s\nwant %.1000s", fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
+	if reflect.DeepEqual(got, want) {
+		return
 	}
+	diff := cmp.Diff(want, got, cmp.Exporter(func(reflect.Type) bool { return true }))
+	if diff == "" {
+		diff = fmt.Sprintf("- %#v\n+ %#v", want, got)
+	}
+	t.Fatalf("values differ (-want +got):\n%.4000s", diff)
 }
 
 func contains(t *testing.T, text, part string) {

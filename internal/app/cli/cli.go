@@ -1,4 +1,5 @@
-// Package cli is the ramet command. Its files for Linux have what runs on a host, and all the rest goes through the Go SDK.
+// Package cli is the ramet command. The files for Linux have the commands that run on a server's host.
+// All other commands are clients, which reach the server through the Go SDK.
 package cli
 
 import (
@@ -43,13 +44,29 @@ type app struct {
 	url    string
 	json   bool
 	client *ramet.Client
-	// interrupts are taken by a command that passes them on. Otherwise the first ends the context.
+	// A command that passes signals on to a process sends its channel here.
+	// Without such a command, the first signal cancels the context.
 	interrupts chan chan<- os.Signal
+}
+
+func newApp() *app {
+	return &app{interrupts: make(chan chan<- os.Signal)}
 }
 
 // Main runs the command line, and returns the exit code.
 func Main(args []string) int {
-	a := &app{interrupts: make(chan chan<- os.Signal)}
+	a := newApp()
+	root := a.rootCommand()
+	root.SetArgs(args)
+	ctx, stop := a.watchSignals()
+	defer stop()
+	return a.report(root.ExecuteContext(ctx))
+}
+
+// After a change to a command or a flag, this line rewrites docs/reference/cli.md.
+//go:generate go test -run TestReferenceIsUpToDate . -update
+
+func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use: "ramet", Version: version.String(),
 		Short: "Isolated Linux machines for AI agents, in milliseconds",
@@ -60,32 +77,33 @@ func Main(args []string) int {
 	}
 	root.PersistentFlags().StringVar(&a.url, "url", "", "the server (default $RAMET_URL, or "+ramet.DefaultURL+")")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
-	for _, group := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Sandboxes:", []*cobra.Command{a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(),
-			a.listCommand(), a.infoCommand(), a.ttlCommand(), a.idleCommand(), a.labelCommand(), a.resizeCommand(), a.removeCommand(), a.groupCommand()}},
-		{"Commands:", []*cobra.Command{a.runCommand(), a.execCommand(), a.shellCommand(), a.sshCommand(), a.sshConfigCommand(), a.sshProxyCommand(), a.psCommand(), a.logsCommand(), a.killCommand()}},
-		{"Code:", []*cobra.Command{a.codeCommand(), a.contextCommand(), a.mcpCommand()}},
-		{"Branches:", []*cobra.Command{a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand()}},
-		{"Files:", []*cobra.Command{a.copyCommand(), a.filesCommand(), a.volumeCommand(), a.mountCommand(), a.unmountCommand(), a.artifactCommand()}},
-		{"Images:", []*cobra.Command{a.imageCommand(), a.templateCommand()}},
-		{"Network:", []*cobra.Command{a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand()}},
-		{"Watching:", []*cobra.Command{a.dashboardCommand(), a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand()}},
-		{"Server:", append(a.hostCommands(), a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(),
-			a.nodeCommand(), a.archiveCommand(), a.backupCommand())},
-	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
-		for _, command := range group.commands {
-			command.GroupID = group.title
-			root.AddCommand(command)
-		}
+
+	addGroup(root, "Sandboxes:",
+		a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(), a.listCommand(), a.infoCommand(),
+		a.ttlCommand(), a.idleCommand(), a.labelCommand(), a.resizeCommand(), a.removeCommand(), a.groupCommand())
+	addGroup(root, "Commands:",
+		a.runCommand(), a.execCommand(), a.shellCommand(), a.sshCommand(), a.sshConfigCommand(), a.sshProxyCommand(),
+		a.psCommand(), a.logsCommand(), a.killCommand())
+	addGroup(root, "Code:", a.codeCommand(), a.contextCommand(), a.mcpCommand())
+	addGroup(root, "Branches:", a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand())
+	addGroup(root, "Files:", a.copyCommand(), a.filesCommand(), a.volumeCommand(), a.mountCommand(), a.unmountCommand(), a.artifactCommand())
+	addGroup(root, "Images:", a.imageCommand(), a.templateCommand())
+	addGroup(root, "Network:", a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand())
+	addGroup(root, "Watching:", a.dashboardCommand(), a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand())
+	administration := []*cobra.Command{
+		a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(), a.nodeCommand(), a.archiveCommand(), a.backupCommand(),
 	}
-	root.SetArgs(args)
-	ctx, stop := a.watchSignals()
-	defer stop()
-	return a.report(root.ExecuteContext(ctx))
+	addGroup(root, "Server:", append(a.hostCommands(), administration...)...)
+	return root
+}
+
+// addGroup adds commands that the help lists under one title.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, command := range commands {
+		command.GroupID = title
+		root.AddCommand(command)
+	}
 }
 
 func (a *app) watchSignals() (context.Context, context.CancelFunc) {

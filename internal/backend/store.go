@@ -18,7 +18,7 @@ import (
 
 // SnapshotStore implements sandbox.SnapshotStore on the host's disk.
 type SnapshotStore struct {
-	dir        *snapshot.Shelf
+	dir        *snapshot.Directory
 	images     imageDir
 	scratchDir string
 	// runtime finds the launcher that can run a snapshot's memory, and starts the helpers that read a microVM's disk.
@@ -86,8 +86,8 @@ func (d *description) addLayer(members map[string]*os.File, layer protocol.Layer
 	d.Layers = append(d.Layers, layer)
 }
 
-// Shelf returns the directory in which the snapshots lie.
-func (s *SnapshotStore) Shelf() *snapshot.Shelf { return s.dir }
+// Directory returns the directory in which the snapshots lie.
+func (s *SnapshotStore) Directory() *snapshot.Directory { return s.dir }
 
 // Put implements sandbox.SnapshotStore.
 func (s *SnapshotStore) Put(name string, source sandbox.Snapshot, onlyFiles bool, room func(int64) error) error {
@@ -257,18 +257,11 @@ func (s *SnapshotStore) collect(names []string, field func(description) string) 
 	return values, complete
 }
 
-// Needs is what another host must have to load a snapshot. A field is empty if the snapshot has no such need.
-type Needs struct {
-	Image       string
-	Runtime     string
-	CPUFeatures []string
-}
-
 // Needs reads a stored snapshot's description.
-func (s *SnapshotStore) Needs(name string) (*snapshot.Stored, Needs, error) {
+func (s *SnapshotStore) Needs(name string) (*snapshot.Stored, snapshot.Needs, error) {
 	var d description
 	stored, err := s.dir.Get(name, &d)
-	return stored, Needs{Image: d.Image, Runtime: d.Runtime, CPUFeatures: d.CPUFeatures}, err
+	return stored, snapshot.Needs{Image: d.Image, Runtime: d.Runtime, CPUFeatures: d.CPUFeatures}, err
 }
 
 // PackRuntime writes a runtime's directory as tar, for another host that needs it to load a snapshot.

@@ -20,8 +20,8 @@ func (s *SharedStore) ReserveObject(ctx context.Context, content, proposed strin
 	return name, bytes, err
 }
 
-// PutBundle implements depot.Store.
-func (s *SharedStore) PutBundle(ctx context.Context, b sharedstore.Bundle, objects map[string]int64) error {
+// PutManifest implements depot.Store.
+func (s *SharedStore) PutManifest(ctx context.Context, b sharedstore.Manifest, objects map[string]int64) error {
 	names, sizes := make([]string, 0, len(objects)), make([]int64, 0, len(objects))
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
 		names, sizes = append(names, name), append(sizes, objects[name])
@@ -38,29 +38,29 @@ func (s *SharedStore) PutBundle(ctx context.Context, b sharedstore.Bundle, objec
 	return err
 }
 
-// Bundle implements depot.Store.
-func (s *SharedStore) Bundle(ctx context.Context, name string, withContents bool) (sharedstore.Bundle, error) {
-	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (b sharedstore.Bundle, err error) {
+// Manifest implements depot.Store.
+func (s *SharedStore) Manifest(ctx context.Context, name string, withContents bool) (sharedstore.Manifest, error) {
+	found, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (b sharedstore.Manifest, err error) {
 		var details, needs []byte
 		err = rows.Scan(&b.Name, &b.KeyID, &b.Bytes, &b.Contents, &details, &needs)
 		return b, errors.Join(err, decode(details, &b.Details), decode(needs, &b.Needs))
 	}, `SELECT name, key_id, bytes, CASE WHEN ? THEN contents END, details, (SELECT json_agg(needs ORDER BY needs) FROM bundle_needs WHERE bundle = name) FROM bundles WHERE name = ?`, withContents, name)
-	return append(found, sharedstore.Bundle{})[0], err
+	return append(found, sharedstore.Manifest{})[0], err
 }
 
-// HoldBundles implements depot.Store.
-func (s *SharedStore) HoldBundles(ctx context.Context, names []string) ([]string, error) {
+// HoldManifests implements depot.Store.
+func (s *SharedStore) HoldManifests(ctx context.Context, names []string) ([]string, error) {
 	return selectAll(ctx, s.quick, scanOne[string], `WITH held AS (UPDATE bundles SET unused_since = 0 WHERE name = ANY (?1) AND unused_since != 0 RETURNING name)
 		SELECT name FROM held UNION SELECT name FROM bundles WHERE name = ANY (?1) AND unused_since = 0`, names)
 }
 
-// FindBundles implements depot.Store.
-func (s *SharedStore) FindBundles(ctx context.Context, names []string) ([]string, error) {
+// FindManifests implements depot.Store.
+func (s *SharedStore) FindManifests(ctx context.Context, names []string) ([]string, error) {
 	return selectAll(ctx, s.readers, scanOne[string], `SELECT name FROM bundles WHERE name = ANY (?)`, names)
 }
 
-// BundleBytes implements depot.Store.
-func (s *SharedStore) BundleBytes(ctx context.Context, names []string) (int64, error) {
+// ManifestBytes implements depot.Store.
+func (s *SharedStore) ManifestBytes(ctx context.Context, names []string) (int64, error) {
 	return selectOne[int64](ctx, s.readers, `SELECT coalesce(sum(bytes), 0) FROM objects WHERE name IN (SELECT object FROM bundle_objects WHERE bundle = ANY (?))`, names)
 }
 
@@ -69,8 +69,8 @@ func (s *SharedStore) NewestFormat(ctx context.Context, names []string) (int, er
 	return selectOne[int](ctx, s.readers, `SELECT coalesce(max((details::json ->> 'format')::int), 0) FROM bundles WHERE name = ANY (?)`, names)
 }
 
-// CollectBundles implements depot.Store.
-func (s *SharedStore) CollectBundles(ctx context.Context, grace time.Duration) error {
+// CollectManifests implements depot.Store.
+func (s *SharedStore) CollectManifests(ctx context.Context, grace time.Duration) error {
 	const before = `now_us() - ?::bigint`
 	for _, each := range []statement{
 		{`WITH used (name) AS (

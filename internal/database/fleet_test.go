@@ -146,19 +146,19 @@ func onlyWhatNothingNeedsIsCollected(t *testing.T, url string) {
 			check(t, err)
 			objects[object] = 10
 		}
-		return s.Shared.PutBundle(ctx, sharedstore.Bundle{Name: name, KeyID: "k", Contents: []byte{1}, Needs: needs}, objects)
+		return s.Shared.PutManifest(ctx, sharedstore.Manifest{Name: name, KeyID: "k", Contents: []byte{1}, Needs: needs}, objects)
 	}
 	check(t, errors.Join(put("images/i"), put("snapshots/kept", "images/i"), put("snapshots/dropped", "images/i"), s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "kept"})))
-	bytes, err := s.Shared.BundleBytes(ctx, []string{"snapshots/kept", "snapshots/dropped"})
+	bytes, err := s.Shared.ManifestBytes(ctx, []string{"snapshots/kept", "snapshots/dropped"})
 	same(t, bytes, err, 30)
 	format, err := s.Shared.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/unshared"})
 	same(t, format, err, 0)
-	check(t, s.Shared.PutBundle(ctx, sharedstore.Bundle{Name: "snapshots/new", KeyID: "k", Contents: []byte{1}, Details: sharedstore.Details{Format: 2}}, nil))
+	check(t, s.Shared.PutManifest(ctx, sharedstore.Manifest{Name: "snapshots/new", KeyID: "k", Contents: []byte{1}, Details: sharedstore.Details{Format: 2}}, nil))
 	format, err = s.Shared.NewestFormat(ctx, []string{"snapshots/kept", "snapshots/new"})
 	same(t, format, err, 2)
 	collect := func(grace time.Duration) (all []string) {
 		for range 3 {
-			check(t, s.Shared.CollectBundles(ctx, grace))
+			check(t, s.Shared.CollectManifests(ctx, grace))
 		}
 		all, err := s.Shared.Garbage(ctx, nil)
 		check(t, err)

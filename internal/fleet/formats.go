@@ -2,32 +2,11 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
-
-// A node of release 0.1.0 knows nothing of the formats of snapshots, and may yet be the one that places a sandbox.
-// It does compare a shared snapshot's CPU features with each node's. So snapshots and nodes also list
-// the later formats among their CPU features, as marks with this prefix.
-const markPrefix = "snapshot_format_"
-
-// WithFormatMarks returns some CPU features, followed by a mark for each format from the second to the given one.
-func WithFormatMarks(features []string, format int) []string {
-	features = slices.Clone(features)
-	for each := 2; each <= format; each++ {
-		features = append(features, fmt.Sprint(markPrefix, each))
-	}
-	return features
-}
-
-// WithoutFormatMarks returns the real CPU features.
-func WithoutFormatMarks(features []string) []string {
-	return slices.DeleteFunc(slices.Clone(features), func(name string) bool { return strings.HasPrefix(name, markPrefix) })
-}
 
 // Reads returns the newest format of snapshots that a node reads.
 func (n *Node) Reads(node string) int {

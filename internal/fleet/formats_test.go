@@ -8,6 +8,7 @@ import (
 
 	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
+	"ramet/internal/storage/snapshot"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -46,7 +47,7 @@ func reporting(name string, format int) Member {
 	most := quota.Use{Sandboxes: 100, CPUs: 100, MemoryMiB: 1 << 16}
 	return Member{
 		Name: name, Revision: 1,
-		Profile: Profile{Isolations: []string{sandbox.GVisor}, SnapshotFormat: format, CPUFeatures: WithFormatMarks([]string{"avx"}, format)},
+		Profile: Profile{Isolations: []string{sandbox.GVisor}, SnapshotFormat: format, CPUFeatures: snapshot.WithFormatMarks([]string{"avx"}, format)},
 		Load:    Load{Capacity: sandbox.Capacity{Ready: true, Most: most, Limit: most, CPUs: 10, MemoryMiB: 1 << 16, FreeMemoryMiB: 1 << 16, FreeDiskMiB: 1 << 16}},
 	}
 }
@@ -102,7 +103,7 @@ func TestNodesOfOneBuildLookUpNoFormats(t *testing.T) {
 func TestANodeThatKnowsNoFormatsChoosesByTheirMarks(t *testing.T) {
 	members := []Member{reporting("old", 0), reporting("upgraded", 2)}
 	for format, want := range map[int]int{1: 2, 2: 1} {
-		names, err := Choose(members, sandbox.Need{Resources: small}, WithFormatMarks(nil, format), "old")
+		names, err := Choose(members, sandbox.Need{Resources: small}, snapshot.WithFormatMarks(nil, format), "old")
 		if err != nil || len(names) != want || !slices.Contains(names, "upgraded") {
 			t.Errorf("format %d: %v, %v", format, names, err)
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"ramet/internal/fleet/fence"
+	"ramet/internal/storage/snapshot"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -115,7 +116,7 @@ func (n *Node) renew(ctx context.Context) error {
 // changedProfile returns nil if the database has this node's profile already.
 func (n *Node) changedProfile() *Profile {
 	profile := n.parts.Profile()
-	profile.CPUFeatures = WithFormatMarks(profile.CPUFeatures, profile.Reads())
+	profile.CPUFeatures = snapshot.WithFormatMarks(profile.CPUFeatures, profile.Reads())
 	profile.Price = n.config.Price
 	if reflect.DeepEqual(profile, n.lease.reported) {
 		return nil

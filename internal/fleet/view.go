@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"ramet/internal/storage/snapshot"
 )
 
 // ViewAge is how long a node goes by what it has read of a number of nodes.
@@ -46,7 +48,7 @@ func (v *view) refresh(ctx context.Context) ([]Member, error) {
 		if revision, isKnown := known[member.Name]; isKnown && revision == member.Revision {
 			member.Profile = old[v.byName[member.Name]].Profile // The store has left out the unchanged profile.
 		} else {
-			member.Profile.CPUFeatures = WithoutFormatMarks(member.Profile.CPUFeatures)
+			member.Profile.CPUFeatures = snapshot.WithoutFormatMarks(member.Profile.CPUFeatures)
 		}
 	}
 	v.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"ramet/internal/sandbox"
+	"ramet/internal/storage/snapshot"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -101,7 +102,7 @@ func TestNamesBetweenNodesStay(t *testing.T) {
 		{Volumes, "volumes"},
 		{Builds, "builds"},
 		{LinkPrefix, "link:"},
-		{WithFormatMarks(nil, 2)[0], "snapshot_format_2"},
+		{snapshot.WithFormatMarks(nil, 2)[0], "snapshot_format_2"},
 		{HoldKey(strings.Repeat("a", 40)), strings.Repeat("a", 32)},
 		{string(sandbox.Running), "running"},
 		{string(sandbox.Paused), "paused"},

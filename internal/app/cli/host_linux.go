@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"ramet/internal/api/native"
+	"ramet/internal/app/hostcheck"
 	"ramet/internal/app/server"
 	"ramet/internal/backend"
 	"ramet/internal/image/builtin"
-	"ramet/internal/sys/host"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -24,12 +24,12 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use: "doctor", Short: "Say what this host lacks to run a server, and how to get it", Args: arguments(0, 0),
 		RunE: action(func(ctx context.Context, _ []string) error {
 			seekDelegation(ctx, options)
-			runtime := host.Check{Name: "runtime", OK: true}
+			runtime := hostcheck.Check{Name: "runtime", OK: true}
 			var err error
 			if runtime.Found, err = backend.RuntimeID(); err != nil {
-				runtime = host.Check{Name: "runtime", Found: "not in this binary", Remedy: "build it with make"}
+				runtime = hostcheck.Check{Name: "runtime", Found: "not in this binary", Remedy: "build it with make"}
 			}
-			checks := append(host.Checks(options.DataDir, options.CgroupParent, options.NoLimits), runtime)
+			checks := append(hostcheck.Run(hostcheck.Options{DataDir: options.DataDir, CgroupParent: options.CgroupParent, NoLimits: options.NoLimits}), runtime)
 			var rows [][]any
 			var result error
 			for _, check := range checks {

@@ -8,7 +8,6 @@ import (
 	"ramet/internal/database"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
-	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/datadir"
 	"ramet/internal/storage/sharedstore"
 	"ramet/internal/sys/errdefs"
@@ -50,9 +49,6 @@ type bucketCopies struct {
 
 func (c bucketCopies) protect(ctx context.Context) error { return c.db.Shared.RestartGrace(ctx) }
 
-// localArtifacts returns none, since a fleet's artifacts are in its bucket.
-func (bucketCopies) localArtifacts(context.Context) ([]artifact.Record, error) { return nil, nil }
-
 func (c bucketCopies) list(ctx context.Context) (hasCopy, error) {
 	const prefix = "snapshots/"
 	names, err := c.local.Snapshots().List()
@@ -62,7 +58,7 @@ func (c bucketCopies) list(ctx context.Context) (hasCopy, error) {
 	for i := range names {
 		names[i] = prefix + names[i]
 	}
-	inBucket, err := c.db.Shared.FindBundles(ctx, names)
+	inBucket, err := c.db.Shared.FindManifests(ctx, names)
 	if err != nil {
 		return nil, err
 	}

@@ -36,9 +36,10 @@ type cluster struct {
 	isLeader func() bool
 	// copies says what of the data directory exists elsewhere too.
 	copies remoteCopies
-	// images and artifacts are the bucket's folders. A single machine has none.
-	images    imagecache.Remote
-	artifacts artifact.Remote
+	// images is the bucket's folder. A single machine has none.
+	images imagecache.Remote
+	// artifacts keeps the data of artifacts.
+	artifacts artifact.ContentStore
 	// isExposed says that requests from other machines arrive whatever address the server listens on.
 	isExposed bool
 }

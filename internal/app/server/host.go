@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/app/hostcheck"
 	"ramet/internal/backend"
 	"ramet/internal/backend/gpu"
 	"ramet/internal/image/builtin"
@@ -24,7 +25,7 @@ import (
 
 func checkHost(options Options) error {
 	var problems []error
-	for _, check := range host.Checks(options.DataDir, options.CgroupParent, options.NoLimits) {
+	for _, check := range hostcheck.Run(hostcheck.Options{DataDir: options.DataDir, CgroupParent: options.CgroupParent, NoLimits: options.NoLimits}) {
 		if !check.OK {
 			problems = append(problems, fmt.Errorf("%s: %s: %s", check.Name, check.Found, check.Remedy))
 		}

@@ -75,6 +75,7 @@ type importer struct {
 	target  *database.DB
 	archive *archive.Archive
 	shared  *sharedstore.Snapshots
+	images  *imagecache.Library
 }
 
 func (i *importer) openSource(ctx context.Context, file string) error {
@@ -152,18 +153,19 @@ func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error 
 	if err != nil {
 		return err
 	}
-	i.closers.pushFunc(i.shared.Depot.Close)
+	i.closers.pushFunc(i.shared.Store.Close)
 
-	i.shared.Images, err = imagecache.Open(imagecache.Config{
+	i.images, err = imagecache.Open(imagecache.Config{
 		Dir:    filepath.Join(i.dataDir, "images"),
 		Store:  i.source.Images,
-		Remote: sharedstore.Folder{Depot: i.shared.Depot, Kind: sharedstore.Images},
+		Remote: i.shared.Store.Images(),
 		Log:    i.options.Log,
 	})
 	if err != nil {
 		return err
 	}
-	i.closers.push(i.shared.Images.Close)
+	i.closers.push(i.images.Close)
+	i.shared.Images = i.images
 	return nil
 }
 
@@ -192,10 +194,10 @@ func (i *importer) upload(ctx context.Context, item database.Item) error {
 }
 
 func (i *importer) uploadImage(ctx context.Context, item database.Item) error {
-	if !i.shared.Images.IsHere(imagecache.Record{Image: item.Name}) { // An evicted image is pulled again.
+	if !i.images.IsHere(imagecache.Record{Image: item.Name}) { // An evicted image is pulled again.
 		return nil
 	}
-	return i.shared.Images.Share(ctx, item.Project, item.Name)
+	return i.images.Share(ctx, item.Project, item.Name)
 }
 
 func (i *importer) uploadArtifact(ctx context.Context, item database.Item) error {
@@ -204,7 +206,7 @@ func (i *importer) uploadArtifact(ctx context.Context, item database.Item) error
 		return err
 	}
 	defer file.Close()
-	artifacts := sharedstore.Folder{Depot: i.shared.Depot, Kind: sharedstore.Artifacts}
+	artifacts := i.shared.Store.Artifacts()
 	return artifacts.Put(ctx, item.Project, item.Name, file)
 }
 

@@ -46,7 +46,7 @@ func (s *server) commonJobs() []job {
 		{what: "measure the running sandboxes", every: time.Minute, run: measureRunning},
 		{what: "measure what is stored", every: 10 * time.Minute, run: measureStored},
 		{what: "delete expired artifacts", every: time.Second, run: s.artifacts.DeleteExpired, leaderOnly: true},
-		{what: "keep the archive up", every: s.options.Archive.Interval(), run: s.archive.Tidy},
+		{what: "keep the archive up", every: s.options.Archive.Interval(), run: s.archive.Maintain},
 	}
 	if s.options.Home != "" {
 		jobs = append(jobs, job{what: "copy the home region's keys", every: homeInterval, run: s.keys.Follow, leaderOnly: true})

@@ -17,6 +17,7 @@ import (
 	"ramet/internal/project/secrets"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
+	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/datadir"
 	"ramet/internal/storage/sharedstore"
 	"ramet/internal/storage/snapshot"
@@ -72,7 +73,7 @@ func (n *fleetNode) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	n.closers.pushFunc(n.shared.Depot.Close)
+	n.closers.pushFunc(n.shared.Store.Close)
 	watchdog, err := fence.Open(filepath.Join(n.data.path, "fence"), n.cgroups)
 	if err != nil {
 		return err
@@ -99,8 +100,8 @@ func (n *fleetNode) join(ctx context.Context) error {
 		fleet:     n.node,
 		isLeader:  n.node.IsLeader,
 		copies:    bucketCopies{n.db, n.backend},
-		images:    sharedstore.Folder{Depot: n.shared.Depot, Kind: sharedstore.Images},
-		artifacts: sharedstore.Folder{Depot: n.shared.Depot, Kind: sharedstore.Artifacts},
+		images:    n.shared.Store.Images(),
+		artifacts: artifact.SharedContent{Remote: n.shared.Store.Artifacts()},
 		isExposed: true,
 	}
 	return nil
@@ -117,16 +118,22 @@ func enrol(ctx context.Context, options Options, dataDir string, db *database.DB
 
 func openSharedStore(ctx context.Context, options Options, db *database.DB, vault *secrets.Vault, machine host.Meter, local *backend.Runtime) (*sharedstore.Snapshots, error) {
 	store, err := sharedstore.Open(ctx, sharedstore.Config{
-		Options:  options.Bucket,
-		Store:    db.Shared,
-		Master:   hex.EncodeToString(vault.Derive("bucket")),
-		DiskLeft: spareDisk(machine),
-		Log:      options.Log,
+		Options:   options.Bucket,
+		Records:   db.Shared,
+		MasterKey: hex.EncodeToString(vault.Derive("bucket")),
+		DiskLeft:  spareDisk(machine),
+		Log:       options.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &sharedstore.Snapshots{SnapshotStore: local.Snapshots(), Depot: store, Scratch: filepath.Join(machine.DataDir, "scratch")}, nil
+	return &sharedstore.Snapshots{
+		SnapshotStore: local.Snapshots(),
+		Directory:     local.Snapshots().Directory(),
+		Local:         local.Snapshots(),
+		Store:         store,
+		Scratch:       filepath.Join(machine.DataDir, "scratch"),
+	}, nil
 }
 
 func (n *fleetNode) attach(_ context.Context, config *sandbox.Config) error {
@@ -212,7 +219,7 @@ func (n *fleetNode) maintenanceJobs() []job {
 	withinGrace := n.options.Bucket.Grace / 4
 	return []job{
 		{what: "share the base template", every: min(withinGrace, time.Minute), run: shareBase},
-		{what: "clear up the bucket", every: min(withinGrace, time.Hour), run: n.shared.Depot.Collect, leaderOnly: true},
+		{what: "clear up the bucket", every: min(withinGrace, time.Hour), run: n.shared.Store.Collect, leaderOnly: true},
 		{what: "clear up the copies of snapshots", every: min(withinGrace, time.Minute), run: n.shared.Evict},
 		{what: "fetch the images of pools", every: 2 * time.Second, run: n.templates.FillPools},
 	}

@@ -164,7 +164,7 @@ func (s *server) openAPI(context.Context) error {
 			DataDir:   s.data.path,
 			Store:     s.db,
 			Sandboxes: s.sandboxes,
-			Shelf:     s.backend.Snapshots().Shelf(),
+			Snapshots: s.backend.Snapshots().Directory(),
 			Images:    s.neededImages,
 			Volumes:   s.volumes,
 			Archive:   s.archive,

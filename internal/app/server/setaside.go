@@ -10,7 +10,6 @@ import (
 
 	"ramet/internal/backend"
 	"ramet/internal/sandbox"
-	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/datadir"
 )
 
@@ -18,8 +17,6 @@ import (
 type remoteCopies interface {
 	// protect keeps the copies from being collected for a while, since an older database does not name them all.
 	protect(ctx context.Context) error
-	// localArtifacts returns the artifacts whose files belong in the data directory.
-	localArtifacts(ctx context.Context) ([]artifact.Record, error)
 	// list looks up which things of the data directory have a copy.
 	list(ctx context.Context) (hasCopy, error)
 }
@@ -98,7 +95,7 @@ func (t triage) sortFiles(ctx context.Context) error {
 func (t triage) holdsNoData(folder, id string) bool {
 	switch folder {
 	case datadir.Snapshots:
-		return t.backend.Snapshots().Shelf().IsHalfMade(id)
+		return t.backend.Snapshots().Directory().IsHalfMade(id)
 	case datadir.Volumes:
 		entries, err := os.ReadDir(filepath.Join(t.data.path, folder, id))
 		return err == nil && len(entries) == 0
@@ -120,13 +117,11 @@ func (t triage) namedByDatabase(ctx context.Context) (datadir.Named, error) {
 	for _, each := range volumes {
 		named.Add(datadir.Volumes, each.ID)
 	}
-	artifacts, err := t.cluster.copies.localArtifacts(ctx)
+	artifacts, err := t.cluster.artifacts.LocalIDs(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, each := range artifacts {
-		named.Add(datadir.Artifacts, each.ID)
-	}
+	named.Add(datadir.Artifacts, artifacts...)
 	return named, nil
 }
 

@@ -44,9 +44,10 @@ func (m singleMachine) openSQLite(ctx context.Context, file string) error {
 
 func (m singleMachine) join(context.Context) error {
 	m.cluster = cluster{
-		fleet:    fleet.SingleMachine{},
-		isLeader: func() bool { return true },
-		copies:   noCopies{m.db},
+		fleet:     fleet.SingleMachine{},
+		isLeader:  func() bool { return true },
+		copies:    noCopies{},
+		artifacts: artifact.LocalContent{Dir: filepath.Join(m.data.path, datadir.Artifacts), Records: m.db.Artifacts},
 	}
 	return nil
 }
@@ -65,13 +66,9 @@ func (singleMachine) maintenanceJobs() []job { return nil }
 func (singleMachine) evacuate(context.Context) {}
 
 // noCopies implements remoteCopies for a data directory that has the only copy of everything.
-type noCopies struct{ db *database.DB }
+type noCopies struct{}
 
 func (noCopies) protect(context.Context) error { return nil }
-
-func (c noCopies) localArtifacts(ctx context.Context) ([]artifact.Record, error) {
-	return c.db.Artifacts.Artifacts(ctx, artifact.Query{})
-}
 
 func (noCopies) list(context.Context) (hasCopy, error) {
 	return func(string, string) bool { return false }, nil

@@ -43,12 +43,12 @@ func (s *server) openStorage(ctx context.Context) (err error) {
 	s.disk.Count(s.volumes.DiskHeldBy)
 
 	s.artifacts, err = artifact.Open(ctx, artifact.Config{
-		Dir:     filepath.Join(s.data.path, "artifacts"),
+		Dir:     filepath.Join(s.data.path, datadir.Artifacts),
 		Store:   s.tracked.artifacts(),
 		Quotas:  s.quotas,
 		LinkKey: s.vault.Derive("artifact links"),
 		Disk:    s.disk,
-		Remote:  s.cluster.artifacts,
+		Content: s.cluster.artifacts,
 		Region:  s.options.Region,
 	})
 	if err != nil {
@@ -76,10 +76,10 @@ func openArchive(ctx context.Context, options Options, machine host.Meter, db *d
 	}
 	return archive.Open(ctx, archive.Config{
 		Options:             options.Archive,
-		Backend:             local.Snapshots(),
-		Shelf:               local.Snapshots().Shelf(),
-		Store:               db.Archive,
-		Masters:             masters,
+		Local:               local.Snapshots(),
+		Directory:           local.Snapshots().Directory(),
+		Records:             db.Archive,
+		MasterKeys:          masters,
 		DiskLeft:            spareDisk(machine),
 		Log:                 options.Log,
 		HasUnknownSnapshots: datadir.AsideIn(machine.DataDir).HasSnapshots,
@@ -87,18 +87,18 @@ func openArchive(ctx context.Context, options Options, machine host.Meter, db *d
 }
 
 // archiveMasterKeys returns the keys that the operator has given, or else those in a file, which a rotation then rewrites.
-func archiveMasterKeys(options Options, file string) (chunkstore.Masters, error) {
+func archiveMasterKeys(options Options, file string) (chunkstore.MasterKeys, error) {
 	if len(options.ArchiveKeys) > 0 || options.Archive.Location == "" {
-		return chunkstore.Masters{Keys: options.ArchiveKeys}, nil
+		return chunkstore.MasterKeys{Keys: options.ArchiveKeys}, nil
 	}
-	stored, err := readOrCreateKey(file, chunkstore.NewMaster)
+	stored, err := readOrCreateKey(file, chunkstore.NewMasterKey)
 	if err != nil {
-		return chunkstore.Masters{}, err
+		return chunkstore.MasterKeys{}, err
 	}
 	save := func(keys []string) error {
 		return hostfile.Replace(file, []byte(strings.Join(keys, "\n")+"\n"))
 	}
-	return chunkstore.Masters{Keys: strings.Fields(stored), Save: save}, nil
+	return chunkstore.MasterKeys{Keys: strings.Fields(stored), Save: save}, nil
 }
 
 func (s *server) usageSources() usage.Sources {

@@ -24,7 +24,11 @@ func TestOverlappingSavesKeepToTheQuota(t *testing.T) {
 	quotas, err := quota.Open(t.Context(), records.Quotas)
 	check(err)
 	check(quotas.Set(t.Context(), "p", quota.Quota{ArtifactMiB: 3}))
-	s, err := artifact.Open(t.Context(), artifact.Config{Dir: t.TempDir(), Store: records.Artifacts, Quotas: quotas, Disk: fairshare.NewDisk(func() int64 { return 1 << 30 })})
+	dir := t.TempDir()
+	s, err := artifact.Open(t.Context(), artifact.Config{
+		Dir: dir, Store: records.Artifacts, Content: artifact.LocalContent{Dir: dir, Records: records.Artifacts},
+		Quotas: quotas, Disk: fairshare.NewDisk(func() int64 { return 1 << 30 }),
+	})
 	check(err)
 	save := func(data io.Reader) error {
 		_, err := s.Save(t.Context(), artifact.Record{Project: "p", Name: "n"}, data)

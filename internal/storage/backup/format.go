@@ -194,7 +194,7 @@ func (w *Writer) addFile(file *os.File, header *tar.Header, at *place) error {
 	if err := w.out.WriteHeader(header); err != nil {
 		return err
 	}
-	err = snapshot.Runs(file, info.Size(), w.AddData)
+	err = snapshot.ReadSparse(file, info.Size(), w.AddData)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ENXIO) { // It has shrunk meanwhile.
 		return nil
 	}

@@ -29,7 +29,7 @@ type Source struct {
 	DataDir   string
 	Store     *database.DB
 	Sandboxes *sandbox.Manager
-	Shelf     *snapshot.Shelf
+	Snapshots *snapshot.Directory
 	Volumes   *volume.Service
 	Archive   *archive.Archive
 	// Images returns those that snapshots and templates need.
@@ -113,7 +113,7 @@ func (b *staging) fill(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer release()
-	defer b.Shelf.Hold()()
+	defer b.Snapshots.HoldRemovals()()
 	// Images and artifacts are linked before the records are copied, and again after, since they come and go.
 	if err := b.linkImagesAndArtifacts(); err != nil {
 		return err

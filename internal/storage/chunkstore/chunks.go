@@ -1,15 +1,8 @@
-// Package chunkstore stores files in a directory or an S3 bucket, for the archive and for a fleet.
-//
-// A file is cut into chunks by its content. Each is compressed, encrypted with a key of its project's,
-// and stored under a name that the content and that key give, so a project stores it once.
 package chunkstore
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"hash/crc32"
 	"os"
 	"slices"
@@ -17,146 +10,102 @@ import (
 	"ramet/internal/storage/snapshot"
 )
 
+// A chunk ends after a page whose checksum is a multiple of boundaryInterval. That finds the same chunks
+// wherever in a file their data lies, and makes a chunk about 320 KiB long.
 const (
-	page = 4096
-	// A chunk has 320 KiB or so. It ends after a page whose checksum says so, which finds the same chunks wherever their data lies.
-	leastChunk = 16 * page
-	mostChunk  = 256 * page
-	cutEvery   = 64
+	page             = 4096
+	minChunkBytes    = 16 * page
+	maxChunkBytes    = 256 * page
+	boundaryInterval = 64
 )
 
-// ID names a chunk under one key.
+// ID identifies a chunk among those that are encrypted with one key.
 type ID [32]byte
 
-// ObjectName is where a chunk lies in the bucket.
+// ObjectName returns the name of a chunk's object.
 func ObjectName(keyID string, id ID) string {
 	return keyID + "/" + hex.EncodeToString(id[:1]) + "/" + hex.EncodeToString(id[1:])
 }
 
-// Run says where some of a chunk's data goes. A chunk's runs take that in order.
+// Run is a range of a file.
 type Run struct{ Offset, Length int64 }
 
-// Chunk is a part of a file.
+// Chunk is a part of a file, without its pages of zeros.
 type Chunk struct {
 	ID ID
-	// Bytes is its object's size.
+	// Bytes is the size of the chunk's object.
 	Bytes int64
-	Runs  []Run
+	// Runs are the ranges of the file that the chunk's data fills, in order.
+	Runs []Run
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// cut gives take a file's data without its pages of zeros. take may keep the data.
-func cut(file *os.File, size int64, take func(data []byte, runs []Run) error) error {
-	var data []byte
-	var runs []Run
-	var zeros [page]byte
-	err := snapshot.Runs(file, size, func(read []byte, offset int64) error {
-		for each := range slices.Chunk(read, page) {
-			at := offset
-			if offset += page; bytes.Equal(each, zeros[:len(each)]) {
-				continue
-			} else if last := len(runs) - 1; last < 0 || runs[last].Offset+runs[last].Length != at {
-				runs = append(runs, Run{Offset: at})
-			}
-			runs[len(runs)-1].Length += int64(len(each))
-			if data = append(data, each...); len(data) >= mostChunk || (len(data) >= leastChunk && crc32.Checksum(each, castagnoli)%cutEvery == 0) {
-				if err := take(data, runs); err != nil {
-					return err
-				}
-				data, runs = nil, nil
-			}
+// EachRun splits the chunk's data into its runs, and gives use each with its offset in the file.
+func (c *Chunk) EachRun(data []byte, use func(data []byte, offset int64) error) error {
+	for _, run := range c.Runs {
+		if err := use(data[:run.Length], run.Offset); err != nil {
+			return err
 		}
-		return nil
-	})
-	if err != nil || len(data) == 0 {
+		data = data[run.Length:]
+	}
+	return nil
+}
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	zeroPage   [page]byte
+)
+
+// cut splits a file into chunks, and gives each to take, which may keep the data.
+func cut(file *os.File, size int64, take func(data []byte, runs []Run) error) error {
+	c := cutter{take: take}
+	if err := snapshot.ReadSparse(file, size, c.addData); err != nil {
 		return err
 	}
-	return take(data, runs)
+	return c.endChunk()
 }
 
-// Contents has the chunks of each of a snapshot's files.
-type Contents []Member
-
-// Member is one file.
-type Member struct {
-	Name   string
-	Chunks []*Chunk
+// cutter gathers the pages of the next chunk.
+type cutter struct {
+	take func(data []byte, runs []Run) error
+	data []byte
+	runs []Run
 }
 
-const contentsVersion = 1
-
-// Encode returns the stored form.
-func (c Contents) Encode() []byte {
-	encoded := []byte{contentsVersion}
-	for _, m := range c {
-		encoded = m.appendChunks(append(binary.AppendUvarint(encoded, uint64(len(m.Name))), m.Name...))
+func (c *cutter) addData(data []byte, offset int64) error {
+	for content := range slices.Chunk(data, page) {
+		if err := c.addPage(content, offset); err != nil {
+			return err
+		}
+		offset += page
 	}
-	return encoded
+	return nil
 }
 
-// Hash is the same for members of the same content under one key.
-func (m Member) Hash(keyID string) [32]byte { return sha256.Sum256(m.appendChunks([]byte(keyID))) }
-
-func (m Member) appendChunks(encoded []byte) []byte {
-	encoded = binary.AppendUvarint(encoded, uint64(len(m.Chunks)))
-	for _, c := range m.Chunks {
-		encoded = binary.AppendUvarint(binary.AppendUvarint(append(encoded, c.ID[:]...), uint64(c.Bytes)), uint64(len(c.Runs)))
-		for _, r := range c.Runs {
-			encoded = binary.AppendUvarint(binary.AppendUvarint(encoded, uint64(r.Offset)), uint64(r.Length))
-		}
+func (c *cutter) addPage(content []byte, offset int64) error {
+	if bytes.Equal(content, zeroPage[:len(content)]) {
+		return nil
 	}
-	return encoded
+	last := len(c.runs) - 1
+	if last < 0 || c.runs[last].Offset+c.runs[last].Length != offset {
+		c.runs = append(c.runs, Run{Offset: offset})
+		last++
+	}
+	c.runs[last].Length += int64(len(content))
+	c.data = append(c.data, content...)
+
+	atBoundary := len(c.data) >= minChunkBytes && crc32.Checksum(content, castagnoli)%boundaryInterval == 0
+	if atBoundary || len(c.data) >= maxChunkBytes {
+		return c.endChunk()
+	}
+	return nil
 }
 
-var errDamagedContents = errors.New("the list of a stored snapshot's chunks is damaged, or of a newer Ramet")
-
-// Decode undoes Encode.
-func Decode(encoded []byte) (all Contents, err error) {
-	take := func(length int64) []byte {
-		if length > int64(len(encoded)) {
-			encoded, err = nil, errDamagedContents
-			return make([]byte, len(ID{}))
-		}
-		taken := encoded[:length]
-		encoded = encoded[length:]
-		return taken
+func (c *cutter) endChunk() error {
+	if len(c.data) == 0 {
+		return nil
 	}
-	number := func() int64 {
-		value, length := binary.Uvarint(encoded)
-		if length <= 0 || value >= 1<<62 {
-			encoded, err = nil, errDamagedContents
-			return 0
-		}
-		take(int64(length))
-		return int64(value)
-	}
-	if take(1)[0] != contentsVersion {
-		return nil, errDamagedContents
-	}
-	for len(encoded) > 0 {
-		m := Member{Name: string(take(number()))}
-		for chunks := number(); chunks > 0 && err == nil; chunks-- {
-			c := &Chunk{ID: ID(take(int64(len(ID{})))), Bytes: number()}
-			for runs := number(); runs > 0 && err == nil; runs-- {
-				c.Runs = append(c.Runs, Run{number(), number()})
-			}
-			m.Chunks = append(m.Chunks, c)
-		}
-		all = append(all, m)
-	}
-	return all, err
-}
-
-// StoredBytes counts each object once.
-func (c Contents) StoredBytes() (total int64) {
-	seen := make(map[ID]bool)
-	for _, m := range c {
-		for _, each := range m.Chunks {
-			if !seen[each.ID] {
-				seen[each.ID], total = true, total+each.Bytes
-			}
-		}
-	}
-	return total
+	err := c.take(c.data, c.runs)
+	c.data = nil
+	c.runs = nil
+	return err
 }

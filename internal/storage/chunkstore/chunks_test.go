@@ -12,7 +12,7 @@ import (
 )
 
 // cutAll returns a file's chunks, and what they make up again.
-func cutAll(t *testing.T, content []byte) (m Member, joined []byte) {
+func cutAll(t *testing.T, content []byte) (m File, joined []byte) {
 	file, err := os.Create(t.TempDir() + "/file")
 	if err != nil {
 		t.Fatal(err)
@@ -21,7 +21,7 @@ func cutAll(t *testing.T, content []byte) (m Member, joined []byte) {
 	_, _ = file.Write(content)
 	joined = make([]byte, len(content))
 	err = cut(file, int64(len(content)), func(data []byte, runs []Run) error {
-		if m.Chunks = append(m.Chunks, &Chunk{ID: sha256.Sum256(data), Bytes: int64(len(data)), Runs: runs}); len(data) > mostChunk {
+		if m.Chunks = append(m.Chunks, &Chunk{ID: sha256.Sum256(data), Bytes: int64(len(data)), Runs: runs}); len(data) > maxChunkBytes {
 			t.Errorf("a chunk has %d bytes", len(data))
 		}
 		for _, r := range runs {

@@ -5,122 +5,104 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"sort"
 	"strings"
-	"sync"
 
-	"ramet/internal/storage/chunkstore"
 	"ramet/internal/sys/hostfile"
 )
 
-// Folder is the bundles of one kind, each of one file.
-type Folder struct {
-	*Depot
-	Kind string
+// Files is the things of one kind in the bucket, each of which is a single file.
+type Files struct {
+	store  *Store
+	prefix string
 }
 
-// Has is Depot.Has.
-func (f Folder) Has(ctx context.Context, name string) (bool, error) {
-	return f.Depot.Has(ctx, f.Kind+name)
+// Images returns the files of the fleet's images.
+func (s *Store) Images() Files { return Files{store: s, prefix: imagePrefix} }
+
+// Artifacts returns the fleet's artifacts.
+func (s *Store) Artifacts() Files { return Files{store: s, prefix: artifactPrefix} }
+
+func (s *Store) runtimes() Files { return Files{store: s, prefix: runtimePrefix} }
+
+// Has reports whether the bucket has a file. Such a file then stays for at least the grace period.
+func (f Files) Has(ctx context.Context, name string) (bool, error) {
+	found, err := f.store.config.Records.HoldManifests(ctx, []string{f.prefix + name})
+	return len(found) > 0, err
 }
 
-// Put stores a file under a project's key, unless one has the name. The files that it needs must be there.
-func (f Folder) Put(ctx context.Context, project, name string, file *os.File, needs ...string) error {
-	defer f.locks.Lock(f.Kind + name)()
+// Put stores a file under a project's key, unless a file has the name already.
+// needs names the files of the same kind that must stay as long as this one does. They must be in the bucket.
+func (f Files) Put(ctx context.Context, project, name string, file *os.File, needs ...string) error {
+	unlock := f.store.manifestLocks.Lock(f.prefix + name)
+	defer unlock()
 	info, err := file.Stat()
 	if err != nil {
 		return err
-	} else if has, err := f.Has(ctx, name); has || err != nil {
+	}
+	has, err := f.Has(ctx, name)
+	if err != nil || has {
 		return err
 	}
-	b := Bundle{Name: f.Kind + name, Details: Details{Size: info.Size()}}
+	manifest := Manifest{Name: f.prefix + name, Details: Details{Size: info.Size()}}
 	for _, needed := range needs {
-		b.Needs = append(b.Needs, f.Kind+needed)
+		manifest.Needs = append(manifest.Needs, f.prefix+needed)
 	}
-	return f.put(ctx, project, b, []string{"file"}, func(string) (*os.File, error) { return os.Open(hostfile.PathOf(file)) })
+	return f.store.put(ctx, project, manifest, singleFile{file})
 }
 
-// Needs returns what Put was given. It returns fs.ErrNotExist if there is no such file, as the next two do.
-func (f Folder) Needs(ctx context.Context, name string) (needs []string, err error) {
-	b, err := f.config.Store.Bundle(ctx, f.Kind+name, false)
-	for _, needed := range b.Needs {
-		needs = append(needs, strings.TrimPrefix(needed, f.Kind))
-	}
-	if err == nil && b.Name == "" {
-		err = fs.ErrNotExist
-	}
-	return needs, err
-}
+// singleFile is a fileSet of one file.
+type singleFile struct{ file *os.File }
 
-func (f Folder) openFile(ctx context.Context, name string) (*opened, error) {
-	o, err := f.open(ctx, f.Kind+name)
-	if err == nil && (o == nil || len(o.contents) != 1) {
-		err = fs.ErrNotExist
-	}
-	return o, err
-}
+func (singleFile) FileNames() []string { return []string{"file"} }
 
-// Get fills an empty file.
-func (f Folder) Get(ctx context.Context, name string, into *os.File) error {
-	o, err := f.openFile(ctx, name)
-	if err != nil {
-		return err
-	} else if err := into.Truncate(o.Details.Size); err != nil {
-		return err
-	}
-	return f.bucket.Fill(o.key, o.contents[0].Chunks, into)
-}
+// Open opens the file again, since the upload reads and closes what it is given.
+func (s singleFile) Open(string) (*os.File, error) { return os.Open(hostfile.PathOf(s.file)) }
 
-// Open returns a file that is fetched as it is read.
-func (f Folder) Open(ctx context.Context, name string) (io.ReadSeeker, error) {
-	o, err := f.openFile(ctx, name)
+// Needs returns the names that Put was given, or fs.ErrNotExist if there is no such file.
+func (f Files) Needs(ctx context.Context, name string) ([]string, error) {
+	manifest, err := f.store.summary(ctx, f.prefix+name)
 	if err != nil {
 		return nil, err
 	}
-	return io.NewSectionReader(&reader{from: f.bucket, key: o.key, chunks: o.contents[0].Chunks}, 0, o.Details.Size), nil
-}
-
-// reader has one reader at a time, and holds the chunks that it has last fetched.
-type reader struct {
-	from   *chunkstore.Store
-	key    *chunkstore.Key
-	chunks []*chunkstore.Chunk
-	held   map[*chunkstore.Chunk][]byte
-}
-
-func (r *reader) ReadAt(p []byte, offset int64) (int, error) {
-	clear(p) // What no chunk has is zeros.
-	end := offset + int64(len(p))
-	first := sort.Search(len(r.chunks), func(i int) bool {
-		last := r.chunks[i].Runs[len(r.chunks[i].Runs)-1]
-		return last.Offset+last.Length > offset
-	})
-	for i := first; i < len(r.chunks) && r.chunks[i].Runs[0].Offset < end; i++ {
-		if err := r.hold(i); err != nil {
-			return 0, err
-		}
-		data := r.held[r.chunks[i]]
-		for _, run := range r.chunks[i].Runs {
-			if from, to := max(run.Offset, offset), min(run.Offset+run.Length, end); from < to {
-				copy(p[from-offset:], data[from-run.Offset:to-run.Offset])
-			}
-			data = data[run.Length:]
-		}
+	if !manifest.exists() {
+		return nil, fs.ErrNotExist
 	}
-	return len(p), nil
+	var needs []string
+	for _, needed := range manifest.Needs {
+		needs = append(needs, strings.TrimPrefix(needed, f.prefix))
+	}
+	return needs, nil
 }
 
-// hold fetches a chunk with the next few, unless it is held.
-func (r *reader) hold(index int) error {
-	if r.held[r.chunks[index]] != nil {
-		return nil
+// Get downloads a file into an empty one. It returns fs.ErrNotExist if there is no such file.
+func (f Files) Get(ctx context.Context, name string, into *os.File) error {
+	manifest, err := f.openManifest(ctx, name)
+	if err != nil {
+		return err
 	}
-	var mu sync.Mutex
-	r.held = make(map[*chunkstore.Chunk][]byte)
-	return r.from.Each(r.key, r.chunks[index:min(index+8, len(r.chunks))], func(_ context.Context, c *chunkstore.Chunk, data []byte) error {
-		mu.Lock()
-		defer mu.Unlock()
-		r.held[c] = data
-		return nil
-	})
+	if err := into.Truncate(manifest.details.Size); err != nil {
+		return err
+	}
+	return f.store.objects.Download(manifest.key, manifest.contents[0].Chunks, into)
+}
+
+// Open returns a file that is downloaded as it is read, or fs.ErrNotExist if there is no such file.
+func (f Files) Open(ctx context.Context, name string) (io.ReadSeeker, error) {
+	manifest, err := f.openManifest(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	reader := &chunkReader{objects: f.store.objects, key: manifest.key, chunks: manifest.contents[0].Chunks}
+	return io.NewSectionReader(reader, 0, manifest.details.Size), nil
+}
+
+func (f Files) openManifest(ctx context.Context, name string) (openManifest, error) {
+	manifest, found, err := f.store.open(ctx, f.prefix+name)
+	if err != nil {
+		return openManifest{}, err
+	}
+	if !found || len(manifest.contents) != 1 {
+		return openManifest{}, fs.ErrNotExist
+	}
+	return manifest, nil
 }

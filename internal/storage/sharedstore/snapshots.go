@@ -1,214 +1,74 @@
 package sharedstore
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"io"
-	"maps"
-	"slices"
 	"strings"
-	"syscall"
-	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"ramet/internal/backend"
-	"ramet/internal/fleet"
-	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/chunkstore"
 	"ramet/internal/storage/snapshot"
-	"ramet/internal/sys/errdefs"
-	"ramet/internal/sys/hostfile"
+	"ramet/internal/sys/flight"
 )
 
-// Snapshots is a sandbox.SnapshotStore that fetches what it lacks, and shares what it is asked to.
+// Snapshots is a node's sandbox.SnapshotStore. It fetches from the bucket the snapshots that the node lacks,
+// and uploads those that it is asked to share. All of its exported fields must be set.
 type Snapshots struct {
-	*backend.SnapshotStore
-	Depot  *Depot
-	Images *imagecache.Library
-	// Scratch is a directory for nameless files.
-	Scratch  string
-	refiller chunkstore.Refiller
+	// SnapshotStore is the node's own store, and Directory is where that keeps its snapshots.
+	sandbox.SnapshotStore
+	Directory *snapshot.Directory
+	Local     Local
+	Images    Images
+	Store     *Store
+	// Scratch is a directory for temporary files.
+	Scratch string
+
+	restorer chunkstore.Restorer
+	// runtimeLocks are by the runtime's id. One is held while a runtime is packed or unpacked.
+	runtimeLocks flight.Locks
 }
 
-func bundlesOf(names []string) (bundles []string) {
-	for _, name := range names {
-		bundles = append(bundles, snapshots+name)
-	}
-	return bundles
+// Local is what Snapshots needs to know of the node's back end, besides its snapshot store.
+type Local interface {
+	// Needs reads the description of a snapshot on this node.
+	Needs(name string) (*snapshot.Stored, snapshot.Needs, error)
+	// PackRuntime writes one of this node's runtimes as a tar.
+	PackRuntime(id string, w io.Writer) error
+	// AddRuntime unpacks what PackRuntime has written on another node, unless this node has the runtime.
+	AddRuntime(id string, open func() (io.Reader, error)) error
 }
 
-// Share implements fleet.SharedSnapshots.
-func (s *Snapshots) Share(ctx context.Context, project string, names ...string) error {
-	shared, err := s.Depot.config.Store.HoldBundles(ctx, bundlesOf(names))
-	if err != nil {
-		return err
-	}
-	slices.Sort(shared)
-	unshared := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		_, isShared := slices.BinarySearch(shared, snapshots+name)
-		return isShared || s.Shelf().IsHalfMade(name)
-	})
-	if len(unshared) == 0 {
-		return nil
-	}
-	// A pause goes with its steps and fork points, and an older node chooses by the pause alone.
-	newest, err := s.Format(ctx, names)
-	if err != nil {
-		return err
-	}
-	for _, name := range unshared {
-		if err := s.share(ctx, project, name, newest); err != nil {
-			return err
-		}
-	}
-	return nil
+// Images is the node's image cache. A snapshot's image travels with the snapshot.
+type Images interface {
+	// Share uploads an image to the bucket.
+	Share(ctx context.Context, project, name string) error
+	// Bring downloads an image from the bucket, unless this node has it.
+	Bring(ctx context.Context, name string) error
 }
 
-// share marks the bundle as one for the nodes that read up to a format.
-func (s *Snapshots) share(ctx context.Context, project, name string, format int) error {
-	defer s.Depot.locks.Lock(snapshots + name)()
-	stored, needs, err := s.Needs(name)
-	if err != nil {
-		return err
+func manifestNames(snapshots []string) []string {
+	var names []string
+	for _, name := range snapshots {
+		names = append(names, snapshotPrefix+name)
 	}
-	b := Bundle{Name: snapshots + name, Details: Details{Description: stored.Description(), CPUFeatures: fleet.WithFormatMarks(needs.CPUFeatures, format)}}
-	if stored.Version() > 1 {
-		b.Details.Format = stored.Version()
-	}
-	if needs.Image != "" {
-		b.Needs, err = append(b.Needs, Images+needs.Image), s.Images.Share(ctx, project, needs.Image)
-	}
-	if needs.Runtime != "" && err == nil {
-		b.Needs, err = append(b.Needs, runtimes+needs.Runtime), s.ShareRuntime(ctx, needs.Runtime)
-	}
-	if err != nil {
-		return err
-	}
-	return s.Depot.put(ctx, project, b, stored.Members(), stored.Open)
+	return names
 }
 
-// ShareRuntime stores one of this node's.
-func (s *Snapshots) ShareRuntime(ctx context.Context, id string) error {
-	folder := Folder{s.Depot, runtimes}
-	defer s.Depot.locks.Lock("packing " + id)()
-	if has, err := folder.Has(ctx, id); has || err != nil {
-		return err
+func snapshotNames(manifests []string) []string {
+	var names []string
+	for _, name := range manifests {
+		names = append(names, strings.TrimPrefix(name, snapshotPrefix))
 	}
-	packed, err := hostfile.Nameless(s.Scratch)
-	if err != nil {
-		return err
-	}
-	defer packed.Close()
-	if err := s.PackRuntime(id, packed); err != nil {
-		return err
-	}
-	return folder.Put(ctx, "", id, packed)
+	return names
 }
 
-// CPUFeatures implements fleet.SharedSnapshots.
-func (s *Snapshots) CPUFeatures(ctx context.Context, name string) ([]string, error) {
-	if _, needs, err := s.Needs(name); err == nil {
-		return needs.CPUFeatures, nil
-	}
-	b, err := s.Depot.config.Store.Bundle(ctx, snapshots+name, false)
-	return fleet.WithoutFormatMarks(b.Details.CPUFeatures), err
-}
-
-// Format implements fleet.SharedSnapshots.
-func (s *Snapshots) Format(ctx context.Context, names []string) (int, error) {
-	newest := 1
-	var away []string
-	for _, name := range names {
-		if name == "" {
-			continue
-		}
-		stored, _, err := s.Needs(name)
-		if err != nil {
-			away = append(away, name)
-			continue
-		}
-		newest = max(newest, stored.Version())
-	}
-	if len(away) == 0 {
-		return newest, nil
-	}
-	shared, err := s.Depot.config.Store.NewestFormat(ctx, bundlesOf(away))
-	return max(newest, shared), err
-}
-
-// whileHere runs use again once it has fetched whatever is missing or damaged.
-func (s *Snapshots) whileHere(name string, withRuntime bool, use func() error) error {
-	defer s.Depot.locks.Lock(snapshots + name)()
-	defer s.Shelf().Touch(name)
-	missing := use()
-	if !errdefs.Is(missing, errdefs.BadSnapshot) {
-		return missing
-	}
-	ctx := s.Depot.bucket.Life
-	o, err := s.Depot.open(ctx, snapshots+name)
-	if err != nil || o == nil {
-		return cmp.Or(err, missing)
-	}
-	if err = s.fetch(ctx, name, o, withRuntime); errors.Is(err, syscall.ENOSPC) {
-		return errors.Join(errdefs.New(errdefs.NoSpace, "the node's disk has no room to fetch the snapshot"), s.SnapshotStore.Delete(name))
-	} else if err != nil {
-		return err
-	}
-	return use()
-}
-
-func (s *Snapshots) fetch(ctx context.Context, name string, o *opened, withRuntime bool) error {
-	// The description comes first, since it keeps the image from being evicted.
-	if err := s.Shelf().Describe(name, o.Details.Description); err != nil {
-		return err
-	}
-	stored, needs, err := s.Needs(name)
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(4)
-	if needs.Image != "" {
-		group.Go(func() error { return s.Images.Bring(ctx, needs.Image) })
-	}
-	if needs.Runtime != "" && withRuntime {
-		group.Go(func() error { return s.fetchRuntime(ctx, needs.Runtime) })
-	}
-	for _, m := range o.contents {
-		group.Go(func() error { return s.fetchMember(name, o.key, stored, m) })
-	}
-	return group.Wait()
-}
-
-func (s *Snapshots) fetchMember(name string, k *chunkstore.Key, stored *snapshot.Stored, m chunkstore.Member) error {
-	file, err := stored.Open(m.Name)
-	if err != nil {
-		if err = s.refiller.Refill(s.Depot.bucket, k, name, stored, m); err == nil {
-			file, err = stored.Open(m.Name)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	id, err := identify(k, file)
-	if err == nil { // The next pause will have the same file.
-		s.Depot.noteSent(id, m.Chunks)
-	}
-	return err
-}
-
-func (s *Snapshots) fetchRuntime(ctx context.Context, id string) error {
-	defer s.Depot.locks.Lock("packing " + id)()
-	return s.AddRuntime(id, func() (io.Reader, error) { return Folder{s.Depot, runtimes}.Open(ctx, id) })
+func (s *Snapshots) lock(name string) (unlock func()) {
+	return s.Store.manifestLocks.Lock(snapshotPrefix + name)
 }
 
 // Load implements sandbox.SnapshotStore.
 func (s *Snapshots) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, err error) {
-	err = s.whileHere(name, !filesOnly, func() (err error) {
+	err = s.useOrFetch(name, fetchOptions{withRuntime: !filesOnly}, func() (err error) {
 		loaded, err = s.SnapshotStore.Load(name, filesOnly)
 		return err
 	})
@@ -217,7 +77,8 @@ func (s *Snapshots) Load(name string, filesOnly bool) (loaded sandbox.Snapshot, 
 
 // Changes implements sandbox.SnapshotStore.
 func (s *Snapshots) Changes(ctx context.Context, name string) (snapshot.Listing, io.Closer, error) {
-	loaded, err := s.Load(name, true)
+	const filesOnly = true
+	loaded, err := s.Load(name, filesOnly) // This fetches the snapshot if the node lacks it.
 	if err != nil {
 		return nil, nil, err
 	}
@@ -227,67 +88,64 @@ func (s *Snapshots) Changes(ctx context.Context, name string) (snapshot.Listing,
 
 // Export implements sandbox.SnapshotStore.
 func (s *Snapshots) Export(ctx context.Context, name string, details []byte, options sandbox.ExportOptions) (write func(io.Writer) error, err error) {
-	err = s.whileHere(name, false, func() (err error) {
+	err = s.useOrFetch(name, fetchOptions{}, func() (err error) {
 		write, err = s.SnapshotStore.Export(ctx, name, details, options)
 		return err
 	})
 	return write, err
 }
 
-// Delete implements sandbox.SnapshotStore. The bucket's copy goes once no record names it.
+// Delete implements sandbox.SnapshotStore. It removes only this node's copy. The bucket's goes once no record names it.
 func (s *Snapshots) Delete(name string) error {
-	defer s.Depot.locks.Lock(snapshots + name)()
+	unlock := s.lock(name)
+	defer unlock()
 	return s.SnapshotStore.Delete(name)
 }
 
-// Bytes implements sandbox.SnapshotStore. What is not here counts as it is stored in the bucket.
+// Bytes implements sandbox.SnapshotStore. A snapshot that this node lacks counts with its size in the bucket.
 func (s *Snapshots) Bytes(names ...string) int64 {
-	away := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" || !s.Shelf().IsHalfMade(name) })
-	total := s.SnapshotStore.Bytes(names...)
-	if len(away) > 0 {
-		bytes, _ := s.Depot.config.Store.BundleBytes(s.Depot.bucket.Life, bundlesOf(away)) // Without the database, the write that follows fails too.
-		total += bytes
-	}
-	return total
-}
-
-// roomToKeep is the free disk below which copies go, the longest unused first.
-const roomToKeep = 4 << 30
-
-// Evict removes this node's copies of shared snapshots: those that it has no use for, and others while its disk is short.
-func (s *Snapshots) Evict(ctx context.Context) error {
-	kept, err := s.List()
-	if kept = slices.DeleteFunc(kept, func(name string) bool { return time.Since(s.Shelf().LastUse(name)) < 10*time.Second }); err != nil || len(kept) == 0 {
-		return err
-	}
-	shared, sharedErr := s.Depot.config.Store.FindBundles(ctx, bundlesOf(kept))
-	used, err := s.Depot.config.Store.SnapshotsInUse(ctx, "")
-	if err := cmp.Or(sharedErr, err); err != nil {
-		return err
-	}
-	slices.Sort(used)
-	lastUse := make(map[string]time.Time)
-	for _, bundle := range shared {
-		name := strings.TrimPrefix(bundle, snapshots)
-		lastUse[name] = s.Shelf().LastUse(name)
-	}
-	for _, name := range slices.SortedFunc(maps.Keys(lastUse), func(a, b string) int { return lastUse[a].Compare(lastUse[b]) }) {
-		if _, isUsed := slices.BinarySearch(used, name); !isUsed || s.Depot.config.DiskLeft() < roomToKeep {
-			err = errors.Join(err, s.Delete(name))
+	var elsewhere []string
+	for _, name := range names {
+		if name != "" && s.Directory.IsHalfMade(name) {
+			elsewhere = append(elsewhere, name)
 		}
 	}
-	return err
+	local := s.SnapshotStore.Bytes(names...)
+	if len(elsewhere) == 0 {
+		return local
+	}
+	// If the database is down, the write that the caller makes next fails too.
+	inBucket, _ := s.Store.config.Records.ManifestBytes(s.Store.objects.Lifetime, manifestNames(elsewhere))
+	return local + inBucket
 }
 
-// Recent returns the named snapshots and pauses here that were used last.
-func (s *Snapshots) Recent(most int) []string {
-	kept, _ := s.List() // They are only a hint.
-	lastUse := make(map[string]time.Time)
-	for _, name := range kept {
-		if sandbox.IsLasting(name) {
-			lastUse[name] = s.Shelf().LastUse(name)
-		}
+// CPUFeatures returns the CPU features that a host needs to run a snapshot's memory. The snapshot need not be on this node.
+func (s *Snapshots) CPUFeatures(ctx context.Context, name string) ([]string, error) {
+	if _, needs, err := s.Local.Needs(name); err == nil {
+		return needs.CPUFeatures, nil
 	}
-	names := slices.SortedFunc(maps.Keys(lastUse), func(a, b string) int { return lastUse[b].Compare(lastUse[a]) })
-	return names[:min(len(names), most)]
+	manifest, err := s.Store.summary(ctx, snapshotPrefix+name)
+	return snapshot.WithoutFormatMarks(manifest.Details.CPUFeatures), err
+}
+
+// Format returns the newest format that any of some snapshots has, and at least 1. They need not be on this node.
+func (s *Snapshots) Format(ctx context.Context, names []string) (int, error) {
+	newest := 1
+	var elsewhere []string
+	for _, name := range names {
+		if name == "" {
+			continue
+		}
+		stored, _, err := s.Local.Needs(name)
+		if err != nil {
+			elsewhere = append(elsewhere, name)
+			continue
+		}
+		newest = max(newest, stored.Version())
+	}
+	if len(elsewhere) == 0 {
+		return newest, nil
+	}
+	inBucket, err := s.Store.config.Records.NewestFormat(ctx, manifestNames(elsewhere))
+	return max(newest, inBucket), err
 }

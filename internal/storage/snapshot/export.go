@@ -33,7 +33,7 @@ type Part struct {
 
 // Export writes immutable files, and a description of their machine, as one stream.
 // Of a file that is listed in only, it writes just those parts, which must ascend and not overlap.
-func (s *Shelf) Export(w io.Writer, machine any, files map[string]*os.File, only map[string][]Part) error {
+func (s *Directory) Export(w io.Writer, machine any, files map[string]*os.File, only map[string][]Part) error {
 	sums := make(map[string]checksum)
 	for member, file := range files {
 		id, err := identify(hostfile.PathOf(file))
@@ -101,7 +101,7 @@ func notAnExport(format string, args ...any) error {
 
 // Import reads an untrusted export into nameless files, which the caller closes.
 // room is told before each write how many bytes that would make, and may refuse.
-func (s *Shelf) Import(r io.Reader, machine any, room func(total int64) error) (_ map[string]*os.File, err error) {
+func (s *Directory) Import(r io.Reader, machine any, room func(total int64) error) (_ map[string]*os.File, err error) {
 	in := tar.NewReader(r)
 	c, err := readDescription(in, machine)
 	if err != nil {

@@ -46,7 +46,7 @@ func identify(path string) (identity, error) {
 }
 
 // BytesToCopy returns the disk space that a Put of some files would take.
-func (s *Shelf) BytesToCopy(files map[string]*os.File) (total int64) {
+func (s *Directory) BytesToCopy(files map[string]*os.File) (total int64) {
 	shelf, _ := identify(s.dir) // Without it, all count.
 	for _, file := range files {
 		var stat unix.Stat_t
@@ -60,7 +60,7 @@ func (s *Shelf) BytesToCopy(files map[string]*os.File) (total int64) {
 }
 
 // store gives a file a name. It copies only one that is in memory, and has not been stored yet.
-func (s *Shelf) store(file *os.File, path string) (checksum, error) {
+func (s *Directory) store(file *os.File, path string) (checksum, error) {
 	id, err := identify(hostfile.PathOf(file))
 	if err != nil {
 		return checksum{}, err
@@ -101,7 +101,7 @@ func (s *Shelf) store(file *os.File, path string) (checksum, error) {
 	return sum, err
 }
 
-func (s *Shelf) verify(file *os.File, path string, want checksum) error {
+func (s *Directory) verify(file *os.File, path string, want checksum) error {
 	id, err := identify(hostfile.PathOf(file))
 	if err != nil {
 		return err

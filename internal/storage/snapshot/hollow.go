@@ -14,27 +14,27 @@ import (
 // A snapshot whose files are kept elsewhere is hollow. It has only its description,
 // which still says what it needs, and what its files must be when they come back.
 
-// Members returns the names of the snapshot's files.
-func (s *Stored) Members() []string { return slices.Sorted(maps.Keys(s.files)) }
+// FileNames returns the names of the snapshot's files.
+func (s *Stored) FileNames() []string { return slices.Sorted(maps.Keys(s.files)) }
 
-// Size returns that of one of them.
-func (s *Stored) Size(member string) int64 { return s.files[member].Size }
+// FileSize returns that of one of them.
+func (s *Stored) FileSize(member string) int64 { return s.files[member].Size }
 
 func (s *Stored) path(member string) string { return filepath.Join(s.shelf.dir, s.name, member) }
 
 // Description is what Describe takes.
 func (s *Stored) Description() []byte { return s.description }
 
-// Describe makes a hollow snapshot of another shelf's. It leaves any files that it has.
-func (s *Shelf) Describe(name string, description []byte) error {
+// PutDescription makes a hollow snapshot of another shelf's. It leaves any files that it has.
+func (s *Directory) PutDescription(name string, description []byte) error {
 	if err := os.MkdirAll(filepath.Join(s.dir, name), 0o700); err != nil {
 		return err
 	}
 	return hostfile.Replace(filepath.Join(s.dir, name, descriptionFile), description)
 }
 
-// Hollow removes all but the description.
-func (s *Stored) Hollow() (err error) {
+// RemoveFiles removes all but the description.
+func (s *Stored) RemoveFiles() (err error) {
 	s.shelf.removals.RLock()
 	defer s.shelf.removals.RUnlock()
 	s.shelf.forget(s.name)
@@ -46,8 +46,8 @@ func (s *Stored) Hollow() (err error) {
 	return err
 }
 
-// Refill gives a file back, if it is then whole. fill is given an empty one of the right size.
-func (s *Stored) Refill(member string, fill func(*os.File) error) error {
+// RestoreFile gives a file back, if it is then whole. fill is given an empty one of the right size.
+func (s *Stored) RestoreFile(member string, fill func(*os.File) error) error {
 	_ = os.Remove(s.path(member)) // It may be what a crash has left, and others may share it.
 	file, err := os.OpenFile(s.path(member), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -65,8 +65,8 @@ func (s *Stored) Refill(member string, fill func(*os.File) error) error {
 	return s.check(member)
 }
 
-// Share is Refill with a file of another snapshot's.
-func (s *Stored) Share(member, otherName, otherMember string) error {
+// LinkFile is Refill with a file of another snapshot's.
+func (s *Stored) LinkFile(member, otherName, otherMember string) error {
 	_ = os.Remove(s.path(member))
 	if err := os.Link(filepath.Join(s.shelf.dir, otherName, otherMember), s.path(member)); err != nil {
 		return err
@@ -84,21 +84,21 @@ func (s *Stored) check(member string) error {
 }
 
 // Touch notes that a snapshot is used.
-func (s *Shelf) Touch(name string) {
+func (s *Directory) Touch(name string) {
 	now := time.Now()
 	_ = os.Chtimes(filepath.Join(s.dir, name, descriptionFile), now, now) // It may be gone.
 }
 
 // LastUse is when a snapshot was stored or touched, or zero if there is none.
-func (s *Shelf) LastUse(name string) time.Time {
+func (s *Directory) LastUse(name string) time.Time {
 	if info, err := os.Stat(filepath.Join(s.dir, name, descriptionFile)); err == nil {
 		return info.ModTime()
 	}
 	return time.Time{}
 }
 
-// Runs gives take the parts of a sparse file that are not all zeros, in order. They begin at multiples of 4 KiB.
-func Runs(file *os.File, size int64, take func(data []byte, offset int64) error) error {
+// ReadSparse gives take the parts of a sparse file that are not all zeros, in order. They begin at multiples of 4 KiB.
+func ReadSparse(file *os.File, size int64, take func(data []byte, offset int64) error) error {
 	_, err := scan(file, size, take)
 	return err
 }

@@ -48,8 +48,8 @@ type content struct {
 	Files   map[string]checksum `json:"files"`
 }
 
-// Shelf is a directory of snapshots.
-type Shelf struct {
+// Directory is a directory of snapshots.
+type Directory struct {
 	dir string
 	// removals is held for reading by each.
 	removals sync.RWMutex
@@ -57,16 +57,16 @@ type Shelf struct {
 }
 
 // Open makes the directory if need be.
-func Open(dir string) (*Shelf, error) {
+func Open(dir string) (*Directory, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	return &Shelf{dir: dir, known: newKnownFiles()}, hostfile.Sync(filepath.Dir(dir))
+	return &Directory{dir: dir, known: newKnownFiles()}, hostfile.Sync(filepath.Dir(dir))
 }
 
 // Put stores immutable files and a description of their machine. Once it has
 // returned they survive a power cut. After an error nothing is left.
-func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err error) {
+func (s *Directory) Put(name string, machine any, files map[string]*os.File) (err error) {
 	dir := filepath.Join(s.dir, name)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
@@ -105,7 +105,7 @@ func (s *Shelf) Put(name string, machine any, files map[string]*os.File) (err er
 
 // Stored is a snapshot whose description has been read.
 type Stored struct {
-	shelf       *Shelf
+	shelf       *Directory
 	name        string
 	files       map[string]checksum
 	description []byte
@@ -119,7 +119,7 @@ func (s *Stored) Version() int {
 }
 
 // Get decodes a snapshot's description into machine.
-func (s *Shelf) Get(name string, machine any) (*Stored, error) {
+func (s *Directory) Get(name string, machine any) (*Stored, error) {
 	encoded, err := os.ReadFile(filepath.Join(s.dir, name, descriptionFile))
 	if err != nil {
 		return nil, damaged(descriptionFile, err)
@@ -175,7 +175,7 @@ func (s *Stored) Open(member string) (*os.File, error) {
 }
 
 // Names lists the snapshots, half-made ones too.
-func (s *Shelf) Names() ([]string, error) {
+func (s *Directory) Names() ([]string, error) {
 	dir, err := os.Open(s.dir)
 	if err != nil {
 		return nil, err
@@ -187,13 +187,13 @@ func (s *Shelf) Names() ([]string, error) {
 }
 
 // IsHalfMade reports whether a snapshot has no description, as when it is being written or removed.
-func (s *Shelf) IsHalfMade(name string) bool {
+func (s *Directory) IsHalfMade(name string) bool {
 	info, err := os.Stat(filepath.Join(s.dir, name, descriptionFile))
 	return errors.Is(err, os.ErrNotExist) || (err == nil && info.Size() == 0)
 }
 
 // Bytes returns the disk space of some snapshots, with each shared file counted once.
-func (s *Shelf) Bytes(names ...string) (total int64) {
+func (s *Directory) Bytes(names ...string) (total int64) {
 	all := make(map[string]int64)
 	for _, name := range names {
 		maps.Copy(all, s.Files(name))
@@ -205,7 +205,7 @@ func (s *Shelf) Bytes(names ...string) (total int64) {
 }
 
 // Files returns the disk space of each of a snapshot's, under a key that is the same in all that share it.
-func (s *Shelf) Files(name string) map[string]int64 {
+func (s *Directory) Files(name string) map[string]int64 {
 	if name == "" {
 		return nil
 	}
@@ -222,17 +222,20 @@ func (s *Shelf) Files(name string) map[string]int64 {
 }
 
 // Remove frees what no other snapshot, and no running machine, shares with this one.
-func (s *Shelf) Remove(name string) error {
+func (s *Directory) Remove(name string) error {
 	s.removals.RLock()
 	defer s.removals.RUnlock()
 	s.forget(name)
 	return os.RemoveAll(filepath.Join(s.dir, name))
 }
 
-// Hold makes removals wait.
-func (s *Shelf) Hold() (release func()) {
+// HoldRemovals makes removals wait.
+func (s *Directory) HoldRemovals() (release func()) {
 	s.removals.Lock()
 	return s.removals.Unlock
 }
 
-func (s *Shelf) forget(name string) { s.known.forget(filepath.Join(s.dir, name)) }
+func (s *Directory) forget(name string) { s.known.forget(filepath.Join(s.dir, name)) }
+
+// Name returns the name that the snapshot is stored under.
+func (s *Stored) Name() string { return s.name }

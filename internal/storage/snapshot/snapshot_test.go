@@ -18,7 +18,7 @@ import (
 
 func anyRoom(int64) error { return nil }
 
-func exported(t interface{ Fatal(...any) }, shelf *Shelf, dir string, data []byte) []byte {
+func exported(t interface{ Fatal(...any) }, shelf *Directory, dir string, data []byte) []byte {
 	name := filepath.Join(dir, "source")
 	_ = os.Remove(name)
 	if err := os.WriteFile(name, data, 0o600); err != nil {

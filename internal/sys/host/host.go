@@ -1,4 +1,4 @@
-// Package host measures the machine that a server runs on, and checks that it can run one.
+// Package host measures the machine that a server runs on: its memory, its disk and the CPU time of the sandboxes.
 package host
 
 import (
@@ -33,14 +33,15 @@ func (m Meter) MemoryLeft() int64 {
 
 // DiskLeft is measured where the sandboxes' disks are.
 func (m Meter) DiskLeft() int64 {
-	free, _ := freeDisk(m.DataDir) // A data directory that has gone has no room.
+	free, _ := FreeDisk(m.DataDir) // A data directory that has gone has no room.
 	return free - DiskReserve
 }
 
 // CPUTime is what all the sandboxes have used.
 func (m Meter) CPUTime() time.Duration { return m.Sandboxes.CPUTime() }
 
-func freeDisk(dir string) (int64, error) {
+// FreeDisk returns the bytes that an ordinary user can still write to the file system of dir.
+func FreeDisk(dir string) (int64, error) {
 	var info unix.Statfs_t
 	err := unix.Statfs(dir, &info)
 	return int64(info.Bavail) * info.Bsize, err

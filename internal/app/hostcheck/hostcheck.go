@@ -1,4 +1,5 @@
-package host
+// Package hostcheck finds out whether a host can run a server, for `ramet doctor` and for the server's start.
+package hostcheck
 
 import (
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"ramet/internal/image/builtin"
 	"ramet/internal/sys/cgroup"
+	"ramet/internal/sys/host"
 	"ramet/internal/sys/rootless"
 )
 
@@ -31,17 +33,26 @@ func check(name string, ok bool, found, remedy string) Check {
 	return Check{Name: name, OK: ok, Found: found, Remedy: remedy}
 }
 
-// Checks looks at the host, and changes nothing.
-func Checks(dataDir, cgroupParent string, noLimits bool) []Check {
-	checks := []Check{checkPrivileges(), checkKernel(), checkSeccomp(), checkPtrace(), checkDataDir(dataDir), checkImageTools(), checkMicroVMs()}
-	if noLimits {
+// Options are the server's settings that decide what it needs of the host.
+type Options struct {
+	DataDir      string
+	CgroupParent string
+	// NoLimits says that the server uses no cgroups.
+	NoLimits bool
+}
+
+// Run makes every check. It changes nothing on the host.
+func Run(options Options) []Check {
+	checks := []Check{checkPrivileges(), checkKernel(), checkSeccomp(), checkPtrace(), checkDataDir(options.DataDir), checkImageTools(), checkMicroVMs()}
+	if options.NoLimits {
 		return checks
 	}
-	return append(checks, checkCgroups(cgroupParent))
+	return append(checks, checkCgroups(options.CgroupParent))
 }
 
 func checkUserNamespaces() Check {
-	found, remedy := fmt.Sprintf("user %d, with user namespaces", os.Geteuid()), "sysctl user.max_user_namespaces=10000 kernel.unprivileged_userns_clone=1"
+	found := fmt.Sprintf("user %d, with user namespaces", os.Geteuid())
+	remedy := "sysctl user.max_user_namespaces=10000 kernel.unprivileged_userns_clone=1"
 	err := rootless.Probe()
 	if err != nil {
 		found = fmt.Sprintf("user %d, who gets no user namespace (%v)", os.Geteuid(), err)
@@ -71,7 +82,7 @@ func checkKernel() Check {
 	release := unix.ByteSliceToString(name.Release[:])
 	var major, minor int
 	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
-	if size := os.Getpagesize(); size != 4096 { // Layers and images count in those.
+	if size := os.Getpagesize(); size != 4096 { // Snapshots and images are laid out in pages of 4 KiB.
 		return check("kernel", false, fmt.Sprintf("Linux %s, with pages of %d KiB", release, size>>10), "use a kernel with pages of 4 KiB")
 	}
 	return check("kernel", major > 5 || (major == 5 && minor >= 10), fmt.Sprintf("Linux %s on %s", release, runtime.GOARCH), "use Linux 5.10 or later")
@@ -85,7 +96,7 @@ func checkSeccomp() Check {
 	return check("seccomp", true, "available", "")
 }
 
-// A sentry traces its own children, with no privileges.
+// checkPtrace checks that a sentry, which has no privileges, may trace its own children.
 func checkPtrace() Check {
 	content, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
 	if scope := strings.TrimSpace(string(content)); scope > "1" {
@@ -132,7 +143,7 @@ func checkDataDir(dataDir string) Check {
 	if unix.Access(existing, unix.W_OK) != nil {
 		return check(name, false, "this user cannot write to "+existing, "pass --data with another directory")
 	}
-	free, _ := freeDisk(existing)
+	free, _ := host.FreeDisk(existing)
 	found := fmt.Sprintf("%s, %.1f GiB free", dataDir, float64(free)/(1<<30))
 	if info.Type == unix.TMPFS_MAGIC {
 		found += ", in memory: the sandboxes' files count against their memory limits"
@@ -145,9 +156,11 @@ func checkImageTools() Check {
 	if cached := builtin.Base.Cached(); cached != "" {
 		return check(name, true, "built, in "+filepath.Dir(cached), "")
 	}
-	tools, packages := builtin.BaseTools, "mmdebstrap erofs-utils debian-archive-keyring"
+	tools := builtin.BaseTools
+	packages := "mmdebstrap erofs-utils debian-archive-keyring"
 	if rootless.Is() {
-		tools, packages = append([]string{"newuidmap"}, tools...), packages+" uidmap"
+		tools = append([]string{"newuidmap"}, tools...)
+		packages += " uidmap"
 	}
 	var missing []string
 	for _, tool := range tools {
@@ -161,16 +174,22 @@ func checkImageTools() Check {
 	return check(name, true, "will be built at the first start", "")
 }
 
-// A server needs none of this, so the check only informs.
-func checkMicroVMs() Check {
-	found := "/dev/kvm is there; the first microVM shows whether it works"
+func describeMicroVMSupport() string {
 	if runtime.GOARCH != "amd64" {
-		found = "none, since they need x86-64"
-	} else if rootless.Is() {
-		found = "none, since they need root"
-	} else if _, err := os.Stat("/dev/kvm"); err != nil {
-		found = "only emulated, since there is no /dev/kvm"
+		return "none, since they need x86-64"
 	}
+	if rootless.Is() {
+		return "none, since they need root"
+	}
+	if _, err := os.Stat("/dev/kvm"); err != nil {
+		return "only emulated, since there is no /dev/kvm"
+	}
+	return "/dev/kvm is there; the first microVM shows whether it works"
+}
+
+// checkMicroVMs only informs, since a server runs without microVMs.
+func checkMicroVMs() Check {
+	found := describeMicroVMSupport()
 	if kit := builtin.MicroVMKit.Cached(); kit != "" {
 		found += "; their kit is built, in " + filepath.Dir(kit)
 	}

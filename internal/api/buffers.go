@@ -8,17 +8,17 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// HoldBody counts a body of which up to some bytes are read into memory. One of a known length
-// takes its room at once, so that many cannot each get a part and all wait for the rest.
-func HoldBody(r *http.Request, hold *fairshare.Hold, most int64) error {
+// HoldBody counts a body against a project's buffers, up to a limit. A body of a known length reserves all its
+// memory at once, so that many requests cannot each get a part and all wait for the rest.
+func HoldBody(r *http.Request, hold *fairshare.Hold, limit int64) error {
 	if r.ContentLength >= 0 {
-		return hold.Await(r.Context(), min(r.ContentLength, most))
+		return hold.Await(r.Context(), min(r.ContentLength, limit))
 	}
-	r.Body = &heldBody{ReadCloser: r.Body, hold: hold, left: most}
+	r.Body = &heldBody{ReadCloser: r.Body, hold: hold, left: limit}
 	return nil
 }
 
-// heldBody takes room as it is read.
+// heldBody reserves memory as it is read.
 type heldBody struct {
 	io.ReadCloser
 	hold *fairshare.Hold

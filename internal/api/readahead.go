@@ -9,21 +9,21 @@ import (
 )
 
 const (
-	// mostReadAhead is more than the buffers of a connection hold.
-	mostReadAhead = 16 << 20
+	// maxReadAhead is more than the buffers of a connection hold.
+	maxReadAhead  = 16 << 20
 	readAheadStep = 64 << 10
 )
 
 // Allowance bounds the memory of a request.
 type Allowance interface{ Take(bytes int) bool }
 
-// ReadAhead has use read a body that is fetched without waiting for it. Over HTTP/1.1, only the end of a
-// body shows that its client has gone, so a handler that is held up would otherwise go on for nobody.
-// use's context ends once the body is cut off.
+// ReadAhead fetches a body in the background, and passes it to the function use, whose context ends if the body is cut
+// off. Over HTTP/1.1 only the end of a body shows that its client has gone, so a handler that is blocked would
+// otherwise go on for nobody.
 func ReadAhead(ctx context.Context, body io.Reader, allowance Allowance, use func(context.Context, io.Reader) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	ahead := &readAhead{allowance: allowance, room: readAheadStep}
+	ahead := &readAhead{allowance: allowance, capacity: readAheadStep}
 	ahead.changed.L = &ahead.mu
 	var fetching sync.WaitGroup
 	defer fetching.Wait() // No handler may read its body after it has returned.
@@ -43,15 +43,15 @@ type readAhead struct {
 
 	mu      sync.Mutex
 	changed sync.Cond
-	// pieces have size bytes together, and there is room for so many.
-	pieces     [][]byte
-	size, room int
-	err        error
+	pieces  [][]byte
+	// size is the number of bytes in pieces, and capacity is how many the allowance has granted.
+	size, capacity int
+	err            error
 }
 
 func (r *readAhead) fetch(body io.Reader) error {
 	buffer := make([]byte, readAheadStep)
-	for r.awaitRoom() {
+	for r.awaitCapacity() {
 		n, err := body.Read(buffer)
 		r.add(buffer[:n])
 		if err != nil {
@@ -61,13 +61,13 @@ func (r *readAhead) fetch(body io.Reader) error {
 	return io.ErrClosedPipe
 }
 
-// awaitRoom returns false if nothing reads any more.
-func (r *readAhead) awaitRoom() bool {
+// awaitCapacity returns false if nothing reads any more.
+func (r *readAhead) awaitCapacity() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.err == nil && r.size >= r.room {
-		if r.room < mostReadAhead && r.allowance.Take(readAheadStep) {
-			r.room += readAheadStep
+	for r.err == nil && r.size >= r.capacity {
+		if r.capacity < maxReadAhead && r.allowance.Take(readAheadStep) {
+			r.capacity += readAheadStep
 			continue
 		}
 		r.changed.Wait()

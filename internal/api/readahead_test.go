@@ -36,7 +36,7 @@ func TestReadAheadKeepsEveryByte(t *testing.T) {
 func TestReadAheadFindsACutThatNobodyHasReached(t *testing.T) {
 	cut := errors.New("cut off")
 	body := io.MultiReader(bytes.NewReader(make([]byte, 4<<20)), iotest.ErrReader(cut))
-	err := ReadAhead(context.Background(), body, new(someBytes(mostReadAhead)), func(ctx context.Context, _ io.Reader) error {
+	err := ReadAhead(context.Background(), body, new(someBytes(maxReadAhead)), func(ctx context.Context, _ io.Reader) error {
 		<-ctx.Done()
 		return context.Cause(ctx)
 	})

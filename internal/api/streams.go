@@ -21,17 +21,23 @@ const (
 	stallLimit = time.Minute
 )
 
-// WatchBody blames the client for a body that is cut off, and if limited gives up on one that stalls.
-func WatchBody(w http.ResponseWriter, r *http.Request, limited bool) {
+// BodyOptions say how WatchBody treats a body.
+type BodyOptions struct {
+	// MayStall is for a terminal's input, where silence is usual.
+	MayStall bool
+}
+
+// WatchBody makes a body that is cut off the client's error, and gives up on a body that stalls.
+func WatchBody(w http.ResponseWriter, r *http.Request, options BodyOptions) {
 	if r.ContentLength != 0 {
-		r.Body = &watchedBody{ReadCloser: r.Body, control: http.NewResponseController(w), limited: limited}
+		r.Body = &watchedBody{ReadCloser: r.Body, control: http.NewResponseController(w), limited: !options.MayStall}
 	}
 }
 
 type watchedBody struct {
 	io.ReadCloser
 	control *http.ResponseController
-	// limited is false for a terminal's input, where silence is usual, and after the end.
+	// limited says that each read has a deadline. It is false once the body has ended.
 	limited bool
 }
 
@@ -49,7 +55,7 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// StartStream sets the headers of an answer that comes in parts.
+// StartStream sets the headers of a response that comes in parts.
 func StartStream(w http.ResponseWriter, mediaType string) {
 	w.Header().Set("Content-Type", mediaType)
 	w.Header().Set("Cache-Control", "no-store")
@@ -58,20 +64,20 @@ func StartStream(w http.ResponseWriter, mediaType string) {
 
 // WithWriteTimeout returns a writer that gives up on a client that stops reading.
 func WithWriteTimeout(w http.ResponseWriter) http.ResponseWriter {
-	return patientWriter{w, http.NewResponseController(w)}
+	return timeoutWriter{w, http.NewResponseController(w)}
 }
 
-type patientWriter struct {
+type timeoutWriter struct {
 	http.ResponseWriter
 	control *http.ResponseController
 }
 
-func (p patientWriter) Write(data []byte) (int, error) {
+func (p timeoutWriter) Write(data []byte) (int, error) {
 	_ = p.control.SetWriteDeadline(time.Now().Add(stallLimit)) // net/http clears it after the request.
 	return p.ResponseWriter.Write(data)
 }
 
-func (p patientWriter) Unwrap() http.ResponseWriter { return p.ResponseWriter }
+func (p timeoutWriter) Unwrap() http.ResponseWriter { return p.ResponseWriter }
 
 // LineWriter writes lines of JSON, and keeps a quiet stream alive.
 type LineWriter struct {
@@ -85,7 +91,7 @@ type LineWriter struct {
 	err       error
 }
 
-// NewLineWriter returns one, which must be closed.
+// NewLineWriter returns a LineWriter, which must be closed.
 func NewLineWriter(out http.ResponseWriter, interval time.Duration, keepalive string) *LineWriter {
 	l := &LineWriter{out: out, interval: interval, keepalive: keepalive, unflushed: true}
 	l.mu.Lock()
@@ -94,7 +100,7 @@ func NewLineWriter(out http.ResponseWriter, interval time.Duration, keepalive st
 	return l
 }
 
-// Send fails once the client has gone.
+// Send writes one line. It fails once the client has gone.
 func (l *LineWriter) Send(event any) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -114,10 +120,12 @@ func (l *LineWriter) tick() {
 	if l.err == nil && !l.unflushed {
 		_, l.err = io.WriteString(l.out, l.keepalive+"\n")
 	}
-	if l.err == nil {
-		l.unflushed, l.err = false, http.NewResponseController(l.out).Flush()
-		l.timer.Reset(l.interval)
+	if l.err != nil {
+		return
 	}
+	l.unflushed = false
+	l.err = http.NewResponseController(l.out).Flush()
+	l.timer.Reset(l.interval)
 }
 
 // Close stops the keepalives.

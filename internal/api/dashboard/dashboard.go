@@ -17,6 +17,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/api/dashboard/signin"
+	"ramet/internal/fleet/routing"
 )
 
 // policy allows inline styles because the terminal draws with them. They can load nothing.
@@ -42,36 +43,50 @@ func Takes(r *http.Request) bool {
 	return (r.URL.Path == "/" && r.Method == http.MethodGet) || strings.HasPrefix(r.URL.Path+"/", signin.Page)
 }
 
-// Handler serves the requests that Takes has chosen.
-func Handler(services api.Services) http.Handler {
-	mux, desk := http.NewServeMux(), new(tickets)
-	mux.Handle("GET /{$}", http.RedirectHandler(signin.Page, http.StatusFound))
-	mux.Handle("GET "+signin.Page, serveFiles(bundle))
-	mux.Handle("POST "+signin.TicketsPath, services.Serve(desk.issuing(&services)))
-	mux.Handle("POST "+signin.Page+"key", services.Serve(desk.redeeming(&services)))
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for name, value := range headers {
-			w.Header().Set(name, value)
-		}
-		w.Header().Set("Content-Security-Policy", policy+"; frame-src "+services.Domain.AnyURL()) // for a desktop's screen
-		mux.ServeHTTP(w, r)
-	})
-}
-
 func serveFiles(files fs.FS) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		name := strings.TrimPrefix(r.URL.Path, signin.Page)
 		file := "bundle/" + cmp.Or(name, "index.html")
 		content, err := fs.ReadFile(files, file)
-		switch mediaType := mediaTypes[path.Ext(file)]; {
-		case err != nil && name == "":
+		if err != nil && name == "" {
 			http.Error(w, "This server was built without its dashboard. Build it with `make build`.", http.StatusNotFound)
-		case err != nil || mediaType == "":
-			http.NotFound(w, r)
-		default:
-			w.Header().Set("Content-Type", mediaType)
-			w.Header().Set("ETag", fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)))
-			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
+			return
 		}
+		mediaType := mediaTypes[path.Ext(file)]
+		if err != nil || mediaType == "" {
+			http.NotFound(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", mediaType)
+		w.Header().Set("ETag", fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)))
+		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
 	}
+}
+
+// Handler serves the dashboard's files, and the tickets that sign a browser in.
+type Handler struct {
+	services api.Services
+	mux      *routing.Mux
+	tickets  tickets
+}
+
+// NewHandler returns a Handler for the requests that Takes has chosen.
+func NewHandler(services api.Services) *Handler {
+	h := &Handler{services: services, mux: routing.NewMux()}
+	h.mux.Handle("GET /{$}", routing.Anywhere, http.RedirectHandler(signin.Page, http.StatusFound))
+	h.mux.Handle("GET "+signin.Page, routing.Anywhere, serveFiles(bundle))
+	h.registerTickets()
+	return h
+}
+
+// Match returns the routing of a request.
+func (h *Handler) Match(r *http.Request) routing.Match { return h.mux.Match(r) }
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	for name, value := range headers {
+		w.Header().Set(name, value)
+	}
+	// A desktop's screen is a port URL in a frame.
+	w.Header().Set("Content-Security-Policy", policy+"; frame-src "+h.services.Domain.AnyURL())
+	h.mux.ServeHTTP(w, r)
 }

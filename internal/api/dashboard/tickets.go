@@ -9,6 +9,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/api/dashboard/signin"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sys/errdefs"
 )
@@ -57,35 +58,40 @@ func (t *tickets) redeem(id string) (key string, err error) {
 	return key, nil
 }
 
-func (t *tickets) issuing(services *api.Services) api.Route {
-	return api.Route{
-		Operation: "dashboard.createTicket", Scope: apikey.Read, WriteError: refuse,
-		Identify: func(r *http.Request) (api.Caller, error) { return services.Identify(r, api.Bearer(r)) },
-		Handle: func(c *api.Call) error {
-			return c.Reply(http.StatusCreated, map[string]string{"ticket": t.issue(api.Bearer(c.Request))})
-		},
-	}
+// registerTickets sends both routes to the leader, since a ticket exists only on the node that issued it.
+func (h *Handler) registerTickets() {
+	h.services.Register(h.mux, api.Route{
+		Operation: "dashboard.createTicket", Pattern: "POST " + signin.TicketsPath, Handle: h.createTicket,
+		Scope: apikey.Read, Routing: routing.ToLeader,
+		Identify: h.services.IdentifyBearer, WriteError: writeError,
+	})
+	h.services.Register(h.mux, api.Route{
+		Operation: "dashboard.redeemTicket", Pattern: "POST " + signin.Page + "key", Handle: replyWithKey,
+		Scope: apikey.Read, Routing: routing.ToLeader,
+		Identify: h.identifyTicket, WriteError: writeError,
+	})
 }
 
-// redeeming takes the ticket as its bearer token, and answers with the key if that still works.
-func (t *tickets) redeeming(services *api.Services) api.Route {
-	return api.Route{
-		Operation: "dashboard.redeemTicket", Scope: apikey.Read, WriteError: refuse,
-		Identify: func(r *http.Request) (api.Caller, error) {
-			key, err := t.redeem(api.Bearer(r))
-			if err != nil {
-				return services.Admit(r, api.Caller{}, err)
-			}
-			r.Header.Set("Authorization", "Bearer "+key)
-			return services.Identify(r, key)
-		},
-		Handle: func(c *api.Call) error {
-			c.Header().Set("Cache-Control", "no-store")
-			return c.Reply(http.StatusOK, map[string]string{"key": api.Bearer(c.Request)})
-		},
-	}
+func (h *Handler) createTicket(c *api.Call) error {
+	ticket := h.tickets.issue(api.Bearer(c.Request))
+	return c.Reply(http.StatusCreated, map[string]string{"ticket": ticket})
 }
 
-func refuse(c *api.Call, err *errdefs.Error) {
+// identifyTicket replaces the ticket in a request's bearer token with the ticket's key, which must still work.
+func (h *Handler) identifyTicket(r *http.Request) (api.Caller, error) {
+	key, err := h.tickets.redeem(api.Bearer(r))
+	if err != nil {
+		return api.Caller{}, h.services.Reject(r, err)
+	}
+	r.Header.Set("Authorization", "Bearer "+key)
+	return h.services.Identify(r, key)
+}
+
+func replyWithKey(c *api.Call) error {
+	c.Header().Set("Cache-Control", "no-store")
+	return c.Reply(http.StatusOK, map[string]string{"key": api.Bearer(c.Request)})
+}
+
+func writeError(c *api.Call, err *errdefs.Error) {
 	_ = c.Reply(api.Status(err.Code), map[string]any{"code": err.Code, "message": err.Message}) // It can be encoded.
 }

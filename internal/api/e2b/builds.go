@@ -16,6 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/image/template"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
@@ -23,13 +24,17 @@ import (
 )
 
 func (h *Handler) routeBuilds() {
-	h.route("POST /v3/templates", "requestBuild", apikey.All, h.requestBuild)
-	h.route("GET /templates/{id}/files/{hash}", "findUpload", apikey.All, h.findUpload)
-	h.route("POST /v2/templates/{id}/builds/{build}", "startBuild", apikey.All, h.startBuild)
-	upload, status := h.controlRoute("upload", apikey.All, h.upload), h.controlRoute("getBuild", apikey.All, h.buildStatus)
-	upload.Identify, status.Unaudited = h.identifyUpload, true
-	h.control.Handle("PUT /templates/{id}/files/{hash}", h.Serve(upload))
-	h.control.Handle("GET /templates/{id}/builds/{build}/status", h.Serve(status))
+	h.route("POST /v3/templates", "requestBuild", apikey.All, routing.ChangesTemplates, h.requestBuild)
+	h.route("GET /templates/{id}/files/{hash}", "findUpload", apikey.All, changesTemplate, h.findUpload)
+	h.route("POST /v2/templates/{id}/builds/{build}", "startBuild", apikey.All, changesTemplate, h.startBuild)
+
+	upload := h.controlRoute("PUT /templates/{id}/files/{hash}", "upload", apikey.All, changesTemplate, h.upload)
+	upload.Identify = h.identifyUpload
+	h.Register(h.control, upload)
+
+	status := h.controlRoute("GET /templates/{id}/builds/{build}/status", "getBuild", apikey.All, readsTemplate, h.buildStatus)
+	status.Unaudited = true
+	h.Register(h.control, status)
 }
 
 func (h *Handler) requestBuild(c *api.Call) error {
@@ -88,16 +93,19 @@ func (h *Handler) findUpload(c *api.Call) error {
 	return c.Reply(http.StatusCreated, object{"present": h.Templates.HasUpload(c.Project, hash), "url": c.Origin + c.Request.URL.EscapedPath() + "?" + query.Encode()})
 }
 
-func (h *Handler) identifyUpload(r *http.Request) (who api.Caller, err error) {
+func (h *Handler) identifyUpload(r *http.Request) (api.Caller, error) {
 	query := r.URL.Query()
-	who.Project, who.Credential = query.Get("project"), "upload"
+	project := query.Get("project")
+	holder := apikey.Holder{KeyID: query.Get("key")}
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // The signature covers it.
-	who.ObtainedBy = apikey.Holder{KeyID: query.Get("key")}
-	signature := h.sign("upload", who.Project, r.PathValue("hash"), query.Get("expires"), h.Keys.Fingerprint(who.ObtainedBy))
+	signature := h.sign("upload", project, r.PathValue("hash"), query.Get("expires"), h.Keys.Fingerprint(holder))
 	if !apikey.Same(query.Get("signature"), signature) || time.Now().Unix() > expires {
-		return h.Admit(r, who, errdefs.New(errdefs.Unauthenticated, "the upload's URL is wrong, or has expired"))
+		return api.Caller{}, h.Reject(r, errdefs.New(errdefs.Unauthenticated, "the upload's URL is wrong, or has expired"))
 	}
-	return h.Admit(r, who, h.Keys.Check(who.ObtainedBy))
+	if err := h.Keys.Check(holder); err != nil {
+		return api.Caller{}, h.Reject(r, err)
+	}
+	return h.Admit(r, api.Caller{Key: apikey.Key{Project: project}, Credential: "upload", ObtainedBy: holder})
 }
 
 func (h *Handler) upload(c *api.Call) error {

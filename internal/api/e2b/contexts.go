@@ -65,7 +65,7 @@ func contextTokenOf(r *http.Request) string {
 
 func (h *Handler) routeContexts() {
 	on := func(pattern, operation string, handle func(contextCall) error) {
-		route := h.insideRoute(operation, func(c *api.Call, g *sandbox.Guest) error {
+		route := h.insideRoute(pattern, operation, func(c *api.Call, g *sandbox.Guest) error {
 			_, err := h.Access.Verify(*c.Sandbox, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
 			return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Sandbox, c.Holder()), mayBeVisitor: err != nil})
 		})
@@ -74,7 +74,7 @@ func (h *Handler) routeContexts() {
 				return h.Access.Verify(record, contextTokenOf(r), access.Grant.AccessToken, contextsToken, access.Grant.TrafficToken)
 			})
 		}
-		h.interpreter.Handle(pattern, h.Serve(route))
+		h.Register(h.interpreter, route)
 	}
 	on("GET /contexts", "listContexts", h.listContexts)
 	on("POST /contexts", "createContext", h.createContext)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sys/errdefs"
 )
@@ -23,7 +24,7 @@ const envdVersion = "0.6.13"
 // Handler serves all of them.
 type Handler struct {
 	api.Services
-	control, envd, interpreter *http.ServeMux
+	control, envd, interpreter *routing.Mux
 	builds                     *builds
 	newContexts                newContexts
 	// guesses bounds the work that strangers cause with signatures, in hashes.
@@ -33,7 +34,7 @@ type Handler struct {
 // NewHandler returns one, which must be closed.
 func NewHandler(services api.Services) *Handler {
 	h := &Handler{
-		Services: services, control: http.NewServeMux(), envd: http.NewServeMux(), interpreter: http.NewServeMux(),
+		Services: services, control: routing.NewMux(), envd: routing.NewMux(), interpreter: routing.NewMux(),
 		builds: newBuilds(), guesses: rate.NewLimiter(guessesPerSecond, guessesPerSecond),
 	}
 	h.routeSandboxes()
@@ -47,10 +48,14 @@ func NewHandler(services api.Services) *Handler {
 	h.routeFilesystem()
 	h.routeFiles()
 	h.routeInterpreter()
-	h.route("/", "unknown", apikey.Read, api.Unknown)
-	for _, mux := range []*http.ServeMux{h.envd, h.interpreter} {
-		mux.HandleFunc("GET /health", h.health)
-		mux.Handle("/", h.Serve(api.Route{Operation: "e2b.unknown", Scope: apikey.Read, AcceptsToken: true, Identify: h.identifyToken, Handle: api.Unknown, WriteError: refuse}))
+	h.route("/", "unknown", apikey.Read, routing.Anywhere, api.Unknown)
+	for _, mux := range []*routing.Mux{h.envd, h.interpreter} {
+		mux.Handle("GET /health", h.insideRule(), http.HandlerFunc(h.health))
+		h.Register(mux, api.Route{
+			Operation: "e2b.unknown", Pattern: "/", Handle: api.Unknown,
+			Scope: apikey.Read, AcceptsToken: true, Routing: h.insideRule(),
+			Identify: h.identifyToken, WriteError: refuse,
+		})
 	}
 	return h
 }
@@ -66,6 +71,14 @@ func Takes(r *http.Request) bool {
 	return isForInside(r) || slices.Contains(firstParts, first)
 }
 
+// Match returns the routing of a request.
+func (h *Handler) Match(r *http.Request) routing.Match {
+	if isForInside(r) {
+		return routing.Match{Rule: h.insideRule(), Subject: sandboxIDOf(r)}
+	}
+	return h.control.Match(r)
+}
+
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !isForInside(r) {
 		h.control.ServeHTTP(w, r)
@@ -78,15 +91,20 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // KeyOf returns a request's, from either header.
 func KeyOf(r *http.Request) string { return cmp.Or(r.Header.Get("X-API-Key"), api.Bearer(r)) }
 
-func (h *Handler) controlRoute(operation string, scope apikey.Scope, handle func(*api.Call) error) api.Route {
+// controlRoute declares a route of the control plane, which takes a key.
+func (h *Handler) controlRoute(pattern, operation string, scope apikey.Scope, rule routing.Rule, handle func(*api.Call) error) api.Route {
 	return api.Route{
-		Operation: "e2b." + operation, Scope: scope, Handle: handle, WriteError: refuse,
-		Identify: func(r *http.Request) (api.Caller, error) { return h.Identify(r, KeyOf(r)) },
+		Operation: "e2b." + operation, Pattern: pattern, Handle: handle,
+		Scope: scope, Routing: rule,
+		Identify: h.identifyKey, WriteError: refuse,
 	}
 }
 
-func (h *Handler) route(pattern, operation string, scope apikey.Scope, handle func(*api.Call) error) {
-	h.control.Handle(pattern, h.Serve(h.controlRoute(operation, scope, handle)))
+func (h *Handler) identifyKey(r *http.Request) (api.Caller, error) { return h.Identify(r, KeyOf(r)) }
+
+// route adds a route to the control plane.
+func (h *Handler) route(pattern, operation string, scope apikey.Scope, rule routing.Rule, handle func(*api.Call) error) {
+	h.Register(h.control, h.controlRoute(pattern, operation, scope, rule, handle))
 }
 
 type failure struct {

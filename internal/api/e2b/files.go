@@ -19,9 +19,12 @@ import (
 )
 
 func (h *Handler) routeFiles() {
-	for method, route := range map[string]api.Route{"GET": h.insideRoute("readFile", readFile), "POST": h.insideRoute("writeFiles", writeFiles)} {
+	for _, route := range []api.Route{
+		h.insideRoute("GET /files", "readFile", readFile),
+		h.insideRoute("POST /files", "writeFiles", writeFiles),
+	} {
 		route.Identify = h.identifySigned
-		h.envd.Handle(method+" /files", h.Serve(route))
+		h.Register(h.envd, route)
 	}
 }
 

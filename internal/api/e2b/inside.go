@@ -8,6 +8,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/api/access"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -60,20 +61,31 @@ func isGone(err error) bool {
 	return errdefs.Is(err, errdefs.SandboxEnded) || errdefs.Is(err, errdefs.SandboxPaused)
 }
 
+func sandboxIDOf(r *http.Request) string { return r.Header.Get(idHeader) }
+
+// insideRule is the routing of every route of the two servers.
+func (h *Handler) insideRule() routing.Rule {
+	return routing.Rule{Node: routing.SandboxIDNode, Region: routing.SignerRegion, Subject: sandboxIDOf, FindSubject: h.signerOf}
+}
+
+// identifyInside finds the sandbox that a request names, and has verify check the request's credential against it.
 func (h *Handler) identifyInside(r *http.Request, verify func(sandbox.Record) (access.Grant, error)) (api.Caller, error) {
-	id := r.Header.Get(idHeader)
+	id := sandboxIDOf(r)
 	if id == "" {
-		return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "the sandbox's access token or signature is missing"))
+		return api.Caller{}, h.Reject(r, errdefs.New(errdefs.Unauthenticated, "the sandbox's access token or signature is missing"))
 	}
 	record, err := h.Sandboxes.Find(r.Context(), id)
 	if errdefs.Is(err, errdefs.NotFound) {
 		err = errGone
 	}
 	if err != nil {
-		return h.Admit(r, api.Caller{}, err)
+		return api.Caller{}, h.Reject(r, err)
 	}
 	grant, err := verify(record)
-	return h.Admit(r, api.TokenCaller(record, grant), err)
+	if err != nil {
+		return api.Caller{}, h.Reject(r, err)
+	}
+	return h.Admit(r, api.TokenCaller(record, grant))
 }
 
 func (h *Handler) identifyToken(r *http.Request) (api.Caller, error) {
@@ -104,9 +116,11 @@ func (h *Handler) reportLoss(c *api.Call, id string, err error) error {
 	return errdefs.New(errdefs.StateLost, "%v: connect to it again", err)
 }
 
-func (h *Handler) insideRoute(operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {
+func (h *Handler) insideRoute(pattern, operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {
 	return api.Route{
-		Operation: "e2b." + operation, Scope: apikey.Sandboxes, AcceptsToken: true, Identify: h.identifyToken, WriteError: refuseInside,
+		Operation: "e2b." + operation, Pattern: pattern,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: h.insideRule(),
+		Identify: h.identifyToken, WriteError: refuseInside,
 		Handle: func(c *api.Call) error {
 			g, err := h.enter(c)
 			if err != nil {

@@ -16,7 +16,7 @@ import (
 )
 
 func (h *Handler) routeInterpreter() {
-	h.interpreter.Handle("POST /execute", h.Serve(h.insideRoute("execute", h.execute)))
+	h.Register(h.interpreter, h.insideRoute("POST /execute", "execute", h.execute))
 	h.routeContexts()
 }
 

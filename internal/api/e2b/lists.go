@@ -11,17 +11,23 @@ import (
 	"time"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/project/events"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
+var allSandboxes = routing.Rule{
+	Node: routing.AnyNode, Region: routing.MergedRegions,
+	Paging: routing.Paging{Cursor: "nextToken", IDIsCursor: true},
+}
+
 func (h *Handler) routeLists() {
-	h.route("GET /v2/sandboxes", "listSandboxes", apikey.Read, h.list)
-	h.route("GET /sandboxes/{id}/metrics", "getMetrics", apikey.Read, h.metrics)
-	h.route("GET /sandboxes/{id}/logs", "getLogs", apikey.Read, h.logs)
-	h.route("GET /teams", "listTeams", apikey.Read, func(c *api.Call) error {
+	h.route("GET /v2/sandboxes", "listSandboxes", apikey.Read, allSandboxes, h.list)
+	h.route("GET /sandboxes/{id}/metrics", "getMetrics", apikey.Read, routing.ToSandbox, h.metrics)
+	h.route("GET /sandboxes/{id}/logs", "getLogs", apikey.Read, routing.ToSandbox, h.logs)
+	h.route("GET /teams", "listTeams", apikey.Read, routing.Anywhere, func(c *api.Call) error {
 		return c.Reply(http.StatusOK, []object{{"teamID": c.Project, "name": c.Project, "apiKey": KeyOf(c.Request), "isDefault": true}})
 	})
 }

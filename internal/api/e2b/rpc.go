@@ -81,7 +81,7 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 }
 
 func (h *Handler) mount(procedure string, handler http.Handler) {
-	route := h.insideRoute(path.Base(procedure), func(c *api.Call, g *sandbox.Guest) error {
+	route := h.insideRoute("POST "+procedure, path.Base(procedure), func(c *api.Call, g *sandbox.Guest) error {
 		if err := c.HoldBody(maxMessageBytes); err != nil {
 			return err
 		}
@@ -100,7 +100,7 @@ func (h *Handler) mount(procedure string, handler http.Handler) {
 			_ = connect.NewErrorWriter(rpcOptions...).Write(c, c.Request, rpcError(err)) // The client may have gone.
 		}
 	}
-	h.envd.Handle("POST "+procedure, h.Serve(route))
+	h.Register(h.envd, route)
 }
 
 func unary[In any](h *Handler, procedure string, method func(context.Context, rpc, *In) (object, error)) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -16,17 +17,17 @@ import (
 
 func (h *Handler) routeSandboxes() {
 	for _, version := range []string{"", "/v2"} {
-		h.route("POST "+version+"/sandboxes", "createSandbox", apikey.Sandboxes, h.create)
-		h.route("POST "+version+"/sandboxes/{id}/connect", "connectSandbox", apikey.Sandboxes, h.connect)
+		h.route("POST "+version+"/sandboxes", "createSandbox", apikey.Sandboxes, routing.NewSandbox, h.create)
+		h.route("POST "+version+"/sandboxes/{id}/connect", "connectSandbox", apikey.Sandboxes, routing.ToSandbox, h.connect)
 	}
-	h.route("POST /sandboxes/{id}/resume", "connectSandbox", apikey.Sandboxes, h.connect)
-	h.route("GET /sandboxes/{id}", "getSandbox", apikey.Read, h.get)
-	h.route("DELETE /sandboxes/{id}", "deleteSandbox", apikey.Sandboxes, h.kill)
-	h.route("POST /sandboxes/{id}/pause", "pauseSandbox", apikey.Sandboxes, h.pause)
-	h.route("POST /sandboxes/{id}/timeout", "setTimeout", apikey.Sandboxes, h.setTimeout)
-	h.route("PUT /sandboxes/{id}/paused-retention", "setRetention", apikey.Sandboxes, h.setRetention)
-	h.route("POST /sandboxes/{id}/fork", "forkSandbox", apikey.Sandboxes, h.fork)
-	h.route("PUT /sandboxes/{id}/network", "setNetwork", apikey.Sandboxes, h.setNetwork)
+	h.route("POST /sandboxes/{id}/resume", "connectSandbox", apikey.Sandboxes, routing.ToSandbox, h.connect)
+	h.route("GET /sandboxes/{id}", "getSandbox", apikey.Read, routing.ToSandboxRecord, h.get)
+	h.route("DELETE /sandboxes/{id}", "deleteSandbox", apikey.Sandboxes, routing.ToSandbox, h.kill)
+	h.route("POST /sandboxes/{id}/pause", "pauseSandbox", apikey.Sandboxes, routing.ToSandbox, h.pause)
+	h.route("POST /sandboxes/{id}/timeout", "setTimeout", apikey.Sandboxes, routing.ToSandbox, h.setTimeout)
+	h.route("PUT /sandboxes/{id}/paused-retention", "setRetention", apikey.Sandboxes, routing.ToSandbox, h.setRetention)
+	h.route("POST /sandboxes/{id}/fork", "forkSandbox", apikey.Sandboxes, routing.ToSandbox, h.fork)
+	h.route("PUT /sandboxes/{id}/network", "setNetwork", apikey.Sandboxes, routing.ToSandbox, h.setNetwork)
 }
 
 type volumeMount struct {
@@ -140,8 +141,7 @@ type handle struct {
 
 func (h *Handler) handleOf(c *api.Call, r sandbox.Record) handle {
 	given := credentials{Domain: h.Domain.Host()}
-	if r.Token != "" { // A repeated create may find one that has ended.
-		grant := h.Access.Issue(r, c.Holder())
+	if grant, granted := h.GrantFor(c.Caller, r); granted {
 		given.EnvdAccessToken = grant.AccessToken()
 		given.TrafficAccessToken = h.trafficTokenFor(r, grant)
 	}
@@ -177,7 +177,7 @@ func (h *Handler) get(c *api.Call) error {
 		Network             networkOptions `json:"network"`
 		Lifecycle           object         `json:"lifecycle"`
 	}{
-		listed: listedOf(r), credentials: credentials{Domain: h.Domain.Host(), EnvdAccessToken: h.AccessToken(c.Caller, r)}, Network: h.describeNetwork(c, r),
+		listed: listedOf(r), credentials: credentials{Domain: h.Domain.Host(), EnvdAccessToken: h.handleOf(c, r).EnvdAccessToken}, Network: h.describeNetwork(c, r),
 		AllowInternetAccess: !r.Network.Disabled && !allowsNothing(r.Network.Lists),
 		Lifecycle:           object{"autoResume": r.Network.Wake, "onTimeout": map[bool]string{false: "kill", true: "pause"}[r.IsPersistent()]},
 	}

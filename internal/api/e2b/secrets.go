@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/project/secrets"
 	"ramet/internal/sys/errdefs"
@@ -15,10 +16,10 @@ import (
 const secretPrefix = "sec_"
 
 func (h *Handler) routeSecrets() {
-	h.route("POST /secrets", "createSecret", apikey.All, h.createSecret)
-	h.route("GET /secrets", "listSecrets", apikey.Read, h.listSecrets)
+	h.route("POST /secrets", "createSecret", apikey.All, routing.Anywhere, h.createSecret)
+	h.route("GET /secrets", "listSecrets", apikey.Read, routing.Anywhere, h.listSecrets)
 	onSecret := func(method, operation string, scope apikey.Scope, handle func(*api.Call, secrets.Secret) error) {
-		h.route(method+" /secrets/{id}", operation, scope, func(c *api.Call) error {
+		h.route(method+" /secrets/{id}", operation, scope, routing.Anywhere, func(c *api.Call) error {
 			name := strings.TrimPrefix(c.PathValue("id"), secretPrefix)
 			secret, err := h.Vault.Get(c.Context(), c.Project, name)
 			if errdefs.Is(err, errdefs.NotFound) {

@@ -60,49 +60,65 @@ func (h *Handler) findSigner(r *http.Request) (access.Match, error) {
 // identifySigned takes a file's signed URL, or else a token. Only on the host name of a sandbox does the URL say whose it is.
 func (h *Handler) identifySigned(r *http.Request) (api.Caller, error) {
 	query := r.URL.Query()
-	if !query.Has("signature") {
+	switch {
+	case !query.Has("signature"):
 		return h.identifyToken(r)
-	}
-	expires, err := int64(0), error(nil)
-	if query.Has("signature_expiration") {
-		if expires, err = strconv.ParseInt(query.Get("signature_expiration"), 10, 64); err != nil || len(query.Get("signature_expiration")) > 20 || expires < time.Now().Unix() {
-			return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "signature is already expired"))
-		}
-	}
-	if r.Header.Get(idHeader) != "" {
-		return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
-			found := h.Access.Search([]sandbox.Record{record}, guessesPerSecond, signedBy(r))
-			if found.Record == nil {
-				return access.Grant{}, errdefs.New(errdefs.Unauthenticated, "the signature is wrong, or the key that made it was revoked")
-			}
-			return found.Grant, h.Keys.Check(found.Grant.Holder)
-		})
-	} else if h.guesses.Tokens() <= 0 {
+	case query.Has("signature_expiration") && hasExpired(query.Get("signature_expiration")):
+		return api.Caller{}, h.Reject(r, errdefs.New(errdefs.Unauthenticated, "signature is already expired"))
+	case sandboxIDOf(r) != "":
+		return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) { return h.verifySignature(r, record) })
+	case h.guesses.Tokens() <= 0:
 		return api.Caller{}, errdefs.New(errdefs.RateLimited, "too many wrong signatures have come; try again, or use the sandbox's own host name")
 	}
+	found, err := h.searchSignature(r)
+	if err != nil {
+		return api.Caller{}, h.Reject(r, err)
+	}
+	return h.Admit(r, api.TokenCaller(*found.Record, found.Grant))
+}
+
+// hasExpired takes a time in Unix seconds. A long one is refused, since each guess would have to hash it.
+func hasExpired(expiration string) bool {
+	const longest = 20
+	seconds, err := strconv.ParseInt(expiration, 10, 64)
+	return err != nil || len(expiration) > longest || seconds < time.Now().Unix()
+}
+
+// verifySignature checks a signed URL that names its sandbox.
+func (h *Handler) verifySignature(r *http.Request, record sandbox.Record) (access.Grant, error) {
+	found := h.Access.Search([]sandbox.Record{record}, guessesPerSecond, signedBy(r))
+	if found.Record == nil {
+		return access.Grant{}, errdefs.New(errdefs.Unauthenticated, "the signature is wrong, or the key that made it was revoked")
+	}
+	return found.Grant, h.Keys.Check(found.Grant.Holder)
+}
+
+// searchSignature checks a signed URL that names no sandbox. A wrong one uses up as many guesses as it has taken.
+func (h *Handler) searchSignature(r *http.Request) (access.Match, error) {
 	found, err := h.findSigner(r)
 	if found.Record != nil {
-		return h.Admit(r, api.TokenCaller(*found.Record, found.Grant), h.Keys.Check(found.Grant.Holder))
+		return found, h.Keys.Check(found.Grant.Holder)
 	}
 	h.guesses.ReserveN(time.Now(), min(found.Tried, guessesPerSecond))
 	if err != nil {
-		return h.Admit(r, api.Caller{}, err)
+		return access.Match{}, err
 	}
 	if found.Tried >= guessesPerSecond {
-		return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "the signature is of none of the %d tokens that were tried; use the sandbox's own host name", found.Tried))
+		return access.Match{}, errdefs.New(errdefs.Unauthenticated, "the signature is of none of the %d tokens that were tried; use the sandbox's own host name", found.Tried)
 	}
-	return h.Admit(r, api.Caller{}, errdefs.New(errdefs.Unauthenticated, "the signature is wrong, the key that made it was revoked, or its sandbox is not running"))
+	return access.Match{}, errdefs.New(errdefs.Unauthenticated, "the signature is wrong, the key that made it was revoked, or its sandbox is not running")
 }
 
-// SandboxOf reports whether a request is for the inside of a sandbox, and of which if that can be told.
-func (h *Handler) SandboxOf(r *http.Request) (id string, isInside bool) {
-	if id = r.Header.Get(idHeader); id == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature") && h.guesses.Tokens() > 0 {
-		found, _ := h.findSigner(r) // A wrong one is counted when it is refused.
-		if found.Record != nil {
-			id = found.Record.ID
-		}
+// signerOf returns the id of the sandbox whose token has signed a URL, or an empty string.
+func (h *Handler) signerOf(r *http.Request) string {
+	if r.URL.Path != "/files" || !r.URL.Query().Has("signature") || h.guesses.Tokens() <= 0 {
+		return ""
 	}
-	return id, isForInside(r)
+	found, _ := h.findSigner(r) // A wrong signature is counted when it is refused.
+	if found.Record == nil {
+		return ""
+	}
+	return found.Record.ID
 }
 
 // ProjectOf returns what a volume's token or an upload's URL says, unchecked.

@@ -4,14 +4,17 @@ import (
 	"net/http"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
+var allSnapshots = routing.Rule{Node: routing.AnyNode, Region: routing.MergedRegions, Paging: routing.Paging{Cursor: "nextToken"}}
+
 func (h *Handler) routeSnapshots() {
-	h.route("POST /sandboxes/{id}/snapshots", "takeSnapshot", apikey.Sandboxes, h.takeSnapshot)
-	h.route("GET /snapshots", "listSnapshots", apikey.Read, h.listSnapshots)
+	h.route("POST /sandboxes/{id}/snapshots", "takeSnapshot", apikey.Sandboxes, routing.ToSandbox, h.takeSnapshot)
+	h.route("GET /snapshots", "listSnapshots", apikey.Read, allSnapshots, h.listSnapshots)
 }
 
 // describeSnapshot gives a named one an id that goes on to the next of its name.

@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/image/template"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
@@ -23,9 +24,15 @@ const defaultTag = "default"
 // innerNames has the built-in templates that E2B's clients know by another name.
 var innerNames = map[string]string{"code-interpreter-v1": "code-interpreter", "desktop": "desktop-e2b"}
 
+// To E2B a snapshot is a template, so the id in a template's path may name a region.
+var (
+	readsTemplate   = routing.Rule{Node: routing.BuildsNode, Region: routing.IDRegion}
+	changesTemplate = routing.Rule{Node: routing.BuildsNode, Region: routing.IDRegion, AssignsNode: true}
+)
+
 func (h *Handler) routeTemplates() {
-	h.route("GET /templates", "listTemplates", apikey.Read, h.listTemplates)
-	h.route("GET /templates/{id}/{part}", "getTemplate", apikey.Read, func(c *api.Call) error {
+	h.route("GET /templates", "listTemplates", apikey.Read, routing.Anywhere, h.listTemplates)
+	h.route("GET /templates/{id}/{part}", "getTemplate", apikey.Read, readsTemplate, func(c *api.Call) error {
 		if c.PathValue("id") == "aliases" { // The two patterns overlap.
 			return h.getAlias(c, c.PathValue("part"))
 		} else if c.PathValue("part") != "tags" {
@@ -33,10 +40,10 @@ func (h *Handler) routeTemplates() {
 		}
 		return h.listTags(c)
 	})
-	h.route("DELETE /templates/{id}", "deleteTemplate", apikey.Sandboxes, h.deleteTemplate)
-	h.route("PATCH /v2/templates/{id}", "updateTemplate", apikey.All, h.updateTemplate)
-	h.route("POST /templates/tags", "tagTemplate", apikey.All, h.assignTags)
-	h.route("DELETE /templates/tags", "untagTemplate", apikey.All, h.removeTags)
+	h.route("DELETE /templates/{id}", "deleteTemplate", apikey.Sandboxes, changesTemplate, h.deleteTemplate)
+	h.route("PATCH /v2/templates/{id}", "updateTemplate", apikey.All, changesTemplate, h.updateTemplate)
+	h.route("POST /templates/tags", "tagTemplate", apikey.All, routing.ChangesTemplates, h.assignTags)
+	h.route("DELETE /templates/tags", "untagTemplate", apikey.All, routing.ChangesTemplates, h.removeTags)
 }
 
 // splitName takes [PROJECT/]NAME[:TAG].

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/guest"
 	"ramet/internal/project/apikey"
 	"ramet/internal/storage/volume"
@@ -17,7 +18,7 @@ import (
 )
 
 func (h *Handler) routeVolumes() {
-	h.route("POST /volumes", "createVolume", apikey.Sandboxes, func(c *api.Call) error {
+	h.route("POST /volumes", "createVolume", apikey.Sandboxes, routing.NewVolume, func(c *api.Call) error {
 		var asked struct {
 			Name string `json:"name"`
 		}
@@ -28,14 +29,14 @@ func (h *Handler) routeVolumes() {
 		c.CreatedID = made.ID
 		return h.replyVolume(c, http.StatusCreated, made.Record, err)
 	})
-	h.route("GET /volumes", "listVolumes", apikey.Read, func(c *api.Call) error {
+	h.route("GET /volumes", "listVolumes", apikey.Read, routing.ToVolumes, func(c *api.Call) error {
 		return c.Reply(http.StatusOK, api.Map(h.Volumes.List(c.Project), func(v volume.Status) object { return object{"volumeID": v.ID, "name": v.Name} }))
 	})
-	h.route("GET /volumes/{id}", "getVolume", apikey.Sandboxes, func(c *api.Call) error {
+	h.route("GET /volumes/{id}", "getVolume", apikey.Sandboxes, routing.ToVolumes, func(c *api.Call) error {
 		record, _, err := h.Volumes.ByID(c.Project, c.PathValue("id"))
 		return h.replyVolume(c, http.StatusOK, record, err)
 	})
-	h.route("DELETE /volumes/{id}", "deleteVolume", apikey.Sandboxes, func(c *api.Call) error {
+	h.route("DELETE /volumes/{id}", "deleteVolume", apikey.Sandboxes, routing.ToVolumes, func(c *api.Call) error {
 		record, _, err := h.Volumes.ByID(c.Project, c.PathValue("id"))
 		if err == nil {
 			err = h.Volumes.Delete(c.Context(), c.Project, record.Name, false)
@@ -83,15 +84,16 @@ func (h *Handler) volumeToken(keyID, project, id string) (token string, works bo
 	return h.sign("volume", hash, project, id) + "." + keyID + "." + project, works
 }
 
-func (h *Handler) identifyVolume(r *http.Request) (who api.Caller, err error) {
-	_, rest, _ := strings.Cut(api.Bearer(r), ".")
-	who.ID, who.Project, _ = strings.Cut(rest, ".")
-	who.Credential = "volume:" + r.PathValue("id")
-	who.ObtainedBy = who.Key.Holder()
-	if token, works := h.volumeToken(who.ID, who.Project, r.PathValue("id")); !works || !apikey.Same(api.Bearer(r), token) {
-		err = errdefs.New(errdefs.Unauthenticated, "the volume's token is wrong, or its key has ended")
+func (h *Handler) identifyVolume(r *http.Request) (api.Caller, error) {
+	given := api.Bearer(r)
+	_, rest, _ := strings.Cut(given, ".")
+	keyID, project, _ := strings.Cut(rest, ".")
+	token, works := h.volumeToken(keyID, project, r.PathValue("id"))
+	if !works || !apikey.Same(given, token) {
+		return api.Caller{}, h.Reject(r, errdefs.New(errdefs.Unauthenticated, "the volume's token is wrong, or its key has ended"))
 	}
-	return h.Admit(r, who, err)
+	key := apikey.Key{ID: keyID, Project: project}
+	return h.Admit(r, api.Caller{Key: key, Credential: "volume:" + r.PathValue("id"), ObtainedBy: key.Holder()})
 }
 
 func (h *Handler) replyVolume(c *api.Call, status int, r volume.Record, err error) error {
@@ -103,8 +105,9 @@ func (h *Handler) replyVolume(c *api.Call, status int, r volume.Record, err erro
 }
 
 func (h *Handler) onVolume(method, part, operation string, handle func(c *api.Call, files volume.Files, name string) error) {
-	h.control.Handle(method+" /volumecontent/{id}/"+part, h.Serve(api.Route{
-		Operation: "e2b." + operation, Scope: apikey.Sandboxes, Identify: h.identifyVolume,
+	h.Register(h.control, api.Route{
+		Operation: "e2b." + operation, Pattern: method + " /volumecontent/{id}/" + part,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes, Identify: h.identifyVolume,
 		Handle: func(c *api.Call) error {
 			_, files, err := h.Volumes.ByID(c.Project, c.PathValue("id"))
 			if err != nil {
@@ -115,7 +118,7 @@ func (h *Handler) onVolume(method, part, operation string, handle func(c *api.Ca
 		WriteError: func(c *api.Call, err *errdefs.Error) {
 			_ = c.Reply(failureOf(c, err).Code, object{"code": err.Code, "message": err.Message}) // It always encodes.
 		},
-	}))
+	})
 }
 
 func describeOnVolume(info guest.FileInfo) object {

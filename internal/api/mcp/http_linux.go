@@ -13,6 +13,7 @@ import (
 	protocol "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sys/errdefs"
 )
@@ -22,15 +23,15 @@ const sessionHeader = "Mcp-Session-Id"
 // Takes reports whether a request is for the MCP server.
 func Takes(r *http.Request) bool { return r.URL.Path == "/mcp" || r.URL.Path == "/mcp/" }
 
-// NodeOf returns the one that has a request's session, if any.
-func NodeOf(r *http.Request) string {
+// nodeOf returns the node that has a request's session, if the request names one.
+func nodeOf(r *http.Request) string {
 	_, node, _ := strings.Cut(r.Header.Get(sessionHeader), ".")
 	return node
 }
 
 // Handler serves streamable HTTP. It keeps sessions, since only one of those can have a default sandbox.
 type Handler struct {
-	http.Handler
+	*routing.Mux
 	services  api.Services
 	transport http.Handler
 	sessions  *sessions
@@ -40,7 +41,7 @@ type sessionKey struct{}
 
 // NewHandler returns one whose tools call the native API. It must be closed.
 func NewHandler(services api.Services, native http.Handler) *Handler {
-	h := &Handler{services: services, sessions: newSessions(native, services.Buffers, services.Keys, services.Log)}
+	h := &Handler{Mux: routing.NewMux(), services: services, sessions: newSessions(native, services.Buffers, services.Keys, services.Log)}
 	h.sessions.node = services.Fleet.Name()
 	h.transport = protocol.NewStreamableHTTPHandler(func(r *http.Request) *protocol.Server {
 		return r.Context().Value(sessionKey{}).(*session).server
@@ -48,8 +49,15 @@ func NewHandler(services api.Services, native http.Handler) *Handler {
 		MaxRequestBodyBytes: api.MaxJSONBody, StreamKeepAlive: api.KeepaliveInterval,
 		DisableLocalhostProtection: true, // It would refuse a proxy on this host, and a page that rebinds its name has no key.
 	})
-	// The audit log gets what the tools ask for, and not the messages that carry them.
-	h.Handler = services.Serve(api.Route{Operation: "mcp", Scope: apikey.Sandboxes, AcceptsToken: true, Unaudited: true, Identify: h.identify, Handle: h.handle, WriteError: refuse})
+	for _, pattern := range []string{"/mcp", "/mcp/{$}"} {
+		services.Register(h.Mux, api.Route{
+			Operation: "mcp", Pattern: pattern, Handle: h.handle,
+			Scope: apikey.Sandboxes, AcceptsToken: true,
+			Routing:   routing.Rule{Node: routing.NamedNode, Region: routing.QueryRegion, Subject: nodeOf},
+			Unaudited: true, // The audit log gets what the tools ask for, and not the messages that carry them.
+			Identify:  h.identify, WriteError: refuse,
+		})
+	}
 	return h
 }
 

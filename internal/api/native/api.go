@@ -1,18 +1,19 @@
-// Package native serves Ramet's own HTTP API. It translates, and has no rules of its own.
+// Package native serves Ramet's own HTTP API. It translates between HTTP and the domain, and has no rules of its own.
 //
-// The OpenAPI document is derived from the types in this package.
+// Each file has the routes of one subject. A route declares its scope and its routing where it is registered, and the
+// OpenAPI document is derived from those declarations and from the exported types.
 package native
 
 import (
-	"context"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"ramet/internal/api"
-	"ramet/internal/project/apikey"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -21,157 +22,143 @@ const (
 	documentPath = prefix + "/openapi.json"
 )
 
+// Handler serves the API, the health checks, the metrics and the links to artifacts.
+type Handler struct{ server *server }
+
+// NewHandler returns a Handler with all routes.
+func NewHandler(services api.Services) *Handler {
+	s := newServer(services)
+	s.handlePublic("GET "+documentPath, routing.Anywhere, s.serveDocument)
+	s.handlePublic("GET "+metricsPath, routing.Rule{Node: routing.ThisNode, Region: routing.DefaultRegion}, s.serveMetrics)
+	s.handlePublic("GET "+linkPrefix+"{artifact}/{name}", toArtifact, s.serveLink)
+	s.handlePublic("/livez", routing.Rule{Node: routing.ThisNode, Region: routing.EdgeLiveness}, serveLiveness)
+	return &Handler{server: s}
+}
+
+// Match returns the routing of a request.
+func (h *Handler) Match(r *http.Request) routing.Match { return h.server.mux.Match(r) }
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// What a sandbox wrote must never be taken for a page of this origin.
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if fallback, pattern := h.server.mux.Handler(r); pattern == "" {
+		h.server.serveUnknown(w, r, fallback)
+		return
+	}
+	h.server.mux.ServeHTTP(w, r)
+}
+
+// server is what the routes are registered on. Each subject has a type of its own that embeds it.
 type server struct {
 	api.Services
-	api huma.API
+	mux *routing.Mux
+	// operations holds the OpenAPI document, and decodes and validates the requests that fit it.
+	operations huma.API
+	// handlers has the handler that the library has made for each operation, by its pattern.
+	handlers handlerMap
+	// publicPaths are those of the routes that need no key, each up to its first wildcard.
+	publicPaths []string
 }
 
-// Handler serves the API, /healthz, /metrics and the links to artifacts.
-func Handler(services api.Services) http.Handler {
-	mux := http.NewServeMux()
-	s := &server{Services: services}
-	s.register(mux)
-	mux.HandleFunc("GET "+documentPath, s.serveDocument)
-	mux.HandleFunc("GET "+metricsPath, s.serveMetrics)
-	mux.HandleFunc("GET "+linkPrefix+"{artifact}/{name}", s.serveLink)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// What a sandbox wrote must never be taken for a page of this origin.
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		r, err := s.authenticate(r)
-		if err != nil {
-			writeError(w, s.publicError(r.Context(), err))
-			return
-		}
-		if handler, pattern := mux.Handler(r); pattern == "" {
-			unrouted(w, r, handler)
-			return
-		}
-		if who, identified := r.Context().Value(callerKey{}).(api.Caller); identified {
-			guarded := s.Guard(w, r, who.Holder())
-			defer guarded.Finish()
-			w, r = guarded, guarded.HTTP
-		}
-		r.Header.Del("Content-Type") // The route says what the body is, whatever curl -d claims.
-		api.WatchBody(w, r, !strings.HasSuffix(r.URL.Path, "/stdin"))
-		mux.ServeHTTP(w, r)
-	})
+// newServer returns a server with the routes that the OpenAPI document describes.
+func newServer(services api.Services) *server {
+	s := &server{Services: services, mux: routing.NewMux(), handlers: make(handlerMap)}
+	s.operations = humago.New(s.handlers, libraryConfig())
+	s.registerHealth()
+	sandboxRoutes{s}.register()
+	pauseRoutes{s}.register()
+	snapshotRoutes{s}.register()
+	commandRoutes{s}.register()
+	codeRoutes{s}.register()
+	fileRoutes{s}.register()
+	historyRoutes{s}.register()
+	diffRoutes{s}.register()
+	gradeRoutes{s}.register()
+	groupRoutes{s}.register()
+	imageRoutes{s}.register()
+	buildRoutes{s}.register()
+	templateRoutes{s}.register()
+	networkRoutes{s}.register()
+	portRoutes{s}.register()
+	secretRoutes{s}.register()
+	keyRoutes{s}.register()
+	quotaRoutes{s}.register()
+	volumeRoutes{s}.register()
+	volumeFileRoutes{s}.register()
+	artifactRoutes{s}.register()
+	archiveRoutes{s}.register()
+	eventRoutes{s}.register()
+	webhookRoutes{s}.register()
+	usageRoutes{s}.register()
+	auditRoutes{s}.register()
+	backupRoutes{s}.register()
+	nodeRoutes{s}.register()
+	return s
 }
 
-func (s *server) register(mux *http.ServeMux) {
+func libraryConfig() huma.Config {
 	config := huma.DefaultConfig("Ramet", "1")
 	config.Info.Description = introduction
 	config.Info.License = &huma.License{Name: "Apache-2.0", Identifier: "Apache-2.0"}
 	config.Components.Schemas = huma.NewMapRegistry("#/components/schemas/", schemaName)
-	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", "", nil
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"key": {Type: "http", Scheme: "bearer"}}
 	config.Security = []map[string][]string{{"key": {}}}
 	config.Formats = map[string]huma.Format{"application/json": jsonFormat, "json": jsonFormat}
 	config.RejectUnknownQueryParameters = true
-	s.api = humago.New(mux, config)
-
-	huma.Register(s.api, huma.Operation{
-		OperationID: "health", Method: http.MethodGet, Path: "/healthz", Tags: []string{"server"}, Security: []map[string][]string{{}},
-		Summary: "Succeeds once a create would work; until then, says what the server is doing",
-	}, func(ctx context.Context, _ *struct{}) (*body[Health], error) {
-		if err := s.Sandboxes.Ready(); err != nil {
-			return nil, s.publicError(ctx, err).withHeaders()
-		}
-		return &body[Health]{Health{Status: "ok"}}, nil
-	})
-	s.registerSandboxes()
-	s.registerCommands()
-	s.registerCode()
-	s.registerFiles()
-	s.registerHistory()
-	s.registerDiffs()
-	s.registerGrades()
-	s.registerGroups()
-	s.registerImages()
-	s.registerTemplates()
-	s.registerNetwork()
-	s.registerPorts()
-	s.registerSecrets()
-	s.registerKeys()
-	s.registerQuotas()
-	s.registerVolumes()
-	s.registerVolumeFiles()
-	s.registerArtifacts()
-	s.registerArchive()
-	s.registerEvents()
-	s.registerWebhooks()
-	s.registerUsage()
-	s.registerAudit()
-	s.registerBackup()
-	s.registerNodes()
+	// The library serves no pages of its own, and adds no links to responses.
+	config.OpenAPIPath = ""
+	config.DocsPath = ""
+	config.SchemasPath = ""
+	config.CreateHooks = nil
+	return config
 }
 
-// Health is the answer of a server that is ready.
-type Health struct {
-	Status string `json:"status" enum:"ok"`
+// handlePublic adds a route that needs no key, or that checks its credentials by itself.
+func (s *server) handlePublic(pattern string, rule routing.Rule, handler http.HandlerFunc) {
+	s.mux.Handle(pattern, rule, handler)
+	path, _, _ := strings.Cut(pattern[strings.Index(pattern, "/"):], "{")
+	s.publicPaths = append(s.publicPaths, path)
 }
 
-// body is an answer that has nothing but a body.
-type body[Value any] struct{ Body Value }
-
-// route registers an operation under the prefix, and translates its errors.
-func route[In, Out any](s *server, op huma.Operation, handle func(context.Context, *In) (*Out, error)) {
-	routeWithin(s, op, func(*In) string { return "" }, handle)
-}
-
-// routeWithin is route for an operation that the token of one sandbox may use.
-func routeWithin[In, Out any](s *server, op huma.Operation, sandboxID func(*In) string, handle func(context.Context, *In) (*Out, error)) {
-	needed := narrowestScope(op)
-	op.Tags = []string{tagOf(op.Path)}
-	op.Path = prefix + op.Path
-	op.MaxBodyBytes, op.BodyReadTimeout = api.MaxJSONBody, -1 // WatchBody sets the deadlines.
-	op.Middlewares = huma.Middlewares{s.observing(op, needed), wholeQuery, s.buffering, nullIsNoBody}
-	huma.Register(s.api, op, func(ctx context.Context, in *In) (*Out, error) {
-		var out *Out
-		err := authorize(ctx, needed, sandboxID(in))
-		if err == nil {
-			out, err = handle(ctx, in)
-		}
-		if noteOutcome(ctx, out, err); err != nil {
-			return nil, s.publicError(ctx, err).withHeaders()
-		}
-		s.completeSandboxes(ctx, out)
-		return out, nil
+func (s *server) isPublic(path string) bool {
+	return slices.ContainsFunc(s.publicPaths, func(public string) bool {
+		return path == public || (strings.HasSuffix(public, "/") && strings.HasPrefix(path, public))
 	})
 }
 
-func operation(id, method, path string, status int, summary string) huma.Operation {
-	return huma.Operation{OperationID: id, Method: method, Path: path, DefaultStatus: status, Summary: summary}
-}
-
-type callerKey struct{}
-
-func keyOf(ctx context.Context) apikey.Key { return ctx.Value(callerKey{}).(api.Caller).Key }
-
-func holder(ctx context.Context) apikey.Holder { return ctx.Value(callerKey{}).(api.Caller).Holder() }
-
-func (s *server) authenticate(r *http.Request) (*http.Request, error) {
-	if r.URL.Path == "/healthz" || r.URL.Path == documentPath || r.URL.Path == metricsPath || strings.HasPrefix(r.URL.Path, linkPrefix) {
-		return r, nil // The last two check for themselves.
+// serveUnknown puts the 404 or 405 of the mux's fallback into the API's form. A stranger gets 401, as on any route.
+func (s *server) serveUnknown(w http.ResponseWriter, r *http.Request, fallback http.Handler) {
+	if !s.isPublic(r.URL.Path) {
+		if _, err := s.IdentifyBearer(r); err != nil {
+			writeError(w, s.publicError(r.Context(), err))
+			return
+		}
 	}
-	who, err := s.Identify(r, api.Bearer(r))
-	return r.WithContext(context.WithValue(r.Context(), callerKey{}, who)), err
-}
-
-// unrouted puts the mux's own 404 or 405 into the API's form.
-func unrouted(w http.ResponseWriter, r *http.Request, handler http.Handler) {
 	probe := headersOnly{}
-	handler.ServeHTTP(probe, r)
-	refusal := newError(errdefs.New(errdefs.NotFound, "there is no route %.200s", r.URL.Path))
-	if allowed := probe.Header().Get("Allow"); allowed != "" {
-		w.Header().Set("Allow", allowed)
-		refusal = newError(errdefs.New(errdefs.Invalid, "%.200s takes %s, not %.20s", r.URL.Path, allowed, r.Method))
-		refusal.status = http.StatusMethodNotAllowed
+	fallback.ServeHTTP(probe, r)
+	allowed := probe.Header().Get("Allow")
+	if allowed == "" {
+		writeError(w, newError(errdefs.New(errdefs.NotFound, "there is no route %.200s", r.URL.Path)))
+		return
 	}
-	writeError(w, refusal)
+	w.Header().Set("Allow", allowed)
+	wrongMethod := newError(errdefs.New(errdefs.Invalid, "%.200s takes %s, not %.20s", r.URL.Path, allowed, r.Method))
+	wrongMethod.status = http.StatusMethodNotAllowed
+	writeError(w, wrongMethod)
 }
 
+// headersOnly is a response writer that keeps nothing but the headers.
 type headersOnly http.Header
 
 func (h headersOnly) Header() http.Header       { return http.Header(h) }
 func (headersOnly) Write(p []byte) (int, error) { return len(p), nil }
 func (headersOnly) WriteHeader(int)             {}
+
+// handlerMap stands in for the library's mux, so that no operation is served unless it has been declared.
+type handlerMap map[string]http.HandlerFunc
+
+func (m handlerMap) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
+	m[pattern] = handler
+}
+
+func (m handlerMap) ServeHTTP(w http.ResponseWriter, r *http.Request) { m[r.Pattern](w, r) }

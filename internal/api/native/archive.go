@@ -3,6 +3,9 @@ package native
 import (
 	"context"
 	"net/http"
+
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 )
 
 // Archive describes where unused snapshots go.
@@ -13,45 +16,69 @@ type Archive struct {
 	SizeBytes    int64 `json:"size_bytes" doc:"Of all objects, with those that are in their time of grace"`
 }
 
-func (s *server) describeArchive(ctx context.Context, _ *struct{}) (*body[Archive], error) {
-	if err := mayManage(ctx); err != nil {
-		return nil, err
-	}
-	totals, err := s.Archive.Totals(ctx)
-	return &body[Archive]{Archive{totals.Snapshots, totals.UnderOldKeys, totals.Objects, totals.Bytes}}, err
+type archiveRoutes struct{ *server }
+
+func (s archiveRoutes) register() {
+	register(s, s.archiveSandbox, route{
+		ID: "archiveSandbox", Pattern: "POST /sandboxes/{id}/archive", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Pause a sandbox, and move it to the archive now",
+	})
+	register(s, s.archiveSnapshot, route{
+		ID: "archiveSnapshot", Pattern: "POST /snapshots/{snapshot}/archive", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toSnapshot,
+		Summary: "Move a snapshot to the archive now",
+	})
+	register(s, s.getArchive, route{
+		ID: "getArchive", Pattern: "GET /archive", Status: http.StatusOK,
+		Scope: apikey.All, AdminOnly: true, Routing: routing.Anywhere,
+		Summary: "Describe the archive",
+	})
+	register(s, s.rotateArchiveKey, route{
+		ID: "rotateArchiveKey", Pattern: "POST /archive/rotate", Status: http.StatusOK,
+		Scope: apikey.All, AdminOnly: true, Routing: routing.Anywhere,
+		Summary: "Replace the archive's keys; what it holds is encrypted anew in the background",
+	})
 }
 
-func (s *server) registerArchive() {
-	route(s, operation("archiveSandbox", http.MethodPost, "/sandboxes/{id}/archive", http.StatusOK, "Pause a sandbox, and move it to the archive now"),
-		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
-			if err := s.Archive.Check(); err != nil {
-				return nil, err
-			}
-			paused, err := s.Sandboxes.Pause(ctx, keyOf(ctx).Project, in.ID, false)
-			if err == nil {
-				err = s.Archive.MoveSandbox(ctx, paused.ID)
-			}
-			if err != nil {
-				return nil, err
-			}
-			return described(s.Sandboxes.Get(ctx, paused.Project, paused.ID))
-		})
-	route(s, operation("archiveSnapshot", http.MethodPost, "/snapshots/{snapshot}/archive", http.StatusOK, "Move a snapshot to the archive now"),
-		func(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-			record, err := s.Sandboxes.Snapshot(ctx, keyOf(ctx).Project, in.ID)
-			if err == nil {
-				record.Archived, err = true, s.Archive.MoveSnapshot(ctx, record.Project, record.ID)
-			}
-			return describedSnapshot(record, err)
-		})
-	route(s, operation("getArchive", http.MethodGet, "/archive", http.StatusOK, "Describe the archive"), s.describeArchive)
-	route(s, operation("rotateArchiveKey", http.MethodPost, "/archive/rotate", http.StatusOK, "Replace the archive's keys; what it holds is encrypted anew in the background"),
-		func(ctx context.Context, _ *struct{}) (*body[Archive], error) {
-			if err := mayManage(ctx); err != nil {
-				return nil, err
-			} else if err := s.Archive.Rotate(ctx); err != nil {
-				return nil, err
-			}
-			return s.describeArchive(ctx, nil)
-		})
+func (s archiveRoutes) archiveSandbox(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
+	if err := s.Archive.Check(); err != nil {
+		return nil, err
+	}
+	paused, err := s.Sandboxes.Pause(ctx, projectOf(ctx), in.ID, false)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Archive.MoveSandbox(ctx, paused.ID); err != nil {
+		return nil, err
+	}
+	record, err := s.Sandboxes.Get(ctx, paused.Project, paused.ID)
+	return s.replySandbox(ctx, record, err)
+}
+
+func (s archiveRoutes) archiveSnapshot(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
+	record, err := s.Sandboxes.Snapshot(ctx, projectOf(ctx), in.ID)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Archive.MoveSnapshot(ctx, record.Project, record.ID); err != nil {
+		return nil, err
+	}
+	record.Archived = true
+	return reply(describeSnapshot(record)), nil
+}
+
+func (s archiveRoutes) getArchive(ctx context.Context, _ *empty) (*body[Archive], error) {
+	totals, err := s.Archive.Totals(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return reply(Archive{Snapshots: totals.Snapshots, UnderOldKeys: totals.UnderOldKeys, Objects: totals.Objects, SizeBytes: totals.Bytes}), nil
+}
+
+func (s archiveRoutes) rotateArchiveKey(ctx context.Context, in *empty) (*body[Archive], error) {
+	if err := s.Archive.Rotate(ctx); err != nil {
+		return nil, err
+	}
+	return s.getArchive(ctx, in)
 }

@@ -4,19 +4,16 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"net/url"
-	"path"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
-	"ramet/internal/guest"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/sys/errdefs"
@@ -66,73 +63,57 @@ type InArtifact struct {
 
 const linkPrefix = "/artifacts/"
 
-func describeArtifact(r artifact.Record) Artifact {
-	return Artifact{r.ID, r.Name, r.SandboxID, r.Path, r.Bytes, r.SHA256, r.CreatedAt, r.ExpiresAt}
-}
+type artifactRoutes struct{ *server }
 
-func (in *InArtifact) artifactID() string { return in.ID }
+var (
+	toArtifact   = routing.Rule{Node: routing.AnyNode, Region: routing.IDRegion}
+	allArtifacts = routing.Rule{
+		Node: routing.AnyNode, Region: routing.MergedRegions,
+		Paging: routing.Paging{Member: "artifacts", Cursor: "after"},
+	}
+)
 
-// onArtifact registers an operation on one of the caller's.
-func onArtifact[In any, Out any, Pointer interface {
-	*In
-	artifactID() string
-}](s *server, op huma.Operation, handle func(context.Context, artifact.Record, Pointer) (*Out, error)) {
-	op.Path = "/artifacts/{artifact}" + op.Path
-	route(s, op, func(ctx context.Context, in *In) (*Out, error) {
-		record, err := s.Artifacts.Get(ctx, keyOf(ctx).Project, Pointer(in).artifactID())
-		if err != nil {
-			return nil, err
-		}
-		return handle(ctx, record, in)
+func (s artifactRoutes) register() {
+	register(s, s.saveArtifact, route{
+		ID: "saveArtifact", Pattern: "POST /sandboxes/{id}/artifacts", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Keep a sandbox's file or directory beyond its life",
+	})
+	register(s, s.listArtifacts, route{
+		ID: "listArtifacts", Pattern: "GET /artifacts", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: allArtifacts,
+		Summary: "List the project's artifacts",
+	})
+	register(s, s.getArtifact, route{
+		ID: "getArtifact", Pattern: "GET /artifacts/{artifact}", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: toArtifact,
+		Summary: "Describe an artifact",
+	})
+	register(s, s.readArtifact, route{
+		ID: "readArtifact", Pattern: "GET /artifacts/{artifact}/content", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toArtifact,
+		Response: bytesResponse(octetStream),
+		Summary:  "Read an artifact",
+	})
+	register(s, s.deleteArtifact, route{
+		ID: "deleteArtifact", Pattern: "DELETE /artifacts/{artifact}", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, Routing: toArtifact,
+		Summary: "Delete an artifact, which ends its links",
+	})
+	register(s, s.linkArtifact, route{
+		ID: "linkArtifact", Pattern: "POST /artifacts/{artifact}/links", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: toArtifact,
+		Summary: "Make a link that works without a key, for a time",
 	})
 }
 
-func (s *server) registerArtifacts() {
-	route(s, operation("saveArtifact", http.MethodPost, "/sandboxes/{id}/artifacts", http.StatusCreated, "Keep a sandbox's file or directory beyond its life"), s.saveArtifact)
-	route(s, operation("listArtifacts", http.MethodGet, "/artifacts", http.StatusOK, "List the project's artifacts"),
-		func(ctx context.Context, in *struct {
-			Sandbox string `query:"sandbox" maxLength:"63" doc:"An id"`
-			After   int64  `query:"after" minimum:"1"`
-			Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-		}) (*body[ArtifactList], error) {
-			records, err := s.Artifacts.List(ctx, artifact.Query{Project: keyOf(ctx).Project, SandboxID: in.Sandbox, After: in.After, Limit: in.Limit + 1})
-			list := ArtifactList{Artifacts: api.Map(records[:min(len(records), in.Limit)], describeArtifact)}
-			if len(records) > in.Limit {
-				list.Next = strconv.FormatInt(records[in.Limit-1].Number, 10)
-			}
-			return &body[ArtifactList]{list}, err
-		})
-	onArtifact(s, operation("getArtifact", http.MethodGet, "", http.StatusOK, "Describe an artifact"),
-		func(_ context.Context, record artifact.Record, _ *InArtifact) (*body[Artifact], error) {
-			return &body[Artifact]{describeArtifact(record)}, nil
-		})
-	onArtifact(s, withDownload(s, operation("readArtifact", http.MethodGet, "/content", http.StatusOK, "Read an artifact"), octetStream),
-		func(ctx context.Context, record artifact.Record, _ *InArtifact) (*huma.StreamResponse, error) {
-			file, err := s.Artifacts.Content(ctx, record)
-			return download(file, octetStream), err
-		})
-	onArtifact(s, operation("deleteArtifact", http.MethodDelete, "", http.StatusNoContent, "Delete an artifact, which ends its links"),
-		func(ctx context.Context, record artifact.Record, _ *InArtifact) (*struct{}, error) {
-			return nil, s.Artifacts.Delete(ctx, record)
-		})
-	onArtifact(s, operation("linkArtifact", http.MethodPost, "/links", http.StatusCreated, "Make a link that works without a key, for a time"),
-		func(ctx context.Context, record artifact.Record, in *struct {
-			InArtifact
-			Body *LinkArtifact
-		}) (*body[ArtifactLink], error) {
-			expires := time.Now().Add(cmp.Or(time.Duration(orZero(in.Body).TTLMS)*time.Millisecond, time.Hour)).Unix() + 1
-			signature := s.Artifacts.SignLink(record.ID, expires, s.Keys.Fingerprint(holder(ctx)))
-			address := fmt.Sprintf("%s%s%s/%s?expires=%d&key=%s&signature=%s",
-				ctx.Value(callerKey{}).(api.Caller).Origin, linkPrefix, record.ID, url.PathEscape(record.Name), expires, holder(ctx).KeyID, signature)
-			return &body[ArtifactLink]{ArtifactLink{address, time.Unix(expires, 0).UTC()}}, nil
-		})
-}
-
-func (s *server) saveArtifact(ctx context.Context, in *struct {
+type saveArtifactInput struct {
 	InSandbox
 	Body SaveArtifact
-}) (*body[Artifact], error) {
-	source, err := s.Sandboxes.Get(ctx, keyOf(ctx).Project, in.ID)
+}
+
+func (s artifactRoutes) saveArtifact(ctx context.Context, in *saveArtifactInput) (*body[Artifact], error) {
+	source, err := s.Sandboxes.Get(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -140,22 +121,108 @@ func (s *server) saveArtifact(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	file, name := guest.FileRequest{Path: in.Body.Path, User: in.Body.User}, strings.Trim(path.Base(in.Body.Path), "/.~")
-	record := artifact.Record{Project: source.Project, SandboxID: source.ID, Path: in.Body.Path, Name: cmp.Or(in.Body.Name, path.Base(in.Body.Path))}
-	if in.Body.TTLMS > 0 {
-		record.ExpiresAt = time.Now().UTC().Truncate(time.Microsecond).Add(time.Duration(in.Body.TTLMS) * time.Millisecond)
+	record, err := s.Artifacts.SaveFrom(ctx, g, in.Body.User, artifact.Record{
+		Project:   source.Project,
+		SandboxID: source.ID,
+		Path:      in.Body.Path,
+		Name:      in.Body.Name,
+		ExpiresAt: expiryAfter(in.Body.TTLMS),
+	})
+	return reply(describeArtifact(record)), g.Explain(err)
+}
+
+type listArtifactsInput struct {
+	Sandbox string `query:"sandbox" maxLength:"63" doc:"An id"`
+	After   int64  `query:"after" minimum:"1"`
+	Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
+}
+
+func (s artifactRoutes) listArtifacts(ctx context.Context, in *listArtifactsInput) (*body[ArtifactList], error) {
+	found, err := s.Artifacts.List(ctx, artifact.Query{Project: projectOf(ctx), SandboxID: in.Sandbox, After: in.After, Limit: in.Limit + 1})
+	if err != nil {
+		return nil, err
 	}
-	var data io.ReadCloser
-	if data, err = g.Read(ctx, file); errdefs.Is(err, errdefs.Invalid) {
-		if packed, noDirectory := g.Pack(ctx, file); noDirectory == nil {
-			data, err, record.Name = packed, nil, cmp.Or(in.Body.Name, cmp.Or(name, "files")+".tar")
-		}
+	page, more := api.CutPage(found, in.Limit)
+	list := ArtifactList{Artifacts: api.Map(page, describeArtifact)}
+	if more {
+		list.Next = strconv.FormatInt(page[in.Limit-1].Number, 10)
 	}
-	if err == nil {
-		defer data.Close()
-		record, err = s.Artifacts.Save(ctx, record, data)
+	return reply(list), nil
+}
+
+func (s artifactRoutes) getArtifact(ctx context.Context, in *InArtifact) (*body[Artifact], error) {
+	record, err := s.Artifacts.Get(ctx, projectOf(ctx), in.ID)
+	return reply(describeArtifact(record)), err
+}
+
+func (s artifactRoutes) readArtifact(ctx context.Context, in *InArtifact) (*huma.StreamResponse, error) {
+	record, err := s.Artifacts.Get(ctx, projectOf(ctx), in.ID)
+	if err != nil {
+		return nil, err
 	}
-	return &body[Artifact]{describeArtifact(record)}, g.Explain(err)
+	file, err := s.Artifacts.Content(ctx, record)
+	return download(file, octetStream), err
+}
+
+func (s artifactRoutes) deleteArtifact(ctx context.Context, in *InArtifact) (*empty, error) {
+	record, err := s.Artifacts.Get(ctx, projectOf(ctx), in.ID)
+	if err != nil {
+		return nil, err
+	}
+	return nil, s.Artifacts.Delete(ctx, record)
+}
+
+type linkArtifactInput struct {
+	InArtifact
+	Body *LinkArtifact
+}
+
+func (s artifactRoutes) linkArtifact(ctx context.Context, in *linkArtifactInput) (*body[ArtifactLink], error) {
+	record, err := s.Artifacts.Get(ctx, projectOf(ctx), in.ID)
+	if err != nil {
+		return nil, err
+	}
+	caller := callerOf(ctx)
+	ttl := cmp.Or(milliseconds(orZero(in.Body).TTLMS), time.Hour)
+	expires := time.Now().Add(ttl).Unix() + 1
+	signature := s.Artifacts.SignLink(record.ID, expires, s.Keys.Fingerprint(caller.Holder()))
+	address := fmt.Sprintf("%s%s%s/%s?expires=%d&key=%s&signature=%s",
+		caller.Origin, linkPrefix, record.ID, url.PathEscape(record.Name), expires, caller.Holder().KeyID, signature)
+	return reply(ArtifactLink{URL: address, ExpiresAt: time.Unix(expires, 0).UTC()}), nil
+}
+
+// serveLink sends what a sandbox has written from the API's origin, so no browser may show it.
+func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
+	record, maker, err := s.followLink(r)
+	if err != nil {
+		writeError(w, s.publicError(r.Context(), err))
+		return
+	}
+	file, err := s.Artifacts.Content(r.Context(), record)
+	if err != nil {
+		writeError(w, s.publicError(r.Context(), err))
+		return
+	}
+	defer file.Close()
+
+	header := w.Header()
+	header.Set("Content-Type", octetStream)
+	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": record.Name}))
+	header.Set("Content-Security-Policy", "sandbox")
+	header.Set("Cache-Control", "private, no-cache")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("ETag", strconv.Quote(record.SHA256))
+
+	guarded := s.Guard(w, r, maker)
+	defer guarded.Finish()
+	http.ServeContent(api.WithWriteTimeout(guarded), guarded.HTTP, "", record.CreatedAt, file)
+}
+
+func describeArtifact(r artifact.Record) Artifact {
+	return Artifact{
+		ID: r.ID, Name: r.Name, SandboxID: r.SandboxID, Path: r.Path,
+		SizeBytes: r.Bytes, SHA256: r.SHA256, CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt,
+	}
 }
 
 // followLink returns a link's artifact, and the key with which the link ends.
@@ -172,27 +239,4 @@ func (s *server) followLink(r *http.Request) (artifact.Record, apikey.Holder, er
 		return artifact.Record{}, apikey.Holder{}, errdefs.New(errdefs.PermissionDenied, "%v", err)
 	}
 	return record, maker, nil
-}
-
-// serveLink sends what a sandbox has written from the API's origin, so no browser may show it.
-func (s *server) serveLink(w http.ResponseWriter, r *http.Request) {
-	record, maker, err := s.followLink(r)
-	var file io.ReadSeekCloser
-	if err == nil {
-		file, err = s.Artifacts.Content(r.Context(), record)
-	}
-	if err != nil {
-		writeError(w, s.publicError(r.Context(), err))
-		return
-	}
-	defer file.Close()
-	for name, value := range map[string]string{
-		"Content-Type": octetStream, "Content-Disposition": mime.FormatMediaType("attachment", map[string]string{"filename": record.Name}),
-		"Content-Security-Policy": "sandbox", "Cache-Control": "private, no-cache", "Referrer-Policy": "no-referrer", "ETag": strconv.Quote(record.SHA256),
-	} {
-		w.Header().Set(name, value)
-	}
-	guarded := s.Guard(w, r, maker)
-	defer guarded.Finish()
-	http.ServeContent(api.WithWriteTimeout(guarded), guarded.HTTP, "", record.CreatedAt, file)
 }

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/danielgtaylor/huma/v2"
-
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/project/audit"
 	"ramet/internal/sandbox"
@@ -35,56 +34,86 @@ type AuditList struct {
 	Next    string       `json:"next,omitempty" doc:"Pass this as after to get the next page"`
 }
 
-func (s *server) registerAudit() {
-	route(s, operation("listAudit", http.MethodGet, "/audit", http.StatusOK, "List who has asked for what"),
-		func(ctx context.Context, in *struct {
-			Project string `query:"project" maxLength:"63" doc:"An admin may name another, or * for all. Default: the caller's"`
-			Actor   string `query:"actor" maxLength:"100"`
-			About   string `query:"about" maxLength:"500" doc:"A part of the target, or the id of what was made"`
-			After   int64  `query:"after" minimum:"1"`
-			Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-		}) (*body[AuditList], error) {
-			project := cmp.Or(in.Project, keyOf(ctx).Project)
-			if err := maySee(ctx, project); err != nil {
-				return nil, err
-			}
-			page, err := s.Audit.List(ctx, audit.Query{Project: strings.TrimPrefix(project, "*"), Actor: in.Actor, About: in.About, Before: in.After, Limit: in.Limit + 1})
-			list := AuditList{Entries: api.Map(page[:min(len(page), in.Limit)], func(e audit.Entry) AuditEntry {
-				return AuditEntry{e.At, e.Project, e.Actor, e.Address, e.Operation, e.Target, e.Made, e.Outcome}
-			})}
-			if len(page) > in.Limit {
-				list.Next = strconv.FormatInt(page[in.Limit-1].Number, 10)
-			}
-			return &body[AuditList]{list}, err
-		})
+type auditRoutes struct{ *server }
+
+func (s auditRoutes) register() {
+	register(s, s.listAudit, route{
+		ID: "listAudit", Pattern: "GET /audit", Status: http.StatusOK,
+		Scope: apikey.All, Routing: routing.Anywhere,
+		Summary: "List who has asked for what",
+	})
 }
 
-type entryKey struct{}
-
-// observing counts, logs and audits each request, once it has ended. A short answer has not left by then.
-func (s *server) observing(op huma.Operation, needed apikey.Scope) func(huma.Context, func(huma.Context)) {
-	return func(ctx huma.Context, next func(huma.Context)) {
-		who := ctx.Context().Value(callerKey{}).(api.Caller)
-		entry := audit.Entry{
-			At: time.Now(), Project: who.Project, Actor: who.Actor(), Address: ctx.RemoteAddr(), Operation: op.OperationID,
-			Target: strings.TrimSpace(strings.TrimPrefix(ctx.URL().Path, prefix) + " " + ctx.Query("path")), Outcome: string(errdefs.Invalid), // unless it reaches its handler
-		}
-		if id := ctx.Param("id"); needed != apikey.Read && len(id) != sandbox.IDLength && strings.HasPrefix(op.Path, prefix+"/sandboxes/{id}") {
-			entry.Target = strings.Replace(entry.Target, "/sandboxes/"+id, "/sandboxes/"+s.idOf(ctx.Context(), id), 1) // A name may later be another's.
-		}
-		defer func() { s.RecordRequest(ctx.Context(), entry, needed, op.Method) }()
-		next(huma.WithValue(ctx, entryKey{}, &entry))
-	}
+type listAuditInput struct {
+	Project string `query:"project" maxLength:"63" doc:"An admin may name another, or * for all. Default: the caller's"`
+	Actor   string `query:"actor" maxLength:"100"`
+	About   string `query:"about" maxLength:"500" doc:"A part of the target, or the id of what was made"`
+	After   int64  `query:"after" minimum:"1"`
+	Limit   int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }
 
-func noteOutcome(ctx context.Context, answer any, err error) {
-	entry := ctx.Value(entryKey{}).(*audit.Entry)
+func (s auditRoutes) listAudit(ctx context.Context, in *listAuditInput) (*body[AuditList], error) {
+	project, err := projectFilter(ctx, in.Project)
 	if err != nil {
-		entry.Outcome = string(errdefs.From(err).Code)
-		return
+		return nil, err
 	}
-	entry.Outcome = "ok"
-	switch made := answer.(type) {
+	found, err := s.Audit.List(ctx, audit.Query{Project: project, Actor: in.Actor, About: in.About, Before: in.After, Limit: in.Limit + 1})
+	if err != nil {
+		return nil, err
+	}
+	page, more := api.CutPage(found, in.Limit)
+	list := AuditList{Entries: api.Map(page, describeAuditEntry)}
+	if more {
+		list.Next = strconv.FormatInt(page[in.Limit-1].Number, 10)
+	}
+	return reply(list), nil
+}
+
+// projectFilter returns the project that a report is limited to, which is empty if an admin has asked for all.
+func projectFilter(ctx context.Context, requested string) (string, error) {
+	project := cmp.Or(requested, projectOf(ctx))
+	if err := callerOf(ctx).AuthorizeProject(project); err != nil {
+		return "", err
+	}
+	return strings.TrimPrefix(project, "*"), nil
+}
+
+func describeAuditEntry(e audit.Entry) AuditEntry {
+	return AuditEntry{
+		At: e.At, Project: e.Project, Actor: e.Actor, Address: e.Address,
+		Operation: e.Operation, Target: e.Target, Made: e.Made, Outcome: e.Outcome,
+	}
+}
+
+// newAuditEntry returns the entry of a request that has just begun.
+func (s *server) newAuditEntry(declared route, r *http.Request) audit.Entry {
+	caller := callerOf(r.Context())
+	entry := audit.Entry{
+		At:        time.Now(),
+		Project:   caller.Project,
+		Actor:     caller.Actor(),
+		Address:   r.RemoteAddr,
+		Operation: declared.ID,
+		Target:    strings.TrimSpace(strings.TrimPrefix(r.URL.Path, prefix) + " " + r.URL.Query().Get("path")),
+		// A request that does not reach its handler has failed the library's validation.
+		Outcome: string(errdefs.Invalid),
+	}
+	// The log gets a sandbox's id, since its name may later be another's.
+	name := r.PathValue("id")
+	if declared.Scope != apikey.Read && name != "" && len(name) != sandbox.IDLength {
+		entry.Target = strings.Replace(entry.Target, "/sandboxes/"+name, "/sandboxes/"+s.idOf(r.Context(), name), 1)
+	}
+	return entry
+}
+
+func recordFailure(ctx context.Context, err error) {
+	stateOf(ctx).entry.Outcome = string(errdefs.From(err).Code)
+}
+
+func recordSuccess(ctx context.Context, response any) {
+	entry := &stateOf(ctx).entry
+	entry.Outcome = api.OutcomeOK
+	switch made := response.(type) {
 	case *body[Sandbox]:
 		entry.Made = made.Body.ID
 	case *body[Snapshot]:

@@ -46,23 +46,29 @@ func plainIntegers(value any) any {
 			value[i] = plainIntegers(item)
 		}
 	case json.Number:
-		if number, _ := value.Float64(); strings.ContainsAny(string(value), ".eE") && number == math.Trunc(number) && math.Abs(number) < math.MaxInt64 {
+		number, _ := value.Float64()
+		isWhole := number == math.Trunc(number) && math.Abs(number) < math.MaxInt64
+		if isWhole && strings.ContainsAny(string(value), ".eE") {
 			return int64(number)
 		}
 	}
 	return value
 }
 
-// nullIsNoBody is for the generated clients that send null where an optional body is left out.
-func nullIsNoBody(ctx huma.Context, next func(huma.Context)) {
+// dropNullBody is for the generated clients that send null where an optional body is left out.
+func dropNullBody(ctx huma.Context, next func(huma.Context)) {
+	const null = "null"
 	r, w := humago.Unwrap(ctx)
-	if described := ctx.Operation().RequestBody; r.ContentLength == 4 && described != nil && !described.Required && described.Content["application/json"] != nil {
-		text, err := io.ReadAll(r.Body)
-		if err != nil {
-			writeError(w, newError(errdefs.From(err)))
-			return
-		}
-		r.Body = io.NopCloser(strings.NewReader(strings.TrimPrefix(string(text), "null")))
+	op := ctx.Operation()
+	if r.ContentLength != int64(len(null)) || !takesJSON(op) || op.RequestBody.Required {
+		next(ctx)
+		return
 	}
+	text, err := io.ReadAll(r.Body)
+	if err != nil {
+		writeError(w, newError(errdefs.From(err)))
+		return
+	}
+	r.Body = io.NopCloser(strings.NewReader(strings.TrimPrefix(string(text), null)))
 	next(ctx)
 }

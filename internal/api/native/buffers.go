@@ -1,7 +1,6 @@
 package native
 
 import (
-	"context"
 	"io"
 	"net/http"
 
@@ -13,37 +12,34 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-type holdKey struct{}
-
-// holdOf returns a request's part of the server's buffers, which is released when its answer has left.
-func holdOf(ctx context.Context) *fairshare.Hold { return ctx.Value(holdKey{}).(*fairshare.Hold) }
-
-// buffering counts a request's JSON body, and a GET's JSON answer, towards its project's share of the server's buffers.
-func (s *server) buffering(ctx huma.Context, next func(huma.Context)) {
-	hold := s.Buffers.Of(keyOf(ctx.Context()).Project).Hold()
-	defer hold.Release()
+// countBuffers counts a request's JSON body, and a GET's JSON response, against the project's buffers.
+func countBuffers(ctx huma.Context, next func(huma.Context)) {
+	state := stateOf(ctx.Context())
 	r, w := humago.Unwrap(ctx)
-	if described := ctx.Operation().RequestBody; described != nil && described.Content["application/json"] != nil {
-		if err := api.HoldBody(r, hold, api.MaxJSONBody); err != nil {
-			noteOutcome(ctx.Context(), nil, err)
+	if takesJSON(ctx.Operation()) {
+		if err := api.HoldBody(r, state.hold, api.MaxJSONBody); err != nil {
+			recordFailure(ctx.Context(), err)
 			writeError(w, newError(errdefs.From(err)))
 			return
 		}
 	}
-	ctx = huma.WithValue(ctx, holdKey{}, hold)
-	if r.Method != http.MethodGet { // Its answer cannot be refused, since it has had its effect.
+	if r.Method != http.MethodGet { // The response cannot be refused, since the request has had its effect by then.
 		next(ctx)
 		return
 	}
-	answer := &heldAnswer{humaContext: ctx, out: api.WithWriteTimeout(w), hold: hold}
-	next(answer)
-	answer.sendStatus()
+	response := &heldResponse{humaContext: ctx, out: api.WithWriteTimeout(w), hold: state.hold}
+	next(response)
+	response.sendStatus()
+}
+
+func takesJSON(op *huma.Operation) bool {
+	return op.RequestBody != nil && op.RequestBody.Content["application/json"] != nil
 }
 
 type humaContext = huma.Context
 
-// heldAnswer holds the status back until the size of the body is known. The library writes that in one piece.
-type heldAnswer struct {
+// heldResponse holds the status back until the size of the body is known. The library writes the body in one piece.
+type heldResponse struct {
 	humaContext
 	out    http.ResponseWriter
 	hold   *fairshare.Hold
@@ -51,25 +47,25 @@ type heldAnswer struct {
 }
 
 // Unwrap lets a stream write to the connection by itself.
-func (a *heldAnswer) Unwrap() huma.Context { return a.humaContext }
+func (h *heldResponse) Unwrap() huma.Context { return h.humaContext }
 
-func (a *heldAnswer) SetStatus(status int) { a.status = status }
+func (h *heldResponse) SetStatus(status int) { h.status = status }
 
-func (a *heldAnswer) BodyWriter() io.Writer { return a }
+func (h *heldResponse) BodyWriter() io.Writer { return h }
 
-func (a *heldAnswer) sendStatus() {
-	if a.status != 0 {
-		a.humaContext.SetStatus(a.status)
-		a.status = 0
+func (h *heldResponse) sendStatus() {
+	if h.status != 0 {
+		h.humaContext.SetStatus(h.status)
+		h.status = 0
 	}
 }
 
-func (a *heldAnswer) Write(body []byte) (int, error) {
-	if a.status != 0 && !a.hold.Take(int64(len(body))) {
-		a.status = 0
-		writeError(a.out, newError(errdefs.From(fairshare.Full(errdefs.RateLimited))))
+func (h *heldResponse) Write(body []byte) (int, error) {
+	if h.status != 0 && !h.hold.Take(int64(len(body))) {
+		h.status = 0
+		writeError(h.out, newError(errdefs.From(fairshare.Full(errdefs.RateLimited))))
 		return len(body), nil
 	}
-	a.sendStatus()
-	return a.out.Write(body)
+	h.sendStatus()
+	return h.out.Write(body)
 }

@@ -8,8 +8,11 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 )
 
@@ -101,65 +104,148 @@ type RunCell struct {
 	Body   Cell
 }
 
-func (in *RunCell) run(ctx context.Context, g *sandbox.Guest) (*sandbox.CellRun, error) {
-	cell := guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS, Resume: in.Resume}
-	return g.RunCode(ctx, cell, in.IdempotencyKey)
-}
-
-func (s *server) registerCode() {
-	inGuest(s, withJSON[Execution](s, operation("runCode", http.MethodPost, "/code", http.StatusOK, "Run a cell of code to its end")), runCode)
-	inGuest(s, withEvents[CellEvent](s, operation("runCodeStream", http.MethodPost, "/code/stream", http.StatusOK, "Run a cell of code, and stream what it shows")), s.streamCode)
-	inGuest(s, operation("cancel", http.MethodPost, "/cancel", http.StatusNoContent, "Kill a command, interrupt a cell, or keep either from starting"),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			InSandbox
-			Body Cancel
-		}) (*struct{}, error) {
-			return nil, g.Cancel(ctx, in.Body.IdempotencyKey)
-		})
-	inGuest(s, operation("listContexts", http.MethodGet, "/contexts", http.StatusOK, "List the interpreters"),
-		func(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ContextList], error) {
-			found, err := g.Contexts(ctx, guest.ContextRequest{Op: guest.ListContexts}, "")
-			list := ContextList{Contexts: []Context{}}
-			for _, c := range found {
-				list.Contexts = append(list.Contexts, Context{c.ID, c.Language, c.State})
-			}
-			return &body[ContextList]{list}, err
-		})
-	inGuest(s, operation("createContext", http.MethodPost, "/contexts", http.StatusCreated, "Start another interpreter"),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			InSandbox
-			Repeatable
-			Body *CreateContext
-		}) (*body[Context], error) {
-			asked := orZero(in.Body)
-			wanted := guest.Context{Language: asked.Language, Dir: asked.Cwd, User: asked.User}
-			return oneContext(g.Contexts(ctx, guest.ContextRequest{Op: guest.CreateContext, Context: wanted}, in.IdempotencyKey))
-		})
-	act := func(op guest.ContextOp) func(context.Context, *sandbox.Guest, *InContext) (*body[Context], error) {
-		return func(ctx context.Context, g *sandbox.Guest, in *InContext) (*body[Context], error) {
-			return oneContext(g.Contexts(ctx, guest.ContextRequest{Op: op, Context: guest.Context{ID: in.Context}}, ""))
-		}
-	}
-	inGuest(s, operation("restartContext", http.MethodPost, "/contexts/{context}/restart", http.StatusOK, "Start an interpreter afresh, without its variables"), act(guest.RestartContext))
-	inGuest(s, operation("interruptContext", http.MethodPost, "/contexts/{context}/interrupt", http.StatusOK, "Interrupt the running cell, and keep the variables"), act(guest.InterruptContext))
-	inGuest(s, operation("deleteContext", http.MethodDelete, "/contexts/{context}", http.StatusNoContent, "End an interpreter with all that it started"),
-		func(ctx context.Context, g *sandbox.Guest, in *InContext) (*struct{}, error) {
-			_, err := act(guest.DeleteContext)(ctx, g, in)
-			return nil, err
-		})
-}
-
 // InContext is the part of a route that names an interpreter.
 type InContext struct {
 	InSandbox
 	Context string `path:"context" maxLength:"100"`
 }
 
-func oneContext(found []guest.Context, err error) (*body[Context], error) {
+type codeRoutes struct{ *server }
+
+func (s codeRoutes) register() {
+	register(s, inGuest(s, runCode), route{
+		ID: "runCode", Pattern: "POST /sandboxes/{id}/code", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Response: jsonResponse[Execution],
+		Summary:  "Run a cell of code to its end",
+	})
+	register(s, inGuest(s, s.runCodeStream), route{
+		ID: "runCodeStream", Pattern: "POST /sandboxes/{id}/code/stream", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Response: eventsResponse[CellEvent],
+		Summary:  "Run a cell of code, and stream what it shows",
+	})
+	register(s, inGuest(s, cancel), route{
+		ID: "cancel", Pattern: "POST /sandboxes/{id}/cancel", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Kill a command, interrupt a cell, or keep either from starting",
+	})
+	register(s, inGuest(s, listContexts), route{
+		ID: "listContexts", Pattern: "GET /sandboxes/{id}/contexts", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "List the interpreters",
+	})
+	register(s, inGuest(s, createContext), route{
+		ID: "createContext", Pattern: "POST /sandboxes/{id}/contexts", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Start another interpreter",
+	})
+	register(s, inGuest(s, restartContext), route{
+		ID: "restartContext", Pattern: "POST /sandboxes/{id}/contexts/{context}/restart", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Start an interpreter afresh, without its variables",
+	})
+	register(s, inGuest(s, interruptContext), route{
+		ID: "interruptContext", Pattern: "POST /sandboxes/{id}/contexts/{context}/interrupt", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Interrupt the running cell, and keep the variables",
+	})
+	register(s, inGuest(s, deleteContext), route{
+		ID: "deleteContext", Pattern: "DELETE /sandboxes/{id}/contexts/{context}", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "End an interpreter with all that it started",
+	})
+}
+
+func (s codeRoutes) runCodeStream(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
+	run, err := in.run(ctx, g)
 	if err != nil {
 		return nil, err
 	}
-	return &body[Context]{Context{found[0].ID, found[0].Language, found[0].State}}, nil
+	return eventStream(func(send func(any) error) {
+		defer run.Close()
+		for {
+			event, err := run.Next()
+			if err != nil {
+				_ = send(s.lastCellEvent(ctx, run, err)) // The client may have gone.
+				return
+			}
+			if send(describeEvent(event)) != nil {
+				return
+			}
+		}
+	}), nil
+}
+
+// lastCellEvent takes the error that has ended a cell's events.
+func (s codeRoutes) lastCellEvent(ctx context.Context, run *sandbox.CellRun, err error) CellEvent {
+	if !errors.Is(err, io.EOF) {
+		return CellEvent{Type: "failure", Failure: s.publicError(ctx, err)}
+	}
+	end, err := endOf(run)
+	if err != nil {
+		return CellEvent{Type: "failure", Failure: s.publicError(ctx, err)}
+	}
+	return CellEvent{Type: "end", End: end}
+}
+
+type cancelInput struct {
+	InSandbox
+	Body Cancel
+}
+
+func cancel(ctx context.Context, g *sandbox.Guest, in *cancelInput) (*empty, error) {
+	return nil, g.Cancel(ctx, in.Body.IdempotencyKey)
+}
+
+func listContexts(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ContextList], error) {
+	found, err := g.Contexts(ctx, guest.ContextRequest{Op: guest.ListContexts}, "")
+	return reply(ContextList{Contexts: api.Map(found, describeContext)}), err
+}
+
+type createContextInput struct {
+	InSandbox
+	Repeatable
+	Body *CreateContext
+}
+
+func createContext(ctx context.Context, g *sandbox.Guest, in *createContextInput) (*body[Context], error) {
+	options := orZero(in.Body)
+	wanted := guest.Context{Language: options.Language, Dir: options.Cwd, User: options.User}
+	return replyContext(g.Contexts(ctx, guest.ContextRequest{Op: guest.CreateContext, Context: wanted}, in.IdempotencyKey))
+}
+
+func (in *InContext) request(op guest.ContextOp) guest.ContextRequest {
+	return guest.ContextRequest{Op: op, Context: guest.Context{ID: in.Context}}
+}
+
+func restartContext(ctx context.Context, g *sandbox.Guest, in *InContext) (*body[Context], error) {
+	return replyContext(g.Contexts(ctx, in.request(guest.RestartContext), ""))
+}
+
+func interruptContext(ctx context.Context, g *sandbox.Guest, in *InContext) (*body[Context], error) {
+	return replyContext(g.Contexts(ctx, in.request(guest.InterruptContext), ""))
+}
+
+func deleteContext(ctx context.Context, g *sandbox.Guest, in *InContext) (*empty, error) {
+	_, err := g.Contexts(ctx, in.request(guest.DeleteContext), "")
+	return nil, err
+}
+
+func replyContext(found []guest.Context, err error) (*body[Context], error) {
+	if err != nil {
+		return nil, err
+	}
+	return reply(describeContext(found[0])), nil
+}
+
+func describeContext(c guest.Context) Context {
+	return Context{ID: c.ID, Language: c.Language, State: c.State}
+}
+
+func (in *RunCell) run(ctx context.Context, g *sandbox.Guest) (*sandbox.CellRun, error) {
+	cell := guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS, Resume: in.Resume}
+	return g.RunCode(ctx, cell, in.IdempotencyKey)
 }
 
 func describeEvent(event sandbox.CellEvent) CellEvent {
@@ -179,27 +265,6 @@ func endOf(run *sandbox.CellRun) (*CellEnd, error) {
 		return nil, errNoOutcome
 	}
 	return &CellEnd{Outcome: sandbox.CellOutcome(p.Exit), Detail: p.Exit.Detail, Context: p.Command, DurationMS: describeProcess(p).Exit.DurationMS}, nil
-}
-
-func (s *server) streamCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
-	run, err := in.run(ctx, g)
-	return eventStream(func(send func(any) error) {
-		defer run.Close()
-		event, err := run.Next()
-		for ; err == nil; event, err = run.Next() {
-			if send(describeEvent(event)) != nil {
-				return
-			}
-		}
-		last := CellEvent{Type: "end"}
-		if errors.Is(err, io.EOF) {
-			last.End, err = endOf(run)
-		}
-		if err != nil {
-			last = CellEvent{Type: "failure", Failure: s.publicError(ctx, err)}
-		}
-		_ = send(last) // Nobody is left to tell.
-	}), err
 }
 
 func runCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
@@ -224,7 +289,7 @@ func runCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamRe
 		w.inner(execution.ExecutionSummary)
 		w.outputs(printed)
 		w.raw(`,"results":`)
-		list(w, execution.Results)
+		writeArray(w, execution.Results)
 		w.raw("}")
 	}), nil
 }

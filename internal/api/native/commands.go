@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -10,7 +11,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/guest"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -89,6 +92,251 @@ type Signal struct {
 	Signal string `json:"signal" maxLength:"20" doc:"A name such as SIGTERM, sent to the process's group. SIGKILL ends all that it started."`
 }
 
+// StartCommand is the request of each route that starts one.
+type StartCommand struct {
+	InSandbox
+	Repeatable
+	Body Command
+}
+
+// InProcess is the part of a route that names a process.
+type InProcess struct {
+	InSandbox
+	Process string `path:"process" maxLength:"100"`
+}
+
+// Chunking says where a stream's chunks may end.
+type Chunking struct {
+	Raw bool `query:"raw" doc:"Send every byte at once. Otherwise a chunk never ends inside a UTF-8 character."`
+}
+
+// gatheredResult is an ExecResult on its way. It must be closed.
+type gatheredResult struct {
+	ExecSummary
+	outputs
+}
+
+var errNoOutcome = errdefs.New(errdefs.GuestFailed, "the sandbox's agent gave no outcome")
+
+type commandRoutes struct{ *server }
+
+// A command whose node is lost still gets an outcome.
+var (
+	toCommand       = routing.Rule{Node: routing.SandboxNode, Region: routing.SandboxRegion, IfNodeLost: writeLostResult}
+	toCommandStream = routing.Rule{Node: routing.SandboxNode, Region: routing.SandboxRegion, IfNodeLost: writeLostEvent}
+)
+
+func (s commandRoutes) register() {
+	register(s, inGuest(s, exec), route{
+		ID: "exec", Pattern: "POST /sandboxes/{id}/exec", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: toCommand,
+		Response: jsonResponse[ExecResult],
+		Summary:  "Run a command to its end",
+	})
+	register(s, inGuest(s, s.execStream), route{
+		ID: "execStream", Pattern: "POST /sandboxes/{id}/exec/stream", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: toCommandStream,
+		Response: eventsResponse[OutputEvent],
+		Summary:  "Run a command, and stream its exact output",
+	})
+	register(s, inGuest(s, startProcess), route{
+		ID: "startProcess", Pattern: "POST /sandboxes/{id}/processes", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Start a command in the background",
+	})
+	register(s, inGuest(s, listProcesses), route{
+		ID: "listProcesses", Pattern: "GET /sandboxes/{id}/processes", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "List the running and recently ended commands",
+	})
+	register(s, inGuest(s, getProcess), route{
+		ID: "getProcess", Pattern: "GET /sandboxes/{id}/processes/{process}", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Describe a command",
+	})
+	register(s, inGuest(s, s.readOutput), route{
+		ID: "readOutput", Pattern: "GET /sandboxes/{id}/processes/{process}/output", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: toCommandStream,
+		Response: eventsResponse[OutputEvent],
+		Summary:  "Read or follow a command's output",
+	})
+	register(s, inGuest(s, writeInput), route{
+		ID: "writeInput", Pattern: "POST /sandboxes/{id}/processes/{process}/stdin", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Upload: octetStream, MayStall: true,
+		Summary: "Write to a command's standard input",
+	})
+	register(s, inGuest(s, signalProcess), route{
+		ID: "signalProcess", Pattern: "POST /sandboxes/{id}/processes/{process}/signal", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Signal or kill a command",
+	})
+	register(s, inGuest(s, resizeProcess), route{
+		ID: "resizeProcess", Pattern: "POST /sandboxes/{id}/processes/{process}/resize", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Resize a command's terminal",
+	})
+}
+
+func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*huma.StreamResponse, error) {
+	result, err := gatherResult(ctx, g, in)
+	if err != nil {
+		return nil, err
+	}
+	return streamedJSON(func(w jsonWriter) {
+		defer result.close()
+		w.raw("{")
+		w.inner(result.ExecSummary)
+		w.outputs(result.outputs)
+		w.raw("}")
+	}), nil
+}
+
+type execStreamInput struct {
+	InSandbox
+	Repeatable
+	Chunking
+	Body Command
+}
+
+func (s commandRoutes) execStream(ctx context.Context, g *sandbox.Guest, in *execStreamInput) (*huma.StreamResponse, error) {
+	start := StartCommand{Repeatable: in.Repeatable, Body: in.Body}
+	output, err := start.run(ctx, g)
+	if err != nil {
+		return nil, err
+	}
+	return s.streamOutput(ctx, output, in.Chunking), nil
+}
+
+func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[*Process], error) {
+	if in.Body.Stdin != nil {
+		return nil, errdefs.Field("stdin", "a background command takes its input through its stdin route; set stdin_open")
+	}
+	command, err := in.prepare(g)
+	if err != nil {
+		return nil, err
+	}
+	process, err := g.Start(ctx, command)
+	return reply(describeProcess(process)), err
+}
+
+func listProcesses(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ProcessList], error) {
+	processes, err := g.Processes(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	described := api.Map(processes, func(p guest.Process) Process { return *describeProcess(p) })
+	return reply(ProcessList{Processes: described}), nil
+}
+
+func getProcess(ctx context.Context, g *sandbox.Guest, in *InProcess) (*body[*Process], error) {
+	found, err := g.Processes(ctx, in.Process)
+	if err != nil {
+		return nil, err
+	}
+	return reply(describeProcess(found[0])), nil
+}
+
+type readOutputInput struct {
+	InProcess
+	Chunking
+	Follow       bool  `query:"follow" doc:"Wait for more output until the command ends"`
+	StdoutOffset int64 `query:"stdout_offset" minimum:"-1" default:"-1" doc:"Where to begin. Default: at the oldest output kept"`
+	StderrOffset int64 `query:"stderr_offset" minimum:"-1" default:"-1"`
+}
+
+func (s commandRoutes) readOutput(ctx context.Context, g *sandbox.Guest, in *readOutputInput) (*huma.StreamResponse, error) {
+	output, err := g.Follow(ctx, guest.Attach{ID: in.Process, Follow: in.Follow, From: guest.Offsets{in.StdoutOffset, in.StderrOffset}})
+	if err != nil {
+		return nil, err
+	}
+	return s.streamOutput(ctx, output, in.Chunking), nil
+}
+
+type stdinInput struct {
+	InProcess
+	Upload
+	Offset int64 `query:"offset" minimum:"-1" default:"-1" doc:"Where in the input the body belongs, which makes the request safe to repeat. Default: at the end"`
+	Close  bool  `query:"close" doc:"End the input after the body"`
+	Feed   bool  `header:"Ramet-Feed" doc:"The offset counts only the bytes that were sent with this header, so that other writes do not disturb it"`
+}
+
+func writeInput(ctx context.Context, g *sandbox.Guest, in *stdinInput) (*empty, error) {
+	request := guest.Input{ID: in.Process, Close: in.Close, Feed: in.Feed}
+	if in.Offset >= 0 {
+		request.Offset = &in.Offset
+	}
+	allowance := g.NewAllowance()
+	defer allowance.Release()
+	return nil, api.ReadAhead(ctx, in.data, allowance, func(ctx context.Context, data io.Reader) error {
+		return g.Input(ctx, request, data)
+	})
+}
+
+type signalProcessInput struct {
+	InProcess
+	Body Signal
+}
+
+func signalProcess(ctx context.Context, g *sandbox.Guest, in *signalProcessInput) (*empty, error) {
+	return nil, g.Signal(ctx, guest.Signal{ID: in.Process, Name: in.Body.Signal})
+}
+
+type resizeProcessInput struct {
+	InProcess
+	Body TerminalSize
+}
+
+func resizeProcess(ctx context.Context, g *sandbox.Guest, in *resizeProcessInput) (*empty, error) {
+	return nil, g.Resize(ctx, guest.Resize{ID: in.Process, Size: guest.TerminalSize(in.Body)})
+}
+
+func (s commandRoutes) streamOutput(ctx context.Context, output *sandbox.Output, chunking Chunking) *huma.StreamResponse {
+	return eventStream(func(send func(any) error) {
+		defer output.Close()
+		output.WholeCharacters = !chunking.Raw
+		event := OutputEvent{Type: "process", Process: describeProcess(output.Process)}
+		for send(event) == nil {
+			chunk, err := output.Next()
+			if err != nil {
+				_ = send(s.lastOutputEvent(ctx, output.Process, err)) // The client may have gone.
+				return
+			}
+			event = OutputEvent{Type: streamNames[chunk.Stream], Offset: &chunk.Offset, Data: chunk.Data}
+		}
+	})
+}
+
+var streamNames = [...]string{guest.Stdout: "stdout", guest.Stderr: "stderr"}
+
+// lastOutputEvent takes the error that has ended a process's output.
+func (s commandRoutes) lastOutputEvent(ctx context.Context, process guest.Process, err error) OutputEvent {
+	if !errors.Is(err, io.EOF) {
+		return OutputEvent{Type: "error", Error: s.publicError(ctx, err)}
+	}
+	if process.Exit == nil {
+		return OutputEvent{Type: "end"}
+	}
+	return OutputEvent{Type: "exit", Exit: describeProcess(process).Exit}
+}
+
+var nodeLost = Exit{Outcome: string(guest.SandboxLost), ExitCode: -1, Detail: "its node was lost"}
+
+func writeLostResult(w http.ResponseWriter, begun bool) {
+	if begun {
+		panic(http.ErrAbortHandler) // Half of a JSON value cannot be completed.
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(ExecResult{ExecSummary: ExecSummary{Exit: nodeLost}}) // The client may have gone.
+}
+
+func writeLostEvent(w http.ResponseWriter, begun bool) {
+	if !begun {
+		api.StartStream(w, api.NDJSON)
+	}
+	_ = json.NewEncoder(w).Encode(OutputEvent{Type: "exit", Exit: &nodeLost}) // The client may have gone.
+}
+
 func describeProcess(p guest.Process) *Process {
 	described := &Process{ID: p.ID, PID: p.PID, Command: p.Command, User: p.User, PTY: p.Terminal, StartedAt: p.StartedAt}
 	if p.Exit != nil {
@@ -98,13 +346,6 @@ func describeProcess(p guest.Process) *Process {
 		}
 	}
 	return described
-}
-
-// StartCommand is the request of each route that starts one.
-type StartCommand struct {
-	InSandbox
-	Repeatable
-	Body Command
 }
 
 func (in *StartCommand) prepare(g *sandbox.Guest) (guest.Command, error) {
@@ -127,102 +368,6 @@ func (in *StartCommand) run(ctx context.Context, g *sandbox.Guest) (*sandbox.Out
 	}
 	return g.Run(ctx, command, in.Body.Stdin)
 }
-
-// InProcess is the part of a route that names a process.
-type InProcess struct {
-	InSandbox
-	Process string `path:"process" maxLength:"100"`
-}
-
-// Chunking says where a stream's chunks may end.
-type Chunking struct {
-	Raw bool `query:"raw" doc:"Send every byte at once. Otherwise a chunk never ends inside a UTF-8 character."`
-}
-
-func (s *server) registerCommands() {
-	inGuest(s, withJSON[ExecResult](s, operation("exec", http.MethodPost, "/exec", http.StatusOK, "Run a command to its end")), exec)
-	inGuest(s, withEvents[OutputEvent](s, operation("execStream", http.MethodPost, "/exec/stream", http.StatusOK, "Run a command, and stream its exact output")),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			InSandbox
-			Repeatable
-			Chunking
-			Body Command
-		}) (*huma.StreamResponse, error) {
-			output, err := (&StartCommand{Repeatable: in.Repeatable, Body: in.Body}).run(ctx, g)
-			return s.streamOutput(ctx, output, in.Chunking), err
-		})
-	inGuest(s, operation("startProcess", http.MethodPost, "/processes", http.StatusCreated, "Start a command in the background"), startProcess)
-	inGuest(s, operation("listProcesses", http.MethodGet, "/processes", http.StatusOK, "List the running and recently ended commands"),
-		func(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ProcessList], error) {
-			processes, err := g.Processes(ctx, "")
-			list := ProcessList{Processes: []Process{}}
-			for _, p := range processes {
-				list.Processes = append(list.Processes, *describeProcess(p))
-			}
-			return &body[ProcessList]{list}, err
-		})
-	inGuest(s, operation("getProcess", http.MethodGet, "/processes/{process}", http.StatusOK, "Describe a command"),
-		func(ctx context.Context, g *sandbox.Guest, in *InProcess) (*body[*Process], error) {
-			found, err := g.Processes(ctx, in.Process)
-			if err != nil {
-				return nil, err
-			}
-			return &body[*Process]{describeProcess(found[0])}, nil
-		})
-	inGuest(s, withEvents[OutputEvent](s, operation("readOutput", http.MethodGet, "/processes/{process}/output", http.StatusOK, "Read or follow a command's output")), s.readOutput)
-	inGuest(s, withUpload(operation("writeInput", http.MethodPost, "/processes/{process}/stdin", http.StatusNoContent, "Write to a command's standard input"), octetStream),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			InProcess
-			Upload
-			Offset int64 `query:"offset" minimum:"-1" default:"-1" doc:"Where in the input the body belongs, which makes the request safe to repeat. Default: at the end"`
-			Close  bool  `query:"close" doc:"End the input after the body"`
-			Feed   bool  `header:"Ramet-Feed" doc:"The offset counts only the bytes that were sent with this header, so that other writes do not disturb it"`
-		}) (*struct{}, error) {
-			request := guest.Input{ID: in.Process, Close: in.Close, Feed: in.Feed}
-			if in.Offset >= 0 {
-				request.Offset = &in.Offset
-			}
-			allowance := g.NewAllowance()
-			defer allowance.Release()
-			return nil, api.ReadAhead(ctx, in.data, allowance, func(ctx context.Context, data io.Reader) error { return g.Input(ctx, request, data) })
-		})
-	inGuest(s, operation("signalProcess", http.MethodPost, "/processes/{process}/signal", http.StatusNoContent, "Signal or kill a command"),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			InProcess
-			Body Signal
-		}) (*struct{}, error) {
-			return nil, g.Signal(ctx, guest.Signal{ID: in.Process, Name: in.Body.Signal})
-		})
-	inGuest(s, operation("resizeProcess", http.MethodPost, "/processes/{process}/resize", http.StatusNoContent, "Resize a command's terminal"),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			InProcess
-			Body TerminalSize
-		}) (*struct{}, error) {
-			return nil, g.Resize(ctx, guest.Resize{ID: in.Process, Size: guest.TerminalSize(in.Body)})
-		})
-}
-
-func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*huma.StreamResponse, error) {
-	result, err := gatherResult(ctx, g, in)
-	if err != nil {
-		return nil, err
-	}
-	return streamedJSON(func(w jsonWriter) {
-		defer result.close()
-		w.raw("{")
-		w.inner(result.ExecSummary)
-		w.outputs(result.outputs)
-		w.raw("}")
-	}), nil
-}
-
-// gatheredResult is an ExecResult on its way. It must be closed.
-type gatheredResult struct {
-	ExecSummary
-	outputs
-}
-
-var errNoOutcome = errdefs.New(errdefs.GuestFailed, "the sandbox's agent gave no outcome")
 
 func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand) (_ *gatheredResult, err error) {
 	output, err := in.run(ctx, g)
@@ -254,49 +399,4 @@ func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand) (_ *g
 		return nil, errNoOutcome
 	}
 	return &gatheredResult{ExecSummary{process.ID, *process.Exit, truncated}, text}, nil
-}
-
-func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[*Process], error) {
-	if in.Body.Stdin != nil {
-		return nil, errdefs.Field("stdin", "a background command takes its input through its stdin route; set stdin_open")
-	}
-	command, err := in.prepare(g)
-	if err != nil {
-		return nil, err
-	}
-	process, err := g.Start(ctx, command)
-	return &body[*Process]{describeProcess(process)}, err
-}
-
-func (s *server) readOutput(ctx context.Context, g *sandbox.Guest, in *struct {
-	InProcess
-	Chunking
-	Follow       bool  `query:"follow" doc:"Wait for more output until the command ends"`
-	StdoutOffset int64 `query:"stdout_offset" minimum:"-1" default:"-1" doc:"Where to begin. Default: at the oldest output kept"`
-	StderrOffset int64 `query:"stderr_offset" minimum:"-1" default:"-1"`
-}) (*huma.StreamResponse, error) {
-	output, err := g.Follow(ctx, guest.Attach{ID: in.Process, Follow: in.Follow, From: guest.Offsets{in.StdoutOffset, in.StderrOffset}})
-	return s.streamOutput(ctx, output, in.Chunking), err
-}
-
-func (s *server) streamOutput(ctx context.Context, output *sandbox.Output, chunking Chunking) *huma.StreamResponse {
-	return eventStream(func(send func(any) error) {
-		defer output.Close()
-		output.WholeCharacters = !chunking.Raw
-		event, last := OutputEvent{Type: "process", Process: describeProcess(output.Process)}, false
-		for send(event) == nil && !last {
-			chunk, err := output.Next()
-			last = err != nil
-			switch {
-			case err == nil:
-				event = OutputEvent{Type: [...]string{guest.Stdout: "stdout", guest.Stderr: "stderr"}[chunk.Stream], Offset: &chunk.Offset, Data: chunk.Data}
-			case !errors.Is(err, io.EOF):
-				event = OutputEvent{Type: "error", Error: s.publicError(ctx, err)}
-			case output.Process.Exit == nil:
-				event = OutputEvent{Type: "end"}
-			default:
-				event = OutputEvent{Type: "exit", Exit: describeProcess(output.Process).Exit}
-			}
-		}
-	})
 }

@@ -1,21 +1,26 @@
 package native
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/project/fairshare"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/fsdiff"
 	"ramet/internal/sys/errdefs"
 )
 
-// What one answer holds.
+// These bound one response.
 const (
 	maxChanges    = 100_000
 	maxPatchBytes = 16 << 20
@@ -33,8 +38,6 @@ type Selection struct {
 	Paths   []string `json:"paths,omitempty" maxItems:"100" doc:"Each begins with / or **/. Default: all"`
 	Exclude []string `json:"exclude,omitempty" maxItems:"100"`
 }
-
-func (s Selection) filter() fsdiff.Filter { return fsdiff.Filter{Paths: s.Paths, Excluded: s.Exclude} }
 
 // DiffRequest names two states to compare.
 type DiffRequest struct {
@@ -93,19 +96,135 @@ type Conflict struct {
 	Reason string `json:"reason"`
 }
 
-func (s *server) registerDiffs() {
-	route(s, withJSON[Diff](s, operation("diff", http.MethodPost, "/diff", http.StatusOK, "Compare the files of two sandboxes, steps or snapshots")), s.diff)
-	route(s, operation("merge", http.MethodPost, "/sandboxes/{id}/merge", http.StatusOK, "Bring another sandbox's changes to files into this one"), s.merge)
+var nodeTypes = map[uint32]string{unix.S_IFREG: "file", unix.S_IFDIR: "directory", unix.S_IFLNK: "symlink"}
+
+type diffRoutes struct{ *server }
+
+var (
+	toStatesInBody      = routing.Rule{Node: routing.AnyNode, Region: routing.BodyRegion}
+	toSandboxWithStates = routing.Rule{Node: routing.SandboxNode, Region: routing.SandboxRegion, States: peekStates}
+)
+
+func (s diffRoutes) register() {
+	register(s, s.diff, route{
+		ID: "diff", Pattern: "POST /diff", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toStatesInBody,
+		Response: jsonResponse[Diff],
+		Summary:  "Compare the files of two sandboxes, steps or snapshots",
+	})
+	register(s, s.merge, route{
+		ID: "merge", Pattern: "POST /sandboxes/{id}/merge", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toSandboxWithStates,
+		Summary: "Bring another sandbox's changes to files into this one",
+	})
 }
 
-var nodeTypes = map[uint32]string{unix.S_IFREG: "file", unix.S_IFDIR: "directory", unix.S_IFLNK: "symlink"}
+// peekStates returns the states that the body of a rollback or a merge names. It leaves the body to be read again.
+func peekStates(r *http.Request) []sandbox.Ref {
+	const maxPeek = 1 << 20
+	var peeked bytes.Buffer
+	var named struct {
+		RollBack
+		From, Base Ref
+	}
+	decoder := json.NewDecoder(io.TeeReader(io.LimitReader(r.Body, maxPeek), &peeked))
+	_ = decoder.Decode(&named) // The node that serves the request says what is wrong with it.
+	r.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(&peeked, r.Body), r.Body}
+	return []sandbox.Ref{{Snapshot: named.Snapshot}, sandbox.Ref(named.From), sandbox.Ref(named.Base)}
+}
+
+func (s diffRoutes) diff(ctx context.Context, in *body[DiffRequest]) (*huma.StreamResponse, error) {
+	from := sandbox.Ref(orZero(in.Body.From))
+	to := sandbox.Ref(in.Body.To)
+	hold := stateOf(ctx).hold
+	var diff Diff
+	err := s.Sandboxes.Diff(ctx, projectOf(ctx), from, to, in.Body.filter(), func(ctx context.Context, changes []fsdiff.Change) error {
+		diff = Diff{Changes: describeChanges(changes), Truncated: len(changes) > maxChanges}
+		if !hold.Take(sizeOf(diff.Changes)) {
+			return fairshare.Full(errdefs.RateLimited)
+		}
+		if in.Body.NoPatches {
+			return ctx.Err()
+		}
+		return addPatches(ctx, diff.Changes, changes, hold)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return streamedJSON(func(w jsonWriter) {
+		w.raw(fmt.Sprintf(`{"truncated":%t,"changes":`, diff.Truncated))
+		writeArray(w, diff.Changes)
+		w.raw("}")
+	}), nil
+}
+
+// addPatches gives each described change its patch, for as long as they fit in one response.
+func addPatches(ctx context.Context, described []Change, changes []fsdiff.Change, hold *fairshare.Hold) error {
+	bytesLeft := maxPatchBytes
+	for i := range described {
+		if ctx.Err() != nil {
+			break
+		}
+		patch, omitted, err := changes[i].Patch(bytesLeft)
+		if err != nil {
+			return err
+		}
+		if !hold.Take(int64(len(patch))) {
+			return fairshare.Full(errdefs.RateLimited)
+		}
+		described[i].Patch = patch
+		described[i].NoPatch = string(omitted)
+		bytesLeft -= len(patch)
+	}
+	return ctx.Err()
+}
+
+type mergeInput struct {
+	InSandbox
+	Body MergeRequest
+}
+
+func (s diffRoutes) merge(ctx context.Context, in *mergeInput) (*body[Merge], error) {
+	result, err := s.Sandboxes.Merge(ctx, projectOf(ctx), sandbox.MergeRequest{
+		Target: in.ID,
+		Source: sandbox.Ref(in.Body.From),
+		Base:   (*sandbox.Ref)(in.Body.Base),
+		Filter: in.Body.filter(),
+		DryRun: in.Body.DryRun,
+	})
+	if err != nil {
+		return nil, err
+	}
+	merge := Merge{
+		Merged:    len(result.Conflicts) == 0 && !in.Body.DryRun,
+		Changes:   describeChanges(result.Changes),
+		Conflicts: []Conflict{},
+		Truncated: max(len(result.Changes), len(result.Conflicts)) > maxChanges,
+	}
+	if !stateOf(ctx).hold.Take(sizeOf(merge.Changes)) { // The merge has happened, so it is not refused.
+		merge.Changes = []Change{}
+		merge.Truncated = true
+	}
+	for _, conflict := range result.Conflicts[:min(len(result.Conflicts), maxChanges)] {
+		merge.Conflicts = append(merge.Conflicts, Conflict(conflict))
+	}
+	return reply(merge), nil
+}
 
 func describeNode(n *fsdiff.Node) *FileState {
 	if n == nil {
 		return nil
 	}
-	return &FileState{cmp.Or(nodeTypes[n.Type()], "other"), fmt.Sprintf("%04o", n.Mode&0o7777), n.UID, n.GID, n.Size, n.Target, n.Xattrs}
+	return &FileState{
+		Type: cmp.Or(nodeTypes[n.Type()], "other"), Mode: fmt.Sprintf("%04o", n.Mode&0o7777),
+		UID: n.UID, GID: n.GID, Size: n.Size, Target: n.Target, Xattrs: n.Xattrs,
+	}
 }
+
+func (s Selection) filter() fsdiff.Filter { return fsdiff.Filter{Paths: s.Paths, Excluded: s.Exclude} }
 
 func describeChanges(changes []fsdiff.Change) []Change {
 	described := make([]Change, min(len(changes), maxChanges))
@@ -133,52 +252,4 @@ func sizeOf(changes []Change) (bytes int64) {
 		}
 	}
 	return bytes
-}
-
-func (s *server) diff(ctx context.Context, in *struct{ Body DiffRequest }) (*huma.StreamResponse, error) {
-	var answer Diff
-	err := s.Sandboxes.Diff(ctx, keyOf(ctx).Project, sandbox.Ref(orZero(in.Body.From)), sandbox.Ref(in.Body.To), in.Body.filter(), func(ctx context.Context, changes []fsdiff.Change) error {
-		hold := holdOf(ctx)
-		answer = Diff{describeChanges(changes), len(changes) > maxChanges}
-		if !hold.Take(sizeOf(answer.Changes)) {
-			return fairshare.Full(errdefs.RateLimited)
-		}
-		for i, room := 0, maxPatchBytes; i < len(answer.Changes) && !in.Body.NoPatches && ctx.Err() == nil; i++ {
-			patch, omitted, err := changes[i].Patch(room)
-			if err != nil {
-				return err
-			}
-			if !hold.Take(int64(len(patch))) {
-				return fairshare.Full(errdefs.RateLimited)
-			}
-			answer.Changes[i].Patch, answer.Changes[i].NoPatch, room = patch, string(omitted), room-len(patch)
-		}
-		return ctx.Err()
-	})
-	return streamedJSON(func(w jsonWriter) {
-		w.raw(fmt.Sprintf(`{"truncated":%t,"changes":`, answer.Truncated))
-		list(w, answer.Changes)
-		w.raw("}")
-	}), err
-}
-
-func (s *server) merge(ctx context.Context, in *struct {
-	InSandbox
-	Body MergeRequest
-}) (*body[Merge], error) {
-	result, err := s.Sandboxes.Merge(ctx, keyOf(ctx).Project, sandbox.MergeRequest{
-		Target: in.ID, Source: sandbox.Ref(in.Body.From), Base: (*sandbox.Ref)(in.Body.Base), Filter: in.Body.filter(), DryRun: in.Body.DryRun,
-	})
-	answer := Merge{
-		Merged: len(result.Conflicts) == 0 && !in.Body.DryRun, Changes: describeChanges(result.Changes), Conflicts: []Conflict{},
-		Truncated: max(len(result.Changes), len(result.Conflicts)) > maxChanges,
-	}
-	if !holdOf(ctx).Take(sizeOf(answer.Changes)) { // The merge has happened, so it is not refused.
-		answer.Changes = []Change{}
-		answer.Truncated = true
-	}
-	for _, conflict := range result.Conflicts[:min(len(result.Conflicts), maxChanges)] {
-		answer.Conflicts = append(answer.Conflicts, Conflict(conflict))
-	}
-	return &body[Merge]{answer}, err
 }

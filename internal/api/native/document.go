@@ -7,12 +7,13 @@ import (
 	"math"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
-	"ramet/internal/api"
-
 	"github.com/danielgtaylor/huma/v2"
+
+	"ramet/internal/api"
 )
 
 const introduction = `Isolated Linux machines for AI agents.
@@ -25,50 +26,7 @@ A URL and headers of more than 64 KiB together get 431, in plain text.
 A later server may add members to any answer, and values to any x-extensible-enum.`
 
 // Document returns the OpenAPI document.
-var Document = sync.OnceValues(func() ([]byte, error) {
-	s := new(server) // One of its own, since the changes below are not meant for the validation of requests.
-	s.register(http.NewServeMux())
-	document := s.api.OpenAPI()
-	schemas := document.Components.Schemas
-	build := document.Paths[prefix+"/templates/{name}/build"].Post.RequestBody
-	build.Required, build.Content[octetStream].Schema.Extensions = true, map[string]any{firstSchema: schemas.Schema(reflect.TypeFor[BuildTemplate](), true, "")}
-	asked, answered := make(map[*huma.Schema]bool), make(map[*huma.Schema]bool)
-	note := func(contents map[string]*huma.MediaType, in map[*huma.Schema]bool) {
-		for _, content := range contents {
-			line, _ := content.Extensions[lineSchema].(*huma.Schema)
-			walk(schemas, cmp.Or(line, content.Schema), func(schema *huma.Schema) { in[schema] = true })
-		}
-	}
-	for _, path := range document.Paths {
-		for _, op := range []*huma.Operation{path.Get, path.Put, path.Post, path.Patch, path.Delete} {
-			if op == nil {
-				continue
-			}
-			for _, parameter := range op.Parameters {
-				if parameter.Required && parameter.In == "query" && parameter.Schema.Type == huma.TypeString {
-					parameter.Schema.MinLength = new(1) // An empty one counts as missing.
-				}
-			}
-			note(orZero(op.RequestBody).Content, asked)
-			for _, response := range op.Responses {
-				note(response.Content, answered)
-			}
-		}
-	}
-	// A client that was generated today must not refuse a later server's answer.
-	for schema := range answered {
-		if schema.AdditionalProperties == false {
-			schema.AdditionalProperties = nil
-		}
-		if schema.Enum != nil && !asked[schema] {
-			makeExtensible(schema)
-		}
-	}
-	for _, named := range schemas.Map() {
-		walk(schemas, named, setFormat)
-	}
-	return json.MarshalIndent(document, "", "  ")
-})
+var Document = sync.OnceValues(buildDocument)
 
 func (s *server) serveDocument(w http.ResponseWriter, r *http.Request) {
 	document, err := Document()
@@ -110,13 +68,73 @@ func walk(schemas huma.Registry, schema *huma.Schema, visit func(*huma.Schema)) 
 func setFormat(schema *huma.Schema) {
 	if schema.ContentEncoding == "base64" {
 		schema.Format = "byte"
-	} else if schema.Format == "int32" && schema.Maximum == nil { // The library's name for a uint32 too.
-		schema.Format, schema.Maximum = "int64", new(float64(math.MaxUint32))
+	}
+	if schema.Format == "int32" && schema.Maximum == nil { // The library gives a uint32 that format too.
+		schema.Format = "int64"
+		schema.Maximum = new(float64(math.MaxUint32))
 	}
 }
 
 func makeExtensible(schema *huma.Schema) {
 	values := api.Map(schema.Enum, func(value any) string { return fmt.Sprint(value) })
 	schema.Description = strings.TrimSpace(fmt.Sprintf("One of: %s. %s", strings.Join(values, ", "), schema.Description))
-	schema.Enum, schema.Extensions = nil, map[string]any{"x-extensible-enum": schema.Enum}
+	schema.Extensions = map[string]any{"x-extensible-enum": schema.Enum}
+	schema.Enum = nil
+}
+
+func buildDocument() ([]byte, error) {
+	// The document gets a server of its own, since the changes below must not affect the validation of requests.
+	document := newServer(api.Services{}).operations.OpenAPI()
+	schemas := document.Components.Schemas
+
+	buildBody := document.Paths[prefix+"/templates/{name}/build"].Post.RequestBody
+	buildBody.Required = true
+	buildBody.Content[octetStream].Schema.Extensions = map[string]any{firstSchema: schemaOf[BuildTemplate](schemas)}
+
+	inRequests := make(map[*huma.Schema]bool)
+	inResponses := make(map[*huma.Schema]bool)
+	for _, op := range operationsOf(document) {
+		forbidEmptyParameters(op)
+		collectSchemas(schemas, orZero(op.RequestBody).Content, inRequests)
+		for _, response := range op.Responses {
+			collectSchemas(schemas, response.Content, inResponses)
+		}
+	}
+	// A client that was generated today must not refuse a later server's response.
+	for schema := range inResponses {
+		if schema.AdditionalProperties == false {
+			schema.AdditionalProperties = nil
+		}
+		if schema.Enum != nil && !inRequests[schema] {
+			makeExtensible(schema)
+		}
+	}
+	for _, named := range schemas.Map() {
+		walk(schemas, named, setFormat)
+	}
+	return json.MarshalIndent(document, "", "  ")
+}
+
+func operationsOf(document *huma.OpenAPI) []*huma.Operation {
+	var all []*huma.Operation
+	for _, path := range document.Paths {
+		all = append(all, path.Get, path.Put, path.Post, path.Patch, path.Delete)
+	}
+	return slices.DeleteFunc(all, func(op *huma.Operation) bool { return op == nil })
+}
+
+// forbidEmptyParameters documents that an empty query parameter counts as missing.
+func forbidEmptyParameters(op *huma.Operation) {
+	for _, parameter := range op.Parameters {
+		if parameter.Required && parameter.In == "query" && parameter.Schema.Type == huma.TypeString {
+			parameter.Schema.MinLength = new(1)
+		}
+	}
+}
+
+func collectSchemas(schemas huma.Registry, contents map[string]*huma.MediaType, into map[*huma.Schema]bool) {
+	for _, content := range contents {
+		line, _ := content.Extensions[lineSchema].(*huma.Schema)
+		walk(schemas, cmp.Or(line, content.Schema), func(schema *huma.Schema) { into[schema] = true })
+	}
 }

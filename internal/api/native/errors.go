@@ -14,7 +14,7 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// Error is the body of every answer that is not a success.
+// Error is the body of every response that is not a success.
 type Error struct {
 	Code    string `json:"code" enum:"invalid_argument,unauthenticated,permission_denied,not_found,command_not_found,conflict,too_large,limit_reached,rate_limited,no_space,output_dropped,sandbox_ended,sandbox_paused,state_lost,bad_snapshot,unavailable,stopping,guest_failed,internal"`
 	Message string `json:"message"`
@@ -32,8 +32,15 @@ func newError(err *errdefs.Error) *Error {
 	return &Error{Code: string(err.Code), Message: err.Message, Field: err.Field, status: api.Status(err.Code)}
 }
 
+// publicError returns what a caller is told of an error.
 func (s *server) publicError(ctx context.Context, err error) *Error {
 	return newError(s.Classify(ctx, err))
+}
+
+// fail is publicError for an error that is also the request's outcome in the audit log.
+func (s *server) fail(ctx context.Context, err error) *Error {
+	recordFailure(ctx, err)
+	return s.publicError(ctx, err)
 }
 
 func (e *Error) headers() http.Header {

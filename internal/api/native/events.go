@@ -1,7 +1,6 @@
 package native
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -9,6 +8,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/project/events"
 )
 
@@ -38,55 +39,84 @@ type SomeEvents struct {
 	After   string   `query:"after" maxLength:"100" doc:"The id of an event"`
 }
 
+type eventRoutes struct{ *server }
+
+// toSandboxInQuery is for a report that a query parameter may limit to one sandbox.
+var toSandboxInQuery = routing.Rule{Node: routing.AnyNode, Region: routing.QueryRegion}
+
+func (s eventRoutes) register() {
+	register(s, s.listEvents, route{
+		ID: "listEvents", Pattern: "GET /events", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: toSandboxInQuery,
+		Summary: "List the project's events",
+	})
+	register(s, s.streamEvents, route{
+		ID: "streamEvents", Pattern: "GET /events/stream", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: toSandboxInQuery,
+		Response: eventsResponse[Event],
+		Summary:  "Stream the project's events, from now or after one",
+	})
+}
+
+func (s eventRoutes) queryOf(ctx context.Context, in SomeEvents) (events.Query, error) {
+	after, err := events.NumberOf(in.After)
+	if err != nil {
+		return events.Query{}, err
+	}
+	return events.Query{Project: projectOf(ctx), SandboxID: s.idOf(ctx, in.Sandbox), Types: in.Types, After: after}, nil
+}
+
+type listEventsInput struct {
+	SomeEvents
+	Limit int `query:"limit" minimum:"1" maximum:"1000" default:"100"`
+}
+
+func (s eventRoutes) listEvents(ctx context.Context, in *listEventsInput) (*body[EventList], error) {
+	query, err := s.queryOf(ctx, in.SomeEvents)
+	if err != nil {
+		return nil, err
+	}
+	query.Limit = in.Limit + 1
+	found, err := s.Events.List(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	page, more := api.CutPage(found, in.Limit)
+	list := EventList{Events: api.Map(page, describeLifeEvent)}
+	if more {
+		list.Next = page[in.Limit-1].ID()
+	}
+	return reply(list), nil
+}
+
+func (s eventRoutes) streamEvents(ctx context.Context, in *SomeEvents) (*huma.StreamResponse, error) {
+	query, err := s.queryOf(ctx, *in)
+	if err != nil {
+		return nil, err
+	}
+	// A list of no events checks the query while an error can still have its own status.
+	if _, err := s.Events.List(ctx, query); err != nil {
+		return nil, err
+	}
+	position := in.After
+	if position == "" {
+		latest, err := s.Events.Latest(ctx)
+		if err != nil {
+			return nil, err
+		}
+		query.After = latest.Number
+		position = latest.ID()
+	}
+	return eventStream(func(send func(any) error) {
+		if send(Event{ID: position, Type: "ready"}) != nil {
+			return
+		}
+		err := s.Events.Follow(ctx, query, func(e events.Event) error { return send(describeLifeEvent(e)) })
+		_ = send(Event{Type: "error", Error: s.publicError(ctx, err)}) // The client may have gone.
+	}), nil
+}
+
 func describeLifeEvent(e events.Event) Event {
 	message := e.Message()
 	return Event{ID: message.ID, Type: message.Type, Timestamp: message.Timestamp, Data: (*EventData)(&message.Data)}
-}
-
-// idOf turns a sandbox's name into its id. An id stays as it is, since its record may be gone.
-func (s *server) idOf(ctx context.Context, idOrName string) string {
-	if idOrName == "" {
-		return ""
-	}
-	record, _ := s.Sandboxes.Get(ctx, keyOf(ctx).Project, idOrName)
-	return cmp.Or(record.ID, idOrName)
-}
-
-func (s *server) eventQuery(ctx context.Context, in SomeEvents, limit int) (query events.Query, page []events.Event, err error) {
-	query = events.Query{Project: keyOf(ctx).Project, SandboxID: s.idOf(ctx, in.Sandbox), Types: in.Types, Limit: limit}
-	if query.After, err = events.NumberOf(in.After); err == nil {
-		page, err = s.Events.List(ctx, query)
-	}
-	return query, page, err
-}
-
-func (s *server) registerEvents() {
-	route(s, operation("listEvents", http.MethodGet, "/events", http.StatusOK, "List the project's events"),
-		func(ctx context.Context, in *struct {
-			SomeEvents
-			Limit int `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-		}) (*body[EventList], error) {
-			_, page, err := s.eventQuery(ctx, in.SomeEvents, in.Limit+1)
-			list := EventList{Events: api.Map(page[:min(len(page), in.Limit)], describeLifeEvent)}
-			if len(page) > in.Limit {
-				list.Next = page[in.Limit-1].ID()
-			}
-			return &body[EventList]{list}, err
-		})
-	route(s, withEvents[Event](s, operation("streamEvents", http.MethodGet, "/events/stream", http.StatusOK, "Stream the project's events, from now or after one")), s.streamEvents)
-}
-
-func (s *server) streamEvents(ctx context.Context, in *SomeEvents) (*huma.StreamResponse, error) {
-	query, _, err := s.eventQuery(ctx, *in, 0)
-	if err == nil && in.After == "" {
-		var latest events.Event
-		latest, err = s.Events.Latest(ctx)
-		query.After, in.After = latest.Number, latest.ID()
-	}
-	return eventStream(func(send func(any) error) {
-		if send(Event{ID: in.After, Type: "ready"}) == nil {
-			err := s.Events.Follow(ctx, query, func(e events.Event) error { return send(describeLifeEvent(e)) })
-			_ = send(Event{Type: "error", Error: s.publicError(ctx, err)}) // The client may have gone.
-		}
-	}), err
 }

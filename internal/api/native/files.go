@@ -12,7 +12,9 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/fleet/routing"
 	"ramet/internal/guest"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -49,16 +51,10 @@ type AtPath struct {
 	User string `query:"user" maxLength:"200" doc:"Whose permissions apply, and who owns what is made. Default: user"`
 }
 
-func (in *AtPath) request() guest.FileRequest { return guest.FileRequest{Path: in.Path, User: in.User} }
-
 // AtTree names a file and perhaps all under it.
 type AtTree struct {
 	AtPath
 	Recursive bool `query:"recursive"`
-}
-
-func (in *AtTree) request() guest.FileRequest {
-	return guest.FileRequest{Path: in.Path, User: in.User, Recursive: in.Recursive}
 }
 
 // AtNewPath names a file to make.
@@ -75,6 +71,162 @@ type WithMode struct {
 // Exclusively keeps a write from replacing anything.
 type Exclusively struct {
 	Exclusive bool `query:"exclusive" doc:"Refuse with conflict if anything has that name, even if it got it while the data was being sent"`
+}
+
+var errEndsWithSlash = errdefs.Field("path", "ends with a slash, and so names a directory")
+
+type fileRoutes struct{ *server }
+
+func (s fileRoutes) register() {
+	register(s, inGuest(s, readFile), route{
+		ID: "readFile", Pattern: "GET /sandboxes/{id}/files", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Response: bytesResponse(octetStream),
+		Summary:  "Read a file",
+	})
+	register(s, inGuest(s, writeFile), route{
+		ID: "writeFile", Pattern: "PUT /sandboxes/{id}/files", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Upload:  octetStream,
+		Summary: "Write a file and its parents; on any error the old content stays",
+	})
+	register(s, inGuest(s, removeFile), route{
+		ID: "removeFile", Pattern: "DELETE /sandboxes/{id}/files", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Remove a file or a directory",
+	})
+	register(s, inGuest(s, statFile), route{
+		ID: "statFile", Pattern: "GET /sandboxes/{id}/files/stat", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Describe a file",
+	})
+	register(s, inGuest(s, listFiles), route{
+		ID: "listFiles", Pattern: "GET /sandboxes/{id}/files/list", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Response: jsonResponse[FileList],
+		Summary:  "List a directory of up to 100,000 entries",
+	})
+	register(s, inGuest(s, makeDirectory), route{
+		ID: "makeDirectory", Pattern: "POST /sandboxes/{id}/files/mkdir", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Make a directory and its parents",
+	})
+	register(s, inGuest(s, moveFile), route{
+		ID: "moveFile", Pattern: "POST /sandboxes/{id}/files/move", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Rename a file or a directory",
+	})
+	register(s, inGuest(s, s.watchFiles), route{
+		ID: "watchFiles", Pattern: "GET /sandboxes/{id}/files/watch", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Response: eventsResponse[FileEvent],
+		Summary:  "Stream the changes to a file or a directory",
+	})
+	register(s, inGuest(s, readArchive), route{
+		ID: "readArchive", Pattern: "GET /sandboxes/{id}/files/archive", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Response: bytesResponse(tarArchive),
+		Summary:  "Read a directory as tar",
+	})
+	register(s, inGuest(s, writeArchive), route{
+		ID: "writeArchive", Pattern: "PUT /sandboxes/{id}/files/archive", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Upload:  tarArchive,
+		Summary: "Unpack a tar into a directory",
+	})
+}
+
+type readFileInput struct {
+	AtPath
+	Offset int64 `query:"offset" minimum:"0"`
+}
+
+func readFile(ctx context.Context, g *sandbox.Guest, in *readFileInput) (*huma.StreamResponse, error) {
+	data, err := g.Read(ctx, guest.FileRequest{Path: in.Path, User: in.User, Offset: in.Offset})
+	return download(data, octetStream), err
+}
+
+type writeFileInput struct {
+	AtNewPath
+	Exclusively
+	Upload
+}
+
+func writeFile(ctx context.Context, g *sandbox.Guest, in *writeFileInput) (*body[File], error) {
+	if strings.HasSuffix(in.Path, "/") {
+		return nil, errEndsWithSlash
+	}
+	request := in.request()
+	request.Exclusive = in.Exclusive
+	return replyFile(g.Write(ctx, request, in.data))
+}
+
+func removeFile(ctx context.Context, g *sandbox.Guest, in *AtTree) (*empty, error) {
+	return nil, g.Remove(ctx, in.request())
+}
+
+func statFile(ctx context.Context, g *sandbox.Guest, in *AtPath) (*body[File], error) {
+	return replyFile(g.Stat(ctx, in.request()))
+}
+
+func makeDirectory(ctx context.Context, g *sandbox.Guest, in *AtNewPath) (*body[File], error) {
+	return replyFile(g.MakeDir(ctx, in.request()))
+}
+
+type moveFileInput struct {
+	AtPath
+	Destination string `query:"destination" required:"true" maxLength:"4096"`
+}
+
+func moveFile(ctx context.Context, g *sandbox.Guest, in *moveFileInput) (*body[File], error) {
+	return replyFile(g.Move(ctx, guest.FileRequest{Path: in.Path, User: in.User, Destination: in.Destination}))
+}
+
+func (s fileRoutes) watchFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {
+	watcher, err := g.Watch(ctx, in.request())
+	if err != nil {
+		return nil, err
+	}
+	return eventStream(func(send func(any) error) {
+		defer watcher.Close()
+		event := FileEvent{Type: "ready"}
+		for send(event) == nil {
+			change, err := watcher.Next()
+			if errors.Is(err, io.EOF) {
+				_ = send(FileEvent{Type: "end"}) // The client may have gone.
+				return
+			}
+			if err != nil {
+				_ = send(FileEvent{Type: "error", Error: s.publicError(ctx, g.Explain(err))}) // The client may have gone.
+				return
+			}
+			event = FileEvent{Type: change.Type, Path: change.Path}
+		}
+	}), nil
+}
+
+func readArchive(ctx context.Context, g *sandbox.Guest, in *AtPath) (*huma.StreamResponse, error) {
+	data, err := g.Pack(ctx, in.request())
+	return download(data, tarArchive), err
+}
+
+type writeArchiveInput struct {
+	AtPath
+	Upload
+}
+
+func writeArchive(ctx context.Context, g *sandbox.Guest, in *writeArchiveInput) (*body[File], error) {
+	return replyFile(g.Unpack(ctx, in.request(), in.data))
+}
+
+func replyFile(info guest.FileInfo, err error) (*body[File], error) {
+	return reply(describeFile(info)), err
+}
+
+func (in *AtPath) request() guest.FileRequest { return guest.FileRequest{Path: in.Path, User: in.User} }
+
+func (in *AtTree) request() guest.FileRequest {
+	return guest.FileRequest{Path: in.Path, User: in.User, Recursive: in.Recursive}
 }
 
 func (in WithMode) mode() *uint32 {
@@ -95,69 +247,6 @@ func describeFile(info guest.FileInfo) File {
 	}
 }
 
-func describedFile(info guest.FileInfo, err error) (*body[File], error) {
-	return &body[File]{describeFile(info)}, err
-}
-
-var errEndsWithSlash = errdefs.Field("path", "ends with a slash, and so names a directory")
-
-func (s *server) registerFiles() {
-	inGuest(s, withDownload(s, operation("readFile", http.MethodGet, "/files", http.StatusOK, "Read a file"), octetStream),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			AtPath
-			Offset int64 `query:"offset" minimum:"0"`
-		}) (*huma.StreamResponse, error) {
-			data, err := g.Read(ctx, guest.FileRequest{Path: in.Path, User: in.User, Offset: in.Offset})
-			return download(data, octetStream), err
-		})
-	inGuest(s, withUpload(operation("writeFile", http.MethodPut, "/files", http.StatusOK, "Write a file and its parents; on any error the old content stays"), octetStream),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			AtNewPath
-			Exclusively
-			Upload
-		}) (*body[File], error) {
-			if strings.HasSuffix(in.Path, "/") {
-				return nil, errEndsWithSlash
-			}
-			request := in.request()
-			request.Exclusive = in.Exclusive
-			return describedFile(g.Write(ctx, request, in.data))
-		})
-	inGuest(s, operation("removeFile", http.MethodDelete, "/files", http.StatusNoContent, "Remove a file or a directory"),
-		func(ctx context.Context, g *sandbox.Guest, in *AtTree) (*struct{}, error) {
-			return nil, g.Remove(ctx, in.request())
-		})
-	inGuest(s, operation("statFile", http.MethodGet, "/files/stat", http.StatusOK, "Describe a file"),
-		func(ctx context.Context, g *sandbox.Guest, in *AtPath) (*body[File], error) {
-			return describedFile(g.Stat(ctx, in.request()))
-		})
-	inGuest(s, withJSON[FileList](s, operation("listFiles", http.MethodGet, "/files/list", http.StatusOK, "List a directory of up to 100,000 entries")), listFiles)
-	inGuest(s, operation("makeDirectory", http.MethodPost, "/files/mkdir", http.StatusOK, "Make a directory and its parents"),
-		func(ctx context.Context, g *sandbox.Guest, in *AtNewPath) (*body[File], error) {
-			return describedFile(g.MakeDir(ctx, in.request()))
-		})
-	inGuest(s, operation("moveFile", http.MethodPost, "/files/move", http.StatusOK, "Rename a file or a directory"),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			AtPath
-			Destination string `query:"destination" required:"true" maxLength:"4096"`
-		}) (*body[File], error) {
-			return describedFile(g.Move(ctx, guest.FileRequest{Path: in.Path, User: in.User, Destination: in.Destination}))
-		})
-	inGuest(s, withEvents[FileEvent](s, operation("watchFiles", http.MethodGet, "/files/watch", http.StatusOK, "Stream the changes to a file or a directory")), s.watchFiles)
-	inGuest(s, withDownload(s, operation("readArchive", http.MethodGet, "/files/archive", http.StatusOK, "Read a directory as tar"), tarArchive),
-		func(ctx context.Context, g *sandbox.Guest, in *AtPath) (*huma.StreamResponse, error) {
-			data, err := g.Pack(ctx, in.request())
-			return download(data, tarArchive), err
-		})
-	inGuest(s, withUpload(operation("writeArchive", http.MethodPut, "/files/archive", http.StatusOK, "Unpack a tar into a directory"), tarArchive),
-		func(ctx context.Context, g *sandbox.Guest, in *struct {
-			AtPath
-			Upload
-		}) (*body[File], error) {
-			return describedFile(g.Unpack(ctx, in.request(), in.data))
-		})
-}
-
 func listFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {
 	allowance := g.NewAllowance()
 	found, err := g.List(ctx, in.request(), allowance)
@@ -176,21 +265,4 @@ func listFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamR
 		}
 		w.raw("]}")
 	}), nil
-}
-
-func (s *server) watchFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {
-	watcher, err := g.Watch(ctx, in.request())
-	return eventStream(func(send func(any) error) {
-		defer watcher.Close()
-		event, last := FileEvent{Type: "ready"}, false
-		for send(event) == nil && !last {
-			change, err := watcher.Next()
-			event, last = FileEvent{Type: change.Type, Path: change.Path}, err != nil
-			if errors.Is(err, io.EOF) {
-				event = FileEvent{Type: "end"}
-			} else if err != nil {
-				event = FileEvent{Type: "error", Error: s.publicError(ctx, g.Explain(err))}
-			}
-		}
-	}), err
 }

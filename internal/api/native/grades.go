@@ -9,6 +9,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/guest"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/fsdiff"
 )
@@ -55,11 +56,18 @@ type GradedPaths struct {
 	IgnoredCount int      `json:"ignored_count"`
 }
 
-func (s *server) registerGrades() {
-	route(s, withJSON[Grade](s, operation("grade", http.MethodPost, "/grade", http.StatusOK, "Run a command on a trusted snapshot with the permitted files of some work")), s.grade)
+type gradeRoutes struct{ *server }
+
+func (s gradeRoutes) register() {
+	register(s, s.grade, route{
+		ID: "grade", Pattern: "POST /grade", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toStatesInBody,
+		Response: jsonResponse[Grade],
+		Summary:  "Run a command on a trusted snapshot with the permitted files of some work",
+	})
 }
 
-func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*huma.StreamResponse, error) {
+func (s gradeRoutes) grade(ctx context.Context, in *body[GradeRequest]) (*huma.StreamResponse, error) {
 	asked := in.Body
 	request := sandbox.GradeRequest{
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, Work: sandbox.Ref(asked.From), Permitted: fsdiff.Filter{Paths: asked.Paths, Excluded: asked.Exclude},
@@ -75,7 +83,7 @@ func (s *server) grade(ctx context.Context, in *struct{ Body GradeRequest }) (*h
 	}
 	var result *gatheredResult
 	setupFailed := false
-	grading, err := s.Sandboxes.Grade(ctx, keyOf(ctx).Project, request, func(g *sandbox.Guest) (err error) {
+	grading, err := s.Sandboxes.Grade(ctx, projectOf(ctx), request, func(g *sandbox.Guest) (err error) {
 		command := Command{Command: asked.Setup, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
 		if asked.Setup != "" {
 			result, err = gatherResult(ctx, g, &StartCommand{Body: command})

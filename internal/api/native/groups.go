@@ -5,6 +5,9 @@ import (
 	"net/http"
 	"time"
 
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 )
 
@@ -31,37 +34,67 @@ type InGroup struct {
 	ID string `path:"group"`
 }
 
+type groupRoutes struct{ *server }
+
+// The leader keeps the groups' leases.
+var (
+	newGroup  = routing.Rule{Node: routing.LeaderNode, Region: routing.NearestRegion}
+	toGroup   = routing.Rule{Node: routing.LeaderNode, Region: routing.IDRegion}
+	allGroups = routing.Rule{Node: routing.LeaderNode, Region: routing.MergedRegions, Paging: routing.Paging{Member: "groups"}}
+)
+
+func (s groupRoutes) register() {
+	register(s, s.createGroup, route{
+		ID: "createGroup", Pattern: "POST /groups", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: newGroup,
+		Summary: "Make a group, whose sandboxes live only while its lease is renewed",
+	})
+	register(s, s.listGroups, route{
+		ID: "listGroups", Pattern: "GET /groups", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: allGroups,
+		Summary: "List the project's groups",
+	})
+	register(s, s.getGroup, route{
+		ID: "getGroup", Pattern: "GET /groups/{group}", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: toGroup,
+		Summary: "Describe a group",
+	})
+	register(s, s.renewGroup, route{
+		ID: "renewGroup", Pattern: "POST /groups/{group}/renew", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toGroup,
+		Summary: "Start a group's lease anew",
+	})
+	register(s, s.deleteGroup, route{
+		ID: "deleteGroup", Pattern: "DELETE /groups/{group}", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, Routing: toGroup,
+		Summary: "Delete a group with all its sandboxes",
+	})
+}
+
+func (s groupRoutes) createGroup(ctx context.Context, in *body[*CreateGroup]) (*body[Group], error) {
+	created, err := s.Sandboxes.CreateGroup(ctx, projectOf(ctx), milliseconds(orZero(in.Body).LeaseMS))
+	return reply(describeGroup(created)), err
+}
+
+func (s groupRoutes) listGroups(ctx context.Context, _ *empty) (*body[GroupList], error) {
+	all := s.Sandboxes.Groups(projectOf(ctx))
+	return reply(GroupList{Groups: api.Map(all, describeGroup)}), nil
+}
+
+func (s groupRoutes) getGroup(ctx context.Context, in *InGroup) (*body[Group], error) {
+	found, err := s.Sandboxes.Group(projectOf(ctx), in.ID)
+	return reply(describeGroup(found)), err
+}
+
+func (s groupRoutes) renewGroup(ctx context.Context, in *InGroup) (*body[Group], error) {
+	renewed, err := s.Sandboxes.RenewGroup(projectOf(ctx), in.ID)
+	return reply(describeGroup(renewed)), err
+}
+
+func (s groupRoutes) deleteGroup(ctx context.Context, in *InGroup) (*empty, error) {
+	return nil, s.Sandboxes.DeleteGroup(projectOf(ctx), in.ID)
+}
+
 func describeGroup(g sandbox.Group) Group {
-	return Group{g.ID, g.Lease.Milliseconds(), g.CreatedAt, g.Deadline}
-}
-
-func describedGroup(g sandbox.Group, err error) (*body[Group], error) {
-	return &body[Group]{describeGroup(g)}, err
-}
-
-func (s *server) registerGroups() {
-	route(s, operation("createGroup", http.MethodPost, "/groups", http.StatusCreated, "Make a group, whose sandboxes live only while its lease is renewed"),
-		func(ctx context.Context, in *struct{ Body *CreateGroup }) (*body[Group], error) {
-			return describedGroup(s.Sandboxes.CreateGroup(ctx, keyOf(ctx).Project, time.Duration(orZero(in.Body).LeaseMS)*time.Millisecond))
-		})
-	route(s, operation("listGroups", http.MethodGet, "/groups", http.StatusOK, "List the project's groups"),
-		func(ctx context.Context, _ *struct{}) (*body[GroupList], error) {
-			list := GroupList{Groups: []Group{}}
-			for _, group := range s.Sandboxes.Groups(keyOf(ctx).Project) {
-				list.Groups = append(list.Groups, describeGroup(group))
-			}
-			return &body[GroupList]{list}, nil
-		})
-	route(s, operation("getGroup", http.MethodGet, "/groups/{group}", http.StatusOK, "Describe a group"),
-		func(ctx context.Context, in *InGroup) (*body[Group], error) {
-			return describedGroup(s.Sandboxes.Group(keyOf(ctx).Project, in.ID))
-		})
-	route(s, operation("renewGroup", http.MethodPost, "/groups/{group}/renew", http.StatusOK, "Start a group's lease anew"),
-		func(ctx context.Context, in *InGroup) (*body[Group], error) {
-			return describedGroup(s.Sandboxes.RenewGroup(keyOf(ctx).Project, in.ID))
-		})
-	route(s, operation("deleteGroup", http.MethodDelete, "/groups/{group}", http.StatusNoContent, "Delete a group with all its sandboxes"),
-		func(ctx context.Context, in *InGroup) (*struct{}, error) {
-			return nil, s.Sandboxes.DeleteGroup(keyOf(ctx).Project, in.ID)
-		})
+	return Group{ID: g.ID, LeaseMS: g.Lease.Milliseconds(), CreatedAt: g.CreatedAt, ExpiresAt: g.Deadline}
 }

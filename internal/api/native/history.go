@@ -5,6 +5,9 @@ import (
 	"net/http"
 	"time"
 
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 )
 
@@ -56,51 +59,73 @@ type Promote struct {
 	Into string `json:"into,omitempty" maxLength:"63" doc:"An ancestor. Default: the parent"`
 }
 
-func (s *server) registerHistory() {
-	route(s, operation("listSteps", http.MethodGet, "/sandboxes/{id}/steps", http.StatusOK, "List a sandbox's history"), s.listSteps)
-	route(s, operation("rewind", http.MethodPost, "/sandboxes/{id}/rewind", http.StatusOK, "Take a sandbox's processes, memory and files to one of its steps"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body Rewind
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Rewind(ctx, keyOf(ctx).Project, in.ID, in.Body.Step))
-		})
-	route(s, operation("promote", http.MethodPost, "/sandboxes/{id}/promote", http.StatusOK, "Have a fork go on under its parent's id, name and token"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body *Promote
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Promote(ctx, keyOf(ctx).Project, in.ID, orZero(in.Body).Into))
-		})
+type historyRoutes struct{ *server }
+
+func (s historyRoutes) register() {
+	register(s, s.listSteps, route{
+		ID: "listSteps", Pattern: "GET /sandboxes/{id}/steps", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "List a sandbox's history",
+	})
+	register(s, s.rewind, route{
+		ID: "rewind", Pattern: "POST /sandboxes/{id}/rewind", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Take a sandbox's processes, memory and files to one of its steps",
+	})
+	register(s, s.promote, route{
+		ID: "promote", Pattern: "POST /sandboxes/{id}/promote", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Have a fork go on under its parent's id, name and token",
+	})
 }
 
-func (s *server) listSteps(ctx context.Context, in *struct {
+type listStepsInput struct {
 	InSandbox
 	From  int `query:"from" minimum:"0"`
 	Limit int `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-}) (*body[StepList], error) {
-	page, err := s.Sandboxes.Steps(ctx, keyOf(ctx).Project, in.ID, in.From, in.Limit+1)
+}
+
+func (s historyRoutes) listSteps(ctx context.Context, in *listStepsInput) (*body[StepList], error) {
+	found, err := s.Sandboxes.Steps(ctx, projectOf(ctx), in.ID, in.From, in.Limit+1)
 	if err != nil {
 		return nil, err
 	}
-	list := StepList{Steps: []Step{}}
-	if len(page.Steps) > in.Limit {
-		list.Next = page.Steps[in.Limit].Number
-		page.Steps = page.Steps[:in.Limit]
+	page, more := api.CutPage(found.Steps, in.Limit)
+	list := StepList{Steps: api.Map(page, describeStep)}
+	if more {
+		list.Next = found.Steps[in.Limit].Number
 	}
-	for _, step := range page.Steps {
-		list.Steps = append(list.Steps, describeStep(step))
+	for _, drop := range found.Dropped {
+		list.Dropped = append(list.Dropped, describeDrop(drop, found.Retention))
 	}
-	for _, drop := range page.Dropped {
-		list.Dropped = append(list.Dropped, describeDrop(drop, page.Retention))
-	}
-	return &body[StepList]{list}, nil
+	return reply(list), nil
+}
+
+type rewindInput struct {
+	InSandbox
+	Body Rewind
+}
+
+func (s historyRoutes) rewind(ctx context.Context, in *rewindInput) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.Rewind(ctx, projectOf(ctx), in.ID, in.Body.Step)
+	return s.replySandbox(ctx, record, err)
+}
+
+type promoteInput struct {
+	InSandbox
+	Body *Promote
+}
+
+func (s historyRoutes) promote(ctx context.Context, in *promoteInput) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.Promote(ctx, projectOf(ctx), in.ID, orZero(in.Body).Into)
+	return s.replySandbox(ctx, record, err)
 }
 
 func describeStep(step sandbox.Step) Step {
 	described := Step{Number: step.Number, Kind: string(step.Kind), Command: step.Command, Outcome: step.Outcome, Available: step.Snapshot != "", CreatedAt: step.CreatedAt}
 	if step.Kind == sandbox.CommandStep {
-		described.ExitCode, described.ProcessID = &step.ExitCode, step.ProcessID
+		described.ExitCode = &step.ExitCode
+		described.ProcessID = step.ProcessID
 	}
 	if !described.Available {
 		described.NotStoredReason = string(step.Failure)
@@ -115,7 +140,8 @@ func describeDrop(drop sandbox.Drop, of sandbox.Retention) DroppedSteps {
 	described := DroppedSteps{First: drop.First, Last: drop.Last, Limit: "unknown", Detail: drop.Why(of)}
 	if drop.Limit != "" {
 		described.Limit = string(drop.Limit)
-		described.FirstAt, described.LastAt = &drop.FirstAt, &drop.LastAt
+		described.FirstAt = &drop.FirstAt
+		described.LastAt = &drop.LastAt
 	}
 	return described
 }

@@ -8,8 +8,10 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/image/builtin"
 	"ramet/internal/image/imagecache"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 )
 
@@ -22,14 +24,6 @@ type Login struct {
 // Logins is the part of a request that may lead to a pull.
 type Logins struct {
 	RegistryLogins map[string]Login `json:"registry_logins,omitempty" doc:"By registry, such as ghcr.io. They are not stored"`
-}
-
-func (l Logins) access(ctx context.Context) sandbox.Access {
-	access := sandbox.Access{Admin: keyOf(ctx).Admin, Credentials: make(map[string]sandbox.Credential)}
-	for registry, login := range l.RegistryLogins {
-		access.Credentials[registry] = sandbox.Credential(login)
-	}
-	return access
 }
 
 // PullImage is the request to fetch an image, or to ask again what its tag stands for.
@@ -82,46 +76,75 @@ type ByName struct {
 	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }
 
-func (s *server) describeImage(r imagecache.Record) Image {
-	return Image{r.Reference, r.Digest, r.Layers, r.Bytes, !s.Images.IsHere(r), r.PulledAt}
+type imageRoutes struct{ *server }
+
+func (s imageRoutes) register() {
+	register(s, s.pullImage, route{
+		ID: "pullImage", Pattern: "POST /images/pull", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.Anywhere,
+		Response: eventsResponse[ProgressEvent],
+		Summary:  "Pull an image, and stream the progress",
+	})
+	register(s, s.listImages, route{
+		ID: "listImages", Pattern: "GET /images", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.Anywhere,
+		Summary: "List the project's images",
+	})
+	register(s, s.deleteImage, route{
+		ID: "deleteImage", Pattern: "DELETE /images", Status: http.StatusNoContent,
+		Scope: apikey.All, Routing: routing.Anywhere,
+		Summary: "Forget an image, and free what nothing else needs of it",
+	})
+}
+
+func (s imageRoutes) pullImage(ctx context.Context, in *body[PullImage]) (*huma.StreamResponse, error) {
+	// The errors of send are dropped, since a client that has gone ends ctx.
+	return eventStream(func(send func(any) error) {
+		desk := s.Images.Desk(projectOf(ctx))
+		defer desk.Close()
+		report := func(p imagecache.Progress) { _ = send(layerEvent(p)) }
+		record, err := desk.Get(ctx, in.Body.Image, in.Body.access(callerOf(ctx)), !in.Body.IfMissing, report)
+		if err != nil {
+			_ = send(ProgressEvent{Type: "failure", Error: s.fail(ctx, err)})
+			return
+		}
+		_ = send(ProgressEvent{Type: "image", Image: new(s.describeImage(record))})
+	}), nil
+}
+
+func (s imageRoutes) listImages(ctx context.Context, in *ByName) (*body[ImageList], error) {
+	found, err := s.Images.List(ctx, projectOf(ctx), in.After, in.Limit+1)
+	if err != nil {
+		return nil, err
+	}
+	page, more := api.CutPage(found, in.Limit)
+	list := ImageList{Images: api.Map(page, s.describeImage), DiskBytes: s.Images.Bytes(builtin.Scope(projectOf(ctx)))}
+	if more {
+		list.Next = page[in.Limit-1].Reference
+	}
+	return reply(list), nil
+}
+
+type deleteImageInput struct {
+	Image string `query:"image" required:"true" maxLength:"4096"`
+}
+
+func (s imageRoutes) deleteImage(ctx context.Context, in *deleteImageInput) (*empty, error) {
+	return nil, s.Images.Forget(ctx, projectOf(ctx), in.Image)
+}
+
+func (s imageRoutes) describeImage(r imagecache.Record) Image {
+	return Image{Reference: r.Reference, Digest: r.Digest, Layers: r.Layers, SizeBytes: r.Bytes, Evicted: !s.Images.IsHere(r), PulledAt: r.PulledAt}
+}
+
+func (l Logins) access(caller api.Caller) sandbox.Access {
+	access := sandbox.Access{Admin: caller.Admin, Credentials: make(map[string]sandbox.Credential)}
+	for registry, login := range l.RegistryLogins {
+		access.Credentials[registry] = sandbox.Credential(login)
+	}
+	return access
 }
 
 func layerEvent(p imagecache.Progress) ProgressEvent {
 	return ProgressEvent{Type: "layer", Layer: new(LayerProgress(p))}
-}
-
-func (s *server) failureEvent(ctx context.Context, err error) ProgressEvent {
-	noteOutcome(ctx, nil, err)
-	return ProgressEvent{Type: "failure", Error: s.publicError(ctx, err)}
-}
-
-func (s *server) registerImages() {
-	route(s, withEvents[ProgressEvent](s, operation("pullImage", http.MethodPost, "/images/pull", http.StatusOK, "Pull an image, and stream the progress")),
-		func(ctx context.Context, in *struct{ Body PullImage }) (*huma.StreamResponse, error) {
-			return eventStream(func(send func(any) error) { // A client that has gone ends ctx.
-				desk := s.Images.Desk(keyOf(ctx).Project)
-				defer desk.Close()
-				record, err := desk.Get(ctx, in.Body.Image, in.Body.access(ctx), !in.Body.IfMissing, func(p imagecache.Progress) { _ = send(layerEvent(p)) })
-				if err != nil {
-					_ = send(s.failureEvent(ctx, err))
-				} else {
-					_ = send(ProgressEvent{Type: "image", Image: new(s.describeImage(record))})
-				}
-			}), nil
-		})
-	route(s, operation("listImages", http.MethodGet, "/images", http.StatusOK, "List the project's images"),
-		func(ctx context.Context, in *ByName) (*body[ImageList], error) {
-			records, err := s.Images.List(ctx, keyOf(ctx).Project, in.After, in.Limit+1)
-			list := ImageList{Images: api.Map(records[:min(len(records), in.Limit)], s.describeImage), DiskBytes: s.Images.Bytes(builtin.Scope(keyOf(ctx).Project))}
-			if len(records) > in.Limit {
-				list.Next = records[in.Limit-1].Reference
-			}
-			return &body[ImageList]{list}, err
-		})
-	route(s, operation("deleteImage", http.MethodDelete, "/images", http.StatusNoContent, "Forget an image, and free what nothing else needs of it"),
-		func(ctx context.Context, in *struct {
-			Image string `query:"image" required:"true" maxLength:"4096"`
-		}) (*struct{}, error) {
-			return nil, s.Images.Forget(ctx, keyOf(ctx).Project, in.Image)
-		})
 }

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 )
 
@@ -36,38 +38,63 @@ type KeyList struct {
 	Keys []Key `json:"keys"`
 }
 
-func describeKey(key apikey.Key, secret string) Key {
-	return Key{
-		ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, Scope: string(key.Scope),
-		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Secret: secret, Hash: key.Hash, MadeBy: key.MadeBy,
-	}
+// keyRoutes leave it to the key store to ask for an admin key.
+type keyRoutes struct{ *server }
+
+var toKeys = routing.Rule{Node: routing.AnyNode, Region: routing.KeysRegion}
+
+func (s keyRoutes) register() {
+	register(s, s.createKey, route{
+		ID: "createKey", Pattern: "POST /keys", Status: http.StatusCreated,
+		Scope: apikey.All, Routing: toKeys,
+		Summary: "Make a key",
+	})
+	register(s, s.listKeys, route{
+		ID: "listKeys", Pattern: "GET /keys", Status: http.StatusOK,
+		Scope: apikey.All, Routing: toKeys,
+		Summary: "List the keys",
+	})
+	register(s, s.revokeKey, route{
+		ID: "revokeKey", Pattern: "DELETE /keys/{key}", Status: http.StatusNoContent,
+		Scope: apikey.All, Routing: toKeys,
+		Summary: "Revoke a key, with the tokens, links, streams and keys that it has obtained",
+	})
 }
 
-func (s *server) registerKeys() {
-	route(s, operation("createKey", http.MethodPost, "/keys", http.StatusCreated, "Make a key"),
-		func(ctx context.Context, in *struct{ Body *CreateKey }) (*body[Key], error) {
-			asked := orZero(in.Body)
-			key := apikey.Key{Project: asked.Project, Name: asked.Name, Admin: asked.Admin, Scope: apikey.Scope(asked.Scope)}
-			if asked.TTLMS != 0 {
-				key.ExpiresAt = time.Now().UTC().Truncate(time.Microsecond).Add(time.Duration(asked.TTLMS) * time.Millisecond)
-			}
-			key, secret, err := s.Keys.Create(ctx, keyOf(ctx), key)
-			return &body[Key]{describeKey(key, secret)}, err
-		})
-	route(s, operation("listKeys", http.MethodGet, "/keys", http.StatusOK, "List the keys"),
-		func(ctx context.Context, _ *struct{}) (*body[KeyList], error) {
-			all, err := s.Keys.List(keyOf(ctx))
-			list := KeyList{Keys: make([]Key, len(all))}
-			for i, key := range all {
-				list.Keys[i] = describeKey(key, "")
-			}
-			return &body[KeyList]{list}, err
-		})
-	route(s, operation("revokeKey", http.MethodDelete, "/keys/{key}", http.StatusNoContent, "Revoke a key, with the tokens, links, streams and keys that it has obtained"),
-		func(ctx context.Context, in *struct {
-			Key      string `path:"key"`
-			KeepMade bool   `query:"keep_made" doc:"Let the keys that it has made go on. The caller's own always does"`
-		}) (*struct{}, error) {
-			return nil, s.Keys.Revoke(ctx, keyOf(ctx), in.Key, apikey.RevokeOptions{KeepMade: in.KeepMade})
-		})
+func (s keyRoutes) createKey(ctx context.Context, in *body[*CreateKey]) (*body[Key], error) {
+	options := orZero(in.Body)
+	key, secret, err := s.Keys.Create(ctx, callerOf(ctx).Key, apikey.Key{
+		Project:   options.Project,
+		Name:      options.Name,
+		Admin:     options.Admin,
+		Scope:     apikey.Scope(options.Scope),
+		ExpiresAt: expiryAfter(options.TTLMS),
+	})
+	if err != nil {
+		return nil, err
+	}
+	described := describeKey(key)
+	described.Secret = secret
+	return reply(described), nil
+}
+
+func (s keyRoutes) listKeys(ctx context.Context, _ *empty) (*body[KeyList], error) {
+	all, err := s.Keys.List(callerOf(ctx).Key)
+	return reply(KeyList{Keys: api.Map(all, describeKey)}), err
+}
+
+type revokeKeyInput struct {
+	Key      string `path:"key"`
+	KeepMade bool   `query:"keep_made" doc:"Let the keys that it has made go on. The caller's own always does"`
+}
+
+func (s keyRoutes) revokeKey(ctx context.Context, in *revokeKeyInput) (*empty, error) {
+	return nil, s.Keys.Revoke(ctx, callerOf(ctx).Key, in.Key, apikey.RevokeOptions{KeepMade: in.KeepMade})
+}
+
+func describeKey(key apikey.Key) Key {
+	return Key{
+		ID: key.ID, Project: key.Project, Name: key.Name, Admin: key.Admin, Scope: string(key.Scope),
+		CreatedAt: key.CreatedAt, ExpiresAt: key.ExpiresAt, Hash: key.Hash, MadeBy: key.MadeBy,
+	}
 }

@@ -1,7 +1,6 @@
 package native
 
 import (
-	"context"
 	"time"
 
 	"ramet/internal/sandbox"
@@ -25,36 +24,36 @@ type UpdateSandbox struct {
 }
 
 func (i Idle) settings() sandbox.Idle {
-	return sandbox.Idle{After: time.Duration(i.AfterMS) * time.Millisecond, Delete: i.Action == "delete", FilesOnly: i.FilesOnly, DeletePausedAfter: time.Duration(i.DeletePausedAfterMS) * time.Millisecond}
+	return sandbox.Idle{
+		After:             milliseconds(i.AfterMS),
+		Delete:            i.Action == "delete",
+		FilesOnly:         i.FilesOnly,
+		DeletePausedAfter: milliseconds(i.DeletePausedAfterMS),
+	}
 }
 
 func describeIdle(i sandbox.Idle) *Idle {
 	if i == (sandbox.Idle{}) {
 		return nil
 	}
-	return &Idle{i.After.Milliseconds(), map[bool]string{false: "pause", true: "delete"}[i.Delete], i.DeletePausedAfter.Milliseconds(), i.FilesOnly}
+	described := &Idle{
+		AfterMS:             i.After.Milliseconds(),
+		Action:              "pause",
+		DeletePausedAfterMS: i.DeletePausedAfter.Milliseconds(),
+		FilesOnly:           i.FilesOnly,
+	}
+	if i.Delete {
+		described.Action = "delete"
+	}
+	return described
 }
 
-func ttlOf(milliseconds *int64, none bool) (time.Duration, error) {
-	if !none {
-		return time.Duration(orZero(milliseconds)) * time.Millisecond, nil
-	} else if milliseconds != nil {
+func ttlOf(ttlMS *int64, noTTL bool) (time.Duration, error) {
+	if !noTTL {
+		return milliseconds(orZero(ttlMS)), nil
+	}
+	if ttlMS != nil {
 		return 0, errdefs.Field("no_ttl", "does not go with ttl_ms")
 	}
 	return sandbox.NoTTL, nil
-}
-
-func (s *server) updateSandbox(ctx context.Context, in *struct {
-	InSandbox
-	Body UpdateSandbox
-}) (*body[Sandbox], error) {
-	ttl, err := ttlOf(in.Body.TTLMS, in.Body.NoTTL)
-	if err != nil {
-		return nil, err
-	}
-	update := sandbox.Update{TTL: ttl, Labels: in.Body.Labels}
-	if in.Body.Idle != nil {
-		update.Idle = new(in.Body.Idle.settings())
-	}
-	return described(s.Sandboxes.Update(ctx, keyOf(ctx).Project, in.ID, update))
 }

@@ -5,12 +5,14 @@ import (
 	"net/http"
 	"time"
 
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/network/controller"
 	"ramet/internal/network/egress"
 	"ramet/internal/network/gateway/control"
 	"ramet/internal/network/traffic"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
-	"ramet/internal/sys/errdefs"
 )
 
 // Egress is what a sandbox's and a project's settings have in common.
@@ -19,16 +21,6 @@ type Egress struct {
 	Deny            []string `json:"deny,omitempty" doc:"Wins over allow, unless the rule is *"`
 	MaxKiBPerSecond int      `json:"max_kib_per_second,omitempty" minimum:"0" maximum:"134217728" doc:"For each direction. Default: no limit"`
 	MaxConnections  int      `json:"max_connections,omitempty" minimum:"0" maximum:"4096" doc:"Open at once. Default: 512, which only the operator can raise"`
-}
-
-func describeEgress(lists egress.Lists, limits traffic.Limits) Egress {
-	return Egress{lists.Allow, lists.Deny, limits.KiBPerSecond, limits.Connections}
-}
-
-func (e Egress) lists() egress.Lists { return egress.Lists{Allow: e.Allow, Deny: e.Deny} }
-
-func (e Egress) limits() traffic.Limits {
-	return traffic.Limits{KiBPerSecond: e.MaxKiBPerSecond, Connections: e.MaxConnections}
 }
 
 // Network is a sandbox's settings. With none, it reaches the public internet, and its ports are private.
@@ -42,17 +34,6 @@ type Network struct {
 	PublicPorts []int        `json:"public_ports,omitempty" doc:"Open these to anyone"`
 	Wake        bool         `json:"wake,omitempty" doc:"Let a request to a port URL resume it"`
 	PortHost    string       `json:"port_host,omitempty" doc:"The Host that its servers are given, such as localhost:{port}. Default: the visitor's"`
-}
-
-func describeNetwork(n sandbox.Network) Network {
-	return Network{n.Disabled, describeEgress(n.Lists, n.Limits), n.Secrets, describeHeaders(n.Headers), n.Link, n.Public, n.PublicPorts, n.Wake, n.PortHost}
-}
-
-func (n Network) settings() sandbox.Network {
-	return sandbox.Network{
-		Disabled: n.Disabled, Lists: n.lists(), Limits: n.limits(), Secrets: n.Secrets, Headers: headersOf(n.Headers), Link: n.Link,
-		Public: n.Public, PublicPorts: n.PublicPorts, Wake: n.Wake, PortHost: n.PortHost,
-	}
 }
 
 // Ceiling is the operator's settings for each sandbox of a project.
@@ -77,7 +58,7 @@ type Traffic struct {
 	LastAt        time.Time `json:"last_at"`
 }
 
-// TrafficList is a sandbox's record, the latest first.
+// TrafficList is a sandbox's flow log, the latest first.
 type TrafficList struct {
 	Traffic []Traffic `json:"traffic"`
 }
@@ -87,61 +68,123 @@ type InProject struct {
 	Project string `path:"project" pattern:"^[a-z0-9][a-z0-9_-]{0,62}$"`
 }
 
-var errNotOperator = errdefs.New(errdefs.PermissionDenied, "this takes an admin key")
+type networkRoutes struct{ *server }
 
-func (s *server) registerNetwork() {
-	route(s, operation("setNetwork", http.MethodPut, "/sandboxes/{id}/network", http.StatusOK, "Replace a sandbox's network settings, and cut the connections that they forbid"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Only []string `query:"only,explode" maxItems:"20" doc:"The fields to replace, such as allow. The others stay as they are, whoever changes them meanwhile. Default: all"`
-			Body Network
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.SetNetwork(ctx, keyOf(ctx).Project, in.ID, func(n *sandbox.Network) error {
-				shown, asked := s.Public.Settings(sandbox.Record{Network: *n}), in.Body
-				var err error
-				if len(in.Only) > 0 {
-					asked, err = withFieldsOf(describeNetwork(shown), in.Body, in.Only)
-				}
-				if err != nil {
-					return err
-				}
-				wanted, err := asked.settingsOver(n.Headers)
-				if err != nil {
-					return err
-				}
-				// A caller that sends back what it was shown has not asked for public ports.
-				wanted.PublicUnasked = wanted.Public && n.PublicUnasked && shown.Public
-				*n = wanted
-				return nil
-			}))
-		})
-	route(s, operation("listTraffic", http.MethodGet, "/sandboxes/{id}/traffic", http.StatusOK, "List a sandbox's connections, look-ups and refusals"),
-		func(ctx context.Context, in *InSandbox) (*body[TrafficList], error) {
-			entries, err := s.Sandboxes.Traffic(ctx, keyOf(ctx).Project, in.ID)
-			list := TrafficList{make([]Traffic, len(entries))}
-			for i, e := range entries {
-				list.Traffic[i] = Traffic{string(e.Protocol), e.Name, e.Address, e.Port, string(e.Outcome), e.Reason, e.Count, e.Sent, e.Received, e.FirstAt, e.LastAt}
-			}
-			return &body[TrafficList]{list}, err
-		})
-	route(s, operation("getCeiling", http.MethodGet, "/projects/{project}/network", http.StatusOK, "Describe a project's network ceiling"),
-		func(ctx context.Context, in *InProject) (*body[Ceiling], error) {
-			if err := maySee(ctx, in.Project); err != nil {
-				return nil, err
-			}
-			c := s.Network.Ceiling(in.Project)
-			return &body[Ceiling]{Ceiling{describeEgress(c.Lists, c.Limits), c.Open, c.PrivatePorts}}, nil
-		})
-	route(s, operation("setCeiling", http.MethodPut, "/projects/{project}/network", http.StatusOK, "Replace a project's network ceiling"),
-		func(ctx context.Context, in *struct {
-			InProject
-			Body Ceiling
-		}) (*body[Ceiling], error) {
-			if err := mayManage(ctx); err != nil {
-				return nil, err
-			}
-			return &body[Ceiling]{in.Body}, s.Network.SetCeiling(ctx, in.Project, controller.Ceiling{
-				Rules: control.Rules{Lists: in.Body.lists(), Open: in.Body.Open}, Limits: in.Body.limits(), PrivatePorts: in.Body.PrivatePorts,
-			})
-		})
+// toEveryRegion is for a change to a project's settings, of which each region has its own copy.
+var toEveryRegion = routing.Rule{Node: routing.AnyNode, Region: routing.EveryRegion}
+
+func (s networkRoutes) register() {
+	register(s, s.setNetwork, route{
+		ID: "setNetwork", Pattern: "PUT /sandboxes/{id}/network", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Replace a sandbox's network settings, and cut the connections that they forbid",
+	})
+	register(s, s.listTraffic, route{
+		ID: "listTraffic", Pattern: "GET /sandboxes/{id}/traffic", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.ToSandbox,
+		Summary: "List a sandbox's connections, look-ups and refusals",
+	})
+	register(s, s.getCeiling, route{
+		ID: "getCeiling", Pattern: "GET /projects/{project}/network", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.Anywhere,
+		Summary: "Describe a project's network ceiling",
+	})
+	register(s, s.setCeiling, route{
+		ID: "setCeiling", Pattern: "PUT /projects/{project}/network", Status: http.StatusOK,
+		Scope: apikey.All, AdminOnly: true, Routing: toEveryRegion,
+		Summary: "Replace a project's network ceiling",
+	})
+}
+
+type setNetworkInput struct {
+	InSandbox
+	Only []string `query:"only,explode" maxItems:"20" doc:"The fields to replace, such as allow. The others stay as they are, whoever changes them meanwhile. Default: all"`
+	Body Network
+}
+
+func (s networkRoutes) setNetwork(ctx context.Context, in *setNetworkInput) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.SetNetwork(ctx, projectOf(ctx), in.ID, func(settings *sandbox.Network) error {
+		return s.applyNetwork(in, settings)
+	})
+	return s.replySandbox(ctx, record, err)
+}
+
+// applyNetwork changes a sandbox's present settings as a request asks.
+func (s networkRoutes) applyNetwork(in *setNetworkInput, settings *sandbox.Network) error {
+	shown := s.Public.Settings(sandbox.Record{Network: *settings})
+	requested := in.Body
+	if len(in.Only) > 0 {
+		combined, err := withFieldsOf(describeNetwork(shown), in.Body, in.Only)
+		if err != nil {
+			return err
+		}
+		requested = combined
+	}
+	wanted, err := requested.settingsOver(settings.Headers)
+	if err != nil {
+		return err
+	}
+	// A caller that sends back what it was shown has not asked for public ports.
+	wanted.PublicUnasked = wanted.Public && settings.PublicUnasked && shown.Public
+	*settings = wanted
+	return nil
+}
+
+func (s networkRoutes) listTraffic(ctx context.Context, in *InSandbox) (*body[TrafficList], error) {
+	entries, err := s.Sandboxes.Traffic(ctx, projectOf(ctx), in.ID)
+	return reply(TrafficList{Traffic: api.Map(entries, describeTraffic)}), err
+}
+
+func (s networkRoutes) getCeiling(ctx context.Context, in *InProject) (*body[Ceiling], error) {
+	if err := callerOf(ctx).AuthorizeProject(in.Project); err != nil {
+		return nil, err
+	}
+	c := s.Network.Ceiling(in.Project)
+	return reply(Ceiling{Egress: describeEgress(c.Lists, c.Limits), Open: c.Open, PrivatePorts: c.PrivatePorts}), nil
+}
+
+type setCeilingInput struct {
+	InProject
+	Body Ceiling
+}
+
+func (s networkRoutes) setCeiling(ctx context.Context, in *setCeilingInput) (*body[Ceiling], error) {
+	err := s.Network.SetCeiling(ctx, in.Project, controller.Ceiling{
+		Rules:        control.Rules{Lists: in.Body.lists(), Open: in.Body.Open},
+		Limits:       in.Body.limits(),
+		PrivatePorts: in.Body.PrivatePorts,
+	})
+	return reply(in.Body), err
+}
+
+func describeEgress(lists egress.Lists, limits traffic.Limits) Egress {
+	return Egress{Allow: lists.Allow, Deny: lists.Deny, MaxKiBPerSecond: limits.KiBPerSecond, MaxConnections: limits.Connections}
+}
+
+func describeNetwork(n sandbox.Network) Network {
+	return Network{
+		Disabled: n.Disabled, Egress: describeEgress(n.Lists, n.Limits), Secrets: n.Secrets, Headers: describeHeaders(n.Headers), Link: n.Link,
+		Public: n.Public, PublicPorts: n.PublicPorts, Wake: n.Wake, PortHost: n.PortHost,
+	}
+}
+
+func describeTraffic(e traffic.Entry) Traffic {
+	return Traffic{
+		Protocol: string(e.Protocol), Name: e.Name, Address: e.Address, Port: e.Port,
+		Outcome: string(e.Outcome), Reason: e.Reason,
+		Count: e.Count, SentBytes: e.Sent, ReceivedBytes: e.Received, FirstAt: e.FirstAt, LastAt: e.LastAt,
+	}
+}
+
+func (e Egress) lists() egress.Lists { return egress.Lists{Allow: e.Allow, Deny: e.Deny} }
+
+func (e Egress) limits() traffic.Limits {
+	return traffic.Limits{KiBPerSecond: e.MaxKiBPerSecond, Connections: e.MaxConnections}
+}
+
+func (n Network) settings() sandbox.Network {
+	return sandbox.Network{
+		Disabled: n.Disabled, Lists: n.lists(), Limits: n.limits(), Secrets: n.Secrets, Headers: headersOf(n.Headers), Link: n.Link,
+		Public: n.Public, PublicPorts: n.PublicPorts, Wake: n.Wake, PortHost: n.PortHost,
+	}
 }

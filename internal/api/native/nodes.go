@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"ramet/internal/fleet"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 )
 
@@ -50,7 +52,103 @@ type InNode struct {
 	Name string `path:"node"`
 }
 
-func stateOf(m fleet.Member) string {
+type nodeRoutes struct{ *server }
+
+var toNamedNode = routing.Rule{Node: routing.NamedNode, Region: routing.DefaultRegion}
+
+func (s nodeRoutes) register() {
+	register(s, s.listNodes, route{
+		ID: "listNodes", Pattern: "GET /nodes", Status: http.StatusOK,
+		Scope: apikey.All, AdminOnly: true, Routing: routing.Anywhere,
+		Summary: "List a fleet's nodes, with what each has and holds",
+	})
+	register(s, s.drainNode, route{
+		ID: "drainNode", Pattern: "POST /nodes/{node}/drain", Status: http.StatusOK,
+		Scope: apikey.All, AdminOnly: true, Routing: toNamedNode,
+		Summary: "Have a node take no more sandboxes, and move those that it has, with their memory",
+	})
+	register(s, s.undrainNode, route{
+		ID: "undrainNode", Pattern: "DELETE /nodes/{node}/drain", Status: http.StatusNoContent,
+		Scope: apikey.All, AdminOnly: true, Routing: toNamedNode,
+		Summary: "Have a node take sandboxes again",
+	})
+	register(s, s.removeNode, route{
+		ID: "removeNode", Pattern: "DELETE /nodes/{node}", Status: http.StatusNoContent,
+		Scope: apikey.All, AdminOnly: true, Routing: routing.Anywhere,
+		Summary: "Forget a node that is lost",
+	})
+}
+
+func (s nodeRoutes) listNodes(ctx context.Context, _ *empty) (*body[NodeList], error) {
+	nodes, err := s.Fleet.Nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var list NodeList
+	for _, node := range nodes {
+		list.Nodes = append(list.Nodes, s.describeMember(node.Member, node.Volumes))
+	}
+	return reply(list), nil
+}
+
+func (s nodeRoutes) drainNode(ctx context.Context, in *InNode) (*body[Drained], error) {
+	drained, err := s.Fleet.DrainNode(ctx, in.Name)
+	return reply(Drained(drained)), err
+}
+
+func (s nodeRoutes) undrainNode(ctx context.Context, in *InNode) (*empty, error) {
+	return nil, s.Fleet.UndrainNode(ctx, in.Name)
+}
+
+type removeNodeInput struct {
+	InNode
+	Force bool `query:"force" doc:"Also give up the volumes that only it has"`
+}
+
+func (s nodeRoutes) removeNode(ctx context.Context, in *removeNodeInput) (*empty, error) {
+	return nil, s.Fleet.RemoveNode(ctx, in.Name, in.Force)
+}
+
+func (s nodeRoutes) describeMember(m fleet.Member, volumes []string) Node {
+	// The lists are never nil, which JSON would show as null.
+	n := Node{
+		Name:           m.Name,
+		State:          memberState(m),
+		Address:        m.Address,
+		StartedAt:      m.JoinedAt,
+		Runtime:        m.Profile.Runtime,
+		Price:          m.Profile.Price,
+		SnapshotFormat: m.Profile.Reads(),
+		Isolations:     append([]string{}, m.Profile.Isolations...),
+		CPUFeatures:    append([]string{}, m.Profile.CPUFeatures...),
+		Templates:      []string{},
+		Volumes:        append([]string{}, volumes...),
+		CPUs:           m.Load.CPUs,
+		BusyCPUs:       m.Load.BusyCPUs,
+		MemoryMiB:      m.Load.MemoryMiB,
+		FreeMemoryMiB:  m.Load.FreeMemoryMiB,
+		FreeDiskMiB:    m.Load.FreeDiskMiB,
+		GPUs:           m.Load.Limit.GPUs,
+		FreeGPUs:       m.Load.Limit.GPUs - m.Load.Promised.GPUs,
+	}
+	if !m.Lost {
+		n.Sandboxes = m.Load.Promised.Sandboxes
+	}
+	for _, held := range m.Profile.Holds {
+		switch {
+		case s.Sandboxes.IsBuiltIn(held):
+			n.Templates = append(n.Templates, held)
+		case sandbox.IsLasting(held):
+			n.Snapshots++
+		default:
+			n.Images++
+		}
+	}
+	n.Templates = append(n.Templates, s.Templates.Named(m.Profile.Has)...)
+	return n
+}
+
+func memberState(m fleet.Member) string {
 	switch {
 	case m.Lost:
 		return "lost"
@@ -64,71 +162,4 @@ func stateOf(m fleet.Member) string {
 		return "starting"
 	}
 	return "ready"
-}
-
-func (s *server) describeNode(m fleet.Member, volumes []string) Node {
-	n := Node{
-		Name: m.Name, State: stateOf(m), Address: m.Address, StartedAt: m.JoinedAt, Runtime: m.Profile.Runtime, Price: m.Profile.Price, SnapshotFormat: m.Profile.Reads(),
-		Isolations: append([]string{}, m.Profile.Isolations...), CPUFeatures: append([]string{}, m.Profile.CPUFeatures...), Templates: []string{}, Volumes: append([]string{}, volumes...),
-		CPUs: m.Load.CPUs, BusyCPUs: m.Load.BusyCPUs, MemoryMiB: m.Load.MemoryMiB, FreeMemoryMiB: m.Load.FreeMemoryMiB, FreeDiskMiB: m.Load.FreeDiskMiB,
-		GPUs: m.Load.Limit.GPUs, FreeGPUs: m.Load.Limit.GPUs - m.Load.Promised.GPUs,
-	}
-	if !m.Lost {
-		n.Sandboxes = m.Load.Promised.Sandboxes
-	}
-	for _, held := range m.Profile.Holds {
-		if s.Sandboxes.IsBuiltIn(held) {
-			n.Templates = append(n.Templates, held)
-		} else if sandbox.IsLasting(held) {
-			n.Snapshots++
-		} else {
-			n.Images++
-		}
-	}
-	n.Templates = append(n.Templates, s.Templates.Named(m.Profile.Has)...)
-	return n
-}
-
-func (s *server) listNodes(ctx context.Context, _ *struct{}) (*body[NodeList], error) {
-	if err := mayManage(ctx); err != nil {
-		return nil, err
-	}
-	nodes, err := s.Fleet.Nodes(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var list NodeList
-	for _, node := range nodes {
-		list.Nodes = append(list.Nodes, s.describeNode(node.Member, node.Volumes))
-	}
-	return &body[NodeList]{list}, nil
-}
-
-func (s *server) registerNodes() {
-	route(s, operation("listNodes", http.MethodGet, "/nodes", http.StatusOK, "List a fleet's nodes, with what each has and holds"), s.listNodes)
-	route(s, operation("drainNode", http.MethodPost, "/nodes/{node}/drain", http.StatusOK, "Have a node take no more sandboxes, and move those that it has, with their memory"),
-		func(ctx context.Context, in *InNode) (*body[Drained], error) {
-			if err := mayManage(ctx); err != nil {
-				return nil, err
-			}
-			drained, err := s.Fleet.DrainNode(ctx, in.Name)
-			return &body[Drained]{Drained(drained)}, err
-		})
-	route(s, operation("undrainNode", http.MethodDelete, "/nodes/{node}/drain", http.StatusNoContent, "Have a node take sandboxes again"),
-		func(ctx context.Context, in *InNode) (*struct{}, error) {
-			if err := mayManage(ctx); err != nil {
-				return nil, err
-			}
-			return nil, s.Fleet.UndrainNode(ctx, in.Name)
-		})
-	route(s, operation("removeNode", http.MethodDelete, "/nodes/{node}", http.StatusNoContent, "Forget a node that is lost"),
-		func(ctx context.Context, in *struct {
-			InNode
-			Force bool `query:"force" doc:"Also give up the volumes that only it has"`
-		}) (*struct{}, error) {
-			if err := mayManage(ctx); err != nil {
-				return nil, err
-			}
-			return nil, s.Fleet.RemoveNode(ctx, in.Name, in.Force)
-		})
 }

@@ -3,8 +3,9 @@ package native
 import (
 	"context"
 	"net/http"
-	"time"
 
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 )
 
@@ -19,26 +20,48 @@ type ResumeSandbox struct {
 	FilesOnly bool   `json:"files_only,omitempty" doc:"Boot afresh on its files, as when its memory cannot run on this host"`
 }
 
-func (s *server) registerPauses() {
-	route(s, operation("pauseSandbox", http.MethodPost, "/sandboxes/{id}/pause", http.StatusOK, "Store a sandbox on disk, and free its memory"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body *PauseSandbox
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Pause(ctx, keyOf(ctx).Project, in.ID, orZero(in.Body).FilesOnly))
-		})
-	route(s, operation("resumeSandbox", http.MethodPost, "/sandboxes/{id}/resume", http.StatusOK, "Resume a paused sandbox, also one that has lost state; a running one is left as it is"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body *ResumeSandbox
-		}) (*body[Sandbox], error) {
-			asked := orZero(in.Body)
-			return described(s.Sandboxes.Resume(ctx, keyOf(ctx).Project, in.ID, sandbox.ResumeRequest{
-				TTL: time.Duration(orZero(asked.TTLMS)) * time.Millisecond, FilesOnly: asked.FilesOnly,
-			}))
-		})
-	route(s, operation("closeSandbox", http.MethodPost, "/sandboxes/{id}/close", http.StatusNoContent, "Pause a persistent sandbox, and delete any other"),
-		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
-			return nil, s.Sandboxes.Dismiss(ctx, keyOf(ctx).Project, in.ID)
-		})
+type pauseRoutes struct{ *server }
+
+func (s pauseRoutes) register() {
+	register(s, s.pauseSandbox, route{
+		ID: "pauseSandbox", Pattern: "POST /sandboxes/{id}/pause", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Store a sandbox on disk, and free its memory",
+	})
+	register(s, s.resumeSandbox, route{
+		ID: "resumeSandbox", Pattern: "POST /sandboxes/{id}/resume", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Resume a paused sandbox, also one that has lost state; a running one is left as it is",
+	})
+	register(s, s.closeSandbox, route{
+		ID: "closeSandbox", Pattern: "POST /sandboxes/{id}/close", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Pause a persistent sandbox, and delete any other",
+	})
+}
+
+type pauseSandboxInput struct {
+	InSandbox
+	Body *PauseSandbox
+}
+
+func (s pauseRoutes) pauseSandbox(ctx context.Context, in *pauseSandboxInput) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.Pause(ctx, projectOf(ctx), in.ID, orZero(in.Body).FilesOnly)
+	return s.replySandbox(ctx, record, err)
+}
+
+type resumeSandboxInput struct {
+	InSandbox
+	Body *ResumeSandbox
+}
+
+func (s pauseRoutes) resumeSandbox(ctx context.Context, in *resumeSandboxInput) (*body[Sandbox], error) {
+	options := orZero(in.Body)
+	request := sandbox.ResumeRequest{TTL: milliseconds(orZero(options.TTLMS)), FilesOnly: options.FilesOnly}
+	record, err := s.Sandboxes.Resume(ctx, projectOf(ctx), in.ID, request)
+	return s.replySandbox(ctx, record, err)
+}
+
+func (s pauseRoutes) closeSandbox(ctx context.Context, in *InSandbox) (*empty, error) {
+	return nil, s.Sandboxes.Dismiss(ctx, projectOf(ctx), in.ID)
 }

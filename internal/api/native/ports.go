@@ -11,7 +11,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"ramet/internal/fleet/routing"
 	"ramet/internal/network/traffic"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 	ramet "ramet/sdk/go"
@@ -41,55 +43,89 @@ type Link struct {
 	ExpiresAt time.Time `json:"expires_at"`
 }
 
-func (s *server) ownerOf(ctx context.Context, in *AtPort) (sandbox.Record, error) {
-	record, err := s.Sandboxes.Get(ctx, keyOf(ctx).Project, in.ID)
-	if err == nil && record.State == sandbox.Ended {
-		err = errdefs.New(errdefs.SandboxEnded, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
-	}
-	return record, err
+type portRoutes struct{ *server }
+
+func (s portRoutes) register() {
+	register(s, s.getPort, route{
+		ID: "getPort", Pattern: "GET /sandboxes/{id}/ports/{port}", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Get a port's URL",
+	})
+	register(s, s.createLink, route{
+		ID: "createLink", Pattern: "POST /sandboxes/{id}/ports/{port}/links", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Summary: "Sign a link that opens a port for a time, or until the caller's key ends",
+	})
+	register(s, s.openTunnel, route{
+		ID: "openTunnel", Pattern: "GET /sandboxes/{id}/ports/{port}/tunnel", Status: http.StatusSwitchingProtocols,
+		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: routing.ToSandbox,
+		Document: documentTunnel,
+		Summary:  "Turn this HTTP/1.1 connection into one to a port",
+	})
 }
 
-func (s *server) registerPorts() {
-	const path = "/sandboxes/{id}/ports/{port}"
-	routeWithin(s, operation("getPort", http.MethodGet, path, http.StatusOK, "Get a port's URL"), (*AtPort).sandboxID,
-		func(ctx context.Context, in *AtPort) (*body[Port], error) {
-			record, err := s.ownerOf(ctx, in)
-			if err != nil {
-				return nil, err
-			}
-			token := s.Access.Issue(record, holder(ctx)).PortToken()
-			return &body[Port]{Port{s.Domain.URL(record.ID, uint16(in.Port)), s.Public.IsPublic(record, uint16(in.Port)), token}}, nil
-		})
-	type linkRequest struct {
-		AtPort
-		Body *CreateLink
+// liveSandbox returns the route's sandbox, unless it has ended.
+func (s portRoutes) liveSandbox(ctx context.Context, idOrName string) (sandbox.Record, error) {
+	record, err := s.Sandboxes.Get(ctx, projectOf(ctx), idOrName)
+	if err != nil {
+		return sandbox.Record{}, err
 	}
-	routeWithin(s, operation("createLink", http.MethodPost, path+"/links", http.StatusCreated, "Sign a link that opens a port for a time, or until the caller's key ends"), (*linkRequest).sandboxID,
-		func(ctx context.Context, in *linkRequest) (*body[Link], error) {
-			record, err := s.ownerOf(ctx, &in.AtPort)
-			if err != nil {
-				return nil, err
-			}
-			grant := s.Access.Issue(record, holder(ctx))
-			ttl := cmp.Or(time.Duration(orZero(orZero(in.Body).TTLMS))*time.Millisecond, time.Hour)
-			until := time.Now().UTC().Add(ttl + time.Second - 1).Truncate(time.Second)
-			return &body[Link]{Link{s.Domain.Link(record.ID, grant, uint16(in.Port), until), until}}, nil
-		})
-	type tunnelRequest struct {
-		AtPort
-		Upgrade string `header:"Upgrade"`
+	if record.State == sandbox.Ended {
+		return sandbox.Record{}, errdefs.New(errdefs.SandboxEnded, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
 	}
-	tunnel := operation("openTunnel", http.MethodGet, path+"/tunnel", http.StatusSwitchingProtocols, "Turn this HTTP/1.1 connection into one to a port")
-	tunnel.Description = "Each direction is frames of a 4-byte big-endian length and that many bytes. An empty frame ends it; to hang up without one is a reset."
-	// The handler checks this itself, to say why it may be missing.
-	tunnel.Parameters = []*huma.Param{{Name: "Upgrade", In: "header", Required: true, Schema: &huma.Schema{Type: huma.TypeString, Enum: []any{ramet.TunnelProtocol}}}}
-	routeWithin(s, tunnel, (*tunnelRequest).sandboxID, func(ctx context.Context, in *tunnelRequest) (*huma.StreamResponse, error) {
-		if !strings.EqualFold(in.Upgrade, ramet.TunnelProtocol) {
-			return nil, errdefs.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)
-		}
-		inner, err := s.Sandboxes.Dial(ctx, keyOf(ctx).Project, in.ID, uint16(in.Port), true)
-		return &huma.StreamResponse{Body: func(ctx huma.Context) { joinTunnel(ctx, inner) }}, err
-	})
+	return record, nil
+}
+
+func (s portRoutes) getPort(ctx context.Context, in *AtPort) (*body[Port], error) {
+	record, err := s.liveSandbox(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	port := uint16(in.Port)
+	grant := s.Access.Issue(record, callerOf(ctx).Holder())
+	return reply(Port{URL: s.Domain.URL(record.ID, port), Public: s.Public.IsPublic(record, port), Token: grant.PortToken()}), nil
+}
+
+type createLinkInput struct {
+	AtPort
+	Body *CreateLink
+}
+
+func (s portRoutes) createLink(ctx context.Context, in *createLinkInput) (*body[Link], error) {
+	record, err := s.liveSandbox(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	grant := s.Access.Issue(record, callerOf(ctx).Holder())
+	ttl := cmp.Or(milliseconds(orZero(orZero(in.Body).TTLMS)), time.Hour)
+	until := time.Now().UTC().Add(ttl + time.Second - 1).Truncate(time.Second) // A link has whole seconds.
+	return reply(Link{URL: s.Domain.Link(record.ID, grant, uint16(in.Port), until), ExpiresAt: until}), nil
+}
+
+func documentTunnel(op *huma.Operation) {
+	op.Description = "Each direction is frames of a 4-byte big-endian length and that many bytes. An empty frame ends it; to hang up without one is a reset."
+	// The handler checks this header by itself, to say why it may be missing.
+	op.Parameters = []*huma.Param{{
+		Name: "Upgrade", In: "header", Required: true,
+		Schema: &huma.Schema{Type: huma.TypeString, Enum: []any{ramet.TunnelProtocol}},
+	}}
+}
+
+type openTunnelInput struct {
+	AtPort
+	Upgrade string `header:"Upgrade"`
+}
+
+func (s portRoutes) openTunnel(ctx context.Context, in *openTunnelInput) (*huma.StreamResponse, error) {
+	if !strings.EqualFold(in.Upgrade, ramet.TunnelProtocol) {
+		return nil, errdefs.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)
+	}
+	const resumeIfPaused = true
+	inner, err := s.Sandboxes.Dial(ctx, projectOf(ctx), in.ID, uint16(in.Port), resumeIfPaused)
+	if err != nil {
+		return nil, err
+	}
+	return &huma.StreamResponse{Body: func(ctx huma.Context) { joinTunnel(ctx, inner) }}, nil
 }
 
 func joinTunnel(ctx huma.Context, inner traffic.Stream) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/project/quota"
 )
 
@@ -33,35 +35,57 @@ type QuotaUse struct {
 	GPUs      int `json:"gpus"`
 }
 
-func (s *server) registerQuotas() {
-	const path = "/projects/{project}/quota"
-	status := func(ctx context.Context, project string) (*body[QuotaStatus], error) {
-		q, _ := s.Quotas.Get(project)
-		used, err := s.Quotas.Running(ctx, project)
-		return &body[QuotaStatus]{QuotaStatus{Quota{q.Sandboxes, q.CPUs, q.MemoryMiB, q.GPUs, q.RequestsPerSecond, q.VolumeMiB, q.ArtifactMiB, q.Isolation}, QuotaUse(used)}}, err
+type quotaRoutes struct{ *server }
+
+func (s quotaRoutes) register() {
+	register(s, s.getQuota, route{
+		ID: "getQuota", Pattern: "GET /projects/{project}/quota", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.Anywhere,
+		Summary: "Describe a project's quota, and its use",
+	})
+	register(s, s.setQuota, route{
+		ID: "setQuota", Pattern: "PUT /projects/{project}/quota", Status: http.StatusOK,
+		Scope: apikey.All, AdminOnly: true, Routing: toEveryRegion,
+		Summary: "Replace a project's quota",
+	})
+}
+
+func (s quotaRoutes) getQuota(ctx context.Context, in *InProject) (*body[QuotaStatus], error) {
+	if err := callerOf(ctx).AuthorizeProject(in.Project); err != nil {
+		return nil, err
 	}
-	route(s, operation("getQuota", http.MethodGet, path, http.StatusOK, "Describe a project's quota, and its use"),
-		func(ctx context.Context, in *InProject) (*body[QuotaStatus], error) {
-			if err := maySee(ctx, in.Project); err != nil {
-				return nil, err
-			}
-			return status(ctx, in.Project)
-		})
-	route(s, operation("setQuota", http.MethodPut, path, http.StatusOK, "Replace a project's quota"),
-		func(ctx context.Context, in *struct {
-			InProject
-			Body Quota
-		}) (*body[QuotaStatus], error) {
-			if err := mayManage(ctx); err != nil {
-				return nil, err
-			}
-			err := s.Quotas.Set(ctx, in.Project, quota.Quota{
-				Use: quota.Use{Sandboxes: in.Body.Sandboxes, CPUs: in.Body.CPUs, MemoryMiB: in.Body.MemoryMiB, GPUs: in.Body.GPUs}, RequestsPerSecond: in.Body.RequestsPerSecond,
-				VolumeMiB: in.Body.VolumeMiB, ArtifactMiB: in.Body.ArtifactMiB, Isolation: in.Body.Isolation,
-			})
-			if err != nil {
-				return nil, err
-			}
-			return status(ctx, in.Project)
-		})
+	return s.replyQuota(ctx, in.Project)
+}
+
+type setQuotaInput struct {
+	InProject
+	Body Quota
+}
+
+func (s quotaRoutes) setQuota(ctx context.Context, in *setQuotaInput) (*body[QuotaStatus], error) {
+	q := in.Body
+	err := s.Quotas.Set(ctx, in.Project, quota.Quota{
+		Use:               quota.Use{Sandboxes: q.Sandboxes, CPUs: q.CPUs, MemoryMiB: q.MemoryMiB, GPUs: q.GPUs},
+		RequestsPerSecond: q.RequestsPerSecond,
+		VolumeMiB:         q.VolumeMiB,
+		ArtifactMiB:       q.ArtifactMiB,
+		Isolation:         q.Isolation,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.replyQuota(ctx, in.Project)
+}
+
+func (s quotaRoutes) replyQuota(ctx context.Context, project string) (*body[QuotaStatus], error) {
+	q, _ := s.Quotas.Get(project)
+	used, err := s.Quotas.Running(ctx, project)
+	if err != nil {
+		return nil, err
+	}
+	limits := Quota{
+		Sandboxes: q.Sandboxes, CPUs: q.CPUs, MemoryMiB: q.MemoryMiB, GPUs: q.GPUs,
+		RequestsPerSecond: q.RequestsPerSecond, VolumeMiB: q.VolumeMiB, ArtifactMiB: q.ArtifactMiB, Isolation: q.Isolation,
+	}
+	return reply(QuotaStatus{Quota: limits, Used: QuotaUse(used)}), nil
 }

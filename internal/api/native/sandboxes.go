@@ -1,13 +1,15 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strings"
 	"time"
 
-	"github.com/danielgtaylor/huma/v2"
-
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -100,8 +102,6 @@ type Sandbox struct {
 	EndedAt      time.Time         `json:"ended_at,omitzero"`
 	EndReason    string            `json:"end_reason,omitempty" enum:"deleted,expired,promoted,out_of_memory,memory_pressure,disk_pressure,guest_failed,lost"`
 	EndDetail    string            `json:"end_detail,omitempty"`
-
-	record *sandbox.Record
 }
 
 // SandboxList is one page of sandboxes, newest first.
@@ -110,26 +110,6 @@ type SandboxList struct {
 	Next      string    `json:"next,omitempty" doc:"Pass this as after to get the next page"`
 	// Only an edge sets it.
 	MissingRegions []string `json:"missing_regions,omitempty" doc:"Behind an edge, the regions that did not answer, and whose sandboxes this and the later pages lack"`
-}
-
-func describe(r sandbox.Record) Sandbox {
-	var history *History
-	if r.History.Steps > 0 {
-		history = &History{r.History.Steps, r.History.MiB}
-	}
-	return Sandbox{
-		Group: r.Group, History: history, Network: describeNetwork(r.Network), Mounts: describeMounts(r.Mounts), Archived: r.Archived,
-		ID: r.ID, record: &r, MachineID: r.MachineID, Node: r.Node, NodePrice: r.NodePrice, ParentID: r.ParentID, Name: r.Name, Persistent: r.IsPersistent(), Notice: r.Notice,
-		StateLost: r.HasLostState(), SavedAt: r.SavedAt,
-		State: string(r.State), Template: r.Template, Image: r.Image, Isolation: r.Isolation,
-		CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, MaxProcesses: r.MaxProcesses, GPUs: r.GPUs,
-		CreatedAt: r.CreatedAt, ExpiresAt: r.Deadline, DeletesAt: r.PurgeAt(), Labels: r.Labels, Idle: describeIdle(r.Idle),
-		EndedAt: r.EndedAt, EndReason: string(r.EndReason), EndDetail: r.EndDetail,
-	}
-}
-
-func described(r sandbox.Record, err error) (*body[Sandbox], error) {
-	return &body[Sandbox]{describe(r)}, err
 }
 
 // InSandbox is the part of a route that names a sandbox.
@@ -142,120 +122,172 @@ type Repeatable struct {
 	IdempotencyKey string `header:"Idempotency-Key" maxLength:"255" doc:"A request that repeats this key does nothing new, and gets the first one's result"`
 }
 
-func orZero[Value any](pointer *Value) (value Value) {
-	if pointer != nil {
-		return *pointer
-	}
-	return value
+type sandboxRoutes struct{ *server }
+
+var allSandboxes = routing.Rule{
+	Node: routing.AnyNode, Region: routing.MergedRegions,
+	Paging: routing.Paging{Member: "sandboxes", Cursor: "after", IDIsCursor: true},
 }
 
-func (s *server) registerSandboxes() {
-	s.registerPauses()
-	s.registerSnapshots()
-	route(s, operation("createSandbox", http.MethodPost, "/sandboxes", http.StatusCreated, "Create a sandbox"), s.createSandbox)
-	route(s, operation("withdrawCreate", http.MethodPost, "/withdrawals", http.StatusOK, "For an edge: delete what a create has made whose answer was lost"),
-		func(ctx context.Context, in *struct{ Body Withdrawal }) (*body[Withdrawn], error) {
-			deleted, err := s.Sandboxes.Withdraw(ctx, keyOf(ctx).Project, in.Body.IdempotencyKey, in.Body.Attempt)
-			return &body[Withdrawn]{Withdrawn{deleted}}, err
-		})
-	route(s, operation("forkSandbox", http.MethodPost, "/sandboxes/{id}/fork", http.StatusCreated, "Copy a sandbox with its processes, memory and files"), s.forkSandbox)
-	route(s, operation("listSandboxes", http.MethodGet, "/sandboxes", http.StatusOK, "List the project's sandboxes"), s.listSandboxes)
-	route(s, operation("getSandbox", http.MethodGet, "/sandboxes/{id}", http.StatusOK, "Describe a sandbox"),
-		func(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
-			record, err := s.Sandboxes.Get(ctx, keyOf(ctx).Project, in.ID)
-			return described(record, err)
-		})
-	route(s, operation("updateSandbox", http.MethodPatch, "/sandboxes/{id}", http.StatusOK, "Change a sandbox's time to live, labels or idle settings"), s.updateSandbox)
-	route(s, operation("resizeSandbox", http.MethodPost, "/sandboxes/{id}/resize", http.StatusOK, "Change a sandbox's CPUs, memory or disk; its programs run on"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body ResizeSandbox
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.Resize(ctx, keyOf(ctx).Project, in.ID, in.Body.CPUs, in.Body.MemoryMiB, in.Body.DiskMiB))
-		})
-	route(s, operation("deleteSandbox", http.MethodDelete, "/sandboxes/{id}", http.StatusNoContent, "Delete a sandbox"),
-		func(ctx context.Context, in *InSandbox) (*struct{}, error) {
-			return nil, s.Sandboxes.Delete(ctx, keyOf(ctx).Project, in.ID)
-		})
+func (s sandboxRoutes) register() {
+	register(s, s.createSandbox, route{
+		ID: "createSandbox", Pattern: "POST /sandboxes", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: routing.NewSandbox,
+		Summary: "Create a sandbox",
+	})
+	register(s, s.withdrawCreate, route{
+		ID: "withdrawCreate", Pattern: "POST /withdrawals", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.Anywhere,
+		Summary: "For an edge: delete what a create has made whose answer was lost",
+	})
+	register(s, s.forkSandbox, route{
+		ID: "forkSandbox", Pattern: "POST /sandboxes/{id}/fork", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Copy a sandbox with its processes, memory and files",
+	})
+	register(s, s.listSandboxes, route{
+		ID: "listSandboxes", Pattern: "GET /sandboxes", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: allSandboxes,
+		Summary: "List the project's sandboxes",
+	})
+	register(s, s.getSandbox, route{
+		ID: "getSandbox", Pattern: "GET /sandboxes/{id}", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.ToSandboxRecord,
+		Summary: "Describe a sandbox",
+	})
+	register(s, s.updateSandbox, route{
+		ID: "updateSandbox", Pattern: "PATCH /sandboxes/{id}", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Change a sandbox's time to live, labels or idle settings",
+	})
+	register(s, s.resizeSandbox, route{
+		ID: "resizeSandbox", Pattern: "POST /sandboxes/{id}/resize", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Change a sandbox's CPUs, memory or disk; its programs run on",
+	})
+	register(s, s.deleteSandbox, route{
+		ID: "deleteSandbox", Pattern: "DELETE /sandboxes/{id}", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Delete a sandbox",
+	})
 }
 
-func (s *server) createSandbox(ctx context.Context, in *struct {
+type createSandboxInput struct {
 	Repeatable
 	Body *CreateSandbox
-}) (*body[Sandbox], error) {
-	asked := orZero(in.Body)
-	ttl, err := ttlOf(asked.TTLMS, asked.NoTTL)
-	if err != nil {
-		return nil, err
-	}
-	network, err := orZero(asked.Network).settingsOver(nil)
-	if err != nil {
-		return nil, err
-	}
-	var history *sandbox.Retention
-	if asked.History != nil {
-		history = &sandbox.Retention{Steps: asked.History.MaxSteps, MiB: asked.History.MaxMiB}
-	}
-	return described(s.Sandboxes.Create(ctx, keyOf(ctx).Project, sandbox.CreateRequest{
-		Group: asked.Group, History: history, Network: network, Mounts: mountsOf(asked.Mounts),
-		Source: sandbox.Source{Template: asked.Template, Image: asked.Image, Access: asked.access(ctx)},
-		Env:    asked.Env, Name: asked.Name, Persistent: asked.Persistent,
-		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, IdempotencyKey: in.IdempotencyKey,
-		Resources: sandbox.Resources{Isolation: asked.Isolation, CPUs: orZero(asked.CPUs), MemoryMiB: orZero(asked.MemoryMiB), DiskMiB: orZero(asked.DiskMiB), MaxProcesses: orZero(asked.MaxProcesses), GPUs: asked.GPUs},
-		TTL:       ttl, Idle: orZero(asked.Idle).settings(), Labels: asked.Labels,
-	}))
 }
 
-func (s *server) forkSandbox(ctx context.Context, in *struct {
+func (s sandboxRoutes) createSandbox(ctx context.Context, in *createSandboxInput) (*body[Sandbox], error) {
+	request, err := orZero(in.Body).request(callerOf(ctx))
+	if err != nil {
+		return nil, err
+	}
+	request.IdempotencyKey = in.IdempotencyKey
+	record, err := s.Sandboxes.Create(ctx, projectOf(ctx), request)
+	return s.replySandbox(ctx, record, err)
+}
+
+func (c CreateSandbox) request(caller api.Caller) (sandbox.CreateRequest, error) {
+	ttl, err := ttlOf(c.TTLMS, c.NoTTL)
+	if err != nil {
+		return sandbox.CreateRequest{}, err
+	}
+	network, err := orZero(c.Network).settingsOver(nil)
+	if err != nil {
+		return sandbox.CreateRequest{}, err
+	}
+	request := sandbox.CreateRequest{
+		Source: sandbox.Source{Template: c.Template, Image: c.Image, Access: c.access(caller)},
+		Resources: sandbox.Resources{
+			Isolation:    c.Isolation,
+			CPUs:         orZero(c.CPUs),
+			MemoryMiB:    orZero(c.MemoryMiB),
+			DiskMiB:      orZero(c.DiskMiB),
+			MaxProcesses: orZero(c.MaxProcesses),
+			GPUs:         c.GPUs,
+		},
+		Snapshot:   c.Snapshot,
+		FilesOnly:  c.FilesOnly,
+		Name:       c.Name,
+		Labels:     c.Labels,
+		Env:        c.Env,
+		Group:      c.Group,
+		Persistent: c.Persistent,
+		TTL:        ttl,
+		Idle:       orZero(c.Idle).settings(),
+		Network:    network,
+		Mounts:     mountsOf(c.Mounts),
+	}
+	if c.History != nil {
+		request.History = &sandbox.Retention{Steps: c.History.MaxSteps, MiB: c.History.MaxMiB}
+	}
+	return request, nil
+}
+
+func (s sandboxRoutes) withdrawCreate(ctx context.Context, in *body[Withdrawal]) (*body[Withdrawn], error) {
+	deleted, err := s.Sandboxes.Withdraw(ctx, projectOf(ctx), in.Body.IdempotencyKey, in.Body.Attempt)
+	return reply(Withdrawn{Deleted: deleted}), err
+}
+
+type forkSandboxInput struct {
 	InSandbox
 	Repeatable
 	Body *ForkSandbox
-}) (*body[SandboxList], error) {
-	asked := orZero(in.Body)
-	children, err := s.Sandboxes.Fork(ctx, keyOf(ctx).Project, sandbox.ForkRequest{
-		Step: asked.Step, Group: asked.Group, RepeatRandom: asked.RepeatRandom,
-		ParentID: in.ID, Count: max(1, orZero(asked.Count)), TTL: time.Duration(orZero(asked.TTLMS)) * time.Millisecond, IdempotencyKey: in.IdempotencyKey,
-	})
-	var list SandboxList
-	for _, child := range children {
-		list.Sandboxes = append(list.Sandboxes, describe(child))
-	}
-	return &body[SandboxList]{list}, err
 }
 
-func (s *server) listSandboxes(ctx context.Context, in *struct {
+func (s sandboxRoutes) forkSandbox(ctx context.Context, in *forkSandboxInput) (*body[SandboxList], error) {
+	options := orZero(in.Body)
+	children, err := s.Sandboxes.Fork(ctx, projectOf(ctx), sandbox.ForkRequest{
+		ParentID:       in.ID,
+		Count:          max(1, orZero(options.Count)),
+		TTL:            milliseconds(orZero(options.TTLMS)),
+		Step:           options.Step,
+		Group:          options.Group,
+		RepeatRandom:   options.RepeatRandom,
+		IdempotencyKey: in.IdempotencyKey,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return reply(SandboxList{Sandboxes: s.describeSandboxes(ctx, children)}), nil
+}
+
+type listSandboxesInput struct {
 	State    string   `query:"state" enum:"running,paused,ended,all" default:"running"`
 	Group    string   `query:"group" maxLength:"63"`
 	Template string   `query:"template" maxLength:"4096" doc:"A template or an image, as the create named it"`
 	Labels   []string `query:"label,explode" doc:"NAME=VALUE. If it is repeated, all must match"`
 	After    string   `query:"after" maxLength:"100"`
 	Limit    int      `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-}) (*body[SandboxList], error) {
+}
+
+func (s sandboxRoutes) listSandboxes(ctx context.Context, in *listSandboxesInput) (*body[SandboxList], error) {
 	labels, err := parseLabels(in.Labels)
 	if err != nil {
 		return nil, err
 	}
-	query := sandbox.Query{Project: keyOf(ctx).Project, Group: in.Group, Template: in.Template, Labels: labels, After: in.After, Limit: in.Limit + 1}
+	query := sandbox.Query{Project: projectOf(ctx), Group: in.Group, Template: in.Template, Labels: labels, After: in.After, Limit: in.Limit + 1}
 	if in.State != "all" {
 		query.State = sandbox.State(in.State)
 	}
-	records, err := s.Sandboxes.List(ctx, query)
-	list := SandboxList{Sandboxes: []Sandbox{}}
-	if len(records) > in.Limit {
-		records = records[:in.Limit]
-		list.Next = records[in.Limit-1].ID
+	found, err := s.Sandboxes.List(ctx, query)
+	if err != nil {
+		return nil, err
 	}
-	for _, record := range records {
-		list.Sandboxes = append(list.Sandboxes, describe(record))
+	page, more := api.CutPage(found, in.Limit)
+	list := SandboxList{Sandboxes: s.describeSandboxes(ctx, page)}
+	if more {
+		list.Next = page[in.Limit-1].ID
 	}
-	return &body[SandboxList]{list}, err
+	return reply(list), nil
 }
 
 func parseLabels(pairs []string) (map[string]string, error) {
 	labels := make(map[string]string)
 	for _, pair := range pairs {
-		name, value, found := strings.Cut(pair, "=")
-		if other, twice := labels[name]; !found || (twice && other != value) {
+		name, value, isPair := strings.Cut(pair, "=")
+		earlier, isRepeated := labels[name]
+		if !isPair || (isRepeated && earlier != value) {
 			return nil, errdefs.Field("label", "%.200q is not NAME=VALUE, or contradicts another", pair)
 		}
 		labels[name] = value
@@ -263,20 +295,103 @@ func parseLabels(pairs []string) (map[string]string, error) {
 	return labels, nil
 }
 
-// inGuest registers an operation on the inside of a sandbox.
-func inGuest[In any, Out any, Pointer interface {
-	*In
-	sandboxID() string
-}](s *server, op huma.Operation, handle func(context.Context, *sandbox.Guest, Pointer) (*Out, error)) {
-	op.Path = "/sandboxes/{id}" + op.Path
-	routeWithin(s, op, func(in *In) string { return Pointer(in).sandboxID() }, func(ctx context.Context, in *In) (*Out, error) {
-		g, err := s.Sandboxes.Guest(ctx, keyOf(ctx).Project, Pointer(in).sandboxID())
-		if err != nil {
-			return nil, err
-		}
-		out, err := handle(ctx, g, in)
-		return out, g.Explain(err)
-	})
+func (s sandboxRoutes) getSandbox(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.Get(ctx, projectOf(ctx), in.ID)
+	return s.replySandbox(ctx, record, err)
 }
 
-func (in *InSandbox) sandboxID() string { return in.ID }
+type updateSandboxInput struct {
+	InSandbox
+	Body UpdateSandbox
+}
+
+func (s sandboxRoutes) updateSandbox(ctx context.Context, in *updateSandboxInput) (*body[Sandbox], error) {
+	ttl, err := ttlOf(in.Body.TTLMS, in.Body.NoTTL)
+	if err != nil {
+		return nil, err
+	}
+	update := sandbox.Update{TTL: ttl, Labels: in.Body.Labels}
+	if in.Body.Idle != nil {
+		update.Idle = new(in.Body.Idle.settings())
+	}
+	record, err := s.Sandboxes.Update(ctx, projectOf(ctx), in.ID, update)
+	return s.replySandbox(ctx, record, err)
+}
+
+type resizeSandboxInput struct {
+	InSandbox
+	Body ResizeSandbox
+}
+
+func (s sandboxRoutes) resizeSandbox(ctx context.Context, in *resizeSandboxInput) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.Resize(ctx, projectOf(ctx), in.ID, in.Body.CPUs, in.Body.MemoryMiB, in.Body.DiskMiB)
+	return s.replySandbox(ctx, record, err)
+}
+
+func (s sandboxRoutes) deleteSandbox(ctx context.Context, in *InSandbox) (*empty, error) {
+	return nil, s.Sandboxes.Delete(ctx, projectOf(ctx), in.ID)
+}
+
+// replySandbox translates the result of a call that returns a sandbox.
+func (s *server) replySandbox(ctx context.Context, record sandbox.Record, err error) (*body[Sandbox], error) {
+	if err != nil {
+		return nil, err
+	}
+	return reply(s.describeSandbox(ctx, record)), nil
+}
+
+func (s *server) describeSandboxes(ctx context.Context, records []sandbox.Record) []Sandbox {
+	return api.Map(records, func(r sandbox.Record) Sandbox { return s.describeSandbox(ctx, r) })
+}
+
+func (s *server) describeSandbox(ctx context.Context, r sandbox.Record) Sandbox {
+	described := Sandbox{
+		ID:           r.ID,
+		Name:         r.Name,
+		State:        string(r.State),
+		Persistent:   r.IsPersistent(),
+		Labels:       r.Labels,
+		Idle:         describeIdle(r.Idle),
+		Notice:       r.Notice,
+		StateLost:    r.HasLostState(),
+		SavedAt:      r.SavedAt,
+		ParentID:     r.ParentID,
+		Group:        r.Group,
+		Network:      describeNetwork(s.Public.Settings(r)),
+		Mounts:       api.Map(r.Mounts, describeMount),
+		Archived:     r.Archived,
+		MachineID:    r.MachineID,
+		Node:         r.Node,
+		NodePrice:    r.NodePrice,
+		Template:     r.Template,
+		Image:        r.Image,
+		Isolation:    r.Isolation,
+		CPUs:         r.CPUs,
+		MemoryMiB:    r.MemoryMiB,
+		DiskMiB:      r.DiskMiB,
+		MaxProcesses: r.MaxProcesses,
+		GPUs:         r.GPUs,
+		CreatedAt:    r.CreatedAt,
+		ExpiresAt:    r.Deadline,
+		DeletesAt:    r.PurgeAt(),
+		EndedAt:      r.EndedAt,
+		EndReason:    string(r.EndReason),
+		EndDetail:    r.EndDetail,
+	}
+	if r.History.Steps > 0 {
+		described.History = &History{MaxSteps: r.History.Steps, MaxMiB: r.History.MiB}
+	}
+	if grant, granted := s.GrantFor(callerOf(ctx), r); granted {
+		described.AccessToken = grant.AccessToken()
+	}
+	return described
+}
+
+// idOf turns a sandbox's name into its id. An id stays as it is, since its record may be gone.
+func (s *server) idOf(ctx context.Context, idOrName string) string {
+	if idOrName == "" {
+		return ""
+	}
+	record, _ := s.Sandboxes.Get(ctx, projectOf(ctx), idOrName)
+	return cmp.Or(record.ID, idOrName)
+}

@@ -5,6 +5,9 @@ import (
 	"net/http"
 	"time"
 
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/project/secrets"
 )
 
@@ -40,30 +43,46 @@ type InSecret struct {
 	Name string `path:"name"`
 }
 
-func describeSecret(s secrets.Secret) Secret {
-	return Secret{s.Name, Binding(s.Binding), s.CreatedAt, s.UpdatedAt}
+type secretRoutes struct{ *server }
+
+func (s secretRoutes) register() {
+	register(s, s.setSecret, route{
+		ID: "setSecret", Pattern: "PUT /secrets/{name}", Status: http.StatusOK,
+		Scope: apikey.All, Routing: toEveryRegion,
+		Summary: "Store or replace a secret",
+	})
+	register(s, s.listSecrets, route{
+		ID: "listSecrets", Pattern: "GET /secrets", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.Anywhere,
+		Summary: "List the project's secrets, without their values",
+	})
+	register(s, s.deleteSecret, route{
+		ID: "deleteSecret", Pattern: "DELETE /secrets/{name}", Status: http.StatusNoContent,
+		Scope: apikey.All, Routing: toEveryRegion,
+		Summary: "Delete a secret",
+	})
 }
 
-func (s *server) registerSecrets() {
-	route(s, operation("setSecret", http.MethodPut, "/secrets/{name}", http.StatusOK, "Store or replace a secret"),
-		func(ctx context.Context, in *struct {
-			InSecret
-			Body SetSecret
-		}) (*body[Secret], error) {
-			stored, err := s.Network.PutSecret(ctx, secrets.Secret{Project: keyOf(ctx).Project, Name: in.Name, Binding: secrets.Binding(in.Body.Binding)}, in.Body.Value)
-			return &body[Secret]{describeSecret(stored)}, err
-		})
-	route(s, operation("listSecrets", http.MethodGet, "/secrets", http.StatusOK, "List the project's secrets, without their values"),
-		func(ctx context.Context, _ *struct{}) (*body[SecretList], error) {
-			all, err := s.Network.Secrets(ctx, keyOf(ctx).Project)
-			list := SecretList{make([]Secret, len(all))}
-			for i, secret := range all {
-				list.Secrets[i] = describeSecret(secret)
-			}
-			return &body[SecretList]{list}, err
-		})
-	route(s, operation("deleteSecret", http.MethodDelete, "/secrets/{name}", http.StatusNoContent, "Delete a secret"),
-		func(ctx context.Context, in *InSecret) (*struct{}, error) {
-			return nil, s.Network.DeleteSecret(ctx, keyOf(ctx).Project, in.Name)
-		})
+type setSecretInput struct {
+	InSecret
+	Body SetSecret
+}
+
+func (s secretRoutes) setSecret(ctx context.Context, in *setSecretInput) (*body[Secret], error) {
+	secret := secrets.Secret{Project: projectOf(ctx), Name: in.Name, Binding: secrets.Binding(in.Body.Binding)}
+	stored, err := s.Network.PutSecret(ctx, secret, in.Body.Value)
+	return reply(describeSecret(stored)), err
+}
+
+func (s secretRoutes) listSecrets(ctx context.Context, _ *empty) (*body[SecretList], error) {
+	all, err := s.Network.Secrets(ctx, projectOf(ctx))
+	return reply(SecretList{Secrets: api.Map(all, describeSecret)}), err
+}
+
+func (s secretRoutes) deleteSecret(ctx context.Context, in *InSecret) (*empty, error) {
+	return nil, s.Network.DeleteSecret(ctx, projectOf(ctx), in.Name)
+}
+
+func describeSecret(s secrets.Secret) Secret {
+	return Secret{Name: s.Name, Binding: Binding(s.Binding), CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt}
 }

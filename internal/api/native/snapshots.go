@@ -10,6 +10,9 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/snapshot"
 )
@@ -63,101 +66,183 @@ type InSnapshot struct {
 	ID string `path:"snapshot" doc:"An id or a name"`
 }
 
-func describeSnapshot(r sandbox.SnapshotRecord) Snapshot {
-	return Snapshot{
-		ID: r.ID, Name: r.Name, SandboxID: r.SandboxID, Template: r.Template, FilesOnly: !r.HasMemory, SizeBytes: r.Bytes, CreatedAt: r.CreatedAt, Archived: r.Archived,
-		Network: describeNetwork(r.Egress.Network()),
-	}
-}
-
-func describedSnapshot(r sandbox.SnapshotRecord, err error) (*body[Snapshot], error) {
-	return &body[Snapshot]{describeSnapshot(r)}, err
-}
-
-func (s *server) registerSnapshots() {
-	route(s, operation("takeSnapshot", http.MethodPost, "/sandboxes/{id}/snapshots", http.StatusCreated, "Store a sandbox's present state"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body *TakeSnapshot
-		}) (*body[Snapshot], error) {
-			asked := orZero(in.Body)
-			return describedSnapshot(s.Sandboxes.TakeSnapshot(ctx, keyOf(ctx).Project, in.ID, asked.Name, asked.FilesOnly))
-		})
-	route(s, operation("rollBack", http.MethodPost, "/sandboxes/{id}/rollback", http.StatusOK, "Replace a sandbox's state with a snapshot's"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body RollBack
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.RollBack(ctx, keyOf(ctx).Project, in.ID, in.Body.Snapshot))
-		})
-	route(s, operation("listSnapshots", http.MethodGet, "/snapshots", http.StatusOK, "List the project's snapshots"), s.listSnapshots)
-	route(s, operation("getSnapshot", http.MethodGet, "/snapshots/{snapshot}", http.StatusOK, "Describe a snapshot"),
-		func(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-			return describedSnapshot(s.Sandboxes.Snapshot(ctx, keyOf(ctx).Project, in.ID))
-		})
-	route(s, operation("deleteSnapshot", http.MethodDelete, "/snapshots/{snapshot}", http.StatusNoContent, "Delete a snapshot"),
-		func(ctx context.Context, in *InSnapshot) (*struct{}, error) {
-			return nil, s.Sandboxes.DeleteSnapshot(ctx, keyOf(ctx).Project, in.ID)
-		})
-	route(s, withJSON[ChangedFileList](s, operation("listSnapshotFiles", http.MethodGet, "/snapshots/{snapshot}/files", http.StatusOK, "List what a snapshot has changed over its image")), s.listChanges)
-	route(s, withDownload(s, operation("exportSnapshot", http.MethodGet, "/snapshots/{snapshot}/export", http.StatusOK, "Read a snapshot as one file: its files, and on request its variables or its memory"), tarArchive),
-		func(ctx context.Context, in *struct {
-			InSnapshot
-			WithoutImage  bool `query:"without_image" doc:"Leave out the template's image, for a server that has it"`
-			WithVariables bool `query:"with_variables" doc:"Include the sandbox's variables"`
-			WithMemory    bool `query:"with_memory" doc:"Include its programs and their memory, if it has any, and its variables. Memory holds all that they have seen, deleted or not."`
-		}) (*huma.StreamResponse, error) {
-			options := sandbox.ExportOptions{WithoutImage: in.WithoutImage, WithVariables: in.WithVariables, WithMemory: in.WithMemory}
-			write, err := s.Sandboxes.ExportSnapshot(ctx, keyOf(ctx).Project, in.ID, options)
-			return written(write, tarArchive), err
-		})
-	route(s, withUpload(operation("importSnapshot", http.MethodPost, "/snapshots", http.StatusCreated, "Import a snapshot: with an admin key its memory too, and otherwise its files"), tarArchive),
-		func(ctx context.Context, in *struct {
-			Upload
-			Name string `query:"name" maxLength:"63"`
-		}) (*body[Snapshot], error) {
-			return describedSnapshot(s.Sandboxes.ImportSnapshot(ctx, keyOf(ctx).Project, in.Name, in.data, keyOf(ctx).Admin))
-		})
-}
-
-func (s *server) listSnapshots(ctx context.Context, in *struct {
-	After string `query:"after" maxLength:"100"`
-	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-}) (*body[SnapshotList], error) {
-	records, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: keyOf(ctx).Project, After: in.After, Limit: in.Limit + 1})
-	list := SnapshotList{Snapshots: []Snapshot{}}
-	if len(records) > in.Limit {
-		records, list.Next = records[:in.Limit], records[in.Limit-1].Cursor
-	}
-	for _, record := range records {
-		list.Snapshots = append(list.Snapshots, describeSnapshot(record))
-	}
-	return &body[SnapshotList]{list}, err
-}
-
 var changeTypes = map[byte]string{tar.TypeReg: "file", tar.TypeDir: "directory", tar.TypeSymlink: "symlink", tar.TypeLink: "hardlink"}
 
-func (s *server) listChanges(ctx context.Context, in *InSnapshot) (*huma.StreamResponse, error) {
-	record, err := s.Sandboxes.Snapshot(ctx, keyOf(ctx).Project, in.ID)
+type snapshotRoutes struct{ *server }
+
+var (
+	toSnapshot   = routing.Rule{Node: routing.AnyNode, Region: routing.SnapshotRegion}
+	allSnapshots = routing.Rule{
+		Node: routing.AnyNode, Region: routing.MergedRegions,
+		Paging: routing.Paging{Member: "snapshots", Cursor: "after"},
+	}
+)
+
+func (s snapshotRoutes) register() {
+	register(s, s.takeSnapshot, route{
+		ID: "takeSnapshot", Pattern: "POST /sandboxes/{id}/snapshots", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
+		Summary: "Store a sandbox's present state",
+	})
+	register(s, s.rollBack, route{
+		ID: "rollBack", Pattern: "POST /sandboxes/{id}/rollback", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toSandboxWithStates,
+		Summary: "Replace a sandbox's state with a snapshot's",
+	})
+	register(s, s.listSnapshots, route{
+		ID: "listSnapshots", Pattern: "GET /snapshots", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: allSnapshots,
+		Summary: "List the project's snapshots",
+	})
+	register(s, s.getSnapshot, route{
+		ID: "getSnapshot", Pattern: "GET /snapshots/{snapshot}", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: toSnapshot,
+		Summary: "Describe a snapshot",
+	})
+	register(s, s.deleteSnapshot, route{
+		ID: "deleteSnapshot", Pattern: "DELETE /snapshots/{snapshot}", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, Routing: toSnapshot,
+		Summary: "Delete a snapshot",
+	})
+	register(s, s.listSnapshotFiles, route{
+		ID: "listSnapshotFiles", Pattern: "GET /snapshots/{snapshot}/files", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toSnapshot,
+		Response: jsonResponse[ChangedFileList],
+		Summary:  "List what a snapshot has changed over its image",
+	})
+	register(s, s.exportSnapshot, route{
+		ID: "exportSnapshot", Pattern: "GET /snapshots/{snapshot}/export", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toSnapshot,
+		Response: bytesResponse(tarArchive),
+		Summary:  "Read a snapshot as one file: its files, and on request its variables or its memory",
+	})
+	register(s, s.importSnapshot, route{
+		ID: "importSnapshot", Pattern: "POST /snapshots", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: routing.Anywhere,
+		Upload:  tarArchive,
+		Summary: "Import a snapshot: with an admin key its memory too, and otherwise its files",
+	})
+}
+
+type takeSnapshotInput struct {
+	InSandbox
+	Body *TakeSnapshot
+}
+
+func (s snapshotRoutes) takeSnapshot(ctx context.Context, in *takeSnapshotInput) (*body[Snapshot], error) {
+	options := orZero(in.Body)
+	record, err := s.Sandboxes.TakeSnapshot(ctx, projectOf(ctx), in.ID, options.Name, options.FilesOnly)
+	return reply(describeSnapshot(record)), err
+}
+
+type rollBackInput struct {
+	InSandbox
+	Body RollBack
+}
+
+func (s snapshotRoutes) rollBack(ctx context.Context, in *rollBackInput) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.RollBack(ctx, projectOf(ctx), in.ID, in.Body.Snapshot)
+	return s.replySandbox(ctx, record, err)
+}
+
+type listSnapshotsInput struct {
+	After string `query:"after" maxLength:"100"`
+	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
+}
+
+func (s snapshotRoutes) listSnapshots(ctx context.Context, in *listSnapshotsInput) (*body[SnapshotList], error) {
+	found, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: projectOf(ctx), After: in.After, Limit: in.Limit + 1})
 	if err != nil {
 		return nil, err
 	}
-	each, err := s.Sandboxes.SnapshotChanges(ctx, record)
+	page, more := api.CutPage(found, in.Limit)
+	list := SnapshotList{Snapshots: api.Map(page, describeSnapshot)}
+	if more {
+		list.Next = page[in.Limit-1].Cursor
+	}
+	return reply(list), nil
+}
+
+func (s snapshotRoutes) getSnapshot(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
+	record, err := s.Sandboxes.Snapshot(ctx, projectOf(ctx), in.ID)
+	return reply(describeSnapshot(record)), err
+}
+
+func (s snapshotRoutes) deleteSnapshot(ctx context.Context, in *InSnapshot) (*empty, error) {
+	return nil, s.Sandboxes.DeleteSnapshot(ctx, projectOf(ctx), in.ID)
+}
+
+func (s snapshotRoutes) listSnapshotFiles(ctx context.Context, in *InSnapshot) (*huma.StreamResponse, error) {
+	record, err := s.Sandboxes.Snapshot(ctx, projectOf(ctx), in.ID)
+	if err != nil {
+		return nil, err
+	}
+	forEach, err := s.Sandboxes.SnapshotChanges(ctx, record)
+	if err != nil {
+		return nil, err
+	}
 	return streamedJSON(func(w jsonWriter) {
 		w.raw(`{"files":[`)
 		separator := ""
-		err := each(func(entry snapshot.Entry) {
-			file := ChangedFile{Path: entry.Path, Type: cmp.Or(changeTypes[entry.Typeflag], "other"), Size: entry.Size, Mode: fmt.Sprintf("%04o", entry.Mode&0o7777), Opaque: entry.Opaque()}
-			if entry.Deleted() {
-				file.Type = "deleted"
-			}
+		err := forEach(func(entry snapshot.Entry) {
 			w.raw(separator)
-			w.value(file)
+			w.value(describeChangedFile(entry))
 			separator = ","
 		})
 		if err != nil {
 			panic(http.ErrAbortHandler)
 		}
 		w.raw("]}")
-	}), err
+	}), nil
+}
+
+type exportSnapshotInput struct {
+	InSnapshot
+	WithoutImage  bool `query:"without_image" doc:"Leave out the template's image, for a server that has it"`
+	WithVariables bool `query:"with_variables" doc:"Include the sandbox's variables"`
+	WithMemory    bool `query:"with_memory" doc:"Include its programs and their memory, if it has any, and its variables. Memory holds all that they have seen, deleted or not."`
+}
+
+func (s snapshotRoutes) exportSnapshot(ctx context.Context, in *exportSnapshotInput) (*huma.StreamResponse, error) {
+	options := sandbox.ExportOptions{WithoutImage: in.WithoutImage, WithVariables: in.WithVariables, WithMemory: in.WithMemory}
+	write, err := s.Sandboxes.ExportSnapshot(ctx, projectOf(ctx), in.ID, options)
+	return streamedBytes(write, tarArchive), err
+}
+
+type importSnapshotInput struct {
+	Upload
+	Name string `query:"name" maxLength:"63"`
+}
+
+func (s snapshotRoutes) importSnapshot(ctx context.Context, in *importSnapshotInput) (*body[Snapshot], error) {
+	record, err := s.Sandboxes.ImportSnapshot(ctx, projectOf(ctx), in.Name, in.data, callerOf(ctx).Admin)
+	return reply(describeSnapshot(record)), err
+}
+
+func describeSnapshot(r sandbox.SnapshotRecord) Snapshot {
+	return Snapshot{
+		ID:        r.ID,
+		Name:      r.Name,
+		SandboxID: r.SandboxID,
+		Template:  r.Template,
+		FilesOnly: !r.HasMemory,
+		SizeBytes: r.Bytes,
+		CreatedAt: r.CreatedAt,
+		Archived:  r.Archived,
+		Network:   describeNetwork(r.Egress.Network()),
+	}
+}
+
+func describeChangedFile(entry snapshot.Entry) ChangedFile {
+	file := ChangedFile{
+		Path:   entry.Path,
+		Type:   cmp.Or(changeTypes[entry.Typeflag], "other"),
+		Size:   entry.Size,
+		Mode:   fmt.Sprintf("%04o", entry.Mode&0o7777),
+		Opaque: entry.Opaque(),
+	}
+	if entry.Deleted() {
+		file.Type = "deleted"
+	}
+	return file
 }

@@ -14,38 +14,49 @@ import (
 const (
 	octetStream = "application/octet-stream"
 	tarArchive  = "application/x-tar"
+	zstdArchive = "application/zstd"
 )
 
-// These give the schema of each line of a stream, and of the JSON with which an upload begins.
-const lineSchema, firstSchema = "x-line-schema", "x-first-schema"
+// These extensions of OpenAPI give the schema of each line of a stream, and of the JSON with which an upload begins.
+const (
+	lineSchema  = "x-line-schema"
+	firstSchema = "x-first-schema"
+)
 
-// withEvents documents an answer of one JSON value per line. The whole is bytes, or a generated client would take it for one value.
-func withEvents[Event any](s *server, op huma.Operation) huma.Operation {
-	schema := s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[Event](), true, "")
-	content := binary(api.NDJSON)
-	content[api.NDJSON].Extensions = map[string]any{lineSchema: schema}
-	op.Responses = map[string]*huma.Response{"200": {Description: "One " + reflect.TypeFor[Event]().Name() + " per line", Content: content}}
-	return withErrors(s, op)
+func schemaOf[Value any](schemas huma.Registry) *huma.Schema {
+	return schemas.Schema(reflect.TypeFor[Value](), true, "")
 }
 
-func binary(mediaType string) map[string]*huma.MediaType {
+func binaryContent(mediaType string) map[string]*huma.MediaType {
 	return map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}
 }
 
-func withDownload(s *server, op huma.Operation, mediaType string) huma.Operation {
-	op.Responses = map[string]*huma.Response{"200": {Description: "The bytes. A failure on the way breaks the connection.", Content: binary(mediaType)}}
-	return withErrors(s, op)
+func jsonContent[Value any](schemas huma.Registry) map[string]*huma.MediaType {
+	return map[string]*huma.MediaType{"application/json": {Schema: schemaOf[Value](schemas)}}
 }
 
-func withUpload(op huma.Operation, mediaType string) huma.Operation {
-	op.RequestBody = &huma.RequestBody{Content: binary(mediaType)}
-	return op
+// eventsResponse describes a response of one JSON value per line. The whole is described as bytes, since a generated
+// client would otherwise take it for one value.
+func eventsResponse[Event any](schemas huma.Registry) *huma.Response {
+	content := binaryContent(api.NDJSON)
+	content[api.NDJSON].Extensions = map[string]any{lineSchema: schemaOf[Event](schemas)}
+	return &huma.Response{Description: "One " + reflect.TypeFor[Event]().Name() + " per line", Content: content}
 }
 
-func withErrors(s *server, op huma.Operation) huma.Operation {
-	schema := s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[Error](), true, "")
-	op.Responses["default"] = &huma.Response{Description: "Error", Content: map[string]*huma.MediaType{"application/json": {Schema: schema}}}
-	return op
+// jsonResponse describes a response that streamedJSON writes.
+func jsonResponse[Value any](schemas huma.Registry) *huma.Response {
+	return &huma.Response{Description: "OK", Content: jsonContent[Value](schemas)}
+}
+
+// bytesResponse describes a download.
+func bytesResponse(mediaType string) func(huma.Registry) *huma.Response {
+	return func(huma.Registry) *huma.Response {
+		return &huma.Response{Description: "The bytes. A failure on the way breaks the connection.", Content: binaryContent(mediaType)}
+	}
+}
+
+func errorResponse(schemas huma.Registry) *huma.Response {
+	return &huma.Response{Description: "Error", Content: jsonContent[Error](schemas)}
 }
 
 // Upload gives a handler the request's body unread.
@@ -64,14 +75,14 @@ func startStream(ctx huma.Context, mediaType string) http.ResponseWriter {
 }
 
 func download(data io.ReadCloser, mediaType string) *huma.StreamResponse {
-	return written(func(w io.Writer) error {
+	return streamedBytes(func(w io.Writer) error {
 		defer data.Close()
 		_, err := io.CopyBuffer(w, data, make([]byte, 64<<10))
 		return err
 	}, mediaType)
 }
 
-func written(write func(io.Writer) error, mediaType string) *huma.StreamResponse {
+func streamedBytes(write func(io.Writer) error, mediaType string) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(ctx huma.Context) {
 		w := startStream(ctx, mediaType)
 		if write(w) != nil {
@@ -81,7 +92,7 @@ func written(write func(io.Writer) error, mediaType string) *huma.StreamResponse
 	}}
 }
 
-// eventStream answers with what produce sends. It should return when send fails.
+// eventStream responds with the events that produce sends. The function produce should return when send fails.
 func eventStream(produce func(send func(event any) error)) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(ctx huma.Context) {
 		lines := api.NewLineWriter(startStream(ctx, api.NDJSON), api.KeepaliveInterval, `{"type":"keepalive"}`)

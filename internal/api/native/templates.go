@@ -1,21 +1,14 @@
 package native
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
-	"io"
 	"net/http"
-	"reflect"
 	"time"
 
-	"github.com/danielgtaylor/huma/v2"
-
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/image/template"
-	"ramet/internal/sandbox"
-	"ramet/internal/sys/errdefs"
+	"ramet/internal/project/apikey"
 )
 
 // Startup is what runs before a template's snapshot is taken. Each probe that is given must succeed.
@@ -93,105 +86,83 @@ type InTemplate struct {
 	Name string `path:"name" doc:"NAME or NAME:TAG"`
 }
 
-func describeTemplate(r template.Record) Template {
-	return Template{r.Name, TemplateSettings{Startup(r.Startup), r.CPUs, r.MemoryMiB, r.DiskMiB, r.Isolation, r.Pool}, r.Bytes, r.BuiltAt, describeNetwork(r.Egress.Network())}
+type templateRoutes struct{ *server }
+
+func (s templateRoutes) register() {
+	register(s, s.listTemplates, route{
+		ID: "listTemplates", Pattern: "GET /templates", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.Anywhere,
+		Summary: "List the project's own templates",
+	})
+	register(s, s.getTemplate, route{
+		ID: "getTemplate", Pattern: "GET /templates/{name}", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.Anywhere,
+		Summary: "Describe a template",
+	})
+	register(s, s.updateTemplate, route{
+		ID: "updateTemplate", Pattern: "PATCH /templates/{name}", Status: http.StatusOK,
+		Scope: apikey.All, Routing: routing.ChangesTemplates,
+		Summary: "Change the size of a template's pool",
+	})
+	register(s, s.tagTemplate, route{
+		ID: "tagTemplate", Pattern: "POST /templates/{name}/tags", Status: http.StatusCreated,
+		Scope: apikey.All, Routing: routing.ChangesTemplates,
+		Summary: "Give a template another name or tag",
+	})
+	register(s, s.deleteTemplate, route{
+		ID: "deleteTemplate", Pattern: "DELETE /templates/{name}", Status: http.StatusNoContent,
+		Scope: apikey.All, Routing: routing.ChangesTemplates,
+		Summary: "Delete one tag of a template",
+	})
 }
 
-func describedTemplate(r template.Record, err error) (*body[Template], error) {
-	return &body[Template]{describeTemplate(r)}, err
+func (s templateRoutes) listTemplates(ctx context.Context, in *ByName) (*body[TemplateList], error) {
+	found := s.Templates.List(projectOf(ctx), in.After, in.Limit+1)
+	page, more := api.CutPage(found, in.Limit)
+	list := TemplateList{Templates: api.Map(page, describeTemplate)}
+	if more {
+		list.Next = page[in.Limit-1].Name
+	}
+	return reply(list), nil
 }
 
-func (s *server) registerTemplates() {
-	s.registerBuildLogs()
-	build := withEvents[ProgressEvent](s, operation("buildTemplate", http.MethodPost, "/templates/{name}/build", http.StatusOK, "Build a template, and stream the log"))
-	build = withUpload(build, octetStream)
-	build.RequestBody.Description = "JSON of the schema BuildTemplate. If the build copies files, a tar of them follows it directly, and may be compressed."
-	s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[BuildTemplate](), true, "")
-	route(s, build, s.buildTemplate)
-	route(s, operation("listTemplates", http.MethodGet, "/templates", http.StatusOK, "List the project's own templates"),
-		func(ctx context.Context, in *ByName) (*body[TemplateList], error) {
-			records := s.Templates.List(keyOf(ctx).Project, in.After, in.Limit+1)
-			list := TemplateList{Templates: api.Map(records[:min(len(records), in.Limit)], describeTemplate)}
-			if len(records) > in.Limit {
-				list.Next = records[in.Limit-1].Name
-			}
-			return &body[TemplateList]{list}, nil
-		})
-	route(s, operation("getTemplate", http.MethodGet, "/templates/{name}", http.StatusOK, "Describe a template"),
-		func(ctx context.Context, in *InTemplate) (*body[Template], error) {
-			return describedTemplate(s.Templates.Get(keyOf(ctx).Project, in.Name))
-		})
-	route(s, operation("updateTemplate", http.MethodPatch, "/templates/{name}", http.StatusOK, "Change the size of a template's pool"),
-		func(ctx context.Context, in *struct {
-			InTemplate
-			Body UpdateTemplate
-		}) (*body[Template], error) {
-			return describedTemplate(s.Templates.SetPool(ctx, keyOf(ctx).Project, in.Name, in.Body.Pool))
-		})
-	route(s, operation("tagTemplate", http.MethodPost, "/templates/{name}/tags", http.StatusCreated, "Give a template another name or tag"),
-		func(ctx context.Context, in *struct {
-			InTemplate
-			Body TagTemplate
-		}) (*body[Template], error) {
-			return describedTemplate(s.Templates.Tag(ctx, keyOf(ctx).Project, in.Name, in.Body.Name))
-		})
-	route(s, operation("deleteTemplate", http.MethodDelete, "/templates/{name}", http.StatusNoContent, "Delete one tag of a template"),
-		func(ctx context.Context, in *InTemplate) (*struct{}, error) {
-			return nil, s.Templates.Delete(ctx, keyOf(ctx).Project, in.Name)
-		})
+func (s templateRoutes) getTemplate(ctx context.Context, in *InTemplate) (*body[Template], error) {
+	record, err := s.Templates.Get(projectOf(ctx), in.Name)
+	return reply(describeTemplate(record)), err
 }
 
-func (s *server) buildTemplate(ctx context.Context, in *struct {
+type updateTemplateInput struct {
 	InTemplate
-	Upload
-}) (*huma.StreamResponse, error) {
-	var asked BuildTemplate
-	var text json.RawMessage
-	hold := holdOf(ctx)
-	if err := hold.Await(ctx, api.MaxJSONBody); err != nil { // Nothing says how much of the body is JSON.
-		return nil, err
-	}
-	decoder := json.NewDecoder(io.LimitReader(in.data, api.MaxJSONBody))
-	err := decoder.Decode(&text)
-	hold.Give(api.MaxJSONBody - int64(len(text)))
-	if err == nil {
-		strict := json.NewDecoder(bytes.NewReader(withPlainIntegers(text)))
-		strict.DisallowUnknownFields()
-		err = strict.Decode(&asked)
-	}
-	if err != nil {
-		return nil, errdefs.Field("body", "must begin with JSON of up to %d bytes: %.300s", api.MaxJSONBody, err)
-	}
-	files := bufio.NewReader(io.MultiReader(decoder.Buffered(), in.data))
-	for next, _ := files.Peek(1); len(next) == 1 && (next[0] == '\r' || next[0] == '\n'); next, _ = files.Peek(1) {
-		_, _ = files.Discard(1) // It is buffered.
-	}
-	request := template.Request{
-		Name: in.Name, Tags: asked.Tags, Dockerfile: asked.Dockerfile, From: asked.From, Arguments: asked.Args, Target: asked.Target,
-		NoCache: asked.NoCache, Pull: asked.Pull, Network: orZero(asked.Network).settings(), Access: asked.access(ctx),
-		Settings: template.Settings{
-			Startup: sandbox.Startup(asked.Start), CPUs: asked.CPUs, MemoryMiB: asked.MemoryMiB, DiskMiB: asked.DiskMiB, Isolation: asked.Isolation, Pool: asked.Pool,
-		},
-	}
-	for _, step := range asked.Steps {
-		request.Steps = append(request.Steps, template.Step{Run: step.Run, Copy: step.Copy, To: step.To, Env: step.Env, WorkDir: step.WorkDir, User: step.User})
-	}
-	run, err := s.Templates.Build(ctx, keyOf(ctx).Project, request, files)
-	return eventStream(func(send func(any) error) { // A client that has gone ends ctx.
-		record, err := run(func(event template.Event) { _ = send(buildEvent(event)) })
-		if err != nil {
-			_ = send(s.failureEvent(ctx, err))
-		} else {
-			_ = send(ProgressEvent{Type: "template", Template: new(describeTemplate(record))})
-		}
-	}), err
+	Body UpdateTemplate
 }
 
-func buildEvent(event template.Event) ProgressEvent {
-	if event.Pull != nil {
-		return layerEvent(*event.Pull)
-	} else if event.Step != "" {
-		return ProgressEvent{Type: "step", Text: event.Step}
+func (s templateRoutes) updateTemplate(ctx context.Context, in *updateTemplateInput) (*body[Template], error) {
+	record, err := s.Templates.SetPool(ctx, projectOf(ctx), in.Name, in.Body.Pool)
+	return reply(describeTemplate(record)), err
+}
+
+type tagTemplateInput struct {
+	InTemplate
+	Body TagTemplate
+}
+
+func (s templateRoutes) tagTemplate(ctx context.Context, in *tagTemplateInput) (*body[Template], error) {
+	record, err := s.Templates.Tag(ctx, projectOf(ctx), in.Name, in.Body.Name)
+	return reply(describeTemplate(record)), err
+}
+
+func (s templateRoutes) deleteTemplate(ctx context.Context, in *InTemplate) (*empty, error) {
+	return nil, s.Templates.Delete(ctx, projectOf(ctx), in.Name)
+}
+
+func describeTemplate(r template.Record) Template {
+	return Template{
+		Name: r.Name,
+		TemplateSettings: TemplateSettings{
+			Start: Startup(r.Startup), CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, Isolation: r.Isolation, Pool: r.Pool,
+		},
+		SizeBytes: r.Bytes,
+		BuiltAt:   r.BuiltAt,
+		Network:   describeNetwork(r.Egress.Network()),
 	}
-	return ProgressEvent{Type: "output", Text: event.Output}
 }

@@ -1,13 +1,14 @@
 package native
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"strings"
 	"time"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/project/usage"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -45,24 +46,22 @@ type Metrics struct {
 	Received    int64     `json:"received_bytes"`
 }
 
-func (s *server) registerUsage() {
-	route(s, operation("getUsage", http.MethodGet, "/usage", http.StatusOK, "Add up what was used, and its cost"), s.getUsage)
-	route(s, operation("getMetrics", http.MethodGet, "/sandboxes/{id}/metrics", http.StatusOK, "Measure a running sandbox; this does not count as a use of it"),
-		func(ctx context.Context, in *InSandbox) (*body[Metrics], error) {
-			m, err := s.Sandboxes.Measure(ctx, keyOf(ctx).Project, in.ID)
-			if err != nil {
-				return nil, err
-			}
-			now := Metrics{At: m.At, CPUs: m.CPUs, BusyCPUs: m.BusyCPUs, MemoryMiB: m.MemoryMiB, MemoryBytes: m.MemoryBytes, DiskMiB: m.DiskMiB, DiskBytes: m.DiskBytes, Files: m.Files}
-			entries, err := s.Sandboxes.Traffic(ctx, keyOf(ctx).Project, in.ID)
-			for _, e := range entries {
-				now.Sent, now.Received = now.Sent+e.Sent, now.Received+e.Received
-			}
-			return &body[Metrics]{now}, err
-		})
+type usageRoutes struct{ *server }
+
+func (s usageRoutes) register() {
+	register(s, s.getUsage, route{
+		ID: "getUsage", Pattern: "GET /usage", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: toSandboxInQuery,
+		Summary: "Add up what was used, and its cost",
+	})
+	register(s, s.getMetrics, route{
+		ID: "getMetrics", Pattern: "GET /sandboxes/{id}/metrics", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.ToSandbox,
+		Summary: "Measure a running sandbox; this does not count as a use of it",
+	})
 }
 
-func (s *server) getUsage(ctx context.Context, in *struct {
+type getUsageInput struct {
 	By      string   `query:"by" pattern:"^(sandbox|day|project|label:.+)$" patternDescription:"sandbox, day, project or label:NAME" maxLength:"200" default:"project"`
 	From    string   `query:"from" maxLength:"10" doc:"The first day, in UTC, such as 2026-01-31"`
 	To      string   `query:"to" maxLength:"10" doc:"The last day"`
@@ -71,30 +70,70 @@ func (s *server) getUsage(ctx context.Context, in *struct {
 	Labels  []string `query:"label,explode" doc:"NAME=VALUE. If it is repeated, all must match"`
 	After   string   `query:"after" maxLength:"2000"`
 	Limit   int      `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-}) (*body[Usage], error) {
-	project := cmp.Or(in.Project, keyOf(ctx).Project)
-	labels, err := parseLabels(in.Labels)
-	if len(labels) > sandbox.MaxLabels {
-		err = errdefs.Field("label", "is given more than %d times", sandbox.MaxLabels)
-	}
-	if err := cmp.Or(err, maySee(ctx, project)); err != nil {
-		return nil, err
-	} else if err := s.Usage.Refresh(ctx, s.UsageSources); err != nil {
+}
+
+func (s usageRoutes) getUsage(ctx context.Context, in *getUsageInput) (*body[Usage], error) {
+	query, err := s.usageQuery(ctx, in)
+	if err != nil {
 		return nil, err
 	}
-	by, label, _ := strings.Cut(in.By, ":")
-	rows, err := s.Usage.Report(ctx, usage.Query{
-		Project: strings.TrimPrefix(project, "*"), Subject: s.idOf(ctx, in.Sandbox), Labels: labels, From: in.From, To: in.To,
-		By: usage.Grouping(by), Label: label, First: in.After, Limit: in.Limit + 1,
-	})
-	report := Usage{Rows: api.Map(rows[:min(len(rows), in.Limit)], func(r usage.Row) UsageRow {
-		return UsageRow{r.Key, r.Name, Amounts(r.Amounts), s.Usage.Rates.Cost(r.Amounts)}
-	})}
-	if s.Usage.Rates.Cost(usage.Amounts{}) != nil {
+	if err := s.Usage.Refresh(ctx, s.UsageSources); err != nil {
+		return nil, err
+	}
+	rows, err := s.Usage.Report(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	page, more := api.CutPage(rows, in.Limit)
+	report := Usage{Rows: api.Map(page, s.describeUsage)}
+	if hasPrices := s.Usage.Rates.Cost(usage.Amounts{}) != nil; hasPrices {
 		report.Currency = s.Usage.Rates.Currency
 	}
-	if len(rows) > in.Limit {
+	if more {
 		report.Next = rows[in.Limit].Key
 	}
-	return &body[Usage]{report}, err
+	return reply(report), nil
+}
+
+func (s usageRoutes) usageQuery(ctx context.Context, in *getUsageInput) (usage.Query, error) {
+	labels, err := parseLabels(in.Labels)
+	if err != nil {
+		return usage.Query{}, err
+	}
+	if len(labels) > sandbox.MaxLabels {
+		return usage.Query{}, errdefs.Field("label", "is given more than %d times", sandbox.MaxLabels)
+	}
+	project, err := projectFilter(ctx, in.Project)
+	if err != nil {
+		return usage.Query{}, err
+	}
+	by, label, _ := strings.Cut(in.By, ":")
+	return usage.Query{
+		Project: project, Subject: s.idOf(ctx, in.Sandbox), Labels: labels, From: in.From, To: in.To,
+		By: usage.Grouping(by), Label: label, First: in.After, Limit: in.Limit + 1,
+	}, nil
+}
+
+func (s usageRoutes) describeUsage(r usage.Row) UsageRow {
+	return UsageRow{Key: r.Key, Name: r.Name, Amounts: Amounts(r.Amounts), Cost: s.Usage.Rates.Cost(r.Amounts)}
+}
+
+func (s usageRoutes) getMetrics(ctx context.Context, in *InSandbox) (*body[Metrics], error) {
+	m, err := s.Sandboxes.Measure(ctx, projectOf(ctx), in.ID)
+	if err != nil {
+		return nil, err
+	}
+	metrics := Metrics{
+		At: m.At, CPUs: m.CPUs, BusyCPUs: m.BusyCPUs, MemoryMiB: m.MemoryMiB, MemoryBytes: m.MemoryBytes,
+		DiskMiB: m.DiskMiB, DiskBytes: m.DiskBytes, Files: m.Files,
+	}
+	entries, err := s.Sandboxes.Traffic(ctx, projectOf(ctx), in.ID)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range entries {
+		metrics.Sent += e.Sent
+		metrics.Received += e.Received
+	}
+	return reply(metrics), nil
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/storage/volume"
 )
 
@@ -23,82 +25,141 @@ type TreeOnVolume struct {
 	Recursive bool `query:"recursive"`
 }
 
-func (in *InVolume) volumeName() string { return in.Volume }
+type volumeFileRoutes struct{ *server }
 
-// onVolume registers an operation on a volume's files.
-func onVolume[In any, Out any, Pointer interface {
-	*In
-	volumeName() string
-}](s *server, op huma.Operation, handle func(volume.Files, Pointer) (*Out, error)) {
-	op.Path = "/volumes/{volume}/files" + op.Path
-	route(s, op, func(ctx context.Context, in *In) (*Out, error) {
-		files, err := s.Volumes.Files(keyOf(ctx).Project, Pointer(in).volumeName())
+func (s volumeFileRoutes) register() {
+	register(s, onVolume(s, readVolumeFile), route{
+		ID: "readVolumeFile", Pattern: "GET /volumes/{volume}/files", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Response: bytesResponse(octetStream),
+		Summary:  "Read a volume's file",
+	})
+	register(s, onVolume(s, writeVolumeFile), route{
+		ID: "writeVolumeFile", Pattern: "PUT /volumes/{volume}/files", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Upload:  octetStream,
+		Summary: "Write a volume's file and its parents; on any error the old content stays",
+	})
+	register(s, onVolume(s, removeVolumeFile), route{
+		ID: "removeVolumeFile", Pattern: "DELETE /volumes/{volume}/files", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Summary: "Remove a volume's file or directory",
+	})
+	register(s, onVolume(s, statVolumeFile), route{
+		ID: "statVolumeFile", Pattern: "GET /volumes/{volume}/files/stat", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Summary: "Describe a volume's file",
+	})
+	register(s, onVolume(s, listVolumeFiles), route{
+		ID: "listVolumeFiles", Pattern: "GET /volumes/{volume}/files/list", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Summary: "List a volume's directory of up to 100,000 entries",
+	})
+	register(s, onVolume(s, makeVolumeDirectory), route{
+		ID: "makeVolumeDirectory", Pattern: "POST /volumes/{volume}/files/mkdir", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Summary: "Make a volume's directory and its parents",
+	})
+	register(s, onVolume(s, moveVolumeFile), route{
+		ID: "moveVolumeFile", Pattern: "POST /volumes/{volume}/files/move", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Summary: "Rename a volume's file or directory",
+	})
+	register(s, onVolume(s, readVolumeArchive), route{
+		ID: "readVolumeArchive", Pattern: "GET /volumes/{volume}/files/archive", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Response: bytesResponse(tarArchive),
+		Summary:  "Read a volume's directory as tar",
+	})
+	register(s, onVolume(s, writeVolumeArchive), route{
+		ID: "writeVolumeArchive", Pattern: "PUT /volumes/{volume}/files/archive", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Upload:  tarArchive,
+		Summary: "Unpack a tar into a volume's directory",
+	})
+}
+
+func (in InVolume) volumeName() string { return in.Volume }
+
+// onVolume adapts a handler that works on the files of the route's volume.
+func onVolume[In interface{ volumeName() string }, Out any](s volumeFileRoutes, handle func(volume.Files, *In) (*Out, error)) handler[In, Out] {
+	return func(ctx context.Context, in *In) (*Out, error) {
+		files, err := s.Volumes.Files(projectOf(ctx), (*in).volumeName())
 		if err != nil {
 			return nil, err
 		}
 		return handle(files, in)
-	})
+	}
 }
 
-func (s *server) registerVolumeFiles() {
-	onVolume(s, withDownload(s, operation("readVolumeFile", http.MethodGet, "", http.StatusOK, "Read a volume's file"), octetStream),
-		func(files volume.Files, in *struct {
-			OnVolume
-			Offset int64 `query:"offset" minimum:"0"`
-		}) (*huma.StreamResponse, error) {
-			data, err := files.Read(in.Path, in.Offset)
-			return download(data, octetStream), err
-		})
-	onVolume(s, withUpload(operation("writeVolumeFile", http.MethodPut, "", http.StatusOK, "Write a volume's file and its parents; on any error the old content stays"), octetStream),
-		func(files volume.Files, in *struct {
-			OnVolume
-			WithMode
-			Exclusively
-			Upload
-		}) (*body[File], error) {
-			if strings.HasSuffix(in.Path, "/") {
-				return nil, errEndsWithSlash
-			}
-			if in.Exclusive {
-				return describedFile(files.WriteNew(in.Path, in.mode(), in.data))
-			}
-			return describedFile(files.Write(in.Path, in.mode(), in.data))
-		})
-	onVolume(s, operation("removeVolumeFile", http.MethodDelete, "", http.StatusNoContent, "Remove a volume's file or directory"),
-		func(files volume.Files, in *TreeOnVolume) (*struct{}, error) {
-			return nil, files.Remove(in.Path, in.Recursive)
-		})
-	onVolume(s, operation("statVolumeFile", http.MethodGet, "/stat", http.StatusOK, "Describe a volume's file"),
-		func(files volume.Files, in *OnVolume) (*body[File], error) { return describedFile(files.Stat(in.Path)) })
-	onVolume(s, operation("listVolumeFiles", http.MethodGet, "/list", http.StatusOK, "List a volume's directory of up to 100,000 entries"),
-		func(files volume.Files, in *TreeOnVolume) (*body[FileList], error) {
-			found, err := files.List(in.Path, in.Recursive)
-			return &body[FileList]{FileList{api.Map(found, describeFile)}}, err
-		})
-	onVolume(s, operation("makeVolumeDirectory", http.MethodPost, "/mkdir", http.StatusOK, "Make a volume's directory and its parents"),
-		func(files volume.Files, in *struct {
-			OnVolume
-			WithMode
-		}) (*body[File], error) {
-			return describedFile(files.MakeDir(in.Path, in.mode()))
-		})
-	onVolume(s, operation("moveVolumeFile", http.MethodPost, "/move", http.StatusOK, "Rename a volume's file or directory"),
-		func(files volume.Files, in *struct {
-			OnVolume
-			Destination string `query:"destination" required:"true" maxLength:"4096"`
-		}) (*body[File], error) {
-			return describedFile(files.Move(in.Path, in.Destination))
-		})
-	onVolume(s, withDownload(s, operation("readVolumeArchive", http.MethodGet, "/archive", http.StatusOK, "Read a volume's directory as tar"), tarArchive),
-		func(files volume.Files, in *OnVolume) (*huma.StreamResponse, error) {
-			data, err := files.Pack(in.Path)
-			return download(data, tarArchive), err
-		})
-	onVolume(s, withUpload(operation("writeVolumeArchive", http.MethodPut, "/archive", http.StatusOK, "Unpack a tar into a volume's directory"), tarArchive),
-		func(files volume.Files, in *struct {
-			OnVolume
-			Upload
-		}) (*body[File], error) {
-			return describedFile(files.Unpack(in.Path, in.data))
-		})
+type readVolumeFileInput struct {
+	OnVolume
+	Offset int64 `query:"offset" minimum:"0"`
+}
+
+func readVolumeFile(files volume.Files, in *readVolumeFileInput) (*huma.StreamResponse, error) {
+	data, err := files.Read(in.Path, in.Offset)
+	return download(data, octetStream), err
+}
+
+type writeVolumeFileInput struct {
+	OnVolume
+	WithMode
+	Exclusively
+	Upload
+}
+
+func writeVolumeFile(files volume.Files, in *writeVolumeFileInput) (*body[File], error) {
+	if strings.HasSuffix(in.Path, "/") {
+		return nil, errEndsWithSlash
+	}
+	if in.Exclusive {
+		return replyFile(files.WriteNew(in.Path, in.mode(), in.data))
+	}
+	return replyFile(files.Write(in.Path, in.mode(), in.data))
+}
+
+func removeVolumeFile(files volume.Files, in *TreeOnVolume) (*empty, error) {
+	return nil, files.Remove(in.Path, in.Recursive)
+}
+
+func statVolumeFile(files volume.Files, in *OnVolume) (*body[File], error) {
+	return replyFile(files.Stat(in.Path))
+}
+
+func listVolumeFiles(files volume.Files, in *TreeOnVolume) (*body[FileList], error) {
+	found, err := files.List(in.Path, in.Recursive)
+	return reply(FileList{Files: api.Map(found, describeFile)}), err
+}
+
+type makeVolumeDirectoryInput struct {
+	OnVolume
+	WithMode
+}
+
+func makeVolumeDirectory(files volume.Files, in *makeVolumeDirectoryInput) (*body[File], error) {
+	return replyFile(files.MakeDir(in.Path, in.mode()))
+}
+
+type moveVolumeFileInput struct {
+	OnVolume
+	Destination string `query:"destination" required:"true" maxLength:"4096"`
+}
+
+func moveVolumeFile(files volume.Files, in *moveVolumeFileInput) (*body[File], error) {
+	return replyFile(files.Move(in.Path, in.Destination))
+}
+
+func readVolumeArchive(files volume.Files, in *OnVolume) (*huma.StreamResponse, error) {
+	data, err := files.Pack(in.Path)
+	return download(data, tarArchive), err
+}
+
+type writeVolumeArchiveInput struct {
+	OnVolume
+	Upload
+}
+
+func writeVolumeArchive(files volume.Files, in *writeVolumeArchiveInput) (*body[File], error) {
+	return replyFile(files.Unpack(in.Path, in.data))
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/volume"
 )
@@ -53,57 +55,98 @@ type InVolume struct {
 	Volume string `path:"volume" doc:"Its name"`
 }
 
+type volumeRoutes struct{ *server }
+
+var toMounts = routing.Rule{Node: routing.MountsNode, Region: routing.SandboxRegion}
+
+func (s volumeRoutes) register() {
+	register(s, s.createVolume, route{
+		ID: "createVolume", Pattern: "POST /volumes", Status: http.StatusCreated,
+		Scope: apikey.Sandboxes, Routing: routing.NewVolume,
+		Summary: "Make an empty volume",
+	})
+	register(s, s.listVolumes, route{
+		ID: "listVolumes", Pattern: "GET /volumes", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.ToVolumes,
+		Summary: "List the project's volumes, and the host's folders that it may read",
+	})
+	register(s, s.getVolume, route{
+		ID: "getVolume", Pattern: "GET /volumes/{volume}", Status: http.StatusOK,
+		Scope: apikey.Read, Routing: routing.ToVolumes,
+		Summary: "Describe a volume",
+	})
+	register(s, s.resizeVolume, route{
+		ID: "resizeVolume", Pattern: "PATCH /volumes/{volume}", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Summary: "Change a volume's size",
+	})
+	register(s, s.deleteVolume, route{
+		ID: "deleteVolume", Pattern: "DELETE /volumes/{volume}", Status: http.StatusNoContent,
+		Scope: apikey.Sandboxes, Routing: routing.ToVolumes,
+		Summary: "Delete a volume and its files",
+	})
+	register(s, s.setMounts, route{
+		ID: "setMounts", Pattern: "PUT /sandboxes/{id}/mounts", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: toMounts,
+		Summary: "Replace the mounts of a running or paused sandbox",
+	})
+}
+
+func (s volumeRoutes) createVolume(ctx context.Context, in *body[CreateVolume]) (*body[Volume], error) {
+	status, err := s.Volumes.Create(ctx, projectOf(ctx), in.Body.Name, in.Body.SizeMiB)
+	return reply(describeVolume(status)), err
+}
+
+func (s volumeRoutes) listVolumes(ctx context.Context, _ *empty) (*body[VolumeList], error) {
+	all := s.Volumes.List(projectOf(ctx))
+	return reply(VolumeList{Volumes: api.Map(all, describeVolume)}), nil
+}
+
+func (s volumeRoutes) getVolume(ctx context.Context, in *InVolume) (*body[Volume], error) {
+	status, err := s.Volumes.Get(projectOf(ctx), in.Volume)
+	return reply(describeVolume(status)), err
+}
+
+type resizeVolumeInput struct {
+	InVolume
+	Body ResizeVolume
+}
+
+func (s volumeRoutes) resizeVolume(ctx context.Context, in *resizeVolumeInput) (*body[Volume], error) {
+	status, err := s.Volumes.Resize(ctx, projectOf(ctx), in.Volume, in.Body.SizeMiB)
+	return reply(describeVolume(status)), err
+}
+
+type deleteVolumeInput struct {
+	InVolume
+	Force bool `query:"force" doc:"Even if it is mounted. Those sandboxes go on, and find the mount stale"`
+}
+
+func (s volumeRoutes) deleteVolume(ctx context.Context, in *deleteVolumeInput) (*empty, error) {
+	return nil, s.Volumes.Delete(ctx, projectOf(ctx), in.Volume, in.Force)
+}
+
+type setMountsInput struct {
+	InSandbox
+	Body MountList
+}
+
+func (s volumeRoutes) setMounts(ctx context.Context, in *setMountsInput) (*body[Sandbox], error) {
+	record, err := s.Sandboxes.SetMounts(ctx, projectOf(ctx), in.ID, mountsOf(in.Body.Mounts))
+	return s.replySandbox(ctx, record, err)
+}
+
+func describeMount(m sandbox.Mount) Mount {
+	return Mount{Volume: m.Volume, Path: m.Path, ReadOnly: m.ReadOnly}
+}
+
+func describeVolume(v volume.Status) Volume {
+	return Volume{ID: v.ID, Name: v.Name, SizeMiB: v.SizeMiB, UsedBytes: v.UsedBytes, Host: v.Host, CreatedAt: v.CreatedAt}
+}
+
 func mountsOf(asked []Mount) (mounts []sandbox.Mount) {
 	for _, m := range asked {
 		mounts = append(mounts, sandbox.Mount{Volume: m.Volume, Path: m.Path, ReadOnly: m.ReadOnly})
 	}
 	return mounts
-}
-
-func describeMounts(mounts []sandbox.Mount) []Mount {
-	return api.Map(mounts, func(m sandbox.Mount) Mount { return Mount{m.Volume, m.Path, m.ReadOnly} })
-}
-
-func describeVolume(v volume.Status) Volume {
-	return Volume{v.ID, v.Name, v.SizeMiB, v.UsedBytes, v.Host, v.CreatedAt}
-}
-
-func describedVolume(v volume.Status, err error) (*body[Volume], error) {
-	return &body[Volume]{describeVolume(v)}, err
-}
-
-func (s *server) registerVolumes() {
-	route(s, operation("createVolume", http.MethodPost, "/volumes", http.StatusCreated, "Make an empty volume"),
-		func(ctx context.Context, in *struct{ Body CreateVolume }) (*body[Volume], error) {
-			return describedVolume(s.Volumes.Create(ctx, keyOf(ctx).Project, in.Body.Name, in.Body.SizeMiB))
-		})
-	route(s, operation("listVolumes", http.MethodGet, "/volumes", http.StatusOK, "List the project's volumes, and the host's folders that it may read"),
-		func(ctx context.Context, _ *struct{}) (*body[VolumeList], error) {
-			return &body[VolumeList]{VolumeList{api.Map(s.Volumes.List(keyOf(ctx).Project), describeVolume)}}, nil
-		})
-	route(s, operation("getVolume", http.MethodGet, "/volumes/{volume}", http.StatusOK, "Describe a volume"),
-		func(ctx context.Context, in *InVolume) (*body[Volume], error) {
-			return describedVolume(s.Volumes.Get(keyOf(ctx).Project, in.Volume))
-		})
-	route(s, operation("resizeVolume", http.MethodPatch, "/volumes/{volume}", http.StatusOK, "Change a volume's size"),
-		func(ctx context.Context, in *struct {
-			InVolume
-			Body ResizeVolume
-		}) (*body[Volume], error) {
-			return describedVolume(s.Volumes.Resize(ctx, keyOf(ctx).Project, in.Volume, in.Body.SizeMiB))
-		})
-	route(s, operation("deleteVolume", http.MethodDelete, "/volumes/{volume}", http.StatusNoContent, "Delete a volume and its files"),
-		func(ctx context.Context, in *struct {
-			InVolume
-			Force bool `query:"force" doc:"Even if it is mounted. Those sandboxes go on, and find the mount stale"`
-		}) (*struct{}, error) {
-			return nil, s.Volumes.Delete(ctx, keyOf(ctx).Project, in.Volume, in.Force)
-		})
-	route(s, operation("setMounts", http.MethodPut, "/sandboxes/{id}/mounts", http.StatusOK, "Replace the mounts of a running or paused sandbox"),
-		func(ctx context.Context, in *struct {
-			InSandbox
-			Body MountList
-		}) (*body[Sandbox], error) {
-			return described(s.Sandboxes.SetMounts(ctx, keyOf(ctx).Project, in.ID, mountsOf(in.Body.Mounts)))
-		})
 }

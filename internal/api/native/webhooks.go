@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"ramet/internal/api"
+	"ramet/internal/fleet/routing"
+	"ramet/internal/project/apikey"
 	"ramet/internal/project/events"
 )
 
@@ -37,29 +39,55 @@ type InWebhook struct {
 	ID string `path:"webhook"`
 }
 
-func describeWebhook(w events.Webhook) Webhook {
-	return Webhook{ID: w.ID, URL: w.URL, Types: w.Types, CreatedAt: w.CreatedAt, Pending: w.Pending, GivenUp: w.GivenUp, LastError: w.LastError}
+// webhookRoutes go to the leader, which delivers the events.
+type webhookRoutes struct{ *server }
+
+func (s webhookRoutes) register() {
+	register(s, s.createWebhook, route{
+		ID: "createWebhook", Pattern: "POST /webhooks", Status: http.StatusCreated,
+		Scope: apikey.All, Routing: routing.ToLeader,
+		Summary: "Have the project's events sent to a URL",
+	})
+	register(s, s.listWebhooks, route{
+		ID: "listWebhooks", Pattern: "GET /webhooks", Status: http.StatusOK,
+		Scope: apikey.All, Routing: routing.ToLeader,
+		Summary: "List the project's webhooks, and what they have not taken",
+	})
+	register(s, s.retryWebhook, route{
+		ID: "retryWebhook", Pattern: "POST /webhooks/{webhook}/retry", Status: http.StatusNoContent,
+		Scope: apikey.All, Routing: routing.ToLeader,
+		Summary: "Send now all that is pending or was given up, and take over a webhook whose key has ended",
+	})
+	register(s, s.deleteWebhook, route{
+		ID: "deleteWebhook", Pattern: "DELETE /webhooks/{webhook}", Status: http.StatusNoContent,
+		Scope: apikey.All, Routing: routing.ToLeader,
+		Summary: "Delete a webhook",
+	})
 }
 
-func (s *server) registerWebhooks() {
-	route(s, operation("createWebhook", http.MethodPost, "/webhooks", http.StatusCreated, "Have the project's events sent to a URL"),
-		func(ctx context.Context, in *struct{ Body CreateWebhook }) (*body[Webhook], error) {
-			added, secret, err := s.Events.AddWebhook(ctx, keyOf(ctx), in.Body.URL, in.Body.Types)
-			webhook := describeWebhook(added)
-			webhook.Secret = secret
-			return &body[Webhook]{webhook}, err
-		})
-	route(s, operation("listWebhooks", http.MethodGet, "/webhooks", http.StatusOK, "List the project's webhooks, and what they have not taken"),
-		func(ctx context.Context, _ *struct{}) (*body[WebhookList], error) {
-			all, err := s.Events.Webhooks(ctx, keyOf(ctx).Project)
-			return &body[WebhookList]{WebhookList{api.Map(all, describeWebhook)}}, err
-		})
-	route(s, operation("retryWebhook", http.MethodPost, "/webhooks/{webhook}/retry", http.StatusNoContent, "Send now all that is pending or was given up, and take over a webhook whose key has ended"),
-		func(ctx context.Context, in *InWebhook) (*struct{}, error) {
-			return nil, s.Events.RetryWebhook(ctx, keyOf(ctx), in.ID)
-		})
-	route(s, operation("deleteWebhook", http.MethodDelete, "/webhooks/{webhook}", http.StatusNoContent, "Delete a webhook"),
-		func(ctx context.Context, in *InWebhook) (*struct{}, error) {
-			return nil, s.Events.DeleteWebhook(ctx, keyOf(ctx).Project, in.ID)
-		})
+func (s webhookRoutes) createWebhook(ctx context.Context, in *body[CreateWebhook]) (*body[Webhook], error) {
+	added, secret, err := s.Events.AddWebhook(ctx, callerOf(ctx).Key, in.Body.URL, in.Body.Types)
+	if err != nil {
+		return nil, err
+	}
+	webhook := describeWebhook(added)
+	webhook.Secret = secret
+	return reply(webhook), nil
+}
+
+func (s webhookRoutes) listWebhooks(ctx context.Context, _ *empty) (*body[WebhookList], error) {
+	all, err := s.Events.Webhooks(ctx, projectOf(ctx))
+	return reply(WebhookList{Webhooks: api.Map(all, describeWebhook)}), err
+}
+
+func (s webhookRoutes) retryWebhook(ctx context.Context, in *InWebhook) (*empty, error) {
+	return nil, s.Events.RetryWebhook(ctx, callerOf(ctx).Key, in.ID)
+}
+
+func (s webhookRoutes) deleteWebhook(ctx context.Context, in *InWebhook) (*empty, error) {
+	return nil, s.Events.DeleteWebhook(ctx, projectOf(ctx), in.ID)
+}
+
+func describeWebhook(w events.Webhook) Webhook {
+	return Webhook{ID: w.ID, URL: w.URL, Types: w.Types, CreatedAt: w.CreatedAt, Pending: w.Pending, GivenUp: w.GivenUp, LastError: w.LastError}
 }

@@ -15,33 +15,34 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-func (s *server) routeTerminals() {
-	s.inside("POST", "/pty", "startTerminal", startTerminal)
-	s.inside("GET", "/pty", "listTerminals", listTerminals)
-	s.inside("POST", "/pty/{pty}/read", "readTerminal", readTerminal)
-	s.inside("GET", "/pty/{pty}/attach", "attachTerminal", func(c *api.Call, g *sandbox.Guest) error {
-		output, err := g.Follow(c.Context(), guest.Attach{ID: c.PathValue("pty"), From: guest.Offsets{-1, -1}, Follow: true})
-		return sendTerminal(c, output, err)
-	})
-	s.inside("POST", "/pty/{pty}/input", "writeTerminal", func(c *api.Call, g *sandbox.Guest) error {
-		var asked struct {
-			Data []byte `json:"data_b64"`
-		}
-		if err := c.Decode(&asked); err != nil {
-			return err
-		}
-		return c.ReplyNoContent(g.Input(c.Context(), guest.Input{ID: c.PathValue("pty")}, bytes.NewReader(asked.Data)))
-	})
-	s.inside("POST", "/pty/{pty}/resize", "resizeTerminal", func(c *api.Call, g *sandbox.Guest) error {
-		var asked size
-		if err := c.Decode(&asked); err != nil {
-			return err
-		}
-		return c.ReplyNoContent(g.Resize(c.Context(), guest.Resize{ID: c.PathValue("pty"), Size: asked.terminal()}))
-	})
-	s.inside("POST", "/pty/{pty}/kill", "killTerminal", func(c *api.Call, g *sandbox.Guest) error {
-		return c.ReplyNoContent(g.Signal(c.Context(), guest.Signal{ID: c.PathValue("pty"), Name: "KILL"}))
-	})
+func attachTerminal(c *api.Call, g *sandbox.Guest) error {
+	output, err := g.Follow(c.Context(), guest.Attach{ID: c.PathValue("pty"), From: oldestKept, Follow: true})
+	if err != nil {
+		return err
+	}
+	return sendTerminal(c, output)
+}
+
+func writeTerminal(c *api.Call, g *sandbox.Guest) error {
+	var asked struct {
+		Data []byte `json:"data_b64"`
+	}
+	if err := c.Decode(&asked); err != nil {
+		return err
+	}
+	return c.ReplyNoContent(g.Input(c.Context(), guest.Input{ID: c.PathValue("pty")}, bytes.NewReader(asked.Data)))
+}
+
+func resizeTerminal(c *api.Call, g *sandbox.Guest) error {
+	var asked size
+	if err := c.Decode(&asked); err != nil {
+		return err
+	}
+	return c.ReplyNoContent(g.Resize(c.Context(), guest.Resize{ID: c.PathValue("pty"), Size: asked.terminal()}))
+}
+
+func killTerminal(c *api.Call, g *sandbox.Guest) error {
+	return c.ReplyNoContent(g.Signal(c.Context(), guest.Signal{ID: c.PathValue("pty"), Name: "KILL"}))
 }
 
 type size struct{ Cols, Rows uint16 }
@@ -60,34 +61,50 @@ func startTerminal(c *api.Call, g *sandbox.Guest) error {
 	if err := c.Decode(&asked); err != nil {
 		return err
 	}
-	command := guest.Command{Line: asked.ShellCmd, Login: true, Argv: asked.Argv, Dir: asked.Cwd, Env: make(map[string]string), Stdin: true, Terminal: new(asked.terminal())}
+	command := guest.Command{
+		Line:     asked.ShellCmd,
+		Login:    true,
+		Argv:     asked.Argv,
+		Dir:      asked.Cwd,
+		Env:      make(map[string]string),
+		Stdin:    true,
+		Terminal: new(asked.terminal()),
+	}
 	for _, pair := range asked.Env {
 		command.Env[pair[0]] = pair[1]
 	}
 	output, err := start(c, g, command)
-	if errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.CommandNotFound) { // Only this reaches the client's caller with its cause.
+	if errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.CommandNotFound) {
+		// The client shows the cause of a failure only if it comes in this form.
 		c.RecordError(err)
 		return c.Reply(http.StatusOK, object{"type": "pty_error", "message": err.Error()})
 	}
-	return sendTerminal(c, output, err)
-}
-
-func sendTerminal(c *api.Call, output *sandbox.Output, err error) error {
 	if err != nil {
 		return err
 	}
+	return sendTerminal(c, output)
+}
+
+// sendTerminal streams a terminal's output until its process ends, and closes the output.
+func sendTerminal(c *api.Call, output *sandbox.Output) error {
 	defer output.Close()
 	lines := c.StartLines(keepalive, "")
 	defer lines.Close()
-	for err = lines.Send(object{"type": "pty_ready", "session_id": output.Process.ID}); err == nil; {
-		chunk, ended := output.Next()
-		if errors.Is(ended, io.EOF) && output.Process.Exit != nil {
+	if err := lines.Send(object{"type": "pty_ready", "session_id": output.Process.ID}); err != nil {
+		return err
+	}
+	for {
+		chunk, err := output.Next()
+		if errors.Is(err, io.EOF) && output.Process.Exit != nil {
 			return lines.Send(object{"type": "pty_exit", "data": output.Process.Exit.Code})
-		} else if err = ended; err == nil {
-			err = lines.Send(object{"type": "pty_data", "data_b64": chunk.Data, "seq": chunk.Offset})
+		}
+		if err != nil {
+			return err
+		}
+		if err := lines.Send(object{"type": "pty_data", "data_b64": chunk.Data, "seq": chunk.Offset}); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 func listTerminals(c *api.Call, g *sandbox.Guest) error {
@@ -104,7 +121,10 @@ func listTerminals(c *api.Call, g *sandbox.Guest) error {
 	return c.Reply(http.StatusOK, listed)
 }
 
-// readTerminal waits for the output from a byte on.
+// longestRead bounds the time for which a read waits for output.
+const longestRead = 30 * time.Second
+
+// readTerminal waits for the output that follows an offset.
 func readTerminal(c *api.Call, g *sandbox.Guest) error {
 	asked := struct {
 		Since     int64  `json:"since_seq"`
@@ -127,13 +147,16 @@ func readTerminal(c *api.Call, g *sandbox.Guest) error {
 	}
 	defer output.Close()
 	if request.Follow {
-		defer time.AfterFunc(min(time.Duration(asked.TimeoutMS)*time.Millisecond, 30*time.Second), cancel).Stop()
+		timer := time.AfterFunc(min(time.Duration(asked.TimeoutMS)*time.Millisecond, longestRead), cancel)
+		defer timer.Stop()
 	}
 	answer := object{"data_b64": "", "next_seq": asked.Since, "exit_code": nil}
-	switch chunk, err := output.Next(); {
+	chunk, err := output.Next()
+	switch {
 	case err == nil:
 		data := chunk.Data[:min(len(chunk.Data), int(asked.MaxBytes))]
-		answer["data_b64"], answer["next_seq"] = data, chunk.Offset+int64(len(data))
+		answer["data_b64"] = data
+		answer["next_seq"] = chunk.Offset + int64(len(data))
 	case errors.Is(err, io.EOF) && output.Process.Exit != nil:
 		answer["exit_code"] = output.Process.Exit.Code
 	case !errors.Is(err, io.EOF) && ctx.Err() == nil:

@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"ramet/internal/api/router"
 	"ramet/internal/fleet/edge"
 )
 
@@ -27,7 +28,7 @@ func RunEdge(ctx context.Context, options EdgeOptions) error {
 	if err != nil {
 		return err
 	}
-	handler, err := edge.Open(settings, options.Log)
+	handler, err := edge.Open(settings, router.Routes(), options.Log)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"ramet/internal/api/access"
 	"ramet/internal/api/metrics"
 	"ramet/internal/api/portproxy"
+	"ramet/internal/api/router"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/image/template"
 	"ramet/internal/network/controller"
@@ -170,8 +171,8 @@ func (s *server) openAPI(context.Context) error {
 			Archive:   s.archive,
 		},
 	}
-	routes := newRouter(s.services)
+	routes := router.New(s.services)
 	s.closers.pushFunc(routes.Close)
-	s.handler = routes.front(routes)
+	s.handler = routes.Front(routes)
 	return nil
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/oschwald/maxminddb-golang/v2"
 
 	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/network/httpproxy"
 	"ramet/internal/project/fairshare"
 	"ramet/internal/sys/errdefs"
@@ -29,6 +30,8 @@ import (
 // Edge is a handler.
 type Edge struct {
 	settings Settings
+	// match returns what the route of a request has declared.
+	match func(*http.Request) routing.Match
 	// regions has home, the default, first.
 	regions []*upstream
 	home    *upstream
@@ -46,8 +49,8 @@ type Edge struct {
 }
 
 // Open returns once each region has been probed.
-func Open(settings Settings, log *slog.Logger) (*Edge, error) {
-	e := &Edge{settings: settings, log: log, buffers: fairshare.NewBuffers(256 << 20), withdrawals: make(chan struct{}, mostWithdrawals)}
+func Open(settings Settings, match func(*http.Request) routing.Match, log *slog.Logger) (*Edge, error) {
+	e := &Edge{settings: settings, match: match, log: log, buffers: fairshare.NewBuffers(256 << 20), withdrawals: make(chan struct{}, mostWithdrawals)}
 	if settings.MaxMind != "" {
 		content, err := os.ReadFile(settings.MaxMind) // It is not mapped, since updates overwrite it.
 		if err == nil {

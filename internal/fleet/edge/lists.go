@@ -14,25 +14,12 @@ import (
 	"time"
 
 	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/sys/errdefs"
 )
 
-// listing describes a route that covers all regions.
-type listing struct {
-	// member has the items. E2B's answers are the bare list, with the cursor in a header.
-	member, cursor string
-	// byID says that any item's id is a cursor, so that pages can be merged in order.
-	byID bool
-}
-
-var lists = map[string]listing{
-	"/api/v1/sandboxes": {"sandboxes", "after", true},
-	"/api/v1/snapshots": {"snapshots", "after", false},
-	"/api/v1/artifacts": {"artifacts", "after", false},
-	"/api/v1/groups":    {"groups", "", false},
-	"/v2/sandboxes":     {"", "nextToken", true},
-	"/snapshots":        {"", "nextToken", false},
-}
+// listing reads and writes the pages of a route that covers all regions.
+type listing routing.Paging
 
 const (
 	nextHeader    = "X-Next-Token"
@@ -51,11 +38,11 @@ type item struct {
 
 func (l listing) read(a *answer) (items []item, next string, err error) {
 	raws, next := a.body, a.header.Get(nextHeader)
-	if l.member != "" {
+	if l.Member != "" {
 		var page map[string]json.RawMessage
 		err = json.Unmarshal(a.body, &page)
 		_ = json.Unmarshal(page["next"], &next) // The last page has none.
-		raws = page[l.member]
+		raws = page[l.Member]
 	}
 	var all []json.RawMessage
 	err = cmp.Or(err, json.Unmarshal(raws, &all))
@@ -95,21 +82,21 @@ func (e *Edge) list(w http.ResponseWriter, r *http.Request, l listing) {
 		return
 	}
 	regions, at := e.regions, make(cursors)
-	if given := query.Get(l.cursor); given != "" {
+	if given := query.Get(l.Cursor); given != "" {
 		if decoded, err := base64.RawURLEncoding.DecodeString(given); err != nil || json.Unmarshal(decoded, &at) != nil || len(at) == 0 {
-			refuse(w, errdefs.Field(l.cursor, "is not what the page before has given"))
+			refuse(w, errdefs.Field(l.Cursor, "is not what the page before has given"))
 			return
 		}
 		regions = slices.DeleteFunc(slices.Clone(regions), func(u *upstream) bool { _, has := at[u.name]; return !has })
 	}
 	most, err := strconv.Atoi(cmp.Or(query.Get("limit"), "100"))
-	if err == nil && most > 0 && !l.byID && l.cursor != "" { // No page can be cut short, so each has its share.
+	if err == nil && most > 0 && !l.IDIsCursor && l.Cursor != "" { // No page can be cut short, so each has its share.
 		query.Set("limit", strconv.Itoa(max(1, most/max(len(regions), 1))))
 	}
 	answers, errs := askAll(regions, func(u *upstream) (*answer, error) {
 		own, ownQuery := r.Clone(r.Context()), maps.Clone(query)
-		if ownQuery.Del(l.cursor); at[u.name] != "" {
-			ownQuery.Set(l.cursor, at[u.name])
+		if ownQuery.Del(l.Cursor); at[u.name] != "" {
+			ownQuery.Set(l.Cursor, at[u.name])
 		}
 		own.URL.RawQuery = ownQuery.Encode()
 		return u.askBriefly(r.Context(), own, nil)
@@ -138,7 +125,7 @@ func (e *Edge) list(w http.ResponseWriter, r *http.Request, l listing) {
 	} else if len(pages) == 0 && len(at) == 0 {
 		refuse(w, errdefs.New(errdefs.Stopping, "no region answers"))
 		return
-	} else if !l.byID {
+	} else if !l.IDIsCursor {
 		most = math.MaxInt
 	}
 	taken := merge(pages, most, query.Get("order") == "asc")
@@ -159,7 +146,7 @@ func (l listing) write(w http.ResponseWriter, items []item, nexts cursors, missi
 	for i, it := range items {
 		raws[i] = it.raw
 	}
-	page := map[string]any{l.member: raws}
+	page := map[string]any{l.Member: raws}
 	if len(nexts) > 0 {
 		encoded, _ := json.Marshal(nexts) // Strings always encode.
 		page["next"] = base64.RawURLEncoding.EncodeToString(encoded)
@@ -169,7 +156,7 @@ func (l listing) write(w http.ResponseWriter, items []item, nexts cursors, missi
 		page["missing_regions"] = missing
 		w.Header().Set(missingHeader, strings.Join(missing, ", "))
 	}
-	if l.member == "" {
+	if l.Member == "" {
 		reply(w, http.StatusOK, raws)
 	} else {
 		reply(w, http.StatusOK, page)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -21,10 +23,10 @@ const pinPrefix = "/regions/"
 var portHost = regexp.MustCompile(`^[0-9]+-(sb[a-z0-9]{22})(?:\.|:|$)`)
 
 func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	caller, _ := e.callerOf(r)
-	if match := portHost.FindStringSubmatch(strings.ToLower(r.Host)); match != nil { // All the rest is for the sandbox.
+	if host := portHost.FindStringSubmatch(strings.ToLower(r.Host)); host != nil { // The path and the headers are the sandbox's.
+		caller, _ := e.callerOf(r)
 		r.Header.Set("X-Forwarded-For", caller.String())
-		cmp.Or(e.ownerOf(match[1]), e.home).passOn(w, r)
+		e.ownerOrHome(host[1]).passOn(w, r)
 		return
 	}
 	pinned, err := e.takePin(r)
@@ -32,49 +34,61 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, err)
 		return
 	}
-	parts := partsOf(r.URL.Path)
-	kind, name, method := parts[0], parts[1], r.Method
-	switch inside, listed := r.Header.Get("E2b-Sandbox-Id"), lists[r.URL.Path]; {
-	case inside != "":
-		cmp.Or(e.ownerOf(inside), e.home).passOn(w, r)
-	case kind == "keys":
-		e.home.passOn(w, r)
-	case slices.Contains(kindsWithIDs, kind) && e.ownerOf(name) != nil:
-		e.ownerOf(name).passOn(w, r)
-	case pinned != nil:
-		pinned.passOn(w, r)
-	case kind == "healthz" || kind == "livez":
-		e.serveHealth(w, kind == "livez")
-	case kind == "sandboxes" && name == "" && method == http.MethodPost:
-		e.create(w, r)
-	case kind == "groups" && name == "" && method == http.MethodPost:
-		e.nearestFirst(r)[0].passOn(w, r)
-	case method == http.MethodGet && listed != (listing{}):
-		e.list(w, r, listed)
-	case (kind == "sandboxes" || kind == "snapshots") && name != "":
-		e.passToNamed(w, r, kind, name)
-	case kind == "diff" || kind == "grade":
-		e.passToFirstRef(w, r)
-	case (kind == "projects" || kind == "secrets") && strings.HasPrefix(r.URL.Path, "/api/") && (method == http.MethodPut || method == http.MethodDelete):
-		e.broadcast(w, r)
-	case kind == "files" && r.URL.Query().Has("signature"):
-		e.passToSigner(w, r)
+	match := e.match(r)
+	if only := cmp.Or(e.fixedRegion(match), pinned); only != nil {
+		only.passOn(w, r)
+		return
+	}
+	e.serveByRule(w, r, match)
+}
+
+// fixedRegion returns the only region that can serve a request, whatever its pin says, or nil.
+func (e *Edge) fixedRegion(match routing.Match) *upstream {
+	switch match.Rule.Region {
+	case routing.KeysRegion:
+		return e.home
+	case routing.IDRegion, routing.SandboxRegion, routing.SnapshotRegion:
+		return e.ownerOf(match.Subject)
+	case routing.SignerRegion:
+		if match.Subject == "" {
+			return nil
+		}
+		return e.ownerOrHome(match.Subject)
 	default:
-		cmp.Or(e.ownerOf(r.URL.Query().Get("sandbox")), e.home).passOn(w, r)
+		return nil
 	}
 }
 
-// kindsWithIDs has templates, since to E2B a snapshot is one.
-var kindsWithIDs = []string{"sandboxes", "spaces", "snapshots", "groups", "artifacts", "templates"}
-
-// partsOf returns at least two, without the protocol's prefix.
-func partsOf(path string) []string {
-	for _, prefix := range []string{"/api/v1/", "/v1/", "/v2/", "/v3/", "/"} {
-		if rest, found := strings.CutPrefix(path, prefix); found {
-			return append(strings.Split(rest, "/"), "")
-		}
+// serveByRule serves a request that has no pin and no fixed region.
+func (e *Edge) serveByRule(w http.ResponseWriter, r *http.Request, match routing.Match) {
+	switch match.Rule.Region {
+	case routing.DefaultRegion, routing.KeysRegion, routing.IDRegion:
+		e.home.passOn(w, r)
+	case routing.NearestRegion:
+		e.nearestFirst(r)[0].passOn(w, r)
+	case routing.RegionWithCapacity:
+		e.create(w, r)
+	case routing.SandboxRegion:
+		e.passToNamed(w, r, "sandboxes", match.Subject)
+	case routing.SnapshotRegion:
+		e.passToNamed(w, r, "snapshots", match.Subject)
+	case routing.QueryRegion:
+		e.ownerOrHome(r.URL.Query().Get("sandbox")).passOn(w, r)
+	case routing.BodyRegion:
+		e.passToFirstRef(w, r)
+	case routing.SignerRegion:
+		e.passToSigner(w, r)
+	case routing.EveryRegion:
+		e.broadcast(w, r)
+	case routing.MergedRegions:
+		e.list(w, r, listing(match.Rule.Paging))
+	case routing.EdgeHealth:
+		e.serveHealth(w)
+	case routing.EdgeLiveness:
+		e.serveLiveness(w)
+	default:
+		panic(fmt.Sprintf("a route asks for the region %q, which the edge does not know", match.Rule.Region))
 	}
-	return []string{"", ""}
 }
 
 // takePin returns nil if there is none.
@@ -105,15 +119,20 @@ func (e *Edge) ownerOf(id string) *upstream {
 	return e.find(func(u *upstream) bool { return u.code == code })
 }
 
-func (e *Edge) serveHealth(w http.ResponseWriter, always bool) {
+func (e *Edge) ownerOrHome(id string) *upstream { return cmp.Or(e.ownerOf(id), e.home) }
+
+func (e *Edge) serveHealth(w http.ResponseWriter) {
+	if !slices.ContainsFunc(e.regions, func(u *upstream) bool { return u.health.Load().ready }) {
+		refuse(w, errdefs.New(errdefs.Unavailable, "no region is healthy"))
+		return
+	}
+	e.serveLiveness(w)
+}
+
+func (e *Edge) serveLiveness(w http.ResponseWriter) {
 	states := make(map[region.Name]bool)
 	for _, u := range e.regions {
 		states[u.name] = u.health.Load().ready
-		always = always || states[u.name]
-	}
-	if !always {
-		refuse(w, errdefs.New(errdefs.Unavailable, "no region is healthy"))
-		return
 	}
 	reply(w, http.StatusOK, map[string]any{"status": "ok", "regions": states})
 }
@@ -181,6 +200,10 @@ func (e *Edge) passToFirstRef(w http.ResponseWriter, r *http.Request) {
 
 // passToSigner is for E2B's signed URL of a file, which does not name its sandbox.
 func (e *Edge) passToSigner(w http.ResponseWriter, r *http.Request) {
+	if !r.URL.Query().Has("signature") {
+		e.home.passOn(w, r)
+		return
+	}
 	probe := r.Clone(r.Context())
 	probe.Header.Set(region.ProbeHeader, "1")
 	answers, errs := askAll(e.regions, func(u *upstream) (*answer, error) { return u.askBriefly(r.Context(), probe, nil) })

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"reflect"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -14,14 +13,7 @@ import (
 	"ramet/internal/sandbox"
 )
 
-// withJSON documents an answer that piecemeal writes.
-func withJSON[Value any](s *server, op huma.Operation) huma.Operation {
-	schema := s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[Value](), true, "")
-	op.Responses = map[string]*huma.Response{"200": {Description: "OK", Content: map[string]*huma.MediaType{"application/json": {Schema: schema}}}}
-	return withErrors(s, op)
-}
-
-// streamedJSON answers with one JSON value that is never whole in memory, where
+// streamedJSON responds with one JSON value that is never whole in memory, where
 // escapes could make it six times as large as its content.
 func streamedJSON(write func(jsonWriter)) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(ctx huma.Context) {
@@ -86,7 +78,8 @@ func (w jsonWriter) outputs(o outputs) {
 	w.text(o[guest.Stderr].Reader())
 }
 
-func list[Value any](w jsonWriter, values []Value) {
+// writeArray writes values as a JSON array, one at a time.
+func writeArray[Value any](w jsonWriter, values []Value) {
 	w.raw("[")
 	for i, value := range values {
 		if i > 0 {

@@ -222,7 +222,7 @@ func (l *snapshotLoad) check() {
 	l.sandbox = l.create(ramet.CreateOptions{})
 }
 
-// volumeLoad replaces files through the API, by turns with a write, a move and a tar.
+// volumeLoad replaces files through the API, by turns with a write and a move.
 type volumeLoad struct {
 	*powerRig
 	files  ramet.Files
@@ -232,24 +232,21 @@ type volumeLoad struct {
 
 func newVolumeLoad(r *powerRig) *volumeLoad {
 	r.volume("files", 1024)
-	return &volumeLoad{powerRig: r, files: r.once.VolumeFiles("files"), byName: map[string]*progress{"written/file": {}, "moved": {}, "unpacked/file": {}}}
+	return &volumeLoad{powerRig: r, files: r.once.VolumeFiles("files"), byName: map[string]*progress{"written/file": {}, "moved": {}}}
 }
 
 func (l *volumeLoad) step(ctx context.Context) error {
 	write := func(name string, n int) error { return errorOf(l.files.Write(ctx, name, []byte(contentFor(n)))) }
 	l.count++
-	switch l.count % 3 {
-	case 0:
+	if l.count%2 == 0 {
 		return l.byName["written/file"].try(func(n int) error { return write("written/file", n) })
-	case 1:
-		return l.byName["moved"].try(func(n int) error {
-			if err := write("drafts/"+itoa(n), n); err != nil {
-				return err
-			}
-			return errorOf(l.files.Move(ctx, "drafts/"+itoa(n), "moved"))
-		})
 	}
-	return l.byName["unpacked/file"].try(func(n int) error { return errorOf(l.files.UploadTar(ctx, "unpacked", tarWith("file", contentFor(n)))) })
+	return l.byName["moved"].try(func(n int) error {
+		if err := write("drafts/"+itoa(n), n); err != nil {
+			return err
+		}
+		return errorOf(l.files.Move(ctx, "drafts/"+itoa(n), "moved"))
+	})
 }
 
 func tarWith(name, content string) io.Reader {
@@ -269,6 +266,28 @@ func (l *volumeLoad) check() {
 	}
 	_, err := l.files.Stat(bounded(l.t), "drafts/"+itoa(l.byName["moved"].acknowledged))
 	refused(l.t, err, ramet.NotFound, "no such file")
+}
+
+// tarLoad replaces a file of a volume by uploading a tar.
+type tarLoad struct {
+	*powerRig
+	progress
+	files ramet.Files
+}
+
+func newTarLoad(r *powerRig) *tarLoad {
+	r.volume("tars", 1024)
+	return &tarLoad{powerRig: r, files: r.once.VolumeFiles("tars")}
+}
+
+func (l *tarLoad) step(ctx context.Context) error {
+	return l.try(func(n int) error { return errorOf(l.files.UploadTar(ctx, "unpacked", tarWith("file", contentFor(n)))) })
+}
+
+func (l *tarLoad) check() {
+	if l.acknowledged > 0 {
+		l.checkWithin("the unpacked file", l.numberOf("the unpacked file", read(l.t, l.files, "unpacked/file")), l.progress)
+	}
 }
 
 // fsyncLoad has a sandbox write files to a volume, and sync them.

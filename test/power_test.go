@@ -3,14 +3,17 @@
 package test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -124,31 +127,53 @@ func (r *powerRig) cutDuring(loads map[string]powerLoad, trigger string, steps i
 	return acknowledged
 }
 
+// loadsFor chooses the loads that run until a cut. The syncs of one load can hide a sync that another lacks,
+// so every other cut has its trigger alone. The uploads of tars would hide the most, since each syncs the
+// whole file system, and backups take as much CPU as all the others. So those two run only now and then.
+func loadsFor(cut int, trigger string, all map[string]powerLoad, random *rand.Rand) map[string]powerLoad {
+	if isAlone := cut/len(all)%2 == 0; isAlone {
+		return map[string]powerLoad{trigger: all[trigger]}
+	}
+	running := maps.Clone(all)
+	for _, rare := range []string{"volume tar", "backup"} {
+		if rare != trigger && random.IntN(4) > 0 {
+			delete(running, rare)
+		}
+	}
+	return running
+}
+
 // TestPowerCuts cuts at seeded moments: half of them straight after an answer, where a missing sync shows, and the rest in the middle of the next operations.
 func TestPowerCuts(t *testing.T) {
 	cuts, err := strconv.Atoi(cmp.Or(os.Getenv("RAMET_TEST_CUTS"), "200"))
 	must(t, err)
-	r, random := newPowerRig(t), rand.New(rand.NewPCG(seed(), 0))
+	r := newPowerRig(t)
+	random := rand.New(rand.NewPCG(seed(), 0))
 	loads := map[string]powerLoad{
-		"pause": newPauseLoad(r), "snapshot": newSnapshotLoad(r), "volume API": newVolumeLoad(r), "volume fsync": newFsyncLoad(r),
-		"artifact": newArtifactLoad(r), "backup": newBackupLoad(r), "background save": newSaveLoad(r),
+		"pause":           newPauseLoad(r),
+		"snapshot":        newSnapshotLoad(r),
+		"volume API":      newVolumeLoad(r),
+		"volume tar":      newTarLoad(r),
+		"volume fsync":    newFsyncLoad(r),
+		"artifact":        newArtifactLoad(r),
+		"backup":          newBackupLoad(r),
+		"background save": newSaveLoad(r),
 	}
-	triggers := []string{"pause", "snapshot", "volume API", "volume fsync", "artifact", "backup", "background save"}
+	triggers := slices.Sorted(maps.Keys(loads))
 	total := make(map[string]int)
 	for _, load := range loads {
 		load.check()
 	}
 	for cut := range cuts {
-		trigger, steps := triggers[cut%len(triggers)], 1+random.IntN(3)
+		trigger := triggers[cut%len(triggers)]
+		// The first pause after a start syncs the whole file system, so only a later one can show a missing sync.
+		steps := 2 + random.IntN(2)
 		if trigger == "backup" || trigger == "background save" {
 			steps = 1
 		}
 		delay := time.Duration(random.IntN(2)*random.IntN(300_000)) * time.Microsecond
-		t.Logf("cut %d: %v after step %d of %s", cut+1, delay, steps, trigger)
-		running := maps.Clone(loads)
-		if trigger != "backup" && random.IntN(4) > 0 { // It takes as much CPU as all the others.
-			delete(running, "backup")
-		}
+		running := loadsFor(cut, trigger, loads, random)
+		t.Logf("cut %d: %v after step %d of %s, with %d loads", cut+1, delay, steps, trigger, len(running))
 		for name, count := range r.cutDuring(running, trigger, steps, delay) {
 			total[name] += count
 		}
@@ -163,7 +188,8 @@ func TestPowerCuts(t *testing.T) {
 
 // Under load, the syncs of others would make these records last too.
 func TestPowerCutOnAQuietServer(t *testing.T) {
-	r, ctx := newPowerRig(t), bounded(t)
+	r := newPowerRig(t)
+	ctx := bounded(t)
 	powerCut := func() {
 		must(t, r.disk.cut())
 		r.killAll()
@@ -180,4 +206,31 @@ func TestPowerCutOnAQuietServer(t *testing.T) {
 	r.outputOf(sandbox, "echo work >/file")
 	powerCut()
 	refused(t, errorOf(shellIn(ctx, sandbox, "true")), ramet.StateLost, "lost its latest work")
+}
+
+// An upload that is never acknowledged must not cost the file that it replaces. The sync of another write
+// makes the new name last, so the new data must be on the disk by then.
+func TestPowerCutDuringAnUploadThatReplacesAFile(t *testing.T) {
+	r := newPowerRig(t)
+	ctx := bounded(t)
+	r.volume("v", 8)
+	files := r.once.VolumeFiles("v")
+	must(t, errorOf(files.Write(ctx, "dir/file", []byte(contentFor(1)))))
+
+	packed, err := io.ReadAll(tarWith("file", contentFor(2)))
+	must(t, err)
+	const endMarkBytes = 1024
+	rest, endUpload := io.Pipe()
+	unfinished := io.MultiReader(bytes.NewReader(packed[:len(packed)-endMarkBytes]), rest)
+	uploaded := make(chan error, 1)
+	go func() { uploaded <- errorOf(files.UploadTar(ctx, "dir", unfinished)) }()
+	eventually(t, "the file is replaced", func() bool { return read(t, files, "dir/file") == contentFor(2) })
+	must(t, errorOf(files.Write(ctx, "other", []byte("synced"))))
+
+	must(t, r.disk.cut())
+	r.killAll()
+	must(t, endUpload.Close())
+	equal(t, <-uploaded != nil, true)
+	r.reboot()
+	r.checkWithin("the replaced file", r.numberOf("the replaced file", read(t, files, "dir/file")), progress{asked: 2, acknowledged: 1})
 }

@@ -247,14 +247,18 @@ func (v Files) WriteNew(name string, mode *uint32, data io.Reader) (guest.FileIn
 func (v Files) write(in *incoming, name string, mode *uint32, data io.Reader) (guest.FileInfo, error) {
 	f := v.folder
 	defer in.discard()
-	err := at(name, func(string) (err error) {
+	err := at(name, func(name string) (err error) {
 		if err := in.take(block); err != nil {
 			return err
 		} else if in.file, err = os.CreateTemp(filepath.Dir(f.path), "incoming-"); err != nil {
 			return err
-		} else if _, err := io.CopyBuffer(in, data, make([]byte, 64<<10)); err != nil || v.unsynced {
+		} else if _, err := io.CopyBuffer(in, data, make([]byte, 64<<10)); err != nil {
 			return err
 		}
+		if v.unsynced && !f.exists(name) {
+			return nil
+		}
+		in.synced = true
 		return in.file.Sync()
 	})
 	if err == nil {
@@ -272,6 +276,7 @@ type incoming struct {
 	file          *os.File
 	length, taken int64
 	exclusive     bool
+	synced        bool
 }
 
 func (in *incoming) take(bytes int64) error {
@@ -296,6 +301,11 @@ func (in *incoming) placeLocked(name string, mode *uint32) error {
 	old, err := in.folder.stat(name)
 	if err == nil && in.exclusive {
 		return unix.EEXIST
+	}
+	if err == nil && !in.synced { // The name has been taken while the data came.
+		if err := in.file.Sync(); err != nil {
+			return err
+		}
 	}
 	if err == nil && kindOf(old) == unix.S_IFDIR {
 		return unix.EISDIR

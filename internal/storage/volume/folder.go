@@ -146,6 +146,11 @@ func (f *folder) stat(name string) (calls.Attributes, error) {
 	return f.attributesOf(found)
 }
 
+func (f *folder) exists(name string) bool {
+	_, err := f.stat(name)
+	return err == nil
+}
+
 // walk visits what is in a directory, and if visit says so below that, each directory before its contents.
 // It holds only a few names of each level, since a guest can make millions.
 func (f *folder) walk(name string, visit func(name string, a calls.Attributes) (descend bool, err error)) error {

@@ -50,13 +50,8 @@ func (v Files) Unpack(dir string, data io.Reader) (guest.FileInfo, error) {
 	if err := u.unpackAll(tar.NewReader(data)); err != nil {
 		return guest.FileInfo{}, safetar.Explain(err)
 	}
-	root, err := v.folder.open("", unix.O_RDONLY)
-	if err != nil {
+	if err := v.folder.syncFileSystem(); err != nil {
 		return guest.FileInfo{}, explain(dir, err)
-	}
-	defer root.Close()
-	if err := unix.Syncfs(int(root.Fd())); err != nil {
-		return guest.FileInfo{}, err
 	}
 	return v.Stat(dir)
 }
@@ -117,7 +112,7 @@ func (u *unpacker) unpack(header *tar.Header, content io.Reader) error {
 		}
 		return u.setTime(name, header.ModTime)
 	case tar.TypeLink:
-		return u.replace(name, func(staged string) error { return u.linkLocked(path.Join(u.dir, header.Linkname), staged) })
+		return u.unpackHardLink(name, path.Join(u.dir, header.Linkname))
 	}
 	return errdefs.New(errdefs.Invalid, "only files, directories and links can be unpacked")
 }
@@ -141,6 +136,16 @@ func (u *unpacker) unpackDirectory(name string, header *tar.Header) error {
 	u.times[name] = header.ModTime
 	_, err = u.Change(name, nil, nil, &mode)
 	return err
+}
+
+// unpackHardLink first syncs the original if the link replaces a file, as a write does with its data.
+func (u *unpacker) unpackHardLink(name, original string) error {
+	if _, err := u.Stat(name); err == nil {
+		if err := at(original, u.folder.syncName); err != nil {
+			return err
+		}
+	}
+	return u.replace(name, func(staged string) error { return u.linkLocked(original, staged) })
 }
 
 // replace has create make a link beside a name, and then gives that the name.

@@ -16,6 +16,7 @@ import (
 	"ramet/internal/project/fairshare"
 	"ramet/internal/project/quota"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/hostfile"
 )
 
 // Config is what a Service is made from.
@@ -69,7 +70,7 @@ func (s *Service) removeUnrecorded(ctx context.Context) error {
 	}
 	var errs []error
 	for _, entry := range entries {
-		if !isRecorded[entry.Name()] {
+		if !isRecorded[entry.Name()] && entry.Name() != hostfile.LostAndFound {
 			errs = append(errs, s.removeFile(entry.Name()))
 		}
 	}

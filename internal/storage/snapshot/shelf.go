@@ -182,6 +182,7 @@ func (s *Directory) Names() ([]string, error) {
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
+	names = slices.DeleteFunc(names, func(name string) bool { return name == hostfile.LostAndFound })
 	slices.Sort(names)
 	return names, err
 }

@@ -109,7 +109,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	}
 	entries, err := os.ReadDir(config.Dir)
 	for _, entry := range entries {
-		if s.folders[entry.Name()] == nil {
+		if s.folders[entry.Name()] == nil && entry.Name() != hostfile.LostAndFound {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(config.Dir, entry.Name())))
 		}
 	}

@@ -13,6 +13,10 @@ import (
 // PathOf returns a path that leads to an open file, even one without a name.
 func PathOf(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
 
+// LostAndFound is the directory at the root of a file system in which fsck puts the files that it has recovered.
+// Any folder of the data directory may be such a root, and nothing may take this directory for a leftover.
+const LostAndFound = "lost+found"
+
 // Nameless returns an empty file that is freed with its last descriptor.
 // Where the file system allows, it can be linked later.
 func Nameless(dir string) (*os.File, error) {

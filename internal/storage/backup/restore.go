@@ -17,6 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/storage/snapshot"
 	"ramet/internal/sys/hostfile"
 	"ramet/internal/sys/rootless"
 )
@@ -125,7 +126,7 @@ func (r *restoration) take(header *tar.Header, data io.Reader) (err error) {
 		return errEscapes
 	}
 	if header.Uid, header.Gid = rootless.HostOwner(header.Uid, header.Gid); strings.HasPrefix(header.Name, "volumes/") {
-		header.Mode = int64(rootless.HostMode(uint32(header.Mode), header.Typeflag == tar.TypeDir))
+		header.Mode = int64(rootless.HostMode(uint32(header.Mode), snapshot.Entry{Header: header}.FileMode()&unix.S_IFMT))
 	}
 	switch header.Typeflag {
 	case tar.TypeDir:

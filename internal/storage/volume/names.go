@@ -14,7 +14,8 @@ import (
 
 // permissionsOf drops what could give rights to whoever runs a file on the host.
 func permissionsOf(mode, kind uint32) uint32 {
-	if mode = rootless.HostMode(mode, kind == unix.S_IFDIR); kind == unix.S_IFDIR {
+	mode = rootless.HostMode(mode, kind)
+	if kind == unix.S_IFDIR {
 		return mode & (0o777 | unix.S_ISGID | unix.S_ISVTX)
 	}
 	return mode & 0o777

@@ -5,8 +5,6 @@ import (
 	"os"
 	"path"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // CheckFreezer says why groups cannot be frozen, if they cannot.
@@ -17,17 +15,7 @@ func (t *Tree) CheckFreezer() error {
 	return nil
 }
 
-// Path is what Find takes.
-func (t *Tree) Path() string { return t.root.path }
-
-// Find returns a tree that Open has made.
-func Find(rootPath string) (*Tree, error) {
-	mounts, err := FindMounts()
-	root := Group{mounts, rootPath}
-	return &Tree{root: root, Sandboxes: root.child("sandboxes")}, err
-}
-
-// freezerDir is empty on v2, which has no hierarchy apart.
+// freezerDir returns the group's directory in v1's freezer hierarchy, or nil if there is no such hierarchy.
 func (g Group) freezerDir() []string {
 	if g.mounts.V2 || g.mounts.Freezer == "" {
 		return nil
@@ -42,19 +30,30 @@ func (g Group) Freeze() error {
 	}
 	if err := os.MkdirAll(g.freezerDir()[0], 0o755); err != nil {
 		return err
-	} else if err := g.write(g.mounts.Freezer, "freezer.state", "FROZEN"); err != nil {
+	}
+	if err := g.write(g.mounts.Freezer, "freezer.state", "FROZEN"); err != nil {
 		return err
 	}
-	for moved, more := make(map[string]bool), true; more; { // One may start another before its turn.
-		more = false
+	g.moveIntoFreezer()
+	return nil
+}
+
+// moveIntoFreezer repeats until it finds no new process, since a process may start another before its turn.
+func (g Group) moveIntoFreezer() {
+	dir := path.Join(g.mounts.PIDs, g.path)
+	moved := make(map[string]bool)
+	for {
+		before := len(moved)
 		for _, pid := range strings.Fields(g.read(g.mounts.PIDs, "cgroup.procs")) {
-			if !moved[pid] && leaderIn(path.Join(g.mounts.PIDs, g.path), pid) {
-				moved[pid], more = true, true
+			if !moved[pid] && hasMainThread(dir, pid) {
+				moved[pid] = true
 				_ = g.write(g.mounts.Freezer, "cgroup.procs", pid) // It may have ended.
 			}
 		}
+		if len(moved) == before {
+			return
+		}
 	}
-	return nil
 }
 
 // Thaw undoes Freeze, if that was done.
@@ -64,17 +63,4 @@ func (g Group) Thaw() {
 	} else if g.mounts.Freezer != "" {
 		_ = g.write(g.mounts.Freezer, "freezer.state", "THAWED")
 	}
-}
-
-// KillFrozen ends a group that v1 has frozen, since no signal alone could.
-func (g Group) KillFrozen() {
-	if dirs := g.freezerDir(); dirs != nil && unix.Access(dirs[0], unix.F_OK) == nil {
-		g.Kill()
-	}
-}
-
-// Kill ends the group's processes. Frozen ones run no further instruction.
-func (g Group) Kill() {
-	killMembers(path.Join(g.mounts.PIDs, g.path))
-	g.Thaw()
 }

@@ -1,10 +1,3 @@
-// Package cgroup makes and removes the host cgroups of one server, on cgroup v1 or v2.
-//
-// A server's tree lies outside its own cgroup, so that stopping the service
-// stops no sandbox:
-//
-//	PARENT/NAME/launcher
-//	PARENT/NAME/sandboxes/ID
 package cgroup
 
 import (
@@ -22,6 +15,15 @@ type Mounts struct {
 	Freezer string
 	// Tracking are the other hierarchies by which systemd may find a service's processes.
 	Tracking []string
+}
+
+// neededControllers are the v2 controllers that limit a sandbox.
+var neededControllers = []string{"cpu", "memory", "pids"}
+
+// hasNeededControllers takes the content of a file that lists controllers.
+func hasNeededControllers(list string) bool {
+	listed := strings.Fields(list)
+	return !slices.ContainsFunc(neededControllers, func(name string) bool { return !slices.Contains(listed, name) })
 }
 
 // FindMounts reads the host's mounts.
@@ -44,12 +46,11 @@ func parseMounts(table string, controllersOf func(dir string) string) (Mounts, e
 		if len(fields) < 4 || !strings.HasPrefix(fields[1], "/sys/fs/cgroup") {
 			continue
 		}
-		dir, kind, options := fields[1], fields[2], strings.Split(fields[3], ",")
-		if kind == "cgroup2" {
-			have := strings.Fields(controllersOf(dir))
-			if slices.Contains(have, "memory") && slices.Contains(have, "cpu") && slices.Contains(have, "pids") {
-				return Mounts{V2: true, Memory: dir, CPU: dir, CPUAccount: dir, PIDs: dir}, nil
-			}
+		dir := fields[1]
+		kind := fields[2]
+		options := strings.Split(fields[3], ",")
+		if kind == "cgroup2" && hasNeededControllers(controllersOf(dir)) {
+			return Mounts{V2: true, Memory: dir, CPU: dir, CPUAccount: dir, PIDs: dir}, nil
 		}
 		if kind == "cgroup2" || (kind == "cgroup" && slices.Contains(options, "name=systemd")) {
 			m.Tracking = append(m.Tracking, dir)

@@ -14,15 +14,27 @@ const inScopeVariable = "RAMET_IN_SCOPE"
 // EnterScope starts this program again under its user's own systemd, whose cgroups are delegated where a login's are not.
 // It returns if that is not needed or not possible.
 func EnterScope(ctx context.Context) {
-	systemdRun, lookErr := exec.LookPath("systemd-run")
-	program, programErr := os.Executable()
-	if _, err := Delegated("/"); err == nil || lookErr != nil || programErr != nil || os.Getenv(inScopeVariable) != "" {
+	if os.Getenv(inScopeVariable) != "" {
+		return
+	}
+	if _, err := Delegated("/"); err == nil {
+		return
+	}
+	systemdRun, err := exec.LookPath("systemd-run")
+	if err != nil {
+		return
+	}
+	program, err := os.Executable()
+	if err != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
+	// There is no way back from the exec, so a harmless program tries the scope first.
 	scope := []string{"--user", "--scope", "--quiet", "--collect", "--"}
-	if exec.CommandContext(ctx, systemdRun, append(scope, "true")...).Run() == nil {
-		_ = syscall.Exec(systemdRun, slices.Concat([]string{systemdRun}, scope, []string{program}, os.Args[1:]), append(os.Environ(), inScopeVariable+"=1"))
+	if err := exec.CommandContext(ctx, systemdRun, append(scope, "true")...).Run(); err != nil {
+		return
 	}
+	argv := slices.Concat([]string{systemdRun}, scope, []string{program}, os.Args[1:])
+	_ = syscall.Exec(systemdRun, argv, append(os.Environ(), inScopeVariable+"=1")) // The caller then goes on without a scope.
 }

@@ -16,30 +16,39 @@ func Start(dirs []string, program string, argv []string, attributes *syscall.Pro
 	return StartAfter(func() error { return nil }, dirs, program, argv, attributes)
 }
 
-// StartAfter first runs prepare on the thread that the process is started from, which ends afterwards.
+// StartAfter is Start, but first runs prepare on the thread that the process is started from. That thread ends afterwards.
 func StartAfter(prepare func() error, dirs []string, program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
 	onDisposableThread(func() {
-		if err = prepare(); err != nil {
-			return
+		err = prepare()
+		if err == nil {
+			pid, err = startFromThisThread(dirs, program, argv, attributes)
 		}
-		for _, dir := range dirs {
-			var info unix.Statfs_t
-			if err = unix.Statfs(dir, &info); err != nil {
-				return
-			}
-			if info.Type != unix.CGROUP2_SUPER_MAGIC {
-				err = writeFile(dir+"/tasks", "0")
-			} else if attributes.Sys.CgroupFD, err = unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
-				attributes.Sys.UseCgroupFD = true
-				defer unix.Close(attributes.Sys.CgroupFD)
-			}
-			if err != nil {
-				return
-			}
-		}
-		pid, err = syscall.ForkExec(program, argv, attributes)
 	})
 	return pid, err
+}
+
+// startFromThisThread leaves the calling thread in those of the groups that are of v1.
+func startFromThisThread(dirs []string, program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
+	for _, dir := range dirs {
+		var info unix.Statfs_t
+		if err := unix.Statfs(dir, &info); err != nil {
+			return 0, err
+		}
+		if info.Type != unix.CGROUP2_SUPER_MAGIC {
+			if err := writeFile(dir+"/tasks", "0"); err != nil {
+				return 0, err
+			}
+			continue
+		}
+		fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return 0, err
+		}
+		defer unix.Close(fd)
+		attributes.Sys.CgroupFD = fd
+		attributes.Sys.UseCgroupFD = true
+	}
+	return syscall.ForkExec(program, argv, attributes)
 }
 
 // onDisposableThread runs f on a thread that ends afterwards.

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +19,8 @@ type Tree struct {
 	Sandboxes Group
 }
 
+func treeAt(root Group) *Tree { return &Tree{root: root, Sandboxes: root.child("sandboxes")} }
+
 // Open makes the tree PARENT/NAME, or finds it again. The parent must exist.
 // The kernel holds all the sandboxes together to memoryBytes.
 func Open(parent, name string, memoryBytes int64) (*Tree, error) {
@@ -27,37 +28,61 @@ func Open(parent, name string, memoryBytes int64) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	mounts.Tracking = slices.DeleteFunc(mounts.Tracking, func(dir string) bool { return !isOurs(dir) })
-	if rootless.Is() && !isOurs(path.Join(mounts.Freezer, parent)) {
+	mounts.Tracking = slices.DeleteFunc(mounts.Tracking, isReadOnly)
+	if rootless.Is() && isReadOnly(path.Join(mounts.Freezer, parent)) {
 		mounts.Freezer = ""
 	}
-	top := Group{mounts, path.Clean("/" + parent)}
-	t := &Tree{root: top.child(name), Sandboxes: top.child(name).child("sandboxes")}
-	if err := top.delegate(); errors.Is(err, unix.EBUSY) {
+	top := Group{mounts: mounts, path: path.Clean("/" + parent)}
+	err = top.delegate()
+	if errors.Is(err, unix.EBUSY) {
 		return nil, fmt.Errorf("cgroup %s holds processes, so it cannot have limited children; pass an empty one as --cgroup-parent: %w", top.path, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	for _, group := range []Group{t.root, t.Sandboxes} {
-		if err := errors.Join(makeDirs(group.Dirs()), group.delegate()); err != nil {
-			return nil, errors.Join(err, t.RemoveIfEmpty())
-		}
-	}
-	// If more is in use already, the older limit stays until the next start.
-	// v1 would refuse the new one, but v2 would kill sandboxes to meet it.
-	if t.Sandboxes.MemoryInUse() > memoryBytes {
-		return t, nil
-	}
-	if err := t.Sandboxes.limitMemory(memoryBytes); err != nil && !errors.Is(err, unix.EBUSY) {
+	t := treeAt(top.child(name))
+	if err := t.setUp(memoryBytes); err != nil {
 		return nil, errors.Join(err, t.RemoveIfEmpty())
 	}
 	return t, nil
 }
 
+func (t *Tree) setUp(memoryBytes int64) error {
+	for _, group := range []Group{t.root, t.Sandboxes} {
+		if err := makeDirs(group.Dirs()); err != nil {
+			return err
+		}
+		if err := group.delegate(); err != nil {
+			return err
+		}
+	}
+	// If more is in use already, the older limit stays until the next start.
+	// v1 would refuse the new one, but v2 would kill sandboxes to meet it.
+	if t.Sandboxes.MemoryInUse() > memoryBytes {
+		return nil
+	}
+	err := t.Sandboxes.limitMemory(memoryBytes)
+	if errors.Is(err, unix.EBUSY) {
+		return nil
+	}
+	return err
+}
+
+// Find returns a tree that Open has made, by its Path.
+func Find(rootPath string) (*Tree, error) {
+	mounts, err := FindMounts()
+	return treeAt(Group{mounts: mounts, path: rootPath}), err
+}
+
+// Path returns the tree's place in each hierarchy.
+func (t *Tree) Path() string { return t.root.path }
+
+// Unlimited returns a tree in no hierarchy. Its groups hold nothing, limit nothing and measure nothing.
+func Unlimited() *Tree { return new(Tree) }
+
 // delegate lets the group's children be limited.
 func (g Group) delegate() error {
-	enabled := strings.Fields(g.read(g.mounts.Memory, "cgroup.subtree_control"))
-	if !g.mounts.V2 || (slices.Contains(enabled, "cpu") && slices.Contains(enabled, "memory") && slices.Contains(enabled, "pids")) {
+	if !g.mounts.V2 || hasNeededControllers(g.read(g.mounts.Memory, "cgroup.subtree_control")) {
 		return nil
 	}
 	return g.write(g.mounts.Memory, "cgroup.subtree_control", "+cpu +memory +pids")
@@ -66,21 +91,27 @@ func (g Group) delegate() error {
 // Group returns a sandbox's group, which may not exist.
 func (t *Tree) Group(id string) Group { return t.Sandboxes.child(id) }
 
-// Create makes a sandbox's group.
+// Create makes a sandbox's group. After an error nothing is left of it.
 func (t *Tree) Create(id string, limits Limits) (Group, error) {
 	group := t.Group(id)
-	err := makeDirs(group.Dirs())
-	if err == nil {
-		err = group.SetLimits(limits)
-	}
-	if err == nil && group.mounts.V2 {
-		// Killing one of a sandbox's processes would leave the rest to fail in odd ways.
-		err = group.write(group.mounts.Memory, "memory.oom.group", 1)
-	}
-	if err != nil {
+	if err := group.create(limits); err != nil {
 		return Group{}, errors.Join(err, group.Destroy())
 	}
 	return group, nil
+}
+
+func (g Group) create(limits Limits) error {
+	if err := makeDirs(g.Dirs()); err != nil {
+		return err
+	}
+	if err := g.SetLimits(limits); err != nil {
+		return err
+	}
+	if !g.mounts.V2 {
+		return nil
+	}
+	// Killing one of a sandbox's processes would leave the rest to fail in odd ways.
+	return g.write(g.mounts.Memory, "memory.oom.group", 1)
 }
 
 // IDs lists the sandboxes that have a group, even a half-made one.
@@ -98,9 +129,11 @@ func (t *Tree) IDs() []string {
 	return slices.Compact(ids)
 }
 
+// everywhere returns the directories of one of the tree's groups, also in the hierarchies by which systemd tracks a service.
 func (t *Tree) everywhere(name string) []string {
-	return append(under(t.root.mounts.limiting(), path.Join(t.root.path, name)),
-		under(t.root.mounts.Tracking, path.Join(path.Base(t.root.path), name))...)
+	limiting := under(t.root.mounts.limiting(), path.Join(t.root.path, name))
+	tracking := under(t.root.mounts.Tracking, path.Join(path.Base(t.root.path), name))
+	return append(limiting, tracking...)
 }
 
 // LauncherDirs makes and returns the groups for a process that must outlive the service.
@@ -115,10 +148,13 @@ const (
 	Unpackers = "unpackers"
 )
 
-// HelperDirs makes and returns the groups for a kind of helper, and ends any that an earlier server left there.
+// HelperDirs makes and returns the groups for a kind of helper, and ends any helper that an earlier server left there.
 func (t *Tree) HelperDirs(kind string, memoryBytes int64) ([]string, error) {
 	group := t.root.child(kind)
-	if err := errors.Join(group.Destroy(), makeDirs(group.Dirs())); err != nil {
+	if err := group.Destroy(); err != nil {
+		return nil, err
+	}
+	if err := makeDirs(group.Dirs()); err != nil {
 		return nil, err
 	}
 	return group.Dirs(), group.limitMemory(memoryBytes)
@@ -129,6 +165,14 @@ func (t *Tree) RemoveIfEmpty() error {
 	if len(t.IDs()) > 0 {
 		return nil
 	}
-	return destroy(slices.Concat(t.everywhere("launcher"), t.root.child(Gateway).Dirs(), t.root.child(Unpackers).Dirs(), t.Sandboxes.Dirs(), t.everywhere(""),
-		t.Sandboxes.freezerDir(), t.root.freezerDir()))
+	childrenFirst := slices.Concat(
+		t.everywhere("launcher"),
+		t.root.child(Gateway).Dirs(),
+		t.root.child(Unpackers).Dirs(),
+		t.Sandboxes.Dirs(),
+		t.everywhere(""),
+		t.Sandboxes.freezerDir(),
+		t.root.freezerDir(),
+	)
+	return destroy(childrenFirst)
 }

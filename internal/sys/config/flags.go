@@ -12,27 +12,37 @@ import (
 )
 
 // Apply gives each flag that was not set its value from the environment, or else from the TOML file at path, if there is one.
-func Apply(flags *pflag.FlagSet, getenv func(string) string, path string) (err error) {
-	flags.VisitAll(func(flag *pflag.Flag) {
-		variable := "RAMET_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := strings.TrimSpace(getenv(variable)); value != "" && !flag.Changed {
-			values := []string{value}
-			if isList(flag) {
-				values = strings.FieldsFunc(value, func(r rune) bool { return r == ',' })
-			}
-			if failure := set(flag, values); failure != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", variable, failure))
-			}
-		}
-	})
-	if err != nil || path == "" {
+func Apply(flags *pflag.FlagSet, getenv func(string) string, path string) error {
+	var errs []error
+	flags.VisitAll(func(flag *pflag.Flag) { errs = append(errs, applyVariable(flag, getenv)) })
+	if err := errors.Join(errs...); err != nil {
 		return err
+	}
+	if path == "" {
+		return nil
 	}
 	text, err := ReadText(path)
 	if err != nil {
 		return err
-	} else if err := applyFile(flags, text); err != nil {
+	}
+	if err := applyFile(flags, text); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func applyVariable(flag *pflag.Flag, getenv func(string) string) error {
+	variable := "RAMET_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+	value := strings.TrimSpace(getenv(variable))
+	if value == "" || flag.Changed {
+		return nil
+	}
+	values := []string{value}
+	if isList(flag) {
+		values = strings.FieldsFunc(value, func(r rune) bool { return r == ',' })
+	}
+	if err := set(flag, values); err != nil {
+		return fmt.Errorf("%s: %w", variable, err)
 	}
 	return nil
 }
@@ -47,19 +57,32 @@ func applyFile(flags *pflag.FlagSet, text string) error {
 		flag := flags.Lookup(strings.ReplaceAll(key, "_", "-"))
 		if flag == nil {
 			return fmt.Errorf("there is no setting %.100q; `ramet serve --help` lists them", key)
-		} else if other, twice := seen[flag]; twice {
+		}
+		if other, twice := seen[flag]; twice {
 			return fmt.Errorf("%s and %s are the same setting", other, key)
 		}
 		seen[flag] = key
-		values, err := asText(file[key], isList(flag))
-		if err == nil && !flag.Changed {
-			err = set(flag, values)
-		}
-		if err != nil {
+		if err := applySetting(flag, file[key]); err != nil {
 			return fmt.Errorf("%s: %w", key, err)
 		}
 	}
 	return nil
+}
+
+// applySetting checks the type of a value even if the flag has been set, so that a mistake in the file does not stay hidden.
+func applySetting(flag *pflag.Flag, value any) error {
+	values, isArray := value.([]any)
+	if isArray && !isList(flag) {
+		return errors.New("it takes one value, not a list")
+	}
+	if !isArray {
+		values = []any{value}
+	}
+	texts, err := asText(values)
+	if err != nil || flag.Changed {
+		return err
+	}
+	return set(flag, texts)
 }
 
 func isList(flag *pflag.Flag) bool {
@@ -67,13 +90,8 @@ func isList(flag *pflag.Flag) bool {
 	return is
 }
 
-func asText(value any, mayBeList bool) (texts []string, err error) {
-	values, is := value.([]any)
-	if !is {
-		values = []any{value}
-	} else if !mayBeList {
-		return nil, errors.New("it takes one value, not a list")
-	}
+func asText(values []any) ([]string, error) {
+	var texts []string
 	for _, value := range values {
 		switch value.(type) {
 		case string, int64, float64, bool:

@@ -1,4 +1,3 @@
-// Package config reads the files that people write by hand: the server's settings, and lists of variables.
 package config
 
 import (
@@ -18,7 +17,7 @@ import (
 // MaxFileBytes is the largest file that is read.
 const MaxFileBytes = 1 << 20
 
-// ReadText takes what any editor saves.
+// ReadText returns a text file as UTF-8 with plain line feeds, whichever editor has saved it.
 func ReadText(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -42,7 +41,8 @@ func decode(content []byte) (string, error) {
 		return "", fmt.Errorf("it is larger than %d bytes", MaxFileBytes)
 	}
 	// With its mark still on, bad UTF-8 would be replaced and not refused.
-	content, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), bytes.TrimPrefix(content, []byte("\ufeff")))
+	content = bytes.TrimPrefix(content, []byte("\ufeff"))
+	content, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), content)
 	if err != nil || !utf8.Valid(content) || bytes.Contains(content, []byte{0}) {
 		return "", errors.New("it is not text; save it as UTF-8")
 	}

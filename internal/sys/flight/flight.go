@@ -1,4 +1,5 @@
-// Package flight lets callers who want the same slow thing share one run of it, with its progress.
+// Package flight coordinates callers by a key. A Group lets callers who want the same slow thing share one run of it,
+// with its progress events. Locks gives each name a lock of its own.
 package flight
 
 import (
@@ -37,21 +38,21 @@ type run[Event, Result any] struct {
 
 // Do starts work unless it is running under the same key, and waits for it. watch may be nil.
 func (g *Group[Event, Result]) Do(ctx context.Context, key string, watch func(Event), work func(context.Context, func(Event)) (Result, error)) (result Result, err error) {
-	g.mu.Lock()
-	r := g.runs[key]
-	if r == nil {
-		r = g.startLocked(key, work)
-	}
-	r.callers++
-	g.mu.Unlock()
+	r := g.join(key, work)
 	defer g.leave(key, r)
-	for seen := 0; ; {
+	seen := 0
+	for {
 		g.mu.Lock()
-		events, done, changed := r.events[max(0, seen-r.dropped):], r.done, r.changed
+		events := r.events[max(0, seen-r.dropped):]
+		done := r.done
+		changed := r.changed
 		seen = r.dropped + len(r.events)
 		g.mu.Unlock()
-		for i := 0; watch != nil && i < len(events); i++ {
-			watch(events[i])
+
+		if watch != nil {
+			for _, event := range events {
+				watch(event)
+			}
 		}
 		if done {
 			return r.result, r.err
@@ -64,38 +65,61 @@ func (g *Group[Event, Result]) Do(ctx context.Context, key string, watch func(Ev
 	}
 }
 
+func (g *Group[Event, Result]) join(key string, work func(context.Context, func(Event)) (Result, error)) *run[Event, Result] {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r := g.runs[key]
+	if r == nil {
+		r = g.startLocked(key, work)
+	}
+	r.callers++
+	return r
+}
+
 func (g *Group[Event, Result]) startLocked(key string, work func(context.Context, func(Event)) (Result, error)) *run[Event, Result] {
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &run[Event, Result]{cancel: cancel, changed: make(chan struct{})}
 	if g.closed {
-		r.done, r.err = true, context.Canceled
+		r.done = true
+		r.err = context.Canceled
 		return r
-	} else if g.runs == nil {
+	}
+	if g.runs == nil {
 		g.runs = make(map[string]*run[Event, Result])
 	}
 	g.runs[key] = r
-	change := func(edit func()) {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		edit()
-		close(r.changed)
-		r.changed = make(chan struct{})
-	}
 	g.running.Go(func() {
 		defer cancel()
-		result, err := guarded(ctx, work, func(event Event) {
-			change(func() {
-				if r.events = append(r.events, event); len(r.events) > keptEvents {
-					r.events, r.dropped = r.events[1:], r.dropped+1
-				}
-			})
-		})
-		change(func() {
-			r.done, r.result, r.err = true, result, err
-			g.forgetLocked(key, r)
-		})
+		result, err := guarded(ctx, work, func(event Event) { g.publish(r, event) })
+		g.finish(key, r, result, err)
 	})
 	return r
+}
+
+func (g *Group[Event, Result]) publish(r *run[Event, Result], event Event) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r.events = append(r.events, event)
+	if len(r.events) > keptEvents {
+		r.events = r.events[1:]
+		r.dropped++
+	}
+	r.notifyLocked()
+}
+
+func (g *Group[Event, Result]) finish(key string, r *run[Event, Result], result Result, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r.done = true
+	r.result = result
+	r.err = err
+	g.forgetLocked(key, r)
+	r.notifyLocked()
+}
+
+func (r *run[Event, Result]) notifyLocked() {
+	close(r.changed)
+	r.changed = make(chan struct{})
 }
 
 func (g *Group[Event, Result]) forgetLocked(key string, r *run[Event, Result]) {
@@ -107,7 +131,8 @@ func (g *Group[Event, Result]) forgetLocked(key string, r *run[Event, Result]) {
 func (g *Group[Event, Result]) leave(key string, r *run[Event, Result]) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if r.callers--; r.callers == 0 && g.Abandon {
+	r.callers--
+	if r.callers == 0 && g.Abandon {
 		r.cancel()
 		g.forgetLocked(key, r)
 	}

@@ -26,12 +26,14 @@ const (
 	DiskReserve   = 256 << 20
 )
 
-// MemoryLeft also heeds the host's other users.
+// MemoryLeft returns how much more the sandboxes may use, within their own limit and within what the host has available.
 func (m Meter) MemoryLeft() int64 {
-	return min(m.MemoryBytes-m.Sandboxes.MemoryInUse(), MemoryInfo("MemAvailable")-min(memoryReserve, m.MemoryBytes/8))
+	withinLimit := m.MemoryBytes - m.Sandboxes.MemoryInUse()
+	onHost := MemoryInfo("MemAvailable") - min(memoryReserve, m.MemoryBytes/8)
+	return min(withinLimit, onHost)
 }
 
-// DiskLeft is measured where the sandboxes' disks are.
+// DiskLeft returns how much more may be written to the data directory's file system.
 func (m Meter) DiskLeft() int64 {
 	free, _ := FreeDisk(m.DataDir) // A data directory that has gone has no room.
 	return free - DiskReserve

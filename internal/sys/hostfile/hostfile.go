@@ -1,11 +1,9 @@
-// Package hostfile handles the host's files by descriptor, and makes them last.
 package hostfile
 
 import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,33 +32,5 @@ func Nameless(dir string) (*os.File, error) {
 	return file, nil
 }
 
-// Sync waits until a file or a directory is on the disk.
-func Sync(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
-}
-
-// Replace makes or replaces a private file, so that a power cut leaves all of the old one or all of the new.
-func Replace(path string, data []byte) error {
-	return ReplaceVia(filepath.Join(filepath.Dir(path), ".new-"), path, data)
-}
-
-// ReplaceVia is Replace for a caller that clears up after a crash, which can leave a file whose path begins with draft.
-func ReplaceVia(draft, path string, data []byte) error {
-	file, err := os.CreateTemp(filepath.Split(draft))
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(file.Name()))
-	}
-	return Sync(filepath.Dir(path))
-}
+// IDAttribute is the one extended attribute that Ramet sets on a host's files, and that a backup keeps. Package volume says what it holds.
+const IDAttribute = "user.ramet.id"

@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // LinkTree gives second names to the regular files at or below a path. It passes over what is missing or has been linked.
@@ -37,17 +35,4 @@ func link(name, target string, mode fs.FileMode) error {
 		return err
 	}
 	return os.Chmod(target, mode.Perm())
-}
-
-// SyncFileSystem waits until all that has been written to a directory's file system is on the disk.
-func SyncFileSystem(dir string) error {
-	opened, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer opened.Close()
-	if err := unix.Syncfs(int(opened.Fd())); err != nil {
-		return err
-	}
-	return opened.Sync() // Unlike syncfs, it fails on a file system that has been shut down.
 }

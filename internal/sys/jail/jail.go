@@ -1,4 +1,5 @@
-// Package jail is for the server's own helper processes, which read hostile input: it starts one, and has it give up root.
+// Package jail confines the server's helper processes, which read untrusted input. The server starts a helper with
+// Place.Start, and the helper calls Enter to give up its files, its privileges and most system calls.
 package jail
 
 import (
@@ -29,14 +30,14 @@ type Place struct {
 	Cgroup []string
 }
 
-// Start runs this program again with a command, in some more namespaces of its own.
+// Start runs this program again with a command. The helper gets PID and IPC namespaces of its own, and those in namespaces.
 func (p Place) Start(command string, namespaces uintptr, files ...uintptr) (*os.Process, error) {
-	// The server's environment has its keys.
+	// The server's environment has its keys, so the helper gets only the settings for certificates.
 	env := slices.DeleteFunc(os.Environ(), func(setting string) bool { return !strings.HasPrefix(setting, "SSL_CERT_") })
-	pid, err := cgroup.Start(p.Cgroup, "/proc/self/exe", []string{"ramet", command, p.Root}, &syscall.ProcAttr{
-		Dir: "/", Files: files, Env: append(env, "GORACE=halt_on_error=1"), // Only the tests' build looks for races.
-		Sys: rootless.Grant(&syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWIPC | namespaces}, unix.CAP_SYS_CHROOT),
-	})
+	env = append(env, "GORACE=halt_on_error=1") // Only the tests' build looks for races.
+	child := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWIPC | namespaces}
+	attributes := &syscall.ProcAttr{Dir: "/", Files: files, Env: env, Sys: rootless.Grant(child, unix.CAP_SYS_CHROOT)}
+	pid, err := cgroup.Start(p.Cgroup, "/proc/self/exe", []string{"ramet", command, p.Root}, attributes)
 	if err != nil {
 		return nil, err
 	}
@@ -55,24 +56,35 @@ func Enter(uid int, allowed Calls) error {
 }
 
 func dropPrivileges(uid int) error {
-	const nobody = 65534
-	err := errors.Join(unix.Chroot(os.Args[2]), unix.Chdir("/"))
+	chrootErr := unix.Chroot(os.Args[2])
+	chdirErr := unix.Chdir("/")
 	if rootless.Is() {
-		return errors.Join(err, dropCapabilities())
+		return errors.Join(chrootErr, chdirErr, dropCapabilities())
 	}
-	err = errors.Join(err, syscall.Setgroups(nil))
-	if syscall.Setgid(uid) == unix.EINVAL { // A container may have too few users.
-		uid = nobody
-	}
-	if err := errors.Join(err, syscall.Setgid(uid), syscall.Setuid(uid)); err != nil {
+	if err := errors.Join(chrootErr, chdirErr, becomeUser(uid)); err != nil {
 		return fmt.Errorf("give up root: %w", err)
 	}
 	return nil
 }
 
+// becomeUser gives up the user even if it could not give up the groups.
+func becomeUser(uid int) error {
+	const nobody = 65534
+	groupsErr := syscall.Setgroups(nil)
+	gidErr := syscall.Setgid(uid)
+	if gidErr == unix.EINVAL { // A container may have too few users.
+		uid = nobody
+		gidErr = syscall.Setgid(uid)
+	}
+	uidErr := syscall.Setuid(uid)
+	return errors.Join(groupsErr, gidErr, uidErr)
+}
+
 func dropCapabilities() error {
-	header, none := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0); errno != 0 {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var none [2]unix.CapUserData
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0)
+	if errno != 0 {
 		return fmt.Errorf("give up the capabilities: %w", errno)
 	}
 	return nil

@@ -29,40 +29,12 @@ func Grant(child *syscall.SysProcAttr, capabilities ...uintptr) *syscall.SysProc
 	return child
 }
 
-// Probe says why Grant would not work.
+// Probe returns the reason why Grant would not work, if there is one.
 func Probe() error {
-	_, err := syscall.ForkExec("", nil, &syscall.ProcAttr{Sys: Grant(&syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID, Chroot: "/"})})
+	child := Grant(&syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID, Chroot: "/"})
+	_, err := syscall.ForkExec("", nil, &syscall.ProcAttr{Sys: child})
 	if errors.Is(err, unix.ENOENT) { // All went well but the last step, which is to find the program.
 		return nil
 	}
 	return err
-}
-
-// VolumeOwner is the built-in templates' user, and the first of most images.
-const VolumeOwner = 1000
-
-// GuestOwner returns whose a volume's file is to a guest. Without root no file can be given away, so all are VolumeOwner's.
-func GuestOwner(uid, gid uint32) (uint32, uint32) {
-	if Is() && uid == uint32(ownUID) {
-		return VolumeOwner, VolumeOwner
-	}
-	return uid, gid
-}
-
-// HostOwner returns what to pass to chown, which without root is to change nothing.
-func HostOwner(uid, gid int) (int, int) {
-	if Is() {
-		return -1, -1
-	}
-	return uid, gid
-}
-
-// HostMode keeps a server without root from locking itself out of a file.
-func HostMode(mode uint32, isDirectory bool) uint32 {
-	if !Is() {
-		return mode
-	} else if isDirectory {
-		return mode | 0o700
-	}
-	return mode | 0o600
 }

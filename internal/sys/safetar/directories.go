@@ -28,39 +28,52 @@ type attributes struct {
 	modified time.Time
 }
 
-func newDirectories(root *os.Root, topIsNew bool) *directories {
-	return &directories{root: root, topIsNew: topIsNew, pending: map[string]attributes{}}
-}
-
 const ownersRights = 0o700
 
 // open makes a directory, or lets its owner write in one that is there.
 func (d *directories) open(name string, header *tar.Header) error {
-	wanted := attributes{keptMode(header.FileInfo().Mode()), header.ModTime}
+	wanted := attributes{mode: keptMode(header.FileInfo().Mode()), modified: header.ModTime}
 	if name == "." {
 		return d.openTop(wanted)
 	}
 	old, err := d.root.Lstat(name)
-	if err == nil && old.Mode().Type() == fs.ModeSymlink && d.root.Name() == "/" {
-		if followed, err := d.root.Stat(name); err == nil && followed.IsDir() {
-			return nil // A system's links to directories stay, as /lib must.
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err == nil && d.isSystemLink(name, old) {
+		return nil
+	}
+	if err := d.makeWritable(name, old, wanted.mode); err != nil {
+		return err
+	}
+	d.pending[name] = wanted
+	return nil
+}
+
+// isSystemLink reports whether a tar that is unpacked at / has met a link to a directory. Such a link stays, as /lib must.
+func (d *directories) isSystemLink(name string, old fs.FileInfo) bool {
+	if old.Mode().Type() != fs.ModeSymlink || d.root.Name() != "/" {
+		return false
+	}
+	followed, err := d.root.Stat(name)
+	return err == nil && followed.IsDir()
+}
+
+// makeWritable puts a directory that its owner can write in at a name. old is what has the name now, or nil.
+func (d *directories) makeWritable(name string, old fs.FileInfo, mode fs.FileMode) error {
+	if old == nil {
+		return d.create(name, mode)
+	}
+	if !old.IsDir() {
+		if err := d.root.Remove(name); err != nil {
+			return err
 		}
+		return d.create(name, mode)
 	}
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		err = d.create(name, wanted.mode)
-	case err != nil:
-	case !old.IsDir():
-		if err = d.root.Remove(name); err == nil {
-			err = d.create(name, wanted.mode)
-		}
-	case old.Mode()&ownersRights != ownersRights:
-		err = d.root.Chmod(name, old.Mode()|ownersRights)
+	if old.Mode()&ownersRights == ownersRights {
+		return nil
 	}
-	if err == nil {
-		d.pending[name] = wanted
-	}
-	return err
+	return d.root.Chmod(name, old.Mode()|ownersRights)
 }
 
 // create never shows others more than the final mode will.
@@ -83,7 +96,7 @@ func (d *directories) openTop(wanted attributes) error {
 		wanted.mode = top.Mode()
 	}
 	// If the target is another user's, or its file system has no modes, the entries say whether they can be written.
-	if d.root.Chmod(".", wanted.mode|ownersRights) == nil {
+	if err := d.root.Chmod(".", wanted.mode|ownersRights); err == nil {
 		d.pending["."] = wanted
 	}
 	return nil
@@ -112,9 +125,10 @@ func (d *directories) finish() (first error) {
 	deepestFirst := func(a, b string) int { return cmp.Compare(depth(b), depth(a)) }
 	for _, name := range slices.SortedFunc(maps.Keys(d.pending), deepestFirst) {
 		wanted := d.pending[name]
-		err := errors.Join(d.root.Chtimes(name, wanted.modified, wanted.modified), d.root.Chmod(name, wanted.mode))
+		timeErr := d.root.Chtimes(name, wanted.modified, wanted.modified)
+		modeErr := d.root.Chmod(name, wanted.mode)
 		if first == nil {
-			first = err
+			first = errors.Join(timeErr, modeErr)
 		}
 	}
 	return first

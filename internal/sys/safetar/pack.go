@@ -86,14 +86,16 @@ func (p *packer) pack(name string) error {
 	header := &tar.Header{Name: name, Mode: tarMode(info.Mode()), ModTime: info.ModTime(), Format: tar.FormatPAX}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
-		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+		header.Typeflag = tar.TypeDir
+		header.Name = name + "/"
 		if err := p.out.WriteHeader(header); err != nil {
 			return err
 		}
 		return p.packChildren(name)
 	case fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = p.root.Readlink(name); err != nil {
+		header.Linkname, err = p.root.Readlink(name)
+		if err != nil {
 			return err
 		}
 		return p.out.WriteHeader(header)
@@ -109,7 +111,8 @@ func (p *packer) pack(name string) error {
 func (p *packer) packFile(header *tar.Header, info fs.FileInfo) error {
 	if id, linked := linkedInode(info); linked {
 		if first, seen := p.firstNames[id]; seen {
-			header.Typeflag, header.Linkname = tar.TypeLink, first
+			header.Typeflag = tar.TypeLink
+			header.Linkname = first
 			return p.out.WriteHeader(header)
 		}
 		p.firstNames[id] = header.Name
@@ -119,7 +122,8 @@ func (p *packer) packFile(header *tar.Header, info fs.FileInfo) error {
 		return err
 	}
 	defer file.Close()
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	header.Typeflag = tar.TypeReg
+	header.Size = info.Size()
 	if err := p.out.WriteHeader(header); err != nil {
 		return err
 	}

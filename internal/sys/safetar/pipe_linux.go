@@ -22,5 +22,8 @@ func makePipe(parent *os.Root, name string, header *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(parent.Chmod(name, fs.FileMode(header.Mode).Perm()), parent.Chtimes(name, header.ModTime, header.ModTime))
+	if err := parent.Chmod(name, fs.FileMode(header.Mode).Perm()); err != nil {
+		return err
+	}
+	return parent.Chtimes(name, header.ModTime, header.ModTime)
 }

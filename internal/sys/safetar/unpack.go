@@ -25,7 +25,7 @@ var errNoPipes = errors.New("this file system has no named pipes")
 // the names and links say. The files belong to the caller, and lose any set-id bits.
 // Each file is replaced whole or not at all, and after an error the earlier ones stay.
 func Unpack(r io.Reader, dir string) error {
-	_, missing := os.Stat(dir)
+	_, statErr := os.Stat(dir)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -34,7 +34,11 @@ func Unpack(r io.Reader, dir string) error {
 		return err
 	}
 	defer root.Close()
-	u := unpacker{root: root, buffer: make([]byte, len(zeros)), directories: newDirectories(root, missing != nil)}
+	u := unpacker{
+		root:        root,
+		buffer:      make([]byte, len(zeros)),
+		directories: &directories{root: root, topIsNew: statErr != nil, pending: map[string]attributes{}},
+	}
 	defer u.leaveParent()
 	err = u.unpackAll(tar.NewReader(r))
 	finishErr := u.directories.finish() // Also after an error, which must not leave them open.
@@ -99,28 +103,34 @@ func (u *unpacker) unpack(header *tar.Header, content io.Reader) error {
 	return errdefs.New(errdefs.Invalid, "only files, directories, links and named pipes can be unpacked")
 }
 
-// replace has create make a file in u.parent, and then gives that the name. What has it is never opened: it may be a link.
+// replace has create make a file in u.parent, and then renames that file to name.
+// It never opens what has the name now, since that may be a link.
 func (u *unpacker) replace(name string, create func(staged string) error) error {
 	if err := u.enterParent(path.Dir(name)); err != nil {
 		return err
 	}
-	base, prefix := path.Base(name), StagingPrefix
-	old, err := u.parent.Lstat(base)
-	if err == nil {
-		prefix = ReplacingPrefix
+	old, _ := u.parent.Lstat(path.Base(name)) // It is nil if nothing has the name.
+	staged := StagingPrefix + rand.Text()
+	if old != nil {
+		staged = ReplacingPrefix + rand.Text()
 	}
-	staged := prefix + rand.Text()
-	err = create(staged)
-	if err == nil && old != nil && old.IsDir() {
-		err = u.directories.remove(name)
-	}
+	err := create(staged)
 	if err == nil {
-		err = u.parent.Rename(staged, base)
+		err = u.moveIntoPlace(staged, name, old)
 	}
 	if err != nil || old != nil {
 		_ = u.parent.Remove(staged) // A rename leaves it if both names are of one file.
 	}
 	return withoutStagedName(err)
+}
+
+func (u *unpacker) moveIntoPlace(staged, name string, old fs.FileInfo) error {
+	if old != nil && old.IsDir() {
+		if err := u.directories.remove(name); err != nil {
+			return err
+		}
+	}
+	return u.parent.Rename(staged, path.Base(name))
 }
 
 // withoutStagedName keeps a name that means nothing to the caller out of an error.
@@ -146,7 +156,8 @@ func (u *unpacker) enterParent(name string) error {
 		}
 		parent, err = u.root.OpenRoot(name)
 	}
-	u.parent, u.parentName = parent, name
+	u.parent = parent
+	u.parentName = name
 	return err
 }
 

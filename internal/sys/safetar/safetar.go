@@ -1,4 +1,5 @@
-// Package safetar packs a directory as tar, and unpacks an untrusted tar into one.
+// Package safetar packs a directory as a tar, and unpacks an untrusted tar into a directory without writing outside it.
+// The CLI and the guest agent both use it, so it builds for every system that the CLI runs on.
 package safetar
 
 import (

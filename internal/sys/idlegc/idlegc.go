@@ -11,6 +11,15 @@ import (
 	"runtime/metrics"
 )
 
+// The names of the runtime's metrics.
+const (
+	totalBytes    = "/memory/classes/total:bytes"
+	releasedBytes = "/memory/classes/heap/released:bytes"
+	freeBytes     = "/memory/classes/heap/free:bytes"
+	objectBytes   = "/memory/classes/heap/objects:bytes"
+	liveBytes     = "/gc/heap/live:bytes"
+)
+
 // Start collects whenever the heap has doubled, or grown by slack bytes if that is more.
 func Start(slack uint64) {
 	debug.SetGCPercent(-1)
@@ -19,15 +28,15 @@ func Start(slack uint64) {
 
 // pace moves the memory limit, which is now the only trigger, after each collection.
 func pace(slack uint64) {
-	v := read("/memory/classes/total:bytes", "/memory/classes/heap/released:bytes", "/memory/classes/heap/free:bytes",
-		"/memory/classes/heap/objects:bytes", "/gc/heap/live:bytes")
-	overhead, live := v[0]-v[1]-v[2]-v[3], v[4]
+	now := read(totalBytes, releasedBytes, freeBytes, objectBytes, liveBytes)
+	overhead := now[totalBytes] - now[releasedBytes] - now[freeBytes] - now[objectBytes]
+	live := now[liveBytes]
 	debug.SetMemoryLimit(int64(overhead + live + max(live, slack)))
 	runtime.AddCleanup(new(*byte), pace, slack)
 }
 
 // Live returns the bytes that the last collection found in use.
-func Live() uint64 { return read("/gc/heap/live:bytes")[0] }
+func Live() uint64 { return read(liveBytes)[liveBytes] }
 
 // AfterEach calls f after collections, one call at a time.
 func AfterEach(f func()) {
@@ -42,21 +51,23 @@ func AfterEach(f func()) {
 // Trim returns garbage to the system, if there may be at least worthwhile bytes of it.
 // Until a collection has found out, leastLive bytes are taken to be in use.
 func Trim(leastLive, worthwhile uint64) {
-	v := read("/memory/classes/heap/objects:bytes", "/memory/classes/heap/free:bytes", "/gc/heap/live:bytes")
-	if live := cmp.Or(v[2], leastLive); v[0]+v[1] > live+max(live/4, worthwhile) {
+	now := read(objectBytes, freeBytes, liveBytes)
+	live := cmp.Or(now[liveBytes], leastLive)
+	if now[objectBytes]+now[freeBytes] > live+max(live/4, worthwhile) {
 		debug.FreeOSMemory()
 	}
 }
 
-func read(names ...string) []uint64 {
+// read returns some metrics of one moment, by their names.
+func read(names ...string) map[string]uint64 {
 	samples := make([]metrics.Sample, len(names))
 	for i, name := range names {
 		samples[i].Name = name
 	}
 	metrics.Read(samples)
-	values := make([]uint64, len(names))
-	for i, sample := range samples {
-		values[i] = sample.Value.Uint64()
+	values := make(map[string]uint64, len(names))
+	for _, sample := range samples {
+		values[sample.Name] = sample.Value.Uint64()
 	}
 	return values
 }

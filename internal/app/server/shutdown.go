@@ -76,9 +76,22 @@ func hostIsGoingDown(ctx context.Context) bool {
 }
 
 // outputOf is empty if the host lacks the program.
+// A shutdown signals every process of a session several times, so a program that a signal has ended is run again.
 func outputOf(ctx context.Context, program string, args ...string) string {
+	const maxTries = 5
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	output, _ := exec.CommandContext(ctx, program, args...).Output() // systemctl fails unless all is well.
-	return strings.TrimSpace(string(output))
+	for range maxTries {
+		output, err := exec.CommandContext(ctx, program, args...).Output()
+		// An exit status is no failure here, since systemctl gives one unless all is well.
+		if !wasSignalled(err) {
+			return strings.TrimSpace(string(output))
+		}
+	}
+	return ""
+}
+
+func wasSignalled(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && !exit.Exited()
 }

@@ -14,6 +14,7 @@ func main() {
 	// Waking a second thread costs more here than the work that it would take over.
 	runtime.GOMAXPROCS(1)
 	idlegc.Start(4 << 20)
-	fmt.Fprintln(os.Stderr, "agent:", agent.Run())
+	err := agent.Run()
+	fmt.Fprintln(os.Stderr, "agent:", err)
 	os.Exit(1)
 }

@@ -11,5 +11,6 @@ import (
 func main() {
 	runtime.GOMAXPROCS(1)
 	idlegc.Start(4 << 20)
-	inner.Stop(inner.Run())
+	err := inner.Run()
+	inner.Stop(err)
 }

@@ -1,4 +1,4 @@
-// Command ramet-vmm runs one microVM's QEMU, and stands where a sentry would.
+// Command ramet-vmm runs one microVM's QEMU, and speaks to the server as a sentry does.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 func main() {
 	runtime.GOMAXPROCS(2)
 	idlegc.Start(4 << 20)
-	fmt.Fprintln(os.Stderr, "vmm:", vmm.Run(os.Args[1:]))
+	err := vmm.Run(os.Args[1:])
+	fmt.Fprintln(os.Stderr, "vmm:", err)
 	os.Exit(1)
 }

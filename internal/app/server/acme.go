@@ -17,7 +17,7 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// ACMEOptions get certificates for the domain and its wildcard, which takes a DNS challenge.
+// ACMEOptions get certificates for the domain and its wildcard. A wildcard needs a DNS challenge.
 type ACMEOptions struct {
 	// DNSHook is run as `HOOK present|cleanup NAME VALUE`, and returns once the TXT record is served.
 	DNSHook   string
@@ -25,40 +25,73 @@ type ACMEOptions struct {
 	Email     string
 }
 
-// DefaultACMEDirectory is Let's Encrypt's.
+// DefaultACMEDirectory is that of Let's Encrypt.
 const DefaultACMEDirectory = certmagic.LetsEncryptProductionCA
 
-// manage returns once there are certificates.
-func (o ACMEOptions) manage(ctx context.Context, domain, dataDir string, log *slog.Logger) (get func(*tls.ClientHelloInfo) (*tls.Certificate, error), stop func(), err error) {
+// acmeCertificates are certificates that are renewed in the background.
+type acmeCertificates struct {
+	config *certmagic.Config
+	cache  *certmagic.Cache
+}
+
+// openACME returns once there are certificates.
+func openACME(ctx context.Context, options ACMEOptions, domain, dataDir string, log *slog.Logger) (*acmeCertificates, error) {
 	if domain == "localhost" {
-		return nil, nil, errors.New("--acme-dns-hook needs --domain")
-	} else if _, err := exec.LookPath(o.DNSHook); err != nil {
-		return nil, nil, fmt.Errorf("--acme-dns-hook: %w", err)
+		return nil, errors.New("--acme-dns-hook needs --domain")
 	}
-	problems := slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()
-	logger := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(problems), zap.ErrorLevel))
-	var config *certmagic.Config
-	cache := certmagic.NewCache(certmagic.CacheOptions{
-		GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return config, nil }, Logger: logger,
+	if _, err := exec.LookPath(options.DNSHook); err != nil {
+		return nil, fmt.Errorf("--acme-dns-hook: %w", err)
+	}
+	logger := errorLogger(log)
+	certificates := new(acmeCertificates)
+	certificates.cache = certmagic.NewCache(certmagic.CacheOptions{
+		GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return certificates.config, nil },
+		Logger:           logger,
 	})
-	config = certmagic.New(cache, certmagic.Config{Storage: &certmagic.FileStorage{Path: filepath.Join(dataDir, "acme")}, DefaultServerName: domain, Logger: logger})
-	config.Issuers = []certmagic.Issuer{certmagic.NewACMEIssuer(config, certmagic.ACMEIssuer{
-		CA: o.Directory, TestCA: o.Directory, Email: o.Email, Agreed: true, DNS01Solver: dnsHook(o.DNSHook), Logger: logger,
-	})}
+	certificates.config = certmagic.New(certificates.cache, certmagic.Config{
+		Storage:           &certmagic.FileStorage{Path: filepath.Join(dataDir, "acme")},
+		DefaultServerName: domain,
+		Logger:            logger,
+	})
+	issuer := certmagic.NewACMEIssuer(certificates.config, certmagic.ACMEIssuer{
+		CA:          options.Directory,
+		TestCA:      options.Directory,
+		Email:       options.Email,
+		Agreed:      true,
+		DNS01Solver: dnsHook(options.DNSHook),
+		Logger:      logger,
+	})
+	certificates.config.Issuers = []certmagic.Issuer{issuer}
+
 	log.Info("getting certificates for " + domain + " and *." + domain)
-	names := []string{domain, "*." + domain}
-	// One that is there is renewed in the background, so that the authority's outage stops no server.
+	if err := certificates.obtain(ctx, domain, "*."+domain); err != nil {
+		certificates.stopRenewing()
+		return nil, err
+	}
+	return certificates, nil
+}
+
+// obtain waits only for missing certificates. A stored one is renewed in the background, so that the authority's outage stops no server.
+func (c *acmeCertificates) obtain(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		if err := config.ObtainCertSync(ctx, name); err != nil {
-			cache.Stop()
-			return nil, nil, fmt.Errorf("get a certificate for %s: %w", name, err)
+		if err := c.config.ObtainCertSync(ctx, name); err != nil {
+			return fmt.Errorf("get a certificate for %s: %w", name, err)
 		}
 	}
-	if err := config.ManageAsync(ctx, names); err != nil {
-		cache.Stop()
-		return nil, nil, err
-	}
-	return config.GetCertificate, cache.Stop, nil
+	return c.config.ManageAsync(ctx, names)
+}
+
+func (c *acmeCertificates) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return c.config.GetCertificate(hello)
+}
+
+func (c *acmeCertificates) stopRenewing() { c.cache.Stop() }
+
+// errorLogger returns the kind of logger that certmagic takes. It passes only errors on to log.
+func errorLogger(log *slog.Logger) *zap.Logger {
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"})
+	output := slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()
+	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(output), zap.ErrorLevel))
 }
 
 // dnsHook implements acmez.Solver.

@@ -12,10 +12,11 @@ import (
 
 // EdgeOptions are the operator's settings for `ramet edge`.
 type EdgeOptions struct {
-	// Regions is the path of its file.
-	Regions, Listen string
-	TLS             TLSOptions
-	Log             *slog.Logger
+	// Regions is the path of the file that lists the regions.
+	Regions string
+	Listen  string
+	TLS     TLSOptions
+	Log     *slog.Logger
 }
 
 // RunEdge serves until ctx ends.
@@ -24,10 +25,11 @@ func RunEdge(ctx context.Context, options EdgeOptions) error {
 	if err != nil {
 		return err
 	}
-	secured, _, err := options.TLS.config(ctx, "", "", options.Log)
+	secured, stopRenewing, err := options.TLS.config(ctx, "", "", options.Log)
 	if err != nil {
 		return err
 	}
+	defer stopRenewing()
 	handler, err := edge.Open(settings, router.Routes(), options.Log)
 	if err != nil {
 		return err

@@ -55,7 +55,7 @@ func (s *server) openBackend(context.Context) error {
 		Accel:        s.options.MicroVMAccel,
 		ProbeTimeout: s.options.SilenceLimit / 3,
 		Kit: func(ctx context.Context) (string, error) {
-			return fromRecipe(ctx, "the microVMs' kit", builtin.MicroVMKit, s.reportProgress)
+			return buildImage(ctx, "the microVMs' kit", builtin.MicroVMKit, s.reportProgress)
 		},
 	}
 	s.backend, err = backend.Open(s.data.path, s.cgroups, microVMs, gpus)

@@ -20,17 +20,17 @@ type Options struct {
 	DataDir      string
 	Listen       string
 	CgroupParent string
-	// NoLimits has it use no cgroups.
+	// NoLimits has the server use no cgroups.
 	NoLimits bool
-	// RevokedRuntimes run no saved memory.
+	// RevokedRuntimes are the ids of runtimes that must not run saved memory any more.
 	RevokedRuntimes []string
 	// AdminKey, if set, takes the place of the key in the data directory.
 	AdminKey string
-	// Starter, if set, is left a key.
+	// Starter, if set, is the user in whose home the server leaves its URL and a key.
 	Starter *Starter
 	// SecretsKey, if set, takes the place of the stored key that encrypts secrets.
 	SecretsKey string
-	// Domain is that of port URLs, as ports.ParseDomain takes it.
+	// Domain is the domain of port URLs, as portproxy.ParseDomain takes it.
 	Domain string
 	// E2BPublicPorts keeps E2B's default of public ports on a server that other machines can reach.
 	E2BPublicPorts bool
@@ -38,15 +38,16 @@ type Options struct {
 	Network        controller.Options
 	Images         imagecache.Options
 	Archive        archive.Options
-	// Region is in its ids. Home is the URL of the region whose keys it takes too.
+	// Region is encoded in the ids that the server makes.
 	Region region.Name
-	Home   string
-	// SaveOnStop has it move or pause its sandboxes before it stops.
+	// Home is the URL of the region whose keys the server accepts too.
+	Home string
+	// SaveOnStop has the server migrate or pause its sandboxes before it stops.
 	SaveOnStop bool
-	// Fleet and Bucket make it a node.
+	// Fleet and Bucket make the server a node of a fleet.
 	Fleet  fleet.Options
 	Bucket sharedstore.Options
-	// ArchiveKeys take the place of the one in the data directory. The first is the one to use.
+	// ArchiveKeys take the place of the archive's key in the data directory. New data is encrypted with the first.
 	ArchiveKeys []string
 	// MetricsKey, if set, opens /metrics and nothing else.
 	MetricsKey  string

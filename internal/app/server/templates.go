@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -12,7 +11,7 @@ import (
 	"ramet/internal/sys/hostfile"
 )
 
-// interpreterWarmUp is what many first cells do.
+// interpreterWarmUp does what many first cells do, so that those find it loaded.
 const interpreterWarmUp = `
 import io, IPython, numpy, pandas
 shell = IPython.get_ipython()
@@ -30,58 +29,86 @@ frame.plot(title="title").figure.savefig(io.BytesIO())
 pyplot.close("all")
 `
 
-// fromRecipe tells progress each step of a build, once.
-func fromRecipe(ctx context.Context, what string, recipe builtin.Recipe, progress func(step string)) (string, error) {
-	last := ""
-	return recipe.Image(ctx, func(step string) {
-		if step != last {
-			last = step
-			progress(fmt.Sprintf("building %s: %s", what, step))
-		}
-	})
-}
-
 // dockerStartup keeps the daemon's sockets and locks out of the sandbox's files.
 var dockerStartup = sandbox.Startup{
-	Command: "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd >/var/log/dockerd.log 2>&1'", ReadyCommand: "docker version", TimeoutMS: 5 * 60 * 1000,
+	Command:      "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd >/var/log/dockerd.log 2>&1'",
+	ReadyCommand: "docker version",
+	TimeoutMS:    5 * 60 * 1000,
 }
 
-var (
-	display = map[string]string{"DISPLAY": ":0"}
-	// The probe waits until the screen has been drawn.
-	desktopStartup = sandbox.Startup{
-		ReadyCommand: `ramet-desktop start && [ "$(ramet-desktop screenshot | cksum)" = "$(sleep 1; ramet-desktop screenshot | cksum)" ]`, TimeoutMS: 5 * 60 * 1000,
-	}
-)
+// desktopStartup waits until the screen has been drawn.
+var desktopStartup = sandbox.Startup{
+	ReadyCommand: `ramet-desktop start && [ "$(ramet-desktop screenshot | cksum)" = "$(sleep 1; ramet-desktop screenshot | cksum)" ]`,
+	TimeoutMS:    5 * 60 * 1000,
+}
 
+// builtInTemplates returns the templates that every server has. The image of each is built at its first use.
 func builtInTemplates(dataDir string, progress func(step string)) map[string]sandbox.Template {
-	var installing sync.Mutex
-	install := func(name string, recipe builtin.Recipe) func(context.Context) (string, error) {
-		return func(ctx context.Context) (string, error) {
-			path, err := fromRecipe(ctx, "the "+name+" template", recipe, progress)
-			if err == nil {
-				installing.Lock() // Some templates share an image.
-				path, err = builtin.Install(path, filepath.Join(dataDir, "images"))
-				installing.Unlock()
-			}
-			if err == nil { // Snapshots will depend on its name after a power cut.
-				err = errors.Join(hostfile.Sync(filepath.Dir(path)), hostfile.Sync(dataDir))
-			}
-			if err != nil {
-				return "", fmt.Errorf("the %s template: %w", name, err)
-			}
-			return path, nil
-		}
-	}
+	installer := &imageInstaller{dataDir: dataDir, progress: progress}
+	base := installer.image(sandbox.BaseTemplate, builtin.Base)
+	interpreter := installer.image("code-interpreter", builtin.CodeInterpreter)
+	docker := installer.image("docker", builtin.Docker)
+	desktop := installer.image("desktop", builtin.Desktop)
+	display := map[string]string{"DISPLAY": ":0"}
 	return map[string]sandbox.Template{
-		sandbox.BaseTemplate: {Image: install(sandbox.BaseTemplate, builtin.Base)},
-		"code-interpreter":   {Image: install("code-interpreter", builtin.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp},
-		"docker":             {Image: install("docker", builtin.Docker), Isolation: sandbox.MicroVM, Startup: dockerStartup},
-		"desktop":            {Image: install("desktop", builtin.Desktop), Env: display, MemoryMiB: 2048, Startup: desktopStartup},
+		sandbox.BaseTemplate: {Image: base},
+		"code-interpreter":   {Image: interpreter, Preload: interpreterPreload, WarmUp: interpreterWarmUp},
+		"docker":             {Image: docker, Isolation: sandbox.MicroVM, Startup: dockerStartup},
+		"desktop":            {Image: desktop, Env: display, MemoryMiB: 2048, Startup: desktopStartup},
 		// E2B's clients start the display themselves, in the size that they want.
-		"desktop-e2b": {Image: install("desktop", builtin.Desktop), Env: display, MemoryMiB: 2048},
+		"desktop-e2b": {Image: desktop, Env: display, MemoryMiB: 2048},
 		// Podflare's programs expect root, and a Python that is up.
-		"podflare":       {Image: install(sandbox.BaseTemplate, builtin.Base), Preload: "import base64", User: "root"},
-		"python-datasci": {Image: install("code-interpreter", builtin.CodeInterpreter), Preload: interpreterPreload, WarmUp: interpreterWarmUp, User: "root"},
+		"podflare":       {Image: base, Preload: "import base64", User: "root"},
+		"python-datasci": {Image: interpreter, Preload: interpreterPreload, WarmUp: interpreterWarmUp, User: "root"},
 	}
+}
+
+// imageInstaller builds the images of built-in templates, and puts them in a data directory.
+type imageInstaller struct {
+	dataDir  string
+	progress func(step string)
+	// mu is held while an image is installed, since some templates share one.
+	mu sync.Mutex
+}
+
+// image returns the function with which a template gets the path of its image.
+func (i *imageInstaller) image(name string, recipe builtin.Recipe) func(context.Context) (string, error) {
+	what := "the " + name + " template"
+	return func(ctx context.Context) (string, error) {
+		path, err := i.buildAndInstall(ctx, what, recipe)
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", what, err)
+		}
+		return path, nil
+	}
+}
+
+func (i *imageInstaller) buildAndInstall(ctx context.Context, what string, recipe builtin.Recipe) (string, error) {
+	built, err := buildImage(ctx, what, recipe, i.progress)
+	if err != nil {
+		return "", err
+	}
+	i.mu.Lock()
+	path, err := builtin.Install(built, filepath.Join(i.dataDir, "images"))
+	i.mu.Unlock()
+	if err != nil {
+		return "", err
+	}
+	// Snapshots will depend on the image's name, so the name must survive a power cut.
+	if err := hostfile.Sync(filepath.Dir(path)); err != nil {
+		return "", err
+	}
+	return path, hostfile.Sync(i.dataDir)
+}
+
+// buildImage returns the path of a recipe's image, and first builds the image if it is not cached. It reports each step once.
+func buildImage(ctx context.Context, what string, recipe builtin.Recipe, progress func(step string)) (string, error) {
+	var last string
+	return recipe.Image(ctx, func(step string) {
+		if step == last {
+			return
+		}
+		last = step
+		progress(fmt.Sprintf("building %s: %s", what, step))
+	})
 }

@@ -21,21 +21,37 @@ func (o TLSOptions) enabled() bool {
 	return o.CertFile != "" || o.KeyFile != "" || o.ACME.DNSHook != ""
 }
 
-// config returns nil for plain HTTP. Until stop is called, its certificates are kept fresh.
-func (o TLSOptions) config(ctx context.Context, domain, dataDir string, log *slog.Logger) (config *tls.Config, stop func(), err error) {
-	config, stop = &tls.Config{NextProtos: []string{"h2", "http/1.1"}}, func() {}
-	switch given := o.CertFile != "" || o.KeyFile != ""; {
-	case !o.enabled():
-		return nil, stop, nil
-	case given && (o.CertFile == "" || o.KeyFile == "" || o.ACME.DNSHook != ""):
-		err = errors.New("give both --tls-cert and --tls-key, or else --acme-dns-hook")
-	case given:
-		files := &certificateFiles{options: o, log: log}
-		config.GetCertificate, err = files.get, files.load()
-	default:
-		config.GetCertificate, stop, err = o.ACME.manage(ctx, domain, dataDir, log)
+// config returns nil for plain HTTP. Its certificates are kept fresh until stopRenewing is called.
+func (o TLSOptions) config(ctx context.Context, domain, dataDir string, log *slog.Logger) (config *tls.Config, stopRenewing func(), err error) {
+	if !o.enabled() {
+		return nil, func() {}, nil
 	}
-	return config, stop, err
+	source, err := o.openCertificates(ctx, domain, dataDir, log)
+	if err != nil {
+		return nil, nil, err
+	}
+	config = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, GetCertificate: source.get}
+	return config, source.stopRenewing, nil
+}
+
+// certificateSource has the server's current certificates.
+type certificateSource interface {
+	get(*tls.ClientHelloInfo) (*tls.Certificate, error)
+	stopRenewing()
+}
+
+func (o TLSOptions) openCertificates(ctx context.Context, domain, dataDir string, log *slog.Logger) (certificateSource, error) {
+	if o.CertFile == "" && o.KeyFile == "" {
+		return openACME(ctx, o.ACME, domain, dataDir, log)
+	}
+	if o.CertFile == "" || o.KeyFile == "" || o.ACME.DNSHook != "" {
+		return nil, errors.New("give both --tls-cert and --tls-key, or else --acme-dns-hook")
+	}
+	files := &certificateFiles{options: o, log: log}
+	if err := files.load(); err != nil {
+		return nil, err
+	}
+	return files, nil
 }
 
 // certificateFiles reads a certificate again when its files have been renewed.
@@ -48,6 +64,7 @@ type certificateFiles struct {
 	changedAt   [2]time.Time
 }
 
+// load does nothing if the files are unchanged.
 func (f *certificateFiles) load() error {
 	var changedAt [2]time.Time
 	for i, name := range []string{f.options.CertFile, f.options.KeyFile} {
@@ -75,3 +92,6 @@ func (f *certificateFiles) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	}
 	return f.certificate, nil
 }
+
+// stopRenewing has nothing to stop, since the files are checked at each handshake.
+func (*certificateFiles) stopRenewing() {}

@@ -39,7 +39,8 @@ func (s trackedStore) artifacts() artifact.Store { return trackedArtifacts{s.db.
 
 func (s trackedStore) sandboxes() sandbox.Store { return trackedSandboxes{s.db.Sandboxes, s} }
 
-func (s trackedStore) promised(err error) error {
+// advanceAfter takes the outcome of a write. After a success it has the data directory note the write before the caller goes on.
+func (s trackedStore) advanceAfter(err error) error {
 	if err == nil {
 		s.tracker.Advance()
 	}
@@ -47,30 +48,31 @@ func (s trackedStore) promised(err error) error {
 }
 
 func (s trackedVolumes) PutVolume(ctx context.Context, record volume.Record) error {
-	return s.promised(s.VolumeStore.PutVolume(ctx, record))
+	return s.advanceAfter(s.VolumeStore.PutVolume(ctx, record))
 }
 
-// Volumes is how a node learns that another has given it some.
+// Volumes is tracked although it only reads, because it is how a node learns that another node has given it volumes.
 func (s trackedVolumes) Volumes(ctx context.Context) ([]volume.Record, error) {
 	records, err := s.VolumeStore.Volumes(ctx)
-	return records, s.promised(err)
+	return records, s.advanceAfter(err)
 }
 
 func (s trackedArtifacts) InsertArtifact(ctx context.Context, record artifact.Record) error {
-	return s.promised(s.ArtifactStore.InsertArtifact(ctx, record))
+	return s.advanceAfter(s.ArtifactStore.InsertArtifact(ctx, record))
 }
 
 func (s trackedSandboxes) InsertSnapshot(ctx context.Context, record sandbox.SnapshotRecord) error {
-	return s.promised(s.SandboxStore.InsertSnapshot(ctx, record))
+	return s.advanceAfter(s.SandboxStore.InsertSnapshot(ctx, record))
 }
 
-// CommitSandboxes keeps a resume or a delete from waiting for more than its own record.
+// CommitSandboxes waits for the tracker only after a pause, so that a resume or a delete waits for nothing but its own record.
 func (s trackedSandboxes) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
-	if !slices.ContainsFunc(records, func(r *sandbox.Record) bool { return r.State == sandbox.Paused }) {
+	hasPause := slices.ContainsFunc(records, func(r *sandbox.Record) bool { return r.State == sandbox.Paused })
+	if !hasPause {
 		defer s.tracker.AdvanceSoon(datadir.Synced)
 		return s.SandboxStore.CommitSandboxes(ctx, records...)
 	}
-	return s.promised(s.SandboxStore.CommitSandboxes(ctx, records...))
+	return s.advanceAfter(s.SandboxStore.CommitSandboxes(ctx, records...))
 }
 
 func (s trackedSandboxes) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {

@@ -1,18 +1,23 @@
 // Package version says which Ramet this is.
 package version
 
-import "runtime/debug"
+import (
+	"fmt"
+	"runtime/debug"
+)
 
-// Number is also that of the SDKs' packages and of the chart.
+// Number is the release's version. The SDKs' packages and the Helm chart have the same.
 const Number = "0.1.0"
 
-// String adds the commit, if the build had one.
+// String returns Number, followed by the commit if the build has recorded one.
 func String() string {
-	if info, found := debug.ReadBuildInfo(); found {
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				return Number + "+" + setting.Value[:min(len(setting.Value), 12)]
-			}
+	info, found := debug.ReadBuildInfo()
+	if !found {
+		return Number
+	}
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.revision" {
+			return fmt.Sprintf("%s+%.12s", Number, setting.Value)
 		}
 	}
 	return Number

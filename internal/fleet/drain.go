@@ -71,44 +71,57 @@ func (n *Node) setDraining(ctx context.Context, draining bool) error {
 func (n *Node) migrateAll(ctx context.Context) (Drained, error) {
 	n.drainMu.Lock()
 	defer n.drainMu.Unlock()
-	result := Drained{Moved: make(map[string]string), Stayed: make(map[string]string)}
-	if err := n.store.DropAnchors(ctx); err != nil {
-		return result, err
+	d := &drain{node: n, result: Drained{Moved: make(map[string]string), Stayed: make(map[string]string)}}
+	err := d.run(ctx)
+	return d.result, err
+}
+
+// drain is one attempt to migrate everything off a node.
+type drain struct {
+	node *Node
+	// mu guards result while sandboxes are migrated in parallel.
+	mu     sync.Mutex
+	result Drained
+}
+
+func (d *drain) run(ctx context.Context) error {
+	if err := d.node.store.DropAnchors(ctx); err != nil {
+		return err
 	}
-	if err := n.migrateAllVolumes(ctx, result); err != nil {
-		return result, err
+	if err := d.migrateAllVolumes(ctx); err != nil {
+		return err
 	}
 	// Creates that were under way may add sandboxes, so it goes on until none is left to try.
+	hasStayed := func(r sandbox.Record) bool { return d.result.Stayed[r.ID] != "" }
 	for ctx.Err() == nil {
-		untried := slices.DeleteFunc(n.parts.Sandboxes.Running(), func(r sandbox.Record) bool { return result.Stayed[r.ID] != "" })
+		untried := slices.DeleteFunc(d.node.parts.Sandboxes.Running(), hasStayed)
 		if len(untried) == 0 {
 			break
 		}
-		n.migrateSandboxes(ctx, untried, result)
+		d.migrateSandboxes(ctx, untried)
 	}
 	// Sandboxes whose volumes could not be migrated have been resumed here.
-	maps.DeleteFunc(result.Moved, func(_, node string) bool { return node == n.Name() })
+	maps.DeleteFunc(d.result.Moved, func(_, node string) bool { return node == d.node.Name() })
 	if ctx.Err() != nil {
-		return result, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	return result, n.parts.Sandboxes.ReleasePaused(ctx)
+	return d.node.parts.Sandboxes.ReleasePaused(ctx)
 }
 
 // migrateSandboxes adds each outcome to the result. A sandbox that has ended meanwhile has none.
-func (n *Node) migrateSandboxes(ctx context.Context, records []sandbox.Record, result Drained) {
-	var resultMu sync.Mutex
+func (d *drain) migrateSandboxes(ctx context.Context, records []sandbox.Record) {
 	var migrations errgroup.Group
 	migrations.SetLimit(4)
 	for _, record := range records {
 		migrations.Go(func() error {
-			node, err := n.migrateSandbox(ctx, record)
-			resultMu.Lock()
-			defer resultMu.Unlock()
+			node, err := d.migrateSandbox(ctx, record)
+			d.mu.Lock()
+			defer d.mu.Unlock()
 			switch {
 			case err != nil:
-				result.Stayed[record.ID] = err.Error()
+				d.result.Stayed[record.ID] = err.Error()
 			case node != "":
-				result.Moved[record.ID] = node
+				d.result.Moved[record.ID] = node
 			}
 			return nil
 		})
@@ -117,17 +130,17 @@ func (n *Node) migrateSandboxes(ctx context.Context, records []sandbox.Record, r
 }
 
 // migrateSandbox returns no node and no error if the drain has been cancelled, or the sandbox no longer runs.
-func (n *Node) migrateSandbox(ctx context.Context, record sandbox.Record) (node string, err error) {
+func (d *drain) migrateSandbox(ctx context.Context, record sandbox.Record) (node string, err error) {
 	if ctx.Err() != nil {
-		return "", nil //nolint:nilerr // migrateAll reports the cancellation once.
+		return "", nil //nolint:nilerr // run reports the cancellation once.
 	}
-	node, err = n.parts.Sandboxes.Move(ctx, record, drainedReason)
+	node, err = d.node.parts.Sandboxes.Move(ctx, record, drainedReason)
 	switch {
 	case errdefs.Is(err, errdefs.NotFound), errdefs.Is(err, errdefs.SandboxEnded):
 		return "", nil
 	case err != nil:
 		return "", err
-	case node == n.Name():
+	case node == d.node.Name():
 		return "", errors.New("no other node has taken it")
 	}
 	return node, nil

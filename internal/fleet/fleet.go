@@ -75,6 +75,7 @@ type Node struct {
 	parts   Parts
 
 	transport  *transport
+	peers      peerClient
 	view       view
 	lease      lease
 	leadership leadership
@@ -96,12 +97,11 @@ type Node struct {
 
 // Join takes a lease. Start must be called soon after, since only that begins to renew it.
 func Join(ctx context.Context, config Config) (*Node, error) {
-	peers, err := listen(config)
+	transport, err := listen(config)
 	if err != nil {
 		return nil, err
 	}
-	n := newNode(config)
-	n.transport = peers
+	n := newNode(config, transport)
 	// The revisions are read before the server's parts read the topics, so that no change in between is missed.
 	if err := n.reloader.readRevisions(ctx); err != nil {
 		n.Close()
@@ -114,17 +114,19 @@ func Join(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
-func newNode(config Config) *Node {
+func newNode(config Config, transport *transport) *Node {
 	n := &Node{
 		config:     config,
 		store:      config.Store,
 		log:        config.Log,
+		transport:  transport,
 		view:       view{store: config.Store},
 		lease:      lease{duration: config.Lease, fence: config.Fence},
 		leadership: leadership{store: config.Store},
 		reloader:   reloader{store: config.Store},
 		started:    make(chan struct{}),
 	}
+	n.peers = peerClient{transport: transport, view: &n.view, lease: &n.lease, log: n.log}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n
 }

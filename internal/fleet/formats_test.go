@@ -53,7 +53,7 @@ func reporting(name string, format int) Member {
 }
 
 func nodeAmong(t *testing.T, members ...Member) *Node {
-	n := newNode(Config{Options: Options{Name: members[0].Name}, Store: fakeRecords{members: members}})
+	n := newNode(Config{Options: Options{Name: members[0].Name}, Store: fakeRecords{members: members}}, nil)
 	n.Attach(new(fakeBucket), nil)
 	if _, err := n.view.refresh(t.Context()); err != nil {
 		t.Fatal(err)

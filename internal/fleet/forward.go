@@ -40,38 +40,38 @@ func asReceived(r *http.Request) *http.Request {
 }
 
 // forward passes a client's request on to another node, and its answer back.
-func (n *Node) forward(w http.ResponseWriter, r *http.Request, node string, ifLost func(w http.ResponseWriter, begun bool)) {
-	address, refusal := n.addressOf(r.Context(), node)
+func (c *peerClient) forward(w http.ResponseWriter, r *http.Request, node string, ifLost func(w http.ResponseWriter, begun bool)) {
+	address, refusal := c.addressOf(r.Context(), node)
 	if refusal != nil {
 		refuse(w, refusal)
 		return
 	}
 	if ifLost == nil {
-		n.proxy(w, r, node, address)
+		c.proxy(w, r, node, address)
 		return
 	}
 	out := &lineWriter{ResponseWriter: w}
-	before, _ := n.view.get(node)
+	before, _ := c.view.get(node)
 	defer func() {
 		cause := recover()
 		if cause == nil {
 			return
 		}
 		// The client can be told why the answer broke off only at the start of a line.
-		if cause != http.ErrAbortHandler || out.midLine || !n.turnsOutLost(r.Context(), before) {
+		if cause != http.ErrAbortHandler || out.midLine || !c.turnsOutLost(r.Context(), before) {
 			panic(cause)
 		}
 		ifLost(w, out.begun)
 	}()
-	n.proxy(out, r, node, address)
+	c.proxy(out, r, node, address)
 }
 
 // proxy panics with http.ErrAbortHandler if the node breaks off after it may have received the request.
-func (n *Node) proxy(w http.ResponseWriter, r *http.Request, node, address string) {
-	ctx, cancel := n.transport.whileAlive(r.Context(), node)
+func (c *peerClient) proxy(w http.ResponseWriter, r *http.Request, node, address string) {
+	ctx, cancel := c.transport.whileAlive(r.Context(), node)
 	defer cancel()
 	httpproxy.Route{
-		Transport: n.transport.client,
+		Transport: c.transport.client,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme = "https"
 			p.Out.URL.Host = address
@@ -85,7 +85,7 @@ func (n *Node) proxy(w http.ResponseWriter, r *http.Request, node, address strin
 		Vet: func(*http.Response) {},
 		Fail: func(err error) {
 			if isDialError(err) {
-				refuse(w, n.markUnresponsive(node, err))
+				refuse(w, c.markUnresponsive(node, err))
 				return
 			}
 			// The request may have been carried out. Clients know that case as a broken connection.
@@ -95,10 +95,10 @@ func (n *Node) proxy(w http.ResponseWriter, r *http.Request, node, address strin
 }
 
 // turnsOutLost waits until a node that has broken off is either declared lost or heard of again, and reports which.
-func (n *Node) turnsOutLost(ctx context.Context, before Member) bool {
+func (c *peerClient) turnsOutLost(ctx context.Context, before Member) bool {
 	brokeOffAt := time.Now()
 	for {
-		member, known := n.view.get(before.Name)
+		member, known := c.view.get(before.Name)
 		if !known || member.Lost {
 			return true
 		}

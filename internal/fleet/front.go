@@ -45,7 +45,7 @@ func (n *Node) Front(locate func(*http.Request) Target, local http.Handler) http
 		case hopsOf(r) >= maxHops:
 			refuse(w, errdefs.New(errdefs.Stopping, "the request's sandbox is moving between nodes"))
 		default:
-			n.forward(w, r, node, target.IfLost)
+			n.peers.forward(w, r, node, target.IfLost)
 		}
 	})
 }
@@ -90,7 +90,7 @@ func (n *Node) namedOrPinned(ctx context.Context, target Target) (string, error)
 
 // unlessLost returns a node's name, or nothing if there is no such node or it is lost.
 func (n *Node) unlessLost(ctx context.Context, node string) string {
-	if member, known := n.lookUp(ctx, node); !known || member.Lost {
+	if member, known := n.peers.lookUp(ctx, node); !known || member.Lost {
 		return ""
 	}
 	return node

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 
 	"ramet/internal/sandbox"
@@ -80,81 +79,5 @@ func (n *Node) Send(ctx context.Context, node string, request sandbox.Errand) (s
 	if err != nil {
 		return sandbox.Answer{}, err
 	}
-	return n.call(ctx, node, peerRequestPath, bytes.NewReader(encoded))
-}
-
-// call posts to one of another node's own routes.
-func (n *Node) call(ctx context.Context, node, path string, body io.Reader) (none sandbox.Answer, _ error) {
-	address, refusal := n.addressOf(ctx, node)
-	if refusal != nil {
-		return none, &sandbox.Declined{Why: refusal}
-	}
-	callCtx, cancel := n.transport.whileAlive(ctx, node)
-	defer cancel()
-	request, err := http.NewRequestWithContext(callCtx, http.MethodPost, "https://"+address+path, body)
-	if err != nil {
-		return none, err
-	}
-
-	answer, err := n.transport.roundTrip(request)
-	if err != nil {
-		refusal := n.markUnresponsive(node, err)
-		if isDialError(err) {
-			return none, &sandbox.Declined{Why: refusal}
-		}
-		if ctx.Err() != nil {
-			return none, context.Cause(ctx)
-		}
-		return none, refusal
-	}
-	n.view.update(node, func(member *Member) { member.Load.Capacity = answer.Capacity })
-	if answer.Declined {
-		return none, &sandbox.Declined{Why: answer.Error}
-	}
-	if answer.Error != nil {
-		return none, answer.Error
-	}
-	return answer.Response, nil
-}
-
-func (t *transport) roundTrip(request *http.Request) (envelope, error) {
-	var answer envelope
-	response, err := t.client.RoundTrip(request)
-	if err != nil {
-		return answer, err
-	}
-	defer response.Body.Close()
-	err = json.NewDecoder(response.Body).Decode(&answer)
-	_, _ = io.Copy(io.Discard, response.Body) // Only a connection that was read to the end is used again.
-	return answer, err
-}
-
-// lookUp returns what is known of a node. It asks the database about a node that seems absent, since that may have started just now.
-func (n *Node) lookUp(ctx context.Context, node string) (Member, bool) {
-	member, known := n.view.get(node)
-	if (known && member.IsUp()) || n.lease.isOverdue() {
-		return member, known
-	}
-	_, _ = n.view.refresh(ctx) // The old view will do too.
-	return n.view.get(node)
-}
-
-// addressOf fails at once for a node that is known not to answer.
-func (n *Node) addressOf(ctx context.Context, node string) (string, *errdefs.Error) {
-	member, known := n.lookUp(ctx, node)
-	if !known || member.Lost {
-		return "", errdefs.New(errdefs.Unavailable, "node %.70s is lost", node)
-	}
-	if member.Load.Stopped {
-		return "", errdefs.New(errdefs.Stopping, "the server of node %s has stopped; nothing is lost if it starts within %v", node, member.Lease)
-	}
-	return member.Address, nil
-}
-
-// markUnresponsive keeps placement away from a node until the node reports again.
-// It returns an error whose class has clients try again, as for a server that restarts.
-func (n *Node) markUnresponsive(node string, cause error) *errdefs.Error {
-	n.log.Debug("a node does not answer", "node", node, "error", cause)
-	n.view.update(node, func(member *Member) { member.Load.Ready = false })
-	return errdefs.New(errdefs.Stopping, "node %s does not answer", node)
+	return n.peers.call(ctx, node, peerRequestPath, bytes.NewReader(encoded))
 }

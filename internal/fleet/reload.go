@@ -67,7 +67,7 @@ func (n *Node) broadcastReload(ctx context.Context) {
 			continue
 		}
 		calls.Go(func() error {
-			_, err := n.call(ctx, member.Name, reloadPath, nil)
+			_, err := n.peers.call(ctx, member.Name, reloadPath, nil)
 			return err
 		})
 	}

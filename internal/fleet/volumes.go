@@ -15,47 +15,47 @@ import (
 )
 
 // migrateAllVolumes migrates the volumes of each project that has them here, and adds the outcomes to the result.
-func (n *Node) migrateAllVolumes(ctx context.Context, result Drained) error {
-	n.arrivals.wait()
-	projects, err := n.store.VolumeHomes(ctx)
+func (d *drain) migrateAllVolumes(ctx context.Context) error {
+	d.node.arrivals.wait()
+	projects, err := d.node.store.VolumeHomes(ctx)
 	if err != nil {
 		return err
 	}
-	for _, project := range projects[n.Name()] {
-		moved, err := n.migrateVolumes(ctx, project)
-		maps.Copy(result.Moved, moved)
+	for _, project := range projects[d.node.Name()] {
+		moved, err := d.migrateVolumes(ctx, project)
+		maps.Copy(d.result.Moved, moved)
 		if err != nil {
-			result.Stayed[sandbox.VolumesKey(project)] = err.Error()
+			d.result.Stayed[sandbox.VolumesKey(project)] = err.Error()
 		}
 	}
 	return nil
 }
 
 // migrateVolumes takes the sandboxes along that have a project's volumes mounted, and returns the node that each then runs on.
-func (n *Node) migrateVolumes(ctx context.Context, project string) (moved map[string]string, err error) {
-	_, _ = n.view.refresh(ctx) // Another node may have begun to drain. The old view will do too.
+func (d *drain) migrateVolumes(ctx context.Context, project string) (moved map[string]string, err error) {
+	_, _ = d.node.view.refresh(ctx) // Another node may have begun to drain. The old view will do too.
 	// A sandbox that mounts the volumes can run only where they are, so that node must read this node's pauses.
-	to := n.nearest(ctx, sandbox.Need{States: sandbox.States{Format: n.Reads(n.Name())}})
-	if to == n.Name() {
+	to := d.node.nearest(ctx, sandbox.Need{States: sandbox.States{Format: d.node.Reads(d.node.Name())}})
+	if to == d.node.Name() {
 		return nil, errors.New("no other node has room for them, and reads the snapshots that this one writes")
 	}
 	hasMounts := func(r sandbox.Record) bool { return r.Project == project && len(r.Mounts) > 0 }
-	return n.parts.Sandboxes.MoveTogether(ctx, sandbox.VolumesKey(project), hasMounts, drainedReason, func() error {
-		if err := n.sendVolumes(ctx, project, to); err != nil {
+	return d.node.parts.Sandboxes.MoveTogether(ctx, sandbox.VolumesKey(project), hasMounts, drainedReason, func() error {
+		if err := d.sendVolumes(ctx, project, to); err != nil {
 			return err
 		}
-		if err := n.store.MoveAnchor(context.WithoutCancel(ctx), project, Volumes, to); err != nil {
+		if err := d.node.store.MoveAnchor(context.WithoutCancel(ctx), project, Volumes, to); err != nil {
 			return err
 		}
-		return n.volumes.Drop(project)
+		return d.node.volumes.Drop(project)
 	})
 }
 
-func (n *Node) sendVolumes(ctx context.Context, project, to string) error {
+func (d *drain) sendVolumes(ctx context.Context, project, to string) error {
 	reader, writer := io.Pipe()
 	var packing sync.WaitGroup
-	packing.Go(func() { writer.CloseWithError(n.volumes.Pack(project, writer)) })
-	_, err := n.call(ctx, to, volumesPath+"?"+url.Values{"project": {project}}.Encode(), reader)
+	packing.Go(func() { writer.CloseWithError(d.node.volumes.Pack(project, writer)) })
+	_, err := d.node.peers.call(ctx, to, volumesPath+"?"+url.Values{"project": {project}}.Encode(), reader)
 	_ = reader.Close() // This ends the packing if the call has ended early.
 	packing.Wait()
 	return err

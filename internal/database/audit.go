@@ -2,43 +2,63 @@ package database
 
 import (
 	"context"
-	"database/sql"
 	"slices"
 	"time"
 
 	"ramet/internal/project/audit"
 )
 
-const auditColumns = `at, project, actor, address, operation, target, made, outcome`
+// AuditStore stores the audit log.
+type AuditStore struct{ *core }
+
+func auditColumns(e *audit.Entry) columns {
+	return columns{
+		"at":        micros{&e.At},
+		"project":   &e.Project,
+		"actor":     &e.Actor,
+		"address":   &e.Address,
+		"operation": &e.Operation,
+		"target":    &e.Target,
+		"made":      &e.Made,
+		"outcome":   &e.Outcome,
+	}
+}
+
+var auditColumnNames = columnNames(auditColumns)
 
 // AppendAudit implements audit.Store.
 func (s *AuditStore) AppendAudit(ctx context.Context, entries []audit.Entry, durable bool) (written int, err error) {
-	to := map[bool]*database{false: s.quick, true: s.durable}[durable]
-	for some := range slices.Chunk(entries, 50) {
-		var rows [][]any
-		for _, e := range some {
-			rows = append(rows, []any{toMicros(e.At), e.Project, e.Actor, e.Address, e.Operation, e.Target, e.Made, e.Outcome})
+	to := s.quick
+	if durable {
+		to = s.durable
+	}
+	for batch := range slices.Chunk(entries, 50) {
+		rows := make([]columns, len(batch))
+		for i := range batch {
+			rows[i] = auditColumns(&batch[i])
 		}
-		slots, values := valuesOf(rows)
-		if _, err := to.exec(ctx, `INSERT INTO audit (`+auditColumns+`) VALUES `+slots, values...); err != nil {
+		if err := to.insert(ctx, "audit", auditColumnNames, rows, ""); err != nil {
 			return written, err
 		}
-		written += len(some)
+		written += len(batch)
 	}
 	return written, nil
 }
 
 // Audit implements audit.Store.
 func (s *AuditStore) Audit(ctx context.Context, q audit.Query) ([]audit.Entry, error) {
-	where := map[bool]string{false: `project = ?1`, true: `?1 = ''`}[q.Project == ""]
-	return selectAll(ctx, s.readers, func(rows *sql.Rows) (e audit.Entry, err error) {
-		err = rows.Scan(&e.Number, micros{&e.At}, &e.Project, &e.Actor, &e.Address, &e.Operation, &e.Target, &e.Made, &e.Outcome)
-		return e, err
-	}, `SELECT seq, `+auditColumns+` FROM audit WHERE `+where+` AND seq < ?2 AND ?3 IN ('', actor) AND (instr(target, ?4) > 0 OR made = ?4) ORDER BY seq DESC LIMIT ?5`,
-		q.Project, q.Before, q.Actor, q.About, q.Limit)
+	where := `seq < @before AND @actor IN ('', actor) AND (instr(target, @about) > 0 OR made = @about)`
+	if q.Project != "" {
+		where += ` AND project = @project`
+	}
+	resultColumns := func(e *audit.Entry) columns { return auditColumns(e).with(columns{"seq": &e.Number}) }
+	query := `SELECT ` + columnList(resultColumns) + ` FROM audit WHERE ` + where + ` ORDER BY seq DESC LIMIT @limit`
+	values := params{"project": q.Project, "before": q.Before, "actor": q.Actor, "about": q.About, "limit": q.Limit}
+	return selectAll(ctx, s.readers, resultColumns, query, values)
 }
 
-// ForgetAudit removes old entries.
+// ForgetAudit deletes the entries from before a time.
 func (s *AuditStore) ForgetAudit(ctx context.Context, before time.Time) error {
-	return s.quick.drain(ctx, `DELETE FROM audit WHERE seq IN (SELECT seq FROM audit ORDER BY seq LIMIT 200) AND at < ?`, toMicros(before))
+	const query = `DELETE FROM audit WHERE seq IN (SELECT seq FROM audit ORDER BY seq LIMIT 200) AND at < @before`
+	return s.quick.drain(ctx, query, params{"before": toMicros(before)})
 }

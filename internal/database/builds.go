@@ -2,76 +2,93 @@ package database
 
 import (
 	"context"
-	"database/sql"
 	"time"
 
 	"ramet/internal/image/template"
 	"ramet/internal/sys/errdefs"
 )
 
-// PutBuild implements template.Store.
-func (s *TemplateStore) PutBuild(ctx context.Context, b template.Build, log template.Log) error {
-	return s.quick.transact(ctx,
-		statement{`INSERT INTO builds (id, project, name, tags, state, started_at, ended_at, node) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-			ON CONFLICT (id) DO UPDATE SET state = excluded.state, ended_at = excluded.ended_at`,
-			[]any{b.ID, b.Project, b.Name, encode(b.Tags), b.State, toMicros(b.StartedAt), toMicros(b.EndedAt), s.node()}},
-		statement{`INSERT INTO build_logs (id, dropped, text) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET dropped = excluded.dropped, text = excluded.text`, []any{b.ID, log.Dropped, log.Text}},
-	)
+func buildColumns(b *template.Build) columns {
+	return columns{
+		"id":         &b.ID,
+		"project":    &b.Project,
+		"name":       &b.Name,
+		"tags":       asJSON(&b.Tags),
+		"state":      &b.State,
+		"started_at": micros{&b.StartedAt},
+		"ended_at":   micros{&b.EndedAt},
+	}
 }
 
-const buildColumns = `id, project, name, tags, state, started_at, ended_at`
+func buildLogColumns(log *template.Log) columns {
+	return columns{"dropped": &log.Dropped, "text": &log.Text}
+}
 
-func scanBuild(rows *sql.Rows, more ...any) (b template.Build, err error) {
-	var tags []byte
-	if err = rows.Scan(append([]any{&b.ID, &b.Project, &b.Name, &tags, &b.State, micros{&b.StartedAt}, micros{&b.EndedAt}}, more...)...); err == nil {
-		err = decode(tags, &b.Tags)
-	}
-	return b, err
+// PutBuild implements template.Store.
+func (s *TemplateStore) PutBuild(ctx context.Context, b template.Build, log template.Log) error {
+	const putBuild = `INSERT INTO builds (id, project, name, tags, state, started_at, ended_at, node)
+		VALUES (@id, @project, @name, @tags, @state, @started_at, @ended_at, @node)
+		ON CONFLICT (id) DO UPDATE SET state = excluded.state, ended_at = excluded.ended_at`
+	const putLog = `INSERT INTO build_logs (id, dropped, text) VALUES (@id, @dropped, @text)
+		ON CONFLICT (id) DO UPDATE SET dropped = excluded.dropped, text = excluded.text`
+	return s.quick.transact(ctx,
+		newStatement(putBuild, buildColumns(&b).with(params{"node": s.dialect.nodeName()})),
+		newStatement(putLog, buildLogColumns(&log).with(params{"id": b.ID})),
+	)
 }
 
 // Builds implements template.Store.
 func (s *TemplateStore) Builds(ctx context.Context, project string) ([]template.Build, error) {
-	scan := func(rows *sql.Rows) (template.Build, error) { return scanBuild(rows) }
-	return selectAll(ctx, s.readers, scan, `SELECT `+buildColumns+` FROM builds WHERE project = ? ORDER BY started_at DESC`, project)
+	query := `SELECT ` + columnList(buildColumns) + ` FROM builds WHERE project = @project ORDER BY started_at DESC`
+	return selectAll(ctx, s.readers, buildColumns, query, params{"project": project})
 }
 
 // BuildLog implements template.Store.
-func (s *TemplateStore) BuildLog(ctx context.Context, project, id string) (_ template.Build, log template.Log, _ error) {
-	scan := func(rows *sql.Rows) (template.Build, error) { return scanBuild(rows, &log.Dropped, &log.Text) }
-	found, err := selectAll(ctx, s.readers, scan, `SELECT `+buildColumns+`, dropped, text FROM builds JOIN build_logs USING (id) WHERE project = ? AND id = ?`, project, id)
-	if err != nil {
-		return template.Build{}, log, err
-	} else if len(found) == 0 {
-		return template.Build{}, log, errdefs.New(errdefs.NotFound, "there is no build %.50q; only the recent ones are kept", id)
+func (s *TemplateStore) BuildLog(ctx context.Context, project, id string) (template.Build, template.Log, error) {
+	type result struct {
+		build template.Build
+		log   template.Log
 	}
-	return found[0], log, nil
+	resultColumns := func(r *result) columns { return buildColumns(&r.build).with(buildLogColumns(&r.log)) }
+	query := `SELECT ` + columnList(resultColumns) + ` FROM builds JOIN build_logs USING (id) WHERE project = @project AND id = @id`
+	found, err := selectAll(ctx, s.readers, resultColumns, query, params{"project": project, "id": id})
+	if err != nil {
+		return template.Build{}, template.Log{}, err
+	}
+	if len(found) == 0 {
+		return template.Build{}, template.Log{}, errdefs.New(errdefs.NotFound, "there is no build %.50q; only the recent ones are kept", id)
+	}
+	return found[0].build, found[0].log, nil
 }
 
 // TrimBuilds implements template.Store.
 func (s *TemplateStore) TrimBuilds(ctx context.Context, project string, perOutcome, inAll int) error {
-	_, err := s.quick.exec(ctx, `DELETE FROM builds WHERE id IN (
+	const query = `DELETE FROM builds WHERE id IN (
 		SELECT id FROM (
-			SELECT id, row_number() OVER (PARTITION BY name, state ORDER BY ended_at DESC) AS among_its_like, row_number() OVER (ORDER BY ended_at DESC) AS among_all
-			FROM builds WHERE project = ? AND state != ?
-		) AS ranked WHERE among_its_like > ? OR among_all > ?)`, project, template.Building, perOutcome, inAll)
-	return err
+			SELECT id,
+				row_number() OVER (PARTITION BY name, state ORDER BY ended_at DESC) AS rank_in_outcome,
+				row_number() OVER (ORDER BY ended_at DESC) AS rank_in_all
+			FROM builds WHERE project = @project AND state != @building
+		) AS ranked WHERE rank_in_outcome > @per_outcome OR rank_in_all > @in_all)`
+	return s.quick.exec(ctx, query, params{"project": project, "building": template.Building, "per_outcome": perOutcome, "in_all": inAll})
 }
 
 // DeleteBuilds implements template.Store.
 func (s *TemplateStore) DeleteBuilds(ctx context.Context, project, name string) error {
-	_, err := s.quick.exec(ctx, `DELETE FROM builds WHERE project = ? AND name = ? AND state != ?`, project, name, template.Building)
-	return err
+	const query = `DELETE FROM builds WHERE project = @project AND name = @name AND state != @building`
+	return s.quick.exec(ctx, query, params{"project": project, "name": name, "building": template.Building})
 }
 
 // FailBuilds implements template.Store.
 func (s *TemplateStore) FailBuilds(ctx context.Context, at time.Time, lastLine string) error {
-	return s.quick.transact(ctx, failBuilds(s.node(), at, lastLine)...)
+	return s.quick.transact(ctx, failBuilds(s.dialect.nodeName(), at, lastLine)...)
 }
 
+// failBuilds returns the statements that end a node's unfinished builds, and add a line to the log of each.
 func failBuilds(node string, at time.Time, lastLine string) []statement {
-	return []statement{
-		{`UPDATE build_logs SET text = text || CASE WHEN text = '' OR text LIKE '%' || ?1 THEN '' ELSE ?1 END || ?2
-			WHERE id IN (SELECT id FROM builds WHERE state = ?3 AND node = ?4)`, []any{"\n", lastLine, template.Building, node}},
-		{`UPDATE builds SET state = ?, ended_at = ? WHERE state = ? AND node = ?`, []any{template.Failed, toMicros(at), template.Building, node}},
-	}
+	const endLogs = `UPDATE build_logs SET text = text || CASE WHEN text = '' OR text LIKE '%' || @newline THEN '' ELSE @newline END || @last_line
+		WHERE id IN (SELECT id FROM builds WHERE state = @building AND node = @node)`
+	const endBuilds = `UPDATE builds SET state = @failed, ended_at = @at WHERE state = @building AND node = @node`
+	values := params{"node": node, "at": toMicros(at), "newline": "\n", "last_line": lastLine, "building": template.Building, "failed": template.Failed}
+	return []statement{newStatement(endLogs, values), newStatement(endBuilds, values)}
 }

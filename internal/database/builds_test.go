@@ -22,7 +22,7 @@ func trimmingSparesBuildsInProgress(t *testing.T, open func() *DB) {
 	if err := s.Templates.TrimBuilds(ctx, "p", 1, 3); err != nil {
 		t.Fatal(err)
 	}
-	if left, err := selectAll(ctx, s.readers, scanOne[string], `SELECT id FROM build_logs ORDER BY id`); err != nil || fmt.Sprint(left) != "[0 1 3 5]" {
+	if left, err := selectValues[string](ctx, s.readers, `SELECT id FROM build_logs ORDER BY id`, nil); err != nil || fmt.Sprint(left) != "[0 1 3 5]" {
 		t.Fatal(left, err)
 	}
 	check(t, s.Templates.PutBuild(ctx, template.Build{ID: "1", State: template.Building}, template.Log{Text: "half"}))

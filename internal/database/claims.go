@@ -9,10 +9,11 @@ import (
 
 // ClaimSandbox implements fleet.Store.
 func (s *FleetStore) ClaimSandbox(ctx context.Context, id string) (sandbox.Record, error) {
-	// A claim that lands unseen is harmless: the sandbox is then paused here.
-	_, err := s.durable.exec(ctx, `UPDATE sandboxes SET node = ?1, stamp = ?2, node_price = ?4 WHERE id = ?3 AND node = '' AND state = 'paused' AND NOT (SELECT lost FROM nodes WHERE name = ?1)`,
-		s.shared.node, s.shared.stamp.Add(1), id, s.shared.price)
-	if err != nil {
+	// A claim whose answer is lost does no harm: the sandbox is then paused on this node.
+	const query = `UPDATE sandboxes SET node = @node, stamp = @fencing_token, node_price = @price
+		WHERE id = @id AND node = '' AND state = 'paused' AND NOT ` + nodeIsLost
+	values := params{"id": id, "node": s.self.name, "price": s.self.price, "fencing_token": s.self.nextFencingToken()}
+	if err := s.durable.exec(ctx, query, values); err != nil {
 		return sandbox.Record{}, err
 	}
 	return s.sandboxes.SandboxOfAnyProject(ctx, id)
@@ -20,12 +21,18 @@ func (s *FleetStore) ClaimSandbox(ctx context.Context, id string) (sandbox.Recor
 
 // ReleaseSandbox implements fleet.Store.
 func (s *FleetStore) ReleaseSandbox(ctx context.Context, id string) error {
-	_, err := s.durable.exec(ctx, `UPDATE sandboxes SET node = '' WHERE id = ? AND node = ? AND state = 'paused' AND stamp <= ?`, id, s.shared.node, s.shared.stamp.Add(1))
-	return err
+	const query = `UPDATE sandboxes SET node = '' WHERE id = @id AND node = @node AND state = 'paused' AND stamp <= @fencing_token`
+	return s.durable.exec(ctx, query, params{"id": id, "node": s.self.name, "fencing_token": s.self.nextFencingToken()})
 }
 
 // SandboxesInTransit implements fleet.Store.
 func (s *FleetStore) SandboxesInTransit(ctx context.Context, before time.Time) ([]sandbox.Record, error) {
-	return selectAll(ctx, s.readers, scanSandbox, s.selectSandboxes()+`WHERE state = 'paused' AND cause = 'moved' AND paused_at < ? AND (node = ? OR (node = '' AND ?)) LIMIT 100`,
-		toMicros(before), s.shared.node, s.shared.leads.Load())
+	const where = `state = 'paused' AND cause = 'moved' AND paused_at < @before AND (node = @node OR (node = '' AND @is_leader)) LIMIT 100`
+	values := params{"before": toMicros(before), "node": s.self.name, "is_leader": s.self.isLeader()}
+	return s.sandboxes.selectSandboxes(ctx, s.readers, where, values)
+}
+
+// Steps implements fleet.Store.
+func (s *FleetStore) Steps(ctx context.Context, sandboxID string, from, limit int) ([]sandbox.Step, error) {
+	return s.sandboxes.Steps(ctx, sandboxID, from, limit)
 }

@@ -2,8 +2,8 @@ package database
 
 import (
 	"context"
-
-	"ramet/internal/sandbox"
+	"errors"
+	"sync"
 )
 
 // DB is an open database. Each field is the store of one subject.
@@ -11,51 +11,30 @@ type DB struct {
 	*core
 
 	Sandboxes   *SandboxStore
-	Secrets     *SecretStore
 	Keys        *KeyStore
-	Network     *NetworkStore
-	Directories *DirectoryStore
-	Templates   *TemplateStore
-	Usage       *UsageStore
-	Volumes     *VolumeStore
+	Secrets     *SecretStore
 	Quotas      *QuotaStore
-	Images      *ImageStore
-	Archive     *ArchiveStore
-	Artifacts   *ArtifactStore
+	Usage       *UsageStore
 	Audit       *AuditStore
 	Events      *EventStore
+	Network     *NetworkStore
+	Images      *ImageStore
+	Templates   *TemplateStore
+	Volumes     *VolumeStore
+	Artifacts   *ArtifactStore
+	Archive     *ArchiveStore
+	Directories *DirectoryStore
 
-	// Fleet and Shared are nil unless the database is a fleet's.
+	// Fleet and Shared are nil unless OpenPostgres has opened the database.
 	Fleet  *FleetStore
 	Shared *SharedStore
+
+	pools      []*pool
+	stop       context.CancelFunc
+	background sync.WaitGroup
 }
 
-func newDB(c *core) *DB {
-	db := &DB{
-		core:        c,
-		Sandboxes:   &SandboxStore{&SandboxRecords{c}, &SnapshotRecords{c}, &StepRecords{c}, &GroupRecords{c}},
-		Secrets:     &SecretStore{c},
-		Keys:        &KeyStore{c},
-		Network:     &NetworkStore{c},
-		Directories: &DirectoryStore{c},
-		Templates:   &TemplateStore{c},
-		Usage:       &UsageStore{c},
-		Volumes:     &VolumeStore{c},
-		Quotas:      &QuotaStore{c},
-		Images:      &ImageStore{c},
-		Archive:     &ArchiveStore{c, &chunkKeys{c}},
-		Artifacts:   &ArtifactStore{c},
-		Audit:       &AuditStore{c},
-		Events:      &EventStore{c},
-	}
-	if c.shared != nil {
-		db.Fleet = &FleetStore{c, db.Sandboxes}
-		db.Shared = &SharedStore{c, &chunkKeys{c}}
-	}
-	return db
-}
-
-// SandboxStore implements sandbox.Store.
+// SandboxStore implements sandbox.Store, which is the union of four subjects.
 type SandboxStore struct {
 	*SandboxRecords
 	*SnapshotRecords
@@ -63,45 +42,56 @@ type SandboxStore struct {
 	*GroupRecords
 }
 
-// The stores of the subjects.
-type (
-	SandboxRecords  struct{ *core }
-	SnapshotRecords struct{ *core }
-	StepRecords     struct{ *core }
-	GroupRecords    struct{ *core }
-	SecretStore     struct{ *core }
-	SharedStore     struct {
-		*core
-		*chunkKeys
-	}
-	KeyStore       struct{ *core }
-	NetworkStore   struct{ *core }
-	DirectoryStore struct{ *core }
-	TemplateStore  struct{ *core }
-	UsageStore     struct{ *core }
-	FleetStore     struct {
-		*core
-		sandboxes *SandboxStore
-	}
-	VolumeStore  struct{ *core }
-	QuotaStore   struct{ *core }
-	ImageStore   struct{ *core }
-	ArchiveStore struct {
-		*core
-		*chunkKeys
-	}
-	chunkKeys     struct{ *core }
-	ArtifactStore struct{ *core }
-	AuditStore    struct{ *core }
-	EventStore    struct{ *core }
-)
+// core is what the stores of one database share. In PostgreSQL the first three pools are the same, and every write is durable.
+type core struct {
+	// A write to quick survives the death of the server.
+	quick *pool
+	// A write to durable also survives a crash of the host, and costs an fsync.
+	durable *pool
+	readers *pool
+	// bulk is for work on whole tables, which may take minutes.
+	bulk *pool
 
-// Steps implements fleet.Store.
-func (s *FleetStore) Steps(ctx context.Context, sandboxID string, from, limit int) ([]sandbox.Step, error) {
-	return s.sandboxes.Steps(ctx, sandboxID, from, limit)
+	dialect dialect
+	// newEvents is raised by each write for which a trigger may have recorded an event.
+	newEvents signal
 }
 
-// SnapshotsInUse implements sharedstore.Store.
-func (s *SharedStore) SnapshotsInUse(ctx context.Context, project string) ([]string, error) {
-	return (&SnapshotRecords{s.core}).SnapshotsInUse(ctx, project)
+func newDB(c *core) *DB {
+	return &DB{
+		core:        c,
+		Sandboxes:   &SandboxStore{&SandboxRecords{c}, &SnapshotRecords{c}, &StepRecords{c}, &GroupRecords{c}},
+		Keys:        &KeyStore{c},
+		Secrets:     &SecretStore{c},
+		Quotas:      &QuotaStore{c},
+		Usage:       &UsageStore{c},
+		Audit:       &AuditStore{c},
+		Events:      &EventStore{c},
+		Network:     &NetworkStore{c},
+		Images:      &ImageStore{c},
+		Templates:   &TemplateStore{c},
+		Volumes:     &VolumeStore{c},
+		Artifacts:   &ArtifactStore{c},
+		Archive:     &ArchiveStore{c, chunkKeys{c}},
+		Directories: &DirectoryStore{c},
+		stop:        func() {},
+	}
+}
+
+// Close stops the work in the background, and closes every connection.
+func (db *DB) Close() error {
+	db.stop()
+	db.background.Wait()
+	var failures []error
+	for _, pool := range db.pools {
+		failures = append(failures, pool.close())
+	}
+	return errors.Join(failures...)
+}
+
+// OnFullDisk repeats a write that has found the disk full, each time that makeRoom reports that it has freed some space.
+// It must be called before the first write.
+func (db *DB) OnFullDisk(makeRoom func() bool) {
+	db.quick.makeRoom = makeRoom
+	db.durable.makeRoom = makeRoom
 }

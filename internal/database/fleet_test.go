@@ -23,7 +23,12 @@ func TestFleet(t *testing.T) {
 	postgres := services.Postgres(t, "", services.Here)
 	postgres.Await()
 	for name, test := range map[string]func(t *testing.T, url string){
-		"fence": onlyTheOwnerWrites, "loss": aLostNodeIsFreed, "events": aFollowerMissesNoEvent, "bundles": onlyWhatNothingNeedsIsCollected, "start": nodesStartTogether,
+		"fence":   onlyTheOwnerWrites,
+		"loss":    aLostNodeIsFreed,
+		"events":  aFollowerMissesNoEvent,
+		"bundles": onlyWhatNothingNeedsIsCollected,
+		"start":   nodesStartTogether,
+		"import":  anImportKeepsEveryFieldOfASandbox,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t, postgres)) })
 	}
@@ -61,7 +66,7 @@ func onlyTheOwnerWrites(t *testing.T, url string) {
 	}
 	check(t, a.Fleet.ReleaseSandbox(ctx, "x"))
 	same(t, []any{b.Sandboxes.UpdateSandbox(ctx, &r), owner(b)}, nil, []any{errFenced, "a"})
-	late := a.shared.stamp.Load()
+	late := a.Fleet.self.fencingToken.Load()
 	r.State = sandbox.Paused
 	check(t, errors.Join(a.Sandboxes.CommitSandboxes(ctx, &r), a.Fleet.ReleaseSandbox(ctx, "x")))
 	same(t, []any{owner(b), owner(a), a.Sandboxes.UpdateSandbox(ctx, &r)}, nil, []any{"b", "b", errFenced})
@@ -69,9 +74,9 @@ func onlyTheOwnerWrites(t *testing.T, url string) {
 	same(t, owner(a), nil, "a")
 
 	// A write from before all that arrives now.
-	now := a.shared.stamp.Swap(late)
+	now := a.Fleet.self.fencingToken.Swap(late)
 	same[error](t, a.Sandboxes.UpdateSandbox(ctx, &r), nil, errFenced)
-	a.shared.stamp.Store(now)
+	a.Fleet.self.fencingToken.Store(now)
 	r.State = sandbox.Ended
 	check(t, a.Sandboxes.UpdateSandbox(ctx, &r))
 	r.State = sandbox.Running

@@ -2,30 +2,39 @@ package database
 
 import (
 	"context"
-	"database/sql"
 
 	"ramet/internal/sandbox"
 )
 
+// GroupRecords stores the groups of sandboxes.
+type GroupRecords struct{ *core }
+
+func groupColumns(g *sandbox.Group) columns {
+	return columns{
+		"id":         &g.ID,
+		"project":    &g.Project,
+		"lease_ns":   &g.Lease,
+		"created_at": micros{&g.CreatedAt},
+		"ending":     &g.Ending,
+	}
+}
+
 // PutGroup implements sandbox.Store.
 func (s *GroupRecords) PutGroup(ctx context.Context, g sandbox.Group) error {
-	_, err := s.durable.exec(ctx, `INSERT INTO groups (id, project, lease_ns, created_at, ending) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET ending = excluded.ending`,
-		g.ID, g.Project, int64(g.Lease), toMicros(g.CreatedAt), g.Ending)
-	return err
+	query := insertInto("groups", groupColumns) + ` ON CONFLICT (id) DO UPDATE SET ending = excluded.ending`
+	return s.durable.exec(ctx, query, groupColumns(&g))
 }
 
 // DeleteGroup implements sandbox.Store.
 func (s *GroupRecords) DeleteGroup(ctx context.Context, id string) error {
-	_, err := s.durable.exec(ctx, `DELETE FROM groups WHERE id = ?`, id)
-	return err
+	return s.durable.exec(ctx, `DELETE FROM groups WHERE id = @id`, params{"id": id})
 }
 
 // Groups implements sandbox.Store.
 func (s *GroupRecords) Groups(ctx context.Context, id string) ([]sandbox.Group, error) {
-	return selectAll(ctx, s.readers, func(rows *sql.Rows) (g sandbox.Group, err error) {
-		var created int64
-		err = rows.Scan(&g.ID, &g.Project, &g.Lease, &created, &g.Ending)
-		g.CreatedAt = fromMicros(created)
-		return g, err
-	}, `SELECT id, project, lease_ns, created_at, ending FROM groups WHERE `+map[bool]string{false: `id = ?1`, true: `?1 = ''`}[id == ""], id)
+	query := `SELECT ` + columnList(groupColumns) + ` FROM groups`
+	if id != "" {
+		query += ` WHERE id = @id`
+	}
+	return selectAll(ctx, s.readers, groupColumns, query, params{"id": id})
 }

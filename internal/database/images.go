@@ -2,58 +2,33 @@ package database
 
 import (
 	"context"
-	"database/sql"
 
 	"ramet/internal/image/imagecache"
-	"ramet/internal/image/template"
 )
 
-func scanJSON[Record any](rows *sql.Rows) (record Record, err error) {
-	var encoded []byte
-	if err = rows.Scan(&encoded); err == nil {
-		err = decode(encoded, &record)
-	}
-	return record, err
+// ImageStore stores the records of the images that the projects have pulled.
+type ImageStore struct{ *core }
+
+// recordColumn reads a table that has each record as a whole in JSON.
+func recordColumn[Record any](r *Record) columns {
+	return columns{"record": asJSON(r)}
 }
 
-// PutImage implements library.Store.
+// PutImage implements imagecache.Store.
 func (s *ImageStore) PutImage(ctx context.Context, r imagecache.Record) error {
-	_, err := s.durable.exec(ctx, `INSERT INTO images (project, reference, record) VALUES (?, ?, ?) ON CONFLICT (project, reference) DO UPDATE SET record = excluded.record`, r.Project, r.Reference, encode(r))
-	return err
+	const query = `INSERT INTO images (project, reference, record) VALUES (@project, @reference, @record)
+		ON CONFLICT (project, reference) DO UPDATE SET record = excluded.record`
+	return s.durable.exec(ctx, query, params{"project": r.Project, "reference": r.Reference, "record": asJSON(&r)})
 }
 
-// DeleteImage implements library.Store.
+// DeleteImage implements imagecache.Store.
 func (s *ImageStore) DeleteImage(ctx context.Context, project, reference string) (bool, error) {
-	deleted, err := s.durable.exec(ctx, `DELETE FROM images WHERE project = ? AND reference = ?`, project, reference)
-	return deleted > 0, err
+	const query = `DELETE FROM images WHERE project = @project AND reference = @reference`
+	return s.durable.change(ctx, query, params{"project": project, "reference": reference})
 }
 
-// Images implements library.Store.
+// Images implements imagecache.Store.
 func (s *ImageStore) Images(ctx context.Context, project, from string, limit int) ([]imagecache.Record, error) {
-	return selectAll(ctx, s.readers, scanJSON[imagecache.Record], `SELECT record FROM images WHERE project = ? AND reference >= ? ORDER BY reference LIMIT ?`, project, from, limit)
-}
-
-// PutTemplates implements template.Store.
-func (s *TemplateStore) PutTemplates(ctx context.Context, records ...template.Record) error {
-	defer s.tell(ctx)
-	var all []statement
-	for _, r := range records {
-		all = append(all, statement{`INSERT INTO templates (project, name, record) VALUES (?, ?, ?) ON CONFLICT (project, name) DO UPDATE SET record = excluded.record`, []any{r.Project, r.Name, encode(r)}})
-	}
-	return s.durable.transact(ctx, all...)
-}
-
-// DeleteTemplates implements template.Store.
-func (s *TemplateStore) DeleteTemplates(ctx context.Context, project string, names ...string) error {
-	defer s.tell(ctx)
-	var all []statement
-	for _, name := range names {
-		all = append(all, statement{`DELETE FROM templates WHERE project = ? AND name = ?`, []any{project, name}})
-	}
-	return s.durable.transact(ctx, all...)
-}
-
-// Templates implements template.Store.
-func (s *TemplateStore) Templates(ctx context.Context) ([]template.Record, error) {
-	return selectAll(ctx, s.readers, scanJSON[template.Record], `SELECT record FROM templates`)
+	const query = `SELECT record FROM images WHERE project = @project AND reference >= @from ORDER BY reference LIMIT @limit`
+	return selectAll(ctx, s.readers, recordColumn[imagecache.Record], query, params{"project": project, "from": from, "limit": limit})
 }

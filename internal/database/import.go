@@ -6,111 +6,168 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-// Item is something that a record names, and that lies in files.
+// Item is a snapshot, an image or an artifact: something that a record names, and that lies in files.
 type Item struct{ Kind, Project, Name string }
 
-// Stock returns each snapshot, image and artifact.
-func (s *DB) Stock(ctx context.Context) (all []Item, err error) {
-	projects, err := selectAll(ctx, s.readers, scanOne[string], `SELECT project FROM sandboxes UNION SELECT project FROM snapshots`)
-	for i := 0; err == nil && i < len(projects); i++ {
-		var names []string
-		names, err = s.Sandboxes.SnapshotsInUse(ctx, projects[i])
-		for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
-			all = append(all, Item{"snapshot", projects[i], name})
-		}
-	}
+// Stock returns every item that a single server's records name.
+func (db *DB) Stock(ctx context.Context) ([]Item, error) {
+	projects, err := selectValues[string](ctx, db.readers, `SELECT project FROM sandboxes UNION SELECT project FROM snapshots`, nil)
 	if err != nil {
 		return nil, err
 	}
-	others, err := selectAll(ctx, s.readers, func(rows *sql.Rows) (item Item, err error) {
-		err = rows.Scan(&item.Kind, &item.Project, &item.Name)
-		return item, err
-	}, `SELECT 'image', project, record ->> 'image' FROM templates UNION SELECT 'image', project, record ->> 'image' FROM images UNION SELECT 'artifact', project, id FROM artifacts`)
-	return append(all, others...), err
+	var snapshots []Item
+	for _, project := range projects {
+		names, err := db.Sandboxes.SnapshotsInUse(ctx, project)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if name != "" {
+				snapshots = append(snapshots, Item{Kind: "snapshot", Project: project, Name: name})
+			}
+		}
+	}
+
+	itemColumns := func(i *Item) columns { return columns{"kind": &i.Kind, "project": &i.Project, "name": &i.Name} }
+	const query = `SELECT 'image' AS kind, project, record ->> 'image' AS name FROM templates
+		UNION SELECT 'image', project, record ->> 'image' FROM images
+		UNION SELECT 'artifact', project, id FROM artifacts`
+	others, err := selectAll(ctx, db.readers, itemColumns, query, nil)
+	return append(snapshots, others...), err
 }
 
-// importedTables come after those that they refer to. Quotas are last, since what runs may be beyond them.
-var importedTables = strings.Fields(`keys revocations sandboxes snapshots groups steps dropped_steps ceilings secrets traffic images templates builds build_logs
-	volumes artifacts events webhooks deliveries usage usage_marks audit quotas`)
+// importedTables has each table after the tables that it refers to. The quotas are last, since the running sandboxes may exceed them.
+var importedTables = []string{
+	"keys", "revocations", "sandboxes", "snapshots", "groups", "steps", "dropped_steps", "ceilings", "secrets", "traffic",
+	"images", "templates", "builds", "build_logs", "volumes", "artifacts", "events", "webhooks", "deliveries",
+	"usage", "usage_marks", "audit", "quotas",
+}
 
 var errNotNew = errors.New("the fleet has had a node already; a machine's data can only begin one")
 
-// CheckImport reports whether a data directory has been imported, and refuses a fleet that is not new.
-func (s *DB) CheckImport(ctx context.Context, diskID string) (done bool, err error) {
-	disks, err := selectAll(ctx, s.readers, scanOne[string], `SELECT disk_id FROM nodes`)
-	if done = slices.Contains(disks, diskID); err == nil && !done && len(disks) > 0 {
-		err = errNotNew
+// CheckImport reports whether a data directory has been imported into this fleet. It refuses a fleet that has any other node.
+func (db *DB) CheckImport(ctx context.Context, diskID string) (done bool, err error) {
+	disks, err := selectValues[string](ctx, db.readers, `SELECT disk_id FROM nodes`, nil)
+	if err != nil {
+		return false, err
 	}
-	return done, err
+	if slices.Contains(disks, diskID) {
+		return true, nil
+	}
+	if len(disks) > 0 {
+		return false, errNotNew
+	}
+	return false, nil
 }
 
-// Import copies all of a machine's records, or none, and makes that the node which owns them.
-func (s *DB) Import(ctx context.Context, from *DB, node, diskID string) error {
-	conn, err := s.shared.slow.Conn(ctx)
+// Import copies all of a single server's records into this fleet, or none. That server becomes the node which owns them.
+func (db *DB) Import(ctx context.Context, from *DB, node, diskID string) error {
+	conn, err := db.bulk.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
-	defer conn.Close() //nolint:errcheck // It only goes back to the pool.
+	defer conn.Close() //nolint:errcheck // The connection only goes back to its pool.
+	// COPY is not part of database/sql, so this works on pgx's own connection.
 	return conn.Raw(func(raw any) error {
 		return pgx.BeginFunc(ctx, raw.(*stdlib.Conn).Conn(), func(tx pgx.Tx) error {
-			if _, err := tx.Exec(ctx, `SET LOCAL idle_in_transaction_session_timeout = 0; LOCK nodes`); err != nil {
-				return err
-			}
-			// It has no keeper until it starts, so its lease must not run out before.
-			joined, err := tx.Exec(ctx, `INSERT INTO nodes (name, disk_id, incarnation, address, joined_at, renewed_at, lease_us, load, profile)
-				SELECT $1, $2, 0, '', now_us(), now_us(), 3e14, '{"stopped":true}', '' WHERE NOT EXISTS (SELECT FROM nodes)`, node, diskID)
-			if err == nil && joined.RowsAffected() == 0 {
-				err = errNotNew
-			}
-			for i := 0; err == nil && i < len(importedTables); i++ {
-				err = copyTable(ctx, from, tx, importedTables[i], node)
-			}
-			if err == nil {
-				_, err = tx.Exec(ctx, `WITH told AS (DELETE FROM new_events) INSERT INTO anchors SELECT DISTINCT project, 'volumes', $1 FROM volumes
-					UNION SELECT project, 'link:' || (network::json ->> 'link'), $1 FROM sandboxes WHERE state = 'running' AND network::json ->> 'link' != ''`, node)
-			}
-			return err
+			return importAll(ctx, from.readers.db, tx, node, diskID)
 		})
 	})
 }
 
-func copyTable(ctx context.Context, from *DB, to pgx.Tx, table, node string) error {
-	rows, err := from.readers.QueryContext(ctx, `SELECT * FROM `+table)
+func importAll(ctx context.Context, from *sql.DB, to pgx.Tx, node, diskID string) error {
+	if _, err := to.Exec(ctx, `SET LOCAL idle_in_transaction_session_timeout = 0; LOCK nodes`); err != nil {
+		return err
+	}
+	// The node has no fencing watchdog until it starts, so its lease must not run out before then.
+	const addNode = `INSERT INTO nodes (name, disk_id, incarnation, address, joined_at, renewed_at, lease_us, load, profile)
+		SELECT $1, $2, 0, '', now_us(), now_us(), 3e14, '{"stopped":true}', '' WHERE NOT EXISTS (SELECT FROM nodes)`
+	added, err := to.Exec(ctx, addNode, node, diskID)
+	if err != nil {
+		return err
+	}
+	if added.RowsAffected() == 0 {
+		return errNotNew
+	}
+	for _, table := range importedTables {
+		if err := copyTable(ctx, from, to, table, node); err != nil {
+			return fmt.Errorf("copy the table %s: %w", table, err)
+		}
+	}
+	// The triggers have recorded every sandbox and snapshot as new, though their real events have been copied.
+	if _, err := to.Exec(ctx, `DELETE FROM new_events`); err != nil {
+		return err
+	}
+	const addPins = `INSERT INTO anchors SELECT DISTINCT project, 'volumes', $1 FROM volumes
+		UNION SELECT project, 'link:' || (network::json ->> 'link'), $1 FROM sandboxes WHERE state = 'running' AND network::json ->> 'link' != ''`
+	_, err = to.Exec(ctx, addPins, node)
+	return err
+}
+
+func copyTable(ctx context.Context, from *sql.DB, to pgx.Tx, table, node string) error {
+	booleans, err := booleanColumns(ctx, to, table)
+	if err != nil {
+		return err
+	}
+	rows, err := from.QueryContext(ctx, `SELECT * FROM `+table)
 	if err != nil {
 		return err
 	}
 	defer rows.Close()
-	columns, _ := rows.Columns() // They are open.
-	_, err = to.CopyFrom(ctx, pgx.Identifier{table}, columns, pgx.CopyFromFunc(func() ([]any, error) {
+	names, err := rows.Columns()
+	if err != nil {
+		return err
+	}
+
+	nextRow := func() ([]any, error) {
 		if !rows.Next() {
 			return nil, rows.Err()
 		}
-		values, targets := make([]any, len(columns)), make([]any, len(columns))
-		for i := range values {
-			targets[i] = &values[i]
+		values, err := scanUntyped(rows, len(names))
+		if err != nil {
+			return nil, err
 		}
-		err := rows.Scan(targets...)
-		for i, column := range columns {
-			switch column {
-			case "admin", "persistent", "has_memory", "ending":
-				values[i] = values[i] != int64(0)
-			case "node":
+		for i, name := range names {
+			switch {
+			case name == "node":
 				values[i] = node
+			case slices.Contains(booleans, name):
+				values[i] = values[i] != int64(0)
 			}
 		}
-		return asText(values), err
-	}))
-	if err == nil && slices.Contains(columns, "seq") && table != "events" {
-		_, err = to.Exec(ctx, `SELECT setval(pg_get_serial_sequence('`+table+`', 'seq'), max(seq)) FROM `+table)
+		cleanText(values)
+		return values, nil
 	}
+	if _, err := to.CopyFrom(ctx, pgx.Identifier{table}, names, pgx.CopyFromFunc(nextRow)); err != nil {
+		return err
+	}
+	// The numbers of events come from number_events, and not from a sequence.
+	if !slices.Contains(names, "seq") || table == "events" {
+		return nil
+	}
+	_, err = to.Exec(ctx, `SELECT setval(pg_get_serial_sequence('`+table+`', 'seq'), max(seq)) FROM `+table)
+	return err
+}
+
+// booleanColumns returns the columns that are booleans in PostgreSQL. SQLite has integers there.
+func booleanColumns(ctx context.Context, tx pgx.Tx, table string) ([]string, error) {
+	rows, err := tx.Query(ctx, `SELECT attname::text FROM pg_attribute WHERE attrelid = $1::text::regclass AND atttypid = 'boolean'::regtype`, table)
 	if err != nil {
-		return fmt.Errorf("copy the table %s: %w", table, err)
+		return nil, err
 	}
-	return nil
+	return pgx.CollectRows(rows, pgx.RowTo[string])
+}
+
+func scanUntyped(rows *sql.Rows, count int) ([]any, error) {
+	values := make([]any, count)
+	targets := make([]any, count)
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	return values, rows.Scan(targets...)
 }

@@ -2,156 +2,192 @@ package database
 
 import (
 	"context"
-	"database/sql"
-	"errors"
+	"slices"
 	"time"
 
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
-const sandboxColumns = `id, project, template, isolation, cpus, memory_mib, disk_mib, max_processes, env,
-	state, created_at, deadline, ended_at, end_reason, end_detail, idempotency_key, fingerprint,
-	parent_id, name, persistent, ttl_ns, snapshot, notice, machine_id, token, group_id, history_steps, history_mib, lineage, network, image, defaults,
-	labels, idle, paused_at, mounts, cause, node, gpus, attempt, node_price,
-	was_paused, saved_at, lost_at, loss_reported, hold_until`
+// SandboxRecords stores the records of sandboxes.
+type SandboxRecords struct{ *core }
 
-func (s *core) selectSandboxes() string {
-	return `SELECT ` + sandboxColumns + `, ` + s.pick(`state = 'paused' AND EXISTS (SELECT 1 FROM archived WHERE archived.snapshot = sandboxes.snapshot)`, `state = 'paused' AND node = ''`) + ` FROM sandboxes `
+func sandboxColumns(r *sandbox.Record) columns {
+	return columns{
+		"id":        &r.ID,
+		"project":   &r.Project,
+		"name":      &r.Name,
+		"labels":    asJSONOrEmpty(&r.Labels),
+		"group_id":  &r.Group,
+		"parent_id": &r.ParentID,
+		"lineage":   asJSONOrEmpty(&r.Lineage),
+		"token":     &r.Token,
+
+		"template":      &r.Template,
+		"image":         &r.Image,
+		"defaults":      asJSON(&r.Defaults),
+		"env":           asJSON(&r.Env),
+		"network":       asJSON(&r.Network),
+		"mounts":        asJSONOrEmpty(&r.Mounts),
+		"history_steps": &r.History.Steps,
+		"history_mib":   &r.History.MiB,
+
+		"isolation":     &r.Isolation,
+		"cpus":          &r.CPUs,
+		"gpus":          &r.GPUs,
+		"memory_mib":    &r.MemoryMiB,
+		"disk_mib":      &r.DiskMiB,
+		"max_processes": &r.MaxProcesses,
+		"machine_id":    &r.MachineID,
+		"node":          &r.Node,
+		"node_price":    &r.NodePrice,
+
+		"state":      &r.State,
+		"cause":      &r.Cause,
+		"notice":     &r.Notice,
+		"created_at": micros{&r.CreatedAt},
+		"paused_at":  micros{&r.PausedAt},
+		"ended_at":   micros{&r.EndedAt},
+		"end_reason": &r.EndReason,
+		"end_detail": &r.EndDetail,
+
+		"ttl_ns":     &r.TTL,
+		"deadline":   micros{&r.Deadline},
+		"hold_until": micros{&r.HoldUntil},
+		"idle":       asJSON(&r.Idle),
+		"persistent": &r.Persistent,
+		"was_paused": &r.WasPaused,
+
+		"snapshot":      &r.Snapshot,
+		"saved_at":      micros{&r.SavedAt},
+		"lost_at":       micros{&r.LostAt},
+		"loss_reported": &r.LossReported,
+
+		"idempotency_key": &r.IdempotencyKey,
+		"fingerprint":     &r.Fingerprint,
+		"attempt":         &r.Attempt,
+	}
 }
 
-func scanSandbox(rows *sql.Rows) (r sandbox.Record, err error) {
-	var env, lineage, network, defaults, labels, idle, mounts []byte
-	var created, deadline, ended, paused, saved, lost, held int64
-	err = rows.Scan(&r.ID, &r.Project, &r.Template, &r.Isolation, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &env,
-		&r.State, &created, &deadline, &ended, &r.EndReason, &r.EndDetail, &r.IdempotencyKey, &r.Fingerprint,
-		&r.ParentID, &r.Name, &r.Persistent, &r.TTL, &r.Snapshot, &r.Notice, &r.MachineID, &r.Token, &r.Group, &r.History.Steps, &r.History.MiB,
-		&lineage, &network, &r.Image, &defaults, &labels, &idle, &paused, &mounts, &r.Cause, &r.Node, &r.GPUs, &r.Attempt, &r.NodePrice,
-		&r.WasPaused, &saved, &lost, &r.LossReported, &held, &r.Archived)
-	if err != nil {
-		return r, err
-	}
-	r.CreatedAt, r.Deadline, r.EndedAt, r.PausedAt = fromMicros(created), fromMicros(deadline), fromMicros(ended), fromMicros(paused)
-	r.SavedAt, r.LostAt, r.HoldUntil = fromMicros(saved), fromMicros(lost), fromMicros(held)
-	err = errors.Join(decode(env, &r.Env), decode(lineage, &r.Lineage), decode(network, &r.Network), decode(defaults, &r.Defaults),
-		decode(labels, &r.Labels), decode(idle, &r.Idle), decode(mounts, &r.Mounts))
-	return r, err
+var (
+	sandboxColumnNames = columnNames(sandboxColumns)
+	sandboxColumnList  = columnList(sandboxColumns)
+
+	// updateSandbox sets the columns that can change after a create. Its parameters come from updateParams.
+	updateSandbox = `UPDATE sandboxes SET ` + assignments(
+		"labels", "lineage", "token", "env", "network", "mounts", "cpus", "memory_mib", "disk_mib", "machine_id",
+		"state", "cause", "notice", "paused_at", "ended_at", "end_reason", "end_detail",
+		"ttl_ns", "deadline", "hold_until", "idle", "persistent", "was_paused",
+		"snapshot", "saved_at", "lost_at", "loss_reported", "purge_at")
+)
+
+func updateParams(r *sandbox.Record) params {
+	return sandboxColumns(r).with(params{"purge_at": toMicros(r.PurgeAt())})
 }
 
-func encodeList[Item any](list []Item) string {
-	if len(list) == 0 {
-		return ""
+// selectSandboxes takes what follows WHERE.
+func (s *SandboxRecords) selectSandboxes(ctx context.Context, from *pool, where string, values params) ([]sandbox.Record, error) {
+	resultColumns := func(r *sandbox.Record) columns {
+		return sandboxColumns(r).with(columns{"is_archived": &r.Archived})
 	}
-	return encode(list)
-}
-
-func encodeLabels(labels map[string]string) string {
-	if len(labels) == 0 {
-		return ""
-	}
-	return encode(labels)
+	query := `SELECT ` + sandboxColumnList + `, ` + s.dialect.fragments().sandboxIsArchived + ` AS is_archived FROM sandboxes WHERE ` + where
+	return selectAll(ctx, from, resultColumns, query, values)
 }
 
 // InsertSandboxes implements sandbox.Store.
 func (s *SandboxRecords) InsertSandboxes(ctx context.Context, records ...sandbox.Record) error {
-	defer s.announce()
-	var rows [][]any
-	for _, r := range records {
-		rows = append(rows, []any{
-			r.ID, r.Project, r.Template, r.Isolation, r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, encode(r.Env),
-			r.State, toMicros(r.CreatedAt), toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail, r.IdempotencyKey, r.Fingerprint,
-			r.ParentID, r.Name, r.Persistent, int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token,
-			r.Group, r.History.Steps, r.History.MiB, encodeList(r.Lineage), encode(r.Network), r.Image, encode(r.Defaults),
-			encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), encodeList(r.Mounts), r.Cause, s.node(), r.GPUs, r.Attempt, r.NodePrice,
-			r.WasPaused, toMicros(r.SavedAt), toMicros(r.LostAt), r.LossReported, toMicros(r.HoldUntil),
-		})
+	defer s.newEvents.raise()
+	rows := make([]columns, len(records))
+	for i := range records {
+		rows[i] = sandboxColumns(&records[i]).with(params{"node": s.dialect.nodeName()})
 	}
-	slots, values := valuesOf(rows)
-	err := s.settle(func() error {
-		return s.quick.transact(ctx, statement{`INSERT INTO sandboxes (` + sandboxColumns + `) VALUES ` + slots + s.pick(``, ` ON CONFLICT (id) DO NOTHING`), values})
+	err := s.dialect.retryUntilKnown(func() error {
+		return s.quick.insert(ctx, "sandboxes", sandboxColumnNames, rows, s.dialect.fragments().onRepeatedInsert)
 	})
-	if isDuplicate(err, "sandboxes.name") {
-		return &errdefs.Error{Code: errdefs.Conflict, Field: "name", Message: "name: the project has a sandbox of this name already"}
-	} else if isDuplicate(err, "sandboxes.idempotency_key") {
-		return errdefs.New(errdefs.Conflict, "another request with this Idempotency-Key has come first")
+	if s.dialect.isDuplicate(err) {
+		return s.explainDuplicate(ctx, records, err)
 	}
 	return err
 }
 
+var errKeyTaken = errdefs.New(errdefs.Conflict, "another request with this Idempotency-Key has come first")
+
+// explainDuplicate finds out whether a name or an idempotency key was taken, since the driver's code is the same for both.
+func (s *SandboxRecords) explainDuplicate(ctx context.Context, records []sandbox.Record, duplicate error) error {
+	hasName := slices.ContainsFunc(records, func(r sandbox.Record) bool { return r.Name != "" })
+	for _, r := range records {
+		if r.IdempotencyKey == "" {
+			continue
+		}
+		if !hasName {
+			return errKeyTaken
+		}
+		_, err := s.SandboxByKey(ctx, r.Project, r.IdempotencyKey)
+		if err == nil {
+			return errKeyTaken
+		}
+		if !errdefs.Is(err, errdefs.NotFound) {
+			return err
+		}
+	}
+	if hasName {
+		return nameTaken("sandbox")
+	}
+	return duplicate
+}
+
+func nameTaken(kind string) error {
+	return &errdefs.Error{Code: errdefs.Conflict, Field: "name", Message: "name: the project has a " + kind + " of this name already"}
+}
+
 // UpdateSandbox implements sandbox.Store.
 func (s *SandboxRecords) UpdateSandbox(ctx context.Context, r *sandbox.Record) error {
-	return s.updateSandboxes(ctx, s.quick, r)
+	return s.update(ctx, s.quick, r)
 }
 
 // CommitSandboxes implements sandbox.Store.
 func (s *SandboxRecords) CommitSandboxes(ctx context.Context, records ...*sandbox.Record) error {
-	return s.updateSandboxes(ctx, s.durable, records...)
+	return s.update(ctx, s.durable, records...)
 }
 
-var errFenced = errdefs.New(errdefs.Conflict, "the sandbox is no longer this node's")
-
-func (s *core) updateSandboxes(ctx context.Context, in *database, records ...*sandbox.Record) error {
-	defer s.announce()
-	var all []statement
-	var unchanged error
-	for _, r := range records {
-		if s.shared == nil {
-			all = append(all, statement{updateSandbox + ` WHERE id = ?`, append(changeable(r), r.ID)})
-			continue
-		}
-		// This is the fence. One that has ended has no owner, and stays ended.
-		unchanged, all = errFenced, append(all, statement{
-			updateSandbox + `, stamp = ? WHERE id = ? AND CASE WHEN state = 'ended' THEN ?2 = 'ended' ELSE node = ? AND stamp <= ?29 END`,
-			append(changeable(r), s.shared.stamp.Add(1), r.ID, s.shared.node),
-		})
+func (s *SandboxRecords) update(ctx context.Context, in *pool, records ...*sandbox.Record) error {
+	defer s.newEvents.raise()
+	updates := make([]statement, len(records))
+	for i, r := range records {
+		updates[i] = s.dialect.fence(updateSandbox, updateParams(r))
 	}
-	return s.settle(func() error { return in.transactOr(ctx, unchanged, all...) })
-}
-
-const updateSandbox = `UPDATE sandboxes SET env = ?, state = ?, deadline = ?, ended_at = ?, end_reason = ?, end_detail = ?,
-	ttl_ns = ?, snapshot = ?, notice = ?, machine_id = ?, token = ?, lineage = ?, network = ?, labels = ?, idle = ?, paused_at = ?, purge_at = ?,
-	cpus = ?, memory_mib = ?, disk_mib = ?, mounts = ?, cause = ?, persistent = ?,
-	was_paused = ?, saved_at = ?, lost_at = ?, loss_reported = ?, hold_until = ?`
-
-func changeable(r *sandbox.Record) []any {
-	return []any{
-		encode(r.Env), r.State, toMicros(r.Deadline), toMicros(r.EndedAt), r.EndReason, r.EndDetail,
-		int64(r.TTL), r.Snapshot, r.Notice, r.MachineID, r.Token, encodeList(r.Lineage), encode(r.Network),
-		encodeLabels(r.Labels), encode(r.Idle), toMicros(r.PausedAt), toMicros(r.PurgeAt()),
-		r.CPUs, r.MemoryMiB, r.DiskMiB, encodeList(r.Mounts), r.Cause, r.Persistent,
-		r.WasPaused, toMicros(r.SavedAt), toMicros(r.LostAt), r.LossReported, toMicros(r.HoldUntil),
-	}
-}
-
-// Sandbox implements sandbox.Store.
-func (s *SandboxRecords) Sandbox(ctx context.Context, project, id string) (sandbox.Record, error) {
-	record, err := s.oneSandbox(ctx, `id = ? AND project = ?`, id, project)
-	if errdefs.Is(err, errdefs.NotFound) {
-		return s.oneSandbox(ctx, `project = ? AND name = ? AND name != '' AND state != 'ended'`, project, id)
-	}
-	return record, err
+	return s.dialect.retryUntilKnown(func() error { return in.transact(ctx, updates...) })
 }
 
 // EndAttempt implements sandbox.Store.
 func (s *SandboxRecords) EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error) {
-	changed, err := s.quick.exec(context.WithoutCancel(ctx), `UPDATE sandboxes SET attempt = '', idempotency_key = CASE WHEN ? THEN '' ELSE idempotency_key END
-		WHERE id = ? AND attempt = ? AND attempt != ''`, withdraw, id, attempt)
-	return changed > 0, err
+	const query = `UPDATE sandboxes SET attempt = '', idempotency_key = CASE WHEN @withdraw THEN '' ELSE idempotency_key END
+		WHERE id = @id AND attempt = @attempt AND attempt != ''`
+	return s.quick.change(context.WithoutCancel(ctx), query, params{"id": id, "attempt": attempt, "withdraw": withdraw})
+}
+
+// Sandbox implements sandbox.Store.
+func (s *SandboxRecords) Sandbox(ctx context.Context, project, id string) (sandbox.Record, error) {
+	record, err := s.findSandbox(ctx, `id = @id AND project = @project`, params{"project": project, "id": id})
+	if !errdefs.Is(err, errdefs.NotFound) {
+		return record, err
+	}
+	return s.findSandbox(ctx, `project = @project AND name = @name AND name != '' AND state != 'ended'`, params{"project": project, "name": id})
 }
 
 // SandboxOfAnyProject implements sandbox.Store.
 func (s *SandboxRecords) SandboxOfAnyProject(ctx context.Context, id string) (sandbox.Record, error) {
-	return s.oneSandbox(ctx, `id = ?`, id)
+	return s.findSandbox(ctx, `id = @id`, params{"id": id})
 }
 
 // SandboxByKey implements sandbox.Store.
 func (s *SandboxRecords) SandboxByKey(ctx context.Context, project, key string) (sandbox.Record, error) {
-	return s.oneSandbox(ctx, `project = ? AND idempotency_key = ? AND idempotency_key != ''`, project, key)
+	return s.findSandbox(ctx, `project = @project AND idempotency_key = @key AND idempotency_key != ''`, params{"project": project, "key": key})
 }
 
-// oneSandbox reads on the writer's connection, whose cache a write does not empty.
-func (s *core) oneSandbox(ctx context.Context, where string, args ...any) (sandbox.Record, error) {
-	found, err := selectAll(context.WithoutCancel(ctx), s.quick, scanSandbox, s.selectSandboxes()+`WHERE `+where, args...)
+// findSandbox reads on the writer's connection, since a write empties the cache of every other connection to SQLite.
+func (s *SandboxRecords) findSandbox(ctx context.Context, where string, values params) (sandbox.Record, error) {
+	found, err := s.selectSandboxes(context.WithoutCancel(ctx), s.quick, where, values)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
@@ -163,30 +199,57 @@ func (s *core) oneSandbox(ctx context.Context, where string, args ...any) (sandb
 
 // SandboxesToPurge implements sandbox.Store.
 func (s *SandboxRecords) SandboxesToPurge(ctx context.Context, now time.Time) ([]sandbox.Record, error) {
-	return selectAll(ctx, s.readers, scanSandbox, s.selectSandboxes()+`WHERE purge_at != 0 AND purge_at <= ? AND node IN ('', ?) LIMIT 1000`, toMicros(now), s.node())
+	const where = `purge_at != 0 AND purge_at <= @now AND node IN ('', @node) LIMIT 1000`
+	return s.selectSandboxes(ctx, s.readers, where, params{"now": toMicros(now), "node": s.dialect.nodeName()})
 }
 
-// ForgetSandboxes removes the records of those that ended before a time.
-func (s *SandboxRecords) ForgetSandboxes(ctx context.Context, endedBefore time.Time) error {
-	// A template's start command has traffic, and no record.
-	orphans, err := selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandbox_id FROM traffic WHERE NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = sandbox_id)`)
-	for i := 0; err == nil && i < len(orphans); i++ {
-		_, err = s.quick.exec(ctx, `DELETE FROM traffic WHERE sandbox_id = ?`, orphans[i])
+// StateCount is how many of a project's sandboxes are in one state.
+type StateCount struct {
+	Project, State string
+	Count          int
+}
+
+// CountSandboxes counts the sandboxes that have not ended. The counts of a fleet's nodes add up to the whole.
+func (s *SandboxRecords) CountSandboxes(ctx context.Context) ([]StateCount, error) {
+	resultColumns := func(c *StateCount) columns {
+		return columns{"project": &c.Project, "state": &c.State, "count": &c.Count}
 	}
-	if err != nil {
+	const query = `SELECT project, state, count(*) AS count FROM sandboxes
+		WHERE state != 'ended' AND (node = @node OR (node = '' AND @is_leader)) GROUP BY project, state`
+	return selectAll(ctx, s.readers, resultColumns, query, params{"node": s.dialect.nodeName(), "is_leader": s.dialect.isLeader()})
+}
+
+// ForgetSandboxes deletes the records of the sandboxes that ended before a time.
+func (s *SandboxRecords) ForgetSandboxes(ctx context.Context, endedBefore time.Time) error {
+	if err := s.forgetOrphanedTraffic(ctx); err != nil {
 		return err
 	}
+	const isOld = `state = @ended AND ended_at < @before`
+	old := params{"ended": sandbox.Ended, "before": toMicros(endedBefore)}
 	for {
 		// The search takes no lock, and each delete is short enough not to hold up a create.
-		first, err := selectAll(ctx, s.readers, scanOne[int64],
-			`SELECT seq FROM sandboxes WHERE state = ? AND ended_at < ? ORDER BY seq LIMIT 1`, sandbox.Ended, toMicros(endedBefore))
+		first, err := selectValues[int64](ctx, s.readers, `SELECT seq FROM sandboxes WHERE `+isOld+` ORDER BY seq LIMIT 1`, old)
 		if err != nil || len(first) == 0 {
 			return err
 		}
-		_, err = s.quick.exec(ctx, `DELETE FROM sandboxes WHERE seq BETWEEN ?1 AND ?1 + 200 AND state = ?2 AND ended_at < ?3`,
-			first[0], sandbox.Ended, toMicros(endedBefore))
-		if err != nil {
+		batch := params{"first": first[0], "last": first[0] + 200}.with(old)
+		if err := s.quick.exec(ctx, `DELETE FROM sandboxes WHERE seq BETWEEN @first AND @last AND `+isOld, batch); err != nil {
 			return err
 		}
 	}
+}
+
+// forgetOrphanedTraffic deletes the traffic of templates' start commands, which have no record for a trigger to act on.
+func (s *SandboxRecords) forgetOrphanedTraffic(ctx context.Context) error {
+	const query = `SELECT DISTINCT sandbox_id FROM traffic WHERE NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = sandbox_id)`
+	orphans, err := selectValues[string](ctx, s.readers, query, nil)
+	if err != nil {
+		return err
+	}
+	for _, id := range orphans {
+		if err := s.quick.exec(ctx, `DELETE FROM traffic WHERE sandbox_id = @id`, params{"id": id}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,19 +1,16 @@
 package database
 
-import (
-	"context"
-)
+import "context"
 
-// ForAnotherNode returns a store on the same connections, for a simulated node to join with. It is not to be closed.
-func (s *DB) ForAnotherNode() *DB {
-	return newDB(&core{quick: s.quick, durable: s.durable, readers: s.readers, shared: &shared{lease: s.durable, slow: s.shared.slow, life: s.shared.life}})
+// ForAnotherNode returns a view of a fleet's database on the same connections, for a simulated node to join with. The view must not be closed.
+func (db *DB) ForAnotherNode() *DB {
+	return newFleetDB(db.Fleet.self.lifetime, db.durable, db.durable, db.bulk)
 }
 
-// CatchUp does at once what would follow a great many writes in time: it numbers their events, and has the tables analysed.
-func (s *DB) CatchUp(ctx context.Context) error {
-	if err := s.numberEvents(ctx); err != nil {
+// CatchUp does at once what would follow a great many writes to a fleet's database in time: it numbers their events, and analyses the tables.
+func (db *DB) CatchUp(ctx context.Context) error {
+	if err := db.dialect.numberEvents(ctx); err != nil {
 		return err
 	}
-	_, err := s.shared.slow.exec(ctx, `VACUUM ANALYZE`)
-	return err
+	return db.bulk.exec(ctx, `VACUUM ANALYZE`, nil)
 }

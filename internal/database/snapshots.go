@@ -1,10 +1,8 @@
 package database
 
 import (
-	"cmp"
 	"context"
-	"database/sql"
-	"errors"
+	"fmt"
 	"math"
 	"strconv"
 
@@ -12,49 +10,67 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-const snapshotColumns = `id, project, name, sandbox_id, template, isolation, env, cpus, memory_mib, disk_mib, max_processes, has_memory, bytes, created_at, image, defaults, egress`
+// SnapshotRecords stores the records of named snapshots, and knows which snapshots of any kind are in use.
+type SnapshotRecords struct{ *core }
 
-func (s *core) selectSnapshots() string {
-	return `SELECT ` + snapshotColumns + `, ` + s.pick(`EXISTS (SELECT 1 FROM archived WHERE snapshot = id)`, `true`) + `, seq FROM snapshots `
+func snapshotColumns(r *sandbox.SnapshotRecord) columns {
+	return columns{
+		"id":            &r.ID,
+		"project":       &r.Project,
+		"name":          &r.Name,
+		"sandbox_id":    &r.SandboxID,
+		"template":      &r.Template,
+		"image":         &r.Image,
+		"defaults":      asJSON(&r.Defaults),
+		"env":           asJSON(&r.Env),
+		"egress":        asJSON(&r.Egress),
+		"isolation":     &r.Isolation,
+		"cpus":          &r.CPUs,
+		"memory_mib":    &r.MemoryMiB,
+		"disk_mib":      &r.DiskMiB,
+		"max_processes": &r.MaxProcesses,
+		"has_memory":    &r.HasMemory,
+		"bytes":         &r.Bytes,
+		"created_at":    micros{&r.CreatedAt},
+	}
 }
 
-func scanSnapshot(rows *sql.Rows) (r sandbox.SnapshotRecord, err error) {
-	var env, defaults, egress []byte
-	var created int64
-	err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SandboxID, &r.Template, &r.Isolation, &env,
-		&r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.MaxProcesses, &r.HasMemory, &r.Bytes, &created, &r.Image, &defaults, &egress, &r.Archived, &r.Cursor)
-	if err != nil {
-		return r, err
+var (
+	snapshotColumnList = columnList(snapshotColumns)
+	insertSnapshot     = insertInto("snapshots", snapshotColumns)
+)
+
+// selectSnapshots takes what follows WHERE.
+func (s *SnapshotRecords) selectSnapshots(ctx context.Context, where string, values params) ([]sandbox.SnapshotRecord, error) {
+	resultColumns := func(r *sandbox.SnapshotRecord) columns {
+		return snapshotColumns(r).with(columns{"seq": &r.Cursor, "is_archived": &r.Archived})
 	}
-	r.CreatedAt = fromMicros(created)
-	err = errors.Join(decode(env, &r.Env), decode(defaults, &r.Defaults), decode(egress, &r.Egress))
-	return r, err
+	query := `SELECT ` + snapshotColumnList + `, seq, ` + s.dialect.fragments().snapshotIsArchived + ` AS is_archived FROM snapshots WHERE ` + where
+	return selectAll(ctx, s.readers, resultColumns, query, values)
 }
 
 // InsertSnapshot implements sandbox.Store.
 func (s *SnapshotRecords) InsertSnapshot(ctx context.Context, r sandbox.SnapshotRecord) error {
-	defer s.announce()
-	err := s.durable.transact(ctx, statement{`DELETE FROM snapshots WHERE id = ?`, []any{r.Replaces}}, statement{`INSERT INTO snapshots (` + snapshotColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, []any{
-		r.ID, r.Project, r.Name, r.SandboxID, r.Template, r.Isolation, encode(r.Env),
-		r.CPUs, r.MemoryMiB, r.DiskMiB, r.MaxProcesses, r.HasMemory, r.Bytes, toMicros(r.CreatedAt), r.Image, encode(r.Defaults), encode(r.Egress),
-	}})
-	if isDuplicate(err, "snapshots.name") {
-		return &errdefs.Error{Code: errdefs.Conflict, Field: "name", Message: "name: the project has a snapshot of this name already"}
+	defer s.newEvents.raise()
+	err := s.durable.transact(ctx,
+		newStatement(`DELETE FROM snapshots WHERE id = @id`, params{"id": r.Replaces}),
+		newStatement(insertSnapshot, snapshotColumns(&r)),
+	)
+	if s.dialect.isDuplicate(err) && r.Name != "" {
+		return nameTaken("snapshot")
 	}
 	return err
 }
 
 // DeleteSnapshot implements sandbox.Store.
 func (s *SnapshotRecords) DeleteSnapshot(ctx context.Context, id string) error {
-	defer s.announce()
-	_, err := s.durable.exec(ctx, `DELETE FROM snapshots WHERE id = ?`, id)
-	return err
+	defer s.newEvents.raise()
+	return s.durable.exec(ctx, `DELETE FROM snapshots WHERE id = @id`, params{"id": id})
 }
 
 // Snapshot implements sandbox.Store.
 func (s *SnapshotRecords) Snapshot(ctx context.Context, project, id string) (sandbox.SnapshotRecord, error) {
-	found, err := selectAll(ctx, s.readers, scanSnapshot,
-		s.selectSnapshots()+`WHERE project = ?1 AND (id = ?2 OR (name = ?2 AND name != ''))`, project, id)
+	found, err := s.selectSnapshots(ctx, `project = @project AND (id = @id OR (name = @id AND name != ''))`, params{"project": project, "id": id})
 	if err != nil {
 		return sandbox.SnapshotRecord{}, err
 	}
@@ -66,29 +82,28 @@ func (s *SnapshotRecords) Snapshot(ctx context.Context, project, id string) (san
 
 // Snapshots implements sandbox.Store.
 func (s *SnapshotRecords) Snapshots(ctx context.Context, q sandbox.Query) ([]sandbox.SnapshotRecord, error) {
-	before, _ := strconv.ParseInt(cmp.Or(q.After, strconv.Itoa(math.MaxInt)), 10, 64) // What is no cursor finds none.
-	return selectAll(ctx, s.readers, scanSnapshot, s.selectSnapshots()+`
-		WHERE project = ?1 AND ?4 IN ('', sandbox_id) AND seq < ?2 ORDER BY seq DESC LIMIT ?3`,
-		q.Project, before, q.Limit, q.Source)
+	before := int64(math.MaxInt64)
+	if q.After != "" {
+		before, _ = strconv.ParseInt(q.After, 10, 64) // A malformed cursor gives 0, which finds nothing.
+	}
+	const where = `project = @project AND @source IN ('', sandbox_id) AND seq < @before ORDER BY seq DESC LIMIT @limit`
+	return s.selectSnapshots(ctx, where, params{"project": q.Project, "source": q.Source, "before": before, "limit": q.Limit})
 }
 
 // SnapshotsInUse implements sandbox.Store.
 func (s *SnapshotRecords) SnapshotsInUse(ctx context.Context, project string) ([]string, error) {
+	query := s.inUseQuery(`project = @project`, `project = @project`)
 	if project == "" {
-		return selectAll(ctx, s.readers, scanOne[string], s.snapshotsInUse(`true`, `node = ?1`), s.node())
+		query = s.inUseQuery(`true`, `node = @node`)
 	}
-	return selectAll(ctx, s.readers, scanOne[string], s.snapshotsInUse(`project = ?1`, `project = ?1`), project)
+	return selectValues[string](ctx, s.readers, query, params{"project": project, "node": s.dialect.nodeName()})
 }
 
-// snapshotsInUse takes a condition on the named ones, and one on the sandboxes.
-func (s *core) snapshotsInUse(named, sandboxes string) string {
-	return `SELECT id FROM snapshots WHERE ` + named + `
-		UNION SELECT snapshot FROM sandboxes WHERE ` + sandboxes + ` AND snapshot != ''
-		UNION SELECT point.value ->> 'snapshot' FROM sandboxes, ` + s.elementsOf(`lineage`) + ` AS point WHERE ` + sandboxes + ` AND lineage != ''
-		UNION SELECT steps.snapshot FROM steps JOIN sandboxes ON id = sandbox_id WHERE ` + sandboxes + ` AND steps.snapshot != ''`
-}
-
-// elementsOf returns a table with the column value, for a column that has a list in JSON or is empty.
-func (s *core) elementsOf(column string) string {
-	return s.pick(`json_each(`+column+`)`, `json_array_elements(nullif(`+column+`, '')::json)`)
+// inUseQuery selects the named snapshots that meet one condition, and the pauses, fork points and steps of the sandboxes that meet another.
+func (s *SnapshotRecords) inUseQuery(ofNamed, ofSandboxes string) string {
+	forkPoints := fmt.Sprintf(s.dialect.fragments().jsonElements, "lineage")
+	return `SELECT id FROM snapshots WHERE ` + ofNamed + `
+		UNION SELECT snapshot FROM sandboxes WHERE ` + ofSandboxes + ` AND snapshot != ''
+		UNION SELECT point.value ->> 'snapshot' FROM sandboxes, ` + forkPoints + ` AS point WHERE ` + ofSandboxes + ` AND lineage != ''
+		UNION SELECT steps.snapshot FROM steps JOIN sandboxes ON id = sandbox_id WHERE ` + ofSandboxes + ` AND steps.snapshot != ''`
 }

@@ -17,8 +17,7 @@ func stepsSayWhyTheyAreNotStored(t *testing.T, open func() *DB) {
 	}
 	check(t, s.Sandboxes.SettleStep(ctx, sandbox.Step{SandboxID: "a", Number: 0, Snapshot: "stored", Bytes: 7, Replaced: 3}))
 	check(t, s.Sandboxes.SettleStep(ctx, sandbox.Step{SandboxID: "a", Number: 1, Failure: sandbox.StepFoundNoSpace, FailureDetail: "full"}))
-	_, err := s.quick.exec(ctx, `UPDATE steps SET snapshot = '', bytes = 0 WHERE number = 4`)
-	check(t, err)
+	check(t, s.quick.exec(ctx, `UPDATE steps SET snapshot = '', bytes = 0 WHERE number = 4`, nil))
 	steps, err := s.Sandboxes.Steps(ctx, "a", 0, 9)
 	same(t, []bool{steps[0].Settled, steps[2].Settled}, err, []bool{true, false})
 
@@ -57,12 +56,12 @@ func dropsAreRecordedInRuns(t *testing.T, open func() *DB) {
 	}
 
 	last := 0
-	for range mostDrops { // The limits take turns.
+	for range maxDropRuns { // The limits take turns.
 		last = appendSteps(2)
 		check(t, s.Sandboxes.DropSteps(ctx, "a", last-2, sandbox.MiBLimit))
 	}
 	drops, err = s.Sandboxes.Drops(ctx, "a")
-	same(t, []int{len(drops), drops[len(drops)-1].Last}, err, []int{mostDrops, last - 2})
+	same(t, []int{len(drops), drops[len(drops)-1].Last}, err, []int{maxDropRuns, last - 2})
 
 	r.State = sandbox.Ended
 	check(t, s.Sandboxes.UpdateSandbox(ctx, &r))

@@ -42,7 +42,7 @@ func same[Value any](t *testing.T, got Value, err error, want Value) {
 	}
 }
 
-// newDatabase returns the URL of an empty one.
+// newDatabase returns the URL of an empty database.
 func newDatabase(t *testing.T, server *services.Service) string {
 	conn, err := pgx.Connect(t.Context(), server.URL)
 	check(t, err)
@@ -63,14 +63,24 @@ func openNode(t *testing.T, url, name string, lease time.Duration) *DB {
 	return s
 }
 
-// TestSuite runs the same tests on both databases. open may be called again for the same one.
+// TestSuite runs the same tests on both databases. A second call of open opens the same database again.
 func TestSuite(t *testing.T) {
 	postgres := services.Postgres(t, "", services.Here)
 	postgres.Await()
 	for name, test := range map[string]func(t *testing.T, open func() *DB){
-		"records": recordsReadBackAndAreForgotten, "schema": newerSchemaIsRefused, "builds": trimmingSparesBuildsInProgress, "forgetting": forgettingKeepsWhatIsRecentOrUndelivered,
-		"lists": listsMatchAModel, "conflicts": conflictsAreNamed, "snapshots": snapshotsInUse, "events": eventsFollowChanges, "settings": settingsReadBack, "usage": usageAddsUp,
-		"steps": stepsSayWhyTheyAreNotStored, "drops": dropsAreRecordedInRuns,
+		"records":    recordsReadBackAndAreForgotten,
+		"schema":     newerSchemaIsRefused,
+		"builds":     trimmingSparesBuildsInProgress,
+		"forgetting": forgettingKeepsWhatIsRecentOrUndelivered,
+		"lists":      listsMatchAModel,
+		"conflicts":  conflictsAreNamed,
+		"snapshots":  snapshotsInUse,
+		"events":     eventsFollowChanges,
+		"settings":   settingsReadBack,
+		"usage":      usageAddsUp,
+		"steps":      stepsSayWhyTheyAreNotStored,
+		"drops":      dropsAreRecordedInRuns,
+		"fields":     everyFieldOfASandboxIsStored,
 	} {
 		t.Run(name+"/sqlite", func(t *testing.T) {
 			file := filepath.Join(t.TempDir(), "odd ?#% name.db")
@@ -92,7 +102,7 @@ func recordsReadBackAndAreForgotten(t *testing.T, open func() *DB) {
 	old := sandbox.Record{ID: "b", Project: "q", State: sandbox.Ended, EndedAt: at}
 	recent := sandbox.Record{ID: "c", Project: "q", State: sandbox.Ended, EndedAt: at.Add(time.Hour), EndReason: sandbox.Lost, EndDetail: "why"}
 	for _, record := range []*sandbox.Record{&running, &old, &recent} {
-		record.Node = s.node()
+		record.Node = s.dialect.nodeName()
 		if err := s.Sandboxes.InsertSandboxes(ctx, *record); err != nil {
 			t.Fatal(err)
 		}
@@ -110,16 +120,17 @@ func recordsReadBackAndAreForgotten(t *testing.T, open func() *DB) {
 }
 
 func newerSchemaIsRefused(t *testing.T, open func() *DB) {
-	s := open()
-	_, err := s.durable.exec(t.Context(), `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true)`)
-	check(t, err)
-	if s.shared != nil {
-		check(t, migrate(t.Context(), s.durable.DB, goose.DialectPostgres, "postgres")) // It has not said that it needs more.
-		_, err = s.durable.exec(t.Context(), `UPDATE oldest_compatible_schema SET version = 9999`)
-		check(t, err)
+	s, ctx := open(), t.Context()
+	check(t, s.durable.exec(ctx, `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true)`, nil))
+	dialect, folder := goose.DialectSQLite3, "sqlite"
+	if s.Fleet != nil {
+		dialect, folder = goose.DialectPostgres, "postgres"
+		// A fleet's newer schema is accepted until it says that it needs a newer build.
+		check(t, migrate(ctx, s.durable.db, dialect, folder))
+		check(t, s.durable.exec(ctx, `UPDATE oldest_compatible_schema SET version = 9999`, nil))
 	}
-	dialect := map[bool]goose.Dialect{false: goose.DialectSQLite3, true: goose.DialectPostgres}[s.shared != nil]
-	if err := migrate(t.Context(), s.durable.DB, dialect, s.pick("sqlite", "postgres")); err == nil || !strings.Contains(err.Error(), "version 9999") {
+	err := migrate(ctx, s.durable.db, dialect, folder)
+	if err == nil || !strings.Contains(err.Error(), "version 9999") {
 		t.Fatal(err)
 	}
 }

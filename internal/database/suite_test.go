@@ -85,6 +85,8 @@ func conflictsAreNamed(t *testing.T, open func() *DB) {
 	for cause, err := range map[string]error{
 		"sandbox of this name":  s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: "b", Project: "p"}, sandbox.Record{ID: "c", Project: "p", Name: "n"}),
 		"Idempotency-Key":       s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: "d", Project: "p", IdempotencyKey: "k"}),
+		"has come first":        s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: "e", Project: "p", Name: "free", IdempotencyKey: "k"}),
+		"of this name already":  s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: "f", Project: "p", Name: "n", IdempotencyKey: "free"}),
 		"snapshot of this name": s.Sandboxes.InsertSnapshot(ctx, sandbox.SnapshotRecord{ID: "t", Project: "p", Name: "n"}),
 	} {
 		if !errdefs.Is(err, errdefs.Conflict) || !strings.Contains(err.Error(), cause) {
@@ -186,8 +188,8 @@ func settingsReadBack(t *testing.T, open func() *DB) {
 			s.Images.PutImage(ctx, imagecache.Record{Project: "p", Reference: "a", Layers: round}), s.Images.PutImage(ctx, imagecache.Record{Project: "p", Reference: "B"}),
 		))
 	}
-	if s.shared != nil {
-		_, err := s.Fleet.Anchor(ctx, "p", fleet.Volumes, s.node())
+	if s.Fleet != nil {
+		_, err := s.Fleet.Anchor(ctx, "p", fleet.Volumes, s.dialect.nodeName())
 		check(t, err)
 	}
 	entry.Count, entry.Sent, saved.Number = 4, 4<<40, 1
@@ -218,8 +220,8 @@ func usageAddsUp(t *testing.T, open func() *DB) {
 	same(t, rows, err, []usage.Row{{Key: "a", Amounts: each}})
 	marks, err := s.Usage.UsageMarks(ctx)
 	same(t, marks, err, []usage.Mark{{MachineID: "m", At: at}})
-	census, err := s.Sandboxes.CountSandboxes(ctx)
-	same(t, census, err, []Census{{"p", "running", 2}})
+	counts, err := s.Sandboxes.CountSandboxes(ctx)
+	same(t, counts, err, []StateCount{{"p", "running", 2}})
 	use, err := s.Quotas.Running(ctx, "p")
 	same(t, use, err, quota.Use{Sandboxes: 2, CPUs: 4})
 	_, err = s.Audit.AppendAudit(ctx, []audit.Entry{{Project: "p", Target: "/sandboxes/a/\xff"}, {Project: "p", Target: "/keys"}}, true)

@@ -2,7 +2,7 @@ package database
 
 import (
 	"context"
-	"database/sql"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -11,118 +11,129 @@ import (
 	"ramet/internal/project/usage"
 )
 
-var amountColumns = strings.Fields("running_seconds cpu_seconds reserved_cpu_seconds memory_gib_seconds disk_gib_seconds archive_gib_seconds sent_bytes received_bytes")
+// UsageStore stores what each sandbox, snapshot, volume and artifact has used on each day.
+type UsageStore struct{ *core }
 
+func amountColumns(a *usage.Amounts) columns {
+	return columns{
+		"running_seconds":      &a.RunningSeconds,
+		"cpu_seconds":          &a.CPUSeconds,
+		"reserved_cpu_seconds": &a.ReservedCPUSeconds,
+		"memory_gib_seconds":   &a.MemoryGiBSeconds,
+		"disk_gib_seconds":     &a.DiskGiBSeconds,
+		"archive_gib_seconds":  &a.ArchiveGiBSeconds,
+		"sent_bytes":           &a.SentBytes,
+		"received_bytes":       &a.ReceivedBytes,
+	}
+}
+
+// eachAmount returns a list with a copy of the pattern for each amount, whose name takes the place of #.
 func eachAmount(pattern string) string {
 	var parts []string
-	for _, column := range amountColumns {
-		parts = append(parts, strings.ReplaceAll(pattern, "#", column))
+	for _, name := range columnNames(amountColumns) {
+		parts = append(parts, strings.ReplaceAll(pattern, "#", name))
 	}
 	return strings.Join(parts, ", ")
 }
 
-// A sandbox's record gives its project, name and labels, for as long as that is there.
+// addUsage takes the project, the name and the labels from the sandbox's record, for as long as there is one.
 var addUsage = `INSERT INTO usage (day, project, subject, name, labels, ` + eachAmount("#") + `)
-	SELECT ?1, coalesce(project, ?2), ?3, coalesce(name, ?4), coalesce(labels, ''), CAST(?5 AS FLOAT), CAST(?6 AS FLOAT), CAST(?7 AS FLOAT),
-		CAST(?8 AS FLOAT), CAST(?9 AS FLOAT), CAST(?10 AS FLOAT), CAST(?11 AS BIGINT), CAST(?12 AS BIGINT)
-	FROM (SELECT 1) AS one LEFT JOIN sandboxes ON id = ?3 WHERE coalesce(project, ?2) != ''
+	SELECT @day, coalesce(project, @project), @subject, coalesce(name, @name), coalesce(labels, ''), ` + eachAmount("@#") + `
+	FROM (SELECT 1) AS one LEFT JOIN sandboxes ON id = @subject WHERE coalesce(project, @project) != ''
 	ON CONFLICT (day, project, subject) DO UPDATE SET labels = excluded.labels, ` + eachAmount("# = usage.# + excluded.#")
+
+func markColumns(m *usage.Mark) columns {
+	return columns{"machine_id": &m.MachineID, "at": micros{&m.At}, "cpu_ns": &m.CPUTime}
+}
 
 // AddUsage implements usage.Store.
 func (s *UsageStore) AddUsage(ctx context.Context, entries []usage.Entry, marks []usage.Mark) error {
-	var all []statement
+	var statements []statement
 	for _, e := range entries {
-		all = append(all, statement{addUsage, []any{
-			e.Day, e.Project, e.ID, e.Name,
-			e.RunningSeconds, e.CPUSeconds, e.ReservedCPUSeconds, e.MemoryGiBSeconds, e.DiskGiBSeconds, e.ArchiveGiBSeconds, e.SentBytes, e.ReceivedBytes,
-		}})
+		values := amountColumns(&e.Amounts).with(params{"day": e.Day, "project": e.Project, "subject": e.ID, "name": e.Name})
+		statements = append(statements, newStatement(addUsage, values))
 	}
-	for _, m := range marks {
-		if m.At.IsZero() {
-			all = append(all, statement{`DELETE FROM usage_marks WHERE machine_id = ? AND node = ?`, []any{m.MachineID, s.node()}})
-		} else {
-			all = append(all, statement{`INSERT INTO usage_marks VALUES (?, ?, ?, ?) ON CONFLICT (` + s.pick(``, `node, `) + `machine_id) DO UPDATE SET at = excluded.at, cpu_ns = excluded.cpu_ns`,
-				[]any{m.MachineID, toMicros(m.At), int64(m.CPUTime), s.node()}})
-		}
+	for _, mark := range marks {
+		statements = append(statements, s.putMark(mark))
 	}
-	return s.quick.transact(ctx, all...)
+	return s.quick.transact(ctx, statements...)
+}
+
+// putMark deletes a mark that has no time.
+func (s *UsageStore) putMark(mark usage.Mark) statement {
+	values := markColumns(&mark).with(params{"node": s.dialect.nodeName()})
+	if mark.At.IsZero() {
+		return newStatement(`DELETE FROM usage_marks WHERE machine_id = @machine_id AND node = @node`, values)
+	}
+	query := `INSERT INTO usage_marks (machine_id, at, cpu_ns, node) VALUES (@machine_id, @at, @cpu_ns, @node)
+		ON CONFLICT (` + s.dialect.fragments().usageMarkKey + `) DO UPDATE SET at = excluded.at, cpu_ns = excluded.cpu_ns`
+	return newStatement(query, values)
 }
 
 // UsageMarks implements usage.Store.
 func (s *UsageStore) UsageMarks(ctx context.Context) ([]usage.Mark, error) {
-	return selectAll(ctx, s.readers, func(rows *sql.Rows) (m usage.Mark, err error) {
-		err = rows.Scan(&m.MachineID, micros{&m.At}, &m.CPUTime)
-		return m, err
-	}, `SELECT machine_id, at, cpu_ns FROM usage_marks WHERE node = ?`, s.node())
+	const query = `SELECT machine_id, at, cpu_ns FROM usage_marks WHERE node = @node`
+	return selectAll(ctx, s.readers, markColumns, query, params{"node": s.dialect.nodeName()})
 }
 
 // Usage implements usage.Store.
 func (s *UsageStore) Usage(ctx context.Context, q usage.Query) ([]usage.Row, error) {
-	label := s.pick(`(SELECT value FROM json_each(coalesce(nullif(labels, ''), '{}')) WHERE key = ?)`, `(nullif(labels, '')::json ->> ?::text) COLLATE "C"`)
-	group, args := map[usage.Grouping]string{usage.BySubject: `subject, max(name)`, usage.ByDay: `day, ''`, usage.ByProject: `project, ''`}[q.By], []any{}
-	if q.By == usage.ByLabel {
-		group, args = `coalesce(`+label+`, ''), ''`, append(args, q.Label)
+	values := params{"from": q.From, "to": q.To, "project": q.Project, "subject": q.Subject, "label": q.Label, "first": q.First, "limit": q.Limit}
+	where := `day BETWEEN @from AND @to AND @project IN ('', project)`
+	if q.Subject != "" {
+		where += ` AND subject = @subject`
 	}
-	where := `day BETWEEN ? AND ? AND ? IN ('', project)`
-	if args = append(args, q.From, q.To, q.Project); q.Subject != "" {
-		where, args = where+` AND subject = ?`, append(args, q.Subject)
+	for i, name := range slices.Sorted(maps.Keys(q.Labels)) {
+		values[fmt.Sprint("name_", i)] = name
+		values[fmt.Sprint("value_", i)] = q.Labels[name]
+		where += fmt.Sprintf(` AND %s = @value_%d`, s.labelValue(fmt.Sprint("@name_", i)), i)
 	}
-	for _, name := range slices.Sorted(maps.Keys(q.Labels)) {
-		where, args = where+` AND `+label+` = ?`, append(args, name, q.Labels[name])
+	query := `WITH grouped (key, name, ` + eachAmount("#") + `) AS (
+			SELECT ` + s.keyAndName(q.By) + `, ` + eachAmount("sum(#)") + ` FROM usage WHERE ` + where + ` GROUP BY 1)
+		SELECT * FROM grouped WHERE key >= @first ORDER BY key LIMIT @limit`
+	resultColumns := func(r *usage.Row) columns {
+		return amountColumns(&r.Amounts).with(columns{"key": &r.Key, "name": &r.Name})
 	}
-	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r usage.Row, err error) {
-		err = rows.Scan(&r.Key, &r.Name,
-			&r.RunningSeconds, &r.CPUSeconds, &r.ReservedCPUSeconds, &r.MemoryGiBSeconds, &r.DiskGiBSeconds, &r.ArchiveGiBSeconds, &r.SentBytes, &r.ReceivedBytes)
-		return r, err
-	}, `WITH grouped (key, name, `+eachAmount("#")+`) AS (SELECT `+group+`, `+eachAmount("sum(#)")+` FROM usage WHERE `+where+` GROUP BY 1)
-		SELECT * FROM grouped WHERE key >= ? ORDER BY key LIMIT ?`, append(args, q.First, q.Limit)...)
+	return selectAll(ctx, s.readers, resultColumns, query, values)
 }
 
-// ForgetUsage removes the days before a time's.
+// keyAndName returns the two expressions that identify a row of a report.
+func (s *UsageStore) keyAndName(by usage.Grouping) string {
+	switch by {
+	case usage.ByDay:
+		return `day, ''`
+	case usage.ByProject:
+		return `project, ''`
+	case usage.ByLabel:
+		return `coalesce(` + s.labelValue("@label") + `, ''), ''`
+	default:
+		return `subject, max(name)`
+	}
+}
+
+func (s *UsageStore) labelValue(parameter string) string {
+	return fmt.Sprintf(s.dialect.fragments().labelValue, parameter)
+}
+
+// ForgetUsage deletes the days before the day of a time.
 func (s *UsageStore) ForgetUsage(ctx context.Context, before time.Time) error {
-	return s.quick.drain(ctx, `DELETE FROM usage WHERE (day, project, subject) IN (SELECT day, project, subject FROM usage WHERE day < ? LIMIT 200)`, usage.Day(before))
+	const query = `DELETE FROM usage WHERE (day, project, subject) IN (SELECT day, project, subject FROM usage WHERE day < @day LIMIT 200)`
+	return s.quick.drain(ctx, query, params{"day": usage.Day(before)})
 }
 
-// Holdings returns the sandboxes, snapshots and artifacts that have something stored. Only an artifact's DiskBytes are set.
+// Holdings returns the sandboxes, snapshots and artifacts that have something stored. DiskBytes is set only for artifacts.
 func (s *UsageStore) Holdings(ctx context.Context) ([]usage.Holding, error) {
-	from, query, args := s.readers, holdings, []any(nil)
-	if s.shared != nil {
-		from, query, args = s.shared.slow, sharedHoldings, []any{s.shared.node, s.shared.leads.Load()}
+	resultColumns := func(h *usage.Holding) columns {
+		return columns{
+			"project":       &h.Project,
+			"id":            &h.ID,
+			"name":          &h.Name,
+			"since":         micros{&h.Since},
+			"snapshots":     words{&h.Snapshots},
+			"disk_bytes":    &h.DiskBytes,
+			"archive_bytes": &h.ArchiveBytes,
+		}
 	}
-	return selectAll(ctx, from, func(rows *sql.Rows) (h usage.Holding, err error) {
-		var snapshots string
-		err = rows.Scan(&h.Project, &h.ID, &h.Name, micros{&h.Since}, &snapshots, &h.DiskBytes, &h.ArchiveBytes)
-		h.Snapshots = strings.Fields(snapshots)
-		return h, err
-	}, query, args...)
-}
-
-const holdings = `WITH held (project, id, name, since, snapshot) AS (
-			SELECT project, id, name, created_at, id FROM snapshots
-			UNION SELECT project, id, name, max(created_at, paused_at), snapshot FROM sandboxes WHERE snapshot != ''
-			UNION SELECT project, id, name, max(sandboxes.created_at, paused_at), steps.snapshot FROM steps JOIN sandboxes ON id = sandbox_id WHERE steps.snapshot != '')
-		SELECT held.project, id, name, since, group_concat(snapshot, ' '), 0, coalesce(max(bytes), 0) FROM held LEFT JOIN archived USING (snapshot) GROUP BY id
-		UNION ALL SELECT project, id, name, created_at, '', bytes, 0 FROM artifacts`
-
-// sharedHoldings has each node count its own sandboxes, and the leader all else. What is in the bucket counts as archived.
-const sharedHoldings = `WITH mine AS (SELECT * FROM sandboxes WHERE state != 'ended' AND (node = ?1 OR (node = '' AND ?2))),
-	held (project, id, name, since, snapshot) AS (
-		SELECT project, id, name, created_at, id FROM snapshots WHERE ?2
-		UNION SELECT project, id, name, greatest(created_at, paused_at), snapshot FROM mine WHERE snapshot != ''
-		UNION SELECT project, id, name, greatest(mine.created_at, paused_at), steps.snapshot FROM steps JOIN mine ON id = sandbox_id WHERE steps.snapshot != '')
-	SELECT held.project, id, held.name, since, string_agg(snapshot, ' '), 0, coalesce(max(bytes), 0) FROM held LEFT JOIN bundles ON bundles.name = 'snapshots/' || snapshot GROUP BY 1, 2, 3, 4
-	UNION ALL SELECT project, id, name, created_at, '', 0, bytes FROM artifacts WHERE ?2`
-
-// Census is how many of a project's sandboxes are in a state.
-type Census struct {
-	Project, State string
-	Count          int
-}
-
-// CountSandboxes leaves out those that have ended. The counts of a fleet's nodes add up to the whole.
-func (s *SandboxRecords) CountSandboxes(ctx context.Context) ([]Census, error) {
-	return selectAll(ctx, s.readers, func(rows *sql.Rows) (c Census, err error) {
-		err = rows.Scan(&c.Project, &c.State, &c.Count)
-		return c, err
-	}, `SELECT project, state, count(*) FROM sandboxes WHERE state != 'ended' AND (node = ? OR (node = '' AND ?)) GROUP BY project, state`, s.node(), s.shared == nil || s.shared.leads.Load())
+	values := params{"node": s.dialect.nodeName(), "is_leader": s.dialect.isLeader()}
+	return selectAll(ctx, s.bulk, resultColumns, s.dialect.fragments().storedUsage, values)
 }

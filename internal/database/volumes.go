@@ -2,34 +2,45 @@ package database
 
 import (
 	"context"
-	"database/sql"
+	"fmt"
 
 	"ramet/internal/storage/volume"
 )
 
+// VolumeStore stores the records of volumes.
+type VolumeStore struct{ *core }
+
+func volumeColumns(r *volume.Record) columns {
+	return columns{
+		"id":         &r.ID,
+		"project":    &r.Project,
+		"name":       &r.Name,
+		"size_mib":   &r.SizeMiB,
+		"created_at": micros{&r.CreatedAt},
+	}
+}
+
 // PutVolume implements volume.Store.
 func (s *VolumeStore) PutVolume(ctx context.Context, r volume.Record) error {
-	_, err := s.durable.exec(ctx, `INSERT INTO volumes (id, project, name, size_mib, created_at) VALUES (?, ?, ?, ?, ?)
-		ON CONFLICT (id) DO UPDATE SET size_mib = excluded.size_mib`, r.ID, r.Project, r.Name, r.SizeMiB, toMicros(r.CreatedAt))
-	return err
+	query := insertInto("volumes", volumeColumns) + ` ON CONFLICT (id) DO UPDATE SET size_mib = excluded.size_mib`
+	return s.durable.exec(ctx, query, volumeColumns(&r))
 }
 
 // DeleteVolume implements volume.Store.
 func (s *VolumeStore) DeleteVolume(ctx context.Context, id string) error {
-	_, err := s.durable.exec(ctx, `DELETE FROM volumes WHERE id = ?`, id)
-	return err
+	return s.durable.exec(ctx, `DELETE FROM volumes WHERE id = @id`, params{"id": id})
 }
 
 // Volumes implements volume.Store.
 func (s *VolumeStore) Volumes(ctx context.Context) ([]volume.Record, error) {
-	return selectAll(ctx, s.readers, func(rows *sql.Rows) (r volume.Record, err error) {
-		err = rows.Scan(&r.ID, &r.Project, &r.Name, &r.SizeMiB, micros{&r.CreatedAt})
-		return r, err
-	}, `SELECT id, project, name, size_mib, created_at FROM volumes WHERE `+s.pick(`? = ''`, `project IN (SELECT project FROM anchors WHERE name = 'volumes' AND node = ?)`), s.node())
+	query := `SELECT ` + columnList(volumeColumns) + ` FROM volumes WHERE ` + s.dialect.fragments().volumeIsHere
+	return selectAll(ctx, s.readers, volumeColumns, query, params{"node": s.dialect.nodeName()})
 }
 
 // SandboxesWithVolume implements volume.Store.
 func (s *VolumeStore) SandboxesWithVolume(ctx context.Context, id string) ([]string, error) {
-	return selectAll(ctx, s.readers, scanOne[string], `SELECT DISTINCT sandboxes.id FROM sandboxes, `+s.elementsOf(`mounts`)+` AS mount
-		WHERE mounts != '' AND state != 'ended' AND mount.value ->> 'volume_id' = ? LIMIT 5`, id)
+	mounts := fmt.Sprintf(s.dialect.fragments().jsonElements, "mounts")
+	query := `SELECT DISTINCT sandboxes.id FROM sandboxes, ` + mounts + ` AS mount
+		WHERE mounts != '' AND state != 'ended' AND mount.value ->> 'volume_id' = @id LIMIT 5`
+	return selectValues[string](ctx, s.readers, query, params{"id": id})
 }

@@ -89,7 +89,7 @@ func aLostNodeIsFreed(t *testing.T, url string) {
 	check(t, errors.Join(a.Sandboxes.InsertSandboxes(ctx, running, resumed), a.Volumes.PutVolume(ctx, volume.Record{ID: "v", Project: "p"})))
 	check(t, a.Sandboxes.AppendStep(ctx, &sandbox.Step{SandboxID: "resumed", Snapshot: "unshared"}, 9))
 	for _, name := range []string{fleet.Volumes, fleet.Builds} {
-		node, err := b.Fleet.Anchor(ctx, "p", name, "a")
+		node, err := b.Fleet.Pin(ctx, "p", name, "a")
 		same(t, node, err, "a")
 	}
 	for node, want := range map[string]bool{"a": true, "b": false} {
@@ -106,7 +106,7 @@ func aLostNodeIsFreed(t *testing.T, url string) {
 	claimed, err := a.Fleet.ClaimSandbox(ctx, "resumed")
 	same(t, claimed.Node, err, "")
 	for name, want := range map[string]string{fleet.Volumes: "a", fleet.Builds: "b"} {
-		node, err := b.Fleet.Anchor(ctx, "p", name, "b")
+		node, err := b.Fleet.Pin(ctx, "p", name, "b")
 		same(t, node, err, want)
 	}
 	same(t, errdefs.Is(b.Fleet.RemoveNode(ctx, "a", false), errdefs.Conflict), b.Fleet.RemoveNode(ctx, "a", true), true)

@@ -8,8 +8,8 @@ import "context"
 // dropPins deletes the pins of @node, except those that lead to volumes which still exist.
 const dropPins = `DELETE FROM anchors WHERE node = @node AND (name != 'volumes' OR NOT EXISTS (SELECT FROM volumes WHERE project = anchors.project))`
 
-// DropAnchors implements fleet.Store.
-func (s *FleetStore) DropAnchors(ctx context.Context) error {
+// DropPins implements fleet.Store.
+func (s *FleetStore) DropPins(ctx context.Context) error {
 	return s.durable.exec(ctx, dropPins+` AND name != 'leader'`, params{"node": s.self.name})
 }
 
@@ -21,8 +21,8 @@ func (s *FleetStore) dropUnusedLinkPins(ctx context.Context) error {
 	return s.quick.exec(ctx, query, nil)
 }
 
-// Anchor implements fleet.Store.
-func (s *FleetStore) Anchor(ctx context.Context, project, name, proposed string) (string, error) {
+// Pin implements fleet.Store.
+func (s *FleetStore) Pin(ctx context.Context, project, name, proposed string) (string, error) {
 	values := params{"project": project, "name": name, "proposed": proposed}
 	if proposed != "" {
 		const propose = `INSERT INTO anchors (project, name, node) SELECT @project, @name, name FROM nodes WHERE name = @proposed AND NOT lost
@@ -34,8 +34,8 @@ func (s *FleetStore) Anchor(ctx context.Context, project, name, proposed string)
 	return selectValue[string](ctx, s.readers, `SELECT node FROM anchors WHERE project = @project AND name = @name`, values)
 }
 
-// MoveAnchor implements fleet.Store.
-func (s *FleetStore) MoveAnchor(ctx context.Context, project, name, to string) error {
+// MovePin implements fleet.Store.
+func (s *FleetStore) MovePin(ctx context.Context, project, name, to string) error {
 	const query = `UPDATE anchors SET node = @to WHERE project = @project AND name = @name AND node = @from`
 	values := params{"project": project, "name": name, "from": s.self.name, "to": to}
 	return s.dialect.retryUntilKnown(func() error { return s.durable.exec(ctx, query, values) })

@@ -189,7 +189,7 @@ func settingsReadBack(t *testing.T, open func() *DB) {
 		))
 	}
 	if s.Fleet != nil {
-		_, err := s.Fleet.Anchor(ctx, "p", fleet.Volumes, s.dialect.nodeName())
+		_, err := s.Fleet.Pin(ctx, "p", fleet.Volumes, s.dialect.nodeName())
 		check(t, err)
 	}
 	entry.Count, entry.Sent, saved.Number = 4, 4<<40, 1

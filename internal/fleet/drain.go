@@ -85,7 +85,7 @@ type drain struct {
 }
 
 func (d *drain) run(ctx context.Context) error {
-	if err := d.node.store.DropAnchors(ctx); err != nil {
+	if err := d.node.store.DropPins(ctx); err != nil {
 		return err
 	}
 	if err := d.migrateAllVolumes(ctx); err != nil {

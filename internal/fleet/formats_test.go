@@ -26,7 +26,7 @@ func (fakeRecords) Steps(context.Context, string, int, int) ([]sandbox.Step, err
 	return []sandbox.Step{{Snapshot: "new"}}, nil
 }
 
-func (fakeRecords) Anchor(context.Context, string, string, string) (string, error) { return "old", nil }
+func (fakeRecords) Pin(context.Context, string, string, string) (string, error) { return "old", nil }
 
 // fakeBucket gives the snapshot "new" the second format.
 type fakeBucket struct {

@@ -9,19 +9,21 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// Target says which node a request is for. Its zero value is any.
+// Target says which node a request is for. Node counts first, then Pin, then Sandbox. Any node serves the zero Target.
 type Target struct {
-	// Project is needed for an anchor, and for a sandbox's name.
-	Project, Sandbox string
-	// Anchor names one. With Found it is made if there is none.
-	Anchor string
-	Found  bool
-	// Node is passed over if there is no such node, or it is lost.
+	// Node names the node. It is passed over if there is no such node, or the node is lost.
 	Node string
+	// Pin names a placement pin. It is passed over if there is no such pin, unless CreatesPin is set.
+	Pin        string
+	CreatesPin bool
+	// Sandbox is the id or the name of a sandbox, whose owner serves the request.
+	Sandbox string
+	// Project is that of the pin, or of the sandbox's name.
+	Project string
 	// Takes, if set, returns the other states that the request takes into its sandbox.
 	Takes func() []sandbox.Ref
-	// Always is for a request that is answered even without a lease.
-	Always bool
+	// NeedsNoLease has even a node without a lease answer the request.
+	NeedsNoLease bool
 	// IfLost, if set, ends the answer to a request that was in progress on a node that is then lost.
 	IfLost func(w http.ResponseWriter, begun bool)
 }
@@ -31,7 +33,7 @@ func (n *Node) Front(locate func(*http.Request) Target, local http.Handler) http
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del(hopHeader)
 		target := locate(r)
-		if !target.Always && !n.lease.isHeld() {
+		if !target.NeedsNoLease && !n.lease.isHeld() {
 			refuse(w, errCutOff)
 			return
 		}
@@ -54,7 +56,7 @@ func (n *Node) Front(locate func(*http.Request) Target, local http.Handler) http
 // If that is this node, the request counts as in flight, and so holds up a migration, until done is called.
 func (n *Node) resolve(r *http.Request, target Target) (node string, done func(), err error) {
 	done = func() {}
-	if target.Anchor == Volumes {
+	if target.Pin == Volumes {
 		done, err = n.parts.Sandboxes.Visit(r.Context(), sandbox.VolumesKey(target.Project))
 		if err != nil {
 			return "", nil, err
@@ -80,12 +82,12 @@ func (n *Node) namedOrPinned(ctx context.Context, target Target) (string, error)
 	switch {
 	case target.Node != "":
 		return n.unlessLost(ctx, target.Node), nil
-	case target.Anchor == "":
+	case target.Pin == "":
 		return "", nil
-	case target.Found:
-		return n.ensurePin(ctx, target.Project, target.Anchor)
+	case target.CreatesPin:
+		return n.ensurePin(ctx, target.Project, target.Pin)
 	}
-	return n.findPin(ctx, target.Project, target.Anchor)
+	return n.findPin(ctx, target.Project, target.Pin)
 }
 
 // unlessLost returns a node's name, or nothing if there is no such node or it is lost.

@@ -42,9 +42,9 @@ func (n *Node) Home(ctx context.Context, need sandbox.Need) (string, error) {
 // pinNetwork returns the node of a sandbox's private network. volumesNode is empty if the sandbox needs no volumes.
 func (n *Node) pinNetwork(ctx context.Context, need sandbox.Need, volumesNode string) (string, error) {
 	pin := LinkPrefix + need.Link
-	node, err := n.store.Anchor(ctx, need.Project, pin, volumesNode)
+	node, err := n.store.Pin(ctx, need.Project, pin, volumesNode)
 	if err == nil && node == "" {
-		node, err = n.store.Anchor(ctx, need.Project, pin, n.nearest(ctx, need))
+		node, err = n.store.Pin(ctx, need.Project, pin, n.nearest(ctx, need))
 	}
 	if err != nil {
 		return "", err
@@ -58,7 +58,7 @@ func (n *Node) pinNetwork(ctx context.Context, need sandbox.Need, volumesNode st
 // findPin returns the node that a pin names, or nothing if there is no such pin.
 // If that is this node, the node is ready for the pin's requests.
 func (n *Node) findPin(ctx context.Context, project, name string) (string, error) {
-	node, err := n.store.Anchor(ctx, project, name, "")
+	node, err := n.store.Pin(ctx, project, name, "")
 	if err != nil {
 		return "", err
 	}
@@ -67,9 +67,9 @@ func (n *Node) findPin(ctx context.Context, project, name string) (string, error
 
 // ensurePin is findPin, but first makes the pin if there is none and this node holds its lease.
 func (n *Node) ensurePin(ctx context.Context, project, name string) (string, error) {
-	node, err := n.store.Anchor(ctx, project, name, "")
+	node, err := n.store.Pin(ctx, project, name, "")
 	if err == nil && node == "" && n.lease.isHeld() {
-		node, err = n.store.Anchor(ctx, project, name, n.proposeFor(ctx, name))
+		node, err = n.store.Pin(ctx, project, name, n.proposeFor(ctx, name))
 	}
 	if err != nil {
 		return "", err

@@ -38,12 +38,12 @@ type Store interface {
 	// LeaveFleet releases the paused sandboxes that any node can resume, and the pins that need no disk.
 	LeaveFleet(ctx context.Context) error
 
-	// Anchor returns the node that a pin names. If there is no such pin, it makes one for the proposed node, unless that is empty.
-	Anchor(ctx context.Context, project, name, proposed string) (node string, err error)
-	// MoveAnchor gives one of this node's pins to another node.
-	MoveAnchor(ctx context.Context, project, name, to string) error
-	// DropAnchors releases this node's pins of private networks and builds.
-	DropAnchors(ctx context.Context) error
+	// Pin returns the node that a pin names. If there is no such pin, it makes one for the proposed node, unless that is empty.
+	Pin(ctx context.Context, project, name, proposed string) (node string, err error)
+	// MovePin gives one of this node's pins to another node.
+	MovePin(ctx context.Context, project, name, to string) error
+	// DropPins releases this node's pins of private networks and builds.
+	DropPins(ctx context.Context) error
 	// VolumeHomes returns the projects that have volumes, by node.
 	VolumeHomes(ctx context.Context) (map[string][]string, error)
 	// SetLeading tells the store whether this node is the leader.

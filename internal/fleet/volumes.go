@@ -44,7 +44,7 @@ func (d *drain) migrateVolumes(ctx context.Context, project string) (moved map[s
 		if err := d.sendVolumes(ctx, project, to); err != nil {
 			return err
 		}
-		if err := d.node.store.MoveAnchor(context.WithoutCancel(ctx), project, Volumes, to); err != nil {
+		if err := d.node.store.MovePin(context.WithoutCancel(ctx), project, Volumes, to); err != nil {
 			return err
 		}
 		return d.node.volumes.Drop(project)

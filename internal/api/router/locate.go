@@ -25,9 +25,9 @@ func (r *Router) locate(request *http.Request) fleet.Target {
 	case routing.AnyNode:
 		return fleet.Target{}
 	case routing.ThisNode:
-		return fleet.Target{Always: true}
+		return fleet.Target{NeedsNoLease: true}
 	case routing.LeaderNode:
-		return fleet.Target{Anchor: fleet.Leader, Found: true}
+		return fleet.Target{Pin: fleet.Leader, CreatesPin: true}
 	case routing.NamedNode:
 		return fleet.Target{Node: subject}
 	case routing.SandboxIDNode:
@@ -36,7 +36,7 @@ func (r *Router) locate(request *http.Request) fleet.Target {
 		return r.sandboxTarget(request, rule, subject)
 	case routing.MountsNode:
 		project, _ := r.projectOf(request)
-		return fleet.Target{Project: project, Sandbox: subject, Anchor: fleet.Volumes}
+		return fleet.Target{Project: project, Sandbox: subject, Pin: fleet.Volumes}
 	case routing.VolumesNode:
 		return r.pinnedTarget(request, rule, fleet.Volumes)
 	case routing.BuildsNode:
@@ -56,7 +56,7 @@ func (r *Router) sandboxTarget(request *http.Request, rule routing.Rule, idOrNam
 
 func (r *Router) pinnedTarget(request *http.Request, rule routing.Rule, pin string) fleet.Target {
 	project, hasKey := r.projectOf(request)
-	return fleet.Target{Project: project, Anchor: pin, Found: rule.AssignsNode && hasKey}
+	return fleet.Target{Project: project, Pin: pin, CreatesPin: rule.AssignsNode && hasKey}
 }
 
 // projectOf returns the project that a request claims to be of, and whether a key proves that.

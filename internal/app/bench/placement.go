@@ -140,7 +140,7 @@ func (s *simulation) live() (stop func()) {
 	for _, node := range s.nodes {
 		every(renewalInterval, renewals, func() error { return errorOf(node.Fleet.RenewLease(s.ctx, simulatedLoad(), nil)) })
 		every(renewalInterval, follows, func() error {
-			return errors.Join(errorOf(node.Fleet.Anchor(s.ctx, "", fleet.Leader, "")), errorOf(node.Fleet.Revisions(s.ctx)))
+			return errors.Join(errorOf(node.Fleet.Pin(s.ctx, "", fleet.Leader, "")), errorOf(node.Fleet.Revisions(s.ctx)))
 		})
 		every(max(renewalInterval, fleet.ViewAge(len(s.nodes))), views, func() error { return errorOf(node.Fleet.Members(s.ctx, known)) })
 	}

@@ -148,6 +148,12 @@ test-tools: build template-tools $(OASDIFF) $(SDKS)/python/installed $(SDKS)/nod
 		ip=iproute2 iptables-legacy=iptables curl=curl git=git ssh=openssh-client rsync=rsync chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static
 	@for release in test/testdata/releases/*/runtime.txt; do [ ! -f $$release ] || test/testdata/releases/runtime.sh $${release%/*} || exit 1; done
 
+# These are slow, and other tests touch their subjects, so make test leaves them to make test-long.
+ONLY_LONG := EachStep|DiskModelInACrowd|OldFormatAtItsLimit|BenchKeeps|MicroVMAtItsLimits
+# These have a short form in make test, or exist only under the tag soak.
+ALSO_LONG := ForkModel|DiskModel|AcrossAnUpgrade|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|MCPBounds|MCPRunsARealProject
+ALSO_LONG := $(ALSO_LONG)|OutputIsExact|StalledReader|TestOutOfMemory|FilesOfAnySize
+
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
 RACE_TEST := CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race
 test: test-tools
@@ -156,7 +162,7 @@ ifdef RUN
 else
 	$(RACE_TEST) -count=1 $(GO_AS_ROOT) ramet/sdk/go $$(go list ./... | grep -v '^ramet/test$$')
 	$(RACE_TEST) -c -o .build/tests ./test
-	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS)
+	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS) . '$(ONLY_LONG)'
 endif
 
 soak: build template-tools
@@ -182,7 +188,7 @@ test-arm64: template-tools
 test-long: test-tools $(RUNSC) $(PROJECT)
 	@for release in test/testdata/releases/*/runtime.txt; do test/testdata/releases/server.sh $${release%/*} || exit 1; done
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=120m $(GO_AS_ROOT) \
-		-run '$(or $(RUN),EachStep|ForkModel|DiskModel|AcrossAnUpgrade|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|BenchKeeps|MCPBounds|MCPRunsARealProject)' ./test
+		-run '$(or $(RUN),$(ONLY_LONG)|$(ALSO_LONG))' ./test
 
 test-power: build template-tools
 	@scripts/need.sh mkfs.ext4=e2fsprogs losetup=mount ip=iproute2 /usr/share/doc/busybox-static=busybox-static

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the compiled tests of test/, as root. They wait for much of their time, so several run at once, each in a process of its own.
-# Arguments: their binary, how many at once, and a regex that picks some.
+# Arguments: their binary, how many at once, a regex that picks some, and one that leaves some out.
 set -euo pipefail
 binary=$(realpath "$1")
 cd "$(dirname "$0")/../test"
@@ -18,4 +18,4 @@ export -f run
 
 listed=$("$binary" -test.list "${3:-.}" | tee >(grep -v '^Test' >&2)) # This also builds the templates that all need.
 # shellcheck disable=SC2016
-grep '^Test' <<<"$listed" | xargs --max-procs "$2" --max-args 1 bash -c 'run "$1"' "$binary"
+grep '^Test' <<<"$listed" | grep -Ev "${4:-^$}" | xargs --max-procs "$2" --max-args 1 bash -c 'run "$1"' "$binary"

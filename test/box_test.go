@@ -49,6 +49,15 @@ func inSandbox(t *testing.T, options ramet.CreateOptions, test func(*testing.T, 
 	})
 }
 
+// inSandboxOnce is inSandbox for a test that takes long. Only the long tier repeats it with pauses and with forks.
+func inSandboxOnce(t *testing.T, options ramet.CreateOptions, test func(*testing.T, *box)) {
+	if soaking {
+		inSandbox(t, options, test)
+		return
+	}
+	test(t, startServer(t).box(options))
+}
+
 func (b *box) pause() {
 	b.t.Helper()
 	must(b.t, errorOf(b.sandbox.Pause(bounded(b.t), ramet.PauseOptions{})))

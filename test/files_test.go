@@ -34,7 +34,7 @@ func checkRoundTrip(t *testing.T, b *box, size int64) {
 }
 
 func TestFilesOfAnySize(t *testing.T) {
-	inSandbox(t, usual, func(t *testing.T, b *box) {
+	inSandboxOnce(t, usual, func(t *testing.T, b *box) {
 		for _, size := range []int64{0, 20 << 10, 129 << 10, 33 << 20} {
 			checkRoundTrip(t, b, size)
 		}

@@ -15,7 +15,7 @@ import (
 )
 
 func TestOutOfMemory(t *testing.T) {
-	inSandbox(t, ramet.CreateOptions{MemoryMiB: 256}, func(t *testing.T, b *box) {
+	inSandboxOnce(t, ramet.CreateOptions{MemoryMiB: 256}, func(t *testing.T, b *box) {
 		neighbour := b.server.box(usual)
 		bystander := b.start(ramet.Command{Line: "python3 -c 'b = b\"x\" * 2**24; print(\"up\", flush=True); input(); print(len(b))'", StdinOpen: true})
 		b.awaitOutput(bystander, "up")

@@ -37,27 +37,34 @@ func TestMicroVM(t *testing.T) {
 	outside := strings.Replace(site.Listener.Addr().String(), "127.0.0.1", egress.HostName, 1)
 	flags := []string{"--isolation", "gvisor", "--pool", "0", "--egress-open", outside}
 	s := startServerProcess(t, flags...)
-	run := func(name string, test func(*testing.T, *box)) {
-		t.Run(name, func(t *testing.T) {
-			b := s.box(microVM)
-			b.t = t
-			defer func() { _ = b.sandbox.Delete(bounded(t)) }() // It may have ended.
-			test(t, b)
-		})
-	}
-	run("state", func(t *testing.T, b *box) {
+	s.inMicroVM("state", func(t *testing.T, b *box) {
 		microVMKeepsItsState(t, b, outside, func() { s.kill(); s.startProcess(flags...) })
 	})
-	run("full", fullMicroVMIsSaved)
-	run("jail", qemuIsJailed)
-	run("choice", isolationIsChosen)
+	s.inMicroVM("jail", qemuIsJailed)
+	s.inMicroVM("choice", isolationIsChosen)
+}
+
+func TestMicroVMAtItsLimits(t *testing.T) {
+	flags := []string{"--isolation", "gvisor", "--pool", "0"}
+	s := startServerProcess(t, flags...)
+	s.inMicroVM("full", fullMicroVMIsSaved)
 	silence := 8 * time.Second * slowdown
 	if accel == "kvm" { // Its trial must fit into a third of that.
 		silence *= 3
 	}
 	must(t, s.stop())
 	s.startProcess(append(flags, "--silence-limit", silence.String())...)
-	run("failures", failureEndsOneMicroVM)
+	s.inMicroVM("failures", failureEndsOneMicroVM)
+}
+
+// inMicroVM runs a subtest with a microVM of its own.
+func (s *testServer) inMicroVM(name string, test func(*testing.T, *box)) {
+	s.t.Run(name, func(t *testing.T) {
+		b := s.box(microVM)
+		b.t = t
+		defer func() { _ = b.sandbox.Delete(bounded(t)) }() // It may have ended.
+		test(t, b)
+	})
 }
 
 func microVMKeepsItsState(t *testing.T, b *box, outside string, restart func()) {

@@ -141,7 +141,7 @@ func followModel(t *testing.T, sandbox subject) {
 		"open('backing', 'w').truncate(size); mapped('mapped', 'backing')")
 
 	family := []modelled{first}
-	for range scaled(70, 300) {
+	for range scaled(35, 300) {
 		i := r.IntN(len(family))
 		member := family[i]
 		switch choice := r.IntN(10); {

@@ -24,7 +24,7 @@ func randomBytes(size int64, seed byte) []byte {
 }
 
 func TestOutputIsExact(t *testing.T) {
-	inSandbox(t, usual, func(t *testing.T, b *box) {
+	inSandboxOnce(t, usual, func(t *testing.T, b *box) {
 		result := b.exec(ramet.Command{Line: `printf 'a\n\nb'; printf e >&2`})
 		equal(t, []any{result.Stdout, result.Stderr, result.ExitCode}, []any{"a\n\nb", "e", 0})
 		data := string(randomBytes(9<<20, 2))
@@ -80,7 +80,7 @@ func TestOutputResumesFromAnOffset(t *testing.T) {
 }
 
 func TestStalledReaderIsDroppedAndHoldsUpNobody(t *testing.T) {
-	inSandbox(t, usual, func(t *testing.T, b *box) {
+	inSandboxOnce(t, usual, func(t *testing.T, b *box) {
 		id := b.start(ramet.Command{Line: "read; seq 6000000", StdinOpen: true})
 		process := b.process(id)
 		stalledOutput, stalledInput := io.Pipe()

@@ -26,7 +26,7 @@ const (
 	maxLogBytes   = 1 << 20
 	// lastLines follow a log that has reached its limit.
 	lastLines = 30
-	// keptFor holds for one that has ended, or has not been started.
+	// keptFor is how long a build is kept that has ended, or has not been started.
 	keptFor = time.Hour
 )
 
@@ -37,18 +37,22 @@ type logEntry struct {
 	Step      string    `json:"step,omitempty"`
 }
 
-// build is one that runs apart from the requests which start it and poll it.
+// build runs apart from the requests which start it and poll it.
 type build struct {
-	id      string
 	request template.Request
 
 	mu        sync.Mutex
 	status    string
 	changedAt time.Time
-	// step is E2B's name for the one in progress.
-	step, failure, partLine string
-	log, beyond             []logEntry
-	logBytes                int
+	// step is E2B's name for the step in progress.
+	step    string
+	failure string
+	// partLine is the output since the last line break.
+	partLine string
+	log      []logEntry
+	logBytes int
+	// beyond has the last of the lines that have come after the log has reached its limit.
+	beyond []logEntry
 }
 
 func (b *build) note(text string) {
@@ -60,14 +64,15 @@ func (b *build) note(text string) {
 func (b *build) noteLocked(text string) {
 	const longestLine, perEntry = 4096, 100
 	lines := strings.Split(b.partLine+text, "\n")
-	if b.partLine = lines[len(lines)-1]; len(b.partLine) < longestLine {
+	b.partLine = ""
+	if last := lines[len(lines)-1]; len(last) < longestLine {
+		b.partLine = last
 		lines = lines[:len(lines)-1]
-	} else {
-		b.partLine = ""
 	}
 	for _, line := range lines {
-		entry := logEntry{time.Now().UTC(), "info", strings.Clone(line), b.step}
-		if b.logBytes += len(line) + perEntry; b.logBytes <= maxLogBytes {
+		entry := logEntry{Timestamp: time.Now().UTC(), Level: "info", Message: strings.Clone(line), Step: b.step}
+		b.logBytes += len(line) + perEntry
+		if b.logBytes <= maxLogBytes {
 			b.log = append(b.log, entry)
 		} else {
 			b.beyond = append(b.beyond[max(0, len(b.beyond)-lastLines):], entry)
@@ -85,6 +90,7 @@ func (b *build) begin(step, title string) {
 	b.noteLocked(title + "\n")
 }
 
+// end takes an empty failure for a success.
 func (b *build) end(failure string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -94,8 +100,27 @@ func (b *build) end(failure string) {
 	if len(b.beyond) > lastLines {
 		b.beyond[0].Message = "The log is too long, and only its last lines follow."
 	}
-	b.log, b.beyond, b.failure, b.changedAt = append(b.log, b.beyond...), nil, failure, time.Now()
-	b.status = map[bool]string{true: ready, false: failed}[failure == ""]
+	b.log = append(b.log, b.beyond...)
+	b.beyond = nil
+	b.failure = failure
+	b.changedAt = time.Now()
+	b.status = ready
+	if failure != "" {
+		b.status = failed
+	}
+}
+
+// describe returns the build's status, with a page of its log.
+func (b *build) describe(offset, limit int) object {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	entries := b.log[min(offset, len(b.log)):]
+	entries = entries[:min(limit, len(entries))]
+	described := object{"status": b.status, "logs": []string{}, "logEntries": append([]logEntry{}, entries...)}
+	if b.status == failed {
+		described["reason"] = object{"message": b.failure, "step": b.step}
+	}
+	return described
 }
 
 func (b *build) state() (status string, since time.Time) {
@@ -104,6 +129,7 @@ func (b *build) state() (status string, since time.Time) {
 	return b.status, b.changedAt
 }
 
+// builds has the recent builds of all projects.
 type builds struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -122,7 +148,8 @@ func newBuilds() *builds {
 }
 
 func (all *builds) tidy() {
-	for ticks := time.Tick(keptFor); ; {
+	ticks := time.Tick(keptFor)
+	for {
 		select {
 		case <-ticks:
 		case <-all.ctx.Done():
@@ -143,26 +170,31 @@ func (all *builds) close() {
 	all.running.Wait()
 }
 
-func (all *builds) add(project string, b *build) error {
+func (all *builds) add(project string, request template.Request) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.forgetOld(project) >= maxUnfinished {
 		return errdefs.New(errdefs.LimitReached, "the maximum number of concurrent builds is reached, which is %d", maxUnfinished)
 	}
+	b := &build{request: request, status: waiting, changedAt: time.Now()}
 	all.byProject[project] = append(all.byProject[project], b)
 	return nil
 }
 
+// forgetOld returns how many of a project's builds have not ended. The caller holds mu.
 func (all *builds) forgetOld(project string) (unfinished int) {
 	var kept []*build
 	finished := 0
 	for _, other := range slices.Backward(all.byProject[project]) {
 		status, since := other.state()
 		hasEnded := status == ready || status == failed
-		if status == building || (time.Since(since) < keptFor && (!hasEnded || finished < maxFinished)) {
-			if kept = append(kept, other); hasEnded {
-				finished++
-			}
+		isOld := status != building && time.Since(since) >= keptFor
+		if isOld || (hasEnded && finished >= maxFinished) {
+			continue
+		}
+		kept = append(kept, other)
+		if hasEnded {
+			finished++
 		}
 	}
 	slices.Reverse(kept)
@@ -173,13 +205,13 @@ func (all *builds) forgetOld(project string) (unfinished int) {
 func (all *builds) find(project, id string) *build {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if i := slices.IndexFunc(all.byProject[project], func(b *build) bool { return b.id == id }); i >= 0 {
+	if i := slices.IndexFunc(all.byProject[project], func(b *build) bool { return b.request.Build == id }); i >= 0 {
 		return all.byProject[project][i]
 	}
 	return nil
 }
 
-// start does nothing for one that has been started, so that the request can be repeated.
+// start does nothing for a build that has been started, so that the request can be repeated.
 func (all *builds) start(b *build, run func(context.Context)) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -187,7 +219,8 @@ func (all *builds) start(b *build, run func(context.Context)) error {
 	defer b.mu.Unlock()
 	if all.ctx.Err() != nil {
 		return errdefs.New(errdefs.Stopping, "the server is stopping")
-	} else if b.status == waiting {
+	}
+	if b.status == waiting {
 		b.status = building
 		all.running.Go(func() { run(all.ctx) })
 	}

@@ -3,7 +3,6 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"net/http"
 	"net/url"
@@ -23,7 +22,9 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-func (h *Handler) routeBuilds() {
+type buildRoutes struct{ *Handler }
+
+func (h buildRoutes) register() {
 	h.route("POST /v3/templates", "requestBuild", apikey.All, routing.ChangesTemplates, h.requestBuild)
 	h.route("GET /templates/{id}/files/{hash}", "findUpload", apikey.All, changesTemplate, h.findUpload)
 	h.route("POST /v2/templates/{id}/builds/{build}", "startBuild", apikey.All, changesTemplate, h.startBuild)
@@ -37,63 +38,97 @@ func (h *Handler) routeBuilds() {
 	h.Register(h.control, status)
 }
 
-func (h *Handler) requestBuild(c *api.Call) error {
-	var asked struct {
-		Name  string   `json:"name"`
-		Alias string   `json:"alias"`
-		Tags  []string `json:"tags"`
-		size
-		MinFreeDiskMB int    `json:"minFreeDiskMb"`
-		TeamID        string `json:"teamID"`
-		// Any sandbox can grow as far as the server allows.
-		MaxCPUCount int `json:"maxCpuCount"`
-		MaxMemoryMB int `json:"maxMemoryMB"`
-	}
+type newBuild struct {
+	Name  string   `json:"name"`
+	Alias string   `json:"alias"`
+	Tags  []string `json:"tags"`
+	size
+	MinFreeDiskMB int    `json:"minFreeDiskMb"`
+	TeamID        string `json:"teamID"`
+	// These two are only checked, since any sandbox can grow as far as the server allows.
+	MaxCPUCount int `json:"maxCpuCount"`
+	MaxMemoryMB int `json:"maxMemoryMB"`
+}
+
+// requestBuild reserves a build, which waits for its files and its recipe.
+func (h buildRoutes) requestBuild(c *api.Call) error {
+	var asked newBuild
 	if err := c.Decode(&asked); err != nil {
 		return err
-	} else if cmp.Or(asked.TeamID, c.Project) != c.Project {
-		return errdefs.Field("teamID", "is not the key's project, %s", c.Project)
+	}
+	request, err := h.requestOf(c, asked)
+	if err != nil {
+		return err
+	}
+	if err := h.builds.add(c.Project, request); err != nil {
+		return err
+	}
+	c.CreatedID = request.Name
+	name := withoutTag(request.Name)
+	return c.Reply(http.StatusAccepted, object{
+		"templateID": name,
+		"buildID":    request.Build,
+		"names":      []string{c.Project + "/" + name},
+		"aliases":    []string{name},
+		"tags":       request.Tags,
+		"public":     false,
+	})
+}
+
+func (h buildRoutes) requestOf(c *api.Call, asked newBuild) (template.Request, error) {
+	if asked.TeamID != "" && asked.TeamID != c.Project {
+		return template.Request{}, errdefs.Field("teamID", "is not the key's project, %s", c.Project)
+	}
+	resources, err := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: asked.resources()})
+	if err != nil {
+		return template.Request{}, err
+	}
+	largest := sandbox.Resources{CPUs: asked.MaxCPUCount, MemoryMiB: asked.MaxMemoryMB}
+	if _, err := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: largest}); err != nil {
+		return template.Request{}, err
 	}
 	name, tag := splitName(c, cmp.Or(asked.Name, asked.Alias))
-	if len(asked.Tags) == 0 || strings.Contains(asked.Name, ":") {
-		asked.Tags = append([]string{tag}, asked.Tags...)
+	tags := asked.Tags
+	if len(tags) == 0 || strings.Contains(asked.Name, ":") {
+		tags = append([]string{tag}, tags...)
 	}
-	_, mostErr := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: sandbox.Resources{CPUs: asked.MaxCPUCount, MemoryMiB: asked.MaxMemoryMB}})
-	shape, err := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: sandbox.Resources{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}})
-	if err := cmp.Or(err, mostErr, h.checkTags(name, asked.Tags)); err != nil {
-		return err
-	} else if _, err := h.Sandboxes.Snapshot(c.Context(), c.Project, name); err == nil {
-		return errdefs.Field("name", "%s is a snapshot's", name)
+	if err := h.checkTags(name, tags); err != nil {
+		return template.Request{}, err
 	}
-	b := &build{id: uuid.NewString(), status: waiting, changedAt: time.Now()}
-	b.request = template.Request{Name: name + ":" + b.id, Tags: asked.Tags, Build: b.id, Settings: template.Settings{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB}}
-	if asked.MinFreeDiskMB > shape.DiskMiB {
-		b.request.DiskMiB = asked.MinFreeDiskMB
+	if _, err := h.Sandboxes.Snapshot(c.Context(), c.Project, name); err == nil {
+		return template.Request{}, errdefs.Field("name", "%s is a snapshot's", name)
 	}
-	if err := h.builds.add(c.Project, b); err != nil {
-		return err
+	id := uuid.NewString()
+	request := template.Request{
+		Name:     name + ":" + id,
+		Tags:     tags,
+		Build:    id,
+		Settings: template.Settings{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB},
 	}
-	c.CreatedID = b.request.Name
-	return c.Reply(http.StatusAccepted, object{
-		"templateID": name, "buildID": b.id, "names": []string{c.Project + "/" + name}, "aliases": []string{name}, "tags": asked.Tags, "public": false,
-	})
+	if asked.MinFreeDiskMB > resources.DiskMiB {
+		request.DiskMiB = asked.MinFreeDiskMB
+	}
+	return request, nil
 }
 
 var validHash = regexp.MustCompile(`^[A-Za-z0-9_]{1,128}$`)
 
-func (h *Handler) findUpload(c *api.Call) error {
+func (h buildRoutes) findUpload(c *api.Call) error {
 	hash := c.PathValue("hash")
 	if !validHash.MatchString(hash) {
 		return errdefs.Field("hash", "must be up to 128 letters and digits")
 	}
-	// The client sends no key with the files.
+	// The client sends no key with the files, so their URL is signed.
 	expires := strconv.FormatInt(time.Now().Add(keptFor).Unix(), 10)
 	signature := h.sign("upload", c.Project, hash, expires, h.Keys.Fingerprint(c.Holder()))
 	query := url.Values{"project": {c.Project}, "expires": {expires}, "key": {c.Holder().KeyID}, "signature": {signature}}
-	return c.Reply(http.StatusCreated, object{"present": h.Templates.HasUpload(c.Project, hash), "url": c.Origin + c.Request.URL.EscapedPath() + "?" + query.Encode()})
+	return c.Reply(http.StatusCreated, object{
+		"present": h.Templates.HasUpload(c.Project, hash),
+		"url":     c.Origin + c.Request.URL.EscapedPath() + "?" + query.Encode(),
+	})
 }
 
-func (h *Handler) identifyUpload(r *http.Request) (api.Caller, error) {
+func (h buildRoutes) identifyUpload(r *http.Request) (api.Caller, error) {
 	query := r.URL.Query()
 	project := query.Get("project")
 	holder := apikey.Holder{KeyID: query.Get("key")}
@@ -108,7 +143,7 @@ func (h *Handler) identifyUpload(r *http.Request) (api.Caller, error) {
 	return h.Admit(r, api.Caller{Key: apikey.Key{Project: project}, Credential: "upload", ObtainedBy: holder})
 }
 
-func (h *Handler) upload(c *api.Call) error {
+func (h buildRoutes) upload(c *api.Call) error {
 	if err := h.Templates.Upload(c.Context(), c.Project, c.PathValue("hash"), c.Request.Body); err != nil {
 		return err
 	}
@@ -120,19 +155,15 @@ func errNoBuild(c *api.Call) error {
 	return errdefs.New(errdefs.NotFound, "there is no build %.50s; a restart of the server ends those in progress", c.PathValue("build"))
 }
 
-func (h *Handler) startBuild(c *api.Call) error {
+func (h buildRoutes) startBuild(c *api.Call) error {
 	b := h.builds.find(c.Project, c.PathValue("build"))
 	if b == nil {
 		return errNoBuild(c)
 	}
-	var asked recipe
-	p, err := plan{}, c.Decode(&asked)
-	if err == nil {
-		p, err = h.planOf(c, asked, b.request)
-	}
+	p, err := h.readPlan(c, b.request)
 	if err != nil {
 		message := h.Classify(c.Context(), err).Message
-		_ = h.builds.start(b, func(context.Context) { b.end(message) }) // It frees its place.
+		_ = h.builds.start(b, func(context.Context) { b.end(message) }) // A build that has failed frees its place.
 		return err
 	}
 	project := c.Project
@@ -142,39 +173,48 @@ func (h *Handler) startBuild(c *api.Call) error {
 	return c.Reply(http.StatusAccepted, nil)
 }
 
-func (h *Handler) runBuild(ctx context.Context, project string, b *build, p plan) {
+func (h buildRoutes) runBuild(ctx context.Context, project string, b *build, p plan) {
 	b.begin(baseStep, "Building "+p.Name)
-	current := ""
 	run, err := h.Templates.Build(ctx, project, p.Request, strings.NewReader(""))
-	if err == nil {
-		_, err = run(func(event template.Event) {
-			switch {
-			case event.Number > 0:
-				current = event.Step
-				if label := p.labels[event.Number-1]; event.Number == 1 || label != p.labels[event.Number-2] {
-					b.begin(label.step, label.title)
-				}
-			case strings.HasPrefix(event.Step, "FROM "):
-				b.note(event.Step + "\n")
-			case event.Step != "":
-				b.begin(lastStep, event.Step)
-			default:
-				b.note(event.Output)
-			}
-		})
-	}
 	if err != nil {
-		b.end(strings.TrimPrefix(h.Classify(ctx, err).Message, current+": ")) // The client has never seen that instruction.
+		b.end(h.Classify(ctx, err).Message)
 		return
 	}
-	h.dropOldBuilds(ctx, project, p.Name)
+	instruction := ""
+	_, err = run(func(event template.Event) {
+		if event.Number > 0 {
+			instruction = event.Step
+		}
+		logEvent(b, p, event)
+	})
+	if err != nil {
+		b.end(strings.TrimPrefix(h.Classify(ctx, err).Message, instruction+": ")) // The client has never seen that instruction.
+		return
+	}
+	h.dropOldBuilds(ctx, project, withoutTag(p.Name))
 	b.end("")
 }
 
-// dropOldBuilds keeps those that a tag names, the recent ones, and a few more.
-func (h *Handler) dropOldBuilds(ctx context.Context, project, built string) {
+// logEvent adds an event to a build's log, in terms of the steps that the client has sent.
+func logEvent(b *build, p plan, event template.Event) {
+	switch {
+	case event.Number > 0:
+		label := p.labels[event.Number-1]
+		if event.Number == 1 || label != p.labels[event.Number-2] {
+			b.begin(label.step, label.title)
+		}
+	case strings.HasPrefix(event.Step, "FROM "):
+		b.note(event.Step + "\n")
+	case event.Step != "":
+		b.begin(lastStep, event.Step)
+	default:
+		b.note(event.Output)
+	}
+}
+
+// dropOldBuilds deletes the builds of a template, except those that a tag names, the recent ones, and a few more.
+func (h buildRoutes) dropOldBuilds(ctx context.Context, project, name string) {
 	const spare = 4
-	name, _, _ := strings.Cut(built, ":")
 	all := h.Templates.Tags(project, name)
 	tagged := make(map[string]bool)
 	for _, r := range all {
@@ -186,24 +226,25 @@ func (h *Handler) dropOldBuilds(ctx context.Context, project, built string) {
 	}
 }
 
-func (h *Handler) buildStatus(c *api.Call) error {
-	offset, offsetErr := c.QueryInt("logsOffset", 0, math.MaxInt32, 0)
-	limit, limitErr := c.QueryInt("limit", 0, 1000, 100)
-	b := h.builds.find(c.Project, c.PathValue("build"))
-	if err := cmp.Or(offsetErr, limitErr); err != nil {
+func (h buildRoutes) buildStatus(c *api.Call) error {
+	offset, err := c.QueryInt("logsOffset", 0, math.MaxInt32, 0)
+	if err != nil {
 		return err
-	} else if b == nil {
-		if _, err := h.templateNamed(c, fmt.Sprint(c.PathValue("id"), ":", c.PathValue("build"))); err != nil {
+	}
+	limit, err := c.QueryInt("limit", 0, 1000, 100)
+	if err != nil {
+		return err
+	}
+	templateID, buildID := c.PathValue("id"), c.PathValue("build")
+	b := h.builds.find(c.Project, buildID)
+	if b == nil {
+		if _, err := h.templateNamed(c, templateID+":"+buildID); err != nil {
 			return errNoBuild(c)
 		}
-		b = &build{status: ready}
+		b = &build{status: ready} // Its log is no longer kept.
 	}
-	b.mu.Lock()
-	entries := b.log[min(int(offset), len(b.log)):]
-	answer := object{"templateID": c.PathValue("id"), "buildID": c.PathValue("build"), "status": b.status, "logs": []string{}}
-	if answer["logEntries"] = append([]logEntry{}, entries[:min(int(limit), len(entries))]...); b.status == failed {
-		answer["reason"] = object{"message": b.failure, "step": b.step}
-	}
-	b.mu.Unlock()
-	return c.Reply(http.StatusOK, answer)
+	described := b.describe(int(offset), int(limit))
+	described["templateID"] = templateID
+	described["buildID"] = buildID
+	return c.Reply(http.StatusOK, described)
 }

@@ -20,9 +20,9 @@ import (
 
 // On the routes of code contexts, E2B's clients send only what they were given as the traffic token.
 //
-// A sandbox with public ports needs no traffic token, so its client gets a contextsToken in that place, which opens no port.
-// The client of any other has the same token as its visitors. That makes no context as root, and restarts or deletes one
-// only by a signed id, which is given to whoever made that context.
+// A sandbox with public ports needs no traffic token, so its client gets a contextsToken instead, which opens no port.
+// The client of any other sandbox has the same token as the sandbox's visitors. That token makes no context as root.
+// It restarts or deletes a context only by a signed id, which is given to whoever has made the context.
 
 func contextsToken(grant access.Grant) string { return grant.Sign("contexts") }
 
@@ -63,27 +63,23 @@ func contextTokenOf(r *http.Request) string {
 	return cmp.Or(r.Header.Get(tokenHeader), r.Header.Get(portproxy.TrafficHeader))
 }
 
-func (h *Handler) routeContexts() {
-	on := func(pattern, operation string, handle func(contextCall) error) {
-		route := h.insideRoute(pattern, operation, func(c *api.Call, g *sandbox.Guest) error {
-			_, err := h.Access.Verify(*c.Sandbox, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
-			return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Sandbox, c.Holder()), mayBeVisitor: err != nil})
-		})
-		route.Identify = func(r *http.Request) (api.Caller, error) {
-			return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
-				return h.Access.Verify(record, contextTokenOf(r), access.Grant.AccessToken, contextsToken, access.Grant.TrafficToken)
-			})
-		}
-		h.Register(h.interpreter, route)
-	}
-	on("GET /contexts", "listContexts", h.listContexts)
-	on("POST /contexts", "createContext", h.createContext)
-	on("DELETE /contexts/{id}", "deleteContext", func(c contextCall) error { return actOnContext(c, guest.DeleteContext) })
-	on("POST /contexts/{id}/restart", "restartContext", func(c contextCall) error { return actOnContext(c, guest.RestartContext) })
+func (h interpreterRoutes) contextRoute(pattern, operation string, handle func(contextCall) error) {
+	route := h.insideRoute(pattern, operation, func(c *api.Call, g *sandbox.Guest) error {
+		_, notOwner := h.Access.Verify(*c.Sandbox, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
+		return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Sandbox, c.Holder()), mayBeVisitor: notOwner != nil})
+	})
+	route.Identify = h.identifyContextToken
+	h.Register(h.interpreter, route)
 }
 
-// usualContexts are always there for E2B. Here they start on their first use.
-var usualContexts = []string{guest.Python, guest.JavaScript}
+func (h interpreterRoutes) identifyContextToken(r *http.Request) (api.Caller, error) {
+	return h.identifyInside(r, func(record sandbox.Record) (access.Grant, error) {
+		return h.Access.Verify(record, contextTokenOf(r), access.Grant.AccessToken, contextsToken, access.Grant.TrafficToken)
+	})
+}
+
+// defaultContexts are always there for E2B. Here they start on their first use.
+var defaultContexts = []string{guest.Python, guest.JavaScript}
 
 func describeContext(c contextCall, found guest.Context) object {
 	return object{"id": found.ID, "language": found.Language, "cwd": cmp.Or(found.Dir, c.Sandbox.Defaults.Dir, "/home/"+sandbox.DefaultUser)}
@@ -93,25 +89,29 @@ func errNotForVisitors(what string) error {
 	return errdefs.New(errdefs.PermissionDenied, "this sandbox's visitors have its traffic token too, so that %s; send the access token in %s, or use Ramet's own API", what, tokenHeader)
 }
 
+func deleteContext(c contextCall) error { return actOnContext(c, guest.DeleteContext) }
+
+func restartContext(c contextCall) error { return actOnContext(c, guest.RestartContext) }
+
 func actOnContext(c contextCall, op guest.ContextOp) error {
 	id := plainID(c.PathValue("id"))
 	if c.mayBeVisitor && !apikey.Same(c.PathValue("id"), c.signedID(id)) {
 		return errNotForVisitors("restarts or deletes a context only by the id that its creation returned")
 	}
 	_, err := c.guest.Contexts(c.Context(), guest.ContextRequest{Op: op, Context: guest.Context{ID: id}}, "")
-	notYetStarted := errdefs.Is(err, errdefs.NotFound) && slices.Contains(usualContexts, id)
+	notYetStarted := errdefs.Is(err, errdefs.NotFound) && slices.Contains(defaultContexts, id)
 	if err != nil && !notYetStarted {
 		return err
 	}
 	return c.Reply(http.StatusOK, object{})
 }
 
-func (h *Handler) listContexts(c contextCall) error {
+func (h interpreterRoutes) listContexts(c contextCall) error {
 	all, err := c.guest.Contexts(c.Context(), guest.ContextRequest{Op: guest.ListContexts}, "")
 	if err != nil {
 		return err
 	}
-	for _, id := range usualContexts {
+	for _, id := range defaultContexts {
 		if !slices.ContainsFunc(all, func(other guest.Context) bool { return other.ID == id }) {
 			all = append(all, guest.Context{ID: id, Language: id})
 		}
@@ -125,7 +125,7 @@ func (h *Handler) listContexts(c contextCall) error {
 	}))
 }
 
-func (h *Handler) createContext(c contextCall) error {
+func (h interpreterRoutes) createContext(c contextCall) error {
 	var asked struct{ Language, Cwd string }
 	if err := c.Decode(&asked); err != nil {
 		return err
@@ -150,8 +150,8 @@ func (h *Handler) createContext(c contextCall) error {
 	return c.Reply(http.StatusOK, describeContext(c, context))
 }
 
-// newContexts has the address that each context was made from, until that runs code, or for a minute.
-// Programs look for a new one's id in the list, which so shows its signature to that address.
+// newContexts has the address from which each context was made, until the context runs code, or for a minute.
+// Programs look for a new context's id in the list of contexts, so the list shows the signed id to that address.
 type newContexts struct{ hosts sync.Map }
 
 type contextKey struct{ sandboxID, id string }

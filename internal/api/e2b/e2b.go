@@ -1,6 +1,7 @@
-// Package e2b serves E2B's protocols: its control plane, and what its clients expect inside a sandbox.
+// Package e2b serves E2B's protocols: its control plane, and the two servers that its clients expect inside a sandbox.
 //
-// It translates, and has no life cycle of its own. All that it keeps is the logs of recent builds, and who has just made a context.
+// It translates, and has no life cycle of its own. All that it keeps is the logs of recent builds, and the address
+// from which each new code context was made.
 package e2b
 
 import (
@@ -21,54 +22,59 @@ import (
 // envdVersion tells clients which features they may use.
 const envdVersion = "0.6.13"
 
-// Handler serves all of them.
+// Handler serves all of E2B's protocols. The routes of each subject are on a type of their own that embeds it.
 type Handler struct {
 	api.Services
-	control, envd, interpreter *routing.Mux
-	builds                     *builds
-	newContexts                newContexts
-	// guesses bounds the work that strangers cause with signatures, in hashes.
+	control     *routing.Mux
+	envd        *routing.Mux
+	interpreter *routing.Mux
+
+	builds      *builds
+	newContexts newContexts
+	// guesses bounds the work, in hashes, that strangers can cause with wrong signatures.
 	guesses *rate.Limiter
 }
 
-// NewHandler returns one, which must be closed.
+// NewHandler returns a Handler with all routes. It must be closed.
 func NewHandler(services api.Services) *Handler {
 	h := &Handler{
-		Services: services, control: routing.NewMux(), envd: routing.NewMux(), interpreter: routing.NewMux(),
-		builds: newBuilds(), guesses: rate.NewLimiter(guessesPerSecond, guessesPerSecond),
+		Services:    services,
+		control:     routing.NewMux(),
+		envd:        routing.NewMux(),
+		interpreter: routing.NewMux(),
+		builds:      newBuilds(),
+		guesses:     rate.NewLimiter(guessesPerSecond, guessesPerSecond),
 	}
-	h.routeSandboxes()
-	h.routeLists()
-	h.routeSnapshots()
-	h.routeTemplates()
-	h.routeBuilds()
-	h.routeVolumes()
-	h.routeSecrets()
-	h.routeProcesses()
-	h.routeFilesystem()
-	h.routeFiles()
-	h.routeInterpreter()
+	sandboxRoutes{h}.register()
+	listRoutes{h}.register()
+	snapshotRoutes{h}.register()
+	templateRoutes{h}.register()
+	buildRoutes{h}.register()
+	volumeRoutes{h}.register()
+	secretRoutes{h}.register()
 	h.route("/", "unknown", apikey.Read, routing.Anywhere, api.Unknown)
-	for _, mux := range []*routing.Mux{h.envd, h.interpreter} {
-		mux.Handle("GET /health", h.insideRule(), http.HandlerFunc(h.health))
-		h.Register(mux, api.Route{
-			Operation: "e2b.unknown", Pattern: "/", Handle: api.Unknown,
-			Scope: apikey.Read, AcceptsToken: true, Routing: h.insideRule(),
-			Identify: h.identifyToken, WriteError: refuse,
-		})
-	}
+
+	registerProcesses(h)
+	registerFilesystem(h)
+	registerFiles(h)
+	interpreterRoutes{h}.register()
+	h.registerHealthAndFallback(h.envd)
+	h.registerHealthAndFallback(h.interpreter)
 	return h
 }
 
 // Close ends the builds in progress.
 func (h *Handler) Close() { h.builds.close() }
 
-var firstParts = []string{"sandboxes", "snapshots", "templates", "volumes", "volumecontent", "secrets", "teams", "v2", "v3"}
+// firstSegments begin the paths of the control plane, which have no common prefix.
+var firstSegments = []string{"sandboxes", "snapshots", "templates", "volumes", "volumecontent", "secrets", "teams", "v2", "v3"}
 
-// Takes reports whether a request to the API's host is for this handler.
-func Takes(r *http.Request) bool {
-	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	return isForInside(r) || slices.Contains(firstParts, first)
+// Takes reports whether a request to the API's host is for the Handler.
+func Takes(r *http.Request) bool { return isForInside(r) || isControlPath(r.URL.Path) }
+
+func isControlPath(path string) bool {
+	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return slices.Contains(firstSegments, first)
 }
 
 // Match returns the routing of a request.
@@ -84,64 +90,66 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.control.ServeHTTP(w, r)
 		return
 	}
-	port, _ := strconv.ParseUint(cmp.Or(r.Header.Get(portHeader), strconv.Itoa(envdPort)), 10, 16) // Zero is refused.
-	h.ServeSite(w, r, r.Header.Get(idHeader), uint16(port))
+	portText := cmp.Or(r.Header.Get(portHeader), strconv.Itoa(envdPort))
+	port, _ := strconv.ParseUint(portText, 10, 16) // ServeSite refuses what an error leaves.
+	h.ServeSite(w, r, sandboxIDOf(r), uint16(port))
 }
 
-// KeyOf returns a request's, from either header.
+// KeyOf returns a request's key, from either header.
 func KeyOf(r *http.Request) string { return cmp.Or(r.Header.Get("X-API-Key"), api.Bearer(r)) }
+
+func (h *Handler) identifyKey(r *http.Request) (api.Caller, error) { return h.Identify(r, KeyOf(r)) }
 
 // controlRoute declares a route of the control plane, which takes a key.
 func (h *Handler) controlRoute(pattern, operation string, scope apikey.Scope, rule routing.Rule, handle func(*api.Call) error) api.Route {
 	return api.Route{
 		Operation: "e2b." + operation, Pattern: pattern, Handle: handle,
 		Scope: scope, Routing: rule,
-		Identify: h.identifyKey, WriteError: refuse,
+		Identify: h.identifyKey, WriteError: writeError,
 	}
 }
-
-func (h *Handler) identifyKey(r *http.Request) (api.Caller, error) { return h.Identify(r, KeyOf(r)) }
 
 // route adds a route to the control plane.
 func (h *Handler) route(pattern, operation string, scope apikey.Scope, rule routing.Rule, handle func(*api.Call) error) {
 	h.Register(h.control, h.controlRoute(pattern, operation, scope, rule, handle))
 }
 
-type failure struct {
-	Code    int    `json:"code"`
-	Message string `json:"message"`
-}
-
-func failureOf(c *api.Call, err *errdefs.Error) failure {
-	f := failure{api.Status(err.Code), err.Message}
+// errorStatus returns the status that E2B gives an error.
+func errorStatus(err *errdefs.Error) int {
 	switch err.Code {
 	case errdefs.SandboxEnded:
-		f.Code = http.StatusNotFound
+		return http.StatusNotFound
 	case errdefs.StateLost:
-		f.Code = http.StatusPreconditionFailed // The clients take a 409 for "paused already".
+		return http.StatusPreconditionFailed // The clients take a 409 for "paused already".
 	case errdefs.GuestFailed:
-		f.Code = http.StatusInternalServerError // 502 would say that the sandbox is gone.
+		return http.StatusInternalServerError // 502 would say that the sandbox is gone.
+	default:
+		return api.Status(err.Code)
+	}
+}
+
+func setRetryHeader(c *api.Call, err *errdefs.Error) {
+	switch err.Code {
 	case errdefs.RateLimited, errdefs.Unavailable, errdefs.Stopping:
 		c.Header().Set("Retry-After", "1")
-		return f
 	default:
+		c.Header().Set("Should-Retry", "false")
 	}
-	c.Header().Set("Should-Retry", "false")
-	return f
 }
 
-func refuse(c *api.Call, err *errdefs.Error) {
-	f := failureOf(c, err)
-	_ = c.Reply(f.Code, f) // It always encodes.
+func writeError(c *api.Call, err *errdefs.Error) {
+	setRetryHeader(c, err)
+	status := errorStatus(err)
+	_ = c.Reply(status, object{"code": status, "message": err.Message}) // It always encodes.
 }
 
-// pageOf answers with up to limit of what was found, which has one more if there is another page.
-func pageOf[Record, Item any](c *api.Call, found []Record, limit int, id func(Record) string, describe func(Record) Item) error {
-	if len(found) > limit {
-		found = found[:limit]
-		c.Header().Set("X-Next-Token", id(found[limit-1]))
+// replyPage responds with up to limit records. The caller has asked for one more, which shows that another page follows.
+func replyPage[Record, Item any](c *api.Call, found []Record, limit int, cursor func(Record) string, describe func(Record) Item) error {
+	page, more := api.CutPage(found, limit)
+	if more {
+		c.Header().Set("X-Next-Token", cursor(page[limit-1]))
 	}
-	return c.Reply(http.StatusOK, api.Map(found, describe))
+	return c.Reply(http.StatusOK, api.Map(page, describe))
 }
 
 func pageSize(c *api.Call) (int, error) {
@@ -151,5 +159,5 @@ func pageSize(c *api.Call) (int, error) {
 
 func isFalse(option *bool) bool { return option != nil && !*option }
 
-// object is an answer that only one route gives.
+// object is a response that only one route gives.
 type object = map[string]any

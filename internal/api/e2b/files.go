@@ -14,11 +14,12 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/guest"
+	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
-func (h *Handler) routeFiles() {
+func registerFiles(h *Handler) {
 	for _, route := range []api.Route{
 		h.insideRoute("GET /files", "readFile", readFile),
 		h.insideRoute("POST /files", "writeFiles", writeFiles),
@@ -30,14 +31,22 @@ func (h *Handler) routeFiles() {
 
 // startDownload lets a browser show only what cannot run, since the API's own host may serve it.
 func startDownload(c *api.Call, name string) {
-	mediaType, disposition := mime.TypeByExtension(path.Ext(name)), "inline"
-	if kind, _, _ := strings.Cut(mediaType, "/"); (kind != "image" && kind != "audio" && kind != "video") || strings.Contains(mediaType, "xml") {
-		mediaType, disposition = "application/octet-stream", "attachment"
+	mediaType := mime.TypeByExtension(path.Ext(name))
+	disposition := "inline"
+	if !isPassiveMedia(mediaType) {
+		mediaType = "application/octet-stream"
+		disposition = "attachment"
 	}
 	api.StartStream(c, mediaType)
 	c.Header().Set("Content-Disposition", mime.FormatMediaType(disposition, map[string]string{"filename": path.Base(name)}))
 	c.Header().Set("Content-Security-Policy", "sandbox")
 	c.Header().Set("Referrer-Policy", "no-referrer")
+}
+
+// isPassiveMedia is false for SVG, which can hold scripts.
+func isPassiveMedia(mediaType string) bool {
+	kind, _, _ := strings.Cut(mediaType, "/")
+	return (kind == "image" || kind == "audio" || kind == "video") && !strings.Contains(mediaType, "xml")
 }
 
 func readFile(c *api.Call, g *sandbox.Guest) error {
@@ -46,7 +55,7 @@ func readFile(c *api.Call, g *sandbox.Guest) error {
 		return err
 	}
 	defer file.close()
-	// The size of a file in /proc says nothing, so only a range goes by it. Several are answered with the whole.
+	// The size of a file in /proc says nothing, so only a range goes by it. Several ranges get the whole file.
 	if wanted := c.Request.Header.Get("Range"); wanted == "" || strings.Contains(wanted, ",") {
 		startDownload(c, file.request.Path)
 		_, err := io.CopyBuffer(c, file, make([]byte, 64<<10))
@@ -83,7 +92,8 @@ func (f *remoteFile) open() (err error) {
 
 func (f *remoteFile) close() {
 	if f.data != nil {
-		_, f.data = f.data.Close(), nil // Nothing was written.
+		_ = f.data.Close() // Nothing was written.
+		f.data = nil
 	}
 }
 
@@ -95,7 +105,8 @@ func (f *remoteFile) Read(p []byte) (int, error) {
 }
 
 func (f *remoteFile) Seek(offset int64, whence int) (int64, error) {
-	if f.close(); whence == io.SeekEnd {
+	f.close()
+	if whence == io.SeekEnd {
 		offset += f.size
 	}
 	f.request.Offset = offset
@@ -103,10 +114,12 @@ func (f *remoteFile) Seek(offset int64, whence int) (int64, error) {
 }
 
 func metadataOf(header http.Header) (map[string]string, error) {
-	metadata, size := make(map[string]string), 0
+	metadata := make(map[string]string)
+	size := 0
 	for name, values := range header {
 		if key, found := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); found {
-			metadata[key], size = values[0], size+len(key)+len(values[0])
+			metadata[key] = values[0]
+			size += len(key) + len(values[0])
 		}
 	}
 	if size > guest.MaxMetadataBytes {
@@ -115,10 +128,10 @@ func metadataOf(header http.Header) (map[string]string, error) {
 	return metadata, nil
 }
 
-// blamed makes any failure to read the caller's own.
-type blamed struct{ io.Reader }
+// callersData makes any failure to read it the caller's error.
+type callersData struct{ io.Reader }
 
-func (b blamed) Read(p []byte) (int, error) {
+func (b callersData) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
 	if err != nil && err != io.EOF {
 		err = unreadable(err)
@@ -135,37 +148,68 @@ func writeFiles(c *api.Call, g *sandbox.Guest) error {
 	if err != nil {
 		return err
 	}
-	var body io.Reader = c.Request.Body
-	if encoding := c.Request.Header.Get("Content-Encoding"); encoding == "gzip" {
-		if body, err = gzip.NewReader(body); err != nil {
-			return unreadable(err)
-		}
-	} else if encoding != "" && encoding != "identity" {
-		return api.Unsupported("Content-Encoding", "use gzip, or none")
-	}
-	written, allowance := []named{}, g.NewAllowance()
-	defer allowance.Release()
-	write := func(name string, data io.Reader) error {
-		request := fileRequest(name, c.Query("username"))
-		if request.Metadata = metadata; name == "" {
-			return errdefs.Field("path", "is missing")
-		} else if len(written) > 0 && c.Query("path") != "" {
-			return errdefs.Field("path", "names one file, and the upload has more")
-		}
-		info, err := g.Write(c.Context(), request, blamed{data})
-		written = append(written, named{path.Base(info.Path), info.Path, "file", metadata})
-		return cmp.Or(err, allowance.TakeFile(guest.FileInfo{Path: info.Path, Metadata: metadata}))
-	}
-	if mediaType, options, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type")); mediaType == "multipart/form-data" {
-		err = eachFile(multipart.NewReader(body, options["boundary"]), func(name string, data io.Reader) error { return write(cmp.Or(c.Query("path"), name), data) })
-	} else {
-		err = write(c.Query("path"), body)
-	}
+	body, err := decompressed(c.Request)
 	if err != nil {
+		return err
+	}
+	u := upload{call: c, guest: g, metadata: metadata, allowance: g.NewAllowance(), written: []named{}}
+	defer u.allowance.Release()
+	if err := u.writeAll(body); err != nil {
 		discardRest(c)
 		return err
 	}
-	return c.Reply(http.StatusOK, written)
+	return c.Reply(http.StatusOK, u.written)
+}
+
+func decompressed(r *http.Request) (io.Reader, error) {
+	switch r.Header.Get("Content-Encoding") {
+	case "", "identity":
+		return r.Body, nil
+	case "gzip":
+		body, err := gzip.NewReader(r.Body)
+		if err != nil {
+			return nil, unreadable(err)
+		}
+		return body, nil
+	}
+	return nil, api.Unsupported("Content-Encoding", "use gzip, or none")
+}
+
+// upload is a request that writes one file, or a form of files.
+type upload struct {
+	call     *api.Call
+	guest    *sandbox.Guest
+	metadata map[string]string
+	// allowance bounds the memory that written takes.
+	allowance *client.Allowance
+	written   []named
+}
+
+func (u *upload) writeAll(body io.Reader) error {
+	mediaType, options, _ := mime.ParseMediaType(u.call.Request.Header.Get("Content-Type"))
+	if mediaType != "multipart/form-data" {
+		return u.write("", body)
+	}
+	return eachFile(multipart.NewReader(body, options["boundary"]), u.write)
+}
+
+// write takes the name that a form gives the file. The path in the query comes before that name.
+func (u *upload) write(nameInForm string, data io.Reader) error {
+	nameInQuery := u.call.Query("path")
+	if nameInQuery == "" && nameInForm == "" {
+		return errdefs.Field("path", "is missing")
+	}
+	if nameInQuery != "" && len(u.written) > 0 {
+		return errdefs.Field("path", "names one file, and the upload has more")
+	}
+	request := fileRequest(cmp.Or(nameInQuery, nameInForm), u.call.Query("username"))
+	request.Metadata = u.metadata
+	info, err := u.guest.Write(u.call.Context(), request, callersData{data})
+	if err != nil {
+		return err
+	}
+	u.written = append(u.written, named{Name: path.Base(info.Path), Path: info.Path, Type: "file", Metadata: u.metadata})
+	return u.allowance.TakeFile(guest.FileInfo{Path: info.Path, Metadata: u.metadata})
 }
 
 // discardRest lets a client finish, since some would see only a broken connection, and not the answer.
@@ -179,14 +223,17 @@ func eachFile(form *multipart.Reader, take func(name string, data io.Reader) err
 		part, err := form.NextRawPart()
 		if err == io.EOF {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return unreadable(err)
 		}
 		// FileName would drop the directories.
-		if _, options, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")); options["name"] == "file" {
-			if err := take(options["filename"], part); err != nil {
-				return err
-			}
+		_, options, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+		if options["name"] != "file" {
+			continue
+		}
+		if err := take(options["filename"], part); err != nil {
+			return err
 		}
 	}
 }

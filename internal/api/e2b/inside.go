@@ -14,7 +14,7 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// E2B has two servers in each sandbox. Ramet answers for both from outside.
+// E2B has two servers in each sandbox, envd and the code interpreter. Ramet answers for both from outside.
 const (
 	envdPort        = 49983
 	interpreterPort = 49999
@@ -24,12 +24,18 @@ const (
 	tokenHeader = "X-Access-Token"
 )
 
-// HasPort reports whether a port URL is one of those two.
+// HasPort reports whether a port URL is for one of those two servers.
 func HasPort(port uint16) bool { return port == envdPort || port == interpreterPort }
 
+// isForInside reports whether a request to the API's host is for one of a sandbox's two servers.
 func isForInside(r *http.Request) bool {
-	return r.Header.Get(idHeader) != "" || r.URL.Path == "/files" ||
-		(r.Method == http.MethodOptions && strings.Contains(strings.ToLower(r.Header.Get("Access-Control-Request-Headers")), strings.ToLower(idHeader)))
+	return sandboxIDOf(r) != "" || r.URL.Path == "/files" || isPreflightForInside(r)
+}
+
+// isPreflightForInside recognizes a browser's question whether it may send the header with a sandbox's id.
+func isPreflightForInside(r *http.Request) bool {
+	asked := strings.ToLower(r.Header.Get("Access-Control-Request-Headers"))
+	return r.Method == http.MethodOptions && strings.Contains(asked, strings.ToLower(idHeader))
 }
 
 // ServeSite serves a request for one of a sandbox's two servers.
@@ -94,15 +100,15 @@ func (h *Handler) identifyToken(r *http.Request) (api.Caller, error) {
 	})
 }
 
-// enter resumes a paused sandbox only if that has asked for it.
+// enter opens the caller's sandbox. It resumes a paused sandbox only if that was created with autoResume.
 func (h *Handler) enter(c *api.Call) (*sandbox.Guest, error) {
-	enter := h.Sandboxes.RunningGuest
+	open := h.Sandboxes.RunningGuest
 	if c.Sandbox.Network.Wake {
-		enter = h.Sandboxes.Guest
+		open = h.Sandboxes.Guest
 	}
-	g, err := enter(c.Context(), c.Project, c.Sandbox.ID)
+	g, err := open(c.Context(), c.Project, c.Sandbox.ID)
 	if errdefs.Is(err, errdefs.NotFound) {
-		err = errGone
+		return nil, errGone
 	}
 	return g, h.reportLoss(c, c.Sandbox.ID, err)
 }
@@ -116,11 +122,12 @@ func (h *Handler) reportLoss(c *api.Call, id string, err error) error {
 	return errdefs.New(errdefs.StateLost, "%v: connect to it again", err)
 }
 
+// insideRoute declares a route of one of the two servers, which takes the sandbox's token.
 func (h *Handler) insideRoute(pattern, operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {
 	return api.Route{
 		Operation: "e2b." + operation, Pattern: pattern,
 		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: h.insideRule(),
-		Identify: h.identifyToken, WriteError: refuseInside,
+		Identify: h.identifyToken, WriteError: writeInsideError,
 		Handle: func(c *api.Call) error {
 			g, err := h.enter(c)
 			if err != nil {
@@ -139,17 +146,27 @@ func blameUser(err *errdefs.Error) *errdefs.Error {
 	return err
 }
 
-func refuseInside(c *api.Call, err *errdefs.Error) {
+func writeInsideError(c *api.Call, err *errdefs.Error) {
 	if !isGone(err) {
-		refuse(c, blameUser(err))
+		writeError(c, blameUser(err))
 		return
 	}
-	_ = c.Reply(http.StatusBadGateway, object{"code": http.StatusBadGateway, "message": errGone.Message, "sandboxId": c.Request.Header.Get(idHeader)}) // It always encodes.
+	gone := object{"code": http.StatusBadGateway, "message": errGone.Message, "sandboxId": sandboxIDOf(c.Request)}
+	_ = c.Reply(http.StatusBadGateway, gone) // It always encodes.
+}
+
+func (h *Handler) registerHealthAndFallback(mux *routing.Mux) {
+	mux.Handle("GET /health", h.insideRule(), http.HandlerFunc(h.health))
+	h.Register(mux, api.Route{
+		Operation: "e2b.unknown", Pattern: "/", Handle: api.Unknown,
+		Scope: apikey.Read, AcceptsToken: true, Routing: h.insideRule(),
+		Identify: h.identifyToken, WriteError: writeError,
+	})
 }
 
 // health needs no token, and says only whether the sandbox runs.
 func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
-	record, err := h.Sandboxes.Find(r.Context(), r.Header.Get(idHeader))
+	record, err := h.Sandboxes.Find(r.Context(), sandboxIDOf(r))
 	if err == nil && record.State == sandbox.Running {
 		w.WriteHeader(http.StatusNoContent)
 		return

@@ -15,53 +15,83 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-func (h *Handler) routeInterpreter() {
+type interpreterRoutes struct{ *Handler }
+
+func (h interpreterRoutes) register() {
 	h.Register(h.interpreter, h.insideRoute("POST /execute", "execute", h.execute))
-	h.routeContexts()
+	h.contextRoute("GET /contexts", "listContexts", h.listContexts)
+	h.contextRoute("POST /contexts", "createContext", h.createContext)
+	h.contextRoute("DELETE /contexts/{id}", "deleteContext", deleteContext)
+	h.contextRoute("POST /contexts/{id}/restart", "restartContext", restartContext)
 }
 
-func (h *Handler) execute(c *api.Call, g *sandbox.Guest) error {
-	var asked struct {
-		Code      string            `json:"code"`
-		ContextID string            `json:"context_id"`
-		Language  string            `json:"language"`
-		EnvVars   map[string]string `json:"env_vars"`
+type execution struct {
+	Code      string            `json:"code"`
+	ContextID string            `json:"context_id"`
+	Language  string            `json:"language"`
+	EnvVars   map[string]string `json:"env_vars"`
+}
+
+func (e execution) cell(record *sandbox.Record) guest.Cell {
+	cell := guest.Cell{
+		Code:     e.Code,
+		Context:  plainID(e.ContextID),
+		Language: strings.ToLower(e.Language),
+		OwnEnv:   e.EnvVars,
+		Tethered: true,
+		E2B:      true,
 	}
+	if slices.Contains(defaultContexts, cell.Context) { // The id of such a context is its language.
+		cell.Language = cell.Context
+		cell.Context = ""
+	}
+	if cell.Context == "" && slices.Contains(defaultContexts, cmp.Or(cell.Language, guest.Python)) {
+		cell.OwnEnv = withIdentity(record, cell.OwnEnv)
+	}
+	return cell
+}
+
+func (h interpreterRoutes) execute(c *api.Call, g *sandbox.Guest) error {
+	var asked execution
 	if err := c.DecodeUpTo(guest.MaxCodeBytes, &asked); err != nil {
 		return err
-	} else if asked.ContextID != "" && asked.Language != "" {
+	}
+	if asked.ContextID != "" && asked.Language != "" {
 		return errdefs.Field("language", "does not go with context_id")
 	}
-	asked.ContextID = plainID(asked.ContextID)
-	h.newContexts.forget(c.Sandbox.ID, asked.ContextID)
-	cell := guest.Cell{Code: asked.Code, Context: asked.ContextID, Language: strings.ToLower(asked.Language), OwnEnv: asked.EnvVars, Tethered: true, E2B: true}
-	if slices.Contains(usualContexts, cell.Context) {
-		cell.Context, cell.Language = "", cell.Context
-	}
-	if language := cmp.Or(cell.Language, guest.Python); cell.Context == "" && slices.Contains(usualContexts, language) {
-		cell.OwnEnv = withIdentity(c.Sandbox, cell.OwnEnv)
-	}
-	run, err := g.RunCodeOrRestart(c.Context(), cell)
+	h.newContexts.forget(c.Sandbox.ID, plainID(asked.ContextID))
+	run, err := g.RunCodeOrRestart(c.Context(), asked.cell(c.Sandbox))
 	if err != nil {
 		return err
 	}
 	defer run.Close()
 	lines := c.StartLines(5*time.Second, `{"type":"keepalive"}`)
 	defer lines.Close()
-	event, err := run.Next()
-	for ; err == nil; event, err = run.Next() {
+	for {
+		event, err := run.Next()
+		if errors.Is(err, io.EOF) {
+			return sendEndOfCell(lines, run.Process().Exit)
+		}
+		if err != nil {
+			return err
+		}
 		if lines.Send(describeCellEvent(event)) != nil {
-			return nil
+			return nil // The client has gone.
 		}
 	}
-	exit := run.Process().Exit
-	if !errors.Is(err, io.EOF) {
-		return err
-	} else if exit == nil || exit.Outcome == guest.SandboxLost {
+}
+
+// sendEndOfCell ignores failures to send, which only mean that the client has gone.
+func sendEndOfCell(lines *api.LineWriter, exit *guest.Exit) error {
+	if exit == nil || exit.Outcome == guest.SandboxLost {
 		return errGone
-	} else if exit.Outcome != guest.Exited {
-		name := map[bool]string{false: "InterpreterDied", true: "MemoryError"}[exit.Outcome == guest.OutOfMemory]
-		_ = lines.Send(object{"type": "error", "name": name, "value": exit.Detail + "; the context's variables are gone", "traceback": ""}) // The client may have gone.
+	}
+	if exit.Outcome != guest.Exited {
+		name := "InterpreterDied"
+		if exit.Outcome == guest.OutOfMemory {
+			name = "MemoryError"
+		}
+		_ = lines.Send(object{"type": "error", "name": name, "value": exit.Detail + "; the context's variables are gone", "traceback": ""})
 	}
 	_ = lines.Send(object{"type": "number_of_executions", "execution_count": exit.Count})
 	_ = lines.Send(object{"type": "end_of_execution"})
@@ -69,8 +99,18 @@ func (h *Handler) execute(c *api.Call, g *sandbox.Guest) error {
 }
 
 var resultFields = map[string]string{
-	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf",
-	"text/latex": "latex", "application/json": "json", "application/javascript": "javascript", "e2b/data": "data", "e2b/chart": "chart",
+	"text/plain":             "text",
+	"text/html":              "html",
+	"text/markdown":          "markdown",
+	"image/svg+xml":          "svg",
+	"image/png":              "png",
+	"image/jpeg":             "jpeg",
+	"application/pdf":        "pdf",
+	"text/latex":             "latex",
+	"application/json":       "json",
+	"application/javascript": "javascript",
+	"e2b/data":               "data",
+	"e2b/chart":              "chart",
 }
 
 func describeCellEvent(event sandbox.CellEvent) object {
@@ -96,10 +136,20 @@ func describeResult(result *sandbox.CellResult) object {
 		}
 	}
 	var text string
-	if _ = json.Unmarshal(result.Data["text/plain"], &text); text == "" { // The cell's own code can write anything there.
+	_ = json.Unmarshal(result.Data["text/plain"], &text) // The cell's own code can write anything there.
+	if text == "" {
 		delete(described, "text")
-	} else if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '\'' || text[0] == '"') {
-		described["text"] = text[1:last] // E2B gives a string without its quotes.
+	} else {
+		described["text"] = unquoted(text)
 	}
 	return described
+}
+
+// unquoted removes the quotes around the representation of a string, as E2B does.
+func unquoted(text string) string {
+	last := len(text) - 1
+	if last > 0 && text[0] == text[last] && (text[0] == '\'' || text[0] == '"') {
+		return text[1:last]
+	}
+	return text
 }

@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"cmp"
 	"encoding/json"
 	"math"
 	"net/http"
@@ -18,110 +17,128 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
+type listRoutes struct{ *Handler }
+
 var allSandboxes = routing.Rule{
 	Node: routing.AnyNode, Region: routing.MergedRegions,
 	Paging: routing.Paging{Cursor: "nextToken", IDIsCursor: true},
 }
 
-func (h *Handler) routeLists() {
-	h.route("GET /v2/sandboxes", "listSandboxes", apikey.Read, allSandboxes, h.list)
+func (h listRoutes) register() {
+	h.route("GET /v2/sandboxes", "listSandboxes", apikey.Read, allSandboxes, h.listSandboxes)
 	h.route("GET /sandboxes/{id}/metrics", "getMetrics", apikey.Read, routing.ToSandbox, h.metrics)
 	h.route("GET /sandboxes/{id}/logs", "getLogs", apikey.Read, routing.ToSandbox, h.logs)
-	h.route("GET /teams", "listTeams", apikey.Read, routing.Anywhere, func(c *api.Call) error {
-		return c.Reply(http.StatusOK, []object{{"teamID": c.Project, "name": c.Project, "apiKey": KeyOf(c.Request), "isDefault": true}})
-	})
+	h.route("GET /teams", "listTeams", apikey.Read, routing.Anywhere, listTeams)
 }
 
-type listed struct {
-	identity
-	retention
-	State        sandbox.State     `json:"state"`
-	StartedAt    time.Time         `json:"startedAt"`
-	EndAt        time.Time         `json:"endAt"`
-	ExpiresAt    *time.Time        `json:"expiresAt"`
-	DiskSizeMB   int               `json:"diskSizeMB"`
-	Metadata     map[string]string `json:"metadata,omitempty"`
-	VolumeMounts []volumeMount     `json:"volumeMounts"`
+// listTeams shows the key's project as the only team.
+func listTeams(c *api.Call) error {
+	return c.Reply(http.StatusOK, []object{{"teamID": c.Project, "name": c.Project, "apiKey": KeyOf(c.Request), "isDefault": true}})
 }
 
-// never stands for a missing deadline, which E2B cannot say.
-var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
-
-func listedOf(r sandbox.Record) listed {
-	l := listed{
-		identity: identityOf(r), State: r.State, StartedAt: r.CreatedAt, EndAt: cmp.Or(r.Deadline, never), DiskSizeMB: r.DiskMiB, Metadata: r.Labels,
-		VolumeMounts: api.Map(r.Mounts, func(m sandbox.Mount) volumeMount { return volumeMount{m.Volume, m.Path} }),
-	}
-	if r.Idle.DeletePausedAfter > 0 {
-		l.PausedRetentionSeconds = new(int64(r.Idle.DeletePausedAfter.Seconds()))
-	}
-	if r.State == sandbox.Paused {
-		l.EndAt = r.PausedAt
-	}
-	if at := r.PurgeAt(); !at.IsZero() {
-		l.ExpiresAt = &at
-	}
-	return l
-}
-
-// parseMetadata reads a filter, whose names and values are escaped once more than a form's.
-func parseMetadata(filter string) (map[string]string, error) {
-	form, err := url.ParseQuery(filter)
-	labels := make(map[string]string)
-	for escaped, values := range form {
-		name, nameErr := url.PathUnescape(escaped)
-		value, valueErr := url.PathUnescape(values[0])
-		labels[name], err = value, cmp.Or(err, nameErr, valueErr)
-	}
+func (h listRoutes) listSandboxes(c *api.Call) error {
+	query, err := parseFilter(c)
 	if err != nil {
-		return nil, errdefs.Field("metadata", "is not an escaped form: %.100s", err)
-	}
-	return labels, nil
-}
-
-func (h *Handler) list(c *api.Call) error {
-	limit, limitErr := pageSize(c)
-	labels, err := parseMetadata(c.Query("metadata"))
-	query := sandbox.Query{Project: c.Project, Live: true, Labels: labels, After: c.Query("nextToken"), Limit: limit + 1, OldestFirst: c.Query("order") == "asc"}
-	states := strings.FieldsFunc(strings.Join(c.Request.URL.Query()["state"], ","), func(r rune) bool { return r == ',' })
-	if slices.Sort(states); len(slices.Compact(states)) == 1 {
-		query.State = sandbox.State(states[0])
-	}
-	if slices.ContainsFunc(states, func(state string) bool { return state != "running" && state != "paused" && state != "" }) {
-		err = errdefs.Field("state", "must be running or paused")
-	}
-	if since := c.Query("startedAfter"); since != "" && query.Since.UnmarshalText([]byte(since)) != nil {
-		err = errdefs.Field("startedAfter", "is not a time of RFC 3339")
-	}
-	if !slices.Contains([]string{"", "asc", "desc"}, c.Query("order")) {
-		err = errdefs.Field("order", "must be asc or desc")
-	}
-	if template := c.Query("template"); template != "" {
-		name, tag := splitName(c, template)
-		if query.Template = name; tag != defaultTag {
-			err = api.Unsupported("template", "filter by its name, without a tag")
-		}
-	}
-	if err := cmp.Or(err, limitErr); err != nil {
 		return err
 	}
+	limit, err := pageSize(c)
+	if err != nil {
+		return err
+	}
+	query.Limit = limit + 1
 	found, err := h.Sandboxes.List(c.Context(), query)
 	if err != nil {
 		return err
 	}
-	return pageOf(c, found, limit, func(r sandbox.Record) string { return r.ID }, listedOf)
+	return replyPage(c, found, limit, func(r sandbox.Record) string { return r.ID }, listedOf)
 }
 
-// metrics has one sample, of the present.
-func (h *Handler) metrics(c *api.Call) error {
+func parseFilter(c *api.Call) (sandbox.Query, error) {
+	query := sandbox.Query{Project: c.Project, Live: true, After: c.Query("nextToken")}
+	name, tag := splitName(c, c.Query("template"))
+	if tag != defaultTag {
+		return query, api.Unsupported("template", "filter by its name, without a tag")
+	}
+	query.Template = name
+
+	order := c.Query("order")
+	if order != "" && order != "asc" && order != "desc" {
+		return query, errdefs.Field("order", "must be asc or desc")
+	}
+	query.OldestFirst = order == "asc"
+
+	var err error
+	if since := c.Query("startedAfter"); since != "" {
+		err = query.Since.UnmarshalText([]byte(since))
+		if err != nil {
+			return query, errdefs.Field("startedAfter", "is not a time of RFC 3339")
+		}
+	}
+	query.State, err = parseStates(c.Request.URL.Query()["state"])
+	if err != nil {
+		return query, err
+	}
+	query.Labels, err = parseMetadata(c.Query("metadata"))
+	return query, err
+}
+
+// parseStates reads lists that are separated by commas. It returns no state unless they name exactly one.
+func parseStates(lists []string) (sandbox.State, error) {
+	var states []sandbox.State
+	for name := range strings.SplitSeq(strings.Join(lists, ","), ",") {
+		state := sandbox.State(name)
+		switch {
+		case name == "" || slices.Contains(states, state):
+		case state == sandbox.Running || state == sandbox.Paused:
+			states = append(states, state)
+		default:
+			return "", errdefs.Field("state", "must be running or paused")
+		}
+	}
+	if len(states) != 1 {
+		return "", nil
+	}
+	return states[0], nil
+}
+
+// parseMetadata reads a filter, whose names and values are escaped once more than a form's.
+func parseMetadata(filter string) (map[string]string, error) {
+	malformed := func(err error) error { return errdefs.Field("metadata", "is not an escaped form: %.100s", err) }
+	form, err := url.ParseQuery(filter)
+	if err != nil {
+		return nil, malformed(err)
+	}
+	labels := make(map[string]string)
+	for escaped, values := range form {
+		name, err := url.PathUnescape(escaped)
+		if err != nil {
+			return nil, malformed(err)
+		}
+		labels[name], err = url.PathUnescape(values[0])
+		if err != nil {
+			return nil, malformed(err)
+		}
+	}
+	return labels, nil
+}
+
+// metrics responds with one sample, of the present, if that lies in the range of time that was asked for.
+func (h listRoutes) metrics(c *api.Call) error {
+	const slackSeconds = 5 // The caller may round, and its clock may differ.
 	record, err := h.live(c)
-	start, startErr := c.QueryInt("start", 0, math.MaxInt64, 0)
-	end, endErr := c.QueryInt("end", 0, math.MaxInt64, math.MaxInt64)
-	if err := cmp.Or(err, startErr, endErr); err != nil {
+	if err != nil {
 		return err
 	}
-	const slack = 5 // for the caller's rounding and its clock
-	if now := time.Now().Unix(); record.State != sandbox.Running || now+slack < start || now-slack > end {
+	start, err := c.QueryInt("start", 0, math.MaxInt64, 0)
+	if err != nil {
+		return err
+	}
+	end, err := c.QueryInt("end", 0, math.MaxInt64, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	now := time.Now().Unix()
+	if record.State != sandbox.Running || now+slackSeconds < start || now-slackSeconds > end {
 		return c.Reply(http.StatusOK, []object{})
 	}
 	m, err := h.Sandboxes.Measure(c.Context(), c.Project, record.ID)
@@ -129,36 +146,65 @@ func (h *Handler) metrics(c *api.Call) error {
 		return err
 	}
 	return c.Reply(http.StatusOK, []object{{
-		"timestamp": m.At, "timestampUnix": m.At.Unix(), "cpuCount": m.CPUs, "cpuUsedPct": min(100, 100*m.BusyCPUs/float64(m.CPUs)),
-		"memUsed": m.MemoryBytes, "memTotal": int64(m.MemoryMiB) << 20, "memCache": 0, "diskUsed": m.DiskBytes, "diskTotal": int64(m.DiskMiB) << 20,
+		"timestamp":     m.At,
+		"timestampUnix": m.At.Unix(),
+		"cpuCount":      m.CPUs,
+		"cpuUsedPct":    min(100, 100*m.BusyCPUs/float64(m.CPUs)),
+		"memUsed":       m.MemoryBytes,
+		"memTotal":      int64(m.MemoryMiB) << 20,
+		"memCache":      0,
+		"diskUsed":      m.DiskBytes,
+		"diskTotal":     int64(m.DiskMiB) << 20,
 	}})
 }
 
-// logs are the sandbox's events.
-func (h *Handler) logs(c *api.Call) error {
-	start, startErr := c.QueryInt("start", 0, math.MaxInt64, 0)
-	limit, limitErr := c.QueryInt("limit", 1, 1000, 1000)
-	if err := cmp.Or(startErr, limitErr); err != nil {
+// logs shows the sandbox's events as its log.
+func (h listRoutes) logs(c *api.Call) error {
+	startMS, err := c.QueryInt("start", 0, math.MaxInt64, 0)
+	if err != nil {
 		return err
 	}
-	lines, entries := []object{}, []object{}
-	for query := (events.Query{Project: c.Project, SandboxID: c.PathValue("id"), Limit: 1000}); len(lines) < int(limit); {
+	limit, err := c.QueryInt("limit", 1, 1000, 1000)
+	if err != nil {
+		return err
+	}
+	found, err := h.eventsFrom(c, startMS, int(limit))
+	if err != nil {
+		return err
+	}
+	return c.Reply(http.StatusOK, object{"logs": api.Map(found, logLineOf), "logEntries": api.Map(found, logEntryOf)})
+}
+
+// eventsFrom returns the first events of the sandbox in the wildcard {id} that are not older than a time.
+func (h listRoutes) eventsFrom(c *api.Call, startMS int64, limit int) ([]events.Event, error) {
+	var found []events.Event
+	query := events.Query{Project: c.Project, SandboxID: c.PathValue("id"), Limit: 1000}
+	for len(found) < limit {
 		page, err := h.Events.List(c.Context(), query)
 		if err != nil {
-			return err
-		} else if len(page) == 0 && query.After == 0 {
-			return errdefs.New(errdefs.NotFound, "there are no logs of a sandbox %.40q", c.PathValue("id"))
-		} else if len(page) == 0 {
+			return nil, err
+		}
+		if len(page) == 0 {
 			break
 		}
-		for _, e := range page {
-			if query.After = e.Number; e.At.UnixMilli() >= start && len(lines) < int(limit) {
-				message := strings.TrimSpace(e.Type + " " + e.Reason + " " + e.Detail)
-				line, _ := json.Marshal(object{"level": "info", "logger": "ramet", "message": message}) // Strings always encode.
-				lines = append(lines, object{"timestamp": e.At, "line": string(line)})
-				entries = append(entries, object{"timestamp": e.At, "level": "info", "message": message, "fields": object{}})
-			}
-		}
+		query.After = page[len(page)-1].Number
+		found = append(found, slices.DeleteFunc(page, func(e events.Event) bool { return e.At.UnixMilli() < startMS })...)
 	}
-	return c.Reply(http.StatusOK, object{"logs": lines, "logEntries": entries})
+	if query.After == 0 {
+		return nil, errdefs.New(errdefs.NotFound, "there are no logs of a sandbox %.40q", c.PathValue("id"))
+	}
+	return found[:min(len(found), limit)], nil
+}
+
+func messageOf(e events.Event) string {
+	return strings.TrimSpace(e.Type + " " + e.Reason + " " + e.Detail)
+}
+
+func logLineOf(e events.Event) object {
+	line, _ := json.Marshal(object{"level": "info", "logger": "ramet", "message": messageOf(e)}) // Strings always encode.
+	return object{"timestamp": e.At, "line": string(line)}
+}
+
+func logEntryOf(e events.Event) object {
+	return object{"timestamp": e.At, "level": "info", "message": messageOf(e), "fields": object{}}
 }

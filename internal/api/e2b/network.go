@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
 	"net/netip"
@@ -11,6 +10,7 @@ import (
 	"go4.org/netipx"
 
 	"ramet/internal/api"
+	"ramet/internal/network/controller"
 	"ramet/internal/network/egress"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
@@ -45,36 +45,55 @@ type networkOptions struct {
 	HTTPSPorts           []int  `json:"httpsPorts,omitempty"`
 }
 
-func (o networkOptions) settings(internet *bool, usuallyPublic bool) (sandbox.Network, error) {
-	n := sandbox.Network{Public: *cmp.Or(o.AllowPublicTraffic, &usuallyPublic), PortHost: strings.ReplaceAll(o.MaskRequestHost, portSlot, sandbox.PortSlot)}
-	n.PublicUnasked = n.Public && o.AllowPublicTraffic == nil
+// settings translates the options of a create. E2B's ports are public unless the caller, or the project's ceiling, says otherwise.
+func (o networkOptions) settings(internet *bool, ceiling controller.Ceiling) (sandbox.Network, error) {
 	if isFalse(o.ExposeLocalhostPorts) {
-		return n, api.Unsupported("network.exposeLocalhostPorts", "set allowPublicTraffic to false")
-	} else if len(o.HTTPSPorts) > 0 {
-		return n, api.Unsupported("network.httpsPorts", "serve plain HTTP inside the sandbox")
+		return sandbox.Network{}, api.Unsupported("network.exposeLocalhostPorts", "set allowPublicTraffic to false")
 	}
-	return o.over(n, internet)
+	if len(o.HTTPSPorts) > 0 {
+		return sandbox.Network{}, api.Unsupported("network.httpsPorts", "serve plain HTTP inside the sandbox")
+	}
+	n := sandbox.Network{PortHost: strings.ReplaceAll(o.MaskRequestHost, portSlot, sandbox.PortSlot)}
+	if o.AllowPublicTraffic != nil {
+		n.Public = *o.AllowPublicTraffic
+	} else {
+		n.Public = !ceiling.PrivatePorts
+		n.PublicUnasked = n.Public
+	}
+	return o.applyTo(n, internet)
 }
 
-func (o egressOptions) over(n sandbox.Network, internet *bool) (_ sandbox.Network, err error) {
+// applyTo replaces the rules and the headers in a sandbox's settings.
+func (o egressOptions) applyTo(n sandbox.Network, internet *bool) (sandbox.Network, error) {
 	if o.EgressProxy != nil {
 		return n, api.Unsupported("network.egressProxy", "the operator can set one for the whole server")
-	} else if o.DNSServers != nil {
+	}
+	if o.DNSServers != nil {
 		return n, api.Unsupported("network.dnsServers", "the gateway answers for every resolver, and only about allowed names")
-	} else if isFalse(internet) {
+	}
+	if isFalse(internet) {
 		o.DenyOut = append(o.DenyOut, allTraffic)
 	}
-	n.Headers = nil
+	lists, err := listsOf(o.AllowOut, o.DenyOut)
+	if err != nil {
+		return n, err
+	}
+	n.Lists = lists
+	n.Headers = o.headers()
+	n.Disabled = n.Disabled && allowsNothing(lists)
+	return n, nil
+}
+
+func (o egressOptions) headers() []sandbox.Header {
+	var headers []sandbox.Header
 	for _, host := range slices.Sorted(maps.Keys(o.Rules)) {
 		for _, r := range o.Rules[host] {
 			for _, name := range slices.Sorted(maps.Keys(r.Transform.Headers)) {
-				n.Headers = append(n.Headers, sandbox.Header{Host: strings.ToLower(host), Name: name, Value: r.Transform.Headers[name]})
+				headers = append(headers, sandbox.Header{Host: strings.ToLower(host), Name: name, Value: r.Transform.Headers[name]})
 			}
 		}
 	}
-	n.Lists, err = listsOf(o.AllowOut, o.DenyOut)
-	n.Disabled = n.Disabled && allowsNothing(n.Lists)
-	return n, err
+	return headers
 }
 
 func allowsNothing(l egress.Lists) bool { return l.Allow != nil && len(l.Allow) == 0 }
@@ -97,7 +116,8 @@ func listsOf(allow, deny []string) (egress.Lists, error) {
 		prefix, valid := parseRange(text)
 		if !valid {
 			return egress.Lists{}, errdefs.Field("network.denyOut", "%.100q is not an address or a range", text)
-		} else if prefix.String() == allTraffic {
+		}
+		if prefix.String() == allTraffic {
 			return egress.Lists{Allow: append([]string{}, allow...)}, nil
 		}
 		closed.AddPrefix(prefix)
@@ -115,32 +135,48 @@ func listsOf(allow, deny []string) (egress.Lists, error) {
 
 func (h *Handler) describeNetwork(c *api.Call, r sandbox.Record) networkOptions {
 	n := h.Public.Settings(r)
-	o := networkOptions{AllowPublicTraffic: &n.Public, MaskRequestHost: strings.ReplaceAll(n.PortHost, sandbox.PortSlot, portSlot)}
-	if o.AllowOut, o.DenyOut, o.Rules = n.Allow, n.Deny, make(map[string][]rule); n.Allow != nil || n.Disabled {
+	o := networkOptions{
+		egressOptions:      egressOptions{AllowOut: n.Allow, DenyOut: n.Deny},
+		AllowPublicTraffic: &n.Public,
+		MaskRequestHost:    strings.ReplaceAll(n.PortHost, sandbox.PortSlot, portSlot),
+	}
+	if n.Allow != nil || n.Disabled {
 		o.DenyOut = []string{allTraffic}
 	}
-	for _, header := range n.Headers {
-		if value, err := h.Network.MaskedValue(r.Project, header); err == nil && c.Scope.Covers(apikey.Sandboxes) {
-			if o.Rules[header.Host] == nil {
-				o.Rules[header.Host] = make([]rule, 1)
-				o.Rules[header.Host][0].Transform.Headers = make(map[string]string)
-			}
-			o.Rules[header.Host][0].Transform.Headers[header.Name] = value
-		}
+	if c.Scope.Covers(apikey.Sandboxes) {
+		o.Rules = h.describeHeaders(r.Project, n.Headers)
 	}
 	return o
 }
 
-func (h *Handler) setNetwork(c *api.Call) error {
+// describeHeaders returns one rule for each host, in which the literal values are masked.
+func (h *Handler) describeHeaders(project string, headers []sandbox.Header) map[string][]rule {
+	rules := make(map[string][]rule)
+	for _, header := range headers {
+		value, err := h.Network.MaskedValue(project, header)
+		if err != nil {
+			continue
+		}
+		if rules[header.Host] == nil {
+			var empty rule
+			empty.Transform.Headers = make(map[string]string)
+			rules[header.Host] = []rule{empty}
+		}
+		rules[header.Host][0].Transform.Headers[header.Name] = value
+	}
+	return rules
+}
+
+func (h sandboxRoutes) setNetwork(c *api.Call) error {
 	var asked struct {
 		egressOptions
 		AllowInternetAccess *bool `json:"allow_internet_access"`
 	}
-	record, err := h.liveWith(c, &asked)
+	record, err := h.decodeForLive(c, &asked)
 	if err != nil {
 		return err
 	}
-	wanted, err := asked.over(record.Network, asked.AllowInternetAccess)
+	wanted, err := asked.applyTo(record.Network, asked.AllowInternetAccess)
 	if err != nil {
 		return err
 	}
@@ -148,7 +184,7 @@ func (h *Handler) setNetwork(c *api.Call) error {
 		return err
 	}
 	_, err = h.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) (err error) {
-		*n, err = asked.over(*n, asked.AllowInternetAccess)
+		*n, err = asked.applyTo(*n, asked.AllowInternetAccess)
 		n.Headers = wanted.Headers
 		return err
 	})
@@ -156,7 +192,7 @@ func (h *Handler) setNetwork(c *api.Call) error {
 }
 
 // prepareHeaders restores the masked values, and binds the secrets that are used for the first time.
-func (h *Handler) prepareHeaders(c *api.Call, wanted, present []sandbox.Header) error {
+func (h sandboxRoutes) prepareHeaders(c *api.Call, wanted, present []sandbox.Header) error {
 	if err := h.Network.Unmask(c.Project, wanted, present); err != nil {
 		return err
 	}

@@ -20,57 +20,20 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-const streamInput = "/process.Process/StreamInput"
-
-func (h *Handler) routeProcesses() {
+func registerProcesses(h *Handler) {
+	const service = "/process.Process/"
 	keepalive := processEvent("keepalive", object{})
-	streaming(h, "/process.Process/Start", keepalive, startProcess)
-	streaming(h, "/process.Process/Connect", keepalive, func(ctx context.Context, r rpc, in *selected, send func(object) error) error {
-		p, err := in.find(ctx, r, false)
-		if err != nil {
-			return err
-		}
-		output, err := r.guest.Follow(ctx, guest.Attach{ID: p.ID, Follow: true, FromNow: true})
-		if err != nil {
-			return err
-		}
-		return sendOutput(output, send)
-	})
-	unary(h, "/process.Process/List", listProcesses)
-	unary(h, "/process.Process/SendInput", func(ctx context.Context, r rpc, in *struct {
-		selected
-		withInput
-	}) (object, error) {
-		return in.act(ctx, r, func(id string) error { return in.feed(ctx, r, id) })
-	})
-	unary(h, "/process.Process/CloseStdin", func(ctx context.Context, r rpc, in *selected) (object, error) {
-		return in.act(ctx, r, func(id string) error {
-			return r.guest.Input(ctx, guest.Input{ID: id, Close: true}, bytes.NewReader(nil))
-		})
-	})
-	unary(h, "/process.Process/Update", func(ctx context.Context, r rpc, in *struct {
-		selected
-		withTerminal
-	}) (object, error) {
-		return in.act(ctx, r, func(id string) error {
-			if in.PTY == nil {
-				return nil
-			}
-			return r.guest.Resize(ctx, guest.Resize{ID: id, Size: *in.terminal()})
-		})
-	})
-	unary(h, "/process.Process/SendSignal", func(ctx context.Context, r rpc, in *struct {
-		selected
-		Signal string `json:"signal"`
-	}) (object, error) {
-		return in.act(ctx, r, func(id string) error {
-			return r.guest.Signal(ctx, guest.Signal{ID: id, Name: strings.TrimPrefix(in.Signal, "SIGNAL_")})
-		})
-	})
-	h.mount(streamInput, connect.NewClientStreamHandlerSimple(streamInput, func(ctx context.Context, stream *connect.ClientStream[inputEvent]) (*object, error) {
-		r := ctx.Value(rpcKey{}).(rpc)
-		return &object{}, h.finish(ctx, r, feedStream(ctx, r, stream))
-	}, rpcOptions...))
+	h.Register(h.envd, streaming(h, service+"Start", keepalive, startProcess))
+	h.Register(h.envd, streaming(h, service+"Connect", keepalive, connectToProcess))
+	h.Register(h.envd, unary(h, service+"List", listProcesses))
+	h.Register(h.envd, unary(h, service+"SendInput", sendInput))
+	h.Register(h.envd, unary(h, service+"CloseStdin", closeStdin))
+	h.Register(h.envd, unary(h, service+"Update", resizeTerminal))
+	h.Register(h.envd, unary(h, service+"SendSignal", sendSignal))
+
+	input := clientStreaming(h, service+"StreamInput", streamInput)
+	input.MayStall = true
+	h.Register(h.envd, input)
 }
 
 type processConfig struct {
@@ -106,19 +69,37 @@ func (w withTerminal) terminal() *guest.TerminalSize {
 	return &guest.TerminalSize{Columns: w.PTY.Size.Cols, Rows: w.PTY.Size.Rows}
 }
 
-func startProcess(ctx context.Context, r rpc, in *struct {
+type startRequest struct {
 	Process processConfig `json:"process"`
 	withTerminal
 	Tag   string `json:"tag"`
 	Stdin *bool  `json:"stdin"`
-}, send func(object) error) error {
+}
+
+// loginLine returns the line of a process that is only a login shell which runs that line.
+func (p processConfig) loginLine() string {
+	if p.Cmd == "/bin/bash" && len(p.Args) == 3 && p.Args[0] == "-l" && p.Args[1] == "-c" {
+		return p.Args[2]
+	}
+	return ""
+}
+
+func startProcess(ctx context.Context, r rpc, in *startRequest, send func(object) error) error {
 	p := in.Process
 	command := guest.Command{
-		Argv: append([]string{p.Cmd}, p.Args...), Env: withIdentity(r.Sandbox, p.Envs), Dir: fromHome(p.Cwd), User: r.user,
-		Stdin: !isFalse(in.Stdin), Terminal: in.terminal(), Tag: in.Tag, Note: p.note(),
+		Env:      withIdentity(r.Sandbox, p.Envs),
+		Dir:      fromHome(p.Cwd),
+		User:     r.user,
+		Stdin:    !isFalse(in.Stdin),
+		Terminal: in.terminal(),
+		Tag:      in.Tag,
+		Note:     p.note(),
 	}
-	if p.Cmd == "/bin/bash" && len(p.Args) == 3 && p.Args[0] == "-l" && p.Args[1] == "-c" && p.Args[2] != "" {
-		command.Argv, command.Line, command.Login = nil, p.Args[2], true
+	if line := p.loginLine(); line != "" {
+		command.Line = line
+		command.Login = true
+	} else {
+		command.Argv = append([]string{p.Cmd}, p.Args...)
 	}
 	if deadline, has := ctx.Deadline(); has {
 		command.TimeoutMS = min(max(time.Until(deadline), time.Millisecond), sandbox.MaxTimeout).Milliseconds()
@@ -133,23 +114,46 @@ func startProcess(ctx context.Context, r rpc, in *struct {
 	return sendOutput(output, send)
 }
 
+// connectToProcess also takes a process that has just ended, since a client may come too late for a short one.
+func connectToProcess(ctx context.Context, r rpc, in *selected, send func(object) error) error {
+	const endedFor = 30 * time.Second
+	p, err := in.newest(ctx, r)
+	if err != nil {
+		return err
+	}
+	if p.Exit != nil && time.Since(p.Exit.EndedAt) >= endedFor {
+		return in.errNotFound()
+	}
+	output, err := r.guest.Follow(ctx, guest.Attach{ID: p.ID, Follow: true, FromNow: true})
+	if err != nil {
+		return err
+	}
+	return sendOutput(output, send)
+}
+
 func processEvent(kind string, content object) object { return object{"event": object{kind: content}} }
 
+// sendOutput streams a process's output until the process ends, and closes the output.
 func sendOutput(output *sandbox.Output, send func(object) error) error {
 	defer output.Close()
 	names := [2]string{guest.Stdout: "stdout", guest.Stderr: "stderr"}
-	if output.WholeCharacters = !output.Process.Terminal; output.Process.Terminal {
+	if output.Process.Terminal {
 		names[guest.Stdout] = "pty"
 	}
-	for err := send(processEvent("start", object{"pid": output.Process.PID})); ; {
+	output.WholeCharacters = !output.Process.Terminal
+	if err := send(processEvent("start", object{"pid": output.Process.PID})); err != nil {
+		return err
+	}
+	for {
+		chunk, err := output.Next()
+		if errors.Is(err, io.EOF) {
+			return sendEnd(output.Process.Exit, send)
+		}
 		if err != nil {
 			return err
 		}
-		chunk, ended := output.Next()
-		if errors.Is(ended, io.EOF) {
-			return sendEnd(output.Process.Exit, send)
-		} else if err = ended; err == nil {
-			err = send(processEvent("data", object{names[chunk.Stream]: chunk.Data}))
+		if err := send(processEvent("data", object{names[chunk.Stream]: chunk.Data})); err != nil {
+			return err
 		}
 	}
 }
@@ -173,6 +177,7 @@ func sendEnd(exit *guest.Exit, send func(object) error) error {
 	return send(processEvent("end", end))
 }
 
+// selected is the part of a request that names a process.
 type selected struct {
 	Process struct {
 		PID uint32 `json:"pid"`
@@ -180,43 +185,79 @@ type selected struct {
 	} `json:"process"`
 }
 
-// find returns the newest that matches. Unless it must be running, it may have just ended.
-func (s selected) find(ctx context.Context, r rpc, running bool) (guest.Process, error) {
-	const endedFor = 30 * time.Second
+func (s selected) errNotFound() error {
+	return errdefs.New(errdefs.NotFound, "process %.100s not found", cmp.Or(s.Process.Tag, fmt.Sprint(s.Process.PID)))
+}
+
+// newest returns the newest process that matches, which may have ended.
+func (s selected) newest(ctx context.Context, r rpc) (guest.Process, error) {
 	selector := guest.Selector{PID: int(s.Process.PID), Tag: s.Process.Tag}
 	if selector == (guest.Selector{}) {
 		return guest.Process{}, errdefs.Field("process", "needs a pid or a tag")
 	}
 	found, err := r.guest.Select(ctx, selector)
-	if len(found) > 0 {
-		if last := found[len(found)-1]; last.Exit == nil || (!running && time.Since(last.Exit.EndedAt) < endedFor) {
-			return last, err
-		}
+	if err != nil {
+		return guest.Process{}, err
 	}
-	return guest.Process{}, cmp.Or[error](err, errdefs.New(errdefs.NotFound, "process %.100s not found", cmp.Or(s.Process.Tag, fmt.Sprint(s.Process.PID))))
+	if len(found) == 0 {
+		return guest.Process{}, s.errNotFound()
+	}
+	return found[len(found)-1], nil
 }
 
-func (s selected) act(ctx context.Context, r rpc, on func(id string) error) (object, error) {
-	p, err := s.find(ctx, r, true)
+// runningID returns Ramet's id of the process, which must be running.
+func (s selected) runningID(ctx context.Context, r rpc) (string, error) {
+	p, err := s.newest(ctx, r)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	return nil, on(p.ID)
+	if p.Exit != nil {
+		return "", s.errNotFound()
+	}
+	return p.ID, nil
 }
 
 func listProcesses(ctx context.Context, r rpc, _ *struct{}) (object, error) {
 	running, err := r.guest.Select(ctx, guest.Selector{Running: true})
-	return object{"processes": api.Map(running, func(p guest.Process) object {
-		var config processConfig
-		if json.Unmarshal([]byte(p.Note), &config) != nil {
-			config = processConfig{Cmd: p.Command}
-		}
-		described := object{"pid": p.PID, "config": config}
-		if p.Tag != "" {
-			described["tag"] = p.Tag
-		}
-		return described
-	})}, err
+	return object{"processes": api.Map(running, describeProcess)}, err
+}
+
+func describeProcess(p guest.Process) object {
+	var config processConfig
+	if json.Unmarshal([]byte(p.Note), &config) != nil {
+		config = processConfig{Cmd: p.Command}
+	}
+	described := object{"pid": p.PID, "config": config}
+	if p.Tag != "" {
+		described["tag"] = p.Tag
+	}
+	return described
+}
+
+type resizeRequest struct {
+	selected
+	withTerminal
+}
+
+func resizeTerminal(ctx context.Context, r rpc, in *resizeRequest) (object, error) {
+	id, err := in.runningID(ctx, r)
+	if err != nil || in.PTY == nil {
+		return nil, err
+	}
+	return nil, r.guest.Resize(ctx, guest.Resize{ID: id, Size: *in.terminal()})
+}
+
+type signalRequest struct {
+	selected
+	Signal string `json:"signal"`
+}
+
+func sendSignal(ctx context.Context, r rpc, in *signalRequest) (object, error) {
+	id, err := in.runningID(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return nil, r.guest.Signal(ctx, guest.Signal{ID: id, Name: strings.TrimPrefix(in.Signal, "SIGNAL_")})
 }
 
 type withInput struct {
@@ -236,14 +277,40 @@ type inputEvent struct {
 	Keepalive *struct{}  `json:"keepalive"`
 }
 
-func feedStream(ctx context.Context, r rpc, stream *connect.ClientStream[inputEvent]) (err error) {
-	var p guest.Process
-	for err == nil && stream.Receive() {
-		if event := stream.Msg(); event.Start != nil {
-			p, err = event.Start.find(ctx, r, true)
-		} else if event.Data != nil {
-			err = event.Data.feed(ctx, r, p.ID)
+type inputRequest struct {
+	selected
+	withInput
+}
+
+func sendInput(ctx context.Context, r rpc, in *inputRequest) (object, error) {
+	id, err := in.runningID(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return nil, in.feed(ctx, r, id)
+}
+
+func closeStdin(ctx context.Context, r rpc, in *selected) (object, error) {
+	id, err := in.runningID(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return nil, r.guest.Input(ctx, guest.Input{ID: id, Close: true}, bytes.NewReader(nil))
+}
+
+func streamInput(ctx context.Context, r rpc, stream *connect.ClientStream[inputEvent]) error {
+	var id string
+	for stream.Receive() {
+		var err error
+		switch event := stream.Msg(); {
+		case event.Start != nil:
+			id, err = event.Start.runningID(ctx, r)
+		case event.Data != nil:
+			err = event.Data.feed(ctx, r, id)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return cmp.Or(err, stream.Err())
+	return stream.Err()
 }

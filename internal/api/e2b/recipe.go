@@ -56,25 +56,28 @@ type label struct{ step, title string }
 // plan is a recipe as Ramet builds it.
 type plan struct {
 	template.Request
+	// labels has an element for each of the request's steps.
 	labels []label
 	// user is the one that steps run as, so far.
 	user       string
 	hasWorkDir bool
-	current    label
+	// current is the label of the steps that are added next.
+	current label
 }
 
 func (p *plan) add(steps ...template.Step) {
 	for _, s := range steps {
-		p.Steps, p.labels = append(p.Steps, s), append(p.labels, p.current)
+		p.Steps = append(p.Steps, s)
+		p.labels = append(p.labels, p.current)
 	}
 }
 
 func (p *plan) runAs(user, line string) {
 	if user == p.user {
 		p.add(template.Step{Run: line})
-	} else {
-		p.add(template.Step{User: user}, template.Step{Run: line}, template.Step{User: p.user})
+		return
 	}
+	p.add(template.Step{User: user}, template.Step{Run: line}, template.Step{User: p.user})
 }
 
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
@@ -84,32 +87,49 @@ func inLoginShell(line string) string {
 	return `s=/bin/bash; [ -x $s ] || s=/bin/sh; exec $s -l -c ` + quote(line)
 }
 
-func (h *Handler) planOf(c *api.Call, r recipe, request template.Request) (p plan, err error) {
-	p = plan{Request: request, current: label{baseStep, "Adding the user, and the tools that are missing"}}
-	p.NoCache, p.Pull, p.Access = r.Force, r.Force, sandbox.Access{Admin: c.Admin}
-	if (r.FromImage == "") == (r.FromTemplate == "") {
-		return p, errdefs.Field("fromImage", "give either this or fromTemplate")
-	} else if r.FromImage != "" {
-		err = p.fromImage(r)
-	} else {
-		err = h.fromTemplate(c, &p, r.FromTemplate)
+// readPlan reads a recipe from the request's body, and completes a build's request with it.
+func (h buildRoutes) readPlan(c *api.Call, request template.Request) (plan, error) {
+	var r recipe
+	if err := c.Decode(&r); err != nil {
+		return plan{}, err
 	}
-	for i := 0; err == nil && i < len(r.Steps); i++ {
-		s := r.Steps[i]
-		if p.current = (label{strconv.Itoa(i + 1), fmt.Sprintf("%s %.200s", s.Type, strings.Join(s.Args, " "))}); s.Force && p.FreshFrom == 0 {
+	p := plan{Request: request, current: label{step: baseStep, title: "Adding the user, and the tools that are missing"}}
+	p.NoCache = r.Force
+	p.Pull = r.Force
+	p.Access = sandbox.Access{Admin: c.Admin}
+	if err := h.addBase(c, &p, r); err != nil {
+		return plan{}, err
+	}
+	for i, s := range r.Steps {
+		p.current = label{step: strconv.Itoa(i + 1), title: fmt.Sprintf("%s %.200s", s.Type, strings.Join(s.Args, " "))}
+		if s.Force && p.FreshFrom == 0 {
 			p.FreshFrom = len(p.Steps) + 1
 		}
-		err = p.addStep(s)
+		if err := p.addStep(s); err != nil {
+			return plan{}, err
+		}
 	}
 	if r.StartCmd != "" || r.ReadyCmd != "" {
 		p.Startup = startupOf(r.StartCmd, r.ReadyCmd)
 	}
-	return p, err
+	return p, nil
+}
+
+func (h buildRoutes) addBase(c *api.Call, p *plan, r recipe) error {
+	if (r.FromImage == "") == (r.FromTemplate == "") {
+		return errdefs.Field("fromImage", "give either this or fromTemplate")
+	}
+	if r.FromImage != "" {
+		return p.fromImage(r)
+	}
+	return h.fromTemplate(c, p, r.FromTemplate)
 }
 
 func (p *plan) fromImage(r recipe) error {
-	p.From, p.user, p.AtHome = r.FromImage, sandbox.DefaultUser, true
-	p.add(template.Step{User: "root"}, template.Step{Run: "set -- " + p.user + "\n" + provisionScript + addUserScript}, template.Step{User: p.user})
+	p.From = r.FromImage
+	p.user = sandbox.DefaultUser
+	p.AtHome = true
+	p.runAs("root", "set -- "+p.user+"\n"+provisionScript+addUserScript)
 	if r.Registry == nil {
 		return nil
 	}
@@ -125,33 +145,34 @@ func (p *plan) fromImage(r recipe) error {
 	return nil
 }
 
-func (h *Handler) fromTemplate(c *api.Call, p *plan, text string) error {
+func (h buildRoutes) fromTemplate(c *api.Call, p *plan, text string) error {
 	base, snapshot, err := h.origin(c, text)
+	if err != nil {
+		return err
+	}
 	if snapshot != "" {
 		return api.Unsupported("fromTemplate", "it names a snapshot, on which nothing can be built")
 	}
-	record, _ := h.Templates.Get(c.Project, base) // A built-in one has no record.
-	p.From, p.user, p.Startup = "template:"+base, cmp.Or(record.Defaults.User, sandbox.DefaultUser), record.Startup
-	p.AtHome, p.hasWorkDir = record.Defaults.Dir == "", record.Defaults.Dir != ""
-	return err
+	record, _ := h.Templates.Get(c.Project, base) // A built-in template has no record.
+	p.From = "template:" + base
+	p.user = cmp.Or(record.Defaults.User, sandbox.DefaultUser)
+	p.Startup = record.Startup
+	p.hasWorkDir = record.Defaults.Dir != ""
+	p.AtHome = !p.hasWorkDir
+	return nil
 }
 
 var validUser = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,31}$`)
 
 func (p *plan) addStep(s step) error {
-	args := append(s.Args, "", "", "", "")
-	switch kind := strings.ToUpper(s.Type); {
+	args := append(s.Args, "", "", "", "") // A missing argument reads as empty.
+	kind := strings.ToUpper(s.Type)
+	switch {
 	case kind == "RUN" && args[0] != "":
 		p.runAs(cmp.Or(args[1], p.user), inLoginShell(args[0]))
 	case kind == "COPY" && args[0] != "" && args[1] != "" && validHash.MatchString(s.FilesHash):
-		source, to := args[0], args[1]
-		if i := strings.IndexAny(source, "*?[{"); i >= 0 { // The client has sent just what matches.
-			source, to = path.Dir(source[:i]+"x"), strings.TrimSuffix(to, "/")+"/"
-		}
-		if !p.hasWorkDir && !path.IsAbs(to) {
-			to = map[bool]string{false: "/home/" + p.user, true: "/root"}[p.user == "root"] + "/" + to
-		}
-		p.add(template.Step{Copy: []string{source}, To: to, Upload: s.FilesHash, Owner: cmp.Or(args[2], p.user), Mode: args[3]})
+		source, destination := p.copyPaths(args[0], args[1])
+		p.add(template.Step{Copy: []string{source}, To: destination, Upload: s.FilesHash, Owner: cmp.Or(args[2], p.user), Mode: args[3]})
 	case kind == "ENV" && len(s.Args)%2 == 0:
 		for i := 0; i < len(s.Args); i += 2 {
 			p.add(template.Step{Env: map[string]string{args[i]: args[i+1]}})
@@ -169,6 +190,21 @@ func (p *plan) addStep(s step) error {
 		return errdefs.Field("steps", "step %s is not a whole RUN, COPY, ENV, WORKDIR or USER: %.100q", p.current.step, s.Type)
 	}
 	return nil
+}
+
+// copyPaths translates the source and the destination of a COPY.
+func (p *plan) copyPaths(source, destination string) (string, string) {
+	if i := strings.IndexAny(source, "*?[{"); i >= 0 { // The client has sent only the files that match.
+		source = path.Dir(source[:i] + "x")
+		destination = strings.TrimSuffix(destination, "/") + "/"
+	}
+	if p.hasWorkDir || path.IsAbs(destination) {
+		return source, destination
+	}
+	if p.user == "root" {
+		return source, "/root/" + destination
+	}
+	return source, "/home/" + p.user + "/" + destination
 }
 
 // waitForPort is what the clients' helper of that name sends. It needs ss, which few images have.

@@ -29,6 +29,8 @@ type rpc struct {
 
 type rpcKey struct{}
 
+func rpcOf(ctx context.Context) rpc { return ctx.Value(rpcKey{}).(rpc) }
+
 // jsonCodec takes plain structures. No client of E2B's sends binary messages.
 type jsonCodec string
 
@@ -45,20 +47,30 @@ var rpcOptions = []connect.HandlerOption{
 }
 
 var rpcCodes = map[errdefs.Code]connect.Code{
-	errdefs.Invalid: connect.CodeInvalidArgument, errdefs.CommandNotFound: connect.CodeInvalidArgument, errdefs.TooLarge: connect.CodeInvalidArgument,
-	errdefs.Unauthenticated: connect.CodeUnauthenticated, errdefs.PermissionDenied: connect.CodePermissionDenied, errdefs.NotFound: connect.CodeNotFound,
-	errdefs.Conflict: connect.CodeFailedPrecondition, errdefs.OutputDropped: connect.CodeDataLoss, errdefs.StateLost: connect.CodeDataLoss,
-	errdefs.LimitReached: connect.CodeResourceExhausted, errdefs.RateLimited: connect.CodeResourceExhausted,
-	errdefs.Unavailable: connect.CodeUnavailable, errdefs.Stopping: connect.CodeUnavailable,
+	errdefs.Invalid:          connect.CodeInvalidArgument,
+	errdefs.CommandNotFound:  connect.CodeInvalidArgument,
+	errdefs.TooLarge:         connect.CodeInvalidArgument,
+	errdefs.Unauthenticated:  connect.CodeUnauthenticated,
+	errdefs.PermissionDenied: connect.CodePermissionDenied,
+	errdefs.NotFound:         connect.CodeNotFound,
+	errdefs.Conflict:         connect.CodeFailedPrecondition,
+	errdefs.OutputDropped:    connect.CodeDataLoss,
+	errdefs.StateLost:        connect.CodeDataLoss,
+	errdefs.LimitReached:     connect.CodeResourceExhausted,
+	errdefs.RateLimited:      connect.CodeResourceExhausted,
+	errdefs.Unavailable:      connect.CodeUnavailable,
+	errdefs.Stopping:         connect.CodeUnavailable,
 }
 
-// errWent is errGone for a call that was under way.
-var errWent = errors.New(errGone.Message + ": the sandbox was killed or reached its end of life, or was paused")
+// errGoneMeanwhile is errGone for a call that was under way.
+var errGoneMeanwhile = errors.New(errGone.Message + ": the sandbox was killed or reached its end of life, or was paused")
 
 func rpcError(err *errdefs.Error) error {
-	if err = blameUser(err); isGone(err) {
-		return connect.NewError(connect.CodeUnavailable, errWent)
-	} else if code, known := rpcCodes[err.Code]; known {
+	err = blameUser(err)
+	if isGone(err) {
+		return connect.NewError(connect.CodeUnavailable, errGoneMeanwhile)
+	}
+	if code, known := rpcCodes[err.Code]; known {
 		return connect.NewError(code, err)
 	}
 	return connect.NewError(connect.CodeInternal, err)
@@ -68,10 +80,12 @@ func rpcError(err *errdefs.Error) error {
 func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 	if err == nil {
 		return nil
-	} else if _, translated := errors.AsType[*connect.Error](err); translated {
+	}
+	if _, translated := errors.AsType[*connect.Error](err); translated {
 		r.RecordError(errdefs.New(errdefs.Invalid, "%v", err))
 		return err
-	} else if ctx.Err() != nil && api.CutOffCause(ctx) == nil {
+	}
+	if ctx.Err() != nil && api.CutOffCause(ctx) == nil {
 		r.RecordError(ctx.Err())
 		return ctx.Err()
 	}
@@ -80,7 +94,8 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 	return rpcError(refusal)
 }
 
-func (h *Handler) mount(procedure string, handler http.Handler) {
+// rpcRoute declares the route of a procedure, whose handler is the library's.
+func (h *Handler) rpcRoute(procedure string, handler http.Handler) api.Route {
 	route := h.insideRoute("POST "+procedure, path.Base(procedure), func(c *api.Call, g *sandbox.Guest) error {
 		if err := c.HoldBody(maxMessageBytes); err != nil {
 			return err
@@ -89,23 +104,26 @@ func (h *Handler) mount(procedure string, handler http.Handler) {
 		c.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
 		allowance := g.NewAllowance()
 		defer allowance.Release()
-		handler.ServeHTTP(c, c.Request.WithContext(context.WithValue(c.Context(), rpcKey{}, rpc{c, g, user, allowance})))
+		ctx := context.WithValue(c.Context(), rpcKey{}, rpc{Call: c, guest: g, user: user, allowance: allowance})
+		handler.ServeHTTP(c, c.Request.WithContext(ctx))
 		return nil
 	})
-	route.MayStall, route.Unaudited = procedure == streamInput, procedure == getWatcherEvents
-	route.WriteError = func(c *api.Call, err *errdefs.Error) {
-		if isGone(err) {
-			refuseInside(c, err)
-		} else {
-			_ = connect.NewErrorWriter(rpcOptions...).Write(c, c.Request, rpcError(err)) // The client may have gone.
-		}
-	}
-	h.Register(h.envd, route)
+	route.WriteError = writeRPCError
+	return route
 }
 
-func unary[In any](h *Handler, procedure string, method func(context.Context, rpc, *In) (object, error)) {
-	h.mount(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*object, error) {
-		r := ctx.Value(rpcKey{}).(rpc)
+func writeRPCError(c *api.Call, err *errdefs.Error) {
+	if isGone(err) {
+		writeInsideError(c, err)
+		return
+	}
+	_ = connect.NewErrorWriter(rpcOptions...).Write(c, c.Request, rpcError(err)) // The client may have gone.
+}
+
+// unary declares a method that responds once.
+func unary[In any](h *Handler, procedure string, method func(context.Context, rpc, *In) (object, error)) api.Route {
+	return h.rpcRoute(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*object, error) {
+		r := rpcOf(ctx)
 		out, err := method(ctx, r, in)
 		if out == nil {
 			out = object{}
@@ -114,22 +132,38 @@ func unary[In any](h *Handler, procedure string, method func(context.Context, rp
 	}, rpcOptions...))
 }
 
-// streaming serves a method whose answers go on. It sends keepalive while there are none, once there has been one.
-func streaming[In any](h *Handler, procedure string, keepalive object, method func(ctx context.Context, r rpc, in *In, send func(object) error) error) {
-	h.mount(procedure, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *In, stream *connect.ServerStream[object]) error {
-		r, interval := ctx.Value(rpcKey{}).(rpc), api.KeepaliveInterval
-		if seconds, _ := strconv.Atoi(r.Request.Header.Get("Keepalive-Ping-Interval")); seconds > 0 && seconds < int(interval/time.Second) {
-			interval = time.Duration(seconds) * time.Second
-		}
-		out := &keptAlive{stream: stream, keepalive: keepalive, interval: interval}
+// clientStreaming declares a method that takes a stream, and responds with an empty message.
+func clientStreaming[In any](h *Handler, procedure string, method func(context.Context, rpc, *connect.ClientStream[In]) error) api.Route {
+	return h.rpcRoute(procedure, connect.NewClientStreamHandlerSimple(procedure, func(ctx context.Context, stream *connect.ClientStream[In]) (*object, error) {
+		r := rpcOf(ctx)
+		return &object{}, h.finish(ctx, r, method(ctx, r, stream))
+	}, rpcOptions...))
+}
+
+// streaming declares a method that responds with a stream. Its keepalives begin after its first message.
+func streaming[In any](h *Handler, procedure string, keepalive object, method func(ctx context.Context, r rpc, in *In, send func(object) error) error) api.Route {
+	return h.rpcRoute(procedure, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *In, stream *connect.ServerStream[object]) error {
+		r := rpcOf(ctx)
+		out := &keptAlive{stream: stream, keepalive: keepalive, interval: keepaliveInterval(r.Request)}
 		err := r.guest.Explain(method(ctx, r, in, out.send))
-		if began := out.close(); began && errdefs.Is(err, errdefs.Stopping) {
+		began := out.close()
+		if began && errdefs.Is(err, errdefs.Stopping) {
 			r.Abort(err) // Some clients attach again after a broken connection.
 		}
 		return h.finish(ctx, r, err)
 	}, rpcOptions...))
 }
 
+// keepaliveInterval returns the interval that a client asks for, if that is shorter than the default.
+func keepaliveInterval(r *http.Request) time.Duration {
+	seconds, err := strconv.Atoi(r.Header.Get("Keepalive-Ping-Interval"))
+	if err != nil || seconds <= 0 || seconds >= int(api.KeepaliveInterval/time.Second) {
+		return api.KeepaliveInterval
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// keptAlive is a stream that sends a keepalive whenever it has been quiet for an interval.
 type keptAlive struct {
 	stream    *connect.ServerStream[object]
 	keepalive object
@@ -145,7 +179,8 @@ func (k *keptAlive) send(message object) error {
 	defer k.mu.Unlock()
 	if k.closed {
 		return nil
-	} else if k.timer == nil {
+	}
+	if k.timer == nil {
 		k.timer = time.AfterFunc(k.interval, func() { _ = k.send(k.keepalive) }) // The method's next send fails too.
 	}
 	k.timer.Reset(k.interval)
@@ -155,7 +190,8 @@ func (k *keptAlive) send(message object) error {
 func (k *keptAlive) close() (began bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.closed = true; k.timer != nil {
+	k.closed = true
+	if k.timer != nil {
 		k.timer.Stop()
 	}
 	return k.timer != nil

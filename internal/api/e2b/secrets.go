@@ -12,40 +12,17 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// A secret's id is its name after this.
+// secretPrefix comes before a secret's name in its id.
 const secretPrefix = "sec_"
 
-func (h *Handler) routeSecrets() {
-	h.route("POST /secrets", "createSecret", apikey.All, routing.Anywhere, h.createSecret)
-	h.route("GET /secrets", "listSecrets", apikey.Read, routing.Anywhere, h.listSecrets)
-	onSecret := func(method, operation string, scope apikey.Scope, handle func(*api.Call, secrets.Secret) error) {
-		h.route(method+" /secrets/{id}", operation, scope, routing.Anywhere, func(c *api.Call) error {
-			name := strings.TrimPrefix(c.PathValue("id"), secretPrefix)
-			secret, err := h.Vault.Get(c.Context(), c.Project, name)
-			if errdefs.Is(err, errdefs.NotFound) {
-				secret, err = h.Vault.Get(c.Context(), c.Project, strings.ToLower(name))
-			}
-			if err != nil {
-				return err
-			}
-			return handle(c, secret)
-		})
-	}
-	onSecret("GET", "getSecret", apikey.Read, func(c *api.Call, s secrets.Secret) error { return c.Reply(http.StatusOK, describeSecret(s)) })
-	onSecret("POST", "updateSecret", apikey.All, func(c *api.Call, s secrets.Secret) error {
-		var asked secretContent
-		if err := c.Decode(&asked); err != nil {
-			return err
-		}
-		s, err := h.Network.UpdateSecret(c.Context(), c.Project, s.Name, asked.Value, asked.Metadata)
-		if err != nil {
-			return err
-		}
-		return replySecret(c, http.StatusOK, s)
-	})
-	onSecret("DELETE", "deleteSecret", apikey.All, func(c *api.Call, s secrets.Secret) error {
-		return c.ReplyNoContent(h.Network.DeleteSecret(c.Context(), c.Project, s.Name))
-	})
+type secretRoutes struct{ *Handler }
+
+func (h secretRoutes) register() {
+	h.route("POST /secrets", "createSecret", apikey.All, routing.Anywhere, h.create)
+	h.route("GET /secrets", "listSecrets", apikey.Read, routing.Anywhere, h.list)
+	h.route("GET /secrets/{id}", "getSecret", apikey.Read, routing.Anywhere, h.get)
+	h.route("POST /secrets/{id}", "updateSecret", apikey.All, routing.Anywhere, h.update)
+	h.route("DELETE /secrets/{id}", "deleteSecret", apikey.All, routing.Anywhere, h.delete)
 }
 
 func describeSecret(s secrets.Secret) object {
@@ -53,8 +30,14 @@ func describeSecret(s secrets.Secret) object {
 		s.Labels = map[string]string{}
 	}
 	return object{
-		"secretID": secretPrefix + s.Name, "name": s.Name, "currentVersion": s.Version, "metadata": s.Labels, "createdAt": s.CreatedAt, "updatedAt": s.UpdatedAt,
-		"randomizedPlaceholder": false, "placeholder": "${e2b.secrets." + s.Name + "}",
+		"secretID":              secretPrefix + s.Name,
+		"name":                  s.Name,
+		"currentVersion":        s.Version,
+		"metadata":              s.Labels,
+		"createdAt":             s.CreatedAt,
+		"updatedAt":             s.UpdatedAt,
+		"randomizedPlaceholder": false,
+		"placeholder":           "${e2b.secrets." + s.Name + "}",
 	}
 }
 
@@ -63,34 +46,32 @@ type secretContent struct {
 	Metadata map[string]string `json:"metadata"`
 }
 
-func replySecret(c *api.Call, status int, s secrets.Secret) error {
-	c.CreatedID = s.Name
-	return c.Reply(status, describeSecret(s))
-}
-
-func (h *Handler) createSecret(c *api.Call) error {
+func (h secretRoutes) create(c *api.Call) error {
 	var asked struct {
 		Name string `json:"name"`
 		secretContent
 		RandomizedPlaceholder bool `json:"randomizedPlaceholder"`
 	}
-	err := c.Decode(&asked)
-	name := strings.ToLower(asked.Name)
-	if err != nil {
+	if err := c.Decode(&asked); err != nil {
 		return err
-	} else if asked.RandomizedPlaceholder {
+	}
+	if asked.RandomizedPlaceholder {
 		return api.Unsupported("randomizedPlaceholder", "bind the secret to its hosts with `ramet secret set`")
-	} else if strings.HasPrefix(name, secretPrefix) {
+	}
+	name := strings.ToLower(asked.Name)
+	if strings.HasPrefix(name, secretPrefix) {
 		return errdefs.Field("name", "cannot begin with %s", secretPrefix)
 	}
-	s, err := h.Network.CreateSecret(c.Context(), secrets.Secret{Project: c.Project, Name: name, Unbound: true, Labels: asked.Metadata}, asked.Value)
+	secret := secrets.Secret{Project: c.Project, Name: name, Unbound: true, Labels: asked.Metadata}
+	secret, err := h.Network.CreateSecret(c.Context(), secret, asked.Value)
 	if err != nil {
 		return err
 	}
-	return replySecret(c, http.StatusCreated, s)
+	c.CreatedID = secret.Name
+	return c.Reply(http.StatusCreated, describeSecret(secret))
 }
 
-func (h *Handler) listSecrets(c *api.Call) error {
+func (h secretRoutes) list(c *api.Call) error {
 	limit, err := pageSize(c)
 	if err != nil {
 		return err
@@ -100,5 +81,49 @@ func (h *Handler) listSecrets(c *api.Call) error {
 		return err
 	}
 	after := c.Query("nextToken")
-	return pageOf(c, slices.DeleteFunc(all, func(s secrets.Secret) bool { return s.Name <= after }), limit, func(s secrets.Secret) string { return s.Name }, describeSecret)
+	rest := slices.DeleteFunc(all, func(s secrets.Secret) bool { return s.Name <= after })
+	return replyPage(c, rest, limit, func(s secrets.Secret) string { return s.Name }, describeSecret)
+}
+
+// find returns the secret whose id or name is in the wildcard {id}. E2B's names are in lower case, and Ramet's need not be.
+func (h secretRoutes) find(c *api.Call) (secrets.Secret, error) {
+	name := strings.TrimPrefix(c.PathValue("id"), secretPrefix)
+	secret, err := h.Vault.Get(c.Context(), c.Project, name)
+	if errdefs.Is(err, errdefs.NotFound) {
+		return h.Vault.Get(c.Context(), c.Project, strings.ToLower(name))
+	}
+	return secret, err
+}
+
+func (h secretRoutes) get(c *api.Call) error {
+	secret, err := h.find(c)
+	if err != nil {
+		return err
+	}
+	return c.Reply(http.StatusOK, describeSecret(secret))
+}
+
+func (h secretRoutes) update(c *api.Call) error {
+	secret, err := h.find(c)
+	if err != nil {
+		return err
+	}
+	var asked secretContent
+	if err := c.Decode(&asked); err != nil {
+		return err
+	}
+	secret, err = h.Network.UpdateSecret(c.Context(), c.Project, secret.Name, asked.Value, asked.Metadata)
+	if err != nil {
+		return err
+	}
+	c.CreatedID = secret.Name
+	return c.Reply(http.StatusOK, describeSecret(secret))
+}
+
+func (h secretRoutes) delete(c *api.Call) error {
+	secret, err := h.find(c)
+	if err != nil {
+		return err
+	}
+	return c.ReplyNoContent(h.Network.DeleteSecret(c.Context(), c.Project, secret.Name))
 }

@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -34,8 +33,12 @@ func (h *Handler) sign(words ...string) string {
 // signedBy returns a test of whether a token has signed a file's URL. Each use costs the same, however long the path.
 func signedBy(r *http.Request) func(access.Grant) bool {
 	query := r.URL.Query()
+	operation := "read"
+	if r.Method == http.MethodPost {
+		operation = "write"
+	}
 	begun := sha256.New()
-	_, _ = io.WriteString(begun, query.Get("path")+map[bool]string{false: ":read:", true: ":write:"}[r.Method == http.MethodPost]+query.Get("username")+":")
+	_, _ = io.WriteString(begun, query.Get("path")+":"+operation+":"+query.Get("username")+":")
 	end := strings.TrimSuffix(":"+query.Get("signature_expiration"), ":")
 	given := strings.ReplaceAll(query.Get("signature"), " ", "+") // Some clients do not escape it.
 	return func(grant access.Grant) bool {
@@ -121,10 +124,13 @@ func (h *Handler) signerOf(r *http.Request) string {
 	return found.Record.ID
 }
 
-// ProjectOf returns what a volume's token or an upload's URL says, unchecked.
+// ProjectOf returns the project that a volume's token or an upload's URL names. It checks nothing.
 func ProjectOf(r *http.Request) string {
 	parts := strings.SplitN(api.Bearer(r), ".", 3)
-	return cmp.Or(append(parts, "", "")[2], r.URL.Query().Get("project"))
+	if len(parts) == 3 && parts[2] != "" {
+		return parts[2]
+	}
+	return r.URL.Query().Get("project")
 }
 
 // ServeProbe tells an edge whether a signed URL is of a sandbox here.

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"ramet/internal/api"
+	"ramet/internal/network/controller"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -51,7 +52,7 @@ func FuzzRequests(f *testing.F) {
 		var create newSandbox
 		var build recipe
 		errs := []error{api.DecodeStrictly([]byte(body), &create), api.DecodeStrictly([]byte(body), &build)}
-		_, err := create.Network.settings(create.AllowInternetAccess, true)
+		_, err := create.Network.settings(create.AllowInternetAccess, controller.Ceiling{})
 		p := plan{user: sandbox.DefaultUser}
 		for _, s := range build.Steps {
 			errs = append(errs, p.addStep(s))

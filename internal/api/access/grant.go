@@ -56,7 +56,7 @@ type Issuer struct {
 	Keys *apikey.KeyStore
 	// Secret is the same on all nodes, and is not in the database. Without it, whoever had a token of the first release could derive all others.
 	Secret []byte
-	// IsFirstRelease, if set, reports whether a node of the fleet runs that, and so knows only tokens that name no key.
+	// IsFirstRelease, if set, reports whether a node of the fleet runs the first release, and so knows only tokens that name no key.
 	IsFirstRelease func(node string) bool
 }
 
@@ -71,9 +71,9 @@ func (i *Issuer) Issue(record sandbox.Record, holder apikey.Holder) Grant {
 func (i *Issuer) grantOf(record sandbox.Record, keyID string) Grant {
 	holder := apikey.HolderOf(keyID, record.Project, record.CreatedAt)
 	if keyID == "" { // The first release gave the sandbox's secret itself to every key.
-		return Grant{holder, record.Token}
+		return Grant{Holder: holder, secret: record.Token}
 	}
-	return Grant{holder, record.ID + "_" + mac(i.Secret, record.Token+" "+i.Keys.Fingerprint(holder))}
+	return Grant{Holder: holder, secret: record.ID + "_" + mac(i.Secret, record.Token+" "+i.Keys.Fingerprint(holder))}
 }
 
 // ErrWrong is for a text that no grant has made.
@@ -124,7 +124,7 @@ func (i *Issuer) Search(records []sandbox.Record, most int, matches func(Grant) 
 			}
 			tried++
 			if grant := i.grantOf(*record, keyID); matches(grant) {
-				return Match{record, grant, tried}
+				return Match{Record: record, Grant: grant, Tried: tried}
 			}
 		}
 		left = next

@@ -14,11 +14,11 @@ import (
 
 // A request that is cut off may write this much more, for this long, so that its handler can say why.
 const (
-	farewellBytes = 1 << 10
-	farewellTime  = time.Second
+	graceBytes = 1 << 10
+	graceTime  = time.Second
 )
 
-// Request is one in progress that can be cut off, whatever its handler waits for. It is also the writer of its answer.
+// Request is a request in progress that can be cut off, whatever its handler waits for. It is also the writer of its response.
 type Request struct {
 	http.ResponseWriter
 	// HTTP takes the place of the original. The cause of its context says why it was cut off.
@@ -26,7 +26,7 @@ type Request struct {
 	cancel context.CancelCauseFunc
 
 	mu sync.Mutex
-	// cause is set once it is cut off, after which room is what it may still write.
+	// cause is set once the request is cut off, after which room is how much it may still write.
 	cause error
 	room  int
 	// reading is set during a read of the body.
@@ -36,7 +36,7 @@ type Request struct {
 	stops    []func()
 }
 
-// Begin returns one, which must be finished before its handler returns.
+// Begin returns a Request, which must be finished before its handler returns.
 func Begin(w http.ResponseWriter, original *http.Request) *Request {
 	ctx, cancel := context.WithCancelCause(original.Context())
 	r := &Request{ResponseWriter: w, HTTP: original.WithContext(ctx), cancel: cancel}
@@ -46,18 +46,18 @@ func Begin(w http.ResponseWriter, original *http.Request) *Request {
 	return r
 }
 
-// EndWith has it cut off when a holder's access ends.
-func (r *Request) EndWith(ring *apikey.KeyStore, holder apikey.Holder) {
-	r.stops = append(r.stops, ring.Watch(holder, r.Cut))
+// EndWith has the request cut off when a holder's access ends.
+func (r *Request) EndWith(keys *apikey.KeyStore, holder apikey.Holder) {
+	r.stops = append(r.stops, keys.Watch(holder, r.Cut))
 }
 
-// EndAt has it cut off at a time.
+// EndAt has the request cut off at a time.
 func (r *Request) EndAt(when time.Time, cause error) {
 	timer := time.AfterFunc(time.Until(when), func() { r.Cut(cause) })
 	r.stops = append(r.stops, func() { timer.Stop() })
 }
 
-// Finish leaves the connection to its next request.
+// Finish ends the watches, so that nothing can cut off the connection's next request.
 func (r *Request) Finish() {
 	for _, stop := range r.stops {
 		stop()
@@ -68,7 +68,7 @@ func (r *Request) Finish() {
 	r.cancel(nil)
 }
 
-// Cut ends its context, its body, its answer and any connection that it has taken over. It does not block.
+// Cut ends the request's context, its body, its response and any connection that it has taken over. It does not block.
 func (r *Request) Cut(cause error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -76,7 +76,7 @@ func (r *Request) Cut(cause error) {
 		return
 	}
 	r.cause = cause
-	r.room = farewellBytes
+	r.room = graceBytes
 	r.cancel(cause)
 	if r.hijacked != nil {
 		_ = r.hijacked.SetDeadline(time.Now()) // Closing TLS could block. The handler closes it.
@@ -84,7 +84,7 @@ func (r *Request) Cut(cause error) {
 	}
 	// Only a request within the process has no deadlines, and that goes by its context.
 	control := http.NewResponseController(r.ResponseWriter)
-	_ = control.SetWriteDeadline(time.Now().Add(farewellTime))
+	_ = control.SetWriteDeadline(time.Now().Add(graceTime))
 	if r.reading { // At another time it would fail the server's own read, and with that the connection's later requests.
 		_ = control.SetReadDeadline(time.Now())
 	}
@@ -135,7 +135,7 @@ func (r *Request) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 // Unwrap is for http.ResponseController.
 func (r *Request) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
-// setReading returns why it is cut off, if it is.
+// setReading returns why the request is cut off, if it is.
 func (r *Request) setReading(reading bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

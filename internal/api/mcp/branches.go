@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	ramet "ramet/sdk/go"
@@ -110,25 +109,12 @@ func (t toolbox) label(sandbox *ramet.Sandbox) string {
 }
 
 func (t toolbox) list(ctx context.Context, in paged, a *answer) error {
-	var all []*ramet.Sandbox
-	if t.options.Sandbox != "" {
-		given, err := t.givenSandbox(ctx)
-		if err != nil {
-			return err
-		}
-		described, err := t.client.Get(ctx, given.ID)
-		if err != nil {
-			return err
-		}
-		all = append(all, described)
+	all, err := t.ownSandboxes(ctx)
+	if err != nil {
+		return err
 	}
-	if group, _ := t.current(); group != "" {
-		made, err := t.client.Find(ctx, ramet.Filter{Group: group, State: ramet.AnyState})
-		if err != nil {
-			return err
-		}
-		slices.Reverse(made)
-		all = append(all, made...)
+	if len(all) == 0 {
+		a.line("There are none. The default sandbox is made on first use.")
 	}
 	var list []byte
 	for _, s := range all {
@@ -136,12 +122,35 @@ func (t toolbox) list(ctx context.Context, in paged, a *answer) error {
 		if s.ParentID != "" {
 			origin = "a fork of " + s.ParentID
 		}
-		list = fmt.Appendf(list, "%s: %s, %s\n", t.label(s), origin, strings.TrimSuffix(string(s.State)+": "+s.EndDetail, ": "))
-	}
-	if len(all) == 0 {
-		a.line("There are none. The default sandbox is made on first use.")
+		list = fmt.Appendf(list, "%s: %s, %s\n", t.label(s), origin, withDetail(string(s.State), s.EndDetail))
 	}
 	return a.pageOf(list, in.Offset)
+}
+
+// ownSandboxes describes the sandbox that was given, and then those that were made here, oldest first.
+func (t toolbox) ownSandboxes(ctx context.Context) ([]*ramet.Sandbox, error) {
+	var all []*ramet.Sandbox
+	if t.options.Sandbox != "" {
+		given, err := t.givenSandbox(ctx)
+		if err != nil {
+			return nil, err
+		}
+		described, err := t.client.Get(ctx, given.ID)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, described)
+	}
+	group, _ := t.current()
+	if group == "" {
+		return all, nil
+	}
+	made, err := t.client.Find(ctx, ramet.Filter{Group: group, State: ramet.AnyState})
+	if err != nil {
+		return nil, err
+	}
+	slices.Reverse(made)
+	return append(all, made...), nil
 }
 
 func (t toolbox) delete(ctx context.Context, in deleteInput, a *answer) error {

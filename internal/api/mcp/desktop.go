@@ -45,10 +45,14 @@ func onDesktop(ctx context.Context, sandbox *ramet.Sandbox, words ...any) (strin
 	})
 	if ramet.Is(err, ramet.CommandNotFound) {
 		return "", errors.New("this sandbox has no desktop; the user can give this MCP server the template desktop")
-	} else if err == nil && result.ExitCode != 0 {
-		err = fmt.Errorf("%.1000s", cmp.Or(lastLine(result.Stderr), describeExit(result.Exit, command.Timeout)))
 	}
-	return result.Stdout, err
+	if err != nil {
+		return "", err
+	}
+	if result.ExitCode != 0 {
+		return "", fmt.Errorf("%.1000s", cmp.Or(lastLine(result.Stderr), describeExit(result.Exit, command.Timeout)))
+	}
+	return result.Stdout, nil
 }
 
 func lastLine(text string) string {
@@ -73,44 +77,62 @@ func takeScreenshot(ctx context.Context, sandbox *ramet.Sandbox, _ inSandbox, a 
 	return nil
 }
 
+// words returns the arguments of ramet-desktop, or nil for an action that is unknown or not complete.
+func (in mouseInput) words() []any {
+	if direction, isScroll := strings.CutPrefix(in.Action, "scroll_"); isScroll {
+		return []any{"scroll", in.X, in.Y, direction, cmp.Or(in.Amount, 3)}
+	}
+	switch in.Action {
+	case "click":
+		return []any{"click", in.X, in.Y, "left", 1}
+	case "double_click":
+		return []any{"click", in.X, in.Y, "left", 2}
+	case "right_click":
+		return []any{"click", in.X, in.Y, "right", 1}
+	case "middle_click":
+		return []any{"click", in.X, in.Y, "middle", 1}
+	case "move":
+		return []any{"move", in.X, in.Y}
+	case "drag":
+		if in.ToX != nil && in.ToY != nil {
+			return []any{"drag", in.X, in.Y, *in.ToX, *in.ToY}
+		}
+	}
+	return nil
+}
+
 func useMouse(ctx context.Context, sandbox *ramet.Sandbox, in mouseInput, a *answer) error {
-	words := map[string][]any{
-		"click": {"click", in.X, in.Y, "left", 1}, "double_click": {"click", in.X, in.Y, "left", 2}, "move": {"move", in.X, in.Y},
-		"right_click": {"click", in.X, in.Y, "right", 1}, "middle_click": {"click", in.X, in.Y, "middle", 1},
-	}[in.Action]
-	if direction, is := strings.CutPrefix(in.Action, "scroll_"); is {
-		words = []any{"scroll", in.X, in.Y, direction, cmp.Or(in.Amount, 3)}
-	} else if in.Action == "drag" && in.ToX != nil && in.ToY != nil {
-		words = []any{"drag", in.X, in.Y, *in.ToX, *in.ToY}
-	} else if words == nil {
+	words := in.words()
+	if words == nil {
 		return fmt.Errorf("action: %.50q is not one of those listed, or is a drag without to_x and to_y", in.Action)
 	}
-	_, err := onDesktop(ctx, sandbox, words...)
-	if err == nil {
-		a.note("done")
+	if _, err := onDesktop(ctx, sandbox, words...); err != nil {
+		return err
 	}
-	return err
+	a.note("done")
+	return nil
 }
 
 func useKeyboard(ctx context.Context, sandbox *ramet.Sandbox, in keyboardInput, a *answer) error {
 	if in.Text == "" && len(in.Keys) == 0 {
 		return errors.New("give text, keys or both")
-	} else if in.Text != "" {
+	}
+	if in.Text != "" {
 		if _, err := onDesktop(ctx, sandbox, "type", in.Text); err != nil {
 			return err
 		}
 		a.note("typed")
 	}
+	if len(in.Keys) == 0 {
+		return nil
+	}
 	words := []any{"press"}
 	for _, key := range in.Keys {
 		words = append(words, key)
 	}
-	if len(in.Keys) == 0 {
-		return nil
+	if _, err := onDesktop(ctx, sandbox, words...); err != nil {
+		return err
 	}
-	_, err := onDesktop(ctx, sandbox, words...)
-	if err == nil {
-		a.note("pressed")
-	}
-	return err
+	a.note("pressed")
+	return nil
 }

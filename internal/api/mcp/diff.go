@@ -107,7 +107,7 @@ func remarks(change ramet.Change) string {
 	if change.NoPatch != "" {
 		notes = append(notes, fmt.Sprintf("%s, %d bytes", strings.ReplaceAll(change.NoPatch, "_", " "), state.Size))
 	}
-	suffix := map[string]string{"directory": "/", "symlink": " -> " + state.Target}[state.Type]
+	suffix := typeSuffix(state.Type, state.Target)
 	if notes == nil {
 		return suffix
 	}

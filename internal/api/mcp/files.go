@@ -78,13 +78,18 @@ func readFile(ctx context.Context, sandbox *ramet.Sandbox, in readInput, a *answ
 	exact, err := in.isBase64()
 	if err != nil {
 		return err
-	} else if in.Offset < 0 {
+	}
+	if in.Offset < 0 {
 		return errNegativeOffset
 	}
 	data, err := readUpTo(ctx, sandbox, in.Path, in.Offset, pageBytes, a)
 	if ramet.Is(err, ramet.InvalidArgument) {
-		if files, listErr := sandbox.Files().List(ctx, in.Path, false); !ramet.Is(listErr, ramet.InvalidArgument) {
-			return listDirectory(files, listErr, in.Offset, a)
+		files, listErr := sandbox.Files().List(ctx, in.Path, false)
+		if listErr == nil {
+			return listDirectory(files, in.Offset, a)
+		}
+		if !ramet.Is(listErr, ramet.InvalidArgument) { // Otherwise it is no directory either, and the first error says more.
+			return listErr
 		}
 	}
 	switch {
@@ -96,7 +101,8 @@ func readFile(ctx context.Context, sandbox *ramet.Sandbox, in readInput, a *answ
 		a.note("The file is empty.")
 	case exact:
 		const most = pageBytes / 4 * 3
-		if a.line("%s", base64.StdEncoding.EncodeToString(data[:min(len(data), most)])); len(data) > most {
+		a.line("%s", base64.StdEncoding.EncodeToString(data[:min(len(data), most)]))
+		if len(data) > most {
 			a.noteMore(in.Offset + most)
 		}
 	case in.Offset == 0 && beginsAsImage(data):
@@ -123,18 +129,30 @@ func readImage(ctx context.Context, sandbox *ramet.Sandbox, name string, a *answ
 	return nil
 }
 
-func listDirectory(files []ramet.File, err error, offset int64, a *answer) error {
-	if err != nil {
-		return err
-	} else if len(files) == 0 {
+func listDirectory(files []ramet.File, offset int64, a *answer) error {
+	if len(files) == 0 {
 		a.note("The directory is empty.")
 	}
 	var list []byte
 	for _, file := range files {
-		remark := map[string]string{"directory": "/", "symlink": " -> " + file.Target, "file": fmt.Sprintf(" (%d bytes)", file.Size)}[file.Type]
-		list = fmt.Appendf(list, "%s%s\n", path.Base(file.Path), remark)
+		suffix := typeSuffix(file.Type, file.Target)
+		if file.Type == "file" {
+			suffix = fmt.Sprintf(" (%d bytes)", file.Size)
+		}
+		list = fmt.Appendf(list, "%s%s\n", path.Base(file.Path), suffix)
 	}
 	return a.pageOf(list, offset)
+}
+
+// typeSuffix marks the name of a directory or a link, as ls does.
+func typeSuffix(fileType, target string) string {
+	switch fileType {
+	case "directory":
+		return "/"
+	case "symlink":
+		return " -> " + target
+	}
+	return ""
 }
 
 func writeFile(ctx context.Context, sandbox *ramet.Sandbox, in writeInput, a *answer) error {
@@ -144,32 +162,36 @@ func writeFile(ctx context.Context, sandbox *ramet.Sandbox, in writeInput, a *an
 	}
 	data := []byte(in.Content)
 	if exact {
-		if data, err = base64.StdEncoding.DecodeString(in.Content); err != nil {
+		data, err = base64.StdEncoding.DecodeString(in.Content)
+		if err != nil {
 			return fmt.Errorf("content: %w", err)
 		}
 	}
 	file, err := sandbox.Files().Write(ctx, in.Path, data)
-	if err == nil {
-		a.line("Wrote %d bytes to %s.", len(data), file.Path)
+	if err != nil {
+		return err
 	}
-	return err
+	a.line("Wrote %d bytes to %s.", len(data), file.Path)
+	return nil
 }
 
 func (t toolbox) editFile(ctx context.Context, sandbox *ramet.Sandbox, in editInput, a *answer) error {
 	if in.OldText == "" {
 		return errors.New("old_text: must not be empty; write_file makes a new file")
 	}
-	release, err := t.turns.Await(ctx, "edit") // Two at once would lose one, and a file has many names.
+	// Of two edits of a file at once, one would be lost. One lock serves all files, since a file has many names.
+	if err := t.editing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer t.editing.Release(1)
+	data, err := readUpTo(ctx, sandbox, in.Path, 0, maxEditedBytes, a)
 	if err != nil {
 		return err
 	}
-	defer release()
-	data, err := readUpTo(ctx, sandbox, in.Path, 0, maxEditedBytes, a)
 	count := bytes.Count(data, []byte(in.OldText))
+	editedSize := len(data) + count*(len(in.NewText)-len(in.OldText))
 	switch {
-	case err != nil:
-		return err
-	case max(len(data), len(data)+count*(len(in.NewText)-len(in.OldText))) > maxEditedBytes:
+	case max(len(data), editedSize) > maxEditedBytes:
 		return fmt.Errorf("%s is, or would be, past the limit of %d bytes for an edit; use run_command", in.Path, maxEditedBytes)
 	case count == 0:
 		return fmt.Errorf("old_text: is not in %s; it must match exactly, white space included", in.Path)
@@ -177,8 +199,9 @@ func (t toolbox) editFile(ctx context.Context, sandbox *ramet.Sandbox, in editIn
 		return fmt.Errorf("old_text: occurs %d times in %s; give more of the text around it, or set replace_all", count, in.Path)
 	}
 	file, err := sandbox.Files().Write(ctx, in.Path, bytes.ReplaceAll(data, []byte(in.OldText), []byte(in.NewText)))
-	if err == nil {
-		a.line("Edited %s; replacements: %d.", file.Path, count)
+	if err != nil {
+		return err
 	}
-	return err
+	a.line("Edited %s; replacements: %d.", file.Path, count)
+	return nil
 }

@@ -29,7 +29,7 @@ func nodeOf(r *http.Request) string {
 	return node
 }
 
-// Handler serves streamable HTTP. It keeps sessions, since only one of those can have a default sandbox.
+// Handler serves streamable HTTP. It keeps sessions, since only a session can have a default sandbox.
 type Handler struct {
 	*routing.Mux
 	services  api.Services
@@ -39,10 +39,9 @@ type Handler struct {
 
 type sessionKey struct{}
 
-// NewHandler returns one whose tools call the native API. It must be closed.
+// NewHandler returns a Handler whose tools call the native API. It must be closed.
 func NewHandler(services api.Services, native http.Handler) *Handler {
-	h := &Handler{Mux: routing.NewMux(), services: services, sessions: newSessions(native, services.Buffers, services.Keys, services.Log)}
-	h.sessions.node = services.Fleet.Name()
+	h := &Handler{Mux: routing.NewMux(), services: services, sessions: newSessions(services, native)}
 	h.transport = protocol.NewStreamableHTTPHandler(func(r *http.Request) *protocol.Server {
 		return r.Context().Value(sessionKey{}).(*session).server
 	}, &protocol.StreamableHTTPOptions{
@@ -68,11 +67,11 @@ func (h *Handler) identify(r *http.Request) (api.Caller, error) {
 	if origin := r.Header.Get("Origin"); origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host {
 		return api.Caller{}, errdefs.New(errdefs.PermissionDenied, "pages of the origin %.200q may not use this server", origin)
 	}
-	who, err := h.services.Identify(r, api.Bearer(r))
+	caller, err := h.services.IdentifyBearer(r)
 	if errdefs.Is(err, errdefs.RateLimited) && r.Header.Get(sessionHeader) != "" {
-		err = nil // A client would not send a cancellation again. The tools' own requests wait for the rate.
+		return caller, nil // A client would not send a cancellation again. The tools' own requests wait for the rate.
 	}
-	return who, err
+	return caller, err
 }
 
 func (h *Handler) handle(c *api.Call) error {
@@ -100,7 +99,8 @@ func (h *Handler) handle(c *api.Call) error {
 	return nil
 }
 
-// readBody reads ahead of the transport, which would not say why there was no room. That refuses a body that is too large.
+// readBody reads ahead of the transport, which would not say why the buffers had no room.
+// The transport refuses a body that is too large.
 func readBody(c *api.Call) error {
 	if err := c.HoldBody(api.MaxJSONBody); err != nil {
 		return err
@@ -113,7 +113,8 @@ func readBody(c *api.Call) error {
 func (h *Handler) sessionOf(c *api.Call) (*session, error) {
 	if id := c.Request.Header.Get(sessionHeader); id != "" {
 		return h.sessions.enter(c, id)
-	} else if c.Request.Method != http.MethodPost {
+	}
+	if c.Request.Method != http.MethodPost {
 		return nil, errdefs.New(errdefs.Invalid, "this is an MCP server over streamable HTTP; a client begins with a POST of initialize")
 	}
 	options, err := parseOptions(c)
@@ -133,7 +134,8 @@ func parseOptions(c *api.Call) (Options, error) {
 		return options, fmt.Errorf("the URL's query: %w", err)
 	}
 	for name := range query {
-		switch value := query.Get(name); name {
+		value := query.Get(name)
+		switch name {
 		case "sandbox":
 			options.Sandbox = value
 		case "template":
@@ -141,7 +143,8 @@ func parseOptions(c *api.Call) (Options, error) {
 		case "image":
 			options.Create.Image = value
 		case "ttl":
-			if options.TTL, err = time.ParseDuration(value); err != nil {
+			options.TTL, err = time.ParseDuration(value)
+			if err != nil {
 				return options, fmt.Errorf("ttl: %.50q is not a duration such as 90s or 2h", value)
 			}
 		default:

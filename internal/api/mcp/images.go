@@ -32,14 +32,16 @@ func beginsAsImage(data []byte) bool { return imageHeaders[http.DetectContentTyp
 func asImage(data []byte) (*protocol.ImageContent, error) {
 	if !beginsAsImage(data) {
 		return nil, errors.New("it is not PNG, JPEG, GIF or WebP")
-	} else if len(data) > maxImageBytes {
+	}
+	if len(data) > maxImageBytes {
 		return nil, fmt.Errorf("it has more than %d bytes; make a smaller copy, for example as JPEG", maxImageBytes)
 	}
 	mediaType := http.DetectContentType(data)
 	header, err := imageHeaders[mediaType](bytes.NewReader(data))
 	if err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
-	} else if max(header.Width, header.Height) > maxImageSide {
+	}
+	if max(header.Width, header.Height) > maxImageSide {
 		return nil, fmt.Errorf("it has more than %d pixels on a side; make a smaller copy", maxImageSide)
 	}
 	return &protocol.ImageContent{MIMEType: mediaType, Data: data}, nil

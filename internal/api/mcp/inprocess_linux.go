@@ -26,10 +26,11 @@ func (p *inProcess) RoundTrip(outgoing *http.Request) (*http.Response, error) {
 	}
 	ctx, cancel := context.WithCancel(outgoing.Context())
 	incoming := outgoing.Clone(ctx)
-	incoming.RemoteAddr, incoming.Body = *p.address.Load(), cmp.Or[io.ReadCloser](outgoing.Body, http.NoBody)
+	incoming.RemoteAddr = *p.address.Load()
+	incoming.Body = cmp.Or[io.ReadCloser](outgoing.Body, http.NoBody)
 	reader, writer := io.Pipe()
 	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) }) // It leaves an earlier end as it is.
-	out := &pipedAnswer{PipeWriter: writer, header: http.Header{}, begun: make(chan struct{})}
+	out := &pipedResponse{PipeWriter: writer, header: http.Header{}, begun: make(chan struct{})}
 	go func() {
 		defer cancel()
 		defer func() {
@@ -47,13 +48,17 @@ func (p *inProcess) RoundTrip(outgoing *http.Request) (*http.Response, error) {
 	}()
 	<-out.begun
 	return &http.Response{
-		StatusCode: out.status, Status: fmt.Sprint(out.status, " ", http.StatusText(out.status)), Header: out.sent, ContentLength: -1,
-		Body: pipedBody{reader, cancel}, Request: outgoing,
+		StatusCode:    out.status,
+		Status:        fmt.Sprint(out.status, " ", http.StatusText(out.status)),
+		Header:        out.sent,
+		ContentLength: -1,
+		Body:          pipedBody{Reader: reader, hangUp: cancel},
+		Request:       outgoing,
 	}, nil
 }
 
-// pipedAnswer is the handler's end. It has no buffer, so a slow reader slows the command, as a connection would.
-type pipedAnswer struct {
+// pipedResponse is the handler's end. It has no buffer, so a slow reader slows the command, as a connection would.
+type pipedResponse struct {
 	*io.PipeWriter
 	header, sent http.Header
 	status       int
@@ -61,21 +66,22 @@ type pipedAnswer struct {
 	begun        chan struct{}
 }
 
-func (p *pipedAnswer) Header() http.Header { return p.header }
+func (p *pipedResponse) Header() http.Header { return p.header }
 
-func (p *pipedAnswer) WriteHeader(status int) {
+func (p *pipedResponse) WriteHeader(status int) {
 	p.once.Do(func() {
-		p.status, p.sent = status, p.header.Clone()
+		p.status = status
+		p.sent = p.header.Clone()
 		close(p.begun)
 	})
 }
 
-func (p *pipedAnswer) Write(data []byte) (int, error) {
+func (p *pipedResponse) Write(data []byte) (int, error) {
 	p.WriteHeader(http.StatusOK)
 	return p.PipeWriter.Write(data)
 }
 
-func (p *pipedAnswer) Flush() { p.WriteHeader(http.StatusOK) }
+func (p *pipedResponse) Flush() { p.WriteHeader(http.StatusOK) }
 
 // pipedBody tells the handler when its caller hangs up.
 type pipedBody struct {

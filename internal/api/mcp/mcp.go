@@ -24,6 +24,8 @@ const (
 	// longestTTL is the server's limit for a lease, and for a fork's life.
 	longestTTL = 30 * 24 * time.Hour
 	maxCalls   = 32
+	// stdioBufferBytes bounds what the calls of a process of its own hold in memory.
+	stdioBufferBytes = 256 << 20
 )
 
 const instructions = `These tools work in sandboxes: isolated Linux machines, apart from the user's own files.
@@ -34,7 +36,7 @@ Sandboxes that were made here are deleted when the client disconnects.`
 
 // Options say which sandbox a tool uses if it names none.
 type Options struct {
-	// Sandbox is one that exists, and is left as it is at the end. Without it, Create describes one to make.
+	// Sandbox names a sandbox that exists, and is left as it is at the end. Without it, Create describes one to make.
 	Sandbox string
 	Create  ramet.CreateOptions
 	// TTL is how long what was made outlives a client that vanishes.
@@ -44,9 +46,11 @@ type Options struct {
 func (o Options) check() error {
 	if o.TTL < time.Second || o.TTL > longestTTL {
 		return fmt.Errorf("ttl: must be from 1s to %.0fh", longestTTL.Hours())
-	} else if o.Create.Template != "" && o.Create.Image != "" {
+	}
+	if o.Create.Template != "" && o.Create.Image != "" {
 		return errors.New("give a template or an image, not both")
-	} else if o.Sandbox != "" && o.Create.Template+o.Create.Image != "" {
+	}
+	if o.Sandbox != "" && (o.Create.Template != "" || o.Create.Image != "") {
 		return errors.New("a sandbox that exists takes no template or image")
 	}
 	return nil
@@ -57,8 +61,7 @@ func ServeStdio(ctx context.Context, client *ramet.Client, options Options) erro
 	if err := options.check(); err != nil {
 		return err
 	}
-	w := newWorkspace(ctx, client, options)
-	w.buffers = fairshare.NewBuffers(256 << 20).Of("")
+	w := newWorkspace(ctx, client, options, fairshare.NewBuffers(stdioBufferBytes).Of(""))
 	err := newServer(w, nil).Run(ctx, &protocol.StdioTransport{})
 	if ctx.Err() != nil {
 		err = nil
@@ -73,7 +76,7 @@ func newServer(w *workspace, sessionID func() string) *protocol.Server {
 		Instructions: instructions, SchemaCache: schemas, GetSessionID: sessionID,
 		Capabilities: &protocol.ServerCapabilities{Tools: &protocol.ToolCapabilities{}},
 	})
-	t := toolbox{server, w}
+	t := toolbox{server: server, workspace: w}
 	t.addRunning()
 	t.addFiles()
 	t.addBranches()
@@ -109,7 +112,7 @@ type answer struct {
 	text   strings.Builder
 	images []protocol.Content
 	failed bool
-	// memory is what the call has of the server's buffers.
+	// memory is the call's part of its project's buffers.
 	memory *fairshare.Hold
 }
 
@@ -134,7 +137,8 @@ func addTool[In any](t toolbox, name, title string, effect protocol.ToolAnnotati
 		defer t.calls.Release(1)
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(t.life, cancel)()
+		stopWatching := context.AfterFunc(t.life, cancel)
+		defer stopWatching()
 		a := answer{memory: t.buffers.Hold()}
 		defer a.memory.Release()
 		if err := handle(ctx, in, &a); err != nil {
@@ -146,7 +150,7 @@ func addTool[In any](t toolbox, name, title string, effect protocol.ToolAnnotati
 	})
 }
 
-// addSandboxTool is addTool for one that works in the sandbox that it names, or in the default one.
+// addSandboxTool is addTool for a tool that works in the sandbox that it names, or in the default one.
 func addSandboxTool[In interface{ named() string }](t toolbox, name, title string, effect protocol.ToolAnnotations, description string,
 	handle func(context.Context, *ramet.Sandbox, In, *answer) error) {
 	addTool(t, name, title, effect, description, func(ctx context.Context, in In, a *answer) error {
@@ -165,9 +169,11 @@ func addSandboxTool[In interface{ named() string }](t toolbox, name, title strin
 func explain(err error) string {
 	if _, unreachable := errors.AsType[*ramet.ConnectionError](err); unreachable {
 		return err.Error() + "\nThe user can start a Ramet server with `sudo ramet serve`, or set RAMET_URL to one in this MCP server's settings."
-	} else if ramet.Is(err, ramet.Unauthenticated) {
+	}
+	if ramet.Is(err, ramet.Unauthenticated) {
 		return err.Error() + "\nThe user must set RAMET_API_KEY to a valid key in this MCP server's settings."
-	} else if ramet.Is(err, ramet.StateLost) {
+	}
+	if ramet.Is(err, ramet.StateLost) {
 		return err.Error() + "\nCall resume_sandbox to do so, or rewind_sandbox if list_steps has a later step."
 	}
 	return err.Error()

@@ -20,9 +20,10 @@ func (t toolbox) addPorts() {
 
 func portURL(ctx context.Context, sandbox *ramet.Sandbox, in portInput, a *answer) error {
 	link, err := sandbox.Link(ctx, in.Port, time.Hour)
-	if err == nil {
-		a.line("%s", link.URL)
-		a.note("Keep its query, which works with any path, until %s.", link.ExpiresAt.Format(time.RFC3339))
+	if err != nil {
+		return err
 	}
-	return err
+	a.line("%s", link.URL)
+	a.note("Keep its query, which works with any path, until %s.", link.ExpiresAt.Format(time.RFC3339))
+	return nil
 }

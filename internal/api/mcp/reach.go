@@ -8,8 +8,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// mostGenerations bounds the walk from a fork to its ancestors.
-const mostGenerations = 64
+// maxGenerations bounds the walk from a fork to its ancestors.
+const maxGenerations = 64
 
 // reach remembers the sandboxes that a model was found to be allowed. Its key may reach many more, which are the user's.
 type reach struct {
@@ -52,16 +52,15 @@ func (e outOfReachError) Error() string {
 		"Call list_sandboxes, or ask the user to give it this one with --sandbox, or with sandbox= in the URL", e.name)
 }
 
-// givenSandbox returns the one that Options.Sandbox named when it was first needed.
+// givenSandbox returns the sandbox that Options.Sandbox named when it was first needed.
 func (w *workspace) givenSandbox(ctx context.Context) (*ramet.Sandbox, error) {
 	if id := w.reach.given(); id != "" {
 		return w.client.Sandbox(id), nil
 	}
 	found, err := w.client.Get(ctx, w.options.Sandbox)
 	if ramet.Is(err, ramet.PermissionDenied) { // It has a sandbox's token, which opens no other.
-		found, err = w.client.Sandbox(w.options.Sandbox), nil
-	}
-	if err != nil {
+		found = w.client.Sandbox(w.options.Sandbox)
+	} else if err != nil {
 		return nil, err
 	}
 	w.reach.give(found.ID)
@@ -97,7 +96,7 @@ func (w *workspace) sandboxNamed(ctx context.Context, name string) (*ramet.Sandb
 // isOwnOrItsFork takes nil for a sandbox that does not exist.
 func (w *workspace) isOwnOrItsFork(ctx context.Context, sandbox *ramet.Sandbox) (bool, error) {
 	group, _ := w.current()
-	for range mostGenerations {
+	for range maxGenerations {
 		if sandbox == nil {
 			break
 		}
@@ -113,7 +112,7 @@ func (w *workspace) isOwnOrItsFork(ctx context.Context, sandbox *ramet.Sandbox) 
 	return false, nil
 }
 
-// describe returns nil if there is none of that name.
+// describe returns nil if there is no sandbox of that name.
 func (w *workspace) describe(ctx context.Context, name string) (*ramet.Sandbox, error) {
 	if name == "" {
 		return nil, nil

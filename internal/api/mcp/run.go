@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"ramet/internal/guest"
@@ -80,7 +79,8 @@ func runCommand(ctx context.Context, sandbox *ramet.Sandbox, in commandInput, a 
 		command := ramet.Command{Line: in.Command, Dir: in.Cwd, Timeout: timeout, IdempotencyKey: key}
 		return sandbox.Stream(ctx, command, ramet.Streams{Stdout: output, Stderr: output})
 	})
-	if output.show(ctx, sandbox, a); ramet.Is(err, ramet.OutputDropped) && exit.Outcome != "" {
+	output.show(ctx, sandbox, a)
+	if ramet.Is(err, ramet.OutputDropped) && exit.Outcome != "" {
 		a.note("Some output is missing: %v.", err)
 	} else if err != nil {
 		return err
@@ -100,7 +100,7 @@ func describeExit(exit ramet.Exit, timeout time.Duration) string {
 	case ramet.TimedOut:
 		return fmt.Sprintf("killed after %v; raise timeout_seconds, or run it in the background", timeout)
 	}
-	return strings.TrimSuffix(how+": "+exit.Detail, ": ")
+	return withDetail(how, exit.Detail)
 }
 
 func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInput, a *answer) error {
@@ -110,7 +110,7 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 	}
 	// Cells wait here, and not in the sandbox, so that a timeout does not count the wait, and a restart ends no other cell.
 	language := cmp.Or(guest.FullName(in.Language), guest.Python)
-	release, err := t.turns.Await(ctx, "cell "+sandbox.ID+" "+language)
+	release, err := t.interpreters.Await(ctx, sandbox.ID+" "+language)
 	if err != nil {
 		return err
 	}
@@ -119,8 +119,14 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 	shown := &display{sandbox: sandbox, output: output, answer: a}
 	run := func(key string) (ramet.Execution, error) {
 		return sandbox.RunCell(ctx, ramet.Cell{
-			Code: in.Code, Language: language, Timeout: timeout, IdempotencyKey: key, Stdout: output, Stderr: output, StreamOnly: true,
-			OnResult: func(result ramet.CellResult) { shown.add(ctx, result) },
+			Code:           in.Code,
+			Language:       language,
+			Timeout:        timeout,
+			IdempotencyKey: key,
+			Stdout:         output,
+			Stderr:         output,
+			StreamOnly:     true,
+			OnResult:       func(result ramet.CellResult) { shown.add(ctx, result) },
 		})
 	}
 	execution, err := cancellable(ctx, sandbox, run)
@@ -131,13 +137,15 @@ func (t toolbox) runCode(ctx context.Context, sandbox *ramet.Sandbox, in codeInp
 	if e := execution.Error; e != nil {
 		output.line(cmp.Or(e.Traceback, e.Name+": "+e.Value))
 	}
-	if output.show(ctx, sandbox, a); err != nil {
+	output.show(ctx, sandbox, a)
+	if err != nil {
 		return err
 	}
 	if execution.Truncated {
 		a.note("A value was too large to return whole; have the code write it to a file.")
 	}
-	if a.failed = execution.Outcome != ramet.CellOK; a.failed && execution.Outcome != ramet.CellFailed {
+	a.failed = execution.Outcome != ramet.CellOK
+	if a.failed && execution.Outcome != ramet.CellFailed {
 		a.note("%s: %s", execution.Outcome, execution.Detail)
 	} else if output.size == 0 {
 		a.note("no output")
@@ -161,24 +169,36 @@ type display struct {
 
 func (d *display) add(ctx context.Context, result ramet.CellResult) {
 	d.output.line(result.Text())
-	figure, extension := result.PNG(), "png"
-	if figure == nil {
-		if extension = "jpg"; json.Unmarshal(result.Data["image/jpeg"], &figure) != nil {
-			return
-		}
+	figure, extension := figureOf(result)
+	if extension == "" {
+		return
 	}
 	d.figures++
 	image, unfit := asImage(figure)
 	if unfit == nil && len(d.answer.images) < maxFigures && d.bytes+len(figure) <= maxImageBytes {
-		d.answer.images, d.bytes = append(d.answer.images, image), d.bytes+len(figure)
+		d.answer.images = append(d.answer.images, image)
+		d.bytes += len(figure)
 		return
 	}
 	path := fmt.Sprintf("%s-figure-%d.%s", d.output.stem, d.figures, extension)
-	if _, err := d.sandbox.Files().Write(ctx, path, figure); err != nil {
+	_, err := d.sandbox.Files().Write(ctx, path, figure)
+	switch {
+	case err != nil:
 		d.output.line(fmt.Sprintf("[This figure does not fit in the answer, and could not be saved: %v]", err))
-	} else if unfit != nil {
+	case unfit != nil:
 		d.output.line(fmt.Sprintf("[The figure in %s cannot be shown: %v]", path, unfit))
-	} else {
+	default:
 		d.output.line(fmt.Sprintf("[This figure does not fit in the answer. See it with read_file: %s]", path))
 	}
+}
+
+// figureOf returns no extension for a result that has no figure.
+func figureOf(result ramet.CellResult) (figure []byte, extension string) {
+	if png := result.PNG(); png != nil {
+		return png, "png"
+	}
+	if err := json.Unmarshal(result.Data["image/jpeg"], &figure); err != nil {
+		return nil, ""
+	}
+	return figure, "jpg"
 }

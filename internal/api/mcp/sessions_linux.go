@@ -22,7 +22,8 @@ import (
 
 const maxSessionsPerProject = 1000
 
-// session is one client over HTTP. It ends when that says so, with its key, or after the workspace's TTL with no request open.
+// session is one client over HTTP. It ends when the client says so, when its key ends,
+// or after the workspace's TTL with no request open.
 type session struct {
 	id, project, key string
 	server           *protocol.Server
@@ -39,9 +40,9 @@ type session struct {
 
 func (s *session) isConnected() bool { return len(slices.Collect(s.server.Sessions())) > 0 }
 
-// sessions are all of a server's.
+// sessions has all sessions of a server.
 type sessions struct {
-	// node ends each id in a fleet.
+	// node is the last part of each session's id, by which a fleet finds the session.
 	node    string
 	native  http.Handler
 	buffers *fairshare.Buffers
@@ -55,26 +56,40 @@ type sessions struct {
 	inProject map[string]int
 }
 
-func newSessions(native http.Handler, buffers *fairshare.Buffers, ring *apikey.KeyStore, log *slog.Logger) *sessions {
-	all := &sessions{native: native, buffers: buffers, keys: ring, log: log, byID: map[string]*session{}, inProject: map[string]int{}}
+func newSessions(services api.Services, native http.Handler) *sessions {
+	all := &sessions{
+		node:      services.Fleet.Name(),
+		native:    native,
+		buffers:   services.Buffers,
+		keys:      services.Keys,
+		log:       services.Log,
+		byID:      make(map[string]*session),
+		inProject: make(map[string]int),
+	}
 	all.life, all.stop = context.WithCancel(context.Background())
 	return all
 }
 
 // begin returns a new session, which the call must leave.
 func (all *sessions) begin(c *api.Call, options Options) (*session, error) {
-	s := &session{id: strings.TrimSuffix(rand.Text()+"."+all.node, "."), project: c.Project, key: api.Bearer(c.Request), route: &inProcess{api: all.native, log: all.log}, requests: 1}
+	s := &session{
+		id:       strings.TrimSuffix(rand.Text()+"."+all.node, "."),
+		project:  c.Project,
+		key:      api.Bearer(c.Request),
+		route:    &inProcess{api: all.native, log: all.log},
+		requests: 1,
+	}
 	s.route.address.Store(new(c.Request.RemoteAddr))
 	client := ramet.NewClient(ramet.Config{URL: "http://ramet.invalid", APIKey: s.key, HTTPClient: &http.Client{Transport: s.route}})
-	s.workspace = newWorkspace(all.life, client, options)
-	s.workspace.buffers = all.buffers.Of(c.Project)
+	s.workspace = newWorkspace(all.life, client, options, all.buffers.Of(c.Project))
 	s.server = newServer(s.workspace, func() string { return s.id })
 
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.life.Err() != nil {
 		return nil, errdefs.New(errdefs.Stopping, "the server is stopping")
-	} else if all.inProject[s.project] >= maxSessionsPerProject {
+	}
+	if all.inProject[s.project] >= maxSessionsPerProject {
 		s.workspace.stop()
 		return nil, errdefs.New(errdefs.LimitReached, "a project has at most %d MCP sessions at a time", maxSessionsPerProject)
 	}
@@ -92,7 +107,8 @@ func (all *sessions) enter(c *api.Call, id string) (*session, error) {
 	if s == nil || !apikey.Same(s.key, api.Bearer(c.Request)) {
 		return nil, errdefs.New(errdefs.NotFound, "this key has no such MCP session; it may have ended, or the server restarted, so connect again")
 	}
-	if s.requests++; s.expiry != nil {
+	s.requests++
+	if s.expiry != nil {
 		s.expiry.Stop()
 	}
 	s.route.address.Store(new(c.Request.RemoteAddr))
@@ -102,7 +118,8 @@ func (all *sessions) enter(c *api.Call, id string) (*session, error) {
 func (all *sessions) leave(s *session) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if s.requests--; s.requests == 0 && all.byID[s.id] != nil {
+	s.requests--
+	if s.requests == 0 && all.byID[s.id] != nil {
 		s.expiry = time.AfterFunc(s.workspace.options.TTL, func() { all.end(s) })
 	}
 }

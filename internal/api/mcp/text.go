@@ -45,7 +45,8 @@ func (a *answer) noteMore(offset int64) {
 func (a *answer) pageOf(whole []byte, offset int64) error {
 	if offset < 0 {
 		return errNegativeOffset
-	} else if offset > 0 && offset >= int64(len(whole)) {
+	}
+	if offset > 0 && offset >= int64(len(whole)) {
 		return fmt.Errorf("offset: there are only %d bytes", len(whole))
 	}
 	a.page(whole[offset:], offset)
@@ -76,4 +77,11 @@ func cutStart(data []byte) []byte {
 		}
 	}
 	return data
+}
+
+func withDetail(text, detail string) string {
+	if detail == "" {
+		return text
+	}
+	return text + ": " + detail
 }

@@ -24,7 +24,7 @@ type transcript struct {
 	size       int64
 	// memory counts the head beyond its first page.
 	memory   *fairshare.Hold
-	reserved int64
+	reserved int
 }
 
 func newTranscript(a *answer) *transcript {
@@ -32,18 +32,26 @@ func newTranscript(a *answer) *transcript {
 }
 
 func (t *transcript) Write(data []byte) (int, error) {
-	if int64(len(t.head)) == t.size {
-		kept := data[:min(len(data), maxSavedOutput-len(t.head))]
-		if more := int64(len(t.head)+len(kept)-pageBytes) - t.reserved; more > 0 && t.memory.Take(more) {
-			t.reserved += more
-		}
-		t.head = append(t.head, kept[:min(len(kept), pageBytes+int(t.reserved)-len(t.head))]...)
+	if int64(len(t.head)) == t.size { // The head has no gap, so it ends for good where it was first cut.
+		t.extendHead(data)
 	}
 	t.size += int64(len(data))
-	t.tail = append(t.tail, data[max(0, len(data)-pageBytes/2):]...)
-	t.tail = t.tail[max(0, len(t.tail)-pageBytes/2):]
+	t.tail = lastBytes(append(t.tail, lastBytes(data, pageBytes/2)...), pageBytes/2)
 	return len(data), nil
 }
+
+// extendHead keeps as much of the data as may be saved, and as the project's buffers have room for.
+func (t *transcript) extendHead(data []byte) {
+	wanted := min(len(t.head)+len(data), maxSavedOutput)
+	missing := wanted - pageBytes - t.reserved
+	if missing > 0 && t.memory.Take(int64(missing)) {
+		t.reserved += missing
+	}
+	allowed := min(wanted, pageBytes+t.reserved)
+	t.head = append(t.head, data[:allowed-len(t.head)]...)
+}
+
+func lastBytes(data []byte, n int) []byte { return data[max(0, len(data)-n):] }
 
 // line adds text on lines of its own.
 func (t *transcript) line(text string) {
@@ -59,7 +67,8 @@ func (t *transcript) show(ctx context.Context, sandbox *ramet.Sandbox, a *answer
 		a.quote(t.head)
 		return
 	}
-	head, tail := cutEnd(t.head[:pageBytes/2]), cutStart(t.tail)
+	head := cutEnd(t.head[:pageBytes/2])
+	tail := cutStart(t.tail)
 	path := t.stem + ".txt"
 	rest := fmt.Sprintf("All of it is in %s: search that, or call read_file on it with offset %d", path, len(head))
 	if _, err := sandbox.Files().Write(ctx, path, t.head); err != nil {

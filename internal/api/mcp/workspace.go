@@ -26,17 +26,31 @@ type workspace struct {
 	stop     context.CancelFunc
 	renewals sync.WaitGroup
 	calls    *semaphore.Weighted
-	turns    flight.Locks
 	reach    reach
+
+	// These keep two calls from making two groups, or two default sandboxes, and from editing at once.
+	makingGroup   *semaphore.Weighted
+	makingDefault *semaphore.Weighted
+	editing       *semaphore.Weighted
+	// interpreters has a lock for each language of each sandbox.
+	interpreters flight.Locks
 
 	mu        sync.Mutex
 	group     string
 	defaultID string
 }
 
-func newWorkspace(ctx context.Context, client *ramet.Client, options Options) *workspace {
-	w := &workspace{client: client, options: options, calls: semaphore.NewWeighted(maxCalls)}
-	w.reach.ids = make(map[string]bool)
+func newWorkspace(ctx context.Context, client *ramet.Client, options Options, buffers fairshare.Account) *workspace {
+	w := &workspace{
+		client:        client,
+		options:       options,
+		buffers:       buffers,
+		calls:         semaphore.NewWeighted(maxCalls),
+		reach:         reach{ids: make(map[string]bool)},
+		makingGroup:   semaphore.NewWeighted(1),
+		makingDefault: semaphore.NewWeighted(1),
+		editing:       semaphore.NewWeighted(1),
+	}
 	w.life, w.stop = context.WithCancel(ctx)
 	return w
 }
@@ -50,11 +64,10 @@ func (w *workspace) current() (group, defaultID string) {
 
 // liveGroup makes a group if there is none yet, or the last one's lease has run out.
 func (w *workspace) liveGroup(ctx context.Context) (string, error) {
-	release, err := w.turns.Await(ctx, "group")
-	if err != nil {
+	if err := w.makingGroup.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
-	defer release()
+	defer w.makingGroup.Release(1)
 	if id, _ := w.current(); id != "" {
 		if _, err := w.client.RenewGroup(ctx, id); !ramet.Is(err, ramet.NotFound) {
 			return id, err
@@ -71,10 +84,11 @@ func (w *workspace) liveGroup(ctx context.Context) (string, error) {
 	return group.ID, nil
 }
 
-// hold outlasts a refusal that may pass, such as a proxy's while the server restarts.
+// hold renews a group's lease until the workspace ends. It outlasts a refusal that may pass, such as a proxy's while the server restarts.
 func (w *workspace) hold(group string) {
 	for {
-		if err := w.client.HoldGroup(w.life, group); ramet.Is(err, ramet.NotFound) || ramet.Is(err, ramet.Unauthenticated) {
+		err := w.client.HoldGroup(w.life, group)
+		if ramet.Is(err, ramet.NotFound) || ramet.Is(err, ramet.Unauthenticated) {
 			return
 		}
 		select {
@@ -89,19 +103,21 @@ func (w *workspace) defaultSandbox(ctx context.Context, a *answer) (*ramet.Sandb
 	if w.options.Sandbox != "" {
 		return w.givenSandbox(ctx)
 	}
-	release, err := w.turns.Await(ctx, "default")
-	if err != nil {
+	if err := w.makingDefault.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer release()
+	defer w.makingDefault.Release(1)
 	if _, id := w.current(); id != "" {
 		return w.client.Sandbox(id), nil
 	}
-	options := w.options.Create
-	options.TTL, options.History = ramet.NoTTL, &ramet.History{}
-	if options.Group, err = w.liveGroup(ctx); err != nil {
+	group, err := w.liveGroup(ctx)
+	if err != nil {
 		return nil, err
 	}
+	options := w.options.Create
+	options.Group = group
+	options.TTL = ramet.NoTTL
+	options.History = &ramet.History{}
 	sandbox, err := w.client.Create(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("the default sandbox could not be made: %w", err)
@@ -124,14 +140,23 @@ func (w *workspace) inDefault(ctx context.Context, a *answer, use func(*ramet.Sa
 	if w.options.Sandbox != "" || (!ramet.Is(err, ramet.NotFound) && !ramet.Is(err, ramet.SandboxEnded)) {
 		return err
 	}
-	cause := fmt.Sprintf("it was deleted, or this client was out of reach for %v", w.options.TTL)
-	if found, getErr := w.client.Get(ctx, sandbox.ID); getErr == nil && found.State == ramet.Ended {
-		cause = found.EndDetail
-	} else if !ramet.Is(getErr, ramet.NotFound) {
+	cause, isGone := w.whyGone(ctx, sandbox.ID)
+	if !isGone {
 		return err // Something else was not found, such as a file.
 	}
 	w.forget(sandbox.ID)
 	return fmt.Errorf("the default sandbox, %s, is gone with its files and variables: %s. The next call makes a new, empty one", sandbox.ID, cause)
+}
+
+func (w *workspace) whyGone(ctx context.Context, id string) (cause string, isGone bool) {
+	found, err := w.client.Get(ctx, id)
+	if ramet.Is(err, ramet.NotFound) {
+		return fmt.Sprintf("it was deleted, or this client was out of reach for %v", w.options.TTL), true
+	}
+	if err != nil || found.State != ramet.Ended {
+		return "", false
+	}
+	return found.EndDetail, true
 }
 
 // forget has the next call make a new default sandbox, if this was the one.

@@ -21,8 +21,9 @@ const (
 	// TrafficHeader is E2B's for the same.
 	TrafficHeader = "E2b-Traffic-Access-Token"
 	linkParameter = "ramet_link"
-	// Browsers let no other host set the first. Only plain HTTP needs the second.
-	secureCookie, plainCookie = "__Host-ramet_link", "ramet_link"
+	// Browsers let no other host set the secureCookie. Only plain HTTP needs the plainCookie.
+	secureCookie = "__Host-ramet_link"
+	plainCookie  = "ramet_link"
 )
 
 // Link returns a URL that opens one port until a time.
@@ -30,6 +31,7 @@ func (d Domain) Link(sandboxID string, grant access.Grant, port uint16, until ti
 	return d.URL(sandboxID, port) + "/?" + linkParameter + "=" + pass(grant, port, until.Unix())
 }
 
+// pass is the value of a link's parameter, and of its cookie.
 func pass(grant access.Grant, port uint16, until int64) string {
 	return fmt.Sprintf("%d.%s", until, grant.Sign(fmt.Sprintf("link to %d until %d", port, until)))
 }
@@ -53,7 +55,7 @@ func (h *Handler) verifyPass(record sandbox.Record, port uint16, given string) (
 	if time.Now().Unix() >= until {
 		return admission{}, errLinkExpired
 	}
-	return admission{grant, time.Unix(until, 0)}, nil
+	return admission{Grant: grant, until: time.Unix(until, 0)}, nil
 }
 
 // credentials are what a request has brought for Ramet.
@@ -62,29 +64,47 @@ type credentials struct {
 	cookies     []string
 }
 
-// takeCredentials also removes them, and leaves the rest of the request byte for byte.
-func takeCredentials(r *http.Request) (c credentials) {
-	c.token = cmp.Or(r.Header.Get(TokenHeader), r.Header.Get(TrafficHeader))
-	r.Header.Del(TokenHeader)
-	r.Header.Del(TrafficHeader)
-	r.URL.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(r.URL.RawQuery, "&"), func(pair string) bool {
-		link, is := strings.CutPrefix(pair, linkParameter+"=")
-		if is {
-			c.link = link
+// takeCredentials removes Ramet's credentials from a request, and leaves the rest of it byte for byte.
+func takeCredentials(r *http.Request) credentials {
+	return credentials{token: takeToken(r.Header), link: takeLink(r.URL), cookies: takeCookies(r.Header)}
+}
+
+func takeToken(header http.Header) string {
+	token := cmp.Or(header.Get(TokenHeader), header.Get(TrafficHeader))
+	header.Del(TokenHeader)
+	header.Del(TrafficHeader)
+	return token
+}
+
+func takeLink(address *url.URL) string {
+	var link string
+	var others []string
+	for pair := range strings.SplitSeq(address.RawQuery, "&") {
+		if value, isLink := strings.CutPrefix(pair, linkParameter+"="); isLink {
+			link = value
+		} else {
+			others = append(others, pair)
 		}
-		return is
-	}), "&")
-	others := slices.DeleteFunc(strings.Split(strings.Join(r.Header.Values("Cookie"), "; "), ";"), func(pair string) bool {
+	}
+	address.RawQuery = strings.Join(others, "&")
+	return link
+}
+
+func takeCookies(header http.Header) []string {
+	var own, others []string
+	for pair := range strings.SplitSeq(strings.Join(header.Values("Cookie"), "; "), ";") {
 		name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
 		if isOwnCookie(name) {
-			c.cookies = append(c.cookies, value)
+			own = append(own, value)
+		} else {
+			others = append(others, pair)
 		}
-		return isOwnCookie(name)
-	})
-	if r.Header.Del("Cookie"); strings.TrimSpace(strings.Join(others, "")) != "" {
-		r.Header.Set("Cookie", strings.TrimSpace(strings.Join(others, ";")))
 	}
-	return c
+	header.Del("Cookie")
+	if strings.TrimSpace(strings.Join(others, "")) != "" {
+		header.Set("Cookie", strings.TrimSpace(strings.Join(others, ";")))
+	}
+	return own
 }
 
 func isOwnCookie(name string) bool { return name == secureCookie || name == plainCookie }
@@ -127,11 +147,21 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request, record sandbox.R
 func (h *Handler) setCookie(w http.ResponseWriter, r *http.Request, link string, until time.Time) {
 	// Partitioned is what lets it work in another site's frame. Browsers count localhost as secure.
 	cookie := http.Cookie{
-		Name: secureCookie, Value: link, Path: "/", MaxAge: int(time.Until(until).Seconds()) + 1, HttpOnly: true, Secure: true, SameSite: http.SameSiteNoneMode, Partitioned: true,
+		Name:        secureCookie,
+		Value:       link,
+		Path:        "/",
+		MaxAge:      int(time.Until(until).Seconds()) + 1,
+		HttpOnly:    true,
+		Secure:      true,
+		SameSite:    http.SameSiteNoneMode,
+		Partitioned: true,
 	}
 	http.SetCookie(w, &cookie)
 	if !h.isSecure(r) {
-		cookie.Name, cookie.Secure, cookie.SameSite, cookie.Partitioned = plainCookie, false, http.SameSiteLaxMode, false
+		cookie.Name = plainCookie
+		cookie.Secure = false
+		cookie.SameSite = http.SameSiteLaxMode
+		cookie.Partitioned = false
 		http.SetCookie(w, &cookie)
 	}
 }

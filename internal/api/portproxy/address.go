@@ -23,32 +23,51 @@ type Domain struct {
 
 // ParseDomain takes a name, which is then reached as the server itself is, or a URL for one behind a proxy.
 func ParseDomain(text string, secure bool, listenPort uint16) (Domain, error) {
-	parsed, err := url.Parse(text)
-	if !strings.Contains(text, "://") {
-		if parsed, err = url.Parse("//" + cmp.Or(text, "localhost")); err == nil && parsed.Port() == "" {
-			parsed.Host = net.JoinHostPort(parsed.Host, strconv.Itoa(int(listenPort)))
-		}
-	} else if err == nil {
-		secure = parsed.Scheme == "https"
+	invalid := fmt.Errorf("--domain: %q is not a domain, or a URL such as https://example.com", text)
+	isURL := strings.Contains(text, "://")
+	reference := text
+	if !isURL {
+		reference = "//" + cmp.Or(text, "localhost")
 	}
-	if err != nil || egress.CleanName(parsed.Hostname()) == "" || len(parsed.Path) > 1 || (parsed.Scheme != "" && parsed.Scheme != "http" && !secure) {
-		return Domain{}, fmt.Errorf("--domain: %q is not a domain, or a URL such as https://example.com", text)
+	parsed, err := url.Parse(reference)
+	if err != nil {
+		return Domain{}, invalid
+	}
+	if isURL {
+		secure = parsed.Scheme == "https"
+	} else if parsed.Port() == "" {
+		parsed.Host = net.JoinHostPort(parsed.Host, strconv.Itoa(int(listenPort)))
 	}
 	d := Domain{Secure: secure, Name: egress.CleanName(parsed.Hostname()), port: parsed.Port()}
-	if d.port == map[bool]string{false: "80", true: "443"}[secure] {
+	if d.Name == "" || len(parsed.Path) > 1 || (parsed.Scheme != "" && parsed.Scheme != d.scheme()) {
+		return Domain{}, invalid
+	}
+	if d.port == d.defaultPort() {
 		d.port = ""
 	}
 	return d, nil
 }
 
-func (d Domain) scheme() string { return map[bool]string{false: "http", true: "https"}[d.Secure] }
+func (d Domain) scheme() string {
+	if d.Secure {
+		return "https"
+	}
+	return "http"
+}
 
-// URL returns that of a sandbox's port, without a path.
+func (d Domain) defaultPort() string {
+	if d.Secure {
+		return "443"
+	}
+	return "80"
+}
+
+// URL returns the URL of a sandbox's port, without a path.
 func (d Domain) URL(sandboxID string, port uint16) string {
 	return fmt.Sprintf("%s://%d-%s.%s", d.scheme(), port, sandboxID, d.Host())
 }
 
-// AnyURL is a pattern for all of them.
+// AnyURL returns a pattern that matches every port URL.
 func (d Domain) AnyURL() string { return d.scheme() + "://*." + d.Host() }
 
 // Host is the name, with its port unless that is the scheme's own.
@@ -77,8 +96,10 @@ func (d Domain) siteOf(host string) (site, bool) {
 		return site{}, false
 	}
 	port, err := strconv.ParseUint(match[1], 10, 16)
-	if name := egress.CleanName((&url.URL{Host: host[len(match[0]):]}).Hostname()); err != nil || (name != d.Name && name != "localhost") {
+	rest := url.URL{Host: host[len(match[0]):]}
+	name := egress.CleanName(rest.Hostname())
+	if err != nil || (name != d.Name && name != "localhost") {
 		port = 0
 	}
-	return site{match[2], uint16(port)}, true
+	return site{sandboxID: match[2], port: uint16(port)}, true
 }

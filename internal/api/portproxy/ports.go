@@ -30,12 +30,16 @@ type Handler struct {
 	transport *http.Transport
 }
 
-// NewHandler returns one, which must be closed.
+// NewHandler returns a Handler, which must be closed.
 func NewHandler(domain Domain, sandboxes *sandbox.Manager, public PublicPolicy, issuer *access.Issuer, api http.Handler) *Handler {
 	h := &Handler{domain: domain, sandboxes: sandboxes, public: public, issuer: issuer, api: api}
 	h.transport = &http.Transport{
-		DialContext: h.dial, DisableCompression: true, MaxIdleConnsPerHost: 16, IdleConnTimeout: 15 * time.Second,
-		ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: 256 << 10,
+		DialContext:            h.dial,
+		DisableCompression:     true,
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        15 * time.Second,
+		ExpectContinueTimeout:  time.Second,
+		MaxResponseHeaderBytes: 256 << 10,
 	}
 	return h
 }
@@ -46,8 +50,8 @@ func (h *Handler) Close() { h.transport.CloseIdleConnections() }
 func (h *Handler) isSecure(r *http.Request) bool { return r.TLS != nil || h.domain.Secure }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	to, is := h.domain.siteOf(r.Host)
-	if !is {
+	to, isSite := h.domain.siteOf(r.Host)
+	if !isSite {
 		h.api.ServeHTTP(w, r)
 		return
 	}
@@ -64,18 +68,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	visit := access.Begin(w, r)
 	defer visit.Finish()
 	w, r = visit, visit.HTTP
-	if h.public.seenBy(r).IsPublic(record, to.port) {
-		go h.cutOncePrivate(visit, to)
-	} else {
-		admitted, err := h.admit(w, r, record, to.port, given)
-		if err != nil {
-			refuse(w, err)
-			return
-		}
-		visit.EndWith(h.issuer.Keys, admitted.Holder)
-		if !admitted.until.IsZero() {
-			visit.EndAt(admitted.until, errLinkExpired)
-		}
+	if err := h.authorize(visit, record, to, given); err != nil {
+		refuse(w, err)
+		return
 	}
 	switch {
 	case given.link != "" && isNavigation(r): // The cookie takes over, and the link leaves the address bar.
@@ -85,14 +80,32 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodConnect:
 		refuse(w, errdefs.New(errdefs.Invalid, "a port URL takes no CONNECT"))
 	default:
-		h.passOn(w, r, record, to.port)
+		h.forward(w, r, record, to.port)
 	}
+}
+
+// authorize lets a visitor in, and has the request cut off once whatever let it in has ended.
+func (h *Handler) authorize(visit *access.Request, record sandbox.Record, to site, given credentials) error {
+	if h.public.seenBy(visit.HTTP).IsPublic(record, to.port) {
+		go h.cutOncePrivate(visit, to)
+		return nil
+	}
+	admitted, err := h.admit(visit, visit.HTTP, record, to.port, given)
+	if err != nil {
+		return err
+	}
+	visit.EndWith(h.issuer.Keys, admitted.Holder)
+	if !admitted.until.IsZero() {
+		visit.EndAt(admitted.until, errLinkExpired)
+	}
+	return nil
 }
 
 // cutOncePrivate ends a visitor's stream soon after its port is made private.
 func (h *Handler) cutOncePrivate(visit *access.Request, to site) {
 	ctx := visit.HTTP.Context()
-	for ticks := time.Tick(time.Second); ; {
+	ticks := time.Tick(time.Second)
+	for {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
@@ -106,48 +119,55 @@ func (h *Handler) cutOncePrivate(visit *access.Request, to site) {
 	}
 }
 
-func (h *Handler) passOn(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16) {
+func (h *Handler) forward(w http.ResponseWriter, r *http.Request, record sandbox.Record, port uint16) {
 	portText := strconv.Itoa(int(port))
 	httpproxy.Route{
 		Transport: h.transport,
 		Rewrite: func(p *httputil.ProxyRequest) {
-			p.Out.URL.Scheme, p.Out.URL.Host = "http", record.ID+":"+portText
+			p.Out.URL.Scheme = "http"
+			p.Out.URL.Host = record.ID + ":" + portText
 			if record.Network.PortHost != "" {
 				p.Out.Host = strings.ReplaceAll(record.Network.PortHost, sandbox.PortSlot, portText)
 			}
 			p.Out.Header["X-Forwarded-For"] = p.In.Header["X-Forwarded-For"]
-			if p.SetXForwarded(); h.isSecure(r) {
+			p.SetXForwarded()
+			if h.isSecure(r) {
 				p.Out.Header.Set("X-Forwarded-Proto", "https")
 			}
 		},
-		Vet: func(response *http.Response) {
-			confineCookies(response.Header)
-			for name := range response.Header {
-				// A proxy in front would take these as orders from the server itself.
-				if strings.HasPrefix(name, "X-Accel-") || name == "X-Sendfile" || name == errorHeader {
-					delete(response.Header, name)
-				}
-			}
-			response.Header.Set("X-Accel-Buffering", "no")
-		},
-		Fail: func(err error) {
-			switch code := errdefs.From(err).Code; code {
-			case errdefs.SandboxPaused:
-				err = errdefs.New(code, "the sandbox is paused, and requests may not wake it")
-			case errdefs.NotFound:
-				err = errdefs.New(errdefs.GuestFailed, "port %d is not open in the sandbox", port)
-			case errdefs.Internal:
-				err = errdefs.New(errdefs.GuestFailed, "port %d of the sandbox gave no HTTP answer", port)
-			default:
-			}
-			refuse(w, err)
-		},
+		Vet:  confineHeaders,
+		Fail: func(err error) { refuse(w, explainFailure(err, port)) },
 	}.Serve(w, r)
+}
+
+// confineHeaders removes from a sandbox's response what would act beyond the sandbox's own host.
+func confineHeaders(response *http.Response) {
+	confineCookies(response.Header)
+	for name := range response.Header {
+		// A proxy in front would take these as orders from the server itself.
+		if strings.HasPrefix(name, "X-Accel-") || name == "X-Sendfile" || name == errorHeader {
+			delete(response.Header, name)
+		}
+	}
+	response.Header.Set("X-Accel-Buffering", "no")
+}
+
+func explainFailure(err error, port uint16) error {
+	switch errdefs.From(err).Code {
+	case errdefs.SandboxPaused:
+		return errdefs.New(errdefs.SandboxPaused, "the sandbox is paused, and requests may not wake it")
+	case errdefs.NotFound:
+		return errdefs.New(errdefs.GuestFailed, "port %d is not open in the sandbox", port)
+	case errdefs.Internal:
+		return errdefs.New(errdefs.GuestFailed, "port %d of the sandbox gave no HTTP answer", port)
+	default:
+		return err
+	}
 }
 
 func (h *Handler) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	id, portText, _ := strings.Cut(address, ":")
-	port, _ := strconv.ParseUint(portText, 10, 16) // passOn wrote it.
+	port, _ := strconv.ParseUint(portText, 10, 16) // forward wrote it.
 	record, err := h.sandboxes.Find(ctx, id)
 	if err != nil {
 		return nil, err
@@ -174,9 +194,13 @@ func (conn) SetWriteDeadline(time.Time) error { return nil }
 const errorHeader = "X-Ramet-Error"
 
 var statuses = map[errdefs.Code]int{
-	errdefs.Invalid: http.StatusBadRequest, errdefs.Unauthenticated: http.StatusUnauthorized, errdefs.PermissionDenied: http.StatusForbidden,
-	errdefs.NotFound: http.StatusNotFound, errdefs.SandboxEnded: http.StatusNotFound, errdefs.LimitReached: http.StatusTooManyRequests,
-	errdefs.GuestFailed: http.StatusBadGateway,
+	errdefs.Invalid:          http.StatusBadRequest,
+	errdefs.Unauthenticated:  http.StatusUnauthorized,
+	errdefs.PermissionDenied: http.StatusForbidden,
+	errdefs.NotFound:         http.StatusNotFound,
+	errdefs.SandboxEnded:     http.StatusNotFound,
+	errdefs.LimitReached:     http.StatusTooManyRequests,
+	errdefs.GuestFailed:      http.StatusBadGateway,
 }
 
 func refuse(w http.ResponseWriter, err error) {

@@ -16,154 +16,157 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// briefQueue is how long a create waits for room in a region while there are others to try.
-const briefQueue = 250 * time.Millisecond
+const (
+	// A create waits for capacity in a region for firstQueue in the first round, and for longer in each later round.
+	firstQueue   = 250 * time.Millisecond
+	longestQueue = 5 * time.Second
 
-// creation is one caller's.
+	idempotencyHeader = "Idempotency-Key"
+)
+
+// creation is one caller's create, which goes round the regions.
 type creation struct {
-	*Edge
+	edge    *Edge
 	request *http.Request
 	body    []byte
-	// lacking is the first answer that a template, a snapshot or the like is not there.
-	lacking  *answer
+	// candidates are the regions that may still make the sandbox, nearest first.
+	candidates []*upstream
+	// lacking is the first response that says that a template, a snapshot, the key or the like is not there.
+	lacking  *response
 	failures map[*upstream]error
 }
 
-// create goes round the regions, nearest first. From the second round on, it waits for room.
 func (e *Edge) create(w http.ResponseWriter, r *http.Request) {
 	body, refusal := e.readBody(w, r)
 	if refusal != nil {
 		refuse(w, refusal)
 		return
 	}
-	var asked struct{ Name, Snapshot, Group, TemplateID string }
-	_ = json.Unmarshal(body, &asked) // The region says what is wrong with it.
-	regions, tied := e.nearestFirst(r), cmp.Or(e.ownerOf(asked.Snapshot), e.ownerOf(asked.Group), e.ownerOf(asked.TemplateID))
-	if tied == nil && asked.Name != "" { // The region that has the name refuses it, or knows this for a repetition.
-		tied, _ = e.search(r, "sandboxes", asked.Name)
+	c := &creation{edge: e, request: r, body: body, candidates: e.candidatesFor(r, body), failures: make(map[*upstream]error)}
+	if r.Header.Get(idempotencyHeader) == "" {
+		r.Header.Set(idempotencyHeader, rand.Text())
 	}
-	if tied != nil {
-		regions = []*upstream{tied}
-	}
-	r.Header.Set(idempotencyHeader, cmp.Or(r.Header.Get(idempotencyHeader), rand.Text()))
 	ctx, cancel := context.WithTimeout(r.Context(), e.settings.Deadline.Duration)
 	defer cancel()
-	c := &creation{Edge: e, request: r, body: body, failures: make(map[*upstream]error)}
-	for queue := briefQueue; ctx.Err() == nil; queue = min(4*queue, 5*time.Second) {
-		var again []*upstream
-		for i, u := range regions {
-			if final, lacks := c.try(ctx, u, queue, i == len(regions)-1); final != nil {
-				final.write(w)
-				return
-			} else if !lacks {
-				again = append(again, u)
-			}
+	for queue := firstQueue; ctx.Err() == nil; queue = min(4*queue, longestQueue) {
+		if final := c.tryEach(ctx, queue); final != nil {
+			final.write(w)
+			return
 		}
-		if regions = again; !slices.ContainsFunc(regions, func(u *upstream) bool { return u.health.Load().hush.Err() == nil }) || !sleep(ctx, briefQueue) {
+		if !slices.ContainsFunc(c.candidates, (*upstream).isResponsive) {
 			break
 		}
+		sleep(ctx, firstQueue)
 	}
 	c.giveUp(w)
 }
 
-const idempotencyHeader = "Idempotency-Key"
+// candidatesFor returns the one region to which a create's body ties it, or else all regions.
+func (e *Edge) candidatesFor(r *http.Request, body []byte) []*upstream {
+	var asked struct{ Name, Snapshot, Group, TemplateID string }
+	_ = json.Unmarshal(body, &asked) // The region says what is wrong with the body.
+	only := cmp.Or(e.ownerOf(asked.Snapshot), e.ownerOf(asked.Group), e.ownerOf(asked.TemplateID))
+	if only == nil && asked.Name != "" { // The region that has the name refuses the create, or knows it for a repetition.
+		only, _ = e.search(r, sandboxes, asked.Name)
+	}
+	if only != nil {
+		return []*upstream{only}
+	}
+	return e.nearestFirst(r)
+}
 
-// try returns the answer if that is the caller's to have.
-func (c *creation) try(ctx context.Context, u *upstream, queue time.Duration, isLast bool) (final *answer, lacks bool) {
-	hush := u.health.Load().hush
-	if hush.Err() != nil || ctx.Err() != nil {
-		c.failures[u] = cmp.Or(c.failures[u], errSilent)
-		return nil, false
+// tryEach is one round. It returns the response for the caller, or nil, and drops the candidates that lack something.
+func (c *creation) tryEach(ctx context.Context, queue time.Duration) *response {
+	var remaining []*upstream
+	for i, u := range c.candidates {
+		timeout := timeLeft(ctx)
+		if i < len(c.candidates)-1 {
+			timeout /= 2 // A region that hangs must leave time for the next.
+		}
+		got := c.try(ctx, u, queue, timeout)
+		switch {
+		case got == nil:
+			remaining = append(remaining, u)
+		case got.status == http.StatusNotFound:
+			c.lacking = cmp.Or(c.lacking, got)
+			delete(c.failures, u)
+		case got.status == http.StatusUnauthorized && u != c.edge.defaultRegion: // It may not have heard of a new key yet.
+			c.lacking = cmp.Or(c.lacking, got)
+		default:
+			return got
+		}
 	}
-	if deadline, _ := ctx.Deadline(); !isLast { // One that hangs must leave time for the next.
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
+	c.candidates = remaining
+	return nil
+}
+
+func timeLeft(ctx context.Context) time.Duration {
+	deadline, _ := ctx.Deadline()
+	return time.Until(deadline)
+}
+
+// try makes one attempt in a region. If the region fails, try records that, withdraws the attempt, and returns nil.
+func (c *creation) try(ctx context.Context, u *upstream, queue, timeout time.Duration) *response {
+	responsive := u.health.Load().responsive
+	if responsive.Err() != nil || ctx.Err() != nil {
+		if c.failures[u] == nil {
+			c.failures[u] = errSilent
+		}
+		return nil
 	}
-	ctx, cancel := until(ctx, hush)
+	ctx, stop := context.WithTimeout(ctx, timeout)
+	defer stop()
+	ctx, cancel := until(ctx, responsive)
 	defer cancel()
+
 	c.request.Header.Set(region.AttemptHeader, rand.Text())
 	c.request.Header.Set(region.QueueHeader, queue.String())
-	a, err := u.ask(ctx, c.request, c.body)
-	switch {
-	case err == nil && a.status == http.StatusNotFound:
-		c.lacking = cmp.Or(c.lacking, a)
-		delete(c.failures, u)
-		return nil, true
-	case err == nil && a.status < 500 && (a.status != http.StatusUnauthorized || u == c.home): // Another may not have heard of a new key.
-		return a, false
-	case err == nil && a.status == http.StatusUnauthorized:
-		c.lacking = cmp.Or(c.lacking, a)
-		return nil, true
-	case err == nil:
-		c.failures[u] = a
-	default:
-		c.failures[u] = errSilent // Callers are not told its address.
+	got, err := u.send(ctx, c.request, c.body)
+	if err != nil {
+		c.failures[u] = errSilent // The error itself would tell the caller the region's address.
+		if !isUnsent(err) {
+			c.edge.withdraw(u, c.request)
+		}
+		return nil
 	}
-	if !isUnsent(err) && (err != nil || !a.isFull()) {
-		c.withdraw(u, c.request)
+	if got.status < http.StatusInternalServerError {
+		return got
 	}
-	return nil, false
+	c.failures[u] = got
+	if !got.isFull() {
+		c.edge.withdraw(u, c.request)
+	}
+	return nil
 }
 
 // isFull only spares a region the withdrawals of what it has surely not made.
-func (a *answer) isFull() bool {
-	return a.status == http.StatusServiceUnavailable && strings.Contains(string(a.body), "room for")
+func (r *response) isFull() bool {
+	return r.status == http.StatusServiceUnavailable && strings.Contains(string(r.body), "room for")
 }
 
 func (c *creation) giveUp(w http.ResponseWriter) {
-	var said []string
-	for _, u := range c.regions {
+	var reasons []string
+	for _, u := range c.edge.regions {
 		if failure := c.failures[u]; failure != nil {
-			if a, is := errors.AsType[*answer](failure); is {
-				var refusal struct{ Message, Error string }
-				_ = json.Unmarshal(a.body, &refusal) // Then its status will do.
-				failure = errors.New(cmp.Or(refusal.Message, refusal.Error, http.StatusText(a.status)))
-			}
-			said = append(said, fmt.Sprintf("%s: %.200s", u.name, failure))
+			reasons = append(reasons, fmt.Sprintf("%s: %.200s", u.name, messageOf(failure)))
 		}
 	}
-	if len(said) == 0 && c.lacking != nil {
+	if c.lacking != nil && len(reasons) == 0 {
 		c.lacking.write(w)
 		return
-	} else if c.lacking != nil {
-		said = append(said, "the others lack something that it names")
 	}
-	refuse(w, errdefs.New(errdefs.Unavailable, "no region has made it (%s)", strings.Join(said, "; ")))
+	if c.lacking != nil {
+		reasons = append(reasons, "the others lack something that it names")
+	}
+	refuse(w, errdefs.New(errdefs.Unavailable, "no region has made it (%s)", strings.Join(reasons, "; ")))
 }
 
-const (
-	mostWithdrawals = 10000
-	withdrawFor     = time.Hour
-)
-
-// withdrawalGaps come after answers, since the create itself may reach a region that hung only after its withdrawal.
-var withdrawalGaps = []time.Duration{time.Second, 4 * time.Second, 15 * time.Second, time.Minute}
-
-// withdraw deletes in the background what an attempt may have made. If that fails, its time to live ends it.
-func (e *Edge) withdraw(u *upstream, create *http.Request) {
-	request := nativeLike(create, http.MethodPost, "/withdrawals")
-	body, _ := json.Marshal(map[string]string{"idempotency_key": create.Header.Get(idempotencyHeader), "attempt": create.Header.Get(region.AttemptHeader)}) // Strings always encode.
-	select {
-	case e.withdrawals <- struct{}{}:
-	default:
-		return
+func messageOf(failure error) string {
+	got, isResponse := errors.AsType[*response](failure)
+	if !isResponse {
+		return failure.Error()
 	}
-	e.tasks.Go(func() {
-		defer func() { <-e.withdrawals }()
-		ctx, cancel := context.WithTimeout(e.ctx, withdrawFor)
-		defer cancel()
-		for gaps, gap := withdrawalGaps, time.Duration(0); sleep(ctx, gap); {
-			a, err := u.askBriefly(ctx, request, body)
-			if gap = probeInterval; err != nil || a.status >= 500 || a.status == http.StatusTooManyRequests {
-				continue
-			}
-			var result struct{ Deleted bool }
-			if a.status != http.StatusOK || json.Unmarshal(a.body, &result) != nil || result.Deleted || len(gaps) == 0 {
-				return
-			}
-			gap, gaps = gaps[0], gaps[1:]
-		}
-		e.log.Warn("a sandbox may be left behind until its time runs out", "region", u.name)
-	})
+	var refusal struct{ Message, Error string }
+	_ = json.Unmarshal(got.body, &refusal) // Without a message, the status will do.
+	return cmp.Or(refusal.Message, refusal.Error, http.StatusText(got.status))
 }

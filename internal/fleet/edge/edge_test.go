@@ -80,7 +80,7 @@ func TestMergeKeepsEachListsOrder(t *testing.T) {
 		}
 		slices.Sort(all)
 		most := rapid.IntRange(1, 30).Draw(t, "most")
-		if taken := merge(pages, most, false); !slices.EqualFunc(taken, all[:min(most, len(all))], func(it item, at int64) bool { return it.at.Unix() == -at }) {
+		if taken := merge(pages, most, newestFirst); !slices.EqualFunc(taken, all[:min(most, len(all))], func(it item, at int64) bool { return it.at.Unix() == -at }) {
 			t.Fatal(taken)
 		}
 	})

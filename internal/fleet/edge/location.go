@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// place is in degrees.
+// place is a point on the globe, in degrees.
 type place struct{ latitude, longitude float64 }
 
 // angleTo is the great-circle distance, in radians.
@@ -28,8 +28,10 @@ func (e *Edge) trusts(address netip.Addr) bool {
 // callerOf returns the last address on a request's way that is not a trusted proxy's, and whether it has come through one.
 func (e *Edge) callerOf(r *http.Request) (caller netip.Addr, proxied bool) {
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // It is TCP.
-	caller, proxied = peer.Addr(), e.trusts(peer.Addr())
-	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values("X-Forwarded-For"), ","), ",")) {
+	caller = peer.Addr()
+	proxied = e.trusts(caller)
+	hops := strings.Split(strings.Join(r.Header.Values("X-Forwarded-For"), ","), ",")
+	for _, hop := range slices.Backward(hops) {
 		address, err := netip.ParseAddr(strings.TrimSpace(hop))
 		if err != nil || !e.trusts(caller) {
 			break
@@ -39,15 +41,35 @@ func (e *Edge) callerOf(r *http.Request) (caller netip.Addr, proxied bool) {
 	return caller.Unmap(), proxied
 }
 
+// placeOf returns where a caller is, by a trusted proxy's headers or else by the caller's address.
 func (e *Edge) placeOf(r *http.Request) (_ place, known bool) {
 	caller, proxied := e.callerOf(r)
 	if proxied && e.settings.LatitudeHeader != "" {
-		latitude, latitudeErr := strconv.ParseFloat(r.Header.Get(e.settings.LatitudeHeader), 64)
-		longitude, longitudeErr := strconv.ParseFloat(r.Header.Get(e.settings.LongitudeHeader), 64)
-		// Some CDNs say 0, 0 where they do not know.
-		if found := (place{latitude, longitude}); cmp.Or(latitudeErr, longitudeErr) == nil && math.Abs(latitude) <= 90 && math.Abs(longitude) <= 180 && found != (place{}) {
+		if found, valid := parsePlace(r.Header.Get(e.settings.LatitudeHeader), r.Header.Get(e.settings.LongitudeHeader)); valid {
 			return found, true
 		}
+	}
+	return e.lookUp(caller)
+}
+
+func parsePlace(latitudeText, longitudeText string) (_ place, valid bool) {
+	latitude, err := strconv.ParseFloat(latitudeText, 64)
+	if err != nil {
+		return place{}, false
+	}
+	longitude, err := strconv.ParseFloat(longitudeText, 64)
+	if err != nil {
+		return place{}, false
+	}
+	if latitude == 0 && longitude == 0 { // Some CDNs say this where they do not know.
+		return place{}, false
+	}
+	return place{latitude: latitude, longitude: longitude}, math.Abs(latitude) <= 90 && math.Abs(longitude) <= 180
+}
+
+func (e *Edge) lookUp(address netip.Addr) (_ place, known bool) {
+	if e.addresses == nil {
+		return place{}, false
 	}
 	var record struct {
 		Location struct {
@@ -55,23 +77,25 @@ func (e *Edge) placeOf(r *http.Request) (_ place, known bool) {
 			Longitude *float64 `maxminddb:"longitude"`
 		} `maxminddb:"location"`
 	}
-	if e.addresses == nil || e.addresses.Lookup(caller).Decode(&record) != nil || record.Location.Latitude == nil || record.Location.Longitude == nil {
+	err := e.addresses.Lookup(address).Decode(&record)
+	if err != nil || record.Location.Latitude == nil || record.Location.Longitude == nil {
 		return place{}, false
 	}
-	return place{*record.Location.Latitude, *record.Location.Longitude}, true
+	return place{latitude: *record.Location.Latitude, longitude: *record.Location.Longitude}, true
 }
 
 // nearestFirst puts the healthy regions before the others. A caller whose place is unknown is taken to be at the default region.
 func (e *Edge) nearestFirst(r *http.Request) []*upstream {
 	from, known := e.placeOf(r)
 	if !known {
-		from = e.home.place
+		from = e.defaultRegion.place
 	}
-	var healthy, others []*upstream
-	for _, u := range slices.SortedStableFunc(slices.Values(e.regions), func(a, b *upstream) int {
+	byDistance := slices.SortedStableFunc(slices.Values(e.regions), func(a, b *upstream) int {
 		return cmp.Compare(from.angleTo(a.place), from.angleTo(b.place))
-	}) {
-		if u.health.Load().ready {
+	})
+	var healthy, others []*upstream
+	for _, u := range byDistance {
+		if u.isReady() {
 			healthy = append(healthy, u)
 		} else {
 			others = append(others, u)

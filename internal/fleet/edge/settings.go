@@ -37,7 +37,7 @@ type Region struct {
 	Longitude *float64    `toml:"longitude"`
 }
 
-const mostRegions = 64
+const maxRegions = 64
 
 // duration refuses a bare number, which would be nanoseconds.
 type duration struct{ time.Duration }
@@ -47,20 +47,23 @@ func (d *duration) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// network also takes one address.
+// network is a range of addresses, or a single address.
 type network struct{ netip.Prefix }
 
-func (n *network) UnmarshalText(text []byte) (err error) {
+func (n *network) UnmarshalText(text []byte) error {
 	if address, err := netip.ParseAddr(string(text)); err == nil {
 		n.Prefix = netip.PrefixFrom(address, address.BitLen())
 		return nil
-	} else if n.Prefix, err = netip.ParsePrefix(string(text)); err != nil {
+	}
+	prefix, err := netip.ParsePrefix(string(text))
+	if err != nil {
 		return fmt.Errorf("%.50q is not an address, or a range such as 10.0.0.0/8", text)
 	}
+	n.Prefix = prefix
 	return nil
 }
 
-// ReadSettings takes a database's path as relative to the file.
+// ReadSettings reads a file of regions. It takes the path of the MaxMind database as relative to that file.
 func ReadSettings(path string) (Settings, error) {
 	text, err := config.ReadText(path)
 	if err != nil {
@@ -69,7 +72,8 @@ func ReadSettings(path string) (Settings, error) {
 	s, err := parseSettings(text)
 	if err != nil {
 		return s, fmt.Errorf("%s: %w", path, err)
-	} else if s.MaxMind != "" && !filepath.IsAbs(s.MaxMind) {
+	}
+	if s.MaxMind != "" && !filepath.IsAbs(s.MaxMind) {
 		s.MaxMind = filepath.Join(filepath.Dir(path), s.MaxMind)
 	}
 	return s, nil
@@ -80,17 +84,20 @@ func parseSettings(text string) (Settings, error) {
 	read, err := toml.Decode(text, &s)
 	if err != nil {
 		return s, err
-	} else if unknown := read.Undecoded(); len(unknown) > 0 {
+	}
+	if unknown := read.Undecoded(); len(unknown) > 0 {
 		return s, fmt.Errorf("there is no setting %.100q", unknown[0].String())
-	} else if len(s.Regions) == 0 || len(s.Regions) > mostRegions {
-		return s, fmt.Errorf("it must have from 1 to %d of [[region]]", mostRegions)
+	}
+	if len(s.Regions) == 0 || len(s.Regions) > maxRegions {
+		return s, fmt.Errorf("it must have from 1 to %d of [[region]]", maxRegions)
 	}
 	for i, r := range s.Regions {
 		if err := r.check(s.Regions[:i]); err != nil {
 			return s, fmt.Errorf("region %d, %.50q: %w", i+1, r.Name, err)
 		}
 	}
-	switch hasHeaders := s.LatitudeHeader+s.LongitudeHeader != ""; {
+	hasHeaders := s.LatitudeHeader != "" || s.LongitudeHeader != ""
+	switch {
 	case !slices.ContainsFunc(s.Regions, func(r Region) bool { return r.Name == s.Default }):
 		return s, fmt.Errorf("default: %.50q is not the name of a region", s.Default)
 	case s.Deadline.Duration < time.Second || s.Deadline.Duration > time.Hour:
@@ -103,12 +110,21 @@ func parseSettings(text string) (Settings, error) {
 	return s, nil
 }
 
+// isOrigin reports whether a URL has nothing but the scheme http or https, a host and a port.
+func isOrigin(text string) bool {
+	address, err := url.Parse(text)
+	if err != nil || address.Hostname() == "" || (address.Scheme != "http" && address.Scheme != "https") {
+		return false
+	}
+	return strings.EqualFold(strings.TrimSuffix(text, "/"), address.Scheme+"://"+address.Host)
+}
+
 func (r Region) check(earlier []Region) error {
-	address, err := url.Parse(r.URL)
+	if err := r.Name.Check(); err != nil {
+		return fmt.Errorf("name: %w", err)
+	}
 	switch {
-	case r.Name.Check() != nil:
-		return fmt.Errorf("name: %w", r.Name.Check())
-	case err != nil || address.Hostname() == "" || !slices.Contains([]string{"http", "https"}, address.Scheme) || !strings.EqualFold(strings.TrimSuffix(r.URL, "/"), address.Scheme+"://"+address.Host):
+	case !isOrigin(r.URL):
 		return errors.New("url must be such as https://eu.example.com, with no path")
 	case r.Latitude == nil || !(math.Abs(*r.Latitude) <= 90):
 		return errors.New("latitude must be from -90 to 90")
@@ -118,7 +134,8 @@ func (r Region) check(earlier []Region) error {
 	for _, other := range earlier {
 		if other.Name == r.Name {
 			return errors.New("name is used twice")
-		} else if other.Name.Code() == r.Name.Code() {
+		}
+		if other.Name.Code() == r.Name.Code() {
 			return fmt.Errorf("name has the same code in ids as %s; change the newer of the two", other.Name)
 		}
 	}

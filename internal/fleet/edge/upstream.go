@@ -2,30 +2,28 @@ package edge
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"ramet/internal/fleet/region"
+	"ramet/internal/network/httpproxy"
+	"ramet/internal/sys/errdefs"
 )
 
 const (
-	probeInterval = time.Second
-	// probeTimeout is how long a region may hang before creates give it up.
-	probeTimeout = 2 * time.Second
-	// goneAfter is the same for requests that have nowhere else to go.
-	goneAfter = 15 * time.Second
-	// mostAnswer bounds one that is read whole.
-	mostAnswer = 128 << 20
+	// maxResponse bounds a response that is read whole.
+	maxResponse  = 128 << 20
+	quickTimeout = 10 * time.Second
 )
 
 // upstream is a region, as one edge sees it.
@@ -38,34 +36,36 @@ type upstream struct {
 	health    atomic.Pointer[health]
 }
 
-// health is replaced, and never changed.
-type health struct {
-	ready, probed bool
-	// hush ends with a probe that gets no answer, and life once there has been none for goneAfter.
-	hush, life   context.Context
-	silence, end context.CancelFunc
-	silentSince  time.Time
-}
-
 func newUpstream(r Region) *upstream {
-	u := &upstream{name: r.Name, code: r.Name.Code(), place: place{*r.Latitude, *r.Longitude}}
-	u.url, _ = url.Parse(strings.TrimSuffix(r.URL, "/")) // It has been checked.
-	dialer := &net.Dialer{Timeout: probeTimeout}
-	u.transport = &http.Transport{
-		DisableCompression: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: 50 * time.Second, TLSHandshakeTimeout: 2 * probeTimeout, ExpectContinueTimeout: probeTimeout,
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := dialer.DialContext(ctx, network, address)
-			if err != nil {
-				return nil, unsent{err}
-			}
-			return conn, nil
+	address, _ := url.Parse(strings.TrimSuffix(r.URL, "/")) // The settings have been checked.
+	u := &upstream{
+		name:  r.Name,
+		code:  r.Name.Code(),
+		url:   address,
+		place: place{latitude: *r.Latitude, longitude: *r.Longitude},
+		transport: &http.Transport{
+			DialContext:           dial,
+			DisableCompression:    true,
+			MaxIdleConnsPerHost:   256,
+			IdleConnTimeout:       50 * time.Second,
+			TLSHandshakeTimeout:   2 * probeTimeout,
+			ExpectContinueTimeout: probeTimeout,
 		},
 	}
-	u.health.Store(health{}.revived())
+	u.health.Store(health{}.afterResponse())
 	return u
 }
 
-// unsent is a failure before anything has left.
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: probeTimeout}
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, unsent{err}
+	}
+	return conn, nil
+}
+
+// unsent is a failure before any part of a request has left.
 type unsent struct{ error }
 
 func isUnsent(err error) bool {
@@ -73,106 +73,132 @@ func isUnsent(err error) bool {
 	return is
 }
 
-func (h health) revived() *health {
-	if h.hush == nil || h.hush.Err() != nil {
-		h.hush, h.silence = context.WithCancel(context.Background())
-	}
-	if h.life == nil || h.life.Err() != nil {
-		h.life, h.end = context.WithCancel(context.Background())
-	}
-	return &h
-}
-
-// probe must not run twice at once.
-func (u *upstream) probe(ctx context.Context, log *slog.Logger) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	a, err := u.ask(ctx, &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/healthz"}, Header: http.Header{}}, nil)
-	old := u.health.Load()
-	next := *old
-	if err != nil {
-		next.silence()
-		if next.silentSince = cmp.Or(next.silentSince, time.Now()); time.Since(next.silentSince) > goneAfter {
-			next.end()
-		}
-	} else {
-		next = *next.revived()
-		next.silentSince = time.Time{}
-		if said := a.header.Get(region.Header); a.status != http.StatusOK {
-			err = a
-		} else if said != string(u.name) {
-			err = fmt.Errorf("its server has --region %.50q", said)
-		}
-	}
-	if next.ready = err == nil; next.ready && !old.ready {
-		log.Info("a region is healthy", "region", u.name)
-	} else if !next.ready && (old.ready || !old.probed) {
-		log.Warn("a region takes no creates", "region", u.name, "error", err)
-	}
-	next.probed = true
-	u.health.Store(&next)
-}
-
-// until returns a context that also ends with another.
-func until(ctx, other context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(other, func() { cancel(errSilent) })
-	return ctx, func() { stop(); cancel(nil) }
-}
-
 var errSilent = errors.New("it does not answer")
 
-// answer has been read whole.
-type answer struct {
+// until returns a context that also ends with one of a region's health.
+func until(ctx, health context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(health, func() { cancel(errSilent) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// forward sends a request once, and streams its body and its response.
+func (u *upstream) forward(w http.ResponseWriter, r *http.Request) {
+	// Clients try again on this class of error, as they do for a server that restarts.
+	silent := errdefs.New(errdefs.Stopping, "the region %s does not answer", u.name)
+	present := u.health.Load().present
+	if present.Err() != nil {
+		refuse(w, silent)
+		return
+	}
+	ctx, cancel := until(r.Context(), present)
+	defer cancel()
+	httpproxy.Route{
+		Transport: u.transport,
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.Out.URL.Scheme = u.url.Scheme
+			p.Out.URL.Host = u.url.Host
+			p.Out.Header["X-Forwarded-For"] = p.In.Header["X-Forwarded-For"]
+		},
+		Vet: func(response *http.Response) { response.Header.Set(region.Header, string(u.name)) },
+		Fail: func(err error) {
+			if !isUnsent(err) {
+				panic(http.ErrAbortHandler) // The request may have been carried out. Clients know that case as a broken connection.
+			}
+			refuse(w, silent)
+		},
+	}.Serve(w, r.WithContext(ctx))
+}
+
+// response is a region's response, which has been read whole.
+type response struct {
 	from   *upstream
 	status int
 	header http.Header
 	body   []byte
 }
 
-func (a *answer) Error() string { return fmt.Sprintf("%d %.300s", a.status, bytes.TrimSpace(a.body)) }
+func (r *response) Error() string { return fmt.Sprintf("%d %.300s", r.status, bytes.TrimSpace(r.body)) }
 
-func (a *answer) write(w http.ResponseWriter) {
+func (r *response) write(w http.ResponseWriter) {
 	for _, name := range []string{"Content-Type", "Retry-After", "Should-Retry", "X-Content-Type-Options"} {
-		if values := a.header[name]; values != nil {
+		if values := r.header[name]; values != nil {
 			w.Header()[name] = values
 		}
 	}
-	w.Header().Set(region.Header, string(a.from.name))
-	w.WriteHeader(a.status)
-	_, _ = w.Write(a.body) // The client may have gone.
+	w.Header().Set(region.Header, string(r.from.name))
+	w.WriteHeader(r.status)
+	_, _ = w.Write(r.body) // The client may have gone.
 }
 
-// ask sends one like a caller's request, once.
-func (u *upstream) ask(ctx context.Context, like *http.Request, body []byte) (*answer, error) {
-	target := *like.URL
-	target.Scheme, target.Host = u.url.Scheme, u.url.Host
-	request := (&http.Request{Method: like.Method, URL: &target, Host: like.Host, Header: like.Header.Clone(), ContentLength: int64(len(body))}).WithContext(ctx)
+// send sends a copy of a request, with the given body, once.
+func (u *upstream) send(ctx context.Context, original *http.Request, body []byte) (*response, error) {
+	target := *original.URL
+	target.Scheme = u.url.Scheme
+	target.Host = u.url.Host
+	request := &http.Request{
+		Method:        original.Method,
+		URL:           &target,
+		Host:          original.Host,
+		Header:        original.Header.Clone(),
+		ContentLength: int64(len(body)),
+	}
 	for _, name := range []string{"Accept-Encoding", "Connection", "Expect", "Upgrade"} {
 		request.Header.Del(name)
 	}
 	if len(body) > 0 {
 		request.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	response, err := u.transport.RoundTrip(request)
+	got, err := u.transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
-	a := &answer{from: u, status: response.StatusCode, header: response.Header}
-	a.body, err = io.ReadAll(io.LimitReader(response.Body, mostAnswer))
-	return a, err
+	defer got.Body.Close()
+	content, err := io.ReadAll(io.LimitReader(got.Body, maxResponse))
+	if err != nil {
+		return nil, err
+	}
+	return &response{from: u, status: got.StatusCode, header: got.Header, body: content}, nil
 }
 
-// askBriefly is for what a region answers at once. It does not wait for one that is known to be silent.
-func (u *upstream) askBriefly(ctx context.Context, like *http.Request, body []byte) (*answer, error) {
-	hush := u.health.Load().hush
-	if hush.Err() != nil {
+// sendQuick is send for a request that a region serves at once. It does not wait for a region that is known to be silent.
+func (u *upstream) sendQuick(ctx context.Context, original *http.Request, body []byte) (*response, error) {
+	responsive := u.health.Load().responsive
+	if responsive.Err() != nil {
 		return nil, unsent{errSilent}
 	}
-	ctx, cancel := until(ctx, hush)
+	ctx, cancel := until(ctx, responsive)
 	defer cancel()
-	ctx, stop := context.WithTimeout(ctx, 10*time.Second)
+	ctx, stop := context.WithTimeout(ctx, quickTimeout)
 	defer stop()
-	return u.ask(ctx, like, body)
+	return u.send(ctx, original, body)
+}
+
+// result is what one region has made of a request that went to several.
+type result struct {
+	region *upstream
+	// response is nil if the region has not responded, or has failed with a status from 500 on.
+	response *response
+}
+
+func (r result) has(status int) bool { return r.response != nil && r.response.status == status }
+
+// sendToAll sends a request to several regions at once, and returns their results in the same order.
+func sendToAll(regions []*upstream, send func(*upstream) (*response, error)) []result {
+	results := make([]result, len(regions))
+	var all sync.WaitGroup
+	for i, u := range regions {
+		results[i].region = u
+		all.Go(func() {
+			got, err := send(u)
+			if err == nil && got.status < http.StatusInternalServerError {
+				results[i].response = got
+			}
+		})
+	}
+	all.Wait()
+	return results
 }

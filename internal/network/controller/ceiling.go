@@ -5,12 +5,13 @@ import (
 	"context"
 	"reflect"
 
+	"ramet/internal/network/egress"
 	"ramet/internal/network/gateway/control"
 	"ramet/internal/network/traffic"
 	"ramet/internal/sandbox"
 )
 
-// Ceiling is the operator's say on one project. A sandbox can only narrow it.
+// Ceiling is the operator's network policy for one project. A sandbox can only narrow it.
 type Ceiling struct {
 	control.Rules
 	// Limits hold for each of its sandboxes.
@@ -19,17 +20,19 @@ type Ceiling struct {
 	PrivatePorts bool `json:"private_ports,omitempty"`
 }
 
-// Ceiling returns a project's.
+// Ceiling returns a project's ceiling.
 func (s *Service) Ceiling(project string) Ceiling {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ceilings[project]
 }
 
-// SetCeiling replaces a project's, for its running sandboxes too.
+// SetCeiling replaces a project's ceiling, for its running sandboxes too.
 func (s *Service) SetCeiling(ctx context.Context, project string, ceiling Ceiling) error {
-	_, err := ceiling.Layer("", "")
-	if err := cmp.Or(err, ceiling.Check("")); err != nil {
+	if _, err := ceiling.Layer("", ""); err != nil {
+		return err
+	}
+	if err := ceiling.Check(""); err != nil {
 		return err
 	}
 	if err := s.config.Store.PutCeiling(context.WithoutCancel(ctx), project, ceiling); err != nil {
@@ -38,7 +41,7 @@ func (s *Service) SetCeiling(ctx context.Context, project string, ceiling Ceilin
 	return s.ReloadCeilings(context.WithoutCancel(ctx))
 }
 
-// ReloadCeilings puts the stored ones in force.
+// ReloadCeilings puts the stored ceilings in force.
 func (s *Service) ReloadCeilings(ctx context.Context) error {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
@@ -50,7 +53,7 @@ func (s *Service) ReloadCeilings(ctx context.Context) error {
 	old := s.ceilings
 	s.ceilings = ceilings
 	s.mu.Unlock()
-	s.refresh(func(p *plugged) bool { return !reflect.DeepEqual(old[p.record.Project], ceilings[p.record.Project]) })
+	s.reconfigure(func(r sandbox.Record) bool { return !reflect.DeepEqual(old[r.Project], ceilings[r.Project]) })
 	return nil
 }
 
@@ -59,9 +62,16 @@ func (s *Service) IsPublic(record sandbox.Record, port uint16) bool {
 	return record.Network.IsPublic(port) && !s.Ceiling(record.Project).PrivatePorts
 }
 
-// mostUnder returns the limits of a sandbox that sets none of its own.
-func (s *Service) mostUnder(ceiling Ceiling) traffic.Limits {
-	most := ceiling.Under(s.config.Limits)
-	most.Connections = cmp.Or(most.Connections, traffic.DefaultConnections)
-	return most
+// limitsUnder returns the limits of a sandbox that sets none of its own.
+func (s *Service) limitsUnder(ceiling Ceiling) traffic.Limits {
+	limits := ceiling.Under(s.config.Limits)
+	limits.Connections = cmp.Or(limits.Connections, traffic.DefaultConnections)
+	return limits
+}
+
+// operatorPolicy returns the layers that hold for all of a project's sandboxes. Both were checked when they were set.
+func (s *Service) operatorPolicy(project string) egress.Policy {
+	serverLayer, _ := s.config.Ceiling.Layer("server", "")
+	projectLayer, _ := s.Ceiling(project).Layer("project", "")
+	return egress.Policy{serverLayer, projectLayer}
 }

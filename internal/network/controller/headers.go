@@ -22,7 +22,8 @@ const (
 	maxHeaderBytes = 64 << 10
 )
 
-func placeOf(project string, h sandbox.Header) []byte {
+// sealContext ties a sealed value to its project and header, so that it cannot be moved to another.
+func sealContext(project string, h sandbox.Header) []byte {
 	encoded, _ := json.Marshal([]string{"header", project, h.Host, h.Name}) // Strings always encode.
 	return encoded
 }
@@ -32,24 +33,26 @@ func (s *Service) Seal(project string, network sandbox.Network) sandbox.Network 
 	network.Headers = slices.Clone(network.Headers)
 	for i, h := range network.Headers {
 		if h.Sealed == nil {
-			network.Headers[i] = sandbox.Header{Host: h.Host, Name: h.Name, Sealed: s.config.Vault.Seal([]byte(h.Value), placeOf(project, h))}
+			network.Headers[i] = sandbox.Header{Host: h.Host, Name: h.Name, Sealed: s.config.Vault.Seal([]byte(h.Value), sealContext(project, h))}
 		}
 	}
 	return network
 }
 
-// headerValue returns a header's as it was given, with the names of its secrets.
+// headerValue returns a header's value as it was given, with the references to its secrets.
 func (s *Service) headerValue(project string, h sandbox.Header) (string, error) {
 	if h.Sealed == nil {
 		return h.Value, nil
-	} else if value, opened := s.config.Vault.Unseal(h.Sealed, placeOf(project, h)); opened {
-		return string(value), nil
 	}
-	return "", errdefs.New(errdefs.Conflict, "the header %s does not open with this server's key", h.Name)
+	value, opened := s.config.Vault.Unseal(h.Sealed, sealContext(project, h))
+	if !opened {
+		return "", errdefs.New(errdefs.Conflict, "the header %s does not open with this server's key", h.Name)
+	}
+	return string(value), nil
 }
 
-// fill puts the secrets into a header, and takes its size from room. A secret goes only to its own hosts and header.
-func (s *Service) fill(ctx context.Context, project string, h sandbox.Header, room *int) (control.Secret, error) {
+// expandHeader puts the secrets into a header, and subtracts the value's size from room.
+func (s *Service) expandHeader(ctx context.Context, project string, h sandbox.Header, room *int) (control.Secret, error) {
 	value, err := s.headerValue(project, h)
 	if err != nil {
 		return control.Secret{}, err
@@ -58,47 +61,61 @@ func (s *Service) fill(ctx context.Context, project string, h sandbox.Header, ro
 	if err != nil {
 		return control.Secret{}, err
 	}
-	filled := control.Secret{Hosts: []string{host}, Header: h.Name}
-	filled.Value = secretReference.ReplaceAllStringFunc(value, func(reference string) string {
+	expanded := control.Secret{Hosts: []string{host}, Header: h.Name}
+	literals := secretReference.Split(value, -1) // Each reference lies between two of these.
+	for i, reference := range secretReference.FindAllStringSubmatch(value, -1) {
+		if i == maxReferences {
+			return control.Secret{}, errdefs.Field("header", "%s names more than %d secrets", h.Name, maxReferences)
+		}
+		secret, text, err := s.reveal(ctx, project, reference[1])
 		if err != nil {
-			return ""
+			return control.Secret{}, err
 		}
-		name := secretReference.FindStringSubmatch(reference)[1]
-		var secret secrets.Secret
-		var text string
-		secret, text, err = s.reveal(ctx, project, name)
-		if err == nil {
-			err = checkBinding(secret, host, h)
+		if err := checkBinding(secret, host, h); err != nil {
+			return control.Secret{}, err
 		}
-		filled.Hidden = append(filled.Hidden, text)
-		if len(filled.Hidden) > maxReferences {
-			err = errdefs.Field("header", "%s names more than %d secrets", h.Name, maxReferences)
-		}
-		return text
-	})
-	filled.Hidden = append(filled.Hidden, literalCredentials(h.Name, value)...)
-	if *room -= len(filled.Value); err == nil && *room < 0 {
-		err = errdefs.Field("header", "the values take more than %d bytes together, with their secrets", maxHeaderBytes)
+		expanded.Value += literals[i] + text
+		expanded.Hidden = append(expanded.Hidden, text)
 	}
-	return filled, err
+	expanded.Value += literals[len(literals)-1]
+	expanded.Hidden = append(expanded.Hidden, literalCredentials(h.Name, value)...)
+	*room -= len(expanded.Value)
+	if *room < 0 {
+		return control.Secret{}, errdefs.Field("header", "the values take more than %d bytes together, with their secrets", maxHeaderBytes)
+	}
+	return expanded, nil
 }
 
-// headersOf leaves out those whose secret is gone, or has outgrown the limit.
-func (s *Service) headersOf(p *plugged) (all []control.Secret) {
-	record, room := p.record, maxHeaderBytes
-	for _, h := range record.Network.Headers {
-		filled, err := s.fill(context.Background(), record.Project, h, &room)
+// headersOf returns a sandbox's headers with their secrets. It leaves out a header whose secret is gone, or has outgrown the limit.
+func (s *Service) headersOf(a *attachment) []control.Secret {
+	headers := a.record.Network.Headers
+	room := maxHeaderBytes
+	var all []control.Secret
+	for _, h := range headers {
+		expanded, err := s.expandHeader(context.Background(), a.record.Project, h, &room)
 		if err != nil {
-			p.lacking = p.lacking || isPassing(err)
-			s.config.Log.Warn("a sandbox goes without a header", "id", record.ID, "error", err)
+			a.noteSecretFailure(err)
+			s.config.Log.Warn("a sandbox goes without a header", "id", a.record.ID, "error", err)
 			continue
 		}
-		for _, other := range record.Network.Headers {
-			if isWild := func(host string) bool { return strings.HasPrefix(host, "*") }; isWild(h.Host) && (!isWild(other.Host) || len(other.Host) > len(h.Host)) {
-				filled.Except = append(filled.Except, other.Host)
-			}
-		}
-		all = append(all, filled)
+		expanded.Except = moreSpecificHosts(h.Host, headers)
+		all = append(all, expanded)
 	}
 	return all
 }
+
+// moreSpecificHosts returns the hosts that take precedence over a wildcard, since only the headers of the best match apply.
+func moreSpecificHosts(host string, headers []sandbox.Header) []string {
+	if !isWildcard(host) {
+		return nil
+	}
+	var hosts []string
+	for _, other := range headers {
+		if !isWildcard(other.Host) || len(other.Host) > len(host) {
+			hosts = append(hosts, other.Host)
+		}
+	}
+	return hosts
+}
+
+func isWildcard(host string) bool { return strings.HasPrefix(host, "*") }

@@ -32,7 +32,7 @@ func maskValue(value string) string {
 	return masked
 }
 
-// literalCredentials returns the parts of a header's value that are likely to be some.
+// literalCredentials returns the literal parts of a header's value, if its name suggests that they are credentials.
 func literalCredentials(name, value string) []string {
 	if !credentialHeader.MatchString(name) {
 		return nil
@@ -40,13 +40,13 @@ func literalCredentials(name, value string) []string {
 	return secretReference.Split(scheme.ReplaceAllString(value, ""), -1)
 }
 
-// MaskedValue returns a header's, as far as a caller may see it.
+// MaskedValue returns as much of a header's value as a caller may see.
 func (s *Service) MaskedValue(project string, h sandbox.Header) (string, error) {
 	value, err := s.headerValue(project, h)
 	return maskValue(value), err
 }
 
-// Unmask puts the present header in the place of each that a caller has sent back as it was shown.
+// Unmask replaces each wanted header that a caller has sent back masked with the present header that it stands for.
 func (s *Service) Unmask(project string, wanted, present []sandbox.Header) error {
 	for i, h := range wanted {
 		if !strings.Contains(h.Value, mask) {

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 
 	"github.com/miekg/dns"
 
@@ -32,46 +32,93 @@ type Options struct {
 	ProxyResolves bool
 	// CAFiles have certificates for the gateway and the sandboxes to trust.
 	CAFiles []string
-	// MemoryMiB is the gateway's.
+	// MemoryMiB is all the memory that the gateway may use.
 	MemoryMiB int
 }
 
-const minMemoryMiB, maxMemoryMiB = 128, 1 << 24
+const (
+	minMemoryMiB = 128
+	maxMemoryMiB = 1 << 24
+)
 
-func (o Options) settings() (settings control.Settings, err error) {
-	settings = control.Settings{Ceiling: o.Ceiling, Uplink: upstream.Settings{ProxyResolves: o.ProxyResolves}}
-	settings.MemoryBytes = int64(o.MemoryMiB) << 20
+// settings checks the options, and returns them in the gateway's form.
+func (o Options) settings() (control.Settings, error) {
 	if o.MemoryMiB < minMemoryMiB || o.MemoryMiB > maxMemoryMiB {
-		return settings, fmt.Errorf("--gateway-memory-mib must be from %d to %d", minMemoryMiB, maxMemoryMiB)
+		return control.Settings{}, fmt.Errorf("--gateway-memory-mib must be from %d to %d", minMemoryMiB, maxMemoryMiB)
 	}
-	_, rulesErr := o.Ceiling.Layer("", "--egress-")
-	var resolversErr, proxyErr, rootsErr error
-	settings.Uplink.Resolvers, resolversErr = parseResolvers(o.Resolvers)
-	settings.Uplink.ProxyURL, proxyErr = o.checkProxy()
-	settings.Uplink.ExtraRoots, rootsErr = readCertificates(o.CAFiles)
-	return settings, cmp.Or(rulesErr, o.Limits.Check(""), resolversErr, proxyErr, rootsErr)
+	if _, err := o.Ceiling.Layer("", "--egress-"); err != nil {
+		return control.Settings{}, err
+	}
+	if err := o.Limits.Check(""); err != nil {
+		return control.Settings{}, err
+	}
+	resolvers, err := parseResolvers(o.Resolvers)
+	if err != nil {
+		return control.Settings{}, err
+	}
+	proxyURL, err := o.checkProxy()
+	if err != nil {
+		return control.Settings{}, err
+	}
+	extraRoots, err := readCertificates(o.CAFiles)
+	if err != nil {
+		return control.Settings{}, err
+	}
+	return control.Settings{
+		Ceiling:     o.Ceiling,
+		MemoryBytes: int64(o.MemoryMiB) << 20,
+		Upstream:    upstream.Settings{Resolvers: resolvers, ProxyURL: proxyURL, ProxyResolves: o.ProxyResolves, ExtraRoots: extraRoots},
+	}, nil
 }
 
-func parseResolvers(texts []string) (resolvers []string, err error) {
+func parseResolvers(texts []string) ([]string, error) {
+	if len(texts) == 0 {
+		return hostResolvers(), nil
+	}
+	var resolvers []string
 	for _, text := range texts {
-		if address, err := netip.ParseAddr(text); err == nil {
-			text = netip.AddrPortFrom(address, 53).String()
-		} else if _, err := netip.ParseAddrPort(text); err != nil {
+		resolver, err := parseResolver(text)
+		if err != nil {
 			return nil, fmt.Errorf("--dns: %q is not an address", text)
 		}
-		resolvers = append(resolvers, text)
-	}
-	if resolvers == nil {
-		return hostResolvers(), nil
+		resolvers = append(resolvers, withNumericZone(resolver).String())
 	}
 	return resolvers, nil
 }
 
-func hostResolvers() (resolvers []string) {
-	if config, err := dns.ClientConfigFromFile("/etc/resolv.conf"); err == nil {
-		for _, server := range config.Servers {
-			resolvers = append(resolvers, net.JoinHostPort(server, config.Port))
+func parseResolver(text string) (netip.AddrPort, error) {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return netip.AddrPortFrom(address, 53), nil
+	}
+	return netip.ParseAddrPort(text)
+}
+
+// withNumericZone replaces the interface's name in a link-local address, as in
+// fe80::1%eth0, with its number. The gateway's seccomp filter keeps it from listing the interfaces.
+func withNumericZone(resolver netip.AddrPort) netip.AddrPort {
+	address := resolver.Addr()
+	if address.Zone() == "" {
+		return resolver
+	}
+	device, err := net.InterfaceByName(address.Zone())
+	if err != nil {
+		return resolver // The zone may be a number already.
+	}
+	return netip.AddrPortFrom(address.WithZone(strconv.Itoa(device.Index)), resolver.Port())
+}
+
+func hostResolvers() []string {
+	config, err := dns.ClientConfigFromFile("/etc/resolv.conf")
+	if err != nil {
+		return nil
+	}
+	var resolvers []string
+	for _, server := range config.Servers {
+		resolver := net.JoinHostPort(server, config.Port)
+		if parsed, err := netip.ParseAddrPort(resolver); err == nil {
+			resolver = withNumericZone(parsed).String()
 		}
+		resolvers = append(resolvers, resolver)
 	}
 	return resolvers
 }
@@ -98,21 +145,32 @@ func readCertificates(files []string) (all []byte, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("--egress-ca: %w", err)
 		}
-		certificates, _ := x509.ParseCertificates(content) // It may be in DER.
-		for block, rest := pem.Decode(bytes.TrimPrefix(content, []byte("\ufeff"))); block != nil; block, rest = pem.Decode(rest) {
-			if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
-				certificates = append(certificates, certificate)
-			}
-		}
+		certificates := parseCertificates(content)
 		if len(certificates) == 0 {
 			return nil, fmt.Errorf("--egress-ca: %s holds no certificate", name)
 		}
 		for _, certificate := range certificates {
-			all = append(all, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})...)
+			all = append(all, encodeCertificate(certificate.Raw)...)
 		}
 	}
 	if len(all) > guest.MaxCertificateBytes {
 		return nil, fmt.Errorf("--egress-ca: the certificates take %d bytes, and the limit is %d", len(all), guest.MaxCertificateBytes)
 	}
 	return all, nil
+}
+
+// parseCertificates reads DER or PEM, and passes over all that is no certificate.
+func parseCertificates(content []byte) []*x509.Certificate {
+	certificates, _ := x509.ParseCertificates(content)
+	rest := bytes.TrimPrefix(content, []byte("\ufeff"))
+	for {
+		var block *pem.Block
+		block, rest = pem.Decode(rest)
+		if block == nil {
+			return certificates
+		}
+		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
+			certificates = append(certificates, certificate)
+		}
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -12,144 +11,137 @@ import (
 
 	"ramet/internal/network/gateway/control"
 	"ramet/internal/sandbox"
+	"ramet/internal/sys/jail"
 )
 
 const (
-	// patience is how long the gateway may leave the server waiting before it is replaced.
-	patience = 30 * time.Second
-	// collectEvery is as much of the record as a crash can lose.
-	collectEvery = 2 * time.Second
-	restartPause = 200 * time.Millisecond
+	// replyTimeout is how long the gateway may leave the server waiting before it is replaced.
+	replyTimeout = 30 * time.Second
+	restartDelay = 200 * time.Millisecond
+	// retryDelay is added to restartDelay after a gateway has failed to start.
+	retryDelay = time.Second
 )
 
-// process is one run of the gateway. Any failure to talk to it ends it.
+// process is one run of the gateway. Any failure to talk to it kills it, and the next one starts with the current configs.
 type process struct {
-	conn             control.Conn
-	handle           *os.Process
-	sending, calling sync.Mutex
+	conn   control.Conn
+	handle *os.Process
+	// calling is held from a request to its reply, and sending for each write.
+	calling sync.Mutex
+	sending sync.Mutex
 }
 
-func startProcess(config Config, settings control.Settings) (_ *process, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("start the gateway: %w", err)
-		}
-	}()
+func startProcess(place jail.Place, settings control.Settings) (*process, error) {
+	p, err := spawn(place)
+	if err != nil {
+		return nil, fmt.Errorf("start the gateway: %w", err)
+	}
+	p.send(control.Request{Configure: &settings})
+	if _, err := p.call(control.Request{}); err != nil {
+		return nil, errors.New("start the gateway: it ended at once, with " + p.wait())
+	}
+	return p, nil
+}
+
+func spawn(place jail.Place) (*process, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer unix.Close(ends[1])
-	p := new(process)
-	if p.conn, err = control.NewConn(ends[0]); err != nil {
+	conn, err := control.NewConn(ends[0])
+	if err != nil {
 		return nil, err
 	}
-	if p.handle, err = config.Jail.Start(control.Command, 0, 2, 2, 2, uintptr(ends[1])); err != nil {
-		return nil, errors.Join(err, p.conn.Close())
+	const noMoreNamespaces, stderr = 0, 2
+	handle, err := place.Start(control.Command, noMoreNamespaces, stderr, stderr, stderr, uintptr(ends[1]))
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
-	p.send(control.Request{Configure: &settings})
-	if p.call(control.Request{}) == nil {
-		p.kill()
-		return nil, errors.New("it ended at once, with " + p.wait())
-	}
-	return p, nil
+	return &process{conn: conn, handle: handle}, nil
 }
 
+// send does not wait for the gateway to carry the request out.
 func (p *process) send(request control.Request, fds ...int) {
 	p.sending.Lock()
 	defer p.sending.Unlock()
-	if errors.Join(p.conn.SetWriteDeadline(time.Now().Add(patience)), p.conn.Send(request, fds...)) != nil {
+	_ = p.conn.SetWriteDeadline(time.Now().Add(replyTimeout)) // If this fails, so does the write.
+	if err := p.conn.Send(request, fds...); err != nil {
 		p.kill()
 	}
 }
 
-// call returns nil if the gateway has ended.
-func (p *process) call(request control.Request) *control.Reply {
+// call waits for the reply to a request. After an error the gateway has been killed.
+func (p *process) call(request control.Request) (control.Reply, error) {
 	p.calling.Lock()
 	defer p.calling.Unlock()
-	request.Answer = true
+	request.WantReply = true
 	p.send(request)
-	reply := new(control.Reply)
-	if errors.Join(p.conn.SetReadDeadline(time.Now().Add(patience)), p.conn.Receive(reply)) != nil {
+	_ = p.conn.SetReadDeadline(time.Now().Add(replyTimeout)) // If this fails, so does the read.
+	var reply control.Reply
+	if err := p.conn.Receive(&reply); err != nil {
 		p.kill()
-		return nil
+		return control.Reply{}, err
 	}
-	return reply
+	return reply, nil
 }
 
-func (p *process) kill() { _ = p.handle.Kill() } // It may have ended.
+// sync returns once all requests so far are in force, or the gateway has been killed.
+func (p *process) sync() { _, _ = p.call(control.Request{}) }
 
+func (p *process) kill() { _ = p.handle.Kill() } // The process may have ended already.
+
+// wait returns how the process has ended.
 func (p *process) wait() string {
-	defer p.conn.Close() //nolint:errcheck // Nobody reads it any more.
 	state, _ := p.handle.Wait()
+	_ = p.conn.Close()
 	return state.String()
 }
 
-// supervise replaces a gateway that has ended, and gives the next one all the cables.
-func (s *Service) supervise() {
-	for current := s.process; ; {
-		how := current.wait()
-		for current = nil; current == nil; {
-			if s.ctx.Err() != nil {
-				return
-			}
-			s.config.Log.Error("the gateway has ended, and outside connections are reset", "how", how)
-			var err error
-			if current, err = s.restart(); err != nil {
-				how = err.Error()
-				time.Sleep(5 * restartPause)
-			}
+// supervise replaces each gateway that ends, until the service is closed.
+func (s *Service) supervise(current *process) {
+	how := current.wait()
+	for s.ctx.Err() == nil {
+		s.config.Log.Error("the gateway has ended, and outside connections are reset", "how", how)
+		time.Sleep(restartDelay)
+		next, err := s.restart()
+		if err != nil {
+			how = err.Error()
+			time.Sleep(retryDelay)
+			continue
 		}
+		how = next.wait()
 	}
 }
 
+// restart starts another gateway, and attaches all virtual links to it.
 func (s *Service) restart() (*process, error) {
-	time.Sleep(restartPause)
-	s.mu.Lock()
-	var records []sandbox.Record
-	for _, p := range s.plugged {
-		records = append(records, p.record)
-	}
-	s.mu.Unlock()
-	remembered := make(map[string]map[string]string)
-	for _, record := range records {
-		remembered[record.ID] = s.remembered(record)
+	knownNames := make(map[string]map[string]string)
+	for _, record := range s.attachedRecords() {
+		knownNames[record.ID] = s.knownNames(record)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
-		return nil, s.ctx.Err()
+	if err := s.ctx.Err(); err != nil {
+		return nil, err
 	}
-	next, err := startProcess(s.config, s.settings)
+	next, err := startProcess(s.config.Jail, s.settings)
 	if err != nil {
 		return nil, err
 	}
 	s.process = next
-	for _, p := range s.plugged {
-		s.plugLocked(p, true, remembered[p.record.ID])
+	for _, a := range s.attachments {
+		s.attachLocked(a, linkHistory{reattached: true, knownNames: knownNames[a.record.ID]})
 	}
 	return next, nil
 }
 
-// keepUp stores the record, and follows the host's resolvers as they change.
-func (s *Service) keepUp() {
-	for ticks := time.Tick(collectEvery); ; {
-		select {
-		case <-ticks:
-		case <-s.ctx.Done():
-			return
-		}
-		if err := s.collect(""); err != nil {
-			s.config.Log.Error("some traffic goes unrecorded", "error", err)
-		}
-		if s.mendPlans(); len(s.config.Resolvers) == 0 {
-			resolvers := hostResolvers()
-			s.mu.Lock()
-			if !slices.Equal(resolvers, s.settings.Uplink.Resolvers) {
-				s.settings.Uplink.Resolvers = resolvers
-				s.process.send(control.Request{Configure: &s.settings})
-			}
-			s.mu.Unlock()
-		}
+func (s *Service) attachedRecords() []sandbox.Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var records []sandbox.Record
+	for _, a := range s.attachments {
+		records = append(records, a.record)
 	}
+	return records
 }

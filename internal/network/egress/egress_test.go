@@ -73,7 +73,7 @@ func TestASandboxCanOnlyNarrow(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		ceiling, own, target := Policy{drawLayer(t, someRules.Draw(t, "open"))}, drawLayer(t, nil), drawTarget(t)
 		both := append(ceiling, own)
-		if both.Check(target).Refusal == "" && ceiling.Check(target).Refusal != "" {
+		if both.Check(target) == "" && ceiling.Check(target) != "" {
 			t.Fatal("the sandbox's rules have opened the target")
 		}
 		if both.CheckName(target.Name) == "" && ceiling.CheckName(target.Name) != "" {
@@ -85,7 +85,7 @@ func TestASandboxCanOnlyNarrow(t *testing.T) {
 func TestOnlyTheOperatorOpensReservedAddresses(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		target := drawTarget(t)
-		if (Policy{drawLayer(t, nil)}).Check(target).Refusal == "" && fmt.Sprint(target.Addr) != someAddresses[0] {
+		if (Policy{drawLayer(t, nil)}).Check(target) == "" && fmt.Sprint(target.Addr) != someAddresses[0] {
 			t.Fatal("it is open")
 		}
 	})

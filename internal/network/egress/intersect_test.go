@@ -28,7 +28,7 @@ func TestAnIntersectionOpensNothingThatEitherCloses(t *testing.T) {
 		a, b, target := drawLists(t), drawLists(t), drawTarget(t)
 		both := policyOf(Intersect(a, b))
 		for _, one := range []Policy{policyOf(a), policyOf(b)} {
-			if both.Check(target).Refusal == "" && one.Check(target).Refusal != "" {
+			if both.Check(target) == "" && one.Check(target) != "" {
 				t.Fatalf("%v opens the target", Intersect(a, b))
 			}
 			if both.CheckName(target.Name) == "" && one.CheckName(target.Name) != "" {

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -13,37 +12,56 @@ import (
 type Lists struct {
 	// Allow, unless it is nil, is all that may be reached.
 	Allow []string `json:"allow,omitzero"`
-	// Deny wins over Allow, but for a rule that denies everything.
+	// Deny wins over Allow, except for a rule that denies everything.
 	Deny []string `json:"deny,omitempty"`
 }
 
-// Layer is one party's say. A target must pass every layer.
+// Layer is the compiled rules of one party: the server, a project or a sandbox. A target must pass every layer.
 type Layer struct {
 	owner             string
 	open, allow, deny []Rule
 }
 
 // NewLayer compiles lists. Only an operator's layer may open what is closed by
-// default. An error names the list, after fieldPrefix.
+// default. An error names the list, after fieldPrefix, and comes with a layer that allows nothing.
 func NewLayer(owner, fieldPrefix string, lists Lists, open []string) (Layer, error) {
-	l := Layer{owner: owner}
-	var openErr, allowErr, denyErr error
-	l.open, openErr = parseReachable(fieldPrefix+"open", open)
-	l.allow, allowErr = parseReachable(fieldPrefix+"allow", lists.Allow)
-	l.deny, denyErr = ParseRules(fieldPrefix+"deny", lists.Deny)
-	everything := func(r Rule) bool { return r.addresses == anywhere && r.AllPorts() }
-	if slices.ContainsFunc(l.deny, everything) {
-		l.deny, l.allow = slices.DeleteFunc(l.deny, everything), append([]Rule{}, l.allow...)
+	closed := Layer{owner: owner, allow: []Rule{}}
+	opened, err := parseReachable(fieldPrefix+"open", open)
+	if err != nil {
+		return closed, err
 	}
-	return l, cmp.Or(openErr, allowErr, denyErr)
+	allow, err := parseReachable(fieldPrefix+"allow", lists.Allow)
+	if err != nil {
+		return closed, err
+	}
+	deny, err := ParseRules(fieldPrefix+"deny", lists.Deny)
+	if err != nil {
+		return closed, err
+	}
+	// To deny everything means to allow only what the allow list has.
+	if slices.ContainsFunc(deny, Rule.matchesEverything) {
+		deny = slices.DeleteFunc(deny, Rule.matchesEverything)
+		if allow == nil {
+			allow = []Rule{}
+		}
+	}
+	return Layer{owner: owner, open: opened, allow: allow, deny: deny}, nil
 }
 
+func (r Rule) matchesEverything() bool { return r.addresses == anywhere && r.AllPorts() }
+
+// parseReachable reads a list of what may be reached, in which an IPv6 rule would be a mistake.
 func parseReachable(field string, texts []string) ([]Rule, error) {
 	rules, err := ParseRules(field, texts)
-	if i := slices.IndexFunc(rules, func(r Rule) bool { return r.addresses.Addr().Is6() }); i >= 0 {
-		return nil, errdefs.Field(field, "the rule %.100q is for IPv6, to which sandboxes have no route", texts[i])
+	if err != nil {
+		return nil, err
 	}
-	return rules, err
+	for i, rule := range rules {
+		if rule.addresses.Addr().Is6() {
+			return nil, errdefs.Field(field, "the rule %.100q is for IPv6, to which sandboxes have no route", texts[i])
+		}
+	}
+	return rules, nil
 }
 
 // Policy is the layers that hold for one sandbox.
@@ -60,31 +78,22 @@ type Target struct {
 	OnHost, API bool
 }
 
-// Verdict is a policy's answer.
-type Verdict struct {
-	// Refusal says why not, and is empty if the target may be reached.
-	Refusal string
-	// Opened means that it is closed by default, and so is not behind a proxy.
-	Opened bool
-}
-
-// Check decides on a connection.
-func (p Policy) Check(t Target) (verdict Verdict) {
+// Check says why a connection may not be made, if it may not.
+func (p Policy) Check(t Target) (refusal string) {
 	t.Addr = t.Addr.Unmap()
-	if closed, is := classOf(t); is {
-		if verdict.Opened = p.opens(t, closed); !verdict.Opened {
-			return Verdict{Refusal: closed.reason}
-		}
+	closed, isReserved := reservedClassOf(t)
+	if isReserved && !p.opens(t, closed) {
+		return closed.reason
 	}
 	matches := func(r Rule) bool { return r.matches(t) }
-	verdict.Refusal = p.refusal(matches, matches)
-	return verdict
+	return p.refusal(matches, matches)
 }
 
+// refusal returns the first layer's objection. The two functions say whether a rule of each list applies.
 func (p Policy) refusal(allows, denies func(Rule) bool) string {
 	for _, l := range p {
-		if i := slices.IndexFunc(l.deny, denies); i >= 0 {
-			return fmt.Sprintf("the %s's deny list has %s", l.owner, l.deny[i])
+		if refusal := l.denial(denies); refusal != "" {
+			return refusal
 		}
 		if l.allow != nil && !slices.ContainsFunc(l.allow, allows) {
 			return fmt.Sprintf("it is not on the %s's allow list", l.owner)
@@ -93,49 +102,29 @@ func (p Policy) refusal(allows, denies func(Rule) bool) string {
 	return ""
 }
 
+func (l Layer) denial(denies func(Rule) bool) string {
+	i := slices.IndexFunc(l.deny, denies)
+	if i < 0 {
+		return ""
+	}
+	return fmt.Sprintf("the %s's deny list has %s", l.owner, l.deny[i])
+}
+
 func (p Policy) anyOpenRule(is func(Rule) bool) bool {
 	return slices.ContainsFunc(p, func(l Layer) bool { return slices.ContainsFunc(l.open, is) })
 }
 
+// opens reports whether the operator has opened a target that is closed by default.
 func (p Policy) opens(t Target, closed class) bool {
 	return p.anyOpenRule(func(r Rule) bool {
-		return r.matches(t) && (!closed.guarded || r.addresses.IsSingleIP()) && (!t.API || r.firstPort == r.lastPort)
-	})
-}
-
-// OpensName reports whether the operator has opened a name as one of the private network.
-func (p Policy) OpensName(name string) bool {
-	return p.anyOpenRule(func(r Rule) bool { return r.ByName() && r.HasName(name) })
-}
-
-// CheckName says why a name may not be looked up, if it may not. A question
-// could carry data out, so a list of only addresses allows none.
-func (p Policy) CheckName(name string) (refusal string) {
-	return p.refusal(func(r Rule) bool { return r.HasName(name) }, denying(name))
-}
-
-// CheckAlias is CheckName for what an allowed name points to, which only a deny list can refuse.
-func (p Policy) CheckAlias(name string) (refusal string) {
-	for _, l := range p {
-		l.allow = nil
-		if refusal = (Policy{l}).refusal(nil, denying(name)); refusal != "" {
-			break
+		if closed.guarded && !r.addresses.IsSingleIP() {
+			return false
 		}
-	}
-	return refusal
-}
-
-func denying(name string) func(Rule) bool {
-	return func(r Rule) bool { return r.AllPorts() && r.HasName(name) }
-}
-
-// CheckAnswer says why a sandbox may not learn an address, if it is closed on every port.
-func (p Policy) CheckAnswer(name string, address netip.Addr) (refusal string) {
-	closed, is := classOf(Target{Addr: address})
-	if !is || p.anyOpenRule(func(r Rule) bool { return r.HasName(name) || r.addresses.Contains(address) }) {
-		return ""
-	}
-	return closed.reason
+		if t.API && r.firstPort != r.lastPort { // Ramet's own port is never opened as part of a range.
+			return false
+		}
+		return r.matches(t)
+	})
 }
 
 // DeniesNames reports whether a connection to a port could be refused for its name.

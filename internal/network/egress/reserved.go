@@ -5,7 +5,7 @@ import "net/netip"
 // A class is a kind of address that only the operator can open.
 type class struct {
 	reason string
-	// guarded ones are opened only by a rule for that single address, never as part of a range or by a name.
+	// A guarded class is opened only by a rule for that single address, never as part of a range or by a name.
 	guarded bool
 }
 
@@ -15,7 +15,7 @@ var (
 	host     = class{reason: "it is the server's own host", guarded: true}
 )
 
-// reserved has the narrower ranges first. The documentation ranges count as public.
+// reserved has the ranges that are closed by default, the narrower ones first. The documentation ranges count as public.
 var reserved = []struct {
 	netip.Prefix
 	class
@@ -34,7 +34,7 @@ var reserved = []struct {
 	{netip.MustParsePrefix("224.0.0.0/3"), class{reason: "it is a multicast or reserved address", guarded: true}},
 }
 
-func classOf(t Target) (class, bool) {
+func reservedClassOf(t Target) (class, bool) {
 	switch {
 	case t.OnHost:
 		return host, true
@@ -51,6 +51,6 @@ func classOf(t Target) (class, bool) {
 
 // IsClosedByDefault reports whether the target is the host's, or in a private or reserved range.
 func (t Target) IsClosedByDefault() bool {
-	_, is := classOf(t)
-	return is
+	_, isReserved := reservedClassOf(t)
+	return isReserved
 }

@@ -1,5 +1,3 @@
-// Package egress decides where a sandbox may connect to. It only decides: the
-// gateway asks it about each name that it would look up and each address that it would dial.
 package egress
 
 import (
@@ -22,6 +20,8 @@ const HostName = "host.internal"
 // MaxRules bounds one list.
 const MaxRules = 1000
 
+const maxRuleBytes = 300
+
 // HostLoopback is the address that HostName stands for.
 var HostLoopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
@@ -35,52 +35,66 @@ type Rule struct {
 
 var anywhere = netip.MustParsePrefix("0.0.0.0/0")
 
-// ParseRule reads a rule.
-func ParseRule(text string) (rule Rule, err error) {
-	host, ports := splitPorts(strings.TrimSpace(text))
+// ParseRule reads a rule. An error completes a sentence that begins with the rule.
+func ParseRule(text string) (Rule, error) {
 	if strings.Contains(text, "://") {
-		return rule, errors.New("is a URL; give only its host")
+		return Rule{}, errors.New("is a URL; give only its host")
 	}
-	if rule.firstPort, rule.lastPort, err = parsePorts(ports); err != nil {
-		return rule, err
+	host, ports := splitPorts(strings.TrimSpace(text))
+	first, last, err := parsePorts(ports)
+	if err != nil {
+		return Rule{}, err
 	}
+	rule, err := parseHost(host)
+	if err != nil {
+		return Rule{}, err
+	}
+	rule.firstPort = first
+	rule.lastPort = last
+	return rule, nil
+}
+
+// parseHost returns a rule without its ports.
+func parseHost(host string) (Rule, error) {
 	if host == "*" {
-		rule.addresses = anywhere
-		return rule, nil
+		return Rule{addresses: anywhere}, nil
 	}
 	if address, err := netip.ParseAddr(host); err == nil && address.Zone() == "" {
 		host += "/" + strconv.Itoa(address.BitLen())
 	}
 	if strings.ContainsAny(host, "/:") {
-		rule.addresses, err = parseRange(host)
-		return rule, err
+		addresses, err := parseRange(host)
+		return Rule{addresses: addresses}, err
 	}
-	base, wild := strings.CutPrefix(host, "*.")
-	if rule.name, err = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false)).ToASCII(base); err == nil {
-		rule.name = CleanName(rule.name)
-	}
+	domain, isWildcard := strings.CutPrefix(host, "*.")
+	ascii, err := domainProfile.ToASCII(domain)
+	name := CleanName(ascii)
 	switch {
-	case err != nil || rule.name == "":
-		return rule, errors.New("is not an address, a CIDR range, a domain, *.domain or *, with an optional :port")
-	case wild:
-		rule.name = "." + rule.name
-	case rule.name == HostName:
-		rule.name, rule.addresses = "", netip.PrefixFrom(HostLoopback, 32)
+	case err != nil || name == "":
+		return Rule{}, errors.New("is not an address, a CIDR range, a domain, *.domain or *, with an optional :port")
+	case isWildcard:
+		return Rule{name: "." + name}, nil
+	case name == HostName:
+		return Rule{addresses: netip.PrefixFrom(HostLoopback, 32)}, nil
 	}
-	return rule, nil
+	return Rule{name: name}, nil
 }
 
+// domainProfile turns an international domain into ASCII. It allows the underscores and hyphens that real hosts have.
+var domainProfile = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
+
 func splitPorts(text string) (host, ports string) {
-	host, ports = text, "1-65535"
-	if inner, ok := strings.CutPrefix(text, "["); ok {
-		if before, after, found := strings.Cut(inner, "]:"); found {
-			return before, after
+	const allPorts = "1-65535"
+	if bracketed, ok := strings.CutPrefix(text, "["); ok {
+		if host, ports, found := strings.Cut(bracketed, "]:"); found {
+			return host, ports
 		}
-		return strings.TrimSuffix(inner, "]"), ports
+		return strings.TrimSuffix(bracketed, "]"), allPorts
 	}
-	if strings.Count(text, ":") == 1 {
-		host, ports, _ = strings.Cut(text, ":")
+	if strings.Count(text, ":") != 1 { // An IPv6 address has several colons.
+		return text, allPorts
 	}
+	host, ports, _ = strings.Cut(text, ":")
 	return host, ports
 }
 
@@ -108,13 +122,13 @@ func parseRange(text string) (netip.Prefix, error) {
 	return prefix.Masked(), nil
 }
 
-// The last label is no number, or a proxy might read the name as an address.
+// The last label must not be a number, or a proxy might read the name as an address.
 var (
 	validName = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
 	numeric   = regexp.MustCompile(`(^|\.)([0-9]+|0x[0-9a-f]*)$`)
 )
 
-// CleanName returns a host's name in the form that rules match, or nothing if it is none.
+// CleanName returns a host's name in the form that rules match, or an empty string if it is no valid name.
 func CleanName(name string) string {
 	name = strings.Map(func(r rune) rune {
 		if r >= 'A' && r <= 'Z' { // Not ToLower, which turns the Kelvin sign into a k.
@@ -160,33 +174,39 @@ func (r Rule) AllPorts() bool { return r.firstPort == 1 && r.lastPort == math.Ma
 // HasPort reports whether a port is among the rule's.
 func (r Rule) HasPort(port uint16) bool { return r.firstPort <= port && port <= r.lastPort }
 
-// HasName reports whether the rule matches a clean name, wherever that leads.
+// HasName reports whether the rule matches a clean name, wherever that name leads.
 func (r Rule) HasName(name string) bool {
-	return r.addresses == anywhere || (r.ByName() && (name == r.name || (r.name[0] == '.' && strings.HasSuffix(name, r.name))))
+	if r.addresses == anywhere {
+		return true
+	}
+	if strings.HasPrefix(r.name, ".") {
+		return strings.HasSuffix(name, r.name)
+	}
+	return r.ByName() && name == r.name
 }
 
 func (r Rule) matches(t Target) bool {
 	return r.HasPort(t.Port) && (r.HasName(t.Name) || r.addresses.Contains(t.Addr))
 }
 
-// ParseRules reads a list, and names the field and the rule that is at fault. A nil list stays nil.
+// ParseRules reads a list. An error names the field and the rule that is at fault. A nil list stays nil.
 func ParseRules(field string, texts []string) ([]Rule, error) {
 	if texts == nil {
 		return nil, nil
-	} else if len(texts) > MaxRules {
+	}
+	if len(texts) > MaxRules {
 		return nil, errdefs.Field(field, "has %d rules, and the limit is %d", len(texts), MaxRules)
 	}
 	rules := make([]Rule, len(texts))
 	for i, text := range texts {
-		var err error
-		if len(text) > 300 {
-			err = errors.New("is too long")
-		} else {
-			rules[i], err = ParseRule(text)
+		if len(text) > maxRuleBytes {
+			return nil, errdefs.Field(field, "the rule %.100q is too long", text)
 		}
+		rule, err := ParseRule(text)
 		if err != nil {
 			return nil, errdefs.Field(field, "the rule %.100q %v", text, err)
 		}
+		rules[i] = rule
 	}
 	return rules, nil
 }

@@ -7,32 +7,45 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"errors"
 	"time"
 )
 
-// authority lets the gateway stand in for the hosts that secrets are bound to.
+// authority is the certificate authority with which the gateway terminates TLS for the hosts that secrets are bound to.
 type authority struct {
 	certificate *x509.Certificate
 	key         any
 	leafKey     *ecdsa.PrivateKey
 }
 
-func newAuthority(certificate, key []byte) (*authority, error) {
-	a := new(authority)
-	var certificateErr, keyErr, leafErr error
-	a.certificate, certificateErr = x509.ParseCertificate(certificate)
-	a.key, keyErr = x509.ParsePKCS8PrivateKey(key)
-	a.leafKey, leafErr = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	return a, errors.Join(certificateErr, keyErr, leafErr)
+func newAuthority(certificateDER, keyDER []byte) (*authority, error) {
+	certificate, err := x509.ParseCertificate(certificateDER)
+	if err != nil {
+		return nil, err
+	}
+	key, err := x509.ParsePKCS8PrivateKey(keyDER)
+	if err != nil {
+		return nil, err
+	}
+	leafKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	return &authority{certificate: certificate, key: key, leafKey: leafKey}, nil
 }
 
-// issue costs less than the handshake that it is for, so nothing is cached.
+// issue makes a certificate for a host. That costs less than the handshake which needs it, so nothing is cached.
 func (a *authority) issue(name string) (*tls.Certificate, error) {
-	leaf, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject: pkix.Name{Organization: []string{"Ramet gateway"}}, DNSNames: []string{name},
-		NotBefore: time.Now().Add(-24 * time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}, a.certificate, a.leafKey.Public(), a.key)
-	return &tls.Certificate{Certificate: [][]byte{leaf}, PrivateKey: a.leafKey}, err
+	template := &x509.Certificate{
+		Subject:     pkix.Name{Organization: []string{"Ramet gateway"}},
+		DNSNames:    []string{name},
+		NotBefore:   time.Now().Add(-24 * time.Hour),
+		NotAfter:    time.Now().Add(24 * time.Hour),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	leaf, err := x509.CreateCertificate(rand.Reader, template, a.certificate, a.leafKey.Public(), a.key)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: [][]byte{leaf}, PrivateKey: a.leafKey}, nil
 }

@@ -10,24 +10,26 @@ import (
 )
 
 const (
-	// A connection gets wide buffers once it has carried that much, if it is among a sandbox's first few and the budget has them to spare.
-	wideConnections = 8
-	wideBuffer      = 1 << 20
-	narrowBuffer    = 128 << 10
-	lookupBuffer    = 16 << 10
-	// The stack counts only a write's bytes, while each takes about a kilobyte. So many small ones must leave before more are queued.
+	// A connection gets wide buffers once it has carried that much, if it is among the sandbox's first few to do so and the budget has room.
+	maxWideConnections = 8
+	wideBuffer         = 1 << 20
+	narrowBuffer       = 128 << 10
+	lookupBuffer       = 16 << 10
+	// The stack counts only a write's bytes, but each write takes about a kilobyte. After this many small writes, the queue must drain.
 	maxSmallWrites = 128
 )
 
 // buffers bound what the stack holds for one connection with a guest.
 type buffers struct {
 	claim *budget.Claim
-	// wideInUse is the sandbox's count.
-	wideInUse *atomic.Int32
+	// wideConnections counts the sandbox's connections that have wide buffers.
+	wideConnections *atomic.Int32
 
-	mu            sync.Mutex
-	size, carried int64
-	released      bool
+	mu   sync.Mutex
+	size int64
+	// carried counts the bytes since the connection last asked for wide buffers.
+	carried  int64
+	released bool
 
 	// writing guards the count of writes, and of their bytes.
 	writing         sync.Mutex
@@ -40,7 +42,7 @@ func (g *guestConn) resizeLocked(size int64) {
 	g.endpoint.SocketOptions().SetReceiveBufferSize(size, true)
 }
 
-// queued estimates what the claim does not cover. The stack only says whether its queues are empty or full.
+// queued estimates the bytes in the stack's queues. The stack says only whether a queue is empty or full.
 func (g *guestConn) queued() (bytes int64) {
 	ready := g.endpoint.Readiness(waiter.ReadableEvents | waiter.WritableEvents)
 	if ready&waiter.ReadableEvents != 0 {
@@ -52,7 +54,8 @@ func (g *guestConn) queued() (bytes int64) {
 	return bytes
 }
 
-func (g *guestConn) noteCarried(bytes int) {
+// widenIfBusy counts bytes that the connection has carried, and gives it wide buffers once it has earned them.
+func (g *guestConn) widenIfBusy(bytes int) {
 	b := &g.buffers
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -61,8 +64,8 @@ func (g *guestConn) noteCarried(bytes int) {
 		return
 	}
 	b.carried = 0
-	if b.wideInUse.Add(1) > wideConnections || !b.claim.GrowIfSpare(2*wideBuffer) {
-		b.wideInUse.Add(-1)
+	if b.wideConnections.Add(1) > maxWideConnections || !b.claim.GrowIfSpare(2*wideBuffer) {
+		b.wideConnections.Add(-1)
 		return
 	}
 	g.resizeLocked(wideBuffer)
@@ -73,7 +76,7 @@ func (b *buffers) release() {
 	defer b.mu.Unlock()
 	b.released = true
 	if b.size == wideBuffer {
-		b.wideInUse.Add(-1)
+		b.wideConnections.Add(-1)
 		b.claim.Shrink(budget.Amount{budget.Memory: 2 * wideBuffer})
 	}
 }
@@ -95,11 +98,12 @@ func (g *guestConn) Write(p []byte) (n int, err error) {
 	}
 	b.writes++
 	b.written += n
-	g.noteCarried(n)
+	g.widenIfBusy(n)
 	return n, err
 }
 
-// writeOnceEmpty waits by way of the smallest buffer at which the stack still wakes a writer.
+// writeOnceEmpty writes a byte once the send queue has drained. It waits by shrinking
+// the buffer to the smallest size at which the stack still wakes a writer.
 func (g *guestConn) writeOnceEmpty(oneByte []byte) (int, error) {
 	g.endpoint.SocketOptions().SetSendBufferSize(2, true)
 	n, err := g.TCPConn.Write(oneByte)

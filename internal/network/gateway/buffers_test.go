@@ -20,8 +20,8 @@ import (
 	"ramet/internal/network/upstream"
 )
 
-// connectedGuest returns both ends of a connection over a cable, whose guest is a stack in this process.
-func connectedGuest(t *testing.T) (ours *guestConn, theirs io.ReadWriter, unplug func()) {
+// connectedGuest returns both ends of a connection over a virtual link, whose guest is a stack in this process.
+func connectedGuest(t *testing.T) (ours *guestConn, theirs io.ReadWriter, detach func()) {
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -31,14 +31,14 @@ func connectedGuest(t *testing.T) (ours *guestConn, theirs io.ReadWriter, unplug
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK, 0)
 	check(err)
 	g := &gateway{budget: budget.New(budget.Amount{1 << 30, 100, 100})}
-	g.outside.Store(&outside{Uplink: new(upstream.Uplink)})
-	c := g.newCable(&control.Plug{SandboxID: "a", Disabled: true}, ends[0])
-	t.Cleanup(c.close)
+	g.host.Store(&hostConfig{Dialer: new(upstream.Dialer)})
+	link := g.newVirtualLink(&control.NetworkConfig{SandboxID: "a", Disabled: true}, ends[0])
+	t.Cleanup(link.close)
 
 	device := nic.New(ends[1], 0)
 	guest := stack.New(stack.Options{NetworkProtocols: []stack.NetworkProtocolFactory{ipv4.NewProtocol}, TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol}})
 	t.Cleanup(guest.Destroy)
-	t.Cleanup(device.Unplug)
+	t.Cleanup(device.Detach)
 	address := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: toStack(guestAddress).WithPrefix()}
 	check(nic.Failure(guest.CreateNIC(deviceID, device), guest.AddProtocolAddress(deviceID, address, stack.AddressProperties{})))
 	guest.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: deviceID}})
@@ -51,17 +51,17 @@ func connectedGuest(t *testing.T) (ours *guestConn, theirs io.ReadWriter, unplug
 	}()
 	listener, err := gonet.ListenTCP(guest, tcpip.FullAddress{Port: 7}, ipv4.ProtocolNumber)
 	check(err)
-	claim, err := c.account.Take(connectionCost, func(error) {})
+	claim, err := link.account.Take(connectionCost, func(error) {})
 	check(err)
-	ours, err = c.dialGuest(t.Context(), netip.MustParseAddr("240.0.0.1"), 7, claim)
+	ours, err = link.dialGuest(t.Context(), netip.MustParseAddr("240.0.0.1"), 7, claim)
 	check(err)
 	theirs, err = listener.Accept()
 	check(err)
-	return ours, theirs, device.Unplug
+	return ours, theirs, device.Detach
 }
 
 func TestATrickleArrivesWholeAndQueuesLittle(t *testing.T) {
-	ours, theirs, unplug := connectedGuest(t)
+	ours, theirs, detach := connectedGuest(t)
 	const size = 20 * maxSmallWrites
 	go func() {
 		for i := 0; i < size; i += 2 {
@@ -79,7 +79,7 @@ func TestATrickleArrivesWholeAndQueuesLittle(t *testing.T) {
 	}
 
 	// Nothing is acknowledged from here on, so all that is taken stays queued.
-	unplug()
+	detach()
 	_ = ours.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
 	for queued := 0; ; queued++ {
 		if _, err := ours.Write([]byte{1}); err != nil {

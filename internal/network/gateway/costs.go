@@ -11,21 +11,23 @@ import (
 	"ramet/internal/network/traffic"
 )
 
-// What is claimed ahead, for goroutines, buffers and what cannot be measured. The queues come on top.
+// These amounts are claimed ahead, for goroutines, buffers and whatever else cannot be measured. The measured queues come on top.
 var (
 	connectionCost = budget.Amount{budget.Memory: 192 << 10, budget.Descriptors: 1}
-	datagramsCost  = budget.Amount{budget.Memory: 32 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
+	udpFlowCost    = budget.Amount{budget.Memory: 32 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
 	lookupCost     = budget.Amount{budget.Memory: 32 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
 	// A look-up over TCP has a connection's buffers too.
-	streamLookupCost = budget.Amount{budget.Memory: 192 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
+	tcpLookupCost = budget.Amount{budget.Memory: 192 << 10, budget.Descriptors: 1, budget.UDPPorts: 1}
 	// relayCost is for TLS and HTTP at both ends.
 	relayCost = budget.Amount{budget.Memory: 128 << 10}
 )
 
 const (
 	requestBytes = 96 << 10
-	// fieldBytes is what a header's field takes besides its text. So the shortest take headerGrowth times their size.
-	fieldBytes, headerGrowth = 128, 20
+	// fieldBytes is what a header's field takes besides its text.
+	fieldBytes = 128
+	// headerGrowth is how many times its size on the wire a header of the shortest fields takes.
+	headerGrowth = 20
 	// bytesPerConnection lets each of a sandbox's connections have a request in progress.
 	bytesPerConnection = 768 << 10
 )
@@ -35,7 +37,13 @@ func maxBytesFor(limits traffic.Limits) int64 {
 	return bytesPerConnection * int64(max(limits.Connections, traffic.DefaultConnections))
 }
 
-// messageCost is for the header of a request or an answer, and for what HTTP/2 takes of its body before that is read.
+func requestCost(request *http.Request) budget.Amount {
+	cost := messageCost(request.Header, request.ProtoMajor, request.ContentLength)
+	cost[budget.Memory] += requestBytes + 4*int64(len(request.RequestURI)) // The target is copied as it is parsed and passed on.
+	return cost
+}
+
+// messageCost covers the header of a request or a response, and the part of its body that HTTP/2 receives before it is read.
 func messageCost(header http.Header, protoMajor int, contentLength int64) budget.Amount {
 	var bytes int64
 	for name, values := range header {
@@ -44,7 +52,7 @@ func messageCost(header http.Header, protoMajor int, contentLength int64) budget
 		}
 	}
 	switch {
-	case protoMajor == 1:
+	case protoMajor == 1: // An unread body waits in the socket, whose queue is measured.
 	case contentLength < 0:
 		bytes += streamWindow
 	default:
@@ -63,6 +71,6 @@ func hostCapacity() (budget.Amount, error) {
 	if text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"); err == nil {
 		_, _ = fmt.Sscan(string(text), &first, &last) // Linux's default stands otherwise.
 	}
-	// The cables get the other descriptors, and the host's own programs the other ports.
+	// The virtual links get the other descriptors, and the host's own programs the other ports.
 	return budget.Amount{budget.Descriptors: int64(files.Cur / 4 * 3), budget.UDPPorts: int64(last-first) / 2}, nil
 }

@@ -1,239 +1,166 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/miekg/dns"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
-	"ramet/internal/network/egress"
 	"ramet/internal/network/gateway/budget"
 	"ramet/internal/network/traffic"
-	"ramet/internal/network/upstream"
 )
 
 const (
-	// maxLookups bounds those that one sandbox has in progress.
+	// maxLookups bounds the look-ups that one sandbox has in progress.
 	maxLookups = 128
-	// ownTTL is for the answers that the gateway makes up.
-	ownTTL = 5
-	// maxQuery is past any real one. Compressed names unpack to a hundred times their size.
-	maxQuery = 4 << 10
+	// maxQueryBytes is more than any real query takes. Compressed names unpack to a hundred times their size.
+	maxQueryBytes = 4 << 10
+	// dnsIdleTimeout is how long a TCP connection may take for one query and its reply.
+	dnsIdleTimeout = 30 * time.Second
 )
 
-// isForResolver takes in any server outside, or a guest could ask that about a forbidden name.
-func isForResolver(asked netip.AddrPort) bool {
-	return asked.Port() == 53 && !linkRange.Contains(asked.Addr())
+// isForResolver is true of every DNS server outside the private network. A guest could otherwise ask one about a forbidden name.
+func isForResolver(destination netip.AddrPort) bool {
+	return destination.Port() == 53 && !memberRange.Contains(destination.Addr())
 }
 
 var errTooManyLookups = errors.New("the sandbox is at its limit of look-ups")
 
-// lookup is a question in progress, or a TCP connection for some.
+// lookup is a query in progress, or a TCP connection that carries queries.
 type lookup struct {
-	// ctx ends with an eviction.
-	ctx   context.Context
-	claim *budget.Claim
-	end   func()
+	link *virtualLink
+	// ctx ends if the claim is evicted.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	claim  *budget.Claim
 }
 
-func (c *cable) beginLookup(cost budget.Amount) (lookup, error) {
-	if c.lookups.Add(1) > maxLookups {
-		c.lookups.Add(-1)
-		return lookup{}, errTooManyLookups
+func (l *virtualLink) beginLookup(cost budget.Amount) (*lookup, error) {
+	if l.lookups.Add(1) > maxLookups {
+		l.lookups.Add(-1)
+		return nil, errTooManyLookups
 	}
-	ctx, cancel := context.WithCancelCause(c.ctx)
-	claim, err := c.account.Take(cost, cancel)
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	claim, err := l.account.Take(cost, cancel)
 	if err != nil {
-		c.record(traffic.Destination{Protocol: traffic.DNS, Outcome: traffic.Refused, Reason: err.Error()}, traffic.Amount{Count: 1})
+		l.log(traffic.Destination{Protocol: traffic.DNS, Outcome: traffic.Refused, Reason: err.Error()}, traffic.Amount{Count: 1})
 		cancel(nil)
-		c.lookups.Add(-1)
-		return lookup{}, err
+		l.lookups.Add(-1)
+		return nil, err
 	}
-	end := func() {
-		cancel(nil)
-		claim.Release()
-		c.lookups.Add(-1)
-	}
-	return lookup{ctx: ctx, claim: claim, end: end}, nil
+	return &lookup{link: l, ctx: ctx, cancel: cancel, claim: claim}, nil
 }
 
-// sendFailure spares the guest's program its resolver's timeouts.
-func (c *cable) sendFailure(between ends, raw []byte) {
-	var query dns.Msg
-	if len(raw) > maxQuery || query.Unpack(raw) != nil || query.Response {
-		return
-	}
-	if packed, err := new(dns.Msg).SetRcode(&query, dns.RcodeServerFailure).Pack(); err == nil {
-		c.sendDatagram(between, packed)
-	}
+func (q *lookup) end() {
+	q.cancel(nil)
+	q.claim.Release()
+	q.link.lookups.Add(-1)
 }
 
-func (c *cable) takeLookup(between ends, query []byte) {
-	l, err := c.beginLookup(lookupCost)
+// serveDNSOverUDP replies to one query in the background.
+func (l *virtualLink) serveDNSOverUDP(key udpKey, query []byte) {
+	lookup, err := l.beginLookup(lookupCost)
 	if errors.Is(err, errTooManyLookups) {
-		return // The guest asks again, when those in progress have ended.
+		return // The guest asks again, and by then the other look-ups have ended.
 	}
 	if err != nil {
-		c.sendFailure(between, query)
+		l.sendServerFailure(key, query)
 		return
 	}
 	go func() {
-		defer l.end()
-		if reply := c.answer(l.ctx, query, true); reply != nil {
-			c.sendDatagram(between, reply)
+		defer lookup.end()
+		if reply := l.replyTo(lookup.ctx, query, traffic.UDP); reply != nil {
+			l.sendDatagram(key, reply)
 		}
 	}()
 }
 
-func (c *cable) acceptLookups(request *tcp.ForwarderRequest) {
-	l, err := c.beginLookup(streamLookupCost)
+// sendServerFailure spares the guest's program the timeouts of its resolver.
+func (l *virtualLink) sendServerFailure(key udpKey, raw []byte) {
+	query, ok := parseQuery(raw)
+	if !ok {
+		return
+	}
+	packed, err := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure).Pack()
 	if err != nil {
-		request.Complete(true)
 		return
 	}
-	defer l.end()
-	inner := c.complete(request, l.claim, lookupBuffer)
-	if inner == nil {
+	l.sendDatagram(key, packed)
+}
+
+// serveDNSOverTCP accepts a connection, and replies to its queries in turn.
+func (l *virtualLink) serveDNSOverTCP(request *tcp.ForwarderRequest) {
+	lookup, err := l.beginLookup(tcpLookupCost)
+	if err != nil {
+		refuse(request)
 		return
 	}
-	defer inner.Reset()
-	defer context.AfterFunc(l.ctx, inner.Reset)()
-	for conn := (&dns.Conn{Conn: inner}); inner.SetDeadline(time.Now().Add(30*time.Second)) == nil; {
+	defer lookup.end()
+	guest := l.completeHandshake(request, lookup.claim, lookupBuffer)
+	if guest == nil {
+		return
+	}
+	defer guest.Reset()
+	stop := context.AfterFunc(lookup.ctx, guest.Reset)
+	defer stop()
+
+	conn := &dns.Conn{Conn: guest}
+	for {
+		if err := guest.SetDeadline(time.Now().Add(dnsIdleTimeout)); err != nil {
+			return
+		}
 		query, err := conn.ReadMsgHeader(nil)
 		if err != nil {
 			return
 		}
-		if reply := c.answer(l.ctx, query, false); reply == nil {
+		reply := l.replyTo(lookup.ctx, query, traffic.TCP)
+		if reply == nil {
 			return
-		} else if _, err := conn.Write(reply); err != nil {
+		}
+		if _, err := conn.Write(reply); err != nil {
 			return
 		}
 	}
 }
 
-// answer returns nil for what is no query.
-func (c *cable) answer(ctx context.Context, raw []byte, datagram bool) []byte {
-	var query, reply dns.Msg
-	if len(raw) > maxQuery || query.Unpack(raw) != nil || query.Response {
+func parseQuery(raw []byte) (query *dns.Msg, ok bool) {
+	if len(raw) > maxQueryBytes {
+		return nil, false
+	}
+	query = new(dns.Msg)
+	if err := query.Unpack(raw); err != nil {
+		return nil, false
+	}
+	return query, !query.Response
+}
+
+// replyTo returns the packed reply, or nil for a message that is no query.
+func (l *virtualLink) replyTo(ctx context.Context, raw []byte, transport traffic.Protocol) []byte {
+	query, ok := parseQuery(raw)
+	if !ok {
 		return nil
 	}
-	reply.SetReply(&query)
-	reply.RecursionAvailable, reply.Compress = true, true
-	size := dns.MinMsgSize
-	if options := query.IsEdns0(); options != nil { // Before the wait, which so keeps nothing of the query.
-		size = min(int(options.UDPSize()), dns.DefaultMsgSize)
+	reply := new(dns.Msg).SetReply(query)
+	reply.RecursionAvailable = true
+	reply.Compress = true
+	// The options are read before the look-up, so that the query can be freed during the wait.
+	maxDatagramSize := dns.MinMsgSize
+	if options := query.IsEdns0(); options != nil {
+		maxDatagramSize = min(int(options.UDPSize()), dns.DefaultMsgSize)
 		reply.SetEdns0(dns.DefaultMsgSize, false)
 	}
 	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qclass != dns.ClassINET {
 		reply.Rcode = dns.RcodeNotImplemented
 	} else {
-		reply.Answer, reply.Rcode = c.lookUp(ctx, query.Question[0].Name, query.Question[0].Qtype)
+		reply.Answer, reply.Rcode = l.resolve(ctx, query.Question[0].Name, query.Question[0].Qtype)
 	}
-	if datagram {
-		reply.Truncate(size)
+	if transport == traffic.UDP {
+		reply.Truncate(maxDatagramSize)
 	}
-	packed, _ := reply.Pack()
-	return slices.Clone(packed) // Its array has room for it uncompressed.
-}
-
-// lookUp answers a question, and records it. A name that is refused does not exist, which programs take as final.
-func (c *cable) lookUp(ctx context.Context, asked string, kind uint16) (records []dns.RR, rcode int) {
-	name := egress.CleanName(asked)
-	to := traffic.Destination{Protocol: traffic.DNS, Name: name, Outcome: traffic.Allowed}
-	own, refusal := c.ownAnswer(name)
-	switch {
-	case refusal != "":
-	case kind == dns.TypeA && own.IsValid():
-		records = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: dns.Fqdn(asked), Rrtype: kind, Class: dns.ClassINET, Ttl: ownTTL}, A: own.AsSlice()}}
-	// There is no IPv6 route, and HTTPS records would have clients hide the name that they ask for.
-	case own.IsValid() || kind == dns.TypeAAAA || kind == dns.TypeHTTPS || kind == dns.TypeSVCB || kind > dns.TypeTKEY && kind <= dns.TypeANY:
-		return nil, dns.RcodeSuccess
-	default:
-		reply, err := c.outside.Load().Ask(ctx, name, kind)
-		if err != nil {
-			rcode, to.Outcome, to.Reason = dns.RcodeServerFailure, traffic.Failed, upstream.Explain(err)
-		} else if records, refusal = c.vet(name, reply.Answer); reply.Rcode != dns.RcodeSuccess {
-			rcode, to.Outcome, to.Reason = reply.Rcode, traffic.Failed, dns.RcodeToString[reply.Rcode]
-		}
-	}
-	if refusal != "" {
-		records, rcode, to.Outcome, to.Reason = nil, dns.RcodeNameError, traffic.Refused, refusal
-	}
-	if kind != dns.TypeAAAA { // It comes with each question for an address.
-		c.record(to, traffic.Amount{Count: 1})
-	}
-	return records, rcode
-}
-
-// ownAnswer settles the names that no resolver is asked about.
-func (c *cable) ownAnswer(name string) (address netip.Addr, refusal string) {
-	p := c.plan.Load()
-	if name == "" || p.closed != "" {
-		return address, cmp.Or(p.closed, "it is not the name of a host")
-	}
-	if member, found := c.links.find(p.link, name); found {
-		return member, ""
-	}
-	switch {
-	case name == egress.HostName:
-		return gatewayAddress, ""
-	case name == "localhost" || strings.HasSuffix(name, ".localhost"):
-		return egress.HostLoopback, ""
-	case !strings.Contains(name, "."):
-		return address, "no running sandbox of its link has this name"
-	}
-	if refusal = cmp.Or(p.policy.CheckName(name), p.checkReverse(name)); refusal == "" && c.outside.Load().ProxyResolves && !p.policy.OpensName(name) {
-		address = hashInto(standInRange, name)
-		c.names.learn(address, name, time.Now().Add(24*time.Hour))
-	}
-	return address, refusal
-}
-
-// checkReverse keeps the names of closed addresses from a sandbox.
-func (p *plan) checkReverse(name string) (refusal string) {
-	reversed, is := strings.CutSuffix(name, ".in-addr.arpa")
-	address, err := netip.ParseAddr(reversed)
-	if !is || err != nil || !address.Is4() {
-		return ""
-	}
-	b := address.As4()
-	return p.policy.CheckAnswer("", netip.AddrFrom4([4]byte{b[3], b[2], b[1], b[0]}))
-}
-
-// vet drops closed addresses from an answer, and learns the others.
-func (c *cable) vet(name string, answer []dns.RR) (kept []dns.RR, refusal string) {
-	policy := c.plan.Load().policy
-	for _, record := range answer {
-		if alias, ok := record.(*dns.CNAME); ok {
-			if refusal = policy.CheckAlias(egress.CleanName(alias.Target)); refusal != "" {
-				return nil, refusal
-			}
-		}
-	}
-	learned := false
-	for _, record := range answer {
-		if a, ok := record.(*dns.A); ok {
-			address, _ := netip.AddrFromSlice(a.A.To4())
-			// Loopback is the guest's own, and some public names lead there on purpose.
-			closed := policy.CheckAnswer(name, address)
-			if !address.IsValid() || linkRange.Contains(address) || standInRange.Contains(address) || (closed != "" && !address.IsLoopback()) {
-				refusal = cmp.Or(closed, "it is a reserved address")
-				continue
-			}
-			lasts := min(max(time.Duration(a.Hdr.Ttl)*time.Second, leastMemory), time.Hour)
-			c.names.learn(address, name, time.Now().Add(lasts))
-			learned = true
-		}
-		kept = append(kept, record)
-	}
-	if learned {
-		refusal = ""
-	}
-	return kept, refusal
+	packed, _ := reply.Pack()   // A reply that cannot be packed is not sent.
+	return slices.Clone(packed) // The original array has room for the uncompressed reply.
 }

@@ -9,239 +9,163 @@ import (
 	"ramet/internal/network/egress"
 	"ramet/internal/network/gateway/budget"
 	"ramet/internal/network/traffic"
+	"ramet/internal/network/upstream"
 )
 
-// flow is one TCP connection of a guest's, or its datagrams between two ports.
+// flow is one TCP connection of a guest, or its datagrams between two ports.
 type flow struct {
-	cable    *cable
+	link     *virtualLink
 	protocol traffic.Protocol
-	// asked is the address in the guest's packets.
-	asked  netip.AddrPort
-	ctx    context.Context
-	cancel context.CancelFunc
-	claim  *budget.Claim
-	// peer is set if it leads to a member of the sandbox's link.
-	peer *cable
-	// from is the sandbox's own address in that link.
-	from     netip.Addr
-	openedAt time.Time
-	// opened means that it goes to an address which is closed by default.
-	opened bool
+	// requested is the destination in the guest's packets.
+	requested netip.AddrPort
+	ctx       context.Context
+	cancel    context.CancelFunc
+	claim     *budget.Claim
+	openedAt  time.Time
+	// peer is set if the flow leads to a member of the sandbox's private network, in which the sandbox has ownAddress.
+	peer       *virtualLink
+	ownAddress netip.Addr
+	// route says whether the flow goes through the upstream proxy.
+	route upstream.Route
 
 	mu     sync.Mutex
 	target egress.Target
 	// named is set once the guest has given the target's name within the flow.
-	// relayed is set if it must do so with each request.
-	named, relayed, counted bool
-	// hangUp closes the outside end at once.
-	hangUp func()
+	named bool
+	// relayed is set if the guest must give the name with each HTTP request.
+	relayed bool
+	// counted is set once the flow log has the flow as allowed.
+	counted bool
+	// resetRemote closes the outside end at once.
+	resetRemote func()
 }
 
 const tooManyConnections = "the sandbox is at its limit of connections"
 
-// openFlow returns a flow that the policy allows, or records why not and returns nil. The caller closes it.
-func (c *cable) openFlow(protocol traffic.Protocol, asked netip.AddrPort) *flow {
-	f := &flow{cable: c, protocol: protocol, asked: asked, openedAt: time.Now(), target: egress.Target{Addr: asked.Addr(), Port: asked.Port()}}
-	if !c.takeSlot() {
-		f.note(traffic.Refused, tooManyConnections)
+// openFlow returns a flow that the rules and limits allow, which the caller closes. Otherwise it logs the refusal and returns nil.
+func (l *virtualLink) openFlow(protocol traffic.Protocol, requested netip.AddrPort) *flow {
+	f := &flow{
+		link:      l,
+		protocol:  protocol,
+		requested: requested,
+		openedAt:  time.Now(),
+		target:    egress.Target{Addr: requested.Addr(), Port: requested.Port()},
+	}
+	if refusal := f.reserve(); refusal != "" {
+		f.logAttempt(traffic.Refused, refusal)
 		return nil
 	}
-	f.ctx, f.cancel = context.WithCancel(c.ctx)
-	cost := connectionCost
-	if protocol == traffic.UDP {
-		cost = datagramsCost
-	}
-	var err error
-	if f.claim, err = c.account.Take(cost, func(reason error) { f.cut(reason.Error()) }); err != nil {
-		f.note(traffic.Refused, err.Error())
-		f.cancel()
-		c.freeSlot()
-		return nil
-	}
-	refusal := f.aim()
-	if refusal == "" {
-		// Listed and then checked again, so that it cannot slip between two plans.
-		c.mu.Lock()
-		c.flows[f] = true
-		c.mu.Unlock()
-		refusal = f.refusal(f.target.Name)
-	}
-	if refusal != "" {
-		f.note(traffic.Refused, refusal)
+	if refusal := f.admit(); refusal != "" {
+		f.logAttempt(traffic.Refused, refusal)
 		f.close()
 		return nil
 	}
 	return f
 }
 
-// aim finds what the guest's address stands for, and a name by which it may be reached.
-func (f *flow) aim() (refusal string) {
-	c, address := f.cable, f.asked.Addr()
-	p, outside := c.plan.Load(), c.outside.Load()
-	target := f.target
-	switch {
-	case p.closed != "":
-		return p.closed
-	case linkRange.Contains(address):
-		if f.peer = c.links.at(p.link, address); f.peer == nil {
-			return noSuchMember
-		}
-		target.Name, f.from = f.peer.plan.Load().label(), p.address
-		f.setTarget(target)
-		return ""
-	case standInRange.Contains(address) && outside.ProxyResolves:
-		target.Addr = netip.Addr{}
-	case address == gatewayAddress:
-		target.Addr, target.Name = egress.HostLoopback, egress.HostName
+// reserve takes one of the sandbox's connections, and a claim on the gateway's budget.
+func (f *flow) reserve() (refusal string) {
+	if !f.link.takeSlot() {
+		return tooManyConnections
 	}
-	f.setTarget(outside.Target(target.Name, target.Addr, target.Port))
-	refusal = f.chooseName()
-	if refusal != "" && f.protocol == traffic.TCP && c.refreshNames(f.ctx, address) { // A datagram cannot wait.
-		refusal = f.chooseName()
+	f.ctx, f.cancel = context.WithCancel(f.link.ctx)
+	cost := connectionCost
+	if f.protocol == traffic.UDP {
+		cost = udpFlowCost
 	}
-	switch {
-	case refusal != "":
-		return refusal
-	case f.protocol == traffic.TCP:
-	case outside.Proxy != nil && !f.opened:
-		return "UDP cannot pass the upstream proxy"
-	case f.target.Port == httpsPort && f.goesByName():
-		return "QUIC hides the name that the rules go by"
+	claim, err := f.link.account.Take(cost, func(reason error) { f.abort(reason.Error()) })
+	if err != nil {
+		f.cancel()
+		f.link.freeSlot()
+		return err.Error()
 	}
+	f.claim = claim
 	return ""
 }
 
-func (f *flow) chooseName() (refusal string) {
-	names := f.cable.names.of(f.asked.Addr())
-	if len(names) == 0 {
-		names = []string{f.target.Name}
+// admit applies the egress rules, and registers the flow with its link.
+func (f *flow) admit() (refusal string) {
+	if refusal := f.findTarget(); refusal != "" {
+		return refusal
 	}
-	target := f.target
-	for _, target.Name = range names {
-		f.setTarget(target)
-		if refusal = f.refusal(target.Name); refusal == "" {
-			f.opened = f.cable.plan.Load().policy.Check(f.target).Opened
-			break
-		}
-	}
-	return refusal
+	f.link.mu.Lock()
+	f.link.flows[f] = true
+	f.link.mu.Unlock()
+	// A new config rechecks only the registered flows, so one may have missed this flow since findTarget.
+	return f.refusalAs(f.target.Name)
 }
 
-const noSuchMember = "no running sandbox of its link has this address"
-
-// refusal says why the flow's target may not be reached under a name, now.
-func (f *flow) refusal(name string) string {
-	p := f.cable.plan.Load()
-	f.mu.Lock()
-	target := f.target
-	f.mu.Unlock()
-	switch target.Name = name; {
-	case p.closed != "":
-		return p.closed
-	case f.peer != nil && f.cable.links.at(p.link, f.asked.Addr()) != f.peer:
-		return noSuchMember
-	case f.peer != nil:
-		return ""
-	case name == "" && !target.Addr.IsValid():
-		return "the name that this address stood for is not known; look it up again"
-	}
-	return p.policy.Check(target).Refusal
+func (f *flow) close() {
+	f.cancel()
+	f.link.mu.Lock()
+	delete(f.link.flows, f)
+	f.link.mu.Unlock()
+	f.claim.Release()
+	f.link.freeSlot()
 }
 
-// needsName reports whether only its name lets the flow through.
-func (f *flow) needsName() bool { return f.peer == nil && f.refusal("") != "" }
-
-// goesByName reports whether another name could change the verdict.
-func (f *flow) goesByName() bool {
-	return f.needsName() || (f.peer == nil && f.cable.plan.Load().policy.DeniesNames(f.asked.Port()))
-}
-
-// checkName is for a name that the guest gives within the flow. It says why not, if that is refused.
-func (f *flow) checkName(name string) (refusal string) {
-	if refusal = f.refusal(name); refusal != "" {
-		to := f.destination(traffic.Refused, refusal)
-		to.Name = name
-		f.cable.record(to, traffic.Amount{Count: 1})
-	} else if name != "" {
-		f.mu.Lock()
-		f.target.Name, f.named = name, true
-		f.mu.Unlock()
-	}
-	return refusal
-}
-
-// review cuts a flow that the plan no longer allows.
-func (f *flow) review() {
-	f.mu.Lock()
-	name, unchecked := f.target.Name, f.counted && !f.named && !f.relayed
-	f.mu.Unlock()
-	refusal := f.refusal(name)
-	if refusal == "" && unchecked && isWebPort(f.asked.Port()) && f.needsName() {
-		refusal = "it began before its name had to be checked"
-	}
-	if refusal != "" {
-		f.cut(refusal)
-	}
-}
-
-// cut resets both ends, and records why.
-func (f *flow) cut(reason string) {
+// abort resets both ends, and logs the reason.
+func (f *flow) abort(reason string) {
 	if f.ctx.Err() != nil {
 		return
 	}
-	f.note(traffic.Refused, reason)
+	f.logAttempt(traffic.Refused, reason)
 	f.cancel()
 	f.mu.Lock()
-	hangUp := f.hangUp
+	resetRemote := f.resetRemote
 	f.mu.Unlock()
-	if hangUp != nil {
-		hangUp()
+	if resetRemote != nil {
+		resetRemote()
 	}
 }
 
-// setTarget takes the lock for the sake of an eviction, which can come at any time.
+func (f *flow) currentTarget() egress.Target {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.target
+}
+
+// setTarget takes the lock because an eviction, which reads the target, can come at any time.
 func (f *flow) setTarget(target egress.Target) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.target = target
 }
 
-func (f *flow) setHangUp(hangUp func()) {
+func (f *flow) setResetRemote(reset func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.hangUp = hangUp
+	f.resetRemote = reset
+}
+
+func (f *flow) markRelayed() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.relayed = true
 }
 
 func (f *flow) destination(outcome traffic.Outcome, reason string) traffic.Destination {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	to := traffic.Destination{Protocol: f.protocol, Name: f.target.Name, Port: f.target.Port, Outcome: outcome, Reason: reason}
-	if f.target.Addr.IsValid() {
-		to.Address = f.target.Addr.String()
+	target := f.currentTarget()
+	to := traffic.Destination{Protocol: f.protocol, Name: target.Name, Port: target.Port, Outcome: outcome, Reason: reason}
+	if target.Addr.IsValid() {
+		to.Address = target.Addr.String()
 	}
 	return to
 }
 
-func (f *flow) note(outcome traffic.Outcome, reason string) {
-	f.cable.record(f.destination(outcome, reason), traffic.Amount{Count: 1})
+// logAttempt adds a refusal or a failure to the flow log.
+func (f *flow) logAttempt(outcome traffic.Outcome, reason string) {
+	f.link.log(f.destination(outcome, reason), traffic.Amount{Count: 1})
 }
 
-// count adds bytes, and with the first call the flow itself.
+// count adds bytes to the flow log. The first call also adds the flow itself.
 func (f *flow) count(amount traffic.Amount) {
 	f.mu.Lock()
 	if !f.counted {
-		f.counted, amount.Count = true, 1
+		f.counted = true
+		amount.Count = 1
 	}
 	f.mu.Unlock()
-	f.cable.record(f.destination(traffic.Allowed, ""), amount)
-	f.cable.account.Passed(amount.Sent + amount.Received)
-}
-
-func (f *flow) close() {
-	f.cancel()
-	f.cable.mu.Lock()
-	delete(f.cable.flows, f)
-	f.cable.mu.Unlock()
-	f.claim.Release()
-	f.cable.freeSlot()
+	f.link.log(f.destination(traffic.Allowed, ""), amount)
+	f.link.account.NoteTraffic(amount.Sent + amount.Received)
 }

@@ -1,11 +1,17 @@
-// Package gateway is the sandboxes' only way out. It ends each guest's packets in a
-// network stack of its own, asks the policy, and makes ordinary connections in their place.
+// Package gateway is the process through which all outbound traffic of the sandboxes passes. It
+// terminates each guest's packets in a user-space network stack, asks package egress whether the
+// destination is allowed, and opens an ordinary socket on the guest's behalf.
 //
-// All that it reads is hostile, so it is a process of its own, without root or
-// files, and with few system calls. It stores nothing: its server says what each cable may do, and collects the record.
+// All input of the gateway is hostile, so it runs without root, without files, and under a seccomp
+// filter. It stores nothing: the server sends it each sandbox's network config, and collects the flow log.
+//
+// A packet arrives at a virtualLink. From there it goes to dns.go if it is for a resolver, and otherwise
+// to tcp.go or udp.go, which open a flow. flowpolicy.go applies the egress rules to the flow, inspect.go
+// learns the host name from its first bytes, and http.go relays requests that need a check or a secret.
 package gateway
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -23,13 +29,18 @@ import (
 	"ramet/internal/sys/jail"
 )
 
+// gateway is the state that all sandboxes share.
 type gateway struct {
-	outside atomic.Pointer[outside]
-	ledger  traffic.Ledger
-	links   links
-	budget  *budget.Budget
-	// cables, by machine, belong to the goroutine that takes requests.
-	cables map[string]*cable
+	// These two are read before the process enters its jail.
+	systemRoots *x509.CertPool
+	capacity    budget.Amount
+
+	host     atomic.Pointer[hostConfig]
+	flowLog  traffic.FlowLog
+	networks privateNetworks
+	budget   *budget.Budget
+	// virtualLinks is keyed by machine id. Only the goroutine that serves the server's requests uses it.
+	virtualLinks map[string]*virtualLink
 }
 
 // RunIfAsked does not return if this process was started as a gateway.
@@ -37,11 +48,12 @@ func RunIfAsked() {
 	if !jail.StartedAs(control.Command) {
 		return
 	}
-	if err := run(); !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) {
-		fmt.Fprintln(os.Stderr, "gateway:", err)
-		os.Exit(1)
+	err := run()
+	if errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) { // The server has exited.
+		os.Exit(0)
 	}
-	os.Exit(0)
+	fmt.Fprintln(os.Stderr, "gateway:", err)
+	os.Exit(1)
 }
 
 func run() error {
@@ -49,8 +61,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	roots := upstream.SystemRoots()
-	capacity, err := hostCapacity()
+	g := &gateway{systemRoots: upstream.SystemRoots(), virtualLinks: make(map[string]*virtualLink)}
+	g.capacity, err = hostCapacity()
 	if err != nil {
 		return err
 	}
@@ -58,56 +70,90 @@ func run() error {
 		return err
 	}
 	debug.SetGCPercent(200)
-	// Each busy connection also keeps a sandbox's CPU busy, from which idle threads here would only take.
+	// Each busy connection also keeps a sandbox's CPU busy, and spinning threads here would compete with that sandbox.
 	runtime.GOMAXPROCS(max(1, runtime.NumCPU()/2))
-	g := &gateway{cables: make(map[string]*cable)}
+	return g.serve(server)
+}
+
+// serve carries out the server's requests in order, until the connection fails.
+func (g *gateway) serve(server control.Conn) error {
 	for {
 		var request control.Request
 		fd, err := server.ReceiveWithFile(&request)
 		if err != nil {
 			return err
 		}
-		switch {
-		case request.Configure != nil:
-			configured, err := newOutside(request.Configure, roots)
-			if err != nil {
-				return err
-			}
-			g.outside.Store(configured)
-			if g.budget == nil {
-				g.divide(capacity, request.Configure.MemoryBytes)
-			}
-		case request.Plug != nil:
-			g.plug(request.Plug, fd)
-		case g.cables[request.Unplug] != nil:
-			g.cables[request.Unplug].close()
-			delete(g.cables, request.Unplug)
+		reply, err := g.handle(request, fd)
+		if err != nil {
+			return err
 		}
-		var reply control.Reply
-		if request.Collect != nil {
-			reply.Traffic = g.ledger.Take(*request.Collect)
+		if !request.WantReply {
+			continue
 		}
-		if request.Answer {
-			if err := server.Send(reply); err != nil {
-				return errors.Join(io.EOF, err)
-			}
+		if err := server.Send(reply); err != nil {
+			return errors.Join(io.EOF, err)
 		}
 	}
 }
 
-// divide gives the connections half of the memory. The rest is for garbage, and for each sandbox's stack, rules and names.
-func (g *gateway) divide(capacity budget.Amount, memoryBytes int64) {
-	capacity[budget.Memory] = memoryBytes / 2
-	g.budget = budget.New(capacity)
-	debug.SetMemoryLimit(memoryBytes / 8 * 5) // The sockets' queues count too, and Go does not see them.
+func (g *gateway) handle(request control.Request, fd int) (control.Reply, error) {
+	var reply control.Reply
+	switch {
+	case request.Configure != nil:
+		if err := g.configure(request.Configure); err != nil {
+			return reply, err
+		}
+	case request.Attach != nil:
+		g.attach(request.Attach, fd)
+	case request.Detach != "":
+		g.detach(request.Detach)
+	}
+	if request.Collect != nil {
+		reply.Traffic = g.flowLog.Take(*request.Collect)
+	}
+	return reply, nil
 }
 
-func (g *gateway) plug(plug *control.Plug, fd int) {
-	if c := g.cables[plug.MachineID]; c != nil {
-		c.follow(plug)
-	} else if fd >= 0 {
-		g.cables[plug.MachineID] = g.newCable(plug, fd)
-	} else {
-		fmt.Fprintf(os.Stderr, "gateway: sandbox %s has no network until it is resumed: its cable did not arrive, as when descriptors run out\n", plug.SandboxID)
+func (g *gateway) configure(settings *control.Settings) error {
+	host, err := newHostConfig(settings, g.systemRoots)
+	if err != nil {
+		return err
 	}
+	g.host.Store(host)
+	if g.budget == nil {
+		g.divideMemory(settings.MemoryBytes)
+	}
+	return nil
+}
+
+// divideMemory gives the budget half of the memory. The rest is for garbage, and for each sandbox's stack and rules.
+func (g *gateway) divideMemory(bytes int64) {
+	g.capacity[budget.Memory] = bytes / 2
+	g.budget = budget.New(g.capacity)
+	debug.SetMemoryLimit(bytes / 8 * 5) // The sockets' queues count too, and Go does not see them.
+}
+
+// attach opens a machine's virtual link, or changes the config of a link that is open. It takes over fd, which may be -1.
+func (g *gateway) attach(config *control.NetworkConfig, fd int) {
+	if link := g.virtualLinks[config.MachineID]; link != nil {
+		if fd >= 0 {
+			_ = unix.Close(fd) // It is a second descriptor of the same socket.
+		}
+		link.apply(config)
+		return
+	}
+	if fd < 0 {
+		fmt.Fprintf(os.Stderr, "gateway: sandbox %s has no network until it is resumed: its virtual link did not arrive, as when descriptors run out\n", config.SandboxID)
+		return
+	}
+	g.virtualLinks[config.MachineID] = g.newVirtualLink(config, fd)
+}
+
+func (g *gateway) detach(machineID string) {
+	link := g.virtualLinks[machineID]
+	if link == nil {
+		return
+	}
+	link.close()
+	delete(g.virtualLinks, machineID)
 }

@@ -2,146 +2,82 @@ package gateway
 
 import (
 	"bytes"
-	"crypto/tls"
-	"errors"
-	"io"
-	"net"
-	"os"
 	"regexp"
-	"time"
 
-	"ramet/internal/network/egress"
 	"ramet/internal/network/traffic"
 )
 
 // On these two ports, a connection that is allowed only by its name must show that name.
-const httpPort, httpsPort = 80, 443
+const (
+	httpPort  = 80
+	httpsPort = 443
+)
 
-func isWebPort(port uint16) bool { return port == httpPort || port == httpsPort }
-
-// needsInspection reports whether what the guest says first matters. Many
-// sites share an address, and a server goes by the name that it is then given.
-// For HTTPS that is cheap to learn, and a later rule may need it.
-func (f *flow) needsInspection() bool {
-	return f.goesByName() || (f.peer == nil && (f.asked.Port() == httpsPort || f.cable.plan.Load().hasSecretsOn(f.asked.Port())))
-}
+// tlsHandshakeRecord is the first byte of a TLS connection.
+const tlsHandshakeRecord = 22
 
 var requestLine = regexp.MustCompile(`^[A-Z-]+ /[^ \r\n]* HTTP/1\.[01]\r?\n`)
 
-func (f *flow) inspect(guest *guestConn, dialled stream) {
-	inner, outer, port := &previewed{stream: guest}, &previewed{stream: dialled}, f.asked.Port()
-	strict := (port == httpPort && f.goesByName()) || (port == httpsPort && f.needsName())
-	if strict {
-		_ = inner.preview()
+func isWebPort(port uint16) bool { return port == httpPort || port == httpsPort }
+
+// needsInspection reports whether the guest's first bytes matter. Many sites share an address,
+// and a server picks the site by the name in those bytes. For HTTPS the name is cheap
+// to learn, and a later change of the rules may need it.
+func (f *flow) needsInspection() bool {
+	if f.peer != nil {
+		return false
+	}
+	port := f.requested.Port()
+	return f.dependsOnName() || port == httpsPort || f.link.config.Load().hasSecretsOn(port)
+}
+
+// inspect looks at the first bytes of a connection, and then carries it in the way that its protocol needs.
+func (f *flow) inspect(guestSide, remoteSide stream) {
+	guest := &peekedStream{stream: guestSide}
+	remote := &peekedStream{stream: remoteSide}
+	port := f.requested.Port()
+	mustBeHTTP := port == httpPort && f.dependsOnName()
+	mustBeTLS := port == httpsPort && f.needsName()
+	if mustBeHTTP || mustBeTLS {
+		_ = guest.peek() // After an error there are no bytes, which is handled below.
 	} else {
-		previewEither(inner, outer)
+		peekEither(guest, remote)
 	}
+
 	switch {
-	case bytes.HasPrefix(inner.ahead, []byte{recordOfHandshake}) && (port != httpPort || !strict):
-		f.inspectTLS(inner, outer)
-	case strict && port == httpsPort && len(inner.ahead) > 0:
-		f.note(traffic.Refused, "it does not begin with TLS, so its name cannot be checked")
-		f.cancel()
-	case strict && len(inner.ahead) > 0, f.goesByName() && requestLine.Match(inner.ahead):
-		f.serveHTTP(inner, outer, "")
-	case strict:
+	case (mustBeHTTP || mustBeTLS) && len(guest.peeked) == 0:
+		// The guest has closed without a word.
 		f.count(traffic.Amount{})
-		_, _ = outer.Close(), inner.Close() // It has said nothing, and will say no more.
-	default:
-		f.join(inner, outer)
-	}
-}
-
-const recordOfHandshake = 22
-
-func (f *flow) inspectTLS(inner, outer *previewed) {
-	name, err := inner.serverName()
-	switch {
-	case err != nil && f.goesByName():
-		f.note(traffic.Refused, "its TLS greeting cannot be read, so its name cannot be checked")
+		_ = remote.Close()
+		_ = guest.Close()
+	case mustBeHTTP:
+		f.relayHTTP(guest, remote, "")
+	case bytes.HasPrefix(guest.peeked, []byte{tlsHandshakeRecord}):
+		f.inspectTLS(guest, remote)
+	case mustBeTLS:
+		f.logAttempt(traffic.Refused, "it does not begin with TLS, so its name cannot be checked")
 		f.cancel()
-	case f.checkName(name) != "":
-		f.cancel()
-	case f.cable.plan.Load().secretsFor(name, f.asked.Port()) != nil:
-		f.serveHTTP(inner, outer, name)
+	case f.dependsOnName() && requestLine.Match(guest.peeked):
+		f.relayHTTP(guest, remote, "")
 	default:
-		f.join(inner, outer)
+		f.join(guest, remote)
 	}
 }
 
-// previewed is a stream whose first bytes have been looked at, and will be read again.
-type previewed struct {
-	stream
-	ahead []byte
-	err   error
-}
-
-// preview reads some more.
-func (p *previewed) preview() error {
-	more := make([]byte, 4<<10)
-	n, err := p.stream.Read(more)
-	if p.ahead = append(p.ahead, more[:n]...); !isTimeout(err) {
-		p.err = err
+func (f *flow) inspectTLS(guest, remote *peekedStream) {
+	name, err := guest.serverName()
+	if err != nil && f.dependsOnName() {
+		f.logAttempt(traffic.Refused, "its TLS greeting cannot be read, so its name cannot be checked")
+		f.cancel()
+		return
 	}
-	return err
-}
-
-func isTimeout(err error) bool {
-	timeout, ok := errors.AsType[net.Error](err)
-	return errors.Is(err, os.ErrDeadlineExceeded) || (ok && timeout.Timeout())
-}
-
-func (p *previewed) Read(data []byte) (int, error) {
-	if len(p.ahead) > 0 {
-		n := copy(data, p.ahead)
-		p.ahead = p.ahead[n:]
-		return n, nil
-	} else if p.err != nil {
-		return 0, p.err
+	if refusal := f.checkName(name); refusal != "" {
+		f.cancel()
+		return
 	}
-	return p.stream.Read(data)
-}
-
-// previewEither waits for whichever speaks first, since in many protocols that is the server.
-func previewEither(a, b *previewed) {
-	spoke := make(chan bool, 2)
-	go func() { spoke <- a.preview() == nil }()
-	go func() { spoke <- b.preview() == nil }()
-	for _, deadline := range []time.Time{time.Unix(1, 0), {}} {
-		<-spoke
-		_, _ = a.SetReadDeadline(deadline), b.SetReadDeadline(deadline)
+	if f.link.config.Load().secretsFor(name, f.requested.Port()) != nil {
+		f.relayHTTP(guest, remote, name)
+		return
 	}
+	f.join(guest, remote)
 }
-
-// serverName has the standard library read the guest's TLS greeting, and no more.
-func (p *previewed) serverName() (name string, err error) {
-	greeted := false
-	err = tls.Server(&greetingReader{previewed: p}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		name = egress.CleanName(hello.ServerName)
-		greeted = name != "" || hello.ServerName == ""
-		return nil, errors.New("a greeting was all that was wanted")
-	}}).Handshake()
-	if greeted {
-		err = nil
-	}
-	return name, err
-}
-
-type greetingReader struct {
-	*previewed
-	offset int
-}
-
-func (g *greetingReader) Read(data []byte) (int, error) {
-	const longest = 64 << 10
-	for g.offset == len(g.ahead) {
-		if g.err != nil || g.offset > longest || g.preview() != nil {
-			return 0, io.ErrUnexpectedEOF
-		}
-	}
-	n := copy(data, g.ahead[g.offset:])
-	g.offset += n
-	return n, nil
-}
-
-func (*greetingReader) Write(data []byte) (int, error) { return len(data), nil }

@@ -17,76 +17,93 @@ const dialTimeout = 30 * time.Second
 
 type stream = upstream.Stream
 
-// accept answers a guest's SYN only once the other side has, so that a failure is the connect's own.
-func (c *cable) accept(request *tcp.ForwarderRequest) {
+// serveTCP carries one connection from its SYN to its end. It answers the SYN
+// only once the remote side has, so that the guest sees a failure in its connect.
+func (l *virtualLink) serveTCP(request *tcp.ForwarderRequest) {
 	id := request.ID()
-	asked := netip.AddrPortFrom(fromStack(id.LocalAddress), id.LocalPort)
-	if isForResolver(asked) {
-		c.acceptLookups(request)
+	requested := netip.AddrPortFrom(fromStack(id.LocalAddress), id.LocalPort)
+	if isForResolver(requested) {
+		l.serveDNSOverTCP(request)
 		return
 	}
-	f := c.openFlow(traffic.TCP, asked)
+	f := l.openFlow(traffic.TCP, requested)
 	if f == nil {
-		request.Complete(true)
+		refuse(request)
 		return
 	}
 	defer f.close()
-	outer, err := f.dial()
+
+	remote, err := f.dial()
 	if err != nil {
-		f.note(traffic.Failed, upstream.Explain(err))
-		request.Complete(true)
+		f.logAttempt(traffic.Failed, upstream.Explain(err))
+		refuse(request)
 		return
 	}
-	if member, ok := outer.(*guestConn); ok {
+	if member, ok := remote.(*guestConn); ok {
 		defer member.release(f.ctx)
 	} else {
-		f.setHangUp(outer.Reset)
+		f.setResetRemote(remote.Reset)
 	}
-	inner := c.complete(request, f.claim, narrowBuffer)
-	if inner == nil {
-		outer.Reset()
+
+	guest := l.completeHandshake(request, f.claim, narrowBuffer)
+	if guest == nil {
+		remote.Reset()
 		return
 	}
-	defer inner.release(f.ctx)
-	defer context.AfterFunc(f.ctx, func() { outer.Reset(); inner.Reset() })()
-	go inner.cancelIfBroken(f.ctx, f.cancel)
+	defer guest.release(f.ctx)
+	stop := context.AfterFunc(f.ctx, func() {
+		remote.Reset()
+		guest.Reset()
+	})
+	defer stop()
+	go guest.cancelIfBroken(f.ctx, f.cancel)
+
 	if f.needsInspection() {
-		f.inspect(inner, outer)
-	} else {
-		f.join(inner, outer)
+		f.inspect(guest, remote)
+		return
 	}
+	f.join(guest, remote)
 }
 
-func (c *cable) complete(request *tcp.ForwarderRequest, claim *budget.Claim, buffer int64) *guestConn {
+// refuse answers a SYN with a reset.
+func refuse(request *tcp.ForwarderRequest) {
+	const sendReset = true
+	request.Complete(sendReset)
+}
+
+// completeHandshake returns nil if the guest has given up.
+func (l *virtualLink) completeHandshake(request *tcp.ForwarderRequest, claim *budget.Claim, bufferSize int64) *guestConn {
 	queue := new(waiter.Queue)
 	endpoint, failure := request.CreateEndpoint(queue)
-	if request.Complete(failure != nil); failure != nil {
+	if failure != nil {
+		refuse(request)
 		return nil
 	}
-	return c.newGuestConn(queue, endpoint, claim, buffer)
+	const sendReset = false
+	request.Complete(sendReset)
+	return l.newGuestConn(queue, endpoint, claim, bufferSize)
 }
 
+// dial connects to the flow's target.
 func (f *flow) dial() (stream, error) {
 	ctx, cancel := context.WithTimeout(f.ctx, dialTimeout)
 	defer cancel()
 	if f.peer != nil {
-		return f.peer.dialGuest(ctx, f.from, f.asked.Port(), f.claim)
+		return f.peer.dialGuest(ctx, f.ownAddress, f.requested.Port(), f.claim)
 	}
-	f.mu.Lock()
-	target := f.target
-	f.mu.Unlock()
-	dialled, err := f.cable.outside.Load().Dial(ctx, target, f.opened)
+	conn, err := f.link.host().Dial(ctx, f.currentTarget(), f.route)
 	if err != nil {
 		return nil, err
 	}
-	return f.newOuterConn(dialled), nil
+	return f.newUpstreamConn(conn), nil
 }
 
-func (f *flow) metered(inner traffic.Stream) *traffic.Metered {
+// metered logs the flow as allowed, and wraps the guest's end so that its bytes are throttled and counted.
+func (f *flow) metered(guest traffic.Stream) *traffic.Metered {
 	f.count(traffic.Amount{})
-	return &traffic.Metered{Stream: inner, Context: f.ctx, Throttle: f.cable.throttle, Count: f.count}
+	return &traffic.Metered{Stream: guest, Context: f.ctx, Throttle: f.link.throttle, Count: f.count}
 }
 
-func (f *flow) join(inner, outer traffic.Stream) {
-	_ = traffic.Join(f.metered(inner), outer) // Each side has been told.
+func (f *flow) join(guest, remote traffic.Stream) {
+	_ = traffic.Join(f.metered(guest), remote) // Join has told both sides of any failure.
 }

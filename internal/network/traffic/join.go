@@ -1,12 +1,12 @@
 package traffic
 
 import (
+	"cmp"
 	"io"
-	"net"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // Stream is one end of a connection. Reading returns io.EOF only if the peer has sent all that it meant to.
@@ -17,109 +17,127 @@ type Stream interface {
 	Reset()
 }
 
-// Join copies both ways until both have ended, and closes the streams. A failure of one resets the other.
+// resetGrace is how long the other direction may go on after a write has failed.
+// What the peer sent before it hung up may still be on its way.
+const resetGrace = time.Second
+
+// Join copies both ways until both directions have ended, and closes the streams. A failure of one stream resets the other.
 func Join(a, b Stream) error {
-	reset := func() { a.Reset(); b.Reset() }
-	carry := func(to, from Stream) (grace *time.Timer, err error) {
-		readErr, writeErr := pour(to, from)
-		if writeErr != nil {
-			// What it said before it hung up may still be on its way back.
-			return time.AfterFunc(time.Second, reset), writeErr
-		} else if readErr != nil {
-			reset()
-		}
-		return nil, readErr
+	reset := func() {
+		a.Reset()
+		b.Reset()
 	}
-	var graces [2]*time.Timer
-	var errs [2]error
-	var back sync.WaitGroup
-	back.Go(func() { graces[0], errs[0] = carry(a, b) })
-	graces[1], errs[1] = carry(b, a)
-	back.Wait()
-	for i, err := range errs {
-		if graces[i] != nil {
-			graces[i].Stop()
-		}
-		if err != nil {
-			reset()
-			return err
-		}
+	toA := direction{to: a, from: b}
+	toB := direction{to: b, from: a}
+	var background sync.WaitGroup
+	background.Go(func() { toA.run(reset) })
+	toB.run(reset)
+	background.Wait()
+	toA.stopGrace()
+	toB.stopGrace()
+	if err := cmp.Or(toA.err, toB.err); err != nil {
+		reset()
+		return err
 	}
-	_, _ = a.Close(), b.Close() // Both have been told of the end.
+	// Both peers have been told of the end already.
+	_ = a.Close()
+	_ = b.Close()
 	return nil
 }
 
-const smallBuffer, mediumBuffer, largeBuffer = 4 << 10, 32 << 10, 255 << 10
+// direction is one half of a Join.
+type direction struct {
+	to, from Stream
+	err      error
+	grace    *time.Timer
+}
+
+func (d *direction) run(reset func()) {
+	readErr, writeErr := copyStream(d.to, d.from)
+	switch {
+	case writeErr != nil:
+		d.err = writeErr
+		d.grace = time.AfterFunc(resetGrace, reset)
+	case readErr != nil:
+		d.err = readErr
+		reset()
+	}
+}
+
+func (d *direction) stopGrace() {
+	if d.grace != nil {
+		d.grace.Stop()
+	}
+}
+
+// copyStream copies until the source ends, and passes that end on.
+func copyStream(to, from Stream) (readErr, writeErr error) {
+	buffer := newCopyBuffer()
+	defer buffer.shrink()
+	for {
+		n, readErr := from.Read(buffer.data)
+		if n > 0 {
+			if _, err := to.Write(buffer.data[:n]); err != nil {
+				return readErr, err
+			}
+		}
+		if readErr == io.EOF {
+			return nil, to.CloseWrite()
+		}
+		if readErr != nil {
+			return readErr, nil
+		}
+		if n >= smallBuffer {
+			buffer.grow()
+		} else {
+			buffer.shrink()
+		}
+	}
+}
+
+const (
+	smallBuffer  = 4 << 10
+	mediumBuffer = 32 << 10
+	largeBuffer  = 255 << 10
+)
 
 var (
 	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
-	// largeInUse keeps stalled connections from each holding one.
-	largeInUse = make(chan struct{}, 128)
+	// largeSlots bounds the large buffers in use, since each stalled connection could otherwise hold one.
+	largeSlots = semaphore.NewWeighted(128)
 )
 
-func takeBuffer() (buffer []byte, giveBack func()) {
-	select {
-	case largeInUse <- struct{}{}:
-		large := largeBuffers.Get().(*[largeBuffer]byte)
-		return large[:], func() { largeBuffers.Put(large); <-largeInUse }
-	default:
-		return make([]byte, mediumBuffer), func() {}
-	}
+// copyBuffer is small unless the data keeps filling it, so that an idle connection holds little memory.
+type copyBuffer struct {
+	data  []byte
+	small []byte
+	// large is set while data is from the pool.
+	large *[largeBuffer]byte
 }
 
-// pour has a larger buffer only while the data keeps filling a small one.
-func pour(to, from Stream) (readErr, writeErr error) {
+func newCopyBuffer() *copyBuffer {
 	small := make([]byte, smallBuffer)
-	var giveBack func()
-	for buffer := small; readErr == nil && writeErr == nil; {
-		var n int
-		if n, readErr = from.Read(buffer); n > 0 {
-			_, writeErr = to.Write(buffer[:n])
-		}
-		if busy := n >= smallBuffer && readErr == nil && writeErr == nil; busy && giveBack == nil {
-			buffer, giveBack = takeBuffer()
-		} else if !busy && giveBack != nil {
-			giveBack()
-			buffer, giveBack = small, nil
-		}
+	return &copyBuffer{data: small, small: small}
+}
+
+func (b *copyBuffer) grow() {
+	if len(b.data) > smallBuffer {
+		return
 	}
-	if readErr == io.EOF && writeErr == nil {
-		return nil, to.CloseWrite()
+	if !largeSlots.TryAcquire(1) {
+		b.data = make([]byte, mediumBuffer)
+		return
 	}
-	return readErr, writeErr
+	b.large = largeBuffers.Get().(*[largeBuffer]byte)
+	b.data = b.large[:]
 }
 
-// Socket is a TCP connection of this host's as a Stream.
-type Socket struct {
-	*net.TCPConn
-	finished atomic.Bool
-}
-
-// NewSocket takes over a connection. Should this process die, the peer is reset.
-func NewSocket(conn *net.TCPConn) *Socket {
-	_ = conn.SetLinger(0) // It fails only for a closed one.
-	return &Socket{TCPConn: conn}
-}
-
-func (s *Socket) Read(p []byte) (int, error) {
-	n, err := s.TCPConn.Read(p)
-	if err == io.EOF && s.wasReset() {
-		err = syscall.ECONNRESET
+func (b *copyBuffer) shrink() {
+	b.data = b.small
+	if b.large == nil {
+		return
 	}
-	return n, err
+	largeBuffers.Put(b.large)
+	b.large = nil
+	largeSlots.Release(1)
 }
-
-// CloseWrite implements Stream.
-func (s *Socket) CloseWrite() error {
-	s.finished.Store(true)
-	return s.TCPConn.CloseWrite()
-}
-
-// Close still sends what has been written.
-func (s *Socket) Close() error {
-	_ = s.SetLinger(-1)
-	return s.TCPConn.Close()
-}
-
-// Reset implements Stream.
-func (s *Socket) Reset() { _ = s.TCPConn.Close() }

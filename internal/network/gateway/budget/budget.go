@@ -27,14 +27,21 @@ const (
 // Amount is some of each resource.
 type Amount [resources]int64
 
-func (a *Amount) add(other Amount, times int64) {
+func (a *Amount) add(other Amount) {
 	for r := range resources {
-		a[r] += other[r] * times
+		a[r] += other[r]
 	}
 }
 
-// shortages are recorded as the reasons of refusals.
-var shortages = [resources]error{
+func (a Amount) negated() Amount {
+	for r := range resources {
+		a[r] = -a[r]
+	}
+	return a
+}
+
+// errShortOf has the reason that the flow log gives when each resource runs out.
+var errShortOf = [resources]error{
 	Memory:      errors.New("the gateway is short of memory, and this project holds the most; read or close some connections, or have the operator raise --gateway-memory-mib"),
 	Descriptors: errors.New("the gateway is short of descriptors, and this project holds the most; close some connections, or have the operator raise the server's limit of open files"),
 	UDPPorts:    errors.New("the host is short of UDP ports, and this project holds the most; use fewer sockets"),
@@ -49,7 +56,7 @@ type Budget struct {
 	// mu guards the accounts and claims too. Nothing else is called under it.
 	mu   sync.Mutex
 	used Amount
-	// projects has those with a claim.
+	// projects has the projects that hold a claim.
 	projects map[string]*project
 }
 
@@ -63,7 +70,7 @@ func New(capacity Amount) *Budget {
 	return &Budget{capacity: capacity, projects: make(map[string]*project)}
 }
 
-// admissible leaves a reserve for the queues of open connections, which grow unasked.
+// admissible is how much of a resource claims may take. It leaves a reserve of memory for the queues of open connections, which grow unasked.
 func (b *Budget) admissible(r Resource) int64 {
 	if r == Memory {
 		return b.capacity[r] / 8 * 7
@@ -71,11 +78,11 @@ func (b *Budget) admissible(r Resource) int64 {
 	return b.capacity[r]
 }
 
-// Account is one sandbox's.
+// Account is one sandbox's part of the budget.
 type Account struct {
 	budget  *Budget
 	project string
-	gauge   gauge
+	sampler sampler
 
 	maxBytes int64
 	used     Amount
@@ -85,7 +92,7 @@ type Account struct {
 // Open returns an account, which needs no closing. SetMaxBytes must be called next.
 func (b *Budget) Open(project string) *Account {
 	a := &Account{budget: b, project: project, claims: make(map[*Claim]bool)}
-	a.gauge.measure = a.measure
+	a.sampler.measure = a.measure
 	return a
 }
 
@@ -110,7 +117,8 @@ type Claim struct {
 	queues map[*queue]bool
 }
 
-// Take makes a claim, which the caller releases. If that is evicted first, evict is called on a goroutine of its own, and must free all that it stood for.
+// Take makes a claim, which the caller releases. If the claim is evicted first,
+// evict is called on a goroutine of its own, and must free all that the claim stood for.
 func (a *Account) Take(amount Amount, evict func(reason error)) (*Claim, error) {
 	b := a.budget
 	b.mu.Lock()
@@ -124,7 +132,7 @@ func (a *Account) Take(amount Amount, evict func(reason error)) (*Claim, error) 
 	b.projects[a.project].accounts[a] = true
 	c := &Claim{account: a, evict: evict}
 	a.claims[c] = true
-	c.addLocked(amount, 1)
+	c.addLocked(amount)
 	return c, nil
 }
 
@@ -138,13 +146,14 @@ func (c *Claim) Grow(amount Amount) error {
 	if err := c.account.makeRoomLocked(amount); err != nil {
 		return err
 	}
-	c.addLocked(amount, 1)
+	c.addLocked(amount)
 	return nil
 }
 
-// GrowIfSpare is Grow for what the caller can do without. It succeeds only while the project has under half of an equal share.
+// GrowIfSpare is Grow for memory that the caller can do without. It succeeds only while the project has under half of an equal share.
 func (c *Claim) GrowIfSpare(bytes int64) bool {
-	a, b := c.account, c.account.budget
+	a := c.account
+	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !a.claims[c] || a.used[Memory]+bytes > a.maxBytes/2 {
@@ -152,10 +161,13 @@ func (c *Claim) GrowIfSpare(bytes int64) bool {
 	}
 	share := b.admissible(Memory) / int64(len(b.projects))
 	amount := Amount{Memory: bytes}
-	if b.projects[a.project].used[Memory]+bytes > share/2 || a.makeRoomLocked(amount) != nil {
+	if b.projects[a.project].used[Memory]+bytes > share/2 {
 		return false
 	}
-	c.addLocked(amount, 1)
+	if err := a.makeRoomLocked(amount); err != nil {
+		return false
+	}
+	c.addLocked(amount)
 	return true
 }
 
@@ -163,32 +175,34 @@ func (c *Claim) GrowIfSpare(bytes int64) bool {
 func (c *Claim) Shrink(amount Amount) {
 	c.account.budget.mu.Lock()
 	defer c.account.budget.mu.Unlock()
-	c.addLocked(amount, -1)
+	c.addLocked(amount.negated())
 }
 
-// Release gives back all of it. It does no harm after an eviction.
+// Release gives back the whole claim. It does no harm after an eviction.
 func (c *Claim) Release() {
 	c.account.budget.mu.Lock()
 	defer c.account.budget.mu.Unlock()
 	c.releaseLocked()
 }
 
-func (c *Claim) addLocked(amount Amount, times int64) {
-	a, b := c.account, c.account.budget
+func (c *Claim) addLocked(amount Amount) {
+	a := c.account
+	b := a.budget
 	if !a.claims[c] {
 		return
 	}
 	for _, total := range []*Amount{&c.held, &a.used, &b.projects[a.project].used, &b.used} {
-		total.add(amount, times)
+		total.add(amount)
 	}
 }
 
 func (c *Claim) releaseLocked() {
-	a, b := c.account, c.account.budget
+	a := c.account
+	b := a.budget
 	if !a.claims[c] {
 		return
 	}
-	c.addLocked(c.held, -1)
+	c.addLocked(c.held.negated())
 	delete(a.claims, c)
 	p := b.projects[a.project]
 	if len(a.claims) == 0 {
@@ -199,7 +213,7 @@ func (c *Claim) releaseLocked() {
 	}
 }
 
-// makeRoomLocked evicts only the claims of other accounts.
+// makeRoomLocked evicts claims of other accounts until an amount fits, or says why it cannot fit.
 func (a *Account) makeRoomLocked(amount Amount) error {
 	b := a.budget
 	if a.used[Memory]+amount[Memory] > a.maxBytes {
@@ -207,18 +221,18 @@ func (a *Account) makeRoomLocked(amount Amount) error {
 	}
 	for r := range resources {
 		for amount[r] > 0 && b.used[r]+amount[r] > b.admissible(r) {
-			victim := a.givesWayLocked(r, amount[r])
+			victim := a.chooseVictimLocked(r, amount[r])
 			if victim == nil {
-				return shortages[r]
+				return errShortOf[r]
 			}
-			victim.evictLargestLocked(r, shortages[r])
+			victim.evictLargestLocked(r, errShortOf[r])
 		}
 	}
 	return nil
 }
 
-// givesWayLocked returns the account that must make room for this one, if any.
-func (a *Account) givesWayLocked(r Resource, wanted int64) *Account {
+// chooseVictimLocked returns the account that must make room for this one, if any.
+func (a *Account) chooseVictimLocked(r Resource, wanted int64) *Account {
 	b := a.budget
 	own := b.projects[a.project]
 	if own == nil {
@@ -227,7 +241,7 @@ func (a *Account) givesWayLocked(r Resource, wanted int64) *Account {
 	if top := b.heaviestLocked(r); top != nil && top.used[r] > own.used[r]+wanted {
 		return top.heaviest(r)
 	}
-	// Within a project only a hog gives way. Among many of a kind, a refusal does less harm than a reset.
+	// Within a project only a hog gives way. Among many similar sandboxes, a refusal does less harm than a reset.
 	sibling := own.heaviest(r)
 	if sibling != nil && sibling.used[r] > max(b.capacity[r]/8, 2*(a.used[r]+wanted)) {
 		return sibling
@@ -235,21 +249,21 @@ func (a *Account) givesWayLocked(r Resource, wanted int64) *Account {
 	return nil
 }
 
-// enforceLocked is for memory that is held already, and so cannot be refused.
+// enforceLocked evicts claims until the limits hold again. It is for memory that is in use already, and so cannot be refused.
 func (a *Account) enforceLocked() {
 	b := a.budget
 	for a.used[Memory] > a.maxBytes {
 		a.evictLargestLocked(Memory, a.errOverItsLimit())
 	}
 	for b.used[Memory] > b.capacity[Memory] {
-		b.heaviestLocked(Memory).heaviest(Memory).evictLargestLocked(Memory, shortages[Memory])
+		b.heaviestLocked(Memory).heaviest(Memory).evictLargestLocked(Memory, errShortOf[Memory])
 	}
 }
 
 func (a *Account) evictLargestLocked(r Resource, reason error) {
 	c := largest(maps.Keys(a.claims), func(c *Claim) int64 { return c.held[r] })
 	c.releaseLocked()
-	go c.evict(reason) // It may wait for its own sandbox.
+	go c.evict(reason) // The callback may have to wait for its sandbox.
 }
 
 func (b *Budget) heaviestLocked(r Resource) *project {

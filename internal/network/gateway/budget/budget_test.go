@@ -35,7 +35,7 @@ func TestProjectsEndUpWithEqualShares(t *testing.T) {
 		for count := int64(1); count <= 4; count++ {
 			project := fmt.Sprint("project", count)
 			for range 3 {
-				if err := fill(open(b, project, 1000), each); !errors.Is(err, shortages[r]) {
+				if err := fill(open(b, project, 1000), each); !errors.Is(err, errShortOf[r]) {
 					t.Fatalf("the refusal is %v", err)
 				}
 			}
@@ -82,7 +82,7 @@ func TestQueuesAreMeasuredUntilTheyAreEmpty(t *testing.T) {
 			t.Errorf("an idle queue was measured %d times", count)
 		}
 		size.Store(1)
-		a.Passed(1)
+		a.NoteTraffic(1)
 		time.Sleep(time.Minute)
 		size.Store(10 << 20) // with no more traffic
 		if reason := <-evicted; !strings.Contains(reason.Error(), "its 10 MiB") {

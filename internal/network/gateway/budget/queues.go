@@ -9,24 +9,27 @@ import (
 // Queues are measured, and not reserved: the kernel lets a socket's grow to
 // many megabytes, which a fast download needs and most connections never use.
 const (
-	// A sandbox's are measured whenever this much has passed, and more for each claim, which keeps the cost in proportion.
-	bytesPerMeasure, bytesPerMeasuredClaim = 4 << 20, 64 << 10
-	// They go on filling once the traffic has stalled, so they are measured again until they are empty.
-	whileBusy, whileStalled = 250 * time.Millisecond, 2 * time.Second
+	// A sandbox's queues are measured after this much traffic, plus some for each claim, which keeps the cost in proportion.
+	bytesPerMeasure       = 4 << 20
+	bytesPerMeasuredClaim = 64 << 10
+	// Queues go on filling after the traffic has stalled, so a timer measures them until they are empty.
+	whileBusy    = 250 * time.Millisecond
+	whileStalled = 2 * time.Second
 )
 
 type queue struct{ bytes func() int64 }
 
 // Watch counts a queue's bytes towards the claim, until stop is called.
 func (c *Claim) Watch(bytes func() int64) (stop func()) {
-	b, q := c.account.budget, &queue{bytes}
+	b := c.account.budget
+	q := &queue{bytes: bytes}
 	b.mu.Lock()
 	if c.queues == nil {
 		c.queues = make(map[*queue]bool)
 	}
 	c.queues[q] = true
 	b.mu.Unlock()
-	c.account.Passed(0)
+	c.account.NoteTraffic(0)
 	return func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -34,19 +37,19 @@ func (c *Claim) Watch(bytes func() int64) (stop func()) {
 	}
 }
 
-// Passed tells of traffic, which may have filled a queue. The caller holds no lock that measuring takes.
-func (a *Account) Passed(bytes int64) {
-	g := &a.gauge
-	if g.untilNext.Add(-bytes) < 0 {
-		g.measureNow()
+// NoteTraffic reports traffic, which may have filled a queue. The caller must hold no lock that measuring takes.
+func (a *Account) NoteTraffic(bytes int64) {
+	s := &a.sampler
+	if s.untilNext.Add(-bytes) < 0 {
+		s.measureNow()
 	}
-	if !g.busy.Swap(true) {
-		g.schedule(whileBusy)
+	if !s.busy.Swap(true) {
+		s.schedule(whileBusy)
 	}
 }
 
-// gauge decides when an account is measured. One without traffic and with empty queues has no timer.
-type gauge struct {
+// sampler decides when an account is measured. An account without traffic and with empty queues has no timer.
+type sampler struct {
 	measure func() (queued int64, claims int)
 	// untilNext counts down the bytes. busy is set by traffic since the timer last fired.
 	untilNext atomic.Int64
@@ -57,35 +60,35 @@ type gauge struct {
 	timer *time.Timer
 }
 
-func (g *gauge) measureNow() (queued int64) {
-	g.untilNext.Store(bytesPerMeasure) // Others go on meanwhile.
-	g.measuring.Lock()
-	defer g.measuring.Unlock()
-	queued, claims := g.measure()
-	g.untilNext.Store(bytesPerMeasure + bytesPerMeasuredClaim*int64(claims))
+func (s *sampler) measureNow() (queued int64) {
+	s.untilNext.Store(bytesPerMeasure) // Other connections go on meanwhile.
+	s.measuring.Lock()
+	defer s.measuring.Unlock()
+	queued, claims := s.measure()
+	s.untilNext.Store(bytesPerMeasure + bytesPerMeasuredClaim*int64(claims))
 	return queued
 }
 
-func (g *gauge) schedule(after time.Duration) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.busy.Load() {
+func (s *sampler) schedule(after time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.busy.Load() {
 		after = whileBusy
 	}
-	if g.timer == nil {
-		g.timer = time.AfterFunc(after, g.fire)
+	if s.timer == nil {
+		s.timer = time.AfterFunc(after, s.fire)
 		return
 	}
-	g.timer.Reset(after)
+	s.timer.Reset(after)
 }
 
-func (g *gauge) fire() {
-	wasBusy := g.busy.Swap(false)
-	queued := g.measureNow()
+func (s *sampler) fire() {
+	wasBusy := s.busy.Swap(false)
+	queued := s.measureNow()
 	if wasBusy {
-		g.schedule(whileBusy)
+		s.schedule(whileBusy)
 	} else if queued > 0 {
-		g.schedule(whileStalled)
+		s.schedule(whileStalled)
 	}
 }
 
@@ -110,7 +113,7 @@ func (a *Account) measure() (total int64, claims int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for c, bytes := range queued {
-		c.addLocked(Amount{Memory: bytes - c.queued}, 1)
+		c.addLocked(Amount{Memory: bytes - c.queued})
 		c.queued = bytes
 		total += bytes
 	}

@@ -1,4 +1,4 @@
-// Package control is what a server says to its gateway. The two are always of one build.
+// Package control owns the protocol between a server and its gateway. The two are always of the same build.
 package control
 
 import (
@@ -23,18 +23,17 @@ const (
 	FD      = 3
 )
 
-// Request has at most one of its first three fields. They are carried out in order.
+// Request is a message from the server. It has at most one of its first three fields. The gateway carries requests out in order.
 type Request struct {
 	Configure *Settings `json:"configure,omitempty"`
-	// Plug brings a cable, unless it changes the plan of one that the gateway has.
-	Plug *Plug `json:"plug,omitempty"`
-	// Unplug names a machine.
-	Unplug string `json:"unplug,omitempty"`
+	// Attach comes with the descriptor of a virtual link, unless it changes the config of a link that is attached.
+	Attach *NetworkConfig `json:"attach,omitempty"`
+	// Detach names the machine whose virtual link is to be closed.
+	Detach string `json:"detach,omitempty"`
 
-	// Collect names the sandbox whose traffic the reply is to bring, or is empty for all.
-	Collect *string `json:"collect,omitempty"`
-	// Answer asks for a Reply.
-	Answer bool `json:"answer,omitempty"`
+	// Collect names the sandbox whose flow log the reply is to bring, or is empty for all sandboxes.
+	Collect   *string `json:"collect,omitempty"`
+	WantReply bool    `json:"want_reply,omitempty"`
 }
 
 // Reply says that all requests so far are in force.
@@ -44,8 +43,8 @@ type Reply struct {
 
 // Settings hold for every sandbox.
 type Settings struct {
-	Ceiling Rules             `json:"ceiling"`
-	Uplink  upstream.Settings `json:"uplink"`
+	Ceiling  Rules             `json:"ceiling"`
+	Upstream upstream.Settings `json:"upstream"`
 	// MemoryBytes is all that the gateway may use. Only the first Configure sets it.
 	MemoryBytes int64 `json:"memory_bytes"`
 	// The authority that guests with secrets trust, in DER and PKCS #8.
@@ -53,36 +52,36 @@ type Settings struct {
 	AuthorityKey []byte `json:"authority_key"`
 }
 
-// Rules are an operator's.
+// Rules are an operator's egress rules, for the server or for one project.
 type Rules struct {
 	egress.Lists
 	// Open is what may be reached of all that is closed by default.
 	Open []string `json:"open,omitempty"`
 }
 
-// Layer compiles them.
+// Layer compiles the rules.
 func (r Rules) Layer(owner, fieldPrefix string) (egress.Layer, error) {
 	return egress.NewLayer(owner, fieldPrefix, r.Lists, r.Open)
 }
 
-// Plug says what one machine may do.
-type Plug struct {
+// NetworkConfig says what one machine may do on the network.
+type NetworkConfig struct {
 	MachineID string `json:"machine_id"`
 	SandboxID string `json:"sandbox_id"`
 	Project   string `json:"project"`
-	// Again says that the cable has had another gateway.
-	Again bool `json:"again,omitempty"`
+	// Reattached says that the virtual link was attached to an earlier gateway.
+	Reattached bool `json:"reattached,omitempty"`
 
 	Disabled bool           `json:"disabled,omitempty"`
 	Ceiling  Rules          `json:"ceiling,omitzero"`
 	Lists    egress.Lists   `json:"lists,omitzero"`
 	Limits   traffic.Limits `json:"limits,omitzero"`
 	Secrets  []Secret       `json:"secrets,omitempty"`
-	// Link is unique across projects. Its other members know this one as Name, or by its id.
+	// Link names a private network, and is unique across projects. The other members know this sandbox as Name, or by its id.
 	Link string `json:"link,omitempty"`
 	Name string `json:"name,omitempty"`
-	// Remembered are the names of addresses that the guest may know from an earlier cable.
-	Remembered map[string]string `json:"remembered,omitempty"`
+	// KnownNames are the names of addresses that the guest may know from an earlier machine or gateway.
+	KnownNames map[string]string `json:"known_names,omitempty"`
 }
 
 // Secret is a header to put into the requests for some hosts.
@@ -92,7 +91,7 @@ type Secret struct {
 	Except []string `json:"except,omitempty"`
 	Header string   `json:"header"`
 	Value  string   `json:"value"`
-	// Hidden are the texts that no answer may bring back.
+	// Hidden are the texts to redact from responses.
 	Hidden []string `json:"hidden"`
 }
 
@@ -148,12 +147,7 @@ func (c Conn) receive(message any, rights []byte) (fd int, err error) {
 	if err != nil {
 		return -1, err
 	}
-	fd = -1
-	if parsed, _ := unix.ParseSocketControlMessage(rights[:rightsSize]); len(parsed) == 1 {
-		if fds, _ := unix.ParseUnixRights(&parsed[0]); len(fds) == 1 {
-			fd = fds[0]
-		}
-	}
+	fd = singleDescriptor(rights[:rightsSize])
 	if _, err := io.ReadFull(c, length[n:]); err != nil {
 		return fd, err
 	}
@@ -166,4 +160,17 @@ func (c Conn) receive(message any, rights []byte) (fd int, err error) {
 		return fd, err
 	}
 	return fd, json.Unmarshal(body, message)
+}
+
+// singleDescriptor returns -1 unless a control message has exactly one descriptor.
+func singleDescriptor(rights []byte) int {
+	messages, err := unix.ParseSocketControlMessage(rights)
+	if err != nil || len(messages) != 1 {
+		return -1
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil || len(fds) != 1 {
+		return -1
+	}
+	return fds[0]
 }

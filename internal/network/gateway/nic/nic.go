@@ -1,8 +1,8 @@
-// Package nic is either end of a sandbox's cable: a SEQPACKET socket that carries
+// Package nic is the network device at either end of a sandbox's virtual link: a SEQPACKET socket that carries
 // one IPv4 packet per message. Nothing can corrupt one on the way, so neither end
 // checks the sums of TCP and UDP.
 //
-// A sentry outlives its gateway, so none of this may change.
+// A sentry outlives its gateway, so the format of the messages must never change.
 package nic
 
 import (
@@ -35,45 +35,55 @@ const NewGateway = "\x00"
 type Device struct {
 	file *os.File
 	raw  syscall.RawConn
-	// patience is how long a stack's packet may wait for room. Only one end may have any.
-	patience   time.Duration
-	waiting    sync.Mutex
-	dispatcher atomic.Pointer[stack.NetworkDispatcher]
+	// writeTimeout is how long a stack's packet may wait for room. It must be zero at one of the two ends.
+	writeTimeout time.Duration
+	waiting      sync.Mutex
+	dispatcher   atomic.Pointer[stack.NetworkDispatcher]
 }
 
 // New takes over a socket that does not block.
-func New(fd int, patience time.Duration) *Device {
-	d := &Device{file: os.NewFile(uintptr(fd), "cable"), patience: patience}
+func New(fd int, writeTimeout time.Duration) *Device {
+	d := &Device{file: os.NewFile(uintptr(fd), "virtual link"), writeTimeout: writeTimeout}
 	d.raw, _ = d.file.SyscallConn() // It fails only for a nil file.
 	return d
 }
 
-// Receive waits for messages, and holds no buffer meanwhile. The caller releases or
-// delivers each. Taking all that have come lets the stack answer them with one acknowledgement.
-func (d *Device) Receive() (messages []*buffer.View, err error) {
-	const batch = 16
-	var errno unix.Errno
-	err = d.raw.Read(func(fd uintptr) bool {
-		room := buffer.NewViewSize(maxPacket)
-		defer func() { room.Release() }()
-		for len(messages) < batch {
-			var size uintptr
-			// These calls never block, so the scheduler need not be told of them.
-			if size, _, errno = unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&room.AsSlice()[0])), maxPacket); errno != 0 || size == 0 {
-				break
-			} else if size <= maxPacket/2 { // A queue is charged for a packet's size, not its buffer's.
-				messages = append(messages, buffer.NewViewWithData(room.AsSlice()[:size]))
-			} else {
-				room.CapLength(int(size))
-				messages, room = append(messages, room), buffer.NewViewSize(maxPacket)
-			}
-		}
+// Receive waits for messages, and holds no buffer meanwhile. The caller releases or delivers each
+// message. It returns all that have arrived, so that the stack can answer them with one acknowledgement.
+func (d *Device) Receive() ([]*buffer.View, error) {
+	var messages []*buffer.View
+	err := d.raw.Read(func(fd uintptr) (done bool) {
+		var errno unix.Errno
+		messages, errno = readBatch(fd)
 		return len(messages) > 0 || errno != unix.EAGAIN
 	})
 	if len(messages) == 0 {
 		return nil, errors.Join(io.EOF, err)
 	}
 	return messages, nil
+}
+
+// readBatch reads messages until the socket is empty or a batch is full.
+func readBatch(fd uintptr) (messages []*buffer.View, _ unix.Errno) {
+	const batch = 16
+	scratch := buffer.NewViewSize(maxPacket)
+	defer func() { scratch.Release() }()
+	for len(messages) < batch {
+		// This call never blocks, so the scheduler need not be told of it.
+		size, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&scratch.AsSlice()[0])), maxPacket)
+		if errno != 0 || size == 0 {
+			return messages, errno
+		}
+		// A small packet is copied, since a queue is charged for a packet's size and not for its buffer's.
+		if size <= maxPacket/2 {
+			messages = append(messages, buffer.NewViewWithData(scratch.AsSlice()[:size]))
+			continue
+		}
+		scratch.CapLength(int(size))
+		messages = append(messages, scratch)
+		scratch = buffer.NewViewSize(maxPacket)
+	}
+	return messages, 0
 }
 
 // Deliver gives a packet to the stack.
@@ -88,7 +98,7 @@ func (d *Device) Deliver(message *buffer.View) {
 
 // Send writes a message if there is room, and reports whether there was.
 func (d *Device) Send(parts ...[]byte) (room bool) {
-	room = true // for a closed one, where waiting would not help
+	room = true // A closed device counts as having room, since waiting would not help.
 	_ = d.raw.Control(func(fd uintptr) { room = write(fd, parts) })
 	return room
 }
@@ -110,15 +120,15 @@ func (d *Device) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error)
 			parts = [][]byte{whole.Flatten()}
 			whole.Release()
 		}
-		if !d.Send(parts...) && d.patience > 0 {
-			d.sendPatiently(parts)
+		if !d.Send(parts...) && d.writeTimeout > 0 {
+			d.sendOrWait(parts)
 		}
 	}
 	return packets.Len(), nil
 }
 
-func (d *Device) sendPatiently(parts [][]byte) {
-	deadline := time.Now().Add(d.patience)
+func (d *Device) sendOrWait(parts [][]byte) {
+	deadline := time.Now().Add(d.writeTimeout)
 	d.waiting.Lock()
 	defer d.waiting.Unlock()
 	if d.file.SetWriteDeadline(deadline) == nil {
@@ -126,8 +136,8 @@ func (d *Device) sendPatiently(parts [][]byte) {
 	}
 }
 
-// Unplug closes the socket, and interrupts Receive.
-func (d *Device) Unplug() { _ = d.file.Close() }
+// Detach closes the socket, and interrupts Receive.
+func (d *Device) Detach() { _ = d.file.Close() }
 
 // Attach implements stack.LinkEndpoint, as do all that follow.
 func (d *Device) Attach(dispatcher stack.NetworkDispatcher) { d.dispatcher.Store(&dispatcher) }

@@ -16,7 +16,11 @@ func allowedCalls() jail.Calls {
 	option := func(level, name uintptr) seccomp.SyscallRule {
 		return seccomp.PerArg{seccomp.AnyValue{}, is(level), is(name)}
 	}
-	calls := jail.AnyArguments(unix.SYS_CONNECT, unix.SYS_SHUTDOWN, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME, unix.SYS_RECVMSG, unix.SYS_SENDMSG, unix.SYS_RECVFROM, unix.SYS_WRITEV)
+	calls := jail.AnyArguments(
+		unix.SYS_CONNECT, unix.SYS_SHUTDOWN, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME,
+		unix.SYS_RECVMSG, unix.SYS_SENDMSG, // for the server's messages
+		unix.SYS_WRITEV, // for packets
+	)
 	calls[unix.SYS_SOCKET] = seccomp.Or{
 		socket(unix.AF_INET, unix.SOCK_STREAM, 0), socket(unix.AF_INET, unix.SOCK_DGRAM, 0),
 		socket(unix.AF_INET6, unix.SOCK_STREAM, 0), socket(unix.AF_INET6, unix.SOCK_DGRAM, 0), // for resolvers and proxies

@@ -10,10 +10,52 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// BindSecrets binds each secret that has no hosts yet to those that some headers send it to.
+// PutSecret stores a secret. Running sandboxes use it from their next request.
+func (s *Service) PutSecret(ctx context.Context, secret secrets.Secret, value string) (secrets.Secret, error) {
+	defer s.reconfigureUsersOf(secret.Project, secret.Name)
+	return s.config.Vault.Put(ctx, secret, value)
+}
+
+// CreateSecret is PutSecret for a name that is free.
+func (s *Service) CreateSecret(ctx context.Context, secret secrets.Secret, value string) (secrets.Secret, error) {
+	defer s.reconfigureUsersOf(secret.Project, secret.Name)
+	return s.config.Vault.Create(ctx, secret, value)
+}
+
+// UpdateSecret changes the value of a secret that exists, and its labels unless they are nil.
+func (s *Service) UpdateSecret(ctx context.Context, project, name, value string, labels map[string]string) (secrets.Secret, error) {
+	defer s.reconfigureUsersOf(project, name)
+	return s.config.Vault.Update(ctx, project, name, value, labels)
+}
+
+// DeleteSecret removes a secret, from the running sandboxes too.
+func (s *Service) DeleteSecret(ctx context.Context, project, name string) error {
+	defer s.reconfigureUsersOf(project, name)
+	return s.config.Vault.Delete(ctx, project, name)
+}
+
+// Secrets describes a project's secrets.
+func (s *Service) Secrets(ctx context.Context, project string) ([]secrets.Secret, error) {
+	return s.config.Vault.List(ctx, project)
+}
+
+// ReloadSecrets puts in force the secrets that other nodes have changed.
+func (s *Service) ReloadSecrets(context.Context) error {
+	s.reconfigure(func(r sandbox.Record) bool { return r.Network.HasSecrets() })
+	return nil
+}
+
+// reconfigureUsersOf includes every sandbox that has headers, since their sealed values may name the secret.
+func (s *Service) reconfigureUsersOf(project, name string) {
+	s.reconfigure(func(r sandbox.Record) bool {
+		return r.Project == project && (slices.Contains(r.Network.Secrets, name) || len(r.Network.Headers) > 0)
+	})
+}
+
+// BindSecrets binds each secret that has no hosts yet to the hosts that some headers send it to.
 // E2B's API has no other way to say where a secret goes. The caller must be one who may change secrets.
 func (s *Service) BindSecrets(ctx context.Context, project string, headers []sandbox.Header) error {
-	bindings, err := s.firstUses(ctx, project, headers)
+	bindings, err := s.newBindings(ctx, project, headers)
 	if err != nil {
 		return err
 	}
@@ -21,13 +63,13 @@ func (s *Service) BindSecrets(ctx context.Context, project string, headers []san
 		if err := s.config.Vault.Bind(ctx, project, name, binding); err != nil {
 			return err
 		}
-		s.refreshSecret(project, name)
+		s.reconfigureUsersOf(project, name)
 	}
 	return nil
 }
 
-// firstUses passes over what is malformed, which Check then refuses.
-func (s *Service) firstUses(ctx context.Context, project string, headers []sandbox.Header) (map[string]secrets.Binding, error) {
+// newBindings returns a binding for each unbound secret that the headers name. It passes over malformed headers, which Check then refuses.
+func (s *Service) newBindings(ctx context.Context, project string, headers []sandbox.Header) (map[string]secrets.Binding, error) {
 	bindings := make(map[string]secrets.Binding)
 	for _, h := range headers[:min(len(headers), sandbox.MaxHeaders)] {
 		host, err := secrets.CheckHeader(h.Host, h.Name, h.Value)
@@ -65,10 +107,10 @@ func (s *Service) reveal(ctx context.Context, project, name string) (secrets.Sec
 	return secret, value, err
 }
 
-// checkBinding takes a host with its port.
+// checkBinding refuses a header that would send a secret anywhere but to its own hosts and header. host has its port.
 func checkBinding(secret secrets.Secret, host string, h sandbox.Header) error {
 	switch {
-	case secret.Unbound && h.Sealed != nil: // The sandbox has had this header since before that was refused.
+	case secret.Unbound && h.Sealed != nil: // The sandbox has had this header since a release that allowed it.
 		return nil
 	case secret.Unbound:
 		return errdefs.New(errdefs.PermissionDenied, "the secret %s is bound to no host yet; use it first in an E2B rule with a key of the scope \"all\", or run `ramet secret set %s --host HOST`",

@@ -29,19 +29,19 @@ func queuedIn(socket syscall.Conn) (bytes int64) {
 func hasUnsent(socket syscall.Conn) (unsent bool) {
 	onDescriptor(socket, func(fd uintptr) {
 		info, err := unix.GetsockoptTCPInfo(int(fd), unix.SOL_TCP, unix.TCP_INFO)
-		unsent = err == nil && info.State != unix.BPF_TCP_CLOSE && info.Notsent_bytes > 1 // The end counts as one.
+		unsent = err == nil && info.State != unix.BPF_TCP_CLOSE && info.Notsent_bytes > 1 // The FIN counts as one byte.
 	})
 	return unsent
 }
 
 func onDescriptor(socket syscall.Conn, use func(fd uintptr)) {
 	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(use) // It fails only for a closed one.
+		_ = raw.Control(use) // It fails only for a closed socket.
 	}
 }
 
-// outerConn is a connection of the host's whose queues count towards a sandbox's budget.
-type outerConn struct {
+// upstreamConn is a socket of the host, whose queues count towards a sandbox's budget.
+type upstreamConn struct {
 	stream
 	socket  syscall.Conn
 	account *budget.Account
@@ -49,54 +49,58 @@ type outerConn struct {
 	ended   atomic.Bool
 }
 
-func (f *flow) newOuterConn(dialled stream) *outerConn {
-	socket := dialled.(syscall.Conn) // All of the uplink's are.
-	return &outerConn{stream: dialled, socket: socket, account: f.cable.account, unwatch: f.claim.Watch(func() int64 { return queuedIn(socket) })}
+func (f *flow) newUpstreamConn(conn stream) *upstreamConn {
+	socket := conn.(syscall.Conn) // Every connection of an upstream.Dialer is one.
+	unwatch := f.claim.Watch(func() int64 { return queuedIn(socket) })
+	return &upstreamConn{stream: conn, socket: socket, account: f.link.account, unwatch: unwatch}
 }
 
 // Reset implements traffic.Stream.
-func (o *outerConn) Reset() {
-	o.unwatch()
-	if !o.ended.Swap(true) {
-		o.stream.Reset()
+func (c *upstreamConn) Reset() {
+	c.unwatch()
+	if !c.ended.Swap(true) {
+		c.stream.Reset()
 	}
 }
 
 // Close keeps a socket open while it has data to send, since the kernel would otherwise hold that where nobody can count it.
-func (o *outerConn) Close() error {
-	if !hasUnsent(o.socket) {
-		o.unwatch()
-		return o.stream.Close()
+func (c *upstreamConn) Close() error {
+	if !hasUnsent(c.socket) {
+		c.unwatch()
+		return c.stream.Close()
 	}
-	if o.ended.Swap(true) {
+	if c.ended.Swap(true) {
 		return nil
 	}
-	o.unwatch()
-	_ = o.SetDeadline(time.Unix(1, 0)) // The calls in progress end, as with any Close.
-	go o.linger()
+	c.unwatch()
+	_ = c.SetDeadline(longAgo) // The calls in progress end, as with any Close.
+	go c.linger()
 	return nil
 }
 
 // maxLinger is how long a closed connection's queue may stand still.
 const maxLinger = 2 * time.Minute
 
-func (o *outerConn) linger() {
+// linger closes the socket once it has sent its data, under a claim of its own, since the flow has ended.
+func (c *upstreamConn) linger() {
 	ctx, evict := context.WithCancelCause(context.Background())
 	defer evict(nil)
-	claim, err := o.account.Take(budget.Amount{budget.Descriptors: 1}, evict)
+	claim, err := c.account.Take(budget.Amount{budget.Descriptors: 1}, evict)
 	if err != nil {
-		o.stream.Reset()
+		c.stream.Reset()
 		return
 	}
 	defer claim.Release()
-	claim.Watch(func() int64 { return queuedIn(o.socket) })
-	queued, movedAt := queuedIn(o.socket), time.Now()
-	for pause := time.Millisecond; hasUnsent(o.socket); pause = min(2*pause, time.Second) {
-		if now := queuedIn(o.socket); now < queued {
-			queued, movedAt = now, time.Now()
+	claim.Watch(func() int64 { return queuedIn(c.socket) })
+	queued := queuedIn(c.socket)
+	movedAt := time.Now()
+	for pause := time.Millisecond; hasUnsent(c.socket); pause = min(2*pause, time.Second) {
+		if now := queuedIn(c.socket); now < queued {
+			queued = now
+			movedAt = time.Now()
 		}
 		if ctx.Err() != nil || time.Since(movedAt) > maxLinger {
-			o.stream.Reset()
+			c.stream.Reset()
 			return
 		}
 		select {
@@ -104,5 +108,5 @@ func (o *outerConn) linger() {
 		case <-ctx.Done():
 		}
 	}
-	_ = o.stream.Close() // Nobody is left to tell.
+	_ = c.stream.Close() // Nobody is left to tell.
 }

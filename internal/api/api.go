@@ -33,7 +33,7 @@ import (
 type Services struct {
 	Sandboxes    *sandbox.Manager
 	Network      *controller.Service
-	Images       *imagecache.Library
+	Images       *imagecache.Cache
 	Templates    *template.Catalog
 	Keys         *apikey.KeyStore
 	Access       *access.Issuer

@@ -100,10 +100,15 @@ func (s imageRoutes) register() {
 func (s imageRoutes) pullImage(ctx context.Context, in *body[PullImage]) (*huma.StreamResponse, error) {
 	// The errors of send are dropped, since a client that has gone ends ctx.
 	return eventStream(func(send func(any) error) {
-		desk := s.Images.Desk(projectOf(ctx))
-		defer desk.Close()
+		pins := s.Images.NewPinSet(projectOf(ctx))
+		defer pins.Close()
 		report := func(p imagecache.Progress) { _ = send(layerEvent(p)) }
-		record, err := desk.Get(ctx, in.Body.Image, in.Body.access(callerOf(ctx)), !in.Body.IfMissing, report)
+		record, err := pins.Get(ctx, imagecache.PullRequest{
+			Reference: in.Body.Image,
+			Access:    in.Body.access(callerOf(ctx)),
+			Refresh:   !in.Body.IfMissing,
+			Watch:     report,
+		})
 		if err != nil {
 			_ = send(ProgressEvent{Type: "failure", Error: s.fail(ctx, err)})
 			return

@@ -36,7 +36,7 @@ type cluster struct {
 	isLeader func() bool
 	// copies says what of the data directory exists elsewhere too.
 	copies remoteCopies
-	// images is the bucket's folder. A single machine has none.
+	// images is how the nodes exchange the files of images.
 	images imagecache.Remote
 	// artifacts keeps the data of artifacts.
 	artifacts artifact.ContentStore

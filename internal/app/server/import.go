@@ -75,7 +75,7 @@ type importer struct {
 	target  *database.DB
 	archive *archive.Archive
 	shared  *sharedstore.Snapshots
-	images  *imagecache.Library
+	images  *imagecache.Cache
 }
 
 func (i *importer) openSource(ctx context.Context, file string) error {

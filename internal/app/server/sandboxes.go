@@ -43,7 +43,7 @@ func (s *server) openSandboxes(ctx context.Context) (err error) {
 		return err
 	}
 	s.volumes.ReleaseAbandoned(s.backend.IsRunning)
-	s.templates.Start(s.images, s.sandboxes)
+	s.templates.Start(s.images, buildSandboxes{s.sandboxes})
 	return nil
 }
 

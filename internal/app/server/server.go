@@ -125,7 +125,7 @@ type server struct {
 
 	// openImages
 	templates *template.Catalog
-	images    *imagecache.Library
+	images    *imagecache.Cache
 
 	// openStorage
 	quotas    *quota.Ledger

@@ -7,6 +7,7 @@ import (
 
 	"ramet/internal/database"
 	"ramet/internal/fleet"
+	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
@@ -47,6 +48,7 @@ func (m singleMachine) join(context.Context) error {
 		fleet:     fleet.SingleMachine{},
 		isLeader:  func() bool { return true },
 		copies:    noCopies{},
+		images:    imagecache.Standalone{},
 		artifacts: artifact.LocalContent{Dir: filepath.Join(m.data.path, datadir.Artifacts), Records: m.db.Artifacts},
 	}
 	return nil

@@ -4,125 +4,93 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
-	"strings"
 
 	"ramet/internal/image/builtin"
 	"ramet/internal/image/layer"
-	"ramet/internal/sys/errdefs"
 )
 
-// LayersOf returns an image's, which for a built-in one is itself.
-func (d *Desk) LayersOf(imageName string) ([]string, error) {
-	if !d.Use(imageName) {
-		return nil, fmt.Errorf("the image %s is gone", imageName)
-	} else if !builtin.IsBuiltIn(imageName) {
-		parts, err := builtin.PartsOf(d.Path(imageName))
-		return parts.Layers, err
-	}
-	name := strings.TrimSuffix(imageName, builtin.Extension)
-	if d.has(name + builtin.IndexExtension) {
-		return []string{name}, nil
-	}
-	file, err := os.Open(d.Path(imageName))
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return []string{name}, d.write(name+builtin.IndexExtension, func(w io.Writer) error { return layer.IndexBuiltIn(file, w) })
-}
-
-// Merge returns the files of some layers. The caller closes it.
-func (d *Desk) Merge(layers []string) (*layer.Tree, error) {
-	tree := layer.NewTree()
-	if err := d.addTo(tree, layers); err != nil {
-		tree.Close()
-		return nil, err
-	}
-	return tree, nil
-}
-
-func (d *Desk) addTo(tree *layer.Tree, layers []string) error {
-	for _, name := range layers {
-		d.pin(name + builtin.IndexExtension)
-		index, indexErr := os.Open(d.Path(name + builtin.IndexExtension))
-		data, dataErr := os.Open(d.Path(builtin.DataFile(name)))
-		err := errors.Join(indexErr, dataErr)
-		if err == nil {
-			err = tree.Add(index, data)
-		} else {
-			_ = data.Close()
-		}
-		if _ = index.Close(); err != nil {
-			return err
-		} else if tree.Bytes() > int64(d.config.MaxImageMiB)<<20 {
-			return errdefs.New(errdefs.TooLarge, "an image may unpack to at most %d MiB", d.config.MaxImageMiB)
-		}
-	}
-	return nil
-}
-
-// lowerLayers returns how many it takes to have nine tenths of the files. Images that add little to one base so get the same.
-func (d *Desk) lowerLayers(layers []string) int {
-	sums := []int64{0}
-	for i, name := range layers {
-		sums = append(sums, sums[i])
-		if index, err := os.Stat(d.Path(name + builtin.IndexExtension)); err == nil {
-			sums[i+1] += index.Size()
-		}
-	}
-	return slices.IndexFunc(sums, func(sum int64) bool { return 10*sum >= 9*sums[len(layers)] })
-}
-
-func (d *Desk) nameFor(kind string, layers []string) string {
-	return d.nameOf(fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, kind, " ", builtin.PartsVersion, layers))))
-}
-
-// Assemble returns the name of the image that has some layers, and first makes it if need be.
-func (d *Desk) Assemble(ctx context.Context, layers []string) (string, error) {
+// Assemble returns the name of the image that has some layers, and first makes that image if need be.
+func (p *PinSet) Assemble(ctx context.Context, layers []string) (string, error) {
 	if len(layers) == 1 && builtin.IsBuiltIn(layers[0]) {
 		return layers[0] + builtin.Extension, nil
 	}
-	name := d.nameFor("image", layers)
-	if d.Use(name + builtin.Extension) {
+	name := p.nameFor("image", layers)
+	if p.Use(name + builtin.Extension) {
 		return name + builtin.Extension, nil
 	}
-	free, err := take(ctx, d.merging)
+	release, err := p.cache.limits.acquireAssembly(ctx, p.project)
 	if err != nil {
 		return "", err
 	}
-	defer free()
-	lower := d.lowerLayers(layers)
-	tree, err := d.Merge(layers[:lower])
-	if err != nil {
+	defer release()
+	if err := p.checkShare(); err != nil {
 		return "", err
 	}
+	if err := p.writeImage(name, layers); err != nil {
+		return "", err
+	}
+	return name + builtin.Extension, nil
+}
+
+func (p *PinSet) writeImage(name string, layers []string) error {
+	lower := p.cache.countLowerLayers(layers)
+	tree := layer.NewTree()
 	defer tree.Close()
-	base, parts := tree.BaseTable(), builtin.Parts{Version: builtin.PartsVersion, Layers: layers, Base: d.nameFor("base", layers[:lower])}
-	var own, head bytes.Buffer
-	if err := d.addTo(tree, layers[lower:]); err != nil {
-		return "", err
-	} else if err := tree.WriteImage(base, &own, &head); err != nil {
-		return "", err
+	if err := p.addLayers(tree, layers[:lower]); err != nil {
+		return err
 	}
-	if !d.Use(parts.Base + builtin.TableExtension) {
-		err = d.write(parts.Base+builtin.TableExtension, base.Write)
+	base := tree.BaseTable()
+	if err := p.addLayers(tree, layers[lower:]); err != nil {
+		return err
 	}
-	d.made = append(d.made, name)
-	list, _ := json.Marshal(parts) // Strings always encode.
-	extensions := []string{builtin.PartsExtension, builtin.TableExtension, builtin.Extension}
-	for i, content := range [][]byte{list, own.Bytes(), head.Bytes()} {
-		if err == nil {
-			err = d.write(name+extensions[i], func(w io.Writer) error {
-				_, err := w.Write(content)
-				return err
-			})
-		}
+	var table, head bytes.Buffer
+	if err := tree.WriteImage(base, &table, &head); err != nil {
+		return err
 	}
-	return name + builtin.Extension, err
+
+	p.mu.Lock()
+	p.assembled = append(p.assembled, name)
+	p.mu.Unlock()
+	parts := builtin.Parts{Version: builtin.PartsVersion, Layers: layers, Base: p.nameFor("base", layers[:lower])}
+	if err := p.writeBaseTable(parts.Base+builtin.TableExtension, base); err != nil {
+		return err
+	}
+	encodedParts, _ := json.Marshal(parts) // Strings always encode.
+	if err := p.writeBytes(name+builtin.PartsExtension, encodedParts); err != nil {
+		return err
+	}
+	if err := p.writeBytes(name+builtin.TableExtension, table.Bytes()); err != nil {
+		return err
+	}
+	return p.writeBytes(name+builtin.Extension, head.Bytes()) // This file makes the image complete.
+}
+
+func (p *PinSet) writeBaseTable(file string, base *layer.Table) error {
+	if p.Use(file) {
+		return nil
+	}
+	return p.writeFile(file, func(out *os.File) error { return base.Write(out) })
+}
+
+// countLowerLayers returns how many layers it takes to have nine tenths of the files.
+// Images that add little to the same base thus get the same lower layers, and share their table.
+func (c *Cache) countLowerLayers(layers []string) int {
+	var total int64
+	sums := []int64{0}
+	for _, name := range layers {
+		total += c.sizeOf(name + builtin.IndexExtension)
+		sums = append(sums, total)
+	}
+	return slices.IndexFunc(sums, func(sum int64) bool { return 10*sum >= 9*total })
+}
+
+// nameFor returns the name of an image or a base table. Stored records have these names, so the formula must stay.
+func (p *PinSet) nameFor(kind string, layers []string) string {
+	sum := sha256.Sum256(fmt.Append(nil, kind, " ", builtin.PartsVersion, layers))
+	return p.scoped(hex.EncodeToString(sum[:]))
 }

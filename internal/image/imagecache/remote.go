@@ -1,13 +1,10 @@
 package imagecache
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -15,113 +12,132 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// Remote has the files of a fleet's images.
+// Remote is the store through which the nodes of a fleet exchange the files of images.
 type Remote interface {
+	// Has reports whether every other node can get a file.
 	Has(ctx context.Context, name string) (bool, error)
-	// Put leaves a file of the same name as it is.
+	// Put stores a file together with the names of the files that it needs. An existing file stays as it is.
 	Put(ctx context.Context, project, name string, file *os.File, needs ...string) error
-	// These two return fs.ErrNotExist for a file that it lacks.
+	// Needs and Get return fs.ErrNotExist for a file that the store lacks.
 	Needs(ctx context.Context, name string) ([]string, error)
 	Get(ctx context.Context, name string, into *os.File) error
 }
 
-// Share returns once every node can have an image. On one machine it does nothing.
-func (l *Library) Share(ctx context.Context, project, name string) error {
-	if l.config.Remote == nil {
-		return nil
-	} else if has, err := l.config.Remote.Has(ctx, name); has || err != nil {
+// Standalone is the Remote of a single machine. No other node lacks a file, and none has one to offer.
+type Standalone struct{}
+
+// Has implements Remote.
+func (Standalone) Has(context.Context, string) (bool, error) { return true, nil }
+
+// Put implements Remote.
+func (Standalone) Put(context.Context, string, string, *os.File, ...string) error { return nil }
+
+// Needs implements Remote.
+func (Standalone) Needs(context.Context, string) ([]string, error) { return nil, fs.ErrNotExist }
+
+// Get implements Remote.
+func (Standalone) Get(context.Context, string, *os.File) error { return fs.ErrNotExist }
+
+// Share returns once every node can fetch an image.
+func (c *Cache) Share(ctx context.Context, project, image string) error {
+	isShared, err := c.config.Remote.Has(ctx, image)
+	if err != nil || isShared {
 		return err
 	}
-	d := l.Desk(project)
-	defer d.Close()
-	d.pin(name)
-	parts, err := builtin.PartsOf(l.Path(name))
-	needs := parts.Files(name)
-	for _, layer := range parts.Layers {
-		needs = append(needs, layer+builtin.IndexExtension)
-	}
-	if !builtin.IsBuiltIn(name) {
-		needs = append(needs, strings.TrimSuffix(name, builtin.Extension)+builtin.PartsExtension)
-	}
-	for i := 0; err == nil && i < len(needs); i++ {
-		err = d.shareFile(ctx, needs[i])
-	}
+	pins := c.NewPinSet(project)
+	defer pins.Close()
+	pins.pin(image)
+	needs, err := c.filesNeededBy(image)
 	if err != nil {
 		return err
 	}
-	return d.shareFile(ctx, name, needs...)
+	for _, file := range needs {
+		if err := c.upload(ctx, project, file); err != nil {
+			return err
+		}
+	}
+	return c.upload(ctx, project, image, needs...)
 }
 
-func (d *Desk) shareFile(ctx context.Context, name string, needs ...string) error {
-	file, err := os.Open(d.Path(name))
+func (c *Cache) filesNeededBy(image string) ([]string, error) {
+	if builtin.IsBuiltIn(image) {
+		return nil, nil
+	}
+	parts, err := builtin.PartsOf(c.Path(image))
+	if err != nil {
+		return nil, err
+	}
+	files := parts.Files(image)
+	for _, name := range parts.Layers {
+		files = append(files, name+builtin.IndexExtension)
+	}
+	return append(files, strings.TrimSuffix(image, builtin.Extension)+builtin.PartsExtension), nil
+}
+
+func (c *Cache) upload(ctx context.Context, project, name string, needs ...string) error {
+	file, err := os.Open(c.Path(name))
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if builtin.IsBuiltIn(name) { // It is the operator's, and all projects have it.
-		return d.config.Remote.Put(ctx, "", name, file, needs...)
+	if builtin.IsBuiltIn(name) {
+		project = "" // A built-in image belongs to the operator, and all projects use it.
 	}
-	return d.config.Remote.Put(ctx, d.project, name, file, needs...)
+	return c.config.Remote.Put(ctx, project, name, file, needs...)
 }
 
-// Bring fetches an image that another node has shared, unless it is here.
-func (l *Library) Bring(ctx context.Context, name string) error {
-	d := l.Desk("")
-	defer d.Close()
-	_, err := d.Bring(ctx, name)
+// Fetch downloads an image that another node has shared, unless the image is on the disk.
+func (c *Cache) Fetch(ctx context.Context, image string) error {
+	pins := c.NewPinSet("")
+	defer pins.Close()
+	_, err := pins.Fetch(ctx, image)
 	return err
 }
 
-// Bring is Use, and first fetches the image if it can.
-func (d *Desk) Bring(ctx context.Context, name string) (isHere bool, err error) {
-	if isHere = d.Use(name); isHere || d.config.Remote == nil {
-		return isHere, nil
+// Fetch is Use, but it first downloads a missing image if another node has shared it.
+func (p *PinSet) Fetch(ctx context.Context, image string) (isHere bool, err error) {
+	if p.Use(image) {
+		return true, nil
 	}
-	needs, err := d.config.Remote.Needs(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
+	err = p.downloadImage(ctx, image)
+	if errors.Is(err, errNotShared) {
 		return false, nil
 	}
-	// By name, a layer's data comes before its index. The image's own file is last, since it makes that whole.
-	for _, file := range append(needs, name) {
-		if d.pin(file); err == nil {
-			_, err = d.fetches.Do(ctx, "shared "+file, nil, func(ctx context.Context, _ func(int64)) (struct{}, error) { return struct{}{}, d.bringFile(ctx, file) })
-		}
-	}
 	if errors.Is(err, syscall.ENOSPC) {
-		err = errdefs.New(errdefs.NoSpace, "the node's disk has no room for the image")
+		return false, errdefs.New(errdefs.NoSpace, "the node's disk has no room for the image")
 	}
-	return err == nil && d.Use(name), err
+	if err != nil {
+		return false, err
+	}
+	return p.Use(image), nil
 }
 
-func (d *Desk) bringFile(ctx context.Context, name string) error {
-	if d.has(name) {
-		return nil
+var errNotShared = errors.New("no node has shared the image")
+
+func (p *PinSet) downloadImage(ctx context.Context, image string) error {
+	needs, err := p.cache.config.Remote.Needs(ctx, image)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errNotShared
 	}
-	file, err := d.newDraft()
 	if err != nil {
 		return err
 	}
-	defer file.discard()
-	if err := d.config.Remote.Get(ctx, name, file.File); err != nil {
-		return err
-	}
-	return d.publish(file, name)
-}
-
-// Recent returns the images that were used last.
-func (l *Library) Recent(most int) (names []string) {
-	all := l.scan()
-	for _, name := range slices.SortedFunc(maps.Keys(all), func(a, b string) int { return cmp.Compare(lastUse(all[b]), lastUse(all[a])) }) {
-		if len(names) < most && l.has(name+builtin.Extension) {
-			names = append(names, name+builtin.Extension)
+	// The names are sorted, so a layer's data comes before its index. The image's own file is last, since it makes the image complete.
+	for _, file := range append(needs, image) {
+		p.pin(file)
+		_, err := p.cache.downloads.Do(ctx, "shared "+file, nil, func(ctx context.Context, _ func(int64)) (struct{}, error) {
+			return struct{}{}, p.downloadFile(ctx, file)
+		})
+		if err != nil {
+			return err
 		}
 	}
-	return names
+	return nil
 }
 
-// Peek returns the name of the image that a reference has last stood for, if any.
-func (l *Library) Peek(ctx context.Context, project, reference string) string {
-	reference, _ = canonical(reference) // A bad one is not found.
-	record, _, _ := l.record(ctx, project, reference)
-	return record.Image
+func (p *PinSet) downloadFile(ctx context.Context, name string) error {
+	if p.cache.exists(name) {
+		return nil
+	}
+	return p.writeFile(name, func(file *os.File) error { return p.cache.config.Remote.Get(ctx, name, file) })
 }

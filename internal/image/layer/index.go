@@ -1,8 +1,3 @@
-// Package layer turns an image's layers into a root file system without copying them.
-//
-// A layer is unpacked once, into its files' data and an index. An image is then
-// only the directories and inodes of its merged layers, as EROFS, whose block
-// numbers go on into the layers' data as if those followed it.
 package layer
 
 import (
@@ -15,34 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Limits on one image.
-const (
-	MaxLayers       = 127
-	MaxEntries      = 2 << 20
-	MaxPathBytes    = 4095
-	maxNameBytes    = 255
-	maxAllNameBytes = 256 << 20
-)
-
-// BlockSize is what a file's data is aligned to, so that it can be mapped.
-const BlockSize = 4096
-
-func wholeBlocks(bytes int64) int64 { return (bytes + BlockSize - 1) &^ (BlockSize - 1) }
-
 // Kind says what an entry does.
 type Kind uint8
 
-// The kinds.
+// The kinds. Indexes on the disk have these numbers.
 const (
 	Create Kind = iota
 	// HardLink gives the file at Target another name.
 	HardLink
-	// Delete hides what the layers below have at the path, and Empty what they have in it.
+	// Delete hides what the lower layers have at the path.
 	Delete
+	// Empty hides what the lower layers have in the directory at the path.
 	Empty
 )
 
-// Entry is one line of an index. Its path is clean and absolute.
+// Entry is one record of an index. Its path is clean and absolute. The names of its fields are part of the stored format.
 type Entry struct {
 	Kind Kind
 	Path string
@@ -56,14 +38,16 @@ type Inode struct {
 	ModifiedNS     int64
 	Device         uint32
 	Target         string
-	// A regular file's data lies at Offset in the layer's, and has the SHA-256 Sum if that is known.
+	// A regular file's content lies at Offset in the layer's data. Sum is its SHA-256, if that is known.
 	Size, Offset int64
 	Sum          []byte
 }
 
-func (i *Inode) is(fileType uint32) bool { return i.Mode&unix.S_IFMT == fileType }
+func (i *Inode) fileType() uint32 { return i.Mode & unix.S_IFMT }
 
-// indexHeader begins an index. Entries follow it, as gob.
+func (i *Inode) is(fileType uint32) bool { return i.fileType() == fileType }
+
+// indexHeader begins an index. The entries follow it, encoded with gob.
 const indexHeader = "ramet layer index 1\n"
 
 type indexWriter struct {
@@ -73,24 +57,34 @@ type indexWriter struct {
 
 func newIndexWriter(w io.Writer) indexWriter {
 	out := bufio.NewWriter(w)
-	_, _ = out.WriteString(indexHeader) // An error is kept for the flush.
-	return indexWriter{out, gob.NewEncoder(out)}
+	_, _ = out.WriteString(indexHeader) // The writer keeps an error for the flush.
+	return indexWriter{out: out, encoder: gob.NewEncoder(out)}
 }
 
-func readIndex(r io.Reader, nameBytes *int) (entries []Entry, err error) {
+func (w indexWriter) add(e Entry) error { return w.encoder.Encode(e) }
+
+func (w indexWriter) flush() error { return w.out.Flush() }
+
+// readIndex returns the entries, and the size of their names. That size may be at most maxNames.
+func readIndex(r io.Reader, maxNames int) (entries []Entry, nameBytes int, _ error) {
 	in := bufio.NewReader(r)
-	if header, _ := in.Peek(len(indexHeader)); string(header) != indexHeader {
-		return nil, errors.New("a layer's index is of an unknown format")
+	header := make([]byte, len(indexHeader))
+	_, err := io.ReadFull(in, header)
+	if err != nil || string(header) != indexHeader {
+		return nil, 0, errors.New("a layer's index is of an unknown format")
 	}
-	_, _ = in.Discard(len(indexHeader))
-	for decoder := gob.NewDecoder(in); len(entries) <= MaxEntries && *nameBytes <= maxAllNameBytes; {
+	decoder := gob.NewDecoder(in)
+	for len(entries) <= MaxEntries && nameBytes <= maxNames {
 		var entry Entry
-		if err := decoder.Decode(&entry); errors.Is(err, io.EOF) {
-			return entries, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("a layer's index is damaged: %w", err)
+		err := decoder.Decode(&entry)
+		if errors.Is(err, io.EOF) {
+			return entries, nameBytes, nil
 		}
-		entries, *nameBytes = append(entries, entry), *nameBytes+len(entry.Path)+len(entry.Target)
+		if err != nil {
+			return nil, 0, fmt.Errorf("a layer's index is damaged: %w", err)
+		}
+		entries = append(entries, entry)
+		nameBytes += len(entry.Path) + len(entry.Target)
 	}
-	return nil, errTooManyFiles
+	return nil, 0, errTooManyFiles
 }

@@ -7,30 +7,27 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/sys/errdefs"
 )
 
-// Tree is the files of some layers, merged. It is only ever in memory, so no path in it touches the host.
+// Tree is the files of some layers, merged. It exists only in memory, so no path in it touches the host.
 type Tree struct {
 	root *node
-	// data has each layer's file, and sizes their lengths.
-	data    []*os.File
-	sizes   []int64
-	entries int
-	// nameBytes and steps bound the memory and the time that a hostile layer can take.
-	nameBytes, steps int
+	// data has each layer's file of data, and sizes has the lengths of those files.
+	data  []*os.File
+	sizes []int64
+	// These counts bound the memory and the time that a hostile layer can take.
+	entries, nameBytes, steps int
 }
 
-const maxSteps = 200_000_000
-
-// node is shared by a file's hard links.
+// node is a file or a directory. The hard links of a file share one node.
 type node struct {
 	Inode
-	layer    int
+	layer int
+	// children is nil unless the node is a directory.
 	children map[string]*node
 }
 
@@ -38,11 +35,12 @@ func newDirectory() *node {
 	return &node{Inode: Inode{Mode: unix.S_IFDIR | 0o755}, children: make(map[string]*node)}
 }
 
+// isDir is false for a nil node.
 func (n *node) isDir() bool { return n != nil && n.children != nil }
 
 func (n *node) names() []string { return slices.Sorted(maps.Keys(n.children)) }
 
-// NewTree returns an empty one.
+// NewTree returns an empty tree. The caller closes it.
 func NewTree() *Tree { return &Tree{root: newDirectory()} }
 
 // Close closes the layers' data.
@@ -52,7 +50,7 @@ func (t *Tree) Close() {
 	}
 }
 
-// Add lays a layer on top, and takes over its data. After an error the tree is of no more use.
+// Add puts a layer on top, and takes over its file of data. After an error, the tree can only be closed.
 func (t *Tree) Add(index io.Reader, data *os.File) error {
 	t.data = append(t.data, data)
 	info, err := data.Stat()
@@ -60,44 +58,65 @@ func (t *Tree) Add(index io.Reader, data *os.File) error {
 		return err
 	}
 	t.sizes = append(t.sizes, info.Size())
-	entries, err := readIndex(index, &t.nameBytes)
-	if t.entries += len(entries); err != nil {
+	entries, nameBytes, err := readIndex(index, maxAllNameBytes-t.nameBytes)
+	if err != nil {
 		return err
-	} else if t.entries > MaxEntries {
+	}
+	t.entries += len(entries)
+	t.nameBytes += nameBytes
+	if t.entries > MaxEntries {
 		return errTooManyFiles
-	} else if len(t.data) > MaxLayers {
+	}
+	if len(t.data) > MaxLayers {
 		return errdefs.New(errdefs.TooLarge, "an image may have up to %d layers", MaxLayers)
 	}
-	// A deletion is of what lies below, wherever in the layer it stands.
+	// A deletion applies only to the lower layers, wherever in its own layer it stands.
 	for _, e := range entries {
-		if e.Kind == Delete {
-			if parent := t.find(path.Dir(e.Path), true); parent.isDir() {
-				delete(parent.children, path.Base(e.Path))
-			}
-		} else if dir := t.find(e.Path, false); e.Kind == Empty && dir.isDir() {
-			clear(dir.children)
-		}
+		t.applyDeletion(e)
 	}
 	for _, e := range entries {
-		if e.Kind == Create || e.Kind == HardLink {
-			if err := t.create(e); err != nil {
-				return err
-			}
+		if e.Kind != Create && e.Kind != HardLink {
+			continue
+		}
+		if err := t.create(e); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (t *Tree) create(e Entry) error {
-	n := &node{Inode: e.Inode, layer: len(t.data) - 1}
-	// The unpacker has read hostile input, so its index is checked again.
-	if clean, err := cleanPath(e.Path); clean != e.Path || e.Size < 0 || e.Offset < 0 || e.Offset%BlockSize != 0 || e.Size > t.sizes[n.layer]-e.Offset || len(e.Target) > MaxPathBytes {
+func (t *Tree) applyDeletion(e Entry) {
+	switch e.Kind {
+	case Delete:
+		if parent := t.find(path.Dir(e.Path), followLastLink); parent.isDir() {
+			delete(parent.children, path.Base(e.Path))
+		}
+	case Empty:
+		if dir := t.find(e.Path, keepLastLink); dir.isDir() {
+			clear(dir.children)
+		}
+	default:
+	}
+}
+
+// checkEntry checks an entry of the top layer again, since the unpacker that wrote it had read hostile input.
+func (t *Tree) checkEntry(e Entry) error {
+	clean, err := cleanPath(e.Path)
+	dataSize := t.sizes[len(t.sizes)-1]
+	liesInData := e.Size >= 0 && e.Offset >= 0 && e.Offset%BlockSize == 0 && e.Size <= dataSize-e.Offset
+	if clean != e.Path || !liesInData || len(e.Target) > MaxPathBytes {
 		return errors.Join(errors.New("a layer's index is damaged"), err)
 	}
-	if e.Kind == HardLink {
-		if n = t.find(e.Target, false); n == nil || n.isDir() {
-			return errdefs.New(errdefs.Invalid, "%.200q is a hard link to %.200q, which is no file of the image", e.Path, e.Target)
-		}
+	return nil
+}
+
+func (t *Tree) create(e Entry) error {
+	if err := t.checkEntry(e); err != nil {
+		return err
+	}
+	n, err := t.nodeFor(e)
+	if err != nil {
+		return err
 	}
 	if e.Path == "/" {
 		if n.is(unix.S_IFDIR) {
@@ -105,95 +124,55 @@ func (t *Tree) create(e Entry) error {
 		}
 		return nil
 	}
-	_, parent, err := t.walk(path.Dir(e.Path), true, true)
+	_, parent, err := t.walk(path.Dir(e.Path), makeDirectories)
 	if err != nil {
 		return errdefs.New(errdefs.Invalid, "%.200q %v", e.Path, err)
 	}
 	name := path.Base(e.Path)
-	switch old := parent.children[name]; {
-	case n.is(unix.S_IFCHR) && n.Device == 0: // Overlays take this device for a deletion.
+	old := parent.children[name]
+	switch {
+	case n.is(unix.S_IFCHR) && n.Device == 0: // An overlay file system takes this device for a deletion.
 		delete(parent.children, name)
 	case n.is(unix.S_IFDIR) && old.isDir():
 		old.Inode = n.Inode
 	case n.is(unix.S_IFDIR):
 		n.children = make(map[string]*node)
-		fallthrough
+		parent.children[name] = n
 	default:
 		parent.children[name] = n
 	}
 	return nil
 }
 
-// find returns nil if there is no such file.
-func (t *Tree) find(name string, followLast bool) *node {
-	_, n, _ := t.walk(name, followLast, false)
-	return n
-}
-
-// walk follows links within the tree. It returns the path without them, and its
-// node if it has one. With makeDirs, it makes the directories that are missing.
-func (t *Tree) walk(name string, followLast, makeDirs bool) (resolved string, n *node, err error) {
-	const mostLinks, deepest = 40, MaxPathBytes / 2
-	nodes, names := []*node{t.root}, []string{""}
-	for rest, links := strings.Split(name, "/"), 0; len(rest) > 0; {
-		part, dir := rest[0], nodes[len(nodes)-1]
-		if t.steps++; t.steps > maxSteps {
-			return "", nil, errors.New("lies below too many links")
-		}
-		if rest = rest[1:]; part == "" || part == "." {
-			continue
-		} else if part == ".." {
-			if len(nodes) > 1 {
-				nodes, names = nodes[:len(nodes)-1], names[:len(names)-1]
-			} else if makeDirs {
-				return "", nil, errors.New("lies below a link that leads out of the image")
-			}
-			continue
-		} else if dir != nil && !dir.isDir() || len(nodes) > deepest || len(part) > maxNameBytes {
-			return "", nil, errors.New("lies below a file, or too deep")
-		}
-		var next *node
-		if dir != nil {
-			if next = dir.children[part]; next == nil && makeDirs {
-				next = newDirectory()
-				if dir.children[part], t.entries = next, t.entries+1; t.entries > MaxEntries {
-					return "", nil, errTooManyFiles
-				}
-			}
-		}
-		if next == nil || !next.is(unix.S_IFLNK) || (len(rest) == 0 && !followLast) {
-			nodes, names = append(nodes, next), append(names, part)
-			continue
-		}
-		if links++; links > mostLinks {
-			return "", nil, errors.New("lies below a loop of links")
-		}
-		if rest = append(strings.Split(next.Target, "/"), rest...); path.IsAbs(next.Target) {
-			nodes, names = nodes[:1], names[:1]
-		}
+// nodeFor returns a new node for an entry of the top layer, or the existing node of a hard link's target.
+func (t *Tree) nodeFor(e Entry) (*node, error) {
+	if e.Kind != HardLink {
+		return &node{Inode: e.Inode, layer: len(t.data) - 1}, nil
 	}
-	if n = nodes[len(nodes)-1]; makeDirs && !n.isDir() {
-		return "", nil, errors.New("lies below a file")
+	target := t.find(e.Target, keepLastLink)
+	if target == nil || target.isDir() {
+		return nil, errdefs.New(errdefs.Invalid, "%.200q is a hard link to %.200q, which is no file of the image", e.Path, e.Target)
 	}
-	return path.Join("/", strings.Join(names, "/")), n, nil
+	return target, nil
 }
 
 func (t *Tree) open(n *node) *io.SectionReader {
 	return io.NewSectionReader(t.data[n.layer], n.Offset, n.Size)
 }
 
-// Open returns the content of a regular file, or nil.
+// Open returns the content of a regular file, or nil if the path leads to none.
 func (t *Tree) Open(name string) *io.SectionReader {
-	if n := t.find(name, true); n != nil && n.is(unix.S_IFREG) {
-		return t.open(n)
+	n := t.find(name, followLastLink)
+	if n == nil || !n.is(unix.S_IFREG) {
+		return nil
 	}
-	return nil
+	return t.open(n)
 }
 
 // IsDir reports whether a path leads to a directory.
-func (t *Tree) IsDir(name string) bool { return t.find(name, true).isDir() }
+func (t *Tree) IsDir(name string) bool { return t.find(name, followLastLink).isDir() }
 
-// Bytes is the size of all the layers' data.
+// Bytes returns the size of all the layers' data.
 func (t *Tree) Bytes() (total int64) {
 	for _, size := range t.sizes {
 		total += size

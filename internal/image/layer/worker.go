@@ -17,76 +17,125 @@ import (
 	"ramet/internal/sys/jail"
 )
 
-// An unpacker reads its limit and then the layer from its standard input, and writes a report to its standard output.
+// A worker is the jailed process that unpacks one layer. It reads its limit and then
+// the tar from its standard input, and writes a report to its standard output.
 const (
-	command         = "internal-unpack"
-	dataFD, indexFD = 3, 4
+	workerCommand = "internal-unpack"
+	dataFD        = 3
+	indexFD       = 4
 )
+
+const maxReportBytes = 64 << 10
 
 type report struct {
 	Unpacked
 	Error *errdefs.Error `json:"error,omitempty"`
 }
 
-// RunIfAsked does not return if this process was started as an unpacker.
+// RunIfAsked does not return if this process was started as a worker.
 func RunIfAsked() {
-	if !jail.StartedAs(command) {
+	if !jail.StartedAs(workerCommand) {
 		return
 	}
-	var r report
-	var maxBytes int64
-	err := jail.Enter(jail.UnpackerUID, jail.AnyArguments(unix.SYS_PWRITE64, unix.SYS_FTRUNCATE, unix.SYS_FSTATFS))
-	if err == nil {
-		err = binary.Read(os.Stdin, binary.LittleEndian, &maxBytes)
-	}
-	if err == nil {
-		r.Unpacked, err = unpack(os.Stdin, os.NewFile(dataFD, "data"), os.NewFile(indexFD, "index"), maxBytes)
-	}
+	unpacked, err := runWorker()
+	r := report{Unpacked: unpacked}
 	if err != nil {
 		r.Error = errdefs.From(err)
 	}
-	_ = json.NewEncoder(os.Stdout).Encode(r) // The server notices if it is missing.
+	_ = json.NewEncoder(os.Stdout).Encode(r) // The server notices if the report is missing.
 	unix.Exit(0)
+}
+
+func runWorker() (Unpacked, error) {
+	calls := jail.AnyArguments(unix.SYS_PWRITE64, unix.SYS_FTRUNCATE, unix.SYS_FSTATFS)
+	if err := jail.Enter(jail.UnpackerUID, calls); err != nil {
+		return Unpacked{}, err
+	}
+	var maxBytes int64
+	if err := binary.Read(os.Stdin, binary.LittleEndian, &maxBytes); err != nil {
+		return Unpacked{}, err
+	}
+	return unpack(os.Stdin, os.NewFile(dataFD, "data"), os.NewFile(indexFD, "index"), maxBytes)
 }
 
 var validDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
-// Unpack fills two empty files from a tar, which may be compressed. A process
-// without root, files or network reads it. An error of source's own is returned as it is.
+// Unpack fills two empty files from a tar, which may be compressed. The tar is read by a
+// process without root, files or a network. An error of the source is returned as it is.
 func Unpack(ctx context.Context, place jail.Place, source io.Reader, data, index *os.File, maxBytes int64) (Unpacked, error) {
-	theirInput, input, inputErr := os.Pipe()
-	output, theirOutput, outputErr := os.Pipe()
-	defer input.Close()
-	defer output.Close()
-	var worker *os.Process
-	err := cmp.Or(inputErr, outputErr)
-	if err == nil {
-		worker, err = place.Start(command, unix.CLONE_NEWNET, theirInput.Fd(), theirOutput.Fd(), 2, data.Fd(), index.Fd())
-	}
-	if _, _ = theirInput.Close(), theirOutput.Close(); err != nil {
+	w, err := startWorker(place, data, index)
+	if err != nil {
 		return Unpacked{}, fmt.Errorf("start an unpacker: %w", err)
 	}
-	defer func() {
-		_ = worker.Kill() // It has usually ended.
-		_, _ = worker.Wait()
-	}()
-	defer context.AfterFunc(ctx, func() { _ = worker.Kill() })()
-	if err = binary.Write(input, binary.LittleEndian, maxBytes); err == nil {
-		_, err = io.CopyBuffer(struct{ io.Writer }{input}, struct{ io.Reader }{source}, make([]byte, 256<<10))
-	}
-	if _ = input.Close(); ctx.Err() != nil {
+	defer w.close()
+	stop := context.AfterFunc(ctx, w.kill)
+	defer stop()
+
+	sendErr := w.send(maxBytes, source)
+	if ctx.Err() != nil {
 		return Unpacked{}, context.Cause(ctx)
-	} else if err != nil && !errors.Is(err, unix.EPIPE) { // If it has stopped reading, its report says why.
-		return Unpacked{}, err
+	}
+	if sendErr != nil && !errors.Is(sendErr, unix.EPIPE) { // If the worker has stopped reading, its report says why.
+		return Unpacked{}, sendErr
 	}
 	var r report
-	switch {
-	case json.NewDecoder(io.LimitReader(output, 64<<10)).Decode(&r) != nil:
-		return Unpacked{}, cmp.Or(context.Cause(ctx), errors.New("an unpacker has died"))
-	case r.Error != nil:
+	if err := json.NewDecoder(io.LimitReader(w.output, maxReportBytes)).Decode(&r); err != nil {
+		return Unpacked{}, cmp.Or(context.Cause(ctx), errWorkerDied)
+	}
+	if r.Error != nil {
 		return Unpacked{}, r.Error
-	case err != nil || !validDigest.MatchString(r.Digest):
+	}
+	if sendErr != nil || !validDigest.MatchString(r.Digest) {
 		return Unpacked{}, errors.New("an unpacker has misbehaved")
 	}
 	return r.Unpacked, nil
+}
+
+var errWorkerDied = errors.New("an unpacker has died")
+
+// worker is the server's end of a worker.
+type worker struct {
+	process       *os.Process
+	input, output *os.File
+}
+
+func startWorker(place jail.Place, data, index *os.File) (*worker, error) {
+	theirInput, input, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirInput.Close()
+	output, theirOutput, err := os.Pipe()
+	if err != nil {
+		_ = input.Close()
+		return nil, err
+	}
+	defer theirOutput.Close()
+	const stderr = 2
+	process, err := place.Start(workerCommand, unix.CLONE_NEWNET, theirInput.Fd(), theirOutput.Fd(), stderr, data.Fd(), index.Fd())
+	if err != nil {
+		_ = input.Close()
+		_ = output.Close()
+		return nil, err
+	}
+	return &worker{process: process, input: input, output: output}, nil
+}
+
+// send writes all of the worker's input, and closes it.
+func (w *worker) send(maxBytes int64, source io.Reader) error {
+	defer w.input.Close()
+	if err := binary.Write(w.input, binary.LittleEndian, maxBytes); err != nil {
+		return err
+	}
+	// The wrappers hide ReadFrom and WriteTo, with which io.CopyBuffer would not use the buffer.
+	_, err := io.CopyBuffer(struct{ io.Writer }{w.input}, struct{ io.Reader }{source}, make([]byte, chunkBytes))
+	return err
+}
+
+func (w *worker) kill() { _ = w.process.Kill() } // The process has usually ended.
+
+func (w *worker) close() {
+	w.kill()
+	_, _ = w.process.Wait()
+	_ = w.output.Close()
 }

@@ -8,22 +8,23 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
+	"slices"
 	"time"
 
-	"ramet/internal/image/builtin"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
+const buildTimeout = 2 * time.Hour
+
 // Request asks for a build. It has a Dockerfile, or From and Steps.
+// Requests with the same JSON share one build, so the fields that only name the result are left out of the JSON.
 type Request struct {
-	// Name is NAME or NAME:TAG, and Tags are more for it.
+	// Name is NAME or NAME:TAG, and Tags are more tags for the same name.
 	Name string   `json:"-"`
 	Tags []string `json:"-"`
-
-	// Build is a name for this one, which its tags keep.
+	// Build is an id for this build, which its tags keep.
 	Build string `json:"-"`
 
 	Dockerfile string
@@ -32,19 +33,30 @@ type Request struct {
 	Arguments  map[string]string
 	// Target is the stage to stop at.
 	Target string
-	// NoCache runs every step again, and Pull asks again what the base images' tags stand for.
-	NoCache, Pull bool
+	// NoCache runs every step again.
+	NoCache bool
+	// Pull asks again what the base images' tags stand for.
+	Pull bool
 	// FreshFrom is the number of the first step that runs again, if any.
 	FreshFrom int
-	// AtHome drops the base's working directory, so that each command begins at its user's home.
+	// AtHome drops the base's working directory, so that each command begins in its user's home.
 	AtHome bool
-	// Network is that of the steps, over the rules of a template that they start from. The template keeps its rules.
+	// Network is for the steps, on top of the rules of a template that they start from. The new template keeps the rules.
 	Network sandbox.Network
 	Access  sandbox.Access
 	Settings
 }
 
-// Event tells of a build's progress. It has one of its fields.
+// names returns each NAME:TAG that the result is to have.
+func (r *Request) names() []string {
+	names := []string{withTag(r.Name)}
+	for _, tag := range r.Tags {
+		names = append(names, withoutTag(r.Name)+":"+tag)
+	}
+	return names
+}
+
+// Event tells of a build's progress. It has one of Step, Output and Pull.
 type Event struct {
 	// Step is an instruction that begins, or a remark.
 	Step string
@@ -54,111 +66,123 @@ type Event struct {
 	Pull   *imagecache.Progress
 }
 
-const buildTimeout = 2 * time.Hour
-
-// Build checks a request and stores its context, which is a tar or nothing. The
-// function that it returns does the rest, and must be called.
+// Build checks a request and stores the build's context, which is a tar or empty.
+// The function that it returns does the rest, and must be called.
 func (c *Catalog) Build(ctx context.Context, project string, request Request, files io.Reader) (func(watch func(Event)) (Record, error), error) {
-	names, err := c.check(&request)
-	if err != nil {
+	if err := request.normalize(); err != nil {
 		return nil, err
 	}
-	desk, contextLayer := c.library.Desk(project), ""
-	if buffered := bufio.NewReader(files); hasMore(buffered) {
-		if contextLayer, err = desk.Unpack(ctx, buffered, ""); err != nil {
-			desk.Close()
-			return nil, fmt.Errorf("the context: %w", err)
-		}
+	if err := c.checkRequest(request); err != nil {
+		return nil, err
 	}
-	return func(watch func(Event)) (record Record, err error) {
-		defer func() {
-			if desk.Close(); contextLayer != "" {
-				c.library.Discard(contextLayer)
-			}
-		}()
-		c.logged(project, request.Build, names, func(note func(Event)) error {
-			built, buildErr := c.builds.Do(ctx, keyOf(project, request, contextLayer), func(event Event) {
-				note(event)
-				watch(event)
-			}, func(ctx context.Context, tell func(Event)) (Record, error) {
-				return c.run(ctx, project, request, contextLayer, tell)
-			})
-			record, err = c.put(ctx, names, func() (Record, error) {
-				if buildErr == nil && !desk.Use(built.Image) {
-					buildErr = errdefs.New(errdefs.Unavailable, "the image was evicted as soon as it was built; the server needs a larger --image-mib")
-				}
-				built.Build = request.Build
-				return built, buildErr
-			})
-			return err
-		})
-		return record, err
-	}, nil
-}
-
-func hasMore(r *bufio.Reader) bool {
-	_, err := r.Peek(1)
-	return err != io.EOF
-}
-
-func keyOf(things ...any) string {
-	encoded, _ := json.Marshal(things) // Plain data always encodes, and maps come out sorted.
-	return fmt.Sprintf("%x", sha256.Sum256(encoded))
-}
-
-// check leaves the request with a Dockerfile, and returns its names.
-func (c *Catalog) check(r *Request) (names []string, err error) {
-	if (r.Dockerfile == "") == (r.From == "" && r.Steps == nil) {
-		return nil, errdefs.Field("dockerfile", "give either this, or from and steps")
-	} else if r.Dockerfile == "" {
-		if r.Dockerfile, err = dockerfileOf(cmp.Or(r.From, templatePrefix+sandbox.BaseTemplate), r.Steps); err != nil {
-			return nil, err
-		}
+	b := &acceptedBuild{catalog: c, project: project, request: request, pins: c.images.NewPinSet(project)}
+	if err := b.storeContext(ctx, files); err != nil {
+		b.close()
+		return nil, fmt.Errorf("the context: %w", err)
 	}
+	return func(watch func(Event)) (Record, error) { return b.run(ctx, watch) }, nil
+}
+
+// normalize writes From and Steps as a Dockerfile.
+func (r *Request) normalize() error {
+	hasDockerfile := r.Dockerfile != ""
+	hasSteps := r.From != "" || r.Steps != nil
+	if hasDockerfile == hasSteps {
+		return errdefs.Field("dockerfile", "give either this, or from and steps")
+	}
+	if hasDockerfile {
+		return nil
+	}
+	var err error
+	r.Dockerfile, err = dockerfileOf(cmp.Or(r.From, templatePrefix+sandbox.BaseTemplate), r.Steps)
+	return err
+}
+
+func (c *Catalog) checkRequest(r Request) error {
 	if len(r.Tags) > MaxTags {
-		return nil, errdefs.Field("tags", "are at most %d", MaxTags)
-	} else if r.Pool < 0 || r.Pool > sandbox.MaxPool {
-		return nil, errPoolSize
+		return errdefs.Field("tags", "are at most %d", MaxTags)
 	}
-	bare, _, _ := strings.Cut(r.Name, ":")
-	names = []string{withTag(r.Name)}
-	for _, tag := range r.Tags {
-		names = append(names, bare+":"+tag)
+	if err := checkPoolSize(r.Pool); err != nil {
+		return err
 	}
-	for _, name := range names {
-		err = cmp.Or(err, c.CheckName(name))
+	for _, name := range r.names() {
+		if err := c.CheckName(name); err != nil {
+			return err
+		}
 	}
-	_, parseErr := parseDockerfile(r.Dockerfile)
-	_, sizeErr := c.sandboxes.Complete(c.blueprintOf(Record{Settings: r.Settings, Egress: r.Network.Egress()}))
-	return names, cmp.Or(err, parseErr, sizeErr)
+	if _, err := parseDockerfile(r.Dockerfile); err != nil {
+		return err
+	}
+	_, err := c.sandboxes.Complete(c.specOf(Record{Settings: r.Settings, Egress: r.Network.Egress()}))
+	return err
 }
 
-// run builds a template, all but its name.
-func (c *Catalog) run(ctx context.Context, project string, request Request, contextLayer string, tell func(Event)) (Record, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, buildTimeout, errdefs.New(errdefs.LimitReached, "a build may take at most %v", buildTimeout))
-	defer cancel()
-	b := &builder{Catalog: c, ctx: ctx, project: project, request: request, desk: c.library.Desk(project), tell: tell}
-	if contextLayer != "" {
-		b.context = []string{contextLayer}
-		b.desk.Use(contextLayer + builtin.IndexExtension) // Whoever has brought it may leave first.
+// acceptedBuild is one caller's request. It has its own log and names, and may share its builder with other callers.
+type acceptedBuild struct {
+	catalog *Catalog
+	project string
+	request Request
+	pins    *imagecache.PinSet
+	// context has the layer of the files that came with the request, if there are any.
+	context []string
+}
+
+func (b *acceptedBuild) storeContext(ctx context.Context, files io.Reader) error {
+	buffered := bufio.NewReader(files)
+	if _, err := buffered.Peek(1); err == io.EOF {
+		return nil
 	}
-	record, err := b.build()
-	if err == nil && request.Startup != (sandbox.Startup{}) {
-		tell(Event{Step: "starting it"})
-	}
-	if err == nil {
-		err = c.sandboxes.Try(ctx, project, c.blueprintOf(record))
-	}
-	if err == nil {
-		err = c.library.Share(ctx, project, record.Image)
-	}
+	name, err := b.pins.Unpack(ctx, buffered, "")
 	if err != nil {
-		record.Image = ""
+		return err
 	}
-	b.desk.DiscardMade(record.Image)
-	b.desk.Close()
-	if b.unpacked != nil {
-		c.library.Discard(b.unpacked...)
-	}
+	b.context = []string{name}
+	return nil
+}
+
+func (b *acceptedBuild) close() {
+	b.pins.Close()
+	b.catalog.images.Discard(b.context...)
+}
+
+func (b *acceptedBuild) run(ctx context.Context, watch func(Event)) (Record, error) {
+	defer b.close()
+	log := b.catalog.logs.begin(b.project, b.request.Build, b.request.names())
+	record, err := b.buildAndName(ctx, func(event Event) {
+		log.add(event)
+		watch(event)
+	})
+	b.catalog.logs.end(log, err)
 	return record, err
+}
+
+func (b *acceptedBuild) buildAndName(ctx context.Context, watch func(Event)) (Record, error) {
+	c := b.catalog
+	key := keyOf(b.project, b.request, b.context)
+	built, err := c.builds.Do(ctx, key, watch, func(ctx context.Context, report func(Event)) (Record, error) {
+		return b.newBuilder(report).run(ctx)
+	})
+	if err != nil {
+		return Record{}, err
+	}
+
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	if !b.pins.Use(built.Image) {
+		return Record{}, errdefs.New(errdefs.Unavailable, "the image was evicted as soon as it was built; the server needs a larger --image-mib")
+	}
+	built.Build = b.request.Build
+	var records []Record
+	for _, name := range slices.Compact(b.request.names()) {
+		built.Name = name
+		records = append(records, built)
+		built.Pool = 0 // Only the first name has the pool, so that one change of that name ends it.
+	}
+	return c.putLocked(ctx, records)
+}
+
+// keyOf returns a hash of some values. The cache of steps keeps such keys on the disk.
+func keyOf(values ...any) string {
+	encoded, _ := json.Marshal(values) // Plain data always encodes, and maps come out sorted.
+	return fmt.Sprintf("%x", sha256.Sum256(encoded))
 }

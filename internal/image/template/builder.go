@@ -6,154 +6,161 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
-	"path"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 
 	"ramet/internal/guest"
+	"ramet/internal/image/builtin"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
-// templatePrefix in FROM names a template, and not an image.
-const templatePrefix = "template:"
-
-// builder is one build in progress.
+// builder carries out one Dockerfile.
 type builder struct {
-	*Catalog
-	ctx     context.Context
+	catalog *Catalog
 	project string
 	request Request
-	desk    *imagecache.Desk
-	tell    func(Event)
-	// context has the layer of the files that were sent along, if there are any.
+	// pins are the builder's own, since the caller who began the build may leave before the others.
+	pins   *imagecache.PinSet
+	report func(Event)
+	// context has the layer of the files that came with the request, if there are any.
 	context []string
-	// unpacked are the layers that ADD has made of archives, only to copy from.
-	unpacked []string
 
 	*recipe
-	// global are the arguments before the first FROM.
-	global variables
-	built  map[int]*stage
+	// globals are the arguments that are declared before the first FROM.
+	globals variables
+	// built has the stages that are finished, by their index.
+	built map[int]*stage
+	// ignoreCache is set once the steps must run even if they have run before.
+	ignoreCache bool
+	// archives are the layers into which ADD has unpacked archives, only to copy from them.
+	archives []string
 }
 
-// stage is an image in the making.
-type stage struct {
-	layers    []string
-	defaults  guest.Defaults
-	arguments variables
-	shell     []string
-	// egress is that of the template which it starts from.
-	egress sandbox.Egress
-}
-
-type variables map[string]string
-
-func (s *stage) variables() variables {
-	all := variables{"PATH": guest.DefaultPath}
-	maps.Copy(all, s.arguments)
-	maps.Copy(all, s.defaults.Env)
-	return all
-}
-
-func (b *builder) expand(word string, with variables) (string, error) {
-	return expand(b.lexer, word, with)
-}
-
-func (b *builder) build() (_ Record, err error) {
-	if b.recipe, err = parseDockerfile(b.request.Dockerfile); err != nil {
-		return Record{}, err
+func (b *acceptedBuild) newBuilder(report func(Event)) *builder {
+	return &builder{
+		catalog:     b.catalog,
+		project:     b.project,
+		request:     b.request,
+		pins:        b.catalog.images.NewPinSet(b.project),
+		report:      report,
+		context:     b.context,
+		globals:     platformArguments(),
+		built:       make(map[int]*stage),
+		ignoreCache: b.request.NoCache,
 	}
-	b.built, b.global = make(map[int]*stage), make(variables)
+}
+
+const hostPlatform = "linux/" + runtime.GOARCH
+
+// platformArguments returns the arguments that Docker defines for every build.
+func platformArguments() variables {
+	arguments := make(variables)
 	for _, prefix := range []string{"TARGET", "BUILD"} {
-		b.global[prefix+"OS"], b.global[prefix+"ARCH"], b.global[prefix+"PLATFORM"] = "linux", runtime.GOARCH, "linux/"+runtime.GOARCH
+		arguments[prefix+"OS"] = "linux"
+		arguments[prefix+"ARCH"] = runtime.GOARCH
+		arguments[prefix+"PLATFORM"] = hostPlatform
 	}
-	for _, command := range b.arguments {
-		if err := b.declare(&command, b.global, b.global); err != nil {
-			return Record{}, err
-		}
+	return arguments
+}
+
+// run returns a template that has no name yet. It removes the images of the steps in between, and keeps their layers.
+func (b *builder) run(ctx context.Context) (Record, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, buildTimeout, errdefs.New(errdefs.LimitReached, "a build may take at most %v", buildTimeout))
+	defer cancel()
+	for _, name := range b.context {
+		b.pins.Use(name + builtin.IndexExtension)
 	}
-	last := len(b.stages) - 1
-	if b.request.Target != "" {
-		if last = b.stageNamed(b.request.Target, len(b.stages)); last < 0 {
-			return Record{}, errdefs.Field("target", "the Dockerfile has no stage %.100q", b.request.Target)
-		}
-	}
-	s, err := b.buildStage(last)
-	if err != nil {
-		return Record{}, err
-	}
-	record := Record{Project: b.project, Defaults: s.defaults, Settings: b.request.Settings, Bytes: b.desk.BytesOf(s.layers), BuiltAt: time.Now().UTC()}
-	record.Egress = b.networkOf(s).Egress()
-	record.Image, err = b.desk.Assemble(b.ctx, s.layers)
+	record, err := b.buildAndTry(ctx)
+	b.pins.DiscardAssembled(record.Image)
+	b.pins.Close()
+	b.catalog.images.Discard(b.archives...)
 	return record, err
 }
 
-func (b *builder) networkOf(s *stage) sandbox.Network { return b.request.Network.Inheriting(s.egress) }
-
-func (b *builder) declare(command *instructions.ArgCommand, into, known variables) (err error) {
-	for _, argument := range command.Args {
-		value, given := b.request.Arguments[argument.Key]
-		if !given && argument.Value != nil {
-			if value, err = b.expand(*argument.Value, known); err != nil {
-				return err
-			}
-		} else if !given {
-			if value, given = b.global[argument.Key]; !given {
-				continue
-			}
-		}
-		into[argument.Key], known[argument.Key] = value, value
-		if err := sandbox.CheckDefaults(guest.Defaults{Env: into}); err != nil {
-			return err
-		}
+// buildAndTry returns an empty record with any error.
+func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
+	s, err := b.buildTarget(ctx)
+	if err != nil {
+		return Record{}, err
 	}
-	return nil
+	record := Record{
+		Project:  b.project,
+		Defaults: s.defaults,
+		Settings: b.request.Settings,
+		Egress:   b.networkOf(s).Egress(),
+		Bytes:    b.catalog.images.BytesOf(s.layers),
+		BuiltAt:  time.Now().UTC(),
+	}
+	record.Image, err = b.pins.Assemble(ctx, s.layers)
+	if err != nil {
+		return Record{}, err
+	}
+	if record.Startup != (sandbox.Startup{}) {
+		b.report(Event{Step: "starting it"})
+	}
+	if err := b.catalog.sandboxes.Try(ctx, b.project, b.catalog.specOf(record)); err != nil {
+		return Record{}, err
+	}
+	if err := b.catalog.images.Share(ctx, b.project, record.Image); err != nil {
+		return Record{}, err
+	}
+	return record, nil
 }
 
-// stageNamed returns the index of an earlier stage, or -1.
+func (b *builder) buildTarget(ctx context.Context) (*stage, error) {
+	var err error
+	b.recipe, err = parseDockerfile(b.request.Dockerfile)
+	if err != nil {
+		return nil, err
+	}
+	for _, command := range b.arguments {
+		if err := b.declare(&command, b.globals, b.globals); err != nil {
+			return nil, err
+		}
+	}
+	if b.request.Target == "" {
+		return b.buildStage(ctx, len(b.stages)-1)
+	}
+	target := b.stageNamed(b.request.Target, len(b.stages))
+	if target < 0 {
+		return nil, errdefs.Field("target", "the Dockerfile has no stage %.100q", b.request.Target)
+	}
+	return b.buildStage(ctx, target)
+}
+
+// stageNamed returns the index of a stage that comes before another, or -1.
 func (b *builder) stageNamed(name string, before int) int {
 	return slices.IndexFunc(b.stages[:before], func(s instructions.Stage) bool { return s.Name != "" && strings.EqualFold(s.Name, name) })
 }
 
-// buildStage builds only the earlier ones that it needs.
-func (b *builder) buildStage(index int) (*stage, error) {
-	if b.built[index] != nil {
-		return b.built[index], nil
+// buildStage builds a stage, and of the earlier stages only those that it uses.
+func (b *builder) buildStage(ctx context.Context, index int) (*stage, error) {
+	if s := b.built[index]; s != nil {
+		return s, nil
 	}
-	described := b.stages[index]
-	base, baseErr := b.expand(described.BaseName, b.global)
-	platform, err := b.expand(described.Platform, b.global)
-	if own := "linux/" + runtime.GOARCH; err == nil && platform != "" && !strings.HasPrefix(platform, own) {
-		err = errdefs.Field("dockerfile", "FROM is for %.50s, and this host is %s", platform, own)
-	}
-	if err := cmp.Or(baseErr, err); err != nil {
-		return nil, err
-	}
-	from, err := b.resolve(base, index)
+	base, err := b.resolveBase(ctx, index)
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{layers: slices.Clone(from.layers), defaults: from.defaults, arguments: make(variables), shell: from.shell, egress: from.egress}
+	s := base.derive(index)
 	if b.request.AtHome {
 		s.defaults.Dir = ""
 	}
-	s.defaults.Env = make(map[string]string)
-	maps.Copy(s.defaults.Env, from.defaults.Env)
-	maps.Copy(s.arguments, from.arguments)
-	for i, command := range described.Commands {
+	for i, command := range b.stages[index].Commands {
 		line := fmt.Sprintf("%.200s", command)
-		b.tell(Event{Step: line, Number: i + 1})
-		b.request.NoCache = b.request.NoCache || i+1 == b.request.FreshFrom
-		if err := cmp.Or(context.Cause(b.ctx), b.apply(s, index, command)); err != nil {
+		number := i + 1
+		b.report(Event{Step: line, Number: number})
+		if number == b.request.FreshFrom {
+			b.ignoreCache = true
+		}
+		if err := b.apply(ctx, s, command); err != nil {
 			return nil, fmt.Errorf("%s: %w", line, err)
 		}
 	}
@@ -161,47 +168,14 @@ func (b *builder) buildStage(index int) (*stage, error) {
 	return s, nil
 }
 
-// resolve returns what a FROM or a --from names: an earlier stage, a template or an image.
-func (b *builder) resolve(name string, before int) (*stage, error) {
-	if index := b.stageNamed(name, before); index >= 0 {
-		return b.buildStage(index)
-	} else if index, err := strconv.Atoi(name); err == nil && index >= 0 && index < before {
-		return b.buildStage(index)
+// apply carries out one instruction.
+func (b *builder) apply(ctx context.Context, s *stage, command instructions.Command) error {
+	if err := context.Cause(ctx); err != nil {
+		return err
 	}
-	b.tell(Event{Step: fmt.Sprintf("FROM %.200s", name)})
-	found, err := Record{Defaults: guest.Defaults{User: "root", Dir: "/"}}, error(nil)
-	switch template, isTemplate := strings.CutPrefix(name, templatePrefix); {
-	case name == "scratch":
-	case isTemplate && b.sandboxes.IsBuiltIn(template):
-		var blueprint sandbox.TemplateSpec
-		blueprint, err = b.sandboxes.BuiltIn(b.ctx, template)
-		found = Record{Image: filepath.Base(blueprint.Image), Defaults: guest.Defaults{User: sandbox.DefaultUser, Dir: "/home/" + sandbox.DefaultUser}}
-		if blueprint.Defaults.User == "root" {
-			found.Defaults = guest.Defaults{User: "root", Dir: "/root"}
-		}
-		found.Defaults.Env = maps.Clone(blueprint.Defaults.Env)
-	case isTemplate:
-		found, err = b.use(b.ctx, b.desk, b.project, template)
-	default:
-		var pulled imagecache.Record
-		pulled, err = b.desk.Get(b.ctx, name, b.request.Access, b.request.Pull, func(p imagecache.Progress) { b.tell(Event{Pull: &p}) })
-		found = Record{Image: pulled.Image, Defaults: pulled.Defaults}
-	}
-	s := &stage{defaults: found.Defaults, shell: []string{"/bin/sh", "-c"}, egress: found.Egress}
-	if err == nil && found.Image != "" {
-		s.layers, err = b.desk.LayersOf(found.Image)
-	}
-	return s, err
-}
-
-func (b *builder) apply(s *stage, index int, command instructions.Command) error {
 	known := s.variables()
-	expand := func(word string) (string, error) { return b.expand(word, known) }
-	switch command.(type) {
-	case *instructions.EnvCommand, *instructions.WorkdirCommand, *instructions.UserCommand, *instructions.CopyCommand, *instructions.AddCommand:
-		if err := command.(instructions.SupportsSingleWordExpansion).Expand(expand); err != nil {
-			return err
-		}
+	if err := b.expandCommand(command, known); err != nil {
+		return err
 	}
 	switch c := command.(type) {
 	case *instructions.ArgCommand:
@@ -217,50 +191,95 @@ func (b *builder) apply(s *stage, index int, command instructions.Command) error
 		s.shell = c.Shell
 	case *instructions.WorkdirCommand:
 		s.defaults.Dir = s.absolute(c.Path)
-		return b.makeWorkDir(s)
+		return b.makeWorkDir(ctx, s)
 	case *instructions.RunCommand:
-		return b.runStep(s, c)
+		return b.runStep(ctx, s, c)
 	case *instructions.CopyCommand:
-		return b.copyStep(s, index, copying{SourcesAndDest: c.SourcesAndDest, from: c.From, owner: c.Chown, mode: c.Chmod})
+		return b.copyStep(ctx, s, copyInstruction{SourcesAndDest: c.SourcesAndDest, from: c.From, owner: c.Chown, mode: c.Chmod})
 	case *instructions.AddCommand:
-		return b.copyStep(s, index, copying{SourcesAndDest: c.SourcesAndDest, owner: c.Chown, mode: c.Chmod, unpack: true})
+		return b.copyStep(ctx, s, copyInstruction{SourcesAndDest: c.SourcesAndDest, owner: c.Chown, mode: c.Chmod, unpacksArchives: true})
 	case *instructions.CmdCommand, *instructions.EntrypointCommand:
-		b.tell(Event{Output: "This is not run. A template starts only its start command.\n"})
+		b.report(Event{Output: "This is not run. A template starts only its start command.\n"})
 	}
 	return nil
 }
 
-func (s *stage) absolute(name string) string {
-	if path.IsAbs(name) {
-		return path.Clean(name)
+// expandCommand replaces the variables in the instructions for which Docker does so. A RUN leaves that to its shell.
+func (b *builder) expandCommand(command instructions.Command, known variables) error {
+	switch command.(type) {
+	case *instructions.EnvCommand, *instructions.WorkdirCommand, *instructions.UserCommand, *instructions.CopyCommand, *instructions.AddCommand:
+		expandable := command.(instructions.SupportsSingleWordExpansion)
+		return expandable.Expand(func(word string) (string, error) { return b.expand(word, known) })
 	}
-	return path.Join("/", s.defaults.Dir, name)
+	return nil
 }
 
-// addLayer has write make a layer, unless an earlier build has under the same key.
-func (b *builder) addLayer(s *stage, key string, write func(io.Writer) error) error {
-	name, cached := b.desk.CachedStep(key)
-	if cached && !b.request.NoCache {
-		b.tell(Event{Output: "cached\n"})
-	} else {
-		reader, writer := io.Pipe()
-		written := make(chan struct{})
-		go func() {
-			defer close(written)
-			writer.CloseWithError(write(writer))
-		}()
-		var err error
-		// A step may run for long before it writes, and must not hold an unpacker meanwhile.
-		buffered := bufio.NewReader(reader)
-		if _, err = buffered.Peek(1); err == nil {
-			name, err = b.desk.Unpack(b.ctx, buffered, "")
-		}
-		_ = reader.Close()
-		if <-written; err != nil {
+func (b *builder) expand(word string, with variables) (string, error) {
+	return expand(b.lexer, word, with)
+}
+
+// declare carries out an ARG. It adds each argument that has a value to declared, and to known for the arguments after it.
+func (b *builder) declare(command *instructions.ArgCommand, declared, known variables) error {
+	for _, argument := range command.Args {
+		value, hasValue, err := b.valueOf(argument, known)
+		if err != nil {
 			return err
 		}
-		b.desk.CacheStep(key, name)
+		if !hasValue {
+			continue
+		}
+		declared[argument.Key] = value
+		known[argument.Key] = value
+		if err := sandbox.CheckDefaults(guest.Defaults{Env: declared}); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// valueOf prefers the request's value to the argument's default, and that default to a global argument of the same name.
+func (b *builder) valueOf(argument instructions.KeyValuePairOptional, known variables) (value string, hasValue bool, err error) {
+	if value, given := b.request.Arguments[argument.Key]; given {
+		return value, true, nil
+	}
+	if argument.Value != nil {
+		value, err := b.expand(*argument.Value, known)
+		return value, true, err
+	}
+	value, hasValue = b.globals[argument.Key]
+	return value, hasValue, nil
+}
+
+func (b *builder) networkOf(s *stage) sandbox.Network { return b.request.Network.Inheriting(s.egress) }
+
+// addLayer adds the tar that write produces to a stage, unless an earlier build has made a layer under the same key.
+func (b *builder) addLayer(ctx context.Context, s *stage, key string, write func(io.Writer) error) error {
+	name, isCached := b.pins.CachedStep(key)
+	if isCached && !b.ignoreCache {
+		b.report(Event{Output: "cached\n"})
+		s.layers = append(s.layers, name)
+		return nil
+	}
+	name, err := b.unpackOutputOf(ctx, write)
+	if err != nil {
+		return err
+	}
+	b.pins.CacheStep(key, name)
 	s.layers = append(s.layers, name)
 	return nil
+}
+
+// unpackOutputOf returns only once write has returned.
+func (b *builder) unpackOutputOf(ctx context.Context, write func(io.Writer) error) (layerName string, _ error) {
+	reader, writer := io.Pipe()
+	var writing sync.WaitGroup
+	writing.Go(func() { writer.CloseWithError(write(writer)) })
+	defer writing.Wait()
+	defer reader.Close()
+	// A step may run for long before it writes, and must not hold an unpacker meanwhile.
+	buffered := bufio.NewReader(reader)
+	if _, err := buffered.Peek(1); err != nil {
+		return "", err
+	}
+	return b.pins.Unpack(ctx, buffered, "")
 }

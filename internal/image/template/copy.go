@@ -1,8 +1,8 @@
 package template
 
 import (
-	"bufio"
 	"cmp"
+	"context"
 	"io"
 	"path"
 	"regexp"
@@ -12,198 +12,240 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
+	"ramet/internal/image/imagecache"
 	"ramet/internal/image/layer"
 	"ramet/internal/sys/errdefs"
 )
 
-// copying is a COPY or an ADD. Neither needs a sandbox.
-type copying struct {
+// copyInstruction is a COPY or an ADD. Neither needs a sandbox.
+type copyInstruction struct {
 	instructions.SourcesAndDest
+	// These are the flags --from, --chown and --chmod.
 	from, owner, mode string
-	unpack            bool
+	unpacksArchives   bool
 }
 
 var archiveName = regexp.MustCompile(`\.(tar|tgz|tbz2?|txz|tar\.(gz|bz2|zst|xz))$`)
 
-func (b *builder) copyStep(s *stage, index int, c copying) error {
-	sourceLayers, where := b.context, "the build's context"
-	if c.from != "" {
-		name, err := b.expand(c.from, b.global)
-		if err != nil {
-			return err
-		}
-		var from *stage
-		if strings.HasPrefix(name, uploadPrefix) {
-			from, err = b.uploaded(name)
-		} else {
-			from, err = b.resolve(name, index)
-		}
-		if err != nil {
-			return err
-		}
-		sourceLayers, where = from.layers, name
-	}
-	var trees openTrees
-	defer trees.close()
-	source, into := trees.merge(b, sourceLayers), trees.merge(b, s.layers)
-	if trees.err != nil {
-		return trees.err
-	}
-	plan := &layer.Copy{Into: into}
-	if err := c.setOwnerAndMode(plan); err != nil {
-		return err
-	}
-	var sources []string
-	for _, pattern := range c.SourcePaths {
-		matches, err := source.Glob(pattern)
-		if err != nil {
-			return err
-		} else if len(sources) > layer.MaxEntries {
-			return errdefs.New(errdefs.TooLarge, "it names more than %d files", layer.MaxEntries)
-		} else if matches == nil && !strings.ContainsAny(pattern, "*?[") {
-			return errdefs.New(errdefs.Invalid, "%.200q is not in %s", pattern, where)
-		}
-		sources = append(sources, matches...)
-	}
-	destination := s.absolute(c.DestPath)
-	intoDir := strings.HasSuffix(c.DestPath, "/") || path.Base(c.DestPath) == "." || into.IsDir(destination) || len(sources)+len(c.SourceContents) > 1
-	placeOf := func(name string) string {
-		if intoDir {
-			return path.Join(destination, path.Base(name))
-		}
-		return destination
-	}
-	for _, name := range sources {
-		var err error
-		if archive := source.Open(name); c.unpack && archive != nil && archiveName.MatchString(name) {
-			err = b.planArchive(plan, &trees, archive, destination, c.owner == "")
-		} else if source.IsDir(name) {
-			err = plan.Add(source, name, destination)
-		} else {
-			err = plan.Add(source, name, placeOf(name))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	for _, inline := range c.SourceContents {
-		text, err := inline.Data, error(nil)
-		if lexer := shell.NewLex('\\'); inline.Expand {
-			lexer.SkipProcessQuotes = true
-			text, err = expand(lexer, text, s.variables())
-		}
-		if err != nil {
-			return err
-		} else if err := plan.AddText(text, placeOf(inline.Path)); err != nil {
-			return err
-		}
-	}
-	return b.addPlanned(s, plan)
+// copySource is where an instruction's files come from.
+type copySource struct {
+	layers []string
+	// description names it in an error.
+	description string
 }
 
-func (b *builder) planArchive(plan *layer.Copy, trees *openTrees, archive io.Reader, destination string, ownOwners bool) error {
-	name, err := b.desk.Unpack(b.ctx, archive, "")
+func (b *builder) copyStep(ctx context.Context, s *stage, c copyInstruction) error {
+	// The source comes first, since it may be a stage whose own steps need a merger.
+	source, err := b.resolveCopySource(ctx, s, c.from)
 	if err != nil {
 		return err
 	}
-	if b.unpacked = append(b.unpacked, name); ownOwners {
-		defer func(owner *[2]uint32) { plan.Owner = owner }(plan.Owner)
-		plan.Owner = nil
-	}
-	unpacked := trees.merge(b, []string{name})
-	if trees.err != nil {
-		return trees.err
-	}
-	return plan.Add(unpacked, "/", destination)
-}
-
-func (b *builder) addPlanned(s *stage, plan *layer.Copy) error {
-	key, err := plan.Key()
-	if err != nil || plan.IsEmpty() {
-		return err
-	}
-	return b.addLayer(s, keyOf("copy", key), plan.WriteTar)
-}
-
-func (b *builder) makeWorkDir(s *stage) error {
-	into, err := b.desk.Merge(s.layers)
+	merger, err := b.pins.NewMerger(ctx)
 	if err != nil {
 		return err
 	}
-	defer into.Close()
-	plan := &layer.Copy{Into: into}
-	plan.Owner, _ = ownerIn(into, s.defaults.User, true) // One that a later step makes gets root's.
-	if _, err := plan.MakeDir(s.defaults.Dir); err != nil {
+	defer merger.Close()
+	planner := &copyPlanner{builder: b, instruction: c, stage: s, merger: merger}
+	if err := planner.planAll(ctx, source); err != nil {
 		return err
 	}
-	return b.addPlanned(s, plan)
+	return b.addPlannedLayer(ctx, s, planner.plan)
 }
 
-func (c copying) setOwnerAndMode(plan *layer.Copy) (err error) {
+func (b *builder) resolveCopySource(ctx context.Context, s *stage, from string) (copySource, error) {
+	if from == "" {
+		return copySource{layers: b.context, description: "the build's context"}, nil
+	}
+	name, err := b.expand(from, b.globals)
+	if err != nil {
+		return copySource{}, err
+	}
+	if upload, isUpload := strings.CutPrefix(name, uploadPrefix); isUpload {
+		layerName, found := b.pins.CachedStep(uploadKey(upload))
+		if !found {
+			return copySource{}, errdefs.New(errdefs.Invalid, "its files have not been uploaded, or have been evicted since")
+		}
+		return copySource{layers: []string{layerName}, description: name}, nil
+	}
+	resolved, err := b.resolve(ctx, name, s.index)
+	if err != nil {
+		return copySource{}, err
+	}
+	return copySource{layers: resolved.layers, description: name}, nil
+}
+
+// copyPlanner works out the layer of one COPY or ADD.
+type copyPlanner struct {
+	builder     *builder
+	instruction copyInstruction
+	stage       *stage
+	merger      *imagecache.Merger
+
+	plan        *layer.Copy
+	destination string
+	// intoDirectory says that the destination is a directory for the files, and not the new name of a single file.
+	intoDirectory bool
+}
+
+func (p *copyPlanner) planAll(ctx context.Context, source copySource) error {
+	from, err := p.merger.Merge(source.layers)
+	if err != nil {
+		return err
+	}
+	into, err := p.merger.Merge(p.stage.layers)
+	if err != nil {
+		return err
+	}
+	p.plan, err = p.instruction.newPlan(into)
+	if err != nil {
+		return err
+	}
+	files, err := matchAll(from, p.instruction.SourcePaths, source.description)
+	if err != nil {
+		return err
+	}
+	p.setDestination(len(files) + len(p.instruction.SourceContents))
+	for _, name := range files {
+		if err := p.planFile(ctx, from, name); err != nil {
+			return err
+		}
+	}
+	for _, document := range p.instruction.SourceContents {
+		if err := p.planHereDocument(document); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// newPlan returns an empty plan with the instruction's owner and mode.
+func (c copyInstruction) newPlan(into *layer.Tree) (*layer.Copy, error) {
+	plan := &layer.Copy{Into: into}
 	if c.mode != "" {
 		mode, err := strconv.ParseUint(c.mode, 8, 12)
 		if err != nil {
-			return errdefs.New(errdefs.Invalid, "--chmod=%.50s is not an octal mode", c.mode)
+			return nil, errdefs.New(errdefs.Invalid, "--chmod=%.50s is not an octal mode", c.mode)
 		}
 		plan.Permissions = new(uint32(mode))
 	}
-	if c.owner != "" || c.from == "" {
-		plan.Owner, err = ownerIn(plan.Into, cmp.Or(c.owner, "0"), false)
+	if c.owner == "" && c.from != "" {
+		return plan, nil // Files from another image keep their owners.
 	}
-	return err
+	owner, err := ownerOfCopies(into, cmp.Or(c.owner, "0"))
+	if err != nil {
+		return nil, err
+	}
+	plan.Owner = &owner
+	return plan, nil
 }
 
-// ownerIn takes USER or USER:GROUP. Without a group, ownGroup chooses the user's own over the one of the same number.
-func ownerIn(tree *layer.Tree, spec string, ownGroup bool) (*[2]uint32, error) {
-	user, group, hasGroup := strings.Cut(spec, ":")
-	uid, gid, found := lookUp(tree, "/etc/passwd", user)
-	if hasGroup && found {
-		gid, _, found = lookUp(tree, "/etc/group", group)
-	} else if _, err := strconv.Atoi(user); err == nil && !ownGroup {
-		gid = uid
+// matchAll returns the paths that the patterns match. Only a pattern with a wildcard may match nothing.
+func matchAll(tree *layer.Tree, patterns []string, description string) ([]string, error) {
+	var all []string
+	for _, pattern := range patterns {
+		matches, err := tree.Glob(pattern)
+		if err != nil {
+			return nil, err
+		}
+		if len(all) > layer.MaxEntries {
+			return nil, errdefs.New(errdefs.TooLarge, "it names more than %d files", layer.MaxEntries)
+		}
+		if matches == nil && !strings.ContainsAny(pattern, "*?[") {
+			return nil, errdefs.New(errdefs.Invalid, "%.200q is not in %s", pattern, description)
+		}
+		all = append(all, matches...)
 	}
-	if !found {
-		return nil, errdefs.New(errdefs.Invalid, "the image has no user or group %.100q", spec)
-	}
-	return &[2]uint32{uid, gid}, nil
+	return all, nil
 }
 
-// lookUp returns the two numbers in a name's line. A number needs none.
-func lookUp(tree *layer.Tree, table, name string) (first, second uint32, found bool) {
-	number := func(text string) (uint32, bool) {
-		n, err := strconv.ParseUint(text, 10, 32)
-		return uint32(n), err == nil
+func (p *copyPlanner) setDestination(sources int) {
+	written := p.instruction.DestPath
+	p.destination = p.stage.absolute(written)
+	looksLikeDirectory := strings.HasSuffix(written, "/") || path.Base(written) == "."
+	p.intoDirectory = looksLikeDirectory || sources > 1 || p.plan.Into.IsDir(p.destination)
+}
+
+func (p *copyPlanner) destinationOf(file string) string {
+	if p.intoDirectory {
+		return path.Join(p.destination, path.Base(file))
 	}
-	if file := tree.Open(table); file != nil {
-		for lines := bufio.NewScanner(file); lines.Scan(); {
-			if row := strings.Split(lines.Text(), ":"); len(row) >= 4 && (row[0] == name || row[2] == name) {
-				first, found = number(row[2])
-				second, _ = number(row[3])
-				return first, second, found
-			}
+	return p.destination
+}
+
+func (p *copyPlanner) planFile(ctx context.Context, from *layer.Tree, name string) error {
+	if p.instruction.unpacksArchives && archiveName.MatchString(name) {
+		if archive := from.Open(name); archive != nil {
+			return p.planArchive(ctx, archive)
 		}
 	}
-	first, found = number(name)
-	return first, first, found || name == "root"
-}
-
-// openTrees are closed together. After an error it opens no more.
-type openTrees struct {
-	all []*layer.Tree
-	err error
-}
-
-func (t *openTrees) merge(b *builder, layers []string) (tree *layer.Tree) {
-	if t.err == nil {
-		if tree, t.err = b.desk.Merge(layers); t.err == nil {
-			t.all = append(t.all, tree)
-		}
+	if from.IsDir(name) {
+		return p.plan.Add(from, name, p.destination)
 	}
-	return tree
+	return p.plan.Add(from, name, p.destinationOf(name))
 }
 
-func (t *openTrees) close() {
-	for _, tree := range t.all {
-		tree.Close()
+func (p *copyPlanner) planArchive(ctx context.Context, archive io.Reader) error {
+	name, err := p.builder.pins.Unpack(ctx, archive, "")
+	if err != nil {
+		return err
 	}
+	p.builder.archives = append(p.builder.archives, name)
+	content, err := p.merger.Merge([]string{name})
+	if err != nil {
+		return err
+	}
+	if p.instruction.owner == "" {
+		// Without --chown, an archive's files keep their owners.
+		owner := p.plan.Owner
+		p.plan.Owner = nil
+		defer func() { p.plan.Owner = owner }()
+	}
+	return p.plan.Add(content, "/", p.destination)
+}
+
+func (p *copyPlanner) planHereDocument(document instructions.SourceContent) error {
+	destination := p.destinationOf(document.Path)
+	if !document.Expand {
+		return p.plan.AddText(document.Data, destination)
+	}
+	lexer := shell.NewLex('\\')
+	lexer.SkipProcessQuotes = true
+	text, err := expand(lexer, document.Data, p.stage.variables())
+	if err != nil {
+		return err
+	}
+	return p.plan.AddText(text, destination)
+}
+
+func (b *builder) addPlannedLayer(ctx context.Context, s *stage, plan *layer.Copy) error {
+	if plan.IsEmpty() {
+		return nil
+	}
+	key, err := plan.Key()
+	if err != nil {
+		return err
+	}
+	return b.addLayer(ctx, s, keyOf("copy", key), plan.WriteTar)
+}
+
+// makeWorkDir adds a layer with the stage's working directory, if the stage lacks that directory.
+func (b *builder) makeWorkDir(ctx context.Context, s *stage) error {
+	merger, err := b.pins.NewMerger(ctx)
+	if err != nil {
+		return err
+	}
+	defer merger.Close()
+	into, err := merger.Merge(s.layers)
+	if err != nil {
+		return err
+	}
+	plan := &layer.Copy{Into: into}
+	// If only a later step makes the user, the directory is root's.
+	if owner, err := ownerOf(into, s.defaults.User); err == nil {
+		plan.Owner = &owner
+	}
+	if _, err := plan.MakeDir(s.defaults.Dir); err != nil {
+		return err
+	}
+	return b.addPlannedLayer(ctx, s, plan)
 }

@@ -10,40 +10,52 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// rationed implements shell.EnvGetter, and hands out only so many bytes.
-type rationed struct {
-	variables
-	left int
-}
+// variables are the values of a Dockerfile's ARG and ENV instructions, by name.
+type variables map[string]string
 
-func (r *rationed) Get(name string) (string, bool) {
-	value, ok := r.variables[name]
-	if r.left -= len(value); r.left < 0 {
-		return "", ok
-	}
-	return value, ok
-}
+const (
+	// maxSubstitutedBytes bounds the values that go into one word, since a few words could otherwise ask for gigabytes.
+	maxSubstitutedBytes = 1 << 20
+	// maxReplaceAllBytes is far lower, since the result of ${a//b/c} can be as long as the product of two lengths.
+	maxReplaceAllBytes = 4 << 10
+)
 
-func (r *rationed) Keys() []string { return slices.Collect(maps.Keys(r.variables)) }
+var replaceAll = regexp.MustCompile(`\$\{[^{}/]*//`)
 
-var replacesAll = regexp.MustCompile(`\$\{[^{}/]*//`)
-
-// expand is bounded, since a few words could otherwise ask for gigabytes.
+// expand replaces the variables in a word.
 func expand(lexer *shell.Lex, word string, with variables) (string, error) {
-	const most, mostToReplaceIn = 1 << 20, 4 << 10
-	ration := &rationed{with, most}
-	if count := len(replacesAll.FindAllString(word, 2)); count > 0 { // That multiplies two lengths.
-		ration.left = mostToReplaceIn - len(word) - (count-1)*most
+	tooMuch := errdefs.New(errdefs.Invalid, "%.100q expands to too much", word)
+	limited := &limitedVariables{values: with, bytesLeft: maxSubstitutedBytes}
+	replacements := len(replaceAll.FindAllString(word, 2))
+	if replacements == 1 {
+		limited.bytesLeft = maxReplaceAllBytes - len(word)
 	}
-	var expanded string
-	var err error
-	if ration.left >= 0 {
-		expanded, _, err = lexer.ProcessWord(word, ration)
+	if replacements > 1 || limited.bytesLeft < 0 {
+		return "", tooMuch
 	}
+	expanded, _, err := lexer.ProcessWord(word, limited)
 	if err != nil {
 		return "", errdefs.New(errdefs.Invalid, "%.500s", err)
-	} else if ration.left < 0 || len(expanded) > 2*most {
-		return "", errdefs.New(errdefs.Invalid, "%.100q expands to too much", word)
+	}
+	if limited.bytesLeft < 0 || len(expanded) > 2*maxSubstitutedBytes {
+		return "", tooMuch
 	}
 	return expanded, nil
 }
+
+// limitedVariables implements shell.EnvGetter. Once it has handed out its bytes, every value is empty.
+type limitedVariables struct {
+	values    variables
+	bytesLeft int
+}
+
+func (v *limitedVariables) Get(name string) (string, bool) {
+	value, found := v.values[name]
+	v.bytesLeft -= len(value)
+	if v.bytesLeft < 0 {
+		return "", found
+	}
+	return value, found
+}
+
+func (v *limitedVariables) Keys() []string { return slices.Collect(maps.Keys(v.values)) }

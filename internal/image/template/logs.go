@@ -1,18 +1,12 @@
 package template
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
-
-	"ramet/internal/sys/errdefs"
 )
 
 // BuildState is how far a build has come.
@@ -35,7 +29,7 @@ type Build struct {
 	StartedAt, EndedAt time.Time
 }
 
-// Log is the end of what a build has said.
+// Log is the end of a build's output.
 type Log struct {
 	// Dropped is how many bytes came before Text.
 	Dropped int64
@@ -48,10 +42,11 @@ type BuildStore interface {
 	// Builds returns the newest first.
 	Builds(ctx context.Context, project string) ([]Build, error)
 	BuildLog(ctx context.Context, project, id string) (Build, Log, error)
-	// TrimBuilds keeps the latest of each name and outcome, among the latest of all. Like DeleteBuilds, it spares those in progress.
+	// TrimBuilds keeps the latest builds of each name and outcome, among the latest of all.
+	// Like DeleteBuilds, it spares the builds in progress.
 	TrimBuilds(ctx context.Context, project string, perOutcome, inAll int) error
 	DeleteBuilds(ctx context.Context, project, name string) error
-	// FailBuilds ends all that are in progress.
+	// FailBuilds ends all builds that are in progress.
 	FailBuilds(ctx context.Context, at time.Time, lastLine string) error
 }
 
@@ -62,169 +57,123 @@ const (
 	MaxBuilds           = 500
 )
 
-const (
-	failurePrefix = "The build failed: "
-	// saveInterval is how much of a log a crash can lose.
-	saveInterval = time.Second
-)
+// saveInterval is how much of a log a crash can lose.
+const saveInterval = time.Second
 
-// liveLog is that of a build in progress.
-type liveLog struct {
-	mu      sync.Mutex
-	build   Build
-	dropped int64
-	text    []byte
-	// changed is closed, and replaced, with each write.
-	changed chan struct{}
+// buildLogs has the logs of the builds in progress, and writes them to the store. A log that cannot be stored fails no build.
+type buildLogs struct {
+	store BuildStore
+
+	mu         sync.Mutex
+	inProgress map[string]*runningLog
 }
 
-func (l *liveLog) writeLocked(text string) {
-	l.text = append(l.text, strings.ToValidUTF8(text, "\uFFFD")...)
-	if cut := len(l.text) - MaxLogBytes; cut > 0 {
-		for !utf8.RuneStart(l.text[cut]) {
-			cut++
-		}
-		l.text, l.dropped = l.text[cut:], l.dropped+int64(cut)
+// runningLog is a log with the goroutine that saves it.
+type runningLog struct {
+	*logBuffer
+	ended  chan struct{}
+	saving sync.WaitGroup
+}
+
+func newBuildLogs(store BuildStore) *buildLogs {
+	return &buildLogs{store: store, inProgress: make(map[string]*runningLog)}
+}
+
+// begin records a build, which gets a random id if it has none. The caller calls end.
+func (l *buildLogs) begin(project, id string, names []string) *runningLog {
+	if id == "" {
+		id = "b" + strings.ToLower(rand.Text()[:19])
 	}
-	close(l.changed)
-	l.changed = make(chan struct{})
-}
-
-func (l *liveLog) writeLineLocked(line string) {
-	if len(l.text) > 0 && l.text[len(l.text)-1] != '\n' {
-		line = "\n" + line
-	}
-	l.writeLocked(line + "\n")
-}
-
-func (l *liveLog) note(event Event) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch pull := event.Pull; {
-	case event.Step != "":
-		l.writeLineLocked("=> " + event.Step)
-	case pull == nil:
-		l.writeLocked(event.Output)
-	case pull.Cached:
-		l.writeLineLocked(fmt.Sprintf("layer %d of %d: here already", pull.Layer, pull.Layers))
-	case pull.Done:
-		l.writeLineLocked(fmt.Sprintf("layer %d of %d: done, %.1f MiB", pull.Layer, pull.Layers, float64(pull.Bytes)/(1<<20)))
-	}
-}
-
-func (l *liveLog) end(err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.build.State, l.build.EndedAt = Succeeded, time.Now().UTC().Truncate(time.Microsecond)
-	if err == nil {
-		l.writeLocked("")
-		return
-	}
-	l.build.State = Failed
-	why := err.Error()
-	if errors.Is(err, context.Canceled) {
-		why = "its caller has left, or the server has stopped"
-	} else if errdefs.From(err).Code == errdefs.Internal {
-		why = "the server failed; its log says why"
-	}
-	l.writeLineLocked(failurePrefix + why)
-}
-
-// since leaves out what lies before an offset.
-func (l *liveLog) since(offset int64) (Build, Log, <-chan struct{}) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	offset = max(offset, l.dropped)
-	return l.build, Log{offset, string(l.text[offset-l.dropped:])}, l.changed
-}
-
-// logged runs a build, and keeps what it tells. A log that cannot be stored fails no build.
-func (c *Catalog) logged(project, id string, names []string, run func(note func(Event)) error) {
-	build := Build{ID: cmp.Or(id, "b"+strings.ToLower(rand.Text()[:19])), Project: project, State: Building, StartedAt: time.Now().UTC().Truncate(time.Microsecond)}
+	build := Build{ID: id, Project: project, Name: withoutTag(names[0]), State: Building, StartedAt: now()}
 	for _, name := range names {
-		var tag string
-		if build.Name, tag, _ = strings.Cut(name, ":"); !slices.Contains(build.Tags, tag) {
+		_, tag, _ := strings.Cut(name, ":")
+		if !slices.Contains(build.Tags, tag) {
 			build.Tags = append(build.Tags, tag)
 		}
 	}
-	live := &liveLog{build: build, changed: make(chan struct{})}
-	save := func() <-chan struct{} {
-		build, log, changed := live.since(0)
-		_ = c.store.PutBuild(context.Background(), build, log)
-		return changed
-	}
-	c.liveLogs.Store(build.ID, live)
-	defer c.liveLogs.Delete(build.ID)
-	changed, ended := save(), make(chan struct{})
-	var saving sync.WaitGroup
-	saving.Go(func() {
-		for ticks := time.Tick(saveInterval); ; {
-			select {
-			case <-ticks:
-				if isClosed(changed) {
-					changed = save()
-				}
-			case <-ended:
-				return
-			}
+	log := &runningLog{logBuffer: newLogBuffer(build, Log{}), ended: make(chan struct{})}
+	l.mu.Lock()
+	l.inProgress[id] = log
+	l.mu.Unlock()
+	changed := l.save(log)
+	log.saving.Go(func() { l.saveChanges(log, changed) })
+	return log
+}
+
+// save returns a channel that is closed by the log's next change.
+func (l *buildLogs) save(log *runningLog) <-chan struct{} {
+	build, text, changed := log.since(0)
+	_ = l.store.PutBuild(context.Background(), build, text)
+	return changed
+}
+
+func (l *buildLogs) saveChanges(log *runningLog, changed <-chan struct{}) {
+	ticks := time.Tick(saveInterval)
+	for {
+		select {
+		case <-ticks:
+		case <-log.ended:
+			return
 		}
-	})
-	err := run(live.note)
-	close(ended)
-	saving.Wait()
-	live.end(err)
-	save()
-	_ = c.store.TrimBuilds(context.Background(), project, MaxBuildsPerOutcome, MaxBuilds) // The next build tries again.
-}
-
-func isClosed(channel <-chan struct{}) bool {
-	select {
-	case <-channel:
-		return true
-	default:
-		return false
+		select {
+		case <-changed:
+			changed = l.save(log)
+		default:
+		}
 	}
 }
 
-// Builds returns a project's recent ones, newest first. A name, if there is one, is NAME for all its tags, or NAME:TAG.
-func (c *Catalog) Builds(ctx context.Context, project, name string) ([]Build, error) {
-	all, err := c.store.Builds(ctx, project)
-	bare, tag, tagged := strings.Cut(name, ":")
-	return slices.DeleteFunc(all, func(b Build) bool {
-		return name != "" && (b.Name != bare || (tagged && !slices.Contains(b.Tags, tag)))
-	}), err
+// end records how a build has ended, and drops the project's oldest builds.
+func (l *buildLogs) end(log *runningLog, result error) {
+	close(log.ended)
+	log.saving.Wait()
+	build := log.finish(result)
+	l.save(log)
+	_ = l.store.TrimBuilds(context.Background(), build.Project, MaxBuildsPerOutcome, MaxBuilds) // The next build tries again.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.inProgress, build.ID)
 }
 
-// ReadLog finds a build. The function that it returns passes on the log, with follow until the build ends, and returns the build as it is then.
+// findRunning returns nil unless this server is running such a build.
+func (l *buildLogs) findRunning(project, id string) *logBuffer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	log := l.inProgress[id]
+	if log == nil || log.build.Project != project {
+		return nil
+	}
+	return log.logBuffer
+}
+
+// Builds returns a project's recent builds, the newest first. A name, if there is one, is NAME for all its tags, or NAME:TAG.
+func (c *Catalog) Builds(ctx context.Context, project, name string) ([]Build, error) {
+	builds, err := c.store.Builds(ctx, project)
+	if err != nil || name == "" {
+		return builds, err
+	}
+	bare, tag, hasTag := strings.Cut(name, ":")
+	return slices.DeleteFunc(builds, func(b Build) bool {
+		return b.Name != bare || (hasTag && !slices.Contains(b.Tags, tag))
+	}), nil
+}
+
+// ReadLog finds a build. The function that it returns passes the log to take, and returns the build as it is by then.
+// With follow, that function goes on until the build has ended.
 func (c *Catalog) ReadLog(ctx context.Context, project, id string, follow bool) (func(take func(text string) error) (Build, error), error) {
-	var live *liveLog
-	if found, running := c.liveLogs.Load(id); running && found.(*liveLog).build.Project == project {
-		live = found.(*liveLog)
-	} else if build, log, err := c.store.BuildLog(ctx, project, id); err == nil {
-		live, follow = &liveLog{build: build, dropped: log.Dropped, text: []byte(log.Text)}, false
-	} else {
+	running := c.logs.findRunning(project, id)
+	if running != nil && follow {
+		return func(take func(string) error) (Build, error) { return running.follow(ctx, take) }, nil
+	}
+	if running != nil {
+		return running.read, nil
+	}
+	build, log, err := c.store.BuildLog(ctx, project, id)
+	if err != nil {
 		return nil, err
 	}
-	return func(take func(string) error) (Build, error) {
-		for offset := int64(0); ; {
-			build, log, changed := live.since(offset)
-			text := log.Text
-			if log.Dropped > offset {
-				text = fmt.Sprintf("[%d bytes are left out]\n%s", log.Dropped-offset, text)
-			}
-			if offset = log.Dropped + int64(len(log.Text)); text != "" {
-				if err := take(text); err != nil {
-					return build, err
-				}
-			}
-			if !follow || build.State != Building {
-				return build, nil
-			}
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				return build, context.Cause(ctx)
-			}
-		}
-	}, nil
+	return newLogBuffer(build, log).read, nil
 }
+
+// now has the precision that the store keeps.
+func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }

@@ -3,8 +3,6 @@ package template
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -17,87 +15,121 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// A step gets at least this much memory, since compilers want more than most programs.
-const stepMemoryMiB = 2048
+const (
+	// minStepMemoryMiB is more than a sandbox's default, since compilers need more than most programs.
+	minStepMemoryMiB = 2048
+	// scriptPath is in memory, so the script does not become part of the layer.
+	scriptPath = "/dev/shm/script"
+	// maxEventRunes keeps events small, since a build keeps its latest ones for the callers that join late.
+	maxEventRunes = 2048
+)
 
-// scriptPath is in memory, so it is no part of the layer.
-const scriptPath = "/dev/shm/script"
+// runJob is a RUN instruction, ready to run.
+type runJob struct {
+	command guest.Command
+	// script, if it is set, is written to scriptPath first.
+	script  string
+	network sandbox.Network
+}
 
-func (b *builder) runStep(s *stage, c *instructions.RunCommand) error {
-	argv, script := c.CmdLine, ""
-	if len(c.Files) > 0 && parser.MustParseHeredoc(argv[0]) != nil {
-		if argv = []string{c.Files[0].Data}; c.Files[0].Chomp {
-			argv[0] = parser.ChompHeredocContent(argv[0])
-		}
-		if strings.HasPrefix(argv[0], "#!") {
-			argv, script = []string{scriptPath}, argv[0]
-		}
-	} else {
-		for _, file := range c.Files {
-			argv = []string{argv[0] + "\n" + file.Data + file.Name}
-		}
-	}
+// runStep runs a command in a sandbox, and makes a layer of what the command has changed.
+func (b *builder) runStep(ctx context.Context, s *stage, c *instructions.RunCommand) error {
+	argv, script := commandLineOf(c)
 	if c.PrependShell {
 		argv = append(slices.Clone(s.shell), strings.Join(argv, " "))
 	}
-	command := guest.Command{Argv: argv, Env: s.variables()}
-	network := b.networkOf(s)
-	inputs := []any{"run", s.layers, s.defaults, command, script, network.Secrets}
-	if network.Disabled || network.Allow != nil || len(network.Deny) > 0 { // A layer that was made under wider rules may hold what these forbid.
-		inputs = append(inputs, network.Disabled, network.Lists)
-	}
-	return b.addLayer(s, keyOf(inputs...), func(w io.Writer) error {
-		image, err := b.desk.Assemble(b.ctx, s.layers)
-		if err != nil {
-			return err
-		}
-		blueprint := b.blueprintOf(Record{Image: image, Defaults: s.defaults, Settings: Settings{Isolation: b.request.Isolation, CPUs: b.request.CPUs, DiskMiB: b.request.DiskMiB}})
-		blueprint.Resources.MemoryMiB = max(b.request.MemoryMiB, stepMemoryMiB)
-		if _, err := b.sandboxes.Complete(blueprint); err != nil {
-			blueprint.Resources.MemoryMiB = b.request.MemoryMiB // The host is small.
-		}
-		record, err := b.sandboxes.Create(b.ctx, b.project, sandbox.CreateRequest{
-			Source: sandbox.Source{Template: sandbox.BuildLabel}, Spec: &blueprint, TTL: buildTimeout, Network: network,
-		})
-		if err != nil {
-			return err
-		}
-		defer b.sandboxes.Delete(context.WithoutCancel(b.ctx), b.project, record.ID) //nolint:errcheck // The next start ends it otherwise.
-		if err := b.execute(record.ID, command, script); err != nil {
-			return err
-		}
-		return b.sandboxes.WriteLayer(b.ctx, b.project, record.ID, w)
-	})
+	job := runJob{command: guest.Command{Argv: argv, Env: s.variables()}, script: script, network: b.networkOf(s)}
+	return b.addLayer(ctx, s, job.cacheKey(s), func(w io.Writer) error { return b.runInSandbox(ctx, s, job, w) })
 }
 
-func (b *builder) execute(id string, command guest.Command, script string) error {
-	g, err := b.sandboxes.Guest(b.ctx, b.project, id)
-	if err == nil && script != "" {
-		_, err = g.Write(b.ctx, guest.FileRequest{Path: scriptPath, User: "root", Mode: new(uint32(0o755))}, strings.NewReader(script))
+// commandLineOf resolves an instruction's here-documents. One that begins with #! becomes a script.
+func commandLineOf(c *instructions.RunCommand) (argv []string, script string) {
+	if len(c.Files) == 0 {
+		return c.CmdLine, ""
 	}
-	if err != nil {
-		return err
-	} else if err := g.Prepare(&command, "", nil); err != nil {
-		return err
-	}
-	output, err := g.Run(b.ctx, command, nil)
-	if err != nil {
-		return err
-	}
-	defer output.Close()
-	for output.WholeCharacters = true; ; {
-		chunk, err := output.Next()
-		switch exit := output.Process.Exit; {
-		case err == nil:
-			for part := range slices.Chunk([]rune(string(chunk.Data)), 2048) { // Events are kept for a while.
-				b.tell(Event{Output: string(part)})
-			}
-		case !errors.Is(err, io.EOF) || exit == nil:
-			return cmp.Or(context.Cause(b.ctx), err)
-		case exit.Code != 0:
-			return errdefs.New(errdefs.Invalid, "%s", strings.TrimSuffix(fmt.Sprintf("it ended with code %d: %s", exit.Code, exit.Detail), ": "))
-		default:
-			return nil
+	if parser.MustParseHeredoc(c.CmdLine[0]) == nil {
+		// The documents are input to a command, so the shell gets them as they were written.
+		line := c.CmdLine[0]
+		for _, file := range c.Files {
+			line += "\n" + file.Data + file.Name
 		}
+		return []string{line}, ""
+	}
+	text := c.Files[0].Data
+	if c.Files[0].Chomp {
+		text = parser.ChompHeredocContent(text)
+	}
+	if strings.HasPrefix(text, "#!") {
+		return []string{scriptPath}, text
+	}
+	return []string{text}, ""
+}
+
+func (j runJob) cacheKey(s *stage) string {
+	inputs := []any{"run", s.layers, s.defaults, j.command, j.script, j.network.Secrets}
+	// A layer that was made under wider rules may hold what these rules forbid.
+	hasRules := j.network.Disabled || j.network.Allow != nil || len(j.network.Deny) > 0
+	if hasRules {
+		inputs = append(inputs, j.network.Disabled, j.network.Lists)
+	}
+	return keyOf(inputs...)
+}
+
+func (b *builder) runInSandbox(ctx context.Context, s *stage, job runJob, layerTar io.Writer) error {
+	image, err := b.pins.Assemble(ctx, s.layers)
+	if err != nil {
+		return err
+	}
+	sandboxes := b.catalog.sandboxes
+	record, err := sandboxes.Create(ctx, b.project, sandbox.CreateRequest{
+		Source:  sandbox.Source{Template: sandbox.BuildLabel},
+		Spec:    new(b.specForStep(image, s.defaults)),
+		TTL:     buildTimeout,
+		Network: job.network,
+	})
+	if err != nil {
+		return err
+	}
+	defer sandboxes.Delete(context.WithoutCancel(ctx), b.project, record.ID) //nolint:errcheck // If this fails, the next start ends the sandbox.
+	if err := b.execute(ctx, record.ID, job); err != nil {
+		return err
+	}
+	return sandboxes.WriteLayer(ctx, b.project, record.ID, layerTar)
+}
+
+func (b *builder) specForStep(image string, defaults guest.Defaults) sandbox.TemplateSpec {
+	wanted := b.request.Settings
+	settings := Settings{Isolation: wanted.Isolation, CPUs: wanted.CPUs, DiskMiB: wanted.DiskMiB, MemoryMiB: max(wanted.MemoryMiB, minStepMemoryMiB)}
+	spec := b.catalog.specOf(Record{Image: image, Defaults: defaults, Settings: settings})
+	if _, err := b.catalog.sandboxes.Complete(spec); err != nil {
+		spec.Resources.MemoryMiB = wanted.MemoryMiB // The host is too small for more.
+	}
+	return spec
+}
+
+func (b *builder) execute(ctx context.Context, id string, job runJob) error {
+	sandboxes := b.catalog.sandboxes
+	if job.script != "" {
+		file := guest.FileRequest{Path: scriptPath, User: "root", Mode: new(uint32(0o755))}
+		if err := sandboxes.WriteFile(ctx, b.project, id, file, strings.NewReader(job.script)); err != nil {
+			return err
+		}
+	}
+	exit, err := sandboxes.Run(ctx, b.project, id, job.command, b.reportOutput)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	if exit.Code == 0 {
+		return nil
+	}
+	if exit.Detail == "" {
+		return errdefs.New(errdefs.Invalid, "it ended with code %d", exit.Code)
+	}
+	return errdefs.New(errdefs.Invalid, "it ended with code %d: %s", exit.Code, exit.Detail)
+}
+
+func (b *builder) reportOutput(text string) {
+	for part := range slices.Chunk([]rune(text), maxEventRunes) {
+		b.report(Event{Output: string(part)})
 	}
 }

@@ -42,8 +42,8 @@ type Local interface {
 type Images interface {
 	// Share uploads an image to the bucket.
 	Share(ctx context.Context, project, name string) error
-	// Bring downloads an image from the bucket, unless this node has it.
-	Bring(ctx context.Context, name string) error
+	// Fetch downloads an image from the bucket, unless this node has it.
+	Fetch(ctx context.Context, name string) error
 }
 
 func manifestNames(snapshots []string) []string {

@@ -60,7 +60,7 @@ func (s *Snapshots) fetch(ctx context.Context, name string, manifest openManifes
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelFiles)
 	if needs.Image != "" {
-		group.Go(func() error { return s.Images.Bring(ctx, needs.Image) })
+		group.Go(func() error { return s.Images.Fetch(ctx, needs.Image) })
 	}
 	if needs.Runtime != "" && options.withRuntime {
 		group.Go(func() error { return s.fetchRuntime(ctx, needs.Runtime) })

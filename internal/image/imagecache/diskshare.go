@@ -1,0 +1,85 @@
+package imagecache
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"ramet/internal/image/builtin"
+	"ramet/internal/image/layer"
+	"ramet/internal/sys/errdefs"
+)
+
+// shareCheckInterval is how often a project's room is checked while one of its layers is unpacked.
+const shareCheckInterval = 25 * time.Millisecond
+
+// DiskHeldBy is a fairshare.Measure of a project's images, layers and cached steps.
+func (c *Cache) DiskHeldBy(project string) (int64, error) {
+	entries, err := os.ReadDir(c.config.Dir)
+	if err != nil {
+		return 0, err
+	}
+	scope := builtin.Scope(project)
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), scope) {
+			continue
+		}
+		info, err := entry.Info()
+		if err != nil {
+			continue // The file has just been removed.
+		}
+		files = append(files, info)
+	}
+	return diskBytes(files), nil
+}
+
+// checkShare fails once the project has used up its share of the disk.
+func (p *PinSet) checkShare() error {
+	if p.cache.config.Disk.RoomToStore(p.project) < 0 {
+		return p.errNoRoom()
+	}
+	return nil
+}
+
+func (p *PinSet) errNoRoom() error { return p.cache.config.Disk.Refusal(p.project, "the image") }
+
+func (p *PinSet) unpackWithinShare(ctx context.Context, source io.Reader, data, index *os.File) (layer.Unpacked, error) {
+	config := p.cache.config
+	room := config.Disk.RoomToStore(p.project)
+	if room < 0 {
+		return layer.Unpacked{}, p.errNoRoom()
+	}
+	ctx, stop := p.untilShareIsUsed(ctx)
+	defer stop()
+	maxBytes := int64(config.MaxImageMiB) << 20
+	unpacked, err := layer.Unpack(ctx, config.Unpackers, source, data, index, min(maxBytes, room))
+	if room < maxBytes && errdefs.Is(err, errdefs.TooLarge) {
+		return unpacked, p.errNoRoom()
+	}
+	return unpacked, err
+}
+
+// untilShareIsUsed returns a context that ends once the project has no more room. Several unpackers may be
+// using the same room, and a few compressed bytes can keep each of them writing for long, so the check goes by time.
+func (p *PinSet) untilShareIsUsed(parent context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(parent)
+	go func() {
+		ticks := time.Tick(shareCheckInterval)
+		for {
+			select {
+			case <-ticks:
+			case <-ctx.Done():
+				return
+			}
+			if err := p.checkShare(); err != nil {
+				cancel(err)
+				return
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}

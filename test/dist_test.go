@@ -35,7 +35,7 @@ func TestPackageFiles(t *testing.T) {
 	must(t, onHostNetwork(func() error {
 		return shell.shell(dir, "python3 -m venv v && v/bin/pip install "+name+"-py3-none-any.whl && npm install --no-audit --no-update-notifier --prefix . "+name+".tgz").Run()
 	}))
-	equal(t, s.script(dir, "v/bin/python <<'END'\n"+readmeBlock(t, "import Sandbox")+"END"), "['42', '42', '42']")
+	equal(t, s.script(dir, "v/bin/python <<'END'\n"+readmeBlock(t, "import Sandbox")+"END"), "[1, 2, 3]")
 	equal(t, s.script(dir, `node -e 'require("ramet").Sandbox.create().then((s) => s.fork(1)).then(([s]) => s.run("echo node")).then((r) => console.log(r.stdout))'`), "node")
 
 	var sbom struct{ Components []struct{ Name string } }

@@ -30,7 +30,7 @@ func readmeBlock(t *testing.T, words string) string {
 func TestREADMEExamples(t *testing.T) {
 	s, dir := startServer(t), t.TempDir()
 	must(t, os.WriteFile(dir+"/example.py", []byte(readmeBlock(t, "import Sandbox")), 0o600))
-	equal(t, s.script(dir, packages+"/python/bin/python example.py"), "['42', '42', '42']")
+	equal(t, s.script(dir, packages+"/python/bin/python example.py"), "[1, 2, 3]")
 	equal(t, s.script(dir, "set -e\n"+readmeBlock(t, "ramet run")), "42\n3")
 	equal(t, s.script("/", "ramet ls --json"), "[]")
 }

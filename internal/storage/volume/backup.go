@@ -3,7 +3,6 @@ package volume
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -27,17 +26,17 @@ type Sink interface {
 	AddData(data []byte, offset int64) error
 }
 
-// Held are the volumes of one moment. One that is deleted keeps its files until they are released.
+// Held are the volumes that existed at one moment. A volume that is deleted afterwards keeps its files until Release.
 type Held struct{ folders []*folder }
 
-// Hold runs something while no volume is made or deleted, and holds those that there are. There may be only one Held at a time.
+// Hold calls meanwhile while no volume is made or deleted, and then holds all the volumes. There may be only one Held at a time.
 func (s *Service) Hold(meanwhile func() error) (Held, error) {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if err := meanwhile(); err != nil {
 		return Held{}, err
 	}
-	held := Held{s.ownedBy("")}
+	held := Held{folders: s.ownedBy("")}
 	for _, f := range held.folders {
 		f.mu.Lock()
 		f.held = true
@@ -46,7 +45,7 @@ func (s *Service) Hold(meanwhile func() error) (Held, error) {
 	return held, nil
 }
 
-// Release finishes the deletes that have waited.
+// Release ends the hold, and finishes the deletes that have waited for it.
 func (h Held) Release() (err error) {
 	for _, f := range h.folders {
 		f.mu.Lock()
@@ -58,19 +57,6 @@ func (h Held) Release() (err error) {
 		}
 	}
 	return err
-}
-
-// destroy removes a volume's files, or if it is held leaves that to the release.
-func (f *folder) destroy() error {
-	f.mu.Lock()
-	f.gone = true
-	isHeld := f.held
-	f.mu.Unlock()
-	if isHeld {
-		return nil
-	}
-	f.abandon()
-	return os.RemoveAll(f.path)
 }
 
 // CopyTo gives each volume as it is when its turn comes, whatever is written to it meanwhile.
@@ -88,7 +74,7 @@ func (f *folder) copyTo(to Sink) error {
 	if err != nil {
 		return err
 	}
-	defer z.thaw()
+	defer z.release()
 	for _, n := range z.nodes {
 		if err := z.copyNode(n, to); err != nil {
 			return err

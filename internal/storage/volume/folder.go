@@ -18,30 +18,32 @@ import (
 
 type fileID = calls.FileID
 
-// folder is a volume's directory. Its methods return bare errnos, and take names as clean does.
+// folder is a volume's directory on the host. Its methods take the names that isClean accepts, and return bare errnos.
 type folder struct {
 	// Record is constant, but for SizeMiB. That is written under Service.changing and mu.
 	Record
 	path string
-	// diskLeft is its project's room, and hostDiskLeft that of all.
-	diskLeft, hostDiskLeft func() int64
-	opened                 *openFiles
-	// layout is as package calls describes it. It is raised after the change.
+	// diskLeft returns how much more the volume's project may store, and hostDiskLeft how much the host can spare.
+	diskLeft     func() int64
+	hostDiskLeft func() int64
+	opened       *openFiles
+	// layout is the value of calls.Results.Layout. It is raised after the change.
 	layout atomic.Int64
-	// moved is set once its files carry their ids.
+	// moved is set once the volume's files carry their ids as extended attributes.
 	moved atomic.Bool
 
-	// lastUsed is used as of the last change, for whoever cannot wait for mu.
+	// lastUsed is the value of used after the last change, for whoever cannot wait for mu.
 	lastUsed atomic.Int64
 
 	// mu is held for every change, which keeps used exact and appends whole.
 	mu sync.Mutex
-	// used is -1 until it has been counted.
-	used  int64
-	pins  map[fileID]*pin
+	// used is the bytes that count against the volume's size, or notCounted.
+	used int64
+	pins map[fileID]*pin
+	// gone is set once the volume has been deleted, or has left this node.
 	gone  bool
 	dirty dirtySet
-	// held is set throughout a backup, and frozen while that reads this volume.
+	// held is set throughout a backup, and frozen while the backup reads this volume.
 	held   bool
 	frozen *frozen
 
@@ -53,6 +55,9 @@ type folder struct {
 func isClean(name string) bool {
 	return len(name) <= calls.MaxPath && !strings.ContainsRune(name, 0) && path.Clean("/"+name) == "/"+name
 }
+
+// parentOf returns the directory of a clean name. The root is its own parent.
+func parentOf(name string) string { return path.Dir("/" + name)[1:] }
 
 // open follows no link, and crosses no mount. With O_PATH, the last part may be a link.
 func (f *folder) open(name string, flags int) (*os.File, error) {
@@ -70,8 +75,8 @@ func (f *folder) open(name string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// in lends a name's directory.
-func (f *folder) in(name string, use func(dir int, base string) error) error {
+// inParent opens the directory that holds a name, and lends it to use with the last part of the name.
+func (f *folder) inParent(name string, use func(dir int, base string) error) error {
 	if name == "" {
 		return unix.EBUSY
 	}
@@ -84,23 +89,36 @@ func (f *folder) in(name string, use func(dir int, base string) error) error {
 	return use(int(dir.Fd()), base)
 }
 
+// attributesAt describes a name in a directory as a guest is to see it, or with no name the descriptor itself.
 func (f *folder) attributesAt(dir int, base string) (calls.Attributes, error) {
 	var s unix.Statx_t
 	err := unix.Statx(dir, base, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &s)
-	s.Uid, s.Gid = rootless.GuestOwner(s.Uid, s.Gid)
-	nanoseconds := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
-	a := calls.Attributes{
-		FileID: fileID{Inode: s.Ino, Born: nanoseconds(s.Btime)}, Mode: uint32(s.Mode), UID: s.Uid, GID: s.Gid, Links: s.Nlink,
-		Size: int64(s.Size), Blocks: int64(s.Blocks), Accessed: nanoseconds(s.Atime), Modified: nanoseconds(s.Mtime), Changed: nanoseconds(s.Ctime),
+	if err != nil {
+		return calls.Attributes{}, err
 	}
-	if err == nil && f.moved.Load() {
+	uid, gid := rootless.GuestOwner(s.Uid, s.Gid)
+	a := calls.Attributes{
+		FileID:   fileID{Inode: s.Ino, Born: nanoseconds(s.Btime)},
+		Mode:     uint32(s.Mode),
+		UID:      uid,
+		GID:      gid,
+		Links:    s.Nlink,
+		Size:     int64(s.Size),
+		Blocks:   int64(s.Blocks),
+		Accessed: nanoseconds(s.Atime),
+		Modified: nanoseconds(s.Mtime),
+		Changed:  nanoseconds(s.Ctime),
+	}
+	if f.moved.Load() {
 		a.FileID = idAfterMove(dir, base, a)
 	}
-	if kindOf(a) == unix.S_IFREG {
+	if kindOf(a) == unix.S_IFREG { // The links that keep a removed file for its machines are no names on the volume.
 		a.Links -= min(a.Links, f.opened.links(f.fileOf(a.FileID)))
 	}
-	return a, err
+	return a, nil
 }
+
+func nanoseconds(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
 
 func (f *folder) attributesOf(file *os.File) (calls.Attributes, error) {
 	return f.attributesAt(int(file.Fd()), "")
@@ -108,22 +126,17 @@ func (f *folder) attributesOf(file *os.File) (calls.Attributes, error) {
 
 func kindOf(a calls.Attributes) uint32 { return a.Mode & unix.S_IFMT }
 
+// hasContent reports whether a file is a regular one or a directory.
+func hasContent(a calls.Attributes) bool {
+	return kindOf(a) == unix.S_IFREG || kindOf(a) == unix.S_IFDIR
+}
+
 // openAny opens a regular file or a directory for its data, and anything else only as a path.
 // It looks first, since opening a host's device or pipe could have effects.
 func (f *folder) openAny(name string, wanted fileID) (*os.File, calls.Attributes, error) {
-	found, err := f.open(name, unix.O_PATH)
-	var a calls.Attributes
-	if err == nil {
-		a, err = f.attributesOf(found)
-	}
-	if wanted != (fileID{}) && (err == unix.ENOENT || err == unix.ENOTDIR || (err == nil && a.FileID != wanted)) {
-		err = unix.ESTALE
-	}
-	if err != nil {
-		_ = found.Close()
-		return nil, a, err
-	} else if kindOf(a) != unix.S_IFREG && kindOf(a) != unix.S_IFDIR {
-		return found, a, nil
+	found, a, err := f.openPath(name, wanted)
+	if err != nil || !hasContent(a) {
+		return found, a, err
 	}
 	defer found.Close()
 	flags := unix.O_RDONLY
@@ -136,6 +149,30 @@ func (f *folder) openAny(name string, wanted fileID) (*os.File, calls.Attributes
 	}
 	return os.NewFile(uintptr(fd), name), a, nil
 }
+
+// openPath opens a name with O_PATH. Unless wanted is zero, it returns ESTALE if the name no longer leads to that file.
+func (f *folder) openPath(name string, wanted fileID) (*os.File, calls.Attributes, error) {
+	isKnown := wanted != fileID{}
+	found, err := f.open(name, unix.O_PATH)
+	if isKnown && (err == unix.ENOENT || err == unix.ENOTDIR) {
+		err = unix.ESTALE
+	}
+	if err != nil {
+		return nil, calls.Attributes{}, err
+	}
+	a, err := f.attributesOf(found)
+	if err == nil && isKnown && a.FileID != wanted {
+		err = unix.ESTALE
+	}
+	if err != nil {
+		_ = found.Close() // It is only a path.
+		return nil, calls.Attributes{}, err
+	}
+	return found, a, nil
+}
+
+// visitor is given each name of a walk, and says whether to walk below it.
+type visitor func(name string, a calls.Attributes) (descend bool, err error)
 
 func (f *folder) stat(name string) (calls.Attributes, error) {
 	found, err := f.open(name, unix.O_PATH)
@@ -151,38 +188,51 @@ func (f *folder) exists(name string) bool {
 	return err == nil
 }
 
-// walk visits what is in a directory, and if visit says so below that, each directory before its contents.
+func (f *folder) readLink(name string) (target string, err error) {
+	err = f.inParent(name, func(dir int, base string) error {
+		buffer := make([]byte, unix.PathMax)
+		length, err := unix.Readlinkat(dir, base, buffer)
+		target = string(buffer[:max(length, 0)])
+		return err
+	})
+	return target, err
+}
+
+// walk visits what is in a directory, each directory before its contents. It passes over what goes meanwhile.
 // It holds only a few names of each level, since a guest can make millions.
-func (f *folder) walk(name string, visit func(name string, a calls.Attributes) (descend bool, err error)) error {
+func (f *folder) walk(name string, visit visitor) error {
 	dir, err := f.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err == unix.ENOENT || err == unix.EXDEV {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	for err == nil {
-		var children []string
-		children, err = dir.Readdirnames(64)
-		for i := 0; err == nil && i < len(children); i++ {
-			if a, gone := f.attributesAt(int(dir.Fd()), children[i]); gone == nil {
-				var descend bool
-				if descend, err = visit(path.Join(name, children[i]), a); err == nil && descend && kindOf(a) == unix.S_IFDIR {
-					err = f.walk(path.Join(name, children[i]), visit)
-				}
-			}
-		}
+	for {
+		children, err := dir.Readdirnames(64)
 		if len(children) == 0 && (err == io.EOF || errors.Is(err, unix.ENOENT)) {
 			return nil
 		}
+		if err != nil {
+			return err
+		}
+		for _, base := range children {
+			a, err := f.attributesAt(int(dir.Fd()), base)
+			if err != nil {
+				continue
+			}
+			if err := f.walkChild(path.Join(name, base), a, visit); err != nil {
+				return err
+			}
+		}
 	}
-	return err
 }
 
-// errnoOf returns what a guest is told of an error.
-func errnoOf(err error) unix.Errno {
-	if errno, ok := errors.AsType[unix.Errno](err); ok || err == nil {
-		return errno
+func (f *folder) walkChild(name string, a calls.Attributes, visit visitor) error {
+	descend, err := visit(name, a)
+	if err != nil || !descend || kindOf(a) != unix.S_IFDIR {
+		return err
 	}
-	return unix.EIO
+	return f.walk(name, visit)
 }

@@ -108,13 +108,11 @@ func (z *frozen) list(n *node, name string) error {
 	switch kindOf(n.was) {
 	case unix.S_IFLNK:
 		z.nodes = append(z.nodes, n)
-		return z.folder.in(name, func(dir int, base string) error {
-			target := make([]byte, n.was.Size)
-			if _, err := unix.Readlinkat(dir, base, target); err != nil {
-				return err
-			}
-			return z.save(n, 0, target)
-		})
+		target, err := z.folder.readLink(name)
+		if err != nil {
+			return err
+		}
+		return z.save(n, 0, []byte(target))
 	case unix.S_IFREG, unix.S_IFDIR:
 		z.nodes = append(z.nodes, n)
 		n.first = z.byID[n.was.FileID]
@@ -125,7 +123,7 @@ func (z *frozen) list(n *node, name string) error {
 	return nil
 }
 
-func (z *frozen) thaw() {
+func (z *frozen) release() {
 	z.folder.mu.Lock()
 	defer z.folder.mu.Unlock()
 	z.folder.frozen = nil
@@ -156,20 +154,6 @@ func (n *node) readBlock(from *os.File, at, offset int64) ([]byte, error) {
 	return data, nil
 }
 
-func (z *frozen) saveBlock(n *node, file *os.File, offset int64) error {
-	if _, isSaved := n.saved[offset]; isSaved {
-		return nil
-	}
-	if z.folder.hostDiskLeft() < 0 {
-		return errNoRoomToFreeze
-	}
-	data, err := n.readBlock(file, offset, offset)
-	if err != nil {
-		return err
-	}
-	return z.save(n, offset, data)
-}
-
 // eachDataBlock passes over a file's holes.
 func eachDataBlock(file *os.File, from, to int64, visit func(offset int64) error) error {
 	for from < to {
@@ -189,74 +173,11 @@ func eachDataBlock(file *os.File, from, to int64, visit func(offset int64) error
 	return nil
 }
 
-// needs returns nil unless a file's data is still to be read.
-func (z *frozen) needs(id fileID) *node {
-	if z == nil || z.err != nil || z.byID[id] == nil || kindOf(z.byID[id].was) != unix.S_IFREG {
-		return nil
-	}
-	return z.byID[id]
-}
-
-func (z *frozen) beforeWrite(file *os.File, id fileID, from, to int64) {
-	n := z.needs(id)
-	if n == nil {
-		return
-	}
-	for offset := from - from%savedBlock; offset < min(to, n.was.Size) && z.err == nil; offset += savedBlock {
-		z.err = z.saveBlock(n, file, offset)
-	}
-}
-
-func (z *frozen) beforeTruncate(file *os.File, id fileID, length int64) {
-	if n := z.needs(id); n != nil {
-		z.err = eachDataBlock(file, length, n.was.Size, func(offset int64) error { return z.saveBlock(n, file, offset) })
-	}
-}
-
-func (z *frozen) beforeUnlink(name string, id fileID) {
-	n := z.needs(id)
-	if n == nil || n.file != nil || n.nameNow() != name {
-		return
-	}
-	file, _, err := z.folder.openAny(name, id)
-	if err != nil {
-		z.err = err
-		return
-	}
-	if n.was.Size >= largeFile && z.keptOpen < maxKeptOpen {
-		n.file = file
-		z.keptOpen++
-		return
-	}
-	defer file.Close()
-	z.beforeTruncate(file, id, 0)
-	n.allSaved = true
-	z.forget(n)
-}
-
 func (z *frozen) forget(n *node) {
 	if z.byID[n.was.FileID] == n {
 		delete(z.byID, n.was.FileID)
 	}
 	delete(z.moved, n)
-}
-
-func (z *frozen) afterRename(from, to string, renamed calls.Attributes) {
-	if z == nil {
-		return
-	}
-	if n := z.byID[renamed.FileID]; n != nil && n.nameNow() == from {
-		n.movedTo = to
-		z.moved[n] = true
-	}
-	if kindOf(renamed) != unix.S_IFDIR {
-		return
-	}
-	for n := range z.moved {
-		if below, isBelow := strings.CutPrefix(n.movedTo, from+"/"); isBelow {
-			n.movedTo = to + "/" + below
-		}
-	}
 }
 
 // readFile gives the present data first, and then the saved blocks, which replace whatever had changed in that.
@@ -268,7 +189,8 @@ func (z *frozen) readFile(n *node, to Sink) error {
 	if file != nil {
 		err = eachDataBlock(file, 0, n.was.Size, func(offset int64) error { return n.copyBlock(file, offset, offset, to) })
 	}
-	if err := errors.Join(err, z.endReading(n)); err != nil {
+	endErr := z.endReading(n)
+	if err := errors.Join(err, endErr); err != nil {
 		return err
 	}
 	for offset, at := range n.saved {

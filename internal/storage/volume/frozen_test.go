@@ -92,7 +92,7 @@ func (b bench) changeAtRandom(t *rapid.T) {
 		request.Offset = place.Draw(t, "offset")
 		request.Data = bytes.Repeat([]byte{rapid.Byte().Draw(t, "byte")}, rapid.SampledFrom([]int{1, 9, savedBlock}).Draw(t, "count"))
 	}
-	b.answer(request)
+	b.handle(request)
 }
 
 func TestCopyIsOfOneMomentWhateverIsChangedMeanwhile(outer *testing.T) {
@@ -134,7 +134,7 @@ func TestHeldVolumeOutlastsItsDeleteAndAFullDiskFailsOnlyTheCopy(t *testing.T) {
 	sink := &copied{entries: make(map[string]Entry), data: make(map[string][]byte)}
 	sink.meanwhile = func() {
 		b.folder.hostDiskLeft = func() int64 { return -1 }
-		b.answer(&calls.Request{Mount: writable.Key(), Path: "a", Arguments: calls.Arguments{Op: calls.Write}, Data: []byte("new")})
+		b.handle(&calls.Request{Mount: writable.Key(), Path: "a", Arguments: calls.Arguments{Op: calls.Write}, Data: []byte("new")})
 	}
 	if err := held.CopyTo(sink); err == nil || !strings.Contains(err.Error(), "no room") {
 		t.Fatal("the copy has ended with", err)

@@ -20,41 +20,55 @@ func (f *folder) loadMoved() {
 	f.moved.Store(err == nil && !f.Host)
 }
 
-// keepIDs needs a volume that nothing writes to.
-func (f *folder) keepIDs() error {
+// storeIDs gives each regular file its id as an extended attribute. Nothing may write to the volume meanwhile.
+func (f *folder) storeIDs() error {
 	err := f.walk("", func(name string, a calls.Attributes) (bool, error) {
 		if kindOf(a) != unix.S_IFREG {
 			return true, nil
 		}
-		file, err := f.open(name, unix.O_PATH)
-		if err != nil {
-			return false, err
-		}
-		defer file.Close()
-		id, _ := binary.Append(nil, binary.LittleEndian, a.FileID) // Its size is fixed.
-		return false, unix.Setxattr(hostfile.PathOf(file), hostfile.IDAttribute, id, 0)
+		return false, f.storeID(name, a.FileID)
 	})
 	if err == nil {
 		err = unix.Setxattr(f.path, hostfile.IDAttribute, nil, 0)
 	}
-	if f.loadMoved(); errors.Is(err, unix.ENOTSUP) { // Then its open files go stale.
+	f.loadMoved()
+	if errors.Is(err, unix.ENOTSUP) { // On such a file system the open files go stale.
 		return nil
 	}
 	return os.NewSyscallError("mark the volume's files", err)
 }
 
-// idAfterMove takes the host's id of a name in a directory, or with no name of the descriptor.
-func idAfterMove(dir int, base string, a calls.Attributes) fileID {
-	var kept [16]byte
-	get, name := unix.Getxattr, "/proc/self/fd/"+strconv.Itoa(dir)
-	if base != "" {
-		get, name = unix.Lgetxattr, name+"/"+base
+func (f *folder) storeID(name string, id fileID) error {
+	file, err := f.open(name, unix.O_PATH)
+	if err != nil {
+		return err
 	}
+	defer file.Close()
+	encoded, _ := binary.Append(nil, binary.LittleEndian, id) // Its size is fixed.
+	return unix.Setxattr(hostfile.PathOf(file), hostfile.IDAttribute, encoded, 0)
+}
+
+// idAfterMove returns the id by which guests know a file of a volume that has moved. a has the file's id on this host.
+func idAfterMove(dir int, base string, a calls.Attributes) fileID {
 	if kindOf(a) == unix.S_IFREG {
-		if n, _ := get(name, hostfile.IDAttribute, kept[:]); n == len(kept) {
-			return fileID{Inode: binary.LittleEndian.Uint64(kept[:]), Born: int64(binary.LittleEndian.Uint64(kept[8:]))}
+		if id, found := storedID(dir, base); found {
+			return id
 		}
 	}
-	// Programs take two files with one inode for the same, and this host's numbers may be those of the last.
+	// Programs take two files with one inode for the same, and this host's numbers may be those of the last host.
 	return fileID{Inode: a.Inode + uint64(a.Born)<<32, Born: a.Born}
+}
+
+// storedID reads the attribute of a name in a directory, or with no name that of the descriptor itself.
+func storedID(dir int, base string) (id fileID, found bool) {
+	var encoded [16]byte
+	var length int // It is not positive after an error.
+	path := "/proc/self/fd/" + strconv.Itoa(dir)
+	if base == "" {
+		length, _ = unix.Getxattr(path, hostfile.IDAttribute, encoded[:])
+	} else {
+		length, _ = unix.Lgetxattr(path+"/"+base, hostfile.IDAttribute, encoded[:])
+	}
+	id = fileID{Inode: binary.LittleEndian.Uint64(encoded[:]), Born: int64(binary.LittleEndian.Uint64(encoded[8:]))}
+	return id, length == len(encoded)
 }

@@ -12,10 +12,10 @@ type pin struct {
 	users int
 }
 
-// maxPins bounds one machine's. Its further files are found by their names each time.
-const maxPins = 256
+// maxPins bounds the pins of one machine. Its further files are found by their names each time.
+const maxMachinePins = 256
 
-func mostPins() int64 {
+func maxServerPins() int64 {
 	var files unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // It cannot fail.
 	return int64(min(files.Cur/8, 1<<16))
@@ -38,7 +38,9 @@ func (f *folder) unpin(id fileID) {
 	p := f.pins[id]
 	if p == nil {
 		return
-	} else if p.users--; p.users > 0 {
+	}
+	p.users--
+	if p.users > 0 {
 		return
 	}
 	delete(f.pins, id)
@@ -46,15 +48,4 @@ func (f *folder) unpin(id fileID) {
 		f.closedLocked(a)
 	}
 	_ = p.file.Close() // Each write has reported its own error.
-}
-
-// abandon refuses all further changes, and frees the data of the files that guests still have open.
-func (f *folder) abandon() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.gone = true
-	f.opened.dropVolume(f.ID)
-	for _, p := range f.pins {
-		_ = p.file.Truncate(0) // Closing frees it too.
-	}
 }

@@ -13,7 +13,7 @@ import (
 	"ramet/internal/storage/volume/calls"
 )
 
-// session answers one machine's calls, one at a time.
+// session serves one machine's requests, one at a time.
 type session struct {
 	service *Service
 	machine string
@@ -23,7 +23,8 @@ type session struct {
 	mounts []sandbox.Mount
 
 	pinned map[pinKey]*os.File
-	data   []byte
+	// buffer has the data of the last reply.
+	buffer []byte
 }
 
 type pinKey struct {
@@ -38,30 +39,29 @@ func (s *Service) Connect(machineID, project string, mounts []sandbox.Mount) (in
 	if known := s.sessions[machineID]; known != nil {
 		known.mounts = mounts
 		return -1, nil
-	} else if len(mounts) == 0 {
+	}
+	if len(mounts) == 0 {
 		return -1, nil
-	} else if s.closed {
+	}
+	if s.closed {
 		return -1, errors.New("the volumes are closed")
 	}
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return -1, err
 	}
-	c := &session{service: s, machine: machineID, project: project, socket: os.NewFile(uintptr(ends[0]), "volumes"), mounts: mounts, pinned: make(map[pinKey]*os.File)}
+	c := &session{
+		service: s,
+		machine: machineID,
+		project: project,
+		socket:  os.NewFile(uintptr(ends[0]), "volumes"),
+		mounts:  mounts,
+		pinned:  make(map[pinKey]*os.File),
+	}
 	s.sessions[machineID] = c
 	s.serving.Go(func() {
 		c.serve()
-		s.mu.Lock()
-		delete(s.sessions, machineID)
-		hasEnded := !s.closed // Otherwise the machine goes on with the next server.
-		s.mu.Unlock()
-		_ = c.socket.Close()
-		for key := range c.pinned {
-			c.unpin(key)
-		}
-		if hasEnded {
-			s.releaseAll(machineID, anyFile)
-		}
+		c.end()
 	})
 	return ends[1], nil
 }
@@ -81,13 +81,14 @@ func (s *Service) Close() error {
 
 // serve returns when the machine has died, or has sent what no honest one does.
 func (c *session) serve() {
+	in := bufio.NewReader(c.socket)
 	var received, sending []byte
-	for in := bufio.NewReader(c.socket); ; {
+	for {
 		var request calls.Request
-		if request.Read(in, &received) != nil {
+		if err := request.Read(in, &received); err != nil {
 			return
 		}
-		reply := c.answer(&request)
+		reply := c.handle(&request)
 		if request.Op == calls.Close {
 			continue
 		}
@@ -98,22 +99,43 @@ func (c *session) serve() {
 	}
 }
 
-// folderOf looks anew for each call, so that what is taken away is out of reach at once.
+// end frees what the session holds. If the server is stopping, the machine's removed files stay for the next server.
+func (c *session) end() {
+	s := c.service
+	s.mu.Lock()
+	delete(s.sessions, c.machine)
+	isServerStopping := s.closed
+	s.mu.Unlock()
+	_ = c.socket.Close() // Each write has reported its own error.
+	for key := range c.pinned {
+		c.unpin(key)
+	}
+	if !isServerStopping {
+		s.releaseAll(c.machine, anyFile)
+	}
+}
+
+// folderOf looks anew for each request, so that a mount which is taken away is out of reach at once. The folder is nil then.
 func (c *session) folderOf(key string) (f *folder, readOnly bool) {
 	c.service.mu.Lock()
 	defer c.service.mu.Unlock()
-	if i := slices.IndexFunc(c.mounts, func(m sandbox.Mount) bool { return m.Key() == key }); i >= 0 {
-		if f := c.service.folders[c.mounts[i].VolumeID]; f != nil && f.isOpenTo(c.project) {
-			return f, c.mounts[i].ReadOnly
-		}
+	i := slices.IndexFunc(c.mounts, func(m sandbox.Mount) bool { return m.Key() == key })
+	if i < 0 {
+		return nil, true
 	}
-	return nil, true
+	f = c.service.folders[c.mounts[i].VolumeID]
+	if f == nil || !f.isOpenTo(c.project) {
+		return nil, true
+	}
+	return f, c.mounts[i].ReadOnly
 }
 
-// withFile lends the file that a call names. With keep it stays open until the guest closes it, and f.mu must be held.
-func (c *session) withFile(f *folder, request *calls.Request, keep bool, use func(*os.File, calls.Attributes) error) error {
-	key := pinKey{f, request.File}
-	if file := c.pinned[key]; file != nil {
+// fileUser is lent an open file, with the file's present attributes.
+type fileUser func(file *os.File, a calls.Attributes) error
+
+// withFile lends the file that a request names.
+func (c *session) withFile(f *folder, request *calls.Request, use fileUser) error {
+	if file := c.pinned[pinKey{f, request.File}]; file != nil {
 		a, err := f.attributesOf(file)
 		if err != nil {
 			return err
@@ -124,18 +146,41 @@ func (c *session) withFile(f *folder, request *calls.Request, keep bool, use fun
 	if err != nil {
 		return err
 	}
-	keep = keep && a.FileID == request.File && kindOf(a) == unix.S_IFREG
-	if keep && !f.Host {
+	defer file.Close()
+	return use(file, a)
+}
+
+// withPinnedFileLocked is withFile, and keeps a regular file open until the guest closes it, as long as pins are left.
+func (c *session) withPinnedFileLocked(f *folder, request *calls.Request, use fileUser) error {
+	key := pinKey{f, request.File}
+	if c.pinned[key] != nil {
+		return c.withFile(f, request, use)
+	}
+	file, a, err := f.openFor(c.machine, request)
+	if err != nil {
+		return err
+	}
+	isOpenInGuest := a.FileID == request.File && kindOf(a) == unix.S_IFREG
+	if isOpenInGuest && !f.Host {
 		f.opened.add(c.machine, f.fileOf(a.FileID))
 	}
-	if keep && len(c.pinned) < maxPins && c.service.pinsLeft.Load() > 0 {
-		c.service.pinsLeft.Add(-1)
-		file = f.pinLocked(a.FileID, file)
-		c.pinned[key] = file
-	} else {
+	if !isOpenInGuest || len(c.pinned) >= maxMachinePins || c.service.pinsLeft.Load() <= 0 {
 		defer file.Close()
+		return use(file, a)
 	}
-	return use(file, a)
+	c.service.pinsLeft.Add(-1)
+	c.pinned[key] = f.pinLocked(a.FileID, file)
+	return use(c.pinned[key], a)
+}
+
+// pin keeps the file that a request names open. It takes f.mu only for a file that is not pinned yet.
+func (c *session) pin(f *folder, request *calls.Request) error {
+	if c.pinned[pinKey{f, request.File}] != nil {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return c.withPinnedFileLocked(f, request, func(*os.File, calls.Attributes) error { return nil })
 }
 
 // holds reports whether a file can be found without its name.

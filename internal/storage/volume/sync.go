@@ -2,7 +2,6 @@ package volume
 
 import (
 	"errors"
-	"path"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -24,8 +23,7 @@ type dirtySet struct {
 const maxDirty = 256
 
 func (d *dirtySet) add(name string, a calls.Attributes) {
-	hasData := kindOf(a) == unix.S_IFREG || kindOf(a) == unix.S_IFDIR
-	if d.unknown || !hasData || a.Links == 0 {
+	if d.unknown || !hasContent(a) || a.Links == 0 {
 		return
 	}
 	if len(d.names) >= maxDirty {
@@ -38,14 +36,10 @@ func (d *dirtySet) add(name string, a calls.Attributes) {
 	d.names[a.FileID] = name
 }
 
-func parentOf(name string) string { return path.Dir("/" + name)[1:] }
-
 // Sync implements sandbox.Volumes. A read-only mount counts too, since the guest may remember what others wrote there.
 func (s *Service) Sync(mounts []sandbox.Mount) error {
 	for _, mount := range mounts {
-		s.mu.Lock()
-		f := s.folders[mount.VolumeID]
-		s.mu.Unlock()
+		f := s.folderByID(mount.VolumeID)
 		if f == nil || f.Host {
 			continue
 		}
@@ -135,7 +129,7 @@ func (f *folder) syncName(name string) error {
 		return err
 	}
 	defer file.Close()
-	if kindOf(a) != unix.S_IFREG && kindOf(a) != unix.S_IFDIR {
+	if !hasContent(a) {
 		return nil
 	}
 	return file.Sync()

@@ -20,7 +20,7 @@ import (
 
 // Pack reads a directory as tar.
 func (v Files) Pack(name string) (data io.ReadCloser, err error) {
-	err = at(name, func(name string) error {
+	err = withCleanPath(name, func(name string) error {
 		dir, err := v.folder.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
 		if err != nil {
 			return err
@@ -42,11 +42,11 @@ func (v Files) Pack(name string) (data io.ReadCloser, err error) {
 // Unpack writes a tar's entries under a directory, which it makes. Each file is replaced
 // whole or not at all, and after an error the earlier ones stay.
 func (v Files) Unpack(dir string, data io.Reader) (guest.FileInfo, error) {
-	_, missing := v.Stat(dir)
+	_, statErr := v.Stat(dir)
 	if _, err := v.MakeDir(dir, nil); err != nil {
 		return guest.FileInfo{}, err
 	}
-	u := unpacker{Files: Files{folder: v.folder, unsynced: true}, dir: dir, dirIsNew: missing != nil, times: map[string]time.Time{}}
+	u := unpacker{Files: Files{folder: v.folder, unsynced: true}, dir: dir, dirIsNew: statErr != nil, times: map[string]time.Time{}}
 	if err := u.unpackAll(tar.NewReader(data)); err != nil {
 		return guest.FileInfo{}, safetar.Explain(err)
 	}
@@ -56,6 +56,7 @@ func (v Files) Unpack(dir string, data io.Reader) (guest.FileInfo, error) {
 	return v.Stat(dir)
 }
 
+// unpacker writes the entries of one tar. Its Files do not sync, since Unpack syncs once at the end.
 type unpacker struct {
 	Files
 	dir string
@@ -124,7 +125,7 @@ func (u *unpacker) unpackDirectory(name string, header *tar.Header) error {
 	mode := uint32(header.Mode & 0o7777)
 	err := u.edit(name, func(name string) error {
 		if old, err := u.folder.stat(name); err == nil && kindOf(old) != unix.S_IFDIR {
-			if err := u.folder.removeLocked(name, false); err != nil {
+			if err := u.folder.removeLocked(name, kindOf(old)); err != nil {
 				return err
 			}
 		}
@@ -141,7 +142,7 @@ func (u *unpacker) unpackDirectory(name string, header *tar.Header) error {
 // unpackHardLink first syncs the original if the link replaces a file, as a write does with its data.
 func (u *unpacker) unpackHardLink(name, original string) error {
 	if _, err := u.Stat(name); err == nil {
-		if err := at(original, u.folder.syncName); err != nil {
+		if err := withCleanPath(original, u.folder.syncName); err != nil {
 			return err
 		}
 	}
@@ -151,12 +152,12 @@ func (u *unpacker) unpackHardLink(name, original string) error {
 // replace has create make a link beside a name, and then gives that the name.
 func (u *unpacker) replace(name string, create func(staged string) error) error {
 	return u.edit(name, func(name string) error {
-		parent := path.Dir("/" + name)[1:]
-		if err := u.folder.makeDirsLocked(parent, 0o755); err != nil {
+		parent := parentOf(name)
+		if err := u.folder.makeDirsLocked(parent, defaultDirMode); err != nil {
 			return err
 		}
 		staged := path.Join(parent, safetar.StagingPrefix+rand.Text())
-		defer u.folder.removeLocked(staged, false) //nolint:errcheck // A rename leaves it only if both names are of one file.
+		defer u.folder.removeLocked(staged, unix.S_IFREG) //nolint:errcheck // A rename leaves it only if both names are of one file.
 		if err := create(staged); err != nil {
 			return err
 		}
@@ -165,7 +166,7 @@ func (u *unpacker) replace(name string, create func(staged string) error) error 
 }
 
 func (u *unpacker) linkLocked(original, name string) error {
-	return at(original, func(original string) error {
+	return withCleanPath(original, func(original string) error {
 		a, err := u.folder.stat(original)
 		if err != nil {
 			return err
@@ -178,8 +179,8 @@ func (u *unpacker) linkLocked(original, name string) error {
 }
 
 func (u *unpacker) setTime(name string, modified time.Time) error {
-	return at(name, func(name string) error {
-		return u.folder.in(name, func(dir int, base string) error {
+	return withCleanPath(name, func(name string) error {
+		return u.folder.inParent(name, func(dir int, base string) error {
 			at := unix.NsecToTimespec(modified.UnixNano())
 			return unix.UtimesNanoAt(dir, base, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
 		})

@@ -10,9 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Caller is a machine's way to whichever server there is.
+// Caller sends a machine's requests to whichever server is running. Its zero value has no server.
 type Caller struct {
-	mu      sync.Mutex
+	mu sync.Mutex
+	// changed is signalled by each Connect.
 	changed sync.Cond
 	// socket is nil while no server is there. Calls then wait if one is expected, and otherwise fail.
 	socket    *os.File
@@ -27,12 +28,13 @@ type Caller struct {
 // Connections counts the sockets that it has been given.
 func (c *Caller) Connections() uint64 { return c.connections.Load() }
 
-// Connect takes over a socket, unless that is -1.
+// Connect takes over a socket, unless fd is -1. expected says whether calls are to wait while there is no server.
 func (c *Caller) Connect(fd int, expected bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer c.changed.Broadcast()
-	if c.expected = expected; fd < 0 {
+	c.expected = expected
+	if fd < 0 {
 		return
 	}
 	_ = c.socket.Close() // It may be nil.
@@ -42,35 +44,46 @@ func (c *Caller) Connect(fd int, expected bool) {
 	c.connections.Add(1)
 }
 
-// Call cannot be interrupted. The reply's data is copied to into, and any failure is its Errno.
-func (c *Caller) Call(request *Request, into []byte) (reply Reply) {
+// Call sends a request and waits for the reply, and cannot be interrupted. The reply's data is copied to into,
+// and any failure is its Errno. If the server goes away, Call tries again with the next one, where that is safe.
+func (c *Caller) Call(request *Request, into []byte) Reply {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for {
-		for c.socket == nil {
-			if !c.expected {
-				return Reply{Results: Results{Errno: uint32(unix.ESTALE)}}
-			}
-			c.changed.L = &c.mu
-			c.changed.Wait()
-		}
-		c.sending = request.Append(c.sending[:0])
-		_, err := c.socket.Write(c.sending)
-		if request.Op == Close && err == nil {
-			return reply
-		}
-		unseen := err != nil
-		if err == nil {
-			err = reply.Read(c.in, &c.receiving)
-			unseen = errors.Is(err, unix.ECONNRESET) // The server's end was closed with the request unread.
-		}
+	for c.awaitSocketLocked() {
+		var reply Reply
+		mayBeDone, err := c.exchangeLocked(request, &reply)
 		if err == nil {
 			reply.Data = into[:copy(into, reply.Data)]
 			return reply
 		}
-		_ = c.socket.Close()
-		if c.socket = nil; !unseen && !request.Op.Repeatable() {
+		_ = c.socket.Close() // It is broken.
+		c.socket = nil
+		if mayBeDone && !request.Op.Repeatable() {
 			return Reply{Results: Results{Errno: uint32(unix.EIO)}}
 		}
 	}
+	return Reply{Results: Results{Errno: uint32(unix.ESTALE)}}
+}
+
+// awaitSocketLocked returns false if there is no server, and none is expected.
+func (c *Caller) awaitSocketLocked() bool {
+	for c.socket == nil && c.expected {
+		c.changed.L = &c.mu
+		c.changed.Wait()
+	}
+	return c.socket != nil
+}
+
+// exchangeLocked reports with an error whether the server may have carried the request out.
+func (c *Caller) exchangeLocked(request *Request, reply *Reply) (mayBeDone bool, err error) {
+	c.sending = request.Append(c.sending[:0])
+	if _, err := c.socket.Write(c.sending); err != nil {
+		return false, err
+	}
+	if request.Op == Close {
+		return true, nil
+	}
+	err = reply.Read(c.in, &c.receiving)
+	wasUnread := errors.Is(err, unix.ECONNRESET) // The server's end was closed with the request still in it.
+	return !wasUnread, err
 }

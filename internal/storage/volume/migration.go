@@ -9,30 +9,26 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"ramet/internal/sys/hostfile"
 )
 
 // In a fleet, all of a project's volumes are on one node, and move together. The store lists only this node's.
 
-// arrivals is a directory beside the volumes'. What it has for a project is taken up once the store says that they are here.
+// arrivals returns the directory in which a project's volumes wait, until the store says that they belong to this node.
 func (s *Service) arrivals(project string) string {
 	return filepath.Join(filepath.Dir(s.config.Dir), "arrivals", fmt.Sprintf("%.8x", sha256.Sum256([]byte(project))))
 }
 
-func (s *Service) ownedBy(project string) []*folder {
-	return slices.DeleteFunc(s.visibleTo(project), func(f *folder) bool { return f.Host })
-}
-
-// Pack implements fleet.VolumeHost. Nothing may write to them meanwhile.
+// Pack implements fleet.VolumeHost. Nothing may write to the project's volumes meanwhile.
 func (s *Service) Pack(project string, to io.Writer) error {
-	if err := s.Adopt(context.Background(), project); err != nil { // Nothing may have used them since they came.
+	// The volumes may have arrived here without being used since.
+	if err := s.Adopt(context.Background(), project); err != nil {
 		return err
 	}
 	dirs := make(map[string]string)
 	for _, f := range s.ownedBy(project) {
-		if err := f.keepIDs(); err != nil {
+		if err := f.storeIDs(); err != nil {
 			return err
 		}
 		dirs[f.ID] = f.path
@@ -48,17 +44,20 @@ func (s *Service) Receive(project string, from io.Reader) error {
 	return s.config.Unpack(from, s.arrivals(project))
 }
 
-// takeUp gives a volume the directory that has arrived for it, if any.
-func (s *Service) takeUp(record Record) error {
+// adoptArrived gives a volume the directory that has arrived for it, if any.
+func (s *Service) adoptArrived(record Record) error {
 	arrived := filepath.Join(s.arrivals(record.Project), "volumes")
-	err := os.Rename(filepath.Join(arrived, record.ID), filepath.Join(s.config.Dir, record.ID))
+	err := os.Rename(filepath.Join(arrived, record.ID), s.pathOf(record.ID))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return errors.Join(hostfile.Sync(s.config.Dir), hostfile.Sync(arrived))
+	if err := hostfile.Sync(s.config.Dir); err != nil {
+		return err
+	}
+	return hostfile.Sync(arrived)
 }
 
 // Adopt implements fleet.VolumeHost.
@@ -69,29 +68,30 @@ func (s *Service) Adopt(ctx context.Context, project string) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	records, err := s.config.Store.Volumes(ctx)
-	for _, record := range records {
-		if _, _, missing := s.ByID(project, record.ID); record.Project == project && missing != nil && err == nil {
-			if err = s.takeUp(record); err == nil {
-				s.add(record, filepath.Join(s.config.Dir, record.ID))
-			}
-		}
-	}
 	if err != nil {
 		return err
+	}
+	for _, record := range records {
+		if record.Project != project || s.folderByID(record.ID) != nil {
+			continue
+		}
+		if err := s.adoptArrived(record); err != nil {
+			return err
+		}
+		s.add(record, s.pathOf(record.ID))
 	}
 	return os.RemoveAll(s.arrivals(project))
 }
 
 // Drop implements fleet.VolumeHost.
-func (s *Service) Drop(project string) (err error) {
+func (s *Service) Drop(project string) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
+	var errs []error
 	for _, f := range s.ownedBy(project) {
-		s.mu.Lock()
-		delete(s.folders, f.ID)
-		s.mu.Unlock()
+		s.remove(f.ID)
 		f.abandon()
-		err = errors.Join(err, os.RemoveAll(f.path))
+		errs = append(errs, os.RemoveAll(f.path))
 	}
-	return err
+	return errors.Join(errs...)
 }

@@ -60,7 +60,7 @@ func (b bench) run(fail func(...any), next func() *calls.Request) {
 	before := b.outside()
 	for request := next(); request != nil; request = next() {
 		used := b.folder.status().UsedBytes
-		reply := b.answer(request)
+		reply := b.handle(request)
 		if bytes.Contains(reply.Data, []byte("secret")) && request.Op == calls.Read {
 			fail("it has read outside: ", request)
 		} else if now := b.folder.status().UsedBytes; now > 1<<20 || (request.Mount == readOnly.Key() && request.Op != calls.Close && now != used) {
@@ -141,7 +141,7 @@ func TestRenameKeepsNamesShortEnough(t *testing.T) {
 		t.Fatal(err)
 	} else if _, err := files.Move("a", strings.Repeat("y", 255)); err == nil || !strings.Contains(err.Error(), "too long") {
 		t.Fatal(err)
-	} else if err := files.Remove("a", true); err != nil || files.folder.status().UsedBytes != block {
+	} else if err := files.Remove("a", true); err != nil || files.folder.status().UsedBytes != blockSize {
 		t.Fatal(err, files.folder.used)
 	}
 }
@@ -179,7 +179,7 @@ func TestLargeDirectoriesCount(t *testing.T) {
 	d, _ := files.Stat("d")
 	if files.folder.used = -1; files.folder.status().UsedBytes != counted || counted < d.Size {
 		t.Fatal(counted, files.folder.used, d.Size)
-	} else if err := files.Remove("d", true); err != nil || files.folder.status().UsedBytes != block {
+	} else if err := files.Remove("d", true); err != nil || files.folder.status().UsedBytes != blockSize {
 		t.Fatal(err, files.folder.used)
 	}
 }

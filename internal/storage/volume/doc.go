@@ -1,0 +1,12 @@
+// Package volume owns the file systems that outlive sandboxes, and that several sandboxes can mount at once.
+//
+// A volume is a directory on the host, which the type folder stands for. It is reached in two ways:
+//
+//   - A guest's kernel sends the requests of package calls, which a session checks and carries out.
+//   - The API uses Files, which needs no sandbox.
+//
+// Both ways change a volume under its folder's lock, which keeps the count of its size exact.
+// No symbolic link is ever followed on the host.
+//
+// Lock order: Service.changing, folder.syncing, folder.mu, and then either Service.mu or openFiles.mu.
+package volume

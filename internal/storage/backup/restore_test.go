@@ -69,7 +69,7 @@ func TestAnyDamageIsNoticed(t *testing.T) {
 	if w.AddTree(dir, "") != nil || w.Close() != nil || restore(t, whole.Bytes()) != nil {
 		t.Fatal("a whole one does not work")
 	}
-	unpack := func(data []byte) []byte {
+	decompress := func(data []byte) []byte {
 		in, _ := zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1))
 		defer in.Close()
 		all, _ := io.ReadAll(in)
@@ -77,9 +77,26 @@ func TestAnyDamageIsNoticed(t *testing.T) {
 	}
 	for i := 0; i < whole.Len(); i += 3 {
 		flipped := bytes.Clone(whole.Bytes())
-		if flipped[i] ^= 4; restore(t, whole.Bytes()[:i]) == nil || (!bytes.Equal(unpack(flipped), unpack(whole.Bytes())) && restore(t, flipped) == nil) {
+		if flipped[i] ^= 4; restore(t, whole.Bytes()[:i]) == nil || (!bytes.Equal(decompress(flipped), decompress(whole.Bytes())) && restore(t, flipped) == nil) {
 			t.Fatalf("damage at byte %d of %d is not noticed", i, whole.Len())
 		}
+	}
+}
+
+// A server would take a part of a backup for a whole data directory, since nothing would say that it is unfinished.
+func TestAFailureAfterUnpackingLeavesNothing(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.MkdirAll(dir+"/lost+found/recovered", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	// The first entry is moved into place, and the second cannot be.
+	err := Restore(bytes.NewReader(compressed(tarOf(file("a"), file("lost+found")))), dir)
+	left, _ := filepath.Glob(dir + "/*")
+	if err == nil || len(left) != 1 {
+		t.Fatalf("%v left %v", err, left)
+	}
+	if _, err := os.Stat(dir + "/lost+found/recovered"); err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -3,38 +3,30 @@ package backup
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
 	"ramet/internal/database"
-	"ramet/internal/image/builtin"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
-	"ramet/internal/storage/artifact"
-	"ramet/internal/storage/datadir"
 	"ramet/internal/storage/snapshot"
 	"ramet/internal/storage/volume"
 	"ramet/internal/sys/errdefs"
-	"ramet/internal/sys/hostfile"
 )
 
-// Source is a running server.
+// Source is the parts of a running server that a backup is taken from.
 type Source struct {
 	DataDir   string
 	Store     *database.DB
-	Sandboxes *sandbox.Manager
+	Sandboxes Sandboxes
 	Snapshots *snapshot.Directory
 	Volumes   *volume.Service
 	Archive   *archive.Archive
-	// Images returns those that snapshots and templates need.
+	// Images returns the images that snapshots and templates need, and whether that list is complete.
 	Images func() ([]string, bool)
 
+	// taking is held from Take until the backup has been written.
 	taking sync.Mutex
 }
 
@@ -43,9 +35,6 @@ type Options struct {
 	// WithKeys adds the keys, the certificates and the sandboxes' tokens.
 	WithKeys bool
 }
-
-// keyNames leaves out the archive's key, since a backup has what is archived in the clear.
-var keyNames = []string{"api-key", "secrets-key", "acme"}
 
 // staging is a backup whose content is fixed.
 type staging struct {
@@ -73,15 +62,20 @@ func (s *Source) Take(ctx context.Context, options Options) (write func(io.Write
 func (b *staging) release() error {
 	defer b.taking.Unlock()
 	b.releaseArchive()
-	return errors.Join(b.volumes.Release(), os.RemoveAll(b.dir))
+	volumesErr := b.volumes.Release()
+	return errors.Join(volumesErr, os.RemoveAll(b.dir))
 }
 
+// write marks the backup as whole only after the release, so that no error can follow that mark.
 func (b *staging) write(to io.Writer) error {
 	w, err := NewWriter(to)
-	if err == nil {
-		err = b.addAll(w)
+	if err != nil {
+		return errors.Join(err, b.release())
 	}
-	if err := errors.Join(err, b.release()); err != nil {
+	if err := b.addAll(w); err != nil {
+		return errors.Join(err, b.release())
+	}
+	if err := b.release(); err != nil {
 		return err
 	}
 	return w.Close()
@@ -97,117 +91,8 @@ func (b *staging) addAll(w *Writer) error {
 	return w.addArchived(b.archived)
 }
 
-func (b *staging) link(names ...string) (err error) {
-	for _, name := range names {
-		err = errors.Join(err, hostfile.LinkTree(filepath.Join(b.DataDir, name), filepath.Join(b.dir, name)))
-	}
-	return err
-}
-
-func (b *staging) fill(ctx context.Context, options Options) (err error) {
-	if b.dir, err = os.MkdirTemp(filepath.Join(b.DataDir, "scratch"), "backup-"); err != nil {
-		return err
-	}
-	running, release, err := b.Sandboxes.KeepRunning(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	defer b.Snapshots.HoldRemovals()()
-	// Images and artifacts are linked before the records are copied, and again after, since they come and go.
-	if err := b.linkImagesAndArtifacts(); err != nil {
-		return err
-	}
-	databaseFile := filepath.Join(b.dir, datadir.DatabaseFile)
-	var snapshots []string
-	b.volumes, err = b.Volumes.Hold(func() (err error) {
-		snapshots, err = b.Store.CopyTo(ctx, databaseFile, running)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := b.linkImagesAndArtifacts(); err != nil {
-		return err
-	}
-	named, err := database.Detach(ctx, databaseFile, options.WithKeys)
-	if err != nil {
-		return err
-	}
-	if err := b.keepOnly(named.Artifacts); err != nil {
-		return err
-	}
-	if err := b.linkSnapshots(snapshots, named.Archived); err != nil {
-		return err
-	}
-	if options.WithKeys {
-		return b.link(append([]string{"runtimes"}, keyNames...)...)
-	}
-	return b.link("runtimes")
-}
-
-func (b *staging) linkImagesAndArtifacts() error {
-	files, err := b.imageFiles()
-	if err != nil {
-		return err
-	}
-	return b.link(append(files, datadir.Artifacts)...)
-}
-
-// keepOnly drops the artifacts that were being written or deleted.
-func (b *staging) keepOnly(artifacts []artifact.Record) error {
-	isNamed := make(map[string]bool)
-	for _, each := range artifacts {
-		isNamed[each.ID] = true
-	}
-	dir := filepath.Join(b.dir, datadir.Artifacts)
-	linked, err := os.ReadDir(dir)
-	for _, entry := range linked {
-		if !isNamed[entry.Name()] {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
-		}
-	}
-	return err
-}
-
-func (b *staging) linkSnapshots(names []string, archived []archive.Entry) error {
-	entries := make(map[string]archive.Entry)
-	for _, entry := range archived {
-		entries[entry.Snapshot] = entry
-	}
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
-		source := filepath.Join(datadir.Snapshots, name)
-		if entry, isArchived := entries[name]; isArchived {
-			files, err := b.Archive.ArchivedFiles(entry)
-			if err != nil {
-				return fmt.Errorf("the archived snapshot %s: %w", name, err)
-			}
-			b.archived = append(b.archived, archivedSnapshot{name, files})
-			source = filepath.Join(source, "snapshot.json") // Any other file there is on its way in or out.
-		}
-		if err := b.link(source); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// imageFiles leaves out the images that are only cached.
-func (s *Source) imageFiles() (files []string, err error) {
-	images, _ := s.Images() // A snapshot that cannot be read needs none.
-	slices.Sort(images)
-	for _, name := range slices.DeleteFunc(slices.Compact(images), func(name string) bool { return name == "" }) {
-		parts, err := builtin.PartsOf(filepath.Join(s.DataDir, "images", name))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("image %s: %w", name, err)
-		}
-		own := append(parts.Files(name), name, strings.TrimSuffix(name, builtin.Extension)+builtin.PartsExtension)
-		for _, layer := range parts.Layers {
-			own = append(own, layer+builtin.IndexExtension)
-		}
-		for _, file := range own {
-			files = append(files, filepath.Join("images", file))
-		}
-	}
-	return files, nil
+// Sandboxes is what a backup needs of the sandboxes' life cycle.
+type Sandboxes interface {
+	// KeepRunning stores a snapshot of each running sandbox, which goes on running. release removes those snapshots.
+	KeepRunning(ctx context.Context) (copies []sandbox.RunningCopy, release func(), err error)
 }

@@ -22,23 +22,19 @@ const asideFolder = "set-aside"
 // shared are the folders that snapshots depend on. A batch has its own links to their files, which eviction then cannot take.
 var shared = []string{"images", "runtimes"}
 
-var idPattern = regexp.MustCompile(`^(vo|ar|s[a-z])[a-z0-9]{22}$`)
-
-func isID(name string) bool { return idPattern.MatchString(name) }
-
 // Aside is the folder of a data directory for what its database does not name. Each start that finds some makes a batch there.
 type Aside struct {
 	dataDir string
-	// batch is this start's.
+	// batch is the name of the batch for what this start sets aside.
 	batch string
 }
 
-// AsideIn makes nothing yet.
+// AsideIn returns a data directory's Aside. The folder is made only when something is set aside.
 func AsideIn(dataDir string) Aside {
 	return Aside{dataDir: dataDir, batch: time.Now().UTC().Format("20060102T150405.000Z")}
 }
 
-// Path returns the folder's, or that of something in it.
+// Path returns the path of the folder, or of something in it.
 func (a Aside) Path(parts ...string) string {
 	return filepath.Join(a.dataDir, asideFolder, filepath.Join(parts...))
 }
@@ -46,7 +42,7 @@ func (a Aside) Path(parts ...string) string {
 // Named has the ids that a database names, by their folders.
 type Named map[string]map[string]bool
 
-// Add takes some ids of one folder.
+// Add notes that the database names some ids in a folder.
 func (n Named) Add(folder string, ids ...string) {
 	if n[folder] == nil {
 		n[folder] = make(map[string]bool)
@@ -59,7 +55,7 @@ func (n Named) Add(folder string, ids ...string) {
 // BringBack returns what a database names to its place, as when the newer one has been found again.
 func (a Aside) BringBack(named Named) (count int, err error) {
 	for _, batch := range namesIn(a.Path()) {
-		for _, folder := range []string{Volumes, Snapshots, Artifacts} {
+		for _, folder := range recordedFolders {
 			ids := slices.DeleteFunc(namesIn(a.Path(batch, folder)), func(id string) bool { return !named[folder][id] })
 			returned, err := a.bringBack(batch, folder, ids)
 			if err != nil {
@@ -114,10 +110,11 @@ func move(from, to string) error {
 	return err
 }
 
-// Take sets aside what a database does not name, but for what isLeftover vouches for. That is asked only about Ramet's own ids.
+// Take sets aside what a database does not name. It leaves, for the start to remove, what isLeftover knows to be
+// a crash's leftover. isLeftover is asked only about Ramet's own ids.
 func (a Aside) Take(named Named, isLeftover func(folder, id string) bool) error {
 	took := false
-	for _, folder := range []string{Volumes, Snapshots, Artifacts} {
+	for _, folder := range recordedFolders {
 		names := slices.DeleteFunc(namesIn(filepath.Join(a.dataDir, folder)), func(name string) bool {
 			return named[folder][name] || isUpload(name) || (isID(name) && isLeftover(folder, name))
 		})
@@ -142,7 +139,7 @@ func (a Aside) Take(named Named, isLeftover func(folder, id string) bool) error 
 // isUpload recognizes a volume's file that had not arrived whole.
 var isUpload = regexp.MustCompile(`^incoming-[0-9]+$`).MatchString
 
-// TakeMachine notes that one is set aside. It needs no sync, since a power cut ends the machine too.
+// TakeMachine notes that a machine is set aside. It needs no sync, since a power cut ends the machine too.
 func (a Aside) TakeMachine(id string) error {
 	if a.HasMachine(id) {
 		return nil
@@ -153,7 +150,7 @@ func (a Aside) TakeMachine(id string) error {
 	return os.WriteFile(a.Path(a.batch, Machines, id), nil, 0o600)
 }
 
-// HasMachine says yes if it cannot tell.
+// HasMachine reports whether a machine is set aside. It says yes if it cannot tell, since a no ends the machine.
 func (a Aside) HasMachine(id string) bool {
 	batches, err := os.ReadDir(a.Path())
 	if err != nil {
@@ -165,14 +162,14 @@ func (a Aside) HasMachine(id string) bool {
 	})
 }
 
-// HasSnapshots reports whether any are set aside. Those may need objects of the archive that the database takes for unused.
+// HasSnapshots reports whether any snapshots are set aside. Those may need objects of the archive that the database takes for unused.
 func (a Aside) HasSnapshots() bool {
 	return slices.ContainsFunc(namesIn(a.Path()), func(batch string) bool {
 		return slices.ContainsFunc(namesIn(a.Path(batch, Snapshots)), isID)
 	})
 }
 
-// Tidy forgets all machines but some, and removes the batches that have nothing left.
+// Tidy forgets all machines but the given ones, and removes the batches that have nothing left.
 func (a Aside) Tidy(machines []string) error {
 	for _, batch := range namesIn(a.Path()) {
 		for _, id := range namesIn(a.Path(batch, Machines)) {
@@ -194,68 +191,3 @@ func (a Aside) Tidy(machines []string) error {
 }
 
 var isBatch = regexp.MustCompile(`^[0-9]{8}T[0-9]{6}\.[0-9]{3}Z$`).MatchString
-
-// Item is one thing that is set aside.
-type Item struct {
-	Batch string `json:"batch"`
-	// Kind is the folder that it came from, or Machines.
-	Kind string `json:"kind"`
-	Name string `json:"name"`
-	Path string `json:"path"`
-}
-
-func (a Aside) itemsOf(batch string) (items []Item) {
-	for _, kind := range []string{Volumes, Snapshots, Artifacts, Machines} {
-		for _, name := range namesIn(a.Path(batch, kind)) {
-			items = append(items, Item{Batch: batch, Kind: kind, Name: name, Path: a.Path(batch, kind, name)})
-		}
-	}
-	return items
-}
-
-// Items lists all, the oldest batch first.
-func (a Aside) Items() ([]Item, error) {
-	batches, err := os.ReadDir(a.Path())
-	if errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat(a.dataDir)
-	}
-	var items []Item
-	for _, batch := range batches {
-		items = append(items, a.itemsOf(batch.Name())...)
-	}
-	return items, err
-}
-
-// Bytes returns an item's disk space, with what it shares.
-func (i Item) Bytes() (total int64) {
-	_ = filepath.Walk(i.Path, func(_ string, info fs.FileInfo, err error) error { // What cannot be read is not counted.
-		if err == nil {
-			total += info.Sys().(*syscall.Stat_t).Blocks * 512
-		}
-		return nil
-	})
-	return total
-}
-
-// Free deletes a batch or an item, by its name. A server ends a machine within a second, or at its next start.
-func (a Aside) Free(name string) error {
-	items, err := a.Items()
-	if err != nil {
-		return err
-	}
-	items = slices.DeleteFunc(items, func(item Item) bool { return item.Batch != name && item.Name != name })
-	if len(items) == 0 {
-		return fmt.Errorf("%s has no batch or item %.70q; ramet set-aside ls lists them", a.Path(), name)
-	}
-	for _, item := range items {
-		if err := os.RemoveAll(item.Path); err != nil {
-			return err
-		}
-	}
-	for _, item := range items {
-		if len(a.itemsOf(item.Batch)) == 0 {
-			err = errors.Join(err, os.RemoveAll(a.Path(item.Batch)))
-		}
-	}
-	return err
-}

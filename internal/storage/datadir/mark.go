@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,10 +20,12 @@ import (
 type mark struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
-	// Run is drawn by each start. NextRun is written before the database is given it.
+	// Run is a random id that each start gives both the mark and the database. NextRun is the same id,
+	// written first, so that a start which dies between the two writes leaves a database that is still current.
 	Run     string `json:"run"`
 	NextRun string `json:"next_run,omitempty"`
-	// Serial is the database's last. A power cut can take that back as far as Synced, so it holds only within one Boot of the host.
+	// Serial is the database's last serial number in this run. A power cut can take the database back
+	// as far as Synced, so Serial counts only while the host's boot id is still Boot.
 	Serial int64  `json:"serial"`
 	Synced int64  `json:"synced"`
 	Boot   string `json:"boot"`
@@ -33,7 +36,7 @@ const markVersion = 1
 // markBytes is one sector, which a disk writes whole. Overwriting it needs no free space.
 const markBytes = 512
 
-// readMark returns a zero one if there is none.
+// readMark returns the zero mark if the directory has none.
 func readMark(dir string) (m mark, err error) {
 	file := filepath.Join(dir, markFile)
 	stored, err := os.ReadFile(file)
@@ -43,7 +46,8 @@ func readMark(dir string) (m mark, err error) {
 	if err != nil {
 		return mark{}, err
 	}
-	if err := json.Unmarshal(stored, &m); err != nil || m.ID == "" {
+	err = json.Unmarshal(stored, &m)
+	if err != nil || m.ID == "" {
 		return mark{}, fmt.Errorf("%s is damaged; remove it, and the next start sets aside whatever the database does not name", file)
 	}
 	if m.Version != markVersion {
@@ -55,7 +59,7 @@ func readMark(dir string) (m mark, err error) {
 func (m mark) encode() []byte {
 	encoded, _ := json.Marshal(m) // It has only strings and numbers.
 	padding := bytes.Repeat([]byte(" "), max(0, markBytes-1-len(encoded)))
-	return append(append(encoded, padding...), '\n')
+	return slices.Concat(encoded, padding, []byte("\n"))
 }
 
 // covers reports whether a database has all that this directory has seen it record.

@@ -21,7 +21,7 @@ const (
 	sliceBytes = 256 << 10
 )
 
-// ReserveIn holds nothing until it is filled.
+// ReserveIn returns a data directory's Reserve. A new one holds nothing until it is filled.
 func ReserveIn(dataDir string) *Reserve { return &Reserve{file: filepath.Join(dataDir, "reserve")} }
 
 // Fill takes what the reserve lacks, once the disk can well spare that. A file system that cannot allocate ahead has none.
@@ -32,8 +32,11 @@ func (r *Reserve) Fill() error {
 		return nil
 	}
 	var disk unix.Statfs_t
-	if err := unix.Statfs(filepath.Dir(r.file), &disk); err != nil || int64(disk.Bavail)*disk.Bsize < 4*reserveBytes {
+	if err := unix.Statfs(filepath.Dir(r.file), &disk); err != nil {
 		return err
+	}
+	if free := int64(disk.Bavail) * disk.Bsize; free < 4*reserveBytes {
+		return nil
 	}
 	file, err := os.OpenFile(r.file, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
@@ -56,7 +59,10 @@ func (r *Reserve) Release() bool {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || info.Size() == 0 || file.Truncate(max(0, info.Size()-sliceBytes)) != nil {
+	if err != nil || info.Size() == 0 {
+		return false
+	}
+	if err := file.Truncate(max(0, info.Size()-sliceBytes)); err != nil {
 		return false
 	}
 	_ = file.Sync() // A journal frees blocks only as it commits. If that fails, so does the caller's write.

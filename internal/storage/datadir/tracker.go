@@ -27,7 +27,7 @@ const (
 	Synced
 )
 
-// Store is a database.
+// Store is the part of a database that keeps its Position with each data directory.
 type Store interface {
 	Position(ctx context.Context, directory string) (Position, error)
 	// BeginRun survives a power cut, and sets the serial to zero.
@@ -43,9 +43,10 @@ type Tracker struct {
 	store Store
 	// requests counts the calls of Advance, and covered is how many of them a finished write stands for.
 	requests, covered atomic.Int64
-	soon              chan struct{}
-	wantsSync         atomic.Bool
-	stop              func()
+	// soon wakes the background writer, and wantsSync tells it to sync.
+	soon      chan struct{}
+	wantsSync atomic.Bool
+	stop      func()
 
 	mu   sync.Mutex
 	mark mark
@@ -105,7 +106,9 @@ func (t *Tracker) Begin(ctx context.Context, store Store) error {
 		return err
 	}
 	if found.Run != "" && found.Run == t.mark.NextRun { // The last start ended halfway through this.
-		t.mark.Run, t.mark.Serial, t.mark.Synced = found.Run, 0, 0
+		t.mark.Run = found.Run
+		t.mark.Serial = 0
+		t.mark.Synced = 0
 	}
 	run := rand.Text()
 	t.mark.NextRun = run
@@ -120,20 +123,18 @@ func (t *Tracker) Begin(ctx context.Context, store Store) error {
 		return err
 	}
 	t.store = store
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		t.follow(stopping)
-	}()
+	stopping := make(chan struct{})
+	var following sync.WaitGroup
+	following.Go(func() { t.follow(stopping) })
 	t.stop = func() {
 		close(stopping)
-		<-stopped
+		following.Wait()
 		t.Advance()
 	}
 	return nil
 }
 
-// Close must come before the database's.
+// Close writes the mark a last time. It must be called before the database is closed.
 func (t *Tracker) Close() { t.stop() }
 
 // Advance comes between a record that survives a power cut and the answer that promises it. Callers at one time share a write.
@@ -149,7 +150,7 @@ func (t *Tracker) Advance() {
 	t.covered.Store(waiting)
 }
 
-// AdvanceSoon does not wait. It takes the durability of the record that it follows.
+// AdvanceSoon is Advance in the background. how is the durability of the record that it follows.
 func (t *Tracker) AdvanceSoon(how Durability) {
 	if how == Synced {
 		t.wantsSync.Store(true)
@@ -190,25 +191,28 @@ const abandonedRun = "abandoned"
 
 var errWentBack = errors.New("the database has gone back to an older copy; restart this server, which then sets aside what that does not name")
 
-// advanceLocked fails no request, since its record has been written.
+// advanceLocked only logs a failure, since the record that the caller has promised is written already.
 func (t *Tracker) advanceLocked(how Durability) {
-	if t.mark.Run == abandonedRun {
-		return
-	}
-	serial, err := t.store.Advance(context.Background(), t.mark.ID, t.mark.Run, how)
-	switch {
-	case err != nil:
-	case serial <= t.mark.Serial:
-		t.mark.Run = abandonedRun
-		err = errors.Join(errWentBack, t.mark.overwrite(t.dir, Synced))
-	default:
-		t.mark.Serial = serial
-		if how == Synced {
-			t.mark.Synced = serial
-		}
-		err = t.mark.overwrite(t.dir, how)
-	}
-	if err != nil {
+	if err := t.raiseSerialLocked(how); err != nil {
 		t.log.Error("the data directory could not note how far its database has come", "error", err)
 	}
+}
+
+func (t *Tracker) raiseSerialLocked(how Durability) error {
+	if t.mark.Run == abandonedRun {
+		return nil
+	}
+	serial, err := t.store.Advance(context.Background(), t.mark.ID, t.mark.Run, how)
+	if err != nil {
+		return err
+	}
+	if serial <= t.mark.Serial {
+		t.mark.Run = abandonedRun
+		return errors.Join(errWentBack, t.mark.overwrite(t.dir, Synced))
+	}
+	t.mark.Serial = serial
+	if how == Synced {
+		t.mark.Synced = serial
+	}
+	return t.mark.overwrite(t.dir, how)
 }

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"fmt"
 	"path"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -76,7 +75,8 @@ func (l *diskLister) add(dir uint64, entry diskmeta.Entry, name string) error {
 	}
 	if first, seen := l.linked[entry.Ino]; seen {
 		link := EntryOf(name, &diskmeta.Inode{Mode: first.mode, UID: first.uid, GID: first.gid, Modified: first.modified})
-		link.Typeflag, link.Linkname = tar.TypeLink, "."+first.path
+		link.Typeflag = tar.TypeLink
+		link.Linkname = "." + first.path
 		l.visit(link)
 		return nil
 	}
@@ -85,7 +85,7 @@ func (l *diskLister) add(dir uint64, entry diskmeta.Entry, name string) error {
 		return DamagedAt(name, err)
 	}
 	if inode.Links > 1 && !inode.IsDir() {
-		l.linked[entry.Ino] = firstName{name, inode.Mode, inode.UID, inode.GID, inode.Modified}
+		l.linked[entry.Ino] = firstName{path: name, mode: inode.Mode, uid: inode.UID, gid: inode.GID, modified: inode.Modified}
 		l.kept += len(name) + 64
 	}
 	if l.kept > maxKeptNames {
@@ -96,27 +96,4 @@ func (l *diskLister) add(dir uint64, entry diskmeta.Entry, name string) error {
 		return l.list(entry.Ino, name)
 	}
 	return nil
-}
-
-// EntryOf describes an inode that is no socket.
-func EntryOf(name string, inode *diskmeta.Inode) Entry {
-	header := &tar.Header{
-		Linkname: inode.Target, Mode: int64(inode.Mode & 0o7777), Uid: int(inode.UID), Gid: int(inode.GID),
-		ModTime: time.Unix(0, inode.Modified), Devmajor: int64(inode.Major), Devminor: int64(inode.Minor),
-	}
-	for flag, fileType := range fileTypes {
-		if fileType == inode.Type() {
-			header.Typeflag = flag
-		}
-	}
-	if header.Typeflag == tar.TypeReg {
-		header.Size = int64(inode.Size)
-	}
-	if len(inode.Xattrs) > 0 {
-		header.PAXRecords = make(map[string]string)
-		for attribute, value := range inode.Xattrs {
-			header.PAXRecords[xattrPrefix+attribute] = value
-		}
-	}
-	return Entry{Header: header, Path: name, Extents: inode.Extents}
 }

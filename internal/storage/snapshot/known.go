@@ -15,14 +15,14 @@ type knownFiles struct {
 }
 
 type knownFile struct {
-	// copy identifies the file on the shelf. original is the same, or that of a file in memory.
+	// copy identifies the file in the Directory. original is the same, or that of a file in memory.
 	copy, original identity
 	sum            checksum
 	paths          map[string]bool
 }
 
 // stored is one name of a known file.
-type stored struct {
+type knownName struct {
 	path string
 	// copy identifies the file at path.
 	copy identity
@@ -33,19 +33,19 @@ func newKnownFiles() *knownFiles {
 	return &knownFiles{byIdentity: make(map[identity]*knownFile), byDir: make(map[string]map[string]*knownFile)}
 }
 
-func (k *knownFiles) lookUp(id identity) (stored, bool) {
+func (k *knownFiles) lookUp(id identity) (knownName, bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if file := k.byIdentity[id]; file != nil {
 		for path := range file.paths {
-			return stored{path, file.copy, file.sum}, true
+			return knownName{path: path, copy: file.copy, sum: file.sum}, true
 		}
 	}
-	return stored{}, false
+	return knownName{}, false
 }
 
 // remember notes a name of a file, which is or was copied from original.
-func (k *knownFiles) remember(name stored, original identity) {
+func (k *knownFiles) remember(name knownName, original identity) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	dir := filepath.Dir(name.path)

@@ -8,9 +8,6 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"ramet/internal/storage/diskmeta"
 )
@@ -19,42 +16,6 @@ import (
 // over its image. It is a tar in which a regular file's content is little-endian 64-bit numbers: its size, and
 // then an Extent's three for each run of data. As in overlayfs, a character
 // device 0:0 marks a deleted name, and an attribute an opaque directory.
-
-// Extent says where a part of a file lies in the layers.
-type Extent = diskmeta.Extent
-
-// Listing visits what a sandbox has changed over its image, each directory before what is in it.
-type Listing func(visit func(Entry)) error
-
-// Entry is one name in a manifest. Size is the file's own.
-type Entry struct {
-	*tar.Header
-	Path    string
-	Extents []Extent
-}
-
-// Deleted reports whether the entry hides a name in the image.
-func (e Entry) Deleted() bool {
-	return e.Typeflag == tar.TypeChar && e.Devmajor == 0 && e.Devminor == 0
-}
-
-// Opaque reports whether a directory hides all that the image has below its name.
-func (e Entry) Opaque() bool { return e.PAXRecords[xattrPrefix+"trusted.overlay.opaque"] == "y" }
-
-const xattrPrefix = "SCHILY.xattr."
-
-// ExtendedAttributes returns nil if there are none.
-func (e Entry) ExtendedAttributes() (all map[string]string) {
-	for key, value := range e.PAXRecords {
-		if name, ok := strings.CutPrefix(key, xattrPrefix); ok {
-			if all == nil {
-				all = make(map[string]string)
-			}
-			all[name] = value
-		}
-	}
-	return all
-}
 
 // decodeACLs undoes the base64 in which a sentry wrote them. A microVM's are as Linux has them, which is never base64.
 func (e Entry) decodeACLs() {
@@ -65,14 +26,6 @@ func (e Entry) decodeACLs() {
 	}
 }
 
-var fileTypes = map[byte]uint32{
-	tar.TypeReg: unix.S_IFREG, tar.TypeDir: unix.S_IFDIR, tar.TypeSymlink: unix.S_IFLNK,
-	tar.TypeFifo: unix.S_IFIFO, tar.TypeChar: unix.S_IFCHR, tar.TypeBlock: unix.S_IFBLK,
-}
-
-// FileMode returns the mode as stat gives it. A hard link has no type.
-func (e Entry) FileMode() uint32 { return fileTypes[e.Typeflag] | uint32(e.Mode&0o7777) }
-
 const (
 	largestFile = 1 << 62
 	layerSpace  = diskmeta.AddressSpace
@@ -81,27 +34,30 @@ const (
 
 // ReadManifest checks an untrusted manifest, and visits its entries.
 func ReadManifest(r io.Reader, visit func(Entry)) error {
-	deleted := make(map[string]bool)
-	for in := tar.NewReader(r); ; {
+	in := tar.NewReader(r)
+	whiteouts := make(map[string]bool)
+	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return damaged("manifest", err)
 		}
 		entry := Entry{Header: header, Path: path.Join("/", header.Name)}
 		switch header.Typeflag {
 		case tar.TypeLink:
-			if deleted[header.Linkname] { // All the marks share one inode.
-				header.Typeflag, header.Linkname = tar.TypeChar, ""
+			if whiteouts[header.Linkname] { // All whiteouts share one inode, so all but the first are links.
+				header.Typeflag = tar.TypeChar
+				header.Linkname = ""
 			}
 		case tar.TypeChar, tar.TypeBlock, tar.TypeDir, tar.TypeSymlink, tar.TypeFifo:
 			if entry.Deleted() {
-				deleted[header.Name] = true
+				whiteouts[header.Name] = true
 			}
 		case tar.TypeReg:
 			if err := entry.readExtents(in); err != nil {
-				return damaged("manifest", fmt.Errorf("%.200q: %w", entry.Path, err))
+				return DamagedAt(entry.Path, err)
 			}
 		default:
 			return damaged("manifest", fmt.Errorf("%.200q is of an unknown type", entry.Path))
@@ -125,12 +81,20 @@ func (e *Entry) readExtents(r io.Reader) error {
 		return errors.New("its size is impossible")
 	}
 	e.Size = int64(number(0))
-	for at, end := 8, uint64(0); at < len(content); at += row {
+	var end uint64
+	for at := 8; at < len(content); at += row {
 		x := Extent{Offset: number(at), Length: number(at + 8), Source: number(at + 16)}
-		if (x.Offset|x.Length|x.Source)%pageSize != 0 || x.Length == 0 || x.Offset < end || x.Offset > largestFile || x.Length > layerSpace || x.Source > layerSpace-x.Length {
+		if !isPossible(x) || x.Offset < end {
 			return fmt.Errorf("its extent at %d is impossible", x.Offset)
 		}
-		e.Extents, end = append(e.Extents, x), x.Offset+x.Length
+		e.Extents = append(e.Extents, x)
+		end = x.Offset + x.Length
 	}
 	return nil
+}
+
+// isPossible reports whether an extent is of whole pages, and lies within a file and within the layers.
+func isPossible(x Extent) bool {
+	isAligned := (x.Offset|x.Length|x.Source)%pageSize == 0
+	return isAligned && x.Length > 0 && x.Offset <= largestFile && x.Length <= layerSpace && x.Source <= layerSpace-x.Length
 }

@@ -18,7 +18,7 @@ import (
 
 func anyRoom(int64) error { return nil }
 
-func exported(t interface{ Fatal(...any) }, shelf *Directory, dir string, data []byte) []byte {
+func exported(t interface{ Fatal(...any) }, snapshots *Directory, dir string, data []byte) []byte {
 	name := filepath.Join(dir, "source")
 	_ = os.Remove(name)
 	if err := os.WriteFile(name, data, 0o600); err != nil {
@@ -30,7 +30,7 @@ func exported(t interface{ Fatal(...any) }, shelf *Directory, dir string, data [
 	}
 	defer file.Close()
 	var out bytes.Buffer
-	if err := shelf.Export(&out, "machine", map[string]*os.File{"data": file}, nil); err != nil {
+	if err := snapshots.Export(&out, "machine", map[string]*os.File{"data": file}, nil); err != nil {
 		t.Fatal(err)
 	}
 	return out.Bytes()
@@ -38,13 +38,13 @@ func exported(t interface{ Fatal(...any) }, shelf *Directory, dir string, data [
 
 func TestImportGivesTheSameBytesOrAnError(t *testing.T) {
 	dir := t.TempDir()
-	shelf, _ := Open(filepath.Join(dir, "shelf"))
+	snapshots, _ := Open(filepath.Join(dir, "snapshots"))
 	rapid.Check(t, func(t *rapid.T) {
 		data := make([]byte, rapid.IntRange(1, 600_000).Draw(t, "size"))
 		for _, at := range rapid.SliceOfN(rapid.IntRange(0, len(data)-1), 0, 5).Draw(t, "marks") {
 			data[at] = 1
 		}
-		stream := exported(t, shelf, dir, data)
+		stream := exported(t, snapshots, dir, data)
 		harm := rapid.IntRange(0, 2).Draw(t, "harm")
 		if at := rapid.IntRange(0, len(stream)-1).Draw(t, "at"); harm == 1 {
 			stream[at] ^= 4
@@ -52,7 +52,7 @@ func TestImportGivesTheSameBytesOrAnError(t *testing.T) {
 			stream = stream[:at]
 		}
 		var machine string
-		files, err := shelf.Import(bytes.NewReader(stream), &machine, anyRoom)
+		files, err := snapshots.Import(bytes.NewReader(stream), &machine, anyRoom)
 		if harm > 0 && errdefs.Is(err, errdefs.Invalid) {
 			return
 		} else if err != nil {
@@ -67,7 +67,7 @@ func TestImportGivesTheSameBytesOrAnError(t *testing.T) {
 
 // Otherwise a step after a fork's end would copy, or read, all that the sandbox has ever written.
 func TestAFileIsSharedWhileAnySnapshotHasIt(t *testing.T) {
-	shelf, _ := Open(t.TempDir())
+	snapshots, _ := Open(t.TempDir())
 	fd, err := unix.MemfdCreate("layer", unix.MFD_CLOEXEC)
 	if err != nil {
 		t.Fatal(err)
@@ -75,24 +75,24 @@ func TestAFileIsSharedWhileAnySnapshotHasIt(t *testing.T) {
 	files := map[string]*os.File{"layer": os.NewFile(uintptr(fd), "layer")}
 	defer files["layer"].Close()
 	_, _ = files["layer"].WriteString("data")
-	if err := errors.Join(shelf.Put("first", nil, files), shelf.Put("second", nil, files), shelf.Remove("second"), shelf.Put("third", nil, files)); err != nil {
+	if err := errors.Join(snapshots.Put("first", nil, files), snapshots.Put("second", nil, files), snapshots.Remove("second"), snapshots.Put("third", nil, files)); err != nil {
 		t.Fatal(err)
 	}
-	first, _ := os.Stat(filepath.Join(shelf.dir, "first", "layer"))
-	third, _ := os.Stat(filepath.Join(shelf.dir, "third", "layer"))
+	first, _ := os.Stat(filepath.Join(snapshots.dir, "first", "layer"))
+	third, _ := os.Stat(filepath.Join(snapshots.dir, "third", "layer"))
 	if !os.SameFile(first, third) {
 		t.Error("it was copied again")
 	}
-	if err := errors.Join(shelf.Remove("first"), shelf.Remove("third")); err != nil || len(shelf.known.byIdentity)+len(shelf.known.byDir) > 0 {
+	if err := errors.Join(snapshots.Remove("first"), snapshots.Remove("third")); err != nil || len(snapshots.known.byIdentity)+len(snapshots.known.byDir) > 0 {
 		t.Errorf("%v: it is still known", err)
 	}
 }
 
 func FuzzImport(f *testing.F) {
-	shelf, _ := Open(f.TempDir())
-	f.Add(exported(f, shelf, f.TempDir(), []byte("data")))
+	snapshots, _ := Open(f.TempDir())
+	f.Add(exported(f, snapshots, f.TempDir(), []byte("data")))
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		files, err := shelf.Import(bytes.NewReader(stream), new(any), anyRoom)
+		files, err := snapshots.Import(bytes.NewReader(stream), new(any), anyRoom)
 		if err != nil && !errdefs.Is(err, errdefs.Invalid) {
 			t.Fatal(err)
 		}

@@ -16,17 +16,10 @@ import (
 	"ramet/internal/storage/diskmeta"
 )
 
-// chunkSize is the unit in which format 1 says which layer has an address.
-const chunkSize = 1 << 30
-
-// leastKeptInChunk is the data for which a chunk stays where it is. Each save of format 1 began
-// a new one, so a long life left thousands with a page each. Those are copied together.
-const leastKeptInChunk = 1 << 20
-
 // OldDisk is a gVisor sandbox's disk in format 1.
 type OldDisk struct {
 	Files Listing
-	// LayerOf gives each chunk's index in Layers.
+	// LayerOf gives each segment's index in Layers.
 	LayerOf map[uint64]int
 	Layers  []io.ReaderAt
 	// MostBytes is the disk's size.
@@ -35,7 +28,14 @@ type OldDisk struct {
 
 // Upgrade writes a disk's metadata in format 2 to an empty file, which is to be its last layer.
 func Upgrade(ctx context.Context, old OldDisk, added ReadWriterAt) (diskmeta.Manifest, error) {
-	u := upgrade{OldDisk: old, ctx: ctx, added: added, chunks: make(map[uint64]*chunkUse), byPath: make(map[pathHash]inodeRef), counts: make(map[uint64]counts)}
+	u := upgrade{
+		OldDisk:  old,
+		ctx:      ctx,
+		added:    added,
+		segments: make(map[uint64]*segmentUse),
+		byPath:   make(map[pathHash]inodeRef),
+		counts:   make(map[uint64]counts),
+	}
 	if err := u.each(u.measure); err != nil {
 		return diskmeta.Manifest{}, err
 	}
@@ -70,7 +70,7 @@ type upgrade struct {
 	ctx   context.Context
 	added ReadWriterAt
 	// These four are measured first. metadataBytes is more than the new nodes take.
-	chunks                   map[uint64]*chunkUse
+	segments                 map[uint64]*segmentUse
 	dataBytes, metadataBytes uint64
 	entries                  int
 
@@ -101,18 +101,8 @@ type inodeRef struct {
 
 type counts struct{ links, entries uint32 }
 
-// mostUpgraded is what a sandbox of format 1 could hold with 32 GiB of memory.
-const mostUpgraded = 8 << 20
-
-type chunkUse struct {
-	diskmeta.Range
-	bytes uint64
-}
-
-func (c *chunkUse) stays() bool { return c.bytes >= leastKeptInChunk }
-
 // invalid is a fault of the old manifest's, and not of the host's.
-type invalid struct{ error }
+type manifestError struct{ error }
 
 func (u *upgrade) each(use func(Entry) error) error {
 	var failure error
@@ -124,7 +114,7 @@ func (u *upgrade) each(use func(Entry) error) error {
 			return
 		}
 		failure = use(e)
-		if cause, ok := errors.AsType[invalid](failure); ok {
+		if cause, ok := errors.AsType[manifestError](failure); ok {
 			failure = DamagedAt(e.Path, cause)
 		}
 	})
@@ -132,75 +122,6 @@ func (u *upgrade) each(use func(Entry) error) error {
 		return err
 	}
 	return failure
-}
-
-// byChunk cuts an extent at the ends of chunks.
-func byChunk(x Extent) (pieces []Extent) {
-	for x.Length > 0 {
-		length := min(x.Length, chunkSize-x.Source%chunkSize)
-		pieces = append(pieces, Extent{Offset: x.Offset, Length: length, Source: x.Source})
-		x = Extent{Offset: x.Offset + length, Length: x.Length - length, Source: x.Source + length}
-	}
-	return pieces
-}
-
-func (u *upgrade) measure(e Entry) error {
-	u.entries++
-	if u.entries > mostUpgraded {
-		return invalid{fmt.Errorf("there are more than %d files", mostUpgraded)}
-	}
-	u.metadataBytes += 4 * diskmeta.PageSize
-	for name, value := range e.PAXRecords {
-		u.metadataBytes += 4 * uint64(len(name)+len(value))
-	}
-	for _, x := range e.Extents {
-		u.dataBytes += x.Length
-		if u.dataBytes > u.MostBytes {
-			return invalid{errors.New("the disk is too small")}
-		}
-		for _, piece := range byChunk(x) {
-			index := piece.Source / chunkSize
-			if _, ok := u.LayerOf[index]; !ok {
-				return invalid{errors.New("it has data in no layer")}
-			}
-			if u.chunks[index] == nil {
-				u.chunks[index] = &chunkUse{Range: diskmeta.Range{Start: piece.Source}}
-			}
-			use := u.chunks[index]
-			use.Start = min(use.Start, piece.Source)
-			use.End = max(use.End, piece.Source+piece.Length)
-			use.bytes += piece.Length
-			u.metadataBytes += 128
-		}
-	}
-	return nil
-}
-
-// placeLayer gives the chunks that stay their spans, and finds the first gap between those that has room for the added layer.
-func (u *upgrade) placeLayer() (manifest diskmeta.Manifest, place int, err error) {
-	needed := u.metadataBytes + 1<<20
-	for _, index := range slices.Sorted(maps.Keys(u.chunks)) {
-		use, layer := u.chunks[index], u.LayerOf[index]
-		last := len(manifest.Spans) - 1
-		switch {
-		case !use.stays():
-			needed += use.bytes
-		case last >= 0 && manifest.Spans[last].Layer == layer && manifest.Spans[last].End == use.Start:
-			manifest.Spans[last].End = use.End
-		default:
-			manifest.Spans = append(manifest.Spans, diskmeta.Span{Range: use.Range, Layer: layer})
-		}
-	}
-	start := uint64(diskmeta.PageSize)
-	for place < len(manifest.Spans) && manifest.Spans[place].Start < start+needed+diskmeta.PageSize {
-		start = manifest.Spans[place].End + diskmeta.PageSize
-		place++
-	}
-	u.free = diskmeta.Range{Start: start, End: start + needed}
-	if u.free.End > diskmeta.AddressSpace-chunkSize {
-		return manifest, 0, DamagedDisk(errors.New("its data leaves no addresses free"))
-	}
-	return manifest, place, nil
 }
 
 func (u *upgrade) allocate(length uint64) (address uint64, err error) {
@@ -221,7 +142,8 @@ func (u *upgrade) ReadPage(address uint64, page []byte) error {
 // WritePage implements btree.Writer.
 func (u *upgrade) WritePage(address uint64, page []byte) (_ uint64, err error) {
 	if address == 0 {
-		if address, err = u.allocate(diskmeta.PageSize); err != nil {
+		address, err = u.allocate(diskmeta.PageSize)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -241,15 +163,16 @@ func (u *upgrade) addRoot() (err error) {
 func (u *upgrade) add(e Entry) error {
 	if e.Path == "/" {
 		root := inodeOf(e)
-		root.Mode, root.Links = unix.S_IFDIR|root.Mode&0o7777, 2
+		root.Mode = unix.S_IFDIR | root.Mode&0o7777
+		root.Links = 2
 		return u.put(u.byPath[hashOf("/")].ino, &root)
 	}
 	parent := u.byPath[hashOf(path.Dir(e.Path))]
 	if parent.fileType != unix.S_IFDIR {
-		return invalid{errors.New("its directory does not exist")}
+		return manifestError{errors.New("its directory does not exist")}
 	}
 	if _, twice := u.byPath[hashOf(e.Path)]; twice || !diskmeta.IsName(path.Base(e.Path)) {
-		return invalid{errors.New("its name is repeated or impossible")}
+		return manifestError{errors.New("its name is repeated or impossible")}
 	}
 	added, err := u.addInode(e)
 	if err != nil {
@@ -277,7 +200,7 @@ func (u *upgrade) addInode(e Entry) (inodeRef, error) {
 	}
 	inode := inodeOf(e)
 	for _, x := range e.Extents {
-		for _, piece := range byChunk(x) {
+		for _, piece := range bySegment(x) {
 			piece, err := u.keepData(piece)
 			if err != nil {
 				return inodeRef{}, err
@@ -292,7 +215,7 @@ func (u *upgrade) addInode(e Entry) (inodeRef, error) {
 func (u *upgrade) addLink(target string) (inodeRef, error) {
 	linked := u.byPath[hashOf(target)]
 	if linked.ino == 0 || linked.fileType == unix.S_IFDIR {
-		return linked, invalid{fmt.Errorf("the file that it links to, %.200q, does not exist", target)}
+		return linked, manifestError{fmt.Errorf("the file that it links to, %.200q, does not exist", target)}
 	}
 	more := u.counts[linked.ino]
 	more.links++
@@ -337,10 +260,10 @@ func (u *upgrade) noteChange(bytes int) error {
 	return err
 }
 
-// keepData returns where a piece of one chunk lies from now on.
+// keepData returns where a piece of one segment lies from now on.
 func (u *upgrade) keepData(piece Extent) (Extent, error) {
-	index := piece.Source / chunkSize
-	if u.chunks[index].stays() {
+	index := piece.Source / segmentSize
+	if u.segments[index].stays() {
 		return piece, nil
 	}
 	data := make([]byte, piece.Length)

@@ -13,9 +13,9 @@ import (
 )
 
 // mostInMemory is where a text goes on in a file.
-const mostInMemory = 1 << 20
+const maxHeadBytes = 1 << 20
 
-// Dir is where the files are made.
+// Dir is the directory in which the nameless files are made. It counts their bytes by project.
 type Dir struct {
 	path string
 	disk *fairshare.Disk
@@ -57,31 +57,40 @@ type Text struct {
 	inFile     int64
 }
 
-// NewText returns an empty one, which must be closed.
+// NewText returns an empty Text, which must be closed.
 func (d *Dir) NewText(project string, memory fairshare.Account) *Text {
 	return &Text{dir: d, project: project, memory: memory.Hold()}
 }
 
-// Len is the number of its bytes.
+// Len returns the length of the text in bytes.
 func (t *Text) Len() int { return len(t.head) + int(t.inFile) + len(t.tail) }
 
-// Append adds all of data, or reports that neither the disk nor the memory has room for it.
+// Append adds all of data, or returns false if neither the disk nor the memory has room for it.
 func (t *Text) Append(data []byte) bool {
-	size := int64(len(data))
-	switch {
-	case t.Len() == len(t.head) && len(t.head)+len(data) <= mostInMemory && t.memory.Take(size):
-		t.head = append(t.head, data...)
-	case len(t.tail) == 0 && t.appendToFile(data):
-	case t.memory.Take(size):
-		t.tail = append(t.tail, data...)
-	default:
+	return t.appendToHead(data) || t.appendToFile(data) || t.appendToTail(data)
+}
+
+func (t *Text) appendToHead(data []byte) bool {
+	if t.Len() > len(t.head) || len(t.head)+len(data) > maxHeadBytes {
 		return false
 	}
+	if !t.memory.Take(int64(len(data))) {
+		return false
+	}
+	t.head = append(t.head, data...)
+	return true
+}
+
+func (t *Text) appendToTail(data []byte) bool {
+	if !t.memory.Take(int64(len(data))) {
+		return false
+	}
+	t.tail = append(t.tail, data...)
 	return true
 }
 
 func (t *Text) appendToFile(data []byte) bool {
-	if int64(len(data)) > t.dir.disk.Use(t.project).Room() {
+	if len(t.tail) > 0 || int64(len(data)) > t.dir.disk.Use(t.project).Room() {
 		return false
 	}
 	if t.file == nil {
@@ -99,12 +108,12 @@ func (t *Text) appendToFile(data []byte) bool {
 	return true
 }
 
-// Reader reads it from its beginning.
+// Reader reads the text from its beginning.
 func (t *Text) Reader() io.Reader {
 	return io.MultiReader(bytes.NewReader(t.head), io.NewSectionReader(t.file, 0, t.inFile), bytes.NewReader(t.tail))
 }
 
-// Close frees its memory and its file.
+// Close frees the text's memory and its file.
 func (t *Text) Close() {
 	t.memory.Release()
 	if t.file != nil {

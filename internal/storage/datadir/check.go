@@ -1,7 +1,3 @@
-// Package datadir proves that a data directory is Ramet's, and that a database is the one that it was last used with.
-//
-// A start removes what no record names. That is right only with a database that has every record which a caller
-// was promised. With any other, what it does not name is set aside.
 package datadir
 
 import (
@@ -11,24 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-)
 
-// The files that say whose a directory is.
-const (
-	DatabaseFile = "ramet.db"
-	NodeFile     = "node.json"
-	markFile     = "directory.json"
-)
-
-// The folders with what records name.
-const (
-	Volumes   = "volumes"
-	Snapshots = "snapshots"
-	Artifacts = "artifacts"
+	"ramet/internal/sys/hostfile"
 )
 
 // beforeFirstStart is what an operator, a file system or the container image may put in a new directory.
-var beforeFirstStart = []string{"api-key", "secrets-key", "archive-key", "acme", "cache", "lock", "lost+found"}
+var beforeFirstStart = []string{"api-key", "secrets-key", "archive-key", "acme", "cache", "lock", hostfile.LostAndFound}
 
 // Check changes nothing. It refuses a directory that is someone else's, or that has lost its database or its place in a fleet.
 func Check(dir string) error {
@@ -66,7 +50,7 @@ func hasContent(file string) bool {
 
 // hasStoredData recognizes a directory of a release that wrote no mark.
 func hasStoredData(dir string) bool {
-	for _, folder := range []string{Volumes, Snapshots, Artifacts} {
+	for _, folder := range recordedFolders {
 		if slices.ContainsFunc(namesIn(filepath.Join(dir, folder)), isID) {
 			return true
 		}
@@ -74,6 +58,7 @@ func hasStoredData(dir string) bool {
 	return false
 }
 
+// isForeign reports whether an entry of a new directory is someone else's. The server's own log may be redirected there.
 func isForeign(dir, name string) bool {
 	if slices.Contains(beforeFirstStart, name) || isDraft(name) {
 		return false
@@ -87,15 +72,4 @@ func isForeign(dir, name string) bool {
 	}
 	ownLog, err := os.Stderr.Stat()
 	return err != nil || !os.SameFile(info, ownLog)
-}
-
-// namesIn returns none for a directory that is missing.
-func namesIn(dir string) (names []string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.Name() != "lost+found" {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
 }

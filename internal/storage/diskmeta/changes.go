@@ -15,7 +15,7 @@ type Changes map[uint64]map[string]bool
 
 // Compare reads only what two committed stores do not share. It gives up after a number of names or inodes.
 func Compare(a, b *Store, most int) (Changes, error) {
-	c := comparison{stores: [2]*Store{a, b}, changes: Changes{}, changed: map[uint64]bool{}, most: most}
+	c := comparison{stores: [2]*Store{a, b}, changes: Changes{}, changed: map[uint64]bool{}, limit: most}
 	err := btree.Diff(a.tree, b.tree, c.addKey)
 	for err == nil && len(c.unnamed) > 0 {
 		last := len(c.unnamed) - 1
@@ -34,7 +34,7 @@ type comparison struct {
 	// unnamed are those of them whose names have yet to be added.
 	unnamed []uint64
 	// names counts those in changes.
-	names, most int
+	names, limit int
 }
 
 func (c *comparison) addKey(raw []byte) error {
@@ -56,7 +56,7 @@ func (c *comparison) addInode(ino uint64) error {
 		c.changed[ino] = true
 		c.unnamed = append(c.unnamed, ino)
 	}
-	if len(c.changed) > c.most || c.names > c.most {
+	if len(c.changed) > c.limit || c.names > c.limit {
 		return ErrTooManyChanges
 	}
 	return nil

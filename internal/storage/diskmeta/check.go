@@ -24,7 +24,7 @@ const longTarget = 128
 
 // Check reads all of a committed store that has the manifest's spans and is of a disk of some size, and names the first fault in it.
 func (s *Store) Check(m Manifest, diskBytes uint64) (Summary, error) {
-	c := checker{store: s, manifest: m, mostPages: diskBytes / PageSize}
+	c := checker{store: s, manifest: m, maxPages: diskBytes / PageSize}
 	err := s.tree.Walk(c.addNode, c.addItem)
 	if err != nil {
 		return Summary{}, err
@@ -46,9 +46,9 @@ func (s *Store) Check(m Manifest, diskBytes uint64) (Summary, error) {
 
 type checker struct {
 	Summary
-	store     *Store
-	manifest  Manifest
-	mostPages uint64
+	store    *Store
+	manifest Manifest
+	maxPages uint64
 	// merged is how many of Used were left when they were last merged.
 	merged int
 	// unmatchedEntries is entries less links. Each link is seen to have its entry.
@@ -85,8 +85,8 @@ func (c *checker) mergeUsed() error {
 		c.use(r)
 	}
 	c.merged = len(c.Used)
-	if c.merged > c.store.most.ranges {
-		return fmt.Errorf("its pages lie in more than %d runs", c.store.most.ranges)
+	if c.merged > c.store.limits.ranges {
+		return fmt.Errorf("its pages lie in more than %d runs", c.store.limits.ranges)
 	}
 	return nil
 }
@@ -123,7 +123,7 @@ func (c *checker) addPart(k key, value []byte) error {
 	if len(c.record) != k.part*partSize {
 		return inodeError(k.ino, errors.New("its record lacks a part"))
 	}
-	if len(c.record)+len(value) > c.store.most.recordBytes {
+	if len(c.record)+len(value) > c.store.limits.recordBytes {
 		return inodeError(k.ino, errRecordTooLarge)
 	}
 	c.record = append(c.record, value...)
@@ -151,7 +151,7 @@ func (c *checker) endRecord() error {
 	if len(inode.Target) >= longTarget {
 		c.DataPages++
 	}
-	if c.DataPages > c.mostPages { // Whoever removed such a file would gain its room.
+	if c.DataPages > c.maxPages { // Whoever removed such a file would gain its room.
 		return inodeError(c.LastIno, errors.New("the disk is too small for it"))
 	}
 	if inode.Type() == unix.S_IFSOCK {

@@ -39,7 +39,7 @@ func entryKey(dir uint64, name string) []byte {
 	return append(prefix(dir, entryKind, len(name)), name...)
 }
 
-// key is one that has been checked.
+// key is a decoded key that has been checked.
 type key struct {
 	ino  uint64
 	kind kind

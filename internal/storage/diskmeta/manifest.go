@@ -44,7 +44,7 @@ func (m Manifest) Encode() []byte {
 	return encoded
 }
 
-// IsManifest tells one from the tar that came before it, which microVMs still have.
+// IsManifest tells a manifest of format 2 from the tar of format 1, which microVMs still write.
 func IsManifest(file io.ReaderAt) bool {
 	var start [len(Magic)]byte
 	_, err := file.ReadAt(start[:], 0)
@@ -78,49 +78,11 @@ func ReadManifest(file io.ReaderAt, layers int) (Manifest, error) {
 	return m, nil
 }
 
-// SpanOf returns the one that has all of a range.
+// SpanOf returns the span that has all of a range.
 func (m Manifest) SpanOf(r Range) (span Span, found bool) {
 	i := sort.Search(len(m.Spans), func(i int) bool { return m.Spans[i].End > r.Start })
 	if i == len(m.Spans) || r.Start < m.Spans[i].Start || r.End > m.Spans[i].End {
 		return Span{}, false
 	}
 	return m.Spans[i], true
-}
-
-// Disk is a saved one.
-type Disk struct {
-	Manifest
-	*Store
-	Layers []io.ReaderAt
-}
-
-// OpenDisk borrows the files. It limits what one record, or a Check, may take of the server's memory.
-func OpenDisk(manifest io.ReaderAt, layers []io.ReaderAt) (*Disk, error) {
-	m, err := ReadManifest(manifest, len(layers))
-	if err != nil {
-		return nil, err
-	}
-	d := &Disk{Manifest: m, Layers: layers}
-	d.Store = Open(d, m.Root)
-	d.most = serverLimits
-	return d, nil
-}
-
-// LayerAt returns the one that has an address, or nil.
-func (d *Disk) LayerAt(address uint64) io.ReaderAt {
-	span, found := d.SpanOf(Range{address, address + 1})
-	if !found {
-		return nil
-	}
-	return d.Layers[span.Layer]
-}
-
-// ReadPage implements btree.Reader.
-func (d *Disk) ReadPage(address uint64, page []byte) error {
-	layer := d.LayerAt(address)
-	if layer == nil || address%PageSize != 0 {
-		return errors.New("it is in no layer")
-	}
-	_, err := layer.ReadAt(page, int64(address))
-	return err
 }

@@ -32,8 +32,8 @@ type Store struct {
 	tree *btree.Tree
 	// stamp marks all that is written until the next commit. Two forks can give the
 	// same address to different data, so only stamps show that their records are the same.
-	stamp uint64
-	most  limits
+	stamp  uint64
+	limits limits
 }
 
 // limits bound the memory that reading takes.
@@ -41,13 +41,13 @@ type limits struct{ recordBytes, extents, ranges int }
 
 var (
 	// A sentry must be able to read whatever it has written, and its cgroup bounds it.
-	unlimited    = limits{math.MaxInt, math.MaxInt, math.MaxInt}
+	unlimited    = limits{recordBytes: math.MaxInt, extents: math.MaxInt, ranges: math.MaxInt}
 	serverLimits = limits{recordBytes: 64 << 20, extents: 4 << 20, ranges: 4 << 20}
 )
 
-// Open reads nothing yet.
+// Open returns the store whose tree has a root. It reads pages only as they are needed.
 func Open(pages btree.Reader, root btree.Pointer) *Store {
-	return &Store{tree: btree.Open(pages, root), stamp: rand.Uint64(), most: unlimited}
+	return &Store{tree: btree.Open(pages, root), stamp: rand.Uint64(), limits: unlimited}
 }
 
 // Commit writes the changes. After an error they are still there.
@@ -57,15 +57,18 @@ func (s *Store) Commit(to btree.Writer) (btree.Pointer, error) {
 	return root, err
 }
 
+// Scrub gives put new content for each node of a committed store that still has a part of a deleted name.
+func (s *Store) Scrub(put func(address uint64, page []byte) error) error { return s.tree.Scrub(put) }
+
 // A record is a stamp and an encoded inode, cut into parts. Only the last may be short.
 const (
 	stampSize = 8
 	partSize  = btree.MaxValue
 )
 
-// record returns nil if there is none.
+// record returns an inode's record, or nil if it has none.
 func (s *Store) record(ino uint64) (record []byte, err error) {
-	for part := 0; len(record) <= s.most.recordBytes; part++ {
+	for part := 0; len(record) <= s.limits.recordBytes; part++ {
 		value, _, err := s.tree.Get(recordKey(ino, part))
 		if err != nil {
 			return nil, err
@@ -90,14 +93,14 @@ func (s *Store) decodeRecord(ino uint64, record []byte) (Inode, error) {
 	if len(record) < stampSize {
 		return Inode{}, inodeError(ino, errors.New("it has no record"))
 	}
-	inode, err := decodeInode(record[stampSize:], s.most.extents)
+	inode, err := decodeInode(record[stampSize:], s.limits.extents)
 	if err != nil {
 		return Inode{}, inodeError(ino, err)
 	}
 	return inode, nil
 }
 
-// Inode returns one that must exist.
+// Inode returns an inode, which must exist.
 func (s *Store) Inode(ino uint64) (Inode, error) {
 	record, err := s.record(ino)
 	if err != nil {
@@ -179,7 +182,8 @@ func (s *Store) scan(ino uint64, of kind, visit func(k key, value []byte) error)
 			return false
 		}
 		var k key
-		if k, failure = parseKey(raw); failure == nil {
+		k, failure = parseKey(raw)
+		if failure == nil {
 			failure = visit(k, value)
 		}
 		return failure == nil
@@ -201,7 +205,7 @@ func (s *Store) List(dir uint64, visit func(Entry) error) error {
 	})
 }
 
-// Names visits an inode's.
+// Names visits each name of an inode.
 func (s *Store) Names(ino uint64, visit func(dir uint64, name string) error) error {
 	return s.scan(ino, linkKind, func(k key, _ []byte) error { return visit(k.dir, k.name) })
 }
@@ -255,7 +259,8 @@ func (s *Store) Format(now int64) (upper uint64, err error) {
 	if err := s.PutInode(upper, &dir); err != nil {
 		return 0, err
 	}
-	dir.Links, dir.Size = 3, 1
+	dir.Links = 3
+	dir.Size = 1
 	if err := s.PutInode(RootIno, &dir); err != nil {
 		return 0, err
 	}

@@ -159,7 +159,7 @@ func TestCheckKeepsToItsLimits(t *testing.T) {
 		}
 		must(t, s.PutInode(fileIno, file))
 		m.commit(t, s)
-		s.most = most
+		s.limits = most
 		if _, err := s.Check(oneSpan, 1<<20); err == nil || !strings.Contains(err.Error(), fault) {
 			t.Errorf("want %s, got %v", fault, err)
 		}

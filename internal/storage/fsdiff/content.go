@@ -2,7 +2,6 @@ package fsdiff
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -23,7 +22,8 @@ type run struct {
 }
 
 func (n *Node) addRun(r run) {
-	if r.length = min(r.length, n.Size-r.offset); r.length > 0 && r.source != nil {
+	r.length = min(r.length, n.Size-r.offset)
+	if r.length > 0 && r.source != nil {
 		n.runs = append(n.runs, r)
 	}
 }
@@ -38,7 +38,8 @@ func (n *Node) pieceAt(offset int64) run {
 	if r.offset > offset {
 		return run{offset: offset, length: r.offset - offset}
 	}
-	return run{offset, r.offset + r.length - offset, r.source, r.at + offset - r.offset}
+	skipped := offset - r.offset
+	return run{offset: offset, length: r.length - skipped, source: r.source, at: r.at + skipped}
 }
 
 func (r run) read(buffer []byte) error {
@@ -52,11 +53,19 @@ func (r run) read(buffer []byte) error {
 	return nil
 }
 
+// sharesStart reports whether two runs begin with the same bytes of one source, or are both holes.
+func (r run) sharesStart(other run) bool {
+	if r.source == nil || other.source == nil {
+		return r.source == other.source
+	}
+	return r.source.id == other.source.id && r.at == other.at
+}
+
 const readSize = 256 << 10
 
 var buffers = sync.Pool{New: func() any { return new([2][readSize]byte) }}
 
-// sameData reads neither the holes nor the pages that two files share.
+// sameData compares two files' data. It reads neither the holes nor the pages that they share.
 func sameData(ctx context.Context, a, b *Node) (bool, error) {
 	if a.Size != b.Size {
 		return false, nil
@@ -64,17 +73,25 @@ func sameData(ctx context.Context, a, b *Node) (bool, error) {
 	buffer := buffers.Get().(*[2][readSize]byte)
 	defer buffers.Put(buffer)
 	for offset := int64(0); offset < a.Size; {
-		x, y := a.pieceAt(offset), b.pieceAt(offset)
+		x := a.pieceAt(offset)
+		y := b.pieceAt(offset)
 		length := min(x.length, y.length)
-		shared := x.source == y.source && x.source == nil || x.source != nil && y.source != nil && x.source.id == y.source.id && x.at == y.at
-		if !shared {
-			length = min(length, readSize)
-			if err := cmp.Or(ctx.Err(), x.read(buffer[0][:length]), y.read(buffer[1][:length])); err != nil {
-				return false, err
-			}
-			if !bytes.Equal(buffer[0][:length], buffer[1][:length]) {
-				return false, nil
-			}
+		if x.sharesStart(y) {
+			offset += length
+			continue
+		}
+		if err := ctx.Err(); err != nil {
+			return false, err
+		}
+		length = min(length, readSize)
+		if err := x.read(buffer[0][:length]); err != nil {
+			return false, err
+		}
+		if err := y.read(buffer[1][:length]); err != nil {
+			return false, err
+		}
+		if !bytes.Equal(buffer[0][:length], buffer[1][:length]) {
+			return false, nil
 		}
 		offset += length
 	}

@@ -1,22 +1,14 @@
 package fsdiff
 
 import (
-	"cmp"
 	"context"
 	"path"
 	"slices"
-	"strconv"
-	"strings"
-	"unicode"
-	"unicode/utf8"
-
-	"github.com/aymanbagabas/go-udiff"
-	"golang.org/x/sys/unix"
 
 	"ramet/internal/sys/errdefs"
 )
 
-// Change is one name that differs. Times are no change.
+// Change is one name that differs in more than its times. Old or New is nil if the name does not exist on that side.
 type Change struct {
 	Path     string
 	Old, New *Node
@@ -36,7 +28,7 @@ func Diff(ctx context.Context, a, b *Tree, filter Filter) ([]Change, error) {
 		return nil, err
 	}
 	d := differ{ctx: ctx, a: a, b: b, filter: filter, onDisk: onDisk}
-	root := Change{"/", a.root, b.root}
+	root := Change{Path: "/", Old: a.root, New: b.root}
 	if a.root.attributes() != b.root.attributes() && filter.Has("/") {
 		d.changes = append(d.changes, root)
 	}
@@ -52,17 +44,20 @@ type differ struct {
 	changes []Change
 }
 
-// names returns those that may differ, in any order and perhaps twice.
+// names returns the names in a directory that may differ, in any order and perhaps twice.
 func (d *differ) names(dir Change) ([]string, error) {
 	if names, known := d.onDisk.namesIn(dir.Old, dir.New); known {
 		return names, nil
 	}
-	bothSeeImage := dir.Old.IsDir() && dir.New.IsDir() && dir.Old.seesImage && dir.New.seesImage
-	oldNames, err := d.a.names(dir.Old, dir.Path, !bothSeeImage)
+	list := (*Tree).namesInDir
+	if dir.Old.IsDir() && dir.New.IsDir() && dir.Old.seesImage && dir.New.seesImage {
+		list = (*Tree).changedNames // What neither has changed is the image's in both.
+	}
+	oldNames, err := list(d.a, dir.Old, dir.Path)
 	if err != nil {
 		return nil, err
 	}
-	newNames, err := d.b.names(dir.New, dir.Path, !bothSeeImage)
+	newNames, err := list(d.b, dir.New, dir.Path)
 	return append(oldNames, newNames...), err
 }
 
@@ -81,12 +76,18 @@ func (d *differ) walk(dir Change) error {
 }
 
 func (d *differ) compare(dir Change, name string) error {
-	before, oldErr := d.a.child(dir.Old, name)
-	after, newErr := d.b.child(dir.New, name)
-	if err := cmp.Or(d.ctx.Err(), oldErr, newErr); err != nil {
+	if err := d.ctx.Err(); err != nil {
 		return err
 	}
-	c := Change{name, before, after}
+	before, err := d.a.child(dir.Old, name)
+	if err != nil {
+		return err
+	}
+	after, err := d.b.child(dir.New, name)
+	if err != nil {
+		return err
+	}
+	c := Change{Path: name, Old: before, New: after}
 	if d.filter.Has(name) {
 		equal, err := same(d.ctx, before, after)
 		if err != nil {
@@ -100,59 +101,4 @@ func (d *differ) compare(dir Change, name string) error {
 		return d.walk(c)
 	}
 	return nil
-}
-
-type attributes struct {
-	mode, uid, gid uint32
-	xattrs         string
-}
-
-func (n *Node) attributes() attributes { return attributes{n.Mode, n.UID, n.GID, n.Xattrs} }
-
-func same(ctx context.Context, a, b *Node) (bool, error) {
-	if a == nil || b == nil {
-		return a == b, nil
-	}
-	if a.attributes() != b.attributes() || a.Target != b.Target {
-		return false, nil
-	}
-	return sameData(ctx, a, b)
-}
-
-// Omission is why a file's data has no patch.
-type Omission string
-
-// The reasons.
-const (
-	Binary   Omission = "binary"
-	TooLarge Omission = "too_large"
-)
-
-// Patch returns a unified diff of up to room bytes. What is no regular file counts as missing.
-func (c Change) Patch(room int) (string, Omission, error) {
-	for _, node := range []**Node{&c.Old, &c.New} {
-		if (*node).Type() != unix.S_IFREG {
-			*node = nil
-		} else if (*node).Size > int64(min(MaxText, room)) {
-			return "", TooLarge, nil
-		}
-	}
-	before, oldIsText, oldErr := c.Old.text()
-	after, newIsText, newErr := c.New.text()
-	if err := cmp.Or(oldErr, newErr); err != nil || !oldIsText || !newIsText {
-		return "", Binary, err
-	}
-	label := func(node *Node, prefix string) string {
-		if node == nil {
-			return "/dev/null"
-		} else if strings.ContainsFunc(c.Path, func(r rune) bool { return !unicode.IsPrint(r) || r == '"' || r == utf8.RuneError }) {
-			return strconv.Quote(prefix + c.Path) // A line break would forge a line of the patch.
-		}
-		return prefix + c.Path
-	}
-	patch, err := udiff.ToUnified(label(c.Old, "a"), label(c.New, "b"), before, lineEdits(before, after), udiff.DefaultContextLines)
-	if len(patch) > room {
-		return "", TooLarge, err
-	}
-	return patch, "", err
 }

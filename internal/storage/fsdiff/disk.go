@@ -18,7 +18,7 @@ const maxLoadedBytes = 512 << 20
 
 var errTooManyChanges = errdefs.New(errdefs.TooLarge, "the files that differ take more than %d MiB to list; compare states that share more", maxLoadedBytes>>20)
 
-// Mount lays a disk of format 2 over the image, and reads of it only what is asked for. layers are the disk's.
+// Mount lays a disk of format 2 over the image, and reads of it only what is asked for. layers are the disk's own.
 func (t *Tree) Mount(disk *diskmeta.Disk, layers []*Source) error {
 	ino, inode, err := disk.Upper()
 	if err != nil {
@@ -46,7 +46,7 @@ func (t *Tree) charge(bytes int) error {
 }
 
 // onDisk returns the node at name, whose parent is dir. One that is found and nil hides the image's.
-func (t *Tree) onDisk(dir *Node, name string) (_ *Node, found bool, err error) {
+func (t *Tree) nodeOnDisk(dir *Node, name string) (_ *Node, found bool, err error) {
 	entry, found, err := t.disk.Lookup(dir.ino, path.Base(name))
 	if err != nil {
 		return nil, false, snapshot.DamagedAt(name, err)
@@ -108,7 +108,8 @@ func compareDisks(a, b *Tree) (diskChanges, error) {
 	changes, err := diskmeta.Compare(a.disk.Store, b.disk.Store, MaxEntries)
 	if errors.Is(err, diskmeta.ErrTooManyChanges) { // Then a walk of both is no worse.
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, snapshot.DamagedDisk(err)
 	}
 	return diskChanges(changes), nil

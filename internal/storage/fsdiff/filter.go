@@ -37,26 +37,46 @@ func (f Filter) Check() error {
 	return nil
 }
 
-// Has takes a clean, absolute path.
+// Has reports whether the filter selects a clean, absolute path.
 func (f Filter) Has(name string) bool { return f.has(name, anyDir) }
 
 func anyDir(string) bool { return true }
 
-// has lets a pattern of Paths take in all below a directory only if that is whole.
-func (f Filter) has(name string, whole func(dir string) bool) bool {
-	return (len(f.Paths) == 0 || matches(f.Paths, name, whole)) && !matches(f.Excluded, name, anyDir)
+// has is Has, but a pattern of Paths takes in what is below a directory only if mayWiden accepts that directory.
+func (f Filter) has(name string, mayWiden func(dir string) bool) bool {
+	isIncluded := len(f.Paths) == 0 || matches(f.Paths, name, mayWiden)
+	return isIncluded && !matches(f.Excluded, name, anyDir)
 }
 
-func matches(patterns []string, name string, whole func(string) bool) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		if strings.HasSuffix(pattern, "/") {
-			pattern += "**"
+func (f Filter) selectsAll() bool { return len(f.Paths) == 0 && len(f.Excluded) == 0 }
+
+func matches(patterns []string, name string, mayWiden func(dir string) bool) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matchesAtOrAbove(pattern, name, mayWiden) })
+}
+
+func matchesAtOrAbove(pattern, name string, mayWiden func(dir string) bool) bool {
+	if strings.HasSuffix(pattern, "/") {
+		pattern += "**"
+	}
+	pattern = path.Join("/", pattern)
+	for at := name; ; at = parentOf(at) {
+		if doublestar.MatchUnvalidated(pattern, at) && (at == name || mayWiden(at)) {
+			return true
 		}
-		pattern = path.Join("/", pattern)
-		for at := name; ; at = parentOf(at) {
-			if matched := doublestar.MatchUnvalidated(pattern, at) && (at == name || whole(at)); matched || at == "/" {
-				return matched
+		if at == "/" {
+			return false
+		}
+	}
+}
+
+// names reports whether one of Paths leads to or through a path, and spells out its last part.
+func (f Filter) namesExplicitly(name string) bool {
+	for _, pattern := range f.Paths {
+		for at := path.Join("/", pattern); at != "/"; at = parentOf(at) {
+			if !strings.ContainsAny(path.Base(at), "*?[") && doublestar.MatchUnvalidated(at, name) {
+				return true
 			}
 		}
-	})
+	}
+	return false
 }

@@ -4,8 +4,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"github.com/bmatcuk/doublestar/v4"
 )
 
 // A hook is a file or a directory that an interpreter, a shell or a test runner reads without being asked to.
@@ -31,14 +29,14 @@ var hookNames = slices.Concat(
 	[]string{".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".zshenv", ".zprofile", ".zshrc", ".env", ".envrc", ".gitconfig"},
 )
 
-// hookPaths are the system's.
+// hookPaths are the system's hooks, which lie at fixed paths.
 var hookPaths = []string{
 	"/etc/ld.so.*", "/etc/ld-musl-*", "/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", "/etc/environment", "/etc/alternatives", "/etc/gitconfig",
 	"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/sudoers*", "/etc/pam.d", "/etc/nsswitch.conf",
 	"/lib*", "/usr/lib*", "/usr/local/lib*",
 }
 
-// hooks finds those of one trusted tree, for one command.
+// hooks finds the hooks that changes would add to one trusted tree, for one command.
 type hooks struct {
 	trusted   *Tree
 	permitted Filter
@@ -71,7 +69,7 @@ func (h *hooks) isUnnamedHook(name string) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		found = hook != "" && !h.permitted.names(hook) && !h.permitted.names(name)
+		found = hook != "" && !h.permitted.namesExplicitly(hook) && !h.permitted.namesExplicitly(name)
 	}
 	h.unnamed[name] = found
 	return found, nil
@@ -79,7 +77,8 @@ func (h *hooks) isUnnamedHook(name string) (bool, error) {
 
 // hookAt returns the path that a pattern must name for this one to be taken, if any.
 func (h *hooks) hookAt(name string) (string, error) {
-	dir, base := parentOf(name), path.Base(name)
+	dir := parentOf(name)
+	base := path.Base(name)
 	switch {
 	case strings.Contains(dir+"/", "/node_modules/"): // Packages are of no use without their own settings.
 		return "", nil
@@ -100,26 +99,4 @@ func matchesAny(patterns []string, name string) bool {
 		matched, _ := path.Match(pattern, name) // They are our own.
 		return matched
 	})
-}
-
-// names reports whether one of Paths leads to or through a path, and spells out its last part.
-func (f Filter) names(name string) bool {
-	for _, pattern := range f.Paths {
-		for at := path.Join("/", pattern); at != "/"; at = parentOf(at) {
-			if !strings.ContainsAny(path.Base(at), "*?[") && doublestar.MatchUnvalidated(at, name) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// hasAny reports whether a directory has one of some names.
-func (t *Tree) hasAny(dir string, names ...string) (bool, error) {
-	for _, name := range names {
-		if node, err := t.Lookup(path.Join(dir, name)); node != nil || err != nil {
-			return node != nil, err
-		}
-	}
-	return false, nil
 }

@@ -14,7 +14,9 @@ import (
 func lineEdits(before, after string) (edits []udiff.Edit) {
 	var done anchor
 	for _, next := range append(anchors(before, after), anchor{len(before), len(after)}) {
-		if old, changed := before[done.before:next.before], after[done.after:next.after]; old != changed {
+		old := before[done.before:next.before]
+		changed := after[done.after:next.after]
+		if old != changed {
 			for _, edit := range udiff.Lines(old, changed) {
 				edits = append(edits, udiff.Edit{Start: done.before + edit.Start, End: done.before + edit.End, New: edit.New})
 			}
@@ -27,9 +29,10 @@ func lineEdits(before, after string) (edits []udiff.Edit) {
 // anchor is where one line begins on each side.
 type anchor struct{ before, after int }
 
-// anchors returns the longest sequence of such lines that is in the same order on both sides.
+// anchors returns the longest sequence of unique lines that is in the same order on both sides, as patience diff does.
 func anchors(before, after string) []anchor {
-	inBefore, inAfter := uniqueLines(before), uniqueLines(after)
+	inBefore := uniqueLines(before)
+	inAfter := uniqueLines(after)
 	type link struct {
 		anchor
 		previous *link
@@ -52,7 +55,8 @@ func anchors(before, after string) []anchor {
 	}
 	sequence := make([]anchor, len(ends))
 	for i := len(ends) - 1; i >= 0; i-- {
-		if sequence[i] = ends[i].anchor; i > 0 {
+		sequence[i] = ends[i].anchor
+		if i > 0 {
 			ends[i-1] = ends[i].previous
 		}
 	}
@@ -61,7 +65,8 @@ func anchors(before, after string) []anchor {
 
 // uniqueLines returns each line's offset, or -1 for one that is repeated.
 func uniqueLines(text string) map[string]int {
-	offsets, offset := make(map[string]int), 0
+	offsets := make(map[string]int)
+	offset := 0
 	for line := range strings.Lines(text) {
 		if _, repeated := offsets[line]; repeated {
 			offsets[line] = -1

@@ -1,7 +1,6 @@
 package fsdiff
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -16,7 +15,7 @@ type Conflict struct{ Path, Reason string }
 
 const maxMergedText = 64 << 20
 
-// Merge plans to bring into target what source has changed since base.
+// Merge plans to bring into target what source has changed since base. It also returns the paths that cannot be merged.
 func Merge(ctx context.Context, base, source, target *Tree, filter Filter) (*Plan, []Conflict, error) {
 	theirs, err := Diff(ctx, base, source, filter)
 	if err != nil {
@@ -25,48 +24,73 @@ func Merge(ctx context.Context, base, source, target *Tree, filter Filter) (*Pla
 	if !Related(base, target) {
 		return nil, nil, errUnrelated
 	}
-	// The filter may have left out a directory that the source added. One that the target removed stays so.
-	newDir := func(name string) (*Node, error) {
-		if before, err := base.Lookup(name); err != nil || before.IsDir() {
-			return nil, err
-		}
-		return source.Lookup(name)
-	}
-	plan := newPlan(target)
+	m := merger{base: base, source: source, plan: newPlan(target)}
 	var conflicts []Conflict
-	var mergedText int64
 	for _, c := range theirs {
-		ours, err := target.Lookup(c.Path)
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return nil, nil, err
-		}
-		merged, reason, err := mergeNode(ctx, c.Old, c.New, ours)
-		if merged != nil && merged.inMemory {
-			if mergedText += merged.Size; mergedText > maxMergedText {
-				return nil, nil, errdefs.New(errdefs.TooLarge, "the files that both have changed take more than %d MiB; merge fewer paths at a time", maxMergedText>>20)
-			}
-		}
-		if possible := false; err == nil && reason == "" && merged != ours {
-			if possible, err = plan.set(c.Path, merged, newDir); !possible {
-				reason = "the target has removed or replaced its directory"
-			}
-		}
+		reason, err := m.add(ctx, c)
 		if err != nil {
 			return nil, nil, err
 		}
 		if reason != "" {
-			conflicts = append(conflicts, Conflict{c.Path, reason})
+			conflicts = append(conflicts, Conflict{Path: c.Path, Reason: reason})
 		}
 	}
-	blocked, err := plan.blocked(ctx)
+	blocked, err := m.plan.dropBlockedRemovals(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	for _, c := range blocked {
 		// Removing only the files that a filter selects leaves the others, and their directory.
-		if c.New != nil || len(filter.Paths)+len(filter.Excluded) == 0 {
-			conflicts = append(conflicts, Conflict{c.Path, "the source has removed this directory, and the target has files in it"})
+		if c.New != nil || filter.selectsAll() {
+			conflicts = append(conflicts, Conflict{Path: c.Path, Reason: "the source has removed this directory, and the target has files in it"})
 		}
 	}
 	slices.SortFunc(conflicts, func(a, b Conflict) int { return strings.Compare(a.Path, b.Path) })
-	return plan, conflicts, err
+	return m.plan, conflicts, nil
+}
+
+// merger adds the source's changes to a plan for the target, one at a time.
+type merger struct {
+	base, source *Tree
+	plan         *Plan
+	// textBytes is the memory that the files take whose lines have been merged.
+	textBytes int64
+}
+
+// add plans one change of the source, or returns the reason for a conflict.
+func (m *merger) add(ctx context.Context, c Change) (reason string, err error) {
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
+	ours, err := m.plan.target.Lookup(c.Path)
+	if err != nil {
+		return "", err
+	}
+	merged, reason, err := mergeNode(ctx, c.Old, c.New, ours)
+	if err != nil || reason != "" || merged == ours {
+		return reason, err
+	}
+	if merged != nil && merged.inMemory {
+		m.textBytes += merged.Size
+	}
+	if m.textBytes > maxMergedText {
+		return "", errdefs.New(errdefs.TooLarge, "the files that both have changed take more than %d MiB; merge fewer paths at a time", maxMergedText>>20)
+	}
+	possible, err := m.plan.set(c.Path, merged, m.addedDir)
+	if err != nil || possible {
+		return "", err
+	}
+	return "the target has removed or replaced its directory", nil
+}
+
+// addedDir returns a directory that the source has added, and that the filter may have left out.
+// It returns nil for a directory that the base had, so that one which the target has removed stays removed.
+func (m *merger) addedDir(name string) (*Node, error) {
+	before, err := m.base.Lookup(name)
+	if err != nil || before.IsDir() {
+		return nil, err
+	}
+	return m.source.Lookup(name)
 }
 
 // mergeNode returns ours itself if that is to stay, or the reason for a conflict.
@@ -105,6 +129,7 @@ func mergeNode(ctx context.Context, base, theirs, ours *Node) (merged *Node, rea
 	return mergeData(ctx, base, theirs, &node)
 }
 
+// pick merges one value. It returns false if both sides have changed the value, differently.
 func pick[Value comparable](base, theirs, ours Value) (Value, bool) {
 	if ours == base {
 		return theirs, true
@@ -119,15 +144,17 @@ func mergeData(ctx context.Context, base, theirs, ours *Node) (*Node, string, er
 		}
 	}
 	if untouched, err := sameData(ctx, base, ours); untouched || err != nil {
-		ours.Size, ours.runs = theirs.Size, theirs.runs
+		ours.Size = theirs.Size
+		ours.runs = theirs.runs
 		return ours, "", err
 	}
 	var texts [3]string
 	for i, node := range []*Node{base, theirs, ours} {
 		text, isText, err := node.text()
-		if texts[i] = text; !isText {
+		if !isText {
 			return nil, "both have changed it, and it is not text of up to 1 MiB", err
 		}
+		texts[i] = text
 	}
 	merged, ok := mergeLines(texts[0], texts[1], texts[2])
 	if !ok {

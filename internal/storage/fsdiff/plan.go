@@ -1,7 +1,6 @@
 package fsdiff
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"path"
@@ -17,9 +16,9 @@ type Plan struct {
 	byPath map[string]Change
 }
 
-func newPlan(target *Tree) *Plan { return &Plan{target, make(map[string]Change)} }
+func newPlan(target *Tree) *Plan { return &Plan{target: target, byPath: make(map[string]Change)} }
 
-// Changes returns them with each directory before what is in it.
+// Changes returns the planned changes, with each directory before what is in it.
 func (p *Plan) Changes() []Change {
 	return slices.SortedFunc(maps.Values(p.byPath), func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
 }
@@ -28,17 +27,17 @@ func (p *Plan) Changes() []Change {
 func (p *Plan) Has(c Change) bool { return p.byPath[c.Path] == c }
 
 // after returns what will be at a path.
-func (p *Plan) after(name string) (*Node, error) {
+func (p *Plan) plannedNode(name string) (*Node, error) {
 	if c, planned := p.byPath[name]; planned {
 		return c.New, nil
 	}
 	return p.target.Lookup(name)
 }
 
-// set plans a change, and reports whether that is possible. A missing directory above
-// is made as newDir says, unless that gives nil. Nothing else above is replaced.
-func (p *Plan) set(name string, node *Node, newDir func(name string) (*Node, error)) (bool, error) {
-	parent, err := p.after(parentOf(name))
+// set plans that a path has a node, or with nil has none, and reports whether that is possible.
+// It makes the missing directories above, and replaces nothing else there.
+func (p *Plan) set(name string, node *Node, newDir dirMaker) (possible bool, err error) {
+	parent, err := p.plannedNode(parentOf(name))
 	if err != nil {
 		return false, err
 	}
@@ -46,38 +45,60 @@ func (p *Plan) set(name string, node *Node, newDir func(name string) (*Node, err
 		if parent != nil {
 			return false, nil
 		}
-		if parent, err = newDir(parentOf(name)); err != nil || parent == nil {
-			return false, err
-		}
-		if possible, err := p.set(parentOf(name), parent, newDir); !possible {
+		if possible, err := p.makeDir(parentOf(name), newDir); !possible {
 			return false, err
 		}
 	}
 	old, err := p.target.Lookup(name)
-	p.byPath[name] = Change{name, old, node}
-	return err == nil, err
+	if err != nil {
+		return false, err
+	}
+	p.byPath[name] = Change{Path: name, Old: old, New: node}
+	return true, nil
 }
 
-// blocked returns the directories that are to go, and hold something that is not. It takes them out of the plan.
-func (p *Plan) blocked(ctx context.Context) (dirs []Change, err error) {
-	for _, c := range slices.Backward(p.Changes()) {
+func (p *Plan) makeDir(name string, newDir dirMaker) (possible bool, err error) {
+	dir, err := newDir(name)
+	if err != nil || dir == nil {
+		return false, err
+	}
+	return p.set(name, dir, newDir)
+}
+
+// dropBlockedRemovals takes out of the plan, and returns, the changes that would remove a directory in which something stays.
+func (p *Plan) dropBlockedRemovals(ctx context.Context) (blocked []Change, err error) {
+	for _, c := range slices.Backward(p.Changes()) { // A directory that stays keeps its parent too.
 		if !c.Old.IsDir() || c.New.IsDir() {
 			continue
 		}
-		names, err := p.target.names(c.Old, c.Path, true)
-		for i := 0; err == nil && i < len(names); i++ {
-			var left *Node
-			if left, err = p.after(path.Join(c.Path, names[i])); left != nil {
-				dirs = append(dirs, c)
-				delete(p.byPath, c.Path)
-				break
-			}
-		}
-		if err := cmp.Or(err, ctx.Err()); err != nil {
+		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
+		isEmptied, err := p.isEmptied(c.Old, c.Path)
+		if err != nil {
+			return nil, err
+		}
+		if !isEmptied {
+			blocked = append(blocked, c)
+			delete(p.byPath, c.Path)
+		}
 	}
-	return dirs, nil
+	return blocked, nil
+}
+
+// isEmptied reports whether the plan leaves nothing in one of the target's directories.
+func (p *Plan) isEmptied(dir *Node, dirName string) (bool, error) {
+	names, err := p.target.namesInDir(dir, dirName)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range names {
+		left, err := p.plannedNode(path.Join(dirName, name))
+		if err != nil || left != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // Edit returns a change as the agent takes it.
@@ -87,7 +108,11 @@ func (c Change) Edit() guest.Edit {
 		edit.Was = &c.Old.Inode
 	}
 	if c.New != nil {
-		edit.New, edit.Target = &c.New.Inode, []byte(c.New.Target)
+		edit.New = &c.New.Inode
+		edit.Target = []byte(c.New.Target)
 	}
 	return edit
 }
+
+// dirMaker returns the directory to make at a path where the target has none, or nil if none may be made.
+type dirMaker func(name string) (*Node, error)

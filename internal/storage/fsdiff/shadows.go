@@ -137,31 +137,3 @@ func (s *shadows) readModules() error {
 	delete(s.modules, "tests")
 	return nil
 }
-
-// glob returns the paths that may exist, and match a clean, absolute pattern. It follows no links.
-func (t *Tree) glob(pattern string) (found []string, err error) {
-	if !strings.Contains(pattern, "*") {
-		return []string{pattern}, nil
-	}
-	dirs, err := t.glob(parentOf(pattern))
-	if err != nil {
-		return nil, err
-	}
-	for _, dir := range dirs {
-		node, err := t.Lookup(dir)
-		if err != nil {
-			return nil, err
-		}
-		names, err := t.names(node, dir, true)
-		if err != nil {
-			return nil, err
-		}
-		slices.Sort(names)
-		for _, name := range slices.Compact(names) {
-			if matched, _ := path.Match(path.Base(pattern), name); matched { // A bad pattern matches nothing.
-				found = append(found, path.Join(dir, name))
-			}
-		}
-	}
-	return found, nil
-}

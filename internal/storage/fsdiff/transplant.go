@@ -36,7 +36,8 @@ func Transplant(ctx context.Context, trusted, other *Tree, permitted Filter, run
 		if err := ctx.Err(); err != nil {
 			return nil, left, err
 		}
-		if !permitted.has(c.Path, trustedDir) || (c.New != nil && !c.New.IsDir() && c.New.Type() != unix.S_IFREG) {
+		isSpecial := c.New != nil && !c.New.IsDir() && c.New.Type() != unix.S_IFREG
+		if isSpecial || !permitted.has(c.Path, trustedDir) {
 			left.All = append(left.All, c.Path)
 			continue
 		}
@@ -57,7 +58,7 @@ func Transplant(ctx context.Context, trusted, other *Tree, permitted Filter, run
 			left.All = append(left.All, c.Path)
 		}
 	}
-	blocked, err := plan.blocked(ctx)
+	blocked, err := plan.dropBlockedRemovals(ctx)
 	for _, c := range blocked {
 		left.All = append(left.All, c.Path)
 	}
@@ -88,11 +89,14 @@ func (p *Plan) AddFile(name string, mode uint32, data []byte) (possible bool, er
 // The directories above it that are new become the account's too, so that no other can put a file in its place there.
 func (p *Plan) Reserve(name string, owner Account) {
 	file := p.byPath[name].New
-	file.UID, file.GID = owner.UID, owner.GID
+	file.UID = owner.UID
+	file.GID = owner.GID
 	file.Mode &^= 0o077
 	for dir := parentOf(name); p.byPath[dir].New != nil && p.byPath[dir].Old == nil; dir = parentOf(dir) {
 		made := p.byPath[dir].New
-		made.UID, made.GID, made.Mode = owner.UID, owner.GID, unix.S_IFDIR|0o755
+		made.UID = owner.UID
+		made.GID = owner.GID
+		made.Mode = unix.S_IFDIR | 0o755
 	}
 }
 
@@ -102,7 +106,10 @@ func (p *Plan) put(name string, node Node) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	node.Mode, node.UID, node.GID, node.Xattrs = node.Type()|node.Mode&0o777, owner.UID, owner.GID, ""
+	node.Mode = node.Type() | node.Mode&0o777
+	node.UID = owner.UID
+	node.GID = owner.GID
+	node.Xattrs = ""
 	return p.set(name, &node, p.ownedDir)
 }
 

@@ -1,13 +1,6 @@
-// Package fsdiff reads a saved sandbox's files on the host, compares them, and
-// plans the edits that carry changes from one sandbox to another.
-//
-// A manifest is untrusted. Its paths are only ever keys in memory, and its links are never followed.
 package fsdiff
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -16,11 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/erofs/go-erofs"
 	"golang.org/x/sys/unix"
 
-	"ramet/internal/guest"
-	"ramet/internal/image/layer"
 	"ramet/internal/storage/diskmeta"
 	"ramet/internal/storage/snapshot"
 	"ramet/internal/sys/errdefs"
@@ -34,7 +24,7 @@ const (
 	MaxManifestBytes = 256 << 20
 )
 
-// ErrManifestTooLarge tells of that limit.
+// ErrManifestTooLarge says that a manifest has more than MaxManifestBytes, or too many extents.
 var ErrManifestTooLarge = errdefs.New(errdefs.TooLarge, "the list of the sandbox's files takes more than %d MiB", MaxManifestBytes>>20)
 
 // Tree is an image with a manifest or a disk laid over it. It is not safe for concurrent use.
@@ -57,59 +47,12 @@ type Source struct {
 	id [2]uint64
 }
 
-// NewSource borrows a file.
+// NewSource makes a Source of a file, which the caller must keep open.
 func NewSource(file *os.File) (*Source, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(file.Fd()), &stat)
-	return &Source{file, [2]uint64{stat.Dev, stat.Ino}}, err
+	return &Source{ReaderAt: file, id: [2]uint64{stat.Dev, stat.Ino}}, err
 }
-
-// Node is one name's file. A nil one does not exist.
-type Node struct {
-	guest.Inode
-	// Target is a link's, for a device its numbers, and for a directory it may be tooDeep.
-	Target   string
-	runs     []run
-	inMemory bool
-
-	// For a directory. A nil child hides the image's.
-	children map[string]*Node
-	// ino is its number on the tree's disk, if it is there. children then has only some of its names.
-	ino uint64
-	// seesImage is set if the image's names show through.
-	seesImage bool
-}
-
-// tooDeep marks a directory with names that are left out.
-const tooDeep = "holds paths of more than 4,095 bytes"
-
-// Type returns the S_IFMT bits, or zero.
-func (n *Node) Type() uint32 {
-	if n == nil {
-		return 0
-	}
-	return n.Mode & unix.S_IFMT
-}
-
-// IsDir is false for nil.
-func (n *Node) IsDir() bool { return n.Type() == unix.S_IFDIR }
-
-// Open returns the tree of an EROFS image that this server made.
-func Open(image *Source) (*Tree, error) {
-	files, err := erofs.Open(image)
-	if err != nil {
-		return nil, err
-	}
-	t := &Tree{image: files, imageFile: image}
-	t.root, err = t.inImage("/")
-	return t, err
-}
-
-// Image returns the tree without its changes.
-func (t *Tree) Image() (*Tree, error) { return Open(t.imageFile) }
-
-// Related reports whether two trees have one image.
-func Related(a, b *Tree) bool { return a.imageFile.id == b.imageFile.id }
 
 // Layers returns the layer that has an offset, and where that changes. Without one the data is zeros up to there, or if that is 0 is missing.
 type Layers func(offset uint64) (_ *Source, end uint64)
@@ -119,7 +62,7 @@ func (t *Tree) newNode(entry snapshot.Entry, parent *Node) (*Node, error) {
 	node := &Node{Inode: inodeOf(entry), Target: entry.Linkname}
 	switch {
 	case node.IsDir() && parent.seesImage && !entry.Opaque():
-		below, err := t.inImage(entry.Path)
+		below, err := t.nodeInImage(entry.Path)
 		node.seesImage = below.IsDir()
 		return node, err
 	case node.Type() == unix.S_IFCHR || node.Type() == unix.S_IFBLK:
@@ -143,7 +86,7 @@ func (t *Tree) addRuns(node *Node, entry snapshot.Entry) error {
 				return ErrManifestTooLarge
 			}
 			length := min(x.Length-done, end-x.Source-done)
-			node.addRun(run{int64(x.Offset + done), int64(length), source, int64(x.Source + done)})
+			node.addRun(run{offset: int64(x.Offset + done), length: int64(length), source: source, at: int64(x.Source + done)})
 			done += length
 		}
 	}
@@ -154,62 +97,8 @@ func damagedEntry(entry snapshot.Entry, what string) error {
 	return errdefs.New(errdefs.BadSnapshot, "the manifest's %.200q %s", entry.Path, what)
 }
 
-func (n *Node) setChild(name string, child *Node) {
-	if n.children == nil {
-		n.children = make(map[string]*Node)
-	}
-	n.children[name] = child
-}
-
-func inodeOf(entry snapshot.Entry) guest.Inode {
-	return guest.Inode{Mode: entry.FileMode(), UID: uint32(entry.Uid), GID: uint32(entry.Gid), ModifiedNS: entry.ModTime.UnixNano(), Xattrs: xattrsOf(entry)}
-}
-
-func xattrsOf(entry snapshot.Entry) string {
-	var all strings.Builder
-	xattrs := entry.ExtendedAttributes()
-	for _, name := range slices.Sorted(maps.Keys(xattrs)) {
-		if !strings.HasPrefix(name, "trusted.overlay.") {
-			fmt.Fprintf(&all, "%q=%q\n", name, xattrs[name])
-		}
-	}
-	return all.String()
-}
-
 // parentOf is path.Dir for a path that is clean, in constant time.
 func parentOf(name string) string { return name[:max(1, strings.LastIndexByte(name, '/'))] }
-
-func deviceName(major, minor uint64) string { return fmt.Sprintf("%d:%d", major, minor) }
-
-func inFS(name string) string { return cmp.Or(strings.TrimPrefix(name, "/"), ".") }
-
-// inImage needs the name's parent to be a directory there.
-func (t *Tree) inImage(name string) (*Node, error) {
-	info, err := fs.Lstat(t.image, inFS(name))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	stat := info.Sys().(*erofs.Stat)
-	node := &Node{Inode: guest.Inode{Mode: layer.UnixMode(stat.Mode), UID: stat.UID, GID: stat.GID, ModifiedNS: info.ModTime().UnixNano()}, seesImage: info.IsDir()}
-	switch node.Type() {
-	case unix.S_IFLNK:
-		node.Target, err = fs.ReadLink(t.image, inFS(name))
-	case unix.S_IFCHR, unix.S_IFBLK:
-		node.Target = deviceName(uint64(unix.Major(uint64(stat.Rdev))), uint64(unix.Minor(uint64(stat.Rdev))))
-	case unix.S_IFREG:
-		node.Size = stat.Size
-		var offset int64
-		for _, part := range info.(interface{ DataRange() []erofs.DataRange }).DataRange() {
-			if part.Offset >= 0 {
-				node.addRun(run{offset, part.Size, t.imageFile, part.Offset})
-			}
-			offset += part.Size
-		}
-	}
-	return node, err
-}
 
 // child returns the node at name, whose parent is dir.
 func (t *Tree) child(dir *Node, name string) (*Node, error) {
@@ -220,17 +109,17 @@ func (t *Tree) child(dir *Node, name string) (*Node, error) {
 		return node, nil
 	}
 	if dir.ino != 0 {
-		if node, found, err := t.onDisk(dir, name); found || err != nil {
+		if node, found, err := t.nodeOnDisk(dir, name); found || err != nil {
 			return node, err
 		}
 	}
 	if !dir.seesImage {
 		return nil, nil
 	}
-	return t.inImage(name)
+	return t.nodeInImage(name)
 }
 
-// Lookup takes a clean, absolute path.
+// Lookup returns the node at a clean, absolute path, or nil if there is none.
 func (t *Tree) Lookup(name string) (*Node, error) {
 	if name == "/" {
 		return t.root, nil
@@ -242,6 +131,7 @@ func (t *Tree) Lookup(name string) (*Node, error) {
 	return t.child(parent, name)
 }
 
+// changedNames returns the names in a directory that differ from the image, those that are removed included.
 func (t *Tree) changedNames(dir *Node, name string) ([]string, error) {
 	if dir.ino != 0 {
 		return t.namesOnDisk(dir, name)
@@ -249,13 +139,13 @@ func (t *Tree) changedNames(dir *Node, name string) ([]string, error) {
 	return slices.Collect(maps.Keys(dir.children)), nil
 }
 
-// names returns those in a directory that may exist. The image's are included only if asked for.
-func (t *Tree) names(dir *Node, name string, withImage bool) ([]string, error) {
+// namesInDir returns all names that may exist in a directory, in any order and perhaps twice.
+func (t *Tree) namesInDir(dir *Node, name string) ([]string, error) {
 	if !dir.IsDir() {
 		return nil, nil
 	}
 	names, err := t.changedNames(dir, name)
-	if err != nil || !withImage || !dir.seesImage {
+	if err != nil || !dir.seesImage {
 		return names, err
 	}
 	entries, err := fs.ReadDir(t.image, inFS(name))
@@ -263,4 +153,42 @@ func (t *Tree) names(dir *Node, name string, withImage bool) ([]string, error) {
 		names = append(names, entry.Name())
 	}
 	return names, err
+}
+
+// hasAny reports whether a directory has one of some names.
+func (t *Tree) hasAny(dir string, names ...string) (bool, error) {
+	for _, name := range names {
+		if node, err := t.Lookup(path.Join(dir, name)); node != nil || err != nil {
+			return node != nil, err
+		}
+	}
+	return false, nil
+}
+
+// glob returns the paths that may exist, and match a clean, absolute pattern. It follows no links.
+func (t *Tree) glob(pattern string) (found []string, err error) {
+	if !strings.Contains(pattern, "*") {
+		return []string{pattern}, nil
+	}
+	dirs, err := t.glob(parentOf(pattern))
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range dirs {
+		node, err := t.Lookup(dir)
+		if err != nil {
+			return nil, err
+		}
+		names, err := t.namesInDir(node, dir)
+		if err != nil {
+			return nil, err
+		}
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			if matched, _ := path.Match(path.Base(pattern), name); matched { // A bad pattern matches nothing.
+				found = append(found, path.Join(dir, name))
+			}
+		}
+	}
+	return found, nil
 }

@@ -22,7 +22,7 @@ type Writer interface {
 	FreePage(address uint64)
 }
 
-// Tree is not safe for concurrent use, even by readers.
+// Tree is one version of a tree, with the changes that are being made to it. It is not safe for concurrent use, even by readers.
 type Tree struct {
 	pages Reader
 	// root is nil until it has been read from committed.
@@ -35,9 +35,9 @@ type Tree struct {
 }
 
 // mostCached bounds the clean nodes in memory, of about 10 KiB each.
-const mostCached = 512
+const maxCachedNodes = 512
 
-// Open reads nothing yet.
+// Open returns the tree that has a root. It reads pages only as they are needed.
 func Open(pages Reader, root Pointer) *Tree { return &Tree{pages: pages, committed: root} }
 
 // begin returns the root, at the start of an operation.
@@ -52,7 +52,7 @@ func (t *Tree) begin() (*node, error) {
 		}
 		t.root = root
 	}
-	if t.read > mostCached {
+	if t.read > maxCachedNodes {
 		t.dropCleanNodes()
 	}
 	return t.root, nil
@@ -73,7 +73,7 @@ func (t *Tree) dropCleanNodes() {
 	t.read = 0
 }
 
-// child returns one of a branch's. where is the child's place.
+// child returns one of a branch's children. where is the child's place.
 func (t *Tree) child(n *node, index int, where place) (*node, error) {
 	if cached := n.items[index].child; cached != nil {
 		return cached, nil

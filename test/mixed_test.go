@@ -120,6 +120,8 @@ func bothNodesKeepAHistory(t *testing.T, fleet *cluster, _, old *node) {
 	}
 	equal(t, []any{drops, len(timeline.Steps), *timeline.Steps[2].Bytes < 20<<20}, []any{[]string{"0 unknown", "1 max_steps"}, 3, true})
 	must(t, errorOf(b.sandbox.Rewind(ctx, 2)))
+	must(t, old.UndrainNode(ctx, "b"))
+	fleet.awaitStates("ready", "ready")
 }
 
 func tokensWorkOnBothNodes(t *testing.T, fleet *cluster, upgraded, old *node) {

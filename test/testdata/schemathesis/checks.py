@@ -10,8 +10,9 @@ import schemathesis
 from schemathesis.core.failures import AcceptedNegativeData
 
 NDJSON = "application/x-ndjson"
-MANUAL = (pathlib.Path(__file__).parent / "../../../docs/reference/api.md").read_text()
-CODES = {int(status): re.findall(r"`(\w+)`", row) for status, row in re.findall(r"^\| (\d+) \|(.*)", MANUAL, re.MULTILINE)}
+MANUAL = (pathlib.Path(__file__).parent / "../../../docs/reference/errors.md").read_text()
+ERRORS = re.findall(r"^\| `(\w+)` \| (\d+) \|", MANUAL, re.MULTILINE)
+CODES = {int(status): [code for code, its_status in ERRORS if its_status == status] for _, status in ERRORS}
 SERVER_FAULTS = [code for status, codes in CODES.items() if status >= 500 for code in codes]
 # How the server words a misfit with a schema, as against a rule that no schema can state.
 MISFIT = re.compile(r"^[\w.\[\]-]+: (expected |unexpected property|required .* is missing|invalid |unknown query|json: )")
@@ -71,7 +72,7 @@ def what_fits_its_schema_is_understood(context, response, case):
 @schemathesis.check
 def errors_are_in_the_manual(context, response, case):
     if response.status_code >= 400 and response.status_code != 431 and response.content:
-        assert response.json()["code"] in CODES.get(response.status_code, []), "docs/reference/api.md does not have this code with this status"
+        assert response.json()["code"] in CODES.get(response.status_code, []), "docs/reference/errors.md does not have this code with this status"
 
 
 @schemathesis.check

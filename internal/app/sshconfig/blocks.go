@@ -6,7 +6,8 @@ import (
 	"unicode"
 )
 
-// block is a Host or a Match line, with the comments just before it and its settings; or all before the first such line.
+// block is a Host or a Match line, with the comments just before it and the settings after it.
+// The lines before the first such line are a block without an opening.
 type block struct {
 	opening string
 	lines   []string

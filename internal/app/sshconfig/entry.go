@@ -22,58 +22,65 @@ var Options = []string{
 	"IdentitiesOnly yes", "PreferredAuthentications publickey", "StrictHostKeyChecking no", "UpdateHostKeys no", "LogLevel ERROR",
 }
 
-// Refusals only state ssh's defaults, against what a file says further down.
+// Refusals repeat ssh's defaults, so that a later line in a file cannot change them.
 var Refusals = []string{"ForwardAgent no", "ForwardX11 no", "Tunnel no", "PermitLocalCommand no"}
 
-// WithEntry returns a configuration in which an entry for sandboxes comes before all that is meant for other hosts too.
-// It replaces an earlier one. Entries that name only sandboxes go first, since they ask for something.
+// WithEntry returns a configuration in which an entry for sandboxes comes before all settings that are meant for other hosts too.
+// It replaces an earlier entry. Blocks that name only sandboxes go before the entry, since with those the user asks for something.
 func WithEntry(ctx context.Context, text string, options []string) (string, error) {
 	var general settings
 	err := withFile(text, func(file string) (err error) {
-		general, err = evaluate(ctx, file, unnamed("host")+".invalid")
+		general, err = evaluate(ctx, file, randomHost("host")+".invalid")
 		return err
 	})
 	if err != nil {
 		return "", err
 	}
 	merged := merge(text, options, general)
-	return merged, withFile(merged, func(file string) error { return Check(ctx, file, "sandbox") })
+	err = withFile(merged, func(file string) error { return Check(ctx, file, "sandbox") })
+	return merged, err
 }
 
 func merge(text string, options []string, general settings) string {
-	var asking, others []string
+	var forSandboxes, others string
 	earlier := earlierEntry{options: options, decided: map[string]bool{}}
 	for _, b := range blocksOf(text) {
-		if b.isOurs() {
-			asking = append(asking, earlier.additionsIn(b))
-		} else if b.namesOnlySandboxes() {
-			asking = append(asking, b.String())
-		} else if b.opening == "" && b.hasSettings() {
-			others = append(others, "Host *\n"+b.String()) // Otherwise these would become part of the entry.
-		} else {
-			others = append(others, b.String())
+		switch {
+		case b.isOurs():
+			forSandboxes += earlier.additionsIn(b)
+		case b.namesOnlySandboxes():
+			forSandboxes += b.String()
+		case b.opening == "" && b.hasSettings():
+			others += "Host *\n" + b.String() // Without a Host line these settings would become part of the entry.
+		default:
+			others += b.String()
 		}
 	}
-	parts := []string{strings.Join(asking, ""), entry(options, general), strings.Join(others, ""), lastEntry(general)}
-	for i := range parts {
-		parts[i] = strings.Trim(parts[i], "\r\n")
+	var parts []string
+	for _, part := range []string{forSandboxes, entry(options, general), others, lastEntry(general)} {
+		part = strings.Trim(part, "\r\n")
+		if part != "" {
+			parts = append(parts, part)
+		}
 	}
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n\n") + "\n"
+	return strings.Join(parts, "\n\n") + "\n"
 }
 
 func entry(options []string, general settings) string {
 	lines := slices.Concat(options, Refusals)
-	if general["gssapidelegatecredentials"] != nil { // An ssh that is built without it would complain on each use.
+	// An ssh that is built without GSSAPI does not know this keyword, and would complain on each use.
+	if general["gssapidelegatecredentials"] != nil {
 		lines = append(lines, noDelegation)
 	}
-	// This one is not the rule, since it also clears -L, -R and -D.
-	if len(slices.Concat(general.exposed("RemoteForward"), general.exposed("LocalForward"), general.exposed("DynamicForward"))) > 0 {
+	// This line is added only where it is needed, since it also clears -L, -R and -D.
+	if general.exposesAny("RemoteForward", "LocalForward", "DynamicForward") {
 		lines = append(lines, noForwardings)
 	}
-	if len(general.exposed("SetEnv")) > 0 {
+	if general.exposesAny("SetEnv") {
 		lines = append(lines, ownVariable)
 	}
-	return marker + "ssh takes the first value that it reads. Above this, put only what sandboxes are to get.\n" + hostLine + "\n  " + strings.Join(lines, "\n  ")
+	const comment = marker + "ssh takes the first value that it reads. Above this, put only what sandboxes are to get.\n"
+	return comment + hostLine + "\n  " + strings.Join(lines, "\n  ")
 }
 
 // lastEntry takes back the variables that are sent to all hosts, which only a later line can do.
@@ -85,7 +92,7 @@ func lastEntry(general settings) string {
 	return marker + "this takes back the variables that are sent to all hosts, so it comes last.\n" + hostLine + "\n  SendEnv -" + strings.Join(patterns, " -")
 }
 
-// earlierEntry tells what the user has added to one from what was generated.
+// earlierEntry tells the lines that the user has added to an entry from the lines that were generated.
 type earlierEntry struct {
 	options []string
 	// decided has the keywords that a generated line has set, so that a later line had no effect.

@@ -1,8 +1,13 @@
-// Package bench measures a server through its public API, as any client would. Only the scenarios with many records drive a store themselves.
+// Package bench owns the benchmarks behind `ramet bench`, and their report.
+//
+// A scenario measures a Ramet server through its public API, as any client would. Only the scenarios with many records drive a
+// store themselves. A method measures a target, which is any sandbox service that package provider can reach.
+// Both add samples to series. The lists scenarios in bench.go and methods in methods.go lead to the code of each.
 package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -15,7 +20,7 @@ import (
 
 // Options configures a run.
 type Options struct {
-	// Scenarios names those to run. With none, all run.
+	// Scenarios names the scenarios to run. If it is empty, all of them run.
 	Scenarios []string
 	// Isolation is by default the server's, which the clients in other languages always get.
 	Isolation string
@@ -24,7 +29,7 @@ type Options struct {
 	Files int
 	// NPMProject is a tar of the folder project, with a lock file and npm's cache.
 	NPMProject string
-	// Settle is the pause before each scenario, in which the server's background work ends.
+	// Settle is the wait before each scenario, in which the server's background work ends.
 	Settle time.Duration
 	Runsc  string
 	// E2B is a directory from which Node finds that package, and E2BVariables point it at the server.
@@ -34,8 +39,8 @@ type Options struct {
 	PythonSDK, NodeSDK string
 	// Fleet is the URL of a drained node, which takes the server's key. Database is that of an empty PostgreSQL database.
 	Fleet, Database string
-	// Contenders are measured with the field's methods, and then nothing else is.
-	Contenders []Contender
+	// Targets are the services to compare. If there are any, Scenarios names methods, and no scenario runs.
+	Targets []Target
 	// Outbound is a URL for sandboxes to fetch, Workload a shell line, and Threshold the p95 that a ramp must keep.
 	Outbound, Workload string
 	Threshold          time.Duration
@@ -96,7 +101,7 @@ func Names() (names []string) {
 	return names
 }
 
-// Methods returns the names of those for contenders.
+// Methods returns the names of the methods, which measure targets.
 func Methods() (names []string) {
 	for _, m := range methods {
 		names = append(names, m.name)
@@ -104,60 +109,89 @@ func Methods() (names []string) {
 	return names
 }
 
-// Run measures the baselines, and then the contenders or the scenarios.
+// Run measures the baselines, and then either the targets or the server's scenarios.
 func Run(ctx context.Context, client *ramet.Client, options Options) (*Report, error) {
-	r := &run{ctx, client, options, &Report{
-		Version: 1, Time: time.Now().UTC(), Machine: describeMachine(), Versions: map[string]string{"ramet bench": version.String() + ", " + runtime.Version()},
-		Isolation: options.Isolation, NotMeasured: []string{},
-	}}
-	if len(options.Contenders) > 0 {
-		r.compare()
-	} else if err := r.measureServer(); err != nil {
-		return nil, err
+	report := &Report{
+		Version:     1,
+		Time:        time.Now().UTC(),
+		Machine:     describeMachine(),
+		Versions:    map[string]string{"ramet bench": version.String() + ", " + runtime.Version()},
+		Isolation:   options.Isolation,
+		NotMeasured: []string{},
 	}
-	r.report.Series = slices.DeleteFunc(r.report.Series, func(s *Series) bool { return len(s.Samples) == 0 })
-	for _, series := range r.report.Series {
+	r := &run{ctx: ctx, client: client, options: options, report: report}
+	if len(options.Targets) > 0 {
+		r.compareTargets()
+	} else {
+		err := r.measureServer()
+		if err != nil {
+			return nil, err
+		}
+	}
+	report.Series = slices.DeleteFunc(report.Series, func(s *Series) bool { return len(s.Samples) == 0 })
+	for _, series := range report.Series {
 		series.Stats = summarize(series.Samples)
 	}
-	return r.report, ctx.Err()
-}
-
-func (r *run) compare() {
-	r.baselines()
-	for _, c := range r.options.Contenders {
-		r.contend(c, r.options.Scenarios)
-	}
-	if len(r.options.Scenarios) == 0 || slices.Contains(r.options.Scenarios, "work") {
-		r.options.Progress("no sandbox: work")
-		r.nativeWork()
-	}
+	return report, ctx.Err()
 }
 
 func (r *run) measureServer() error {
-	picked := r.options.Scenarios
+	// A run with a wrong URL or key ends here, and does not count as failed samples.
 	if _, err := r.client.List(r.ctx, ramet.Running); err != nil {
 		return err
-	} else if err := r.client.Health(r.ctx); err != nil {
+	}
+	if err := r.client.Health(r.ctx); err != nil {
 		return fmt.Errorf("the server is not ready: %w", err)
 	}
+	picked := r.options.Scenarios
 	if r.options.Isolation == microVM {
 		if err := r.noteEmulation(); err != nil {
 			return err
-		} else if len(picked) == 0 {
+		}
+		if len(picked) == 0 {
 			picked = microVMScenarios
 		}
 	}
-	for i, s := range append([]scenario{{"baselines", (*run).baselines}}, scenarios...) {
-		if i == 0 || len(picked) == 0 || slices.Contains(picked, s.name) {
-			r.options.Progress(s.name)
-			r.pause(r.options.Settle)
+	r.begin("baselines")
+	r.baselines()
+	for _, s := range scenarios {
+		if isPicked(picked, s.name) {
+			r.begin(s.name)
 			s.measure(r)
 		}
 	}
 	return nil
 }
 
-func (r *run) pause(d time.Duration) {
+const microVM = "microvm"
+
+// microVMScenarios are the default for microVMs. The others hold hundreds of machines, or measure what is the same for both kinds of isolation.
+var microVMScenarios = []string{"boot", "cycle", "exec", "pause"}
+
+// noteEmulation finds out whether the microVMs run without KVM. It also starts the server's pool of microVMs, if those are not its default.
+func (r *run) noteEmulation() error {
+	sandbox, err := r.create(r.client, ramet.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	result, err := sandbox.Run(r.ctx, "grep -q 'QEMU TCG' /proc/cpuinfo")
+	r.report.Emulated = result.ExitCode == 0
+	return errors.Join(err, r.remove(sandbox))
+}
+
+// isPicked takes an empty choice to mean all.
+func isPicked(picked []string, name string) bool {
+	return len(picked) == 0 || slices.Contains(picked, name)
+}
+
+// begin announces a step, and lets the background work of the previous step end.
+func (r *run) begin(step string) {
+	r.options.Progress(step)
+	r.sleep(r.options.Settle)
+}
+
+// sleep ends early after an interrupt.
+func (r *run) sleep(d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-r.ctx.Done():
@@ -166,6 +200,7 @@ func (r *run) pause(d time.Duration) {
 
 func (r *run) scaled(count int) int { return int(math.Ceil(float64(count) * r.options.Scale)) }
 
+// series adds a series to the report. A series that gets no sample is left out in the end.
 func (r *run) series(unit, format string, args ...any) *Series {
 	s := &Series{Name: fmt.Sprintf(format, args...), Unit: unit, Samples: []float64{}, Errors: []string{}}
 	r.report.Series = append(r.report.Series, s)
@@ -174,4 +209,11 @@ func (r *run) series(unit, format string, args ...any) *Series {
 
 func (r *run) notMeasured(what string, why any) {
 	r.report.NotMeasured = append(r.report.NotMeasured, fmt.Sprintf("%s: %v", what, why))
+}
+
+// fail records an error that ends a scenario, if there is one.
+func (r *run) fail(name string, err error) {
+	if err != nil {
+		r.series(milliseconds, "%s: cut short", name).add(0, err)
+	}
 }

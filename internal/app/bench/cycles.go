@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -9,24 +8,6 @@ import (
 
 	ramet "ramet/sdk/go"
 )
-
-const readyLine = "echo ready"
-
-// expect runs a line, and checks that it really ran.
-func (r *run) expect(sandbox *ramet.Sandbox, line, want string) error {
-	result, err := sandbox.Run(r.ctx, line)
-	if err == nil && (result.ExitCode != 0 || result.Stdout != want) {
-		err = fmt.Errorf("%q ended as %s (%d), and printed %q and %q", line, result.Outcome, result.ExitCode, result.Stdout, result.Stderr)
-	}
-	return err
-}
-
-func (r *run) ready(sandbox *ramet.Sandbox) error { return r.expect(sandbox, readyLine, "ready\n") }
-
-// remove works after an interrupt too.
-func (r *run) remove(sandbox *ramet.Sandbox) error {
-	return sandbox.Delete(context.WithoutCancel(r.ctx))
-}
 
 // cycles times a create, a first command and a delete, together and apart.
 type cycles struct {
@@ -37,11 +18,11 @@ type cycles struct {
 
 func (r *run) cycles(name string) cycles {
 	part := func(label string) *Series { return r.series(milliseconds, "%s: %s", name, label) }
-	return cycles{r, part("whole cycle"), part("create"), part("first exec"), part("teardown"), ""}
+	return cycles{run: r, whole: part("whole cycle"), create: part("create"), exec: part("first exec"), teardown: part("teardown")}
 }
 
 func (c cycles) once() {
-	_ = c.whole.time(func() error { // The series keeps the error.
+	c.whole.sample(func() error {
 		var sandbox *ramet.Sandbox
 		err := c.create.time(func() (err error) {
 			sandbox, err = c.run.create(c.client, ramet.CreateOptions{Template: c.template})
@@ -50,8 +31,21 @@ func (c cycles) once() {
 		if err != nil {
 			return err
 		}
-		return errors.Join(c.exec.time(func() error { return c.ready(sandbox) }), c.teardown.time(func() error { return c.remove(sandbox) }))
+		execErr := c.exec.time(func() error { return c.ready(sandbox) })
+		teardownErr := c.teardown.time(func() error { return c.remove(sandbox) })
+		return errors.Join(execErr, teardownErr)
 	})
+}
+
+// closedCycle is the cycle as the SDKs' users write it, with the server's default isolation.
+func (r *run) closedCycle() error {
+	sandbox, err := r.client.Create(r.ctx, ramet.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	execErr := r.ready(sandbox)
+	closeErr := sandbox.Close(r.ctx)
+	return errors.Join(execErr, closeErr)
 }
 
 func (r *run) inARow(count int) {
@@ -67,7 +61,7 @@ func (r *run) burst() {
 	name := fmt.Sprintf("%d at once", count)
 	last := r.series(milliseconds, "%s: until the last is done", name)
 	c := r.cycles(name)
-	_ = last.time(func() error {
+	last.sample(func() error {
 		var all sync.WaitGroup
 		for range count {
 			all.Go(c.once)
@@ -87,12 +81,12 @@ func (r *run) exec() {
 		backToBack.add(0, err)
 		return
 	}
-	defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
+	defer r.discard(sandbox)
 	for range r.scaled(200) {
-		_ = backToBack.time(func() error { return r.ready(sandbox) })
+		backToBack.sample(func() error { return r.ready(sandbox) })
 	}
 	for range r.scaled(50) {
-		r.pause(thinkingTime)
-		_ = spaced.time(func() error { return r.ready(sandbox) })
+		r.sleep(thinkingTime)
+		spaced.sample(func() error { return r.ready(sandbox) })
 	}
 }

@@ -21,7 +21,9 @@ func (r *run) e2b() {
 		return
 	}
 	node := exec.CommandContext(r.ctx, "node", "--eval", e2bCycles, strconv.Itoa(r.scaled(30)))
-	node.Dir, node.Env, node.Stderr = r.options.E2B, os.Environ(), os.Stderr
+	node.Dir = r.options.E2B
+	node.Stderr = os.Stderr
+	node.Env = os.Environ()
 	for variable, value := range r.options.E2BVariables {
 		node.Env = append(node.Env, variable+"="+value)
 	}
@@ -36,7 +38,8 @@ func (r *run) e2b() {
 			MS    float64
 			Error string
 		}
-		if err = json.Unmarshal(line, &sample); sample.Error != "" {
+		err := json.Unmarshal(line, &sample)
+		if sample.Error != "" {
 			err = errors.New(sample.Error)
 		}
 		series.add(sample.MS, err)

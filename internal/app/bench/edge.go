@@ -12,7 +12,7 @@ import (
 	"ramet/internal/fleet/region"
 )
 
-// edge starts one on this host, in front of the server.
+// edge measures what an edge adds. It starts one on this host, in front of the server.
 func (r *run) edge() {
 	const name = "through an edge"
 	url, stop, err := r.startEdge()
@@ -24,29 +24,51 @@ func (r *run) edge() {
 	r.inTurnsWith(name, url)
 }
 
+// startEdge runs `ramet edge` with the server as its only region.
 func (r *run) startEdge() (url string, stop func(), err error) {
 	server := r.client.Config().URL
-	health, err := http.Get(server + "/healthz")
+	name, err := regionOf(server)
 	if err != nil {
 		return "", nil, err
 	}
-	defer health.Body.Close()
-	name := health.Header.Get(region.Header)
 	program, err := os.Executable()
-	if name == "" || err != nil {
-		return "", nil, errors.Join(err, errors.New("the server has no --region"))
+	if err != nil {
+		return "", nil, err
 	}
 	edge := exec.CommandContext(r.ctx, program, "edge", "--listen", "127.0.0.1:0", "/dev/stdin")
 	edge.Stdin = strings.NewReader(fmt.Sprintf("default = %q\n[[region]]\nname = %[1]q\nurl = %q\nlatitude = 0\nlongitude = 0\n", name, server))
 	log, err := edge.StderrPipe()
-	if err := errors.Join(err, edge.Start()); err != nil {
+	if err != nil {
 		return "", nil, err
 	}
-	said := ""
-	for lines := bufio.NewScanner(log); lines.Scan(); said = lines.Text() {
-		if _, url, found := strings.Cut(lines.Text(), "listening on "); found {
-			return url, func() { _, _ = edge.Process.Kill(), edge.Wait() }, nil
+	if err := edge.Start(); err != nil {
+		return "", nil, err
+	}
+	stop = func() {
+		_ = edge.Process.Kill()
+		_ = edge.Wait() // It reports the signal.
+	}
+
+	var lastLine string
+	lines := bufio.NewScanner(log)
+	for lines.Scan() {
+		lastLine = lines.Text()
+		if _, url, found := strings.Cut(lastLine, "listening on "); found {
+			return url, stop, nil
 		}
 	}
-	return "", nil, fmt.Errorf("%w: %s", edge.Wait(), said)
+	return "", nil, fmt.Errorf("%w: %s", edge.Wait(), lastLine)
+}
+
+func regionOf(server string) (string, error) {
+	health, err := http.Get(server + "/healthz")
+	if err != nil {
+		return "", err
+	}
+	defer health.Body.Close()
+	name := health.Header.Get(region.Header)
+	if name == "" {
+		return "", errors.New("the server has no --region")
+	}
+	return name, nil
 }

@@ -38,11 +38,11 @@ type treeWork struct {
 // workOn has one command write, walk or read a tree. The last two check what they find.
 func (r *run) workOn(sandbox *ramet.Sandbox, t tree, actions ...string) (work treeWork, err error) {
 	argv := []string{"python3", "-c", filesProgram, t.layout, strconv.Itoa(t.count), strconv.Itoa(t.stride)}
-	said, err := r.output(sandbox, append(argv, actions...)...)
+	stdout, err := r.output(sandbox, append(argv, actions...)...)
 	if err != nil {
 		return work, err
 	}
-	err = json.Unmarshal([]byte(said), &work)
+	err = json.Unmarshal([]byte(stdout), &work)
 	return work, err
 }
 
@@ -72,7 +72,7 @@ func (r *run) files() {
 			r.fail(name, err)
 			return
 		}
-		r.pause(r.options.Settle)
+		r.sleep(r.options.Settle)
 	}
 	r.contrast(name+": the first save against writing", times.firstSave, times.unsaved["write"])
 }
@@ -83,7 +83,7 @@ func (r *run) sampleFiles(times fileTimes, t tree) error {
 	if err != nil {
 		return err
 	}
-	defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
+	defer r.discard(sandbox)
 	work, err := r.workOn(sandbox, t, "write", "walk", "read")
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (r *run) sampleFiles(times fileTimes, t tree) error {
 		series.add(work.MS[action], nil)
 	}
 	for _, action := range []string{"walk", "read", "write"} {
-		r.pause(r.options.Settle) // The step before goes to the disk meanwhile.
+		r.sleep(r.options.Settle) // The step before goes to the disk meanwhile.
 		work, err := r.workOn(sandbox, t, action)
 		if err != nil {
 			return err
@@ -106,14 +106,5 @@ func (r *run) sampleFiles(times fileTimes, t tree) error {
 		}
 	}
 	_, err = r.workOn(sandbox, t, "read") // It checks the last write.
-	return err
-}
-
-// awaitSave returns once the last command has its step, which need not be on the disk yet.
-func (r *run) awaitSave(sandbox *ramet.Sandbox) error {
-	step, err := r.savedStep(sandbox)
-	if err == nil && step.Kind != "command" {
-		return fmt.Errorf("the command has left no step: the last is a %s", step.Kind)
-	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
+// fleet measures what it costs when one node passes each request on to another.
 func (r *run) fleet() {
 	const name = "through another node"
 	if r.options.Fleet == "" {
@@ -26,12 +27,14 @@ func (r *run) inTurnsWith(name, url string) {
 		r.notMeasured(name, err)
 		return
 	}
-	direct, through, added := r.series(milliseconds, "not %s: whole cycle", name), r.series(milliseconds, "%s: whole cycle", name), r.series(milliseconds, "%s: what it adds", name)
+	direct := r.series(milliseconds, "not %s: whole cycle", name)
+	through := r.series(milliseconds, "%s: whole cycle", name)
+	added := r.series(milliseconds, "%s: what it adds", name)
 	for i := 0; i < r.scaled(200) && r.ctx.Err() == nil; i++ {
-		r.pause(gap)
-		err := direct.time(r.closedCycle)
-		r.pause(gap)
-		err = errors.Join(err, through.time(far.closedCycle))
-		added.add(through.Samples[i]-direct.Samples[i], err)
+		r.sleep(gap)
+		directErr := direct.time(r.closedCycle)
+		r.sleep(gap)
+		throughErr := through.time(far.closedCycle)
+		added.add(through.Samples[i]-direct.Samples[i], errors.Join(directErr, throughErr))
 	}
 }

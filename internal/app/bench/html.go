@@ -13,7 +13,8 @@ import (
 //go:embed report.html
 var reportPage string
 
-// chart has the series of one name, each as the share of its samples that are at most a value. Those are on a log scale, unless one is not positive.
+// chart has the series of one name. Each is drawn as the share of its samples that are at most a value.
+// The values are on a logarithmic scale, unless one of them is not positive.
 type chart struct {
 	Name, Unit string
 	Curves     []curve
@@ -36,49 +37,68 @@ var colors = []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#5
 const chartWidth, chartHeight = 560, 120
 
 func (c *chart) draw() {
-	low, high := math.Inf(1), math.Inf(-1)
+	low := math.Inf(1)
+	high := math.Inf(-1)
 	for _, curve := range c.Curves {
-		low, high = min(low, curve.Stats.Min), max(high, curve.Stats.Max)
+		low = min(low, curve.Stats.Min)
+		high = max(high, curve.Stats.Max)
 	}
-	to, from := math.Log, math.Exp
+	toScale, fromScale := math.Log, math.Exp
 	if low <= 0 {
-		to, from = func(x float64) float64 { return x }, func(x float64) float64 { return x }
+		linear := func(x float64) float64 { return x }
+		toScale, fromScale = linear, linear
 	}
-	margin := max(to(high)-to(low), 0.2) / 10
-	left, span := to(low)-margin, to(high)-to(low)+2*margin
+	margin := max(toScale(high)-toScale(low), 0.2) / 10
+	left := toScale(low) - margin
+	span := toScale(high) - toScale(low) + 2*margin
+
 	for i := range 5 {
-		c.Ticks = append(c.Ticks, tick{chartWidth * float64(i) / 4, fmt.Sprintf("%.4g", from(left+span*float64(i)/4))})
+		share := float64(i) / 4
+		c.Ticks = append(c.Ticks, tick{X: chartWidth * share, Label: fmt.Sprintf("%.4g", fromScale(left+span*share))})
 	}
 	for i := range c.Curves {
-		var points strings.Builder
 		samples := slices.Sorted(slices.Values(c.Curves[i].Samples))
+		step := chartHeight / float64(len(samples))
+		var points strings.Builder
 		for rank, value := range samples {
-			x, step := chartWidth*(to(value)-left)/span, chartHeight/float64(len(samples))
+			x := chartWidth * (toScale(value) - left) / span
 			fmt.Fprintf(&points, "%.1f,%.1f %.1f,%.1f ", x, chartHeight-step*float64(rank), x, chartHeight-step*float64(rank+1))
 		}
 		c.Curves[i].Points = points.String()
 	}
 }
 
-// WriteHTML writes one page, which needs no script and no other file.
-func (r *Report) WriteHTML(w io.Writer) error {
+// charts returns a chart for each name of a series. A provider has the same colour in all charts.
+func (r *Report) charts() []*chart {
 	var charts []*chart
-	var providers []string
+	chartOf := make(map[string]*chart)
+	colorOf := make(map[string]string)
 	for _, s := range r.Series {
-		if !slices.Contains(providers, s.Provider) {
-			providers = append(providers, s.Provider)
+		if colorOf[s.Provider] == "" {
+			colorOf[s.Provider] = colors[len(colorOf)%len(colors)]
 		}
-		i := slices.IndexFunc(charts, func(c *chart) bool { return c.Name == s.Name })
-		if i < 0 {
-			i, charts = len(charts), append(charts, &chart{Name: s.Name, Unit: s.Unit})
+		c := chartOf[s.Name]
+		if c == nil {
+			c = &chart{Name: s.Name, Unit: s.Unit}
+			chartOf[s.Name] = c
+			charts = append(charts, c)
 		}
-		charts[i].Curves = append(charts[i].Curves, curve{Series: s, Color: colors[slices.Index(providers, s.Provider)%len(colors)]})
+		c.Curves = append(c.Curves, curve{Series: s, Color: colorOf[s.Provider]})
 	}
 	for _, c := range charts {
 		c.draw()
 	}
-	return template.Must(template.New("").Parse(reportPage)).Execute(w, struct {
+	return charts
+}
+
+// WriteHTML writes one page, which needs no script and no other file.
+func (r *Report) WriteHTML(w io.Writer) error {
+	page, err := template.New("").Parse(reportPage)
+	if err != nil {
+		return err
+	}
+	return page.Execute(w, struct {
 		*Report
 		Charts []*chart
-	}{r, charts})
+	}{r, r.charts()})
 }

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,32 +19,43 @@ func (r *run) lists() {
 		r.notMeasured(name, err)
 		return
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // It is temporary.
-	records, err := database.Open(r.ctx, filepath.Join(dir, "db"))
+	defer os.RemoveAll(dir) //nolint:errcheck // It is only a temporary directory.
+	db, err := database.Open(r.ctx, filepath.Join(dir, "db"))
 	if err != nil {
 		r.notMeasured(name, err)
 		return
 	}
-	defer records.Close() //nolint:errcheck // It is thrown away.
-	// The hundred that are wanted are spread evenly among the others.
-	for first := 0; first < count && err == nil; first += 100 {
-		batch := make([]sandbox.Record, 100)
-		for i := range batch {
-			labels := map[string]string{"run": fmt.Sprint((first + i) % (count / 100)), "team": "all"}
-			batch[i] = sandbox.Record{ID: fmt.Sprint(first + i), Project: "p", State: sandbox.Paused, CreatedAt: time.Now(), Labels: labels}
-		}
-		err = records.Sandboxes.InsertSandboxes(r.ctx, batch...)
+	defer db.Close() //nolint:errcheck // The database is thrown away.
+	if err := r.insertLabelled(db, count); err != nil {
+		r.fail(name, err)
+		return
 	}
 	for _, labels := range []map[string]string{{"run": "0"}, {"team": "all"}, {"run": "0", "team": "all"}} {
 		series := r.series(milliseconds, "%s: %v", name, labels)
+		query := sandbox.Query{Project: "p", State: sandbox.Paused, Labels: labels, Limit: 100}
 		for range r.scaled(20) {
-			_ = series.time(func() error {
-				found, listErr := records.Sandboxes.Sandboxes(r.ctx, sandbox.Query{Project: "p", State: sandbox.Paused, Labels: labels, Limit: 100})
-				if len(found) != 100 {
-					return errors.Join(err, listErr, fmt.Errorf("it found %d", len(found)))
+			series.sample(func() error {
+				found, err := db.Sandboxes.Sandboxes(r.ctx, query)
+				if err == nil && len(found) != 100 {
+					return fmt.Errorf("it found %d", len(found))
 				}
 				return err
 			})
 		}
 	}
+}
+
+// insertLabelled gives all records one team, and each run to a hundred records that are spread evenly among the others.
+func (r *run) insertLabelled(db *database.DB, count int) error {
+	for first := 0; first < count; first += 100 {
+		batch := make([]sandbox.Record, 100)
+		for i := range batch {
+			labels := map[string]string{"run": fmt.Sprint((first + i) % (count / 100)), "team": "all"}
+			batch[i] = sandbox.Record{ID: fmt.Sprint(first + i), Project: "p", State: sandbox.Paused, CreatedAt: time.Now(), Labels: labels}
+		}
+		if err := db.Sandboxes.InsertSandboxes(r.ctx, batch...); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -33,7 +33,7 @@ func (r *run) longLife() {
 		if err := p.awaitStored(); err != nil {
 			return err
 		}
-		r.pause(r.options.Settle)
+		r.sleep(r.options.Settle)
 		if err := p.steps("a command that leaves a file", window, next); err != nil {
 			return err
 		}

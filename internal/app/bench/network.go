@@ -25,7 +25,7 @@ const (
 	downloadBytes  = 512 * mebibyte
 )
 
-// network compares clients inside a sandbox with the same on the host, against a server on the host's loopback address.
+// network compares clients inside a sandbox with the same clients on the host, against a server on the host's loopback address.
 func (r *run) network() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -47,42 +47,60 @@ func (r *run) network() {
 		r.series(milliseconds, "network").add(0, err)
 		return
 	}
-	defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
-	touch := fmt.Sprintf("curl -s %s:%d/1 | wc -c", egress.HostName, port)
-	if r.expect(sandbox, touch, "1\n") != nil {
+	defer r.discard(sandbox)
+	fetchOneByte := fmt.Sprintf("curl -s %s:%d/1 | wc -c", egress.HostName, port)
+	if err := r.expect(sandbox, fetchOneByte, "1\n"); err != nil {
 		r.notMeasured("network", "it takes the server's own host")
 		return
 	}
-	onHost := func(line string) (string, error) {
+	r.compareClients(sandbox, port)
+	r.idleLinks(client, fetchOneByte)
+}
+
+func (r *run) compareClients(sandbox *ramet.Sandbox, port int) {
+	onHost := place{host: "127.0.0.1", port: port}
+	onHost.run = func(line string) (string, error) {
 		output, err := exec.CommandContext(r.ctx, "bash", "-c", line).Output()
 		return string(output), err
 	}
-	inSandbox := func(line string) (string, error) {
+	inSandbox := place{host: egress.HostName, port: port}
+	inSandbox.run = func(line string) (string, error) {
 		result, err := sandbox.Run(r.ctx, line)
 		return result.Stdout, err
 	}
+	// The two places take turns, so that both meet the same noise.
 	compare := func(name, unit string, sample func(to *Series, on place)) {
-		fromHost, fromSandbox := r.series(unit, "%s: from the host", name), r.series(unit, "%s: from a sandbox", name)
-		for range r.scaled(7) { // in turns, so that both meet the same noise
-			sample(fromHost, place{onHost, "127.0.0.1", port})
-			sample(fromSandbox, place{inSandbox, egress.HostName, port})
+		fromHost := r.series(unit, "%s: from the host", name)
+		fromSandbox := r.series(unit, "%s: from a sandbox", name)
+		for range r.scaled(7) {
+			sample(fromHost, onHost)
+			sample(fromSandbox, inSandbox)
 		}
 	}
 	bytes := r.scaled(downloadBytes)
-	compare("HTTP request on a new connection", milliseconds, func(to *Series, on place) { on.curl(to, "time_total", 1000, 100, r.scaled(100)) })
-	compare("download by curl", "MiB/s", func(to *Series, on place) { on.curl(to, "speed_download", 1.0/mebibyte, bytes, 1) })
-	compare("download by dd, 1 MiB a call", "MiB/s", func(to *Series, on place) { on.dd(to, bytes) })
-	r.idleCables(client, touch)
+	compare("HTTP request on a new connection", milliseconds, func(to *Series, on place) {
+		on.curl(to, curlRequests{count: r.scaled(100), bytes: 100, variable: "time_total", factor: 1000})
+	})
+	compare("download by curl", "MiB/s", func(to *Series, on place) {
+		on.curl(to, curlRequests{count: 1, bytes: bytes, variable: "speed_download", factor: 1.0 / mebibyte})
+	})
+	compare("download by dd, 1 MiB a call", "MiB/s", func(to *Series, on place) {
+		on.dd(to, bytes)
+	})
 }
 
+// serveBytes sends as many bytes as the request's path says.
 func serveBytes(w http.ResponseWriter, request *http.Request) {
 	left, _ := strconv.Atoi(request.URL.Path[1:])
 	w.Header().Set("Content-Length", strconv.Itoa(left))
 	w.Header().Set("Connection", "close")
-	for chunk := make([]byte, min(left, mebibyte)); left > 0; left -= len(chunk) {
-		if _, err := w.Write(chunk[:min(left, len(chunk))]); err != nil {
+	chunk := make([]byte, min(left, mebibyte))
+	for left > 0 {
+		written, err := w.Write(chunk[:min(left, len(chunk))])
+		if err != nil {
 			return
 		}
+		left -= written
 	}
 }
 
@@ -111,61 +129,80 @@ func (p place) dd(to *Series, bytes int) {
 
 var ddReport = regexp.MustCompile(`(\d+) bytes .*copied, (\S+) s`)
 
-func (p place) curl(to *Series, measure string, factor float64, bytes, count int) {
-	output, err := p.run(fmt.Sprintf(`curl -s --noproxy '*' -o /dev/null -w '%%{%s} %%{size_download}\n' '%s:%d/%d?[1-%d]'`, measure, p.host, p.port, bytes, count))
-	if strings.Count(output, fmt.Sprintf(" %d\n", bytes)) != count {
+// curlRequests describes one run of curl, in which each request gives a sample.
+type curlRequests struct {
+	count, bytes int
+	// variable is the one of curl's --write-out that is measured, and factor converts it to the series' unit.
+	variable string
+	factor   float64
+}
+
+func (p place) curl(to *Series, requests curlRequests) {
+	const line = `curl -s --noproxy '*' -o /dev/null -w '%%{%s} %%{size_download}\n' '%s:%d/%d?[1-%d]'`
+	output, err := p.run(fmt.Sprintf(line, requests.variable, p.host, p.port, requests.bytes, requests.count))
+	if strings.Count(output, fmt.Sprintf(" %d\n", requests.bytes)) != requests.count {
 		to.add(0, errors.Join(err, fmt.Errorf("curl printed %.200q", output)))
 		return
 	}
 	for line := range strings.Lines(output) {
 		value, err := strconv.ParseFloat(strings.Fields(line)[0], 64)
-		to.add(value*factor, err)
+		to.add(value*requests.factor, err)
 	}
 }
 
+// projectReaching returns a client of the benchmark's own project, whose sandboxes may reach one port of the host until undo is called.
 func (r *run) projectReaching(port int) (client *ramet.Client, undo func(), err error) {
 	key, err := r.client.CreateKey(r.ctx, ramet.KeyOptions{Project: networkProject, Name: "made by ramet bench"})
 	if err != nil {
 		return nil, nil, err
 	}
-	client = r.client.WithKey(key.Secret)
 	undo = func() {
 		ctx := context.WithoutCancel(r.ctx)
-		if err := errors.Join(r.client.SetCeiling(ctx, networkProject, ramet.Ceiling{}), r.client.RevokeKey(ctx, key.ID)); err != nil {
+		ceilingErr := r.client.SetCeiling(ctx, networkProject, ramet.Ceiling{})
+		keyErr := r.client.RevokeKey(ctx, key.ID)
+		if err := errors.Join(ceilingErr, keyErr); err != nil {
 			r.series(milliseconds, "network: cleaning up").add(0, err)
 		}
 	}
-	if err := r.client.SetCeiling(r.ctx, networkProject, ramet.Ceiling{Open: []string{fmt.Sprintf("%s:%d", egress.HostName, port)}}); err != nil {
+	ceiling := ramet.Ceiling{Open: []string{fmt.Sprintf("%s:%d", egress.HostName, port)}}
+	if err := r.client.SetCeiling(r.ctx, networkProject, ceiling); err != nil {
 		undo()
 		return nil, nil, err
 	}
-	return client, undo, nil
+	return r.client.WithKey(key.Secret), undo, nil
 }
 
-// idleCables charges all of the gateway's memory to sandboxes that have made a request, and do nothing more.
-func (r *run) idleCables(client *ramet.Client, request string) {
+// idleLinks divides all of the gateway's memory among sandboxes that have made one request, and do nothing more.
+func (r *run) idleLinks(client *ramet.Client, request string) {
 	count := r.scaled(100)
-	name := fmt.Sprintf("%d idle links: the gateway's whole PSS, for each", count)
+	series := r.series(mebibytes, "%d idle links: the gateway's whole PSS, for each", count)
 	for range count {
 		sandbox, err := r.create(client, ramet.CreateOptions{})
-		if err == nil {
-			defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
-			err = r.expect(sandbox, request, "1\n")
-		}
 		if err != nil {
-			r.series(mebibytes, "%s", name).add(0, err)
+			series.add(0, err)
+			return
+		}
+		defer r.discard(sandbox)
+		if err := r.expect(sandbox, request, "1\n"); err != nil {
+			series.add(0, err)
 			return
 		}
 	}
-	r.pause(r.options.Settle)
+	r.sleep(r.options.Settle)
+	gateways := gatewayProcesses()
+	memory := memoryOf(gateways, "Pss")
+	if memory == 0 || len(gateways) != 1 {
+		r.notMeasured(series.Name, notLocal+", with only one server")
+		return
+	}
+	series.add(memory/float64(count), nil)
+}
+
+// gatewayProcesses returns the /proc directories of this host's gateways.
+func gatewayProcesses() []string {
 	processes, _ := filepath.Glob("/proc/[0-9]*") // The pattern is well formed.
-	gateways := slices.DeleteFunc(processes, func(dir string) bool {
+	return slices.DeleteFunc(processes, func(dir string) bool {
 		arguments, _ := os.ReadFile(dir + "/cmdline")
 		return !strings.HasPrefix(string(arguments), "ramet\x00"+control.Command)
 	})
-	if memory := memoryOf(gateways, "Pss"); memory == 0 || len(gateways) != 1 {
-		r.notMeasured(name, notLocal+", with only one server")
-	} else {
-		r.series(mebibytes, "%s", name).add(memory/float64(count), nil)
-	}
 }

@@ -94,11 +94,11 @@ func (r *run) installProject(sandbox *ramet.Sandbox) error {
 		return err
 	}
 	r.series(mebibytes, "npm: the step of npm ci, on disk").add(float64(*step.Bytes)/mebibyte, nil)
-	said, err := r.output(sandbox, "bash", "-c", "set -o pipefail; find project/node_modules -type f | wc -l")
+	stdout, err := r.output(sandbox, "bash", "-c", "set -o pipefail; find project/node_modules -type f | wc -l")
 	if err != nil {
 		return err
 	}
-	count, err := strconv.Atoi(strings.TrimSpace(said))
+	count, err := strconv.Atoi(strings.TrimSpace(stdout))
 	if err != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func (r *run) startVite(sandbox *ramet.Sandbox) error {
 	if _, err := r.awaitServed(sandbox, labelModule, labelEdit(0).text); err != nil {
 		return err
 	}
-	r.pause(r.options.Settle)
+	r.sleep(r.options.Settle)
 	if err := r.ready(sandbox); err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func (p *pair) editProject(edits int) error {
 	served := p.series(milliseconds, "npm: a request for the edited module")
 	err := p.inTurns(edits, []row{times, sizes}, func(s *side, round int) error {
 		// Vite's watcher takes changes that come within 50 ms for one.
-		p.pause(100 * time.Millisecond)
+		p.sleep(100 * time.Millisecond)
 		e := labelEdit(round)
 		if err := p.sampleStep(times.of(s), sizes.of(s), s.Sandbox, e); err != nil {
 			return err
@@ -165,7 +165,7 @@ func (p *pair) editProject(edits int) error {
 	if err != nil {
 		return err
 	}
-	made, kept := 0, 0
+	var made, kept int
 	for _, step := range steps {
 		made = step.Number + 1
 		if step.Available {
@@ -196,7 +196,7 @@ func (r *run) checkServesEdit(sandbox *ramet.Sandbox, e edit) error {
 	if _, err := r.awaitServed(sandbox, labelModule, "export default"); err != nil {
 		return err
 	}
-	r.pause(100 * time.Millisecond)
+	r.sleep(100 * time.Millisecond)
 	if err := r.apply(sandbox, e); err != nil {
 		return err
 	}
@@ -216,7 +216,7 @@ func (r *run) awaitServed(sandbox *ramet.Sandbox, path, text string) (string, er
 		if err == nil {
 			err = fmt.Errorf("it serves %.200q", body)
 		}
-		r.pause(20 * time.Millisecond)
+		r.sleep(20 * time.Millisecond)
 		if ctx.Err() != nil {
 			return "", fmt.Errorf("the dev server's %s lacks %q: %w", path, text, err)
 		}
@@ -229,7 +229,8 @@ func fetch(ctx context.Context, sandbox *ramet.Sandbox, path string) (string, er
 		return "", err
 	}
 	defer tunnel.Reset()
-	defer context.AfterFunc(ctx, tunnel.Reset)()
+	stop := context.AfterFunc(ctx, tunnel.Reset)
+	defer stop()
 	if _, err := fmt.Fprintf(tunnel, "GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n", path); err != nil {
 		return "", err
 	}

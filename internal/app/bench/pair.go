@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	ramet "ramet/sdk/go"
@@ -40,17 +39,11 @@ func (r *run) withPair(name, subject, control string, options ramet.CreateOption
 			r.fail(name, err)
 			return
 		}
-		defer r.remove(sandbox) //nolint:errcheck // Its time to live ends it otherwise.
-		sides = append(sides, &side{sandbox, label})
+		defer r.discard(sandbox)
+		sides = append(sides, &side{Sandbox: sandbox, label: label})
 	}
-	r.fail(name, measure(&pair{r, name, sides[0], sides[1]}))
-}
-
-// fail records an error that ends a scenario, if there is one.
-func (r *run) fail(name string, err error) {
-	if err != nil {
-		r.series(milliseconds, "%s: cut short", name).add(0, err)
-	}
+	err := measure(&pair{run: r, name: name, subject: sides[0], control: sides[1]})
+	r.fail(name, err)
 }
 
 func (p *pair) row(unit, name string) row {
@@ -87,16 +80,6 @@ func (p *pair) inTurns(rounds int, rows []row, sample func(s *side, round int) e
 	return nil
 }
 
-// A probe is a command, and what it must print.
-type probe struct{ line, want string }
-
-// firstLine reads a file without starting a program.
-func firstLine(path, want string) probe {
-	return probe{"read -r line <" + path + "; echo $line", want + "\n"}
-}
-
-func (r *run) probe(sandbox *ramet.Sandbox, p probe) error { return r.expect(sandbox, p.line, p.want) }
-
 // steps measures the time and the disk space of commands with history.
 func (p *pair) steps(name string, rounds int, command func(s *side, round int) edit) error {
 	times := p.row(milliseconds, name)
@@ -132,7 +115,7 @@ func (p *pair) forks(check func(*side) probe) error {
 				return err
 			}
 		}
-		p.pause(p.options.Settle / 6)
+		p.sleep(p.options.Settle / 6)
 		addPrivateMemory(memory.of(s), children...)
 		return nil
 	})
@@ -145,9 +128,9 @@ func (p *pair) forks(check func(*side) probe) error {
 // idleMemory measures sandboxes that have been saved, and still run on the sentries that they began with.
 func (p *pair) idleMemory() error {
 	memory := p.row(mebibytes, "the idle parent's own memory, once saved")
-	p.pause(p.options.Settle)
+	p.sleep(p.options.Settle)
 	return p.inTurns(p.scaled(5), []row{memory}, func(s *side, _ int) error {
-		p.pause(p.options.Settle / 6)
+		p.sleep(p.options.Settle / 6)
 		addPrivateMemory(memory.of(s), s.Sandbox)
 		return nil
 	})
@@ -195,7 +178,7 @@ func (p *pair) rewinds(change func(s *side, number int) edit) error {
 
 // sampleRewind also waits for the steps that it leaves, which would slow the other side.
 func (r *run) sampleRewind(times *Series, s *side, step int, check probe) error {
-	r.pause(r.options.Settle / 12)
+	r.sleep(r.options.Settle / 12)
 	err := times.time(func() error {
 		if _, err := s.Rewind(r.ctx, step); err != nil {
 			return err
@@ -224,17 +207,4 @@ func (p *pair) states(rounds int, between func(*side) error) error {
 		sizes.of(s).add(float64(size)/kibibyte, nil)
 		return nil
 	})
-}
-
-// output runs a command that must succeed.
-func (r *run) output(sandbox *ramet.Sandbox, argv ...string) (string, error) {
-	result, err := sandbox.Exec(r.ctx, ramet.Command{Argv: argv})
-	if err != nil {
-		return "", err
-	}
-	if result.Outcome != ramet.Exited || result.ExitCode != 0 {
-		end := result.Stderr[max(0, len(result.Stderr)-500):]
-		return "", fmt.Errorf("%s ended as %s (%d): %s", argv[0], result.Outcome, result.ExitCode, strings.TrimSpace(end))
-	}
-	return result.Stdout, nil
 }

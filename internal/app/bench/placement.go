@@ -17,7 +17,7 @@ import (
 	"ramet/internal/sandbox"
 )
 
-// simulation is a fleet whose nodes run nothing, and ask a real database what real ones do. They share one node's connections.
+// simulation is a fleet whose nodes run nothing, but send a real database the queries of real nodes. They share one node's connections.
 type simulation struct {
 	*run
 	title string
@@ -31,6 +31,7 @@ const (
 	renewalInterval = 2 * time.Second
 )
 
+// placement measures the database and the choice of a node, in a fleet of a thousand simulated nodes.
 func (r *run) placement() {
 	count := max(r.scaled(1000), 3)
 	s := &simulation{run: r, title: fmt.Sprintf("%d nodes, %d records", count, count*recordsPerNode)}
@@ -38,32 +39,40 @@ func (r *run) placement() {
 		r.notMeasured(s.title, "--database is not given")
 		return
 	}
-	records, err := database.OpenPostgres(r.ctx, r.options.Database)
+	db, err := database.OpenPostgres(r.ctx, r.options.Database)
 	if err != nil {
 		r.notMeasured(s.title, err)
 		return
 	}
-	defer records.Close() //nolint:errcheck // It is thrown away.
-	if err := s.fill(records, count); err != nil {
+	defer db.Close() //nolint:errcheck // The database is thrown away.
+	if err := s.fill(db, count); err != nil {
 		r.notMeasured(s.title, err)
 		return
 	}
 	s.measure("idle")
-	stop := s.live()
-	r.pause(fleet.ViewAge(count) + renewalInterval)
+	stop := s.startReporting()
+	defer stop()
+	r.sleep(fleet.ViewAge(count) + renewalInterval)
 	s.measure("all reporting")
 	s.loseNodes()
-	stop()
 }
 
-func nodeName(i int) string  { return fmt.Sprintf("node-%04d", i) }
+func nodeName(i int) string { return fmt.Sprintf("node-%04d", i) }
+
 func imageName(i int) string { return fmt.Sprintf("%032d", i) }
 
 func simulatedLoad() fleet.Load {
 	most := quota.Use{Sandboxes: 1000, CPUs: 2000, MemoryMiB: 1 << 20}
 	return fleet.Load{Capacity: sandbox.Capacity{
-		Ready: true, Most: most, Limit: most, Promised: quota.Use{Sandboxes: runningPerNode, CPUs: 2 * runningPerNode, MemoryMiB: runningPerNode << 10},
-		CPUs: 64, MemoryMiB: 256 << 10, BusyCPUs: 64 * rand.Float64(), FreeMemoryMiB: rand.N(256 << 10), FreeDiskMiB: 1 << 20,
+		Ready:         true,
+		Most:          most,
+		Limit:         most,
+		Promised:      quota.Use{Sandboxes: runningPerNode, CPUs: 2 * runningPerNode, MemoryMiB: runningPerNode << 10},
+		CPUs:          64,
+		MemoryMiB:     256 << 10,
+		BusyCPUs:      64 * rand.Float64(),
+		FreeMemoryMiB: rand.N(256 << 10),
+		FreeDiskMiB:   1 << 20,
 	}}
 }
 
@@ -75,74 +84,99 @@ func simulatedRecord(id string, project int) sandbox.Record {
 }
 
 // fill gives each node running, paused and ended sandboxes of 100 projects, and 200 images.
-func (s *simulation) fill(records *database.DB, count int) error {
-	if members, err := records.Fleet.Members(s.ctx, nil); err != nil {
+func (s *simulation) fill(db *database.DB, count int) error {
+	members, err := db.Fleet.Members(s.ctx, nil)
+	if err != nil {
 		return err
-	} else if len(members) > 0 {
+	}
+	if len(members) > 0 {
 		return errors.New("--database has a fleet in it; give an empty one, and drop it afterwards")
 	}
 	filling, ctx := errgroup.WithContext(s.ctx)
 	filling.SetLimit(3)
 	for i := range count {
-		node := records.ForAnotherNode()
+		node := db.ForAnotherNode()
 		s.nodes = append(s.nodes, node)
-		filling.Go(func() error {
-			profile := fleet.Profile{Isolations: []string{sandbox.GVisor}}
-			for _, image := range rand.Perm(simulatedImages)[:200] {
-				profile.Holds = append(profile.Holds, imageName(image))
-			}
-			slices.Sort(profile.Holds)
-			_, err := node.Fleet.JoinFleet(ctx, fleet.Joining{Name: nodeName(i), DiskID: nodeName(i), Lease: time.Hour, Changed: func(context.Context) {}})
-			if err == nil {
-				_, err = node.Fleet.RenewLease(ctx, simulatedLoad(), &profile)
-			}
-			for first := 0; err == nil && first < recordsPerNode; first += runningPerNode {
-				batch := make([]sandbox.Record, runningPerNode)
-				for j := range batch {
-					batch[j] = simulatedRecord(fmt.Sprint(i, "-", first+j), j)
-					if batch[j].Labels = map[string]string{"run": fmt.Sprint(i % 100)}; first > 0 {
-						batch[j].State = []sandbox.State{sandbox.Paused, sandbox.Ended}[first/runningPerNode%2]
-					}
-				}
-				err = node.Sandboxes.InsertSandboxes(ctx, batch...)
-			}
-			return err
-		})
+		filling.Go(func() error { return fillNode(ctx, node, i) })
 	}
 	if err := filling.Wait(); err != nil {
 		return err
 	}
-	return errors.Join(records.CatchUp(s.ctx), records.Quotas.PutQuota(s.ctx, "project-1", quota.Quota{Use: quota.Use{Sandboxes: 1 << 20}}))
+	if err := db.CatchUp(s.ctx); err != nil {
+		return err
+	}
+	return db.Quotas.PutQuota(s.ctx, "project-1", quota.Quota{Use: quota.Use{Sandboxes: 1 << 20}})
 }
 
-// live has all nodes renew their leases and follow the fleet, each at its own moment.
-func (s *simulation) live() (stop func()) {
-	ctx, cancel := context.WithCancel(s.ctx)
-	var all sync.WaitGroup
-	every := func(interval time.Duration, series *Series, job func() error) {
-		all.Go(func() {
-			for wait := rand.N(interval); ; wait = interval {
-				select {
-				case <-time.After(wait):
-					_ = series.time(job)
-				case <-ctx.Done():
-					return
-				}
-			}
-		})
+func fillNode(ctx context.Context, node *database.DB, number int) error {
+	joining := fleet.Joining{Name: nodeName(number), DiskID: nodeName(number), Lease: time.Hour, Changed: func(context.Context) {}}
+	if _, err := node.Fleet.JoinFleet(ctx, joining); err != nil {
+		return err
 	}
-	renewals, follows, views := s.series(milliseconds, "%s: renew a lease", s.title), s.series(milliseconds, "%s: look for changes", s.title), s.series(milliseconds, "%s: read all nodes", s.title)
+	profile := fleet.Profile{Isolations: []string{sandbox.GVisor}}
+	for _, image := range rand.Perm(simulatedImages)[:200] {
+		profile.Holds = append(profile.Holds, imageName(image))
+	}
+	slices.Sort(profile.Holds)
+	if _, err := node.Fleet.RenewLease(ctx, simulatedLoad(), &profile); err != nil {
+		return err
+	}
+	for batch := range recordsPerNode / runningPerNode {
+		records := make([]sandbox.Record, runningPerNode)
+		for i := range records {
+			records[i] = simulatedRecord(fmt.Sprint(number, "-", batch*runningPerNode+i), i)
+			records[i].Labels = map[string]string{"run": fmt.Sprint(number % 100)}
+			records[i].State = stateOfBatch(batch)
+		}
+		if err := node.Sandboxes.InsertSandboxes(ctx, records...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func stateOfBatch(batch int) sandbox.State {
+	switch {
+	case batch == 0:
+		return sandbox.Running
+	case batch%2 == 0:
+		return sandbox.Paused
+	}
+	return sandbox.Ended
+}
+
+// startReporting has all nodes renew their leases and follow the fleet, each at its own moment.
+func (s *simulation) startReporting() (stop func()) {
+	renewals := s.series(milliseconds, "%s: renew a lease", s.title)
+	follows := s.series(milliseconds, "%s: look for changes", s.title)
+	views := s.series(milliseconds, "%s: read all nodes", s.title)
 	known := make(map[string]int64)
 	members, _ := s.nodes[0].Fleet.Members(s.ctx, nil) // The samples show a failure.
 	for _, m := range members {
 		known[m.Name] = m.Revision
 	}
+
+	ctx, cancel := context.WithCancel(s.ctx)
+	var all sync.WaitGroup
+	every := func(interval time.Duration, series *Series, job func() error) {
+		all.Go(func() { sampleEvery(ctx, interval, series, job) })
+	}
 	for _, node := range s.nodes {
-		every(renewalInterval, renewals, func() error { return errorOf(node.Fleet.RenewLease(s.ctx, simulatedLoad(), nil)) })
-		every(renewalInterval, follows, func() error {
-			return errors.Join(errorOf(node.Fleet.Pin(s.ctx, "", fleet.Leader, "")), errorOf(node.Fleet.Revisions(s.ctx)))
+		every(renewalInterval, renewals, func() error {
+			_, err := node.Fleet.RenewLease(s.ctx, simulatedLoad(), nil)
+			return err
 		})
-		every(max(renewalInterval, fleet.ViewAge(len(s.nodes))), views, func() error { return errorOf(node.Fleet.Members(s.ctx, known)) })
+		every(renewalInterval, follows, func() error {
+			if _, err := node.Fleet.Pin(s.ctx, "", fleet.Leader, ""); err != nil {
+				return err
+			}
+			_, err := node.Fleet.Revisions(s.ctx)
+			return err
+		})
+		every(max(renewalInterval, fleet.ViewAge(len(s.nodes))), views, func() error {
+			_, err := node.Fleet.Members(s.ctx, known)
+			return err
+		})
 	}
 	return func() {
 		cancel()
@@ -150,49 +184,89 @@ func (s *simulation) live() (stop func()) {
 	}
 }
 
-func errorOf[Value any](_ Value, err error) error { return err }
-
-func (s *simulation) measure(when string) {
-	series := func(what string) *Series { return s.series(milliseconds, "%s, %s: %s", s.title, when, what) }
-	choose, record, limited, find, list := series("choose a node"), series("record a create"), series("the same under a quota"), series("find an owner"), series("list by label")
-	members, viewErr := s.nodes[0].Fleet.Members(s.ctx, nil)
-	index := make(map[string]int)
-	for i := range members {
-		members[i].Silent, index[members[i].Name] = 0, i // Idle ones do not renew.
-	}
-	for i := 0; i < 200 && s.ctx.Err() == nil; i++ {
-		made, chosen := simulatedRecord(fmt.Sprint(when, i), i%2), 0
-		_ = choose.time(func() error {
-			names, err := fleet.Choose(members, sandbox.Need{Resources: made.Resources, Holds: imageName(rand.N(simulatedImages))}, nil, nodeName(0))
-			if len(names) == 0 {
-				return errors.Join(viewErr, err, errors.New("no node has room"))
-			}
-			chosen = index[names[0]]
-			return nil
-		})
-		_ = []*Series{record, limited}[i%2].time(func() error { return s.nodes[chosen].Sandboxes.InsertSandboxes(s.ctx, made) })
-		_ = find.time(func() error {
-			return errorOf(s.nodes[0].Sandboxes.SandboxOfAnyProject(s.ctx, fmt.Sprint(rand.N(len(s.nodes)), "-", rand.N(recordsPerNode))))
-		})
-		_ = list.time(func() error {
-			found, err := s.nodes[0].Sandboxes.Sandboxes(s.ctx, sandbox.Query{Project: "project-2", Labels: map[string]string{"run": fmt.Sprint(rand.N(min(len(s.nodes), 100)))}, Limit: 100})
-			if len(found) == 0 {
-				return errors.Join(err, errors.New("it found none"))
-			}
-			return nil
-		})
-		s.pause(10 * time.Millisecond)
+// sampleEvery times a job again and again until ctx ends. It begins at a random moment of the first interval.
+func sampleEvery(ctx context.Context, interval time.Duration, series *Series, job func() error) {
+	wait := rand.N(interval)
+	for {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+		series.sample(job)
+		wait = interval
 	}
 }
 
-// loseNodes has two rejoin with a lease that is over at once.
+// measure times what a node asks of the database for a create, for a request to another node's sandbox, and for a list.
+func (s *simulation) measure(when string) {
+	series := func(what string) *Series { return s.series(milliseconds, "%s, %s: %s", s.title, when, what) }
+	choose := series("choose a node")
+	// The sandboxes go to two projects in turns, of which the second has a quota.
+	insertByProject := []*Series{series("record a create"), series("the same under a quota")}
+	find := series("find an owner")
+	list := series("list by label")
+
+	members, err := s.nodes[0].Fleet.Members(s.ctx, nil)
+	if err != nil {
+		choose.add(0, err)
+		return
+	}
+	nodeByName := make(map[string]*database.DB)
+	for i := range members {
+		members[i].Silent = 0 // Idle nodes do not renew their leases.
+		nodeByName[members[i].Name] = s.nodes[i]
+	}
+	for i := 0; i < 200 && s.ctx.Err() == nil; i++ {
+		project := i % 2
+		record := simulatedRecord(fmt.Sprint(when, i), project)
+		chosen := s.nodes[0]
+		choose.sample(func() error {
+			need := sandbox.Need{Resources: record.Resources, Holds: imageName(rand.N(simulatedImages))}
+			names, err := fleet.Choose(members, need, nil, nodeName(0))
+			if len(names) == 0 {
+				return errors.Join(err, errors.New("no node has room"))
+			}
+			chosen = nodeByName[names[0]]
+			return nil
+		})
+		insertByProject[project].sample(func() error { return chosen.Sandboxes.InsertSandboxes(s.ctx, record) })
+		find.sample(s.findRandomSandbox)
+		list.sample(s.listRandomRun)
+		s.sleep(10 * time.Millisecond)
+	}
+}
+
+func (s *simulation) findRandomSandbox() error {
+	id := fmt.Sprint(rand.N(len(s.nodes)), "-", rand.N(recordsPerNode))
+	_, err := s.nodes[0].Sandboxes.SandboxOfAnyProject(s.ctx, id)
+	return err
+}
+
+func (s *simulation) listRandomRun() error {
+	labels := map[string]string{"run": fmt.Sprint(rand.N(min(len(s.nodes), 100)))}
+	found, err := s.nodes[0].Sandboxes.Sandboxes(s.ctx, sandbox.Query{Project: "project-2", Labels: labels, Limit: 100})
+	if err == nil && len(found) == 0 {
+		return errors.New("it found none")
+	}
+	return err
+}
+
+// loseNodes has two nodes join again with a lease that is over at once.
 func (s *simulation) loseNodes() {
 	series := s.series(milliseconds, "%s: free a lost node's sandboxes", s.title)
-	for i := 1; i < 3; i++ {
-		_, err := s.nodes[0].ForAnotherNode().Fleet.JoinFleet(s.ctx, fleet.Joining{Name: nodeName(i), DiskID: nodeName(i)})
-		_ = series.time(func() error {
-			if declared, declareErr := s.nodes[0].Fleet.DeclareLost(s.ctx, nodeName(i)); !declared {
-				return errors.Join(err, declareErr, errors.New("it was not declared lost"))
+	for _, name := range []string{nodeName(1), nodeName(2)} {
+		if _, err := s.nodes[0].ForAnotherNode().Fleet.JoinFleet(s.ctx, fleet.Joining{Name: name, DiskID: name}); err != nil {
+			series.add(0, err)
+			continue
+		}
+		series.sample(func() error {
+			declared, err := s.nodes[0].Fleet.DeclareLost(s.ctx, name)
+			if err != nil {
+				return err
+			}
+			if !declared {
+				return errors.New("it was not declared lost")
 			}
 			return s.nodes[0].Fleet.FreeLost(s.ctx)
 		})

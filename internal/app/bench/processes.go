@@ -1,10 +1,10 @@
 package bench
 
 import (
-	"fmt"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,11 +13,6 @@ import (
 
 	"ramet/internal/sys/host"
 	ramet "ramet/sdk/go"
-)
-
-const (
-	mebibytes = "MiB"
-	mebibyte  = 1 << 20
 )
 
 // processesOf returns the /proc directories of the host's processes, by the id
@@ -51,18 +46,55 @@ func memoryOf(processes []string, lines ...string) (total float64) {
 	return total
 }
 
-// PrivateMemoryOf returns the MiB that a sandbox's processes share with no other: what is anonymous, and the memory files that it can write to.
-// Linux's own count leaves out a page that both the sentry and a stub map, and takes in one of a layer that no other has read yet.
+// PrivateMemoryOf returns the MiB that a sandbox's processes share with no other: their anonymous memory, and the memory files that they can write to.
+// Linux's own count leaves out a page that both the sentry and a stub map, and includes a page of a memory layer that no other sandbox has read yet.
 func PrivateMemoryOf(processes []string) float64 {
 	total := memoryOf(processes, "Anonymous")
 	seen := make(map[uint64]bool)
 	for _, dir := range processes {
-		open, _ := filepath.Glob(dir + "/fd/*")
-		for _, name := range open {
-			var link, file unix.Stat_t
-			target, _ := os.Readlink(name)
-			if strings.HasPrefix(target, "/memfd:") && unix.Lstat(name, &link) == nil && link.Mode&0o200 != 0 && unix.Stat(name, &file) == nil && !seen[file.Ino] {
-				seen[file.Ino], total = true, total+float64(file.Blocks*512)/mebibyte
+		descriptors, _ := filepath.Glob(dir + "/fd/*")
+		for _, descriptor := range descriptors {
+			file, ok := writableMemoryFile(descriptor)
+			if ok && !seen[file.Ino] {
+				seen[file.Ino] = true
+				total += float64(file.Blocks*512) / mebibyte
+			}
+		}
+	}
+	return total
+}
+
+// writableMemoryFile describes the file behind an entry of /proc/PID/fd, if that is a memfd which is open for writing.
+func writableMemoryFile(descriptor string) (file unix.Stat_t, ok bool) {
+	target, err := os.Readlink(descriptor)
+	if err != nil || !strings.HasPrefix(target, "/memfd:") {
+		return file, false
+	}
+	// The link's own mode says how the file is open.
+	link, err := os.Lstat(descriptor)
+	if err != nil || link.Mode()&0o200 == 0 {
+		return file, false
+	}
+	err = unix.Stat(descriptor, &file)
+	return file, err == nil
+}
+
+// privateGuestMemoryOf returns the MiB that a microVM has written to mappings of a memory layer, and to the RAM between them,
+// which QEMU marks as not to be forked.
+func privateGuestMemoryOf(processes []string) (total float64) {
+	for _, dir := range processes {
+		mappings, _ := os.ReadFile(dir + "/smaps")
+		var isLayer bool
+		var anonymousKiB float64
+		for line := range strings.Lines(string(mappings)) {
+			fields := strings.Fields(line)
+			switch {
+			case fields[0] == "Anonymous:":
+				anonymousKiB, _ = strconv.ParseFloat(fields[1], 64)
+			case fields[0] == "VmFlags:" && (isLayer || slices.Contains(fields, "dc")):
+				total += anonymousKiB / 1024
+			case !strings.HasSuffix(fields[0], ":"): // This line begins a mapping.
+				isLayer = strings.Contains(line, "/memfd:ramet-")
 			}
 		}
 	}
@@ -83,46 +115,3 @@ func cpuTimeOf(processes []string) (total time.Duration) {
 }
 
 const notLocal = "it takes root on the server's own host"
-
-// idle measures what sandboxes cost once each has run a command, and does nothing more.
-func (r *run) idle() {
-	count := r.scaled(500)
-	name := fmt.Sprintf("%d idle", count)
-	available := host.MemoryInfo("MemAvailable")
-	start := r.series(milliseconds, "%s: create and first exec", name)
-	var sandboxes []*ramet.Sandbox
-	defer func() {
-		for _, sandbox := range sandboxes {
-			_ = r.remove(sandbox) // Its time to live ends it otherwise.
-		}
-	}()
-	for i := 0; i < count && r.ctx.Err() == nil; i++ {
-		_ = start.time(func() error {
-			sandbox, err := r.create(r.client, ramet.CreateOptions{TTL: 30 * time.Minute})
-			if err != nil {
-				return err
-			}
-			sandboxes = append(sandboxes, sandbox)
-			return r.ready(sandbox)
-		})
-	}
-	r.pause(3 * r.options.Settle)
-	processes := processesOf(sandboxes)
-	if len(sandboxes) == 0 || memoryOf(processes[sandboxes[0].ID], "Pss") == 0 {
-		r.notMeasured(name+": memory and CPU", notLocal)
-		return
-	}
-	memory, cpu := r.series(mebibytes, "%s: PSS of each", name), r.series("ms/min", "%s: CPU time of each", name)
-	r.series(mebibytes, "%s: the host's growth, for each", name).add(float64(available-host.MemoryInfo("MemAvailable"))/mebibyte/float64(len(sandboxes)), nil)
-	before, since := make(map[string]time.Duration), make(map[string]time.Time)
-	for id, dirs := range processes {
-		before[id], since[id] = cpuTimeOf(dirs), time.Now()
-	}
-	r.pause(3 * r.options.Settle)
-	for id, dirs := range processes {
-		cpu.add(float64(cpuTimeOf(dirs)-before[id])/float64(time.Millisecond)/time.Since(since[id]).Minutes(), nil)
-	}
-	for _, dirs := range processes {
-		memory.add(memoryOf(dirs, "Pss"), nil)
-	}
-}

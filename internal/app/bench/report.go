@@ -77,7 +77,11 @@ func (r *Report) Notes() string {
 		notes += c.String() + "\n"
 	}
 	for _, v := range r.Verdicts {
-		notes += fmt.Sprintf("%s: %s (%s)\n", map[bool]string{false: "FAIL", true: "Pass"}[v.Passed], v.Series, v.Why)
+		outcome := "FAIL"
+		if v.Passed {
+			outcome = "Pass"
+		}
+		notes += fmt.Sprintf("%s: %s (%s)\n", outcome, v.Series, v.Why)
 	}
 	for _, missing := range r.NotMeasured {
 		notes += "Not measured: " + missing + "\n"

@@ -25,21 +25,22 @@ type writerTimes struct {
 // Each sample has its sandbox's first save, which stores all of its memory and so is the dearest.
 func (r *run) saves() {
 	const name = "a writer of 64 MiB a minute"
-	side := func(kind string, persistent bool) writerTimes {
+	side := func(kind string) writerTimes {
 		return writerTimes{
-			persistent: persistent,
-			mean:       r.series(milliseconds, "%s, %s: a round of its work", name, kind),
-			longest:    r.series(milliseconds, "%s, %s: the longest round", name, kind),
+			mean:    r.series(milliseconds, "%s, %s: a round of its work", name, kind),
+			longest: r.series(milliseconds, "%s, %s: the longest round", name, kind),
 		}
 	}
-	saved, unsaved := side("persistent", true), side("not persistent", false)
+	saved := side("persistent")
+	saved.persistent = true
+	unsaved := side("not persistent")
 	for range r.scaled(3) {
 		for _, times := range []writerTimes{saved, unsaved} {
 			if err := r.sampleWriter(times); err != nil {
 				r.fail(name, err)
 				return
 			}
-			r.pause(r.options.Settle)
+			r.sleep(r.options.Settle)
 		}
 	}
 	r.contrast(name+": persistent against not", saved.mean, unsaved.mean)
@@ -50,14 +51,14 @@ func (r *run) sampleWriter(times writerTimes) error {
 	if err != nil {
 		return err
 	}
-	defer r.remove(sandbox) //nolint:errcheck // A later list shows it.
+	defer r.discard(sandbox)
 	seconds := min(r.scaled(secondsWithOneSave), secondsWithOneSave)
-	said, err := r.output(sandbox, "python3", "-c", savesProgram, fmt.Sprint(seconds))
+	stdout, err := r.output(sandbox, "python3", "-c", savesProgram, fmt.Sprint(seconds))
 	if err != nil {
 		return err
 	}
 	var rounds struct{ Mean, Longest float64 }
-	if err := json.Unmarshal([]byte(said), &rounds); err != nil {
+	if err := json.Unmarshal([]byte(stdout), &rounds); err != nil {
 		return err
 	}
 	after, err := r.client.Get(r.ctx, sandbox.ID)

@@ -5,13 +5,12 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
 	"time"
-
-	ramet "ramet/sdk/go"
 )
 
 var (
@@ -24,72 +23,97 @@ var (
 // sdks measures what the other SDKs add to the Go SDK's cycle. They take turns, so that all meet the same noise and a full pool.
 func (r *run) sdks() {
 	const gap = 50 * time.Millisecond
-	type sdk struct {
-		cycle        func() (float64, error)
-		whole, added *Series
-	}
-	var others []sdk
 	inGo := r.series(milliseconds, "Go SDK: whole cycle")
-	for _, each := range []struct {
-		name, flag, given, dir string
-		argv                   []string
-	}{
-		{"Python SDK", "--python-sdk", r.options.PythonSDK, "", []string{r.options.PythonSDK, "-c", pythonCycles, "blocking"}},
-		{"Python SDK with asyncio", "--python-sdk", r.options.PythonSDK, "", []string{r.options.PythonSDK, "-c", pythonCycles, "asyncio"}},
-		{"TypeScript SDK", "--node-sdk", r.options.NodeSDK, r.options.NodeSDK, []string{"node", "--eval", nodeCycles}},
-	} {
-		if each.given == "" {
-			r.notMeasured(each.name, each.flag+" is not given")
-		} else if cycle, stop, err := r.startCycler(each.dir, each.argv); err != nil {
-			r.notMeasured(each.name, err)
-		} else {
-			defer stop()
-			others = append(others, sdk{cycle, r.series(milliseconds, "%s: whole cycle", each.name), r.series(milliseconds, "%s: more than Go's", each.name)})
+	var others []*sdkProcess
+	for _, program := range r.sdkPrograms() {
+		process, err := r.startSDK(program)
+		if err != nil {
+			r.notMeasured(program.name, err)
+			continue
 		}
+		defer process.stop()
+		others = append(others, process)
 	}
 	for i := 0; i < r.scaled(200) && r.ctx.Err() == nil; i++ {
-		r.pause(gap)
-		if inGo.time(r.closedCycle) != nil {
+		r.sleep(gap)
+		if err := inGo.time(r.closedCycle); err != nil {
 			continue
 		}
 		for _, other := range others {
-			r.pause(gap)
+			r.sleep(gap)
 			ms, err := other.cycle()
 			other.whole.add(ms, err)
-			other.added.add(ms-inGo.Samples[len(inGo.Samples)-1], err)
+			other.added.add(ms-inGo.Samples[i], err)
 		}
 	}
 }
 
-func (r *run) closedCycle() error {
-	sandbox, err := r.client.Create(r.ctx, ramet.CreateOptions{})
+// sdkProcess is a running sdkProgram, with its series.
+type sdkProcess struct {
+	command      *exec.Cmd
+	input        io.WriteCloser
+	output       *bufio.Reader
+	whole, added *Series
+}
+
+func (r *run) startSDK(program sdkProgram) (*sdkProcess, error) {
+	if program.flagValue == "" {
+		return nil, errors.New(program.flag + " is not given")
+	}
+	command := exec.CommandContext(r.ctx, program.argv[0], program.argv[1:]...)
+	command.Dir = program.dir
+	command.Stderr = os.Stderr
+	command.Env = append(os.Environ(), "RAMET_URL="+r.client.Config().URL, "RAMET_API_KEY="+r.client.Config().APIKey)
+	input, err := command.StdinPipe()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(r.ready(sandbox), sandbox.Close(r.ctx))
+	output, err := command.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := command.Start(); err != nil {
+		return nil, err
+	}
+	process := &sdkProcess{command: command, input: input, output: bufio.NewReader(output)}
+	if _, err := process.output.ReadString('\n'); err != nil {
+		return nil, fmt.Errorf("it did not start: %w", errors.Join(command.Wait(), err))
+	}
+	process.whole = r.series(milliseconds, "%s: whole cycle", program.name)
+	process.added = r.series(milliseconds, "%s: more than Go's", program.name)
+	return process, nil
 }
 
-// startCycler starts a program that says when it is ready, and then answers each line with the milliseconds of one cycle.
-func (r *run) startCycler(dir string, argv []string) (cycle func() (float64, error), stop func(), err error) {
-	program := exec.CommandContext(r.ctx, argv[0], argv[1:]...)
-	program.Dir, program.Stderr = dir, os.Stderr
-	program.Env = append(os.Environ(), "RAMET_URL="+r.client.Config().URL, "RAMET_API_KEY="+r.client.Config().APIKey)
-	input, inputErr := program.StdinPipe()
-	output, outputErr := program.StdoutPipe()
-	if err := errors.Join(inputErr, outputErr, program.Start()); err != nil {
-		return nil, nil, err
+func (p *sdkProcess) cycle() (ms float64, err error) {
+	_, _ = fmt.Fprintln(p.input) // If this fails, so does the read.
+	line, err := p.output.ReadString('\n')
+	if err != nil {
+		return 0, fmt.Errorf("the program has ended: %w", err)
 	}
-	lines := bufio.NewReader(output)
-	if _, err := lines.ReadString('\n'); err != nil {
-		return nil, nil, fmt.Errorf("it did not start: %w", errors.Join(program.Wait(), err))
+	return strconv.ParseFloat(strings.TrimSpace(line), 64)
+}
+
+func (p *sdkProcess) stop() {
+	_ = p.input.Close()
+	_ = p.command.Wait() // The samples show a failure.
+}
+
+// sdkProgram describes a program that runs cycles through an SDK in another language.
+// It prints a line when it is ready, and then answers each line with the milliseconds of one cycle.
+type sdkProgram struct {
+	name string
+	// flag is the one that says where the SDK is, and flagValue is what the user has given for it.
+	flag, flagValue string
+	dir             string
+	argv            []string
+}
+
+func (r *run) sdkPrograms() []sdkProgram {
+	python := r.options.PythonSDK
+	node := r.options.NodeSDK
+	return []sdkProgram{
+		{name: "Python SDK", flag: "--python-sdk", flagValue: python, argv: []string{python, "-c", pythonCycles, "blocking"}},
+		{name: "Python SDK with asyncio", flag: "--python-sdk", flagValue: python, argv: []string{python, "-c", pythonCycles, "asyncio"}},
+		{name: "TypeScript SDK", flag: "--node-sdk", flagValue: node, dir: node, argv: []string{"node", "--eval", nodeCycles}},
 	}
-	cycle = func() (float64, error) {
-		_, _ = fmt.Fprintln(input) // The read fails too.
-		line, err := lines.ReadString('\n')
-		if err != nil {
-			return 0, fmt.Errorf("the program has ended: %w", err)
-		}
-		return strconv.ParseFloat(strings.TrimSpace(line), 64)
-	}
-	return cycle, func() { _, _ = input.Close(), program.Wait() }, nil
 }

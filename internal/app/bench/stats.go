@@ -3,7 +3,6 @@ package bench
 import (
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 )
@@ -11,7 +10,7 @@ import (
 // Series is every sample of one measurement, and their statistics.
 type Series struct {
 	Name string `json:"name"`
-	// Provider is set for the methods that any can be measured with.
+	// Provider is the name of the target, for a series of one of the methods.
 	Provider string `json:"provider,omitempty"`
 	Unit     string `json:"unit"`
 	// Samples are in the order taken. A failed one counts with the time that it took to fail.
@@ -35,7 +34,15 @@ type Stats struct {
 	Spread float64 `json:"spread"`
 }
 
-const milliseconds = "ms"
+// The units of series, and their sizes in bytes.
+const (
+	milliseconds = "ms"
+	kibibytes    = "KiB"
+	mebibytes    = "MiB"
+
+	kibibyte = 1 << 10
+	mebibyte = 1 << 20
+)
 
 func (s *Series) add(value float64, err error) {
 	s.mu.Lock()
@@ -46,7 +53,12 @@ func (s *Series) add(value float64, err error) {
 	}
 }
 
-func (s *Series) title() string { return strings.TrimPrefix(s.Provider+": "+s.Name, ": ") }
+func (s *Series) title() string {
+	if s.Provider == "" {
+		return s.Name
+	}
+	return s.Provider + ": " + s.Name
+}
 
 func since(start time.Time) float64 { return float64(time.Since(start)) / float64(time.Millisecond) }
 
@@ -57,6 +69,9 @@ func (s *Series) time(f func() error) error {
 	s.add(since(start), err)
 	return err
 }
+
+// sample is time for a caller that goes on after a failure. The series keeps the error.
+func (s *Series) sample(f func() error) { _ = s.time(f) }
 
 func summarize(samples []float64) Stats {
 	if len(samples) == 0 {

@@ -11,11 +11,6 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-const (
-	kibibytes = "KiB"
-	kibibyte  = 1 << 10
-)
-
 // An edit is a command that leaves one line of text in a file.
 type edit struct{ path, text string }
 
@@ -65,14 +60,25 @@ func (r *run) savedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
 
 // storedStep returns the newest step once it is on the disk, which is when it gets a size.
 func (r *run) storedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
-	const patience = 5 * time.Minute
-	for start := time.Now(); time.Since(start) < patience; r.pause(10 * time.Millisecond) {
+	const timeout = 5 * time.Minute
+	start := time.Now()
+	for time.Since(start) < timeout {
 		step, err := r.savedStep(sandbox)
 		if err != nil || step.Bytes != nil {
 			return step, err
 		}
+		r.sleep(10 * time.Millisecond)
 	}
-	return ramet.Step{}, fmt.Errorf("the last step has no size after %v: is the server older than this program?", patience)
+	return ramet.Step{}, fmt.Errorf("the last step has no size after %v: is the server older than this program?", timeout)
+}
+
+// awaitSave returns once the last command has its step, which need not be on the disk yet.
+func (r *run) awaitSave(sandbox *ramet.Sandbox) error {
+	step, err := r.savedStep(sandbox)
+	if err == nil && step.Kind != "command" {
+		return fmt.Errorf("the command has left no step: the last is a %s", step.Kind)
+	}
+	return err
 }
 
 func (r *run) awaitStoredStep(sandbox *ramet.Sandbox) error {

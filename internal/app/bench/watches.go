@@ -26,7 +26,7 @@ func (r *run) watches() {
 		if err := p.awaitStored(); err != nil {
 			return err
 		}
-		r.pause(r.options.Settle)
+		r.sleep(r.options.Settle)
 		err := p.steps("a command that changes one file", r.scaled(100), func(_ *side, round int) edit { return edit{"count", strconv.Itoa(round)} })
 		if err != nil {
 			return err

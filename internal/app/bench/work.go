@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -17,24 +16,37 @@ node_modules/.bin/tsc --target es2020 --moduleResolution node --outDir built src
 type workload struct{ name, line string }
 
 func (r *run) workloads() []workload {
+	processes := r.scaled(500)
+	files := r.scaled(5000)
 	return []workload{
-		{fmt.Sprintf("start %d processes", r.scaled(500)), fmt.Sprintf("for _ in $(seq %d); do /bin/true; done", r.scaled(500))},
-		{fmt.Sprintf("write, copy, read and remove %d files", r.scaled(5000)), fmt.Sprintf("mkdir a && seq %d | split -l 500 -a 4 - a/ && cp -r a b && grep -rc 7 b && rm -r a b", 500*r.scaled(5000))},
-		{"install and build", r.options.Workload},
+		{
+			name: fmt.Sprintf("start %d processes", processes),
+			line: fmt.Sprintf("for _ in $(seq %d); do /bin/true; done", processes),
+		},
+		{
+			name: fmt.Sprintf("write, copy, read and remove %d files", files),
+			line: fmt.Sprintf("mkdir a && seq %d | split -l 500 -a 4 - a/ && cp -r a b && grep -rc 7 b && rm -r a b", 500*files),
+		},
+		{name: "install and build", line: r.options.Workload},
 	}
 }
 
-// timed has a line time itself in a new directory of the disk, and print the microseconds.
+// timed returns a shell line that runs the workload in a new directory on the disk, and prints the microseconds that it took.
 func (w workload) timed() string {
 	return "bash -c " + shellQuoted(`cd "$(mktemp -d /var/tmp/work.XXXXXX)" && trap 'rm -rf "$PWD"' EXIT && began=${EPOCHREALTIME/[.,]} && (`+w.line+"\n) >&2 && echo $((${EPOCHREALTIME/[.,]} - began))")
 }
 
+// sampleWork records no sample for a failure, since a zero would look like a time.
 func (r *run) sampleWork(series *Series, w workload, run func(line string) (string, error)) {
 	for range r.scaled(3) {
-		said, err := run(w.timed())
-		micros, parseErr := strconv.ParseFloat(strings.TrimSpace(said), 64)
-		if err != nil || parseErr != nil { // It has no time, and a zero would look like one.
-			r.notMeasured(series.title(), cmp.Or(err, parseErr))
+		stdout, err := run(w.timed())
+		if err != nil {
+			r.notMeasured(series.title(), err)
+			return
+		}
+		micros, err := strconv.ParseFloat(strings.TrimSpace(stdout), 64)
+		if err != nil {
+			r.notMeasured(series.title(), err)
 			return
 		}
 		series.add(micros/1000, nil)
@@ -43,25 +55,27 @@ func (r *run) sampleWork(series *Series, w workload, run func(line string) (stri
 
 func (t *trial) work() {
 	for _, size := range sizes {
-		err := t.within(size, func(id string) {
+		err := t.withSandbox(size, func(id string) {
+			inSandbox := func(line string) (string, error) { return t.exec(id, line) }
 			for _, w := range t.workloads() {
-				t.sampleWork(t.series("%s, %s", w.name, sizeName(size)), w, func(line string) (string, error) { return t.exec(id, line) })
+				series := t.series("%s, %s", w.name, sizeName(size))
+				t.sampleWork(series, w, inSandbox)
 			}
 		})
 		if err != nil {
-			t.lacks("work, "+sizeName(size), err)
+			t.notMeasured("work, "+sizeName(size), err)
 		}
 	}
 }
 
-// nativeWork is on this host, with its own programs and all of its CPUs.
+// nativeWork runs the workloads without a sandbox, with this host's own programs and all of its CPUs.
 func (r *run) nativeWork() {
 	for _, w := range r.workloads() {
 		series := r.series(milliseconds, "%s, %s", w.name, sizeName(sizes[0]))
 		series.Provider = "no sandbox"
 		r.sampleWork(series, w, func(line string) (string, error) {
 			output, err := exec.CommandContext(r.ctx, "sh", "-c", line).Output()
-			if failed, is := errors.AsType[*exec.ExitError](err); is {
+			if failed, ok := errors.AsType[*exec.ExitError](err); ok {
 				err = fmt.Errorf("%w: %s", err, failed.Stderr[max(0, len(failed.Stderr)-300):])
 			}
 			return string(output), err

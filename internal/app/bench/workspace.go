@@ -26,7 +26,7 @@ func (r *run) workspace() {
 		}
 		return w.withoutHistory()
 	})
-	r.pause(r.options.Settle)
+	r.sleep(r.options.Settle)
 	r.withPair("workspace with history", full, "empty", ramet.CreateOptions{History: roomyHistory}, func(p *pair) error {
 		w, err := p.fill(t)
 		if err != nil {
@@ -135,7 +135,7 @@ func (w workspace) resumes() error {
 		if err != nil {
 			return err
 		}
-		w.pause(w.options.Settle / 12)
+		w.sleep(w.options.Settle / 12)
 		return resumes.of(s).time(func() error { return w.probe(s.Sandbox, w.readOne(s)) })
 	})
 }
@@ -155,14 +155,14 @@ func (w workspace) branches(trusted map[*side]string) error {
 		if err := b.change(); err != nil {
 			return err
 		}
-		w.pause(w.options.Settle / 12)
+		w.sleep(w.options.Settle / 12)
 		if err := diffs.of(s).time(b.diff); err != nil {
 			return err
 		}
 		if err := grades.of(s).time(func() error { return b.grade(trusted[s]) }); err != nil {
 			return err
 		}
-		w.pause(w.options.Settle / 12)
+		w.sleep(w.options.Settle / 12)
 		if err := merges.of(s).time(b.merge); err != nil {
 			return err
 		}

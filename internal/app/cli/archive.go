@@ -17,15 +17,23 @@ func (a *app) archiveCommand() *cobra.Command {
 	add("snapshot SNAPSHOT", "Archive a snapshot now", 1, func(ctx context.Context, args []string) error {
 		return a.printSnapshot(a.client.ArchiveSnapshot(ctx, args[0]))
 	})
-	show := func(s ramet.ArchiveStatus, err error) error {
-		if err != nil {
-			return err
-		}
-		return a.print(s, []any{"snapshots", s.Snapshots}, []any{"under old keys", s.UnderOldKeys}, []any{"objects", s.Objects}, []any{"size", mebibytes(s.SizeBytes)})
-	}
-	add("status", "Describe the archive", 0, func(ctx context.Context, _ []string) error { return show(a.client.ArchiveStatus(ctx)) })
-	add("rotate", "Replace its keys; what it holds is encrypted anew in the background", 0, func(ctx context.Context, _ []string) error {
-		return show(a.client.RotateArchiveKey(ctx))
+	add("status", "Describe the archive", 0, func(ctx context.Context, _ []string) error {
+		return a.printArchiveStatus(a.client.ArchiveStatus(ctx))
+	})
+	add("rotate", "Replace the archive's keys, and encrypt its contents again in the background", 0, func(ctx context.Context, _ []string) error {
+		return a.printArchiveStatus(a.client.RotateArchiveKey(ctx))
 	})
 	return command
+}
+
+func (a *app) printArchiveStatus(s ramet.ArchiveStatus, err error) error {
+	if err != nil {
+		return err
+	}
+	return a.print(s,
+		[]any{"snapshots", s.Snapshots},
+		[]any{"under old keys", s.UnderOldKeys},
+		[]any{"objects", s.Objects},
+		[]any{"size", mebibytes(s.SizeBytes)},
+	)
 }

@@ -13,9 +13,15 @@ import (
 func (a *app) backupCommand() *cobra.Command {
 	var options ramet.BackupOptions
 	command := &cobra.Command{
-		Use: "backup FILE", Short: "Write all that a running server keeps to a file, or with - to standard output", Args: arguments(1, 1),
+		Use:   "backup FILE",
+		Short: "Write all the data of a running server to a file, or with - to standard output",
+		Args:  arguments(1, 1),
 		RunE: action(func(ctx context.Context, args []string) error {
-			if err := savingTo(args[0])(a.client.Backup(ctx, options)); err != nil {
+			data, err := a.client.Backup(ctx, options)
+			if err != nil {
+				return err
+			}
+			if err := saveDownload(data, args[0]); err != nil {
 				return err
 			}
 			if !options.WithKeys && !options.WithoutKeys {
@@ -25,6 +31,6 @@ func (a *app) backupCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&options.WithKeys, "with-keys", false, "add the data directory's keys and certificates, and the sandboxes' tokens, in the clear")
-	command.Flags().BoolVar(&options.WithoutKeys, "without-keys", false, "leave those out, which is the default")
+	command.Flags().BoolVar(&options.WithoutKeys, "without-keys", false, "leave out the keys, certificates and tokens, which is the default")
 	return command
 }

@@ -17,14 +17,15 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-const mostCode = 4 << 20
-
 func (a *app) codeCommand() *cobra.Command {
 	var cell ramet.Cell
 	var figures string
 	command := &cobra.Command{
-		Use: "code [flags] SANDBOX [CODE]", Short: "Run code in an interpreter that keeps its variables", Args: arguments(1, 2), ValidArgsFunction: a.completeSandbox,
-		Long: "Run code in an interpreter that keeps its variables. Without CODE, it is read from standard input.\n\n" +
+		Use:               "code [flags] SANDBOX [CODE]",
+		Short:             "Run code in an interpreter that keeps its variables",
+		Args:              arguments(1, 2),
+		ValidArgsFunction: a.completeSandbox,
+		Long: "Run code in an interpreter that keeps its variables. Without CODE, the code is read from standard input.\n\n" +
 			"The exit code is 1 after an exception, 124 after a timeout, and 125 if the interpreter died or Ramet failed.",
 		DisableFlagsInUseLine: true,
 	}
@@ -33,93 +34,101 @@ func (a *app) codeCommand() *cobra.Command {
 	command.Flags().DurationVar(&cell.Timeout, "timeout", 0, "interrupt the code after this long")
 	command.Flags().StringVar(&figures, "figures", "", "a directory in which to save the figures, as figure-N.png")
 	return passingExitCode(command, func(ctx context.Context, args []string) error {
-		if len(args) == 2 {
-			cell.Code = args[1]
-		} else if code, err := io.ReadAll(io.LimitReader(os.Stdin, mostCode+1)); err != nil {
-			return err
-		} else if len(code) > mostCode {
-			return fmt.Errorf("the code is past the limit of %d bytes", mostCode)
-		} else {
-			cell.Code = string(code)
-		}
-		if !a.json {
-			cell.Stdout, cell.Stderr = os.Stdout, os.Stderr
-			cell.OnResult = func(result ramet.CellResult) { fmt.Println(printable(result.Text(), "\n\t")) }
-		}
-		sandbox := a.client.Sandbox(args[0])
-		cell.IdempotencyKey = rand.Text()
-		execution, err := sandbox.RunCell(ctx, cell)
-		if ctx.Err() != nil {
-			err = cmp.Or(sandbox.Cancel(context.WithoutCancel(ctx), cell.IdempotencyKey), errors.New("interrupted"))
-		}
+		code, err := readCode(args)
 		if err != nil {
 			return err
 		}
-		return cmp.Or(saveFigures(figures, execution.Results), a.print(execution), a.cellExit(execution))
+		cell.Code = code
+		execution, err := a.runCell(ctx, a.client.Sandbox(args[0]), cell)
+		if err != nil {
+			return err
+		}
+		// The code has run, so its outcome is shown even if the figures cannot be saved.
+		saveErr := saveFigures(figures, execution.Results)
+		printErr := a.printExecution(execution)
+		if err := errors.Join(saveErr, printErr); err != nil {
+			return err
+		}
+		return cellExit(execution)
 	})
 }
 
+// readCode returns the second argument, or without that the standard input.
+func readCode(args []string) (string, error) {
+	if len(args) == 2 {
+		return args[1], nil
+	}
+	const maxBytes = 4 << 20
+	code, err := io.ReadAll(io.LimitReader(os.Stdin, maxBytes+1))
+	if err != nil {
+		return "", err
+	}
+	if len(code) > maxBytes {
+		return "", fmt.Errorf("the code is past the limit of %d bytes", maxBytes)
+	}
+	return string(code), nil
+}
+
+// runCell shows the output as it comes, and cancels the cell if the user interrupts this program.
+func (a *app) runCell(ctx context.Context, sandbox *ramet.Sandbox, cell ramet.Cell) (ramet.Execution, error) {
+	if !a.json {
+		cell.Stdout = os.Stdout
+		cell.Stderr = os.Stderr
+		cell.OnResult = func(result ramet.CellResult) { fmt.Println(printable(result.Text(), "\n\t")) }
+	}
+	cell.IdempotencyKey = rand.Text()
+	execution, err := sandbox.RunCell(ctx, cell)
+	if ctx.Err() == nil {
+		return execution, err
+	}
+	if err := sandbox.Cancel(context.WithoutCancel(ctx), cell.IdempotencyKey); err != nil {
+		return execution, err
+	}
+	return execution, errors.New("interrupted")
+}
+
 func saveFigures(dir string, results []ramet.CellResult) error {
+	if dir == "" {
+		return nil
+	}
 	count := 0
 	for _, result := range results {
-		if image := result.PNG(); image != nil && dir != "" {
-			count++
-			if err := saveFile(bytes.NewReader(image), filepath.Join(dir, fmt.Sprintf("figure-%d.png", count)), 0o644); err != nil {
-				return err
-			}
+		image := result.PNG()
+		if image == nil {
+			continue
+		}
+		count++
+		file := filepath.Join(dir, fmt.Sprintf("figure-%d.png", count))
+		if err := saveFile(bytes.NewReader(image), file, 0o644); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (a *app) cellExit(e ramet.Execution) error {
-	if e.Error != nil && !a.json {
-		fmt.Fprintln(os.Stderr, printable(strings.TrimSpace(cmp.Or(e.Error.Traceback, e.Error.Name+": "+e.Error.Value)), "\n\t"))
+// printExecution shows what runCell has not shown already.
+func (a *app) printExecution(e ramet.Execution) error {
+	if a.json {
+		return a.print(e)
 	}
-	if e.Truncated && !a.json {
+	if e.Error != nil {
+		exception := cmp.Or(e.Error.Traceback, e.Error.Name+": "+e.Error.Value)
+		fmt.Fprintln(os.Stderr, printable(strings.TrimSpace(exception), "\n\t"))
+	}
+	if e.Truncated {
 		fmt.Fprintln(os.Stderr, "ramet: some of the output is left out")
 	}
+	return nil
+}
+
+func cellExit(e ramet.Execution) error {
 	switch e.Outcome {
 	case ramet.CellOK:
 		return nil
 	case ramet.CellFailed:
 		return exitError{code: 1}
 	case ramet.TimedOut:
-		return exitError{exitTimedOut, errors.New(e.Detail)}
+		return exitError{code: exitTimedOut, cause: errors.New(e.Detail)}
 	}
 	return errors.New(e.Detail)
-}
-
-func (a *app) contextCommand() *cobra.Command {
-	command := &cobra.Command{Use: "context", Short: "Start, list, interrupt, restart and delete interpreters"}
-	add := subcommands(command)
-	var options ramet.ContextOptions
-	flags := add("create SANDBOX", "Start another interpreter, and print its id", 1, func(ctx context.Context, args []string) error {
-		created, err := a.client.Sandbox(args[0]).CreateContext(ctx, options)
-		if err != nil {
-			return err
-		}
-		return a.print(created, []any{created.ID})
-	}).Flags()
-	flags.StringVarP(&options.Language, "language", "l", "", "its language (default python)")
-	flags.StringVarP(&options.Dir, "cwd", "w", "", "the working directory (default the user's home)")
-	flags.StringVarP(&options.User, "user", "u", "", "USER or USER:GROUP (default user)")
-	add("ls SANDBOX", "List the interpreters", 1, func(ctx context.Context, args []string) error {
-		contexts, err := a.client.Sandbox(args[0]).Contexts(ctx)
-		if err != nil {
-			return err
-		}
-		rows := [][]any{{"ID", "LANGUAGE", "STATE"}}
-		for _, c := range contexts {
-			rows = append(rows, []any{c.ID, c.Language, c.State})
-		}
-		return a.print(contexts, rows...)
-	})
-	act := func(do func(*ramet.Sandbox, context.Context, string) error) func(context.Context, []string) error {
-		return func(ctx context.Context, args []string) error { return do(a.client.Sandbox(args[0]), ctx, args[1]) }
-	}
-	add("interrupt SANDBOX CONTEXT", "Interrupt the running code, and keep the variables", 2, act((*ramet.Sandbox).InterruptContext))
-	add("restart SANDBOX CONTEXT", "Start an interpreter afresh", 2, act((*ramet.Sandbox).RestartContext))
-	add("rm SANDBOX CONTEXT", "End an interpreter with all that it started", 2, act((*ramet.Sandbox).DeleteContext))
-	return command
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -17,64 +18,68 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// remote splits SANDBOX:PATH. A local name with a colon is written with a slash before it.
-func remote(name string) (id, path string, ok bool) {
-	id, path, ok = strings.Cut(name, ":")
-	if path == "" {
-		path = "."
-	}
-	return id, path, ok && id != "" && !strings.ContainsAny(id, `/\`) && filepath.VolumeName(name) == ""
-}
-
 func (a *app) copyCommand() *cobra.Command {
 	var user string
 	command := &cobra.Command{
-		Use: "cp SOURCE TARGET", Short: "Copy a file or a directory into or out of a sandbox", Args: arguments(2, 2),
-		Long: "Copy a file or a directory into or out of a sandbox. One side is SANDBOX:PATH or @VOLUME:PATH,\n" +
-			"and the other a local path, or - for a file on standard input or output.\n\n" +
+		Use:   "cp SOURCE TARGET",
+		Short: "Copy a file or a directory into or out of a sandbox",
+		Args:  arguments(2, 2),
+		Long: "Copy a file or a directory into or out of a sandbox. One side is SANDBOX:PATH or @VOLUME:PATH.\n" +
+			"The other side is a local path, or - for a file on standard input or output.\n\n" +
 			"As with cp -r, a source goes into a target that is a directory already.\nWrite DIR/. to copy only what is in DIR.",
 		RunE: action(func(ctx context.Context, args []string) error {
-			fromID, from, isDownload := remote(args[0])
-			toID, to, isUpload := remote(args[1])
+			fromOwner, from, isDownload := splitRemote(args[0])
+			toOwner, to, isUpload := splitRemote(args[1])
 			switch {
 			case isDownload == isUpload:
 				return errors.New("write exactly one of the two as SANDBOX:PATH")
 			case isUpload:
-				return upload(ctx, a.filesOf(toID, user), args[0], to)
+				return upload(ctx, a.filesOf(toOwner, user), args[0], to)
 			}
-			return download(ctx, a.filesOf(fromID, user), from, args[1])
+			return download(ctx, a.filesOf(fromOwner, user), from, args[1])
 		}),
 	}
-	command.Flags().StringVarP(&user, "user", "u", "", "whose permissions apply in the sandbox (default user)")
+	command.Flags().StringVarP(&user, "user", "u", "", "the user whose permissions apply in the sandbox (default user)")
 	return command
 }
 
-// filesOf takes a sandbox, or @ and a volume.
+// splitRemote splits SANDBOX:PATH or @VOLUME:PATH. A local name that has a colon is written with a slash before the colon.
+func splitRemote(name string) (owner, path string, isRemote bool) {
+	owner, path, hasColon := strings.Cut(name, ":")
+	isLocal := !hasColon || owner == "" || strings.ContainsAny(owner, `/\`) || filepath.VolumeName(name) != ""
+	return owner, cmp.Or(path, "."), !isLocal
+}
+
+// filesOf returns the files of a sandbox, or those of a volume if owner begins with @.
 func (a *app) filesOf(owner, user string) ramet.Files {
-	if volume, is := strings.CutPrefix(owner, "@"); is {
+	if volume, isVolume := strings.CutPrefix(owner, "@"); isVolume {
 		return a.client.VolumeFiles(volume).As(user)
 	}
 	return a.client.Sandbox(owner).Files().As(user)
 }
 
-// within returns the name that a source takes inside a target directory.
-func within(source string) string {
-	if base := path.Base(filepath.ToSlash(source)); base != ".." && base != "/" && base != "~" {
-		return base
+// nameInDirectory returns the name that a source takes inside a target directory.
+func nameInDirectory(source string) string {
+	base := path.Base(filepath.ToSlash(source))
+	if base == ".." || base == "/" || base == "~" {
+		return "."
 	}
-	return "."
+	return base
 }
 
-// isDirectory follows a link, which Stat does not.
-func isDirectory(ctx context.Context, files ramet.Files, name string) (ramet.File, bool, error) {
-	file, err := files.Stat(ctx, name)
-	for hops := 0; err == nil && file.Type == "symlink" && hops < 40; hops++ {
-		if name = file.Target; !path.IsAbs(name) {
+// statFollowing describes a remote file. Unlike Files.Stat, it follows symbolic links.
+func statFollowing(ctx context.Context, files ramet.Files, name string) (ramet.File, error) {
+	const maxLinks = 40
+	for links := 0; ; links++ {
+		file, err := files.Stat(ctx, name)
+		if err != nil || file.Type != "symlink" || links == maxLinks {
+			return file, err
+		}
+		name = file.Target
+		if !path.IsAbs(name) {
 			name = path.Join(path.Dir(file.Path), name)
 		}
-		file, err = files.Stat(ctx, name)
 	}
-	return file, file.Type == "directory", err
 }
 
 func upload(ctx context.Context, files ramet.Files, source, target string) error {
@@ -91,42 +96,50 @@ func upload(ctx context.Context, files ramet.Files, source, target string) error
 	if err != nil {
 		return err
 	}
-	if _, into, _ := isDirectory(ctx, files, target); into || strings.HasSuffix(target, "/") {
-		target = path.Join(target, within(source))
+	existing, _ := statFollowing(ctx, files, target) // The target need not exist.
+	if existing.Type == "directory" || strings.HasSuffix(target, "/") {
+		target = path.Join(target, nameInDirectory(source))
 	}
-	if !info.IsDir() {
-		_, err := files.Upload(ctx, target, file, info.Mode().Perm())
-		return err
+	if info.IsDir() {
+		return uploadDirectory(ctx, files, source, info, target)
 	}
-	packed, packer := io.Pipe()
-	failure := make(chan error, 1)
+	_, err = files.Upload(ctx, target, file, info.Mode().Perm())
+	return err
+}
+
+func uploadDirectory(ctx context.Context, files ramet.Files, source string, info os.FileInfo, target string) error {
+	reader, writer := io.Pipe()
+	packed := make(chan error, 1)
 	go func() {
-		err := safetar.Pack(packer, source)
-		failure <- err
-		packer.CloseWithError(err)
+		err := safetar.Pack(writer, source)
+		packed <- err
+		writer.CloseWithError(err)
 	}()
-	tree, err := safetar.WithTop(info.Mode(), info.ModTime(), packed)
+	tree, err := safetar.WithTop(info.Mode(), info.ModTime(), reader)
 	if err == nil {
 		_, err = files.UploadTar(ctx, target, tree)
 	}
-	_ = packed.Close()
-	if local := <-failure; local != nil && !errors.Is(local, io.ErrClosedPipe) {
-		return local
+	_ = reader.Close()
+	// A failure to read the directory is the cause of the upload's failure, and says more.
+	packErr := <-packed
+	if packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
+		return packErr
 	}
 	return err
 }
 
-// download takes the local name from the arguments, never from the sandbox.
+// download takes the local name from the arguments, and never from the sandbox.
 func download(ctx context.Context, files ramet.Files, source, target string) error {
-	file, directory, err := isDirectory(ctx, files, source)
+	file, err := statFollowing(ctx, files, source)
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(target); target != "-" && ((err == nil && info.IsDir()) || strings.HasSuffix(target, "/")) {
-		target = filepath.Join(target, within(source))
+	if target != "-" && (isLocalDirectory(target) || strings.HasSuffix(target, "/")) {
+		target = filepath.Join(target, nameInDirectory(source))
 	}
+	isDirectory := file.Type == "directory"
 	var data io.ReadCloser
-	if directory {
+	if isDirectory {
 		data, err = files.DownloadTar(ctx, source)
 	} else {
 		data, err = files.Open(ctx, source, 0)
@@ -135,33 +148,32 @@ func download(ctx context.Context, files ramet.Files, source, target string) err
 		return err
 	}
 	defer data.Close()
-	mode := modeOf(file)
-	switch {
-	case target == "-":
+
+	if target == "-" {
 		_, err = io.Copy(os.Stdout, data)
 		return err
-	case directory:
+	}
+	mode := modeOf(file)
+	if isDirectory {
 		tree, err := safetar.WithTop(mode, file.ModifiedAt, data)
 		if err != nil {
 			return err
 		}
 		return safetar.Unpack(tree, target)
 	}
+	// As with cp, a file that is replaced keeps its mode.
 	if old, err := os.Stat(target); err == nil {
-		mode = old.Mode() // as cp does
+		mode = old.Mode()
 	}
 	return saveFile(data, target, mode.Perm())
+}
+
+func isLocalDirectory(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
 }
 
 func modeOf(file ramet.File) os.FileMode {
 	bits, _ := strconv.ParseInt(file.Mode, 8, 32)
 	return (&tar.Header{Mode: bits}).FileInfo().Mode()
-}
-
-// openInput takes - for the standard input.
-func openInput(name string) (*os.File, error) {
-	if name == "-" {
-		return os.Stdin, nil
-	}
-	return os.Open(name)
 }

@@ -15,7 +15,9 @@ import (
 
 func (a *app) dashboardCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "dashboard", Short: "Print a link that signs a browser in to the dashboard", Args: arguments(0, 0),
+		Use:   "dashboard",
+		Short: "Print a link that signs a browser in to the dashboard",
+		Args:  arguments(0, 0),
 		RunE: action(func(ctx context.Context, _ []string) error {
 			config := a.client.Config()
 			ticket, err := dashboardTicket(ctx, config)
@@ -43,14 +45,16 @@ func dashboardTicket(ctx context.Context, config ramet.Config) (string, error) {
 		return "", &ramet.ConnectionError{Err: err}
 	}
 	defer response.Body.Close()
-	var answer struct {
+	var body struct {
 		ramet.Error
 		Ticket string
 	}
-	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil || (answer.Ticket == "" && answer.Code == "") {
+	err = json.NewDecoder(response.Body).Decode(&body)
+	if err != nil || (body.Ticket == "" && body.Code == "") {
 		return "", fmt.Errorf("%s answered %s; is it a Ramet server?", config.URL, response.Status)
-	} else if answer.Ticket == "" {
-		return "", &answer.Error
 	}
-	return answer.Ticket, nil
+	if body.Ticket == "" {
+		return "", &body.Error
+	}
+	return body.Ticket, nil
 }

@@ -10,7 +10,9 @@ import (
 
 func onlyOnLinux(name string) *cobra.Command {
 	return &cobra.Command{
-		Use: name, Hidden: true, DisableFlagParsing: true,
+		Use:                name,
+		Hidden:             true,
+		DisableFlagParsing: true,
 		RunE: func(*cobra.Command, []string) error {
 			return errors.New(name + " needs Linux; run a server there, in Lima or in Docker, and set RAMET_URL and RAMET_API_KEY")
 		},

@@ -11,11 +11,11 @@ import (
 	"ramet/internal/sys/config"
 )
 
-// envOptions are the flags that give variables.
+// envOptions are the flags that give environment variables.
 type envOptions struct{ settings, files []string }
 
 func (o *envOptions) addFlags(flags *pflag.FlagSet) {
-	flags.StringArrayVarP(&o.settings, "env", "e", nil, "NAME=VALUE, or NAME to pass yours on")
+	flags.StringArrayVarP(&o.settings, "env", "e", nil, "NAME=VALUE, or NAME to pass on your own variable")
 	flags.StringArrayVar(&o.files, "env-file", nil, "a `file` of NAME=VALUE lines; --env overrides it")
 }
 
@@ -33,15 +33,16 @@ func (o *envOptions) read() (map[string]string, error) {
 	return env, err
 }
 
-// parseEnv takes NAME=VALUE, or NAME for the caller's own value.
+// parseEnv takes NAME=VALUE, or NAME for the value that the variable has in this process.
 func parseEnv(settings []string) (map[string]string, error) {
 	env := make(map[string]string)
 	for _, setting := range settings {
-		name, value, ok := strings.Cut(setting, "=")
-		if !ok {
-			if value, ok = os.LookupEnv(name); !ok {
-				return nil, fmt.Errorf("--env %s: give NAME=VALUE, or the name of a variable that is set here", name)
-			}
+		name, value, found := strings.Cut(setting, "=")
+		if !found {
+			value, found = os.LookupEnv(name)
+		}
+		if !found {
+			return nil, fmt.Errorf("--env %s: give NAME=VALUE, or the name of a variable that is set here", name)
 		}
 		env[name] = value
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -17,7 +16,9 @@ func (a *app) gradeCommand() *cobra.Command {
 	var run execOptions
 	var hidden []string
 	command := &cobra.Command{
-		Use: "grade [flags] SNAPSHOT WORK LINE", Short: "Run a line on a trusted snapshot, with only the permitted files of some work", Args: arguments(3, 3),
+		Use:                   "grade [flags] SNAPSHOT WORK LINE",
+		Short:                 "Run a shell line on a trusted snapshot, with only the permitted files of some work",
+		Args:                  arguments(3, 3),
 		DisableFlagsInUseLine: true,
 	}
 	command.Long = command.Short + ".\nThe exit code is the line's, or 124 after a timeout, or 125 if Ramet failed." + refHelp
@@ -25,38 +26,53 @@ func (a *app) gradeCommand() *cobra.Command {
 	run.addFlags(command.Flags())
 	command.Flags().StringArrayVar(&hidden, "hidden", nil, "LOCAL:PATH, a file to add at an absolute path; may be repeated")
 	command.Flags().BoolVar(&options.FilesOnly, "files-only", false, "leave out the snapshot's own processes too")
-	command.Flags().StringVar(&options.Setup, "setup", "", "a line to run first, as --user; what it starts in the background goes on")
-	command.Flags().StringVar(&options.Grader, "grader", "", "a user that alone can read the hidden files, and runs LINE")
+	command.Flags().StringVar(&options.Setup, "setup", "", "a line to run first, as --user; the programs that it starts in the background keep running")
+	command.Flags().StringVar(&options.Grader, "grader", "", "the user that runs LINE, and that alone can read the hidden files")
 	return passingExitCode(command, func(ctx context.Context, args []string) error {
 		line, err := run.build(args[2:])
 		if err != nil {
 			return err
 		}
-		options.Snapshot, options.Line, options.Env, options.Dir, options.User, options.Timeout = args[0], line.Line, line.Env, line.Dir, line.User, line.Timeout
-		if options.Work, err = parseRef(args[1]); err != nil {
+		options.Snapshot = args[0]
+		options.Line = line.Line
+		options.Env = line.Env
+		options.Dir = line.Dir
+		options.User = line.User
+		options.Timeout = line.Timeout
+		options.Work, err = parseRef(args[1])
+		if err != nil {
 			return err
 		}
-		if options.Hidden, err = readHidden(hidden); err != nil {
+		options.Hidden, err = readHidden(hidden)
+		if err != nil {
 			return err
 		}
 		grade, err := a.client.Grade(ctx, options)
 		if err != nil {
 			return err
 		}
-		if !a.json {
-			explainGrade(grade)
-			fmt.Fprint(os.Stderr, grade.Stderr)
-			fmt.Print(grade.Stdout)
+		if err := a.printGrade(grade); err != nil {
+			return err
 		}
-		return cmp.Or(a.print(grade), exitOf(grade.Exit))
+		return exitOf(grade.Exit)
 	})
 }
 
+func (a *app) printGrade(grade ramet.Grade) error {
+	if a.json {
+		return a.print(grade)
+	}
+	explainGrade(grade)
+	fmt.Fprint(os.Stderr, grade.Stderr)
+	fmt.Print(grade.Stdout)
+	return nil
+}
+
 func explainGrade(grade ramet.Grade) {
-	const mostHooks = 20
+	const maxHooks = 20
 	fmt.Fprintf(os.Stderr, "ramet: %d changes applied, %d ignored\n", grade.AppliedCount, grade.IgnoredCount)
 	for i, hook := range grade.IgnoredHooks {
-		if i == mostHooks {
+		if i == maxHooks {
 			fmt.Fprintln(os.Stderr, "ramet: more such files were ignored; --json lists them")
 			break
 		}
@@ -67,15 +83,19 @@ func explainGrade(grade ramet.Grade) {
 	}
 }
 
-func readHidden(pairs []string) (files []ramet.HiddenFile, err error) {
+func readHidden(pairs []string) ([]ramet.HiddenFile, error) {
+	var files []ramet.HiddenFile
 	for _, pair := range pairs {
 		local, path, ok := strings.Cut(pair, ":/")
 		if !ok {
 			return nil, fmt.Errorf("--hidden %s: give LOCAL:PATH, with an absolute PATH", pair)
 		}
-		data, readErr := os.ReadFile(local)
-		info, statErr := os.Stat(local)
-		if err := cmp.Or(readErr, statErr); err != nil {
+		data, err := os.ReadFile(local)
+		if err != nil {
+			return nil, err
+		}
+		info, err := os.Stat(local)
+		if err != nil {
 			return nil, err
 		}
 		files = append(files, ramet.HiddenFile{Path: "/" + path, Data: data, Executable: info.Mode()&0o100 != 0})

@@ -6,7 +6,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// headerRules is a flag that lists a sandbox's as HOST/NAME. It takes no values, which others could read from the command line.
+// headerRules is a flag that lists a sandbox's header rules as HOST/NAME.
+// It does not take the headers' values, which other users could read from the command line.
 type headerRules struct{ rules *[]ramet.HeaderRule }
 
 func (headerRules) Type() string { return "strings" }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +15,10 @@ import (
 func (a *app) historyCommand() *cobra.Command {
 	var dropped bool
 	command := &cobra.Command{
-		Use: "history SANDBOX", Short: "List the steps of a sandbox that was created with --history", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		Use:               "history SANDBOX",
+		Short:             "List the steps of a sandbox that was created with --history",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			timeline, err := a.client.Sandbox(args[0]).Timeline(ctx)
 			if err != nil {
@@ -52,7 +54,7 @@ func rowsOfSteps(steps []ramet.Step) [][]any {
 		if step.Bytes != nil {
 			size = mebibytes(*step.Bytes)
 		}
-		rows = append(rows, []any{step.Number, time.Since(step.CreatedAt).Round(time.Second), step.Kind, outcome, size, fmt.Sprintf("%.80s", step.Command)})
+		rows = append(rows, []any{step.Number, age(step.CreatedAt), step.Kind, outcome, size, fmt.Sprintf("%.80s", step.Command)})
 	}
 	return rows
 }
@@ -65,13 +67,13 @@ func rowsOfDrops(drops []ramet.DroppedSteps) [][]any {
 	return rows
 }
 
-// whenDropped is empty if that is not on record.
+// whenDropped says when some steps were dropped. It returns nothing if that time is not on record.
 func whenDropped(drop ramet.DroppedSteps) string {
 	if drop.LastAt.IsZero() {
 		return ""
 	}
-	first := time.Since(drop.FirstAt).Round(time.Second)
-	last := time.Since(drop.LastAt).Round(time.Second)
+	first := age(drop.FirstAt)
+	last := age(drop.LastAt)
 	if first == last {
 		return fmt.Sprintf("%v ago", last)
 	}
@@ -99,7 +101,10 @@ func explainMissingSteps(timeline ramet.Timeline) {
 
 func (a *app) rewindCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "rewind SANDBOX STEP", Short: "Take a sandbox's processes, memory and files to one of its steps", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
+		Use:               "rewind SANDBOX STEP",
+		Short:             "Return a sandbox's processes, memory and files to one of its steps",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			step, err := strconv.Atoi(args[1])
 			if err != nil {
@@ -113,7 +118,10 @@ func (a *app) rewindCommand() *cobra.Command {
 func (a *app) promoteCommand() *cobra.Command {
 	var options ramet.PromoteOptions
 	command := &cobra.Command{
-		Use: "promote SANDBOX", Short: "Have a fork go on under its parent's id, name and token", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		Use:               "promote SANDBOX",
+		Short:             "Replace a sandbox with its fork, which takes over the parent's id, name and token",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			return a.printState(a.client.Sandbox(args[0]).Promote(ctx, options))
 		}),

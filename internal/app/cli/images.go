@@ -1,85 +1,47 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
 
 	ramet "ramet/sdk/go"
 )
 
-var (
-	argument = regexp.MustCompile(`(?im)^\s*ARG\s+(\w+)="?([^\s"]*)`)
-	source   = regexp.MustCompile(`(?im)(?:^\s*FROM\s+(?:--\S+\s+)*|--from=)"?([^\s"]+)"?(?:[ \t]+AS[ \t]+(\S+))?`)
-	isLocal  = regexp.MustCompile(`^(scratch$|\d+$|template:|oci:|docker-archive:)`)
-)
-
-// imagesIn reads a Dockerfile only well enough to choose which logins to send along.
-func imagesIn(dockerfile string, given map[string]string) (images []string) {
-	values, stages := make(map[string]string), make(map[string]bool)
-	for _, match := range argument.FindAllStringSubmatch(dockerfile, -1) {
-		values[match[1]] = cmp.Or(values[match[1]], match[2])
-	}
-	for _, match := range source.FindAllStringSubmatch(dockerfile, -1) {
-		image := os.Expand(match[1], func(variable string) string {
-			variable, otherwise, _ := strings.Cut(variable, ":-")
-			return cmp.Or(given[variable], values[variable], otherwise)
-		})
-		if !stages[strings.ToLower(image)] && !isLocal.MatchString(image) {
-			images = append(images, image)
-		}
-		stages[strings.ToLower(match[2])] = true
-	}
-	return images
-}
-
-// loginsFor returns those that Docker has for the registries of some images.
-func loginsFor(images ...string) map[string]ramet.Login {
-	logins := make(map[string]ramet.Login)
-	for _, image := range images {
-		if reference, err := name.ParseReference(image); err == nil && !isLocal.MatchString(image) {
-			if found, err := authn.DefaultKeychain.Resolve(reference.Context()); err == nil {
-				if login, err := found.Authorization(); err == nil && login.Password != "" {
-					logins[reference.Context().RegistryStr()] = ramet.Login{Username: login.Username, Password: login.Password}
-				}
-			}
-		}
-	}
-	return logins
-}
-
-// withAbsolutePath is right for a server on this host, and harmless for another.
+// withAbsolutePath completes the path of an image in a local file. A server on this host needs that, and it does no harm with another.
 func withAbsolutePath(image string) string {
-	if kind, path, _ := strings.Cut(image, ":"); kind == "oci" || kind == "docker-archive" {
-		if _, err := os.Stat(path); err == nil {
-			path, _ = filepath.Abs(path)
-			return kind + ":" + path
-		}
+	kind, path, _ := strings.Cut(image, ":")
+	if kind != "oci" && kind != "docker-archive" {
+		return image
 	}
-	return image
+	if _, err := os.Stat(path); err != nil {
+		return image
+	}
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return image
+	}
+	return kind + ":" + absolute
 }
 
-func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
-
-// progress prints a pull's or a build's events, as lines that also suit a log.
+// progress returns a function that prints the events of a pull or a build, as lines that also suit a log.
 func (a *app) progress() func(ramet.Progress) {
+	if a.json {
+		return func(ramet.Progress) {}
+	}
 	var shownAt time.Time
 	return func(p ramet.Progress) {
-		switch layer := p.Layer; {
-		case a.json:
+		layer := p.Layer
+		switch {
 		case p.Type == "step":
 			fmt.Fprintln(os.Stderr, "=>", printable(p.Text, ""))
 		case layer == nil:
-			fmt.Fprint(os.Stderr, printable(strings.ReplaceAll(p.Text, "\r\n", "\n"), "\n\t\r"))
+			fmt.Fprint(os.Stderr, printableLog(p.Text))
 		case layer.Cached:
 			fmt.Fprintf(os.Stderr, "layer %d of %d: here already\n", layer.Layer, layer.Layers)
 		case layer.Done:
@@ -94,7 +56,7 @@ func (a *app) progress() func(ramet.Progress) {
 func (a *app) imageCommand() *cobra.Command {
 	command := &cobra.Command{Use: "image", Short: "Manage the project's OCI images"}
 	add := subcommands(command)
-	add("pull IMAGE", "Fetch an image, or ask again what its tag stands for", 1, func(ctx context.Context, args []string) error {
+	add("pull IMAGE", "Fetch an image, or ask its registry again what its tag stands for", 1, func(ctx context.Context, args []string) error {
 		image, err := a.client.Pull(ctx, withAbsolutePath(args[0]), ramet.PullOptions{RegistryLogins: loginsFor(args[0]), Progress: a.progress()})
 		if err != nil {
 			return err
@@ -108,11 +70,11 @@ func (a *app) imageCommand() *cobra.Command {
 		}
 		rows := [][]any{{"IMAGE", "DIGEST", "SIZE", "EVICTED", "PULLED"}}
 		for _, image := range images {
-			rows = append(rows, []any{image.Reference, fmt.Sprintf("%.19s", image.Digest), mebibytes(image.SizeBytes), image.Evicted, image.PulledAt.Local().Format(time.DateTime)})
+			rows = append(rows, []any{image.Reference, fmt.Sprintf("%.19s", image.Digest), mebibytes(image.SizeBytes), image.Evicted, localTime(image.PulledAt)})
 		}
 		return a.print(images, rows...)
 	})
-	add("rm IMAGE", "Forget an image, and free what nothing else needs of it", 1, func(ctx context.Context, args []string) error {
+	add("rm IMAGE", "Forget an image, and free the layers that nothing else needs", 1, func(ctx context.Context, args []string) error {
 		return a.client.DeleteImage(ctx, withAbsolutePath(args[0]))
 	})
 	return command

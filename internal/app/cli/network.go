@@ -2,10 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,24 +11,24 @@ import (
 
 const ruleHelp = "A rule is an address, a CIDR range, a domain, *.domain or *, with an optional :port or :from-to."
 
-// These take their defaults from what the settings are.
+// The following functions take each flag's default from the settings that they are given, as settingsCommand needs.
 
 func egressFlags(flags *pflag.FlagSet, e *ramet.Egress) {
-	flags.StringSliceVar(&e.Allow, "allow", e.Allow, "reach only these `rules`, such as pypi.org,*.github.com:443")
-	flags.StringSliceVar(&e.Deny, "deny", e.Deny, "never reach these `rules`")
-	flags.IntVar(&e.MaxKiBPerSecond, "max-kib-per-second", e.MaxKiBPerSecond, "bandwidth in each direction (default no limit)")
-	flags.IntVar(&e.MaxConnections, "max-connections", e.MaxConnections, "connections open at once (default 512)")
+	flags.StringSliceVar(&e.Allow, "allow", e.Allow, "allow only what matches these `rules`, such as pypi.org,*.github.com:443")
+	flags.StringSliceVar(&e.Deny, "deny", e.Deny, "refuse what matches these `rules`")
+	flags.IntVar(&e.MaxKiBPerSecond, "max-kib-per-second", e.MaxKiBPerSecond, "the bandwidth in each direction (default no limit)")
+	flags.IntVar(&e.MaxConnections, "max-connections", e.MaxConnections, "how many connections may be open at once (default 512)")
 }
 
 func networkFlags(flags *pflag.FlagSet, n *ramet.Network) {
 	egressFlags(flags, &n.Egress)
-	flags.BoolVar(&n.Disabled, "no-network", n.Disabled, "leave it no way out at all")
-	flags.StringSliceVar(&n.Secrets, "secret", n.Secrets, "`names` of secrets for the gateway to add to its requests")
+	flags.BoolVar(&n.Disabled, "no-network", n.Disabled, "give the sandbox no outbound network at all")
+	flags.StringSliceVar(&n.Secrets, "secret", n.Secrets, "the `names` of secrets for the gateway to add to the sandbox's requests")
 	flags.StringVar(&n.Link, "link", n.Link, "a private network, whose members reach each other by name")
-	flags.BoolVar(&n.Public, "public", n.Public, "open all its port URLs to anyone")
+	flags.BoolVar(&n.Public, "public", n.Public, "open all of the sandbox's port URLs to anyone")
 	flags.IntSliceVar(&n.PublicPorts, "public-port", n.PublicPorts, "open these `ports` to anyone")
-	flags.BoolVar(&n.Wake, "wake", n.Wake, "let a request to a port URL resume it")
-	flags.StringVar(&n.PortHost, "port-host", n.PortHost, "the Host that its servers are given, such as localhost:{port}")
+	flags.BoolVar(&n.Wake, "wake", n.Wake, "let a request to a port URL resume the sandbox")
+	flags.StringVar(&n.PortHost, "port-host", n.PortHost, "the Host header that the sandbox's servers get, such as localhost:{port}")
 }
 
 func ceilingFlags(flags *pflag.FlagSet, c *ramet.Ceiling) {
@@ -42,27 +38,59 @@ func ceilingFlags(flags *pflag.FlagSet, c *ramet.Ceiling) {
 }
 
 func (a *app) networkCommand() *cobra.Command {
-	command := &cobra.Command{Use: "network SANDBOX", Short: "Show or change a sandbox's network", Long: ruleHelp, Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox}
-	define := func(flags *pflag.FlagSet, n *ramet.Network) {
-		networkFlags(flags, n)
-		flags.Var(headerRules{&n.Headers}, "headers", "keep only these header `rules`, each as HOST/NAME; '' removes all")
+	command := &cobra.Command{
+		Use:               "network SANDBOX",
+		Short:             "Show or change a sandbox's network",
+		Long:              ruleHelp,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeSandbox,
 	}
-	set := func(s *ramet.Sandbox, ctx context.Context, n ramet.Network) (*ramet.Sandbox, error) {
-		n.Headers = append([]ramet.HeaderRule{}, n.Headers...) // With nil, the server would keep those that it has.
-		return s.SetNetwork(ctx, n, givenNetworkFields(command.Flags())...)
-	}
-	return sandboxSettingsCommand(a, command, define, func(s *ramet.Sandbox) ramet.Network { return s.Network }, set)
+	return settingsCommand(a, command, settings[ramet.Network]{
+		defineFlags: func(flags *pflag.FlagSet, n *ramet.Network) {
+			networkFlags(flags, n)
+			flags.Var(headerRules{&n.Headers}, "headers", "keep only these header `rules`, each as HOST/NAME; '' removes all")
+		},
+		get: func(ctx context.Context, id string) (ramet.Network, error) {
+			sandbox, err := a.client.Get(ctx, id)
+			if err != nil {
+				return ramet.Network{}, err
+			}
+			return sandbox.Network, nil
+		},
+		set: func(ctx context.Context, id string, n ramet.Network) error {
+			if n.Headers == nil {
+				n.Headers = []ramet.HeaderRule{} // With nil, the server would keep the rules that it has.
+			}
+			_, err := a.client.Sandbox(id).SetNetwork(ctx, n, givenNetworkFields(command.Flags())...)
+			return err
+		},
+	})
 }
 
-// givenNetworkFields names what the flags change, so that another caller's change of the rest is not undone. None stands for all.
-func givenNetworkFields(flags *pflag.FlagSet) (fields []string) {
+// networkFields has the API's field for each flag of the command network.
+var networkFields = map[string]string{
+	"allow":              "allow",
+	"deny":               "deny",
+	"max-kib-per-second": "max_kib_per_second",
+	"max-connections":    "max_connections",
+	"no-network":         "disabled",
+	"secret":             "secrets",
+	"headers":            "headers",
+	"link":               "link",
+	"public":             "public",
+	"public-port":        "public_ports",
+	"wake":               "wake",
+	"port-host":          "port_host",
+}
+
+// givenNetworkFields names the fields that the flags change, so that another caller's change to the other fields is not undone.
+// An empty result stands for all fields.
+func givenNetworkFields(flags *pflag.FlagSet) []string {
 	if reset, _ := flags.GetBool("reset"); reset {
 		return nil
 	}
-	for flag, field := range map[string]string{
-		"allow": "allow", "deny": "deny", "max-kib-per-second": "max_kib_per_second", "max-connections": "max_connections", "no-network": "disabled", "secret": "secrets",
-		"headers": "headers", "link": "link", "public": "public", "public-port": "public_ports", "wake": "wake", "port-host": "port_host",
-	} {
+	var fields []string
+	for flag, field := range networkFields {
 		if flags.Changed(flag) {
 			fields = append(fields, field)
 		}
@@ -71,34 +99,19 @@ func givenNetworkFields(flags *pflag.FlagSet) (fields []string) {
 }
 
 func (a *app) ceilingCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ceiling PROJECT", Short: "Show or change what a project's sandboxes may reach at most", Long: ruleHelp, Args: arguments(1, 1)}
-	return settingsCommand(a, command, ceilingFlags,
-		func(ctx context.Context, project string) (ramet.Ceiling, error) {
+	command := &cobra.Command{
+		Use:   "ceiling PROJECT",
+		Short: "Show or change what a project's sandboxes may reach at most",
+		Long:  ruleHelp,
+		Args:  arguments(1, 1),
+	}
+	return settingsCommand(a, command, settings[ramet.Ceiling]{
+		defineFlags: ceilingFlags,
+		get: func(ctx context.Context, project string) (ramet.Ceiling, error) {
 			return a.client.Ceiling(ctx, project)
 		},
-		func(ctx context.Context, project string, ceiling ramet.Ceiling) error {
+		set: func(ctx context.Context, project string, ceiling ramet.Ceiling) error {
 			return a.client.SetCeiling(ctx, project, ceiling)
-		})
-}
-
-func (a *app) trafficCommand() *cobra.Command {
-	var onlyRefused bool
-	command := &cobra.Command{
-		Use: "traffic SANDBOX", Short: "List a sandbox's connections, look-ups and refusals", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
-		RunE: action(func(ctx context.Context, args []string) error {
-			entries, err := a.client.Sandbox(args[0]).Traffic(ctx)
-			if err != nil {
-				return err
-			}
-			entries = slices.DeleteFunc(entries, func(e ramet.Traffic) bool { return onlyRefused && e.Outcome != "refused" })
-			rows := [][]any{{"LAST", "PROTOCOL", "NAME", "ADDRESS", "COUNT", "SENT", "RECEIVED", "OUTCOME"}}
-			for _, e := range entries {
-				address, outcome := strings.TrimSuffix(fmt.Sprint(e.Address, ":", e.Port), ":0"), strings.TrimSuffix(e.Outcome+": "+e.Reason, ": ")
-				rows = append(rows, []any{e.LastAt.Local().Format(time.DateTime), e.Protocol, e.Name, address, e.Count, e.SentBytes, e.ReceivedBytes, outcome})
-			}
-			return a.print(entries, rows...)
-		}),
-	}
-	command.Flags().BoolVar(&onlyRefused, "refused", false, "list only what the policy refused")
-	return command
+		},
+	})
 }

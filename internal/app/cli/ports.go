@@ -27,7 +27,10 @@ func (a *app) urlCommand() *cobra.Command {
 	var ttl time.Duration
 	var plain bool
 	command := &cobra.Command{
-		Use: "url SANDBOX PORT", Short: "Print a URL that opens a port: a signed link, unless the port is public", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
+		Use:               "url SANDBOX PORT",
+		Short:             "Print a URL that opens a port, which is a signed link unless the port is public",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			number, err := parsePort(args[1])
 			if err != nil {
@@ -37,7 +40,8 @@ func (a *app) urlCommand() *cobra.Command {
 			port, err := sandbox.Port(ctx, number)
 			if err != nil {
 				return err
-			} else if plain || port.Public {
+			}
+			if plain || port.Public {
 				return a.print(port, []any{port.URL})
 			}
 			link, err := sandbox.Link(ctx, number, ttl)
@@ -54,21 +58,19 @@ func (a *app) urlCommand() *cobra.Command {
 
 func (a *app) forwardCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "forward SANDBOX [[ADDRESS:]LOCAL:]PORT", Short: "Tunnel a local TCP port to a sandbox's, until interrupted", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
-		Long: "Tunnel a local TCP port to a sandbox's, until interrupted. It listens on 127.0.0.1 and the same port unless told otherwise; LOCAL 0 takes a free one.",
+		Use:               "forward SANDBOX [[ADDRESS:]LOCAL:]PORT",
+		Short:             "Tunnel a local TCP port to a port of a sandbox, until interrupted",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: a.completeSandbox,
+		Long: "Tunnel a local TCP port to a port of a sandbox, until interrupted. By default the tunnel listens on 127.0.0.1, and on the same port. " +
+			"If LOCAL is 0, it takes a free port.",
 		RunE: action(func(ctx context.Context, args []string) error {
-			local, remote := args[1], args[1]
-			if i := strings.LastIndex(args[1], ":"); i >= 0 {
-				local, remote = args[1][:i], args[1][i+1:]
-			}
-			if !strings.Contains(local, ":") {
-				local = "127.0.0.1:" + local
-			}
-			port, err := parsePort(remote)
+			local, port, err := parseForwarding(args[1])
 			if err != nil {
 				return err
 			}
 			sandbox := a.client.Sandbox(args[0])
+			// A wrong sandbox is reported now, and not at the first connection.
 			if _, err := sandbox.Port(ctx, port); err != nil {
 				return err
 			}
@@ -76,19 +78,38 @@ func (a *app) forwardCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-			err = a.print(map[string]string{"address": listener.Addr().String()}, []any{listener.Addr()})
-			for err == nil {
-				var conn net.Conn
-				if conn, err = listener.Accept(); err == nil {
-					go tunnelTo(ctx, traffic.NewSocket(conn.(*net.TCPConn)), sandbox, port)
-				}
-			}
-			if ctx.Err() != nil {
-				return nil
-			}
-			return err
+			stop := context.AfterFunc(ctx, func() { _ = listener.Close() })
+			defer stop()
+			return unlessInterrupted(ctx, a.forward(ctx, listener, sandbox, port))
 		}),
+	}
+}
+
+// parseForwarding reads [[ADDRESS:]LOCAL:]PORT.
+func parseForwarding(text string) (localAddress string, port int, err error) {
+	local, remote, found := strings.CutLast(text, ":")
+	if !found {
+		remote = text
+	}
+	if !strings.Contains(local, ":") {
+		local = "127.0.0.1:" + local
+	}
+	port, err = parsePort(remote)
+	return local, port, err
+}
+
+// forward prints the listener's address, and tunnels its connections until it fails.
+func (a *app) forward(ctx context.Context, listener net.Listener, sandbox *ramet.Sandbox, port int) error {
+	address := listener.Addr().String()
+	if err := a.print(map[string]string{"address": address}, []any{address}); err != nil {
+		return err
+	}
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		go tunnelTo(ctx, traffic.NewSocket(conn.(*net.TCPConn)), sandbox, port)
 	}
 }
 
@@ -99,5 +120,5 @@ func tunnelTo(ctx context.Context, local *traffic.Socket, sandbox *ramet.Sandbox
 		fmt.Fprintln(os.Stderr, "ramet:", printable(err.Error(), ""))
 		return
 	}
-	_ = traffic.Join(local, tunnel) // The local program has been told.
+	_ = traffic.Join(local, tunnel) // A failure has reset the local connection, which tells the local program.
 }

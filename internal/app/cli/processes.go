@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,34 +13,42 @@ import (
 func (a *app) psCommand() *cobra.Command {
 	var all bool
 	command := &cobra.Command{
-		Use: "ps SANDBOX", Short: "List a sandbox's running commands", Args: arguments(1, 1), ValidArgsFunction: a.completeSandbox,
+		Use:               "ps SANDBOX",
+		Short:             "List a sandbox's running commands",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			processes, err := a.client.Sandbox(args[0]).Processes(ctx)
 			if err != nil {
 				return err
 			}
-			shown, rows := []*ramet.Process{}, [][]any{{"ID", "PID", "USER", "AGE", "STATUS", "COMMAND"}}
+			shown := []*ramet.Process{}
+			rows := [][]any{{"ID", "PID", "USER", "AGE", "STATUS", "COMMAND"}}
 			for _, p := range processes {
-				status := "running"
 				if p.Exit != nil && !all {
 					continue
-				} else if p.Exit != nil {
+				}
+				status := "running"
+				if p.Exit != nil {
 					status = fmt.Sprintf("%s (%d)", p.Exit.Outcome, p.Exit.ExitCode)
 				}
 				shown = append(shown, p)
-				rows = append(rows, []any{p.ID, p.PID, p.User, time.Since(p.StartedAt).Round(time.Second), status, fmt.Sprintf("%.60s", p.Command)})
+				rows = append(rows, []any{p.ID, p.PID, p.User, age(p.StartedAt), status, fmt.Sprintf("%.60s", p.Command)})
 			}
 			return a.print(shown, rows...)
 		}),
 	}
-	command.Flags().BoolVarP(&all, "all", "a", false, "also those that have recently ended")
+	command.Flags().BoolVarP(&all, "all", "a", false, "also list the commands that have recently ended")
 	return command
 }
 
 func (a *app) logsCommand() *cobra.Command {
 	options := ramet.OutputOptions{Stdout: os.Stdout, Stderr: os.Stderr}
 	command := &cobra.Command{
-		Use: "logs SANDBOX PROCESS", Short: "Print a command's latest output", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
+		Use:               "logs SANDBOX PROCESS",
+		Short:             "Print a command's latest output",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			process, err := a.client.Sandbox(args[0]).Process(ctx, args[1])
 			if err != nil {
@@ -50,21 +57,25 @@ func (a *app) logsCommand() *cobra.Command {
 			exit, err := process.Output(ctx, options)
 			if exit == nil || !options.Follow {
 				return err
-			} else if err != nil { // Some output was dropped.
+			}
+			if err != nil { // Some output was dropped.
 				fmt.Fprintln(os.Stderr, "ramet:", err)
 				return exitAfterGap(*exit)
 			}
 			return exitOf(*exit)
 		}),
 	}
-	command.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the command ends, and exit with its code")
+	command.Flags().BoolVarP(&options.Follow, "follow", "f", false, "keep printing until the command ends, and exit with its code")
 	return command
 }
 
 func (a *app) killCommand() *cobra.Command {
 	var name string
 	command := &cobra.Command{
-		Use: "kill SANDBOX PROCESS", Short: "End a command and all that it started, or signal it", Args: arguments(2, 2), ValidArgsFunction: a.completeSandbox,
+		Use:               "kill SANDBOX PROCESS",
+		Short:             "End a command and all that it started, or signal it",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: a.completeSandbox,
 		RunE: action(func(ctx context.Context, args []string) error {
 			process, err := a.client.Sandbox(args[0]).Process(ctx, args[1])
 			if err != nil {
@@ -73,6 +84,6 @@ func (a *app) killCommand() *cobra.Command {
 			return process.Signal(ctx, name)
 		}),
 	}
-	command.Flags().StringVarP(&name, "signal", "s", "SIGKILL", "the signal; any other goes to its process group")
+	command.Flags().StringVarP(&name, "signal", "s", "SIGKILL", "the signal; any but SIGKILL goes only to the command's process group")
 	return command
 }

@@ -15,15 +15,18 @@ import (
 func restoreCommand() *cobra.Command {
 	var dataDir string
 	command := &cobra.Command{
-		Use: "restore FILE", Short: "Make a new data directory from a backup", Args: arguments(1, 1),
-		Long: "Make a new data directory from a backup, as root. A backup holds programs that the server runs, so restore only your own.",
+		Use:   "restore FILE",
+		Short: "Make a new data directory from a backup",
+		Args:  arguments(1, 1),
+		Long:  "Make a new data directory from a backup. Run this as root. A backup holds programs that the server runs, so restore only your own backups.",
 		RunE: action(func(ctx context.Context, args []string) error {
 			file, err := openInput(args[0])
 			if err != nil {
 				return err
 			}
 			defer file.Close()
-			defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+			stop := context.AfterFunc(ctx, func() { _ = file.Close() })
+			defer stop()
 			if err := backup.Restore(file, dataDir); err != nil {
 				return err
 			}

@@ -11,31 +11,6 @@ import (
 	"ramet/internal/sys/safetar"
 )
 
-// private is the mode of a file that may hold secrets.
-const private = 0o600
-
-// savingTo takes a download that may hold secrets to a file, or with - to the standard output.
-func savingTo(target string) func(io.ReadCloser, error) error {
-	return func(data io.ReadCloser, err error) error {
-		if err != nil {
-			return err
-		}
-		defer data.Close()
-		if target != "-" {
-			return saveFile(data, target, private)
-		}
-		output, err := os.Stdout.Stat()
-		isFile := err == nil && output.Mode().IsRegular()
-		if isFile {
-			_ = os.Stdout.Chmod(private) // The shell has made it for all to read. It may be another user's.
-		}
-		if _, err := io.Copy(os.Stdout, data); err != nil || !isFile {
-			return err
-		}
-		return os.Stdout.Sync()
-	}
-}
-
 // saveFile replaces the target only once all the data is on the disk.
 func saveFile(data io.Reader, target string, mode os.FileMode) error {
 	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
@@ -85,4 +60,34 @@ func syncDirectory(name string) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// privateMode is the mode of a file that may hold secrets.
+const privateMode = 0o600
+
+// openInput opens a local file, or with - the standard input.
+func openInput(name string) (*os.File, error) {
+	if name == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(name)
+}
+
+// saveDownload writes a download that may hold secrets to a file, or with - to the standard output. It closes the download.
+func saveDownload(data io.ReadCloser, target string) error {
+	defer data.Close()
+	if target != "-" {
+		return saveFile(data, target, privateMode)
+	}
+	output, err := os.Stdout.Stat()
+	if err != nil || !output.Mode().IsRegular() {
+		_, err = io.Copy(os.Stdout, data)
+		return err
+	}
+	// The shell has made the file for all to read. This fails if the file is another user's.
+	_ = os.Stdout.Chmod(privateMode)
+	if _, err := io.Copy(os.Stdout, data); err != nil {
+		return err
+	}
+	return os.Stdout.Sync()
 }

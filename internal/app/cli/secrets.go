@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -30,11 +29,11 @@ func (a *app) secretCommand() *cobra.Command {
 		}
 		return a.print(secret)
 	})
-	set.Flags().StringSliceVar(&binding.Hosts, "host", nil, "the `domains` that it is sent to, such as api.github.com or *.example.com:8443")
-	set.Flags().StringVar(&binding.Header, "header", "", "the header that carries it (default Authorization)")
-	set.Flags().StringVar(&binding.Format, "format", "", "that header's value (default 'Bearer {secret}' for Authorization, and otherwise '{secret}')")
-	set.Flags().StringVar(&binding.Username, "username", "", "send it as this user's Basic password, as git and pip servers want")
-	_ = set.MarkFlagRequired("host") // It exists.
+	set.Flags().StringSliceVar(&binding.Hosts, "host", nil, "the `domains` that the secret is sent to, such as api.github.com or *.example.com:8443")
+	set.Flags().StringVar(&binding.Header, "header", "", "the header that carries the secret (default Authorization)")
+	set.Flags().StringVar(&binding.Format, "format", "", "the header's value (default 'Bearer {secret}' for Authorization, and otherwise '{secret}')")
+	set.Flags().StringVar(&binding.Username, "username", "", "send the secret as this user's Basic password, as git and pip servers want")
+	_ = set.MarkFlagRequired("host") // The flag exists.
 	add("ls", "List the secrets, without their values", 0, func(ctx context.Context, _ []string) error {
 		secrets, err := a.client.Secrets(ctx)
 		if err != nil {
@@ -46,24 +45,28 @@ func (a *app) secretCommand() *cobra.Command {
 			if len(s.Hosts) == 0 {
 				sent = "a header rule says"
 			}
-			rows = append(rows, []any{s.Name, strings.Join(s.Hosts, ","), sent, s.UpdatedAt.Local().Format(time.DateTime)})
+			rows = append(rows, []any{s.Name, strings.Join(s.Hosts, ","), sent, localTime(s.UpdatedAt)})
 		}
 		return a.print(secrets, rows...)
 	})
-	add("rm NAME", "Delete a secret", 1, func(ctx context.Context, args []string) error { return a.client.DeleteSecret(ctx, args[0]) })
+	add("rm NAME", "Delete a secret", 1, func(ctx context.Context, args []string) error {
+		return a.client.DeleteSecret(ctx, args[0])
+	})
 	return command
 }
 
-// readSecret takes no argument, which other users and the shell's history would see.
+// readSecret reads the standard input. An argument would be seen by other users, and stay in the shell's history.
 func readSecret() (string, error) {
 	var value []byte
 	var err error
-	if input := int(os.Stdin.Fd()); term.IsTerminal(input) {
+	input := int(os.Stdin.Fd())
+	if term.IsTerminal(input) {
 		fmt.Fprint(os.Stderr, "Value: ")
 		value, err = term.ReadPassword(input)
 		fmt.Fprintln(os.Stderr)
 	} else {
 		value, err = io.ReadAll(io.LimitReader(os.Stdin, 1<<20))
 	}
-	return strings.TrimSpace(strings.TrimPrefix(string(value), "\ufeff")), err
+	const byteOrderMark = "\ufeff"
+	return strings.TrimSpace(strings.TrimPrefix(string(value), byteOrderMark)), err
 }

@@ -12,9 +12,10 @@ import (
 func (a *app) setAsideCommand() *cobra.Command {
 	var dataDir string
 	command := &cobra.Command{
-		Use: "set-aside", Short: "List and free what a start has set aside, since its database did not name it",
-		Long: "List and free what a start has set aside, since its database did not name it. Run this on the server's host, as its user.\n\n" +
-			"A start with a database that names an item puts it back.",
+		Use:   "set-aside",
+		Short: "List and free the data that a server has set aside because its database did not name it",
+		Long: "List and free the data that a server has set aside when it started, because its database did not name that data.\nRun this on the server's host, as the server's user.\n\n" +
+			"A server that starts with a database that names an item puts that item back.",
 	}
 	command.PersistentFlags().StringVar(&dataDir, "data", server.DefaultDataDir(), "the data directory")
 	add := subcommands(command)

@@ -6,59 +6,65 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	ramet "ramet/sdk/go"
 )
 
-// settingsCommand shows settings, after changing those whose flags were given.
-func settingsCommand[Settings any](a *app, command *cobra.Command, define func(*pflag.FlagSet, *Settings),
-	get func(context.Context, string) (Settings, error), set func(context.Context, string, Settings) error) *cobra.Command {
-	define(command.Flags(), new(Settings))
+// settingsCommand completes a command that changes the settings whose flags were given, and then shows all of the settings.
+func settingsCommand[Values any](a *app, command *cobra.Command, s settings[Values]) *cobra.Command {
+	s.defineFlags(command.Flags(), new(Values))
 	reset := command.Flags().Bool("reset", false, "begin from the defaults")
 	command.Long = command.Short + ". A flag replaces its own setting, and leaves the others.\n\n" + command.Long
-	command.RunE = action(func(ctx context.Context, args []string) (err error) {
-		var settings Settings
+	command.RunE = action(func(ctx context.Context, args []string) error {
+		owner := args[0]
+		var values Values
 		if !*reset {
-			if settings, err = get(ctx, args[0]); err != nil {
+			current, err := s.get(ctx, owner)
+			if err != nil {
+				return err
+			}
+			values = current
+		}
+
+		// The command line was parsed before the current values were known. A second set of flags is bound to those values.
+		bound := pflag.NewFlagSet("", pflag.ContinueOnError)
+		s.defineFlags(bound, &values)
+		changed := copyGivenFlags(bound, command.Flags())
+		if changed || *reset {
+			if err := s.set(ctx, owner, values); err != nil {
 				return err
 			}
 		}
-		bound, changed := pflag.NewFlagSet("", pflag.ContinueOnError), *reset
-		define(bound, &settings)
 		var rows [][]any
 		bound.VisitAll(func(flag *pflag.Flag) {
-			if given := command.Flags().Lookup(flag.Name); given.Changed {
-				changed = true
-				if list, is := flag.Value.(pflag.SliceValue); is {
-					_ = list.Replace(append([]string{}, given.Value.(pflag.SliceValue).GetSlice()...)) // Both were parsed once.
-				} else {
-					_ = flag.Value.Set(given.Value.String())
-				}
-			}
 			rows = append(rows, []any{flag.Name, strings.Trim(flag.Value.String(), "[]")})
 		})
-		if changed {
-			err = set(ctx, args[0], settings)
-		}
-		if err != nil {
-			return err
-		}
-		return a.print(settings, rows...)
+		return a.print(values, rows...)
 	})
 	return command
 }
 
-// sandboxSettingsCommand is settingsCommand for a part of a sandbox's.
-func sandboxSettingsCommand[Settings any](a *app, command *cobra.Command, define func(*pflag.FlagSet, *Settings),
-	of func(*ramet.Sandbox) Settings, set func(*ramet.Sandbox, context.Context, Settings) (*ramet.Sandbox, error)) *cobra.Command {
-	return settingsCommand(a, command, define, func(ctx context.Context, id string) (settings Settings, err error) {
-		sandbox, err := a.client.Get(ctx, id)
-		if err == nil {
-			settings = of(sandbox)
+// copyGivenFlags copies the values of the flags that the user has given, and reports whether there were any.
+func copyGivenFlags(to, from *pflag.FlagSet) (copied bool) {
+	to.VisitAll(func(flag *pflag.Flag) {
+		given := from.Lookup(flag.Name)
+		if !given.Changed {
+			return
 		}
-		return settings, err
-	}, func(ctx context.Context, id string, settings Settings) error {
-		_, err := set(a.client.Sandbox(id), ctx, settings)
-		return err
+		copied = true
+		// Neither call can fail, since the value has been parsed once already.
+		if list, isList := flag.Value.(pflag.SliceValue); isList {
+			items := given.Value.(pflag.SliceValue).GetSlice()
+			_ = list.Replace(append([]string{}, items...)) // An empty list must not be nil.
+			return
+		}
+		_ = flag.Value.Set(given.Value.String())
 	})
+	return copied
+}
+
+// settings describes a set of settings that belongs to a sandbox or to a project, which is their owner.
+type settings[Values any] struct {
+	// defineFlags must take each flag's default from the values that it is given.
+	defineFlags func(*pflag.FlagSet, *Values)
+	get         func(ctx context.Context, owner string) (Values, error)
+	set         func(ctx context.Context, owner string, values Values) error
 }

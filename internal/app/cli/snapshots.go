@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,21 +17,27 @@ func (a *app) snapshotCommand() *cobra.Command {
 	take := add("take SANDBOX", "Store a sandbox's present state, and print the snapshot's id", 1, func(ctx context.Context, args []string) error {
 		return a.printSnapshot(a.client.Sandbox(args[0]).Snapshot(ctx, options))
 	})
-	take.Flags().BoolVar(&options.FilesOnly, "files-only", false, "leave out its processes and memory")
+	take.Flags().BoolVar(&options.FilesOnly, "files-only", false, "leave out the sandbox's processes and memory")
 	add("ls", "List the snapshots", 0, a.listSnapshots)
 	add("files SNAPSHOT", "List what a snapshot has changed over its template", 1, a.listSnapshotFiles)
-	add("rm SNAPSHOT", "Delete a snapshot", 1, func(ctx context.Context, args []string) error { return a.client.DeleteSnapshot(ctx, args[0]) })
+	add("rm SNAPSHOT", "Delete a snapshot", 1, func(ctx context.Context, args []string) error {
+		return a.client.DeleteSnapshot(ctx, args[0])
+	})
 	add("rollback SANDBOX SNAPSHOT", "Replace a sandbox's state with a snapshot's", 2, func(ctx context.Context, args []string) error {
 		return a.printState(a.client.Sandbox(args[0]).RollBack(ctx, args[1]))
 	})
 	var export ramet.ExportOptions
 	save := add("export SNAPSHOT FILE", "Write a snapshot's files to one file, or with - to standard output", 2, func(ctx context.Context, args []string) error {
-		return savingTo(args[1])(a.client.ExportSnapshot(ctx, args[0], export))
+		data, err := a.client.ExportSnapshot(ctx, args[0], export)
+		if err != nil {
+			return err
+		}
+		return saveDownload(data, args[1])
 	})
 	save.Flags().BoolVar(&export.WithoutImage, "without-image", false, "leave out the template's image, for a server that has it")
 	save.Flags().BoolVar(&export.WithVariables, "with-variables", false, "include the sandbox's variables")
-	save.Flags().BoolVar(&export.WithMemory, "with-memory", false, "include its programs and their memory, and so its variables and all else that they have seen")
-	load := add("import FILE", "Import a snapshot; without an admin key, only its files", 1, func(ctx context.Context, args []string) error {
+	save.Flags().BoolVar(&export.WithMemory, "with-memory", false, "include the programs and their memory, which holds the variables and all else that the programs have seen")
+	load := add("import FILE", "Import a snapshot, or without an admin key only its files", 1, func(ctx context.Context, args []string) error {
 		file, err := openInput(args[0])
 		if err != nil {
 			return err
@@ -72,7 +77,7 @@ func (a *app) listSnapshots(ctx context.Context, _ []string) error {
 		if s.Archived {
 			holds += ", archived"
 		}
-		rows = append(rows, []any{s.ID, cmp.Or(s.Name, "-"), cmp.Or(s.SandboxID, "-"), holds, fmt.Sprint(s.SizeBytes>>20, " MiB"), time.Since(s.CreatedAt).Round(time.Second)})
+		rows = append(rows, []any{s.ID, cmp.Or(s.Name, "-"), cmp.Or(s.SandboxID, "-"), holds, fmt.Sprint(s.SizeBytes>>20, " MiB"), age(s.CreatedAt)})
 	}
 	return a.print(snapshots, rows...)
 }

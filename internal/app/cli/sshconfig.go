@@ -18,16 +18,19 @@ import (
 func (a *app) sshConfigCommand() *cobra.Command {
 	var install bool
 	command := &cobra.Command{
-		Use: "ssh-config [--install [FILE]]", Short: "Make an entry for ssh's configuration, with which SANDBOX" + sshconfig.Suffix + " is a host",
-		Args: arguments(0, 1), Example: "  ramet ssh-config --install", DisableFlagsInUseLine: true,
+		Use:                   "ssh-config [--install [FILE]]",
+		Short:                 "Make an entry for ssh's configuration, which lets you connect to SANDBOX" + sshconfig.Suffix,
+		Args:                  arguments(0, 1),
+		Example:               "  ramet ssh-config --install",
+		DisableFlagsInUseLine: true,
 	}
-	command.Long = command.Short + ".\n\nssh takes the first value that it reads, so the entry goes before what is meant for all hosts,\nalso when the output is appended to a configuration with >>."
-	command.Flags().BoolVar(&install, "install", false, "put it into FILE (default ~/.ssh/config), in place of an earlier one")
+	command.Long = command.Short + ".\n\nssh takes the first value that it reads, so the entry goes before the settings for all hosts.\nIt goes there even when the output is appended to a configuration with >>."
+	command.Flags().BoolVar(&install, "install", false, "put the entry into FILE (default ~/.ssh/config), in place of an earlier entry")
 	command.RunE = action(func(ctx context.Context, args []string) error {
 		if len(args) > 0 && !install {
-			return fmt.Errorf("usage: %s", command.UseLine())
+			return usageError(command)
 		}
-		options, err := a.sshOptions("")
+		options, err := a.sshOptions()
 		if err != nil {
 			return err
 		}
@@ -63,13 +66,14 @@ func installSSHEntry(ctx context.Context, name string, options []string) error {
 	if err != nil {
 		return fmt.Errorf("%s is unchanged: %w", name, err)
 	}
-	return saveFile(strings.NewReader(merged), name, private)
+	return saveFile(strings.NewReader(merged), name, privateMode)
 }
 
-// printSSHEntry puts the entry where it works if the output is the end of a configuration.
+// printSSHEntry prints the entry. If the output is appended to a configuration, it puts the entry at the place in that file where it works.
 func printSSHEntry(ctx context.Context, options []string) error {
 	name := outputFile()
-	if old, _ := os.ReadFile(name); len(old) > 0 {
+	old, _ := os.ReadFile(name) // The output may be no file.
+	if len(old) > 0 {
 		merged, err := sshconfig.WithEntry(ctx, string(old), options)
 		if err == nil {
 			return rewriteOutput(name, string(old), merged)
@@ -101,17 +105,17 @@ func outputFile() string {
 	return ""
 }
 
-// rewriteOutput writes in place, since the shell may go on appending to this very file. So it first makes a copy.
+// rewriteOutput writes in place, since the shell may go on appending to this very file. That is not atomic, so it first makes a copy.
 func rewriteOutput(name, old, merged string) error {
 	identity, _, err := sshIdentity()
 	if err != nil {
 		return err
 	}
 	kept := filepath.Join(filepath.Dir(identity), "ssh-config.old")
-	if err := saveFile(strings.NewReader(old), kept, private); err != nil {
+	if err := saveFile(strings.NewReader(old), kept, privateMode); err != nil {
 		return err
 	}
-	if err := os.WriteFile(name, []byte(merged), private); err != nil {
+	if err := os.WriteFile(name, []byte(merged), privateMode); err != nil {
 		return fmt.Errorf("%w; its old content is in %s", err, kept)
 	}
 	_, err = os.Stdout.Seek(0, io.SeekEnd)

@@ -23,12 +23,17 @@ type e2b struct {
 type e2bHandle struct{ SandboxID, Domain, EnvdAccessToken string }
 
 func openE2B(context.Context) (Provider, error) {
-	key, domain := os.Getenv("E2B_API_KEY"), cmp.Or(os.Getenv("E2B_DOMAIN"), "e2b.app")
+	key := os.Getenv("E2B_API_KEY")
 	if key == "" {
 		return nil, errors.New("E2B_API_KEY is not set")
 	}
-	return &e2b{web: newWeb(cmp.Or(os.Getenv("E2B_API_URL"), "https://api."+domain), "X-Api-Key", key), domain: domain}, nil
+	domain := cmp.Or(os.Getenv("E2B_DOMAIN"), "e2b.app")
+	url := cmp.Or(os.Getenv("E2B_API_URL"), "https://api."+domain)
+	return &e2b{web: newWeb(url, "X-Api-Key", key), domain: domain}, nil
 }
+
+// envdPort is where E2B's agent listens in each sandbox.
+const envdPort = "49983"
 
 func (e *e2b) Version() string { return "E2B's API at " + e.url }
 
@@ -47,32 +52,63 @@ func (e *e2b) Create(ctx context.Context, size Size) (string, error) {
 	return e.obtain(ctx, "/sandboxes", object{"templateID": "base", "secure": true})
 }
 
-func (e *e2b) Exec(ctx context.Context, id, line string) (stdout string, _ error) {
+func (e *e2b) Exec(ctx context.Context, id, line string) (string, error) {
 	stored, _ := e.handles.Load(id)
 	handle, _ := stored.(e2bHandle)
-	message, _ := json.Marshal(object{"process": object{"cmd": "/bin/bash", "args": []string{"-l", "-c", line}}}) // It is plain data.
-	url := cmp.Or(os.Getenv("E2B_SANDBOX_URL"), "https://49983-"+id+"."+cmp.Or(handle.Domain, e.domain))
-	frames, err := e.send(ctx, http.MethodPost, url+"/process.Process/Start", http.Header{
-		"Content-Type": {"application/connect+json"}, "Connect-Protocol-Version": {"1"}, "E2b-Sandbox-Id": {id}, "E2b-Sandbox-Port": {"49983"}, "X-Access-Token": {handle.EnvdAccessToken},
-	}, append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...))
-	stderr := ""
-	for err == nil && len(frames) >= 5 {
-		end := 5 + min(int(binary.BigEndian.Uint32(frames[1:])), len(frames)-5)
-		var frame struct {
+	url := cmp.Or(os.Getenv("E2B_SANDBOX_URL"), "https://"+envdPort+"-"+id+"."+cmp.Or(handle.Domain, e.domain))
+	header := http.Header{
+		"Content-Type":             {"application/connect+json"},
+		"Connect-Protocol-Version": {"1"},
+		"E2b-Sandbox-Id":           {id},
+		"E2b-Sandbox-Port":         {envdPort},
+		"X-Access-Token":           {handle.EnvdAccessToken},
+	}
+	message, err := json.Marshal(object{"process": object{"cmd": "/bin/bash", "args": []string{"-l", "-c", line}}})
+	if err != nil {
+		return "", err
+	}
+	frames, err := e.send(ctx, http.MethodPost, url+"/process.Process/Start", header, inFrame(message))
+	if err != nil {
+		return "", err
+	}
+	return readProcessEvents(frames)
+}
+
+// frameHeaderSize is that of a message in a stream of the Connect protocol: one byte of flags, and four of length.
+const frameHeaderSize = 5
+
+func inFrame(message []byte) []byte {
+	header := binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))
+	return append(header, message...)
+}
+
+// readProcessEvents returns a command's output, and fails unless the command has exited with 0.
+func readProcessEvents(frames []byte) (stdout string, err error) {
+	var stderr string
+	for len(frames) >= frameHeaderSize {
+		length := int(binary.BigEndian.Uint32(frames[1:]))
+		end := min(frameHeaderSize+length, len(frames))
+		var message struct {
 			Event struct {
 				Data struct{ Stdout, Stderr []byte }
 				End  *struct{ ExitCode int }
 			}
 			Error json.RawMessage
 		}
-		if err, frames = json.Unmarshal(frames[5:end], &frame), frames[end:]; frame.Event.End != nil {
-			return stdout, exited(frame.Event.End.ExitCode, stderr)
-		} else if frame.Error != nil {
-			err = fmt.Errorf("%.300s", frame.Error)
+		if err := json.Unmarshal(frames[frameHeaderSize:end], &message); err != nil {
+			return stdout, err
 		}
-		stdout, stderr = stdout+string(frame.Event.Data.Stdout), stderr+string(frame.Event.Data.Stderr)
+		if message.Event.End != nil {
+			return stdout, exited(message.Event.End.ExitCode, stderr)
+		}
+		if message.Error != nil {
+			return stdout, fmt.Errorf("%.300s", message.Error)
+		}
+		stdout += string(message.Event.Data.Stdout)
+		stderr += string(message.Event.Data.Stderr)
+		frames = frames[end:]
 	}
-	return stdout, cmp.Or(err, errors.New("the command's stream has no end"))
+	return stdout, errNoEnd
 }
 
 func (e *e2b) Fork(ctx context.Context, id string, count int) (ids []string, err error) {

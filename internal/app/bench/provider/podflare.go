@@ -14,7 +14,8 @@ import (
 type podflare struct{ web }
 
 func openPodflare(context.Context) (Provider, error) {
-	url, key := cmp.Or(os.Getenv("PODFLARE_API_URL"), os.Getenv("PODFLARE_HOSTD_URL")), os.Getenv("PODFLARE_API_KEY")
+	url := cmp.Or(os.Getenv("PODFLARE_API_URL"), os.Getenv("PODFLARE_HOSTD_URL"))
+	key := os.Getenv("PODFLARE_API_KEY")
 	if url == "" || key == "" {
 		return nil, errors.New("PODFLARE_API_URL and PODFLARE_API_KEY are not both set")
 	}
@@ -33,21 +34,27 @@ func (p podflare) Create(ctx context.Context, size Size) (string, error) {
 }
 
 func (p podflare) Exec(ctx context.Context, id, line string) (string, error) {
-	body, _ := json.Marshal(object{"code": line, "language": "bash"}) // It is plain data.
+	body, err := json.Marshal(object{"code": line, "language": "bash"})
+	if err != nil {
+		return "", err
+	}
 	events, err := p.send(ctx, http.MethodPost, p.url+"/v1/sandboxes/"+id+"/exec", p.header, body)
+	if err != nil {
+		return "", err
+	}
 	printed := make(map[string]string)
 	for line := range bytes.Lines(events) {
 		var event struct {
 			Type string
 			Data any
 		}
-		_ = json.Unmarshal(line, &event) // An empty line keeps the stream alive.
-		if code, is := event.Data.(float64); is && event.Type == "exit" {
+		_ = json.Unmarshal(line, &event) // The server sends empty lines to keep the stream alive.
+		if code, isNumber := event.Data.(float64); isNumber && event.Type == "exit" {
 			return printed["stdout"], exited(int(code), printed["stderr"])
 		}
 		printed[event.Type] += fmt.Sprintln(event.Data)
 	}
-	return "", cmp.Or(err, errors.New("the command's stream has no end"))
+	return "", errNoEnd
 }
 
 func (p podflare) Fork(ctx context.Context, id string, count int) ([]string, error) {

@@ -1,4 +1,4 @@
-// Package provider gives the benchmark one way to use any service of sandboxes.
+// Package provider owns the benchmark's clients for sandbox services: Ramet, E2B, Podflare, and any other through an adapter program.
 package provider
 
 import (
@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Size is zero for the provider's default.
@@ -14,7 +15,7 @@ type Size struct {
 	MemoryMiB int `json:"memory_mib,omitempty"`
 }
 
-// Provider is safe for concurrent use. What it does not have returns errors.ErrUnsupported.
+// Provider is safe for concurrent use. A method for something that the service lacks returns errors.ErrUnsupported.
 type Provider interface {
 	// Version says what is being measured.
 	Version() string
@@ -34,19 +35,29 @@ type Opener func(context.Context) (Provider, error)
 // Kinds is for help texts.
 const Kinds = "ramet, e2b, podflare, computesdk:NAME or NAME=COMMAND"
 
-// Parse takes one of Kinds. own opens the Ramet server.
-func Parse(text string, own Opener) (name string, _ Opener, _ error) {
+// Parse returns the name and the opener for one of Kinds. own opens the Ramet server.
+func Parse(text string, own Opener) (string, Opener, error) {
 	if name, command, found := strings.Cut(text, "="); found && name != "" && command != "" {
-		return name, func(ctx context.Context) (Provider, error) { return startAdapter(ctx, "sh", "-c", command) }, nil
-	} else if name, found := strings.CutPrefix(text, "computesdk:"); found && name != "" {
-		return text, func(ctx context.Context) (Provider, error) {
-			return startAdapter(ctx, "node", "--eval", computeSDKAdapter, name)
-		}, nil
-	} else if open := map[string]Opener{"ramet": own, "e2b": openE2B, "podflare": openPodflare}[text]; open != nil {
-		return text, open, nil
+		return name, adapterOpener("sh", "-c", command), nil
+	}
+	if name, found := strings.CutPrefix(text, "computesdk:"); found && name != "" {
+		return text, adapterOpener("node", "--eval", computeSDKAdapter, name), nil
+	}
+	switch text {
+	case "ramet":
+		return text, own, nil
+	case "e2b":
+		return text, openE2B, nil
+	case "podflare":
+		return text, openPodflare, nil
 	}
 	return "", nil, fmt.Errorf("%.100q is not %s", text, Kinds)
 }
+
+// lifetime outlasts the longest method, and ends what a killed benchmark leaves behind.
+const lifetime = 15 * time.Minute
+
+var errNoEnd = errors.New("the command's stream has no end")
 
 func unsupported(what string) error { return fmt.Errorf("%w: %s", errors.ErrUnsupported, what) }
 

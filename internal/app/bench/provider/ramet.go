@@ -1,22 +1,17 @@
 package provider
 
 import (
-	"cmp"
 	"context"
-	"time"
 
 	ramet "ramet/sdk/go"
 )
-
-// lifetime outlasts the longest method, and ends what a killed benchmark leaves behind.
-const lifetime = 15 * time.Minute
 
 type native struct {
 	client    *ramet.Client
 	isolation string
 }
 
-// Ramet opens a server through the Go SDK, which here tries nothing twice, as no other provider's client does.
+// Ramet opens a server through the Go SDK. Retries are turned off, since the other providers' clients have none.
 func Ramet(config ramet.Config, isolation string) Opener {
 	return func(context.Context) (Provider, error) {
 		return native{ramet.NewClient(ramet.Config{URL: config.URL, APIKey: config.APIKey, RetryFor: -1}), isolation}, nil
@@ -24,7 +19,8 @@ func Ramet(config ramet.Config, isolation string) Opener {
 }
 
 func (n native) Version() string { return "Ramet's API at " + n.client.Config().URL }
-func (n native) Close()          { n.client.Close() }
+
+func (n native) Close() { n.client.Close() }
 
 func (n native) Create(ctx context.Context, size Size) (string, error) {
 	sandbox, err := n.client.Create(ctx, ramet.CreateOptions{CPUs: size.CPUs, MemoryMiB: size.MemoryMiB, Isolation: n.isolation, TTL: lifetime})
@@ -36,7 +32,10 @@ func (n native) Create(ctx context.Context, size Size) (string, error) {
 
 func (n native) Exec(ctx context.Context, id, line string) (string, error) {
 	result, err := n.client.Sandbox(id).Run(ctx, line)
-	return result.Stdout, cmp.Or(err, exited(result.ExitCode, result.Stderr))
+	if err != nil {
+		return result.Stdout, err
+	}
+	return result.Stdout, exited(result.ExitCode, result.Stderr)
 }
 
 func (n native) Fork(ctx context.Context, id string, count int) (ids []string, _ error) {

@@ -36,22 +36,22 @@ func (w web) send(ctx context.Context, method, url string, header http.Header, b
 		return nil, err
 	}
 	defer response.Body.Close()
-	answer, err := io.ReadAll(io.LimitReader(response.Body, 16<<20))
+	content, err := io.ReadAll(io.LimitReader(response.Body, 16<<20))
 	if response.StatusCode >= 300 {
-		return nil, fmt.Errorf("%s: %.300s", response.Status, answer)
+		return nil, fmt.Errorf("%s: %.300s", response.Status, content)
 	}
-	return answer, err
+	return content, err
 }
 
-// call decodes the answer unless result is nil.
+// call decodes the response unless result is nil.
 func (w web) call(ctx context.Context, method, path string, body object, result any) error {
 	var encoded []byte
 	if body != nil {
 		encoded, _ = json.Marshal(body) // It is plain data.
 	}
-	answer, err := w.send(ctx, method, w.url+path, w.header, encoded)
+	content, err := w.send(ctx, method, w.url+path, w.header, encoded)
 	if err != nil || result == nil {
 		return err
 	}
-	return json.Unmarshal(answer, result)
+	return json.Unmarshal(content, result)
 }

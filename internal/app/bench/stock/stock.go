@@ -28,33 +28,51 @@ type Sandbox struct {
 
 // Start runs argv as root on an EROFS image.
 func Start(ctx context.Context, runsc, image string, argv ...string) (*Host, *Sandbox, error) {
-	h := new(Host)
-	var dirErr, pathErr error
-	h.runsc, pathErr = filepath.Abs(runsc)
-	if h.dir, dirErr = os.MkdirTemp("/var/tmp", "ramet-stock-"); dirErr != nil {
-		return nil, nil, dirErr
+	runsc, err := filepath.Abs(runsc)
+	if err != nil {
+		return nil, nil, err
 	}
-	spec, _ := json.Marshal(map[string]any{ // Plain data always encodes.
-		"ociVersion": "1.0.0", "root": map[string]any{"path": "rootfs"},
-		"process": map[string]any{"args": argv, "cwd": "/root", "env": []string{"PATH=/usr/bin:/bin"}},
-		"annotations": map[string]string{
-			"dev.gvisor.spec.rootfs.type": "erofs", "dev.gvisor.spec.rootfs.source": image, "dev.gvisor.spec.rootfs.overlay": "memory",
-		},
-	})
-	if err := errors.Join(pathErr, os.Mkdir(h.dir+"/rootfs", 0o755), os.WriteFile(h.dir+"/config.json", spec, 0o600)); err != nil {
+	dir, err := os.MkdirTemp("/var/tmp", "ramet-stock-")
+	if err != nil {
+		return nil, nil, err
+	}
+	h := &Host{runsc: runsc, dir: dir}
+	if err := writeBundle(dir, image, argv); err != nil {
 		return nil, nil, errors.Join(err, h.Close())
 	}
-	first := h.name()
+	first := h.newSandbox()
 	if _, err := h.call(ctx, "run", "--detach", first.id); err != nil {
 		return nil, nil, errors.Join(err, h.Close())
 	}
 	return h, first, nil
 }
 
-// name gives ids of one length, since runsc matches them by prefix.
-func (h *Host) name() *Sandbox {
-	h.made = append(h.made, &Sandbox{h, fmt.Sprintf("%s-%05d", filepath.Base(h.dir), len(h.made))})
-	return h.made[len(h.made)-1]
+// writeBundle makes a directory into an OCI bundle.
+func writeBundle(dir, image string, argv []string) error {
+	spec, err := json.Marshal(map[string]any{
+		"ociVersion": "1.0.0",
+		"root":       map[string]any{"path": "rootfs"},
+		"process":    map[string]any{"args": argv, "cwd": "/root", "env": []string{"PATH=/usr/bin:/bin"}},
+		"annotations": map[string]string{
+			"dev.gvisor.spec.rootfs.type":    "erofs",
+			"dev.gvisor.spec.rootfs.source":  image,
+			"dev.gvisor.spec.rootfs.overlay": "memory",
+		},
+	})
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(filepath.Join(dir, "rootfs"), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "config.json"), spec, 0o600)
+}
+
+// newSandbox gives all ids the same length, since runsc matches an id by its prefix.
+func (h *Host) newSandbox() *Sandbox {
+	s := &Sandbox{host: h, id: fmt.Sprintf("%s-%05d", filepath.Base(h.dir), len(h.made))}
+	h.made = append(h.made, s)
+	return s
 }
 
 // call takes the output through a file, since a detached sandbox would keep a pipe open.
@@ -65,7 +83,9 @@ func (h *Host) call(ctx context.Context, args ...string) (string, error) {
 	}
 	defer log.Close()
 	command := exec.CommandContext(ctx, h.runsc, append([]string{"--root", h.dir + "/state", "--network=none", "--ignore-cgroups"}, args...)...)
-	command.Dir, command.Stdout, command.Stderr = h.dir, log, log
+	command.Dir = h.dir
+	command.Stdout = log
+	command.Stderr = log
 	err = command.Run()
 	output, _ := os.ReadFile(log.Name())
 	if err != nil {
@@ -86,10 +106,11 @@ func (s *Sandbox) Fork(ctx context.Context, count int) ([]*Sandbox, error) {
 	if _, err := s.host.call(ctx, "checkpoint", "--leave-running", "--image-path", checkpoint, s.id); err != nil {
 		return nil, err
 	}
-	children, errs := make([]*Sandbox, count), make([]error, count)
+	children := make([]*Sandbox, count)
+	errs := make([]error, count)
 	var all sync.WaitGroup
 	for i := range children {
-		children[i] = s.host.name()
+		children[i] = s.host.newSandbox()
 		all.Go(func() {
 			_, errs[i] = s.host.call(ctx, "restore", "--detach", "--image-path", checkpoint, children[i].id)
 		})
@@ -99,10 +120,11 @@ func (s *Sandbox) Fork(ctx context.Context, count int) ([]*Sandbox, error) {
 }
 
 // Delete does nothing the second time.
-func (s *Sandbox) Delete() (err error) {
-	if s.id != "" {
-		_, err = s.host.call(context.Background(), "delete", "--force", s.id)
+func (s *Sandbox) Delete() error {
+	if s.id == "" {
+		return nil
 	}
+	_, err := s.host.call(context.Background(), "delete", "--force", s.id)
 	s.id = ""
 	return err
 }

@@ -1,0 +1,184 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+	"github.com/spf13/cobra"
+
+	"ramet/internal/sys/safetar"
+
+	ramet "ramet/sdk/go"
+)
+
+func (a *app) buildCommand() *cobra.Command {
+	var options ramet.BuildOptions
+	var file string
+	var buildArgs []string
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use:   "build NAME[:TAG] [DIR]",
+		Short: "Build a template from a Dockerfile, or with --from from an image alone",
+		Args:  arguments(1, 2),
+		RunE: action(func(ctx context.Context, args []string) error {
+			values, err := parseEnv(buildArgs)
+			if err != nil {
+				return err
+			}
+			options.Args = values
+			options.Progress = a.progress()
+			options.Start.TimeoutMS = int(timeout.Milliseconds())
+			if options.From != "" {
+				return a.buildFromImage(ctx, args[0], options)
+			}
+			dir := argumentOr(args, 1, ".")
+			return a.buildFromDockerfile(ctx, args[0], cmp.Or(file, filepath.Join(dir, "Dockerfile")), dir, options)
+		}),
+	}
+	flags := command.Flags()
+	flags.StringVarP(&file, "file", "f", "", "the Dockerfile (default DIR/Dockerfile)")
+	flags.StringVar(&options.From, "from", "", "an image, or template:NAME, in place of a Dockerfile")
+	flags.StringSliceVarP(&options.Tags, "tag", "t", nil, "more `tags` for the same name")
+	flags.StringArrayVar(&buildArgs, "build-arg", nil, "NAME=VALUE for an ARG, or NAME to pass on your own variable")
+	flags.StringVar(&options.Target, "target", "", "the stage to stop at")
+	flags.BoolVar(&options.NoCache, "no-cache", false, "run every step again")
+	flags.BoolVar(&options.Pull, "pull", false, "ask the registries again what the base images' tags stand for")
+	flags.StringSliceVar(&options.Network.Secrets, "secret", nil, "the `names` of secrets for the gateway to add to the steps' requests")
+	flags.BoolVar(&options.Network.Disabled, "no-network", false, "give the steps, the start command and the template's sandboxes no outbound network")
+	egressFlags(flags, &options.Network.Egress)
+	flags.StringVar(&options.Start.Command, "start", "", "a shell `line` that is already running when a sandbox of this template begins")
+	flags.BoolVar(&options.Start.Copies, "copies", false, "run the line of --start once, and have sandboxes be copies that share its programs' keys and random state")
+	flags.IntVar(&options.Start.ReadyPort, "ready-port", 0, "wait until this port is open")
+	flags.StringVar(&options.Start.ReadyPath, "ready-path", "", "also wait until a GET of this path succeeds on --ready-port")
+	flags.StringVar(&options.Start.ReadyCommand, "ready-command", "", "wait until this `line` succeeds")
+	flags.DurationVar(&timeout, "ready-timeout", 0, "how long to wait for the start command to be ready (default 1m)")
+	flags.IntVar(&options.CPUs, "cpus", 0, "the default number of CPUs for the template's sandboxes")
+	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "the default memory for the template's sandboxes")
+	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "the default disk for the template's sandboxes")
+	flags.StringVar(&options.Isolation, "isolation", "", "the default isolation for the template's sandboxes")
+	flags.IntVar(&options.Pool, "pool", 0, "how many sandboxes to keep ready")
+	return command
+}
+
+func (a *app) buildFromImage(ctx context.Context, name string, options ramet.BuildOptions) error {
+	options.RegistryLogins = loginsFor(options.From)
+	options.From = withAbsolutePath(options.From)
+	return a.printTemplate(a.client.Build(ctx, name, options))
+}
+
+func (a *app) buildFromDockerfile(ctx context.Context, name, dockerfile, dir string, options ramet.BuildOptions) error {
+	text, err := os.ReadFile(dockerfile)
+	if err != nil {
+		return err
+	}
+	files, err := packContext(dir)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	options.Dockerfile = string(text)
+	options.Context = files
+	options.RegistryLogins = loginsFor(imagesIn(options.Dockerfile, options.Args)...)
+	return a.printTemplate(a.client.Build(ctx, name, options))
+}
+
+// packContext returns a tar of a directory, without the files that its .dockerignore names.
+func packContext(dir string) (io.ReadCloser, error) {
+	text, err := os.ReadFile(filepath.Join(dir, ".dockerignore"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	patterns, err := ignorefile.ReadAll(bytes.NewReader(text))
+	if err != nil {
+		return nil, fmt.Errorf(".dockerignore: %w", err)
+	}
+	matcher, err := patternmatcher.New(patterns)
+	if err != nil {
+		return nil, fmt.Errorf(".dockerignore: %w", err)
+	}
+	// An exception among the patterns may bring back a file below a directory that is ignored.
+	wanted := func(name string) (itself, below bool) {
+		ignored, _ := matcher.MatchesOrParentMatches(name) // The patterns have been checked.
+		return !ignored, !ignored || matcher.Exclusions()
+	}
+	reader, writer := io.Pipe()
+	go func() {
+		writer.CloseWithError(safetar.PackSome(writer, dir, wanted))
+	}()
+	return reader, nil
+}
+
+func (a *app) buildsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "builds [NAME[:TAG]]",
+		Short: "List the running and recent builds",
+		Args:  arguments(0, 1),
+		RunE: action(func(ctx context.Context, args []string) error {
+			builds, err := a.client.Builds(ctx, argumentOr(args, 0, ""))
+			if err != nil {
+				return err
+			}
+			rows := [][]any{{"ID", "TEMPLATE", "TAGS", "STATE", "STARTED"}}
+			for _, b := range builds {
+				rows = append(rows, []any{b.ID, b.Template, strings.Join(b.Tags, ","), b.State, localTime(b.StartedAt)})
+			}
+			return a.print(builds, rows...)
+		}),
+	}
+}
+
+func (a *app) buildLogCommand() *cobra.Command {
+	var id string
+	var failed, follow bool
+	command := &cobra.Command{
+		Use:   "logs NAME[:TAG]",
+		Short: "Print the log of a template's latest build",
+		Args:  arguments(1, 1),
+		RunE: action(func(ctx context.Context, args []string) error {
+			builds, err := a.client.Builds(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			i := slices.IndexFunc(builds, func(b ramet.Build) bool {
+				return (id == "" || b.ID == id) && (!failed || b.State == "failed")
+			})
+			if i < 0 {
+				return fmt.Errorf("no such build of %s is kept; `ramet template builds` lists those that are", args[0])
+			}
+			if !a.json {
+				_, err := a.client.BuildLog(ctx, builds[i].ID, logPrinter{}, follow)
+				return err
+			}
+			var log strings.Builder
+			build, err := a.client.BuildLog(ctx, builds[i].ID, &log, follow)
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]any{"build": build, "log": log.String()})
+		}),
+	}
+	command.Flags().StringVar(&id, "build", "", "print the log of the build with this `id`")
+	command.Flags().BoolVar(&failed, "failed", false, "print the log of the latest build that has failed")
+	command.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the build ends")
+	return command
+}
+
+// logPrinter writes a build's log to the terminal.
+type logPrinter struct{}
+
+func (logPrinter) Write(text []byte) (int, error) {
+	_, err := fmt.Print(printableLog(string(text)))
+	return len(text), err
+}

@@ -102,6 +102,20 @@ for (let i = 0; i < 8; i++) {
 		})
 	}
 
+	t.Run("large rules count, and come back once there is room", func(t *testing.T) {
+		hog := s.box(usual)
+		hog.hoard(320, 7, "pass")
+		names := []string{"ok.test"}
+		for i := range 999 {
+			names = append(names, fmt.Sprint(strings.Repeat(strings.Repeat("x", 60)+".", 4), "n", i))
+		}
+		hog.setNetwork(only(names...))
+		hog.awaitTraffic("its rules and secrets have no room")
+		equal(t, neighbour.process(held).Exit, nil)
+		// The sandbox's connections have been reset, which has made room.
+		eventually(t, "the rules are back", func() bool { return hog.probe("tcp:ok.test:80", "tcp:other.test:80") == "open unknown" })
+	})
+
 	t.Run("a closed connection still sends its queue", func(t *testing.T) {
 		const size = 256 << 10
 		closed, sum := make(chan bool), make(chan string, 1)

@@ -76,15 +76,16 @@ func (s *Service) Detach(machineID string) {
 
 // reconfigure returns once the gateway follows the current configs of the affected sandboxes.
 func (s *Service) reconfigure(isAffected func(sandbox.Record) bool) {
+	var machineIDs []string
 	s.mu.Lock()
-	for _, a := range s.attachments {
+	for id, a := range s.attachments {
 		if isAffected(a.record) {
-			s.sendConfigLocked(a)
+			machineIDs = append(machineIDs, id)
 		}
 	}
-	process := s.process
 	s.mu.Unlock()
-	process.sync()
+	s.resendConfigs(machineIDs)
+	s.currentProcess().sync()
 }
 
 // retryMissingSecrets sends again the configs that lack a secret. It stops at the first sign that the store is still unavailable.
@@ -99,6 +100,18 @@ func (s *Service) retryMissingSecrets() {
 		if a.missesSecret {
 			return
 		}
+	}
+}
+
+// resendConfigs takes the lock for one machine at a time. Every create needs that
+// lock, so a project with many sandboxes could otherwise hold up all others by changing a secret.
+func (s *Service) resendConfigs(machineIDs []string) {
+	for _, id := range machineIDs {
+		s.mu.Lock()
+		if a := s.attachments[id]; a != nil {
+			s.sendConfigLocked(a)
+		}
+		s.mu.Unlock()
 	}
 }
 

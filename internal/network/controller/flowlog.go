@@ -19,10 +19,8 @@ func (s *Service) Collect() error { return s.collect(traffic.AllSandboxes) }
 func (s *Service) collect(sandboxID string) error {
 	s.collecting.Lock()
 	defer s.collecting.Unlock()
-	s.mu.Lock()
-	process := s.process
-	s.mu.Unlock()
-	outbound, _ := process.call(control.Request{Collect: &sandboxID}) // A gateway that has ended has no entries.
+	outbound, _ := s.currentProcess().call(control.Request{Collect: &sandboxID}) // A gateway that has ended has no entries.
+	s.resendConfigs(outbound.Resend)
 	inbound := s.inbound.Take(sandboxID)
 	outboundErr := s.storeEntries(outbound.Traffic)
 	inboundErr := s.storeEntries(inbound)

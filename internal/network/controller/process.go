@@ -98,6 +98,12 @@ func (p *process) wait() string {
 	return state.String()
 }
 
+func (s *Service) currentProcess() *process {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.process
+}
+
 // supervise replaces each gateway that ends, until the service is closed.
 func (s *Service) supervise(current *process) {
 	how := current.wait()

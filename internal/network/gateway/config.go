@@ -40,9 +40,11 @@ type sandboxConfig struct {
 	sandboxID string
 	// blocked, if set, is the reason why nothing at all may be reached.
 	blocked string
-	policy  egress.Policy
-	limits  traffic.Limits
-	secrets []secret
+	// isDropped says that the budget had no room for the rules and secrets, so the server must send them again.
+	isDropped bool
+	policy    egress.Policy
+	limits    traffic.Limits
+	secrets   []secret
 
 	// network is the sandbox's private network, if it has one. The other members know the sandbox by name and address.
 	network string
@@ -66,9 +68,11 @@ func (g *gateway) compile(config *control.NetworkConfig) *sandboxConfig {
 		except, _ := egress.ParseRules("", s.Except)
 		compiled.secrets = append(compiled.secrets, secret{Secret: s, hosts: hosts, except: except})
 	}
-	switch err := cmp.Or(projectErr, ownErr); {
-	case err != nil:
-		compiled.blocked = "its stored rules cannot be read: " + err.Error()
+	switch {
+	case projectErr != nil:
+		compiled.blocked = "its stored rules cannot be read: " + projectErr.Error()
+	case ownErr != nil:
+		compiled.blocked = "its stored rules cannot be read: " + ownErr.Error()
 	case config.Disabled:
 		compiled.blocked = "the sandbox has no network"
 	default:

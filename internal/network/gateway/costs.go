@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/network/gateway/budget"
+	"ramet/internal/network/gateway/control"
 	"ramet/internal/network/traffic"
 )
 
@@ -35,6 +36,27 @@ const (
 // maxBytesFor returns a sandbox's budget, which grows if the operator allows it more connections.
 func maxBytesFor(limits traffic.Limits) int64 {
 	return bytesPerConnection * int64(max(limits.Connections, traffic.DefaultConnections))
+}
+
+// configBytes estimates the memory of a config's rules and secrets once they are compiled.
+func configBytes(config *control.NetworkConfig) int64 {
+	bytes := textBytes(config.Lists.Allow, config.Lists.Deny, config.Ceiling.Allow, config.Ceiling.Deny, config.Ceiling.Open)
+	for _, s := range config.Secrets {
+		bytes += int64(len(s.Value))
+		bytes += textBytes(s.Hidden)
+		bytes += 2 * textBytes(s.Hosts, s.Except) // A secret keeps its hosts as text and as rules.
+	}
+	return bytes
+}
+
+func textBytes(lists ...[]string) (bytes int64) {
+	const bytesPerText = 64 // A compiled rule takes this much besides its name.
+	for _, list := range lists {
+		for _, text := range list {
+			bytes += bytesPerText + int64(len(text))
+		}
+	}
+	return bytes
 }
 
 func requestCost(request *http.Request) budget.Amount {

@@ -108,8 +108,12 @@ func (g *gateway) handle(request control.Request, fd int) (control.Reply, error)
 	case request.Detach != "":
 		g.detach(request.Detach)
 	}
-	if request.Collect != nil {
-		reply.Traffic = g.flowLog.Take(*request.Collect)
+	if request.Collect == nil {
+		return reply, nil
+	}
+	reply.Traffic = g.flowLog.Take(*request.Collect)
+	if *request.Collect == traffic.AllSandboxes {
+		reply.Resend = g.droppedConfigs()
 	}
 	return reply, nil
 }
@@ -126,7 +130,7 @@ func (g *gateway) configure(settings *control.Settings) error {
 	return nil
 }
 
-// divideMemory gives the budget half of the memory. The rest is for garbage, and for each sandbox's stack and rules.
+// divideMemory gives the budget half of the memory. The rest is for garbage, and for the little that every sandbox has.
 func (g *gateway) divideMemory(bytes int64) {
 	g.capacity[budget.Memory] = bytes / 2
 	g.budget = budget.New(g.capacity)

@@ -15,8 +15,6 @@ const (
 	maxNamesPerAddress = 8
 	// bytesPerName is what an entry takes besides the text of its name.
 	bytesPerName = 128
-	// The cache claims its memory in steps of this size. The first step is free, and is enough for most sandboxes.
-	nameCacheStep = 64 << 10
 )
 
 // nameCache maps the addresses that a guest has been given to the names that it asked for.
@@ -27,10 +25,8 @@ type nameCache struct {
 	mu sync.Mutex
 	// When recent is full it replaces older, whose entries are forgotten.
 	recent, older generation
-	// claim covers the bytes beyond the first step. It is nil until there are some.
-	claim   *budget.Claim
-	claimed int64
-	closed  bool
+	claim         steppedClaim
+	closed        bool
 }
 
 type generation struct {
@@ -127,34 +123,14 @@ func (c *nameCache) setLocked(address netip.Addr, entries []cachedName) {
 		c.recent = generation{}
 	}
 	c.recent.set(address, entries)
-	if !c.claimLocked() {
+	if err := c.claim.resize(c.account, c.recent.bytes+c.older.bytes, c.evict); err != nil {
 		// The project has used up its share, so the cache starts again within its free step.
 		c.clearLocked()
 		c.recent.set(address, entries)
 	}
 }
 
-// claimLocked brings the claim in line with the size of the cache, and reports whether the budget had room.
-func (c *nameCache) claimLocked() bool {
-	needed := (c.recent.bytes + c.older.bytes) / nameCacheStep * nameCacheStep
-	var err error
-	switch {
-	case needed == c.claimed:
-	case needed < c.claimed:
-		c.claim.Shrink(budget.Amount{budget.Memory: c.claimed - needed})
-	case c.claim == nil:
-		c.claim, err = c.account.Take(budget.Amount{budget.Memory: needed}, func(error) { c.clear() })
-	default:
-		err = c.claim.Grow(budget.Amount{budget.Memory: needed - c.claimed})
-	}
-	if err != nil {
-		return false
-	}
-	c.claimed = needed
-	return true
-}
-
-func (c *nameCache) clear() {
+func (c *nameCache) evict(error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clearLocked()
@@ -163,11 +139,7 @@ func (c *nameCache) clear() {
 func (c *nameCache) clearLocked() {
 	c.recent = generation{}
 	c.older = generation{}
-	if c.claim != nil {
-		c.claim.Release()
-	}
-	c.claim = nil
-	c.claimed = 0
+	c.claim.release()
 }
 
 // close releases the cache's claim. A look-up that is still in progress can add nothing afterwards.

@@ -60,7 +60,7 @@ func TestNameCachesStayWithinTheirProjectsShare(t *testing.T) {
 		synctest.Wait()
 		var total int64
 		for _, cache := range caches {
-			total += max(0, cache.size()-nameCacheStep)
+			total += max(0, cache.size()-claimStep)
 		}
 		if total > capacity*3/4 {
 			t.Errorf("the caches hold %d bytes beyond their free steps", total)

@@ -37,6 +37,10 @@ type virtualLink struct {
 	account  *budget.Account
 	names    *nameCache
 
+	// configuring is held to change the config, and guards its claim. It is taken before all other locks.
+	configuring sync.Mutex
+	configClaim steppedClaim
+
 	// These count what is in progress.
 	connections     atomic.Int32
 	lookups         atomic.Int32
@@ -74,18 +78,6 @@ func (g *gateway) newVirtualLink(config *control.NetworkConfig, fd int) *virtual
 // host returns the operator's settings.
 func (l *virtualLink) host() *hostConfig { return l.gateway.host.Load() }
 
-// apply puts a config in force, for the open connections too.
-func (l *virtualLink) apply(config *control.NetworkConfig) {
-	next := l.gateway.compile(config)
-	formerPeers := l.gateway.networks.switchConfig(l, next)
-	l.throttle.Set(next.limits.KiBPerSecond)
-	l.account.SetMaxBytes(maxBytesFor(next.limits))
-	for _, peer := range formerPeers {
-		peer.recheckFlows()
-	}
-	l.recheckFlows()
-}
-
 func (l *virtualLink) recheckFlows() {
 	l.mu.Lock()
 	flows := slices.Collect(maps.Keys(l.flows))
@@ -96,7 +88,10 @@ func (l *virtualLink) recheckFlows() {
 }
 
 func (l *virtualLink) close() {
+	l.configuring.Lock()
+	defer l.configuring.Unlock()
 	l.cancel()
+	l.configClaim.release()
 	l.device.Detach()
 	for _, peer := range l.gateway.networks.leave(l) {
 		peer.recheckFlows()

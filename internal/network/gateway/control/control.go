@@ -39,6 +39,8 @@ type Request struct {
 // Reply says that all requests so far are in force.
 type Reply struct {
 	Traffic map[string][]traffic.Entry `json:"traffic,omitempty"`
+	// Resend comes with the flow log of all sandboxes. It names machines whose configs the gateway had no room to keep.
+	Resend []string `json:"resend,omitempty"`
 }
 
 // Settings hold for every sandbox.

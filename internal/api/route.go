@@ -142,7 +142,7 @@ func (s *Services) RecordRequest(ctx context.Context, entry audit.Entry, needed 
 		s.Audit.Add(entry)
 	}
 	if needed == apikey.All && method != http.MethodGet && entry.Outcome == OutcomeOK {
-		_ = s.Audit.Flush(ctx, true) // The next flush tries again, and reports a failure.
+		_ = s.Audit.Sync(ctx) // The next flush tries again, and reports a failure.
 	}
 }
 

@@ -41,7 +41,7 @@ func (s *server) flushAccounting() {
 	}
 }
 
-func (s *server) flushAudit(ctx context.Context) error { return s.audit.Flush(ctx, false) }
+func (s *server) flushAudit(ctx context.Context) error { return s.audit.Flush(ctx) }
 
 func (s *server) openNetwork(ctx context.Context) (err error) {
 	options := s.options.Network

@@ -29,7 +29,7 @@ func hostApt(ctx context.Context) apt {
 
 var networkOption = regexp.MustCompile(`(?i)^Acquire::(https?::|Check-|Retries|Force)\S* ".+";$`)
 
-// parseApt takes Debian's own archives, and no third party's.
+// parseApt keeps Debian's own archives, and those of no third party.
 func parseApt(targets, config string) apt {
 	var found apt
 	for line := range strings.Lines(targets) {
@@ -50,14 +50,15 @@ func parseApt(targets, config string) apt {
 		found.suite = fallbackSuite
 	}
 	for line := range strings.Lines(config) {
-		if line = strings.TrimSpace(line); networkOption.MatchString(line) {
-			found.options = append(found.options, line)
+		option := strings.TrimSpace(line)
+		if networkOption.MatchString(option) {
+			found.options = append(found.options, option)
 		}
 	}
 	return found
 }
 
-// arguments are those of base.sh.
+// arguments returns the arguments for a recipe's script.
 func (a apt) arguments() []string {
 	arguments := []string{a.suite}
 	for _, option := range a.options {

@@ -17,7 +17,7 @@ func Install(source, dir string) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	if os.Link(source, target) == nil {
+	if err := os.Link(source, target); err == nil {
 		return target, nil
 	}
 	partial := target + ".partial"

@@ -3,30 +3,30 @@ package builtin
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 )
 
-// In the directory of images, a built-in image is one file that is named by its
-// hash. All other names begin with the scope of their project.
-
-// Extensions there.
+// In the directory of images, a built-in image is one file that is named by its hash.
+// All other names begin with the scope of their project, and have one of these extensions.
 const (
-	Extension      = ".erofs"
+	// Extension is that of a built-in image, or of the head of a project's image.
+	Extension = ".erofs"
+	// PartsExtension is that of an image's Parts, in JSON.
 	PartsExtension = ".parts"
+	// DataExtension and IndexExtension are those of a layer's two files.
 	DataExtension  = ".data"
 	IndexExtension = ".index"
+	// TableExtension is that of a table of inodes and directories.
 	TableExtension = ".table"
 )
 
 // Scope returns what the names of a project's files begin with.
 func Scope(project string) string { return fmt.Sprintf("%.8x-", sha256.Sum256([]byte(project))) }
 
-// IsBuiltIn tells by its name.
+// IsBuiltIn reports whether a name or a path is that of a built-in image, which has no scope.
 func IsBuiltIn(name string) bool { return !strings.Contains(filepath.Base(name), "-") }
 
 // VisibleTo reports whether a project may use an image.
@@ -34,7 +34,7 @@ func VisibleTo(project, name string) bool {
 	return IsBuiltIn(name) || strings.HasPrefix(name, Scope(project))
 }
 
-// Parts lies beside an image whose data is in its layers.
+// Parts lists the other files of a project's image, whose data lies in its layers.
 type Parts struct {
 	Version int `json:"version"`
 	// Layers are names without an extension, the lowest first.
@@ -43,7 +43,7 @@ type Parts struct {
 	Base string `json:"base"`
 }
 
-// PartsVersion is that of an image's form.
+// PartsVersion is the version of the format of a project's images.
 const PartsVersion = 1
 
 // DataFile returns the name of a layer's data.
@@ -54,22 +54,26 @@ func DataFile(layer string) string {
 	return layer + DataExtension
 }
 
-// PartsOf returns those of the image at a path. A built-in one has none.
-func PartsOf(path string) (parts Parts, err error) {
+// PartsOf returns the parts of the image at a path. A built-in image has none.
+func PartsOf(path string) (Parts, error) {
 	if IsBuiltIn(path) {
-		return parts, nil
+		return Parts{}, nil
 	}
 	encoded, err := os.ReadFile(strings.TrimSuffix(path, Extension) + PartsExtension)
-	if err == nil {
-		err = json.Unmarshal(encoded, &parts)
+	if err != nil {
+		return Parts{}, err
 	}
-	if err == nil && parts.Version != PartsVersion {
-		err = fmt.Errorf("an image has format %d, and this build knows %d", parts.Version, PartsVersion)
+	var parts Parts
+	if err := json.Unmarshal(encoded, &parts); err != nil {
+		return Parts{}, err
 	}
-	return parts, err
+	if parts.Version != PartsVersion {
+		return Parts{}, fmt.Errorf("an image has format %d, and this build knows %d", parts.Version, PartsVersion)
+	}
+	return parts, nil
 }
 
-// Files returns the names of those whose bytes follow the image's own, in order.
+// Files returns the names of the files whose bytes follow the image's head, in order.
 func (p Parts) Files(imageName string) []string {
 	if p.Base == "" {
 		return nil
@@ -79,44 +83,4 @@ func (p Parts) Files(imageName string) []string {
 		names = append(names, DataFile(layer))
 	}
 	return append(names, strings.TrimSuffix(imageName, Extension)+TableExtension)
-}
-
-// Joined reads files as if each followed the one before it.
-type Joined []*io.SectionReader
-
-// Join borrows the files.
-func Join(files ...*os.File) (joined Joined, err error) {
-	for _, file := range files {
-		info, err := file.Stat()
-		if err != nil {
-			return nil, err
-		}
-		joined = append(joined, io.NewSectionReader(file, 0, info.Size()))
-	}
-	return joined, nil
-}
-
-// Size is that of all together.
-func (j Joined) Size() (total int64) {
-	for _, part := range j {
-		total += part.Size()
-	}
-	return total
-}
-
-// ReadAt implements io.ReaderAt.
-func (j Joined) ReadAt(p []byte, offset int64) (done int, err error) {
-	for _, part := range j {
-		if offset < part.Size() && done < len(p) {
-			n, err := part.ReadAt(p[done:], offset)
-			if done += n; err != nil && !errors.Is(err, io.EOF) {
-				return done, err
-			}
-		}
-		offset = max(0, offset-part.Size())
-	}
-	if done < len(p) {
-		err = io.EOF
-	}
-	return done, err
 }

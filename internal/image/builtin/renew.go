@@ -24,9 +24,9 @@ const (
 
 // packageLists is what a host knows, without asking a mirror, of the packages that a build would get.
 type packageLists interface {
-	// changedAt is quick, and zero if there are none.
+	// changedAt is quick. It returns zero if the host has no lists.
 	changedAt() time.Time
-	// versions may take a second, and is empty if they are not Debian's.
+	// versions may take a second. It returns an empty string if the lists are not Debian's.
 	versions(ctx context.Context) string
 }
 
@@ -38,7 +38,7 @@ type origin struct {
 	FailedAt  time.Time `json:"failed_at,omitzero"`
 }
 
-// origin goes by the image's own time if nothing was recorded.
+// origin falls back on the image's own time if nothing was recorded.
 func (r Recipe) origin(image string) (o origin) {
 	encoded, err := os.ReadFile(filepath.Join(r.cache(), originFile))
 	if err == nil && json.Unmarshal(encoded, &o) == nil {
@@ -60,7 +60,8 @@ func (r Recipe) isOutdated(ctx context.Context, image string) bool {
 	if r.follows == nil {
 		return false
 	}
-	o, now := r.origin(image), time.Now()
+	o := r.origin(image)
+	now := time.Now()
 	if now.Sub(o.FailedAt) < retryAfter {
 		return false
 	}
@@ -117,7 +118,7 @@ func (r Recipe) remove(image string) error {
 	return removeWork(aside)
 }
 
-// aptLists are the host's, of some packages.
+// aptLists implements packageLists for the packages that it names.
 type aptLists []string
 
 func (aptLists) changedAt() (latest time.Time) {
@@ -139,7 +140,7 @@ func (packages aptLists) versions(ctx context.Context) string {
 	if hostApt(ctx).sources == nil {
 		return ""
 	}
-	shown, _ := exec.CommandContext(ctx, "apt-cache", slices.Concat([]string{"show", "--no-all-versions"}, packages)...).Output() // It then shows none.
+	shown, _ := exec.CommandContext(ctx, "apt-cache", slices.Concat([]string{"show", "--no-all-versions"}, packages)...).Output() // After a failure, no version is known.
 	return parseVersions(string(shown))
 }
 

@@ -10,40 +10,40 @@ import (
 // OwnID stands for the server's own key, which has no id.
 const OwnID = "admin"
 
-// Holder is the key that something was given to, and with which that ends.
+// Holder is the key to which a token, a link or a session was given. That access ends with the key.
 type Holder struct {
-	// KeyID is empty for a token or a link of the first release, which names no key.
-	// Any key that its project has had since a time may hold that, so it ends with the first of those.
+	// KeyID is empty for a token or a link of the first release, which names no key. Any key that
+	// the project has had since a time may hold such a token, so the token ends with the first of them.
 	KeyID   string
 	project string
 	since   time.Time
 }
 
-// Holder returns the key as one.
+// Holder returns the key as a holder.
 func (k Key) Holder() Holder { return Holder{KeyID: cmp.Or(k.ID, OwnID)} }
 
-// HolderOf returns the one that a token or a link names. That is for something which a project has had since a time.
+// HolderOf returns the holder that a token or a link names. The token is for something that a project has had since a time.
 func HolderOf(keyID, project string, since time.Time) Holder {
 	return Holder{KeyID: keyID, project: project, since: since}
 }
 
-// Fingerprint is what a signature covers to be a holder's alone. It changes if the server's own key is replaced.
-func (r *KeyStore) Fingerprint(holder Holder) string {
-	if holder.KeyID == OwnID {
-		return OwnID + " " + r.ownHash
-	}
-	if holder.KeyID == "" {
+// Fingerprint returns what a signature must cover to be valid for one holder alone. It changes if the server's own key is replaced.
+func (s *KeyStore) Fingerprint(holder Holder) string {
+	switch holder.KeyID {
+	case OwnID:
+		return OwnID + " " + s.ownHash
+	case "":
 		return ""
 	}
 	return "key " + holder.KeyID
 }
 
 // Check returns why a holder's access has ended, or nil.
-func (r *KeyStore) Check(holder Holder) error {
+func (s *KeyStore) Check(holder Holder) error {
 	if holder.KeyID == OwnID {
 		return nil
 	}
-	known := r.current()
+	known := s.current()
 	if holder.KeyID == "" {
 		if known.lastEnd(holder.project).Before(holder.since) {
 			return nil
@@ -61,43 +61,46 @@ func (r *KeyStore) Check(holder Holder) error {
 	return nil
 }
 
-// Holders returns the ids of the keys that can be given tokens for a project's sandboxes, the newest first. The caller must not change them.
-func (r *KeyStore) Holders(project string) []string { return r.current().holders[project] }
+// Holders returns the ids of the keys that can be given tokens for a project's sandboxes, the newest first. The caller must not change the list.
+func (s *KeyStore) Holders(project string) []string { return s.current().holders[project] }
 
-// watch is somebody who is told once that a holder's access has ended.
+// watch waits for the end of a holder's access.
 type watch struct {
 	holder Holder
 	end    func(error)
 }
 
-// Watch calls end, which must not block, as soon as a holder's access has ended. A call that has begun may outlast stop.
-func (r *KeyStore) Watch(holder Holder, end func(cause error)) (stop func()) {
-	w := &watch{holder, end}
-	r.watches.Store(w, nil)
-	r.endIfDue(w) // It may have ended since the caller checked.
-	return func() { r.watches.Delete(w) }
+// Watch calls end once, as soon as a holder's access has ended. end must not block. A call that has begun may outlast stop.
+func (s *KeyStore) Watch(holder Holder, end func(cause error)) (stop func()) {
+	w := &watch{holder: holder, end: end}
+	s.watches.Store(w, nil)
+	s.checkWatch(w) // The access may have ended since the caller checked it.
+	return func() { s.watches.Delete(w) }
 }
 
-func (r *KeyStore) endIfDue(w *watch) {
-	cause := r.Check(w.holder)
+func (s *KeyStore) checkWatch(w *watch) {
+	cause := s.Check(w.holder)
 	if cause == nil {
 		return
 	}
-	if _, first := r.watches.LoadAndDelete(w); first {
+	if _, isFirst := s.watches.LoadAndDelete(w); isFirst {
 		w.end(cause)
 	}
 }
 
-// review tells those whose access has ended, and runs again when the next key expires.
-func (r *KeyStore) review() {
-	r.mu.Lock()
-	r.expiry.Stop()
-	if next := r.known.nextExpiry(); !next.IsZero() {
-		r.expiry.Reset(time.Until(next))
+// checkWatches ends the watches whose access has ended. It runs again when the next key expires.
+func (s *KeyStore) checkWatches() {
+	s.scheduleNextExpiry()
+	for w := range s.watches.Range {
+		s.checkWatch(w.(*watch))
 	}
-	r.mu.Unlock()
-	r.watches.Range(func(w, _ any) bool {
-		r.endIfDue(w.(*watch))
-		return true
-	})
+}
+
+func (s *KeyStore) scheduleNextExpiry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.expiry.Stop()
+	if next := s.known.nextExpiry(); !next.IsZero() {
+		s.expiry.Reset(time.Until(next))
+	}
 }

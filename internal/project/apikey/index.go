@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// index is the keys at one moment. It never changes.
+// index has the keys at one moment. It never changes.
 type index struct {
 	// all has the oldest first.
 	all          []Key
@@ -33,7 +33,7 @@ func newIndex(stored []Key, revoked map[string]time.Time) *index {
 	return x
 }
 
-// with returns one that has a key. In a fleet, a reload may have brought that already.
+// with returns an index that has a key. A reload may have added that key already.
 func (x *index) with(key Key) *index {
 	if _, found := x.byID[key.ID]; found {
 		return x
@@ -41,7 +41,7 @@ func (x *index) with(key Key) *index {
 	return newIndex(append(slices.Clone(x.all), key), x.revoked)
 }
 
-// without does what Store.DeleteKey has done.
+// without returns the index as Store.DeleteKey leaves the store.
 func (x *index) without(id string, spared []string) *index {
 	gone, found := x.byID[id]
 	if !found {
@@ -64,7 +64,7 @@ func (x *index) without(id string, spared []string) *index {
 	return after
 }
 
-// madeThrough returns the keys that one has made, those that they have made, and so on.
+// madeThrough returns the keys that a key has made, those that they have made, and so on.
 func madeThrough(all []Key, id string) []Key {
 	byMaker := make(map[string][]Key)
 	for _, key := range all {

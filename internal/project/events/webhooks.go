@@ -6,215 +6,177 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
-	"log/slog"
 	"net"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"ramet/internal/project/apikey"
-	"ramet/internal/project/secrets"
 	"ramet/internal/sys/errdefs"
 )
 
-// Webhook is an address that is told a project's events.
+// Webhook is a URL to which a project's events are sent.
 type Webhook struct {
 	ID, Project, URL string
-	// Types is empty for all.
-	Types     []string
+	// Types is empty for all types.
+	Types []string
+	// Sealed is the encrypted secret with which its messages are signed.
 	Sealed    []byte
 	CreatedAt time.Time
-	// KeyID is that of the key without which nothing is sent. It is empty for the server's own.
+	// KeyID is the API key without which nothing is sent. It is empty for the server's own key.
 	KeyID string
 
-	// A store only reports these, of the events that have not been delivered.
+	// These describe the events that have not been delivered. A store only reports them.
 	Pending, GivenUp int
 	LastError        string
 }
 
-// MaxWebhooks bounds a project's.
+// MaxWebhooks bounds the webhooks of one project.
 const MaxWebhooks = 16
 
-// Config is what a Service is made from.
-type Config struct {
-	Store Store
-	Vault *secrets.Vault
-	Keys  *apikey.KeyStore
-	// Transport reaches only what a project's egress rules allow.
-	Transport func(project string, trustedHosts ...string) *http.Transport
-	Log       *slog.Logger
-}
+const (
+	maxURLBytes = 2048
+	// probeTimeout is for the connection with which a new URL is checked.
+	probeTimeout = 3 * time.Second
+)
 
-// Service delivers events.
-type Service struct {
-	config  Config
-	ctx     context.Context
-	cancel  context.CancelFunc
-	sending sync.WaitGroup
+// sealContext ties the secret to the URL, so that an edited record signs nothing.
+func (w Webhook) sealContext() []byte { return []byte("webhook " + w.ID + " " + w.URL) }
 
-	// mu is held while webhooks are added or removed.
-	mu      sync.Mutex
-	senders map[string]context.CancelFunc
-}
-
-// New returns one whose streams and deliveries end with ctx.
-func New(ctx context.Context, config Config) *Service {
-	s := &Service{config: config, senders: make(map[string]context.CancelFunc)}
-	s.ctx, s.cancel = context.WithCancel(ctx)
-	return s
-}
-
-// Deliver goes on with what an earlier server has left. In a fleet, one node delivers all.
-func (s *Service) Deliver(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	webhooks, err := s.config.Store.Webhooks(ctx, "")
-	for _, webhook := range webhooks {
-		s.startLocked(webhook)
+// AddWebhook returns the webhook's secret, which cannot be read again.
+func (s *Service) AddWebhook(ctx context.Context, caller apikey.Key, address string, types []string) (_ Webhook, secret string, _ error) {
+	if err := checkTypes("types", types); err != nil {
+		return Webhook{}, "", err
 	}
-	return err
-}
-
-// StopDelivering leaves that to another node.
-func (s *Service) StopDelivering() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, stop := range s.senders {
-		stop()
-	}
-	clear(s.senders)
-}
-
-// Close cuts off the deliveries in progress, which the next server repeats.
-func (s *Service) Close() {
-	s.mu.Lock()
-	s.cancel()
-	s.mu.Unlock()
-	s.sending.Wait()
-}
-
-func (s *Service) startLocked(webhook Webhook) {
-	ctx, cancel := context.WithCancel(s.ctx)
-	if s.senders[webhook.ID] = cancel; ctx.Err() == nil {
-		s.sending.Go(func() { s.deliverAll(ctx, webhook) })
-	}
-}
-
-// place ties the secret to the address, so that an edited record signs nothing.
-func (w Webhook) place() []byte { return []byte("webhook " + w.ID + " " + w.URL) }
-
-// AddWebhook returns the secret, which cannot be read again.
-func (s *Service) AddWebhook(ctx context.Context, caller apikey.Key, address string, types []string) (_ Webhook, secret string, err error) {
-	project := caller.Project
-	if err := cmp.Or(checkTypes("types", types), s.checkAddress(ctx, project, address)); err != nil {
+	if err := s.checkURL(ctx, caller.Project, address); err != nil {
 		return Webhook{}, "", err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if others, err := s.Webhooks(ctx, project); err != nil {
+	others, err := s.config.Store.Webhooks(ctx, caller.Project)
+	if err != nil {
 		return Webhook{}, "", err
-	} else if len(others) >= MaxWebhooks {
+	}
+	if len(others) >= MaxWebhooks {
 		return Webhook{}, "", errdefs.New(errdefs.LimitReached, "a project has at most %d webhooks", MaxWebhooks)
 	}
-	key := make([]byte, 32)
-	_, _ = rand.Read(key) // It never fails.
 	w := Webhook{
-		ID: "wh" + strings.ToLower(rand.Text()[:22]), Project: project, URL: address, KeyID: caller.ID,
-		Types: slices.Compact(slices.Sorted(slices.Values(types))), CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
+		ID:        "wh" + strings.ToLower(rand.Text()[:22]),
+		Project:   caller.Project,
+		URL:       address,
+		Types:     slices.Compact(slices.Sorted(slices.Values(types))),
+		CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
+		KeyID:     caller.ID,
 	}
-	w.Sealed = s.config.Vault.Seal(key, w.place())
+	signingKey := make([]byte, 32)
+	_, _ = rand.Read(signingKey) // It never fails.
+	w.Sealed = s.config.Vault.Seal(signingKey, w.sealContext())
 	if err := s.config.Store.InsertWebhook(context.WithoutCancel(ctx), w); err != nil {
 		return Webhook{}, "", err
 	}
-	s.startLocked(w)
-	return w, "whsec_" + base64.StdEncoding.EncodeToString(key), nil
+	s.startSenderLocked(w)
+	return w, "whsec_" + base64.StdEncoding.EncodeToString(signingKey), nil
 }
 
-// checkAddress takes one that is down. Each delivery checks the rules again.
-func (s *Service) checkAddress(ctx context.Context, project, address string) error {
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
+// checkURL refuses a URL that the egress rules close, and accepts one whose server is down. Each delivery checks the rules again.
+func (s *Service) checkURL(ctx context.Context, project, address string) error {
 	parsed, err := url.Parse(address)
-	if err != nil || len(address) > 2048 || parsed.Hostname() == "" || parsed.User != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") {
-		return errdefs.Field("url", "must be an http or https URL of up to 2048 bytes, without a user or password")
+	if err != nil || len(address) > maxURLBytes || parsed.Hostname() == "" || parsed.User != nil || defaultPorts[parsed.Scheme] == "" {
+		return errdefs.Field("url", "must be an http or https URL of up to %d bytes, without a user or password", maxURLBytes)
 	}
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	port := cmp.Or(parsed.Port(), map[string]string{"http": "80", "https": "443"}[parsed.Scheme])
+	port := cmp.Or(parsed.Port(), defaultPorts[parsed.Scheme])
 	conn, err := s.config.Transport(project).DialContext(ctx, "tcp", net.JoinHostPort(parsed.Hostname(), port))
 	if errdefs.Is(err, errdefs.PermissionDenied) {
 		return err
-	} else if err == nil {
+	}
+	if err == nil {
 		_ = conn.Close()
 	}
 	return nil
 }
 
-// Webhooks returns a project's, oldest first, or with none those of all.
+// Webhooks returns a project's webhooks, the oldest first. An empty name stands for all projects.
 func (s *Service) Webhooks(ctx context.Context, project string) ([]Webhook, error) {
-	all, err := s.config.Store.Webhooks(ctx, project)
-	for i := range all {
-		if stopped := s.checkKey(all[i]); stopped != nil {
-			all[i].LastError = stopped.Error()
+	webhooks, err := s.config.Store.Webhooks(ctx, project)
+	if err != nil {
+		return nil, err
+	}
+	for i, w := range webhooks {
+		if err := s.checkKey(w); err != nil {
+			webhooks[i].LastError = err.Error()
 		}
 	}
-	return all, err
+	return webhooks, nil
 }
 
-// checkKey fails once a webhook's key has ended, since its address may be that key's holder's.
+// checkKey fails once a webhook's API key has ended, since the URL may belong to whoever held that key.
 func (s *Service) checkKey(w Webhook) error {
-	if w.KeyID == "" || s.config.Keys.Check(apikey.Holder{KeyID: w.KeyID}) == nil {
+	if w.KeyID == "" {
+		return nil
+	}
+	if err := s.config.Keys.Check(apikey.Holder{KeyID: w.KeyID}); err == nil {
 		return nil
 	}
 	return fmt.Errorf("nothing is sent, since its key %s has ended; if the URL is yours, `ramet webhook retry %s` takes it over and sends what has waited", w.KeyID, w.ID)
 }
 
-func (s *Service) find(ctx context.Context, project, id string) (Webhook, error) {
-	all, err := s.config.Store.Webhooks(ctx, project)
+func (s *Service) findWebhook(ctx context.Context, project, id string) (Webhook, error) {
+	webhooks, err := s.config.Store.Webhooks(ctx, project)
 	if err != nil {
 		return Webhook{}, err
 	}
-	i := slices.IndexFunc(all, func(w Webhook) bool { return w.ID == id })
-	if i < 0 {
-		return Webhook{}, errdefs.New(errdefs.NotFound, "there is no webhook %.40q", id)
+	for _, w := range webhooks {
+		if w.ID == id {
+			return w, nil
+		}
 	}
-	return all[i], nil
+	return Webhook{}, errdefs.New(errdefs.NotFound, "there is no webhook %.40q", id)
 }
 
-// DeleteWebhook also drops what it has not been sent.
+// DeleteWebhook also drops the webhook's pending deliveries.
 func (s *Service) DeleteWebhook(ctx context.Context, project, id string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.find(ctx, project, id); err != nil {
-		return err
-	} else if err := s.config.Store.DeleteWebhook(context.WithoutCancel(ctx), id); err != nil {
+	if _, err := s.findWebhook(ctx, project, id); err != nil {
 		return err
 	}
-	if stop := s.senders[id]; stop != nil {
-		stop()
+	if err := s.config.Store.DeleteWebhook(context.WithoutCancel(ctx), id); err != nil {
+		return err
 	}
-	delete(s.senders, id)
+	s.stopSenderLocked(id)
 	return nil
 }
 
-// RetryWebhook sends now all that is waiting, or was given up. The caller takes over one whose key has ended.
+// RetryWebhook sends at once all that is pending, or was given up. If the webhook's key has ended, the caller's key takes its place.
 func (s *Service) RetryWebhook(ctx context.Context, caller apikey.Key, id string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w, err := s.find(ctx, caller.Project, id)
+	w, err := s.findWebhook(ctx, caller.Project, id)
 	if err != nil {
 		return err
 	}
-	if s.checkKey(w) != nil {
-		w.KeyID = caller.ID
-		if err := s.config.Store.SetWebhookKey(context.WithoutCancel(ctx), id, w.KeyID); err != nil {
+	if keyHasEnded := s.checkKey(w) != nil; keyHasEnded {
+		if err := s.changeKeyLocked(ctx, w, caller.ID); err != nil {
 			return err
-		}
-		if stop := s.senders[id]; stop != nil {
-			stop()
-			s.startLocked(w)
 		}
 	}
 	return s.config.Store.RenewDeliveries(ctx, id)
+}
+
+func (s *Service) changeKeyLocked(ctx context.Context, w Webhook, keyID string) error {
+	if err := s.config.Store.SetWebhookKey(context.WithoutCancel(ctx), w.ID, keyID); err != nil {
+		return err
+	}
+	if s.senders[w.ID] == nil {
+		return nil
+	}
+	w.KeyID = keyID
+	s.stopSenderLocked(w.ID)
+	s.startSenderLocked(w)
+	return nil
 }

@@ -14,7 +14,7 @@ const Uncounted = 64 << 10
 // longestWait is how long a request waits for room before it is refused.
 const longestWait = 10 * time.Second
 
-// Buffers applies the rule to what the server holds in its own memory for requests and answers.
+// Buffers applies the package's rule to what the server holds in its own memory for requests and answers.
 type Buffers struct {
 	mu   sync.Mutex
 	free int64
@@ -23,10 +23,10 @@ type Buffers struct {
 	given chan struct{}
 }
 
-// NewBuffers takes the size of all together.
+// NewBuffers takes the bytes that all projects together may hold.
 func NewBuffers(bytes int64) *Buffers { return &Buffers{free: bytes, held: make(Holders)} }
 
-// Free is what no project holds.
+// Free returns what no project holds.
 func (b *Buffers) Free() int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -40,7 +40,7 @@ type Account struct {
 }
 
 // Of returns a project's account.
-func (b *Buffers) Of(project string) Account { return Account{b, project} }
+func (b *Buffers) Of(project string) Account { return Account{buffers: b, project: project} }
 
 // Take reports whether there is room for more bytes, and counts them if so.
 func (a Account) Take(bytes int64) bool {
@@ -106,7 +106,7 @@ type Hold struct {
 	bytes   int64
 }
 
-// Hold returns an empty one, which must be released.
+// Hold returns an empty hold, which the caller releases.
 func (a Account) Hold() *Hold { return &Hold{account: a} }
 
 func counted(bytes int64) int64 { return max(0, bytes-Uncounted) }

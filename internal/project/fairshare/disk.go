@@ -11,10 +11,10 @@ import (
 // so that the project's running sandboxes can still write and pause.
 const storeMargin = 128 << 20
 
-// Measure returns how much of the disk one kind of a project's data takes, also what is still being written.
+// Measure returns how much of the disk one kind of a project's data takes, including what is still being written.
 type Measure func(project string) (int64, error)
 
-// Disk applies the rule to the host's disk.
+// Disk applies the package's rule to the host's disk.
 //
 // Measuring a project takes time, and asking what is free takes none. So it remembers
 // each project's floor, which the project's own writes do not change.
@@ -26,7 +26,7 @@ type Disk struct {
 	projects map[string]*measurement
 }
 
-// measurement is the last of one project.
+// measurement is the latest measurement of one project.
 type measurement struct {
 	mu  sync.Mutex
 	use Use
@@ -49,7 +49,8 @@ func (d *Disk) Count(measure Measure) {
 // Use returns what is free now. What the project holds is estimated from its last measurement.
 func (d *Disk) Use(project string) Use {
 	d.mu.Lock()
-	last, measures := d.projects[project], d.measures
+	measures := d.measures
+	last := d.projects[project]
 	if last == nil {
 		last = new(measurement)
 		d.projects[project] = last
@@ -62,8 +63,9 @@ func (d *Disk) Use(project string) Use {
 	if last.isStale(free) {
 		held, err := measureAll(measures, project)
 		free = d.free()
-		if err == nil { // Otherwise the last one is the best that there is.
-			last.use, last.at = Use{Held: held, Free: free}, time.Now()
+		if err == nil { // After a failure, the last measurement is the best that there is.
+			last.use = Use{Held: held, Free: free}
+			last.at = time.Now()
 		}
 	}
 	return Use{Held: max(0, last.use.Held+last.use.Free-free), Free: free}
@@ -98,7 +100,7 @@ func (d *Disk) RoomToStore(project string) int64 { return d.Use(project).Room() 
 // Refusal says why a project has no room for something.
 func (d *Disk) Refusal(project, what string) error {
 	use := d.Use(project)
-	if use.Held < 16<<20 { // It is hardly the cause.
+	if use.Held < 16<<20 { // The project is hardly the cause.
 		return errdefs.New(errdefs.NoSpace, "the host's disk has no room for %s; ask the operator to free some", what)
 	}
 	return errdefs.New(errdefs.NoSpace, "the host's disk has no room for %s in the project's share: it holds %d MiB, and the rest is kept for running sandboxes and other projects; "+

@@ -7,8 +7,6 @@
 // Memory can be taken back, by a pause. So any project may use all of it, and the one that holds the most gives way.
 package fairshare
 
-import "cmp"
-
 // heldPerFree is how many bytes a project may hold for each that it leaves free.
 const heldPerFree = 8
 
@@ -29,17 +27,18 @@ func (u Use) Room() int64 { return u.Free - u.Floor() }
 // Holders has the bytes of each project that holds some of a resource.
 type Holders map[string]int64
 
-// Largest returns the project that gives way in a shortage, or nothing if there is none.
+// Largest returns the project that gives way in a shortage, or an empty string if there is none.
 func (h Holders) Largest() (largest string) {
 	for project, held := range h {
-		if largest == "" || cmp.Or(cmp.Compare(held, h[largest]), cmp.Compare(largest, project)) > 0 {
+		winsTie := held == h[largest] && project < largest
+		if largest == "" || held > h[largest] || winsTie {
 			largest = project
 		}
 	}
 	return largest
 }
 
-// Total is what all hold together.
+// Total returns what all projects hold together.
 func (h Holders) Total() (total int64) {
 	for _, held := range h {
 		total += held

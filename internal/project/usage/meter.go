@@ -3,7 +3,6 @@ package usage
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -11,78 +10,84 @@ import (
 	"ramet/internal/sandbox"
 )
 
-// Sources are what a Meter asks when it is to be up to date.
-type Sources struct {
-	// Running has each running sandbox read, and its traffic counted.
-	Running func() error
-	Stored  func(context.Context) ([]Holding, error)
-}
-
-// Meter implements sandbox.Meter. It counts in memory, and Flush stores that.
+// Meter implements sandbox.Meter. It counts in memory, and Flush stores the counts.
 type Meter struct {
 	Rates Rates
 	store Store
 
-	// flushing is held throughout a flush or a refresh.
+	// flushing is held throughout a flush or a refresh. It is taken before mu.
 	flushing sync.Mutex
 	// freshUntil keeps refreshes to a tenth of the time.
 	freshUntil time.Time
 
-	mu       sync.Mutex
-	readings map[string]sandbox.Reading // the last of each machine
-	// inherited are an earlier server's marks, until their machines have been read.
+	mu sync.Mutex
+	// readings has the last reading of each machine.
+	readings map[string]sandbox.Reading
+	// inherited has an earlier server's mark of each machine, until that machine has been read.
 	inherited map[string]Mark
-	unstored  map[string]*account // by subject
-	totals    map[string]Amounts  // by project, since this start
+	// unstored is keyed by the subject's id.
+	unstored map[string]*account
+	// totals has each project's usage since this server started.
+	totals map[string]Amounts
 }
 
-// account is what goes to the store together, so that after a crash nothing is counted twice.
+// account is the usage of one subject that has yet to be stored. Its amounts and
+// marks are written in one transaction, so that after a crash nothing is counted twice.
 type account struct {
 	Subject
 	days  map[string]Amounts
 	marks map[string]Mark
 }
 
-// storageMark stands for all that is stored.
-const storageMark = "storage"
-
-// Open goes on from where an earlier server's counting was stored.
+// Open goes on from the marks that an earlier server has stored.
 func Open(ctx context.Context, store Store, rates Rates) (*Meter, error) {
-	m := &Meter{
-		Rates: rates, store: store, readings: make(map[string]sandbox.Reading), inherited: make(map[string]Mark),
-		unstored: make(map[string]*account), totals: make(map[string]Amounts),
-	}
 	marks, err := store.UsageMarks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m := &Meter{
+		Rates:     rates,
+		store:     store,
+		readings:  make(map[string]sandbox.Reading),
+		inherited: make(map[string]Mark),
+		unstored:  make(map[string]*account),
+		totals:    make(map[string]Amounts),
+	}
 	for _, mark := range marks {
 		m.inherited[mark.MachineID] = mark
 	}
-	return m, err
+	return m, nil
 }
 
+// accountLocked returns a subject's account, to which it adds what the caller knows of the subject.
 func (m *Meter) accountLocked(subject Subject) *account {
-	if m.unstored[subject.ID] == nil {
-		m.unstored[subject.ID] = &account{days: make(map[string]Amounts), marks: make(map[string]Mark)}
-	}
 	a := m.unstored[subject.ID]
-	a.Subject = Subject{cmp.Or(subject.Project, a.Project), subject.ID, cmp.Or(subject.Name, a.Name)}
+	if a == nil {
+		a = &account{Subject: subject, days: make(map[string]Amounts), marks: make(map[string]Mark)}
+		m.unstored[subject.ID] = a
+	}
+	a.Project = cmp.Or(subject.Project, a.Project)
+	a.Name = cmp.Or(subject.Name, a.Name)
 	return a
 }
 
-func add(to map[string]Amounts, key string, more Amounts, times float64) {
-	sum := to[key]
+func add(sums map[string]Amounts, key string, more Amounts, times float64) {
+	sum := sums[key]
 	sum.Add(more, times)
-	to[key] = sum
+	sums[key] = sum
 }
 
-// accrueLocked gives each day its part of a time.
+// accrueLocked counts a steady use over a period, and gives each day its part.
 func (m *Meter) accrueLocked(subject Subject, from, to time.Time, perSecond Amounts) {
+	const day = 24 * time.Hour
 	for from.Before(to) {
-		end := from.UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)
+		end := from.UTC().Truncate(day).Add(day)
 		if end.After(to) {
 			end = to
 		}
-		add(m.accountLocked(subject).days, Day(from), perSecond, end.Sub(from).Seconds())
-		add(m.totals, subject.Project, perSecond, end.Sub(from).Seconds())
+		seconds := end.Sub(from).Seconds()
+		add(m.accountLocked(subject).days, Day(from), perSecond, seconds)
+		add(m.totals, subject.Project, perSecond, seconds)
 		from = end
 	}
 }
@@ -91,148 +96,65 @@ func (m *Meter) accrueLocked(subject Subject, from, to time.Time, perSecond Amou
 func (m *Meter) Read(now sandbox.Reading) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	before, known := m.readings[now.MachineID]
-	if mark, inherited := m.inherited[now.MachineID]; inherited {
-		before, known = now, true
-		before.At, before.CPUTime = mark.At, mark.CPUTime
-		delete(m.inherited, now.MachineID)
-	}
-	if !known {
-		before = now
-	}
+	before := m.takePreviousLocked(now)
 	now.CPUTime = max(now.CPUTime, before.CPUTime) // A machine that has died reads as zero.
-	subject := Subject{Project: before.Project, ID: before.SandboxID}
-	m.accrueLocked(subject, before.At, now.At, Amounts{
-		RunningSeconds: 1, CPUSeconds: (now.CPUTime - before.CPUTime).Seconds() / now.At.Sub(before.At).Seconds(),
-		ReservedCPUSeconds: float64(before.CPUs), MemoryGiBSeconds: float64(before.MemoryMiB) / 1024, DiskGiBSeconds: float64(before.DiskBytes+now.DiskBytes) / 2 / gib,
-	})
-	mark := Mark{now.MachineID, now.At, now.CPUTime}
-	if m.readings[now.MachineID] = now; now.Last {
-		delete(m.readings, now.MachineID)
-		mark.At = time.Time{}
+	m.accrueLocked(subjectOf(before), before.At, now.At, usePerSecond(before, now))
+
+	mark := Mark{MachineID: now.MachineID, CPUTime: now.CPUTime}
+	if !now.Last {
+		mark.At = now.At
+		m.readings[now.MachineID] = now
 	}
-	if before.SandboxID != now.SandboxID { // It was promoted. Only one account may have its mark.
-		delete(m.accountLocked(subject).marks, now.MachineID)
+	if before.SandboxID != now.SandboxID {
+		// The machine was promoted to another sandbox, and only one account may have its mark.
+		delete(m.accountLocked(subjectOf(before)).marks, now.MachineID)
 	}
-	m.accountLocked(Subject{Project: now.Project, ID: now.SandboxID}).marks[now.MachineID] = mark
+	m.accountLocked(subjectOf(now)).marks[now.MachineID] = mark
 }
 
-// CountTraffic adds to a sandbox's.
+// takePreviousLocked removes and returns the reading up to which a machine has been counted. For a new machine that is now.
+func (m *Meter) takePreviousLocked(now sandbox.Reading) sandbox.Reading {
+	previous, wasRead := m.readings[now.MachineID]
+	mark, isInherited := m.inherited[now.MachineID]
+	delete(m.readings, now.MachineID)
+	delete(m.inherited, now.MachineID)
+	if isInherited {
+		previous = now
+		previous.At = mark.At
+		previous.CPUTime = mark.CPUTime
+		return previous
+	}
+	if wasRead {
+		return previous
+	}
+	return now
+}
+
+func subjectOf(reading sandbox.Reading) Subject {
+	return Subject{Project: reading.Project, ID: reading.SandboxID}
+}
+
+func usePerSecond(before, now sandbox.Reading) Amounts {
+	return Amounts{
+		RunningSeconds:     1,
+		CPUSeconds:         (now.CPUTime - before.CPUTime).Seconds() / now.At.Sub(before.At).Seconds(),
+		ReservedCPUSeconds: float64(before.CPUs),
+		MemoryGiBSeconds:   float64(before.MemoryMiB) / 1024,
+		DiskGiBSeconds:     float64(before.DiskBytes+now.DiskBytes) / 2 / gib,
+	}
+}
+
+// CountTraffic adds to a sandbox's traffic of today.
 func (m *Meter) CountTraffic(sandboxID string, sent, received int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	add(m.accountLocked(Subject{ID: sandboxID}).days, Day(time.Now()), Amounts{SentBytes: sent, ReceivedBytes: received}, 1)
+	a := m.accountLocked(Subject{ID: sandboxID})
+	add(a.days, Day(time.Now()), Amounts{SentBytes: sent, ReceivedBytes: received}, 1)
 }
 
-// Totals returns each project's use since this start, without its traffic.
+// Totals returns each project's usage since this server started, without its traffic.
 func (m *Meter) Totals() map[string]Amounts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return maps.Clone(m.totals)
-}
-
-// Flush stores what has been counted. What it cannot store is kept for the next.
-func (m *Meter) Flush(ctx context.Context) error {
-	m.flushing.Lock()
-	defer m.flushing.Unlock()
-	return m.flushLocked(ctx)
-}
-
-func (m *Meter) flushLocked(ctx context.Context) error {
-	m.mu.Lock()
-	left := make([]*account, 0, len(m.unstored))
-	for _, a := range m.unstored {
-		left = append(left, a)
-	}
-	clear(m.unstored)
-	m.mu.Unlock()
-	for len(left) > 0 {
-		some := left[:min(len(left), 25)] // so that a create never waits long for its own write
-		var entries []Entry
-		var marks []Mark
-		for _, a := range some {
-			for day, amounts := range a.days {
-				entries = append(entries, Entry{day, a.Subject, amounts})
-			}
-			for _, mark := range a.marks {
-				marks = append(marks, mark)
-			}
-		}
-		if err := m.store.AddUsage(context.WithoutCancel(ctx), entries, marks); err != nil {
-			m.putBack(left)
-			return err
-		}
-		left = left[len(some):]
-	}
-	return nil
-}
-
-func (m *Meter) putBack(accounts []*account) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, old := range accounts {
-		current := m.accountLocked(old.Subject)
-		for day, amounts := range old.days {
-			add(current.days, day, amounts, 1)
-		}
-		maps.Copy(old.marks, current.marks)
-		current.marks = old.marks
-	}
-}
-
-// Refresh counts up to now, and stores that. It must follow the adoption of an earlier server's machines.
-func (m *Meter) Refresh(ctx context.Context, from Sources) error {
-	m.flushing.Lock()
-	defer m.flushing.Unlock()
-	began := time.Now()
-	if began.Before(m.freshUntil) {
-		return m.flushLocked(ctx)
-	}
-	err := errors.Join(from.Running(), m.countStored(ctx, from), m.flushLocked(ctx))
-	const negligible = 100 * time.Millisecond
-	if took := time.Since(began); took > negligible {
-		m.freshUntil = began.Add(10 * took)
-	}
-	return err
-}
-
-// countStored takes what is there now to have been there since the last count, or since it was made.
-func (m *Meter) countStored(ctx context.Context, from Sources) error {
-	holdings, err := from.Stored(ctx)
-	if err != nil {
-		return err
-	}
-	m.mu.Lock()
-	now, last := time.Now(), m.inherited[storageMark].At
-	marks := []Mark{{MachineID: storageMark, At: now}}
-	for id := range m.inherited {
-		if id != storageMark { // It was gone at the start.
-			marks = append(marks, Mark{MachineID: id})
-		}
-	}
-	m.mu.Unlock()
-	// First, so that a crash leaves some time uncounted, and none counted twice.
-	if err := m.store.AddUsage(context.WithoutCancel(ctx), nil, marks); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.inherited = map[string]Mark{storageMark: marks[0]}
-	for _, h := range holdings {
-		if h.Since.Before(last) {
-			h.Since = last
-		}
-		if !last.IsZero() && h.DiskBytes+h.ArchiveBytes > 0 {
-			m.accrueLocked(h.Subject, h.Since, now, Amounts{DiskGiBSeconds: float64(h.DiskBytes) / gib, ArchiveGiBSeconds: float64(h.ArchiveBytes) / gib})
-		}
-	}
-	return nil
-}
-
-// Report returns a page of what has been stored.
-func (m *Meter) Report(ctx context.Context, query Query) ([]Row, error) {
-	if err := query.normalize(); err != nil {
-		return nil, err
-	}
-	return m.store.Usage(ctx, query)
 }

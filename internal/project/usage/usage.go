@@ -1,12 +1,12 @@
-// Package usage adds up what each sandbox, snapshot, volume and artifact uses, by the day, and prices that.
+// Package usage owns the metering. It adds up by the day what each sandbox, snapshot, volume and artifact uses, and prices that.
 package usage
 
 import (
 	"context"
 	"time"
-
-	"ramet/internal/sys/errdefs"
 )
+
+const gib = 1 << 30
 
 // Amounts are what is counted.
 type Amounts struct {
@@ -22,7 +22,7 @@ type Amounts struct {
 	ReceivedBytes     int64   `json:"received_bytes"`
 }
 
-// Add adds some multiple of other. Bytes are always added once.
+// Add adds a multiple of other. The bytes are always added once.
 func (a *Amounts) Add(other Amounts, times float64) {
 	a.RunningSeconds += other.RunningSeconds * times
 	a.CPUSeconds += other.CPUSeconds * times
@@ -34,8 +34,6 @@ func (a *Amounts) Add(other Amounts, times float64) {
 	a.ReceivedBytes += other.ReceivedBytes
 }
 
-const gib = 1 << 30
-
 // Rates are the operator's prices. A month has 730 hours.
 type Rates struct {
 	Currency                                string
@@ -44,31 +42,35 @@ type Rates struct {
 	SentGiB, ReceivedGiB                    float64
 }
 
-// Cost is nil if there are no prices.
+// Cost returns nil if the operator has set no prices.
 func (r Rates) Cost(a Amounts) *float64 {
 	if r == (Rates{Currency: r.Currency}) {
 		return nil
 	}
-	const hour, month = 3600, 730 * 3600
-	return new((r.CPUHour*a.CPUSeconds+r.ReservedCPUHour*a.ReservedCPUSeconds+r.MemoryGiBHour*a.MemoryGiBSeconds)/hour +
-		(r.DiskGiBMonth*a.DiskGiBSeconds+r.ArchiveGiBMonth*a.ArchiveGiBSeconds)/month +
-		(r.SentGiB*float64(a.SentBytes)+r.ReceivedGiB*float64(a.ReceivedBytes))/gib)
+	const (
+		hour  = 3600
+		month = 730 * hour
+	)
+	compute := (r.CPUHour*a.CPUSeconds + r.ReservedCPUHour*a.ReservedCPUSeconds + r.MemoryGiBHour*a.MemoryGiBSeconds) / hour
+	storage := (r.DiskGiBMonth*a.DiskGiBSeconds + r.ArchiveGiBMonth*a.ArchiveGiBSeconds) / month
+	network := (r.SentGiB*float64(a.SentBytes) + r.ReceivedGiB*float64(a.ReceivedBytes)) / gib
+	return new(compute + storage + network)
 }
 
-// Subject is what uses something. A sandbox needs only its ID.
+// Subject is a sandbox, snapshot, volume or artifact. A sandbox needs only its ID.
 type Subject struct{ Project, ID, Name string }
 
-// Day returns a time's, in UTC.
+// Day returns the date of a time, in UTC.
 func Day(t time.Time) string { return t.UTC().Format(time.DateOnly) }
 
-// Entry is something to add to one day.
+// Entry is some usage to add to one day of one subject.
 type Entry struct {
 	Day string
 	Subject
 	Amounts
 }
 
-// Mark says how far a machine has been counted. With a zero time, it is to be forgotten.
+// Mark says up to when a machine has been counted. A mark with a zero time removes the stored one.
 type Mark struct {
 	MachineID string
 	At        time.Time
@@ -80,39 +82,8 @@ type Holding struct {
 	Subject
 	Since                   time.Time
 	DiskBytes, ArchiveBytes int64
-	// Snapshots are those that DiskBytes is to be measured from, if any.
+	// Snapshots, if there are any, are those from which DiskBytes is to be measured.
 	Snapshots []string
-}
-
-// Grouping is what a report has one row for.
-type Grouping string
-
-// The groupings.
-const (
-	BySubject Grouping = "sandbox"
-	ByLabel   Grouping = "label"
-	ByDay     Grouping = "day"
-	ByProject Grouping = "project"
-)
-
-// Query asks for a report. A zero field selects all.
-type Query struct {
-	Project, Subject string
-	Labels           map[string]string
-	// From and To are days, and are both included.
-	From, To string
-	By       Grouping
-	// Label is the one to group by.
-	Label string
-	// First is the least key.
-	First string
-	Limit int
-}
-
-// Row is one group of a report.
-type Row struct {
-	Key, Name string
-	Amounts
 }
 
 // Store keeps usage.
@@ -122,21 +93,4 @@ type Store interface {
 	UsageMarks(ctx context.Context) ([]Mark, error)
 	// Usage returns rows in the order of their keys.
 	Usage(ctx context.Context, query Query) ([]Row, error)
-}
-
-func (q *Query) normalize() error {
-	if q.To == "" {
-		q.To = "9999-12-31"
-	}
-	for field, day := range map[string]string{"from": q.From, "to": q.To} {
-		if _, err := time.Parse(time.DateOnly, day); err != nil && day != "" {
-			return errdefs.Field(field, "%.40q is not a day such as 2026-01-31", day)
-		}
-	}
-	if q.From > q.To {
-		return errdefs.Field("from", "is after to")
-	} else if (q.By == ByLabel) != (q.Label != "") {
-		return errdefs.Field("by", "must name the label, as in label:team")
-	}
-	return nil
 }

@@ -1,46 +1,86 @@
 package cli
 
 import (
-	"cmp"
-	"os"
 	"regexp"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
 	ramet "ramet/sdk/go"
 )
 
-var (
-	// argPattern matches an ARG with a default, and gives its name and that default.
-	argPattern = regexp.MustCompile(`(?im)^\s*ARG\s+(\w+)="?([^\s"]*)`)
-	// sourcePattern matches a FROM or a --from, and gives its image and the name of its stage.
-	sourcePattern = regexp.MustCompile(`(?im)(?:^\s*FROM\s+(?:--\S+\s+)*|--from=)"?([^\s"]+)"?(?:[ \t]+AS[ \t]+(\S+))?`)
-	// localImagePattern matches the images that come from no registry.
-	localImagePattern = regexp.MustCompile(`^(scratch$|\d+$|template:|oci:|docker-archive:)`)
-)
-
-// imagesIn returns the images that a Dockerfile takes from registries. It reads the file only well enough to choose which logins to send.
+// imagesIn returns the images that a Dockerfile takes from registries, so that only the logins for those are sent to the server.
+// It finds none in a Dockerfile that is wrong, and leaves it to the server to say what is wrong.
 func imagesIn(dockerfile string, buildArgs map[string]string) []string {
-	defaults := make(map[string]string)
-	for _, match := range argPattern.FindAllStringSubmatch(dockerfile, -1) {
-		defaults[match[1]] = cmp.Or(defaults[match[1]], match[2])
+	parsed, err := parser.Parse(strings.NewReader(strings.ReplaceAll(dockerfile, "\r\n", "\n")))
+	if err != nil {
+		return nil
 	}
-	valueOf := func(expression string) string {
-		variable, fallback, _ := strings.Cut(expression, ":-")
-		return cmp.Or(buildArgs[variable], defaults[variable], fallback)
+	stages, globalArgs, err := instructions.Parse(parsed.AST, nil)
+	if err != nil {
+		return nil
 	}
+	globals := dockerfileArgs{lexer: shell.NewLex(parsed.EscapeToken), given: buildArgs}
+	for _, command := range globalArgs {
+		globals.declare(command)
+	}
+
 	var images []string
-	stages := make(map[string]bool)
-	for _, match := range sourcePattern.FindAllStringSubmatch(dockerfile, -1) {
-		image := os.Expand(match[1], valueOf)
-		if !stages[strings.ToLower(image)] && !localImagePattern.MatchString(image) {
-			images = append(images, image)
+	isStage := make(map[string]bool)
+	add := func(source string) {
+		if source != "" && !isStage[strings.ToLower(source)] && !localImagePattern.MatchString(source) {
+			images = append(images, source)
 		}
-		stages[strings.ToLower(match[2])] = true
+	}
+	for _, stage := range stages {
+		add(globals.expand(stage.BaseName))
+		isStage[strings.ToLower(stage.Name)] = true
+		args := globals
+		for _, command := range stage.Commands {
+			switch command := command.(type) {
+			case *instructions.ArgCommand:
+				args.declare(*command)
+			case *instructions.CopyCommand:
+				add(args.expand(command.From))
+			}
+		}
 	}
 	return images
+}
+
+// localImagePattern matches the sources that come from no registry. A number is that of a stage.
+var localImagePattern = regexp.MustCompile(`^(scratch$|\d+$|template:|oci:|docker-archive:)`)
+
+// dockerfileArgs are the ARGs that a Dockerfile has declared up to some line.
+type dockerfileArgs struct {
+	lexer *shell.Lex
+	// given are the values of --build-arg.
+	given map[string]string
+	// declared has NAME=VALUE. A later entry overrides an earlier one.
+	declared []string
+}
+
+func (a *dockerfileArgs) declare(command instructions.ArgCommand) {
+	for _, arg := range command.Args {
+		if value, isGiven := a.given[arg.Key]; isGiven {
+			a.declared = append(a.declared, arg.Key+"="+value)
+		} else if arg.Value != nil {
+			a.declared = append(a.declared, arg.Key+"="+a.expand(*arg.Value))
+		}
+	}
+}
+
+// expand returns nothing for a word that is wrong.
+func (a *dockerfileArgs) expand(word string) string {
+	expanded, _, err := a.lexer.ProcessWord(word, shell.EnvsFromSlice(a.declared))
+	if err != nil {
+		return ""
+	}
+	return expanded
 }
 
 // loginsFor returns the logins that Docker has for the registries of some images, by registry.

@@ -20,3 +20,18 @@ FROM template:base`, map[string]string{"OTHER": "b.test/given"})
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestOnlyInstructionsNameImages(t *testing.T) {
+	got := imagesIn(`ARG REGISTRY=a.test
+ARG BASE=$REGISTRY/base
+# COPY --from=comment.test/tool /a /a
+FROM \
+	$BASE
+RUN echo --from=argument.test/tool
+RUN <<EOF
+FROM document.test/base
+EOF`, nil)
+	if want := []string{"a.test/base"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -15,7 +15,7 @@ import (
 type Item struct{ Kind, Project, Name string }
 
 // Stock returns every item that a single server's records name.
-func (db *DB) Stock(ctx context.Context) ([]Item, error) {
+func (db *DB) Inventory(ctx context.Context) ([]Item, error) {
 	projects, err := selectValues[string](ctx, db.readers, `SELECT project FROM sandboxes UNION SELECT project FROM snapshots`, nil)
 	if err != nil {
 		return nil, err

@@ -170,7 +170,7 @@ func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error 
 }
 
 func (i *importer) uploadAll(ctx context.Context) error {
-	items, err := i.source.Stock(ctx)
+	items, err := i.source.Inventory(ctx)
 	if err != nil {
 		return err
 	}

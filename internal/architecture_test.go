@@ -76,12 +76,8 @@ var oversized = []string{
 	"app/bench.workspace",
 	"app/cli.app",
 	"guest/client.Client",
-	"sandbox.Guest",
-	"sandbox.Manager",
-	"sandbox.comparison",
-	"sandbox.diskWatch",
-	"sandbox.memoryRelief",
-	"sandbox.monitor",
+	"session.Session",
+	"engine.Engine",
 }
 
 const internalPrefix = "ramet/internal/"

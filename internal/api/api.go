@@ -22,7 +22,7 @@ import (
 	"ramet/internal/project/quota"
 	"ramet/internal/project/secrets"
 	"ramet/internal/project/usage"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/backup"
@@ -31,7 +31,7 @@ import (
 
 // Services are what the protocols translate to.
 type Services struct {
-	Sandboxes    *sandbox.Manager
+	*engine.Engine
 	Network      *controller.Service
 	Images       *imagecache.Cache
 	Templates    *template.Catalog

@@ -14,7 +14,7 @@ import (
 
 // CopyTo writes a single server's database, as it is at one moment, to a new file. In the copy the running sandboxes are paused.
 // It returns the snapshots that the copy names.
-func (db *DB) CopyTo(ctx context.Context, file string, running []sandbox.RunningCopy) (snapshots []string, err error) {
+func (db *DB) CopyTo(ctx context.Context, file string, running []sandbox.BackupCopy) (snapshots []string, err error) {
 	if err := db.vacuumInto(ctx, file); err != nil {
 		return nil, err
 	}
@@ -24,8 +24,8 @@ func (db *DB) CopyTo(ctx context.Context, file string, running []sandbox.Running
 	}
 	defer func() { err = errors.Join(err, copied.Close()) }()
 
-	byMachine := make(map[string]sandbox.RunningCopy)
-	byID := make(map[string]sandbox.RunningCopy)
+	byMachine := make(map[string]sandbox.BackupCopy)
+	byID := make(map[string]sandbox.BackupCopy)
 	for _, saved := range running {
 		byMachine[saved.MachineID] = saved
 		byID[saved.ID] = saved
@@ -35,7 +35,10 @@ func (db *DB) CopyTo(ctx context.Context, file string, running []sandbox.Running
 		return nil, err
 	}
 	for _, record := range records {
-		restored := sandbox.AsRestored(record, byMachine, byID)
+		restored, err := sandbox.AsRestored(record, byMachine, byID)
+		if err != nil {
+			return nil, err
+		}
 		if err := copied.Sandboxes.UpdateSandbox(ctx, &restored); err != nil {
 			return nil, err
 		}

@@ -58,8 +58,8 @@ func forgettingKeepsWhatIsRecentOrUndelivered(t *testing.T, open func() *DB) {
 }
 
 func TestABackupFollowsTheMachine(t *testing.T) {
-	kept := func(id, machine, replaces string) sandbox.RunningCopy {
-		return sandbox.RunningCopy{Record: sandbox.Record{ID: id, MachineID: machine, Snapshot: "of " + machine}, Replaces: replaces}
+	kept := func(id, machine, replaces string) sandbox.BackupCopy {
+		return sandbox.BackupCopy{Record: sandbox.Record{ID: id, MachineID: machine, Snapshot: "of " + machine}, Replaces: replaces}
 	}
 	ctx := t.Context()
 	s, err := Open(ctx, t.TempDir()+"/db")
@@ -75,7 +75,7 @@ func TestABackupFollowsTheMachine(t *testing.T) {
 		err = errors.Join(err, s.Sandboxes.InsertSandboxes(ctx, sandbox.Record{ID: id, Project: "p", State: sandbox.Running, MachineID: c[0], Snapshot: c[1]}))
 	}
 	file := t.TempDir() + "/copy"
-	_, copyErr := s.CopyTo(ctx, file, []sandbox.RunningCopy{kept("promoted", "loser", ""), kept("child", "heir", ""), kept("cycled", "m0", "older"), kept("rewound", "m1", "older")})
+	_, copyErr := s.CopyTo(ctx, file, []sandbox.BackupCopy{kept("promoted", "loser", ""), kept("child", "heir", ""), kept("cycled", "m0", "older"), kept("rewound", "m1", "older")})
 	copied, openErr := Open(ctx, file)
 	if err := errors.Join(err, copyErr, openErr); err != nil {
 		t.Fatal(err)

@@ -74,7 +74,9 @@ func (s *FleetStore) stopSandboxesOf(ctx context.Context, node string) error {
 		AND machine_id = @old_machine_id AND snapshot = @old_snapshot AND ` + nodeIsLost
 	for _, record := range running {
 		unchanged := params{"node": node, "old_machine_id": record.MachineID, "old_snapshot": record.Snapshot}
-		record.LoseNode()
+		if err := record.LoseNode(); err != nil {
+			return err
+		}
 		if err := s.durable.exec(ctx, query, updateParams(&record).with(unchanged)); err != nil {
 			return err
 		}

@@ -134,7 +134,7 @@ func (d *drain) migrateSandbox(ctx context.Context, record sandbox.Record) (node
 	if ctx.Err() != nil {
 		return "", nil //nolint:nilerr // run reports the cancellation once.
 	}
-	node, err = d.node.parts.Sandboxes.Move(ctx, record, drainedReason)
+	node, err = d.node.parts.Sandboxes.Migrate(ctx, record, drainedReason)
 	switch {
 	case errdefs.Is(err, errdefs.NotFound), errdefs.Is(err, errdefs.SandboxEnded):
 		return "", nil

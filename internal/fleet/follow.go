@@ -67,7 +67,7 @@ func (n *Node) finishAbandoned(ctx context.Context) error {
 	if !n.lease.isHeld() {
 		return nil
 	}
-	migrationsErr := n.parts.Sandboxes.FinishMoves(ctx)
+	migrationsErr := n.parts.Sandboxes.FinishMigrations(ctx)
 	if !n.IsLeader() {
 		return migrationsErr
 	}

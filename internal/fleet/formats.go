@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -24,7 +25,7 @@ func (n *Node) IsFirstRelease(node string) bool {
 }
 
 // Format returns the newest format that any of some states has.
-func (n *Node) Format(ctx context.Context, of sandbox.States) (int, error) {
+func (n *Node) Format(ctx context.Context, of coordinator.States) (int, error) {
 	names := slices.Clone(of.Snapshots)
 	if of.StepsOf != "" {
 		steps, err := n.store.Steps(ctx, of.StepsOf, 0, sandbox.MaxSteps)
@@ -40,7 +41,7 @@ func (n *Node) Format(ctx context.Context, of sandbox.States) (int, error) {
 }
 
 // formatToChooseBy is Format, but looks nothing up while all nodes read the same, as they do between upgrades.
-func (n *Node) formatToChooseBy(ctx context.Context, of sandbox.States) (int, error) {
+func (n *Node) formatToChooseBy(ctx context.Context, of coordinator.States) (int, error) {
 	if !n.view.formatsDiffer() {
 		return of.Format, nil
 	}
@@ -48,7 +49,7 @@ func (n *Node) formatToChooseBy(ctx context.Context, of sandbox.States) (int, er
 }
 
 // checkPinnedNodeReads refuses a sandbox that is pinned to a node which cannot read its snapshots.
-func (n *Node) checkPinnedNodeReads(ctx context.Context, node string, need sandbox.Need) error {
+func (n *Node) checkPinnedNodeReads(ctx context.Context, node string, need coordinator.Requirements) error {
 	if node == "" || node == n.Name() {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/snapshot"
@@ -66,26 +67,26 @@ var small = sandbox.Resources{Isolation: sandbox.GVisor, CPUs: 1, MemoryMiB: 512
 func TestOnlyNodesThatReadAllItsStatesAreChosen(t *testing.T) {
 	n := nodeAmong(t, reporting("upgraded", 2), reporting("old", 0))
 	for name, each := range map[string]struct {
-		states sandbox.States
+		states coordinator.States
 		want   string
 	}{
-		"a template":            {sandbox.States{}, "old upgraded"},
-		"an old snapshot":       {sandbox.States{Snapshots: []string{"pause"}}, "old upgraded"},
-		"a new snapshot":        {sandbox.States{Snapshots: []string{"pause", "new"}}, "upgraded"},
-		"a new step":            {sandbox.States{Snapshots: []string{"pause"}, StepsOf: "sandbox"}, "upgraded"},
-		"one that is yet to be": {sandbox.States{Format: 2}, "upgraded"},
+		"a template":            {coordinator.States{}, "old upgraded"},
+		"an old snapshot":       {coordinator.States{Snapshots: []string{"pause"}}, "old upgraded"},
+		"a new snapshot":        {coordinator.States{Snapshots: []string{"pause", "new"}}, "upgraded"},
+		"a new step":            {coordinator.States{Snapshots: []string{"pause"}, StepsOf: "sandbox"}, "upgraded"},
+		"one that is yet to be": {coordinator.States{Format: 2}, "upgraded"},
 	} {
 		format, err := n.formatToChooseBy(t.Context(), each.states)
 		if err != nil {
 			t.Fatal(err)
 		}
-		names, err := Choose(n.view.all(), sandbox.Need{Resources: small, States: sandbox.States{Format: format}}, nil, "old")
+		names, err := Choose(n.view.all(), coordinator.Requirements{Resources: small, States: coordinator.States{Format: format}}, nil, "old")
 		slices.Sort(names)
 		if got := strings.Join(names, " "); err != nil || got != each.want {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, each.want)
 		}
 	}
-	_, err := Choose(n.view.all(), sandbox.Need{Resources: small, States: sandbox.States{Format: 3}}, nil, "old")
+	_, err := Choose(n.view.all(), coordinator.Requirements{Resources: small, States: coordinator.States{Format: 3}}, nil, "old")
 	if !errdefs.Is(err, errdefs.Invalid) || !strings.Contains(err.Error(), "newer format than any node") {
 		t.Fatal(err)
 	}
@@ -93,7 +94,7 @@ func TestOnlyNodesThatReadAllItsStatesAreChosen(t *testing.T) {
 
 func TestNodesOfOneBuildLookUpNoFormats(t *testing.T) {
 	n := nodeAmong(t, reporting("a", 2), reporting("b", 2))
-	_, err := n.formatToChooseBy(t.Context(), sandbox.States{Snapshots: []string{"new"}, StepsOf: "sandbox"})
+	_, err := n.formatToChooseBy(t.Context(), coordinator.States{Snapshots: []string{"new"}, StepsOf: "sandbox"})
 	if asked := n.shared.(*fakeBucket).asked; err != nil || asked != 0 {
 		t.Fatal(asked, err)
 	}
@@ -103,7 +104,7 @@ func TestNodesOfOneBuildLookUpNoFormats(t *testing.T) {
 func TestANodeThatKnowsNoFormatsChoosesByTheirMarks(t *testing.T) {
 	members := []Member{reporting("old", 0), reporting("upgraded", 2)}
 	for format, want := range map[int]int{1: 2, 2: 1} {
-		names, err := Choose(members, sandbox.Need{Resources: small}, snapshot.WithFormatMarks(nil, format), "old")
+		names, err := Choose(members, coordinator.Requirements{Resources: small}, snapshot.WithFormatMarks(nil, format), "old")
 		if err != nil || len(names) != want || !slices.Contains(names, "upgraded") {
 			t.Errorf("format %d: %v, %v", format, names, err)
 		}
@@ -116,12 +117,12 @@ func TestANodeThatKnowsNoFormatsChoosesByTheirMarks(t *testing.T) {
 
 func TestVolumesDrawNoSandboxToANodeThatCannotReadIt(t *testing.T) {
 	n := nodeAmong(t, reporting("upgraded", 2), reporting("old", 0))
-	need := sandbox.Need{Volumes: true, States: sandbox.States{Snapshots: []string{"pause"}}}
-	if home, err := n.Home(t.Context(), need); err != nil || home != "old" {
+	need := coordinator.Requirements{Volumes: true, States: coordinator.States{Snapshots: []string{"pause"}}}
+	if home, err := n.PinnedNode(t.Context(), need); err != nil || home != "old" {
 		t.Fatal(home, err)
 	}
 	need.Snapshots = []string{"new"}
-	if _, err := n.Home(t.Context(), need); !errdefs.Is(err, errdefs.Invalid) || !strings.Contains(err.Error(), "node old") {
+	if _, err := n.PinnedNode(t.Context(), need); !errdefs.Is(err, errdefs.Invalid) || !strings.Contains(err.Error(), "node old") {
 		t.Fatal(err)
 	}
 }

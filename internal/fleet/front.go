@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -57,7 +58,7 @@ func (n *Node) Front(locate func(*http.Request) Target, local http.Handler) http
 func (n *Node) resolve(r *http.Request, target Target) (node string, done func(), err error) {
 	done = func() {}
 	if target.Pin == Volumes {
-		done, err = n.parts.Sandboxes.Visit(r.Context(), sandbox.VolumesKey(target.Project))
+		done, err = n.parts.Sandboxes.EnterGate(r.Context(), coordinator.VolumesKey(target.Project))
 		if err != nil {
 			return "", nil, err
 		}

@@ -81,8 +81,8 @@ func (l *lease) extend(sent fence.Moment) error {
 	return nil
 }
 
-// Shaken reports whether the lease has lately failed to be renewed. The sandboxes may then have been frozen.
-func (n *Node) Shaken() bool { return n.lease.isUnsteady() }
+// LeaseInDoubt reports whether the lease has lately failed to be renewed. The sandboxes may then have been frozen.
+func (n *Node) LeaseInDoubt() bool { return n.lease.isUnsteady() }
 
 // renew renews the lease, and reports this node's load and any change of its profile.
 func (n *Node) renew(ctx context.Context) error {

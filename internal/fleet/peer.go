@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -20,8 +21,8 @@ const (
 
 // envelope is the body of the answer on each of those routes.
 type envelope struct {
-	Response sandbox.Answer `json:"answer"`
-	Error    *errdefs.Error `json:"error,omitempty"`
+	Response coordinator.PeerResponse `json:"answer"`
+	Error    *errdefs.Error           `json:"error,omitempty"`
 	// Declined says that nothing was done, so that the caller may ask another node.
 	Declined bool `json:"declined,omitempty"`
 	// Capacity is the answering node's, and is newer than its last report.
@@ -37,11 +38,11 @@ func (n *Node) peerHandler(api http.Handler) http.Handler {
 	})
 	calls.HandleFunc("POST "+reloadPath, func(w http.ResponseWriter, r *http.Request) {
 		err := n.reloader.reload(r.Context())
-		n.respond(w, sandbox.Answer{}, err)
+		n.respond(w, coordinator.PeerResponse{}, err)
 	})
 	calls.HandleFunc("POST "+volumesPath, func(w http.ResponseWriter, r *http.Request) {
 		err := n.receiveVolumes(r.URL.Query().Get("project"), r.Body)
-		n.respond(w, sandbox.Answer{}, err)
+		n.respond(w, coordinator.PeerResponse{}, err)
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A node sets this header on all that it forwards, so no client can reach the nodes' own routes.
@@ -53,18 +54,18 @@ func (n *Node) peerHandler(api http.Handler) http.Handler {
 	})
 }
 
-func (n *Node) servePeerRequest(r *http.Request) (sandbox.Answer, error) {
-	var request sandbox.Errand
+func (n *Node) servePeerRequest(r *http.Request) (coordinator.PeerResponse, error) {
+	var request coordinator.PeerRequest
 	if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
-		return sandbox.Answer{}, err
+		return coordinator.PeerResponse{}, err
 	}
 	if !n.lease.isHeld() {
-		return sandbox.Answer{}, &sandbox.Declined{Why: errCutOff}
+		return coordinator.PeerResponse{}, &sandbox.Declined{Why: errCutOff}
 	}
-	return n.parts.Sandboxes.RunErrand(r.Context(), request)
+	return n.parts.Sandboxes.ServePeer(r.Context(), request)
 }
 
-func (n *Node) respond(w http.ResponseWriter, response sandbox.Answer, err error) {
+func (n *Node) respond(w http.ResponseWriter, response coordinator.PeerResponse, err error) {
 	answer := envelope{Response: response, Capacity: n.parts.Sandboxes.Capacity()}
 	if err != nil {
 		answer.Error = errdefs.From(err)
@@ -74,10 +75,10 @@ func (n *Node) respond(w http.ResponseWriter, response sandbox.Answer, err error
 }
 
 // Send has another node serve a request. After a *Declined error, nothing was done.
-func (n *Node) Send(ctx context.Context, node string, request sandbox.Errand) (sandbox.Answer, error) {
+func (n *Node) Send(ctx context.Context, node string, request coordinator.PeerRequest) (coordinator.PeerResponse, error) {
 	encoded, err := json.Marshal(request)
 	if err != nil {
-		return sandbox.Answer{}, err
+		return coordinator.PeerResponse{}, err
 	}
 	return n.peers.call(ctx, node, peerRequestPath, bytes.NewReader(encoded))
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -20,7 +21,7 @@ type peerClient struct {
 }
 
 // call posts to one of another node's own routes.
-func (c *peerClient) call(ctx context.Context, node, path string, body io.Reader) (none sandbox.Answer, _ error) {
+func (c *peerClient) call(ctx context.Context, node, path string, body io.Reader) (none coordinator.PeerResponse, _ error) {
 	address, refusal := c.addressOf(ctx, node)
 	if refusal != nil {
 		return none, &sandbox.Declined{Why: refusal}

@@ -3,7 +3,7 @@ package fleet
 import (
 	"context"
 
-	"ramet/internal/sandbox"
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -16,9 +16,9 @@ const (
 	LinkPrefix = "link:"
 )
 
-// Home returns the node that a sandbox's volumes or private network pin it to, if any. A network that has no pin gets one.
+// PinnedNode returns the node that a sandbox's volumes or private network pin it to, if any. A network that has no pin gets one.
 // It returns an errdefs.Invalid error if that node cannot read the sandbox's states.
-func (n *Node) Home(ctx context.Context, need sandbox.Need) (string, error) {
+func (n *Node) PinnedNode(ctx context.Context, need coordinator.Requirements) (string, error) {
 	var node string
 	var err error
 	if need.Volumes {
@@ -40,7 +40,7 @@ func (n *Node) Home(ctx context.Context, need sandbox.Need) (string, error) {
 }
 
 // pinNetwork returns the node of a sandbox's private network. volumesNode is empty if the sandbox needs no volumes.
-func (n *Node) pinNetwork(ctx context.Context, need sandbox.Need, volumesNode string) (string, error) {
+func (n *Node) pinNetwork(ctx context.Context, need coordinator.Requirements, volumesNode string) (string, error) {
 	pin := LinkPrefix + need.Link
 	node, err := n.store.Pin(ctx, need.Project, pin, volumesNode)
 	if err == nil && node == "" {
@@ -82,7 +82,7 @@ func (n *Node) proposeFor(ctx context.Context, pin string) string {
 	if pin == Leader {
 		return n.Name()
 	}
-	return n.nearest(ctx, sandbox.Need{})
+	return n.nearest(ctx, coordinator.Requirements{})
 }
 
 // applyPin brings this node into line with what the database says of a pin.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -15,11 +16,11 @@ const maxCandidates = 8
 
 // Candidates returns the nodes that seem to have room for a sandbox, the best first.
 // It returns an errdefs.Invalid error if no node could ever run the sandbox.
-func (n *Node) Candidates(ctx context.Context, need sandbox.Need) ([]string, error) {
+func (n *Node) Candidates(ctx context.Context, need coordinator.Requirements) ([]string, error) {
 	if n.lease.isOverdue() {
 		return nil, errCutOff
 	}
-	pinned, err := n.Home(ctx, need)
+	pinned, err := n.PinnedNode(ctx, need)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +31,7 @@ func (n *Node) Candidates(ctx context.Context, need sandbox.Need) ([]string, err
 }
 
 // nearest returns this node if it has room or no other node has, and otherwise the best other node.
-func (n *Node) nearest(ctx context.Context, need sandbox.Need) string {
+func (n *Node) nearest(ctx context.Context, need coordinator.Requirements) string {
 	need.Isolation = cmp.Or(need.Isolation, sandbox.GVisor)
 	need.Memory = ""
 	nodes, _ := n.choose(ctx, need) // After an error there are no nodes, and this one will do.
@@ -41,7 +42,7 @@ func (n *Node) nearest(ctx context.Context, need sandbox.Need) string {
 }
 
 // choose is Choose on this node's view.
-func (n *Node) choose(ctx context.Context, need sandbox.Need) (nodes []string, err error) {
+func (n *Node) choose(ctx context.Context, need coordinator.Requirements) (nodes []string, err error) {
 	features, err := n.neededCPUFeatures(ctx, need)
 	if err != nil {
 		return nil, err
@@ -62,11 +63,11 @@ func (n *Node) choose(ctx context.Context, need sandbox.Need) (nodes []string, e
 }
 
 // neededCPUFeatures returns the features that the programs in a sandbox's saved memory may use.
-func (n *Node) neededCPUFeatures(ctx context.Context, need sandbox.Need) ([]string, error) {
+func (n *Node) neededCPUFeatures(ctx context.Context, need coordinator.Requirements) ([]string, error) {
 	switch need.Memory {
 	case "":
 		return nil, nil
-	case sandbox.ThisNode:
+	case coordinator.ThisNode:
 		self, _ := n.view.get(n.Name())
 		return self.Profile.CPUFeatures, nil
 	}
@@ -75,7 +76,7 @@ func (n *Node) neededCPUFeatures(ctx context.Context, need sandbox.Need) ([]stri
 
 // Choose returns the members that have room for a need and some CPU features, the best first.
 // It prefers the node asked, which has received the request. The need's Format must be that of all its states.
-func Choose(members []Member, need sandbox.Need, features []string, asked string) ([]string, error) {
+func Choose(members []Member, need coordinator.Requirements, features []string, asked string) ([]string, error) {
 	highestPrice := 0.0
 	for i := range members {
 		highestPrice = max(highestPrice, members[i].Profile.Price)
@@ -114,7 +115,7 @@ var (
 )
 
 // whyUnfit says why a node could not run a sandbox even if it were empty. It returns nil if the node could.
-func (m *Member) whyUnfit(need sandbox.Need, features []string) *errdefs.Error {
+func (m *Member) whyUnfit(need coordinator.Requirements, features []string) *errdefs.Error {
 	lacks := func(feature string) bool { return !slices.Contains(m.Profile.CPUFeatures, feature) }
 	switch {
 	case !slices.Contains(m.Profile.Isolations, need.Isolation):
@@ -134,7 +135,7 @@ func (m *Member) whyUnfit(need sandbox.Need, features []string) *errdefs.Error {
 }
 
 // cost ranks a node for a sandbox, and the lowest is best. Its unit is the difference between an empty node and a full one.
-func (m *Member) cost(need sandbox.Need, asked string, highestPrice float64) float64 {
+func (m *Member) cost(need coordinator.Requirements, asked string, highestPrice float64) float64 {
 	load := &m.Load
 	cost := load.Fullness()
 	// CPUs that are promised may soon be used.

@@ -3,12 +3,13 @@ package fleet
 import (
 	"testing"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
 )
 
 func TestChooseWeighsLoadAgainstWhatANodeSaves(t *testing.T) {
-	need := sandbox.Need{Resources: sandbox.Resources{Isolation: sandbox.GVisor, CPUs: 1, MemoryMiB: 512}, Holds: "app"}
+	need := coordinator.Requirements{Resources: sandbox.Resources{Isolation: sandbox.GVisor, CPUs: 1, MemoryMiB: 512}, Holds: "app"}
 	node := func(name string, busyCPUs float64, holds ...string) Member {
 		most := quota.Use{Sandboxes: 100, CPUs: 100, MemoryMiB: 1 << 16}
 		return Member{Name: name, Profile: Profile{Isolations: []string{sandbox.GVisor}, Holds: holds}, Load: Load{Capacity: sandbox.Capacity{

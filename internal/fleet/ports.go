@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/fleet/fence"
 	"ramet/internal/sandbox"
 )
@@ -91,24 +92,24 @@ type VolumeHost interface {
 type Sandboxes interface {
 	Capacity() sandbox.Capacity
 	Running() []sandbox.Record
-	// RunErrand serves another node's request.
-	RunErrand(ctx context.Context, request sandbox.Errand) (sandbox.Answer, error)
+	// ServePeer serves another node's request.
+	ServePeer(ctx context.Context, request coordinator.PeerRequest) (coordinator.PeerResponse, error)
 
 	// Locate returns the node that is to serve a request for a sandbox. If that is this node, the caller must call done afterwards.
 	Locate(ctx context.Context, project, idOrName string, forwarded bool) (node string, done func(), err error)
 	// ReaderFor returns the located node, unless that cannot read the states that a request takes into a sandbox and another node can.
 	ReaderFor(ctx context.Context, located, project, id string, takes func() []sandbox.Ref) string
-	// Visit counts a request as in flight for a key of MoveTogether.
-	Visit(ctx context.Context, key string) (done func(), err error)
+	// EnterGate counts a request as in flight for a key of MigrateTogether.
+	EnterGate(ctx context.Context, key string) (done func(), err error)
 
-	// Move migrates a sandbox with its memory, and returns the node that it then runs on.
-	Move(ctx context.Context, record sandbox.Record, why string) (node string, err error)
-	// MoveTogether pauses some sandboxes and holds back the requests for a key, while between migrates what keeps them on this node.
-	MoveTogether(ctx context.Context, key string, which func(sandbox.Record) bool, why string, between func() error) (moved map[string]string, err error)
+	// Migrate migrates a sandbox with its memory, and returns the node that it then runs on.
+	Migrate(ctx context.Context, record sandbox.Record, why string) (node string, err error)
+	// MigrateTogether pauses some sandboxes and holds back the requests for a key, while between migrates what keeps them on this node.
+	MigrateTogether(ctx context.Context, key string, which func(sandbox.Record) bool, why string, between func() error) (moved map[string]string, err error)
 	// ReleasePaused leaves all of this node's paused sandboxes without an owner.
 	ReleasePaused(ctx context.Context) error
-	// FinishMoves resumes the sandboxes whose migrations have been cut short.
-	FinishMoves(ctx context.Context) error
+	// FinishMigrations resumes the sandboxes whose migrations have been cut short.
+	FinishMigrations(ctx context.Context) error
 	// FinishGroups goes on with the deletions of groups that have been cut short.
 	FinishGroups(ctx context.Context) error
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/fleet/fence"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -25,7 +26,7 @@ func (d *drain) migrateAllVolumes(ctx context.Context) error {
 		moved, err := d.migrateVolumes(ctx, project)
 		maps.Copy(d.result.Moved, moved)
 		if err != nil {
-			d.result.Stayed[sandbox.VolumesKey(project)] = err.Error()
+			d.result.Stayed[coordinator.VolumesKey(project)] = err.Error()
 		}
 	}
 	return nil
@@ -35,12 +36,12 @@ func (d *drain) migrateAllVolumes(ctx context.Context) error {
 func (d *drain) migrateVolumes(ctx context.Context, project string) (moved map[string]string, err error) {
 	_, _ = d.node.view.refresh(ctx) // Another node may have begun to drain. The old view will do too.
 	// A sandbox that mounts the volumes can run only where they are, so that node must read this node's pauses.
-	to := d.node.nearest(ctx, sandbox.Need{States: sandbox.States{Format: d.node.Reads(d.node.Name())}})
+	to := d.node.nearest(ctx, coordinator.Requirements{States: coordinator.States{Format: d.node.Reads(d.node.Name())}})
 	if to == d.node.Name() {
 		return nil, errors.New("no other node has room for them, and reads the snapshots that this one writes")
 	}
 	hasMounts := func(r sandbox.Record) bool { return r.Project == project && len(r.Mounts) > 0 }
-	return d.node.parts.Sandboxes.MoveTogether(ctx, sandbox.VolumesKey(project), hasMounts, drainedReason, func() error {
+	return d.node.parts.Sandboxes.MigrateTogether(ctx, coordinator.VolumesKey(project), hasMounts, drainedReason, func() error {
 		if err := d.sendVolumes(ctx, project, to); err != nil {
 			return err
 		}

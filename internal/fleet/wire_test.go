@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/snapshot"
 	"ramet/internal/sys/errdefs"
@@ -23,11 +24,11 @@ var update = flag.Bool("update", false, "rewrite testdata/wire, after adding a f
 
 // wireTypes has all that one node sends to another, or leaves in the database for the others to read.
 var wireTypes = map[string]reflect.Type{
-	"peer-request":   reflect.TypeFor[sandbox.Errand](),
-	"peer-response":  reflect.TypeFor[sandbox.Answer](),
+	"peer-request":   reflect.TypeFor[coordinator.PeerRequest](),
+	"peer-response":  reflect.TypeFor[coordinator.PeerResponse](),
 	"envelope":       reflect.TypeFor[envelope](),
 	"create-request": reflect.TypeFor[sandbox.CreateRequest](),
-	"branch":         reflect.TypeFor[sandbox.Branch](),
+	"branch":         reflect.TypeFor[sandbox.ForkBatch](),
 	"record":         reflect.TypeFor[sandbox.Record](),
 	"step":           reflect.TypeFor[sandbox.Step](),
 	"load":           reflect.TypeFor[Load](),
@@ -69,17 +70,17 @@ func TestMessagesAreReadWithoutLoss(t *testing.T) {
 
 // TestEachPeerRequestKeepsItsKey tells apart the fields of one type, to which fill gives the same value.
 func TestEachPeerRequestKeepsItsKey(t *testing.T) {
-	for key, request := range map[string]sandbox.Errand{
+	for key, request := range map[string]coordinator.PeerRequest{
 		"ID":          {ID: "sandbox"},
 		"FilesOnly":   {FilesOnly: true},
 		"Attempt":     {Attempt: "attempt"},
 		"Reads":       {Reads: 2},
 		"Create":      {Create: &sandbox.CreateRequest{}},
-		"Sprout":      {Sprout: &sandbox.Branch{}},
+		"Sprout":      {StartChildren: &sandbox.ForkBatch{}},
 		"Capture":     {Capture: true},
 		"Step":        {Step: new(0)},
 		"Release":     {Release: true},
-		"Arrive":      {Arrive: true},
+		"Arrive":      {Accept: true},
 		"Delete":      {Delete: true},
 		"PromoteInto": {PromoteInto: "ancestor"},
 	} {

@@ -2,14 +2,13 @@ package sandbox
 
 import (
 	"cmp"
-	"encoding/json"
 
 	"ramet/internal/network/egress"
 	"ramet/internal/network/traffic"
 )
 
 // Egress is the part of a Network that confines. It is kept with saved state,
-// and holds for what is made from that. The rest of a Network grants something,
+// and holds for what is made from that state. The rest of a Network grants something,
 // such as a secret or a public port, and so is never taken from saved state.
 type Egress struct {
 	Disabled bool `json:"disabled,omitempty"`
@@ -27,8 +26,8 @@ func (e Egress) Network() Network {
 	return Network{Disabled: e.Disabled, Lists: e.Lists, Limits: e.Limits}
 }
 
-// Inheriting returns a request's settings with the rules that are kept with what it starts from.
-// A request that says what may be reached has its own. A deny list alone adds to the kept rules, since nobody gives one to open more.
+// Inheriting returns a request's settings together with the rules that are kept with what it starts from.
+// A request that says what may be reached has its own rules. A deny list alone adds to the kept rules, since nobody gives one to open more.
 func (n Network) Inheriting(kept Egress) Network {
 	n.KiBPerSecond = cmp.Or(n.KiBPerSecond, kept.KiBPerSecond)
 	n.Connections = cmp.Or(n.Connections, kept.Connections)
@@ -36,7 +35,7 @@ func (n Network) Inheriting(kept Egress) Network {
 		return n
 	}
 	n.Lists = egress.Intersect(n.Lists, kept.Lists)
-	if kept.Disabled && n.Link != "" { // It has asked for the link, and gets no more than that.
+	if kept.Disabled && n.Link != "" { // The request has asked for the link, and gets no more than that.
 		n.Allow = []string{}
 		return n
 	}
@@ -44,32 +43,10 @@ func (n Network) Inheriting(kept Egress) Network {
 	return n
 }
 
-// narrowedBy is for a sandbox that takes on state which has run under other rules. Both then hold.
-func (n Network) narrowedBy(kept Egress) Network {
+// NarrowedBy is for a sandbox that takes on state which has run under other rules. Both sets of rules then hold.
+func (n Network) NarrowedBy(kept Egress) Network {
 	n.Disabled = n.Disabled || kept.Disabled
 	n.Lists = egress.Intersect(n.Lists, kept.Lists)
 	n.Limits = n.Under(kept.Limits)
 	return n
-}
-
-// networkOver returns the settings of a sandbox that starts from state with these rules.
-func (r CreateRequest) networkOver(kept Egress) Network {
-	if r.OwnRules {
-		kept = Egress{Limits: kept.Limits}
-	}
-	return r.Network.Inheriting(kept)
-}
-
-// egressKey is an Egress in a form that can be compared.
-type egressKey string
-
-func (e Egress) key() egressKey {
-	encoded, _ := json.Marshal(e) // Plain data always encodes.
-	return egressKey(encoded)
-}
-
-func (k egressKey) network() Network {
-	var e Egress
-	_ = json.Unmarshal([]byte(k), &e) // Egress.key wrote it.
-	return e.Network()
 }

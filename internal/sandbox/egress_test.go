@@ -25,7 +25,7 @@ func TestWhatARequestInherits(t *testing.T) {
 		if json.Unmarshal([]byte(c.kept), &kept) != nil || json.Unmarshal([]byte(c.asked), &request.Network) != nil {
 			t.Fatalf("%+v is not JSON", c)
 		}
-		if got, _ := json.Marshal(request.networkOver(kept)); string(got) != c.want {
+		if got, _ := json.Marshal(request.NetworkOver(kept)); string(got) != c.want {
 			t.Errorf("%s over %s: got %s, want %s", c.asked, c.kept, got, c.want)
 		}
 	}

@@ -24,9 +24,9 @@ type Runtime interface {
 	// Offer returns once machines of a kind of isolation can be made, or says why they cannot. The first call on a host may take minutes.
 	Offer(ctx context.Context, isolation string) error
 	// Boot starts a machine from an EROFS image.
-	Boot(ctx context.Context, id, image string, shape Resources) (Machine, error)
-	// Prestart starts a spare: an empty machine that has done what it can towards a Restore.
-	Prestart(ctx context.Context, start StartOptions, shape Resources) (Machine, error)
+	Boot(ctx context.Context, id, image string, resources Resources) (Machine, error)
+	// Prestart starts an empty machine that has done what it can towards a Restore.
+	Prestart(ctx context.Context, start StartOptions, resources Resources) (Machine, error)
 	// Restore starts a machine from one of this back end's snapshots. Only its agent runs at first.
 	Restore(ctx context.Context, start StartOptions, from Snapshot) (Machine, error)
 	// Recover returns all that earlier servers left, whole or not. It is called once, first.
@@ -38,7 +38,7 @@ type SnapshotStore interface {
 	// Put stores a snapshot. Once it has returned, that survives a power cut.
 	// room is first told how much more of the disk it needs, and may refuse.
 	Put(name string, snapshot Snapshot, filesOnly bool, room func(bytes int64) error) error
-	// Load checks a kept snapshot, and returns a fault.BadSnapshot error if it cannot run here.
+	// Load checks a kept snapshot, and returns a errdefs.BadSnapshot error if it cannot run here.
 	Load(name string, filesOnly bool) (Snapshot, error)
 	// List lists the kept snapshots, half-made ones too.
 	List() ([]string, error)
@@ -71,9 +71,9 @@ type StartOptions struct {
 	ID string
 	// Spawned, if set, is given the machine as soon as its priority can be set.
 	Spawned func(Machine)
-	// Spare, if set, may supply a spare for a restore to fill. The machine then has that one's id.
+	// Prestarted, if set, may supply a prestarted machine for a restore to fill. The machine then has that one's id.
 	Prestarted func(Resources) Machine
-	// Wanted, if set, is the shape that a Resize will ask for next.
+	// Wanted, if set, is the size that a Resize will ask for next.
 	Wanted Resources
 	// IsCopy is set unless the saved state goes on only here. Pages that are marked MADV_WIPEONFORK are then wiped.
 	IsCopy bool
@@ -90,7 +90,7 @@ type Machine interface {
 	Snapshot(ctx context.Context, options SaveOptions) (Snapshot, error)
 	// Continue lets the programs of a restored or stopped machine run. Repeating it does no harm.
 	Continue(ctx context.Context) error
-	// Resize changes all but MaxProcesses. It returns a fault.Conflict error, and changes nothing, if the guest does not fit.
+	// Resize changes all but MaxProcesses. It returns a errdefs.Conflict error, and changes nothing, if the guest does not fit.
 	Resize(ctx context.Context, from, to Resources) error
 	// Mount leaves the guest with just some volumes. socket is what Volumes.Connect has returned, and is only borrowed.
 	// A restored machine has none unless this comes before Continue.
@@ -111,7 +111,7 @@ type Machine interface {
 	Destroy() (Death, error)
 }
 
-// Gateway is the sandboxes' way out. A machine that is not plugged in reaches nothing.
+// Gateway is the sandboxes' way out. A machine that is not attached reaches nothing.
 type Gateway interface {
 	// Check refuses settings that a project cannot have.
 	Check(ctx context.Context, project string, old, wanted Network) error
@@ -145,6 +145,19 @@ type Meter interface {
 	Read(reading Reading)
 }
 
+// Reading is what a machine has used so far. The other fields hold from now until its next reading.
+type Reading struct {
+	MachineID string
+	At        time.Time
+	CPUTime   time.Duration
+	// Last is set if the machine is no longer the sandbox's.
+	Last bool
+
+	SandboxID, Project string
+	Resources
+	DiskBytes int64
+}
+
 // Contents are what a guest holds, as it sees that itself.
 type Contents struct {
 	MemoryBytes, DiskBytes, Files int64
@@ -158,6 +171,14 @@ type Contents struct {
 // Usage are bytes, by what holds them. Machines that share a layer have the same key for it.
 type Usage map[string]int64
 
+// Total adds up the bytes.
+func (u Usage) Total() (total int64) {
+	for _, bytes := range u {
+		total += bytes
+	}
+	return total
+}
+
 // SaveOptions says how to save a machine.
 type SaveOptions struct {
 	Resources Resources
@@ -165,7 +186,7 @@ type SaveOptions struct {
 	Stay bool
 }
 
-// Death is what a destroyed machine's remains say.
+// Death is what is known of how a destroyed machine ended.
 type Death struct {
 	OutOfMemory bool
 	// Cause is a few words, if it knows why it has ended.
@@ -188,74 +209,6 @@ type Snapshot interface {
 	Close() error
 }
 
-// Store keeps records. A write that has returned survives the server's death.
-type Store interface {
-	// InsertSandboxes writes all or none.
-	InsertSandboxes(ctx context.Context, records ...Record) error
-	UpdateSandbox(ctx context.Context, record *Record) error
-	// CommitSandboxes updates all or none, and also survives a power cut.
-	CommitSandboxes(ctx context.Context, records ...*Record) error
-	// Sandbox also takes the name of one that has not ended. It and SandboxByKey return a fault.NotFound error if there is none.
-	Sandbox(ctx context.Context, project, id string) (Record, error)
-	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
-	// EndAttempt reports whether a record still had that. To withdraw it also frees its idempotency key.
-	EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error)
-	SandboxOfAnyProject(ctx context.Context, id string) (Record, error)
-	Sandboxes(ctx context.Context, query Query) ([]Record, error)
-	// SandboxesToPurge returns some of those whose PurgeAt has come.
-	SandboxesToPurge(ctx context.Context, now time.Time) ([]Record, error)
-
-	// These two survive a power cut.
-	InsertSnapshot(ctx context.Context, record SnapshotRecord) error
-	DeleteSnapshot(ctx context.Context, id string) error
-	// Snapshot takes an id or a name.
-	Snapshot(ctx context.Context, project, id string) (SnapshotRecord, error)
-	Snapshots(ctx context.Context, query Query) ([]SnapshotRecord, error)
-	// SnapshotsInUse returns the named snapshots, pauses, steps and fork points of a project.
-	// With none, it returns all that this host may have to keep.
-	SnapshotsInUse(ctx context.Context, project string) ([]string, error)
-
-	// AppendStep numbers a step, and drops all but the most recent. A sandbox's steps end with it.
-	// It returns a fault.Conflict error if the step's process has left one already.
-	AppendStep(ctx context.Context, step *Step, most int) error
-	// SettleStep says how storing its snapshot has ended.
-	SettleStep(ctx context.Context, step Step) error
-	AbandonUnsettledSteps(ctx context.Context) error
-	// DropSteps also records when that was, and by which limit.
-	DropSteps(ctx context.Context, sandboxID string, upTo int, by HistoryLimit) error
-	// Drops returns the most recent runs of dropped steps, oldest first.
-	Drops(ctx context.Context, sandboxID string) ([]Drop, error)
-	Steps(ctx context.Context, sandboxID string, from, limit int) ([]Step, error)
-	// LastStep returns the zero step if there is none.
-	LastStep(ctx context.Context, sandboxID string) (Step, error)
-
-	// These two survive a power cut.
-	PutGroup(ctx context.Context, group Group) error
-	DeleteGroup(ctx context.Context, id string) error
-	// Groups returns the one with an id, or with none all.
-	Groups(ctx context.Context, id string) ([]Group, error)
-}
-
-// Query selects records, newest first. A zero field selects all.
-type Query struct {
-	Project  string
-	State    State
-	Group    string
-	Node     string
-	Template string
-	// Labels must all match.
-	Labels map[string]string
-	// Live leaves out those that have ended, and Since those that were made before it.
-	Live  bool
-	Since time.Time
-	// Source is the sandbox that snapshots were taken of.
-	Source      string
-	OldestFirst bool
-	// After is the id of the last record of the page before, or a snapshot's Cursor.
-	After string
-	Limit int
-}
-
 // Host measures the machine that the sandboxes share.
 type Host interface {
 	// MemoryLeft is how much more the sandboxes may take. Below zero, some must go.
@@ -264,4 +217,32 @@ type Host interface {
 	DiskLeft() int64
 	// CPUTime is what all the sandboxes have used.
 	CPUTime() time.Duration
+}
+
+// Catalog has the projects' own images and templates.
+type Catalog interface {
+	// Find pulls an image if need be. The image stays on the disk until release is called.
+	Find(ctx context.Context, project string, source Source) (_ TemplateSpec, release func(), err error)
+	// Peek returns what is known without fetching anything, which may be nothing.
+	Peek(ctx context.Context, project string, source Source) TemplateSpec
+}
+
+// Ownership says which node may change a sandbox. It is the part of engine.Cluster that most packages need.
+//
+// Each record names that one node. The node gives the sandbox up only while it is paused and all its snapshots
+// are shared, and otherwise loses it only with its lease. On a single machine the node's name is empty.
+type Ownership interface {
+	// Node is this node's name.
+	Node() string
+	// LeaseInDoubt reports whether the node has lately failed to renew its lease. No caller can then
+	// extend a time, and the sandboxes may be frozen, so their clocks do not count.
+	LeaseInDoubt() bool
+	// Draining reports whether the node takes no more sandboxes.
+	Draining() bool
+	// Claim makes this node the owner of a sandbox that is paused and has none. It returns the record, whoever owns it.
+	Claim(ctx context.Context, record Record) (Record, error)
+	// Share returns once any node can load a stored snapshot, and the fork points of the sandbox that it is of.
+	Share(of Record, snapshot string) error
+	// ShareWithSteps is Share, and also takes the sandbox's steps.
+	ShareWithSteps(of Record, snapshot string) error
 }

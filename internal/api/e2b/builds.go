@@ -79,12 +79,12 @@ func (h buildRoutes) requestOf(c *api.Call, asked newBuild) (template.Request, e
 	if asked.TeamID != "" && asked.TeamID != c.Project {
 		return template.Request{}, errdefs.Field("teamID", "is not the key's project, %s", c.Project)
 	}
-	resources, err := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: asked.resources()})
+	resources, err := h.Specs.ResourcesOf("", sandbox.TemplateSpec{Resources: asked.resources()})
 	if err != nil {
 		return template.Request{}, err
 	}
 	largest := sandbox.Resources{CPUs: asked.MaxCPUCount, MemoryMiB: asked.MaxMemoryMB}
-	if _, err := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: largest}); err != nil {
+	if _, err := h.Specs.ResourcesOf("", sandbox.TemplateSpec{Resources: largest}); err != nil {
 		return template.Request{}, err
 	}
 	name, tag := splitName(c, cmp.Or(asked.Name, asked.Alias))
@@ -95,7 +95,7 @@ func (h buildRoutes) requestOf(c *api.Call, asked newBuild) (template.Request, e
 	if err := h.checkTags(name, tags); err != nil {
 		return template.Request{}, err
 	}
-	if _, err := h.Sandboxes.Snapshot(c.Context(), c.Project, name); err == nil {
+	if _, err := h.Snapshots.Get(c.Context(), c.Project, name); err == nil {
 		return template.Request{}, errdefs.Field("name", "%s is a snapshot's", name)
 	}
 	id := uuid.NewString()

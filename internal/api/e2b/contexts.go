@@ -15,6 +15,7 @@ import (
 	"ramet/internal/guest"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -44,7 +45,7 @@ func plainID(id string) string {
 // contextCall is a request on one of those routes.
 type contextCall struct {
 	*api.Call
-	guest *sandbox.Guest
+	guest *session.Session
 	grant access.Grant
 	// mayBeVisitor says that its token is one that visitors have too.
 	mayBeVisitor bool
@@ -64,7 +65,7 @@ func contextTokenOf(r *http.Request) string {
 }
 
 func (h interpreterRoutes) contextRoute(pattern, operation string, handle func(contextCall) error) {
-	route := h.insideRoute(pattern, operation, func(c *api.Call, g *sandbox.Guest) error {
+	route := h.insideRoute(pattern, operation, func(c *api.Call, g *session.Session) error {
 		_, notOwner := h.Access.Verify(*c.Sandbox, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
 		return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Sandbox, c.Holder()), mayBeVisitor: notOwner != nil})
 	})

@@ -15,7 +15,7 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/guest"
 	"ramet/internal/guest/client"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -49,7 +49,7 @@ func isPassiveMedia(mediaType string) bool {
 	return (kind == "image" || kind == "audio" || kind == "video") && !strings.Contains(mediaType, "xml")
 }
 
-func readFile(c *api.Call, g *sandbox.Guest) error {
+func readFile(c *api.Call, g *session.Session) error {
 	file := &remoteFile{ctx: c.Context(), guest: g, request: fileRequest(c.Query("path"), c.Query("username"))}
 	if err := file.open(); err != nil {
 		return err
@@ -77,7 +77,7 @@ func readFile(c *api.Call, g *sandbox.Guest) error {
 // remoteFile is opened again after a seek.
 type remoteFile struct {
 	ctx     context.Context
-	guest   *sandbox.Guest
+	guest   *session.Session
 	request guest.FileRequest
 	size    int64
 	data    io.ReadCloser
@@ -143,7 +143,7 @@ func unreadable(err error) error {
 	return errdefs.New(errdefs.Invalid, "the upload cannot be read: %.200s", err)
 }
 
-func writeFiles(c *api.Call, g *sandbox.Guest) error {
+func writeFiles(c *api.Call, g *session.Session) error {
 	metadata, err := metadataOf(c.Request.Header)
 	if err != nil {
 		return err
@@ -178,7 +178,7 @@ func decompressed(r *http.Request) (io.Reader, error) {
 // upload is a request that writes one file, or a form of files.
 type upload struct {
 	call     *api.Call
-	guest    *sandbox.Guest
+	guest    *session.Session
 	metadata map[string]string
 	// allowance bounds the memory that written takes.
 	allowance *client.Allowance

@@ -11,6 +11,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -101,10 +102,10 @@ func (h *Handler) identifyToken(r *http.Request) (api.Caller, error) {
 }
 
 // enter opens the caller's sandbox. It resumes a paused sandbox only if that was created with autoResume.
-func (h *Handler) enter(c *api.Call) (*sandbox.Guest, error) {
-	open := h.Sandboxes.RunningGuest
+func (h *Handler) enter(c *api.Call) (*session.Session, error) {
+	open := h.Sessions.OpenRunning
 	if c.Sandbox.Network.Wake {
-		open = h.Sandboxes.Guest
+		open = h.Sessions.Open
 	}
 	g, err := open(c.Context(), c.Project, c.Sandbox.ID)
 	if errdefs.Is(err, errdefs.NotFound) {
@@ -118,12 +119,12 @@ func (h *Handler) reportLoss(c *api.Call, id string, err error) error {
 	if !errdefs.Is(err, errdefs.StateLost) {
 		return err
 	}
-	_ = h.Sandboxes.MarkLossReported(c.Context(), c.Project, id) // Otherwise it is reported once more.
+	_ = h.Lifecycle.MarkLossReported(c.Context(), c.Project, id) // Otherwise it is reported once more.
 	return errdefs.New(errdefs.StateLost, "%v: connect to it again", err)
 }
 
 // insideRoute declares a route of one of the two servers, which takes the sandbox's token.
-func (h *Handler) insideRoute(pattern, operation string, handle func(*api.Call, *sandbox.Guest) error) api.Route {
+func (h *Handler) insideRoute(pattern, operation string, handle func(*api.Call, *session.Session) error) api.Route {
 	return api.Route{
 		Operation: "e2b." + operation, Pattern: pattern,
 		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: h.insideRule(),

@@ -12,6 +12,7 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -51,7 +52,7 @@ func (e execution) cell(record *sandbox.Record) guest.Cell {
 	return cell
 }
 
-func (h interpreterRoutes) execute(c *api.Call, g *sandbox.Guest) error {
+func (h interpreterRoutes) execute(c *api.Call, g *session.Session) error {
 	var asked execution
 	if err := c.DecodeUpTo(guest.MaxCodeBytes, &asked); err != nil {
 		return err
@@ -113,19 +114,19 @@ var resultFields = map[string]string{
 	"e2b/chart":              "chart",
 }
 
-func describeCellEvent(event sandbox.CellEvent) object {
+func describeCellEvent(event session.CellEvent) object {
 	switch event.Type {
 	case "result":
 		return describeResult(event.Result)
 	case "error":
 		return object{"type": "error", "name": event.Error.Name, "value": event.Error.Value, "traceback": event.Error.Traceback}
 	case "truncated":
-		event = sandbox.CellEvent{Type: "stderr", Text: "[some output is left out, since it is too large]\n"}
+		event = session.CellEvent{Type: "stderr", Text: "[some output is left out, since it is too large]\n"}
 	}
 	return object{"type": event.Type, "text": event.Text, "timestamp": time.Now().UTC()}
 }
 
-func describeResult(result *sandbox.CellResult) object {
+func describeResult(result *session.CellResult) object {
 	extra := object{}
 	described := object{"type": "result", "is_main_result": result.Main, "extra": extra}
 	for mediaType, value := range result.Data {

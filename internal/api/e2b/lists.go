@@ -141,7 +141,7 @@ func (h listRoutes) metrics(c *api.Call) error {
 	if record.State != sandbox.Running || now+slackSeconds < start || now-slackSeconds > end {
 		return c.Reply(http.StatusOK, []object{})
 	}
-	m, err := h.Sandboxes.Measure(c.Context(), c.Project, record.ID)
+	m, err := h.Monitor.Measure(c.Context(), c.Project, record.ID)
 	if err != nil {
 		return err
 	}

@@ -86,12 +86,12 @@ func (h *Handler) snapshotNamed(c *api.Call, text string) (sandbox.SnapshotRecor
 	if name, tag := splitName(c, text); tag == defaultTag {
 		text = name
 	}
-	return h.Sandboxes.Snapshot(c.Context(), c.Project, text)
+	return h.Snapshots.Get(c.Context(), c.Project, text)
 }
 
 // origin returns the template or the snapshot that a templateID stands for.
 func (h *Handler) origin(c *api.Call, text string) (templateName, snapshotID string, err error) {
-	if name, tag := splitName(c, text); tag == defaultTag && h.Sandboxes.IsBuiltIn(name) {
+	if name, tag := splitName(c, text); tag == defaultTag && h.Specs.IsBuiltIn(name) {
 		return name, "", nil
 	}
 	if record, err := h.templateNamed(c, text); err == nil {

@@ -183,7 +183,7 @@ func (h sandboxRoutes) setNetwork(c *api.Call) error {
 	if err := h.prepareHeaders(c, wanted.Headers, record.Network.Headers); err != nil {
 		return err
 	}
-	_, err = h.Sandboxes.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) (err error) {
+	_, err = h.Settings.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) (err error) {
 		*n, err = asked.applyTo(*n, asked.AllowInternetAccess)
 		n.Headers = wanted.Headers
 		return err

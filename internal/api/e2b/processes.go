@@ -16,7 +16,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/guest"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -102,7 +102,7 @@ func startProcess(ctx context.Context, r rpc, in *startRequest, send func(object
 		command.Argv = append([]string{p.Cmd}, p.Args...)
 	}
 	if deadline, has := ctx.Deadline(); has {
-		command.TimeoutMS = min(max(time.Until(deadline), time.Millisecond), sandbox.MaxTimeout).Milliseconds()
+		command.TimeoutMS = min(max(time.Until(deadline), time.Millisecond), session.MaxTimeout).Milliseconds()
 	}
 	if err := r.guest.Prepare(&command, "", nil); err != nil {
 		return err
@@ -134,7 +134,7 @@ func connectToProcess(ctx context.Context, r rpc, in *selected, send func(object
 func processEvent(kind string, content object) object { return object{"event": object{kind: content}} }
 
 // sendOutput streams a process's output until the process ends, and closes the output.
-func sendOutput(output *sandbox.Output, send func(object) error) error {
+func sendOutput(output *session.Output, send func(object) error) error {
 	defer output.Close()
 	names := [2]string{guest.Stdout: "stdout", guest.Stderr: "stderr"}
 	if output.Process.Terminal {

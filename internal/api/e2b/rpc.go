@@ -14,14 +14,14 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/guest/client"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
 // rpc is one call of the Connect protocol.
 type rpc struct {
 	*api.Call
-	guest *sandbox.Guest
+	guest *session.Session
 	user  string
 	// allowance is held until the answer has been sent.
 	allowance *client.Allowance
@@ -96,7 +96,7 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 
 // rpcRoute declares the route of a procedure, whose handler is the library's.
 func (h *Handler) rpcRoute(procedure string, handler http.Handler) api.Route {
-	route := h.insideRoute("POST "+procedure, path.Base(procedure), func(c *api.Call, g *sandbox.Guest) error {
+	route := h.insideRoute("POST "+procedure, path.Base(procedure), func(c *api.Call, g *session.Session) error {
 		if err := c.HoldBody(maxMessageBytes); err != nil {
 			return err
 		}

@@ -12,6 +12,8 @@ import (
 	"ramet/internal/network/controller"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/lifecycle"
+	"ramet/internal/sandbox/settings"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -110,7 +112,8 @@ func (h sandboxRoutes) create(c *api.Call) error {
 	if err := h.prepareHeaders(c, request.Network.Headers, nil); err != nil {
 		return err
 	}
-	record, err := h.Sandboxes.Create(c.Context(), c.Project, request)
+	request.Attempt = api.AttemptOf(c.Context())
+	record, err := h.Lifecycle.Create(c.Context(), c.Project, request)
 	if errdefs.Is(err, errdefs.LimitReached) {
 		return fmt.Errorf("the maximum number of concurrent sandboxes is reached: %w", err) // Harbor waits for room on these words.
 	}
@@ -154,7 +157,7 @@ func (h sandboxRoutes) kill(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.ReplyNoContent(h.Sandboxes.Delete(c.Context(), c.Project, record.ID))
+	return c.ReplyNoContent(h.Lifecycle.Delete(c.Context(), c.Project, record.ID))
 }
 
 func (h sandboxRoutes) connect(c *api.Call) error {
@@ -171,10 +174,13 @@ func (h sandboxRoutes) connect(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	connected, resumed, err := h.Sandboxes.Connect(c.Context(), c.Project, record.ID, sandbox.ConnectRequest{
-		ResumeRequest: sandbox.ResumeRequest{TTL: ttl, FilesOnly: isFalse(asked.Memory), AfterReport: true},
-		CPUs:          asked.CPUCount,
-		MemoryMiB:     asked.MemoryMB,
+	connected, resumed, err := h.Settings.Connect(c.Context(), c.Project, record.ID, settings.ConnectRequest{
+		ResumeRequest: lifecycle.ResumeRequest{
+			TTL:         ttl,
+			FilesOnly:   isFalse(asked.Memory),
+			AfterReport: true,
+			Resize:      sandbox.Resources{CPUs: asked.CPUCount, MemoryMiB: asked.MemoryMB},
+		},
 	})
 	if err != nil {
 		return h.reportLoss(c, record.ID, err)
@@ -199,7 +205,7 @@ func (h sandboxRoutes) pause(c *api.Call) error {
 	// The call is made for a paused sandbox too. One that Ramet has paused for a reason of its own must now stay so.
 	wasPaused := record.State == sandbox.Paused
 	filesOnly := isFalse(asked.Memory) && !wasPaused
-	if _, err := h.Sandboxes.Pause(c.Context(), c.Project, record.ID, filesOnly); err != nil {
+	if _, err := h.Lifecycle.Pause(c.Context(), c.Project, record.ID, sandbox.Content(filesOnly)); err != nil {
 		return h.reportLoss(c, record.ID, err)
 	}
 	if wasPaused {
@@ -220,7 +226,7 @@ func (h sandboxRoutes) setTimeout(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{TTL: ttl})
+	_, err = h.Settings.Update(c.Context(), c.Project, record.ID, settings.Update{TTL: ttl})
 	return c.ReplyNoContent(err)
 }
 
@@ -234,7 +240,7 @@ func (h sandboxRoutes) setRetention(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	_, err = h.Sandboxes.Update(c.Context(), c.Project, record.ID, sandbox.Update{DeletePausedAfter: &retention})
+	_, err = h.Settings.Update(c.Context(), c.Project, record.ID, settings.Update{DeletePausedAfter: &retention})
 	return c.ReplyNoContent(err)
 }
 
@@ -251,7 +257,7 @@ func (h sandboxRoutes) fork(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	children, err := h.Sandboxes.Fork(c.Context(), c.Project, sandbox.ForkRequest{
+	children, err := h.Branches.Fork(c.Context(), c.Project, sandbox.ForkRequest{
 		ParentID:       parent.ID,
 		Count:          asked.Count,
 		TTL:            ttl,

@@ -54,7 +54,7 @@ func (h *Handler) findSigner(r *http.Request) (access.Match, error) {
 	if here.Record != nil {
 		return here, nil
 	}
-	others, err := h.Sandboxes.RunningElsewhere(r.Context())
+	others, err := h.Cluster.RunningElsewhere(r.Context())
 	found := h.Access.Search(others, guessesPerSecond, signedBy(r))
 	found.Tried += here.Tried
 	return found, err

@@ -7,6 +7,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/snapshots"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -41,11 +42,11 @@ func (h snapshotRoutes) takeSnapshot(c *api.Call) error {
 	if tag != defaultTag {
 		return api.Unsupported("name", "a snapshot's has no tag")
 	}
-	if h.Sandboxes.IsBuiltIn(name) || h.Templates.Tags(c.Project, name) != nil {
+	if h.Specs.IsBuiltIn(name) || h.Templates.Tags(c.Project, name) != nil {
 		return errdefs.New(errdefs.Conflict, "name: %.100q is a template's", asked.Name)
 	}
 	filesOnly := isFalse(asked.Memory)
-	record, err := h.Sandboxes.ReplaceSnapshot(c.Context(), c.Project, source.ID, name, filesOnly)
+	record, err := h.Snapshots.Take(c.Context(), c.Project, snapshots.Request{SandboxID: source.ID, Name: name, Content: sandbox.Content(filesOnly), Replace: true})
 	if err != nil {
 		return err
 	}
@@ -68,7 +69,7 @@ func (h snapshotRoutes) listSnapshots(c *api.Call) error {
 func (h snapshotRoutes) findSnapshots(c *api.Call, limit int) ([]sandbox.SnapshotRecord, error) {
 	source, name := c.Query("sandboxID"), c.Query("name")
 	if name == "" {
-		return h.Sandboxes.Snapshots(c.Context(), sandbox.Query{Project: c.Project, Source: source, After: c.Query("nextToken"), Limit: limit})
+		return h.Snapshots.List(c.Context(), sandbox.Query{Project: c.Project, Source: source, After: c.Query("nextToken"), Limit: limit})
 	}
 	named, err := h.snapshotNamed(c, name)
 	if errdefs.Is(err, errdefs.NotFound) {

@@ -59,7 +59,7 @@ func (h templateRoutes) getAlias(c *api.Call, alias string) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusOK, object{"templateID": outerName(name), "public": h.Sandboxes.IsBuiltIn(name)})
+	return c.Reply(http.StatusOK, object{"templateID": outerName(name), "public": h.Specs.IsBuiltIn(name)})
 }
 
 func (h templateRoutes) listTags(c *api.Call) error {
@@ -101,7 +101,7 @@ func (h templateRoutes) describe(project string, tags []template.Record) object 
 	}
 	name := withoutTag(last.Name)
 	asked := sandbox.Resources{CPUs: last.CPUs, MemoryMiB: last.MemoryMiB, DiskMiB: last.DiskMiB}
-	resources, _ := h.Sandboxes.Complete(sandbox.TemplateSpec{Resources: asked}) // A template that no longer fits is listed too.
+	resources, _ := h.Specs.ResourcesOf("", sandbox.TemplateSpec{Resources: asked}) // A template that no longer fits is listed too.
 	return object{
 		"templateID":    name,
 		"buildID":       buildOf(last),
@@ -131,7 +131,7 @@ func (h templateRoutes) delete(c *api.Call) error {
 	case snapshotErr == nil && templateErr == nil:
 		return errdefs.New(errdefs.Conflict, "both a template and a snapshot have that name; the snapshot's id is %s", snapshot.ID)
 	case snapshotErr == nil:
-		return c.ReplyNoContent(h.Sandboxes.DeleteSnapshot(c.Context(), c.Project, snapshot.ID))
+		return c.ReplyNoContent(h.Snapshots.Delete(c.Context(), c.Project, snapshot.ID))
 	case templateErr != nil:
 		return templateErr
 	case strings.Contains(id, ":"):

@@ -15,17 +15,18 @@ import (
 	"ramet/internal/project/quota"
 	"ramet/internal/project/usage"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/monitor"
 	"ramet/internal/storage/archive"
 )
 
 // Sources are asked at each scrape.
 type Sources struct {
-	Store     *database.SandboxStore
-	Sandboxes *sandbox.Manager
-	Quotas    *quota.Ledger
-	Usage     *usage.Meter
-	Events    *events.Service
-	Archive   archive.Mover
+	Store   *database.SandboxStore
+	Monitor *monitor.Monitor
+	Quotas  *quota.Ledger
+	Usage   *usage.Meter
+	Events  *events.Service
+	Archive archive.Mover
 }
 
 // Metrics counts requests, and serves all series. No series is for one sandbox, since those come and go too fast.
@@ -86,14 +87,14 @@ func (s scrape) fail(err error) {
 }
 
 func (s Sources) collectCapacity(out scrape) {
-	host := s.Sandboxes.Status()
+	host := s.Monitor.Status()
 	out.gauge("queued_creates", "Creates that wait for room.", float64(host.Queued), nil)
 	out.gauge("pool_memory_bytes", "Memory of the sandboxes that are kept ready.", float64(host.PooledBytes), nil)
 	out.gauge("memory_left_bytes", "Memory that the sandboxes may still take.", float64(host.MemoryLeft), nil)
 	out.gauge("buffers_left_bytes", "The server's memory that requests and unread answers may still take.", float64(host.BuffersLeft), nil)
 	out.gauge("disk_left_bytes", "Disk that may still be taken.", float64(host.DiskLeft), nil)
 
-	capacity := s.Sandboxes.Capacity()
+	capacity := s.Monitor.Capacity()
 	waiting := capacity.Unplaced
 	out.gauge("unplaced_sandboxes", "In a fleet, sandboxes that this node's callers wait for, since no node has room.", float64(waiting.Sandboxes), nil)
 	out.gauge("unplaced_cpus", "Their CPUs.", float64(waiting.CPUs), nil)

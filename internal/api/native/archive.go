@@ -6,6 +6,7 @@ import (
 
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
+	"ramet/internal/sandbox"
 )
 
 // Archive describes where unused snapshots go.
@@ -45,7 +46,7 @@ func (s archiveRoutes) archiveSandbox(ctx context.Context, in *InSandbox) (*body
 	if err := s.Archive.Check(); err != nil {
 		return nil, err
 	}
-	paused, err := s.Sandboxes.Pause(ctx, projectOf(ctx), in.ID, false)
+	paused, err := s.Lifecycle.Pause(ctx, projectOf(ctx), in.ID, sandbox.WithMemory)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +58,7 @@ func (s archiveRoutes) archiveSandbox(ctx context.Context, in *InSandbox) (*body
 }
 
 func (s archiveRoutes) archiveSnapshot(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-	record, err := s.Sandboxes.Snapshot(ctx, projectOf(ctx), in.ID)
+	record, err := s.Snapshots.Get(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}

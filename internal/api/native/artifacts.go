@@ -117,7 +117,7 @@ func (s artifactRoutes) saveArtifact(ctx context.Context, in *saveArtifactInput)
 	if err != nil {
 		return nil, err
 	}
-	g, err := s.Sandboxes.Guest(ctx, source.Project, source.ID)
+	g, err := s.Sessions.Open(ctx, source.Project, source.ID)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"ramet/internal/guest/client"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 )
 
 // Cell is code to run in an interpreter that keeps its state.
@@ -157,7 +158,7 @@ func (s codeRoutes) register() {
 	})
 }
 
-func (s codeRoutes) runCodeStream(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
+func (s codeRoutes) runCodeStream(ctx context.Context, g *session.Session, in *RunCell) (*huma.StreamResponse, error) {
 	run, err := in.run(ctx, g)
 	if err != nil {
 		return nil, err
@@ -178,7 +179,7 @@ func (s codeRoutes) runCodeStream(ctx context.Context, g *sandbox.Guest, in *Run
 }
 
 // lastCellEvent takes the error that has ended a cell's events.
-func (s codeRoutes) lastCellEvent(ctx context.Context, run *sandbox.CellRun, err error) CellEvent {
+func (s codeRoutes) lastCellEvent(ctx context.Context, run *session.CellRun, err error) CellEvent {
 	if !errors.Is(err, io.EOF) {
 		return CellEvent{Type: "failure", Failure: s.publicError(ctx, err)}
 	}
@@ -194,11 +195,11 @@ type cancelInput struct {
 	Body Cancel
 }
 
-func cancel(ctx context.Context, g *sandbox.Guest, in *cancelInput) (*empty, error) {
+func cancel(ctx context.Context, g *session.Session, in *cancelInput) (*empty, error) {
 	return nil, g.Cancel(ctx, in.Body.IdempotencyKey)
 }
 
-func listContexts(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ContextList], error) {
+func listContexts(ctx context.Context, g *session.Session, _ *InSandbox) (*body[ContextList], error) {
 	found, err := g.Contexts(ctx, guest.ContextRequest{Op: guest.ListContexts}, "")
 	return reply(ContextList{Contexts: api.Map(found, describeContext)}), err
 }
@@ -209,7 +210,7 @@ type createContextInput struct {
 	Body *CreateContext
 }
 
-func createContext(ctx context.Context, g *sandbox.Guest, in *createContextInput) (*body[Context], error) {
+func createContext(ctx context.Context, g *session.Session, in *createContextInput) (*body[Context], error) {
 	options := orZero(in.Body)
 	wanted := guest.Context{Language: options.Language, Dir: options.Cwd, User: options.User}
 	return replyContext(g.Contexts(ctx, guest.ContextRequest{Op: guest.CreateContext, Context: wanted}, in.IdempotencyKey))
@@ -219,15 +220,15 @@ func (in *InContext) request(op guest.ContextOp) guest.ContextRequest {
 	return guest.ContextRequest{Op: op, Context: guest.Context{ID: in.Context}}
 }
 
-func restartContext(ctx context.Context, g *sandbox.Guest, in *InContext) (*body[Context], error) {
+func restartContext(ctx context.Context, g *session.Session, in *InContext) (*body[Context], error) {
 	return replyContext(g.Contexts(ctx, in.request(guest.RestartContext), ""))
 }
 
-func interruptContext(ctx context.Context, g *sandbox.Guest, in *InContext) (*body[Context], error) {
+func interruptContext(ctx context.Context, g *session.Session, in *InContext) (*body[Context], error) {
 	return replyContext(g.Contexts(ctx, in.request(guest.InterruptContext), ""))
 }
 
-func deleteContext(ctx context.Context, g *sandbox.Guest, in *InContext) (*empty, error) {
+func deleteContext(ctx context.Context, g *session.Session, in *InContext) (*empty, error) {
 	_, err := g.Contexts(ctx, in.request(guest.DeleteContext), "")
 	return nil, err
 }
@@ -243,12 +244,12 @@ func describeContext(c guest.Context) Context {
 	return Context{ID: c.ID, Language: c.Language, State: c.State}
 }
 
-func (in *RunCell) run(ctx context.Context, g *sandbox.Guest) (*sandbox.CellRun, error) {
+func (in *RunCell) run(ctx context.Context, g *session.Session) (*session.CellRun, error) {
 	cell := guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS, Resume: in.Resume}
 	return g.RunCode(ctx, cell, in.IdempotencyKey)
 }
 
-func describeEvent(event sandbox.CellEvent) CellEvent {
+func describeEvent(event session.CellEvent) CellEvent {
 	described := CellEvent{Type: event.Type, Position: event.Position, Text: event.Text, Error: (*CellError)(event.Error)}
 	if result := event.Result; result != nil {
 		described.Result = &CellResult{Main: result.Main, Truncated: result.Truncated, Data: make(map[string]any)}
@@ -259,7 +260,7 @@ func describeEvent(event sandbox.CellEvent) CellEvent {
 	return described
 }
 
-func endOf(run *sandbox.CellRun) (*CellEnd, error) {
+func endOf(run *session.CellRun) (*CellEnd, error) {
 	p := run.Process()
 	if p.Exit == nil {
 		return nil, errNoOutcome
@@ -267,7 +268,7 @@ func endOf(run *sandbox.CellRun) (*CellEnd, error) {
 	return &CellEnd{Outcome: sandbox.CellOutcome(p.Exit), Detail: p.Exit.Detail, Context: p.Command, DurationMS: describeProcess(p).Exit.DurationMS}, nil
 }
 
-func runCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamResponse, error) {
+func runCode(ctx context.Context, g *session.Session, in *RunCell) (*huma.StreamResponse, error) {
 	run, err := in.run(ctx, g)
 	if err != nil {
 		return nil, err
@@ -295,9 +296,9 @@ func runCode(ctx context.Context, g *sandbox.Guest, in *RunCell) (*huma.StreamRe
 }
 
 // gatherExecution leaves the two outputs in printed.
-func gatherExecution(run *sandbox.CellRun, allowance *client.Allowance, printed outputs) (*Execution, error) {
+func gatherExecution(run *session.CellRun, allowance *client.Allowance, printed outputs) (*Execution, error) {
 	var execution Execution
-	text := map[string]*sandbox.Gathered{"stdout": printed[guest.Stdout], "stderr": printed[guest.Stderr]}
+	text := map[string]*session.Gathered{"stdout": printed[guest.Stdout], "stderr": printed[guest.Stderr]}
 	full := make(map[string]bool)
 	event, err := run.Next()
 	for ; err == nil; event, err = run.Next() {

@@ -14,7 +14,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/guest"
 	"ramet/internal/project/apikey"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -178,7 +178,7 @@ func (s commandRoutes) register() {
 	})
 }
 
-func exec(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*huma.StreamResponse, error) {
+func exec(ctx context.Context, g *session.Session, in *StartCommand) (*huma.StreamResponse, error) {
 	result, err := gatherResult(ctx, g, in)
 	if err != nil {
 		return nil, err
@@ -199,7 +199,7 @@ type execStreamInput struct {
 	Body Command
 }
 
-func (s commandRoutes) execStream(ctx context.Context, g *sandbox.Guest, in *execStreamInput) (*huma.StreamResponse, error) {
+func (s commandRoutes) execStream(ctx context.Context, g *session.Session, in *execStreamInput) (*huma.StreamResponse, error) {
 	start := StartCommand{Repeatable: in.Repeatable, Body: in.Body}
 	output, err := start.run(ctx, g)
 	if err != nil {
@@ -208,7 +208,7 @@ func (s commandRoutes) execStream(ctx context.Context, g *sandbox.Guest, in *exe
 	return s.streamOutput(ctx, output, in.Chunking), nil
 }
 
-func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*body[*Process], error) {
+func startProcess(ctx context.Context, g *session.Session, in *StartCommand) (*body[*Process], error) {
 	if in.Body.Stdin != nil {
 		return nil, errdefs.Field("stdin", "a background command takes its input through its stdin route; set stdin_open")
 	}
@@ -220,7 +220,7 @@ func startProcess(ctx context.Context, g *sandbox.Guest, in *StartCommand) (*bod
 	return reply(describeProcess(process)), err
 }
 
-func listProcesses(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[ProcessList], error) {
+func listProcesses(ctx context.Context, g *session.Session, _ *InSandbox) (*body[ProcessList], error) {
 	processes, err := g.Processes(ctx, "")
 	if err != nil {
 		return nil, err
@@ -229,7 +229,7 @@ func listProcesses(ctx context.Context, g *sandbox.Guest, _ *InSandbox) (*body[P
 	return reply(ProcessList{Processes: described}), nil
 }
 
-func getProcess(ctx context.Context, g *sandbox.Guest, in *InProcess) (*body[*Process], error) {
+func getProcess(ctx context.Context, g *session.Session, in *InProcess) (*body[*Process], error) {
 	found, err := g.Processes(ctx, in.Process)
 	if err != nil {
 		return nil, err
@@ -245,7 +245,7 @@ type readOutputInput struct {
 	StderrOffset int64 `query:"stderr_offset" minimum:"-1" default:"-1"`
 }
 
-func (s commandRoutes) readOutput(ctx context.Context, g *sandbox.Guest, in *readOutputInput) (*huma.StreamResponse, error) {
+func (s commandRoutes) readOutput(ctx context.Context, g *session.Session, in *readOutputInput) (*huma.StreamResponse, error) {
 	output, err := g.Follow(ctx, guest.Attach{ID: in.Process, Follow: in.Follow, From: guest.Offsets{in.StdoutOffset, in.StderrOffset}})
 	if err != nil {
 		return nil, err
@@ -261,7 +261,7 @@ type stdinInput struct {
 	Feed   bool  `header:"Ramet-Feed" doc:"The offset counts only the bytes that were sent with this header, so that other writes do not disturb it"`
 }
 
-func writeInput(ctx context.Context, g *sandbox.Guest, in *stdinInput) (*empty, error) {
+func writeInput(ctx context.Context, g *session.Session, in *stdinInput) (*empty, error) {
 	request := guest.Input{ID: in.Process, Close: in.Close, Feed: in.Feed}
 	if in.Offset >= 0 {
 		request.Offset = &in.Offset
@@ -278,7 +278,7 @@ type signalProcessInput struct {
 	Body Signal
 }
 
-func signalProcess(ctx context.Context, g *sandbox.Guest, in *signalProcessInput) (*empty, error) {
+func signalProcess(ctx context.Context, g *session.Session, in *signalProcessInput) (*empty, error) {
 	return nil, g.Signal(ctx, guest.Signal{ID: in.Process, Name: in.Body.Signal})
 }
 
@@ -287,11 +287,11 @@ type resizeProcessInput struct {
 	Body TerminalSize
 }
 
-func resizeProcess(ctx context.Context, g *sandbox.Guest, in *resizeProcessInput) (*empty, error) {
+func resizeProcess(ctx context.Context, g *session.Session, in *resizeProcessInput) (*empty, error) {
 	return nil, g.Resize(ctx, guest.Resize{ID: in.Process, Size: guest.TerminalSize(in.Body)})
 }
 
-func (s commandRoutes) streamOutput(ctx context.Context, output *sandbox.Output, chunking Chunking) *huma.StreamResponse {
+func (s commandRoutes) streamOutput(ctx context.Context, output *session.Output, chunking Chunking) *huma.StreamResponse {
 	return eventStream(func(send func(any) error) {
 		defer output.Close()
 		output.WholeCharacters = !chunking.Raw
@@ -348,7 +348,7 @@ func describeProcess(p guest.Process) *Process {
 	return described
 }
 
-func (in *StartCommand) prepare(g *sandbox.Guest) (guest.Command, error) {
+func (in *StartCommand) prepare(g *session.Session) (guest.Command, error) {
 	c := in.Body
 	if c.Stdin != nil && c.StdinOpen {
 		return guest.Command{}, errdefs.Field("stdin", "is the whole input, so it cannot go with stdin_open")
@@ -361,7 +361,7 @@ func (in *StartCommand) prepare(g *sandbox.Guest) (guest.Command, error) {
 	return command, err
 }
 
-func (in *StartCommand) run(ctx context.Context, g *sandbox.Guest) (*sandbox.Output, error) {
+func (in *StartCommand) run(ctx context.Context, g *session.Session) (*session.Output, error) {
 	command, err := in.prepare(g)
 	if err != nil {
 		return nil, err
@@ -369,7 +369,7 @@ func (in *StartCommand) run(ctx context.Context, g *sandbox.Guest) (*sandbox.Out
 	return g.Run(ctx, command, in.Body.Stdin)
 }
 
-func gatherResult(ctx context.Context, g *sandbox.Guest, in *StartCommand) (_ *gatheredResult, err error) {
+func gatherResult(ctx context.Context, g *session.Session, in *StartCommand) (_ *gatheredResult, err error) {
 	output, err := in.run(ctx, g)
 	if err != nil {
 		return nil, err

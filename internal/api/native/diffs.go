@@ -16,6 +16,7 @@ import (
 	"ramet/internal/project/apikey"
 	"ramet/internal/project/fairshare"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/compare"
 	"ramet/internal/storage/fsdiff"
 	"ramet/internal/sys/errdefs"
 )
@@ -141,7 +142,7 @@ func (s diffRoutes) diff(ctx context.Context, in *body[DiffRequest]) (*huma.Stre
 	to := sandbox.Ref(in.Body.To)
 	hold := stateOf(ctx).hold
 	var diff Diff
-	err := s.Sandboxes.Diff(ctx, projectOf(ctx), from, to, in.Body.filter(), func(ctx context.Context, changes []fsdiff.Change) error {
+	err := s.Comparisons.Diff(ctx, projectOf(ctx), from, to, in.Body.filter(), func(ctx context.Context, changes []fsdiff.Change) error {
 		diff = Diff{Changes: describeChanges(changes), Truncated: len(changes) > maxChanges}
 		if !hold.Take(sizeOf(diff.Changes)) {
 			return fairshare.Full(errdefs.RateLimited)
@@ -188,7 +189,7 @@ type mergeInput struct {
 }
 
 func (s diffRoutes) merge(ctx context.Context, in *mergeInput) (*body[Merge], error) {
-	result, err := s.Sandboxes.Merge(ctx, projectOf(ctx), sandbox.MergeRequest{
+	result, err := s.Comparisons.Merge(ctx, projectOf(ctx), compare.MergeRequest{
 		Target: in.ID,
 		Source: sandbox.Ref(in.Body.From),
 		Base:   (*sandbox.Ref)(in.Body.Base),

@@ -15,7 +15,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/guest"
 	"ramet/internal/project/apikey"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -141,7 +141,7 @@ type readFileInput struct {
 	Offset int64 `query:"offset" minimum:"0"`
 }
 
-func readFile(ctx context.Context, g *sandbox.Guest, in *readFileInput) (*huma.StreamResponse, error) {
+func readFile(ctx context.Context, g *session.Session, in *readFileInput) (*huma.StreamResponse, error) {
 	data, err := g.Read(ctx, guest.FileRequest{Path: in.Path, User: in.User, Offset: in.Offset})
 	return download(data, octetStream), err
 }
@@ -152,7 +152,7 @@ type writeFileInput struct {
 	Upload
 }
 
-func writeFile(ctx context.Context, g *sandbox.Guest, in *writeFileInput) (*body[File], error) {
+func writeFile(ctx context.Context, g *session.Session, in *writeFileInput) (*body[File], error) {
 	if strings.HasSuffix(in.Path, "/") {
 		return nil, errEndsWithSlash
 	}
@@ -161,15 +161,15 @@ func writeFile(ctx context.Context, g *sandbox.Guest, in *writeFileInput) (*body
 	return replyFile(g.Write(ctx, request, in.data))
 }
 
-func removeFile(ctx context.Context, g *sandbox.Guest, in *AtTree) (*empty, error) {
+func removeFile(ctx context.Context, g *session.Session, in *AtTree) (*empty, error) {
 	return nil, g.Remove(ctx, in.request())
 }
 
-func statFile(ctx context.Context, g *sandbox.Guest, in *AtPath) (*body[File], error) {
+func statFile(ctx context.Context, g *session.Session, in *AtPath) (*body[File], error) {
 	return replyFile(g.Stat(ctx, in.request()))
 }
 
-func makeDirectory(ctx context.Context, g *sandbox.Guest, in *AtNewPath) (*body[File], error) {
+func makeDirectory(ctx context.Context, g *session.Session, in *AtNewPath) (*body[File], error) {
 	return replyFile(g.MakeDir(ctx, in.request()))
 }
 
@@ -178,11 +178,11 @@ type moveFileInput struct {
 	Destination string `query:"destination" required:"true" maxLength:"4096"`
 }
 
-func moveFile(ctx context.Context, g *sandbox.Guest, in *moveFileInput) (*body[File], error) {
+func moveFile(ctx context.Context, g *session.Session, in *moveFileInput) (*body[File], error) {
 	return replyFile(g.Move(ctx, guest.FileRequest{Path: in.Path, User: in.User, Destination: in.Destination}))
 }
 
-func (s fileRoutes) watchFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {
+func (s fileRoutes) watchFiles(ctx context.Context, g *session.Session, in *AtTree) (*huma.StreamResponse, error) {
 	watcher, err := g.Watch(ctx, in.request())
 	if err != nil {
 		return nil, err
@@ -205,7 +205,7 @@ func (s fileRoutes) watchFiles(ctx context.Context, g *sandbox.Guest, in *AtTree
 	}), nil
 }
 
-func readArchive(ctx context.Context, g *sandbox.Guest, in *AtPath) (*huma.StreamResponse, error) {
+func readArchive(ctx context.Context, g *session.Session, in *AtPath) (*huma.StreamResponse, error) {
 	data, err := g.Pack(ctx, in.request())
 	return download(data, tarArchive), err
 }
@@ -215,7 +215,7 @@ type writeArchiveInput struct {
 	Upload
 }
 
-func writeArchive(ctx context.Context, g *sandbox.Guest, in *writeArchiveInput) (*body[File], error) {
+func writeArchive(ctx context.Context, g *session.Session, in *writeArchiveInput) (*body[File], error) {
 	return replyFile(g.Unpack(ctx, in.request(), in.data))
 }
 
@@ -247,7 +247,7 @@ func describeFile(info guest.FileInfo) File {
 	}
 }
 
-func listFiles(ctx context.Context, g *sandbox.Guest, in *AtTree) (*huma.StreamResponse, error) {
+func listFiles(ctx context.Context, g *session.Session, in *AtTree) (*huma.StreamResponse, error) {
 	allowance := g.NewAllowance()
 	found, err := g.List(ctx, in.request(), allowance)
 	if err != nil {

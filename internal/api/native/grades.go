@@ -11,6 +11,8 @@ import (
 	"ramet/internal/guest"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/compare"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/storage/fsdiff"
 )
 
@@ -69,13 +71,13 @@ func (s gradeRoutes) register() {
 
 func (s gradeRoutes) grade(ctx context.Context, in *body[GradeRequest]) (*huma.StreamResponse, error) {
 	asked := in.Body
-	request := sandbox.GradeRequest{
+	request := compare.GradeRequest{
 		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, Work: sandbox.Ref(asked.From), Permitted: fsdiff.Filter{Paths: asked.Paths, Excluded: asked.Exclude},
 		Command: guest.Command{Line: asked.Command, Env: asked.Env, Dir: asked.Cwd, User: asked.User}, Setup: asked.Setup, Grader: asked.Grader,
-		Timeout: cmp.Or(time.Duration(asked.TimeoutMS)*time.Millisecond, sandbox.DefaultGradeTimeout),
+		Timeout: cmp.Or(time.Duration(asked.TimeoutMS)*time.Millisecond, compare.DefaultGradeTimeout),
 	}
 	for _, file := range asked.Files {
-		hidden := sandbox.HiddenFile{Path: file.Path, Data: file.Data, Mode: 0o644}
+		hidden := compare.HiddenFile{Path: file.Path, Data: file.Data, Mode: 0o644}
 		if file.Executable {
 			hidden.Mode = 0o755
 		}
@@ -83,7 +85,7 @@ func (s gradeRoutes) grade(ctx context.Context, in *body[GradeRequest]) (*huma.S
 	}
 	var result *gatheredResult
 	setupFailed := false
-	grading, err := s.Sandboxes.Grade(ctx, projectOf(ctx), request, func(g *sandbox.Guest) (err error) {
+	grading, err := s.Comparisons.Grade(ctx, projectOf(ctx), request, func(g *session.Session) (err error) {
 		command := Command{Command: asked.Setup, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
 		if asked.Setup != "" {
 			result, err = gatherResult(ctx, g, &StartCommand{Body: command})

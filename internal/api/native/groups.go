@@ -72,27 +72,27 @@ func (s groupRoutes) register() {
 }
 
 func (s groupRoutes) createGroup(ctx context.Context, in *body[*CreateGroup]) (*body[Group], error) {
-	created, err := s.Sandboxes.CreateGroup(ctx, projectOf(ctx), milliseconds(orZero(in.Body).LeaseMS))
+	created, err := s.Groups.Create(ctx, projectOf(ctx), milliseconds(orZero(in.Body).LeaseMS))
 	return reply(describeGroup(created)), err
 }
 
 func (s groupRoutes) listGroups(ctx context.Context, _ *empty) (*body[GroupList], error) {
-	all := s.Sandboxes.Groups(projectOf(ctx))
+	all := s.Groups.List(projectOf(ctx))
 	return reply(GroupList{Groups: api.Map(all, describeGroup)}), nil
 }
 
 func (s groupRoutes) getGroup(ctx context.Context, in *InGroup) (*body[Group], error) {
-	found, err := s.Sandboxes.Group(projectOf(ctx), in.ID)
+	found, err := s.Groups.Get(projectOf(ctx), in.ID)
 	return reply(describeGroup(found)), err
 }
 
 func (s groupRoutes) renewGroup(ctx context.Context, in *InGroup) (*body[Group], error) {
-	renewed, err := s.Sandboxes.RenewGroup(projectOf(ctx), in.ID)
+	renewed, err := s.Groups.Renew(projectOf(ctx), in.ID)
 	return reply(describeGroup(renewed)), err
 }
 
 func (s groupRoutes) deleteGroup(ctx context.Context, in *InGroup) (*empty, error) {
-	return nil, s.Sandboxes.DeleteGroup(projectOf(ctx), in.ID)
+	return nil, s.Groups.Delete(projectOf(ctx), in.ID)
 }
 
 func describeGroup(g sandbox.Group) Group {

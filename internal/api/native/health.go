@@ -24,7 +24,7 @@ func (s *server) registerHealth() {
 }
 
 func (s *server) health(ctx context.Context, _ *empty) (*body[Health], error) {
-	if err := s.Sandboxes.Ready(); err != nil {
+	if err := s.Pools.Ready(); err != nil {
 		return nil, s.publicError(ctx, err).withHeaders()
 	}
 	return reply(Health{Status: "ok"}), nil

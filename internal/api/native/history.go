@@ -86,7 +86,7 @@ type listStepsInput struct {
 }
 
 func (s historyRoutes) listSteps(ctx context.Context, in *listStepsInput) (*body[StepList], error) {
-	found, err := s.Sandboxes.Steps(ctx, projectOf(ctx), in.ID, in.From, in.Limit+1)
+	found, err := s.History.Steps(ctx, projectOf(ctx), in.ID, in.From, in.Limit+1)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ type rewindInput struct {
 }
 
 func (s historyRoutes) rewind(ctx context.Context, in *rewindInput) (*body[Sandbox], error) {
-	record, err := s.Sandboxes.Rewind(ctx, projectOf(ctx), in.ID, in.Body.Step)
+	record, err := s.Branches.Rewind(ctx, projectOf(ctx), in.ID, in.Body.Step)
 	return s.replySandbox(ctx, record, err)
 }
 
@@ -117,7 +117,7 @@ type promoteInput struct {
 }
 
 func (s historyRoutes) promote(ctx context.Context, in *promoteInput) (*body[Sandbox], error) {
-	record, err := s.Sandboxes.Promote(ctx, projectOf(ctx), in.ID, orZero(in.Body).Into)
+	record, err := s.Branches.Promote(ctx, projectOf(ctx), in.ID, orZero(in.Body).Into)
 	return s.replySandbox(ctx, record, err)
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"ramet/internal/guest"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 )
 
 // streamedJSON responds with one JSON value that is never whole in memory, where
@@ -61,9 +61,9 @@ func (w jsonWriter) text(from io.Reader) {
 }
 
 // outputs are a command's or a cell's, by stream.
-type outputs [2]*sandbox.Gathered
+type outputs [2]*session.Gathered
 
-func newOutputs(g *sandbox.Guest) outputs { return outputs{g.NewGathered(), g.NewGathered()} }
+func newOutputs(g *session.Session) outputs { return outputs{g.NewGathered(), g.NewGathered()} }
 
 func (o outputs) close() {
 	o[guest.Stdout].Close()

@@ -103,7 +103,7 @@ type setNetworkInput struct {
 }
 
 func (s networkRoutes) setNetwork(ctx context.Context, in *setNetworkInput) (*body[Sandbox], error) {
-	record, err := s.Sandboxes.SetNetwork(ctx, projectOf(ctx), in.ID, func(settings *sandbox.Network) error {
+	record, err := s.Settings.SetNetwork(ctx, projectOf(ctx), in.ID, func(settings *sandbox.Network) error {
 		return s.applyNetwork(in, settings)
 	})
 	return s.replySandbox(ctx, record, err)
@@ -131,7 +131,7 @@ func (s networkRoutes) applyNetwork(in *setNetworkInput, settings *sandbox.Netwo
 }
 
 func (s networkRoutes) listTraffic(ctx context.Context, in *InSandbox) (*body[TrafficList], error) {
-	entries, err := s.Sandboxes.Traffic(ctx, projectOf(ctx), in.ID)
+	entries, err := s.Monitor.Traffic(ctx, projectOf(ctx), in.ID)
 	return reply(TrafficList{Traffic: api.Map(entries, describeTraffic)}), err
 }
 

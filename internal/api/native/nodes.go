@@ -136,7 +136,7 @@ func (s nodeRoutes) describeMember(m fleet.Member, volumes []string) Node {
 	}
 	for _, held := range m.Profile.Holds {
 		switch {
-		case s.Sandboxes.IsBuiltIn(held):
+		case s.Specs.IsBuiltIn(held):
 			n.Templates = append(n.Templates, held)
 		case sandbox.IsLasting(held):
 			n.Snapshots++

@@ -7,6 +7,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/lifecycle"
 )
 
 // PauseSandbox says what a pause keeps.
@@ -46,7 +47,7 @@ type pauseSandboxInput struct {
 }
 
 func (s pauseRoutes) pauseSandbox(ctx context.Context, in *pauseSandboxInput) (*body[Sandbox], error) {
-	record, err := s.Sandboxes.Pause(ctx, projectOf(ctx), in.ID, orZero(in.Body).FilesOnly)
+	record, err := s.Lifecycle.Pause(ctx, projectOf(ctx), in.ID, sandbox.Content(orZero(in.Body).FilesOnly))
 	return s.replySandbox(ctx, record, err)
 }
 
@@ -57,11 +58,11 @@ type resumeSandboxInput struct {
 
 func (s pauseRoutes) resumeSandbox(ctx context.Context, in *resumeSandboxInput) (*body[Sandbox], error) {
 	options := orZero(in.Body)
-	request := sandbox.ResumeRequest{TTL: milliseconds(orZero(options.TTLMS)), FilesOnly: options.FilesOnly}
-	record, err := s.Sandboxes.Resume(ctx, projectOf(ctx), in.ID, request)
+	request := lifecycle.ResumeRequest{TTL: milliseconds(orZero(options.TTLMS)), FilesOnly: options.FilesOnly}
+	record, err := s.Lifecycle.Resume(ctx, projectOf(ctx), in.ID, request)
 	return s.replySandbox(ctx, record, err)
 }
 
 func (s pauseRoutes) closeSandbox(ctx context.Context, in *InSandbox) (*empty, error) {
-	return nil, s.Sandboxes.Dismiss(ctx, projectOf(ctx), in.ID)
+	return nil, s.Lifecycle.PauseOrDelete(ctx, projectOf(ctx), in.ID)
 }

@@ -120,8 +120,7 @@ func (s portRoutes) openTunnel(ctx context.Context, in *openTunnelInput) (*huma.
 	if !strings.EqualFold(in.Upgrade, ramet.TunnelProtocol) {
 		return nil, errdefs.Field("Upgrade", "must be %s, over HTTP/1.1; a proxy in between must pass it on", ramet.TunnelProtocol)
 	}
-	const resumeIfPaused = true
-	inner, err := s.Sandboxes.Dial(ctx, projectOf(ctx), in.ID, uint16(in.Port), resumeIfPaused)
+	inner, err := s.Sessions.Dial(ctx, projectOf(ctx), in.ID, uint16(in.Port))
 	if err != nil {
 		return nil, err
 	}

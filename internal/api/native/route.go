@@ -14,7 +14,7 @@ import (
 	"ramet/internal/project/apikey"
 	"ramet/internal/project/audit"
 	"ramet/internal/project/fairshare"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -162,9 +162,9 @@ func (state *requestState) authorize(declared route) error {
 }
 
 // inGuest adapts a handler that works inside the sandbox in the wildcard {id}. A paused sandbox is resumed first.
-func inGuest[In, Out any](routes interface{ base() *server }, handle func(context.Context, *sandbox.Guest, *In) (*Out, error)) handler[In, Out] {
+func inGuest[In, Out any](routes interface{ base() *server }, handle func(context.Context, *session.Session, *In) (*Out, error)) handler[In, Out] {
 	return func(ctx context.Context, in *In) (*Out, error) {
-		g, err := routes.base().Sandboxes.Guest(ctx, projectOf(ctx), stateOf(ctx).sandbox)
+		g, err := routes.base().Sessions.Open(ctx, projectOf(ctx), stateOf(ctx).sandbox)
 		if err != nil {
 			return nil, err
 		}

@@ -11,6 +11,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/settings"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -183,7 +184,8 @@ func (s sandboxRoutes) createSandbox(ctx context.Context, in *createSandboxInput
 		return nil, err
 	}
 	request.IdempotencyKey = in.IdempotencyKey
-	record, err := s.Sandboxes.Create(ctx, projectOf(ctx), request)
+	request.Attempt = api.AttemptOf(ctx)
+	record, err := s.Lifecycle.Create(ctx, projectOf(ctx), request)
 	return s.replySandbox(ctx, record, err)
 }
 
@@ -225,7 +227,7 @@ func (c CreateSandbox) request(caller api.Caller) (sandbox.CreateRequest, error)
 }
 
 func (s sandboxRoutes) withdrawCreate(ctx context.Context, in *body[Withdrawal]) (*body[Withdrawn], error) {
-	deleted, err := s.Sandboxes.Withdraw(ctx, projectOf(ctx), in.Body.IdempotencyKey, in.Body.Attempt)
+	deleted, err := s.Lifecycle.Withdraw(ctx, projectOf(ctx), in.Body.IdempotencyKey, in.Body.Attempt)
 	return reply(Withdrawn{Deleted: deleted}), err
 }
 
@@ -237,7 +239,7 @@ type forkSandboxInput struct {
 
 func (s sandboxRoutes) forkSandbox(ctx context.Context, in *forkSandboxInput) (*body[SandboxList], error) {
 	options := orZero(in.Body)
-	children, err := s.Sandboxes.Fork(ctx, projectOf(ctx), sandbox.ForkRequest{
+	children, err := s.Branches.Fork(ctx, projectOf(ctx), sandbox.ForkRequest{
 		ParentID:       in.ID,
 		Count:          max(1, orZero(options.Count)),
 		TTL:            milliseconds(orZero(options.TTLMS)),
@@ -310,11 +312,11 @@ func (s sandboxRoutes) updateSandbox(ctx context.Context, in *updateSandboxInput
 	if err != nil {
 		return nil, err
 	}
-	update := sandbox.Update{TTL: ttl, Labels: in.Body.Labels}
+	update := settings.Update{TTL: ttl, Labels: in.Body.Labels}
 	if in.Body.Idle != nil {
 		update.Idle = new(in.Body.Idle.settings())
 	}
-	record, err := s.Sandboxes.Update(ctx, projectOf(ctx), in.ID, update)
+	record, err := s.Settings.Update(ctx, projectOf(ctx), in.ID, update)
 	return s.replySandbox(ctx, record, err)
 }
 
@@ -324,12 +326,12 @@ type resizeSandboxInput struct {
 }
 
 func (s sandboxRoutes) resizeSandbox(ctx context.Context, in *resizeSandboxInput) (*body[Sandbox], error) {
-	record, err := s.Sandboxes.Resize(ctx, projectOf(ctx), in.ID, in.Body.CPUs, in.Body.MemoryMiB, in.Body.DiskMiB)
+	record, err := s.Settings.Resize(ctx, projectOf(ctx), in.ID, settings.Size{CPUs: in.Body.CPUs, MemoryMiB: in.Body.MemoryMiB, DiskMiB: in.Body.DiskMiB})
 	return s.replySandbox(ctx, record, err)
 }
 
 func (s sandboxRoutes) deleteSandbox(ctx context.Context, in *InSandbox) (*empty, error) {
-	return nil, s.Sandboxes.Delete(ctx, projectOf(ctx), in.ID)
+	return nil, s.Lifecycle.Delete(ctx, projectOf(ctx), in.ID)
 }
 
 // replySandbox translates the result of a call that returns a sandbox.

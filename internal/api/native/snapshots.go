@@ -14,6 +14,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/snapshots"
 	"ramet/internal/storage/snapshot"
 )
 
@@ -131,7 +132,7 @@ type takeSnapshotInput struct {
 
 func (s snapshotRoutes) takeSnapshot(ctx context.Context, in *takeSnapshotInput) (*body[Snapshot], error) {
 	options := orZero(in.Body)
-	record, err := s.Sandboxes.TakeSnapshot(ctx, projectOf(ctx), in.ID, options.Name, options.FilesOnly)
+	record, err := s.Snapshots.Take(ctx, projectOf(ctx), snapshots.Request{SandboxID: in.ID, Name: options.Name, Content: sandbox.Content(options.FilesOnly)})
 	return reply(describeSnapshot(record)), err
 }
 
@@ -141,7 +142,7 @@ type rollBackInput struct {
 }
 
 func (s snapshotRoutes) rollBack(ctx context.Context, in *rollBackInput) (*body[Sandbox], error) {
-	record, err := s.Sandboxes.RollBack(ctx, projectOf(ctx), in.ID, in.Body.Snapshot)
+	record, err := s.Branches.RollBack(ctx, projectOf(ctx), in.ID, in.Body.Snapshot)
 	return s.replySandbox(ctx, record, err)
 }
 
@@ -151,7 +152,7 @@ type listSnapshotsInput struct {
 }
 
 func (s snapshotRoutes) listSnapshots(ctx context.Context, in *listSnapshotsInput) (*body[SnapshotList], error) {
-	found, err := s.Sandboxes.Snapshots(ctx, sandbox.Query{Project: projectOf(ctx), After: in.After, Limit: in.Limit + 1})
+	found, err := s.Snapshots.List(ctx, sandbox.Query{Project: projectOf(ctx), After: in.After, Limit: in.Limit + 1})
 	if err != nil {
 		return nil, err
 	}
@@ -164,20 +165,20 @@ func (s snapshotRoutes) listSnapshots(ctx context.Context, in *listSnapshotsInpu
 }
 
 func (s snapshotRoutes) getSnapshot(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-	record, err := s.Sandboxes.Snapshot(ctx, projectOf(ctx), in.ID)
+	record, err := s.Snapshots.Get(ctx, projectOf(ctx), in.ID)
 	return reply(describeSnapshot(record)), err
 }
 
 func (s snapshotRoutes) deleteSnapshot(ctx context.Context, in *InSnapshot) (*empty, error) {
-	return nil, s.Sandboxes.DeleteSnapshot(ctx, projectOf(ctx), in.ID)
+	return nil, s.Snapshots.Delete(ctx, projectOf(ctx), in.ID)
 }
 
 func (s snapshotRoutes) listSnapshotFiles(ctx context.Context, in *InSnapshot) (*huma.StreamResponse, error) {
-	record, err := s.Sandboxes.Snapshot(ctx, projectOf(ctx), in.ID)
+	record, err := s.Snapshots.Get(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}
-	forEach, err := s.Sandboxes.SnapshotChanges(ctx, record)
+	forEach, err := s.Snapshots.Changes(ctx, record)
 	if err != nil {
 		return nil, err
 	}
@@ -205,7 +206,7 @@ type exportSnapshotInput struct {
 
 func (s snapshotRoutes) exportSnapshot(ctx context.Context, in *exportSnapshotInput) (*huma.StreamResponse, error) {
 	options := sandbox.ExportOptions{WithoutImage: in.WithoutImage, WithVariables: in.WithVariables, WithMemory: in.WithMemory}
-	write, err := s.Sandboxes.ExportSnapshot(ctx, projectOf(ctx), in.ID, options)
+	write, err := s.Snapshots.Export(ctx, projectOf(ctx), in.ID, options)
 	return streamedBytes(write, tarArchive), err
 }
 
@@ -215,7 +216,11 @@ type importSnapshotInput struct {
 }
 
 func (s snapshotRoutes) importSnapshot(ctx context.Context, in *importSnapshotInput) (*body[Snapshot], error) {
-	record, err := s.Sandboxes.ImportSnapshot(ctx, projectOf(ctx), in.Name, in.data, callerOf(ctx).Admin)
+	accepted := sandbox.FilesOnly
+	if callerOf(ctx).Admin {
+		accepted = sandbox.WithMemory
+	}
+	record, err := s.Snapshots.Import(projectOf(ctx), in.Name, in.data, accepted)
 	return reply(describeSnapshot(record)), err
 }
 

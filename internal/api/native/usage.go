@@ -119,7 +119,7 @@ func (s usageRoutes) describeUsage(r usage.Row) UsageRow {
 }
 
 func (s usageRoutes) getMetrics(ctx context.Context, in *InSandbox) (*body[Metrics], error) {
-	m, err := s.Sandboxes.Measure(ctx, projectOf(ctx), in.ID)
+	m, err := s.Monitor.Measure(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (s usageRoutes) getMetrics(ctx context.Context, in *InSandbox) (*body[Metri
 		At: m.At, CPUs: m.CPUs, BusyCPUs: m.BusyCPUs, MemoryMiB: m.MemoryMiB, MemoryBytes: m.MemoryBytes,
 		DiskMiB: m.DiskMiB, DiskBytes: m.DiskBytes, Files: m.Files,
 	}
-	entries, err := s.Sandboxes.Traffic(ctx, projectOf(ctx), in.ID)
+	entries, err := s.Monitor.Traffic(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}

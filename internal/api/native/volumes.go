@@ -132,7 +132,7 @@ type setMountsInput struct {
 }
 
 func (s volumeRoutes) setMounts(ctx context.Context, in *setMountsInput) (*body[Sandbox], error) {
-	record, err := s.Sandboxes.SetMounts(ctx, projectOf(ctx), in.ID, mountsOf(in.Body.Mounts))
+	record, err := s.Settings.SetMounts(ctx, projectOf(ctx), in.ID, mountsOf(in.Body.Mounts))
 	return s.replySandbox(ctx, record, err)
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/guest"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -20,7 +20,7 @@ const (
 // oldestKept asks for all the output that the sandbox still has.
 var oldestKept = guest.Offsets{-1, -1}
 
-func exec(c *api.Call, g *sandbox.Guest) error {
+func exec(c *api.Call, g *session.Session) error {
 	var asked struct{ Code, Language string }
 	if err := c.DecodeUpTo(guest.MaxCodeBytes, &asked); err != nil {
 		return err
@@ -34,7 +34,7 @@ func exec(c *api.Call, g *sandbox.Guest) error {
 	return errdefs.Field("language", "must be python or bash")
 }
 
-func execPython(c *api.Call, g *sandbox.Guest, code string) error {
+func execPython(c *api.Call, g *session.Session, code string) error {
 	run, err := g.RunCodeOrRestart(c.Context(), guest.Cell{Code: code, Tethered: true})
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func execPython(c *api.Call, g *sandbox.Guest, code string) error {
 	return eventsTo(lines).sendCell(run)
 }
 
-func execBash(c *api.Call, g *sandbox.Guest, code string) error {
+func execBash(c *api.Call, g *session.Session, code string) error {
 	output, err := start(c, g, guest.Command{Line: cmp.Or(code, ":")})
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func eventsTo(lines *api.LineWriter) *lineEvents {
 	return &lineEvents{send: func(e event) error { return lines.Send(e) }}
 }
 
-func start(c *api.Call, g *sandbox.Guest, command guest.Command) (*sandbox.Output, error) {
+func start(c *api.Call, g *session.Session, command guest.Command) (*session.Output, error) {
 	if err := g.Prepare(&command, "", nil); err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func start(c *api.Call, g *sandbox.Guest, command guest.Command) (*sandbox.Outpu
 }
 
 // replay reads again what the sandbox has kept of the output of its commands and cells.
-func replay(c *api.Call, g *sandbox.Guest) error {
+func replay(c *api.Call, g *session.Session) error {
 	processes, err := g.Select(c.Context(), guest.Selector{WithCells: true})
 	if err != nil {
 		return err
@@ -103,7 +103,7 @@ func replay(c *api.Call, g *sandbox.Guest) error {
 	return nil
 }
 
-func replayProcess(c *api.Call, g *sandbox.Guest, process guest.Process, events *lineEvents) error {
+func replayProcess(c *api.Call, g *session.Session, process guest.Process, events *lineEvents) error {
 	events.at = process.StartedAt
 	if process.IsCell {
 		run, err := g.ReadCell(c.Context(), process.ID)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"ramet/internal/guest"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 )
 
 // A line that is longer than this is sent in parts, between which the client puts line breaks.
@@ -96,7 +96,7 @@ func exitCode(exit *guest.Exit, cellCode *int) int {
 	return exit.Code
 }
 
-func (l *lineEvents) sendCommand(output *sandbox.Output) error {
+func (l *lineEvents) sendCommand(output *session.Output) error {
 	output.WholeCharacters = true
 	for {
 		chunk, err := output.Next()
@@ -107,7 +107,7 @@ func (l *lineEvents) sendCommand(output *sandbox.Output) error {
 	}
 }
 
-func (l *lineEvents) sendCell(run *sandbox.CellRun) error {
+func (l *lineEvents) sendCell(run *session.CellRun) error {
 	var cellCode *int
 	for {
 		e, err := run.Next()

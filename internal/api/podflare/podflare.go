@@ -11,7 +11,7 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -70,9 +70,9 @@ func (h *Handler) route(pattern, operation string, scope apikey.Scope, rule rout
 }
 
 // inGuest adapts a handler that works inside the sandbox in the wildcard {id}. It resumes no paused sandbox.
-func (h *Handler) inGuest(handle func(*api.Call, *sandbox.Guest) error) func(*api.Call) error {
+func (h *Handler) inGuest(handle func(*api.Call, *session.Session) error) func(*api.Call) error {
 	return func(c *api.Call) error {
-		g, err := h.Sandboxes.RunningGuest(c.Context(), c.Project, c.PathValue("id"))
+		g, err := h.Sessions.OpenRunning(c.Context(), c.Project, c.PathValue("id"))
 		if err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func (h *Handler) inGuest(handle func(*api.Call, *sandbox.Guest) error) func(*ap
 }
 
 func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
-	if err := h.Sandboxes.Ready(); err != nil {
+	if err := h.Pools.Ready(); err != nil {
 		http.Error(w, h.Classify(r.Context(), err).Message, http.StatusServiceUnavailable)
 		return
 	}

@@ -6,6 +6,8 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/lifecycle"
+	"ramet/internal/sandbox/settings"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -61,7 +63,8 @@ func (h *Handler) create(c *api.Call) error {
 	if asked.Template == "" || asked.Template == "default" {
 		asked.Template = defaultTemplate
 	}
-	record, err := h.Sandboxes.Create(c.Context(), c.Project, sandbox.CreateRequest{
+	record, err := h.Lifecycle.Create(c.Context(), c.Project, sandbox.CreateRequest{
+		Attempt:        api.AttemptOf(c.Context()),
 		Source:         sandbox.Source{Template: asked.Template},
 		Resources:      sandbox.Resources{MemoryMiB: asked.RAMMiB, DiskMiB: int(asked.RootfsGB) << 10},
 		TTL:            ttl,
@@ -79,7 +82,7 @@ func (h *Handler) create(c *api.Call) error {
 
 // close keeps a persistent sandbox, since the client also closes one that has become a Space meanwhile.
 func (h *Handler) close(c *api.Call) error {
-	return c.ReplyNoContent(h.Sandboxes.Dismiss(c.Context(), c.Project, c.PathValue("id")))
+	return c.ReplyNoContent(h.Lifecycle.PauseOrDelete(c.Context(), c.Project, c.PathValue("id")))
 }
 
 func (h *Handler) fork(c *api.Call) error {
@@ -88,7 +91,7 @@ func (h *Handler) fork(c *api.Call) error {
 		return err
 	}
 	request := sandbox.ForkRequest{ParentID: c.PathValue("id"), Count: asked.N, DeleteWhenIdle: true}
-	children, err := h.Sandboxes.Fork(c.Context(), c.Project, request)
+	children, err := h.Branches.Fork(c.Context(), c.Project, request)
 	if err != nil {
 		return err
 	}
@@ -97,7 +100,7 @@ func (h *Handler) fork(c *api.Call) error {
 }
 
 func (h *Handler) promote(c *api.Call) error {
-	_, err := h.Sandboxes.Promote(c.Context(), c.Project, c.PathValue("winner"), c.PathValue("id"))
+	_, err := h.Branches.Promote(c.Context(), c.Project, c.PathValue("winner"), c.PathValue("id"))
 	return c.ReplyNoContent(err)
 }
 
@@ -110,12 +113,12 @@ func (h *Handler) resumeSpace(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	settings := sandbox.ResumeSettings{Idle: idle, Persistent: asked.Persistent}
+	wanted := settings.ResumeSettings{Idle: idle, Persistent: asked.Persistent}
 	if asked.Egress != nil {
-		settings.NetworkDisabled = new(!*asked.Egress)
+		wanted.NetworkDisabled = new(!*asked.Egress)
 	}
-	request := sandbox.ConnectRequest{ResumeRequest: sandbox.ResumeRequest{TTL: ttl}, Settings: &settings}
-	record, _, err := h.Sandboxes.Connect(c.Context(), c.Project, c.PathValue("id"), request)
+	request := settings.ConnectRequest{ResumeRequest: lifecycle.ResumeRequest{TTL: ttl}, Settings: &wanted}
+	record, _, err := h.Settings.Connect(c.Context(), c.Project, c.PathValue("id"), request)
 	if err != nil {
 		return spaceError(c, err)
 	}
@@ -123,7 +126,7 @@ func (h *Handler) resumeSpace(c *api.Call) error {
 }
 
 func (h *Handler) deleteSpace(c *api.Call) error {
-	err := h.Sandboxes.DeletePaused(c.Context(), c.Project, c.PathValue("id"))
+	err := h.Lifecycle.DeletePaused(c.Context(), c.Project, c.PathValue("id"))
 	return c.ReplyNoContent(spaceError(c, err))
 }
 

@@ -11,11 +11,11 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/guest"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/sys/errdefs"
 )
 
-func attachTerminal(c *api.Call, g *sandbox.Guest) error {
+func attachTerminal(c *api.Call, g *session.Session) error {
 	output, err := g.Follow(c.Context(), guest.Attach{ID: c.PathValue("pty"), From: oldestKept, Follow: true})
 	if err != nil {
 		return err
@@ -23,7 +23,7 @@ func attachTerminal(c *api.Call, g *sandbox.Guest) error {
 	return sendTerminal(c, output)
 }
 
-func writeTerminal(c *api.Call, g *sandbox.Guest) error {
+func writeTerminal(c *api.Call, g *session.Session) error {
 	var asked struct {
 		Data []byte `json:"data_b64"`
 	}
@@ -33,7 +33,7 @@ func writeTerminal(c *api.Call, g *sandbox.Guest) error {
 	return c.ReplyNoContent(g.Input(c.Context(), guest.Input{ID: c.PathValue("pty")}, bytes.NewReader(asked.Data)))
 }
 
-func resizeTerminal(c *api.Call, g *sandbox.Guest) error {
+func resizeTerminal(c *api.Call, g *session.Session) error {
 	var asked size
 	if err := c.Decode(&asked); err != nil {
 		return err
@@ -41,7 +41,7 @@ func resizeTerminal(c *api.Call, g *sandbox.Guest) error {
 	return c.ReplyNoContent(g.Resize(c.Context(), guest.Resize{ID: c.PathValue("pty"), Size: asked.terminal()}))
 }
 
-func killTerminal(c *api.Call, g *sandbox.Guest) error {
+func killTerminal(c *api.Call, g *session.Session) error {
 	return c.ReplyNoContent(g.Signal(c.Context(), guest.Signal{ID: c.PathValue("pty"), Name: "KILL"}))
 }
 
@@ -51,7 +51,7 @@ func (s size) terminal() guest.TerminalSize {
 	return guest.TerminalSize{Columns: cmp.Or(s.Cols, 80), Rows: cmp.Or(s.Rows, 24)}
 }
 
-func startTerminal(c *api.Call, g *sandbox.Guest) error {
+func startTerminal(c *api.Call, g *session.Session) error {
 	var asked struct {
 		ShellCmd, Cwd string
 		Argv          []string
@@ -86,7 +86,7 @@ func startTerminal(c *api.Call, g *sandbox.Guest) error {
 }
 
 // sendTerminal streams a terminal's output until its process ends, and closes the output.
-func sendTerminal(c *api.Call, output *sandbox.Output) error {
+func sendTerminal(c *api.Call, output *session.Output) error {
 	defer output.Close()
 	lines := c.StartLines(keepalive, "")
 	defer lines.Close()
@@ -107,7 +107,7 @@ func sendTerminal(c *api.Call, output *sandbox.Output) error {
 	}
 }
 
-func listTerminals(c *api.Call, g *sandbox.Guest) error {
+func listTerminals(c *api.Call, g *session.Session) error {
 	running, err := g.Select(c.Context(), guest.Selector{Running: true})
 	if err != nil {
 		return err
@@ -125,7 +125,7 @@ func listTerminals(c *api.Call, g *sandbox.Guest) error {
 const longestRead = 30 * time.Second
 
 // readTerminal waits for the output that follows an offset.
-func readTerminal(c *api.Call, g *sandbox.Guest) error {
+func readTerminal(c *api.Call, g *session.Session) error {
 	asked := struct {
 		Since     int64  `json:"since_seq"`
 		MaxBytes  uint32 `json:"max_bytes"`

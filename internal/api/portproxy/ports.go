@@ -17,13 +17,14 @@ import (
 	"ramet/internal/network/httpproxy"
 	"ramet/internal/network/traffic"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 	"ramet/internal/sys/errdefs"
 )
 
 // Handler takes the requests for port URLs, and leaves the others to the API.
 type Handler struct {
 	domain    Domain
-	sandboxes *sandbox.Manager
+	engine    *engine.Engine
 	public    PublicPolicy
 	issuer    *access.Issuer
 	api       http.Handler
@@ -31,8 +32,8 @@ type Handler struct {
 }
 
 // NewHandler returns a Handler, which must be closed.
-func NewHandler(domain Domain, sandboxes *sandbox.Manager, public PublicPolicy, issuer *access.Issuer, api http.Handler) *Handler {
-	h := &Handler{domain: domain, sandboxes: sandboxes, public: public, issuer: issuer, api: api}
+func NewHandler(domain Domain, sandboxes *engine.Engine, public PublicPolicy, issuer *access.Issuer, api http.Handler) *Handler {
+	h := &Handler{domain: domain, engine: sandboxes, public: public, issuer: issuer, api: api}
 	h.transport = &http.Transport{
 		DialContext:            h.dial,
 		DisableCompression:     true,
@@ -59,7 +60,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, errdefs.New(errdefs.NotFound, "this server's port URLs are %s", strings.Replace(h.domain.URL("ID", 0), "0-", "PORT-", 1)))
 		return
 	}
-	record, err := h.sandboxes.Find(r.Context(), to.sandboxID)
+	record, err := h.engine.Sandboxes.Find(r.Context(), to.sandboxID)
 	if err != nil {
 		refuse(w, err)
 		return
@@ -111,7 +112,7 @@ func (h *Handler) cutOncePrivate(visit *access.Request, to site) {
 		case <-ctx.Done():
 			return
 		}
-		record, err := h.sandboxes.Find(ctx, to.sandboxID)
+		record, err := h.engine.Sandboxes.Find(ctx, to.sandboxID)
 		if err == nil && !h.public.seenBy(visit.HTTP).IsPublic(record, to.port) {
 			visit.Cut(errdefs.New(errdefs.Unauthenticated, "this port is no longer public"))
 			return
@@ -168,13 +169,17 @@ func explainFailure(err error, port uint16) error {
 func (h *Handler) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	id, portText, _ := strings.Cut(address, ":")
 	port, _ := strconv.ParseUint(portText, 10, 16) // forward wrote it.
-	record, err := h.sandboxes.Find(ctx, id)
+	record, err := h.engine.Sandboxes.Find(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute) // The transport lets a dial outlive its request.
 	defer cancel()
-	stream, err := h.sandboxes.Dial(ctx, record.Project, id, uint16(port), record.Network.Wake)
+	dial := h.engine.Sessions.DialRunning
+	if record.Network.Wake {
+		dial = h.engine.Sessions.Dial
+	}
+	stream, err := dial(ctx, record.Project, id, uint16(port))
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func New(services api.Services) *Router {
 		dashboard: dashboard.NewHandler(services),
 	}
 	r.mcp = mcp.NewHandler(services, r.Front(r.native))
-	r.ports = portproxy.NewHandler(services.Domain, services.Sandboxes, services.Public, services.Access, http.HandlerFunc(r.serveAPI))
+	r.ports = portproxy.NewHandler(services.Domain, services.Engine, services.Public, services.Access, http.HandlerFunc(r.serveAPI))
 	return r
 }
 
@@ -118,5 +118,5 @@ func withAttempt(request *http.Request) *http.Request {
 	}
 	wait, _ := time.ParseDuration(request.Header.Get(region.QueueHeader)) // Zero means the default.
 	attempt := sandbox.Attempt{ID: id[:min(len(id), longestID)], QueueTimeout: wait}
-	return request.WithContext(sandbox.WithAttempt(request.Context(), attempt))
+	return request.WithContext(api.WithAttempt(request.Context(), attempt))
 }

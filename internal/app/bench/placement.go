@@ -13,6 +13,7 @@ import (
 
 	"ramet/internal/database"
 	"ramet/internal/fleet"
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
 )
@@ -222,7 +223,7 @@ func (s *simulation) measure(when string) {
 		record := simulatedRecord(fmt.Sprint(when, i), project)
 		chosen := s.nodes[0]
 		choose.sample(func() error {
-			need := sandbox.Need{Resources: record.Resources, Holds: imageName(rand.N(simulatedImages))}
+			need := coordinator.Requirements{Resources: record.Resources, Holds: imageName(rand.N(simulatedImages))}
 			names, err := fleet.Choose(members, need, nil, nodeName(0))
 			if len(names) == 0 {
 				return errors.Join(err, errors.New("no node has room"))

@@ -6,7 +6,7 @@ import (
 
 	"ramet/internal/backend"
 	"ramet/internal/database"
-	"ramet/internal/sandbox"
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/datadir"
 	"ramet/internal/storage/sharedstore"
@@ -15,15 +15,15 @@ import (
 
 // bucketArchive serves the archive's routes in a fleet. Everything is in the bucket already, so archiving only drops this node's copy.
 type bucketArchive struct {
-	sandboxes *sandbox.Manager
-	snapshots *sharedstore.Snapshots
-	db        *database.DB
+	coordinator *coordinator.Coordinator
+	snapshots   *sharedstore.Snapshots
+	db          *database.DB
 }
 
 func (bucketArchive) Check() error { return nil }
 
 func (b bucketArchive) MoveSandbox(ctx context.Context, id string) error {
-	return b.sandboxes.Release(ctx, id)
+	return b.coordinator.Release(ctx, id)
 }
 
 func (b bucketArchive) MoveSnapshot(ctx context.Context, project, id string) error {

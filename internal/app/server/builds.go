@@ -7,29 +7,58 @@ import (
 
 	"ramet/internal/guest"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 )
 
 // buildSandboxes implements template.Sandboxes.
-type buildSandboxes struct{ *sandbox.Manager }
+type buildSandboxes struct{ *engine.Engine }
+
+func (b buildSandboxes) IsBuiltIn(name string) bool { return b.Specs.IsBuiltIn(name) }
+
+func (b buildSandboxes) BuiltIn(ctx context.Context, name string) (sandbox.TemplateSpec, error) {
+	return b.Specs.BuiltIn(ctx, name)
+}
+
+func (b buildSandboxes) Complete(spec sandbox.TemplateSpec) (sandbox.Resources, error) {
+	return b.Specs.ResourcesOf("", spec)
+}
+
+func (b buildSandboxes) Try(ctx context.Context, project string, spec sandbox.TemplateSpec) error {
+	return b.Pools.Try(ctx, project, spec)
+}
+
+func (b buildSandboxes) SetPools(requests []sandbox.PoolRequest) { b.Pools.SetPools(requests) }
+
+func (b buildSandboxes) Create(ctx context.Context, project string, request sandbox.CreateRequest) (sandbox.Record, error) {
+	return b.Lifecycle.Create(ctx, project, request)
+}
+
+func (b buildSandboxes) WriteLayer(ctx context.Context, project, id string, w io.Writer) error {
+	return b.Snapshots.WriteLayer(ctx, project, id, w)
+}
+
+func (b buildSandboxes) Delete(ctx context.Context, project, id string) error {
+	return b.Lifecycle.Delete(ctx, project, id)
+}
 
 func (b buildSandboxes) WriteFile(ctx context.Context, project, id string, file guest.FileRequest, content io.Reader) error {
-	session, err := b.Guest(ctx, project, id)
+	opened, err := b.Sessions.Open(ctx, project, id)
 	if err != nil {
 		return err
 	}
-	_, err = session.Write(ctx, file, content)
+	_, err = opened.Write(ctx, file, content)
 	return err
 }
 
 func (b buildSandboxes) Run(ctx context.Context, project, id string, command guest.Command, take func(text string)) (guest.Exit, error) {
-	session, err := b.Guest(ctx, project, id)
+	opened, err := b.Sessions.Open(ctx, project, id)
 	if err != nil {
 		return guest.Exit{}, err
 	}
-	if err := session.Prepare(&command, "", nil); err != nil {
+	if err := opened.Prepare(&command, "", nil); err != nil {
 		return guest.Exit{}, err
 	}
-	output, err := session.Run(ctx, command, nil)
+	output, err := opened.Run(ctx, command, nil)
 	if err != nil {
 		return guest.Exit{}, err
 	}

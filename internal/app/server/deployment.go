@@ -5,7 +5,7 @@ import (
 
 	"ramet/internal/fleet"
 	"ramet/internal/image/imagecache"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 )
@@ -18,7 +18,7 @@ type deployment interface {
 	// join sets the server's cluster.
 	join(ctx context.Context) error
 	// attach completes the configuration of the sandboxes, just before they are opened.
-	attach(ctx context.Context, config *sandbox.Config) error
+	attach(ctx context.Context, config *engine.Config) error
 	// archiveMover returns what serves the archive's routes.
 	archiveMover() archive.Mover
 	// start begins the work for other nodes, once the API is there.

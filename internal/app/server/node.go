@@ -13,9 +13,11 @@ import (
 	"ramet/internal/backend"
 	"ramet/internal/database"
 	"ramet/internal/fleet"
+	"ramet/internal/fleet/coordinator"
 	"ramet/internal/fleet/fence"
 	"ramet/internal/project/secrets"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/datadir"
@@ -30,6 +32,8 @@ type fleetNode struct {
 	// node and shared are set by join.
 	node   *fleet.Node
 	shared *sharedstore.Snapshots
+	// coordinator is set by attach.
+	coordinator *coordinator.Coordinator
 }
 
 func (n *fleetNode) openDatabase(ctx context.Context) error {
@@ -136,21 +140,28 @@ func openSharedStore(ctx context.Context, options Options, db *database.DB, vaul
 	}, nil
 }
 
-func (n *fleetNode) attach(_ context.Context, config *sandbox.Config) error {
+func (n *fleetNode) attach(_ context.Context, config *engine.Config) error {
 	n.shared.Images = n.images
 	n.node.Attach(n.shared, n.volumes)
-	config.Fleet = n.node
+	n.coordinator = coordinator.New(coordinator.Config{
+		Fleet:   n.node,
+		Records: config.Store,
+		Limits:  config.Limits,
+		IDs:     sandbox.IDs{Region: config.Region},
+		Log:     n.log,
+	})
+	config.Cluster = n.coordinator
 	config.Snapshots = n.shared
 	return nil
 }
 
 func (n *fleetNode) archiveMover() archive.Mover {
-	return bucketArchive{n.sandboxes, n.shared, n.db}
+	return bucketArchive{n.coordinator, n.shared, n.db}
 }
 
 func (n *fleetNode) start(ctx context.Context) error {
 	parts := fleet.Parts{
-		Sandboxes: n.sandboxes,
+		Sandboxes: nodeSandboxes{n.coordinator, n.engine},
 		Quotas:    n.quotas,
 		Profile:   cachedProfile(n.profile),
 		Reload: map[string]func(context.Context) error{
@@ -161,7 +172,7 @@ func (n *fleetNode) start(ctx context.Context) error {
 			"secrets":   n.network.ReloadSecrets,
 		},
 		LeaderTasks: []fleet.LeaderTask{
-			{Start: n.sandboxes.HoldGroups, Stop: n.sandboxes.DropGroups},
+			{Start: n.engine.Groups.HoldAll, Stop: n.engine.Groups.DropAll},
 			{Start: n.events.Deliver, Stop: n.events.StopDelivering},
 		},
 	}
@@ -172,12 +183,25 @@ func (n *fleetNode) start(ctx context.Context) error {
 	return nil
 }
 
+// nodeSandboxes implements fleet.Sandboxes.
+type nodeSandboxes struct {
+	*coordinator.Coordinator
+	engine *engine.Engine
+}
+
+func (s nodeSandboxes) Capacity() sandbox.Capacity { return s.engine.Monitor.Capacity() }
+func (s nodeSandboxes) Running() []sandbox.Record  { return s.engine.Sandboxes.Running() }
+
+func (s nodeSandboxes) FinishGroups(ctx context.Context) error {
+	return s.engine.Groups.FinishDeletions(ctx)
+}
+
 // maxAdvertised is how many images, and how many snapshots, a node tells the others that it holds.
 const maxAdvertised = 200
 
 func (n *fleetNode) profile() fleet.Profile {
 	runtime, _ := backend.RuntimeID() // The back end has opened with this id.
-	holds := slices.Concat(n.sandboxes.BuiltInsHere(), n.images.Recent(maxAdvertised), n.shared.Recent(maxAdvertised))
+	holds := slices.Concat(n.engine.Specs.BuiltInsHere(), n.images.Recent(maxAdvertised), n.shared.Recent(maxAdvertised))
 	for i, name := range holds {
 		holds[i] = fleet.HoldKey(name)
 	}
@@ -228,7 +252,7 @@ func (n *fleetNode) maintenanceJobs() []job {
 // shareBaseTemplate uploads the runtime and the base image ahead of time, so that the first pause does not have to.
 func (n *fleetNode) shareBaseTemplate(ctx context.Context) error {
 	runtime, _ := backend.RuntimeID() // The back end has opened with this id.
-	base, err := n.sandboxes.BuiltIn(ctx, sandbox.BaseTemplate)
+	base, err := n.engine.Specs.BuiltIn(ctx, sandbox.BaseTemplate)
 	if err != nil {
 		return err
 	}

@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 	"ramet/internal/storage/spool"
 )
 
 // openSandboxes takes over the sandboxes that the last server has left running.
 // It pushes no closer, because the sandboxes are closed in the middle of stopping the web server; see serve.
 func (s *server) openSandboxes(ctx context.Context) (err error) {
-	config := sandbox.Config{
+	config := engine.Config{
 		Runtime:       recoveredBackend{s.backend, s.recovered},
 		Snapshots:     s.archive,
 		Templates:     builtInTemplates(s.data.path, s.reportProgress),
@@ -38,12 +39,12 @@ func (s *server) openSandboxes(ctx context.Context) (err error) {
 	if err := s.deployment.attach(ctx, &config); err != nil {
 		return err
 	}
-	s.sandboxes, err = sandbox.Open(ctx, config)
+	s.engine, err = engine.Open(ctx, config)
 	if err != nil {
 		return err
 	}
 	s.volumes.ReleaseAbandoned(s.backend.IsRunning)
-	s.templates.Start(s.images, buildSandboxes{s.sandboxes})
+	s.templates.Start(s.images, buildSandboxes{s.engine})
 	return nil
 }
 
@@ -57,7 +58,7 @@ func (b recoveredBackend) Recover() ([]sandbox.Machine, error) { return b.machin
 
 // reportProgress shows a step of a long build in the log and in the health check.
 func (s *server) reportProgress(step string) {
-	s.sandboxes.SetProgress(step)
+	s.engine.Pools.SetProgress(step)
 	s.log.Info(step)
 }
 
@@ -65,13 +66,13 @@ func (s *server) reportProgress(step string) {
 // The server goes on serving meanwhile, since a delete may be what frees the disk.
 func (s *server) prepareSandboxes(ctx context.Context) error {
 	for {
-		err := s.sandboxes.Prepare(ctx)
+		err := s.engine.Pools.Prepare(ctx)
 		if err == nil || ctx.Err() != nil || s.host.DiskLeft() >= 0 {
 			return err
 		}
 		const full = "the host's disk is full, so no sandbox can start; reads and deletes work, so delete snapshots, paused sandboxes or volumes, or free other space"
 		s.log.Error(full, "error", err)
-		s.sandboxes.SetProgress(full)
+		s.engine.Pools.SetProgress(full)
 		tellSystemdReady()
 		for s.host.DiskLeft() < 0 {
 			select {
@@ -80,6 +81,6 @@ func (s *server) prepareSandboxes(ctx context.Context) error {
 				return err
 			}
 		}
-		s.sandboxes.SetProgress("starting")
+		s.engine.Pools.SetProgress("starting")
 	}
 }

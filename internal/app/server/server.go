@@ -27,6 +27,7 @@ import (
 	"ramet/internal/project/secrets"
 	"ramet/internal/project/usage"
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/volume"
@@ -65,7 +66,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 	}
 	if err := s.deployment.start(ctx); err != nil {
-		s.sandboxes.Close()
+		s.engine.Close()
 		return err
 	}
 	s.shutdown.set(func() { s.saveSandboxes(ctx) })
@@ -137,7 +138,7 @@ type server struct {
 	events *events.Service
 
 	// openSandboxes
-	sandboxes *sandbox.Manager
+	engine *engine.Engine
 
 	// openAPI
 	services api.Services

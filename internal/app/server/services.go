@@ -75,7 +75,7 @@ func (s *server) openImages(ctx context.Context) (err error) {
 		Unpackers: s.unpackerJail,
 		Transport: s.network.Transport,
 		Log:       s.log,
-		Relieve:   func(path string) { s.sandboxes.ForgetIdleTemplates(path) },
+		Relieve:   func(path string) { s.engine.Pools.ForgetIdleTemplates(path) },
 		Needed:    s.neededImages,
 		Remote:    s.cluster.images,
 		Disk:      s.disk,
@@ -123,7 +123,7 @@ func (s *server) openEvents(ctx context.Context) error {
 func (s *server) openAPI(context.Context) error {
 	mover := s.deployment.archiveMover()
 	s.services = api.Services{
-		Sandboxes:    s.sandboxes,
+		Engine:       s.engine,
 		Network:      s.network,
 		Images:       s.images,
 		Templates:    s.templates,
@@ -154,17 +154,17 @@ func (s *server) openAPI(context.Context) error {
 			IsFirstRelease: s.cluster.fleet.IsFirstRelease,
 		},
 		Metrics: metrics.New(metrics.Sources{
-			Store:     s.db.Sandboxes,
-			Sandboxes: s.sandboxes,
-			Quotas:    s.quotas,
-			Usage:     s.usage,
-			Events:    s.events,
-			Archive:   mover,
+			Store:   s.db.Sandboxes,
+			Monitor: s.engine.Monitor,
+			Quotas:  s.quotas,
+			Usage:   s.usage,
+			Events:  s.events,
+			Archive: mover,
 		}),
 		Backups: &backup.Source{
 			DataDir:   s.data.path,
 			Store:     s.db,
-			Sandboxes: s.sandboxes,
+			Sandboxes: s.engine.Snapshots,
 			Snapshots: s.backend.Snapshots().Directory(),
 			Images:    s.neededImages,
 			Volumes:   s.volumes,

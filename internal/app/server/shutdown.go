@@ -47,7 +47,7 @@ func (s *server) saveSandboxes(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lastSaveLimit)
 	defer cancel()
-	s.sandboxes.SavePersistent(ctx)
+	s.engine.Autosave.SaveAll(ctx)
 }
 
 func (s *server) pauseAll(ctx context.Context) {
@@ -55,8 +55,8 @@ func (s *server) pauseAll(ctx context.Context) {
 	s.deployment.evacuate(ctx)
 	// The host may not wait for all sandboxes, so the persistent ones go first.
 	const why = "its server was stopping"
-	persistentErr := s.sandboxes.PauseAll(ctx, func(r sandbox.Record) bool { return r.IsPersistent() }, why)
-	othersErr := s.sandboxes.PauseAll(ctx, func(r sandbox.Record) bool { return !r.IsPersistent() }, why)
+	persistentErr := s.engine.Lifecycle.PauseAll(ctx, func(r sandbox.Record) bool { return r.IsPersistent() }, why)
+	othersErr := s.engine.Lifecycle.PauseAll(ctx, func(r sandbox.Record) bool { return !r.IsPersistent() }, why)
 	if err := errors.Join(persistentErr, othersErr); err != nil {
 		s.log.Error("some sandboxes could not be paused", "error", err)
 	}

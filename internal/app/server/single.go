@@ -7,8 +7,9 @@ import (
 
 	"ramet/internal/database"
 	"ramet/internal/fleet"
+	"ramet/internal/fleet/standalone"
 	"ramet/internal/image/imagecache"
-	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/engine"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/datadir"
@@ -54,8 +55,9 @@ func (m singleMachine) join(context.Context) error {
 	return nil
 }
 
-// attach starts the delivery of webhooks, for which a fleet would first need a leader.
-func (m singleMachine) attach(ctx context.Context, _ *sandbox.Config) error {
+// attach also starts the delivery of webhooks, for which a fleet would first need a leader.
+func (m singleMachine) attach(ctx context.Context, config *engine.Config) error {
+	config.Cluster = new(standalone.Cluster)
 	return m.events.Deliver(ctx)
 }
 

@@ -106,7 +106,7 @@ func (s *server) usageSources() usage.Sources {
 }
 
 func (s *server) measureRunning() error {
-	s.sandboxes.MeterAll()
+	s.engine.Monitor.MeterAll()
 	return s.network.Collect()
 }
 

@@ -47,7 +47,7 @@ func (s *server) serve(ctx context.Context) error {
 		err = nil
 	}
 	_ = s.listener.Close()
-	s.sandboxes.Close() // This ends the streams, each with an error that says to try again.
+	s.engine.Close() // This ends the streams, each with an error that says to try again.
 	web.stop(time.Second)
 	return err
 }

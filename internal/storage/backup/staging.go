@@ -25,7 +25,7 @@ func (b *staging) fill(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	running, removeSaves, err := b.Sandboxes.KeepRunning(ctx)
+	running, removeSaves, err := b.Sandboxes.CopyRunning(ctx)
 	if err != nil {
 		return err
 	}

@@ -93,6 +93,6 @@ func (b *staging) addAll(w *Writer) error {
 
 // Sandboxes is what a backup needs of the sandboxes' life cycle.
 type Sandboxes interface {
-	// KeepRunning stores a snapshot of each running sandbox, which goes on running. release removes those snapshots.
-	KeepRunning(ctx context.Context) (copies []sandbox.RunningCopy, release func(), err error)
+	// CopyRunning stores a snapshot of each running sandbox, which goes on running. release removes those snapshots.
+	CopyRunning(ctx context.Context) (copies []sandbox.BackupCopy, release func(), err error)
 }

@@ -1,0 +1,93 @@
+package coordinator
+
+import (
+	"context"
+	"slices"
+
+	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/instance"
+	"ramet/internal/sys/errdefs"
+)
+
+// Locate returns the node that is to serve a request for a sandbox. If that is this node, the caller must call leave afterwards.
+// project is needed only for a name. forwarded says that another node has chosen this one.
+func (c *Coordinator) Locate(ctx context.Context, project, idOrName string, forwarded bool) (node string, leave func(), err error) {
+	id, err := c.engine.Sandboxes.Resolve(ctx, project, idOrName)
+	if errdefs.Is(err, errdefs.NotFound) {
+		return c.Node(), func() {}, nil
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	leave, err = c.gates.enter(ctx, id)
+	if err != nil {
+		return "", nil, err
+	}
+	node, err = c.nodeOf(ctx, id, forwarded)
+	if err != nil || node != c.Node() {
+		leave()
+	}
+	return node, leave, err
+}
+
+func (c *Coordinator) nodeOf(ctx context.Context, id string, forwarded bool) (string, error) {
+	record, err := c.engine.Sandboxes.Find(ctx, id)
+	if errdefs.Is(err, errdefs.NotFound) {
+		return c.Node(), nil
+	}
+	if err != nil {
+		return "", err
+	}
+	if record.State != sandbox.Paused || record.IsOwnedByOtherThan(c.Node()) {
+		return record.Node, nil
+	}
+	if forwarded && record.Node == "" {
+		return c.assign(ctx, record, c.Node())
+	}
+	node, err := c.chooseToResume(ctx, record)
+	if err != nil {
+		return "", err
+	}
+	return c.assign(ctx, record, node)
+}
+
+// chooseToResume leaves a paused sandbox with this node if that owns it and has room, or if no node has.
+func (c *Coordinator) chooseToResume(ctx context.Context, paused sandbox.Record) (string, error) {
+	nodes, err := c.Fleet.Candidates(ctx, requirementsOf(paused))
+	if err != nil && !errdefs.Is(err, errdefs.Invalid) {
+		return "", err
+	}
+	if len(nodes) == 0 || (paused.Node != "" && slices.Contains(nodes, c.Node())) {
+		return c.Node(), nil
+	}
+	return nodes[0], nil
+}
+
+// assign claims a paused sandbox or gives it up, so that a node can resume it. It returns another node if that has come first.
+func (c *Coordinator) assign(ctx context.Context, paused sandbox.Record, node string) (string, error) {
+	isForOther := node != c.Node()
+	if node == paused.Node || (isForOther && paused.Node == "") {
+		return node, nil
+	}
+	var change instance.Change // Any change claims the sandbox.
+	if isForOther {
+		change.Paused = c.releaseLocked
+	}
+	record, err := c.engine.Sandboxes.Change(ctx, paused.Project, paused.ID, change)
+	if owner, isElsewhere := sandbox.OwnerIn(err); isElsewhere {
+		return owner, nil
+	}
+	if sandbox.IsGone(err) || record.State == sandbox.Running {
+		return c.Node(), nil
+	}
+	return node, err
+}
+
+// RunningElsewhere implements engine.Cluster.
+func (c *Coordinator) RunningElsewhere(ctx context.Context) ([]sandbox.Record, error) {
+	running, err := c.Records.Sandboxes(ctx, sandbox.Query{State: sandbox.Running})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(running, func(record sandbox.Record) bool { return record.Node == c.Node() }), nil
+}

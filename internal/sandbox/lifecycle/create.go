@@ -1,0 +1,273 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+
+	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/admission"
+	"ramet/internal/sandbox/instance"
+	"ramet/internal/sandbox/pool"
+	"ramet/internal/sys/errdefs"
+)
+
+// Create returns a new, running sandbox.
+func (m *Manager) Create(ctx context.Context, project string, request sandbox.CreateRequest) (sandbox.Record, error) {
+	if request.Spec != nil { // Only this node has the spec's image.
+		return m.CreateHere(ctx, project, request, admission.Wait)
+	}
+	return m.Cluster.Place(ctx, project, request)
+}
+
+// creation is one create in progress.
+type creation struct {
+	project  string
+	whenFull admission.WhenFull
+	// asked is the request as it came, and request has its snapshot's settings and the server's defaults filled in.
+	asked, request sandbox.CreateRequest
+	// inherited has only the snapshot's settings, so that the template's size can still go before the defaults.
+	inherited sandbox.CreateRequest
+	// origin is nil unless the sandbox starts from a named snapshot.
+	origin *sandbox.SnapshotRecord
+}
+
+// CreateHere creates a sandbox on this node.
+func (m *Manager) CreateHere(ctx context.Context, project string, request sandbox.CreateRequest, whenFull admission.WhenFull) (sandbox.Record, error) {
+	ctx, done, err := m.Tasks.BeginRequest(ctx)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	defer done()
+	c := &creation{project: project, asked: request, whenFull: whenFull}
+	if err := m.checkCreate(ctx, c); err != nil {
+		return sandbox.Record{}, err
+	}
+	if request.IdempotencyKey == "" {
+		return m.create(ctx, c)
+	}
+
+	unlock, err := m.keyLocks.Await(ctx, project+"/"+request.IdempotencyKey)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	defer unlock()
+	earlier, found, err := m.EarlierCreate(ctx, project, request)
+	if found || err != nil {
+		return earlier, err
+	}
+	return m.create(ctx, c)
+}
+
+// checkCreate refuses what it can before anything is pulled, built or reserved.
+func (m *Manager) checkCreate(ctx context.Context, c *creation) (err error) {
+	c.inherited = c.asked
+	c.origin, err = m.InheritFromSnapshot(ctx, c.project, &c.inherited)
+	if err != nil {
+		return err
+	}
+	c.request = c.inherited
+	if err := c.request.Normalize(m.Limits); err != nil {
+		return err
+	}
+	if err := m.CheckGroup(ctx, c.project, c.request.Group); err != nil {
+		return err
+	}
+	return m.Attachments.CheckNetwork(ctx, c.project, sandbox.Network{}, c.request.Network)
+}
+
+// InheritFromSnapshot fills a request in from the snapshot that it names. It returns nil if the request names none.
+func (m *Manager) InheritFromSnapshot(ctx context.Context, project string, request *sandbox.CreateRequest) (*sandbox.SnapshotRecord, error) {
+	if err := request.CheckSnapshotFields(); err != nil {
+		return nil, err
+	}
+	if request.Snapshot == "" {
+		return nil, nil
+	}
+	origin, err := m.Records.Snapshot(ctx, project, request.Snapshot)
+	if err != nil {
+		return nil, err
+	}
+	return &origin, request.InheritFrom(origin)
+}
+
+func (m *Manager) create(ctx context.Context, c *creation) (sandbox.Record, error) {
+	record := c.newRecord()
+	releaseAffinity, err := m.Cluster.HoldAffinity(ctx, record)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	defer releaseAffinity()
+	record.Mounts, err = sandbox.ResolveMounts(ctx, m.Attachments.Volumes, c.project, c.request.Mounts, nil)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	if err := m.Pools.AwaitReady(ctx, c.request.QueueTimeout(m.Limits)); err != nil {
+		return sandbox.Record{}, err
+	}
+
+	spec, releaseImage, err := m.findSpec(ctx, c)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	defer releaseImage()
+	record.Resources, err = m.resourcesFor(ctx, c, spec)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	record.Defaults = spec.Defaults
+	record.Network = m.Gateway.Seal(c.project, c.request.NetworkOver(spec.Egress))
+
+	reservation, err := m.reserveFor(ctx, c, record.Resources)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	defer reservation.Release()
+	machine, err := m.machineFor(ctx, c, spec, record.Resources)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	in, err := m.activateCreated(ctx, c, Start{Record: &record, Machine: machine, Reservation: reservation})
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+
+	m.History.RecordSoon(in, sandbox.Step{Kind: sandbox.StartStep})
+	if err := m.startUpIfCold(ctx, record, machine, spec.Startup); err != nil {
+		return sandbox.Record{}, err
+	}
+	if err := m.ConfirmGroup(ctx, record); err != nil {
+		return sandbox.Record{}, err
+	}
+	return record, nil
+}
+
+func (c *creation) newRecord() sandbox.Record {
+	request := &c.request
+	record := sandbox.Record{
+		Project:    c.project,
+		Template:   request.Template,
+		Image:      request.Image,
+		Env:        request.Env,
+		Labels:     request.Labels,
+		Name:       request.Name,
+		Group:      request.Group,
+		Idle:       request.Idle,
+		Persistent: request.Persistent,
+		TTL:        request.TTL,
+		Mounts:     request.Mounts,
+		Network:    request.Network,
+	}
+	if c.origin != nil {
+		record.Lineage = []sandbox.ForkPoint{c.origin.ForkPoint()}
+	}
+	if request.History != nil {
+		record.History = *request.History
+	}
+	if request.IdempotencyKey != "" {
+		record.IdempotencyKey = request.IdempotencyKey
+		record.Fingerprint = sandbox.Fingerprint(c.asked)
+		record.Attempt = request.Attempt.ID
+	}
+	return record
+}
+
+// findSpec may pull or build an image, which stays on the disk until release is called.
+func (m *Manager) findSpec(ctx context.Context, c *creation) (_ sandbox.TemplateSpec, release func(), err error) {
+	// No image is pulled or built for an isolation that this host lacks.
+	isolation := cmp.Or(c.inherited.Isolation, m.Specs.PeekBuiltIn(c.request.Template).Resources.Isolation)
+	if isolation != "" {
+		if err := m.checkIsolation(ctx, c, isolation); err != nil {
+			return sandbox.TemplateSpec{}, nil, err
+		}
+	}
+	switch {
+	case c.origin != nil:
+		return sandbox.TemplateSpec{Defaults: c.origin.Defaults, Egress: c.origin.Egress}, func() {}, nil
+	case c.request.Spec != nil:
+		return *c.request.Spec, func() {}, nil
+	}
+	return m.Specs.Find(ctx, c.project, c.request.Source)
+}
+
+func (m *Manager) checkIsolation(ctx context.Context, c *creation, isolation string) error {
+	err := m.Runtime.Offer(ctx, isolation)
+	if c.whenFull == admission.Decline && errdefs.Is(err, errdefs.Invalid) {
+		return sandbox.Decline(err)
+	}
+	return err
+}
+
+// resourcesFor takes each size from the request, or else from the template, or else from the server.
+func (m *Manager) resourcesFor(ctx context.Context, c *creation, spec sandbox.TemplateSpec) (sandbox.Resources, error) {
+	sized := c.inherited
+	sized.Resources = m.Specs.SizeOver(c.project, sized.Resources, spec)
+	if err := sized.Normalize(m.Limits); err != nil {
+		return sandbox.Resources{}, err
+	}
+	if err := sandbox.CheckDefaults(spec.Defaults); err != nil {
+		return sandbox.Resources{}, err
+	}
+	only := spec.Resources.Isolation
+	if spec.BuiltIn && only != "" && only != sized.Isolation {
+		return sandbox.Resources{}, errdefs.Field("isolation", "must be %s for the template %s", only, sized.Template)
+	}
+	return sized.Resources, m.checkIsolation(ctx, c, sized.Isolation)
+}
+
+func (m *Manager) reserveFor(ctx context.Context, c *creation, resources sandbox.Resources) (*admission.Reservation, error) {
+	if c.whenFull == admission.Decline {
+		return m.Admission.ReserveNow(c.project, resources)
+	}
+	return m.Admission.Reserve(ctx, c.project, resources, c.request.QueueTimeout(m.Limits))
+}
+
+func (m *Manager) machineFor(ctx context.Context, c *creation, spec sandbox.TemplateSpec, resources sandbox.Resources) (*pool.Machine, error) {
+	if c.origin == nil {
+		return m.Pools.Acquire(ctx, c.project, spec, resources)
+	}
+	saved, err := m.Checkpoints.Load(c.origin.ID, sandbox.Content(c.request.FilesOnly))
+	if err != nil {
+		return nil, err
+	}
+	defer saved.Close()
+	machines, err := m.Pools.RestoreCopies(ctx, saved, 1, pool.Role{Resources: resources, Defaults: spec.Defaults})
+	if err != nil {
+		return nil, err
+	}
+	return machines[0], nil
+}
+
+// activateCreated completes the start's record, and stores it.
+func (m *Manager) activateCreated(ctx context.Context, c *creation, start Start) (*instance.Instance, error) {
+	record := start.Record
+	instances, err := m.ActivateNew([]Start{start}, func() error {
+		if err := record.Start(start.Machine.ID()); err != nil {
+			return err
+		}
+		if c.asked.TTL == 0 {
+			record.AllowHold()
+		}
+		if len(record.Mounts) > 0 { // A bad path is to fail the create, so this comes before the record.
+			if err := m.Attachments.Mount(start.Machine.Machine, *record); err != nil {
+				return err
+			}
+		}
+		return m.Insert(ctx, record)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return instances[0], nil
+}
+
+// startUpIfCold runs what a template's snapshot would have had running. It deletes a sandbox that does not become ready.
+func (m *Manager) startUpIfCold(ctx context.Context, record sandbox.Record, machine *pool.Machine, startup sandbox.Startup) error {
+	if record.GPUs == 0 || !startup.IsSet() {
+		return nil
+	}
+	if err := pool.RunStartup(ctx, machine.Agent, startup); err != nil {
+		m.DeleteAll(record)
+		return err
+	}
+	return nil
+}

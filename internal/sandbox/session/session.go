@@ -1,0 +1,132 @@
+// Package session is the way into a running sandbox: its commands, code, files and ports.
+// It checks what callers send, keeps the sandbox's history informed, and turns a broken channel into the reason for it.
+package session
+
+import (
+	"context"
+	"errors"
+
+	"ramet/internal/guest/client"
+	"ramet/internal/project/fairshare"
+	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/admission"
+	"ramet/internal/sandbox/history"
+	"ramet/internal/sandbox/instance"
+	"ramet/internal/sandbox/lifecycle"
+	"ramet/internal/sandbox/tasks"
+	"ramet/internal/storage/spool"
+	"ramet/internal/sys/errdefs"
+)
+
+// Config is what a Service is made from.
+type Config struct {
+	Sandboxes *instance.Registry
+	Lifecycle *lifecycle.Manager
+	History   *history.Recorder
+	Gateway   sandbox.Gateway
+	Disk      *fairshare.Disk
+	Buffers   *fairshare.Buffers
+	Spool     *spool.Dir
+	Limits    sandbox.Limits
+}
+
+// Service opens sessions, and owns the throttle that their commands share.
+type Service struct {
+	Config
+	throttle *throttle
+}
+
+// New returns a service.
+func New(config Config) *Service {
+	return &Service{Config: config, throttle: &throttle{slots: tasks.NewSlots(config.Limits.CPUs + 1)}}
+}
+
+// Session is one request's connection to a sandbox. It needs no closing. Pass the errors of its calls through Explain.
+type Session struct {
+	*client.Client
+	service    *Service
+	instance   *instance.Instance
+	env        map[string]string
+	hasHistory bool
+}
+
+// Open resumes the sandbox if need be.
+func (s *Service) Open(ctx context.Context, project, id string) (*Session, error) {
+	return s.open(ctx, project, id, s.Lifecycle.ResumeForUse)
+}
+
+// OpenRunning is Open for a caller that may not resume the sandbox. It still waits for a migration.
+func (s *Service) OpenRunning(ctx context.Context, project, id string) (*Session, error) {
+	return s.open(ctx, project, id, s.requireRunning)
+}
+
+func (s *Service) requireRunning(ctx context.Context, project, id string) (sandbox.Record, error) {
+	record, err := s.Lifecycle.ResumeIfMigrating(ctx, project, id, admission.Wait)
+	if err == nil && record.State == sandbox.Paused {
+		return record, record.NotRunningError()
+	}
+	return record, err
+}
+
+// open calls makeRunning for as long as the sandbox has no instance that will stay.
+func (s *Service) open(ctx context.Context, project, idOrName string, makeRunning func(ctx context.Context, project, id string) (sandbox.Record, error)) (*Session, error) {
+	id, err := s.Sandboxes.Resolve(ctx, project, idOrName)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		in := s.Sandboxes.Instance(project, id)
+		if in == nil || in.IsLeaving() {
+			if _, err := makeRunning(ctx, project, id); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		select {
+		case <-in.Connected():
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		if !in.HasHistory() {
+			return s.connect(in)
+		}
+		in.AwaitChanges() // The last command's step must not hold any of this request.
+		if s.Sandboxes.Instance(project, id) == in {
+			return s.connect(in)
+		}
+	}
+}
+
+func (s *Service) connect(in *instance.Instance) (*Session, error) {
+	agent, err := in.Agent()
+	if err != nil || agent.Err() != nil {
+		return nil, in.WhyGone()
+	}
+	agent.Touch()
+	agent.ChargeTo(s.Buffers.Of(in.Project()))
+	record := in.Record()
+	return &Session{Client: agent, service: s, instance: in, env: record.CommandEnv(), hasHistory: record.HasHistory()}, nil
+}
+
+// Explain turns the error of a broken channel into the reason why the sandbox has ended.
+// It also says so if the sandbox's disk is not full, but its project has no more room on the host's.
+func (s *Session) Explain(err error) error {
+	if errdefs.Is(err, errdefs.NoSpace) {
+		return s.explainNoSpace(err)
+	}
+	broken := s.Err()
+	if broken == nil || !errors.Is(err, broken) {
+		return err
+	}
+	return s.instance.WhyGone()
+}
+
+func (s *Session) explainNoSpace(err error) error {
+	const oneWrite = 1 << 20
+	project := s.instance.Project()
+	use := s.service.Disk.Use(project)
+	if use.Room() > use.Floor()/16+oneWrite { // The machine was told only nearly this floor.
+		return err
+	}
+	return s.service.Disk.Refusal(project, "the sandbox's files")
+}

@@ -1,0 +1,71 @@
+package settings
+
+import (
+	"context"
+
+	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/instance"
+)
+
+// SetNetwork changes a sandbox's network. When it returns, the connections that the new settings forbid are cut.
+// If it fails, the old settings hold.
+func (s *Service) SetNetwork(ctx context.Context, project, id string, edit func(*sandbox.Network) error) (sandbox.Record, error) {
+	mustMigrate := false
+	record, err := s.Sandboxes.Change(ctx, project, id, instance.Change{
+		Running: func(ctx context.Context, in *instance.Instance) (sandbox.Record, error) {
+			record, err := s.withNetwork(ctx, in.Record(), edit)
+			if sandbox.IsDeclined(err) {
+				mustMigrate = true
+				return s.Lifecycle.PauseLockedAs(in, record, sandbox.PauseOptions{Cause: sandbox.Moved, Notice: "it joins a link"})
+			}
+			if err != nil {
+				return sandbox.Record{}, err
+			}
+			return record, s.setNetworkRunning(in, record)
+		},
+		Paused: func(ctx context.Context, paused sandbox.Record) (sandbox.Record, error) {
+			record, err := s.withNetwork(ctx, paused, edit)
+			if err != nil && !sandbox.IsDeclined(err) { // Its resume will find the link's node.
+				return sandbox.Record{}, err
+			}
+			return record, s.Sandboxes.Commit(&record)
+		},
+	})
+	if err != nil || !mustMigrate {
+		return record, err
+	}
+	s.Cluster.HandOff(record)
+	return s.Sandboxes.Get(ctx, project, record.ID)
+}
+
+// withNetwork returns the changed record. It does so with a *sandbox.Declined error if the new link is on another node.
+func (s *Service) withNetwork(ctx context.Context, record sandbox.Record, edit func(*sandbox.Network) error) (sandbox.Record, error) {
+	wanted := record.Network
+	if err := edit(&wanted); err != nil {
+		return sandbox.Record{}, err
+	}
+	if err := s.Attachments.CheckNetwork(ctx, record.Project, record.Network, wanted); err != nil {
+		return sandbox.Record{}, err
+	}
+	record.Network = s.Gateway.Seal(record.Project, wanted)
+	return record, s.Cluster.CheckAffinity(ctx, record)
+}
+
+func (s *Service) setNetworkRunning(in *instance.Instance, record sandbox.Record) error {
+	// The guest is asked only for its first secret, so it cannot hold up its own confinement.
+	if record.Network.HasSecrets() && !in.Record().Network.HasSecrets() {
+		agent, err := in.Agent()
+		if err != nil {
+			return err
+		}
+		if err := s.Attachments.Trust(agent, record.Network); err != nil {
+			return err
+		}
+	}
+	if err := s.Sandboxes.Commit(&record); err != nil {
+		return err
+	}
+	in.SetRecord(record)
+	s.Gateway.Update(record)
+	return nil
+}

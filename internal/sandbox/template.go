@@ -1,0 +1,146 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"regexp"
+	"strings"
+	"time"
+
+	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
+)
+
+// What a sandbox gets unless it asks.
+const (
+	BaseTemplate = "base"
+	DefaultUser  = "user"
+)
+
+// MaxPool bounds one template's pool.
+const MaxPool = 256
+
+// PoolRequest asks for sandboxes of a project's template to be kept ready.
+type PoolRequest struct {
+	Project string
+	Spec    TemplateSpec
+	Size    int
+}
+
+// Source names what a sandbox is made from: a template, or an image.
+type Source struct {
+	Template, Image string
+	Access          `json:"-"`
+}
+
+// Access is what a caller brings to get at images.
+type Access struct {
+	// Admin lets the caller name a path on the server, and use the server's own registry credentials.
+	Admin bool
+	// Credentials are by registry.
+	Credentials map[string]Credential
+}
+
+// Credential is a login at a registry.
+type Credential struct{ Username, Password string }
+
+// Template is one of the server's own templates.
+type Template struct {
+	// Image returns the path of the root file system. The first call on a host may take minutes.
+	Image func(context.Context) (string, error)
+	// Preload is Python that the template's interpreter has run before any sandbox starts.
+	Preload string
+	// WarmUp is Python that each pool entry runs, to copy ahead the shared pages that most work writes to.
+	WarmUp string
+	// User replaces the default one.
+	User string
+	// Isolation, if set, is the only one that the template runs in.
+	Isolation string
+	Startup   Startup
+	Env       map[string]string
+	// MemoryMiB replaces the default.
+	MemoryMiB int
+}
+
+// TemplateSpec is all that a template's snapshot is made from.
+type TemplateSpec struct {
+	// Image is the path of the root file system.
+	Image    string
+	Defaults guest.Defaults
+	Startup  Startup
+	// A request takes these two unless it has its own. Startup runs under Egress.
+	Resources Resources
+	Egress    Egress
+
+	// BuiltIn is set for the server's own templates. Only those have the other two, as in Template.
+	BuiltIn         bool
+	Preload, WarmUp string
+}
+
+// Startup is what runs before a template's snapshot is taken. Each probe that is set must succeed.
+type Startup struct {
+	Command string `json:"command,omitempty"`
+	// ReadyPort must take a connection. With ReadyPath it must answer a GET with a status below 400.
+	ReadyPort    int    `json:"ready_port,omitempty"`
+	ReadyPath    string `json:"ready_path,omitempty"`
+	ReadyCommand string `json:"ready_command,omitempty"`
+	TimeoutMS    int    `json:"timeout_ms,omitempty"`
+	// Copies has all sandboxes share one run, even if that leaves programs running.
+	Copies bool `json:"copies,omitempty"`
+}
+
+// How long a template may take to become ready.
+const (
+	DefaultStartupTimeout = time.Minute
+	MaxStartupTimeout     = 10 * time.Minute
+)
+
+var validPath = regexp.MustCompile(`^/[!-~]{0,999}$`)
+
+// IsSet reports whether there is anything to run or to probe.
+func (s Startup) IsSet() bool {
+	return s != Startup{}
+}
+
+// Check refuses a start-up that could not run.
+func (s Startup) Check() error {
+	if s.Copies && s.Command == "" && s.ReadyCommand == "" {
+		return errdefs.Field("start.copies", "needs a start command; give one, or leave this out")
+	}
+	if s.ReadyPath != "" && (s.ReadyPort == 0 || !validPath.MatchString(s.ReadyPath)) {
+		return errdefs.Field("start.ready_path", "needs ready_port, and must be a path such as /health")
+	}
+	commands := s.Command + s.ReadyCommand
+	if len(commands) > MaxArgumentBytes || strings.ContainsRune(commands, 0) {
+		return errdefs.Field("start.command", "is too long, or holds a NUL byte")
+	}
+	if err := CheckRange("start.ready_port", s.ReadyPort, 0, 65535); err != nil {
+		return err
+	}
+	return CheckRange("start.timeout_ms", s.TimeoutMS, 0, int(MaxStartupTimeout.Milliseconds()))
+}
+
+// Timeout is how long the template may take to become ready.
+func (s Startup) Timeout() time.Duration {
+	return cmp.Or(time.Duration(s.TimeoutMS)*time.Millisecond, DefaultStartupTimeout)
+}
+
+// GuestSetup is what the agent of a machine that boots afresh is told.
+func GuestSetup(resources Resources, defaults guest.Defaults) guest.Setup {
+	defaults.User = cmp.Or(defaults.User, DefaultUser)
+	if resources.GPUs > 0 {
+		defaults.Env = withGPUDriver(defaults.Env)
+	}
+	return guest.Setup{MaxProcesses: resources.MaxProcesses, Defaults: defaults, HookAllPrograms: resources.Isolation == MicroVM}
+}
+
+// withGPUDriver returns variables under which commands find the libraries and programs that a back end has put there.
+func withGPUDriver(given map[string]string) map[string]string {
+	const driverDir = "/usr/local/nvidia"
+	env := map[string]string{"PATH": guest.DefaultPath}
+	maps.Copy(env, given)
+	env["PATH"] = strings.TrimPrefix(env["PATH"]+":"+driverDir+"/bin", ":")
+	env["LD_LIBRARY_PATH"] = strings.TrimPrefix(env["LD_LIBRARY_PATH"]+":"+driverDir+"/lib64", ":")
+	return env
+}

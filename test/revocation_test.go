@@ -253,6 +253,25 @@ func TestAllThatAKeyObtainedEndsWithIt(t *testing.T) {
 	ofKept.checkWorks()
 }
 
+// A build of E2B's runs apart from any request, and would move its template's tags when it ends.
+func TestABuildOfE2BEndsWithItsKey(t *testing.T) {
+	s := startServer(t)
+	key := s.newKey(ramet.KeyOptions{})
+	o := &obtained{t: t, ctx: bounded(t), client: s.Client, web: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+	build := o.field(o.ask("POST", "/v3/templates", `{"name":"late"}`, "X-API-Key", key.Secret), "buildID")
+	const recipe = `{"fromTemplate":"base","steps":[{"type":"RUN","args":["echo $((6*7))nd; sleep 600"]}]}`
+	equal(t, o.ask("POST", "/v2/templates/late/builds/"+build, recipe, "X-API-Key", key.Secret), "202 ")
+	status := func() string {
+		return o.ask("GET", "/templates/late/builds/"+build+"/status", "", "X-API-Key", adminKey)
+	}
+	eventually(t, "the step runs", func() bool { return strings.Contains(status(), "42nd") })
+
+	must(t, s.RevokeKey(bounded(t), key.ID))
+	eventually(t, "the build fails", func() bool { return strings.Contains(status(), `"status":"error"`) })
+	contains(t, status(), "was revoked")
+	contains(t, o.ask("GET", "/templates/aliases/late", "", "X-API-Key", adminKey), "404 ")
+}
+
 func TestKeysAndWebhooksEndWithTheirMaker(t *testing.T) {
 	var delivered atomic.Int32
 	receiver := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { delivered.Add(1) }))

@@ -166,16 +166,22 @@ func (h buildRoutes) startBuild(c *api.Call) error {
 		_ = h.builds.start(b, func(context.Context) { b.end(message) }) // A build that has failed frees its place.
 		return err
 	}
-	project := c.Project
-	if err := h.builds.start(b, func(ctx context.Context) { h.runBuild(ctx, project, b, p) }); err != nil {
+	caller := c.Caller
+	if err := h.builds.start(b, func(ctx context.Context) { h.runBuild(ctx, caller, b, p) }); err != nil {
 		return err
 	}
 	return c.Reply(http.StatusAccepted, nil)
 }
 
-func (h buildRoutes) runBuild(ctx context.Context, project string, b *build, p plan) {
+// runBuild outlasts the request that has started the build, but not the caller's key.
+func (h buildRoutes) runBuild(ctx context.Context, caller api.Caller, b *build, p plan) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stopWatching := h.Keys.Watch(caller.Holder(), cancel)
+	defer stopWatching()
+
 	b.begin(baseStep, "Building "+p.Name)
-	run, err := h.Templates.Build(ctx, project, p.Request, strings.NewReader(""))
+	run, err := h.Templates.Build(ctx, caller.Project, p.Request, strings.NewReader(""))
 	if err != nil {
 		b.end(h.Classify(ctx, err).Message)
 		return
@@ -191,7 +197,7 @@ func (h buildRoutes) runBuild(ctx context.Context, project string, b *build, p p
 		b.end(strings.TrimPrefix(h.Classify(ctx, err).Message, instruction+": ")) // The client has never seen that instruction.
 		return
 	}
-	h.dropOldBuilds(ctx, project, withoutTag(p.Name))
+	h.dropOldBuilds(ctx, caller.Project, withoutTag(p.Name))
 	b.end("")
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"ramet/internal/image/template"
+	"ramet/internal/project/fairshare"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -24,6 +25,8 @@ const (
 	maxUnfinished = 128
 	maxFinished   = 128
 	maxLogBytes   = 1 << 20
+	// maxAllLogBytes is for the logs of all projects together. Each project gets a fair share of it.
+	maxAllLogBytes = 256 << 20
 	// lastLines follow a log that has reached its limit.
 	lastLines = 30
 	// keptFor is how long a build is kept that has ended, or has not been started.
@@ -51,6 +54,9 @@ type build struct {
 	partLine string
 	log      []logEntry
 	logBytes int
+	// memory counts the log against its project's share. isFull is set once a line has not fitted.
+	memory *fairshare.Hold
+	isFull bool
 	// beyond has the last of the lines that have come after the log has reached its limit.
 	beyond []logEntry
 }
@@ -71,13 +77,30 @@ func (b *build) noteLocked(text string) {
 	}
 	for _, line := range lines {
 		entry := logEntry{Timestamp: time.Now().UTC(), Level: "info", Message: strings.Clone(line), Step: b.step}
-		b.logBytes += len(line) + perEntry
-		if b.logBytes <= maxLogBytes {
+		if b.makeRoom(len(line) + perEntry) {
 			b.log = append(b.log, entry)
 		} else {
 			b.beyond = append(b.beyond[max(0, len(b.beyond)-lastLines):], entry)
 		}
 	}
+}
+
+// makeRoom reports whether the log can take more bytes. The caller holds mu.
+func (b *build) makeRoom(bytes int) bool {
+	if b.isFull || b.logBytes+bytes > maxLogBytes || !b.memory.Take(int64(bytes)) {
+		b.isFull = true
+		return false
+	}
+	b.logBytes += bytes
+	return true
+}
+
+// release is for a build that is no longer kept.
+func (b *build) release() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.isFull = true
+	b.memory.Release()
 }
 
 func (b *build) begin(step, title string) {
@@ -131,17 +154,18 @@ func (b *build) state() (status string, since time.Time) {
 
 // builds has the recent builds of all projects.
 type builds struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	ctx       context.Context
+	cancel    context.CancelFunc
+	running   sync.WaitGroup
+	logMemory *fairshare.Buffers
 
 	mu sync.Mutex
 	// byProject has the oldest first.
 	byProject map[string][]*build
 }
 
-func newBuilds() *builds {
-	all := &builds{byProject: make(map[string][]*build)}
+func newBuilds(logBytes int64) *builds {
+	all := &builds{logMemory: fairshare.NewBuffers(logBytes), byProject: make(map[string][]*build)}
 	all.ctx, all.cancel = context.WithCancel(context.Background())
 	all.running.Go(all.tidy)
 	return all
@@ -176,7 +200,7 @@ func (all *builds) add(project string, request template.Request) error {
 	if all.forgetOld(project) >= maxUnfinished {
 		return errdefs.New(errdefs.LimitReached, "the maximum number of concurrent builds is reached, which is %d", maxUnfinished)
 	}
-	b := &build{request: request, status: waiting, changedAt: time.Now()}
+	b := &build{request: request, status: waiting, changedAt: time.Now(), memory: all.logMemory.Of(project).Hold()}
 	all.byProject[project] = append(all.byProject[project], b)
 	return nil
 }
@@ -190,6 +214,7 @@ func (all *builds) forgetOld(project string) (unfinished int) {
 		hasEnded := status == ready || status == failed
 		isOld := status != building && time.Since(since) >= keptFor
 		if isOld || (hasEnded && finished >= maxFinished) {
+			other.release()
 			continue
 		}
 		kept = append(kept, other)

@@ -42,7 +42,7 @@ func NewHandler(services api.Services) *Handler {
 		control:     routing.NewMux(),
 		envd:        routing.NewMux(),
 		interpreter: routing.NewMux(),
-		builds:      newBuilds(),
+		builds:      newBuilds(maxAllLogBytes),
 		guesses:     rate.NewLimiter(guessesPerSecond, guessesPerSecond),
 	}
 	sandboxRoutes{h}.register()

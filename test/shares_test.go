@@ -1,6 +1,8 @@
 package test
 
 import (
+	"bytes"
+	"compress/gzip"
 	"fmt"
 	"io"
 	"net/http"
@@ -245,4 +247,29 @@ func TestBuffersAreShared(t *testing.T) {
 		must(t, file.Close())
 	}
 	eventually(t, "all buffers are free again", func() bool { return left() == size })
+}
+
+func TestACompressedMessageCountsAtItsFullSize(t *testing.T) {
+	const size, input = 256 << 20, 8 << 20
+	s := startServer(t, func(o *server.Options) { o.BufferMiB = size >> 20 })
+	b := s.box(usual)
+	process := b.start(ramet.Command{Line: "until [ -e go ]; do sleep 0.1; done; cat >/dev/null", StdinOpen: true})
+	pid := s.httpJSON(200, "GET", "/sandboxes/"+b.sandbox.ID+"/processes/"+process, "")["pid"]
+
+	var body bytes.Buffer
+	compressor := gzip.NewWriter(&body)
+	must(t, errorOf(fmt.Fprintf(compressor, `{"process":{"pid":%v},"input":{"stdin":"%s"}}`, pid, strings.Repeat("A", input))))
+	must(t, compressor.Close())
+	o := &obtained{t: t, ctx: bounded(t), client: s.Client, web: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+	answer := make(chan string, 1)
+	go func() {
+		answer <- o.ask("POST", "/process.Process/SendInput", body.String(),
+			"E2b-Sandbox-Id", b.sandbox.ID, "X-Access-Token", b.sandbox.AccessToken, "Content-Type", "application/json", "Content-Encoding", "gzip")
+	}()
+
+	held := func() int { return size - s.metric("ramet_buffers_left_bytes") }
+	eventually(t, "the input that waits is counted", func() bool { return held() > input*9/10 && held() < input*11/10 })
+	b.run("touch go")
+	equal(t, <-answer, "200 {}")
+	eventually(t, "all buffers are free again", func() bool { return held() == 0 })
 }

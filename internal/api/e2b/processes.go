@@ -298,11 +298,11 @@ func closeStdin(ctx context.Context, r rpc, in *selected) (object, error) {
 	return nil, r.guest.Input(ctx, guest.Input{ID: id, Close: true}, bytes.NewReader(nil))
 }
 
-func streamInput(ctx context.Context, r rpc, stream *connect.ClientStream[inputEvent]) error {
+func streamInput(ctx context.Context, r rpc, stream *connect.ClientStream[message[inputEvent]]) error {
 	var id string
 	for stream.Receive() {
 		var err error
-		switch event := stream.Msg(); {
+		switch event := stream.Msg().value; {
 		case event.Start != nil:
 			id, err = event.Start.runningID(ctx, r)
 		case event.Data != nil:

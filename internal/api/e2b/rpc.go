@@ -2,7 +2,6 @@ package e2b
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"path"
@@ -23,23 +22,14 @@ type rpc struct {
 	*api.Call
 	guest *session.Session
 	user  string
-	// allowance is held until the answer has been sent.
+	// allowance is held until the response has been sent.
 	allowance *client.Allowance
+	expansion *expansion
 }
 
 type rpcKey struct{}
 
 func rpcOf(ctx context.Context) rpc { return ctx.Value(rpcKey{}).(rpc) }
-
-// jsonCodec takes plain structures. No client of E2B's sends binary messages.
-type jsonCodec string
-
-func (c jsonCodec) Name() string                        { return string(c) }
-func (jsonCodec) Marshal(value any) ([]byte, error)     { return json.Marshal(value) }
-func (jsonCodec) Unmarshal(data []byte, into any) error { return api.DecodeStrictly(data, into) }
-
-// maxMessageBytes bounds one piece of standard input too.
-const maxMessageBytes = 32 << 20
 
 var rpcOptions = []connect.HandlerOption{
 	connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
@@ -100,11 +90,16 @@ func (h *Handler) rpcRoute(procedure string, handler http.Handler) api.Route {
 		if err := c.HoldBody(maxMessageBytes); err != nil {
 			return err
 		}
+		expansion := &expansion{hold: h.Buffers.Of(c.Project).Hold()}
+		defer expansion.hold.Release()
+		if err := expansion.reserve(c.Request); err != nil {
+			return err
+		}
 		user, _, _ := c.Request.BasicAuth()
 		c.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
 		allowance := g.NewAllowance()
 		defer allowance.Release()
-		ctx := context.WithValue(c.Context(), rpcKey{}, rpc{Call: c, guest: g, user: user, allowance: allowance})
+		ctx := context.WithValue(c.Context(), rpcKey{}, rpc{Call: c, guest: g, user: user, allowance: allowance, expansion: expansion})
 		handler.ServeHTTP(c, c.Request.WithContext(ctx))
 		return nil
 	})
@@ -122,9 +117,10 @@ func writeRPCError(c *api.Call, err *errdefs.Error) {
 
 // unary declares a method that responds once.
 func unary[In any](h *Handler, procedure string, method func(context.Context, rpc, *In) (object, error)) api.Route {
-	return h.rpcRoute(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*object, error) {
+	return h.rpcRoute(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *message[In]) (*object, error) {
 		r := rpcOf(ctx)
-		out, err := method(ctx, r, in)
+		r.expansion.shrinkTo(in.bytes)
+		out, err := method(ctx, r, &in.value)
 		if out == nil {
 			out = object{}
 		}
@@ -133,8 +129,8 @@ func unary[In any](h *Handler, procedure string, method func(context.Context, rp
 }
 
 // clientStreaming declares a method that takes a stream, and responds with an empty message.
-func clientStreaming[In any](h *Handler, procedure string, method func(context.Context, rpc, *connect.ClientStream[In]) error) api.Route {
-	return h.rpcRoute(procedure, connect.NewClientStreamHandlerSimple(procedure, func(ctx context.Context, stream *connect.ClientStream[In]) (*object, error) {
+func clientStreaming[In any](h *Handler, procedure string, method func(context.Context, rpc, *connect.ClientStream[message[In]]) error) api.Route {
+	return h.rpcRoute(procedure, connect.NewClientStreamHandlerSimple(procedure, func(ctx context.Context, stream *connect.ClientStream[message[In]]) (*object, error) {
 		r := rpcOf(ctx)
 		return &object{}, h.finish(ctx, r, method(ctx, r, stream))
 	}, rpcOptions...))
@@ -142,10 +138,11 @@ func clientStreaming[In any](h *Handler, procedure string, method func(context.C
 
 // streaming declares a method that responds with a stream. Its keepalives begin after its first message.
 func streaming[In any](h *Handler, procedure string, keepalive object, method func(ctx context.Context, r rpc, in *In, send func(object) error) error) api.Route {
-	return h.rpcRoute(procedure, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *In, stream *connect.ServerStream[object]) error {
+	return h.rpcRoute(procedure, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *message[In], stream *connect.ServerStream[object]) error {
 		r := rpcOf(ctx)
+		r.expansion.shrinkTo(in.bytes)
 		out := &keptAlive{stream: stream, keepalive: keepalive, interval: keepaliveInterval(r.Request)}
-		err := r.guest.Explain(method(ctx, r, in, out.send))
+		err := r.guest.Explain(method(ctx, r, &in.value, out.send))
 		began := out.close()
 		if began && errdefs.Is(err, errdefs.Stopping) {
 			r.Abort(err) // Some clients attach again after a broken connection.

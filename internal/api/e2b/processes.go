@@ -104,10 +104,7 @@ func startProcess(ctx context.Context, r rpc, in *startRequest, send func(object
 	if deadline, has := ctx.Deadline(); has {
 		command.TimeoutMS = min(max(time.Until(deadline), time.Millisecond), session.MaxTimeout).Milliseconds()
 	}
-	if err := r.guest.Prepare(&command, "", nil); err != nil {
-		return err
-	}
-	output, err := r.guest.Run(ctx, command, nil)
+	output, err := r.guest.Stream(ctx, session.Request{Command: command})
 	if err != nil {
 		return err
 	}
@@ -161,7 +158,7 @@ func sendOutput(output *session.Output, send func(object) error) error {
 func sendEnd(exit *guest.Exit, send func(object) error) error {
 	switch {
 	case exit == nil:
-		return errdefs.New(errdefs.GuestFailed, "the sandbox's agent gave no outcome")
+		return session.ErrNoOutcome
 	case exit.Outcome == guest.SandboxLost:
 		return errGone
 	case exit.Outcome == guest.TimedOut:

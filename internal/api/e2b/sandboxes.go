@@ -126,14 +126,11 @@ func (h sandboxRoutes) create(c *api.Call) error {
 
 // live returns the sandbox in the wildcard {id}. To E2B, a sandbox that has ended does not exist.
 func (h *Handler) live(c *api.Call) (sandbox.Record, error) {
-	record, err := h.Sandboxes.Get(c.Context(), c.Project, c.PathValue("id"))
-	if err != nil {
-		return sandbox.Record{}, err
+	record, err := h.Sandboxes.GetLive(c.Context(), c.Project, c.PathValue("id"))
+	if errdefs.Is(err, errdefs.SandboxEnded) {
+		return sandbox.Record{}, errdefs.New(errdefs.NotFound, "%v", err)
 	}
-	if record.State == sandbox.Ended {
-		return sandbox.Record{}, errdefs.New(errdefs.NotFound, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
-	}
-	return record, nil
+	return record, err
 }
 
 // decodeForLive reads the request's body, and then returns what live does.

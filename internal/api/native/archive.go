@@ -6,7 +6,6 @@ import (
 
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
-	"ramet/internal/sandbox"
 )
 
 // Archive describes where unused snapshots go.
@@ -43,30 +42,13 @@ func (s archiveRoutes) register() {
 }
 
 func (s archiveRoutes) archiveSandbox(ctx context.Context, in *InSandbox) (*body[Sandbox], error) {
-	if err := s.Archive.Check(); err != nil {
-		return nil, err
-	}
-	paused, err := s.Lifecycle.Pause(ctx, projectOf(ctx), in.ID, sandbox.WithMemory)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.Archive.MoveSandbox(ctx, paused.ID); err != nil {
-		return nil, err
-	}
-	record, err := s.Sandboxes.Get(ctx, paused.Project, paused.ID)
+	record, err := s.Snapshots.ArchiveSandbox(ctx, s.Archive, projectOf(ctx), in.ID)
 	return s.replySandbox(ctx, record, err)
 }
 
 func (s archiveRoutes) archiveSnapshot(ctx context.Context, in *InSnapshot) (*body[Snapshot], error) {
-	record, err := s.Snapshots.Get(ctx, projectOf(ctx), in.ID)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.Archive.MoveSnapshot(ctx, record.Project, record.ID); err != nil {
-		return nil, err
-	}
-	record.Archived = true
-	return reply(describeSnapshot(record)), nil
+	record, err := s.Snapshots.Archive(ctx, s.Archive, projectOf(ctx), in.ID)
+	return reply(describeSnapshot(record)), err
 }
 
 func (s archiveRoutes) getArchive(ctx context.Context, _ *empty) (*body[Archive], error) {

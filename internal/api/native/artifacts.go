@@ -15,6 +15,7 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
+	"ramet/internal/sandbox/session"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/sys/errdefs"
 )
@@ -74,7 +75,7 @@ var (
 )
 
 func (s artifactRoutes) register() {
-	register(s, s.saveArtifact, route{
+	register(s, inGuest(s, s.saveArtifact), route{
 		ID: "saveArtifact", Pattern: "POST /sandboxes/{id}/artifacts", Status: http.StatusCreated,
 		Scope: apikey.Sandboxes, Routing: routing.ToSandbox,
 		Summary: "Keep a sandbox's file or directory beyond its life",
@@ -112,23 +113,15 @@ type saveArtifactInput struct {
 	Body SaveArtifact
 }
 
-func (s artifactRoutes) saveArtifact(ctx context.Context, in *saveArtifactInput) (*body[Artifact], error) {
-	source, err := s.Sandboxes.Get(ctx, projectOf(ctx), in.ID)
-	if err != nil {
-		return nil, err
-	}
-	g, err := s.Sessions.Open(ctx, source.Project, source.ID)
-	if err != nil {
-		return nil, err
-	}
+func (s artifactRoutes) saveArtifact(ctx context.Context, g *session.Session, in *saveArtifactInput) (*body[Artifact], error) {
 	record, err := s.Artifacts.SaveFrom(ctx, g, in.Body.User, artifact.Record{
-		Project:   source.Project,
-		SandboxID: source.ID,
+		Project:   projectOf(ctx),
+		SandboxID: g.SandboxID(),
 		Path:      in.Body.Path,
 		Name:      in.Body.Name,
 		ExpiresAt: expiryAfter(in.Body.TTLMS),
 	})
-	return reply(describeArtifact(record)), g.Explain(err)
+	return reply(describeArtifact(record)), err
 }
 
 type listArtifactsInput struct {

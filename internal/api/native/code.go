@@ -11,7 +11,6 @@ import (
 	"ramet/internal/api"
 	"ramet/internal/fleet/routing"
 	"ramet/internal/guest"
-	"ramet/internal/guest/client"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/session"
@@ -159,7 +158,7 @@ func (s codeRoutes) register() {
 }
 
 func (s codeRoutes) runCodeStream(ctx context.Context, g *session.Session, in *RunCell) (*huma.StreamResponse, error) {
-	run, err := in.run(ctx, g)
+	run, err := g.RunCode(ctx, in.cell(), in.IdempotencyKey)
 	if err != nil {
 		return nil, err
 	}
@@ -183,11 +182,10 @@ func (s codeRoutes) lastCellEvent(ctx context.Context, run *session.CellRun, err
 	if !errors.Is(err, io.EOF) {
 		return CellEvent{Type: "failure", Failure: s.publicError(ctx, err)}
 	}
-	end, err := endOf(run)
-	if err != nil {
-		return CellEvent{Type: "failure", Failure: s.publicError(ctx, err)}
+	if run.Process().Exit == nil {
+		return CellEvent{Type: "failure", Failure: s.publicError(ctx, session.ErrNoOutcome)}
 	}
-	return CellEvent{Type: "end", End: end}
+	return CellEvent{Type: "end", End: new(describeEnd(run.Process()))}
 }
 
 type cancelInput struct {
@@ -244,93 +242,43 @@ func describeContext(c guest.Context) Context {
 	return Context{ID: c.ID, Language: c.Language, State: c.State}
 }
 
-func (in *RunCell) run(ctx context.Context, g *session.Session) (*session.CellRun, error) {
-	cell := guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS, Resume: in.Resume}
-	return g.RunCode(ctx, cell, in.IdempotencyKey)
+func (in *RunCell) cell() guest.Cell {
+	return guest.Cell{Code: in.Body.Code, Language: in.Body.Language, Context: in.Body.Context, TimeoutMS: in.Body.TimeoutMS, Resume: in.Resume}
 }
 
 func describeEvent(event session.CellEvent) CellEvent {
 	described := CellEvent{Type: event.Type, Position: event.Position, Text: event.Text, Error: (*CellError)(event.Error)}
-	if result := event.Result; result != nil {
-		described.Result = &CellResult{Main: result.Main, Truncated: result.Truncated, Data: make(map[string]any)}
-		for mediaType, value := range result.Data {
-			described.Result.Data[mediaType] = value
-		}
+	if event.Result != nil {
+		described.Result = new(describeValue(event.Result))
 	}
 	return described
 }
 
-func endOf(run *session.CellRun) (*CellEnd, error) {
-	p := run.Process()
-	if p.Exit == nil {
-		return nil, errNoOutcome
+func describeValue(value *session.CellResult) CellResult {
+	described := CellResult{Main: value.Main, Truncated: value.Truncated, Data: make(map[string]any)}
+	for mediaType, data := range value.Data {
+		described.Data[mediaType] = data
 	}
-	return &CellEnd{Outcome: sandbox.CellOutcome(p.Exit), Detail: p.Exit.Detail, Context: p.Command, DurationMS: describeProcess(p).Exit.DurationMS}, nil
+	return described
+}
+
+// describeEnd takes a cell's process, which must have ended.
+func describeEnd(p guest.Process) CellEnd {
+	return CellEnd{Outcome: sandbox.CellOutcome(p.Exit), Detail: p.Exit.Detail, Context: p.Command, DurationMS: describeProcess(p).Exit.DurationMS}
 }
 
 func runCode(ctx context.Context, g *session.Session, in *RunCell) (*huma.StreamResponse, error) {
-	run, err := in.run(ctx, g)
+	execution, err := g.ExecCode(ctx, in.cell(), in.IdempotencyKey)
 	if err != nil {
-		return nil, err
-	}
-	defer run.Close()
-	allowance, printed := g.NewAllowance(), newOutputs(g)
-	release := func() {
-		allowance.Release()
-		printed.close()
-	}
-	execution, err := gatherExecution(run, allowance, printed)
-	if err != nil {
-		release()
 		return nil, err
 	}
 	return streamedJSON(func(w jsonWriter) {
-		defer release()
+		defer execution.Close()
 		w.raw("{")
-		w.inner(execution.ExecutionSummary)
-		w.outputs(printed)
+		w.inner(ExecutionSummary{CellEnd: describeEnd(execution.Process), Error: (*CellError)(execution.Error), Truncated: execution.Truncated})
+		w.outputs(&execution.Result)
 		w.raw(`,"results":`)
-		writeArray(w, execution.Results)
+		writeArray(w, api.Map(execution.Values, describeValue))
 		w.raw("}")
 	}), nil
-}
-
-// gatherExecution leaves the two outputs in printed.
-func gatherExecution(run *session.CellRun, allowance *client.Allowance, printed outputs) (*Execution, error) {
-	var execution Execution
-	text := map[string]*session.Gathered{"stdout": printed[guest.Stdout], "stderr": printed[guest.Stderr]}
-	full := make(map[string]bool)
-	event, err := run.Next()
-	for ; err == nil; event, err = run.Next() {
-		if gathered := text[event.Type]; gathered != nil {
-			// An event is kept whole or not at all, so no character is cut.
-			full[event.Type] = full[event.Type] || len(event.Text) > gathered.Room() || !gathered.Add([]byte(event.Text))
-			execution.Truncated = execution.Truncated || full[event.Type]
-			continue
-		}
-		size := 0
-		if event.Result != nil {
-			for mediaType, value := range event.Result.Data {
-				size += len(mediaType) + len(value) + 512 // for the room that it takes
-			}
-		}
-		full[event.Type] = full[event.Type] || event.Type == "truncated" || !allowance.Take(size)
-		switch {
-		case full[event.Type]:
-			execution.Truncated = true
-		case event.Result != nil:
-			execution.Results, execution.Truncated = append(execution.Results, *describeEvent(event).Result), execution.Truncated || event.Result.Truncated
-		default:
-			execution.Error = (*CellError)(event.Error)
-		}
-	}
-	if !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	end, err := endOf(run)
-	if err != nil {
-		return nil, err
-	}
-	execution.CellEnd = *end
-	return &execution, nil
 }

@@ -15,7 +15,6 @@ import (
 	"ramet/internal/guest"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox/session"
-	"ramet/internal/sys/errdefs"
 )
 
 // Command starts a process.
@@ -111,13 +110,6 @@ type Chunking struct {
 }
 
 // gatheredResult is an ExecResult on its way. It must be closed.
-type gatheredResult struct {
-	ExecSummary
-	outputs
-}
-
-var errNoOutcome = errdefs.New(errdefs.GuestFailed, "the sandbox's agent gave no outcome")
-
 type commandRoutes struct{ *server }
 
 // A command whose node is lost still gets an outcome.
@@ -179,15 +171,15 @@ func (s commandRoutes) register() {
 }
 
 func exec(ctx context.Context, g *session.Session, in *StartCommand) (*huma.StreamResponse, error) {
-	result, err := gatherResult(ctx, g, in)
+	result, err := g.Exec(ctx, in.Body.request(in.Repeatable))
 	if err != nil {
 		return nil, err
 	}
 	return streamedJSON(func(w jsonWriter) {
-		defer result.close()
+		defer result.Close()
 		w.raw("{")
-		w.inner(result.ExecSummary)
-		w.outputs(result.outputs)
+		w.inner(summaryOf(result))
+		w.outputs(result)
 		w.raw("}")
 	}), nil
 }
@@ -200,8 +192,7 @@ type execStreamInput struct {
 }
 
 func (s commandRoutes) execStream(ctx context.Context, g *session.Session, in *execStreamInput) (*huma.StreamResponse, error) {
-	start := StartCommand{Repeatable: in.Repeatable, Body: in.Body}
-	output, err := start.run(ctx, g)
+	output, err := g.Stream(ctx, in.Body.request(in.Repeatable))
 	if err != nil {
 		return nil, err
 	}
@@ -209,14 +200,7 @@ func (s commandRoutes) execStream(ctx context.Context, g *session.Session, in *e
 }
 
 func startProcess(ctx context.Context, g *session.Session, in *StartCommand) (*body[*Process], error) {
-	if in.Body.Stdin != nil {
-		return nil, errdefs.Field("stdin", "a background command takes its input through its stdin route; set stdin_open")
-	}
-	command, err := in.prepare(g)
-	if err != nil {
-		return nil, err
-	}
-	process, err := g.Start(ctx, command)
+	process, err := g.Spawn(ctx, in.Body.request(in.Repeatable))
 	return reply(describeProcess(process)), err
 }
 
@@ -348,55 +332,23 @@ func describeProcess(p guest.Process) *Process {
 	return described
 }
 
-func (in *StartCommand) prepare(g *session.Session) (guest.Command, error) {
-	c := in.Body
-	if c.Stdin != nil && c.StdinOpen {
-		return guest.Command{}, errdefs.Field("stdin", "is the whole input, so it cannot go with stdin_open")
-	}
-	command := guest.Command{
-		Line: c.Command, Argv: c.Argv, Env: c.Env, Dir: c.Cwd, User: c.User,
-		Stdin: c.Stdin != nil || c.StdinOpen, Terminal: (*guest.TerminalSize)(c.PTY), TimeoutMS: c.TimeoutMS,
-	}
-	err := g.Prepare(&command, in.IdempotencyKey, c.Stdin)
-	return command, err
+func summaryOf(result *session.Result) ExecSummary {
+	return ExecSummary{ProcessID: result.Process.ID, Exit: *describeProcess(result.Process).Exit, Truncated: result.Truncated}
 }
 
-func (in *StartCommand) run(ctx context.Context, g *session.Session) (*session.Output, error) {
-	command, err := in.prepare(g)
-	if err != nil {
-		return nil, err
+func (c Command) request(repeatable Repeatable) session.Request {
+	return session.Request{
+		Command: guest.Command{
+			Line:      c.Command,
+			Argv:      c.Argv,
+			Env:       c.Env,
+			Dir:       c.Cwd,
+			User:      c.User,
+			Stdin:     c.StdinOpen,
+			Terminal:  (*guest.TerminalSize)(c.PTY),
+			TimeoutMS: c.TimeoutMS,
+		},
+		Stdin:          c.Stdin,
+		IdempotencyKey: repeatable.IdempotencyKey,
 	}
-	return g.Run(ctx, command, in.Body.Stdin)
-}
-
-func gatherResult(ctx context.Context, g *session.Session, in *StartCommand) (_ *gatheredResult, err error) {
-	output, err := in.run(ctx, g)
-	if err != nil {
-		return nil, err
-	}
-	defer output.Close()
-	text := newOutputs(g)
-	defer func() {
-		if err != nil {
-			text.close()
-		}
-	}()
-	truncated := false
-	for {
-		chunk, err := output.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		gathered := text[chunk.Stream]
-		missed := chunk.Offset != int64(gathered.Len()) // A repeated request may find the beginning gone.
-		kept := gathered.Add(chunk.Data)
-		truncated = truncated || missed || !kept
-	}
-	process := describeProcess(output.Process)
-	if process.Exit == nil {
-		return nil, errNoOutcome
-	}
-	return &gatheredResult{ExecSummary{process.ID, *process.Exit, truncated}, text}, nil
 }

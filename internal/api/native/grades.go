@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -12,7 +11,6 @@ import (
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/compare"
-	"ramet/internal/sandbox/session"
 	"ramet/internal/storage/fsdiff"
 )
 
@@ -70,53 +68,52 @@ func (s gradeRoutes) register() {
 }
 
 func (s gradeRoutes) grade(ctx context.Context, in *body[GradeRequest]) (*huma.StreamResponse, error) {
-	asked := in.Body
-	request := compare.GradeRequest{
-		Snapshot: asked.Snapshot, FilesOnly: asked.FilesOnly, Work: sandbox.Ref(asked.From), Permitted: fsdiff.Filter{Paths: asked.Paths, Excluded: asked.Exclude},
-		Command: guest.Command{Line: asked.Command, Env: asked.Env, Dir: asked.Cwd, User: asked.User}, Setup: asked.Setup, Grader: asked.Grader,
-		Timeout: cmp.Or(time.Duration(asked.TimeoutMS)*time.Millisecond, compare.DefaultGradeTimeout),
+	grading, err := s.Comparisons.Grade(ctx, projectOf(ctx), in.Body.request())
+	if err != nil {
+		return nil, err
 	}
-	for _, file := range asked.Files {
+	return streamedJSON(func(w jsonWriter) {
+		defer grading.Result.Close()
+		w.raw("{")
+		w.inner(summaryOf(grading.Result))
+		w.raw(",")
+		w.inner(describeGradedPaths(grading))
+		if grading.SetupFailed {
+			w.raw(`,"setup_failed":true`)
+		}
+		w.outputs(grading.Result)
+		w.raw("}")
+	}), nil
+}
+
+func (r GradeRequest) request() compare.GradeRequest {
+	request := compare.GradeRequest{
+		Snapshot:  r.Snapshot,
+		FilesOnly: r.FilesOnly,
+		Work:      sandbox.Ref(r.From),
+		Permitted: fsdiff.Filter{Paths: r.Paths, Excluded: r.Exclude},
+		Command:   guest.Command{Line: r.Command, Env: r.Env, Dir: r.Cwd, User: r.User},
+		Setup:     r.Setup,
+		Grader:    r.Grader,
+		Timeout:   cmp.Or(milliseconds(r.TimeoutMS), compare.DefaultGradeTimeout),
+	}
+	for _, file := range r.Files {
 		hidden := compare.HiddenFile{Path: file.Path, Data: file.Data, Mode: 0o644}
 		if file.Executable {
 			hidden.Mode = 0o755
 		}
 		request.Hidden = append(request.Hidden, hidden)
 	}
-	var result *gatheredResult
-	setupFailed := false
-	grading, err := s.Comparisons.Grade(ctx, projectOf(ctx), request, func(g *session.Session) (err error) {
-		command := Command{Command: asked.Setup, Env: asked.Env, Cwd: asked.Cwd, User: asked.User, TimeoutMS: request.Timeout.Milliseconds()}
-		if asked.Setup != "" {
-			result, err = gatherResult(ctx, g, &StartCommand{Body: command})
-			setupFailed = err == nil && (result.Outcome != string(guest.Exited) || result.ExitCode != 0)
-			if err != nil || setupFailed {
-				return err
-			}
-			result.close()
-		}
-		command.Command = asked.Command
-		command.User = cmp.Or(asked.Grader, asked.User)
-		result, err = gatherResult(ctx, g, &StartCommand{Body: command})
-		return err
-	})
-	if err != nil {
-		if result != nil {
-			result.close()
-		}
-		return nil, err
-	}
+	return request
+}
+
+func describeGradedPaths(grading compare.Grading) GradedPaths {
 	first := func(paths []string) []string { return append([]string{}, paths[:min(len(paths), maxGradedPaths)]...) }
-	return streamedJSON(func(w jsonWriter) {
-		defer result.close()
-		w.raw("{")
-		w.inner(result.ExecSummary)
-		w.raw(",")
-		w.inner(GradedPaths{first(grading.Applied), first(grading.Ignored), first(grading.Hooks), len(grading.Applied), len(grading.Ignored)})
-		if setupFailed {
-			w.raw(`,"setup_failed":true`)
-		}
-		w.outputs(result.outputs)
-		w.raw("}")
-	}), nil
+	return GradedPaths{
+		Applied:      first(grading.Applied),
+		Ignored:      first(grading.Ignored),
+		Hooks:        first(grading.Hooks),
+		AppliedCount: len(grading.Applied),
+		IgnoredCount: len(grading.Ignored),
+	}
 }

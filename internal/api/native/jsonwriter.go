@@ -60,22 +60,12 @@ func (w jsonWriter) text(from io.Reader) {
 	w.raw(`"`)
 }
 
-// outputs are a command's or a cell's, by stream.
-type outputs [2]*session.Gathered
-
-func newOutputs(g *session.Session) outputs { return outputs{g.NewGathered(), g.NewGathered()} }
-
-func (o outputs) close() {
-	o[guest.Stdout].Close()
-	o[guest.Stderr].Close()
-}
-
 // outputs adds two members to an object.
-func (w jsonWriter) outputs(o outputs) {
+func (w jsonWriter) outputs(result *session.Result) {
 	w.raw(`,"stdout":`)
-	w.text(o[guest.Stdout].Reader())
+	w.text(result.Stdout.Reader())
 	w.raw(`,"stderr":`)
-	w.text(o[guest.Stderr].Reader())
+	w.text(result.Stderr.Reader())
 }
 
 // writeArray writes values as a JSON array, one at a time.

@@ -14,7 +14,6 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/network/traffic"
 	"ramet/internal/project/apikey"
-	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 	ramet "ramet/sdk/go"
 )
@@ -64,20 +63,8 @@ func (s portRoutes) register() {
 	})
 }
 
-// liveSandbox returns the route's sandbox, unless it has ended.
-func (s portRoutes) liveSandbox(ctx context.Context, idOrName string) (sandbox.Record, error) {
-	record, err := s.Sandboxes.Get(ctx, projectOf(ctx), idOrName)
-	if err != nil {
-		return sandbox.Record{}, err
-	}
-	if record.State == sandbox.Ended {
-		return sandbox.Record{}, errdefs.New(errdefs.SandboxEnded, "sandbox %s has ended (%s): %s", record.ID, record.EndReason, record.EndDetail)
-	}
-	return record, nil
-}
-
 func (s portRoutes) getPort(ctx context.Context, in *AtPort) (*body[Port], error) {
-	record, err := s.liveSandbox(ctx, in.ID)
+	record, err := s.Sandboxes.GetLive(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +79,7 @@ type createLinkInput struct {
 }
 
 func (s portRoutes) createLink(ctx context.Context, in *createLinkInput) (*body[Link], error) {
-	record, err := s.liveSandbox(ctx, in.ID)
+	record, err := s.Sandboxes.GetLive(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}

@@ -174,11 +174,7 @@ func (s snapshotRoutes) deleteSnapshot(ctx context.Context, in *InSnapshot) (*em
 }
 
 func (s snapshotRoutes) listSnapshotFiles(ctx context.Context, in *InSnapshot) (*huma.StreamResponse, error) {
-	record, err := s.Snapshots.Get(ctx, projectOf(ctx), in.ID)
-	if err != nil {
-		return nil, err
-	}
-	forEach, err := s.Snapshots.Changes(ctx, record)
+	forEach, err := s.Snapshots.Changes(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}

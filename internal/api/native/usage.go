@@ -119,21 +119,20 @@ func (s usageRoutes) describeUsage(r usage.Row) UsageRow {
 }
 
 func (s usageRoutes) getMetrics(ctx context.Context, in *InSandbox) (*body[Metrics], error) {
-	m, err := s.Monitor.Measure(ctx, projectOf(ctx), in.ID)
+	m, err := s.Monitor.MeasureWithTraffic(ctx, projectOf(ctx), in.ID)
 	if err != nil {
 		return nil, err
 	}
-	metrics := Metrics{
-		At: m.At, CPUs: m.CPUs, BusyCPUs: m.BusyCPUs, MemoryMiB: m.MemoryMiB, MemoryBytes: m.MemoryBytes,
-		DiskMiB: m.DiskMiB, DiskBytes: m.DiskBytes, Files: m.Files,
-	}
-	entries, err := s.Monitor.Traffic(ctx, projectOf(ctx), in.ID)
-	if err != nil {
-		return nil, err
-	}
-	for _, e := range entries {
-		metrics.Sent += e.Sent
-		metrics.Received += e.Received
-	}
-	return reply(metrics), nil
+	return reply(Metrics{
+		At:          m.At,
+		CPUs:        m.CPUs,
+		BusyCPUs:    m.BusyCPUs,
+		MemoryMiB:   m.MemoryMiB,
+		MemoryBytes: m.MemoryBytes,
+		DiskMiB:     m.DiskMiB,
+		DiskBytes:   m.DiskBytes,
+		Files:       m.Files,
+		Sent:        m.SentBytes,
+		Received:    m.ReceivedBytes,
+	}), nil
 }

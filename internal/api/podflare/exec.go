@@ -46,7 +46,7 @@ func execPython(c *api.Call, g *session.Session, code string) error {
 }
 
 func execBash(c *api.Call, g *session.Session, code string) error {
-	output, err := start(c, g, guest.Command{Line: cmp.Or(code, ":")})
+	output, err := g.Stream(c.Context(), session.Request{Command: guest.Command{Line: cmp.Or(code, ":")}})
 	if err != nil {
 		return err
 	}
@@ -58,13 +58,6 @@ func execBash(c *api.Call, g *session.Session, code string) error {
 
 func eventsTo(lines *api.LineWriter) *lineEvents {
 	return &lineEvents{send: func(e event) error { return lines.Send(e) }}
-}
-
-func start(c *api.Call, g *session.Session, command guest.Command) (*session.Output, error) {
-	if err := g.Prepare(&command, "", nil); err != nil {
-		return nil, err
-	}
-	return g.Run(c.Context(), command, nil)
 }
 
 // replay reads again what the sandbox has kept of the output of its commands and cells.

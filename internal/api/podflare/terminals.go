@@ -73,7 +73,7 @@ func startTerminal(c *api.Call, g *session.Session) error {
 	for _, pair := range asked.Env {
 		command.Env[pair[0]] = pair[1]
 	}
-	output, err := start(c, g, command)
+	output, err := g.Stream(c.Context(), session.Request{Command: command})
 	if errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.CommandNotFound) {
 		// The client shows the cause of a failure only if it comes in this form.
 		c.RecordError(err)

@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -42,14 +43,17 @@ type HiddenFile struct {
 	Data []byte
 }
 
-// Grading says which of the work's changes were taken.
+// Grading is the verdict, and says which of the work's changes were taken.
 type Grading struct {
+	// Result is the command's, or with SetupFailed the setup's. The caller must close it.
+	Result      *session.Result
+	SetupFailed bool
 	// Hooks are those of Ignored that were permitted, but not named.
 	Applied, Ignored, Hooks []string
 }
 
-// Grade prepares a new sandbox, has run use it, and deletes it.
-func (s *Service) Grade(ctx context.Context, project string, request GradeRequest, run func(*session.Session) error) (Grading, error) {
+// Grade prepares a new sandbox, runs the setup and the command in it, and deletes it.
+func (s *Service) Grade(ctx context.Context, project string, request GradeRequest) (Grading, error) {
 	if len(request.Permitted.Paths) == 0 {
 		return Grading{}, errdefs.Field("paths", "must name what the work may change")
 	}
@@ -83,7 +87,32 @@ func (s *Service) Grade(ctx context.Context, project string, request GradeReques
 	if err != nil {
 		return grading, err
 	}
-	return grading, prepared.Explain(run(prepared))
+	err = request.run(ctx, prepared, &grading)
+	return grading, prepared.Explain(err)
+}
+
+// run fills in the result. The command does not run after a setup that has failed.
+func (r GradeRequest) run(ctx context.Context, prepared *session.Session, grading *Grading) error {
+	command := r.Command
+	command.TimeoutMS = r.Timeout.Milliseconds()
+	if r.Setup != "" {
+		setup := command
+		setup.Line = r.Setup
+		result, err := prepared.Exec(ctx, session.Request{Command: setup})
+		if err != nil {
+			return err
+		}
+		if !result.Succeeded() {
+			grading.Result = result
+			grading.SetupFailed = true
+			return nil
+		}
+		result.Close()
+	}
+	command.User = cmp.Or(r.Grader, command.User)
+	result, err := prepared.Exec(ctx, session.Request{Command: command})
+	grading.Result = result
+	return err
 }
 
 func (r GradeRequest) createRequest() sandbox.CreateRequest {

@@ -116,6 +116,7 @@ func (a assembly) addLifecycle() {
 	})
 	a.Snapshots = snapshots.New(snapshots.Config{
 		Sandboxes:   a.Sandboxes,
+		Lifecycle:   a.Lifecycle,
 		Attachments: a.Attachments,
 		Checkpoints: a.Checkpoints,
 		History:     a.History,

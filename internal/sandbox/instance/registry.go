@@ -154,6 +154,18 @@ func (r *Registry) Get(ctx context.Context, project, idOrName string) (sandbox.R
 	return record, nil
 }
 
+// GetLive is Get for a sandbox that must be running or paused.
+func (r *Registry) GetLive(ctx context.Context, project, idOrName string) (sandbox.Record, error) {
+	record, err := r.Get(ctx, project, idOrName)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	if record.State == sandbox.Ended {
+		return sandbox.Record{}, record.NotRunningError()
+	}
+	return record, nil
+}
+
 // Find returns a running or paused sandbox of any project, for a visitor who has only its id.
 func (r *Registry) Find(ctx context.Context, id string) (sandbox.Record, error) {
 	if record, found := r.runningRecord(id); found {

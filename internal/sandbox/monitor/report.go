@@ -17,6 +17,8 @@ type Metrics struct {
 	sandbox.Contents
 	// BusyCPUs is the mean since an earlier measurement.
 	BusyCPUs float64
+	// Only MeasureWithTraffic sets these two, which are the sums of the flow log.
+	SentBytes, ReceivedBytes int64
 }
 
 // Measure neither resumes a sandbox nor keeps one from being idle.
@@ -31,6 +33,23 @@ func (m *Monitor) Measure(ctx context.Context, project, id string) (metrics Metr
 		},
 	})
 	return metrics, err
+}
+
+// MeasureWithTraffic is Measure, and also asks the gateway.
+func (m *Monitor) MeasureWithTraffic(ctx context.Context, project, id string) (Metrics, error) {
+	metrics, err := m.Measure(ctx, project, id)
+	if err != nil {
+		return Metrics{}, err
+	}
+	entries, err := m.Traffic(ctx, project, id)
+	if err != nil {
+		return Metrics{}, err
+	}
+	for _, entry := range entries {
+		metrics.SentBytes += entry.Sent
+		metrics.ReceivedBytes += entry.Received
+	}
+	return metrics, nil
 }
 
 func measure(ctx context.Context, in *instance.Instance) (Metrics, error) {

@@ -108,6 +108,9 @@ func (s *Service) connect(in *instance.Instance) (*Session, error) {
 	return &Session{Client: agent, service: s, instance: in, env: record.CommandEnv(), hasHistory: record.HasHistory()}, nil
 }
 
+// SandboxID returns the id of the session's sandbox, which a caller may have opened by name.
+func (s *Session) SandboxID() string { return s.instance.Record().ID }
+
 // Explain turns the error of a broken channel into the reason why the sandbox has ended.
 // It also says so if the sandbox's disk is not full, but its project has no more room on the host's.
 func (s *Session) Explain(err error) error {

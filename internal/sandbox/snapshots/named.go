@@ -99,7 +99,11 @@ func (s *Service) List(ctx context.Context, query sandbox.Query) ([]sandbox.Snap
 }
 
 // Changes checks a snapshot's manifest, and returns a way to visit the names that it has changed over its image. That works until ctx ends.
-func (s *Service) Changes(ctx context.Context, record sandbox.SnapshotRecord) (listing snapshot.Listing, err error) {
+func (s *Service) Changes(ctx context.Context, project, idOrName string) (listing snapshot.Listing, err error) {
+	record, err := s.Get(ctx, project, idOrName)
+	if err != nil {
+		return nil, err
+	}
 	err = s.Checkpoints.Inspect(ctx, record.Project, func(inspecting context.Context) error {
 		each, opened, err := s.Snapshots.Changes(inspecting, record.ID)
 		if err != nil {

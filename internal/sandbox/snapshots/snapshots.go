@@ -10,6 +10,7 @@ import (
 	"ramet/internal/sandbox/checkpoint"
 	"ramet/internal/sandbox/history"
 	"ramet/internal/sandbox/instance"
+	"ramet/internal/sandbox/lifecycle"
 	"ramet/internal/sandbox/tasks"
 )
 
@@ -25,6 +26,7 @@ type Cluster interface {
 // Config is what a Service is made from.
 type Config struct {
 	Sandboxes   *instance.Registry
+	Lifecycle   *lifecycle.Manager
 	Attachments *instance.Attachments
 	Checkpoints *checkpoint.Store
 	History     *history.Recorder

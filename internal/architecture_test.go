@@ -76,8 +76,6 @@ var oversized = []string{
 	"app/bench.workspace",
 	"app/cli.app",
 	"guest/client.Client",
-	"session.Session",
-	"engine.Engine",
 }
 
 const internalPrefix = "ramet/internal/"

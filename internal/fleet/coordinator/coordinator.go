@@ -53,11 +53,14 @@ type Coordinator struct {
 	Config
 	engine *engine.Engine
 	gates  gates
+	lender lender
 }
 
 // New returns a coordinator for engine.Open.
 func New(config Config) *Coordinator {
-	return &Coordinator{Config: config, gates: gates{byKey: make(map[string]*gate)}}
+	c := &Coordinator{Config: config, gates: gates{byKey: make(map[string]*gate)}}
+	c.lender = lender{local: c}
+	return c
 }
 
 // Bind implements engine.Cluster.

@@ -100,13 +100,13 @@ func TestASandboxStaysIfOnlyOlderNodesHaveRoom(t *testing.T) {
 
 func TestNothingIsLentToANodeThatCannotReadIt(t *testing.T) {
 	m := upgradedNode(mixedFleet{})
-	if err := m.checkBorrower("pause", 1); err != nil {
+	if err := m.lender.checkBorrower("pause", 1); err != nil {
 		t.Fatal(err)
 	}
-	if err := m.checkBorrower("new", 2); err != nil {
+	if err := m.lender.checkBorrower("new", 2); err != nil {
 		t.Fatal(err)
 	}
-	if err := m.checkBorrower("new", 1); !errdefs.Is(err, errdefs.BadSnapshot) || !strings.Contains(err.Error(), "node upgraded") {
+	if err := m.lender.checkBorrower("new", 1); !errdefs.Is(err, errdefs.BadSnapshot) || !strings.Contains(err.Error(), "node upgraded") {
 		t.Fatal(err)
 	}
 }

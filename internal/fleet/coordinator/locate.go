@@ -23,62 +23,67 @@ func (c *Coordinator) Locate(ctx context.Context, project, idOrName string, forw
 	if err != nil {
 		return "", nil, err
 	}
-	node, err = c.nodeOf(ctx, id, forwarded)
+	node, err = locator{local: c}.nodeOf(ctx, id, forwarded)
 	if err != nil || node != c.Node() {
 		leave()
 	}
 	return node, leave, err
 }
 
-func (c *Coordinator) nodeOf(ctx context.Context, id string, forwarded bool) (string, error) {
-	record, err := c.engine.Sandboxes.Find(ctx, id)
+// locator finds the node of a running sandbox, and chooses one for a paused sandbox.
+type locator struct {
+	local *Coordinator
+}
+
+func (l locator) nodeOf(ctx context.Context, id string, forwarded bool) (string, error) {
+	record, err := l.local.engine.Sandboxes.Find(ctx, id)
 	if errdefs.Is(err, errdefs.NotFound) {
-		return c.Node(), nil
+		return l.local.Node(), nil
 	}
 	if err != nil {
 		return "", err
 	}
-	if record.State != sandbox.Paused || record.IsOwnedByOtherThan(c.Node()) {
+	if record.State != sandbox.Paused || record.IsOwnedByOtherThan(l.local.Node()) {
 		return record.Node, nil
 	}
 	if forwarded && record.Node == "" {
-		return c.assign(ctx, record, c.Node())
+		return l.assign(ctx, record, l.local.Node())
 	}
-	node, err := c.chooseToResume(ctx, record)
+	node, err := l.chooseToResume(ctx, record)
 	if err != nil {
 		return "", err
 	}
-	return c.assign(ctx, record, node)
+	return l.assign(ctx, record, node)
 }
 
 // chooseToResume leaves a paused sandbox with this node if that owns it and has room, or if no node has.
-func (c *Coordinator) chooseToResume(ctx context.Context, paused sandbox.Record) (string, error) {
-	nodes, err := c.Fleet.Candidates(ctx, requirementsOf(paused))
+func (l locator) chooseToResume(ctx context.Context, paused sandbox.Record) (string, error) {
+	nodes, err := l.local.Fleet.Candidates(ctx, requirementsOf(paused))
 	if err != nil && !errdefs.Is(err, errdefs.Invalid) {
 		return "", err
 	}
-	if len(nodes) == 0 || (paused.Node != "" && slices.Contains(nodes, c.Node())) {
-		return c.Node(), nil
+	if len(nodes) == 0 || (paused.Node != "" && slices.Contains(nodes, l.local.Node())) {
+		return l.local.Node(), nil
 	}
 	return nodes[0], nil
 }
 
 // assign claims a paused sandbox or gives it up, so that a node can resume it. It returns another node if that has come first.
-func (c *Coordinator) assign(ctx context.Context, paused sandbox.Record, node string) (string, error) {
-	isForOther := node != c.Node()
+func (l locator) assign(ctx context.Context, paused sandbox.Record, node string) (string, error) {
+	isForOther := node != l.local.Node()
 	if node == paused.Node || (isForOther && paused.Node == "") {
 		return node, nil
 	}
 	var change instance.Change // Any change claims the sandbox.
 	if isForOther {
-		change.Paused = c.releaseLocked
+		change.Paused = l.local.releaseLocked
 	}
-	record, err := c.engine.Sandboxes.Change(ctx, paused.Project, paused.ID, change)
+	record, err := l.local.engine.Sandboxes.Change(ctx, paused.Project, paused.ID, change)
 	if owner, isElsewhere := sandbox.OwnerIn(err); isElsewhere {
 		return owner, nil
 	}
 	if sandbox.IsGone(err) || record.State == sandbox.Running {
-		return c.Node(), nil
+		return l.local.Node(), nil
 	}
 	return node, err
 }

@@ -7,19 +7,14 @@ import (
 	"time"
 
 	"ramet/internal/sandbox"
-	"ramet/internal/sandbox/admission"
 	"ramet/internal/sandbox/instance"
 	"ramet/internal/sys/errdefs"
 )
 
 // A migration is a pause, a change of owner and a resume. A sandbox that one has left paused is resumed without being asked.
 
-const (
-	// strandedAfter is how long a migration may take before another node finishes it.
-	strandedAfter = 10 * time.Second
-	// acceptTimeout is how long an offered sandbox's lock is waited for.
-	acceptTimeout = 10 * time.Second
-)
+// strandedAfter is how long a migration may take before another node finishes it.
+const strandedAfter = 10 * time.Second
 
 // Migrate runs a sandbox on another node, with its memory, and returns that node. If it fails, the sandbox runs on.
 func (c *Coordinator) Migrate(ctx context.Context, record sandbox.Record, why string) (node string, err error) {
@@ -101,34 +96,6 @@ func (c *Coordinator) offer(ctx context.Context, paused sandbox.Record) (node st
 		return owner, nil
 	}
 	return node, err
-}
-
-// accept resumes an offered sandbox, or declines it at once. The node that offers it
-// may be draining, and must not wait for room that comes only with its own replacement.
-func (c *Coordinator) accept(ctx context.Context, project, id string) (sandbox.Record, error) {
-	if err := c.checkNotBusy(ctx, project, id); err != nil {
-		return sandbox.Record{}, err
-	}
-	record, err := c.engine.Lifecycle.ResumeIfMigrating(ctx, project, id, admission.Decline)
-	if !sandbox.IsDeclined(err) {
-		return record, err
-	}
-	if err := c.Release(ctx, id); err != nil {
-		return sandbox.Record{}, err
-	}
-	return sandbox.Record{}, err
-}
-
-// checkNotBusy says that this node has the sandbox if a request holds its lock for long. That request may be waiting for room.
-func (c *Coordinator) checkNotBusy(ctx context.Context, project, id string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, acceptTimeout, sandbox.OwnedElsewhere{Node: c.Node()})
-	defer cancel()
-	unlock, err := c.engine.Sandboxes.Lock(ctx, project, id)
-	if err != nil {
-		return err
-	}
-	unlock()
-	return nil
 }
 
 // TryMigrateLocked implements monitor.Cluster.

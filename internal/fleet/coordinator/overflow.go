@@ -44,7 +44,7 @@ func (c *Coordinator) reserveUpTo(parent sandbox.Record, count int) (admission.R
 
 // Overflow implements branch.Cluster.
 func (c *Coordinator) Overflow(ctx context.Context, batch sandbox.ForkBatch, saved sandbox.Snapshot) ([]sandbox.Record, error) {
-	lent, err := c.lend(snapshots.Captured{Record: batch.Parent, Saved: saved}, sandbox.WithMemory, snapshot.Version)
+	lent, err := c.lender.lend(snapshots.Captured{Record: batch.Parent, Saved: saved}, sandbox.WithMemory, snapshot.Version)
 	if err != nil {
 		return nil, err
 	}
@@ -72,27 +72,6 @@ func (c *Coordinator) Overflow(ctx context.Context, batch sandbox.ForkBatch, sav
 		return nil, err
 	}
 	return children, nil
-}
-
-// startOverflow starts as many of another node's children as this one has room for.
-func (c *Coordinator) startOverflow(ctx context.Context, batch sandbox.ForkBatch) ([]sandbox.Record, error) {
-	if err := c.engine.Pools.Ready(); err != nil {
-		return nil, sandbox.Decline(err)
-	}
-	if err := c.engine.Pools.Runtime.Offer(ctx, batch.Parent.Isolation); err != nil {
-		return nil, sandbox.Decline(err)
-	}
-	reservations, err := c.reserveUpTo(batch.Parent, batch.Request.Count-batch.First)
-	if err != nil || len(reservations) == 0 {
-		return nil, err
-	}
-	defer reservations.Release()
-	saved, err := c.borrow(batch.Lent, sandbox.WithMemory)
-	if err != nil {
-		return nil, err
-	}
-	defer saved.Close()
-	return c.engine.Branches.StartChildren(ctx, batch, saved, reservations)
 }
 
 // CheckPartialFork implements branch.Cluster. Each node records its own children, so the first try has failed half way.

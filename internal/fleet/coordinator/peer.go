@@ -89,7 +89,7 @@ func (p peer) borrow(ctx context.Context, request PeerRequest, content sandbox.C
 	if err != nil {
 		return snapshots.Captured{}, err
 	}
-	saved, err := p.local.borrow(response.Snapshot, content)
+	saved, err := p.local.lender.borrow(response.Snapshot, content)
 	if err != nil {
 		return snapshots.Captured{}, err
 	}

@@ -84,7 +84,7 @@ func (m *Manager) run(start Start) *instance.Instance {
 	machine.Agent.Touch() // Its time in a pool does not count as idle.
 	in := m.Sandboxes.Add(record, machine.Machine, start.Reservation)
 	in.SetAgent(machine.Agent)
-	m.Tasks.Go(func() { m.watch(in, machine.Agent) })
+	m.Tasks.Go(watcher{manager: m, in: in, agent: machine.Agent}.run)
 	return in
 }
 

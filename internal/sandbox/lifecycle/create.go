@@ -21,6 +21,7 @@ func (m *Manager) Create(ctx context.Context, project string, request sandbox.Cr
 
 // creation is one create in progress.
 type creation struct {
+	manager  *Manager
 	project  string
 	whenFull admission.WhenFull
 	// asked is the request as it came, and request has its snapshot's settings and the server's defaults filled in.
@@ -38,12 +39,12 @@ func (m *Manager) CreateHere(ctx context.Context, project string, request sandbo
 		return sandbox.Record{}, err
 	}
 	defer done()
-	c := &creation{project: project, asked: request, whenFull: whenFull}
-	if err := m.checkCreate(ctx, c); err != nil {
+	c := &creation{manager: m, project: project, asked: request, whenFull: whenFull}
+	if err := c.check(ctx); err != nil {
 		return sandbox.Record{}, err
 	}
 	if request.IdempotencyKey == "" {
-		return m.create(ctx, c)
+		return c.run(ctx)
 	}
 
 	unlock, err := m.keyLocks.Await(ctx, project+"/"+request.IdempotencyKey)
@@ -55,24 +56,24 @@ func (m *Manager) CreateHere(ctx context.Context, project string, request sandbo
 	if found || err != nil {
 		return earlier, err
 	}
-	return m.create(ctx, c)
+	return c.run(ctx)
 }
 
-// checkCreate refuses what it can before anything is pulled, built or reserved.
-func (m *Manager) checkCreate(ctx context.Context, c *creation) (err error) {
+// check refuses what it can before anything is pulled, built or reserved.
+func (c *creation) check(ctx context.Context) (err error) {
 	c.inherited = c.asked
-	c.origin, err = m.InheritFromSnapshot(ctx, c.project, &c.inherited)
+	c.origin, err = c.manager.InheritFromSnapshot(ctx, c.project, &c.inherited)
 	if err != nil {
 		return err
 	}
 	c.request = c.inherited
-	if err := c.request.Normalize(m.Limits); err != nil {
+	if err := c.request.Normalize(c.manager.Limits); err != nil {
 		return err
 	}
-	if err := m.CheckGroup(ctx, c.project, c.request.Group); err != nil {
+	if err := c.manager.CheckGroup(ctx, c.project, c.request.Group); err != nil {
 		return err
 	}
-	return m.Attachments.CheckNetwork(ctx, c.project, sandbox.Network{}, c.request.Network)
+	return c.manager.Attachments.CheckNetwork(ctx, c.project, sandbox.Network{}, c.request.Network)
 }
 
 // InheritFromSnapshot fills a request in from the snapshot that it names. It returns nil if the request names none.
@@ -90,52 +91,53 @@ func (m *Manager) InheritFromSnapshot(ctx context.Context, project string, reque
 	return &origin, request.InheritFrom(origin)
 }
 
-func (m *Manager) create(ctx context.Context, c *creation) (sandbox.Record, error) {
+// run takes a checked request to a running sandbox.
+func (c *creation) run(ctx context.Context) (sandbox.Record, error) {
 	record := c.newRecord()
-	releaseAffinity, err := m.Cluster.HoldAffinity(ctx, record)
+	releaseAffinity, err := c.manager.Cluster.HoldAffinity(ctx, record)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
 	defer releaseAffinity()
-	record.Mounts, err = sandbox.ResolveMounts(ctx, m.Attachments.Volumes, c.project, c.request.Mounts, nil)
+	record.Mounts, err = sandbox.ResolveMounts(ctx, c.manager.Attachments.Volumes, c.project, c.request.Mounts, nil)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
-	if err := m.Pools.AwaitReady(ctx, c.request.QueueTimeout(m.Limits)); err != nil {
+	if err := c.manager.Pools.AwaitReady(ctx, c.request.QueueTimeout(c.manager.Limits)); err != nil {
 		return sandbox.Record{}, err
 	}
 
-	spec, releaseImage, err := m.findSpec(ctx, c)
+	spec, releaseImage, err := c.findSpec(ctx)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
 	defer releaseImage()
-	record.Resources, err = m.resourcesFor(ctx, c, spec)
+	record.Resources, err = c.resources(ctx, spec)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
 	record.Defaults = spec.Defaults
-	record.Network = m.Gateway.Seal(c.project, c.request.NetworkOver(spec.Egress))
+	record.Network = c.manager.Gateway.Seal(c.project, c.request.NetworkOver(spec.Egress))
 
-	reservation, err := m.reserveFor(ctx, c, record.Resources)
+	reservation, err := c.reserve(ctx, record.Resources)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
 	defer reservation.Release()
-	machine, err := m.machineFor(ctx, c, spec, record.Resources)
+	machine, err := c.machine(ctx, spec, record.Resources)
 	if err != nil {
 		return sandbox.Record{}, err
 	}
-	in, err := m.activateCreated(ctx, c, Start{Record: &record, Machine: machine, Reservation: reservation})
+	in, err := c.activate(ctx, Start{Record: &record, Machine: machine, Reservation: reservation})
 	if err != nil {
 		return sandbox.Record{}, err
 	}
 
-	m.History.RecordSoon(in, sandbox.Step{Kind: sandbox.StartStep})
-	if err := m.startUpIfCold(ctx, record, machine, spec.Startup); err != nil {
+	c.manager.History.RecordSoon(in, sandbox.Step{Kind: sandbox.StartStep})
+	if err := c.startUpIfCold(ctx, record, machine, spec.Startup); err != nil {
 		return sandbox.Record{}, err
 	}
-	if err := m.ConfirmGroup(ctx, record); err != nil {
+	if err := c.manager.ConfirmGroup(ctx, record); err != nil {
 		return sandbox.Record{}, err
 	}
 	return record, nil
@@ -172,11 +174,11 @@ func (c *creation) newRecord() sandbox.Record {
 }
 
 // findSpec may pull or build an image, which stays on the disk until release is called.
-func (m *Manager) findSpec(ctx context.Context, c *creation) (_ sandbox.TemplateSpec, release func(), err error) {
+func (c *creation) findSpec(ctx context.Context) (_ sandbox.TemplateSpec, release func(), err error) {
 	// No image is pulled or built for an isolation that this host lacks.
-	isolation := cmp.Or(c.inherited.Isolation, m.Specs.PeekBuiltIn(c.request.Template).Resources.Isolation)
+	isolation := cmp.Or(c.inherited.Isolation, c.manager.Specs.PeekBuiltIn(c.request.Template).Resources.Isolation)
 	if isolation != "" {
-		if err := m.checkIsolation(ctx, c, isolation); err != nil {
+		if err := c.checkIsolation(ctx, isolation); err != nil {
 			return sandbox.TemplateSpec{}, nil, err
 		}
 	}
@@ -186,22 +188,22 @@ func (m *Manager) findSpec(ctx context.Context, c *creation) (_ sandbox.Template
 	case c.request.Spec != nil:
 		return *c.request.Spec, func() {}, nil
 	}
-	return m.Specs.Find(ctx, c.project, c.request.Source)
+	return c.manager.Specs.Find(ctx, c.project, c.request.Source)
 }
 
-func (m *Manager) checkIsolation(ctx context.Context, c *creation, isolation string) error {
-	err := m.Runtime.Offer(ctx, isolation)
+func (c *creation) checkIsolation(ctx context.Context, isolation string) error {
+	err := c.manager.Runtime.Offer(ctx, isolation)
 	if c.whenFull == admission.Decline && errdefs.Is(err, errdefs.Invalid) {
 		return sandbox.Decline(err)
 	}
 	return err
 }
 
-// resourcesFor takes each size from the request, or else from the template, or else from the server.
-func (m *Manager) resourcesFor(ctx context.Context, c *creation, spec sandbox.TemplateSpec) (sandbox.Resources, error) {
+// resources takes each size from the request, or else from the template, or else from the server.
+func (c *creation) resources(ctx context.Context, spec sandbox.TemplateSpec) (sandbox.Resources, error) {
 	sized := c.inherited
-	sized.Resources = m.Specs.SizeOver(c.project, sized.Resources, spec)
-	if err := sized.Normalize(m.Limits); err != nil {
+	sized.Resources = c.manager.Specs.SizeOver(c.project, sized.Resources, spec)
+	if err := sized.Normalize(c.manager.Limits); err != nil {
 		return sandbox.Resources{}, err
 	}
 	if err := sandbox.CheckDefaults(spec.Defaults); err != nil {
@@ -211,36 +213,36 @@ func (m *Manager) resourcesFor(ctx context.Context, c *creation, spec sandbox.Te
 	if spec.BuiltIn && only != "" && only != sized.Isolation {
 		return sandbox.Resources{}, errdefs.Field("isolation", "must be %s for the template %s", only, sized.Template)
 	}
-	return sized.Resources, m.checkIsolation(ctx, c, sized.Isolation)
+	return sized.Resources, c.checkIsolation(ctx, sized.Isolation)
 }
 
-func (m *Manager) reserveFor(ctx context.Context, c *creation, resources sandbox.Resources) (*admission.Reservation, error) {
+func (c *creation) reserve(ctx context.Context, resources sandbox.Resources) (*admission.Reservation, error) {
 	if c.whenFull == admission.Decline {
-		return m.Admission.ReserveNow(c.project, resources)
+		return c.manager.Admission.ReserveNow(c.project, resources)
 	}
-	return m.Admission.Reserve(ctx, c.project, resources, c.request.QueueTimeout(m.Limits))
+	return c.manager.Admission.Reserve(ctx, c.project, resources, c.request.QueueTimeout(c.manager.Limits))
 }
 
-func (m *Manager) machineFor(ctx context.Context, c *creation, spec sandbox.TemplateSpec, resources sandbox.Resources) (*pool.Machine, error) {
+func (c *creation) machine(ctx context.Context, spec sandbox.TemplateSpec, resources sandbox.Resources) (*pool.Machine, error) {
 	if c.origin == nil {
-		return m.Pools.Acquire(ctx, c.project, spec, resources)
+		return c.manager.Pools.Acquire(ctx, c.project, spec, resources)
 	}
-	saved, err := m.Checkpoints.Load(c.origin.ID, sandbox.Content(c.request.FilesOnly))
+	saved, err := c.manager.Checkpoints.Load(c.origin.ID, sandbox.Content(c.request.FilesOnly))
 	if err != nil {
 		return nil, err
 	}
 	defer saved.Close()
-	machines, err := m.Pools.RestoreCopies(ctx, saved, 1, pool.Role{Resources: resources, Defaults: spec.Defaults})
+	machines, err := c.manager.Pools.RestoreCopies(ctx, saved, 1, pool.Role{Resources: resources, Defaults: spec.Defaults})
 	if err != nil {
 		return nil, err
 	}
 	return machines[0], nil
 }
 
-// activateCreated completes the start's record, and stores it.
-func (m *Manager) activateCreated(ctx context.Context, c *creation, start Start) (*instance.Instance, error) {
+// activate completes the start's record, and stores it.
+func (c *creation) activate(ctx context.Context, start Start) (*instance.Instance, error) {
 	record := start.Record
-	instances, err := m.ActivateNew([]Start{start}, func() error {
+	instances, err := c.manager.ActivateNew([]Start{start}, func() error {
 		if err := record.Start(start.Machine.ID()); err != nil {
 			return err
 		}
@@ -248,11 +250,11 @@ func (m *Manager) activateCreated(ctx context.Context, c *creation, start Start)
 			record.AllowHold()
 		}
 		if len(record.Mounts) > 0 { // A bad path is to fail the create, so this comes before the record.
-			if err := m.Attachments.Mount(start.Machine.Machine, *record); err != nil {
+			if err := c.manager.Attachments.Mount(start.Machine.Machine, *record); err != nil {
 				return err
 			}
 		}
-		return m.Insert(ctx, record)
+		return c.manager.Insert(ctx, record)
 	})
 	if err != nil {
 		return nil, err
@@ -261,12 +263,12 @@ func (m *Manager) activateCreated(ctx context.Context, c *creation, start Start)
 }
 
 // startUpIfCold runs what a template's snapshot would have had running. It deletes a sandbox that does not become ready.
-func (m *Manager) startUpIfCold(ctx context.Context, record sandbox.Record, machine *pool.Machine, startup sandbox.Startup) error {
+func (c *creation) startUpIfCold(ctx context.Context, record sandbox.Record, machine *pool.Machine, startup sandbox.Startup) error {
 	if record.GPUs == 0 || !startup.IsSet() {
 		return nil
 	}
 	if err := pool.RunStartup(ctx, machine.Agent, startup); err != nil {
-		m.DeleteAll(record)
+		c.manager.DeleteAll(record)
 		return err
 	}
 	return nil

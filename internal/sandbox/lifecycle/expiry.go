@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"ramet/internal/guest/client"
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/instance"
 	"ramet/internal/sys/errdefs"
@@ -17,73 +16,73 @@ const (
 )
 
 // checkExpiry pauses or ends a sandbox whose deadline has come, or which is idle. It returns how long to wait until the next check.
-func (m *Manager) checkExpiry(in *instance.Instance, agent *client.Client) time.Duration {
-	unlock, isRunning := in.Lock()
+func (w watcher) checkExpiry() time.Duration {
+	unlock, isRunning := w.in.Lock()
 	if !isRunning {
 		return sandbox.NoTTL
 	}
 	defer unlock()
-	record := m.holdDeadline(in, agent)
+	record := w.holdDeadline()
 	timeLeft := record.TimeLeft()
 	idleLeft := sandbox.NoTTL
 	if record.Idle.After > 0 {
-		idleLeft = record.Idle.After - agent.IdleFor()
+		idleLeft = record.Idle.After - w.agent.IdleFor()
 	}
 	if timeLeft > 0 && idleLeft > 0 {
 		return min(timeLeft, idleLeft)
 	}
-	if m.Cluster.LeaseInDoubt() {
+	if w.manager.Cluster.LeaseInDoubt() {
 		return time.Second
 	}
 
 	if timeLeft <= 0 {
-		m.logIfRunsOn(in, m.expire(in))
+		w.logIfRunsOn(w.expire())
 		return expiryRetry
 	}
-	m.logIfRunsOn(in, m.stopIdle(in))
+	w.logIfRunsOn(w.stopIdle())
 	return min(timeLeft, expiryRetry)
 }
 
-func (m *Manager) logIfRunsOn(in *instance.Instance, err error) {
-	if err != nil && !in.HasEnded() {
-		m.Log.Error("a sandbox could not be paused or ended, and runs on", "id", in.ID(), "error", err)
+func (w watcher) logIfRunsOn(err error) {
+	if err != nil && !w.in.HasEnded() {
+		w.manager.Log.Error("a sandbox could not be paused or ended, and runs on", "id", w.in.ID(), "error", err)
 	}
 }
 
 // holdDeadline moves a deadline that has come, if the sandbox is in use and no caller has set that deadline.
-func (m *Manager) holdDeadline(in *instance.Instance, agent *client.Client) sandbox.Record {
-	record := in.Record()
+func (w watcher) holdDeadline() sandbox.Record {
+	record := w.in.Record()
 	if record.TimeLeft() > 0 {
 		return record
 	}
 	held := record
-	held.Deadline = record.HeldDeadline(sandbox.Now().Add(-agent.IdleFor()))
+	held.Deadline = record.HeldDeadline(sandbox.Now().Add(-w.agent.IdleFor()))
 	if held.TimeLeft() <= 0 {
 		return record
 	}
-	in.SetRecord(held)
-	if err := m.Sandboxes.Update(&held); err != nil { // The next server holds it too, whatever the stored deadline.
-		m.Log.Warn("a later deadline could not be recorded", "id", held.ID, "error", err)
+	w.in.SetRecord(held)
+	if err := w.manager.Sandboxes.Update(&held); err != nil { // The next server holds it too, whatever the stored deadline.
+		w.manager.Log.Warn("a later deadline could not be recorded", "id", held.ID, "error", err)
 	}
 	return held
 }
 
-func (m *Manager) expire(in *instance.Instance) error {
-	record := in.Record()
+func (w watcher) expire() error {
+	record := w.in.Record()
 	if !record.IsPersistent() {
-		return m.EndLocked(in, sandbox.Expired, expiredDetail)
+		return w.manager.EndLocked(w.in, sandbox.Expired, expiredDetail)
 	}
-	_, err := m.PauseLocked(in, sandbox.PauseOptions{Cause: sandbox.Expired, FilesOnly: record.Idle.FilesOnly})
+	_, err := w.manager.PauseLocked(w.in, sandbox.PauseOptions{Cause: sandbox.Expired, FilesOnly: record.Idle.FilesOnly})
 	return err
 }
 
-func (m *Manager) stopIdle(in *instance.Instance) error {
-	record := in.Record()
+func (w watcher) stopIdle() error {
+	record := w.in.Record()
 	why := "it was idle for " + record.Idle.After.String()
 	if record.Idle.Delete && !record.WasPaused {
-		return m.EndLocked(in, sandbox.Expired, why)
+		return w.manager.EndLocked(w.in, sandbox.Expired, why)
 	}
-	_, err := m.PauseLocked(in, sandbox.PauseOptions{Cause: sandbox.Unused, Notice: why, FilesOnly: record.Idle.FilesOnly})
+	_, err := w.manager.PauseLocked(w.in, sandbox.PauseOptions{Cause: sandbox.Unused, Notice: why, FilesOnly: record.Idle.FilesOnly})
 	return err
 }
 

@@ -88,12 +88,13 @@ func (m *Manager) adopt(record sandbox.Record, machine sandbox.Machine) {
 	m.Tasks.Go(func() {
 		agent, err := m.reconnect(record, machine)
 		in.SetAgent(agent) // This comes first, since whoever waits for it may have the sandbox's lock.
+		w := watcher{manager: m, in: in, agent: agent}
 		if err == nil {
-			m.watch(in, agent)
+			w.run()
 			return
 		}
 		if !m.Tasks.IsStopped() {
-			m.endAfterFailure(in, err)
+			w.endAfterFailure(err)
 		}
 	})
 }

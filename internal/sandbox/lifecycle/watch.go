@@ -12,42 +12,50 @@ import (
 	"ramet/internal/sandbox/instance"
 )
 
-// watch is each instance's goroutine. It acts on the deadline, on idleness and on the machine's failure, and closes the agent's channel at the end.
-func (m *Manager) watch(in *instance.Instance, agent *client.Client) {
-	record := in.Record()
+// watcher is each instance's goroutine.
+type watcher struct {
+	manager *Manager
+	in      *instance.Instance
+	// agent is nil if it could not be reached.
+	agent *client.Client
+}
+
+// run acts on the deadline, on idleness and on the machine's failure, and closes the agent's channel at the end.
+func (w watcher) run() {
+	record := w.in.Record()
 	due := time.NewTimer(min(record.TimeLeft(), cmp.Or(record.Idle.After, sandbox.NoTTL)))
 	defer due.Stop()
 	for {
 		select {
 		case <-due.C:
-			due.Reset(m.checkExpiry(in, agent))
-		case <-in.Changed():
+			due.Reset(w.checkExpiry())
+		case <-w.in.Changed():
 			due.Reset(0)
-		case <-agent.Done():
-			m.endAfterFailure(in, agent.Err())
+		case <-w.agent.Done():
+			w.endAfterFailure(w.agent.Err())
 			return
-		case <-in.Lifetime().Done():
-			agent.Close(context.Cause(in.Lifetime()))
+		case <-w.in.Lifetime().Done():
+			w.agent.Close(context.Cause(w.in.Lifetime()))
 			return
-		case <-m.Tasks.Context().Done():
-			agent.Close(sandbox.ErrStopping)
+		case <-w.manager.Tasks.Context().Done():
+			w.agent.Close(sandbox.ErrStopping)
 			return
 		}
 	}
 }
 
 // endAfterFailure ends a sandbox whose agent no longer answers, with the reason that its machine gives.
-func (m *Manager) endAfterFailure(in *instance.Instance, cause error) {
-	unlock, isRunning := in.Lock()
+func (w watcher) endAfterFailure(cause error) {
+	unlock, isRunning := w.in.Lock()
 	if !isRunning {
 		return
 	}
 	defer unlock()
-	in.TakeLastReading()
-	death := m.Machines.Destroy(in.Machine())
+	w.in.TakeLastReading()
+	death := w.manager.Machines.Destroy(w.in.Machine())
 	reason, detail := explainFailure(death, cause)
-	m.Log.Warn("a sandbox failed", "id", in.ID(), "reason", reason, "error", cause, "log", death.Log)
-	_ = m.EndLocked(in, reason, detail) // A failure has been logged.
+	w.manager.Log.Warn("a sandbox failed", "id", w.in.ID(), "reason", reason, "error", cause, "log", death.Log)
+	_ = w.manager.EndLocked(w.in, reason, detail) // A failure has been logged.
 }
 
 func explainFailure(death sandbox.Death, cause error) (reason sandbox.Reason, detail string) {

@@ -32,7 +32,7 @@ func (s *Session) RunCode(ctx context.Context, cell guest.Cell, idempotencyKey s
 
 	step := sandbox.Step{Kind: sandbox.CellStep, Command: cell.Code}
 	output, err := s.startAndFollow(ctx, step, func(ctx context.Context) (*client.Output, error) {
-		return s.Client.RunCode(ctx, cell)
+		return s.agent.RunCode(ctx, cell)
 	})
 	if err != nil {
 		return nil, err
@@ -88,5 +88,5 @@ func (s *Session) Contexts(ctx context.Context, request guest.ContextRequest, id
 	}
 	request.ID = guest.FullName(request.ID)
 	request.Env = s.env
-	return s.Client.Contexts(ctx, request)
+	return s.agent.Contexts(ctx, request)
 }

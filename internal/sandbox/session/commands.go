@@ -87,14 +87,14 @@ func checkArguments(field string, texts ...string) error {
 // Start starts a prepared command, and returns without its output.
 func (s *Session) Start(ctx context.Context, command guest.Command) (guest.Process, error) {
 	s.KeepChanges()
-	return s.Client.Start(ctx, command)
+	return s.agent.Start(ctx, command)
 }
 
 // Run starts a prepared command, gives it stdin unless that is nil, and follows its output.
 func (s *Session) Run(ctx context.Context, command guest.Command, stdin *string) (*Output, error) {
 	step := sandbox.Step{Kind: sandbox.CommandStep, Command: cmp.Or(command.Line, strings.Join(command.Argv, " "))}
 	output, err := s.startAndFollow(ctx, step, func(ctx context.Context) (*client.Output, error) {
-		return s.Client.Run(ctx, command)
+		return s.agent.Run(ctx, command)
 	})
 	if err != nil || stdin == nil {
 		return output, err
@@ -133,7 +133,7 @@ func (s *Session) startAndFollow(ctx context.Context, step sandbox.Step, start f
 
 // Follow reads the output of a process that was started earlier.
 func (s *Session) Follow(ctx context.Context, request guest.Attach) (*Output, error) {
-	attached, err := s.Attach(ctx, request)
+	attached, err := s.agent.Attach(ctx, request)
 	if err != nil {
 		return nil, s.Explain(err)
 	}
@@ -142,12 +142,12 @@ func (s *Session) Follow(ctx context.Context, request guest.Attach) (*Output, er
 
 // Feed gives a process its whole input. Repeating it does no harm.
 func (s *Session) Feed(ctx context.Context, id, stdin string) error {
-	return s.Client.Input(ctx, guest.Input{ID: id, Offset: new(int64), Close: true}, strings.NewReader(stdin))
+	return s.agent.Input(ctx, guest.Input{ID: id, Offset: new(int64), Close: true}, strings.NewReader(stdin))
 }
 
 // Cancel kills the command, or interrupts the cell, that has an idempotency key. One that has not begun never does.
 func (s *Session) Cancel(ctx context.Context, idempotencyKey string) error {
 	commandID, _ := processID(commandPrefix, idempotencyKey, nil)
 	cellID, _ := processID(cellPrefix, idempotencyKey, nil)
-	return s.Client.Cancel(ctx, guest.Cancel{Command: commandID, Cell: cellID})
+	return s.agent.Cancel(ctx, guest.Cancel{Command: commandID, Cell: cellID})
 }

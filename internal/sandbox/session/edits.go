@@ -28,18 +28,18 @@ func (s *Session) RecordStep(step sandbox.Step) {
 // Write replaces a file with data, or on any error leaves it as it was.
 func (s *Session) Write(ctx context.Context, request guest.FileRequest, data io.Reader) (guest.FileInfo, error) {
 	s.keepChangesTo(ctx, request)
-	return s.noteEdit(s.Client.Write(ctx, request, data))
+	return s.noteEdit(s.agent.Write(ctx, request, data))
 }
 
 // Unpack extracts a tar archive into a directory.
 func (s *Session) Unpack(ctx context.Context, request guest.FileRequest, data io.Reader) (guest.FileInfo, error) {
 	s.keepChangesTo(ctx, request)
-	return s.noteEdit(s.Client.Unpack(ctx, request, data))
+	return s.noteEdit(s.agent.Unpack(ctx, request, data))
 }
 
 // MakeDir makes a directory and its parents.
 func (s *Session) MakeDir(ctx context.Context, request guest.FileRequest) (guest.FileInfo, error) {
-	return s.noteEdit(s.Client.MakeDir(ctx, request))
+	return s.noteEdit(s.agent.MakeDir(ctx, request))
 }
 
 // Move renames a file or a directory.
@@ -47,13 +47,13 @@ func (s *Session) Move(ctx context.Context, request guest.FileRequest) (guest.Fi
 	replaced := request
 	replaced.Path = request.Destination
 	s.keepChangesTo(ctx, replaced)
-	return s.noteEdit(s.Client.Move(ctx, request))
+	return s.noteEdit(s.agent.Move(ctx, request))
 }
 
 // Remove removes a file or a directory.
 func (s *Session) Remove(ctx context.Context, request guest.FileRequest) error {
 	s.keepChangesTo(ctx, request)
-	err := s.Client.Remove(ctx, request)
+	err := s.agent.Remove(ctx, request)
 	_, err = s.noteEdit(guest.FileInfo{Path: request.Path}, err)
 	return err
 }
@@ -80,13 +80,13 @@ func (s *Session) keepChangesTo(ctx context.Context, request guest.FileRequest) 
 // Input copies data to a process's standard input.
 func (s *Session) Input(ctx context.Context, request guest.Input, data io.Reader) error {
 	if !s.hasHistory {
-		return s.Client.Input(ctx, request, data)
+		return s.agent.Input(ctx, request, data)
 	}
 	isTerminal := sync.OnceValue(func() bool {
 		found, err := s.Processes(ctx, request.ID)
 		return err == nil && found[0].Terminal
 	})
-	return s.Client.Input(ctx, request, &watchedInput{session: s, process: request.ID, data: data, isTerminal: isTerminal})
+	return s.agent.Input(ctx, request, &watchedInput{session: s, process: request.ID, data: data, isTerminal: isTerminal})
 }
 
 // watchedInput takes input for a command where that is likely, as for a line in a terminal.

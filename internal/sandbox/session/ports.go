@@ -26,7 +26,7 @@ func (s *Service) DialRunning(ctx context.Context, project, id string, port uint
 
 // dialMetered also puts a failure into the sandbox's flow log.
 func (s *Session) dialMetered(ctx context.Context, port uint16) (traffic.Stream, error) {
-	connection, err := s.Dial(ctx, port)
+	connection, err := s.agent.Dial(ctx, port)
 	err = s.Explain(err)
 	metered := s.service.Gateway.MeterPort(s.instance.Machine().ID(), port, connection, err)
 	if err != nil {

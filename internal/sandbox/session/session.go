@@ -5,7 +5,9 @@ package session
 import (
 	"context"
 	"errors"
+	"io"
 
+	"ramet/internal/guest"
 	"ramet/internal/guest/client"
 	"ramet/internal/project/fairshare"
 	"ramet/internal/sandbox"
@@ -41,9 +43,33 @@ func New(config Config) *Service {
 	return &Service{Config: config, throttle: &throttle{slots: tasks.NewSlots(config.Limits.CPUs + 1)}}
 }
 
+// Passthrough has the agent's calls that a session passes on as they are.
+type Passthrough interface {
+	NewAllowance() *client.Allowance
+
+	Stat(ctx context.Context, request guest.FileRequest) (guest.FileInfo, error)
+	List(ctx context.Context, request guest.FileRequest, allowance *client.Allowance) ([]guest.FileInfo, error)
+	Read(ctx context.Context, request guest.FileRequest) (io.ReadCloser, error)
+	Pack(ctx context.Context, request guest.FileRequest) (io.ReadCloser, error)
+	// Apply must follow Session.KeepChanges, if the sandbox may have a history.
+	Apply(ctx context.Context, write func(client.Editor) error) error
+
+	Watch(ctx context.Context, request guest.FileRequest) (*client.Watcher, error)
+	KeepWatch(ctx context.Context, request guest.FileRequest) error
+	TakeEvents(ctx context.Context, watcher string, allowance *client.Allowance) ([]guest.FileEvent, error)
+	EndWatch(ctx context.Context, watcher string) error
+
+	Processes(ctx context.Context, id string) ([]guest.Process, error)
+	Select(ctx context.Context, selector guest.Selector) ([]guest.Process, error)
+	Signal(ctx context.Context, request guest.Signal) error
+	Resize(ctx context.Context, request guest.Resize) error
+	DropSetuid(ctx context.Context) error
+}
+
 // Session is one request's connection to a sandbox. It needs no closing. Pass the errors of its calls through Explain.
 type Session struct {
-	*client.Client
+	Passthrough
+	agent      *client.Client
 	service    *Service
 	instance   *instance.Instance
 	env        map[string]string
@@ -105,7 +131,7 @@ func (s *Service) connect(in *instance.Instance) (*Session, error) {
 	agent.Touch()
 	agent.ChargeTo(s.Buffers.Of(in.Project()))
 	record := in.Record()
-	return &Session{Client: agent, service: s, instance: in, env: record.CommandEnv(), hasHistory: record.HasHistory()}, nil
+	return &Session{Passthrough: agent, agent: agent, service: s, instance: in, env: record.CommandEnv(), hasHistory: record.HasHistory()}, nil
 }
 
 // SandboxID returns the id of the session's sandbox, which a caller may have opened by name.
@@ -117,7 +143,7 @@ func (s *Session) Explain(err error) error {
 	if errdefs.Is(err, errdefs.NoSpace) {
 		return s.explainNoSpace(err)
 	}
-	broken := s.Err()
+	broken := s.agent.Err()
 	if broken == nil || !errors.Is(err, broken) {
 		return err
 	}

@@ -9,4 +9,5 @@
 //
 // Implement [ObjectStore] in a file beside objectstore_directory.go and objectstore_s3.go, give it a scheme
 // in [OpenObjectStore], and add it to the table in objectstore_test.go.
+// For a fleet to use it, also let the scheme pass the check of --bucket in package cli.
 package chunkstore

@@ -66,6 +66,8 @@ with Sandbox(persistent=True, idle_timeout_seconds=2, egress=False) as s:
 with Sandbox.resume(s.id, egress=True) as resumed:
     assert resumed.run_code("print(kept)").stdout == "7" and resumed.run_code("curl -s http://other.test", "bash").ok
     assert status_of(lambda: Sandbox.resume(s.id)) == 404
+# Closing it has made it a Space again.
+Client().delete_space(s.id)
 assert status_of(lambda: Client().delete_space(s.id)) == 404
 with Sandbox(persistent=True) as s:
     (child,) = s.fork(1)

@@ -38,7 +38,7 @@ type Services struct {
 	Keys         *apikey.KeyStore
 	Access       *access.Issuer
 	Vault        *secrets.Vault
-	Quotas       *quota.Ledger
+	Quotas       *quota.Tracker
 	Buffers      *fairshare.Buffers
 	Volumes      *volume.Service
 	Artifacts    *artifact.Service

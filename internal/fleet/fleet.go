@@ -57,7 +57,7 @@ type Config struct {
 // Parts are the parts of a server that are made after its Node, because they need the Node.
 type Parts struct {
 	Sandboxes Sandboxes
-	Quotas    *quota.Ledger
+	Quotas    *quota.Tracker
 	Profile   func() Profile
 	// Reload has, for each topic that nodes keep in memory, the function that reads the topic from the database again.
 	Reload      map[string]func(context.Context) error

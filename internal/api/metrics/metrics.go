@@ -23,7 +23,7 @@ import (
 type Sources struct {
 	Store   *database.SandboxStore
 	Monitor *monitor.Monitor
-	Quotas  *quota.Ledger
+	Quotas  *quota.Tracker
 	Usage   *usage.Meter
 	Events  *events.Service
 	Archive archive.Mover

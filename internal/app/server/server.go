@@ -129,7 +129,7 @@ type server struct {
 	images    *imagecache.Cache
 
 	// openStorage
-	quotas    *quota.Ledger
+	quotas    *quota.Tracker
 	volumes   *volume.Service
 	artifacts *artifact.Service
 	archive   *archive.Archive

@@ -54,7 +54,7 @@ func upgradedNode(fleet mixedFleet) *Coordinator {
 	c.Bind(&engine.Engine{
 		Sandboxes: instance.New(instance.Config{Records: c.Records}),
 		Lifecycle: lifecycle.New(lifecycle.Config{Records: c.Records}),
-		Specs:     pool.NewSpecs(pool.SpecsConfig{Quotas: new(quota.Ledger)}),
+		Specs:     pool.NewSpecs(pool.SpecsConfig{Quotas: new(quota.Tracker)}),
 	})
 	return c
 }

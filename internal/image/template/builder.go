@@ -275,7 +275,7 @@ func (b *builder) unpackOutputOf(ctx context.Context, write func(io.Writer) erro
 	var writing sync.WaitGroup
 	writing.Go(func() { writer.CloseWithError(write(writer)) })
 	defer writing.Wait()
-	defer reader.Close()
+	defer reader.Close() //nolint:errcheck // Closing a pipe never fails.
 	// A step may run for long before it writes, and must not hold an unpacker meanwhile.
 	buffered := bufio.NewReader(reader)
 	if _, err := buffered.Peek(1); err != nil {

@@ -37,7 +37,7 @@ func fakeGateway(t *testing.T) (_ *process, configs *atomic.Int32) {
 	t.Cleanup(func() { _ = ours.Close() })
 	configs = new(atomic.Int32)
 	go func() {
-		defer theirs.Close()
+		defer func() { _ = theirs.Close() }()
 		for {
 			var request control.Request
 			if err := theirs.Receive(&request); err != nil {

@@ -58,9 +58,13 @@ func peekEither(a, b *peekedStream) {
 		_ = a.SetReadDeadline(deadline)
 		_ = b.SetReadDeadline(deadline)
 	}
-	done := make(chan error, 2)
-	go func() { done <- a.peek() }()
-	go func() { done <- b.peek() }()
+	done := make(chan struct{}, 2)
+	for _, side := range []*peekedStream{a, b} {
+		go func() {
+			_ = side.peek() // The stream keeps the error for its reader.
+			done <- struct{}{}
+		}()
+	}
 	<-done
 	setDeadlines(longAgo) // This interrupts the other peek.
 	<-done

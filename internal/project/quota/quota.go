@@ -15,12 +15,21 @@ type Use struct {
 	GPUs      int `json:"gpus,omitempty"`
 }
 
-// Plus adds another, or with a sign of -1 takes it away.
-func (u Use) Plus(other Use, sign int) Use {
-	u.Sandboxes += sign * other.Sandboxes
-	u.CPUs += sign * other.CPUs
-	u.MemoryMiB += sign * other.MemoryMiB
-	u.GPUs += sign * other.GPUs
+// Plus returns the sum of two uses.
+func (u Use) Plus(other Use) Use {
+	u.Sandboxes += other.Sandboxes
+	u.CPUs += other.CPUs
+	u.MemoryMiB += other.MemoryMiB
+	u.GPUs += other.GPUs
+	return u
+}
+
+// Minus returns what is left without the other use.
+func (u Use) Minus(other Use) Use {
+	u.Sandboxes -= other.Sandboxes
+	u.CPUs -= other.CPUs
+	u.MemoryMiB -= other.MemoryMiB
+	u.GPUs -= other.GPUs
 	return u
 }
 

@@ -14,11 +14,11 @@ func (f fixed) Quotas(context.Context) (map[string]Quota, error) { return f, nil
 
 func TestRequestsComeAtTheirRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ledger, _ := Open(t.Context(), fixed{"a": {RequestsPerSecond: 10}})
+		tracker, _ := Open(t.Context(), fixed{"a": {RequestsPerSecond: 10}})
 		allowed := func(project string, byToken bool, want int) {
 			t.Helper()
 			got := 0
-			for got < 100 && ledger.Request(project, byToken) == nil {
+			for got < 100 && tracker.Request(project, byToken) == nil {
 				got++
 			}
 			if got != want {
@@ -32,7 +32,7 @@ func TestRequestsComeAtTheirRate(t *testing.T) {
 		allowed("a", false, 3)
 		time.Sleep(time.Hour)
 		allowed("a", false, 10)
-		if err := ledger.Set(t.Context(), "a", Quota{RequestsPerSecond: 2}); err != nil {
+		if err := tracker.Set(t.Context(), "a", Quota{RequestsPerSecond: 2}); err != nil {
 			t.Fatal(err)
 		}
 		allowed("a", true, 2)

@@ -20,7 +20,7 @@ type bucket struct {
 func (b bucket) key() string { return fmt.Sprint(b.forTokens, " ", b.project) }
 
 // Request counts one request, or refuses it if the project is beyond its rate.
-func (t *Ledger) Request(project string, byToken bool) error {
+func (t *Tracker) Request(project string, byToken bool) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	limit := t.quotas[project].RequestsPerSecond
@@ -39,7 +39,7 @@ func (t *Ledger) Request(project string, byToken bool) error {
 }
 
 // Rates returns the requests a second since its last call. The other nodes pass their sum to ShareRates.
-func (t *Ledger) Rates() map[string]float64 {
+func (t *Tracker) Rates() map[string]float64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	rates := make(map[string]float64)
@@ -52,7 +52,7 @@ func (t *Ledger) Rates() map[string]float64 {
 }
 
 // ShareRates leaves this node what the other nodes do not use of each limit, and at least an equal part.
-func (t *Ledger) ShareRates(others map[string]float64, nodes int) {
+func (t *Tracker) ShareRates(others map[string]float64, nodes int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for b, limiter := range t.buckets {

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Ledger knows each project's quota, and what the project uses on this host.
-type Ledger struct {
+// Tracker knows each project's quota, and what the project uses on this host.
+type Tracker struct {
 	store Store
 	// writing keeps the store and the map in the same order. It is taken before mu.
 	writing sync.Mutex
@@ -24,12 +24,12 @@ type Ledger struct {
 }
 
 // Open loads the quotas. Nothing is in use yet.
-func Open(ctx context.Context, store Store) (*Ledger, error) {
+func Open(ctx context.Context, store Store) (*Tracker, error) {
 	quotas, err := store.Quotas(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &Ledger{
+	return &Tracker{
 		store:   store,
 		quotas:  quotas,
 		used:    make(map[string]Use),
@@ -39,7 +39,7 @@ func Open(ctx context.Context, store Store) (*Ledger, error) {
 }
 
 // Reload reads the quotas again, since other nodes may have changed them.
-func (t *Ledger) Reload(ctx context.Context) error {
+func (t *Tracker) Reload(ctx context.Context) error {
 	quotas, err := t.store.Quotas(ctx)
 	if err != nil {
 		return err
@@ -52,19 +52,19 @@ func (t *Ledger) Reload(ctx context.Context) error {
 }
 
 // Running returns a project's use on all nodes. The store that they share holds that use to the quota.
-func (t *Ledger) Running(ctx context.Context, project string) (Use, error) {
+func (t *Tracker) Running(ctx context.Context, project string) (Use, error) {
 	return t.store.Running(ctx, project)
 }
 
 // Get returns a project's quota, and its use of this host.
-func (t *Ledger) Get(project string) (Quota, Use) {
+func (t *Tracker) Get(project string) (Quota, Use) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.quotas[project], t.used[project]
 }
 
 // Set replaces a quota. Sandboxes that run beyond the new quota run on.
-func (t *Ledger) Set(ctx context.Context, project string, quota Quota) error {
+func (t *Tracker) Set(ctx context.Context, project string, quota Quota) error {
 	t.writing.Lock()
 	defer t.writing.Unlock()
 	if err := t.store.PutQuota(context.WithoutCancel(ctx), project, quota); err != nil {
@@ -79,26 +79,26 @@ func (t *Ledger) Set(ctx context.Context, project string, quota Quota) error {
 }
 
 // Take counts more use, if the quota has room for it.
-func (t *Ledger) Take(project string, more Use) error {
+func (t *Tracker) Take(project string, more Use) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.quotas[project].checkRoom(t.used[project], more); err != nil {
 		return err
 	}
-	t.used[project] = t.used[project].Plus(more, 1)
+	t.used[project] = t.used[project].Plus(more)
 	return nil
 }
 
 // Adopt counts what is running already, whatever the quota says.
-func (t *Ledger) Adopt(project string, more Use) {
+func (t *Tracker) Adopt(project string, more Use) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.used[project] = t.used[project].Plus(more, 1)
+	t.used[project] = t.used[project].Plus(more)
 }
 
 // Give returns what was taken or adopted.
-func (t *Ledger) Give(project string, less Use) {
+func (t *Tracker) Give(project string, less Use) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.used[project] = t.used[project].Plus(less, -1)
+	t.used[project] = t.used[project].Minus(less)
 }

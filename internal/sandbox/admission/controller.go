@@ -25,7 +25,7 @@ const (
 // Config is what a Controller is made from.
 type Config struct {
 	Limits    sandbox.Limits
-	Quotas    *quota.Ledger
+	Quotas    *quota.Tracker
 	Host      sandbox.Host
 	Ownership sandbox.Ownership
 	Tasks     *tasks.Group

@@ -27,14 +27,14 @@ func (d *demand) add(project string, resources sandbox.Resources) error {
 		d.byProject = make(map[string]int)
 	}
 	d.byProject[project]++
-	d.total = d.total.Plus(resources.QuotaUse(), 1)
+	d.total = d.total.Plus(resources.QuotaUse())
 	return nil
 }
 
 func (d *demand) remove(project string, resources sandbox.Resources) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.total = d.total.Plus(resources.QuotaUse(), -1)
+	d.total = d.total.Minus(resources.QuotaUse())
 	d.byProject[project]--
 	if d.byProject[project] == 0 {
 		delete(d.byProject, project)

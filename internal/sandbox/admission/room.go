@@ -145,14 +145,14 @@ func (r *room) grow(by quota.Use) error {
 	if by.MemoryMiB > 0 && r.promised.MemoryMiB+by.MemoryMiB > r.limit.MemoryMiB {
 		return errdefs.New(errdefs.Unavailable, "the host's limit of %d MiB of memory is promised", r.limit.MemoryMiB)
 	}
-	r.promised = r.promised.Plus(by, 1)
+	r.promised = r.promised.Plus(by)
 	return nil
 }
 
 func (r *room) shrink(by quota.Use) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.promised = r.promised.Plus(by, -1)
+	r.promised = r.promised.Minus(by)
 	r.advanceLocked()
 }
 
@@ -199,7 +199,7 @@ func (r *room) obstacleLocked(resources sandbox.Resources) string {
 }
 
 func (r *room) promiseLocked(resources sandbox.Resources) {
-	r.promised = r.promised.Plus(resources.QuotaUse(), 1)
+	r.promised = r.promised.Plus(resources.QuotaUse())
 	r.load.MemoryLeft -= StartCost
 }
 

@@ -58,7 +58,7 @@ type Config struct {
 	Host      sandbox.Host
 	Cluster   Cluster
 
-	Quotas  *quota.Ledger
+	Quotas  *quota.Tracker
 	Disk    *fairshare.Disk
 	Buffers *fairshare.Buffers
 	Spool   *spool.Dir

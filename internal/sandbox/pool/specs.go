@@ -18,7 +18,7 @@ type SpecsConfig struct {
 	// BuiltIns must have sandbox.BaseTemplate.
 	BuiltIns map[string]sandbox.Template
 	Catalog  sandbox.Catalog
-	Quotas   *quota.Ledger
+	Quotas   *quota.Tracker
 	Limits   sandbox.Limits
 	Tasks    *tasks.Group
 }

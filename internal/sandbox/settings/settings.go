@@ -31,7 +31,7 @@ type Config struct {
 	Checkpoints *checkpoint.Store
 	Cluster     Cluster
 	Gateway     sandbox.Gateway
-	Quotas      *quota.Ledger
+	Quotas      *quota.Tracker
 	Limits      sandbox.Limits
 	Timeouts    sandbox.Timeouts
 }

@@ -26,7 +26,7 @@ type Config struct {
 	Region  region.Name
 	Store   Store
 	Content ContentStore
-	Quotas  *quota.Ledger
+	Quotas  *quota.Tracker
 	// LinkKey signs download URLs.
 	LinkKey []byte
 	Disk    *fairshare.Disk

@@ -22,7 +22,7 @@ import (
 type Config struct {
 	Dir    string
 	Store  Store
-	Quotas *quota.Ledger
+	Quotas *quota.Tracker
 	// HostFolders are each [PROJECT/]NAME=PATH.
 	HostFolders []string
 	// DiskLeft is how much more a project may store on the host.

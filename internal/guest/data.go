@@ -69,12 +69,13 @@ func (r *DataReader) Read(p []byte) (int, error) {
 // WholeCharacters returns data's length less an unfinished character at its end.
 func WholeCharacters(data []byte) int {
 	for start := len(data) - 1; start >= 0 && start > len(data)-utf8.UTFMax; start-- {
-		if utf8.RuneStart(data[start]) {
-			if !utf8.FullRune(data[start:]) {
-				return start
-			}
-			break
+		if !utf8.RuneStart(data[start]) {
+			continue
 		}
+		if utf8.FullRune(data[start:]) {
+			return len(data)
+		}
+		return start
 	}
 	return len(data)
 }

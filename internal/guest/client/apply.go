@@ -18,7 +18,9 @@ func (e Editor) Add(edit guest.Edit) error { return e.stream.SendJSON(guest.TagV
 // WriteAt sends data of the last edit's file.
 func (e Editor) WriteAt(data []byte, offset int64) (done int, err error) {
 	for piece := range slices.Chunk(data, wire.Chunk-8) {
-		if err := e.stream.Send(guest.TagStdout, append(binary.LittleEndian.AppendUint64(nil, uint64(offset)+uint64(done)), piece...)); err != nil {
+		payload := binary.LittleEndian.AppendUint64(nil, uint64(offset)+uint64(done))
+		payload = append(payload, piece...)
+		if err := e.stream.Send(guest.TagStdout, payload); err != nil {
 			return done, err
 		}
 		done += len(piece)
@@ -33,11 +35,11 @@ func (c *Client) Apply(ctx context.Context, write func(Editor) error) error {
 		return err
 	}
 	defer call.close()
-	if err = write(Editor{call.stream}); err == nil {
-		err = call.stream.Send(guest.TagEnd, nil)
+	if err := write(Editor{stream: call.stream}); err != nil {
+		return sanitize(err)
 	}
-	if err != nil {
-		return vetted(err)
+	if err := call.stream.Send(guest.TagEnd, nil); err != nil {
+		return sanitize(err)
 	}
 	return call.finish()
 }

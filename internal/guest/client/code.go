@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"io"
 	"slices"
 	"strings"
 
@@ -12,28 +11,33 @@ import (
 
 // RunCode starts a cell, and follows it.
 func (c *Client) RunCode(ctx context.Context, cell guest.Cell) (*Output, error) {
-	var code io.Reader
-	if len(cell.Code) > wire.MaxMessage/16 { // Escaping can make it six times as long.
-		code, cell.Code, cell.CodeFollows = strings.NewReader(cell.Code), "", true
+	// Escaping can make the code six times as long.
+	if len(cell.Code) <= wire.MaxMessage/16 {
+		return c.output(ctx, guest.MethodRunCode, cell, nil)
 	}
+	code := strings.NewReader(cell.Code)
+	cell.Code = ""
+	cell.CodeFollows = true
 	return c.output(ctx, guest.MethodRunCode, cell, code)
 }
 
 // Contexts returns all the interpreters, or the one that it acts on.
-func (c *Client) Contexts(ctx context.Context, request guest.ContextRequest) (all []guest.Context, err error) {
+func (c *Client) Contexts(ctx context.Context, request guest.ContextRequest) ([]guest.Context, error) {
 	call, err := c.open(ctx, guest.MethodContexts, request)
 	if err != nil {
 		return nil, err
 	}
 	defer call.close()
+	var all []guest.Context
 	err = gather(call, func(found guest.Context) error {
-		if all = append(all, found); len(all) > guest.MaxContexts || !slices.Contains([]string{"idle", "busy", "dead"}, found.State) {
-			return nonsense("an impossible context")
+		all = append(all, found)
+		if len(all) > guest.MaxContexts || !slices.Contains([]string{"idle", "busy", "dead"}, found.State) {
+			return badAnswer("an impossible context")
 		}
 		return nil
 	})
 	if err == nil && request.Op != guest.ListContexts && len(all) != 1 {
-		err = nonsense("no single answer")
+		return all, badAnswer("no single answer")
 	}
 	return all, err
 }

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -69,7 +68,7 @@ func (c *Client) fileCall(ctx context.Context, method wire.Tag, request guest.Fi
 
 func checkFile(info guest.FileInfo) error {
 	if !slices.Contains([]guest.FileType{guest.Regular, guest.Directory, guest.Symlink, guest.OtherFile}, info.Type) || info.Mode > 0o7777 {
-		return nonsense("an impossible file")
+		return badAnswer("an impossible file")
 	}
 	return nil
 }
@@ -83,11 +82,15 @@ func (c *Client) List(ctx context.Context, request guest.FileRequest, allowance 
 	defer call.close()
 	var all []guest.FileInfo
 	err = gather(call, func(batch []guest.FileInfo) error {
-		if all = append(all, batch...); len(all) > MaxListed {
+		all = append(all, batch...)
+		if len(all) > MaxListed {
 			return errdefs.New(errdefs.TooLarge, "%s has more than %d entries, which is the most that one list holds", request.Path, MaxListed)
 		}
 		for _, info := range batch {
-			if err := cmp.Or(checkFile(info), allowance.TakeFile(info)); err != nil {
+			if err := checkFile(info); err != nil {
+				return err
+			}
+			if err := allowance.TakeFile(info); err != nil {
 				return err
 			}
 		}
@@ -125,70 +128,10 @@ type download struct {
 
 func (d *download) Read(p []byte) (int, error) {
 	n, err := d.data.Read(p)
-	return n, vetted(err)
+	return n, sanitize(err)
 }
 
 func (d *download) Close() error {
 	d.call.close()
 	return nil
 }
-
-// Watcher reports changes to files.
-type Watcher struct{ call *call }
-
-// Watch returns once the watch is in place.
-func (c *Client) Watch(ctx context.Context, request guest.FileRequest) (*Watcher, error) {
-	call, err := c.open(ctx, guest.MethodWatch, request)
-	if err != nil {
-		return nil, err
-	}
-	if err := call.expect(new(guest.FileEvent)); err != nil {
-		call.close()
-		return nil, err
-	}
-	return &Watcher{call}, nil
-}
-
-// Next waits for a change. It returns io.EOF once the watched path is gone.
-func (w *Watcher) Next() (event guest.FileEvent, err error) {
-	if err = w.call.next(&event); err == nil {
-		err = checkEvent(event)
-	}
-	return event, err
-}
-
-func checkEvent(event guest.FileEvent) error {
-	if !slices.Contains([]string{"create", "write", "remove", "rename", "chmod"}, event.Type) {
-		return nonsense("an impossible event")
-	} else if event.File != nil {
-		return checkFile(*event.File)
-	}
-	return nil
-}
-
-// KeepWatch starts a watch whose events the agent gathers. It lasts through pauses and forks.
-func (c *Client) KeepWatch(ctx context.Context, request guest.FileRequest) error {
-	return c.do(ctx, guest.MethodKeepWatch, request)
-}
-
-// TakeEvents returns those that a kept watch has gathered since the last call.
-func (c *Client) TakeEvents(ctx context.Context, watcher string, allowance *Allowance) (all []guest.FileEvent, err error) {
-	call, err := c.open(ctx, guest.MethodTakeEvents, guest.FileRequest{Watcher: watcher})
-	if err != nil {
-		return nil, err
-	}
-	defer call.close()
-	err = gather(call, func(event guest.FileEvent) error {
-		all = append(all, event)
-		return cmp.Or(checkEvent(event), allowance.TakeFile(*cmp.Or(event.File, &guest.FileInfo{Path: event.Name})))
-	})
-	return all, err
-}
-
-// EndWatch ends a kept one.
-func (c *Client) EndWatch(ctx context.Context, watcher string) error {
-	return c.do(ctx, guest.MethodEndWatch, guest.FileRequest{Watcher: watcher})
-}
-
-// Close ends the watch.
-func (w *Watcher) Close() { w.call.close() }

@@ -16,7 +16,7 @@ func (c *Client) Trust(ctx context.Context, certificates string) error {
 	return c.do(ctx, guest.MethodTrust, certificates)
 }
 
-// Connection is a TCP connection to one of the guest's own ports. It implements traffic.Stream.
+// Connection is a TCP connection to one of the guest's own ports.
 type Connection struct {
 	stream *wire.Stream
 	data   guest.DataReader
@@ -24,13 +24,14 @@ type Connection struct {
 	finished atomic.Bool
 }
 
-// Dial connects to a port. ctx bounds only that.
+// Dial connects to a port. ctx bounds only the connecting.
 func (c *Client) Dial(ctx context.Context, port uint16) (*Connection, error) {
 	call, err := c.open(context.WithoutCancel(ctx), guest.MethodDial, port)
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { call.stream.Close(context.Cause(ctx)) })()
+	stop := context.AfterFunc(ctx, func() { call.stream.Close(context.Cause(ctx)) })
+	defer stop()
 	if err := call.expect(new(bool)); err != nil {
 		call.close()
 		return nil, err
@@ -40,7 +41,7 @@ func (c *Client) Dial(ctx context.Context, port uint16) (*Connection, error) {
 
 func (c *Connection) Read(p []byte) (int, error) {
 	n, err := c.data.Read(p)
-	return n, vetted(err)
+	return n, sanitize(err)
 }
 
 func (c *Connection) Write(p []byte) (int, error) {
@@ -48,28 +49,29 @@ func (c *Connection) Write(p []byte) (int, error) {
 	if errors.Is(err, io.EOF) {
 		err = io.ErrClosedPipe
 	}
-	return n, vetted(err)
+	return n, sanitize(err)
 }
 
 // CloseWrite says that all has been sent.
 func (c *Connection) CloseWrite() error {
 	c.finished.Store(true)
-	return vetted(guest.DataWriter{Stream: c.stream}.Close())
+	return sanitize(guest.DataWriter{Stream: c.stream}.Close())
 }
 
 // Close gives the guest time to pass on what was sent, and to close its end in good order.
 func (c *Connection) Close() error {
-	patience := time.Second
+	timeout := time.Second
 	if c.finished.Load() {
-		patience = time.Minute
+		timeout = time.Minute
 	}
 	go func() {
-		defer time.AfterFunc(patience, c.Reset).Stop()
+		timer := time.AfterFunc(timeout, c.Reset)
+		defer timer.Stop()
 		if !c.finished.Load() {
 			_ = c.CloseWrite() // The stream may have ended.
 		}
 		<-c.stream.Done()
-		c.Reset() // It frees what was never read.
+		c.Reset() // This frees what was never read.
 	}()
 	return nil
 }

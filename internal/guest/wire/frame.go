@@ -39,7 +39,7 @@ const (
 	kindOpen                    // tag: the method; payload: the request
 	kindMessage                 // tag: the application's
 	kindCredit                  // payload: 4 bytes, how much more the peer may send
-	kindClose                   // payload: nothing, or a fault.Error in JSON
+	kindClose                   // payload: nothing, or an errdefs.Error in JSON
 	kindPing
 	kindPong
 )

@@ -16,14 +16,18 @@ type Handler func(method Tag, request []byte, stream *Stream) error
 // ErrNewEpoch ends the streams of a host that has been replaced.
 var ErrNewEpoch = errors.New("the host has reconnected")
 
+// guestEnd is the guest's side of a channel.
 type guestEnd struct {
 	w io.Writer
 
-	writeMu         sync.Mutex
-	drained         sync.Cond
+	writeMu sync.Mutex
+	// drained tells that queued has been emptied.
+	drained sync.Cond
+	// queued collects frames while writing is being written. Then the two swap.
 	queued, writing []byte
 	flushing        bool
-	epoch           uint64 // written under writeMu, by the reading goroutine
+	// epoch is written only by the reading goroutine, which may so read it without the lock.
+	epoch uint64
 
 	mu      sync.Mutex
 	streams map[uint32]*Stream
@@ -67,29 +71,46 @@ func skipToMagic(in *bufio.Reader) error {
 func (g *guestEnd) dispatch(f frame, handle Handler) {
 	switch {
 	case f.kind == kindHello:
-		g.endAll()
-		g.writeMu.Lock()
-		g.epoch = f.epoch
-		g.queueLocked(frame{kind: kindHello, tag: Version, epoch: f.epoch})
-		g.writeMu.Unlock()
-	case f.epoch != g.epoch: // It was meant for the sandbox that this one was copied from.
+		g.beginEpoch(f.epoch)
+	case f.epoch != g.epoch:
+		// The frame was meant for the sandbox that this one was copied from.
 	case f.kind == kindPing:
 		go g.write(frame{kind: kindPong, epoch: f.epoch, stream: f.stream}) //nolint:errcheck // A new host needs no answer.
 	case f.kind == kindOpen:
-		s := newStream(g, f.epoch, f.stream)
-		g.mu.Lock()
-		g.streams[s.id] = s
-		g.mu.Unlock()
-		go func() { s.Close(handle(f.tag, f.payload, s)) }()
+		g.open(f, handle)
 	default:
-		g.mu.Lock()
-		s := g.streams[f.stream]
-		g.mu.Unlock()
-		if s != nil {
-			if err := s.deliver(f); err != nil {
-				go s.Close(err)
-			}
-		}
+		g.deliver(f)
+	}
+}
+
+func (g *guestEnd) beginEpoch(epoch uint64) {
+	g.endAll()
+	g.writeMu.Lock()
+	defer g.writeMu.Unlock()
+	g.epoch = epoch
+	g.queueLocked(frame{kind: kindHello, tag: Version, epoch: epoch})
+}
+
+func (g *guestEnd) open(f frame, handle Handler) {
+	s := newStream(g, f.epoch, f.stream)
+	g.mu.Lock()
+	g.streams[s.id] = s
+	g.mu.Unlock()
+	go func() {
+		err := handle(f.tag, f.payload, s)
+		s.Close(err)
+	}()
+}
+
+func (g *guestEnd) deliver(f frame) {
+	g.mu.Lock()
+	s := g.streams[f.stream]
+	g.mu.Unlock()
+	if s == nil {
+		return
+	}
+	if err := s.deliver(f); err != nil {
+		go s.Close(err)
 	}
 }
 

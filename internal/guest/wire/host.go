@@ -3,7 +3,6 @@ package wire
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -32,9 +31,6 @@ const MaxConnections = 256
 // the frames that were being written.
 const maxBacklog = 8 << 20
 
-// ErrSilent means that a guest with work to do answered nothing, not even a ping.
-var ErrSilent = errors.New("the guest stopped answering")
-
 // Options configures a host's connection.
 type Options struct {
 	// Resync must be set if an earlier host may have died while it wrote.
@@ -54,66 +50,89 @@ type Options struct {
 // Host is the host's side of a channel. It treats the guest as hostile: what
 // the guest sends is bounded by what the host asked for, and anything else ends
 // the connection.
+//
+// The lock order is writeMu, and then mu. Neither is taken under a stream's lock.
 type Host struct {
 	r       io.ReadCloser
 	w       io.WriteCloser
 	epoch   uint64
 	options Options
-	stopped chan struct{} // closed when the reader has returned
+	// stopped is closed when the reading goroutine has returned.
+	stopped chan struct{}
+	// writeMu is held for each write, and for as long as the channel is quiesced.
 	writeMu sync.Mutex
-	// usedAt is the time of the last use, since madeAt.
+	// usedAt is the time of the last use, counted from madeAt.
 	madeAt time.Time
 	usedAt atomic.Int64
 
-	mu          sync.Mutex
-	streams     map[uint32]*Stream
-	connections map[uint32]bool // those of streams that are counted apart
+	mu sync.Mutex
+	// err says why the connection has ended.
+	err error
+
+	streams map[uint32]*Stream
+	// connections are the streams of Options.Connection, and standing is the stream of Options.Standing.
+	connections map[uint32]bool
 	standing    *Stream
 	lastStream  uint32
-	strayBudget int // what may still arrive for streams that were closed here
+	// strayBudget is how much may still arrive for streams that were closed here.
+	strayBudget int
+
+	// These belong to watchdog.go.
 	watchdog    *time.Timer
 	watching    bool
 	quietChecks int
 	pinged      bool
-	// heard is closed by the answer to Hush's ping.
-	heard  chan struct{}
-	hushed bool
-	// These two are SetBudget's.
+
+	// These belong to quiesce.go. The answer to its ping closes caughtUp.
+	quiesced bool
+	caughtUp chan struct{}
+
+	// These belong to budget.go.
 	newBudget  func() Budget
 	budgetFull error
-	err        error
 }
 
 // Connect starts a new epoch with the guest. It takes over r and w, whose Close
 // must interrupt a blocked call.
 func Connect(ctx context.Context, r io.ReadCloser, w io.WriteCloser, options Options) (*Host, error) {
-	var random [8]byte
-	_, _ = rand.Read(random[:]) // It never fails.
 	h := &Host{
-		r: r, w: w, options: options, madeAt: time.Now(),
-		epoch:   binary.LittleEndian.Uint64(random[:]),
-		stopped: make(chan struct{}),
-		streams: make(map[uint32]*Stream), connections: make(map[uint32]bool),
+		r:           r,
+		w:           w,
+		epoch:       newEpoch(),
+		options:     options,
+		stopped:     make(chan struct{}),
+		madeAt:      time.Now(),
+		streams:     make(map[uint32]*Stream),
+		connections: make(map[uint32]bool),
 	}
 	h.watchdog = time.AfterFunc(time.Hour, h.checkSilence)
 	h.watchdog.Stop()
 
-	greeted := make(chan struct{})
-	go h.read(greeted)
-	defer context.AfterFunc(ctx, func() { h.fail(context.Cause(ctx)) })()
-	var hello []byte
+	helloRead := make(chan struct{})
+	go h.read(helloRead)
+	stop := context.AfterFunc(ctx, func() { h.fail(context.Cause(ctx)) })
+	defer stop()
+	var padding []byte
 	if options.Resync {
-		hello = make([]byte, headerSize+MaxMessage)
+		// These zeros complete any frame that an earlier host left unfinished.
+		padding = make([]byte, headerSize+MaxMessage)
 	}
-	if _, err := w.Write(frame{kind: kindHello, tag: Version, epoch: h.epoch}.appendTo(hello)); err != nil {
+	hello := frame{kind: kindHello, tag: Version, epoch: h.epoch}
+	if _, err := w.Write(hello.appendTo(padding)); err != nil {
 		h.fail(err)
 	}
 	select {
-	case <-greeted:
+	case <-helloRead:
 		return h, nil
 	case <-h.stopped:
 		return nil, h.Err()
 	}
+}
+
+func newEpoch() uint64 {
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	return binary.LittleEndian.Uint64(random[:])
 }
 
 // Open sends a request, and returns the stream that carries the rest.
@@ -121,38 +140,56 @@ func (h *Host) Open(method Tag, request []byte) (*Stream, error) {
 	if len(request) > MaxMessage {
 		return nil, tooLarge(request)
 	}
-	h.mu.Lock()
-	if err := cmp.Or(h.err, h.checkRoomLocked(method)); err != nil {
-		h.mu.Unlock()
+	s, err := h.addStream(method)
+	if err != nil {
 		return nil, err
 	}
-	for h.lastStream++; h.streams[h.lastStream] != nil; {
-		h.lastStream++
-	}
-	s := newStream(h, h.epoch, h.lastStream)
-	if h.newBudget != nil {
-		s.budget = h.newBudget()
-	}
-	if h.streams[s.id] = s; method == h.options.Connection {
-		h.connections[s.id] = true
-	} else if method == h.options.Standing {
-		h.standing = s
-	}
-	h.watchLocked()
-	h.mu.Unlock()
 	if err := s.write(kindOpen, method, request); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-func (h *Host) checkRoomLocked(method Tag) error {
-	switch requests := len(h.streams) - len(h.connections); {
-	case method == h.options.Connection:
+func (h *Host) addStream(method Tag) (*Stream, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.err != nil {
+		return nil, h.err
+	}
+	if err := h.checkLimitLocked(method); err != nil {
+		return nil, err
+	}
+	h.lastStream++
+	for h.streams[h.lastStream] != nil {
+		h.lastStream++
+	}
+	s := newStream(h, h.epoch, h.lastStream)
+	if h.newBudget != nil {
+		s.budget = h.newBudget()
+	}
+	h.streams[s.id] = s
+	switch method {
+	case h.options.Connection:
+		h.connections[s.id] = true
+	case h.options.Standing:
+		h.standing = s
+	}
+	h.watchLocked()
+	return s, nil
+}
+
+func (h *Host) checkLimitLocked(method Tag) error {
+	if method == h.options.Connection {
 		if len(h.connections) >= MaxConnections {
 			return errdefs.New(errdefs.LimitReached, "a sandbox's ports take at most %d connections at once", MaxConnections)
 		}
-	case requests >= MaxStreams+urgentStreams || (requests >= MaxStreams && !slices.Contains(h.options.Urgent, method)):
+		return nil
+	}
+	limit := MaxStreams
+	if slices.Contains(h.options.Urgent, method) {
+		limit += urgentStreams
+	}
+	if len(h.streams)-len(h.connections) >= limit {
 		return errdefs.New(errdefs.LimitReached, "a sandbox serves at most %d requests at once", MaxStreams)
 	}
 	return nil
@@ -187,27 +224,37 @@ func (h *Host) fail(cause error) {
 	for _, s := range streams {
 		s.end(cause)
 	}
-	_, _ = h.r.Close(), h.w.Close() // Pipes have nothing to flush.
+	// Pipes have nothing to flush.
+	_ = h.r.Close()
+	_ = h.w.Close()
 }
 
-func (h *Host) read(greeted chan<- struct{}) {
+func (h *Host) read(helloRead chan<- struct{}) {
 	defer close(h.stopped)
-	in := bufio.NewReader(h.r)
-	err := h.awaitHello(in)
-	if err == nil {
-		close(greeted)
-	}
-	for err == nil {
-		var f frame
-		if f, err = readFrame(in); err == nil {
-			err = h.dispatch(f)
-		}
-	}
-	// Not wrapped, since a stream that ends with io.EOF has ended well.
+	err := h.readFrames(helloRead)
+	// The error is not wrapped, since a stream that ends with io.EOF has ended well.
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("the guest closed the channel")
 	}
 	h.fail(err)
+}
+
+// readFrames returns only with an error.
+func (h *Host) readFrames(helloRead chan<- struct{}) error {
+	in := bufio.NewReader(h.r)
+	if err := h.awaitHello(in); err != nil {
+		return err
+	}
+	close(helloRead)
+	for {
+		f, err := readFrame(in)
+		if err != nil {
+			return err
+		}
+		if err := h.dispatch(f); err != nil {
+			return err
+		}
+	}
 }
 
 // awaitHello skips what was sent to earlier hosts, which may begin in mid-frame.
@@ -219,52 +266,65 @@ func (h *Host) awaitHello(in *bufio.Reader) error {
 			return err
 		}
 		if header[0] == magic && bytes.Equal(header[4:12], want) {
-			f, err := readFrame(in)
-			if err == nil && (f.kind != kindHello || f.tag != Version) {
-				err = fmt.Errorf("%w: a hello of version %d", ErrProtocol, f.tag)
-			}
-			return err
+			return readHello(in)
 		}
-		_, _ = in.Discard(1) // It is buffered.
+		_, _ = in.Discard(1) // The byte is buffered.
 	}
 	return fmt.Errorf("%w: no hello", ErrProtocol)
+}
+
+func readHello(in *bufio.Reader) error {
+	f, err := readFrame(in)
+	if err != nil {
+		return err
+	}
+	if f.kind != kindHello || f.tag != Version {
+		return fmt.Errorf("%w: a hello of version %d", ErrProtocol, f.tag)
+	}
+	return nil
 }
 
 func (h *Host) dispatch(f frame) error {
 	if f.epoch != h.epoch {
 		return fmt.Errorf("%w: a frame of another epoch", ErrProtocol)
 	}
-	h.mu.Lock()
-	h.quietChecks = 0
-	s := h.streams[f.stream]
-	if f.kind == kindPong && f.stream == hushPing && h.heard != nil {
-		close(h.heard)
-		h.heard = nil
-		h.mu.Unlock()
-		return nil
-	}
-	if f.kind == kindPong && h.pinged {
-		h.pinged = false
-		h.mu.Unlock()
-		return nil
-	}
+	s, err := h.route(f)
 	if s == nil {
-		defer h.mu.Unlock()
-		if h.strayBudget -= cost(f.payload); h.strayBudget < 0 {
-			return fmt.Errorf("%w: a flood of frames that nobody asked for", ErrProtocol)
-		}
-		return nil
+		return err
 	}
-	h.mu.Unlock()
 	if f.kind == kindMessage {
 		h.Touch()
 	}
-	err := s.deliver(f)
+	err = s.deliver(f)
 	if errors.Is(err, errOverBudget) {
 		h.dropOverBudget(s)
 		return nil
 	}
 	return err
+}
+
+// route returns the stream that a frame is for. It consumes a pong or a stray frame itself, and then returns nil.
+func (h *Host) route(f frame) (*Stream, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.quietChecks = 0
+	if f.kind == kindPong && f.stream == quiescePing && h.caughtUp != nil {
+		close(h.caughtUp)
+		h.caughtUp = nil
+		return nil, nil
+	}
+	if f.kind == kindPong && h.pinged {
+		h.pinged = false
+		return nil, nil
+	}
+	if s := h.streams[f.stream]; s != nil {
+		return s, nil
+	}
+	h.strayBudget -= cost(f.payload)
+	if h.strayBudget < 0 {
+		return nil, fmt.Errorf("%w: a flood of frames that nobody asked for", ErrProtocol)
+	}
+	return nil, nil
 }
 
 var writeBuffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -292,49 +352,15 @@ func (h *Host) write(f frame) error {
 func (h *Host) forget(s *Stream) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(h.streams, s.id)
 	if !h.connections[s.id] {
 		h.Touch()
 	}
-	if delete(h.connections, s.id); s == h.standing {
+	delete(h.streams, s.id)
+	delete(h.connections, s.id)
+	if s == h.standing {
 		h.standing = nil
 	}
-	const inFlight = 2 * window // its data, and its credits and close
+	// The stream's data may still be on its way, and so may its credits and its close.
+	const inFlight = 2 * window
 	h.strayBudget = min(h.strayBudget+inFlight, (MaxStreams+MaxConnections)*inFlight)
-}
-
-// silenceChecks are counted, not timed, so a host that was itself suspended blames no guest.
-const silenceChecks = 4
-
-// watchLocked runs the watchdog while a stream is open. An idle sandbox is never woken.
-func (h *Host) watchLocked() {
-	if !h.watching {
-		h.watching, h.quietChecks = true, 0
-		h.watchdog.Reset(h.options.SilenceLimit / silenceChecks)
-	}
-}
-
-func (h *Host) checkSilence() {
-	h.mu.Lock()
-	// Having pinged, it watches on even if the caller gave up meanwhile.
-	if idle := len(h.streams) == 0 || (len(h.streams) == 1 && h.standing != nil); h.err != nil || (idle && !h.pinged) {
-		h.watching = false
-		h.mu.Unlock()
-		return
-	}
-	if isExcused(h.options.Excused) {
-		h.quietChecks = 0
-	} else if !h.hushed {
-		h.quietChecks++
-	}
-	silent, ping := h.quietChecks > silenceChecks, !h.pinged
-	h.pinged = true
-	h.watchdog.Reset(h.options.SilenceLimit / silenceChecks)
-	h.mu.Unlock()
-	switch {
-	case silent:
-		h.fail(ErrSilent)
-	case ping:
-		_ = h.write(frame{kind: kindPing, epoch: h.epoch}) // A failure ends the connection.
-	}
 }

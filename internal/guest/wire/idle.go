@@ -9,7 +9,11 @@ func (h *Host) Touch() { h.usedAt.Store(int64(time.Since(h.madeAt))) }
 func (h *Host) IdleFor() time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if requests := len(h.streams) - len(h.connections); requests > 1 || (requests == 1 && h.standing == nil) {
+	requests := len(h.streams) - len(h.connections)
+	if h.standing != nil {
+		requests--
+	}
+	if requests > 0 {
 		return 0
 	}
 	return time.Since(h.madeAt) - time.Duration(h.usedAt.Load())

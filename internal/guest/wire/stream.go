@@ -14,6 +14,8 @@ import (
 const (
 	// window is how much a stream may have in flight and unread.
 	window = 2 * (MaxMessage + messageOverhead)
+	// minGrant is the least credit that is worth a frame.
+	minGrant = window / 4
 	// messageOverhead makes empty messages count too.
 	messageOverhead = 64
 )
@@ -92,32 +94,37 @@ func (s *Stream) SendJSON(tag Tag, value any) error {
 // Receive returns the next message. After the last one it returns io.EOF, or
 // the error with which the stream was closed.
 func (s *Stream) Receive() (Message, error) {
+	message, grant, err := s.take()
+	if grant > 0 {
+		// A failed write closes the stream, which the next call reports.
+		_ = s.write(kindCredit, 0, binary.LittleEndian.AppendUint32(nil, uint32(grant)))
+	}
+	return message, err
+}
+
+// take waits for a message. It also returns the credit that the peer is now due, if any.
+func (s *Stream) take() (message Message, grant int, err error) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	for len(s.inbox) == 0 && s.err == nil {
 		s.changed.Wait()
 	}
 	if len(s.inbox) == 0 {
-		defer s.mu.Unlock()
-		return Message{}, s.err
+		return Message{}, 0, s.err
 	}
-	message := s.inbox[0]
+	message = s.inbox[0]
 	s.inbox[0] = Message{}
 	s.inbox = s.inbox[1:]
 	s.consumed += cost(message.Payload)
 	if s.budget != nil {
 		s.budget.Give(int64(cost(message.Payload)))
 	}
-	grant := 0
-	if s.err == nil && s.consumed >= window/4 {
-		grant, s.consumed = s.consumed, 0
+	if s.err == nil && s.consumed >= minGrant {
+		grant = s.consumed
+		s.consumed = 0
 		s.unacked -= grant
 	}
-	s.mu.Unlock()
-	if grant > 0 {
-		// A failed write closes the stream, which the next call reports.
-		_ = s.write(kindCredit, 0, binary.LittleEndian.AppendUint32(nil, uint32(grant)))
-	}
-	return message, nil
+	return message, grant, nil
 }
 
 // Close ends both directions, and tells the peer the cause, if it is not nil.
@@ -184,36 +191,51 @@ func (s *Stream) end(err error) bool {
 
 // deliver takes a frame from the peer. It never blocks.
 func (s *Stream) deliver(f frame) error {
-	if f.kind == kindClose {
-		if len(f.payload) == 0 {
-			s.end(io.EOF)
-			return nil
-		}
-		cause := new(errdefs.Error)
-		if err := json.Unmarshal(f.payload, cause); err != nil {
-			return fmt.Errorf("%w: an unreadable error", ErrProtocol)
-		}
-		s.end(&PeerError{cause})
+	switch {
+	case f.kind == kindClose:
+		return s.deliverClose(f.payload)
+	case f.kind == kindMessage:
+		return s.deliverMessage(Message{Tag: f.tag, Payload: f.payload})
+	case f.kind == kindCredit && len(f.payload) == 4:
+		return s.deliverCredit(int(binary.LittleEndian.Uint32(f.payload)))
+	}
+	return fmt.Errorf("%w: an unexpected frame of kind %d", ErrProtocol, f.kind)
+}
+
+func (s *Stream) deliverClose(payload []byte) error {
+	if len(payload) == 0 {
+		s.end(io.EOF)
 		return nil
 	}
+	cause := new(errdefs.Error)
+	if err := json.Unmarshal(payload, cause); err != nil {
+		return fmt.Errorf("%w: an unreadable error", ErrProtocol)
+	}
+	s.end(&PeerError{Cause: cause})
+	return nil
+}
+
+func (s *Stream) deliverMessage(message Message) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case f.kind == kindMessage:
-		if s.unacked += cost(f.payload); s.unacked > window {
-			return fmt.Errorf("%w: more data than was asked for", ErrProtocol)
-		}
-		if s.budget != nil && !s.budget.Take(int64(cost(f.payload))) {
-			return errOverBudget
-		}
-		s.inbox = append(s.inbox, Message{Tag: f.tag, Payload: f.payload})
-	case f.kind == kindCredit && len(f.payload) == 4:
-		grant := int(binary.LittleEndian.Uint32(f.payload))
-		if s.credit += grant; grant < window/4 || s.credit > window {
-			return fmt.Errorf("%w: credit for data that was not sent", ErrProtocol)
-		}
-	default:
-		return fmt.Errorf("%w: an unexpected frame of kind %d", ErrProtocol, f.kind)
+	s.unacked += cost(message.Payload)
+	if s.unacked > window {
+		return fmt.Errorf("%w: more data than was asked for", ErrProtocol)
+	}
+	if s.budget != nil && !s.budget.Take(int64(cost(message.Payload))) {
+		return errOverBudget
+	}
+	s.inbox = append(s.inbox, message)
+	s.changed.Broadcast()
+	return nil
+}
+
+func (s *Stream) deliverCredit(grant int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.credit += grant
+	if grant < minGrant || s.credit > window {
+		return fmt.Errorf("%w: credit for data that was not sent", ErrProtocol)
 	}
 	s.changed.Broadcast()
 	return nil

@@ -25,10 +25,20 @@ type account struct {
 	uid, gid    uint32
 	groups      []uint32
 	home, shell string
-	// These two are the image's, and may be empty.
+	// workDir and imageEnv come from the image, and may be empty.
 	workDir  string
 	imageEnv map[string]string
 }
+
+// These are the columns of /etc/passwd and /etc/group.
+const (
+	nameColumn    = 0
+	idColumn      = 2
+	gidColumn     = 3
+	membersColumn = 3
+	homeColumn    = 5
+	shellColumn   = 6
+)
 
 // accounts reads /etc/passwd and /etc/group, again whenever they have changed.
 type accounts struct {
@@ -64,7 +74,8 @@ func (a *accounts) load() *accountFiles {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.current == nil || version != a.version {
-		a.version, a.current = version, &accountFiles{users: readTable("/etc/passwd", 7), groups: readTable("/etc/group", 4)}
+		a.version = version
+		a.current = &accountFiles{users: readTable("/etc/passwd", 7), groups: readTable("/etc/group", 4)}
 	}
 	return a.current
 }
@@ -82,10 +93,12 @@ func readTable(name string, columns int) (rows [][]string) {
 
 func parseTable(content string, columns int) (rows [][]string) {
 	for line := range strings.Lines(content) {
-		if row := strings.Split(strings.TrimSpace(line), ":"); len(row) == columns {
-			if _, ok := parseID(row[2]); ok {
-				rows = append(rows, row)
-			}
+		row := strings.Split(strings.TrimSpace(line), ":")
+		if len(row) != columns {
+			continue
+		}
+		if _, ok := parseID(row[idColumn]); ok {
+			rows = append(rows, row)
 		}
 	}
 	return rows
@@ -98,9 +111,11 @@ func parseID(text string) (uint32, bool) {
 
 // find returns the row with a name or a number.
 func find(rows [][]string, key string) []string {
-	for _, column := range []int{0, 2} {
-		if i := slices.IndexFunc(rows, func(row []string) bool { return row[column] == key }); i >= 0 {
-			return rows[i]
+	for _, column := range []int{nameColumn, idColumn} {
+		for _, row := range rows {
+			if row[column] == key {
+				return row
+			}
 		}
 	}
 	return nil
@@ -109,52 +124,79 @@ func find(rows [][]string, key string) []string {
 func nameOf(rows [][]string, id uint32) string {
 	number := strconv.FormatUint(uint64(id), 10)
 	if row := find(rows, number); row != nil {
-		return row[0]
+		return row[nameColumn]
 	}
 	return number
 }
 
+// lookup returns the default account for an empty spec.
 func (a *accounts) lookup(spec string) (*account, error) {
 	files := a.load()
-	if user := a.defaults.User; spec == "" && !strings.Contains(user, ":") && find(files.users, user) == nil {
-		spec = user + ":0" // As Docker has it, and images count on.
+	if spec == "" {
+		spec = a.defaults.User
+		if !strings.Contains(spec, ":") && find(files.users, spec) == nil {
+			// Docker gives an unlisted user the group 0, and images count on that.
+			spec += ":0"
+		}
 	}
-	found, err := files.lookup(cmp.Or(spec, a.defaults.User))
-	if err == nil {
-		found.workDir, found.imageEnv = a.defaults.Dir, a.defaults.Env
+	found, err := files.lookup(spec)
+	if err != nil {
+		return nil, err
 	}
-	return found, err
+	found.workDir = a.defaults.Dir
+	found.imageEnv = a.defaults.Env
+	return found, nil
 }
 
 // lookup takes USER or USER:GROUP, each a name or a number.
 func (f *accountFiles) lookup(spec string) (*account, error) {
 	user, group, hasGroup := strings.Cut(spec, ":")
-	found := &account{name: user, home: "/", shell: "/bin/sh"}
-	if row := find(f.users, user); row != nil {
-		found = &account{name: row[0], home: cmp.Or(row[5], "/"), shell: cmp.Or(row[6], "/bin/sh")}
-		found.uid, _ = parseID(row[2])
-		found.gid, _ = parseID(row[3])
-	} else if uid, ok := parseID(user); ok {
-		found.uid, found.gid = uid, uid
-	} else if user != "root" {
-		return nil, errdefs.Field("user", "the sandbox has no user %q", user)
+	found, err := f.lookupUser(user)
+	if err != nil {
+		return nil, err
 	}
 	if hasGroup {
-		if row := find(f.groups, group); row != nil {
-			group = row[2]
-		}
-		var ok bool
-		if found.gid, ok = parseID(group); !ok {
-			return nil, errdefs.Field("user", "the sandbox has no group %q", group)
+		found.gid, err = f.lookupGroup(group)
+		if err != nil {
+			return nil, err
 		}
 	}
 	found.groups = []uint32{found.gid}
 	for _, row := range f.groups {
-		if gid, _ := parseID(row[2]); gid != found.gid && slices.Contains(strings.Split(row[3], ","), found.name) {
+		gid, _ := parseID(row[idColumn])
+		if gid != found.gid && slices.Contains(strings.Split(row[membersColumn], ","), found.name) {
 			found.groups = append(found.groups, gid)
 		}
 	}
 	return found, nil
+}
+
+// lookupUser takes root and any number even if they are not listed.
+func (f *accountFiles) lookupUser(user string) (*account, error) {
+	if row := find(f.users, user); row != nil {
+		found := &account{name: row[nameColumn], home: cmp.Or(row[homeColumn], "/"), shell: cmp.Or(row[shellColumn], "/bin/sh")}
+		found.uid, _ = parseID(row[idColumn])
+		found.gid, _ = parseID(row[gidColumn])
+		return found, nil
+	}
+	if id, ok := parseID(user); ok {
+		return &account{name: user, uid: id, gid: id, home: "/", shell: "/bin/sh"}, nil
+	}
+	if user == "root" {
+		return &account{name: user, home: "/", shell: "/bin/sh"}, nil
+	}
+	return nil, errdefs.Field("user", "the sandbox has no user %q", user)
+}
+
+func (f *accountFiles) lookupGroup(group string) (uint32, error) {
+	if row := find(f.groups, group); row != nil {
+		group = row[idColumn]
+	}
+	gid, ok := parseID(group)
+	if !ok {
+		return 0, errdefs.Field("user", "the sandbox has no group %q", group)
+	}
+	return gid, nil
 }
 
 // resolve makes a path absolute, from the image's working directory or else the account's home.

@@ -21,8 +21,9 @@ var changingMethods = []wire.Tag{
 }
 
 func (a *agent) sendActive(since *time.Time, stream *wire.Stream) error {
-	active := a.activity.unixNano.Load() > since.UnixNano() || a.groups.lingeredSince(*since) ||
-		slices.ContainsFunc(a.processes.all(true), (*process).isRunning) ||
+	active := a.activity.unixNano.Load() > since.UnixNano() ||
+		a.groups.lingeredSince(*since) ||
+		slices.ContainsFunc(a.processes.all(commandsAndCells), (*process).isRunning) ||
 		slices.ContainsFunc(a.interpreters.list(), (*interpreter).hasChildren)
 	return stream.SendJSON(guest.TagValue, active)
 }
@@ -30,8 +31,8 @@ func (a *agent) sendActive(since *time.Time, stream *wire.Stream) error {
 func (p *process) isRunning() bool { return p.exit.Load() == nil }
 
 func (in *interpreter) hasChildren() bool {
-	k := in.kernel.Load()
-	return k != nil && len(bytes.Fields(readSmall(string(k.group)+"/cgroup.procs"))) > 1
+	d := in.driver.Load()
+	return d != nil && len(bytes.Fields(readSmall(string(d.group)+"/cgroup.procs"))) > 1
 }
 
 // lingeredSince reports whether a process has outlived its command at any time since a moment.

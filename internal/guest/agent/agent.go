@@ -1,17 +1,22 @@
 // Package agent is PID 1 of a sandbox. It runs commands and moves files for the
 // host, and is trusted with nothing: every limit that protects the host or
 // another sandbox is enforced outside.
+//
+// route.go leads from each method of package guest to its handler. The rest falls into four groups:
+//
+//   - Commands: commands.go takes the requests, launch.go and spawn.go start a process, process.go follows it,
+//     and output.go keeps its output. shell.go keeps a bash waiting, which most commands take.
+//   - Code: contexts.go has the interpreters, cells.go runs code in them, and driver.go is their process.
+//   - Files: files.go, list.go, write.go, watch.go and apply.go.
+//   - What a restore renews: identity.go and programs.go.
 package agent
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/signal"
 	"slices"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -19,23 +24,34 @@ import (
 	"ramet/internal/guest"
 	"ramet/internal/guest/reseed"
 	"ramet/internal/guest/wire"
-	"ramet/internal/sys/errdefs"
 )
 
+// agent holds the parts of the agent, each of which has its own lock. Its methods answer the requests that need several parts.
 type agent struct {
 	accounts     accounts
 	identity     identity
 	groups       cgroups
 	reaper       *reaper
-	shell        waitingShell
+	spawner      spawner
+	shells       shellPool
 	processes    processTable
 	interpreters interpreters
 	ends         unseenEnds
 	trust        trustStore
 	watches      keptWatches
 	activity     activity
-	// hookAllPrograms is as in guest.Setup.
-	hookAllPrograms bool
+}
+
+func newAgent() *agent {
+	a := &agent{reaper: newReaper(), ends: make(unseenEnds, 64)}
+	a.reaper.onOrphan = a.groups.removeEmptied
+	a.watches.byID = make(map[string]*keptWatch)
+	a.spawner = spawner{groups: &a.groups, reaper: a.reaper}
+	a.shells.accounts = &a.accounts
+	a.shells.identity = &a.identity
+	a.shells.spawner = &a.spawner
+	a.shells.changed.L = &a.shells.mu
+	return a
 }
 
 // Run serves the host for as long as the channel lasts. Its descriptors should
@@ -45,106 +61,34 @@ func Run() error {
 		return errors.New("the agent runs only as the first process of a sandbox")
 	}
 	ignoreSignals()
-	a := &agent{reaper: newReaper(), ends: make(unseenEnds, 64)}
-	a.watches.byID = make(map[string]*keptWatch)
-	a.reaper.onOrphan = a.groups.removeEmptied
+	a := newAgent()
 	go a.reaper.run()
 	unix.CloseOnExec(guest.ChannelInFD)
 	unix.CloseOnExec(guest.ChannelOutFD)
-	return wire.Serve(os.NewFile(guest.ChannelInFD, "from host"), os.NewFile(guest.ChannelOutFD, "to host"), a.handle)
+	fromHost := os.NewFile(guest.ChannelInFD, "from host")
+	toHost := os.NewFile(guest.ChannelOutFD, "to host")
+	return wire.Serve(fromHost, toHost, a.handle)
 }
 
 // ignoreSignals gives signals their default action, which for PID 1 is nothing.
 // Unlike SIG_IGN that is not inherited, and each child is spared resetting a handler.
 func ignoreSignals() {
+	const (
+		lastSignal = 64
+		// setxidSignal makes a call on all threads.
+		setxidSignal = 33
+	)
+	// Go's runtime needs its handlers for these.
+	handled := []unix.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGURG, setxidSignal}
+	// This ignores the three only when a process sends them, and not after a fault.
+	signal.Ignore(unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE)
 	var defaultAction [4]uint64
-	signal.Ignore(unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE) // When sent by a process. Their handlers stay.
-	const lastSignal = 64
 	for number := unix.Signal(1); number <= lastSignal; number++ {
-		// The runtime needs these for faults, preemption and calls on all threads.
-		if !slices.Contains([]unix.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGURG, 33}, number) {
-			signal.Ignore(number)
-			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(number), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
+		if slices.Contains(handled, number) {
+			continue
 		}
-	}
-}
-
-func (a *agent) handle(method wire.Tag, request []byte, stream *wire.Stream) error {
-	if slices.Contains(changingMethods, method) {
-		a.activity.note()
-		defer a.activity.note()
-	}
-	return classify(a.route(method)(request, stream))
-}
-
-type handler func(request []byte, stream *wire.Stream) error
-
-func (a *agent) route(method wire.Tag) handler {
-	switch method {
-	case guest.MethodPrepare:
-		return decoded(a.prepare)
-	case guest.MethodIdentify:
-		return decoded(a.identify)
-	case guest.MethodStart:
-		return decoded(a.start)
-	case guest.MethodAttach:
-		return decoded(a.attach)
-	case guest.MethodProcesses:
-		return decoded(a.listProcesses)
-	case guest.MethodSignal:
-		return decoded(a.signal)
-	case guest.MethodCancel:
-		return decoded(a.cancel)
-	case guest.MethodResize:
-		return decoded(a.resize)
-	case guest.MethodInput:
-		return decoded(a.input)
-	case guest.MethodRunCode:
-		return decoded(a.runCode)
-	case guest.MethodContexts:
-		return decoded(a.contexts)
-	case guest.MethodWarmUp:
-		return decoded(func(code *string, _ *wire.Stream) error { return a.preload(*code) })
-	case guest.MethodHasPrograms:
-		return decoded(a.hasPrograms)
-	case guest.MethodEnds:
-		return decoded(a.sendEnds)
-	case guest.MethodActive:
-		return decoded(a.sendActive)
-	case guest.MethodDropSetuid:
-		return decoded(dropSetuid)
-	case guest.MethodApply:
-		return decoded(a.apply)
-	case guest.MethodDial:
-		return decoded(dial)
-	case guest.MethodTrust:
-		return decoded(a.trust.add)
-	case guest.MethodKeepWatch:
-		return decoded(func(request *guest.FileRequest, stream *wire.Stream) error {
-			return a.runFileOperation(a.watches.keep, request, stream)
-		})
-	case guest.MethodTakeEvents:
-		return decoded(a.watches.take)
-	case guest.MethodEndWatch:
-		return decoded(a.watches.end)
-	}
-	if operation, ok := fileOperations[method]; ok {
-		return decoded(func(request *guest.FileRequest, stream *wire.Stream) error {
-			return a.runFileOperation(operation, request, stream)
-		})
-	}
-	return func([]byte, *wire.Stream) error {
-		return errdefs.New(errdefs.Conflict, "this sandbox was started by an older version, which lacks method %d", method)
-	}
-}
-
-func decoded[Request any](handle func(*Request, *wire.Stream) error) handler {
-	return func(raw []byte, stream *wire.Stream) error {
-		request := new(Request)
-		if err := json.Unmarshal(raw, request); err != nil {
-			return err
-		}
-		return handle(request, stream)
+		signal.Ignore(number)
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(number), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
 	}
 }
 
@@ -161,36 +105,12 @@ func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
 	if err := reseed.Install(); err != nil {
 		return fmt.Errorf("hooks: %w", err)
 	}
-	a.hookAllPrograms = setup.HookAllPrograms
+	a.spawner.hookAllPrograms = setup.HookAllPrograms
 	if setup.Preload != "" {
 		if err := a.preload(setup.Preload); err != nil {
 			return err
 		}
 	}
-	a.prepareShell()
+	a.shells.prepare()
 	return nil
-}
-
-// classify gives the guest kernel's errors their classes.
-func classify(err error) error {
-	errno, ok := errors.AsType[syscall.Errno](err)
-	if !ok || !errdefs.Is(errdefs.From(err), errdefs.Internal) {
-		return err
-	}
-	code := errdefs.Invalid
-	switch {
-	case errno == unix.ENOSPC || errno == unix.EDQUOT:
-		code = errdefs.NoSpace
-	case errno == unix.ENOENT:
-		code = errdefs.NotFound
-	case errors.Is(errno, fs.ErrExist) || errno == unix.EBUSY:
-		code = errdefs.Conflict
-	case errors.Is(errno, fs.ErrPermission) || errno == unix.EROFS:
-		code = errdefs.PermissionDenied
-	case errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOMEM || errno == unix.EAGAIN:
-		code = errdefs.LimitReached
-	case errno == unix.E2BIG || errno == unix.EFBIG:
-		code = errdefs.TooLarge
-	}
-	return errdefs.New(code, "%v", err)
 }

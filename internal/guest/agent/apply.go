@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -22,6 +21,7 @@ import (
 // stagedEdit is an Edit whose new file is ready under another name.
 type stagedEdit struct {
 	guest.Edit
+	// staged is where the new file waits, and aside is where the old one goes.
 	staged, aside string
 }
 
@@ -47,103 +47,166 @@ func (a *agent) apply(_ *struct{}, stream *wire.Stream) error {
 		}
 	}
 	var undo undoLog
-	if err := commitEdits(edits, &undo); err != nil {
-		for _, step := range slices.Backward(undo) {
-			undoErr = errors.Join(undoErr, step())
-		}
-		if undoErr != nil {
-			return fmt.Errorf("%w; what could not be put back is in %s: %w", err, dir, undoErr)
-		}
-		return fmt.Errorf("%w; nothing was changed", err)
+	err = commitEdits(edits, &undo)
+	if err == nil {
+		return nil
 	}
-	return nil
+	undoErr = undo.rollBack()
+	if undoErr != nil {
+		return fmt.Errorf("%w; what could not be put back is in %s: %w", err, dir, undoErr)
+	}
+	return fmt.Errorf("%w; nothing was changed", err)
 }
 
-func stageEdits(dir string, stream *wire.Stream) (edits []stagedEdit, err error) {
-	var file *os.File
-	// A write would clear the set-user-ID bit, so the mode comes last.
-	finish := func() error {
-		if file == nil {
-			return nil
-		}
-		defer func() { file = nil }()
-		return errors.Join(file.Close(), own(file.Name(), edits[len(edits)-1].New))
-	}
-	defer func() { _ = file.Close() }() // Only after an error is one still open.
+// stageEdits receives all the edits, and makes their new files in dir.
+func stageEdits(dir string, stream *wire.Stream) ([]stagedEdit, error) {
+	s := &staging{dir: dir}
+	defer func() { _ = s.file.Close() }() // A file is still open only after an error.
 	for {
 		message, err := stream.Receive()
 		if err != nil {
 			return nil, err
 		}
-		if message.Tag == guest.TagStdout {
-			if _, err := file.WriteAt(message.Payload[8:], int64(binary.LittleEndian.Uint64(message.Payload))); err != nil {
-				return nil, err
-			}
-			continue
+		switch message.Tag {
+		case guest.TagEnd:
+			return s.edits, s.finishFile()
+		case guest.TagStdout:
+			err = s.write(message.Payload)
+		default:
+			err = s.add(message.Payload)
 		}
-		if err := finish(); err != nil || message.Tag == guest.TagEnd {
-			return edits, err
-		}
-		edit := stagedEdit{staged: fmt.Sprint(dir, "/new-", len(edits)), aside: fmt.Sprint(dir, "/old-", len(edits))}
-		if err := json.Unmarshal(message.Payload, &edit.Edit); err != nil {
-			return nil, err
-		}
-		edits = append(edits, edit)
-		if file, err = edit.stage(); err != nil {
+		if err != nil {
 			return nil, err
 		}
 	}
 }
 
+type staging struct {
+	dir   string
+	edits []stagedEdit
+	// file is the last edit's, if that makes a regular file.
+	file *os.File
+}
+
+func (s *staging) add(encoded []byte) (err error) {
+	if err := s.finishFile(); err != nil {
+		return err
+	}
+	edit := stagedEdit{
+		staged: fmt.Sprint(s.dir, "/new-", len(s.edits)),
+		aside:  fmt.Sprint(s.dir, "/old-", len(s.edits)),
+	}
+	if err := json.Unmarshal(encoded, &edit.Edit); err != nil {
+		return err
+	}
+	s.edits = append(s.edits, edit)
+	s.file, err = edit.stage()
+	return err
+}
+
+func (s *staging) write(payload []byte) error {
+	offset := int64(binary.LittleEndian.Uint64(payload))
+	_, err := s.file.WriteAt(payload[8:], offset)
+	return err
+}
+
+// finishFile sets the mode only now, since a write would clear the set-user-ID bit.
+func (s *staging) finishFile() error {
+	file := s.file
+	if file == nil {
+		return nil
+	}
+	s.file = nil
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return setAttributes(file.Name(), s.edits[len(s.edits)-1].New)
+}
+
 func isDir(inode *guest.Inode) bool { return inode != nil && inode.Mode&unix.S_IFMT == unix.S_IFDIR }
 
-// stage returns a regular file still open.
-func (e stagedEdit) stage() (file *os.File, err error) {
+// stage makes the new file. It returns a regular file still open, even with an error.
+func (e stagedEdit) stage() (*os.File, error) {
 	if e.New == nil {
 		return nil, nil
 	}
+	var err error
 	switch e.New.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		if file, err = os.Create(e.staged); err == nil {
-			err = file.Truncate(e.New.Size)
+		file, err := os.Create(e.staged)
+		if err != nil {
+			return nil, err
 		}
-		return file, err
+		return file, file.Truncate(e.New.Size)
 	case unix.S_IFLNK:
-		return nil, errors.Join(os.Symlink(string(e.Target), e.staged), os.Lchown(e.staged, int(e.New.UID), int(e.New.GID)))
+		if err := os.Symlink(string(e.Target), e.staged); err != nil {
+			return nil, err
+		}
+		return nil, os.Lchown(e.staged, int(e.New.UID), int(e.New.GID))
 	case unix.S_IFDIR:
 		err = os.Mkdir(e.staged, 0o700)
 	default:
 		err = unix.Mkfifo(e.staged, 0o600)
 	}
-	return nil, cmp.Or(err, own(e.staged, e.New))
+	if err != nil {
+		return nil, err
+	}
+	return nil, setAttributes(e.staged, e.New)
 }
 
-func own(name string, inode *guest.Inode) error {
-	err := cmp.Or(os.Lchown(name, int(inode.UID), int(inode.GID)), unix.Chmod(name, inode.Mode&0o7777))
+// setAttributes sets the owner first, since that clears the set-user-ID bit and the file's capabilities.
+func setAttributes(name string, inode *guest.Inode) error {
+	if err := os.Lchown(name, int(inode.UID), int(inode.GID)); err != nil {
+		return err
+	}
+	if err := unix.Chmod(name, inode.Mode&0o7777); err != nil {
+		return err
+	}
 	for line := range strings.Lines(inode.Xattrs) {
 		var key, value string
-		if _, scanErr := fmt.Sscanf(line, "%q=%q", &key, &value); err == nil {
-			err = cmp.Or(scanErr, unix.Lsetxattr(name, key, []byte(value), 0))
+		if _, err := fmt.Sscanf(line, "%q=%q", &key, &value); err != nil {
+			return err
+		}
+		if err := unix.Lsetxattr(name, key, []byte(value), 0); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
+// stillHolds reports whether the disk has what the edit expects.
 func (e stagedEdit) stillHolds() bool {
 	var found unix.Stat_t
 	name := string(e.Path)
 	if unix.Lstat(name, &found) != nil {
 		return e.Was == nil
 	}
-	if e.Was == nil { // The way there may lead through a link that an earlier edit replaces.
+	if e.Was == nil {
+		// The way there may lead through a link that an earlier edit replaces.
 		parent, _ := filepath.EvalSymlinks(path.Dir(name))
 		return parent != path.Dir(name)
 	}
-	regular := found.Mode&unix.S_IFMT == unix.S_IFREG
-	return found.Mode == e.Was.Mode && (!regular || (found.Size == e.Was.Size && (e.Was.ModifiedNS == 0 || found.Mtim.Nano() == e.Was.ModifiedNS)))
+	if found.Mode != e.Was.Mode {
+		return false
+	}
+	if found.Mode&unix.S_IFMT != unix.S_IFREG {
+		return true
+	}
+	return found.Size == e.Was.Size && (e.Was.ModifiedNS == 0 || found.Mtim.Nano() == e.Was.ModifiedNS)
 }
 
+// keepsDirectory reports whether the edit only changes a directory's attributes.
+func (e stagedEdit) keepsDirectory() bool { return isDir(e.Was) && isDir(e.New) }
+
+// undoLog makes changes, and remembers how to take each back.
 type undoLog []func() error
+
+func (u *undoLog) rollBack() (err error) {
+	for _, step := range slices.Backward(*u) {
+		err = errors.Join(err, step())
+	}
+	return err
+}
 
 func (u *undoLog) move(from, to string) error {
 	if err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE); err != nil {
@@ -153,24 +216,41 @@ func (u *undoLog) move(from, to string) error {
 	return nil
 }
 
-// takeAway removes a directory, since overlayfs cannot move one of the image.
+// takeAway moves the old file aside. It removes a directory instead, since overlayfs cannot move one of the image.
 func (u *undoLog) takeAway(e stagedEdit) error {
 	name := string(e.Path)
 	if !isDir(e.Was) {
 		return u.move(name, e.aside)
-	} else if err := unix.Rmdir(name); err == unix.ENOTEMPTY {
+	}
+	err := unix.Rmdir(name)
+	if err == unix.ENOTEMPTY {
 		return errdefs.New(errdefs.Conflict, "%q has gained a file meanwhile", e.Path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return &os.PathError{Op: "remove", Path: name, Err: err}
 	}
-	*u = append(*u, func() error { return cmp.Or(os.Mkdir(name, 0o700), own(name, e.Was)) })
+	*u = append(*u, func() error {
+		if err := os.Mkdir(name, 0o700); err != nil {
+			return err
+		}
+		return setAttributes(name, e.Was)
+	})
 	return nil
+}
+
+func (u *undoLog) putInPlace(e stagedEdit) error {
+	name := string(e.Path)
+	if !e.keepsDirectory() {
+		return u.move(e.staged, name)
+	}
+	*u = append(*u, func() error { return setAttributes(name, e.Was) })
+	return setAttributes(name, e.New)
 }
 
 // commitEdits moves the old aside, children first, and then the new into place.
 func commitEdits(edits []stagedEdit, undo *undoLog) error {
 	for _, e := range slices.Backward(edits) {
-		if e.Was == nil || (isDir(e.Was) && isDir(e.New)) {
+		if e.Was == nil || e.keepsDirectory() {
 			continue
 		}
 		if err := undo.takeAway(e); err != nil {
@@ -178,14 +258,10 @@ func commitEdits(edits []stagedEdit, undo *undoLog) error {
 		}
 	}
 	for _, e := range edits {
-		var err error
-		if name := string(e.Path); isDir(e.Was) && isDir(e.New) {
-			*undo = append(*undo, func() error { return own(name, e.Was) })
-			err = own(name, e.New)
-		} else if e.New != nil {
-			err = undo.move(e.staged, name)
+		if e.New == nil {
+			continue
 		}
-		if err != nil {
+		if err := undo.putInPlace(e); err != nil {
 			return err
 		}
 	}

@@ -20,7 +20,7 @@ const (
 	interruptEvery = time.Second
 	interruptGrace = 5 * time.Second
 	// leastRun gives the interpreter time to read a cell, before which it ignores an interrupt.
-	leastRun = 50 * time.Millisecond
+	minRunTime = 50 * time.Millisecond
 )
 
 func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
@@ -32,7 +32,7 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 		cell.Code = code.String()
 	}
 	if cell.Resume {
-		if _, err := a.processes.find(cell.ID, true); err != nil {
+		if _, err := a.processes.find(cell.ID, commandsAndCells); err != nil {
 			return errdefs.New(errdefs.NotFound, "the sandbox has no cell with this Idempotency-Key: its state was replaced, or the result is no longer kept")
 		}
 	}
@@ -45,32 +45,39 @@ func (a *agent) runCode(cell *guest.Cell, stream *wire.Stream) error {
 	p.starters.Add(1)
 	defer p.starters.Add(-1)
 	if fresh && cell.Tethered {
-		go func() {
-			if <-stream.Done(); !errors.Is(stream.Err(), wire.ErrNewEpoch) { // A fork, a pause or a restart interrupts nothing.
-				p.cancel()
-			}
-		}()
+		go p.cancelWith(stream)
 	}
 	if fresh {
 		a.launchCell(p, cell)
 	}
-	if <-p.started; p.startErr != nil {
-		return p.startErr
+	if err := p.awaitStart(); err != nil {
+		return err
 	}
 	return a.sendOutput(p, reader, nil, stream)
 }
 
+// cancelWith cancels a cell when its caller leaves. A fork, a pause or a restart of the server does not count.
+func (p *process) cancelWith(stream *wire.Stream) {
+	<-stream.Done()
+	if !errors.Is(stream.Err(), wire.ErrNewEpoch) {
+		p.cancel()
+	}
+}
+
 func (a *agent) launchCell(p *process, cell *guest.Cell) {
 	defer close(p.started)
-	p.isCell, p.code = true, fmt.Sprintf("%.1000s", cell.Code)
-	var in *interpreter
-	if in, p.startErr = a.contextFor(cell); p.startErr != nil {
+	p.isCell = true
+	p.code = fmt.Sprintf("%.1000s", cell.Code)
+	in, err := a.contextFor(cell)
+	if err != nil {
+		p.startErr = err
 		a.processes.abandon(cell.ID)
 		return
 	}
 	p.info = guest.Process{ID: cell.ID, Command: in.ID, StartedAt: time.Now().UTC()}
 	go func() {
-		defer a.makeWayFor(&guest.Command{User: in.User})()
+		resumeShells := a.shells.suspendFor(&guest.Command{User: in.User})
+		defer resumeShells()
 		exit := a.runCell(in, p, cell)
 		exit.EndedAt = time.Now().UTC()
 		p.exit.Store(exit)
@@ -91,86 +98,113 @@ func (a *agent) contextFor(cell *guest.Cell) (in *interpreter, err error) {
 		return nil, err
 	case cell.Language != "" && cell.Language != in.Language:
 		return nil, errdefs.Field("language", "context %s runs %s", in.ID, in.Language)
-	case len(cell.OwnEnv) > 0 && !slices.Contains([]string{guest.Python, guest.JavaScript, guest.TypeScript, guest.Bash}, in.Language):
+	case len(cell.OwnEnv) > 0 && !slices.Contains(builtInLanguages, in.Language):
 		return nil, errdefs.Field("env", "a Jupyter kernel takes no variables for one cell")
 	case in.describe().State == "dead":
 		return nil, &errdefs.Error{
-			Code: errdefs.Conflict, Field: "context", Message: fmt.Sprintf("the interpreter of context %s has died, and its variables with it; restart the context", in.ID),
+			Code:    errdefs.Conflict,
+			Field:   "context",
+			Message: fmt.Sprintf("the interpreter of context %s has died, and its variables with it; restart the context", in.ID),
 		}
 	}
 	return in, nil
 }
 
-func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) (exit *guest.Exit) {
+// runCell waits for the interpreter's earlier cells. That time counts towards the cell's timeout.
+func (a *agent) runCell(in *interpreter, p *process, cell *guest.Cell) *guest.Exit {
 	timeout := time.Duration(cell.TimeoutMS) * time.Millisecond
 	var expired <-chan time.Time
 	if timeout > 0 {
 		expired = time.After(timeout)
 	}
 	select {
-	case in.turn <- struct{}{}:
-		defer func() { <-in.turn }()
+	case in.lock <- struct{}{}:
+		defer in.unlock()
 	case <-p.cancelled:
 		return cancelledEarly()
 	case <-expired:
 		return &guest.Exit{Outcome: guest.TimedOut, Detail: fmt.Sprintf("the cell did not run: the context was still busy after %v", timeout)}
 	}
-	k := in.kernel.Load()
-	if k != nil && k.preloaded && readAtStart(cell.Env) {
-		k.stop("")
-		if err := a.startKernel(in, cell.Env); err != nil {
+	d := in.driver.Load()
+	if d != nil && d.preloaded && readAtStart(cell.Env) {
+		d.stop("")
+		if err := a.startDriver(in, cell.Env); err != nil {
 			return &guest.Exit{Outcome: guest.Signaled, Detail: err.Error()}
 		}
-		k = in.kernel.Load()
+		d = in.driver.Load()
 	}
-	if k == nil || k.dead() {
+	if d == nil || d.dead() {
 		return &guest.Exit{Outcome: guest.Signaled, Detail: "the cell did not run: the interpreter had died"}
 	}
+	// The cell may have been cancelled while the interpreter started, or just as it took the lock.
 	select {
-	case <-p.cancelled: // While the interpreter started, or just as its turn came.
+	case <-p.cancelled:
 		return cancelledEarly()
 	default:
 	}
-	k.cells++
-	defer func() { exit.Count = k.cells }()
-	k.cell.Store(p)
-	defer k.cell.Store(nil)
-	began := time.Now()
-	cell.Env = a.trust.under(cell.Env)
-	k.send(cell)
+	d.cells++
+	d.cell.Store(p)
+	defer d.cell.Store(nil)
+	run := cellRun{began: time.Now(), timeout: timeout, expired: expired, cancelled: p.cancelled, interrupted: in.interrupt}
+	cell.Env = a.trust.withBundleEnv(cell.Env)
+	d.send(cell)
+	exit := run.await(d)
+	exit.Count = d.cells
+	return exit
+}
 
-	var timedOut bool
-	cancelled := p.cancelled
-	var again, giveUp <-chan time.Time
+// cellRun is a cell that has been sent to its driver, with all that may interrupt it.
+type cellRun struct {
+	began                  time.Time
+	timeout                time.Duration
+	expired                <-chan time.Time
+	cancelled, interrupted <-chan struct{}
+}
+
+// await repeats the interrupt after a timeout or a cancel. A user's interrupt is sent once.
+func (r cellRun) await(d *driver) *guest.Exit {
+	var timedOut, repeat bool
+	var nextInterrupt, giveUp <-chan time.Time
 	for {
 		select {
-		case failed := <-k.finished:
-			if timedOut && failed {
-				return &guest.Exit{Outcome: guest.TimedOut, Code: 1, Detail: fmt.Sprintf("the cell was interrupted after %v; the context keeps its state", timeout)}
-			} else if failed {
-				return &guest.Exit{Outcome: guest.Exited, Code: 1}
+		case failed := <-d.finished:
+			if !failed {
+				return &guest.Exit{Outcome: guest.Exited}
 			}
-			return &guest.Exit{Outcome: guest.Exited}
-		case <-k.gone:
-			exit := *k.exit
+			if timedOut {
+				return &guest.Exit{Outcome: guest.TimedOut, Code: 1, Detail: fmt.Sprintf("the cell was interrupted after %v; the context keeps its state", r.timeout)}
+			}
+			return &guest.Exit{Outcome: guest.Exited, Code: 1}
+		case <-d.gone:
+			exit := *d.exit
 			if timedOut {
 				exit.Outcome = guest.TimedOut
 			}
 			return &exit
-		case <-expired:
-			timedOut, again, giveUp = true, time.After(leastRun-time.Since(began)), time.After(interruptGrace)
-		case <-cancelled:
-			cancelled, again = nil, time.After(leastRun-time.Since(began))
-		case <-in.interrupt:
-			again = time.After(leastRun - time.Since(began))
-		case <-again:
-			if k.interrupt(); timedOut || cancelled == nil {
-				again = time.After(interruptEvery)
+		case <-r.expired:
+			timedOut = true
+			repeat = true
+			nextInterrupt = r.afterMinRunTime()
+			giveUp = time.After(interruptGrace)
+		case <-r.cancelled:
+			r.cancelled = nil // It stays closed.
+			repeat = true
+			nextInterrupt = r.afterMinRunTime()
+		case <-r.interrupted:
+			nextInterrupt = r.afterMinRunTime()
+		case <-nextInterrupt:
+			d.interrupt()
+			if repeat {
+				nextInterrupt = time.After(interruptEvery)
 			}
 		case <-giveUp:
-			go k.stop(fmt.Sprintf("the cell ignored interrupts for %v after its timeout, so the interpreter was killed", interruptGrace))
+			go d.stop(fmt.Sprintf("the cell ignored interrupts for %v after its timeout, so the interpreter was killed", interruptGrace))
 		}
 	}
+}
+
+func (r cellRun) afterMinRunTime() <-chan time.Time {
+	return time.After(minRunTime - time.Since(r.began))
 }
 
 func cancelledEarly() *guest.Exit {
@@ -190,23 +224,24 @@ func (a *agent) preload(code string) error {
 	if err != nil {
 		return err
 	}
-	k := in.kernel.Load()
-	k.request(map[string]any{"preload": code})
+	d := in.driver.Load()
+	d.request(map[string]any{"preload": code})
 	tooLittle := errdefs.Field("memory_mib", "is too little for this template's libraries")
-	for tick := time.Tick(time.Second); ; {
+	tick := time.Tick(time.Second)
+	for {
 		select {
-		case <-k.finished:
-			k.preloaded = true
+		case <-d.finished:
+			d.preloaded = true
 			return nil
 		case <-tick:
 			if cgroup(commandsCgroup).thrashing() {
 				return tooLittle
 			}
-		case <-k.gone:
-			if k.exit.Outcome == guest.OutOfMemory {
+		case <-d.gone:
+			if d.exit.Outcome == guest.OutOfMemory {
 				return tooLittle
 			}
-			return fmt.Errorf("%s: %s", k.exit.Detail, k.lastWords)
+			return fmt.Errorf("%s: %s", d.exit.Detail, d.stderrTail)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -46,12 +45,15 @@ type cgroup string
 
 func (c *cgroups) prepare(maxProcesses int) error {
 	c.maxProcesses = maxProcesses
+	// A microVM has the directory already.
+	if err := os.MkdirAll(commandsCgroup, 0o755); err != nil {
+		return err
+	}
 	all := cgroup(commandsCgroup)
-	return errors.Join(
-		os.MkdirAll(commandsCgroup, 0o755), // A microVM has it already.
-		all.write("cgroup.subtree_control", "+pids +memory"),
-		all.write("pids.max", strconv.Itoa(maxProcesses)),
-	)
+	if err := all.write("cgroup.subtree_control", "+pids +memory"); err != nil {
+		return err
+	}
+	return all.write("pids.max", strconv.Itoa(maxProcesses))
 }
 
 // perCommand leaves some room, so that one runaway command cannot keep the
@@ -74,7 +76,8 @@ func (c *cgroups) create() (cgroup, error) {
 func (c *cgroups) remove(group cgroup, gone func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l := (lingering{group, gone}); !l.tryRemove() {
+	l := lingering{group: group, gone: gone}
+	if !l.tryRemove() {
 		c.lingering = append(c.lingering, l)
 	}
 }
@@ -93,7 +96,8 @@ func (c *cgroups) removeEmptied() {
 func (g cgroup) busy() bool {
 	for pid := range bytes.FieldsSeq(readSmall(string(g) + "/cgroup.procs")) {
 		stat := readSmall("/proc/" + string(pid) + "/stat")
-		if state := stat[bytes.LastIndexByte(stat, ')')+1:]; bytes.HasPrefix(state, []byte(" R")) || bytes.HasPrefix(state, []byte(" D")) {
+		afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
+		if bytes.HasPrefix(afterName, []byte(" R")) || bytes.HasPrefix(afterName, []byte(" D")) {
 			return true
 		}
 	}

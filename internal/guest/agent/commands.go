@@ -31,8 +31,8 @@ func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
 	if fresh {
 		a.launch(p, command)
 	}
-	if <-p.started; p.startErr != nil {
-		return p.startErr
+	if err := p.awaitStart(); err != nil {
+		return err
 	}
 	if reader == nil {
 		return stream.SendJSON(guest.TagValue, p.describe())
@@ -43,33 +43,45 @@ func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
 func (a *agent) launch(p *process, command *guest.Command) {
 	defer close(p.started)
 	startedAt := time.Now().UTC()
-	recallShells := a.makeWayFor(command)
-	var who *account
-	if p.spawned, who, p.startErr = a.spawnCommand(command); p.startErr != nil {
-		recallShells()
+	resumeShells := a.shells.suspendFor(command)
+	started, who, err := a.spawnCommand(command)
+	if err != nil {
+		p.startErr = err
+		resumeShells()
 		a.processes.abandon(command.ID)
 		return
 	}
+	p.spawned = started
 	p.info = guest.Process{
-		ID: command.ID, PID: p.pid, User: who.name, Terminal: command.Terminal != nil, StartedAt: startedAt, Tag: command.Tag,
-		Command: fmt.Sprintf("%.1000s", cmp.Or(command.Line, strings.Join(command.Argv, " "))),
+		ID:        command.ID,
+		PID:       p.pid,
+		Command:   fmt.Sprintf("%.1000s", cmp.Or(command.Line, strings.Join(command.Argv, " "))),
+		User:      who.name,
+		Terminal:  command.Terminal != nil,
+		StartedAt: startedAt,
+		Tag:       command.Tag,
 	}
 	p.note.Store(new(command.Note))
 	timeout := time.Duration(command.TimeoutMS) * time.Millisecond
 	go func() {
 		p.supervise(timeout, &a.groups, a.ends)
-		recallShells()
-		// While anything that it started lives, it stays in the table, to be read and killed.
+		resumeShells()
+		// While anything that the command started lives, it stays in the table, to be read and killed.
 		a.groups.remove(p.group, func() { a.processes.retire(p) })
 	}()
 }
 
+// closer returns a function that closes a stream, and does not block.
 func closer(stream *wire.Stream) func(error) {
 	return func(cause error) { go stream.Close(cause) }
 }
 
 func (a *agent) attach(request *guest.Attach, stream *wire.Stream) error {
-	p, err := a.processes.find(request.ID, request.Cell)
+	among := commandsOnly
+	if request.Cell {
+		among = commandsAndCells
+	}
+	p, err := a.processes.find(request.ID, among)
 	if err != nil {
 		return err
 	}
@@ -82,7 +94,7 @@ func (a *agent) attach(request *guest.Attach, stream *wire.Stream) error {
 	}
 	defer reader.detach()
 	// An ended process is followed anyway: the last of its output may be on its way.
-	if request.Follow || p.exit.Load() != nil {
+	if request.Follow || !p.isRunning() {
 		return a.sendOutput(p, reader, nil, stream)
 	}
 	return a.sendOutput(p, reader, &end, stream)
@@ -136,11 +148,16 @@ func (a *agent) listProcesses(selector *guest.Selector, stream *wire.Stream) err
 		}
 		return stream.SendJSON(guest.TagValue, p.describe())
 	}
-	for _, p := range a.processes.all(selector.WithCells) {
+	among := commandsOnly
+	if selector.WithCells {
+		among = commandsAndCells
+	}
+	for _, p := range a.processes.all(among) {
 		info := p.describe()
-		if (selector.PID != 0 && info.PID != selector.PID) || (selector.Tag != "" && info.Tag != selector.Tag) || (selector.Running && info.Exit != nil) {
+		if !matches(selector, &info) {
 			continue
-		} else if note := p.note.Load(); note != nil && selector.Running {
+		}
+		if note := p.note.Load(); note != nil && selector.Running {
 			info.Note = *note
 		}
 		info.IsCell = p.isCell
@@ -149,6 +166,16 @@ func (a *agent) listProcesses(selector *guest.Selector, stream *wire.Stream) err
 		}
 	}
 	return nil
+}
+
+func matches(selector *guest.Selector, info *guest.Process) bool {
+	if selector.PID != 0 && info.PID != selector.PID {
+		return false
+	}
+	if selector.Tag != "" && info.Tag != selector.Tag {
+		return false
+	}
+	return !selector.Running || info.Exit == nil
 }
 
 func (a *agent) signal(request *guest.Signal, _ *wire.Stream) error {
@@ -160,15 +187,14 @@ func (a *agent) signal(request *guest.Signal, _ *wire.Stream) error {
 	if err != nil {
 		return err
 	}
-	switch running := p.exit.Load() == nil; {
-	case number == unix.SIGKILL && running:
-		p.kill()
-		for tries := 0; p.exit.Load() == nil && tries < 1000; tries++ { // The caller's next request must find it ended.
-			time.Sleep(time.Millisecond)
-		}
-	case number == unix.SIGKILL:
-		p.group.kill() // What it left in the background.
-	case !running || unix.Kill(-p.pid, number) != nil:
+	if number == unix.SIGKILL {
+		p.killAndWait()
+		return nil
+	}
+	if !p.isRunning() {
+		return errEnded(p)
+	}
+	if err := unix.Kill(-p.pid, number); err != nil {
 		return errEnded(p)
 	}
 	return nil
@@ -181,8 +207,9 @@ func (a *agent) cancel(request *guest.Cancel, stream *wire.Stream) error {
 	}
 	if command == nil {
 		return nil
-	} else if <-command.started; command.startErr != nil {
-		return nil
+	}
+	if command.awaitStart() != nil {
+		return nil // Nothing runs.
 	}
 	return a.signal(&guest.Signal{ID: request.Command, Name: "SIGKILL"}, stream)
 }

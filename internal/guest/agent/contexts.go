@@ -19,11 +19,19 @@ import (
 // interpreter is a context. Its cells run one at a time.
 type interpreter struct {
 	guest.Context
-	// turn is a lock that can be given up on.
-	turn      chan struct{}
+	// lock is taken by a send, so that a cell can stop waiting for it.
+	lock chan struct{}
+	// interrupt is received from while a cell runs.
 	interrupt chan struct{}
-	// kernel is written under turn.
-	kernel atomic.Pointer[kernel]
+	// driver is written under lock.
+	driver atomic.Pointer[driver]
+}
+
+func (in *interpreter) unlock() { <-in.lock }
+
+func (in *interpreter) isDead() bool {
+	d := in.driver.Load()
+	return d == nil || d.dead()
 }
 
 type interpreters struct {
@@ -34,10 +42,10 @@ type interpreters struct {
 
 func (in *interpreter) describe() guest.Context {
 	described := in.Context
-	switch k := in.kernel.Load(); {
-	case len(in.turn) > 0:
+	switch {
+	case len(in.lock) > 0:
 		described.State = "busy"
-	case k == nil || k.dead():
+	case in.isDead():
 		described.State = "dead"
 	default:
 		described.State = "idle"
@@ -60,7 +68,7 @@ func (all *interpreters) get(id string) (*interpreter, error) {
 	return nil, &errdefs.Error{Code: errdefs.NotFound, Field: "context", Message: fmt.Sprintf("the sandbox has no context %q", id)}
 }
 
-// claim returns the context with an id. If it is fresh, the caller has its turn.
+// claim returns the context with an id. If it is fresh, the caller holds its lock.
 func (all *interpreters) claim(wanted guest.Context) (in *interpreter, fresh bool, err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -75,8 +83,8 @@ func (all *interpreters) claim(wanted guest.Context) (in *interpreter, fresh boo
 	}
 	all.made++
 	wanted.Number = all.made
-	in = &interpreter{Context: wanted, turn: make(chan struct{}, 1), interrupt: make(chan struct{})}
-	in.turn <- struct{}{}
+	in = &interpreter{Context: wanted, lock: make(chan struct{}, 1), interrupt: make(chan struct{})}
+	in.lock <- struct{}{}
 	all.byID[in.ID] = in
 	return in, true, nil
 }
@@ -95,17 +103,17 @@ func (all *interpreters) restored(as *guest.Identity) {
 		return
 	}
 	for _, in := range all.list() {
-		k := in.kernel.Load()
-		if k == nil {
+		d := in.driver.Load()
+		if d == nil {
 			continue
 		}
 		isResume := as.BootID == ""
 		// A seed that is still to be used has been saved too, and another restore would use it again.
-		if as.Diverge || k.seed.Load() != 0 || (in.Language == guest.Bash && !isResume) {
-			k.seed.Store(as.Seed | 1)
+		if as.Diverge || d.seed.Load() != 0 || (in.Language == guest.Bash && !isResume) {
+			d.seed.Store(as.Seed | 1)
 		}
-		if as.Diverge && k.cell.Load() != nil && in.Language == guest.Python {
-			_ = unix.Kill(k.pid, unix.SIGURG) // It may have died.
+		if as.Diverge && d.cell.Load() != nil && in.Language == guest.Python {
+			_ = unix.Kill(d.pid, unix.SIGURG) // It may have died.
 		}
 	}
 }
@@ -116,26 +124,26 @@ func (a *agent) openContext(wanted guest.Context, env map[string]string) (*inter
 	if err != nil || !fresh {
 		return in, err
 	}
-	defer func() { <-in.turn }()
-	if err := a.startKernel(in, env); err != nil {
+	defer in.unlock()
+	if err := a.startDriver(in, env); err != nil {
 		a.interpreters.forget(in)
 		return nil, err
 	}
 	return in, nil
 }
 
-// stop ends the interpreter with all that it started, and takes its turn.
-func (in *interpreter) stop() {
+// stopAndLock ends the interpreter with all that it started, and returns with its lock.
+func (in *interpreter) stopAndLock() {
 	for {
-		if k := in.kernel.Load(); k != nil {
-			k.stop("the context was restarted or deleted")
+		if d := in.driver.Load(); d != nil {
+			d.stop("the context was restarted or deleted")
 		}
 		select {
-		case in.turn <- struct{}{}:
-			if k := in.kernel.Load(); k == nil || k.dead() {
+		case in.lock <- struct{}{}:
+			if in.isDead() {
 				return
 			}
-			<-in.turn // It was being started.
+			in.unlock() // A driver was being started.
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
@@ -151,12 +159,20 @@ func (a *agent) contexts(request *guest.ContextRequest, stream *wire.Stream) err
 		return nil
 	}
 	a.activity.note()
-	in, err := a.interpreters.get(request.ID)
-	if request.Op == guest.CreateContext {
-		in, err = a.openContext(request.Context, request.Env)
-	}
+	in, err := a.changeContext(request)
 	if err != nil {
 		return err
+	}
+	return stream.SendJSON(guest.TagValue, in.describe())
+}
+
+func (a *agent) changeContext(request *guest.ContextRequest) (*interpreter, error) {
+	if request.Op == guest.CreateContext {
+		return a.openContext(request.Context, request.Env)
+	}
+	in, err := a.interpreters.get(request.ID)
+	if err != nil {
+		return nil, err
 	}
 	switch request.Op {
 	case guest.InterruptContext:
@@ -165,17 +181,13 @@ func (a *agent) contexts(request *guest.ContextRequest, stream *wire.Stream) err
 		default: // No cell is running.
 		}
 	case guest.RestartContext:
-		in.stop()
-		err = a.startKernel(in, request.Env)
-		<-in.turn
+		in.stopAndLock()
+		defer in.unlock()
+		return in, a.startDriver(in, request.Env)
 	case guest.DeleteContext:
 		a.interpreters.forget(in)
-		in.stop()
-		<-in.turn
-	default:
+		in.stopAndLock()
+		in.unlock()
 	}
-	if err != nil {
-		return err
-	}
-	return stream.SendJSON(guest.TagValue, in.describe())
+	return in, nil
 }

@@ -11,24 +11,39 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-func detailsOf(name string, kind guest.FileType) (details guest.Details) {
-	if kind == guest.Symlink {
-		details.Resolved, _ = filepath.EvalSymlinks(name) // It may lead nowhere.
-		if info, err := os.Stat(details.Resolved); err == nil {
-			details.ResolvedType = map[bool]guest.FileType{false: guest.Regular, true: guest.Directory}[info.IsDir()]
-		}
+func detailsOf(name string, kind guest.FileType) guest.Details {
+	details := guest.Details{Metadata: readMetadata(name)}
+	if kind != guest.Symlink {
+		return details
 	}
-	room := guest.MaxMetadataBytes
-	for _, key := range metadataKeys(name) {
-		value := make([]byte, room+1)
-		if n, err := unix.Getxattr(name, guest.MetadataPrefix+key, value); err == nil && len(key)+n <= room {
-			if details.Metadata == nil {
-				details.Metadata = make(map[string]string)
-			}
-			details.Metadata[key], room = string(value[:n]), room-len(key)-n
-		}
+	details.Resolved, _ = filepath.EvalSymlinks(name) // The link may lead nowhere.
+	info, err := os.Stat(details.Resolved)
+	if err != nil {
+		return details
+	}
+	details.ResolvedType = guest.Regular
+	if info.IsDir() {
+		details.ResolvedType = guest.Directory
 	}
 	return details
+}
+
+// readMetadata leaves out what would exceed guest.MaxMetadataBytes.
+func readMetadata(name string) (metadata map[string]string) {
+	left := guest.MaxMetadataBytes
+	for _, key := range metadataKeys(name) {
+		value := make([]byte, left+1)
+		n, err := unix.Getxattr(name, guest.MetadataPrefix+key, value)
+		if err != nil || len(key)+n > left {
+			continue
+		}
+		if metadata == nil {
+			metadata = make(map[string]string)
+		}
+		metadata[key] = string(value[:n])
+		left -= len(key) + n
+	}
+	return metadata
 }
 
 func metadataKeys(name string) (keys []string) {
@@ -53,9 +68,11 @@ func replaceMetadata(name string, metadata map[string]string) error {
 		_ = unix.Removexattr(name, guest.MetadataPrefix+key) // It may have just gone.
 	}
 	for key, value := range metadata {
-		if err := unix.Setxattr(name, guest.MetadataPrefix+key, []byte(value), 0); err == unix.EOPNOTSUPP {
+		err := unix.Setxattr(name, guest.MetadataPrefix+key, []byte(value), 0)
+		if err == unix.EOPNOTSUPP {
 			return errdefs.Field("metadata", "this file system keeps none")
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

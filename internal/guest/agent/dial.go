@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"cmp"
-	"errors"
 	"io"
 	"os"
 	"sync/atomic"
@@ -22,56 +20,71 @@ func dial(port *int, stream *wire.Stream) error {
 		return err
 	}
 	defer socket.Close()
-	raw, _ := socket.SyscallConn() // It fails only for a nil file.
-	control := func(change func(fd int) error) { _ = raw.Control(func(fd uintptr) { _ = change(int(fd)) }) }
 	// Unless both directions end well, closing is a reset. A restore ends the stream too.
-	control(func(fd int) error {
-		return errors.Join(unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1), unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
+	withFD(socket, func(fd int) {
+		_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1)
+		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	})
 	if err := stream.SendJSON(guest.TagValue, true); err != nil {
 		return err
 	}
+	r := &relay{socket: socket, stream: stream}
 	received := make(chan error, 1)
-	var finished atomic.Bool
 	go func() {
-		_, err := io.Copy(struct{ io.Writer }{socket}, &guest.DataReader{Stream: stream})
-		if err == nil {
-			finished.Store(true)
-			control(func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
-		}
-		received <- err
+		received <- r.copyToPort()
 		<-stream.Done()
-		_ = socket.Close()
+		_ = socket.Close() // This ends a read that is in progress.
 	}()
-	data := guest.DataWriter{Stream: stream}
-	if _, err = io.CopyBuffer(data, struct{ io.Reader }{socket}, make([]byte, wire.Chunk)); err == nil {
-		control(func(fd int) error { // A reset reads as an end once a write has taken its error.
-			if _, err = unix.Getpeername(fd); finished.Load() {
-				err = nil
-			}
-			return nil
-		})
-	}
-	if err != nil {
-		return err
-	}
-	if err := data.Close(); err != nil {
+	if err := r.copyFromPort(); err != nil {
 		return err
 	}
 	if err := <-received; err != nil {
 		return err
 	}
-	control(func(fd int) error { return unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{}) })
+	withFD(socket, func(fd int) { _ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{}) })
 	return nil
 }
 
+// relay carries one connection between the host and a port.
+type relay struct {
+	socket *os.File
+	stream *wire.Stream
+	// allWritten is set once the port has been given all of the host's data.
+	allWritten atomic.Bool
+}
+
+func (r *relay) copyToPort() error {
+	if _, err := io.Copy(struct{ io.Writer }{r.socket}, &guest.DataReader{Stream: r.stream}); err != nil {
+		return err
+	}
+	r.allWritten.Store(true)
+	withFD(r.socket, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_WR) })
+	return nil
+}
+
+func (r *relay) copyFromPort() error {
+	data := guest.DataWriter{Stream: r.stream}
+	if _, err := io.CopyBuffer(data, struct{ io.Reader }{r.socket}, make([]byte, wire.Chunk)); err != nil {
+		return err
+	}
+	// A reset reads as an end once a write has taken its error. The socket then has no peer.
+	var disconnected error
+	withFD(r.socket, func(fd int) { _, disconnected = unix.Getpeername(fd) })
+	if disconnected != nil && !r.allWritten.Load() {
+		return disconnected
+	}
+	return data.Close()
+}
+
 func connectLocally(port int) (socket *os.File, err error) {
-	for _, address := range []unix.Sockaddr{
+	addresses := []unix.Sockaddr{
 		&unix.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}},
 		&unix.SockaddrInet6{Port: port, Addr: [16]byte{15: 1}},
 		&unix.SockaddrInet4{Port: port, Addr: guest.Address},
-	} {
-		if socket, err = connect(address); err == nil {
+	}
+	for _, address := range addresses {
+		socket, err = connect(address)
+		if err == nil {
 			return socket, nil
 		}
 	}
@@ -88,13 +101,17 @@ func connect(address unix.Sockaddr) (*os.File, error) {
 		return nil, err
 	}
 	socket := os.NewFile(uintptr(fd), "port")
-	raw, _ := socket.SyscallConn()
+	raw, _ := socket.SyscallConn() // It fails only for a nil file.
 	var connectErr error
-	err = raw.Write(func(fd uintptr) bool { // Connecting again says how the first try went.
+	err = raw.Write(func(fd uintptr) bool {
+		// Connecting again says how the first try went.
 		connectErr = unix.Connect(int(fd), address)
 		return connectErr != unix.EINPROGRESS && connectErr != unix.EALREADY && connectErr != unix.EINTR
 	})
-	if err = cmp.Or(err, connectErr); err != nil && err != unix.EISCONN {
+	if err == nil {
+		err = connectErr
+	}
+	if err != nil && err != unix.EISCONN {
 		_ = socket.Close()
 		return nil, err
 	}

@@ -19,12 +19,16 @@ func (ends unseenEnds) note(p *process) {
 	}
 }
 
-func (ends unseenEnds) dropOldest() bool {
+func (ends unseenEnds) dropOldest() {
 	select {
 	case <-ends:
-		return true
 	default:
-		return false
+	}
+}
+
+func (ends unseenEnds) clear() {
+	for len(ends) > 0 {
+		ends.dropOldest()
 	}
 }
 

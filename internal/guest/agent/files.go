@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -54,13 +52,18 @@ func (c *fileCall) do(f func() error) error {
 	return c.account.do(f)
 }
 
-// makeDirs makes those that are missing, for the user.
+// makeDirs makes a directory and its missing parents. They belong to the user, even in a privileged call.
 func (c *fileCall) makeDirs(name string) error {
-	if _, missing := os.Lstat(name); !c.Privileged || missing == nil {
+	if !c.Privileged {
 		return os.MkdirAll(name, 0o755)
-	} else if err := c.makeDirs(path.Dir(name)); err != nil {
+	}
+	if _, err := os.Lstat(name); err == nil {
+		return os.MkdirAll(name, 0o755) // This fails unless it is a directory.
+	}
+	if err := c.makeDirs(path.Dir(name)); err != nil {
 		return err
-	} else if err := os.Mkdir(name, 0o755); err != nil {
+	}
+	if err := os.Mkdir(name, 0o755); err != nil {
 		return os.MkdirAll(name, 0o755) // Another request may have made it.
 	}
 	return os.Lchown(name, int(c.account.uid), int(c.account.gid))
@@ -78,10 +81,15 @@ func (a *agent) runFileOperation(operation func(*fileCall) error, request *guest
 func (c *fileCall) describe(name string, info fs.FileInfo) guest.FileInfo {
 	stat := info.Sys().(*syscall.Stat_t)
 	described := guest.FileInfo{
-		Path: name, Type: guest.OtherFile, Size: info.Size(), Mode: stat.Mode & 0o7777,
-		Owner: nameOf(c.accounts.users, stat.Uid), Group: nameOf(c.accounts.groups, stat.Gid),
+		Path:  name,
+		Type:  guest.OtherFile,
+		Size:  info.Size(),
+		Mode:  stat.Mode & 0o7777,
+		Owner: nameOf(c.accounts.users, stat.Uid),
+		Group: nameOf(c.accounts.groups, stat.Gid),
 	}
-	if modified := info.ModTime().UTC(); modified.Year() >= 0 && modified.Year() <= 9999 { // All that RFC 3339 can say.
+	// RFC 3339 cannot say other years.
+	if modified := info.ModTime().UTC(); modified.Year() >= 0 && modified.Year() <= 9999 {
 		described.ModifiedAt = modified
 	}
 	switch info.Mode().Type() {
@@ -152,45 +160,6 @@ func (c *fileCall) requireDirectory() error {
 	return err
 }
 
-func (c *fileCall) list() error {
-	if err := c.requireDirectory(); err != nil {
-		return err
-	}
-	var batch []guest.FileInfo
-	size := 0
-	// The slash makes the walk follow c.Path, should that be a link.
-	err := filepath.WalkDir(c.Path+"/", func(name string, entry fs.DirEntry, err error) error {
-		if name == c.Path+"/" {
-			return err
-		}
-		if err != nil {
-			return nil // A directory that cannot be read is listed without its content.
-		}
-		if info, err := entry.Info(); err == nil {
-			described := c.describe(name, info)
-			batch = append(batch, described)
-			size += len(name) + len(described.Target) + len(described.Resolved) + 100
-			if described.Metadata != nil {
-				size += guest.MaxMetadataBytes
-			}
-		}
-		if size > wire.MaxMessage/10 { // Escaping can make it six times as long.
-			if err := c.stream.SendJSON(guest.TagValue, batch); err != nil {
-				return err
-			}
-			batch, size = nil, 0
-		}
-		if entry.IsDir() && !c.Recursive && strings.Count(strings.TrimPrefix(name, strings.TrimSuffix(c.Path, "/")), "/") >= c.Depth {
-			return fs.SkipDir
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return c.stream.SendJSON(guest.TagValue, batch)
-}
-
 func (c *fileCall) makeDir() error {
 	_, missing := os.Stat(c.Path)
 	if err := c.makeDirs(c.Path); err != nil {
@@ -212,9 +181,11 @@ func (c *fileCall) move() error {
 	if err := c.makeDirs(path.Dir(destination)); err != nil {
 		return err
 	}
-	if err := os.Rename(c.Path, destination); errors.Is(err, unix.EXDEV) {
+	err := os.Rename(c.Path, destination)
+	if errors.Is(err, unix.EXDEV) {
 		return errdefs.Field("destination", "%s is on another file system than %s; run mv instead", destination, c.Path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	c.Path = destination
@@ -225,10 +196,11 @@ func (c *fileCall) remove() error {
 	if c.Path == "/" {
 		return errdefs.Field("path", "the root directory cannot be removed")
 	}
-	if err := os.Remove(c.Path); !c.Recursive || !errors.Is(err, unix.ENOTEMPTY) {
-		return err
+	err := os.Remove(c.Path)
+	if c.Recursive && errors.Is(err, unix.ENOTEMPTY) {
+		return os.RemoveAll(c.Path)
 	}
-	return os.RemoveAll(c.Path)
+	return err
 }
 
 func (c *fileCall) pack() error {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -43,24 +42,36 @@ func (id *identity) prepare() error {
 	if err := unix.Mount("ramet", identityDir, "tmpfs", 0, "mode=0711,size=1m"); err != nil {
 		return err
 	}
-	for target, content := range map[string]string{
+	contents := map[string]string{
 		// sudo looks the host's name up, and waits if it cannot.
 		"/etc/hosts":                      "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" + unnamed + "\n",
 		"/etc/resolv.conf":                "nameserver " + netip.AddrFrom4(guest.GatewayAddress).String() + "\n",
 		"/etc/hostname":                   "",
 		"/proc/sys/kernel/random/boot_id": "",
-	} {
-		source := path.Join(identityDir, path.Base(target))
-		err := os.WriteFile(source, []byte(content), 0o644)
-		if _, missing := os.Stat(target); missing != nil {
-			_ = os.Remove(target) // It may be a link that leads nowhere.
-			err = errors.Join(err, os.MkdirAll(path.Dir(target), 0o755), os.WriteFile(target, nil, 0o644))
-		}
-		if err := errors.Join(err, unix.Mount(source, target, "", unix.MS_BIND, "")); err != nil {
+	}
+	for target, content := range contents {
+		if err := mountIdentityFile(target, content); err != nil {
 			return fmt.Errorf("%s: %w", target, err)
 		}
 	}
 	return nil
+}
+
+func mountIdentityFile(target, content string) error {
+	source := path.Join(identityDir, path.Base(target))
+	if err := os.WriteFile(source, []byte(content), 0o644); err != nil {
+		return err
+	}
+	if _, err := os.Stat(target); err != nil {
+		_ = os.Remove(target) // It may be a link that leads nowhere.
+		if err := os.MkdirAll(path.Dir(target), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(target, nil, 0o644); err != nil {
+			return err
+		}
+	}
+	return unix.Mount(source, target, "", unix.MS_BIND, "")
 }
 
 func (a *agent) identify(next *guest.Identity, _ *wire.Stream) error {
@@ -69,9 +80,7 @@ func (a *agent) identify(next *guest.Identity, _ *wire.Stream) error {
 		a.processes.wakeWriters()
 		reseedPrograms(next)
 		a.interpreters.restored(next)
-		for more := true; more; {
-			more = a.ends.dropOldest() // They are of another history.
-		}
+		a.ends.clear() // They belong to the sandbox that was saved.
 	}
 	return a.identity.set(next)
 }
@@ -79,14 +88,17 @@ func (a *agent) identify(next *guest.Identity, _ *wire.Stream) error {
 func (id *identity) set(next *guest.Identity) error {
 	id.seed.Store(next.Seed)
 	previous := id.hostname.Swap(next.Hostname).(string)
-	// Edited, not replaced: the user may have added lines.
+	// The file is edited and not replaced, since the user may have added lines.
 	hosts := bytes.ReplaceAll(readSmall(identityDir+"/hosts"), []byte(previous), []byte(next.Hostname))
-	for name, content := range map[string]string{"hosts": strings.TrimSpace(string(hosts)), "hostname": next.Hostname, "boot_id": next.BootID} {
-		if name == "boot_id" && content == "" {
-			continue
-		}
-		// A guest that has broken these files has harmed only itself, and may still run.
-		_ = writeSmall(path.Join(identityDir, name), content+"\n", unix.O_TRUNC|unix.O_NONBLOCK)
+	writeIdentityFile("hosts", strings.TrimSpace(string(hosts)))
+	writeIdentityFile("hostname", next.Hostname)
+	if next.BootID != "" {
+		writeIdentityFile("boot_id", next.BootID)
 	}
 	return unix.Sethostname([]byte(next.Hostname))
+}
+
+// writeIdentityFile reports no error. A guest that has broken these files has harmed only itself, and may still run.
+func writeIdentityFile(name, content string) {
+	_ = writeSmall(path.Join(identityDir, name), content+"\n", unix.O_TRUNC|unix.O_NONBLOCK)
 }

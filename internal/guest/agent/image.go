@@ -20,17 +20,19 @@ func hasOwnPath(env map[string]string) bool {
 
 // prepareImage makes what an image may lack. A sandbox with a full disk goes without.
 func prepareImage(accounts *accounts) {
-	if unix.Mkdir("/tmp", 0) == nil {
+	if err := unix.Mkdir("/tmp", 0); err == nil {
 		_ = unix.Chmod("/tmp", 0o1777)
 	}
 	who, err := accounts.lookup("")
 	if err != nil {
-		return // Its commands say that the user is missing, and can name another.
+		return // Each command will say that the user is missing, and can name another.
 	}
-	if dir := accounts.defaults.Dir; dir != "" && unix.Access(dir, unix.F_OK) != nil && os.MkdirAll(dir, 0o755) == nil {
-		_ = os.Chown(dir, int(who.uid), int(who.gid))
+	if dir := accounts.defaults.Dir; dir != "" && !exists(dir) {
+		if err := os.MkdirAll(dir, 0o755); err == nil {
+			_ = os.Chown(dir, int(who.uid), int(who.gid))
+		}
 	}
-	if hasOwnPath(accounts.defaults.Env) && unix.Access(keepingScript, unix.F_OK) != nil {
+	if hasOwnPath(accounts.defaults.Env) && !exists(keepingScript) {
 		_ = os.WriteFile(keepingScript, []byte(`PATH=${`+keptPath+`:-$PATH}`+"\n"), 0o644)
 	}
 }

@@ -23,12 +23,9 @@ func (a *agent) input(request *guest.Input, stream *wire.Stream) error {
 		return errdefs.New(errdefs.Conflict, "process %s was started with its standard input closed", p.info.ID)
 	}
 	w := &inputWriter{process: p, offset: request.Offset, feed: request.Feed, stream: stream}
-	if _, err = io.Copy(w, &guest.DataReader{Stream: stream}); err == nil && request.Close {
-		if p.info.Terminal {
-			err = w.inTurn(w.endTerminalInput)
-		} else {
-			_ = p.stdin.Close() // A repeated request finds it closed.
-		}
+	_, err = io.Copy(w, &guest.DataReader{Stream: stream})
+	if err == nil && request.Close {
+		err = w.endInput()
 	}
 	if errors.Is(err, os.ErrClosed) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.EIO) {
 		return errdefs.New(errdefs.Conflict, "the standard input of process %s is closed", p.info.ID)
@@ -45,10 +42,10 @@ type inputWriter struct {
 }
 
 // inTurn runs the only write in progress, and gives up with the request.
-func (w *inputWriter) inTurn(write func() error) error {
+func (w *inputWriter) withLock(write func() error) error {
 	select {
-	case w.inputTurn <- struct{}{}:
-		defer func() { <-w.inputTurn }()
+	case w.inputLock <- struct{}{}:
+		defer func() { <-w.inputLock }()
 	case <-w.stream.Done():
 		return w.stream.Err()
 	}
@@ -73,39 +70,61 @@ func (w *inputWriter) inTurn(write func() error) error {
 }
 
 func (w *inputWriter) Write(data []byte) (done int, err error) {
-	err = w.inTurn(func() error {
-		if w.offset != nil {
-			given := w.inputWritten
-			if w.feed {
-				given = w.inputFed
-			}
-			if *w.offset > given {
-				return errdefs.Field("offset", "the process has been given only %d bytes", given)
-			}
-			done = int(min(given-*w.offset, int64(len(data))))
-			*w.offset += int64(len(data))
-		}
-		if done == len(data) {
-			return nil
-		}
-		n, err := w.stdin.Write(data[done:])
-		w.inputWritten, done = w.inputWritten+int64(n), done+n
-		if w.feed {
-			w.inputFed += int64(n)
-		}
-		if n > 0 {
-			w.inputMidLine = data[done-1] != '\n' && data[done-1] != '\r'
-		}
+	err = w.withLock(func() (err error) {
+		done, err = w.writeLocked(data)
 		return err
 	})
 	return done, err
+}
+
+func (w *inputWriter) writeLocked(data []byte) (int, error) {
+	skipped, err := w.skipDelivered(len(data))
+	if err != nil || skipped == len(data) {
+		return skipped, err
+	}
+	n, err := w.stdin.Write(data[skipped:])
+	w.inputWritten += int64(n)
+	if w.feed {
+		w.inputFed += int64(n)
+	}
+	if n > 0 {
+		last := data[skipped+n-1]
+		w.inputMidLine = last != '\n' && last != '\r'
+	}
+	return skipped + n, err
+}
+
+// skipDelivered moves the offset past some bytes, and returns how many of those the process has been given before.
+func (w *inputWriter) skipDelivered(length int) (int, error) {
+	if w.offset == nil {
+		return 0, nil
+	}
+	given := w.inputWritten
+	if w.feed {
+		given = w.inputFed
+	}
+	if *w.offset > given {
+		return 0, errdefs.Field("offset", "the process has been given only %d bytes", given)
+	}
+	skipped := min(given-*w.offset, int64(length))
+	*w.offset += int64(length)
+	return int(skipped), nil
+}
+
+func (w *inputWriter) endInput() error {
+	if w.info.Terminal {
+		return w.withLock(w.endTerminalInput)
+	}
+	_ = w.stdin.Close() // A repeated request finds it closed.
+	return nil
 }
 
 // endTerminalInput types ^D, which in the middle of a line only sends the line.
 func (w *inputWriter) endTerminalInput() error {
 	keys := "\x04"
 	if w.inputMidLine {
-		keys, w.inputMidLine = "\x04\x04", false
+		keys = "\x04\x04"
+		w.inputMidLine = false
 	}
 	_, err := w.stdin.WriteString(keys)
 	return err

@@ -69,14 +69,33 @@ func (l *outputLog) append(stream int, data []byte) {
 	defer l.mu.Unlock()
 	l.end[stream] += int64(len(data))
 	l.size += len(data)
-	if last := len(l.chunks) - 1; last >= 0 && l.chunks[last].stream == stream && len(l.chunks[last].data)+len(data) <= wire.Chunk/2 {
-		l.chunks[last].data, l.chunks[last].end = append(l.chunks[last].data, data...), l.end
+	if last := l.chunkWithRoom(stream, len(data)); last != nil {
+		last.data = append(last.data, data...)
+		last.end = l.end
 	} else {
 		l.chunks = append(l.chunks, chunk{stream: stream, data: slices.Clone(data), end: l.end})
 		l.size += chunkOverhead
 	}
 	l.changed.Broadcast()
-	for blockedAt := time.Now(); l.size > l.capacity() && len(l.chunks) > 1; {
+	l.trim()
+}
+
+// chunkWithRoom returns the last chunk if it can take more bytes of a stream, and nil otherwise.
+func (l *outputLog) chunkWithRoom(stream, more int) *chunk {
+	if len(l.chunks) == 0 {
+		return nil
+	}
+	last := &l.chunks[len(l.chunks)-1]
+	if last.stream != stream || len(last.data)+more > wire.Chunk/2 {
+		return nil
+	}
+	return last
+}
+
+// trim drops the oldest chunks until the log fits its capacity. It waits for the readers that still need them.
+func (l *outputLog) trim() {
+	blockedAt := time.Now()
+	for l.size > l.capacity() && len(l.chunks) > 1 {
 		oldest := l.chunks[0]
 		i := slices.IndexFunc(l.readers, func(r *outputReader) bool { return r.at[oldest.stream] < oldest.end[oldest.stream] })
 		if i >= 0 {
@@ -84,7 +103,8 @@ func (l *outputLog) append(stream int, data []byte) {
 			continue
 		}
 		l.chunks[0] = chunk{}
-		l.chunks, l.start = l.chunks[1:], oldest.end
+		l.chunks = l.chunks[1:]
+		l.start = oldest.end
 		l.size -= len(oldest.data) + chunkOverhead
 	}
 }
@@ -140,10 +160,12 @@ func (l *outputLog) attach(from guest.Offsets, onDrop func(error)) (*outputReade
 	defer l.mu.Unlock()
 	r := &outputReader{log: l, onDrop: onDrop, at: l.start, until: l.end}
 	for stream, field := range []string{"stdout_offset", "stderr_offset"} {
-		switch offset := from[stream]; {
+		offset := from[stream]
+		switch {
 		case offset == fromEnd:
 			r.at[stream] = l.end[stream]
 		case offset < 0:
+			// The reader begins at the oldest output.
 		case offset > l.end[stream]:
 			return nil, l.end, errdefs.Field(field, "the process has written only %d bytes", l.end[stream])
 		case offset < l.start[stream]:
@@ -152,7 +174,9 @@ func (l *outputLog) attach(from guest.Offsets, onDrop func(error)) (*outputReade
 			r.at[stream] = offset
 		}
 	}
-	l.readers = append(slices.DeleteFunc(l.readers, func(other *outputReader) bool { return other.wanted != nil }), r)
+	// The new reader takes the place that holdPlace has kept.
+	l.readers = slices.DeleteFunc(l.readers, func(other *outputReader) bool { return other.wanted != nil })
+	l.readers = append(l.readers, r)
 	l.changed.Broadcast()
 	return r, l.end, nil
 }
@@ -176,13 +200,14 @@ func (r *outputReader) next() (stream int, offset int64, data []byte) {
 	if r.at == l.end || r.detached || (l.closed && r.reachedLocked(r.until)) {
 		return 0, 0, nil
 	}
-	c := l.chunks[sort.Search(len(l.chunks), func(i int) bool {
-		return l.chunks[i].end[guest.Stdout] > r.at[guest.Stdout] || l.chunks[i].end[guest.Stderr] > r.at[guest.Stderr]
-	})]
+	firstUnread := sort.Search(len(l.chunks), func(i int) bool { return !r.reachedLocked(l.chunks[i].end) })
+	c := l.chunks[firstUnread]
 	offset = r.at[c.stream]
-	r.at[c.stream], r.lastRead = c.end[c.stream], time.Now()
+	unread := int(c.end[c.stream] - offset)
+	r.at[c.stream] = c.end[c.stream]
+	r.lastRead = time.Now()
 	l.changed.Broadcast()
-	return c.stream, offset, c.data[len(c.data)-int(c.end[c.stream]-offset):]
+	return c.stream, offset, c.data[len(c.data)-unread:]
 }
 
 // reached reports whether the reader has had everything up to end.

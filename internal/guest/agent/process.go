@@ -43,7 +43,7 @@ type process struct {
 	keptBytes int
 
 	// inputTurn is a lock that can be given up on.
-	inputTurn    chan struct{}
+	inputLock    chan struct{}
 	inputWritten int64
 	// inputFed is the part of inputWritten that came with Input.Feed.
 	inputFed     int64
@@ -56,6 +56,12 @@ func (p *process) describe() guest.Process {
 	return info
 }
 
+// awaitStart returns why the process could not be started, or nil.
+func (p *process) awaitStart() error {
+	<-p.started
+	return p.startErr
+}
+
 // supervise returns when the command's own process has ended and its output is
 // in the log. What it left in the background lives on.
 func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenEnds) {
@@ -64,21 +70,17 @@ func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenE
 		go p.pump(stream, file, sync.OnceFunc(func() { drained <- struct{}{} }))
 	}
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() {
-			if p.exit.Load() == nil {
-				p.timedOut.Store(true)
-				p.kill()
-			}
-		}).Stop()
+		timer := time.AfterFunc(timeout, p.timeOut)
+		defer timer.Stop()
 	}
 	<-p.exited
 	if p.killed.Load() {
-		p.group.kill() // Waits for the rest of the tree.
+		p.group.kill() // This waits for the rest of the tree.
 	}
 	p.exit.Store(p.explain(timeout, groups.perCommand()))
-	open := p.awaitLastWords(drained)
+	open := p.awaitOutputsClosed(drained)
 	for _, file := range p.outputs {
-		_ = file.SetReadDeadline(time.Unix(1, 0)) // Tells the pump, unless it has finished.
+		_ = file.SetReadDeadline(time.Unix(1, 0)) // This tells the pump, unless it has finished.
 	}
 	for range open {
 		<-drained
@@ -86,17 +88,30 @@ func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenE
 	p.note.Store(nil)
 	ends.note(p)
 	p.output.close()
-	letAnswerLeave()
+	yieldToReply()
 	_ = p.stdin.Close() // For a terminal, this hangs up.
+}
+
+func (p *process) timeOut() {
+	if p.isRunning() {
+		p.timedOut.Store(true)
+		p.kill()
+	}
 }
 
 // awaitLastWords gives children that hold the outputs a moment to finish, as the
 // tee of `exec > >(tee log)` needs. It returns how many outputs are still open.
-func (p *process) awaitLastWords(closed <-chan struct{}) (open int) {
-	const interval, enoughQuiet, mostChecks = 10 * time.Millisecond, 3, 50
+func (p *process) awaitOutputsClosed(closed <-chan struct{}) (open int) {
+	const (
+		interval    = 10 * time.Millisecond
+		enoughQuiet = 3
+		maxChecks   = 50
+	)
 	open = len(p.outputs)
-	for quiet, checks := 0, 0; open > 0 && quiet < enoughQuiet && checks < mostChecks; {
-		if len(closed) > 0 { // The usual case needs no timer.
+	var quiet, checks int
+	for open > 0 && quiet < enoughQuiet && checks < maxChecks {
+		if len(closed) > 0 {
+			// The usual case needs no timer.
 			<-closed
 			open--
 			continue
@@ -105,7 +120,9 @@ func (p *process) awaitLastWords(closed <-chan struct{}) (open int) {
 		case <-closed:
 			open--
 		case <-time.After(interval):
-			if checks, quiet = checks+1, quiet+1; p.group.busy() {
+			checks++
+			quiet++
+			if p.group.busy() {
 				quiet = 0
 			}
 		}
@@ -114,7 +131,7 @@ func (p *process) awaitLastWords(closed <-chan struct{}) (open int) {
 }
 
 // letAnswerLeave gives the reader, and then the channel's writer, their turns before the tidying up.
-func letAnswerLeave() {
+func yieldToReply() {
 	for range 4 {
 		runtime.Gosched()
 	}
@@ -126,13 +143,28 @@ func (p *process) kill() {
 	p.group.kill()
 }
 
+// killAndWait waits up to a second for the exit, since the caller's next request must find the command ended.
+func (p *process) killAndWait() {
+	if !p.isRunning() {
+		p.group.kill() // This ends what the command left in the background.
+		return
+	}
+	p.kill()
+	for tries := 0; p.isRunning() && tries < 1000; tries++ {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// explain says how an exited process has ended.
 func (p *process) explain(timeout time.Duration, processLimit int) *guest.Exit {
 	exit := &guest.Exit{Outcome: guest.Exited, Code: p.status.ExitStatus(), EndedAt: time.Now().UTC()}
 	if p.status.Signaled() {
-		exit.Outcome, exit.Code, exit.Signal = guest.Signaled, 128+int(p.status.Signal()), unix.SignalName(p.status.Signal())
+		exit.Outcome = guest.Signaled
+		exit.Code = 128 + int(p.status.Signal())
+		exit.Signal = unix.SignalName(p.status.Signal())
 	}
-	starved := p.group.count("memory.events", "oom_kill") > 0
-	if starved {
+	oomKilled := p.group.count("memory.events", "oom_kill") > 0
+	if oomKilled {
 		exit.Detail = "the sandbox ran out of memory, and a process of this command was killed"
 	} else if exit.Code != 0 && p.group.count("pids.events", "max") > 0 {
 		exit.Detail = fmt.Sprintf("the command reached its limit of %d processes and threads", processLimit)
@@ -143,7 +175,7 @@ func (p *process) explain(timeout time.Duration, processLimit int) *guest.Exit {
 		if exit.Detail == "" {
 			exit.Detail = fmt.Sprintf("the command was still running after %v", timeout)
 		}
-	case starved && !p.killed.Load() && exit.Code == 128+int(unix.SIGKILL):
+	case oomKilled && !p.killed.Load() && exit.Code == 128+int(unix.SIGKILL):
 		exit.Outcome = guest.OutOfMemory
 	}
 	return exit
@@ -178,15 +210,22 @@ func (p *process) pump(stream int, file *os.File, drained func()) {
 		n, open = readOnce(fd, func(data []byte) { p.output.append(stream, data) })
 		return n
 	}
+	// readPending stops after one pipe's worth, since a child may write for ever.
+	readPending := func(fd uintptr) {
+		const largestPipe = 1 << 20
+		for total := 0; total <= largestPipe; {
+			n := read(fd)
+			if n <= 0 {
+				return
+			}
+			total += n
+		}
+	}
 	for open {
 		err := raw.Read(func(fd uintptr) bool { return read(fd) > 0 || !open })
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			const largestPipe = 1 << 20
-			_ = raw.Control(func(fd uintptr) {
-				for n, total := 1, 0; n > 0 && total <= largestPipe; total += n {
-					n = read(fd)
-				}
-			})
+			// The command has ended.
+			_ = raw.Control(readPending)
 			err = file.SetReadDeadline(time.Time{})
 			drained()
 		}

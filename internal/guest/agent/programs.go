@@ -38,8 +38,17 @@ func reseedPrograms(as *guest.Identity) {
 
 // hasPrograms answers whether any process is left besides the agent's own waiting shells.
 func (a *agent) hasPrograms(_ *struct{}, stream *wire.Stream) error {
-	w := &a.shell
+	pids, err := a.shells.otherProcesses()
+	if err != nil {
+		return err
+	}
+	return stream.SendJSON(guest.TagValue, len(pids) > 0)
+}
+
+// otherProcesses lists all but the agent and the waiting shells.
+func (w *shellPool) otherProcesses() ([]int, error) {
 	w.mu.Lock()
+	defer w.mu.Unlock()
 	for w.busy {
 		w.changed.Wait()
 	}
@@ -47,9 +56,5 @@ func (a *agent) hasPrograms(_ *struct{}, stream *wire.Stream) error {
 	for _, shell := range w.ready {
 		pids = slices.DeleteFunc(pids, func(pid int) bool { return pid == shell.pid })
 	}
-	w.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return stream.SendJSON(guest.TagValue, len(pids) > 0)
+	return pids, err
 }

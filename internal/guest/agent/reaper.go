@@ -83,14 +83,15 @@ func (r *reaper) deliver(pid int, status unix.WaitStatus) (known bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := r.children[pid]
-	switch {
-	case c == nil:
-	case status.Stopped():
-		c.stopped = true
-	default:
-		delete(r.children, pid)
-		c.status = status
-		close(c.exited)
+	if c == nil {
+		return false
 	}
-	return c != nil
+	if status.Stopped() {
+		c.stopped = true
+		return true
+	}
+	delete(r.children, pid)
+	c.status = status
+	close(c.exited)
+	return true
 }

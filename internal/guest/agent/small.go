@@ -17,7 +17,8 @@ func readSmall(name string) []byte {
 	defer unix.Close(fd)
 	for size := 1 << 10; ; size <<= 5 {
 		content := make([]byte, size)
-		if n, _ := unix.Pread(fd, content, 0); n < size || size >= 1<<20 {
+		n, _ := unix.Pread(fd, content, 0)
+		if n < size || size >= 1<<20 {
 			return content[:max(n, 0)]
 		}
 	}
@@ -25,12 +26,23 @@ func readSmall(name string) []byte {
 
 func writeSmall(name, content string, flags int) error {
 	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CLOEXEC|flags, 0)
-	if err == nil {
-		_, err = unix.Write(fd, []byte(content))
-		_ = unix.Close(fd)
-	}
 	if err != nil {
 		return &os.PathError{Op: "write", Path: name, Err: err}
 	}
+	defer unix.Close(fd)
+	if _, err := unix.Write(fd, []byte(content)); err != nil {
+		return &os.PathError{Op: "write", Path: name, Err: err}
+	}
 	return nil
+}
+
+func exists(name string) bool { return unix.Access(name, unix.F_OK) == nil }
+
+// withFD lends use a file's descriptor, and unlike File.Fd leaves it non-blocking. It does nothing if the file is nil or closed.
+func withFD(file *os.File, use func(fd int)) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) { use(int(fd)) })
 }

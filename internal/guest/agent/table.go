@@ -52,8 +52,13 @@ func (t *processTable) claim(id, fingerprint string) (p *process, fresh bool, er
 	if t.byID == nil {
 		t.byID = make(map[string]*process)
 	}
-	p = &process{fingerprint: fingerprint, output: newOutputLog(t.outputCapacity), started: make(chan struct{}), inputTurn: make(chan struct{}, 1)}
-	p.cancelled = make(chan struct{})
+	p = &process{
+		fingerprint: fingerprint,
+		output:      newOutputLog(t.outputCapacity),
+		started:     make(chan struct{}),
+		cancelled:   make(chan struct{}),
+		inputLock:   make(chan struct{}, 1),
+	}
 	p.cancel = sync.OnceFunc(func() { close(p.cancelled) })
 	t.byID[id] = p
 	t.running.Add(1)
@@ -83,23 +88,28 @@ func (t *processTable) retire(p *process) {
 		t.endedSize -= oldest.keptBytes
 		delete(t.byID, oldest.info.ID)
 		if oldest.fingerprint != "" {
-			t.bar(oldest.info.ID)
+			t.barLocked(oldest.info.ID)
 		}
 	}
 }
 
-// bar keeps an id from being started. The caller has the lock.
-func (t *processTable) bar(id string) {
-	t.forgotten = append(t.forgotten[max(0, len(t.forgotten)-keptKeys+1):], id)
+// barLocked keeps an id from being started.
+func (t *processTable) barLocked(id string) {
+	if len(t.forgotten) >= keptKeys {
+		t.forgotten = t.forgotten[1:]
+	}
+	t.forgotten = append(t.forgotten, id)
 }
 
 // findOrBar bars both ids if neither is known, since a cancel can overtake its start.
 func (t *processTable) findOrBar(ids *guest.Cancel) (command, cell *process) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if command, cell = t.byID[ids.Command], t.byID[ids.Cell]; command == nil && cell == nil {
-		t.bar(ids.Command)
-		t.bar(ids.Cell)
+	command = t.byID[ids.Command]
+	cell = t.byID[ids.Cell]
+	if command == nil && cell == nil {
+		t.barLocked(ids.Command)
+		t.barLocked(ids.Cell)
 	}
 	return command, cell
 }
@@ -113,29 +123,37 @@ func (t *processTable) wakeWriters() {
 	}
 }
 
-func (t *processTable) get(id string) (*process, error) { return t.find(id, false) }
+// processKinds says whether a search of the table also finds cells.
+type processKinds int
 
-func (t *processTable) find(id string, orCell bool) (*process, error) {
+const (
+	commandsOnly processKinds = iota
+	commandsAndCells
+)
+
+// finds waits for a process that is being started.
+func (kinds processKinds) finds(p *process) bool {
+	return p.awaitStart() == nil && (kinds == commandsAndCells || !p.isCell)
+}
+
+func (t *processTable) get(id string) (*process, error) { return t.find(id, commandsOnly) }
+
+func (t *processTable) find(id string, among processKinds) (*process, error) {
 	t.mu.Lock()
 	p := t.byID[id]
 	t.mu.Unlock()
-	if p != nil {
-		if <-p.started; p.startErr == nil && (orCell || !p.isCell) {
-			return p, nil
-		}
+	if p == nil || !among.finds(p) {
+		return nil, errdefs.New(errdefs.NotFound, "the sandbox has no process %q", id)
 	}
-	return nil, errdefs.New(errdefs.NotFound, "the sandbox has no process %q", id)
+	return p, nil
 }
 
 // all returns the processes, oldest first.
-func (t *processTable) all(withCells bool) []*process {
+func (t *processTable) all(among processKinds) []*process {
 	t.mu.Lock()
 	all := slices.Collect(maps.Values(t.byID))
 	t.mu.Unlock()
-	all = slices.DeleteFunc(all, func(p *process) bool {
-		<-p.started
-		return p.startErr != nil || (p.isCell && !withCells)
-	})
+	all = slices.DeleteFunc(all, func(p *process) bool { return !among.finds(p) })
 	slices.SortFunc(all, func(a, b *process) int { return a.info.StartedAt.Compare(b.info.StartedAt) })
 	return all
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -20,7 +19,7 @@ import (
 var bundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
 
 // anchors are where they look for more when they make the bundle anew.
-var anchors = []string{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors"}
+var anchorDirs = []string{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors"}
 
 // bundleVariables lead the programs that bring a bundle of their own to the system's.
 var bundleVariables = []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"}
@@ -37,17 +36,29 @@ func (t *trustStore) add(certificates *string, _ *wire.Stream) error {
 	if t.added == *certificates {
 		return nil
 	}
-	exists := func(name string) bool { return unix.Access(name, unix.F_OK) == nil }
-	bundle := bundles[max(0, slices.IndexFunc(bundles, exists))]
-	err := errors.Join(os.MkdirAll(path.Dir(bundle), 0o755), appendOnce(bundle, *certificates))
-	if i := slices.IndexFunc(anchors, exists); i >= 0 && err == nil {
-		err = appendOnce(path.Join(anchors[i], "ramet.crt"), *certificates)
-	}
+	bundle, err := installCertificates(*certificates)
 	if err != nil {
 		return fmt.Errorf("install the gateway's certificate: %w", err)
 	}
-	t.added, t.bundle = *certificates, bundle
+	t.added = *certificates
+	t.bundle = bundle
 	return nil
+}
+
+// installCertificates makes a bundle if the image has none.
+func installCertificates(certificates string) (bundle string, err error) {
+	bundle = bundles[max(0, slices.IndexFunc(bundles, exists))]
+	if err := os.MkdirAll(path.Dir(bundle), 0o755); err != nil {
+		return "", err
+	}
+	if err := appendOnce(bundle, certificates); err != nil {
+		return "", err
+	}
+	i := slices.IndexFunc(anchorDirs, exists)
+	if i < 0 {
+		return bundle, nil
+	}
+	return bundle, appendOnce(path.Join(anchorDirs[i], "ramet.crt"), certificates)
 }
 
 func appendOnce(name, text string) error {
@@ -57,25 +68,32 @@ func appendOnce(name, text string) error {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return errors.Join(err, &os.PathError{Op: "append to", Path: name, Err: unix.EINVAL})
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return &os.PathError{Op: "append to", Path: name, Err: unix.EINVAL}
 	}
 	const largest = 4 << 20
 	content := make([]byte, min(info.Size(), largest))
-	if _, err := io.ReadFull(file, content); err != nil || bytes.Contains(content, []byte(text)) {
+	if _, err := io.ReadFull(file, content); err != nil {
 		return err
+	}
+	if bytes.Contains(content, []byte(text)) {
+		return nil
 	}
 	if len(content) > 0 && !bytes.HasSuffix(content, []byte("\n")) {
 		text = "\n" + text
 	}
-	if _, err = file.WriteString(text); err != nil {
+	if _, err := file.WriteString(text); err != nil {
 		_ = file.Truncate(info.Size()) // Half a certificate would spoil the rest.
+		return err
 	}
-	return err
+	return nil
 }
 
 // under returns a command's variables, over those that lead to the bundle.
-func (t *trustStore) under(own map[string]string) map[string]string {
+func (t *trustStore) withBundleEnv(own map[string]string) map[string]string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.bundle == "" {

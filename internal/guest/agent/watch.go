@@ -34,7 +34,12 @@ type watching struct {
 }
 
 func (c *fileCall) watch() error {
-	return (&watching{fileCall: c, done: c.stream.Done(), send: func(event guest.FileEvent) error { return c.stream.SendJSON(guest.TagValue, event) }}).run()
+	w := &watching{
+		fileCall: c,
+		done:     c.stream.Done(),
+		send:     func(event guest.FileEvent) error { return c.stream.SendJSON(guest.TagValue, event) },
+	}
+	return w.run()
 }
 
 // run reports changes until it is done, or the path itself is gone.
@@ -71,30 +76,22 @@ func (c *watching) run() error {
 }
 
 func (c *watching) report(watcher *fsnotify.Watcher, event fsnotify.Event) error {
-	switch base := path.Base(event.Name); {
-	case event.Has(fsnotify.Rename) && strings.HasPrefix(base, safetar.StagingPrefix):
-		c.uploaded = base
-	case event.Has(fsnotify.Create) && strings.HasPrefix(c.uploaded, safetar.ReplacingPrefix):
-		event.Op, c.uploaded = fsnotify.Write, ""
-	case event.Has(fsnotify.Create) && c.uploaded != "":
-		event.Op, c.uploaded = fsnotify.Create|fsnotify.Write|fsnotify.Chmod, ""
-	default:
-		c.uploaded = ""
-	}
+	event.Op = c.hideUpload(event)
 	var within []string
-	if c.Recursive && event.Has(fsnotify.Create) {
-		if info, err := os.Lstat(event.Name); err == nil && info.IsDir() {
-			// What was made in it before the watch began would otherwise be missed.
-			if within, err = c.addWatches(watcher, event.Name); errdefs.Is(err, errdefs.LimitReached) {
-				return err
-			}
+	if c.Recursive && event.Has(fsnotify.Create) && isDirectory(event.Name) {
+		// What was made in the directory before its watch began would otherwise be missed.
+		var err error
+		within, err = c.addWatches(watcher, event.Name)
+		if errdefs.Is(err, errdefs.LimitReached) {
+			return err
 		}
 	}
 	for _, kind := range eventNames {
-		if event.Has(kind.op) {
-			if err := c.sendEvent(kind.name, event.Name); err != nil {
-				return err
-			}
+		if !event.Has(kind.op) {
+			continue
+		}
+		if err := c.sendEvent(kind.name, event.Name); err != nil {
+			return err
 		}
 	}
 	for _, name := range within {
@@ -105,9 +102,44 @@ func (c *watching) report(watcher *fsnotify.Watcher, event fsnotify.Event) error
 	return nil
 }
 
+func isDirectory(name string) bool {
+	info, err := os.Lstat(name)
+	return err == nil && info.IsDir()
+}
+
+// hideUpload makes the rename that ends an upload look like a write in place.
+func (c *watching) hideUpload(event fsnotify.Event) fsnotify.Op {
+	uploaded := c.uploaded
+	c.uploaded = ""
+	base := path.Base(event.Name)
+	switch {
+	case event.Has(fsnotify.Rename) && strings.HasPrefix(base, safetar.StagingPrefix):
+		c.uploaded = base
+	case event.Has(fsnotify.Create) && strings.HasPrefix(uploaded, safetar.ReplacingPrefix):
+		return fsnotify.Write
+	case event.Has(fsnotify.Create) && uploaded != "":
+		return fsnotify.Create | fsnotify.Write | fsnotify.Chmod
+	}
+	return event.Op
+}
+
 // addWatches watches top and, if asked, the directories under it. It returns all that it saw there.
 func (c *watching) addWatches(watcher *fsnotify.Watcher, top string) (within []string, err error) {
 	watched := len(watcher.WatchList())
+	visit := func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || name == top+"/" {
+			return nil // What has gone or is closed to the user is not watched.
+		}
+		within = append(within, name)
+		if !entry.IsDir() {
+			return nil
+		}
+		if err := watcher.Add(name); err == nil {
+			watched++
+			return checkWatched(watched)
+		}
+		return nil
+	}
 	err = c.do(func() error {
 		if err := watcher.Add(top); err != nil {
 			return &fs.PathError{Op: "watch", Path: top, Err: err}
@@ -115,20 +147,16 @@ func (c *watching) addWatches(watcher *fsnotify.Watcher, top string) (within []s
 		if !c.Recursive {
 			return nil
 		}
-		return filepath.WalkDir(top+"/", func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || name == top+"/" {
-				return nil // What has gone or is closed to the user is not watched.
-			}
-			within = append(within, name)
-			if entry.IsDir() && watcher.Add(name) == nil {
-				if watched++; watched > maxWatchedDirectories {
-					return errdefs.New(errdefs.LimitReached, "a watch covers at most %d directories", maxWatchedDirectories)
-				}
-			}
-			return nil
-		})
+		return filepath.WalkDir(top+"/", visit)
 	})
 	return within, err
+}
+
+func checkWatched(directories int) error {
+	if directories > maxWatchedDirectories {
+		return errdefs.New(errdefs.LimitReached, "a watch covers at most %d directories", maxWatchedDirectories)
+	}
+	return nil
 }
 
 func (c *watching) sendEvent(kind, name string) error {

@@ -30,23 +30,34 @@ type upload struct {
 func (c *fileCall) write() error {
 	u := &upload{call: c}
 	defer u.close()
-	err := c.do(func() error { return u.begin(c.Path) })
-	if err == nil && u.existing != nil {
-		err = u.stage() // The user may write the file, and so needs no right to its directory.
-	}
-	if err == nil {
-		// The wrapper hides ReadFrom, which would choose a smaller buffer.
-		_, err = io.CopyBuffer(struct{ io.Writer }{u.file}, &guest.DataReader{Stream: c.stream}, make([]byte, wire.Chunk))
-	}
-	if err == nil {
-		err = u.finish(c.Mode)
-	}
+	err := u.receive()
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		// The error would otherwise name the staged file.
 		return fmt.Errorf("write %s: %w", c.Path, errno)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return c.stat()
+}
+
+func (u *upload) receive() error {
+	c := u.call
+	if err := c.do(func() error { return u.begin(c.Path) }); err != nil {
+		return err
+	}
+	if u.existing != nil {
+		// The user may write the file, and so needs no right to its directory.
+		if err := u.stage(); err != nil {
+			return err
+		}
+	}
+	// The wrapper hides ReadFrom, which would choose a smaller buffer.
+	_, err := io.CopyBuffer(struct{ io.Writer }{u.file}, &guest.DataReader{Stream: c.stream}, make([]byte, wire.Chunk))
+	if err != nil {
+		return err
+	}
+	return u.finish(c.Mode)
 }
 
 func (u *upload) begin(name string) error {
@@ -91,22 +102,34 @@ func followLinks(name string) string {
 }
 
 func (u *upload) stage() (err error) {
-	prefix := map[bool]string{true: safetar.StagingPrefix, false: safetar.ReplacingPrefix}[u.existing == nil]
-	u.file, err = os.OpenFile(path.Join(path.Dir(u.target), prefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err == nil && u.call.Privileged {
-		err = u.file.Chown(int(u.call.account.uid), int(u.call.account.gid))
+	prefix := safetar.StagingPrefix
+	if u.existing != nil {
+		prefix = safetar.ReplacingPrefix
 	}
-	if err == nil && len(u.call.Metadata) > 0 {
-		err = replaceMetadata(u.file.Name(), u.call.Metadata)
+	name := path.Join(path.Dir(u.target), prefix+rand.Text())
+	u.file, err = os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
 	}
-	return err
+	if u.call.Privileged {
+		if err := u.file.Chown(int(u.call.account.uid), int(u.call.account.gid)); err != nil {
+			return err
+		}
+	}
+	if len(u.call.Metadata) == 0 {
+		return nil
+	}
+	return replaceMetadata(name, u.call.Metadata)
 }
 
 func (u *upload) close() {
 	if u.file != nil {
 		_ = os.Remove(u.file.Name()) // After a success it is gone.
+		_ = u.file.Close()
 	}
-	_, _ = u.file.Close(), u.existing.Close() // Either may be nil.
+	if u.existing != nil {
+		_ = u.existing.Close()
+	}
 }
 
 // finish keeps the owner and, unless told otherwise, the mode of what it replaces.
@@ -131,12 +154,14 @@ func (u *upload) finish(mode *uint32) error {
 	if u.call.Exclusive {
 		return unix.Renameat2(unix.AT_FDCWD, u.file.Name(), unix.AT_FDCWD, u.target, unix.RENAME_NOREPLACE)
 	}
-	if old.Nlink <= 1 {
-		if err := os.Rename(u.file.Name(), u.target); u.existing == nil || !errors.Is(err, unix.EBUSY) {
-			return err
-		}
+	if old.Nlink > 1 {
+		return u.overwrite(permissions)
 	}
-	return u.overwrite(permissions)
+	err := os.Rename(u.file.Name(), u.target)
+	if u.existing != nil && errors.Is(err, unix.EBUSY) {
+		return u.overwrite(permissions)
+	}
+	return err
 }
 
 // overwrite is for a file with other names, and for a mounted one such as /etc/hosts.

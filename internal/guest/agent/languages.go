@@ -13,37 +13,51 @@ import (
 //go:embed drivers/*.py drivers/*.cjs drivers/*.sh
 var drivers embed.FS
 
+// builtInLanguages need no Jupyter kernel.
+var builtInLanguages = []string{guest.Python, guest.JavaScript, guest.TypeScript, guest.Bash}
+
 // useDriver makes l start the interpreter of a language.
 func (l *launch) useDriver(language string) (err error) {
+	const dir = identityDir + "/"
+	var script string
 	switch language {
 	case guest.Python:
-		l.argv = []string{"python3", "ramet_python.py"}
+		script = "ramet_python.py"
+		l.argv = []string{"python3", dir + script}
 	case guest.JavaScript, guest.TypeScript:
-		l.argv = []string{"node", "ramet_node.cjs", language}
+		script = "ramet_node.cjs"
+		l.argv = []string{"node", dir + script, language}
 	case guest.Bash:
-		l.argv, l.stdin = []string{"bash", "--noediting", "--rcfile", "ramet_bash.sh", "-i"}, true
+		script = "ramet_bash.sh"
+		l.argv = []string{"bash", "--noediting", "--rcfile", dir + script, "-i"}
+		l.stdin = true
 	default:
 		kernels := jupyterKernels(l.account.home)
 		if !slices.Contains(kernels, language) {
-			known := append([]string{guest.Python, guest.JavaScript, guest.TypeScript, guest.Bash}, kernels...)
+			known := slices.Concat(builtInLanguages, kernels)
 			return errdefs.Field("language", "%q is none of this sandbox's: %s", language, strings.Join(known, ", "))
 		}
-		l.argv = []string{"python3", "ramet_jupyter.py", language}
+		script = "ramet_jupyter.py"
+		l.argv = []string{"python3", dir + script, language}
 	}
-	for i, word := range l.argv {
-		if source, missing := drivers.ReadFile("drivers/" + word); missing == nil {
-			l.argv[i] = identityDir + "/" + word
-			if versionOf(l.argv[i]).size != int64(len(source)) {
-				err = os.WriteFile(l.argv[i], source, 0o644)
-			}
-			break
-		}
-	}
-	if err != nil {
+	if err := installScript(script); err != nil {
 		return err
 	}
 	l.program, err = findProgram(l.argv[0], l.env["PATH"], l.dir)
 	return err
+}
+
+// installScript writes a driver's script at its first use.
+func installScript(name string) error {
+	source, err := drivers.ReadFile("drivers/" + name)
+	if err != nil {
+		return err
+	}
+	target := identityDir + "/" + name
+	if versionOf(target).size == int64(len(source)) {
+		return nil
+	}
+	return os.WriteFile(target, source, 0o644)
 }
 
 func jupyterKernels(home string) (names []string) {

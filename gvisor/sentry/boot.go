@@ -32,7 +32,7 @@ func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
 	if err := s.takeStorage(request, fds); err != nil {
 		return fmt.Errorf("storage: %w", err)
 	}
-	s.cable = newCable(fds[protocol.FileNIC])
+	s.link = newVirtualLink(fds[protocol.FileNIC])
 	if err := s.initKernel(); err != nil {
 		return fmt.Errorf("kernel: %w", err)
 	}
@@ -83,7 +83,7 @@ func (s *sentry) initKernel() error {
 	clock := kernel.NewTimekeeper()
 	clock.SetClocks(sentrytime.NewCalibratedClocks(false), vdsoParams)
 	users := auth.NewRootUserNamespace()
-	network, err := newNetwork(k, clock, users, s.cable)
+	network, err := newNetwork(k, clock, users, s.link)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ type sentry struct {
 	pinned *os.File
 	disk   *disk.Disk
 	floor  disk.Floor
-	cable  *cable
+	link   *virtualLink
 	// images are the root's and the agent's descriptors.
 	images []int
 	// driverImage has the GPUs' libraries.
@@ -67,7 +67,7 @@ func run() error {
 	if err := s.prepare(); err != nil {
 		return err
 	}
-	return protocol.Serve(true, volumefs.Link.Connect, s.handle)
+	return protocol.Server{Handle: s.handle, ConnectVolumes: volumefs.Link.Connect, NeverExecs: true}.Serve()
 }
 
 func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *protocol.SentryReply) ([]int, error) {
@@ -130,7 +130,7 @@ func (s *sentry) start() error {
 		fmt.Fprintln(os.Stderr, "sentry: the guest agent ended with", s.kernel.GlobalInit().ExitStatus())
 		os.Exit(1)
 	}()
-	go s.cable.receive()
+	go s.link.receive()
 	go s.trimWhenIdle()
 	idlegc.AfterEach(s.limitHeap)
 	return nil

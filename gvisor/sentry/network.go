@@ -30,13 +30,13 @@ import (
 )
 
 // networks makes the guest's network stacks: one at boot, and one for each
-// network namespace that the guest creates. Only the first has the cable.
+// network namespace that the guest creates. Only the first has the virtual link.
 type networks struct {
 	kernel *kernel.Kernel
 	clock  *kernel.Timekeeper
 }
 
-func newNetwork(k *kernel.Kernel, clock *kernel.Timekeeper, users *auth.UserNamespace, outside *cable) (*inet.Namespace, error) {
+func newNetwork(k *kernel.Kernel, clock *kernel.Timekeeper, users *auth.UserNamespace, outside *virtualLink) (*inet.Namespace, error) {
 	creator := &networks{kernel: k, clock: clock}
 	root, err := creator.CreateStack()
 	if err != nil {

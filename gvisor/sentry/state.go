@@ -44,8 +44,8 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	defer s.disk.Pages.EndFreeze()
 
 	ctx := k.SupervisorContext()
-	s.cable.delivering.Lock()
-	defer s.cable.delivering.Unlock()
+	s.link.delivering.Lock()
+	defer s.link.delivering.Unlock()
 	k.Pause()
 	s.release = k.Unpause
 	volumefs.Evicting.Lock()
@@ -111,13 +111,13 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	})
 	clocks := sentrytime.NewCalibratedClocks(false)
 	clocks.Update(false) // Calibration takes two samples; the load provides the time between them.
-	s.cable = newCable(fds[protocol.FileNIC])
-	ctx = context.WithValue(ctx, cableKey{}, s.cable)
-	if err := s.kernel.LoadFrom(ctx, in, nil, nil, s.cable, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
+	s.link = newVirtualLink(fds[protocol.FileNIC])
+	ctx = context.WithValue(ctx, linkKey{}, s.link)
+	if err := s.kernel.LoadFrom(ctx, in, nil, nil, s.link, clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
 		return err
 	}
 	s.disk.Resume(ctx, s.kernel.VFS())
-	s.cable.resetConnections()
+	s.link.resetConnections()
 	if request.IsCopy {
 		s.wipeAsForked()
 	}

@@ -82,18 +82,22 @@ func turnedOff(lacking string) string {
 	return lacking + ", and " + remedy
 }
 
+// find looks for the driver and its GPUs. It returns why there are none, or "".
 func (h *Host) find() (lacking string) {
-	said, _ := os.ReadFile(filepath.Join(h.root, "proc/driver/nvidia/version"))
+	description, _ := os.ReadFile(filepath.Join(h.root, "proc/driver/nvidia/version"))
 	parameters, _ := os.ReadFile(filepath.Join(h.root, "proc/driver/nvidia/params"))
-	version := versionPattern.FindSubmatch(said)
+	version := versionPattern.FindSubmatch(description)
 	if version == nil {
 		return "its host has no NVIDIA driver"
-	} else if rootless.Is() {
+	}
+	if rootless.Is() {
 		return "it runs without root"
-	} else if _, err := h.Devices(nil); err != nil {
+	}
+	if _, err := h.Devices(nil); err != nil {
 		return "its host lacks /dev/nvidiactl or /dev/nvidia-uvm, which nvidia-modprobe -u -c 0 makes"
 	}
-	h.Version, h.Parameters = string(version[1]), string(parameters)
+	h.Version = string(version[1])
+	h.Parameters = string(parameters)
 	entries, _ := os.ReadDir(filepath.Join(h.root, "dev"))
 	for _, entry := range entries {
 		if match := devicePattern.FindStringSubmatch(entry.Name()); match != nil {
@@ -101,9 +105,10 @@ func (h *Host) find() (lacking string) {
 			h.minors = append(h.minors, minor)
 		}
 	}
-	if slices.Sort(h.minors); len(h.minors) == 0 {
+	if len(h.minors) == 0 {
 		return "its host has no /dev/nvidia0"
 	}
+	slices.Sort(h.minors)
 	return ""
 }
 
@@ -112,13 +117,15 @@ func (h *Host) Count() int { return len(h.minors) }
 
 // Devices returns the numbers of all that a machine with some GPUs must open, by name.
 func (h *Host) Devices(minors []int) (map[string]uint64, error) {
-	names, devices := []string{"nvidiactl", "nvidia-uvm"}, make(map[string]uint64)
+	names := []string{"nvidiactl", "nvidia-uvm"}
 	for _, minor := range minors {
 		names = append(names, fmt.Sprint("nvidia", minor))
 	}
+	devices := make(map[string]uint64)
 	for _, name := range names {
 		var stat unix.Stat_t
-		if err := unix.Stat(filepath.Join(h.root, "dev", name), &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR {
+		err := unix.Stat(filepath.Join(h.root, "dev", name), &stat)
+		if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR {
 			return nil, fmt.Errorf("/dev/%s is not a device", name)
 		}
 		devices[name] = stat.Rdev
@@ -128,23 +135,11 @@ func (h *Host) Devices(minors []int) (map[string]uint64, error) {
 
 func (h *Host) link(minor int) string { return filepath.Join(h.dir, strconv.Itoa(minor)) }
 
-// Take gives a machine some free ones: all that it asks for, or none.
-func (h *Host) Take(machineID string, count int) (minors []int, err error) {
+// Take gives a machine some free GPUs: all that it asks for, or none.
+func (h *Host) Take(machineID string, count int) ([]int, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	err = os.MkdirAll(h.dir, 0o700)
-	for _, minor := range h.minors {
-		if err == nil && len(minors) < count {
-			if err = os.Symlink(machineID, h.link(minor)); err == nil {
-				minors = append(minors, minor)
-			} else if errors.Is(err, fs.ErrExist) {
-				err = nil
-			}
-		}
-	}
-	if err == nil && len(minors) < count {
-		err = errdefs.New(errdefs.Unavailable, "only %d of the host's GPUs are free", len(minors))
-	}
+	minors, err := h.takeLocked(machineID, count)
 	if err != nil {
 		h.freeLocked(func(id string) bool { return id == machineID })
 		return nil, err
@@ -152,13 +147,38 @@ func (h *Host) Take(machineID string, count int) (minors []int, err error) {
 	return minors, nil
 }
 
-// Free takes back those of the machines that are gone.
-func (h *Host) Free(isGone func(machineID string) bool) {
-	if h.Count() > 0 {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.freeLocked(isGone)
+func (h *Host) takeLocked(machineID string, count int) ([]int, error) {
+	if err := os.MkdirAll(h.dir, 0o700); err != nil {
+		return nil, err
 	}
+	var minors []int
+	for _, minor := range h.minors {
+		if len(minors) == count {
+			break
+		}
+		err := os.Symlink(machineID, h.link(minor))
+		if errors.Is(err, fs.ErrExist) {
+			continue // Another machine has it.
+		}
+		if err != nil {
+			return nil, err
+		}
+		minors = append(minors, minor)
+	}
+	if len(minors) < count {
+		return nil, errdefs.New(errdefs.Unavailable, "only %d of the host's GPUs are free", len(minors))
+	}
+	return minors, nil
+}
+
+// Free takes back the GPUs of the machines that are gone.
+func (h *Host) Free(isGone func(machineID string) bool) {
+	if h.Count() == 0 {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.freeLocked(isGone)
 }
 
 func (h *Host) freeLocked(isGone func(string) bool) {

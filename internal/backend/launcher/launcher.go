@@ -19,8 +19,11 @@ import (
 type launcher struct {
 	jail *jail
 
-	mu      sync.Mutex
-	held    map[string][]int
+	// mu is held for a whole request, so a new server's list waits for the spawn that its dead predecessor asked for.
+	mu sync.Mutex
+	// held has the descriptors of each sandbox, by its machine's id.
+	held map[string][]int
+	// servers counts the open connections.
 	servers int
 }
 
@@ -44,48 +47,58 @@ func Run(runtimeDir string) error {
 		fd, _, err := unix.Accept4(protocol.ListenerFD, unix.SOCK_CLOEXEC)
 		if err == unix.EINTR || err == unix.ECONNABORTED {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("accept: %w", err)
 		}
-		if server, err := protocol.NewConn(fd); err == nil {
-			l.mu.Lock()
-			l.servers++
-			l.mu.Unlock()
-			go l.serve(server)
+		server, err := protocol.NewConn(fd)
+		if err != nil {
+			continue // The server sees its connection close.
 		}
+		l.addServer()
+		go l.serve(server)
+	}
+}
+
+func (l *launcher) addServer() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.servers++
+}
+
+func (l *launcher) removeServer() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.servers--
+	if l.servers == 0 && len(l.held) == 0 {
+		os.Exit(0)
 	}
 }
 
 func (l *launcher) serve(server *protocol.Conn) {
 	defer server.Close()
+	defer l.removeServer()
 	for {
 		var request protocol.LauncherRequest
 		fds, err := server.Receive(&request)
-		// One request at a time: a new server's list waits for the spawn that its dead predecessor asked for.
-		l.mu.Lock()
-		if err != nil || l.handle(server, &request, fds) != nil {
-			if l.servers--; l.servers == 0 && len(l.held) == 0 {
-				os.Exit(0)
-			}
-			l.mu.Unlock()
+		if err != nil {
 			return
 		}
-		l.mu.Unlock()
+		if err := l.handle(server, &request, fds); err != nil {
+			return
+		}
 	}
 }
 
 // handle returns an error only if the server cannot be answered.
 func (l *launcher) handle(server *protocol.Conn, request *protocol.LauncherRequest, fds []int) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	switch {
 	case request.Version != protocol.Version:
+		// It is refused below.
 	case request.Op == protocol.OpSpawn && l.held[request.ID] == nil:
-		files, err := l.jail.spawn(request)
-		if err != nil {
-			return server.Send(protocol.LauncherReply{Error: err.Error()})
-		}
-		l.held[request.ID] = files[:protocol.HeldFiles]
-		defer protocol.CloseAll(files[protocol.HeldFiles:])
-		return server.Send(protocol.LauncherReply{ID: request.ID}, files...)
+		return l.spawnLocked(server, request)
 	case request.Op == protocol.OpHold && len(fds) == protocol.HeldFiles:
 		protocol.CloseAll(l.held[request.ID])
 		l.held[request.ID] = fds
@@ -95,13 +108,27 @@ func (l *launcher) handle(server *protocol.Conn, request *protocol.LauncherReque
 		delete(l.held, request.ID)
 		return server.Send(protocol.LauncherReply{})
 	case request.Op == protocol.OpList:
-		for id, files := range l.held {
-			if err := server.Send(protocol.LauncherReply{ID: id}, files...); err != nil {
-				return err
-			}
-		}
-		return server.Send(protocol.LauncherReply{})
+		return l.listLocked(server)
 	}
 	protocol.CloseAll(fds)
 	return server.Send(protocol.LauncherReply{Error: fmt.Sprintf("unknown request %q of version %d", request.Op, request.Version)})
+}
+
+func (l *launcher) spawnLocked(server *protocol.Conn, request *protocol.LauncherRequest) error {
+	files, err := l.jail.spawn(request)
+	if err != nil {
+		return server.Send(protocol.LauncherReply{Error: err.Error()})
+	}
+	l.held[request.ID] = files[:protocol.HeldFiles]
+	defer protocol.CloseAll(files[protocol.HeldFiles:])
+	return server.Send(protocol.LauncherReply{ID: request.ID}, files...)
+}
+
+func (l *launcher) listLocked(server *protocol.Conn) error {
+	for id, files := range l.held {
+		if err := server.Send(protocol.LauncherReply{ID: id}, files...); err != nil {
+			return err
+		}
+	}
+	return server.Send(protocol.LauncherReply{})
 }

@@ -73,9 +73,22 @@ func (c *Conn) Send(message any, fds ...int) error {
 // Receive reads one message, and returns its files for the caller to close.
 // It returns io.EOF once the peer has gone. Only one may run at a time.
 func (c *Conn) Receive(message any) ([]int, error) {
-	raw, err := c.file.SyscallConn()
+	size, fds, err := c.receivePacket()
 	if err != nil {
 		return nil, err
+	}
+	if err := c.decode(size, message); err != nil {
+		CloseAll(fds)
+		return nil, err
+	}
+	return fds, nil
+}
+
+// receivePacket returns the packet's whole size, which may be more than the buffer has taken.
+func (c *Conn) receivePacket() (size int, fds []int, err error) {
+	raw, err := c.file.SyscallConn()
+	if err != nil {
+		return 0, nil, err
 	}
 	flags := unix.MSG_DONTWAIT | unix.MSG_TRUNC
 	if !c.NeverExecs {
@@ -88,29 +101,26 @@ func (c *Conn) Receive(message any) ([]int, error) {
 	if c.buffer == nil {
 		c.buffer = make([]byte, maxMessageBytes)
 	}
-	var size, rightsSize int
+	var rightsSize int
 	var receiveErr error
 	err = raw.Read(func(fd uintptr) bool {
 		size, rightsSize, _, _, receiveErr = unix.Recvmsg(int(fd), c.buffer, rights, flags)
 		return receiveErr != unix.EAGAIN
 	})
-	if err = errors.Join(err, receiveErr); err != nil {
-		return nil, err
+	if err != nil || receiveErr != nil {
+		return 0, nil, errors.Join(err, receiveErr)
 	}
-	fds := parseRights(rights[:rightsSize])
-	switch {
-	case size == 0:
-		err = io.EOF
-	case size > len(c.buffer):
-		err = fmt.Errorf("a message of %d bytes is past the limit of %d", size, maxMessageBytes)
-	default:
-		err = json.Unmarshal(c.buffer[:size], message)
+	return size, parseRights(rights[:rightsSize]), nil
+}
+
+func (c *Conn) decode(size int, message any) error {
+	if size == 0 {
+		return io.EOF
 	}
-	if err != nil {
-		CloseAll(fds)
-		return nil, err
+	if size > len(c.buffer) {
+		return fmt.Errorf("a message of %d bytes is past the limit of %d", size, maxMessageBytes)
 	}
-	return fds, nil
+	return json.Unmarshal(c.buffer[:size], message)
 }
 
 // SetDeadline bounds the calls in progress and later ones.
@@ -137,20 +147,29 @@ func parseRights(raw []byte) (fds []int) {
 
 // AwaitHangup blocks until the peer has gone, or Hangup is called. It reads nothing.
 func (c *Conn) AwaitHangup() {
-	raw, err := c.file.SyscallConn()
+	// The wait uses a copy, so that it holds up neither a Receive nor Close.
+	fd, err := c.duplicate()
 	if err != nil {
-		return
-	}
-	fd := -1
-	if raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) }) != nil || err != nil {
 		return
 	}
 	defer unix.Close(fd)
 	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, -1); err != unix.EINTR {
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, -1)
+		if err != unix.EINTR {
 			return
 		}
 	}
+}
+
+func (c *Conn) duplicate() (int, error) {
+	raw, err := c.file.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var fd int
+	var dupErr error
+	err = raw.Control(func(own uintptr) { fd, dupErr = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, errors.Join(err, dupErr)
 }
 
 // Hangup closes the connection for every process that has a copy of this end.

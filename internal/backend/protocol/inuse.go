@@ -14,8 +14,8 @@ type PagesInUse struct{ Layer, Start, End uint64 }
 const pagesInUseLine = "ramet pages in use 1\n"
 
 const (
-	mostPagesInUse = 4 << 20
-	pageSize       = 4096
+	maxPagesInUse = 4 << 20
+	pageSize      = 4096
 )
 
 // EncodePagesInUse returns the end of a state.
@@ -34,27 +34,35 @@ var errPagesInUse = errors.New("its list of pages in use is missing, damaged or 
 
 // ReadPagesInUse checks the end of an untrusted state of some size, whose snapshot has so many layers.
 func ReadPagesInUse(state io.ReaderAt, size int64, layers int) ([]PagesInUse, error) {
-	end := make([]byte, 8+len(pagesInUseLine))
-	size -= int64(len(end))
-	if size < 0 {
+	trailer := make([]byte, 8+len(pagesInUseLine))
+	listEnd := size - int64(len(trailer))
+	if listEnd < 0 {
 		return nil, errPagesInUse
 	}
-	if _, err := state.ReadAt(end, size); err != nil {
+	if _, err := state.ReadAt(trailer, listEnd); err != nil {
 		return nil, err
 	}
-	count, runSize := binary.LittleEndian.Uint64(end), int64(binary.Size(PagesInUse{}))
-	if string(end[8:]) != pagesInUseLine || count > mostPagesInUse || int64(count)*runSize > size {
+	count := binary.LittleEndian.Uint64(trailer)
+	if string(trailer[8:]) != pagesInUseLine || count > maxPagesInUse {
+		return nil, errPagesInUse
+	}
+	length := int64(count) * int64(binary.Size(PagesInUse{}))
+	if length > listEnd {
 		return nil, errPagesInUse
 	}
 	all := make([]PagesInUse, count)
-	length := int64(count) * runSize
-	if err := binary.Read(io.NewSectionReader(state, size-length, length), binary.LittleEndian, all); err != nil {
+	if err := binary.Read(io.NewSectionReader(state, listEnd-length, length), binary.LittleEndian, all); err != nil {
 		return nil, err
 	}
 	for _, run := range all {
-		if run.Layer >= uint64(layers) || run.Start >= run.End || run.End >= 1<<62 || (run.Start|run.End)%pageSize != 0 {
+		if !run.isValid(layers) {
 			return nil, errPagesInUse
 		}
 	}
 	return all, nil
+}
+
+func (p PagesInUse) isValid(layers int) bool {
+	aligned := p.Start%pageSize == 0 && p.End%pageSize == 0
+	return aligned && p.Layer < uint64(layers) && p.Start < p.End && p.End < 1<<62
 }

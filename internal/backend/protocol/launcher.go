@@ -30,8 +30,8 @@ const (
 	HeldFiles
 )
 
-// Spawn brings, and the sentry does not yet get, the guest's ends of the channel and the cable.
-// They follow the held files in the reply, for the server to send with Boot or Restore.
+// The reply to a Spawn also has the guest's ends of the channel and of the virtual link, after the held files.
+// The sentry gets those only when the server sends them with a Boot or a Restore.
 const (
 	SpawnedChannelIn = HeldFiles + iota
 	SpawnedChannelOut

@@ -30,6 +30,8 @@ const (
 	OpResize SentryOp = "resize"
 	// OpMeasure asks what the guest uses.
 	OpMeasure SentryOp = "measure"
+	// OpLimitDisk has the guest's writes fail once only DiskBytes of the host's disk are free. A vmm does not know it.
+	OpLimitDisk SentryOp = "limit_disk"
 )
 
 // DoesNotFit begins the error of a Resize to less than the guest uses.

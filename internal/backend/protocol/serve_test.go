@@ -17,10 +17,11 @@ func TestReplyThatIsTooLargeFailsOnlyItsRequest(t *testing.T) {
 	defer server.Close()
 	go func() {
 		defer sentry.Close()
-		_ = serve(sentry, nil, func(request *SentryRequest, _ []int, reply *SentryReply) ([]int, error) {
+		handle := func(request *SentryRequest, _ []int, reply *SentryReply) ([]int, error) {
 			reply.Layers = make([]Layer, request.CPUs)
 			return nil, nil
-		})
+		}
+		_ = Server{Handle: handle}.serve(sentry)
 	}()
 	for _, layers := range []int{maxMessageBytes, 1} {
 		var reply SentryReply

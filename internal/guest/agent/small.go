@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// System calls are most of what the agent costs. These take three, where os.File takes nine.
+// System calls are most of what the agent costs. readSmall and writeSmall take three, where os.File takes nine.
 
 // readSmall returns what it can read of a file that is in memory, up to 1 MiB.
 func readSmall(name string) []byte {

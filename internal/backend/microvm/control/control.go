@@ -29,7 +29,7 @@ const (
 	// Freeze stops the agent and the programs, and writes their files to the disk.
 	Freeze Op = "freeze"
 	// Wake follows a restore, or a helper's boot. It lets only the agent run.
-	Wake Op = "wake"
+	Resume Op = "wake"
 	// Continue lets everything run.
 	Continue Op = "continue"
 	Mount    Op = "mount"

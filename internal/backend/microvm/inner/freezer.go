@@ -3,7 +3,6 @@ package inner
 import (
 	"errors"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,40 +24,51 @@ type freezer struct {
 }
 
 // patience is for a process in a long system call. That runs none of its own code afterwards either.
-const patience = 2 * time.Second
+const freezeTimeout = 2 * time.Second
 
-// hold also writes the files to the disk, so that the disk alone has them.
-func (f *freezer) hold(agent *os.Process, flush func()) error {
+// freeze also writes the files to the disk, so that the disk alone has them.
+func (f *freezer) freeze(agent *os.Process, flush func()) error {
 	if agent == nil {
 		return nil // A helper has no sandbox.
 	}
-	deadline := time.Now().Add(patience)
-	f.agentFrozen = write(sandboxCgroup+agentCgroup+"/cgroup.freeze", "1") == nil
+	deadline := time.Now().Add(freezeTimeout)
+	err := write(sandboxCgroup+agentCgroup+"/cgroup.freeze", "1")
+	f.agentFrozen = err == nil
 	awaitFrozen(deadline, sandboxCgroup+agentCgroup)
-	// Not the commands' own cgroup, in which a copy's agent must be able to start more.
+	// The commands' own cgroup stays thawed, since a copy's agent must be able to start more in it.
 	for _, group := range append(cgroupsIn(sandboxCgroup), cgroupsIn(sandboxCgroup+commandsCgroup)...) {
-		if mayFreeze(group, agent.Pid) && write(group+"/cgroup.freeze", "1") == nil {
+		if !mayFreeze(group, agent.Pid) {
+			continue
+		}
+		if err := write(group+"/cgroup.freeze", "1"); err == nil {
 			f.frozen = append(f.frozen, group)
 		}
 	}
 	awaitFrozen(deadline, f.frozen...)
 	flush()
+	return syncDisk()
+}
+
+func syncDisk() error {
 	disk, err := unix.Open(diskDir, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(disk)
-	if err := unix.Syncfs(disk); err != nil && err != unix.ENOSPC { // A program that filled the disk has been told.
-		return os.NewSyscallError("write the files to the disk", err)
+	err = unix.Syncfs(disk)
+	if err == unix.ENOSPC {
+		return nil // The program that filled the disk has been told.
 	}
-	return nil
+	return os.NewSyscallError("write the files to the disk", err)
 }
 
+// cgroupsIn leaves out the agent's cgroup, and the parent of the commands' cgroups.
 func cgroupsIn(dir string) (groups []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if name := "/" + entry.Name(); entry.IsDir() && (dir != sandboxCgroup || !slices.Contains([]string{agentCgroup, commandsCgroup}, name)) {
-			groups = append(groups, dir+name)
+		group := dir + "/" + entry.Name()
+		if entry.IsDir() && group != sandboxCgroup+agentCgroup && group != sandboxCgroup+commandsCgroup {
+			groups = append(groups, group)
 		}
 	}
 	return groups
@@ -72,20 +82,26 @@ func mayFreeze(group string, agent int) bool {
 	}
 	first, _, _ := strings.Cut(read(group+"/cgroup.procs"), "\n")
 	pid, err := strconv.Atoi(first)
+	return err != nil || !shareMemory(agent, pid)
+}
+
+func shareMemory(a, b int) bool {
 	const compareMemory = 1
-	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(agent), uintptr(pid), compareMemory)
-	return err != nil || errno != 0 || order != 0
+	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(a), uintptr(b), compareMemory)
+	return errno == 0 && order == 0
 }
 
 func awaitFrozen(deadline time.Time, groups ...string) {
 	for _, group := range groups {
-		for wait := 50 * time.Microsecond; strings.HasSuffix(read(group+"/cgroup.events"), "frozen 0\n") && time.Now().Before(deadline); wait += wait / 2 {
+		wait := 50 * time.Microsecond
+		for strings.HasSuffix(read(group+"/cgroup.events"), "frozen 0\n") && time.Now().Before(deadline) {
 			time.Sleep(wait)
+			wait += wait / 2
 		}
 	}
 }
 
-func (f *freezer) releaseAgent() error {
+func (f *freezer) thawAgent() error {
 	if !f.agentFrozen {
 		return nil
 	}
@@ -93,12 +109,17 @@ func (f *freezer) releaseAgent() error {
 	return write(sandboxCgroup+agentCgroup+"/cgroup.freeze", "0")
 }
 
-func (f *freezer) release() (err error) {
+// thaw goes on after a failure, so that as much as possible runs again.
+func (f *freezer) thaw() error {
+	var failures []error
 	for _, group := range f.frozen {
-		if failure := write(group+"/cgroup.freeze", "0"); !errors.Is(failure, os.ErrNotExist) && !errors.Is(failure, unix.ENODEV) { // It may have been killed.
-			err = errors.Join(err, failure)
+		err := write(group+"/cgroup.freeze", "0")
+		wasKilled := errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ENODEV)
+		if !wasKilled {
+			failures = append(failures, err)
 		}
 	}
 	f.frozen = nil
-	return errors.Join(err, f.releaseAgent())
+	failures = append(failures, f.thawAgent())
+	return errors.Join(failures...)
 }

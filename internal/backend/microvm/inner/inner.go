@@ -5,11 +5,11 @@
 package inner
 
 import (
-	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 	"unsafe"
@@ -39,22 +39,30 @@ type machine struct {
 func Run() error {
 	if os.Getpid() != 1 {
 		return errors.New("this runs only as the first process of a microVM")
-	} else if len(os.Args) > 1 && os.Args[1] == enterArgument {
+	}
+	if len(os.Args) > 1 && os.Args[1] == enterArgument {
 		return enterSandbox()
-	} else if err := setUpKernel(); err != nil {
+	}
+	if err := setUpKernel(); err != nil {
 		return err
 	}
 	port, err := openPort(control.ControlPort, 0)
 	if err != nil {
 		return err
 	}
-	m := new(machine)
-	for in, out := json.NewDecoder(port), json.NewEncoder(port); ; {
+	return new(machine).serve(port)
+}
+
+func (m *machine) serve(port io.ReadWriter) error {
+	in := json.NewDecoder(port)
+	out := json.NewEncoder(port)
+	for {
 		var request control.Request
-		var reply control.Reply
 		if err := in.Decode(&request); err != nil {
 			return err
-		} else if err := m.handle(&request, &reply); err != nil {
+		}
+		var reply control.Reply
+		if err := m.handle(&request, &reply); err != nil {
 			reply.Error = fmt.Sprintf("%.2000s", err)
 		}
 		if err := out.Encode(reply); err != nil {
@@ -66,16 +74,24 @@ func Run() error {
 func (m *machine) handle(request *control.Request, reply *control.Reply) (err error) {
 	switch request.Op {
 	case control.Boot:
-		return cmp.Or(refresh(request), m.boot(request.MemoryBytes))
+		if err := refresh(request); err != nil {
+			return err
+		}
+		return m.boot(request.MemoryBytes)
 	case control.Freeze:
-		err = m.freezer.hold(m.agent, m.volumes.flush)
+		err = m.freezer.freeze(m.agent, m.volumes.flush)
 		m.volumes.hold()
 		return err
-	case control.Wake:
-		return cmp.Or(refresh(request), m.freezer.releaseAgent())
+	case control.Resume:
+		if err := refresh(request); err != nil {
+			return err
+		}
+		return m.freezer.thawAgent()
 	case control.Continue:
 		m.volumes.release()
-		return errors.Join(refresh(request), m.freezer.release())
+		// The programs run again even if the clock cannot be set.
+		refreshErr := refresh(request)
+		return errors.Join(refreshErr, m.freezer.thaw())
 	case control.Mount:
 		m.volumes.release()
 		return m.volumes.arrange(m.agent, request.Mounts)
@@ -92,15 +108,24 @@ func (m *machine) handle(request *control.Request, reply *control.Reply) (err er
 	return fmt.Errorf("unknown request %q", request.Op)
 }
 
-// refresh puts the clock forward, and has the kernel's generator leave the way that its copies go.
+// refresh puts the clock forward, and reseeds the kernel's generator so that it differs from those of its copies.
 func refresh(request *control.Request) error {
-	err := unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(max(request.UnixNano, time.Now().UnixNano()))))
-	if err != nil || request.Entropy == nil {
+	now := unix.NsecToTimespec(max(request.UnixNano, time.Now().UnixNano()))
+	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
 		return err
 	}
+	if request.Entropy == nil {
+		return nil
+	}
+	// This is a struct rand_pool_info: the bits of entropy, the size in bytes, and the bytes.
 	size := uint32(len(request.Entropy))
-	pool := append(binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(nil, 8*size), size), request.Entropy...)
-	return cmp.Or(ioctl(generator, unix.RNDADDENTROPY, unsafe.Pointer(&pool[0])), ioctl(generator, unix.RNDRESEEDCRNG, nil))
+	pool := binary.NativeEndian.AppendUint32(nil, 8*size)
+	pool = binary.NativeEndian.AppendUint32(pool, size)
+	pool = append(pool, request.Entropy...)
+	if err := ioctl(randomDevice, unix.RNDADDENTROPY, unsafe.Pointer(&pool[0])); err != nil {
+		return err
+	}
+	return ioctl(randomDevice, unix.RNDRESEEDCRNG, nil)
 }
 
 func ioctl(file *os.File, request uintptr, argument unsafe.Pointer) error {
@@ -120,9 +145,15 @@ func grow(bytes uint64) error {
 	return ioctl(disk, resizeExt4, unsafe.Pointer(new(bytes/blockSize)))
 }
 
-func measure() (used protocol.Used, err error) {
-	memory := numbersIn(sandboxCgroup + "/memory.stat")
+func measure() (protocol.Used, error) {
 	var disk unix.Statfs_t
-	err = unix.Statfs(diskDir, &disk)
-	return protocol.Used{MemoryBytes: memory["anon"] + memory["shmem"], DiskBytes: (disk.Blocks - disk.Bfree) * blockSize, Files: disk.Files - disk.Ffree}, err
+	if err := unix.Statfs(diskDir, &disk); err != nil {
+		return protocol.Used{}, err
+	}
+	memory := numbersIn(sandboxCgroup + "/memory.stat")
+	return protocol.Used{
+		MemoryBytes: memory["anon"] + memory["shmem"],
+		DiskBytes:   (disk.Blocks - disk.Bfree) * blockSize,
+		Files:       disk.Files - disk.Ffree,
+	}, nil
 }

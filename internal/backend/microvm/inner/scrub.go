@@ -23,16 +23,21 @@ func scrub() error {
 
 // discardUnused discards an ext4's free blocks, and its journal, which has old versions of directories.
 func discardUnused(dir string) error {
-	const trim, checkpoint, discardJournal = 0xc0185879, 0x4004662b, 1
+	const (
+		trim           = 0xc0185879 // FITRIM
+		checkpoint     = 0x4004662b // EXT4_IOC_CHECKPOINT
+		discardJournal = 1
+	)
 	disk, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
 	defer disk.Close()
-	if err := unix.Syncfs(int(disk.Fd())); err != nil { // A block is free only once that is committed.
+	// A block is free only once that is committed.
+	if err := unix.Syncfs(int(disk.Fd())); err != nil {
 		return os.NewSyscallError("syncfs", err)
 	}
-	all := struct{ start, length, least uint64 }{length: math.MaxUint64}
+	all := struct{ start, length, minLength uint64 }{length: math.MaxUint64}
 	if err := ioctl(disk, trim, unsafe.Pointer(&all)); err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package inner
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -17,7 +16,7 @@ import (
 
 // volumes are mounted among the agent's mounts, and served from here.
 type volumes struct {
-	line    *volumefs.Line
+	client  *volumefs.Client
 	held    bool
 	mounted []mounted
 	agent   *os.Process
@@ -30,15 +29,15 @@ type mounted struct {
 
 // hold keeps calls from being made, so that a save finds none half done.
 func (v *volumes) hold() {
-	if v.line != nil && !v.held {
-		v.line.Lock()
+	if v.client != nil && !v.held {
+		v.client.Lock()
 		v.held = true
 	}
 }
 
 func (v *volumes) release() {
 	if v.held {
-		v.line.Unlock()
+		v.client.Unlock()
 		v.held = false
 	}
 }
@@ -48,54 +47,77 @@ func (v *volumes) flush() {
 	if len(v.mounted) == 0 {
 		return
 	}
-	_ = inMountsOf(v.agent, func() error { // A volume that refuses has told the program that wrote.
+	// A volume that refuses has told the program that wrote.
+	_ = inMountsOf(v.agent, func() error {
 		for _, m := range v.mounted {
-			if fd, err := unix.Open(m.Path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
-				_, _ = unix.Syncfs(fd), unix.Close(fd)
+			fd, err := unix.Open(m.Path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+			if err != nil {
+				continue
 			}
+			_ = unix.Syncfs(fd)
+			_ = unix.Close(fd)
 		}
 		return nil
 	})
 }
 
 // arrange makes the wanted mounts the only ones.
-func (v *volumes) arrange(agent *os.Process, wanted []protocol.Mount) (err error) {
-	if len(wanted)+len(v.mounted) == 0 {
+func (v *volumes) arrange(agent *os.Process, wanted []protocol.Mount) error {
+	if len(wanted) == 0 && len(v.mounted) == 0 {
 		return nil
-	} else if v.agent = agent; v.line == nil {
+	}
+	v.agent = agent
+	if v.client == nil {
 		port, err := openPort(control.VolumesPort, unix.O_NONBLOCK)
 		if err != nil {
 			return err
 		}
-		v.line = volumefs.NewLine(port)
+		v.client = volumefs.NewClient(port)
 	}
-	return inMountsOf(agent, func() (err error) {
-		v.mounted = slices.DeleteFunc(v.mounted, func(m mounted) bool {
-			if deviceOf(m.Path) != m.device {
-				return true
-			} else if i := slices.Index(wanted, m.Mount); i >= 0 {
-				wanted = slices.Delete(wanted, i, i+1)
-				return false
-			}
-			_ = unix.Unmount(m.Path, unix.MNT_DETACH) // One that the guest has pinned in place is refused by the server all the same.
-			return true
-		})
-		for _, m := range wanted {
-			if failure := v.mount(m); failure != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", m.Path, failure))
+	return inMountsOf(agent, func() error {
+		var failures []error
+		for _, m := range v.unmountAllBut(wanted) {
+			if err := v.mount(m); err != nil {
+				failures = append(failures, fmt.Errorf("%s: %w", m.Path, err))
 			}
 		}
-		return err
+		return errors.Join(failures...)
 	})
+}
+
+// unmountAllBut returns those of the wanted mounts that are missing.
+func (v *volumes) unmountAllBut(wanted []protocol.Mount) (missing []protocol.Mount) {
+	missing = slices.Clone(wanted)
+	var kept []mounted
+	for _, m := range v.mounted {
+		if deviceOf(m.Path) != m.device {
+			continue // The guest has unmounted or covered it.
+		}
+		i := slices.Index(missing, m.Mount)
+		if i < 0 {
+			// If the guest has pinned the mount in place, the server refuses its calls all the same.
+			_ = unix.Unmount(m.Path, unix.MNT_DETACH)
+			continue
+		}
+		missing = slices.Delete(missing, i, i+1)
+		kept = append(kept, m)
+	}
+	v.mounted = kept
+	return missing
 }
 
 func (v *volumes) mount(m protocol.Mount) error {
 	if err := os.MkdirAll(m.Path, 0o755); err != nil {
-		return cmp.Or(errors.Unwrap(err), err)
-	} else if err := volumefs.Mount(v.line, m); err != nil {
+		// The caller names the path.
+		if cause := errors.Unwrap(err); cause != nil {
+			return cause
+		}
 		return err
 	}
-	v.mounted = append(v.mounted, mounted{m, deviceOf(m.Path)})
+	if err := volumefs.Mount(v.client, m); err != nil {
+		return err
+	}
+	v.mounted = append(v.mounted, mounted{Mount: m, device: deviceOf(m.Path)})
 	return nil
 }
 
@@ -111,16 +133,25 @@ func inMountsOf(process *os.Process, work func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/mnt", process.Pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err == nil {
-			err = errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(namespace, unix.CLONE_NEWNS), unix.Close(namespace))
+		if err := joinMountsOf(process); err != nil {
+			done <- err
+			return
 		}
-		if err == nil {
-			err = work()
-		}
-		done <- err
+		done <- work()
 	}()
 	return <-done
+}
+
+func joinMountsOf(process *os.Process) error {
+	namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/mnt", process.Pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(namespace)
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	return unix.Setns(namespace, unix.CLONE_NEWNS)
 }
 
 // The main thread cannot end, so no other goroutine may get it.

@@ -8,43 +8,52 @@ import (
 )
 
 // mostLayers bounds those of one stack.
-const mostLayers = 24
+const maxLayers = 24
 
 // Freeze puts a new layer on the stack, which is to have the changed pages. changes must name it as len(s.Layers).
-// fill has to put those there, and the pages of the old layers that are given up: the small ones when there are
-// many, and those that are mostly dead. If mostRuns is set, the new layer also takes what would make more runs than that.
-// It closes the layers that are no longer needed, the new one included. After an error nothing has changed.
-func (s *Stack) Freeze(layer *os.File, changes Map, mostRuns int, fill func(Run) error) error {
-	top, layers := len(s.Layers), append(slices.Clone(s.Layers), layer)
+//
+// fill has to put those pages there, and also the pages of the old layers that are given up: the small layers when there
+// are many, and those that are mostly dead. If maxRuns is set, the new layer also takes what would make more runs than that.
+//
+// Freeze closes the layers that are no longer needed, which may include the new one. After an error nothing has changed.
+func (s *Stack) Freeze(layer *os.File, changes Map, maxRuns int, fill func(Run) error) error {
+	top := len(s.Layers)
 	next := changes.Over(s.Map)
-	outworn := s.outworn(next)
+	compacted := s.layersToCompact(next)
 	next = next.relabel(func(old int) int {
-		if slices.Contains(outworn, old) {
+		if slices.Contains(compacted, old) {
 			return top
 		}
 		return old
 	})
-	for short := uint64(2); mostRuns > 0 && len(next) > mostRuns; short *= 2 {
+	for short := uint64(2); maxRuns > 0 && len(next) > maxRuns; short *= 2 {
 		next = next.coarsen(short, top)
 	}
 	for _, run := range next {
-		if run.Layer == top {
-			if err := fill(run); err != nil {
-				return err
-			}
+		if run.Layer != top {
+			continue
+		}
+		if err := fill(run); err != nil {
+			return err
 		}
 	}
-	numbers := make([]int, len(layers))
-	s.Layers = nil
-	for i, pages := range next.sizes(len(layers)) {
-		if numbers[i] = len(s.Layers); pages > 0 {
-			s.Layers = append(s.Layers, layers[i])
-		} else {
-			_ = layers[i].Close() // It was only read.
-		}
-	}
-	s.Map = next.relabel(func(old int) int { return numbers[old] })
+	*s = withoutUnused(next, append(slices.Clone(s.Layers), layer))
 	return nil
+}
+
+// withoutUnused closes the layers in which a map has no page, and numbers the others anew.
+func withoutUnused(m Map, layers []*os.File) Stack {
+	var kept []*os.File
+	numbers := make([]int, len(layers))
+	for i, pages := range m.sizes(len(layers)) {
+		if pages == 0 {
+			_ = layers[i].Close() // It was only read.
+			continue
+		}
+		numbers[i] = len(kept)
+		kept = append(kept, layers[i])
+	}
+	return Stack{Map: m.relabel(func(old int) int { return numbers[old] }), Layers: kept}
 }
 
 func (m Map) sizes(layers int) []uint64 {
@@ -56,7 +65,7 @@ func (m Map) sizes(layers int) []uint64 {
 }
 
 // outworn returns the layers to give up, once a map is in force.
-func (s *Stack) outworn(next Map) (layers []int) {
+func (s *Stack) layersToCompact(next Map) (layers []int) {
 	sizes := next.sizes(len(s.Layers) + 1)
 	var kept []int
 	for i, file := range s.Layers {
@@ -66,9 +75,9 @@ func (s *Stack) outworn(next Map) (layers []int) {
 			kept = append(kept, i)
 		}
 	}
-	if len(kept) >= mostLayers {
+	if len(kept) >= maxLayers {
 		slices.SortFunc(kept, func(a, b int) int { return cmp.Compare(sizes[a], sizes[b]) })
-		layers = append(layers, kept[:len(kept)-mostLayers/2]...)
+		layers = append(layers, kept[:len(kept)-maxLayers/2]...)
 	}
 	return layers
 }
@@ -81,7 +90,8 @@ func allocated(file *os.File) uint64 {
 
 func (m Map) relabel(number func(old int) int) (result Map) {
 	for _, run := range m {
-		result.Add(Run{run.Start, run.End, number(run.Layer)})
+		run.Layer = number(run.Layer)
+		result.Add(run)
 	}
 	return result
 }
@@ -91,12 +101,14 @@ func (m Map) coarsen(short uint64, top int) Map {
 	var taken Map
 	small := func(run Run) bool { return run.Layer == top || run.End-run.Start < short }
 	for i := 1; i < len(m); i++ {
-		if before := m[i-1]; small(before) && small(m[i]) && m[i].Start-before.End < short {
-			if len(taken) == 0 || taken[len(taken)-1].End < before.End {
-				taken.Add(Run{before.Start, before.End, top})
-			}
-			taken.Add(Run{before.End, m[i].End, top})
+		before := m[i-1]
+		if !small(before) || !small(m[i]) || m[i].Start-before.End >= short {
+			continue
 		}
+		if len(taken) == 0 || taken[len(taken)-1].End < before.End {
+			taken.Add(Run{Start: before.Start, End: before.End, Layer: top})
+		}
+		taken.Add(Run{Start: before.End, End: m[i].End, Layer: top})
 	}
 	return taken.Over(m)
 }

@@ -4,8 +4,6 @@
 package pages
 
 import (
-	"bufio"
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -29,38 +27,47 @@ type Map []Run
 
 // Add appends a run that lies after all the others.
 func (m *Map) Add(run Run) {
-	if last := len(*m) - 1; last >= 0 && (*m)[last].End == run.Start && (*m)[last].Layer == run.Layer {
-		(*m)[last].End = run.End
-	} else if run.Start < run.End {
+	if len(*m) > 0 {
+		last := &(*m)[len(*m)-1]
+		if last.End == run.Start && last.Layer == run.Layer {
+			last.End = run.End
+			return
+		}
+	}
+	if run.Start < run.End {
 		*m = append(*m, run)
 	}
 }
 
 // At returns the rest of the run, or of the gap, that has a page.
 func (m Map) At(page uint64) Run {
-	switch i := sort.Search(len(m), func(i int) bool { return m[i].End > page }); {
-	case i == len(m):
-		return Run{page, max(page+1, 1<<63/Size), None}
-	case m[i].Start > page:
-		return Run{page, m[i].Start, None}
-	default:
-		return Run{page, m[i].End, m[i].Layer}
+	i := sort.Search(len(m), func(i int) bool { return m[i].End > page })
+	if i == len(m) {
+		return Run{Start: page, End: max(page+1, 1<<63/Size), Layer: None}
 	}
+	if m[i].Start > page {
+		return Run{Start: page, End: m[i].Start, Layer: None}
+	}
+	return Run{Start: page, End: m[i].End, Layer: m[i].Layer}
 }
 
 // Over lays changes over a map. A change to None leaves a gap.
 func (m Map) Over(under Map) (result Map) {
-	done := uint64(0)
+	// The pages before done have been settled.
+	var done uint64
 	keepUpTo := func(end uint64) {
-		for ; len(under) > 0 && under[0].Start < end; under = under[1:] {
-			result.Add(Run{max(under[0].Start, done), max(done, min(under[0].End, end)), under[0].Layer})
-			if under[0].End > end {
+		for len(under) > 0 && under[0].Start < end {
+			old := under[0]
+			result.Add(Run{Start: max(old.Start, done), End: max(done, min(old.End, end)), Layer: old.Layer})
+			if old.End > end {
 				return
 			}
+			under = under[1:]
 		}
 	}
 	for _, change := range m {
-		if keepUpTo(change.Start); change.Layer != None {
+		keepUpTo(change.Start)
+		if change.Layer != None {
 			result.Add(change)
 		}
 		done = change.End
@@ -80,9 +87,12 @@ func (s Stack) ReadAt(p []byte, offset int64) (done int, err error) {
 	for done < len(p) {
 		at := offset + int64(done)
 		run := s.Map.At(uint64(at) / Size)
-		part, n := p[done:][:min(uint64(len(p)-done), run.End*Size-uint64(at))], 0
+		length := min(uint64(len(p)-done), run.End*Size-uint64(at))
+		part := p[done:][:length]
+		var n int
 		if run.Layer != None {
-			if n, err = s.Layers[run.Layer].ReadAt(part, at); err != nil && !errors.Is(err, io.EOF) {
+			n, err = s.Layers[run.Layer].ReadAt(part, at)
+			if err != nil && !errors.Is(err, io.EOF) {
 				return done, err
 			}
 		}
@@ -90,54 +100,4 @@ func (s Stack) ReadAt(p []byte, offset int64) (done int, err error) {
 		done += len(part)
 	}
 	return done, nil
-}
-
-// A stored map is its header, the number of runs, and for each the gap before it, its length and its layer, all as varints.
-const header = "ramet pages 1\n"
-
-// Limits on a stored map.
-const (
-	MaxRuns  = 8 << 20
-	MaxPages = 16 << 40 / Size
-)
-
-// Append encodes the map.
-func (m Map) Append(buffer []byte) []byte {
-	buffer, done := binary.AppendUvarint(append(buffer, header...), uint64(len(m))), uint64(0)
-	for _, run := range m {
-		for _, number := range []uint64{run.Start - done, run.End - run.Start, uint64(run.Layer)} {
-			buffer = binary.AppendUvarint(buffer, number)
-		}
-		done = run.End
-	}
-	return buffer
-}
-
-var errDamaged = errors.New("its map of pages is damaged")
-
-// Read decodes an untrusted map of so many layers.
-func Read(in *bufio.Reader, layers int) (m Map, err error) {
-	if line, _ := in.ReadSlice('\n'); string(line) != header {
-		return nil, errDamaged
-	}
-	next := func(most uint64) uint64 {
-		number, failure := binary.ReadUvarint(in)
-		if failure != nil || number > most {
-			err = errDamaged
-		}
-		return number
-	}
-	for left, done := next(MaxRuns), uint64(0); left > 0 && err == nil; left-- {
-		start := done + next(MaxPages-done)
-		done = start + next(MaxPages-start)
-		layer := next(uint64(layers))
-		if layer == uint64(layers) || done == start {
-			err = errDamaged
-		}
-		m = append(m, Run{start, done, int(layer)})
-	}
-	if err != nil {
-		return nil, err
-	}
-	return m, nil
 }

@@ -21,7 +21,7 @@ func TestFrozenStackHoldsWhatWasWritten(t *testing.T) {
 			}
 		}()
 		want, mostRuns := make([]byte, total*Size), rapid.SampledFrom([]int{0, 1, 5, 40}).Draw(t, "most runs")
-		for round := range rapid.IntRange(1, 3*mostLayers).Draw(t, "rounds") {
+		for round := range rapid.IntRange(1, 3*maxLayers).Draw(t, "rounds") {
 			var changes Map
 			for page := rapid.Uint64Range(0, total).Draw(t, "first"); page < total; page += rapid.Uint64Range(0, 2*total).Draw(t, "gap") {
 				run, value := Run{page, min(total, page+rapid.Uint64Range(1, 9).Draw(t, "length")), len(stack.Layers)}, byte(round+1)
@@ -41,7 +41,7 @@ func TestFrozenStackHoldsWhatWasWritten(t *testing.T) {
 				_, err := layer.WriteAt(want[run.Start*Size:run.End*Size], int64(run.Start)*Size)
 				return err
 			})
-			if err != nil || len(stack.Layers) > mostLayers || (mostRuns > 0 && len(stack.Map) > mostRuns) {
+			if err != nil || len(stack.Layers) > maxLayers || (mostRuns > 0 && len(stack.Map) > mostRuns) {
 				t.Fatalf("%d layers and %d runs: %v", len(stack.Layers), len(stack.Map), err)
 			}
 			if stack.Map, err = Read(bufio.NewReader(bytes.NewReader(stack.Map.Append(nil))), len(stack.Layers)); err != nil {

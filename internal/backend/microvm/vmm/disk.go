@@ -41,7 +41,10 @@ const (
 func (d *disk) open(frozen pages.Stack, live, liveReadOnly *os.File, size uint64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.frozen, d.live, d.liveReadOnly, d.changed = frozen, live, liveReadOnly, make(map[uint64]*[chunkPages]change)
+	d.frozen = frozen
+	d.live = live
+	d.liveReadOnly = liveReadOnly
+	d.changed = make(map[uint64]*[chunkPages]change)
 	d.size.Store(size)
 }
 
@@ -67,37 +70,52 @@ func (d *disk) format() error {
 	if err != nil {
 		return err
 	}
-	made, size := os.NewFile(uintptr(fd), "new disk"), int64(d.size.Load())
+	made := os.NewFile(uintptr(fd), "new disk")
 	defer made.Close()
-	mkfs := exec.Command("/usr/sbin/mke2fs", "-q", "-F", "-t", "ext4", "-T", "default", "-b", strconv.Itoa(pages.Size), "-i", "8192", "-m", "0",
-		"-O", "^resize_inode", "-J", fmt.Sprint("size=", min(max(size>>26, 4), 32)), "-E", "nodiscard,assume_storage_prezeroed=1", "/proc/self/fd/3")
-	mkfs.ExtraFiles = []*os.File{made}
+	size := int64(d.size.Load())
 	if err := made.Truncate(size); err != nil {
 		return err
-	} else if output, err := mkfs.CombinedOutput(); err != nil {
+	}
+	journalMiB := min(max(size>>26, 4), 32)
+	mkfs := exec.Command("/usr/sbin/mke2fs", "-q", "-F", "-t", "ext4", "-T", "default", "-b", strconv.Itoa(pages.Size), "-i", "8192", "-m", "0",
+		"-O", "^resize_inode", "-J", fmt.Sprint("size=", journalMiB), "-E", "nodiscard,assume_storage_prezeroed=1", "/proc/self/fd/3")
+	mkfs.ExtraFiles = []*os.File{made}
+	if output, err := mkfs.CombinedOutput(); err != nil {
 		return fmt.Errorf("mke2fs: %w: %s", err, output)
 	}
-	for page, offset := make([]byte, pages.Size), int64(0); err == nil; offset += pages.Size {
-		if offset, err = made.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+	return d.copyFrom(made)
+}
+
+// copyFrom writes the data of a sparse file to the disk.
+func (d *disk) copyFrom(source *os.File) error {
+	page := make([]byte, pages.Size)
+	var next int64
+	for {
+		offset, err := source.Seek(next, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
 			return nil
-		} else if _, err = made.ReadAt(page, offset); err == nil {
-			err = d.write(page, offset)
 		}
+		if err != nil {
+			return err
+		}
+		if _, err := source.ReadAt(page, offset); err != nil {
+			return err
+		}
+		if err := d.write(page, offset); err != nil {
+			return err
+		}
+		next = offset + pages.Size
 	}
-	return err
 }
 
 func (d *disk) ReadAt(p []byte, offset int64) (done int, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for done < len(p) && err == nil {
+	for done < len(p) {
 		at := offset + int64(done)
-		page := uint64(at) / pages.Size
-		how, end := d.changeOf(page), page+1
-		for int64(end)*pages.Size < offset+int64(len(p)) && d.changeOf(end) == how {
-			end++
-		}
-		switch part := p[done:min(int64(len(p)), int64(end)*pages.Size-offset)]; how {
+		how, length := d.changeFrom(at, len(p)-done)
+		part := p[done:][:length]
+		switch how {
 		case unchanged:
 			_, err = d.frozen.ReadAt(part, at)
 		case written:
@@ -105,15 +123,30 @@ func (d *disk) ReadAt(p []byte, offset int64) (done int, err error) {
 		case discarded:
 			clear(part)
 		}
-		done = int(min(int64(len(p)), int64(end)*pages.Size-offset))
+		if err != nil {
+			return done, err
+		}
+		done += length
 	}
-	return done, err
+	return done, nil
+}
+
+// changeFrom returns what has become of the page at an offset, and for how many bytes that holds, up to a limit.
+func (d *disk) changeFrom(offset int64, limit int) (how change, length int) {
+	page := uint64(offset) / pages.Size
+	how = d.changeOf(page)
+	end := page + 1
+	for int64(end)*pages.Size < offset+int64(limit) && d.changeOf(end) == how {
+		end++
+	}
+	return how, int(min(int64(limit), int64(end)*pages.Size-offset))
 }
 
 func (d *disk) check(offset, length int64) error {
 	if (offset|length)%pages.Size != 0 {
 		return unix.EINVAL
-	} else if uint64(offset+length) > d.size.Load() {
+	}
+	if uint64(offset+length) > d.size.Load() {
 		return unix.ENOSPC
 	}
 	return nil
@@ -145,39 +178,48 @@ func (d *disk) discard(offset, length int64) error {
 func (d *disk) freeze(next, nextReadOnly *os.File) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var changes pages.Map
-	layerOf := map[change]int{written: len(d.frozen.Layers), discarded: pages.None}
-	for _, index := range slices.Sorted(maps.Keys(d.changed)) {
-		for i, chunk := 0, d.changed[index]; i < chunkPages; {
-			first := i
-			for i++; i < chunkPages && chunk[i] == chunk[first]; {
-				i++
-			}
-			if chunk[first] != unchanged {
-				changes.Add(pages.Run{Start: index*chunkPages + uint64(first), End: index*chunkPages + uint64(i), Layer: layerOf[chunk[first]]})
-			}
-		}
-	}
+	changes := d.changes()
 	buffer := make([]byte, copySize)
-	err := d.frozen.Freeze(d.liveReadOnly, changes, pages.MaxRuns, func(run pages.Run) error {
+	// The live file has the written pages already, and lacks only those that it takes over from older layers.
+	fill := func(run pages.Run) error {
 		for page := run.Start; page < run.End; {
 			piece := changes.At(page)
-			if page = min(piece.End, run.End); piece.Layer == pages.None {
-				if err := copyPages(d.live, piece.Start, page, buffer, d.readKept); err != nil {
-					return err
-				}
+			page = min(piece.End, run.End)
+			if piece.Layer != pages.None {
+				continue
+			}
+			if err := copyPages(d.live, piece.Start, page, buffer, d.readKept); err != nil {
+				return err
 			}
 		}
 		return nil
-	})
-	if err != nil {
+	}
+	if err := d.frozen.Freeze(d.liveReadOnly, changes, pages.MaxRuns, fill); err != nil {
 		closeAll(next, nextReadOnly)
 		return err
 	}
 	closeAll(d.live)
-	d.live, d.liveReadOnly = next, nextReadOnly
+	d.live = next
+	d.liveReadOnly = nextReadOnly
 	clear(d.changed)
 	return nil
+}
+
+// changes returns the pages that were written or discarded since the last save, as pages.Stack.Freeze takes them.
+func (d *disk) changes() pages.Map {
+	var changes pages.Map
+	for _, index := range slices.Sorted(maps.Keys(d.changed)) {
+		for i, how := range d.changed[index] {
+			page := index*chunkPages + uint64(i)
+			switch how {
+			case written:
+				changes.Add(pages.Run{Start: page, End: page + 1, Layer: len(d.frozen.Layers)})
+			case discarded:
+				changes.Add(pages.Run{Start: page, End: page + 1, Layer: pages.None})
+			}
+		}
+	}
+	return changes
 }
 
 func (d *disk) readKept(p []byte, offset int64) error {
@@ -188,11 +230,13 @@ func (d *disk) readKept(p []byte, offset int64) error {
 const copySize = 256 << 10
 
 func copyPages(to *os.File, start, end uint64, buffer []byte, read func(p []byte, offset int64) error) error {
-	for at := int64(start) * pages.Size; at < int64(end)*pages.Size; at += int64(len(buffer)) {
-		part := buffer[:min(int64(len(buffer)), int64(end)*pages.Size-at)]
+	endOffset := int64(end) * pages.Size
+	for at := int64(start) * pages.Size; at < endOffset; at += int64(len(buffer)) {
+		part := buffer[:min(int64(len(buffer)), endOffset-at)]
 		if err := read(part, at); err != nil {
 			return err
-		} else if _, err := to.WriteAt(part, at); err != nil {
+		}
+		if _, err := to.WriteAt(part, at); err != nil {
 			return err
 		}
 	}

@@ -98,7 +98,7 @@ func FuzzFrames(f *testing.F) {
 		gateway, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 		must(t, err)
 		defer gateway.Close()
-		var c cable
+		var c virtualLink
 		c.carryOut(bytes.NewReader(frames), gateway)
 		for _, packet := range c.flows.resets() {
 			if !packet.IsChecksumValid() || segmentIn(packet) == nil {

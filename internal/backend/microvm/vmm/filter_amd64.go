@@ -27,23 +27,43 @@ var allowed = []uint32{
 
 // installFilter answers all other calls with ENOSYS, as an older kernel would.
 func installFilter() error {
-	const load, ifEqual, answer = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
-	const numberAt, architectureAt = 0, 4
-	program := []unix.SockFilter{{Code: load, K: architectureAt}, {Code: ifEqual, K: unix.AUDIT_ARCH_X86_64, Jf: uint8(len(allowed) + 1)}, {Code: load, K: numberAt}}
-	for i, number := range allowed {
-		program = append(program, unix.SockFilter{Code: ifEqual, K: number, Jt: uint8(len(allowed) - i)})
-	}
-	program = append(program, unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}, unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ALLOW})
+	program := filterProgram()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
 	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
-	if thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&filter))); errno != 0 {
+	failedThread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&filter)))
+	if errno != 0 {
 		return errno
-	} else if thread != 0 {
+	}
+	if failedThread != 0 {
 		return unix.EBUSY
 	}
 	return nil
+}
+
+// filterProgram ends with a refusal, to which another architecture jumps, and then an approval, to which each allowed call jumps.
+func filterProgram() []unix.SockFilter {
+	const (
+		load    = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+		ifEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+		answer  = unix.BPF_RET | unix.BPF_K
+
+		numberAt       = 0
+		architectureAt = 4
+	)
+	program := []unix.SockFilter{
+		{Code: load, K: architectureAt},
+		{Code: ifEqual, K: unix.AUDIT_ARCH_X86_64, Jf: uint8(len(allowed) + 1)},
+		{Code: load, K: numberAt},
+	}
+	for i, number := range allowed {
+		program = append(program, unix.SockFilter{Code: ifEqual, K: number, Jt: uint8(len(allowed) - i)})
+	}
+	return append(program,
+		unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
+		unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ALLOW},
+	)
 }

@@ -31,7 +31,7 @@ type flow struct {
 }
 
 // mostFlows is twice the most connections that an operator can allow.
-const mostFlows = 8192
+const maxFlows = 8192
 
 func (all *flows) MarshalJSON() ([]byte, error) {
 	all.mu.Lock()
@@ -43,7 +43,7 @@ func (all *flows) UnmarshalJSON(encoded []byte) error {
 	var saved []flow
 	err := json.Unmarshal(encoded, &saved)
 	for _, f := range saved {
-		all.addLocked(&f) // Nothing is plugged in yet.
+		all.addLocked(&f) // The link is not attached yet.
 	}
 	return err
 }
@@ -53,7 +53,7 @@ func (all *flows) addLocked(f *flow) {
 		all.byID = make(map[flowID]*flow)
 	}
 	for other := range all.byID { // Some have ended unseen.
-		if len(all.byID) < mostFlows {
+		if len(all.byID) < maxFlows {
 			break
 		}
 		delete(all.byID, other)
@@ -61,27 +61,42 @@ func (all *flows) addLocked(f *flow) {
 	all.byID[f.flowID] = f
 }
 
-func (all *flows) see(packet header.IPv4, segment header.TCP, outward bool) {
-	id, flags := flowID{packet.SourceAddress().As4(), segment.SourcePort(), segment.DestinationPort()}, segment.Flags()
-	if outward {
-		id = flowID{packet.DestinationAddress().As4(), segment.DestinationPort(), segment.SourcePort()}
+func (all *flows) observeOutward(packet header.IPv4, segment header.TCP) {
+	id := flowID{Remote: packet.DestinationAddress().As4(), RemotePort: segment.DestinationPort(), LocalPort: segment.SourcePort()}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if segment.Flags().Contains(header.TCPFlagSyn) {
+		all.addLocked(&flow{flowID: id})
+		return
 	}
+	f := all.byID[id]
+	if f == nil {
+		return
+	}
+	f.Next = new(segment.AckNumber())
+	if segment.Flags().Contains(header.TCPFlagFin) {
+		f.closedByGuest = true
+	}
+	all.forgetIfEndedLocked(f, segment)
+}
+
+func (all *flows) observeInward(packet header.IPv4, segment header.TCP) {
+	id := flowID{Remote: packet.SourceAddress().As4(), RemotePort: segment.SourcePort(), LocalPort: segment.DestinationPort()}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	f := all.byID[id]
-	switch closing := flags.Contains(header.TCPFlagFin); {
-	case outward && flags.Contains(header.TCPFlagSyn):
-		all.addLocked(&flow{flowID: id})
+	if f == nil {
 		return
-	case f == nil:
-		return
-	case outward:
-		f.Next, f.closedByGuest = new(segment.AckNumber()), f.closedByGuest || closing
-	default:
-		f.closedByRemote = f.closedByRemote || closing
 	}
-	if flags.Contains(header.TCPFlagRst) || (f.closedByGuest && f.closedByRemote) {
-		delete(all.byID, id)
+	if segment.Flags().Contains(header.TCPFlagFin) {
+		f.closedByRemote = true
+	}
+	all.forgetIfEndedLocked(f, segment)
+}
+
+func (all *flows) forgetIfEndedLocked(f *flow, last header.TCP) {
+	if last.Flags().Contains(header.TCPFlagRst) || (f.closedByGuest && f.closedByRemote) {
+		delete(all.byID, f.flowID)
 	}
 }
 
@@ -91,16 +106,30 @@ func (all *flows) resets() (packets []header.IPv4) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, f := range all.byID {
-		if f.Next == nil {
-			continue // It goes on trying to connect.
+		// A flow that is not connected yet goes on trying.
+		if f.Next != nil {
+			packets = append(packets, f.reset())
 		}
-		packet := make(header.IPv4, header.IPv4MinimumSize+header.TCPMinimumSize)
-		packet.Encode(&header.IPv4Fields{
-			TotalLength: uint16(len(packet)), TTL: 64, Protocol: uint8(header.TCPProtocolNumber), SrcAddr: tcpip.AddrFrom4(f.Remote), DstAddr: tcpip.AddrFrom4(guest.Address),
-		})
-		packet.SetChecksum(^packet.CalculateChecksum())
-		header.TCP(packet.Payload()).Encode(&header.TCPFields{SrcPort: f.RemotePort, DstPort: f.LocalPort, SeqNum: *f.Next, DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagRst})
-		packets = append(packets, packet)
 	}
 	return packets
+}
+
+func (f *flow) reset() header.IPv4 {
+	packet := make(header.IPv4, header.IPv4MinimumSize+header.TCPMinimumSize)
+	packet.Encode(&header.IPv4Fields{
+		TotalLength: uint16(len(packet)),
+		TTL:         64,
+		Protocol:    uint8(header.TCPProtocolNumber),
+		SrcAddr:     tcpip.AddrFrom4(f.Remote),
+		DstAddr:     tcpip.AddrFrom4(guest.Address),
+	})
+	packet.SetChecksum(^packet.CalculateChecksum())
+	header.TCP(packet.Payload()).Encode(&header.TCPFields{
+		SrcPort:    f.RemotePort,
+		DstPort:    f.LocalPort,
+		SeqNum:     *f.Next,
+		DataOffset: header.TCPMinimumSize,
+		Flags:      header.TCPFlagRst,
+	})
+	return packet
 }

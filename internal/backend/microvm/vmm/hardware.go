@@ -14,46 +14,54 @@ import (
 	"ramet/internal/network/gateway/nic"
 )
 
-func (v *vmm) machine(ramBytes uint64, incoming bool) []string {
-	accel, cpu := "kvm", "host"
+// machine returns QEMU's arguments for all but the devices.
+func (v *vmm) machine(ramBytes uint64, purpose purpose) []string {
+	accel := "kvm"
+	cpu := "host"
 	if v.accel != protocol.KVM {
-		accel, cpu = "tcg,thread=multi,tb-size=128", "max,la57=off"
+		accel = "tcg,thread=multi,tb-size=128"
+		cpu = "max,la57=off"
 	}
 	arguments := strings.Fields(fmt.Sprintf(`ramet-qemu -M microvm,suppress-vmdesc=on,acpi=on,rtc=on,memory-backend=ram,mem-merge=off -accel %s -cpu %s -smp %d
 		-object memory-backend-ram,id=ram,size=%d -L /firmware -nodefaults -no-user-config -display none -no-reboot
 		-global virtio-mmio.force-legacy=false -global migration.send-configuration=off
 		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny
 		-chardev socket,id=console,fd=0 -serial chardev:console`, accel, cpu, v.cpus, ramBytes))
-	if incoming {
+	if purpose == toRestore {
 		return append(arguments, "-S", "-incoming", "defer")
 	}
 	line := "console=ttyS0 quiet reboot=t panic=-1 oops=panic transparent_hugepage=madvise cgroup_no_v1=all"
-	if v.accel != protocol.KVM { // The guest sees the host's counter, and cannot calibrate it.
+	if v.accel != protocol.KVM {
+		// The guest sees the host's counter, and cannot calibrate it.
 		line += fmt.Sprintf(" tsc_early_khz=%d tsc=reliable no_timer_check", ticksPerMillisecond())
 	}
 	return append(arguments, "-kernel", "/vmlinuz", "-initrd", "/initrd", "-append", line)
 }
 
 func ticksPerMillisecond() uint64 {
-	now := func() (uint64, time.Time) {
-		for { // until it is not interrupted between the readings
-			if before, count := time.Now(), ticks(); time.Since(before) < 20*time.Microsecond {
-				return count, before
-			}
-		}
-	}
-	first, began := now()
+	first, began := ticksAndTime()
 	time.Sleep(20 * time.Millisecond)
-	last, ended := now()
+	last, ended := ticksAndTime()
 	return (last - first) * uint64(time.Millisecond) / uint64(ended.Sub(began))
 }
 
-func (v *vmm) devices(q *qemu, h *inheritance) (arguments []string) {
+// ticksAndTime tries until it is not interrupted between the two readings.
+func ticksAndTime() (uint64, time.Time) {
+	for {
+		now := time.Now()
+		count := ticks()
+		if time.Since(now) < 20*time.Microsecond {
+			return count, now
+		}
+	}
+}
+
+func (v *vmm) devices(q *qemu, h *childFiles) (arguments []string) {
 	add := func(format string, values ...any) {
 		arguments = append(arguments, strings.Fields(fmt.Sprintf(format, values...))...)
 	}
 	monitor, fd := h.socket()
-	q.qmp = qmp{socket: monitor, in: bufio.NewReaderSize(monitor, mostLine)}
+	q.qmp = qmp{socket: monitor, in: bufio.NewReaderSize(monitor, maxLine)}
 	add("-chardev socket,id=qmp,fd=%d -mon chardev=qmp,mode=control", fd)
 
 	const device = " -device virtio-blk-device,drive=%[1]s,serial=%[1]s,logical_block_size=4096,physical_block_size=4096,num-queues=1,werror=report"
@@ -79,7 +87,7 @@ func (v *vmm) devices(q *qemu, h *inheritance) (arguments []string) {
 		return socket
 	}
 	q.guest, q.channel = port(control.ControlPort), port(control.ChannelPort)
-	q.fromGuest = bufio.NewReaderSize(q.guest, mostLine)
+	q.fromGuest = bufio.NewReaderSize(q.guest, maxLine)
 	go v.carryCalls(port(control.VolumesPort))
 
 	q.network, fd = h.socket()

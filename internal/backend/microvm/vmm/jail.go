@@ -1,20 +1,21 @@
 package vmm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"syscall"
 
+	"ramet/internal/backend/protocol"
+
 	"golang.org/x/sys/unix"
 )
 
 // enterJail leaves the process as a user of its own, in a read-only root that has only the runtime's
-// kit, a few devices, and its own processes. It inherits the launcher's empty network.
-func enterJail(runtimeDir string, uid int, withKVM bool) error {
+// VM assets, a few devices, and its own processes. It inherits the launcher's empty network.
+func enterJail(runtimeDir string, uid int, accel string) error {
 	devices := []string{"null", "urandom"}
-	if withKVM {
+	if accel == protocol.KVM {
 		devices = append(devices, "kvm")
 	}
 	steps := []func() error{
@@ -57,7 +58,11 @@ func copyDevices(names []string, dir string, uid int) error {
 		var device unix.Stat_t
 		if err := unix.Stat("/dev/"+name, &device); err != nil {
 			return &os.PathError{Op: "find", Path: "/dev/" + name, Err: err}
-		} else if err := cmp.Or(unix.Mknod(dir+"/"+name, unix.S_IFCHR|0o600, int(device.Rdev)), unix.Chown(dir+"/"+name, uid, uid)); err != nil {
+		}
+		if err := unix.Mknod(dir+"/"+name, unix.S_IFCHR|0o600, int(device.Rdev)); err != nil {
+			return err
+		}
+		if err := unix.Chown(dir+"/"+name, uid, uid); err != nil {
 			return err
 		}
 	}

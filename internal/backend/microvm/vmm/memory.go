@@ -16,48 +16,65 @@ import (
 // So a page that is QEMU's own has been written since the last save.
 
 // mostRuns bounds the mappings, each of which a restore has to make.
-const mostRuns = 4096
+const maxMappings = 4096
 
 // freezeMemory copies the written pages to a new layer, which then takes their place.
 func (q *qemu) freezeMemory(memory *pages.Stack, layer, readOnly *os.File) error {
-	written, err := q.writtenPages(len(memory.Layers))
-	if err == nil {
-		err = layer.Truncate(int64(q.ramBytes()))
-	}
-	var fresh pages.Map
-	if buffer := make([]byte, copySize); err == nil {
-		err = memory.Freeze(readOnly, written, mostRuns, func(run pages.Run) error {
-			fresh = append(fresh, run)
-			return copyPages(layer, run.Start, run.End, buffer, q.readRAM)
-		})
-	}
+	copied, err := q.copyToLayer(memory, layer, readOnly)
 	if err != nil {
 		closeAll(readOnly)
 		return err
 	}
-	for i := range fresh {
-		fresh[i].Layer = slices.Index(memory.Layers, readOnly)
+	// Freezing has numbered the layers anew.
+	index := slices.Index(memory.Layers, readOnly)
+	for i := range copied {
+		copied[i].Layer = index
 	}
-	return q.mapMemory(*memory, fresh)
+	return q.mapMemory(*memory, copied)
 }
 
+func (q *qemu) copyToLayer(memory *pages.Stack, layer, readOnly *os.File) (copied pages.Map, err error) {
+	written, err := q.writtenPages(len(memory.Layers))
+	if err != nil {
+		return nil, err
+	}
+	if err := layer.Truncate(int64(q.ramBytes())); err != nil {
+		return nil, err
+	}
+	buffer := make([]byte, copySize)
+	err = memory.Freeze(readOnly, written, maxMappings, func(run pages.Run) error {
+		copied = append(copied, run)
+		return copyPages(layer, run.Start, run.End, buffer, q.readRAM)
+	})
+	return copied, err
+}
+
+// writtenPages finds the pages of RAM that are QEMU's own, and names them as those of a layer.
 func (q *qemu) writtenPages(layer int) (written pages.Map, err error) {
 	table, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", q.process.Pid))
 	if err != nil {
 		return nil, err
 	}
 	defer table.Close()
-	const entrySize, present, swapped, ofAFile = 8, 1 << 63, 1 << 62, 1 << 61
-	buffer, total := make([]byte, copySize), q.ramBytes()/pages.Size
+	const (
+		entrySize = 8
+		present   = 1 << 63
+		swapped   = 1 << 62
+		ofAFile   = 1 << 61
+	)
+	buffer := make([]byte, copySize)
+	total := q.ramBytes() / pages.Size
 	for page := uint64(0); page < total; {
 		entries := buffer[:min(copySize, (total-page)*entrySize)]
 		if _, err := table.ReadAt(entries, int64((q.ram/pages.Size+page)*entrySize)); err != nil {
 			return nil, err
 		}
-		for ; len(entries) > 0; entries, page = entries[entrySize:], page+1 {
-			if entry := binary.NativeEndian.Uint64(entries); entry&(present|swapped) != 0 && entry&ofAFile == 0 {
+		for at := 0; at < len(entries); at += entrySize {
+			entry := binary.NativeEndian.Uint64(entries[at:])
+			if entry&(present|swapped) != 0 && entry&ofAFile == 0 {
 				written.Add(pages.Run{Start: page, End: page + 1, Layer: layer})
 			}
+			page++
 		}
 	}
 	return written, nil
@@ -68,9 +85,11 @@ func (q *qemu) readRAM(p []byte, offset int64) error {
 }
 
 func transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), pid int, data []byte, address uint64) error {
-	n, err := call(pid, []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
+	local := []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}
+	remote := []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}
+	n, err := call(pid, local, remote, 0)
 	if err == nil && n < len(data) {
-		err = io.ErrShortBuffer
+		return io.ErrShortBuffer
 	}
 	return err
 }
@@ -82,20 +101,27 @@ type mapping struct{ Address, Length, FD, Offset uint64 }
 func (q *qemu) mapMemory(memory pages.Stack, runs pages.Map) error {
 	if len(runs) == 0 {
 		return nil
-	} else if runs[len(runs)-1].End > q.ramBytes()/pages.Size {
+	}
+	if runs[len(runs)-1].End > q.ramBytes()/pages.Size {
 		return fmt.Errorf("the saved memory is larger than %d bytes", q.ramBytes())
 	}
+	// lent has QEMU's descriptor for each layer.
 	lent := make(map[int]uint64)
 	var mappings []mapping
 	for _, run := range runs {
-		if _, done := lent[run.Layer]; !done {
+		if _, ok := lent[run.Layer]; !ok {
 			var added struct{ FD uint64 }
 			if err := q.call("add-fd", object{"fdset-id": lentSet}, &added, int(memory.Layers[run.Layer].Fd())); err != nil {
 				return err
 			}
 			lent[run.Layer] = added.FD
 		}
-		mappings = append(mappings, mapping{q.ram + run.Start*pages.Size, (run.End - run.Start) * pages.Size, lent[run.Layer], run.Start * pages.Size})
+		mappings = append(mappings, mapping{
+			Address: q.ram + run.Start*pages.Size,
+			Length:  (run.End - run.Start) * pages.Size,
+			FD:      lent[run.Layer],
+			Offset:  run.Start * pages.Size,
+		})
 	}
 	return mapInto(q.process.Pid, mappings)
 }

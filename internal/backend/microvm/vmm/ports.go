@@ -21,12 +21,15 @@ func (q *qemu) carryChannel(fromHost, toHost *os.File) {
 
 // carryCalls passes the guest's calls on volumes to whichever server there is.
 func (v *vmm) carryCalls(port *os.File) {
+	in := bufio.NewReader(port)
 	var receiving, sending, data []byte
-	for in := bufio.NewReader(port); ; {
+	for {
 		var request calls.Request
-		if request.Read(in, &receiving) != nil {
+		if err := request.Read(in, &receiving); err != nil {
 			return
-		} else if data == nil {
+		}
+		if data == nil {
+			// Most guests never make a call.
 			data = make([]byte, calls.MaxData)
 		}
 		reply := v.volumes.Call(&request, data)

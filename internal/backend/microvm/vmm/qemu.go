@@ -2,7 +2,7 @@ package vmm
 
 import (
 	"bufio"
-	"cmp"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,75 +37,107 @@ type qemu struct {
 
 func (q *qemu) ramBytes() uint64 { return protocol.GuestRAM(q.memoryBytes) }
 
-// inheritance collects the descriptors that QEMU is started with.
-type inheritance struct {
+// childFiles collects the descriptors that QEMU is started with. A caller checks err once, at the end.
+type childFiles struct {
 	files []*os.File
 	err   error
 }
 
-func (h *inheritance) add(file *os.File) (fd int) {
+func (h *childFiles) add(file *os.File) (fd int) {
 	h.files = append(h.files, file)
 	return len(h.files) - 1
 }
 
-func (h *inheritance) socket() (ours *os.File, theirs int) {
+func (h *childFiles) socket() (ours *os.File, theirs int) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	h.err = cmp.Or(h.err, err, unix.SetNonblock(ends[0], true))
-	return os.NewFile(uintptr(ends[0]), "QEMU"), h.add(os.NewFile(uintptr(ends[1]), "vmm"))
+	if err != nil {
+		return h.fail(err)
+	}
+	theirs = h.add(os.NewFile(uintptr(ends[1]), "vmm"))
+	if err := unix.SetNonblock(ends[0], true); err != nil {
+		h.err = err
+	}
+	return os.NewFile(uintptr(ends[0]), "QEMU"), theirs
 }
 
-func (h *inheritance) memoryFile() (ours *os.File, theirs int) {
+func (h *childFiles) memoryFile() (ours *os.File, theirs int) {
 	fd, err := unix.MemfdCreate("devices", unix.MFD_CLOEXEC)
-	shared, sharedErr := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	h.err = cmp.Or(h.err, err, sharedErr)
+	if err != nil {
+		return h.fail(err)
+	}
+	shared, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		_ = unix.Close(fd)
+		return h.fail(err)
+	}
 	return os.NewFile(uintptr(fd), "devices"), h.add(os.NewFile(uintptr(shared), "devices"))
 }
 
-// startQEMU boots a kernel, or with incoming leaves QEMU waiting for a saved one.
-func (v *vmm) startQEMU(memoryBytes uint64, incoming bool) (err error) {
-	if v.qemu != nil { // A spare of another size.
+// fail returns a nil file, whose methods all return an error.
+func (h *childFiles) fail(err error) (ours *os.File, theirs int) {
+	h.err = err
+	return nil, h.add(nil)
+}
+
+// purpose says whether a new QEMU boots a kernel, or waits for a saved one.
+type purpose int
+
+const (
+	toBoot purpose = iota
+	toRestore
+)
+
+// startQEMU replaces the QEMU that was prestarted, if there is one.
+func (v *vmm) startQEMU(memoryBytes uint64, purpose purpose) (err error) {
+	if v.qemu != nil {
 		v.qemu.replaced.Store(true)
 		_ = v.qemu.process.Kill() // If it has ended, so has the vmm.
 	}
-	q, h := &qemu{memoryBytes: memoryBytes}, new(inheritance)
+	q := &qemu{memoryBytes: memoryBytes}
+	h := new(childFiles)
 	defer func() { closeAll(h.files...) }()
 	console, _ := h.socket()
-	h.files = append(h.files, h.files[0], h.files[0]) // QEMU's own messages go with the guest's.
-	arguments := append(v.machine(q.ramBytes(), incoming), v.devices(q, h)...)
+	// QEMU's own output and errors go with the guest's console.
+	h.add(h.files[0])
+	h.add(h.files[0])
+	arguments := append(v.machine(q.ramBytes(), purpose), v.devices(q, h)...)
 	q.devicesOut, q.outFD = h.memoryFile()
 	q.devicesIn, q.inFD = h.memoryFile()
 	if h.err != nil {
 		return h.err
 	}
-	if q.process, err = os.StartProcess("/usr/bin/qemu-system-x86_64", arguments, &os.ProcAttr{Files: h.files, Env: []string{"MALLOC_ARENA_MAX=1"}}); err != nil {
+	q.process, err = os.StartProcess("/usr/bin/qemu-system-x86_64", arguments, &os.ProcAttr{Files: h.files, Env: []string{"MALLOC_ARENA_MAX=1"}})
+	if err != nil {
 		return err
 	}
+	// The vmm must not keep QEMU's ends open, or it would not see QEMU end.
 	closeAll(h.files...)
 	v.qemu = q
 	go q.watch(console)
-	var address string
-	if err := cmp.Or(q.call("qmp_capabilities", nil, nil), q.call("human-monitor-command", object{"command-line": "gpa2hva 0"}, &address)); err != nil {
+	if err := q.call("qmp_capabilities", nil, nil); err != nil {
 		return err
 	}
-	q.ram, err = strconv.ParseUint(strings.TrimSpace(address[strings.LastIndexByte(address, ' ')+1:]), 0, 64)
+	q.ram, err = q.findRAM()
 	return err
+}
+
+// findRAM asks for the host's address of the guest's address 0, which is the last word of the answer.
+func (q *qemu) findRAM() (uint64, error) {
+	var answer string
+	if err := q.call("human-monitor-command", object{"command-line": "gpa2hva 0"}, &answer); err != nil {
+		return 0, err
+	}
+	lastWord := answer[strings.LastIndexByte(answer, ' ')+1:]
+	return strconv.ParseUint(strings.TrimSpace(lastWord), 0, 64)
 }
 
 // watch ends the vmm when QEMU has ended, and says why.
 func (q *qemu) watch(console *os.File) {
-	const kept = 3000
-	var tail []byte
-	panicked := false
-	for buffer := make([]byte, 4096); ; {
-		n, err := console.Read(buffer)
-		tail = append(tail[max(0, len(tail)-kept):], buffer[:n]...)
-		if panicked = panicked || strings.Contains(string(tail), "Kernel panic"); err != nil {
-			break
-		}
-	}
+	log, panicked := readConsole(console)
 	state, err := q.process.Wait()
-	switch log := string(tail[max(0, len(tail)-kept):]); {
+	switch {
 	case q.replaced.Load():
+		return
 	case err != nil:
 		select {} // mapInto has reaped it, and tells.
 	case !state.Success():
@@ -114,6 +146,24 @@ func (q *qemu) watch(console *os.File) {
 		die("its kernel panicked", log)
 	default:
 		die("it was shut down from inside, or its agent has ended", log)
+	}
+}
+
+// readConsole reads to the end. It returns the last of the output, and whether any of it told of a panic.
+func readConsole(console io.Reader) (log string, panicked bool) {
+	const kept = 3000
+	var tail []byte
+	buffer := make([]byte, 4096)
+	for {
+		n, err := console.Read(buffer)
+		tail = append(tail, buffer[:n]...)
+		if bytes.Contains(tail, []byte("Kernel panic")) {
+			panicked = true
+		}
+		tail = tail[max(0, len(tail)-kept):]
+		if err != nil {
+			return string(tail), panicked
+		}
 	}
 }
 
@@ -138,10 +188,16 @@ func (q *qemu) ask(request control.Request) (reply control.Reply, err error) {
 		return reply, lost(err)
 	}
 	line, err := q.fromGuest.ReadSlice('\n')
-	if err := cmp.Or(lost(err), json.Unmarshal(line, &reply)); err != nil || reply.Error == "" {
+	if err != nil {
+		return reply, lost(err)
+	}
+	if err := json.Unmarshal(line, &reply); err != nil {
 		return reply, err
 	}
-	return reply, errors.New(reply.Error)
+	if reply.Error != "" {
+		return reply, errors.New(reply.Error)
+	}
+	return reply, nil
 }
 
 func (q *qemu) tell(request control.Request) error {
@@ -149,9 +205,12 @@ func (q *qemu) tell(request control.Request) error {
 	return err
 }
 
+// whileStopped runs work even if QEMU did not stop, since work takes over some files.
 func (q *qemu) whileStopped(work func() error) error {
 	stopErr := q.call("stop", nil, nil)
-	return errors.Join(stopErr, work(), q.call("cont", nil, nil))
+	workErr := work()
+	continueErr := q.call("cont", nil, nil)
+	return errors.Join(stopErr, workErr, continueErr)
 }
 
 // saveDevices uses a command that was made for Xen, and is the only one that leaves private RAM out.
@@ -166,7 +225,9 @@ func (q *qemu) loadDevices(saved io.Reader) error {
 	defer q.devicesIn.Close()
 	if _, err := io.Copy(io.NewOffsetWriter(q.devicesIn, 0), saved); err != nil {
 		return err
-	} else if err := q.call("cont", nil, nil); err != nil { // It takes effect once they are loaded.
+	}
+	// This takes effect once the devices are loaded.
+	if err := q.call("cont", nil, nil); err != nil {
 		return err
 	}
 	return q.call("migrate-incoming", object{"uri": fmt.Sprint("fd:", q.inFD)}, nil)

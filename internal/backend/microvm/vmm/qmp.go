@@ -2,7 +2,6 @@ package vmm
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -11,7 +10,7 @@ import (
 )
 
 // mostLine bounds a message from QEMU or the guest.
-const mostLine = 64 << 10
+const maxLine = 64 << 10
 
 // qmp is QEMU's monitor.
 type qmp struct {
@@ -21,34 +20,63 @@ type qmp struct {
 
 type object map[string]any
 
+type qmpRequest struct {
+	Execute   string `json:"execute"`
+	Arguments object `json:"arguments,omitempty"`
+}
+
+// qmpAnswer has neither field if it is an event.
+type qmpAnswer struct {
+	Return json.RawMessage
+	Error  *struct{ Desc string }
+}
+
 // call runs a command, which may bring files. result may be nil.
 func (m qmp) call(command string, arguments object, result any, fds ...int) error {
-	request, _ := json.Marshal(struct { // It is plain data.
-		Execute   string `json:"execute"`
-		Arguments object `json:"arguments,omitempty"`
-	}{command, arguments})
+	answer, err := m.exchange(qmpRequest{Execute: command, Arguments: arguments}, fds)
+	if err != nil {
+		return fmt.Errorf("QEMU did not answer %s: %w", command, lost(err))
+	}
+	if answer.Error != nil {
+		return fmt.Errorf("QEMU refuses %s: %s", command, answer.Error.Desc)
+	}
+	if result == nil {
+		return nil
+	}
+	return json.Unmarshal(answer.Return, result)
+}
+
+// exchange passes over QEMU's events.
+func (m qmp) exchange(request qmpRequest, fds []int) (qmpAnswer, error) {
+	if err := m.send(request, fds); err != nil {
+		return qmpAnswer{}, err
+	}
+	for {
+		line, err := m.in.ReadSlice('\n')
+		if err != nil {
+			return qmpAnswer{}, err
+		}
+		var answer qmpAnswer
+		if err := json.Unmarshal(line, &answer); err != nil {
+			return qmpAnswer{}, err
+		}
+		if answer.Return != nil || answer.Error != nil {
+			return answer, nil
+		}
+	}
+}
+
+// send neither blocks nor is cut short, since the socket is empty.
+func (m qmp) send(request qmpRequest, fds []int) error {
+	encoded, _ := json.Marshal(request) // It is plain data.
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
 	raw, err := m.socket.SyscallConn()
-	if err == nil { // The socket is empty, so this neither blocks nor is cut short.
-		_ = raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), request, rights, nil, unix.MSG_NOSIGNAL) })
+	if err != nil {
+		return err
 	}
-	for err == nil {
-		var answer struct {
-			Return json.RawMessage
-			Error  *struct{ Desc string }
-		}
-		line, readErr := m.in.ReadSlice('\n')
-		switch err = cmp.Or(readErr, json.Unmarshal(line, &answer)); {
-		case answer.Error != nil:
-			return fmt.Errorf("QEMU refuses %s: %s", command, answer.Error.Desc)
-		case answer.Return != nil && result == nil:
-			return nil
-		case answer.Return != nil:
-			return json.Unmarshal(answer.Return, result)
-		}
-	}
-	return fmt.Errorf("QEMU did not answer %s: %w", command, lost(err))
+	_ = raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), encoded, rights, nil, unix.MSG_NOSIGNAL) })
+	return err
 }

@@ -19,7 +19,8 @@ func (n *node) child(ctx context.Context, reply calls.Reply, errno syscall.Errno
 		return nil, errno
 	}
 	describe(reply.Attributes, &out.Attr)
-	child, kind := &node{volume: n.volume}, reply.Mode&unix.S_IFMT
+	child := &node{volume: n.volume}
+	kind := reply.Mode & unix.S_IFMT
 	if kind != unix.S_IFDIR {
 		child.id = reply.FileID
 	}
@@ -49,7 +50,7 @@ func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out 
 	if errno != 0 {
 		return nil, nil, 0, errno
 	}
-	_, errno = n.line.call(&calls.Request{Arguments: calls.Arguments{Op: calls.Open, File: made.Operations().(*node).id}, Mount: n.key, Path: n.path(name)}, nil)
+	_, errno = n.client.call(&calls.Request{Arguments: calls.Arguments{Op: calls.Open, File: made.Operations().(*node).id}, Mount: n.key, Path: n.path(name)}, nil)
 	file, caching := made.Operations().(*node).opened(flags)
 	return made, file, caching, errno
 }
@@ -91,14 +92,34 @@ func (n *node) Rename(_ context.Context, name string, toDir fs.InodeEmbedder, to
 
 func (n *node) Readdir(context.Context) (fs.DirStream, syscall.Errno) {
 	var entries []fuse.DirEntry
-	for buffer, offset := make([]byte, 32<<10), int64(0); ; {
+	var offset int64
+	buffer := make([]byte, 32<<10)
+	for {
 		reply, errno := n.do(calls.Arguments{Op: calls.List, Offset: offset, Length: int64(len(buffer))}, nil, buffer)
 		if errno != 0 || len(reply.Data) == 0 {
 			return fs.NewListDirStream(entries), errno
 		}
-		for rest, order := reply.Data, binary.LittleEndian; len(rest) > 0; rest = rest[order.Uint16(rest[16:]):] {
-			name, _, _ := bytes.Cut(rest[19:], []byte{0})
-			entries, offset = append(entries, fuse.DirEntry{Ino: order.Uint64(rest), Mode: uint32(rest[18]) << 12, Name: string(name)}), int64(order.Uint64(rest[8:]))
-		}
+		entries, offset = appendEntries(entries, reply.Data)
 	}
+}
+
+// appendEntries parses records as getdents64(2) writes them. It also returns the offset at which the listing goes on.
+func appendEntries(entries []fuse.DirEntry, records []byte) (_ []fuse.DirEntry, next int64) {
+	const (
+		nextAt   = 8
+		lengthAt = 16
+		typeAt   = 18
+		nameAt   = 19
+	)
+	for len(records) > 0 {
+		name, _, _ := bytes.Cut(records[nameAt:], []byte{0})
+		entries = append(entries, fuse.DirEntry{
+			Ino:  binary.LittleEndian.Uint64(records),
+			Mode: uint32(records[typeAt]) << 12,
+			Name: string(name),
+		})
+		next = int64(binary.LittleEndian.Uint64(records[nextAt:]))
+		records = records[binary.LittleEndian.Uint16(records[lengthAt:]):]
+	}
+	return entries, next
 }

@@ -53,15 +53,23 @@ func (n *node) path(child string) string { return path.Join(n.Path(n.Root()), ch
 
 func (n *node) do(arguments calls.Arguments, data, into []byte) (calls.Reply, syscall.Errno) {
 	arguments.File = n.id
-	return n.line.call(&calls.Request{Arguments: arguments, Mount: n.key, Path: n.path(""), Data: data}, into)
+	return n.client.call(&calls.Request{Arguments: arguments, Mount: n.key, Path: n.path(""), Data: data}, into)
 }
 
 func (n *node) onChild(name string, arguments calls.Arguments, data string) (calls.Reply, syscall.Errno) {
-	return n.line.call(&calls.Request{Arguments: arguments, Mount: n.key, Path: n.path(name), Data: []byte(data)}, nil)
+	return n.client.call(&calls.Request{Arguments: arguments, Mount: n.key, Path: n.path(name), Data: []byte(data)}, nil)
 }
 
 func describe(a calls.Attributes, out *fuse.Attr) {
-	*out = fuse.Attr{Ino: a.Inode, Size: uint64(a.Size), Blocks: uint64(a.Blocks), Mode: a.Mode, Nlink: a.Links, Owner: fuse.Owner{Uid: a.UID, Gid: a.GID}, Blksize: calls.MaxData / 2}
+	*out = fuse.Attr{
+		Ino:     a.Inode,
+		Size:    uint64(a.Size),
+		Blocks:  uint64(a.Blocks),
+		Mode:    a.Mode,
+		Nlink:   a.Links,
+		Owner:   fuse.Owner{Uid: a.UID, Gid: a.GID},
+		Blksize: calls.MaxData / 2,
+	}
 	out.SetTimes(new(time.Unix(0, a.Accessed)), new(time.Unix(0, a.Modified)), new(time.Unix(0, a.Changed)))
 }
 
@@ -74,17 +82,29 @@ func (n *node) Getattr(_ context.Context, _ fs.FileHandle, out *fuse.AttrOut) sy
 	return errno
 }
 
+var changesByFlag = map[uint32]uint32{
+	fuse.FATTR_MODE:  calls.SetMode,
+	fuse.FATTR_UID:   calls.SetUID,
+	fuse.FATTR_GID:   calls.SetGID,
+	fuse.FATTR_SIZE:  calls.SetLength,
+	fuse.FATTR_ATIME: calls.SetAccessed,
+	fuse.FATTR_MTIME: calls.SetModified,
+}
+
 func (n *node) Setattr(_ context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
 	accessed, _ := in.GetATime()
 	modified, _ := in.GetMTime()
 	arguments := calls.Arguments{
-		Op: calls.Change, Mode: in.Mode & 0o7777, UID: in.Uid, GID: in.Gid, Length: int64(in.Size), Accessed: accessed.UnixNano(), Modified: modified.UnixNano(),
+		Op:       calls.Change,
+		Mode:     in.Mode & 0o7777,
+		UID:      in.Uid,
+		GID:      in.Gid,
+		Length:   int64(in.Size),
+		Accessed: accessed.UnixNano(),
+		Modified: modified.UnixNano(),
 	}
-	for valid, change := range map[uint32]uint32{
-		fuse.FATTR_MODE: calls.SetMode, fuse.FATTR_UID: calls.SetUID, fuse.FATTR_GID: calls.SetGID,
-		fuse.FATTR_SIZE: calls.SetLength, fuse.FATTR_ATIME: calls.SetAccessed, fuse.FATTR_MTIME: calls.SetModified,
-	} {
-		if in.Valid&valid != 0 {
+	for flag, change := range changesByFlag {
+		if in.Valid&flag != 0 {
 			arguments.Changes |= change
 		}
 	}
@@ -95,8 +115,9 @@ func (n *node) Setattr(_ context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, o
 
 func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 	const block = 4096
-	reply, errno := n.line.call(&calls.Request{Arguments: calls.Arguments{Op: calls.Space}, Mount: n.key}, nil)
-	all, free := uint64(reply.Size/block), uint64(reply.Offset/block)
+	reply, errno := n.client.call(&calls.Request{Arguments: calls.Arguments{Op: calls.Space}, Mount: n.key}, nil)
+	all := uint64(reply.Size / block)
+	free := uint64(reply.Offset / block)
 	*out = fuse.StatfsOut{Bsize: block, Frsize: block, NameLen: unix.NAME_MAX, Blocks: all, Bfree: free, Bavail: free, Files: all, Ffree: free}
 	return errno
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // Line is the way to the vmm, which answers every call. It is locked for each.
-type Line struct {
+type Client struct {
 	sync.Mutex
 	port               io.Writer
 	in                 *bufio.Reader
@@ -26,20 +26,24 @@ type Line struct {
 }
 
 // NewLine takes over a serial port.
-func NewLine(port io.ReadWriter) *Line { return &Line{port: port, in: bufio.NewReader(port)} }
+func NewClient(port io.ReadWriter) *Client { return &Client{port: port, in: bufio.NewReader(port)} }
 
 // call copies the reply's data to into.
-func (l *Line) call(request *calls.Request, into []byte) (reply calls.Reply, _ syscall.Errno) {
+func (c *Client) call(request *calls.Request, into []byte) (reply calls.Reply, _ syscall.Errno) {
 	if len(request.Path) > calls.MaxPath {
 		return reply, unix.ENAMETOOLONG
 	}
-	l.Lock()
-	defer l.Unlock()
-	l.sending = request.Append(l.sending[:0])
-	if _, err := l.port.Write(l.sending); err != nil || reply.Read(l.in, &l.receiving) != nil {
+	c.Lock()
+	defer c.Unlock()
+	c.sending = request.Append(c.sending[:0])
+	if _, err := c.port.Write(c.sending); err != nil {
 		return reply, unix.EIO
 	}
-	if reply.Mode&unix.S_IFMT == unix.S_IFIFO { // The kernel would open it itself, and wait for a writer that cannot come.
+	if err := reply.Read(c.in, &c.receiving); err != nil {
+		return reply, unix.EIO
+	}
+	if reply.Mode&unix.S_IFMT == unix.S_IFIFO {
+		// The kernel would open a named pipe itself, and wait for a writer that cannot come.
 		reply.Mode = reply.Mode&^unix.S_IFMT | unix.S_IFSOCK
 	}
 	reply.Data = into[:copy(into, reply.Data)]
@@ -47,8 +51,8 @@ func (l *Line) call(request *calls.Request, into []byte) (reply calls.Reply, _ s
 }
 
 // Mount mounts a volume for the calling thread, and serves it until its last use has ended.
-func Mount(line *Line, m protocol.Mount) error {
-	root := &node{volume: &volume{line, m.Key}}
+func Mount(client *Client, m protocol.Mount) error {
+	root := &node{volume: &volume{client: client, key: m.Key}}
 	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -74,6 +78,6 @@ func Mount(line *Line, m protocol.Mount) error {
 }
 
 type volume struct {
-	line *Line
-	key  string
+	client *Client
+	key    string
 }

@@ -17,8 +17,8 @@ import (
 	"ramet/internal/network/gateway/nic"
 )
 
-// cable is the guest's eth0, which leads to the gateway.
-type cable struct {
+// virtualLink is the guest's eth0, which leads to the gateway.
+type virtualLink struct {
 	device *nic.Device
 	stack  *stack.Stack
 	// delivering is held to keep packets out of a stack that is being saved.
@@ -27,23 +27,23 @@ type cable struct {
 
 var ownAddress = tcpip.AddressWithPrefix{Address: tcpip.AddrFrom4(guest.Address), PrefixLen: guest.PrefixLength}
 
-func newCable(fd int) *cable {
+func newVirtualLink(fd int) *virtualLink {
 	device := nic.New(fd, 0)
 	device.Attach(nil) // A restored guest may have deleted its eth0.
-	return &cable{device: device}
+	return &virtualLink{device: device}
 }
 
 // ConfigureNetwork implements inet.NetworkArgs. The devices come with the saved state.
-func (c *cable) ConfigureNetwork(restored inet.Stack) error {
-	c.stack = restored.(*netstack.Stack).Stack
+func (l *virtualLink) ConfigureNetwork(restored inet.Stack) error {
+	l.stack = restored.(*netstack.Stack).Stack
 	return nil
 }
 
-func (c *cable) addTo(s *stack.Stack) error {
-	c.stack = s
+func (l *virtualLink) addTo(s *stack.Stack) error {
+	l.stack = s
 	id := s.NextNICID()
 	err := nic.Failure(
-		s.CreateNICWithOptions(id, &eth0{Device: c.device}, stack.NICOptions{Name: "eth0", DeliverLinkPackets: true}),
+		s.CreateNICWithOptions(id, &eth0{Device: l.device}, stack.NICOptions{Name: "eth0", DeliverLinkPackets: true}),
 		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: ownAddress}, stack.AddressProperties{}),
 	)
 	s.AddRoute(tcpip.Route{Destination: ownAddress.Subnet(), NIC: id})
@@ -51,31 +51,31 @@ func (c *cable) addTo(s *stack.Stack) error {
 	return err
 }
 
-func (c *cable) receive() {
+func (l *virtualLink) receive() {
 	for {
-		messages, err := c.device.Receive()
+		messages, err := l.device.Receive()
 		if err != nil {
 			return // Neither a server nor a launcher is left.
 		}
-		c.delivering.Lock()
+		l.delivering.Lock()
 		for _, message := range messages {
 			if string(message.AsSlice()) == nic.NewGateway {
 				message.Release()
-				c.resetConnections()
+				l.resetConnections()
 			} else {
-				c.device.Deliver(message)
+				l.device.Deliver(message)
 			}
 		}
-		c.delivering.Unlock()
+		l.delivering.Unlock()
 	}
 }
 
 // resetConnections ends those that went through a gateway which no longer knows them.
 // They may come from any network namespace, by way of address translation in the first.
-func (c *cable) resetConnections() {
+func (l *virtualLink) resetConnections() {
 	stacks := stack.All()
 	inside := addressesOf(stacks)
-	translated := c.stack.IPTables().TranslatedTCP()
+	translated := l.stack.IPTables().TranslatedTCP()
 	for _, s := range stacks {
 		for _, endpoint := range s.RegisteredEndpoints() {
 			connection, ok := endpoint.(*tcp.Endpoint)
@@ -83,14 +83,14 @@ func (c *cable) resetConnections() {
 				continue
 			}
 			id := connection.Info().(*stack.TransportEndpointInfo).ID
-			onCable, isTranslated := translated[id]
-			if !isTranslated && s != c.stack {
+			onLink, isTranslated := translated[id]
+			if !isTranslated && s != l.stack {
 				continue
 			}
 			if !isTranslated {
-				onCable = id
+				onLink = id
 			}
-			if onCable.LocalAddress == ownAddress.Address && !inside[onCable.RemoteAddress] {
+			if onLink.LocalAddress == ownAddress.Address && !inside[onLink.RemoteAddress] {
 				connection.ResetByPeer()
 			}
 		}
@@ -109,8 +109,8 @@ func addressesOf(stacks []*stack.Stack) map[tcpip.Address]bool {
 	return addresses
 }
 
-// eth0 is the cable as a stack's device. It is saved, with all that the guest
-// has set on it, and a restore joins it to the new sentry's cable.
+// eth0 is the virtual link as a stack's device. It is saved, with all that the guest
+// has set on it, and a restore joins it to the new sentry's virtual link.
 type eth0 struct {
 	*nic.Device
 	dispatcher stack.NetworkDispatcher
@@ -122,8 +122,8 @@ func (e *eth0) Attach(dispatcher stack.NetworkDispatcher) {
 	e.Device.Attach(dispatcher)
 }
 
-// cableKey finds the cable in the context of a restore.
-type cableKey struct{}
+// linkKey finds the virtual link in the context of a restore.
+type linkKey struct{}
 
 func init() { state.Register((*eth0)(nil)) }
 
@@ -134,7 +134,7 @@ func (*eth0) StateFields() []string { return []string{"dispatcher"} }
 func (e *eth0) StateSave(sink state.Sink) { sink.Save(0, &e.dispatcher) }
 
 func (e *eth0) StateLoad(ctx context.Context, source state.Source) {
-	e.Device = ctx.Value(cableKey{}).(*cable).device
+	e.Device = ctx.Value(linkKey{}).(*virtualLink).device
 	source.Load(0, &e.dispatcher)
 	source.AfterLoad(func() { e.Device.Attach(e.dispatcher) })
 }

@@ -81,3 +81,40 @@ func TestAnExportHoldsOnlyLiveData(t *testing.T) {
 	must(t, made.process(program).Write(bounded(t), []byte("\n")))
 	made.awaitOutput(program, "kept-memory nameless-data")
 }
+
+// reviser leaves a mark in each place other than a whole file's data, and then replaces it or removes it.
+const reviser = `
+import ctypes, os, sys
+def write(name, data, at=0):
+    with open(name, "r+b" if os.path.exists(name) else "wb") as file:
+        file.seek(at)
+        file.write(data)
+if sys.argv[1] == "mark":
+    write("kept", b"live-data")
+    write("overwritten", b"overwritten-data")
+    write("punched", b"punched-data".rjust(100).ljust(8192))
+    write("former-name", b"")
+    os.symlink("short-target", "short")
+    os.symlink("long-target".ljust(4000, "."), "long")
+    os.setxattr("kept", "user.small", b"small-attribute")
+    os.setxattr("kept", "user.large", b"large-attribute".rjust(3000))
+else:
+    write("overwritten", b"." * 16)
+    with open("punched", "r+b") as file:
+        if ctypes.CDLL(None).fallocate(file.fileno(), 3, ctypes.c_long(50), ctypes.c_long(100)): write("punched", bytes(100), 50)
+    os.rename("former-name", "renamed")
+    os.remove("short"), os.remove("long")
+    os.removexattr("kept", "user.small")
+    os.setxattr("kept", "user.large", b"shorter")
+`
+
+func TestAnExportHoldsNothingThatWasReplaced(t *testing.T) {
+	onlyOnGVisor(t, "metadata without remains of what was deleted")
+	const marks = "live-data overwritten-data punched-data former-name short-target long-target small-attribute large-attribute"
+	s := startServer(t)
+	b := s.box(usual)
+	b.run("python3 -c '" + reviser + "' mark")
+	equal(t, marksIn(s.exportWith(b.snapshot("").ID, ramet.ExportOptions{}), marks), strings.Fields(marks))
+	b.run("python3 -c '" + reviser + "' revise")
+	equal(t, marksIn(s.exportWith(b.snapshot("").ID, ramet.ExportOptions{}), marks), []string{"live-data"})
+}

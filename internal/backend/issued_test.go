@@ -205,6 +205,29 @@ func TestAnAcceptedLayerHasNoWriter(t *testing.T) {
 	}
 }
 
+func TestAMappingCountsAsAWriter(t *testing.T) {
+	descriptors := map[string]func(*answer) int{
+		"memory": func(a *answer) int { return a.memory },
+		"disk":   func(a *answer) int { return a.disk },
+		"state":  func(a *answer) int { return a.state },
+	}
+	for name, descriptor := range descriptors {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStandIn(t)
+			// The mapping outlasts its descriptor, and could be made writable later.
+			err := s.save(func(a *answer) {
+				must(0, unix.Ftruncate(descriptor(a), 4096))
+				mapping := must(unix.Mmap(descriptor(a), 0, 4096, unix.PROT_READ, unix.MAP_SHARED))
+				t.Cleanup(func() { _ = unix.Munmap(mapping) })
+			})
+			if err == nil || !strings.Contains(err.Error(), "can still write") {
+				t.Errorf("the save gave %v", err)
+			}
+		})
+	}
+}
+
 func TestAnotherUserCannotTouchAnAcceptedLayer(t *testing.T) {
 	s := newStandIn(t)
 	s.saveHonestly()

@@ -95,16 +95,16 @@ if sys.argv[1] == "mark":
     write("punched", b"punched-data".rjust(100).ljust(8192))
     write("former-name", b"")
     os.symlink("short-target", "short")
-    os.symlink("long-target".ljust(4000, "."), "long")
-    os.setxattr("kept", "user.small", b"small-attribute")
-    os.setxattr("kept", "user.large", b"large-attribute".rjust(3000))
+    os.symlink("long-target" * 300, "long")
+    os.setxattr("overwritten", "user.small", b"small-attribute")
+    os.setxattr("kept", "user.large", b"large-attribute" * 200)
 else:
     write("overwritten", b"." * 16)
     with open("punched", "r+b") as file:
         if ctypes.CDLL(None).fallocate(file.fileno(), 3, ctypes.c_long(50), ctypes.c_long(100)): write("punched", bytes(100), 50)
     os.rename("former-name", "renamed")
     os.remove("short"), os.remove("long")
-    os.removexattr("kept", "user.small")
+    os.removexattr("overwritten", "user.small")
     os.setxattr("kept", "user.large", b"shorter")
 `
 

@@ -129,7 +129,8 @@ func TestWaitingShellIsNeverStale(t *testing.T) {
 	inSandbox(t, usual, func(t *testing.T, b *box) {
 		const waiting = `'^/bin/bash -c : waiting'`
 		awaitShell := "until pgrep -f " + waiting + " >/dev/null; do sleep 0.01; done; "
-		b.run(awaitShell + "sudo usermod -aG audio user")
+		// A line that names usermod ends the waiting shells, and so would wait for one for ever.
+		b.run(awaitShell + "sudo gpasswd -a user audio")
 		contains(t, b.run("id -nG"), "audio")
 		b.run(awaitShell + "sudo sh -c 'mv /home/user /home/old; mkdir /home/user; touch /home/user/new'")
 		equal(t, b.run("ls"), "new")

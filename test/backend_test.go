@@ -29,7 +29,7 @@ func TestRealBackend(t *testing.T) {
 	microVMs := backend.MicroVMOptions{
 		Accel:        accel,
 		ProbeTimeout: patience,
-		Kit:          func(ctx context.Context) (string, error) { return builtin.MicroVMKit.Image(ctx, showBuild) },
+		Assets:       func(ctx context.Context) (string, error) { return builtin.MicroVMKit.Image(ctx, showBuild) },
 	}
 	var runtime *backend.Runtime
 	closeRuntime := func() {

@@ -21,7 +21,7 @@ type MicroVMOptions struct {
 	// Accel is protocol.KVM, which is the default, or protocol.TCG.
 	Accel string
 	// Kit returns the directory with QEMU and the kernel. A call takes minutes if that is missing or outdated.
-	Kit func(context.Context) (string, error)
+	Assets func(context.Context) (string, error)
 	// ProbeTimeout bounds the boot that shows whether KVM works.
 	ProbeTimeout time.Duration
 }
@@ -68,7 +68,7 @@ func (r *Runtime) prepareMicroVMs(ctx context.Context) (*launcherClient, error) 
 	if err := r.checkMicroVMs(); err != nil {
 		return nil, err
 	}
-	assets, err := r.vms.Kit(ctx)
+	assets, err := r.vms.Assets(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("assemble QEMU and the kernel: %w", err)
 	}
@@ -119,7 +119,7 @@ func (r *Runtime) refreshAssets(ctx context.Context) {
 	for {
 		select {
 		case <-ticker.C:
-			_, _ = r.vms.Kit(ctx) // The build logs its progress, and the next server tries again.
+			_, _ = r.vms.Assets(ctx) // The build logs its progress, and the next server tries again.
 		case <-ctx.Done():
 			return
 		}

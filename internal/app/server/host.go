@@ -54,7 +54,7 @@ func (s *server) openBackend(context.Context) error {
 	microVMs := backend.MicroVMOptions{
 		Accel:        s.options.MicroVMAccel,
 		ProbeTimeout: s.options.SilenceLimit / 3,
-		Kit: func(ctx context.Context) (string, error) {
+		Assets: func(ctx context.Context) (string, error) {
 			return buildImage(ctx, "the microVMs' kit", builtin.MicroVMKit, s.reportProgress)
 		},
 	}

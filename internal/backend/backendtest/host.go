@@ -165,7 +165,7 @@ func (m *machine) save(t *testing.T, options sandbox.SaveOptions) sandbox.Snapsh
 }
 
 func (m *machine) trySave(t *testing.T, options sandbox.SaveOptions) (sandbox.Snapshot, error) {
-	unquiesce, err := m.agent.Hush()
+	unquiesce, err := m.agent.Quiesce()
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,11 @@
 package wire
 
-// quiescePing tells Hush's ping from the watchdog's.
+// quiescePing tells Quiesce's ping from the watchdog's.
 const quiescePing = 1
 
-// Hush returns once the guest has read all that was sent. Nothing more is sent,
+// Quiesce returns once the guest has read all that was sent. Nothing more is sent,
 // and the guest may be silent, until unquiesce is called.
-func (h *Host) Hush() (unquiesce func(), err error) {
+func (h *Host) Quiesce() (unquiesce func(), err error) {
 	caughtUp := make(chan struct{})
 	h.writeMu.Lock()
 	h.setQuiesced(caughtUp)

@@ -104,7 +104,7 @@ func (h *Host) failUnlessStopped() (stop func()) {
 }
 
 // Patience returns a context that ends with ErrSilent after a time, but not while the guest is excused.
-func Patience(ctx context.Context, limit time.Duration, excused func() bool) (_ context.Context, cancel func()) {
+func WithSilenceTimeout(ctx context.Context, limit time.Duration, excused func() bool) (_ context.Context, cancel func()) {
 	ctx, end := context.WithCancelCause(ctx)
 	stop := afterSilence(limit, excused, func() { end(ErrSilent) })
 	return ctx, func() {

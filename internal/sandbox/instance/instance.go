@@ -184,7 +184,7 @@ func (in *Instance) Quiesce() (unquiesce func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	unquiesce, err = agent.Hush()
+	unquiesce, err = agent.Quiesce()
 	if err != nil {
 		return nil, sandbox.ErrAgentSilent
 	}
@@ -210,7 +210,7 @@ func (in *Instance) StopAndSave() (sandbox.Snapshot, error) {
 // save cannot be cancelled, since the machine would go on with it anyway.
 func (in *Instance) save(options sandbox.SaveOptions) (sandbox.Snapshot, error) {
 	timeouts := in.registry.Timeouts
-	ctx, cancel := wire.Patience(context.Background(), timeouts.Start(), timeouts.Excused)
+	ctx, cancel := wire.WithSilenceTimeout(context.Background(), timeouts.Start(), timeouts.Excused)
 	defer cancel()
 	options.Resources = in.record.Load().Resources
 	saved, err := in.machine.Snapshot(ctx, options)

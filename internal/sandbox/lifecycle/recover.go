@@ -101,7 +101,7 @@ func (m *Manager) adopt(record sandbox.Record, machine sandbox.Machine) {
 
 // reconnect also undoes a pause or a resize in whose middle the last server may have died.
 func (m *Manager) reconnect(record sandbox.Record, machine sandbox.Machine) (*client.Client, error) {
-	ctx, cancel := wire.Patience(m.Tasks.Context(), m.Timeouts.Silence, m.Timeouts.Excused)
+	ctx, cancel := wire.WithSilenceTimeout(m.Tasks.Context(), m.Timeouts.Silence, m.Timeouts.Excused)
 	defer cancel()
 	m.Attachments.TryToMount(machine, record)
 	if err := machine.Continue(ctx); err != nil {

@@ -67,7 +67,7 @@ func (ts *templates) startUpAndSave(ctx context.Context, of key, machine *Machin
 	if err != nil {
 		return bootedTemplate{}, err
 	}
-	unquiesce, err := machine.Agent.Hush()
+	unquiesce, err := machine.Agent.Quiesce()
 	if err != nil {
 		return bootedTemplate{}, err
 	}

@@ -184,7 +184,7 @@ func (ms *Machines) Run(machine *Machine) {
 
 // Continue lets a stopped machine run. It kills one that does not, which would otherwise look alive and answer nothing.
 func (ms *Machines) Continue(machine sandbox.Machine) {
-	ctx, cancel := wire.Patience(context.Background(), ms.Timeouts.Start(), ms.Timeouts.Excused)
+	ctx, cancel := wire.WithSilenceTimeout(context.Background(), ms.Timeouts.Start(), ms.Timeouts.Excused)
 	defer cancel()
 	if machine.Continue(ctx) != nil {
 		machine.Kill()

@@ -1,13 +1,14 @@
 package internal
 
 import (
+	"path"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// layers lists the packages of internal/ from the top down. A package may import those of its own line and of later lines.
-// A name stands for a package and for all packages below it that no other line names.
+// layers lists the packages of internal/ from the top down. A name stands for a package, and for all packages in its folder
+// that no other name covers. A package may import those of its own name, and those of later lines.
 //
 // The model, package sandbox, is in the middle. What is above the model acts on sandboxes, or implements one of the model's
 // interfaces. What is below the model knows nothing of sandboxes' records. A folder such as storage has packages of both kinds.
@@ -20,13 +21,26 @@ var layers = [][]string{
 	{"storage/backup"},
 	// The database implements the stores that all later layers declare.
 	{"database"},
-	// The fleet wraps one machine's life cycle from above.
+	// A fleet's membership, its transport, and the edge in front of regions.
 	{"fleet"},
+	// The two implementations of engine.Cluster, which wrap one machine's sandboxes from above.
+	{"fleet/coordinator", "fleet/standalone"},
+
+	// The engine assembles the packages that act on sandboxes.
+	{"sandbox/engine"},
+	{"sandbox/compare", "sandbox/branch"},
+	{"sandbox/session", "sandbox/settings", "sandbox/snapshots", "sandbox/group", "sandbox/monitor", "sandbox/autosave"},
+	{"sandbox/lifecycle"},
+	{"sandbox/history"},
+	{"sandbox/instance", "sandbox/pool", "sandbox/checkpoint"},
+	{"sandbox/admission"},
+	{"sandbox/tasks"},
 
 	// These implement the model's interfaces.
 	{"backend"},
 	{"storage/archive", "storage/sharedstore", "storage/volume"},
-	{"image/template", "image/imagecache"},
+	{"image/template"},
+	{"image/imagecache"},
 	{"network/controller"},
 	{"project/usage"},
 
@@ -41,14 +55,13 @@ var layers = [][]string{
 	{"project"},
 	// Egress rules are also how a project's secret names its hosts.
 	{"network/egress"},
-	{"fleet/region"},
 	{"sys"},
 }
 
 // forbidden lists what some packages must not depend on, not even through another package. Each entry is a prefix of import paths.
 var forbidden = map[string][]string{
-	// The model knows no protocol, no database and no runtime.
-	"ramet/internal/sandbox": {"net/http", "database/sql", "ramet/internal/backend"},
+	// The engine, and so the model and all packages between them, know no protocol, no database and no runtime.
+	"ramet/internal/sandbox/engine": {"net/http", "database/sql", "ramet/internal/backend"},
 	// Only the sentry, which is a module of its own, has gVisor's runtime.
 	"ramet/cmd/ramet": {"gvisor.dev/gvisor/runsc"},
 	// These run in or beside every sandbox, so they stay small.
@@ -80,32 +93,42 @@ var oversized = []string{
 
 const internalPrefix = "ramet/internal/"
 
-// layerOf returns the index of the line that names a package most closely, or -1 if no line does.
-func layerOf(name string) int {
-	for {
-		index := slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, name) })
-		slash := strings.LastIndex(name, "/")
-		if index >= 0 || slash < 0 {
-			return index
+// place is where a package is in the table of layers.
+type place struct {
+	line int
+	name string
+}
+
+// placeOf finds the name that covers a package most closely.
+func placeOf(pkg string) (_ place, found bool) {
+	for name := pkg; name != "."; name = path.Dir(name) {
+		line := slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, name) })
+		if line >= 0 {
+			return place{line: line, name: name}, true
 		}
-		name = name[:slash]
 	}
+	return place{}, false
 }
 
 func TestImportsGoDown(t *testing.T) {
-	for path, pkg := range loadPackages(t) {
-		name, isInternal := strings.CutPrefix(path, internalPrefix)
+	for importPath, pkg := range loadPackages(t) {
+		importer, isInternal := strings.CutPrefix(importPath, internalPrefix)
 		if !isInternal {
 			continue
 		}
-		if layerOf(name) < 0 {
-			t.Errorf("%s is in no layer; add it to the table in architecture_test.go", name)
+		from, found := placeOf(importer)
+		if !found {
+			t.Errorf("%s is in no layer; add it to the table in architecture_test.go", importer)
 			continue
 		}
-		for _, importPath := range pkg.Imports {
-			imported, isInternal := strings.CutPrefix(importPath, internalPrefix)
-			if isInternal && layerOf(imported) < layerOf(name) {
-				t.Errorf("%s imports %s, which is in a higher layer; declare an interface in %s instead", name, imported, name)
+		for _, each := range pkg.Imports {
+			imported, isInternal := strings.CutPrefix(each, internalPrefix)
+			if !isInternal {
+				continue
+			}
+			to, found := placeOf(imported)
+			if found && to != from && to.line <= from.line {
+				t.Errorf("%s imports %s, which is not in a lower layer; declare an interface in %s instead", importer, imported, importer)
 			}
 		}
 	}
@@ -114,8 +137,8 @@ func TestImportsGoDown(t *testing.T) {
 func TestEveryLayerExists(t *testing.T) {
 	packages := loadPackages(t)
 	exists := func(name string) bool {
-		for path := range packages {
-			if strings.HasPrefix(path+"/", internalPrefix+name+"/") {
+		for importPath := range packages {
+			if strings.HasPrefix(importPath+"/", internalPrefix+name+"/") {
 				return true
 			}
 		}
@@ -130,16 +153,16 @@ func TestEveryLayerExists(t *testing.T) {
 
 func TestForbiddenDependencies(t *testing.T) {
 	packages := loadPackages(t)
-	for path, prefixes := range forbidden {
-		pkg, found := packages[path]
+	for importPath, prefixes := range forbidden {
+		pkg, found := packages[importPath]
 		if !found {
-			t.Errorf("%s does not exist", path)
+			t.Errorf("%s does not exist", importPath)
 			continue
 		}
 		for _, prefix := range prefixes {
 			at := slices.IndexFunc(pkg.Deps, func(dependency string) bool { return strings.HasPrefix(dependency, prefix) })
 			if at >= 0 {
-				t.Errorf("%s depends on %s", path, pkg.Deps[at])
+				t.Errorf("%s depends on %s", importPath, pkg.Deps[at])
 			}
 		}
 	}
@@ -154,9 +177,9 @@ func TestNoTypeHasTooManyMethods(t *testing.T) {
 }
 
 func TestEveryPackageSaysWhatItIsFor(t *testing.T) {
-	for path, pkg := range loadPackages(t) {
+	for importPath, pkg := range loadPackages(t) {
 		if pkg.Doc == "" {
-			t.Errorf("%s has no package comment", path)
+			t.Errorf("%s has no package comment", importPath)
 		}
 	}
 }

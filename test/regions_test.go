@@ -17,7 +17,7 @@ import (
 	"github.com/maxmind/mmdbwriter"
 	"github.com/maxmind/mmdbwriter/mmdbtype"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/sys/region"
 	ramet "ramet/sdk/go"
 )
 

@@ -11,7 +11,6 @@ import (
 	"ramet/internal/api/metrics"
 	"ramet/internal/api/portproxy"
 	"ramet/internal/fleet"
-	"ramet/internal/fleet/region"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/image/template"
 	"ramet/internal/network/controller"
@@ -27,6 +26,7 @@ import (
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/backup"
 	"ramet/internal/storage/volume"
+	"ramet/internal/sys/region"
 )
 
 // Services are what the protocols translate to.

@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/sys/region"
 )
 
 // IDLength is that of all ids.

@@ -14,7 +14,6 @@ import (
 	"ramet/internal/api/podflare"
 	"ramet/internal/api/portproxy"
 	"ramet/internal/fleet"
-	"ramet/internal/fleet/region"
 	"ramet/internal/fleet/routing"
 	"ramet/internal/sandbox"
 )
@@ -91,7 +90,7 @@ func (r *Router) frontEndOf(request *http.Request) frontEnd {
 
 func (r *Router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	if request.URL.Path == "/healthz" && r.services.Region != "" {
-		w.Header().Set(region.Header, string(r.services.Region)) // An edge checks that it has reached the right region.
+		w.Header().Set(routing.RegionHeader, string(r.services.Region)) // An edge checks that it has reached the right region.
 	}
 	if id, port := r.services.Domain.Site(request.Host); e2b.HasPort(port) {
 		r.e2b.ServeSite(w, request, id, port)
@@ -102,7 +101,7 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 
 // serveAPI serves a request that is not for a port URL.
 func (r *Router) serveAPI(w http.ResponseWriter, request *http.Request) {
-	if request.Header.Get(region.ProbeHeader) != "" {
+	if request.Header.Get(routing.ProbeHeader) != "" {
 		r.e2b.ServeProbe(w, request)
 		return
 	}
@@ -112,11 +111,11 @@ func (r *Router) serveAPI(w http.ResponseWriter, request *http.Request) {
 // withAttempt passes on to the domain what an edge says about its attempt at a create.
 func withAttempt(request *http.Request) *http.Request {
 	const longestID = 64
-	id := request.Header.Get(region.AttemptHeader)
+	id := request.Header.Get(routing.AttemptHeader)
 	if id == "" {
 		return request
 	}
-	wait, _ := time.ParseDuration(request.Header.Get(region.QueueHeader)) // Zero means the default.
+	wait, _ := time.ParseDuration(request.Header.Get(routing.QueueHeader)) // Zero means the default.
 	attempt := sandbox.Attempt{ID: id[:min(len(id), longestID)], QueueTimeout: wait}
 	return request.WithContext(api.WithAttempt(request.Context(), attempt))
 }

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 )
 
 // edge measures what an edge adds. It starts one on this host, in front of the server.
@@ -66,7 +66,7 @@ func regionOf(server string) (string, error) {
 		return "", err
 	}
 	defer health.Body.Close()
-	name := health.Header.Get(region.Header)
+	name := health.Header.Get(routing.RegionHeader)
 	if name == "" {
 		return "", errors.New("the server has no --region")
 	}

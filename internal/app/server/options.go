@@ -6,13 +6,13 @@ import (
 
 	"ramet/internal/backend/gpu"
 	"ramet/internal/fleet"
-	"ramet/internal/fleet/region"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/network/controller"
 	"ramet/internal/project/usage"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/sharedstore"
+	"ramet/internal/sys/region"
 )
 
 // Options are the operator's settings. Zero limits are derived from the host.

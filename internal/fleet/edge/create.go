@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -119,8 +119,8 @@ func (c *creation) try(ctx context.Context, u *upstream, queue, timeout time.Dur
 	ctx, cancel := until(ctx, responsive)
 	defer cancel()
 
-	c.request.Header.Set(region.AttemptHeader, rand.Text())
-	c.request.Header.Set(region.QueueHeader, queue.String())
+	c.request.Header.Set(routing.AttemptHeader, rand.Text())
+	c.request.Header.Set(routing.QueueHeader, queue.String())
 	got, err := u.send(ctx, c.request, c.body)
 	if err != nil {
 		c.failures[u] = errSilent // The error itself would tell the caller the region's address.

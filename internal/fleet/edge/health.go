@@ -8,7 +8,7 @@ import (
 	"net/url"
 	"time"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 )
 
 const (
@@ -89,7 +89,7 @@ func (u *upstream) checkReady(got *response) error {
 	if got.status != http.StatusOK {
 		return got
 	}
-	if name := got.header.Get(region.Header); name != string(u.name) {
+	if name := got.header.Get(routing.RegionHeader); name != string(u.name) {
 		return fmt.Errorf("its server has --region %.50q", name)
 	}
 	return nil

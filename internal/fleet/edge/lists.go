@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"ramet/internal/fleet/region"
 	"ramet/internal/fleet/routing"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/region"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"ramet/internal/fleet/region"
 	"ramet/internal/fleet/routing"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/region"
 )
 
 // pinPrefix comes before a region's name, for clients that take only a URL.
@@ -89,7 +89,7 @@ func (e *Edge) serveByRule(w http.ResponseWriter, r *http.Request, match routing
 
 // takePin returns the region to which a header or the path pins a request, or nil. It removes the pin from the path.
 func (e *Edge) takePin(r *http.Request) (*upstream, *errdefs.Error) {
-	name := r.Header.Get(region.Header)
+	name := r.Header.Get(routing.RegionHeader)
 	if rest, found := strings.CutPrefix(r.URL.Path, pinPrefix); found {
 		name, rest, _ = strings.Cut(rest, "/")
 		r.URL.Path = "/" + rest

@@ -9,7 +9,7 @@ import (
 	"net/url"
 	"strings"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -95,7 +95,7 @@ func (e *Edge) signerOf(r *http.Request) *upstream {
 		return nil
 	}
 	probe := r.Clone(r.Context())
-	probe.Header.Set(region.ProbeHeader, "1")
+	probe.Header.Set(routing.ProbeHeader, "1")
 	results := sendToAll(e.regions, func(u *upstream) (*response, error) { return u.sendQuick(r.Context(), probe, nil) })
 	for _, result := range results {
 		if result.has(http.StatusNoContent) {

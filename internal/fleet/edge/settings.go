@@ -14,8 +14,8 @@ import (
 	"github.com/BurntSushi/toml"
 	"golang.org/x/net/http/httpguts"
 
-	"ramet/internal/fleet/region"
 	"ramet/internal/sys/config"
+	"ramet/internal/sys/region"
 )
 
 // Settings are what a file of regions says.

@@ -15,9 +15,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 	"ramet/internal/network/httpproxy"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/region"
 )
 
 const (
@@ -103,7 +104,7 @@ func (u *upstream) forward(w http.ResponseWriter, r *http.Request) {
 			p.Out.URL.Host = u.url.Host
 			p.Out.Header["X-Forwarded-For"] = p.In.Header["X-Forwarded-For"]
 		},
-		Vet: func(response *http.Response) { response.Header.Set(region.Header, string(u.name)) },
+		Vet: func(response *http.Response) { response.Header.Set(routing.RegionHeader, string(u.name)) },
 		Fail: func(err error) {
 			if !isUnsent(err) {
 				panic(http.ErrAbortHandler) // The request may have been carried out. Clients know that case as a broken connection.
@@ -129,7 +130,7 @@ func (r *response) write(w http.ResponseWriter) {
 			w.Header()[name] = values
 		}
 	}
-	w.Header().Set(region.Header, string(r.from.name))
+	w.Header().Set(routing.RegionHeader, string(r.from.name))
 	w.WriteHeader(r.status)
 	_, _ = w.Write(r.body) // The client may have gone.
 }

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"ramet/internal/fleet/region"
+	"ramet/internal/fleet/routing"
 )
 
 const (
@@ -23,7 +23,7 @@ func (e *Edge) withdraw(u *upstream, create *http.Request) {
 	request := nativeRequest(create, http.MethodPost, "/withdrawals")
 	body, _ := json.Marshal(map[string]string{ // Strings always encode.
 		"idempotency_key": create.Header.Get(idempotencyHeader),
-		"attempt":         create.Header.Get(region.AttemptHeader),
+		"attempt":         create.Header.Get(routing.AttemptHeader),
 	})
 	select {
 	case e.withdrawals <- struct{}{}:

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"time"
 
-	"ramet/internal/fleet/region"
 	"ramet/internal/project/fairshare"
 	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
@@ -27,6 +26,7 @@ import (
 	"ramet/internal/sandbox/snapshots"
 	"ramet/internal/sandbox/tasks"
 	"ramet/internal/storage/spool"
+	"ramet/internal/sys/region"
 )
 
 // Cluster is the seam between one node and the others. Package standalone implements it for a single

@@ -12,11 +12,11 @@ import (
 	"sync"
 	"time"
 
-	"ramet/internal/fleet/region"
 	"ramet/internal/project/fairshare"
 	"ramet/internal/project/quota"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/hostfile"
+	"ramet/internal/sys/region"
 )
 
 // Config is what a Service is made from.

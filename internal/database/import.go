@@ -14,7 +14,7 @@ import (
 // Item is a snapshot, an image or an artifact: something that a record names, and that lies in files.
 type Item struct{ Kind, Project, Name string }
 
-// Stock returns every item that a single server's records name.
+// Inventory returns every item that a single server's records name.
 func (db *DB) Inventory(ctx context.Context) ([]Item, error) {
 	projects, err := selectValues[string](ctx, db.readers, `SELECT project FROM sandboxes UNION SELECT project FROM snapshots`, nil)
 	if err != nil {

@@ -76,21 +76,6 @@ var forbidden = map[string][]string{
 // maxMethods is the most methods that a type may have. A type that needs more has more than one job.
 const maxMethods = 60
 
-// oversized lists the types that have yet to be split. Nothing may be added to it.
-var oversized = []string{
-	"api/e2b.Handler",
-	"api/native.server",
-	"app/bench.branch",
-	"app/bench.cycles",
-	"app/bench.pair",
-	"app/bench.run",
-	"app/bench.simulation",
-	"app/bench.trial",
-	"app/bench.workspace",
-	"app/cli.app",
-	"guest/client.Client",
-}
-
 const internalPrefix = "ramet/internal/"
 
 // place is where a package is in the table of layers.
@@ -170,7 +155,7 @@ func TestForbiddenDependencies(t *testing.T) {
 
 func TestNoTypeHasTooManyMethods(t *testing.T) {
 	for name, count := range countMethods(t, loadPackages(t)) {
-		if count > maxMethods && !slices.Contains(oversized, name) {
+		if count > maxMethods {
 			t.Errorf("%s has %d methods, counting promoted ones, and may have %d; split it", name, count, maxMethods)
 		}
 	}

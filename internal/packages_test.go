@@ -71,18 +71,26 @@ func countMethods(t *testing.T, packages map[string]listedPackage) map[string]in
 		}
 		for _, name := range pkg.Scope().Names() {
 			if declared, isType := pkg.Scope().Lookup(name).(*types.TypeName); isType {
-				counts[folder+"."+name] = methodsOf(declared.Type())
+				counts[folder+"."+name] = methodsOf(declared)
 			}
 		}
 	}
 	return counts
 }
 
-func methodsOf(typ types.Type) int {
+// methodsOf counts the methods that the type's own package can call on it.
+func methodsOf(declared *types.TypeName) int {
+	typ := declared.Type()
 	if !types.IsInterface(typ) {
 		typ = types.NewPointer(typ)
 	}
-	return types.NewMethodSet(typ).Len()
+	count := 0
+	for method := range types.NewMethodSet(typ).Methods() {
+		if method.Obj().Exported() || method.Obj().Pkg() == declared.Pkg() {
+			count++
+		}
+	}
+	return count
 }
 
 // declarationChecker type-checks only the declarations, and only of Ramet's own packages, so that nothing has to be compiled.

@@ -22,19 +22,19 @@ func (r *run) baselines() {
 	defer os.RemoveAll(bundle) //nolint:errcheck // It is only a temporary directory.
 	state := filepath.Join(bundle, "state")
 	defer unix.Unmount(filepath.Join(state, "null-netns"), unix.MNT_DETACH) //nolint:errcheck // Only runsc leaves this mount.
-	if err := r.makeRoot(filepath.Join(bundle, "rootfs")); err != nil {
+	if err := makeRoot(r, filepath.Join(bundle, "rootfs")); err != nil {
 		r.notMeasured("baselines", err)
 		return
 	}
-	r.baseline("no isolation", bundle, "sh", "-c", readyLine)
-	r.baseline("bubblewrap", bundle, "bwrap", "--unshare-all", "--ro-bind", "rootfs", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", readyLine)
+	baseline(r, "no isolation", bundle, "sh", "-c", readyLine)
+	baseline(r, "bubblewrap", bundle, "bwrap", "--unshare-all", "--ro-bind", "rootfs", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", readyLine)
 
-	if err := r.writeSpec(bundle, "sh", "-c", readyLine); err != nil {
+	if err := writeSpec(r, bundle, "sh", "-c", readyLine); err != nil {
 		r.notMeasured("runc run (R)", err)
 		return
 	}
 	id := filepath.Base(bundle) // Each run removes its container, so the name is free again.
-	runc := r.baseline("runc run (R)", bundle, "runc", "--root", state, "run", id)
+	runc := baseline(r, "runc run (R)", bundle, "runc", "--root", state, "run", id)
 	if runc != nil && len(runc.Errors) == 0 {
 		r.report.R = summarize(runc.Samples).P50
 	}
@@ -44,11 +44,11 @@ func (r *run) baselines() {
 		r.notMeasured("stock runsc run", "pass --runsc")
 		return
 	}
-	r.baseline("stock runsc run", bundle, runsc, "--root", state, "--network=none", "run", id)
+	baseline(r, "stock runsc run", bundle, runsc, "--root", state, "--network=none", "run", id)
 }
 
 // baseline returns nil if the program does not work here. Its trial run is not a sample.
-func (r *run) baseline(name, dir string, argv ...string) *Series {
+func baseline(r *run, name, dir string, argv ...string) *Series {
 	once := func() error {
 		command := exec.CommandContext(r.ctx, argv[0], argv[1:]...)
 		command.Dir = dir
@@ -73,7 +73,7 @@ func (r *run) baseline(name, dir string, argv ...string) *Series {
 }
 
 // makeRoot makes a root file system of the host's sh and its libraries.
-func (r *run) makeRoot(root string) error {
+func makeRoot(r *run, root string) error {
 	listing, _ := exec.CommandContext(r.ctx, "ldd", "/bin/sh").Output() // This fails for a static shell, which has no libraries.
 	libraries := regexp.MustCompile(`/\S+`).FindAllString(string(listing), -1)
 	for _, name := range append(libraries, "/bin/sh") {
@@ -99,7 +99,7 @@ func copyProgram(source, target string) error {
 }
 
 // writeSpec writes runc's own default spec, with no terminal.
-func (r *run) writeSpec(bundle string, argv ...string) error {
+func writeSpec(r *run, bundle string, argv ...string) error {
 	if err := exec.CommandContext(r.ctx, "runc", "spec", "--bundle", bundle).Run(); err != nil {
 		return err
 	}

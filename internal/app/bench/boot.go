@@ -6,8 +6,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// boots compares a pool hit and a fork with a cold boot.
-func (r *run) boots() {
+// measureBoots compares a pool hit and a fork with a cold boot.
+func measureBoots(r *run) {
 	cold := r.series(milliseconds, "boot: cold, to first output")
 	pooled := r.series(milliseconds, "boot: a pool hit, to first output")
 	forked := r.series(milliseconds, "boot: fork 5, until their agents have answered")

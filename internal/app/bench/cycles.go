@@ -56,7 +56,7 @@ func (r *run) inARow(count int) {
 	}
 }
 
-func (r *run) burst() {
+func measureBurst(r *run) {
 	count := r.scaled(100)
 	name := fmt.Sprintf("%d at once", count)
 	last := r.series(milliseconds, "%s: until the last is done", name)
@@ -71,8 +71,8 @@ func (r *run) burst() {
 	})
 }
 
-// exec measures commands with no pause between them, and as an agent sends them.
-func (r *run) exec() {
+// measureExec measures commands with no pause between them, and as an agent sends them.
+func measureExec(r *run) {
 	const thinkingTime = 50 * time.Millisecond
 	backToBack := r.series(milliseconds, "exec: back to back")
 	spaced := r.series(milliseconds, "exec: %v apart", thinkingTime)

@@ -8,8 +8,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// desktop leaves out the first sandbox, which builds the template. The others come faster than the pool refills, and so wait for XFCE to start.
-func (r *run) desktop() {
+// measureDesktop leaves out the first sandbox, which builds the template. The others come faster than the pool refills, and so wait for XFCE to start.
+func measureDesktop(r *run) {
 	options := ramet.CreateOptions{Template: "desktop"}
 	first, err := r.create(r.client, options)
 	if err != nil {
@@ -20,12 +20,12 @@ func (r *run) desktop() {
 	series := r.series(milliseconds, "desktop: create, to a first screenshot")
 	for range r.scaled(20) {
 		r.sleep(500 * time.Millisecond)
-		made := r.sampleFirstUse(series, options, r.takeScreenshot)
+		made := r.sampleFirstUse(series, options, func(sandbox *ramet.Sandbox) error { return takeScreenshot(r, sandbox) })
 		r.discard(made...)
 	}
 }
 
-func (r *run) takeScreenshot(sandbox *ramet.Sandbox) error {
+func takeScreenshot(r *run, sandbox *ramet.Sandbox) error {
 	result, err := sandbox.Exec(r.ctx, ramet.Command{Argv: []string{"ramet-desktop", "screenshot"}})
 	if err != nil {
 		return err

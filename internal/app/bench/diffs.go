@@ -8,8 +8,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// diffs compares a sandbox that has written much with a child that has changed little.
-func (r *run) diffs() {
+// measureDiffs compares a sandbox that has written much with a child that has changed little.
+func measureDiffs(r *run) {
 	mib := r.scaled(500)
 	series := r.series(milliseconds, "diff: 10 files changed, of %d MiB written", mib)
 	r.with(series, ramet.CreateOptions{}, func(parent *ramet.Sandbox) {
@@ -28,14 +28,14 @@ func (r *run) diffs() {
 		for round := range r.scaled(20) {
 			changeErr := r.expect(children[0], fmt.Sprintf("for i in {1..10}; do echo round %d >>text$i; done", round), "")
 			series.sample(func() error {
-				diffErr := r.checkDiff(parent, children[0], round)
+				diffErr := checkDiff(r, parent, children[0], round)
 				return errors.Join(changeErr, diffErr)
 			})
 		}
 	})
 }
 
-func (r *run) checkDiff(parent, child *ramet.Sandbox, round int) error {
+func checkDiff(r *run, parent, child *ramet.Sandbox, round int) error {
 	diff, err := r.client.Diff(r.ctx, parent.Now(), child.Now(), ramet.DiffOptions{})
 	if err != nil {
 		return err

@@ -13,8 +13,8 @@ import (
 //go:embed e2b.cjs
 var e2bCycles string
 
-// e2b measures through E2B's own JavaScript client.
-func (r *run) e2b() {
+// measureE2B measures through E2B's own JavaScript client.
+func measureE2B(r *run) {
 	const name = "E2B's JavaScript client"
 	if r.options.E2B == "" {
 		r.notMeasured(name, "--e2b names no directory with its package")

@@ -12,10 +12,10 @@ import (
 	"ramet/internal/fleet/routing"
 )
 
-// edge measures what an edge adds. It starts one on this host, in front of the server.
-func (r *run) edge() {
+// measureEdge measures what an edge adds. It starts one on this host, in front of the server.
+func measureEdge(r *run) {
 	const name = "through an edge"
-	url, stop, err := r.startEdge()
+	url, stop, err := startEdge(r)
 	if err != nil {
 		r.notMeasured(name, err)
 		return
@@ -25,7 +25,7 @@ func (r *run) edge() {
 }
 
 // startEdge runs `ramet edge` with the server as its only region.
-func (r *run) startEdge() (url string, stop func(), err error) {
+func startEdge(r *run) (url string, stop func(), err error) {
 	server := r.client.Config().URL
 	name, err := regionOf(server)
 	if err != nil {

@@ -55,8 +55,8 @@ type fileTimes struct {
 	firstSave      *Series
 }
 
-// files times the work on a workspace, and its first save. It needs no size of a step, so it also measures a server that reports none.
-func (r *run) files() {
+// measureFiles times the work on a workspace, and its first save. It needs no size of a step, so it also measures a server that reports none.
+func measureFiles(r *run) {
 	t := r.tree("tree", r.options.Files)
 	name := fmt.Sprintf("%d files", t.count)
 	times := fileTimes{unsaved: make(map[string]*Series), saved: make(map[string]*Series)}
@@ -68,7 +68,7 @@ func (r *run) files() {
 		times.saved[action] = r.series(milliseconds, "%s: %s, after a save", name, action)
 	}
 	for range r.scaled(3) {
-		if err := r.sampleFiles(times, t); err != nil {
+		if err := sampleFiles(r, times, t); err != nil {
 			r.fail(name, err)
 			return
 		}
@@ -78,7 +78,7 @@ func (r *run) files() {
 }
 
 // sampleFiles uses history, so that a save follows each command, and nothing else does.
-func (r *run) sampleFiles(times fileTimes, t tree) error {
+func sampleFiles(r *run, times fileTimes, t tree) error {
 	sandbox, err := r.create(r.client, ramet.CreateOptions{History: roomyHistory, TTL: longTTL})
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func (r *run) sampleFiles(times fileTimes, t tree) error {
 	if err != nil {
 		return err
 	}
-	if err := times.firstSave.time(func() error { return r.awaitSave(sandbox) }); err != nil {
+	if err := times.firstSave.time(func() error { return awaitSave(r, sandbox) }); err != nil {
 		return err
 	}
 	for action, series := range times.unsaved {
@@ -101,7 +101,7 @@ func (r *run) sampleFiles(times fileTimes, t tree) error {
 			return err
 		}
 		times.saved[action].add(work.MS[action], nil)
-		if err := r.awaitSave(sandbox); err != nil {
+		if err := awaitSave(r, sandbox); err != nil {
 			return err
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// fleet measures what it costs when one node passes each request on to another.
-func (r *run) fleet() {
+// measureFleet measures what it costs when one node passes each request on to another.
+func measureFleet(r *run) {
 	const name = "through another node"
 	if r.options.Fleet == "" {
 		r.notMeasured(name, "--fleet is not given")

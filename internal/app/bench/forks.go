@@ -12,35 +12,35 @@ import (
 func (r *run) fork(series *Series, parent *ramet.Sandbox, count int) (children []*ramet.Sandbox) {
 	series.sample(func() (err error) {
 		children, err = parent.Fork(r.ctx, ramet.ForkOptions{Count: count})
-		return errors.Join(err, checkAll(children, r.checkHolder))
+		return errors.Join(err, checkAll(children, func(sandbox *ramet.Sandbox) error { return checkHolder(r, sandbox) }))
 	})
 	return children
 }
 
-func (r *run) forkRepeatedly(series *Series, parent *ramet.Sandbox) {
+func forkRepeatedly(r *run, series *Series, parent *ramet.Sandbox) {
 	for range r.scaled(10) {
 		r.removeAll(r.fork(series, parent, 5))
 	}
 }
 
-// forks measures a parent's first fork, its later ones, and a fork of many.
-func (r *run) forks() {
+// measureForks measures a parent's first fork, its later ones, and a fork of many.
+func measureForks(r *run) {
 	first := r.series(milliseconds, "fork 5: first")
 	repeated := r.series(milliseconds, "fork 5: repeated")
 	for range r.scaled(5) {
-		r.withParent(first, 256, func(parent *ramet.Sandbox) {
+		withParent(r, first, 256, func(parent *ramet.Sandbox) {
 			r.removeAll(r.fork(first, parent, 5))
 		})
 	}
-	r.withParent(repeated, 256, func(parent *ramet.Sandbox) {
-		r.forkRepeatedly(repeated, parent)
-		r.stall(parent)
-		r.forkMany(parent)
+	withParent(r, repeated, 256, func(parent *ramet.Sandbox) {
+		forkRepeatedly(r, repeated, parent)
+		stall(r, parent)
+		forkMany(r, parent)
 	})
 }
 
 // forkMany also measures the memory of the last fork's children.
-func (r *run) forkMany(parent *ramet.Sandbox) {
+func forkMany(r *run, parent *ramet.Sandbox) {
 	count := r.scaled(100)
 	many := r.series(milliseconds, "fork %d", count)
 	var children []*ramet.Sandbox
@@ -63,7 +63,7 @@ func (r *run) forkMany(parent *ramet.Sandbox) {
 }
 
 // stall measures the longest gap in a loop of the parent, which includes waiting for a CPU.
-func (r *run) stall(parent *ramet.Sandbox) {
+func stall(r *run, parent *ramet.Sandbox) {
 	series := r.series(milliseconds, "fork 1: the parent's stall, 1 MiB dirtied")
 	for range r.scaled(10) {
 		err := r.expect(parent, askHolder("dirty")+"; echo watch >in; until [ -e watching ]; do sleep 0.01; done", "hf\n")
@@ -75,17 +75,17 @@ func (r *run) stall(parent *ramet.Sandbox) {
 	}
 }
 
-// forkScaling measures how a fork depends on the parent's size, and on the number of its ancestors.
-func (r *run) forkScaling() {
+// measureForkScaling measures how a fork depends on the parent's size, and on the number of its ancestors.
+func measureForkScaling(r *run) {
 	for _, mib := range []int{0, 1024} {
 		series := r.series(milliseconds, "fork 5: %d MiB of each", r.scaled(mib))
-		r.withParent(series, mib, func(parent *ramet.Sandbox) { r.forkRepeatedly(series, parent) })
+		withParent(r, series, mib, func(parent *ramet.Sandbox) { forkRepeatedly(r, series, parent) })
 	}
 	depth := r.scaled(100)
 	shallow := r.series(milliseconds, "fork 5: at depth 1")
 	deep := r.series(milliseconds, "fork 5: at depth %d", depth)
 	chain := r.series(milliseconds, "fork 1: each link of a chain")
-	r.withParent(deep, 256, func(parent *ramet.Sandbox) {
+	withParent(r, deep, 256, func(parent *ramet.Sandbox) {
 		for i := 1; i <= depth; i++ {
 			children := r.fork(chain, parent, 1)
 			r.discard(parent)
@@ -94,10 +94,10 @@ func (r *run) forkScaling() {
 			}
 			parent = children[0]
 			if i == 1 {
-				r.forkRepeatedly(shallow, parent)
+				forkRepeatedly(r, shallow, parent)
 			}
 		}
-		r.forkRepeatedly(deep, parent)
+		forkRepeatedly(r, deep, parent)
 		r.discard(parent)
 	})
 }

@@ -7,13 +7,13 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// history measures what a step adds to a command that dirties 1 MiB.
-func (r *run) history() {
-	r.dirtyingCommands("without", nil)
-	r.dirtyingCommands("with", &ramet.History{})
+// measureHistory measures what a step adds to a command that dirties 1 MiB.
+func measureHistory(r *run) {
+	dirtyingCommands(r, "without", nil)
+	dirtyingCommands(r, "with", &ramet.History{})
 }
 
-func (r *run) dirtyingCommands(name string, history *ramet.History) {
+func dirtyingCommands(r *run, name string, history *ramet.History) {
 	const thinkingTime = 100 * time.Millisecond
 	backToBack := r.series(milliseconds, "dirty 1 MiB %s history: back to back", name)
 	spaced := r.series(milliseconds, "dirty 1 MiB %s history: %v apart", name, thinkingTime)
@@ -30,8 +30,8 @@ func (r *run) dirtyingCommands(name string, history *ramet.History) {
 	r.sleep(r.options.Settle)
 }
 
-// rewinds goes to the last step of a short history and of a long one, and to an early step of the long one.
-func (r *run) rewinds() {
+// measureRewinds goes to the last step of a short history and of a long one, and to an early step of the long one.
+func measureRewinds(r *run) {
 	const short = 10
 	long := max(short, r.scaled(1000))
 	filling := r.series(milliseconds, "rewind: each command of the history")
@@ -48,15 +48,15 @@ func (r *run) rewinds() {
 				return
 			}
 			toLast := r.series(milliseconds, "rewind to first output: at step %d", count)
-			r.rewindRepeatedly(toLast, sandbox, steps[len(steps)-1].Number, count)
+			rewindRepeatedly(r, toLast, sandbox, steps[len(steps)-1].Number, count)
 		}
 		toEarly := r.series(milliseconds, "rewind to first output: from step %d to %d", long, short)
-		r.rewindRepeatedly(toEarly, sandbox, short, short)
+		rewindRepeatedly(r, toEarly, sandbox, short, short)
 	})
 }
 
 // rewindRepeatedly times rewinds to a step at which the file count has some value.
-func (r *run) rewindRepeatedly(series *Series, sandbox *ramet.Sandbox, step, count int) {
+func rewindRepeatedly(r *run, series *Series, sandbox *ramet.Sandbox, step, count int) {
 	r.sleep(r.options.Settle / 3)
 	for range r.scaled(10) {
 		series.sample(func() error {

@@ -36,14 +36,14 @@ func askHolder(request string) string {
 }
 
 // checkHolder checks that a sandbox has the holder's heap and file.
-func (r *run) checkHolder(sandbox *ramet.Sandbox) error {
+func checkHolder(r *run, sandbox *ramet.Sandbox) error {
 	return r.expect(sandbox, askHolder("check"), "hf\n")
 }
 
 // withParent calls measure with a new sandbox that holds mib of heap, and as much in a file.
-func (r *run) withParent(series *Series, mib int, measure func(*ramet.Sandbox)) {
+func withParent(r *run, series *Series, mib int, measure func(*ramet.Sandbox)) {
 	r.with(series, ramet.CreateOptions{MemoryMiB: 1536}, func(parent *ramet.Sandbox) {
-		if err := r.startHolder(parent, r.scaled(mib)); err != nil {
+		if err := startHolder(r, parent, r.scaled(mib)); err != nil {
 			series.add(0, err)
 			return
 		}
@@ -52,12 +52,12 @@ func (r *run) withParent(series *Series, mib int, measure func(*ramet.Sandbox)) 
 	})
 }
 
-func (r *run) startHolder(sandbox *ramet.Sandbox, mib int) error {
+func startHolder(r *run, sandbox *ramet.Sandbox, mib int) error {
 	if err := r.expect(sandbox, "mkfifo in out", ""); err != nil {
 		return err
 	}
 	if _, err := sandbox.Start(r.ctx, ramet.Command{Argv: []string{"python3", "-c", holder, strconv.Itoa(mib)}}); err != nil {
 		return err
 	}
-	return r.checkHolder(sandbox)
+	return checkHolder(r, sandbox)
 }

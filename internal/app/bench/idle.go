@@ -8,8 +8,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// idle measures what sandboxes cost once each has run a command, and does nothing more.
-func (r *run) idle() {
+// measureIdle measures what sandboxes cost once each has run a command, and does nothing more.
+func measureIdle(r *run) {
 	count := r.scaled(500)
 	name := fmt.Sprintf("%d idle", count)
 	availableBefore := host.MemoryInfo("MemAvailable")
@@ -32,14 +32,14 @@ func (r *run) idle() {
 	growth := r.series(mebibytes, "%s: the host's growth, for each", name)
 	grown := availableBefore - host.MemoryInfo("MemAvailable")
 	growth.add(float64(grown)/mebibyte/float64(len(sandboxes)), nil)
-	r.sampleIdleCPU(cpu, processes)
+	sampleIdleCPU(r, cpu, processes)
 	for _, dirs := range processes {
 		memory.add(memoryOf(dirs, "Pss"), nil)
 	}
 }
 
 // sampleIdleCPU adds the milliseconds of CPU time that each sandbox uses in a minute.
-func (r *run) sampleIdleCPU(series *Series, processes map[string][]string) {
+func sampleIdleCPU(r *run, series *Series, processes map[string][]string) {
 	type reading struct {
 		cpuTime time.Duration
 		at      time.Time

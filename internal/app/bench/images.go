@@ -38,8 +38,8 @@ func randomLayer(files, size int) (layer v1.Layer, length int) {
 	return static.NewLayer(packed.Bytes(), types.OCIUncompressedLayer), packed.Len()
 }
 
-// images pulls many images that each add 1 MiB to one base of 20,000 files, from a registry of its own.
-func (r *run) images() {
+// measureImages pulls many images that each add 1 MiB to one base of 20,000 files, from a registry of its own.
+func measureImages(r *run) {
 	source := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer source.Close()
 	client, undo, err := r.projectReaching(source.Listener.Addr().(*net.TCPAddr).Port)

@@ -10,8 +10,8 @@ import (
 	"ramet/internal/sandbox"
 )
 
-// lists measures the server's store by itself, since making that many sandboxes would take an hour.
-func (r *run) lists() {
+// measureLists measures the server's store by itself, since making that many sandboxes would take an hour.
+func measureLists(r *run) {
 	count := r.scaled(1000) * 100
 	name := fmt.Sprintf("list 100 of %d records by label, without HTTP", count)
 	dir, err := os.MkdirTemp("", "ramet-bench-")
@@ -26,7 +26,7 @@ func (r *run) lists() {
 		return
 	}
 	defer db.Close() //nolint:errcheck // The database is thrown away.
-	if err := r.insertLabelled(db, count); err != nil {
+	if err := insertLabelled(r, db, count); err != nil {
 		r.fail(name, err)
 		return
 	}
@@ -46,7 +46,7 @@ func (r *run) lists() {
 }
 
 // insertLabelled gives all records one team, and each run to a hundred records that are spread evenly among the others.
-func (r *run) insertLabelled(db *database.DB, count int) error {
+func insertLabelled(r *run, db *database.DB, count int) error {
 	for first := 0; first < count; first += 100 {
 		batch := make([]sandbox.Record, 100)
 		for i := range batch {

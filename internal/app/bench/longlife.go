@@ -6,13 +6,13 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// longLife compares the steps up to an old sandbox's 20,000th with those up to a young one's 100th. Each leaves a file.
-func (r *run) longLife() {
+// measureLongLife compares the steps up to an old sandbox's 20,000th with those up to a young one's 100th. Each leaves a file.
+func measureLongLife(r *run) {
 	window := r.scaled(50)
 	old := max(window, r.scaled(20000))
 	young := max(window, r.scaled(100))
 	options := ramet.CreateOptions{History: &ramet.History{}}
-	r.withPair("long life", fmt.Sprint("up to step ", old), fmt.Sprint("up to step ", young), options, func(p *pair) error {
+	withPair(r, "long life", fmt.Sprint("up to step ", old), fmt.Sprint("up to step ", young), options, func(p *pair) error {
 		ages := make(map[*side]int)
 		next := func(s *side, _ int) edit {
 			ages[s]++
@@ -21,7 +21,7 @@ func (r *run) longLife() {
 		ends := map[*side]int{p.subject: old, p.control: young}
 		err := p.both(func(s *side) error {
 			for ages[s] < ends[s]-window {
-				if err := r.apply(s.Sandbox, next(s, 0)); err != nil {
+				if err := apply(r, s.Sandbox, next(s, 0)); err != nil {
 					return fmt.Errorf("step %d: %w", ages[s], err)
 				}
 			}
@@ -37,7 +37,7 @@ func (r *run) longLife() {
 		if err := p.steps("a command that leaves a file", window, next); err != nil {
 			return err
 		}
-		if err := p.states(r.scaled(10), func(s *side) error { return r.apply(s.Sandbox, next(s, 0)) }); err != nil {
+		if err := p.states(r.scaled(10), func(s *side) error { return apply(r, s.Sandbox, next(s, 0)) }); err != nil {
 			return err
 		}
 		return p.both(func(s *side) error { return r.probe(s.Sandbox, allFilesLeft(ages[s])) })

@@ -25,8 +25,8 @@ const (
 	downloadBytes  = 512 * mebibyte
 )
 
-// network compares clients inside a sandbox with the same clients on the host, against a server on the host's loopback address.
-func (r *run) network() {
+// measureNetwork compares clients inside a sandbox with the same clients on the host, against a server on the host's loopback address.
+func measureNetwork(r *run) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		r.notMeasured("network", err)
@@ -53,11 +53,11 @@ func (r *run) network() {
 		r.notMeasured("network", "it takes the server's own host")
 		return
 	}
-	r.compareClients(sandbox, port)
-	r.idleLinks(client, fetchOneByte)
+	compareClients(r, sandbox, port)
+	idleLinks(r, client, fetchOneByte)
 }
 
-func (r *run) compareClients(sandbox *ramet.Sandbox, port int) {
+func compareClients(r *run, sandbox *ramet.Sandbox, port int) {
 	onHost := place{host: "127.0.0.1", port: port}
 	onHost.run = func(line string) (string, error) {
 		output, err := exec.CommandContext(r.ctx, "bash", "-c", line).Output()
@@ -173,7 +173,7 @@ func (r *run) projectReaching(port int) (client *ramet.Client, undo func(), err 
 }
 
 // idleLinks divides all of the gateway's memory among sandboxes that have made one request, and do nothing more.
-func (r *run) idleLinks(client *ramet.Client, request string) {
+func idleLinks(r *run, client *ramet.Client, request string) {
 	count := r.scaled(100)
 	series := r.series(mebibytes, "%d idle links: the gateway's whole PSS, for each", count)
 	for range count {

@@ -25,20 +25,20 @@ func labelEdit(number int) edit {
 	return edit{"project" + labelModule, fmt.Sprintf(`export default "edit %d";`, number)}
 }
 
-// npm compares a project that is installed and has its dev server running with a sandbox that has only the edited file. Both keep the default history.
-func (r *run) npm() {
+// measureNPM compares a project that is installed and has its dev server running with a sandbox that has only the edited file. Both keep the default history.
+func measureNPM(r *run) {
 	if r.options.NPMProject == "" {
 		r.notMeasured("npm", "pass --npm-project")
 		return
 	}
-	r.withPair("npm", "Vite project", "empty", ramet.CreateOptions{History: &ramet.History{}}, func(p *pair) error {
+	withPair(r, "npm", "Vite project", "empty", ramet.CreateOptions{History: &ramet.History{}}, func(p *pair) error {
 		if err := r.expect(p.control.Sandbox, "mkdir -p project/src", ""); err != nil {
 			return err
 		}
-		if err := r.installProject(p.subject.Sandbox); err != nil {
+		if err := installProject(r, p.subject.Sandbox); err != nil {
 			return err
 		}
-		if err := r.startVite(p.subject.Sandbox); err != nil {
+		if err := startVite(r, p.subject.Sandbox); err != nil {
 			return err
 		}
 		edits := r.scaled(30)
@@ -49,17 +49,17 @@ func (r *run) npm() {
 		if err := p.forks(func(*side) probe { return firstLine(last.path, last.text) }); err != nil {
 			return err
 		}
-		if err := r.checkForkServes(p.subject.Sandbox, edits); err != nil {
+		if err := checkForkServes(r, p.subject.Sandbox, edits); err != nil {
 			return err
 		}
 		if err := p.rewinds(func(_ *side, number int) edit { return labelEdit(edits + 1 + number) }); err != nil {
 			return err
 		}
-		return r.checkServesEdit(p.subject.Sandbox, labelEdit(edits+3))
+		return checkServesEdit(r, p.subject.Sandbox, labelEdit(edits+3))
 	})
 }
 
-func (r *run) installProject(sandbox *ramet.Sandbox) error {
+func installProject(r *run, sandbox *ramet.Sandbox) error {
 	archive, err := os.Open(r.options.NPMProject)
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func (r *run) installProject(sandbox *ramet.Sandbox) error {
 	if err := r.ready(sandbox); err != nil {
 		return err
 	}
-	if err := r.awaitStoredStep(sandbox); err != nil {
+	if err := awaitStoredStep(r, sandbox); err != nil {
 		return err
 	}
 	// The cache goes where npm keeps it. In the project, the dev server would watch it.
@@ -86,10 +86,10 @@ func (r *run) installProject(sandbox *ramet.Sandbox) error {
 	if err != nil {
 		return err
 	}
-	if err := r.series(milliseconds, "npm: the save after npm ci").time(func() error { return r.awaitSave(sandbox) }); err != nil {
+	if err := r.series(milliseconds, "npm: the save after npm ci").time(func() error { return awaitSave(r, sandbox) }); err != nil {
 		return err
 	}
-	step, err := r.storedStep(sandbox)
+	step, err := storedStep(r, sandbox)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (r *run) installProject(sandbox *ramet.Sandbox) error {
 var bundledMUI = regexp.MustCompile(`/node_modules/\.vite/deps/@mui_material\.js\?v=\w+`)
 
 // startVite returns once the dev server has served the page's modules, for which it first bundles the dependencies.
-func (r *run) startVite(sandbox *ramet.Sandbox) error {
+func startVite(r *run, sandbox *ramet.Sandbox) error {
 	if _, err := sandbox.Start(r.ctx, ramet.Command{Line: "cd project && npm run dev"}); err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (r *run) startVite(sandbox *ramet.Sandbox) error {
 	if err := r.ready(sandbox); err != nil {
 		return err
 	}
-	step, err := r.storedStep(sandbox)
+	step, err := storedStep(r, sandbox)
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func (p *pair) editProject(edits int) error {
 		// Vite's watcher takes changes that come within 50 ms for one.
 		p.sleep(100 * time.Millisecond)
 		e := labelEdit(round)
-		if err := p.sampleStep(times.of(s), sizes.of(s), s.Sandbox, e); err != nil {
+		if err := sampleStep(p.run, times.of(s), sizes.of(s), s.Sandbox, e); err != nil {
 			return err
 		}
 		if s == p.control {
@@ -178,26 +178,26 @@ func (p *pair) editProject(edits int) error {
 }
 
 // checkForkServes has a child's dev server serve an edit of its own, which the parent's must not.
-func (r *run) checkForkServes(parent *ramet.Sandbox, edits int) error {
+func checkForkServes(r *run, parent *ramet.Sandbox, edits int) error {
 	children, err := parent.Fork(r.ctx, ramet.ForkOptions{})
 	if err != nil {
 		return err
 	}
 	defer r.removeAll(children)
-	if err := r.checkServesEdit(children[0], labelEdit(edits+1)); err != nil {
+	if err := checkServesEdit(r, children[0], labelEdit(edits+1)); err != nil {
 		return err
 	}
 	_, err = r.awaitServed(parent, labelModule, labelEdit(edits).text)
 	return err
 }
 
-func (r *run) checkServesEdit(sandbox *ramet.Sandbox, e edit) error {
+func checkServesEdit(r *run, sandbox *ramet.Sandbox, e edit) error {
 	// This puts the module in Vite's cache, so that the edit needs the watch.
 	if _, err := r.awaitServed(sandbox, labelModule, "export default"); err != nil {
 		return err
 	}
 	r.sleep(100 * time.Millisecond)
-	if err := r.apply(sandbox, e); err != nil {
+	if err := apply(r, sandbox, e); err != nil {
 		return err
 	}
 	_, err := r.awaitServed(sandbox, labelModule, e.text)

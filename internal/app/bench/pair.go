@@ -30,7 +30,7 @@ type row struct {
 const longTTL = 12 * time.Hour
 
 // withPair runs measure on two new sandboxes. An error ends it, and counts as a failed sample.
-func (r *run) withPair(name, subject, control string, options ramet.CreateOptions, measure func(*pair) error) {
+func withPair(r *run, name, subject, control string, options ramet.CreateOptions, measure func(*pair) error) {
 	options.TTL = longTTL
 	var sides []*side
 	for _, label := range []string{subject, control} {
@@ -85,12 +85,12 @@ func (p *pair) steps(name string, rounds int, command func(s *side, round int) e
 	times := p.row(milliseconds, name)
 	sizes := p.row(kibibytes, name+", on disk")
 	return p.inTurns(rounds, []row{times, sizes}, func(s *side, round int) error {
-		return p.sampleStep(times.of(s), sizes.of(s), s.Sandbox, command(s, round))
+		return sampleStep(p.run, times.of(s), sizes.of(s), s.Sandbox, command(s, round))
 	})
 }
 
 func (p *pair) awaitStored() error {
-	return p.both(func(s *side) error { return p.awaitStoredStep(s.Sandbox) })
+	return p.both(func(s *side) error { return awaitStoredStep(p.run, s.Sandbox) })
 }
 
 // forks times a fork of five until each child has answered, and measures what the children then hold.
@@ -111,7 +111,7 @@ func (p *pair) forks(check func(*side) probe) error {
 			return err
 		}
 		if s.History != nil { // The children's steps would otherwise be written during the other side's turn.
-			if err := checkAll(children, p.awaitStoredStep); err != nil {
+			if err := checkAll(children, func(sandbox *ramet.Sandbox) error { return awaitStoredStep(p.run, sandbox) }); err != nil {
 				return err
 			}
 		}
@@ -155,10 +155,10 @@ func (p *pair) rewinds(change func(s *side, number int) edit) error {
 	err := p.both(func(s *side) error {
 		for number := range 2 {
 			e := change(s, number)
-			if err := p.apply(s.Sandbox, e); err != nil {
+			if err := apply(p.run, s.Sandbox, e); err != nil {
 				return err
 			}
-			step, err := p.storedStep(s.Sandbox)
+			step, err := storedStep(p.run, s.Sandbox)
 			if err != nil {
 				return err
 			}
@@ -172,12 +172,12 @@ func (p *pair) rewinds(change func(s *side, number int) edit) error {
 	times := p.row(milliseconds, "rewind to first output")
 	return p.inTurns(p.scaled(20), []row{times}, func(s *side, round int) error {
 		to := targets[s][(round-1)%2]
-		return p.sampleRewind(times.of(s), s, to.step, to.check)
+		return sampleRewind(p.run, times.of(s), s, to.step, to.check)
 	})
 }
 
 // sampleRewind also waits for the steps that it leaves, which would slow the other side.
-func (r *run) sampleRewind(times *Series, s *side, step int, check probe) error {
+func sampleRewind(r *run, times *Series, s *side, step int, check probe) error {
 	r.sleep(r.options.Settle / 12)
 	err := times.time(func() error {
 		if _, err := s.Rewind(r.ctx, step); err != nil {
@@ -188,7 +188,7 @@ func (r *run) sampleRewind(times *Series, s *side, step int, check probe) error 
 	if err != nil {
 		return err
 	}
-	return r.awaitStoredStep(s.Sandbox)
+	return awaitStoredStep(r, s.Sandbox)
 }
 
 // states measures the kernel's saved state. Between two samples it calls between.
@@ -200,7 +200,7 @@ func (p *pair) states(rounds int, between func(*side) error) error {
 				return err
 			}
 		}
-		size, err := p.stateSize(s.Sandbox)
+		size, err := stateSize(p.run, s.Sandbox)
 		if err != nil {
 			return err
 		}

@@ -8,8 +8,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// pauses measures a sandbox's first pause and its later ones, each beside a plain write of as much data.
-func (r *run) pauses() {
+// measurePauses measures a sandbox's first pause and its later ones, each beside a plain write of as much data.
+func measurePauses(r *run) {
 	plain := r.series(milliseconds, "pause: a plain write and fsync of all")
 	first := r.series(milliseconds, "pause: first, of all")
 	plainSmall := r.series(milliseconds, "pause: a plain write and fsync of 1 MiB")
@@ -21,11 +21,11 @@ func (r *run) pauses() {
 			return err
 		})
 		r.sleep(r.options.Settle / 12)
-		resume.sample(func() error { return r.checkHolder(sandbox) })
+		resume.sample(func() error { return checkHolder(r, sandbox) })
 	}
 	for round := range r.scaled(3) {
 		writePlainly(plain, 2*r.scaled(256))
-		r.withParent(first, 256, func(sandbox *ramet.Sandbox) {
+		withParent(r, first, 256, func(sandbox *ramet.Sandbox) {
 			pauseAndResume(first, sandbox)
 			if round > 0 {
 				return // One sandbox is enough for the later pauses.

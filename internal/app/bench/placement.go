@@ -32,8 +32,8 @@ const (
 	renewalInterval = 2 * time.Second
 )
 
-// placement measures the database and the choice of a node, in a fleet of a thousand simulated nodes.
-func (r *run) placement() {
+// measurePlacement measures the database and the choice of a node, in a fleet of a thousand simulated nodes.
+func measurePlacement(r *run) {
 	count := max(r.scaled(1000), 3)
 	s := &simulation{run: r, title: fmt.Sprintf("%d nodes, %d records", count, count*recordsPerNode)}
 	if r.options.Database == "" {

@@ -21,9 +21,9 @@ type writerTimes struct {
 	mean, longest *Series
 }
 
-// saves runs the same writer in a persistent sandbox and in another, in turns.
+// measureSaves runs the same writer in a persistent sandbox and in another, in turns.
 // Each sample has its sandbox's first save, which stores all of its memory and so is the dearest.
-func (r *run) saves() {
+func measureSaves(r *run) {
 	const name = "a writer of 64 MiB a minute"
 	side := func(kind string) writerTimes {
 		return writerTimes{
@@ -36,7 +36,7 @@ func (r *run) saves() {
 	unsaved := side("not persistent")
 	for range r.scaled(3) {
 		for _, times := range []writerTimes{saved, unsaved} {
-			if err := r.sampleWriter(times); err != nil {
+			if err := sampleWriter(r, times); err != nil {
 				r.fail(name, err)
 				return
 			}
@@ -46,7 +46,7 @@ func (r *run) saves() {
 	r.contrast(name+": persistent against not", saved.mean, unsaved.mean)
 }
 
-func (r *run) sampleWriter(times writerTimes) error {
+func sampleWriter(r *run, times writerTimes) error {
 	sandbox, err := r.create(r.client, ramet.CreateOptions{Persistent: times.persistent, TTL: longTTL})
 	if err != nil {
 		return err

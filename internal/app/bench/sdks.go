@@ -20,13 +20,13 @@ var (
 	nodeCycles string
 )
 
-// sdks measures what the other SDKs add to the Go SDK's cycle. They take turns, so that all meet the same noise and a full pool.
-func (r *run) sdks() {
+// measureSDKs measures what the other SDKs add to the Go SDK's cycle. They take turns, so that all meet the same noise and a full pool.
+func measureSDKs(r *run) {
 	const gap = 50 * time.Millisecond
 	inGo := r.series(milliseconds, "Go SDK: whole cycle")
 	var others []*sdkProcess
-	for _, program := range r.sdkPrograms() {
-		process, err := r.startSDK(program)
+	for _, program := range sdkPrograms(r) {
+		process, err := startSDK(r, program)
 		if err != nil {
 			r.notMeasured(program.name, err)
 			continue
@@ -56,7 +56,7 @@ type sdkProcess struct {
 	whole, added *Series
 }
 
-func (r *run) startSDK(program sdkProgram) (*sdkProcess, error) {
+func startSDK(r *run, program sdkProgram) (*sdkProcess, error) {
 	if program.flagValue == "" {
 		return nil, errors.New(program.flag + " is not given")
 	}
@@ -108,7 +108,7 @@ type sdkProgram struct {
 	argv            []string
 }
 
-func (r *run) sdkPrograms() []sdkProgram {
+func sdkPrograms(r *run) []sdkProgram {
 	python := r.options.PythonSDK
 	node := r.options.NodeSDK
 	return []sdkProgram{

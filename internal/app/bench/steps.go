@@ -15,7 +15,7 @@ import (
 type edit struct{ path, text string }
 
 // apply returns once the edit's step is saved: the command's answer does not wait for that, but the read does.
-func (r *run) apply(sandbox *ramet.Sandbox, e edit) error {
+func apply(r *run, sandbox *ramet.Sandbox, e edit) error {
 	if err := r.expect(sandbox, "echo "+shellQuoted(e.text)+" >"+e.path, ""); err != nil {
 		return err
 	}
@@ -30,11 +30,11 @@ func (r *run) apply(sandbox *ramet.Sandbox, e edit) error {
 }
 
 // sampleStep times an edit with its save. It then waits until the step is on the disk, so that the next sample has the host to itself.
-func (r *run) sampleStep(times, sizes *Series, sandbox *ramet.Sandbox, e edit) error {
-	if err := times.time(func() error { return r.apply(sandbox, e) }); err != nil {
+func sampleStep(r *run, times, sizes *Series, sandbox *ramet.Sandbox, e edit) error {
+	if err := times.time(func() error { return apply(r, sandbox, e) }); err != nil {
 		return err
 	}
-	step, err := r.storedStep(sandbox)
+	step, err := storedStep(r, sandbox)
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (r *run) sampleStep(times, sizes *Series, sandbox *ramet.Sandbox, e edit) e
 }
 
 // savedStep returns the newest step once it is saved.
-func (r *run) savedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
+func savedStep(r *run, sandbox *ramet.Sandbox) (ramet.Step, error) {
 	steps, err := sandbox.Steps(r.ctx)
 	if err != nil {
 		return ramet.Step{}, err
@@ -59,11 +59,11 @@ func (r *run) savedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
 }
 
 // storedStep returns the newest step once it is on the disk, which is when it gets a size.
-func (r *run) storedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
+func storedStep(r *run, sandbox *ramet.Sandbox) (ramet.Step, error) {
 	const timeout = 5 * time.Minute
 	start := time.Now()
 	for time.Since(start) < timeout {
-		step, err := r.savedStep(sandbox)
+		step, err := savedStep(r, sandbox)
 		if err != nil || step.Bytes != nil {
 			return step, err
 		}
@@ -73,26 +73,26 @@ func (r *run) storedStep(sandbox *ramet.Sandbox) (ramet.Step, error) {
 }
 
 // awaitSave returns once the last command has its step, which need not be on the disk yet.
-func (r *run) awaitSave(sandbox *ramet.Sandbox) error {
-	step, err := r.savedStep(sandbox)
+func awaitSave(r *run, sandbox *ramet.Sandbox) error {
+	step, err := savedStep(r, sandbox)
 	if err == nil && step.Kind != "command" {
 		return fmt.Errorf("the command has left no step: the last is a %s", step.Kind)
 	}
 	return err
 }
 
-func (r *run) awaitStoredStep(sandbox *ramet.Sandbox) error {
-	_, err := r.storedStep(sandbox)
+func awaitStoredStep(r *run, sandbox *ramet.Sandbox) error {
+	_, err := storedStep(r, sandbox)
 	return err
 }
 
 // stateSize returns the bytes of the kernel's saved state, which a restore has to load. An export begins with the sizes of its files.
-func (r *run) stateSize(sandbox *ramet.Sandbox) (int64, error) {
+func stateSize(r *run, sandbox *ramet.Sandbox) (int64, error) {
 	snapshot, err := sandbox.Snapshot(r.ctx, ramet.SnapshotOptions{})
 	if err != nil {
 		return 0, err
 	}
-	defer r.removeSnapshot(snapshot.ID)
+	defer removeSnapshot(r, snapshot.ID)
 	export, err := r.client.ExportSnapshot(r.ctx, snapshot.ID, ramet.ExportOptions{WithoutImage: true, WithMemory: true})
 	if err != nil {
 		return 0, err
@@ -118,6 +118,6 @@ func (r *run) stateSize(sandbox *ramet.Sandbox) (int64, error) {
 }
 
 // removeSnapshot works after an interrupt too.
-func (r *run) removeSnapshot(id string) {
+func removeSnapshot(r *run, id string) {
 	r.fail("deleting snapshot "+id, r.client.DeleteSnapshot(context.WithoutCancel(r.ctx), id))
 }

@@ -8,8 +8,8 @@ import (
 	"ramet/internal/image/builtin"
 )
 
-// stockForks measures a fork that is made of runsc's checkpoint and restore.
-func (r *run) stockForks() {
+// measureStockForks measures a fork that is made of runsc's checkpoint and restore.
+func measureStockForks(r *run) {
 	const name = "fork 5: unpatched gVisor"
 	if r.options.Runsc == "" || builtin.Base.Cached() == "" {
 		r.notMeasured(name, "pass --runsc, on the server's own host")
@@ -23,7 +23,7 @@ func (r *run) stockForks() {
 		return
 	}
 	defer host.Close() //nolint:errcheck // It is only a temporary directory.
-	if err := r.checkStockHolder(parent); err != nil {
+	if err := checkStockHolder(r, parent); err != nil {
 		series.add(0, err)
 		return
 	}
@@ -34,7 +34,7 @@ func (r *run) stockForks() {
 			if err != nil {
 				return err
 			}
-			return checkAll(children, r.checkStockHolder)
+			return checkAll(children, func(child *stock.Sandbox) error { return checkStockHolder(r, child) })
 		})
 		for _, child := range children {
 			_ = child.Delete() // A failure here does not change the measurement.
@@ -42,7 +42,7 @@ func (r *run) stockForks() {
 	}
 }
 
-func (r *run) checkStockHolder(sandbox *stock.Sandbox) error {
+func checkStockHolder(r *run, sandbox *stock.Sandbox) error {
 	response, err := sandbox.Run(r.ctx, "until [ -p out ]; do sleep 0.01; done; "+askHolder("check"))
 	if err != nil {
 		return err

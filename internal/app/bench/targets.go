@@ -23,7 +23,7 @@ const requestTimeout = 10 * time.Minute
 func (r *run) compareTargets() {
 	r.baselines()
 	for _, target := range r.options.Targets {
-		r.measureTarget(target)
+		measureTarget(r, target)
 	}
 	if isPicked(r.options.Scenarios, "work") {
 		r.options.Progress("no sandbox: work")
@@ -31,7 +31,7 @@ func (r *run) compareTargets() {
 	}
 }
 
-func (r *run) measureTarget(target Target) {
+func measureTarget(r *run, target Target) {
 	service, err := target.Open(r.ctx)
 	if err != nil {
 		r.notMeasured(target.Name, err)

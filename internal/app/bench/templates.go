@@ -7,8 +7,8 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// templates compares a built template with base: first both from their snapshots, and then both from a pool.
-func (r *run) templates() {
+// measureTemplates compares a built template with base: first both from their snapshots, and then both from a pool.
+func measureTemplates(r *run) {
 	const (
 		built = "ramet-bench-built"
 		plain = "ramet-bench-plain"
@@ -29,16 +29,16 @@ func (r *run) templates() {
 			return err
 		})
 	}
-	r.compareTemplates("no pool", plain, built)
+	compareTemplates(r, "no pool", plain, built)
 	if _, err := r.client.SetPool(r.ctx, built, 4); err != nil {
 		rebuilds.add(0, err)
 	}
 	r.sleep(r.options.Settle)
-	r.compareTemplates("pooled", "base", built)
+	compareTemplates(r, "pooled", "base", built)
 }
 
 // compareTemplates has the cycles of two templates take turns.
-func (r *run) compareTemplates(how, base, built string) {
+func compareTemplates(r *run, how, base, built string) {
 	const gap = 100 * time.Millisecond
 	ofBase := r.cycles("base's files, " + how)
 	ofBase.template = base

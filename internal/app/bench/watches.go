@@ -14,13 +14,13 @@ var watchesProgram string
 // nextSeen prints the watcher's next line. It opens the FIFO for writing too, so as not to wait for a watcher that has died.
 const nextSeen = "read -t 300 -r name <>seen; echo $name"
 
-// watches compares two sandboxes with the same directories and the same program, which watches all of them, or one.
-func (r *run) watches() {
+// measureWatches compares two sandboxes with the same directories and the same program, which watches all of them, or one.
+func measureWatches(r *run) {
 	count := r.scaled(10000)
 	options := ramet.CreateOptions{History: &ramet.History{}}
-	r.withPair("inotify", fmt.Sprint(count, " watches"), "one watch", options, func(p *pair) error {
+	withPair(r, "inotify", fmt.Sprint(count, " watches"), "one watch", options, func(p *pair) error {
 		watched := map[*side]int{p.subject: count, p.control: 1}
-		if err := p.both(func(s *side) error { return r.startWatcher(s.Sandbox, count, watched[s]) }); err != nil {
+		if err := p.both(func(s *side) error { return startWatcher(r, s.Sandbox, count, watched[s]) }); err != nil {
 			return err
 		}
 		if err := p.awaitStored(); err != nil {
@@ -45,7 +45,7 @@ func (r *run) watches() {
 	})
 }
 
-func (r *run) startWatcher(sandbox *ramet.Sandbox, directories, watched int) error {
+func startWatcher(r *run, sandbox *ramet.Sandbox, directories, watched int) error {
 	if err := r.expect(sandbox, "mkfifo seen", ""); err != nil {
 		return err
 	}

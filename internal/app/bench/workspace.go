@@ -16,10 +16,10 @@ type workspace struct {
 	spread []string
 }
 
-func (r *run) workspace() {
+func measureWorkspace(r *run) {
 	t := r.tree("tree", r.options.Files)
 	full := fmt.Sprintf("%d files", t.count)
-	r.withPair("workspace", full, "empty", ramet.CreateOptions{}, func(p *pair) error {
+	withPair(r, "workspace", full, "empty", ramet.CreateOptions{}, func(p *pair) error {
 		w, err := p.fill(t)
 		if err != nil {
 			return err
@@ -27,7 +27,7 @@ func (r *run) workspace() {
 		return w.withoutHistory()
 	})
 	r.sleep(r.options.Settle)
-	r.withPair("workspace with history", full, "empty", ramet.CreateOptions{History: roomyHistory}, func(p *pair) error {
+	withPair(r, "workspace with history", full, "empty", ramet.CreateOptions{History: roomyHistory}, func(p *pair) error {
 		w, err := p.fill(t)
 		if err != nil {
 			return err
@@ -62,7 +62,7 @@ func (w workspace) withoutHistory() error {
 		if err != nil {
 			return err
 		}
-		defer w.removeSnapshot(snapshot.ID)
+		defer removeSnapshot(w.run, snapshot.ID)
 		trusted[s] = snapshot.ID
 	}
 	if err := w.idleMemory(); err != nil {

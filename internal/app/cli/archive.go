@@ -8,7 +8,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) archiveCommand() *cobra.Command {
+func archiveCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "archive", Short: "Move paused sandboxes and snapshots off the host's disk"}
 	add := subcommands(command)
 	add("sandbox SANDBOX", "Pause a sandbox, and archive it now", 1, func(ctx context.Context, args []string) error {

@@ -9,7 +9,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) artifactCommand() *cobra.Command {
+func artifactCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "artifact", Short: "Keep a sandbox's files beyond its life, and share them by link"}
 	add := subcommands(command)
 	var options ramet.ArtifactOptions

@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) auditCommand() *cobra.Command {
+func auditCommand(a *app) *cobra.Command {
 	var query ramet.AuditQuery
 	var count int
 	command := &cobra.Command{

@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) backupCommand() *cobra.Command {
+func backupCommand(a *app) *cobra.Command {
 	var options ramet.BackupOptions
 	command := &cobra.Command{
 		Use:   "backup FILE",

@@ -17,7 +17,7 @@ import (
 	"ramet/internal/app/bench/provider"
 )
 
-func (a *app) benchCommand() *cobra.Command {
+func benchCommand(a *app) *cobra.Command {
 	var options bench.Options
 	var given benchFlags
 	command := &cobra.Command{

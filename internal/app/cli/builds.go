@@ -23,7 +23,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) buildCommand() *cobra.Command {
+func buildCommand(a *app) *cobra.Command {
 	var options ramet.BuildOptions
 	var file string
 	var buildArgs []string
@@ -120,7 +120,7 @@ func packContext(dir string) (io.ReadCloser, error) {
 	return reader, nil
 }
 
-func (a *app) buildsCommand() *cobra.Command {
+func buildsCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "builds [NAME[:TAG]]",
 		Short: "List the running and recent builds",
@@ -139,7 +139,7 @@ func (a *app) buildsCommand() *cobra.Command {
 	}
 }
 
-func (a *app) buildLogCommand() *cobra.Command {
+func buildLogCommand(a *app) *cobra.Command {
 	var id string
 	var failed, follow bool
 	command := &cobra.Command{

@@ -31,7 +31,7 @@ func newApp() *app {
 // Main runs the command line, and returns the exit code.
 func Main(args []string) int {
 	a := newApp()
-	root := a.rootCommand()
+	root := rootCommand(a)
 	root.SetArgs(args)
 	ctx, stop := a.watchSignals()
 	defer stop()
@@ -41,7 +41,7 @@ func Main(args []string) int {
 // After a change to a command or a flag, this line rewrites docs/reference/cli.md.
 //go:generate go test -run TestReferenceIsUpToDate . -update
 
-func (a *app) rootCommand() *cobra.Command {
+func rootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:     "ramet",
 		Version: version.String(),
@@ -56,21 +56,21 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
 
 	addGroup(root, "Sandboxes:",
-		a.createCommand(), a.forkCommand(), a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(), a.listCommand(), a.infoCommand(),
-		a.ttlCommand(), a.idleCommand(), a.labelCommand(), a.resizeCommand(), a.removeCommand(), a.groupCommand())
+		createCommand(a), forkCommand(a), pauseCommand(a), resumeCommand(a), snapshotCommand(a), listCommand(a), infoCommand(a),
+		ttlCommand(a), idleCommand(a), labelCommand(a), resizeCommand(a), removeCommand(a), groupCommand(a))
 	addGroup(root, "Commands:",
-		a.runCommand(), a.execCommand(), a.shellCommand(), a.sshCommand(), a.sshConfigCommand(), a.sshProxyCommand(),
-		a.psCommand(), a.logsCommand(), a.killCommand())
-	addGroup(root, "Code:", a.codeCommand(), a.contextCommand(), a.mcpCommand())
-	addGroup(root, "Branches:", a.diffCommand(), a.mergeCommand(), a.promoteCommand(), a.historyCommand(), a.rewindCommand(), a.gradeCommand())
-	addGroup(root, "Files:", a.copyCommand(), a.filesCommand(), a.volumeCommand(), a.mountCommand(), a.unmountCommand(), a.artifactCommand())
-	addGroup(root, "Images:", a.imageCommand(), a.templateCommand())
-	addGroup(root, "Network:", a.networkCommand(), a.trafficCommand(), a.secretCommand(), a.urlCommand(), a.forwardCommand())
-	addGroup(root, "Watching:", a.dashboardCommand(), a.topCommand(), a.eventsCommand(), a.webhookCommand(), a.usageCommand(), a.auditCommand())
+		runCommand(a), execCommand(a), shellCommand(a), sshCommand(a), sshConfigCommand(a), sshProxyCommand(a),
+		psCommand(a), logsCommand(a), killCommand(a))
+	addGroup(root, "Code:", codeCommand(a), contextCommand(a), mcpCommand(a))
+	addGroup(root, "Branches:", diffCommand(a), mergeCommand(a), promoteCommand(a), historyCommand(a), rewindCommand(a), gradeCommand(a))
+	addGroup(root, "Files:", copyCommand(a), filesCommand(a), volumeCommand(a), mountCommand(a), unmountCommand(a), artifactCommand(a))
+	addGroup(root, "Images:", imageCommand(a), templateCommand(a))
+	addGroup(root, "Network:", networkCommand(a), trafficCommand(a), secretCommand(a), urlCommand(a), forwardCommand(a))
+	addGroup(root, "Watching:", dashboardCommand(a), topCommand(a), eventsCommand(a), webhookCommand(a), usageCommand(a), auditCommand(a))
 	administration := []*cobra.Command{
-		a.envCommand(), a.keysCommand(), a.quotaCommand(), a.ceilingCommand(), a.nodeCommand(), a.archiveCommand(), a.backupCommand(),
+		envCommand(a), keysCommand(a), quotaCommand(a), ceilingCommand(a), nodeCommand(a), archiveCommand(a), backupCommand(a),
 	}
-	addGroup(root, "Server:", append(a.hostCommands(), administration...)...)
+	addGroup(root, "Server:", append(hostCommands(a), administration...)...)
 	return root
 }
 

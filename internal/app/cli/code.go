@@ -17,7 +17,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) codeCommand() *cobra.Command {
+func codeCommand(a *app) *cobra.Command {
 	var cell ramet.Cell
 	var figures string
 	command := &cobra.Command{

@@ -8,7 +8,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) contextCommand() *cobra.Command {
+func contextCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "context", Short: "Start, list, interrupt, restart and delete interpreters"}
 	add := subcommands(command)
 

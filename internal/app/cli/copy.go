@@ -18,7 +18,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) copyCommand() *cobra.Command {
+func copyCommand(a *app) *cobra.Command {
 	var user string
 	command := &cobra.Command{
 		Use:   "cp SOURCE TARGET",

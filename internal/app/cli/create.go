@@ -31,7 +31,7 @@ func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	networkFlags(flags, &options.Network)
 }
 
-func (a *app) createCommand() *cobra.Command {
+func createCommand(a *app) *cobra.Command {
 	var options ramet.CreateOptions
 	var env envOptions
 	var history ramet.History
@@ -105,7 +105,7 @@ func (a *app) awaitServer(ctx context.Context) {
 	}
 }
 
-func (a *app) forkCommand() *cobra.Command {
+func forkCommand(a *app) *cobra.Command {
 	var options ramet.ForkOptions
 	command := &cobra.Command{
 		Use:               "fork SANDBOX[@STEP]",

@@ -13,7 +13,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) dashboardCommand() *cobra.Command {
+func dashboardCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "dashboard",
 		Short: "Print a link that signs a browser in to the dashboard",

@@ -14,7 +14,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) diffCommand() *cobra.Command {
+func diffCommand(a *app) *cobra.Command {
 	var options ramet.DiffOptions
 	command := &cobra.Command{
 		Use:               "diff [FROM] TO",

@@ -11,7 +11,7 @@ import (
 	"ramet/internal/backend"
 )
 
-func (a *app) doctorCommand() *cobra.Command {
+func doctorCommand(a *app) *cobra.Command {
 	var options server.Options
 	command := &cobra.Command{
 		Use:   "doctor",

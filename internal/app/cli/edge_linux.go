@@ -10,7 +10,7 @@ import (
 	"ramet/internal/app/server"
 )
 
-func (a *app) edgeCommand() *cobra.Command {
+func edgeCommand(a *app) *cobra.Command {
 	var options server.EdgeOptions
 	command := &cobra.Command{
 		Use:   "edge REGIONS.toml",

@@ -19,11 +19,11 @@ func onlyOnLinux(name string) *cobra.Command {
 	}
 }
 
-func (*app) hostCommands() (commands []*cobra.Command) {
+func hostCommands(_ *app) (commands []*cobra.Command) {
 	for _, name := range []string{"serve", "doctor", "prepare", "edge", "restore", "bench", "openapi"} {
 		commands = append(commands, onlyOnLinux(name))
 	}
 	return commands
 }
 
-func (*app) importCommand() *cobra.Command { return onlyOnLinux("import") }
+func importCommand(_ *app) *cobra.Command { return onlyOnLinux("import") }

@@ -19,7 +19,7 @@ func (a *app) printEvent(e ramet.Event) error {
 	return a.printLine(e, line)
 }
 
-func (a *app) eventsCommand() *cobra.Command {
+func eventsCommand(a *app) *cobra.Command {
 	var filter ramet.EventFilter
 	var follow bool
 	command := &cobra.Command{

@@ -73,7 +73,7 @@ func (o *execOptions) passesStdin() bool {
 	return o.tty || info.Mode()&fs.ModeCharDevice == 0
 }
 
-func (a *app) runCommand() *cobra.Command {
+func runCommand(a *app) *cobra.Command {
 	var create ramet.CreateOptions
 	var options execOptions
 	command := &cobra.Command{
@@ -117,7 +117,7 @@ func keepAlive(ctx context.Context, sandbox *ramet.Sandbox) {
 	}
 }
 
-func (a *app) execCommand() *cobra.Command {
+func execCommand(a *app) *cobra.Command {
 	var options execOptions
 	var detach bool
 	command := &cobra.Command{
@@ -151,7 +151,7 @@ func (a *app) startDetached(ctx context.Context, sandbox *ramet.Sandbox, options
 	return a.print(process, []any{process.ID})
 }
 
-func (a *app) shellCommand() *cobra.Command {
+func shellCommand(a *app) *cobra.Command {
 	options := execOptions{tty: true}
 	command := &cobra.Command{
 		Use:               "shell [SANDBOX]",

@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) filesCommand() *cobra.Command {
+func filesCommand(a *app) *cobra.Command {
 	var user string
 	var recursive bool
 	command := &cobra.Command{Use: "files", Short: "List, make, move, remove and watch files in a sandbox"}

@@ -15,7 +15,7 @@ import (
 	"ramet/internal/fleet"
 )
 
-func (a *app) importCommand() *cobra.Command {
+func importCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "import",
 		Short: "Move a single machine's data into a new fleet",

@@ -11,7 +11,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) gradeCommand() *cobra.Command {
+func gradeCommand(a *app) *cobra.Command {
 	var options ramet.GradeOptions
 	var run execOptions
 	var hidden []string

@@ -9,7 +9,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) groupCommand() *cobra.Command {
+func groupCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "group", Short: "Keep sandboxes alive only while a lease is renewed"}
 	add := subcommands(command)
 

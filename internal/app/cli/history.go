@@ -12,7 +12,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) historyCommand() *cobra.Command {
+func historyCommand(a *app) *cobra.Command {
 	var dropped bool
 	command := &cobra.Command{
 		Use:               "history SANDBOX",
@@ -99,7 +99,7 @@ func explainMissingSteps(timeline ramet.Timeline) {
 	}
 }
 
-func (a *app) rewindCommand() *cobra.Command {
+func rewindCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "rewind SANDBOX STEP",
 		Short:             "Return a sandbox's processes, memory and files to one of its steps",
@@ -115,7 +115,7 @@ func (a *app) rewindCommand() *cobra.Command {
 	}
 }
 
-func (a *app) promoteCommand() *cobra.Command {
+func promoteCommand(a *app) *cobra.Command {
 	var options ramet.PromoteOptions
 	command := &cobra.Command{
 		Use:               "promote SANDBOX",

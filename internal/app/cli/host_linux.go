@@ -51,8 +51,8 @@ func openAPICommand() *cobra.Command {
 }
 
 // hostCommands returns the commands that run on a server's host.
-func (a *app) hostCommands() []*cobra.Command {
+func hostCommands(a *app) []*cobra.Command {
 	return []*cobra.Command{
-		a.serveCommand(), a.doctorCommand(), prepareCommand(), a.edgeCommand(), restoreCommand(), a.setAsideCommand(), a.benchCommand(), openAPICommand(),
+		serveCommand(a), doctorCommand(a), prepareCommand(), edgeCommand(a), restoreCommand(), setAsideCommand(a), benchCommand(a), openAPICommand(),
 	}
 }

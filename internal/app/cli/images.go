@@ -53,7 +53,7 @@ func (a *app) progress() func(ramet.Progress) {
 	}
 }
 
-func (a *app) imageCommand() *cobra.Command {
+func imageCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "image", Short: "Manage the project's OCI images"}
 	add := subcommands(command)
 	add("pull IMAGE", "Fetch an image, or ask its registry again what its tag stands for", 1, func(ctx context.Context, args []string) error {

@@ -8,7 +8,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) keysCommand() *cobra.Command {
+func keysCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "keys", Short: "Manage API keys and their projects"}
 	add := subcommands(command)
 

@@ -45,7 +45,7 @@ func (v *labelsValue) apply(change string) error {
 	return v.Set(change)
 }
 
-func (a *app) labelCommand() *cobra.Command {
+func labelCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "label SANDBOX NAME=VALUE|NAME-...",
 		Short:             "Set or remove a sandbox's labels",

@@ -38,7 +38,7 @@ func idleFlags(flags *pflag.FlagSet, idle *ramet.Idle) {
 	flags.BoolVar(&idle.FilesOnly, "idle-files-only", idle.FilesOnly, "keep only the sandbox's files when it is paused for idleness, or at its deadline")
 }
 
-func (a *app) idleCommand() *cobra.Command {
+func idleCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:               "idle SANDBOX",
 		Short:             "Show or change what becomes of a sandbox that nobody uses",
@@ -61,7 +61,7 @@ func (a *app) idleCommand() *cobra.Command {
 	})
 }
 
-func (a *app) ttlCommand() *cobra.Command {
+func ttlCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "ttl SANDBOX DURATION",
 		Short:             "Set how long a sandbox lives from now, such as 90s, 2h or none",

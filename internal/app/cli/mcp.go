@@ -12,7 +12,7 @@ import (
 	"ramet/internal/api/mcp"
 )
 
-func (a *app) mcpCommand() *cobra.Command {
+func mcpCommand(a *app) *cobra.Command {
 	var options mcp.Options
 	var env envOptions
 	command := &cobra.Command{

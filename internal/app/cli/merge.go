@@ -9,7 +9,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) mergeCommand() *cobra.Command {
+func mergeCommand(a *app) *cobra.Command {
 	var options ramet.MergeOptions
 	var base string
 	command := &cobra.Command{

@@ -51,16 +51,16 @@ func (v *mountsValue) remove(volumeOrPath string) error {
 	return nil
 }
 
-func (a *app) mountCommand() *cobra.Command {
-	return a.mountsCommand("mount SANDBOX VOLUME:PATH[:ro]...", "Mount volumes in a running or paused sandbox", (*mountsValue).Set)
+func mountCommand(a *app) *cobra.Command {
+	return mountsCommand(a, "mount SANDBOX VOLUME:PATH[:ro]...", "Mount volumes in a running or paused sandbox", (*mountsValue).Set)
 }
 
-func (a *app) unmountCommand() *cobra.Command {
-	return a.mountsCommand("unmount SANDBOX VOLUME|PATH...", "Take volumes away from a sandbox", (*mountsValue).remove)
+func unmountCommand(a *app) *cobra.Command {
+	return mountsCommand(a, "unmount SANDBOX VOLUME|PATH...", "Take volumes away from a sandbox", (*mountsValue).remove)
 }
 
 // mountsCommand returns a command that calls edit on a sandbox's mounts for each further argument.
-func (a *app) mountsCommand(use, short string, edit func(*mountsValue, string) error) *cobra.Command {
+func mountsCommand(a *app, use, short string, edit func(*mountsValue, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use:               use,
 		Short:             short,

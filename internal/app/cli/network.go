@@ -37,7 +37,7 @@ func ceilingFlags(flags *pflag.FlagSet, c *ramet.Ceiling) {
 	flags.BoolVar(&c.PrivatePorts, "private-ports", c.PrivatePorts, "let no port URL be public")
 }
 
-func (a *app) networkCommand() *cobra.Command {
+func networkCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:               "network SANDBOX",
 		Short:             "Show or change a sandbox's network",
@@ -98,7 +98,7 @@ func givenNetworkFields(flags *pflag.FlagSet) []string {
 	return fields
 }
 
-func (a *app) ceilingCommand() *cobra.Command {
+func ceilingCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "ceiling PROJECT",
 		Short: "Show or change what a project's sandboxes may reach at most",

@@ -12,7 +12,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) nodeCommand() *cobra.Command {
+func nodeCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "node", Short: "See and drain a fleet's nodes"}
 	add := subcommands(command)
 	add("ls", "List the nodes, with the free resources of each and what it holds", 0, a.listNodes)
@@ -27,7 +27,7 @@ func (a *app) nodeCommand() *cobra.Command {
 	})
 	remove.Flags().BoolVar(&force, "force", false, "also give up the volumes that only this node has")
 
-	command.AddCommand(a.importCommand())
+	command.AddCommand(importCommand(a))
 	return command
 }
 

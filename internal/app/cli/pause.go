@@ -8,7 +8,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) pauseCommand() *cobra.Command {
+func pauseCommand(a *app) *cobra.Command {
 	var options ramet.PauseOptions
 	command := &cobra.Command{
 		Use:               "pause SANDBOX",
@@ -23,7 +23,7 @@ func (a *app) pauseCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) resumeCommand() *cobra.Command {
+func resumeCommand(a *app) *cobra.Command {
 	var options ramet.ResumeOptions
 	command := &cobra.Command{
 		Use:               "resume SANDBOX",

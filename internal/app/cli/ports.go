@@ -23,7 +23,7 @@ func parsePort(text string) (int, error) {
 	return int(port), nil
 }
 
-func (a *app) urlCommand() *cobra.Command {
+func urlCommand(a *app) *cobra.Command {
 	var ttl time.Duration
 	var plain bool
 	command := &cobra.Command{
@@ -56,7 +56,7 @@ func (a *app) urlCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) forwardCommand() *cobra.Command {
+func forwardCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "forward SANDBOX [[ADDRESS:]LOCAL:]PORT",
 		Short:             "Tunnel a local TCP port to a port of a sandbox, until interrupted",

@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) psCommand() *cobra.Command {
+func psCommand(a *app) *cobra.Command {
 	var all bool
 	command := &cobra.Command{
 		Use:               "ps SANDBOX",
@@ -42,7 +42,7 @@ func (a *app) psCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) logsCommand() *cobra.Command {
+func logsCommand(a *app) *cobra.Command {
 	options := ramet.OutputOptions{Stdout: os.Stdout, Stderr: os.Stderr}
 	command := &cobra.Command{
 		Use:               "logs SANDBOX PROCESS",
@@ -69,7 +69,7 @@ func (a *app) logsCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) killCommand() *cobra.Command {
+func killCommand(a *app) *cobra.Command {
 	var name string
 	command := &cobra.Command{
 		Use:               "kill SANDBOX PROCESS",

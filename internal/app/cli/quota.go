@@ -20,7 +20,7 @@ func quotaFlags(flags *pflag.FlagSet, q *ramet.Quota) {
 	flags.StringVar(&q.Isolation, "isolation", q.Isolation, "gvisor or microvm, for a sandbox whose request and template name neither")
 }
 
-func (a *app) quotaCommand() *cobra.Command {
+func quotaCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "quota PROJECT",
 		Short: "Show or change how much a project may run",

@@ -52,7 +52,7 @@ func TestReferenceDoesNotDependOnTheEnvironment(t *testing.T) {
 }
 
 func renderReference(t *testing.T) string {
-	root := newApp().rootCommand()
+	root := rootCommand(newApp())
 	var page strings.Builder
 	page.WriteString(referenceIntroduction)
 	page.WriteString(renderContents(root))

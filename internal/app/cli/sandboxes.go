@@ -62,7 +62,7 @@ func idsOf(sandboxes []*ramet.Sandbox) []string {
 	return ids
 }
 
-func (a *app) listCommand() *cobra.Command {
+func listCommand(a *app) *cobra.Command {
 	var all bool
 	var filter ramet.Filter
 	command := &cobra.Command{
@@ -127,7 +127,7 @@ func ageOfSave(s *ramet.Sandbox) string {
 	return age(s.SavedAt).String() + " ago"
 }
 
-func (a *app) infoCommand() *cobra.Command {
+func infoCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "info SANDBOX",
 		Short:             "Describe a sandbox",
@@ -139,7 +139,7 @@ func (a *app) infoCommand() *cobra.Command {
 	}
 }
 
-func (a *app) resizeCommand() *cobra.Command {
+func resizeCommand(a *app) *cobra.Command {
 	var size ramet.Size
 	command := &cobra.Command{
 		Use:               "resize SANDBOX",
@@ -157,7 +157,7 @@ func (a *app) resizeCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) removeCommand() *cobra.Command {
+func removeCommand(a *app) *cobra.Command {
 	var all bool
 	command := &cobra.Command{
 		Use:               "rm SANDBOX...",

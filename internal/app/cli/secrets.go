@@ -14,7 +14,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) secretCommand() *cobra.Command {
+func secretCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "secret", Short: "Manage credentials that sandboxes can use, and cannot read"}
 	add := subcommands(command)
 	var binding ramet.Binding

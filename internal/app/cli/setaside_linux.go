@@ -9,7 +9,7 @@ import (
 	"ramet/internal/storage/datadir"
 )
 
-func (a *app) setAsideCommand() *cobra.Command {
+func setAsideCommand(a *app) *cobra.Command {
 	var dataDir string
 	command := &cobra.Command{
 		Use:   "set-aside",

@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) snapshotCommand() *cobra.Command {
+func snapshotCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "snapshot", Short: "Take, list, roll back to, export and import snapshots"}
 	add := subcommands(command)
 	var options ramet.SnapshotOptions

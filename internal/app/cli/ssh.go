@@ -56,7 +56,7 @@ func quoteForSSH(text string) string {
 	return `"` + strings.ReplaceAll(filepath.ToSlash(text), "%", "%%") + `"`
 }
 
-func (a *app) sshCommand() *cobra.Command {
+func sshCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:                   "ssh [USER@]SANDBOX [SSH'S ARGUMENTS...]",
 		Short:                 "Connect to a sandbox with OpenSSH",
@@ -107,7 +107,7 @@ func (a *app) sshArguments(args []string) ([]string, error) {
 	return append(argv, args[1:]...), nil
 }
 
-func (a *app) sshProxyCommand() *cobra.Command {
+func sshProxyCommand(a *app) *cobra.Command {
 	var noConfig bool
 	command := &cobra.Command{
 		Use:    "ssh-proxy HOST",

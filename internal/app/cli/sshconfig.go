@@ -15,7 +15,7 @@ import (
 	"ramet/internal/app/sshconfig"
 )
 
-func (a *app) sshConfigCommand() *cobra.Command {
+func sshConfigCommand(a *app) *cobra.Command {
 	var install bool
 	command := &cobra.Command{
 		Use:                   "ssh-config [--install [FILE]]",

@@ -10,9 +10,9 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) templateCommand() *cobra.Command {
+func templateCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "template", Short: "Build and manage the project's templates"}
-	command.AddCommand(a.buildCommand(), a.buildsCommand(), a.buildLogCommand())
+	command.AddCommand(buildCommand(a), buildsCommand(a), buildLogCommand(a))
 	add := subcommands(command)
 	add("ls", "List the project's own templates", 0, a.listTemplates)
 	add("tag NAME NEW", "Give a template another name or tag", 2, func(ctx context.Context, args []string) error {

@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) topCommand() *cobra.Command {
+func topCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "top [SANDBOX...]",
 		Short:             "Show what running sandboxes use now",

@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) trafficCommand() *cobra.Command {
+func trafficCommand(a *app) *cobra.Command {
 	var onlyRefused bool
 	command := &cobra.Command{
 		Use:               "traffic SANDBOX",

@@ -14,7 +14,7 @@ import (
 
 const projectHelp = "another project, or '*' for all projects; this needs an admin key"
 
-func (a *app) usageCommand() *cobra.Command {
+func usageCommand(a *app) *cobra.Command {
 	var query ramet.UsageQuery
 	command := &cobra.Command{
 		Use:               "usage [SANDBOX]",

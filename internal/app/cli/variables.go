@@ -48,7 +48,7 @@ func e2bDomain(serverURL string) string {
 	return domain + ":" + parsed.Port()
 }
 
-func (a *app) envCommand() *cobra.Command {
+func envCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:       "env [e2b|podflare]",
 		Short:     "Print the variables that point E2B's or Podflare's clients at this server",

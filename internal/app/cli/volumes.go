@@ -10,7 +10,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func (a *app) volumeCommand() *cobra.Command {
+func volumeCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "volume", Short: "Manage file systems that sandboxes share, and that outlive them"}
 	command.Long = command.Short + ".\n\n`ramet cp` and `ramet files` reach a volume without a sandbox, as @VOLUME."
 	add := subcommands(command)

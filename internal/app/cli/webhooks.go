@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func (a *app) webhookCommand() *cobra.Command {
+func webhookCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "webhook", Short: "Have events sent to a URL, signed as Standard Webhooks"}
 	add := subcommands(command)
 	var types []string

@@ -38,6 +38,7 @@ func (m tarManifest) layerAt(offset uint64) (index int, end uint64) {
 	if index < 0 {
 		return index, 0
 	}
+	// A sentry of format 1 left the last page of each run of chunks empty, so no extent lies in two layers.
 	return index, 1 << 63
 }
 

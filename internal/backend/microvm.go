@@ -20,7 +20,7 @@ import (
 type MicroVMOptions struct {
 	// Accel is protocol.KVM, which is the default, or protocol.TCG.
 	Accel string
-	// Kit returns the directory with QEMU and the kernel. A call takes minutes if that is missing or outdated.
+	// Assets returns the directory with QEMU and the kernel. A call takes minutes if that is missing or outdated.
 	Assets func(context.Context) (string, error)
 	// ProbeTimeout bounds the boot that shows whether KVM works.
 	ProbeTimeout time.Duration

@@ -103,7 +103,7 @@ func (h *Host) failUnlessStopped() (stop func()) {
 	return afterSilence(h.options.SilenceLimit, h.options.Excused, func() { h.fail(ErrSilent) })
 }
 
-// Patience returns a context that ends with ErrSilent after a time, but not while the guest is excused.
+// WithSilenceTimeout returns a context that ends with ErrSilent after a time, but not while the guest is excused.
 func WithSilenceTimeout(ctx context.Context, limit time.Duration, excused func() bool) (_ context.Context, cancel func()) {
 	ctx, end := context.WithCancelCause(ctx)
 	stop := afterSilence(limit, excused, func() { end(ErrSilent) })

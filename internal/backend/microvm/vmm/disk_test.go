@@ -107,3 +107,41 @@ func FuzzFrames(f *testing.F) {
 		}
 	})
 }
+
+func TestBlockProtocolOnTheWire(t *testing.T) {
+	const size = 8 * pages.Size
+	d, release := newDisk(t, size)
+	defer release()
+	ones := bytes.Repeat([]byte{1}, pages.Size)
+	zeros := make([]byte, pages.Size)
+	steps := []struct {
+		command        uint16
+		offset         uint64
+		sent, returned []byte
+		errno          byte
+	}{
+		{command: nbdTrim},
+		{command: nbdWrite, sent: ones},
+		{command: nbdRead, returned: ones},
+		{command: nbdWrite, offset: size, sent: ones, errno: byte(unix.ENOSPC)},
+		{command: nbdZero},
+		{command: nbdRead, returned: zeros},
+	}
+	var requests []byte
+	want := append([]byte("NBDMAGIC\x00\x00\x42\x02\x81\x86\x12\x53"+"\x00\x00\x10\x00\x00\x00\x00\x00"+"\x00\x00\x00\x61"), make([]byte, 124)...)
+	for i, step := range steps {
+		request := nbdRequest{Magic: nbdRequestMagic, Command: step.command, Handle: uint64(i), Offset: step.offset, Length: pages.Size}
+		requests, _ = binary.Append(requests, binary.BigEndian, request)
+		requests = append(requests, step.sent...)
+		want = append(want, 0x67, 0x44, 0x66, 0x98, 0, 0, 0, step.errno, 0, 0, 0, 0, 0, 0, 0, byte(i))
+		want = append(want, step.returned...)
+	}
+	var got bytes.Buffer
+	serveNBD(struct {
+		io.Reader
+		io.Writer
+	}{bytes.NewReader(requests), &got}, d, d)
+	if !bytes.Equal(got.Bytes(), want) {
+		t.Fatalf("the %d bytes of the replies differ from the %d wanted", got.Len(), len(want))
+	}
+}

@@ -17,7 +17,7 @@ import (
 	"ramet/internal/storage/volume/calls"
 )
 
-// Line is the way to the vmm, which answers every call. It is locked for each.
+// Client is the way to the vmm, which answers every call. It is locked for each.
 type Client struct {
 	sync.Mutex
 	port               io.Writer
@@ -25,7 +25,7 @@ type Client struct {
 	sending, receiving []byte
 }
 
-// NewLine takes over a serial port.
+// NewClient takes over a serial port.
 func NewClient(port io.ReadWriter) *Client { return &Client{port: port, in: bufio.NewReader(port)} }
 
 // call copies the reply's data to into.

@@ -372,5 +372,12 @@ func keysEndOnEveryNode(t *testing.T, fleet *cluster) {
 	must(t, c.RevokeKey(bounded(t), maker.ID))
 	ofKey.checkEnded("revoked")
 	ofAdmin.checkWorks()
+
+	// A link to the dashboard signs in through any node, though only one has its ticket.
+	for _, n := range fleet.nodes {
+		ticket := ofAdmin.field(ofAdmin.ask("POST", "/dashboard/tickets", "", "Authorization", "Bearer "+b.Config().APIKey), "ticket")
+		through := &obtained{t: t, ctx: ofAdmin.ctx, client: n.Client, web: ofAdmin.web}
+		equal(t, through.field(through.ask("POST", "/dashboard/key", "", "Authorization", "Bearer "+ticket), "key"), b.Config().APIKey)
+	}
 	must(t, a.deleteArtifacts())
 }

@@ -147,7 +147,9 @@ func TestACutStopsAnyWriter(t *testing.T) {
 		response, err := server.Client().Get(server.URL)
 		must(t, err)
 		(<-begun).Cut(errors.New("cut"))
-		<-ended // even while nobody reads
+		if <-ended == nil { // The write fails even while nobody reads.
+			t.Error("the handler has ended without an error")
+		}
 		if _, err := io.Copy(io.Discard, response.Body); err == nil {
 			t.Error("the answer looks whole")
 		}

@@ -57,23 +57,59 @@ func (r *CreateRequest) Normalize(limits Limits) error {
 		return errdefs.Field("image", "does not go with template")
 	}
 	r.fillDefaults(limits)
+	if err := r.History.check(); err != nil {
+		return err
+	}
+	if err := r.checkSource(); err != nil {
+		return err
+	}
+	if err := r.checkSize(limits); err != nil {
+		return err
+	}
+	return r.checkSettings()
+}
+
+func (r *CreateRequest) checkSource() error {
+	if err := CheckIsolation("isolation", r.Isolation); err != nil {
+		return err
+	}
+	if err := CheckRange("template", len(r.Template), 0, 200); err != nil {
+		return err
+	}
+	return CheckRange("image", len(r.Image), 0, 4096)
+}
+
+func (r *CreateRequest) checkSize(limits Limits) error {
 	largest := limits.Largest()
-	return firstError(
-		r.History.check(),
-		CheckIsolation("isolation", r.Isolation),
-		CheckRange("template", len(r.Template), 0, 200),
-		CheckRange("image", len(r.Image), 0, 4096),
-		CheckRange("cpus", r.CPUs, 1, largest.CPUs),
-		CheckRange("memory_mib", r.MemoryMiB, MinMemoryMiB, largest.MemoryMiB),
-		CheckRange("disk_mib", r.DiskMiB, MinDiskMiB, limits.largestDisk()),
-		CheckRange("max_processes", r.MaxProcesses, MinProcesses, min(processesPerMiB*r.MemoryMiB, MaxProcesses)),
-		r.checkGPUs(limits),
-		CheckTTL(r.TTL),
-		r.Idle.Check(),
-		CheckLabels(r.Labels),
-		CheckName(r.Name),
-		CheckEnv(r.Env),
-	)
+	if err := CheckRange("cpus", r.CPUs, 1, largest.CPUs); err != nil {
+		return err
+	}
+	if err := CheckRange("memory_mib", r.MemoryMiB, MinMemoryMiB, largest.MemoryMiB); err != nil {
+		return err
+	}
+	if err := CheckRange("disk_mib", r.DiskMiB, MinDiskMiB, limits.largestDisk()); err != nil {
+		return err
+	}
+	if err := CheckRange("max_processes", r.MaxProcesses, MinProcesses, min(processesPerMiB*r.MemoryMiB, MaxProcesses)); err != nil {
+		return err
+	}
+	return r.checkGPUs(limits)
+}
+
+func (r *CreateRequest) checkSettings() error {
+	if err := CheckTTL(r.TTL); err != nil {
+		return err
+	}
+	if err := r.Idle.Check(); err != nil {
+		return err
+	}
+	if err := CheckLabels(r.Labels); err != nil {
+		return err
+	}
+	if err := CheckName(r.Name); err != nil {
+		return err
+	}
+	return CheckEnv(r.Env)
 }
 
 func (r *CreateRequest) fillDefaults(limits Limits) {

@@ -10,16 +10,23 @@
 //
 // A goroutine that holds one of these may wait only for a later one.
 //
-//  1. A merge's lock on its target (compare.Service), and then an inspection slot (checkpoint.Store).
-//  2. An idempotency key (lifecycle.Manager, branch.Service).
-//  3. In a fleet, the request gate of a project's volumes, and then that of a sandbox (coordinator.Coordinator).
-//  4. A sandbox's background save, and then a slot for it (autosave.Saver).
-//  5. A sandbox's lock (instance.Registry). Of two sandboxes, the older is locked first.
-//  6. Room on the host (admission.Controller).
-//  7. A template's boot, and then a start slot (pool.Provider).
-//  8. A project's storage quota (checkpoint.Store).
-//  9. Mutexes. Each guards the fields of one type, and is never held across a call that can wait.
+//  1. In a fleet, the request gate of a sandbox (coordinator.Coordinator).
+//  2. A merge's lock on its target (compare.Service), and then an inspection slot (checkpoint.Store).
+//  3. An idempotency key (lifecycle.Manager, branch.Service).
+//  4. In a fleet, the request gate of a project's volumes (coordinator.Coordinator).
+//  5. A sandbox's background save, and then a slot for it (autosave.Saver).
+//  6. A sandbox's queue of requests, and then its lock (instance.Registry). Of two sandboxes, the older is locked first.
+//  7. The boot of a requested pool's template (pool.Provider).
+//  8. Room on the host (admission.Controller).
+//  9. A template's boot, and then a start slot (pool.Provider).
+//  10. A project's storage quota (checkpoint.Store).
+//  11. Mutexes, each of which guards the fields of one type.
 //
-// Mutexes nest in only two ways: pool.Provider's comes before those of a pool, its templates and
-// admission.Controller, and history.Recorder's comes before instance.Registry's.
+// Two waits go against that order, and a timeout ends each. A migration of volumes closes their gate, and then
+// waits for the requests at its sandboxes' gates. A fork holds its children's room while it waits for the parent's
+// lock, under which a resume may be waiting for room.
+//
+// A mutex is not held across a call that can wait, except by pool.Provider.SetPools, which waits for the pools
+// that it stops. Where mutexes nest, the outer one belongs to the package that imports the other. Within package
+// pool, Provider's comes first. An instance's gauge is held while it calls the Meter.
 package sandbox

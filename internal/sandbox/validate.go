@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"regexp"
 	"strings"
 
@@ -23,11 +22,6 @@ const MaxEnvBytes = 64 << 10
 const MaxArgumentBytes = 128<<10 - 1
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
-
-// firstError reports one of several checks that have all been made.
-func firstError(checks ...error) error {
-	return cmp.Or(checks...)
-}
 
 // CheckRange refuses a field's value unless it is from least to most.
 func CheckRange(field string, value, least, most int) error {

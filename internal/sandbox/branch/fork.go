@@ -200,7 +200,7 @@ func (s *Service) StartChildren(ctx context.Context, batch sandbox.ForkBatch, sa
 // storeForkPoint keeps the parent's files of the fork's moment, as the base of later merges.
 func (s *Service) storeForkPoint(batch sandbox.ForkBatch, saved sandbox.Snapshot) {
 	name := batch.Point.Snapshot
-	if batch.Lent != "" && s.Checkpoints.Has(name) { // An overflow can come to a node twice.
+	if s.Checkpoints.Has(name) { // An overflow can come to a node twice, or to the parent's own.
 		return
 	}
 	target := checkpoint.Target{Project: batch.Parent.Project, Name: name, Content: sandbox.FilesOnly}

@@ -122,6 +122,7 @@ func (s *Service) promoteLocked(child *instance.Instance, p promotion) (sandbox.
 	}
 	s.Sandboxes.Reassign(child, record)
 	s.History.Forget(ended.ID)
+	s.History.Follow(child)
 	child.TakeReading()
 	s.Gateway.Update(record)
 	if !slices.Equal(record.Mounts, ended.Mounts) {

@@ -55,11 +55,7 @@ func New(config Config) *Recorder {
 		ledgers:  make(map[string]*ledger),
 		trackers: make(map[*instance.Instance]*tracker),
 	}
-	config.Sandboxes.OnAdd(func(in *instance.Instance) {
-		if in.HasHistory() {
-			r.trackerOf(in)
-		}
-	})
+	config.Sandboxes.OnAdd(r.Follow)
 	return r
 }
 

@@ -45,27 +45,33 @@ type savePoint struct {
 	at time.Time
 }
 
-// trackerOf begins to follow an instance if it is new.
+// Follow begins to track an instance, if it has a history and is not tracked yet. A promotion can give it one.
+func (r *Recorder) Follow(in *instance.Instance) {
+	if !in.HasHistory() {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.trackers[in] != nil {
+		return
+	}
+	r.trackers[in] = new(tracker)
+	r.Tasks.Go(func() { r.followEnds(in) })
+	context.AfterFunc(in.Lifetime(), func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.trackers, in)
+	})
+}
+
+// trackerOf returns an empty tracker for an instance that has ended.
 func (r *Recorder) trackerOf(in *instance.Instance) *tracker {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if t := r.trackers[in]; t != nil {
 		return t
 	}
-	t := new(tracker)
-	r.trackers[in] = t
-	context.AfterFunc(in.Lifetime(), func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.trackers, in)
-	})
-	if done, err := r.Tasks.Begin(); err == nil {
-		go func() {
-			defer done()
-			r.followEnds(in)
-		}()
-	}
-	return t
+	return new(tracker)
 }
 
 // followEnds records the steps of what ends in the background, or after its caller has gone.

@@ -46,6 +46,11 @@ func (r *Registry) Change(ctx context.Context, project, idOrName string, change 
 }
 
 func (r *Registry) changeOnce(ctx context.Context, project, id string, change Change) (sandbox.Record, error) {
+	leaveQueue, err := r.queues.Await(ctx, lockName(project, id))
+	if err != nil {
+		return sandbox.Record{}, err
+	}
+	defer leaveQueue()
 	unlock, err := r.Lock(ctx, project, id)
 	if err != nil {
 		return sandbox.Record{}, err

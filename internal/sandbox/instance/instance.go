@@ -123,7 +123,7 @@ func (in *Instance) isRunningAs(id string) bool {
 	return !in.HasEnded() && in.ID() == id
 }
 
-// AwaitChanges waits for the changes that are in progress or queued, such as a step.
+// AwaitChanges waits for the change that is in progress, such as a step.
 func (in *Instance) AwaitChanges() {
 	if unlock, isRunning := in.Lock(); isRunning {
 		unlock()

@@ -31,7 +31,9 @@ type Config struct {
 // Registry finds sandboxes, and lets one caller at a time change each.
 type Registry struct {
 	Config
-	locks     flight.Locks
+	locks flight.Locks
+	// queues lets only one request at a time wait for each lock. Background work, such as an eviction, so never waits behind them all.
+	queues    flight.Locks
 	observers []func(*Instance)
 
 	mu      sync.Mutex

@@ -75,6 +75,8 @@ func (m *Manager) run(start Start) *instance.Instance {
 		m.Supersede(start.Replaces, record)
 	}
 	m.Gateway.Attach(record, machine.Machine, false)
+	// This comes before the calls to the guest, so that no backup, drain or shutdown misses the sandbox. Requests wait for SetAgent.
+	in := m.Sandboxes.Add(record, machine.Machine, start.Reservation)
 	if len(record.Mounts) > 0 {
 		m.Attachments.TryToMount(machine.Machine, record)
 	}
@@ -82,7 +84,6 @@ func (m *Manager) run(start Start) *instance.Instance {
 	m.Machines.Run(machine)
 
 	machine.Agent.Touch() // Its time in a pool does not count as idle.
-	in := m.Sandboxes.Add(record, machine.Machine, start.Reservation)
 	in.SetAgent(machine.Agent)
 	m.Tasks.Go(watcher{manager: m, in: in, agent: machine.Agent}.run)
 	return in

@@ -99,7 +99,6 @@ func (m *Manager) resume(ctx context.Context, paused sandbox.Record, r resumptio
 
 	if r.TTL != 0 {
 		paused.SetTTL(r.TTL)
-		paused.StartTTL(sandbox.Now())
 	} else if paused.IsMigrating() {
 		r.cause = sandbox.Moved
 		paused.Notice = ""
@@ -111,7 +110,12 @@ func (m *Manager) resume(ctx context.Context, paused sandbox.Record, r resumptio
 		cause: r.cause,
 		// After a loss, its programs would otherwise draw the random numbers again that they drew since the save.
 		sameBoot: !paused.HasLostState(),
-		write:    m.WriteRunning,
+		write: func(record *sandbox.Record) error {
+			if r.TTL != 0 { // A migration alone would keep the deadline.
+				record.StartTTL(sandbox.Now())
+			}
+			return m.WriteRunning(record)
+		},
 	})
 }
 

@@ -55,17 +55,23 @@ func checkCommand(command *guest.Command) error {
 	} else if command.Argv[0] == "" {
 		return errdefs.Field("argv", "the program's name is empty")
 	}
-	for _, err := range []error{
-		checkArguments("command", command.Line),
-		checkArguments("argv", command.Argv...),
-		checkArguments("cwd", command.Dir),
-		checkArguments("user", command.User),
-		sandbox.CheckRange("tag", len(command.Tag), 0, 200),
-		sandbox.CheckRange("timeout_ms", int(command.TimeoutMS), 0, int(MaxTimeout.Milliseconds())),
-	} {
-		if err != nil {
-			return err
-		}
+	if err := checkArguments("command", command.Line); err != nil {
+		return err
+	}
+	if err := checkArguments("argv", command.Argv...); err != nil {
+		return err
+	}
+	if err := checkArguments("cwd", command.Dir); err != nil {
+		return err
+	}
+	if err := checkArguments("user", command.User); err != nil {
+		return err
+	}
+	if err := sandbox.CheckRange("tag", len(command.Tag), 0, 200); err != nil {
+		return err
+	}
+	if err := sandbox.CheckRange("timeout_ms", int(command.TimeoutMS), 0, int(MaxTimeout.Milliseconds())); err != nil {
+		return err
 	}
 	return sandbox.CheckEnv(command.Env)
 }

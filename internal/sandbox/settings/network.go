@@ -14,7 +14,11 @@ func (s *Service) SetNetwork(ctx context.Context, project, id string, edit func(
 	record, err := s.Sandboxes.Change(ctx, project, id, instance.Change{
 		Running: func(ctx context.Context, in *instance.Instance) (sandbox.Record, error) {
 			record, err := s.withNetwork(ctx, in.Record(), edit)
-			if sandbox.IsDeclined(err) {
+			if err != nil {
+				return sandbox.Record{}, err
+			}
+			err = s.Cluster.CheckAffinity(ctx, record)
+			if sandbox.IsDeclined(err) { // Its new link is on another node.
 				mustMigrate = true
 				return s.Lifecycle.PauseLockedAs(in, record, sandbox.PauseOptions{Cause: sandbox.Moved, Notice: "it joins a link"})
 			}
@@ -25,6 +29,10 @@ func (s *Service) SetNetwork(ctx context.Context, project, id string, edit func(
 		},
 		Paused: func(ctx context.Context, paused sandbox.Record) (sandbox.Record, error) {
 			record, err := s.withNetwork(ctx, paused, edit)
+			if err != nil {
+				return sandbox.Record{}, err
+			}
+			err = s.Cluster.CheckAffinity(ctx, record)
 			if err != nil && !sandbox.IsDeclined(err) { // Its resume will find the link's node.
 				return sandbox.Record{}, err
 			}
@@ -38,7 +46,7 @@ func (s *Service) SetNetwork(ctx context.Context, project, id string, edit func(
 	return s.Sandboxes.Get(ctx, project, record.ID)
 }
 
-// withNetwork returns the changed record. It does so with a *sandbox.Declined error if the new link is on another node.
+// withNetwork returns the changed record.
 func (s *Service) withNetwork(ctx context.Context, record sandbox.Record, edit func(*sandbox.Network) error) (sandbox.Record, error) {
 	wanted := record.Network
 	if err := edit(&wanted); err != nil {
@@ -48,7 +56,7 @@ func (s *Service) withNetwork(ctx context.Context, record sandbox.Record, edit f
 		return sandbox.Record{}, err
 	}
 	record.Network = s.Gateway.Seal(record.Project, wanted)
-	return record, s.Cluster.CheckAffinity(ctx, record)
+	return record, nil
 }
 
 func (s *Service) setNetworkRunning(in *instance.Instance, record sandbox.Record) error {

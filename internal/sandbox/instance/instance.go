@@ -67,11 +67,13 @@ func (in *Instance) HasHistory() bool { return in.record.Load().HasHistory() }
 
 // SetRecord needs the sandbox's lock.
 func (in *Instance) SetRecord(record sandbox.Record) {
-	in.record.Store(&record)
-	in.changed.Send()
+	before := in.record.Swap(&record)
+	if !record.Deadline.Equal(before.Deadline) || record.Idle != before.Idle {
+		in.changed.Send()
+	}
 }
 
-// Changed wakes the instance's one watcher after SetRecord.
+// Changed wakes the instance's one watcher after SetRecord has changed when the sandbox is due to pause or end.
 func (in *Instance) Changed() <-chan struct{} { return in.changed }
 
 // Lifetime ends when the instance does. Its cause is the error for the requests that were in progress.

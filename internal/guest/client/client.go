@@ -20,9 +20,8 @@ type Client struct {
 	*wire.Host
 	gathered atomic.Int64
 	// account is nil until the guest is a project's.
-	account atomic.Pointer[fairshare.Account]
-	// starting counts the commands that were sent, and have no process yet.
-	starting atomic.Int64
+	account  atomic.Pointer[fairshare.Account]
+	starting pendingStarts
 }
 
 // Connect takes over the host's ends of a channel, and exchanges hellos with the agent.

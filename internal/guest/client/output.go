@@ -32,8 +32,8 @@ func (c *Client) output(ctx context.Context, method wire.Tag, request any, data 
 	if err != nil {
 		return nil, err
 	}
-	c.starting.Add(1)
-	defer c.starting.Add(-1)
+	c.starting.add()
+	defer c.starting.done()
 	o := &Output{call: call}
 	if err := o.begin(data); err != nil {
 		call.close()

@@ -34,10 +34,7 @@ func (c *Client) Attach(ctx context.Context, request guest.Attach) (*Output, err
 // AwaitStarts gives the commands that were sent a moment to become processes.
 // In a copy of the sandbox, only those are held until it has its identity.
 func (c *Client) AwaitStarts() {
-	deadline := time.Now().Add(time.Second)
-	for c.starting.Load() > 0 && time.Now().Before(deadline) {
-		time.Sleep(time.Millisecond)
-	}
+	c.starting.wait(time.Second)
 }
 
 func checkProcess(p *guest.Process) error {

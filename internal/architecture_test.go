@@ -15,6 +15,8 @@ import (
 var layers = [][]string{
 	// The programs, which connect everything.
 	{"app"},
+	// The fakes run the life cycle on a real database, alone or in a fleet.
+	{"sandbox/sandboxtest"},
 	// The front ends, which only translate.
 	{"api"},
 	// A backup copies the database and all other stores.

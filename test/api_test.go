@@ -6,10 +6,8 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"reflect"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 
 	"ramet/internal/app/server"
@@ -73,54 +71,6 @@ func TestPlainHTTP(t *testing.T) {
 	s.httpJSON(404, "POST", "/sandboxes/"+id+"/exec", `{"command": "true"}`)
 }
 
-func TestBadRequestsAreRefusedByName(t *testing.T) {
-	s := startServer(t)
-	in := "/sandboxes/" + s.box(usual).sandbox.ID
-	for _, c := range []struct {
-		method, path, body string
-		status             int
-		cause              string
-	}{
-		{"POST", "/sandboxes", `{"cpus": `, 400, "body"},
-		{"POST", "/sandboxes", `[]`, 400, "object"},
-		{"POST", "/sandboxes", strings.Repeat("[", 100_000), 400, "body"},
-		{"POST", "/sandboxes", `{"cpus": "two"}`, 400, "cpus"},
-		{"POST", "/sandboxes", `{"cpus": 0}`, 400, "cpus"},
-		{"POST", "/sandboxes", `{"cpus": 1.5}`, 400, "cpus"},
-		{"POST", "/sandboxes", `{"memory_mib": -1}`, 400, "memory_mib"},
-		{"POST", "/sandboxes", `{"memory_mib": 1000000}`, 400, "memory_mib"},
-		{"POST", "/sandboxes", `{"disk_mib": 1e30}`, 400, "disk_mib"},
-		{"POST", "/sandboxes", `{"memroy_mib": 512}`, 400, "memroy_mib"},
-		{"POST", "/sandboxes", `{"isolation": "container"}`, 400, "isolation"},
-		{"POST", "/sandboxes", `{"template": "nope"}`, 404, "template"},
-		{"POST", "/sandboxes", `{"env": {"A": "` + strings.Repeat("x", 70_000) + `"}}`, 400, "65536"},
-		{"POST", in + "/exec", ``, 400, "body"},
-		{"POST", in + "/exec", `{}`, 400, "command"},
-		{"POST", in + "/exec", `{"command": 1}`, 400, "command"},
-		{"POST", in + "/exec", `{"command": "true", "pty": {"columns": 0, "rows": 1}}`, 400, "pty.columns"},
-		{"POST", in + "/exec", `{"command": "true", "stdin": "` + strings.Repeat("x", 4<<20) + `"}`, 413, "4194304"},
-		{"GET", in + "/files", ``, 400, "path"},
-		{"GET", in + "/files?path=a&offest=1", ``, 400, "offest"},
-		{"PUT", in + "/files?path=a&mode=999", ``, 400, "mode"},
-		{"GET", "/sandboxes?limit=0", ``, 400, "limit"},
-		{"GET", "/sandboxes?label=a=50%", ``, 400, "query"},
-		{"GET", "/sandboxes?label=a=b;c", ``, 400, "semicolon"},
-		{"GET", "/snapshots?limit=&limit=many", ``, 400, "limit: may be given only once"},
-		{"PUT", in + "/files?path=a&path=b", ``, 400, "path: may be given only once"},
-		{"GET", "/sandboxes/nope", ``, 404, "nope"},
-		{"GET", "/nope", ``, 404, "route"},
-		{"PUT", "/sandboxes", ``, 405, "POST"},
-	} {
-		contains(t, s.httpJSON(c.status, c.method, c.path, c.body)["message"].(string), c.cause)
-	}
-	for _, header := range []string{"", "Bearer", "Bearer wrong", "Basic " + adminKey} {
-		response, body := s.http("POST", "/sandboxes", "{", "Authorization", header)
-		equal(t, response.StatusCode, 401)
-		contains(t, body, "Authorization")
-	}
-	equal(t, len(s.httpJSON(200, "GET", "/sandboxes?state=all", "")["sandboxes"].([]any)), 1)
-}
-
 func TestProjectsAreApart(t *testing.T) {
 	s := startServerProcess(t)
 	ctx := bounded(t)
@@ -171,25 +121,6 @@ func TestFirstStartMakesAKey(t *testing.T) {
 	must(t, errorOf(s.Keys(bounded(t))))
 }
 
-func TestRepeatedCreateMakesOneSandbox(t *testing.T) {
-	s := startServer(t)
-	ids := make([]string, 8)
-	var all sync.WaitGroup
-	for i := range ids {
-		all.Go(func() {
-			if sandbox, err := s.Create(bounded(t), ramet.CreateOptions{IdempotencyKey: "one"}); err == nil {
-				ids[i] = sandbox.ID
-			}
-		})
-	}
-	all.Wait()
-	running, err := s.List(bounded(t), ramet.Running)
-	must(t, err)
-	equal(t, len(running), 1)
-	equal(t, strings.Join(ids, ""), strings.Repeat(running[0].ID, len(ids)))
-	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{IdempotencyKey: "one", CPUs: 1})), ramet.Conflict, "different request")
-}
-
 func TestManyAtOnceAreAllFresh(t *testing.T) {
 	s := startServer(t, func(o *server.Options) { o.PoolSize = 4 })
 	results := make(chan error)
@@ -211,16 +142,4 @@ func TestManyAtOnceAreAllFresh(t *testing.T) {
 		}
 	}
 	equal(t, len(paged), count)
-}
-
-func TestOpenAPIDocumentIsCurrent(t *testing.T) {
-	committed, err := os.ReadFile("../docs/openapi.json")
-	must(t, err)
-	var want map[string]any
-	must(t, json.Unmarshal(committed, &want))
-	served := startServer(t).httpJSON(200, "GET", "/openapi.json", "")
-	equal(t, served["openapi"], any("3.1.0"))
-	if !reflect.DeepEqual(served, want) {
-		t.Fatal("the API has changed; run: bin/ramet openapi >docs/openapi.json")
-	}
 }

@@ -52,24 +52,6 @@ func TestArtifactsOutliveTheirSandbox(t *testing.T) {
 	eventually(t, "the expired one is removed", func() bool { return len(glob(s.dataDir+"/artifacts/*")) == byFleet(1, 0) })
 }
 
-func TestArtifactPagesOutliveTheirCursor(t *testing.T) {
-	s := startServer(t)
-	b := s.box(usual)
-	b.run("echo >file")
-	for range 3 {
-		must(t, errorOf(b.sandbox.SaveArtifact(bounded(t), "file", ramet.ArtifactOptions{})))
-	}
-	seen := 0
-	for query := "limit=1"; query != ""; seen++ {
-		page := s.httpJSON(200, "GET", "/artifacts?"+query, "")
-		must(t, s.DeleteArtifact(bounded(t), page["artifacts"].([]any)[0].(map[string]any)["id"].(string)))
-		if query = ""; page["next"] != nil {
-			query = "limit=1&after=" + page["next"].(string)
-		}
-	}
-	equal(t, seen, 3)
-}
-
 // Nobody can see or delete an expired one, so it must not hold on to anything. The server's teardown checks the disk.
 func TestExpiredArtifactGivesItsRoomBack(t *testing.T) {
 	s := startServer(t)

@@ -97,6 +97,11 @@ func TestCLISession(t *testing.T) {
 	contains(t, in("ramet rm $id; ramet ls --all"), "it was deleted")
 }
 
+func TestCLILabels(t *testing.T) {
+	const script = `id=$(ramet create -l a=1 -l b=2 --ttl none); ramet label $id b- c=3 | grep labels; ramet ls -l a=1 -l c=3 | grep -c "$id.*no deadline"`
+	equal(t, startServer(t).script("/", script), "labels     a=1, c=3\n1")
+}
+
 func TestCLIShell(t *testing.T) {
 	s := startServer(t)
 	command := s.shell("/", "exec ramet shell")

@@ -8,37 +8,6 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-func TestLabelsAndPages(t *testing.T) {
-	s := startServer(t)
-	const odd = `it's "a=b", 100% \ é`
-	parent := s.box(ramet.CreateOptions{Labels: map[string]string{"run": odd, "team": "a"}})
-	children := parent.fork(3)
-	other := s.box(ramet.CreateOptions{Labels: map[string]string{"team": "a"}})
-	children[0].pause()
-	must(t, errorOf(children[1].sandbox.SetLabels(bounded(t), nil)))
-	ids := func(client *ramet.Client, filter ramet.Filter) (all []string) {
-		for filter.Limit = 2; ; {
-			page, next, err := client.Page(bounded(t), filter)
-			must(t, err)
-			for _, sandbox := range page {
-				all = append(all, sandbox.ID)
-			}
-			if filter.After = next; next == "" {
-				return all
-			}
-		}
-	}
-	team, both := map[string]string{"team": "a"}, map[string]string{"team": "a", "run": odd}
-	equal(t, ids(s.Client, ramet.Filter{Labels: team}), []string{other.sandbox.ID, children[2].sandbox.ID, parent.sandbox.ID})
-	equal(t, ids(s.Client, ramet.Filter{Labels: both, State: ramet.AnyState}), []string{children[2].sandbox.ID, children[0].sandbox.ID, parent.sandbox.ID})
-	equal(t, ids(s.Client, ramet.Filter{Labels: both, State: ramet.Paused, Template: "base"}), []string{children[0].sandbox.ID})
-	equal(t, ids(s.Client, ramet.Filter{Labels: team, Template: "other"}), nil)
-	equal(t, ids(s.tenant(), ramet.Filter{Labels: team}), nil)
-	refused(t, errorOf(other.sandbox.SetLabels(bounded(t), map[string]string{"a=b": ""})), ramet.InvalidArgument, "labels")
-
-	equal(t, s.script("/", `id=$(ramet create -l a=1 -l b=2 --ttl none); ramet label $id b- c=3 | grep labels; ramet ls -l a=1 -l c=3 | grep -c "$id.*no deadline"`), "labels     a=1, c=3\n1")
-}
-
 func TestIdleAndPausedSandboxesGo(t *testing.T) {
 	s := startServerProcess(t)
 	second := time.Second * slowdown

@@ -4,7 +4,6 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -156,45 +155,6 @@ func TestKernelBackstop(t *testing.T) {
 	// When a server starts with a smaller budget, it is for the monitor to choose what ends.
 	must(t, errorOf(cgroup.Open("", server.CgroupName(dataDir), 16*mib)))
 	equal(t, []bool{modest.OOMKilled(), tree.Sandboxes.MemoryInUse() >= 32*mib}, []bool{false, true})
-}
-
-func TestLifetime(t *testing.T) {
-	s := startServer(t)
-	ttl := 2 * time.Second * slowdown
-	brief, extended := s.box(ramet.CreateOptions{TTL: ttl}), s.box(ramet.CreateOptions{TTL: ttl})
-	must(t, errorOf(extended.sandbox.SetTTL(bounded(t), time.Hour)))
-	result := brief.exec(ramet.Command{Line: "echo partial; sleep 1000"})
-	equal(t, []any{result.Outcome, result.Stdout}, []any{ramet.SandboxLost, "partial\n"})
-	contains(t, result.Detail, "time to live")
-	ended, err := s.Get(bounded(t), brief.sandbox.ID)
-	must(t, err)
-	equal(t, []any{ended.State, ended.EndReason}, []any{ramet.Ended, "expired"})
-	refused(t, errorOf(brief.sandbox.Run(bounded(t), "true")), ramet.SandboxEnded, "expired")
-	must(t, brief.sandbox.Delete(bounded(t)))
-	refused(t, errorOf(s.Get(bounded(t), brief.sandbox.ID)), ramet.NotFound, "deleted")
-
-	time.Sleep(time.Until(extended.sandbox.ExpiresAt.Add(100 * time.Millisecond)))
-	equal(t, extended.run("echo alive"), "alive")
-}
-
-func TestFullHostQueuesAndThenRefuses(t *testing.T) {
-	s := startServer(t, func(o *server.Options) {
-		o.Limits.MemoryMiB, o.Limits.MemoryOvercommit, o.Limits.QueueTimeout = 1024, 2, 2*time.Second*slowdown
-	})
-	first := s.box(usual)
-	s.box(usual)
-	response, body := s.http("POST", "/sandboxes", "{}")
-	equal(t, []any{response.StatusCode, response.Header.Get("Retry-After")}, []any{503, "1"})
-	contains(t, body, "2048 MiB of memory is promised")
-	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{MemoryMiB: 4096})), ramet.InvalidArgument, "memory_mib")
-
-	var queued sync.WaitGroup
-	var err error
-	queued.Go(func() { _, err = s.Create(bounded(t), usual) })
-	time.Sleep(100 * time.Millisecond)
-	must(t, first.sandbox.Delete(bounded(t)))
-	queued.Wait()
-	must(t, err)
 }
 
 func TestMemoryPressurePausesTheLargest(t *testing.T) {

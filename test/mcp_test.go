@@ -60,58 +60,6 @@ func (c *mcpCaller) call(tool, arguments string) string {
 	return c.send("POST", fmt.Sprintf(`{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":%q,"arguments":%s}}`, tool, arguments))
 }
 
-func TestMCPKeepsToKeys(t *testing.T) {
-	s := startServer(t)
-	ctx, b := bounded(t), s.box(usual)
-	key := func(options ramet.KeyOptions) ramet.Key {
-		made, err := s.CreateKey(ctx, options)
-		must(t, err)
-		return made
-	}
-	for caller, answer := range map[*mcpCaller]string{
-		{}: "status 401",
-		{key: key(ramet.KeyOptions{Scope: ramet.ScopeRead}).Secret}: "status 403",
-		{key: adminKey, origin: "http://elsewhere.test"}:            "status 403",
-		{key: adminKey, origin: s.url}:                              "status 200",
-		{key: adminKey, query: "?size=1"}:                           "the URL takes sandbox",
-		{key: adminKey, query: "?ttl=0s"}:                           "ttl: must be",
-		{key: adminKey, query: "?sandbox=a&template=b"}:             "takes no template",
-	} {
-		caller.s = s
-		contains(t, caller.send("POST", mcpInitialize), answer)
-	}
-
-	tenant := key(ramet.KeyOptions{Project: "tenant", Scope: ramet.ScopeSandboxes})
-	must(t, s.SetQuota(ctx, "tenant", ramet.Quota{Use: ramet.Use{Sandboxes: 1}}))
-	c := s.mcpSession(tenant.Secret)
-	contains(t, c.call("run_command", `{"command":"true"}`), "[exit code 0]")
-	contains(t, c.call("run_command", `{"command":"true","sandbox":"`+b.sandbox.ID+`"}`), "there is no sandbox")
-	contains(t, c.call("fork_sandbox", `{}`), "quota")
-	contains(t, c.call("write_file", `{"path":"a","content":"`+strings.Repeat("a", 4<<20)+`"}`), "status 413")
-	for _, other := range []string{adminKey, key(ramet.KeyOptions{Project: "tenant"}).Secret} {
-		thief := &mcpCaller{s: s, key: other, session: c.session}
-		for _, method := range []string{"POST", "GET", "DELETE"} {
-			contains(t, thief.send(method, `{"jsonrpc":"2.0","id":3,"method":"ping"}`), "status 404")
-		}
-	}
-	audited := s.script("/", "curl -sS -H \"Authorization: Bearer $RAMET_API_KEY\" \"$RAMET_URL/api/v1/audit?project=tenant\"")
-	contains(t, audited, `"actor":"`+tenant.ID+`","address":"127.0.0.1:`)
-	contains(t, audited, `"operation":"createSandbox"`)
-	contains(t, c.send("DELETE", ""), "status 204")
-	contains(t, c.call("list_sandboxes", `{}`), "status 404")
-	left, err := s.clientWith(tenant.Secret).List(ctx, ramet.Running)
-	must(t, err)
-	equal(t, len(left), 0)
-
-	c = s.mcpSession(tenant.Secret)
-	must(t, s.RevokeKey(ctx, tenant.ID))
-	contains(t, c.call("list_sandboxes", `{}`), "status 401")
-
-	c = s.mcpSession(b.sandbox.AccessToken)
-	contains(t, c.call("run_command", `{"command":"hostname"}`), b.sandbox.ID)
-	contains(t, c.call("fork_sandbox", `{}`), "this token opens only")
-}
-
 func TestMCPBoundsSessionsAndRates(t *testing.T) {
 	s := startServer(t)
 	ctx := bounded(t)

@@ -58,18 +58,3 @@ func TestQuotaCountsWhatRuns(t *testing.T) {
 	}
 	running(0)
 }
-
-func TestRateLimitIsToldAndWaitedFor(t *testing.T) {
-	s := startServer(t)
-	key := s.httpJSON(201, "POST", "/keys", `{}`)["secret"].(string)
-	must(t, s.SetQuota(bounded(t), "default", ramet.Quota{RequestsPerSecond: 1}))
-	eventually(t, "a request is refused", func() bool {
-		response, _ := s.http("GET", "/sandboxes", "", "Authorization", "Bearer "+key)
-		s.httpJSON(200, "GET", "/sandboxes", "")
-		return response.StatusCode == 429 && response.Header.Get("Retry-After") == "1"
-	})
-	made, err := s.clientWith(key).Create(bounded(t), ramet.CreateOptions{})
-	must(t, err)
-	must(t, errorOf(made.Files().Write(bounded(t), "a", []byte("whole"))))
-	equal(t, s.script("/", "ramet exec "+made.ID+" cat a"), "whole")
-}

@@ -7,14 +7,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	. "ramet/internal/sandbox/sandboxtest"
 )
 
 func textOf(t *testing.T, name string) string {
 	t.Helper()
 	content, err := os.ReadFile(name)
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	return string(content)
 }
 
@@ -35,9 +35,7 @@ func filesEndingIn(t *testing.T, suffix string, roots ...string) []string {
 			}
 			return nil
 		})
-		if err != nil {
-			t.Fatal(err)
-		}
+		Must(t, err)
 	}
 	return names
 }

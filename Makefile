@@ -38,7 +38,7 @@ RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 GO_AS_ROOT := $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 
-.PHONY: build runtime template-tools demo check test-tools test soak release test-long test-power test-packages test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
+.PHONY: build runtime template-tools demo check test-tools test-quick test soak release test-long test-power test-packages test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -148,6 +148,20 @@ test-tools: build template-tools $(OASDIFF) $(SDKS)/python/installed $(SDKS)/nod
 		ip=iproute2 iptables-legacy=iptables curl=curl git=git ssh=openssh-client rsync=rsync chromium=chromium nginx=nginx pebble=pebble tinyproxy=tinyproxy-bin microsocks=microsocks /usr/share/doc/busybox-static=busybox-static
 	@for release in test/testdata/releases/*/runtime.txt; do [ ! -f $$release ] || test/testdata/releases/runtime.sh $${release%/*} || exit 1; done
 
+# The tests of these packages need root, PostgreSQL, mkfs.erofs or a build. All other packages but test/ make up the quick tier.
+NOT_QUICK := $(addprefix ramet/internal/,backend database image/builtin network/gateway storage/backup storage/fsdiff)
+QUICK = ramet/sdk/go $(filter-out ramet/test $(NOT_QUICK),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
+# The quick tier must cover this many percent of the statements of each of these.
+MIN_COVERAGE := 80
+COVERED := $(addprefix ramet/internal/sandbox/,lifecycle admission pool history group)
+
+test-quick:
+ifdef RUN
+	@RAPID_SEED=$(SEED) go test -trimpath -run '$(RUN)' $(QUICK)
+else
+	@RAPID_SEED=$(SEED) scripts/test-quick.sh $(MIN_COVERAGE) '$(COVERED)' -trimpath $(QUICK)
+endif
+
 # These are slow, and other tests touch their subjects, so make test leaves them to make test-long.
 ONLY_LONG := EachStep|DiskModelInACrowd|OldFormatAtItsLimit|BenchKeeps|MicroVMAtItsLimits
 # These have a short form in make test, or exist only under the tag soak.
@@ -160,7 +174,8 @@ test: test-tools
 ifdef RUN
 	$(RACE_TEST) -count=1 -timeout=45m $(GO_AS_ROOT) -run '$(RUN)' ./...
 else
-	$(RACE_TEST) -count=1 $(GO_AS_ROOT) ramet/sdk/go $$(go list ./... | grep -v '^ramet/test$$')
+	@CGO_ENABLED=1 RAPID_SEED=$(SEED) scripts/test-quick.sh $(MIN_COVERAGE) '$(COVERED)' -race -count=1 $(QUICK)
+	$(RACE_TEST) -count=1 $(GO_AS_ROOT) $(NOT_QUICK)
 	$(RACE_TEST) -c -o .build/tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS) . '$(ONLY_LONG)'
 endif

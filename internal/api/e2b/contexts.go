@@ -65,9 +65,9 @@ func contextTokenOf(r *http.Request) string {
 }
 
 func (h interpreterRoutes) contextRoute(pattern, operation string, handle func(contextCall) error) {
-	route := h.insideRoute(pattern, operation, func(c *api.Call, g *session.Session) error {
+	route := h.insideRoute(pattern, operation, func(c *api.Call, sess *session.Session) error {
 		_, notOwner := h.Access.Verify(*c.Sandbox, contextTokenOf(c.Request), access.Grant.AccessToken, contextsToken)
-		return handle(contextCall{Call: c, guest: g, grant: h.Access.Issue(*c.Sandbox, c.Holder()), mayBeVisitor: notOwner != nil})
+		return handle(contextCall{Call: c, guest: sess, grant: h.Access.Issue(*c.Sandbox, c.Holder()), mayBeVisitor: notOwner != nil})
 	})
 	route.Identify = h.identifyContextToken
 	h.Register(h.interpreter, route)

@@ -49,8 +49,8 @@ func isPassiveMedia(mediaType string) bool {
 	return (kind == "image" || kind == "audio" || kind == "video") && !strings.Contains(mediaType, "xml")
 }
 
-func readFile(c *api.Call, g *session.Session) error {
-	file := &remoteFile{ctx: c.Context(), guest: g, request: fileRequest(c.Query("path"), c.Query("username"))}
+func readFile(c *api.Call, sess *session.Session) error {
+	file := &remoteFile{ctx: c.Context(), guest: sess, request: fileRequest(c.Query("path"), c.Query("username"))}
 	if err := file.open(); err != nil {
 		return err
 	}
@@ -61,9 +61,9 @@ func readFile(c *api.Call, g *session.Session) error {
 		_, err := io.CopyBuffer(c, file, make([]byte, 64<<10))
 		return err
 	}
-	info, err := g.Stat(c.Context(), file.request)
+	info, err := sess.Stat(c.Context(), file.request)
 	if err == nil && info.Resolved != "" {
-		info, err = g.Stat(c.Context(), fileRequest(info.Resolved, file.request.User))
+		info, err = sess.Stat(c.Context(), fileRequest(info.Resolved, file.request.User))
 	}
 	if err != nil {
 		return err
@@ -143,7 +143,7 @@ func unreadable(err error) error {
 	return errdefs.New(errdefs.Invalid, "the upload cannot be read: %.200s", err)
 }
 
-func writeFiles(c *api.Call, g *session.Session) error {
+func writeFiles(c *api.Call, sess *session.Session) error {
 	metadata, err := metadataOf(c.Request.Header)
 	if err != nil {
 		return err
@@ -152,7 +152,7 @@ func writeFiles(c *api.Call, g *session.Session) error {
 	if err != nil {
 		return err
 	}
-	u := upload{call: c, guest: g, metadata: metadata, allowance: g.NewAllowance(), written: []named{}}
+	u := upload{call: c, guest: sess, metadata: metadata, allowance: sess.NewAllowance(), written: []named{}}
 	defer u.allowance.Release()
 	if err := u.writeAll(body); err != nil {
 		discardRest(c)

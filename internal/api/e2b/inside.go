@@ -107,11 +107,11 @@ func (h *Handler) enter(c *api.Call) (*session.Session, error) {
 	if c.Sandbox.Network.Wake {
 		open = h.Sessions.Open
 	}
-	g, err := open(c.Context(), c.Project, c.Sandbox.ID)
+	sess, err := open(c.Context(), c.Project, c.Sandbox.ID)
 	if errdefs.Is(err, errdefs.NotFound) {
 		return nil, errGone
 	}
-	return g, h.reportLoss(c, c.Sandbox.ID, err)
+	return sess, h.reportLoss(c, c.Sandbox.ID, err)
 }
 
 // reportLoss returns err. If that is a loss of state, the client's next connect is taken as the resume that accepts it.
@@ -130,11 +130,11 @@ func (h *Handler) insideRoute(pattern, operation string, handle func(*api.Call, 
 		Scope: apikey.Sandboxes, AcceptsToken: true, Routing: h.insideRule(),
 		Identify: h.identifyToken, WriteError: writeInsideError,
 		Handle: func(c *api.Call) error {
-			g, err := h.enter(c)
+			sess, err := h.enter(c)
 			if err != nil {
 				return err
 			}
-			return g.Explain(handle(c, g))
+			return sess.Explain(handle(c, sess))
 		},
 	}
 }

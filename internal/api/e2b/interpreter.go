@@ -52,7 +52,7 @@ func (e execution) cell(record *sandbox.Record) guest.Cell {
 	return cell
 }
 
-func (h interpreterRoutes) execute(c *api.Call, g *session.Session) error {
+func (h interpreterRoutes) execute(c *api.Call, sess *session.Session) error {
 	var asked execution
 	if err := c.DecodeUpTo(guest.MaxCodeBytes, &asked); err != nil {
 		return err
@@ -61,7 +61,7 @@ func (h interpreterRoutes) execute(c *api.Call, g *session.Session) error {
 		return errdefs.Field("language", "does not go with context_id")
 	}
 	h.newContexts.forget(c.Sandbox.ID, plainID(asked.ContextID))
-	run, err := g.RunCodeOrRestart(c.Context(), asked.cell(c.Sandbox))
+	run, err := sess.RunCodeOrRestart(c.Context(), asked.cell(c.Sandbox))
 	if err != nil {
 		return err
 	}

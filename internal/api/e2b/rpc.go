@@ -86,7 +86,7 @@ func (h *Handler) finish(ctx context.Context, r rpc, err error) error {
 
 // rpcRoute declares the route of a procedure, whose handler is the library's.
 func (h *Handler) rpcRoute(procedure string, handler http.Handler) api.Route {
-	route := h.insideRoute("POST "+procedure, path.Base(procedure), func(c *api.Call, g *session.Session) error {
+	route := h.insideRoute("POST "+procedure, path.Base(procedure), func(c *api.Call, sess *session.Session) error {
 		if err := c.HoldBody(maxMessageBytes); err != nil {
 			return err
 		}
@@ -97,9 +97,9 @@ func (h *Handler) rpcRoute(procedure string, handler http.Handler) api.Route {
 		}
 		user, _, _ := c.Request.BasicAuth()
 		c.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back.
-		allowance := g.NewAllowance()
+		allowance := sess.NewAllowance()
 		defer allowance.Release()
-		ctx := context.WithValue(c.Context(), rpcKey{}, rpc{Call: c, guest: g, user: user, allowance: allowance, expansion: expansion})
+		ctx := context.WithValue(c.Context(), rpcKey{}, rpc{Call: c, guest: sess, user: user, allowance: allowance, expansion: expansion})
 		handler.ServeHTTP(c, c.Request.WithContext(ctx))
 		return nil
 	})

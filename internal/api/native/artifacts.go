@@ -113,10 +113,10 @@ type saveArtifactInput struct {
 	Body SaveArtifact
 }
 
-func (s artifactRoutes) saveArtifact(ctx context.Context, g *session.Session, in *saveArtifactInput) (*body[Artifact], error) {
-	record, err := s.Artifacts.SaveFrom(ctx, g, in.Body.User, artifact.Record{
+func (s artifactRoutes) saveArtifact(ctx context.Context, sess *session.Session, in *saveArtifactInput) (*body[Artifact], error) {
+	record, err := s.Artifacts.SaveFrom(ctx, sess, in.Body.User, artifact.Record{
 		Project:   projectOf(ctx),
-		SandboxID: g.SandboxID(),
+		SandboxID: sess.SandboxID(),
 		Path:      in.Body.Path,
 		Name:      in.Body.Name,
 		ExpiresAt: expiryAfter(in.Body.TTLMS),

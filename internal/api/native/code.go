@@ -157,8 +157,8 @@ func (s codeRoutes) register() {
 	})
 }
 
-func (s codeRoutes) runCodeStream(ctx context.Context, g *session.Session, in *RunCell) (*huma.StreamResponse, error) {
-	run, err := g.RunCode(ctx, in.cell(), in.IdempotencyKey)
+func (s codeRoutes) runCodeStream(ctx context.Context, sess *session.Session, in *RunCell) (*huma.StreamResponse, error) {
+	run, err := sess.RunCode(ctx, in.cell(), in.IdempotencyKey)
 	if err != nil {
 		return nil, err
 	}
@@ -193,12 +193,12 @@ type cancelInput struct {
 	Body Cancel
 }
 
-func cancel(ctx context.Context, g *session.Session, in *cancelInput) (*empty, error) {
-	return nil, g.Cancel(ctx, in.Body.IdempotencyKey)
+func cancel(ctx context.Context, sess *session.Session, in *cancelInput) (*empty, error) {
+	return nil, sess.Cancel(ctx, in.Body.IdempotencyKey)
 }
 
-func listContexts(ctx context.Context, g *session.Session, _ *InSandbox) (*body[ContextList], error) {
-	found, err := g.Contexts(ctx, guest.ContextRequest{Op: guest.ListContexts}, "")
+func listContexts(ctx context.Context, sess *session.Session, _ *InSandbox) (*body[ContextList], error) {
+	found, err := sess.Contexts(ctx, guest.ContextRequest{Op: guest.ListContexts}, "")
 	return reply(ContextList{Contexts: api.Map(found, describeContext)}), err
 }
 
@@ -208,26 +208,26 @@ type createContextInput struct {
 	Body *CreateContext
 }
 
-func createContext(ctx context.Context, g *session.Session, in *createContextInput) (*body[Context], error) {
+func createContext(ctx context.Context, sess *session.Session, in *createContextInput) (*body[Context], error) {
 	options := orZero(in.Body)
 	wanted := guest.Context{Language: options.Language, Dir: options.Cwd, User: options.User}
-	return replyContext(g.Contexts(ctx, guest.ContextRequest{Op: guest.CreateContext, Context: wanted}, in.IdempotencyKey))
+	return replyContext(sess.Contexts(ctx, guest.ContextRequest{Op: guest.CreateContext, Context: wanted}, in.IdempotencyKey))
 }
 
 func (in *InContext) request(op guest.ContextOp) guest.ContextRequest {
 	return guest.ContextRequest{Op: op, Context: guest.Context{ID: in.Context}}
 }
 
-func restartContext(ctx context.Context, g *session.Session, in *InContext) (*body[Context], error) {
-	return replyContext(g.Contexts(ctx, in.request(guest.RestartContext), ""))
+func restartContext(ctx context.Context, sess *session.Session, in *InContext) (*body[Context], error) {
+	return replyContext(sess.Contexts(ctx, in.request(guest.RestartContext), ""))
 }
 
-func interruptContext(ctx context.Context, g *session.Session, in *InContext) (*body[Context], error) {
-	return replyContext(g.Contexts(ctx, in.request(guest.InterruptContext), ""))
+func interruptContext(ctx context.Context, sess *session.Session, in *InContext) (*body[Context], error) {
+	return replyContext(sess.Contexts(ctx, in.request(guest.InterruptContext), ""))
 }
 
-func deleteContext(ctx context.Context, g *session.Session, in *InContext) (*empty, error) {
-	_, err := g.Contexts(ctx, in.request(guest.DeleteContext), "")
+func deleteContext(ctx context.Context, sess *session.Session, in *InContext) (*empty, error) {
+	_, err := sess.Contexts(ctx, in.request(guest.DeleteContext), "")
 	return nil, err
 }
 
@@ -267,8 +267,8 @@ func describeEnd(p guest.Process) CellEnd {
 	return CellEnd{Outcome: sandbox.CellOutcome(p.Exit), Detail: p.Exit.Detail, Context: p.Command, DurationMS: describeProcess(p).Exit.DurationMS}
 }
 
-func runCode(ctx context.Context, g *session.Session, in *RunCell) (*huma.StreamResponse, error) {
-	execution, err := g.ExecCode(ctx, in.cell(), in.IdempotencyKey)
+func runCode(ctx context.Context, sess *session.Session, in *RunCell) (*huma.StreamResponse, error) {
+	execution, err := sess.ExecCode(ctx, in.cell(), in.IdempotencyKey)
 	if err != nil {
 		return nil, err
 	}

@@ -170,8 +170,8 @@ func (s commandRoutes) register() {
 	})
 }
 
-func exec(ctx context.Context, g *session.Session, in *StartCommand) (*huma.StreamResponse, error) {
-	result, err := g.Exec(ctx, in.Body.request(in.Repeatable))
+func exec(ctx context.Context, sess *session.Session, in *StartCommand) (*huma.StreamResponse, error) {
+	result, err := sess.Exec(ctx, in.Body.request(in.Repeatable))
 	if err != nil {
 		return nil, err
 	}
@@ -191,21 +191,21 @@ type execStreamInput struct {
 	Body Command
 }
 
-func (s commandRoutes) execStream(ctx context.Context, g *session.Session, in *execStreamInput) (*huma.StreamResponse, error) {
-	output, err := g.Stream(ctx, in.Body.request(in.Repeatable))
+func (s commandRoutes) execStream(ctx context.Context, sess *session.Session, in *execStreamInput) (*huma.StreamResponse, error) {
+	output, err := sess.Stream(ctx, in.Body.request(in.Repeatable))
 	if err != nil {
 		return nil, err
 	}
 	return s.streamOutput(ctx, output, in.Chunking), nil
 }
 
-func startProcess(ctx context.Context, g *session.Session, in *StartCommand) (*body[*Process], error) {
-	process, err := g.Spawn(ctx, in.Body.request(in.Repeatable))
+func startProcess(ctx context.Context, sess *session.Session, in *StartCommand) (*body[*Process], error) {
+	process, err := sess.Spawn(ctx, in.Body.request(in.Repeatable))
 	return reply(describeProcess(process)), err
 }
 
-func listProcesses(ctx context.Context, g *session.Session, _ *InSandbox) (*body[ProcessList], error) {
-	processes, err := g.Processes(ctx, "")
+func listProcesses(ctx context.Context, sess *session.Session, _ *InSandbox) (*body[ProcessList], error) {
+	processes, err := sess.Processes(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -213,8 +213,8 @@ func listProcesses(ctx context.Context, g *session.Session, _ *InSandbox) (*body
 	return reply(ProcessList{Processes: described}), nil
 }
 
-func getProcess(ctx context.Context, g *session.Session, in *InProcess) (*body[*Process], error) {
-	found, err := g.Processes(ctx, in.Process)
+func getProcess(ctx context.Context, sess *session.Session, in *InProcess) (*body[*Process], error) {
+	found, err := sess.Processes(ctx, in.Process)
 	if err != nil {
 		return nil, err
 	}
@@ -229,8 +229,8 @@ type readOutputInput struct {
 	StderrOffset int64 `query:"stderr_offset" minimum:"-1" default:"-1"`
 }
 
-func (s commandRoutes) readOutput(ctx context.Context, g *session.Session, in *readOutputInput) (*huma.StreamResponse, error) {
-	output, err := g.Follow(ctx, guest.Attach{ID: in.Process, Follow: in.Follow, From: guest.Offsets{in.StdoutOffset, in.StderrOffset}})
+func (s commandRoutes) readOutput(ctx context.Context, sess *session.Session, in *readOutputInput) (*huma.StreamResponse, error) {
+	output, err := sess.Follow(ctx, guest.Attach{ID: in.Process, Follow: in.Follow, From: guest.Offsets{in.StdoutOffset, in.StderrOffset}})
 	if err != nil {
 		return nil, err
 	}
@@ -245,15 +245,15 @@ type stdinInput struct {
 	Feed   bool  `header:"Ramet-Feed" doc:"The offset counts only the bytes that were sent with this header, so that other writes do not disturb it"`
 }
 
-func writeInput(ctx context.Context, g *session.Session, in *stdinInput) (*empty, error) {
+func writeInput(ctx context.Context, sess *session.Session, in *stdinInput) (*empty, error) {
 	request := guest.Input{ID: in.Process, Close: in.Close, Feed: in.Feed}
 	if in.Offset >= 0 {
 		request.Offset = &in.Offset
 	}
-	allowance := g.NewAllowance()
+	allowance := sess.NewAllowance()
 	defer allowance.Release()
 	return nil, api.ReadAhead(ctx, in.data, allowance, func(ctx context.Context, data io.Reader) error {
-		return g.Input(ctx, request, data)
+		return sess.Input(ctx, request, data)
 	})
 }
 
@@ -262,8 +262,8 @@ type signalProcessInput struct {
 	Body Signal
 }
 
-func signalProcess(ctx context.Context, g *session.Session, in *signalProcessInput) (*empty, error) {
-	return nil, g.Signal(ctx, guest.Signal{ID: in.Process, Name: in.Body.Signal})
+func signalProcess(ctx context.Context, sess *session.Session, in *signalProcessInput) (*empty, error) {
+	return nil, sess.Signal(ctx, guest.Signal{ID: in.Process, Name: in.Body.Signal})
 }
 
 type resizeProcessInput struct {
@@ -271,8 +271,8 @@ type resizeProcessInput struct {
 	Body TerminalSize
 }
 
-func resizeProcess(ctx context.Context, g *session.Session, in *resizeProcessInput) (*empty, error) {
-	return nil, g.Resize(ctx, guest.Resize{ID: in.Process, Size: guest.TerminalSize(in.Body)})
+func resizeProcess(ctx context.Context, sess *session.Session, in *resizeProcessInput) (*empty, error) {
+	return nil, sess.Resize(ctx, guest.Resize{ID: in.Process, Size: guest.TerminalSize(in.Body)})
 }
 
 func (s commandRoutes) streamOutput(ctx context.Context, output *session.Output, chunking Chunking) *huma.StreamResponse {

@@ -141,8 +141,8 @@ type readFileInput struct {
 	Offset int64 `query:"offset" minimum:"0"`
 }
 
-func readFile(ctx context.Context, g *session.Session, in *readFileInput) (*huma.StreamResponse, error) {
-	data, err := g.Read(ctx, guest.FileRequest{Path: in.Path, User: in.User, Offset: in.Offset})
+func readFile(ctx context.Context, sess *session.Session, in *readFileInput) (*huma.StreamResponse, error) {
+	data, err := sess.Read(ctx, guest.FileRequest{Path: in.Path, User: in.User, Offset: in.Offset})
 	return download(data, octetStream), err
 }
 
@@ -152,25 +152,25 @@ type writeFileInput struct {
 	Upload
 }
 
-func writeFile(ctx context.Context, g *session.Session, in *writeFileInput) (*body[File], error) {
+func writeFile(ctx context.Context, sess *session.Session, in *writeFileInput) (*body[File], error) {
 	if strings.HasSuffix(in.Path, "/") {
 		return nil, errEndsWithSlash
 	}
 	request := in.request()
 	request.Exclusive = in.Exclusive
-	return replyFile(g.Write(ctx, request, in.data))
+	return replyFile(sess.Write(ctx, request, in.data))
 }
 
-func removeFile(ctx context.Context, g *session.Session, in *AtTree) (*empty, error) {
-	return nil, g.Remove(ctx, in.request())
+func removeFile(ctx context.Context, sess *session.Session, in *AtTree) (*empty, error) {
+	return nil, sess.Remove(ctx, in.request())
 }
 
-func statFile(ctx context.Context, g *session.Session, in *AtPath) (*body[File], error) {
-	return replyFile(g.Stat(ctx, in.request()))
+func statFile(ctx context.Context, sess *session.Session, in *AtPath) (*body[File], error) {
+	return replyFile(sess.Stat(ctx, in.request()))
 }
 
-func makeDirectory(ctx context.Context, g *session.Session, in *AtNewPath) (*body[File], error) {
-	return replyFile(g.MakeDir(ctx, in.request()))
+func makeDirectory(ctx context.Context, sess *session.Session, in *AtNewPath) (*body[File], error) {
+	return replyFile(sess.MakeDir(ctx, in.request()))
 }
 
 type moveFileInput struct {
@@ -178,12 +178,12 @@ type moveFileInput struct {
 	Destination string `query:"destination" required:"true" maxLength:"4096"`
 }
 
-func moveFile(ctx context.Context, g *session.Session, in *moveFileInput) (*body[File], error) {
-	return replyFile(g.Move(ctx, guest.FileRequest{Path: in.Path, User: in.User, Destination: in.Destination}))
+func moveFile(ctx context.Context, sess *session.Session, in *moveFileInput) (*body[File], error) {
+	return replyFile(sess.Move(ctx, guest.FileRequest{Path: in.Path, User: in.User, Destination: in.Destination}))
 }
 
-func (s fileRoutes) watchFiles(ctx context.Context, g *session.Session, in *AtTree) (*huma.StreamResponse, error) {
-	watcher, err := g.Watch(ctx, in.request())
+func (s fileRoutes) watchFiles(ctx context.Context, sess *session.Session, in *AtTree) (*huma.StreamResponse, error) {
+	watcher, err := sess.Watch(ctx, in.request())
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +197,7 @@ func (s fileRoutes) watchFiles(ctx context.Context, g *session.Session, in *AtTr
 				return
 			}
 			if err != nil {
-				_ = send(FileEvent{Type: "error", Error: s.publicError(ctx, g.Explain(err))}) // The client may have gone.
+				_ = send(FileEvent{Type: "error", Error: s.publicError(ctx, sess.Explain(err))}) // The client may have gone.
 				return
 			}
 			event = FileEvent{Type: change.Type, Path: change.Path}
@@ -205,8 +205,8 @@ func (s fileRoutes) watchFiles(ctx context.Context, g *session.Session, in *AtTr
 	}), nil
 }
 
-func readArchive(ctx context.Context, g *session.Session, in *AtPath) (*huma.StreamResponse, error) {
-	data, err := g.Pack(ctx, in.request())
+func readArchive(ctx context.Context, sess *session.Session, in *AtPath) (*huma.StreamResponse, error) {
+	data, err := sess.Pack(ctx, in.request())
 	return download(data, tarArchive), err
 }
 
@@ -215,8 +215,8 @@ type writeArchiveInput struct {
 	Upload
 }
 
-func writeArchive(ctx context.Context, g *session.Session, in *writeArchiveInput) (*body[File], error) {
-	return replyFile(g.Unpack(ctx, in.request(), in.data))
+func writeArchive(ctx context.Context, sess *session.Session, in *writeArchiveInput) (*body[File], error) {
+	return replyFile(sess.Unpack(ctx, in.request(), in.data))
 }
 
 func replyFile(info guest.FileInfo, err error) (*body[File], error) {
@@ -247,9 +247,9 @@ func describeFile(info guest.FileInfo) File {
 	}
 }
 
-func listFiles(ctx context.Context, g *session.Session, in *AtTree) (*huma.StreamResponse, error) {
-	allowance := g.NewAllowance()
-	found, err := g.List(ctx, in.request(), allowance)
+func listFiles(ctx context.Context, sess *session.Session, in *AtTree) (*huma.StreamResponse, error) {
+	allowance := sess.NewAllowance()
+	found, err := sess.List(ctx, in.request(), allowance)
 	if err != nil {
 		allowance.Release()
 		return nil, err

@@ -164,12 +164,12 @@ func (state *requestState) authorize(declared route) error {
 // inGuest adapts a handler that works inside the sandbox in the wildcard {id}. A paused sandbox is resumed first.
 func inGuest[In, Out any](routes interface{ base() *server }, handle func(context.Context, *session.Session, *In) (*Out, error)) handler[In, Out] {
 	return func(ctx context.Context, in *In) (*Out, error) {
-		g, err := routes.base().Sessions.Open(ctx, projectOf(ctx), stateOf(ctx).sandbox)
+		sess, err := routes.base().Sessions.Open(ctx, projectOf(ctx), stateOf(ctx).sandbox)
 		if err != nil {
 			return nil, err
 		}
-		out, err := handle(ctx, g, in)
-		return out, g.Explain(err)
+		out, err := handle(ctx, sess, in)
+		return out, sess.Explain(err)
 	}
 }
 

@@ -20,22 +20,22 @@ const (
 // oldestKept asks for all the output that the sandbox still has.
 var oldestKept = guest.Offsets{-1, -1}
 
-func exec(c *api.Call, g *session.Session) error {
+func exec(c *api.Call, sess *session.Session) error {
 	var asked struct{ Code, Language string }
 	if err := c.DecodeUpTo(guest.MaxCodeBytes, &asked); err != nil {
 		return err
 	}
 	switch cmp.Or(asked.Language, guest.Python) {
 	case guest.Python:
-		return execPython(c, g, asked.Code)
+		return execPython(c, sess, asked.Code)
 	case guest.Bash:
-		return execBash(c, g, asked.Code)
+		return execBash(c, sess, asked.Code)
 	}
 	return errdefs.Field("language", "must be python or bash")
 }
 
-func execPython(c *api.Call, g *session.Session, code string) error {
-	run, err := g.RunCodeOrRestart(c.Context(), guest.Cell{Code: code, Tethered: true})
+func execPython(c *api.Call, sess *session.Session, code string) error {
+	run, err := sess.RunCodeOrRestart(c.Context(), guest.Cell{Code: code, Tethered: true})
 	if err != nil {
 		return err
 	}
@@ -45,8 +45,8 @@ func execPython(c *api.Call, g *session.Session, code string) error {
 	return eventsTo(lines).sendCell(run)
 }
 
-func execBash(c *api.Call, g *session.Session, code string) error {
-	output, err := g.Stream(c.Context(), session.Request{Command: guest.Command{Line: cmp.Or(code, ":")}})
+func execBash(c *api.Call, sess *session.Session, code string) error {
+	output, err := sess.Stream(c.Context(), session.Request{Command: guest.Command{Line: cmp.Or(code, ":")}})
 	if err != nil {
 		return err
 	}
@@ -61,12 +61,12 @@ func eventsTo(lines *api.LineWriter) *lineEvents {
 }
 
 // replay reads again what the sandbox has kept of the output of its commands and cells.
-func replay(c *api.Call, g *session.Session) error {
-	processes, err := g.Select(c.Context(), guest.Selector{WithCells: true})
+func replay(c *api.Call, sess *session.Session) error {
+	processes, err := sess.Select(c.Context(), guest.Selector{WithCells: true})
 	if err != nil {
 		return err
 	}
-	allowance := g.NewAllowance()
+	allowance := sess.NewAllowance()
 	defer allowance.Release()
 	var last []event
 	events := &lineEvents{send: func(e event) error {
@@ -81,7 +81,7 @@ func replay(c *api.Call, g *session.Session) error {
 		if process.Terminal {
 			continue
 		}
-		if err := replayProcess(c, g, process, events); err != nil {
+		if err := replayProcess(c, sess, process, events); err != nil {
 			return err
 		}
 	}
@@ -96,17 +96,17 @@ func replay(c *api.Call, g *session.Session) error {
 	return nil
 }
 
-func replayProcess(c *api.Call, g *session.Session, process guest.Process, events *lineEvents) error {
+func replayProcess(c *api.Call, sess *session.Session, process guest.Process, events *lineEvents) error {
 	events.at = process.StartedAt
 	if process.IsCell {
-		run, err := g.ReadCell(c.Context(), process.ID)
+		run, err := sess.ReadCell(c.Context(), process.ID)
 		if err != nil {
 			return unlessForgotten(err)
 		}
 		defer run.Close()
 		return events.sendCell(run)
 	}
-	output, err := g.Follow(c.Context(), guest.Attach{ID: process.ID, From: oldestKept})
+	output, err := sess.Follow(c.Context(), guest.Attach{ID: process.ID, From: oldestKept})
 	if err != nil {
 		return unlessForgotten(err)
 	}

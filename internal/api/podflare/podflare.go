@@ -72,11 +72,11 @@ func (h *Handler) route(pattern, operation string, scope apikey.Scope, rule rout
 // inGuest adapts a handler that works inside the sandbox in the wildcard {id}. It resumes no paused sandbox.
 func (h *Handler) inGuest(handle func(*api.Call, *session.Session) error) func(*api.Call) error {
 	return func(c *api.Call) error {
-		g, err := h.Sessions.OpenRunning(c.Context(), c.Project, c.PathValue("id"))
+		sess, err := h.Sessions.OpenRunning(c.Context(), c.Project, c.PathValue("id"))
 		if err != nil {
 			return err
 		}
-		return g.Explain(handle(c, g))
+		return sess.Explain(handle(c, sess))
 	}
 }
 

@@ -15,34 +15,34 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-func attachTerminal(c *api.Call, g *session.Session) error {
-	output, err := g.Follow(c.Context(), guest.Attach{ID: c.PathValue("pty"), From: oldestKept, Follow: true})
+func attachTerminal(c *api.Call, sess *session.Session) error {
+	output, err := sess.Follow(c.Context(), guest.Attach{ID: c.PathValue("pty"), From: oldestKept, Follow: true})
 	if err != nil {
 		return err
 	}
 	return sendTerminal(c, output)
 }
 
-func writeTerminal(c *api.Call, g *session.Session) error {
+func writeTerminal(c *api.Call, sess *session.Session) error {
 	var asked struct {
 		Data []byte `json:"data_b64"`
 	}
 	if err := c.Decode(&asked); err != nil {
 		return err
 	}
-	return c.ReplyNoContent(g.Input(c.Context(), guest.Input{ID: c.PathValue("pty")}, bytes.NewReader(asked.Data)))
+	return c.ReplyNoContent(sess.Input(c.Context(), guest.Input{ID: c.PathValue("pty")}, bytes.NewReader(asked.Data)))
 }
 
-func resizeTerminal(c *api.Call, g *session.Session) error {
+func resizeTerminal(c *api.Call, sess *session.Session) error {
 	var asked size
 	if err := c.Decode(&asked); err != nil {
 		return err
 	}
-	return c.ReplyNoContent(g.Resize(c.Context(), guest.Resize{ID: c.PathValue("pty"), Size: asked.terminal()}))
+	return c.ReplyNoContent(sess.Resize(c.Context(), guest.Resize{ID: c.PathValue("pty"), Size: asked.terminal()}))
 }
 
-func killTerminal(c *api.Call, g *session.Session) error {
-	return c.ReplyNoContent(g.Signal(c.Context(), guest.Signal{ID: c.PathValue("pty"), Name: "KILL"}))
+func killTerminal(c *api.Call, sess *session.Session) error {
+	return c.ReplyNoContent(sess.Signal(c.Context(), guest.Signal{ID: c.PathValue("pty"), Name: "KILL"}))
 }
 
 type size struct{ Cols, Rows uint16 }
@@ -51,7 +51,7 @@ func (s size) terminal() guest.TerminalSize {
 	return guest.TerminalSize{Columns: cmp.Or(s.Cols, 80), Rows: cmp.Or(s.Rows, 24)}
 }
 
-func startTerminal(c *api.Call, g *session.Session) error {
+func startTerminal(c *api.Call, sess *session.Session) error {
 	var asked struct {
 		ShellCmd, Cwd string
 		Argv          []string
@@ -73,7 +73,7 @@ func startTerminal(c *api.Call, g *session.Session) error {
 	for _, pair := range asked.Env {
 		command.Env[pair[0]] = pair[1]
 	}
-	output, err := g.Stream(c.Context(), session.Request{Command: command})
+	output, err := sess.Stream(c.Context(), session.Request{Command: command})
 	if errdefs.Is(err, errdefs.Invalid) || errdefs.Is(err, errdefs.CommandNotFound) {
 		// The client shows the cause of a failure only if it comes in this form.
 		c.RecordError(err)
@@ -107,8 +107,8 @@ func sendTerminal(c *api.Call, output *session.Output) error {
 	}
 }
 
-func listTerminals(c *api.Call, g *session.Session) error {
-	running, err := g.Select(c.Context(), guest.Selector{Running: true})
+func listTerminals(c *api.Call, sess *session.Session) error {
+	running, err := sess.Select(c.Context(), guest.Selector{Running: true})
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func listTerminals(c *api.Call, g *session.Session) error {
 const longestRead = 30 * time.Second
 
 // readTerminal waits for the output that follows an offset.
-func readTerminal(c *api.Call, g *session.Session) error {
+func readTerminal(c *api.Call, sess *session.Session) error {
 	asked := struct {
 		Since     int64  `json:"since_seq"`
 		MaxBytes  uint32 `json:"max_bytes"`
@@ -137,10 +137,10 @@ func readTerminal(c *api.Call, g *session.Session) error {
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	request := guest.Attach{ID: c.PathValue("pty"), From: guest.Offsets{max(0, asked.Since), -1}, Follow: asked.TimeoutMS > 0}
-	output, err := g.Follow(ctx, request)
+	output, err := sess.Follow(ctx, request)
 	if errdefs.Is(err, errdefs.OutputDropped) {
 		request.From[guest.Stdout] = -1
-		output, err = g.Follow(ctx, request)
+		output, err = sess.Follow(ctx, request)
 	}
 	if err != nil {
 		return err

@@ -1,20 +1,21 @@
 package api
 
 import (
-	"context"
+	"net/http"
+	"time"
 
+	"ramet/internal/fleet/routing"
 	"ramet/internal/sandbox"
 )
 
-type attemptKey struct{}
-
-// WithAttempt keeps what an edge has said about its attempt at a create with the request's context.
-func WithAttempt(ctx context.Context, attempt sandbox.Attempt) context.Context {
-	return context.WithValue(ctx, attemptKey{}, attempt)
-}
-
-// AttemptOf returns the zero attempt for a request that has not come through an edge.
-func AttemptOf(ctx context.Context) sandbox.Attempt {
-	attempt, _ := ctx.Value(attemptKey{}).(sandbox.Attempt)
-	return attempt
+// AttemptOf reads what an edge says about its attempt at a create. It returns the zero attempt for a request that has
+// not come through an edge.
+func AttemptOf(r *http.Request) sandbox.Attempt {
+	const longestID = 64
+	id := r.Header.Get(routing.AttemptHeader)
+	if id == "" {
+		return sandbox.Attempt{}
+	}
+	wait, _ := time.ParseDuration(r.Header.Get(routing.QueueHeader)) // Zero means the default.
+	return sandbox.Attempt{ID: id[:min(len(id), longestID)], QueueTimeout: wait}
 }

@@ -112,7 +112,7 @@ func (h sandboxRoutes) create(c *api.Call) error {
 	if err := h.prepareHeaders(c, request.Network.Headers, nil); err != nil {
 		return err
 	}
-	request.Attempt = api.AttemptOf(c.Context())
+	request.Attempt = api.AttemptOf(c.Request)
 	record, err := h.Lifecycle.Create(c.Context(), c.Project, request)
 	if errdefs.Is(err, errdefs.LimitReached) {
 		return fmt.Errorf("the maximum number of concurrent sandboxes is reached: %w", err) // Harbor waits for room on these words.

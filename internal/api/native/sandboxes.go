@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
 	"ramet/internal/api"
 	"ramet/internal/fleet/routing"
 	"ramet/internal/project/apikey"
@@ -175,7 +178,15 @@ func (s sandboxRoutes) register() {
 
 type createSandboxInput struct {
 	Repeatable
-	Body *CreateSandbox
+	Body    *CreateSandbox
+	attempt sandbox.Attempt
+}
+
+// Resolve reads the headers of an edge, which are no part of the documented API.
+func (in *createSandboxInput) Resolve(ctx huma.Context) []error {
+	r, _ := humago.Unwrap(ctx)
+	in.attempt = api.AttemptOf(r)
+	return nil
 }
 
 func (s sandboxRoutes) createSandbox(ctx context.Context, in *createSandboxInput) (*body[Sandbox], error) {
@@ -184,7 +195,7 @@ func (s sandboxRoutes) createSandbox(ctx context.Context, in *createSandboxInput
 		return nil, err
 	}
 	request.IdempotencyKey = in.IdempotencyKey
-	request.Attempt = api.AttemptOf(ctx)
+	request.Attempt = in.attempt
 	record, err := s.Lifecycle.Create(ctx, projectOf(ctx), request)
 	return s.replySandbox(ctx, record, err)
 }

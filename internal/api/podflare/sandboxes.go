@@ -64,7 +64,7 @@ func (h *Handler) create(c *api.Call) error {
 		asked.Template = defaultTemplate
 	}
 	record, err := h.Lifecycle.Create(c.Context(), c.Project, sandbox.CreateRequest{
-		Attempt:        api.AttemptOf(c.Context()),
+		Attempt:        api.AttemptOf(c.Request),
 		Source:         sandbox.Source{Template: asked.Template},
 		Resources:      sandbox.Resources{MemoryMiB: asked.RAMMiB, DiskMiB: int(asked.RootfsGB) << 10},
 		TTL:            ttl,

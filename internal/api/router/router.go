@@ -4,7 +4,6 @@ package router
 
 import (
 	"net/http"
-	"time"
 
 	"ramet/internal/api"
 	"ramet/internal/api/dashboard"
@@ -15,7 +14,6 @@ import (
 	"ramet/internal/api/portproxy"
 	"ramet/internal/fleet"
 	"ramet/internal/fleet/routing"
-	"ramet/internal/sandbox"
 )
 
 // frontEnd serves one protocol.
@@ -105,17 +103,5 @@ func (r *Router) serveAPI(w http.ResponseWriter, request *http.Request) {
 		r.e2b.ServeProbe(w, request)
 		return
 	}
-	r.frontEndOf(request).ServeHTTP(w, withAttempt(request))
-}
-
-// withAttempt passes on to the domain what an edge says about its attempt at a create.
-func withAttempt(request *http.Request) *http.Request {
-	const longestID = 64
-	id := request.Header.Get(routing.AttemptHeader)
-	if id == "" {
-		return request
-	}
-	wait, _ := time.ParseDuration(request.Header.Get(routing.QueueHeader)) // Zero means the default.
-	attempt := sandbox.Attempt{ID: id[:min(len(id), longestID)], QueueTimeout: wait}
-	return request.WithContext(api.WithAttempt(request.Context(), attempt))
+	r.frontEndOf(request).ServeHTTP(w, request)
 }

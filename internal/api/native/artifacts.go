@@ -149,20 +149,12 @@ func (s artifactRoutes) getArtifact(ctx context.Context, in *InArtifact) (*body[
 }
 
 func (s artifactRoutes) readArtifact(ctx context.Context, in *InArtifact) (*huma.StreamResponse, error) {
-	record, err := s.Artifacts.Get(ctx, projectOf(ctx), in.ID)
-	if err != nil {
-		return nil, err
-	}
-	file, err := s.Artifacts.Content(ctx, record)
+	file, err := s.Artifacts.Read(ctx, projectOf(ctx), in.ID)
 	return download(file, octetStream), err
 }
 
 func (s artifactRoutes) deleteArtifact(ctx context.Context, in *InArtifact) (*empty, error) {
-	record, err := s.Artifacts.Get(ctx, projectOf(ctx), in.ID)
-	if err != nil {
-		return nil, err
-	}
-	return nil, s.Artifacts.Delete(ctx, record)
+	return nil, s.Artifacts.Delete(ctx, projectOf(ctx), in.ID)
 }
 
 type linkArtifactInput struct {

@@ -100,10 +100,8 @@ func (s imageRoutes) register() {
 func (s imageRoutes) pullImage(ctx context.Context, in *body[PullImage]) (*huma.StreamResponse, error) {
 	// The errors of send are dropped, since a client that has gone ends ctx.
 	return eventStream(func(send func(any) error) {
-		pins := s.Images.NewPinSet(projectOf(ctx))
-		defer pins.Close()
 		report := func(p imagecache.Progress) { _ = send(layerEvent(p)) }
-		record, err := pins.Get(ctx, imagecache.PullRequest{
+		record, err := s.Images.Pull(ctx, projectOf(ctx), imagecache.PullRequest{
 			Reference: in.Body.Image,
 			Access:    in.Body.access(callerOf(ctx)),
 			Refresh:   !in.Body.IfMissing,

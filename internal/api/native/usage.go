@@ -77,10 +77,7 @@ func (s usageRoutes) getUsage(ctx context.Context, in *getUsageInput) (*body[Usa
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Usage.Refresh(ctx, s.UsageSources); err != nil {
-		return nil, err
-	}
-	rows, err := s.Usage.Report(ctx, query)
+	rows, err := s.Usage.Report(ctx, s.UsageSources, query)
 	if err != nil {
 		return nil, err
 	}

@@ -46,6 +46,13 @@ type PullRequest struct {
 	Watch func(Progress)
 }
 
+// Pull is PinSet.Get for a caller that does not go on to use the image.
+func (c *Cache) Pull(ctx context.Context, project string, request PullRequest) (Record, error) {
+	pins := c.NewPinSet(project)
+	defer pins.Close()
+	return pins.Get(ctx, request)
+}
+
 // Get pins an image, and first pulls it unless it is on the disk. The pull goes on if the caller gives up.
 func (p *PinSet) Get(ctx context.Context, request PullRequest) (Record, error) {
 	reference, err := canonical(request.Reference)

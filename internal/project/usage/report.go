@@ -39,10 +39,13 @@ type Row struct {
 	Amounts
 }
 
-// Report returns a page of the usage that has been stored.
-func (m *Meter) Report(ctx context.Context, query Query) ([]Row, error) {
+// Report counts up to now, and returns a page of the usage.
+func (m *Meter) Report(ctx context.Context, from Sources, query Query) ([]Row, error) {
 	query.To = cmp.Or(query.To, "9999-12-31")
 	if err := query.check(); err != nil {
+		return nil, err
+	}
+	if err := m.Refresh(ctx, from); err != nil {
 		return nil, err
 	}
 	return m.store.Usage(ctx, query)

@@ -135,8 +135,25 @@ func (s *Service) Content(ctx context.Context, record Record) (io.ReadSeekCloser
 	return s.config.Content.Open(ctx, record.ID)
 }
 
-// Delete removes an artifact. Its signed URLs stop working.
-func (s *Service) Delete(ctx context.Context, record Record) error {
+// Read opens the data of one of a project's artifacts.
+func (s *Service) Read(ctx context.Context, project, id string) (io.ReadSeekCloser, error) {
+	record, err := s.Get(ctx, project, id)
+	if err != nil {
+		return nil, err
+	}
+	return s.Content(ctx, record)
+}
+
+// Delete removes one of a project's artifacts. Its signed URLs stop working.
+func (s *Service) Delete(ctx context.Context, project, id string) error {
+	record, err := s.Get(ctx, project, id)
+	if err != nil {
+		return err
+	}
+	return s.remove(ctx, record)
+}
+
+func (s *Service) remove(ctx context.Context, record Record) error {
 	found, err := s.config.Store.DeleteArtifact(context.WithoutCancel(ctx), record.ID)
 	if err != nil || !found {
 		return err
@@ -154,7 +171,7 @@ func (s *Service) DeleteExpired(ctx context.Context) error {
 		if ctx.Err() != nil {
 			break // The next call deletes the rest.
 		}
-		if err := s.Delete(ctx, record); err != nil {
+		if err := s.remove(ctx, record); err != nil {
 			return err
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -197,7 +196,7 @@ func (h buildRoutes) runBuild(ctx context.Context, caller api.Caller, b *build, 
 		b.end(strings.TrimPrefix(h.Classify(ctx, err).Message, instruction+": ")) // The client has never seen that instruction.
 		return
 	}
-	h.dropOldBuilds(ctx, caller.Project, withoutTag(p.Name))
+	_ = h.Templates.DeleteOldBuilds(ctx, caller.Project, withoutTag(p.Name), keptFor) // The next build tries again.
 	b.end("")
 }
 
@@ -215,20 +214,6 @@ func logEvent(b *build, p plan, event template.Event) {
 		b.begin(lastStep, event.Step)
 	default:
 		b.note(event.Output)
-	}
-}
-
-// dropOldBuilds deletes the builds of a template, except those that a tag names, the recent ones, and a few more.
-func (h buildRoutes) dropOldBuilds(ctx context.Context, project, name string) {
-	const spare = 4
-	all := h.Templates.Tags(project, name)
-	tagged := make(map[string]bool)
-	for _, r := range all {
-		tagged[r.Build] = tagged[r.Build] || !isBuildTag(r)
-	}
-	all = slices.DeleteFunc(all, func(r template.Record) bool { return tagged[r.Build] || time.Since(r.BuiltAt) < keptFor })
-	for _, r := range all[:max(0, len(all)-spare)] {
-		_ = h.Templates.Delete(ctx, project, r.Name) // The next build tries again.
 	}
 }
 

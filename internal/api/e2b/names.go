@@ -47,8 +47,6 @@ func tagOf(r template.Record) string {
 	return tag
 }
 
-func isBuildTag(r template.Record) bool { return tagOf(r) == r.Build }
-
 // buildOf returns the id of a template's build. It derives one for a template that was built through Ramet's own API.
 func buildOf(r template.Record) string {
 	if r.Build != "" {

@@ -199,16 +199,9 @@ func (h sandboxRoutes) pause(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	// The call is made for a paused sandbox too. One that Ramet has paused for a reason of its own must now stay so.
-	wasPaused := record.State == sandbox.Paused
-	filesOnly := isFalse(asked.Memory) && !wasPaused
-	if _, err := h.Lifecycle.Pause(c.Context(), c.Project, record.ID, sandbox.Content(filesOnly)); err != nil {
-		return h.reportLoss(c, record.ID, err)
-	}
-	if wasPaused {
-		return errdefs.New(errdefs.Conflict, "sandbox %s is paused already", record.ID)
-	}
-	return c.ReplyNoContent(nil)
+	filesOnly := isFalse(asked.Memory)
+	_, err = h.Lifecycle.PauseRunning(c.Context(), c.Project, record.ID, sandbox.Content(filesOnly))
+	return c.ReplyNoContent(h.reportLoss(c, record.ID, err))
 }
 
 func (h sandboxRoutes) setTimeout(c *api.Call) error {

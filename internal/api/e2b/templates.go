@@ -67,7 +67,7 @@ func (h templateRoutes) listTags(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusOK, api.Map(slices.DeleteFunc(tags, isBuildTag), describeTag))
+	return c.Reply(http.StatusOK, api.Map(slices.DeleteFunc(tags, template.Record.IsBuildTag), describeTag))
 }
 
 func describeTag(r template.Record) object {
@@ -178,10 +178,11 @@ func (h templateRoutes) assignTags(c *api.Call) error {
 		return err
 	}
 	names := api.Map(asked.Tags, func(tag string) string { return name + ":" + tag })
-	if _, err := h.Templates.Tag(c.Context(), c.Project, target.Name, names...); err != nil {
+	tagged, err := h.Templates.Tag(c.Context(), c.Project, target.Name, names...)
+	if err != nil {
 		return err
 	}
-	return c.Reply(http.StatusCreated, object{"buildID": buildOf(target), "tags": asked.Tags})
+	return c.Reply(http.StatusCreated, object{"buildID": buildOf(tagged), "tags": asked.Tags})
 }
 
 func (h templateRoutes) removeTags(c *api.Call) error {

@@ -78,11 +78,7 @@ func (h volumeRoutes) get(c *api.Call) error {
 }
 
 func (h volumeRoutes) delete(c *api.Call) error {
-	record, _, err := h.Volumes.ByID(c.Project, c.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return c.ReplyNoContent(h.Volumes.Delete(c.Context(), c.Project, record.Name, false))
+	return c.ReplyNoContent(h.Volumes.DeleteByID(c.Context(), c.Project, c.PathValue("id")))
 }
 
 func (h volumeRoutes) describe(c *api.Call, r volume.Record) object {

@@ -3,6 +3,7 @@ package template
 import (
 	"context"
 	"slices"
+	"time"
 
 	"ramet/internal/sys/errdefs"
 )
@@ -71,6 +72,27 @@ func (c *Catalog) DeleteTags(ctx context.Context, project, name string, matches 
 		return nil
 	}
 	return c.deleteLocked(ctx, project, records)
+}
+
+// spareBuilds is how many old builds of a template stay although no tag names them.
+const spareBuilds = 4
+
+// DeleteOldBuilds deletes the builds of a template, except those that a tag names, those younger than keptFor, and a few more.
+func (c *Catalog) DeleteOldBuilds(ctx context.Context, project, name string, keptFor time.Duration) error {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	all := c.Tags(project, name)
+	tagged := make(map[string]bool)
+	for _, r := range all {
+		if !r.IsBuildTag() {
+			tagged[r.Build] = true
+		}
+	}
+	old := slices.DeleteFunc(all, func(r Record) bool { return tagged[r.Build] || time.Since(r.BuiltAt) < keptFor })
+	if len(old) <= spareBuilds {
+		return nil
+	}
+	return c.deleteLocked(ctx, project, old[:len(old)-spareBuilds])
 }
 
 // deleteLocked takes one or more tags of the same name.

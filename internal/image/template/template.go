@@ -43,6 +43,12 @@ type Record struct {
 	Build   string    `json:"build,omitempty"`
 }
 
+// IsBuildTag reports whether the tag is the id of the record's build. Such a tag stays when the others move to a later build.
+func (r Record) IsBuildTag() bool {
+	_, tag, _ := strings.Cut(r.Name, ":")
+	return tag == r.Build
+}
+
 // Store keeps records. A write that has returned survives a power cut.
 type Store interface {
 	// PutTemplates and DeleteTemplates change all of their records or none.

@@ -14,10 +14,7 @@ import (
 func (m *Manager) Pause(ctx context.Context, project, id string, content sandbox.Content) (sandbox.Record, error) {
 	return m.Sandboxes.Change(ctx, project, id, instance.Change{
 		Running: func(_ context.Context, in *instance.Instance) (sandbox.Record, error) {
-			if in.Record().GPUs > 0 && content == sandbox.WithMemory {
-				return sandbox.Record{}, sandbox.NoMemoryWithGPUs("pause with memory", "set files_only")
-			}
-			return m.PauseLocked(in, sandbox.PauseOptions{Cause: sandbox.Requested, FilesOnly: content == sandbox.FilesOnly})
+			return m.pauseOnRequest(in, content)
 		},
 		Paused: func(_ context.Context, paused sandbox.Record) (sandbox.Record, error) {
 			record, err := m.keepPaused(paused)
@@ -27,6 +24,29 @@ func (m *Manager) Pause(ctx context.Context, project, id string, content sandbox
 			return m.dropMemory(record)
 		},
 	})
+}
+
+// PauseRunning is Pause, except that it returns an errdefs.Conflict error for a sandbox that is paused already.
+// That sandbox keeps its memory. If Ramet has paused it for a reason of its own, it now stays paused.
+func (m *Manager) PauseRunning(ctx context.Context, project, id string, content sandbox.Content) (sandbox.Record, error) {
+	return m.Sandboxes.Change(ctx, project, id, instance.Change{
+		Running: func(_ context.Context, in *instance.Instance) (sandbox.Record, error) {
+			return m.pauseOnRequest(in, content)
+		},
+		Paused: func(_ context.Context, paused sandbox.Record) (sandbox.Record, error) {
+			if _, err := m.keepPaused(paused); err != nil {
+				return sandbox.Record{}, err
+			}
+			return sandbox.Record{}, errdefs.New(errdefs.Conflict, "sandbox %s is paused already", paused.ID)
+		},
+	})
+}
+
+func (m *Manager) pauseOnRequest(in *instance.Instance, content sandbox.Content) (sandbox.Record, error) {
+	if in.Record().GPUs > 0 && content == sandbox.WithMemory {
+		return sandbox.Record{}, sandbox.NoMemoryWithGPUs("pause with memory", "set files_only")
+	}
+	return m.PauseLocked(in, sandbox.PauseOptions{Cause: sandbox.Requested, FilesOnly: content == sandbox.FilesOnly})
 }
 
 // keepPaused turns a pause that Ramet has made into one that was asked for.

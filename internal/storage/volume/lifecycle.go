@@ -119,17 +119,37 @@ func (s *Service) Resize(ctx context.Context, project, name string, sizeMiB int)
 
 // Delete removes a volume and its files. With force, the sandboxes that have it go on with a stale mount.
 func (s *Service) Delete(ctx context.Context, project, name string, force bool) error {
-	f, err := s.deleteRecord(ctx, project, name, force)
+	return s.delete(ctx, force, func() (*folder, error) { return s.findOwn(project, name) })
+}
+
+// DeleteByID is Delete without force. It never takes a later volume of the same name.
+func (s *Service) DeleteByID(ctx context.Context, project, id string) error {
+	const force = false
+	return s.delete(ctx, force, func() (*folder, error) {
+		record, files, err := s.ByID(project, id)
+		if err != nil {
+			return nil, err
+		}
+		if record.Host {
+			return nil, errHostFolder
+		}
+		return files.folder, nil
+	})
+}
+
+func (s *Service) delete(ctx context.Context, force bool, find func() (*folder, error)) error {
+	f, err := s.deleteRecord(ctx, force, find)
 	if err != nil {
 		return err
 	}
 	return f.destroy()
 }
 
-func (s *Service) deleteRecord(ctx context.Context, project, name string, force bool) (*folder, error) {
+// deleteRecord calls find under the lock, so that the volume cannot be replaced before it is deleted.
+func (s *Service) deleteRecord(ctx context.Context, force bool, find func() (*folder, error)) (*folder, error) {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	f, err := s.findOwn(project, name)
+	f, err := find()
 	if err != nil {
 		return nil, err
 	}

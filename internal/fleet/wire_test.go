@@ -71,18 +71,19 @@ func TestMessagesAreReadWithoutLoss(t *testing.T) {
 // TestEachPeerRequestKeepsItsKey tells apart the fields of one type, to which fill gives the same value.
 func TestEachPeerRequestKeepsItsKey(t *testing.T) {
 	for key, request := range map[string]coordinator.PeerRequest{
-		"ID":          {ID: "sandbox"},
-		"FilesOnly":   {FilesOnly: true},
-		"Attempt":     {Attempt: "attempt"},
-		"Reads":       {Reads: 2},
-		"Create":      {Create: &sandbox.CreateRequest{}},
-		"Sprout":      {StartChildren: &sandbox.ForkBatch{}},
-		"Capture":     {Capture: true},
-		"Step":        {Step: new(0)},
-		"Release":     {Release: true},
-		"Arrive":      {Accept: true},
-		"Delete":      {Delete: true},
-		"PromoteInto": {PromoteInto: "ancestor"},
+		"ID":           {ID: "sandbox"},
+		"FilesOnly":    {FilesOnly: true},
+		"Attempt":      {Attempt: "attempt"},
+		"BindsSecrets": {BindsSecrets: true},
+		"Reads":        {Reads: 2},
+		"Create":       {Create: &sandbox.CreateRequest{}},
+		"Sprout":       {StartChildren: &sandbox.ForkBatch{}},
+		"Capture":      {Capture: true},
+		"Step":         {Step: new(0)},
+		"Release":      {Release: true},
+		"Arrive":       {Accept: true},
+		"Delete":       {Delete: true},
+		"PromoteInto":  {PromoteInto: "ancestor"},
 	} {
 		encoded := canonical(t, request)
 		var sent map[string]any

@@ -19,6 +19,9 @@ type Network struct {
 	traffic.Limits
 	Secrets []string `json:"secrets,omitempty"`
 	Headers []Header `json:"headers,omitempty"`
+	// BindsSecrets is set only in a request, by a caller who may change secrets. Headers may then name secrets that have
+	// no hosts yet. If the request succeeds, those secrets are bound to the hosts that the headers send them to.
+	BindsSecrets bool `json:"-"`
 	// Link names a private network of the project's.
 	Link string `json:"link,omitempty"`
 

@@ -115,7 +115,9 @@ type Machine interface {
 type Gateway interface {
 	// Check refuses settings that a project cannot have.
 	Check(ctx context.Context, project string, old, wanted Network) error
-	// Seal encrypts the values of the headers.
+	// BindSecrets does what Network.BindsSecrets asks for. It comes after all else that could refuse the request.
+	BindSecrets(ctx context.Context, project string, wanted Network) error
+	// Seal returns the settings as they are stored, with the values of the headers encrypted.
 	Seal(project string, network Network) Network
 	// Certificates returns what a guest must trust besides its own, in PEM.
 	Certificates(network Network) string

@@ -176,28 +176,19 @@ func (h sandboxRoutes) setNetwork(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	wanted, err := asked.applyTo(record.Network, asked.AllowInternetAccess)
-	if err != nil {
-		return err
-	}
-	if err := h.prepareHeaders(c, wanted.Headers, record.Network.Headers); err != nil {
-		return err
-	}
-	_, err = h.Settings.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) (err error) {
-		*n, err = asked.applyTo(*n, asked.AllowInternetAccess)
-		n.Headers = wanted.Headers
-		return err
+	_, err = h.Settings.SetNetwork(c.Context(), c.Project, record.ID, func(n *sandbox.Network) error {
+		wanted, err := asked.applyTo(*n, asked.AllowInternetAccess)
+		if err != nil {
+			return err
+		}
+		if err := h.Network.Unmask(c.Project, wanted.Headers, n.Headers); err != nil {
+			return err
+		}
+		wanted.BindsSecrets = mayBindSecrets(c)
+		*n = wanted
+		return nil
 	})
 	return c.ReplyNoContent(err)
 }
 
-// prepareHeaders restores the masked values, and binds the secrets that are used for the first time.
-func (h sandboxRoutes) prepareHeaders(c *api.Call, wanted, present []sandbox.Header) error {
-	if err := h.Network.Unmask(c.Project, wanted, present); err != nil {
-		return err
-	}
-	if !c.Scope.Covers(apikey.All) {
-		return nil
-	}
-	return h.Network.BindSecrets(c.Context(), c.Project, wanted)
-}
+func mayBindSecrets(c *api.Call) bool { return c.Scope.Covers(apikey.All) }

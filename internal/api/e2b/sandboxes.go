@@ -109,9 +109,10 @@ func (h sandboxRoutes) create(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	if err := h.prepareHeaders(c, request.Network.Headers, nil); err != nil {
+	if err := h.Network.Unmask(c.Project, request.Network.Headers, nil); err != nil { // A new sandbox has no header to keep.
 		return err
 	}
+	request.Network.BindsSecrets = mayBindSecrets(c)
 	request.Attempt = api.AttemptOf(c.Request)
 	record, err := h.Lifecycle.Create(c.Context(), c.Project, request)
 	if errdefs.Is(err, errdefs.LimitReached) {

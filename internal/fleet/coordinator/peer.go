@@ -17,6 +17,8 @@ type PeerRequest struct {
 	FilesOnly bool           `json:",omitempty"`
 	Access    sandbox.Access `json:",omitzero"`
 	Attempt   string         `json:",omitempty"`
+	// BindsSecrets is that of the network in Create.
+	BindsSecrets bool `json:",omitempty"`
 	// Reads is the newest format of snapshots that the caller reads. A caller that does not say reads the first.
 	Reads int `json:",omitempty"`
 
@@ -59,7 +61,13 @@ func (c *Coordinator) peer(node string) peer {
 
 // create makes a sandbox, or declines if the node has no room.
 func (p peer) create(ctx context.Context, project string, request sandbox.CreateRequest) (sandbox.Record, error) {
-	response, err := p.call(ctx, PeerRequest{Project: project, Create: &request, Access: request.Access, Attempt: request.Attempt.ID})
+	response, err := p.call(ctx, PeerRequest{
+		Project:      project,
+		Create:       &request,
+		Access:       request.Access,
+		Attempt:      request.Attempt.ID,
+		BindsSecrets: request.Network.BindsSecrets,
+	})
 	return response.record(), err
 }
 

@@ -61,6 +61,7 @@ func (s peerServer) create(ctx context.Context, r PeerRequest) (sandbox.Record, 
 	request := *r.Create
 	request.Access = r.Access
 	request.Attempt = sandbox.Attempt{ID: r.Attempt}
+	request.Network.BindsSecrets = r.BindsSecrets
 	return s.local.engine.Lifecycle.CreateHere(ctx, r.Project, request, admission.Decline)
 }
 

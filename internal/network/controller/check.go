@@ -26,7 +26,11 @@ func (s *Service) Check(ctx context.Context, project string, old, wanted sandbox
 			return err
 		}
 	}
-	return s.checkNewHeaders(ctx, project, wanted.Headers)
+	pending, err := s.newBindings(ctx, project, wanted)
+	if err != nil {
+		return err
+	}
+	return s.checkNewHeaders(ctx, project, wanted.Headers, pending)
 }
 
 func opensPort(old, wanted sandbox.Network) bool {
@@ -51,13 +55,13 @@ func (s *Service) checkSecret(ctx context.Context, project, name string) error {
 }
 
 // checkNewHeaders passes over the sealed headers, which were checked when they were added.
-func (s *Service) checkNewHeaders(ctx context.Context, project string, headers []sandbox.Header) error {
+func (s *Service) checkNewHeaders(ctx context.Context, project string, headers []sandbox.Header, pending bindings) error {
 	room := maxHeaderBytes
 	for _, h := range headers {
 		if h.Sealed != nil {
 			continue
 		}
-		_, err := s.expandHeader(ctx, project, h, &room)
+		_, err := s.expandHeader(ctx, project, h, pending, &room)
 		if errdefs.Is(err, errdefs.NotFound) || errdefs.Is(err, errdefs.Invalid) {
 			return errdefs.Field("network.rules", "%v", err)
 		}

@@ -30,6 +30,7 @@ func sealContext(project string, h sandbox.Header) []byte {
 
 // Seal implements sandbox.Gateway.
 func (s *Service) Seal(project string, network sandbox.Network) sandbox.Network {
+	network.BindsSecrets = false
 	network.Headers = slices.Clone(network.Headers)
 	for i, h := range network.Headers {
 		if h.Sealed == nil {
@@ -52,7 +53,8 @@ func (s *Service) headerValue(project string, h sandbox.Header) (string, error) 
 }
 
 // expandHeader puts the secrets into a header, and subtracts the value's size from room.
-func (s *Service) expandHeader(ctx context.Context, project string, h sandbox.Header, room *int) (control.Secret, error) {
+// It takes the secrets in pending as bound already.
+func (s *Service) expandHeader(ctx context.Context, project string, h sandbox.Header, pending bindings, room *int) (control.Secret, error) {
 	value, err := s.headerValue(project, h)
 	if err != nil {
 		return control.Secret{}, err
@@ -70,6 +72,10 @@ func (s *Service) expandHeader(ctx context.Context, project string, h sandbox.He
 		secret, text, err := s.reveal(ctx, project, reference[1])
 		if err != nil {
 			return control.Secret{}, err
+		}
+		if binding, isPending := pending[secret.Name]; isPending && secret.Unbound {
+			secret.Binding = binding
+			secret.Unbound = false
 		}
 		if err := checkBinding(secret, host, h); err != nil {
 			return control.Secret{}, err
@@ -92,7 +98,7 @@ func (s *Service) headersOf(a *attachment) []control.Secret {
 	room := maxHeaderBytes
 	var all []control.Secret
 	for _, h := range headers {
-		expanded, err := s.expandHeader(context.Background(), a.record.Project, h, &room)
+		expanded, err := s.expandHeader(context.Background(), a.record.Project, h, nil, &room)
 		if err != nil {
 			a.noteSecretFailure(err)
 			s.config.Log.Warn("a sandbox goes without a header", "id", a.record.ID, "error", err)

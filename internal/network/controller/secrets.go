@@ -52,26 +52,41 @@ func (s *Service) reconfigureUsersOf(project, name string) {
 	})
 }
 
-// BindSecrets binds each secret that has no hosts yet to the hosts that some headers send it to.
-// E2B's API has no other way to say where a secret goes. The caller must be one who may change secrets.
-func (s *Service) BindSecrets(ctx context.Context, project string, headers []sandbox.Header) error {
-	bindings, err := s.newBindings(ctx, project, headers)
+// BindSecrets implements sandbox.Gateway. E2B's API has no other way to say where a secret goes.
+func (s *Service) BindSecrets(ctx context.Context, project string, wanted sandbox.Network) error {
+	if !wanted.BindsSecrets {
+		return nil
+	}
+	pending, err := s.newBindings(ctx, project, wanted)
 	if err != nil {
 		return err
 	}
-	for name, binding := range bindings {
+	// Since Check, another request may have bound one of the secrets to other hosts. None of the rest is bound then.
+	if err := s.checkNewHeaders(ctx, project, wanted.Headers, pending); err != nil {
+		return err
+	}
+	if len(pending) == 0 {
+		return nil
+	}
+	for name, binding := range pending {
 		if err := s.config.Vault.Bind(ctx, project, name, binding); err != nil {
 			return err
 		}
 		s.reconfigureUsersOf(project, name)
 	}
-	return nil
+	return s.checkNewHeaders(ctx, project, wanted.Headers, nil) // Bind yields to a request that has come first.
 }
 
-// newBindings returns a binding for each unbound secret that the headers name. It passes over malformed headers, which Check then refuses.
-func (s *Service) newBindings(ctx context.Context, project string, headers []sandbox.Header) (map[string]secrets.Binding, error) {
-	bindings := make(map[string]secrets.Binding)
-	for _, h := range headers[:min(len(headers), sandbox.MaxHeaders)] {
+// bindings are by the secret's name.
+type bindings map[string]secrets.Binding
+
+// newBindings returns a binding for each unbound secret that a request would bind. It passes over malformed headers, which Check then refuses.
+func (s *Service) newBindings(ctx context.Context, project string, wanted sandbox.Network) (bindings, error) {
+	if !wanted.BindsSecrets {
+		return nil, nil
+	}
+	pending := make(bindings)
+	for _, h := range wanted.Headers {
 		host, err := secrets.CheckHeader(h.Host, h.Name, h.Value)
 		if err != nil {
 			continue
@@ -84,7 +99,7 @@ func (s *Service) newBindings(ctx context.Context, project string, headers []san
 			if !secret.Unbound {
 				continue
 			}
-			binding := bindings[secret.Name]
+			binding := pending[secret.Name]
 			if binding.Header != "" && !strings.EqualFold(binding.Header, h.Name) {
 				return nil, errdefs.Field("network.rules", "the secret %s is in both %s and %s, and a secret goes in one header only; make a second secret", secret.Name, binding.Header, h.Name)
 			}
@@ -92,10 +107,13 @@ func (s *Service) newBindings(ctx context.Context, project string, headers []san
 			if !slices.Contains(binding.Hosts, host) {
 				binding.Hosts = append(binding.Hosts, host)
 			}
-			bindings[secret.Name] = binding
+			if len(binding.Hosts) > secrets.MaxHosts {
+				return nil, errdefs.Field("network.rules", "send the secret %s to more than %d hosts", secret.Name, secrets.MaxHosts)
+			}
+			pending[secret.Name] = binding
 		}
 	}
-	return bindings, nil
+	return pending, nil
 }
 
 // reveal also tries a name in lower case, as E2B's API stores it.

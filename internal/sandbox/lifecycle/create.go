@@ -140,6 +140,11 @@ func (c *creation) run(ctx context.Context) (sandbox.Record, error) {
 	if err := c.manager.ConfirmGroup(ctx, record); err != nil {
 		return sandbox.Record{}, err
 	}
+	// The sandbox exists by now, so its secrets are bound even if the caller has gone.
+	if err := c.manager.Gateway.BindSecrets(context.WithoutCancel(ctx), c.project, c.request.Network); err != nil {
+		c.manager.DeleteAll(record)
+		return sandbox.Record{}, err
+	}
 	return record, nil
 }
 

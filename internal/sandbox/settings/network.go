@@ -13,27 +13,36 @@ func (s *Service) SetNetwork(ctx context.Context, project, id string, edit func(
 	mustMigrate := false
 	record, err := s.Sandboxes.Change(ctx, project, id, instance.Change{
 		Running: func(ctx context.Context, in *instance.Instance) (sandbox.Record, error) {
-			record, err := s.withNetwork(ctx, in.Record(), edit)
+			record, wanted, err := s.withNetwork(ctx, in.Record(), edit)
 			if err != nil {
 				return sandbox.Record{}, err
 			}
 			err = s.Cluster.CheckAffinity(ctx, record)
-			if sandbox.IsDeclined(err) { // Its new link is on another node.
-				mustMigrate = true
-				return s.Lifecycle.PauseLockedAs(in, record, sandbox.PauseOptions{Cause: sandbox.Moved, Notice: "it joins a link"})
+			mustMigrate = sandbox.IsDeclined(err) // Its new link is on another node.
+			if err == nil {
+				err = s.trustForFirstSecret(in, record.Network)
 			}
-			if err != nil {
+			if err != nil && !mustMigrate {
 				return sandbox.Record{}, err
+			}
+			if err := s.Gateway.BindSecrets(ctx, project, wanted); err != nil {
+				return sandbox.Record{}, err
+			}
+			if mustMigrate {
+				return s.Lifecycle.PauseLockedAs(in, record, sandbox.PauseOptions{Cause: sandbox.Moved, Notice: "it joins a link"})
 			}
 			return record, s.setNetworkRunning(in, record)
 		},
 		Paused: func(ctx context.Context, paused sandbox.Record) (sandbox.Record, error) {
-			record, err := s.withNetwork(ctx, paused, edit)
+			record, wanted, err := s.withNetwork(ctx, paused, edit)
 			if err != nil {
 				return sandbox.Record{}, err
 			}
 			err = s.Cluster.CheckAffinity(ctx, record)
 			if err != nil && !sandbox.IsDeclined(err) { // Its resume will find the link's node.
+				return sandbox.Record{}, err
+			}
+			if err := s.Gateway.BindSecrets(ctx, project, wanted); err != nil {
 				return sandbox.Record{}, err
 			}
 			return record, s.Sandboxes.Commit(&record)
@@ -46,30 +55,32 @@ func (s *Service) SetNetwork(ctx context.Context, project, id string, edit func(
 	return s.Sandboxes.Get(ctx, project, record.ID)
 }
 
-// withNetwork returns the changed record.
-func (s *Service) withNetwork(ctx context.Context, record sandbox.Record, edit func(*sandbox.Network) error) (sandbox.Record, error) {
+// withNetwork returns the changed record, and its settings as they were before they were sealed.
+func (s *Service) withNetwork(ctx context.Context, record sandbox.Record, edit func(*sandbox.Network) error) (sandbox.Record, sandbox.Network, error) {
 	wanted := record.Network
 	if err := edit(&wanted); err != nil {
-		return sandbox.Record{}, err
+		return sandbox.Record{}, sandbox.Network{}, err
 	}
 	if err := s.Attachments.CheckNetwork(ctx, record.Project, record.Network, wanted); err != nil {
-		return sandbox.Record{}, err
+		return sandbox.Record{}, sandbox.Network{}, err
 	}
 	record.Network = s.Gateway.Seal(record.Project, wanted)
-	return record, nil
+	return record, wanted, nil
+}
+
+// trustForFirstSecret asks the guest only for its first secret, so that it cannot hold up its own confinement.
+func (s *Service) trustForFirstSecret(in *instance.Instance, wanted sandbox.Network) error {
+	if !wanted.HasSecrets() || in.Record().Network.HasSecrets() {
+		return nil
+	}
+	agent, err := in.Agent()
+	if err != nil {
+		return err
+	}
+	return s.Attachments.Trust(agent, wanted)
 }
 
 func (s *Service) setNetworkRunning(in *instance.Instance, record sandbox.Record) error {
-	// The guest is asked only for its first secret, so it cannot hold up its own confinement.
-	if record.Network.HasSecrets() && !in.Record().Network.HasSecrets() {
-		agent, err := in.Agent()
-		if err != nil {
-			return err
-		}
-		if err := s.Attachments.Trust(agent, record.Network); err != nil {
-			return err
-		}
-	}
 	if err := s.Sandboxes.Commit(&record); err != nil {
 		return err
 	}

@@ -8,10 +8,39 @@ import (
 	"net/http"
 	"time"
 
+	"ramet/internal/project/fairshare"
 	"ramet/internal/sys/errdefs"
 )
 
 const maxBody = 4 << 20
+
+var errNoRoom = errdefs.New(errdefs.Unavailable, "the edge holds too many large requests from this address; try again when some have ended")
+
+// buffersOf returns the account of a caller's address.
+func (e *Edge) buffersOf(r *http.Request) fairshare.Account {
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return e.buffers.Of(address)
+}
+
+// unlimited returns a hold that counts against nothing, for a response that is known to be small.
+func unlimited() *fairshare.Hold { return fairshare.Account{}.Hold() }
+
+// pageCopies is how often a page of a list is in memory: as it has come, as items, and in the merged page.
+const pageCopies = 3
+
+// heldReader counts a region's response as it is read.
+type heldReader struct {
+	from io.Reader
+	hold *fairshare.Hold
+}
+
+func (h heldReader) Read(p []byte) (int, error) {
+	n, err := h.from.Read(p)
+	if !h.hold.Take(pageCopies * int64(n)) {
+		return 0, errNoRoom
+	}
+	return n, err
+}
 
 // readBody reads a request's body whole. The body counts against the buffers of the caller's address until the request ends.
 func (e *Edge) readBody(w http.ResponseWriter, r *http.Request) ([]byte, *errdefs.Error) {
@@ -19,10 +48,9 @@ func (e *Edge) readBody(w http.ResponseWriter, r *http.Request) ([]byte, *errdef
 	if size < 0 {
 		size = maxBody
 	}
-	address, _, _ := net.SplitHostPort(r.RemoteAddr)
-	hold := e.buffers.Of(address).Hold()
+	hold := e.buffersOf(r).Hold()
 	if err := hold.Await(r.Context(), size); err != nil {
-		return nil, errdefs.New(errdefs.Unavailable, "the edge holds too many large requests from this address; try again when some have ended")
+		return nil, errNoRoom
 	}
 	context.AfterFunc(r.Context(), hold.Release)
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"maps"
 	"math"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"ramet/internal/fleet/routing"
+	"ramet/internal/project/fairshare"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/region"
 )
@@ -74,9 +76,19 @@ func (e *Edge) list(w http.ResponseWriter, r *http.Request, l listing) {
 	})
 	limit := l.divideLimit(query, len(regions))
 
-	found := l.collect(sendToAll(regions, func(u *upstream) (*response, error) {
-		return u.sendQuick(r.Context(), l.requestFrom(r, query, at[u.name]), nil)
-	}))
+	holds := make(map[*upstream]*fairshare.Hold) // The regions are read at once, and a hold has no lock.
+	for _, u := range regions {
+		holds[u] = e.buffersOf(r).Hold()
+		defer holds[u].Release()
+	}
+	results := sendToAll(regions, func(u *upstream) (*response, error) {
+		return u.sendQuickHeld(r.Context(), l.requestFrom(r, query, at[u.name]), nil, holds[u])
+	})
+	if slices.ContainsFunc(results, func(got result) bool { return errors.Is(got.err, errNoRoom) }) {
+		refuse(w, errNoRoom) // To call the region missing would leave it out of all later pages too.
+		return
+	}
+	found := l.collect(results)
 	if found.refusal != nil && (len(found.pages) == 0 || found.refusal.status == http.StatusTooManyRequests) {
 		found.refusal.write(w)
 		return

@@ -17,6 +17,7 @@ import (
 
 	"ramet/internal/fleet/routing"
 	"ramet/internal/network/httpproxy"
+	"ramet/internal/project/fairshare"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/region"
 )
@@ -137,6 +138,11 @@ func (r *response) write(w http.ResponseWriter) {
 
 // send sends a copy of a request, with the given body, once.
 func (u *upstream) send(ctx context.Context, original *http.Request, body []byte) (*response, error) {
+	return u.sendHeld(ctx, original, body, unlimited())
+}
+
+// sendHeld is send that counts the response in a hold. It returns errNoRoom if the hold cannot take the response.
+func (u *upstream) sendHeld(ctx context.Context, original *http.Request, body []byte, hold *fairshare.Hold) (*response, error) {
 	target := *original.URL
 	target.Scheme = u.url.Scheme
 	target.Host = u.url.Host
@@ -158,7 +164,7 @@ func (u *upstream) send(ctx context.Context, original *http.Request, body []byte
 		return nil, err
 	}
 	defer got.Body.Close()
-	content, err := io.ReadAll(io.LimitReader(got.Body, maxResponse))
+	content, err := io.ReadAll(heldReader{from: io.LimitReader(got.Body, maxResponse), hold: hold})
 	if err != nil {
 		return nil, err
 	}
@@ -167,6 +173,10 @@ func (u *upstream) send(ctx context.Context, original *http.Request, body []byte
 
 // sendQuick is send for a request that a region serves at once. It does not wait for a region that is known to be silent.
 func (u *upstream) sendQuick(ctx context.Context, original *http.Request, body []byte) (*response, error) {
+	return u.sendQuickHeld(ctx, original, body, unlimited())
+}
+
+func (u *upstream) sendQuickHeld(ctx context.Context, original *http.Request, body []byte, hold *fairshare.Hold) (*response, error) {
 	responsive := u.health.Load().responsive
 	if responsive.Err() != nil {
 		return nil, unsent{errSilent}
@@ -175,7 +185,7 @@ func (u *upstream) sendQuick(ctx context.Context, original *http.Request, body [
 	defer cancel()
 	ctx, stop := context.WithTimeout(ctx, quickTimeout)
 	defer stop()
-	return u.send(ctx, original, body)
+	return u.sendHeld(ctx, original, body, hold)
 }
 
 // result is what one region has made of a request that went to several.
@@ -183,6 +193,8 @@ type result struct {
 	region *upstream
 	// response is nil if the region has not responded, or has failed with a status from 500 on.
 	response *response
+	// err says why no response has come.
+	err error
 }
 
 func (r result) has(status int) bool { return r.response != nil && r.response.status == status }
@@ -195,6 +207,7 @@ func sendToAll(regions []*upstream, send func(*upstream) (*response, error)) []r
 		results[i].region = u
 		all.Go(func() {
 			got, err := send(u)
+			results[i].err = err
 			if err == nil && got.status < http.StatusInternalServerError {
 				results[i].response = got
 			}

@@ -33,8 +33,17 @@ func (g *Gateway) Check(context.Context, string, sandbox.Network, sandbox.Networ
 	return g.faults.enter("Gateway.Check")
 }
 
+// BindSecrets implements sandbox.Gateway. It binds nothing.
+func (g *Gateway) BindSecrets(_ context.Context, _ string, wanted sandbox.Network) error {
+	if !wanted.BindsSecrets {
+		return nil
+	}
+	return g.faults.enter("Gateway.BindSecrets")
+}
+
 // Seal implements sandbox.Gateway. It moves each value, and encrypts nothing.
 func (*Gateway) Seal(_ string, network sandbox.Network) sandbox.Network {
+	network.BindsSecrets = false
 	network.Headers = slices.Clone(network.Headers)
 	for i, header := range network.Headers {
 		if header.Value != "" {

@@ -109,9 +109,10 @@ func (r *Record) HasExpired() bool {
 	return r.TimeLeft() <= 0 && r.HoldUntil.Before(Now())
 }
 
-// IsEvicted reports whether the sandbox is paused only because of a shortage. It is then not kept for good.
+// IsEvicted reports whether the sandbox is paused only because of a shortage or a crash, and is not persistent. It then keeps its deadline.
 func (r *Record) IsEvicted() bool {
-	return r.State == Paused && r.Cause.IsShortage() && !r.IsPersistent() && !r.Deadline.IsZero()
+	isUnasked := r.Cause.IsShortage() || r.HasLostState()
+	return r.State == Paused && isUnasked && !r.IsPersistent() && !r.Deadline.IsZero()
 }
 
 // PurgeAt is when a paused sandbox is deleted, or zero.

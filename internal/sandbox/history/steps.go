@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"ramet/internal/sandbox"
@@ -60,6 +61,21 @@ func (r *Recorder) StoredStep(ctx context.Context, record sandbox.Record, number
 		return sandbox.Step{}, errdefs.New(errdefs.BadSnapshot, "step %d was not stored: %s", number, step.WhyNotStored())
 	}
 	return step, nil
+}
+
+// NewestStoredStep waits for the steps that are on their way to the disk, and returns the last that has got there.
+func (r *Recorder) NewestStoredStep(record sandbox.Record) (_ sandbox.Step, found bool, err error) {
+	r.AwaitStored(record)
+	steps, err := r.Records.Steps(context.Background(), record.ID, 0, sandbox.MaxSteps+1)
+	if err != nil {
+		return sandbox.Step{}, false, err
+	}
+	for _, step := range slices.Backward(steps) {
+		if step.Snapshot != "" {
+			return step, true, nil
+		}
+	}
+	return sandbox.Step{}, false, nil
 }
 
 func (r *Recorder) page(ctx context.Context, record sandbox.Record, from, limit int) (Page, error) {

@@ -96,8 +96,8 @@ func (m *Manager) dismiss(ctx context.Context, project, id string) error {
 // After an error, a sandbox that was to be deleted is still there.
 func (m *Manager) EndLocked(in *instance.Instance, reason sandbox.Reason, detail string) error {
 	before := in.Record()
-	record := before
-	if err := record.End(reason, detail); err != nil {
+	record, err := m.endedRecord(before, reason, detail)
+	if err != nil {
 		return err
 	}
 	writeErr := m.Sandboxes.Write(before, record)

@@ -68,8 +68,7 @@ func (m *Manager) recoverOne(record sandbox.Record, machine sandbox.Machine) boo
 }
 
 func (m *Manager) endAtStart(before sandbox.Record, reason sandbox.Reason, detail string) {
-	record := before
-	err := record.End(reason, detail)
+	record, err := m.endedRecord(before, reason, detail)
 	if err == nil {
 		err = m.Sandboxes.Write(before, record)
 	}

@@ -82,7 +82,7 @@ func (c *peerClient) proxy(w http.ResponseWriter, r *http.Request, node, address
 				}
 			}
 		},
-		Vet: func(*http.Response) {},
+		Vet: func(*http.Response) {}, // Another node is trusted, so its response passes as it is.
 		Fail: func(err error) {
 			if isDialError(err) {
 				refuse(w, c.markUnresponsive(node, err))
@@ -103,7 +103,8 @@ func (c *peerClient) turnsOutLost(ctx context.Context, before Member) bool {
 			return true
 		}
 		hasRestarted := !member.JoinedAt.Equal(before.JoinedAt)
-		hasRenewed := member.SeenAt.Add(-member.Silent).After(brokeOffAt)
+		renewedAt := member.SeenAt.Add(-member.Silent)
+		hasRenewed := renewedAt.After(brokeOffAt)
 		if hasRestarted || hasRenewed || member.Load.Stopped {
 			return false
 		}

@@ -18,12 +18,12 @@ func hasOwnPath(env map[string]string) bool {
 	return env["PATH"] != "" && env["PATH"] != guest.DefaultPath
 }
 
-// prepareImage makes what an image may lack. A sandbox with a full disk goes without.
+// prepareImage makes what an image may lack. If the disk is full, the sandbox starts without those things.
 func prepareImage(accounts *accounts) {
 	if err := unix.Mkdir("/tmp", 0); err == nil {
 		_ = unix.Chmod("/tmp", 0o1777)
 	}
-	who, err := accounts.lookup("")
+	who, err := accounts.lookup("") // The empty name stands for the default user.
 	if err != nil {
 		return // Each command will say that the user is missing, and can name another.
 	}

@@ -1,8 +1,8 @@
 // Package fairshare divides what the projects of one host compete for: its disk, its memory, and the server's buffers.
 //
 // What cannot be taken back is given by one rule: a project may take more while it leaves free an eighth of what
-// it holds. So a lone project can have eight ninths, and whenever one is refused, each that holds less still has
-// room. The rule needs no count of the projects, and sets nothing aside for one that uses nothing.
+// it holds. So a lone project can have eight ninths, and when one project is refused, every project that holds less
+// still has room. The rule needs no count of the projects, and sets nothing aside for one that uses nothing.
 //
 // Memory can be taken back, by a pause. So any project may use all of it, and the one that holds the most gives way.
 package fairshare
@@ -46,8 +46,8 @@ func (h Holders) Total() (total int64) {
 	return total
 }
 
-// YieldsTo returns the project that must make room for one that waits, or nothing. One must if it holds well over
-// an equal part, and the one that waits less than that. The margin keeps two that hold about the same from taking turns.
+// YieldsTo returns the project that must make room for one that waits, or nothing. A project must if it holds well over
+// an equal part, while the waiting project holds less than an equal part. The margin keeps two that hold about the same from taking turns.
 func (h Holders) YieldsTo(waiting string) string {
 	projects := int64(len(h))
 	if _, holds := h[waiting]; !holds {

@@ -42,7 +42,12 @@ type box struct {
 	HasSave bool
 	// Lost is set once it has fallen back, until a resume accepts that.
 	Lost bool
+	// Step is its newest stored step, on which it falls back if it has no save. The model only observes this.
+	Step    content
+	HasStep bool
 }
+
+var ignoreSteps = cmpopts.IgnoreFields(box{}, "Step", "HasStep")
 
 // world has the sandboxes by their idempotency keys, which are known even if a create never answers.
 type world struct {
@@ -66,6 +71,10 @@ func (w world) loseMachine(key string) {
 	b := w.Boxes[key]
 	if b.State != sandbox.Running {
 		return
+	}
+	if !b.HasSave && b.HasStep {
+		b.Saved = b.Step
+		b.HasSave = true
 	}
 	if !b.HasSave {
 		delete(w.Boxes, key)
@@ -191,7 +200,19 @@ func (m *model) run(op operation, f fault) string {
 
 // mayLoseAMachine is true for one that cannot be let run, and for one that a delete has stopped without a record of that.
 func mayLoseAMachine(op operation, hit string) bool {
-	return hit == "Machine.Continue" || (strings.HasPrefix(op.name, "delete ") && hit == "Store.CommitSandboxes")
+	isUnrecorded := hit == "Store.CommitSandboxes" || hit == "Store.UpdateSandbox"
+	return hit == "Machine.Continue" || (strings.HasPrefix(op.name, "delete ") && isUnrecorded)
+}
+
+// lostAfterAStep is for an operation that has recorded a step before the machine was lost.
+func (w world) lostAfterAStep(key string) world {
+	stepped := w.clone()
+	b := stepped.Boxes[key]
+	b.Step = b.Content
+	b.HasStep = true
+	stepped.Boxes[key] = b
+	stepped.loseMachine(key)
+	return stepped
 }
 
 func withOneMachineLost(worlds []world) []world {
@@ -200,7 +221,7 @@ func withOneMachineLost(worlds []world) []world {
 		for key := range w.Boxes {
 			lost := w.clone()
 			lost.loseMachine(key)
-			all = append(all, lost)
+			all = append(all, lost, w.lostAfterAStep(key))
 		}
 	}
 	return all
@@ -209,8 +230,8 @@ func withOneMachineLost(worlds []world) []world {
 func (m *model) expectOneOf(allowed []world) {
 	m.t.Helper()
 	observed := m.observe()
-	if !slices.ContainsFunc(allowed, func(w world) bool { return cmp.Equal(w, observed) }) {
-		m.fail("the model disagrees (-model +observed):\n" + cmp.Diff(allowed[len(allowed)-1], observed))
+	if !slices.ContainsFunc(allowed, func(w world) bool { return cmp.Equal(w, observed, ignoreSteps) }) {
+		m.fail("the model disagrees (-model +observed):\n" + cmp.Diff(allowed[len(allowed)-1], observed, ignoreSteps))
 	}
 	if leaks := m.n.Leaks(); len(leaks) > 0 {
 		m.fail(strings.Join(leaks, "\n"))
@@ -249,6 +270,10 @@ func (m *model) observeBox(record sandbox.Record) box {
 	b := box{State: record.State, CPUs: record.CPUs, HasSave: record.Snapshot != "", Lost: record.HasLostState()}
 	b.Saved = m.storedContent(record.Snapshot)
 	b.Content = b.Saved
+	step, found, err := m.n.History.NewestStoredStep(record)
+	Must(m.t, err)
+	b.Step = m.storedContent(step.Snapshot)
+	b.HasStep = found
 	if machine := m.n.Backend.Machine(record.MachineID); record.State == sandbox.Running && machine != nil {
 		b.Content = content{machine.File("mark"), machine.File("/dev/shm/mark")}
 	}
@@ -308,7 +333,7 @@ func (m *model) step(t *rapid.T) {
 
 	f := fault{nth: rapid.IntRange(1, 16).Draw(t, "call"), kind: rapid.SampledFrom(faultKinds).Draw(t, "fault")}
 	before := m.world
-	if m.run(operations[name](), f) != "" && cmp.Equal(m.world, before) {
+	if m.run(operations[name](), f) != "" && cmp.Equal(m.world, before, ignoreSteps) {
 		m.run(operations[name](), fault{})
 	}
 }

@@ -85,6 +85,34 @@ func TestAMachineThatDiedWithoutAServerIsFoundLost(t *testing.T) {
 	})
 }
 
+func TestAHistorySurvivesACrashUntilTheDeadline(t *testing.T) {
+	for name, crash := range map[string]func(n *Node, id string){
+		"of the host":    func(n *Node, _ string) { n.Reboot() },
+		"of the machine": func(n *Node, id string) { n.Machine(id).Die(sandbox.Death{}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			Run(t, func(t *testing.T, n *Node) {
+				box := n.Create(sandbox.CreateRequest{History: &sandbox.Retention{}, TTL: time.Hour})
+				mark(n, box.ID, "stepped")
+				n.Settle()
+
+				crash(n, box.ID)
+				n.Settle()
+
+				Refused(t, ErrorOf(n.TryShell(box.ID, "true")), errdefs.StateLost, "went back")
+				n.Resume(box.ID)
+				hasMark(t, n, box.ID, "stepped")
+
+				crash(n, box.ID)
+				n.Sleep(50 * time.Minute)
+				isPaused(t, n, box.ID, sandbox.Lost)
+				n.Sleep(11 * time.Minute)
+				hasEnded(t, n, box.ID, sandbox.Expired)
+			})
+		})
+	}
+}
+
 func TestNoCallSucceedsOnLostStateUntilAResumeAcceptsIt(t *testing.T) {
 	Run(t, func(t *testing.T, n *Node) {
 		ctx := t.Context()

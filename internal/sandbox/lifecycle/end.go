@@ -112,8 +112,12 @@ func (m *Manager) EndLocked(in *instance.Instance, reason sandbox.Reason, detail
 	m.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", writeErr)
 	record.Snapshot = before.Snapshot // The stored record still names it.
 	m.retire(in, record)
+	// The next start would take the sandbox back to either of these.
 	if record.Snapshot != "" {
 		return errdefs.New(errdefs.Unavailable, "the sandbox has stopped, but its last pause could not be deleted; try again")
+	}
+	if record.HasHistory() {
+		return errdefs.New(errdefs.Unavailable, "the sandbox has stopped, but its steps could not be deleted; try again")
 	}
 	return nil
 }

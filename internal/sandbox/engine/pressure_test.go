@@ -93,10 +93,11 @@ func TestAMachineThatWritesBeyondItsShareOfTheDiskIsPaused(t *testing.T) {
 		n.Host.SetDisk(4000 * mib)
 		quiet := n.Create(sandbox.CreateRequest{})
 		writer := n.Create(sandbox.CreateRequest{})
+		// The odd times keep the writes apart from the moments at which the server looks.
+		n.Sleep(3 * time.Millisecond)
 		n.Shell(writer.ID, fill("data", 3600))
 		n.Settle()
 
-		// The odd time keeps the writes apart from the moments at which the server looks.
 		n.Background(writer.ID, strings.Repeat("sleep 2.003; "+grow("data", 20)+"; ", 4)+"true")
 		n.Sleep(10 * time.Second)
 

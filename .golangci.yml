@@ -24,6 +24,12 @@ linters:
     errorlint:
       # System calls return bare errnos.
       comparison: false
+  exclusions:
+    rules:
+      # The tests on fakes use that package's assertions on nearly every line.
+      - path: _test\.go$
+        text: dot-imports
+        source: ramet/internal/sandbox/sandboxtest
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -190,7 +190,7 @@ func TestDeleteStopsTheCodeAndForgetsTheSecrets(t *testing.T) {
 		n.Delete(box.ID)
 
 		Equal(t, machine.Status().Dead, true)
-		Equal(t, ErrorOf(command.wait()).(*CommandError).Outcome, guest.SandboxLost)
+		Equal(t, exitOf(t, ErrorOf(command.wait())).Outcome, guest.SandboxLost)
 		hasEnded(t, n, box.ID, sandbox.Deleted)
 		Equal(t, n.Record(box.ID).Env, nil)
 		Equal(t, n.Record(box.ID).Token, "")

@@ -231,7 +231,9 @@ func TestEachCallOfAMigrationMayFail(t *testing.T) {
 			t.Run(failing+"/"+kind, func(t *testing.T) {
 				t.Parallel()
 				RunFleet(t, func(t *testing.T, f *Fleet) {
-					for nth := 1; migrateWithFault(t, f, f.Node(failing), fault{nth, kind}); nth++ {
+					nth := 1
+					for migrateWithFault(t, f, f.Node(failing), fault{nth, kind}) {
+						nth++
 					}
 				})
 			})

@@ -1,11 +1,13 @@
 package engine_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"ramet/internal/guest"
 	"ramet/internal/sandbox"
 	. "ramet/internal/sandbox/sandboxtest"
 	"ramet/internal/sandbox/snapshots"
@@ -50,6 +52,16 @@ func hasMarkInFilesOnly(t *testing.T, n *Node, id, word string) {
 	output, err := n.TryShell(id, "cat mark; cat /dev/shm/mark")
 	Equal(t, output, word+"\n")
 	Contains(t, fmt.Sprint(err), "/dev/shm/mark: no such file")
+}
+
+// exitOf returns how a command has ended that has failed.
+func exitOf(t *testing.T, err error) guest.Exit {
+	t.Helper()
+	failure, found := errors.AsType[*CommandError](err)
+	if !found {
+		t.Fatalf("got %#v, want the failure of a command", err)
+	}
+	return failure.Exit
 }
 
 func isRunning(t *testing.T, n *Node, id string) {

@@ -52,7 +52,7 @@ func TestEachCommandLeavesAStep(t *testing.T) {
 	Run(t, func(t *testing.T, n *Node) {
 		box := createWithHistory(n, sandbox.Retention{})
 		n.Shell(box.ID, fill("data", 5))
-		Equal(t, ErrorOf(n.TryShell(box.ID, "exit 3")).(*CommandError).Code, 3)
+		Equal(t, exitOf(t, ErrorOf(n.TryShell(box.ID, "exit 3"))).Code, 3)
 		n.Background(box.ID, "sleep 1")
 		n.Settle()
 

@@ -195,3 +195,31 @@ func TestARewindLosesNothingAtAHistorysLimits(t *testing.T) {
 	refused(t, errorOf(b.sandbox.Rewind(bounded(t), back)), ramet.NoSpace, "would be lost")
 	must(t, b.files().Remove(bounded(t), "large", false))
 }
+
+func TestAChangeOfAttributesInTheBackgroundGetsAStep(t *testing.T) {
+	b := startServer(t).box(ramet.CreateOptions{History: &ramet.History{MaxSteps: 1000}})
+	const describe = `stat -c '%a %u %s %Y' f; python3 -c 'import os; print(os.listxattr("f"))'`
+	const attribute = `python3 -B -c 'import os; os.%s'`
+	for _, change := range []string{
+		"chmod 600 f",
+		"chown 5 f",
+		"truncate -s 1 f",
+		": >f",
+		"touch -d @1 f",
+		fmt.Sprintf(attribute, `setxattr("f", "user.new", b"1")`),
+		fmt.Sprintf(attribute, `removexattr("f", "user.old")`),
+	} {
+		t.Log(change)
+		b.run("sudo rm -f f /dev/shm/done; echo work >f; " + fmt.Sprintf(attribute, `setxattr("f", "user.old", b"1")`))
+		before := b.run(describe)
+		// The signal goes through memory, so that nothing else changes on the disk.
+		background := "(sleep 0.3; " + change + "; echo done >/dev/shm/done) >/dev/null 2>&1 &"
+		b.exec(ramet.Command{Line: background, User: "root", Dir: "/home/user"})
+		b.awaitText("/dev/shm/done", "done")
+		b.run("rm -f f")
+		b.rewind(b.lastStep() - 1)
+		if after := b.run(describe); after == before {
+			t.Fatalf("%s is in no step: %s", change, after)
+		}
+	}
+}

@@ -101,16 +101,15 @@ func (d *Disk) Save(ctx context.Context, state io.Writer) error {
 		return err
 	}
 	d.savedStamp = d.store.Root.Stamp
-	d.store.renamed.Store(false)
+	d.store.changed.Store(false)
 	return binary.Write(state, binary.LittleEndian, d.store.committed)
 }
 
-// SinceSave returns the stamp that the last save's manifest has, and whether data or a name has been written since.
-// It takes no time, and so misses a change of only a file's attributes or of its size.
+// SinceSave returns the stamp that the last save's manifest has, and whether data, a name or a file's attributes have been written since.
 func (d *Disk) SinceSave() (stamp uint64, written bool) {
 	var live unix.Stat_t
 	err := unix.Fstat(d.Pages.FD(), &live)
-	return d.savedStamp, err != nil || live.Size > 0 || d.savedStamp == 0 || d.store.renamed.Load()
+	return d.savedStamp, err != nil || live.Size > 0 || d.savedStamp == 0 || d.store.changed.Load()
 }
 
 // WriteManifest follows the freezing of the pages.

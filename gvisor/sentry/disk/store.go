@@ -16,8 +16,8 @@ type store struct {
 	committed
 	pages *pgalloc.MemoryFile
 	meta  *diskmeta.Store
-	// renamed is set by a change to a name, which stays in memory until a commit.
-	renamed atomic.Bool
+	// changed is set by a change to a name or an inode, which stays in memory until a commit.
+	changed atomic.Bool
 }
 
 // committed is all that a saved state needs of a store.
@@ -49,12 +49,12 @@ func (s *store) Lookup(dir uint64, name string) (tmpfs.StoredEntry, bool, error)
 }
 
 func (s *store) Link(dir uint64, entry tmpfs.StoredEntry) error {
-	s.renamed.Store(true)
+	s.changed.Store(true)
 	return s.meta.Link(dir, diskmeta.Entry(entry))
 }
 
 func (s *store) Unlink(dir uint64, entry tmpfs.StoredEntry) error {
-	s.renamed.Store(true)
+	s.changed.Store(true)
 	return s.meta.Unlink(dir, diskmeta.Entry(entry))
 }
 
@@ -69,6 +69,13 @@ func (s *store) Commit() error {
 	}
 	s.Root = root
 	return nil
+}
+
+// NoteChange is on the path of every write, so it seldom writes.
+func (s *store) NoteChange() {
+	if !s.changed.Load() {
+		s.changed.Store(true)
+	}
 }
 
 func (s *store) Bytes() uint64 { return s.Nodes * btree.PageSize }

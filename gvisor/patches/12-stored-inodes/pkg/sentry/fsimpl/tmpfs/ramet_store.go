@@ -21,6 +21,8 @@ type Store interface {
 	Commit() error
 	// Bytes is what has been committed.
 	Bytes() uint64
+	// NoteChange tells of a change to a loaded inode, which PutInode brings only later. Unlike the others, it may be called at any time.
+	NoteChange()
 }
 
 // StoredEntry is a name in a directory. A whiteout has no Ino. Type is the S_IFMT bits.
@@ -92,6 +94,12 @@ func ResumeStore(vfsfs *vfs.Filesystem, store Store) {
 // StoredDevice implements overlay.storedFilesystem.
 func (fs *filesystem) StoredDevice() (minor uint32, hasStore bool) {
 	return fs.devMinor, fs.storage != nil
+}
+
+func (i *inode) noteChange() {
+	if s := i.fs.storage; s != nil {
+		s.store.NoteChange()
+	}
 }
 
 func (i *inode) isWhiteout() bool {

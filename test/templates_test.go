@@ -231,6 +231,21 @@ func buildFromCLI(t imageTest) {
 		ramet template tag cli cli:v2; ramet template rm cli; ramet template ls | grep -c ^cli`), "=> RUN echo $WORD\nhello\ncli:latest\n/app/Dockerfile\n/app/logs/keep\ncli:v2\n1")
 }
 
+func TestTheServerAppliesDockerignore(t *testing.T) {
+	s := startServer(t)
+	dir := t.TempDir()
+	s.script(dir, `mkdir -p app/logs; cd app; touch .env main logs/drop logs/keep; printf '.*\nlogs\n!logs/keep\n' >.dockerignore; tar cf ../context.tar .`)
+	files, err := os.ReadFile(dir + "/context.tar")
+	must(t, err)
+	build := func(source string) error {
+		steps := []ramet.BuildStep{{Copy: []string{source}, To: "/app/"}}
+		return errorOf(s.Build(bounded(t), "ignoring", ramet.BuildOptions{Steps: steps, Context: bytes.NewReader(files)}))
+	}
+	must(t, build("."))
+	equal(t, s.box(ramet.CreateOptions{Template: "ignoring"}).run("find /app -type f | sort"), "/app/logs/keep\n/app/main")
+	refused(t, build(".env"), ramet.InvalidArgument, "not in the build's context")
+}
+
 func TestBuildLogs(t *testing.T) {
 	s := startServerProcess(t)
 	ctx := bounded(t)

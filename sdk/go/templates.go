@@ -77,7 +77,7 @@ type BuildOptions struct {
 	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
 	TemplateSettings
 
-	// Context is a tar of the files to copy from. It may be compressed.
+	// Context is a tar of the files to copy from. It may be compressed. The server applies its .dockerignore.
 	Context  io.Reader      `json:"-"`
 	Progress func(Progress) `json:"-"`
 }

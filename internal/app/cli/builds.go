@@ -14,10 +14,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/moby/patternmatcher"
-	"github.com/moby/patternmatcher/ignorefile"
 	"github.com/spf13/cobra"
 
+	"ramet/internal/sys/dockerignore"
 	"ramet/internal/sys/safetar"
 
 	ramet "ramet/sdk/go"
@@ -95,27 +94,19 @@ func (a *app) buildFromDockerfile(ctx context.Context, name, dockerfile, dir str
 }
 
 // packContext returns a tar of a directory, without the files that its .dockerignore names.
+// The server would leave them out too, but they need not leave this machine.
 func packContext(dir string) (io.ReadCloser, error) {
-	text, err := os.ReadFile(filepath.Join(dir, ".dockerignore"))
+	text, err := os.ReadFile(filepath.Join(dir, dockerignore.Name))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	patterns, err := ignorefile.ReadAll(bytes.NewReader(text))
+	patterns, err := dockerignore.Read(bytes.NewReader(text))
 	if err != nil {
-		return nil, fmt.Errorf(".dockerignore: %w", err)
-	}
-	matcher, err := patternmatcher.New(patterns)
-	if err != nil {
-		return nil, fmt.Errorf(".dockerignore: %w", err)
-	}
-	// An exception among the patterns may bring back a file below a directory that is ignored.
-	wanted := func(name string) (itself, below bool) {
-		ignored, _ := matcher.MatchesOrParentMatches(name) // The patterns have been checked.
-		return !ignored, !ignored || matcher.Exclusions()
+		return nil, err
 	}
 	reader, writer := io.Pipe()
 	go func() {
-		writer.CloseWithError(safetar.PackSome(writer, dir, wanted))
+		writer.CloseWithError(safetar.PackSome(writer, dir, patterns.Wanted))
 	}()
 	return reader, nil
 }

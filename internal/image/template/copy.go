@@ -14,6 +14,7 @@ import (
 
 	"ramet/internal/image/imagecache"
 	"ramet/internal/image/layer"
+	"ramet/internal/sys/dockerignore"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -32,6 +33,7 @@ type copySource struct {
 	layers []string
 	// description names it in an error.
 	description string
+	isContext   bool
 }
 
 func (b *builder) copyStep(ctx context.Context, s *stage, c copyInstruction) error {
@@ -54,7 +56,7 @@ func (b *builder) copyStep(ctx context.Context, s *stage, c copyInstruction) err
 
 func (b *builder) resolveCopySource(ctx context.Context, s *stage, from string) (copySource, error) {
 	if from == "" {
-		return copySource{layers: b.context, description: "the build's context"}, nil
+		return copySource{layers: b.context, description: "the build's context", isContext: true}, nil
 	}
 	name, err := b.expand(from, b.globals)
 	if err != nil {
@@ -92,6 +94,11 @@ func (p *copyPlanner) planAll(ctx context.Context, source copySource) error {
 	if err != nil {
 		return err
 	}
+	if source.isContext {
+		if err := dropIgnored(ctx, from); err != nil {
+			return err
+		}
+	}
 	into, err := p.merger.Merge(p.stage.layers)
 	if err != nil {
 		return err
@@ -116,6 +123,19 @@ func (p *copyPlanner) planAll(ctx context.Context, source copySource) error {
 		}
 	}
 	return nil
+}
+
+// dropIgnored removes from a build's context the files that its .dockerignore names.
+func dropIgnored(ctx context.Context, files *layer.Tree) error {
+	text := files.Open(dockerignore.Name)
+	if text == nil {
+		return nil
+	}
+	patterns, err := dockerignore.Read(text)
+	if err != nil {
+		return errdefs.New(errdefs.Invalid, "%v", err)
+	}
+	return files.Prune(ctx, patterns.Wanted)
 }
 
 // newPlan returns an empty plan with the instruction's owner and mode.

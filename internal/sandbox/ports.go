@@ -138,6 +138,8 @@ type Volumes interface {
 	// Connect opens just some mounts to a machine, for as long as that lives.
 	// It returns a socket for the caller to hand over and close, or -1 if the machine needs no new one.
 	Connect(machineID, project string, mounts []Mount) (socket int, err error)
+	// Disconnect cuts a machine that is ending off from its volumes, and returns once its file locks are free.
+	Disconnect(machineID string)
 	// Sync returns once all that has been written to some mounts would survive a power cut.
 	Sync(mounts []Mount) error
 }

@@ -88,6 +88,9 @@ type renameFlags struct{}
 
 // RenameAt hands on the flags, which kernfs checks only against what this sandbox has seen.
 func (fs *filesystem) RenameAt(ctx context.Context, rp *vfs.ResolvingPath, from vfs.VirtualDentry, name string, opts vfs.RenameOptions) error {
+	if err := fs.checkWriter(ctx); err != nil {
+		return err
+	}
 	return fs.Filesystem.RenameAt(context.WithValue(ctx, renameFlags{}, opts.Flags), rp, from, name, opts)
 }
 

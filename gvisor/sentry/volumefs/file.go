@@ -21,8 +21,8 @@ import (
 type file struct {
 	vfsfd vfs.FileDescription
 	vfs.FileDescriptionDefaultImpl
-	vfs.LockFD
-	node *node
+	node  *node
+	lease *lease
 
 	mu     sync.Mutex
 	offset int64
@@ -38,8 +38,7 @@ func (n *node) Open(ctx context.Context, rp *vfs.ResolvingPath, d *kernfs.Dentry
 	case kind != linux.S_IFREG && kind != linux.S_IFDIR:
 		return nil, linuxerr.EPERM
 	}
-	f := &file{node: n}
-	f.Init(&n.locks)
+	f := &file{node: n, lease: n.leaseForOpen()}
 	if err := f.vfsfd.Init(f, opts.Flags, rp.Credentials(), rp.Mount(), d.VFSDentry(), &vfs.FileDescriptionOptions{AllowDirectIO: true}); err != nil {
 		return nil, err
 	} else if kind == linux.S_IFDIR {
@@ -81,6 +80,9 @@ func (f *file) Stat(ctx context.Context, _ vfs.StatOptions) (linux.Statx, error)
 }
 
 func (f *file) SetStat(ctx context.Context, opts vfs.SetStatOptions) error {
+	if err := f.node.fs.checkWriter(ctx); err != nil {
+		return err
+	}
 	return f.node.SetStat(ctx, nil, auth.CredentialsFromContext(ctx), opts)
 }
 
@@ -149,11 +151,17 @@ func (f *file) write(ctx context.Context, from usermem.IOSequence, offset int64)
 }
 
 func (f *file) PWrite(ctx context.Context, from usermem.IOSequence, offset int64, _ vfs.WriteOptions) (int64, error) {
+	if err := f.node.fs.checkWriter(ctx); err != nil {
+		return 0, err
+	}
 	done, _, err := f.write(ctx, from, offset)
 	return done, err
 }
 
 func (f *file) Write(ctx context.Context, from usermem.IOSequence, _ vfs.WriteOptions) (done int64, err error) {
+	if err := f.node.fs.checkWriter(ctx); err != nil {
+		return 0, err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	done, f.offset, err = f.write(ctx, from, f.offset)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
@@ -31,8 +32,12 @@ type filesystem struct {
 	kernfs.Filesystem
 	key, path string
 	device    uint32
+	// hasLostLease spares most sandboxes the work of checkWriter.
+	hasLostLease atomicbitops.Bool
 
 	mu sync.Mutex
+	// leases are those that the server has granted.
+	leases []*lease
 	// leaves are the dentries of all but directories, which kernfs would keep for ever.
 	leaves []*kernfs.Dentry
 	// busy is how many of them the last trim has left.
@@ -83,6 +88,11 @@ const spareLeaves = 4096
 
 func (fs *filesystem) OpenAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.OpenOptions) (*vfs.FileDescription, error) {
 	defer fs.trim(ctx, spareLeaves)
+	if opts.Flags&(linux.O_CREAT|linux.O_TRUNC) != 0 {
+		if err := fs.checkWriter(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return fs.Filesystem.OpenAt(ctx, rp, opts)
 }
 
@@ -93,7 +103,17 @@ func (fs *filesystem) StatAt(ctx context.Context, rp *vfs.ResolvingPath, opts vf
 
 func (fs *filesystem) UnlinkAt(ctx context.Context, rp *vfs.ResolvingPath) error {
 	defer fs.trim(ctx, spareLeaves)
+	if err := fs.checkWriter(ctx); err != nil {
+		return err
+	}
 	return fs.Filesystem.UnlinkAt(ctx, rp)
+}
+
+func (fs *filesystem) SetStatAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.SetStatOptions) error {
+	if err := fs.checkWriter(ctx); err != nil {
+		return err
+	}
+	return fs.Filesystem.SetStatAt(ctx, rp, opts)
 }
 
 // trim forgets the files that nobody uses, once there are more than some. No lock may be held.

@@ -2,7 +2,7 @@
 // operation is a call to the server. It keeps no data but for mapped pages, which a save drops,
 // and for open files that have lost their last name, which a save takes over.
 //
-// Lock order: kernfs's, file.mu, node.mapsMu, node.dataMu, Link, node.mu.
+// Lock order: kernfs's, file.mu, lease.mu, node.mapsMu, node.dataMu, Link, node.mu.
 package volumefs
 
 import (

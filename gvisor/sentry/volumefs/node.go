@@ -20,8 +20,7 @@ type node struct {
 	kernfs.InodeNoopRefCount
 	kernfs.InodeNotAnonymous
 	kernfs.InodeWatches
-	fs    *filesystem
-	locks vfs.FileLocks
+	fs *filesystem
 	pages
 	// foundStale keeps an open from being tried again for ever.
 	foundStale atomic.Bool
@@ -34,6 +33,8 @@ type node struct {
 	// attributes are as of the last call.
 	attributes calls.Attributes
 	opens      int
+	// lease is nil until the node is first opened.
+	lease *lease
 	// local has the data of a removed file that a save has taken over, until it is closed.
 	local *vfs.FileDescription
 	// announcedOn is the last connection on which the server was told that it is open.
@@ -73,6 +74,9 @@ func (n *node) request(arguments calls.Arguments, data []byte) *calls.Request {
 
 // do makes a call that answers with the node's attributes.
 func (n *node) do(ctx context.Context, arguments calls.Arguments, data, into []byte) (calls.Reply, error) {
+	if n.isLost() {
+		return calls.Reply{}, linuxerr.ESTALE
+	}
 	reply, err := n.answer(ctx, n.request(arguments, data), into)
 	if err == nil && !n.learn(reply.Attributes) {
 		err = linuxerr.ESTALE
@@ -124,6 +128,9 @@ func (*node) UnregisterDentry(*kernfs.Dentry) {}
 // Valid asks each time, since others change the volume too. But the first answer
 // on a path's way also vouches for the directories after it.
 func (n *node) Valid(ctx context.Context, parent *kernfs.Dentry, name string) bool {
+	if n.isLost() {
+		return false
+	}
 	if n.Mode().IsDir() && n.fs.isCurrent(n.layout.Load()) {
 		return true
 	}

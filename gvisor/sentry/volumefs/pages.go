@@ -76,6 +76,21 @@ func (n *node) dropLocked(ctx context.Context, part memmap.MappableRange) {
 	}
 }
 
+// syncPages writes the mapped pages back, and has them read again. Programs may be running.
+func (n *node) syncPages(ctx context.Context) {
+	n.mapsMu.Lock()
+	n.dataMu.Lock()
+	hasPages := !n.cache.IsEmpty()
+	n.dirty.AllowClean(wholeFile) // A write after the invalidation keeps its page dirty again.
+	n.dataMu.Unlock()
+	if hasPages {
+		n.mappings.InvalidateAll(memmap.InvalidateOpts{})
+	}
+	n.mapsMu.Unlock()
+	_ = n.writeBack(ctx) // As on Linux, only msync tells of a failure.
+	n.dropClean(false)
+}
+
 // dropClean has the pages read again, unless some have been written to.
 func (n *node) dropClean(onlyIfChanged bool) {
 	n.mapsMu.Lock()

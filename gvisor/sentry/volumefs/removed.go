@@ -229,7 +229,7 @@ func (n *node) answer(ctx context.Context, request *calls.Request, into []byte) 
 	}
 	defer local.DecRef(ctx)
 	switch request.Op {
-	case calls.Stat, calls.Open, calls.Sync:
+	case calls.Stat, calls.Open, calls.Sync, calls.Lock, calls.Relock, calls.TestLock:
 	case calls.Read:
 		reply.Data, err = readLocal(ctx, local, into[:request.Length], request.Offset)
 	case calls.Write:

@@ -10,15 +10,19 @@ import (
 // What a save keeps of each type. gVisor generates such methods, with a tool that its Go module lacks.
 
 func (fs *filesystem) saved() fields {
-	return fields{&fs.Filesystem, &fs.key, &fs.path, &fs.device, &fs.leaves}
+	return fields{&fs.Filesystem, &fs.key, &fs.path, &fs.device, &fs.leaves, &fs.leases, &fs.hasLostLease}
 }
 
 func (n *node) saved() fields {
 	a := &n.attributes
-	return fields{&n.InodeWatches, &n.fs, &n.locks, &n.mappings, &n.parent, &n.name, &n.opens, &n.local, &a.Inode, &a.Born, &a.Mode, &a.UID, &a.GID, &a.Size}
+	return fields{&n.InodeWatches, &n.fs, &n.lease, &n.mappings, &n.parent, &n.name, &n.opens, &n.local, &a.Inode, &a.Born, &a.Mode, &a.UID, &a.GID, &a.Size, &a.Modified}
 }
 
-func (f *file) saved() fields { return fields{&f.vfsfd, &f.LockFD, &f.node, &f.offset} }
+func (f *file) saved() fields { return fields{&f.vfsfd, &f.lease, &f.node, &f.offset} }
+
+func (l *lease) saved() fields {
+	return fields{&l.node, &l.lost, &l.flocks, &l.ranges, &l.mode, &l.holder, &l.stamp}
+}
 
 type fields []any
 
@@ -61,8 +65,13 @@ func (*file) StateFields() []string                            { return new(file
 func (f *file) StateSave(to state.Sink)                        { f.saved().save(to) }
 func (f *file) StateLoad(_ context.Context, from state.Source) { f.saved().load(from) }
 
+func (*lease) StateTypeName() string                            { return "volumefs.lease" }
+func (*lease) StateFields() []string                            { return new(lease).saved().names() }
+func (l *lease) StateSave(to state.Sink)                        { l.saved().save(to) }
+func (l *lease) StateLoad(_ context.Context, from state.Source) { l.saved().load(from) }
+
 func init() {
-	for _, each := range []state.Type{(*kind)(nil), (*filesystem)(nil), (*node)(nil), (*file)(nil)} {
+	for _, each := range []state.Type{(*kind)(nil), (*filesystem)(nil), (*node)(nil), (*file)(nil), (*lease)(nil)} {
 		state.Register(each)
 	}
 }

@@ -33,6 +33,13 @@ func (a *Attachments) Mount(machine sandbox.Machine, record sandbox.Record) erro
 	return machine.Mount(ctx, record.Mounts, socket)
 }
 
+// Unmount frees the file locks of a machine that is ending, so that its successor or another sandbox can have them at once.
+func (a *Attachments) Unmount(machine sandbox.Machine, record sandbox.Record) {
+	if len(record.Mounts) > 0 {
+		a.Volumes.Disconnect(machine.ID())
+	}
+}
+
 // TryToMount is Mount for a sandbox that must run all the same, whatever it has done to its own paths.
 func (a *Attachments) TryToMount(machine sandbox.Machine, record sandbox.Record) {
 	err := a.Mount(machine, record)

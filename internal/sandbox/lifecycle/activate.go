@@ -94,6 +94,7 @@ func (m *Manager) Supersede(in *instance.Instance, successor sandbox.Record) {
 	in.TakeLastReading()
 	m.Sandboxes.RemoveReplaced(in)
 	m.Gateway.Detach(in.Machine().ID())
+	m.Attachments.Unmount(in.Machine(), in.Record())
 	m.Machines.DestroyLater(in.Machine(), func() {})
 	m.Checkpoints.RequestCollection()
 	if outdated := in.Record().Snapshot; outdated != successor.Snapshot {
@@ -113,6 +114,7 @@ func (m *Manager) retire(in *instance.Instance, record sandbox.Record) {
 	m.Sandboxes.Remove(in, record)
 	m.History.Forget(record.ID)
 	m.Gateway.Detach(in.Machine().ID())
+	m.Attachments.Unmount(in.Machine(), before)
 	if record.State == sandbox.Paused {
 		reservation.Release()
 	} else {

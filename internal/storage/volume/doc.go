@@ -8,5 +8,5 @@
 // Both ways change a volume under its folder's lock, which keeps the count of its size exact.
 // No symbolic link is ever followed on the host.
 //
-// Lock order: Service.changing, folder.syncing, folder.mu, and then either Service.mu or openFiles.mu.
+// Lock order: Service.changing, folder.syncing, folder.mu, and then either Service.mu or openFiles.mu. The last is leases.mu.
 package volume

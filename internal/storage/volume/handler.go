@@ -18,6 +18,10 @@ func (c *session) handle(request *calls.Request) calls.Reply {
 		c.closeFile(f, request.File)
 		return calls.Reply{}
 	}
+	if request.Op == calls.Unlock {
+		c.service.leases.drop(c.holderOf(request))
+		return calls.Reply{}
+	}
 	if f == nil {
 		return errorReply(unix.ESTALE)
 	}
@@ -58,6 +62,8 @@ func (c *session) dispatch(m mount, request *calls.Request, reply *calls.Reply) 
 		return f.space(reply)
 	case calls.Open, calls.Read, calls.Sync, calls.List, calls.ReadLink:
 		return c.read(f, request, reply)
+	case calls.Lock, calls.Relock, calls.TestLock:
+		return c.lock(f, request, reply)
 	}
 	if m.readOnly {
 		return unix.EROFS

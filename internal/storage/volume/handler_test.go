@@ -29,6 +29,7 @@ func newBench(t *testing.T) bench {
 	s := &Service{config: Config{DiskLeft: func(string) int64 { return 1 << 30 }, HostDiskLeft: func() int64 { return 1 << 30 }}, folders: make(map[string]*folder)}
 	s.pinsLeft.Store(3)
 	s.opened, _ = loadOpenFiles(t.TempDir())
+	s.leases, _ = loadLeases(t.TempDir())
 	s.add(Record{ID: "v", Project: "p", SizeMiB: 1}, dir+"/v")
 	for _, err := range []error{os.Mkdir(dir+"/v", 0o777), os.Mkdir(dir+"/beside", 0o700), os.WriteFile(dir+"/beside/a", []byte("secret"), 0o600), os.Symlink(dir+"/beside", dir+"/v/out")} {
 		if err != nil {
@@ -101,7 +102,7 @@ func TestAnyCallsStayInsideAndAreCounted(outer *testing.T) {
 				return nil
 			}
 			r := &calls.Request{Path: names.Draw(t, "path"), Data: []byte(names.Draw(t, "data")), Arguments: calls.Arguments{
-				Op:      rapid.SampledFrom([]calls.Op{calls.Create, calls.Create, calls.Write, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}).Draw(t, "op"),
+				Op:      rapid.SampledFrom([]calls.Op{calls.Create, calls.Create, calls.Write, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20}).Draw(t, "op"),
 				Mode:    rapid.SampledFrom([]uint32{unix.S_IFREG | 0o6777, 0, unix.S_IFDIR, unix.S_IFLNK, unix.S_IFCHR, unix.S_IFIFO, unix.RENAME_EXCHANGE}).Draw(t, "mode"),
 				Changes: rapid.Uint32Max(63).Draw(t, "changes"), Offset: sizes.Draw(t, "offset"), Length: sizes.Draw(t, "length"), UID: 5,
 			}}
@@ -117,7 +118,7 @@ func TestAnyCallsStayInsideAndAreCounted(outer *testing.T) {
 
 func FuzzCalls(f *testing.F) {
 	var seed []byte
-	for op := calls.Grow; op > 0; op-- {
+	for op := calls.TestLock; op > 0; op-- {
 		seed = (&calls.Request{Arguments: calls.Arguments{Op: op, Mode: unix.S_IFREG, Length: 9}, Mount: writable.Key(), Path: "a", Data: []byte("out/a")}).Append(seed)
 	}
 	f.Add(seed)

@@ -102,11 +102,16 @@ func (s *Service) releaseAll(machine string, matches func(fileID) bool) {
 
 func anyFile(fileID) bool { return true }
 
-// ReleaseAbandoned frees the removed files of the machines that have ended while no server ran.
+// ReleaseAbandoned frees the removed files and the leases of the machines that have ended while no server ran.
 func (s *Service) ReleaseAbandoned(isRunning func(machineID string) bool) {
 	for _, machine := range s.opened.machines() {
 		if !isRunning(machine) {
 			s.releaseAll(machine, anyFile)
+		}
+	}
+	for _, machine := range s.leases.machines() {
+		if !isRunning(machine) {
+			s.leases.dropMachine(machine, nil)
 		}
 	}
 }

@@ -44,6 +44,7 @@ type Service struct {
 	// pinsLeft bounds the descriptors that guests can make the server hold.
 	pinsLeft atomic.Int64
 	opened   *openFiles
+	leases   *leases
 
 	mu       sync.Mutex
 	folders  map[string]*folder  // by the volume's id
@@ -57,7 +58,11 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{config: config, opened: opened, folders: make(map[string]*folder), sessions: make(map[string]*session)}
+	leases, err := loadLeases(filepath.Join(filepath.Dir(config.Dir), "leases"))
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{config: config, opened: opened, leases: leases, folders: make(map[string]*folder), sessions: make(map[string]*session)}
 	s.pinsLeft.Store(maxServerPins())
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return nil, err

@@ -21,6 +21,8 @@ type session struct {
 	socket  *os.File
 	// mounts is guarded by Service.mu.
 	mounts []sandbox.Mount
+	// served is closed once the last request has been carried out.
+	served chan struct{}
 
 	pinned map[pinKey]*os.File
 	// buffer has the data of the last reply.
@@ -36,6 +38,7 @@ type pinKey struct {
 func (s *Service) Connect(machineID, project string, mounts []sandbox.Mount) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.leases.dropMachine(machineID, volumesOf(mounts))
 	if known := s.sessions[machineID]; known != nil {
 		known.mounts = mounts
 		return -1, nil
@@ -56,14 +59,36 @@ func (s *Service) Connect(machineID, project string, mounts []sandbox.Mount) (in
 		project: project,
 		socket:  os.NewFile(uintptr(ends[0]), "volumes"),
 		mounts:  mounts,
+		served:  make(chan struct{}),
 		pinned:  make(map[pinKey]*os.File),
 	}
 	s.sessions[machineID] = c
 	s.serving.Go(func() {
 		c.serve()
+		close(c.served)
 		c.end()
 	})
 	return ends[1], nil
+}
+
+func volumesOf(mounts []sandbox.Mount) map[string]bool {
+	volumes := make(map[string]bool)
+	for _, mount := range mounts {
+		volumes[mount.VolumeID] = true
+	}
+	return volumes
+}
+
+// Disconnect implements sandbox.Volumes. It waits for a call that is under way, so that no write follows the end of a lease.
+func (s *Service) Disconnect(machineID string) {
+	s.mu.Lock()
+	c := s.sessions[machineID]
+	s.mu.Unlock()
+	if c != nil {
+		_ = c.socket.SetDeadline(time.Unix(1, 0)) // It may be closed already.
+		<-c.served
+	}
+	s.leases.dropMachine(machineID, nil)
 }
 
 // Close answers the calls that it has read. Later ones wait for the next server.
@@ -99,7 +124,7 @@ func (c *session) serve() {
 	}
 }
 
-// end frees what the session holds. If the server is stopping, the machine's removed files stay for the next server.
+// end frees what the session holds. If the server is stopping, the machine's removed files and leases stay for the next server.
 func (c *session) end() {
 	s := c.service
 	s.mu.Lock()
@@ -111,6 +136,7 @@ func (c *session) end() {
 		c.unpin(key)
 	}
 	if !isServerStopping {
+		s.leases.dropMachine(c.machine, nil)
 		s.releaseAll(c.machine, anyFile)
 	}
 }

@@ -32,5 +32,5 @@ func Nameless(dir string) (*os.File, error) {
 	return file, nil
 }
 
-// IDAttribute is the one extended attribute that Ramet sets on a host's files, and that a backup keeps. Package volume says what it holds.
+// IDAttribute is the one extended attribute of a host's files that a backup keeps. Package volume says what it holds.
 const IDAttribute = "user.ramet.id"

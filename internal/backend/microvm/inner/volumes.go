@@ -30,6 +30,7 @@ type mounted struct {
 // hold keeps calls from being made, so that a save finds none half done.
 func (v *volumes) hold() {
 	if v.client != nil && !v.held {
+		v.client.PrepareSave()
 		v.client.Lock()
 		v.held = true
 	}
@@ -63,6 +64,9 @@ func (v *volumes) flush() {
 
 // arrange makes the wanted mounts the only ones.
 func (v *volumes) arrange(agent *os.Process, wanted []protocol.Mount) error {
+	if v.client != nil {
+		v.client.ReclaimLeases()
+	}
 	if len(wanted) == 0 && len(v.mounted) == 0 {
 		return nil
 	}

@@ -1,10 +1,12 @@
 // Package calls is the protocol between a guest's kernel and a volume: its messages, their encoding, and the guest's client.
 // Calls travel over a stream socket, one at a time.
 //
-// A call names its file by path, and needs no earlier call. So a guest goes on with a new
+// A call names its file by path, and but for a lock needs no earlier call. So a guest goes on with a new
 // server, or as a copy of itself, whatever has become of the volume meanwhile.
 // A running sandbox outlives its server, so numbers and layouts never change; new work gets a new Op.
 package calls
+
+import "time"
 
 // Op is a kind of call.
 type Op uint32
@@ -27,7 +29,27 @@ const (
 	ReadLink    // -> data
 	Space       // -> Size is the volume's, and Offset what is free
 	Grow        // Length, the least size
+	Lock        // Mode, a LockMode, and Offset, which names the lease -> Offset, the file's stamp. EAGAIN if another lease is in the way.
+	Relock      // Lock for a lease that the guest has. Length is its stamp, and Modified the file's time. ESTALE if it is lost.
+	Unlock      // Offset. It needs no mount and no path.
+	TestLock    // Mode, Offset -> Offset, the LockMode of a lease that is in the way
 )
+
+// LockMode is the strength of a lease on a whole file. A guest holds one while any of its programs has a lock on the file.
+//
+// A lease stays exclusive until the guest's last lock has gone. That keeps a second sandbox out of SQLite's
+// shared memory, which its first user locks exclusively for a moment, and then shared for as long as it stays.
+type LockMode uint32
+
+// The modes, from the weakest to the strongest.
+const (
+	Unlocked LockMode = iota
+	Shared
+	Exclusive
+)
+
+// LockRetry is the longest that a guest waits before it asks for a lease again.
+const LockRetry = 50 * time.Millisecond
 
 // Repeatable reports whether making a call twice is as good as once.
 func (op Op) Repeatable() bool {

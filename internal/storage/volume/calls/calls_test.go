@@ -24,7 +24,7 @@ func FuzzRequest(f *testing.F) {
 
 // Running sandboxes outlive an upgrade, so these must never change.
 func TestLayout(t *testing.T) {
-	if request, reply := len(new(Request).Append(nil)), len(new(Reply).Append(nil)); request != 84 || reply != 100 || Grow != 16 || SetModified != 32 {
+	if request, reply := len(new(Request).Append(nil)), len(new(Reply).Append(nil)); request != 84 || reply != 100 || Grow != 16 || TestLock != 20 || Exclusive != 2 || SetModified != 32 {
 		t.Fatal(request, reply, Grow, SetModified)
 	}
 }

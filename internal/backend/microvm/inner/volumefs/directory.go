@@ -13,7 +13,7 @@ import (
 	"ramet/internal/storage/volume/calls"
 )
 
-// child is the same node for as long as it is the same file.
+// child is the same node for as long as it is the same file, and has lost no lease.
 func (n *node) child(ctx context.Context, reply calls.Reply, errno syscall.Errno, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	if errno != 0 {
 		return nil, errno
@@ -24,7 +24,8 @@ func (n *node) child(ctx context.Context, reply calls.Reply, errno syscall.Errno
 	if kind != unix.S_IFDIR {
 		child.id = reply.FileID
 	}
-	return n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: reply.Inode, Gen: uint64(reply.Born)}), 0
+	generation := uint64(reply.Born) + n.client.leases.lossesOf(reply.FileID)
+	return n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: reply.Inode, Gen: generation}), 0
 }
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
@@ -33,6 +34,9 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 }
 
 func (n *node) make(ctx context.Context, name string, mode uint32, target string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	if errno := n.checkWriter(ctx); errno != 0 {
+		return nil, errno
+	}
 	caller, _ := fuse.FromContext(ctx)
 	arguments := calls.Arguments{Op: calls.Create, Mode: mode, UID: caller.Uid, GID: caller.Gid}
 	if dir, errno := n.do(calls.Arguments{Op: calls.Stat}, nil, nil); errno == 0 && dir.Mode&unix.S_ISGID != 0 {
@@ -75,7 +79,10 @@ func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, o
 	return n.child(ctx, reply, errno, out)
 }
 
-func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
+func (n *node) Unlink(ctx context.Context, name string) syscall.Errno {
+	if errno := n.checkWriter(ctx); errno != 0 {
+		return errno
+	}
 	_, errno := n.onChild(name, calls.Arguments{Op: calls.Remove}, "")
 	return errno
 }
@@ -85,7 +92,10 @@ func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
 	return errno
 }
 
-func (n *node) Rename(_ context.Context, name string, toDir fs.InodeEmbedder, to string, flags uint32) syscall.Errno {
+func (n *node) Rename(ctx context.Context, name string, toDir fs.InodeEmbedder, to string, flags uint32) syscall.Errno {
+	if errno := n.checkWriter(ctx); errno != 0 {
+		return errno
+	}
 	_, errno := n.onChild(name, calls.Arguments{Op: calls.Rename, Mode: flags}, toDir.(*node).path(to))
 	return errno
 }

@@ -38,7 +38,9 @@ func (n *node) count(more int) (opens int) {
 	return n.opens
 }
 
-func (n *node) Release(context.Context, fs.FileHandle) syscall.Errno {
+func (n *node) Release(_ context.Context, handle fs.FileHandle) syscall.Errno {
+	opened, _ := handle.(*file)
+	n.unlockHandle(opened)
 	if n.count(-1) == 0 {
 		_, _ = n.do(calls.Arguments{Op: calls.Close}, nil, nil) // The connection's end closes it too.
 	}
@@ -50,7 +52,10 @@ func (n *node) Read(_ context.Context, _ fs.FileHandle, into []byte, offset int6
 	return fuse.ReadResultData(reply.Data), errno
 }
 
-func (n *node) Write(_ context.Context, handle fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
+func (n *node) Write(ctx context.Context, handle fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
+	if errno := n.checkWriter(ctx); errno != 0 {
+		return 0, errno
+	}
 	op := calls.Write
 	if opened, _ := handle.(*file); opened != nil && opened.appends {
 		op = calls.Append

@@ -19,7 +19,8 @@ type node struct {
 	fs.Inode
 	*volume
 	// id is zero for a directory, which is whichever has its path.
-	id calls.FileID
+	id    calls.FileID
+	lease lease
 
 	mu    sync.Mutex
 	opens int
@@ -46,12 +47,18 @@ var _ interface {
 	fs.NodeAllocater
 	fs.NodeFsyncer
 	fs.NodeReleaser
+	fs.NodeGetlker
+	fs.NodeSetlker
+	fs.NodeSetlkwer
 } = (*node)(nil)
 
 // path of a file that has been removed is of no file. The server finds it by its id.
 func (n *node) path(child string) string { return path.Join(n.Path(n.Root()), child) }
 
 func (n *node) do(arguments calls.Arguments, data, into []byte) (calls.Reply, syscall.Errno) {
+	if n.lease.lost.Load() && arguments.Op != calls.Close {
+		return calls.Reply{}, unix.ESTALE
+	}
 	arguments.File = n.id
 	return n.client.call(&calls.Request{Arguments: arguments, Mount: n.key, Path: n.path(""), Data: data}, into)
 }
@@ -91,7 +98,10 @@ var changesByFlag = map[uint32]uint32{
 	fuse.FATTR_MTIME: calls.SetModified,
 }
 
-func (n *node) Setattr(_ context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+func (n *node) Setattr(ctx context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	if errno := n.checkWriter(ctx); errno != 0 {
+		return errno
+	}
 	accessed, _ := in.GetATime()
 	modified, _ := in.GetMTime()
 	arguments := calls.Arguments{

@@ -23,10 +23,13 @@ type Client struct {
 	port               io.Writer
 	in                 *bufio.Reader
 	sending, receiving []byte
+	leases             *leases
 }
 
 // NewClient takes over a serial port.
-func NewClient(port io.ReadWriter) *Client { return &Client{port: port, in: bufio.NewReader(port)} }
+func NewClient(port io.ReadWriter) *Client {
+	return &Client{port: port, in: bufio.NewReader(port), leases: newLeases()}
+}
 
 // call copies the reply's data to into.
 func (c *Client) call(request *calls.Request, into []byte) (reply calls.Reply, _ syscall.Errno) {
@@ -69,8 +72,8 @@ func Mount(client *Client, m protocol.Mount) error {
 	}
 	// Nothing is cached unchecked, since others change the volume too.
 	options := &fs.Options{NullPermissions: true, EntryTimeout: new(time.Duration), AttrTimeout: new(time.Duration)}
-	options.MountOptions = fuse.MountOptions{MaxWrite: most, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true}
-	server, err := fuse.NewServer(fs.NewNodeFS(root, options), fmt.Sprint("/dev/fd/", device), &options.MountOptions)
+	options.MountOptions = fuse.MountOptions{MaxWrite: most, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true, EnableLocks: true}
+	server, err := fuse.NewServer(unlockOnClose{fs.NewNodeFS(root, options)}, fmt.Sprint("/dev/fd/", device), &options.MountOptions)
 	if err == nil {
 		go server.Serve()
 	}

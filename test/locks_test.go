@@ -53,6 +53,42 @@ for _ in range(200): db.execute("update t set n = n + 1")'`
 	equal(t, b.tell(check), "[(2, 'ok')]")
 }
 
+// A fork mostly finds the writer in the middle of a transaction. Its copy may fail, but must do no harm.
+func TestCopiesOfAWriterLeaveADatabaseWhole(t *testing.T) {
+	s := startServer(t)
+	s.volume("data", 256)
+	for _, journal := range []string{"delete", "truncate", "wal"} {
+		b := s.box(mounting(ramet.Mount{Volume: "data", Path: "/v"}))
+		connect := `import os, sqlite3, time
+db = sqlite3.connect("/v/` + journal + `", timeout=60, isolation_level=None)
+db.execute("pragma journal_mode=` + journal + `")
+db.execute("pragma synchronous=off")
+`
+		b.run(`rm -f /v/stop; python3 -c '` + connect + `db.executescript("create table t(a); create index i on t(a); create table n(n); insert into n values(0)")'`)
+		writer := b.start(ramet.Command{Line: `python3 -uc '` + connect + `print("writing")
+while not os.path.exists("/v/stop"):
+    db.executescript("begin immediate; insert into t values(randomblob(300)); update n set n = n + 1; commit")'`})
+		b.awaitOutput(writer, "writing")
+		for range 3 {
+			b.pause()
+			b.resume()
+		}
+		var children []*box
+		for range 4 {
+			children = append(children, b.fork(1)...)
+		}
+		b.run("touch /v/stop")
+		equal(t, b.finish(writer).Stderr, "")
+		for _, child := range children {
+			child.finish(writer)
+			child.remove()
+		}
+		const check = `print(db.execute("select n = (select count(*) from t), (select * from pragma_integrity_check) from n").fetchall())`
+		equal(t, b.run(`python3 -c '`+connect+check+`'`), "[(1, 'ok')]")
+		b.remove()
+	}
+}
+
 func TestLocksHoldBetweenSandboxes(t *testing.T) {
 	s := startServerProcess(t)
 	s.volume("data", 8)
@@ -104,6 +140,8 @@ func TestLocksHoldBetweenSandboxes(t *testing.T) {
 	// A pause hands it to whoever waits. The paused sandbox does not get it back, even once it is free again.
 	waiter := b.start(ramet.Command{Line: "echo waiting; flock /v/f true"})
 	b.awaitOutput(waiter, "waiting")
+	b.pause()
+	b.resume()
 	a.pause()
 	b.finish(waiter)
 	equal(t, a.tell(write), "ESTALE")

@@ -172,6 +172,8 @@ func (v volumes) Connect(string, string, []sandbox.Mount) (int, error) {
 	return noSocket, v.faults.enter("Volumes.Connect")
 }
 
+func (volumes) Disconnect(string) {}
+
 func (v volumes) Sync([]sandbox.Mount) error { return v.faults.enter("Volumes.Sync") }
 
 // Catalog implements sandbox.Catalog. All projects see the same templates, and every image exists.

@@ -15,10 +15,10 @@ func TestPruneLeavesWhatIsWanted(t *testing.T) {
 		headers = append(headers, tar.Header{Name: name, Typeflag: tar.TypeReg, Size: 1})
 	}
 	tree, _, err := assemble(t.TempDir(), 0, tarOf(headers...))
-	defer tree.Close()
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer tree.Close()
 	patterns, err := dockerignore.Read(strings.NewReader("/.env\n**/*.key\nlogs\n!logs/keep\ncache/\n"))
 	if err != nil {
 		t.Fatal(err)

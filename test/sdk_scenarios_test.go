@@ -304,6 +304,7 @@ func (s *scenario) history() {
 	timeline := got(sandbox.Timeline(s.ctx))
 	dropped := timeline.Dropped[0]
 	s.say(dropped.First, dropped.Last, dropped.Limit, dropped.LastAt.After(steps[0].CreatedAt), *timeline.Steps[0].Bytes > 0)
+	done(sandbox.Delete(s.ctx))
 }
 
 func (s *scenario) pauses() {

@@ -37,7 +37,7 @@ func newServerUnderTest(t *testing.T) *testServer {
 		return newTestServer(t)
 	}
 	f := &front{engines: startEngines(t, loopback, loopback), node: newTestServer(t)}
-	f.node.startProcess(append(f.engines.flags("front", "127.0.0.1:0", patience), "--pool", "0")...)
+	f.node.startProcess(append(f.engines.flags("front", "127.0.0.1:0", patience), "--pool", "0", "--e2b-public-ports")...)
 	must(t, errorOf(f.node.DrainNode(bounded(t), "front")))
 	t.Cleanup(f.node.stopNow)
 	s := newTestServer(t)

@@ -248,6 +248,7 @@ async def history(client):
         timeline = await sandbox.timeline()
         dropped = timeline.dropped[0]
         say(dropped.first, dropped.last, dropped.limit, dropped.last_at > steps[0].created_at, timeline.steps[0].bytes > 0)
+        await sandbox.delete()
 
 
 async def pauses(client):

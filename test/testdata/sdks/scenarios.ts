@@ -239,6 +239,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     const timeline = await sandbox.timeline();
     const dropped = timeline.dropped[0];
     say(dropped.first, dropped.last, dropped.limit, dropped.lastAt! > steps[0].createdAt, timeline.steps[0].bytes! > 0);
+    await sandbox.delete();
   },
 
   async pauses() {

@@ -95,6 +95,7 @@ func TestAMachineThatWritesBeyondItsShareOfTheDiskIsPaused(t *testing.T) {
 		writer := n.Create(sandbox.CreateRequest{})
 		// The odd times keep the writes apart from the moments at which the server looks.
 		n.Sleep(3 * time.Millisecond)
+		n.Settle() // A measurement must not straddle a write that takes no time.
 		n.Shell(writer.ID, fill("data", 3600))
 		n.Settle()
 

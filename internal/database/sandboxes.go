@@ -159,11 +159,16 @@ func (s *SandboxRecords) update(ctx context.Context, in *pool, records ...*sandb
 	return s.dialect.retryUntilKnown(func() error { return in.transact(ctx, updates...) })
 }
 
-// EndAttempt implements sandbox.Store.
-func (s *SandboxRecords) EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error) {
-	const query = `UPDATE sandboxes SET attempt = '', idempotency_key = CASE WHEN @withdraw THEN '' ELSE idempotency_key END
-		WHERE id = @id AND attempt = @attempt AND attempt != ''`
-	return s.quick.change(context.WithoutCancel(ctx), query, params{"id": id, "attempt": attempt, "withdraw": withdraw})
+// ClaimAttempt implements sandbox.Store.
+func (s *SandboxRecords) ClaimAttempt(ctx context.Context, id, attempt string) (bool, error) {
+	const query = `UPDATE sandboxes SET attempt = '' WHERE id = @id AND attempt = @attempt AND attempt != ''`
+	return s.quick.change(context.WithoutCancel(ctx), query, params{"id": id, "attempt": attempt})
+}
+
+// WithdrawAttempt implements sandbox.Store.
+func (s *SandboxRecords) WithdrawAttempt(ctx context.Context, id, attempt string) (bool, error) {
+	const query = `UPDATE sandboxes SET attempt = '', idempotency_key = '' WHERE id = @id AND attempt = @attempt AND attempt != ''`
+	return s.quick.change(context.WithoutCancel(ctx), query, params{"id": id, "attempt": attempt})
 }
 
 // Sandbox implements sandbox.Store.

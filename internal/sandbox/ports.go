@@ -10,12 +10,6 @@ import (
 	"ramet/internal/storage/snapshot"
 )
 
-// Backend is both halves of a back end.
-type Backend interface {
-	Runtime
-	SnapshotStore
-}
-
 // Runtime makes isolated machines that run the guest agent.
 //
 // A template is booted once and snapshotted, and every sandbox without GPUs is a
@@ -121,8 +115,9 @@ type Gateway interface {
 	Seal(project string, network Network) Network
 	// Certificates returns what a guest must trust besides its own, in PEM.
 	Certificates(network Network) string
-	// Attach connects a machine. again says that it has been connected before.
-	Attach(record Record, machine Machine, again bool)
+	// Attach connects a new machine, and Reattach one that an earlier server has left running.
+	Attach(record Record, machine Machine)
+	Reattach(record Record, machine Machine)
 	// Update returns once a changed record is in force for its machine.
 	Update(record Record)
 	Detach(machineID string)

@@ -7,14 +7,14 @@ import (
 
 // Store keeps records. A write that has returned survives the server's death.
 type Store interface {
-	SandboxRecords
+	Records
 	SnapshotRecords
 	StepRecords
 	GroupRecords
 }
 
-// SandboxRecords are the records of sandboxes.
-type SandboxRecords interface {
+// Records are the records of sandboxes.
+type Records interface {
 	// InsertSandboxes writes all or none.
 	InsertSandboxes(ctx context.Context, records ...Record) error
 	UpdateSandbox(ctx context.Context, record *Record) error
@@ -23,8 +23,9 @@ type SandboxRecords interface {
 	// Sandbox also takes the name of one that has not ended. It and SandboxByKey return a errdefs.NotFound error if there is none.
 	Sandbox(ctx context.Context, project, id string) (Record, error)
 	SandboxByKey(ctx context.Context, project, idempotencyKey string) (Record, error)
-	// EndAttempt reports whether a record still had that. To withdraw it also frees its idempotency key.
-	EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error)
+	// These two end a record's attempt, and report whether the record still had it. A withdrawal also frees the idempotency key.
+	ClaimAttempt(ctx context.Context, id, attempt string) (bool, error)
+	WithdrawAttempt(ctx context.Context, id, attempt string) (bool, error)
 	SandboxOfAnyProject(ctx context.Context, id string) (Record, error)
 	Sandboxes(ctx context.Context, query Query) ([]Record, error)
 	// SandboxesToPurge returns some of those whose PurgeAt has come.

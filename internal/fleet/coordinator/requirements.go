@@ -10,7 +10,7 @@ import (
 	"ramet/internal/storage/snapshot"
 )
 
-// ThisNode, as the Memory of some Requirements, stands for what runs here.
+// ThisNode is a value for the Memory of some Requirements. It stands for what runs here.
 const ThisNode = "(here)"
 
 // Requirements are what a sandbox asks of a node.

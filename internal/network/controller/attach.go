@@ -23,17 +23,26 @@ type attachment struct {
 }
 
 // Attach implements sandbox.Gateway.
-func (s *Service) Attach(record sandbox.Record, machine sandbox.Machine, reattached bool) {
-	a := &attachment{record: record, machine: machine, inboundThrottle: traffic.NewThrottle()}
-	var knownNames map[string]string
-	hasRunBefore := reattached || record.ParentID != "" || record.MachineID != record.ID
+func (s *Service) Attach(record sandbox.Record, machine sandbox.Machine) {
+	var history linkHistory
+	hasRunBefore := record.ParentID != "" || record.MachineID != record.ID
 	if hasRunBefore {
-		knownNames = s.knownNames(record)
+		history.knownNames = s.knownNames(record)
 	}
+	s.attach(record, machine, history)
+}
+
+// Reattach implements sandbox.Gateway.
+func (s *Service) Reattach(record sandbox.Record, machine sandbox.Machine) {
+	s.attach(record, machine, linkHistory{reattached: true, knownNames: s.knownNames(record)})
+}
+
+func (s *Service) attach(record sandbox.Record, machine sandbox.Machine, history linkHistory) {
+	a := &attachment{record: record, machine: machine, inboundThrottle: traffic.NewThrottle()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.attachments[machine.ID()] = a
-	s.attachLocked(a, linkHistory{reattached: reattached, knownNames: knownNames})
+	s.attachLocked(a, history)
 }
 
 // linkHistory is what the gateway must know of a guest's past.

@@ -21,7 +21,7 @@ import (
 
 // Config is what a Registry is made from.
 type Config struct {
-	Records   sandbox.SandboxRecords
+	Records   sandbox.Records
 	Ownership sandbox.Ownership
 	Meter     sandbox.Meter
 	Timeouts  sandbox.Timeouts

@@ -74,7 +74,7 @@ func (m *Manager) run(start Start) *instance.Instance {
 	if start.Replaces != nil {
 		m.Supersede(start.Replaces, record)
 	}
-	m.Gateway.Attach(record, machine.Machine, false)
+	m.Gateway.Attach(record, machine.Machine)
 	// This comes before the calls to the guest, so that no backup, drain or shutdown misses the sandbox. Requests wait for SetAgent.
 	in := m.Sandboxes.Add(record, machine.Machine, start.Reservation)
 	if len(record.Mounts) > 0 {

@@ -37,7 +37,7 @@ func (m *Manager) claimAttempt(ctx context.Context, earlier sandbox.Record) (boo
 	if earlier.Attempt == "" {
 		return true, nil
 	}
-	ended, err := m.Records.EndAttempt(ctx, earlier.ID, earlier.Attempt, false)
+	ended, err := m.Records.ClaimAttempt(ctx, earlier.ID, earlier.Attempt)
 	if ended || err != nil {
 		return ended, err
 	}
@@ -52,7 +52,7 @@ func (m *Manager) Withdraw(ctx context.Context, project, idempotencyKey, attempt
 	if !found {
 		return false, err
 	}
-	withdrawn, err = m.Records.EndAttempt(ctx, record.ID, attempt, true)
+	withdrawn, err = m.Records.WithdrawAttempt(ctx, record.ID, attempt)
 	if withdrawn {
 		m.DeleteAll(record)
 	}

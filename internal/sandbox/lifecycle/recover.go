@@ -82,7 +82,7 @@ func (m *Manager) endAtStart(before sandbox.Record, reason sandbox.Reason, detai
 }
 
 func (m *Manager) adopt(record sandbox.Record, machine sandbox.Machine) {
-	m.Gateway.Attach(record, machine, true)
+	m.Gateway.Reattach(record, machine)
 	in := m.Sandboxes.Add(record, machine, m.Admission.Adopt(record.Project, record.Resources))
 	m.Tasks.Go(func() {
 		agent, err := m.reconnect(record, machine)

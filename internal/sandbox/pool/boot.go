@@ -53,7 +53,7 @@ func (ts *templates) boot(ctx context.Context, of key, spawned func(sandbox.Mach
 func (ts *templates) startUpAndSave(ctx context.Context, of key, machine *Machine) (bootedTemplate, error) {
 	_ = machine.LimitDisk(ctx, ts.disk.Use(of.project).Floor()) // A microVM cannot.
 	standIn := sandbox.Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project, Network: decode[sandbox.Egress](of.egress).Network()}
-	ts.gateway.Attach(standIn, machine.Machine, false)
+	ts.gateway.Attach(standIn, machine.Machine)
 	defer ts.gateway.Detach(machine.ID())
 	if certificates := ts.gateway.Certificates(sandbox.Network{}); certificates != "" {
 		if err := machine.Agent.Trust(ctx, certificates); err != nil {

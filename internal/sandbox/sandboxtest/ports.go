@@ -63,10 +63,15 @@ func (*Gateway) Certificates(network sandbox.Network) string {
 }
 
 // Attach implements sandbox.Gateway.
-func (g *Gateway) Attach(record sandbox.Record, machine sandbox.Machine, _ bool) {
+func (g *Gateway) Attach(record sandbox.Record, machine sandbox.Machine) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.attached[machine.ID()] = record
+}
+
+// Reattach implements sandbox.Gateway.
+func (g *Gateway) Reattach(record sandbox.Record, machine sandbox.Machine) {
+	g.Attach(record, machine)
 }
 
 // Update implements sandbox.Gateway.

@@ -48,11 +48,18 @@ func (s faultyStore) SandboxByKey(ctx context.Context, project, idempotencyKey s
 	return s.store.SandboxByKey(ctx, project, idempotencyKey)
 }
 
-func (s faultyStore) EndAttempt(ctx context.Context, id, attempt string, withdraw bool) (bool, error) {
-	if err := s.faults.enter("Store.EndAttempt"); err != nil {
+func (s faultyStore) ClaimAttempt(ctx context.Context, id, attempt string) (bool, error) {
+	if err := s.faults.enter("Store.ClaimAttempt"); err != nil {
 		return false, err
 	}
-	return s.store.EndAttempt(ctx, id, attempt, withdraw)
+	return s.store.ClaimAttempt(ctx, id, attempt)
+}
+
+func (s faultyStore) WithdrawAttempt(ctx context.Context, id, attempt string) (bool, error) {
+	if err := s.faults.enter("Store.WithdrawAttempt"); err != nil {
+		return false, err
+	}
+	return s.store.WithdrawAttempt(ctx, id, attempt)
 }
 
 func (s faultyStore) SandboxOfAnyProject(ctx context.Context, id string) (sandbox.Record, error) {

@@ -64,7 +64,7 @@ module.exports = async function uploads(browser) {
   await Promise.all([failing.continue(), download.continue()]);
   await tab.sees(queue, "The upload of slower.txt to /home/user of inbox has failed", "permission denied");
   await tab.sees(page.getByRole("alert"), "slow.txt: no such file");
-  const holdsThePage = () => page.evaluate(() => !globalThis.dispatchEvent(new Event("beforeunload", { cancelable: true })));
+  const holdsThePage = () => page.evaluate(() => !globalThis.dispatchEvent(new globalThis.Event("beforeunload", { cancelable: true })));
   assert.equal(await holdsThePage(), true);
   await run(id, "chmod 755 .");
   await press("Try again");

@@ -40,12 +40,7 @@ func asReceived(r *http.Request) *http.Request {
 }
 
 // forward passes a client's request on to another node, and its answer back.
-func (c *peerClient) forward(w http.ResponseWriter, r *http.Request, node string, ifLost func(w http.ResponseWriter, begun bool)) {
-	address, refusal := c.addressOf(r.Context(), node)
-	if refusal != nil {
-		refuse(w, refusal)
-		return
-	}
+func (c *peerClient) forward(w http.ResponseWriter, r *http.Request, node, address string, ifLost func(w http.ResponseWriter, begun bool)) {
 	if ifLost == nil {
 		c.proxy(w, r, node, address)
 		return

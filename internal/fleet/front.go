@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 
 	"ramet/internal/fleet/coordinator"
@@ -38,19 +39,52 @@ func (n *Node) Front(locate func(*http.Request) Target, local http.Handler) http
 			refuse(w, errCutOff)
 			return
 		}
-		node, done, err := n.resolve(r, target)
+		to, err := n.route(r, target)
 		switch {
 		case err != nil:
 			refuse(w, errdefs.From(err))
-		case node == n.Name():
-			defer done()
+		case to.node == n.Name():
+			defer to.done()
 			local.ServeHTTP(w, r)
-		case hopsOf(r) >= maxHops:
-			refuse(w, errdefs.New(errdefs.Stopping, "the request's sandbox is moving between nodes"))
 		default:
-			n.peers.forward(w, r, node, target.IfLost)
+			n.peers.forward(w, r, to.node, to.address, target.IfLost)
 		}
 	})
+}
+
+// destination is where a request goes. It has done if that is this node, and otherwise an address.
+type destination struct {
+	node    string
+	address string
+	done    func()
+}
+
+// route finds a request's destination. A node is declared lost a moment before its records are freed,
+// so a sandbox whose node is lost is looked up again once they are.
+func (n *Node) route(r *http.Request, target Target) (destination, error) {
+	to, err := n.routeOnce(r, target)
+	if _, isLost := errors.AsType[nodeLostError](err); !isLost || target.Sandbox == "" {
+		return to, err
+	}
+	if err := n.store.FreeLost(r.Context()); err != nil {
+		return destination{}, err
+	}
+	return n.routeOnce(r, target)
+}
+
+func (n *Node) routeOnce(r *http.Request, target Target) (destination, error) {
+	node, done, err := n.resolve(r, target)
+	if err != nil {
+		return destination{}, err
+	}
+	if node == n.Name() {
+		return destination{node: node, done: done}, nil
+	}
+	if hopsOf(r) >= maxHops {
+		return destination{}, errdefs.New(errdefs.Stopping, "the request's sandbox is moving between nodes")
+	}
+	address, err := n.peers.addressOf(r.Context(), node)
+	return destination{node: node, address: address}, err
 }
 
 // resolve returns the node that is to serve a request.

@@ -22,9 +22,9 @@ type peerClient struct {
 
 // call posts to one of another node's own routes.
 func (c *peerClient) call(ctx context.Context, node, path string, body io.Reader) (none coordinator.PeerResponse, _ error) {
-	address, refusal := c.addressOf(ctx, node)
-	if refusal != nil {
-		return none, &sandbox.Declined{Why: refusal}
+	address, err := c.addressOf(ctx, node)
+	if err != nil {
+		return none, sandbox.Decline(err)
 	}
 	callCtx, cancel := c.transport.whileAlive(ctx, node)
 	defer cancel()
@@ -76,11 +76,20 @@ func (c *peerClient) lookUp(ctx context.Context, node string) (Member, bool) {
 	return c.view.get(node)
 }
 
+// nodeLostError is the error for a node that is lost or unknown.
+type nodeLostError struct{ node string }
+
+func (e nodeLostError) Error() string { return e.Unwrap().Error() }
+
+func (e nodeLostError) Unwrap() error {
+	return errdefs.New(errdefs.Unavailable, "node %.70s is lost", e.node)
+}
+
 // addressOf fails at once for a node that is known not to answer.
-func (c *peerClient) addressOf(ctx context.Context, node string) (string, *errdefs.Error) {
+func (c *peerClient) addressOf(ctx context.Context, node string) (string, error) {
 	member, known := c.lookUp(ctx, node)
 	if !known || member.Lost {
-		return "", errdefs.New(errdefs.Unavailable, "node %.70s is lost", node)
+		return "", nodeLostError{node}
 	}
 	if member.Load.Stopped {
 		return "", errdefs.New(errdefs.Stopping, "the server of node %s has stopped; nothing is lost if it starts within %v", node, member.Lease)

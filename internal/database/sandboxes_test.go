@@ -14,7 +14,8 @@ func filledRecord(seed int) sandbox.Record {
 	var record sandbox.Record
 	fill(reflect.ValueOf(&record).Elem(), &seed)
 	record.State = sandbox.Running
-	record.Archived = false // The store derives this field.
+	record.Archived = false             // The store derives this field.
+	record.Network.BindsSecrets = false // Only a request has this one.
 	return record
 }
 

@@ -169,12 +169,14 @@ ALSO_LONG := ForkModel|DiskModel|AcrossAnUpgrade|AMillionFiles|ManySaves|Straigh
 ALSO_LONG := $(ALSO_LONG)|OutputIsExact|StalledReader|TestOutOfMemory|FilesOfAnySize
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
-RACE_TEST := CGO_ENABLED=1 RAPID_SEED=$(SEED) go test -race
+# By default it also sleeps for a second at the end of each package.
+RACE_ENV := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 RAPID_SEED=$(SEED)
+RACE_TEST := $(RACE_ENV) go test -race
 test: test-tools
 ifdef RUN
 	$(RACE_TEST) -count=1 -timeout=45m $(GO_AS_ROOT) -run '$(RUN)' ./...
 else
-	@CGO_ENABLED=1 RAPID_SEED=$(SEED) scripts/test-quick.sh $(MIN_COVERAGE) '$(COVERED)' -race -count=1 $(QUICK)
+	@$(RACE_ENV) scripts/test-quick.sh $(MIN_COVERAGE) '$(COVERED)' -race -count=1 $(QUICK)
 	$(RACE_TEST) -count=1 $(GO_AS_ROOT) $(NOT_QUICK)
 	$(RACE_TEST) -c -o .build/tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS) . '$(ONLY_LONG)'

@@ -17,8 +17,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
-
-	"ramet/internal/image/builtin"
 )
 
 // startConfinedServer runs one that may be sent anything: it reaches only loopback, and writes only to its data and to home.
@@ -32,7 +30,9 @@ func startConfinedServer(t *testing.T, home string, flags ...string) *testServer
 		}
 	}
 	s := newTestServer(t)
-	must(t, errorOf(builtin.Install(builtin.Base.Cached(), s.dataDir+"/images"))) // The server would have to copy it, from another mount.
+	// This first start links the base image. A confined server would have to copy it, from another mount.
+	s.startProcess()
+	s.stopNow()
 	t.Setenv("CONFINED_PROGRAM", binary)
 	t.Setenv("CONFINED_DATA", s.dataDir)
 	t.Setenv("CONFINED_HOME", home)

@@ -43,14 +43,14 @@ func FleetAt(ctx context.Context, url string) (string, error) {
 	defer cancel()
 	var hasTable bool
 	if err := db.QueryRowContext(ctx, `SELECT to_regclass('fleet') IS NOT NULL`).Scan(&hasTable); err != nil {
-		return "", fmt.Errorf("open the database: %w", err)
+		return "", openError(err)
 	}
 	if !hasTable {
 		return "", nil
 	}
 	var id string
 	if err := db.QueryRowContext(ctx, `SELECT coalesce(max(id), '') FROM fleet`).Scan(&id); err != nil {
-		return "", fmt.Errorf("open the database: %w", err)
+		return "", openError(err)
 	}
 	return id, nil
 }

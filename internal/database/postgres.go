@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -52,7 +51,7 @@ func OpenPostgres(ctx context.Context, url string) (*DB, error) {
 	db.pools = []*pool{main, lease, bulk}
 	db.stop = stop
 	if err := migratePostgres(ctx, bulk.db); err != nil {
-		return nil, errors.Join(fmt.Errorf("open the database: %w", err), db.Close())
+		return nil, errors.Join(openError(err), db.Close())
 	}
 	db.background.Go(func() { db.Events.followOtherNodes(lifetime) })
 	return db, nil
@@ -72,6 +71,9 @@ func parsePostgresURL(url string) (*pgx.ConnConfig, error) {
 	if err != nil {
 		// The driver's own error could hold the password.
 		return nil, errors.New("the database's URL is not of the form postgres://USER:PASSWORD@HOST/NAME")
+	}
+	if !namesSSLMode(url) {
+		verifyRemoteHosts(&config.Config)
 	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = 2 * time.Second

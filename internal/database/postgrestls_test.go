@@ -54,7 +54,7 @@ func TestARemoteDatabaseWithoutTLSIsRefusedWithAdvice(t *testing.T) {
 		dials++
 		client, server := net.Pipe()
 		go func() {
-			defer server.Close() //nolint:errcheck // A pipe cannot fail to close.
+			defer server.Close()
 			// The client sends eight bytes to ask for TLS, and N declines.
 			_, _ = io.ReadFull(server, make([]byte, 8))
 			_, _ = server.Write([]byte("N"))

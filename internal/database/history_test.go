@@ -38,7 +38,8 @@ func forgettingKeepsWhatIsRecentOrUndelivered(t *testing.T, open func() *DB) {
 		before time.Duration
 		want   string
 	}{{-time.Hour, "0 1 2 3 4 5 pending 1, given up 1"}, {time.Hour, "2 449 pending 1, given up 0"}} {
-		if check(t, s.Events.ForgetEvents(ctx, now.Add(step.before))); left() != step.want {
+		check(t, s.Events.ForgetEvents(ctx, now.Add(step.before)))
+		if left() != step.want {
 			t.Fatal(left())
 		}
 	}

@@ -64,7 +64,8 @@ func listsMatchAModel(outer *testing.T, open func() *DB) {
 		}
 		for {
 			page, err := s.Sandboxes.Sandboxes(ctx, q)
-			if check(outer, err); len(page) == 0 {
+			check(outer, err)
+			if len(page) == 0 {
 				break
 			}
 			for _, r := range page {

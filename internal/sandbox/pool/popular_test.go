@@ -26,7 +26,8 @@ func TestPopularSizesAreKeptUntilALull(t *testing.T) {
 		}
 		expect := func(want int64, when string) {
 			t.Helper()
-			if synctest.Wait(); kept.Load() != want {
+			synctest.Wait()
+			if kept.Load() != want {
 				t.Fatalf("%s, %d are kept and not %d", when, kept.Load(), want)
 			}
 		}
@@ -39,7 +40,8 @@ func TestPopularSizesAreKeptUntilALull(t *testing.T) {
 		for size := range 1000 {
 			use(size, 3)
 		}
-		if expect(4, "after many sizes"); len(sizes.bySize) > maxCounted {
+		expect(4, "after many sizes")
+		if len(sizes.bySize) > maxCounted {
 			t.Errorf("%d sizes are counted", len(sizes.bySize))
 		}
 		time.Sleep(4 * time.Minute)

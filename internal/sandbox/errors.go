@@ -14,6 +14,8 @@ var (
 	ErrMigrating = errdefs.New(errdefs.Stopping, "the sandbox is moving to another node, and runs on there")
 	// ErrReplaced ends the requests that were in progress on a sandbox's old machine.
 	ErrReplaced = errdefs.New(errdefs.Conflict, "the sandbox's state was replaced while this ran")
+	// ErrFallingBack is for a sandbox that has lost its machine, until its last step has become its save.
+	ErrFallingBack = errdefs.New(errdefs.Unavailable, "the sandbox has lost its machine, and could not go back to its last step yet; the server's log says why")
 	// ErrAgentSilent is for a guest whose agent cannot be reached.
 	ErrAgentSilent = errdefs.New(errdefs.GuestFailed, "the sandbox's agent has stopped answering")
 	// ErrKeyReused refuses an idempotency key that came with another request before.

@@ -114,6 +114,11 @@ func (r *Record) End(reason Reason, detail string) error {
 	return nil
 }
 
+// FallsBackOnSteps reports whether a step is all that the sandbox could go back to.
+func (r *Record) FallsBackOnSteps() bool {
+	return r.Snapshot == "" && r.HasHistory()
+}
+
 func (r *Record) fallBack(reason Reason, detail string) error {
 	if err := r.Transition(EventLoseState, reason); err != nil {
 		return err

@@ -158,6 +158,15 @@ func (s *Store) Load(name string, content sandbox.Content) (sandbox.Snapshot, er
 	return s.Snapshots.Load(name, content == sandbox.FilesOnly)
 }
 
+// LoadMost is Load with the memory, or without it if that cannot run here.
+func (s *Store) LoadMost(name string) (sandbox.Snapshot, error) {
+	saved, err := s.Load(name, sandbox.WithMemory)
+	if errdefs.Is(err, errdefs.BadSnapshot) {
+		return s.Load(name, sandbox.FilesOnly)
+	}
+	return saved, err
+}
+
 // Has reports whether a snapshot is on this host's disk, or on its way there.
 func (s *Store) Has(name string) bool {
 	return s.Pending(name) != nil || s.Snapshots.Bytes(name) > 0

@@ -264,8 +264,9 @@ func TestAStepThatWasNotStoredSaysWhy(t *testing.T) {
 				repair := n.Faults.Fail(each.call, each.err)
 				mark(n, box.ID, "one")
 				n.Settle()
+				n.Stop()
 				repair()
-				n.Restart()
+				n.Start()
 
 				Equal(t, historyOf(t, n, box.ID).Steps[1].Failure, each.failure)
 				Refused(t, rewind(t, n, box.ID, 1), errdefs.BadSnapshot, each.why)

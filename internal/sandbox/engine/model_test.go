@@ -270,10 +270,12 @@ func (m *model) observeBox(record sandbox.Record) box {
 	b := box{State: record.State, CPUs: record.CPUs, HasSave: record.Snapshot != "", Lost: record.HasLostState()}
 	b.Saved = m.storedContent(record.Snapshot)
 	b.Content = b.Saved
-	step, found, err := m.n.History.NewestStoredStep(record)
+	steps, err := m.n.History.StoredSteps(record)
 	Must(m.t, err)
-	b.Step = m.storedContent(step.Snapshot)
-	b.HasStep = found
+	if len(steps) > 0 {
+		b.Step = m.storedContent(steps[0].Snapshot)
+		b.HasStep = true
+	}
 	if machine := m.n.Backend.Machine(record.MachineID); record.State == sandbox.Running && machine != nil {
 		b.Content = content{machine.File("mark"), machine.File("/dev/shm/mark")}
 	}
@@ -408,6 +410,9 @@ func failEachCall(t *testing.T, kind string, scenario func(m *model, key string)
 
 			hit := m.run(scenario(m, key), fault{nth, kind})
 
+			if kind == "error" { // A reboot shows whether all that the server has reported as stored outlasts it.
+				m.hostReboots()
+			}
 			m.clear()
 			if hit == "Store.SandboxesToPurge" {
 				pollsHit++

@@ -86,10 +86,7 @@ func TestAMachineThatDiedWithoutAServerIsFoundLost(t *testing.T) {
 }
 
 func TestAHistorySurvivesACrashUntilTheDeadline(t *testing.T) {
-	for name, crash := range map[string]func(n *Node, id string){
-		"of the host":    func(n *Node, _ string) { n.Reboot() },
-		"of the machine": func(n *Node, id string) { n.Machine(id).Die(sandbox.Death{}) },
-	} {
+	for name, crash := range crashes {
 		t.Run(name, func(t *testing.T) {
 			Run(t, func(t *testing.T, n *Node) {
 				box := n.Create(sandbox.CreateRequest{History: &sandbox.Retention{}, TTL: time.Hour})

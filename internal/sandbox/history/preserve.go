@@ -80,10 +80,7 @@ func (r *Recorder) PreservePaused(paused sandbox.Record) error {
 		return nil
 	}
 	step := sandbox.Step{Kind: sandbox.ChangesStep, Command: "up to the pause"}
-	saved, err := r.Checkpoints.Load(paused.Snapshot, sandbox.WithMemory)
-	if errdefs.Is(err, errdefs.BadSnapshot) {
-		saved, err = r.Checkpoints.Load(paused.Snapshot, sandbox.FilesOnly)
-	}
+	saved, err := r.Checkpoints.LoadMost(paused.Snapshot)
 	if errdefs.Is(err, errdefs.BadSnapshot) { // Its state is lost already, and this is the way back.
 		r.appendFailed(paused, step, err)
 		return nil

@@ -157,9 +157,7 @@ func (r *Recorder) settleInOrder(record sandbox.Record, entry Entry) {
 		if len(earlier) > 0 {
 			<-earlier[len(earlier)-1]
 		}
-		if err := r.settle(record, entry); err != nil {
-			r.Log.Error("a history could not be updated", "id", record.ID, "error", err)
-		}
+		r.settle(record, entry)
 		r.popUnstored(record.ID)
 		close(done)
 		r.Checkpoints.RequestCollection()

@@ -4,25 +4,56 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"ramet/internal/sandbox"
+	"ramet/internal/sandbox/tasks"
 )
+
+// settleRetry follows a failure to read or write a history's records.
+const settleRetry = time.Second
 
 // settle waits until a step is on the disk or has failed to get there, records which, and drops what no longer fits.
 // The steps of one sandbox come here one at a time, and in order.
-func (r *Recorder) settle(record sandbox.Record, entry Entry) error {
+func (r *Recorder) settle(record sandbox.Record, entry Entry) {
+	storeErr := entry.Pending.Await()
+	files := r.Snapshots.Files(entry.Snapshot)
+	if len(files) == 0 && entry.Snapshot != "" {
+		entry.Step = entry.FailedWith(storeErr)
+	}
+	if err := r.recordOutcome(record, entry, files); err != nil {
+		r.Log.Error("a history could not be updated, which will be tried again", "id", record.ID, "error", err)
+		r.Tasks.Go(func() { r.retryOutcome(record, entry, files) })
+	}
+}
+
+// retryOutcome keeps a step from being lost: the next start takes any step without an outcome for half-stored, and drops it.
+// Nothing waits for these tries, since the database may be away for long. The last one is made when the server stops.
+func (r *Recorder) retryOutcome(record sandbox.Record, entry Entry, files sandbox.Usage) {
+	for {
+		isLastTry := tasks.Sleep(r.Tasks.Context(), settleRetry) != nil
+		err := r.recordOutcome(record, entry, files)
+		if err == nil {
+			r.Checkpoints.RequestCollection()
+			return
+		}
+		if isLastTry {
+			r.Log.Error("a history could not be updated", "id", record.ID, "error", err)
+			return
+		}
+	}
+}
+
+// recordOutcome may be repeated, also after later steps. It then drops no step that those would have kept.
+func (r *Recorder) recordOutcome(record sandbox.Record, entry Entry, files sandbox.Usage) error {
 	ctx := context.Background()
 	step := entry.Step
-	storeErr := entry.Pending.Await()
 	book, err := r.takeLedger(ctx, record, step.Number)
 	if err != nil {
 		return err
 	}
-	files := r.Snapshots.Files(step.Snapshot)
 	if len(files) > 0 {
 		step.Bytes, step.Replaced = book.add(step.Number, files)
-	} else if step.Snapshot != "" {
-		step = step.FailedWith(storeErr)
 	}
 	if err := r.Records.SettleStep(ctx, step); err != nil {
 		return err

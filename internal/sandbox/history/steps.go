@@ -63,19 +63,15 @@ func (r *Recorder) StoredStep(ctx context.Context, record sandbox.Record, number
 	return step, nil
 }
 
-// NewestStoredStep waits for the steps that are on their way to the disk, and returns the last that has got there.
-func (r *Recorder) NewestStoredStep(record sandbox.Record) (_ sandbox.Step, found bool, err error) {
+// StoredSteps waits for the steps that are on their way to the disk, and returns those that have got there, newest first.
+func (r *Recorder) StoredSteps(record sandbox.Record) ([]sandbox.Step, error) {
 	r.AwaitStored(record)
 	steps, err := r.Records.Steps(context.Background(), record.ID, 0, sandbox.MaxSteps+1)
 	if err != nil {
-		return sandbox.Step{}, false, err
+		return nil, err
 	}
-	for _, step := range slices.Backward(steps) {
-		if step.Snapshot != "" {
-			return step, true, nil
-		}
-	}
-	return sandbox.Step{}, false, nil
+	slices.Reverse(steps)
+	return slices.DeleteFunc(steps, func(step sandbox.Step) bool { return step.Snapshot == "" }), nil
 }
 
 func (r *Recorder) page(ctx context.Context, record sandbox.Record, from, limit int) (Page, error) {

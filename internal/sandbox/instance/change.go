@@ -82,6 +82,9 @@ func (r *Registry) ownPaused(ctx context.Context, project, id string) (sandbox.R
 	if record.State != sandbox.Ended && record.Node != r.Ownership.Node() {
 		return sandbox.Record{}, sandbox.OwnedElsewhere{Node: record.Node}
 	}
+	if record.State == sandbox.Running && record.FallsBackOnSteps() {
+		return sandbox.Record{}, sandbox.ErrFallingBack
+	}
 	if record.State == sandbox.Running { // Its end could not be recorded.
 		if err := record.End(sandbox.Lost, "its machine is gone"); err != nil {
 			return sandbox.Record{}, err

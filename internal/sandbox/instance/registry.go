@@ -63,12 +63,16 @@ func (r *Registry) Add(record sandbox.Record, machine sandbox.Machine, reservati
 	return in
 }
 
-// Remove ends an instance whose sandbox is now paused or ended. It needs the sandbox's lock.
+// Remove ends an instance whose sandbox is now paused or ended, or has yet to fall back on a step. It needs the sandbox's lock.
 func (r *Registry) Remove(in *Instance, record sandbox.Record) {
 	r.mu.Lock()
 	in.record.Store(&record)
 	delete(r.running, record.ID)
 	r.mu.Unlock()
+	if record.State == sandbox.Running {
+		in.end(sandbox.ErrFallingBack)
+		return
+	}
 	in.end(record.NotRunningError())
 }
 

@@ -102,7 +102,7 @@ func (m *Manager) Supersede(in *instance.Instance, successor sandbox.Record) {
 	}
 }
 
-// retire takes the machine away from a sandbox that is now paused or ended. It needs the sandbox's lock.
+// retire takes the machine away from a sandbox that is now paused or ended, or has yet to fall back. It needs the sandbox's lock.
 func (m *Manager) retire(in *instance.Instance, record sandbox.Record) {
 	before := in.Record()
 	reservation := in.Reservation().Transfer()

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/instance"
@@ -16,7 +17,7 @@ func (m *Manager) Delete(ctx context.Context, project, id string) error {
 	if owner, isElsewhere := sandbox.OwnerIn(err); isElsewhere {
 		err = m.Cluster.DeleteOn(ctx, owner, project, id)
 	}
-	if errdefs.Is(err, errdefs.SandboxEnded) {
+	if errdefs.Is(err, errdefs.SandboxEnded) || errors.Is(err, sandbox.ErrFallingBack) {
 		return m.dismiss(ctx, project, id)
 	}
 	return err
@@ -77,16 +78,27 @@ func (m *Manager) deletePaused(_ context.Context, paused sandbox.Record) (sandbo
 
 // dismiss marks a sandbox that has ended by itself as deleted.
 func (m *Manager) dismiss(ctx context.Context, project, id string) error {
+	id, err := m.Sandboxes.Resolve(ctx, project, id)
+	if err != nil {
+		return err
+	}
+	unlock, err := m.Sandboxes.Lock(ctx, project, id) // A fall back may be under way.
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	record, err := m.Sandboxes.Get(ctx, project, id)
 	if err != nil {
 		return err
 	}
-	if record.State == sandbox.Ended {
-		err = record.Dismiss()
-	} else { // Its end could not be recorded.
-		err = record.End(sandbox.Deleted, deletedDetail)
+	if m.Sandboxes.Instance(project, id) != nil {
+		return errdefs.New(errdefs.Unavailable, "the sandbox has just been resumed; try again")
 	}
-	if err != nil {
+	if record.State != sandbox.Ended { // Its end could not be recorded.
+		_, err := m.endPaused(record, sandbox.Deleted, deletedDetail)
+		return err
+	}
+	if err := record.Dismiss(); err != nil {
 		return err
 	}
 	return m.Sandboxes.Update(&record)
@@ -97,6 +109,11 @@ func (m *Manager) dismiss(ctx context.Context, project, id string) error {
 func (m *Manager) EndLocked(in *instance.Instance, reason sandbox.Reason, detail string) error {
 	before := in.Record()
 	record, err := m.endedRecord(before, reason, detail)
+	if errors.Is(err, errFallBackFailed) {
+		m.retire(in, before)
+		m.fallBackLater(before, reason, detail, err)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -129,6 +146,7 @@ func (m *Manager) DestroyLocked(in *instance.Instance, reason sandbox.Reason, de
 	_ = m.EndLocked(in, reason, detail) // A failure has been logged.
 }
 
+// endPaused ends a sandbox that has no machine.
 func (m *Manager) endPaused(paused sandbox.Record, reason sandbox.Reason, detail string) (sandbox.Record, error) {
 	record := paused
 	if err := record.End(reason, detail); err != nil {

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"ramet/internal/guest/client"
@@ -69,6 +70,10 @@ func (m *Manager) recoverOne(record sandbox.Record, machine sandbox.Machine) boo
 
 func (m *Manager) endAtStart(before sandbox.Record, reason sandbox.Reason, detail string) {
 	record, err := m.endedRecord(before, reason, detail)
+	if errors.Is(err, errFallBackFailed) {
+		m.fallBackLater(before, reason, detail, err)
+		return
+	}
 	if err == nil {
 		err = m.Sandboxes.Write(before, record)
 	}

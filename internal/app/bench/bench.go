@@ -29,6 +29,12 @@ type Options struct {
 	Files int
 	// NPMProject is a tar of the folder project, with a lock file and npm's cache.
 	NPMProject string
+	// Projects is the directory of the archives that the real projects need.
+	Projects string
+	// Sides names the sides on which workloads run. If it is empty, they run on all.
+	Sides []string
+	// Turns is the number of samples of a workload on each side. If it is zero, each workload has its own.
+	Turns int
 	// Settle is the wait before each scenario, in which the server's background work ends.
 	Settle time.Duration
 	Runsc  string
@@ -60,13 +66,16 @@ type scenario struct {
 	measure func(*run)
 }
 
-var scenarios = []scenario{
+var scenarios = slices.Concat(serverScenarios, workScenarios)
+
+var serverScenarios = []scenario{
 	{"boot", measureBoots},
-	{"cycle", func(r *run) { r.inARow(30) }},
+	{"cycle", measureCycles},
+	{"sizes", measureSizes},
 	{"exec", measureExec},
 	{"e2b", measureE2B},
 	{"sdks", measureSDKs},
-	{"sustained", func(r *run) { r.inARow(500) }},
+	{"sustained", measureSustained},
 	{"burst", measureBurst},
 	{"idle", measureIdle},
 	{"fork", measureForks},
@@ -91,6 +100,17 @@ var scenarios = []scenario{
 	{"edge", measureEdge},
 	{"fleet", measureFleet},
 	{"placement", measurePlacement},
+}
+
+// workScenarios measure programs inside a sandbox. Each has its own control, and needs no baseline.
+var workScenarios = []scenario{
+	{"processes", onEachSide(processesWorkload)},
+	{"processes-parallel", onEachSide(parallelProcessesWorkload)},
+	{"processes-contended", onEachSide(contendedProcessesWorkload)},
+	{"pipelines", onEachSide(pipelinesWorkload)},
+	{"git", onEachSide(gitWorkload)},
+	{"stat", onEachSide(statWorkload)},
+	{"volume", measureVolume},
 }
 
 // Names returns the scenarios' names.
@@ -152,10 +172,13 @@ func (r *run) measureServer() error {
 			picked = microVMScenarios
 		}
 	}
-	r.begin("baselines")
-	r.baselines()
+	isWanted := func(s scenario) bool { return isPicked(picked, s.name) }
+	if slices.ContainsFunc(serverScenarios, isWanted) {
+		r.begin("baselines")
+		r.baselines()
+	}
 	for _, s := range scenarios {
-		if isPicked(picked, s.name) {
+		if isWanted(s) {
 			r.begin(s.name)
 			s.measure(r)
 		}

@@ -13,7 +13,7 @@ import (
 type cycles struct {
 	*run
 	whole, create, exec, teardown *Series
-	template                      string
+	options                       ramet.CreateOptions
 }
 
 func (r *run) cycles(name string) cycles {
@@ -25,7 +25,7 @@ func (c cycles) once() {
 	c.whole.sample(func() error {
 		var sandbox *ramet.Sandbox
 		err := c.create.time(func() (err error) {
-			sandbox, err = c.run.create(c.client, ramet.CreateOptions{Template: c.template})
+			sandbox, err = c.run.create(c.client, c.options)
 			return err
 		})
 		if err != nil {
@@ -48,12 +48,18 @@ func (r *run) closedCycle() error {
 	return errors.Join(execErr, closeErr)
 }
 
-func (r *run) inARow(count int) {
+func measureCycles(r *run) { r.judgeInR(r.inARow(30), 0.25) }
+
+func measureSustained(r *run) { r.inARow(500) }
+
+// inARow returns the series of the whole cycles.
+func (r *run) inARow(count int) *Series {
 	count = r.scaled(count)
 	c := r.cycles(fmt.Sprintf("%d in a row", count))
 	for i := 0; i < count && r.ctx.Err() == nil; i++ {
 		c.once()
 	}
+	return c.whole
 }
 
 func measureBurst(r *run) {
@@ -85,6 +91,7 @@ func measureExec(r *run) {
 	for range r.scaled(200) {
 		backToBack.sample(func() error { return r.ready(sandbox) })
 	}
+	r.judgeInR(backToBack, 0.15)
 	for range r.scaled(50) {
 		r.sleep(thinkingTime)
 		spaced.sample(func() error { return r.ready(sandbox) })

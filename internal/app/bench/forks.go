@@ -37,6 +37,8 @@ func measureForks(r *run) {
 		stall(r, parent)
 		forkMany(r, parent)
 	})
+	r.judgeInR(first, 2.5)
+	r.judgeInR(repeated, 2.5)
 }
 
 // forkMany also measures the memory of the last fork's children.
@@ -50,6 +52,7 @@ func forkMany(r *run, parent *ramet.Sandbox) {
 		children = r.fork(many, parent, min(count, 100))
 	}
 	defer r.removeAll(children)
+	r.judgeInR(many, 70)
 	r.sleep(r.options.Settle)
 	processes := processesOf(children)
 	if len(processes) == 0 {

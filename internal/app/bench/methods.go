@@ -146,13 +146,6 @@ func (t *trial) ramp() {
 	}
 }
 
-// Verdict says whether one step of a ramp has passed.
-type Verdict struct {
-	Series string `json:"series"`
-	Passed bool   `json:"passed"`
-	Why    string `json:"why"`
-}
-
 func verdictOn(series *Series, threshold time.Duration) Verdict {
 	const maxFailed = 0.01
 	p95 := summarize(series.Samples).P95

@@ -69,21 +69,24 @@ func compareClients(r *run, sandbox *ramet.Sandbox, port int) {
 		return result.Stdout, err
 	}
 	// The two places take turns, so that both meet the same noise.
-	compare := func(name, unit string, sample func(to *Series, on place)) {
-		fromHost := r.series(unit, "%s: from the host", name)
-		fromSandbox := r.series(unit, "%s: from a sandbox", name)
+	compare := func(name, unit string, sample func(to *Series, on place)) (fromSandbox, fromHost *Series) {
+		fromHost = r.series(unit, "%s: from the host", name)
+		fromSandbox = r.series(unit, "%s: from a sandbox", name)
 		for range r.scaled(7) {
 			sample(fromHost, onHost)
 			sample(fromSandbox, inSandbox)
 		}
+		r.contrast(name+", sandbox against host", fromSandbox, fromHost)
+		return fromSandbox, fromHost
 	}
 	bytes := r.scaled(downloadBytes)
 	compare("HTTP request on a new connection", milliseconds, func(to *Series, on place) {
 		on.curl(to, curlRequests{count: r.scaled(100), bytes: 100, variable: "time_total", factor: 1000})
 	})
-	compare("download by curl", "MiB/s", func(to *Series, on place) {
+	fromSandbox, fromHost := compare("download by curl", "MiB/s", func(to *Series, on place) {
 		on.curl(to, curlRequests{count: 1, bytes: bytes, variable: "speed_download", factor: 1.0 / mebibyte})
 	})
+	r.judgeRatio(fromSandbox, fromHost, atLeast(0.15))
 	compare("download by dd, 1 MiB a call", "MiB/s", func(to *Series, on place) {
 		on.dd(to, bytes)
 	})

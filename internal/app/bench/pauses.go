@@ -39,6 +39,7 @@ func measurePauses(r *run) {
 			}
 		})
 	}
+	r.judgeInR(resume, 0.9)
 }
 
 // writePlainly assumes that the server's data is on the disk of /var/tmp.

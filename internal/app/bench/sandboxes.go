@@ -83,8 +83,7 @@ func (r *run) output(sandbox *ramet.Sandbox, argv ...string) (string, error) {
 		return "", err
 	}
 	if result.Outcome != ramet.Exited || result.ExitCode != 0 {
-		end := result.Stderr[max(0, len(result.Stderr)-500):]
-		return "", fmt.Errorf("%s ended as %s (%d): %s", argv[0], result.Outcome, result.ExitCode, strings.TrimSpace(end))
+		return "", fmt.Errorf("%s ended as %s (%d): %s", argv[0], result.Outcome, result.ExitCode, endOf(result.Stderr))
 	}
 	return result.Stdout, nil
 }

@@ -41,9 +41,9 @@ func measureTemplates(r *run) {
 func compareTemplates(r *run, how, base, built string) {
 	const gap = 100 * time.Millisecond
 	ofBase := r.cycles("base's files, " + how)
-	ofBase.template = base
+	ofBase.options.Template = base
 	ofBuilt := r.cycles("a built template, " + how)
-	ofBuilt.template = built
+	ofBuilt.options.Template = built
 	for i := 0; i < r.scaled(20) && r.ctx.Err() == nil; i++ {
 		r.sleep(gap)
 		ofBase.once()

@@ -13,12 +13,13 @@ const DefaultWorkload = `python3 -m venv v && v/bin/pip install -q --no-cache-di
 npm install --silent --no-audit --no-update-notifier --cache npm --prefix . typescript@5.5.4 rxjs@7.8.1 && cp -r node_modules/rxjs/src . &&
 node_modules/.bin/tsc --target es2020 --moduleResolution node --outDir built src/index.ts`
 
-type workload struct{ name, line string }
+// A providerWorkload needs only a shell, so that it runs in any provider's sandbox.
+type providerWorkload struct{ name, line string }
 
-func (r *run) workloads() []workload {
+func (r *run) providerWorkloads() []providerWorkload {
 	processes := r.scaled(500)
 	files := r.scaled(5000)
-	return []workload{
+	return []providerWorkload{
 		{
 			name: fmt.Sprintf("start %d processes", processes),
 			line: fmt.Sprintf("for _ in $(seq %d); do /bin/true; done", processes),
@@ -32,12 +33,12 @@ func (r *run) workloads() []workload {
 }
 
 // timed returns a shell line that runs the workload in a new directory on the disk, and prints the microseconds that it took.
-func (w workload) timed() string {
+func (w providerWorkload) timed() string {
 	return "bash -c " + shellQuoted(`cd "$(mktemp -d /var/tmp/work.XXXXXX)" && trap 'rm -rf "$PWD"' EXIT && began=${EPOCHREALTIME/[.,]} && (`+w.line+"\n) >&2 && echo $((${EPOCHREALTIME/[.,]} - began))")
 }
 
 // sampleWork records no sample for a failure, since a zero would look like a time.
-func (r *run) sampleWork(series *Series, w workload, run func(line string) (string, error)) {
+func (r *run) sampleWork(series *Series, w providerWorkload, run func(line string) (string, error)) {
 	for range r.scaled(3) {
 		stdout, err := run(w.timed())
 		if err != nil {
@@ -57,7 +58,7 @@ func (t *trial) work() {
 	for _, size := range sizes {
 		err := t.withSandbox(size, func(id string) {
 			inSandbox := func(line string) (string, error) { return t.exec(id, line) }
-			for _, w := range t.workloads() {
+			for _, w := range t.providerWorkloads() {
 				series := t.series("%s, %s", w.name, sizeName(size))
 				t.sampleWork(series, w, inSandbox)
 			}
@@ -70,7 +71,7 @@ func (t *trial) work() {
 
 // nativeWork runs the workloads without a sandbox, with this host's own programs and all of its CPUs.
 func (r *run) nativeWork() {
-	for _, w := range r.workloads() {
+	for _, w := range r.providerWorkloads() {
 		series := r.series(milliseconds, "%s, %s", w.name, sizeName(sizes[0]))
 		series.Provider = "no sandbox"
 		r.sampleWork(series, w, func(line string) (string, error) {

@@ -40,6 +40,9 @@ func benchCommand(a *app) *cobra.Command {
 	flags.Float64Var(&options.Scale, "scale", 1, "multiply the number of samples and sandboxes")
 	flags.IntVar(&options.Files, "files", 100000, "the number of files in a workspace, which --scale multiplies too")
 	flags.StringVar(&options.NPMProject, "npm-project", "", "the `tar` of a Vite project and npm's cache that make bench packs, for the scenario npm")
+	flags.StringVar(&options.Projects, "projects", "", "the `directory` in which make bench packs the real projects, for install, pytest, make and pgbench")
+	flags.StringSliceVar(&options.Sides, "sides", nil, "where programs' work is measured: host (runc), sandbox, runsc, or several with commas (default all)")
+	flags.IntVar(&options.Turns, "turns", 0, "the number of samples of programs' work on each side (default 3 or 5)")
 	flags.DurationVar(&options.Settle, "settle", 3*time.Second, "how long to wait before each scenario")
 	flags.StringVar(&options.Runsc, "runsc", "", "a stock runsc to measure too")
 	flags.StringVar(&options.PythonSDK, "python-sdk", "", "also measure through Ramet's Python SDK, with this Python `program` that has it")
@@ -107,6 +110,13 @@ func checkBenchOptions(options bench.Options) error {
 		return errors.New("--isolation must be gvisor or microvm")
 	case options.Files < 10:
 		return errors.New("--files must be at least 10")
+	case options.Turns < 0:
+		return errors.New("--turns must not be negative")
+	}
+	for _, side := range options.Sides {
+		if !slices.Contains(bench.Sides(), side) {
+			return fmt.Errorf("--sides: %q is none of %s", side, strings.Join(bench.Sides(), ", "))
+		}
 	}
 	return nil
 }

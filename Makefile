@@ -24,13 +24,15 @@ HOST := .build/vm/host/disk.ext4
 WORKBENCH := .build/tools/workbench
 VITE := .build/tools/vite/node_modules/vite
 PROJECT := .build/tools/project.tar
+REAL_PROJECTS := .build/tools/real-projects
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
 # The date pins what our pinned packages need. Raise it with any of them.
 NPM_AS_OF := npm_config_before=2026-12-22
 NPM_INSTALL := $(NPM_AS_OF) npm install --loglevel=error --no-fund --no-audit --no-update-notifier --prefix
 PIP_INSTALL := install --quiet --disable-pip-version-check
-CONDA_CREATE := command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }; micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+NEED_MICROMAMBA := command -v micromamba >/dev/null || { echo "Please install micromamba, and try again" >&2; exit 1; }
+CONDA_CREATE := $(NEED_MICROMAMBA); micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 DRIVERS := internal/guest/agent/drivers
 HOOKS := internal/guest/reseed/hooks
 RUNTIME := internal/backend/runtime
@@ -99,6 +101,12 @@ $(PROJECT): $(shell find internal/app/bench/project -type f)
 	tar -cf $@.new -C $(basename $@) --exclude ./node_modules --exclude ./.npm/_logs .
 	rm -rf $(basename $@)
 	mv $@.new $@
+
+# What the benchmark installs, tests, compiles and serves, so that it times no registry.
+$(REAL_PROJECTS)/pgbench.tar: internal/app/bench/projects.sh | $(PYTHON_TOOLS)/mypy
+	@scripts/need.sh npm=npm dpkg-deb=dpkg
+	@$(NEED_MICROMAMBA)
+	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D) || { rm -f $@; exit 1; }
 
 # An S3 server, which Debian lacks.
 $(WEED):
@@ -202,7 +210,7 @@ test-dist: dist $(HOST)
 test-arm64: template-tools
 	$(AS_ROOT) test/vm/arm64.sh
 
-test-long: test-tools $(RUNSC) $(PROJECT)
+test-long: test-tools $(RUNSC) $(PROJECT) $(REAL_PROJECTS)/pgbench.tar
 	@for release in test/testdata/releases/*/runtime.txt; do test/testdata/releases/server.sh $${release%/*} || exit 1; done
 	RAPID_SEED=$(SEED) go test -tags soak -count=1 -timeout=120m $(GO_AS_ROOT) \
 		-run '$(or $(RUN),$(ONLY_LONG)|$(ALSO_LONG))' ./test
@@ -244,10 +252,10 @@ fuzz:
 	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$dir" || exit 1; done
 
-bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed $(PROJECT)
+bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed $(PROJECT) $(REAL_PROJECTS)/pgbench.tar
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
 	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --python-sdk $(SDKS)/python/bin/python --node-sdk $(SDKS)/node \
-		--npm-project $(PROJECT) --output .build/bench.json --html .build/bench.html $(SCENARIOS)
+		--npm-project $(PROJECT) --projects $(REAL_PROJECTS) --output .build/bench.json --html .build/bench.html $(SCENARIOS)
 
 bench-fleet: build $(WEED) $(POSTGRES)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl

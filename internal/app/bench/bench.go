@@ -111,6 +111,11 @@ var workScenarios = []scenario{
 	{"git", onEachSide(gitWorkload)},
 	{"stat", onEachSide(statWorkload)},
 	{"volume", measureVolume},
+	{"install", onEachSide(installWorkload)},
+	{"pytest", onEachSide(pytestWorkload)},
+	{"make", onEachSide(makeWorkload)},
+	{"pgbench-read", onEachSide(pgbenchReadWorkload)},
+	{"pgbench", onEachSide(pgbenchWorkload)},
 }
 
 // Names returns the scenarios' names.

@@ -24,6 +24,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sighandling"
 	"gvisor.dev/gvisor/pkg/state"
 
+	"ramet/gvisor/sentry/volumefs"
 	"ramet/internal/backend/protocol"
 	"ramet/internal/sys/idlegc"
 )
@@ -103,6 +104,7 @@ func (s *sentry) limitMemory(bytes uint64) {
 	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = bytes, bytes
 	tmpfs.SetTotalHostMem(bytes)
 	s.kernel.MemoryFile().SetLimit(bytes)
+	volumefs.Cache.Resize(bytes)
 }
 
 // limitHeap treats buffers that the guest piles up in the sentry as its memory.
@@ -118,6 +120,9 @@ func (s *sentry) limitHeap() {
 func (s *sentry) trimWhenIdle() {
 	for {
 		s.kernel.WaitForIdle(time.Second)
+		if hadAny := volumefs.Cache.Empty(); hadAny {
+			debug.FreeOSMemory() // Trim would take the cache to be in use still.
+		}
 		idlegc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.
 		s.kernel.WaitForTaskActivity(nil)
 	}

@@ -1,8 +1,8 @@
 package volumefs
 
 import (
-	"bytes"
-	"encoding/binary"
+	"iter"
+	"slices"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
@@ -11,23 +11,33 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
+	"ramet/internal/storage/volume/cache"
 	"ramet/internal/storage/volume/calls"
 )
 
 func (n *node) onChild(ctx context.Context, name string, arguments calls.Arguments, data string) (calls.Reply, error) {
-	return n.fs.call(ctx, &calls.Request{Arguments: arguments, Mount: n.fs.key, Path: n.pathOf(name), Data: []byte(data)}, nil)
+	return call(ctx, &calls.Request{Arguments: arguments, Mount: n.fs.key, Path: n.pathOf(name), Data: []byte(data)}, nil)
 }
 
-func (n *node) child(name string, reply calls.Reply, err error) (kernfs.Inode, error) {
+func (n *node) child(name string, file cache.File, err error) (kernfs.Inode, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &node{fs: n.fs, parent: n, name: name, attributes: reply.Attributes}, nil
+	return &node{fs: n.fs, parent: n, name: name, attributes: file.Attributes, stamp: file.Stamp}, nil
+}
+
+func (n *node) find(ctx context.Context, name string) (cache.File, error) {
+	own := n.known()
+	file, errno := n.fs.cached().Lookup(ctx, n.path(), &own, name)
+	if errno != 0 {
+		return file, linuxerr.ErrorFromUnix(errno)
+	}
+	return file, nil
 }
 
 func (n *node) Lookup(ctx context.Context, name string) (kernfs.Inode, error) {
-	reply, err := n.onChild(ctx, name, calls.Arguments{Op: calls.Stat}, "")
-	return n.child(name, reply, err)
+	file, err := n.find(ctx, name)
+	return n.child(name, file, err)
 }
 
 func (n *node) create(ctx context.Context, name string, mode linux.FileMode, target string) (kernfs.Inode, error) {
@@ -36,8 +46,10 @@ func (n *node) create(ctx context.Context, name string, mode linux.FileMode, tar
 	if n.Mode()&linux.S_ISGID != 0 {
 		arguments.GID = uint32(n.GID())
 	}
+	before := n.fs.cached().Now(ctx)
 	reply, err := n.onChild(ctx, name, arguments, target)
-	return n.child(name, reply, err)
+	made := cache.File{Attributes: reply.Attributes, Stamp: n.fs.cached().AfterOwnChange(ctx, before)}
+	return n.child(name, made, err)
 }
 
 func (n *node) NewFile(ctx context.Context, name string, opts vfs.OpenOptions) (kernfs.Inode, error) {
@@ -71,7 +83,7 @@ func (n *node) NewNode(ctx context.Context, name string, opts vfs.MknodOptions) 
 
 func (n *node) NewLink(ctx context.Context, name string, target kernfs.Inode) (kernfs.Inode, error) {
 	reply, err := target.(*node).do(ctx, calls.Arguments{Op: calls.Link}, []byte(n.pathOf(name)), nil)
-	return n.child(name, reply, err)
+	return n.child(name, cache.File{Attributes: reply.Attributes}, err)
 }
 
 func (n *node) Unlink(ctx context.Context, name string, _ kernfs.Inode) error {
@@ -101,8 +113,11 @@ func (n *node) Rename(ctx context.Context, from, to string, child, toDir kernfs.
 		return err
 	}
 	moved.mu.Lock()
-	defer moved.mu.Unlock()
 	moved.parent, moved.name = parent, to
+	moved.mu.Unlock()
+	if moved.Mode().IsDir() {
+		n.fs.cached().Forget() // Another task may have just asked about the old path, on behalf of the moved nodes.
+	}
 	return nil
 }
 
@@ -120,18 +135,28 @@ func (f *file) IterDirents(ctx context.Context, callback vfs.IterDirentsCallback
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	own := f.node.known()
+	if entries, isKnown := f.node.fs.cached().List(ctx, f.node.path(), &own, f.offset); isKnown {
+		return f.emitLocked(slices.Values(entries), callback)
+	}
 	for buffer := make([]byte, 32<<10); ; {
 		reply, err := f.node.do(ctx, calls.Arguments{Op: calls.List, Offset: f.offset, Length: int64(len(buffer))}, nil, buffer)
 		if err != nil || len(reply.Data) == 0 {
 			return err
 		}
-		for rest, order := reply.Data, binary.LittleEndian; len(rest) > 0; rest = rest[order.Uint16(rest[16:]):] {
-			name, _, _ := bytes.Cut(rest[19:], []byte{0})
-			entry := vfs.Dirent{Ino: order.Uint64(rest), NextOff: int64(order.Uint64(rest[8:])), Type: rest[18], Name: string(name)}
-			if err := callback.Handle(entry); err != nil {
-				return err
-			}
-			f.offset = entry.NextOff
+		if err := f.emitLocked(calls.Dirents(reply.Data), callback); err != nil {
+			return err
 		}
 	}
+}
+
+func (f *file) emitLocked(entries iter.Seq[calls.Entry], callback vfs.IterDirentsCallback) error {
+	for entry := range entries {
+		dirent := vfs.Dirent{Name: entry.Name, Type: entry.Type, Ino: entry.Inode, NextOff: entry.Next}
+		if err := callback.Handle(dirent); err != nil {
+			return err
+		}
+		f.offset = entry.Next
+	}
+	return nil
 }

@@ -44,8 +44,7 @@ func (n *node) Open(ctx context.Context, rp *vfs.ResolvingPath, d *kernfs.Dentry
 	} else if kind == linux.S_IFDIR {
 		return &f.vfsfd, nil
 	}
-	n.count(1)
-	err := n.openOnServer(ctx)
+	err := n.open(ctx)
 	if linuxerr.Equals(linuxerr.ESTALE, err) && !n.foundStale.Swap(true) {
 		err = linuxerr.ERESTARTNOINTR // Another sandbox has replaced it since the lookup.
 	} else if err == nil && opts.Flags&linux.O_TRUNC != 0 {
@@ -58,16 +57,9 @@ func (n *node) Open(ctx context.Context, rp *vfs.ResolvingPath, d *kernfs.Dentry
 	return &f.vfsfd, nil
 }
 
-func (n *node) count(more int) (opens int) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.opens += more
-	return n.opens
-}
-
 func (f *file) Release(ctx context.Context) {
-	if n := f.node; !n.Mode().IsDir() && n.count(-1) == 0 {
-		n.close(ctx)
+	if !f.node.Mode().IsDir() {
+		f.node.close(ctx)
 	}
 }
 
@@ -98,10 +90,31 @@ func (f *file) Allocate(ctx context.Context, mode, offset, length uint64) error 
 
 var buffers = sync.Pool{New: func() any { return new([calls.MaxData]byte) }}
 
-func (f *file) PRead(ctx context.Context, to usermem.IOSequence, offset int64, _ vfs.ReadOptions) (done int64, _ error) {
+func (f *file) PRead(ctx context.Context, to usermem.IOSequence, offset int64, _ vfs.ReadOptions) (int64, error) {
 	if err := f.node.writeBack(ctx); err != nil {
 		return 0, err
 	}
+	data, isKnown := f.node.readCached(ctx, offset)
+	if !isKnown {
+		return f.readFromServer(ctx, to, offset)
+	}
+	copied, err := to.CopyOut(ctx, data)
+	if err == nil && int64(copied) < to.NumBytes() {
+		err = io.EOF
+	}
+	return int64(copied), err
+}
+
+// readCached returns the file's data from an offset to its end, if the cache has it or can get it.
+func (n *node) readCached(ctx context.Context, offset int64) (data []byte, isKnown bool) {
+	if n.isLost() {
+		return nil, false
+	}
+	file := n.file()
+	return n.fs.cached().Read(ctx, &file, n.path, offset)
+}
+
+func (f *file) readFromServer(ctx context.Context, to usermem.IOSequence, offset int64) (done int64, _ error) {
 	buffer := buffers.Get().(*[calls.MaxData]byte)
 	defer buffers.Put(buffer)
 	for done < to.NumBytes() {

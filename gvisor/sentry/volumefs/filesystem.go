@@ -3,7 +3,6 @@ package volumefs
 import (
 	"slices"
 	"sync"
-	"time"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/atomicbitops"
@@ -14,6 +13,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"ramet/internal/backend/protocol"
+	"ramet/internal/storage/volume/cache"
 	"ramet/internal/storage/volume/calls"
 )
 
@@ -34,6 +34,8 @@ type filesystem struct {
 	device    uint32
 	// hasLostLease spares most sandboxes the work of checkWriter.
 	hasLostLease atomicbitops.Bool
+	findCache    sync.Once
+	cache        *cache.Mount
 
 	mu sync.Mutex
 	// leases are those that the server has granted.
@@ -42,9 +44,6 @@ type filesystem struct {
 	leaves []*kernfs.Dentry
 	// busy is how many of them the last trim has left.
 	busy int
-	// layout is as of the last reply.
-	layout  int64
-	heardAt time.Time
 }
 
 func newFilesystem(ctx context.Context, files *vfs.VirtualFilesystem, m protocol.Mount) (*filesystem, *kernfs.Dentry, error) {
@@ -57,24 +56,17 @@ func newFilesystem(ctx context.Context, files *vfs.VirtualFilesystem, m protocol
 	fs.VFSFilesystem().Init(files, new(kind), fs)
 	root := &node{fs: fs}
 	root.attributes.Mode = linux.S_IFDIR | 0o755
-	_ = root.refresh(ctx) // A volume that is gone is mounted too, so that writes to it fail.
+	// A volume that is gone is mounted too, so that writes to it fail. This leaves the cache alone, which takes memory.
+	_, _ = root.do(ctx, calls.Arguments{Op: calls.Stat}, nil, nil)
 	top := new(kernfs.Dentry)
 	top.InitRoot(&fs.Filesystem, root)
 	return fs, top, nil
 }
 
-func (fs *filesystem) call(ctx context.Context, request *calls.Request, into []byte) (calls.Reply, error) {
-	reply, err := call(ctx, request, into)
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	fs.layout, fs.heardAt = reply.Layout, time.Now()
-	return reply, err
-}
-
-func (fs *filesystem) isCurrent(layout int64) bool {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	return layout != 0 && layout == fs.layout && time.Since(fs.heardAt) < 500*time.Microsecond
+// cached returns the mount's part of the Cache, which a restored file system must find anew.
+func (fs *filesystem) cached() *cache.Mount {
+	fs.findCache.Do(func() { fs.cache = Cache.Mount(fs.key) })
+	return fs.cache
 }
 
 func (fs *filesystem) MountOptions() string { return "" }
@@ -84,7 +76,7 @@ func (fs *filesystem) Release(ctx context.Context) {
 	fs.Filesystem.Release(ctx)
 }
 
-const spareLeaves = 4096
+const spareLeaves = 1024
 
 func (fs *filesystem) OpenAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.OpenOptions) (*vfs.FileDescription, error) {
 	defer fs.trim(ctx, spareLeaves)

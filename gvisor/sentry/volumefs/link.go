@@ -1,8 +1,8 @@
-// Package volumefs is the guest's side of a volume: a file system whose every
-// operation is a call to the server. It keeps no data but for mapped pages, which a save drops,
+// Package volumefs is the guest's side of a volume: a file system whose operations are calls to the server,
+// unless the Cache knows the answer. Besides that it keeps no data but for mapped pages, which a save drops,
 // and for open files that have lost their last name, which a save takes over.
 //
-// Lock order: kernfs's, file.mu, lease.mu, node.mapsMu, node.dataMu, Link, node.mu.
+// Lock order: kernfs's, file.mu, lease.mu, node.mapsMu, node.dataMu, node.openMu, Cache, Link, node.mu.
 package volumefs
 
 import (
@@ -10,11 +10,15 @@ import (
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 
+	"ramet/internal/storage/volume/cache"
 	"ramet/internal/storage/volume/calls"
 )
 
 // Link is the way to the server. It is not saved.
 var Link calls.Caller
+
+// Cache spares most calls that change nothing. It is not saved.
+var Cache = cache.New(&Link)
 
 // call cannot be interrupted, so a save never finds one half done. The reply's data is copied to into.
 func call(ctx context.Context, request *calls.Request, into []byte) (reply calls.Reply, err error) {

@@ -17,6 +17,7 @@ import (
 // Arrange makes the wanted mounts the only ones.
 func Arrange(ctx context.Context, files *vfs.VirtualFilesystem, wanted []protocol.Mount) (err error) {
 	Link.Connect(-1, len(wanted) > 0)
+	Cache.Revalidate()
 	eachFilesystem(ctx, files, func(fs *filesystem) { fs.reclaimLeases(ctx) })
 	wanted = slices.Clone(wanted)
 	eachFilesystem(ctx, files, func(fs *filesystem) {

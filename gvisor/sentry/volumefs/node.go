@@ -12,6 +12,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
+	"ramet/internal/storage/volume/cache"
 	"ramet/internal/storage/volume/calls"
 )
 
@@ -24,15 +25,21 @@ type node struct {
 	pages
 	// foundStale keeps an open from being tried again for ever.
 	foundStale atomic.Bool
-	// layout is the volume's when the node was last found valid.
-	layout atomic.Int64
+	// mayBePinned is set by each call after which the server expects a Close.
+	mayBePinned atomic.Bool
+
+	// openMu is held while a descriptor is opened or closed, and guards claim.
+	openMu sync.Mutex
+	claim  cache.Claim
 
 	mu     sync.Mutex
 	parent *node
 	name   string
 	// attributes are as of the last call.
 	attributes calls.Attributes
-	opens      int
+	// stamp is zero unless the attributes were found by the node's path.
+	stamp cache.Stamp
+	opens int
 	// lease is nil until the node is first opened.
 	lease *lease
 	// local has the data of a removed file that a save has taken over, until it is closed.
@@ -47,14 +54,30 @@ func (n *node) known() calls.Attributes {
 	return n.attributes
 }
 
+// file returns the attributes with their stamp.
+func (n *node) file() cache.File {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return cache.File{Attributes: n.attributes, Stamp: n.stamp}
+}
+
 func (n *node) path() string {
+	var buffer [256]byte
+	return string(n.appendPath(buffer[:0]))
+}
+
+func (n *node) appendPath(path []byte) []byte {
 	n.mu.Lock()
 	parent, name := n.parent, n.name
 	n.mu.Unlock()
 	if parent == nil {
-		return ""
+		return path
 	}
-	return parent.pathOf(name)
+	path = parent.appendPath(path)
+	if len(path) > 0 {
+		path = append(path, '/')
+	}
+	return append(path, name...)
 }
 
 func (n *node) pathOf(child string) string {
@@ -74,30 +97,50 @@ func (n *node) request(arguments calls.Arguments, data []byte) *calls.Request {
 
 // do makes a call that answers with the node's attributes.
 func (n *node) do(ctx context.Context, arguments calls.Arguments, data, into []byte) (calls.Reply, error) {
+	return n.doStamped(ctx, cache.Stamp{}, arguments, data, into)
+}
+
+func (n *node) doStamped(ctx context.Context, stamp cache.Stamp, arguments calls.Arguments, data, into []byte) (calls.Reply, error) {
 	if n.isLost() {
 		return calls.Reply{}, linuxerr.ESTALE
 	}
+	if arguments.Op.Pins() {
+		n.mayBePinned.Store(true)
+	}
 	reply, err := n.answer(ctx, n.request(arguments, data), into)
-	if err == nil && !n.learn(reply.Attributes) {
+	if err == nil && !n.learn(cache.File{Attributes: reply.Attributes, Stamp: stamp}) {
 		err = linuxerr.ESTALE
 	}
 	return reply, err
 }
 
-// learn takes new attributes, unless they are of another file.
-func (n *node) learn(now calls.Attributes) bool {
+// learn takes new attributes, unless they are of another file. Without a stamp, the old one stays only if nothing has changed.
+func (n *node) learn(now cache.File) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	kind := n.attributes.Mode & linux.S_IFMT
 	same := now.Mode&linux.S_IFMT == kind && (kind == linux.S_IFDIR || now.FileID == n.attributes.FileID)
-	if same {
-		n.attributes = now
+	if !same {
+		return false
 	}
-	return same
+	if now.Stamp != (cache.Stamp{}) || now.Attributes != n.attributes {
+		n.stamp = now.Stamp
+	}
+	n.attributes = now.Attributes
+	return true
 }
 
 func (n *node) refresh(ctx context.Context) error {
-	_, err := n.do(ctx, calls.Arguments{Op: calls.Stat}, nil, nil)
+	file := n.file()
+	if !n.isLost() && n.fs.cached().IsCurrent(ctx, &file) {
+		return nil
+	}
+	// The server may find an open file without its path, so only a directory's answer gets a stamp.
+	var stamp cache.Stamp
+	if n.Mode().IsDir() {
+		stamp = n.fs.cached().Now(ctx)
+	}
+	_, err := n.doStamped(ctx, stamp, calls.Arguments{Op: calls.Stat}, nil, nil)
 	return err
 }
 
@@ -125,22 +168,19 @@ func (n *node) RegisterDentry(d *kernfs.Dentry) {
 
 func (*node) UnregisterDentry(*kernfs.Dentry) {}
 
-// Valid asks each time, since others change the volume too. But the first answer
-// on a path's way also vouches for the directories after it.
+// Valid checks each time, since others change the volume too.
 func (n *node) Valid(ctx context.Context, parent *kernfs.Dentry, name string) bool {
 	if n.isLost() {
 		return false
 	}
-	if n.Mode().IsDir() && n.fs.isCurrent(n.layout.Load()) {
-		return true
+	if file := n.file(); !n.fs.cached().IsInPlace(ctx, &file) {
+		found, err := parent.Inode().(*node).find(ctx, name)
+		if err != nil || !n.learn(found) {
+			return false
+		}
 	}
-	reply, err := parent.Inode().(*node).onChild(ctx, name, calls.Arguments{Op: calls.Stat}, "")
-	valid := err == nil && n.learn(reply.Attributes)
-	if valid {
-		n.layout.Store(reply.Layout)
-		n.announce(ctx) // Its name may be about to go.
-	}
-	return valid
+	n.announce(ctx) // Its name may be about to go.
+	return true
 }
 
 func (n *node) CheckPermissions(ctx context.Context, creds *auth.Credentials, wanted vfs.AccessTypes) error {

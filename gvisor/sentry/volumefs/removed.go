@@ -40,43 +40,6 @@ func (n *node) isOpenOnVolume() bool {
 	return n.opens > 0 && n.local == nil
 }
 
-func (n *node) openOnServer(ctx context.Context) error {
-	connection := Link.Connections()
-	n.mu.Lock()
-	n.announcedOn = connection
-	n.mu.Unlock()
-	_, err := n.do(ctx, calls.Arguments{Op: calls.Open}, nil, nil)
-	return err
-}
-
-// announce tells a server that a file is open, if it was opened under another server or before a restore.
-func (n *node) announce(ctx context.Context) {
-	connection := Link.Connections()
-	n.mu.Lock()
-	isNews := n.opens > 0 && n.announcedOn != connection
-	n.mu.Unlock()
-	if isNews {
-		_ = n.openOnServer(ctx) // Whoever uses a stale file is told.
-	}
-}
-
-// close follows the release of the last descriptor.
-func (n *node) close(ctx context.Context) {
-	n.mu.Lock()
-	local := n.local
-	n.local = nil
-	n.mu.Unlock()
-	if local != nil {
-		local.DecRef(ctx)
-		return
-	}
-	n.closeOnServer(ctx)
-}
-
-func (n *node) closeOnServer(ctx context.Context) {
-	_, _ = call(ctx, n.request(calls.Arguments{Op: calls.Close}, nil), nil) // The machine's end closes it too.
-}
-
 // TakeOverRemovedFiles needs a paused kernel. A file for which the disk has no room stays on its volume.
 func TakeOverRemovedFiles(ctx context.Context, disk *vfs.Filesystem) {
 	// One file has several nodes if it was opened under several names.
@@ -225,7 +188,7 @@ func allocateLocal(local *vfs.FileDescription, start, end uint64) error {
 func (n *node) answer(ctx context.Context, request *calls.Request, into []byte) (reply calls.Reply, err error) {
 	local := n.borrowLocal()
 	if local == nil {
-		return n.fs.call(ctx, request, into)
+		return call(ctx, request, into)
 	}
 	defer local.DecRef(ctx)
 	switch request.Op {

@@ -6,7 +6,8 @@
 //   - The API uses Files, which needs no sandbox.
 //
 // Both ways change a volume under its folder's lock, which keeps the count of its size exact.
+// A change first marks what it concerns in the folder's sharedTables, by which guests check what they have cached.
 // No symbolic link is ever followed on the host.
 //
-// Lock order: Service.changing, folder.syncing, folder.mu, and then either Service.mu or openFiles.mu. The last is leases.mu.
+// Lock order: Service.changing, folder.syncing, folder.mu, and then either Service.mu, session.pinnedMu or openFiles.mu. The last is leases.mu.
 package volume

@@ -12,6 +12,7 @@ import (
 
 // editLocked changes an open file's data or attributes, and counts the room that this takes or frees.
 func (f *folder) editLocked(file *os.File, before calls.Attributes, request *calls.Request, reply *calls.Reply) error {
+	f.shared.markFile(before.FileID)
 	editErr := f.applyEditLocked(file, before, request, reply)
 	// An edit that fails may have done a part, so the file is measured in any case.
 	f.dirty.add(request.Path, before)
@@ -86,6 +87,7 @@ func (f *folder) writeLocked(file *os.File, before calls.Attributes, data []byte
 
 // setAttributesLocked sets those of a file's owner, mode and times that wanted.Changes names.
 func (f *folder) setAttributesLocked(file *os.File, before calls.Attributes, wanted calls.Arguments) error {
+	f.shared.markFile(before.FileID)
 	defer f.changedLocked(before)
 	if err := setOwner(file, wanted); err != nil {
 		return err

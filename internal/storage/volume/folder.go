@@ -41,8 +41,9 @@ type folder struct {
 	used int64
 	pins map[fileID]*pin
 	// gone is set once the volume has been deleted, or has left this node.
-	gone  bool
-	dirty dirtySet
+	gone   bool
+	dirty  dirtySet
+	shared sharedTables
 	// held is set throughout a backup, and frozen while the backup reads this volume.
 	held   bool
 	frozen *frozen
@@ -61,18 +62,31 @@ func parentOf(name string) string { return path.Dir("/" + name)[1:] }
 
 // open follows no link, and crosses no mount. With O_PATH, the last part may be a link.
 func (f *folder) open(name string, flags int) (*os.File, error) {
-	root, err := unix.Open(f.path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	root, err := f.openRoot()
 	if err != nil {
-		return nil, unix.ESTALE
+		return nil, err
 	}
 	defer unix.Close(root)
-	fd, err := unix.Openat2(root, "./"+name, &unix.OpenHow{
-		Flags: uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
-	})
+	fd, err := openBeneath(root, name, flags)
 	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), name), nil
+}
+
+func (f *folder) openRoot() (fd int, err error) {
+	fd, err = unix.Open(f.path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, unix.ESTALE
+	}
+	return fd, nil
+}
+
+func openBeneath(root int, name string, flags int) (fd int, err error) {
+	return unix.Openat2(root, "./"+name, &unix.OpenHow{
+		Flags:   uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC),
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+	})
 }
 
 // inParent opens the directory that holds a name, and lends it to use with the last part of the name.

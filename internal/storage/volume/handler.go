@@ -57,11 +57,15 @@ func (c *session) dispatch(m mount, request *calls.Request, reply *calls.Reply) 
 	f := m.folder
 	switch request.Op {
 	case calls.Stat:
-		return c.stat(f, request, reply)
+		return againIfStale(func() error { return c.stat(f, request, reply) })
 	case calls.Space:
 		return f.space(reply)
 	case calls.Open, calls.Read, calls.Sync, calls.List, calls.ReadLink:
-		return c.read(f, request, reply)
+		return againIfStale(func() error { return c.read(f, request, reply) })
+	case calls.Attach:
+		return c.attach(f, request.Mount, reply)
+	case calls.ListMany, calls.ReadMany:
+		return c.serveBatch(f, request, reply)
 	case calls.Lock, calls.Relock, calls.TestLock:
 		return c.lock(f, request, reply)
 	}
@@ -69,6 +73,14 @@ func (c *session) dispatch(m mount, request *calls.Request, reply *calls.Reply) 
 		return unix.EROFS
 	}
 	return f.change(func() error { return c.changeLocked(f, request, reply) })
+}
+
+// againIfStale repeats a call that runs without the folder's lock. Its file may have been adopted, and lost its name, meanwhile.
+func againIfStale(call func() error) error {
+	if err := call(); err != unix.ESTALE {
+		return err
+	}
+	return call()
 }
 
 func checkRequest(request *calls.Request) error {
@@ -134,7 +146,7 @@ func (c *session) bufferFor(request *calls.Request) []byte {
 	if request.Op == calls.ReadLink {
 		length = unix.PathMax
 	}
-	if length > len(c.buffer) {
+	if length > cap(c.buffer) {
 		c.buffer = make([]byte, length)
 	}
 	return c.buffer[:length]

@@ -62,11 +62,21 @@ func (b bench) run(fail func(...any), next func() *calls.Request) {
 	for request := next(); request != nil; request = next() {
 		used := b.folder.status().UsedBytes
 		reply := b.handle(request)
-		if bytes.Contains(reply.Data, []byte("secret")) && request.Op == calls.Read {
+		reply.CloseDescriptors()
+		if len(reply.Data) > calls.MaxData {
+			fail("the reply is too large: ", request)
+		}
+		if bytes.Contains(reply.Data, []byte("secret")) && (request.Op == calls.Read || request.Op == calls.ReadMany) {
 			fail("it has read outside: ", request)
 		} else if now := b.folder.status().UsedBytes; now > 1<<20 || (request.Mount == readOnly.Key() && request.Op != calls.Close && now != used) {
 			fail("it holds ", now, " after ", request)
 		}
+	}
+	for _, a := range b.attachments {
+		b.detach(a)
+	}
+	if b.folder.shared.changes != nil || b.service.attachments.Load() != 0 {
+		fail("tables are left")
 	}
 	for key := range b.pinned {
 		b.unpin(key)
@@ -102,7 +112,7 @@ func TestAnyCallsStayInsideAndAreCounted(outer *testing.T) {
 				return nil
 			}
 			r := &calls.Request{Path: names.Draw(t, "path"), Data: []byte(names.Draw(t, "data")), Arguments: calls.Arguments{
-				Op:      rapid.SampledFrom([]calls.Op{calls.Create, calls.Create, calls.Write, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20}).Draw(t, "op"),
+				Op:      rapid.SampledFrom([]calls.Op{calls.Create, calls.Create, calls.Write, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23}).Draw(t, "op"),
 				Mode:    rapid.SampledFrom([]uint32{unix.S_IFREG | 0o6777, 0, unix.S_IFDIR, unix.S_IFLNK, unix.S_IFCHR, unix.S_IFIFO, unix.RENAME_EXCHANGE}).Draw(t, "mode"),
 				Changes: rapid.Uint32Max(63).Draw(t, "changes"), Offset: sizes.Draw(t, "offset"), Length: sizes.Draw(t, "length"), UID: 5,
 			}}
@@ -111,6 +121,9 @@ func TestAnyCallsStayInsideAndAreCounted(outer *testing.T) {
 				ids[r.Path] = a.FileID
 			}
 			r.File = ids[r.Path]
+			if r.Op == calls.ListMany || r.Op == calls.ReadMany {
+				r.Data = calls.Wanted{Path: string(r.Data), Number: r.Length}.Append(nil)
+			}
 			return r
 		})
 	})
@@ -122,6 +135,14 @@ func FuzzCalls(f *testing.F) {
 		seed = (&calls.Request{Arguments: calls.Arguments{Op: op, Mode: unix.S_IFREG, Length: 9}, Mount: writable.Key(), Path: "a", Data: []byte("out/a")}).Append(seed)
 	}
 	f.Add(seed)
+	for _, name := range []string{"", "out", "out/a", "../beside/a"} {
+		seed = nil
+		for op := calls.Attach; op <= calls.ReadMany; op++ {
+			wanted := calls.Wanted{Path: name, Number: 9}.Append(nil)
+			seed = (&calls.Request{Arguments: calls.Arguments{Op: op}, Mount: writable.Key(), Data: wanted}).Append(seed)
+		}
+		f.Add(seed)
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if bytes.Contains(data, []byte("secret")) {
 			return

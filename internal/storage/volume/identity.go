@@ -31,11 +31,20 @@ func (f *folder) storeIDs() error {
 	if err == nil {
 		err = unix.Setxattr(f.path, hostfile.IDAttribute, nil, 0)
 	}
-	f.loadMoved()
+	f.switchToStoredIDs()
 	if errors.Is(err, unix.ENOTSUP) { // On such a file system the open files go stale.
 		return nil
 	}
 	return os.NewSyscallError("mark the volume's files", err)
+}
+
+// switchToStoredIDs may give every directory another id, so it voids all that guests have cached.
+func (f *folder) switchToStoredIDs() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.shared.mark(calls.AllPaths)
+	f.loadMoved()
+	f.shared.publish()
 }
 
 func (f *folder) storeID(name string, id fileID) error {

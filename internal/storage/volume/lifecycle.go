@@ -171,6 +171,7 @@ func (s *Service) deleteRecord(ctx context.Context, force bool, find func() (*fo
 func (f *folder) destroy() error {
 	f.mu.Lock()
 	f.gone = true
+	f.shared.withdrawAll()
 	isHeld := f.held
 	f.mu.Unlock()
 	if isHeld {
@@ -185,6 +186,7 @@ func (f *folder) abandon() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.gone = true
+	f.shared.withdrawAll()
 	f.opened.dropVolume(f.ID)
 	for _, p := range f.pins {
 		_ = p.file.Truncate(0) // Closing frees it too.

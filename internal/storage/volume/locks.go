@@ -63,7 +63,9 @@ func (c *session) leaseLocked(f *folder, request *calls.Request, file *os.File, 
 		return err
 	}
 	if wanted == calls.Exclusive && held != calls.Exclusive {
+		f.shared.markFile(a.FileID) // The stamp changes the file's ctime.
 		stamp(file)
+		f.shared.publish()
 		f.dirty.add(request.Path, a)
 	}
 	return nil

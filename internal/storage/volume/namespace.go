@@ -19,12 +19,14 @@ func (f *folder) changedLocked(file calls.Attributes) {
 func (f *folder) editParent(name string, edit func(dir int, base string) error) error {
 	return f.inParent(name, func(dir int, base string) error {
 		before, _ := f.attributesAt(dir, "") // It is open.
+		f.shared.mark(calls.EntriesCounter(before.Inode))
 		editErr := edit(dir, base)
 		after, _ := f.attributesAt(dir, "")
 		f.used += dataBytes(after) - dataBytes(before)
 		f.dirty.add(parentOf(name), after)
 		if entry, err := f.attributesAt(dir, base); err == nil {
 			f.dirty.add(name, entry)
+			f.shared.markFile(entry.FileID) // A guest may have seen a new file before it had its owner and its mode.
 		}
 		return editErr
 	})
@@ -102,6 +104,7 @@ func (f *folder) removeLocked(name string, kind uint32) error {
 		if err != nil {
 			return err
 		}
+		f.beforeNameGoesLocked(before)
 		f.frozen.beforeUnlink(name, before.FileID)
 		f.keepIfOpenLocked(dir, base, before)
 		if err := unix.Unlinkat(dir, base, flags); err != nil {
@@ -131,6 +134,7 @@ func (f *folder) linkLocked(name string, id fileID, to string) error {
 		if a, err := f.attributesAt(dir, base); err != nil || a.FileID != id {
 			return unix.ESTALE
 		}
+		f.shared.markFile(id)
 		return f.editParent(to, func(toDir int, toBase string) error {
 			return f.takeLocked(blockSize, func() error { return unix.Linkat(dir, base, toDir, toBase, 0) })
 		})
@@ -149,6 +153,10 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 		}
 		if err := f.checkRenamedLengths(name, to, moved); err != nil {
 			return err
+		}
+		f.beforeNameGoesLocked(moved)
+		if kindOf(moved) == unix.S_IFDIR {
+			f.beforeDirectoryMovesLocked(name)
 		}
 		defer f.changedLocked(moved)
 		if err := f.moveInLocked(dir, base, moved.FileID, to, flags); err != nil {
@@ -184,6 +192,7 @@ func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, fla
 		isTaken := err == nil
 		replacesAnother := isTaken && replaced.FileID != moved
 		if isTaken {
+			f.beforeNameGoesLocked(replaced)
 			f.frozen.beforeUnlink(to, replaced.FileID)
 		}
 		if replacesAnother {

@@ -14,6 +14,7 @@ import (
 
 	"ramet/internal/project/quota"
 	"ramet/internal/sandbox"
+	"ramet/internal/storage/volume/calls"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/hostfile"
 )
@@ -43,8 +44,10 @@ type Service struct {
 	serving sync.WaitGroup
 	// pinsLeft bounds the descriptors that guests can make the server hold.
 	pinsLeft atomic.Int64
-	opened   *openFiles
-	leases   *leases
+	// attachments counts the mounts that machines cache.
+	attachments atomic.Int64
+	opened      *openFiles
+	leases      *leases
 
 	mu       sync.Mutex
 	folders  map[string]*folder  // by the volume's id
@@ -54,6 +57,7 @@ type Service struct {
 
 // Open loads the volumes, and removes what a crash has left half made or half deleted.
 func Open(ctx context.Context, config Config) (*Service, error) {
+	tablesExpire := time.Now().Add(calls.TableLease)
 	opened, err := loadOpenFiles(filepath.Join(filepath.Dir(config.Dir), "removed"))
 	if err != nil {
 		return nil, err
@@ -75,6 +79,9 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 		if err := s.load(record); err != nil {
 			return nil, err
 		}
+	}
+	if len(records) > 0 {
+		time.Sleep(time.Until(tablesExpire)) // Until then, guests may trust the tables of a server that has crashed.
 	}
 	errs := []error{s.removeUnrecorded()}
 	for _, setting := range config.HostFolders {

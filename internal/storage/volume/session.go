@@ -3,8 +3,10 @@ package volume
 import (
 	"bufio"
 	"errors"
+	"maps"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,9 +26,14 @@ type session struct {
 	// served is closed once the last request has been carried out.
 	served chan struct{}
 
-	pinned map[pinKey]*os.File
+	// attachments are by their mounts' keys.
+	attachments map[string]*attachment
 	// buffer has the data of the last reply.
 	buffer []byte
+
+	// pinnedMu is there because whoever changes a volume may add to pinned. Only the session removes from it.
+	pinnedMu sync.Mutex
+	pinned   map[pinKey]*os.File
 }
 
 type pinKey struct {
@@ -118,7 +125,9 @@ func (c *session) serve() {
 			continue
 		}
 		sending = reply.Append(sending[:0])
-		if _, err := c.socket.Write(sending); err != nil {
+		err := calls.Send(c.socket, sending, reply.Descriptors)
+		reply.CloseDescriptors()
+		if err != nil {
 			return
 		}
 	}
@@ -132,7 +141,10 @@ func (c *session) end() {
 	isServerStopping := s.closed
 	s.mu.Unlock()
 	_ = c.socket.Close() // Each write has reported its own error.
-	for key := range c.pinned {
+	for _, a := range c.attachments {
+		c.detach(a)
+	}
+	for _, key := range c.pinnedKeys() {
 		c.unpin(key)
 	}
 	if !isServerStopping {
@@ -161,7 +173,7 @@ type fileUser func(file *os.File, a calls.Attributes) error
 
 // withFile lends the file that a request names.
 func (c *session) withFile(f *folder, request *calls.Request, use fileUser) error {
-	if file := c.pinned[pinKey{f, request.File}]; file != nil {
+	if file := c.pinnedFile(pinKey{f, request.File}); file != nil {
 		a, err := f.attributesOf(file)
 		if err != nil {
 			return err
@@ -179,7 +191,7 @@ func (c *session) withFile(f *folder, request *calls.Request, use fileUser) erro
 // withPinnedFileLocked is withFile, and keeps a regular file open until the guest closes it, as long as pins are left.
 func (c *session) withPinnedFileLocked(f *folder, request *calls.Request, use fileUser) error {
 	key := pinKey{f, request.File}
-	if c.pinned[key] != nil {
+	if c.pinnedFile(key) != nil {
 		return c.withFile(f, request, use)
 	}
 	file, a, err := f.openFor(c.machine, request)
@@ -190,38 +202,64 @@ func (c *session) withPinnedFileLocked(f *folder, request *calls.Request, use fi
 	if isOpenInGuest && !f.Host {
 		f.opened.add(c.machine, f.fileOf(a.FileID))
 	}
-	if !isOpenInGuest || len(c.pinned) >= maxMachinePins || c.service.pinsLeft.Load() <= 0 {
+	if !isOpenInGuest || !c.hasPinsLeft() {
 		defer file.Close()
 		return use(file, a)
 	}
 	c.service.pinsLeft.Add(-1)
-	c.pinned[key] = f.pinLocked(a.FileID, file)
-	return use(c.pinned[key], a)
+	file = f.pinLocked(a.FileID, file)
+	c.pinnedMu.Lock()
+	c.pinned[key] = file
+	c.pinnedMu.Unlock()
+	return use(file, a)
+}
+
+// pinnedFile returns nil for a file that is not pinned.
+func (c *session) pinnedFile(key pinKey) *os.File {
+	c.pinnedMu.Lock()
+	defer c.pinnedMu.Unlock()
+	return c.pinned[key]
+}
+
+func (c *session) pinnedKeys() []pinKey {
+	c.pinnedMu.Lock()
+	defer c.pinnedMu.Unlock()
+	return slices.Collect(maps.Keys(c.pinned))
+}
+
+func (c *session) hasPinsLeft() bool {
+	c.pinnedMu.Lock()
+	defer c.pinnedMu.Unlock()
+	return len(c.pinned) < maxMachinePins && c.service.pinsLeft.Load() > 0
 }
 
 // pin keeps the file that a request names open. It takes f.mu only for a file that is not pinned yet.
 func (c *session) pin(f *folder, request *calls.Request) error {
-	if c.pinned[pinKey{f, request.File}] != nil {
+	if c.pinnedFile(pinKey{f, request.File}) != nil {
 		return nil
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	return c.pinLocked(f, request)
+}
+
+func (c *session) pinLocked(f *folder, request *calls.Request) error {
 	return c.withPinnedFileLocked(f, request, func(*os.File, calls.Attributes) error { return nil })
 }
 
 // holds reports whether a file can be found without its name.
 func (c *session) holds(f *folder, id fileID) bool {
-	return c.pinned[pinKey{f, id}] != nil || f.opened.linkOf(c.machine, f.fileOf(id)) != ""
+	return c.pinnedFile(pinKey{f, id}) != nil || f.opened.linkOf(c.machine, f.fileOf(id)) != ""
 }
 
 // closeFile takes a nil folder for a mount that is gone.
 func (c *session) closeFile(f *folder, id fileID) {
 	if f != nil {
+		f.release(c.machine, id) // This comes first, since it waits for an adoption of the file that is under way.
 		c.unpin(pinKey{f, id})
-		f.release(c.machine, id)
 		return
 	}
-	for key := range c.pinned {
+	for _, key := range c.pinnedKeys() {
 		if key.id == id {
 			c.unpin(key)
 		}
@@ -230,8 +268,11 @@ func (c *session) closeFile(f *folder, id fileID) {
 }
 
 func (c *session) unpin(key pinKey) {
-	if c.pinned[key] != nil {
-		delete(c.pinned, key)
+	c.pinnedMu.Lock()
+	_, wasPinned := c.pinned[key]
+	delete(c.pinned, key)
+	c.pinnedMu.Unlock()
+	if wasPinned {
 		c.service.pinsLeft.Add(1)
 		key.folder.unpin(key.id)
 	}

@@ -39,6 +39,7 @@ func (f *folder) change(run func() error) error {
 		return err
 	}
 	defer func() { f.lastUsed.Store(f.used) }()
+	defer f.shared.publish()
 	return run()
 }
 

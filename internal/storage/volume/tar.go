@@ -180,9 +180,18 @@ func (u *unpacker) linkLocked(original, name string) error {
 
 func (u *unpacker) setTime(name string, modified time.Time) error {
 	return withCleanPath(name, func(name string) error {
-		return u.folder.inParent(name, func(dir int, base string) error {
-			at := unix.NsecToTimespec(modified.UnixNano())
-			return unix.UtimesNanoAt(dir, base, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
-		})
+		return u.folder.change(func() error { return u.folder.setTimeLocked(name, modified) })
+	})
+}
+
+func (f *folder) setTimeLocked(name string, modified time.Time) error {
+	return f.inParent(name, func(dir int, base string) error {
+		a, err := f.attributesAt(dir, base)
+		if err != nil {
+			return err
+		}
+		f.shared.markFile(a.FileID)
+		at := unix.NsecToTimespec(modified.UnixNano())
+		return unix.UtimesNanoAt(dir, base, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
 	})
 }

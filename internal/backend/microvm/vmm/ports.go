@@ -33,6 +33,7 @@ func (v *vmm) carryCalls(port *os.File) {
 			data = make([]byte, calls.MaxData)
 		}
 		reply := v.volumes.Call(&request, data)
+		reply.CloseDescriptors() // No honest microVM asks for any.
 		sending = reply.Append(sending[:0])
 		if _, err := port.Write(sending); err != nil {
 			return

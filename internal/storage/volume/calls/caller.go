@@ -22,11 +22,15 @@ type Caller struct {
 	sending   []byte
 	receiving []byte
 
-	connections atomic.Uint64
+	connections         atomic.Uint64
+	hasUnconfirmedClose atomic.Bool
 }
 
 // Connections counts the sockets that it has been given.
 func (c *Caller) Connections() uint64 { return c.connections.Load() }
+
+// HasUnconfirmedClose reports whether the last call was a Close, which the server may have yet to carry out.
+func (c *Caller) HasUnconfirmedClose() bool { return c.hasUnconfirmedClose.Load() }
 
 // Connect takes over a socket, unless fd is -1. expected says whether calls are to wait while there is no server.
 func (c *Caller) Connect(fd int, expected bool) {
@@ -53,6 +57,8 @@ func (c *Caller) Call(request *Request, into []byte) Reply {
 		var reply Reply
 		mayBeDone, err := c.exchangeLocked(request, &reply)
 		if err == nil {
+			c.hasUnconfirmedClose.Store(request.Op == Close)
+			reply.Connection = c.connections.Load()
 			reply.Data = into[:copy(into, reply.Data)]
 			return reply
 		}
@@ -83,7 +89,20 @@ func (c *Caller) exchangeLocked(request *Request, reply *Reply) (mayBeDone bool,
 	if request.Op == Close {
 		return true, nil
 	}
-	err = reply.Read(c.in, &c.receiving)
+	err = c.receiveLocked(request.Op, reply)
 	wasUnread := errors.Is(err, unix.ECONNRESET) // The server's end was closed with the request still in it.
 	return !wasUnread, err
+}
+
+func (c *Caller) receiveLocked(op Op, reply *Reply) error {
+	if op != Attach {
+		return reply.Read(c.in, &c.receiving)
+	}
+	in := descriptorReader{socket: c.socket} // Between calls, c.in is empty.
+	err := reply.Read(&in, &c.receiving)
+	reply.Descriptors = in.descriptors
+	if err != nil {
+		reply.CloseDescriptors()
+	}
+	return err
 }

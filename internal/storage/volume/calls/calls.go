@@ -33,6 +33,9 @@ const (
 	Relock      // Lock for a lease that the guest has. Length is its stamp, and Modified the file's time. ESTALE if it is lost.
 	Unlock      // Offset. It needs no mount and no path.
 	TestLock    // Mode, Offset -> Offset, the LockMode of a lease that is in the way
+	Attach      // -> descriptors of a ChangeTable and an OpenTable, once for each mount and server
+	ListMany    // Wanted directories as data -> a Listing of each, as data
+	ReadMany    // Wanted files as data -> the content of each, as data
 )
 
 // LockMode is the strength of a lease on a whole file. A guest holds one while any of its programs has a lock on the file.
@@ -54,6 +57,11 @@ const LockRetry = 50 * time.Millisecond
 // Repeatable reports whether making a call twice is as good as once.
 func (op Op) Repeatable() bool {
 	return op != Append && op != Create && op != Link && op != Rename && op != Remove
+}
+
+// Pins reports whether the server may keep a call's file open until Close.
+func (op Op) Pins() bool {
+	return op == Open || op == Read || op == Write || op == Append || op == Grow
 }
 
 // What a Change sets.
@@ -115,4 +123,8 @@ type Results struct {
 type Reply struct {
 	Results
 	Data []byte
+	// Descriptors come only with the reply to Attach. Whoever holds the reply closes them.
+	Descriptors []int
+	// Connection is what Caller.Connections was when the reply came. It is not sent.
+	Connection uint64
 }

@@ -42,7 +42,7 @@ func (c *session) attach(f *folder, key string, reply *calls.Reply) error {
 		return unix.ENOMEM
 	}
 	a := &attachment{session: c, key: key, folder: f}
-	descriptors, err := f.attach(a)
+	descriptors, err := a.share()
 	if err != nil {
 		c.service.attachments.Add(-1)
 		return err
@@ -76,8 +76,9 @@ func (c *session) detach(a *attachment) {
 	a.folder.shared.withdraw(a)
 }
 
-// attach returns descriptors of the two tables, which the caller closes.
-func (f *folder) attach(a *attachment) ([]int, error) {
+// share gives the attachment its tables. It returns their descriptors, which the caller closes.
+func (a *attachment) share() ([]int, error) {
+	f := a.folder
 	if f.Host {
 		return nil, unix.EOPNOTSUPP // Others change a host folder unseen.
 	}
@@ -151,31 +152,31 @@ func (s *sharedTables) publish() {
 	}
 }
 
-// beforeNameGoesLocked prepares for the removal, the replacement or the rename of a file.
-func (f *folder) beforeNameGoesLocked(file calls.Attributes) {
-	f.shared.markFile(file.FileID)
+// beforeNameGoes prepares for the removal, the replacement or the rename of a file.
+func (s *sharedTables) beforeNameGoes(file calls.Attributes) {
+	s.markFile(file.FileID)
 	if kindOf(file) == unix.S_IFREG {
-		f.adoptLocked(func(open calls.OpenFile) bool { return open.ID == file.FileID })
+		s.adopt(func(open calls.OpenFile) bool { return open.ID == file.FileID })
 	}
 }
 
-// beforeDirectoryMovesLocked prepares for the rename of a directory, which changes the paths of all that is in it.
-func (f *folder) beforeDirectoryMovesLocked(name string) {
-	f.shared.mark(calls.AllPaths)
+// beforeDirectoryMoves prepares for the rename of a directory, which changes the paths of all that is in it.
+func (s *sharedTables) beforeDirectoryMoves(name string) {
+	s.mark(calls.AllPaths)
 	prefix := name + "/"
-	f.adoptLocked(func(open calls.OpenFile) bool { return strings.HasPrefix(open.Path, prefix) })
+	s.adopt(func(open calls.OpenFile) bool { return strings.HasPrefix(open.Path, prefix) })
 }
 
-// adoptLocked opens files for the machines that list them in their open tables, while their paths still lead to them.
+// adopt opens files for the machines that list them in their open tables, while their paths still lead to them.
 // The caller has marked the change.
-func (f *folder) adoptLocked(isWanted func(calls.OpenFile) bool) {
-	for _, a := range f.shared.attachments {
+func (s *sharedTables) adopt(isWanted func(calls.OpenFile) bool) {
+	for _, a := range s.attachments {
 		for _, open := range a.opens.Adopt(isWanted) {
 			if !isClean(open.Path) || !a.isMounted() {
 				continue
 			}
 			request := &calls.Request{Arguments: calls.Arguments{File: open.ID}, Path: open.Path}
-			_ = a.session.pinLocked(f, request) // The machine's next use of the file reports it as stale.
+			_ = a.session.pinLocked(a.folder, request) // The machine's next use of the file reports it as stale.
 		}
 	}
 }

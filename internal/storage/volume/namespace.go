@@ -104,7 +104,7 @@ func (f *folder) removeLocked(name string, kind uint32) error {
 		if err != nil {
 			return err
 		}
-		f.beforeNameGoesLocked(before)
+		f.shared.beforeNameGoes(before)
 		f.frozen.beforeUnlink(name, before.FileID)
 		f.keepIfOpenLocked(dir, base, before)
 		if err := unix.Unlinkat(dir, base, flags); err != nil {
@@ -154,9 +154,9 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 		if err := f.checkRenamedLengths(name, to, moved); err != nil {
 			return err
 		}
-		f.beforeNameGoesLocked(moved)
+		f.shared.beforeNameGoes(moved)
 		if kindOf(moved) == unix.S_IFDIR {
-			f.beforeDirectoryMovesLocked(name)
+			f.shared.beforeDirectoryMoves(name)
 		}
 		defer f.changedLocked(moved)
 		if err := f.moveInLocked(dir, base, moved.FileID, to, flags); err != nil {
@@ -192,7 +192,7 @@ func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, fla
 		isTaken := err == nil
 		replacesAnother := isTaken && replaced.FileID != moved
 		if isTaken {
-			f.beforeNameGoesLocked(replaced)
+			f.shared.beforeNameGoes(replaced)
 			f.frozen.beforeUnlink(to, replaced.FileID)
 		}
 		if replacesAnother {

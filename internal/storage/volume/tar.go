@@ -180,11 +180,12 @@ func (u *unpacker) linkLocked(original, name string) error {
 
 func (u *unpacker) setTime(name string, modified time.Time) error {
 	return withCleanPath(name, func(name string) error {
-		return u.folder.change(func() error { return u.folder.setTimeLocked(name, modified) })
+		return u.folder.change(func() error { return u.setTimeLocked(name, modified) })
 	})
 }
 
-func (f *folder) setTimeLocked(name string, modified time.Time) error {
+func (u *unpacker) setTimeLocked(name string, modified time.Time) error {
+	f := u.folder
 	return f.inParent(name, func(dir int, base string) error {
 		a, err := f.attributesAt(dir, base)
 		if err != nil {

@@ -42,17 +42,16 @@ func pytestWorkload(*run) workload {
 	}
 }
 
+// makeWorkload builds Oniguruma, a library for regular expressions, with autoconf, automake and libtool.
 func makeWorkload(*run) workload {
 	return workload{
-		name:    "configure and make jq",
+		name:    "configure and make Oniguruma",
 		archive: "make.tar",
-		reset:   "rm -rf jq; mkdir jq; tar --extract --file /opt/jq.tar.gz --strip-components=1 --directory jq",
-		line: fmt.Sprintf(`cd jq
-			./configure --quiet --without-oniguruma --disable-docs --disable-maintainer-mode --disable-shared
-			make --silent --jobs %d`, workCPUs),
-		check:  `[ "$(echo '[6, 36]' | jq/jq add)" = 42 ]`,
-		copies: 1,
-		turns:  projectTurns,
+		reset:   "rm -rf oniguruma; cp -a /opt/oniguruma .",
+		line:    fmt.Sprintf("cd oniguruma; ./configure --quiet --disable-shared; make --jobs %d >make.log", workCPUs),
+		check:   "cd oniguruma; gcc -Isrc sample/simple.c src/.libs/libonig.a; ./a.out 2>&1 | grep 'match at 4'",
+		copies:  1,
+		turns:   projectTurns,
 	}
 }
 

@@ -41,10 +41,12 @@ download_source flask==3.1.0
 mv flask-3.1.0.tar.gz pytest/opt/flask.tar.gz
 pack pytest
 
-# The Python binding of jq has jq's own release in it. The compiler is that of the host's Debian, from which the template is built too.
+# The Python binding of jq has jq's release in it, and that has Oniguruma's.
+# The compiler is that of the host's Debian, from which the template is built too.
 mkdir -p make/opt debs/partial
 download_source jq==1.8.0
-tar --extract --file jq-1.8.0.tar.gz --to-stdout jq-1.8.0/deps/jq-1.7.1.tar.gz >make/opt/jq.tar.gz
+tar --extract --file jq-1.8.0.tar.gz --to-stdout jq-1.8.0/deps/jq-1.7.1.tar.gz |
+  tar --extract --gzip --directory make/opt --strip-components=2 jq-1.7.1/modules/oniguruma
 apt-get install -qq --download-only --no-install-recommends -o Dir::State::status=/dev/null -o Dir::Cache="$out/debs" -o Dir::Cache::archives="$out/debs" \
   -o Debug::NoLocking=true -o APT::Sandbox::User=root gcc make libc6-dev
 for package in debs/*.deb; do

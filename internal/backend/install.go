@@ -1,11 +1,9 @@
 package backend
 
 import (
-	"bytes"
 	"embed"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -162,7 +160,7 @@ func writeInitrd(assets, jail string) error {
 	// An initramfs may be any number of archives in a row.
 	initrd := appendCPIOEntry(modules, "init", program)
 	initrd = appendCPIOEntry(initrd, "TRAILER!!!", nil)
-	return writeProgram(filepath.Join(jail, initrdFile), bytes.NewReader(initrd))
+	return writeProgram(filepath.Join(jail, initrdFile), initrd)
 }
 
 // appendCPIOEntry adds an executable file in the format "newc".
@@ -190,24 +188,23 @@ func padToFourBytes(data []byte) []byte {
 // unpack writes some of the embedded programs to a directory.
 func unpack(dir string, names ...string) error {
 	for _, name := range names {
-		source, err := embedded.Open("runtime/" + name)
+		program, err := embedded.ReadFile("runtime/" + name)
 		if err != nil {
 			return err
 		}
-		err = writeProgram(filepath.Join(dir, name), source)
-		_ = source.Close() // It is in memory.
-		if err != nil {
+		if err := writeProgram(filepath.Join(dir, name), program); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func writeProgram(name string, content io.Reader) error {
+// writeProgram makes a single write, so that Linux can cache the file in huge pages. Each spares a new process 32 faults.
+func writeProgram(name string, content []byte) error {
 	file, err := os.Create(name)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content)
+	_, err = file.Write(content)
 	return errors.Join(err, file.Chmod(0o555), file.Close())
 }

@@ -44,7 +44,15 @@ func TestPoolsShareOneMemoryBudget(t *testing.T) {
 	})
 }
 
-func TestAPopularSizeGetsAPoolAndSpares(t *testing.T) {
+func TestOtherSizesFindMachinesReady(t *testing.T) {
+	if onMicroVM {
+		testAPopularSizeGetsAPoolAndSpares(t)
+	} else {
+		testAnySizeComesFromThePool(t)
+	}
+}
+
+func testAPopularSizeGetsAPoolAndSpares(t *testing.T) {
 	s := startServer(t, func(o *server.Options) { o.PoolSize = 4 })
 	small := ramet.CreateOptions{CPUs: 1, MemoryMiB: 256}
 	want := s.box(small).size()
@@ -62,5 +70,26 @@ func TestAPopularSizeGetsAPoolAndSpares(t *testing.T) {
 			t.Errorf("%s was not among those that were ready", b.sandbox.ID)
 		}
 		equal(t, b.size(), want)
+	}
+}
+
+// testAnySizeComesFromThePool checks that a resized sandbox shows nothing of the size in which it was booted.
+func testAnySizeComesFromThePool(t *testing.T) {
+	s := startServer(t, func(o *server.Options) { o.PoolSize = 4 })
+	var ready []string
+	const pooled, prestarted = 4, 2
+	eventually(t, "the pools are full", func() bool {
+		ready = slices.DeleteFunc(machinesOf(s.dataDir), func(id string) bool { return !s.hasStarted(id) })
+		return len(ready) == pooled+prestarted
+	})
+	parent := s.box(ramet.CreateOptions{CPUs: 3, MemoryMiB: 256, DiskMiB: 100, MaxProcesses: 64})
+	for _, b := range []*box{parent, parent.fork(1)[0]} {
+		if !slices.Contains(ready, b.sandbox.ID) {
+			t.Errorf("%s was not among those that were ready", b.sandbox.ID)
+		}
+		equal(t, b.run(`cd /sys/fs/cgroup; echo $(<commands/pids.max) $(<$(cut -d/ -f2- /proc/self/cgroup)/pids.max)`), "64 60")
+		equal(t, b.size(), "3 256 100")
+		equal(t, b.run(`cd /sys/devices/system/cpu; echo cpu[0-9]* $(<cpu2/topology/package_cpus_list) $(<../node/node0/cpulist)`), "cpu0 cpu1 cpu2 0-2 0-2")
+		contains(t, b.run("grep /dev/shm /proc/mounts"), "size=131072k")
 	}
 }

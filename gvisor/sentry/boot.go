@@ -29,6 +29,7 @@ const guestName = "guest"
 
 // boot makes a new kernel, and starts the agent on it as PID 1.
 func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
+	s.useCPUs(request.CPUs)
 	if err := s.takeStorage(request, fds); err != nil {
 		return fmt.Errorf("storage: %w", err)
 	}

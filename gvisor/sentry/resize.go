@@ -6,6 +6,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/fspath"
 	"gvisor.dev/gvisor/pkg/gomaxprocs"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/sys"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
@@ -45,17 +46,39 @@ func (s *sentry) resize(request *protocol.SentryRequest) error {
 	}
 	s.limitMemory(request.MemoryBytes)
 	tmpfs.Resize(s.disk.Files, request.DiskBytes, disk.MaxFiles(request.DiskBytes))
+	s.withMountAt("/dev/shm", func(shared *vfs.Filesystem) {
+		tmpfs.Resize(shared, request.MemoryBytes/2, request.MaxFiles/8)
+	})
+	if uint(request.CPUs) != k.ApplicationCores() {
+		k.SetApplicationCores(uint(request.CPUs))
+		s.withMountAt("/sys", func(sysfs *vfs.Filesystem) { sys.RenewCPUs(ctx, sysfs) })
+	}
+	s.useCPUs(request.CPUs)
+	return nil
+}
+
+// withMountAt does nothing if the guest has unmounted the path.
+func (s *sentry) withMountAt(path string, use func(*vfs.Filesystem)) {
+	ctx := s.kernel.SupervisorContext()
 	root := vfs.RootFromContext(ctx)
 	defer root.DecRef(ctx)
-	shared, err := k.VFS().GetDentryAt(ctx, auth.CredentialsFromContext(ctx), &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse("/dev/shm")}, &vfs.GetDentryOptions{})
-	if err == nil {
-		if shared.Dentry() == shared.Mount().Root() {
-			tmpfs.Resize(shared.Mount().Filesystem(), request.MemoryBytes/2, request.MaxFiles/8)
-		}
-		shared.DecRef(ctx)
+	at := &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse(path)}
+	found, err := s.kernel.VFS().GetDentryAt(ctx, auth.CredentialsFromContext(ctx), at, &vfs.GetDentryOptions{})
+	if err != nil {
+		return
 	}
-	k.SetApplicationCores(uint(request.CPUs))
-	systrap.SetCPUs(request.CPUs)
-	gomaxprocs.SetBase(request.CPUs)
-	return nil
+	defer found.DecRef(ctx)
+	if found.Dentry() == found.Mount().Root() {
+		use(found.Mount().Filesystem())
+	}
+}
+
+// useCPUs sets how many threads of the sentry, and of each stub, run at once.
+func (s *sentry) useCPUs(cpus int) {
+	if cpus == s.cpus {
+		return
+	}
+	s.cpus = cpus
+	systrap.SetCPUs(cpus)
+	gomaxprocs.SetBase(cpus)
 }

@@ -95,6 +95,7 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	if header, err := in.ReadString('\n'); err != nil || header != stateHeader() {
 		return fmt.Errorf("the state was not saved by runtime %s", version)
 	}
+	s.useCPUs(request.CPUs)
 	if err := s.takeStorage(request, fds); err != nil {
 		return err
 	}

@@ -47,19 +47,24 @@ func guestRAM(resources sandbox.Resources) int64 {
 	return int64(protocol.GuestRAM(uint64(resources.MemoryMiB) << 20))
 }
 
-// setLimits adds room for frozen memory. A layer stays charged to the cgroup that wrote it for as
-// long as anyone uses the layer, even once this guest has replaced all of it.
 func (m *machine) setLimits(limits cgroup.Limits) error {
+	return m.group.SetLimits(m.withFrozenMemory(limits))
+}
+
+// withFrozenMemory adds room for layers. A layer stays charged to the cgroup that wrote it for as
+// long as anyone uses the layer, even once this guest has replaced all of it.
+func (m *machine) withFrozenMemory(limits cgroup.Limits) cgroup.Limits {
 	// Only files count, since the sentry's heap could otherwise grow with each save.
 	frozen := m.group.MemoryInFiles()
 	kernelRecords := frozen / 64
 	limits.MemoryBytes += frozen + kernelRecords
-	return m.group.SetLimits(limits)
+	return limits
 }
 
 func requestWithSizes(op protocol.SentryOp, resources sandbox.Resources) protocol.SentryRequest {
 	return protocol.SentryRequest{
 		Op:          op,
+		CPUs:        resources.CPUs,
 		MemoryBytes: uint64(resources.MemoryMiB) << 20,
 		DiskBytes:   uint64(resources.DiskMiB) << 20,
 		MaxFiles:    uint64(resources.MaxFiles()),
@@ -68,14 +73,14 @@ func requestWithSizes(op protocol.SentryOp, resources sandbox.Resources) protoco
 
 func (m *machine) Resize(ctx context.Context, from, to sandbox.Resources) error {
 	// The backstop must never be below what the guest is told that it has.
-	larger := from
-	larger.MemoryMiB = max(from.MemoryMiB, to.MemoryMiB)
-	if err := m.setLimits(hostLimits(larger)); err != nil {
-		return err
+	if to.MemoryMiB > from.MemoryMiB {
+		larger := from
+		larger.MemoryMiB = to.MemoryMiB
+		if err := m.setLimits(hostLimits(larger)); err != nil {
+			return err
+		}
 	}
-	request := requestWithSizes(protocol.OpResize, to)
-	request.CPUs = to.CPUs
-	_, err := m.call(ctx, request)
+	_, err := m.call(ctx, requestWithSizes(protocol.OpResize, to))
 	if err == nil {
 		return m.resizeCgroup(to)
 	}
@@ -86,7 +91,7 @@ func (m *machine) Resize(ctx context.Context, from, to sandbox.Resources) error 
 }
 
 func (m *machine) resizeCgroup(resources sandbox.Resources) error {
-	return errors.Join(m.setLimits(hostLimits(resources)), m.group.SetCPUs(resources.CPUs))
+	return m.group.ChangeLimits(m.withFrozenMemory(hostLimits(resources)))
 }
 
 func (m *machine) LimitDisk(ctx context.Context, floor int64) error {

@@ -140,7 +140,7 @@ func takePrestarted(options sandbox.StartOptions, resources sandbox.Resources) *
 	if !ok {
 		return nil
 	}
-	if !m.alive() || m.group.SetLimits(hostLimits(resources)) != nil {
+	if !m.alive() || m.group.ChangeLimits(hostLimits(resources)) != nil {
 		_, _ = m.Destroy() // The next server sweeps whatever is left.
 		return nil
 	}

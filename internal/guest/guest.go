@@ -18,38 +18,39 @@ const (
 
 // The methods. A request is one JSON value; the comments say what follows it.
 const (
-	MethodPrepare     wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
-	MethodIdentify                        // Identity. After every restore.
-	MethodStart                           // Command -> Process, and if it attaches, as MethodAttach
-	MethodAttach                          // Attach -> Process, output..., Process
-	MethodProcesses                       // Selector -> Process...
-	MethodSignal                          // Signal
-	MethodResize                          // Resize
-	MethodInput                           // Input, data..., end
-	MethodRead                            // FileRequest -> FileInfo, data...
-	MethodWrite                           // FileRequest, data..., end -> FileInfo
-	MethodStat                            // FileRequest -> FileInfo
-	MethodList                            // FileRequest -> []FileInfo...
-	MethodMakeDir                         // FileRequest -> FileInfo
-	MethodMove                            // FileRequest -> FileInfo
-	MethodRemove                          // FileRequest
-	MethodWatch                           // FileRequest -> FileEvent...
-	MethodPack                            // FileRequest -> FileInfo, data...
-	MethodUnpack                          // FileRequest, data..., end -> FileInfo
-	MethodRunCode                         // Cell, and perhaps data..., end -> as MethodAttach
-	MethodContexts                        // ContextRequest -> Context...
-	MethodApply                           // nothing, (Edit, output...)..., end
-	MethodWarmUp                          // a string of Python, for the interpreter that Setup preloaded
-	MethodEnds                            // nothing -> End...
-	MethodDial                            // a port number -> true, and then data..., end both ways
-	MethodTrust                           // a string of certificates in PEM
-	MethodKeepWatch                       // FileRequest
-	MethodTakeEvents                      // FileRequest -> FileEvent...
-	MethodEndWatch                        // FileRequest
-	MethodCancel                          // Cancel
-	MethodHasPrograms                     // nothing -> whether any process runs that is not the agent's own
-	MethodActive                          // a time -> whether a program runs, or something has changed since
-	MethodDropSetuid                      // nothing
+	MethodPrepare        wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
+	MethodIdentify                           // Identity. After every restore.
+	MethodStart                              // Command -> Process, and if it attaches, as MethodAttach
+	MethodAttach                             // Attach -> Process, output..., Process
+	MethodProcesses                          // Selector -> Process...
+	MethodSignal                             // Signal
+	MethodResize                             // Resize
+	MethodInput                              // Input, data..., end
+	MethodRead                               // FileRequest -> FileInfo, data...
+	MethodWrite                              // FileRequest, data..., end -> FileInfo
+	MethodStat                               // FileRequest -> FileInfo
+	MethodList                               // FileRequest -> []FileInfo...
+	MethodMakeDir                            // FileRequest -> FileInfo
+	MethodMove                               // FileRequest -> FileInfo
+	MethodRemove                             // FileRequest
+	MethodWatch                              // FileRequest -> FileEvent...
+	MethodPack                               // FileRequest -> FileInfo, data...
+	MethodUnpack                             // FileRequest, data..., end -> FileInfo
+	MethodRunCode                            // Cell, and perhaps data..., end -> as MethodAttach
+	MethodContexts                           // ContextRequest -> Context...
+	MethodApply                              // nothing, (Edit, output...)..., end
+	MethodWarmUp                             // a string of Python, for the interpreter that Setup preloaded
+	MethodEnds                               // nothing -> End...
+	MethodDial                               // a port number -> true, and then data..., end both ways
+	MethodTrust                              // a string of certificates in PEM
+	MethodKeepWatch                          // FileRequest
+	MethodTakeEvents                         // FileRequest -> FileEvent...
+	MethodEndWatch                           // FileRequest
+	MethodCancel                             // Cancel
+	MethodHasPrograms                        // nothing -> whether any process runs that is not the agent's own
+	MethodActive                             // a time -> whether a program runs, or something has changed since
+	MethodDropSetuid                         // nothing
+	MethodLimitProcesses                     // a number, in place of Setup's. Only before the first command.
 )
 
 // The messages within a stream.

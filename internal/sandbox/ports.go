@@ -84,7 +84,7 @@ type Machine interface {
 	Snapshot(ctx context.Context, options SaveOptions) (Snapshot, error)
 	// Continue lets the programs of a restored or stopped machine run. Repeating it does no harm.
 	Continue(ctx context.Context) error
-	// Resize changes all but MaxProcesses. It returns a errdefs.Conflict error, and changes nothing, if the guest does not fit.
+	// Resize changes all but the guest's own limit of processes. It returns a errdefs.Conflict error, and changes nothing, if the guest does not fit.
 	Resize(ctx context.Context, from, to Resources) error
 	// Mount leaves the guest with just some volumes. socket is what Volumes.Connect has returned, and is only borrowed.
 	// A restored machine has none unless this comes before Continue.

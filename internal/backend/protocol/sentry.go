@@ -119,7 +119,7 @@ type SentryRequest struct {
 	DiskBytes uint64 `json:"disk_bytes,omitempty"`
 	// MaxFiles is how many the guest's kernel may keep in memory.
 	MaxFiles uint64 `json:"max_files,omitempty"`
-	// For Resize.
+	// For Boot, Restore and Resize. A vmm reads it only for a Resize.
 	CPUs int `json:"cpus,omitempty"`
 	// For Mount.
 	Mounts []Mount `json:"mounts,omitempty"`

@@ -114,3 +114,7 @@ func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
 	a.shells.prepare()
 	return nil
 }
+
+func (a *agent) limitProcesses(most *int, _ *wire.Stream) error {
+	return a.groups.limit(*most, a.shells.groups())
+}

@@ -18,7 +18,7 @@ import (
 const commandsCgroup = "/sys/fs/cgroup/commands"
 
 type cgroups struct {
-	maxProcesses int
+	maxProcesses atomic.Int64
 	last         atomic.Uint64
 
 	mu sync.Mutex
@@ -44,7 +44,6 @@ func (l lingering) tryRemove() bool {
 type cgroup string
 
 func (c *cgroups) prepare(maxProcesses int) error {
-	c.maxProcesses = maxProcesses
 	// A microVM has the directory already.
 	if err := os.MkdirAll(commandsCgroup, 0o755); err != nil {
 		return err
@@ -53,12 +52,26 @@ func (c *cgroups) prepare(maxProcesses int) error {
 	if err := all.write("cgroup.subtree_control", "+pids +memory"); err != nil {
 		return err
 	}
-	return all.write("pids.max", strconv.Itoa(maxProcesses))
+	return c.limit(maxProcesses, nil)
+}
+
+// limit sets the limit of all commands together, and that of each: of the groups that exist, and of later ones.
+func (c *cgroups) limit(maxProcesses int, existing []cgroup) error {
+	c.maxProcesses.Store(int64(maxProcesses))
+	for _, group := range existing {
+		if err := group.write("pids.max", strconv.Itoa(c.perCommand())); err != nil {
+			return err
+		}
+	}
+	return cgroup(commandsCgroup).write("pids.max", strconv.Itoa(maxProcesses))
 }
 
 // perCommand leaves some room, so that one runaway command cannot keep the
 // next, which may be sent to end it, from starting.
-func (c *cgroups) perCommand() int { return c.maxProcesses - c.maxProcesses/16 }
+func (c *cgroups) perCommand() int {
+	all := int(c.maxProcesses.Load())
+	return all - all/16
+}
 
 func (c *cgroups) create() (cgroup, error) {
 	group := cgroup(fmt.Sprintf("%s/%d", commandsCgroup, c.last.Add(1)))

@@ -31,6 +31,8 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.prepare)
 	case guest.MethodIdentify:
 		return decoded(a.identify)
+	case guest.MethodLimitProcesses:
+		return decoded(a.limitProcesses)
 	case guest.MethodStart:
 		return decoded(a.start)
 	case guest.MethodAttach:

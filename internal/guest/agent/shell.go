@@ -285,6 +285,17 @@ func (w *shellPool) start() (*readyShell, error) {
 	return shell, nil
 }
 
+// groups returns the cgroups of the waiting shells.
+func (w *shellPool) groups() []cgroup {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var groups []cgroup
+	for _, shell := range w.ready {
+		groups = append(groups, shell.group)
+	}
+	return groups
+}
+
 func (w *shellPool) discard(shell *readyShell) {
 	shell.group.kill()
 	<-shell.exited

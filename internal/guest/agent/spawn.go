@@ -80,7 +80,7 @@ func (sp *spawner) forkExec(s *spawned, l *launch) error {
 	case errors.Is(err, unix.ENOENT):
 		return errdefs.New(errdefs.CommandNotFound, "%s: no such file", l.program)
 	case errors.Is(err, unix.EAGAIN):
-		return errdefs.New(errdefs.LimitReached, "the sandbox has reached its limit of %d processes and threads", sp.groups.maxProcesses)
+		return errdefs.New(errdefs.LimitReached, "the sandbox has reached its limit of %d processes and threads", sp.groups.maxProcesses.Load())
 	case err != nil:
 		return fmt.Errorf("start %s in %s as %s: %w", l.program, l.dir, l.account.name, err)
 	}

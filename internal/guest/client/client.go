@@ -46,6 +46,11 @@ func (c *Client) Identify(ctx context.Context, identity guest.Identity) error {
 	return c.do(ctx, guest.MethodIdentify, identity)
 }
 
+// LimitProcesses replaces the limit of a guest that has run no command yet.
+func (c *Client) LimitProcesses(ctx context.Context, most int) error {
+	return c.do(ctx, guest.MethodLimitProcesses, most)
+}
+
 // HasPrograms reports whether any process is running that the agent did not start for itself.
 func (c *Client) HasPrograms(ctx context.Context) (bool, error) {
 	return c.ask(ctx, guest.MethodHasPrograms, struct{}{})

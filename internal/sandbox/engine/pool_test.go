@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -120,10 +121,53 @@ func TestPoolsStayWithinTheirBudgetAndYieldToAShortage(t *testing.T) {
 	}, smallBudget)
 }
 
-func TestASizeHasAPoolWhileItIsPopular(t *testing.T) {
+func TestAnySizeComesFromTheOnePool(t *testing.T) {
+	Run(t, func(t *testing.T, n *Node) {
+		small := sandbox.Resources{Isolation: sandbox.GVisor, CPUs: 1, MemoryMiB: 512, DiskMiB: 100, MaxProcesses: 64}
+		n.Settle()
+		repair := n.Faults.Fail("Runtime.Restore", ErrInjected)
+
+		box := n.Create(sandbox.CreateRequest{Resources: small})
+
+		repair()
+		status := n.Machine(box.ID).Status()
+		Equal(t, status.Resources, small)
+		Equal(t, status.Setup.MaxProcesses, 64)
+		Equal(t, n.Faults.Count("Runtime.Boot"), 1)
+
+		n.Settle()
+		defer n.Faults.Fail("Runtime.Prestart", ErrInjected)()
+		n.Fork(box.ID)
+		Equal(t, prestarted(n, 2), 1)
+	}, withPool(4))
+}
+
+func TestACreateFailsIfItsMachineCannotTakeTheSize(t *testing.T) {
+	Run(t, func(t *testing.T, n *Node) {
+		request := sandbox.CreateRequest{Resources: sandbox.Resources{MemoryMiB: 512}}
+		failures := map[string]errdefs.Code{"Machine.Resize": errdefs.Internal, "Agent.LimitProcesses": errdefs.GuestFailed}
+		for call, class := range failures {
+			repair := n.Faults.Fail(call, ErrInjected)
+			Refused(t, tryCreate(t, n, request), class, "injected")
+			repair()
+		}
+	}, withPool(2))
+}
+
+func TestATemplateWithProgramsIsBootedInEachSize(t *testing.T) {
+	Run(t, func(t *testing.T, n *Node) {
+		n.Catalog.Add("python", sandbox.TemplateSpec{Image: "/images/python", Preload: "import numpy"})
+
+		n.Create(sandbox.CreateRequest{Source: sandbox.Source{Template: "python"}, Resources: sandbox.Resources{CPUs: 1}})
+
+		Equal(t, n.Faults.Count("Machine.Resize"), 0)
+	})
+}
+
+func TestAMicroVMSizeHasAPoolWhileItIsPopular(t *testing.T) {
 	Run(t, func(t *testing.T, n *Node) {
 		use := func() {
-			box := n.Create(sandbox.CreateRequest{Resources: sandbox.Resources{CPUs: 1, MemoryMiB: 512}})
+			box := n.Create(sandbox.CreateRequest{Resources: sandbox.Resources{Isolation: sandbox.MicroVM, CPUs: 1, MemoryMiB: 512}})
 			n.Delete(box.ID)
 		}
 
@@ -139,6 +183,20 @@ func TestASizeHasAPoolWhileItIsPopular(t *testing.T) {
 		n.Sleep(5 * time.Minute)
 		Equal(t, len(pooled(n, withMemory(512))), 0)
 		Equal(t, prestarted(n, 1), 0)
+	}, withPool(8))
+}
+
+func TestPrestartsWaitForTheFirstCommandsOfAFork(t *testing.T) {
+	Run(t, func(t *testing.T, n *Node) {
+		box := n.Create(sandbox.CreateRequest{})
+		n.Settle()
+		before := n.Faults.Count("Runtime.Prestart")
+
+		n.Fork(box.ID)
+
+		time.Sleep(90 * time.Millisecond)
+		Equal(t, n.Faults.Count("Runtime.Prestart"), before)
+		Equal(t, prestarted(n, 2), 4)
 	}, withPool(8))
 }
 
@@ -191,14 +249,14 @@ func TestATemplateIsBootedOnceForAllWhoWait(t *testing.T) {
 
 func TestOnlyTheLatestUnusedTemplatesAreKept(t *testing.T) {
 	Run(t, func(t *testing.T, n *Node) {
-		bootsFor := func(memoryMiB int) int {
+		bootsFor := func(image int) int {
 			before := n.Faults.Count("Runtime.Boot")
-			n.Create(sandbox.CreateRequest{Resources: sandbox.Resources{MemoryMiB: memoryMiB}})
+			n.Create(sandbox.CreateRequest{Source: sandbox.Source{Image: fmt.Sprint("/images/", image)}})
 			n.Sleep(time.Millisecond)
 			return n.Faults.Count("Runtime.Boot") - before
 		}
-		for size := 100; size <= 116; size++ {
-			Equal(t, bootsFor(size), 1)
+		for image := 100; image <= 116; image++ {
+			Equal(t, bootsFor(image), 1)
 		}
 
 		Equal(t, bootsFor(101), 0)

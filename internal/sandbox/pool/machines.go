@@ -38,6 +38,17 @@ func (m *Machine) ownMemory() (bytes int64) {
 	return bytes
 }
 
+// resize is for a machine that has run no command yet, and so can also change its limit of processes.
+func (m *Machine) resize(ctx context.Context, from, to sandbox.Resources) error {
+	if err := m.Resize(ctx, from, to); err != nil {
+		return err
+	}
+	if to.MaxProcesses == from.MaxProcesses {
+		return nil
+	}
+	return m.Agent.LimitProcesses(ctx, to.MaxProcesses)
+}
+
 // Role says which sandbox a restored machine is to be. Its zero value is a new sandbox of the snapshot's size.
 type Role struct {
 	SandboxID string

@@ -15,6 +15,9 @@ const (
 	// refillPause is how long after a hand-out the pool leaves the CPUs to the
 	// callers, as long as it still has something for the next one.
 	refillPause = 25 * time.Millisecond
+	// prestartPause takes its place for prestarted machines, while more than half of them are left.
+	// A fork or a resume is not over with the hand-out: the restore and the first commands are yet to come.
+	prestartPause = 100 * time.Millisecond
 	// retryPause follows a failed refill, or a lack of memory.
 	retryPause = time.Second
 	// longestRetryPause is what that grows to while a template's start command keeps failing.
@@ -31,6 +34,8 @@ type pool struct {
 	start    starter
 	size     int
 	workers  int
+	// longPause is refillPause for as long as the pool is more than half full.
+	longPause time.Duration
 	// mayGrow is asked before each refill.
 	mayGrow func() bool
 	// pooledBytes is shared by all pools.
@@ -74,11 +79,15 @@ func (p *pool) popReady() *Machine {
 	machine := p.ready[0]
 	p.ready = p.ready[1:]
 	p.pooledBytes.Add(-p.entryBytes)
-	p.quietAt = time.Now().Add(refillPause)
+	pause := refillPause
+	if len(p.ready) > p.size/2 {
+		pause = p.longPause
+	}
+	p.quietAt = time.Now().Add(pause)
 	if len(p.ready) == 0 {
 		p.timer.Reset(0)
 	} else {
-		p.timer.Reset(refillPause)
+		p.timer.Reset(pause)
 	}
 	return machine
 }

@@ -53,7 +53,7 @@ func (p *Provider) keepPool(t *template, size int) *pool {
 	defer p.mu.Unlock()
 	if p.permanent[t.key] == nil {
 		p.pinned = append(p.pinned, p.templates.find(t.key))
-		p.permanent[t.key] = p.startPool(p.Tasks.Context(), allowance{size, p.memoryBudget()}, p.starterOf(t))
+		p.permanent[t.key] = p.startPool(p.Tasks.Context(), allowance{size, p.memoryBudget()}, refillPause, p.starterOf(t))
 	}
 	return p.permanent[t.key]
 }
@@ -63,7 +63,7 @@ func (p *Provider) runPool(ctx context.Context, among map[key]*pool, t *template
 	const snapshotCost = admission.StartCost
 	p.pooledBytes.Add(snapshotCost)
 	defer p.pooledBytes.Add(-snapshotCost)
-	running := p.startPool(ctx, allowed, p.starterOf(t))
+	running := p.startPool(ctx, allowed, refillPause, p.starterOf(t))
 	p.mu.Lock()
 	among[t.key] = running
 	p.mu.Unlock()
@@ -76,12 +76,13 @@ func (p *Provider) runPool(ctx context.Context, among map[key]*pool, t *template
 	running.close()
 }
 
-func (p *Provider) startPool(ctx context.Context, allowed allowance, start starter) *pool {
+func (p *Provider) startPool(ctx context.Context, allowed allowance, longPause time.Duration, start starter) *pool {
 	started := &pool{
 		ctx:         ctx,
 		machines:    p.Machines,
 		start:       start,
 		size:        allowed.size,
+		longPause:   longPause,
 		workers:     p.Limits.CPUs,
 		mayGrow:     func() bool { return p.pooledBytes.Load() < allowed.budget && p.Admission.AdmitPoolEntry() },
 		pooledBytes: &p.pooledBytes,
@@ -118,17 +119,17 @@ func (p *Provider) starterOf(t *template) starter {
 }
 
 // prestartKey is the part of some resources that a prestarted machine must know ahead.
-func prestartKey(of sandbox.Resources) sandbox.Resources {
-	known := sandbox.Resources{Isolation: of.Isolation, CPUs: of.CPUs}
+// A sentry can take any size later, and starts with the usual number of CPUs.
+func (p *Provider) prestartKey(of sandbox.Resources) sandbox.Resources {
 	if of.Isolation == sandbox.MicroVM {
-		known.MemoryMiB = of.MemoryMiB
+		return sandbox.Resources{Isolation: of.Isolation, CPUs: of.CPUs, MemoryMiB: of.MemoryMiB}
 	}
-	return known
+	return sandbox.Resources{Isolation: of.Isolation, CPUs: p.Limits.DefaultResourcesIn(of.Isolation).CPUs}
 }
 
 // takePrestarted returns nil if no machine is ready.
 func (p *Provider) takePrestarted(resources sandbox.Resources) sandbox.Machine {
-	wanted := prestartKey(resources)
+	wanted := p.prestartKey(resources)
 	defer p.countPrestart(wanted)
 	p.mu.Lock()
 	ready := p.prestarted[wanted]
@@ -143,7 +144,7 @@ func (p *Provider) takePrestarted(resources sandbox.Resources) sandbox.Machine {
 func (p *Provider) keepPrestarted(resources sandbox.Resources) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	wanted := prestartKey(resources)
+	wanted := p.prestartKey(resources)
 	if p.prestarted[wanted] == nil {
 		p.prestarted[wanted] = p.startPrestarted(p.Tasks.Context(), wanted, allowance{p.Size / 2, p.memoryBudget()})
 	}
@@ -168,7 +169,7 @@ func (p *Provider) startPrestarted(ctx context.Context, wanted sandbox.Resources
 	if wanted.Isolation == sandbox.MicroVM {
 		allowed.size = min(allowed.size, maxPrestartedMicroVMs)
 	}
-	return p.startPool(ctx, allowed, func(ctx context.Context, spawned func(sandbox.Machine)) (*Machine, error) {
+	return p.startPool(ctx, allowed, prestartPause, func(ctx context.Context, spawned func(sandbox.Machine)) (*Machine, error) {
 		options := sandbox.StartOptions{ID: p.Machines.IDs.NewMachine(), Spawned: spawned}
 		machine, err := p.Runtime.Prestart(ctx, options, wanted)
 		if err != nil {

@@ -45,7 +45,7 @@ func (p *Provider) runPopularPool(ctx context.Context, wanted key, allowed allow
 // countPrestart keeps prestarted machines for each popular size.
 func (p *Provider) countPrestart(used sandbox.Resources) {
 	allowed := p.popularAllowance()
-	isDefault := used == prestartKey(p.Limits.DefaultResourcesIn(used.Isolation))
+	isDefault := used == p.prestartKey(p.Limits.DefaultResourcesIn(used.Isolation))
 	if allowed.size == 0 || isDefault || !p.isPrepared() {
 		return
 	}

@@ -93,8 +93,8 @@ func (p *Provider) Acquire(ctx context.Context, project string, spec sandbox.Tem
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, tooBusy)
 	defer cancel()
 
-	wanted := keyOf(project, spec, resources)
-	machine, err := p.acquire(ctx, wanted)
+	wanted := keyOf(project, spec, p.bootSize(project, spec, resources))
+	machine, err := p.acquireIn(ctx, wanted, resources)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 		p.Log.Warn("a sandbox did not start in time", "error", err)
 		return nil, context.Cause(ctx)
@@ -104,6 +104,34 @@ func (p *Provider) Acquire(ctx context.Context, project string, spec sandbox.Tem
 	}
 	p.countCreate(wanted)
 	p.countSingleUse(wanted)
+	return machine, nil
+}
+
+// bootSize returns the size in which a template is booted for a sandbox. One snapshot and one pool serve
+// all sizes if the machine can be resized, and runs no program yet that could have noted its size.
+func (p *Provider) bootSize(project string, spec sandbox.TemplateSpec, wanted sandbox.Resources) sandbox.Resources {
+	runsPrograms := spec.Startup.IsSet() || spec.Preload != "" || spec.WarmUp != ""
+	if runsPrograms || wanted.Isolation != sandbox.GVisor {
+		return wanted
+	}
+	spec.Resources.Isolation = wanted.Isolation
+	usual, err := p.Specs.ResourcesOf(project, spec)
+	if err != nil {
+		return wanted // The template's own size is more than this host allows.
+	}
+	return usual
+}
+
+// acquireIn returns a machine of a template, in some size.
+func (p *Provider) acquireIn(ctx context.Context, wanted key, size sandbox.Resources) (*Machine, error) {
+	machine, err := p.acquire(ctx, wanted)
+	if err != nil || size == wanted.resources {
+		return machine, err
+	}
+	if err := machine.resize(ctx, wanted.resources, size); err != nil {
+		p.Machines.Discard(machine)
+		return nil, err
+	}
 	return machine, nil
 }
 

@@ -25,26 +25,27 @@ type agentMethod struct {
 }
 
 var agentMethods = map[wire.Tag]agentMethod{
-	guest.MethodPrepare:     {"Agent.Prepare", command((*Machine).prepare)},
-	guest.MethodIdentify:    {"Agent.Identify", command((*Machine).identify)},
-	guest.MethodTrust:       {"Agent.Trust", command((*Machine).trust)},
-	guest.MethodWarmUp:      {"Agent.WarmUp", command((*Machine).warmUp)},
-	guest.MethodSignal:      {"Agent.Signal", command((*Machine).signal)},
-	guest.MethodRemove:      {"Agent.Remove", command((*Machine).removeFile)},
-	guest.MethodStat:        {"Agent.Stat", query((*Machine).stat)},
-	guest.MethodMakeDir:     {"Agent.MakeDir", query((*Machine).makeDir)},
-	guest.MethodMove:        {"Agent.Move", query((*Machine).move)},
-	guest.MethodHasPrograms: {"Agent.HasPrograms", query((*Machine).hasPrograms)},
-	guest.MethodActive:      {"Agent.Active", query((*Machine).activeSince)},
-	guest.MethodStart:       {"Agent.Start", streaming((*Machine).start)},
-	guest.MethodAttach:      {"Agent.Attach", streaming((*Machine).attach)},
-	guest.MethodProcesses:   {"Agent.Processes", streaming((*Machine).listProcesses)},
-	guest.MethodInput:       {"Agent.Input", streaming((*Machine).input)},
-	guest.MethodEnds:        {"Agent.Ends", streaming((*Machine).sendEnds)},
-	guest.MethodRead:        {"Agent.Read", streaming((*Machine).read)},
-	guest.MethodWrite:       {"Agent.Write", streaming((*Machine).write)},
-	guest.MethodDial:        {"Agent.Dial", streaming((*Machine).dial)},
-	guest.MethodApply:       {"Agent.Apply", streaming((*Machine).apply)},
+	guest.MethodPrepare:        {"Agent.Prepare", command((*Machine).prepare)},
+	guest.MethodIdentify:       {"Agent.Identify", command((*Machine).identify)},
+	guest.MethodLimitProcesses: {"Agent.LimitProcesses", command((*Machine).limitProcesses)},
+	guest.MethodTrust:          {"Agent.Trust", command((*Machine).trust)},
+	guest.MethodWarmUp:         {"Agent.WarmUp", command((*Machine).warmUp)},
+	guest.MethodSignal:         {"Agent.Signal", command((*Machine).signal)},
+	guest.MethodRemove:         {"Agent.Remove", command((*Machine).removeFile)},
+	guest.MethodStat:           {"Agent.Stat", query((*Machine).stat)},
+	guest.MethodMakeDir:        {"Agent.MakeDir", query((*Machine).makeDir)},
+	guest.MethodMove:           {"Agent.Move", query((*Machine).move)},
+	guest.MethodHasPrograms:    {"Agent.HasPrograms", query((*Machine).hasPrograms)},
+	guest.MethodActive:         {"Agent.Active", query((*Machine).activeSince)},
+	guest.MethodStart:          {"Agent.Start", streaming((*Machine).start)},
+	guest.MethodAttach:         {"Agent.Attach", streaming((*Machine).attach)},
+	guest.MethodProcesses:      {"Agent.Processes", streaming((*Machine).listProcesses)},
+	guest.MethodInput:          {"Agent.Input", streaming((*Machine).input)},
+	guest.MethodEnds:           {"Agent.Ends", streaming((*Machine).sendEnds)},
+	guest.MethodRead:           {"Agent.Read", streaming((*Machine).read)},
+	guest.MethodWrite:          {"Agent.Write", streaming((*Machine).write)},
+	guest.MethodDial:           {"Agent.Dial", streaming((*Machine).dial)},
+	guest.MethodApply:          {"Agent.Apply", streaming((*Machine).apply)},
 }
 
 func (m *Machine) handle(tag wire.Tag, request []byte, stream *wire.Stream) error {
@@ -99,6 +100,11 @@ func (m *Machine) prepare(setup guest.Setup) error {
 func (m *Machine) identify(identity guest.Identity) error {
 	identity.BootID = cmp.Or(identity.BootID, m.state.Identity.BootID)
 	m.state.Identity = identity
+	return nil
+}
+
+func (m *Machine) limitProcesses(most int) error {
+	m.state.Setup.MaxProcesses = most
 	return nil
 }
 

@@ -25,6 +25,15 @@ func (g Group) SetLimits(limits Limits) error {
 	return errors.Join(memoryErr, tasksErr, cpusErr)
 }
 
+// ChangeLimits is SetLimits for a group that may have had fewer CPUs.
+func (g Group) ChangeLimits(limits Limits) error {
+	err := g.SetLimits(limits)
+	if err != nil || limits.CPUs < runtime.NumCPU() {
+		return err
+	}
+	return g.SetCPUs(limits.CPUs)
+}
+
 // cpuPeriod is the kernel's default period for CPU quotas, in microseconds.
 const cpuPeriod = 100_000
 

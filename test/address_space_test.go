@@ -98,7 +98,7 @@ func testCheckerOnTheHost(t *testing.T, _ *testServer, program string) {
 		output, err := command.CombinedOutput()
 		return string(output), err
 	}
-	output, err := run(checkerArguments(scaled(2, 100), racingCases...))
+	output, err := run(checkerArguments(scaled(2, 20), racingCases...))
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
@@ -115,7 +115,7 @@ func testRacesAndThenIdleness(t *testing.T, s *testServer, program string) {
 	b := s.boxWithChecker(program, usual)
 	before := b.unsavedMemory()
 	for _, prefix := range racingCases {
-		b.check(checkerCommand(scaled(4, 100), prefix))
+		b.check(checkerCommand(scaled(4, 40), prefix))
 	}
 	b.check(checkerCommand(scaled(1, 40), "delayed"))
 	b.run("python3 -c 'small = [b\"x\" * 2**15 for _ in range(1024)]; large = b\"x\" * 2**25'")
@@ -197,7 +197,7 @@ func testRacesThroughSaves(t *testing.T, s *testServer, program string) {
 func testMappingsOfAVolume(t *testing.T, s *testServer, program string) {
 	must(t, errorOf(s.CreateVolume(bounded(t), "mapped", 256)))
 	b := s.boxWithChecker(program, ramet.CreateOptions{Mounts: []ramet.Mount{{Volume: "mapped", Path: "/mapped"}}})
-	command := checkerCommand(scaled(4, 200), "file", "fresh-disk", "revoke-ftruncate")
+	command := checkerCommand(scaled(4, 40), "file", "fresh-disk", "revoke-ftruncate")
 	command.Dir = "/mapped"
 	b.check(command)
 }

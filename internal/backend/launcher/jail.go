@@ -103,11 +103,19 @@ func (j *jail) start(request *protocol.LauncherRequest, control, log int) (pidfd
 	uid := j.freeUIDLocked()
 	cpus := strconv.Itoa(request.CPUs)
 	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Setsid: true, PidFD: &pidfd}
+	files := []uintptr{uintptr(log), uintptr(log), uintptr(log), protocol.ControlFD: uintptr(control)}
 	var program string
 	var argv []string
 	if j.vmm == "" {
 		program = "/sentry"
 		argv = []string{"ramet-sentry", cpus}
+		// Each has its own, since reads of one open file wait for each other.
+		load, err := os.Open("/proc/loadavg")
+		if err != nil {
+			return 0, err
+		}
+		defer load.Close()
+		files = append(files, load.Fd()) // It becomes protocol.LoadFD.
 		sys.Chroot = j.root
 		sys.Credential = &syscall.Credential{Uid: uid, Gid: uid}
 	} else {
@@ -129,7 +137,7 @@ func (j *jail) start(request *protocol.LauncherRequest, control, log int) (pidfd
 		Dir: "/",
 		// The collector is paced by the sentry itself, once it runs.
 		Env:   []string{"GOMAXPROCS=" + cpus, "GOGC=off", "GODEBUG=containermaxprocs=0,memprofilerate=0", "TZ=UTC"},
-		Files: []uintptr{uintptr(log), uintptr(log), uintptr(log), protocol.ControlFD: uintptr(control)},
+		Files: files,
 		Sys:   sys,
 	})
 	if err != nil {

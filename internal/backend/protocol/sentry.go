@@ -5,6 +5,9 @@ import "slices"
 // ControlFD is where a sentry finds its control socket. Its first argument is the number of CPUs.
 const ControlFD = 3
 
+// LoadFD is where a sentry finds the host's /proc/loadavg.
+const LoadFD = 4
+
 // SentryOp names a request to a sentry.
 type SentryOp string
 

@@ -1,6 +1,8 @@
 package pgalloc
 
 import (
+	"time"
+
 	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
@@ -10,6 +12,9 @@ import (
 // remove the file that took the rest.
 const processReserve = 16 << 20
 
+// checkEvery is how many bytes are allocated between two measurements, which take two system calls.
+const checkEvery = 1 << 20
+
 // commitLimit bounds the bytes that a MemoryFile holds on the host.
 //
 // Pages are committed when they are touched, which the sentry does not see, so
@@ -18,6 +23,8 @@ const processReserve = 16 << 20
 type commitLimit struct {
 	bytes    atomicbitops.Uint64
 	exceeded atomicbitops.Bool
+	// unchecked counts the bytes that were allocated since the last measurement.
+	unchecked atomicbitops.Uint64
 	// guard may refuse more file data, for a reason of the host's.
 	guard func(bytes uint64) error
 }
@@ -72,19 +79,38 @@ func (f *MemoryFile) ClearLimitExceeded() {
 	f.limit.exceeded.Store(false)
 }
 
-// Releasing reports whether freed pages are still on their way to the host.
+// Releasing reports whether freed pages are still on their way to the host, and hurries those.
 func (f *MemoryFile) Releasing() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.releaseKeptLocked()
 	return f.haveWaste
+}
+
+// hasRoom gives freed pages a moment to reach the host, before it says no.
+func (f *MemoryFile) hasRoom(more uint64) bool {
+	const patience = 50
+	for range patience {
+		if f.Excess(more) == 0 {
+			return true
+		}
+		if !f.Releasing() {
+			break
+		}
+		time.Sleep(100 * time.Microsecond)
+	}
+	return f.Excess(more) == 0
 }
 
 // admit refuses tmpfs writes that do not fit, since no kill would free them.
 func (f *MemoryFile) admit(length uint64, opts *AllocOpts) error {
-	if opts.Kind == usage.Tmpfs && opts.Mode != AllocateUncommitted && f.Excess(length+processReserve) > 0 {
+	if opts.Kind == usage.Tmpfs && opts.Mode != AllocateUncommitted && !f.hasRoom(length+processReserve) {
 		return linuxerr.ENOSPC
 	}
-	f.CheckLimit()
+	if f.limit.unchecked.Add(length) >= checkEvery {
+		f.limit.unchecked.Store(0)
+		f.CheckLimit()
+	}
 	if opts.Kind == usage.Tmpfs {
 		return f.AskGuard(length)
 	}

@@ -49,10 +49,29 @@ func (mm *MemoryManager) prefaultAndUnlock(ctx context.Context, vseg vmaIterator
 	defer mm.mappingMu.Unlock()
 	mm.activeMu.Lock()
 	defer mm.activeMu.Unlock()
+	if mm.as == nil {
+		return
+	}
+	// A loader maps all of a library, and then each segment but the first over that.
+	if head := vseg.PrevSegment(); head.Ok() && isHeadOf(head, vseg) {
+		mm.prefaultRangeLocked(ctx, head, head.Range())
+	}
+	mm.prefaultRangeLocked(ctx, vseg, ar)
+	if !vseg.ValuePtr().effectivePerms.Write {
+		mm.postponeMappingsLocked() // The writable segment comes before any is touched.
+	}
+}
+
+func isHeadOf(head, next vmaIterator) bool {
+	vma := head.ValuePtr()
+	return head.End() == next.Start() && vma.mappable == next.ValuePtr().mappable && vma.off == 0 &&
+		vma.private && vma.effectivePerms == hostarch.Read
+}
+
+// prefaultRangeLocked maps no more than ar, since the next segment may replace what lies beyond.
+func (mm *MemoryManager) prefaultRangeLocked(ctx context.Context, vseg vmaIterator, ar hostarch.AddrRange) {
 	access := hostarch.AccessType{Read: true, Write: vseg.ValuePtr().effectivePerms.Write}
-	if mm.as != nil {
-		if pseg, _, err := mm.getPMAsLocked(ctx, vseg, ar, access, false, false); err == nil {
-			_ = mm.mapASLocked(ctx, pseg, ar, memmap.PlatformEffectDefault)
-		}
+	if pseg, _, err := mm.getPMAsLocked(ctx, vseg, ar, access, false, false); err == nil {
+		_ = mm.mapASLocked(ctx, pseg, ar, memmap.PlatformEffectPopulate)
 	}
 }

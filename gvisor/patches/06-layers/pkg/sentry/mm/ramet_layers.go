@@ -68,14 +68,14 @@ type frozenCopies struct {
 
 // copyRange returns how much to copy for a write to ar, which is in pseg.
 //
-// gVisor copies 2 MiB. For frozen pages that would soon leave a fork with a copy
+// gVisor copies 2 MiB. That is slow, and would soon leave a fork with a copy
 // of everything. So it takes 64 KiB, and 16 once a process has shown that it writes
 // all over, as Python does. It takes more when a process writes its way through its
 // memory, or has scattered so many copies that the host could run out of mappings.
 func (mm *MemoryManager) copyRange(pseg pmaIterator, ar, huge hostarch.AddrRange) hostarch.AddrRange {
 	const fewCopies, manyCopies = 64, 12288
-	pma, copies := pseg.ValuePtr(), &mm.frozenCopies
-	if !pma.private || !mm.mf.IsFrozen(pma.off) || copies.scattered > manyCopies {
+	copies := &mm.frozenCopies
+	if copies.scattered > manyCopies {
 		return huge
 	}
 	least := hostarch.Addr(64 << 10)

@@ -18,7 +18,7 @@ func (f *MemoryFile) freezeLocked() error {
 	if f.layers.next == nil {
 		return errors.New("PrepareFreeze was not called")
 	}
-	for f.haveWaste {
+	for f.releaseKeptLocked(); f.haveWaste; f.releaseKeptLocked() {
 		f.mu.Unlock()
 		runtime.Gosched()
 		f.mu.Lock()

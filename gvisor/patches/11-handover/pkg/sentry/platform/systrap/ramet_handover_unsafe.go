@@ -1,0 +1,112 @@
+package systrap
+
+import (
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/hostsyscall"
+	"gvisor.dev/gvisor/pkg/sentry/platform/systrap/sysmsg"
+)
+
+// SpareProcessors is how many Ps the sentry has besides one for each of the guest's CPUs.
+const SpareProcessors = 3
+
+// longestRawWait is longer than the host's tick, so that the host need not program its timer anew for each wait.
+const longestRawWait = 5 * time.Millisecond
+
+// rawWaiters counts the goroutines that sleep while they hold a P.
+var rawWaiters atomic.Int32
+
+// awaitGuest has a stub thread run a queued context, and waits until that is back.
+// All that it reads from the stub's memory only decides how to wait.
+func (s *subprocess) awaitGuest(sc *sharedContext) error {
+	if s.dead.Load() {
+		return errDeadSubprocess
+	}
+	polls := s.contextQueue.fastPathEnabled()
+	hasActiveThread := atomic.LoadUint32(&s.contextQueue.numActiveThreads) > 0
+	sc.kicked = false
+	if !polls || !hasActiveThread {
+		sc.kicked = s.kickSysmsgThread()
+	}
+	// A goroutine that this one has woken would otherwise wait for another thread to steal it.
+	yield()
+	if polls {
+		sc.poll()
+	}
+	if sc.isWithGuest() {
+		if err := sc.sleep(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !polls:
+		sc.credit.slept()
+	case sc.wasLate():
+		sc.credit.polledInVain()
+	default:
+		sc.credit.polledInTime()
+	}
+	sc.resetLatencyMeasures()
+	sc.enableSentryFastPath()
+	return nil
+}
+
+// wasLate reports whether either side has waited so long for a CPU that the other's polling was in vain.
+func (sc *sharedContext) wasLate() bool {
+	limit := int64(deepSleepTimeout) * 3 / 2
+	taken := int64(atomic.LoadUint64(&sc.shared.AckedTime))
+	returned := int64(atomic.LoadUint64(&sc.shared.StateChangedTime))
+	return taken-sc.startWaitingTS > limit || cputicks()-returned > limit
+}
+
+func (sc *sharedContext) isWithGuest() bool {
+	return sc.state() == sysmsg.ContextStateNone
+}
+
+// kickIfUnseen wakes a stub thread if none has taken the context, and none was woken for it.
+func (sc *sharedContext) kickIfUnseen() {
+	if !sc.kicked && !sc.isAcked() {
+		sc.kicked = sc.subprocess.kickSysmsgThread()
+	}
+}
+
+// poll gives up after as long as a stub thread polls.
+func (sc *sharedContext) poll() {
+	began := cputicks()
+	for sc.isWithGuest() {
+		waited := uint64(cputicks() - began)
+		if waited > 2*deepSleepTimeout {
+			return
+		}
+		if waited > handshakeTimeout {
+			sc.kickIfUnseen()
+		}
+		spinloop()
+	}
+}
+
+func (sc *sharedContext) sleep() error {
+	sc.disableSentryFastPath()
+	sc.kickIfUnseen()
+	sc.sleepHoldingProcessor()
+	return sc.sleepOnState(sysmsg.ContextStateNone)
+}
+
+// sleepHoldingProcessor waits without telling Go's scheduler, which would pass the P to
+// another thread and take it back. That doubles the host's context switches.
+// One P always stays free for the rest of the sentry, and the collector's signal ends the wait.
+func (sc *sharedContext) sleepHoldingProcessor() {
+	waiters := rawWaiters.Add(1)
+	defer rawWaiters.Add(-1)
+	if int(waiters) >= stubThreads()+SpareProcessors || !sc.isWithGuest() {
+		return
+	}
+	timeout := unix.NsecToTimespec(longestRawWait.Nanoseconds())
+	// The caller looks at the state again, whatever ends this wait.
+	_ = hostsyscall.RawSyscallErrno6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&sc.shared.State)),
+		linux.FUTEX_WAIT, uintptr(sysmsg.ContextStateNone), uintptr(unsafe.Pointer(&timeout)), 0, 0)
+}

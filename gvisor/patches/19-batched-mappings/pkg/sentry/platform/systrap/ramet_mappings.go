@@ -1,0 +1,149 @@
+package systrap
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
+	"gvisor.dev/gvisor/pkg/sentry/platform"
+)
+
+// batchedSpace is the platform.AddressSpace of a subprocess. It gathers changes, and sends them in one round trip.
+//
+// A new mapping may wait, because a thread that misses it only faults. An unmapping never outlasts
+// the operation that needs it: Unmap returns when it is done, and so does FinishUnmapping.
+type batchedSpace struct {
+	*subprocess
+
+	// hasCalls spares each handover the lock.
+	hasCalls atomic.Bool
+
+	// tableMu is held while the stub works, and precedes the subprocess's locks.
+	tableMu sync.Mutex
+	table   mappingTable
+	calls   []hostCall
+	// hasFailed makes the next mapping be sent at once, so that an error reaches whoever needs that page.
+	hasFailed bool
+}
+
+// newBatchedSpace takes the results of newSubprocess, which has nothing of a guest's mapped.
+func newBatchedSpace(s *subprocess, err error) (platform.AddressSpace, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &batchedSpace{subprocess: s, table: newMappingTable()}, nil
+}
+
+// MapFile implements platform.AddressSpace.MapFile.
+func (b *batchedSpace) MapFile(addr hostarch.Addr, f memmap.File, fr memmap.FileRange, at hostarch.AccessType, precommit bool) error {
+	fd, err := f.DataFD(fr)
+	if err != nil {
+		return err
+	}
+	ar := hostarch.AddrRange{Start: addr, End: addr + hostarch.Addr(fr.Length())}
+	wanted := mapping{AddrRange: ar, fd: int32(fd), prot: int32(at.Prot()), offset: fr.Start, populate: precommit}
+
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	if memmap.IsOrdinary(f) && !precommit && !b.hasFailed {
+		b.table.add(wanted)
+		b.hasCalls.Store(b.table.hasCalls())
+		return nil
+	}
+	if b.mapNowLocked(wanted) == nil {
+		return nil
+	}
+	// The failure has emptied the stub, which helps if it had as many mappings as the host allows.
+	return b.mapNowLocked(wanted)
+}
+
+func (b *batchedSpace) mapNowLocked(wanted mapping) error {
+	b.table.remove(wanted.AddrRange)
+	b.table.add(wanted)
+	err := b.flushLocked()
+	b.hasFailed = err != nil
+	return err
+}
+
+// Unmap implements platform.AddressSpace.Unmap.
+func (b *batchedSpace) Unmap(addr hostarch.Addr, length uint64) {
+	b.UnmapSoon(hostarch.AddrRange{Start: addr, End: addr + hostarch.Addr(length)})
+	b.FinishUnmapping()
+}
+
+// UnmapSoon leaves the pages accessible until FinishUnmapping.
+func (b *batchedSpace) UnmapSoon(ar hostarch.AddrRange) {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	b.table.remove(ar)
+}
+
+// FinishUnmapping returns once the stub has lost all that it should not have.
+func (b *batchedSpace) FinishUnmapping() {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	if len(b.table.stale) > 0 {
+		_ = b.flushLocked() // After a failure nothing is mapped.
+	}
+}
+
+// Populate saves the host's faults on what has just been mapped in ar.
+func (b *batchedSpace) Populate(ar hostarch.AddrRange) {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	b.table.populate(ar)
+}
+
+// Postpone keeps the queued mappings back until the next change. A fault on one of them is such a change.
+func (b *batchedSpace) Postpone() {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	b.hasCalls.Store(len(b.table.stale) > 0)
+}
+
+// flush sends the queued mappings, before a thread goes on in the guest.
+func (b *batchedSpace) flush() {
+	if !b.hasCalls.Load() {
+		return
+	}
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	_ = b.flushLocked() // The guest faults on what is missing, and gets the error then.
+}
+
+// flushLocked leaves the stub either with all that the table has, or with nothing.
+func (b *batchedSpace) flushLocked() error {
+	defer b.hasCalls.Store(false)
+	b.calls = b.table.takeCalls(b.calls[:0])
+	err := b.run(b.calls)
+	if err != nil {
+		b.hasFailed = true
+		b.emptyLocked()
+	}
+	return err
+}
+
+// emptyLocked splits no mapping, so the host's limit on their number cannot refuse it.
+func (b *batchedSpace) emptyLocked() {
+	b.table.clear()
+	everything := hostarch.AddrRange{End: hostarch.Addr(stubStart)}
+	err := b.run([]hostCall{unmapCall(everything)})
+	if err != nil && err != errDeadSubprocess {
+		panic("a stub cannot unmap its guest's memory: " + err.Error())
+	}
+}
+
+func (b *batchedSpace) run(calls []hostCall) error {
+	return b.withAliveRLock(func() error {
+		b.syscallThreadMu.Lock()
+		defer b.syscallThreadMu.Unlock()
+		return b.syscallThread.runAll(calls)
+	})
+}
+
+// Release implements platform.AddressSpace.Release.
+func (b *batchedSpace) Release() {
+	b.Unmap(0, uint64(stubStart))
+	b.DecRef(b.release)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"gvisor.dev/gvisor/pkg/buffer"
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
 	"gvisor.dev/gvisor/pkg/state"
@@ -57,17 +58,26 @@ func (l *virtualLink) receive() {
 		if err != nil {
 			return // Neither a server nor a launcher is left.
 		}
-		l.delivering.Lock()
-		for _, message := range messages {
-			if string(message.AsSlice()) == nic.NewGateway {
-				message.Release()
-				l.resetConnections()
-			} else {
-				l.device.Deliver(message)
-			}
-		}
-		l.delivering.Unlock()
+		l.deliver(messages)
 	}
+}
+
+// deliver takes over some messages. It processes their TCP segments together, which then get one acknowledgement.
+func (l *virtualLink) deliver(messages []*buffer.View) {
+	l.delivering.Lock()
+	defer l.delivering.Unlock()
+	batch := tcp.BeginBatch(l.stack)
+	for _, message := range messages {
+		if string(message.AsSlice()) != nic.NewGateway {
+			l.device.Deliver(message)
+			continue
+		}
+		message.Release()
+		batch.End() // The resets wait for each connection's lock.
+		l.resetConnections()
+		batch = tcp.BeginBatch(l.stack)
+	}
+	batch.End()
 }
 
 // resetConnections ends those that went through a gateway which no longer knows them.
@@ -120,6 +130,11 @@ type eth0 struct {
 func (e *eth0) Attach(dispatcher stack.NetworkDispatcher) {
 	e.dispatcher = dispatcher
 	e.Device.Attach(dispatcher)
+}
+
+// Capabilities implements stack.LinkEndpoint.
+func (e *eth0) Capabilities() stack.LinkEndpointCapabilities {
+	return e.Device.Capabilities() | stack.CapabilityLateAcks
 }
 
 // linkKey finds the virtual link in the context of a restore.

@@ -60,8 +60,8 @@ func (n *networks) CreateStack() (inet.Stack, error) {
 	err := nic.Failure(
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))),
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPModerateReceiveBufferOption(true))),
-		// A window holds few segments this large, so a sender would often wait 40 ms for one that is held back.
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPDelayedACKEnabled(false))),
+		// Our patch holds back only the acknowledgements for which no sender is likely to wait.
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPDelayedACKEnabled(true))),
 		s.SetNetworkProtocolOption(ipv4.ProtocolNumber, &ttl),
 		s.SetNetworkProtocolOption(ipv6.ProtocolNumber, &ttl),
 	)

@@ -56,6 +56,8 @@ func newStack(device *nic.Device, serve func(*tcp.ForwarderRequest)) *stack.Stac
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(0))),
 		// A window holds few segments of this size, so a sender would often wait for a delayed acknowledgement.
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPDelayedACKEnabled(false))),
+		// This turns off RACK's probes. A guest whose reader is behind acknowledges late, and would be sent data twice.
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPRecovery(0))),
 		s.CreateNIC(deviceID, device),
 		s.SetPromiscuousMode(deviceID, true),
 		s.SetSpoofing(deviceID, true),

@@ -63,37 +63,68 @@ func (d *Device) Receive() ([]*buffer.View, error) {
 	return messages, nil
 }
 
+// scratchViews has views of maxPacket bytes that are all zero. Clearing a new one would cost more than a small packet does.
+var scratchViews = sync.Pool{New: func() any { return buffer.NewViewSize(maxPacket) }}
+
 // readBatch reads messages until the socket is empty or a batch is full.
 func readBatch(fd uintptr) (messages []*buffer.View, _ unix.Errno) {
 	const batch = 16
-	scratch := buffer.NewViewSize(maxPacket)
-	defer func() { scratch.Release() }()
 	for len(messages) < batch {
-		// This call never blocks, so the scheduler need not be told of it.
-		size, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&scratch.AsSlice()[0])), maxPacket)
-		if errno != 0 || size == 0 {
+		message, errno := readMessage(fd)
+		if message == nil {
 			return messages, errno
 		}
-		// A small packet is copied, since a queue is charged for a packet's size and not for its buffer's.
-		if size <= maxPacket/2 {
-			messages = append(messages, buffer.NewViewWithData(scratch.AsSlice()[:size]))
-			continue
-		}
-		scratch.CapLength(int(size))
-		messages = append(messages, scratch)
-		scratch = buffer.NewViewSize(maxPacket)
+		messages = append(messages, message)
 	}
 	return messages, 0
 }
 
+// readMessage returns nil if there is no message.
+func readMessage(fd uintptr) (*buffer.View, unix.Errno) {
+	scratch := scratchViews.Get().(*buffer.View)
+	// This call never blocks, so the scheduler need not be told of it.
+	size, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&scratch.AsSlice()[0])), maxPacket)
+	if errno != 0 || size == 0 {
+		scratchViews.Put(scratch)
+		return nil, errno
+	}
+	if size > maxPacket/2 {
+		scratch.CapLength(int(size))
+		return scratch, 0
+	}
+	// A small packet is copied, since a queue is charged for a packet's size and not for its buffer's.
+	packet := scratch.AsSlice()[:size]
+	message := buffer.NewViewWithData(packet)
+	clear(packet) // In the gateway, another sandbox's packet may be the next.
+	scratchViews.Put(scratch)
+	return message, 0
+}
+
 // Deliver gives a packet to the stack.
 func (d *Device) Deliver(message *buffer.View) {
-	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithView(message)})
+	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: withHeadersApart(message)})
 	defer packet.DecRef()
 	packet.RXChecksumValidated = true
 	if dispatcher := *d.dispatcher.Load(); dispatcher != nil {
 		dispatcher.DeliverNetworkPacket(header.IPv4ProtocolNumber, packet)
 	}
+}
+
+// withHeadersApart takes over a message. The stack copies a whole view when it
+// looks at a header in it, so the headers of a large packet get a view of their own.
+func withHeadersApart(message *buffer.View) buffer.Buffer {
+	const (
+		headerBytes = 128 // IPv4 and TCP have at most 60 each.
+		worthwhile  = 2 << 10
+	)
+	if message.Size() < worthwhile {
+		return buffer.MakeWithView(message)
+	}
+	packet := buffer.MakeWithData(message.AsSlice()[:headerBytes])
+	message.TrimFront(headerBytes)
+	rest := buffer.MakeWithView(message)
+	packet.Merge(&rest)
+	return packet
 }
 
 // Send writes a message if there is room, and reports whether there was.

@@ -30,6 +30,11 @@ func TestCachedVolumeShowsWhatOthersDo(t *testing.T) {
 		reader.expect(`tree("/w")`, step.tree)
 	}
 
+	// What the reader does to a directory itself hides nothing that the writer does to it.
+	reader.run("cd /w; mkdir own; touch own/a own/b; rm own/a; ! test -e own/a && ! test -e own/c")
+	writer.run("cd /w; touch own/a own/c; rm own/b")
+	equal(t, reader.run("cd /w/own; touch d; stat -c %n a b c d 2>/dev/null; rm -r /w/own"), "a\nc\nd")
+
 	// The reader opens these without a call. They stay the same files, whatever becomes of their names.
 	reader.expect(`len(held := [os.open(name, os.O_RDONLY) for name in ("/w/d/a", "/w/e/a")])`, "2")
 	const readHeld = `[os.pread(fd, 9, 0) for fd in held]`

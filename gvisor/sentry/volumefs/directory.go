@@ -46,10 +46,12 @@ func (n *node) create(ctx context.Context, name string, mode linux.FileMode, tar
 	if n.Mode()&linux.S_ISGID != 0 {
 		arguments.GID = uint32(n.GID())
 	}
-	before := n.fs.cached().Now(ctx)
+	edit := n.fs.cached().BeginEdit(ctx, n.path(), name)
 	reply, err := n.onChild(ctx, name, arguments, target)
-	made := cache.File{Attributes: reply.Attributes, Stamp: n.fs.cached().AfterOwnChange(ctx, before)}
-	return n.child(name, made, err)
+	if err != nil {
+		return nil, err
+	}
+	return n.child(name, edit.Created(ctx, reply.Attributes), nil)
 }
 
 func (n *node) NewFile(ctx context.Context, name string, opts vfs.OpenOptions) (kernfs.Inode, error) {
@@ -87,13 +89,20 @@ func (n *node) NewLink(ctx context.Context, name string, target kernfs.Inode) (k
 }
 
 func (n *node) Unlink(ctx context.Context, name string, _ kernfs.Inode) error {
-	_, err := n.onChild(ctx, name, calls.Arguments{Op: calls.Remove}, "")
-	return err
+	return n.remove(ctx, name, 0)
 }
 
 func (n *node) RmDir(ctx context.Context, name string, _ kernfs.Inode) error {
-	_, err := n.onChild(ctx, name, calls.Arguments{Op: calls.Remove, Mode: linux.S_IFDIR}, "")
-	return err
+	return n.remove(ctx, name, linux.S_IFDIR)
+}
+
+func (n *node) remove(ctx context.Context, name string, kind uint32) error {
+	edit := n.fs.cached().BeginEdit(ctx, n.path(), name)
+	if _, err := n.onChild(ctx, name, calls.Arguments{Op: calls.Remove, Mode: kind}, ""); err != nil {
+		return err
+	}
+	edit.Removed(ctx)
+	return nil
 }
 
 type renameFlags struct{}

@@ -286,6 +286,59 @@ func (g *cachingGuest) compare(s served, name string, held cache.File) cache.Fil
 	return file
 }
 
+// edit makes a Create or a Remove as a sentry does. meanwhile runs just before the call.
+func (g *cachingGuest) edit(op calls.Op, mode uint32, name string, meanwhile func()) {
+	edit := g.mount.BeginEdit(g, parentOf(name), path.Base(name))
+	meanwhile()
+	reply := g.call(calls.Arguments{Op: op, Mode: mode}, name, "")
+	if reply.Errno != 0 {
+		return
+	}
+	if op == calls.Create {
+		edit.Created(g, reply.Attributes)
+	} else {
+		edit.Removed(g)
+	}
+}
+
+func TestOwnEditsSpareLookUps(t *testing.T) {
+	const files = 50
+	s := serve(t, t.TempDir())
+	g := s.connect(t, "m")
+	each := func(want unix.Errno, op calls.Op) {
+		for i := range files {
+			name := fmt.Sprint("d/", i)
+			if _, errno := g.lookUp(name); errno != want {
+				t.Fatalf("%s: %v", name, errno)
+			}
+			g.edit(op, unix.S_IFREG, name, func() {})
+		}
+	}
+	g.edit(calls.Create, unix.S_IFDIR, "d", func() {})
+	if made := g.callsOf(func() { each(unix.ENOENT, calls.Create) }); made > 0 {
+		t.Errorf("filling a new directory has taken %d look-ups", made)
+	}
+	g.list("d")
+	if made := g.callsOf(func() { each(0, calls.Remove) }); made > 0 {
+		t.Errorf("emptying a listed directory has taken %d look-ups", made)
+	}
+}
+
+// editSomething has a guest make one edit, before or during which another may change something.
+func editSomething(t *rapid.T, g *cachingGuest, changeByAnother func()) {
+	op := rapid.SampledFrom([]calls.Op{calls.Create, calls.Remove}).Draw(t, "op")
+	mode := rapid.SampledFrom([]uint32{unix.S_IFREG, unix.S_IFDIR}).Draw(t, "kind")
+	name := rapid.SampledFrom(modelNames).Draw(t, "edited")
+	meanwhile := func() {}
+	switch rapid.SampledFrom([]string{"before", "during", "never"}).Draw(t, "another changes") {
+	case "before":
+		changeByAnother()
+	case "during":
+		meanwhile = changeByAnother
+	}
+	g.edit(op, mode, name, meanwhile)
+}
+
 func TestCachesShowEachChangeAtOnce(outer *testing.T) {
 	s := serve(outer, outer.TempDir())
 	writer := s.connect(outer, "writer")
@@ -302,11 +355,12 @@ func TestCachesShowEachChangeAtOnce(outer *testing.T) {
 			check(t, err)
 		}
 		for range 8 {
-			changeSomething(t, s, writer)
-			reader.list("")
-			for _, name := range modelNames {
+			editSomething(t, reader, func() { changeSomething(t, s, writer) })
+			// Each name comes before its directory, whose listing would replace what the edit has left.
+			for _, name := range slices.Backward(modelNames) {
 				held[name] = reader.compare(s, name, held[name])
 			}
+			reader.list("")
 		}
 	})
 }

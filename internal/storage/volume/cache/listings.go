@@ -16,11 +16,17 @@ type directoryKey struct {
 	path  string
 }
 
-// directory is what is known of one. Only its misses and isAhead ever change.
+// directory is what is known of one.
 type directory struct {
+	// self has the stamp as of which the names are known. Its attributes may be older.
 	self File
-	// entries is nil if the directory has not been listed. Otherwise it has at least . and ..
-	entries []calls.Entry
+	// hasAllNames is set if each name is either in entries or in edited.
+	hasAllNames bool
+	// edited has the names that the guest has added or removed since the listing.
+	edited map[string]editKind
+	// entries never change. They are nil if the directory has not been listed, and otherwise have at least . and ..
+	entries  []calls.Entry
+	listedAt Stamp
 	// byName is nil for a small directory.
 	byName map[string]int32
 	// isTooLarge is set if the listing does not fit in the cache.
@@ -61,7 +67,7 @@ func (d *directory) indexOf(name string) int {
 }
 
 func (d *directory) fileAt(i int) File {
-	return File{Attributes: d.entries[i].Attributes, Stamp: d.self.Stamp}
+	return File{Attributes: d.entries[i].Attributes, Stamp: d.listedAt}
 }
 
 // directoryLocked returns nil unless what is known of a directory is current.
@@ -73,12 +79,17 @@ func (m *Mount) directoryLocked(path string) *directory {
 	return d
 }
 
-// listingLocked is directoryLocked for a directory that has been listed.
+// listingLocked is directoryLocked for a directory that has been listed, and not edited since.
 func (m *Mount) listingLocked(path string) *directory {
-	if d := m.directoryLocked(path); d != nil && d.entries != nil {
+	if d := m.directoryLocked(path); d != nil && d.entries != nil && d.edited == nil {
 		return d
 	}
 	return nil
+}
+
+func (m *Mount) putLocked(path string, d *directory) {
+	key := directoryKey{epoch: d.self.Stamp.epoch, path: path}
+	m.cache.directories.put(key, d, d.size()+len(path))
 }
 
 func (m *Mount) useLocked(d *directory) {
@@ -115,13 +126,13 @@ func (m *Mount) recall(task Task, dir, name string) (file File, errno unix.Errno
 		return File{}, 0, false
 	}
 	defer m.unlock()
-	d := m.listingLocked(dir)
-	if d == nil {
+	d := m.directoryLocked(dir)
+	if d == nil || !d.hasAllNames || d.edited[name] == wasCreated {
 		return File{}, 0, false
 	}
 	m.useLocked(d)
 	i := d.indexOf(name)
-	if i < 0 {
+	if i < 0 || d.edited[name] == wasRemoved {
 		return File{}, unix.ENOENT, true
 	}
 	file = d.fileAt(i)
@@ -146,7 +157,7 @@ func (m *Mount) isWorthListing(task Task, dir string, parent *calls.Attributes) 
 	d := m.directoryLocked(dir)
 	if d == nil {
 		d = &directory{self: File{Attributes: *parent, Stamp: m.nowLocked()}}
-		m.cache.directories.put(key, d, d.size()+len(dir))
+		m.putLocked(dir, d)
 	}
 	d.misses++
 	return !d.isTooLarge && d.misses >= leastMisses+parent.Size/bytesPerMiss
@@ -212,7 +223,7 @@ func (m *Mount) fetchListings(task Task, dir string) {
 		}
 		d.isTooLarge = i == 0 && isTooLarge
 		if isDirectory(&listing.Directory) {
-			m.cache.directories.put(directoryKey{epoch: stamp.epoch, path: wanted[i].Path}, d, d.size()+len(wanted[i].Path))
+			m.putLocked(wanted[i].Path, d)
 		}
 	}
 	m.listingCredit.spend(len(listings) - 1)
@@ -266,6 +277,8 @@ func (m *Mount) hasRoomForListing(bytes int) bool {
 func (d *directory) setEntries(entries []calls.Entry) {
 	const mostToSearch = 32
 	d.entries = entries
+	d.listedAt = d.self.Stamp
+	d.hasAllNames = true
 	if len(entries) <= mostToSearch {
 		return
 	}

@@ -174,15 +174,6 @@ func (m *Mount) Now(task Task) Stamp {
 
 func (m *Mount) nowLocked() Stamp { return Stamp{epoch: m.epoch, change: m.tables.changes.Last()} }
 
-// AfterOwnChange returns the stamp for the answer to a call that has changed the volume. before is Now ahead of that call.
-func (m *Mount) AfterOwnChange(task Task, before Stamp) Stamp {
-	now := m.Now(task)
-	if wasAlone := now.epoch == before.epoch && now.change == before.change+1; wasAlone {
-		return now
-	}
-	return before
-}
-
 // IsCurrent reports whether a file's path still leads to it, and nothing about it has changed.
 func (m *Mount) IsCurrent(task Task, file *File) bool {
 	if !m.lock(task) {

@@ -30,11 +30,16 @@ func (s *store[Key, Value]) put(key Key, value Value, bytes int) {
 	if !s.fits(bytes) {
 		return
 	}
+	s.charge(bytes)
+	s.young[key] = value
+}
+
+// charge counts bytes that a value has grown by, or is about to take.
+func (s *store[Key, Value]) charge(bytes int) {
 	if s.young == nil || !s.fits(s.youngBytes+bytes) {
 		s.old = s.young
 		s.young = make(map[Key]Value)
 		s.youngBytes = 0
 	}
-	s.young[key] = value
 	s.youngBytes += bytes + overhead
 }

@@ -49,13 +49,13 @@ func TestTCPSendsFewAcknowledgements(t *testing.T) {
 		t.Errorf("200 round trips took %d segments", segments)
 	}
 
-	// With a window update for each segment that is read, more would go out than come in.
+	// With a window update for each segment that is read, about as many would go out as come in.
 	var hash string
 	var sentPercent int
-	result = b.exec(tcpCommand("slow_download", siteA))
+	result = b.exec(tcpCommand("slow_download", siteA, itoa(len(data))))
 	must(t, errorOf(fmt.Sscan(result.Stdout+result.Stderr, &hash, &sentPercent)))
 	equal(t, hash, fmt.Sprintf("%x", sha256.Sum256(data)))
-	if sentPercent > 80 && !onMicroVM {
+	if sentPercent > 70 && !onMicroVM {
 		t.Errorf("a slow reader sent %d segments for each 100 that it received", sentPercent)
 	}
 }

@@ -1,10 +1,13 @@
 """TCP as a sandbox's programs use it. The first argument names a function."""
 
+import fcntl
 import hashlib
 import os
 import random
 import socket
+import struct
 import sys
+import termios
 import threading
 import time
 
@@ -38,15 +41,28 @@ def round_trips():
     print(segments("OutSegs") - before)
 
 
+def await_unread(connection, count):
+    while struct.unpack("i", fcntl.ioctl(connection, termios.FIONREAD, bytes(4)))[0] < count:
+        time.sleep(0.001)
+
+
 def slow_download():
     """Prints the data's hash, and how many segments went out for each 100 that came in."""
+    host = sys.argv[2]
+    left = int(sys.argv[3])
     received = segments("InSegs")
     sent = segments("OutSegs")
     digest = hashlib.sha256()
-    with socket.create_connection((sys.argv[2], 81)) as connection:
-        while data := connection.recv(64 << 10):
-            digest.update(data)
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * MIB)
+        backlog = connection.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 8
+        connection.connect((host, 81))
+        while left > 0:
             time.sleep(0.001)
+            await_unread(connection, min(backlog, left))  # The reader stays behind, however slow the sender is.
+            data = connection.recv(64 << 10)
+            digest.update(data)
+            left -= len(data)
     received = segments("InSegs") - received
     sent = segments("OutSegs") - sent
     print(digest.hexdigest(), 100 * sent // received)

@@ -4,6 +4,7 @@ import (
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/safemem"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 )
@@ -31,7 +32,8 @@ func (mm *MemoryManager) prepareFreezeOf(only *pgalloc.MemoryFile) {
 			file = nil
 		}
 		moves := file != nil && file.WillFreeze(pma.off)
-		drop := !pma.private && file != nil && (moves || file.IsFrozen(pma.off))
+		isImage := only == nil && file == nil && memmap.IsOrdinary(pma.file) // Such a pma cannot be saved.
+		drop := isImage || (!pma.private && file != nil && (moves || file.IsFrozen(pma.off)))
 		if moves || drop {
 			unmap = joinAddrRanges(unmap, pseg.Range())
 		} else if pseg.Range().Length() >= worthKeeping {

@@ -47,7 +47,7 @@ func (mm *MemoryManager) shareFileRunLocked(child *MemoryManager, pseg pmaIterat
 		return gap
 	}
 	vseg := child.vmas.FindSegment(pseg.Start())
-	if !vseg.Ok() || !vseg.Range().IsSupersetOf(pseg.Range()) {
+	if !vseg.Ok() || !vseg.Range().IsSupersetOf(pseg.Range()) || !isPartOfProgram(vseg) {
 		return gap
 	}
 	budget.fileRuns--
@@ -55,6 +55,13 @@ func (mm *MemoryManager) shareFileRunLocked(child *MemoryManager, pseg pmaIterat
 	shared.file.IncRef(pseg.fileRange(), memCgID)
 	child.addRSSLocked(pseg.Range())
 	return child.pmas.Insert(gap, pseg.Range(), shared).NextGap()
+}
+
+// isPartOfProgram reports whether the next vma maps the same file, as the segments of a program or a library do.
+// A child seldom touches the other files, such as a locale's.
+func isPartOfProgram(vseg vmaIterator) bool {
+	next := vseg.NextSegment()
+	return next.Ok() && next.ValuePtr().mappable == vseg.ValuePtr().mappable
 }
 
 // mapChildLocked queues a new process's mappings. Its first handover sends them.

@@ -74,12 +74,17 @@ func (sc *sharedContext) kickIfUnseen() {
 	}
 }
 
-// poll gives up after as long as a stub thread polls.
+// poll goes on for longer once a stub thread has taken the context, which shows that it has a CPU of its own.
 func (sc *sharedContext) poll() {
+	whileUnseen := 2 * deepSleepTimeout // A stub thread polls as long.
+	whileRunning := 10 * deepSleepTimeout
+	if stubThreads() == 1 {
+		whileRunning = whileUnseen // The guest needs all of its quota.
+	}
 	began := cputicks()
 	for sc.isWithGuest() {
 		waited := uint64(cputicks() - began)
-		if waited > 2*deepSleepTimeout {
+		if waited > whileRunning || (waited > whileUnseen && !sc.isAcked()) {
 			return
 		}
 		if waited > handshakeTimeout {

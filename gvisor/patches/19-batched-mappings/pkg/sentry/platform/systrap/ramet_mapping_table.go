@@ -15,6 +15,8 @@ type mapping struct {
 	// queued is set until the stub has been told of it.
 	queued   bool
 	populate bool
+	// isImage is set if its pages never change, and its descriptor is never closed.
+	isImage bool
 }
 
 // within returns the part of m that lies in ar.
@@ -44,26 +46,34 @@ func unmapCall(ar hostarch.AddrRange) hostCall {
 }
 
 // mappingTable knows what a stub process should have mapped, and which calls would bring it there.
-// Whatever the stub has is either in mappings and not queued, or in stale.
+// Whatever the stub has is in mappings and not queued, or in stale, or in leftOver.
 type mappingTable struct {
 	mappings *btree.BTreeG[mapping]
 	// stale are the ranges in which the stub has something that it must lose.
 	stale []hostarch.AddrRange
+	// leftOver is what the stub has from its last process, until the first calls are taken.
+	leftOver []mapping
 	// changed are the ranges in which mappings may be queued.
 	changed []hostarch.AddrRange
 	// found is the buffer of overlapping.
 	found []mapping
 }
 
+// freeNodes passes the nodes of one process's table on to the next.
+var freeNodes = btree.NewFreeListG[mapping](btree.DefaultFreeListSize)
+
 func newMappingTable() mappingTable {
 	const degree = 8
 	byEnd := func(a, b mapping) bool { return a.End < b.End }
-	return mappingTable{mappings: btree.NewG(degree, byEnd)}
+	return mappingTable{mappings: btree.NewWithFreeListG(degree, byEnd, freeNodes)}
 }
 
 // overlapping returns a slice that is valid until the next call.
 func (t *mappingTable) overlapping(ar hostarch.AddrRange) []mapping {
 	t.found = t.found[:0]
+	if ar.Length() == 0 {
+		return nil
+	}
 	first := mapping{AddrRange: hostarch.AddrRange{End: ar.Start + 1}}
 	t.mappings.AscendGreaterOrEqual(first, func(m mapping) bool {
 		if m.Start >= ar.End {
@@ -147,6 +157,7 @@ func (t *mappingTable) isReplaced(ar hostarch.AddrRange) bool {
 
 // takeCalls appends what the stub must do, and takes that as done.
 func (t *mappingTable) takeCalls(calls []hostCall) []hostCall {
+	t.settleLeftovers()
 	for _, ar := range t.stale {
 		if !t.isReplaced(ar) {
 			calls = append(calls, unmapCall(ar))
@@ -167,7 +178,7 @@ func (t *mappingTable) takeCalls(calls []hostCall) []hostCall {
 }
 
 func (t *mappingTable) hasCalls() bool {
-	return len(t.stale) > 0 || len(t.changed) > 0
+	return len(t.stale) > 0 || len(t.changed) > 0 || len(t.leftOver) > 0
 }
 
 func (t *mappingTable) clear() {

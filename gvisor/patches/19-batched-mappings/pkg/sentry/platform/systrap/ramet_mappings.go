@@ -6,7 +6,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
-	"gvisor.dev/gvisor/pkg/sentry/platform"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 )
 
 // batchedSpace is the platform.AddressSpace of a subprocess. It gathers changes, and sends them in one round trip.
@@ -15,6 +15,8 @@ import (
 // the operation that needs it: Unmap returns when it is done, and so does FinishUnmapping.
 type batchedSpace struct {
 	*subprocess
+	family family
+	isFork bool
 
 	// hasCalls spares each handover the lock.
 	hasCalls atomic.Bool
@@ -27,14 +29,6 @@ type batchedSpace struct {
 	hasFailed bool
 }
 
-// newBatchedSpace takes the results of newSubprocess, which has nothing of a guest's mapped.
-func newBatchedSpace(s *subprocess, err error) (platform.AddressSpace, error) {
-	if err != nil {
-		return nil, err
-	}
-	return &batchedSpace{subprocess: s, table: newMappingTable()}, nil
-}
-
 // MapFile implements platform.AddressSpace.MapFile.
 func (b *batchedSpace) MapFile(addr hostarch.Addr, f memmap.File, fr memmap.FileRange, at hostarch.AccessType, precommit bool) error {
 	fd, err := f.DataFD(fr)
@@ -43,6 +37,8 @@ func (b *batchedSpace) MapFile(addr hostarch.Addr, f memmap.File, fr memmap.File
 	}
 	ar := hostarch.AddrRange{Start: addr, End: addr + hostarch.Addr(fr.Length())}
 	wanted := mapping{AddrRange: ar, fd: int32(fd), prot: int32(at.Prot()), offset: fr.Start, populate: precommit}
+	_, isMemory := f.(*pgalloc.MemoryFile)
+	wanted.isImage = memmap.IsOrdinary(f) && !isMemory && !at.Write
 
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
@@ -99,7 +95,7 @@ func (b *batchedSpace) Populate(ar hostarch.AddrRange) {
 func (b *batchedSpace) Postpone() {
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
-	b.hasCalls.Store(len(b.table.stale) > 0)
+	b.hasCalls.Store(len(b.table.stale) > 0 || len(b.table.leftOver) > 0)
 }
 
 // flush sends the queued mappings, before a thread goes on in the guest.
@@ -140,10 +136,4 @@ func (b *batchedSpace) run(calls []hostCall) error {
 		defer b.syscallThreadMu.Unlock()
 		return b.syscallThread.runAll(calls)
 	})
-}
-
-// Release implements platform.AddressSpace.Release.
-func (b *batchedSpace) Release() {
-	b.Unmap(0, uint64(stubStart))
-	b.DecRef(b.release)
 }

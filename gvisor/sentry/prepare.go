@@ -122,7 +122,7 @@ func (s *sentry) limitHeap() {
 func (s *sentry) trimWhenIdle() {
 	for {
 		s.kernel.WaitForIdle(time.Second)
-		if hadAny := volumefs.Cache.Empty(); hadAny {
+		if freed := volumefs.Cache.Empty(); freed > 1<<20 {
 			debug.FreeOSMemory() // Trim would take the cache to be in use still.
 		}
 		idlegc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.

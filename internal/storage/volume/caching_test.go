@@ -188,7 +188,7 @@ func TestAWalkTakesFewCalls(t *testing.T) {
 		if made := g.callsOf(walk); made > 0 {
 			t.Errorf("%s: the second walk has made %d calls", order, made)
 		}
-		if !g.cache.Empty() || g.cache.Empty() {
+		if g.cache.Empty() == 0 || g.cache.Empty() > 0 {
 			t.Errorf("%s: the cache was not emptied", order)
 		}
 	}

@@ -49,14 +49,14 @@ func (c *Cache) Resize(memoryBytes uint64) {
 	c.contents.reset(int(min(memoryBytes/32, mostBytes)))
 }
 
-// Empty frees all that is cached. It reports whether there was anything.
-func (c *Cache) Empty() (hadAny bool) {
+// Empty frees all that is cached. It returns about how much memory that took.
+func (c *Cache) Empty() (bytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	hadAny = !c.directories.isEmpty() || !c.contents.isEmpty()
+	bytes = c.directories.bytes() + c.contents.bytes()
 	c.directories.reset(c.directories.limit)
 	c.contents.reset(c.contents.limit)
-	return hadAny
+	return bytes
 }
 
 // Mount returns the part of the cache for a mount's key.

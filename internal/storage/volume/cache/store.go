@@ -2,9 +2,9 @@ package cache
 
 // store is a map of bounded size. When it is full, it forgets the older half of its values.
 type store[Key comparable, Value any] struct {
-	limit      int
-	young, old map[Key]Value
-	youngBytes int
+	limit                int
+	young, old           map[Key]Value
+	youngBytes, oldBytes int
 }
 
 // overhead is about what a value's key and its place in a map take.
@@ -12,7 +12,7 @@ const overhead = 128
 
 func (s *store[Key, Value]) reset(limit int) { *s = store[Key, Value]{limit: limit} }
 
-func (s *store[Key, Value]) isEmpty() bool { return len(s.young)+len(s.old) == 0 }
+func (s *store[Key, Value]) bytes() int { return s.youngBytes + s.oldBytes }
 
 func (s *store[Key, Value]) get(key Key) (value Value, found bool) {
 	if value, found = s.young[key]; found {
@@ -38,6 +38,7 @@ func (s *store[Key, Value]) put(key Key, value Value, bytes int) {
 func (s *store[Key, Value]) charge(bytes int) {
 	if s.young == nil || !s.fits(s.youngBytes+bytes) {
 		s.old = s.young
+		s.oldBytes = s.youngBytes
 		s.young = make(map[Key]Value)
 		s.youngBytes = 0
 	}

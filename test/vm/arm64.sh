@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Builds for arm64 in a copy of the tree, and as root runs, forks and pauses a sandbox on an emulated arm64 host with no network.
+# It also checks the rules for address spaces there, since the stub that maps memory is written in assembly.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-scripts/need.sh qemu-system-aarch64=qemu-system-arm qemu-aarch64=qemu-user cpio=cpio rsync=rsync mkfs.erofs=erofs-utils
+scripts/need.sh qemu-system-aarch64=qemu-system-arm qemu-aarch64=qemu-user cpio=cpio rsync=rsync mkfs.erofs=erofs-utils \
+  aarch64-linux-gnu-gcc=gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a=libc6-dev-arm64-cross
 work=$PWD/.build/vm/arm64
 mkdir -p "$work/source"
 git ls-files -co --exclude-standard | rsync -a --ignore-missing-args --files-from=- . "$work/source"
@@ -25,6 +27,7 @@ if [ ! -f kernel ]; then
   mv vmlinuz kernel
 fi
 cp source/bin/ramet base.erofs root/bin
+aarch64-linux-gnu-gcc -O1 -static -pthread -Wl,-e,entry -s -o root/bin/addressspace source/test/testdata/addressspace/*.c
 cat >root/init <<'EOF'
 #!/bin/bash
 set -e
@@ -44,6 +47,8 @@ child=$(ramet fork $parent)
 ramet pause $child
 [ "$(ramet exec $child 'touch go; until [ -s went ]; do sleep 0.2; done; echo $(cat /dev/shm/f f went)')" = 'memory disk on' ]
 [ "$(ramet exec $parent ls)" = f ]
+ramet cp /bin/addressspace $child:/tmp/addressspace
+ramet exec $child 'chmod +x /tmp/addressspace; /tmp/addressspace -s 1 -r 2 revoke fresh fork exec model file'
 echo "arm64 has $(echo passed)"
 EOF
 chmod +x root/init

@@ -36,9 +36,8 @@ var compiledFilters []byte
 func (s *sentry) prepare() error {
 	idlegc.Start(16 << 20)
 	cpuid.Initialize()
-	gomaxprocs.Add(systrap.SpareProcessors)
 	gomaxprocs.SetBase(s.cpus)
-	systrap.PollUnless(hostIsBusy)
+	systrap.EnablePolling(runnableOnHost)
 	state.EnableGraphEngine(true)
 	state.AssumeSameBuild() // See stateHeader.
 	loader.AdjustEnvironment = preloadReseeding

@@ -59,7 +59,7 @@ func (mm *MemoryManager) prepareFreezeOf(only *pgalloc.MemoryFile) {
 	mm.frozenCopies.scattered = min(mm.frozenCopies.scattered, ranges)
 }
 
-// frozenCopies remembers how a process has been writing to its frozen pages.
+// frozenCopies remembers how a process has been writing to its frozen pages, and to others that it must copy.
 type frozenCopies struct {
 	scattered int
 	// runs counts the mappings that it has made of data between holes.

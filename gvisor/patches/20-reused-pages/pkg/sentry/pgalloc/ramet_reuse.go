@@ -2,6 +2,7 @@ package pgalloc
 
 import (
 	"math"
+	"runtime"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
@@ -29,7 +30,11 @@ type keptWaste struct {
 // keepLocked reports whether it has taken pages that have just been freed.
 func (f *MemoryFile) keepLocked(fr memmap.FileRange) bool {
 	kept := &f.kept
-	if !f.layers.enabled || fr.Length() > largestKept || kept.bytes+fr.Length() > mostKept {
+	// On a full disk, zeroing a page that was written back could fail.
+	if !f.layers.enabled || f.opts.DiskBackedFile {
+		return false
+	}
+	if fr.Length() > largestKept || kept.bytes+fr.Length() > mostKept {
 		return false
 	}
 	if kept.timer == nil {
@@ -72,9 +77,12 @@ func (f *MemoryFile) wasteForLocked(alloc *allocState, usual *unwasteSet) *unwas
 	if alloc.huge || !f.canReuseLocked(alloc.length) {
 		return usual
 	}
+	// A copy may be code, and Linux on arm64 clears a page from the instruction cache only before it first runs.
+	if runtime.GOARCH == "arm64" && alloc.isOverwritten() {
+		return usual
+	}
 	f.kept.bytes -= alloc.length
-	// The sentry has most likely mapped such memory already. On a disk, a write-back protects pages again.
-	alloc.isPopulated = !f.opts.DiskBackedFile
+	alloc.isPopulated = true // The sentry has most likely mapped these pages already.
 	return &f.kept.others
 }
 

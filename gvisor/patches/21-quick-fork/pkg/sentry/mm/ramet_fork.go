@@ -19,7 +19,16 @@ const (
 	mostMappedAhead = 96
 )
 
+func (mm *MemoryManager) countPMAsLocked() (count int) {
+	for pseg := mm.pmas.FirstSegment(); pseg.Ok(); pseg = pseg.NextSegment() {
+		count++
+	}
+	return count
+}
+
 func (mm *MemoryManager) newForkBudget() forkBudget {
+	// A parent that copies the same pages after each fork scatters nothing further.
+	mm.frozenCopies.scattered = min(mm.frozenCopies.scattered, mm.countPMAsLocked())
 	budget := forkBudget{fileRuns: mostMappedAhead / 2}
 	// Another thread could write during the copying, and the child would get a state that the parent never had.
 	if mm.users.Load() == 1 {

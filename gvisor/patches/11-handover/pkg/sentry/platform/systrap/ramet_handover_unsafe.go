@@ -11,9 +11,6 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/platform/systrap/sysmsg"
 )
 
-// SpareProcessors is how many Ps the sentry has besides one for each of the guest's CPUs.
-const SpareProcessors = 3
-
 // longestRawWait is longer than the host's tick, so that the host need not program its timer anew for each wait.
 const longestRawWait = 5 * time.Millisecond
 
@@ -34,25 +31,40 @@ func (s *subprocess) awaitGuest(sc *sharedContext) error {
 	}
 	// A goroutine that this one has woken would otherwise wait for another thread to steal it.
 	yield()
-	if polls {
-		sc.poll()
+	isAlone := awakeTasks.Load() == 1
+	switch {
+	case polls && isAlone:
+		sc.pollAlone()
+	case polls:
+		sc.pollWithOthers()
 	}
 	if sc.isWithGuest() {
 		if err := sc.sleep(); err != nil {
 			return err
 		}
 	}
-	switch {
-	case !polls:
+	if polls {
+		sc.judgePolling(isAlone)
+	} else {
 		sc.credit.slept()
-	case sc.wasLate():
-		sc.credit.polledInVain()
-	default:
-		sc.credit.polledInTime()
 	}
 	sc.resetLatencyMeasures()
 	sc.enableSentryFastPath()
 	return nil
+}
+
+func (sc *sharedContext) judgePolling(isAlone bool) {
+	took := uint64(cputicks() - sc.startWaitingTS)
+	switch {
+	case sc.wasLate() && isAlone:
+		sc.credit.spend(costOfLateness)
+	case sc.wasLate():
+		sc.credit.spend(costOfWaste)
+	case stubThreads() == 1 && took > deepSleepTimeout:
+		sc.credit.spend(costOfWaste) // Sleeping would have taken less of the quota.
+	default:
+		sc.credit.polledInTime()
+	}
 }
 
 // wasLate reports whether either side has waited so long for a CPU that the other's polling was in vain.
@@ -74,8 +86,8 @@ func (sc *sharedContext) kickIfUnseen() {
 	}
 }
 
-// poll goes on for longer once a stub thread has taken the context, which shows that it has a CPU of its own.
-func (sc *sharedContext) poll() {
+// pollAlone goes on for longer once a stub thread has taken the context, which shows that it has a CPU of its own.
+func (sc *sharedContext) pollAlone() {
 	whileUnseen := 2 * deepSleepTimeout // A stub thread polls as long.
 	whileRunning := 10 * deepSleepTimeout
 	if stubThreads() == 1 {
@@ -94,6 +106,20 @@ func (sc *sharedContext) poll() {
 	}
 }
 
+// pollWithOthers uses gVisor's dispatcher, in which one thread polls for all tasks, and runs each as it comes back.
+func (sc *sharedContext) pollWithOthers() {
+	for sc.isWithGuest() {
+		events := dispatcher.waitFor(sc)
+		if events&sharedContextSlowPath != 0 {
+			return
+		}
+		if events&sharedContextKicked != 0 {
+			sc.kickIfUnseen()
+			sc.kicked = true
+		}
+	}
+}
+
 func (sc *sharedContext) sleep() error {
 	sc.disableSentryFastPath()
 	sc.kickIfUnseen()
@@ -107,7 +133,7 @@ func (sc *sharedContext) sleep() error {
 func (sc *sharedContext) sleepHoldingProcessor() {
 	waiters := rawWaiters.Add(1)
 	defer rawWaiters.Add(-1)
-	if int(waiters) >= stubThreads()+SpareProcessors || !sc.isWithGuest() {
+	if int(waiters) >= stubThreads() || !sc.isWithGuest() {
 		return
 	}
 	timeout := unix.NsecToTimespec(longestRawWait.Nanoseconds())

@@ -1,17 +1,25 @@
 package systrap
 
-import "sync/atomic"
+import (
+	"runtime"
+	"sync/atomic"
+)
 
 // mayPoll reports whether both sides of sc's next handover should poll. That takes a sixth
 // of the time of sleeping if each has a CPU, and eight times as long if they share one.
 func (sc *sharedContext) mayPoll() bool {
-	// The sandbox's quota pays for both sides.
-	mostAwake := max(stubThreads()/2, 1)
-	if !sc.credit.polls || int(fastpath.nrMaxAwakeStubThreads.Load()) > mostAwake {
+	awake := int(awakeTasks.Load())
+	if !sc.credit.polls || awake > mostAwakePerCPU*stubThreads() {
 		return false
 	}
-	return host.hasSpareCPU(sc.startWaitingTS)
+	return host.hasSpareCPU(sc.startWaitingTS, awake)
 }
+
+// mostAwakePerCPU ends polling in a sandbox whose tasks mostly wait for its own CPUs.
+const mostAwakePerCPU = 3
+
+// awakeTasks counts the tasks that run in the guest or in the sentry, or wait for a CPU.
+var awakeTasks atomic.Int32
 
 // pollingCredit keeps what a task loses by polling in vain to a small part of what its handovers cost anyway.
 //
@@ -28,9 +36,11 @@ const (
 	creditForSleeping = 1
 	creditForPolling  = 4
 	costOfLateness    = 64
-	firstCredit       = 16
-	mostDoublings     = 8
-	mostCredit        = firstCredit << mostDoublings
+	// costOfWaste is for polling that has done some good: it has served other tasks, or saved time at the cost of quota.
+	costOfWaste   = 16
+	firstCredit   = 16
+	mostDoublings = 8
+	mostCredit    = firstCredit << mostDoublings
 )
 
 func (c *pollingCredit) slept() {
@@ -47,8 +57,8 @@ func (c *pollingCredit) polledInTime() {
 	}
 }
 
-func (c *pollingCredit) polledInVain() {
-	c.balance = max(c.balance-costOfLateness, 0)
+func (c *pollingCredit) spend(cost int) {
+	c.balance = max(c.balance-cost, 0)
 	if c.balance == 0 {
 		c.polls = false
 		c.doublings = min(c.doublings+1, mostDoublings)
@@ -57,7 +67,7 @@ func (c *pollingCredit) polledInVain() {
 
 // hostLoad has no timer. A task that wants to poll takes the next sample, so an idle sandbox takes none.
 type hostLoad struct {
-	isBusy func() bool
+	runnable func() int
 	// nextSample is in cputicks.
 	nextSample atomic.Int64
 	// busyness is a moving average of the samples, from 0 to fullyBusy.
@@ -72,25 +82,27 @@ const (
 
 var host hostLoad
 
-// PollUnless must be called before New. Without it nothing polls.
-func PollUnless(hostIsBusy func() bool) {
-	host.isBusy = hostIsBusy
+// EnablePolling must be called before New. runnable counts the host's threads that run or wait for a CPU.
+func EnablePolling(runnable func() int) {
+	host.runnable = runnable
+	fastpath.sentryFastPathEnabled.Store(true) // The dispatcher then polls for whichever task asks.
 }
 
-func (h *hostLoad) hasSpareCPU(now int64) bool {
-	if neverEnableFastPath || h.isBusy == nil {
+func (h *hostLoad) hasSpareCPU(now int64, awake int) bool {
+	if neverEnableFastPath || h.runnable == nil {
 		return false
 	}
 	due := h.nextSample.Load()
 	if now >= due && h.nextSample.CompareAndSwap(due, now+int64(sampleEvery*deepSleepTimeout)) {
-		h.sample()
+		h.sample(awake)
 	}
 	return h.busyness.Load() < fullyBusy/2
 }
 
-func (h *hostLoad) sample() {
+// sample leaves out the sandbox's other tasks: if only those wait, polling takes nothing from anyone else.
+func (h *hostLoad) sample(awake int) {
 	busyness := h.busyness.Load() * 3 / 4
-	if h.isBusy() {
+	if h.runnable()-(awake-1) > runtime.NumCPU() {
 		busyness += fullyBusy / 4
 	}
 	h.busyness.Store(busyness)

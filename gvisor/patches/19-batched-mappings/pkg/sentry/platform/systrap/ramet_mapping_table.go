@@ -16,7 +16,8 @@ type mapping struct {
 	queued   bool
 	populate bool
 	// isImage is set if its pages never change, and its descriptor is never closed.
-	isImage bool
+	isImage  bool
+	isDevice bool
 }
 
 // within returns the part of m that lies in ar.
@@ -181,8 +182,23 @@ func (t *mappingTable) hasCalls() bool {
 	return len(t.stale) > 0 || len(t.changed) > 0 || len(t.leftOver) > 0
 }
 
-func (t *mappingTable) clear() {
-	t.mappings.Clear(true /* addNodesToFreelist */)
-	t.stale = t.stale[:0]
-	t.changed = t.changed[:0]
+// dropAllButDevices returns calls that are right whatever the stub has. No calls may be left to take.
+func (t *mappingTable) dropAllButDevices() (calls []hostCall) {
+	next := hostarch.Addr(0)
+	unmapUpTo := func(end hostarch.Addr) {
+		if next < end {
+			calls = append(calls, unmapCall(hostarch.AddrRange{Start: next, End: end}))
+		}
+	}
+	for _, m := range t.overlapping(hostarch.AddrRange{End: hostarch.Addr(stubStart)}) {
+		if !m.isDevice {
+			t.mappings.Delete(m)
+			continue
+		}
+		unmapUpTo(m.Start)
+		next = m.End
+	}
+	unmapUpTo(hostarch.Addr(stubStart))
+	t.found = nil // It has just grown to the size of the table.
+	return calls
 }

@@ -137,6 +137,27 @@ func TestMappingAgainSendsOnlyWhatIsNew(t *testing.T) {
 	}
 }
 
+func TestAFailureSparesOnlyDevices(t *testing.T) {
+	table := newMappingTable()
+	var stub, wanted pages
+	for i := range hostarch.Addr(6) {
+		m := mapping{AddrRange: hostarch.AddrRange{Start: 2 * i * modelPage, End: (2*i + 2) * modelPage}, fd: int32(i + 1), isDevice: i%3 == 1}
+		table.mappings.ReplaceOrInsert(m)
+		stub.apply(m.call())
+		if m.isDevice {
+			wanted.apply(m.call())
+		}
+	}
+
+	for _, call := range table.dropAllButDevices() {
+		stub.apply(call)
+	}
+
+	if stub != wanted || table.mappings.Len() != 2 {
+		t.Errorf("the stub has %v and the table %d mappings, and they should have %v", stub, table.mappings.Len(), wanted)
+	}
+}
+
 func TestPollingInVainCostsLittle(t *testing.T) {
 	const handovers = 100_000
 	var credit pollingCredit
@@ -144,7 +165,7 @@ func TestPollingInVainCostsLittle(t *testing.T) {
 	for range handovers {
 		if credit.polls {
 			tries++
-			credit.polledInVain()
+			credit.spend(costOfLateness)
 		} else {
 			credit.slept()
 		}

@@ -38,11 +38,15 @@ func (b *batchedSpace) MapFile(addr hostarch.Addr, f memmap.File, fr memmap.File
 	ar := hostarch.AddrRange{Start: addr, End: addr + hostarch.Addr(fr.Length())}
 	wanted := mapping{AddrRange: ar, fd: int32(fd), prot: int32(at.Prot()), offset: fr.Start, populate: precommit}
 	_, isMemory := f.(*pgalloc.MemoryFile)
-	wanted.isImage = memmap.IsOrdinary(f) && !isMemory && !at.Write
+	wanted.isDevice = !memmap.IsOrdinary(f)
+	wanted.isImage = !wanted.isDevice && !isMemory && !at.Write
 
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
-	if memmap.IsOrdinary(f) && !precommit && !b.hasFailed {
+	if wanted.isDevice {
+		return b.mapDeviceLocked(wanted)
+	}
+	if !precommit && !b.hasFailed {
 		b.table.add(wanted)
 		b.hasCalls.Store(b.table.hasCalls())
 		return nil
@@ -60,6 +64,17 @@ func (b *batchedSpace) mapNowLocked(wanted mapping) error {
 	err := b.flushLocked()
 	b.hasFailed = err != nil
 	return err
+}
+
+// mapDeviceLocked sends its call alone, since a driver may refuse it, and then nothing else need be lost.
+func (b *batchedSpace) mapDeviceLocked(wanted mapping) error {
+	b.table.remove(wanted.AddrRange)
+	_ = b.flushLocked() // The range is empty after a failure too.
+	if err := b.run([]hostCall{wanted.call()}); err != nil {
+		return err
+	}
+	b.table.mappings.ReplaceOrInsert(wanted)
+	return nil
 }
 
 // Unmap implements platform.AddressSpace.Unmap.
@@ -80,7 +95,7 @@ func (b *batchedSpace) FinishUnmapping() {
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
 	if len(b.table.stale) > 0 {
-		_ = b.flushLocked() // After a failure nothing is mapped.
+		_ = b.flushLocked() // After a failure the stub has lost even more.
 	}
 }
 
@@ -108,7 +123,7 @@ func (b *batchedSpace) flush() {
 	_ = b.flushLocked() // The guest faults on what is missing, and gets the error then.
 }
 
-// flushLocked leaves the stub either with all that the table has, or with nothing.
+// flushLocked leaves the stub with all that the table has. After a failure, that is only its devices.
 func (b *batchedSpace) flushLocked() error {
 	defer b.hasCalls.Store(false)
 	b.calls = b.table.takeCalls(b.calls[:0])
@@ -120,13 +135,12 @@ func (b *batchedSpace) flushLocked() error {
 	return err
 }
 
-// emptyLocked splits no mapping, so the host's limit on their number cannot refuse it.
+// emptyLocked spares only devices, whose drivers may free what is unmapped.
+// It splits no other mapping, so the host's limit on their number cannot refuse it.
 func (b *batchedSpace) emptyLocked() {
-	b.table.clear()
-	everything := hostarch.AddrRange{End: hostarch.Addr(stubStart)}
-	err := b.run([]hostCall{unmapCall(everything)})
+	err := b.run(b.table.dropAllButDevices())
 	if err != nil && err != errDeadSubprocess {
-		panic("a stub cannot unmap its guest's memory: " + err.Error())
+		b.syscallThread.kill() // It must not go on with pages that are about to be freed.
 	}
 }
 

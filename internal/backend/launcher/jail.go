@@ -56,6 +56,7 @@ func newJail(runtimeDir string) (*jail, error) {
 		j.vmm = vmm
 		return j, nil
 	}
+	cacheInHugePages(filepath.Join(j.root, "sentry"))
 	if err := j.writeProcFiles(); err != nil {
 		return nil, err
 	}

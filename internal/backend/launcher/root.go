@@ -22,7 +22,28 @@ func (j *jail) makeReadOnly() error {
 	return unix.Mount("", j.root, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|locked, "")
 }
 
-// furnish writes the few files of /proc that a sentry reads as it starts.
+// cacheInHugePages reads a program that is not cached, as after a reboot, in a way that gives it huge pages.
+// A new process then maps it with a few faults in place of hundreds. Where that fails, starts are only slower.
+func cacheInHugePages(program string) {
+	file, err := os.Open(program)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return
+	}
+	mapping, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return
+	}
+	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
+	_ = unix.Madvise(mapping, unix.MADV_POPULATE_READ)
+	_ = unix.Munmap(mapping)
+}
+
+// writeProcFiles writes the few files of /proc that a sentry reads as it starts.
 func (j *jail) writeProcFiles() error {
 	unix.Umask(0o022)
 	minAddress, err := os.ReadFile("/proc/sys/vm/mmap_min_addr")

@@ -12,6 +12,7 @@
 package agent
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -112,7 +113,20 @@ func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
 		}
 	}
 	a.shells.prepare()
+	prepareJSON()
 	return nil
+}
+
+// prepareJSON has package json study the types of a first command, which takes longer than a short command does.
+func prepareJSON() {
+	for _, message := range []any{
+		&guest.Identity{},
+		&guest.Command{Argv: []string{""}, Env: map[string]string{"": ""}, Attach: true, TimeoutMS: 1},
+		&guest.Process{Exit: &guest.Exit{}},
+	} {
+		encoded, _ := json.Marshal(message) // Plain data always encodes, and decodes again.
+		_ = json.Unmarshal(encoded, message)
+	}
 }
 
 func (a *agent) limitProcesses(most *int, _ *wire.Stream) error {

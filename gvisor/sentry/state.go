@@ -143,20 +143,31 @@ func (s *sentry) holdPrograms() {
 	}
 }
 
-// prefault readies the processes that the first command needs: the agent, and
-// its newest children, which are normally the waiting shells.
+// prefault readies the processes that the first command needs. Any other is mapped when it wakes.
 func (s *sentry) prefault(ctx context.Context) {
-	const mostMappings, mostData, mostShells, largestShell = 64, 6 << 20, 2, 12 << 20
+	const mostMappings, mostData = 64, 6 << 20
+	tasks := s.kernel.RootPIDNamespace().Tasks()
+	for _, task := range tasks {
+		if memory := task.MemoryManager(); memory != nil {
+			memory.MapOnWaking()
+		}
+	}
+	for _, task := range s.agentAndShells(tasks) {
+		task.MemoryManager().Thaw(ctx, mostData)
+		task.MemoryManager().Prefault(ctx, mostMappings)
+	}
+}
+
+// agentAndShells picks the agent, and its newest children, which are normally the waiting shells. It reorders tasks.
+func (s *sentry) agentAndShells(tasks []*kernel.Task) []*kernel.Task {
+	const mostShells, largestShell = 2, 12 << 20
 	agent := s.kernel.GlobalInit()
-	shells := slices.DeleteFunc(s.kernel.RootPIDNamespace().Tasks(), func(task *kernel.Task) bool {
+	shells := slices.DeleteFunc(tasks, func(task *kernel.Task) bool {
 		parent, memory := task.Parent(), task.MemoryManager()
 		return parent == nil || parent.ThreadGroup() != agent || memory == nil || memory.MemoryHeld() > largestShell
 	})
 	slices.SortFunc(shells, func(a, b *kernel.Task) int {
 		return cmp.Compare(b.StartTime().Nanoseconds(), a.StartTime().Nanoseconds())
 	})
-	for _, task := range append(shells[:min(len(shells), mostShells)], agent.Leader()) {
-		task.MemoryManager().Thaw(ctx, mostData)
-		task.MemoryManager().Prefault(ctx, mostMappings)
-	}
+	return append(shells[:min(len(shells), mostShells)], agent.Leader())
 }

@@ -109,3 +109,12 @@ func TestKillWorksWhenEveryStreamIsTaken(t *testing.T) {
 		}
 	})
 }
+
+func TestAnUnknownSystemCallFails(t *testing.T) {
+	inSandbox(t, usual, func(t *testing.T, b *box) {
+		const call = `import ctypes, errno
+libc = ctypes.CDLL(None, use_errno=True)
+for number in 1500, 5000: print(libc.syscall(number), errno.errorcode[ctypes.get_errno()], end=" ")`
+		equal(t, b.run("python3 -c '"+call+"' | xargs"), "-1 ENOSYS -1 ENOSYS")
+	})
+}

@@ -11,7 +11,7 @@ import (
 )
 
 func main() {
-	// Waking a second thread costs more here than the work that it would take over.
+	// Waking a second thread costs more here than the work that it would take over. A burst of commands is the exception.
 	runtime.GOMAXPROCS(1)
 	idlegc.Start(4 << 20)
 	err := agent.Run()

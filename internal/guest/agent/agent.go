@@ -51,6 +51,7 @@ func newAgent() *agent {
 	a.shells.accounts = &a.accounts
 	a.shells.identity = &a.identity
 	a.shells.spawner = &a.spawner
+	a.shells.burst.setProcessors = useProcessors
 	a.shells.changed.L = &a.shells.mu
 	return a
 }

@@ -27,6 +27,7 @@ type shellPool struct {
 	identity *identity
 	spawner  *spawner
 	program  string
+	burst    burst
 
 	mu sync.Mutex
 	// works is the state of the shell's files in which this was seen to work. While it is nil, no shell is kept.
@@ -204,6 +205,7 @@ func (w *shellPool) scheduleReplenishLocked() {
 	w.takenAt = time.Now()
 	w.keepTwo = restores == w.restores
 	w.restores = restores
+	w.burst.noteCommand(hurried)
 	if hurried && w.keepTwo {
 		w.timer.Reset(0)
 	} else {

@@ -16,7 +16,8 @@ func driverRoot(t *testing.T, version string) string {
 	root := t.TempDir()
 	for name, content := range map[string]string{
 		"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  " + version + "  Release Build\n", "proc/driver/nvidia/params": "ModifyDeviceFiles: 1\n",
-		"usr/lib/x86_64-linux-gnu/libcuda.so." + version: "of the driver", "usr/bin/nvidia-smi": "#!/bin/sh\necho smi", "dev/other": "",
+		"usr/lib/x86_64-linux-gnu/libcuda.so." + version: "of the driver", "dev/other": "",
+		"usr/local/nvidia/bin/nvidia-smi": "#!/bin/sh\necho smi", "usr/bin/nvidia-smi": "#!/bin/sh\necho a wrapper",
 	} {
 		must(t, errors.Join(os.MkdirAll(filepath.Dir(root+"/"+name), 0o755), os.WriteFile(root+"/"+name, []byte(content), 0o755)))
 	}

@@ -27,7 +27,8 @@ var libraries = map[string][]string{
 // These are the patterns of the directories in which a host may have the driver's files.
 var (
 	libraryDirs = []string{"usr/lib64", "usr/lib/[xa]*-linux-gnu", "usr/lib/[xa]*-linux-gnu/nvidia/*", "usr/local/nvidia/lib64", "usr/lib"}
-	programDirs = []string{"usr/bin", "usr/local/nvidia/bin"}
+	// Where a host has both, usr/bin may hold only a script that calls the other.
+	programDirs = []string{"usr/local/nvidia/bin", "usr/bin"}
 )
 
 // findFile returns the path of a name in the first directory that has it, or "".

@@ -6,7 +6,7 @@ import (
 	ramet "ramet/sdk/go"
 )
 
-// measureSizes measures cycles in sizes that the server has not seen. A size's first use boots the template, and counts apart.
+// measureSizes measures cycles in sizes that the server has not seen. A size's first use may have to boot the template, so it counts apart.
 // The second use of each size has a series of its own too, since the median of all later uses would hide it.
 func measureSizes(r *run) {
 	const (

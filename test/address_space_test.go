@@ -87,6 +87,7 @@ func TestAddressSpace(t *testing.T) {
 	run("races", testRacesAndThenIdleness)
 	run("races through saves", testRacesThroughSaves)
 	run("files on a volume", testMappingsOfAVolume)
+	run("the text of ended forks", testTextOfEndedForks)
 	run("limits", testMappingsAtLimits)
 	run("freed memory is not saved", testFreedMemoryIsNotSaved)
 }
@@ -191,6 +192,34 @@ func testRacesThroughSaves(t *testing.T, s *testServer, program string) {
 		b = copies[1-round%2]
 	}
 	finish(b)
+}
+
+// forksThenProbes has enough forks at once that every stub is left with this Python's libc. Then as many
+// new programs read at that address, each in one of those stubs. It prints how the readers have ended.
+const forksThenProbes = `
+import ctypes, os, subprocess, sys
+COUNT = 6
+text = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p).value
+held, release = os.pipe()
+for _ in range(COUNT):
+    if os.fork() == 0:
+        os.close(release)
+        os.read(held, 1)
+        os._exit(0)
+os.close(release)
+for _ in range(COUNT):
+    os.wait()
+probe = [sys.executable, "-S", "-c", f"import ctypes; input(); ctypes.string_at({text}, 1)"]
+readers = [subprocess.Popen(probe, stdin=subprocess.PIPE) for _ in range(COUNT)]
+for reader in readers:
+    reader.communicate(b"go\n")
+print({reader.returncode for reader in readers})
+`
+
+// The checker cannot test this, because a stub keeps only files of the image.
+func testTextOfEndedForks(t *testing.T, s *testServer, _ string) {
+	result := s.box(usual).exec(ramet.Command{Argv: []string{"python3", "-c", forksThenProbes}})
+	equal(t, result.Stdout+result.Stderr, fmt.Sprintf("{-%d}\n", unix.SIGSEGV))
 }
 
 // A volume's files are the host's, so their mappings depend on descriptors that come and go.

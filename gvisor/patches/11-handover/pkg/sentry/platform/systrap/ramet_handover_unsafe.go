@@ -37,6 +37,8 @@ func (s *subprocess) awaitGuest(sc *sharedContext) error {
 		sc.pollAlone()
 	case polls:
 		sc.pollWithOthers()
+	default:
+		sc.lendCPU()
 	}
 	if sc.isWithGuest() {
 		if err := sc.sleep(); err != nil {
@@ -117,6 +119,14 @@ func (sc *sharedContext) pollWithOthers() {
 			sc.kickIfUnseen()
 			sc.kicked = true
 		}
+	}
+}
+
+// lendCPU lets a stub thread that waits for this same CPU run at once. If that is
+// back before the sentry's next turn, neither the sleep nor the call to end it is needed.
+func (sc *sharedContext) lendCPU() {
+	if sc.isWithGuest() && !sc.isAcked() {
+		hostsyscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 }
 

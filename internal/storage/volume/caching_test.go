@@ -398,6 +398,28 @@ func TestAClaimedFileOutlastsItsName(t *testing.T) {
 	}
 }
 
+// A replacement that fails leaves the link that was to keep the open file. Removing that link changes the file's ctime.
+func TestTheEndOfAKeptLinkIsAChange(t *testing.T) {
+	s := serve(t, t.TempDir())
+	s.put(t, "f", "data")
+	s.put(t, "d/a", "")
+	g := s.connect(t, "m")
+	claim := g.mustClaim("f", g.mustLookUp("f"))
+	if _, err := s.files.Move("d", "f"); err == nil {
+		t.Fatal("a directory has replaced a file")
+	}
+	kept := g.mustLookUp("f")
+	g.mount.Release(claim)
+	g.call(calls.Arguments{Op: calls.Close, File: kept.FileID}, "f", "")
+	g.call(calls.Arguments{Op: calls.Stat}, "", "") // A Close has no reply.
+	if g.mount.IsCurrent(g, &kept) {
+		t.Error("its old attributes pass for current")
+	}
+	if now := g.mustLookUp("f"); !g.mount.IsCurrent(g, &now) {
+		t.Error("it can no longer be cached")
+	}
+}
+
 // Whichever of the two comes first, a file that is open must stay readable.
 func TestClaimsRaceRemovals(t *testing.T) {
 	s := serve(t, t.TempDir())

@@ -68,6 +68,8 @@ func (f *folder) release(machine string, id fileID) {
 		f.opened.drop(machine, f.fileOf(id))
 		return
 	}
+	f.shared.markFile(id) // The file still has its name if the removal or the replacement has failed.
+	defer f.shared.publish()
 	a, err := f.attributesOfLink(link)
 	f.opened.drop(machine, f.fileOf(id))
 	_ = os.Remove(link) // The next start finds one that stays.

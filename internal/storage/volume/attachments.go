@@ -18,8 +18,9 @@ type attachment struct {
 	opens *calls.OpenTable
 }
 
-// maxAttachments bounds the server's mappings. Further mounts work without a cache.
-const maxAttachments = 8192
+// maxAttachments bounds the server's mappings, and its descriptors of change tables, which get the same share as pins.
+// Further mounts work without a cache.
+func maxAttachments() int64 { return min(8192, maxServerPins()) }
 
 // sharedTables is what a folder shares with the machines that cache it. It is guarded by folder.mu.
 type sharedTables struct {
@@ -37,7 +38,7 @@ func (c *session) attach(f *folder, key string, reply *calls.Reply) error {
 	if c.attachments[key] != nil {
 		return unix.EEXIST
 	}
-	if c.service.attachments.Add(1) > maxAttachments {
+	if c.service.attachments.Add(1) > maxAttachments() {
 		c.service.attachments.Add(-1)
 		return unix.ENOMEM
 	}

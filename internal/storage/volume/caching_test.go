@@ -542,6 +542,20 @@ func TestAGuestCannotHarmTheTables(t *testing.T) {
 	}
 }
 
+func TestTablesTakeOnlyAShareOfTheServersDescriptors(t *testing.T) {
+	var usual unix.Rlimit
+	check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &usual))
+	check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: usual.Max}))
+	t.Cleanup(func() { check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &usual)) })
+	s := serve(t, t.TempDir())
+	s.put(t, "f", "data")
+	s.attachments.Store(1024 / 8)
+	g := s.connect(t, "m")
+	if file := g.mustLookUp("f"); g.mount.IsCurrent(g, &file) {
+		t.Fatal("the mount has got tables")
+	}
+}
+
 func TestHostFoldersAreNotCached(t *testing.T) {
 	b := newBench(t)
 	b.folder.Host = true

@@ -108,10 +108,10 @@ func (m *Manager) dismiss(ctx context.Context, project, id string) error {
 // After an error, a sandbox that was to be deleted is still there.
 func (m *Manager) EndLocked(in *instance.Instance, reason sandbox.Reason, detail string) error {
 	before := in.Record()
-	record, err := m.endedRecord(before, reason, detail)
+	record, err := m.fallBacks.endedRecord(before, reason, detail)
 	if errors.Is(err, errFallBackFailed) {
 		m.retire(in, before)
-		m.fallBackLater(before, reason, detail, err)
+		m.fallBacks.retryLater(before, reason, detail, err)
 		return nil
 	}
 	if err != nil {

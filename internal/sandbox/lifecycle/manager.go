@@ -66,12 +66,15 @@ type Config struct {
 type Manager struct {
 	Config
 	// keyLocks makes creates with the same idempotency key take turns.
-	keyLocks flight.Locks
+	keyLocks  flight.Locks
+	fallBacks fallBacks
 }
 
 // New returns a manager that has no sandboxes before Recover.
 func New(config Config) *Manager {
-	return &Manager{Config: config}
+	m := &Manager{Config: config}
+	m.fallBacks = fallBacks{Config: &m.Config}
+	return m
 }
 
 // Start begins to delete the sandboxes that have been paused for as long as they may be.

@@ -69,9 +69,9 @@ func (m *Manager) recoverOne(record sandbox.Record, machine sandbox.Machine) boo
 }
 
 func (m *Manager) endAtStart(before sandbox.Record, reason sandbox.Reason, detail string) {
-	record, err := m.endedRecord(before, reason, detail)
+	record, err := m.fallBacks.endedRecord(before, reason, detail)
 	if errors.Is(err, errFallBackFailed) {
-		m.fallBackLater(before, reason, detail, err)
+		m.fallBacks.retryLater(before, reason, detail, err)
 		return
 	}
 	if err == nil {

@@ -107,3 +107,36 @@ func TestAFallBackPassesOverADamagedStep(t *testing.T) {
 		n.Delete(box.ID)
 	})
 }
+
+func TestAFallBackThatCannotBeRecordedIsTriedAgain(t *testing.T) {
+	for name, crash := range crashes {
+		t.Run(name, func(t *testing.T) {
+			Run(t, func(t *testing.T, n *Node) {
+				box := createWithStep(n, time.Hour)
+				repair := n.Faults.Fail("Store.CommitSandboxes", errdefs.New(errdefs.NoSpace, "the disk is full"))
+				crash(n, box.ID)
+				n.Sleep(10 * time.Second)
+				Refused(t, ErrorOf(n.TryShell(box.ID, "true")), errdefs.Unavailable, "could not go back to its last step yet")
+
+				repair()
+				n.Sleep(10 * time.Second)
+
+				isPaused(t, n, box.ID, sandbox.Lost)
+				n.Resume(box.ID)
+				hasMark(t, n, box.ID, "stepped")
+			})
+		})
+	}
+}
+
+func TestACallerThatIsDoneDeletesASandboxThatCannotFallBack(t *testing.T) {
+	Run(t, func(t *testing.T, n *Node) {
+		box := createWithStep(n, time.Hour)
+		n.Faults.Fail("Snapshots.Put", syscall.ENOSPC)
+		n.Reboot()
+
+		Must(t, n.Lifecycle.PauseOrDelete(t.Context(), Project, box.ID))
+
+		hasEnded(t, n, box.ID, sandbox.Deleted)
+	})
+}

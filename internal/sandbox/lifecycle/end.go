@@ -64,7 +64,17 @@ func (m *Manager) PauseOrDelete(ctx context.Context, project, id string) error {
 	if errdefs.Is(err, errdefs.SandboxEnded) {
 		return m.Delete(ctx, project, id)
 	}
-	return err
+	if !errors.Is(err, sandbox.ErrFallingBack) {
+		return err
+	}
+	record, err := m.Sandboxes.Get(ctx, project, id)
+	if err != nil {
+		return err
+	}
+	if record.IsPersistent() {
+		return sandbox.ErrFallingBack
+	}
+	return m.Delete(ctx, project, id)
 }
 
 func (m *Manager) deleteRunning(_ context.Context, in *instance.Instance) (sandbox.Record, error) {
@@ -123,6 +133,12 @@ func (m *Manager) EndLocked(in *instance.Instance, reason sandbox.Reason, detail
 		return nil
 	}
 
+	if needsFallBack(before, reason) {
+		m.Checkpoints.DeleteIfRefused(record.Snapshot, writeErr)
+		m.retire(in, before)
+		m.fallBacks.retryLater(before, reason, detail, writeErr)
+		return nil
+	}
 	if err := m.Cluster.EndUnrecorded(record, writeErr); err != nil {
 		return err
 	}

@@ -27,10 +27,14 @@ type fallBacks struct {
 	*Config
 }
 
-// endedRecord returns a running sandbox's record after an end. If nobody has asked for that
-// end, and the sandbox has a history but no save, it falls back on its newest stored step.
+// needsFallBack reports whether nobody has asked for an end, and the sandbox has a history but no save.
+func needsFallBack(record sandbox.Record, reason sandbox.Reason) bool {
+	return !reason.IsFinal() && record.FallsBackOnSteps()
+}
+
+// endedRecord returns a running sandbox's record after an end, which may take it back to its newest stored step.
 func (f fallBacks) endedRecord(record sandbox.Record, reason sandbox.Reason, detail string) (sandbox.Record, error) {
-	if !reason.IsFinal() && record.FallsBackOnSteps() {
+	if needsFallBack(record, reason) {
 		if err := f.saveNewestStep(&record); err != nil {
 			return record, fmt.Errorf("%w: %w", errFallBackFailed, err)
 		}

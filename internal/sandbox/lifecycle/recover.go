@@ -77,6 +77,11 @@ func (m *Manager) endAtStart(before sandbox.Record, reason sandbox.Reason, detai
 	if err == nil {
 		err = m.Sandboxes.Write(before, record)
 	}
+	if err != nil && needsFallBack(before, reason) {
+		m.Checkpoints.DeleteIfRefused(record.Snapshot, err)
+		m.fallBacks.retryLater(before, reason, detail, err)
+		return
+	}
 	if err != nil { // The start goes on, since removing the orphans may be what frees a full disk.
 		m.Log.Error("a sandbox's end could not be recorded", "id", record.ID, "error", err)
 		return

@@ -172,21 +172,21 @@ func (w workspace) branches(trusted map[*side]string) error {
 
 // A branch is a child that has added one line to each of a workspace's ten files.
 type branch struct {
-	workspace
+	workspace     workspace
 	parent, child *ramet.Sandbox
 	added         string
 }
 
 func (b branch) change() error {
-	return b.expect(b.child, fmt.Sprintf("for path in %s; do printf %s >>$path; done", strings.Join(b.spread, " "), shellQuoted(b.added)), "")
+	return b.workspace.expect(b.child, fmt.Sprintf("for path in %s; do printf %s >>$path; done", strings.Join(b.workspace.spread, " "), shellQuoted(b.added)), "")
 }
 
 func (b branch) lastLines() probe {
-	return probe{"tail -qn 1 " + strings.Join(b.spread, " "), strings.Repeat(b.added, len(b.spread))}
+	return probe{"tail -qn 1 " + strings.Join(b.workspace.spread, " "), strings.Repeat(b.added, len(b.workspace.spread))}
 }
 
 func (b branch) diff() error {
-	diff, err := b.client.Diff(b.ctx, b.parent.Now(), b.child.Now(), ramet.DiffOptions{})
+	diff, err := b.workspace.client.Diff(b.workspace.ctx, b.parent.Now(), b.child.Now(), ramet.DiffOptions{})
 	if err != nil {
 		return err
 	}
@@ -200,8 +200,8 @@ func (b branch) diff() error {
 
 func (b branch) grade(snapshot string) error {
 	check := b.lastLines()
-	root := path.Join(b.spread[0], "../../..")
-	grade, err := b.client.Grade(b.ctx, ramet.GradeOptions{Snapshot: snapshot, Work: b.child.Now(), Paths: []string{root + "/"}, Line: check.line})
+	root := path.Join(b.workspace.spread[0], "../../..")
+	grade, err := b.workspace.client.Grade(b.workspace.ctx, ramet.GradeOptions{Snapshot: snapshot, Work: b.child.Now(), Paths: []string{root + "/"}, Line: check.line})
 	if err != nil {
 		return err
 	}
@@ -212,7 +212,7 @@ func (b branch) grade(snapshot string) error {
 }
 
 func (b branch) merge() error {
-	merge, err := b.parent.Merge(b.ctx, b.child.Now(), ramet.MergeOptions{})
+	merge, err := b.parent.Merge(b.workspace.ctx, b.child.Now(), ramet.MergeOptions{})
 	if err != nil {
 		return err
 	}
@@ -231,7 +231,7 @@ func (b branch) checkChanges(changes []ramet.Change) error {
 }
 
 func (b branch) checkPaths(paths []string) error {
-	if !slices.Equal(slices.Sorted(slices.Values(paths)), slices.Sorted(slices.Values(b.spread))) {
+	if !slices.Equal(slices.Sorted(slices.Values(paths)), slices.Sorted(slices.Values(b.workspace.spread))) {
 		return fmt.Errorf("%d paths are not the ten that changed: %.300s", len(paths), fmt.Sprint(paths))
 	}
 	return nil

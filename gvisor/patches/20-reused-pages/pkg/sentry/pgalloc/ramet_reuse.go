@@ -77,8 +77,9 @@ func (f *MemoryFile) wasteForLocked(alloc *allocState, usual *unwasteSet) *unwas
 	if alloc.huge || !f.canReuseLocked(alloc.length) {
 		return usual
 	}
-	// A copy may be code, and Linux on arm64 clears a page from the instruction cache only before it first runs.
-	if runtime.GOARCH == "arm64" && alloc.isOverwritten() {
+	// What the sentry writes may be code, and Linux on arm64 clears a page from the instruction cache only before it first runs.
+	isWrittenBySentry := alloc.isOverwritten() || alloc.opts.Kind != usage.Anonymous
+	if runtime.GOARCH == "arm64" && isWrittenBySentry {
 		return usual
 	}
 	f.kept.bytes -= alloc.length

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
@@ -70,7 +71,13 @@ func (b *batchedSpace) mapNowLocked(wanted mapping) error {
 func (b *batchedSpace) mapDeviceLocked(wanted mapping) error {
 	b.table.remove(wanted.AddrRange)
 	_ = b.flushLocked() // The range is empty after a failure too.
-	if err := b.run([]hostCall{wanted.call()}); err != nil {
+	calls := []hostCall{wanted.call()}
+	err := b.run(calls)
+	if err == unix.ENOMEM { // The stub may have as many mappings as the host allows.
+		b.emptyLocked()
+		err = b.run(calls)
+	}
+	if err != nil {
 		return err
 	}
 	b.table.mappings.ReplaceOrInsert(wanted)

@@ -37,6 +37,10 @@ func appendIfCachedFile(ds *[]*dentry, d *dentry) *[]*dentry {
 // cacheFileLocked reports whether an unused dentry is to stay.
 func (d *dentry) cacheFileLocked(ctx context.Context) bool {
 	cache := &d.fs.fileCache
+	// A copy-up changes the inode's number, and a cached neighbour would keep a listing with the old one.
+	if parent := d.parent.Load(); parent != nil && !d.isDir() && d.isCopiedUp() && len(d.lowerVDs) > 0 {
+		parent.dirents = nil
+	}
 	if d.fs.dirCache.dropping || d == cache.evicting || !d.equalsNewLookupLocked() {
 		return false
 	}

@@ -209,15 +209,25 @@ func TestBuffersAreShared(t *testing.T) {
 	hog.run("truncate -s 1G large")
 	left := func() int { return s.metric("ramet_buffers_left_bytes") }
 	var unread []io.Closer
-	for range 24 {
+	download := func() {
 		file, err := hog.files().Open(bounded(t), "large", 0)
-		if err == nil {
-			unread = append(unread, file)
-		} else {
+		if err != nil {
 			contains(t, err.Error(), "--buffer-mib")
+			return
 		}
+		unread = append(unread, file)
 	}
-	eventually(t, "the unread downloads fill the project's share", func() bool { return left() < 2<<20 })
+	for range 24 {
+		download()
+	}
+	// A download that meets the limit ends, and gives back all that it held. Several can do so at once, and leave room for another.
+	eventually(t, "the unread downloads fill the project's share", func() bool {
+		if left() >= 2<<20 {
+			download()
+		}
+		time.Sleep(200 * time.Millisecond)
+		return left() < 2<<20
+	})
 	equal(t, left() >= size/9, true)
 
 	// A body of unknown length cannot wait for room, so each protocol refuses it at once.

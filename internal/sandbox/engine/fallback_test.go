@@ -59,18 +59,7 @@ func TestAFallBackThatFailsIsTriedAgain(t *testing.T) {
 		for name, crash := range crashes {
 			t.Run(call+"/"+name, func(t *testing.T) {
 				Run(t, func(t *testing.T, n *Node) {
-					box := createWithStep(n, time.Hour)
-					repair := n.Faults.Fail(call, err)
-					crash(n, box.ID)
-					n.Sleep(10 * time.Second)
-					Refused(t, ErrorOf(n.TryShell(box.ID, "true")), errdefs.Unavailable, "could not go back to its last step yet")
-
-					repair()
-					n.Sleep(10 * time.Second)
-
-					isPaused(t, n, box.ID, sandbox.Lost)
-					n.Resume(box.ID)
-					hasMark(t, n, box.ID, "stepped")
+					fallsBackOnceRepaired(t, n, crash, call, err)
 				})
 			})
 		}
@@ -112,18 +101,7 @@ func TestAFallBackThatCannotBeRecordedIsTriedAgain(t *testing.T) {
 	for name, crash := range crashes {
 		t.Run(name, func(t *testing.T) {
 			Run(t, func(t *testing.T, n *Node) {
-				box := createWithStep(n, time.Hour)
-				repair := n.Faults.Fail("Store.CommitSandboxes", errdefs.New(errdefs.NoSpace, "the disk is full"))
-				crash(n, box.ID)
-				n.Sleep(10 * time.Second)
-				Refused(t, ErrorOf(n.TryShell(box.ID, "true")), errdefs.Unavailable, "could not go back to its last step yet")
-
-				repair()
-				n.Sleep(10 * time.Second)
-
-				isPaused(t, n, box.ID, sandbox.Lost)
-				n.Resume(box.ID)
-				hasMark(t, n, box.ID, "stepped")
+				fallsBackOnceRepaired(t, n, crash, "Store.CommitSandboxes", errdefs.New(errdefs.NoSpace, "the disk is full"))
 			})
 		})
 	}
@@ -139,4 +117,21 @@ func TestACallerThatIsDoneDeletesASandboxThatCannotFallBack(t *testing.T) {
 
 		hasEnded(t, n, box.ID, sandbox.Deleted)
 	})
+}
+
+// fallsBackOnceRepaired crashes a sandbox while one call keeps failing, and then lets that call work again.
+func fallsBackOnceRepaired(t *testing.T, n *Node, crash func(*Node, string), call string, err error) {
+	t.Helper()
+	box := createWithStep(n, time.Hour)
+	repair := n.Faults.Fail(call, err)
+	crash(n, box.ID)
+	n.Sleep(10 * time.Second)
+	Refused(t, ErrorOf(n.TryShell(box.ID, "true")), errdefs.Unavailable, "could not go back to its last step yet")
+
+	repair()
+	n.Sleep(10 * time.Second)
+
+	isPaused(t, n, box.ID, sandbox.Lost)
+	n.Resume(box.ID)
+	hasMark(t, n, box.ID, "stepped")
 }

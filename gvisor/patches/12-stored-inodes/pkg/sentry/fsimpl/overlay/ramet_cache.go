@@ -80,6 +80,7 @@ func (fs *filesystem) dropStaleCacheLocked(ctx context.Context) {
 }
 
 func (fs *filesystem) dropCacheLocked(ctx context.Context) {
+	fs.fileCache.dropLocked(ctx)
 	for i, d := range fs.dirCache.ring {
 		fs.dirCache.ring[i] = nil
 		d.uncacheLocked(ctx)

@@ -60,7 +60,12 @@ func (m *mounter) mountAll(request *protocol.SentryRequest, fds []int) (*vfs.Mou
 	if err != nil {
 		return nil, err
 	}
-	root, err := m.mountRoot(request, fds)
+	diskMount, err := m.mountDisk(request, fds)
+	if err != nil {
+		return nil, err
+	}
+	defer diskMount.DecRef(m.ctx)
+	root, err := m.mountRoot(fds[protocol.FileRootImage], diskMount)
 	if err != nil {
 		return nil, err
 	}
@@ -92,6 +97,9 @@ func (m *mounter) mountAll(request *protocol.SentryRequest, fds []int) (*vfs.Mou
 			return nil, fmt.Errorf("%s: %w", mount.path, err)
 		}
 	}
+	if err := m.mountDockerStorage(diskMount); err != nil {
+		return nil, fmt.Errorf("%s: %w", dockerPath, err)
+	}
 	if err := m.addGPUs(gpuDevices); err != nil {
 		return nil, fmt.Errorf("GPUs: %w", err)
 	}
@@ -117,13 +125,13 @@ func (m *mounter) registerDrivers() error {
 }
 
 // mountRoot lays the sandbox's disk over the image.
-func (m *mounter) mountRoot(request *protocol.SentryRequest, fds []int) (*vfs.Mount, error) {
-	image, err := m.mountImage(fds[protocol.FileRootImage], rootID)
+func (m *mounter) mountRoot(imageFD int, diskMount *vfs.Mount) (*vfs.Mount, error) {
+	image, err := m.mountImage(imageFD, rootID)
 	if err != nil {
 		return nil, fmt.Errorf("image: %w", err)
 	}
 	defer image.DecRef(m.ctx)
-	upper, err := m.mountDisk(request, fds)
+	upper, err := m.kernel.VFS().GetDentryAt(m.ctx, m.creds, within(diskMount, diskmeta.UpperDir), &vfs.GetDentryOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -136,8 +144,8 @@ func (m *mounter) mountRoot(request *protocol.SentryRequest, fds []int) (*vfs.Mo
 	return m.kernel.VFS().MountDisconnected(m.ctx, m.creds, "root", overlay.Name, options)
 }
 
-// mountDisk returns the directory that takes the changes to the image.
-func (m *mounter) mountDisk(request *protocol.SentryRequest, fds []int) (vfs.VirtualDentry, error) {
+// mountDisk returns the whole disk, to which no path of the guest's leads.
+func (m *mounter) mountDisk(request *protocol.SentryRequest, fds []int) (*vfs.Mount, error) {
 	files := m.kernel.VFS()
 	options := mountOptions(
 		fmt.Sprintf("mode=0755,size=%d,nr_inodes=%d", request.DiskBytes, disk.MaxFiles(request.DiskBytes)),
@@ -145,9 +153,8 @@ func (m *mounter) mountDisk(request *protocol.SentryRequest, fds []int) (vfs.Vir
 	options.Flags.NoATime = true // Otherwise each read would be a change to save.
 	mount, err := files.MountDisconnected(m.ctx, m.creds, "", tmpfs.Name, options)
 	if err != nil {
-		return vfs.VirtualDentry{}, fmt.Errorf("disk: %w", err)
+		return nil, fmt.Errorf("disk: %w", err)
 	}
-	defer mount.DecRef(m.ctx)
 	if len(fds) > protocol.StartFiles {
 		manifest := os.NewFile(uintptr(fds[protocol.StartFiles]), "manifest")
 		defer manifest.Close()
@@ -156,10 +163,9 @@ func (m *mounter) mountDisk(request *protocol.SentryRequest, fds []int) (vfs.Vir
 		err = m.disk.Format(mount.Filesystem(), m.kernel.RealtimeClock().Now().Nanoseconds())
 	}
 	if err != nil {
-		return vfs.VirtualDentry{}, fmt.Errorf("manifest: %w", err)
+		return nil, fmt.Errorf("manifest: %w", err)
 	}
-	root := vfs.MakeVirtualDentry(mount, mount.Root())
-	return files.GetDentryAt(m.ctx, m.creds, &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse(diskmeta.UpperDir)}, &vfs.GetDentryOptions{})
+	return mount, nil
 }
 
 func (m *mounter) mountImage(fd int, id checkpoint.ResourceID) (*vfs.Mount, error) {
@@ -176,10 +182,7 @@ func (m *mounter) openAgent(fd int) (*vfs.FileDescription, error) {
 		return nil, err
 	}
 	defer image.DecRef(m.ctx)
-	root := vfs.MakeVirtualDentry(image, image.Root())
-	return m.kernel.VFS().OpenAt(m.ctx, m.creds,
-		&vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse("ramet-guest")},
-		&vfs.OpenOptions{Flags: linux.O_RDONLY, FileExec: true})
+	return m.kernel.VFS().OpenAt(m.ctx, m.creds, within(image, "ramet-guest"), &vfs.OpenOptions{Flags: linux.O_RDONLY, FileExec: true})
 }
 
 // fillDev makes the device nodes. gVisor's own /dev has no size limit.
@@ -203,6 +206,11 @@ func (m *mounter) fillDev() error {
 
 func (m *mounter) at(path string) *vfs.PathOperation {
 	return &vfs.PathOperation{Root: m.root, Start: m.root, Path: fspath.Parse(path)}
+}
+
+func within(mount *vfs.Mount, path string) *vfs.PathOperation {
+	root := vfs.MakeVirtualDentry(mount, mount.Root())
+	return &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse(path)}
 }
 
 func mountOptions(options string, internal any) *vfs.MountOptions {

@@ -71,14 +71,31 @@ func (d *Disk) Load(files *vfs.Filesystem, bytes uint64, from io.ReaderAt) error
 			return err
 		}
 	}
-	// Nothing listens on them any more, and they would be in the way of a bind.
-	for _, socket := range found.Sockets {
-		if err := d.store.meta.WhiteOut(socket); err != nil {
-			return err
-		}
+	removed, err := d.removeSockets(found.Sockets)
+	if err != nil {
+		return err
 	}
-	used := tmpfs.StoredUsage{Pages: found.DataPages, Inodes: found.Inodes - uint64(len(found.Sockets)), LastIno: found.LastIno}
+	used := tmpfs.StoredUsage{Pages: found.DataPages, Inodes: found.Inodes - removed, LastIno: found.LastIno}
 	return tmpfs.UseStore(files, d.store, used)
+}
+
+// removeSockets clears the root of sockets on which nothing listens any more, since they would be in the way of a bind.
+// Those in Docker's storage stay, as after a restart of Linux: a whiteout in a container's volume would show as a device.
+func (d *Disk) removeSockets(sockets []uint64) (removed uint64, err error) {
+	for _, socket := range sockets {
+		inRoot, err := d.store.meta.IsInUpper(socket)
+		if err != nil {
+			return 0, err
+		}
+		if !inRoot {
+			continue
+		}
+		if err := d.store.meta.WhiteOut(socket); err != nil {
+			return 0, err
+		}
+		removed++
+	}
+	return removed, nil
 }
 
 // PrepareSave does all that it can while tasks still run. Call Pages.EndFreeze afterwards.

@@ -58,8 +58,8 @@ func (s *store) Unlink(dir uint64, entry tmpfs.StoredEntry) error {
 	return s.meta.Unlink(dir, diskmeta.Entry(entry))
 }
 
-func (s *store) List(dir uint64, visit func(tmpfs.StoredEntry) error) error {
-	return s.meta.List(dir, func(entry diskmeta.Entry) error { return visit(tmpfs.StoredEntry(entry)) })
+func (s *store) ListAfter(dir uint64, after string, visit func(tmpfs.StoredEntry) error) error {
+	return s.meta.ListAfter(dir, after, func(entry diskmeta.Entry) error { return visit(tmpfs.StoredEntry(entry)) })
 }
 
 func (s *store) Commit() error {

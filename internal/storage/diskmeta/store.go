@@ -25,6 +25,8 @@ const (
 	RootIno = 1
 	// UpperDir is the name in the root of the overlay's upper directory. Other names are free for other mounts.
 	UpperDir = "upper"
+	// DockerDir is the name in the root of Docker's storage, which a disk need not have.
+	DockerDir = "docker"
 )
 
 // Store is one version of a disk's metadata, with the changes that are being made to it. It is not safe for concurrent use.
@@ -173,12 +175,11 @@ func (s *Store) Unlink(dir uint64, entry Entry) error {
 	return err
 }
 
-// scan visits the keys of one kind of an inode's, until visit fails.
-func (s *Store) scan(ino uint64, of kind, visit func(k key, value []byte) error) error {
-	start := prefix(ino, of, 0)
+// scan visits the keys from start on that have its inode and its kind, until visit fails.
+func (s *Store) scan(start []byte, visit func(k key, value []byte) error) error {
 	var failure error
 	err := s.tree.Scan(start, func(raw, value []byte) bool {
-		if !bytes.HasPrefix(raw, start) {
+		if !bytes.HasPrefix(raw, start[:prefixSize]) {
 			return false
 		}
 		var k key
@@ -196,7 +197,15 @@ func (s *Store) scan(ino uint64, of kind, visit func(k key, value []byte) error)
 
 // List visits a directory's entries in the order of their names, and returns the first error of visit as it is. That must not change the store.
 func (s *Store) List(dir uint64, visit func(Entry) error) error {
-	return s.scan(dir, entryKind, func(k key, value []byte) error {
+	return s.ListAfter(dir, "", visit)
+}
+
+// ListAfter is List for the names that sort after one, which need not exist.
+func (s *Store) ListAfter(dir uint64, after string, visit func(Entry) error) error {
+	return s.scan(entryKey(dir, after), func(k key, value []byte) error {
+		if k.name == after {
+			return nil
+		}
 		entry, err := decodeEntry(dir, k.name, value)
 		if err != nil {
 			return err
@@ -207,7 +216,7 @@ func (s *Store) List(dir uint64, visit func(Entry) error) error {
 
 // Names visits each name of an inode.
 func (s *Store) Names(ino uint64, visit func(dir uint64, name string) error) error {
-	return s.scan(ino, linkKind, func(k key, _ []byte) error { return visit(k.dir, k.name) })
+	return s.scan(prefix(ino, linkKind, 0), func(k key, _ []byte) error { return visit(k.dir, k.name) })
 }
 
 // Child returns the inode of an entry that is no whiteout. It gives a directory only
@@ -265,6 +274,27 @@ func (s *Store) Format(now int64) (upper uint64, err error) {
 		return 0, err
 	}
 	return upper, s.Link(RootIno, Entry{Name: UpperDir, Ino: upper, Type: unix.S_IFDIR})
+}
+
+// IsInUpper reports whether an inode of a checked store lies below the upper directory. No inode has names both there and elsewhere.
+func (s *Store) IsInUpper(ino uint64) (bool, error) {
+	seen := map[uint64]bool{}
+	for !seen[ino] {
+		seen[ino] = true
+		var link key
+		err := s.Names(ino, func(dir uint64, name string) error {
+			link = key{dir: dir, name: name}
+			return nil
+		})
+		if err != nil {
+			return false, err
+		}
+		if link.dir == RootIno {
+			return link.name == UpperDir, nil
+		}
+		ino = link.dir
+	}
+	return false, inodeError(ino, errors.New("no path leads to it"))
 }
 
 // WhiteOut deletes an inode that has no pages, and leaves a whiteout under each of its names.

@@ -88,7 +88,7 @@ func (fs *filesystem) dropCacheLocked(ctx context.Context) {
 	fs.dirCache.stale = false
 }
 
-// DropCache must come before a save, in a paused kernel. It leaves other kinds of file system alone.
+// DropCache must come before a save, in a paused kernel, and before the file system is released. It leaves other kinds of file system alone.
 func DropCache(ctx context.Context, vfsfs *vfs.Filesystem) {
 	fs, ok := vfsfs.Impl().(*filesystem)
 	if !ok {

@@ -8,7 +8,7 @@ import (
 // mostCachedDentries, of about 1 KiB each with their inodes, may be added before those that are not in use are evicted.
 const mostCachedDentries = 8192
 
-// evictIfFull is called at the start of each look-up that the overlay makes.
+// evictIfFull is called at the start of each call that may load or add a name.
 //
 // Preconditions: filesystem.mu must not be locked.
 func (fs *filesystem) evictIfFull() {

@@ -15,8 +15,8 @@ type Store interface {
 	Lookup(dir uint64, name string) (entry StoredEntry, found bool, err error)
 	Link(dir uint64, entry StoredEntry) error
 	Unlink(dir uint64, entry StoredEntry) error
-	// List returns the first error of visit as it is.
-	List(dir uint64, visit func(StoredEntry) error) error
+	// ListAfter visits the names that sort after one, and returns the first error of visit as it is.
+	ListAfter(dir uint64, after string, visit func(StoredEntry) error) error
 	// Commit moves the changes from memory to the disk. After an error it still has them.
 	Commit() error
 	// Bytes is what has been committed.
@@ -223,15 +223,20 @@ func (i *inode) unstoreLocked() {
 	s.note(s.store.DeleteInode(i.ino))
 }
 
-// iterStoredLocked goes on after "." and "..". It finds its place by counting,
-// which suits the overlay: that reads a directory whole, in one call.
+// iterStoredLocked goes on after the last name that it gave, so a reader that removes
+// what it has read misses nothing. Only after a seek does it find its place by counting.
 func (fd *directoryFD) iterStoredLocked(dir *directory, cb vfs.IterDirentsCallback) error {
 	fs := dir.inode.fs
 	fs.storage.mu.Lock()
 	defer fs.storage.mu.Unlock()
 	var refusal error
-	next := int64(2)
-	err := fs.storage.store.List(dir.inode.ino, func(entry StoredEntry) error {
+	next := int64(2) // after "." and ".."
+	after := ""
+	if fd.off == fd.offAfterLastName {
+		next = fd.off
+		after = fd.lastName
+	}
+	err := fs.storage.store.ListAfter(dir.inode.ino, after, func(entry StoredEntry) error {
 		next++
 		if next <= fd.off {
 			return nil
@@ -243,6 +248,8 @@ func (fd *directoryFD) iterStoredLocked(dir *directory, cb vfs.IterDirentsCallba
 		refusal = cb.Handle(dirent)
 		if refusal == nil {
 			fd.off = next
+			fd.offAfterLastName = next
+			fd.lastName = entry.Name
 		}
 		return refusal
 	})

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, frameworks, clients, microvm, fleet, hosts, workbench, release, packages, power]
+  build-tags: [soak, frameworks, clients, microvm, fleet, hosts, workbench, release, packages, power, docker]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert]

@@ -25,6 +25,7 @@ WORKBENCH := .build/tools/workbench
 VITE := .build/tools/vite/node_modules/vite
 PROJECT := .build/tools/project.tar
 REAL_PROJECTS := .build/tools/real-projects
+STACK := .build/tools/stack
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
 # The date pins what our pinned packages need. Raise it with any of them.
@@ -40,7 +41,7 @@ RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 GO_AS_ROOT := $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 
-.PHONY: build runtime template-tools demo check test-tools test-quick test soak release test-long test-power test-packages test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
+.PHONY: build runtime template-tools demo check test-tools test-quick test soak release test-long test-power test-packages test-docker test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -107,6 +108,17 @@ $(REAL_PROJECTS)/pgbench.tar: internal/app/bench/projects.sh | $(PYTHON_TOOLS)/m
 	@scripts/need.sh npm=npm dpkg-deb=dpkg
 	@$(NEED_MICROMAMBA)
 	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D) || { rm -f $@; exit 1; }
+
+# The images of a web app with PostgreSQL and Redis, so that the tests and the benchmark need no container registry.
+$(STACK)/images.tar: $(addprefix internal/app/bench/stack/,images.sh postgres.sh web.py)
+	@scripts/need.sh dpkg-deb=dpkg jq=jq
+	$< $@
+
+# The tests install these wheels in a sandbox, which has Debian 13's Python and no way out.
+$(STACK)/wheels/downloaded: | $(PYTHON_TOOLS)/mypy
+	$(PYTHON_TOOLS)/pip download --quiet --disable-pip-version-check --only-binary :all: --python-version 3.13 --dest $(@D) \
+		testcontainers==4.15.0 pytest==8.3.5 pg8000==1.31.5 redis==6.4.0
+	touch $@
 
 # An S3 server, which Debian lacks.
 $(WEED):
@@ -203,6 +215,11 @@ test-packages: build template-tools $(PACKAGES)/suites.tar
 
 $(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh $(PYTHON_TOOLS)/mypy
 	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D)
+
+test-docker: build template-tools $(STACK)/images.tar $(STACK)/wheels/downloaded
+	@scripts/need.sh ip=iproute2 /usr/share/doc/busybox-static=busybox-static
+	go test -tags docker -c -o .build/docker-tests ./test
+	RAMET_TEST_SLOWDOWN=3 $(AS_ROOT) scripts/test.sh .build/docker-tests 2 '$(or $(RUN),^TestDocker)'
 
 test-dist: dist $(HOST)
 	@scripts/need.sh newuidmap=uidmap

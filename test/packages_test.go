@@ -4,84 +4,138 @@ package test
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
-	"ramet/internal/image/builtin"
+	"ramet/internal/app/server"
 	ramet "ramet/sdk/go"
 )
 
-// runcBundle has the base template's files, and the suites in the user's home.
-func runcBundle(t *testing.T, s *testServer) (run func(line string) (stdout, stderr string)) {
-	dir := t.TempDir()
-	s.script(dir, "runc spec && fsck.erofs --extract=rootfs --preserve "+builtin.Base.Cached()+" && tar xf "+tools+"/packages/suites.tar -C rootfs/home/user && echo 127.0.0.1 localhost runc >rootfs/etc/hosts")
-	var spec map[string]any
-	must(t, json.Unmarshal([]byte(textOf(t, dir+"/config.json")), &spec))
-	return func(line string) (string, string) {
-		spec["root"], spec["process"] = map[string]any{"path": "rootfs"}, map[string]any{
-			"args": []string{"bash", "-c", line}, "cwd": "/home/user", "user": map[string]int{"uid": 1000, "gid": 1000},
-			"env": []string{"PATH=/usr/local/bin:/usr/bin", "HOME=/home/user", "USER=user", "SHELL=/bin/bash"},
-		}
-		encoded, _ := json.Marshal(spec)
-		must(t, os.WriteFile(dir+"/config.json", encoded, 0o600))
-		var stderr strings.Builder
-		runc := exec.Command("runc", "--root", dir+"/state", "run", "--bundle", dir, filepath.Base(s.dataDir))
-		runc.Stderr = &stderr
-		stdout, _ := runc.Output() // The verdicts tell.
-		return string(stdout), stderr.String()
-	}
+// packageSuite is a set of tests that testdata/packages/run.sh can run.
+type packageSuite struct {
+	name string
+	// sides are compared with runc.
+	sides []side
 }
 
-func verdictsIn(output string) (verdicts map[string]string, passed int) {
-	verdicts = make(map[string]string)
+var packageSuites = []packageSuite{
+	{"cpython-files", []side{sandboxSide, forkedSide, volumeSide}},
+	{"cpython-sockets", []side{sandboxSide, forkedSide}},
+	{"cpython-processes", []side{sandboxSide, forkedSide}},
+	{"psutil", []side{sandboxSide}},
+	{"watchdog", []side{sandboxSide}},
+	{"pexpect", []side{sandboxSide}},
+	{"sonic-boom", []side{sandboxSide}},
+	{"thread-stream", []side{sandboxSide}},
+}
+
+// verdicts has "passed", "failed" or "skipped" for the name of each test.
+type verdicts map[string]string
+
+func verdictsIn(output string) verdicts {
+	found := make(verdicts)
 	for line := range strings.Lines(output) {
 		verdict, name, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if verdicts[name] = verdict; verdict == "passed" {
-			passed++
-		}
+		found[name] = verdict
 	}
-	return verdicts, passed
+	return found
 }
 
-// Each test that passes under runc and not in a sandbox must be named in the docs.
+func (v verdicts) passed() int {
+	count := 0
+	for _, verdict := range v {
+		if verdict == "passed" {
+			count++
+		}
+	}
+	return count
+}
+
+// namesTest reports whether a page names a test, or the class that holds it.
+func namesTest(page, test string) bool {
+	return slices.ContainsFunc(strings.Split(test, "::")[1:], func(part string) bool {
+		return strings.Contains(page, "`"+part+"`")
+	})
+}
+
+// compareVerdicts fails for each test that passes only under runc, unless the Linux page names it.
+func compareVerdicts(t *testing.T, underRunc, onSide verdicts, where side) {
+	page := textOf(t, "../docs/reference/linux.md")
+	all := maps.Clone(onSide)
+	maps.Copy(all, underRunc)
+	for _, test := range slices.Sorted(maps.Keys(all)) {
+		if underRunc[test] == onSide[test] {
+			continue
+		}
+		difference := fmt.Sprintf("%s: %s (runc), %s (%s)", test, cmp.Or(underRunc[test], "not run"), cmp.Or(onSide[test], "not run"), where)
+		if underRunc[test] == "passed" && !namesTest(page, test) {
+			t.Error(difference)
+			continue
+		}
+		t.Log(difference)
+	}
+}
+
+// runOnAllSides runs a suite under runc and on its other sides at once, since its tests mostly wait.
+func (p *packageSides) runOnAllSides(t *testing.T, suite packageSuite) map[side]verdicts {
+	var mu sync.Mutex
+	var running sync.WaitGroup
+	results := make(map[side]verdicts)
+	for _, where := range append([]side{runcSide}, suite.sides...) {
+		running.Go(func() {
+			t.Run(string(where), func(t *testing.T) {
+				output, log := p.run(t, suite.name, where)
+				must(t, os.WriteFile(fmt.Sprintf("%s/packages/%s.%s.log", tools, suite.name, where), []byte(log), 0o644))
+				mu.Lock()
+				defer mu.Unlock()
+				results[where] = verdictsIn(output)
+			})
+		})
+	}
+	running.Wait()
+	return results
+}
+
+// countsRow returns a suite's row for the table of the Linux page.
+func countsRow(name string, results map[side]verdicts) string {
+	row := "| " + name + " |"
+	for _, where := range []side{runcSide, sandboxSide, forkedSide, volumeSide} {
+		if result, ran := results[where]; ran {
+			row += " " + itoa(result.passed())
+		}
+		row += " |"
+	}
+	return row
+}
+
 func TestRealPackages(t *testing.T) {
-	s, published := startServer(t), textOf(t, "../docs/reference/linux.md")
-	underRunc, b := runcBundle(t, s), s.box(ramet.CreateOptions{MemoryMiB: 3072, TTL: ramet.NoTTL}) // runc sets no limit, and thread-stream writes strings of 512 MiB.
-	s.script("/", "ramet exec "+b.sandbox.ID+" tar x <"+tools+"/packages/suites.tar")
-	for _, name := range []string{"psutil", "watchdog", "pexpect", "sonic-boom", "thread-stream"} {
-		t.Run(name, func(t *testing.T) {
-			line := "set -- " + name + "\n" + textOf(t, testdata+"/packages/run.sh")
-			var inside ramet.Result
-			done := make(chan error)
-			go func() {
-				var err error
-				inside, err = b.sandbox.Run(t.Context(), line)
-				done <- err
-			}()
-			output, log := underRunc(line)
-			must(t, <-done)
-			must(t, os.WriteFile(tools+"/packages/"+name+".log", []byte(log+"\n\nIn a sandbox:\n"+inside.Stderr), 0o644))
-			theirs, passedThere := verdictsIn(output)
-			ours, passedHere := verdictsIn(inside.Stdout)
-			for test := range ours {
-				theirs[test] = cmp.Or(theirs[test], "not run")
+	s := startServer(t, func(options *server.Options) {
+		options.Limits.MemoryMiB = 16 * suiteMemoryMiB
+	})
+	// runc sets no limit, and thread-stream writes strings of 512 MiB.
+	sides := newPackageSides(t, s, ramet.CreateOptions{MemoryMiB: suiteMemoryMiB, TTL: ramet.NoTTL})
+	rows := make([]string, len(packageSuites))
+	t.Cleanup(func() {
+		fmt.Println("| Suite | Pass under runc | In a sandbox | With forks | On a volume |\n|---|---|---|---|---|")
+		for _, row := range rows {
+			if row != "" {
+				fmt.Println(row)
 			}
-			t.Logf("%d tests; %d pass under runc, and %d in a sandbox", len(theirs), passedThere, passedHere)
-			equal(t, passedThere > 20, true)
-			for _, test := range slices.Sorted(maps.Keys(theirs)) {
-				difference := fmt.Sprintf("%s: %s under runc, %s in a sandbox", test, theirs[test], cmp.Or(ours[test], "not run"))
-				if theirs[test] == "passed" && ours[test] != "passed" && !strings.Contains(published, "`"+test[strings.LastIndex(test, "::")+2:]+"`") {
-					t.Error(difference)
-				} else if theirs[test] != ours[test] {
-					t.Log(difference)
-				}
+		}
+	})
+	for i, suite := range packageSuites {
+		t.Run(suite.name, func(t *testing.T) {
+			t.Parallel()
+			results := sides.runOnAllSides(t, suite)
+			rows[i] = countsRow(suite.name, results)
+			equal(t, results[runcSide].passed() > 20, true)
+			for _, where := range suite.sides {
+				compareVerdicts(t, results[runcSide], results[where], where)
 			}
 		})
 	}

@@ -1,11 +1,29 @@
 #!/usr/bin/env bash
-# Runs one package's tests in an unpacked suites.tar, and prints "passed", "failed" or "skipped" and a name for each.
+# Runs one suite in an unpacked suites.tar, and prints "passed", "failed" or "skipped" and a name for each.
 export PYTHONPATH=$PWD/python PYTHONDONTWRITEBYTECODE=1 LANG=C.UTF-8
 pytest() {
   python3 -m pytest -c /dev/null --rootdir . -p no:cacheprovider --timeout 60 -v --tb=short "$@" 2>&1 </dev/null | tee >(cat >&2) |
     sed -En 's/^([^ ]+::.*[^ ]) (PASSED|FAILED|SKIPPED|ERROR|XFAIL|XPASS)( .*)?$/\L\2\E \1/p'
 }
+# Runs one module of CPython's tests in a directory of its own.
+unittests() {
+  local directory
+  directory=$(mktemp --directory)
+  cd "$directory" || exit
+  PYTHONPATH=$HOME/cpython TMPDIR=$directory timeout --signal KILL 600 python3 "$HOME/cpython/unittests.py" "test_$1" </dev/null
+}
+export -f unittests
+# Runs a few modules at once, since many of their tests only wait.
+cpython() {
+  # shellcheck disable=SC2016
+  printf '%s\n' "$@" | xargs --max-procs 3 --max-args 1 bash -c 'unittests "$0"'
+}
 case $1 in
+cpython-files) cpython os posix shutil pathlib tempfile fcntl mmap file fileio stat glob posixpath ;;
+cpython-sockets) cpython socket selectors select poll epoll socketserver asyncio.test_sendfile asyncio.test_sock_lowlevel ;;
+cpython-processes)
+  cpython signal subprocess eintr file_eintr pty openpty ioctl readline resource time wait3 wait4 fork1 popen asyncio.test_subprocess asyncio.test_unix_events
+  ;;
 psutil) cd python/psutil/tests && pytest --ignore test_memleaks.py . ;; # Those only repeat the other calls, for minutes.
 watchdog | pexpect) cd "$1" && pytest tests ;;
 *)

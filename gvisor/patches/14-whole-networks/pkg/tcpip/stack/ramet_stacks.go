@@ -95,9 +95,7 @@ func (s *Stack) restoreDevices() {
 	}
 	s.mu.Unlock()
 	s.tables.connections.rng = s.insecureRNG
-	if s.tables.Modified() {
-		s.tables.startReaper(reaperDelay)
-	}
+	s.tables.connections.table.restore()
 	s.Restore()
 	s.Pause()
 }

@@ -271,10 +271,10 @@ fuzz:
 	grep -rHo '^func Fuzz[A-Za-z]*' --include='*_test.go' internal | sed 's|/[^/]*:func||' | while read -r dir name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$dir" || exit 1; done
 
-bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed $(PROJECT) $(REAL_PROJECTS)/pgbench.tar
+bench: build $(SDKS)/python/installed $(SDKS)/node/installed $(RUNSC) $(CLIENTS)/installed $(PROJECT) $(REAL_PROJECTS)/pgbench.tar $(STACK)/images.tar
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl bwrap=bubblewrap
 	$(AS_ROOT) scripts/with-server.sh ramet bench --runsc $(RUNSC) --e2b $(CLIENTS) --python-sdk $(SDKS)/python/bin/python --node-sdk $(SDKS)/node \
-		--npm-project $(PROJECT) --projects $(REAL_PROJECTS) --output .build/bench.json --html .build/bench.html $(SCENARIOS)
+		--npm-project $(PROJECT) --projects $(REAL_PROJECTS) --stack-images $(STACK)/images.tar --output .build/bench.json --html .build/bench.html $(SCENARIOS)
 
 bench-fleet: build $(WEED) $(POSTGRES)
 	@scripts/need.sh mmdebstrap=mmdebstrap runc=runc curl=curl

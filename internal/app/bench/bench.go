@@ -31,6 +31,8 @@ type Options struct {
 	NPMProject string
 	// Projects is the directory of the archives that the real projects need.
 	Projects string
+	// StackImages is the archive of the images that stack/compose.yaml names.
+	StackImages string
 	// Sides names the sides on which workloads run. If it is empty, they run on all.
 	Sides []string
 	// Turns is the number of samples of a workload on each side. If it is zero, each workload has its own.
@@ -97,6 +99,7 @@ var serverScenarios = []scenario{
 	{"images", measureImages},
 	{"list", measureLists},
 	{"desktop", measureDesktop},
+	{"compose", measureCompose},
 	{"edge", measureEdge},
 	{"fleet", measureFleet},
 	{"placement", measurePlacement},

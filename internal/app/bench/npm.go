@@ -209,7 +209,7 @@ func (r *run) awaitServed(sandbox *ramet.Sandbox, path, text string) (string, er
 	ctx, cancel := context.WithTimeout(r.ctx, 3*time.Minute)
 	defer cancel()
 	for {
-		body, err := fetch(ctx, sandbox, path)
+		body, err := fetch(ctx, sandbox, vitePort, path)
 		if err == nil && strings.Contains(body, text) {
 			return body, nil
 		}
@@ -223,8 +223,8 @@ func (r *run) awaitServed(sandbox *ramet.Sandbox, path, text string) (string, er
 	}
 }
 
-func fetch(ctx context.Context, sandbox *ramet.Sandbox, path string) (string, error) {
-	tunnel, err := sandbox.Dial(ctx, vitePort)
+func fetch(ctx context.Context, sandbox *ramet.Sandbox, port int, path string) (string, error) {
+	tunnel, err := sandbox.Dial(ctx, port)
 	if err != nil {
 		return "", err
 	}

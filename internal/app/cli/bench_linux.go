@@ -41,6 +41,7 @@ func benchCommand(a *app) *cobra.Command {
 	flags.IntVar(&options.Files, "files", 100000, "the number of files in a workspace, which --scale multiplies too")
 	flags.StringVar(&options.NPMProject, "npm-project", "", "the `tar` of a Vite project and npm's cache that make bench packs, for the scenario npm")
 	flags.StringVar(&options.Projects, "projects", "", "the `directory` in which make bench packs the real projects, for install, pytest, make and pgbench")
+	flags.StringVar(&options.StackImages, "stack-images", "", "the `tar` of container images that make bench builds, for the scenario compose")
 	flags.StringSliceVar(&options.Sides, "sides", nil, "where programs' work is measured: host (runc), sandbox, runsc, or several with commas (default all)")
 	flags.IntVar(&options.Turns, "turns", 0, "the number of samples of programs' work on each side (default 3 or 5)")
 	flags.DurationVar(&options.Settle, "settle", 3*time.Second, "how long to wait before each scenario")

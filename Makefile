@@ -59,7 +59,7 @@ runtime: .build/gvisor/go.mod
 	gvisor/patch.sh .build/gvisor || { rm -f $@; exit 1; }
 
 template-tools:
-	@scripts/need.sh mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+	@scripts/need.sh mmdebstrap=mmdebstrap
 
 demo: build template-tools
 	$(AS_ROOT) scripts/with-server.sh examples/demo.sh

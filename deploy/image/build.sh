@@ -9,7 +9,7 @@ trap 'rm -rf "$work"' EXIT
 
 # The packages are for building the other templates.
 # shellcheck disable=SC2016
-unshare --mount --pid --fork mmdebstrap --quiet --mode=root --variant=minbase --format=tar --include=ca-certificates,mmdebstrap,erofs-utils,debian-archive-keyring \
+unshare --mount --pid --fork mmdebstrap --quiet --mode=root --variant=minbase --format=tar --include=ca-certificates,mmdebstrap,erofs-utils \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
   --customize-hook='cd "$1" && : >etc/hostname && : >etc/resolv.conf && rm -f etc/apt/apt.conf.d/99mmdebstrap' bookworm "$work/debian.tar"
 template=$("$ramet" prepare base)

@@ -37,7 +37,7 @@ Section: admin
 Priority: optional
 Installed-Size: $(du -sk "$usr" | cut -f1)
 Depends: init-system-helpers
-Recommends: ca-certificates, mmdebstrap, erofs-utils, debian-archive-keyring, uidmap
+Recommends: ca-certificates, mmdebstrap, erofs-utils, uidmap
 Description: sandbox server for AI agents
  Ramet hands out isolated Linux machines in milliseconds, forks a running one
  without copying its memory, and pauses one to disk.

@@ -171,7 +171,7 @@ func checkImageTools() Check {
 		return passed(name, "built, in "+filepath.Dir(cached))
 	}
 	tools := builtin.BaseTools
-	packages := "mmdebstrap erofs-utils debian-archive-keyring"
+	packages := "mmdebstrap erofs-utils"
 	if rootless.Is() {
 		tools = append([]string{"newuidmap"}, tools...)
 		packages += " uidmap"

@@ -31,7 +31,7 @@ pyplot.close("all")
 
 // dockerStartup keeps the daemon's sockets and locks out of the sandbox's files.
 var dockerStartup = sandbox.Startup{
-	Command:      "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd >/var/log/dockerd.log 2>&1'",
+	Command:      "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd --cgroup-parent /commands/docker >/var/log/dockerd.log 2>&1'",
 	ReadyCommand: "docker version",
 	TimeoutMS:    5 * 60 * 1000,
 }

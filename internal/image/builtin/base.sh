@@ -31,7 +31,7 @@ chmod +x customize
 
 mmdebstrap --mode=root --variant=minbase \
   --include=bash,bash-static,coreutils,procps,sudo,git,curl,ca-certificates,python3,python3-pip,python3-venv,python-is-python3,nodejs,npm \
-  --include=openssh-server,rsync \
+  --include=openssh-server,rsync,patch,make,jq,ripgrep,less,unzip,iproute2 \
   ${MORE_PACKAGES:+"--include=$MORE_PACKAGES"} \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*/LC_MESSAGES/*' \
   --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \

@@ -10,15 +10,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
-	"syscall"
-
-	"golang.org/x/sys/unix"
-
-	"ramet/internal/sys/rootless"
 )
 
 // workDir is where a build runs, within its recipe's cache.
@@ -43,20 +38,6 @@ func (r Recipe) buildIntoCache(ctx context.Context, progress func(step string)) 
 	return nameByContent(filepath.Join(work, "base"+r.extension), r.cache())
 }
 
-// asRoot returns a command that runs as root, if only in a namespace with this user's subordinate ids.
-// The command has its own PID and mount namespaces, so it leaves no mount and no process if it is cut short.
-func asRoot(ctx context.Context, argv ...string) *exec.Cmd {
-	if rootless.Is() {
-		options := []string{"--map-auto", "--map-root-user", "--mount", "--pid", "--kill-child"}
-		command := exec.CommandContext(ctx, "unshare", append(options, argv...)...)
-		command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
-		return command
-	}
-	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
-	return command
-}
-
 // removeWork also removes the files that a build without root has given to subordinate ids.
 func removeWork(dir string) error {
 	err := os.RemoveAll(dir)
@@ -68,7 +49,11 @@ func removeWork(dir string) error {
 
 func (r Recipe) runScript(ctx context.Context, dir string, progress func(string)) error {
 	progress("reading the host's apt configuration")
-	argv := append([]string{"sh", "-c", r.script, r.name}, hostApt(ctx).arguments()...)
+	keyOptions, err := writeKeys(dir)
+	if err != nil {
+		return err
+	}
+	argv := slices.Concat([]string{"sh", "-c", r.script, r.name}, hostApt(ctx).arguments(r.suite), keyOptions)
 	command := asRoot(ctx, argv...)
 	command.Dir = dir
 	command.Env = append(os.Environ(), "MORE_PACKAGES="+r.morePackages, "MORE_STEPS="+r.moreSteps)

@@ -1,21 +1,10 @@
 #!/bin/sh
 # Readies the tree that base.sh has made, in ./root, for dockerd.
+# The daemon's settings are in the script that starts it, which is not part of the image.
 set -eu
 chroot root usermod --append --groups docker user
-# A microVM mounts a part of its disk, and its kernel's modules, where an image has these.
-mkdir -p root/var/lib/docker root/usr/lib/modules
-# Containers count against the limits of the sandbox's commands.
-mkdir -p root/etc/docker
-echo '{"cgroup-parent": "/commands/docker"}' >root/etc/docker/daemon.json
-# Debian 12 has Compose only as a program of its own.
-if [ ! -e root/usr/libexec/docker/cli-plugins/docker-compose ]; then
-  mkdir -p root/usr/libexec/docker/cli-plugins
-  cat >root/usr/libexec/docker/cli-plugins/docker-compose <<'EOF'
-#!/bin/sh
-[ "$1" != docker-cli-plugin-metadata ] || exec echo '{"SchemaVersion": "0.1.0", "Vendor": "Debian", "ShortDescription": "Docker Compose"}'
-while [ "$1" != compose ]; do shift; done
-shift
-exec docker-compose "$@"
-EOF
-  chmod 755 root/usr/libexec/docker/cli-plugins/docker-compose
-fi
+# gVisor implements the interface of the legacy tools, and a microVM's kernel has the modules for it.
+chroot root update-alternatives --quiet --set iptables /usr/sbin/iptables-legacy
+chroot root update-alternatives --quiet --set ip6tables /usr/sbin/ip6tables-legacy
+# A sandbox mounts a part of its disk, and a microVM its kernel's modules too, where an image has these empty.
+mkdir -p root/var/lib/docker root/usr/lib/modules root/etc/docker

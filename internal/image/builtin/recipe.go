@@ -43,6 +43,8 @@ var BaseTools = []string{"mmdebstrap", "mkfs.erofs"}
 // Recipe makes the image of one built-in template, or the microVMs' assets.
 type Recipe struct {
 	name string
+	// suite is the Debian release, which is the same on every host.
+	suite string
 	// script leaves its result in the working directory, as "base" with the extension.
 	script    string
 	extension string
@@ -54,10 +56,11 @@ type Recipe struct {
 
 // The recipes.
 var (
-	Base = Recipe{name: "base", script: baseScript, extension: Extension}
+	Base = Recipe{name: "base", suite: debian12, script: baseScript, extension: Extension}
 
 	CodeInterpreter = Recipe{
 		name:         "code-interpreter",
+		suite:        debian12,
 		script:       baseScript,
 		extension:    Extension,
 		morePackages: "node-typescript",
@@ -65,13 +68,15 @@ var (
 	}
 	Docker = Recipe{
 		name:         "docker",
+		suite:        debian13,
 		script:       baseScript,
 		extension:    Extension,
-		morePackages: "docker.io,docker-compose,iptables,iproute2,kmod",
+		morePackages: "docker.io,docker-cli,docker-buildx,docker-compose,iptables,kmod,xz-utils",
 		moreSteps:    dockerSteps,
 	}
 	Desktop = Recipe{
 		name:         "desktop",
+		suite:        debian12,
 		script:       baseScript,
 		extension:    Extension,
 		morePackages: desktopPackages,
@@ -80,6 +85,7 @@ var (
 	// MicroVMKit makes a directory with the assets of a microVM: QEMU, a kernel and its modules.
 	MicroVMKit = Recipe{
 		name:      "microvm",
+		suite:     debian12,
 		script:    microVMScript,
 		extension: ".kit",
 		follows:   aptLists{"qemu-system-x86", "linux-image-cloud-amd64", "seabios", "e2fsprogs", "libc6"},
@@ -101,7 +107,7 @@ func (r Recipe) cache() string {
 	if err != nil {
 		dir = "/var/cache"
 	}
-	sum := sha256.Sum256([]byte(r.script + r.morePackages + r.moreSteps + runtime.GOARCH))
+	sum := sha256.Sum256([]byte(r.suite + r.script + r.morePackages + r.moreSteps + runtime.GOARCH))
 	return filepath.Join(dir, "ramet", r.name+"-"+hex.EncodeToString(sum[:8]))
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxAge stands in for the versions on a host whose apt knows nothing of Debian's packages.
+	// maxAge stands in for the versions on a host whose apt knows nothing of the suite's packages.
 	maxAge = 7 * 24 * time.Hour
 	// retryAfter keeps a host without a network from trying at each start.
 	retryAfter = time.Hour
@@ -26,7 +26,7 @@ const (
 type packageLists interface {
 	// changedAt is quick. It returns zero if the host has no lists.
 	changedAt() time.Time
-	// versions may take a second. It returns an empty string if the lists are not Debian's.
+	// versions may take a second. It returns an empty string if the lists are not those of the build's suite.
 	versions(ctx context.Context) string
 }
 
@@ -118,7 +118,7 @@ func (r Recipe) remove(image string) error {
 	return removeWork(aside)
 }
 
-// aptLists implements packageLists for the packages that it names.
+// aptLists implements packageLists for the packages of Debian 12 that it names.
 type aptLists []string
 
 func (aptLists) changedAt() (latest time.Time) {
@@ -137,7 +137,7 @@ func (aptLists) changedAt() (latest time.Time) {
 }
 
 func (packages aptLists) versions(ctx context.Context) string {
-	if hostApt(ctx).sources == nil {
+	if hostApt(ctx).hostSuite != debian12 {
 		return ""
 	}
 	shown, _ := exec.CommandContext(ctx, "apt-cache", slices.Concat([]string{"show", "--no-all-versions"}, packages)...).Output() // After a failure, no version is known.

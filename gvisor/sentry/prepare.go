@@ -58,7 +58,7 @@ func (s *sentry) prepare() error {
 	if err != nil {
 		return fmt.Errorf("memory: %w", err)
 	}
-	s.kernel = &kernel.Kernel{Platform: trap, AllowSUID: true}
+	s.kernel = &kernel.Kernel{Platform: trap, AllowSUID: true, LandlockEnabled: true}
 	s.pinned = os.NewFile(uintptr(pinned), "pinned")
 	if err := installFilter(trap, s.hasGPUs); err != nil {
 		return fmt.Errorf("seccomp: %w", err)

@@ -10,6 +10,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/checkpoint"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/cgroup2fs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
@@ -121,7 +122,9 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 	s.link.resetConnections()
 	if request.IsCopy {
 		s.wipeAsForked()
+		s.kernel.RenewBootID()
 	}
+	cgroup2fs.ResumeLimits(s.kernel)
 	s.prefault(ctx)
 	s.holdPrograms()
 	s.inheritsMounts = true
@@ -153,7 +156,7 @@ func (s *sentry) prefault(ctx context.Context) {
 		}
 	}
 	for _, task := range s.agentAndShells(tasks) {
-		task.MemoryManager().Thaw(ctx, mostData)
+		task.MemoryManager().Thaw(task.AsyncContext(), mostData) // The copies are charged to the task's cgroup.
 		task.MemoryManager().Prefault(ctx, mostMappings)
 	}
 }

@@ -70,6 +70,8 @@ type Setup struct {
 	Preload string `json:"preload,omitempty"`
 	// HookAllPrograms has every command preload the library that reseeds Python and Node. Only a sentry can pick those two out.
 	HookAllPrograms bool `json:"hook_all_programs,omitempty"`
+	// CoverBootID has the agent mount Identity.BootID over the kernel's. A sentry draws a new one for each copy by itself.
+	CoverBootID bool `json:"cover_boot_id,omitempty"`
 }
 
 // DefaultPath is the PATH of an image that sets none.
@@ -86,7 +88,7 @@ type Defaults struct {
 // Identity is what makes a restored copy a sandbox of its own.
 type Identity struct {
 	Hostname string `json:"hostname"`
-	// BootID is empty to keep it.
+	// BootID is empty to keep it. It counts only after Setup.CoverBootID.
 	BootID string `json:"boot_id"`
 	Seed   uint64 `json:"seed"`
 	// Diverge has the interpreters seed their generators anew, even those whose seed the code has chosen.

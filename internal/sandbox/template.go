@@ -132,7 +132,8 @@ func GuestSetup(resources Resources, defaults guest.Defaults) guest.Setup {
 	if resources.GPUs > 0 {
 		defaults.Env = withGPUDriver(defaults.Env)
 	}
-	return guest.Setup{MaxProcesses: resources.MaxProcesses, Defaults: defaults, HookAllPrograms: resources.Isolation == MicroVM}
+	isMicroVM := resources.Isolation == MicroVM
+	return guest.Setup{MaxProcesses: resources.MaxProcesses, Defaults: defaults, HookAllPrograms: isMicroVM, CoverBootID: isMicroVM}
 }
 
 // withGPUDriver returns variables under which commands find the libraries and programs that a back end has put there.

@@ -145,7 +145,7 @@ func (n *node) refresh(ctx context.Context) error {
 }
 
 func (n *node) isIdle() bool {
-	watched := n.Watches().Size() > 0
+	watched := n.Watches().Size() > 0 || n.HasLandlockRule()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.opens == 0 && !watched

@@ -101,7 +101,7 @@ func (a *agent) prepare(setup *guest.Setup, _ *wire.Stream) error {
 	if err := a.groups.prepare(setup.MaxProcesses); err != nil {
 		return fmt.Errorf("cgroups: %w", err)
 	}
-	if err := a.identity.prepare(); err != nil {
+	if err := a.identity.prepare(setup); err != nil {
 		return fmt.Errorf("identity files: %w", err)
 	}
 	if err := reseed.Install(); err != nil {

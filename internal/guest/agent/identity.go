@@ -27,6 +27,8 @@ type identity struct {
 	// seed differs in every copy, which the runtime's own generator does not.
 	seed     atomic.Uint64
 	restores atomic.Uint64
+	// coversBootID is set before the first identity comes.
+	coversBootID bool
 }
 
 func (id *identity) random() uint32 {
@@ -34,20 +36,28 @@ func (id *identity) random() uint32 {
 	return uint32(rand.NewPCG(id.seed.Add(goldenRatio), 0).Uint64())
 }
 
-func (id *identity) prepare() error {
+func (id *identity) prepare(setup *guest.Setup) error {
 	id.hostname.Store(unnamed)
+	id.coversBootID = setup.CoverBootID
 	if err := os.Mkdir(identityDir, 0o700); err != nil {
 		return err
+	}
+	if id.coversBootID {
+		if err := mountWholeProc(); err != nil {
+			return fmt.Errorf("second proc: %w", err)
+		}
 	}
 	if err := unix.Mount("ramet", identityDir, "tmpfs", 0, "mode=0711,size=1m"); err != nil {
 		return err
 	}
 	contents := map[string]string{
 		// sudo looks the host's name up, and waits if it cannot.
-		"/etc/hosts":                      "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" + unnamed + "\n",
-		"/etc/resolv.conf":                "nameserver " + netip.AddrFrom4(guest.GatewayAddress).String() + "\n",
-		"/etc/hostname":                   "",
-		"/proc/sys/kernel/random/boot_id": "",
+		"/etc/hosts":       "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" + unnamed + "\n",
+		"/etc/resolv.conf": "nameserver " + netip.AddrFrom4(guest.GatewayAddress).String() + "\n",
+		"/etc/hostname":    "",
+	}
+	if id.coversBootID {
+		contents["/proc/sys/kernel/random/boot_id"] = ""
 	}
 	for target, content := range contents {
 		if err := mountIdentityFile(target, content); err != nil {
@@ -55,6 +65,16 @@ func (id *identity) prepare() error {
 		}
 	}
 	return nil
+}
+
+// mountWholeProc makes up for the mount over boot_id. Linux lets a user namespace mount /proc only
+// if it has one already of which nothing is covered. This one is hidden under the identity files.
+func mountWholeProc() error {
+	const dir = identityDir + "/proc"
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	return unix.Mount("proc", dir, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 }
 
 func mountIdentityFile(target, content string) error {
@@ -92,7 +112,7 @@ func (id *identity) set(next *guest.Identity) error {
 	hosts := bytes.ReplaceAll(readSmall(identityDir+"/hosts"), []byte(previous), []byte(next.Hostname))
 	writeIdentityFile("hosts", strings.TrimSpace(string(hosts)))
 	writeIdentityFile("hostname", next.Hostname)
-	if next.BootID != "" {
+	if id.coversBootID && next.BootID != "" {
 		writeIdentityFile("boot_id", next.BootID)
 	}
 	return unix.Sethostname([]byte(next.Hostname))

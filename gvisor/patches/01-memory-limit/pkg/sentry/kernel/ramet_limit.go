@@ -3,7 +3,6 @@ package kernel
 import (
 	"time"
 
-	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sync"
 )
@@ -21,14 +20,6 @@ const (
 var oomKiller struct {
 	mu     sync.Mutex
 	victim *ThreadGroup
-	kills  map[uint32]uint64 // by memory cgroup
-}
-
-// OOMKills returns how many processes of a memory cgroup were killed for memory.
-func OOMKills(memCgID uint32) uint64 {
-	oomKiller.mu.Lock()
-	defer oomKiller.mu.Unlock()
-	return oomKiller.kills[memCgID]
 }
 
 // awaitMemory holds t back while the sandbox is past its memory limit. Init is
@@ -56,7 +47,7 @@ func (k *Kernel) makeRoom() bool {
 	if excess > 0 {
 		victim, held := k.largestProcess()
 		if victim != nil && (held >= smallProcess || excess > smallProcessGrace) {
-			killForMemoryLocked(victim)
+			k.killForMemoryLocked(victim)
 			return false
 		}
 	}
@@ -76,12 +67,17 @@ func (k *Kernel) largestProcess() (largest *ThreadGroup, most uint64) {
 	return largest, most
 }
 
-func (tg *ThreadGroup) memoryHeld() uint64 {
-	var memory *mm.MemoryManager
+// memoryManager returns nil once all of tg's tasks have let go of their memory.
+func (tg *ThreadGroup) memoryManager() (memory *mm.MemoryManager) {
 	tg.ForEachTask(func(t *Task) bool {
 		t.WithMuLocked(func(t *Task) { memory = t.MemoryManager() })
 		return memory == nil
 	})
+	return memory
+}
+
+func (tg *ThreadGroup) memoryHeld() uint64 {
+	memory := tg.memoryManager()
 	if memory == nil {
 		return 0
 	}
@@ -113,16 +109,12 @@ func (k *Kernel) KillDescriptorHoarder() bool {
 	if victim != nil {
 		oomKiller.mu.Lock()
 		defer oomKiller.mu.Unlock()
-		killForMemoryLocked(victim)
+		k.killForMemoryLocked(victim)
 	}
 	return victim != nil
 }
 
-func killForMemoryLocked(victim *ThreadGroup) {
-	if oomKiller.kills == nil {
-		oomKiller.kills = make(map[uint32]uint64)
-	}
-	oomKiller.kills[victim.Leader().memCgID.Load()]++
+func (k *Kernel) killForMemoryLocked(victim *ThreadGroup) {
 	oomKiller.victim = victim
-	_ = victim.SendSignal(SignalInfoPriv(linux.SIGKILL)) // It may have just exited.
+	victim.Leader().Cgroup2().KillForMemory(k.SupervisorContext(), victim)
 }

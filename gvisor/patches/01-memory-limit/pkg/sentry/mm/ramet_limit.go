@@ -1,6 +1,7 @@
 package mm
 
 import (
+	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
 )
@@ -11,7 +12,7 @@ const ioPiece = 4 << 20
 
 // inPieces runs a large copy piece by piece, and cuts it short at the memory
 // limit: one read(2) into a fresh buffer could otherwise commit gigabytes.
-func (mm *MemoryManager) inPieces(ars hostarch.AddrRangeSeq, copyPiece func(hostarch.AddrRangeSeq) (int64, error)) (int64, error) {
+func (mm *MemoryManager) inPieces(ctx context.Context, ars hostarch.AddrRangeSeq, copyPiece func(hostarch.AddrRangeSeq) (int64, error)) (int64, error) {
 	var done int64
 	for ars.NumBytes() > 0 {
 		piece := ars.TakeFirst64(ioPiece)
@@ -20,7 +21,7 @@ func (mm *MemoryManager) inPieces(ars hostarch.AddrRangeSeq, copyPiece func(host
 		if err != nil || n < piece.NumBytes() {
 			return done, err
 		}
-		if ars = ars.DropFirst64(n); ars.NumBytes() > 0 && mm.mf.CheckLimit() {
+		if ars = ars.DropFirst64(n); ars.NumBytes() > 0 && (mm.mf.CheckLimit() || CgroupIsFull(ctx)) {
 			return done, linuxerr.ErrInterrupted // The guest sees a short count.
 		}
 	}

@@ -25,6 +25,7 @@ type commitLimit struct {
 	exceeded atomicbitops.Bool
 	// unchecked counts the bytes that were allocated since the last measurement.
 	unchecked atomicbitops.Uint64
+	checks    atomicbitops.Uint64
 	// guard may refuse more file data, for a reason of the host's.
 	guard func(bytes uint64) error
 }
@@ -62,6 +63,7 @@ func (f *MemoryFile) Excess(more uint64) uint64 {
 
 // CheckLimit measures f, and reports whether it is past its limit.
 func (f *MemoryFile) CheckLimit() bool {
+	f.limit.checks.Add(1)
 	over := f.Excess(0) > 0
 	if over {
 		f.limit.exceeded.Store(true)

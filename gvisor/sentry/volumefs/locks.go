@@ -71,7 +71,7 @@ func (f *file) TestPOSIX(ctx context.Context, owner lock.UniqueID, kind lock.Loc
 	if l.lost.Load() {
 		return linux.Flock{}, linuxerr.ESTALE
 	}
-	found := l.ranges.TestRegion(ctx, owner, kind, bytes)
+	found := l.ranges.Conflict(owner, kind, bytes)
 	if found.Type != linux.F_UNLCK || l.mode >= modeFor(kind) {
 		return found, nil
 	}
@@ -119,6 +119,10 @@ func (l *lease) awaitLock(ctx context.Context, request lockRequest) error {
 		unlocked, err := l.tryLock(ctx, request)
 		if err != linuxerr.ErrWouldBlock {
 			return err
+		}
+		// A wait for a process of this sandbox goes through the table, which finds deadlocks.
+		if err := request.table.AwaitFree(ctx, request.owner, request.kind, request.bytes); err != nil {
+			return linuxerr.ConvertIntr(err, linuxerr.ERESTARTSYS)
 		}
 		_, err = kernel.TaskFromContext(ctx).BlockWithTimeout(unlocked, true /* haveTimeout */, delay)
 		if err == linuxerr.ErrInterrupted {

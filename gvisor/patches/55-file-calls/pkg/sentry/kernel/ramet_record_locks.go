@@ -1,0 +1,4 @@
+package kernel
+
+// OwnsRecordLocks implements lock.Process.
+func (*FDTable) OwnsRecordLocks() {}

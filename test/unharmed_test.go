@@ -93,13 +93,13 @@ func TestSaveKeepsTheNetworksInside(t *testing.T) {
 	parent.addNetworkTools()
 	parent.networks("build")
 	settings := parent.networks("settings")
-	for _, part := range []string{"10.9.0.1/24", "10.7.0.1/32", "10.8.0.1/32", "10.6.0.0/16 via 10.9.0.2", "--dport 81", "DNAT"} {
+	for _, part := range []string{"10.9.0.1/24", "10.7.0.1/32", "10.8.0.1/32", "10.6.0.0/16 via 10.9.0.2", "--dport 81", "DNAT", "\n77\n"} {
 		contains(t, settings, part)
 	}
 	check := func(b *box) {
 		t.Helper()
 		equal(t, b.networks("settings"), settings)
-		equal(t, b.networks("traffic"), "open open open open open open open refused refused\nthe streams go on\n")
+		equal(t, b.networks("traffic"), "open open open open open open open refused refused tunnelled\nthe streams go on\n")
 	}
 	// Both are saved with packets to send again.
 	parent.networks("lose")

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"maps"
 	"sync"
 
 	"gvisor.dev/gvisor/pkg/buffer"
@@ -43,8 +44,9 @@ func (l *virtualLink) ConfigureNetwork(restored inet.Stack) error {
 func (l *virtualLink) addTo(s *stack.Stack) error {
 	l.stack = s
 	id := s.NextNICID()
+	options := stack.NICOptions{Name: "eth0", DeliverLinkPackets: true, MinMTU: nic.MTU, MaxMTU: nic.MTU}
 	err := nic.Failure(
-		s.CreateNICWithOptions(id, &eth0{Device: l.device}, stack.NICOptions{Name: "eth0", DeliverLinkPackets: true}),
+		s.CreateNICWithOptions(id, &eth0{Device: l.device}, options),
 		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: ownAddress}, stack.AddressProperties{}),
 	)
 	s.AddRoute(tcpip.Route{Destination: ownAddress.Subnet(), NIC: id})
@@ -81,30 +83,39 @@ func (l *virtualLink) deliver(messages []*buffer.View) {
 }
 
 // resetConnections ends those that went through a gateway which no longer knows them.
-// They may come from any network namespace, by way of address translation in the first.
-func (l *virtualLink) resetConnections() {
+// They may end in any network namespace, by way of address translation.
+func (*virtualLink) resetConnections() {
 	stacks := stack.All()
 	inside := addressesOf(stacks)
-	translated := l.stack.IPTables().TranslatedTCP()
+	translations := make(map[stack.TransportEndpointID]stack.TransportEndpointID)
+	for _, s := range stacks {
+		maps.Copy(translations, s.IPTables().TranslatedTCP())
+	}
 	for _, s := range stacks {
 		for _, endpoint := range s.RegisteredEndpoints() {
 			connection, ok := endpoint.(*tcp.Endpoint)
 			if !ok {
 				continue
 			}
-			id := connection.Info().(*stack.TransportEndpointInfo).ID
-			onLink, isTranslated := translated[id]
-			if !isTranslated && s != l.stack {
-				continue
-			}
-			if !isTranslated {
-				onLink = id
-			}
+			onLink := translate(connection.Info().(*stack.TransportEndpointInfo).ID, translations)
 			if onLink.LocalAddress == ownAddress.Address && !inside[onLink.RemoteAddress] {
 				connection.ResetByPeer()
 			}
 		}
 	}
+}
+
+// translate follows a connection through all its translations, of which Docker within Docker has two.
+func translate(id stack.TransportEndpointID, translations map[stack.TransportEndpointID]stack.TransportEndpointID) stack.TransportEndpointID {
+	const mostSteps = 8 // A guest can make a circle.
+	for range mostSteps {
+		next, ok := translations[id]
+		if !ok {
+			break
+		}
+		id = next
+	}
+	return id
 }
 
 func addressesOf(stacks []*stack.Stack) map[tcpip.Address]bool {

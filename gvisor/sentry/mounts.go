@@ -10,6 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/checkpoint"
 	"gvisor.dev/gvisor/pkg/sentry/devices/memdev"
 	"gvisor.dev/gvisor/pkg/sentry/devices/ttydev"
+	"gvisor.dev/gvisor/pkg/sentry/devices/tundev"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/cgroup2fs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/dev"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/devpts"
@@ -119,6 +120,9 @@ func (m *mounter) registerDrivers() error {
 		return err
 	}
 	if err := memdev.Register(files); err != nil {
+		return err
+	}
+	if err := tundev.Register(files); err != nil {
 		return err
 	}
 	return ttydev.Register(files)

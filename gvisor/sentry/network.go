@@ -8,7 +8,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netfilter"
-	_ "gvisor.dev/gvisor/pkg/sentry/socket/netlink/route" // Each registers a kind of socket.
+	_ "gvisor.dev/gvisor/pkg/sentry/socket/netlink/diag" // Each registers a kind of socket.
+	_ "gvisor.dev/gvisor/pkg/sentry/socket/netlink/route"
 	_ "gvisor.dev/gvisor/pkg/sentry/socket/netlink/uevent"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
 	_ "gvisor.dev/gvisor/pkg/sentry/socket/unix"
@@ -42,7 +43,11 @@ func newNetwork(k *kernel.Kernel, clock *kernel.Timekeeper, users *auth.UserName
 	if err != nil {
 		return nil, err
 	}
-	return inet.NewRootNamespace(root, creator, users), outside.addTo(root.(*netstack.Stack).Stack)
+	s := root.(*netstack.Stack).Stack
+	if err := startLoopback(s); err != nil {
+		return nil, err
+	}
+	return inet.NewRootNamespace(root, creator, users), outside.addTo(s)
 }
 
 // CreateStack implements inet.NetworkStackCreator.
@@ -55,6 +60,8 @@ func (n *networks) CreateStack() (inet.Stack, error) {
 		HandleLocal:        true,
 		RawFactory:         raw.EndpointFactory{},
 		DefaultIPTables:    netfilter.DefaultLinuxTables,
+
+		AllowPacketEndpointWrite: true,
 	})
 	ttl := tcpip.DefaultTTLOption(netstack.DefaultTTL)
 	err := nic.Failure(
@@ -69,12 +76,19 @@ func (n *networks) CreateStack() (inet.Stack, error) {
 	return guestStack, errors.Join(err, addLoopback(s))
 }
 
+// addLoopback adds lo as Linux does in a new namespace: down, and without addresses.
 func addLoopback(s *stack.Stack) error {
-	id := s.NextNICID()
-	v4 := tcpip.AddressWithPrefix{Address: tcpip.AddrFrom4([4]byte{127, 0, 0, 1}), PrefixLen: 8}
+	options := stack.NICOptions{Name: "lo", Disabled: true, DeliverLinkPackets: true, MinMTU: header.IPv4MinimumMTU}
+	return nic.Failure(s.CreateNICWithOptions(s.NextNICID(), ethernet.NewWithNetworkMTU(loopback.New()), options))
+}
+
+// startLoopback does for the first namespace what "ip link set lo up" does for the others.
+func startLoopback(s *stack.Stack) error {
+	id := s.NICByName("lo")
+	v4 := tcpip.AddressWithPrefix{Address: header.IPv4Loopback, PrefixLen: 8}
 	v6 := header.IPv6Loopback.WithPrefix()
 	err := nic.Failure(
-		s.CreateNICWithOptions(id, ethernet.NewWithNetworkMTU(loopback.New()), stack.NICOptions{Name: "lo", DeliverLinkPackets: true}),
+		s.EnableNIC(id),
 		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: v4}, stack.AddressProperties{}),
 		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv6.ProtocolNumber, AddressWithPrefix: v6}, stack.AddressProperties{}),
 	)

@@ -59,10 +59,28 @@ while True:
   [ -z "$(cat /tmp/clutter)" ]
 }
 
+# tunnel keeps a tun device open, and returns each UDP datagram that is routed into it.
+tunnel() {
+  setsid python3 -c '
+import fcntl, os, struct
+device = os.open("/dev/net/tun", os.O_RDWR)
+TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000
+fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", b"tun%d", IFF_TUN | IFF_NO_PI))
+print(flush=True)
+while packet := os.read(device, 2000):
+    if packet[0] == 0x45 and packet[9] == 17:
+        os.write(device, packet[:12] + packet[16:20] + packet[12:16] + packet[22:24] + packet[20:22] + packet[24:])
+' >/tmp/tunnel 2>&1 &
+  until [ -s /tmp/tunnel ]; do sleep 0.02; done
+  ip link set tun0 up
+  ip address add 10.4.0.1/24 dev tun0
+}
+
 attach() {
   ip netns add "$1"
   ip link add "to-$1" type veth peer name inner netns "$1"
   ip link set "to-$1" master bridge up
+  within "$1" ip link set lo up
   within "$1" ip link set inner up
   within "$1" ip address add "$2/24" dev inner
   within "$1" ip route add default via 10.9.0.1
@@ -93,6 +111,8 @@ build() {
   stream a 127.0.0.1 80
   stream b 10.9.0.2 80
   clutter b
+  tunnel
+  within a bash -c 'echo 77 >/proc/sys/net/core/somaxconn'
   # A namespace that has ended, but that an open file still points to.
   setsid bash -c 'exec 3< <(exec unshare --net bash -c "echo; sleep 0.1"); read -ru 3; exec 4</proc/$!/net/dev; cat <&3; echo; exec sleep infinity' >/tmp/ended 2>&1 &
   until [ -s /tmp/ended ]; do sleep 0.02; done
@@ -105,6 +125,7 @@ settings() {
   iptables -S
   iptables -t nat -S
   within a iptables -t nat -S
+  within a cat /proc/sys/net/core/somaxconn
 }
 
 try() {
@@ -122,6 +143,7 @@ traffic() {
     try b 10.9.0.1 80
     try b 10.9.0.1 81
     try b 10.9.0.2 81
+    (exec 3<>/dev/udp/10.4.0.2/7 && echo tunnelled >&3 && head -n 1 <&3)
   } | xargs
   for file in /tmp/stream-*; do
     trips=$(wc -l <"$file")
@@ -159,6 +181,7 @@ rebuild() {
   ip link delete to-b
   ip netns delete c
   ip link delete bridge
+  ip link delete tun0
   iptables -F INPUT
 }
 

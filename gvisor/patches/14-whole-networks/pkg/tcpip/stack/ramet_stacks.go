@@ -74,6 +74,17 @@ func RestoreAll() {
 	}
 	tcpip.AsyncLoading.Wait()
 	ResumeAll()
+	for _, run := range afterRestore {
+		run()
+	}
+	afterRestore = nil
+}
+
+var afterRestore []func()
+
+// AfterRestore has RestoreAll end with a call of run. It may be called only by a load.
+func AfterRestore(run func()) {
+	afterRestore = append(afterRestore, run)
 }
 
 func (s *Stack) takeRestoredEndpoints() []RestoredEndpoint {

@@ -4,8 +4,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 )
 
-// TranslatedTCP maps each tracked TCP connection, as the socket that opened it
-// sees it, to the same connection after address translation.
+// TranslatedTCP maps each translated TCP connection, as the socket at either of its
+// ends sees it, to the same connection after address translation.
 func (it *IPTables) TranslatedTCP() map[TransportEndpointID]TransportEndpointID {
 	table := &it.connections.table
 	table.mu.RLock()
@@ -13,8 +13,10 @@ func (it *IPTables) TranslatedTCP() map[TransportEndpointID]TransportEndpointID 
 	translated := make(map[TransportEndpointID]TransportEndpointID)
 	for id, tuple := range table.tuples {
 		// A reply's tuple is listed once its translation is final.
-		if tuple.reply && id.transProto == header.TCPProtocolNumber {
-			translated[tuple.conn.original.tupleID.atSource()] = id.reply().atSource()
+		original := tuple.conn.original.tupleID
+		if tuple.reply && id.transProto == header.TCPProtocolNumber && id != original.reply() {
+			translated[original.atSource()] = id.reply().atSource()
+			translated[id.atSource()] = original.reply().atSource()
 		}
 	}
 	return translated

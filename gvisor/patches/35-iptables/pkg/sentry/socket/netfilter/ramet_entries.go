@@ -28,6 +28,15 @@ func appendEntry6(entries *linux.KernelIP6TGetEntries, info *linux.IPTGetinfo, w
 	info.NumEntries++
 }
 
+// rejections has the answers of REJECT that the stack can send, but that gVisor's parser refuses.
+var rejections = map[uint32]stack.RejectIPv4WithICMPType{
+	linux.IPT_ICMP_NET_UNREACHABLE:  stack.RejectIPv4WithICMPNetUnreachable,
+	linux.IPT_ICMP_HOST_UNREACHABLE: stack.RejectIPv4WithICMPHostUnreachable,
+	linux.IPT_ICMP_NET_PROHIBITED:   stack.RejectIPv4WithICMPNetProhibited,
+	linux.IPT_ICMP_HOST_PROHIBITED:  stack.RejectIPv4WithICMPHostProhibited,
+	linux.IPT_ICMP_ADMIN_PROHIBITED: stack.RejectIPv4WithICMPAdminProhibited,
+}
+
 // unmarshalEnforcedTarget accepts a target only if the stack carries it out.
 func unmarshalEnforcedTarget(entry linux.XTEntryTarget, filter stack.IPHeaderFilter, buf []byte) (target, *syserr.Error) {
 	switch entry.Name.String() {

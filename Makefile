@@ -213,7 +213,7 @@ test-packages: build template-tools $(PACKAGES)/suites.tar
 	@scripts/need.sh runc=runc
 	go test -tags packages -count=1 -v -parallel $(JOBS) -timeout=60m $(GO_AS_ROOT) -run 'RealPackages/$(RUN)' ./test
 
-$(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh test/testdata/packages/unittests.py $(PYTHON_TOOLS)/mypy
+$(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh $(wildcard test/testdata/packages/*.py) $(PYTHON_TOOLS)/mypy
 	@scripts/need.sh npm=npm dpkg-deb=dpkg
 	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D)
 

@@ -27,6 +27,7 @@ var packageSuites = []packageSuite{
 	{"cpython-files", []side{sandboxSide, forkedSide, volumeSide}},
 	{"cpython-sockets", []side{sandboxSide, forkedSide}},
 	{"cpython-processes", []side{sandboxSide, forkedSide}},
+	{"terminal", []side{sandboxSide, forkedSide}},
 	{"psutil", []side{sandboxSide}},
 	{"watchdog", []side{sandboxSide}},
 	{"pexpect", []side{sandboxSide}},

@@ -20,6 +20,7 @@ done
 mkdir cpython
 mv debian/usr/lib/python3.11/test cpython
 cp "$here/unittests.py" cpython
+cp "$here/terminal.py" .
 rm -r debian ./*.deb
 
 tar cf ../suites.tar --owner=1000 --group=1000 .

@@ -15,6 +15,7 @@ unittests() {
 export -f unittests
 # Runs a few modules at once, since many of their tests only wait.
 cpython() {
+  ulimit -n 2048 # Some tests try every possible descriptor.
   # shellcheck disable=SC2016
   printf '%s\n' "$@" | xargs --max-procs 3 --max-args 1 bash -c 'unittests "$0"'
 }
@@ -24,6 +25,7 @@ cpython-sockets) cpython socket selectors select poll epoll socketserver asyncio
 cpython-processes)
   cpython signal subprocess eintr file_eintr pty openpty ioctl readline resource time wait3 wait4 fork1 popen asyncio.test_subprocess asyncio.test_unix_events
   ;;
+terminal) python3 terminal.py 500 ;;
 psutil) cd python/psutil/tests && pytest --ignore test_memleaks.py . ;; # Those only repeat the other calls, for minutes.
 watchdog | pexpect) cd "$1" && pytest tests ;;
 *)

@@ -218,6 +218,6 @@ exec unshare --mount sh -ec '[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kv
 
 	s.startBinary(hiding, "--isolation", "gvisor", "--microvm-accel", "kvm")
 	refused(t, errorOf(s.Create(bounded(t), microVM)), ramet.InvalidArgument, "--microvm-accel=tcg")
-	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{Template: "docker"})), ramet.InvalidArgument, "no /dev/kvm")
+	refused(t, errorOf(s.Create(bounded(t), ramet.CreateOptions{Template: "docker", Isolation: "microvm"})), ramet.InvalidArgument, "no /dev/kvm")
 	equal(t, s.script("/", "ramet ls --json"), "[]")
 }

@@ -83,6 +83,17 @@ type Defaults struct {
 	// Dir is the user's home if it is empty.
 	Dir string            `json:"dir,omitempty"`
 	Env map[string]string `json:"env,omitempty"`
+	// Docker is set if commands find a Docker daemon running, and Stack if containers too.
+	// The host starts both whenever a machine boots afresh.
+	Docker bool   `json:"docker,omitempty"`
+	Stack  *Stack `json:"stack,omitempty"`
+}
+
+// Stack is a Compose project among a guest's files.
+type Stack struct {
+	Dir string `json:"dir"`
+	// Files are paths from Dir. Without any, Compose looks for its usual names.
+	Files []string `json:"files,omitempty"`
 }
 
 // Identity is what makes a restored copy a sandbox of its own.

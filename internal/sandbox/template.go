@@ -18,6 +18,12 @@ const (
 	DefaultUser  = "user"
 )
 
+// DockerTemplate is the built-in template that has a Docker daemon.
+const DockerTemplate = "docker"
+
+// DockerMemoryMiB is the default for a sandbox with a Docker daemon. The limit of processes follows from it.
+const DockerMemoryMiB = 2048
+
 // MaxPool bounds one template's pool.
 const MaxPool = 256
 
@@ -55,10 +61,10 @@ type Template struct {
 	WarmUp string
 	// User replaces the default one.
 	User string
-	// Isolation, if set, is the only one that the template runs in.
-	Isolation string
-	Startup   Startup
-	Env       map[string]string
+	// Docker is as in guest.Defaults.
+	Docker  bool
+	Startup Startup
+	Env     map[string]string
 	// MemoryMiB replaces the default.
 	MemoryMiB int
 }
@@ -78,6 +84,32 @@ type TemplateSpec struct {
 	Preload, WarmUp string
 }
 
+// StartsPrograms reports whether anything runs before the template's snapshot is taken, besides an interpreter.
+func (s TemplateSpec) StartsPrograms() bool {
+	return s.Startup.IsSet() || s.Defaults.Docker
+}
+
+// CheckStartup refuses a start-up that could not run.
+func (s TemplateSpec) CheckStartup() error {
+	hasCommand := s.Startup.Command != "" || s.Startup.ReadyCommand != ""
+	if s.Startup.Copies && !hasCommand && !s.Defaults.Docker {
+		return errdefs.Field("start.copies", "needs a start command; give one, or leave this out")
+	}
+	return s.Startup.check()
+}
+
+// StartTimeout is how long Docker, the stack and the start command may take together.
+func (s TemplateSpec) StartTimeout() time.Duration {
+	timeout := s.Startup.Timeout()
+	if s.Defaults.Docker {
+		timeout += DockerStartTimeout
+	}
+	if s.Defaults.Stack != nil {
+		timeout += DockerLoadTimeout + s.Startup.StackTimeout()
+	}
+	return timeout
+}
+
 // Startup is what runs before a template's snapshot is taken. Each probe that is set must succeed.
 type Startup struct {
 	Command string `json:"command,omitempty"`
@@ -94,6 +126,9 @@ type Startup struct {
 const (
 	DefaultStartupTimeout = time.Minute
 	MaxStartupTimeout     = 10 * time.Minute
+	DefaultStackTimeout   = 5 * time.Minute
+	DockerStartTimeout    = 5 * time.Minute
+	DockerLoadTimeout     = 20 * time.Minute
 )
 
 var validPath = regexp.MustCompile(`^/[!-~]{0,999}$`)
@@ -103,11 +138,7 @@ func (s Startup) IsSet() bool {
 	return s != Startup{}
 }
 
-// Check refuses a start-up that could not run.
-func (s Startup) Check() error {
-	if s.Copies && s.Command == "" && s.ReadyCommand == "" {
-		return errdefs.Field("start.copies", "needs a start command; give one, or leave this out")
-	}
+func (s Startup) check() error {
 	if s.ReadyPath != "" && (s.ReadyPort == 0 || !validPath.MatchString(s.ReadyPath)) {
 		return errdefs.Field("start.ready_path", "needs ready_port, and must be a path such as /health")
 	}
@@ -124,6 +155,11 @@ func (s Startup) Check() error {
 // Timeout is how long the template may take to become ready.
 func (s Startup) Timeout() time.Duration {
 	return cmp.Or(time.Duration(s.TimeoutMS)*time.Millisecond, DefaultStartupTimeout)
+}
+
+// StackTimeout is how long the template's stack may take to come up, before that.
+func (s Startup) StackTimeout() time.Duration {
+	return cmp.Or(time.Duration(s.TimeoutMS)*time.Millisecond, DefaultStackTimeout)
 }
 
 // GuestSetup is what the agent of a machine that boots afresh is told.

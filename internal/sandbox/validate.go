@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -78,5 +79,26 @@ func CheckDefaults(defaults guest.Defaults) error {
 	if len(defaults.User) > 200 || len(defaults.Dir) > 4096 {
 		return errdefs.New(errdefs.Invalid, "its user or its working directory is too long")
 	}
+	if err := checkStack(defaults.Stack); err != nil {
+		return err
+	}
 	return CheckEnv(defaults.Env)
+}
+
+// MaxComposeFiles bounds the files of one stack.
+const MaxComposeFiles = 16
+
+func checkStack(stack *guest.Stack) error {
+	if stack == nil {
+		return nil
+	}
+	if len(stack.Files) > MaxComposeFiles || len(stack.Dir) > 4096 {
+		return errdefs.Field("compose.files", "are at most %d", MaxComposeFiles)
+	}
+	for _, file := range stack.Files {
+		if !filepath.IsLocal(file) || len(file) > 4096 || strings.ContainsRune(file, 0) {
+			return errdefs.Field("compose.files", "%.200q is not a path within the build's context", file)
+		}
+	}
+	return nil
 }

@@ -19,7 +19,7 @@ type Startup struct {
 	// ReadyPath must answer a GET at ReadyPort with a status below 400.
 	ReadyPath    string `json:"ready_path,omitempty"`
 	ReadyCommand string `json:"ready_command,omitempty"`
-	// TimeoutMS defaults to a minute.
+	// TimeoutMS defaults to a minute. A stack gets this long too, or by default five minutes.
 	TimeoutMS int `json:"timeout_ms,omitempty"`
 	// Copies has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each.
 	Copies bool `json:"copies,omitempty"`
@@ -46,6 +46,14 @@ type Template struct {
 	BuiltAt   time.Time `json:"built_at"`
 	// Network has the rules and limits that its start command has, and its sandboxes inherit.
 	Network Network `json:"network,omitzero"`
+	// Compose is set if its sandboxes run a stack.
+	Compose *Compose `json:"compose,omitempty"`
+}
+
+// Compose is a stack of containers, which runs in each sandbox of a template.
+type Compose struct {
+	// Files are paths in the build's context. Without any, docker compose looks for its usual names.
+	Files []string `json:"files,omitempty"`
 }
 
 // BuildStep has one of Run, Copy with To, Env, WorkDir and User.
@@ -58,14 +66,16 @@ type BuildStep struct {
 	User    string            `json:"user,omitempty"`
 }
 
-// BuildOptions describes a build. It has a Dockerfile, or From and Steps.
+// BuildOptions describes a build. It has a Dockerfile, or From and Steps, or only Compose.
 type BuildOptions struct {
 	// Tags are more for the same name.
 	Tags       []string `json:"tags,omitempty"`
 	Dockerfile string   `json:"dockerfile,omitempty"`
-	// From is an image, or template:NAME. It defaults to template:base.
+	// From is an image, or template:NAME. It defaults to template:base, or with Compose to template:docker.
 	From  string      `json:"from,omitempty"`
 	Steps []BuildStep `json:"steps,omitempty"`
+	// Compose follows any other steps. It copies the whole context to /app, and pulls and builds the stack's images.
+	Compose *Compose `json:"compose,omitempty"`
 	// Args are values for ARG, and Target the stage to stop at.
 	Args   map[string]string `json:"args,omitempty"`
 	Target string            `json:"target,omitempty"`

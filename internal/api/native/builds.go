@@ -130,6 +130,7 @@ func (b BuildTemplate) request(name string, caller api.Caller) template.Request 
 		Tags:       b.Tags,
 		Dockerfile: b.Dockerfile,
 		From:       b.From,
+		Compose:    (*template.Compose)(b.Compose),
 		Arguments:  b.Args,
 		Target:     b.Target,
 		NoCache:    b.NoCache,

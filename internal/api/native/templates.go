@@ -17,7 +17,7 @@ type Startup struct {
 	ReadyPort    int    `json:"ready_port,omitempty"`
 	ReadyPath    string `json:"ready_path,omitempty" doc:"A GET of this at ready_port must answer below 400"`
 	ReadyCommand string `json:"ready_command,omitempty"`
-	TimeoutMS    int    `json:"timeout_ms,omitempty" doc:"Default: a minute"`
+	TimeoutMS    int    `json:"timeout_ms,omitempty" doc:"Default: a minute. A stack gets this long too, or by default five minutes"`
 	Copies       bool   `json:"copies,omitempty" doc:"Have sandboxes be copies of one run, even if that leaves programs running. They then share those programs' keys, and the random state of all but Python and Node"`
 }
 
@@ -41,12 +41,18 @@ type BuildStep struct {
 	User    string            `json:"user,omitempty"`
 }
 
-// BuildTemplate is the request for a build. It has a dockerfile, or from and steps.
+// Compose is a stack of containers, which runs in each sandbox of a template.
+type Compose struct {
+	Files []string `json:"files,omitempty" doc:"Paths in the build's context. Default: what docker compose finds there by itself"`
+}
+
+// BuildTemplate is the request for a build. It has a dockerfile, or from and steps, or only compose.
 type BuildTemplate struct {
 	Tags       []string          `json:"tags,omitempty" doc:"More tags for the same name"`
 	Dockerfile string            `json:"dockerfile,omitempty"`
-	From       string            `json:"from,omitempty" doc:"An image, or template:NAME. Default: template:base"`
+	From       string            `json:"from,omitempty" doc:"An image, or template:NAME. Default: template:base, or with compose template:docker"`
 	Steps      []BuildStep       `json:"steps,omitempty"`
+	Compose    *Compose          `json:"compose,omitempty" doc:"After any other steps, copy the whole context to /app, and pull and build the images of its Compose files"`
 	Args       map[string]string `json:"args,omitempty" doc:"Values for ARG"`
 	Target     string            `json:"target,omitempty" doc:"The stage to stop at"`
 	NoCache    bool              `json:"no_cache,omitempty"`
@@ -63,6 +69,7 @@ type Template struct {
 	SizeBytes int64     `json:"size_bytes" doc:"Unpacked, with what it shares"`
 	BuiltAt   time.Time `json:"built_at"`
 	Network   Network   `json:"network,omitzero" required:"false" doc:"The rules and limits that its start command has, and its sandboxes inherit"`
+	Compose   *Compose  `json:"compose,omitempty" doc:"Set if its sandboxes run a stack"`
 }
 
 // TemplateList is one page of templates, by name.
@@ -156,7 +163,7 @@ func (s templateRoutes) deleteTemplate(ctx context.Context, in *InTemplate) (*em
 }
 
 func describeTemplate(r template.Record) Template {
-	return Template{
+	described := Template{
 		Name: r.Name,
 		TemplateSettings: TemplateSettings{
 			Start: Startup(r.Startup), CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, Isolation: r.Isolation, Pool: r.Pool,
@@ -165,4 +172,8 @@ func describeTemplate(r template.Record) Template {
 		BuiltAt:   r.BuiltAt,
 		Network:   describeNetwork(r.Egress.Network()),
 	}
+	if stack := r.Defaults.Stack; stack != nil {
+		described.Compose = &Compose{Files: stack.Files}
+	}
+	return described
 }

@@ -2,12 +2,12 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,12 +24,12 @@ import (
 
 func buildCommand(a *app) *cobra.Command {
 	var options ramet.BuildOptions
-	var file string
-	var buildArgs []string
+	var sources buildSources
+	var buildArgs, registries []string
 	var timeout time.Duration
 	command := &cobra.Command{
 		Use:   "build NAME[:TAG] [DIR]",
-		Short: "Build a template from a Dockerfile, or with --from from an image alone",
+		Short: "Build a template from a Dockerfile or a Compose file, or with --from from an image alone",
 		Args:  arguments(1, 2),
 		RunE: action(func(ctx context.Context, args []string) error {
 			values, err := parseEnv(buildArgs)
@@ -39,16 +39,19 @@ func buildCommand(a *app) *cobra.Command {
 			options.Args = values
 			options.Progress = a.progress()
 			options.Start.TimeoutMS = int(timeout.Milliseconds())
-			if options.From != "" {
-				return a.buildFromImage(ctx, args[0], options)
+			options.RegistryLogins, err = loginsAt(registries)
+			if err != nil {
+				return err
 			}
-			dir := argumentOr(args, 1, ".")
-			return a.buildFromDockerfile(ctx, args[0], cmp.Or(file, filepath.Join(dir, "Dockerfile")), dir, options)
+			sources.dir = argumentOr(args, 1, "")
+			return a.build(ctx, args[0], sources, options)
 		}),
 	}
 	flags := command.Flags()
-	flags.StringVarP(&file, "file", "f", "", "the Dockerfile (default DIR/Dockerfile)")
-	flags.StringVar(&options.From, "from", "", "an image, or template:NAME, in place of a Dockerfile")
+	flags.StringVarP(&sources.file, "file", "f", "", "the Dockerfile, or a Compose file (default DIR/Dockerfile, or else DIR's Compose file)")
+	flags.StringArrayVar(&sources.composeFiles, "compose", nil, "a Compose `file` in DIR, whose stack runs in each sandbox; repeat it for more")
+	flags.StringSliceVar(&registries, "registry-login", nil, "the `registries` whose logins Docker has stored, and a Compose file needs")
+	flags.StringVar(&sources.from, "from", "", "an image, or template:NAME, in place of a Dockerfile")
 	flags.StringSliceVarP(&options.Tags, "tag", "t", nil, "more `tags` for the same name")
 	flags.StringArrayVar(&buildArgs, "build-arg", nil, "NAME=VALUE for an ARG, or NAME to pass on your own variable")
 	flags.StringVar(&options.Target, "target", "", "the stage to stop at")
@@ -58,11 +61,11 @@ func buildCommand(a *app) *cobra.Command {
 	flags.BoolVar(&options.Network.Disabled, "no-network", false, "give the steps, the start command and the template's sandboxes no outbound network")
 	egressFlags(flags, &options.Network.Egress)
 	flags.StringVar(&options.Start.Command, "start", "", "a shell `line` that is already running when a sandbox of this template begins")
-	flags.BoolVar(&options.Start.Copies, "copies", false, "run the line of --start once, and have sandboxes be copies that share its programs' keys and random state")
+	flags.BoolVar(&options.Start.Copies, "copies", false, "start the stack and the line of --start once, and have sandboxes be copies that share their programs' keys and random state")
 	flags.IntVar(&options.Start.ReadyPort, "ready-port", 0, "wait until this port is open")
 	flags.StringVar(&options.Start.ReadyPath, "ready-path", "", "also wait until a GET of this path succeeds on --ready-port")
 	flags.StringVar(&options.Start.ReadyCommand, "ready-command", "", "wait until this `line` succeeds")
-	flags.DurationVar(&timeout, "ready-timeout", 0, "how long to wait for the start command to be ready (default 1m)")
+	flags.DurationVar(&timeout, "ready-timeout", 0, "how long to wait for the start command to be ready (default 1m), and for a stack (default 5m)")
 	flags.IntVar(&options.CPUs, "cpus", 0, "the default number of CPUs for the template's sandboxes")
 	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "the default memory for the template's sandboxes")
 	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "the default disk for the template's sandboxes")
@@ -71,34 +74,45 @@ func buildCommand(a *app) *cobra.Command {
 	return command
 }
 
-func (a *app) buildFromImage(ctx context.Context, name string, options ramet.BuildOptions) error {
-	options.RegistryLogins = loginsFor(options.From)
-	options.From = withAbsolutePath(options.From)
-	return a.printTemplate(a.client.Build(ctx, name, options))
-}
-
-func (a *app) buildFromDockerfile(ctx context.Context, name, dockerfile, dir string, options ramet.BuildOptions) error {
-	text, err := os.ReadFile(dockerfile)
+func (a *app) build(ctx context.Context, name string, sources buildSources, options ramet.BuildOptions) error {
+	plan, err := sources.plan()
 	if err != nil {
 		return err
 	}
-	files, err := packContext(dir)
-	if err != nil {
-		return err
+	options.Compose = plan.compose
+	if sources.from != "" {
+		options.From = withAbsolutePath(sources.from)
+		maps.Copy(options.RegistryLogins, loginsFor(sources.from))
 	}
-	defer files.Close()
-	options.Dockerfile = string(text)
-	options.Context = files
-	options.RegistryLogins = loginsFor(imagesIn(options.Dockerfile, options.Args)...)
+	if plan.dockerfile != "" {
+		text, err := os.ReadFile(plan.dockerfile)
+		if err != nil {
+			return err
+		}
+		options.Dockerfile = string(text)
+		maps.Copy(options.RegistryLogins, loginsFor(imagesIn(options.Dockerfile, options.Args)...))
+	}
+	if plan.contextDir != "" {
+		files, err := packContext(plan)
+		if err != nil {
+			return err
+		}
+		defer files.Close()
+		options.Context = files
+	}
 	return a.printTemplate(a.client.Build(ctx, name, options))
 }
 
-// packContext returns a tar of a directory, without the files that its .dockerignore names.
-// The server would leave them out too, but they need not leave this machine.
-func packContext(dir string) (io.ReadCloser, error) {
+// packContext returns a tar of a build's directory, without the files that its .dockerignore names.
+// The server would leave them out too, but they need not leave this machine. A stack needs them all.
+func packContext(plan buildPlan) (io.ReadCloser, error) {
+	dir := plan.contextDir
 	text, err := os.ReadFile(filepath.Join(dir, dockerignore.Name))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
+	}
+	if plan.compose != nil {
+		text = nil
 	}
 	patterns, err := dockerignore.Read(bytes.NewReader(text))
 	if err != nil {

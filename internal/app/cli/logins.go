@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -98,8 +99,25 @@ func loginsFor(images ...string) map[string]ramet.Login {
 	return logins
 }
 
+// loginsAt returns the logins that Docker has for some registries, which must all have one.
+func loginsAt(registries []string) (map[string]ramet.Login, error) {
+	logins := make(map[string]ramet.Login)
+	for _, host := range registries {
+		registry, err := name.NewRegistry(host)
+		if err != nil {
+			return nil, fmt.Errorf("--registry-login: %w", err)
+		}
+		login, found := dockerLogin(registry)
+		if !found {
+			return nil, fmt.Errorf("--registry-login: Docker has no login for %s; run docker login first", host)
+		}
+		logins[registry.RegistryStr()] = login
+	}
+	return logins, nil
+}
+
 // dockerLogin takes a failure for a missing login, since the image may be public.
-func dockerLogin(repository name.Repository) (ramet.Login, bool) {
+func dockerLogin(repository authn.Resource) (ramet.Login, bool) {
 	authenticator, err := authn.DefaultKeychain.Resolve(repository)
 	if err != nil {
 		return ramet.Login{}, false

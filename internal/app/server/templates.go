@@ -29,13 +29,6 @@ frame.plot(title="title").figure.savefig(io.BytesIO())
 pyplot.close("all")
 `
 
-// dockerStartup keeps the daemon's sockets and locks out of the sandbox's files.
-var dockerStartup = sandbox.Startup{
-	Command:      "sudo sh -c 'mount -t tmpfs -o mode=755 run /run && exec dockerd --cgroup-parent /commands/docker >/var/log/dockerd.log 2>&1'",
-	ReadyCommand: "docker version",
-	TimeoutMS:    5 * 60 * 1000,
-}
-
 // desktopStartup waits until the screen has been drawn.
 var desktopStartup = sandbox.Startup{
 	ReadyCommand: `ramet-desktop start && [ "$(ramet-desktop screenshot | cksum)" = "$(sleep 1; ramet-desktop screenshot | cksum)" ]`,
@@ -47,14 +40,14 @@ func builtInTemplates(dataDir string, progress func(step string)) map[string]san
 	installer := &imageInstaller{dataDir: dataDir, progress: progress}
 	base := installer.image(sandbox.BaseTemplate, builtin.Base)
 	interpreter := installer.image("code-interpreter", builtin.CodeInterpreter)
-	docker := installer.image("docker", builtin.Docker)
+	docker := installer.image(sandbox.DockerTemplate, builtin.Docker)
 	desktop := installer.image("desktop", builtin.Desktop)
 	display := map[string]string{"DISPLAY": ":0"}
 	return map[string]sandbox.Template{
-		sandbox.BaseTemplate: {Image: base},
-		"code-interpreter":   {Image: interpreter, Preload: interpreterPreload, WarmUp: interpreterWarmUp},
-		"docker":             {Image: docker, Isolation: sandbox.MicroVM, Startup: dockerStartup},
-		"desktop":            {Image: desktop, Env: display, MemoryMiB: 2048, Startup: desktopStartup},
+		sandbox.BaseTemplate:   {Image: base},
+		"code-interpreter":     {Image: interpreter, Preload: interpreterPreload, WarmUp: interpreterWarmUp},
+		sandbox.DockerTemplate: {Image: docker, Docker: true},
+		"desktop":              {Image: desktop, Env: display, MemoryMiB: 2048, Startup: desktopStartup},
 		// E2B's clients start the display themselves, in the size that they want.
 		"desktop-e2b": {Image: desktop, Env: display, MemoryMiB: 2048},
 		// Podflare's programs expect root, and a Python that is up.

@@ -9,8 +9,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
+	"ramet/internal/guest"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -18,7 +20,7 @@ import (
 
 const buildTimeout = 2 * time.Hour
 
-// Request asks for a build. It has a Dockerfile, or From and Steps.
+// Request asks for a build. It has a Dockerfile, or From and Steps, or only Compose.
 // Requests with the same JSON share one build, so the fields that only name the result are left out of the JSON.
 type Request struct {
 	// Name is NAME or NAME:TAG, and Tags are more tags for the same name.
@@ -30,6 +32,7 @@ type Request struct {
 	Dockerfile string
 	From       string
 	Steps      []Step
+	Compose    *Compose `json:",omitempty"`
 	Arguments  map[string]string
 	// Target is the stage to stop at.
 	Target string
@@ -80,12 +83,19 @@ func (c *Catalog) Build(ctx context.Context, project string, request Request, fi
 		b.close()
 		return nil, fmt.Errorf("the context: %w", err)
 	}
+	if request.Compose != nil && b.context == nil {
+		b.close()
+		return nil, errdefs.Field("compose", "needs a context, with the Compose file in it")
+	}
 	return func(watch func(Event)) (Record, error) { return b.run(ctx, watch) }, nil
 }
 
 // normalize writes From and Steps as a Dockerfile.
 func (r *Request) normalize() error {
 	hasDockerfile := r.Dockerfile != ""
+	if r.Compose != nil && !hasDockerfile {
+		r.From = cmp.Or(r.From, templatePrefix+sandbox.DockerTemplate)
+	}
 	hasSteps := r.From != "" || r.Steps != nil
 	if hasDockerfile == hasSteps {
 		return errdefs.Field("dockerfile", "give either this, or from and steps")
@@ -113,7 +123,9 @@ func (c *Catalog) checkRequest(r Request) error {
 	if _, err := parseDockerfile(r.Dockerfile); err != nil {
 		return err
 	}
-	_, err := c.sandboxes.Complete(c.specOf(Record{Settings: r.Settings, Egress: r.Network.Egress()}))
+	// Only the build will show whether a template that it names has Docker.
+	defaults := guest.Defaults{Docker: strings.Contains(r.Dockerfile, templatePrefix), Stack: r.Compose.stack()}
+	_, err := c.sandboxes.Complete(c.specOf(Record{Defaults: defaults, Settings: r.Settings, Egress: r.Network.Egress()}))
 	return err
 }
 

@@ -90,6 +90,14 @@ func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
+	if b.request.Compose != nil {
+		if err := b.addStack(ctx, s); err != nil {
+			return Record{}, err
+		}
+	}
+	if s.defaults.Stack == nil && runsOwnDaemon(b.request.Startup) {
+		s.defaults.Docker = false
+	}
 	record := Record{
 		Project:  b.project,
 		Defaults: s.defaults,
@@ -102,7 +110,7 @@ func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	if record.Startup != (sandbox.Startup{}) {
+	if b.catalog.specOf(record).StartsPrograms() {
 		b.report(Event{Step: "starting it"})
 	}
 	if err := b.catalog.sandboxes.Try(ctx, b.project, b.catalog.specOf(record)); err != nil {

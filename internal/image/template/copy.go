@@ -24,6 +24,8 @@ type copyInstruction struct {
 	// These are the flags --from, --chown and --chmod.
 	from, owner, mode string
 	unpacksArchives   bool
+	// keepsIgnored also copies the files that the context's .dockerignore names.
+	keepsIgnored bool
 }
 
 var archiveName = regexp.MustCompile(`\.(tar|tgz|tbz2?|txz|tar\.(gz|bz2|zst|xz))$`)
@@ -94,7 +96,7 @@ func (p *copyPlanner) planAll(ctx context.Context, source copySource) error {
 	if err != nil {
 		return err
 	}
-	if source.isContext {
+	if source.isContext && !p.instruction.keepsIgnored {
 		if err := dropIgnored(ctx, from); err != nil {
 			return err
 		}

@@ -39,7 +39,9 @@ func (b *builder) runStep(ctx context.Context, s *stage, c *instructions.RunComm
 		argv = append(slices.Clone(s.shell), strings.Join(argv, " "))
 	}
 	job := runJob{command: guest.Command{Argv: argv, Env: s.variables()}, script: script, network: b.networkOf(s)}
-	return b.addLayer(ctx, s, job.cacheKey(s), func(w io.Writer) error { return b.runInSandbox(ctx, s, job, w) })
+	return b.addLayer(ctx, s, job.cacheKey(s), func(layerTar io.Writer) error {
+		return b.inSandbox(ctx, s, layerTar, func(id string) error { return b.execute(ctx, id, job) })
+	})
 }
 
 // commandLineOf resolves an instruction's here-documents. One that begins with #! becomes a script.
@@ -75,7 +77,8 @@ func (j runJob) cacheKey(s *stage) string {
 	return keyOf(inputs...)
 }
 
-func (b *builder) runInSandbox(ctx context.Context, s *stage, job runJob, layerTar io.Writer) error {
+// inSandbox gives work a sandbox with a stage's files, and then writes what has changed in those.
+func (b *builder) inSandbox(ctx context.Context, s *stage, layerTar io.Writer, work func(id string) error) error {
 	image, err := b.pins.Assemble(ctx, s.layers)
 	if err != nil {
 		return err
@@ -85,19 +88,22 @@ func (b *builder) runInSandbox(ctx context.Context, s *stage, job runJob, layerT
 		Source:  sandbox.Source{Template: sandbox.BuildLabel},
 		Spec:    new(b.specForStep(image, s.defaults)),
 		TTL:     buildTimeout,
-		Network: job.network,
+		Network: b.networkOf(s),
 	})
 	if err != nil {
 		return err
 	}
 	defer sandboxes.Delete(context.WithoutCancel(ctx), b.project, record.ID) //nolint:errcheck // If this fails, the next start ends the sandbox.
-	if err := b.execute(ctx, record.ID, job); err != nil {
+	if err := work(record.ID); err != nil {
 		return err
 	}
 	return sandboxes.WriteLayer(ctx, b.project, record.ID, layerTar)
 }
 
 func (b *builder) specForStep(image string, defaults guest.Defaults) sandbox.TemplateSpec {
+	// What a RUN did with a daemon would be lost, since Docker's storage is not part of a layer.
+	defaults.Docker = false
+	defaults.Stack = nil
 	wanted := b.request.Settings
 	settings := Settings{Isolation: wanted.Isolation, CPUs: wanted.CPUs, DiskMiB: wanted.DiskMiB, MemoryMiB: max(wanted.MemoryMiB, minStepMemoryMiB)}
 	spec := b.catalog.specOf(Record{Image: image, Defaults: defaults, Settings: settings})
@@ -108,14 +114,17 @@ func (b *builder) specForStep(image string, defaults guest.Defaults) sandbox.Tem
 }
 
 func (b *builder) execute(ctx context.Context, id string, job runJob) error {
-	sandboxes := b.catalog.sandboxes
 	if job.script != "" {
 		file := guest.FileRequest{Path: scriptPath, User: "root", Mode: new(uint32(0o755))}
-		if err := sandboxes.WriteFile(ctx, b.project, id, file, strings.NewReader(job.script)); err != nil {
+		if err := b.catalog.sandboxes.WriteFile(ctx, b.project, id, file, strings.NewReader(job.script)); err != nil {
 			return err
 		}
 	}
-	exit, err := sandboxes.Run(ctx, b.project, id, job.command, b.reportOutput)
+	return b.runCommand(ctx, id, job.command, b.reportOutput)
+}
+
+func (b *builder) runCommand(ctx context.Context, id string, command guest.Command, output func(text string)) error {
+	exit, err := b.catalog.sandboxes.Run(ctx, b.project, id, command, output)
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}

@@ -130,5 +130,6 @@ func (b *builder) findBuiltIn(ctx context.Context, name string) (Record, error) 
 		defaults = guest.Defaults{User: "root", Dir: "/root"}
 	}
 	defaults.Env = maps.Clone(spec.Defaults.Env)
+	defaults.Docker = spec.Defaults.Docker
 	return Record{Image: filepath.Base(spec.Image), Defaults: defaults}, nil
 }

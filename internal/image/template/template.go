@@ -1,7 +1,7 @@
 // Package template owns the projects' own templates: it builds them, and keeps their names and the logs of their builds.
 //
 // A template is an image together with what to start in it. A Catalog has all of them. A build begins in build.go,
-// builder.go walks through its Dockerfile, and run.go and copy.go each turn one instruction into a layer.
+// builder.go walks through its Dockerfile, and run.go and copy.go each turn one instruction into a layer. compose.go adds a stack.
 package template
 
 import (
@@ -70,7 +70,7 @@ type Sandboxes interface {
 	// SetPools replaces the pools of all projects' templates.
 	SetPools(requests []sandbox.PoolRequest)
 
-	// The other methods are for the sandbox in which one RUN instruction runs.
+	// The other methods are for the sandbox in which one step runs.
 
 	Create(ctx context.Context, project string, request sandbox.CreateRequest) (sandbox.Record, error)
 	WriteFile(ctx context.Context, project, id string, file guest.FileRequest, content io.Reader) error

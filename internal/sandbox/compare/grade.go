@@ -82,6 +82,11 @@ func (s *Service) Grade(ctx context.Context, project string, request GradeReques
 		if err := dropSetuid(ctx, prepared); err != nil {
 			return err
 		}
+		if record.Defaults.Docker {
+			if err := restrictDocker(ctx, prepared); err != nil {
+				return err
+			}
+		}
 		return apply(ctx, prepared, changes)
 	})
 	if err != nil {

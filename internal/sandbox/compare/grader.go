@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"ramet/internal/guest"
+	"ramet/internal/guest/docker"
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/session"
 	"ramet/internal/storage/fsdiff"
@@ -95,12 +96,24 @@ func remountWithoutSetuid(ctx context.Context, graded *session.Session) error {
 		User: "root",
 		Env:  map[string]string{"PATH": guest.DefaultPath},
 	}
+	return mustSucceed(ctx, graded, command, errSetuidStays)
+}
+
+var errDockerStaysOpen = errdefs.New(errdefs.Conflict, "Docker's socket cannot be closed to the graded work in this snapshot")
+
+// restrictDocker leaves Docker to root, since it would give the work all that sudo does.
+func restrictDocker(ctx context.Context, graded *session.Session) error {
+	return graded.Explain(mustSucceed(ctx, graded, docker.Restrict(), errDockerStaysOpen))
+}
+
+// mustSucceed runs a command, and returns failure if its program is missing or fails.
+func mustSucceed(ctx context.Context, graded *session.Session, command guest.Command, failure error) error {
 	if err := graded.Prepare(&command, "", nil); err != nil {
 		return err
 	}
 	output, err := graded.Run(ctx, command, nil)
 	if errdefs.Is(err, errdefs.CommandNotFound) {
-		return errSetuidStays
+		return failure
 	}
 	if err != nil {
 		return err
@@ -113,7 +126,7 @@ func remountWithoutSetuid(ctx context.Context, graded *session.Session) error {
 		return err
 	}
 	if exit := output.Process.Exit; exit == nil || exit.Code != 0 {
-		return errSetuidStays
+		return failure
 	}
 	return nil
 }

@@ -210,7 +210,7 @@ func TestABuiltInTemplateIsBuiltAndPooledAtItsFirstUse(t *testing.T) {
 			}
 			return "/images/python", nil
 		}
-		c.Templates["python"] = sandbox.Template{Image: build, User: "python", Preload: "import json", WarmUp: "1", Isolation: sandbox.GVisor}
+		c.Templates["python"] = sandbox.Template{Image: build, User: "python", Preload: "import json", WarmUp: "1"}
 	}
 	Run(t, func(t *testing.T, n *Node) {
 		request := sandbox.CreateRequest{Source: sandbox.Source{Template: "python"}}
@@ -222,8 +222,6 @@ func TestABuiltInTemplateIsBuiltAndPooledAtItsFirstUse(t *testing.T) {
 		Equal(t, builds, 2)
 		Equal(t, n.Machine(box.ID).Status().Setup.Preload, "import json")
 		Equal(t, len(pooled(n, func(status MachineStatus) bool { return status.Setup.User == "python" })), 1)
-		request.Isolation = sandbox.MicroVM
-		Refused(t, tryCreate(t, n, request), errdefs.Invalid, "must be gvisor")
 	}, withPool(4), withTemplate)
 }
 

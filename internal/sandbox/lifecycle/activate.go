@@ -86,6 +86,7 @@ func (m *Manager) run(start Start) *instance.Instance {
 	machine.Agent.Touch() // Its time in a pool does not count as idle.
 	in.SetAgent(machine.Agent)
 	m.Tasks.Go(watcher{manager: m, in: in, agent: machine.Agent}.run)
+	m.restartDocker(record, machine)
 	return in
 }
 

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 
 	"ramet/internal/sandbox"
@@ -134,7 +133,7 @@ func (c *creation) run(ctx context.Context) (sandbox.Record, error) {
 	}
 
 	c.manager.History.RecordSoon(in, sandbox.Step{Kind: sandbox.StartStep})
-	if err := c.startUpIfCold(ctx, record, machine, spec.Startup); err != nil {
+	if err := c.startUpIfCold(ctx, record, machine, spec); err != nil {
 		return sandbox.Record{}, err
 	}
 	if err := c.manager.ConfirmGroup(ctx, record); err != nil {
@@ -181,8 +180,7 @@ func (c *creation) newRecord() sandbox.Record {
 // findSpec may pull or build an image, which stays on the disk until release is called.
 func (c *creation) findSpec(ctx context.Context) (_ sandbox.TemplateSpec, release func(), err error) {
 	// No image is pulled or built for an isolation that this host lacks.
-	isolation := cmp.Or(c.inherited.Isolation, c.manager.Specs.PeekBuiltIn(c.request.Template).Resources.Isolation)
-	if isolation != "" {
+	if isolation := c.inherited.Isolation; isolation != "" {
 		if err := c.checkIsolation(ctx, isolation); err != nil {
 			return sandbox.TemplateSpec{}, nil, err
 		}
@@ -213,10 +211,6 @@ func (c *creation) resources(ctx context.Context, spec sandbox.TemplateSpec) (sa
 	}
 	if err := sandbox.CheckDefaults(spec.Defaults); err != nil {
 		return sandbox.Resources{}, err
-	}
-	only := spec.Resources.Isolation
-	if spec.BuiltIn && only != "" && only != sized.Isolation {
-		return sandbox.Resources{}, errdefs.Field("isolation", "must be %s for the template %s", only, sized.Template)
 	}
 	return sized.Resources, c.checkIsolation(ctx, sized.Isolation)
 }
@@ -268,11 +262,11 @@ func (c *creation) activate(ctx context.Context, start Start) (*instance.Instanc
 }
 
 // startUpIfCold runs what a template's snapshot would have had running. It deletes a sandbox that does not become ready.
-func (c *creation) startUpIfCold(ctx context.Context, record sandbox.Record, machine *pool.Machine, startup sandbox.Startup) error {
-	if record.GPUs == 0 || !startup.IsSet() {
+func (c *creation) startUpIfCold(ctx context.Context, record sandbox.Record, machine *pool.Machine, spec sandbox.TemplateSpec) error {
+	if record.GPUs == 0 || c.origin != nil || !spec.StartsPrograms() {
 		return nil
 	}
-	if err := pool.RunStartup(ctx, machine.Agent, startup); err != nil {
+	if err := pool.RunStartup(ctx, machine.Agent, spec.Defaults, spec.Startup); err != nil {
 		c.manager.DeleteAll(record)
 		return err
 	}

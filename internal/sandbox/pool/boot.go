@@ -18,40 +18,65 @@ type bootedTemplate struct {
 	hasPrograms bool
 }
 
-// boot boots an image, prepares it, and saves it. spawned is as in sandbox.StartOptions, and may be nil.
-func (ts *templates) boot(ctx context.Context, of key, spawned func(sandbox.Machine)) (bootedTemplate, error) {
-	ms := ts.machines
-	ctx, cancel := context.WithTimeout(ctx, ms.Timeouts.Start()+of.startup.Timeout())
+// boot boots a template, prepares it, and saves it. It begins with the files of loaded, unless that is nil.
+// spawned is as in sandbox.StartOptions, and may be nil.
+func (ts *templates) boot(ctx context.Context, of key, loaded sandbox.Snapshot, spawned func(sandbox.Machine)) (bootedTemplate, error) {
+	ctx, cancel := context.WithTimeout(ctx, ts.machines.Timeouts.Start()+of.startTimeout)
 	defer cancel()
-	booting, err := ms.Runtime.Boot(ctx, ms.IDs.NewMachine(), of.image, of.resources)
+	var machine *Machine
+	var err error
+	if loaded == nil {
+		machine, err = ts.bootImage(ctx, of, spawned)
+	} else {
+		machine, err = ts.bootFiles(ctx, of, loaded, spawned)
+	}
 	if err != nil {
 		return bootedTemplate{}, err
 	}
-	if spawned != nil {
-		spawned(booting)
-	}
-	machine, err := ms.handshake(ctx, booting, func(agent *client.Client) error {
-		setup := sandbox.GuestSetup(of.resources, decode[guest.Defaults](of.defaults))
-		setup.Preload = of.preload
-		return agent.Prepare(ctx, setup)
-	})
-	if err != nil {
-		return bootedTemplate{}, err
-	}
-	defer ms.Discard(machine)
+	defer ts.machines.Discard(machine)
 	if spawned != nil {
 		defer machine.SetIdle(false) //nolint:errcheck // This only lets it die without delay.
 	}
-	if of.startup.IsSet() {
+	if of.startsPrograms {
 		return ts.startUpAndSave(ctx, of, machine)
 	}
 	saved, err := saveTemplate(ctx, of, machine)
 	return bootedTemplate{snapshot: saved}, err
 }
 
+func (ts *templates) bootImage(ctx context.Context, of key, spawned func(sandbox.Machine)) (*Machine, error) {
+	ms := ts.machines
+	booting, err := ms.Runtime.Boot(ctx, ms.IDs.NewMachine(), of.image, of.resources)
+	if err != nil {
+		return nil, err
+	}
+	if spawned != nil {
+		spawned(booting)
+	}
+	return ms.handshake(ctx, booting, func(agent *client.Client) error {
+		setup := sandbox.GuestSetup(of.resources, decode[guest.Defaults](of.defaults))
+		setup.Preload = of.preload
+		return agent.Prepare(ctx, setup)
+	})
+}
+
+func (ts *templates) bootFiles(ctx context.Context, of key, files sandbox.Snapshot, spawned func(sandbox.Machine)) (*Machine, error) {
+	role := Role{Defaults: decode[guest.Defaults](of.defaults)}
+	machine, err := ts.machines.restore(ctx, sandbox.StartOptions{Spawned: spawned}, files, role)
+	if err != nil {
+		return nil, err
+	}
+	ts.machines.Run(machine)
+	return machine, nil
+}
+
+func (ts *templates) limitDisk(ctx context.Context, of key, machine *Machine) {
+	_ = machine.LimitDisk(ctx, ts.disk.Use(of.project).Floor()) // A microVM cannot.
+}
+
 // startUpAndSave gives the machine a network and a limit on the disk for as long as its start-up runs.
 func (ts *templates) startUpAndSave(ctx context.Context, of key, machine *Machine) (bootedTemplate, error) {
-	_ = machine.LimitDisk(ctx, ts.disk.Use(of.project).Floor()) // A microVM cannot.
+	ts.limitDisk(ctx, of, machine)
 	standIn := sandbox.Record{ID: machine.ID(), MachineID: machine.ID(), Project: of.project, Network: decode[sandbox.Egress](of.egress).Network()}
 	ts.gateway.Attach(standIn, machine.Machine)
 	defer ts.gateway.Detach(machine.ID())
@@ -60,24 +85,28 @@ func (ts *templates) startUpAndSave(ctx context.Context, of key, machine *Machin
 			return bootedTemplate{}, err
 		}
 	}
-	if err := RunStartup(ctx, machine.Agent, of.startup); err != nil {
+	if err := RunStartup(ctx, machine.Agent, decode[guest.Defaults](of.defaults), of.startup); err != nil {
 		return bootedTemplate{}, err
 	}
 	hasPrograms, err := machine.Agent.HasPrograms(ctx)
 	if err != nil {
 		return bootedTemplate{}, err
 	}
-	unquiesce, err := machine.Agent.Quiesce()
-	if err != nil {
-		return bootedTemplate{}, err
-	}
-	defer unquiesce()
-	saved, err := saveTemplate(ctx, of, machine)
+	saved, err := quiesceAndSave(ctx, of, machine)
 	if err != nil {
 		return bootedTemplate{}, err
 	}
 	ts.started.add(of.project, saved)
 	return bootedTemplate{snapshot: saved, hasPrograms: hasPrograms}, nil
+}
+
+func quiesceAndSave(ctx context.Context, of key, machine *Machine) (sandbox.Snapshot, error) {
+	unquiesce, err := machine.Agent.Quiesce()
+	if err != nil {
+		return nil, err
+	}
+	defer unquiesce()
+	return saveTemplate(ctx, of, machine)
 }
 
 func saveTemplate(ctx context.Context, of key, machine *Machine) (sandbox.Snapshot, error) {

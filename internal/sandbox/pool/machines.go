@@ -22,6 +22,8 @@ import (
 type Machine struct {
 	sandbox.Machine
 	Agent *client.Client
+	// BootedOnFiles is set if it comes from a snapshot without memory, and so runs no program yet.
+	BootedOnFiles bool
 	// stopped is set while its programs wait for Continue.
 	stopped bool
 	// ownsLayers is set if no other machine was restored from its snapshot.
@@ -126,6 +128,7 @@ func (ms *Machines) restore(ctx context.Context, options sandbox.StartOptions, f
 		return nil, err
 	}
 	machine.stopped = true
+	machine.BootedOnFiles = !from.HasMemory()
 	return machine, nil
 }
 

@@ -103,7 +103,7 @@ func (p *Provider) starterOf(t *template) starter {
 		if err != nil {
 			return nil, err
 		}
-		if t.key.startup.IsSet() { // Its programs wait until it is a sandbox, with a network.
+		if t.key.startsPrograms { // Its programs wait until it is a sandbox, with a network.
 			return machine, nil
 		}
 		p.Machines.Run(machine)

@@ -88,7 +88,7 @@ func (p *Provider) Acquire(ctx context.Context, project string, spec sandbox.Tem
 	if resources.GPUs > 0 {
 		return p.Machines.bootCold(ctx, spec, resources)
 	}
-	limit := p.Timeouts.Start() + spec.Startup.Timeout()
+	limit := p.Timeouts.Start() + spec.StartTimeout()
 	tooBusy := errdefs.New(errdefs.Unavailable, "the host was too busy to start a sandbox in %v", limit)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, tooBusy)
 	defer cancel()
@@ -110,7 +110,7 @@ func (p *Provider) Acquire(ctx context.Context, project string, spec sandbox.Tem
 // bootSize returns the size in which a template is booted for a sandbox. One snapshot and one pool serve
 // all sizes if the machine can be resized, and runs no program yet that could have noted its size.
 func (p *Provider) bootSize(project string, spec sandbox.TemplateSpec, wanted sandbox.Resources) sandbox.Resources {
-	runsPrograms := spec.Startup.IsSet() || spec.Preload != "" || spec.WarmUp != ""
+	runsPrograms := spec.StartsPrograms() || spec.Preload != "" || spec.WarmUp != ""
 	if runsPrograms || wanted.Isolation != sandbox.GVisor {
 		return wanted
 	}

@@ -41,7 +41,7 @@ func (p *Provider) acquireSingleUse(ctx context.Context, t *template, ready *poo
 func (p *Provider) startSingleUse(ctx context.Context, t *template, spawned func(sandbox.Machine)) (*Machine, error) {
 	saved := t.singleUse.take()
 	if saved == nil {
-		booted, err := p.templates.boot(ctx, t.key, spawned)
+		booted, err := p.templates.boot(ctx, t.key, t.loaded, spawned)
 		if err != nil {
 			return nil, err
 		}
@@ -59,7 +59,7 @@ func (p *Provider) startSingleUse(ctx context.Context, t *template, spawned func
 // countSingleUse keeps a small pool for as long as a single-use template is in use.
 func (p *Provider) countSingleUse(used key) {
 	allowed := p.popularAllowance()
-	if allowed.size == 0 || !used.startup.IsSet() || p.hasCustomPool(used) {
+	if allowed.size == 0 || !used.startsPrograms || p.hasCustomPool(used) {
 		return
 	}
 	t := p.templates.find(used)

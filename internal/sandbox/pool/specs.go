@@ -77,9 +77,9 @@ func (s *Specs) BuiltIn(ctx context.Context, name string) (sandbox.TemplateSpec,
 func (s *Specs) PeekBuiltIn(name string) sandbox.TemplateSpec {
 	t := s.BuiltIns[name]
 	return sandbox.TemplateSpec{
-		Defaults:  guest.Defaults{User: t.User, Env: t.Env},
+		Defaults:  guest.Defaults{User: t.User, Env: t.Env, Docker: t.Docker},
 		Startup:   t.Startup,
-		Resources: sandbox.Resources{Isolation: t.Isolation, MemoryMiB: t.MemoryMiB},
+		Resources: sandbox.Resources{MemoryMiB: t.MemoryMiB},
 		BuiltIn:   s.IsBuiltIn(name),
 		Preload:   t.Preload,
 		WarmUp:    t.WarmUp,
@@ -125,6 +125,9 @@ func (s *Specs) SizeOver(project string, asked sandbox.Resources, spec sandbox.T
 	asked.CPUs = cmp.Or(asked.CPUs, spec.Resources.CPUs)
 	asked.MemoryMiB = cmp.Or(asked.MemoryMiB, spec.Resources.MemoryMiB)
 	asked.DiskMiB = cmp.Or(asked.DiskMiB, spec.Resources.DiskMiB)
+	if spec.Defaults.Docker {
+		asked.MemoryMiB = cmp.Or(asked.MemoryMiB, min(sandbox.DockerMemoryMiB, s.Limits.Largest().MemoryMiB))
+	}
 	return asked
 }
 
@@ -137,7 +140,7 @@ func (s *Specs) ResourcesOf(project string, spec sandbox.TemplateSpec) (sandbox.
 	if err := sandbox.CheckDefaults(spec.Defaults); err != nil {
 		return request.Resources, err
 	}
-	if err := spec.Startup.Check(); err != nil {
+	if err := spec.CheckStartup(); err != nil {
 		return request.Resources, err
 	}
 	return request.Resources, spec.Egress.Network().Validate()

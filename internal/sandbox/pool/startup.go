@@ -20,8 +20,14 @@ import (
 // startProcess is the id of the start command in the guest.
 const startProcess = "start"
 
-// RunStartup starts a template's command, and returns once the guest is ready. The command may end, if it succeeds.
-func RunStartup(ctx context.Context, agent *client.Client, startup sandbox.Startup) error {
+// maxOutputBytes is how much of a command's output goes into an error.
+const maxOutputBytes = 2000
+
+// RunStartup starts a template's Docker and then its command, and returns once the guest is ready. The command may end, if it succeeds.
+func RunStartup(ctx context.Context, agent *client.Client, defaults guest.Defaults, startup sandbox.Startup) error {
+	if err := StartDocker(ctx, agent, defaults, startup.StackTimeout()); err != nil {
+		return err
+	}
 	probing, cancel := context.WithTimeout(ctx, startup.Timeout())
 	defer cancel()
 	if startup.Command != "" {
@@ -99,7 +105,7 @@ func probeCommand(ctx context.Context, agent *client.Client, line string) error 
 	if err != nil {
 		return err
 	}
-	text := tail(output)
+	text := tail(output, maxOutputBytes)
 	if exit := output.Process.Exit; exit == nil || exit.Code != 0 {
 		return fmt.Errorf("the ready command fails %q", text)
 	}
@@ -112,13 +118,12 @@ func startOutput(ctx context.Context, agent *client.Client) string {
 	if err != nil {
 		return ""
 	}
-	return strings.TrimRight("\n"+tail(output), "\n")
+	return strings.TrimRight("\n"+tail(output, maxOutputBytes), "\n")
 }
 
 // tail reads an output to its end, and closes it.
-func tail(output *client.Output) string {
+func tail(output *client.Output, most int) string {
 	defer output.Close()
-	const most = 2000
 	var text []byte
 	for chunk, err := output.Next(); err == nil; chunk, err = output.Next() {
 		text = append(text, chunk.Data...)

@@ -26,6 +26,9 @@ type key struct {
 	startup sandbox.Startup
 	egress  string
 	project string
+	// These follow from the fields above.
+	startsPrograms, hasStack bool
+	startTimeout             time.Duration
 }
 
 func keyOf(project string, spec sandbox.TemplateSpec, resources sandbox.Resources) key {
@@ -37,8 +40,12 @@ func keyOf(project string, spec sandbox.TemplateSpec, resources sandbox.Resource
 		resources: resources,
 		defaults:  encode(spec.Defaults),
 		startup:   spec.Startup,
+
+		startsPrograms: spec.StartsPrograms(),
+		hasStack:       spec.Defaults.Stack != nil,
+		startTimeout:   spec.StartTimeout(),
 	}
-	if spec.Startup.IsSet() {
+	if k.startsPrograms {
 		k.project = project
 		k.egress = encode(spec.Egress)
 	}
@@ -66,6 +73,8 @@ type template struct {
 	// It has one of these two.
 	snapshot  sandbox.Snapshot
 	singleUse *singleUse
+	// loaded, if set, has the files on which each start of a stack boots. See loadOnce.
+	loaded sandbox.Snapshot
 
 	// These are guarded by templates.mu.
 	users    int
@@ -83,6 +92,9 @@ func (t *template) close() {
 	}
 	if saved != nil {
 		_ = saved.Close() // It was only read.
+	}
+	if t.loaded != nil {
+		_ = t.loaded.Close()
 	}
 }
 
@@ -147,26 +159,41 @@ func (ts *templates) findOrClaim(wanted key) (t *template, otherBoot <-chan stru
 
 func (ts *templates) bootClaimed(ctx context.Context, wanted key) (*template, error) {
 	defer ts.unclaim(wanted)
-	if !wanted.startup.IsSet() { // A start-up may take minutes, and mostly waits.
+	if !wanted.startsPrograms { // A start-up may take minutes, and mostly waits.
 		if err := ts.slots.Take(ctx); err != nil {
 			return nil, err
 		}
 		defer ts.slots.Free()
 	}
-	booted, err := ts.boot(ctx, wanted, nil)
-	if err != nil {
-		return nil, err
-	}
 	t := &template{key: wanted, users: 1}
-	if booted.hasPrograms && !wanted.startup.Copies {
-		t.singleUse = &singleUse{snapshot: booted.snapshot}
-	} else {
-		t.snapshot = booted.snapshot
+	if err := ts.bootFirst(ctx, t); err != nil {
+		t.close()
+		return nil, err
 	}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ts.byKey[wanted] = t
 	return t, nil
+}
+
+// bootFirst fills in a new template's snapshots.
+func (ts *templates) bootFirst(ctx context.Context, t *template) (err error) {
+	if t.key.hasStack && !t.key.startup.Copies {
+		t.loaded, err = ts.loadOnce(ctx, t.key)
+		if err != nil {
+			return err
+		}
+	}
+	booted, err := ts.boot(ctx, t.key, t.loaded, nil)
+	if err != nil {
+		return err
+	}
+	if booted.hasPrograms && !t.key.startup.Copies {
+		t.singleUse = &singleUse{snapshot: booted.snapshot}
+	} else {
+		t.snapshot = booted.snapshot
+	}
+	return nil
 }
 
 func (ts *templates) unclaim(wanted key) {

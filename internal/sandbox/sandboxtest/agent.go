@@ -127,6 +127,9 @@ func (m *Machine) activeSince(moment time.Time) (bool, error) {
 }
 
 func (m *Machine) start(request guest.Command, stream *wire.Stream) error {
+	if action := dockerAction(request); action != "" {
+		request.Line = m.fakeDocker(action)
+	}
 	if err := m.addProcess(request); err != nil {
 		return err
 	}

@@ -112,6 +112,7 @@ func (m *Machine) Snapshot(_ context.Context, options sandbox.SaveOptions) (sand
 		return nil, err
 	}
 	saved := savedMachine{Serial: serials.Add(1), Resources: options.Resources, State: captured, HasMemory: true}
+	saved.OfTemplate = captured.Identity.Hostname == ""
 	if saved.Resources.GPUs > 0 {
 		saved.Resources.GPUs = 0
 		saved = saved.filesOnly()

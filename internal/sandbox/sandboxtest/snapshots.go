@@ -19,6 +19,8 @@ type savedMachine struct {
 	Resources sandbox.Resources
 	State     *state
 	HasMemory bool
+	// OfTemplate is set if the machine had no identity yet.
+	OfTemplate bool
 }
 
 func (s savedMachine) filesOnly() savedMachine {
@@ -93,12 +95,12 @@ func (h *snapshotHandle) Close() error {
 	return nil
 }
 
-// openHandles counts those of templates apart, since a server keeps them open. A template has no identity yet.
+// openHandles counts those of templates apart, since a server keeps them open.
 func (b *Backend) openHandles() (ofSandboxes, ofTemplates int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for handle := range b.handles {
-		if handle.saved.HasMemory && handle.saved.State.Identity.Hostname == "" {
+		if handle.saved.OfTemplate {
 			ofTemplates++
 		} else {
 			ofSandboxes++

@@ -76,7 +76,7 @@ export interface Startup {
   /** It must answer a GET at `readyPort` with a status below 400. */
   readyPath?: string;
   readyCommand?: string;
-  /** Defaults to a minute. */
+  /** Defaults to a minute. A stack gets this long too, or by default five minutes. */
   timeoutMs?: number;
   /** Has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each. */
   copies?: boolean;
@@ -97,17 +97,27 @@ export interface Template extends TemplateSettings {
   builtAt: Date;
   /** The rules and limits that its start command has, and its sandboxes inherit. */
   network?: Network;
+  /** Set if its sandboxes run a stack. */
+  compose?: Compose;
+}
+
+/** A stack of containers, which runs in each sandbox of a template. */
+export interface Compose {
+  /** Paths in the build's context. Without any, docker compose looks for its usual names. */
+  files?: string[];
 }
 
 export type BuildStep = { run: string } | { copy: string[]; to: string } | { env: Record<string, string> } | { workdir: string } | { user: string };
 
-/** It has a `dockerfile`, or `from` and `steps`. */
+/** It has a `dockerfile`, or `from` and `steps`, or only `compose`. */
 export interface BuildOptions extends TemplateSettings, Watched {
   /** The text of one. */
   dockerfile?: string;
-  /** An image, or template:NAME. Defaults to template:base. */
+  /** An image, or template:NAME. Defaults to template:base, or with `compose` to template:docker. */
   from?: string;
   steps?: BuildStep[];
+  /** After any other steps, copies the whole context to /app, and pulls and builds the stack's images. */
+  compose?: Compose;
   /** A tar of the files to copy from. It may be compressed. */
   context?: Data;
   /** More for the same name. */

@@ -130,9 +130,17 @@ class Startup:
     """It must answer a GET at `ready_port` with a status below 400."""
     ready_command: str | None = None
     timeout: Seconds | None = None
-    """Defaults to a minute."""
+    """Defaults to a minute. A stack gets this long too, or by default five minutes."""
     copies: bool | None = None
     """Has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each."""
+
+
+@dataclass(kw_only=True)
+class Compose:
+    """A stack of containers, which runs in each sandbox of a template."""
+
+    files: list[str] | None = None
+    """Paths in the build's context. Without any, docker compose looks for its usual names."""
 
 
 class BuildStep(TypedDict, total=False):
@@ -162,6 +170,8 @@ class Template:
     """How many sandboxes are kept ready."""
     network: Network | None = None
     """The rules and limits that its start command has, and its sandboxes inherit."""
+    compose: Compose | None = None
+    """Set if its sandboxes run a stack."""
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 from .._runtime import AsyncData, async_notify, async_parts
 from .._wire import decode, encode, segment
 from ..errors import RametError
-from ..records import Build, BuildStep, Image, Progress, Startup, Template
+from ..records import Build, BuildStep, Compose, Image, Progress, Startup, Template
 from ..types import Isolation, Login, Network
 from .streams import AsyncReader
 from .transport import AsyncBackoff, AsyncResource, AsyncTransport, Request
@@ -56,6 +56,8 @@ class BuildOptions(TypedDict, total=False):
     """The text of one."""
     steps: Sequence[BuildStep] | None
     """In its place, on the `base` of the build."""
+    compose: Compose | None
+    """After any other steps, copies the whole context to /app, and pulls and builds the stack's images."""
     tags: Sequence[str] | None
     """More for the same name."""
     args: Mapping[str, str] | None
@@ -109,7 +111,8 @@ class AsyncTemplates(AsyncResource):
     ) -> Template:
         """Makes one, as NAME or NAME:TAG. The name changes only if all goes well.
 
-        `base` is an image or template:NAME, and defaults to template:base. `context` is a tar of the files to copy from, which may be compressed.
+        `base` is an image or template:NAME, and defaults to template:base, or with `compose` to template:docker.
+        `context` is a tar of the files to copy from, which may be compressed.
         """
         recipe = encode({**options, "from": base})
 

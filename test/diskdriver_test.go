@@ -94,7 +94,7 @@ func (s *testServer) buildDiskTemplate(statements []string) {
 	dir := s.t.TempDir()
 	must(s.t, os.CopyFS(dir, os.DirFS(testdata+"/disk")))
 	must(s.t, os.WriteFile(dir+"/statements", []byte(encodeStatements(statements)), 0o644))
-	dockerfile := "FROM template:base\nUSER root\nCOPY . /driver\nRUN mkdir " + diskRoot + " && python3 -S /driver/driver.py " + diskRoot + " </driver/statements\n"
+	dockerfile := "FROM template:base\nUSER root\nCOPY . /driver\nRUN mkdir /var/lib/docker " + diskRoot + " && python3 -S /driver/driver.py " + diskRoot + " </driver/statements\n"
 	must(s.t, os.WriteFile(dir+"/Dockerfile", []byte(dockerfile), 0o644))
 	s.script(dir, "ramet template build disk .")
 }

@@ -119,12 +119,36 @@ func (s *sentry) limitHeap() {
 
 // trimWhenIdle gives garbage back to the host after each spell of work.
 func (s *sentry) trimWhenIdle() {
+	firstDelay := 2 * time.Second // A restore leaves much garbage.
 	for {
+		idle := make(chan struct{})
+		go trimUntil(idle, firstDelay)
 		s.kernel.WaitForIdle(time.Second)
+		close(idle)
+		firstDelay = trimInterval
 		if freed := volumefs.Cache.Empty(); freed > 1<<20 {
 			debug.FreeOSMemory() // Trim would take the cache to be in use still.
 		}
-		idlegc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.
+		trimHeap()
 		s.kernel.WaitForTaskActivity(nil)
 	}
+}
+
+const trimInterval = 30 * time.Second
+
+// trimUntil serves a guest that is never idle for long, as is one with a database's timers.
+func trimUntil(idle <-chan struct{}, delay time.Duration) {
+	for {
+		select {
+		case <-idle:
+			return
+		case <-time.After(delay):
+			trimHeap()
+		}
+		delay = trimInterval
+	}
+}
+
+func trimHeap() {
+	idlegc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.
 }

@@ -13,6 +13,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/cgroup2fs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
@@ -52,6 +53,7 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	volumefs.Evicting.Lock()
 	defer volumefs.Evicting.Unlock()
 	k.ReceiveTaskStates()
+	s.countProcesses()
 	err := s.savePaused(ctx, out)
 	if err == nil {
 		err = s.disk.WriteManifest(manifest)
@@ -125,10 +127,17 @@ func (s *sentry) restore(request *protocol.SentryRequest, fds []int) error {
 		s.kernel.RenewBootID()
 	}
 	cgroup2fs.ResumeLimits(s.kernel)
+	s.countProcesses()
 	s.prefault(ctx)
 	s.holdPrograms()
 	s.inheritsMounts = true
 	return s.start()
+}
+
+// countProcesses chooses how much of its frozen memory a process copies at a time.
+func (s *sentry) countProcesses() {
+	const many = 12
+	mm.ManyProcesses.Store(len(s.kernel.RootPIDNamespace().ThreadGroups()) >= many)
 }
 
 // holdPrograms stops all but the agent, so that none runs under its parent's identity.

@@ -1,6 +1,8 @@
 package mm
 
 import (
+	"sync/atomic"
+
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/safemem"
@@ -68,22 +70,35 @@ type frozenCopies struct {
 	recent [8]hostarch.AddrRange
 }
 
+// ManyProcesses is set if the last save had many. Most of those wake only for a timer, and then write a few bytes here and there.
+var ManyProcesses atomic.Bool
+
+// smallestCopy is 64 KiB, and 16 once a process has shown that it writes all over, as Python does.
+// Among many processes, each first gets single pages.
+func (mm *MemoryManager) smallestCopy(pseg pmaIterator) hostarch.Addr {
+	const fewCopies, mostSinglePages = 64, 2048
+	scattered := mm.frozenCopies.scattered
+	if ManyProcesses.Load() && scattered < mostSinglePages && pseg.isFrozenMemory() {
+		return hostarch.Addr(hostarch.PageSize)
+	}
+	if scattered > fewCopies {
+		return 16 << 10
+	}
+	return 64 << 10
+}
+
 // copyRange returns how much to copy for a write to ar, which is in pseg.
 //
-// gVisor copies 2 MiB. That is slow, and would soon leave a fork with a copy
-// of everything. So it takes 64 KiB, and 16 once a process has shown that it writes
-// all over, as Python does. It takes more when a process writes its way through its
+// gVisor copies 2 MiB. That is slow, and would soon leave a fork with a copy of everything.
+// So it takes more than smallestCopy only when a process writes its way through its
 // memory, or has scattered so many copies that the host could run out of mappings.
 func (mm *MemoryManager) copyRange(pseg pmaIterator, ar, huge hostarch.AddrRange) hostarch.AddrRange {
-	const fewCopies, manyCopies = 64, 12288
+	const manyCopies = 12288
 	copies := &mm.frozenCopies
 	if copies.scattered > manyCopies {
 		return huge
 	}
-	least := hostarch.Addr(64 << 10)
-	if copies.scattered > fewCopies {
-		least = 16 << 10
-	}
+	least := mm.smallestCopy(pseg)
 	wanted := hostarch.AddrRange{Start: ar.Start &^ (least - 1), End: (ar.End + least - 1) &^ (least - 1)}
 	for i := range copies.recent {
 		if run := &copies.recent[i]; run.End == wanted.Start && ar.Start-wanted.Start < hostarch.Addr(hostarch.PageSize) {

@@ -146,7 +146,7 @@ func TestDockerComposeTemplateKeepsNoLoginAndComesBackFromABackup(t *testing.T) 
 
 func TestDockerRunsInADerivedTemplateAndAfterABootOnFiles(t *testing.T) {
 	registry := httptest.NewUnstartedServer(nil)
-	t.Cleanup(registry.Close)
+	defer registry.Close()
 	_, port, _ := strings.Cut(registry.Listener.Addr().String(), ":")
 	s := startDockerServer(t, func(o *server.Options) { o.Network.Ceiling.Open = []string{"host.internal:" + port} })
 	registry.Config.Handler = s.registry.inner

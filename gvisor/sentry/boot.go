@@ -117,6 +117,7 @@ func guestLimits() (*limits.LimitSet, error) {
 	}
 	// Guest descriptors cost the sentry memory, and the host nothing.
 	set.SetUnchecked(limits.NumberOfFiles, limits.Limit{Cur: 65536, Max: 65536})
+	set.SetUnchecked(limits.SignalsPending, limits.Limit{Cur: kernel.MaxPendingSignals, Max: kernel.MaxPendingSignals})
 	return set, nil
 }
 

@@ -41,6 +41,16 @@ class Processes(Case):
         fd = call("signalfd", -1, bytes(128), 0)
         self.assertEqual(call("signalfd", fd, bytes(128), 0), fd)
 
+    @in_child
+    def test_many_real_time_signals_can_wait(self):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN])
+        limit, _ = resource.getrlimit(resource.RLIMIT_SIGPENDING)
+        self.assertEqual(limit, 1024)  # On Linux this depends on the host's memory.
+        for value in range(limit):
+            call("sigqueue", os.getpid(), signal.SIGRTMIN, value)
+        with self.fails("EAGAIN"):
+            call("sigqueue", os.getpid(), signal.SIGRTMIN, 0)
+
     def test_a_futex_in_inaccessible_memory(self):
         memory = mmap.mmap(-1, 4096)
         address = ctypes.c_long(ctypes.addressof(ctypes.c_char.from_buffer(memory)))

@@ -1,6 +1,10 @@
+import ctypes
 import socket
 
-from calls import Case
+from calls import Case, call
+
+MSG_WAITFORONE = 0x10000
+SIZE_OF_MMSGHDR = 64
 
 
 class Sockets(Case):
@@ -12,6 +16,14 @@ class Sockets(Case):
             with self.fails("EINVAL"):
                 client.recvmsg(4, 0, socket.MSG_OOB)
             self.assertEqual(client.recv(4), b"text")
+
+    def test_recvmmsg_waits_for_only_one(self):
+        one, other = socket.socketpair(type=socket.SOCK_DGRAM)
+        with one, other:
+            one.send(b"first")
+            one.send(b"second")
+            headers = ctypes.create_string_buffer(3 * SIZE_OF_MMSGHDR)
+            self.assertEqual(call("recvmmsg", other.fileno(), headers, 3, MSG_WAITFORONE, None), 2)
 
     def test_what_linux_has_and_a_sandbox_lacks_is_refused(self):
         one, other = socket.socketpair()

@@ -27,3 +27,11 @@ func checkReceiveFlags(s socket.Socket, flags int32) error {
 	}
 	return nil
 }
+
+// flagsOfMessage returns the flags with which recvmmsg receives the message at an index.
+func flagsOfMessage(flags int32, index uint64) int32 {
+	if flags&linux.MSG_WAITFORONE != 0 && index > 0 {
+		flags |= linux.MSG_DONTWAIT
+	}
+	return flags &^ linux.MSG_WAITFORONE
+}

@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"ramet/internal/sys/safetar"
+	"ramet/internal/sys/sparse"
 )
 
 // saveFile replaces the target only once all the data is on the disk.
@@ -25,7 +26,7 @@ func saveFile(data io.Reader, target string, mode os.FileMode) error {
 		return err
 	}
 	defer os.Remove(staged.Name()) //nolint:errcheck // After a success it is gone.
-	_, err = io.Copy(staged, data)
+	err = sparse.Copy(staged, data, nil)
 	if err == nil {
 		err = staged.Sync()
 	}

@@ -16,6 +16,7 @@ import (
 	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
 	"ramet/internal/sys/safetar"
+	"ramet/internal/sys/sparse"
 )
 
 // upload goes to a file beside its target, and replaces the target only when it is whole.
@@ -52,9 +53,7 @@ func (u *upload) receive() error {
 			return err
 		}
 	}
-	// The wrapper hides ReadFrom, which would choose a smaller buffer.
-	_, err := io.CopyBuffer(struct{ io.Writer }{u.file}, &guest.DataReader{Stream: c.stream}, make([]byte, wire.Chunk))
-	if err != nil {
+	if err := sparse.Copy(u.file, &guest.DataReader{Stream: c.stream}, make([]byte, wire.Chunk)); err != nil {
 		return err
 	}
 	return u.finish(c.Mode)

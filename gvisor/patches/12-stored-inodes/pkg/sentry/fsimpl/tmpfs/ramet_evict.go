@@ -42,6 +42,7 @@ func WriteBack(vfsfs *vfs.Filesystem) error {
 	fs := vfsfs.Impl().(*filesystem)
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
+	fs.storage.zeros.release(fs)
 	return fs.evictLocked(true /* paused */)
 }
 

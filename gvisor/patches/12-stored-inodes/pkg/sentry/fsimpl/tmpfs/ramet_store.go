@@ -47,6 +47,8 @@ type storage struct {
 	dentries, kept int
 	// failure is set once the store lacks a change. Nothing can be looked up or saved after that.
 	failure error
+
+	zeros zeroPages
 }
 
 func (s *storage) note(err error) {

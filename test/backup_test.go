@@ -21,7 +21,7 @@ func TestBackupOfARunningServer(t *testing.T) {
 		b := s.box(ramet.CreateOptions{Name: "running", Template: "own", Mounts: []ramet.Mount{{Volume: "v", Path: "/v"}}, History: &ramet.History{}})
 		add = b.remember()
 		add(b, "a")
-		b.run(`cd /v; mkdir d; echo data >d/a; ln d/a hard; ln -s /etc/hostname soft; truncate -s 9M sparse; sudo chown 7:8 sparse; chmod 640 hard; touch -d 2001-02-03 hard $'\xff@1'`)
+		b.run(`cd /v; mkdir d; echo data >d/a; ln d/a hard; ln -s /etc/hostname soft; mkfifo -m 620 pipe; truncate -s 9M sparse; sudo chown 7:8 sparse; chmod 640 hard; touch -d 2001-02-03 hard $'\xff@1'`)
 		must(t, errorOf(b.sandbox.Snapshot(ctx, ramet.SnapshotOptions{Name: "snapshot"})))
 		must(t, errorOf(s.ArchiveSnapshot(ctx, "snapshot")))
 		s.box(ramet.CreateOptions{Name: "paused", Snapshot: "snapshot"}).pause()
@@ -64,7 +64,7 @@ for n in itertools.count(): os.rename(f"/v/{9 - (n + 8) % 9}/file", f"/v/{9 - n 
 	equal(t, []string{add(b, "c"), add(named("paused"), "d"), add(s.box(ramet.CreateOptions{Snapshot: "snapshot"}), "e")}, []string{"ac", "ad", "ae"})
 	equal(t, b.run(`cd /v; cat d/a; readlink soft; stat -c '%a %h %y' hard | cut -c1-16; stat -c '%s %u:%g' sparse; ls $'\xff@1' | wc -l`),
 		"data\n/etc/hostname\n640 2 2001-02-03\n9437184 7:8\n1")
-	equal(t, b.run("cat /v/?/file"), "moving")
+	equal(t, b.run("cat /v/?/file; stat -c %A /v/pipe"), "moving\nprw--w----")
 	must(t, errorOf(s.clientWith(s.httpJSON(200, "GET", "/sandboxes/running", "")["access_token"].(string)).Sandbox(b.describe().ID).Run(bounded(t), "true")))
 	must(t, errorOf(b.sandbox.Rewind(bounded(t), 0)))
 	_, linked := get(t, s.url+artifact)

@@ -47,9 +47,9 @@ func TestACopiedTreeKeepsWhatTarKeeps(t *testing.T) {
 		equal(t, strings.TrimSpace(b.run(describeTree("tree"))), want)
 		equal(t, local(describeTree("back/tree")), want)
 
-		// A volume has no pipes, and its directories are replaced by no file.
+		// A volume's directories are replaced by no file.
 		local("ramet files rm @v tree/dir-then-file 2>/dev/null || true; ramet cp tree @v:; ramet cp @v:tree from-volume")
-		const below = ` | grep -v '^\./pipe \|^\. '`
+		const below = ` | grep -v '^\. '`
 		equal(t, local(describeTree("from-volume/tree")+below), local(describeTree("tree")+below))
 	}
 	equal(t, local(`[ "$(du -k back/tree/sparse | cut -f1)" -lt 1024 ] && echo sparse`), "sparse")

@@ -50,8 +50,8 @@ func (s *sentry) save(request *protocol.SentryRequest, fds []int, reply *protoco
 	defer s.link.delivering.Unlock()
 	k.Pause()
 	s.release = k.Unpause
-	volumefs.Evicting.Lock()
-	defer volumefs.Evicting.Unlock()
+	volumefs.Saving.Lock()
+	defer volumefs.Saving.Unlock()
 	k.ReceiveTaskStates()
 	s.countProcesses()
 	err := s.savePaused(ctx, out)

@@ -76,20 +76,17 @@ func (n *node) NewSymlink(ctx context.Context, name, target string) (kernfs.Inod
 	return n.create(ctx, name, linux.S_IFLNK, target)
 }
 
-func (n *node) NewNode(ctx context.Context, name string, opts vfs.MknodOptions) (kernfs.Inode, error) {
-	if opts.Mode.FileType() != linux.S_IFREG {
-		return nil, linuxerr.EPERM
-	}
-	return n.create(ctx, name, opts.Mode, "")
-}
-
 func (n *node) NewLink(ctx context.Context, name string, target kernfs.Inode) (kernfs.Inode, error) {
 	reply, err := target.(*node).do(ctx, calls.Arguments{Op: calls.Link}, []byte(n.pathOf(name)), nil)
 	return n.child(name, cache.File{Attributes: reply.Attributes}, err)
 }
 
-func (n *node) Unlink(ctx context.Context, name string, _ kernfs.Inode) error {
-	return n.remove(ctx, name, 0)
+func (n *node) Unlink(ctx context.Context, name string, child kernfs.Inode) error {
+	if err := n.remove(ctx, name, 0); err != nil {
+		return err
+	}
+	child.(*node).afterUnlink(ctx)
+	return nil
 }
 
 func (n *node) RmDir(ctx context.Context, name string, _ kernfs.Inode) error {

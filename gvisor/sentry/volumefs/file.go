@@ -35,6 +35,10 @@ func (n *node) Open(ctx context.Context, rp *vfs.ResolvingPath, d *kernfs.Dentry
 		return nil, linuxerr.EOPNOTSUPP
 	case kind == linux.S_IFLNK:
 		return nil, linuxerr.ELOOP
+	case kind == linux.S_IFIFO:
+		return n.openPipe(ctx, rp, d, opts.Flags)
+	case kind == linux.S_IFSOCK:
+		return nil, linuxerr.ENXIO
 	case kind != linux.S_IFREG && kind != linux.S_IFDIR:
 		return nil, linuxerr.EPERM
 	}
@@ -59,7 +63,7 @@ func (n *node) Open(ctx context.Context, rp *vfs.ResolvingPath, d *kernfs.Dentry
 
 func (f *file) Release(ctx context.Context) {
 	if !f.node.Mode().IsDir() {
-		f.node.close(ctx)
+		f.node.close(ctx, f.vfsfd.IsWritable())
 	}
 }
 
@@ -79,14 +83,6 @@ func (f *file) SetStat(ctx context.Context, opts vfs.SetStatOptions) error {
 }
 
 func (f *file) StatFS(ctx context.Context) (linux.Statfs, error) { return f.node.StatFS(ctx, nil) }
-
-func (f *file) Allocate(ctx context.Context, mode, offset, length uint64) error {
-	if mode != 0 {
-		return linuxerr.EOPNOTSUPP
-	}
-	_, err := f.node.do(ctx, calls.Arguments{Op: calls.Grow, Length: int64(offset + length)}, nil, nil)
-	return err
-}
 
 var buffers = sync.Pool{New: func() any { return new([calls.MaxData]byte) }}
 
@@ -184,28 +180,30 @@ func (f *file) Write(ctx context.Context, from usermem.IOSequence, _ vfs.WriteOp
 func (f *file) Seek(ctx context.Context, offset int64, whence int32) (int64, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if whence >= linux.SEEK_END {
-		if err := f.node.refresh(ctx); err != nil {
-			return 0, err
-		}
-	}
-	switch size := f.node.known().Size; {
-	case whence == linux.SEEK_CUR:
-		offset += f.offset
-	case whence == linux.SEEK_END:
-		offset += size
-	case whence < 0 || whence > linux.SEEK_HOLE:
-		return 0, linuxerr.EINVAL
-	case whence != linux.SEEK_SET && offset >= size:
-		return 0, linuxerr.ENXIO
-	case whence == linux.SEEK_HOLE:
-		offset = size
+	offset, err := f.targetOfSeekLocked(ctx, offset, whence)
+	if err != nil {
+		return 0, err
 	}
 	if offset < 0 {
 		return 0, linuxerr.EINVAL
 	}
 	f.offset = offset
 	return offset, nil
+}
+
+func (f *file) targetOfSeekLocked(ctx context.Context, offset int64, whence int32) (int64, error) {
+	switch whence {
+	case linux.SEEK_SET:
+		return offset, nil
+	case linux.SEEK_CUR:
+		return f.offset + offset, nil
+	case linux.SEEK_END:
+		err := f.node.refresh(ctx)
+		return f.node.known().Size + offset, err
+	case linux.SEEK_DATA, linux.SEEK_HOLE:
+		return f.node.seekDataOrHole(ctx, offset, whence)
+	}
+	return 0, linuxerr.EINVAL
 }
 
 func (f *file) Sync(ctx context.Context, _ vfs.SyncOptions) error {

@@ -36,6 +36,9 @@ type filesystem struct {
 	hasLostLease atomicbitops.Bool
 	findCache    sync.Once
 	cache        *cache.Mount
+	watches      watchSet
+	// isDetached is set once the sandbox has lost the mount. An open file or a bind mount may still hold it. Only Arrange uses it.
+	isDetached bool
 
 	mu sync.Mutex
 	// leases are those that the server has granted.
@@ -119,11 +122,8 @@ func (fs *filesystem) trim(ctx context.Context, spare int) {
 	fs.leaves = nil
 	fs.mu.Unlock()
 	leaves = slices.DeleteFunc(leaves, func(d *kernfs.Dentry) bool {
-		idle := d.Inode().(*node).isIdle()
-		if idle {
-			d.Invalidate(ctx)
-		}
-		return idle
+		n := d.Inode().(*node)
+		return n.boundEndpoint() == nil && !n.HasLandlockRule() && d.InvalidateIfUnused(ctx)
 	})
 	fs.mu.Lock()
 	defer fs.mu.Unlock()

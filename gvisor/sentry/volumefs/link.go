@@ -2,7 +2,7 @@
 // unless the Cache knows the answer. Besides that it keeps no data but for mapped pages, which a save drops,
 // and for open files that have lost their last name, which a save takes over.
 //
-// Lock order: kernfs's, file.mu, lease.mu, node.mapsMu, node.dataMu, node.openMu, Cache, Link, node.mu.
+// Lock order: Saving, kernfs's, file.mu, listener.mu, lease.mu, node.mapsMu, node.dataMu, node.openMu, Cache, Link, and node.mu or watchSet.mu.
 package volumefs
 
 import (

@@ -21,16 +21,13 @@ func Arrange(ctx context.Context, files *vfs.VirtualFilesystem, wanted []protoco
 	eachFilesystem(ctx, files, func(fs *filesystem) { fs.reclaimLeases(ctx) })
 	wanted = slices.Clone(wanted)
 	eachFilesystem(ctx, files, func(fs *filesystem) {
-		root := vfs.RootFromContext(ctx)
-		defer root.DecRef(ctx)
-		if !fs.isMounted(ctx, root) {
-			return
-		} else if i := slices.IndexFunc(wanted, func(m protocol.Mount) bool { return m.Key == fs.key && m.Path == fs.path }); i >= 0 {
+		i := slices.IndexFunc(wanted, func(m protocol.Mount) bool { return m.Key == fs.key && m.Path == fs.path })
+		if i >= 0 && !fs.isDetached {
 			wanted = slices.Delete(wanted, i, i+1)
-			return
+		} else {
+			fs.detach(ctx)
 		}
-		// One that the guest has pinned in place is refused by the server all the same.
-		_ = files.UmountAt(ctx, auth.CredentialsFromContext(ctx), at(root, fs.path), &vfs.UmountOptions{Flags: linux.MNT_DETACH})
+		listener.renew(ctx, fs)
 	})
 	for _, n := range openFiles(ctx, files) {
 		n.announce(ctx)
@@ -41,6 +38,17 @@ func Arrange(ctx context.Context, files *vfs.VirtualFilesystem, wanted []protoco
 		}
 	}
 	return err
+}
+
+// detach unmounts a volume. Where the guest has bound, covered or pinned it, the server refuses it all the same.
+func (fs *filesystem) detach(ctx context.Context) {
+	fs.isDetached = true
+	root := vfs.RootFromContext(ctx)
+	defer root.DecRef(ctx)
+	if fs.isMounted(ctx, root) {
+		files := fs.VFSFilesystem().VirtualFilesystem()
+		_ = files.UmountAt(ctx, auth.CredentialsFromContext(ctx), at(root, fs.path), &vfs.UmountOptions{Flags: linux.MNT_DETACH})
+	}
 }
 
 func eachFilesystem(ctx context.Context, files *vfs.VirtualFilesystem, visit func(*filesystem)) {

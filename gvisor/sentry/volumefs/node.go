@@ -6,10 +6,12 @@ import (
 	"time"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/socket/unix/transport"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"ramet/internal/storage/volume/cache"
@@ -27,6 +29,8 @@ type node struct {
 	foundStale atomic.Bool
 	// mayBePinned is set by each call after which the server expects a Close.
 	mayBePinned atomic.Bool
+	// livesElsewhere is set once a watched file has lost this name, but has others.
+	livesElsewhere atomicbitops.Bool
 
 	// openMu is held while a descriptor is opened or closed, and guards claim.
 	openMu sync.Mutex
@@ -46,6 +50,10 @@ type node struct {
 	local *vfs.FileDescription
 	// announcedOn is the last connection on which the server was told that it is open.
 	announcedOn uint64
+	// fifo is nil until a named pipe is first opened.
+	fifo *namedPipe
+	// endpoint is the socket that this sandbox has bound to the name.
+	endpoint transport.BoundEndpoint
 }
 
 func (n *node) known() calls.Attributes {
@@ -87,9 +95,14 @@ func (n *node) pathOf(child string) string {
 	return child
 }
 
-// request names the node. A directory is whichever has its path.
+// isKnownByPath reports whether a node of some kind is whichever such file has its path. Their ids do not outlast a volume's move.
+func isKnownByPath(kind uint32) bool {
+	return kind == linux.S_IFDIR || kind == linux.S_IFIFO || kind == linux.S_IFSOCK
+}
+
+// request names the node.
 func (n *node) request(arguments calls.Arguments, data []byte) *calls.Request {
-	if !n.Mode().IsDir() {
+	if arguments.Op == calls.Link || !isKnownByPath(uint32(n.Mode().FileType())) {
 		arguments.File = n.known().FileID
 	}
 	return &calls.Request{Arguments: arguments, Mount: n.fs.key, Path: n.path(), Data: data}
@@ -119,7 +132,7 @@ func (n *node) learn(now cache.File) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	kind := n.attributes.Mode & linux.S_IFMT
-	same := now.Mode&linux.S_IFMT == kind && (kind == linux.S_IFDIR || now.FileID == n.attributes.FileID)
+	same := now.Mode&linux.S_IFMT == kind && (isKnownByPath(kind) || now.FileID == n.attributes.FileID)
 	if !same {
 		return false
 	}
@@ -144,13 +157,6 @@ func (n *node) refresh(ctx context.Context) error {
 	return err
 }
 
-func (n *node) isIdle() bool {
-	watched := n.Watches().Size() > 0 || n.HasLandlockRule()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.opens == 0 && !watched
-}
-
 func (n *node) Mode() linux.FileMode { return linux.FileMode(n.known().Mode) }
 func (n *node) UID() auth.KUID       { return auth.KUID(n.known().UID) }
 func (n *node) GID() auth.KGID       { return auth.KGID(n.known().GID) }
@@ -166,7 +172,13 @@ func (n *node) RegisterDentry(d *kernfs.Dentry) {
 	}
 }
 
-func (*node) UnregisterDentry(*kernfs.Dentry) {}
+// UnregisterDentry is called when the node's name has gone, and nothing holds it any more.
+func (n *node) UnregisterDentry(*kernfs.Dentry) {
+	n.setEndpoint(nil)
+	if w := n.watched(); w != nil && w.watches.Size() == 0 {
+		listener.forget(w)
+	}
+}
 
 // Valid checks each time, since others change the volume too.
 func (n *node) Valid(ctx context.Context, parent *kernfs.Dentry, name string) bool {

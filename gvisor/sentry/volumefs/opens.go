@@ -70,10 +70,17 @@ func (n *node) announce(ctx context.Context) {
 }
 
 // close follows the release of a descriptor.
-func (n *node) close(ctx context.Context) {
+func (n *node) close(ctx context.Context, isWriter bool) {
 	n.openMu.Lock()
 	defer n.openMu.Unlock()
+	var flags uint32
+	if isWriter && n.isOpenOnVolume() {
+		flags = calls.ClosesWriter
+	}
 	if n.count(-1) > 0 {
+		if flags != 0 {
+			n.closeOnServer(ctx, flags|calls.StaysOpen)
+		}
 		return
 	}
 	mayBeAdopted := n.fs.cached().Release(n.claim)
@@ -87,11 +94,11 @@ func (n *node) close(ctx context.Context) {
 		local.DecRef(ctx)
 		return
 	}
-	if mayBeAdopted || mayBePinned {
-		n.closeOnServer(ctx)
+	if mayBeAdopted || mayBePinned || flags != 0 {
+		n.closeOnServer(ctx, flags)
 	}
 }
 
-func (n *node) closeOnServer(ctx context.Context) {
-	_, _ = call(ctx, n.request(calls.Arguments{Op: calls.Close}, nil), nil) // The machine's end closes it too.
+func (n *node) closeOnServer(ctx context.Context, flags uint32) {
+	_, _ = call(ctx, n.request(calls.Arguments{Op: calls.Close, Mode: flags}, nil), nil) // The machine's end closes it too.
 }

@@ -174,15 +174,28 @@ func (n *node) writeThrough(ctx context.Context, op calls.Op, offset int64, data
 	n.dataMu.Lock()
 	defer n.dataMu.Unlock()
 	reply, err := n.do(ctx, calls.Arguments{Op: op, Offset: offset}, data, nil)
+	if err != nil {
+		return 0, err
+	}
 	written := memmap.MappableRange{Start: uint64(reply.Offset), End: uint64(reply.Offset) + uint64(len(data))}
-	for segment := n.cache.LowerBoundSegment(written.Start); err == nil && segment.Ok() && segment.Start() < written.End; segment = segment.NextSegment() {
-		part := segment.Range().Intersect(written)
-		var to safemem.BlockSeq
-		if to, err = n.memory.MapInternal(segment.FileRangeOf(part), hostarch.Write); err == nil {
-			_, err = safemem.CopySeq(to, safemem.BlockSeqOf(safemem.BlockFromSafeSlice(data[part.Start-written.Start:])))
+	return reply.Offset, n.editPagesLocked(written, func(pages safemem.BlockSeq, offset uint64) (uint64, error) {
+		return safemem.CopySeq(pages, safemem.BlockSeqOf(safemem.BlockFromSafeSlice(data[offset-written.Start:])))
+	})
+}
+
+// editPagesLocked lends each part of a range that is in memory, with its offset in the file.
+func (n *node) editPagesLocked(edited memmap.MappableRange, edit func(pages safemem.BlockSeq, offset uint64) (uint64, error)) error {
+	for segment := n.cache.LowerBoundSegment(edited.Start); segment.Ok() && segment.Start() < edited.End; segment = segment.NextSegment() {
+		part := segment.Range().Intersect(edited)
+		pages, err := n.memory.MapInternal(segment.FileRangeOf(part), hostarch.Write)
+		if err != nil {
+			return err
+		}
+		if _, err := edit(pages, part.Start); err != nil {
+			return err
 		}
 	}
-	return reply.Offset, err
+	return nil
 }
 
 func (n *node) truncatePages(size uint64) {
@@ -207,8 +220,8 @@ type cachedNodes struct {
 	read uint64
 }
 
-// Evicting is held to keep evictions out of a save.
-var Evicting sync.Mutex
+// Saving is held to keep evictions and the events of others out of a save.
+var Saving sync.Mutex
 
 func (c *cachedNodes) add(n *node, bytes uint64) {
 	const worthEvicting, headroom = 8 << 20, 32 << 20
@@ -220,8 +233,8 @@ func (c *cachedNodes) add(n *node, bytes uint64) {
 	}
 	c.read = 0
 	go func(nodes []*node) { // A translation holds locks that an eviction needs.
-		Evicting.Lock()
-		defer Evicting.Unlock()
+		Saving.Lock()
+		defer Saving.Unlock()
 		for _, n := range nodes {
 			n.dropClean(false)
 		}

@@ -60,7 +60,7 @@ func TakeOverRemovedFiles(ctx context.Context, disk *vfs.Filesystem) {
 			n.mu.Lock()
 			n.local = local
 			n.mu.Unlock()
-			n.closeOnServer(ctx)
+			n.closeOnServer(ctx, 0)
 		}
 		local.DecRef(ctx)
 	}
@@ -203,6 +203,10 @@ func (n *node) answer(ctx context.Context, request *calls.Request, into []byte) 
 		err = writeLocal(ctx, local, request.Data, reply.Offset)
 	case calls.Grow:
 		err = growLocal(ctx, local, request.Length)
+	case calls.Seek:
+		reply.Offset, err = local.Seek(ctx, request.Offset, int32(request.Mode))
+	case calls.Punch:
+		err = local.Allocate(ctx, linux.FALLOC_FL_PUNCH_HOLE|linux.FALLOC_FL_KEEP_SIZE, uint64(request.Offset), uint64(request.Length))
 	case calls.Change:
 		err = changeLocal(ctx, local, request.Arguments)
 	default:

@@ -10,13 +10,24 @@ import (
 // What a save keeps of each type. gVisor generates such methods, with a tool that its Go module lacks.
 
 func (fs *filesystem) saved() fields {
-	return fields{&fs.Filesystem, &fs.key, &fs.path, &fs.device, &fs.leaves, &fs.leases, &fs.hasLostLease}
+	w := &fs.watches
+	return fields{
+		&fs.Filesystem, &fs.key, &fs.path, &fs.device, &fs.leaves, &fs.leases, &fs.hasLostLease, &fs.isDetached,
+		&w.byInode, &w.lastChange, &w.root.Inode, &w.root.Born,
+	}
 }
 
 func (n *node) saved() fields {
 	a := &n.attributes
-	return fields{&n.InodeWatches, &n.fs, &n.lease, &n.mappings, &n.parent, &n.name, &n.opens, &n.local, &a.Inode, &a.Born, &a.Mode, &a.UID, &a.GID, &a.Size, &a.Modified}
+	return fields{
+		&n.InodeWatches, &n.fs, &n.lease, &n.mappings, &n.parent, &n.name, &n.opens, &n.local, &n.fifo, &n.endpoint, &n.livesElsewhere,
+		&a.Inode, &a.Born, &a.Mode, &a.UID, &a.GID, &a.Size, &a.Modified,
+	}
 }
+
+func (p *namedPipe) saved() fields { return fields{&p.pipe, &p.locks} }
+
+func (w *watched) saved() fields { return fields{&w.target, &w.watches, &w.node, &w.inode, &w.born} }
 
 func (f *file) saved() fields { return fields{&f.vfsfd, &f.lease, &f.node, &f.offset} }
 
@@ -70,8 +81,18 @@ func (*lease) StateFields() []string                            { return new(lea
 func (l *lease) StateSave(to state.Sink)                        { l.saved().save(to) }
 func (l *lease) StateLoad(_ context.Context, from state.Source) { l.saved().load(from) }
 
+func (*namedPipe) StateTypeName() string                            { return "volumefs.namedPipe" }
+func (*namedPipe) StateFields() []string                            { return new(namedPipe).saved().names() }
+func (p *namedPipe) StateSave(to state.Sink)                        { p.saved().save(to) }
+func (p *namedPipe) StateLoad(_ context.Context, from state.Source) { p.saved().load(from) }
+
+func (*watched) StateTypeName() string                            { return "volumefs.watched" }
+func (*watched) StateFields() []string                            { return new(watched).saved().names() }
+func (w *watched) StateSave(to state.Sink)                        { w.saved().save(to) }
+func (w *watched) StateLoad(_ context.Context, from state.Source) { w.saved().load(from) }
+
 func init() {
-	for _, each := range []state.Type{(*kind)(nil), (*filesystem)(nil), (*node)(nil), (*file)(nil), (*lease)(nil)} {
+	for _, each := range []state.Type{(*kind)(nil), (*filesystem)(nil), (*node)(nil), (*file)(nil), (*lease)(nil), (*namedPipe)(nil), (*watched)(nil)} {
 		state.Register(each)
 	}
 }

@@ -54,6 +54,7 @@ func TestWhatEscapesIsRefused(t *testing.T) {
 		file("../b"), file("/b"), file("volumes/v/up/b"), file("volumes/v/up"), file("missing/b"), file(Unfinished), {Name: "no size"}, {Name: "@7", Size: 4}, {Name: "@-1"},
 		{Name: "snapshots", Typeflag: tar.TypeSymlink, Linkname: "/"}, {Name: "volumes/w", Typeflag: tar.TypeSymlink, Linkname: "/"},
 		{Name: "b", Typeflag: tar.TypeLink, Linkname: "volumes/v/up/beside"}, {Name: "b", Typeflag: tar.TypeLink, Linkname: "volumes/v/up"}, {Name: "b", Typeflag: tar.TypeBlock},
+		{Name: "api-key", Typeflag: tar.TypeFifo}, {Name: "volumes/w", Typeflag: tar.TypeFifo},
 	} {
 		if restore(t, compressed(tarOf(append(aVolume, file("a"), last)...))) == nil {
 			t.Errorf("%+v was taken", last)

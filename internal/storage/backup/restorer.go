@@ -98,10 +98,12 @@ func (r *restorer) add(header *tar.Header, data io.Reader) error {
 		return r.addSymlink(header)
 	case tar.TypeLink:
 		return r.addHardLink(header)
+	case tar.TypeFifo:
+		return r.addPipe(header)
 	case tar.TypeReg:
 		return r.beginFile(header)
 	}
-	return errors.New("it is no file, directory or link")
+	return errors.New("it is no file, directory, link or named pipe")
 }
 
 // adaptMode keeps a server without root from being locked out of a volume's file.
@@ -142,13 +144,40 @@ func (r *restorer) finishDirectories() error {
 
 // addSymlink takes only a link within a volume, which only guests follow. The server would follow any other.
 func (r *restorer) addSymlink(header *tar.Header) error {
-	if !strings.HasPrefix(header.Name, volumesPrefix) || strings.Count(header.Name, "/") < 2 {
+	if !isInVolume(header.Name) {
 		return errEscapes
 	}
 	if err := r.root.Symlink(header.Linkname, header.Name); err != nil {
 		return err
 	}
 	return r.root.Lchown(header.Name, header.Uid, header.Gid)
+}
+
+func isInVolume(name string) bool {
+	return strings.HasPrefix(name, volumesPrefix) && strings.Count(name, "/") >= 2
+}
+
+// addPipe takes only a named pipe within a volume. The server would open any other, and wait for ever.
+func (r *restorer) addPipe(header *tar.Header) error {
+	if !isInVolume(header.Name) {
+		return errEscapes
+	}
+	dir, err := r.root.Open(path.Dir(header.Name))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Mkfifoat(int(dir.Fd()), path.Base(header.Name), 0o600); err != nil {
+		return err
+	}
+	if err := r.root.Lchown(header.Name, header.Uid, header.Gid); err != nil {
+		return err
+	}
+	adaptMode(header, unix.S_IFIFO)
+	if err := r.root.Chmod(header.Name, header.FileInfo().Mode().Perm()); err != nil {
+		return err
+	}
+	return r.root.Chtimes(header.Name, header.ModTime, header.ModTime)
 }
 
 func (r *restorer) addHardLink(header *tar.Header) error {

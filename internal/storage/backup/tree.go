@@ -49,6 +49,12 @@ func (w *Writer) addEntry(dir *os.Root, base, name string, at *pathNode) error {
 			return unlessReplaced(err, dir, base, info)
 		}
 		return w.out.WriteHeader(header)
+	case fs.ModeNamedPipe:
+		if !isInVolume(name) {
+			return nil
+		}
+		header.Typeflag = tar.TypeFifo
+		return w.out.WriteHeader(header)
 	case fs.ModeDir:
 		below, err := dir.OpenRoot(base)
 		if err != nil {

@@ -54,6 +54,8 @@ func (w *Writer) AddEntry(entry volume.Entry) error {
 		header.Linkname = entry.Target
 	case kind == unix.S_IFDIR:
 		header.Typeflag = tar.TypeDir
+	case kind == unix.S_IFIFO:
+		header.Typeflag = tar.TypeFifo
 	default:
 		header.Typeflag = tar.TypeReg
 		header.PAXRecords = sizeRecords(entry.Size)

@@ -10,7 +10,7 @@ import (
 	"ramet/internal/storage/volume/calls"
 )
 
-// Entry is a directory, a regular file or a symbolic link of a volume.
+// Entry is a directory, a regular file, a named pipe or a symbolic link of a volume. Sockets are left out, as in tar.
 type Entry struct {
 	// Name begins with the volume's id.
 	Name string

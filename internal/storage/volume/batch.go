@@ -84,7 +84,10 @@ func (b *batch) addContent(wanted calls.Wanted) (hasRoom bool) {
 
 // read returns nothing after an error, which the guest learns of when it reads the file by itself.
 func (b *batch) read(wanted calls.Wanted) []byte {
-	fd, err := b.open(wanted.Path, unix.O_RDONLY|unix.O_NONBLOCK)
+	if b.mayBePipe(wanted.Path) {
+		return nil
+	}
+	fd, err := b.open(wanted.Path, unix.O_RDONLY|unix.O_NONBLOCK) // A pipe may have taken the name since.
 	if err != nil {
 		return nil
 	}
@@ -94,6 +97,15 @@ func (b *batch) read(wanted calls.Wanted) []byte {
 		return nil
 	}
 	return b.scratch[:length]
+}
+
+// mayBePipe looks at a file only on a volume that has named pipes, since that costs as much as reading it.
+func (b *batch) mayBePipe(name string) bool {
+	if b.folder.hasNoPipes.Load() {
+		return false
+	}
+	a, err := b.folder.stat(name)
+	return err != nil || kindOf(a) == unix.S_IFIFO
 }
 
 func (b *batch) addListing(wanted calls.Wanted) (hasRoom bool) {

@@ -7,7 +7,8 @@
 //
 // Both ways change a volume under its folder's lock, which keeps the count of its size exact.
 // A change first marks what it concerns in the folder's sharedTables, by which guests check what they have cached.
+// Its notices then become the events of inotify for the other machines that watch the volume.
 // No symbolic link is ever followed on the host.
 //
-// Lock order: Service.changing, folder.syncing, folder.mu, and then either Service.mu, session.pinnedMu or openFiles.mu. The last is leases.mu.
+// Lock order: Service.changing, folder.syncing, folder.mu, and then either Service.mu, session.pinnedMu, feed.mu or openFiles.mu. The last is leases.mu.
 package volume

@@ -23,14 +23,24 @@ func (f *folder) editLocked(file *os.File, before calls.Attributes, request *cal
 	if editErr != nil {
 		return editErr
 	}
+	f.noticeFileLocked(request.Path, before.FileID, withKind(maskOfEdit(request), before))
 	reply.Attributes = after
 	return statErr
+}
+
+func maskOfEdit(request *calls.Request) uint32 {
+	if request.Op == calls.Change {
+		return maskOfChanges(request.Changes)
+	}
+	return unix.IN_MODIFY
 }
 
 func (f *folder) applyEditLocked(file *os.File, before calls.Attributes, request *calls.Request, reply *calls.Reply) error {
 	switch request.Op {
 	case calls.Grow:
 		return f.truncateLocked(file, before, max(request.Length, before.Size))
+	case calls.Punch:
+		return f.punchLocked(file, before, request.Offset, request.Length)
 	case calls.Change:
 		if request.Changes&calls.SetLength != 0 {
 			if err := f.truncateLocked(file, before, request.Length); err != nil {
@@ -71,6 +81,19 @@ func (f *folder) truncateLocked(file *os.File, before calls.Attributes, length i
 	return file.Truncate(length)
 }
 
+// punchLocked frees the host's disk. The hole still counts against the volume's size, as any does.
+func (f *folder) punchLocked(file *os.File, before calls.Attributes, offset, length int64) error {
+	if kindOf(before) != unix.S_IFREG || length <= 0 {
+		return unix.EINVAL
+	}
+	if offset >= before.Size {
+		return nil
+	}
+	length = min(length, roundToBlocks(before.Size)-offset)
+	f.frozen.beforePunch(file, before.FileID, offset, offset+length)
+	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+}
+
 func (f *folder) writeLocked(file *os.File, before calls.Attributes, data []byte, offset int64) error {
 	end := offset + int64(len(data))
 	if err := f.checkLengthLocked(before, end); err != nil {
@@ -93,7 +116,8 @@ func (f *folder) setAttributesLocked(file *os.File, before calls.Attributes, wan
 		return err
 	}
 	if kind := kindOf(before); wanted.Changes&calls.SetMode != 0 && kind != unix.S_IFLNK {
-		if err := unix.Fchmod(int(file.Fd()), permissionsOf(wanted.Mode, kind)); err != nil {
+		// A pipe or a socket is open only as a path, which fchmod refuses.
+		if err := unix.Chmod(hostfile.PathOf(file), permissionsOf(wanted.Mode, kind)); err != nil {
 			return err
 		}
 	}

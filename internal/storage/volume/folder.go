@@ -31,6 +31,8 @@ type folder struct {
 	layout atomic.Int64
 	// moved is set once the volume's files carry their ids as extended attributes.
 	moved atomic.Bool
+	// hasNoPipes is set while the volume is known to have no named pipe.
+	hasNoPipes atomic.Bool
 
 	// lastUsed is the value of used after the last change, for whoever cannot wait for mu.
 	lastUsed atomic.Int64
@@ -41,9 +43,10 @@ type folder struct {
 	used int64
 	pins map[fileID]*pin
 	// gone is set once the volume has been deleted, or has left this node.
-	gone   bool
-	dirty  dirtySet
-	shared sharedTables
+	gone    bool
+	dirty   dirtySet
+	shared  sharedTables
+	notices notices
 	// held is set throughout a backup, and frozen while the backup reads this volume.
 	held   bool
 	frozen *frozen

@@ -113,6 +113,8 @@ func (z *frozen) list(n *node, name string) error {
 			return err
 		}
 		return z.save(n, 0, []byte(target))
+	case unix.S_IFIFO:
+		z.nodes = append(z.nodes, n)
 	case unix.S_IFREG, unix.S_IFDIR:
 		z.nodes = append(z.nodes, n)
 		n.first = z.byID[n.was.FileID]

@@ -30,8 +30,12 @@ func (z *frozen) beforeWrite(file *os.File, id fileID, from, to int64) {
 }
 
 func (z *frozen) beforeTruncate(file *os.File, id fileID, length int64) {
+	z.beforePunch(file, id, length, maxLength)
+}
+
+func (z *frozen) beforePunch(file *os.File, id fileID, from, to int64) {
 	if n := z.needs(id); n != nil {
-		z.err = eachDataBlock(file, length, n.was.Size, func(offset int64) error { return z.saveBlock(n, file, offset) })
+		z.err = eachDataBlock(file, from, min(to, n.was.Size), func(offset int64) error { return z.saveBlock(n, file, offset) })
 	}
 }
 

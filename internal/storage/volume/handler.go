@@ -15,7 +15,7 @@ import (
 func (c *session) handle(request *calls.Request) calls.Reply {
 	f, readOnly := c.folderOf(request.Mount)
 	if request.Op == calls.Close {
-		c.closeFile(f, request.File)
+		c.close(mount{folder: f, readOnly: readOnly}, request)
 		return calls.Reply{}
 	}
 	if request.Op == calls.Unlock {
@@ -42,6 +42,16 @@ type mount struct {
 	readOnly bool
 }
 
+// close carries out Close. The mount has no folder if it is gone.
+func (c *session) close(m mount, request *calls.Request) {
+	if request.Mode&calls.ClosesWriter != 0 && !m.readOnly && isClean(request.Path) {
+		c.noticeClosedWriter(m.folder, request)
+	}
+	if request.Mode&calls.StaysOpen == 0 {
+		c.closeFile(m.folder, request.File)
+	}
+}
+
 func errorReply(err error) calls.Reply {
 	errno, isErrno := errors.AsType[unix.Errno](err)
 	if !isErrno {
@@ -62,6 +72,12 @@ func (c *session) dispatch(m mount, request *calls.Request, reply *calls.Reply) 
 		return f.space(reply)
 	case calls.Open, calls.Read, calls.Sync, calls.List, calls.ReadLink:
 		return againIfStale(func() error { return c.read(f, request, reply) })
+	case calls.Seek:
+		return againIfStale(func() error { return c.seek(f, request, reply) })
+	case calls.Listen:
+		return c.listen(reply)
+	case calls.Watch:
+		return c.watch(f, request, reply)
 	case calls.Attach:
 		return c.attach(f, request.Mount, reply)
 	case calls.ListMany, calls.ReadMany:
@@ -140,6 +156,21 @@ func (c *session) read(f *folder, request *calls.Request, reply *calls.Reply) er
 	})
 }
 
+// seek finds a file's next data or hole. The descriptor may be shared, but nothing else uses its position.
+func (c *session) seek(f *folder, request *calls.Request, reply *calls.Reply) error {
+	if request.Mode != unix.SEEK_DATA && request.Mode != unix.SEEK_HOLE {
+		return unix.EINVAL
+	}
+	return c.withFile(f, request, func(file *os.File, a calls.Attributes) (err error) {
+		if kindOf(a) != unix.S_IFREG {
+			return unix.EINVAL
+		}
+		reply.Attributes = a
+		reply.Offset, err = file.Seek(request.Offset, int(request.Mode))
+		return err
+	})
+}
+
 // bufferFor returns room for the data of a reply, which stays valid until the next request.
 func (c *session) bufferFor(request *calls.Request) []byte {
 	length := int(min(max(request.Length, 0), calls.MaxData))
@@ -181,9 +212,10 @@ func (f *folder) readInto(buffer []byte, file *os.File, a calls.Attributes, requ
 
 // changeLocked carries out a request that changes the volume.
 func (c *session) changeLocked(f *folder, request *calls.Request, reply *calls.Reply) (err error) {
+	f.notices.author = author{c, request.Mount}
 	editFile := func(file *os.File, before calls.Attributes) error { return f.editLocked(file, before, request, reply) }
 	switch request.Op {
-	case calls.Write, calls.Append, calls.Grow:
+	case calls.Write, calls.Append, calls.Grow, calls.Punch:
 		return c.withPinnedFileLocked(f, request, editFile)
 	case calls.Change:
 		return c.withFile(f, request, editFile)

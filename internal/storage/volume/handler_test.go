@@ -72,6 +72,7 @@ func (b bench) run(fail func(...any), next func() *calls.Request) {
 			fail("it holds ", now, " after ", request)
 		}
 	}
+	b.stopListening()
 	for _, a := range b.attachments {
 		b.detach(a)
 	}
@@ -94,7 +95,7 @@ func (b bench) run(fail func(...any), next func() *calls.Request) {
 		}
 	}
 	_ = b.folder.walk("", func(name string, a calls.Attributes) (bool, error) {
-		if kindOf(a) != unix.S_IFDIR && (a.Mode&0o6000 != 0 || (kindOf(a) != unix.S_IFREG && kindOf(a) != unix.S_IFLNK)) {
+		if kindOf(a) != unix.S_IFDIR && (a.Mode&0o6000 != 0 || kindOf(a) == unix.S_IFCHR || kindOf(a) == unix.S_IFBLK) {
 			fail(name, " has mode ", a.Mode)
 		}
 		return true, nil
@@ -112,7 +113,7 @@ func TestAnyCallsStayInsideAndAreCounted(outer *testing.T) {
 				return nil
 			}
 			r := &calls.Request{Path: names.Draw(t, "path"), Data: []byte(names.Draw(t, "data")), Arguments: calls.Arguments{
-				Op:      rapid.SampledFrom([]calls.Op{calls.Create, calls.Create, calls.Write, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23}).Draw(t, "op"),
+				Op:      rapid.SampledFrom([]calls.Op{calls.Create, calls.Create, calls.Write, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27}).Draw(t, "op"),
 				Mode:    rapid.SampledFrom([]uint32{unix.S_IFREG | 0o6777, 0, unix.S_IFDIR, unix.S_IFLNK, unix.S_IFCHR, unix.S_IFIFO, unix.RENAME_EXCHANGE}).Draw(t, "mode"),
 				Changes: rapid.Uint32Max(63).Draw(t, "changes"), Offset: sizes.Draw(t, "offset"), Length: sizes.Draw(t, "length"), UID: 5,
 			}}

@@ -32,9 +32,12 @@ func (f *folder) editParent(name string, edit func(dir int, base string) error) 
 	})
 }
 
-// createLocked makes a regular file, a directory, or a symbolic link to target, as the mode says.
+// createLocked makes a regular file, a directory, a named pipe, a socket, or a symbolic link to target, as the mode says.
 func (f *folder) createLocked(name string, mode, uid, gid uint32, target string) error {
 	kind := mode & unix.S_IFMT
+	if kind == unix.S_IFIFO {
+		f.hasNoPipes.Store(false)
+	}
 	return f.editParent(name, func(dir int, base string) error {
 		parent, err := f.attributesAt(dir, "")
 		if err != nil {
@@ -46,6 +49,7 @@ func (f *folder) createLocked(name string, mode, uid, gid uint32, target string)
 		if err := f.takeLocked(blockSize, func() error { return makeInode(dir, base, kind, target) }); err != nil {
 			return err
 		}
+		f.noticeEntryLocked(name, withKind(unix.IN_CREATE, calls.Attributes{Mode: kind}), 0)
 		if err := chownAt(dir, base, int(uid), int(gid)); err != nil {
 			return err
 		}
@@ -64,8 +68,8 @@ func makeInode(dir int, base string, kind uint32, target string) error {
 	switch kind {
 	case unix.S_IFDIR:
 		return unix.Mkdirat(dir, base, 0o700)
-	case unix.S_IFREG:
-		return unix.Mknodat(dir, base, unix.S_IFREG|0o600, 0)
+	case unix.S_IFREG, unix.S_IFIFO, unix.S_IFSOCK:
+		return unix.Mknodat(dir, base, kind|0o600, 0)
 	case unix.S_IFLNK:
 		return unix.Symlinkat(target, dir, base)
 	}
@@ -111,6 +115,8 @@ func (f *folder) removeLocked(name string, kind uint32) error {
 			return err
 		}
 		f.unlinkedLocked(before)
+		f.noticeUnlinkedLocked(before)
+		f.noticeEntryLocked(name, withKind(unix.IN_DELETE, before), 0)
 		f.changedLocked(before)
 		return nil
 	})
@@ -135,9 +141,15 @@ func (f *folder) linkLocked(name string, id fileID, to string) error {
 			return unix.ESTALE
 		}
 		f.shared.markFile(id)
-		return f.editParent(to, func(toDir int, toBase string) error {
+		err := f.editParent(to, func(toDir int, toBase string) error {
 			return f.takeLocked(blockSize, func() error { return unix.Linkat(dir, base, toDir, toBase, 0) })
 		})
+		if err != nil {
+			return err
+		}
+		f.noticeSelfLocked(id, unix.IN_ATTRIB)
+		f.noticeEntryLocked(to, unix.IN_CREATE, 0)
+		return nil
 	})
 }
 
@@ -163,6 +175,7 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 			return err
 		}
 		f.frozen.afterRename(name, to, moved)
+		f.noticeRenameLocked(name, to, moved)
 		return nil
 	}
 	if parentOf(name) == parentOf(to) {
@@ -203,6 +216,7 @@ func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, fla
 		}
 		if replacesAnother {
 			f.unlinkedLocked(replaced)
+			f.noticeUnlinkedLocked(replaced)
 		}
 		return nil
 	})

@@ -28,6 +28,9 @@ type session struct {
 
 	// attachments are by their mounts' keys.
 	attachments map[string]*attachment
+	// feed is nil until the machine has watches. The watchers are by their mounts' keys.
+	feed     *feed
+	watchers map[string]*watcher
 	// buffer has the data of the last reply.
 	buffer []byte
 
@@ -141,6 +144,7 @@ func (c *session) end() {
 	isServerStopping := s.closed
 	s.mu.Unlock()
 	_ = c.socket.Close() // Each write has reported its own error.
+	c.stopListening()
 	for _, a := range c.attachments {
 		c.detach(a)
 	}

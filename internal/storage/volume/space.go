@@ -39,6 +39,7 @@ func (f *folder) change(run func() error) error {
 		return err
 	}
 	defer func() { f.lastUsed.Store(f.used) }()
+	defer f.notices.publish()
 	defer f.shared.publish()
 	return run()
 }
@@ -63,8 +64,10 @@ func (f *folder) countLocked() error {
 	root, _ := f.stat("") // The walk reports a root that cannot be read.
 	total := dataBytes(root) + f.removedBytes()
 	linked := make(map[uint64]bool)
+	hasPipes := false
 	err := f.walk("", func(_ string, a calls.Attributes) (bool, error) {
 		total += blockSize
+		hasPipes = hasPipes || kindOf(a) == unix.S_IFIFO
 		if !linked[a.Inode] {
 			total += dataBytes(a)
 		}
@@ -76,6 +79,7 @@ func (f *folder) countLocked() error {
 	if err != nil {
 		return err
 	}
+	f.hasNoPipes.Store(!hasPipes)
 	f.used = total
 	f.lastUsed.Store(total)
 	return nil

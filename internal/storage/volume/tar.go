@@ -95,8 +95,8 @@ func (u *unpacker) unpack(header *tar.Header, content io.Reader) error {
 	switch header.Typeflag {
 	case tar.TypeXGlobalHeader: // git archive writes one.
 		return nil
-	case tar.TypeFifo: // A volume has no named pipes. One holds no data, so it is no reason to lose the rest.
-		return nil
+	case tar.TypeFifo:
+		return u.unpackWithoutData(name, unix.S_IFIFO|uint32(header.Mode&0o777), header)
 	case tar.TypeDir:
 		return u.unpackDirectory(name, header)
 	case tar.TypeReg, tar.TypeGNUSparse:
@@ -105,17 +105,22 @@ func (u *unpacker) unpack(header *tar.Header, content io.Reader) error {
 		}
 		return u.setTime(name, header.ModTime)
 	case tar.TypeSymlink:
-		err := u.replace(name, func(staged string) error {
-			return u.folder.createLocked(staged, unix.S_IFLNK, owner, owner, header.Linkname)
-		})
-		if err != nil {
-			return err
-		}
-		return u.setTime(name, header.ModTime)
+		return u.unpackWithoutData(name, unix.S_IFLNK, header)
 	case tar.TypeLink:
 		return u.unpackHardLink(name, path.Join(u.dir, header.Linkname))
 	}
-	return errdefs.New(errdefs.Invalid, "only files, directories and links can be unpacked")
+	return errdefs.New(errdefs.Invalid, "only files, directories, links and named pipes can be unpacked")
+}
+
+// unpackWithoutData makes a symbolic link or a named pipe.
+func (u *unpacker) unpackWithoutData(name string, mode uint32, header *tar.Header) error {
+	err := u.replace(name, func(staged string) error {
+		return u.folder.createLocked(staged, mode, owner, owner, header.Linkname)
+	})
+	if err != nil {
+		return err
+	}
+	return u.setTime(name, header.ModTime)
 }
 
 func (u *unpacker) unpackDirectory(name string, header *tar.Header) error {
@@ -192,6 +197,7 @@ func (u *unpacker) setTimeLocked(name string, modified time.Time) error {
 			return err
 		}
 		f.shared.markFile(a.FileID)
+		f.noticeFileLocked(name, a.FileID, withKind(unix.IN_ATTRIB, a))
 		at := unix.NsecToTimespec(modified.UnixNano())
 		return unix.UtimesNanoAt(dir, base, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
 	})

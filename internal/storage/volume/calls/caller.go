@@ -95,7 +95,7 @@ func (c *Caller) exchangeLocked(request *Request, reply *Reply) (mayBeDone bool,
 }
 
 func (c *Caller) receiveLocked(op Op, reply *Reply) error {
-	if op != Attach {
+	if op != Attach && op != Listen {
 		return reply.Read(c.in, &c.receiving)
 	}
 	in := descriptorReader{socket: c.socket} // Between calls, c.in is empty.

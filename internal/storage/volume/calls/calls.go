@@ -15,7 +15,7 @@ type Op uint32
 const (
 	Stat     Op = iota + 1
 	Open        // Keeps the file, even if it is removed, until Close or the machine's end.
-	Close       // It has no reply.
+	Close       // Mode has the flags below. It has no reply.
 	Read        // Offset, Length -> data
 	Write       // Offset, data
 	Append      // data -> Offset, where it was put
@@ -36,6 +36,18 @@ const (
 	Attach      // -> descriptors of a ChangeTable and an OpenTable, once for each mount and server
 	ListMany    // Wanted directories as data -> a Listing of each, as data
 	ReadMany    // Wanted files as data -> the content of each, as data
+	Listen      // -> the descriptor of a socket that brings the machine's Events. EEXIST while the last such socket is open.
+	Watch       // Inodes as data -> Offset, the number of the volume's last change, and the attributes of its root
+	Seek        // Offset, and SEEK_DATA or SEEK_HOLE as Mode -> Offset
+	Punch       // Offset, Length
+)
+
+// The flags of a Close.
+const (
+	// ClosesWriter says that the descriptor was open for writing.
+	ClosesWriter = 1 << iota
+	// StaysOpen says that the machine has other descriptors of the file.
+	StaysOpen
 )
 
 // LockMode is the strength of a lease on a whole file. A guest holds one while any of its programs has a lock on the file.
@@ -61,7 +73,7 @@ func (op Op) Repeatable() bool {
 
 // Pins reports whether the server may keep a call's file open until Close.
 func (op Op) Pins() bool {
-	return op == Open || op == Read || op == Write || op == Append || op == Grow
+	return op == Open || op == Read || op == Write || op == Append || op == Grow || op == Punch
 }
 
 // What a Change sets.
@@ -123,7 +135,7 @@ type Results struct {
 type Reply struct {
 	Results
 	Data []byte
-	// Descriptors come only with the reply to Attach. Whoever holds the reply closes them.
+	// Descriptors come only with the replies to Attach and Listen. Whoever holds the reply closes them.
 	Descriptors []int
 	// Connection is what Caller.Connections was when the reply came. It is not sent.
 	Connection uint64

@@ -39,11 +39,12 @@ func FileCounter(inode uint64) Counter { return counterOf(2 * inode) }
 // EntriesCounter returns the counter of the names in a directory, and of the size, links and times that follow from them.
 func EntriesCounter(inode uint64) Counter { return counterOf(2*inode + 1) }
 
-// counterOf is Fibonacci hashing, which keeps neighbouring inodes apart.
-func counterOf(key uint64) Counter {
+func counterOf(key uint64) Counter { return Counter(max(hashOf(key, counterBits), 2) - 1) }
+
+// hashOf is Fibonacci hashing, which keeps neighbouring inodes apart.
+func hashOf(key uint64, bits int) uint64 {
 	const goldenRatio = 0x9e3779b97f4a7c15
-	hash := Counter(key * goldenRatio >> (64 - counterBits))
-	return max(hash, 2) - 1
+	return key * goldenRatio >> (64 - bits)
 }
 
 // NewChangeTable makes a table for a server. The descriptor is for guests, and allows no writing.

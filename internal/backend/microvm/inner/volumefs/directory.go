@@ -64,10 +64,7 @@ func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.En
 }
 
 func (n *node) Mknod(ctx context.Context, name string, mode, _ uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	if mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, unix.EPERM
-	}
-	return n.make(ctx, name, mode, "", out)
+	return n.make(ctx, name, mode, "", out) // The server refuses a device.
 }
 
 func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {

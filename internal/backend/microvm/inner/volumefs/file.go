@@ -12,7 +12,7 @@ import (
 )
 
 // file is an open one.
-type file struct{ appends bool }
+type file struct{ appends, isWriter bool }
 
 func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
 	if _, errno := n.do(calls.Arguments{Op: calls.Open}, nil, nil); errno != 0 {
@@ -25,10 +25,11 @@ func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, sys
 // opened keeps an append out of the page cache, since only the server knows where the file ends.
 func (n *node) opened(flags uint32) (_ *file, caching uint32) {
 	n.count(1)
+	isWriter := flags&unix.O_ACCMODE != unix.O_RDONLY
 	if flags&unix.O_APPEND != 0 {
-		return &file{appends: true}, fuse.FOPEN_DIRECT_IO
+		return &file{appends: true, isWriter: isWriter}, fuse.FOPEN_DIRECT_IO
 	}
-	return &file{}, 0
+	return &file{isWriter: isWriter}, 0
 }
 
 func (n *node) count(more int) (opens int) {
@@ -41,8 +42,15 @@ func (n *node) count(more int) (opens int) {
 func (n *node) Release(_ context.Context, handle fs.FileHandle) syscall.Errno {
 	opened, _ := handle.(*file)
 	n.unlockHandle(opened)
-	if n.count(-1) == 0 {
-		_, _ = n.do(calls.Arguments{Op: calls.Close}, nil, nil) // The connection's end closes it too.
+	var flags uint32
+	if opened != nil && opened.isWriter {
+		flags = calls.ClosesWriter
+	}
+	if n.count(-1) > 0 {
+		flags |= calls.StaysOpen
+	}
+	if flags != calls.StaysOpen {
+		_, _ = n.do(calls.Arguments{Op: calls.Close, Mode: flags}, nil, nil) // The connection's end closes it too.
 	}
 	return 0
 }

@@ -26,6 +26,8 @@ type callState struct {
 	// fifo is open, but opening has yet to see its other end.
 	fifo    *vfs.FileDescription
 	opening *pipe.Opening
+	// requests are those that a FUSE daemon has yet to answer. Their type is known only to that file system.
+	requests any
 }
 
 // callPart is the part that a task is running. It is zero between calls.
@@ -150,6 +152,17 @@ func (t *Task) CountAlreadyDone() int64 {
 	t.call.counted = true
 	return t.call.done
 }
+
+// RequestsOfCall returns where a call keeps its requests to a FUSE daemon from one part to the next, or nil outside a call.
+func (t *Task) RequestsOfCall() *any {
+	if !t.call.running {
+		return nil
+	}
+	return &t.call.requests
+}
+
+// EndPart says that the call is about to return ERESTARTSYS because the task must stop.
+func (t *Task) EndPart() { t.noteInterrupt() }
 
 // AllowShortCount makes a call return what it has done when a save comes.
 func (t *Task) AllowShortCount() { t.call.countDecided = true }

@@ -60,7 +60,7 @@ func init() { state.RegisterStruct((*runNextPart)(nil)) }
 func (*runNextPart) StateTypeName() string { return "pkg/sentry/kernel.runNextPart" }
 
 func (*runNextPart) StateFields() []string {
-	return []string{"done", "deadline", "file", "fd", "fifo", "opening"}
+	return []string{"done", "deadline", "file", "fd", "fifo", "opening", "requests"}
 }
 
 func (r *runNextPart) StateSave(sink state.Sink) {
@@ -70,6 +70,7 @@ func (r *runNextPart) StateSave(sink state.Sink) {
 	sink.Save(3, &r.fd)
 	sink.Save(4, &r.fifo)
 	sink.Save(5, &r.opening)
+	sink.Save(6, &r.requests)
 }
 
 func (r *runNextPart) StateLoad(_ context.Context, source state.Source) {
@@ -79,4 +80,5 @@ func (r *runNextPart) StateLoad(_ context.Context, source state.Source) {
 	source.Load(3, &r.fd)
 	source.Load(4, &r.fifo)
 	source.Load(5, &r.opening)
+	source.Load(6, &r.requests)
 }

@@ -1,0 +1,104 @@
+package test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	ramet "ramet/sdk/go"
+)
+
+// install puts a program of testdata/files in the user's home.
+func (b *box) install(name string) {
+	b.t.Helper()
+	program, err := os.ReadFile("testdata/files/" + name)
+	must(b.t, err)
+	must(b.t, errorOf(b.files().Write(bounded(b.t), name, program)))
+}
+
+func TestSparseFiles(t *testing.T) {
+	onlyOnGVisor(t, "holes on volumes")
+	s := startServer(t)
+	s.volume("v", 2048)
+	options := mounting(ramet.Mount{Volume: "v", Path: "/v"})
+	options.DiskMiB = 256
+	parent := s.box(options)
+	parent.install("sparse.py")
+	parent.run("for dir in . /dev/shm; do python3 sparse.py $dir before reserve || exit; done; python3 sparse.py /v before after")
+
+	// Each finds the data as it was at the fork, whatever the other has punched.
+	child := parent.fork(1)[0]
+	child.run("python3 sparse.py . after scan release && python3 sparse.py /dev/shm after release")
+	parent.run("python3 sparse.py . after && python3 sparse.py /dev/shm after")
+
+	// An overlay, such as a container's, copies a file up with its holes.
+	equal(t, parent.run(`set -e; cd /dev/shm; mkdir lower upper work merged; mv s lower
+		sudo mount -t overlay overlay -o lowerdir=$PWD/lower,upperdir=$PWD/upper,workdir=$PWD/work merged
+		echo more >>merged/s; du -m upper/s; stat -c %s merged/s`), "1\tupper/s\n419430415")
+
+	must(t, errorOf(parent.files().Write(bounded(t), "uploaded", make([]byte, 5<<20))))
+	equal(t, parent.run("stat -c '%s %b' uploaded"), "5242880 0")
+}
+
+// newEvents returns what watch.py has printed since the last call, once that has some text.
+func (b *box) newEvents(last string) string {
+	b.t.Helper()
+	b.await("grep -q '" + last + "' events")
+	return strings.ReplaceAll(b.run("uniq events; : >events"), "\n", "; ")
+}
+
+func TestVolumesHaveEventsPipesAndSockets(t *testing.T) {
+	onlyOnGVisor(t, "events of other sandboxes")
+	s := startServerProcess(t)
+	ctx := bounded(t)
+	files := s.volume("v", 8)
+	shared := mounting(ramet.Mount{Volume: "v", Path: "/v"})
+	watcher := s.box(shared)
+	writer := s.box(shared)
+	writer.run("cd /v; mkdir d unwatched; touch file")
+	watcher.install("watch.py")
+	watcher.start(ramet.Command{Line: "exec python3 watch.py /v/d /v/file >>events"})
+	watcher.newEvents("watching")
+
+	writer.run("cd /v; touch unwatched/a; echo 1 >d/a; chmod 600 d/a; mv d/a d/b; rm d/b; mkdir d/sub")
+	equal(t, watcher.newEvents("sub"), "create /v/d/a; modify /v/d/a; close_write /v/d/a; attrib /v/d/a; "+
+		"moved_from /v/d/a; moved_to /v/d/b; delete /v/d/b; create dir /v/d/sub")
+	must(t, errorOf(files.Write(ctx, "d/up", []byte("x"))))
+	equal(t, watcher.newEvents("close_write"), "create /v/d/up; modify /v/d/up; close_write /v/d/up")
+
+	// A watch follows its file, and reports the sandbox's own change once.
+	writer.run("mv /v/file /v/moved")
+	equal(t, watcher.newEvents("move_self"), "move_self /v/file/")
+	watcher.run("echo 1 >>/v/moved")
+	writer.run("rm /v/moved")
+	equal(t, watcher.newEvents("ignored"), "modify /v/file/; close_write /v/file/; attrib /v/file/; delete_self /v/file/; ignored /v/file/")
+
+	// A pipe, a socket, a mount on a file and a bind mount in another namespace all outlast a fork.
+	watcher.run("mkfifo /v/pipe go; echo cover >cover; touch /v/covered; sudo mount --bind cover /v/covered")
+	watcher.start(ramet.Command{Line: `exec python3 -c 'import socket
+s = socket.socket(socket.AF_UNIX); s.bind("/v/socket"); s.listen()
+while True: s.accept()[0].send(open("/v/pipe", "rb").read())'`})
+	bound := watcher.start(ramet.Command{Line: `exec sudo unshare -m sh -c 'mount --bind /v/d /mnt; umount -l /v; echo bound; cat go; cat /mnt/up'`})
+	watcher.awaitOutput(bound, "bound")
+	watcher.await("test -S /v/socket")
+	writer.run("mkdir /v/d/last")
+	watcher.newEvents("last")
+	child := watcher.fork(1)[0]
+	const connect = `python3 -c 'import socket
+s = socket.socket(socket.AF_UNIX); s.connect("/v/socket"); print("piped", file=open("/v/pipe", "w"), flush=True); print(s.recv(5).decode())'`
+	equal(t, child.run("cat /v/covered; : >go; "+connect), "cover\npiped")
+	equal(t, child.finish(bound).Stdout, "bound\nx")
+	contains(t, writer.fails(connect), "Connection refused")
+	refused(t, errorOf(files.Read(ctx, "pipe")), ramet.InvalidArgument, "pipe")
+
+	// A sandbox learns of a loss of events only if there may have been one.
+	writer.run("rmdir /v/d/last")
+	equal(t, []string{watcher.newEvents("last"), child.newEvents("last")}, []string{"delete dir /v/d/last", "delete dir /v/d/last"})
+	child.pause()
+	writer.run("rmdir /v/d/sub")
+	equal(t, []string{watcher.newEvents("sub"), child.newEvents("overflow")}, []string{"delete dir /v/d/sub", "overflow"})
+	must(t, s.stop())
+	s.startProcess()
+	writer.run("rm /v/d/up")
+	equal(t, watcher.newEvents("delete"), "overflow; delete /v/d/up")
+}

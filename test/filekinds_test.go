@@ -102,3 +102,29 @@ s = socket.socket(socket.AF_UNIX); s.connect("/v/socket"); print("piped", file=o
 	writer.run("rm /v/d/up")
 	equal(t, watcher.newEvents("delete"), "overflow; delete /v/d/up")
 }
+
+func TestFUSE(t *testing.T) {
+	onlyOnGVisor(t, "sentry")
+	s := startServer(t)
+	parent := s.box(ramet.CreateOptions{})
+	parent.install("mirror.py")
+	parent.install("inflight.py")
+	parent.run("mkfifo go")
+	program := parent.start(ramet.Command{Line: "exec python3 inflight.py", User: "root", Dir: "/home/user"})
+	parent.awaitOutput(program, "in flight")
+
+	// No daemon answers now, which holds up neither a save, a resize, the agent nor the end of a program.
+	child := parent.fork(1)[0]
+	child.pause()
+	must(t, errorOf(parent.sandbox.Resize(bounded(t), ramet.Size{MemoryMiB: 2 * parent.sandbox.MemoryMiB})))
+	stuck := parent.start(ramet.Command{Argv: []string{"/home/user/close/mnt/file"}})
+	equal(t, parent.run("timeout 0.05 stat close/mnt; echo $?"), "124")
+	s.script("/", "ramet kill "+parent.sandbox.ID+" "+stuck)
+	parent.finish(stuck)
+
+	for _, b := range []*box{parent, child} {
+		b.run(": >go")
+		result := b.finish(program)
+		equal(t, result.Stdout+result.Stderr, "in flight\ndone\n")
+	}
+}

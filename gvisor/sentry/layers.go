@@ -1,6 +1,7 @@
 package main
 
 import (
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/fuse"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
 	"ramet/gvisor/sentry/disk"
@@ -42,6 +43,7 @@ func (s *sentry) takeStorage(request *protocol.SentryRequest, fds []int) error {
 	}
 	pages.SetGuard(func(bytes uint64) error { return s.floor.Admit(pages.FD(), bytes) })
 	s.disk = disk.New(pages, len(diskLayers))
+	fuse.Disk = fuseDisk{s}
 	s.kernel.SetMemoryFile(memory)
 	s.limitMemory(request.MemoryBytes)
 	return nil

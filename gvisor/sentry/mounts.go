@@ -15,6 +15,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/dev"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/devpts"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/erofs"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/fuse"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/mqfs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/overlay"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/proc"
@@ -110,7 +111,7 @@ func (m *mounter) mountAll(request *protocol.SentryRequest, fds []int) (*vfs.Mou
 func (m *mounter) registerDrivers() error {
 	files := m.kernel.VFS()
 	for _, driver := range []vfs.FilesystemType{
-		&cgroup2fs.FilesystemType{}, &devpts.FilesystemType{}, &mqfs.FilesystemType{}, &overlay.FilesystemType{},
+		&cgroup2fs.FilesystemType{}, &devpts.FilesystemType{}, &fuse.FilesystemType{}, &mqfs.FilesystemType{}, &overlay.FilesystemType{},
 		&proc.FilesystemType{}, &sys.FilesystemType{}, &tmpfs.FilesystemType{},
 	} {
 		files.MustRegisterFilesystemType(driver.Name(), driver, &vfs.RegisterFilesystemTypeOptions{AllowUserMount: true, AllowUserList: true})
@@ -123,6 +124,9 @@ func (m *mounter) registerDrivers() error {
 		return err
 	}
 	if err := tundev.Register(files); err != nil {
+		return err
+	}
+	if err := fuse.Register(files); err != nil {
 		return err
 	}
 	return ttydev.Register(files)

@@ -111,6 +111,15 @@ func (l *launch) useShell(line string) {
 	}
 }
 
+// throughShell returns a launch in which a shell enters the directory and starts the program.
+func (l *launch) throughShell() *launch {
+	indirect := *l
+	indirect.dir = "/"
+	indirect.program = "/bin/sh"
+	indirect.argv = append([]string{indirect.program, "-c", `cd -P "$0" && unset OLDPWD && exec "$@"`, l.dir, l.program}, l.argv[1:]...)
+	return &indirect
+}
+
 // environ returns the variables in the order of their names.
 func (l *launch) environ() []string {
 	env := make([]string, 0, len(l.env))

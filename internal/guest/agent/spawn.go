@@ -31,13 +31,23 @@ type spawner struct {
 	hookAllPrograms bool
 }
 
+// errOnFUSE is the sentry's answer to a child that touches a FUSE file system before its exec.
+// The whole agent waits for that exec, and would hang with a daemon that hangs.
+const errOnFUSE = unix.EREMOTE
+
 func (sp *spawner) spawn(l *launch) (*spawned, error) {
 	group, err := sp.groups.create()
 	if err != nil {
 		return nil, err
 	}
 	s := &spawned{group: group}
-	if err := sp.forkExec(s, l); err != nil {
+	err = sp.forkExec(s, l)
+	if errors.Is(err, errOnFUSE) {
+		s.closeFiles()
+		s = &spawned{group: group}
+		err = sp.forkExec(s, l.throughShell())
+	}
+	if err != nil {
 		s.closeFiles()
 		sp.groups.remove(group, nil)
 		return nil, err

@@ -82,9 +82,16 @@ func outerMemoryLimitHolds(t *testing.T, b *box) {
 		count outer/memory.events oom
 		count outer/b/memory.events oom
 		count outer/b/memory.events oom_kill
-		within outer/b dd if=/dev/zero of=/dev/shm/more bs=1M count=64 status=none
-		rm /dev/shm/{left,more}
-		take outer/b 20`), "0 0 137 1 0 1 137 0")
+		rm /dev/shm/left
+		take outer/b 20`), "0 0 137 1 0 1 0")
+
+	// No kill would free a file, so not even one call gets far past the limit.
+	equal(t, b.inCgroups(`
+		truncate --size 100M /tmp/zeros
+		within outer/b fallocate --length 100M /dev/shm/more
+		within outer/b python3 -c 'import os; os.sendfile(os.open("/dev/shm/more", os.O_WRONLY), os.open("/tmp/zeros", os.O_RDONLY), None, 100 << 20)'
+		between 16 $(stat --format %s /dev/shm/more) 48
+		rm /dev/shm/more`), "1 137")
 }
 
 func sharedPagesCountOnce(t *testing.T, b *box) {

@@ -4,6 +4,7 @@ import (
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 )
 
 // ioPiece is the most that one step of a copy commits before the memory limit
@@ -21,7 +22,7 @@ func (mm *MemoryManager) inPieces(ctx context.Context, ars hostarch.AddrRangeSeq
 		if err != nil || n < piece.NumBytes() {
 			return done, err
 		}
-		if ars = ars.DropFirst64(n); ars.NumBytes() > 0 && (mm.mf.CheckLimit() || CgroupIsFull(ctx)) {
+		if ars = ars.DropFirst64(n); ars.NumBytes() > 0 && (mm.mf.CheckLimit() || !pgalloc.CgroupHasRoom(ctx, 0)) {
 			return done, linuxerr.ErrInterrupted // The guest sees a short count.
 		}
 	}

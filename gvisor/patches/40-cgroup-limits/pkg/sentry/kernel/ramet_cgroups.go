@@ -7,7 +7,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/sched"
-	"gvisor.dev/gvisor/pkg/sentry/mm"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 )
 
 // Cgroup2Limits is the part of a Cgroup2 that enforces its limits and those of its ancestors.
@@ -21,8 +21,8 @@ type Cgroup2Limits interface {
 	// Enforce may kill a process. It returns how long t must wait before it asks again, or zero if t may run.
 	Enforce(t *Task) time.Duration
 
-	// IsPastMemoryLimit kills nothing, so the caller may hold a file's locks.
-	IsPastMemoryLimit(k *Kernel) bool
+	// HasRoom is pgalloc.CgroupHasRoom. It kills nothing.
+	HasRoom(k *Kernel, more uint64) bool
 
 	// KillForMemory kills a process of the cgroup because the whole sandbox is out of memory.
 	KillForMemory(ctx context.Context, victim *ThreadGroup)
@@ -129,11 +129,11 @@ func cpuBits(mask sched.CPUSet) (cpus uint64) {
 }
 
 func init() {
-	mm.CgroupIsFull = func(ctx context.Context) bool {
+	pgalloc.CgroupHasRoom = func(ctx context.Context, more uint64) bool {
 		if !cgroupsHaveLimits.Load() {
-			return false
+			return true
 		}
 		t := TaskFromContext(ctx)
-		return t != nil && t.tg != t.k.globalInit && t.Cgroup2().IsPastMemoryLimit(t.k)
+		return t == nil || t.tg == t.k.globalInit || t.Cgroup2().HasRoom(t.k, more)
 	}
 }

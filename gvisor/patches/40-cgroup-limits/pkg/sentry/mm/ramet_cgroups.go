@@ -1,10 +1,5 @@
 package mm
 
-import "gvisor.dev/gvisor/pkg/context"
-
-// CgroupIsFull reports whether the caller's cgroup is past its memory limit. The kernel package sets it.
-var CgroupIsFull = func(context.Context) bool { return false }
-
 // MemoryTouched is the part of MemoryHeld that held data at the last scan.
 func (mm *MemoryManager) MemoryTouched() uint64 {
 	mm.activeMu.RLock()

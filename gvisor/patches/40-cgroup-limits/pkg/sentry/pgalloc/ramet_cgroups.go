@@ -1,6 +1,13 @@
 package pgalloc
 
-import "gvisor.dev/gvisor/pkg/sentry/usage"
+import (
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/sentry/usage"
+)
+
+// CgroupHasRoom reports whether the caller's cgroups stay within their limits with some more bytes. The kernel package sets it.
+// The caller may hold a file's locks, except one that a page fault takes.
+var CgroupHasRoom = func(ctx context.Context, more uint64) bool { return true }
 
 // LimitChecks counts the calls of CheckLimit, which come with each tick and with each MiB that is allocated.
 // A cgroup's limit is looked at just as often.

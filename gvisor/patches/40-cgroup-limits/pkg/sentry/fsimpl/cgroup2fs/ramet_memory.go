@@ -178,24 +178,31 @@ func (m *memory) needsCheck(k *kernel.Kernel) bool {
 	return m.limit.isFull.Load() || m.limit.checkedAt.Load() != k.MemoryFile().LimitChecks()
 }
 
-// IsPastMemoryLimit implements kernel.Cgroup2Limits.
-func (c *cgroup) IsPastMemoryLimit(k *kernel.Kernel) bool {
+// HasRoom implements kernel.Cgroup2Limits.
+func (c *cgroup) HasRoom(k *kernel.Kernel, more uint64) bool {
 	for m := c.closestMemory(); m != nil; m = m.parent {
-		if m.hasLimit() && m.isPastLimit(k) {
-			return true
+		mustLook := m.needsCheck(k) || (more > 0 && m.hasLimit())
+		if mustLook && !m.hasRoom(k, more) {
+			return false
 		}
 	}
-	return false
+	return true
 }
 
-func (m *memory) isPastLimit(k *kernel.Kernel) bool {
+func (m *memory) hasRoom(k *kernel.Kernel, more uint64) bool {
 	// Whoever chooses a victim waits for other processes' locks, and those could wait for the caller's.
 	if !m.limit.mu.TryLock() {
-		return m.limit.isFull.Load()
+		return !m.limit.isFull.Load()
 	}
 	defer m.limit.mu.Unlock()
-	_, excess := m.measureLocked(k)
-	return excess > 0
+	checks := k.MemoryFile().LimitChecks()
+	use, excess := m.measureLocked(k)
+	if excess > 0 {
+		m.limit.isFull.Store(true) // The task then makes room before it tries again.
+		return false
+	}
+	m.limit.checkedAt.Store(checks)
+	return use.total()+more <= m.allowanceLocked(use)
 }
 
 // applyLimit follows a write to memory.max. As on Linux, it kills until the cgroup fits.

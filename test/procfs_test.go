@@ -21,6 +21,7 @@ func TestProcAndConfinement(t *testing.T) {
 
 func userNamespaceMountsProc(t *testing.T, b *box) {
 	b.run("unshare --user --map-root-user --pid --fork --mount-proc true")
+	contains(t, b.fails("/usr/sbin/chroot /missing"), "No such file") // The path is checked before the capability.
 	if onMicroVM { // Only the first mount of /proc shows a copy's own boot_id there.
 		return
 	}
@@ -39,6 +40,7 @@ func userNamespaceMountsProc(t *testing.T, b *box) {
 func procHasTrueCounts(t *testing.T, b *box) {
 	b.run("vmstat && vmstat --stats && vmstat --disk")
 	equal(t, b.run(`unshare -Urpf awk '/^NSpid/ { print NF, $3 }' /proc/self/status`), "3 1")
+	equal(t, b.run(`(umask 027; grep Umask /proc/self/status); wc -l </proc/sys/kernel/osrelease`), "Umask:\t0027\n1")
 	equal(t, b.run(`taskset -c 0 grep Cpus_allowed_list /proc/self/status`), "Cpus_allowed_list:\t0")
 	equal(t, b.run(`
 		counts() { echo $(awk '/^(ctxt|processes|voluntary_ctxt_switches)/ { print $2 }' /proc/stat /proc/$$/status); }
@@ -48,43 +50,58 @@ func procHasTrueCounts(t *testing.T, b *box) {
 		echo $((after[0] > before[0])) $((after[1] >= before[1] + 3)) $((after[2] > before[2]))`), "1 1 1")
 }
 
+// landlockTries are calls, and Linux's answers, in a directory that landlockHoldsInAFork has prepared. @ stands for its path.
+var landlockTries = [][2]string{
+	{"write @/moved/deep/new", "ok"},
+	{"write @/open/new", "EACCES"},
+	{"overwrite @/one", "ok"},
+	{"read @/other", "EACCES"},
+	{"truncate @/one", "ok"},
+	{"truncate @/other", "EACCES"},
+	{"ftruncate @/one", "ok"},
+	{"rename @/moved/deep/new @/moved/new", "ok"},
+	{"link @/moved/new @/moved/deep/link", "ok"},
+	{"rename @/moved/new @/open/new", "EACCES"},
+	{"link @/other @/moved/other", "EXDEV"},
+	// A file may move to where it loses rights, and not back.
+	{"rename @/moved/new @/drop/new", "ok"},
+	{"rename @/drop/new @/moved/new", "EXDEV"},
+	{"link @/drop/new @/moved/new", "EXDEV"},
+	{"write @/drop/new", "ok"},
+	{"overwrite @/drop/new", "EACCES"},
+	{"ftruncate @/drop/new", "EACCES"},
+}
+
 func landlockHoldsInAFork(t *testing.T, b *box) {
-	b.run("mkdir -p /tmp/open/deep /tmp/shut /w/open /w/shut /dev/shm/open && touch /tmp/{one,other} /w/{one,other} /tmp/shut/f")
-	const allowed = "/tmp/open /tmp/one /w/open /w/one /dev/shm/open /etc/passwd /usr/share"
-	restricted := b.start(ramet.Command{
-		Argv:      append([]string{"python3", "-c", textOf(t, testdata+"/kernel/landlock.py")}, strings.Fields(allowed)...),
-		StdinOpen: true,
-	})
+	places := []string{"/tmp", "/w", "/dev/shm"}
+	argv := []string{"python3", "-c", textOf(t, testdata+"/kernel/landlock.py"), "rw:/etc/passwd", "rw:/usr/share"}
+	tries := [][2]string{
+		{"read /etc/passwd", "ok"},
+		{"read /etc/group", "EACCES"},
+		{"read /usr/share/new", "ok"},
+		{"read /proc/stat", "EACCES"},
+	}
+	for _, place := range places {
+		argv = append(argv, "rw:"+place+"/open", "rw:"+place+"/one", "w:"+place+"/drop")
+		for _, try := range landlockTries {
+			tries = append(tries, [2]string{strings.ReplaceAll(try[0], "@", place), try[1]})
+		}
+	}
+	inEachPlace := "set -e; for place in " + strings.Join(places, " ") + "; do cd $place; "
+	b.run("(" + inEachPlace + "mkdir -p open/deep drop; touch one other; done)")
+	restricted := b.start(ramet.Command{Argv: argv, StdinOpen: true})
 	b.awaitOutput(restricted, "restricted")
 	// A rule follows its file through a rename, and through a copy from the image to the disk.
-	b.run("mv /tmp/open /tmp/moved && mkdir /tmp/open && sudo touch /etc/passwd /usr/share/new")
+	b.run("(" + inEachPlace + "mv open moved; mkdir open; done; sudo touch /etc/passwd /usr/share/new)")
 	// The save evicts every inode that nothing holds.
 	child := b.fork(1)[0]
 	defer child.remove()
 
-	var tries, want strings.Builder
-	for _, try := range [][2]string{
-		{"w /tmp/moved/deep/new", "ok"},
-		{"w /tmp/open/new", "EACCES"},
-		{"r /tmp/shut/f", "EACCES"},
-		{"w /tmp/one", "ok"},
-		{"w /tmp/other", "EACCES"},
-		{"w /w/open/new", "ok"},
-		{"w /w/shut/new", "EACCES"},
-		{"w /w/one", "ok"},
-		{"r /w/other", "EACCES"},
-		{"w /dev/shm/open/new", "ok"},
-		{"w /dev/shm/new", "EACCES"},
-		{"r /etc/passwd", "ok"},
-		{"r /etc/group", "EACCES"},
-		{"r /usr/share/new", "ok"},
-		{"r /proc/stat", "EACCES"},
-	} {
-		fmt.Fprintln(&tries, try[0])
+	var input, want strings.Builder
+	for _, try := range tries {
+		fmt.Fprintln(&input, try[0])
 		fmt.Fprintln(&want, try[0], try[1])
 	}
-	for _, each := range []*box{child, b} {
-		must(t, each.process(restricted).Write(bounded(t), []byte(tries.String()+"end\n")))
-		equal(t, each.finish(restricted).Stdout, "restricted\n"+want.String())
-	}
+	must(t, child.process(restricted).Write(bounded(t), []byte(input.String()+"end\n")))
+	equal(t, child.finish(restricted).Stdout, "restricted\n"+want.String())
 }

@@ -7,6 +7,13 @@ import (
 	"gvisor.dev/gvisor/pkg/bitmap"
 )
 
+// writeUmask lets a program read its umask without changing it, which other threads would notice.
+func (s *statusFD) writeUmask(buf *bytes.Buffer) {
+	if files := s.task.FSContext(); files != nil {
+		fmt.Fprintf(buf, "Umask:\t%04o\n", files.Umask())
+	}
+}
+
 // writeNamespaceIDs writes the task's ids in each PID namespace, from the reader's down to its own.
 func (s *statusFD) writeNamespaceIDs(buf *bytes.Buffer) {
 	namespaces := s.task.NamespacesDownFrom(s.pidns)

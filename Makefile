@@ -105,7 +105,7 @@ $(PROJECT): $(shell find internal/app/bench/project -type f)
 
 # What the benchmark installs, tests, compiles and serves, so that it times no registry.
 $(REAL_PROJECTS)/pgbench.tar: internal/app/bench/projects.sh | $(PYTHON_TOOLS)/mypy
-	@scripts/need.sh npm=npm dpkg-deb=dpkg
+	@scripts/need.sh npm=npm dpkg-deb=dpkg gcc=gcc
 	@$(NEED_MICROMAMBA)
 	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D) || { rm -f $@; exit 1; }
 
@@ -213,8 +213,8 @@ test-packages: build template-tools $(PACKAGES)/suites.tar
 	@scripts/need.sh runc=runc
 	go test -tags packages -count=1 -v -parallel $(JOBS) -timeout=60m $(GO_AS_ROOT) -run 'RealPackages/$(RUN)' ./test
 
-$(PACKAGES)/suites.tar: test/testdata/packages/fetch.sh $(wildcard test/testdata/packages/*.py) $(PYTHON_TOOLS)/mypy
-	@scripts/need.sh npm=npm dpkg-deb=dpkg
+$(PACKAGES)/suites.tar: $(wildcard test/testdata/packages/fetch*.sh test/testdata/packages/*.py) $(PYTHON_TOOLS)/mypy
+	@scripts/need.sh npm=npm dpkg-deb=dpkg gcc=gcc
 	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D)
 
 test-docker: build template-tools $(STACK)/images.tar $(STACK)/wheels/downloaded

@@ -99,6 +99,11 @@ func (p *packageSides) runUnderRunc(t *testing.T, suite, script string) (output,
 		"user": map[string]int{"uid": 1000, "gid": 1000},
 		"env":  []string{"PATH=/usr/local/bin:/usr/bin", "HOME=/home/user", "USER=user", "SHELL=/bin/bash"},
 	}
+	if suite == "bubblewrap" { // A user namespace can mount /proc only if no part of it is covered.
+		linux := spec["linux"].(map[string]any)
+		delete(linux, "maskedPaths")
+		delete(linux, "readonlyPaths")
+	}
 	encoded, err := json.Marshal(spec)
 	must(t, err)
 	dir := t.TempDir()

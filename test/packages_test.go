@@ -28,6 +28,7 @@ var packageSuites = []packageSuite{
 	{"cpython-sockets", []side{sandboxSide, forkedSide}},
 	{"cpython-processes", []side{sandboxSide, forkedSide}},
 	{"terminal", []side{sandboxSide, forkedSide}},
+	{"bubblewrap", []side{sandboxSide, forkedSide}},
 	{"psutil", []side{sandboxSide}},
 	{"watchdog", []side{sandboxSide}},
 	{"pexpect", []side{sandboxSide}},

@@ -23,4 +23,6 @@ cp "$here/unittests.py" cpython
 cp "$here/terminal.py" .
 rm -r debian ./*.deb
 
+"$here/fetch-bubblewrap.sh" bubblewrap
+
 tar cf ../suites.tar --owner=1000 --group=1000 .

@@ -19,7 +19,16 @@ cpython() {
   # shellcheck disable=SC2016
   printf '%s\n' "$@" | xargs --max-procs 3 --max-args 1 bash -c 'unittests "$0"'
 }
+# Runs one of bubblewrap's scripts. A test's number is part of its name, since some names repeat.
+bubblewrap() {
+  PATH=$HOME/bubblewrap/bin:$PATH PYTHONPATH=$HOME/bubblewrap/python BWRAP_MUST_WORK=1 timeout --signal KILL 600 "$1" "$HOME/bubblewrap/tests/$2" </dev/null | tee >(cat >&2) |
+    sed -En "s|^ok ([0-9]*)[- ]*(.*[^ ])? *# SKIP.*|skipped $2::\2::\1|p; s|^ok ([0-9]*)[- ]*(.*)|passed $2::\2::\1|p; s|^not ok ([0-9]*)[- ]*(.*)|failed $2::\2::\1|p"
+}
 case $1 in
+bubblewrap)
+  for script in test-run.sh test-specifying-pidns.sh test-specifying-userns.sh; do bubblewrap bash $script; done
+  for script in test-sandbox.py test-seccomp.py; do bubblewrap python3 $script; done
+  ;;
 cpython-files) cpython os posix shutil pathlib tempfile fcntl mmap file fileio stat glob posixpath ;;
 cpython-sockets) cpython socket selectors select poll epoll socketserver asyncio.test_sendfile asyncio.test_sock_lowlevel ;;
 cpython-processes)

@@ -73,7 +73,9 @@ def test_new_sockets_are_writable():
 def test_a_unix_socket_is_reset_once():
     first, second = socket.socketpair()
     first.send(b"unread")
+    second.send(b"partial")
     second.close()
+    equal(first.recv(100), b"partial")
     equal(error_of(first.recv, 1), "ECONNRESET")
     equal(first.recv(1), b"")
 

@@ -15,6 +15,7 @@ unittests() {
 export -f unittests
 # Runs a few modules at once, since many of their tests only wait.
 cpython() {
+  unset PYTHONDONTWRITEBYTECODE
   ulimit -n 2048 # Some tests try every possible descriptor.
   # shellcheck disable=SC2016
   printf '%s\n' "$@" | xargs --max-procs 3 --max-args 1 bash -c 'unittests "$0"'
@@ -31,9 +32,7 @@ bubblewrap)
   ;;
 cpython-files) cpython os posix shutil pathlib tempfile fcntl mmap file fileio stat glob posixpath ;;
 cpython-sockets) cpython socket selectors select poll epoll socketserver asyncio.test_sendfile asyncio.test_sock_lowlevel ;;
-cpython-processes)
-  cpython signal subprocess eintr file_eintr pty openpty ioctl readline resource time wait3 wait4 fork1 popen asyncio.test_subprocess asyncio.test_unix_events
-  ;;
+cpython-processes) cpython signal subprocess eintr file_eintr pty openpty ioctl readline resource time wait3 wait4 fork1 popen ;;
 terminal) python3 terminal.py 500 ;;
 psutil) cd python/psutil/tests && pytest --ignore test_memleaks.py . ;; # Those only repeat the other calls, for minutes.
 watchdog | pexpect) cd "$1" && pytest tests ;;

@@ -48,9 +48,26 @@ type packer struct {
 	firstNames map[inode]string
 }
 
+// open refuses a file that is no longer of some type. A named pipe may have taken its name, and must not keep the caller waiting.
+func (p *packer) open(name string, kind fs.FileMode) (*os.File, error) {
+	file, err := p.root.OpenFile(name, os.O_RDONLY|withoutWaiting, 0)
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && info.Mode().Type() != kind {
+		err = errdefs.New(errdefs.Conflict, "%s was replaced while it was being read", name)
+	}
+	if err != nil {
+		_ = file.Close() // Nothing has been read.
+		return nil, err
+	}
+	return file, nil
+}
+
 // packChildren does not use fs.WalkDir, which refuses names that are not UTF-8.
 func (p *packer) packChildren(name string) error {
-	dir, err := p.root.Open(name)
+	dir, err := p.open(name, fs.ModeDir)
 	if err != nil {
 		return err
 	}
@@ -117,7 +134,7 @@ func (p *packer) packFile(header *tar.Header, info fs.FileInfo) error {
 		}
 		p.firstNames[id] = header.Name
 	}
-	file, err := p.root.Open(header.Name)
+	file, err := p.open(header.Name, 0)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// withoutWaiting is the flag with which the open of a named pipe returns at once.
+const withoutWaiting = syscall.O_NONBLOCK
+
 // linkedInode identifies a file that has several names.
 func linkedInode(info fs.FileInfo) (id inode, linked bool) {
 	stat := info.Sys().(*syscall.Stat_t)

@@ -23,7 +23,7 @@ func (f *folder) editLocked(file *os.File, before calls.Attributes, request *cal
 	if editErr != nil {
 		return editErr
 	}
-	f.noticeFileLocked(request.Path, before.FileID, withKind(maskOfEdit(request), before))
+	f.notices.addFile(request.Path, before.FileID, withKind(maskOfEdit(request), before))
 	reply.Attributes = after
 	return statErr
 }
@@ -40,7 +40,7 @@ func (f *folder) applyEditLocked(file *os.File, before calls.Attributes, request
 	case calls.Grow:
 		return f.truncateLocked(file, before, max(request.Length, before.Size))
 	case calls.Punch:
-		return f.punchLocked(file, before, request.Offset, request.Length)
+		return punch(f.frozen, file, before, request.Offset, request.Length)
 	case calls.Change:
 		if request.Changes&calls.SetLength != 0 {
 			if err := f.truncateLocked(file, before, request.Length); err != nil {
@@ -81,8 +81,8 @@ func (f *folder) truncateLocked(file *os.File, before calls.Attributes, length i
 	return file.Truncate(length)
 }
 
-// punchLocked frees the host's disk. The hole still counts against the volume's size, as any does.
-func (f *folder) punchLocked(file *os.File, before calls.Attributes, offset, length int64) error {
+// punch frees the host's disk. The hole still counts against the volume's size, as any does.
+func punch(backup *frozen, file *os.File, before calls.Attributes, offset, length int64) error {
 	if kindOf(before) != unix.S_IFREG || length <= 0 {
 		return unix.EINVAL
 	}
@@ -90,7 +90,7 @@ func (f *folder) punchLocked(file *os.File, before calls.Attributes, offset, len
 		return nil
 	}
 	length = min(length, roundToBlocks(before.Size)-offset)
-	f.frozen.beforePunch(file, before.FileID, offset, offset+length)
+	backup.beforePunch(file, before.FileID, offset, offset+length)
 	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 }
 

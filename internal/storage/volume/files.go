@@ -223,7 +223,7 @@ func (v Files) Change(name string, uid, gid, mode *uint32) (guest.FileInfo, erro
 			return err
 		}
 		defer file.Close()
-		defer v.folder.noticeFileLocked(name, a.FileID, withKind(unix.IN_ATTRIB, a))
+		defer v.folder.notices.addFile(name, a.FileID, withKind(unix.IN_ATTRIB, a))
 		return v.folder.setAttributesLocked(file, a, calls.Arguments{
 			Changes: calls.SetUID | calls.SetGID | calls.SetMode,
 			UID:     valueOr(uid, a.UID),

@@ -49,7 +49,7 @@ func (f *folder) createLocked(name string, mode, uid, gid uint32, target string)
 		if err := f.takeLocked(blockSize, func() error { return makeInode(dir, base, kind, target) }); err != nil {
 			return err
 		}
-		f.noticeEntryLocked(name, withKind(unix.IN_CREATE, calls.Attributes{Mode: kind}), 0)
+		f.notices.addEntry(name, withKind(unix.IN_CREATE, calls.Attributes{Mode: kind}), 0)
 		if err := chownAt(dir, base, int(uid), int(gid)); err != nil {
 			return err
 		}
@@ -115,8 +115,8 @@ func (f *folder) removeLocked(name string, kind uint32) error {
 			return err
 		}
 		f.unlinkedLocked(before)
-		f.noticeUnlinkedLocked(before)
-		f.noticeEntryLocked(name, withKind(unix.IN_DELETE, before), 0)
+		f.notices.addUnlinked(before)
+		f.notices.addEntry(name, withKind(unix.IN_DELETE, before), 0)
 		f.changedLocked(before)
 		return nil
 	})
@@ -147,8 +147,8 @@ func (f *folder) linkLocked(name string, id fileID, to string) error {
 		if err != nil {
 			return err
 		}
-		f.noticeSelfLocked(id, unix.IN_ATTRIB)
-		f.noticeEntryLocked(to, unix.IN_CREATE, 0)
+		f.notices.addSelf(id, unix.IN_ATTRIB)
+		f.notices.addEntry(to, unix.IN_CREATE, 0)
 		return nil
 	})
 }
@@ -175,7 +175,7 @@ func (f *folder) renameLocked(name, to string, flags uint32) error {
 			return err
 		}
 		f.frozen.afterRename(name, to, moved)
-		f.noticeRenameLocked(name, to, moved)
+		f.notices.addRename(name, to, moved)
 		return nil
 	}
 	if parentOf(name) == parentOf(to) {
@@ -216,7 +216,7 @@ func (f *folder) moveInLocked(dir int, base string, moved fileID, to string, fla
 		}
 		if replacesAnother {
 			f.unlinkedLocked(replaced)
-			f.noticeUnlinkedLocked(replaced)
+			f.notices.addUnlinked(replaced)
 		}
 		return nil
 	})

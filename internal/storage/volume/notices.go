@@ -10,6 +10,8 @@ import (
 
 // notices turns a folder's changes into inotify's events, for the machines that watch it. It is guarded by folder.mu.
 type notices struct {
+	// stat is the folder's.
+	stat     func(name string) (calls.Attributes, error)
 	watchers []*watcher
 	// lastChange begins at the time of the server's start. By it a restored guest learns whether it has missed anything.
 	lastChange int64
@@ -69,51 +71,51 @@ func withKind(mask uint32, file calls.Attributes) uint32 {
 	return mask
 }
 
-// noticeEntryLocked tells the watches of a name's directory.
-func (f *folder) noticeEntryLocked(name string, mask, cookie uint32) {
-	if !f.notices.isWatched() || name == "" {
+// addEntry tells the watches of a name's directory.
+func (n *notices) addEntry(name string, mask, cookie uint32) {
+	if !n.isWatched() || name == "" {
 		return
 	}
-	if parent, err := f.stat(parentOf(name)); err == nil {
-		f.notices.add(parent.FileID, path.Base(name), mask, cookie)
+	if parent, err := n.stat(parentOf(name)); err == nil {
+		n.add(parent.FileID, path.Base(name), mask, cookie)
 	}
 }
 
-// noticeSelfLocked tells a file's own watches.
-func (f *folder) noticeSelfLocked(id fileID, mask uint32) {
-	if f.notices.isWatched() {
-		f.notices.add(id, "", mask, 0)
+// addSelf tells a file's own watches.
+func (n *notices) addSelf(id fileID, mask uint32) {
+	if n.isWatched() {
+		n.add(id, "", mask, 0)
 	}
 }
 
-// noticeFileLocked tells a file's own watches, and those of its directory if it still has the name.
-func (f *folder) noticeFileLocked(name string, id fileID, mask uint32) {
-	if !f.notices.isWatched() {
+// addFile tells a file's own watches, and those of its directory if it still has the name.
+func (n *notices) addFile(name string, id fileID, mask uint32) {
+	if !n.isWatched() {
 		return
 	}
-	if named, err := f.stat(name); err == nil && named.FileID == id {
-		f.noticeEntryLocked(name, mask, 0)
+	if named, err := n.stat(name); err == nil && named.FileID == id {
+		n.addEntry(name, mask, 0)
 	}
-	f.noticeSelfLocked(id, mask)
+	n.addSelf(id, mask)
 }
 
-// noticeUnlinkedLocked tells the watches of a file that has lost a name.
-func (f *folder) noticeUnlinkedLocked(before calls.Attributes) {
+// addUnlinked tells the watches of a file that has lost a name.
+func (n *notices) addUnlinked(before calls.Attributes) {
 	isDir := kindOf(before) == unix.S_IFDIR
 	if !isDir {
-		f.noticeSelfLocked(before.FileID, unix.IN_ATTRIB)
+		n.addSelf(before.FileID, unix.IN_ATTRIB)
 	}
 	if isDir || before.Links == 1 {
-		f.noticeSelfLocked(before.FileID, unix.IN_DELETE_SELF)
+		n.addSelf(before.FileID, unix.IN_DELETE_SELF)
 	}
 }
 
-func (f *folder) noticeRenameLocked(from, to string, moved calls.Attributes) {
+func (n *notices) addRename(from, to string, moved calls.Attributes) {
 	// A guest counts the cookies of its own renames from 1.
-	cookie := 1<<31 | uint32(f.notices.lastChange)
-	f.noticeEntryLocked(from, withKind(unix.IN_MOVED_FROM, moved), cookie)
-	f.noticeEntryLocked(to, withKind(unix.IN_MOVED_TO, moved), cookie)
-	f.noticeSelfLocked(moved.FileID, unix.IN_MOVE_SELF)
+	cookie := 1<<31 | uint32(n.lastChange)
+	n.addEntry(from, withKind(unix.IN_MOVED_FROM, moved), cookie)
+	n.addEntry(to, withKind(unix.IN_MOVED_TO, moved), cookie)
+	n.addSelf(moved.FileID, unix.IN_MOVE_SELF)
 }
 
 // noticeClosedWriter follows the close of a descriptor that was open for writing.
@@ -121,7 +123,7 @@ func (c *session) noticeClosedWriter(f *folder, request *calls.Request) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.notices.author = author{c, request.Mount}
-	f.noticeFileLocked(request.Path, request.File, unix.IN_CLOSE_WRITE)
+	f.notices.addFile(request.Path, request.File, unix.IN_CLOSE_WRITE)
 	f.notices.publish()
 }
 

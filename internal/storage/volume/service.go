@@ -127,7 +127,7 @@ func (s *Service) add(record Record, path string) *folder {
 		pins:         make(map[fileID]*pin),
 		used:         notCounted,
 	}
-	f.notices.lastChange = time.Now().UnixNano()
+	f.notices = notices{stat: f.stat, lastChange: time.Now().UnixNano()}
 	f.loadMoved()
 	if !record.Host { // Others change a host folder unseen, so its layout cannot be known.
 		f.layout.Store(time.Now().UnixNano())

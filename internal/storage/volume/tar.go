@@ -197,7 +197,7 @@ func (u *unpacker) setTimeLocked(name string, modified time.Time) error {
 			return err
 		}
 		f.shared.markFile(a.FileID)
-		f.noticeFileLocked(name, a.FileID, withKind(unix.IN_ATTRIB, a))
+		f.notices.addFile(name, a.FileID, withKind(unix.IN_ATTRIB, a))
 		at := unix.NsecToTimespec(modified.UnixNano())
 		return unix.UtimesNanoAt(dir, base, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
 	})

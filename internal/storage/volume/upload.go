@@ -119,7 +119,7 @@ func (in *upload) placeLocked(name string, mode *uint32) error {
 	in.taken = 0 // The room is the volume's file's now.
 	// The file comes whole, but programs wait for the events of one that is written.
 	for _, mask := range []uint32{unix.IN_CREATE, unix.IN_MODIFY, unix.IN_CLOSE_WRITE} {
-		in.folder.noticeEntryLocked(name, mask, 0)
+		in.folder.notices.addEntry(name, mask, 0)
 	}
 	return nil
 }

@@ -73,14 +73,22 @@ func TestVolumesHaveEventsPipesAndSockets(t *testing.T) {
 	writer.run("rm /v/moved")
 	equal(t, watcher.newEvents("ignored"), "modify /v/file/; close_write /v/file/; attrib /v/file/; delete_self /v/file/; ignored /v/file/")
 
+	// A queue that nobody reads has 16,384 events of 32 bytes, and one of 16 for the overflow.
+	equal(t, writer.run(`mkdir /dev/shm/d; cd /dev/shm/d; python3 -c 'import ctypes, os
+libc = ctypes.CDLL(None); events = libc.inotify_init(); libc.inotify_add_watch(events, b".", 2)
+files = [os.open(name, os.O_CREAT | os.O_WRONLY) for name in "ab"]
+for fd in files * 8200: os.write(fd, b"x")
+data = os.read(events, 1 << 20); print(len(data), data[-16:-8].hex())'`), "524304 ffffffff00400000")
+
 	// A pipe, a socket, a mount on a file and a bind mount in another namespace all outlast a fork.
 	watcher.run("mkfifo /v/pipe go; echo cover >cover; touch /v/covered; sudo mount --bind cover /v/covered")
-	watcher.start(ramet.Command{Line: `exec python3 -c 'import socket
-s = socket.socket(socket.AF_UNIX); s.bind("/v/socket"); s.listen()
+	listener := watcher.start(ramet.Command{Line: `exec python3 -c 'import socket
+s = socket.socket(socket.AF_UNIX); s.bind("/v/socket"); s.listen(); print("listening", flush=True)
 while True: s.accept()[0].send(open("/v/pipe", "rb").read())'`})
 	bound := watcher.start(ramet.Command{Line: `exec sudo unshare -m sh -c 'mount --bind /v/d /mnt; umount -l /v; echo bound; cat go; cat /mnt/up'`})
 	watcher.awaitOutput(bound, "bound")
-	watcher.await("test -S /v/socket")
+	watcher.awaitOutput(listener, "listening")
+	watcher.run("df /v") // Its call follows the closes, which have no reply.
 	writer.run("mkdir /v/d/last")
 	watcher.newEvents("last")
 	child := watcher.fork(1)[0]
@@ -99,8 +107,9 @@ s = socket.socket(socket.AF_UNIX); s.connect("/v/socket"); print("piped", file=o
 	equal(t, []string{watcher.newEvents("sub"), child.newEvents("overflow")}, []string{"delete dir /v/d/sub", "overflow"})
 	must(t, s.stop())
 	s.startProcess()
+	equal(t, watcher.newEvents("overflow"), "overflow")
 	writer.run("rm /v/d/up")
-	equal(t, watcher.newEvents("delete"), "overflow; delete /v/d/up")
+	equal(t, watcher.newEvents("delete"), "delete /v/d/up")
 }
 
 func TestFUSE(t *testing.T) {

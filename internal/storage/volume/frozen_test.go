@@ -77,7 +77,7 @@ func (b bench) changeAtRandom(t *rapid.T) {
 	request := &calls.Request{Mount: writable.Key(), Path: names.Draw(t, "name")}
 	now, _ := b.folder.stat(request.Path)
 	request.File = now.FileID
-	request.Op = rapid.SampledFrom([]calls.Op{calls.Create, calls.Write, calls.Write, calls.Append, calls.Change, calls.Rename, calls.Rename, calls.Link, calls.Remove}).Draw(t, "op")
+	request.Op = rapid.SampledFrom([]calls.Op{calls.Create, calls.Write, calls.Write, calls.Append, calls.Change, calls.Rename, calls.Rename, calls.Link, calls.Remove, calls.Punch}).Draw(t, "op")
 	place := rapid.SampledFrom([]int64{0, 5, savedBlock - 3, savedBlock, 3*savedBlock + 1, largeFile})
 	switch request.Op {
 	case calls.Create:
@@ -86,6 +86,9 @@ func (b bench) changeAtRandom(t *rapid.T) {
 		request.Changes, request.Length = calls.SetLength, place.Draw(t, "length")
 	case calls.Rename, calls.Link:
 		request.Data = []byte(names.Draw(t, "to"))
+	case calls.Punch:
+		request.Offset = place.Draw(t, "offset")
+		request.Length = place.Draw(t, "length")
 	case calls.Remove:
 		request.Mode = kindOf(now)
 	default:

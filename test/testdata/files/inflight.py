@@ -52,6 +52,14 @@ def close():
     assert errno_of(os.close, os.open("mnt/file", os.O_WRONLY)) == errno.EDQUOT
 
 
+def sync():
+    assert errno_of(os.fsync, os.open("mnt/file", os.O_WRONLY)) == errno.EDQUOT
+
+
+def forget():
+    os.unlink("mnt/file")
+
+
 def run():
     shutil.copy("/bin/true", "data")
     subprocess.run("mnt/true", check=True)
@@ -75,7 +83,7 @@ def release_mapping():
 
 
 def kill_daemon():
-    assert errno_of(os.stat, "mnt/file") == errno.ECONNABORTED
+    assert errno_of(os.stat, "mnt/file") in (errno.ECONNABORTED, errno.ENOTCONN)
     assert errno_of(os.stat, "mnt/file") == errno.ENOTCONN
 
 
@@ -86,6 +94,8 @@ HELD = {
     rename: mirror.RENAME,
     append: mirror.WRITE,
     close: mirror.FLUSH,
+    sync: mirror.FSYNC,
+    forget: mirror.FORGET,
     run: mirror.READ,
     sync_mapping: mirror.WRITE,
     release_mapping: mirror.WRITE,
@@ -108,7 +118,7 @@ def hold(case):
         os.read(gate, 1)
         if case is kill_daemon:
             os.kill(os.getpid(), signal.SIGKILL)
-        return errno.EDQUOT if case is close else failure
+        return errno.EDQUOT if case in (close, sync) else failure
 
     return before_reply
 

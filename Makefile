@@ -215,7 +215,7 @@ test-packages: build template-tools $(PACKAGES)/suites.tar
 
 $(PACKAGES)/suites.tar: $(wildcard test/testdata/packages/fetch*.sh test/testdata/packages/*.py) $(PYTHON_TOOLS)/mypy
 	@scripts/need.sh npm=npm dpkg-deb=dpkg gcc=gcc
-	$(NPM_AS_OF) $< $(PYTHON_TOOLS)/pip $(@D)
+	$(NPM_AS_OF) test/testdata/packages/fetch.sh $(PYTHON_TOOLS)/pip $(@D)
 
 test-docker: build template-tools $(STACK)/images.tar $(STACK)/wheels/downloaded
 	@scripts/need.sh ip=iproute2 /usr/share/doc/busybox-static=busybox-static

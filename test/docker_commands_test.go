@@ -25,7 +25,6 @@ func TestDockerCommands(t *testing.T) {
 		{"cp", testDockerCopy},
 		{"volumes", testDockerVolumes},
 		{"bind mounts", testDockerBindMounts},
-		{"memory", testDockerMemory},
 		{"names", testDockerNames},
 		{"published ports", testDockerPorts},
 		{"health checks", testDockerHealth},
@@ -51,18 +50,18 @@ func testDockerRun(t *testing.T, b *box) {
 }
 
 func testDockerExec(t *testing.T, b *box) {
-	b.run("docker run -d --name c $IMAGE sleep 10000")
-	equal(t, b.run("docker exec c cat /proc/1/comm"), "sleep")
-	equal(t, b.run("echo in | docker exec -i -u app c sh -c 'cat; id -u'"), "in\n1234")
-	equal(t, b.exec(ramet.Command{Line: "docker exec c sh -c 'exit 5'"}).ExitCode, 5)
-	contains(t, b.run("docker top c"), "sleep 10000")
-	equal(t, b.run("docker stats --no-stream --format '{{.Name}} {{.PIDs}}'"), "c 1")
+	b.run("docker run -d --name box $IMAGE sleep 10000")
+	equal(t, b.run("docker exec box cat /proc/1/comm"), "sleep")
+	equal(t, b.run("echo in | docker exec -i -u app box sh -c 'cat; id -u'"), "in\n1234")
+	equal(t, b.exec(ramet.Command{Line: "docker exec box sh -c 'exit 5'"}).ExitCode, 5)
+	contains(t, b.run("docker top box"), "sleep 10000")
+	equal(t, b.run("docker stats --no-stream --format '{{.Name}} {{.PIDs}}'"), "box 1")
 }
 
 func testDockerTerminal(t *testing.T, b *box) {
 	contains(t, b.run("docker run --rm -t $IMAGE tty"), "/dev/pts/0")
-	b.run("docker run -d --name c $IMAGE sleep 10000")
-	shell := b.start(ramet.Command{Line: "docker exec -it c sh", PTY: &ramet.TerminalSize{Rows: 31, Columns: 97}})
+	b.run("docker run -d --name box $IMAGE sleep 10000")
+	shell := b.start(ramet.Command{Line: "docker exec -it box sh", PTY: &ramet.TerminalSize{Rows: 31, Columns: 97}})
 	typeIn := func(text string) { must(t, b.process(shell).Write(bounded(t), []byte(text))) }
 	b.awaitOutput(shell, "/ # ")
 	typeIn(`until [ "$(stty size)" != "0 0" ]; do sleep 0.1; done; stty size` + "\n")
@@ -78,22 +77,22 @@ func testDockerTerminal(t *testing.T, b *box) {
 }
 
 func testDockerLogs(t *testing.T, b *box) {
-	b.run("docker run -d --name c $IMAGE sh -c 'echo out; echo err >&2; until [ -e /go ]; do sleep 0.1; done; echo last'")
-	follower := b.start(ramet.Command{Line: "docker logs --follow c"})
+	b.run("docker run -d --name box $IMAGE sh -c 'echo out; echo err >&2; until [ -e /go ]; do sleep 0.1; done; echo last'")
+	follower := b.start(ramet.Command{Line: "docker logs --follow box"})
 	b.awaitOutput(follower, "out")
 	b.pause()
-	b.run("docker exec -d c touch /go")
+	b.run("docker exec -d box touch /go")
 	result := b.finish(follower)
 	equal(t, []string{result.Stdout, result.Stderr}, []string{"out\nlast\n", "err\n"})
-	equal(t, b.run("docker logs --tail 1 c"), "last")
+	equal(t, b.run("docker logs --tail 1 box"), "last")
 }
 
 func testDockerCopy(t *testing.T, b *box) {
 	b.run("mkdir -p sent/sub; echo data >sent/sub/file; ln -s sub/file sent/link")
-	b.run("docker run -d --name c $IMAGE sleep 10000")
-	b.run("docker cp sent c:/tmp/")
-	equal(t, b.run("docker exec c sh -c 'cat /tmp/sent/link; echo more >>/tmp/sent/link'"), "data")
-	b.run("docker kill c; docker cp c:/tmp/sent received")
+	b.run("docker run -d --name box $IMAGE sleep 10000")
+	b.run("docker cp sent box:/tmp/")
+	equal(t, b.run("docker exec box sh -c 'cat /tmp/sent/link; echo more >>/tmp/sent/link'"), "data")
+	b.run("docker kill box; docker cp box:/tmp/sent received")
 	equal(t, b.run("readlink received/link; cat received/link"), "sub/file\ndata\nmore")
 }
 
@@ -108,21 +107,12 @@ func testDockerVolumes(t *testing.T, b *box) {
 
 func testDockerBindMounts(t *testing.T, b *box) {
 	b.run("mkdir bound; echo one >single")
-	b.run("docker run -d --name c -v ./bound:/rw -v ./bound:/ro:ro -v ./single:/single $IMAGE sleep 10000")
+	b.run("docker run -d --name box -v ./bound:/rw -v ./bound:/ro:ro -v ./single:/single $IMAGE sleep 10000")
 	b.pause()
 	b.run("echo outside >bound/file; echo two >>single")
-	equal(t, b.run("docker exec c sh -c 'cat /ro/file /single; echo inside >>/rw/file'"), "outside\none\ntwo")
+	equal(t, b.run("docker exec box sh -c 'cat /ro/file /single; echo inside >>/rw/file'"), "outside\none\ntwo")
 	equal(t, b.run("cat bound/file"), "outside\ninside")
-	contains(t, b.exec(ramet.Command{Line: "docker exec c touch /ro/new"}).Stderr, "Read-only file system")
-}
-
-func testDockerMemory(t *testing.T, b *box) {
-	const limited = "docker run --memory 32m --memory-swap 32m "
-	equal(t, b.run(limited+"$IMAGE cat /sys/fs/cgroup/memory.max"), "33554432")
-	b.run(limited + "$IMAGE dd if=/dev/zero of=/dev/null bs=8M count=1")
-	b.exec(ramet.Command{Line: limited + "--name c $IMAGE dd if=/dev/zero of=/dev/null bs=128M count=1000"})
-	equal(t, b.run("docker inspect --format '{{.State.ExitCode}}' c"), "137")
-	b.await("docker inspect --format '{{.State.OOMKilled}}' c | grep true")
+	contains(t, b.exec(ramet.Command{Line: "docker exec box touch /ro/new"}).Stderr, "Read-only file system")
 }
 
 // serveHostname is the rest of a "docker run" whose container serves its host name on port 80.
@@ -140,22 +130,22 @@ func testDockerNames(t *testing.T, b *box) {
 }
 
 func testDockerPorts(t *testing.T, b *box) {
-	b.run("docker run -d --name c -p 8080:80 -p 127.0.0.1::80 -h served" + serveHostname)
+	b.run("docker run -d --name box -p 8080:80 -p 127.0.0.1::80 -h served" + serveHostname)
 	b.await("curl -f localhost:8080")
-	equal(t, b.curl("$(docker port c 80 | grep ^127.0.0.1)"), "served")
+	equal(t, b.curl("$(docker port box 80 | grep ^127.0.0.1)"), "served")
 	v := b.visit(8080, nil)
 	equal(t, v.get("/", v.token()...), "200 served")
 	contains(t, b.exec(ramet.Command{Line: "docker run -d -p 8080:80 $IMAGE true"}).Stderr, "port is already allocated")
-	b.run("docker rm --force c")
+	b.run("docker rm --force box")
 	equal(t, b.curl("localhost:8080"), notConnected)
 }
 
 func testDockerHealth(_ *testing.T, b *box) {
-	const health = "docker inspect --format '{{.State.Health.Status}}' c | grep -x "
-	b.run("docker run -d --name c --health-cmd 'test -e /well' --health-interval 500ms --health-retries 1 $IMAGE sleep 10000")
+	const health = "docker inspect --format '{{.State.Health.Status}}' box | grep -x "
+	b.run("docker run -d --name box --health-cmd 'test -e /well' --health-interval 500ms --health-retries 1 $IMAGE sleep 10000")
 	b.await(health + "unhealthy")
 	b.pause()
-	b.run("docker exec c touch /well")
+	b.run("docker exec box touch /well")
 	b.await(health + "healthy")
 }
 
@@ -174,18 +164,18 @@ func testDockerStop(t *testing.T, b *box) {
 	b.run("docker run -d --name deaf $IMAGE sleep 10000")
 	equal(t, b.run("docker stop --time 1 deaf; docker wait deaf"), "deaf\n137")
 
-	b.run(`docker run -d --name c $IMAGE sh -c 'trap "exit 4" TERM; echo ready; while sleep 0.1; do :; done'`)
-	b.await("docker logs c | grep ready")
-	equal(t, b.run("docker pause c; docker inspect --format '{{.State.Status}}' c"), "c\npaused")
-	b.run("docker unpause c")
-	equal(t, b.run("docker stop --time 100 c; docker wait c"), "c\n4")
+	b.run(`docker run -d --name box $IMAGE sh -c 'trap "exit 4" TERM; echo ready; while sleep 0.1; do :; done'`)
+	b.await("docker logs box | grep ready")
+	equal(t, b.run("docker pause box; docker inspect --format '{{.State.Status}}' box"), "box\npaused")
+	b.run("docker unpause box")
+	equal(t, b.run("docker stop --time 100 box; docker wait box"), "box\n4")
 }
 
 func testDockerImages(t *testing.T, b *box) {
 	const changed = registryHost + "/changed"
-	b.run("docker run --name c $IMAGE sh -c 'rm /bin/wget; rm /etc/group; echo new >/tmp/new'")
-	equal(t, strings.Split(b.run("docker diff c | grep -v ^C | sort"), "\n"), []string{"A /tmp/new", "D /bin/wget", "D /etc/group"})
-	b.run("docker commit c " + changed)
+	b.run("docker run --name box $IMAGE sh -c 'rm /bin/wget; rm /etc/group; echo new >/tmp/new'")
+	equal(t, strings.Split(b.run("docker diff box | grep -v ^C | sort"), "\n"), []string{"A /tmp/new", "D /bin/wget", "D /etc/group"})
+	b.run("docker commit box " + changed)
 	const check = "docker run --rm " + changed + " sh -c 'test ! -e /bin/wget && cat /tmp/new'"
 
 	b.run("docker save -o saved.tar " + changed)

@@ -33,9 +33,9 @@ func TestDockerPrivilegedContainerStaysInItsSandbox(t *testing.T) {
 	}
 	before := confinement()
 	b.run("echo sandbox >own")
-	b.run("docker run -d --name c --privileged --pid host --network host -v /:/host " + busyboxImage + " sleep 10000")
+	b.run("docker run -d --name box --privileged --pid host --network host -v /:/host " + busyboxImage + " sleep 10000")
 	inside := func(line string) ramet.Result {
-		return b.exec(ramet.Command{Argv: []string{"docker", "exec", "c", "sh", "-c", line}})
+		return b.exec(ramet.Command{Argv: []string{"docker", "exec", "box", "sh", "-c", line}})
 	}
 
 	equal(t, inside("mount -t tmpfs tmpfs /tmp && cat /host/home/user/own").Stdout, "sandbox\n")

@@ -75,6 +75,6 @@ func TestDockerStorageOutlivesItsMemory(t *testing.T) {
 	b.run("docker exec box sh -c 'echo kept | tee /own /data/file; rm /bin/wget'")
 	must(t, errorOf(b.sandbox.Pause(bounded(t), ramet.PauseOptions{FilesOnly: true})))
 
-	b.await("docker start box")
+	b.run("docker start box")
 	equal(t, b.run("docker exec box sh -c 'test ! -e /bin/wget && cat /own /data/file'"), "kept\nkept")
 }

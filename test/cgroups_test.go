@@ -34,10 +34,13 @@ func (b *box) subtest(name string, part func(*testing.T, *box)) {
 
 func TestCgroups(t *testing.T) {
 	onlyOnGVisor(t, "cgroups of Ramet's own making")
-	b := startServer(t).box(ramet.CreateOptions{CPUs: 2, MemoryMiB: 256})
+	s := startServer(t)
+	s.volume("work", 64)
+	b := s.box(ramet.CreateOptions{CPUs: 2, MemoryMiB: 256, Mounts: []ramet.Mount{{Volume: "work", Path: "/w"}}})
 	b.subtest("kill", cgroupKillsItsLargestProcess)
 	b.subtest("nested", outerMemoryLimitHolds)
 	b.subtest("shared", sharedPagesCountOnce)
+	b.subtest("files", mappedFilesKillNothing)
 	b.subtest("cpuset", cpusetNarrowsAffinity)
 	b.subtest("refused", badLimitsAreRefused)
 	b.subtest("fork", cgroupsHoldInAFork)
@@ -106,6 +109,16 @@ for _ in range(3):
         os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
     assert private.find(b"y") == shared.find(b"y", 0)
 assert 32 << 20 < int(open("shared/memory.current").read()) < 64 << 20'`), "0")
+}
+
+func mappedFilesKillNothing(t *testing.T, b *box) {
+	equal(t, b.inCgroups(`
+		mkdir files; echo 16M >files/memory.max
+		truncate --size 20M /w/mapped /tmp/mapped
+		within files python3 -c '
+import mmap, os
+for path in "/w/mapped", "/tmp/mapped":
+    mmap.mmap(os.open(path, os.O_RDWR), 0).find(b"x")'`), "0")
 }
 
 func cpusetNarrowsAffinity(t *testing.T, b *box) {

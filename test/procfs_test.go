@@ -41,6 +41,12 @@ func procHasTrueCounts(t *testing.T, b *box) {
 	b.run("vmstat && vmstat --stats && vmstat --disk")
 	equal(t, b.run(`unshare -Urpf awk '/^NSpid/ { print NF, $3 }' /proc/self/status`), "3 1")
 	equal(t, b.run(`(umask 027; grep Umask /proc/self/status); wc -l </proc/sys/kernel/osrelease`), "Umask:\t0027\n1")
+	equal(t, b.run("cat /proc/sys/fs/inotify/max_queued_events"), "16384")
+	equal(t, b.run(`python3 -c '
+import ctypes, mmap, os
+memory = mmap.mmap(-1, 65536)
+ctypes.CDLL(None).mlock((ctypes.c_char * 65536).from_buffer(memory), 65536)
+os.system(f"grep VmLck /proc/{os.getpid()}/status")' | xargs`), "VmLck: 64 kB")
 	equal(t, b.run(`taskset -c 0 grep Cpus_allowed_list /proc/self/status`), "Cpus_allowed_list:\t0")
 	equal(t, b.run(`
 		counts() { echo $(awk '/^(ctxt|processes|voluntary_ctxt_switches)/ { print $2 }' /proc/stat /proc/$$/status); }

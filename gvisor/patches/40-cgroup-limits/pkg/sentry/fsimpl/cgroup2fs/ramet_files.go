@@ -161,9 +161,9 @@ func writeLimit(buf *bytes.Buffer, limit int64) {
 
 // writeMemoryStat has no inactive pages, since nothing is reclaimed. Linux counts shared memory both as a file's and on the anonymous lists.
 func writeMemoryStat(buf *bytes.Buffer, use memoryUse) {
-	fmt.Fprintf(buf, "anon %d\nfile %d\nshmem %d\n", use.anonymous, use.shared+use.cached, use.shared)
+	fmt.Fprintf(buf, "anon %d\nfile %d\nshmem %d\n", use.anonymous, use.shared, use.shared)
 	fmt.Fprintf(buf, "inactive_anon 0\nactive_anon %d\n", use.anonymous+use.shared)
-	fmt.Fprintf(buf, "inactive_file 0\nactive_file %d\nunevictable 0\n", use.cached)
+	buf.WriteString("inactive_file 0\nactive_file 0\nunevictable 0\n")
 }
 
 func (f *lazyFile) generateCpuset(k *kernel.Kernel, cs *cpuset, buf *bytes.Buffer) {

@@ -6,6 +6,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
@@ -26,16 +27,15 @@ const (
 type memoryUse struct {
 	anonymous uint64
 	shared    uint64
-	cached    uint64
 }
 
-func (u memoryUse) total() uint64 { return u.anonymous + u.shared + u.cached }
+func (u memoryUse) total() uint64 { return u.anonymous + u.shared }
 
 // add leaves out freed pages, which count as the system's until the host has them back.
+// It also leaves out the cached pages of volumes, which Linux would reclaim and never kill for.
 func (u *memoryUse) add(stats usage.MemoryStats) {
 	u.anonymous += stats.Anonymous
 	u.shared += stats.Tmpfs
-	u.cached += stats.PageCache
 }
 
 // memoryLimit is what a memory controller needs to enforce memory.max.
@@ -214,13 +214,14 @@ func (m *memory) applyLimit(ctx context.Context) error {
 	kernel.NoteCgroupLimit()
 	m.currentUse(t.Kernel())
 	for !m.makeRoom(t, t.Kernel()) {
-		_, err := t.BlockWithTimeout(nil, true, memoryPoll)
+		_, _ = t.BlockWithTimeout(nil, true, memoryPoll) // An interrupt is seen below.
+		if !t.Interrupted() {
+			continue
+		}
 		if t.StopRequested() {
-			return err // The write is repeated after the save.
+			return linuxerr.ErrInterrupted // The write is repeated after the save.
 		}
-		if t.Interrupted() {
-			return nil
-		}
+		return nil
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	stdcontext "context"
 	"fmt"
+	"math"
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/hostarch"
@@ -11,6 +12,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/state"
 )
 
@@ -20,6 +22,16 @@ func (fs *filesystem) addSystemFiles(ctx context.Context, root *auth.Credentials
 	contents["diskstats"] = fs.newInode(ctx, root, 0444, newStaticFile(""))
 	contents["partitions"] = fs.newInode(ctx, root, 0444, newStaticFile(""))
 	contents["swaps"] = fs.newInode(ctx, root, 0444, newStaticFile("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"))
+}
+
+// inotifyLimits are what file watchers read before they start. The sentry bounds only the queue.
+func (fs *filesystem) inotifyLimits(ctx context.Context, root *auth.Credentials) map[string]kernfs.Inode {
+	showing := func(limit int) kernfs.Inode { return fs.newInode(ctx, root, 0444, newStaticFile(fmt.Sprintln(limit))) }
+	return map[string]kernfs.Inode{
+		"max_queued_events":  showing(vfs.MaxQueuedInotifyEvents),
+		"max_user_instances": showing(math.MaxInt32),
+		"max_user_watches":   showing(math.MaxInt32),
+	}
 }
 
 // vmstatData is /proc/vmstat. It leaves out what the sentry does not count, such as the faults that the host handles.

@@ -1,0 +1,4 @@
+package vfs
+
+// MaxQueuedInotifyEvents is shown in /proc/sys/fs/inotify.
+const MaxQueuedInotifyEvents = maxQueuedEvents

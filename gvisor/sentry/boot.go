@@ -117,6 +117,8 @@ func guestLimits() (*limits.LimitSet, error) {
 	}
 	// Guest descriptors cost the sentry memory, and the host nothing.
 	set.SetUnchecked(limits.NumberOfFiles, limits.Limit{Cur: 65536, Max: 65536})
+	// This is Linux's default since 5.16. A lock pins nothing on the host.
+	set.SetUnchecked(limits.MemoryLocked, limits.Limit{Cur: 8 << 20, Max: 8 << 20})
 	set.SetUnchecked(limits.SignalsPending, limits.Limit{Cur: kernel.MaxPendingSignals, Max: kernel.MaxPendingSignals})
 	return set, nil
 }

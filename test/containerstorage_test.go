@@ -23,7 +23,7 @@ print(removed)
 `
 
 func TestDockerStorage(t *testing.T) {
-	onlyOnGVisor(t, "the sentry's disk")
+	onlyOnGVisor(t, "sentry's disk")
 	s := startServer(t)
 	image := s.plantDisk()
 
@@ -137,7 +137,7 @@ else:
 `
 
 func TestDeviceFilters(t *testing.T) {
-	onlyOnGVisor(t, "the sentry's eBPF")
+	onlyOnGVisor(t, "sentry's eBPF")
 	parent := startServer(t).box(ramet.CreateOptions{})
 	run := func(b *box, verb string) string {
 		result := b.exec(ramet.Command{User: "root", Argv: []string{"python3", "-c", deviceFilters, verb}})

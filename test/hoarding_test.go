@@ -17,6 +17,38 @@ func TestHoardedPipesCostOnlyTheirProcess(t *testing.T) {
 	})
 }
 
+const hoardMessages = `
+import ctypes, errno, socket, struct
+libc = ctypes.CDLL(None, use_errno=True)
+
+def fill_posix():
+    for i in range(256):
+        queue = libc.mq_open(b"/%d" % i, 0o102, 0o600, struct.pack("8q", 0, 1, 800_000, *[0] * 5))
+        if libc.mq_send(queue, bytes(800_000), 800_000, 0):
+            return errno.errorcode[ctypes.get_errno()]
+        libc.close(queue)
+
+def send_system_v():
+    failed = libc.msgsnd(libc.msgget(0, 0o600), struct.pack("qb", 1, 0), 1, 0)
+    return errno.errorcode[ctypes.get_errno()] if failed else "ok"
+
+def send_empty_datagram():
+    ends = socket.socketpair(type=socket.SOCK_DGRAM)
+    return errno.errorcode[ctypes.get_errno()] if libc.send(ends[0].fileno(), b"", 0, 0) else "ok"
+
+print(fill_posix(), send_system_v(), send_empty_datagram())
+for i in range(256):
+    libc.mq_unlink(b"/%d" % i)
+print(send_system_v(), send_empty_datagram())
+`
+
+func TestHoardedMessagesAreRefused(t *testing.T) {
+	onlyOnGVisor(t, "sentry's heap")
+	b := startServer(t).box(ramet.CreateOptions{MemoryMiB: 128})
+	result := b.exec(ramet.Command{User: "root", Argv: []string{"python3", "-c", hoardMessages}})
+	equal(t, result.Stdout+result.Stderr, "ENOMEM ENOMEM ENOBUFS\nok ok\n")
+}
+
 func TestSharedSegmentsTakeHalfAtMost(t *testing.T) {
 	inSandbox(t, ramet.CreateOptions{MemoryMiB: 128}, func(t *testing.T, b *box) {
 		equal(t, b.run(`python3 -c 'import ctypes; print([ctypes.CDLL(None).shmget(0, 40 << 20, 0o600) >= 0 for _ in "ab"])'`), "[True, False]")

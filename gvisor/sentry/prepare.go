@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/cpuid"
@@ -16,6 +15,7 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/pkg/seccomp/precompiledseccomp"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
+	"gvisor.dev/gvisor/pkg/sentry/heaplimit"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/loader"
 	"gvisor.dev/gvisor/pkg/sentry/platform"
@@ -41,6 +41,7 @@ func (s *sentry) prepare() error {
 	state.EnableGraphEngine(true)
 	state.AssumeSameBuild() // See stateHeader.
 	loader.AdjustEnvironment = preloadReseeding
+	heaplimit.IsReached = isHeapFullForMessages
 	if err := rand.Init(); err != nil {
 		return fmt.Errorf("randomness: %w", err)
 	}
@@ -106,49 +107,4 @@ func (s *sentry) limitMemory(bytes uint64) {
 	tmpfs.SetTotalHostMem(bytes)
 	s.kernel.MemoryFile().SetLimit(bytes)
 	volumefs.Cache.Resize(bytes)
-}
-
-// limitHeap treats buffers that the guest piles up in the sentry as its memory.
-// The host's limit has room for this heap to double.
-func (s *sentry) limitHeap() {
-	for idlegc.Live() > 48<<20+usage.MaximumTotalMemoryBytes/2 && s.kernel.KillDescriptorHoarder() {
-		time.Sleep(200 * time.Millisecond) // Its descriptors close as it exits.
-		debug.FreeOSMemory()
-	}
-}
-
-// trimWhenIdle gives garbage back to the host after each spell of work.
-func (s *sentry) trimWhenIdle() {
-	firstDelay := 2 * time.Second // A restore leaves much garbage.
-	for {
-		idle := make(chan struct{})
-		go trimUntil(idle, firstDelay)
-		s.kernel.WaitForIdle(time.Second)
-		close(idle)
-		firstDelay = trimInterval
-		if freed := volumefs.Cache.Empty(); freed > 1<<20 {
-			debug.FreeOSMemory() // Trim would take the cache to be in use still.
-		}
-		trimHeap()
-		s.kernel.WaitForTaskActivity(nil)
-	}
-}
-
-const trimInterval = 30 * time.Second
-
-// trimUntil serves a guest that is never idle for long, as is one with a database's timers.
-func trimUntil(idle <-chan struct{}, delay time.Duration) {
-	for {
-		select {
-		case <-idle:
-			return
-		case <-time.After(delay):
-			trimHeap()
-		}
-		delay = trimInterval
-	}
-}
-
-func trimHeap() {
-	idlegc.Trim(4<<20, 1<<20) // A first collection costs as much as a restore leaves.
 }

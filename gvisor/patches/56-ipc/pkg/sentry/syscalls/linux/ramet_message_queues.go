@@ -35,6 +35,9 @@ func MqTimedsend(t *kernel.Task, _ uintptr, args arch.SyscallArguments) (uintptr
 	if message.Size > queue.MaxMessageSize() {
 		return 0, nil, linuxerr.EMSGSIZE
 	}
+	if err := checkRoomForMessage(); err != nil {
+		return 0, nil, err
+	}
 	text := make([]byte, message.Size)
 	if _, err := t.CopyInBytes(args[1].Pointer(), text); err != nil {
 		return 0, nil, err

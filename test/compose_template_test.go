@@ -94,6 +94,26 @@ func TestDockerComposeTemplate(t *testing.T) {
 	equal(t, s.internet.saw(registryHost), nil)
 }
 
+func TestDockerComposeTemplateOfAWebAppWithDatabases(t *testing.T) {
+	s := startDockerServer(t)
+	s.pushStack()
+	s.script(writeTree(t, map[string]string{"compose.yaml": textOf(t, stackFile)}), "ramet template build app")
+	s.internet.saw("")
+
+	first := s.box(ramet.CreateOptions{Template: "app"})
+	second := s.box(ramet.CreateOptions{Template: "app"})
+	ofFirst := first.inspectSnapshot()
+	added := second.inspectSnapshot().diskBytesAddedTo(ofFirst)
+	t.Logf("the first sandbox stores %d MiB, and the second adds %d MiB", ofFirst.diskBytes>>20, added>>20)
+	atMost(t, "bytes that a second sandbox adds to the disk's layers", added, ofFirst.diskBytes/3)
+
+	first.loadStack("first")
+	second.loadStack("second")
+	equal(t, first.stackWriters(), []string{"first"})
+	equal(t, second.stackWriters(), []string{"second"})
+	equal(t, s.internet.saw(registryHost), nil)
+}
+
 func TestDockerComposeTemplateSaysWhyItFails(t *testing.T) {
 	s := startDockerServer(t)
 	build := func(service string, options ramet.BuildOptions) error {

@@ -17,6 +17,7 @@ func TestBaseTemplate(t *testing.T) {
 		equal(t, b.run(`cat /etc/hostname; hostname`), b.sandbox.ID+"\n"+b.sandbox.ID)
 		equal(t, b.run(`python3 -c 'print(6*7)'; node -p '6*7'`), "42\n42")
 		b.run(`git --version && curl --version && pip --version && npm --version && ps && free`)
+		b.run(`hash patch make jq rg less unzip ip && grep -q ' / ' /etc/mtab`)
 		equal(t, []string{b.run("echo é | wc -m"), b.size()}, []string{"2", "2 1024 20480"})
 	})
 }

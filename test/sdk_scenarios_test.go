@@ -400,6 +400,8 @@ func (s *scenario) templates() {
 	got(s.TagTemplate(s.ctx, "web", "web:stable"))
 	got(s.SetPool(s.ctx, "web", 1))
 	s.say(append(each(got(s.Templates(s.ctx)), func(template ramet.Template) any { return template.Name }), got(s.Template(s.ctx, "web")).Pool)...)
+	outside := &ramet.Compose{Files: []string{"../compose.yaml"}}
+	s.say(refusalOf(s.Build(s.ctx, "stack", ramet.BuildOptions{Compose: outside})).Field)
 	done(errors.Join(s.DeleteTemplate(s.ctx, "web"), s.DeleteTemplate(s.ctx, "web:stable"), s.DeleteImage(s.ctx, image.Reference)))
 }
 

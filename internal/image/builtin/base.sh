@@ -24,6 +24,8 @@ sed -i 's/"$(id -u)"/"${EUID:-$(id -u)}"/' "$root/etc/profile"
 rm -f "$root"/etc/ssh/ssh_host_*
 chroot "$root" usermod --password '*' user
 mkdir -p "$root/run/sshd"
+# fusermount reads this link, which only systemd or a container engine would make.
+ln -sfn ../proc/self/mounts "$root/etc/mtab"
 # A sandbox is its own virtual environment.
 rm -f "$root"/usr/lib/python3*/EXTERNALLY-MANAGED
 EOF

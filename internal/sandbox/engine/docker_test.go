@@ -77,6 +77,19 @@ func TestAStackIsStartedAheadAndAgainAfterARestart(t *testing.T) {
 	}, withPool(8))
 }
 
+func TestASandboxWithGPUsStartsItsStackItself(t *testing.T) {
+	Run(t, func(t *testing.T, n *Node) {
+		n.Catalog.Add("app", withStack(sandbox.Startup{}))
+		request := fromApp
+		request.GPUs = 1
+
+		box := n.Create(request)
+
+		Equal(t, n.Shell(box.ID, "cat "+DockerStackFile), "up\n")
+		Equal(t, dockerCalls(n), []int{1, 1, 1})
+	}, withLimits(func(l *sandbox.Limits) { l.GPUs = 1 }))
+}
+
 func TestTryingAStackSaysWhatHasFailed(t *testing.T) {
 	Run(t, func(t *testing.T, n *Node) {
 		for call, want := range map[string]string{

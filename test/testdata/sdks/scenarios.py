@@ -353,6 +353,8 @@ async def templates(client):
     await client.templates.tag("web", "web:stable")
     await client.templates.set_pool("web", 1)
     say(*[each.name for each in await client.templates.list()], (await client.templates.get("web")).pool)
+    outside = ramet.Compose(files=["../compose.yaml"])
+    say((await refusal(ramet.InvalidArgumentError, lambda: client.templates.build("stack", compose=outside))).field)
     for name in ("web", "web:stable"):
         await client.templates.delete(name)
     await client.images.delete(image.reference)

@@ -350,6 +350,8 @@ const scenarios: Record<string, () => Promise<void>> = {
     await client.templates.tag("web", "web:stable");
     await client.templates.setPool("web", 1);
     say(...(await client.templates.list()).map((each) => each.name), (await client.templates.get("web")).pool);
+    const outside = { files: ["../compose.yaml"] };
+    say((await refusal(ramet.InvalidArgumentError, client.templates.build("stack", { compose: outside }))).field);
     for (const name of ["web", "web:stable"]) await client.templates.delete(name);
     await client.images.delete(image.reference);
   },

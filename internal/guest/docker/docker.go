@@ -27,6 +27,9 @@ const configDir = "/dev/shm/docker"
 // ConfigFile is where Build finds what Config returns.
 const ConfigFile = configDir + "/config.json"
 
+// ErrorFile is where the host says why Docker did not come back after a boot on files. It is in memory, so a full disk can take it.
+const ErrorFile = "/dev/shm/docker-error"
+
 func asRoot(action string) guest.Command {
 	return guest.Command{
 		Argv: []string{"/bin/bash", "-c", Program, "ramet-docker", action},

@@ -95,9 +95,6 @@ func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
 			return Record{}, err
 		}
 	}
-	if s.defaults.Stack == nil && runsOwnDaemon(b.request.Startup) {
-		s.defaults.Docker = false
-	}
 	record := Record{
 		Project:  b.project,
 		Defaults: s.defaults,

@@ -31,11 +31,6 @@ func (c *Compose) stack() *guest.Stack {
 	return &guest.Stack{Dir: stackDir, Files: c.Files}
 }
 
-// runsOwnDaemon reports whether a start command starts dockerd by itself, as all had to before the server did.
-func runsOwnDaemon(startup sandbox.Startup) bool {
-	return strings.Contains(startup.Command, "dockerd")
-}
-
 // addStack adds a layer with the build's context, and another with the images that its Compose files name.
 func (b *builder) addStack(ctx context.Context, s *stage) error {
 	if !s.defaults.Docker {

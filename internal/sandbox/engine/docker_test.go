@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"ramet/internal/guest"
+	"ramet/internal/guest/docker"
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/lifecycle"
 	. "ramet/internal/sandbox/sandboxtest"
@@ -129,6 +130,6 @@ func TestDockerComesBackInASandboxThatBootsOnItsFiles(t *testing.T) {
 
 		defer n.Faults.Fail("Docker.start", ErrInjected)()
 		resumeFiles()
-		Equal(t, n.Shell(box.ID, "echo usable"), "usable\n")
+		Equal(t, n.Shell(box.ID, "cat "+docker.ErrorFile), "start Docker: "+ErrInjected.Error()+"\n")
 	})
 }

@@ -55,7 +55,9 @@ func testDockerExec(t *testing.T, b *box) {
 	equal(t, b.run("echo in | docker exec -i -u app box sh -c 'cat; id -u'"), "in\n1234")
 	equal(t, b.exec(ramet.Command{Line: "docker exec box sh -c 'exit 5'"}).ExitCode, 5)
 	contains(t, b.run("docker top box"), "sleep 10000")
-	equal(t, b.run("docker stats --no-stream --format '{{.Name}} {{.PIDs}}'"), "box 1")
+	// The command "docker stats" prints what it has after two seconds, so the test asks the daemon.
+	stats := b.run("curl -sS --unix-socket /run/docker.sock 'localhost/containers/box/stats?stream=false&one-shot=true'")
+	contains(t, stats, `"pids_stats":{"current":1,`)
 }
 
 func testDockerTerminal(t *testing.T, b *box) {

@@ -22,7 +22,7 @@ func TestProcAndConfinement(t *testing.T) {
 func userNamespaceMountsProc(t *testing.T, b *box) {
 	b.run("unshare --user --map-root-user --pid --fork --mount-proc true")
 	contains(t, b.fails("/usr/sbin/chroot /missing"), "No such file") // The path is checked before the capability.
-	if onMicroVM { // Only the first mount of /proc shows a copy's own boot_id there.
+	if onMicroVM {                                                    // Only the first mount of /proc shows a copy's own boot_id there.
 		return
 	}
 	const show = "cat /proc/sys/kernel/random/boot_id"

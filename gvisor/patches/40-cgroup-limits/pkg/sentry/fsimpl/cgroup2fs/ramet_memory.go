@@ -70,11 +70,13 @@ type pageScanner struct {
 	mu       sync.Mutex
 	lastEnd  time.Time
 	lastTook time.Duration
-	// residue is what the last scan left unaccounted for, such as pages that are only reserved.
-	residue uint64
+	// unaccounted is how much of the MemoryFile no scan had found at the last look.
+	unaccounted uint64
+	// growth adds up each rise of unaccounted since the last scan. A fall may be another cgroup's.
+	growth uint64
 }
 
-// scanMaxAge makes up for growth that a shrinking residue has hidden.
+// scanMaxAge makes up for growth that a release has hidden between two looks.
 const scanMaxAge = time.Second
 
 func (s *pageScanner) scan(mf *pgalloc.MemoryFile) {
@@ -82,7 +84,8 @@ func (s *pageScanner) scan(mf *pgalloc.MemoryFile) {
 	defer s.mu.Unlock()
 	start := time.Now()
 	mf.ScanUsage()
-	s.residue, _ = mf.UnaccountedUsage() // It only looks at a file that is open.
+	s.unaccounted, _ = mf.UnaccountedUsage() // It only looks at a file that is open.
+	s.growth = 0
 	s.lastEnd = time.Now()
 	s.lastTook = s.lastEnd.Sub(start)
 }
@@ -92,8 +95,9 @@ func (s *pageScanner) sinceScan(mf *pgalloc.MemoryFile) (growth uint64, age, cos
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	unaccounted, _ := mf.UnaccountedUsage() // It only looks at a file that is open.
-	s.residue = min(s.residue, unaccounted)
-	return unaccounted - s.residue, time.Since(s.lastEnd), s.lastTook
+	s.growth += unaccounted - min(unaccounted, s.unaccounted)
+	s.unaccounted = unaccounted
+	return s.growth, time.Since(s.lastEnd), s.lastTook
 }
 
 func (m *memory) hasLimit() bool { return m.maxBytes.Load() != math.MaxInt64 }
@@ -133,9 +137,7 @@ func (m *memory) knownUse() (use memoryUse) {
 func (m *memory) currentUse(k *kernel.Kernel) memoryUse {
 	m.limit.mu.Lock()
 	defer m.limit.mu.Unlock()
-	if growth, age, _ := scanner.sinceScan(k.MemoryFile()); growth > 0 || age > scanMaxAge {
-		scanner.scan(k.MemoryFile())
-	}
+	scanner.scan(k.MemoryFile())
 	use := m.knownUse()
 	m.limit.peak = max(m.limit.peak, use.total())
 	return use

@@ -111,8 +111,8 @@ func TestDockerNetworks(t *testing.T) {
 func testContainerNames(t *testing.T, b *box, _ *internet) {
 	b.inContainer("peer", traffic+"reach "+bulk+bothProtocols("web:7", "ok.test:7"))
 	b.inContainer("plain", traffic+"reach "+bulk+bothProtocols("ok.test:7"))
-	equal(t, b.inContainer("peer", traffic+"resolve_over_tcp web"), "172.30.1.10\n")
-	equal(t, b.inContainer("peer", traffic+"resolve_over_tcp shared.test"), siteA+"\n")
+	equal(t, b.inContainer("peer", traffic+"resolve_over_tcp web"), "172.30.1.10")
+	equal(t, b.inContainer("peer", traffic+"resolve_over_tcp shared.test"), siteA)
 	contains(t, b.inContainer("peer", "ping -c 1 -s 4000 web"), "1 packets received")
 	contains(t, b.inContainer("peer", "ping -c 1 "+sandboxAddress), "1 packets received")
 }
@@ -136,10 +136,10 @@ func testContainerCounters(t *testing.T, b *box, _ *internet) {
 	received, sent, _ := strings.Cut(b.run("docker stats --no-stream --format {{.NetIO}} web"), "/")
 	contains(t, received, "MB")
 	contains(t, sent, "MB")
-	equal(t, b.inContainer("peer", "cat /proc/sys/net/core/somaxconn"), "77\n")
-	equal(t, b.run("cat /proc/sys/net/core/somaxconn"), "4096\n")
-	equal(t, b.inContainer("other", "ls /sys/class/net"), "eth0\nlo\n")
-	equal(t, b.run("ss -Hltn 'sport = :7' 2>&1 | awk '{print $4}'"), "0.0.0.0:7\n")
+	equal(t, b.inContainer("peer", "cat /proc/sys/net/core/somaxconn"), "77")
+	equal(t, b.run("cat /proc/sys/net/core/somaxconn"), "4096")
+	equal(t, b.inContainer("other", "ls /sys/class/net"), "eth0\nlo")
+	equal(t, b.run("ss -Hltn 'sport = :7' 2>&1 | awk '{print $4}'"), "0.0.0.0:7")
 	contains(t, b.run("sudo iptables-save"), "-A DOCKER ! -i br-")
 }
 
@@ -178,9 +178,9 @@ func (b *box) awaitTrips(names ...string) {
 	b.t.Helper()
 	for _, name := range names {
 		log := "/tmp/" + name + ".log"
-		trips := strings.TrimSpace(b.run("wc -l <" + log))
+		trips := b.run("wc -l <" + log)
 		b.await(fmt.Sprintf("[ $(wc -l <%s) -gt $((%s + 1)) ] || grep Error %[1]s", log, trips))
-		equal(b.t, b.run("sort -u "+log), "trip\n")
+		equal(b.t, b.run("sort -u "+log), "trip")
 	}
 }
 

@@ -159,6 +159,51 @@ for port in 1, 2, 3:
 print(receiver.recv(100)[23])'
 }
 
+# damaged_input sends netlink requests and frames with random changes, as many as its argument says. The kernel must live on.
+damaged_input() {
+  host 1
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+  ip route add default via 10.1.0.2
+  iptables -t nat -A PREROUTING -p udp -j REDIRECT --to-ports 9
+  iptables -t nat -A POSTROUTING -j MASQUERADE
+  python '
+import contextlib, random, struct
+random.seed(1)
+def damaged(data, start):
+    data = bytearray(data)
+    for _ in range(random.randrange(4)):
+        data[random.randrange(start, len(data))] = random.choice([0, 1, 2, 3, 4, 8, 17, 32, 255, random.randrange(256)])
+    return data
+def attribute(kind, value):
+    return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+def request(kind, body):
+    return struct.pack("IHHII", 16 + len(body), kind, 0x401, 0, 0) + body
+def link(name):
+    return bytes(16) + attribute(3, name + b"\0") + attribute(4, struct.pack("I", 1400))
+def frame(protocol, payload):
+    header = struct.pack("!BxH4xBB2x4s4s", 0x45, 20 + len(payload), 64, protocol, inet_aton("10.1.0.2"), inet_aton("10.9.0.1"))
+    return b"\xff" * 6 + b"\2\0\0\0\0\1\x08\0" + header + payload
+udp = struct.pack("!4H", 9, 9, 16, 0) + bytes(8)
+frames = [frame(17, udp), frame(6, struct.pack("!HH8xBB6x", 9, 9, 0x50, 2)), frame(1, b"\3\3" + bytes(6) + frame(17, udp)[14:])]
+address = attribute(1, inet_aton("10.5.0.0"))
+requests = [
+    request(16, link(b"one") + attribute(18, attribute(1, b"veth") + attribute(2, attribute(1, link(b"two"))))),
+    request(20, struct.pack("4BI", AF_INET, 16, 0, 0, 1) + address + attribute(2, inet_aton("10.5.0.1"))),
+    request(24, struct.pack("8B4x", AF_INET, 16, 0, 0, 254, 3, 0, 1) + address + attribute(5, inet_aton("10.1.0.2"))),
+]
+netlink = socket(AF_NETLINK, SOCK_RAW)
+socket_in(sys.argv[1], SOCK_DGRAM)
+packets = socket(AF_PACKET, SOCK_RAW)
+packets.bind(("eth0", 0))
+for _ in range(int(sys.argv[2])):
+    with contextlib.suppress(OSError):
+        netlink.send(damaged(random.choice(requests), 16))
+    with contextlib.suppress(OSError):
+        packets.send(damaged(random.choice(frames), 12))
+print("alive")' "$pid" "$1"
+}
+
 # unenforced has what Linux accepts, and the sentry would not carry out.
 unenforced() {
   ip link add bridge up type bridge

@@ -164,14 +164,18 @@ masquerade() {
   iptables -t nat -A POSTROUTING -s 10.9.0.0/24 -o eth0 -j MASQUERADE
 }
 
-# lose leaves each stream with a packet that only a timer will send again.
+# lose leaves each stream with a packet that only a timer will send again, and one of them without a route.
 lose() {
   within a iptables -I INPUT -j DROP
+  within b ip link set inner down
   sleep 0.1
 }
 
 stop_losing() {
   within a iptables -D INPUT -j DROP
+  within b ip link set inner up
+  # Its IPv6 address went when the device was down.
+  within b ip address add fd00::3/64 dev inner
 }
 
 rebuild() {

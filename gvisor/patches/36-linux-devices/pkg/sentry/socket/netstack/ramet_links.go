@@ -151,6 +151,16 @@ func checkRoute(route *inet.Route) *syserr.Error {
 	return nil
 }
 
+// isFull reports whether the stack has as many addresses and routes as fit in the buffer of a netlink socket.
+func (s *Stack) isFull() bool {
+	const most = 2048
+	count := len(s.Stack.GetRouteTable())
+	for _, addresses := range s.Stack.AllAddresses() {
+		count += len(addresses)
+	}
+	return count >= most
+}
+
 func routeScope(route tcpip.Route) uint8 {
 	if route.Gateway.Unspecified() {
 		return linux.RT_SCOPE_LINK

@@ -111,6 +111,20 @@ for pid in "self", sys.argv[1]:
 print(open("/sys/class/net/lo/statistics/rx_packets").read(), end="")' "$pid"
 }
 
+device_addresses() {
+  ip -batch - <<END
+link add bridge up address 02:00:00:00:00:07 type bridge
+address add 10.1.0.1/24 broadcast + dev bridge
+END
+  python '
+import fcntl
+packets = socket(AF_PACKET, SOCK_RAW)
+packets.bind(("bridge", 0x806))
+print(packets.getsockname()[1:])
+SIOCGIFBRDADDR = 0x8919
+print(inet_ntoa(fcntl.ioctl(packets, SIOCGIFBRDADDR, b"bridge".ljust(40, b"\0"))[20:24]))'
+}
+
 listed_rules() {
   rule='FORWARD ! -i bridge -m addrtype --dst-type LOCAL -j REJECT --reject-with icmp-admin-prohibited'
   # shellcheck disable=SC2086 # The rule is several words.
@@ -157,6 +171,18 @@ for port in 1, 2, 3:
     with contextlib.suppress(PermissionError):
         sender.sendto(packet, ("127.0.0.1", 0))
 print(receiver.recv(100)[23])'
+}
+
+# pings sends two messages that are larger than the MTU, of which a rule drops the first.
+pings() {
+  ip link set lo up mtu 1500
+  iptables -A INPUT -p icmp --icmp-type echo-request -j DROP
+  python '
+pings = socket(AF_INET, SOCK_RAW, IPPROTO_ICMP)
+for kind in 8, 0:
+    pings.sendto(bytes([kind, 0, 255 - kind, 255]) + bytes(3996), ("127.0.0.1", 0))
+packet = pings.recv(9000)
+print(packet[20], len(packet))'
 }
 
 # damaged_input sends netlink requests and frames with random changes, as many as its argument says. The kernel must live on.

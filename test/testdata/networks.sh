@@ -101,6 +101,7 @@ build() {
   iptables -A INPUT -p udp --dport 81 -j DROP
   iptables -A INPUT -p tcp -m multiport --dports 82,83 -m conntrack --ctstate NEW -j DROP
   iptables -A INPUT -m addrtype --dst-type LOCAL -m mark --mark 5 -j DROP
+  iptables -A INPUT -p icmp --icmp-type redirect -j DROP
   iptables -A OUTPUT -m owner --uid-owner 4321 -j DROP
   iptables -t nat -A POSTROUTING -p tcp -d 10.5.0.1 -j SNAT --to-source 10.9.0.1:500
   within a iptables -A INPUT -p tcp --dport 81 -j REJECT

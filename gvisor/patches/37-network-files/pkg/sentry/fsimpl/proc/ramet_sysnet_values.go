@@ -123,7 +123,9 @@ func tcpNumber[T ~uint8 | ~int32 | ~uint64, P tcpOption[T]](s *netstack.Stack, l
 func tcpSeconds[T ~int64, P tcpOption[T]](s *netstack.Stack, most int) netSetting {
 	return numberSetting(1, most,
 		func() int { return int(time.Duration(getTCP[T, P](s)) / time.Second) },
-		func(_ context.Context, seconds int) error { return setTCP[T, P](s, T(time.Duration(seconds)*time.Second)) })
+		func(_ context.Context, seconds int) error {
+			return setTCP[T, P](s, T(time.Duration(seconds)*time.Second))
+		})
 }
 
 func stackError(err tcpip.Error) error {

@@ -92,7 +92,7 @@ func (p *packageSides) runOnAllSides(t *testing.T, suite packageSuite) map[side]
 		running.Go(func() {
 			t.Run(string(where), func(t *testing.T) {
 				output, log := p.run(t, suite.name, where)
-				must(t, os.WriteFile(fmt.Sprintf("%s/packages/%s.%s.log", tools, suite.name, where), []byte(log), 0o644))
+				must(t, os.WriteFile(fmt.Sprintf("%s/packages/%s.%s.log", tools, suite.name, where), []byte(log+output), 0o644))
 				mu.Lock()
 				defer mu.Unlock()
 				results[where] = verdictsIn(output)
@@ -135,6 +135,7 @@ func TestRealPackages(t *testing.T) {
 			t.Parallel()
 			results := sides.runOnAllSides(t, suite)
 			rows[i] = countsRow(suite.name, results)
+			t.Log(rows[i])
 			equal(t, results[runcSide].passed() > 20, true)
 			for _, where := range suite.sides {
 				compareVerdicts(t, results[runcSide], results[where], where)

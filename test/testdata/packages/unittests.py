@@ -1,6 +1,7 @@
 """Runs one module of CPython's tests, and prints "passed", "failed" or "skipped" and a name for each test."""
 
 import os
+import socket
 import sys
 import unittest
 
@@ -35,6 +36,8 @@ if module == "test_ioctl":
     # These tests need a controlling terminal, which a session's leader gets by opening one.
     os.setsid()
     os.open(os.ttyname(os.openpty()[1]), os.O_RDWR)
+# Recent kernels lack UDP-Lite, as gVisor does, and its hundreds of tests would only fail slowly.
+del socket.IPPROTO_UDPLITE
 # The tests that need the internet or much memory stay off. Those of socketserver ask for a network, but use only loopback.
 support.use_resources = ["network"] if module == "test_socketserver" else []
 support.verbose = 0

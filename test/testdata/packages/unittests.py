@@ -7,7 +7,6 @@ import unittest
 
 from test import support
 
-
 # Tests replace and close the standard output.
 verdicts = os.fdopen(os.dup(1), "w", buffering=1)
 log = os.fdopen(os.dup(2), "w", buffering=1)

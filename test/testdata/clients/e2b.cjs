@@ -217,7 +217,7 @@ async function errors(s) {
   await assert.rejects(Sandbox.getInfo(s.sandboxId, { apiKey: process.env.FULL_PROJECT_KEY }), e2b.SandboxNotFoundError);
   await assert.rejects(Sandbox.create({ network: { egressProxy: { address: "proxy.test:1080" } } }), /egressProxy: Ramet does not support/);
   const small = await Sandbox.connect(process.env.SMALL_SANDBOX);
-  await assert.rejects(small.files.write("large", new ArrayBuffer(20 << 20)), e2b.NotEnoughSpaceError);
+  await assert.rejects(small.files.write("large", "x".repeat(20 << 20)), e2b.NotEnoughSpaceError);
   const running = await s.commands.run("sleep 1000", { background: true });
   assert.deepEqual([await s.kill(), await s.kill(), await s.isRunning()], [true, false, false]);
   await assert.rejects(running.wait(), e2b.TimeoutError);

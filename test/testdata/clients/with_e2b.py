@@ -101,7 +101,7 @@ async def errors(s):
         await do(Sandbox.create(network={"https_ports": [8443]}))
     small = await do(Sandbox.connect(os.environ["SMALL_SANDBOX"]))
     with raises(e2b.NotEnoughSpaceException):
-        await do(small.files.write("large", bytes(20 << 20)))
+        await do(small.files.write("large", b"x" * (20 << 20)))
     await do(s.kill())
     with raises(e2b.TimeoutException):
         await out(s, "true")

@@ -29,7 +29,7 @@ func TestSparseFiles(t *testing.T) {
 	// Each finds the data as it was at the fork, whatever the other has punched.
 	child := parent.fork(1)[0]
 	child.run("python3 sparse.py . after scan release && python3 sparse.py /dev/shm after release")
-	parent.run("python3 sparse.py . after && python3 sparse.py /dev/shm after")
+	parent.run("python3 sparse.py . after && python3 sparse.py /dev/shm after punch_under_faults")
 
 	// An overlay, such as a container's, copies a file up with its holes.
 	equal(t, parent.run(`set -e; cd /dev/shm; mkdir lower upper work merged; mv s lower

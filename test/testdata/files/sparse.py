@@ -6,6 +6,7 @@ import mmap
 import os
 import subprocess
 import sys
+import time
 
 KEEP_SIZE, PUNCH_HOLE, COLLAPSE_RANGE, ZERO_RANGE = 1, 2, 8, 16
 PAGE, MIB = 4096, 1 << 20
@@ -101,6 +102,21 @@ def scan():
     writable = mmap.mmap(os.open("s", os.O_RDWR), 0)
     writable[9 * MIB] = 7
     equal((mapped[9 * MIB], mapped[11 * MIB]), (7, 0))
+
+
+def punch_under_faults():
+    """A page must outlive each fault that has found it. The sentry would panic otherwise."""
+    fd = os.memfd_create("punched")
+    os.truncate(fd, 64 * PAGE)
+    mapped = mmap.mmap(fd, 0)
+    end = time.monotonic() + 0.5
+    if os.fork() == 0:
+        while time.monotonic() < end:
+            equal(mapped[::PAGE], bytes(64))
+        os._exit(0)
+    while time.monotonic() < end:
+        equal(fallocate(fd, PUNCH_HOLE | KEEP_SIZE, 0, 64 * PAGE), 0)
+    equal(os.wait()[1], 0)
 
 
 os.chdir(sys.argv[1])

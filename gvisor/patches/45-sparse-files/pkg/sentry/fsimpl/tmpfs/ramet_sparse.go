@@ -6,6 +6,7 @@ import (
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/safemem"
+	"gvisor.dev/gvisor/pkg/sentry/fsutil"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 )
 
@@ -126,22 +127,35 @@ func (rf *regularFile) zeroWithinPage(start, end uint64, memCgID uint32) error {
 	return err
 }
 
-// dropPages turns whole pages into a hole. Whoever maps them has references of its own until the invalidation.
+// dropPages turns whole pages into a hole. A fault that has found one of them may have no reference on it yet.
+// The invalidation waits for such a fault, so the pages are freed only after that.
 func (rf *regularFile) dropPages(pages memmap.MappableRange) {
 	if pages.Length() == 0 {
 		return
 	}
-	fs := rf.inode.fs
-	rf.dataMu.Lock()
-	dropped := rf.data.SpanRange(pages) >> hostarch.PageShift
-	rf.data.Drop(pages, fs.mf)
-	rf.pages.add(-int64(dropped))
-	rf.dataMu.Unlock()
-	fs.unaccountPages(dropped)
+	removed := rf.removePages(pages)
 
 	rf.mapsMu.Lock()
-	defer rf.mapsMu.Unlock()
 	rf.mappings.Invalidate(pages, memmap.InvalidateOpts{})
+	rf.mapsMu.Unlock()
+
+	fs := rf.inode.fs
+	for _, each := range removed {
+		fs.mf.DecRef(each)
+		fs.unaccountPages(each.Length() >> hostarch.PageShift)
+	}
+}
+
+// removePages takes pages out of the file, and gives their references to the caller.
+func (rf *regularFile) removePages(pages memmap.MappableRange) []memmap.FileRange {
+	rf.dataMu.Lock()
+	defer rf.dataMu.Unlock()
+	var removed []memmap.FileRange
+	rf.data.RemoveRangeWith(pages, func(seg fsutil.FileRangeIterator) {
+		removed = append(removed, seg.FileRange())
+		rf.pages.add(-int64(seg.Range().Length() >> hostarch.PageShift))
+	})
+	return removed
 }
 
 // dropPagesBeyondEnd frees what FALLOC_FL_KEEP_SIZE has reserved, as a truncation to the present size does.

@@ -4,10 +4,12 @@ Each daemon has carried its request out by then. So one that came twice would fa
 """
 
 import errno
+import fcntl
 import mmap
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import traceback
 
@@ -46,6 +48,50 @@ def rename():
 def append():
     assert os.write(os.open("mnt/file", os.O_WRONLY | os.O_APPEND), b"+" * 200_000) == 200_000
     assert read("data/file") == b"data" + b"+" * 200_000
+
+
+def append_with_pwrite():
+    assert os.pwrite(os.open("mnt/file", os.O_WRONLY | os.O_APPEND), b"+" * 200_000, 0) == 200_000
+    assert read("data/file") == b"data" + b"+" * 200_000
+
+
+def splice_to_append():
+    reader, writer = os.pipe()
+    os.write(writer, b"+")
+    assert errno_of(os.splice, reader, os.open("mnt/file", os.O_WRONLY | os.O_APPEND), 1) == errno.EINVAL
+
+
+def append_together():
+    """The daemon's own file lacks O_APPEND, so it writes at the offsets that it is given."""
+    fd = os.open("mnt/file", os.O_WRONLY)
+    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
+    append_lines(fd)
+
+
+def append_together_at_daemon():
+    append_lines(os.open("mnt/file", os.O_WRONLY | os.O_APPEND))
+
+
+def append_lines(fd):
+    lines = [b"\n%d" % number for number in range(6)]
+    writers = [fork(lambda line=line: os.write(fd, line)) for line in lines]
+    for writer in writers:
+        os.waitpid(writer, 0)
+    written = read("data/file")
+    assert sorted(written.split()) == b"".join(lines).split() + [b"data"], written
+
+
+def splice():
+    """It takes two requests, and the pipe has the first one's data by the save."""
+    data = os.urandom(256 << 10)
+    with open("data/file", "wb") as file:
+        file.write(data)
+    fd = os.open("mnt/file", os.O_RDONLY)
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 1 << 20)
+    while os.splice(fd, writer, len(data)):
+        pass
+    assert os.read(reader, 1 << 20) == data
 
 
 def close():
@@ -93,6 +139,11 @@ HELD = {
     unlink: mirror.UNLINK,
     rename: mirror.RENAME,
     append: mirror.WRITE,
+    append_with_pwrite: mirror.WRITE,
+    splice_to_append: mirror.OPEN,
+    append_together: mirror.WRITE,
+    append_together_at_daemon: mirror.WRITE,
+    splice: mirror.READ,
     close: mirror.FLUSH,
     sync: mirror.FSYNC,
     forget: mirror.FORGET,
@@ -106,14 +157,16 @@ gate, open_gate = os.pipe()
 
 
 def hold(case):
-    is_first = True
+    until_held = 2 if case in (splice, append_with_pwrite) else 1
 
     def before_reply(opcode, failure):
-        nonlocal is_first
+        nonlocal until_held
         assert opcode != mirror.INTERRUPT
-        if opcode != HELD[case] or not is_first:
+        if opcode != HELD[case]:
             return failure
-        is_first = False
+        until_held -= 1
+        if until_held != 0:
+            return failure
         os.write(arrive, b".")
         os.read(gate, 1)
         if case is kill_daemon:
@@ -147,7 +200,17 @@ def start(case):
     return client, daemon
 
 
+def reply_before_reading():
+    device = os.open("/dev/fuse", os.O_RDWR)
+    assert mirror.mount_device(device, "/mnt") == 0
+    errnos = {errno_of(os.write, device, struct.pack("IiQ", 16, -errno.EIO, unique)) for unique in range(2, 20, 2)}
+    assert errnos == {errno.ENOENT}, errnos
+    os.close(device)
+    assert mirror.libc.umount(b"/mnt") == 0
+
+
 assert mirror.mount_device(1, "/mnt") == errno.EINVAL
+os.waitpid(fork(reply_before_reading), 0)
 started = {case: start(case) for case in HELD}
 for _ in HELD:
     os.read(arrivals, 1)

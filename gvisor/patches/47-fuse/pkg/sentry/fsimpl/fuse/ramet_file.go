@@ -8,6 +8,7 @@ import (
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/pipe"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
@@ -57,7 +58,7 @@ func (fd *regularFileFD) read(ctx context.Context, dst usermem.IOSequence, offse
 	for done < wanted {
 		length := min(wanted-done, i.fs.conn.maxReadBytes())
 		data, err := fd.readOnce(ctx, offset+done, length)
-		if err == linuxerr.ERESTARTSYS && !fd.Nonseekable {
+		if err == linuxerr.ERESTARTSYS && !fd.Nonseekable && !isPipe(dst) {
 			return 0, err // The call's next part reads it all again, so that its count is not short.
 		}
 		if err != nil {
@@ -77,6 +78,12 @@ func (fd *regularFileFD) read(ctx context.Context, dst usermem.IOSequence, offse
 		return 0, io.EOF
 	}
 	return done, nil
+}
+
+// isPipe reports whether a buffer is the pipe of a splice. What has gone into that cannot be written over.
+func isPipe(buffer usermem.IOSequence) bool {
+	_, ok := buffer.IO.(*pipe.VFSPipeFD)
+	return ok
 }
 
 // lengthToRead ends a read at the file's size, unless the daemon has asked to get each read as it is.

@@ -105,17 +105,19 @@ def scan():
 
 
 def punch_under_faults():
-    """A page must outlive each fault that has found it. The sentry would panic otherwise."""
+    """A page must outlive each fault that has found it. Many scattered pages make a fault slow to reach the last."""
+    count = 4096
     fd = os.memfd_create("punched")
-    os.truncate(fd, 64 * PAGE)
-    mapped = mmap.mmap(fd, 0)
+    for page in [*range(0, count, 2), *range(1, count, 2)]:
+        os.pwrite(fd, b"x", page * PAGE)
     end = time.monotonic() + 0.5
     if os.fork() == 0:
         while time.monotonic() < end:
-            equal(mapped[::PAGE], bytes(64))
+            mmap.mmap(fd, 0, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE).close()
         os._exit(0)
     while time.monotonic() < end:
-        equal(fallocate(fd, PUNCH_HOLE | KEEP_SIZE, 0, 64 * PAGE), 0)
+        equal(fallocate(fd, PUNCH_HOLE | KEEP_SIZE, (count - 1) * PAGE, PAGE), 0)
+        time.sleep(0.001)
     equal(os.wait()[1], 0)
 
 

@@ -170,7 +170,7 @@ test-tools: build template-tools $(OASDIFF) $(SDKS)/python/installed $(SDKS)/nod
 
 # The tests of these packages need root, PostgreSQL, mkfs.erofs or a build. All other packages but test/ make up the quick tier.
 NOT_QUICK := $(addprefix ramet/internal/,backend database image/builtin network/gateway storage/backup storage/fsdiff)
-QUICK = ramet/sdk/go $(filter-out ramet/test $(NOT_QUICK),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
+QUICK = ramet/sdk/go $(filter-out ramet/test $(NOT_QUICK),$(shell GOTOOLCHAIN=$(GOTOOLCHAIN) go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 # The quick tier must cover this many percent of the statements of each of these.
 MIN_COVERAGE := 80
 COVERED := $(addprefix ramet/internal/sandbox/,lifecycle admission pool history group)

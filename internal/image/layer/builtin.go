@@ -17,11 +17,15 @@ func IndexBuiltIn(image io.ReaderAt, w io.Writer) error {
 	}
 	index := newIndexWriter(w)
 	pathsByInode := make(map[int64]string)
-	err = fs.WalkDir(files, ".", func(name string, _ fs.DirEntry, err error) error {
+	err = fs.WalkDir(files, ".", func(name string, found fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		entry, err := entryOfBuiltIn(files, name, pathsByInode)
+		info, err := found.Info()
+		if err != nil {
+			return err
+		}
+		entry, err := entryOfBuiltIn(files, name, info, pathsByInode)
 		if err != nil {
 			return err
 		}
@@ -34,11 +38,7 @@ func IndexBuiltIn(image io.ReaderAt, w io.Writer) error {
 }
 
 // entryOfBuiltIn finds hard links with pathsByInode, to which it adds the file.
-func entryOfBuiltIn(files fs.FS, name string, pathsByInode map[int64]string) (Entry, error) {
-	info, err := fs.Lstat(files, name)
-	if err != nil {
-		return Entry{}, err
-	}
+func entryOfBuiltIn(files fs.FS, name string, info fs.FileInfo, pathsByInode map[int64]string) (_ Entry, err error) {
 	stat := info.Sys().(*erofs.Stat)
 	e := Entry{
 		Path:  path.Join("/", name),

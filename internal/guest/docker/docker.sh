@@ -37,6 +37,11 @@ is_configured() {
   grep -qs "\"$1\"" /etc/docker/daemon.json
 }
 
+# load_firewall is for a microVM, whose kernel loads other modules when they are first used, but not these.
+load_firewall() {
+  [ -e /proc/net/ip_tables_names ] || modprobe --all ip_tables ip6_tables
+}
+
 start_daemon() {
   local flags=() daemon
   # Containers count against the limits of the sandbox's commands.
@@ -44,6 +49,7 @@ start_daemon() {
   # This is host.internal. Docker itself asks no TLS of a registry on a loopback address.
   is_configured insecure-registries || flags+=(--insecure-registry 192.0.0.1/32)
   mount_run
+  load_firewall
   mkdir -p $storage
   setsid dockerd "${flags[@]}" </dev/null >$log 2>&1 &
   daemon=$!

@@ -24,7 +24,7 @@ func TestNetworksInsideAreAsOnLinux(t *testing.T) {
 		"listed_rules":      "-P FORWARD ACCEPT\n-A FORWARD ! -i bridge -m addrtype --dst-type LOCAL -j REJECT --reject-with icmp-admin-prohibited\nfilter\n",
 		"routing":           "10.1.0.2\n10.2.0.1 4000\n10.1.0.2\n",
 		"pings":             "0 4020\n",
-		"device_addresses":  `(2054, 0, 1, b'\x02\x00\x00\x00\x00\x07')` + "\n10.1.0.255\n",
+		"device_addresses":  `(2054, 0, 1, b'\x02\x00\x00\x00\x00\x07')` + "\n10.1.0.255\n0.0.0.0\n",
 		"raw_sockets":       "3\n",
 		"damaged_input 300": "alive\n",
 		"unenforced":        strings.Repeat("refused\n", 5),

@@ -115,6 +115,7 @@ device_addresses() {
   ip -batch - <<END
 link add bridge up address 02:00:00:00:00:07 type bridge
 address add 10.1.0.1/24 broadcast + dev bridge
+link set lo up
 END
   python '
 import fcntl
@@ -122,7 +123,8 @@ packets = socket(AF_PACKET, SOCK_RAW)
 packets.bind(("bridge", 0x806))
 print(packets.getsockname()[1:])
 SIOCGIFBRDADDR = 0x8919
-print(inet_ntoa(fcntl.ioctl(packets, SIOCGIFBRDADDR, b"bridge".ljust(40, b"\0"))[20:24]))'
+for name in b"bridge", b"lo":
+    print(inet_ntoa(fcntl.ioctl(packets, SIOCGIFBRDADDR, name.ljust(40, b"\0"))[20:24]))'
 }
 
 listed_rules() {

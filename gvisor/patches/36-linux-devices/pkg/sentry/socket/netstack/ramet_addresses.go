@@ -31,7 +31,7 @@ func (s *sock) packetName() (linux.SockAddr, uint32, *syserr.Error) {
 }
 
 // putDeviceAddress answers SIOCGIFADDR, SIOCGIFDSTADDR or SIOCGIFBRDADDR from a device's first IPv4 address.
-func putDeviceAddress(answer *linux.IFReq, request int, addresses []inet.InterfaceAddr) *syserr.Error {
+func putDeviceAddress(answer *linux.IFReq, request int, flags uint32, addresses []inet.InterfaceAddr) *syserr.Error {
 	first := slices.IndexFunc(addresses, func(address inet.InterfaceAddr) bool { return address.Family == linux.AF_INET })
 	if first < 0 {
 		return syserr.ErrAddressNotAvailable
@@ -39,6 +39,9 @@ func putDeviceAddress(answer *linux.IFReq, request int, addresses []inet.Interfa
 	address := binary.BigEndian.Uint32(addresses[first].Addr)
 	if request == linux.SIOCGIFBRDADDR {
 		address |= math.MaxUint32 >> addresses[first].PrefixLen
+	}
+	if request == linux.SIOCGIFBRDADDR && flags&linux.IFF_BROADCAST == 0 {
+		address = 0
 	}
 	clear(answer.Data[:])
 	binary.NativeEndian.PutUint16(answer.Data[:], linux.AF_INET)

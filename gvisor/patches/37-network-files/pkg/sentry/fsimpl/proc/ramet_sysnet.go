@@ -104,7 +104,7 @@ func (f *sysNetFile) Write(ctx context.Context, _ *vfs.FileDescription, src user
 	if err != nil {
 		return 0, err
 	}
-	if offset != 0 || src.NumBytes() >= hostarch.PageSize {
+	if offset != 0 || src.NumBytes() >= int64(hostarch.PageSize) {
 		return 0, linuxerr.EINVAL
 	}
 	text := make([]byte, src.NumBytes())

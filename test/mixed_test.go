@@ -67,17 +67,20 @@ func newSnapshotsStayOffTheOldNode(t *testing.T, fleet *cluster, upgraded, old *
 
 func whatTakesANewStateMoves(t *testing.T, fleet *cluster, upgraded, old *node) {
 	ctx := bounded(t)
-	source := fleet.boxOn(upgraded, usual)
+	// Each release builds its own base, and a merge needs two sandboxes of one image.
+	must(t, errorOf(upgraded.Build(ctx, "common", ramet.BuildOptions{Dockerfile: "FROM template:base"})))
+	common := ramet.CreateOptions{Template: "common"}
+	source := fleet.boxOn(upgraded, common)
 	source.run("echo new >file")
 	source.snapshot("target")
 
-	rolled := fleet.boxOn(old, usual)
+	rolled := fleet.boxOn(old, common)
 	refused(t, errorOf(rolled.sandbox.RollBack(ctx, "target")), ramet.BadSnapshot, "newer Ramet")
 	must(t, errorOf(rolled.through(upgraded).sandbox.RollBack(ctx, "target")))
 	equal(t, []string{rolled.run("cat file"), rolled.describe().Node}, []string{"new", "a"})
 	rolled.remove()
 
-	merged := fleet.boxOn(old, usual)
+	merged := fleet.boxOn(old, common)
 	add := merged.remember()
 	add(merged, "a")
 	options := ramet.MergeOptions{Base: &ramet.Ref{}, DryRun: true}

@@ -1,13 +1,12 @@
 package imagecache
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
-	"path"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,7 +14,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
-	"ramet/internal/guest"
+	"ramet/internal/image/imageconfig"
 	"ramet/internal/image/layer"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -42,6 +41,8 @@ type PullRequest struct {
 	Access    sandbox.Access
 	// Refresh asks the source again what a tag stands for, even if the image is on the disk.
 	Refresh bool
+	// WantsConfig asks the source for the configuration if the record lacks it. Should that fail, the record comes as it is.
+	WantsConfig bool
 	// Watch, if it is set, is told of the progress.
 	Watch func(Progress)
 }
@@ -74,10 +75,23 @@ func (p *PinSet) Get(ctx context.Context, request PullRequest) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
+	if isHere && request.WantsConfig && record.Config.IsZero() {
+		return p.withConfig(ctx, request, record), nil
+	}
 	if isHere {
 		return record, nil
 	}
 	return p.pullAndPin(ctx, request, record.Digest) // An evicted image comes back as it was, whatever its tag stands for now.
+}
+
+// withConfig completes a record of an older release. The image works without its source, so a failure changes nothing.
+func (p *PinSet) withConfig(ctx context.Context, request PullRequest, record Record) Record {
+	completed, err := p.pullAndPin(ctx, request, record.Digest)
+	if err != nil {
+		p.cache.config.Log.Warn("an image's configuration cannot be read from its source", "project", p.project, "error", err)
+		return record
+	}
+	return completed
 }
 
 // pullAndPin shares one pull among the callers that ask for the same. digest may be empty.
@@ -144,6 +158,10 @@ func (p *pull) storeImage(ctx context.Context) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
+	runConfig, err := runConfigOf(source)
+	if err != nil {
+		return Record{}, err
+	}
 	for _, id := range config.RootFS.DiffIDs {
 		p.layers = append(p.layers, p.pins.scoped(id.Hex))
 	}
@@ -151,7 +169,8 @@ func (p *pull) storeImage(ctx context.Context) (Record, error) {
 		Project:   p.pins.project,
 		Reference: p.reference,
 		Digest:    digest,
-		Defaults:  defaultsOf(config.Config),
+		Defaults:  imageconfig.Defaults(runConfig.Spec()),
+		Config:    runConfig,
 		Layers:    len(p.layers),
 		PulledAt:  time.Now().UTC(),
 	}
@@ -225,15 +244,19 @@ func readConfig(source v1.Image) (*v1.ConfigFile, error) {
 	return config, nil
 }
 
-func defaultsOf(config v1.Config) guest.Defaults {
-	env := make(map[string]string)
-	for _, setting := range config.Env {
-		key, value, _ := strings.Cut(setting, "=")
-		if key != "" {
-			env[key] = value
-		}
+// runConfigOf reads the configuration again, since the type that the source parses it into lacks some of Docker's fields.
+func runConfigOf(source v1.Image) (imageconfig.Config, error) {
+	encoded, err := source.RawConfigFile()
+	if err != nil {
+		return imageconfig.Config{}, err
 	}
-	return guest.Defaults{User: cmp.Or(config.User, "root"), Dir: path.Join("/", config.WorkingDir), Env: env}
+	var file struct {
+		Config imageconfig.Spec `json:"config"`
+	}
+	if err := json.Unmarshal(encoded, &file); err != nil {
+		return imageconfig.Config{}, err
+	}
+	return imageconfig.New(file.Config)
 }
 
 // explain blames a pull's failure on the image, unless the failure is known to be the host's or the registry's.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"ramet/internal/guest"
+	"ramet/internal/image/imageconfig"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -15,7 +16,9 @@ type Record struct {
 	Digest    string         `json:"digest"`
 	Image     string         `json:"image"`
 	Defaults  guest.Defaults `json:"defaults"`
-	Layers    int            `json:"layers"`
+	// Config is zero in a record that an older release has stored.
+	Config imageconfig.Config `json:"config,omitzero"`
+	Layers int                `json:"layers"`
 	// Bytes is the image's unpacked size, with the layers that it shares.
 	Bytes    int64     `json:"bytes"`
 	PulledAt time.Time `json:"pulled_at"`

@@ -24,7 +24,7 @@ func (c *Catalog) pinSource(ctx context.Context, pins *imagecache.PinSet, projec
 		return c.pinTemplate(ctx, pins, project, source.Template)
 	}
 	pulled, err := pins.Get(ctx, imagecache.PullRequest{Reference: source.Image, Access: source.Access})
-	return Record{Image: pulled.Image, Defaults: pulled.Defaults}, err
+	return Record{Image: pulled.Image, Defaults: pulled.Defaults, Config: pulled.Config}, err
 }
 
 // pinTemplate returns a template whose image stays on the disk until the pins are closed.

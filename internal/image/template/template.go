@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"ramet/internal/guest"
+	"ramet/internal/image/imageconfig"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -34,6 +35,8 @@ type Record struct {
 	Name     string         `json:"name"`
 	Image    string         `json:"image"`
 	Defaults guest.Defaults `json:"defaults"`
+	// Config is zero in a record that an older release has stored.
+	Config imageconfig.Config `json:"config,omitzero"`
 	Settings
 	// Egress holds for the start command, and for the sandboxes and templates that are made from this template.
 	Egress sandbox.Egress `json:"network,omitzero"`

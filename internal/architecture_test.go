@@ -42,6 +42,7 @@ var layers = [][]string{
 	{"backend"},
 	{"storage/archive", "storage/sharedstore", "storage/volume"},
 	{"image/template"},
+	{"image/build"},
 	{"image/imagecache"},
 	{"network/controller"},
 	{"project/usage"},

@@ -80,6 +80,11 @@ func (s *SharedStore) Manifest(ctx context.Context, name string, withContents bo
 	return selectFirst(ctx, s.readers, resultColumns, query, params{"name": name, "with_contents": withContents})
 }
 
+// SetDetails implements sharedstore.Store.
+func (s *SharedStore) SetDetails(ctx context.Context, name string, details sharedstore.Details) error {
+	return s.quick.exec(ctx, `UPDATE bundles SET details = @details WHERE name = @name`, params{"name": name, "details": asJSON(&details)})
+}
+
 // HoldManifests implements sharedstore.Store.
 func (s *SharedStore) HoldManifests(ctx context.Context, names []string) ([]string, error) {
 	const query = `WITH held AS (UPDATE bundles SET unused_since = 0 WHERE name = ANY (@names) AND unused_since != 0 RETURNING name)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"hash/crc32"
+	"io"
 	"os"
 	"slices"
 
@@ -39,6 +40,15 @@ type Chunk struct {
 	Runs []Run
 }
 
+// Start returns the offset of the chunk's first byte in the file.
+func (c *Chunk) Start() int64 { return c.Runs[0].Offset }
+
+// End returns the offset that follows the chunk's last byte in the file.
+func (c *Chunk) End() int64 {
+	last := c.Runs[len(c.Runs)-1]
+	return last.Offset + last.Length
+}
+
 // EachRun splits the chunk's data into its runs, and gives use each with its offset in the file.
 func (c *Chunk) EachRun(data []byte, use func(data []byte, offset int64) error) error {
 	for _, run := range c.Runs {
@@ -56,12 +66,30 @@ var (
 )
 
 // cut splits a file into chunks, and gives each to take, which may keep the data.
-func cut(file *os.File, size int64, take func(data []byte, runs []Run) error) error {
+func cut(content io.ReaderAt, size int64, take func(data []byte, runs []Run) error) error {
 	c := cutter{take: take}
-	if err := snapshot.ReadSparse(file, size, c.addData); err != nil {
+	if err := readAll(content, size, c.addData); err != nil {
 		return err
 	}
 	return c.endChunk()
+}
+
+// readAll gives take the content in parts that begin at multiples of a page. It skips the holes of a file on the disk.
+func readAll(content io.ReaderAt, size int64, take func(data []byte, offset int64) error) error {
+	if file, isFile := content.(*os.File); isFile {
+		return snapshot.ReadSparse(file, size, take)
+	}
+	buffer := make([]byte, min(size, maxChunkBytes))
+	for offset := int64(0); offset < size; offset += maxChunkBytes {
+		data := buffer[:min(size-offset, maxChunkBytes)]
+		if n, err := content.ReadAt(data, offset); n < len(data) {
+			return err
+		}
+		if err := take(data, offset); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // cutter gathers the pages of the next chunk.

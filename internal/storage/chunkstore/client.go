@@ -3,6 +3,7 @@ package chunkstore
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -13,18 +14,21 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// parallelChunks is how many chunks of one file are transferred at a time.
-const parallelChunks = 8
+// How many chunks of one file are transferred at a time. The downloads are enough to fill a link of 1 Gbit/s and 10 ms.
+const (
+	parallelUploads   = 8
+	parallelDownloads = 16
+)
 
 // ChunkFunc does something with one chunk and its data. It is called concurrently for several chunks.
 type ChunkFunc func(ctx context.Context, chunk *Chunk, data []byte) error
 
 // Upload cuts a file into chunks, and has put store each. put must set the chunk's ID and Bytes.
-func Upload(ctx context.Context, file *os.File, size int64, put ChunkFunc) ([]*Chunk, error) {
+func Upload(ctx context.Context, content io.ReaderAt, size int64, put ChunkFunc) ([]*Chunk, error) {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelChunks)
+	group.SetLimit(parallelUploads)
 	var chunks []*Chunk
-	cutErr := cut(file, size, func(data []byte, runs []Run) error {
+	cutErr := cut(content, size, func(data []byte, runs []Run) error {
 		chunk := &Chunk{Runs: runs}
 		chunks = append(chunks, chunk)
 		group.Go(func() error { return put(ctx, chunk, data) })
@@ -68,7 +72,7 @@ func (c *Client) Unreachable(err error) error {
 // It returns an errdefs.BadSnapshot error if an object is missing or damaged.
 func (c *Client) ReadChunks(key *Key, chunks []*Chunk, use ChunkFunc) error {
 	group, ctx := errgroup.WithContext(c.Lifetime)
-	group.SetLimit(parallelChunks)
+	group.SetLimit(parallelDownloads)
 	for _, chunk := range chunks {
 		group.Go(func() error {
 			if ctx.Err() != nil {
@@ -93,12 +97,8 @@ func (c *Client) readChunk(ctx context.Context, key *Key, chunk *Chunk) ([]byte,
 	if err != nil {
 		return nil, c.Unreachable(err)
 	}
-	var length int64
-	for _, run := range chunk.Runs {
-		length += min(run.Length, maxObjectBytes) // A damaged record must not make the sum overflow.
-	}
-	data, err := key.open(name, sealed)
-	if err != nil || length != int64(len(data)) {
+	data, err := key.OpenChunk(chunk, sealed)
+	if err != nil {
 		return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's object %s is damaged in %s", name, c.Name)
 	}
 	return data, nil

@@ -31,11 +31,13 @@ type Key struct {
 	KeyRecord
 	secret    []byte
 	namingKey []byte
+	chunkKey  [32]byte
 	cipher    cipher.AEAD
 }
 
 func newKey(record KeyRecord, secret []byte) *Key {
-	return &Key{KeyRecord: record, secret: secret, namingKey: deriveKey(secret, "names"), cipher: newCipher(secret, "chunks")}
+	chunkKey := [32]byte(deriveKey(secret, "chunks"))
+	return &Key{KeyRecord: record, secret: secret, namingKey: deriveKey(secret, "names"), chunkKey: chunkKey, cipher: cipherOf(chunkKey)}
 }
 
 // IDOf returns the id of a chunk with the given data. The id tells nothing about the data to whoever lacks the key.
@@ -50,13 +52,25 @@ func (k *Key) Seal(objectName string, data []byte) []byte {
 	return seal(k.cipher, compressor().EncodeAll(data, nil), objectName)
 }
 
-// open is the inverse of Seal.
-func (k *Key) open(objectName string, sealed []byte) ([]byte, error) {
-	compressed, err := unseal(k.cipher, sealed, objectName)
-	if err != nil {
-		return nil, err
+// ErrDamaged says that an object is not what was stored under its name.
+var ErrDamaged = errors.New("the object is damaged")
+
+// OpenChunk is the inverse of Seal. It returns the data that fills the chunk's runs, or ErrDamaged.
+func (k *Key) OpenChunk(chunk *Chunk, sealed []byte) ([]byte, error) {
+	var length int64
+	for _, run := range chunk.Runs {
+		length += min(run.Length, maxObjectBytes) // A damaged record must not make the sum overflow.
 	}
-	return decompressor().DecodeAll(compressed, nil)
+	compressed, err := unseal(k.cipher, sealed, ObjectName(k.ID, chunk.ID))
+	if err != nil {
+		return nil, ErrDamaged
+	}
+	const slack = 64 // The decoder's fastest loop writes a little beyond the data.
+	data, err := decompressor().DecodeAll(compressed, make([]byte, 0, min(length, maxChunkBytes)+slack))
+	if err != nil || int64(len(data)) != length {
+		return nil, ErrDamaged
+	}
+	return data, nil
 }
 
 var compressor = sync.OnceValue(func() *zstd.Encoder {
@@ -75,8 +89,12 @@ func deriveKey(secret []byte, purpose string) []byte {
 }
 
 func newCipher(secret []byte, purpose string) cipher.AEAD {
-	block, _ := aes.NewCipher(deriveKey(secret, purpose)) // The key has the right length.
-	aead, _ := cipher.NewGCMWithRandomNonce(block)        // The block cipher is AES.
+	return cipherOf([32]byte(deriveKey(secret, purpose)))
+}
+
+func cipherOf(key [32]byte) cipher.AEAD {
+	block, _ := aes.NewCipher(key[:])              // The key has the right length.
+	aead, _ := cipher.NewGCMWithRandomNonce(block) // The block cipher is AES.
 	return aead
 }
 

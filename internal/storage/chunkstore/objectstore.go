@@ -1,8 +1,10 @@
 package chunkstore
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"path/filepath"
 	"strings"
 )
@@ -23,6 +25,13 @@ type ObjectStore interface {
 
 // maxObjectBytes is more than any chunk takes once it is compressed and encrypted.
 const maxObjectBytes = 2 * maxChunkBytes
+
+// readObject reads at most maxObjectBytes. The expected size, which may be wrong, only saves it from copying.
+func readObject(body io.Reader, expected int64) ([]byte, error) {
+	buffer := bytes.NewBuffer(make([]byte, 0, min(max(expected, 0), maxObjectBytes)+bytes.MinRead))
+	_, err := buffer.ReadFrom(io.LimitReader(body, maxObjectBytes))
+	return buffer.Bytes(), err
+}
 
 // OpenObjectStore opens the object store at a location, which is an absolute path or s3://BUCKET/PREFIX.
 // It contacts no server, so that Ramet starts while the store is down. Its errors name flag, the setting that gave the location.

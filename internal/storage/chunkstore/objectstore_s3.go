@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
@@ -25,6 +24,8 @@ type S3Options struct {
 	AccessKey    string
 	SecretKey    string
 	SessionToken string
+	// NoRetries is for a caller that repeats a failed request by itself.
+	NoRetries bool
 }
 
 // s3Store is an ObjectStore below a prefix of an S3 bucket.
@@ -37,6 +38,9 @@ type s3Store struct {
 
 // s3Timeout bounds one request together with its retries.
 const s3Timeout = time.Minute
+
+// maxIdleConnections lets parallel downloads keep their connections, each of which takes round trips to make.
+const maxIdleConnections = 64
 
 func openS3(flag, bucketAndPrefix string, options S3Options) (ObjectStore, error) {
 	endpoint, err := url.Parse(cmp.Or(options.Endpoint, "https://s3.amazonaws.com"))
@@ -55,12 +59,17 @@ func openS3(flag, bucketAndPrefix string, options S3Options) (ObjectStore, error
 	if err != nil {
 		return nil, err
 	}
+	transport.MaxIdleConnsPerHost = maxIdleConnections
+	tries := 4
+	if options.NoRetries {
+		tries = 1
+	}
 	client, err := minio.New(endpoint.Host, &minio.Options{
 		Creds:      credentials.NewStaticV4(options.AccessKey, options.SecretKey, options.SessionToken),
 		Secure:     secure,
 		Region:     options.Region,
 		Transport:  transport,
-		MaxRetries: 4,
+		MaxRetries: tries,
 	})
 	if err != nil {
 		return nil, err
@@ -92,12 +101,12 @@ func (s *s3Store) Size(ctx context.Context, name string) (int64, error) {
 func (s *s3Store) Get(ctx context.Context, name string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
 	defer cancel()
-	body, _, _, err := minio.Core{Client: s.client}.GetObject(ctx, s.bucket, s.key(name), minio.GetObjectOptions{})
+	body, info, _, err := minio.Core{Client: s.client}.GetObject(ctx, s.bucket, s.key(name), minio.GetObjectOptions{})
 	if err != nil {
 		return nil, translateS3Error(err)
 	}
 	defer body.Close()
-	return io.ReadAll(io.LimitReader(body, maxObjectBytes))
+	return readObject(body, info.Size)
 }
 
 func (s *s3Store) Put(ctx context.Context, name string, data []byte) error {

@@ -5,7 +5,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"strings"
 
 	"ramet/internal/sys/hostfile"
 )
@@ -15,9 +14,6 @@ type Files struct {
 	store  *Store
 	prefix string
 }
-
-// Images returns the files of the fleet's images.
-func (s *Store) Images() Files { return Files{store: s, prefix: imagePrefix} }
 
 // Artifacts returns the fleet's artifacts.
 func (s *Store) Artifacts() Files { return Files{store: s, prefix: artifactPrefix} }
@@ -33,58 +29,37 @@ func (f Files) Has(ctx context.Context, name string) (bool, error) {
 // Put stores a file under a project's key, unless a file has the name already.
 // needs names the files of the same kind that must stay as long as this one does. They must be in the bucket.
 func (f Files) Put(ctx context.Context, project, name string, file *os.File, needs ...string) error {
-	unlock := f.store.manifestLocks.Lock(f.prefix + name)
-	defer unlock()
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
+	return f.put(ctx, project, name, info.Size(), f.store.uploadFiles(singleFile{file}), needs)
+}
+
+func (f Files) put(ctx context.Context, project, name string, size int64, upload uploadFunc, needs []string) error {
+	unlock := f.store.manifestLocks.Lock(f.prefix + name)
+	defer unlock()
 	has, err := f.Has(ctx, name)
 	if err != nil || has {
 		return err
 	}
-	manifest := Manifest{Name: f.prefix + name, Details: Details{Size: info.Size()}}
+	manifest := Manifest{Name: f.prefix + name, Details: Details{Size: size}}
 	for _, needed := range needs {
 		manifest.Needs = append(manifest.Needs, f.prefix+needed)
 	}
-	return f.store.put(ctx, project, manifest, singleFile{file})
+	return f.store.put(ctx, project, manifest, upload)
 }
+
+// singleFileName is what the contents of a manifest call its only file.
+const singleFileName = "file"
 
 // singleFile is a fileSet of one file.
 type singleFile struct{ file *os.File }
 
-func (singleFile) FileNames() []string { return []string{"file"} }
+func (singleFile) FileNames() []string { return []string{singleFileName} }
 
 // Open opens the file again, since the upload reads and closes what it is given.
 func (s singleFile) Open(string) (*os.File, error) { return os.Open(hostfile.PathOf(s.file)) }
-
-// Needs returns the names that Put was given, or fs.ErrNotExist if there is no such file.
-func (f Files) Needs(ctx context.Context, name string) ([]string, error) {
-	manifest, err := f.store.summary(ctx, f.prefix+name)
-	if err != nil {
-		return nil, err
-	}
-	if !manifest.exists() {
-		return nil, fs.ErrNotExist
-	}
-	var needs []string
-	for _, needed := range manifest.Needs {
-		needs = append(needs, strings.TrimPrefix(needed, f.prefix))
-	}
-	return needs, nil
-}
-
-// Get downloads a file into an empty one. It returns fs.ErrNotExist if there is no such file.
-func (f Files) Get(ctx context.Context, name string, into *os.File) error {
-	manifest, err := f.openManifest(ctx, name)
-	if err != nil {
-		return err
-	}
-	if err := into.Truncate(manifest.details.Size); err != nil {
-		return err
-	}
-	return f.store.objects.Download(manifest.key, manifest.contents[0].Chunks, into)
-}
 
 // Open returns a file that is downloaded as it is read, or fs.ErrNotExist if there is no such file.
 func (f Files) Open(ctx context.Context, name string) (io.ReadSeeker, error) {

@@ -41,6 +41,8 @@ type Details struct {
 	CPUFeatures []string `json:"cpu_features,omitempty"`
 	// Format is a snapshot's format, or zero for format 1.
 	Format int `json:"format,omitempty"`
+	// Prefetch lists what the starts of an image have read. It is the only detail that changes.
+	Prefetch []byte `json:"prefetch,omitempty"`
 }
 
 const newestDetailsVersion = 2
@@ -69,6 +71,8 @@ type Records interface {
 	PutManifest(ctx context.Context, manifest Manifest, objects map[string]int64) error
 	// Manifest returns the zero Manifest if none has the name.
 	Manifest(ctx context.Context, name string, withContents bool) (Manifest, error)
+	// SetDetails replaces the details of a manifest, if there is one with the name. A power cut may undo it.
+	SetDetails(ctx context.Context, name string, details Details) error
 	// FindManifests returns those of the names that have a manifest.
 	FindManifests(ctx context.Context, names []string) ([]string, error)
 	// HoldManifests is FindManifests, and also starts the grace period of those manifests again.

@@ -5,7 +5,7 @@
 // manifests that it needs. These references keep an object from being collected while any manifest lists it.
 //
 //   - Store uploads, opens and collects manifests, through package chunkstore.
-//   - Files presents the manifests of one kind as single files: images, artifacts and runtimes.
+//   - Files presents the manifests of one kind as single files: artifacts and runtimes. ImageFiles does so for images.
 //   - Snapshots wraps a node's sandbox.SnapshotStore, and fetches what the node lacks.
 package sharedstore
 
@@ -84,6 +84,7 @@ type openManifest struct {
 	details  Details
 	key      *chunkstore.Key
 	contents chunkstore.Contents
+	needs    []string
 }
 
 // open reports whether there is a manifest with a name, and returns it.
@@ -104,7 +105,7 @@ func (s *Store) open(ctx context.Context, name string) (_ openManifest, found bo
 	if err != nil {
 		return openManifest{}, false, err
 	}
-	return openManifest{details: manifest.Details, key: key, contents: contents}, true, nil
+	return openManifest{details: manifest.Details, key: key, contents: contents, needs: manifest.Needs}, true, nil
 }
 
 // summary returns a manifest without its Contents, or the zero Manifest if there is none.

@@ -67,7 +67,7 @@ func (s *Snapshots) shareOne(ctx context.Context, project, name string, neededFo
 		}
 		manifest.Needs = append(manifest.Needs, runtimePrefix+needs.Runtime)
 	}
-	return s.Store.put(ctx, project, manifest, stored)
+	return s.Store.put(ctx, project, manifest, s.Store.uploadFiles(stored))
 }
 
 // ShareRuntime uploads one of this node's runtimes, unless the bucket has it.

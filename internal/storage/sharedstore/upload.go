@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"sync"
@@ -23,8 +24,11 @@ type fileSet interface {
 	Open(name string) (*os.File, error)
 }
 
+// uploadFunc stores the chunks of a manifest's files under a key. It may be called twice.
+type uploadFunc func(ctx context.Context, key *chunkstore.Key) (chunkstore.Contents, error)
+
 // put uploads files under a project's key, and then records the manifest.
-func (s *Store) put(ctx context.Context, project string, manifest Manifest, files fileSet) error {
+func (s *Store) put(ctx context.Context, project string, manifest Manifest, upload uploadFunc) error {
 	if err := s.checkBucket(ctx); err != nil {
 		return err
 	}
@@ -36,13 +40,13 @@ func (s *Store) put(ctx context.Context, project string, manifest Manifest, file
 	if err != nil {
 		return err
 	}
-	err = s.putWithKey(ctx, key, manifest, files)
+	err = s.putWithKey(ctx, key, manifest, upload)
 	if !errors.Is(err, ErrCollected) {
 		return err
 	}
 	// The cache has listed an object that is gone.
 	s.uploaded.clear()
-	return s.putWithKey(ctx, key, manifest, files)
+	return s.putWithKey(ctx, key, manifest, upload)
 }
 
 // checkBucket keeps a node that was given the wrong bucket from storing what no other node would find.
@@ -67,19 +71,9 @@ func (s *Store) checkBucket(ctx context.Context) error {
 	return errdefs.New(errdefs.Unavailable, "this node's --bucket lacks what the fleet has stored; give all nodes the same")
 }
 
-func (s *Store) putWithKey(ctx context.Context, key *chunkstore.Key, manifest Manifest, files fileSet) error {
-	names := files.FileNames()
-	contents := make(chunkstore.Contents, len(names))
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelFiles)
-	for i, name := range names {
-		group.Go(func() error {
-			chunks, err := s.uploadFile(groupCtx, key, files, name)
-			contents[i] = chunkstore.File{Name: name, Chunks: chunks}
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
+func (s *Store) putWithKey(ctx context.Context, key *chunkstore.Key, manifest Manifest, upload uploadFunc) error {
+	contents, err := upload(ctx, key)
+	if err != nil {
 		return err
 	}
 	manifest.KeyID = key.ID
@@ -87,6 +81,23 @@ func (s *Store) putWithKey(ctx context.Context, key *chunkstore.Key, manifest Ma
 	manifest.Bytes = contents.StoredBytes()
 	manifest.Details.Version = manifest.Details.oldestVersion()
 	return s.config.Records.PutManifest(ctx, manifest, contents.Objects(key.ID))
+}
+
+func (s *Store) uploadFiles(files fileSet) uploadFunc {
+	return func(ctx context.Context, key *chunkstore.Key) (chunkstore.Contents, error) {
+		names := files.FileNames()
+		contents := make(chunkstore.Contents, len(names))
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(parallelFiles)
+		for i, name := range names {
+			group.Go(func() error {
+				chunks, err := s.uploadFile(ctx, key, files, name)
+				contents[i] = chunkstore.File{Name: name, Chunks: chunks}
+				return err
+			})
+		}
+		return contents, group.Wait()
+	}
 }
 
 func (s *Store) uploadFile(ctx context.Context, key *chunkstore.Key, files fileSet, name string) ([]*chunkstore.Chunk, error) {
@@ -102,14 +113,18 @@ func (s *Store) uploadFile(ctx context.Context, key *chunkstore.Key, files fileS
 	if chunks, isKnown := s.uploaded.get(id); isKnown {
 		return chunks, nil
 	}
-	chunks, err := chunkstore.Upload(ctx, file, id.size, func(ctx context.Context, chunk *chunkstore.Chunk, data []byte) error {
-		return s.putChunk(ctx, key, chunk, data)
-	})
+	chunks, err := s.uploadContent(ctx, key, file, id.size)
 	if err != nil {
 		return nil, err
 	}
 	s.uploaded.add(id, chunks)
 	return chunks, nil
+}
+
+func (s *Store) uploadContent(ctx context.Context, key *chunkstore.Key, content io.ReaderAt, size int64) ([]*chunkstore.Chunk, error) {
+	return chunkstore.Upload(ctx, content, size, func(ctx context.Context, chunk *chunkstore.Chunk, data []byte) error {
+		return s.putChunk(ctx, key, chunk, data)
+	})
 }
 
 // contentBytes is how many bytes of a chunk's id come from its content. The rest are random, so that no name is

@@ -71,6 +71,7 @@ func TestImages(t *testing.T) {
 		o.Images.MaxImageMiB, o.Images.Mirrors = 16, []string{"mirrored.test=" + registryHost + "/mirror"}
 	}, map[string]func(imageTest){
 		"files": imageFiles, "settings": imageSettings, "tags and sharing": imageTags, "logins and rules": imageAccess, "local": localImages, "bad ones": badImages,
+		"exports": imageExports,
 	})
 }
 

@@ -119,3 +119,14 @@ func (c *Client) ImageBytes(ctx context.Context) (int64, error) {
 func (c *Client) DeleteImage(ctx context.Context, image string) error {
 	return c.call(ctx, request{method: http.MethodDelete, path: api + "/images", query: url.Values{"image": {image}}}, nil)
 }
+
+// ExportImageOptions describes an image archive.
+type ExportImageOptions struct {
+	// Tag is the name under which Docker loads the image. It defaults to the image's own, if Docker allows that.
+	Tag string
+}
+
+// ExportImage reads a template, or else an image that has been pulled, as an OCI archive that Docker can load.
+func (c *Client) ExportImage(ctx context.Context, image string, options ExportImageOptions) (io.ReadCloser, error) {
+	return c.open(ctx, request{method: http.MethodGet, path: api + "/images/export", query: queryOf("image", image, "tag", options.Tag)})
+}

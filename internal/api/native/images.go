@@ -79,6 +79,7 @@ type ByName struct {
 type imageRoutes struct{ *server }
 
 func (s imageRoutes) register() {
+	s.registerExport()
 	register(s, s.pullImage, route{
 		ID: "pullImage", Pattern: "POST /images/pull", Status: http.StatusOK,
 		Scope: apikey.Sandboxes, Routing: routing.Anywhere,

@@ -10,6 +10,7 @@ const (
 	maxAssemblies           = 2
 	maxAssembliesPerProject = 2
 	maxCopiesPerProject     = 2
+	maxExportsPerProject    = 2
 	maxUnpackersPerProject  = 4
 )
 
@@ -34,7 +35,7 @@ type workLimits struct {
 }
 
 type projectLimits struct {
-	assemblies, copies, unpackers slots
+	assemblies, copies, exports, unpackers slots
 }
 
 func newWorkLimits() *workLimits {
@@ -49,6 +50,7 @@ func (w *workLimits) of(project string) projectLimits {
 		limits = projectLimits{
 			assemblies: make(slots, maxAssembliesPerProject),
 			copies:     make(slots, maxCopiesPerProject),
+			exports:    make(slots, maxExportsPerProject),
 			unpackers:  make(slots, maxUnpackersPerProject),
 		}
 		w.byProject[project] = limits

@@ -57,6 +57,11 @@ export class Images extends Resource {
     return this.transport.all("/images", "images");
   }
 
+  /** Reads a template, or else an image that has been pulled, as an OCI archive. Docker loads it under `tag`, or its own name. */
+  async export(image: string, { tag }: { tag?: string } = {}): Promise<ReadableStream<Uint8Array>> {
+    return this.transport.download({ method: "GET", path: "/images/export", query: { image, tag } });
+  }
+
   /** What all the project's images, templates and cached steps take together. */
   async diskBytes(): Promise<number> {
     return (await this.transport.call<{ diskBytes: number }>("GET", "/images", { query: { limit: 1 } })).diskBytes;

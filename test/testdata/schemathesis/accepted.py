@@ -54,7 +54,7 @@ def query(operation, path):
         owner = "/volumes/" + world.volume() if "/volumes/" in path else "/sandboxes/" + world.sandbox()
         place = {"path": world.folder(owner) if path.endswith(ON_FOLDERS) else world.file(owner)}
         return {**place, "destination": world.new_name()} if path.endswith("/move") else place
-    if operation == "deleteImage":
+    if operation in ("deleteImage", "exportImage"):
         return {"image": world.image()}
     return {"deleteVolume": {"force": "true"}, "exportSnapshot": {"without_image": "true"}}.get(operation, {})
 

@@ -350,6 +350,7 @@ async def templates(client):
         log = limited.templates.build_log((await client.templates.builds("web"))[0].id)
         logged = "".join([text async for text in log])
         say(log.build.state, "built-set" in logged)
+    say(b'"RepoTags":["app:v1"]' in b"".join([part async for part in await client.images.export("web", tag="app:v1")]))
     await client.templates.tag("web", "web:stable")
     await client.templates.set_pool("web", 1)
     say(*[each.name for each in await client.templates.list()], (await client.templates.get("web")).pool)

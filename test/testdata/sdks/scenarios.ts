@@ -347,6 +347,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     const log = limited.templates.buildLog((await client.templates.builds("web"))[0].id);
     const logged = (await take(log)).join("");
     say(log.build?.state, logged.includes("built-set"));
+    say((await new Response(await client.images.export("web", { tag: "app:v1" })).text()).includes('"RepoTags":["app:v1"]'));
     await client.templates.tag("web", "web:stable");
     await client.templates.setPool("web", 1);
     say(...(await client.templates.list()).map((each) => each.name), (await client.templates.get("web")).pool);

@@ -11,7 +11,7 @@ from .._wire import decode, encode, segment
 from ..errors import RametError
 from ..records import Build, BuildStep, Compose, Image, Progress, Startup, Template
 from ..types import Isolation, Login, Network
-from .streams import AsyncReader
+from .streams import AsyncDownload, AsyncReader, download
 from .transport import AsyncBackoff, AsyncResource, AsyncTransport, Request
 
 OnProgress = Callable[[Progress], object]
@@ -38,6 +38,10 @@ class AsyncImages(AsyncResource):
         """Fetches one, or asks again what its tag stands for. The server does not store the logins."""
         request = Request("POST", "/images/pull", json={"image": image, "registry_logins": registry_logins, "if_missing": if_missing}, repeatable=True)
         return decode(Image, await _follow(self._transport, request, "image", on_progress))
+
+    async def export(self, image: str, *, tag: str | None = None) -> AsyncDownload:
+        """Reads a template, or else an image that has been pulled, as an OCI archive. Docker loads it under `tag`, or its own name."""
+        return await download(self._transport, Request("GET", "/images/export", {"image": image, "tag": tag}))
 
     async def disk_bytes(self) -> int:
         """What all the project's images, templates and cached steps take together."""

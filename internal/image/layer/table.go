@@ -33,6 +33,8 @@ type Table struct {
 	byNode map[*node]*tableNode
 	// own has the nodes that lie in this table, each after its parent.
 	own []*tableNode
+	// skipped counts the nodes that are not in byNode, since they lie in subtrees that are reused whole.
+	skipped int
 	// The table lies between these offsets of the image.
 	start, end int64
 	// layerOffsets has the offset of each layer's data, and then the end of the last.
@@ -42,6 +44,9 @@ type Table struct {
 // BaseTable places the tree as it is now. WriteImage builds on that table once the tree has all its layers.
 func (t *Tree) BaseTable() *Table {
 	table := t.collect()
+	for _, n := range table.own {
+		n.children = maps.Clone(n.children) // Later layers change the tree's own.
+	}
 	table.place(headSize)
 	table.layerOffsets = t.layerOffsetsFrom(table.end)
 	return table
@@ -58,7 +63,7 @@ func (t *Tree) WriteImage(base *Table, own, head io.Writer) error {
 	table := t.collect()
 	table.layerOffsets = t.layerOffsetsFrom(base.end)
 	root := table.own[0]
-	inodes := len(table.own)
+	inodes := len(table.own) + table.skipped
 	table.reuse(base)
 	root.offset = rootOffset
 	table.place(table.layerOffsets[len(t.sizes)])
@@ -84,6 +89,10 @@ func (t *Tree) collect() *Table {
 	root.links = 2
 	for i := 0; i < len(table.own); i++ { // The loop appends to own.
 		dir := table.own[i]
+		if size, isReused := t.changes.reuseSubtree(dir); isReused {
+			table.skipped += size
+			continue
+		}
 		for _, name := range dir.names() {
 			child := table.byNode[dir.children[name]]
 			if child == nil {
@@ -101,7 +110,6 @@ func (t *Tree) collect() *Table {
 
 func (table *Table) add(n, parent *node) *tableNode {
 	added := &tableNode{node: *n, original: n, parent: parent}
-	added.children = maps.Clone(n.children)
 	table.byNode[n] = added
 	table.own = append(table.own, added)
 	return added
@@ -129,7 +137,7 @@ func (n *tableNode) isPlaced() bool { return n.offset != 0 }
 
 func (table *Table) reuseNode(n *tableNode, base *Table) {
 	old := base.byNode[n.original]
-	if old == nil || !n.isSameAs(old) {
+	if n.isPlaced() || old == nil || !n.isSameAs(old) {
 		return
 	}
 	for _, child := range n.children {

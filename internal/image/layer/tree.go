@@ -21,6 +21,7 @@ type Tree struct {
 	sizes []int64
 	// These counts bound the memory and the time that a hostile layer can take.
 	entries, nameBytes, steps int
+	changes                   *changes
 }
 
 // node is a file or a directory. The hard links of a file share one node.
@@ -134,6 +135,7 @@ func (t *Tree) create(e Entry) error {
 	case n.is(unix.S_IFCHR) && n.Device == 0: // An overlay file system takes this device for a deletion.
 		delete(parent.children, name)
 	case n.is(unix.S_IFDIR) && old.isDir():
+		t.changes.reach(old)
 		old.Inode = n.Inode
 	case n.is(unix.S_IFDIR):
 		n.children = make(map[string]*node)

@@ -109,6 +109,7 @@ func (w *walker) descend(name string) error {
 	if isLink && !isKept {
 		return w.follow(child.Target)
 	}
+	w.tree.changes.reach(child)
 	w.nodes = append(w.nodes, child)
 	w.names = append(w.names, name)
 	return nil

@@ -39,7 +39,7 @@ func (s *SnapshotStore) Export(ctx context.Context, name string, details []byte,
 	case d.Image == "":
 		saved.image, err = stored.Open(imageMember)
 	case !options.WithoutImage:
-		saved.image, err = s.images.openWhole(d.Image, s.scratchDir)
+		saved.image, err = s.openWholeImage(d.Image)
 	}
 	if err != nil {
 		return nil, err

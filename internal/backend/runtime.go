@@ -66,6 +66,7 @@ func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Ho
 		launchers:   make(map[string]*launcherClient),
 	}
 	r.snapshots = &SnapshotStore{runtime: r, images: r.images, scratchDir: r.scratchDir, dir: snapshots}
+	r.snapshots.FetchImagesWith(func(string) (func(), error) { return func() {}, nil })
 	r.current = r.launcherAt(filepath.Join(r.runtimesDir, id))
 	if err := clearScratch(r.scratchDir); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +24,9 @@ type SnapshotStore struct {
 	scratchDir string
 	// runtime finds the launcher that can run a snapshot's memory, and starts the helpers that read a microVM's disk.
 	runtime *Runtime
+
+	fetchImage ImageFetcher
+	imagesOf   snapshotImages
 }
 
 // snapshotsDir is the snapshot directory's name in the data directory.
@@ -144,7 +148,7 @@ func (s *SnapshotStore) openToRun(saved *savedMachine, stored *snapshot.Stored, 
 	if d.Image == "" {
 		saved.image, err = stored.Open(imageMember)
 	} else {
-		saved.image, err = s.images.open(d.Image)
+		saved.image, err = s.openImage(d.Image)
 	}
 	if err != nil {
 		return err
@@ -230,11 +234,8 @@ func (s *SnapshotStore) Delete(name string) error { return s.dir.Remove(name) }
 
 // ImagesInUse returns the names of the images that stored snapshots need. sure is false if a snapshot cannot be read.
 func (s *SnapshotStore) ImagesInUse() (images []string, sure bool) {
-	names, err := s.dir.Names()
-	// A snapshot that is being written has its image pinned.
-	names = slices.DeleteFunc(names, s.dir.IsHalfMade)
-	images, sure = s.collect(names, func(d description) string { return d.Image })
-	return images, sure && err == nil
+	snapshots, err := s.ByImage()
+	return slices.Collect(maps.Keys(snapshots)), err == nil
 }
 
 // runtimesInUse returns the ids of the runtimes that stored snapshots need. sure is false if a snapshot cannot be read.

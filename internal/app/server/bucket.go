@@ -41,6 +41,9 @@ func (bucketArchive) Rotate(context.Context) error {
 	return errdefs.New(errdefs.Conflict, "the keys of a fleet's bucket cannot be rotated")
 }
 
+// snapshotPrefix begins the name of a snapshot's manifest in the bucket.
+const snapshotPrefix = "snapshots/"
+
 // bucketCopies implements remoteCopies for a node, whose disk is mostly a cache of the fleet's bucket.
 type bucketCopies struct {
 	db    *database.DB
@@ -49,14 +52,23 @@ type bucketCopies struct {
 
 func (c bucketCopies) protect(ctx context.Context) error { return c.db.Shared.RestartGrace(ctx) }
 
+// keepsImagesOf needs the snapshots themselves to be in the bucket, since its collector knows of no others.
+func (c bucketCopies) keepsImagesOf(ctx context.Context, snapshots []string) bool {
+	var names []string
+	for _, name := range snapshots {
+		names = append(names, snapshotPrefix+name)
+	}
+	inBucket, err := c.db.Shared.FindManifests(ctx, names)
+	return err == nil && len(inBucket) == len(names)
+}
+
 func (c bucketCopies) list(ctx context.Context) (hasCopy, error) {
-	const prefix = "snapshots/"
 	names, err := c.local.Snapshots().List()
 	if err != nil {
 		return nil, err
 	}
 	for i := range names {
-		names[i] = prefix + names[i]
+		names[i] = snapshotPrefix + names[i]
 	}
 	inBucket, err := c.db.Shared.FindManifests(ctx, names)
 	if err != nil {
@@ -65,7 +77,7 @@ func (c bucketCopies) list(ctx context.Context) (hasCopy, error) {
 	return func(folder, id string) bool {
 		switch folder {
 		case datadir.Snapshots:
-			return slices.Contains(inBucket, prefix+id)
+			return slices.Contains(inBucket, snapshotPrefix+id)
 		case datadir.Volumes:
 			return false
 		}

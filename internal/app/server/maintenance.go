@@ -42,6 +42,8 @@ func (s *server) commonJobs() []job {
 	jobs := []job{
 		{what: "hold disk space in reserve", every: time.Second, run: fillReserve},
 		{what: "store the audit log", every: time.Second, run: s.flushAudit},
+		{what: "keep the images within their budget", every: time.Second, run: s.images.KeepWithinBudget},
+		{what: "fetch the images of pools", every: 2 * time.Second, run: s.templates.FillPools},
 		{what: "store the usage", every: 5 * time.Second, run: s.usage.Flush},
 		{what: "measure the running sandboxes", every: time.Minute, run: measureRunning},
 		{what: "measure what is stored", every: 10 * time.Minute, run: measureStored},

@@ -245,7 +245,6 @@ func (n *fleetNode) maintenanceJobs() []job {
 		{what: "share the base template", every: min(withinGrace, time.Minute), run: shareBase},
 		{what: "clear up the bucket", every: min(withinGrace, time.Hour), run: n.shared.Store.Collect, leaderOnly: true},
 		{what: "clear up the copies of snapshots", every: min(withinGrace, time.Minute), run: n.shared.Evict},
-		{what: "fetch the images of pools", every: 2 * time.Second, run: n.templates.FillPools},
 	}
 }
 

@@ -76,7 +76,7 @@ func (s *server) openImages(ctx context.Context) (err error) {
 		Transport: s.network.Transport,
 		Log:       s.log,
 		Relieve:   func(path string) { s.engine.Pools.ForgetIdleTemplates(path) },
-		Needed:    s.neededImages,
+		Needs:     s.imageNeeds,
 		Remote:    s.cluster.images,
 		Disk:      s.disk,
 	})
@@ -86,6 +86,7 @@ func (s *server) openImages(ctx context.Context) (err error) {
 	s.closers.push(s.images.Close)
 	s.closers.pushFunc(s.templates.Close) // Builds use the cache, so they end first.
 	s.disk.Count(s.images.DiskHeldBy)
+	s.backend.Snapshots().FetchImagesWith(func(image string) (func(), error) { return s.fetchImage(ctx, image) })
 	return nil
 }
 

@@ -19,6 +19,8 @@ type remoteCopies interface {
 	protect(ctx context.Context) error
 	// list looks up which things of the data directory have a copy.
 	list(ctx context.Context) (hasCopy, error)
+	// keepsImagesOf reports whether an object store that has the images of some local snapshots is sure to keep them.
+	keepsImagesOf(ctx context.Context, snapshots []string) bool
 }
 
 // hasCopy reports whether an entry in a folder of the data directory exists elsewhere too.

@@ -74,6 +74,8 @@ type noCopies struct{}
 
 func (noCopies) protect(context.Context) error { return nil }
 
+func (noCopies) keepsImagesOf(context.Context, []string) bool { return false }
+
 func (noCopies) list(context.Context) (hasCopy, error) {
 	return func(string, string) bool { return false }, nil
 }

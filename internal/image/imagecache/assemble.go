@@ -39,24 +39,20 @@ func (p *PinSet) Assemble(ctx context.Context, layers []string) (string, error) 
 
 func (p *PinSet) writeImage(name string, layers []string) error {
 	lower := p.cache.countLowerLayers(layers)
-	tree := layer.NewTree()
-	defer tree.Close()
-	if err := p.addLayers(tree, layers[:lower]); err != nil {
+	parts := builtin.Parts{Version: builtin.PartsVersion, Layers: layers, Base: p.nameFor("base", layers[:lower])}
+	base, err := p.mergeBase(parts.Base, layers[:lower])
+	if err != nil {
 		return err
 	}
-	base := tree.BaseTable()
-	if err := p.addLayers(tree, layers[lower:]); err != nil {
-		return err
-	}
+	addUpperLayers := func(tree *layer.Tree) error { return p.addLayers(tree, layers[lower:]) }
 	var table, head bytes.Buffer
-	if err := tree.WriteImage(base, &table, &head); err != nil {
+	if err := base.WriteImage(addUpperLayers, &table, &head); err != nil {
 		return err
 	}
 
 	p.mu.Lock()
 	p.assembled = append(p.assembled, name)
 	p.mu.Unlock()
-	parts := builtin.Parts{Version: builtin.PartsVersion, Layers: layers, Base: p.nameFor("base", layers[:lower])}
 	if err := p.writeBaseTable(parts.Base+builtin.TableExtension, base); err != nil {
 		return err
 	}
@@ -70,11 +66,29 @@ func (p *PinSet) writeImage(name string, layers []string) error {
 	return p.writeBytes(name+builtin.Extension, head.Bytes()) // This file makes the image complete.
 }
 
-func (p *PinSet) writeBaseTable(file string, base *layer.Table) error {
+// mergeBase pins an image's lower layers, and merges them unless a recent image had the same.
+func (p *PinSet) mergeBase(name string, layers []string) (*layer.Base, error) {
+	for _, each := range layers {
+		p.pin(each + builtin.IndexExtension) // A layer that was being removed has now taken its bases with it.
+	}
+	if base := p.cache.bases.find(name); base != nil {
+		return base, nil
+	}
+	tree := layer.NewTree()
+	defer tree.Close()
+	if err := p.addLayers(tree, layers); err != nil {
+		return nil, err
+	}
+	base := layer.NewBase(tree)
+	p.cache.bases.keep(name, layers, base)
+	return base, nil
+}
+
+func (p *PinSet) writeBaseTable(file string, base *layer.Base) error {
 	if p.Use(file) {
 		return nil
 	}
-	return p.writeFile(file, func(out *os.File) error { return base.Write(out) })
+	return p.writeFile(file, func(out *os.File) error { return base.WriteTable(out) })
 }
 
 // countLowerLayers returns how many layers it takes to have nine tenths of the files.

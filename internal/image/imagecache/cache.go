@@ -6,11 +6,12 @@
 package imagecache
 
 import (
-	"errors"
+	"context"
 	"log/slog"
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"ramet/internal/project/fairshare"
 	"ramet/internal/sys/flight"
@@ -36,8 +37,8 @@ type Config struct {
 	Remote    Remote
 	Unpackers jail.Place
 	Transport func(project string, trustedHosts ...string) *http.Transport
-	// Needed returns the images that must stay. If the list is not complete, all images stay.
-	Needed func() (images []string, isComplete bool)
+	// Needs reads what the templates and the snapshots need now. While it fails, all images stay.
+	Needs func(context.Context) (NeedOf, error)
 	// Relieve releases the image at a path if only an idle pool holds it. An empty path means all images.
 	Relieve func(path string)
 	Log     *slog.Logger
@@ -51,11 +52,17 @@ type Cache struct {
 	// downloads lets several pulls share the download of one layer or file.
 	downloads flight.Group[int64, struct{}]
 	limits    *workLimits
+	bases     keptBases
 
-	// mu is held to pin, and throughout an eviction.
-	mu sync.Mutex
-	// pins counts the pins of each name, without its extension.
-	pins map[string]int
+	inventory *inventory
+	// loaded is closed once the inventory has all that was on the disk at the start. Until then nothing is measured or removed.
+	loaded chan struct{}
+	// noting keeps an older look at the disk from replacing a newer one in the inventory.
+	noting sync.Mutex
+
+	// evicting is held throughout an eviction, and removing while images are checked and removed. They are taken in that order.
+	evicting, removing sync.Mutex
+	bytesAfterEviction atomic.Int64
 }
 
 // Open removes the files that an earlier server left incomplete.
@@ -67,28 +74,20 @@ func Open(config Config) (*Cache, error) {
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	c := &Cache{config: config, mirrors: mirrors, limits: newWorkLimits(), pins: make(map[string]int)}
-	if err := c.removeIncomplete(); err != nil {
+	c := &Cache{config: config, mirrors: mirrors, limits: newWorkLimits(), inventory: newInventory(), loaded: make(chan struct{})}
+	names, err := c.removeIncomplete()
+	if err != nil {
 		return nil, err
 	}
+	go c.load(names)
 	return c, nil
-}
-
-func (c *Cache) removeIncomplete() error {
-	var failures []error
-	for name, files := range c.scan() {
-		for _, file := range files {
-			if isPartial(file.Name()) || !c.isComplete(name) {
-				failures = append(failures, os.Remove(c.Path(file.Name())))
-			}
-		}
-	}
-	return errors.Join(failures...)
 }
 
 // Close ends the pulls in progress.
 func (c *Cache) Close() error {
 	c.pulls.Close()
 	c.downloads.Close()
+	c.bases.close()
+	<-c.loaded
 	return nil
 }

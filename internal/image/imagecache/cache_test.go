@@ -25,7 +25,7 @@ func openCache(t *testing.T) (_ *Cache, free *atomic.Int64) {
 		Dir:     t.TempDir(),
 		Disk:    fairshare.NewDisk(free.Load),
 		Remote:  Standalone{},
-		Needed:  func() ([]string, bool) { return nil, true },
+		Needs:   func(context.Context) (NeedOf, error) { return func(string) Need { return Unneeded }, nil },
 		Relieve: func(string) {},
 		Log:     slog.New(slog.DiscardHandler),
 	})
@@ -56,8 +56,8 @@ func TestAnImageStaysWhileItIsPinned(t *testing.T) {
 	}
 	pins.Close()
 	cache.Discard(image)
-	if files := cache.scan(); len(files) > 0 {
-		t.Errorf("these are left: %v", files.byLastUse())
+	if names, _, _ := cache.list(); len(names) > 0 {
+		t.Errorf("these are left: %v", names)
 	}
 	isHere, err := cache.NewPinSet("a").Fetch(t.Context(), image)
 	if isHere || err != nil {

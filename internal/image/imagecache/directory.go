@@ -1,7 +1,7 @@
 package imagecache
 
 import (
-	"cmp"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -21,9 +21,16 @@ const (
 	stepExtension = ".step"
 )
 
-func isPartial(file string) bool { return filepath.Ext(file) == partialExtension }
+// extensions are all that a name can have, in the order of their removal.
+// Those that make an image or a layer complete come first, so that a crash leaves nothing that looks usable.
+var extensions = []string{
+	builtin.Extension, builtin.IndexExtension, builtin.TableExtension, builtin.PartsExtension, builtin.DataExtension, stepExtension,
+}
 
 func withoutExtension(file string) string { return strings.TrimSuffix(file, filepath.Ext(file)) }
+
+// scopeOf returns what builtin.Scope has put before a name. A built-in image has no scope.
+func scopeOf(name string) string { return name[:strings.IndexByte(name, '-')+1] }
 
 // Path returns the path of a file in the directory.
 func (c *Cache) Path(file string) string { return filepath.Join(c.config.Dir, file) }
@@ -36,62 +43,150 @@ func (c *Cache) exists(file string) bool {
 // IsHere reports whether an image is on the disk.
 func (c *Cache) IsHere(record Record) bool { return c.exists(record.Image) }
 
-// isComplete reports whether the files of a name make up an image, a layer, a cached step or a base table.
-func (c *Cache) isComplete(name string) bool {
-	for _, extension := range []string{builtin.Extension, builtin.IndexExtension, stepExtension} {
-		if c.exists(name + extension) {
-			return true
-		}
-	}
+// kindOf takes the extensions of a name's files.
+func kindOf(has []string) kind {
+	switch {
+	case len(has) == 0:
+		return kindAbsent
+	case slices.Contains(has, builtin.Extension):
+		return kindImage
+	case slices.Contains(has, builtin.IndexExtension):
+		return kindLayer
+	case slices.Contains(has, stepExtension):
+		return kindStep
 	// Unlike an image's own table, a base table has no list of parts beside it.
-	return c.exists(name+builtin.TableExtension) && !c.exists(name+builtin.PartsExtension)
+	case slices.Contains(has, builtin.TableExtension) && !slices.Contains(has, builtin.PartsExtension):
+		return kindBaseTable
+	}
+	return kindIncomplete
 }
 
-// fileGroups has the files of each name, which they share but for their extensions.
-type fileGroups map[string][]fs.FileInfo
+// listing has the extensions of each name in the directory.
+type listing map[string][]string
 
-// scan lists the projects' files, and leaves out the built-in images.
-func (c *Cache) scan() fileGroups {
-	entries, _ := os.ReadDir(c.config.Dir) // What cannot be listed is left alone.
-	groups := make(fileGroups)
-	for _, entry := range entries {
-		if builtin.IsBuiltIn(entry.Name()) && !isPartial(entry.Name()) {
+// list returns the names, the built-in images' too, and apart from them the files that are not complete.
+func (c *Cache) list() (_ listing, partial []string, _ error) {
+	dir, err := os.Open(c.config.Dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer dir.Close()
+	files, err := dir.Readdirnames(-1)
+	if err != nil {
+		return nil, nil, err
+	}
+	names := make(listing)
+	for _, file := range files {
+		extension := filepath.Ext(file)
+		if extension == partialExtension {
+			partial = append(partial, file)
+		}
+		if slices.Contains(extensions, extension) {
+			name := withoutExtension(file)
+			names[name] = append(names[name], extension)
+		}
+	}
+	return names, partial, nil
+}
+
+// read looks at those of a name's files that have one of some extensions.
+func (c *Cache) read(name string, candidates []string) (found stored) {
+	var has []string
+	for _, extension := range candidates {
+		info, err := os.Lstat(c.Path(name + extension))
+		if err != nil {
 			continue
 		}
-		info, err := entry.Info()
-		if err != nil {
-			continue // The file has just been removed.
+		has = append(has, extension)
+		found.bytes += diskBytes(info)
+		if info.ModTime().After(found.usedAt) {
+			found.usedAt = info.ModTime()
 		}
-		name := withoutExtension(entry.Name())
-		groups[name] = append(groups[name], info)
 	}
-	return groups
-}
-
-// byLastUse returns the names, the least recently used first.
-func (g fileGroups) byLastUse() []string {
-	return slices.SortedFunc(maps.Keys(g), func(a, b string) int { return cmp.Compare(lastUse(g[a]), lastUse(g[b])) })
-}
-
-func lastUse(files []fs.FileInfo) (unixNano int64) {
-	for _, file := range files {
-		unixNano = max(unixNano, file.ModTime().UnixNano())
+	found.kind = kindOf(has)
+	if found.kind == kindStep {
+		index, _ := os.Readlink(c.Path(name + stepExtension)) // Without a target, the step counts as one whose layer has gone.
+		found.refersTo = []string{withoutExtension(index)}
 	}
-	return unixNano
-}
-
-func diskBytes(files []fs.FileInfo) (total int64) {
-	for _, file := range files {
-		total += file.Sys().(*syscall.Stat_t).Blocks * 512
+	if found.kind == kindImage && !builtin.IsBuiltIn(name) {
+		parts, err := builtin.PartsOf(c.Path(name + builtin.Extension))
+		if err != nil {
+			c.config.Log.Error("no layer of a project can be removed while one of its images cannot be read", "image", name, "error", err)
+			found.isUnreadable = true
+			return found
+		}
+		found.refersTo = append(parts.Layers, parts.Base)
 	}
-	return total
+	return found
 }
 
-// Bytes returns the disk space of the images in a scope, or of all images if the scope is empty.
-func (c *Cache) Bytes(scope string) (total int64) {
-	for name, files := range c.scan() {
-		if strings.HasPrefix(name, scope) {
-			total += diskBytes(files)
+// note brings the inventory up to date, after a name has got a new file.
+func (c *Cache) note(name string) {
+	if builtin.IsBuiltIn(name) {
+		return
+	}
+	c.inventory.pin(name)
+	defer c.inventory.unpin(name)
+	c.noting.Lock()
+	found := c.read(name, extensions)
+	unknown := c.inventory.update(name, found)
+	c.noting.Unlock()
+	if found.kind != kindImage {
+		return
+	}
+	for _, part := range unknown {
+		c.note(part)
+	}
+}
+
+// removeIncomplete removes what an earlier server has left half-written or half-removed. It returns the projects' other names.
+func (c *Cache) removeIncomplete() (listing, error) {
+	names, partial, err := c.list()
+	if err != nil {
+		return nil, err
+	}
+	var failures []error
+	for _, file := range partial {
+		failures = append(failures, os.Remove(c.Path(file)))
+	}
+	for name, has := range names {
+		if builtin.IsBuiltIn(name) {
+			delete(names, name)
+		} else if kindOf(has) == kindIncomplete {
+			failures = append(failures, c.removeFiles(name))
+			delete(names, name)
+		}
+	}
+	return names, errors.Join(failures...)
+}
+
+// load fills the inventory. It reads a file of each image, so the server's start does not wait for it.
+func (c *Cache) load(names listing) {
+	defer close(c.loaded)
+	found := make(map[string]stored, len(names))
+	for name, has := range names {
+		found[name] = c.read(name, has)
+	}
+	newestFirst := func(a, b string) int { return found[b].usedAt.Compare(found[a].usedAt) }
+	for _, name := range slices.SortedFunc(maps.Keys(found), newestFirst) {
+		c.inventory.addOldest(name, found[name])
+	}
+	for name, step := range found {
+		if step.kind == kindStep && !c.exists(name+stepExtension) { // A crash has come between the removals of a layer and of its step.
+			c.removePart(name)
+		}
+	}
+}
+
+func diskBytes(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+
+// Bytes returns the disk space of the images in a scope, with the files that are still being written.
+func (c *Cache) Bytes(scope string) int64 {
+	<-c.loaded
+	total, tempFiles := c.inventory.filesOf(scope)
+	for _, file := range tempFiles {
+		if info, err := file.Stat(); err == nil { // It may just have been closed.
+			total += diskBytes(info)
 		}
 	}
 	return total
@@ -116,11 +211,6 @@ func (c *Cache) sizeOf(file string) int64 {
 
 // Recent returns up to limit images, the most recently used first.
 func (c *Cache) Recent(limit int) []string {
-	var images []string
-	for _, name := range slices.Backward(c.scan().byLastUse()) {
-		if len(images) < limit && c.exists(name+builtin.Extension) {
-			images = append(images, name+builtin.Extension)
-		}
-	}
-	return images
+	<-c.loaded
+	return c.inventory.recentImages(limit)
 }

@@ -3,9 +3,7 @@ package imagecache
 import (
 	"context"
 	"io"
-	"io/fs"
 	"os"
-	"strings"
 	"time"
 
 	"ramet/internal/image/builtin"
@@ -18,23 +16,7 @@ const shareCheckInterval = 25 * time.Millisecond
 
 // DiskHeldBy is a fairshare.Measure of a project's images, layers and cached steps.
 func (c *Cache) DiskHeldBy(project string) (int64, error) {
-	entries, err := os.ReadDir(c.config.Dir)
-	if err != nil {
-		return 0, err
-	}
-	scope := builtin.Scope(project)
-	var files []fs.FileInfo
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), scope) {
-			continue
-		}
-		info, err := entry.Info()
-		if err != nil {
-			continue // The file has just been removed.
-		}
-		files = append(files, info)
-	}
-	return diskBytes(files), nil
+	return c.Bytes(builtin.Scope(project)), nil
 }
 
 // checkShare fails once the project has used up its share of the disk.

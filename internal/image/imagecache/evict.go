@@ -1,81 +1,110 @@
 package imagecache
 
 import (
-	"strings"
+	"context"
 
-	"ramet/internal/image/builtin"
 	"ramet/internal/project/fairshare"
 )
 
-// Discard removes images and layers at once, except for those that are in use.
-func (c *Cache) Discard(names ...string) {
-	if len(names) == 0 {
-		return
+// firstBatch is how many of the coldest names an eviction looks at first. It doubles that number for as long as it finds too few.
+const firstBatch = 32
+
+// KeepWithinBudget evicts if the images have grown since the last eviction. The fetcher makes them grow without any PinSet.
+func (c *Cache) KeepWithinBudget(ctx context.Context) error {
+	if sum(c.bytesByScope()) <= c.bytesAfterEviction.Load() {
+		return nil
 	}
-	c.withInventory(func(inv *inventory) {
-		for _, name := range names {
-			inv.remove(strings.TrimSuffix(name, builtin.Extension))
-		}
-	})
+	return c.shrinkToBudget(ctx)
 }
 
-// evict brings the cache within its budget, as far as it can. Idle pools give up their images only if nothing else is enough.
 func (c *Cache) evict() {
-	budget := int64(c.config.BudgetMiB) << 20
-	shrink := func(inv *inventory) { inv.shrinkTo(budget) }
-	if c.Bytes("") <= budget {
-		return
+	if err := c.shrinkToBudget(context.Background()); err != nil {
+		c.config.Log.Error("no image can be evicted", "error", err)
 	}
-	c.withInventory(shrink)
-	if c.Bytes("") <= budget {
-		return
+}
+
+// shrinkToBudget goes as far as it can. Idle pools give up their images only if nothing else is enough.
+func (c *Cache) shrinkToBudget(ctx context.Context) error {
+	e := &eviction{cache: c, budget: int64(c.config.BudgetMiB) << 20, held: c.bytesByScope()}
+	defer func() { c.bytesAfterEviction.Store(sum(e.held)) }()
+	if !e.isOverBudget() {
+		return nil
+	}
+	c.evicting.Lock()
+	defer c.evicting.Unlock()
+	e.held = c.bytesByScope() // Another eviction may have made room meanwhile.
+	if err := e.run(ctx); err != nil {
+		return err
+	}
+	if !e.isOverBudget() {
+		return nil
 	}
 	c.config.Relieve("")
-	c.withInventory(shrink)
+	return e.run(ctx)
 }
 
-// shrinkTo removes the least recently used files. It begins with the projects that have more than an equal part of the budget.
-func (inv *inventory) shrinkTo(budget int64) {
-	var names, steps []string
-	for _, name := range inv.files.byLastUse() {
-		if inv.isStep(name) {
-			steps = append(steps, name)
-		} else {
-			names = append(names, name)
-		}
-	}
-
-	held := inv.bytesByScope()
-	for _, name := range names {
-		scope := scopeOf(name)
-		if inv.bytes > budget && held[scope] > budget/int64(len(held)) {
-			before := inv.bytes
-			inv.remove(name)
-			held[scope] -= before - inv.bytes
-		}
-	}
-	for _, name := range names {
-		if inv.bytes > budget {
-			inv.remove(name)
-		}
-	}
-	// A cached step takes no space, and goes once its layer has gone.
-	for _, name := range steps {
-		if !inv.cache.isComplete(name) {
-			inv.remove(name)
-		}
-	}
-}
-
-func (inv *inventory) bytesByScope() fairshare.Holders {
+// bytesByScope leaves out the scopes that hold nothing.
+func (c *Cache) bytesByScope() fairshare.Holders {
+	<-c.loaded
 	held := make(fairshare.Holders)
-	for name, files := range inv.files {
-		held[scopeOf(name)] += diskBytes(files)
+	for _, scope := range c.inventory.scopes() {
+		if bytes := c.Bytes(scope); bytes > 0 {
+			held[scope] = bytes
+		}
 	}
 	return held
 }
 
-func scopeOf(name string) string {
-	scope, _, _ := strings.Cut(name, "-")
-	return scope
+func sum(held fairshare.Holders) (total int64) {
+	for _, bytes := range held {
+		total += bytes
+	}
+	return total
+}
+
+// eviction is one attempt to bring the cache within its budget.
+type eviction struct {
+	cache  *Cache
+	budget int64
+	// held has the disk space of each scope.
+	held fairshare.Holders
+}
+
+func (e *eviction) isOverBudget() bool { return sum(e.held) > e.budget }
+
+// run begins with the projects that have more than an equal part of the budget.
+func (e *eviction) run(ctx context.Context) error {
+	hasTooMuch := func(scope string) bool { return e.held[scope] > e.budget/int64(len(e.held)) }
+	if err := e.removeColdest(ctx, hasTooMuch); err != nil {
+		return err
+	}
+	return e.removeColdest(ctx, func(string) bool { return true })
+}
+
+// removeColdest removes the least recently used names of some scopes, until the rest is within the budget.
+func (e *eviction) removeColdest(ctx context.Context, mustYield func(scope string) bool) error {
+	tried := make(map[string]bool)
+	isWanted := func(name string) bool { return !tried[name] && mustYield(scopeOf(name)) }
+	for limit := firstBatch; e.isOverBudget(); limit *= 2 {
+		coldest := e.cache.inventory.coldest(limit, isWanted)
+		if len(coldest) == 0 {
+			return nil
+		}
+		for _, name := range coldest {
+			tried[name] = true
+		}
+		// Each removal checks the needs again. This check only spares the removals that would fail.
+		unneeded, err := e.cache.withoutNeeded(ctx, coldest, NeededAnywhere)
+		if err != nil {
+			return err
+		}
+		for _, name := range unneeded {
+			scope := scopeOf(name)
+			if e.isOverBudget() && mustYield(scope) {
+				e.cache.removeWithParts(ctx, name, NeededAnywhere)
+				e.held[scope] = e.cache.Bytes(scope)
+			}
+		}
+	}
+	return nil
 }

@@ -1,143 +1,335 @@
 package imagecache
 
 import (
+	"container/list"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
+	"sync"
+	"time"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/project/fairshare"
 )
 
-// inventory is the content of the directory at a moment when nothing can be pinned. Only an inventory removes files.
+// kind says what the files of a name make up.
+type kind uint8
+
+const (
+	// kindAbsent is a name without files, and kindIncomplete one that lacks the file which is written last.
+	kindAbsent kind = iota
+	kindIncomplete
+	kindImage
+	kindLayer
+	kindBaseTable
+	kindStep
+)
+
+// stored is what the disk has under one name.
+type stored struct {
+	kind kind
+	// bytes leaves out the content that a layer has in its project's store.
+	bytes  int64
+	usedAt time.Time
+	// refersTo has an image's layers and its base table, or a step's layer.
+	refersTo []string
+	// isUnreadable marks an image whose list of parts cannot be read.
+	isUnreadable bool
+}
+
+// entry is one name of the directory. It exists while the name has files, pins, users or steps.
+type entry struct {
+	name         string
+	kind         kind
+	isUnreadable bool
+	// isClaimed is set while a removal checks whether the image is needed. A pin clears it.
+	isClaimed bool
+	bytes     int64
+	usedAt    time.Time
+	// place is in the inventory's byUse. It is nil for a name without files.
+	place    *list.Element
+	refersTo []*entry
+	pins     int
+	// users counts the images that have this layer or base table, and steps has the cached steps that made this layer.
+	users int
+	steps []*entry
+	// removed is set while the files are being removed, and is closed afterwards.
+	removed chan struct{}
+}
+
+// inventory is the directory of images in memory, so that no pull, build or create has to list it. It never touches the disk.
+// Of a built-in image it has only the pins and the users.
 type inventory struct {
-	cache *Cache
-	files fileGroups
-	bytes int64
-	// partsOf has the layers and the base table of each image.
-	partsOf map[string][]string
-	// users counts the images that have each layer or base table.
-	users map[string]int
-
-	// needed is nil until findNeeded has run. From then on, dirLock holds the directory's lock.
-	needed  map[string]bool
-	dirLock *os.File
+	mu      sync.Mutex
+	entries map[string]*entry
+	// byUse has the entries with files, the least recently used first.
+	byUse list.List
+	// bytes, unreadable and tempFiles are by scope.
+	bytes      fairshare.Holders
+	unreadable map[string]int
+	tempFiles  map[string][]*os.File
 }
 
-// withInventory freezes the pins before it looks at the directory. Work that has released a pin has by then recorded what it needs.
-func (c *Cache) withInventory(work func(*inventory)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	inv, err := c.takeInventory()
-	if err != nil {
-		c.config.Log.Error("no image can be removed", "error", err)
-		return
-	}
-	work(inv)
-	if inv.dirLock != nil {
-		_ = inv.dirLock.Close()
+func newInventory() *inventory {
+	return &inventory{
+		entries:    make(map[string]*entry),
+		bytes:      make(fairshare.Holders),
+		unreadable: make(map[string]int),
+		tempFiles:  make(map[string][]*os.File),
 	}
 }
 
-func (c *Cache) takeInventory() (*inventory, error) {
-	inv := &inventory{cache: c, files: c.scan(), partsOf: make(map[string][]string), users: make(map[string]int)}
-	for name, files := range inv.files {
-		inv.bytes += diskBytes(files)
-		if !c.exists(name + builtin.Extension) {
-			continue
-		}
-		parts, err := builtin.PartsOf(c.Path(name + builtin.Extension))
-		if err != nil {
-			return nil, err
-		}
-		inv.partsOf[name] = append(parts.Layers, parts.Base)
-		for _, part := range inv.partsOf[name] {
-			inv.users[part]++
-		}
+func (inv *inventory) entryLocked(name string) *entry {
+	e := inv.entries[name]
+	if e == nil {
+		e = &entry{name: name}
+		inv.entries[name] = e
 	}
-	return inv, nil
+	return e
 }
 
-// isNeeded reports whether a name is an image that a sentry, a template or a snapshot uses.
-// It finds that out only once an image is at stake, since the search takes time and holds up resumes.
-func (inv *inventory) isNeeded(name string) bool {
-	if inv.partsOf[name] == nil {
+func (inv *inventory) dropIfEmptyLocked(e *entry) {
+	if e.kind == kindAbsent && e.pins == 0 && e.users == 0 && len(e.steps) == 0 && e.removed == nil {
+		delete(inv.entries, e.name)
+	}
+}
+
+// pin keeps a name from being removed. If its removal has begun, pin waits until the files are gone.
+func (inv *inventory) pin(name string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entryLocked(name)
+	e.pins++
+	e.isClaimed = false
+	if removed := e.removed; removed != nil {
+		inv.mu.Unlock()
+		<-removed
+		inv.mu.Lock()
+	}
+}
+
+func (inv *inventory) unpin(name string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[name]
+	e.pins--
+	inv.dropIfEmptyLocked(e)
+}
+
+// touch marks a name as just used. It reports false, and does nothing, unless the name is known to be complete.
+func (inv *inventory) touch(name string) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[name]
+	if e == nil || e.kind <= kindIncomplete {
 		return false
 	}
-	if inv.needed == nil {
-		inv.findNeeded()
+	e.usedAt = time.Now()
+	inv.byUse.MoveToBack(e.place)
+	return true
+}
+
+// update replaces what is known of a name, which then counts as the most recently used.
+// It returns those of the names that it refers to which are not known to be complete.
+func (inv *inventory) update(name string, found stored) (unknown []string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entryLocked(name)
+	inv.setLocked(e, found)
+	for _, part := range e.refersTo {
+		if part.kind <= kindIncomplete {
+			unknown = append(unknown, part.name)
+		}
 	}
-	return inv.needed[name]
+	inv.dropIfEmptyLocked(e)
+	return unknown
 }
 
-func (inv *inventory) findNeeded() {
-	lockErr := inv.lockDirectory()
-	inv.needed = make(map[string]bool)
-	for image := range inv.partsOf {
-		inv.needed[image] = inv.isOpen(image)
+// addOldest adds a name as the least recently used, unless it is known already.
+func (inv *inventory) addOldest(name string, found stored) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entryLocked(name)
+	if e.kind == kindAbsent && found.kind != kindAbsent {
+		inv.setLocked(e, found)
+		inv.byUse.MoveToFront(e.place)
 	}
-	// The records are read after the locks, since a snapshot is recorded before its sentry releases the image.
-	images, isComplete := inv.cache.config.Needed()
-	if !isComplete || lockErr != nil {
-		inv.cache.config.Log.Error("no image can be removed while a snapshot's description cannot be read", "error", lockErr)
-		images = slices.Collect(maps.Keys(inv.partsOf))
-	}
-	for _, image := range images {
-		inv.needed[strings.TrimSuffix(image, builtin.Extension)] = true
-	}
+	inv.dropIfEmptyLocked(e)
 }
 
-// lockDirectory keeps the back end from opening an image that is closed now.
-func (inv *inventory) lockDirectory() error {
-	dir, err := os.Open(inv.cache.config.Dir)
-	if err != nil {
-		return err
-	}
-	inv.dirLock = dir
-	return unix.Flock(int(dir.Fd()), unix.LOCK_EX)
-}
-
-// isOpen reports whether a sentry has locked an image. In case of doubt it has.
-func (inv *inventory) isOpen(image string) bool {
-	file, err := os.Open(inv.cache.Path(image + builtin.Extension))
-	if err != nil {
-		return true
-	}
-	defer file.Close()
-	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	return err != nil
-}
-
-func (inv *inventory) isStep(name string) bool {
-	files := inv.files[name]
-	return len(files) == 1 && filepath.Ext(files[0].Name()) == stepExtension
-}
-
-func (inv *inventory) isInUse(name string) bool {
-	return inv.cache.pins[name] > 0 || inv.users[name] > 0 || inv.isNeeded(name)
-}
-
-// removalOrder begins with the files that make an image or a layer complete, so that a crash leaves nothing that looks usable.
-var removalOrder = []string{
-	builtin.Extension, builtin.IndexExtension, builtin.TableExtension, builtin.PartsExtension, builtin.DataExtension, stepExtension,
-}
-
-// remove takes away an image or a layer unless it is in use. With an image go the layers that only that image had.
-func (inv *inventory) remove(name string) {
-	files := inv.files[name]
-	if files == nil || inv.isInUse(name) || isPartial(files[0].Name()) {
+func (inv *inventory) setLocked(e *entry, found stored) {
+	inv.clearLocked(e)
+	if found.kind == kindAbsent {
 		return
 	}
-	for _, extension := range removalOrder {
-		_ = os.Remove(inv.cache.Path(name + extension)) // A name has only some of the extensions.
+	e.kind = found.kind
+	e.bytes = found.bytes
+	e.usedAt = found.usedAt
+	e.isUnreadable = found.isUnreadable
+	e.place = inv.byUse.PushBack(e)
+	inv.bytes[scopeOf(e.name)] += e.bytes
+	if e.isUnreadable {
+		inv.unreadable[scopeOf(e.name)]++
 	}
-	delete(inv.files, name)
-	inv.bytes -= diskBytes(files)
-	for _, part := range inv.partsOf[name] {
-		inv.users[part]--
-		inv.remove(part)
+	for _, name := range found.refersTo {
+		part := inv.entryLocked(name)
+		e.refersTo = append(e.refersTo, part)
+		if e.kind == kindStep {
+			part.steps = append(part.steps, e)
+		} else {
+			part.users++
+		}
+	}
+}
+
+func (inv *inventory) clearLocked(e *entry) {
+	if e.kind == kindAbsent {
+		return
+	}
+	for _, part := range e.refersTo {
+		if e.kind == kindStep {
+			part.steps = slices.DeleteFunc(part.steps, func(step *entry) bool { return step == e })
+		} else {
+			part.users--
+		}
+		inv.dropIfEmptyLocked(part)
+	}
+	inv.byUse.Remove(e.place)
+	inv.bytes[scopeOf(e.name)] -= e.bytes
+	if e.isUnreadable {
+		inv.unreadable[scopeOf(e.name)]--
+	}
+	e.kind = kindAbsent
+	e.place = nil
+	e.refersTo = nil
+}
+
+// isHeldLocked reports whether a pin or an image keeps a name. An unreadable image may have any layer of its project, or any built-in image.
+func (inv *inventory) isHeldLocked(e *entry) bool {
+	if e.pins > 0 || e.users > 0 || e.removed != nil {
+		return true
+	}
+	if builtin.IsBuiltIn(e.name) {
+		return slices.ContainsFunc(slices.Collect(maps.Values(inv.unreadable)), func(count int) bool { return count > 0 })
+	}
+	return e.kind != kindImage && inv.unreadable[scopeOf(e.name)] > 0
+}
+
+// isImage reports whether a name is that of a project's image or of a built-in one.
+func (inv *inventory) isImage(name string) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[name]
+	return builtin.IsBuiltIn(name) || (e != nil && e.kind == kindImage)
+}
+
+// claim reports whether nothing holds an image. If so, beginRemoval can tell whether the image has been pinned since.
+func (inv *inventory) claim(image string) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entryLocked(image)
+	e.isClaimed = !inv.isHeldLocked(e)
+	return e.isClaimed
+}
+
+func (inv *inventory) unclaim(images []string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	for _, image := range images {
+		e := inv.entryLocked(image)
+		e.isClaimed = false
+		inv.dropIfEmptyLocked(e)
+	}
+}
+
+// beginRemoval reports whether the caller may remove a name's files. If so, the caller must call endRemoval. An image must have been claimed.
+func (inv *inventory) beginRemoval(name string) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[name]
+	if e == nil || inv.isHeldLocked(e) {
+		return false
+	}
+	isImage := e.kind == kindImage || builtin.IsBuiltIn(name)
+	if isImage && !e.isClaimed {
+		return false
+	}
+	e.removed = make(chan struct{})
+	return true
+}
+
+// endRemoval records what is left of a name. It returns an image's parts, or a layer's steps.
+func (inv *inventory) endRemoval(name string, left stored) (dependents []string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[name]
+	dependents = namesOf(e.steps)
+	if e.kind == kindImage {
+		dependents = namesOf(e.refersTo)
+	}
+	inv.setLocked(e, left)
+	close(e.removed)
+	e.removed = nil
+	inv.dropIfEmptyLocked(e)
+	return dependents
+}
+
+func namesOf(entries []*entry) []string {
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.name
+	}
+	return names
+}
+
+// coldest returns up to limit of the wanted names that nothing holds, the least recently used first. A step goes with its layer, so it is left out.
+func (inv *inventory) coldest(limit int, isWanted func(name string) bool) (names []string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	for place := inv.byUse.Front(); place != nil && len(names) < limit; place = place.Next() {
+		e := place.Value.(*entry)
+		if e.kind != kindStep && !inv.isHeldLocked(e) && isWanted(e.name) {
+			names = append(names, e.name)
+		}
+	}
+	return names
+}
+
+// recentImages returns up to limit images, the most recently used first.
+func (inv *inventory) recentImages(limit int) (images []string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	for place := inv.byUse.Back(); place != nil && len(images) < limit; place = place.Prev() {
+		if e := place.Value.(*entry); e.kind == kindImage {
+			images = append(images, e.name+builtin.Extension)
+		}
+	}
+	return images
+}
+
+// scopes returns every scope that has had a file.
+func (inv *inventory) scopes() []string {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return slices.Collect(maps.Keys(inv.bytes))
+}
+
+// filesOf returns the disk space of a scope's complete files, and its files that are still being written.
+func (inv *inventory) filesOf(scope string) (bytes int64, tempFiles []*os.File) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return inv.bytes[scope], slices.Clone(inv.tempFiles[scope])
+}
+
+// addTempFile counts a file while it grows, until forget is called.
+func (inv *inventory) addTempFile(scope string, file *os.File) (forget func()) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.bytes[scope] += 0 // This makes the scope known.
+	inv.tempFiles[scope] = append(inv.tempFiles[scope], file)
+	return func() {
+		inv.mu.Lock()
+		defer inv.mu.Unlock()
+		inv.tempFiles[scope] = slices.DeleteFunc(inv.tempFiles[scope], func(other *os.File) bool { return other == file })
 	}
 }

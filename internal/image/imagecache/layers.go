@@ -93,6 +93,7 @@ func (p *PinSet) CacheStep(key, layerName string) {
 	link := p.stepPath(key)
 	_ = os.Remove(link)
 	_ = os.Symlink(layerName+builtin.IndexExtension, link)
+	p.cache.note(p.scoped(key))
 }
 
 func (p *PinSet) stepPath(key string) string { return p.cache.Path(p.scoped(key) + stepExtension) }

@@ -15,7 +15,7 @@ type PinSet struct {
 	cache   *Cache
 	project string
 
-	// mu guards the fields below. It is taken after the cache's.
+	// mu guards the fields below.
 	mu sync.Mutex
 	// pinned has a name once for each of its pins.
 	pinned []string
@@ -33,26 +33,18 @@ func (p *PinSet) scoped(hash string) string { return builtin.Scope(p.project) + 
 
 func (p *PinSet) pin(file string) {
 	name := withoutExtension(file)
-	p.cache.mu.Lock()
-	defer p.cache.mu.Unlock()
+	p.cache.inventory.pin(name)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.cache.pins[name]++
 	p.pinned = append(p.pinned, name)
 }
 
 func (p *PinSet) unpin(matches func(name string) bool) {
-	p.cache.mu.Lock()
-	defer p.cache.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, name := range p.pinned {
-		if !matches(name) {
-			continue
-		}
-		p.cache.pins[name]--
-		if p.cache.pins[name] == 0 {
-			delete(p.cache.pins, name)
+		if matches(name) {
+			p.cache.inventory.unpin(name)
 		}
 	}
 	p.pinned = slices.DeleteFunc(p.pinned, matches)
@@ -69,6 +61,11 @@ func (p *PinSet) Use(file string) bool {
 	if builtin.IsBuiltIn(file) {
 		return true // It may be a hard link into the user's cache, whose time must stay.
 	}
+	if name := withoutExtension(file); !p.cache.inventory.touch(name) {
+		p.cache.note(name)
+		p.cache.inventory.touch(name)
+	}
+	// The time of a file keeps the mark for the next server.
 	// Snapshots take a new time of the image's own file for a change, so its list of parts gets the mark.
 	marked := file
 	if name, isImage := strings.CutSuffix(file, builtin.Extension); isImage {

@@ -89,14 +89,12 @@ func (c *Catalog) Get(project, name string) (Record, error) {
 
 // List returns a page of a project's templates, in the order of their names.
 func (c *Catalog) List(project, after string, limit int) []Record {
-	records := c.records.inProject(project, func(r Record) bool { return r.Name > after })
-	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Name, b.Name) })
-	return records[:min(len(records), limit)]
+	return c.records.page(project, "", after, limit)
 }
 
 // Tags returns all tags of one name, the oldest first.
 func (c *Catalog) Tags(project, name string) []Record {
-	records := c.records.inProject(project, func(r Record) bool { return withoutTag(r.Name) == name })
+	records := c.records.page(project, name+":", "", MaxTemplates)
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Or(a.BuiltAt.Compare(b.BuiltAt), cmp.Compare(a.Name, b.Name)) })
 	return records
 }
@@ -112,6 +110,9 @@ func (c *Catalog) Named(matches func(image string) bool) []string {
 	slices.Sort(names)
 	return names
 }
+
+// NeedOf says how much the templates depend on an image.
+func (c *Catalog) NeedOf(image string) imagecache.Need { return c.records.needOf(image) }
 
 // Images returns the images of all templates.
 func (c *Catalog) Images() []string {

@@ -17,19 +17,19 @@ func (c *Catalog) imageIsHere(r Record) bool {
 // updatePools asks for the pools of all templates whose images are on this host.
 func (c *Catalog) updatePools() {
 	var requests []sandbox.PoolRequest
-	for r := range c.records.all {
-		if hasPool(r) && c.imageIsHere(r) {
+	for _, r := range c.records.withPools() {
+		if c.imageIsHere(r) {
 			requests = append(requests, sandbox.PoolRequest{Project: r.Project, Spec: c.specOf(r), Size: r.Pool})
 		}
 	}
 	c.sandboxes.SetPools(requests)
 }
 
-// FillPools fetches the missing images of the templates that have pools. Other nodes have built those templates.
+// FillPools fetches the missing images of the templates that have pools. Other nodes have built those templates, or the images were evicted before they had pools.
 func (c *Catalog) FillPools(ctx context.Context) error {
 	var missing []string
-	for r := range c.records.all {
-		if hasPool(r) && !c.imageIsHere(r) {
+	for _, r := range c.records.withPools() {
+		if !c.imageIsHere(r) {
 			missing = append(missing, r.Image)
 		}
 	}

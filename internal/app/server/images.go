@@ -1,0 +1,35 @@
+package server
+
+import (
+	"context"
+
+	"ramet/internal/image/imagecache"
+)
+
+// imageNeeds implements imagecache.Config.Needs.
+func (s *server) imageNeeds(ctx context.Context) (imagecache.NeedOf, error) {
+	snapshots, err := s.backend.Snapshots().ByImage()
+	if err != nil {
+		return nil, err
+	}
+	return func(image string) imagecache.Need {
+		need := s.templates.NeedOf(image)
+		if len(snapshots[image]) == 0 {
+			return need
+		}
+		if !s.cluster.copies.keepsImagesOf(ctx, snapshots[image]) {
+			return imagecache.NeededHere
+		}
+		return max(need, imagecache.NeededAnywhere)
+	}, nil
+}
+
+// fetchImage implements backend.ImageFetcher.
+func (s *server) fetchImage(ctx context.Context, image string) (release func(), _ error) {
+	pins := s.images.NewPinSet("")
+	if _, err := pins.Fetch(ctx, image); err != nil {
+		pins.Close()
+		return nil, err
+	}
+	return pins.Close, nil
+}

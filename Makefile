@@ -285,7 +285,7 @@ $(RUNSC): gvisor/stock.sh gvisor/pin.sum
 	gvisor/stock.sh $(@D)
 
 clean:
-	rm -rf bin .build gvisor/sentry/seccomp.json $(HOOKS)/reseed.so
+	rm -rf bin .build gvisor/sentry/seccomp.json $(HOOKS)/reseed.so internal/image/build/steps/program/ramet-executor
 	find $(RUNTIME) -type f ! -name README -delete
 
 include internal/api/dashboard/rules.mk

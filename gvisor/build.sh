@@ -24,6 +24,8 @@ go build -trimpath -ldflags="-s -X main.version=$version" -o "$out/sentry" ./sen
 for program in launcher vmm init; do
   go build -C .. -trimpath -ldflags=-s -o "$out/$program" "./cmd/ramet-$program"
 done
+# The server brings the executor to each step of a build, so it is no part of the runtime's id.
+go build -C .. -trimpath -ldflags=-s -o internal/image/build/steps/program/ramet-executor ./cmd/ramet-executor
 ../internal/guest/reseed/build.sh
 go build -C .. -trimpath -ldflags=-s -o .build/runtime/agent/ramet-guest ./cmd/ramet-guest
 

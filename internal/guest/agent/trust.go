@@ -12,17 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"ramet/internal/guest"
 	"ramet/internal/guest/wire"
 )
-
-// bundles are where distributions keep the certificates that they trust.
-var bundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
-
-// anchors are where they look for more when they make the bundle anew.
-var anchorDirs = []string{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors"}
-
-// bundleVariables lead the programs that bring a bundle of their own to the system's.
-var bundleVariables = []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"}
 
 // trustStore has the guest's programs trust more certificates than its image does.
 type trustStore struct {
@@ -47,18 +39,18 @@ func (t *trustStore) add(certificates *string, _ *wire.Stream) error {
 
 // installCertificates makes a bundle if the image has none.
 func installCertificates(certificates string) (bundle string, err error) {
-	bundle = bundles[max(0, slices.IndexFunc(bundles, exists))]
+	bundle = guest.CertificateBundles[max(0, slices.IndexFunc(guest.CertificateBundles, exists))]
 	if err := os.MkdirAll(path.Dir(bundle), 0o755); err != nil {
 		return "", err
 	}
 	if err := appendOnce(bundle, certificates); err != nil {
 		return "", err
 	}
-	i := slices.IndexFunc(anchorDirs, exists)
+	i := slices.IndexFunc(guest.CertificateAnchorDirs, exists)
 	if i < 0 {
 		return bundle, nil
 	}
-	return bundle, appendOnce(path.Join(anchorDirs[i], "ramet.crt"), certificates)
+	return bundle, appendOnce(path.Join(guest.CertificateAnchorDirs[i], "ramet.crt"), certificates)
 }
 
 func appendOnce(name, text string) error {
@@ -100,7 +92,7 @@ func (t *trustStore) withBundleEnv(own map[string]string) map[string]string {
 		return own
 	}
 	env := make(map[string]string)
-	for _, name := range bundleVariables {
+	for _, name := range guest.CertificateBundleVariables {
 		env[name] = t.bundle
 	}
 	maps.Copy(env, own)

@@ -47,6 +47,11 @@ func (j *Job) InSandbox(ctx context.Context, root State, defaults guest.Defaults
 	if err != nil {
 		return err
 	}
+	return j.OnImage(ctx, image, defaults, network, work)
+}
+
+// OnImage is InSandbox for an image that has been assembled.
+func (j *Job) OnImage(ctx context.Context, image string, defaults guest.Defaults, network sandbox.Network, work func(id string) error) error {
 	record, err := j.Sandboxes.Create(ctx, j.Project, sandbox.CreateRequest{
 		Source:  sandbox.Source{Template: sandbox.BuildLabel},
 		Spec:    new(j.SpecFor(image, defaults)),
@@ -69,11 +74,21 @@ func (j *Job) RunCommand(ctx context.Context, id string, command guest.Command, 
 	if exit.Code == 0 {
 		return nil
 	}
-	if exit.Detail == "" {
-		return errdefs.New(errdefs.Invalid, "it ended with code %d", exit.Code)
-	}
-	return errdefs.New(errdefs.Invalid, "it ended with code %d: %s", exit.Code, exit.Detail)
+	return &ExitError{Exit: exit}
 }
+
+// ExitError says that a command has failed.
+type ExitError struct{ guest.Exit }
+
+func (e *ExitError) Error() string {
+	if e.Detail == "" {
+		return fmt.Sprintf("it ended with code %d", e.Code)
+	}
+	return fmt.Sprintf("it ended with code %d: %s", e.Code, e.Detail)
+}
+
+// Unwrap gives the error its class.
+func (e *ExitError) Unwrap() error { return errdefs.New(errdefs.Invalid, "%s", e.Error()) }
 
 // UnpackOutputOf stores the tar that write produces as a layer. It returns only once write has returned.
 func (j *Job) UnpackOutputOf(ctx context.Context, write func(io.Writer) error) (layerName string, _ error) {

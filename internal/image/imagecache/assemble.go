@@ -23,6 +23,12 @@ func (p *PinSet) Assemble(ctx context.Context, layers []string) (string, error) 
 	if p.Use(name + builtin.Extension) {
 		return name + builtin.Extension, nil
 	}
+	lower := p.cache.countLowerLayers(layers)
+	return p.makeImage(ctx, name, layers, lower, func(tree *layer.Tree) error { return p.addLayers(tree, layers[lower:]) })
+}
+
+// makeImage returns the image's file. addUpperLayers must add all layers but the lower ones, in their order.
+func (p *PinSet) makeImage(ctx context.Context, name string, layers []string, lower int, addUpperLayers func(*layer.Tree) error) (string, error) {
 	release, err := p.cache.limits.acquireAssembly(ctx, p.project)
 	if err != nil {
 		return "", err
@@ -31,20 +37,18 @@ func (p *PinSet) Assemble(ctx context.Context, layers []string) (string, error) 
 	if err := p.checkShare(); err != nil {
 		return "", err
 	}
-	if err := p.writeImage(name, layers); err != nil {
+	if err := p.writeImage(name, layers, lower, addUpperLayers); err != nil {
 		return "", err
 	}
 	return name + builtin.Extension, nil
 }
 
-func (p *PinSet) writeImage(name string, layers []string) error {
-	lower := p.cache.countLowerLayers(layers)
+func (p *PinSet) writeImage(name string, layers []string, lower int, addUpperLayers func(*layer.Tree) error) error {
 	parts := builtin.Parts{Version: builtin.PartsVersion, Layers: layers, Base: p.nameFor("base", layers[:lower])}
 	base, err := p.mergeBase(parts.Base, layers[:lower])
 	if err != nil {
 		return err
 	}
-	addUpperLayers := func(tree *layer.Tree) error { return p.addLayers(tree, layers[lower:]) }
 	var table, head bytes.Buffer
 	if err := base.WriteImage(addUpperLayers, &table, &head); err != nil {
 		return err

@@ -1,0 +1,56 @@
+package imagecache
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"ramet/internal/image/builtin"
+	"ramet/internal/image/layer"
+)
+
+// Graft is the files of some layers, as one directory of an image.
+type Graft struct {
+	Dir    string
+	Layers []string
+}
+
+// AssembleWithGrafts returns an image that has one layer's files, and at least one graft. No data is copied.
+//
+// The image's list of layers does not say where their files lie, so no other node could make it again. It serves only
+// a build's step. It shares its base table with the ordinary images of the first graft, which should be the largest.
+func (p *PinSet) AssembleWithGrafts(ctx context.Context, rootLayer string, grafts []Graft) (string, error) {
+	var layers []string
+	for _, graft := range grafts {
+		layers = append(layers, graft.Layers...)
+	}
+	layers = append(layers, rootLayer)
+	name := p.nameFor(fmt.Sprint("grafts ", grafts), layers)
+	if p.Use(name + builtin.Extension) {
+		return name + builtin.Extension, nil
+	}
+	lower := p.cache.countLowerLayers(grafts[0].Layers)
+	upper := slices.Clone(grafts)
+	upper[0].Layers = upper[0].Layers[lower:]
+	return p.makeImage(ctx, name, layers, lower, func(tree *layer.Tree) error { return p.addGrafts(tree, rootLayer, upper) })
+}
+
+// addGrafts lays the first graft's layers over the files that the tree has already.
+func (p *PinSet) addGrafts(tree *layer.Tree, rootLayer string, grafts []Graft) error {
+	var subtrees []layer.Subtree
+	for _, graft := range grafts {
+		if err := p.addLayers(tree, graft.Layers); err != nil {
+			return err
+		}
+		subtrees = append(subtrees, tree.Detach())
+	}
+	if err := p.addLayers(tree, []string{rootLayer}); err != nil {
+		return err
+	}
+	for i, graft := range grafts {
+		if err := tree.Graft(graft.Dir, subtrees[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

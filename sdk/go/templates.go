@@ -71,6 +71,8 @@ type BuildOptions struct {
 	// Tags are more for the same name.
 	Tags       []string `json:"tags,omitempty"`
 	Dockerfile string   `json:"dockerfile,omitempty"`
+	// Dockerignore is the text of an ignore file, in place of any in the context.
+	Dockerignore *string `json:"dockerignore,omitempty"`
 	// From is an image, or template:NAME. It defaults to template:base, or with Compose to template:docker.
 	From  string      `json:"from,omitempty"`
 	Steps []BuildStep `json:"steps,omitempty"`
@@ -87,7 +89,7 @@ type BuildOptions struct {
 	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
 	TemplateSettings
 
-	// Context is a tar of the files to copy from. It may be compressed. The server applies its .dockerignore.
+	// Context is a tar of the files to copy from. It may be compressed. The server applies its ignore file.
 	Context  io.Reader      `json:"-"`
 	Progress func(Progress) `json:"-"`
 }

@@ -141,6 +141,7 @@ func (b BuildTemplate) request(name string, caller api.Caller) template.Request 
 			Startup: sandbox.Startup(b.Start), CPUs: b.CPUs, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB, Isolation: b.Isolation, Pool: b.Pool,
 		},
 	}
+	request.Dockerignore = b.Dockerignore
 	for _, step := range b.Steps {
 		request.Steps = append(request.Steps, template.Step{Run: step.Run, Copy: step.Copy, To: step.To, Env: step.Env, WorkDir: step.WorkDir, User: step.User})
 	}

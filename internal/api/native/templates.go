@@ -58,6 +58,8 @@ type BuildTemplate struct {
 	NoCache    bool              `json:"no_cache,omitempty"`
 	Pull       bool              `json:"pull,omitempty" doc:"Ask again what the base images' tags stand for"`
 	Network    *Network          `json:"network,omitempty" doc:"That of the steps. The template keeps its rules and limits, for its start command and its sandboxes. Default: those of a template in FROM"`
+
+	Dockerignore *string `json:"dockerignore,omitempty" doc:"The text of an ignore file, in place of any in the context"`
 	Logins
 	TemplateSettings
 }

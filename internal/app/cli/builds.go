@@ -1,23 +1,15 @@
 package cli
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-
-	"ramet/internal/sys/dockerignore"
-	"ramet/internal/sys/safetar"
 
 	ramet "ramet/sdk/go"
 )
@@ -93,36 +85,16 @@ func (a *app) build(ctx context.Context, name string, sources buildSources, opti
 		maps.Copy(options.RegistryLogins, loginsFor(imagesIn(options.Dockerfile, options.Args)...))
 	}
 	if plan.contextDir != "" {
-		files, err := packContext(plan)
+		ignore, err := findIgnoreFile(plan)
 		if err != nil {
 			return err
 		}
+		files := packContext(plan, ignore.patterns)
 		defer files.Close()
+		options.Dockerignore = ignore.forServer
 		options.Context = files
 	}
 	return a.printTemplate(a.client.Build(ctx, name, options))
-}
-
-// packContext returns a tar of a build's directory, without the files that its .dockerignore names.
-// The server would leave them out too, but they need not leave this machine. A stack needs them all.
-func packContext(plan buildPlan) (io.ReadCloser, error) {
-	dir := plan.contextDir
-	text, err := os.ReadFile(filepath.Join(dir, dockerignore.Name))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	if plan.compose != nil {
-		text = nil
-	}
-	patterns, err := dockerignore.Read(bytes.NewReader(text))
-	if err != nil {
-		return nil, err
-	}
-	reader, writer := io.Pipe()
-	go func() {
-		writer.CloseWithError(safetar.PackSome(writer, dir, patterns.Wanted))
-	}()
-	return reader, nil
 }
 
 func buildsCommand(a *app) *cobra.Command {

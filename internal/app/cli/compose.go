@@ -48,6 +48,10 @@ func (s buildSources) plan() (buildPlan, error) {
 		_, err := os.Stat(filepath.Join(plan.contextDir, name))
 		return err == nil
 	}
+	if !hasFile("Dockerfile") && hasFile("dockerfile") {
+		plan.dockerfile = filepath.Join(plan.contextDir, "dockerfile")
+		return plan, nil
+	}
 	if !hasFile("Dockerfile") && slices.ContainsFunc(composeNames, hasFile) {
 		plan.compose = &ramet.Compose{}
 		return plan, nil

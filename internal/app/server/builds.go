@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"ramet/internal/guest"
+	"ramet/internal/image/build"
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/engine"
 )
@@ -48,6 +49,14 @@ func (b buildSandboxes) WriteFile(ctx context.Context, project, id string, file 
 	}
 	_, err = opened.Write(ctx, file, content)
 	return err
+}
+
+func (b buildSandboxes) OpenFiles(ctx context.Context, project, id string) (build.Files, error) {
+	opened, err := b.Sessions.Open(ctx, project, id)
+	if err != nil {
+		return nil, err
+	}
+	return opened, nil
 }
 
 func (b buildSandboxes) Run(ctx context.Context, project, id string, command guest.Command, take func(text string)) (guest.Exit, error) {

@@ -26,9 +26,18 @@ type Sandboxes interface {
 	WriteFile(ctx context.Context, project, id string, file guest.FileRequest, content io.Reader) error
 	// Run waits for a command to end. It passes on the output as it comes, in whole characters.
 	Run(ctx context.Context, project, id string, command guest.Command, output func(text string)) (guest.Exit, error)
+	OpenFiles(ctx context.Context, project, id string) (Files, error)
 	// WriteLayer writes the sandbox's changes to its files as a layer's tar.
 	WriteLayer(ctx context.Context, project, id string, w io.Writer) error
 	Delete(ctx context.Context, project, id string) error
+}
+
+// Files reads the files of a running sandbox.
+type Files interface {
+	Stat(ctx context.Context, file guest.FileRequest) (guest.FileInfo, error)
+	Read(ctx context.Context, file guest.FileRequest) (io.ReadCloser, error)
+	// Pack returns a tar of what is in a directory, without owners and set-id bits.
+	Pack(ctx context.Context, dir guest.FileRequest) (io.ReadCloser, error)
 }
 
 // Job is what all operations of one build share.

@@ -34,6 +34,8 @@ type Request struct {
 	Steps      []Step
 	Compose    *Compose `json:",omitempty"`
 	Arguments  map[string]string
+	// Dockerignore, if it is set, replaces the ignore files in the context.
+	Dockerignore *string `json:",omitempty"`
 	// Target is the stage to stop at.
 	Target string
 	// NoCache runs every step again.

@@ -135,7 +135,7 @@ func dropIgnored(ctx context.Context, files *layer.Tree) error {
 	}
 	patterns, err := dockerignore.Read(text)
 	if err != nil {
-		return errdefs.New(errdefs.Invalid, "%v", err)
+		return errdefs.New(errdefs.Invalid, "%s: %v", dockerignore.Name, err)
 	}
 	return files.Prune(ctx, patterns.Wanted)
 }

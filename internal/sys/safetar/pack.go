@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
+	"runtime"
 	"slices"
 
 	"ramet/internal/sys/errdefs"
@@ -23,12 +25,23 @@ type Filter func(name string) (itself, below bool)
 
 // PackSome is Pack with a filter.
 func PackSome(w io.Writer, dir string, wanted Filter) error {
+	return packWith(&packer{wanted: wanted}, w, dir)
+}
+
+// PackContext is PackSome for a build's context. As Docker's client does, it keeps set-id bits and extended attributes.
+func PackContext(w io.Writer, dir string, wanted Filter) error {
+	return packWith(&packer{wanted: wanted, isContext: true}, w, dir)
+}
+
+func packWith(p *packer, w io.Writer, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	p := packer{out: tar.NewWriter(w), root: root, wanted: wanted, firstNames: map[inode]string{}}
+	p.out = tar.NewWriter(w)
+	p.root = root
+	p.firstNames = make(map[inode]string)
 	if err := p.packChildren("."); err != nil {
 		// The reader of a download learns nothing else of the cause. In the middle of a file this cannot be written.
 		_ = p.out.WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"comment": failureComment + err.Error()}})
@@ -46,6 +59,9 @@ type packer struct {
 	wanted Filter
 	// firstNames has the files with several names that are in the tar already.
 	firstNames map[inode]string
+	isContext  bool
+	// unwantedParents are the directories above the current name that are packed only if something in them is.
+	unwantedParents []*tar.Header
 }
 
 // open refuses a file that is no longer of some type. A named pipe may have taken its name, and must not keep the caller waiting.
@@ -86,6 +102,9 @@ func (p *packer) packChildren(name string) error {
 
 func (p *packer) pack(name string) error {
 	itself, below := p.wanted(name)
+	if !itself && !below {
+		return nil
+	}
 	info, err := p.root.Lstat(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // It has been removed since its directory was read.
@@ -93,18 +112,18 @@ func (p *packer) pack(name string) error {
 	if err != nil {
 		return err
 	}
-	if !itself {
-		if below && info.IsDir() {
-			return p.packChildren(name)
-		}
+	if !itself && !info.IsDir() {
 		return nil
 	}
-	// Any other format rounds the time to a second, and so may move it into the future.
-	header := &tar.Header{Name: name, Mode: tarMode(info.Mode()), ModTime: info.ModTime(), Format: tar.FormatPAX}
+	header := p.headerOf(name, info)
+	if !itself {
+		return p.packBelowUnwanted(name, header)
+	}
+	if err := p.packUnwantedParents(); err != nil {
+		return err
+	}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
-		header.Typeflag = tar.TypeDir
-		header.Name = name + "/"
 		if err := p.out.WriteHeader(header); err != nil {
 			return err
 		}
@@ -122,6 +141,61 @@ func (p *packer) pack(name string) error {
 	case 0:
 		return p.packFile(header, info)
 	}
+	return nil
+}
+
+func (p *packer) headerOf(name string, info fs.FileInfo) *tar.Header {
+	// Any other format rounds the time to a second, and so may move it into the future.
+	header := &tar.Header{Name: name, Mode: tarMode(info.Mode()), ModTime: info.ModTime(), Format: tar.FormatPAX}
+	if info.IsDir() {
+		header.Typeflag = tar.TypeDir
+		header.Name += "/"
+	}
+	if p.isContext {
+		header.Mode = contextMode(info.Mode())
+		header.PAXRecords = attributeRecords(filepath.Join(p.root.Name(), name))
+	}
+	return header
+}
+
+// contextMode makes everything from Windows executable, since no file there says whether it is.
+func contextMode(mode fs.FileMode) int64 {
+	if runtime.GOOS == "windows" {
+		return int64(mode.Perm()|0o111) & 0o755
+	}
+	bits := tarMode(mode)
+	if mode&fs.ModeSetuid != 0 {
+		bits |= 0o4000
+	}
+	if mode&fs.ModeSetgid != 0 {
+		bits |= 0o2000
+	}
+	return bits
+}
+
+// packBelowUnwanted passes over a directory that it may not read, such as the data of a database that another user runs.
+func (p *packer) packBelowUnwanted(name string, header *tar.Header) error {
+	dir, err := p.open(name, fs.ModeDir)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	_ = dir.Close() // Nothing has been read.
+	p.unwantedParents = append(p.unwantedParents, header)
+	err = p.packChildren(name)
+	p.unwantedParents = slices.DeleteFunc(p.unwantedParents, func(parent *tar.Header) bool { return parent == header })
+	return err
+}
+
+func (p *packer) packUnwantedParents() error {
+	for _, header := range p.unwantedParents {
+		if err := p.out.WriteHeader(header); err != nil {
+			return err
+		}
+	}
+	p.unwantedParents = nil
 	return nil
 }
 

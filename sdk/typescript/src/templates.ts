@@ -125,6 +125,8 @@ export interface BuildOptions extends TemplateSettings, Watched {
   compose?: Compose;
   /** A tar of the files to copy from. It may be compressed. */
   context?: Data;
+  /** The text of an ignore file, in place of any in the context. */
+  dockerignore?: string;
   /** More for the same name. */
   tags?: string[];
   /** Values for ARG. */

@@ -60,6 +60,8 @@ class BuildOptions(TypedDict, total=False):
     """The text of one."""
     steps: Sequence[BuildStep] | None
     """In its place, on the `base` of the build."""
+    dockerignore: str | None
+    """The text of an ignore file, in place of any in the context."""
     compose: Compose | None
     """After any other steps, copies the whole context to /app, and pulls and builds the stack's images."""
     tags: Sequence[str] | None

@@ -35,7 +35,7 @@ func (d imageDir) isEvicted(image *os.File) bool {
 
 // open returns a pinned image. The name may come from an import, and so is not trusted.
 func (d imageDir) open(name string) (*os.File, error) {
-	if filepath.Ext(name) != builtin.Extension || filepath.Base(name) != name {
+	if !isImageName(name) {
 		return nil, errNoImage(name)
 	}
 	if !builtin.IsBuiltIn(name) {
@@ -51,6 +51,10 @@ func (d imageDir) open(name string) (*os.File, error) {
 	}
 	pinImage(image)
 	return image, nil
+}
+
+func isImageName(name string) bool {
+	return filepath.Ext(name) == builtin.Extension && filepath.Base(name) == name
 }
 
 func errNoImage(name string) error {

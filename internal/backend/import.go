@@ -30,6 +30,14 @@ func (s *SnapshotStore) Import(project, name string, r io.Reader, withMemory boo
 	d := header.description
 	members := map[string]*os.File{manifestMember: received[manifestMember]}
 
+	if isImageName(d.Image) && builtin.VisibleTo(project, d.Image) {
+		release, err := s.fetchImage(d.Image)
+		if err == nil {
+			defer release()
+		} else if received[imageMember] == nil {
+			return sandbox.Imported{}, err
+		}
+	}
 	image, err := s.images.open(d.Image)
 	if err == nil {
 		defer image.Close() // This keeps the image pinned until the snapshot names it.

@@ -15,8 +15,16 @@ type ArchiveStore struct {
 	chunkKeys
 }
 
-// chunkKeys stores the wrapped keys that encrypt the chunks in an archive, or in a fleet's bucket.
-type chunkKeys struct{ db *core }
+// chunkKeys stores the wrapped keys that encrypt the chunks in an archive, an image store or a fleet's bucket.
+type chunkKeys struct {
+	db *core
+	// table has the keys, and the rows of encryptedTable name them.
+	table, encryptedTable string
+}
+
+func archiveKeys(db *core) chunkKeys {
+	return chunkKeys{db: db, table: "archive_keys", encryptedTable: db.dialect.fragments().encryptedTable}
+}
 
 func chunkKeyColumns(k *chunkstore.KeyRecord) columns {
 	return columns{"id": &k.ID, "project": &k.Project, "wrapped": &k.Wrapped, "retired": &k.Retired}
@@ -24,7 +32,7 @@ func chunkKeyColumns(k *chunkstore.KeyRecord) columns {
 
 // PutArchiveKeys implements chunkstore.KeyStore.
 func (s chunkKeys) PutArchiveKeys(ctx context.Context, keys ...chunkstore.KeyRecord) error {
-	query := insertInto("archive_keys", chunkKeyColumns) + ` ON CONFLICT (id) DO UPDATE SET wrapped = excluded.wrapped, retired = excluded.retired`
+	query := insertInto(s.table, chunkKeyColumns) + ` ON CONFLICT (id) DO UPDATE SET wrapped = excluded.wrapped, retired = excluded.retired`
 	var statements []statement
 	for _, key := range keys {
 		statements = append(statements, newStatement(query, chunkKeyColumns(&key)))
@@ -34,8 +42,8 @@ func (s chunkKeys) PutArchiveKeys(ctx context.Context, keys ...chunkstore.KeyRec
 
 // ArchiveKeys implements chunkstore.KeyStore.
 func (s chunkKeys) ArchiveKeys(ctx context.Context) ([]chunkstore.KeyRecord, error) {
-	query := `SELECT ` + columnList(chunkKeyColumns) + ` FROM archive_keys
-		WHERE NOT retired OR id IN (SELECT key_id FROM ` + s.db.dialect.fragments().encryptedTable + `)`
+	query := `SELECT ` + columnList(chunkKeyColumns) + ` FROM ` + s.table + `
+		WHERE NOT retired OR id IN (SELECT key_id FROM ` + s.encryptedTable + `)`
 	return selectAll(ctx, s.db.readers, chunkKeyColumns, query, nil)
 }
 

@@ -56,8 +56,8 @@ type Detached struct {
 	Artifacts []artifact.Record
 }
 
-// Detach makes a copy of the database independent of its server. The copy forgets the server's archive, so the caller must
-// put the archived snapshots beside it. Unless withTokens is set, the copy also loses the tokens that open its sandboxes.
+// Detach makes a copy of the database independent of its server. The copy forgets the server's archive and image store, so the caller must
+// put the archived snapshots and the needed images beside it. Unless withTokens is set, the copy also loses the tokens that open its sandboxes.
 func Detach(ctx context.Context, file string, withTokens bool) (Detached, error) {
 	copied, err := Open(ctx, file)
 	if err != nil {
@@ -84,6 +84,8 @@ func (db *DB) detachInto(ctx context.Context, file string, withTokens bool) (Det
 		return Detached{}, err
 	}
 	changes := []statement{{query: `DELETE FROM archived`}, {query: `DELETE FROM archive_objects`}, {query: `DELETE FROM archive_keys`}}
+	changes = append(changes, forgetImageStore()...)
+	changes = append(changes, statement{query: `DELETE FROM image_store_keys`})
 	if !withTokens {
 		changes = append(changes, statement{query: `UPDATE sandboxes SET token = '' WHERE token != ''`})
 	}

@@ -25,6 +25,8 @@ type DB struct {
 	Archive     *ArchiveStore
 	Directories *DirectoryStore
 
+	// ImageStore is nil unless Open has opened the database.
+	ImageStore *ImageStoreIndex
 	// Fleet and Shared are nil unless OpenPostgres has opened the database.
 	Fleet  *FleetStore
 	Shared *SharedStore
@@ -72,7 +74,7 @@ func newDB(c *core) *DB {
 		Templates:   &TemplateStore{c},
 		Volumes:     &VolumeStore{c},
 		Artifacts:   &ArtifactStore{c},
-		Archive:     &ArchiveStore{c, chunkKeys{c}},
+		Archive:     &ArchiveStore{c, archiveKeys(c)},
 		Directories: &DirectoryStore{c},
 		stop:        func() {},
 	}

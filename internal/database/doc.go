@@ -31,6 +31,7 @@
 //   - Archiving a snapshot records sandbox.archived or snapshot.archived.
 //   - An event gets a delivery for each webhook that subscribes to it. In PostgreSQL the function number_events does this,
 //     when it moves the event from new_events to events.
+//   - A manifest of the image store takes its rows in image_store_chunks and image_store_needs with it.
 //   - Deliveries are deleted with their event or their webhook, labels with their sandbox, and a log with its build.
 //     In PostgreSQL foreign keys do this.
 //

@@ -62,7 +62,7 @@ func newFleetDB(lifetime context.Context, main, lease, bulk *pool) *DB {
 	c := &core{quick: main, durable: main, readers: main, bulk: bulk, dialect: node}
 	db := newDB(c)
 	db.Fleet = &FleetStore{core: c, self: node, lease: lease, sandboxes: db.Sandboxes}
-	db.Shared = &SharedStore{core: c, chunkKeys: chunkKeys{c}, snapshots: db.Sandboxes.SnapshotRecords}
+	db.Shared = &SharedStore{core: c, chunkKeys: archiveKeys(c), snapshots: db.Sandboxes.SnapshotRecords}
 	return db
 }
 

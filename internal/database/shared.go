@@ -21,16 +21,18 @@ func (s *SharedStore) SnapshotsInUse(ctx context.Context, project string) ([]str
 	return s.snapshots.SnapshotsInUse(ctx, project)
 }
 
+type reservedObject struct {
+	name  string
+	bytes int64
+}
+
+func reservedColumns(o *reservedObject) columns { return columns{"name": &o.name, "bytes": &o.bytes} }
+
 // ReserveObject implements sharedstore.Store.
 func (s *SharedStore) ReserveObject(ctx context.Context, content, proposed string) (name string, bytes int64, err error) {
-	type object struct {
-		name  string
-		bytes int64
-	}
-	resultColumns := func(o *object) columns { return columns{"name": &o.name, "bytes": &o.bytes} }
 	const query = `INSERT INTO objects (content, name, used_at) VALUES (@content, @proposed, now_us())
 		ON CONFLICT (content) DO UPDATE SET used_at = now_us() RETURNING name, bytes`
-	reserved, err := selectFirst(ctx, s.quick, resultColumns, query, params{"content": content, "proposed": proposed})
+	reserved, err := selectFirst(ctx, s.quick, reservedColumns, query, params{"content": content, "proposed": proposed})
 	return reserved.name, reserved.bytes, err
 }
 
@@ -42,6 +44,10 @@ func manifestColumns(b *sharedstore.Manifest) columns {
 		"contents": &b.Contents,
 		"details":  asJSON(&b.Details),
 	}
+}
+
+func manifestAndNeedsColumns(b *sharedstore.Manifest) columns {
+	return manifestColumns(b).with(columns{"needs": asJSON(&b.Needs)})
 }
 
 // PutManifest implements sharedstore.Store.
@@ -71,13 +77,10 @@ func (s *SharedStore) PutManifest(ctx context.Context, b sharedstore.Manifest, o
 
 // Manifest implements sharedstore.Store.
 func (s *SharedStore) Manifest(ctx context.Context, name string, withContents bool) (sharedstore.Manifest, error) {
-	resultColumns := func(b *sharedstore.Manifest) columns {
-		return manifestColumns(b).with(columns{"needs": asJSON(&b.Needs)})
-	}
 	const query = `SELECT name, key_id, bytes, details, CASE WHEN @with_contents THEN contents END AS contents,
 			(SELECT json_agg(needs ORDER BY needs) FROM bundle_needs WHERE bundle = name) AS needs
 		FROM bundles WHERE name = @name`
-	return selectFirst(ctx, s.readers, resultColumns, query, params{"name": name, "with_contents": withContents})
+	return selectFirst(ctx, s.readers, manifestAndNeedsColumns, query, params{"name": name, "with_contents": withContents})
 }
 
 // SetDetails implements sharedstore.Store.

@@ -30,6 +30,7 @@ func Open(ctx context.Context, file string) (*DB, error) {
 	durable := openSQLite(file, "FULL", 1)
 	readers := openSQLite(file, "NORMAL", 4)
 	db := newDB(&core{quick: quick, durable: durable, readers: readers, bulk: readers, dialect: sqliteDialect{}})
+	db.ImageStore = &ImageStoreIndex{db.core, chunkKeys{db: db.core, table: "image_store_keys", encryptedTable: "image_store_manifests"}}
 	db.pools = []*pool{readers, quick, durable}
 	if err := migrate(ctx, durable.db, goose.DialectSQLite3, "sqlite"); err != nil {
 		err = fmt.Errorf("open %s: %w", file, durable.driver.explain(err))

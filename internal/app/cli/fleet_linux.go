@@ -20,7 +20,7 @@ func importCommand(a *app) *cobra.Command {
 		Use:   "import",
 		Short: "Move a single machine's data into a new fleet",
 		Long: "Move a single machine's data into a new fleet. Run this as root while the machine's server is stopped, with the flags that the server will be started with.\n" +
-			"If the machine has an archive, give that too. The machine is then the fleet's first node, and its running sandboxes keep running.",
+			"If the machine has an archive or an image store, give those too. The machine is then the fleet's first node, and its running sandboxes keep running.",
 	}
 	return a.withServerFlags(command, checkNode, server.Import)
 }
@@ -100,7 +100,7 @@ func checkNode(options server.Options) error {
 	return nil
 }
 
-// checkNodeForServing is stricter than checkNode, since an import serves nobody, and empties the archive.
+// checkNodeForServing is stricter than checkNode, since an import serves nobody, and reads the archive and the image store.
 func checkNodeForServing(options server.Options) error {
 	if options.Fleet.Database == "" {
 		return nil
@@ -113,6 +113,9 @@ func checkNodeForServing(options server.Options) error {
 	}
 	if options.Archive.Location != "" {
 		return errors.New("--archive is for a single machine; a fleet has every pause and snapshot in its bucket")
+	}
+	if options.ImageStore.Location != "" {
+		return errors.New("--image-store is for a single machine; a fleet has every image in its bucket")
 	}
 	return nil
 }

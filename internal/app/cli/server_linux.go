@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"ramet/internal/app/server"
+	"ramet/internal/storage/chunkstore"
 	"ramet/internal/sys/config"
 	"ramet/internal/sys/rootless"
 	ramet "ramet/sdk/go"
@@ -27,7 +28,7 @@ func serveCommand(a *app) *cobra.Command {
 		Short: "Run the server",
 		Long: "Run the server. Its sandboxes keep running when it stops, and the next start takes them over.\n\n" +
 			"RAMET_API_KEY is the admin key. Without that variable, the first start makes a key in the data directory.\n" +
-			"RAMET_SECRETS_KEY encrypts the secrets, and RAMET_ARCHIVE_KEY encrypts the archive. Both are made in the same way.\n" +
+			"RAMET_SECRETS_KEY encrypts the secrets and the image store, and RAMET_ARCHIVE_KEY encrypts the archive. Both are made in the same way.\n" +
 			"RAMET_METRICS_KEY opens /metrics, and nothing else.\n\n" +
 			"With --database and --bucket the server is a node of a fleet. All nodes need the same RAMET_API_KEY and RAMET_SECRETS_KEY.\n\n" +
 			"A flag such as --memory-mib can also be given as RAMET_MEMORY_MIB, or as memory-mib in the --config file.\n\n" + ruleHelp,
@@ -88,12 +89,11 @@ func readKeys(options *server.Options) {
 	options.MetricsKey = variable("RAMET_METRICS_KEY")
 	options.ArchiveKeys = strings.Fields(strings.ReplaceAll(variable("RAMET_ARCHIVE_KEY"), ",", " "))
 
-	options.Archive.S3.AccessKey = variable("AWS_ACCESS_KEY_ID")
-	options.Archive.S3.SecretKey = variable("AWS_SECRET_ACCESS_KEY")
-	options.Archive.S3.SessionToken = variable("AWS_SESSION_TOKEN")
-	options.Bucket.S3.AccessKey = options.Archive.S3.AccessKey
-	options.Bucket.S3.SecretKey = options.Archive.S3.SecretKey
-	options.Bucket.S3.SessionToken = options.Archive.S3.SessionToken
+	for _, s3 := range []*chunkstore.S3Options{&options.Archive.S3, &options.ImageStore.S3, &options.Bucket.S3} {
+		s3.AccessKey = variable("AWS_ACCESS_KEY_ID")
+		s3.SecretKey = variable("AWS_SECRET_ACCESS_KEY")
+		s3.SessionToken = variable("AWS_SESSION_TOKEN")
+	}
 }
 
 func (a *app) serverLog(levelName string) (*slog.Logger, error) {

@@ -38,6 +38,8 @@ type cluster struct {
 	copies remoteCopies
 	// images is how the nodes exchange the files of images.
 	images imagecache.Remote
+	// areImagesLocal says that only this server uses its images, so that it works on while their store is down.
+	areImagesLocal bool
 	// artifacts keeps the data of artifacts.
 	artifacts artifact.ContentStore
 	// isExposed says that requests from other machines arrive whatever address the server listens on.
@@ -47,7 +49,7 @@ type cluster struct {
 // chooseDeployment is the one place where a server asks whether it is in a fleet.
 func chooseDeployment(s *server) deployment {
 	if s.options.Fleet.Database == "" {
-		return singleMachine{s}
+		return &singleMachine{server: s}
 	}
 	return &fleetNode{server: s}
 }

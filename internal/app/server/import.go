@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"ramet/internal/backend"
 	"ramet/internal/backend/gpu"
 	"ramet/internal/database"
 	"ramet/internal/image/imagecache"
+	"ramet/internal/image/template"
 	"ramet/internal/project/secrets"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/datadir"
@@ -71,11 +73,13 @@ type importer struct {
 	// mayBeImported is set once the fleet's database may have the records, from this try or an earlier one.
 	mayBeImported bool
 
-	source  *database.DB
-	target  *database.DB
-	archive *archive.Archive
-	shared  *sharedstore.Snapshots
-	images  *imagecache.Cache
+	source    *database.DB
+	target    *database.DB
+	local     *backend.Runtime
+	archive   *archive.Archive
+	shared    *sharedstore.Snapshots
+	images    *imagecache.Cache
+	templates *template.Catalog
 }
 
 func (i *importer) openSource(ctx context.Context, file string) error {
@@ -120,6 +124,9 @@ func (i *importer) run(ctx context.Context) (err error) {
 	if err := i.openStorage(ctx, vault); err != nil {
 		return err
 	}
+	if err := i.copyImageStore(ctx, vault); err != nil {
+		return err
+	}
 	if err := i.uploadAll(ctx); err != nil {
 		return err
 	}
@@ -141,6 +148,7 @@ func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error 
 		return err
 	}
 	i.closers.push(local.Close)
+	i.local = local
 	machine := host.Meter{DataDir: i.dataDir}
 
 	i.archive, err = openArchive(ctx, i.options, machine, i.source, local)
@@ -155,6 +163,10 @@ func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error 
 	}
 	i.closers.pushFunc(i.shared.Store.Close)
 
+	i.templates, err = template.Open(ctx, i.source.Templates)
+	if err != nil {
+		return err
+	}
 	i.images, err = imagecache.Open(imagecache.Config{
 		Dir:    filepath.Join(i.dataDir, "images"),
 		Store:  i.source.Images,
@@ -166,6 +178,50 @@ func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error 
 	}
 	i.closers.push(i.images.Close)
 	i.shared.Images = i.images
+	return nil
+}
+
+func (i *importer) neededImages() (images []string, isComplete bool) {
+	images, isComplete = i.local.Snapshots().ImagesInUse()
+	return append(images, i.templates.Images()...), isComplete
+}
+
+// copyImageStore copies the images in the machine's image store to the bucket, so that the fleet does not need that store.
+func (i *importer) copyImageStore(ctx context.Context, vault *secrets.Vault) (err error) {
+	binder := imageStoreBinder{
+		location: i.options.ImageStore.Location,
+		index:    i.source.ImageStore,
+		vault:    vault,
+		cache:    i.images,
+		needed:   i.neededImages,
+		log:      i.options.Log,
+	}
+	if binder.location == "" {
+		return binder.bind(ctx)
+	}
+	binder.store, err = openImageStore(ctx, i.options, i.source, vault, host.Meter{DataDir: i.dataDir})
+	if err != nil {
+		return err
+	}
+	i.closers.pushFunc(binder.store.store.Close)
+	if err := binder.bind(ctx); err != nil {
+		return err
+	}
+	recorded, err := i.source.ImageStore.RecordedImages(ctx)
+	if err != nil {
+		return err
+	}
+	local, err := i.images.RemoteFiles()
+	if err != nil {
+		return err
+	}
+	needed, _ := i.neededImages() // A snapshot that cannot be read fails its own upload.
+	i.options.Log.Info("copying the image store to the bucket")
+	for _, name := range slices.Concat(recorded, needed, local) {
+		if err := binder.store.CopyTo(ctx, i.shared.Store, name); err != nil {
+			return fmt.Errorf("copy %s from the image store: %w", name, err)
+		}
+	}
 	return nil
 }
 

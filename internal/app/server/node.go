@@ -123,6 +123,9 @@ func enrol(ctx context.Context, options Options, dataDir string, db *database.DB
 func openSharedStore(ctx context.Context, options Options, db *database.DB, vault *secrets.Vault, machine host.Meter, local *backend.Runtime) (*sharedstore.Snapshots, error) {
 	store, err := sharedstore.Open(ctx, sharedstore.Config{
 		Options:   options.Bucket,
+		Flag:      "--bucket",
+		Name:      "the fleet's bucket",
+		Remedy:    "give all nodes the same",
 		Records:   db.Shared,
 		MasterKey: hex.EncodeToString(vault.Derive("bucket")),
 		DiskLeft:  spareDisk(machine),
@@ -136,6 +139,7 @@ func openSharedStore(ctx context.Context, options Options, db *database.DB, vaul
 		Directory:     local.Snapshots().Directory(),
 		Local:         local.Snapshots(),
 		Store:         store,
+		Records:       db.Shared,
 		Scratch:       filepath.Join(machine.DataDir, "scratch"),
 	}, nil
 }

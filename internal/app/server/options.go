@@ -38,6 +38,8 @@ type Options struct {
 	Network        controller.Options
 	Images         imagecache.Options
 	Archive        archive.Options
+	// ImageStore is the object store for the images of a server that is no node.
+	ImageStore sharedstore.Options
 	// Region is encoded in the ids that the server makes.
 	Region region.Name
 	// Home is the URL of the region whose keys the server accepts too.

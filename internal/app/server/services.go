@@ -79,6 +79,8 @@ func (s *server) openImages(ctx context.Context) (err error) {
 		Needs:     s.imageNeeds,
 		Remote:    s.cluster.images,
 		Disk:      s.disk,
+
+		IsRemoteOptional: s.cluster.areImagesLocal,
 	})
 	if err != nil {
 		return err

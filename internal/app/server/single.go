@@ -2,8 +2,10 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"ramet/internal/database"
 	"ramet/internal/fleet"
@@ -16,9 +18,13 @@ import (
 )
 
 // singleMachine is the deployment that needs nothing but its data directory.
-type singleMachine struct{ *server }
+type singleMachine struct {
+	*server
+	// imageStore is set by join, if the operator has given one.
+	imageStore *imageStore
+}
 
-func (m singleMachine) openDatabase(ctx context.Context) error {
+func (m *singleMachine) openDatabase(ctx context.Context) error {
 	file := filepath.Join(m.data.path, datadir.DatabaseFile)
 	if !exists(file) && exists(filepath.Join(m.data.path, datadir.NodeFile)) {
 		return fmt.Errorf("%s belongs to a node of a fleet, so the server needs --database and --bucket", m.data.path)
@@ -31,7 +37,7 @@ func (m singleMachine) openDatabase(ctx context.Context) error {
 	return m.db.ReissueTokens(ctx)
 }
 
-func (m singleMachine) openSQLite(ctx context.Context, file string) error {
+func (m *singleMachine) openSQLite(ctx context.Context, file string) error {
 	owner, err := database.OwnerOf(ctx, file)
 	if err != nil {
 		return err
@@ -44,37 +50,100 @@ func (m singleMachine) openSQLite(ctx context.Context, file string) error {
 	return err
 }
 
-func (m singleMachine) join(context.Context) error {
+func (m *singleMachine) join(ctx context.Context) error {
 	m.cluster = cluster{
 		fleet:     fleet.SingleMachine{},
 		isLeader:  func() bool { return true },
-		copies:    noCopies{},
+		copies:    noCopies{m.db.ImageStore},
 		images:    imagecache.Standalone{},
 		artifacts: artifact.LocalContent{Dir: filepath.Join(m.data.path, datadir.Artifacts), Records: m.db.Artifacts},
+
+		areImagesLocal: true,
 	}
+	if m.options.ImageStore.Location == "" {
+		return nil
+	}
+	store, err := openImageStore(ctx, m.options, m.db, m.vault, m.host)
+	if err != nil {
+		return err
+	}
+	m.closers.pushFunc(store.store.Close)
+	m.imageStore = store
+	m.cluster.images = store
 	return nil
 }
 
 // attach also starts the delivery of webhooks, for which a fleet would first need a leader.
-func (m singleMachine) attach(ctx context.Context, config *engine.Config) error {
+func (m *singleMachine) attach(ctx context.Context, config *engine.Config) error {
 	config.Cluster = new(standalone.Cluster)
+	if err := m.bindImageStore(ctx); err != nil {
+		return err
+	}
 	return m.events.Deliver(ctx)
 }
 
-func (m singleMachine) archiveMover() archive.Mover { return m.archive }
+func (m *singleMachine) bindImageStore(ctx context.Context) error {
+	binder := imageStoreBinder{
+		location: m.options.ImageStore.Location,
+		store:    m.imageStore,
+		index:    m.db.ImageStore,
+		vault:    m.vault,
+		cache:    m.images,
+		needed:   m.neededImages,
+		log:      m.log,
+	}
+	if err := binder.bind(ctx); err != nil {
+		return err
+	}
+	if m.imageStore == nil {
+		return nil
+	}
+	_ = m.imageStore.check(ctx, time.Second) // A store that is down must not hold up the start. A job checks again, and logs why.
+	return nil
+}
 
-func (singleMachine) start(context.Context) error { return nil }
+func (m *singleMachine) archiveMover() archive.Mover { return m.archive }
 
-func (singleMachine) maintenanceJobs() []job { return nil }
+func (*singleMachine) start(context.Context) error { return nil }
 
-func (singleMachine) evacuate(context.Context) {}
+func (m *singleMachine) maintenanceJobs() []job {
+	if m.imageStore == nil {
+		return nil
+	}
+	check := func(ctx context.Context) error { return m.imageStore.check(ctx, time.Minute) }
+	upload := func(ctx context.Context) error {
+		needed, _ := m.neededImages() // A snapshot that cannot be read names no image.
+		return m.imageStore.uploadMissing(ctx, m.images, needed)
+	}
+	withinGrace := m.options.ImageStore.Grace / 4
+	return []job{
+		{what: "reach the image store", every: min(withinGrace, 10*time.Second), run: check},
+		{what: "upload images to the image store", every: min(withinGrace, time.Minute), run: upload},
+		{what: "clear up the image store", every: min(withinGrace, time.Hour), run: m.collectImageStore},
+	}
+}
 
-// noCopies implements remoteCopies for a data directory that has the only copy of everything.
-type noCopies struct{}
+// collectImageStore removes nothing while some snapshot's image is unknown, or while the store may be the wrong one.
+func (m *singleMachine) collectImageStore(ctx context.Context) error {
+	if m.imageStore.lastFailure() != nil || datadir.AsideIn(m.data.path).HasSnapshots() {
+		return nil
+	}
+	needed, isComplete := m.neededImages()
+	if !isComplete {
+		return errors.New("a snapshot's description cannot be read")
+	}
+	return m.imageStore.collect(ctx, m.images, needed)
+}
 
-func (noCopies) protect(context.Context) error { return nil }
+func (*singleMachine) evacuate(context.Context) {}
 
-func (noCopies) keepsImagesOf(context.Context, []string) bool { return false }
+// noCopies implements remoteCopies for a data directory that has the only copy of everything but its images.
+type noCopies struct{ imageStore *database.ImageStoreIndex }
+
+func (c noCopies) protect(ctx context.Context) error { return c.imageStore.RestartGrace(ctx) }
+
+// keepsImagesOf is true, since the image store's collection spares the images of all snapshots.
+func (noCopies) keepsImagesOf(context.Context, []string) bool { return true }
 
 func (noCopies) list(context.Context) (hasCopy, error) {
 	return func(string, string) bool { return false }, nil

@@ -41,7 +41,9 @@ type Config struct {
 	Needs func(context.Context) (NeedOf, error)
 	// Relieve releases the image at a path if only an idle pool holds it. An empty path means all images.
 	Relieve func(path string)
-	Log     *slog.Logger
+	// IsRemoteOptional says that no other node waits for an image, so that its upload can be left for later.
+	IsRemoteOptional bool
+	Log              *slog.Logger
 }
 
 // Cache is the directory of images. Work that needs some of its files to stay goes through a PinSet.

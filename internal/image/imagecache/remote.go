@@ -74,8 +74,8 @@ func (Standalone) Download(RemoteFile, *os.File) error { return fs.ErrNotExist }
 // UpdatePrefetch implements Remote.
 func (Standalone) UpdatePrefetch(context.Context, string, func([]byte) []byte) error { return nil }
 
-// Share returns once every node can fetch an image.
-func (c *Cache) Share(ctx context.Context, project, image string) error {
+// Upload stores an image in the remote, unless the remote has it.
+func (c *Cache) Upload(ctx context.Context, project, image string) error {
 	isShared, err := c.config.Remote.Has(ctx, image)
 	if err != nil || isShared {
 		return err

@@ -77,10 +77,6 @@ type Records interface {
 	FindManifests(ctx context.Context, names []string) ([]string, error)
 	// HoldManifests is FindManifests, and also starts the grace period of those manifests again.
 	HoldManifests(ctx context.Context, names []string) ([]string, error)
-	// ManifestBytes returns the size of the objects of some manifests, each counted once.
-	ManifestBytes(ctx context.Context, names []string) (int64, error)
-	// NewestFormat returns the highest Format in the details of some manifests.
-	NewestFormat(ctx context.Context, names []string) (int, error)
 	// SomeObjects returns the names of a few objects that manifests list, if there are any.
 	SomeObjects(ctx context.Context) ([]string, error)
 
@@ -88,7 +84,14 @@ type Records interface {
 	CollectManifests(ctx context.Context, grace time.Duration) error
 	// Garbage forgets the objects that have been removed from the bucket, and returns the next ones to remove.
 	Garbage(ctx context.Context, removed []string) ([]string, error)
+}
 
+// SnapshotRecords is what Snapshots needs of a fleet's database besides the Records.
+type SnapshotRecords interface {
+	// ManifestBytes returns the size of the objects of some manifests, each counted once.
+	ManifestBytes(ctx context.Context, names []string) (int64, error)
+	// NewestFormat returns the highest Format in the details of some manifests.
+	NewestFormat(ctx context.Context, names []string) (int, error)
 	// SnapshotsInUse returns, for the empty project, every snapshot that this node may have to keep.
 	SnapshotsInUse(ctx context.Context, project string) ([]string, error)
 }

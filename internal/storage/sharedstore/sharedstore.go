@@ -1,5 +1,6 @@
 // Package sharedstore is a fleet's shared blob store. It keeps snapshots, images, runtimes and artifacts
 // in the fleet's bucket, so that any node can get them. A node's own disk is then only a cache.
+// A single server with an image store uses it for images alone.
 //
 // Each stored thing has a chunk manifest in the database, which lists the chunks of its files and the other
 // manifests that it needs. These references keep an object from being collected while any manifest lists it.
@@ -25,7 +26,7 @@ import (
 
 // Options are the operator's settings.
 type Options struct {
-	// Location is s3://BUCKET/PREFIX.
+	// Location is s3://BUCKET/PREFIX, or for a single server also a directory.
 	Location string
 	S3       chunkstore.S3Options
 	// Grace is how long something stays once no record needs it, since a backup of the database still may.
@@ -35,6 +36,10 @@ type Options struct {
 // Config is what a Store is made from.
 type Config struct {
 	Options
+	// Flag is the setting that gave the location, and Name is what messages call the store.
+	Flag, Name string
+	// Remedy says what to do if the location lacks what has been stored.
+	Remedy  string
 	Records Records
 	// MasterKey is the same on all nodes.
 	MasterKey string
@@ -68,11 +73,11 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	bucket, err := chunkstore.OpenObjectStore("--bucket", config.Location, config.S3)
+	bucket, err := chunkstore.OpenObjectStore(config.Flag, config.Location, config.S3)
 	if err != nil {
 		return nil, err
 	}
-	objects := &chunkstore.Client{ObjectStore: bucket, Name: "the fleet's bucket", Lifetime: ctx, DiskLeft: config.DiskLeft, Log: config.Log}
+	objects := &chunkstore.Client{ObjectStore: bucket, Name: config.Name, Lifetime: ctx, DiskLeft: config.DiskLeft, Log: config.Log}
 	return &Store{config: config, objects: objects, keys: keys}, nil
 }
 

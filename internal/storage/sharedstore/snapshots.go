@@ -20,6 +20,7 @@ type Snapshots struct {
 	Local     Local
 	Images    Images
 	Store     *Store
+	Records   SnapshotRecords
 	// Scratch is a directory for temporary files.
 	Scratch string
 
@@ -115,7 +116,7 @@ func (s *Snapshots) Bytes(names ...string) int64 {
 		return local
 	}
 	// If the database is down, the write that the caller makes next fails too.
-	inBucket, _ := s.Store.config.Records.ManifestBytes(s.Store.objects.Lifetime, manifestNames(elsewhere))
+	inBucket, _ := s.Records.ManifestBytes(s.Store.objects.Lifetime, manifestNames(elsewhere))
 	return local + inBucket
 }
 
@@ -146,6 +147,6 @@ func (s *Snapshots) Format(ctx context.Context, names []string) (int, error) {
 	if len(elsewhere) == 0 {
 		return newest, nil
 	}
-	inBucket, err := s.Store.config.Records.NewestFormat(ctx, manifestNames(elsewhere))
+	inBucket, err := s.Records.NewestFormat(ctx, manifestNames(elsewhere))
 	return max(newest, inBucket), err
 }

@@ -31,7 +31,7 @@ func (s *Snapshots) Evict(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inUse, err := s.Store.config.Records.SnapshotsInUse(ctx, "")
+	inUse, err := s.Records.SnapshotsInUse(ctx, "")
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"sync"
 	"syscall"
@@ -15,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"ramet/internal/storage/chunkstore"
-	"ramet/internal/sys/errdefs"
 )
 
 // fileSet is the local files of something to upload. A *snapshot.Stored is one.
@@ -29,14 +27,7 @@ type uploadFunc func(ctx context.Context, key *chunkstore.Key) (chunkstore.Conte
 
 // put uploads files under a project's key, and then records the manifest.
 func (s *Store) put(ctx context.Context, project string, manifest Manifest, upload uploadFunc) error {
-	if err := s.checkBucket(ctx); err != nil {
-		return err
-	}
-	// Another node may have made the project's key.
-	if err := s.keys.Load(ctx); err != nil {
-		return err
-	}
-	key, err := s.keys.Current(ctx, project)
+	key, err := s.keyForUpload(ctx, project)
 	if err != nil {
 		return err
 	}
@@ -49,26 +40,18 @@ func (s *Store) put(ctx context.Context, project string, manifest Manifest, uplo
 	return s.putWithKey(ctx, key, manifest, upload)
 }
 
-// checkBucket keeps a node that was given the wrong bucket from storing what no other node would find.
-func (s *Store) checkBucket(ctx context.Context) error {
-	if s.bucketChecked.Load() {
-		return nil
-	}
-	names, err := s.config.Records.SomeObjects(ctx)
-	if err != nil || len(names) == 0 {
-		return err
-	}
-	for _, name := range names {
-		_, err := s.objects.Size(ctx, name)
-		if err == nil {
-			s.bucketChecked.Store(true)
-			return nil
-		}
-		if !errors.Is(err, fs.ErrNotExist) {
-			return s.objects.Unreachable(err)
+// keyForUpload keeps a node that was given the wrong bucket from storing what no other node would find.
+func (s *Store) keyForUpload(ctx context.Context, project string) (*chunkstore.Key, error) {
+	if !s.bucketChecked.Load() {
+		if err := s.Check(ctx); err != nil {
+			return nil, err
 		}
 	}
-	return errdefs.New(errdefs.Unavailable, "this node's --bucket lacks what the fleet has stored; give all nodes the same")
+	// Another node may have made the project's key.
+	if err := s.keys.Load(ctx); err != nil {
+		return nil, err
+	}
+	return s.keys.Current(ctx, project)
 }
 
 func (s *Store) putWithKey(ctx context.Context, key *chunkstore.Key, manifest Manifest, upload uploadFunc) error {
@@ -76,6 +59,11 @@ func (s *Store) putWithKey(ctx context.Context, key *chunkstore.Key, manifest Ma
 	if err != nil {
 		return err
 	}
+	return s.record(ctx, key, manifest, contents)
+}
+
+// record completes a manifest whose chunks are in the bucket, and stores it.
+func (s *Store) record(ctx context.Context, key *chunkstore.Key, manifest Manifest, contents chunkstore.Contents) error {
 	manifest.KeyID = key.ID
 	manifest.Contents = contents.Encode()
 	manifest.Bytes = contents.StoredBytes()

@@ -75,7 +75,12 @@ func (s *sentry) handle(request *protocol.SentryRequest, fds []int, reply *proto
 		fds, s.driverImage = fds[:last], fds[last]
 	}
 	if own := len(fds) - request.ImageParts; request.ImageParts > 0 && own >= protocol.StartFiles {
-		fds, erofs.Parts[fds[protocol.FileRootImage]] = fds[:own], fds[own:]
+		parts, err := imageParts(request, fds[own:])
+		if err != nil {
+			return nil, fmt.Errorf("image: %w", err)
+		}
+		erofs.Parts[fds[protocol.FileRootImage]] = parts
+		fds = fds[:own]
 	}
 	withSaved := len(fds) == protocol.StartFiles+1+len(request.Layers)
 	switch {

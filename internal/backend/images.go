@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/layerdata"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/hostfile"
 )
@@ -77,26 +78,49 @@ func lockShared(file *os.File) {
 	}
 }
 
-// addParts opens the files that hold the data of an image's layers. An image that came with an import has none.
-func (d imageDir) addParts(files *fileSet, image *os.File) []*os.File {
+// addParts opens the files in which an image goes on. An image that came with an import has none.
+func (d imageDir) addParts(files *fileSet, image *os.File) layerdata.Parts {
 	if files.err != nil {
-		return nil
+		return layerdata.Parts{}
 	}
 	name := d.nameOf(image)
 	if name == "" {
-		return nil
+		return layerdata.Parts{}
 	}
 	list, err := builtin.PartsOf(d.path(name))
 	if err != nil {
 		files.err = err
-		return nil
+		return layerdata.Parts{}
 	}
-	var parts []*os.File
-	for _, part := range list.Files(name) {
-		file := files.add(func() (*os.File, error) { return open(d.path(part), unix.O_RDONLY) })
-		parts = append(parts, file)
+	parts := layerdata.Parts{Image: name}
+	for index, part := range list.Files(name) {
+		path := d.path(part)
+		if filepath.Ext(part) == builtin.DataExtension {
+			path = layerdata.StoredPath(path)
+		}
+		if filepath.Ext(path) == layerdata.MapExtension {
+			parts.Mapped = append(parts.Mapped, index)
+		}
+		file := files.add(func() (*os.File, error) { return open(path, unix.O_RDONLY) })
+		parts.Files = append(parts.Files, file)
+	}
+	if len(parts.Mapped) > 0 {
+		parts.Files = append(parts.Files, d.addContent(files, name)...)
 	}
 	return parts
+}
+
+func (d imageDir) addContent(files *fileSet, image string) []*os.File {
+	if files.err != nil {
+		return nil
+	}
+	content, err := layerdata.OpenContent(layerdata.ContentDir(string(d), image))
+	if err != nil {
+		files.err = err
+		return nil
+	}
+	files.files = append(files.files, content.Files()...)
+	return content.Files()
 }
 
 // openWhole returns an image and its parts as one file.
@@ -107,11 +131,11 @@ func (d imageDir) openWhole(name, scratchDir string) (*os.File, error) {
 	var files fileSet
 	defer files.close()
 	image := files.add(func() (*os.File, error) { return d.open(name) })
-	d.addParts(&files, image)
+	parts := d.addParts(&files, image)
 	if files.err != nil {
 		return nil, files.err
 	}
-	joined, err := builtin.Join(files.files...)
+	joined, err := parts.After(image)
 	if err != nil {
 		return nil, err
 	}
@@ -123,19 +147,18 @@ func (d imageDir) openWhole(name, scratchDir string) (*os.File, error) {
 	if joined.Size()+headroom > int64(disk.Bavail)*disk.Bsize {
 		return nil, errdefs.New(errdefs.NoSpace, "the host's disk has no room to put the image together; export the snapshot without it")
 	}
-	return concatenate(files.files, scratchDir)
+	return copyToNameless(io.NewSectionReader(joined, 0, joined.Size()), scratchDir)
 }
 
-func concatenate(files []*os.File, scratchDir string) (*os.File, error) {
+func copyToNameless(content io.Reader, scratchDir string) (*os.File, error) {
 	whole, err := hostfile.Nameless(scratchDir)
 	if err != nil {
 		return nil, err
 	}
-	for _, file := range files {
-		if _, err := io.Copy(whole, file); err != nil {
-			_ = whole.Close() // It has no name, so nothing is left of it.
-			return nil, err
-		}
+	// The wrapper hides ReadFrom, with which io.CopyBuffer would not use the buffer.
+	if _, err := io.CopyBuffer(struct{ io.Writer }{whole}, content, make([]byte, 4<<20)); err != nil {
+		_ = whole.Close() // It has no name, so nothing is left of it.
+		return nil, err
 	}
 	return whole, nil
 }

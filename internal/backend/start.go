@@ -198,7 +198,10 @@ func (r *Runtime) load(ctx context.Context, m *machine, request protocol.SentryR
 	for _, layer := range from.layers {
 		files.addReadOnly(layer)
 	}
-	request.ImageParts = len(r.images.addParts(&files, from.image))
+	parts := r.images.addParts(&files, from.image)
+	request.ImageParts = len(parts.Files)
+	request.MappedParts = parts.Mapped
+	request.ImageName = parts.Image
 	if files.err != nil {
 		return files.err
 	}

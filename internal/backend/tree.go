@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"ramet/internal/backend/microvm/pages"
-	"ramet/internal/image/builtin"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/diskmeta"
 	"ramet/internal/storage/fsdiff"
@@ -48,8 +47,8 @@ func (s *SnapshotStore) imageTree(saved *savedMachine) (*fsdiff.Tree, error) {
 	if saved.extra.err != nil {
 		return nil, saved.extra.err
 	}
-	if parts != nil {
-		root.ReaderAt, err = builtin.Join(append([]*os.File{saved.image}, parts...)...)
+	if len(parts.Files) > 0 {
+		root.ReaderAt, err = parts.After(saved.image)
 		if err != nil {
 			return nil, err
 		}

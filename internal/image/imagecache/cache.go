@@ -55,6 +55,7 @@ type Cache struct {
 	downloads flight.Group[int64, struct{}]
 	limits    *workLimits
 	bases     keptBases
+	contents  *contentStores
 
 	inventory *inventory
 	// loaded is closed once the inventory has all that was on the disk at the start. Until then nothing is measured or removed.
@@ -77,6 +78,10 @@ func Open(config Config) (*Cache, error) {
 		return nil, err
 	}
 	c := &Cache{config: config, mirrors: mirrors, limits: newWorkLimits(), inventory: newInventory(), loaded: make(chan struct{})}
+	c.contents, err = openContentStores(config.Dir)
+	if err != nil {
+		return nil, err
+	}
 	names, err := c.removeIncomplete()
 	if err != nil {
 		return nil, err
@@ -91,5 +96,5 @@ func (c *Cache) Close() error {
 	c.downloads.Close()
 	c.bases.close()
 	<-c.loaded
-	return nil
+	return c.contents.close()
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/layerdata"
 )
 
 // These extensions come on top of those in package builtin.
@@ -25,6 +26,7 @@ const (
 // Those that make an image or a layer complete come first, so that a crash leaves nothing that looks usable.
 var extensions = []string{
 	builtin.Extension, builtin.IndexExtension, builtin.TableExtension, builtin.PartsExtension, builtin.DataExtension, stepExtension,
+	layerdata.MapExtension,
 }
 
 func withoutExtension(file string) string { return strings.TrimSuffix(file, filepath.Ext(file)) }
@@ -184,6 +186,7 @@ func diskBytes(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blo
 func (c *Cache) Bytes(scope string) int64 {
 	<-c.loaded
 	total, tempFiles := c.inventory.filesOf(scope)
+	total += c.contents.of(scope).Bytes()
 	for _, file := range tempFiles {
 		if info, err := file.Stat(); err == nil { // It may just have been closed.
 			total += diskBytes(info)
@@ -195,7 +198,12 @@ func (c *Cache) Bytes(scope string) int64 {
 // BytesOf returns the size of some layers' data.
 func (c *Cache) BytesOf(layers []string) (total int64) {
 	for _, name := range layers {
-		total += c.sizeOf(builtin.DataFile(name))
+		data, err := c.OpenData(name)
+		if err != nil {
+			continue // The layer is gone.
+		}
+		total += data.Size()
+		_ = data.Close() // It was only read.
 	}
 	return total
 }

@@ -3,12 +3,11 @@ package imagecache
 import (
 	"context"
 	"io"
-	"os"
 	"time"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/contentstore"
 	"ramet/internal/image/layer"
-	"ramet/internal/sys/errdefs"
 )
 
 // shareCheckInterval is how often a project's room is checked while one of its layers is unpacked.
@@ -29,7 +28,7 @@ func (p *PinSet) checkShare() error {
 
 func (p *PinSet) errNoRoom() error { return p.cache.config.Disk.Refusal(p.project, "the image") }
 
-func (p *PinSet) unpackWithinShare(ctx context.Context, source io.Reader, data, index *os.File) (layer.Unpacked, error) {
+func (p *PinSet) unpackWithinShare(ctx context.Context, source io.Reader, writer *contentstore.Writer, index io.Writer) (layer.Unpacked, error) {
 	config := p.cache.config
 	room := config.Disk.RoomToStore(p.project)
 	if room < 0 {
@@ -37,12 +36,8 @@ func (p *PinSet) unpackWithinShare(ctx context.Context, source io.Reader, data, 
 	}
 	ctx, stop := p.untilShareIsUsed(ctx)
 	defer stop()
-	maxBytes := int64(config.MaxImageMiB) << 20
-	unpacked, err := layer.Unpack(ctx, config.Unpackers, source, data, index, min(maxBytes, room))
-	if room < maxBytes && errdefs.Is(err, errdefs.TooLarge) {
-		return unpacked, p.errNoRoom()
-	}
-	return unpacked, err
+	contents := &boundedContents{Writer: writer, dir: config.Dir, room: room, errNoRoom: p.errNoRoom}
+	return layer.Unpack(ctx, config.Unpackers, source, contents, index, int64(config.MaxImageMiB)<<20)
 }
 
 // untilShareIsUsed returns a context that ends once the project has no more room. Several unpackers may be

@@ -19,18 +19,18 @@ func (p *PinSet) Unpack(ctx context.Context, source io.Reader, digest string) (s
 		return "", err
 	}
 	defer release()
-	data, err := p.newTempFile()
+	writer, err := p.cache.contents.of(builtin.Scope(p.project)).NewWriter()
 	if err != nil {
 		return "", err
 	}
-	defer data.remove()
+	defer writer.Close()
 	index, err := p.newTempFile()
 	if err != nil {
 		return "", err
 	}
 	defer index.remove()
 
-	unpacked, err := p.unpackWithinShare(ctx, source, data.File, index.File)
+	unpacked, err := p.unpackWithinShare(ctx, source, writer, index.File)
 	if err != nil {
 		return "", err
 	}
@@ -38,11 +38,11 @@ func (p *PinSet) Unpack(ctx context.Context, source io.Reader, digest string) (s
 		return "", errdefs.New(errdefs.Invalid, "its digest is sha256:%s, not sha256:%s", unpacked.Digest, digest)
 	}
 	name := p.scoped(unpacked.Digest)
-	if p.Use(name + builtin.IndexExtension) {
+	if p.Use(name+builtin.IndexExtension) && p.cache.isWhole(name) {
 		return name, nil
 	}
 	// The index comes last, since it makes the layer complete.
-	if err := p.publish(data, name+builtin.DataExtension); err != nil {
+	if err := p.commitMap(writer, name); err != nil {
 		return "", err
 	}
 	if err := p.publish(index, name+builtin.IndexExtension); err != nil {

@@ -17,7 +17,7 @@ func (p *PinSet) WriteLayerTar(ctx context.Context, w io.Writer, name string) er
 		return err
 	}
 	defer index.Close()
-	data, err := os.Open(p.cache.Path(builtin.DataFile(name)))
+	data, err := p.cache.OpenData(name)
 	if err != nil {
 		return err
 	}

@@ -64,9 +64,9 @@ func (p *PinSet) addLayer(tree *layer.Tree, name string) error {
 		return err
 	}
 	defer index.Close()
-	data, err := os.Open(p.cache.Path(builtin.DataFile(name)))
+	data, err := p.cache.OpenData(name)
 	if err != nil {
 		return err
 	}
-	return tree.Add(index, data) // The tree takes over the data's file.
+	return tree.Add(index, data) // The tree takes over the data.
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/layerdata"
 )
 
 // Need says how much the templates and the snapshots depend on an image.
@@ -182,6 +183,10 @@ func (c *Cache) finishRemoval(name string) (dependents []string, _ error) {
 // removeFiles stops at a failure, so that nothing complete loses a file.
 func (c *Cache) removeFiles(name string) error {
 	for _, extension := range extensions {
+		if extension == layerdata.MapExtension {
+			c.removeMap(name)
+			continue
+		}
 		err := os.Remove(c.Path(name + extension))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

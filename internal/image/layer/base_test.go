@@ -6,36 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path"
 	"testing"
 )
 
 // storedLayer is a layer that can be added to many trees.
-type storedLayer struct {
-	index    []byte
-	dataPath string
-}
+type storedLayer struct{ data, index []byte }
 
 func storeLayer(t *testing.T, headers []tar.Header) storedLayer {
-	data, err := os.CreateTemp(t.TempDir(), "")
+	data, index, err := unpackInMemory(tarOf(headers...))
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer data.Close()
-	var index bytes.Buffer
-	if _, err := unpack(bytes.NewReader(tarOf(headers...)), data, &index, 1<<20); err != nil {
-		t.Fatal(err)
-	}
-	return storedLayer{index: index.Bytes(), dataPath: data.Name()}
+	return storedLayer{data: data, index: index}
 }
 
 func (l storedLayer) addTo(tree *Tree) error {
-	data, err := os.Open(l.dataPath)
-	if err != nil {
-		return err
-	}
-	return tree.Add(bytes.NewReader(l.index), data)
+	return tree.Add(bytes.NewReader(l.index), memoryData{bytes.NewReader(l.data)})
 }
 
 // randomDirectory returns one of the directories that lowerHeaders makes, sometimes through a symbolic link.

@@ -31,6 +31,8 @@ type Entry struct {
 	Inode
 }
 
+func (e *Entry) hasContent() bool { return e.Kind == Create && e.is(unix.S_IFREG) }
+
 // Inode is a file without its names.
 type Inode struct {
 	// Mode has the type and the permissions, as in stat(2).

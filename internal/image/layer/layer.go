@@ -1,6 +1,6 @@
 // Package layer owns the formats in which an image's layers are stored, and turns layers into a root file system without copying them.
 //
-// A layer is unpacked once, into a file of data and an index (unpack.go, index.go). A Tree merges the
+// A layer is unpacked once, into its data and an index (unpack.go, store.go, index.go). A Tree merges the
 // indexes of several layers in memory. An image is only the directories and inodes of such a tree,
 // as EROFS (erofs.go), whose block numbers go on into the layers' data as if that data followed it.
 package layer

@@ -4,13 +4,12 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -32,8 +31,33 @@ func tarOf(headers ...tar.Header) []byte {
 	return packed.Bytes()
 }
 
+type memoryContents struct{ data []byte }
+
+func (m *memoryContents) Add(size int64, content io.Reader) ([sha256.Size]byte, error) {
+	blocks := make([]byte, wholeBlocks(size))
+	_, err := io.ReadFull(content, blocks[:size])
+	m.data = append(m.data, blocks...)
+	return sha256.Sum256(blocks[:size]), err
+}
+
+type memoryData struct{ *bytes.Reader }
+
+func (memoryData) Close() error { return nil }
+
+// unpackInMemory does the work of the unpacker and of the server.
+func unpackInMemory(packed []byte) (data, index []byte, err error) {
+	const maxBytes = 1 << 20
+	var stream, encoded bytes.Buffer
+	if _, err := unpack(bytes.NewReader(packed), &stream, maxBytes); err != nil {
+		return nil, nil, err
+	}
+	var contents memoryContents
+	err = store(&stream, &contents, &encoded, maxBytes)
+	return contents.data, encoded.Bytes(), err
+}
+
 // assemble returns the tree of some layers, and its image, whose base table has the first few.
-func assemble(dir string, lower int, layers ...[]byte) (*Tree, []byte, error) {
+func assemble(lower int, layers ...[]byte) (*Tree, []byte, error) {
 	tree := NewTree()
 	var base *Table
 	var data []byte
@@ -44,17 +68,13 @@ func assemble(dir string, lower int, layers ...[]byte) (*Tree, []byte, error) {
 		if i == len(layers) {
 			break
 		}
-		file, err := os.Create(filepath.Join(dir, fmt.Sprint(i)))
+		content, index, err := unpackInMemory(packed)
 		if err != nil {
 			return tree, nil, err
 		}
-		var index bytes.Buffer
-		if _, err := unpack(bytes.NewReader(packed), file, &index, 1<<20); err != nil {
-			return tree, nil, errors.Join(err, file.Close())
-		} else if err := tree.Add(&index, file); err != nil {
+		if err := tree.Add(bytes.NewReader(index), memoryData{bytes.NewReader(content)}); err != nil {
 			return tree, nil, err
 		}
-		content, _ := os.ReadFile(file.Name())
 		data = append(data, content...)
 	}
 	var head, shared, own bytes.Buffer
@@ -102,7 +122,6 @@ func compare(tree *Tree, image []byte) error {
 }
 
 func TestAnImageHasItsTreeWhateverItShares(t *testing.T) {
-	dir := t.TempDir()
 	names := rapid.StringMatching(`([ab]/){0,3}(\.wh\.)?[ab]|[ab]/\.wh\.\.wh\.\.opq|[ab]/[!-,]{100,250}`)
 	header := rapid.Custom(func(t *rapid.T) tar.Header {
 		h := tar.Header{Name: names.Draw(t, "name"), Mode: rapid.Int64Range(0, 0o7777).Draw(t, "mode"), Uid: rapid.IntRange(0, 1).Draw(t, "uid")}
@@ -120,14 +139,14 @@ func TestAnImageHasItsTreeWhateverItShares(t *testing.T) {
 		for _, drawn := range rapid.SliceOfN(rapid.SliceOfN(header, 0, 25), 1, 3).Draw(t, "layers") {
 			var kept []tar.Header
 			for _, h := range drawn {
-				tree, _, err := assemble(dir, 0, append(slices.Clone(layers), tarOf(append(kept, h)...))...)
+				tree, _, err := assemble(0, append(slices.Clone(layers), tarOf(append(kept, h)...))...)
 				if tree.Close(); err == nil {
 					kept = append(kept, h)
 				}
 			}
 			layers = append(layers, tarOf(kept...))
 		}
-		tree, image, err := assemble(dir, rapid.IntRange(0, len(layers)).Draw(t, "lower"), layers...)
+		tree, image, err := assemble(rapid.IntRange(0, len(layers)).Draw(t, "lower"), layers...)
 		err = cmp.Or(err, compare(tree, image))
 		if tree.Close(); err != nil {
 			t.Fatal(err)
@@ -138,14 +157,10 @@ func TestAnImageHasItsTreeWhateverItShares(t *testing.T) {
 func FuzzLayers(f *testing.F) {
 	f.Add(tarOf(tar.Header{Name: "a/b", Size: 3}, tar.Header{Name: "c", Typeflag: tar.TypeSymlink, Linkname: "a"}),
 		tarOf(tar.Header{Name: "c/d", Typeflag: tar.TypeLink, Linkname: "a/b"}, tar.Header{Name: "a/.wh.e"}))
-	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, lower, upper []byte) {
-		tree, image, err := assemble(dir, 1, lower, upper)
+		tree, image, err := assemble(1, lower, upper)
 		if tree.Close(); err == nil && len(image)%BlockSize != 0 {
 			t.Fatalf("the image has %d bytes", len(image))
-		}
-		if files, _ := os.ReadDir(dir); len(files) > 2 {
-			t.Fatal("it has written more than the layers' data")
 		}
 	})
 }

@@ -14,7 +14,7 @@ func TestPruneLeavesWhatIsWanted(t *testing.T) {
 	for name := range stays {
 		headers = append(headers, tar.Header{Name: name, Typeflag: tar.TypeReg, Size: 1})
 	}
-	tree, _, err := assemble(t.TempDir(), 0, tarOf(headers...))
+	tree, _, err := assemble(0, tarOf(headers...))
 	if err != nil {
 		t.Fatal(err)
 	}

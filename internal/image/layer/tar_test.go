@@ -41,7 +41,7 @@ func listTar(t *testing.T, packed []byte) []string {
 // mergedTree returns the tree of some layers, which is closed at the end of the test.
 func mergedTree(t *testing.T, layers ...[]byte) *Tree {
 	t.Helper()
-	tree, _, err := assemble(t.TempDir(), 0, layers...)
+	tree, _, err := assemble(0, layers...)
 	t.Cleanup(tree.Close)
 	if err != nil {
 		t.Fatal(err)

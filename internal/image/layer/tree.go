@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"os"
 	"path"
 	"slices"
 
@@ -16,12 +15,19 @@ import (
 // Tree is the files of some layers, merged. It exists only in memory, so no path in it touches the host.
 type Tree struct {
 	root *node
-	// data has each layer's file of data, and sizes has the lengths of those files.
-	data  []*os.File
+	// data has each layer's data, and sizes has their lengths.
+	data  []Data
 	sizes []int64
 	// These counts bound the memory and the time that a hostile layer can take.
 	entries, nameBytes, steps int
 	changes                   *changes
+}
+
+// Data is the contents of a layer's files, at the offsets that its index gives.
+type Data interface {
+	io.ReaderAt
+	io.Closer
+	Size() int64
 }
 
 // node is a file or a directory. The hard links of a file share one node.
@@ -51,14 +57,10 @@ func (t *Tree) Close() {
 	}
 }
 
-// Add puts a layer on top, and takes over its file of data. After an error, the tree can only be closed.
-func (t *Tree) Add(index io.Reader, data *os.File) error {
+// Add puts a layer on top, and takes over its data. After an error, the tree can only be closed.
+func (t *Tree) Add(index io.Reader, data Data) error {
 	t.data = append(t.data, data)
-	info, err := data.Stat()
-	if err != nil {
-		return err
-	}
-	t.sizes = append(t.sizes, info.Size())
+	t.sizes = append(t.sizes, data.Size())
 	entries, nameBytes, err := readIndex(index, maxAllNameBytes-t.nameBytes)
 	if err != nil {
 		return err

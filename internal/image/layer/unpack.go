@@ -6,10 +6,10 @@ import (
 	"bytes"
 	"compress/bzip2"
 	"crypto/sha256"
+	"encoding/gob"
 	"encoding/hex"
 	"errors"
 	"io"
-	"os"
 	"path"
 	"strings"
 
@@ -20,70 +20,49 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// Unpacked is the result of unpacking a layer.
-type Unpacked struct {
-	// Digest is the SHA-256 of the uncompressed tar, in hex.
-	Digest string `json:"digest"`
-	Bytes  int64  `json:"bytes"`
-}
-
 const (
 	chunkBytes = 256 << 10
 	// tarBytesPerEntry allows for an entry's headers and padding.
 	tarBytesPerEntry = 2 << 10
-	// The unpacker leaves diskReserve free on the host's disk, and looks at the disk after each diskCheckBytes.
-	diskReserve    = 256 << 20
-	diskCheckBytes = 16 << 20
 )
 
-// unpacker turns one tar into a layer's data and index.
+// unpacker turns one tar into a stream of entries, in which each regular file's content follows its entry.
 type unpacker struct {
-	data     *os.File
-	index    indexWriter
-	buffer   []byte
-	maxBytes int64
-	// end is the size of the data so far.
-	end       int64
+	out       *bufio.Writer
+	encoder   *gob.Encoder
 	nameBytes int
-	// nextDiskCheck is the offset at which the disk's free space is looked at again.
-	nextDiskCheck int64
 }
 
-// unpack reads a tar, which may be compressed.
-func unpack(source io.Reader, data *os.File, index io.Writer, maxBytes int64) (Unpacked, error) {
+// unpack reads a tar, which may be compressed. It returns the SHA-256 of the uncompressed tar, in hex.
+func unpack(source io.Reader, stream io.Writer, maxBytes int64) (digest string, err error) {
 	plain, err := decompress(bufio.NewReaderSize(source, chunkBytes))
 	if err != nil {
-		return Unpacked{}, errUnreadable(err)
+		return "", errUnreadable(err)
 	}
 	defer plain.Close()
-	u := &unpacker{data: data, index: newIndexWriter(index), buffer: make([]byte, chunkBytes), maxBytes: maxBytes}
+	out := bufio.NewWriterSize(struct{ io.Writer }{stream}, chunkBytes) // The wrapper hides ReadFrom, which would bypass the buffer.
+	u := &unpacker{out: out, encoder: gob.NewEncoder(out)}
 	sum := sha256.New()
 	limited := &io.LimitedReader{R: io.TeeReader(plain, sum), N: maxBytes + MaxEntries*tarBytesPerEntry}
-	if err := u.addAll(tar.NewReader(limited)); err != nil {
-		return Unpacked{}, err
+	if err := u.addAll(tar.NewReader(limited), maxBytes); err != nil {
+		return "", err
 	}
 	// The digest also covers the padding after the last entry.
 	if _, err := io.Copy(io.Discard, limited); err != nil {
-		return Unpacked{}, errUnreadable(err)
+		return "", errUnreadable(err)
 	}
 	if limited.N == 0 {
-		return Unpacked{}, u.errTooLarge()
+		return "", errTooLarge(maxBytes)
 	}
-	if err := data.Truncate(u.end); err != nil {
-		return Unpacked{}, err
-	}
-	if err := u.index.flush(); err != nil {
-		return Unpacked{}, err
-	}
-	return Unpacked{Digest: hex.EncodeToString(sum.Sum(nil)), Bytes: u.end}, nil
+	return hex.EncodeToString(sum.Sum(nil)), out.Flush()
 }
 
 func errUnreadable(err error) error {
 	return errdefs.New(errdefs.Invalid, "it is not a whole tar archive: %v", err)
 }
 
-func (u *unpacker) errTooLarge() error {
-	return errdefs.New(errdefs.TooLarge, "an image may unpack to at most %d MiB", u.maxBytes>>20)
+func errTooLarge(maxBytes int64) error {
+	return errdefs.New(errdefs.TooLarge, "an image may unpack to at most %d MiB", maxBytes>>20)
 }
 
 // decompress tells the kind of compression from the first bytes.
@@ -106,7 +85,7 @@ func decompress(in *bufio.Reader) (io.ReadCloser, error) {
 	return io.NopCloser(in), nil
 }
 
-func (u *unpacker) addAll(archive *tar.Reader) error {
+func (u *unpacker) addAll(archive *tar.Reader, maxBytes int64) error {
 	for count := 0; ; count++ {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -117,6 +96,9 @@ func (u *unpacker) addAll(archive *tar.Reader) error {
 		}
 		if count >= MaxEntries {
 			return errTooManyFiles
+		}
+		if header.Size > maxBytes {
+			return errTooLarge(maxBytes)
 		}
 		if err := u.add(header, archive); err != nil {
 			return err
@@ -132,16 +114,20 @@ func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if e.Kind == Create && e.is(unix.S_IFREG) {
-		if err := u.addContent(&e, header.Size, content); err != nil {
-			return err
-		}
+	if e.hasContent() {
+		e.Size = header.Size
 	}
 	u.nameBytes += len(e.Path) + len(e.Target)
 	if u.nameBytes > maxAllNameBytes {
 		return errTooManyFiles
 	}
-	return u.index.add(e)
+	if err := u.encoder.Encode(e); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(u.out, content, e.Size); err != nil {
+		return errUnreadable(err)
+	}
+	return nil
 }
 
 var fileTypes = map[byte]uint32{
@@ -201,52 +187,4 @@ func entryOf(header *tar.Header) (Entry, error) {
 		return Entry{}, errdefs.New(errdefs.Invalid, "%.200q is of an unknown type", header.Name)
 	}
 	return e, nil
-}
-
-var zeros [chunkBytes]byte
-
-// addContent appends a file's content to the data, and notes its place in the entry. Chunks of zeros become holes.
-func (u *unpacker) addContent(e *Entry, size int64, content io.Reader) error {
-	if size > u.maxBytes-u.end {
-		return u.errTooLarge()
-	}
-	sum := sha256.New()
-	for done := int64(0); done < size; done += chunkBytes {
-		chunk := u.buffer[:min(chunkBytes, size-done)]
-		if _, err := io.ReadFull(content, chunk); err != nil {
-			return errUnreadable(err)
-		}
-		sum.Write(chunk)
-		if bytes.Equal(chunk, zeros[:len(chunk)]) {
-			continue
-		}
-		if err := u.write(chunk, u.end+done); err != nil {
-			return err
-		}
-	}
-	e.Size = size
-	e.Offset = u.end
-	e.Sum = sum.Sum(nil)
-	u.end += wholeBlocks(size)
-	return nil
-}
-
-// write leaves the host's reserve free. The server holds the project to its share, but only from time to time.
-func (u *unpacker) write(chunk []byte, offset int64) error {
-	if offset >= u.nextDiskCheck {
-		u.nextDiskCheck = offset + diskCheckBytes
-		if u.isDiskFull() {
-			return errdefs.New(errdefs.NoSpace, "the host's disk has no room for it")
-		}
-	}
-	_, err := u.data.WriteAt(chunk, offset)
-	return err
-}
-
-func (u *unpacker) isDiskFull() bool {
-	var disk unix.Statfs_t
-	if err := unix.Fstatfs(int(u.data.Fd()), &disk); err != nil {
-		return false // The write finds out.
-	}
-	return int64(disk.Bavail)*disk.Bsize < diskReserve
 }

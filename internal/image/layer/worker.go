@@ -1,7 +1,6 @@
 package layer
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -11,6 +10,7 @@ import (
 	"os"
 	"regexp"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/sys/errdefs"
@@ -18,18 +18,21 @@ import (
 )
 
 // A worker is the jailed process that unpacks one layer. It reads its limit and then
-// the tar from its standard input, and writes a report to its standard output.
+// the tar from its standard input, writes its stream to a pipe, and then writes a report to its standard output.
 const (
 	workerCommand = "internal-unpack"
-	dataFD        = 3
-	indexFD       = 4
+	streamFD      = 3
 )
 
-const maxReportBytes = 64 << 10
+const (
+	maxReportBytes = 64 << 10
+	// pipeBytes lets the worker and the server each go on for a while without the other.
+	pipeBytes = 1 << 20
+)
 
 type report struct {
-	Unpacked
-	Error *errdefs.Error `json:"error,omitempty"`
+	Digest string         `json:"digest"`
+	Error  *errdefs.Error `json:"error,omitempty"`
 }
 
 // RunIfAsked does not return if this process was started as a worker.
@@ -37,8 +40,8 @@ func RunIfAsked() {
 	if !jail.StartedAs(workerCommand) {
 		return
 	}
-	unpacked, err := runWorker()
-	r := report{Unpacked: unpacked}
+	digest, err := runWorker()
+	r := report{Digest: digest}
 	if err != nil {
 		r.Error = errdefs.From(err)
 	}
@@ -46,24 +49,29 @@ func RunIfAsked() {
 	unix.Exit(0)
 }
 
-func runWorker() (Unpacked, error) {
-	calls := jail.AnyArguments(unix.SYS_PWRITE64, unix.SYS_FTRUNCATE, unix.SYS_FSTATFS)
-	if err := jail.Enter(jail.UnpackerUID, calls); err != nil {
-		return Unpacked{}, err
+func runWorker() (digest string, err error) {
+	if err := jail.Enter(jail.UnpackerUID, nil); err != nil {
+		return "", err
 	}
 	var maxBytes int64
 	if err := binary.Read(os.Stdin, binary.LittleEndian, &maxBytes); err != nil {
-		return Unpacked{}, err
+		return "", err
 	}
-	return unpack(os.Stdin, os.NewFile(dataFD, "data"), os.NewFile(indexFD, "index"), maxBytes)
+	return unpack(os.Stdin, os.NewFile(streamFD, "stream"), maxBytes)
 }
 
 var validDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
-// Unpack fills two empty files from a tar, which may be compressed. The tar is read by a
+// Unpacked is the result of unpacking a layer.
+type Unpacked struct {
+	// Digest is the SHA-256 of the uncompressed tar, in hex.
+	Digest string
+}
+
+// Unpack makes a layer's data and index from a tar, which may be compressed. The tar is read by a
 // process without root, files or a network. An error of the source is returned as it is.
-func Unpack(ctx context.Context, place jail.Place, source io.Reader, data, index *os.File, maxBytes int64) (Unpacked, error) {
-	w, err := startWorker(place, data, index)
+func Unpack(ctx context.Context, place jail.Place, source io.Reader, contents Contents, index io.Writer, maxBytes int64) (Unpacked, error) {
+	w, err := startWorker(place)
 	if err != nil {
 		return Unpacked{}, fmt.Errorf("start an unpacker: %w", err)
 	}
@@ -71,54 +79,78 @@ func Unpack(ctx context.Context, place jail.Place, source io.Reader, data, index
 	stop := context.AfterFunc(ctx, w.kill)
 	defer stop()
 
+	var unpacked Unpacked
+	var receiver errgroup.Group
+	receiver.Go(func() (err error) {
+		unpacked, err = w.receive(contents, index, maxBytes)
+		return err
+	})
 	sendErr := w.send(maxBytes, source)
+	receiveErr := receiver.Wait()
 	if ctx.Err() != nil {
 		return Unpacked{}, context.Cause(ctx)
 	}
-	if sendErr != nil && !errors.Is(sendErr, unix.EPIPE) { // If the worker has stopped reading, its report says why.
+	if sendErr != nil && !errors.Is(sendErr, unix.EPIPE) { // If the worker has stopped reading, the other error says why.
 		return Unpacked{}, sendErr
 	}
+	if receiveErr != nil {
+		return Unpacked{}, receiveErr
+	}
+	if sendErr != nil || !validDigest.MatchString(unpacked.Digest) {
+		return Unpacked{}, errMisbehaved
+	}
+	return unpacked, nil
+}
+
+// receive stores the worker's stream, reads its report, and ends it.
+func (w *worker) receive(contents Contents, index io.Writer, maxBytes int64) (Unpacked, error) {
+	defer w.kill()
+	storeErr := store(w.stream, contents, index, maxBytes)
+	if storeErr != nil && !errors.Is(storeErr, errBrokenStream) {
+		return Unpacked{}, storeErr
+	}
+	_ = w.stream.Close() // A worker that has written nonsense must not wait for a reader.
 	var r report
 	if err := json.NewDecoder(io.LimitReader(w.output, maxReportBytes)).Decode(&r); err != nil {
-		return Unpacked{}, cmp.Or(context.Cause(ctx), errWorkerDied)
+		return Unpacked{}, errWorkerDied
 	}
 	if r.Error != nil {
 		return Unpacked{}, r.Error
 	}
-	if sendErr != nil || !validDigest.MatchString(r.Digest) {
-		return Unpacked{}, errors.New("an unpacker has misbehaved")
-	}
-	return r.Unpacked, nil
+	return Unpacked{Digest: r.Digest}, storeErr
 }
 
 var errWorkerDied = errors.New("an unpacker has died")
 
 // worker is the server's end of a worker.
 type worker struct {
-	process       *os.Process
-	input, output *os.File
+	process               *os.Process
+	input, output, stream *os.File
 }
 
-func startWorker(place jail.Place, data, index *os.File) (*worker, error) {
-	theirInput, input, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
+func startWorker(place jail.Place) (*worker, error) {
+	theirInput, input, inputErr := os.Pipe()
 	defer theirInput.Close()
-	output, theirOutput, err := os.Pipe()
-	if err != nil {
-		_ = input.Close()
-		return nil, err
-	}
+	output, theirOutput, outputErr := os.Pipe()
 	defer theirOutput.Close()
-	const stderr = 2
-	process, err := place.Start(workerCommand, unix.CLONE_NEWNET, theirInput.Fd(), theirOutput.Fd(), stderr, data.Fd(), index.Fd())
+	stream, theirStream, streamErr := os.Pipe()
+	defer theirStream.Close()
+	w := &worker{input: input, output: output, stream: stream}
+	err := errors.Join(inputErr, outputErr, streamErr)
 	if err != nil {
-		_ = input.Close()
-		_ = output.Close()
+		w.closePipes()
 		return nil, err
 	}
-	return &worker{process: process, input: input, output: output}, nil
+	for _, pipe := range []*os.File{theirInput, theirStream} {
+		_, _ = unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, pipeBytes) // A smaller pipe is only slower.
+	}
+	const stderr = 2
+	w.process, err = place.Start(workerCommand, unix.CLONE_NEWNET, theirInput.Fd(), theirOutput.Fd(), stderr, theirStream.Fd())
+	if err != nil {
+		w.closePipes()
+		return nil, err
+	}
+	return w, nil
 }
 
 // send writes all of the worker's input, and closes it.
@@ -137,5 +169,11 @@ func (w *worker) kill() { _ = w.process.Kill() } // The process has usually ende
 func (w *worker) close() {
 	w.kill()
 	_, _ = w.process.Wait()
-	_ = w.output.Close()
+	w.closePipes()
+}
+
+func (w *worker) closePipes() {
+	for _, pipe := range []*os.File{w.input, w.output, w.stream} {
+		_ = pipe.Close() // It may be closed already.
+	}
 }

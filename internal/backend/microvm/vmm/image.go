@@ -6,18 +6,18 @@ import (
 	"os"
 	"sync/atomic"
 
-	"ramet/internal/image/builtin"
+	"ramet/internal/image/layerdata"
 )
 
 // readOnlyDisk is the image. QEMU may ask for it only once it is open, since no guest runs before.
 type readOnlyDisk struct {
-	joined atomic.Pointer[builtin.Joined]
+	joined atomic.Pointer[layerdata.Joined]
 	// agent is only handed back, since QEMU has the runtime's own in its jail.
 	agent *os.File
 }
 
-func (d *readOnlyDisk) open(agent *os.File, parts []*os.File) error {
-	joined, err := builtin.Join(parts...)
+func (d *readOnlyDisk) open(agent, head *os.File, parts layerdata.Parts) error {
+	joined, err := parts.After(head)
 	d.agent = agent
 	d.joined.Store(&joined)
 	return err

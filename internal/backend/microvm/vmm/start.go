@@ -10,6 +10,7 @@ import (
 	"ramet/internal/backend/microvm/control"
 	"ramet/internal/backend/microvm/pages"
 	"ramet/internal/backend/protocol"
+	"ramet/internal/image/layerdata"
 )
 
 // savedFiles are the files of a Boot or a Restore that follow the start files.
@@ -17,7 +18,7 @@ type savedFiles struct {
 	// state is nil in a Boot, and so is manifest if the disk is empty.
 	state, manifest *os.File
 	layers          []*os.File
-	imageParts      []*os.File
+	imageParts      layerdata.Parts
 }
 
 func savedFilesOf(request *protocol.SentryRequest, files []*os.File) (savedFiles, error) {
@@ -34,7 +35,7 @@ func savedFilesOf(request *protocol.SentryRequest, files []*os.File) (savedFiles
 		return saved, errors.New("the files do not fit the request")
 	}
 	saved.layers = files[leading:][:len(request.Layers)]
-	saved.imageParts = files[leading+len(request.Layers):]
+	saved.imageParts = layerdata.Parts{Files: files[leading+len(request.Layers):], Mapped: request.MappedParts, Image: request.ImageName}
 	return saved, nil
 }
 
@@ -70,8 +71,7 @@ func (v *vmm) start(request *protocol.SentryRequest, fds []int) error {
 
 // openStorage takes over the image, the layers and the live disk.
 func (v *vmm) openStorage(request *protocol.SentryRequest, files []*os.File, saved savedFiles) (err error) {
-	image := append([]*os.File{files[protocol.FileRootImage]}, saved.imageParts...)
-	if err := v.image.open(files[protocol.FileAgentImage], image); err != nil {
+	if err := v.image.open(files[protocol.FileAgentImage], files[protocol.FileRootImage], saved.imageParts); err != nil {
 		return err
 	}
 	var frozen pages.Stack

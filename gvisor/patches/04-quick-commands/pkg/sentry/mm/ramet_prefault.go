@@ -23,7 +23,7 @@ func (mm *MemoryManager) Prefault(ctx context.Context, most int) {
 	}
 	// After an error the rest is mapped on demand, and reported to whoever touches it.
 	for vseg := mm.vmas.FirstSegment(); vseg.Ok(); vseg = vseg.NextSegment() {
-		if vma := vseg.ValuePtr(); vma.mappable != nil && vma.private && vma.effectivePerms.Read {
+		if vma := vseg.ValuePtr(); vma.mappable != nil && vma.private && vma.effectivePerms.Read && !vseg.mustFetch(vseg.Range()) {
 			_, _, _ = mm.getPMAsLocked(ctx, vseg, vseg.Range(), hostarch.Read, false, false)
 		}
 	}
@@ -70,6 +70,9 @@ func isHeadOf(head, next vmaIterator) bool {
 
 // prefaultRangeLocked maps no more than ar, since the next segment may replace what lies beyond.
 func (mm *MemoryManager) prefaultRangeLocked(ctx context.Context, vseg vmaIterator, ar hostarch.AddrRange) {
+	if vseg.mustFetch(ar) {
+		return
+	}
 	access := hostarch.AccessType{Read: true, Write: vseg.ValuePtr().effectivePerms.Write}
 	if pseg, _, err := mm.getPMAsLocked(ctx, vseg, ar, access, false, false); err == nil {
 		_ = mm.mapASLocked(ctx, pseg, ar, memmap.PlatformEffectPopulate)

@@ -37,7 +37,7 @@ func (mm *MemoryManager) translateImageFilesLocked(ctx context.Context) {
 	for vseg := mm.vmas.FirstSegment(); vseg.Ok(); vseg = vseg.NextSegment() {
 		vma := vseg.ValuePtr()
 		length := vseg.Range().Length()
-		if !vma.private || !vma.effectivePerms.Read || length > budget || !memmap.IsInImage(vma.mappable) {
+		if !vma.private || !vma.effectivePerms.Read || length > budget || !memmap.IsInImage(vma.mappable) || vseg.mustFetch(vseg.Range()) {
 			continue
 		}
 		budget -= length

@@ -1,28 +1,14 @@
-package builtin
+package layerdata
 
 import (
 	"errors"
 	"io"
-	"os"
 )
 
-// Joined reads several files as if each followed the one before it.
+// Joined reads several parts as if each followed the one before it.
 type Joined []*io.SectionReader
 
-// Join borrows the files, which the caller closes.
-func Join(files ...*os.File) (Joined, error) {
-	var joined Joined
-	for _, file := range files {
-		info, err := file.Stat()
-		if err != nil {
-			return nil, err
-		}
-		joined = append(joined, io.NewSectionReader(file, 0, info.Size()))
-	}
-	return joined, nil
-}
-
-// Size returns the size of all files together.
+// Size returns the size of all parts together.
 func (j Joined) Size() (total int64) {
 	for _, part := range j {
 		total += part.Size()

@@ -1,0 +1,141 @@
+package imagecache
+
+import (
+	"crypto/sha256"
+	"errors"
+	"io"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"ramet/internal/image/builtin"
+	"ramet/internal/image/contentstore"
+	"ramet/internal/image/layer"
+	"ramet/internal/image/layerdata"
+	"ramet/internal/sys/errdefs"
+)
+
+// contentStores has the store of each project's content, by the project's scope.
+type contentStores struct {
+	imagesDir string
+
+	mu      sync.Mutex
+	byScope map[string]*contentstore.Store
+}
+
+func openContentStores(imagesDir string) (*contentStores, error) {
+	if err := contentstore.Recover(imagesDir); err != nil {
+		return nil, err
+	}
+	return &contentStores{imagesDir: imagesDir, byScope: make(map[string]*contentstore.Store)}, nil
+}
+
+// of takes a scope, or any name that begins with one.
+func (s *contentStores) of(name string) *contentstore.Store {
+	scope := scopeOf(name)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byScope[scope] == nil {
+		s.byScope[scope] = contentstore.New(s.imagesDir, scope)
+	}
+	return s.byScope[scope]
+}
+
+func (s *contentStores) close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var failures []error
+	for _, store := range s.byScope {
+		failures = append(failures, store.Close())
+	}
+	return errors.Join(failures...)
+}
+
+// OpenData returns a layer's data. The caller has pinned the layer, and closes the data.
+func (c *Cache) OpenData(layerName string) (layerdata.Data, error) {
+	return layerdata.Open(layerdata.StoredPath(c.Path(builtin.DataFile(layerName))))
+}
+
+func (c *Cache) isWhole(layerName string) bool {
+	data, err := c.OpenData(layerName)
+	if err != nil {
+		return false
+	}
+	defer data.Close()
+	return data.IsWhole()
+}
+
+// removeMap takes away a layer's map, if it has one, and frees the content that no other layer has.
+func (c *Cache) removeMap(layerName string) {
+	if !c.exists(layerName + layerdata.MapExtension) {
+		return
+	}
+	if err := c.contents.of(layerName).Remove(layerName); err != nil {
+		c.config.Log.Error("a layer's content could not be freed", "layer", layerName, "error", err)
+	}
+}
+
+// MapLazily gives a layer its map from its index alone, so that its data is fetched as it is read.
+// The caller has pinned the layer, and publishes the index afterwards.
+func (p *PinSet) MapLazily(layerName string, index io.Reader) error {
+	writer, err := p.cache.contents.of(layerName).NewWriter()
+	if err != nil {
+		return err
+	}
+	defer writer.Close()
+	if err := layer.EachContent(index, writer.Reserve); err != nil {
+		return err
+	}
+	return p.commitMap(writer, layerName)
+}
+
+func (p *PinSet) commitMap(writer *contentstore.Writer, layerName string) error {
+	p.mu.Lock()
+	p.hasAdded = true
+	p.mu.Unlock()
+	defer p.cache.note(layerName)
+	return writer.Commit(layerName)
+}
+
+// An unpacker leaves diskReserve free on the host's disk, and looks at the disk after each diskCheckBytes.
+const (
+	diskReserve    = 256 << 20
+	diskCheckBytes = 16 << 20
+)
+
+// boundedContents stops a layer before it fills the host's disk, or takes more than its project has room for.
+type boundedContents struct {
+	*contentstore.Writer
+	dir       string
+	room      int64
+	errNoRoom func() error
+	// content is the file that is being read, and nextDiskCheck the written bytes at which the disk is looked at again.
+	content       io.Reader
+	nextDiskCheck int64
+}
+
+func (b *boundedContents) Add(size int64, content io.Reader) ([sha256.Size]byte, error) {
+	b.content = content
+	return b.Writer.Add(size, b)
+}
+
+func (b *boundedContents) Read(p []byte) (int, error) {
+	if b.Written() > b.room {
+		return 0, b.errNoRoom()
+	}
+	if b.Written() >= b.nextDiskCheck {
+		b.nextDiskCheck = b.Written() + diskCheckBytes
+		if b.isDiskFull() {
+			return 0, errdefs.New(errdefs.NoSpace, "the host's disk has no room for it")
+		}
+	}
+	return b.content.Read(p)
+}
+
+func (b *boundedContents) isDiskFull() bool {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(b.dir, &disk); err != nil {
+		return false // The write finds out.
+	}
+	return int64(disk.Bavail)*disk.Bsize < diskReserve
+}

@@ -67,10 +67,16 @@ func (t imageTest) box(options ramet.CreateOptions) *box {
 func (t imageTest) stored() []string { return glob(t.s.dataDir + "/images/*") }
 
 func TestImages(t *testing.T) {
+	mirrorLogins := filepath.Join(t.TempDir(), "logins.json")
+	must(t, os.WriteFile(mirrorLogins, []byte("{}"), 0o600))
 	runImageTests(t, func(o *server.Options) {
-		o.Images.MaxImageMiB, o.Images.Mirrors = 16, []string{"mirrored.test=" + registryHost + "/mirror"}
+		o.Images.MaxImageMiB = 16
+		o.Images.Mirrors = []string{"mirrored.test=" + registryHost + "/mirror", "other.test=" + registryHost + "/private"}
+		o.Images.MirrorLogins = mirrorLogins
 	}, map[string]func(imageTest){
 		"files": imageFiles, "settings": imageSettings, "tags and sharing": imageTags, "logins and rules": imageAccess, "local": localImages, "bad ones": badImages,
+		"interrupted pulls": interruptedPulls, "identity tokens": identityTokens, "lists": pulledLists,
+		"mirrors": func(t imageTest) { misbehavingMirrors(t, mirrorLogins) },
 		"exports": imageExports,
 	})
 }
@@ -242,7 +248,7 @@ func badImages(t imageTest) {
 		"a loop of links":            t.push("bad/loop", link(tar.TypeSymlink, "a", "a"), file("a/b", "x")),
 		"leads out of its directory": t.push("bad/deletion", file("bin/.wh...", "")),
 		"not a whole tar":            t.registry.push("bad/short", imageOf(t.T, v1.Config{}, layerOf(t.T, tarOf(t.T, file("a", string(make([]byte, 9000))))[:5000]))),
-		"verifying sha256 checksum":  t.push("damaged", file("a", string(randomBytes(9000, 1)))),
+		"has come with the digest":   t.push("damaged", file("a", string(randomBytes(9000, 1)))),
 		"its digest is":              edited("lying", func(c *v1.ConfigFile) { c.RootFS.DiffIDs[0].Hex = strings.Repeat("0", 64) }),
 		"linux/s390x":                edited("foreign", func(c *v1.ConfigFile) { c.Architecture = "s390x" }),
 		`/../a" is not a reference`:  registryHost + "/../a",

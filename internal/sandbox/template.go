@@ -49,7 +49,12 @@ type Access struct {
 }
 
 // Credential is a login at a registry.
-type Credential struct{ Username, Password string }
+type Credential struct {
+	Username, Password string
+	// IdentityToken is exchanged for a token of the registry, and RegistryToken is one. Either takes the place of the password.
+	IdentityToken string `json:",omitempty"`
+	RegistryToken string `json:",omitempty"`
+}
 
 // Template is one of the server's own templates.
 type Template struct {

@@ -14,6 +14,9 @@ import (
 type Login struct {
 	Username string `json:"username"`
 	Password string `json:"password"`
+	// IdentityToken and RegistryToken are what Docker stores under those names. Either takes the place of the password.
+	IdentityToken string `json:"identity_token,omitempty"`
+	RegistryToken string `json:"registry_token,omitempty"`
 }
 
 // Image describes one that has been pulled.
@@ -40,10 +43,13 @@ type LayerProgress struct {
 
 // Progress is an event of a pull or a build.
 type Progress struct {
-	// Type is layer, step or output.
+	// Type is layer, step or output, or in PullList also result.
 	Type  string         `json:"type"`
 	Layer *LayerProgress `json:"layer,omitempty"`
 	Text  string         `json:"text,omitempty"`
+	// Reference and Result are only for PullList. Reference is the image that the event is about.
+	Reference string      `json:"reference,omitempty"`
+	Result    *PullResult `json:"result,omitempty"`
 }
 
 // PullOptions describes a pull.
@@ -64,11 +70,29 @@ func (c *Client) Pull(ctx context.Context, image string, options PullOptions) (I
 	return last.Image, err
 }
 
+// PullResult has an image of a list, or why its pull has failed.
+type PullResult struct {
+	// Reference is as it was given.
+	Reference string `json:"reference"`
+	Image     *Image `json:"image,omitempty"`
+	Error     *Error `json:"error,omitempty"`
+}
+
+// PullList pulls up to 5,000 images, and returns their results in the same order. An image that fails does not fail the call.
+func (c *Client) PullList(ctx context.Context, images []string, options PullOptions) ([]PullResult, error) {
+	last, err := c.follow(ctx, options.Progress, request{method: http.MethodPost, path: api + "/images/pull-list", repeatable: true, json: struct {
+		Images []string `json:"images"`
+		PullOptions
+	}{images, options}})
+	return last.Results, err
+}
+
 type progressEvent struct {
 	Progress
-	Image    Image    `json:"image"`
-	Template Template `json:"template"`
-	Error    *Error   `json:"error"`
+	Results  []PullResult `json:"results"`
+	Image    Image        `json:"image"`
+	Template Template     `json:"template"`
+	Error    *Error       `json:"error"`
 }
 
 // follow returns the last event.
@@ -92,7 +116,7 @@ func readProgress(ctx context.Context, body io.ReadCloser, watch func(Progress))
 			return event, cmp.Or(ctx.Err(), connectionError(err))
 		case event.Error != nil:
 			return event, event.Error
-		case event.Type == "image" || event.Type == "template":
+		case event.Type == "image" || event.Type == "template" || event.Type == "results":
 			_, _ = io.Copy(io.Discard, body) // This lets the connection be used again.
 			return event, nil
 		case watch != nil && event.Type != "keepalive":

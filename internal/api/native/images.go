@@ -15,10 +15,12 @@ import (
 	"ramet/internal/sandbox"
 )
 
-// Login is one at a registry.
+// Login is one at a registry. It has a username and a password, or one of the tokens.
 type Login struct {
-	Username string `json:"username"`
-	Password string `json:"password"`
+	Username      string `json:"username,omitempty"`
+	Password      string `json:"password,omitempty"`
+	IdentityToken string `json:"identity_token,omitempty" doc:"What Docker stores as identitytoken: a refresh token for the registry's token service"`
+	RegistryToken string `json:"registry_token,omitempty" doc:"What Docker stores as registrytoken: a bearer token for the registry itself"`
 }
 
 // Logins is the part of a request that may lead to a pull.
@@ -86,6 +88,12 @@ func (s imageRoutes) register() {
 		Response: eventsResponse[ProgressEvent],
 		Summary:  "Pull an image, and stream the progress",
 	})
+	register(s, s.pullImages, route{
+		ID: "pullImages", Pattern: "POST /images/pull-list", Status: http.StatusOK,
+		Scope: apikey.Sandboxes, Routing: routing.Anywhere,
+		Response: eventsResponse[PullListEvent],
+		Summary:  "Pull a list of images, and stream the progress and each image's result",
+	})
 	register(s, s.listImages, route{
 		ID: "listImages", Pattern: "GET /images", Status: http.StatusOK,
 		Scope: apikey.Read, Routing: routing.Anywhere,
@@ -150,5 +158,9 @@ func (l Logins) access(caller api.Caller) sandbox.Access {
 }
 
 func layerEvent(p imagecache.Progress) ProgressEvent {
-	return ProgressEvent{Type: "layer", Layer: new(LayerProgress(p))}
+	if p.Notice != "" {
+		return ProgressEvent{Type: "output", Text: p.Notice + "\n"}
+	}
+	layer := LayerProgress{Layer: p.Layer, Layers: p.Layers, Bytes: p.Bytes, Total: p.Total, Done: p.Done, Cached: p.Cached}
+	return ProgressEvent{Type: "layer", Layer: &layer}
 }

@@ -57,13 +57,7 @@ func imageCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "image", Short: "Manage the project's OCI images"}
 	command.AddCommand(imageExportCommand(a))
 	add := subcommands(command)
-	add("pull IMAGE", "Fetch an image, or ask its registry again what its tag stands for", 1, func(ctx context.Context, args []string) error {
-		image, err := a.client.Pull(ctx, withAbsolutePath(args[0]), ramet.PullOptions{RegistryLogins: loginsFor(args[0]), Progress: a.progress()})
-		if err != nil {
-			return err
-		}
-		return a.print(image, []any{image.Digest})
-	})
+	command.AddCommand(pullCommand(a))
 	add("ls", "List the images", 0, func(ctx context.Context, _ []string) error {
 		images, err := a.client.Images(ctx)
 		if err != nil {

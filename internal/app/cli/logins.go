@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 
@@ -85,15 +86,28 @@ func (a *dockerfileArgs) expand(word string) string {
 }
 
 // loginsFor returns the logins that Docker has for the registries of some images, by registry.
+// It only warns of a login that cannot be read, since the image may be public.
 func loginsFor(images ...string) map[string]ramet.Login {
 	logins := make(map[string]ramet.Login)
+	// A credential helper is a program, and too slow to run for each image of a long list.
+	isSettled := make(map[string]bool)
 	for _, image := range images {
 		reference, err := name.ParseReference(image)
 		if err != nil || localImagePattern.MatchString(image) {
 			continue
 		}
-		if login, ok := dockerLogin(reference.Context()); ok {
-			logins[reference.Context().RegistryStr()] = login
+		repository := reference.Context()
+		registry := repository.RegistryStr()
+		if isSettled[registry] {
+			continue
+		}
+		isSettled[registry] = true
+		login, err := dockerLogin(repository)
+		if err != nil {
+			fmt.Fprintf(os.Stderr, "ramet: going on without a login, since Docker's for %s cannot be read: %s\n", registry, printable(err.Error(), ""))
+		}
+		if login != (ramet.Login{}) {
+			logins[registry] = login
 		}
 	}
 	return logins
@@ -107,8 +121,11 @@ func loginsAt(registries []string) (map[string]ramet.Login, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--registry-login: %w", err)
 		}
-		login, found := dockerLogin(registry)
-		if !found {
+		login, err := dockerLogin(registry)
+		if err != nil {
+			return nil, fmt.Errorf("--registry-login: Docker's login for %s cannot be read: %w", host, err)
+		}
+		if login == (ramet.Login{}) {
 			return nil, fmt.Errorf("--registry-login: Docker has no login for %s; run docker login first", host)
 		}
 		logins[registry.RegistryStr()] = login
@@ -116,15 +133,18 @@ func loginsAt(registries []string) (map[string]ramet.Login, error) {
 	return logins, nil
 }
 
-// dockerLogin takes a failure for a missing login, since the image may be public.
-func dockerLogin(repository authn.Resource) (ramet.Login, bool) {
+// dockerLogin returns an empty login if Docker has none.
+func dockerLogin(repository authn.Resource) (ramet.Login, error) {
 	authenticator, err := authn.DefaultKeychain.Resolve(repository)
 	if err != nil {
-		return ramet.Login{}, false
+		return ramet.Login{}, err
 	}
 	login, err := authenticator.Authorization()
-	if err != nil || login.Password == "" {
-		return ramet.Login{}, false
+	if err != nil {
+		return ramet.Login{}, err
 	}
-	return ramet.Login{Username: login.Username, Password: login.Password}, true
+	if login.Password == "" && login.IdentityToken == "" && login.RegistryToken == "" {
+		return ramet.Login{}, nil
+	}
+	return ramet.Login{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken}, nil
 }

@@ -21,6 +21,7 @@ func hostFlags(flags *pflag.FlagSet, options *server.Options) {
 	flags.StringVar(&options.GPUs.Root, "nvidia-root", "/", "the `directory` with the NVIDIA driver's dev, proc and usr")
 	flags.StringSliceVar(&options.RevokedRuntimes, "revoke-runtime", nil, "the `ids` of older runtimes whose pauses and snapshots may start with their files only")
 	flags.StringArrayVar(&options.Images.Mirrors, "registry-mirror", nil, "a mirror of Docker Hub, or `REGISTRY=MIRROR`")
+	flags.StringVar(&options.Images.MirrorLogins, "registry-mirror-logins", "", "a `file` like Docker's config.json, with whose logins all projects use the mirrors")
 }
 
 func limitFlags(flags *pflag.FlagSet, options *server.Options) {

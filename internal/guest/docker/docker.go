@@ -78,19 +78,25 @@ func Up(stack guest.Stack) guest.Command { return onStack("up", stack) }
 func Report(stack guest.Stack) guest.Command { return onStack("report", stack) }
 
 // Login is an account at a registry.
-type Login struct{ Username, Password string }
+type Login struct{ Username, Password, IdentityToken, RegistryToken string }
 
 // Config returns a configuration for Docker's client that has some logins, which are by registry.
 func Config(logins map[string]Login) []byte {
 	type entry struct {
-		Auth []byte `json:"auth"`
+		Auth          []byte `json:"auth,omitempty"`
+		IdentityToken string `json:"identitytoken,omitempty"`
+		RegistryToken string `json:"registrytoken,omitempty"`
 	}
 	auths := make(map[string]entry)
 	for registry, login := range logins {
 		if registry == "docker.io" || registry == "index.docker.io" {
 			registry = "https://index.docker.io/v1/"
 		}
-		auths[registry] = entry{Auth: []byte(login.Username + ":" + login.Password)}
+		stored := entry{IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken}
+		if login.Username != "" { // Docker refuses a pair without a name.
+			stored.Auth = []byte(login.Username + ":" + login.Password)
+		}
+		auths[registry] = stored
 	}
 	encoded, _ := json.Marshal(map[string]any{"auths": auths}) // Plain data always encodes.
 	return encoded

@@ -12,8 +12,12 @@ import (
 )
 
 func TestLoginsAreWrittenAsDockerReadsThem(t *testing.T) {
-	got := string(Config(map[string]Login{"index.docker.io": {"a", "b"}, "ghcr.io": {"c", `"`}}))
-	want := `{"auths":{"ghcr.io":{"auth":"Yzoi"},"https://index.docker.io/v1/":{"auth":"YTpi"}}}`
+	got := string(Config(map[string]Login{
+		"index.docker.io": {Username: "a", Password: "b"},
+		"ghcr.io":         {Username: "c", Password: `"`},
+		"a.azurecr.io":    {IdentityToken: "d"},
+	}))
+	want := `{"auths":{"a.azurecr.io":{"identitytoken":"d"},"ghcr.io":{"auth":"Yzoi"},"https://index.docker.io/v1/":{"auth":"YTpi"}}}`
 	if got != want {
 		t.Error(got)
 	}

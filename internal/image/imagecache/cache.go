@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"ramet/internal/image/registry"
 	"ramet/internal/project/fairshare"
 	"ramet/internal/sys/flight"
 	"ramet/internal/sys/jail"
@@ -26,6 +27,8 @@ type Options struct {
 	MaxImageMiB int
 	// Mirrors are each REGISTRY=MIRROR, or a mirror of Docker Hub.
 	Mirrors []string
+	// MirrorLogins, if it is set, is a file like Docker's config.json, with whose logins all projects use the mirrors.
+	MirrorLogins string
 }
 
 // Config is what a Cache is made from.
@@ -48,9 +51,10 @@ type Config struct {
 
 // Cache is the directory of images. Work that needs some of its files to stay goes through a PinSet.
 type Cache struct {
-	config  Config
-	mirrors map[string]string
-	pulls   flight.Group[Progress, Record]
+	config     Config
+	mirrors    map[string]string
+	pulls      flight.Group[Progress, Record]
+	registries registry.Limiter
 	// downloads lets several pulls share the download of one layer or file.
 	downloads flight.Group[int64, struct{}]
 	limits    *workLimits
@@ -72,6 +76,9 @@ type Cache struct {
 func Open(config Config) (*Cache, error) {
 	mirrors, err := parseMirrors(config.Mirrors)
 	if err != nil {
+		return nil, err
+	}
+	if _, err := readMirrorLogins(config.MirrorLogins); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {

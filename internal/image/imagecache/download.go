@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -14,32 +16,33 @@ import (
 
 const (
 	parallelDownloads = 3
-	// stallTimeout is how long one read from a source may take.
-	stallTimeout     = 2 * time.Minute
-	progressInterval = 500 * time.Millisecond
+	progressInterval  = 500 * time.Millisecond
 )
 
-// downloadLayers unpacks the layers that are not on the disk yet.
-func (p *pull) downloadLayers(ctx context.Context, source v1.Image, ids []v1.Hash) error {
-	blobs, err := source.Layers()
-	if err != nil {
-		return err
-	}
-	if len(blobs) != len(ids) {
-		return fmt.Errorf("its manifest has %d layers, and its configuration %d", len(blobs), len(ids))
-	}
+// download gets the layers of one source.
+type download struct {
+	pins   *PinSet
+	report func(Progress)
+	// names has each layer's name, or an empty string while that is unknown.
+	names []string
+	// failed is set once any layer has failed. The layers in progress are then finished, and no other begins.
+	failed atomic.Bool
+}
+
+// run unpacks the layers that neither the disk nor the object store has.
+func (d *download) run(ctx context.Context, blobs []blob, ids []v1.Hash) error {
 	var group errgroup.Group
 	group.SetLimit(parallelDownloads)
 	for i, blob := range blobs {
 		group.Go(func() error {
 			progress := Progress{Layer: i + 1, Layers: len(blobs), Cached: true}
-			if err := p.ensureLayer(ctx, blob, ids[i], &progress); err != nil {
-				p.failed.Store(true)
+			if err := d.ensureLayer(ctx, i, blob, ids[i], &progress); err != nil {
+				d.failed.Store(true)
 				return fmt.Errorf("layer %d: %w", i+1, err)
 			}
-			if !p.failed.Load() {
+			if !d.failed.Load() {
 				progress.Done = true
-				p.report(progress)
+				d.report(progress)
 			}
 			return nil
 		})
@@ -49,23 +52,33 @@ func (p *pull) downloadLayers(ctx context.Context, source v1.Image, ids []v1.Has
 
 // ensureLayer joins another pull's download of the same layer, if there is one.
 // Should that download fail, this pull tries with its own source and credentials.
-func (p *pull) ensureLayer(ctx context.Context, blob v1.Layer, id v1.Hash, progress *Progress) error {
-	name := p.pins.scoped(id.Hex)
+func (d *download) ensureLayer(ctx context.Context, i int, from blob, id v1.Hash, progress *Progress) error {
+	if d.names[i] != "" && !d.failed.Load() {
+		isHere, err := d.pins.FetchLayer(ctx, d.names[i])
+		if isHere || err != nil {
+			return storeFailure(err)
+		}
+	}
 	watch := func(bytes int64) {
 		progress.Bytes = bytes
-		p.report(*progress)
+		d.report(*progress)
 	}
-	for !p.failed.Load() && !p.pins.Use(name+builtin.IndexExtension) {
+	for !d.failed.Load() {
+		d.names[i] = d.pins.useLayer(id.Hex)
+		if d.names[i] != "" {
+			return nil
+		}
 		progress.Cached = false
-		if !isLocal(p.reference) {
-			progress.Total, _ = blob.Size() // Without a size, the progress has no total.
-		}
+		progress.Total = from.size
 		isOwn := false
-		download := func(_ context.Context, count func(int64)) (struct{}, error) {
+		unpack := func(_ context.Context, count func(int64)) (_ struct{}, err error) {
 			isOwn = true
-			return struct{}{}, p.unpackBlob(ctx, blob, id, count)
+			reader := &blobReader{open: from.open, count: count}
+			defer reader.close()
+			d.names[i], err = d.pins.Unpack(ctx, reader, id.Hex)
+			return struct{}{}, err
 		}
-		_, err := p.pins.cache.downloads.Do(context.WithoutCancel(ctx), name, watch, download)
+		_, err := d.pins.cache.downloads.Do(context.WithoutCancel(ctx), d.pins.scoped(id.Hex), watch, unpack)
 		if isOwn {
 			return err
 		}
@@ -73,20 +86,43 @@ func (p *pull) ensureLayer(ctx context.Context, blob v1.Layer, id v1.Hash, progr
 	return nil
 }
 
-func (p *pull) unpackBlob(ctx context.Context, blob v1.Layer, id v1.Hash, count func(int64)) error {
-	if id.Algorithm != "sha256" {
-		return fmt.Errorf("its digest is by %s, and only sha256 is known", id.Algorithm)
+// useLayer pins the layer of a tar with some SHA-256, and returns its name. That is empty unless the layer is on the disk.
+func (p *PinSet) useLayer(digest string) string {
+	for _, name := range p.layerNames(digest) {
+		if p.Use(name + builtin.IndexExtension) {
+			return name
+		}
 	}
-	reader := &blobReader{open: blob.Compressed, count: count}
-	if isLocal(p.reference) {
-		reader.open = blob.Uncompressed // For an archive, Compressed would have to compress the layer first.
-	}
-	defer reader.close()
-	_, err := p.pins.Unpack(ctx, reader, id.Hex)
-	return err
+	return ""
 }
 
-// blobReader opens its source at the first read, reports its progress now and then, and gives up if the source stalls.
+// findLayers returns the names under which the disk or the object store has some layers, and an empty string for each other layer.
+func (p *PinSet) findLayers(ctx context.Context, ids []v1.Hash) ([]string, error) {
+	var indexes []string
+	for _, id := range ids {
+		for _, name := range p.layerNames(id.Hex) {
+			indexes = append(indexes, name+builtin.IndexExtension)
+		}
+	}
+	stored, err := p.cache.config.Remote.Stored(ctx, indexes)
+	if err != nil {
+		return nil, err
+	}
+	exists := func(name string) bool {
+		index := name + builtin.IndexExtension
+		return p.Use(index) || slices.Contains(stored, index)
+	}
+	found := make([]string, len(ids))
+	for i, id := range ids {
+		names := p.layerNames(id.Hex)
+		if at := slices.IndexFunc(names, exists); at >= 0 {
+			found[i] = names[at]
+		}
+	}
+	return found, nil
+}
+
+// blobReader opens its source at the first read, and reports its progress now and then.
 type blobReader struct {
 	open       func() (io.ReadCloser, error)
 	count      func(bytes int64)
@@ -103,9 +139,7 @@ func (r *blobReader) Read(p []byte) (int, error) {
 		}
 		r.source = source
 	}
-	timeout := time.AfterFunc(stallTimeout, r.close)
 	n, err := r.source.Read(p)
-	timeout.Stop()
 	r.bytes += int64(n)
 	if err != nil || time.Since(r.reportedAt) > progressInterval {
 		r.reportedAt = time.Now()

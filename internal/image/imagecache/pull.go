@@ -1,37 +1,36 @@
 package imagecache
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
-	"strings"
-	"sync/atomic"
+	"slices"
+	"syscall"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"ramet/internal/image/builtin"
 	"ramet/internal/image/imageconfig"
-	"ramet/internal/image/layer"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
 const (
-	pullTimeout    = 2 * time.Hour
-	maxConfigBytes = 8 << 20
+	pullTimeout = 2 * time.Hour
 	// maxPullAttempts allows for a tight budget, under which another pull may evict an image before it is pinned.
 	maxPullAttempts = 3
 )
 
-// Progress says how far one layer of a pull has come.
+// Progress says how far one layer of a pull has come, or has only a notice.
 type Progress struct {
+	// Notice tells the user why the pull waits, or turns to another source.
+	Notice string
+
 	Layer, Layers int
 	Bytes, Total  int64
-	// Done is set at the layer's end, and Cached if the layer was on the disk already.
+	// Done is set at the layer's end, and Cached if the layer was on the disk or in the object store.
 	Done, Cached bool
 }
 
@@ -69,7 +68,7 @@ func (p *PinSet) Get(ctx context.Context, request PullRequest) (Record, error) {
 		return Record{}, err
 	}
 	if !found || request.Refresh {
-		return p.pullAndPin(ctx, request, "")
+		return p.pullAndPin(ctx, request, record, "")
 	}
 	isHere, err := p.Fetch(ctx, record.Image)
 	if err != nil {
@@ -81,12 +80,12 @@ func (p *PinSet) Get(ctx context.Context, request PullRequest) (Record, error) {
 	if isHere {
 		return record, nil
 	}
-	return p.pullAndPin(ctx, request, record.Digest) // An evicted image comes back as it was, whatever its tag stands for now.
+	return p.pullAndPin(ctx, request, record, record.Digest) // An evicted image comes back as it was, whatever its tag stands for now.
 }
 
 // withConfig completes a record of an older release. The image works without its source, so a failure changes nothing.
 func (p *PinSet) withConfig(ctx context.Context, request PullRequest, record Record) Record {
-	completed, err := p.pullAndPin(ctx, request, record.Digest)
+	completed, err := p.pullAndPin(ctx, request, record, record.Digest)
 	if err != nil {
 		p.cache.config.Log.Warn("an image's configuration cannot be read from its source", "project", p.project, "error", err)
 		return record
@@ -94,10 +93,10 @@ func (p *PinSet) withConfig(ctx context.Context, request PullRequest, record Rec
 	return completed
 }
 
-// pullAndPin shares one pull among the callers that ask for the same. digest may be empty.
-func (p *PinSet) pullAndPin(ctx context.Context, request PullRequest, digest string) (Record, error) {
+// pullAndPin shares one pull among the callers that ask for the same. known and digest are as in pull.
+func (p *PinSet) pullAndPin(ctx context.Context, request PullRequest, known Record, digest string) (Record, error) {
 	for range maxPullAttempts {
-		job := &pull{pins: p.cache.NewPinSet(p.project), reference: request.Reference, digest: digest, access: request.Access}
+		job := &pull{pins: p.cache.NewPinSet(p.project), reference: request.Reference, known: known, digest: digest, access: request.Access}
 		key := fmt.Sprintf("%q %q %q %v", p.project, job.reference, job.digest, job.access)
 		record, err := p.cache.pulls.Do(ctx, key, request.Watch, job.run)
 		if err != nil {
@@ -106,6 +105,7 @@ func (p *PinSet) pullAndPin(ctx context.Context, request PullRequest, digest str
 		if p.Use(record.Image) {
 			return record, nil
 		}
+		known = record
 		digest = record.Digest
 	}
 	return Record{}, errdefs.New(errdefs.Unavailable, "the image was evicted as soon as it was pulled; the server needs a larger --image-mib")
@@ -115,19 +115,21 @@ func (p *PinSet) pullAndPin(ctx context.Context, request PullRequest, digest str
 type pull struct {
 	pins      *PinSet
 	reference string
+	// known is the reference's last record, if it has one.
+	known Record
 	// digest, if it is set, is the one that the image must have.
 	digest string
 	access sandbox.Access
 
 	report func(Progress)
-	// layers is set once the image's configuration has been read.
+	// layers has the image's layers, or after a failure those that were found or finished.
 	layers []string
-	// failed is set once the download of any layer has failed.
-	failed atomic.Bool
 }
 
+func (p *pull) notify(text string) { p.report(Progress{Notice: text}) }
+
 func (p *pull) run(ctx context.Context, report func(Progress)) (Record, error) {
-	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, pullTimeout, errPullTimeout)
 	defer cancel()
 	p.report = report
 	record, err := p.storeImage(ctx)
@@ -135,151 +137,160 @@ func (p *pull) run(ctx context.Context, report func(Progress)) (Record, error) {
 		p.pins.Close()
 		return record, nil
 	}
-	p.pins.unpinAll()
-	p.pins.cache.Discard(p.layers...)
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || errdefs.Is(err, errdefs.Unavailable) {
+		p.pins.Close() // The failure may pass, so the finished layers stay for the next pull.
+	} else {
+		p.pins.unpinAll()
+		p.pins.cache.Discard(p.layers...)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
 		return Record{}, err
 	}
-	return Record{}, explain(p.reference, err)
+	return Record{}, explain(p.reference, cmp.Or(context.Cause(ctx), err))
 }
 
+var errPullTimeout = errdefs.New(errdefs.Unavailable, "a pull may take at most %v; the next one keeps the layers that are finished", pullTimeout)
+
 func (p *pull) storeImage(ctx context.Context) (Record, error) {
+	record, err := p.fromReference(ctx)
+	if err != nil {
+		return Record{}, err
+	}
+	record.PulledAt = time.Now().UTC()
 	cache := p.pins.cache
-	source, closeSource, err := p.openSource(ctx)
-	if err != nil {
-		return Record{}, err
-	}
-	defer closeSource()
-	digest, err := p.identify(source)
-	if err != nil {
-		return Record{}, err
-	}
-	config, err := readConfig(source)
-	if err != nil {
-		return Record{}, err
-	}
-	runConfig, err := runConfigOf(source)
-	if err != nil {
-		return Record{}, err
-	}
-	for _, id := range config.RootFS.DiffIDs {
-		p.layers = append(p.layers, p.pins.scoped(id.Hex))
-	}
-	record := Record{
-		Project:   p.pins.project,
-		Reference: p.reference,
-		Digest:    digest,
-		Defaults:  imageconfig.Defaults(runConfig.Spec()),
-		Config:    runConfig,
-		Layers:    len(p.layers),
-		PulledAt:  time.Now().UTC(),
-	}
-	if err := sandbox.CheckDefaults(record.Defaults); err != nil {
-		return Record{}, err
-	}
-	if err := p.downloadLayers(ctx, source, config.RootFS.DiffIDs); err != nil {
-		return Record{}, err
-	}
-	record.Image, err = p.pins.Assemble(ctx, p.layers)
-	if err != nil {
-		return Record{}, err
-	}
-	record.Bytes = cache.BytesOf(p.layers)
 	if err := cache.Share(ctx, record.Project, record.Image); err != nil {
-		return Record{}, err
+		return Record{}, storeFailure(err)
 	}
 	if err := cache.config.Store.PutImage(ctx, record); err != nil {
-		return Record{}, err
+		return Record{}, storeFailure(err)
 	}
 	return record, nil
 }
 
-// identify returns the digest that the record keeps: that of the manifest, or of the configuration for an image at a path.
-func (p *pull) identify(source v1.Image) (string, error) {
-	// An archive has no manifest, and to make one would compress all of its layers.
-	if !strings.HasPrefix(p.reference, archivePrefix) {
-		if err := checkConfigSize(source); err != nil {
-			return "", err
+func (p *pull) fromReference(ctx context.Context) (Record, error) {
+	if !isLocal(p.reference) {
+		return p.fromRegistry(ctx)
+	}
+	s, err := localSource(p.reference)
+	if err != nil {
+		return Record{}, err
+	}
+	return p.fromSource(ctx, s)
+}
+
+// fromSource pins the source's image, and returns a record that is yet to be stored.
+func (p *pull) fromSource(ctx context.Context, s source) (Record, error) {
+	if p.digest != "" && p.digest != s.digest {
+		return Record{}, errdefs.New(errdefs.Conflict, "it was evicted, and its source has changed since; pull it to take the new one")
+	}
+	if p.digest != "" { // The tag was not asked for.
+		s.resolvedDigest = p.known.ResolvedDigest
+	}
+	if s.digest == p.known.Digest && !p.known.Config.IsZero() {
+		record, isHere, err := p.keepKnown(ctx, s.resolvedDigest)
+		if isHere || err != nil {
+			return record, err
 		}
 	}
-	digestOf := source.Digest
-	if isLocal(p.reference) {
-		digestOf = source.ConfigName
+	file, err := s.config()
+	if err != nil {
+		return Record{}, err
 	}
-	digest, err := digestOf()
+	record := Record{
+		Project:        p.pins.project,
+		Reference:      p.reference,
+		Digest:         s.digest,
+		ResolvedDigest: s.resolvedDigest,
+		Defaults:       imageconfig.Defaults(file.Config),
+		Layers:         len(s.blobs),
+	}
+	if err := sandbox.CheckDefaults(record.Defaults); err != nil {
+		return Record{}, err
+	}
+	record.Config, err = imageconfig.New(file.Config)
+	if err != nil {
+		return Record{}, err
+	}
+	record.Image, err = p.convert(ctx, s.blobs, file.RootFS.DiffIDs)
+	if err != nil {
+		return Record{}, err
+	}
+	record.Bytes = p.pins.cache.BytesOf(p.layers)
+	return record, nil
+}
+
+// keepKnown pins the image of the last record, if the disk or the object store has it.
+func (p *pull) keepKnown(ctx context.Context, resolvedDigest string) (_ Record, isHere bool, _ error) {
+	isHere, err := p.pins.Fetch(ctx, p.known.Image)
+	if !isHere || err != nil {
+		return Record{}, false, storeFailure(err)
+	}
+	p.reportCached(p.known.Layers)
+	record := p.known
+	record.ResolvedDigest = resolvedDigest
+	return record, true, nil
+}
+
+// convert returns the image that has some layers. An image or a layer that the object store has is not converted again.
+func (p *pull) convert(ctx context.Context, blobs []blob, ids []v1.Hash) (image string, _ error) {
+	found, err := p.pins.findLayers(ctx, ids)
+	if err != nil {
+		return "", storeFailure(err)
+	}
+	if !slices.Contains(found, "") {
+		image = p.pins.nameFor("image", found) + builtin.Extension
+		isHere, err := p.pins.Fetch(ctx, image)
+		if err != nil {
+			return "", storeFailure(err)
+		}
+		if isHere {
+			p.layers = found
+			p.reportCached(len(found))
+			return image, nil
+		}
+	}
+	layers := &download{pins: p.pins, report: p.report, names: found}
+	err = layers.run(ctx, blobs, ids)
+	p.layers = slices.DeleteFunc(layers.names, func(name string) bool { return name == "" })
 	if err != nil {
 		return "", err
 	}
-	if p.digest != "" && p.digest != digest.String() {
-		return "", errdefs.New(errdefs.Conflict, "it was evicted, and its source has changed since; pull it to take the new one")
-	}
-	return digest.String(), nil
+	return p.pins.Assemble(ctx, p.layers)
 }
 
-func checkConfigSize(source v1.Image) error {
-	manifest, err := source.Manifest()
-	if err != nil {
+func (p *pull) reportCached(layers int) {
+	for i := range layers {
+		p.report(Progress{Layer: i + 1, Layers: layers, Done: true, Cached: true})
+	}
+}
+
+// storeFailure keeps a failure of the object store or the database from being blamed on the image. err may be nil.
+func storeFailure(err error) error {
+	if _, isClassified := errors.AsType[*errdefs.Error](err); isClassified || err == nil {
 		return err
 	}
-	if manifest.Config.Size <= 0 || manifest.Config.Size > maxConfigBytes {
-		return errdefs.New(errdefs.TooLarge, "an image's configuration may take up to %d MiB", maxConfigBytes>>20)
+	if errors.Is(err, syscall.ENOSPC) {
+		return errdefs.New(errdefs.NoSpace, "the server's disk has no room for the image")
 	}
-	return nil
+	return errdefs.New(errdefs.Unavailable, "the server's storage has failed: %v", err)
 }
 
-// readConfig refuses an image that this host cannot run.
-func readConfig(source v1.Image) (*v1.ConfigFile, error) {
-	config, err := source.ConfigFile()
-	if err != nil {
-		return nil, err
-	}
-	otherOS := config.OS != "" && config.OS != platform.OS
-	otherArchitecture := config.Architecture != "" && config.Architecture != platform.Architecture
-	if otherOS || otherArchitecture {
-		return nil, fmt.Errorf("it is for %.20s/%.20s, and this host is %s", config.OS, config.Architecture, platform)
-	}
-	if len(config.RootFS.DiffIDs) > layer.MaxLayers {
-		return nil, errdefs.New(errdefs.TooLarge, "an image may have up to %d layers", layer.MaxLayers)
-	}
-	return config, nil
+// pullError is a pull's failure as its callers get it.
+type pullError struct {
+	explained *errdefs.Error
+	cause     error
 }
 
-// runConfigOf reads the configuration again, since the type that the source parses it into lacks some of Docker's fields.
-func runConfigOf(source v1.Image) (imageconfig.Config, error) {
-	encoded, err := source.RawConfigFile()
-	if err != nil {
-		return imageconfig.Config{}, err
-	}
-	var file struct {
-		Config imageconfig.Spec `json:"config"`
-	}
-	if err := json.Unmarshal(encoded, &file); err != nil {
-		return imageconfig.Config{}, err
-	}
-	return imageconfig.New(file.Config)
-}
+func (e *pullError) Error() string { return e.explained.Message }
 
-// explain blames a pull's failure on the image, unless the failure is known to be the host's or the registry's.
+func (e *pullError) Unwrap() []error { return []error{e.explained, e.cause} }
+
+// explain blames a pull's failure on the image, unless the failure has a class.
 func explain(reference string, err error) error {
-	code, cause := classify(err)
-	return &errdefs.Error{Code: code, Field: "image", Message: fmt.Sprintf("image: %s: %.1000s", reference, cause)}
-}
-
-func classify(err error) (errdefs.Code, error) {
+	code := errdefs.Invalid
 	if classified, ok := errors.AsType[*errdefs.Error](err); ok {
-		return classified.Code, err
+		code = classified.Code
 	}
-	if refusal, ok := errors.AsType[*transport.Error](err); ok {
-		switch refusal.StatusCode {
-		case http.StatusNotFound:
-			return errdefs.NotFound, err
-		case http.StatusUnauthorized, http.StatusForbidden:
-			return errdefs.PermissionDenied, fmt.Errorf("it does not exist, or needs other credentials: %w", err)
-		}
-		return errdefs.Unavailable, err
-	}
-	if _, ok := errors.AsType[*net.OpError](err); ok {
-		return errdefs.Unavailable, err
-	}
-	return errdefs.Invalid, err
+	message := fmt.Sprintf("image: %s: %.1000s", reference, err)
+	return &pullError{explained: &errdefs.Error{Code: code, Field: "image", Message: message}, cause: err}
 }

@@ -11,11 +11,13 @@ import (
 
 // Record says what a reference stood for when it was last pulled. It outlasts the image's eviction.
 type Record struct {
-	Project   string         `json:"project"`
-	Reference string         `json:"reference"`
-	Digest    string         `json:"digest"`
-	Image     string         `json:"image"`
-	Defaults  guest.Defaults `json:"defaults"`
+	Project   string `json:"project"`
+	Reference string `json:"reference"`
+	Digest    string `json:"digest"`
+	// ResolvedDigest is what the registry gave for the reference, which may be the digest of an index. It may be empty.
+	ResolvedDigest string         `json:"resolved_digest,omitempty"`
+	Image          string         `json:"image"`
+	Defaults       guest.Defaults `json:"defaults"`
 	// Config is zero in a record that an older release has stored.
 	Config imageconfig.Config `json:"config,omitzero"`
 	Layers int                `json:"layers"`

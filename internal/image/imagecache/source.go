@@ -2,119 +2,105 @@ package imagecache
 
 import (
 	"context"
-	"fmt"
+	"encoding/json"
+	"io"
 	"runtime"
-	"strings"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/layout"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"ramet/internal/sandbox"
+	"ramet/internal/image/imageconfig"
+	"ramet/internal/image/layer"
+	"ramet/internal/image/registry"
+	"ramet/internal/sys/errdefs"
 )
+
+const maxConfigBytes = 8 << 20
 
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
-// maxIndexDepth is how deep the indexes of an OCI layout may be nested.
-const maxIndexDepth = 3
+// source is an image in a registry, or at a path on the server.
+type source struct {
+	// digest is that of the manifest, or of the configuration for an image at a path.
+	digest string
+	// resolvedDigest is as in Record.
+	resolvedDigest string
+	readConfig     func() ([]byte, error)
+	blobs          []blob
+}
 
-// openSource finds the image of a pull. After a success, the caller calls closeSource to free the connections.
-func (p *pull) openSource(ctx context.Context) (_ v1.Image, closeSource func(), _ error) {
-	if isLocal(p.reference) {
-		image, err := openLocal(p.reference)
-		return image, func() {}, err
-	}
-	reference, err := name.ParseReference(p.reference)
+// blob is a layer's tar, which may be compressed.
+type blob struct {
+	// size is zero if it is not known.
+	size int64
+	open func() (io.ReadCloser, error)
+}
+
+// remoteSource takes a tag or a digest. The source can be read until ctx ends.
+func remoteSource(ctx context.Context, client *registry.Client, identifier string) (source, error) {
+	manifest, err := client.Manifest(ctx, identifier, platform)
 	if err != nil {
-		return nil, nil, err
+		return source{}, err
 	}
-	if p.digest != "" {
-		reference = reference.Context().Digest(p.digest)
+	if err := checkConfigSize(manifest.Config); err != nil {
+		return source{}, err
 	}
-	if mirrored, found := p.pins.cache.mirrored(reference); found {
-		// The operator has named the mirror, so the project's egress rules do not apply to it.
-		image, closeSource, err := p.openRemote(ctx, mirrored, mirrored.Context().RegistryStr())
-		if err == nil {
-			return image, closeSource, nil
+	s := source{digest: manifest.Digest, resolvedDigest: manifest.ResolvedDigest}
+	s.readConfig = func() ([]byte, error) {
+		reader, err := client.OpenBlob(ctx, manifest.Config)
+		if err != nil {
+			return nil, err
+		}
+		defer reader.Close()
+		return io.ReadAll(reader)
+	}
+	for _, descriptor := range manifest.Layers {
+		open := func() (io.ReadCloser, error) { return client.OpenBlob(ctx, descriptor) }
+		s.blobs = append(s.blobs, blob{size: descriptor.Size, open: open})
+	}
+	return s, nil
+}
+
+func checkConfigSize(config v1.Descriptor) error {
+	if config.Size <= 0 || config.Size > maxConfigBytes {
+		return errdefs.New(errdefs.TooLarge, "an image's configuration may take up to %d MiB", maxConfigBytes>>20)
+	}
+	return nil
+}
+
+// configFile has what a pull needs of an image's configuration.
+type configFile struct {
+	OS           string           `json:"os"`
+	Architecture string           `json:"architecture"`
+	Config       imageconfig.Spec `json:"config"`
+	RootFS       v1.RootFS        `json:"rootfs"`
+}
+
+// config refuses an image that this host cannot run.
+func (s source) config() (configFile, error) {
+	encoded, err := s.readConfig()
+	if err != nil {
+		return configFile{}, err
+	}
+	var file configFile
+	if err := json.Unmarshal(encoded, &file); err != nil {
+		return configFile{}, errdefs.New(errdefs.Invalid, "its configuration cannot be read: %v", err)
+	}
+	otherOS := file.OS != "" && file.OS != platform.OS
+	otherArchitecture := file.Architecture != "" && file.Architecture != platform.Architecture
+	if otherOS || otherArchitecture {
+		return configFile{}, errdefs.New(errdefs.Invalid, "it is for %.20s/%.20s, and this host is %s", file.OS, file.Architecture, platform)
+	}
+	ids := file.RootFS.DiffIDs
+	if len(ids) > layer.MaxLayers {
+		return configFile{}, errdefs.New(errdefs.TooLarge, "an image may have up to %d layers", layer.MaxLayers)
+	}
+	if len(s.blobs) != len(ids) {
+		return configFile{}, errdefs.New(errdefs.Invalid, "its manifest has %d layers, and its configuration %d", len(s.blobs), len(ids))
+	}
+	for i, id := range ids {
+		if id.Algorithm != "sha256" {
+			return configFile{}, errdefs.New(errdefs.Invalid, "layer %d: its digest is by %q, and only sha256 is known", i+1, id.Algorithm)
 		}
 	}
-	return p.openRemote(ctx, reference)
-}
-
-func (c *Cache) mirrored(reference name.Reference) (_ name.Reference, found bool) {
-	mirror := c.mirrors[reference.Context().RegistryStr()]
-	if mirror == "" {
-		return nil, false
-	}
-	mirrored, err := atMirror(mirror, reference)
-	return mirrored, err == nil
-}
-
-func (p *pull) openRemote(ctx context.Context, reference name.Reference, trustedHosts ...string) (_ v1.Image, closeSource func(), _ error) {
-	connections := p.pins.cache.config.Transport(p.pins.project, trustedHosts...)
-	image, err := remote.Image(reference,
-		remote.WithContext(ctx),
-		remote.WithTransport(connections),
-		remote.WithPlatform(platform),
-		remote.WithAuthFromKeychain(keychain(p.access)),
-	)
-	if err != nil {
-		connections.CloseIdleConnections()
-		return nil, nil, err
-	}
-	return image, connections.CloseIdleConnections, nil
-}
-
-func openLocal(reference string) (v1.Image, error) {
-	if file, isArchive := strings.CutPrefix(reference, archivePrefix); isArchive {
-		return tarball.ImageFromPath(file, nil)
-	}
-	index, err := layout.ImageIndexFromPath(strings.TrimPrefix(reference, layoutPrefix))
-	if err != nil {
-		return nil, err
-	}
-	return imageForThisHost(index, maxIndexDepth)
-}
-
-func imageForThisHost(index v1.ImageIndex, depth int) (v1.Image, error) {
-	manifest, err := index.IndexManifest()
-	if err != nil {
-		return nil, err
-	}
-	var fitting []v1.Descriptor
-	for _, descriptor := range manifest.Manifests {
-		if descriptor.Platform == nil || descriptor.Platform.Satisfies(platform) {
-			fitting = append(fitting, descriptor)
-		}
-	}
-	if len(fitting) != 1 || depth == 0 {
-		return nil, fmt.Errorf("it holds %d images for %s, and must hold one", len(fitting), platform)
-	}
-	if !fitting[0].MediaType.IsIndex() {
-		return index.Image(fitting[0].Digest)
-	}
-	nested, err := index.ImageIndex(fitting[0].Digest)
-	if err != nil {
-		return nil, err
-	}
-	return imageForThisHost(nested, depth-1)
-}
-
-// keychain has a caller's logins. Only an admin also gets the logins of the server's Docker configuration.
-type keychain sandbox.Access
-
-func (k keychain) Resolve(resource authn.Resource) (authn.Authenticator, error) {
-	for host, login := range k.Credentials {
-		registry, err := name.NewRegistry(host)
-		if err == nil && registry.Name() == resource.RegistryStr() {
-			return &authn.Basic{Username: login.Username, Password: login.Password}, nil
-		}
-	}
-	if k.Admin {
-		return authn.DefaultKeychain.Resolve(resource)
-	}
-	return authn.Anonymous, nil
+	return file, nil
 }

@@ -37,6 +37,8 @@ func (l *logBuffer) add(event Event) {
 		l.writeLineLocked("=> " + event.Step)
 	case pull == nil:
 		l.writeLocked(event.Output)
+	case pull.Notice != "":
+		l.writeLineLocked(pull.Notice)
 	case pull.Cached:
 		l.writeLineLocked(fmt.Sprintf("layer %d of %d: here already", pull.Layer, pull.Layers))
 	case pull.Done:

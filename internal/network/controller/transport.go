@@ -33,7 +33,9 @@ func (s *Service) Transport(project string, trustedHosts ...string) *http.Transp
 			policy:  s.operatorPolicy(project),
 			host:    host,
 			port:    uint16(port),
-			trusted: slices.Contains(trustedHosts, address) || slices.Contains(trustedHosts, host),
+			trusted: host != egress.AnyUnguardedHost && slices.Contains(trustedHosts, host),
+
+			trustsUnguarded: slices.Contains(trustedHosts, egress.AnyUnguardedHost),
 		}
 		return attempt.connect(ctx)
 	}
@@ -56,6 +58,8 @@ type checkedDial struct {
 	port   uint16
 	// trusted exempts the host from the rules.
 	trusted bool
+	// trustsUnguarded exempts each of its addresses that is not guarded.
+	trustsUnguarded bool
 }
 
 // connect tries the host's addresses in turn, and returns the last error if none works.
@@ -68,7 +72,8 @@ func (d checkedDial) connect(ctx context.Context) (net.Conn, error) {
 	var lastErr error
 	for _, address := range addresses {
 		target := d.dialer.Target(name, address, d.port)
-		if refusal := d.policy.Check(target); refusal != "" && !d.trusted {
+		isExempt := d.trusted || (d.trustsUnguarded && !target.IsGuarded())
+		if refusal := d.policy.Check(target); refusal != "" && !isExempt {
 			lastErr = d.refused(refusal)
 			continue
 		}
@@ -92,7 +97,7 @@ func (d checkedDial) resolve(ctx context.Context, name string) ([]netip.Addr, er
 	if name == "" {
 		return nil, d.refused("it is not the name of a host")
 	}
-	if refusal := d.policy.CheckName(name); refusal != "" && !d.trusted {
+	if refusal := d.policy.CheckName(name); refusal != "" && !d.trusted && !d.trustsUnguarded {
 		return nil, d.refused(refusal)
 	}
 	if d.dialer.ProxyResolves && !d.policy.OpensName(name) {

@@ -54,3 +54,13 @@ func (t Target) IsClosedByDefault() bool {
 	_, isReserved := reservedClassOf(t)
 	return isReserved
 }
+
+// AnyUnguardedHost, among the hosts that a request of the server trusts, stands for every target that is not guarded.
+const AnyUnguardedHost = "*"
+
+// IsGuarded reports whether the target is the host's, a metadata service or the like, which no range or name opens.
+func (t Target) IsGuarded() bool {
+	t.Addr = t.Addr.Unmap()
+	closed, _ := reservedClassOf(t)
+	return closed.guarded
+}

@@ -6,10 +6,13 @@ import { fromWire, segment, toWire } from "./wire.js";
 
 /** An event of a pull or a build. */
 export interface Progress {
-  type: "layer" | "step" | "output";
+  type: "layer" | "step" | "output" | "result";
   text?: string;
   /** `total` is 0 if it is not known. */
   layer?: { layer: number; layers: number; bytes: number; total: number; done: boolean; cached: boolean };
+  /** In the pull of a list, the image that the event is about. */
+  reference?: string;
+  result?: PullResult;
 }
 
 interface Watched {
@@ -40,6 +43,15 @@ export interface Image {
   pulledAt: Date;
 }
 
+/** An image of a list, or why its pull has failed. */
+export interface PullResult {
+  /** As it was given. */
+  reference: string;
+  image?: Image;
+  /** A pull that has failed with the code "unavailable" may work later. */
+  error?: { code: string; message: string };
+}
+
 export interface PullOptions extends Watched {
   /** By registry, such as ghcr.io. The server does not store them. */
   registryLogins?: Record<string, Login>;
@@ -51,6 +63,11 @@ export class Images extends Resource {
   /** Fetches one, or asks again what its tag stands for. */
   pull(image: string, { onProgress, signal, ...options }: PullOptions = {}): Promise<Image> {
     return follow(this.transport, { method: "POST", path: "/images/pull", json: { ...options, image }, repeatable: true, signal }, "image", onProgress);
+  }
+
+  /** Pulls up to 5,000, and returns their results in the same order. An image that fails does not fail the call. */
+  pullList(images: string[], { onProgress, signal, ...options }: PullOptions = {}): Promise<PullResult[]> {
+    return follow(this.transport, { method: "POST", path: "/images/pull-list", json: { ...options, images }, repeatable: true, signal }, "results", onProgress);
   }
 
   list(): Promise<Image[]> {

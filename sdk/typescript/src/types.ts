@@ -168,9 +168,12 @@ export interface Timeline {
   steps: Step[];
 }
 
+/** One at a registry. It has a username and a password, or one of the tokens that Docker stores under these names. */
 export interface Login {
-  username: string;
-  password: string;
+  username?: string;
+  password?: string;
+  identityToken?: string;
+  registryToken?: string;
 }
 
 export interface Mount {

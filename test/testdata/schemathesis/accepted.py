@@ -26,6 +26,7 @@ BODIES = {
     "importSnapshot": world.export,
     "merge": lambda: {"from": {"sandbox": world.child()}},
     "pullImage": lambda: {"image": world.IMAGE},
+    "pullImages": lambda: {"images": [world.IMAGE]},
     "resizeProcess": lambda: {"columns": 100, "rows": 30},
     "resizeSandbox": lambda: {"cpus": 1},
     "resizeVolume": lambda: {"size_mib": 64},

@@ -340,6 +340,8 @@ async def storage(client):
 async def templates(client):
     image = await client.images.pull(os.environ["IMAGE"])
     say(image.digest.startswith("sha256:"), len(await client.images.list()), await client.images.disk_bytes() > 0)
+    pulled, failed = await client.images.pull_list([os.environ["IMAGE"], "UPPER"], if_missing=True, on_progress=appending_to([]))
+    assert (pulled.image.digest, failed.reference, failed.error.code) == (image.digest, "UPPER", "invalid_argument")
     seen = []
     steps = [{"copy": ["packed"], "to": "/packed"}, {"env": {"my_Name": "set"}}, {"run": "echo built-$my_Name"}]
     template = await client.templates.build("web", base=image.reference, steps=steps, context=TAR, no_cache=True, on_progress=appending_to(seen))

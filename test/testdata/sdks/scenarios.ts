@@ -333,6 +333,8 @@ const scenarios: Record<string, () => Promise<void>> = {
   async templates() {
     const image = await client.images.pull(IMAGE);
     say(image.digest.startsWith("sha256:"), (await client.images.list()).length, (await client.images.diskBytes()) > 0);
+    const [pulled, failed] = await client.images.pullList([IMAGE, "UPPER"], { ifMissing: true });
+    assert.deepEqual([pulled?.image?.digest, failed?.reference, failed?.error?.code], [image.digest, "UPPER", "invalid_argument"]);
     let seen = "";
     const template = await client.templates.build("web", {
       from: image.reference,

@@ -99,15 +99,6 @@ class LayerProgress:
 
 
 @dataclass(kw_only=True)
-class Progress:
-    """An event of a pull or a build."""
-
-    type: Literal["layer", "step", "output"]
-    text: str = ""
-    layer: LayerProgress | None = None
-
-
-@dataclass(kw_only=True)
 class Image:
     reference: str
     digest: str
@@ -117,6 +108,35 @@ class Image:
     evicted: bool
     """Its next use fetches the same digest again."""
     pulled_at: datetime
+
+
+@dataclass(kw_only=True)
+class PullError:
+    code: str
+    """As in RametError. A pull that has failed with "unavailable" may work later."""
+    message: str
+
+
+@dataclass(kw_only=True)
+class PullResult:
+    """An image of a list, or why its pull has failed."""
+
+    reference: str
+    """As it was given."""
+    image: Image | None = None
+    error: PullError | None = None
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """An event of a pull or a build."""
+
+    type: Literal["layer", "step", "output", "result"]
+    text: str = ""
+    layer: LayerProgress | None = None
+    reference: str | None = None
+    """In the pull of a list, the image that the event is about."""
+    result: PullResult | None = None
 
 
 @dataclass(kw_only=True)

@@ -32,8 +32,12 @@ class History:
 
 @dataclass
 class Login:
-    username: str
-    password: str = field(repr=False)
+    """One at a registry. It has a username and a password, or one of the tokens that Docker stores under these names."""
+
+    username: str = ""
+    password: str = field(default="", repr=False)
+    identity_token: str | None = field(default=None, repr=False)
+    registry_token: str | None = field(default=None, repr=False)
 
 
 @dataclass

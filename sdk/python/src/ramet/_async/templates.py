@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 from .._runtime import AsyncData, async_notify, async_parts
 from .._wire import decode, encode, segment
 from ..errors import RametError
-from ..records import Build, BuildStep, Compose, Image, Progress, Startup, Template
+from ..records import Build, BuildStep, Compose, Image, Progress, PullResult, Startup, Template
 from ..types import Isolation, Login, Network
 from .streams import AsyncDownload, AsyncReader, download
 from .transport import AsyncBackoff, AsyncResource, AsyncTransport, Request
@@ -42,6 +42,13 @@ class AsyncImages(AsyncResource):
     async def export(self, image: str, *, tag: str | None = None) -> AsyncDownload:
         """Reads a template, or else an image that has been pulled, as an OCI archive. Docker loads it under `tag`, or its own name."""
         return await download(self._transport, Request("GET", "/images/export", {"image": image, "tag": tag}))
+
+    async def pull_list(
+        self, images: Sequence[str], *, registry_logins: Mapping[str, Login] | None = None, if_missing: bool = False, on_progress: OnProgress | None = None
+    ) -> Sequence[PullResult]:
+        """Pulls up to 5,000, and returns their results in the same order. An image that fails does not fail the call."""
+        request = Request("POST", "/images/pull-list", json={"images": images, "registry_logins": registry_logins, "if_missing": if_missing}, repeatable=True)
+        return [decode(PullResult, result) for result in await _follow(self._transport, request, "results", on_progress)]
 
     async def disk_bytes(self) -> int:
         """What all the project's images, templates and cached steps take together."""

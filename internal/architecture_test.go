@@ -44,6 +44,7 @@ var layers = [][]string{
 	{"image/template"},
 	{"image/build"},
 	{"image/imagecache"},
+	{"image/fetcher"},
 	{"network/controller"},
 	{"project/usage"},
 

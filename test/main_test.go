@@ -14,6 +14,7 @@ import (
 	"ramet/internal/app/server"
 	"ramet/internal/fleet/fence"
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/fetcher"
 	"ramet/internal/image/layer"
 	"ramet/internal/network/gateway"
 	"ramet/internal/sandbox"
@@ -73,6 +74,7 @@ func showBuild(step string) { fmt.Println("building a template:", step) }
 func TestMain(m *testing.M) {
 	gateway.RunIfAsked()
 	layer.RunIfAsked()
+	fetcher.RunIfAsked()
 	fence.RunIfAsked()
 	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
 		slowdown = time.Duration(factor)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"ramet/internal/fleet/fence"
+	"ramet/internal/image/fetcher"
 	"ramet/internal/image/layer"
 	"ramet/internal/network/gateway"
 )
@@ -10,5 +11,6 @@ import (
 func runHelperIfAsked() {
 	gateway.RunIfAsked()
 	layer.RunIfAsked()
+	fetcher.RunIfAsked()
 	fence.RunIfAsked()
 }

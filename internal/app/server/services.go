@@ -88,6 +88,9 @@ func (s *server) openImages(ctx context.Context) (err error) {
 	s.closers.push(s.images.Close)
 	s.closers.pushFunc(s.templates.Close) // Builds use the cache, so they end first.
 	s.disk.Count(s.images.DiskHeldBy)
+	if err := s.startFetcher(); err != nil {
+		return err
+	}
 	s.backend.Snapshots().FetchImagesWith(func(image string) (func(), error) { return s.fetchImage(ctx, image) })
 	return nil
 }

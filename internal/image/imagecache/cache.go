@@ -60,6 +60,7 @@ type Cache struct {
 	limits    *workLimits
 	bases     keptBases
 	contents  *contentStores
+	fetcher   fetcherClient
 
 	inventory *inventory
 	// loaded is closed once the inventory has all that was on the disk at the start. Until then nothing is measured or removed.

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/fetcher"
 	"ramet/internal/image/layerdata"
 )
 
@@ -26,7 +27,7 @@ const (
 // Those that make an image or a layer complete come first, so that a crash leaves nothing that looks usable.
 var extensions = []string{
 	builtin.Extension, builtin.IndexExtension, builtin.TableExtension, builtin.PartsExtension, builtin.DataExtension, stepExtension,
-	layerdata.MapExtension,
+	layerdata.MapExtension, fetcher.ListExtension,
 }
 
 func withoutExtension(file string) string { return strings.TrimSuffix(file, filepath.Ext(file)) }

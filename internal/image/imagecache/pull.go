@@ -46,11 +46,15 @@ type PullRequest struct {
 	Watch func(Progress)
 }
 
-// Pull is PinSet.Get for a caller that does not go on to use the image.
+// Pull is PinSet.Get for a caller that does not go on to use the image. It leaves all of the image's data on the disk.
 func (c *Cache) Pull(ctx context.Context, project string, request PullRequest) (Record, error) {
 	pins := c.NewPinSet(project)
 	defer pins.Close()
-	return pins.Get(ctx, request)
+	record, err := pins.Get(ctx, request)
+	if err != nil {
+		return Record{}, err
+	}
+	return record, pins.FetchData(ctx, record.Image)
 }
 
 // Get pins an image, and first pulls it unless it is on the disk. The pull goes on if the caller gives up.

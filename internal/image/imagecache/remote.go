@@ -2,16 +2,16 @@ package imagecache
 
 import (
 	"context"
-	"errors"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
-	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"ramet/internal/image/builtin"
 	"ramet/internal/storage/chunkstore"
-	"ramet/internal/sys/errdefs"
 )
 
 // Remote is the object store that has the files of images, through which the nodes of a fleet exchange them.
@@ -87,13 +87,23 @@ func (c *Cache) Upload(ctx context.Context, project, image string) error {
 	if err != nil {
 		return err
 	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelUploads)
 	for _, file := range needs {
-		if err := c.upload(ctx, project, file); err != nil {
-			return err
-		}
+		group.Go(func() error { return c.upload(groupCtx, project, file) })
 	}
-	return c.upload(ctx, project, image, needs...)
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := c.upload(ctx, project, image, needs...); err != nil {
+		return err
+	}
+	c.fetcher.announce(project, image, nil)
+	return nil
 }
+
+// parallelUploads is how many of an image's files are uploaded at a time.
+const parallelUploads = 4
 
 func (c *Cache) filesNeededBy(image string) ([]string, error) {
 	if builtin.IsBuiltIn(image) {
@@ -111,6 +121,12 @@ func (c *Cache) filesNeededBy(image string) ([]string, error) {
 }
 
 func (c *Cache) upload(ctx context.Context, project, name string, needs ...string) error {
+	if builtin.IsBuiltIn(name) {
+		project = "" // A built-in image belongs to the operator, and all projects use it.
+	}
+	if filepath.Ext(name) == builtin.DataExtension {
+		return c.uploadData(ctx, project, withoutExtension(name))
+	}
 	file, err := os.Open(c.Path(name))
 	if err != nil {
 		return err
@@ -120,68 +136,15 @@ func (c *Cache) upload(ctx context.Context, project, name string, needs ...strin
 	if err != nil {
 		return err
 	}
-	if builtin.IsBuiltIn(name) {
-		project = "" // A built-in image belongs to the operator, and all projects use it.
-	}
 	return c.config.Remote.Put(ctx, project, name, file, info.Size(), needs...)
 }
 
-// Fetch downloads an image that another node has shared, unless the image is on the disk.
-func (c *Cache) Fetch(ctx context.Context, image string) error {
-	pins := c.NewPinSet("")
-	defer pins.Close()
-	_, err := pins.Fetch(ctx, image)
-	return err
-}
-
-// Fetch is Use, but it first downloads a missing image if another node has shared it.
-func (p *PinSet) Fetch(ctx context.Context, image string) (isHere bool, err error) {
-	if p.Use(image) {
-		return true, nil
-	}
-	err = p.downloadImage(ctx, image)
-	if errors.Is(err, errNotShared) {
-		return false, nil
-	}
-	if errors.Is(err, syscall.ENOSPC) {
-		return false, errdefs.New(errdefs.NoSpace, "the node's disk has no room for the image")
-	}
-	if err != nil {
-		return false, err
-	}
-	return p.Use(image), nil
-}
-
-var errNotShared = errors.New("no node has shared the image")
-
-func (p *PinSet) downloadImage(ctx context.Context, image string) error {
-	head, err := p.cache.config.Remote.Find(ctx, image)
-	if errors.Is(err, fs.ErrNotExist) {
-		return errNotShared
-	}
+// uploadData stores a layer's data as the plain file that every version of Ramet reads, whatever its form on this disk.
+func (c *Cache) uploadData(ctx context.Context, project, layer string) error {
+	data, err := c.OpenData(layer)
 	if err != nil {
 		return err
 	}
-	// The names are sorted, so a layer's data comes before its index. The image's own file is last, since it makes the image complete.
-	for _, file := range append(head.Needs, image) {
-		p.pin(file)
-		_, err := p.cache.downloads.Do(ctx, "shared "+file, nil, func(ctx context.Context, _ func(int64)) (struct{}, error) {
-			return struct{}{}, p.downloadFile(ctx, file)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *PinSet) downloadFile(ctx context.Context, name string) error {
-	if p.cache.exists(name) {
-		return nil
-	}
-	stored, err := p.cache.config.Remote.Find(ctx, name)
-	if err != nil {
-		return err
-	}
-	return p.writeFile(name, func(file *os.File) error { return p.cache.config.Remote.Download(stored, file) })
+	defer data.Close()
+	return c.config.Remote.Put(ctx, project, layer+builtin.DataExtension, data, data.Size())
 }

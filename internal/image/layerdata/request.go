@@ -37,7 +37,7 @@ func (r Request) Line() []byte {
 // ParseRequest reports whether a line, without its newline, is a request. The request's names are safe as names of files.
 func ParseRequest(line string) (_ Request, isValid bool) {
 	fields := strings.Split(line, " ")
-	if len(fields) != 4 || !isName(fields[0]) || !isName(fields[1]) {
+	if len(fields) != 4 || !IsName(fields[0]) || !IsName(fields[1]) {
 		return Request{}, false
 	}
 	offset, isValidOffset := parseBlocks(fields[2], maxOffset)
@@ -52,7 +52,8 @@ func ParseRequest(line string) (_ Request, isValid bool) {
 	return request, true
 }
 
-func isName(name string) bool {
+// IsName reports whether a name can be that of an image or a layer. Such a name is safe as the name of a file.
+func IsName(name string) bool {
 	isForeign := func(r rune) bool { return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyz0123456789-._", r) }
 	return name != "" && len(name) <= maxNameBytes && name[0] != '.' && !strings.ContainsFunc(name, isForeign)
 }

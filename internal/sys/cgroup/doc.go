@@ -4,6 +4,7 @@
 // A server's tree lies outside the server's own cgroup, so that stopping the service stops no sandbox:
 //
 //	PARENT/NAME/launcher
+//	PARENT/NAME/fetcher
 //	PARENT/NAME/gateway
 //	PARENT/NAME/unpackers
 //	PARENT/NAME/sandboxes/ID

@@ -142,6 +142,18 @@ func (t *Tree) LauncherDirs() ([]string, error) {
 	return dirs, makeDirs(append(t.everywhere(""), dirs...))
 }
 
+// Fetcher is the group of the process that fetches the data of images.
+const Fetcher = "fetcher"
+
+// FetcherDirs is LauncherDirs for the fetcher, whose memory is limited.
+func (t *Tree) FetcherDirs(memoryBytes int64) ([]string, error) {
+	dirs := t.everywhere(Fetcher)
+	if err := makeDirs(append(t.everywhere(""), dirs...)); err != nil {
+		return nil, err
+	}
+	return dirs, t.root.child(Fetcher).limitMemory(memoryBytes)
+}
+
 // The kinds of helper process.
 const (
 	Gateway   = "gateway"
@@ -160,13 +172,14 @@ func (t *Tree) HelperDirs(kind string, memoryBytes int64) ([]string, error) {
 	return group.Dirs(), group.limitMemory(memoryBytes)
 }
 
-// RemoveIfEmpty ends the launchers and removes the tree, unless it holds a sandbox.
+// RemoveIfEmpty ends the launchers and the fetcher, and removes the tree, unless it holds a sandbox.
 func (t *Tree) RemoveIfEmpty() error {
 	if len(t.IDs()) > 0 {
 		return nil
 	}
 	childrenFirst := slices.Concat(
 		t.everywhere("launcher"),
+		t.everywhere(Fetcher),
 		t.root.child(Gateway).Dirs(),
 		t.root.child(Unpackers).Dirs(),
 		t.Sandboxes.Dirs(),

@@ -36,7 +36,11 @@ func (p Place) Start(command string, namespaces uintptr, files ...uintptr) (*os.
 	env := slices.DeleteFunc(os.Environ(), func(setting string) bool { return !strings.HasPrefix(setting, "SSL_CERT_") })
 	env = append(env, "GORACE=halt_on_error=1") // Only the tests' build looks for races.
 	child := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWIPC | namespaces}
-	attributes := &syscall.ProcAttr{Dir: "/", Files: files, Env: env, Sys: rootless.Grant(child, unix.CAP_SYS_CHROOT)}
+	capabilities := []uintptr{unix.CAP_SYS_CHROOT}
+	if namespaces&unix.CLONE_NEWNS != 0 {
+		capabilities = append(capabilities, unix.CAP_SYS_ADMIN)
+	}
+	attributes := &syscall.ProcAttr{Dir: "/", Files: files, Env: env, Sys: rootless.Grant(child, capabilities...)}
 	pid, err := cgroup.Start(p.Cgroup, "/proc/self/exe", []string{"ramet", command, p.Root}, attributes)
 	if err != nil {
 		return nil, err

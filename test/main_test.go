@@ -13,6 +13,7 @@ import (
 
 	"ramet/internal/app/server"
 	"ramet/internal/fleet/fence"
+	"ramet/internal/image/build/frontend"
 	"ramet/internal/image/builtin"
 	"ramet/internal/image/fetcher"
 	"ramet/internal/image/layer"
@@ -75,6 +76,7 @@ func TestMain(m *testing.M) {
 	gateway.RunIfAsked()
 	layer.RunIfAsked()
 	fetcher.RunIfAsked()
+	frontend.RunIfAsked()
 	fence.RunIfAsked()
 	if factor, err := strconv.Atoi(os.Getenv("RAMET_TEST_SLOWDOWN")); err == nil {
 		slowdown = time.Duration(factor)

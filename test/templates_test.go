@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"unicode/utf8"
 
 	"ramet/internal/app/server"
+	"ramet/internal/guest/executor/plan"
 	ramet "ramet/sdk/go"
 )
 
@@ -64,7 +66,7 @@ RUN rm -r /out/deep /bin/wget; mkdir /out/deep; echo $OTHER >/out/deep/new
 WORKDIR /srv
 WORKDIR app
 COPY src/ ./
-COPY --chown=app:staff --chmod=600 *.txt notes/
+COPY --chown=app:staff --chmod=u=rw,go= *.txt notes/
 COPY one.txt /lib/renamed
 COPY --from=tools /out /copied
 ADD more.tar /unpacked
@@ -179,19 +181,15 @@ func failedBuilds(t imageTest) {
 		return ramet.BuildOptions{Dockerfile: from, TemplateSettings: ramet.TemplateSettings{Start: start}}
 	}
 	for cause, options := range map[string]ramet.BuildOptions{
-		"line 2: ONBUILD is not supported":     {Dockerfile: from + "ONBUILD RUN true"},
-		"line 2: RUN --mount is not supported": {Dockerfile: from + "RUN --mount=type=cache,target=/c true"},
-		"ADD of a URL":                         {Dockerfile: from + "ADD https://ok.test/a /"},
-		"unknown instruction: RUNN":            {Dockerfile: from + "RUNN true"},
-		"RUN exit 3: it ended with code 3":     {Dockerfile: from + "RUN exit 3"},
-		`"../../etc/shadow" is not in the`:     {Dockerfile: from + "COPY ../../etc/shadow /"},
-		"is a link that leads nowhere":         {Dockerfile: from + "COPY host /"},
-		`no user or group "nobody"`:            {Dockerfile: from + "COPY --chown=nobody a /"},
-		"expands to too much":                  {Dockerfile: from + "ARG A=" + strings.Repeat("a", 60000) + "\nENV B=${A//?/$A}"},
-		"step 1 must have one of":              {Steps: []ramet.BuildStep{{Run: "true", User: "a"}}},
-		"has a line break":                     {Steps: []ramet.BuildStep{{User: "a\nRUN true"}}},
-		"code 7\noops":                         started(ramet.Startup{Command: "echo oops; exit 7", ReadyPort: 1}),
-		"not ready after 200ms":                started(ramet.Startup{Command: "sleep 100", ReadyPort: 1, TimeoutMS: 200}),
+		"unknown instruction: RUNN":                {Dockerfile: from + "RUNN true"},
+		"line 2: RUN exit 3: it ended with code 3": {Dockerfile: from + "RUN exit 3"},
+		`"/etc/shadow" is not in the`:              {Dockerfile: from + "COPY ../../etc/shadow /"},
+		`"/host" is not in the`:                    {Dockerfile: from + "COPY host /"},
+		"expands to too much":                      {Dockerfile: from + "ARG A=" + strings.Repeat("a", 60000) + "\nENV B=${A//?/$A}"},
+		"step 1 must have one of":                  {Steps: []ramet.BuildStep{{Run: "true", User: "a"}}},
+		"has a line break":                         {Steps: []ramet.BuildStep{{User: "a\nRUN true"}}},
+		"code 7\noops":                             started(ramet.Startup{Command: "echo oops; exit 7", ReadyPort: 1}),
+		"not ready after 200ms":                    started(ramet.Startup{Command: "sleep 100", ReadyPort: 1, TimeoutMS: 200}),
 	} {
 		_, err := t.build("kept", options, file("a", ""), link(tar.TypeSymlink, "host", "/etc/os-release"))
 		refused(t.T, err, ramet.InvalidArgument, cause)
@@ -201,7 +199,8 @@ func failedBuilds(t imageTest) {
 	for i := range 200 {
 		loops = append(loops, link(tar.TypeSymlink, itoa(i), "."))
 	}
-	refused(t.T, errorOf(t.build("kept", ramet.BuildOptions{Dockerfile: from + "COPY */*/*/*/* /x/"}, loops...)), ramet.TooLarge, "too many files")
+	// A wildcard follows no links, so it matches nothing here.
+	refused(t.T, errorOf(t.build("kept", ramet.BuildOptions{Dockerfile: from + "COPY */*/*/*/* missing /x/"}, loops...)), ramet.InvalidArgument, `"/missing" is not in`)
 	refused(t.T, errorOf(t.build("base", ramet.BuildOptions{Dockerfile: from})), ramet.InvalidArgument, "server's own")
 
 	// A build that nobody waits for ends.
@@ -217,7 +216,8 @@ func failedBuilds(t imageTest) {
 		running, err := t.s.List(bounded(t.T), ramet.Running)
 		return err == nil && len(running) == 0
 	})
-	equal(t.T, []any{t.stored(), t.of("kept").run("echo $V")}, []any{before, "1"})
+	eventually(t.T, "its files are gone", func() bool { return slices.Equal(t.stored(), before) })
+	equal(t.T, t.of("kept").run("echo $V"), "1")
 }
 
 func buildFromCLI(t imageTest) {
@@ -228,7 +228,7 @@ func buildFromCLI(t imageTest) {
 		must(t.T, errors.Join(os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755), os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644)))
 	}
 	equal(t.T, t.s.script(dir, `WORD=hello ramet template build cli --build-arg WORD 2>&1 | tail -3; ramet run --template cli 'find /app -type f | sort'
-		ramet template tag cli cli:v2; ramet template rm cli; ramet template ls | grep -c ^cli`), "=> RUN echo $WORD\nhello\ncli:latest\n/app/Dockerfile\n/app/logs/keep\ncli:v2\n1")
+		ramet template tag cli cli:v2; ramet template rm cli; ramet template ls | grep -c ^cli`), "=> line 4: RUN echo $WORD\nhello\ncli:latest\n/app/Dockerfile\n/app/logs/keep\ncli:v2\n1")
 }
 
 func TestTheServerAppliesDockerignore(t *testing.T) {
@@ -279,7 +279,7 @@ func TestBuildLogs(t *testing.T) {
 			})
 			eventually(t, "the follower has begun", func() bool { return strings.HasSuffix(followed.String(), "\nbegun\n") })
 			refused(t, errorOf(s.tenant().BuildLog(ctx, builds("slow")[0].ID, io.Discard, false)), ramet.NotFound, "no build")
-			s.script("/", "ramet exec $(ramet ls | awk 'NR == 2 {print $1}') touch /tmp/go")
+			s.script(t.TempDir(), "touch go; ramet cp go $(ramet ls | awk 'NR == 2 {print $1}'):"+plan.MountDir(0)+"/tmp/go")
 		}
 	})
 	must(t, errorOf(s.Build(ctx, "slow", waiting)))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"ramet/internal/fleet/fence"
+	"ramet/internal/image/build/frontend"
 	"ramet/internal/image/fetcher"
 	"ramet/internal/image/layer"
 	"ramet/internal/network/gateway"
@@ -12,5 +13,6 @@ func runHelperIfAsked() {
 	gateway.RunIfAsked()
 	layer.RunIfAsked()
 	fetcher.RunIfAsked()
+	frontend.RunIfAsked()
 	fence.RunIfAsked()
 }

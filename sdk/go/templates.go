@@ -81,6 +81,8 @@ type BuildOptions struct {
 	// Args are values for ARG, and Target the stage to stop at.
 	Args   map[string]string `json:"args,omitempty"`
 	Target string            `json:"target,omitempty"`
+	// NamedContexts replace stages and images by name. Each is docker-image://REFERENCE, template:NAME or a URL.
+	NamedContexts map[string]string `json:"named_contexts,omitempty"`
 	// NoCache runs every step again, and Pull asks again what the base images' tags stand for.
 	NoCache bool `json:"no_cache,omitempty"`
 	Pull    bool `json:"pull,omitempty"`

@@ -73,7 +73,7 @@ func openServices(t *testing.T, options []Option) api.Services {
 		config = *c
 	}
 	node := NewNodeOn(t, db, append(options, useTemplates)...)
-	templates.Start(images, noBuilds{})
+	templates.Start(images, noBuilds{}, nil)
 
 	artifactDir := t.TempDir()
 	artifacts, err := artifact.Open(ctx, artifact.Config{

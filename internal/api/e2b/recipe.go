@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -174,8 +175,8 @@ func (p *plan) addStep(s step) error {
 		source, destination := p.copyPaths(args[0], args[1])
 		p.add(template.Step{Copy: []string{source}, To: destination, Upload: s.FilesHash, Owner: cmp.Or(args[2], p.user), Mode: args[3]})
 	case kind == "ENV" && len(s.Args)%2 == 0:
-		for i := 0; i < len(s.Args); i += 2 {
-			p.add(template.Step{Env: map[string]string{args[i]: args[i+1]}})
+		if len(s.Args) > 0 {
+			p.add(template.Step{Env: variablesOf(s.Args)})
 		}
 	case kind == "WORKDIR" && args[0] != "":
 		p.hasWorkDir = true
@@ -190,6 +191,28 @@ func (p *plan) addStep(s step) error {
 		return errdefs.Field("steps", "step %s is not a whole RUN, COPY, ENV, WORKDIR or USER: %.100q", p.current.step, s.Type)
 	}
 	return nil
+}
+
+// rootsVariables are set in root's shell, in which E2B expands the values of an ENV whoever the user is.
+var rootsVariables = map[string]string{"HOME": "/root", "PWD": "/root", "USER": "root", "LOGNAME": "root"}
+
+var variableUse = regexp.MustCompile(`\$\w+|\$\{\w+\}`)
+
+// variablesOf translates the names and values of an ENV.
+func variablesOf(pairs []string) map[string]string {
+	variables := make(map[string]string)
+	for pair := range slices.Chunk(pairs, 2) {
+		variables[pair[0]] = variableUse.ReplaceAllStringFunc(pair[1], withRootsDefault)
+	}
+	return variables
+}
+
+func withRootsDefault(use string) string {
+	variable := strings.Trim(use, "${}")
+	if value, found := rootsVariables[variable]; found {
+		return "${" + variable + ":-" + value + "}"
+	}
+	return use
 }
 
 // copyPaths translates the source and the destination of a COPY.

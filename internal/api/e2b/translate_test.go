@@ -73,3 +73,12 @@ func TestQuotedTextStaysText(t *testing.T) {
 		}
 	})
 }
+
+func TestVariablesAreExpandedAsInRootsShell(t *testing.T) {
+	p := plan{user: sandbox.DefaultUser}
+	err := p.addStep(step{Type: "ENV", Args: []string{"A", "$HOME/bin:${HOME}:$HOMES", "B", "$USER$A"}})
+	want := map[string]string{"A": "${HOME:-/root}/bin:${HOME:-/root}:$HOMES", "B": "${USER:-root}$A"}
+	if err != nil || len(p.Steps) != 1 || !maps.Equal(p.Steps[0].Env, want) {
+		t.Fatal(p.Steps, err)
+	}
+}

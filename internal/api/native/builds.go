@@ -132,6 +132,7 @@ func (b BuildTemplate) request(name string, caller api.Caller) template.Request 
 		From:       b.From,
 		Compose:    (*template.Compose)(b.Compose),
 		Arguments:  b.Args,
+		Contexts:   b.NamedContexts,
 		Target:     b.Target,
 		NoCache:    b.NoCache,
 		Pull:       b.Pull,

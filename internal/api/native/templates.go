@@ -48,16 +48,17 @@ type Compose struct {
 
 // BuildTemplate is the request for a build. It has a dockerfile, or from and steps, or only compose.
 type BuildTemplate struct {
-	Tags       []string          `json:"tags,omitempty" doc:"More tags for the same name"`
-	Dockerfile string            `json:"dockerfile,omitempty"`
-	From       string            `json:"from,omitempty" doc:"An image, or template:NAME. Default: template:base, or with compose template:docker"`
-	Steps      []BuildStep       `json:"steps,omitempty"`
-	Compose    *Compose          `json:"compose,omitempty" doc:"After any other steps, copy the whole context to /app, and pull and build the images of its Compose files"`
-	Args       map[string]string `json:"args,omitempty" doc:"Values for ARG"`
-	Target     string            `json:"target,omitempty" doc:"The stage to stop at"`
-	NoCache    bool              `json:"no_cache,omitempty"`
-	Pull       bool              `json:"pull,omitempty" doc:"Ask again what the base images' tags stand for"`
-	Network    *Network          `json:"network,omitempty" doc:"That of the steps. The template keeps its rules and limits, for its start command and its sandboxes. Default: those of a template in FROM"`
+	Tags          []string          `json:"tags,omitempty" doc:"More tags for the same name"`
+	Dockerfile    string            `json:"dockerfile,omitempty"`
+	From          string            `json:"from,omitempty" doc:"An image, or template:NAME. Default: template:base, or with compose template:docker"`
+	Steps         []BuildStep       `json:"steps,omitempty"`
+	Compose       *Compose          `json:"compose,omitempty" doc:"After any other steps, copy the whole context to /app, and pull and build the images of its Compose files"`
+	Args          map[string]string `json:"args,omitempty" doc:"Values for ARG"`
+	NamedContexts map[string]string `json:"named_contexts,omitempty" doc:"Replace stages and images by name. Each is docker-image://REFERENCE, template:NAME, or the URL of a git repository or a file"`
+	Target        string            `json:"target,omitempty" doc:"The stage to stop at"`
+	NoCache       bool              `json:"no_cache,omitempty"`
+	Pull          bool              `json:"pull,omitempty" doc:"Ask again what the base images' tags stand for"`
+	Network       *Network          `json:"network,omitempty" doc:"That of the steps. The template keeps its rules and limits, for its start command and its sandboxes. Default: those of a template in FROM"`
 
 	Dockerignore *string `json:"dockerignore,omitempty" doc:"The text of an ignore file, in place of any in the context"`
 	Logins

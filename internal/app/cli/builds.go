@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +16,7 @@ import (
 func buildCommand(a *app) *cobra.Command {
 	var options ramet.BuildOptions
 	var sources buildSources
-	var buildArgs, registries []string
+	var buildArgs, contexts, registries []string
 	var timeout time.Duration
 	command := &cobra.Command{
 		Use:   "build NAME[:TAG] [DIR]",
@@ -29,6 +28,10 @@ func buildCommand(a *app) *cobra.Command {
 				return err
 			}
 			options.Args = values
+			options.NamedContexts, err = parseContexts(contexts)
+			if err != nil {
+				return err
+			}
 			options.Progress = a.progress()
 			options.Start.TimeoutMS = int(timeout.Milliseconds())
 			options.RegistryLogins, err = loginsAt(registries)
@@ -46,6 +49,7 @@ func buildCommand(a *app) *cobra.Command {
 	flags.StringVar(&sources.from, "from", "", "an image, or template:NAME, in place of a Dockerfile")
 	flags.StringSliceVarP(&options.Tags, "tag", "t", nil, "more `tags` for the same name")
 	flags.StringArrayVar(&buildArgs, "build-arg", nil, "NAME=VALUE for an ARG, or NAME to pass on your own variable")
+	flags.StringArrayVar(&contexts, "build-context", nil, "NAME=SOURCE to replace a stage or an image by docker-image://REFERENCE, template:NAME or a URL")
 	flags.StringVar(&options.Target, "target", "", "the stage to stop at")
 	flags.BoolVar(&options.NoCache, "no-cache", false, "run every step again")
 	flags.BoolVar(&options.Pull, "pull", false, "ask the registries again what the base images' tags stand for")
@@ -77,13 +81,13 @@ func (a *app) build(ctx context.Context, name string, sources buildSources, opti
 		maps.Copy(options.RegistryLogins, loginsFor(sources.from))
 	}
 	if plan.dockerfile != "" {
-		text, err := os.ReadFile(plan.dockerfile)
+		options.Dockerfile, err = readDockerfile(plan.dockerfile)
 		if err != nil {
 			return err
 		}
-		options.Dockerfile = string(text)
 		maps.Copy(options.RegistryLogins, loginsFor(imagesIn(options.Dockerfile, options.Args)...))
 	}
+	maps.Copy(options.RegistryLogins, loginsFor(imagesAmong(options.NamedContexts)...))
 	if plan.contextDir != "" {
 		ignore, err := findIgnoreFile(plan)
 		if err != nil {

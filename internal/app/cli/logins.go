@@ -41,13 +41,14 @@ func imagesIn(dockerfile string, buildArgs map[string]string) []string {
 	for _, stage := range stages {
 		add(globals.expand(stage.BaseName))
 		isStage[strings.ToLower(stage.Name)] = true
-		args := globals
 		for _, command := range stage.Commands {
 			switch command := command.(type) {
-			case *instructions.ArgCommand:
-				args.declare(*command)
+			case *instructions.RunCommand:
+				for _, mount := range instructions.GetMounts(command) {
+					add(mount.From)
+				}
 			case *instructions.CopyCommand:
-				add(args.expand(command.From))
+				add(command.From)
 			}
 		}
 	}

@@ -15,8 +15,9 @@ FROM scratch
 COPY --from=build /a /a
 COPY --from=0 /a /a
 COPY --from=c.test/tool /a /a
+RUN --mount=from=d.test/tool,target=/d true
 FROM template:base`, map[string]string{"OTHER": "b.test/given"})
-	if want := []string{"a.test/base:3", "b.test/given", "c.test/tool"}; !slices.Equal(got, want) {
+	if want := []string{"a.test/base:3", "b.test/given", "c.test/tool", "d.test/tool"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"ramet/internal/image/build/frontend"
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/engine"
 	"ramet/internal/storage/spool"
@@ -44,7 +45,7 @@ func (s *server) openSandboxes(ctx context.Context) (err error) {
 		return err
 	}
 	s.volumes.ReleaseAbandoned(s.backend.IsRunning)
-	s.templates.Start(s.images, buildSandboxes{s.engine})
+	s.templates.Start(s.images, buildSandboxes{s.engine}, frontend.NewConverter(s.unpackerJail))
 	return nil
 }
 

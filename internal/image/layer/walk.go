@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"ramet/internal/sys/errdefs"
 )
 
 const (
@@ -143,40 +141,4 @@ func (w *walker) follow(target string) error {
 		w.backTo(1)
 	}
 	return nil
-}
-
-// Glob returns the paths that match a pattern, in order.
-func (t *Tree) Glob(pattern string) ([]string, error) {
-	matches := []string{"/"}
-	relative := strings.Trim(path.Join("/", pattern), "/")
-	for part := range strings.SplitSeq(relative, "/") {
-		var next []string
-		for _, parent := range matches {
-			if len(next) > MaxEntries || t.steps > maxSteps { // Links can make a small tree endless.
-				return nil, errdefs.New(errdefs.TooLarge, "%.200q matches too many files", pattern)
-			}
-			next = append(next, t.globIn(parent, part)...)
-		}
-		matches = next
-	}
-	return matches, nil
-}
-
-// globIn matches one component of a pattern. A file whose name is the pattern itself is the only match.
-func (t *Tree) globIn(parent, pattern string) []string {
-	literal := path.Join(parent, pattern)
-	if t.find(literal, keepLastLink) != nil {
-		return []string{literal}
-	}
-	dir := t.find(parent, followLastLink)
-	if !dir.isDir() {
-		return nil
-	}
-	var matches []string
-	for _, name := range dir.names() {
-		if matched, _ := path.Match(pattern, name); matched { // A malformed pattern matches nothing.
-			matches = append(matches, path.Join(parent, name))
-		}
-	}
-	return matches
 }

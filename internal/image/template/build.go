@@ -4,21 +4,18 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"ramet/internal/guest"
+	"ramet/internal/image/build"
+	"ramet/internal/image/build/frontend"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
-
-const buildTimeout = 2 * time.Hour
 
 // Request asks for a build. It has a Dockerfile, or From and Steps, or only Compose.
 // Requests with the same JSON share one build, so the fields that only name the result are left out of the JSON.
@@ -36,6 +33,8 @@ type Request struct {
 	Arguments  map[string]string
 	// Dockerignore, if it is set, replaces the ignore files in the context.
 	Dockerignore *string `json:",omitempty"`
+	// Contexts replace stages and images by name.
+	Contexts map[string]string
 	// Target is the stage to stop at.
 	Target string
 	// NoCache runs every step again.
@@ -98,8 +97,7 @@ func (r *Request) normalize() error {
 	if r.Compose != nil && !hasDockerfile {
 		r.From = cmp.Or(r.From, templatePrefix+sandbox.DockerTemplate)
 	}
-	hasSteps := r.From != "" || r.Steps != nil
-	if hasDockerfile == hasSteps {
+	if hasDockerfile == r.hasSteps() {
 		return errdefs.Field("dockerfile", "give either this, or from and steps")
 	}
 	if hasDockerfile {
@@ -108,6 +106,13 @@ func (r *Request) normalize() error {
 	var err error
 	r.Dockerfile, err = dockerfileOf(cmp.Or(r.From, templatePrefix+sandbox.BaseTemplate), r.Steps)
 	return err
+}
+
+// hasSteps reports whether the caller has sent From or Steps, and not a Dockerfile.
+func (r *Request) hasSteps() bool { return r.From != "" || r.Steps != nil }
+
+func (r *Request) forFrontend() frontend.Request {
+	return frontend.Request{Dockerfile: r.Dockerfile, Arguments: r.Arguments, Target: r.Target, Contexts: r.Contexts, SkipsTriggers: r.hasSteps()}
 }
 
 func (c *Catalog) checkRequest(r Request) error {
@@ -122,11 +127,12 @@ func (c *Catalog) checkRequest(r Request) error {
 			return err
 		}
 	}
-	if _, err := parseDockerfile(r.Dockerfile); err != nil {
+	if err := r.forFrontend().Check(); err != nil {
 		return err
 	}
 	// Only the build will show whether a template that it names has Docker.
-	defaults := guest.Defaults{Docker: strings.Contains(r.Dockerfile, templatePrefix), Stack: r.Compose.stack()}
+	mayHaveDocker := strings.Contains(r.Dockerfile, templatePrefix) || len(r.Contexts) > 0
+	defaults := guest.Defaults{Docker: mayHaveDocker, Stack: r.Compose.stack()}
 	_, err := c.sandboxes.Complete(c.specOf(Record{Defaults: defaults, Settings: r.Settings, Egress: r.Network.Egress()}))
 	return err
 }
@@ -172,7 +178,7 @@ func (b *acceptedBuild) run(ctx context.Context, watch func(Event)) (Record, err
 
 func (b *acceptedBuild) buildAndName(ctx context.Context, watch func(Event)) (Record, error) {
 	c := b.catalog
-	key := keyOf(b.project, b.request, b.context)
+	key := build.KeyOf(b.project, b.request, b.context)
 	built, err := c.builds.Do(ctx, key, watch, func(ctx context.Context, report func(Event)) (Record, error) {
 		return b.newBuilder(report).run(ctx)
 	})
@@ -193,10 +199,4 @@ func (b *acceptedBuild) buildAndName(ctx context.Context, watch func(Event)) (Re
 		built.Pool = 0 // Only the first name has the pool, so that one change of that name ends it.
 	}
 	return c.putLocked(ctx, records)
-}
-
-// keyOf returns a hash of some values. The cache of steps keeps such keys on the disk.
-func keyOf(values ...any) string {
-	encoded, _ := json.Marshal(values) // Plain data always encodes, and maps come out sorted.
-	return fmt.Sprintf("%x", sha256.Sum256(encoded))
 }

@@ -1,27 +1,31 @@
 package template
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/moby/buildkit/frontend/dockerfile/instructions"
-
 	"ramet/internal/guest"
+	"ramet/internal/image/build"
+	"ramet/internal/image/build/sources"
+	"ramet/internal/image/build/steps"
 	"ramet/internal/image/builtin"
 	"ramet/internal/image/imagecache"
+	"ramet/internal/image/imageconfig"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
-// builder carries out one Dockerfile.
+const (
+	// minStepMemoryMiB is more than a sandbox's default, since compilers need more than most programs.
+	minStepMemoryMiB = 2048
+	// maxEventRunes keeps events small, since a build keeps its latest ones for the callers that join late.
+	maxEventRunes = 2048
+)
+
+// builder carries out one request.
 type builder struct {
 	catalog *Catalog
 	project string
@@ -31,48 +35,57 @@ type builder struct {
 	report func(Event)
 	// context has the layer of the files that came with the request, if there are any.
 	context []string
+	solver  *build.Solver
+	sources *sources.Loader
 
-	*recipe
-	// globals are the arguments that are declared before the first FROM.
-	globals variables
-	// built has the stages that are finished, by their index.
-	built map[int]*stage
-	// ignoreCache is set once the steps must run even if they have run before.
-	ignoreCache bool
-	// archives are the layers into which ADD has unpacked archives, only to copy from them.
-	archives []string
+	// mu guards bases while images are resolved.
+	mu    sync.Mutex
+	bases map[string]build.Base
 }
 
-func (b *acceptedBuild) newBuilder(report func(Event)) *builder {
-	return &builder{
-		catalog:     b.catalog,
-		project:     b.project,
-		request:     b.request,
-		pins:        b.catalog.images.NewPinSet(b.project),
-		report:      report,
-		context:     b.context,
-		globals:     platformArguments(),
-		built:       make(map[int]*stage),
-		ignoreCache: b.request.NoCache,
-	}
+// draft is a template before its image is assembled.
+type draft struct {
+	state    build.State
+	defaults guest.Defaults
+	config   imageconfig.Spec
+	network  sandbox.Network
 }
 
-const hostPlatform = "linux/" + runtime.GOARCH
-
-// platformArguments returns the arguments that Docker defines for every build.
-func platformArguments() variables {
-	arguments := make(variables)
-	for _, prefix := range []string{"TARGET", "BUILD"} {
-		arguments[prefix+"OS"] = "linux"
-		arguments[prefix+"ARCH"] = runtime.GOARCH
-		arguments[prefix+"PLATFORM"] = hostPlatform
+func (a *acceptedBuild) newBuilder(report func(Event)) *builder {
+	b := &builder{
+		catalog: a.catalog,
+		project: a.project,
+		request: a.request,
+		pins:    a.catalog.images.NewPinSet(a.project),
+		report:  report,
+		context: a.context,
+		bases:   map[string]build.Base{"": {Defaults: imageconfig.Defaults(imageconfig.Spec{})}},
 	}
-	return arguments
+	job := &build.Job{Project: b.project, Pins: b.pins, Sandboxes: b.catalog.sandboxes, SpecFor: b.specForStep}
+	b.sources = sources.New(job, b.sourcesConfig())
+	b.solver = &build.Solver{
+		Job:       job,
+		Runner:    steps.New(job, steps.Config{CacheLocks: &b.catalog.cacheLocks}),
+		Sources:   b.sources,
+		Log:       &build.Log{Begin: b.reportStep, Output: b.reportOutput, ShowsLines: !b.request.hasSteps()},
+		Network:   b.request.Network,
+		NoCache:   b.request.NoCache,
+		FreshFrom: b.request.FreshFrom,
+	}
+	return b
+}
+
+func (b *builder) sourcesConfig() sources.Config {
+	config := sources.Config{Context: b.context, Dockerignore: b.request.Dockerignore, Base: b.layersOfBase}
+	if !b.request.hasSteps() {
+		config.Dockerfile = b.request.Dockerfile
+	}
+	return config
 }
 
 // run returns a template that has no name yet. It removes the images of the steps in between, and keeps their layers.
 func (b *builder) run(ctx context.Context) (Record, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, buildTimeout, errdefs.New(errdefs.LimitReached, "a build may take at most %v", buildTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, build.Timeout, errdefs.New(errdefs.LimitReached, "a build may take at most %v", build.Timeout))
 	defer cancel()
 	for _, name := range b.context {
 		b.pins.Use(name + builtin.IndexExtension)
@@ -80,30 +93,34 @@ func (b *builder) run(ctx context.Context) (Record, error) {
 	record, err := b.buildAndTry(ctx)
 	b.pins.DiscardAssembled(record.Image)
 	b.pins.Close()
-	b.catalog.images.Discard(b.archives...)
+	b.catalog.images.Discard(b.sources.Temporary()...)
 	return record, err
 }
 
 // buildAndTry returns an empty record with any error.
 func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
-	s, err := b.buildTarget(ctx)
+	d, err := b.buildTarget(ctx)
 	if err != nil {
 		return Record{}, err
 	}
 	if b.request.Compose != nil {
-		if err := b.addStack(ctx, s); err != nil {
+		if err := b.addStack(ctx, d); err != nil {
 			return Record{}, err
 		}
 	}
 	record := Record{
 		Project:  b.project,
-		Defaults: s.defaults,
+		Defaults: d.defaults,
 		Settings: b.request.Settings,
-		Egress:   b.networkOf(s).Egress(),
-		Bytes:    b.catalog.images.BytesOf(s.layers),
+		Egress:   d.network.Egress(),
+		Bytes:    b.catalog.images.BytesOf(d.state),
 		BuiltAt:  time.Now().UTC(),
 	}
-	record.Image, err = b.pins.Assemble(ctx, s.layers)
+	record.Config, err = imageconfig.New(d.config)
+	if err != nil {
+		return Record{}, err
+	}
+	record.Image, err = b.pins.Assemble(ctx, d.state)
 	if err != nil {
 		return Record{}, err
 	}
@@ -119,172 +136,64 @@ func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
 	return record, nil
 }
 
-func (b *builder) buildTarget(ctx context.Context) (*stage, error) {
-	var err error
-	b.recipe, err = parseDockerfile(b.request.Dockerfile)
+func (b *builder) buildTarget(ctx context.Context) (*draft, error) {
+	graph, err := b.catalog.frontend.Convert(ctx, b.project, b.request.forFrontend(), b.resolve)
 	if err != nil {
 		return nil, err
 	}
-	for _, command := range b.arguments {
-		if err := b.declare(&command, b.globals, b.globals); err != nil {
-			return nil, err
+	if !b.request.hasSteps() {
+		for _, warning := range graph.Warnings {
+			b.warn(warning)
 		}
 	}
-	if b.request.Target == "" {
-		return b.buildStage(ctx, len(b.stages)-1)
+	base := b.bases[graph.Base()]
+	d := &draft{defaults: defaultsOf(graph.Config, base.Defaults), config: graph.Config, network: b.request.Network.Inheriting(base.Egress)}
+	if err := d.check(); err != nil {
+		return nil, fmt.Errorf("the template: %w", err)
 	}
-	target := b.stageNamed(b.request.Target, len(b.stages))
-	if target < 0 {
-		return nil, errdefs.Field("target", "the Dockerfile has no stage %.100q", b.request.Target)
-	}
-	return b.buildStage(ctx, target)
+	d.state, err = b.solver.Solve(ctx, graph, b.bases)
+	return d, err
 }
 
-// stageNamed returns the index of a stage that comes before another, or -1.
-func (b *builder) stageNamed(name string, before int) int {
-	return slices.IndexFunc(b.stages[:before], func(s instructions.Stage) bool { return s.Name != "" && strings.EqualFold(s.Name, name) })
-}
-
-// buildStage builds a stage, and of the earlier stages only those that it uses.
-func (b *builder) buildStage(ctx context.Context, index int) (*stage, error) {
-	if s := b.built[index]; s != nil {
-		return s, nil
-	}
-	base, err := b.resolveBase(ctx, index)
-	if err != nil {
-		return nil, err
-	}
-	s := base.derive(index)
-	if b.request.AtHome {
-		s.defaults.Dir = ""
-	}
-	for i, command := range b.stages[index].Commands {
-		line := fmt.Sprintf("%.200s", command)
-		number := i + 1
-		b.report(Event{Step: line, Number: number})
-		if number == b.request.FreshFrom {
-			b.ignoreCache = true
-		}
-		if err := b.apply(ctx, s, command); err != nil {
-			return nil, fmt.Errorf("%s: %w", line, err)
-		}
-	}
-	b.built[index] = s
-	return s, nil
-}
-
-// apply carries out one instruction.
-func (b *builder) apply(ctx context.Context, s *stage, command instructions.Command) error {
-	if err := context.Cause(ctx); err != nil {
+// check refuses, before any step runs, what no sandbox could be made from.
+func (d *draft) check() error {
+	if _, err := imageconfig.New(d.config); err != nil {
 		return err
 	}
-	known := s.variables()
-	if err := b.expandCommand(command, known); err != nil {
-		return err
-	}
-	switch c := command.(type) {
-	case *instructions.ArgCommand:
-		return b.declare(c, s.arguments, known)
-	case *instructions.EnvCommand:
-		for _, pair := range c.Env {
-			s.defaults.Env[pair.Key] = pair.Value
-		}
-		return sandbox.CheckDefaults(s.defaults)
-	case *instructions.UserCommand:
-		s.defaults.User = cmp.Or(c.User, "root")
-	case *instructions.ShellCommand:
-		s.shell = c.Shell
-	case *instructions.WorkdirCommand:
-		s.defaults.Dir = s.absolute(c.Path)
-		return b.makeWorkDir(ctx, s)
-	case *instructions.RunCommand:
-		return b.runStep(ctx, s, c)
-	case *instructions.CopyCommand:
-		return b.copyStep(ctx, s, copyInstruction{SourcesAndDest: c.SourcesAndDest, from: c.From, owner: c.Chown, mode: c.Chmod})
-	case *instructions.AddCommand:
-		return b.copyStep(ctx, s, copyInstruction{SourcesAndDest: c.SourcesAndDest, owner: c.Chown, mode: c.Chmod, unpacksArchives: true})
-	case *instructions.CmdCommand, *instructions.EntrypointCommand:
-		b.report(Event{Output: "This is not run. A template starts only its start command.\n"})
-	}
-	return nil
+	return sandbox.CheckDefaults(d.defaults)
 }
 
-// expandCommand replaces the variables in the instructions for which Docker does so. A RUN leaves that to its shell.
-func (b *builder) expandCommand(command instructions.Command, known variables) error {
-	switch command.(type) {
-	case *instructions.EnvCommand, *instructions.WorkdirCommand, *instructions.UserCommand, *instructions.CopyCommand, *instructions.AddCommand:
-		expandable := command.(instructions.SupportsSingleWordExpansion)
-		return expandable.Expand(func(word string) (string, error) { return b.expand(word, known) })
+// defaultsOf returns a base's defaults with the user, directory and variables that a Dockerfile has ended with.
+func defaultsOf(config imageconfig.Spec, base guest.Defaults) guest.Defaults {
+	own := imageconfig.Defaults(config)
+	defaults := base
+	defaults.User = own.User
+	defaults.Env = own.Env
+	if config.WorkingDir != "" {
+		defaults.Dir = own.Dir
 	}
-	return nil
+	return defaults
 }
 
-func (b *builder) expand(word string, with variables) (string, error) {
-	return expand(b.lexer, word, with)
+func (b *builder) specForStep(image string, defaults guest.Defaults) sandbox.TemplateSpec {
+	// What a RUN did with a daemon would be lost, since Docker's storage is not part of a layer.
+	defaults.Docker = false
+	defaults.Stack = nil
+	wanted := b.request.Settings
+	settings := Settings{Isolation: wanted.Isolation, CPUs: wanted.CPUs, DiskMiB: wanted.DiskMiB, MemoryMiB: max(wanted.MemoryMiB, minStepMemoryMiB)}
+	spec := b.catalog.specOf(Record{Image: image, Defaults: defaults, Settings: settings})
+	if _, err := b.catalog.sandboxes.Complete(spec); err != nil {
+		spec.Resources.MemoryMiB = wanted.MemoryMiB // The host is too small for more.
+	}
+	return spec
 }
 
-// declare carries out an ARG. It adds each argument that has a value to declared, and to known for the arguments after it.
-func (b *builder) declare(command *instructions.ArgCommand, declared, known variables) error {
-	for _, argument := range command.Args {
-		value, hasValue, err := b.valueOf(argument, known)
-		if err != nil {
-			return err
-		}
-		if !hasValue {
-			continue
-		}
-		declared[argument.Key] = value
-		known[argument.Key] = value
-		if err := sandbox.CheckDefaults(guest.Defaults{Env: declared}); err != nil {
-			return err
-		}
+func (b *builder) reportStep(title string, number int) { b.report(Event{Step: title, Number: number}) }
+
+func (b *builder) reportOutput(text string) {
+	for part := range slices.Chunk([]rune(text), maxEventRunes) {
+		b.report(Event{Output: string(part)})
 	}
-	return nil
 }
 
-// valueOf prefers the request's value to the argument's default, and that default to a global argument of the same name.
-func (b *builder) valueOf(argument instructions.KeyValuePairOptional, known variables) (value string, hasValue bool, err error) {
-	if value, given := b.request.Arguments[argument.Key]; given {
-		return value, true, nil
-	}
-	if argument.Value != nil {
-		value, err := b.expand(*argument.Value, known)
-		return value, true, err
-	}
-	value, hasValue = b.globals[argument.Key]
-	return value, hasValue, nil
-}
-
-func (b *builder) networkOf(s *stage) sandbox.Network { return b.request.Network.Inheriting(s.egress) }
-
-// addLayer adds the tar that write produces to a stage, unless an earlier build has made a layer under the same key.
-func (b *builder) addLayer(ctx context.Context, s *stage, key string, write func(io.Writer) error) error {
-	name, isCached := b.pins.CachedStep(key)
-	if isCached && !b.ignoreCache {
-		b.report(Event{Output: "cached\n"})
-		s.layers = append(s.layers, name)
-		return nil
-	}
-	name, err := b.unpackOutputOf(ctx, write)
-	if err != nil {
-		return err
-	}
-	b.pins.CacheStep(key, name)
-	s.layers = append(s.layers, name)
-	return nil
-}
-
-// unpackOutputOf returns only once write has returned.
-func (b *builder) unpackOutputOf(ctx context.Context, write func(io.Writer) error) (layerName string, _ error) {
-	reader, writer := io.Pipe()
-	var writing sync.WaitGroup
-	writing.Go(func() { writer.CloseWithError(write(writer)) })
-	defer writing.Wait()
-	defer reader.Close() //nolint:errcheck // Closing a pipe never fails.
-	// A step may run for long before it writes, and must not hold an unpacker meanwhile.
-	buffered := bufio.NewReader(reader)
-	if _, err := buffered.Peek(1); err != nil {
-		return "", err
-	}
-	return b.pins.Unpack(ctx, buffered, "")
-}
+func (b *builder) warn(text string) { b.reportOutput("warning: " + text + "\n") }

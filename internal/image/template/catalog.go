@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"ramet/internal/image/build/frontend"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/flight"
@@ -18,10 +19,13 @@ type Catalog struct {
 	store     Store
 	images    *imagecache.Cache
 	sandboxes Sandboxes
+	frontend  *frontend.Converter
 	records   index
 	// builds lets identical requests share one build.
 	builds flight.Group[Event, Record]
 	logs   *buildLogs
+	// cacheLocks has a lock for each cache mount that is not shared.
+	cacheLocks flight.Locks
 
 	// changing is held throughout each change to the records. It is taken before the index's lock.
 	changing sync.Mutex
@@ -39,7 +43,8 @@ func Open(ctx context.Context, store Store) (*Catalog, error) {
 }
 
 // Start fills the templates' pools. Its arguments cannot be given to Open, since they need the catalog themselves.
-func (c *Catalog) Start(images *imagecache.Cache, sandboxes Sandboxes) {
+func (c *Catalog) Start(images *imagecache.Cache, sandboxes Sandboxes, converter *frontend.Converter) {
+	c.frontend = converter
 	c.images = images
 	c.sandboxes = sandboxes
 	c.updatePools()

@@ -7,10 +7,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/moby/buildkit/frontend/dockerfile/instructions"
-
 	"ramet/internal/guest"
 	"ramet/internal/guest/docker"
+	"ramet/internal/image/build"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
@@ -32,37 +31,50 @@ func (c *Compose) stack() *guest.Stack {
 }
 
 // addStack adds a layer with the build's context, and another with the images that its Compose files name.
-func (b *builder) addStack(ctx context.Context, s *stage) error {
-	if !s.defaults.Docker {
+func (b *builder) addStack(ctx context.Context, d *draft) error {
+	if !d.defaults.Docker {
 		return errdefs.Field("compose", "needs a template that is built FROM %s%s", templatePrefix, sandbox.DockerTemplate)
 	}
-	s.defaults.Stack = b.request.Compose.stack()
-	s.defaults.Dir = stackDir
+	d.defaults.Stack = b.request.Compose.stack()
+	d.defaults.Dir = stackDir
+	d.config.WorkingDir = stackDir
 
 	b.report(Event{Step: "copying the context to " + stackDir})
-	wholeContext := copyInstruction{
-		SourcesAndDest: instructions.SourcesAndDest{SourcePaths: []string{"."}, DestPath: stackDir + "/"},
-		owner:          docker.User,
-		// The file is for the images' own builds, and often names .env or what a service mounts.
-		keepsIgnored: true,
-	}
-	if err := b.copyStep(ctx, s, wholeContext); err != nil {
+	// The .dockerignore does not apply. It is for the images' own builds, and often names .env or what a service mounts.
+	withFiles, err := b.solver.CopyAll(ctx, d.state, b.context, stackDir, docker.User)
+	if err != nil {
 		return fmt.Errorf("the context: %w", err)
 	}
 
 	b.report(Event{Step: "pulling and building the stack's images"})
-	if b.request.Pull {
-		b.ignoreCache = true
-	}
-	build := docker.Build(*s.defaults.Stack, b.request.Arguments)
-	key := runJob{command: build, network: b.networkOf(s)}.cacheKey(s)
-	return b.addLayer(ctx, s, key, func(layerTar io.Writer) error {
-		return b.inSandbox(ctx, s, layerTar, func(id string) error { return b.saveImages(ctx, id, build) })
+	command := docker.Build(*d.defaults.Stack, b.request.Arguments)
+	d.state, err = b.solver.Apply(ctx, build.Change{
+		Lower:       withFiles,
+		Key:         build.KeyOf("stack", d.defaults, command, build.NetworkKey(d.network)),
+		IgnoreCache: b.request.NoCache || b.request.Pull,
+		Make:        func(ctx context.Context) (build.State, error) { return b.addImages(ctx, d, withFiles, command) },
 	})
+	return err
+}
+
+func (b *builder) addImages(ctx context.Context, d *draft, lower build.State, command guest.Command) (build.State, error) {
+	job := b.solver.Job
+	name, err := job.UnpackOutputOf(ctx, func(layerTar io.Writer) error {
+		return job.InSandbox(ctx, lower, d.defaults, d.network, func(id string) error {
+			if err := b.saveImages(ctx, id, command); err != nil {
+				return err
+			}
+			return job.Sandboxes.WriteLayer(ctx, b.project, id, layerTar)
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return lower.With(name), nil
 }
 
 // saveImages leaves a stack's images among the files of a step's sandbox.
-func (b *builder) saveImages(ctx context.Context, id string, build guest.Command) error {
+func (b *builder) saveImages(ctx context.Context, id string, buildImages guest.Command) error {
 	if err := b.writeLogins(ctx, id); err != nil {
 		return err
 	}
@@ -72,12 +84,12 @@ func (b *builder) saveImages(ctx context.Context, id string, build guest.Command
 	}{
 		{"load the images of the template in FROM", docker.Load()},
 		{"start Docker", docker.Start()},
-		{"pull and build the images", build},
+		{"pull and build the images", buildImages},
 		{"save the images", docker.Save()},
 	}
 	for _, step := range steps {
 		var last lastLine
-		err := b.runCommand(ctx, id, step.command, func(text string) {
+		err := b.solver.Job.RunCommand(ctx, id, step.command, func(text string) {
 			last.add(text)
 			b.reportOutput(text)
 		})

@@ -5,8 +5,10 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"ramet/internal/image/build/frontend"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -74,13 +76,13 @@ func (s Step) lines() ([]string, error) {
 }
 
 // validFlagValue matches what needs no quoting, since a flag cannot be quoted.
-var validFlagValue = regexp.MustCompile(`^[A-Za-z0-9_.:${}-]{0,200}$`)
+var validFlagValue = regexp.MustCompile(`^[A-Za-z0-9_.:${}=,+-]{0,200}$`)
 
 func (s Step) copyLine() (string, error) {
 	flags := []struct{ prefix, value string }{
-		{"--from=" + uploadPrefix, s.Upload},
+		{"--from=" + frontend.UploadPrefix, s.Upload},
 		{"--chown=", s.Owner},
-		{"--chmod=", s.Mode},
+		{"--chmod=", symbolicMode(s.Mode)},
 	}
 	line := "COPY "
 	for _, flag := range flags {
@@ -97,6 +99,22 @@ func (s Step) copyLine() (string, error) {
 	}
 	paths = append(paths, quote(s.To))
 	return line + jsonList(paths...), nil
+}
+
+// symbolicMode rewrites an octal mode, which BuildKit would also give to the directories that it makes for the files.
+func symbolicMode(mode string) string {
+	bits, err := strconv.ParseUint(mode, 8, 12)
+	if err != nil {
+		return mode
+	}
+	symbolic := "a="
+	clauses := []string{"u+s", "g+s", "+t", "u+r", "u+w", "u+x", "g+r", "g+w", "g+x", "o+r", "o+w", "o+x"}
+	for i, clause := range clauses {
+		if bits&(0o4000>>i) != 0 {
+			symbolic += "," + clause
+		}
+	}
+	return symbolic
 }
 
 func (s Step) envLine() (string, error) {

@@ -1,17 +1,17 @@
 // Package template owns the projects' own templates: it builds them, and keeps their names and the logs of their builds.
 //
 // A template is an image together with what to start in it. A Catalog has all of them. A build begins in build.go,
-// builder.go walks through its Dockerfile, and run.go and copy.go each turn one instruction into a layer. compose.go adds a stack.
+// builder.go hands its Dockerfile to package build, bases.go finds what the file starts from, and compose.go adds a stack.
 package template
 
 import (
 	"context"
-	"io"
 	"regexp"
 	"strings"
 	"time"
 
 	"ramet/internal/guest"
+	"ramet/internal/image/build"
 	"ramet/internal/image/imageconfig"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -73,15 +73,7 @@ type Sandboxes interface {
 	// SetPools replaces the pools of all projects' templates.
 	SetPools(requests []sandbox.PoolRequest)
 
-	// The other methods are for the sandbox in which one step runs.
-
-	Create(ctx context.Context, project string, request sandbox.CreateRequest) (sandbox.Record, error)
-	WriteFile(ctx context.Context, project, id string, file guest.FileRequest, content io.Reader) error
-	// Run waits for a command to end. It passes on the output as it comes, in whole characters.
-	Run(ctx context.Context, project, id string, command guest.Command, output func(text string)) (guest.Exit, error)
-	// WriteLayer writes the sandbox's changes to its files as a layer's tar.
-	WriteLayer(ctx context.Context, project, id string, w io.Writer) error
-	Delete(ctx context.Context, project, id string) error
+	build.Sandboxes
 }
 
 // Limits on a project's templates.

@@ -3,12 +3,13 @@ package template
 import (
 	"context"
 	"io"
+
+	"ramet/internal/image/build"
+	"ramet/internal/image/build/frontend"
 )
 
-// uploadPrefix in a --from names files that were sent ahead of the build. They are cached and evicted as a step's layer is.
-const uploadPrefix = "upload:"
-
-func uploadKey(name string) string { return keyOf(uploadPrefix, name) }
+// uploadKey is for files that were sent ahead of a build. They are cached and evicted as a step's layer is.
+func uploadKey(name string) string { return build.KeyOf(frontend.UploadPrefix, name) }
 
 // HasUpload reports whether a build can copy from an upload.
 func (c *Catalog) HasUpload(project, name string) bool {

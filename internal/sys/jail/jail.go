@@ -21,6 +21,7 @@ import (
 const (
 	GatewayUID  = 0x6fff_ffff
 	UnpackerUID = 0x6fff_fffe
+	FrontendUID = 0x6fff_fff0
 )
 
 // Place is where a kind of helper runs.

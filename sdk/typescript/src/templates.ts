@@ -150,6 +150,8 @@ export interface BuildOptions extends TemplateSettings, Watched {
   args?: Record<string, string>;
   /** The stage to stop at. */
   target?: string;
+  /** Replace stages and images by name. Each is docker-image://REFERENCE, template:NAME or a URL. */
+  namedContexts?: Record<string, string>;
   noCache?: boolean;
   /** Asks again what the base images' tags stand for. */
   pull?: boolean;

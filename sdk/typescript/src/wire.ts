@@ -3,7 +3,7 @@
 import { invalid } from "./errors.js";
 
 /** Members whose own keys are the user's. */
-const verbatim = new Set(["env", "labels", "args", "registry_logins"]);
+const verbatim = new Set(["env", "labels", "args", "named_contexts", "registry_logins"]);
 const loneSurrogate = /\p{Surrogate}/u;
 
 /** Refuses what would otherwise reach the sandbox as other text. */

@@ -77,6 +77,8 @@ class BuildOptions(TypedDict, total=False):
     """Values for ARG."""
     target: str | None
     """The stage to stop at."""
+    named_contexts: Mapping[str, str] | None
+    """Replace stages and images by name. Each is docker-image://REFERENCE, template:NAME or a URL."""
     no_cache: bool
     pull: bool
     """Asks again what the base images' tags stand for."""

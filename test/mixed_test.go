@@ -30,6 +30,7 @@ func TestFleetInMidUpgrade(t *testing.T) {
 	}{
 		{"new snapshots stay off the old node", newSnapshotsStayOffTheOldNode}, {"what takes a new state moves", whatTakesANewStateMoves},
 		{"both nodes keep a history", bothNodesKeepAHistory}, {"tokens work on both nodes", tokensWorkOnBothNodes},
+		{"each runs the other's images", eachRunsTheOthersImages},
 	} {
 		t.Run(each.name, func(t *testing.T) {
 			defer fleet.reportTo(fleet.t)
@@ -105,6 +106,32 @@ func whatTakesANewStateMoves(t *testing.T, fleet *cluster, upgraded, old *node) 
 	must(t, errorOf(child.sandbox.Resume(ctx, ramet.ResumeOptions{FilesOnly: true})))
 	must(t, errorOf(child.sandbox.Promote(ctx, ramet.PromoteOptions{})))
 	equal(t, []any{parent.run("cat file"), parent.describe().Node, parent.describe().ExpiresAt}, []any{"child", "a", deadline})
+}
+
+func eachRunsTheOthersImages(t *testing.T, fleet *cluster, upgraded, old *node) {
+	ctx := bounded(t)
+	// Builds run on one node of a fleet, so each is drained while the other builds.
+	buildOn := func(builder *node, drained, name, dockerfile string) {
+		must(t, errorOf(upgraded.DrainNode(ctx, drained)))
+		must(t, errorOf(builder.Build(ctx, name, ramet.BuildOptions{Dockerfile: dockerfile})))
+		must(t, upgraded.UndrainNode(ctx, drained))
+		fleet.awaitStates("ready", "ready")
+	}
+	buildOn(old, "a", "first", "FROM template:base\nRUN seq 100000 >/home/user/first")
+	buildOn(upgraded, "b", "second", "FROM template:first\nRUN seq 200000 >/home/user/second; cp /home/user/first /home/user/copy")
+	buildOn(old, "a", "third", "FROM template:second\nRUN seq 300000 >/home/user/third")
+
+	const check = "seq 100000 | cmp - first && cmp first copy && seq 200000 | cmp - second && seq 300000 | cmp - third && echo same"
+	equal(t, fleet.boxOn(upgraded, ramet.CreateOptions{Template: "third"}).run(check), "same")
+	onOld := fleet.boxOn(old, ramet.CreateOptions{Template: "third"})
+	add := onOld.remember()
+	add(onOld, "a")
+
+	// The old node's runtime comes along with its sandbox, to a node that has the layers only as maps.
+	must(t, errorOf(old.DrainNode(ctx, "b")))
+	equal(t, []string{add(onOld, "b"), onOld.run(check), onOld.describe().Node}, []string{"ab", "same", "a"})
+	must(t, old.UndrainNode(ctx, "b"))
+	fleet.awaitStates("ready", "ready")
 }
 
 func bothNodesKeepAHistory(t *testing.T, fleet *cluster, _, old *node) {

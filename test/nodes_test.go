@@ -13,11 +13,14 @@ import (
 )
 
 func TestFleetTakesOverAMachine(t *testing.T) {
-	fleet, dir, archive := newCluster(t), t.TempDir(), []string{"--archive", t.TempDir()}
+	fleet, dir, archive := newCluster(t), t.TempDir(), []string{"--archive", t.TempDir(), "--image-store", t.TempDir()}
 	a, ctx := fleet.addNode("a"), bounded(t)
 	a.startProcess(append(archive, "--listen", a.address+":7070")...)
 	a.volume("v", 8)
 	a.script(dir, `printf 'FROM template:base\nRUN echo built >/home/user/built\n' >Dockerfile; ramet template build own .`)
+	a.stopNow()
+	a.loseImages() // From here on, only the image store has all of the template's image.
+	a.startProcess(append(archive, "--listen", a.address+":7070")...)
 	running := a.box(ramet.CreateOptions{
 		Name: "running", Template: "own", Labels: map[string]string{"team": "x"}, Mounts: []ramet.Mount{{Volume: "v", Path: "/v"}}, History: &ramet.History{},
 	})
@@ -40,10 +43,12 @@ func TestFleetTakesOverAMachine(t *testing.T) {
 	contains(t, run("node import"), "another server")
 	a.kill()
 	contains(t, run("serve", "--listen", "127.0.0.1:0"), "ramet node import")
-	contains(t, run("node import"), "--archive")
+	contains(t, run("node import", archive[:2]...), "--image-store")
+	contains(t, run("node import", archive[2:]...), "--archive")
 	contains(t, run("node import", archive...), "\ndone")
 	contains(t, a.script(dir, "! timeout 100 ramet serve --listen 127.0.0.1:0 --data "+a.dataDir), "needs --database")
 	must(t, os.RemoveAll(archive[1]))
+	must(t, os.RemoveAll(archive[3]))
 	a.start()
 	equal(t, []string{add(running, "b"), running.describe().MachineID, running.describe().Node}, []string{"ab", machine, "a"})
 

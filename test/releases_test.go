@@ -68,13 +68,52 @@ func TestProgramsOfEachReleaseKeepWorking(t *testing.T) {
 }
 
 // startOnRelease starts the server on a release's data, and takes the key of the project that owns it.
-func (s *testServer) startOnRelease(dir string) {
+func (s *testServer) startOnRelease(dir string, flags ...string) {
 	s.script(s.dataDir, "tar xzf "+dir+"/data.tar.gz")
 	s.env = []string{"RAMET_SECRETS_KEY=" + releaseSecret}
-	s.startProcess()
+	s.startProcess(flags...)
 	team := s.clientWith(strings.TrimSpace(textOf(s.t, dir+"/key.txt")))
 	s.Close()
 	s.Client = team
+}
+
+// resumeReleasedPause checks that the programs in a release's pause go on, in a fork too.
+func (s *testServer) resumeReleasedPause() {
+	t := s.t
+	ctx := bounded(t)
+	paused := s.Sandbox("paused")
+	_, err := paused.Resume(ctx, ramet.ResumeOptions{})
+	if ramet.Is(err, ramet.BadSnapshot) && strings.Contains(err.Error(), "CPU features") {
+		t.Logf("only its files can be checked on this host: %v", err)
+		must(t, errorOf(paused.Resume(ctx, ramet.ResumeOptions{FilesOnly: true})))
+		return
+	}
+	must(t, err)
+	child := (&box{t: t, server: s, sandbox: paused}).fork(1)[0]
+	processes, err := child.sandbox.Processes(ctx)
+	must(t, err)
+	must(t, processes[0].Write(ctx, []byte("c")))
+	child.awaitOutput(processes[0].ID, "aababc")
+}
+
+// A release's runtime may know no maps, and an image that comes from an object store has only those.
+func TestPauseOfEachReleaseResumesOnAFetchedImage(t *testing.T) {
+	onlyOnGVisor(t, "recorded release")
+	eachRelease(t, func(t *testing.T, dir string) {
+		s := newTestServer(t)
+		flags := []string{"--image-store", t.TempDir()}
+		s.script(s.dataDir, testdata+"/releases/runtime.sh "+dir+" "+s.dataDir)
+		s.startOnRelease(dir, flags...)
+		program := textOf(t, glob(s.dataDir + "/images/*.data")[0])
+		s.awaitStored(1)
+		s.stopNow()
+		s.loseImages()
+		s.startProcess(flags...)
+		s.resumeReleasedPause()
+		content, err := s.Sandbox("paused").Files().Read(bounded(t), "/remember")
+		must(t, err)
+		equal(t, string(content), program[:len(content)])
+	})
 }
 
 func TestDataOfEachReleaseOpens(t *testing.T) {
@@ -92,18 +131,7 @@ func TestDataOfEachReleaseOpens(t *testing.T) {
 		paused, err := team.Get(ctx, "paused")
 		must(t, err)
 		equal(t, []any{paused.State, paused.Persistent, paused.Labels}, []any{ramet.Paused, true, map[string]string{"made": "then"}})
-		_, err = paused.Resume(ctx, ramet.ResumeOptions{})
-		if ramet.Is(err, ramet.BadSnapshot) && strings.Contains(err.Error(), "CPU features") {
-			t.Logf("only its files can be checked on this host: %v", err)
-			must(t, errorOf(paused.Resume(ctx, ramet.ResumeOptions{FilesOnly: true})))
-		} else {
-			must(t, err)
-			child := (&box{t: t, server: s, sandbox: paused}).fork(1)[0]
-			processes, err := child.sandbox.Processes(ctx)
-			must(t, err)
-			must(t, processes[0].Write(ctx, []byte("c")))
-			child.awaitOutput(processes[0].ID, "aababc")
-		}
+		s.resumeReleasedPause()
 		equal(t, []string{read(paused.Files(), "/log"), read(paused.Files(), "/shared/note")}, []string{"ab", "in a volume"})
 		fromSnapshot, err := team.Create(ctx, ramet.CreateOptions{Snapshot: "earlier", FilesOnly: true})
 		must(t, err)
@@ -111,6 +139,10 @@ func TestDataOfEachReleaseOpens(t *testing.T) {
 		fromTemplate, err := team.Create(ctx, ramet.CreateOptions{Template: "tiny"})
 		must(t, err)
 		equal(t, read(fromTemplate.Files(), "/remember")[:4], "\x7fELF")
+		must(t, errorOf(team.Build(ctx, "next", ramet.BuildOptions{Dockerfile: "FROM template:tiny\nCOPY --from=template:tiny /remember /again"})))
+		onTop := s.box(ramet.CreateOptions{Template: "next"}).sandbox.Files()
+		program := read(fromTemplate.Files(), "/remember")
+		equal(t, []string{read(onTop, "/remember"), read(onTop, "/again")}, []string{program, program})
 		artifacts, err := team.Artifacts(ctx, "")
 		must(t, err)
 		saved, err := team.OpenArtifact(ctx, artifacts[0].ID)

@@ -44,6 +44,7 @@ var statuses = map[errdefs.Code]int{
 	errdefs.Internal:         http.StatusInternalServerError,
 	errdefs.GuestFailed:      http.StatusBadGateway,
 	errdefs.Unavailable:      http.StatusServiceUnavailable,
+	errdefs.ImageUnavailable: http.StatusServiceUnavailable,
 	errdefs.Stopping:         http.StatusServiceUnavailable,
 	errdefs.NoSpace:          http.StatusInsufficientStorage,
 }

@@ -78,8 +78,17 @@ func lockShared(file *os.File) {
 	}
 }
 
+// layerForm says how a layer's data is opened.
+type layerForm int
+
+const (
+	asStored layerForm = iota
+	// asPlainFiles is for a runtime that knows no maps.
+	asPlainFiles
+)
+
 // addParts opens the files in which an image goes on. An image that came with an import has none.
-func (d imageDir) addParts(files *fileSet, image *os.File) layerdata.Parts {
+func (d imageDir) addParts(files *fileSet, image *os.File, form layerForm) layerdata.Parts {
 	if files.err != nil {
 		return layerdata.Parts{}
 	}
@@ -95,7 +104,7 @@ func (d imageDir) addParts(files *fileSet, image *os.File) layerdata.Parts {
 	parts := layerdata.Parts{Image: name}
 	for index, part := range list.Files(name) {
 		path := d.path(part)
-		if filepath.Ext(part) == builtin.DataExtension {
+		if filepath.Ext(part) == builtin.DataExtension && form == asStored {
 			path = layerdata.StoredPath(path)
 		}
 		if filepath.Ext(path) == layerdata.MapExtension {
@@ -131,7 +140,7 @@ func (d imageDir) openWhole(name, scratchDir string) (*os.File, error) {
 	var files fileSet
 	defer files.close()
 	image := files.add(func() (*os.File, error) { return d.open(name) })
-	parts := d.addParts(&files, image)
+	parts := d.addParts(&files, image, asStored)
 	if files.err != nil {
 		return nil, files.err
 	}

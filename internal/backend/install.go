@@ -106,6 +106,9 @@ func writeRuntimeDir(dir string, fill func(dir string) error) error {
 }
 
 func fillGVisorRuntime(dir string) error {
+	if err := markReadsMaps(dir); err != nil {
+		return err
+	}
 	if err := unpack(dir, launcherFile, agentFile); err != nil {
 		return err
 	}
@@ -113,6 +116,9 @@ func fillGVisorRuntime(dir string) error {
 }
 
 func fillMicroVMRuntime(dir, assets, accel string) error {
+	if err := markReadsMaps(dir); err != nil {
+		return err
+	}
 	if err := unpack(dir, launcherFile, agentFile, protocol.VMMFile); err != nil {
 		return err
 	}

@@ -28,6 +28,8 @@ type Runtime struct {
 	vms         microVMs
 	snapshots   *SnapshotStore
 
+	writePlainData PlainDataWriter
+
 	// current is the launcher of this build's gVisor runtime.
 	current *launcherClient
 	// revoked are the ids of the runtimes whose saved memory must not run.
@@ -67,6 +69,7 @@ func Open(dataDir string, cgroups *cgroup.Tree, vms MicroVMOptions, gpus *gpu.Ho
 	}
 	r.snapshots = &SnapshotStore{runtime: r, images: r.images, scratchDir: r.scratchDir, dir: snapshots}
 	r.snapshots.FetchImagesWith(func(string) (func(), error) { return func() {}, nil })
+	r.WritePlainDataWith(func(string) error { return nil })
 	r.current = r.launcherAt(filepath.Join(r.runtimesDir, id))
 	if err := clearScratch(r.scratchDir); err != nil {
 		return nil, err

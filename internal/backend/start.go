@@ -198,7 +198,11 @@ func (r *Runtime) load(ctx context.Context, m *machine, request protocol.SentryR
 	for _, layer := range from.layers {
 		files.addReadOnly(layer)
 	}
-	parts := r.images.addParts(&files, from.image)
+	form, err := r.prepareImageFor(m.launcher, from.image)
+	if err != nil {
+		return err
+	}
+	parts := r.images.addParts(&files, from.image, form)
 	request.ImageParts = len(parts.Files)
 	request.MappedParts = parts.Mapped
 	request.ImageName = parts.Image

@@ -160,6 +160,10 @@ func (s *SnapshotStore) openToRun(saved *savedMachine, stored *snapshot.Stored, 
 			return err
 		}
 		saved.launcher = launcher
+		// This may copy a whole image, which is too slow for the time that a start is given.
+		if _, err := s.runtime.prepareImageFor(launcher, saved.image); err != nil {
+			return err
+		}
 	}
 	saved.manifest, err = stored.Open(manifestMember)
 	// A sentry's memory runs without the manifest, so damage to that alone need not lose the sandbox.

@@ -43,7 +43,7 @@ func (s *SnapshotStore) imageTree(saved *savedMachine) (*fsdiff.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	parts := s.images.addParts(&saved.extra, saved.image)
+	parts := s.images.addParts(&saved.extra, saved.image, asStored)
 	if saved.extra.err != nil {
 		return nil, saved.extra.err
 	}

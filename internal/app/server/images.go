@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"ramet/internal/image/imagecache"
+	"ramet/internal/storage/datadir"
 )
 
 // imageNeeds implements imagecache.Config.Needs.
@@ -12,7 +13,11 @@ func (s *server) imageNeeds(ctx context.Context) (imagecache.NeedOf, error) {
 	if err != nil {
 		return nil, err
 	}
+	keptAside := datadir.AsideIn(s.data.path).Images()
 	return func(image string) imagecache.Need {
+		if keptAside[image] {
+			return imagecache.NeededHere
+		}
 		need := s.templates.NeedOf(image)
 		if len(snapshots[image]) == 0 {
 			return need

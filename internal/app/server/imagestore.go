@@ -21,7 +21,7 @@ import (
 // imageStore is the object store that a single server is given for its images. It implements imagecache.Remote.
 //
 // The server works without it, as long as the images are on the disk. So while the store fails, Has and Put
-// fail at once and Stored lists nothing: no pull waits for an upload, and no image is evicted in the belief that the store has it.
+// fail at once and the store seems empty: no pull waits for an upload, and no image is evicted in the belief that the store has it.
 type imageStore struct {
 	sharedstore.ImageFiles
 	store *sharedstore.Store
@@ -76,6 +76,14 @@ func (s *imageStore) Stored(ctx context.Context, names []string) ([]string, erro
 		return nil, nil
 	}
 	return s.ImageFiles.Stored(ctx, names)
+}
+
+// Hold implements imagecache.Remote.
+func (s *imageStore) Hold(ctx context.Context, names []string) ([]string, error) {
+	if s.lastFailure() != nil {
+		return nil, nil // Nothing is collected meanwhile.
+	}
+	return s.ImageFiles.Hold(ctx, names)
 }
 
 // Put implements imagecache.Remote.
@@ -137,17 +145,17 @@ func (s *imageStore) uploadMissing(ctx context.Context, cache *imagecache.Cache,
 	return errors.Join(failures...)
 }
 
-// collect removes from the store what no record names, and what is neither needed nor on the disk.
-func (s *imageStore) collect(ctx context.Context, cache *imagecache.Cache, needed []string) error {
+// holdImages keeps a store from collecting some images, and what the images and layers on the disk have there.
+func holdImages(ctx context.Context, remote imagecache.Remote, cache *imagecache.Cache, needed []string) error {
 	local, err := cache.RemoteFiles()
 	if err != nil {
 		return err
 	}
 	const namesPerWrite = 1000 // A create may be waiting for the database.
 	for names := range slices.Chunk(slices.Concat(local, needed), namesPerWrite) {
-		if _, err := s.Hold(ctx, names); err != nil {
+		if _, err := remote.Hold(ctx, names); err != nil {
 			return err
 		}
 	}
-	return s.store.Collect(ctx)
+	return nil
 }

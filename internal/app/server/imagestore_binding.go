@@ -85,7 +85,7 @@ func (b imageStoreBinder) beginAnew(ctx context.Context, last database.ImageStor
 	return b.index.Forget(ctx)
 }
 
-// leave returns an error unless the disk has all that is needed of the last store.
+// leave returns an error unless the disk has all that is needed of the last store. It removes the other images that depend on that store.
 func (b imageStoreBinder) leave(ctx context.Context, last database.ImageStoreBinding, problem string) error {
 	needed, _ := b.needed() // A snapshot that cannot be read cannot be loaded with any image.
 	var evicted []string
@@ -98,9 +98,14 @@ func (b imageStoreBinder) leave(ctx context.Context, last database.ImageStoreBin
 	if err != nil {
 		return err
 	}
-	if len(onlyThere) == 0 {
-		return nil
-	}
-	return fmt.Errorf("templates, snapshots or sandboxes need images that are only in the image store %s, and %s. "+
+	refusal := fmt.Errorf("templates, snapshots or sandboxes need images that are only in the image store %s, and %s. "+
 		"To leave that store, take a backup while the server has it, and restore the backup", last.Location, problem)
+	if len(onlyThere) > 0 {
+		return refusal
+	}
+	areGone, err := b.cache.DiscardLazy()
+	if err != nil || areGone {
+		return err
+	}
+	return refusal
 }

@@ -168,6 +168,7 @@ func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error 
 		return err
 	}
 	i.images, err = imagecache.Open(imagecache.Config{
+		Needs:  i.imageNeeds,
 		Dir:    filepath.Join(i.dataDir, "images"),
 		Store:  i.source.Images,
 		Remote: i.shared.Store.Images(),
@@ -179,6 +180,17 @@ func (i *importer) openStorage(ctx context.Context, vault *secrets.Vault) error 
 	i.closers.push(i.images.Close)
 	i.shared.Images = i.images
 	return nil
+}
+
+// imageNeeds implements imagecache.Config.Needs.
+func (i *importer) imageNeeds(context.Context) (imagecache.NeedOf, error) {
+	needed, isComplete := i.neededImages()
+	return func(image string) imagecache.Need {
+		if isComplete && !slices.Contains(needed, image) {
+			return imagecache.Unneeded
+		}
+		return imagecache.NeededHere
+	}, nil
 }
 
 func (i *importer) neededImages() (images []string, isComplete bool) {

@@ -244,9 +244,12 @@ func (n *fleetNode) maintenanceJobs() []job {
 		}
 		return n.shareBaseTemplate(ctx)
 	}
+	// A running sandbox may still have to fetch data of an image that no record names any more.
+	hold := func(ctx context.Context) error { return holdImages(ctx, n.cluster.images, n.images, nil) }
 	withinGrace := n.options.Bucket.Grace / 4
 	return []job{
 		{what: "share the base template", every: min(withinGrace, time.Minute), run: shareBase},
+		{what: "keep this node's images in the bucket", every: min(withinGrace, time.Hour), run: hold},
 		{what: "clear up the bucket", every: min(withinGrace, time.Hour), run: n.shared.Store.Collect, leaderOnly: true},
 		{what: "clear up the copies of snapshots", every: min(withinGrace, time.Minute), run: n.shared.Evict},
 	}

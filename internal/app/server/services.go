@@ -91,6 +91,7 @@ func (s *server) openImages(ctx context.Context) (err error) {
 	if err := s.startFetcher(); err != nil {
 		return err
 	}
+	s.backend.WritePlainDataWith(func(image string) error { return s.images.WritePlainData(ctx, image) })
 	s.backend.Snapshots().FetchImagesWith(func(image string) (func(), error) { return s.fetchImage(ctx, image) })
 	return nil
 }
@@ -168,13 +169,14 @@ func (s *server) openAPI(context.Context) error {
 			Archive: mover,
 		}),
 		Backups: &backup.Source{
-			DataDir:   s.data.path,
-			Store:     s.db,
-			Sandboxes: s.engine.Snapshots,
-			Snapshots: s.backend.Snapshots().Directory(),
-			Images:    s.neededImages,
-			Volumes:   s.volumes,
-			Archive:   s.archive,
+			DataDir:    s.data.path,
+			Store:      s.db,
+			Sandboxes:  s.engine.Snapshots,
+			Snapshots:  s.backend.Snapshots().Directory(),
+			Images:     s.neededImages,
+			Volumes:    s.volumes,
+			Archive:    s.archive,
+			ImageCache: s.images,
 		},
 	}
 	routes := router.New(s.services)

@@ -132,7 +132,10 @@ func (m *singleMachine) collectImageStore(ctx context.Context) error {
 	if !isComplete {
 		return errors.New("a snapshot's description cannot be read")
 	}
-	return m.imageStore.collect(ctx, m.images, needed)
+	if err := holdImages(ctx, m.imageStore.ImageFiles, m.images, needed); err != nil {
+		return err
+	}
+	return m.imageStore.store.Collect(ctx)
 }
 
 func (*singleMachine) evacuate(context.Context) {}

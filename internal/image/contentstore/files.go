@@ -62,6 +62,9 @@ func Recover(imagesDir string) error {
 		return err
 	}
 	for _, entry := range entries {
+		if entry.Name() == hostfile.LostAndFound || entry.Type().IsRegular() {
+			continue
+		}
 		dir := layerdata.ContentDir(imagesDir, entry.Name())
 		if err := recoverDir(dir); err != nil {
 			return fmt.Errorf("the content of images in %s: %w", dir, err)

@@ -125,16 +125,16 @@ func (b *boundedContents) Read(p []byte) (int, error) {
 	}
 	if b.Written() >= b.nextDiskCheck {
 		b.nextDiskCheck = b.Written() + diskCheckBytes
-		if b.isDiskFull() {
+		if isDiskFull(b.dir) {
 			return 0, errdefs.New(errdefs.NoSpace, "the host's disk has no room for it")
 		}
 	}
 	return b.content.Read(p)
 }
 
-func (b *boundedContents) isDiskFull() bool {
+func isDiskFull(dir string) bool {
 	var disk unix.Statfs_t
-	if err := unix.Statfs(b.dir, &disk); err != nil {
+	if err := unix.Statfs(dir, &disk); err != nil {
 		return false // The write finds out.
 	}
 	return int64(disk.Bavail)*disk.Bsize < diskReserve

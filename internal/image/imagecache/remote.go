@@ -1,6 +1,7 @@
 package imagecache
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"io/fs"
@@ -30,6 +31,8 @@ type Remote interface {
 	Find(ctx context.Context, name string) (RemoteFile, error)
 	// Download fills an empty file.
 	Download(file RemoteFile, into *os.File) error
+	// Reader downloads a file as it is read. It is not safe for concurrent use.
+	Reader(file RemoteFile) io.ReaderAt
 	// UpdatePrefetch changes an image's RemoteFile.Prefetch, if the store has the image.
 	UpdatePrefetch(ctx context.Context, image string, update func(earlier []byte) []byte) error
 }
@@ -70,6 +73,9 @@ func (Standalone) Find(context.Context, string) (RemoteFile, error) {
 
 // Download implements Remote.
 func (Standalone) Download(RemoteFile, *os.File) error { return fs.ErrNotExist }
+
+// Reader implements Remote.
+func (Standalone) Reader(RemoteFile) io.ReaderAt { return bytes.NewReader(nil) }
 
 // UpdatePrefetch implements Remote.
 func (Standalone) UpdatePrefetch(context.Context, string, func([]byte) []byte) error { return nil }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/layerdata"
 )
 
 // Share returns once every node can fetch an image. Where the remote is optional, a failed upload is only logged.
@@ -16,6 +18,45 @@ func (c *Cache) Share(ctx context.Context, project, image string) error {
 	}
 	c.config.Log.Warn("an image stays only on the disk until the image store takes it", "image", image, "error", err)
 	return nil
+}
+
+// DiscardLazy removes the layers that lack some of their data, with the images that have those layers.
+// It reports whether all have gone, which they have not if something uses one.
+func (c *Cache) DiscardLazy() (areGone bool, _ error) {
+	names, _, err := c.list()
+	if err != nil {
+		return false, err
+	}
+	lazy := make(map[string]bool)
+	for name, has := range names {
+		if slices.Contains(has, layerdata.MapExtension) && c.lacksData(name) {
+			lazy[name] = true
+		}
+	}
+	for name, has := range names {
+		if kindOf(has) != kindImage {
+			continue
+		}
+		parts, _ := builtin.PartsOf(c.Path(name + builtin.Extension)) // An unreadable image keeps its layers.
+		if slices.ContainsFunc(parts.Layers, func(layer string) bool { return lazy[layer] }) {
+			c.Discard(name)
+		}
+	}
+	areGone = true
+	for layer := range lazy {
+		c.Discard(layer)
+		areGone = areGone && !c.exists(layer+layerdata.MapExtension)
+	}
+	return areGone, nil
+}
+
+func (c *Cache) lacksData(layerName string) bool {
+	whole, err := c.OpenWhole(layerName)
+	if err != nil {
+		return false // No store would mend a damaged map.
+	}
+	defer whole.Close()
+	return !whole.layer.IsPresent(0, whole.layer.Size())
 }
 
 // RemoteFiles returns the names that the images and layers on the disk have in the remote.

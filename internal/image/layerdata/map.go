@@ -160,6 +160,19 @@ func ParseReferences(encoded []byte) ([]Reference, error) {
 	return references, nil
 }
 
+// MarkWhole checks a map's file, and changes it in place to say that all of the layer's data is present.
+func MarkWhole(encoded []byte) error {
+	if _, err := ParseReferences(encoded); err != nil {
+		return err
+	}
+	header, _ := parseHeader(encoded) // It has just been checked.
+	header.IsWhole = 1
+	_, _ = binary.Encode(encoded, le, header) // It was decoded from the same bytes.
+	end := len(encoded) - checksumBytes
+	le.PutUint32(encoded[end:], crc32.Checksum(encoded[:end], castagnoli))
+	return nil
+}
+
 // Size returns the length of the layer's data.
 func (m *Map) Size() int64 { return int64(m.blocks) * BlockSize }
 

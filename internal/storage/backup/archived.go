@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"fmt"
 	"path"
-	"time"
 
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/datadir"
@@ -42,8 +41,7 @@ func (w *Writer) addArchivedFile(name, sameAs string, file archive.File) error {
 	if sameAs != "" {
 		return w.out.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: sameAs})
 	}
-	header := &tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: 0o600, ModTime: time.Now(), Format: tar.FormatPAX, PAXRecords: sizeRecords(file.Size)}
-	if err := w.out.WriteHeader(header); err != nil {
+	if err := w.beginFile(name, 0o600, file.Size); err != nil {
 		return err
 	}
 	return file.Read(w.AddData)

@@ -2,16 +2,12 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"ramet/internal/database"
-	"ramet/internal/image/builtin"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/datadir"
@@ -25,6 +21,10 @@ func (b *staging) fill(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
+	// Fetching the evicted images may take long, so it comes before anything is held up.
+	if err := b.pinImages(ctx); err != nil {
+		return err
+	}
 	running, removeSaves, err := b.Sandboxes.CopyRunning(ctx)
 	if err != nil {
 		return err
@@ -33,7 +33,7 @@ func (b *staging) fill(ctx context.Context, options Options) (err error) {
 	allowRemovals := b.Snapshots.HoldRemovals()
 	defer allowRemovals()
 	// Images and artifacts are linked before the records are copied, and again after, since they come and go.
-	if err := b.linkImagesAndArtifacts(); err != nil {
+	if err := b.linkImagesAndArtifacts(ctx); err != nil {
 		return err
 	}
 	databaseFile := filepath.Join(b.dir, datadir.DatabaseFile)
@@ -45,7 +45,7 @@ func (b *staging) fill(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := b.linkImagesAndArtifacts(); err != nil {
+	if err := b.linkImagesAndArtifacts(ctx); err != nil {
 		return err
 	}
 	named, err := database.Detach(ctx, databaseFile, options.WithKeys)
@@ -77,12 +77,17 @@ func (b *staging) link(names ...string) error {
 	return nil
 }
 
-func (b *staging) linkImagesAndArtifacts() error {
-	files, err := b.imageFiles()
-	if err != nil {
+// pinImages leaves out the images that are only cached.
+func (b *staging) pinImages(ctx context.Context) error {
+	needed, _ := b.Images() // A snapshot that cannot be read needs none.
+	return b.images.add(ctx, needed)
+}
+
+func (b *staging) linkImagesAndArtifacts(ctx context.Context) error {
+	if err := b.pinImages(ctx); err != nil {
 		return err
 	}
-	return b.link(append(files, datadir.Artifacts)...)
+	return b.link(append(b.images.paths(), datadir.Artifacts)...)
 }
 
 // dropUnrecordedArtifacts removes the links of the artifacts that were being written or deleted.
@@ -127,24 +132,4 @@ func (b *staging) linkSnapshots(names []string, archived []archive.Entry) error 
 		}
 	}
 	return nil
-}
-
-// imageFiles leaves out the images that are only cached.
-func (s *Source) imageFiles() (files []string, err error) {
-	images, _ := s.Images() // A snapshot that cannot be read needs none.
-	slices.Sort(images)
-	for _, name := range slices.DeleteFunc(slices.Compact(images), func(name string) bool { return name == "" }) {
-		parts, err := builtin.PartsOf(filepath.Join(s.DataDir, "images", name))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("image %s: %w", name, err)
-		}
-		own := append(parts.Files(name), name, strings.TrimSuffix(name, builtin.Extension)+builtin.PartsExtension)
-		for _, layer := range parts.Layers {
-			own = append(own, layer+builtin.IndexExtension)
-		}
-		for _, file := range own {
-			files = append(files, filepath.Join("images", file))
-		}
-	}
-	return files, nil
 }

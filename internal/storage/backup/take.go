@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"ramet/internal/database"
+	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/snapshot"
@@ -17,12 +18,13 @@ import (
 
 // Source is the parts of a running server that a backup is taken from.
 type Source struct {
-	DataDir   string
-	Store     *database.DB
-	Sandboxes Sandboxes
-	Snapshots *snapshot.Directory
-	Volumes   *volume.Service
-	Archive   *archive.Archive
+	DataDir    string
+	Store      *database.DB
+	Sandboxes  Sandboxes
+	Snapshots  *snapshot.Directory
+	Volumes    *volume.Service
+	Archive    *archive.Archive
+	ImageCache *imagecache.Cache
 	// Images returns the images that snapshots and templates need, and whether that list is complete.
 	Images func() ([]string, bool)
 
@@ -42,6 +44,7 @@ type staging struct {
 	// dir has the records, and second names for the files that never change, which takes no time and no room.
 	dir            string
 	volumes        volume.Held
+	images         *stagedImages
 	archived       []archivedSnapshot
 	releaseArchive func()
 }
@@ -52,27 +55,28 @@ func (s *Source) Take(ctx context.Context, options Options) (write func(io.Write
 	if !s.taking.TryLock() {
 		return nil, errdefs.New(errdefs.Conflict, "another backup is being taken")
 	}
-	b := &staging{Source: s, releaseArchive: s.Archive.Hold()}
+	b := &staging{Source: s, images: newStagedImages(s.ImageCache), releaseArchive: s.Archive.Hold()}
 	if err := b.fill(ctx, options); err != nil {
 		return nil, errors.Join(err, b.release())
 	}
-	return b.write, nil
+	return func(to io.Writer) error { return b.write(ctx, to) }, nil
 }
 
 func (b *staging) release() error {
 	defer b.taking.Unlock()
 	b.releaseArchive()
+	b.images.pins.Close()
 	volumesErr := b.volumes.Release()
 	return errors.Join(volumesErr, os.RemoveAll(b.dir))
 }
 
 // write marks the backup as whole only after the release, so that no error can follow that mark.
-func (b *staging) write(to io.Writer) error {
+func (b *staging) write(ctx context.Context, to io.Writer) error {
 	w, err := NewWriter(to)
 	if err != nil {
 		return errors.Join(err, b.release())
 	}
-	if err := b.addAll(w); err != nil {
+	if err := b.addAll(ctx, w); err != nil {
 		return errors.Join(err, b.release())
 	}
 	if err := b.release(); err != nil {
@@ -81,11 +85,14 @@ func (b *staging) write(to io.Writer) error {
 	return w.Close()
 }
 
-func (b *staging) addAll(w *Writer) error {
+func (b *staging) addAll(ctx context.Context, w *Writer) error {
 	if err := w.addVolumes(b.volumes); err != nil { // First, so that they are close in time to the sandboxes that use them.
 		return err
 	}
 	if err := w.AddTree(b.dir, ""); err != nil {
+		return err
+	}
+	if err := w.addMappedLayers(ctx, b.images); err != nil {
 		return err
 	}
 	return w.addArchived(b.archived)

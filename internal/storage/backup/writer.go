@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"io"
 	"strconv"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -24,6 +25,11 @@ func NewWriter(to io.Writer) (*Writer, error) {
 	}
 	w := &Writer{packed: packed, out: tar.NewWriter(packed), linked: make(map[fileID]*pathNode)}
 	return w, w.out.WriteHeader(&tar.Header{Name: firstMark})
+}
+
+// beginFile adds a regular file whose data comes from no file on the disk.
+func (w *Writer) beginFile(name string, mode, size int64) error {
+	return w.out.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: mode, ModTime: time.Now(), Format: tar.FormatPAX, PAXRecords: sizeRecords(size)})
 }
 
 // AddData adds a run of the last regular file.

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"ramet/internal/image/builtin"
 	"ramet/internal/sys/hostfile"
 )
 
@@ -19,8 +20,11 @@ const Machines = "machines"
 
 const asideFolder = "set-aside"
 
-// shared are the folders that snapshots depend on. A batch has its own links to their files, which eviction then cannot take.
-var shared = []string{"images", "runtimes"}
+// Snapshots depend on these two folders, so a batch that has snapshots has links to what was in them.
+const (
+	imagesFolder   = "images"
+	runtimesFolder = "runtimes"
+)
 
 // Aside is the folder of a data directory for what its database does not name. Each start that finds some makes a batch there.
 type Aside struct {
@@ -90,13 +94,32 @@ func (a Aside) bringBack(batch, folder string, ids []string) (count int, err err
 	return count, nil
 }
 
+// linkShared links only the EROFS file of each image. A link would not preserve a layer, whose content
+// is freed within a file that the project's images share. So the server keeps the images that Images names.
 func linkShared(from, to string) error {
-	for _, folder := range shared {
-		if err := hostfile.LinkTree(filepath.Join(from, folder), filepath.Join(to, folder)); err != nil {
+	names := []string{runtimesFolder}
+	for _, file := range namesIn(filepath.Join(from, imagesFolder)) {
+		if filepath.Ext(file) == builtin.Extension {
+			names = append(names, filepath.Join(imagesFolder, file))
+		}
+	}
+	for _, name := range names {
+		if err := hostfile.LinkTree(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Images returns the images that were on the disk when some snapshots were set aside. They must stay there.
+func (a Aside) Images() map[string]bool {
+	images := make(map[string]bool)
+	for _, batch := range namesIn(a.Path()) {
+		for _, file := range namesIn(a.Path(batch, imagesFolder)) {
+			images[file] = true
+		}
+	}
+	return images
 }
 
 func move(from, to string) error {

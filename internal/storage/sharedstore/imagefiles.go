@@ -85,6 +85,11 @@ func (f ImageFiles) Download(file imagecache.RemoteFile, into *os.File) error {
 	return f.files.store.objects.Download(file.Key, file.Chunks, into)
 }
 
+// Reader implements imagecache.Remote.
+func (f ImageFiles) Reader(file imagecache.RemoteFile) io.ReaderAt {
+	return io.NewSectionReader(&chunkReader{objects: f.files.store.objects, key: file.Key, chunks: file.Chunks}, 0, file.Size)
+}
+
 // UpdatePrefetch implements imagecache.Remote. Of two nodes that update one list at the same moment, the later one counts.
 func (f ImageFiles) UpdatePrefetch(ctx context.Context, image string, update func(earlier []byte) []byte) error {
 	store := f.files.store

@@ -27,6 +27,7 @@ const (
 	SandboxPaused    Code = "sandbox_paused"
 	StateLost        Code = "state_lost"
 	BadSnapshot      Code = "bad_snapshot"
+	ImageUnavailable Code = "image_unavailable"
 	Unavailable      Code = "unavailable"
 	Stopping         Code = "stopping"
 	GuestFailed      Code = "guest_failed"

@@ -198,7 +198,7 @@ ifdef RUN
 else
 	@$(RACE_ENV) scripts/test-quick.sh $(MIN_COVERAGE) '$(COVERED)' -race -count=1 $(QUICK)
 	$(RACE_TEST) -count=1 $(GO_AS_ROOT) $(NOT_QUICK)
-	go test -C gvisor -trimpath -vet=off gvisor.dev/gvisor/pkg/sentry/platform/systrap
+	go test -C gvisor -trimpath -vet=off gvisor.dev/gvisor/pkg/sentry/platform/systrap gvisor.dev/gvisor/pkg/erofs
 	$(RACE_TEST) -c -o .build/tests ./test
 	RAPID_SEED=$(SEED) $(AS_ROOT) scripts/test.sh .build/tests $(JOBS) . '$(ONLY_LONG)'
 endif

@@ -77,7 +77,7 @@ func TestImages(t *testing.T) {
 		"files": imageFiles, "settings": imageSettings, "tags and sharing": imageTags, "logins and rules": imageAccess, "local": localImages, "bad ones": badImages,
 		"interrupted pulls": interruptedPulls, "identity tokens": identityTokens, "lists": pulledLists,
 		"mirrors": func(t imageTest) { misbehavingMirrors(t, mirrorLogins) },
-		"exports": imageExports,
+		"exports": imageExports, "extended attributes": imageXattrs,
 	})
 }
 

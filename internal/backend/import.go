@@ -12,6 +12,13 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
+// ImageRebuilder makes an image that an older release had from one that the project has, if it can.
+// The image then stays on the disk until release is called. The name is not trusted.
+type ImageRebuilder func(project, image string) (release func(), err error)
+
+// RebuildImagesWith must come before any import.
+func (s *SnapshotStore) RebuildImagesWith(rebuild ImageRebuilder) { s.rebuildImage = rebuild }
+
 // Import implements sandbox.SnapshotStore. Nothing in an export is trusted.
 func (s *SnapshotStore) Import(project, name string, r io.Reader, withMemory bool, room func(int64) error) (sandbox.Imported, error) {
 	var header exportHeader
@@ -39,6 +46,14 @@ func (s *SnapshotStore) Import(project, name string, r io.Reader, withMemory boo
 		}
 	}
 	image, err := s.images.open(d.Image)
+	if err != nil && received[imageMember] == nil && s.rebuildImage != nil {
+		release, rebuildErr := s.rebuildImage(project, d.Image)
+		if rebuildErr != nil {
+			return sandbox.Imported{}, rebuildErr
+		}
+		defer release()
+		image, err = s.images.open(d.Image)
+	}
 	if err == nil {
 		defer image.Close() // This keeps the image pinned until the snapshot names it.
 	}

@@ -26,7 +26,9 @@ type SnapshotStore struct {
 	runtime *Runtime
 
 	fetchImage ImageFetcher
-	imagesOf   snapshotImages
+	// rebuildImage may be nil.
+	rebuildImage ImageRebuilder
+	imagesOf     snapshotImages
 }
 
 // snapshotsDir is the snapshot directory's name in the data directory.

@@ -38,3 +38,13 @@ func (s *server) fetchImage(ctx context.Context, image string) (release func(), 
 	}
 	return pins.Close, nil
 }
+
+// rebuildImage implements backend.ImageRebuilder.
+func (s *server) rebuildImage(ctx context.Context, project, image string) (release func(), _ error) {
+	pins := s.images.NewPinSet(project)
+	if err := pins.RebuildWithoutXattrs(ctx, image); err != nil {
+		pins.Close()
+		return nil, err
+	}
+	return pins.Close, nil
+}

@@ -93,6 +93,7 @@ func (s *server) openImages(ctx context.Context) (err error) {
 	}
 	s.backend.WritePlainDataWith(func(image string) error { return s.images.WritePlainData(ctx, image) })
 	s.backend.Snapshots().FetchImagesWith(func(image string) (func(), error) { return s.fetchImage(ctx, image) })
+	s.backend.Snapshots().RebuildImagesWith(func(project, image string) (func(), error) { return s.rebuildImage(ctx, project, image) })
 	return nil
 }
 

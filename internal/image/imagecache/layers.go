@@ -14,6 +14,16 @@ import (
 
 // Unpack stores a tar as a layer, and returns the layer's name. Unless digest is empty, the tar must have that SHA-256.
 func (p *PinSet) Unpack(ctx context.Context, source io.Reader, digest string) (string, error) {
+	return p.unpackAs(ctx, source, func(unpacked layer.Unpacked) (string, error) {
+		if digest != "" && digest != unpacked.Digest {
+			return "", errdefs.New(errdefs.Invalid, "its digest is sha256:%s, not sha256:%s", unpacked.Digest, digest)
+		}
+		return p.nameOfLayer(unpacked), nil
+	})
+}
+
+// unpackAs stores a tar under the name that nameOf gives it.
+func (p *PinSet) unpackAs(ctx context.Context, source io.Reader, nameOf func(layer.Unpacked) (string, error)) (string, error) {
 	release, err := p.cache.limits.of(p.project).unpackers.acquire(ctx)
 	if err != nil {
 		return "", err
@@ -34,10 +44,10 @@ func (p *PinSet) Unpack(ctx context.Context, source io.Reader, digest string) (s
 	if err != nil {
 		return "", err
 	}
-	if digest != "" && digest != unpacked.Digest {
-		return "", errdefs.New(errdefs.Invalid, "its digest is sha256:%s, not sha256:%s", unpacked.Digest, digest)
+	name, err := nameOf(unpacked)
+	if err != nil {
+		return "", err
 	}
-	name := p.scoped(unpacked.Digest)
 	if p.Use(name+builtin.IndexExtension) && p.cache.isWhole(name) {
 		return name, nil
 	}

@@ -11,6 +11,12 @@ import (
 
 // WriteLayerTar writes one layer as an OCI tar, with its whiteouts.
 func (p *PinSet) WriteLayerTar(ctx context.Context, w io.Writer, name string) error {
+	return p.writeLayer(ctx, w, name, layer.WriteLayerTar)
+}
+
+type layerWriter func(ctx context.Context, w io.Writer, index io.Reader, data io.ReaderAt) error
+
+func (p *PinSet) writeLayer(ctx context.Context, w io.Writer, name string, write layerWriter) error {
 	p.pin(name + builtin.IndexExtension)
 	index, err := os.Open(p.cache.Path(name + builtin.IndexExtension))
 	if err != nil {
@@ -22,5 +28,5 @@ func (p *PinSet) WriteLayerTar(ctx context.Context, w io.Writer, name string) er
 		return err
 	}
 	defer data.Close()
-	return layer.WriteLayerTar(ctx, w, index, data)
+	return write(ctx, w, index, data)
 }

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file encodes as much of EROFS as an image needs: extended inodes, and data in one piece.
+// This file encodes as much of EROFS as an image needs: extended inodes, inline attributes, and data in one piece.
 // No library writes hard links, or inodes whose data lies in other files.
 const (
 	superblockOffset = 1024
@@ -17,17 +17,24 @@ const (
 	slotSize   = 32
 	inodeSize  = 64
 	direntSize = 12
+	// xattrHeaderSize is what lies between an inode and its extended attributes. All of it may be zero.
+	xattrHeaderSize = 12
 
 	// These are bits of an inode's format.
 	extendedInode = 1
 	inlineTail    = 2 << 1
 )
 
+// deviceTable is an incompatible feature that changes nothing in an image without extra devices, and that Linux has known since 5.16.
+// An image with extended attributes claims it, so that the sentry of release 0.1.0 refuses the whole image. That sentry would
+// otherwise start, and then fail on each file that has attributes.
+const deviceTable = 0x8
+
 var direntTypes = map[uint32]byte{unix.S_IFREG: 1, unix.S_IFDIR: 2, unix.S_IFCHR: 3, unix.S_IFBLK: 4, unix.S_IFIFO: 5, unix.S_IFLNK: 7}
 
 var le = binary.LittleEndian
 
-func (table *Table) encodeHead(root *tableNode, inodes int) []byte {
+func (table *Table) encodeHead(root *tableNode, inodes int, hasXattrs bool) []byte {
 	head := make([]byte, headSize)
 	table.encodeInode(head[rootOffset:], root)
 	superblock := head[superblockOffset:]
@@ -36,6 +43,9 @@ func (table *Table) encodeHead(root *tableNode, inodes int) []byte {
 	le.PutUint16(superblock[14:], rootOffset/slotSize)
 	le.PutUint64(superblock[16:], uint64(inodes))
 	le.PutUint32(superblock[36:], uint32(table.end/BlockSize))
+	if hasXattrs {
+		le.PutUint32(superblock[80:], deviceTable)
+	}
 	return head
 }
 
@@ -52,7 +62,15 @@ func (table *Table) encode() []byte {
 	return encoded
 }
 
-// encodeInode writes an inode and its tail at the start of a buffer.
+// tailOffset is the size of an inode with its extended attributes.
+func (n *tableNode) tailOffset() int64 {
+	if n.xattrs == "" {
+		return inodeSize
+	}
+	return inodeSize + xattrHeaderSize + int64(len(n.xattrs))
+}
+
+// encodeInode writes an inode, its extended attributes and its tail at the start of a buffer.
 func (table *Table) encodeInode(inode []byte, n *tableNode) {
 	format := uint16(extendedInode)
 	size := n.contentSize
@@ -61,12 +79,16 @@ func (table *Table) encodeInode(inode []byte, n *tableNode) {
 	switch {
 	case n.tailSize > 0:
 		format |= inlineTail
-		copy(inode[inodeSize:], table.contentOf(n)[n.contentSize-n.tailSize:])
+		copy(inode[n.tailOffset():], table.contentOf(n)[n.contentSize-n.tailSize:])
 	case n.is(unix.S_IFREG) && n.Size > 0:
 		size = n.Size
 		blockOrDevice = uint32((table.layerOffsets[n.layer] + n.Offset) / BlockSize)
 	case n.contentSize == 0:
 		blockOrDevice = n.Device
+	}
+	if n.xattrs != "" {
+		le.PutUint16(inode[2:], uint16(1+len(n.xattrs)/xattrAlignment)) // The header counts as one.
+		copy(inode[inodeSize+xattrHeaderSize:], n.xattrs)
 	}
 	le.PutUint16(inode, format)
 	le.PutUint16(inode[4:], uint16(n.Mode))

@@ -22,7 +22,7 @@ const (
 	maxAllNameBytes = 256 << 20
 )
 
-var errTooManyFiles = errdefs.New(errdefs.TooLarge, "an image may have up to %d files in all its layers, with %d MiB of names", MaxEntries, maxAllNameBytes>>20)
+var errTooManyFiles = errdefs.New(errdefs.TooLarge, "an image may have up to %d files in all its layers, with %d MiB of names and extended attributes", MaxEntries, maxAllNameBytes>>20)
 
 // BlockSize is what a file's data is aligned to, so that it can be mapped.
 const BlockSize = 4096

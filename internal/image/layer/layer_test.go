@@ -52,7 +52,7 @@ func unpackInMemory(packed []byte) (data, index []byte, err error) {
 		return nil, nil, err
 	}
 	var contents memoryContents
-	err = store(&stream, &contents, &encoded, maxBytes)
+	_, err = store(&stream, &contents, &encoded, maxBytes)
 	return contents.data, encoded.Bytes(), err
 }
 
@@ -98,6 +98,8 @@ func compare(tree *Tree, image []byte) error {
 		stat := info.Sys().(*erofs.Stat)
 		inodes[n] = cmp.Or(inodes[n], stat.Ino)
 		got, want := []any{UnixMode(stat.Mode), stat.UID, stat.Nlink, stat.Ino}, []any{n.Mode, n.UID, table.byNode[n].links, inodes[n]}
+		got = append(got, xattrsByName(stat))
+		want = append(want, n.xattrs.decode())
 		switch {
 		case n.isDir():
 			entries, _ := fs.ReadDir(files, name)
@@ -131,6 +133,7 @@ func TestAnImageHasItsTreeWhateverItShares(t *testing.T) {
 		case tar.TypeSymlink, tar.TypeLink:
 			h.Linkname = names.Draw(t, "target")
 		}
+		h.PAXRecords = drawnXattrs.Draw(t, "xattrs")
 		return h
 	})
 	rapid.Check(t, func(t *rapid.T) {
@@ -157,6 +160,8 @@ func TestAnImageHasItsTreeWhateverItShares(t *testing.T) {
 func FuzzLayers(f *testing.F) {
 	f.Add(tarOf(tar.Header{Name: "a/b", Size: 3}, tar.Header{Name: "c", Typeflag: tar.TypeSymlink, Linkname: "a"}),
 		tarOf(tar.Header{Name: "c/d", Typeflag: tar.TypeLink, Linkname: "a/b"}, tar.Header{Name: "a/.wh.e"}))
+	f.Add(tarOf(withXattrs("d/", map[string]string{defaultACLName: aclOf(7, 5, 0), "user.a": "b"})),
+		tarOf(withXattrs("d/f", map[string]string{accessACLName: aclOf(7, 5, 0), capabilityName: netRaw})))
 	f.Fuzz(func(t *testing.T, lower, upper []byte) {
 		tree, image, err := assemble(1, lower, upper)
 		if tree.Close(); err == nil && len(image)%BlockSize != 0 {

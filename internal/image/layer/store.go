@@ -22,36 +22,40 @@ var (
 
 // store writes a layer's index and data from an unpacker's stream. It takes the hashes itself, since
 // other layers will share content by them, and the unpacker has read hostile input.
-func store(stream io.Reader, contents Contents, index io.Writer, maxBytes int64) error {
+func store(stream io.Reader, contents Contents, index io.Writer, maxBytes int64) (hasXattrs bool, _ error) {
 	in := bufio.NewReaderSize(stream, chunkBytes)
 	decoder := gob.NewDecoder(in) // It reads no further than each entry's end, since in is buffered.
 	out := newIndexWriter(index)
 	var end int64
+	nameBytes := 0
 	for range MaxEntries + 1 {
-		var e Entry
-		err := decoder.Decode(&e)
+		e, err := readEntry(in, decoder)
 		if errors.Is(err, io.EOF) {
-			return out.flush()
+			return out.hasXattrs, out.flush()
 		}
 		if err != nil {
-			return errBrokenStream
+			return false, errBrokenStream
+		}
+		nameBytes += e.nameBytes()
+		if nameBytes > maxAllNameBytes {
+			return false, errTooManyFiles
 		}
 		if e.Size > maxBytes-end {
-			return errTooLarge(maxBytes)
+			return false, errTooLarge(maxBytes)
 		}
 		if e.hasContent() {
 			e.Offset = end
 			e.Sum, err = storeContent(contents, e.Size, in)
 			if err != nil {
-				return err
+				return false, err
 			}
 			end += wholeBlocks(e.Size)
 		}
 		if err := out.add(e); err != nil {
-			return err
+			return false, err
 		}
 	}
-	return errTooManyFiles
+	return false, errTooManyFiles
 }
 
 func storeContent(contents Contents, size int64, stream io.Reader) (sum []byte, _ error) {

@@ -24,7 +24,7 @@ type tableNode struct {
 	// offset is that of the inode. It is zero until the node has been placed.
 	offset int64
 	// The content of a directory or a symbolic link has contentSize bytes. Its
-	// last tailSize bytes follow the inode, and the others lie at blocksOffset.
+	// last tailSize bytes follow the inode and its extended attributes, and the others lie at blocksOffset.
 	contentSize, tailSize, blocksOffset int64
 }
 
@@ -70,7 +70,7 @@ func (t *Tree) WriteImage(base *Table, own, head io.Writer) error {
 	if err := table.Write(own); err != nil {
 		return err
 	}
-	_, err := head.Write(table.encodeHead(root, inodes))
+	_, err := head.Write(table.encodeHead(root, inodes, t.hasXattrs))
 	return err
 }
 
@@ -151,7 +151,7 @@ func (table *Table) reuseNode(n *tableNode, base *Table) {
 // isSameAs compares all that a later layer can change of a node.
 func (n *tableNode) isSameAs(old *tableNode) bool {
 	sameAttributes := n.Mode == old.Mode && n.UID == old.UID && n.GID == old.GID && n.ModifiedNS == old.ModifiedNS
-	return sameAttributes && n.links == old.links && maps.Equal(n.children, old.children)
+	return sameAttributes && n.xattrs == old.xattrs && n.links == old.links && maps.Equal(n.children, old.children)
 }
 
 // place lays out the table from an offset on: first the inodes with their tails, and then the whole blocks of content.
@@ -160,13 +160,13 @@ func (table *Table) place(start int64) {
 	for _, n := range table.own {
 		n.contentSize = int64(len(table.contentOf(n)))
 		n.tailSize = n.contentSize % BlockSize
-		if n.tailSize > BlockSize-inodeSize {
+		if n.tailSize > BlockSize-n.tailOffset() {
 			n.tailSize = 0
 		}
 		if n.isPlaced() {
 			continue // The root of an image lies in its head.
 		}
-		size := inodeSize + n.tailSize
+		size := n.tailOffset() + n.tailSize
 		if end%BlockSize+size > BlockSize { // An inode and its tail must lie in one block.
 			end = wholeBlocks(end)
 		}

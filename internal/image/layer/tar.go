@@ -84,6 +84,22 @@ func WriteLayerTar(ctx context.Context, w io.Writer, index io.Reader, data io.Re
 	if err != nil {
 		return err
 	}
+	return writeEntries(ctx, w, entries, data)
+}
+
+// WriteLayerTarWithoutXattrs is WriteLayerTar, but leaves out all extended attributes.
+func WriteLayerTarWithoutXattrs(ctx context.Context, w io.Writer, index io.Reader, data io.ReaderAt) error {
+	entries, _, err := readIndex(index, maxAllNameBytes)
+	if err != nil {
+		return err
+	}
+	for i := range entries {
+		entries[i].xattrs = ""
+	}
+	return writeEntries(ctx, w, entries, data)
+}
+
+func writeEntries(ctx context.Context, w io.Writer, entries []Entry, data io.ReaderAt) error {
 	out := newTarWriter(w)
 	for _, e := range entries {
 		clean, err := cleanPath(e.Path)
@@ -157,6 +173,9 @@ func headerOf(e Entry) *tar.Header {
 		Uid:      int(e.UID),
 		Gid:      int(e.GID),
 		ModTime:  time.Unix(0, e.ModifiedNS),
+	}
+	if e.Kind == Create {
+		header.PAXRecords = e.xattrs.tarRecords()
 	}
 	switch {
 	case e.Kind == HardLink:

@@ -20,7 +20,9 @@ type Tree struct {
 	sizes []int64
 	// These counts bound the memory and the time that a hostile layer can take.
 	entries, nameBytes, steps int
-	changes                   *changes
+	// hasXattrs is set once a layer has given any file extended attributes.
+	hasXattrs bool
+	changes   *changes
 }
 
 // Data is the contents of a layer's files, at the offsets that its index gives.
@@ -120,6 +122,9 @@ func (t *Tree) create(e Entry) error {
 	n, err := t.nodeFor(e)
 	if err != nil {
 		return err
+	}
+	if e.xattrs != "" {
+		t.hasXattrs = true
 	}
 	if e.Path == "/" {
 		if n.is(unix.S_IFDIR) {

@@ -117,11 +117,11 @@ func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 	if e.hasContent() {
 		e.Size = header.Size
 	}
-	u.nameBytes += len(e.Path) + len(e.Target)
+	u.nameBytes += e.nameBytes()
 	if u.nameBytes > maxAllNameBytes {
 		return errTooManyFiles
 	}
-	if err := u.encoder.Encode(e); err != nil {
+	if err := writeEntry(u.out, u.encoder, e); err != nil {
 		return err
 	}
 	if _, err := io.CopyN(u.out, content, e.Size); err != nil {
@@ -185,6 +185,16 @@ func entryOf(header *tar.Header) (Entry, error) {
 		e.Device = uint32(unix.Mkdev(uint32(header.Devmajor), uint32(header.Devminor)))
 	case e.fileType() == 0:
 		return Entry{}, errdefs.New(errdefs.Invalid, "%.200q is of an unknown type", header.Name)
+	}
+	if !e.canHaveXattrs() {
+		return e, nil
+	}
+	e.xattrs, err = xattrsInTar(header.PAXRecords, e.Mode)
+	if errors.Is(err, errXattrsTooLarge) {
+		return Entry{}, errdefs.New(errdefs.TooLarge, "%.200q %v", header.Name, err)
+	}
+	if err != nil {
+		return Entry{}, errdefs.New(errdefs.Invalid, "%.200q %v", header.Name, err)
 	}
 	return e, nil
 }

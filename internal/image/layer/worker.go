@@ -66,6 +66,8 @@ var validDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
 type Unpacked struct {
 	// Digest is the SHA-256 of the uncompressed tar, in hex.
 	Digest string
+	// HasXattrs is set if any file has extended attributes.
+	HasXattrs bool
 }
 
 // Unpack makes a layer's data and index from a tar, which may be compressed. The tar is read by a
@@ -105,7 +107,7 @@ func Unpack(ctx context.Context, place jail.Place, source io.Reader, contents Co
 // receive stores the worker's stream, reads its report, and ends it.
 func (w *worker) receive(contents Contents, index io.Writer, maxBytes int64) (Unpacked, error) {
 	defer w.kill()
-	storeErr := store(w.stream, contents, index, maxBytes)
+	hasXattrs, storeErr := store(w.stream, contents, index, maxBytes)
 	if storeErr != nil && !errors.Is(storeErr, errBrokenStream) {
 		return Unpacked{}, storeErr
 	}
@@ -117,7 +119,7 @@ func (w *worker) receive(contents Contents, index io.Writer, maxBytes int64) (Un
 	if r.Error != nil {
 		return Unpacked{}, r.Error
 	}
-	return Unpacked{Digest: r.Digest}, storeErr
+	return Unpacked{Digest: r.Digest, HasXattrs: hasXattrs}, storeErr
 }
 
 var errWorkerDied = errors.New("an unpacker has died")

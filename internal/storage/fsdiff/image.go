@@ -46,6 +46,7 @@ func (t *Tree) nodeInImage(name string) (*Node, error) {
 		Inode:     guest.Inode{Mode: layer.UnixMode(stat.Mode), UID: stat.UID, GID: stat.GID, ModifiedNS: info.ModTime().UnixNano()},
 		seesImage: info.IsDir(),
 	}
+	node.Xattrs = xattrsInImage(stat)
 	switch node.Type() {
 	case unix.S_IFLNK:
 		node.Target, err = fs.ReadLink(t.image, inFS(name))
@@ -62,4 +63,18 @@ func (t *Tree) nodeInImage(name string) (*Node, error) {
 		}
 	}
 	return node, err
+}
+
+func xattrsInImage(stat *erofs.Stat) string {
+	if len(stat.Xattrs) == 0 {
+		return ""
+	}
+	xattrs := make(map[string]string)
+	for name, value := range stat.Xattrs {
+		if strings.HasPrefix(name, "system.") {
+			name = strings.TrimSuffix(name, ".") // The library puts a dot after the name of an ACL.
+		}
+		xattrs[name] = value
+	}
+	return formatXattrs(xattrs)
 }

@@ -75,9 +75,10 @@ func inodeOf(entry snapshot.Entry) guest.Inode {
 	return guest.Inode{Mode: entry.FileMode(), UID: uint32(entry.Uid), GID: uint32(entry.Gid), ModifiedNS: entry.ModTime.UnixNano(), Xattrs: xattrsOf(entry)}
 }
 
-func xattrsOf(entry snapshot.Entry) string {
+func xattrsOf(entry snapshot.Entry) string { return formatXattrs(entry.ExtendedAttributes()) }
+
+func formatXattrs(xattrs map[string]string) string {
 	var all strings.Builder
-	xattrs := entry.ExtendedAttributes()
 	for _, name := range slices.Sorted(maps.Keys(xattrs)) {
 		if !strings.HasPrefix(name, "trusted.overlay.") {
 			fmt.Fprintf(&all, "%q=%q\n", name, xattrs[name])

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"io"
 	"path"
+	"strings"
+
+	"ramet/internal/sys/errdefs"
 )
 
 // WriteLayer writes what a sandbox has changed as an image's layer. dataAt returns the layer that has an offset, or nil.
@@ -44,6 +47,11 @@ func (e Entry) writeToLayer(out *tar.Writer, dataAt func(uint64) io.ReaderAt) er
 	if e.Typeflag == tar.TypeReg {
 		header.Size = e.Size
 	}
+	var err error
+	header.PAXRecords, err = e.xattrRecords()
+	if err != nil {
+		return err
+	}
 	if err := out.WriteHeader(header); err != nil {
 		return err
 	}
@@ -51,6 +59,29 @@ func (e Entry) writeToLayer(out *tar.Writer, dataAt func(uint64) io.ReaderAt) er
 		return writeWhiteout(out, path.Join(e.Path, ".wh..wh..opq"))
 	}
 	return writeExtents(out, e.Extents, header.Size, dataAt)
+}
+
+// xattrRecords returns the file's own extended attributes, as a tar's records. Whiteouts say what the overlay's attributes did.
+func (e Entry) xattrRecords() (map[string]string, error) {
+	// An image allows far less. This only keeps the header within what a tar can hold, so that the unpacker can name the limit.
+	const maxRecordBytes = 900 << 10
+	const bytesPerRecord = 32
+	records := make(map[string]string)
+	size := 0
+	for name, value := range e.ExtendedAttributes() {
+		if strings.HasPrefix(name, "trusted.overlay.") {
+			continue
+		}
+		if strings.Contains(name, "=") {
+			return nil, errdefs.New(errdefs.Invalid, "%.200q has the extended attribute %.100q, and an image cannot have one with = in its name", e.Path, name)
+		}
+		size += bytesPerRecord + len(name) + len(value)
+		records[xattrPrefix+name] = value
+	}
+	if size > maxRecordBytes {
+		return nil, errdefs.New(errdefs.TooLarge, "%.200q has too many extended attributes for an image", e.Path)
+	}
+	return records, nil
 }
 
 // writeWhiteout writes the empty file by which an OCI layer hides something of the layers below.

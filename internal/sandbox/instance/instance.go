@@ -9,6 +9,7 @@ import (
 	"ramet/internal/sandbox"
 	"ramet/internal/sandbox/admission"
 	"ramet/internal/sandbox/tasks"
+	"ramet/internal/sys/errdefs"
 )
 
 // Instance is a sandbox that runs on one machine.
@@ -194,8 +195,19 @@ func (in *Instance) Quiesce() (unquiesce func(), err error) {
 	return unquiesce, nil
 }
 
+// errBuildStep keeps a build's secrets, which are in its steps' memory, from the host's disk and from other sandboxes.
+var errBuildStep = errdefs.New(errdefs.Conflict, "the sandbox runs a step of a build, so it cannot be paused, forked or saved")
+
 // Save returns the state of a sandbox that runs on. It needs the sandbox's lock.
 func (in *Instance) Save() (sandbox.Snapshot, error) {
+	if in.record.Load().IsBuildStep() {
+		return nil, errBuildStep
+	}
+	return in.SaveToRead()
+}
+
+// SaveToRead is Save for a caller that only reads the state's files, and neither stores nor restores it.
+func (in *Instance) SaveToRead() (sandbox.Snapshot, error) {
 	unquiesce, err := in.Quiesce()
 	if err != nil {
 		return nil, err
@@ -206,6 +218,9 @@ func (in *Instance) Save() (sandbox.Snapshot, error) {
 
 // StopAndSave leaves the machine stopped. It needs the sandbox's lock, and must follow Quiesce.
 func (in *Instance) StopAndSave() (sandbox.Snapshot, error) {
+	if in.record.Load().IsBuildStep() {
+		return nil, errBuildStep
+	}
 	return in.save(sandbox.SaveOptions{Stay: true})
 }
 

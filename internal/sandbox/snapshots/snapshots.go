@@ -59,10 +59,14 @@ type Captured struct {
 
 // Capture returns a sandbox's present state, whether the sandbox is running or paused. The state may have more than content asks for.
 func (s *Service) Capture(ctx context.Context, project, id string, content sandbox.Content) (Captured, error) {
+	return s.captureWith(ctx, project, id, content, (*instance.Instance).Save)
+}
+
+func (s *Service) captureWith(ctx context.Context, project, id string, content sandbox.Content, save func(*instance.Instance) (sandbox.Snapshot, error)) (Captured, error) {
 	var saved sandbox.Snapshot
 	record, err := s.Sandboxes.Change(ctx, project, id, instance.Change{
 		Running: func(_ context.Context, in *instance.Instance) (_ sandbox.Record, err error) {
-			saved, err = in.Save()
+			saved, err = save(in)
 			return in.Record(), err
 		},
 		Paused: func(_ context.Context, paused sandbox.Record) (_ sandbox.Record, err error) {
@@ -104,7 +108,7 @@ func (s *Service) LoadStep(ctx context.Context, project, id string, number int, 
 
 // WriteLayer writes all that a sandbox has changed, as a layer for its image.
 func (s *Service) WriteLayer(ctx context.Context, project, id string, w io.Writer) error {
-	captured, err := s.Capture(ctx, project, id, sandbox.FilesOnly)
+	captured, err := s.captureWith(ctx, project, id, sandbox.FilesOnly, (*instance.Instance).SaveToRead)
 	if err != nil {
 		return err
 	}

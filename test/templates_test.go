@@ -47,6 +47,7 @@ func TestTemplates(t *testing.T) {
 	runImageTests(t, func(*server.Options) {}, map[string]func(imageTest){
 		"instructions": dockerfileInstructions, "as people save them": savedDockerfiles, "the cache": stepCache, "on base": stepsOnBase,
 		"a start command": startCommand, "failures": failedBuilds, "the CLI": buildFromCLI,
+		"mounts": runMounts,
 	})
 }
 

@@ -89,6 +89,10 @@ type BuildOptions struct {
 	// Network is that of the steps. The template keeps its rules and limits.
 	Network        Network          `json:"network,omitzero"`
 	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
+	// Secrets are for RUN --mount=type=secret, by id. The server does not store them.
+	Secrets map[string][]byte `json:"secrets,omitempty"`
+	// SSH has private keys without a passphrase for RUN --mount=type=ssh, by id. A mount without an id takes "default".
+	SSH map[string][]string `json:"ssh,omitempty"`
 	TemplateSettings
 
 	// Context is a tar of the files to copy from. It may be compressed. The server applies its ignore file.

@@ -13,6 +13,7 @@ import (
 
 	"ramet/internal/api"
 	"ramet/internal/fleet/routing"
+	"ramet/internal/image/build/steps"
 	"ramet/internal/image/template"
 	"ramet/internal/project/apikey"
 	"ramet/internal/sandbox"
@@ -138,6 +139,7 @@ func (b BuildTemplate) request(name string, caller api.Caller) template.Request 
 		Pull:       b.Pull,
 		Network:    orZero(b.Network).settings(),
 		Access:     b.access(caller),
+		Secrets:    steps.Secrets{Values: b.Secrets, SSHKeys: b.SSH},
 		Settings: template.Settings{
 			Startup: sandbox.Startup(b.Start), CPUs: b.CPUs, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB, Isolation: b.Isolation, Pool: b.Pool,
 		},

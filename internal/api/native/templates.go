@@ -46,6 +46,12 @@ type Compose struct {
 	Files []string `json:"files,omitempty" doc:"Paths in the build's context. Default: what docker compose finds there by itself"`
 }
 
+// BuildSecrets are for a build's steps. The server keeps them only in memory, and only while the build runs.
+type BuildSecrets struct {
+	Secrets map[string][]byte   `json:"secrets,omitempty" doc:"For RUN --mount=type=secret, by id, in base64"`
+	SSH     map[string][]string `json:"ssh,omitempty" doc:"For RUN --mount=type=ssh: the text of private keys without a passphrase, by id. A mount without an id takes default"`
+}
+
 // BuildTemplate is the request for a build. It has a dockerfile, or from and steps, or only compose.
 type BuildTemplate struct {
 	Tags          []string          `json:"tags,omitempty" doc:"More tags for the same name"`
@@ -61,6 +67,7 @@ type BuildTemplate struct {
 	Network       *Network          `json:"network,omitempty" doc:"That of the steps. The template keeps its rules and limits, for its start command and its sandboxes. Default: those of a template in FROM"`
 
 	Dockerignore *string `json:"dockerignore,omitempty" doc:"The text of an ignore file, in place of any in the context"`
+	BuildSecrets
 	Logins
 	TemplateSettings
 }

@@ -17,6 +17,7 @@ func buildCommand(a *app) *cobra.Command {
 	var options ramet.BuildOptions
 	var sources buildSources
 	var buildArgs, contexts, registries []string
+	var secrets, sshKeys []string
 	var timeout time.Duration
 	command := &cobra.Command{
 		Use:   "build NAME[:TAG] [DIR]",
@@ -30,6 +31,9 @@ func buildCommand(a *app) *cobra.Command {
 			options.Args = values
 			options.NamedContexts, err = parseContexts(contexts)
 			if err != nil {
+				return err
+			}
+			if err := addBuildSecrets(&options, secrets, sshKeys); err != nil {
 				return err
 			}
 			options.Progress = a.progress()
@@ -53,7 +57,8 @@ func buildCommand(a *app) *cobra.Command {
 	flags.StringVar(&options.Target, "target", "", "the stage to stop at")
 	flags.BoolVar(&options.NoCache, "no-cache", false, "run every step again")
 	flags.BoolVar(&options.Pull, "pull", false, "ask the registries again what the base images' tags stand for")
-	flags.StringSliceVar(&options.Network.Secrets, "secret", nil, "the `names` of secrets for the gateway to add to the steps' requests")
+	flags.StringArrayVar(&secrets, "secret", nil, "the `names` of secrets for the gateway to add to the steps' requests, or id=ID,src=FILE or id=ID,env=VARIABLE for RUN --mount=type=secret")
+	flags.StringArrayVar(&sshKeys, "ssh", nil, "`ID=FILE`, such as default=$HOME/.ssh/id_ed25519: private keys that the server gets for RUN --mount=type=ssh")
 	flags.BoolVar(&options.Network.Disabled, "no-network", false, "give the steps, the start command and the template's sandboxes no outbound network")
 	egressFlags(flags, &options.Network.Egress)
 	flags.StringVar(&options.Start.Command, "start", "", "a shell `line` that is already running when a sandbox of this template begins")

@@ -14,7 +14,7 @@ import (
 func serveAgent(socket string, planned *plan.SSH) error {
 	keys := agent.NewKeyring().(agent.ExtendedAgent)
 	for _, encoded := range planned.Keys {
-		key, err := ssh.ParseRawPrivateKey(encoded)
+		key, err := ssh.ParseRawPrivateKey([]byte(encoded))
 		if err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"ramet/internal/guest"
 	"ramet/internal/image/build"
 	"ramet/internal/image/build/frontend"
+	"ramet/internal/image/build/steps"
 	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
@@ -48,6 +50,8 @@ type Request struct {
 	// Network is for the steps, on top of the rules of a template that they start from. The new template keeps the rules.
 	Network sandbox.Network
 	Access  sandbox.Access
+	// Secrets must be in no key, so a request that has any shares its build with no other.
+	Secrets steps.Secrets `json:"-"`
 	Settings
 }
 
@@ -119,6 +123,9 @@ func (c *Catalog) checkRequest(r Request) error {
 	if len(r.Tags) > MaxTags {
 		return errdefs.Field("tags", "are at most %d", MaxTags)
 	}
+	if err := r.Secrets.Check(); err != nil {
+		return err
+	}
 	if err := checkPoolSize(r.Pool); err != nil {
 		return err
 	}
@@ -179,6 +186,9 @@ func (b *acceptedBuild) run(ctx context.Context, watch func(Event)) (Record, err
 func (b *acceptedBuild) buildAndName(ctx context.Context, watch func(Event)) (Record, error) {
 	c := b.catalog
 	key := build.KeyOf(b.project, b.request, b.context)
+	if !b.request.Secrets.IsEmpty() {
+		key = rand.Text()
+	}
 	built, err := c.builds.Do(ctx, key, watch, func(ctx context.Context, report func(Event)) (Record, error) {
 		return b.newBuilder(report).run(ctx)
 	})

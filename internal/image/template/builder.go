@@ -65,7 +65,7 @@ func (a *acceptedBuild) newBuilder(report func(Event)) *builder {
 	b.sources = sources.New(job, b.sourcesConfig())
 	b.solver = &build.Solver{
 		Job:       job,
-		Runner:    steps.New(job, steps.Config{CacheLocks: &b.catalog.cacheLocks}),
+		Runner:    steps.New(job, steps.Config{Secrets: b.request.Secrets, CacheLocks: &b.catalog.cacheLocks}),
 		Sources:   b.sources,
 		Log:       &build.Log{Begin: b.reportStep, Output: b.reportOutput, ShowsLines: !b.request.hasSteps()},
 		Network:   b.request.Network,
@@ -77,6 +77,8 @@ func (a *acceptedBuild) newBuilder(report func(Event)) *builder {
 
 func (b *builder) sourcesConfig() sources.Config {
 	config := sources.Config{Context: b.context, Dockerignore: b.request.Dockerignore, Base: b.layersOfBase}
+	config.Secrets = b.request.Secrets.Values
+	config.SSHKeys = b.request.Secrets.SSHKeys
 	if !b.request.hasSteps() {
 		config.Dockerfile = b.request.Dockerfile
 	}

@@ -1,4 +1,4 @@
-import { partsOf, type Data } from "./bytes.js";
+import { bytesOf, partsOf, toBase64, type Data } from "./bytes.js";
 import { Resource } from "./resource.js";
 import { Backoff, type Request, type Transport } from "./transport.js";
 import type { Login, Network, Size } from "./types.js";
@@ -158,6 +158,10 @@ export interface BuildOptions extends TemplateSettings, Watched {
   /** That of the steps. The template keeps its rules and limits. */
   network?: Network;
   registryLogins?: Record<string, Login>;
+  /** For RUN --mount=type=secret, by id. The server does not store them. */
+  secrets?: Record<string, string | Uint8Array>;
+  /** The text of private keys without a passphrase for RUN --mount=type=ssh, by id. A mount without an id takes `default`. */
+  ssh?: Record<string, string[]>;
 }
 
 /** One attempt to make a template. */
@@ -206,8 +210,9 @@ export class BuildLog implements AsyncIterable<string> {
 
 export class Templates extends Resource {
   /** Makes one, as NAME or NAME:TAG. The name changes only if all goes well. To abort ends the build. */
-  async build(name: string, { onProgress, signal, context, ...options }: BuildOptions): Promise<Template> {
-    const json = JSON.stringify(toWire(options));
+  async build(name: string, { onProgress, signal, context, secrets, ssh, ...options }: BuildOptions): Promise<Template> {
+    const encoded = secrets && Object.fromEntries(Object.entries(secrets).map(([id, value]) => [id, toBase64(bytesOf(value))]));
+    const json = JSON.stringify({ ...(toWire(options) as object), secrets: encoded, ssh }); // The ids keep their case.
     async function* withContext(files: Data): AsyncGenerator<Uint8Array | string> {
       yield json;
       yield* partsOf(files);

@@ -78,7 +78,7 @@ type Secret struct {
 type SSH struct {
 	Access
 	// Keys are private keys in PEM.
-	Keys [][]byte
+	Keys []string
 }
 
 // Action has one of Copy, MakeDir, MakeFile, Symlink and Remove.

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/buildkit/util/gitutil"
@@ -20,14 +21,11 @@ const (
 )
 
 // gitConfig is the part of the configuration that all checkouts share. A submodule can name only another server.
-// As in BuildKit, the key that an SSH server shows first is trusted.
 const gitConfig = `
 [init]
 	defaultBranch = master
 [advice]
 	detachedHead = false
-[core]
-	sshCommand = ssh -i ` + sshKeyPath + ` -o BatchMode=yes -o StrictHostKeyChecking=accept-new -o ConnectTimeout=30 -o ServerAliveInterval=20
 [protocol "file"]
 	allow = never
 [http]
@@ -36,6 +34,9 @@ const gitConfig = `
 [gc]
 	auto = 0
 `
+
+// sshCommand trusts the key that a server shows first, as BuildKit does.
+const sshCommand = "ssh -o BatchMode=yes -o StrictHostKeyChecking=accept-new -o ConnectTimeout=30 -o ServerAliveInterval=20"
 
 // git checks out one source in a sandbox.
 type git struct {
@@ -47,11 +48,15 @@ func newGit(ctx context.Context, box *fetchSandbox, source gitSource) (git, erro
 	box.env = map[string]string{"GIT_CONFIG_GLOBAL": gitConfigPath, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 	box.hide(source.authorization.header, source.authorization.value)
 	box.hideLogin(source.login)
-	if source.sshKey != nil {
-		if err := box.writePrivate(ctx, sshKeyPath, string(source.sshKey)+"\n"); err != nil {
+	ssh := sshCommand
+	for i, key := range source.sshKeys {
+		file := sshKeyPath + strconv.Itoa(i)
+		if err := box.writePrivate(ctx, file, key+"\n"); err != nil {
 			return git{}, err
 		}
+		ssh += " -i " + file
 	}
+	box.env["GIT_SSH_COMMAND"] = ssh
 	return git{box: box, source: source}, box.writePrivate(ctx, gitConfigPath, gitConfig+source.credentialsConfig())
 }
 

@@ -35,7 +35,7 @@ type gitSource struct {
 	fetchesByCommit bool
 
 	authorization authorization
-	sshKey        []byte
+	sshKeys       []string
 }
 
 var validGitChecksum = regexp.MustCompile(`^[0-9a-f]{0,64}$`)
@@ -62,8 +62,8 @@ func (c Config) parseGitSource(op *pb.SourceOp) (gitSource, error) {
 	switch parsed.Scheme {
 	case gitutil.SSHProtocol:
 		id := op.Attrs[pb.AttrMountSSHSock]
-		source.sshKey = c.SSHKeys[id]
-		if source.sshKey == nil {
+		source.sshKeys = c.SSHKeys[id]
+		if source.sshKeys == nil {
 			return gitSource{}, errdefs.New(errdefs.Invalid, "the build has no SSH key with the id %.200q", id)
 		}
 	case gitutil.HTTPProtocol, gitutil.HTTPSProtocol:

@@ -28,7 +28,7 @@ type Config struct {
 	// Secrets has the build's secrets by their ids. Some ids name the credentials of a URL or a repository.
 	Secrets map[string][]byte
 	// SSHKeys has the build's private keys by their ids.
-	SSHKeys map[string][]byte
+	SSHKeys map[string][]string
 }
 
 // Loader implements build.Sources for one build.

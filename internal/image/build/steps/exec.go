@@ -256,7 +256,7 @@ func (e *execution) secret(id string, isOptional bool) (data []byte, found bool,
 	return data, found, nil
 }
 
-func (e *execution) sshKeys(options *pb.SSHOpt) ([][]byte, error) {
+func (e *execution) sshKeys(options *pb.SSHOpt) ([]string, error) {
 	id := cmp.Or(options.GetID(), "default")
 	keys := e.secrets.SSHKeys[id]
 	if keys == nil && !options.GetOptional() {

@@ -23,10 +23,10 @@ type masker struct {
 	replacer *strings.Replacer
 }
 
-func newMasker(secrets [][]byte) *masker {
+func newMasker(secrets []string) *masker {
 	var pieces []string
 	for _, secret := range secrets {
-		pieces = append(pieces, piecesOf(string(secret))...)
+		pieces = append(pieces, piecesOf(secret)...)
 	}
 	if pieces == nil {
 		return &masker{}

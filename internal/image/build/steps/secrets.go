@@ -2,8 +2,6 @@ package steps
 
 import (
 	"errors"
-	"maps"
-	"slices"
 
 	"golang.org/x/crypto/ssh"
 
@@ -23,14 +21,16 @@ type Secrets struct {
 	// Values has each secret by its id.
 	Values map[string][]byte
 	// SSHKeys has the private keys of each agent, by its id.
-	SSHKeys map[string][][]byte
+	SSHKeys map[string][]string
 }
 
 // IsEmpty reports whether there is neither a secret nor a key.
 func (s Secrets) IsEmpty() bool { return len(s.Values)+len(s.SSHKeys) == 0 }
 
-func (s Secrets) all() [][]byte {
-	all := slices.Collect(maps.Values(s.Values))
+func (s Secrets) all() (all []string) {
+	for _, value := range s.Values {
+		all = append(all, string(value))
+	}
 	for _, keys := range s.SSHKeys {
 		all = append(all, keys...)
 	}
@@ -77,7 +77,7 @@ func checkID(field, id string) error {
 	return nil
 }
 
-func checkAgent(id string, keys [][]byte) error {
+func checkAgent(id string, keys []string) error {
 	const maxKeyBytes = 16 << 10 // Checking an RSA key takes longer than in proportion to its size.
 	if err := checkID("ssh", id); err != nil {
 		return err
@@ -89,7 +89,7 @@ func checkAgent(id string, keys [][]byte) error {
 		if len(key) > maxKeyBytes {
 			return errdefs.Field("ssh", "a key of %q takes more than %d KiB", id, maxKeyBytes>>10)
 		}
-		_, err := ssh.ParseRawPrivateKey(key)
+		_, err := ssh.ParseRawPrivateKey([]byte(key))
 		if _, isEncrypted := errors.AsType[*ssh.PassphraseMissingError](err); isEncrypted {
 			return errdefs.Field("ssh", "a key of %q has a passphrase; give one without", id)
 		}

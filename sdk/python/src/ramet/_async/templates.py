@@ -1,12 +1,13 @@
 from __future__ import annotations
 
+import base64
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, TypedDict
 
 from typing_extensions import Unpack
 
-from .._runtime import AsyncData, async_notify, async_parts
+from .._runtime import AsyncData, async_notify, async_parts, bytes_of
 from .._wire import decode, encode, segment
 from ..errors import RametError
 from ..records import Build, BuildStep, Compose, Image, Progress, PullResult, Startup, Template
@@ -85,6 +86,10 @@ class BuildOptions(TypedDict, total=False):
     network: Network | None
     """That of the steps. The template keeps its rules and limits."""
     registry_logins: Mapping[str, Login] | None
+    secrets: Mapping[str, str | bytes] | None
+    """For RUN --mount=type=secret, by id. The server does not store them."""
+    ssh: Mapping[str, Sequence[str]] | None
+    """The text of private keys without a passphrase for RUN --mount=type=ssh, by id. A mount without an id takes `default`."""
     start: Startup | None
     isolation: Isolation | None
     cpus: int | None
@@ -129,7 +134,8 @@ class AsyncTemplates(AsyncResource):
         `base` is an image or template:NAME, and defaults to template:base, or with `compose` to template:docker.
         `context` is a tar of the files to copy from, which may be compressed.
         """
-        recipe = encode({**options, "from": base})
+        secrets = {id: base64.b64encode(bytes_of(value)).decode() for id, value in (options.get("secrets") or {}).items()}
+        recipe = encode({**options, "from": base, "secrets": secrets or None})
 
         async def with_context(files: AsyncData) -> AsyncGenerator[bytes, None]:
             yield recipe

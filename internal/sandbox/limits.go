@@ -12,6 +12,9 @@ import (
 // DefaultSaveInterval is the most that a crash of the host takes from a persistent sandbox.
 const DefaultSaveInterval = time.Minute
 
+// DefaultDiskMiB is the size of a sandbox's disk, unless the operator allows less.
+const DefaultDiskMiB = 20 << 10
+
 // Limits are what the operator lets the sandboxes have of the host.
 type Limits struct {
 	// Isolation is that of a sandbox for which nothing else names one. By default it is GVisor.
@@ -75,7 +78,7 @@ func (l Limits) DefaultResources() Resources {
 		Isolation:    cmp.Or(l.Isolation, GVisor),
 		CPUs:         2,
 		MemoryMiB:    1024,
-		DiskMiB:      min(20<<10, l.largestDisk()),
+		DiskMiB:      min(DefaultDiskMiB, l.largestDisk()),
 		MaxProcesses: 1024,
 	}
 }

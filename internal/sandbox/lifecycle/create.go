@@ -223,6 +223,9 @@ func (c *creation) reserve(ctx context.Context, resources sandbox.Resources) (*a
 }
 
 func (c *creation) machine(ctx context.Context, spec sandbox.TemplateSpec, resources sandbox.Resources) (*pool.Machine, error) {
+	if c.request.Template == sandbox.BuildLabel {
+		return c.manager.Pools.BootOnce(ctx, spec, resources)
+	}
 	if c.origin == nil {
 		return c.manager.Pools.Acquire(ctx, c.project, spec, resources)
 	}

@@ -107,6 +107,15 @@ func (p *Provider) Acquire(ctx context.Context, project string, spec sandbox.Tem
 	return machine, nil
 }
 
+// BootOnce returns a machine of an image that no other sandbox will have, so that a snapshot of it would be wasted.
+func (p *Provider) BootOnce(ctx context.Context, spec sandbox.TemplateSpec, resources sandbox.Resources) (*Machine, error) {
+	if err := p.templates.slots.Take(ctx); err != nil {
+		return nil, err
+	}
+	defer p.templates.slots.Free()
+	return p.Machines.bootCold(ctx, spec, resources)
+}
+
 // bootSize returns the size in which a template is booted for a sandbox. One snapshot and one pool serve
 // all sizes if the machine can be resized, and runs no program yet that could have noted its size.
 func (p *Provider) bootSize(project string, spec sandbox.TemplateSpec, wanted sandbox.Resources) sandbox.Resources {

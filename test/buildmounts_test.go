@@ -100,7 +100,7 @@ func commandUsers(t imageTest) {
 	for _, user := range []string{"app", "app:7", "4321", "4321:5"} {
 		dockerfile += "USER " + user + "\n" + show
 	}
-	dockerfile += "ENV HOME=/own\nRUN [\"env\"]"
+	dockerfile += "ENV HOME=/own\nRUN [\"busybox\", \"env\"]"
 	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: dockerfile}), `1234 99 7 /srv /
 1234 7 /srv /
 4321 0 / /
@@ -153,13 +153,14 @@ func sharedCacheMounts(t imageTest) {
 		}
 		building.Wait()
 	}
-	inParallel("shared", "touch /c/$NAME; sleep 1")
+	t.output(ramet.BuildOptions{Dockerfile: from + "RUN --mount=type=cache,target=/c,id=both touch /c/log"})
+	inParallel("shared", "mkdir -p /c/new; touch /c/new/$NAME; sleep 1")
 	inParallel("locked", "echo line >>/c/log; sleep 1")
-	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: from + "RUN --mount=type=cache,target=/c,id=both cd /c; echo *; cat log"}), "a b log\nline\nline")
+	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: from + "RUN --mount=type=cache,target=/c,id=both cd /c; echo new/*; cat log"}), "new/a new/b\nline\nline")
 }
 
 func stepNetworks(t imageTest) {
-	const fetch = " (wget -qO- -T 5 http://ok.test 2>/dev/null || printf unreachable); echo\n"
+	const fetch = " (wget -qO- http://ok.test 2>/dev/null || printf unreachable); echo\n"
 	dockerfile := t.from() + "RUN --network=none" + fetch + "RUN --network=host --security=insecure" + fetch
 	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: dockerfile}), "unreachable\nok.test at "+siteA)
 	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: dockerfile, Network: ramet.Network{Disabled: true}}), "unreachable\nunreachable")
@@ -182,7 +183,7 @@ func sshMounts(t imageTest) {
 s = socket.socket(socket.AF_UNIX)
 s.connect(os.environ["SSH_AUTH_SOCK"])
 s.sendall(bytes([0, 0, 0, 1, 11]))
-print("ssh-ed25519", base64.b64encode(s.recv(1000)[13:64]).decode())`
+print("ssh-ed25519", base64.b64encode(s.makefile("rb").read(64)[13:]).decode())`
 	options := ramet.BuildOptions{SSH: map[string][]string{"default": {private}}, Dockerfile: `FROM template:base
 RUN --mount=type=ssh,uid=1000,required <<END
 #!/usr/bin/env python3
@@ -235,11 +236,11 @@ xz/not.tar 0:0 644 1`)
 // stepsOnScratch shows that a layer has nothing of the sandbox's own.
 func stepsOnScratch(t imageTest) {
 	small := t.push("small")
-	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: `FROM scratch
+	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: `FROM scratch AS empty
 WORKDIR /work
 RUN --mount=from=` + small + `,source=/bin,target=/bin ["/bin/busybox", "touch", "made"]
 FROM ` + small + `
-RUN --mount=from=0,target=/stage cd /stage; find . | sort`}), ".\n./work\n./work/made")
+RUN --mount=from=empty,target=/stage cd /stage; find . | sort`}), ".\n./work\n./work/made")
 }
 
 func failedOperations(t imageTest) {

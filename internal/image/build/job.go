@@ -56,14 +56,14 @@ func (j *Job) InSandbox(ctx context.Context, root State, defaults guest.Defaults
 	if err != nil {
 		return err
 	}
-	return j.OnImage(ctx, image, defaults, network, work)
+	return j.InSandboxOf(ctx, j.SpecFor(image, defaults), network, work)
 }
 
-// OnImage is InSandbox for an image that has been assembled.
-func (j *Job) OnImage(ctx context.Context, image string, defaults guest.Defaults, network sandbox.Network, work func(id string) error) error {
+// InSandboxOf is InSandbox for a spec that comes from SpecFor.
+func (j *Job) InSandboxOf(ctx context.Context, spec sandbox.TemplateSpec, network sandbox.Network, work func(id string) error) error {
 	record, err := j.Sandboxes.Create(ctx, j.Project, sandbox.CreateRequest{
 		Source:  sandbox.Source{Template: sandbox.BuildLabel},
-		Spec:    new(j.SpecFor(image, defaults)),
+		Spec:    &spec,
 		TTL:     Timeout,
 		Network: network,
 	})

@@ -122,7 +122,7 @@ func (c *caches) save(ctx context.Context, m *cacheMount) error {
 	defer unlock()
 	previous, found := c.job.Pins.CachedStep(m.key)
 	var saved string
-	if found {
+	if found && !slices.Equal(m.files.state, build.State{previous}) {
 		saved, err = c.layOver(ctx, m, previous)
 	} else {
 		saved, err = flatten(ctx, c.job, m.files.result(), m.dir, cachePath)
@@ -137,17 +137,17 @@ func (c *caches) save(ctx context.Context, m *cacheMount) error {
 	return nil
 }
 
-// layOver returns the layer of a cache with a step's changes on top. The cache may have changed since the step began.
+// layOver returns the layer of a cache to which another step has written since this one began.
+// It adds this step's files and leaves out its deletions, which might hit the other's files.
 func (c *caches) layOver(ctx context.Context, m *cacheMount, cache string) (string, error) {
-	changes := m.files.changes
+	own := build.State{m.files.changes}
 	if m.dir != cachePath {
-		// The step began without this cache, so its changes have other paths.
-		var err error
-		changes, err = flatten(ctx, c.job, m.files.result(), m.dir, cachePath)
-		if err != nil {
-			return "", err
-		}
-		c.job.Pins.MarkTemporary(changes)
+		own = m.files.result() // The path may lead through links of the initial state.
 	}
-	return flatten(ctx, c.job, build.State{cache, changes}, cachePath, cachePath)
+	additions, err := flatten(ctx, c.job, own, m.dir, cachePath)
+	if err != nil {
+		return "", err
+	}
+	c.job.Pins.MarkTemporary(additions)
+	return flatten(ctx, c.job, build.State{cache, additions}, cachePath, cachePath)
 }

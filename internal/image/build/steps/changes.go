@@ -12,6 +12,8 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
+const opaqueWhiteout = ".wh..wh..opq"
+
 // readChanges makes a layer for each kept file system that has changed.
 func (w *workspace) readChanges(ctx context.Context, id string) error {
 	reader, writer := io.Pipe()
@@ -44,7 +46,7 @@ func splitChanges(changes io.Reader, fileSystems []*fileSystem, store func(write
 		case f.changes != "":
 			err = errors.New("a sandbox's changes are out of order")
 		default:
-			f.changes, err = store(func(w io.Writer) error { return s.copyDir(w, f.dir) })
+			f.changes, err = store(func(w io.Writer) error { return s.copyDir(w, f) })
 		}
 	}
 	return err
@@ -73,15 +75,15 @@ func (s *splitter) advance() (err error) {
 	return err
 }
 
-// copyDir writes a tar of the entries that come next, for as long as they lie in a directory.
-func (s *splitter) copyDir(w io.Writer, dir string) error {
+// copyDir writes a tar of the entries that come next, for as long as they lie in a file system's directory.
+func (s *splitter) copyDir(w io.Writer, f *fileSystem) error {
 	out := tar.NewWriter(w)
 	for s.current != nil {
-		name, isInside := relativeTo(dir, s.current.Name)
+		name, isInside := relativeTo(f.dir, s.current.Name)
 		if !isInside {
 			break
 		}
-		if err := s.copyEntry(out, dir, name); err != nil {
+		if err := s.copyEntry(out, f, name); err != nil {
 			return err
 		}
 		if err := s.advance(); err != nil {
@@ -91,12 +93,16 @@ func (s *splitter) copyDir(w io.Writer, dir string) error {
 	return out.Close()
 }
 
-func (s *splitter) copyEntry(out *tar.Writer, dir, name string) error {
+func (s *splitter) copyEntry(out *tar.Writer, f *fileSystem, name string) error {
+	// An overlay marks a new directory as hiding all below it. COPY --link lays a layer from scratch over other files, which must stay.
+	if len(f.state) == 0 && path.Base(name) == opaqueWhiteout {
+		return nil
+	}
 	header := *s.current
 	header.Name = name
 	header.Format = tar.FormatPAX // The other formats round times to seconds.
 	if header.Typeflag == tar.TypeLink {
-		target, isInside := relativeTo(dir, header.Linkname)
+		target, isInside := relativeTo(f.dir, header.Linkname)
 		if !isInside {
 			return errdefs.New(errdefs.Invalid, "%.200q is a hard link to a file of another mount", name[1:])
 		}

@@ -20,8 +20,12 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// maxFileSystems bounds those of one operation. Each takes at least one of an image's layers.
-const maxFileSystems = 100
+const (
+	// maxFileSystems bounds those of one operation. Each takes at least one of an image's layers.
+	maxFileSystems = 100
+	// actionsMemoryMiB is for actions on files, of which only unpacking needs much.
+	actionsMemoryMiB = 512
+)
 
 // fileSystem is a state in a directory of a step's sandbox.
 type fileSystem struct {
@@ -86,7 +90,7 @@ func (w *workspace) run(ctx context.Context, p plan.Plan, network sandbox.Networ
 	if err != nil {
 		return err
 	}
-	return w.job.OnImage(ctx, image, guest.Defaults{User: "root", Dir: "/"}, network, func(id string) error {
+	return w.job.InSandboxOf(ctx, w.specOf(image, p), network, func(id string) error {
 		failure := w.execute(ctx, id, p)
 		if failure == nil {
 			return w.readChanges(ctx, id)
@@ -97,6 +101,19 @@ func (w *workspace) run(ctx context.Context, p plan.Plan, network sandbox.Networ
 		}
 		return failure
 	})
+}
+
+func (w *workspace) specOf(image string, p plan.Plan) sandbox.TemplateSpec {
+	spec := w.job.SpecFor(image, guest.Defaults{User: "root", Dir: "/"})
+	if p.Command != nil {
+		return spec
+	}
+	spec.Resources.CPUs = 1
+	spec.Resources.MemoryMiB = actionsMemoryMiB
+	if spec.Resources.DiskMiB < sandbox.DefaultDiskMiB {
+		spec.Resources.DiskMiB = 0 // A template's files may be larger than the disk that takes its sandboxes' changes.
+	}
+	return spec
 }
 
 func (w *workspace) assemble(ctx context.Context) (image string, _ error) {

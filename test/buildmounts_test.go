@@ -90,7 +90,7 @@ full
 ****
 <****> 6
 1 buildkitsandbox /root http://proxy.test:3128 http://proxy.test:3128`)
-	equal(t.T, t.of("built").run("cat /kept; ls -d /in /var/cache /run/secrets 2>/dev/null; echo $WORD$HTTPS_PROXY"), "kept")
+	equal(t.T, t.of("built").run("cat /kept; ls -d /in /var/cache /run/secrets 2>/dev/null; printf %s $WORD$HTTPS_PROXY"), "kept")
 	equal(t.T, t.s.script(t.s.dataDir, "grep -rlaF "+token+" images/[!b]* ramet.db* || true"), "")
 }
 
@@ -100,13 +100,12 @@ func commandUsers(t imageTest) {
 	for _, user := range []string{"app", "app:7", "4321", "4321:5"} {
 		dockerfile += "USER " + user + "\n" + show
 	}
-	dockerfile += "ENV HOME=/own\nRUN [\"busybox\", \"env\"]"
+	dockerfile += "ENV HOME=/own\nRUN echo $HOME $USER $LANG $PATH"
 	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: dockerfile}), `1234 99 7 /srv /
 1234 7 /srv /
 4321 0 / /
 4321 5 / /
-HOME=/own
-PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin`)
+/own /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin`)
 }
 
 func cacheMounts(t imageTest) {

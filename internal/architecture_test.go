@@ -19,8 +19,8 @@ var layers = [][]string{
 	{"sandbox/sandboxtest"},
 	// The front ends, which only translate.
 	{"api"},
-	// A backup copies the database and all other stores.
-	{"storage/backup"},
+	// A backup copies the database and all other stores, and a report of the disk measures them.
+	{"storage/backup", "storage/diskusage"},
 	// The database implements the stores that all later layers declare.
 	{"database"},
 	// A fleet's membership, its transport, and the edge in front of regions.

@@ -183,6 +183,7 @@ func thingsAreShared(t *testing.T, fleet *cluster) {
 	must(t, errorOf(c.DrainNode(ctx, "a")))
 	defer func() { must(t, c.UndrainNode(ctx, "a")) }()
 	equal(t, c.box(ramet.CreateOptions{Template: "app"}).run("md5sum built"), sum)
+	equal(t, b.script("/", "ramet prune --dry-run | grep ^Node; ramet df --node c | grep ^Node"), "Node b:\nNode a:\nNode c:\nNode c:")
 	equal(t, add(c.box(ramet.CreateOptions{Snapshot: "kept"}), "b"), "ab")
 	must(t, c.DeleteTemplate(ctx, "app"))
 	refused(t, errorOf(b.Create(ctx, ramet.CreateOptions{Template: "app"})), ramet.NotFound, "app")

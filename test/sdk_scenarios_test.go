@@ -456,6 +456,9 @@ func (s *scenario) operator() {
 	entries, _, err := s.Audit(s.ctx, ramet.AuditQuery{About: webhook.ID})
 	s.say(got(entries, err)[0].Project == project, entries[0].Outcome == "ok")
 	s.say(got(s.ArchiveStatus(s.ctx)).Objects > 0)
+	disks := got(s.DiskUsage(s.ctx, ramet.DiskOptions{Limit: 1}))
+	plans := got(s.Prune(s.ctx, ramet.PruneOptions{DryRun: true, UnusedFor: time.Hour}))
+	s.say(disks[0].Totals[0].Kind, len(disks) == len(disks[0].OtherNodes)+1, plans[0].DryRun)
 }
 
 func (s *scenario) errors() {

@@ -25,6 +25,7 @@ import (
 	"ramet/internal/storage/archive"
 	"ramet/internal/storage/artifact"
 	"ramet/internal/storage/backup"
+	"ramet/internal/storage/diskusage"
 	"ramet/internal/storage/volume"
 	"ramet/internal/sys/region"
 )
@@ -45,6 +46,7 @@ type Services struct {
 	Archive      archive.Mover
 	Fleet        fleet.Service
 	Backups      *backup.Source
+	DiskUsage    *diskusage.Service
 	Events       *events.Service
 	Audit        *audit.Log
 	Usage        *usage.Meter

@@ -27,6 +27,7 @@ const (
 type launcherClient struct {
 	dir     string
 	cgroups *cgroup.Tree
+	saved   savedMachines
 
 	mu   sync.Mutex
 	conn *protocol.Conn

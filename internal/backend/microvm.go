@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +33,9 @@ func (o MicroVMOptions) accel() string { return cmp.Or(o.Accel, protocol.KVM) }
 type microVMs struct {
 	MicroVMOptions
 	launcher lazy[*launcherClient]
-	helper   lazy[*savedMachine]
+	// dir is that of this build's runtime. It is set before that directory is made.
+	dir    atomic.Value
+	helper lazy[*savedMachine]
 }
 
 // vmPrefix begins the id of a microVM's runtime. The accelerator's name comes next.
@@ -63,6 +66,8 @@ func hasKVMDevice() bool {
 	return err == nil && device.Rdev == unix.Mkdev(10, 232)
 }
 
+func (v *microVMs) isCurrent(dir string) bool { return v.dir.Load() == dir }
+
 // prepareMicroVMs makes the runtime for this build and the present VM assets, and returns its launcher.
 func (r *Runtime) prepareMicroVMs(ctx context.Context) (*launcherClient, error) {
 	if err := r.checkMicroVMs(); err != nil {
@@ -75,6 +80,7 @@ func (r *Runtime) prepareMicroVMs(ctx context.Context) (*launcherClient, error) 
 	accel := r.vms.accel()
 	hash := sha256.Sum256([]byte(r.current.id() + filepath.Base(assets)))
 	dir := filepath.Join(r.runtimesDir, fmt.Sprintf("%s%s-%.8x", vmPrefix, accel, hash))
+	r.vms.dir.Store(dir)
 	err = makeRuntimeDir(dir, func(partial string) error { return fillMicroVMRuntime(partial, assets, accel) })
 	if err != nil {
 		return nil, fmt.Errorf("unpack the microVMs' runtime: %w", err)

@@ -176,14 +176,6 @@ func (r *Runtime) Recover() ([]sandbox.Machine, error) {
 	return slices.Collect(maps.Values(machines)), nil
 }
 
-func (r *Runtime) removeRuntime(launcher *launcherClient) error {
-	launcher.close()
-	r.mu.Lock()
-	delete(r.launchers, launcher.dir)
-	r.mu.Unlock()
-	return os.RemoveAll(launcher.dir)
-}
-
 // MayBeSandbox reports whether a recovered machine is alive, and lacks the idle priority of a pool's machine.
 func MayBeSandbox(recovered sandbox.Machine) bool {
 	m, isReachable := recovered.(*machine)

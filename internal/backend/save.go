@@ -38,7 +38,8 @@ func (m *machine) saveWithinLimits(ctx context.Context, options sandbox.SaveOpti
 func (m *machine) save(ctx context.Context, options sandbox.SaveOptions) (*savedMachine, error) {
 	m.saveMu.Lock()
 	defer m.saveMu.Unlock()
-	saved := &savedMachine{resources: options.Resources, launcher: m.launcher}
+	saved := &savedMachine{resources: options.Resources}
+	saved.useLauncher(m.launcher)
 	if err := m.requestSave(ctx, options, saved); err != nil {
 		saved.close()
 		return nil, err

@@ -17,8 +17,10 @@ type savedMachine struct {
 	resources sandbox.Resources
 	// launcher belongs to the runtime that can load state.
 	launcher *launcherClient
-	image    *os.File
-	agent    *os.File
+	// releaseLauncher is nil unless useLauncher has set launcher.
+	releaseLauncher func()
+	image           *os.File
+	agent           *os.File
 	// state is nil if no memory was saved. The current runtime then boots the machine.
 	state *os.File
 	// manifest is nil if the disk is empty.
@@ -87,11 +89,11 @@ func (s *savedMachine) clone(scope scope) (*savedMachine, error) {
 	}
 	clone := &savedMachine{
 		resources: s.resources,
-		launcher:  s.launcher,
 		image:     reopenIfSet(s.image),
 		agent:     reopenIfSet(s.agent),
 		manifest:  reopenIfSet(s.manifest),
 	}
+	clone.useLauncher(s.launcher)
 	pinImage(clone.image)
 	if scope == filesAndMemory {
 		clone.state = reopenIfSet(s.state)
@@ -102,7 +104,7 @@ func (s *savedMachine) clone(scope scope) (*savedMachine, error) {
 		}
 	}
 	if files.err != nil {
-		files.close()
+		clone.close()
 		return nil, files.err
 	}
 	return clone, nil
@@ -114,6 +116,9 @@ func (s *savedMachine) Close() error {
 }
 
 func (s *savedMachine) close() {
+	if s.releaseLauncher != nil {
+		s.releaseLauncher()
+	}
 	s.extra.close()
 	for _, file := range append(s.imagesAndLayers(), s.state, s.manifest) {
 		_ = file.Close() // The file may be nil, and was only read.

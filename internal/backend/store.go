@@ -161,7 +161,7 @@ func (s *SnapshotStore) openToRun(saved *savedMachine, stored *snapshot.Stored, 
 		if err != nil {
 			return err
 		}
-		saved.launcher = launcher
+		saved.useLauncher(launcher)
 		// This may copy a whole image, which is too slow for the time that a start is given.
 		if _, err := s.runtime.prepareImageFor(launcher, saved.image); err != nil {
 			return err
@@ -247,6 +247,8 @@ func (s *SnapshotStore) ImagesInUse() (images []string, sure bool) {
 // runtimesInUse returns the ids of the runtimes that stored snapshots need. sure is false if a snapshot cannot be read.
 func (s *SnapshotStore) runtimesInUse() (runtimes []string, sure bool) {
 	names, err := s.dir.Names()
+	// A snapshot that is being written has a saved machine, and after a crash it is never loaded.
+	names = slices.DeleteFunc(names, s.dir.IsHalfMade)
 	runtimes, sure = s.collect(names, func(d description) string { return d.Runtime })
 	return runtimes, sure && err == nil
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/backend/protocol"
+	"ramet/internal/image/builtin"
 	"ramet/internal/sandbox"
 )
 
@@ -95,4 +96,22 @@ func (s *savedMachine) DiskInUse() sandbox.Usage {
 		})
 	}
 	return usage
+}
+
+// ImagesOf returns the names of the images that some machines have open.
+func ImagesOf(machines []sandbox.Machine) map[string]bool {
+	images := make(map[string]bool)
+	for _, each := range machines {
+		m, isReachable := each.(*machine)
+		if !isReachable {
+			continue
+		}
+		for _, path := range m.openPaths() {
+			target, _ := os.Readlink(path) // The file may just have been closed.
+			if filepath.Dir(target) == string(m.runtime.images) && filepath.Ext(target) == builtin.Extension {
+				images[filepath.Base(target)] = true
+			}
+		}
+	}
+	return images
 }

@@ -31,6 +31,8 @@ type DB struct {
 	Fleet  *FleetStore
 	Shared *SharedStore
 
+	// file is the path of a SQLite database. It is empty for PostgreSQL.
+	file       string
 	pools      []*pool
 	stop       context.CancelFunc
 	background sync.WaitGroup

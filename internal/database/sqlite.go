@@ -32,6 +32,7 @@ func Open(ctx context.Context, file string) (*DB, error) {
 	db := newDB(&core{quick: quick, durable: durable, readers: readers, bulk: readers, dialect: sqliteDialect{}})
 	db.ImageStore = &ImageStoreIndex{db.core, chunkKeys{db: db.core, table: "image_store_keys", encryptedTable: "image_store_manifests"}}
 	db.pools = []*pool{readers, quick, durable}
+	db.file = file
 	if err := migrate(ctx, durable.db, goose.DialectSQLite3, "sqlite"); err != nil {
 		err = fmt.Errorf("open %s: %w", file, durable.driver.explain(err))
 		return nil, errors.Join(err, db.Close())

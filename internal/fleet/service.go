@@ -20,6 +20,8 @@ type Service interface {
 
 	// Nodes returns all nodes, sorted by name.
 	Nodes(ctx context.Context) ([]NodeStatus, error)
+	// OtherNodes returns the names of the other nodes that are not lost, sorted. A single machine has none.
+	OtherNodes(ctx context.Context) ([]string, error)
 	// DrainNode has a node take no more sandboxes, and migrates those that it has. Front must have routed the call to that node.
 	DrainNode(ctx context.Context, name string) (Drained, error)
 	// UndrainNode has a node take sandboxes again. Front must have routed the call to that node.
@@ -56,6 +58,21 @@ func (n *Node) Nodes(ctx context.Context) ([]NodeStatus, error) {
 	return nodes, nil
 }
 
+// OtherNodes implements Service.
+func (n *Node) OtherNodes(ctx context.Context) ([]string, error) {
+	members, err := n.view.refresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, member := range members {
+		if !member.Lost && member.Name != n.Name() {
+			names = append(names, member.Name)
+		}
+	}
+	return names, nil
+}
+
 // RemoveNode implements Service.
 func (n *Node) RemoveNode(ctx context.Context, name string, force bool) error {
 	return n.store.RemoveNode(ctx, name, force)
@@ -82,6 +99,9 @@ func (SingleMachine) CheckBackup() error { return nil }
 
 // Nodes implements Service.
 func (SingleMachine) Nodes(context.Context) ([]NodeStatus, error) { return nil, errNoFleet }
+
+// OtherNodes implements Service.
+func (SingleMachine) OtherNodes(context.Context) ([]string, error) { return nil, nil }
 
 // DrainNode implements Service.
 func (SingleMachine) DrainNode(context.Context, string) (Drained, error) {

@@ -93,6 +93,7 @@ func newServer(services api.Services) *server {
 	auditRoutes{s}.register()
 	backupRoutes{s}.register()
 	nodeRoutes{s}.register()
+	diskRoutes{s}.register()
 	return s
 }
 

@@ -10,6 +10,7 @@ var (
 	topTags = map[string]string{
 		"diff": "branches", "grade": "branches", "builds": "templates", "withdrawals": "server",
 		"webhooks": "events", "usage": "projects", "audit": "projects", "keys": "server", "archive": "server", "backup": "server", "nodes": "server",
+		"disk": "server",
 	}
 	sandboxTags = map[string]string{
 		"exec": "commands", "processes": "commands", "code": "code", "contexts": "code", "files": "files", "ports": "ports",

@@ -97,6 +97,7 @@ var serverScenarios = []scenario{
 	{"network", measureNetwork},
 	{"template", measureTemplates},
 	{"images", measureImages},
+	{"stored-images", measureStoredImages},
 	{"list", measureLists},
 	{"desktop", measureDesktop},
 	{"compose", measureCompose},

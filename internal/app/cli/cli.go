@@ -68,7 +68,7 @@ func rootCommand(a *app) *cobra.Command {
 	addGroup(root, "Network:", networkCommand(a), trafficCommand(a), secretCommand(a), urlCommand(a), forwardCommand(a))
 	addGroup(root, "Watching:", dashboardCommand(a), topCommand(a), eventsCommand(a), webhookCommand(a), usageCommand(a), auditCommand(a))
 	administration := []*cobra.Command{
-		envCommand(a), keysCommand(a), quotaCommand(a), ceilingCommand(a), nodeCommand(a), archiveCommand(a), backupCommand(a),
+		envCommand(a), keysCommand(a), quotaCommand(a), ceilingCommand(a), nodeCommand(a), dfCommand(a), pruneCommand(a), archiveCommand(a), backupCommand(a),
 	}
 	addGroup(root, "Server:", append(hostCommands(a), administration...)...)
 	return root

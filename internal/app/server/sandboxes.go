@@ -18,7 +18,7 @@ func (s *server) openSandboxes(ctx context.Context) (err error) {
 	config := engine.Config{
 		Runtime:       recoveredBackend{s.backend, s.recovered},
 		Snapshots:     s.archive,
-		Templates:     builtInTemplates(s.data.path, s.reportProgress),
+		Templates:     builtInTemplates(s.data.path, s.images.NewPinSet(""), s.reportProgress),
 		Catalog:       s.templates,
 		Gateway:       s.network,
 		Volumes:       s.volumes,

@@ -19,6 +19,7 @@ import (
 	"ramet/internal/project/events"
 	"ramet/internal/project/usage"
 	"ramet/internal/storage/backup"
+	"ramet/internal/storage/diskusage"
 )
 
 // openAccounting opens the usage meter and the audit log.
@@ -168,6 +169,15 @@ func (s *server) openAPI(context.Context) error {
 			Usage:   s.usage,
 			Events:  s.events,
 			Archive: mover,
+		}),
+		DiskUsage: diskusage.New(diskusage.Config{
+			DataDir:   s.data.path,
+			DB:        s.db,
+			Backend:   s.backend,
+			Engine:    s.engine,
+			Images:    s.images,
+			Templates: s.templates,
+			Volumes:   s.volumes,
 		}),
 		Backups: &backup.Source{
 			DataDir:    s.data.path,

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/imagecache"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/hostfile"
 )
@@ -36,8 +37,8 @@ var desktopStartup = sandbox.Startup{
 }
 
 // builtInTemplates returns the templates that every server has. The image of each is built at its first use.
-func builtInTemplates(dataDir string, progress func(step string)) map[string]sandbox.Template {
-	installer := &imageInstaller{dataDir: dataDir, progress: progress}
+func builtInTemplates(dataDir string, pins *imagecache.PinSet, progress func(step string)) map[string]sandbox.Template {
+	installer := &imageInstaller{dataDir: dataDir, pins: pins, progress: progress}
 	base := installer.image(sandbox.BaseTemplate, builtin.Base)
 	interpreter := installer.image("code-interpreter", builtin.CodeInterpreter)
 	docker := installer.image(sandbox.DockerTemplate, builtin.Docker)
@@ -58,7 +59,9 @@ func builtInTemplates(dataDir string, progress func(step string)) map[string]san
 
 // imageInstaller builds the images of built-in templates, and puts them in a data directory.
 type imageInstaller struct {
-	dataDir  string
+	dataDir string
+	// pins keep each image from being pruned for as long as the server runs.
+	pins     *imagecache.PinSet
 	progress func(step string)
 	// mu is held while an image is installed, since some templates share one.
 	mu sync.Mutex
@@ -81,6 +84,7 @@ func (i *imageInstaller) buildAndInstall(ctx context.Context, what string, recip
 	if err != nil {
 		return "", err
 	}
+	i.pins.Use(filepath.Base(built))
 	i.mu.Lock()
 	path, err := builtin.Install(built, filepath.Join(i.dataDir, "images"))
 	i.mu.Unlock()

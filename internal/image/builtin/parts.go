@@ -26,6 +26,9 @@ const (
 // Scope returns what the names of a project's files begin with.
 func Scope(project string) string { return fmt.Sprintf("%.8x-", sha256.Sum256([]byte(project))) }
 
+// ScopeOf returns the scope that a name begins with. A built-in image has none.
+func ScopeOf(name string) string { return name[:strings.IndexByte(name, '-')+1] }
+
 // IsBuiltIn reports whether a name or a path is that of a built-in image, which has no scope.
 func IsBuiltIn(name string) bool { return !strings.Contains(filepath.Base(name), "-") }
 

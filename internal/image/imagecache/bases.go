@@ -1,6 +1,7 @@
 package imagecache
 
 import (
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -46,13 +47,20 @@ func (k *keptBases) find(name string) *layer.Base {
 
 // keep needs the layers to be pinned.
 func (k *keptBases) keep(name string, layers []string, base *layer.Base) {
-	if base.Weight() > maxKeptBaseBytes {
+	weight := base.Weight()
+	if weight > maxKeptBaseBytes {
 		return
 	}
 	k.forget(name)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	expiry := time.AfterFunc(baseKeptFor, func() { k.forget(name) })
+	expiry := time.AfterFunc(baseKeptFor, func() {
+		k.forget(name)
+		// Go would keep the tree's memory for minutes, and a server that has just stored many images is often idle.
+		if weight > 4<<20 {
+			debug.FreeOSMemory()
+		}
+	})
 	k.all = append(k.all, &keptBase{Base: base, name: name, layers: slices.Clone(layers), expiry: expiry})
 	for len(k.all) > maxKeptBases || k.weightLocked() > maxKeptBaseBytes {
 		k.all[0].expiry.Stop()

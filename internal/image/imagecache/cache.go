@@ -64,7 +64,8 @@ type Cache struct {
 
 	inventory *inventory
 	// loaded is closed once the inventory has all that was on the disk at the start. Until then nothing is measured or removed.
-	loaded chan struct{}
+	loaded  chan struct{}
+	loading sync.WaitGroup
 	// noting keeps an older look at the disk from replacing a newer one in the inventory.
 	noting sync.Mutex
 
@@ -90,11 +91,11 @@ func Open(config Config) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	names, err := c.removeIncomplete()
+	names, err := c.removePartial()
 	if err != nil {
 		return nil, err
 	}
-	go c.load(names)
+	c.loading.Go(func() { c.load(names) })
 	return c, nil
 }
 
@@ -103,6 +104,6 @@ func (c *Cache) Close() error {
 	c.pulls.Close()
 	c.downloads.Close()
 	c.bases.close()
-	<-c.loaded
+	c.loading.Wait()
 	return c.contents.close()
 }

@@ -4,6 +4,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +31,12 @@ func openContentStores(imagesDir string) (*contentStores, error) {
 	if err := contentstore.Recover(imagesDir); err != nil {
 		return nil, err
 	}
-	return &contentStores{imagesDir: imagesDir, byScope: make(map[string]*contentstore.Store)}, nil
+	stores := &contentStores{imagesDir: imagesDir, byScope: make(map[string]*contentstore.Store)}
+	dirs, _ := os.ReadDir(filepath.Join(imagesDir, layerdata.ContentRoot)) // It is missing until the first layer is stored.
+	for _, dir := range dirs {
+		stores.of(dir.Name() + "-")
+	}
+	return stores, nil
 }
 
 // of takes a scope, or any name that begins with one.
@@ -39,6 +48,12 @@ func (s *contentStores) of(name string) *contentstore.Store {
 		s.byScope[scope] = contentstore.New(s.imagesDir, scope)
 	}
 	return s.byScope[scope]
+}
+
+func (s *contentStores) scopes() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.byScope))
 }
 
 func (s *contentStores) close() error {
@@ -65,13 +80,24 @@ func (c *Cache) isWhole(layerName string) bool {
 	return data.IsWhole()
 }
 
-// removeMap takes away a layer's map, if it has one, and frees the content that no other layer has.
-func (c *Cache) removeMap(layerName string) {
-	if !c.exists(layerName + layerdata.MapExtension) {
-		return
+// removeMaps takes away the maps of those layers that have one, and frees the content that no other layer has.
+func (c *Cache) removeMaps(layers []string) {
+	byScope := make(map[string][]string)
+	for _, name := range layers {
+		if c.exists(name + layerdata.MapExtension) {
+			byScope[scopeOf(name)] = append(byScope[scopeOf(name)], name)
+		}
 	}
-	if err := c.contents.of(layerName).Remove(layerName); err != nil {
-		c.config.Log.Error("a layer's content could not be freed", "layer", layerName, "error", err)
+	for scope, mapped := range byScope {
+		if err := c.contents.of(scope).Remove(mapped...); err != nil {
+			c.config.Log.Error("the content of layers could not be freed", "layers", mapped, "error", err)
+		}
+	}
+}
+
+func (c *Cache) tidyContent(scope string) {
+	if err := c.contents.of(scope).Tidy(); err != nil {
+		c.config.Log.Error("content that no layer has could not be freed", "scope", scope, "error", err)
 	}
 }
 
@@ -93,6 +119,7 @@ func (p *PinSet) commitMap(writer *contentstore.Writer, layerName string) error 
 	p.mu.Lock()
 	p.hasAdded = true
 	p.mu.Unlock()
+	defer p.cache.note(layerName)
 	defer p.cache.note(layerName)
 	return writer.Commit(layerName)
 }

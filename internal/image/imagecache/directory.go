@@ -32,8 +32,7 @@ var extensions = []string{
 
 func withoutExtension(file string) string { return strings.TrimSuffix(file, filepath.Ext(file)) }
 
-// scopeOf returns what builtin.Scope has put before a name. A built-in image has no scope.
-func scopeOf(name string) string { return name[:strings.IndexByte(name, '-')+1] }
+func scopeOf(name string) string { return builtin.ScopeOf(name) }
 
 // Path returns the path of a file in the directory.
 func (c *Cache) Path(file string) string { return filepath.Join(c.config.Dir, file) }
@@ -142,8 +141,8 @@ func (c *Cache) note(name string) {
 	}
 }
 
-// removeIncomplete removes what an earlier server has left half-written or half-removed. It returns the projects' other names.
-func (c *Cache) removeIncomplete() (listing, error) {
+// removePartial removes the files that an earlier server was still writing. It returns the projects' names.
+func (c *Cache) removePartial() (listing, error) {
 	names, partial, err := c.list()
 	if err != nil {
 		return nil, err
@@ -152,20 +151,12 @@ func (c *Cache) removeIncomplete() (listing, error) {
 	for _, file := range partial {
 		failures = append(failures, os.Remove(c.Path(file)))
 	}
-	for name, has := range names {
-		if builtin.IsBuiltIn(name) {
-			delete(names, name)
-		} else if kindOf(has) == kindIncomplete {
-			failures = append(failures, c.removeFiles(name))
-			delete(names, name)
-		}
-	}
+	maps.DeleteFunc(names, func(name string, _ []string) bool { return builtin.IsBuiltIn(name) })
 	return names, errors.Join(failures...)
 }
 
-// load fills the inventory. It reads a file of each image, so the server's start does not wait for it.
+// load fills the inventory, and then removes what a crash has left. It reads a file of each image, so the server's start does not wait for it.
 func (c *Cache) load(names listing) {
-	defer close(c.loaded)
 	found := make(map[string]stored, len(names))
 	for name, has := range names {
 		found[name] = c.read(name, has)
@@ -174,11 +165,18 @@ func (c *Cache) load(names listing) {
 	for _, name := range slices.SortedFunc(maps.Keys(found), newestFirst) {
 		c.inventory.addOldest(name, found[name])
 	}
-	for name, step := range found {
-		if step.kind == kindStep && !c.exists(name+stepExtension) { // A crash has come between the removals of a layer and of its step.
-			c.removePart(name)
-		}
+	close(c.loaded)
+
+	c.removeParts(c.inventory.leftovers()...)
+	for _, scope := range c.contents.scopes() {
+		c.tidyContent(scope)
 	}
+}
+
+// scopes returns every scope that has had a file or content.
+func (c *Cache) scopes() []string {
+	all := slices.Concat(c.inventory.scopes(), c.contents.scopes())
+	return slices.Compact(slices.Sorted(slices.Values(all)))
 }
 
 func diskBytes(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }

@@ -47,7 +47,7 @@ func (c *Cache) shrinkToBudget(ctx context.Context) error {
 func (c *Cache) bytesByScope() fairshare.Holders {
 	<-c.loaded
 	held := make(fairshare.Holders)
-	for _, scope := range c.inventory.scopes() {
+	for _, scope := range c.scopes() {
 		if bytes := c.Bytes(scope); bytes > 0 {
 			held[scope] = bytes
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -305,6 +306,57 @@ func (inv *inventory) recentImages(limit int) (images []string) {
 		}
 	}
 	return images
+}
+
+// listedName is a copy of an entry.
+type listedName struct {
+	name string
+	stored
+	isPinned bool
+}
+
+// list returns the names with files that begin with a prefix.
+func (inv *inventory) list(prefix string) (names []listedName) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	for place := inv.byUse.Front(); place != nil; place = place.Next() {
+		e := place.Value.(*entry)
+		if strings.HasPrefix(e.name, prefix) {
+			found := stored{kind: e.kind, bytes: e.bytes, usedAt: e.usedAt, refersTo: namesOf(e.refersTo), isUnreadable: e.isUnreadable}
+			names = append(names, listedName{name: e.name, stored: found, isPinned: e.pins > 0})
+		}
+	}
+	return names
+}
+
+// leftovers returns the names that are incomplete, and the steps whose layers are gone.
+func (inv *inventory) leftovers() (names []string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	for name, e := range inv.entries {
+		isDangling := e.kind == kindStep && e.refersTo[0].kind != kindLayer && !builtin.IsBuiltIn(e.refersTo[0].name)
+		if e.kind == kindIncomplete || isDangling {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (inv *inventory) isPinned(name string) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[name]
+	return e != nil && e.pins > 0
+}
+
+// withoutUsedSince leaves out the names that have been used after a time.
+func (inv *inventory) withoutUsedSince(names []string, since time.Time) []string {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		e := inv.entries[name]
+		return e != nil && e.usedAt.After(since)
+	})
 }
 
 // scopes returns every scope that has had a file.

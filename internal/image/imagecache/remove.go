@@ -42,39 +42,40 @@ func (c *Cache) removeWithParts(ctx context.Context, name string, tolerated Need
 		return // Only Prune removes these.
 	}
 	if !c.inventory.isImage(name) {
-		c.removePart(name)
+		c.removeParts(name)
 		return
 	}
-	removed, err := c.removeImages(ctx, []string{name}, tolerated)
+	parts, err := c.removeImages(ctx, []string{name}, tolerated)
 	if err != nil {
 		c.config.Log.Error("an image could not be removed", "image", name, "error", err)
 	}
-	for _, part := range removed[name] {
-		c.removePart(part)
-	}
+	c.removeParts(parts...)
 }
 
-// removePart removes a layer with its steps, a base table or a step, unless it is in use. It leaves an image alone.
-func (c *Cache) removePart(name string) bool {
-	if c.inventory.isImage(name) || !c.inventory.beginRemoval(name) {
-		return false
+// removeParts removes layers with their steps, base tables and steps, except for those that are in use. It leaves images alone.
+func (c *Cache) removeParts(names ...string) {
+	var begun []string
+	for _, name := range names {
+		if !c.inventory.isImage(name) && c.inventory.beginRemoval(name) {
+			c.bases.forget(name)
+			begun = append(begun, name)
+		}
 	}
-	c.bases.forget(name)
-	steps, err := c.finishRemoval(name)
+	if len(begun) == 0 {
+		return
+	}
+	steps, err := c.finishRemoval(begun)
 	if err != nil {
-		c.config.Log.Error("a layer could not be removed", "layer", name, "error", err)
-		return false
+		c.config.Log.Error("a layer could not be removed", "error", err)
+		return
 	}
-	for _, step := range steps {
-		c.removePart(step)
-	}
-	return true
+	c.removeParts(steps...)
 }
 
-// removeImages removes those of some images that are neither in use nor needed more than tolerated. It returns the parts of each.
+// removeImages removes those of some images that are neither in use nor needed more than tolerated. It returns their parts.
 //
 // Whatever uses an image has a pin, or else a lock on the image's file, until a record names the image. So the three are checked in that order.
-func (c *Cache) removeImages(ctx context.Context, images []string, tolerated Need) (removed map[string][]string, _ error) {
+func (c *Cache) removeImages(ctx context.Context, images []string, tolerated Need) (parts []string, _ error) {
 	c.removing.Lock()
 	defer c.removing.Unlock()
 	defer c.inventory.unclaim(images)
@@ -92,19 +93,22 @@ func (c *Cache) removeImages(ctx context.Context, images []string, tolerated Nee
 	if err != nil {
 		return nil, err
 	}
-
-	removed = make(map[string][]string)
-	for _, image := range unneeded {
-		if !c.inventory.beginRemoval(image) {
-			continue
-		}
-		parts, err := c.finishRemoval(image)
-		if err != nil {
-			return removed, err
-		}
-		removed[image] = parts
+	begun := slices.DeleteFunc(unneeded, func(image string) bool { return !c.inventory.beginRemoval(image) })
+	for _, image := range begun {
+		c.forgetBuiltIn(image)
 	}
-	return removed, nil
+	return c.finishRemoval(begun)
+}
+
+// forgetBuiltIn drops what else this host has of a built-in image that is being removed. It passes over any other image.
+func (c *Cache) forgetBuiltIn(name string) {
+	if !builtin.IsBuiltIn(name) {
+		return
+	}
+	c.bases.forget(name)
+	if err := builtin.RemoveFromCache(c.Path(name + builtin.Extension)); err != nil {
+		c.config.Log.Warn("an old built-in image stays in the user's cache", "error", err)
+	}
 }
 
 // withoutNeeded leaves out the images that are needed more than tolerated. It keeps the order, and the names that are not images.
@@ -139,7 +143,10 @@ func (c *Cache) keptByStore(ctx context.Context, images []string) []string {
 	if len(images) == 0 {
 		return nil
 	}
-	kept, err := c.config.Remote.Hold(ctx, images)
+	kept, err := c.config.Remote.Stored(ctx, images) // A store that is down lists none.
+	if err == nil && len(kept) > 0 {
+		kept, err = c.config.Remote.Hold(ctx, kept)
+	}
 	if err != nil {
 		c.config.Log.Warn("the images of templates and snapshots cannot be evicted", "error", err)
 		return nil
@@ -171,25 +178,30 @@ func (c *Cache) isOpen(image string) bool {
 }
 
 // finishRemoval follows the inventory's beginRemoval, and returns what its endRemoval does.
-func (c *Cache) finishRemoval(name string) (dependents []string, _ error) {
-	var left stored
-	err := c.removeFiles(name)
-	if err != nil && !builtin.IsBuiltIn(name) {
-		left = c.read(name, extensions)
+func (c *Cache) finishRemoval(names []string) (dependents []string, _ error) {
+	err := c.removeFiles(names)
+	for _, name := range names {
+		var left stored
+		if !builtin.IsBuiltIn(name) {
+			left = c.read(name, extensions)
+		}
+		dependents = append(dependents, c.inventory.endRemoval(name, left)...)
 	}
-	return c.inventory.endRemoval(name, left), err
+	return dependents, err
 }
 
 // removeFiles stops at a failure, so that nothing complete loses a file.
-func (c *Cache) removeFiles(name string) error {
+func (c *Cache) removeFiles(names []string) error {
 	for _, extension := range extensions {
 		if extension == layerdata.MapExtension {
-			c.removeMap(name)
+			c.removeMaps(names)
 			continue
 		}
-		err := os.Remove(c.Path(name + extension))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		for _, name := range names {
+			err := os.Remove(c.Path(name + extension))
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
 		}
 	}
 	return nil

@@ -196,11 +196,11 @@ func (b *acceptedBuild) buildAndName(ctx context.Context, watch func(Event)) (Re
 		return Record{}, err
 	}
 
-	c.changing.Lock()
-	defer c.changing.Unlock()
 	if !b.pins.Use(built.Image) {
 		return Record{}, errdefs.New(errdefs.Unavailable, "the image was evicted as soon as it was built; the server needs a larger --image-mib")
 	}
+	c.changing.Lock()
+	defer c.changing.Unlock()
 	built.Build = b.request.Build
 	var records []Record
 	for _, name := range slices.Compact(b.request.names()) {

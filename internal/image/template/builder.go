@@ -93,6 +93,12 @@ func (b *builder) run(ctx context.Context) (Record, error) {
 		b.pins.Use(name + builtin.IndexExtension)
 	}
 	record, err := b.buildAndTry(ctx)
+	if err == nil {
+		// The callers pin the image as soon as this returns. Until then no prune must find it unused.
+		result := b.catalog.images.NewPinSet(b.project)
+		defer result.Close()
+		result.Use(record.Image)
+	}
 	b.pins.DiscardAssembled(record.Image)
 	b.pins.Close()
 	b.catalog.images.Discard(b.sources.Temporary()...)

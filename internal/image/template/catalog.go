@@ -116,6 +116,14 @@ func (c *Catalog) Named(matches func(image string) bool) []string {
 	return names
 }
 
+// All returns a project's templates in no order, or those of all projects if the project is empty.
+func (c *Catalog) All(project string) []Record {
+	if project == "" {
+		return slices.Collect(c.records.all)
+	}
+	return c.List(project, "", MaxTemplates)
+}
+
 // NeedOf says how much the templates depend on an image.
 func (c *Catalog) NeedOf(image string) imagecache.Need { return c.records.needOf(image) }
 

@@ -35,6 +35,22 @@ func (s *Store) RequestCollection() {
 	s.collectionWanted.Send()
 }
 
+// CollectNow is RequestCollection without the delay. It also waits for the snapshots on their way to the disk that no record names any more.
+func (s *Store) CollectNow() error {
+	pending := s.pending.names()
+	needed, err := s.Records.SnapshotsInUse(context.Background(), "")
+	if err != nil {
+		return err
+	}
+	for _, name := range without(pending, needed) {
+		// It must not be hurried, since its record may be about to be written.
+		if p := s.Pending(name); p != nil {
+			<-p.done
+		}
+	}
+	return s.removeUnneeded()
+}
+
 // Orphans returns the snapshots of any kind that no record names. The answer holds only at a start, when none is being written.
 func (s *Store) Orphans(ctx context.Context) ([]string, error) {
 	stored, err := s.Snapshots.List()

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -119,6 +120,12 @@ func (all *pendingSnapshots) get(name string) *Pending {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	return all.byName[name]
+}
+
+func (all *pendingSnapshots) names() []string {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return slices.Collect(maps.Keys(all.byName))
 }
 
 // clone holds the mutex, so that the snapshot is not closed meanwhile.

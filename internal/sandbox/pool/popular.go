@@ -66,6 +66,9 @@ type uses struct {
 	count     int
 	last      time.Time
 	isPopular bool
+	// stop ends a popular size early, and done is closed once it has ended. Both are nil until its work has begun.
+	stop context.CancelFunc
+	done chan struct{}
 }
 
 // count counts a use. If that makes the size popular, it runs keep in the background, with a context that ends when the size no longer is.
@@ -78,10 +81,12 @@ func (p *popularity[Size]) count(group *tasks.Group, size Size, keep func(contex
 		p.forget(size)
 		return
 	}
+	ctx, stop := context.WithCancel(group.Context())
+	ended := p.begin(size, stop)
 	go func() {
 		defer done()
+		defer close(ended)
 		defer p.forget(size)
-		ctx, stop := context.WithCancel(group.Context())
 		var keeping sync.WaitGroup
 		keeping.Go(func() { keep(ctx) })
 		p.awaitDisuse(ctx, size)
@@ -114,6 +119,32 @@ func (p *popularity[Size]) use(size Size) bool {
 	u.isPopular = true
 	p.popular++
 	return true
+}
+
+// begin returns the channel that the caller closes once a popular size has ended.
+func (p *popularity[Size]) begin(size Size, stop context.CancelFunc) chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	u := p.bySize[size]
+	u.stop = stop
+	u.done = make(chan struct{})
+	return u.done
+}
+
+// end returns once the popular sizes that match are no longer kept.
+func (p *popularity[Size]) end(matches func(Size) bool) {
+	var ending []chan struct{}
+	p.mu.Lock()
+	for size, u := range p.bySize {
+		if u.stop != nil && matches(size) {
+			u.stop()
+			ending = append(ending, u.done)
+		}
+	}
+	p.mu.Unlock()
+	for _, done := range ending {
+		<-done
+	}
 }
 
 // awaitDisuse returns when a size is no longer popular, or ctx has ended.

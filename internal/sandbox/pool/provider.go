@@ -267,6 +267,12 @@ func (p *Provider) ForgetIdleTemplates(image string) {
 	p.templates.forget(image)
 }
 
+// ReleaseImage is ForgetIdleTemplates, but it first ends the pools that creates from the image have earned. No template may have the image any more.
+func (p *Provider) ReleaseImage(image string) {
+	p.popularSingleUse.end(func(k key) bool { return k.image == image })
+	p.templates.forget(image)
+}
+
 // DiskInUse returns the files that a project's start commands have written. No record names them.
 func (p *Provider) DiskInUse(project string) sandbox.Usage {
 	return p.templates.started.diskInUse(project)

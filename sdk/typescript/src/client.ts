@@ -1,5 +1,6 @@
 import { Keys, Projects, Secrets } from "./access.js";
 import { bytesOf, toBase64 } from "./bytes.js";
+import { Disk } from "./disk.js";
 import { invalid } from "./errors.js";
 import { Events, Webhooks } from "./events.js";
 import { Groups } from "./groups.js";
@@ -53,6 +54,7 @@ export class Client {
   readonly keys: Keys;
   readonly projects: Projects;
   readonly archive: Archive;
+  readonly disk: Disk;
 
   constructor(options: ClientOptions = {}) {
     const transport = (this.transport = new Transport(options));
@@ -69,6 +71,7 @@ export class Client {
     this.keys = new Keys(transport);
     this.projects = new Projects(transport);
     this.archive = new Archive(transport);
+    this.disk = new Disk(transport);
   }
 
   get url(): string {

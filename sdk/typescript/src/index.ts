@@ -37,6 +37,7 @@ export type { RequestOptions } from "./transport.js";
 export type * from "./access.js";
 export type * from "./code.js";
 export type * from "./desktop.js";
+export type * from "./disk.js";
 export type * from "./events.js";
 export type * from "./files.js";
 export type * from "./groups.js";

@@ -25,6 +25,7 @@ BODIES = {
     "grade": lambda: {"snapshot": world.snapshot(), "from": {"sandbox": world.sandbox()}, "paths": ["/home/user"], "command": "true"},
     "importSnapshot": world.export,
     "merge": lambda: {"from": {"sandbox": world.child()}},
+    "prune": lambda: {"dry_run": True},
     "pullImage": lambda: {"image": world.IMAGE},
     "pullImages": lambda: {"images": [world.IMAGE]},
     "resizeProcess": lambda: {"columns": 100, "rows": 30},

@@ -411,6 +411,8 @@ async def operator(client):
     entry = await anext(client.audit(about=webhook.id))
     say(entry.project == PROJECT, entry.outcome == "ok")
     say((await client.archive.status()).objects > 0)
+    disks, plans = await client.disk.usage(limit=1), await client.disk.prune(dry_run=True, unused_for=3600)
+    say(disks[0].totals[0].kind, len(disks) == len(disks[0].other_nodes) + 1, plans[0].dry_run)
 
 
 async def errors(client):

@@ -408,6 +408,9 @@ const scenarios: Record<string, () => Promise<void>> = {
     const [entry] = await take(client.audit({ about: webhook.id }), 1);
     say(entry.project === PROJECT, entry.outcome === "ok");
     say((await client.archive.status()).objects > 0);
+    const disks = await client.disk.usage({ limit: 1 });
+    const plans = await client.disk.prune({ dryRun: true, unusedForMs: 3_600_000 });
+    say(disks[0].totals[0].kind, disks.length === disks[0].otherNodes.length + 1, plans[0].dryRun);
   },
 
   async errors() {

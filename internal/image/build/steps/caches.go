@@ -11,12 +11,13 @@ import (
 	"github.com/moby/buildkit/solver/pb"
 
 	"ramet/internal/image/build"
+	"ramet/internal/image/imagecache"
 	"ramet/internal/sys/flight"
 )
 
 const (
 	// cacheKeyPrefix tells the image cache that a layer is that of a cache mount.
-	cacheKeyPrefix = "mount_"
+	cacheKeyPrefix = imagecache.CacheMountPrefix
 	// cachePath is where such a layer has the cache's files.
 	cachePath = "/cache"
 )

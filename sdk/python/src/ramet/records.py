@@ -78,6 +78,69 @@ class ArchiveStatus:
 
 
 @dataclass(kw_only=True)
+class DiskTotal:
+    """The disk space of one kind of data. What several kinds share counts for the first of them."""
+
+    kind: str
+    count: int
+    size_bytes: int
+    reclaimable_bytes: int
+
+
+@dataclass(kw_only=True)
+class DiskItem:
+    """One image or one runtime."""
+
+    kind: str
+    id: str
+    project: str | None = None
+    names: list[str] = field(default_factory=list)
+    """The first 10 of the references and the templates that stand for it."""
+    own_bytes: int
+    """What no other image has."""
+    shared_bytes: int
+    reclaimable: bool
+    used_at: datetime | None = None
+
+
+@dataclass(kw_only=True)
+class _DiskAnswer:
+    node: str | None = None
+    other_nodes: list[str] = field(default_factory=list)
+    project: str | None = None
+    """None if the answer is about the whole server."""
+    items: list[DiskItem] = field(default_factory=list)
+    """The largest come first."""
+    more_items: int
+    """How many the limit has left out."""
+
+
+@dataclass(kw_only=True)
+class DiskUsage(_DiskAnswer):
+    size_bytes: int
+    reclaimable_bytes: int
+    running_bytes: int
+    """What running sandboxes have written since their last saves. It is not in `size_bytes`."""
+    totals: list[DiskTotal] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Freed:
+    """What a prune has freed of one kind of data."""
+
+    kind: str
+    count: int
+    size_bytes: int
+
+
+@dataclass(kw_only=True)
+class Pruned(_DiskAnswer):
+    dry_run: bool
+    freed_bytes: int
+    freed: list[Freed] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
 class Group:
     """Sandboxes that are all deleted when its lease runs out. Forks join their parent's."""
 

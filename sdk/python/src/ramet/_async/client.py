@@ -16,6 +16,7 @@ from ..records import AuditEntry, Usage
 from ..results import Grade
 from ..types import Diff, HiddenFile, Ref, SandboxInfo
 from .access import AsyncKeys, AsyncProjects, AsyncSecrets
+from .disk import AsyncDisk
 from .events import AsyncEvents, AsyncWebhooks
 from .groups import AsyncGroups
 from .sandbox import AsyncSandbox, CreateOptions, Filter, ref_of
@@ -51,6 +52,7 @@ class AsyncClient(AsyncClosing):
         self.keys = AsyncKeys(transport)
         self.projects = AsyncProjects(transport)
         self.archive = AsyncArchive(transport)
+        self.disk = AsyncDisk(transport)
 
     def with_key(self, api_key: str) -> AsyncClient:
         """A client on the same connections that uses another key, or a sandbox's token."""

@@ -76,6 +76,7 @@ func TestImages(t *testing.T) {
 	}, map[string]func(imageTest){
 		"files": imageFiles, "settings": imageSettings, "tags and sharing": imageTags, "logins and rules": imageAccess, "local": localImages, "bad ones": badImages,
 		"interrupted pulls": interruptedPulls, "identity tokens": identityTokens, "lists": pulledLists,
+		"entrypoints": imageEntrypoints, "environment and certificates": imageEnvironment,
 		"mirrors": func(t imageTest) { misbehavingMirrors(t, mirrorLogins) },
 		"exports": imageExports, "extended attributes": imageXattrs,
 	})

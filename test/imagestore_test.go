@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
 	ramet "ramet/sdk/go"
 )
 
@@ -65,6 +67,42 @@ func TestImageStore(t *testing.T) {
 	equal(t, s.box(ramet.CreateOptions{Template: "next"}).run("cat both"), "a-plain-wordbuilt")
 	s.awaitStored(4)
 	must(t, s.DeleteSnapshot(ctx, "kept"))
+}
+
+func TestAnImageIsConvertedOnce(t *testing.T) {
+	w := newInternet(t)
+	store := filepath.Join(t.TempDir(), "store")
+	flags := w.flags("--image-store", store)
+	it := imageTest{T: t, s: startServerProcess(t, flags...), registry: w.serveRegistry()}
+	push := func(tag string, contents ...string) string {
+		var layers []v1.Layer
+		for _, content := range contents {
+			layers = append(layers, layerOf(t, tarOf(t, file(content, content))))
+		}
+		return it.registry.push("once:"+tag, imageOf(t, v1.Config{}, layers...))
+	}
+	blobsFor := func(reference string) int {
+		w.saw("")
+		must(t, errorOf(it.s.Pull(bounded(t), reference, ramet.PullOptions{})))
+		return len(w.saw("/blobs/"))
+	}
+	for _, content := range []string{"a", "b", "c", "d"} {
+		equal(t, blobsFor(push(content, content)), 2)
+	}
+	it.s.awaitStored(4)
+	it.s.stopNow()
+	it.s.loseImages()
+	it.s.startProcess(flags...)
+
+	// Only a reference that is new needs the blob of its configuration.
+	equal(t, blobsFor(push("a", "a")), 0)
+	equal(t, blobsFor(push("renamed", "b")), 1)
+	equal(t, blobsFor(push("extended", "c", "new")), 2)
+
+	// What the store has lost comes from the registry.
+	it.s.awaitStored(5)
+	it.s.script(store, "find . -mindepth 3 -type f -delete")
+	equal(t, blobsFor(push("d", "d")), 2)
 }
 
 func (s *testServer) buildFrom(name, dockerfile string) {

@@ -24,6 +24,9 @@ func (n *Node) Candidates(ctx context.Context, need coordinator.Requirements) ([
 	if err != nil {
 		return nil, err
 	}
+	if need.UseEntrypoint && n.IsFirstRelease(pinned) {
+		return nil, errNoEntrypoint
+	}
 	if pinned != "" {
 		return []string{pinned}, nil
 	}
@@ -111,6 +114,7 @@ var (
 	errTooManyCPUs   = errdefs.Field("cpus", "no node of the fleet allows so many")
 	errTooMuchMemory = errdefs.Field("memory_mib", "no node of the fleet has so much")
 	errUnreadable    = errdefs.Field("snapshot", "it has a newer format than any node of the fleet can read; upgrade one, and nothing is lost")
+	errNoEntrypoint  = errdefs.Field("use_entrypoint", "the nodes that could run the sandbox have release 0.1.0, which lacks this; upgrade them")
 	errLacksFeatures = errdefs.Field("snapshot", "its programs may use CPU features that no node of the fleet has; it can be resumed with its files only")
 )
 
@@ -128,6 +132,8 @@ func (m *Member) whyUnfit(need coordinator.Requirements, features []string) *err
 		return errTooMuchMemory
 	case need.Format > m.Profile.Reads():
 		return errUnreadable
+	case need.UseEntrypoint && m.Profile.SnapshotFormat == 0:
+		return errNoEntrypoint
 	case slices.ContainsFunc(features, lacks):
 		return errLacksFeatures
 	}

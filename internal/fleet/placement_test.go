@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"errors"
+	"slices"
 	"testing"
 
 	"ramet/internal/fleet/coordinator"
@@ -33,5 +35,22 @@ func TestChooseWeighsLoadAgainstWhatANodeSaves(t *testing.T) {
 				t.Fatalf("%s: got %v, %v; want %s first", each.name, names, err, each.want)
 			}
 		}
+	}
+}
+
+func TestAnEntrypointGoesToNoNodeThatWouldIgnoreIt(t *testing.T) {
+	most := quota.Use{Sandboxes: 1, CPUs: 1, MemoryMiB: 1 << 16}
+	old := Member{Name: "old", Profile: Profile{Isolations: []string{sandbox.GVisor}}, Load: Load{Capacity: sandbox.Capacity{
+		Ready: true, Most: most, Limit: most, CPUs: 1, MemoryMiB: 1 << 16, FreeMemoryMiB: 1 << 16, FreeDiskMiB: 1 << 16,
+	}}}
+	upgraded := old
+	upgraded.Name = "upgraded"
+	upgraded.Profile.SnapshotFormat = 2
+	need := coordinator.Requirements{Resources: sandbox.Resources{Isolation: sandbox.GVisor, CPUs: 1, MemoryMiB: 512}, UseEntrypoint: true}
+	if names, err := Choose([]Member{old, upgraded}, need, nil, "old"); !slices.Equal(names, []string{"upgraded"}) {
+		t.Errorf("got %v, %v", names, err)
+	}
+	if _, err := Choose([]Member{old}, need, nil, "old"); !errors.Is(err, errNoEntrypoint) {
+		t.Errorf("got %v", err)
 	}
 }

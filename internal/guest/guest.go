@@ -83,6 +83,8 @@ type Defaults struct {
 	// Dir is the user's home if it is empty.
 	Dir string            `json:"dir,omitempty"`
 	Env map[string]string `json:"env,omitempty"`
+	// ContainerEnv leaves out the variables of a login and the locale, as Docker does. Only images set it, and the templates built on them.
+	ContainerEnv bool `json:"container_env,omitempty"`
 	// Docker is set if commands find a Docker daemon running, and Stack if containers too.
 	// The host starts both whenever a machine boots afresh.
 	Docker bool   `json:"docker,omitempty"`

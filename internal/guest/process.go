@@ -14,7 +14,7 @@ type Command struct {
 	// Exactly one of Line and Argv is set.
 	Line string   `json:"line,omitempty"`
 	Argv []string `json:"argv,omitempty"`
-	// Login has the shell read the profiles before Line.
+	// Login has the shell read the profiles before Line. The command also gets the variables of a login, whatever Defaults.ContainerEnv says.
 	Login bool              `json:"login,omitempty"`
 	Env   map[string]string `json:"env,omitempty"`
 	Dir   string            `json:"dir,omitempty"`

@@ -56,6 +56,9 @@ func (r *CreateRequest) Normalize(limits Limits) error {
 	if r.Image != "" && r.Template != "" {
 		return errdefs.Field("image", "does not go with template")
 	}
+	if r.UseEntrypoint && (r.Image == "" || r.Snapshot != "") {
+		return errdefs.Field("use_entrypoint", "goes only with image; a template takes it when it is built")
+	}
 	r.fillDefaults(limits)
 	if err := r.History.check(); err != nil {
 		return err

@@ -37,7 +37,9 @@ type PoolRequest struct {
 // Source names what a sandbox is made from: a template, or an image.
 type Source struct {
 	Template, Image string
-	Access          `json:"-"`
+	// UseEntrypoint has the sandbox run its image's ENTRYPOINT and CMD, and wait for its HEALTHCHECK.
+	UseEntrypoint bool `json:",omitzero"`
+	Access        `json:"-"`
 }
 
 // Access is what a caller brings to get at images.
@@ -80,6 +82,8 @@ type TemplateSpec struct {
 	Image    string
 	Defaults guest.Defaults
 	Startup  Startup
+	// Entrypoint runs in the sandbox itself, with that sandbox's variables, volumes and network. It is in no template's snapshot.
+	Entrypoint Startup
 	// A request takes these two unless it has its own. Startup runs under Egress.
 	Resources Resources
 	Egress    Egress
@@ -96,9 +100,12 @@ func (s TemplateSpec) StartsPrograms() bool {
 
 // CheckStartup refuses a start-up that could not run.
 func (s TemplateSpec) CheckStartup() error {
-	hasCommand := s.Startup.Command != "" || s.Startup.ReadyCommand != ""
+	hasCommand := s.Startup.Command != "" || s.Startup.ReadyCommand != "" || s.Startup.UseEntrypoint
 	if s.Startup.Copies && !hasCommand && !s.Defaults.Docker {
 		return errdefs.Field("start.copies", "needs a start command; give one, or leave this out")
+	}
+	if err := s.Entrypoint.check(); err != nil {
+		return err
 	}
 	return s.Startup.check()
 }
@@ -125,6 +132,14 @@ type Startup struct {
 	TimeoutMS    int    `json:"timeout_ms,omitempty"`
 	// Copies has all sandboxes share one run, even if that leaves programs running.
 	Copies bool `json:"copies,omitempty"`
+
+	// UseEntrypoint asks a build to fill in the other fields from its ENTRYPOINT, CMD and HEALTHCHECK. The build then clears it.
+	UseEntrypoint bool `json:"use_entrypoint,omitempty"`
+	// Argv and ReadyArgv, if set, run in place of Command and ReadyCommand, and need no shell. Those two then say the same as lines.
+	Argv      Argv `json:"argv,omitzero"`
+	ReadyArgv Argv `json:"ready_argv,omitzero"`
+	// ProbeTimeoutMS, if set, limits each run of the ready command.
+	ProbeTimeoutMS int `json:"probe_timeout_ms,omitempty"`
 }
 
 // How long a template may take to become ready.

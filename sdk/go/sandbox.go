@@ -76,11 +76,14 @@ type CreateOptions struct {
 	// Image is an OCI image in its place, which is pulled unless it is there. RegistryLogins are by registry.
 	Image          string           `json:"image,omitempty"`
 	RegistryLogins map[string]Login `json:"registry_logins,omitempty"`
-	Isolation      string           `json:"isolation,omitempty"`
-	CPUs           int              `json:"cpus,omitempty"`
-	MemoryMiB      int              `json:"memory_mib,omitempty"`
-	DiskMiB        int              `json:"disk_mib,omitempty"`
-	MaxProcesses   int              `json:"max_processes,omitempty"`
+	// UseEntrypoint runs the image's ENTRYPOINT and CMD as the process "start", and waits until its HEALTHCHECK succeeds.
+	UseEntrypoint bool `json:"use_entrypoint,omitempty"`
+
+	Isolation    string `json:"isolation,omitempty"`
+	CPUs         int    `json:"cpus,omitempty"`
+	MemoryMiB    int    `json:"memory_mib,omitempty"`
+	DiskMiB      int    `json:"disk_mib,omitempty"`
+	MaxProcesses int    `json:"max_processes,omitempty"`
 	// GPUs are its own. It then boots cold, and has no forks, history or pauses with memory.
 	GPUs int `json:"gpus,omitempty"`
 	// Name is unique in the project, and works wherever an id does.

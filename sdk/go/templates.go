@@ -23,6 +23,8 @@ type Startup struct {
 	TimeoutMS int `json:"timeout_ms,omitempty"`
 	// Copies has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each.
 	Copies bool `json:"copies,omitempty"`
+	// UseEntrypoint starts the build's ENTRYPOINT and CMD, and probes with its HEALTHCHECK. Command then replaces CMD, and ReadyCommand HEALTHCHECK.
+	UseEntrypoint bool `json:"use_entrypoint,omitempty"`
 }
 
 // TemplateSettings are a template's, besides its files. Its sandboxes may ask for another size.

@@ -90,6 +90,7 @@ func startProcess(ctx context.Context, r rpc, in *startRequest, send func(object
 		Env:      withIdentity(r.Sandbox, p.Envs),
 		Dir:      fromHome(p.Cwd),
 		User:     r.user,
+		Login:    true, // E2B gives every process USER and LOGNAME.
 		Stdin:    !isFalse(in.Stdin),
 		Terminal: in.terminal(),
 		Tag:      in.Tag,
@@ -97,7 +98,6 @@ func startProcess(ctx context.Context, r rpc, in *startRequest, send func(object
 	}
 	if line := p.loginLine(); line != "" {
 		command.Line = line
-		command.Login = true
 	} else {
 		command.Argv = append([]string{p.Cmd}, p.Args...)
 	}

@@ -16,7 +16,6 @@ import (
 	"ramet/internal/image/build/steps"
 	"ramet/internal/image/template"
 	"ramet/internal/project/apikey"
-	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -141,7 +140,7 @@ func (b BuildTemplate) request(name string, caller api.Caller) template.Request 
 		Access:     b.access(caller),
 		Secrets:    steps.Secrets{Values: b.Secrets, SSHKeys: b.SSH},
 		Settings: template.Settings{
-			Startup: sandbox.Startup(b.Start), CPUs: b.CPUs, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB, Isolation: b.Isolation, Pool: b.Pool,
+			Startup: b.Start.settings(), CPUs: b.CPUs, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB, Isolation: b.Isolation, Pool: b.Pool,
 		},
 	}
 	request.Dockerignore = b.Dockerignore

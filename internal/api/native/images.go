@@ -114,6 +114,7 @@ func (s imageRoutes) pullImage(ctx context.Context, in *body[PullImage]) (*huma.
 			Reference: in.Body.Image,
 			Access:    in.Body.access(callerOf(ctx)),
 			Refresh:   !in.Body.IfMissing,
+			WantsData: !in.Body.IfMissing,
 			Watch:     report,
 		})
 		if err != nil {

@@ -23,25 +23,26 @@ type CreateSandbox struct {
 	Template string `json:"template,omitempty" maxLength:"200" doc:"base, code-interpreter, desktop, docker, or one of the project's as NAME or NAME:TAG. Default: base"`
 	Image    string `json:"image,omitempty" maxLength:"4096" doc:"An OCI image in place of a template, which is pulled unless it is here. An admin may name oci:/DIR or docker-archive:/FILE"`
 	Logins
-	Isolation    string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: its template's, its project's, or the server's, which is gvisor unless the operator has set another"`
-	CPUs         *int              `json:"cpus,omitempty" minimum:"1" maximum:"64" doc:"Default: 2"`
-	MemoryMiB    *int              `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"Default: 1024"`
-	DiskMiB      *int              `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"Room for what the sandbox writes, taken as it is used. Default: 20480"`
-	MaxProcesses *int              `json:"max_processes,omitempty" minimum:"16" maximum:"16384" doc:"Processes and threads. Default: one per MiB of memory"`
-	GPUs         int               `json:"gpus,omitempty" minimum:"0" maximum:"64" doc:"NVIDIA GPUs, which it has to itself. It then boots cold, and has no forks, history or pauses with memory"`
-	TTLMS        *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes, which use holds off for up to a day"`
-	NoTTL        bool              `json:"no_ttl,omitempty" doc:"Give it no deadline"`
-	Idle         *Idle             `json:"idle,omitempty"`
-	Labels       map[string]string `json:"labels,omitempty" doc:"To find it by"`
-	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command"`
-	Name         string            `json:"name,omitempty" maxLength:"63" doc:"Unique in the project, and usable in place of the id"`
-	Persistent   bool              `json:"persistent,omitempty" doc:"Save it in the background, and pause it when it is closed or its time runs out"`
-	Snapshot     string            `json:"snapshot,omitempty" maxLength:"63" doc:"A snapshot to start from, which brings its own template, and by default its size"`
-	FilesOnly    bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
-	Group        string            `json:"group,omitempty" maxLength:"63" doc:"A group with whose lease it ends"`
-	History      *History          `json:"history,omitempty" doc:"Leave a step after each command and cell; {} takes the defaults"`
-	Network      *Network          `json:"network,omitempty" doc:"Default: the public internet, and private ports. The rules of its snapshot or template hold unless allow or disabled is given; an allow list of * opens the internet"`
-	Mounts       []Mount           `json:"mounts,omitempty" maxItems:"16"`
+	UseEntrypoint bool              `json:"use_entrypoint,omitempty" doc:"Run the image's ENTRYPOINT and CMD as the process start, and wait until its HEALTHCHECK succeeds"`
+	Isolation     string            `json:"isolation,omitempty" enum:"gvisor,microvm" doc:"Default: its template's, its project's, or the server's, which is gvisor unless the operator has set another"`
+	CPUs          *int              `json:"cpus,omitempty" minimum:"1" maximum:"64" doc:"Default: 2"`
+	MemoryMiB     *int              `json:"memory_mib,omitempty" minimum:"64" maximum:"16777216" doc:"Default: 1024"`
+	DiskMiB       *int              `json:"disk_mib,omitempty" minimum:"16" maximum:"1048576" doc:"Room for what the sandbox writes, taken as it is used. Default: 20480"`
+	MaxProcesses  *int              `json:"max_processes,omitempty" minimum:"16" maximum:"16384" doc:"Processes and threads. Default: one per MiB of memory"`
+	GPUs          int               `json:"gpus,omitempty" minimum:"0" maximum:"64" doc:"NVIDIA GPUs, which it has to itself. It then boots cold, and has no forks, history or pauses with memory"`
+	TTLMS         *int64            `json:"ttl_ms,omitempty" minimum:"1" maximum:"2592000000" doc:"Time to live. Default: five minutes, which use holds off for up to a day"`
+	NoTTL         bool              `json:"no_ttl,omitempty" doc:"Give it no deadline"`
+	Idle          *Idle             `json:"idle,omitempty"`
+	Labels        map[string]string `json:"labels,omitempty" doc:"To find it by"`
+	Env           map[string]string `json:"env,omitempty" doc:"Variables for every command"`
+	Name          string            `json:"name,omitempty" maxLength:"63" doc:"Unique in the project, and usable in place of the id"`
+	Persistent    bool              `json:"persistent,omitempty" doc:"Save it in the background, and pause it when it is closed or its time runs out"`
+	Snapshot      string            `json:"snapshot,omitempty" maxLength:"63" doc:"A snapshot to start from, which brings its own template, and by default its size"`
+	FilesOnly     bool              `json:"files_only,omitempty" doc:"Boot afresh on the snapshot's files"`
+	Group         string            `json:"group,omitempty" maxLength:"63" doc:"A group with whose lease it ends"`
+	History       *History          `json:"history,omitempty" doc:"Leave a step after each command and cell; {} takes the defaults"`
+	Network       *Network          `json:"network,omitempty" doc:"Default: the public internet, and private ports. The rules of its snapshot or template hold unless allow or disabled is given; an allow list of * opens the internet"`
+	Mounts        []Mount           `json:"mounts,omitempty" maxItems:"16"`
 }
 
 // Withdrawal names a create. Its sandbox stays if another request with the same key has been given it since.
@@ -210,7 +211,7 @@ func (c CreateSandbox) request(caller api.Caller) (sandbox.CreateRequest, error)
 		return sandbox.CreateRequest{}, err
 	}
 	request := sandbox.CreateRequest{
-		Source: sandbox.Source{Template: c.Template, Image: c.Image, Access: c.access(caller)},
+		Source: sandbox.Source{Template: c.Template, Image: c.Image, UseEntrypoint: c.UseEntrypoint, Access: c.access(caller)},
 		Resources: sandbox.Resources{
 			Isolation:    c.Isolation,
 			CPUs:         orZero(c.CPUs),

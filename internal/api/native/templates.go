@@ -9,6 +9,7 @@ import (
 	"ramet/internal/fleet/routing"
 	"ramet/internal/image/template"
 	"ramet/internal/project/apikey"
+	"ramet/internal/sandbox"
 )
 
 // Startup is what runs before a template's snapshot is taken. Each probe that is given must succeed.
@@ -19,6 +20,24 @@ type Startup struct {
 	ReadyCommand string `json:"ready_command,omitempty"`
 	TimeoutMS    int    `json:"timeout_ms,omitempty" doc:"Default: a minute. A stack gets this long too, or by default five minutes"`
 	Copies       bool   `json:"copies,omitempty" doc:"Have sandboxes be copies of one run, even if that leaves programs running. They then share those programs' keys, and the random state of all but Python and Node"`
+
+	UseEntrypoint bool `json:"use_entrypoint,omitempty" doc:"For a build: start its ENTRYPOINT and CMD, and probe with its HEALTHCHECK. command then replaces CMD, and ready_command HEALTHCHECK. The template shows the resulting lines"`
+}
+
+func (s Startup) settings() sandbox.Startup {
+	return sandbox.Startup{
+		Command:       s.Command,
+		ReadyPort:     s.ReadyPort,
+		ReadyPath:     s.ReadyPath,
+		ReadyCommand:  s.ReadyCommand,
+		TimeoutMS:     s.TimeoutMS,
+		Copies:        s.Copies,
+		UseEntrypoint: s.UseEntrypoint,
+	}
+}
+
+func describeStartup(s sandbox.Startup) Startup {
+	return Startup{Command: s.Command, ReadyPort: s.ReadyPort, ReadyPath: s.ReadyPath, ReadyCommand: s.ReadyCommand, TimeoutMS: s.TimeoutMS, Copies: s.Copies}
 }
 
 // TemplateSettings are a template's, besides its files.
@@ -176,7 +195,7 @@ func describeTemplate(r template.Record) Template {
 	described := Template{
 		Name: r.Name,
 		TemplateSettings: TemplateSettings{
-			Start: Startup(r.Startup), CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, Isolation: r.Isolation, Pool: r.Pool,
+			Start: describeStartup(r.Startup), CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, Isolation: r.Isolation, Pool: r.Pool,
 		},
 		SizeBytes: r.Bytes,
 		BuiltAt:   r.BuiltAt,

@@ -62,6 +62,7 @@ func buildCommand(a *app) *cobra.Command {
 	flags.BoolVar(&options.Network.Disabled, "no-network", false, "give the steps, the start command and the template's sandboxes no outbound network")
 	egressFlags(flags, &options.Network.Egress)
 	flags.StringVar(&options.Start.Command, "start", "", "a shell `line` that is already running when a sandbox of this template begins")
+	flags.BoolVar(&options.Start.UseEntrypoint, "use-entrypoint", false, "take ENTRYPOINT and CMD as the start command, and HEALTHCHECK as its probe")
 	flags.BoolVar(&options.Start.Copies, "copies", false, "start the stack and the line of --start once, and have sandboxes be copies that share their programs' keys and random state")
 	flags.IntVar(&options.Start.ReadyPort, "ready-port", 0, "wait until this port is open")
 	flags.StringVar(&options.Start.ReadyPath, "ready-path", "", "also wait until a GET of this path succeeds on --ready-port")

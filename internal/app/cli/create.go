@@ -16,6 +16,7 @@ import (
 func sandboxFlags(flags *pflag.FlagSet, options *ramet.CreateOptions) {
 	flags.StringVar(&options.Template, "template", "", "base, code-interpreter or one of the project's templates (default base)")
 	flags.StringVar(&options.Image, "image", "", "an OCI image, oci:DIR or docker-archive:FILE, in place of a template")
+	flags.BoolVar(&options.UseEntrypoint, "use-entrypoint", false, "first start the ENTRYPOINT and CMD of --image, and wait for its HEALTHCHECK")
 	flags.StringVar(&options.Group, "group", "", "a group to join; the sandbox ends when the group's lease does")
 	flags.StringVar(&options.Snapshot, "snapshot", "", "a snapshot to start from")
 	flags.BoolVar(&options.FilesOnly, "files-only", false, "boot afresh on the snapshot's files")

@@ -87,6 +87,14 @@ func runCommand(a *app) *cobra.Command {
 	options.addInputFlags(command.Flags())
 	command.Flags().SetInterspersed(false)
 	return passingExitCode(command, func(ctx context.Context, words []string) error {
+		if create.UseEntrypoint { // The entrypoint needs the variables too, and the command inherits the sandbox's.
+			env, err := options.env.read()
+			if err != nil {
+				return err
+			}
+			create.Env = env
+			options.env = envOptions{}
+		}
 		return a.inNewSandbox(ctx, create, func(sandbox *ramet.Sandbox) error {
 			return a.execute(ctx, sandbox, &options, words)
 		})
@@ -162,7 +170,7 @@ func shellCommand(a *app) *cobra.Command {
 	options.addFlags(command.Flags())
 	return passingExitCode(command, func(ctx context.Context, args []string) error {
 		shell := func(sandbox *ramet.Sandbox) error {
-			return a.execute(ctx, sandbox, &options, []string{`exec "$SHELL" -l`})
+			return a.execute(ctx, sandbox, &options, []string{`exec "${SHELL:-/bin/sh}" -l`})
 		}
 		if len(args) == 0 {
 			return a.inNewSandbox(ctx, ramet.CreateOptions{}, shell)

@@ -38,7 +38,8 @@ func pullCommand(a *app) *cobra.Command {
 			images = append(images, withAbsolutePath(image))
 		}
 		options.RegistryLogins = loginsFor(images...)
-		if file == "" && len(images) == 1 {
+		// For a single image, IfMissing would also leave in the object store the data that is only there.
+		if file == "" && len(images) == 1 && !options.IfMissing {
 			return a.pullOne(ctx, images[0], options)
 		}
 		return a.pullList(ctx, images, options)

@@ -25,6 +25,8 @@ type Requirements struct {
 	// Volumes and Link each tie the sandbox to one node.
 	Volumes bool
 	Link    string
+	// UseEntrypoint is as in sandbox.Source. A node of the first release would ignore it.
+	UseEntrypoint bool `json:",omitzero"`
 }
 
 // HasAffinity reports whether the sandbox has to run on the same node as others.
@@ -77,7 +79,7 @@ func (c *Coordinator) requirementsToCreate(ctx context.Context, project string, 
 	if _, err := c.engine.Lifecycle.InheritFromSnapshot(ctx, project, &request); err != nil {
 		return Requirements{}, err
 	}
-	need := Requirements{Project: project, Link: request.Network.Link, Volumes: len(request.Mounts) > 0}
+	need := Requirements{Project: project, Link: request.Network.Link, Volumes: len(request.Mounts) > 0, UseEntrypoint: request.UseEntrypoint}
 	specs := c.engine.Specs
 	template := cmp.Or(request.Template, sandbox.BaseTemplate)
 	var spec sandbox.TemplateSpec

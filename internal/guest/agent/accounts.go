@@ -28,6 +28,8 @@ type account struct {
 	// workDir and imageEnv come from the image, and may be empty.
 	workDir  string
 	imageEnv map[string]string
+	// containerEnv is as in guest.Defaults.
+	containerEnv bool
 }
 
 // These are the columns of /etc/passwd and /etc/group.
@@ -145,6 +147,7 @@ func (a *accounts) lookup(spec string) (*account, error) {
 	}
 	found.workDir = a.defaults.Dir
 	found.imageEnv = a.defaults.Env
+	found.containerEnv = a.defaults.ContainerEnv
 	return found, nil
 }
 

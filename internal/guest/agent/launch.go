@@ -41,14 +41,11 @@ func (a *agent) describeLaunch(command *guest.Command) (*launch, error) {
 	}
 	l := &launch{
 		account:  who,
-		env:      defaultEnv(who),
+		env:      commandEnv(who, command),
 		dir:      who.resolve(command.Dir),
 		login:    command.Login,
 		stdin:    command.Stdin,
 		terminal: command.Terminal,
-	}
-	if l.terminal != nil {
-		l.env["TERM"] = "xterm-256color"
 	}
 	maps.Copy(l.env, a.trust.withBundleEnv(command.Env))
 	if hasOwnPath(who.imageEnv) {
@@ -129,17 +126,43 @@ func (l *launch) environ() []string {
 	return env
 }
 
+// defaultEnv has the variables that all of an account's commands have in common.
 func defaultEnv(who *account) map[string]string {
-	env := map[string]string{
-		"PATH":    guest.DefaultPath,
-		"HOME":    who.home,
-		"USER":    who.name,
-		"LOGNAME": who.name,
-		"SHELL":   who.shell,
-		"LANG":    "C.UTF-8",
+	env := map[string]string{"PATH": guest.DefaultPath, "HOME": who.home}
+	if !who.containerEnv {
+		maps.Copy(env, loginEnv(who))
 	}
 	maps.Copy(env, who.imageEnv)
 	return env
+}
+
+func loginEnv(who *account) map[string]string {
+	return map[string]string{"USER": who.name, "LOGNAME": who.name, "SHELL": who.shell, "LANG": "C.UTF-8"}
+}
+
+// commandEnv has the variables that a command gets unless it has its own.
+func commandEnv(who *account, command *guest.Command) map[string]string {
+	env := make(map[string]string)
+	if who.containerEnv {
+		env["HOSTNAME"] = currentHostname()
+	}
+	if command.Login {
+		maps.Copy(env, loginEnv(who))
+	}
+	if command.Terminal != nil {
+		env["SHELL"] = who.shell // Programs in a terminal open further shells by it.
+	}
+	maps.Copy(env, defaultEnv(who))
+	if command.Terminal != nil {
+		env["TERM"] = "xterm-256color"
+	}
+	return env
+}
+
+func currentHostname() string {
+	var system unix.Utsname
+	_ = unix.Uname(&system) // It fails only for a bad address.
+	return unix.ByteSliceToString(system.Nodename[:])
 }
 
 func findProgram(name, searchPath, dir string) (string, error) {

@@ -147,16 +147,15 @@ func (w *shellPool) settingsFor(l *launch, line string) (string, bool) {
 	var script strings.Builder
 	fmt.Fprintf(&script, "RANDOM=%d SECONDS=0 BASH_EXECUTION_STRING=%s\n", w.identity.random(), quote(line))
 	if _, inherited := l.env["HOSTNAME"]; !inherited {
-		var system unix.Utsname
-		_ = unix.Uname(&system) // It fails only for a bad address.
-		fmt.Fprintf(&script, "HOSTNAME=%s\n", quote(unix.ByteSliceToString(system.Nodename[:])))
+		fmt.Fprintf(&script, "HOSTNAME=%s\n", quote(currentHostname()))
 	}
 	defaults := defaultEnv(l.account)
 	for name, value := range l.env {
 		if usual, ok := defaults[name]; ok && usual == value {
 			continue
 		}
-		if startupVariable.MatchString(name) {
+		// Bash sets HOSTNAME as it starts, but never reads it.
+		if name != "HOSTNAME" && startupVariable.MatchString(name) {
 			return "", false
 		}
 		fmt.Fprintf(&script, "export %s=%s\n", name, quote(value))

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -20,6 +21,8 @@ import (
 type trustStore struct {
 	mu            sync.Mutex
 	added, bundle string
+	// versions are those of guest.CertificateBundles when the certificates were last installed.
+	versions []fileVersion
 }
 
 func (t *trustStore) add(certificates *string, _ *wire.Stream) error {
@@ -28,32 +31,56 @@ func (t *trustStore) add(certificates *string, _ *wire.Stream) error {
 	if t.added == *certificates {
 		return nil
 	}
-	bundle, err := installCertificates(*certificates)
-	if err != nil {
+	if err := t.installLocked(*certificates); err != nil {
 		return fmt.Errorf("install the gateway's certificate: %w", err)
 	}
 	t.added = *certificates
-	t.bundle = bundle
 	return nil
 }
 
-// installCertificates makes a bundle if the image has none.
-func installCertificates(certificates string) (bundle string, err error) {
-	bundle = guest.CertificateBundles[max(0, slices.IndexFunc(guest.CertificateBundles, exists))]
-	if err := os.MkdirAll(path.Dir(bundle), 0o755); err != nil {
-		return "", err
+// installLocked makes a bundle if the image has none.
+func (t *trustStore) installLocked(certificates string) error {
+	bundle := largestBundle()
+	err := appendOnce(bundle, certificates)
+	t.versions = bundleVersions()
+	if err != nil {
+		return err
 	}
-	if err := appendOnce(bundle, certificates); err != nil {
-		return "", err
+	t.bundle = bundle
+	// The anchor keeps the certificates in a bundle that a package makes anew, even within the same command.
+	// Without it the next command still has them, so an image with no place for it is no failure.
+	_ = appendOnce(path.Join(anchorDir(), "ramet.crt"), certificates)
+	return nil
+}
+
+func bundleVersions() []fileVersion {
+	var versions []fileVersion
+	for _, name := range guest.CertificateBundles {
+		versions = append(versions, versionOf(name))
 	}
-	i := slices.IndexFunc(guest.CertificateAnchorDirs, exists)
-	if i < 0 {
-		return bundle, nil
+	return versions
+}
+
+// largestBundle prefers a bundle with the public roots to one that was made here before that was installed.
+func largestBundle() string {
+	return slices.MaxFunc(guest.CertificateBundles, func(a, b string) int { return cmp.Compare(versionOf(a).size, versionOf(b).size) })
+}
+
+// anchorDir returns the directory that the image has, or else the one that its package of certificates would read.
+func anchorDir() string {
+	if i := slices.IndexFunc(guest.CertificateAnchorDirs, exists); i >= 0 {
+		return guest.CertificateAnchorDirs[i]
 	}
-	return bundle, appendOnce(path.Join(guest.CertificateAnchorDirs[i], "ramet.crt"), certificates)
+	if exists("/etc/yum.repos.d") {
+		return guest.RedHatAnchorDir
+	}
+	return guest.DebianAnchorDir
 }
 
 func appendOnce(name, text string) error {
+	if err := os.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
 	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return err
@@ -84,12 +111,15 @@ func appendOnce(name, text string) error {
 	return nil
 }
 
-// under returns a command's variables, over those that lead to the bundle.
+// withBundleEnv returns a command's variables, over those that lead to the bundle. It first mends a bundle that has been replaced.
 func (t *trustStore) withBundleEnv(own map[string]string) map[string]string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.bundle == "" {
 		return own
+	}
+	if t.added != "" && !slices.Equal(t.versions, bundleVersions()) {
+		_ = t.installLocked(t.added) // The command must run all the same, as on a full disk.
 	}
 	env := make(map[string]string)
 	for _, name := range guest.CertificateBundleVariables {

@@ -23,6 +23,8 @@ const (
 type download struct {
 	pins   *PinSet
 	report func(Progress)
+	// fetch reports whether the disk or the object store has given a layer.
+	fetch func(name string) bool
 	// names has each layer's name, or an empty string while that is unknown.
 	names []string
 	// failed is set once any layer has failed. The layers in progress are then finished, and no other begins.
@@ -53,11 +55,8 @@ func (d *download) run(ctx context.Context, blobs []blob, ids []v1.Hash) error {
 // ensureLayer joins another pull's download of the same layer, if there is one.
 // Should that download fail, this pull tries with its own source and credentials.
 func (d *download) ensureLayer(ctx context.Context, i int, from blob, id v1.Hash, progress *Progress) error {
-	if d.names[i] != "" && !d.failed.Load() {
-		isHere, err := d.pins.FetchLayer(ctx, d.names[i])
-		if isHere || err != nil {
-			return storeFailure(err)
-		}
+	if d.names[i] != "" && !d.failed.Load() && d.fetch(d.names[i]) {
+		return nil
 	}
 	watch := func(bytes int64) {
 		progress.Bytes = bytes

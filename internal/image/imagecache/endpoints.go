@@ -98,9 +98,8 @@ func (p *pull) fromEndpoint(ctx context.Context, reference name.Reference, optio
 			return Record{}, err
 		}
 		if resolved == p.known.ResolvedDigest {
-			record, isHere, err := p.keepKnown(ctx, resolved)
-			if isHere || err != nil {
-				return record, err
+			if record, isHere := p.keepKnown(ctx, resolved); isHere {
+				return record, nil
 			}
 		}
 	}

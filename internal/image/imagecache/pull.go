@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -42,17 +43,19 @@ type PullRequest struct {
 	Refresh bool
 	// WantsConfig asks the source for the configuration if the record lacks it. Should that fail, the record comes as it is.
 	WantsConfig bool
+	// WantsData has Cache.Pull leave all of the image's data on the disk. Otherwise what the object store has is fetched as it is read.
+	WantsData bool
 	// Watch, if it is set, is told of the progress.
 	Watch func(Progress)
 }
 
-// Pull is PinSet.Get for a caller that does not go on to use the image. It leaves all of the image's data on the disk.
+// Pull is PinSet.Get for a caller that does not go on to use the image.
 func (c *Cache) Pull(ctx context.Context, project string, request PullRequest) (Record, error) {
 	pins := c.NewPinSet(project)
 	defer pins.Close()
 	record, err := pins.Get(ctx, request)
-	if err != nil {
-		return Record{}, err
+	if err != nil || !request.WantsData {
+		return record, err
 	}
 	return record, pins.FetchData(ctx, record.Image)
 }
@@ -128,6 +131,8 @@ type pull struct {
 	report func(Progress)
 	// layers has the image's layers, or after a failure those that were found or finished.
 	layers []string
+	// storeHasFailed keeps each further layer from waiting for the object store.
+	storeHasFailed atomic.Bool
 }
 
 func (p *pull) notify(text string) { p.report(Progress{Notice: text}) }
@@ -191,9 +196,8 @@ func (p *pull) fromSource(ctx context.Context, s source) (Record, error) {
 		s.resolvedDigest = p.known.ResolvedDigest
 	}
 	if s.digest == p.known.Digest && !p.known.Config.IsZero() {
-		record, isHere, err := p.keepKnown(ctx, s.resolvedDigest)
-		if isHere || err != nil {
-			return record, err
+		if record, isHere := p.keepKnown(ctx, s.resolvedDigest); isHere {
+			return record, nil
 		}
 	}
 	file, err := s.config()
@@ -224,15 +228,27 @@ func (p *pull) fromSource(ctx context.Context, s source) (Record, error) {
 }
 
 // keepKnown pins the image of the last record, if the disk or the object store has it.
-func (p *pull) keepKnown(ctx context.Context, resolvedDigest string) (_ Record, isHere bool, _ error) {
-	isHere, err := p.pins.Fetch(ctx, p.known.Image)
-	if !isHere || err != nil {
-		return Record{}, false, storeFailure(err)
+func (p *pull) keepKnown(ctx context.Context, resolvedDigest string) (_ Record, isHere bool) {
+	if !p.tryStore(ctx, p.pins.Fetch, p.known.Image) {
+		return Record{}, false
 	}
 	p.reportCached(p.known.Layers)
 	record := p.known
 	record.ResolvedDigest = resolvedDigest
-	return record, true, nil
+	return record, true
+}
+
+// tryStore reports whether an image or a layer is now pinned. The source has it too, so a store that fails does not fail the pull.
+func (p *pull) tryStore(ctx context.Context, fetch func(context.Context, string) (bool, error), name string) bool {
+	if p.storeHasFailed.Load() {
+		return false
+	}
+	isHere, err := fetch(ctx, name)
+	if err != nil && !p.storeHasFailed.Swap(true) {
+		p.pins.cache.config.Log.Warn("the object store has failed, so an image is converted again", "image", p.reference, "error", err)
+		p.notify("the object store has failed, so the layers come from the image's source")
+	}
+	return isHere
 }
 
 // convert returns the image that has some layers. An image or a layer that the object store has is not converted again.
@@ -243,17 +259,18 @@ func (p *pull) convert(ctx context.Context, blobs []blob, ids []v1.Hash) (image 
 	}
 	if !slices.Contains(found, "") {
 		image = p.pins.nameFor("image", found) + builtin.Extension
-		isHere, err := p.pins.Fetch(ctx, image)
-		if err != nil {
-			return "", storeFailure(err)
-		}
-		if isHere {
+		if p.tryStore(ctx, p.pins.Fetch, image) {
 			p.layers = found
 			p.reportCached(len(found))
 			return image, nil
 		}
 	}
-	layers := &download{pins: p.pins, report: p.report, names: found}
+	layers := &download{
+		pins:   p.pins,
+		report: p.report,
+		names:  found,
+		fetch:  func(name string) bool { return p.tryStore(ctx, p.pins.FetchLayer, name) },
+	}
 	err = layers.run(ctx, blobs, ids)
 	p.layers = slices.DeleteFunc(layers.names, func(name string) bool { return name == "" })
 	if err != nil {

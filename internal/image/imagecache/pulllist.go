@@ -98,7 +98,7 @@ func (l *listPull) pullPatiently(ctx context.Context, index int) (Record, error)
 		defer l.reporting.Unlock()
 		l.request.Watch(index, progress)
 	}
-	request := PullRequest{Reference: l.request.References[index], Access: l.request.Access, Refresh: l.request.Refresh, Watch: watch}
+	request := PullRequest{Reference: l.request.References[index], Access: l.request.Access, Refresh: l.request.Refresh, WantsData: true, Watch: watch}
 	for waits := 0; ; waits++ {
 		record, err := l.cache.Pull(ctx, l.project, request)
 		failure, isRegistrys := errors.AsType[*registry.Error](err)

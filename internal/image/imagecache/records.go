@@ -43,7 +43,9 @@ func (c *Cache) findRecord(ctx context.Context, project, reference string) (_ Re
 	if len(records) == 0 || records[0].Reference != reference {
 		return Record{}, false, nil
 	}
-	return records[0], true, nil
+	record := records[0]
+	record.Defaults.ContainerEnv = true // An image runs the same, whichever release has pulled it.
+	return record, true, nil
 }
 
 // List returns a page of a project's images.

@@ -107,5 +107,5 @@ func Defaults(spec Spec) guest.Defaults {
 			env[name] = value
 		}
 	}
-	return guest.Defaults{User: cmp.Or(spec.User, "root"), Dir: path.Join("/", spec.WorkingDir), Env: env}
+	return guest.Defaults{User: cmp.Or(spec.User, "root"), Dir: path.Join("/", spec.WorkingDir), Env: env, ContainerEnv: true}
 }

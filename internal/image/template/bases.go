@@ -43,6 +43,7 @@ func (b *builder) resolve(ctx context.Context, name string) (imageconfig.Spec, e
 	spec := record.Config.SpecOr(record.Defaults)
 	if b.request.AtHome {
 		base.Defaults.Dir = ""
+		base.Defaults.ContainerEnv = false
 		spec.WorkingDir = ""
 	}
 	b.addBase(name, base)

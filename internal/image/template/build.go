@@ -45,7 +45,7 @@ type Request struct {
 	Pull bool
 	// FreshFrom is the number of the first step that runs again, if any.
 	FreshFrom int
-	// AtHome drops the base's working directory, so that each command begins in its user's home.
+	// AtHome drops the base's working directory, so that each command begins in its user's home, and with the variables of a login.
 	AtHome bool
 	// Network is for the steps, on top of the rules of a template that they start from. The new template keeps the rules.
 	Network sandbox.Network

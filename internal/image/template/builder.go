@@ -47,6 +47,7 @@ type builder struct {
 type draft struct {
 	state    build.State
 	defaults guest.Defaults
+	startup  sandbox.Startup
 	config   imageconfig.Spec
 	network  sandbox.Network
 }
@@ -124,6 +125,7 @@ func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
 		Bytes:    b.catalog.images.BytesOf(d.state),
 		BuiltAt:  time.Now().UTC(),
 	}
+	record.Startup = d.startup
 	record.Config, err = imageconfig.New(d.config)
 	if err != nil {
 		return Record{}, err
@@ -156,6 +158,10 @@ func (b *builder) buildTarget(ctx context.Context) (*draft, error) {
 	}
 	base := b.bases[graph.Base()]
 	d := &draft{defaults: defaultsOf(graph.Config, base.Defaults), config: graph.Config, network: b.request.Network.Inheriting(base.Egress)}
+	d.startup, err = withEntrypoint(b.request.Startup, graph.Config, "start.use_entrypoint")
+	if err != nil {
+		return nil, err
+	}
 	if err := d.check(); err != nil {
 		return nil, fmt.Errorf("the template: %w", err)
 	}
@@ -166,6 +172,9 @@ func (b *builder) buildTarget(ctx context.Context) (*draft, error) {
 // check refuses, before any step runs, what no sandbox could be made from.
 func (d *draft) check() error {
 	if _, err := imageconfig.New(d.config); err != nil {
+		return err
+	}
+	if err := (sandbox.TemplateSpec{Defaults: d.defaults, Startup: d.startup}).CheckStartup(); err != nil {
 		return err
 	}
 	return sandbox.CheckDefaults(d.defaults)

@@ -11,19 +11,39 @@ import (
 // Find implements sandbox.Catalog.
 func (c *Catalog) Find(ctx context.Context, project string, source sandbox.Source) (_ sandbox.TemplateSpec, release func(), _ error) {
 	pins := c.images.NewPinSet(project)
-	r, err := c.pinSource(ctx, pins, project, source)
+	spec, err := c.pinSpec(ctx, pins, project, source)
 	if err != nil {
 		pins.Close()
 		return sandbox.TemplateSpec{}, func() {}, err
 	}
-	return c.specOf(r), pins.Close, nil
+	return spec, pins.Close, nil
+}
+
+func (c *Catalog) pinSpec(ctx context.Context, pins *imagecache.PinSet, project string, source sandbox.Source) (sandbox.TemplateSpec, error) {
+	r, err := c.pinSource(ctx, pins, project, source)
+	if err != nil {
+		return sandbox.TemplateSpec{}, err
+	}
+	spec := c.specOf(r)
+	if !source.UseEntrypoint {
+		return spec, nil
+	}
+	const field = "use_entrypoint"
+	if r.Config.IsZero() {
+		return sandbox.TemplateSpec{}, errdefs.Field(field, "an older release has stored the image without its ENTRYPOINT and CMD, and its source does not give them now; pull it again")
+	}
+	spec.Entrypoint, err = withEntrypoint(sandbox.Startup{UseEntrypoint: true}, r.Config.Spec(), field)
+	if err != nil {
+		return sandbox.TemplateSpec{}, err
+	}
+	return spec, spec.CheckStartup()
 }
 
 func (c *Catalog) pinSource(ctx context.Context, pins *imagecache.PinSet, project string, source sandbox.Source) (Record, error) {
 	if source.Image == "" {
 		return c.pinTemplate(ctx, pins, project, source.Template)
 	}
-	pulled, err := pins.Get(ctx, imagecache.PullRequest{Reference: source.Image, Access: source.Access})
+	pulled, err := pins.Get(ctx, imagecache.PullRequest{Reference: source.Image, Access: source.Access, WantsConfig: source.UseEntrypoint})
 	return Record{Image: pulled.Image, Defaults: pulled.Defaults, Config: pulled.Config}, err
 }
 

@@ -132,10 +132,11 @@ func (c *creation) run(ctx context.Context) (sandbox.Record, error) {
 		return sandbox.Record{}, err
 	}
 
-	c.manager.History.RecordSoon(in, sandbox.Step{Kind: sandbox.StartStep})
-	if err := c.startUpIfCold(ctx, record, machine, spec); err != nil {
+	if err := c.startUp(ctx, record, machine, spec); err != nil {
+		c.manager.DeleteAll(record)
 		return sandbox.Record{}, err
 	}
+	c.manager.History.RecordSoon(in, sandbox.Step{Kind: sandbox.StartStep})
 	if err := c.manager.ConfirmGroup(ctx, record); err != nil {
 		return sandbox.Record{}, err
 	}
@@ -264,14 +265,13 @@ func (c *creation) activate(ctx context.Context, start Start) (*instance.Instanc
 	return instances[0], nil
 }
 
-// startUpIfCold runs what a template's snapshot would have had running. It deletes a sandbox that does not become ready.
-func (c *creation) startUpIfCold(ctx context.Context, record sandbox.Record, machine *pool.Machine, spec sandbox.TemplateSpec) error {
+// startUp runs an image's entrypoint, or in a machine that has booted cold what a template's snapshot would have had running.
+func (c *creation) startUp(ctx context.Context, record sandbox.Record, machine *pool.Machine, spec sandbox.TemplateSpec) error {
+	if spec.Entrypoint.IsSet() {
+		return pool.RunStartCommand(ctx, machine.Agent, spec.Entrypoint, record.CommandEnv())
+	}
 	if record.GPUs == 0 || c.origin != nil || !spec.StartsPrograms() {
 		return nil
 	}
-	if err := pool.RunStartup(ctx, machine.Agent, spec.Defaults, spec.Startup); err != nil {
-		c.manager.DeleteAll(record)
-		return err
-	}
-	return nil
+	return pool.RunStartup(ctx, machine.Agent, spec.Defaults, spec.Startup)
 }

@@ -28,16 +28,21 @@ func RunStartup(ctx context.Context, agent *client.Client, defaults guest.Defaul
 	if err := StartDocker(ctx, agent, defaults, startup.StackTimeout()); err != nil {
 		return err
 	}
+	return RunStartCommand(ctx, agent, startup, nil)
+}
+
+// RunStartCommand is RunStartup without Docker. The command and its probe get some variables on top of the image's.
+func RunStartCommand(ctx context.Context, agent *client.Client, startup sandbox.Startup, env map[string]string) error {
 	probing, cancel := context.WithTimeout(ctx, startup.Timeout())
 	defer cancel()
 	if startup.Command != "" {
-		if _, err := agent.Start(ctx, guest.Command{ID: startProcess, Line: startup.Command}); err != nil {
+		if _, err := agent.Start(ctx, commandOf(startProcess, startup.Command, startup.Argv, env)); err != nil {
 			return errdefs.Field("start.command", "%v", err)
 		}
 	}
 	whyUnready := errors.New("no probe has answered")
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		err := probe(probing, agent, startup)
+		err := probe(probing, agent, startup, env)
 		if probing.Err() == nil { // A probe that was cut off says nothing.
 			whyUnready = err
 		}
@@ -66,16 +71,26 @@ func checkStartCommand(ctx context.Context, agent *client.Client) error {
 	return errdefs.Field("start.command", "it ended with code %d%s", found[0].Exit.Code, startOutput(ctx, agent))
 }
 
-func probe(ctx context.Context, agent *client.Client, startup sandbox.Startup) error {
+// commandOf prefers argv to the line.
+func commandOf(id, line string, argv sandbox.Argv, env map[string]string) guest.Command {
+	if argv.IsZero() {
+		return guest.Command{ID: id, Line: line, Env: env}
+	}
+	return guest.Command{ID: id, Argv: argv.Words(), Env: env}
+}
+
+func probe(ctx context.Context, agent *client.Client, startup sandbox.Startup, env map[string]string) error {
 	if startup.ReadyPort != 0 {
 		if err := probePort(ctx, agent, startup.ReadyPort, startup.ReadyPath); err != nil {
 			return err
 		}
 	}
-	if startup.ReadyCommand != "" {
-		return probeCommand(ctx, agent, startup.ReadyCommand)
+	if startup.ReadyCommand == "" {
+		return nil
 	}
-	return nil
+	command := commandOf(sandbox.NewProcessID("p"), startup.ReadyCommand, startup.ReadyArgv, env)
+	command.TimeoutMS = int64(startup.ProbeTimeoutMS)
+	return probeCommand(ctx, agent, command)
 }
 
 var goodStatus = regexp.MustCompile(`^HTTP/1\.[01] [23]`)
@@ -100,8 +115,8 @@ func probePort(ctx context.Context, agent *client.Client, port int, urlPath stri
 	return nil
 }
 
-func probeCommand(ctx context.Context, agent *client.Client, line string) error {
-	output, err := agent.Run(ctx, guest.Command{ID: sandbox.NewProcessID("p"), Line: line})
+func probeCommand(ctx context.Context, agent *client.Client, command guest.Command) error {
+	output, err := agent.Run(ctx, command)
 	if err != nil {
 		return err
 	}

@@ -102,6 +102,8 @@ export interface Startup {
   timeoutMs?: number;
   /** Has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each. */
   copies?: boolean;
+  /** Starts the build's ENTRYPOINT and CMD, and probes with its HEALTHCHECK. `command` then replaces CMD, and `readyCommand` HEALTHCHECK. */
+  useEntrypoint?: boolean;
 }
 
 export interface TemplateSettings extends Size {

@@ -65,6 +65,8 @@ export interface CreateOptions extends Size {
   image?: string;
   /** By registry, such as ghcr.io. */
   registryLogins?: Record<string, Login>;
+  /** Runs the image's ENTRYPOINT and CMD as the process "start", and waits until its HEALTHCHECK succeeds. */
+  useEntrypoint?: boolean;
   /** A snapshot to start from. With `filesOnly` it boots afresh on that one's files. */
   snapshot?: string;
   filesOnly?: boolean;

@@ -4,7 +4,9 @@ missing=
 for program in bash sudo curl git; do
   command -v $program >/dev/null || missing="$missing $program"
 done
-[ -e /etc/ssl/certs/ca-certificates.crt ] || [ -e /etc/pki/tls/certs/ca-bundle.crt ] || missing="$missing ca-certificates"
+# A small bundle has only the gateway's certificates, and not the public roots.
+roots=$(cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt 2>/dev/null) || true
+[ ${#roots} -gt 65536 ] || missing="$missing ca-certificates"
 
 # shellcheck disable=SC2086 # It is a list.
 install_missing() {

@@ -216,6 +216,8 @@ class Startup:
     """Defaults to a minute. A stack gets this long too, or by default five minutes."""
     copies: bool | None = None
     """Has sandboxes be copies of one run. Otherwise a command that leaves programs running is run for each."""
+    use_entrypoint: bool | None = None
+    """Starts the build's ENTRYPOINT and CMD, and probes with its HEALTHCHECK. `command` then replaces CMD, and `ready_command` HEALTHCHECK."""
 
 
 @dataclass(kw_only=True)

@@ -51,6 +51,8 @@ class CreateOptions(TypedDict, total=False):
     """An OCI image in place of a template, which is pulled unless it is there."""
     registry_logins: Mapping[str, Login] | None
     """By registry, such as ghcr.io."""
+    use_entrypoint: bool
+    """Runs the image's ENTRYPOINT and CMD as the process "start", and waits until its HEALTHCHECK succeeds."""
     snapshot: str | None
     """A snapshot to start from. With `files_only` it boots afresh on that one's files."""
     files_only: bool

@@ -45,6 +45,7 @@ func (t imageTest) of(template string) *box { return t.box(ramet.CreateOptions{T
 
 func TestTemplates(t *testing.T) {
 	runImageTests(t, func(*server.Options) {}, map[string]func(imageTest){
+		"triggers": inheritedTriggers, "parallel stages": parallelStages,
 		"instructions": dockerfileInstructions, "as people save them": savedDockerfiles, "the cache": stepCache, "on base": stepsOnBase,
 		"a start command": startCommand, "failures": failedBuilds, "the CLI": buildFromCLI,
 		"mounts": runMounts,

@@ -41,6 +41,14 @@ func parallelStages(t imageTest) {
 		}
 	}})
 	equal(t.T, err, context.Canceled)
+	t.awaitNoSandboxes()
+}
+
+func (t imageTest) awaitNoSandboxes() {
+	eventually(t.T, "the build's sandboxes are gone", func() bool {
+		running, err := t.s.List(bounded(t.T), ramet.Running)
+		return err == nil && len(running) == 0
+	})
 }
 
 func TestMoreStepsThanLayers(t *testing.T) {

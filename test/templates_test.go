@@ -214,10 +214,7 @@ func failedBuilds(t imageTest) {
 		}
 	}})
 	equal(t.T, err, context.Canceled)
-	eventually(t.T, "its sandbox is gone", func() bool {
-		running, err := t.s.List(bounded(t.T), ramet.Running)
-		return err == nil && len(running) == 0
-	})
+	t.awaitNoSandboxes()
 	eventually(t.T, "its files are gone", func() bool { return slices.Equal(t.stored(), before) })
 	equal(t.T, t.of("kept").run("echo $V"), "1")
 }

@@ -22,6 +22,9 @@ import (
 	"ramet/internal/image/imageconfig"
 )
 
+// maxTriggerings ends a loop of triggers, which BuildKit would follow for ever.
+const maxTriggerings = 256
+
 var hostPlatform = ocispec.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
 // client stands in for BuildKit's daemon. It has only the methods that a conversion calls.
@@ -33,10 +36,11 @@ type client struct {
 	mu sync.Mutex
 	// missing has the references that were asked for, and that images lacks.
 	missing map[string]bool
+	uses    map[string]int
 }
 
 func newClient(images map[string]imageconfig.Spec) *client {
-	return &client{images: images, missing: make(map[string]bool)}
+	return &client{images: images, missing: make(map[string]bool), uses: make(map[string]int)}
 }
 
 func (c *client) BuildOpts() gateway.BuildOpts {
@@ -55,10 +59,14 @@ func (c *client) ResolveImageConfig(_ context.Context, reference string, options
 			return "", "", nil, fmt.Errorf("FROM is for %s, and this host is %s", platforms.Format(wanted), platforms.Format(hostPlatform))
 		}
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	spec, isKnown := c.images[reference]
+	c.uses[reference]++
+	if len(spec.OnBuild) > 0 && c.uses[reference] > maxTriggerings {
+		return "", "", nil, fmt.Errorf("its triggers are set off more than %d times, as when an ONBUILD copies from its own image", maxTriggerings)
+	}
 	if !isKnown {
-		c.mu.Lock()
-		defer c.mu.Unlock()
 		c.missing[reference] = true
 		return "", "", nil, errors.New("the image has not been resolved")
 	}

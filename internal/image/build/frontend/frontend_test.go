@@ -169,6 +169,13 @@ func TestAnEndlessChainOfTriggersIsRefused(t *testing.T) {
 	}
 }
 
+func TestALoopOfTriggersIsRefused(t *testing.T) {
+	c := convertWith(Request{Dockerfile: "FROM a.test/a"}, func(string) []string { return []string{"COPY --from=a.test/a /a /a"} })
+	if !errdefs.Is(c.err, errdefs.Invalid) || !strings.Contains(c.err.Error(), "copies from its own image") {
+		t.Errorf("got %v", c.err)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	for want, request := range map[string]Request{
 		"line 2: unknown instruction: RUNN":         {Dockerfile: "FROM scratch\nRUNN true"},

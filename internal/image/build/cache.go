@@ -15,9 +15,6 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// maxLowerLayers leaves room for a step's own layer, and for those that its sandbox needs.
-const maxLowerLayers = 120
-
 // Change is work that adds at most one layer to a state.
 type Change struct {
 	Lower State
@@ -207,12 +204,4 @@ func withTree(ctx context.Context, pins *imagecache.PinSet, state State, work fu
 		return err
 	}
 	return work(tree)
-}
-
-// makeRoom returns a state with the same files, to which a step can add a layer.
-func (j *Job) makeRoom(ctx context.Context, state State) (State, error) {
-	if len(state) <= maxLowerLayers {
-		return state, nil
-	}
-	return state, nil
 }

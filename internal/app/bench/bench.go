@@ -98,6 +98,8 @@ var serverScenarios = []scenario{
 	{"template", measureTemplates},
 	{"images", measureImages},
 	{"stored-images", measureStoredImages},
+	{"images-similar", measureSimilarImages},
+	{"images-lazy", measureLazyImages},
 	{"list", measureLists},
 	{"desktop", measureDesktop},
 	{"compose", measureCompose},

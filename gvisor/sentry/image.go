@@ -20,7 +20,10 @@ var imageFiles []*os.File
 
 // imageParts takes over the files in which the root image goes on.
 func imageParts(request *protocol.SentryRequest, fds []int) ([]erofs.Part, error) {
-	sent := layerdata.Parts{Mapped: request.MappedParts}
+	sent := layerdata.Parts{Mapped: request.MappedParts, Image: request.ImageName}
+	if request.ReportsReads {
+		sent.Reporter = layerdata.NewReadReporter()
+	}
 	for _, fd := range fds {
 		sent.Files = append(sent.Files, os.NewFile(uintptr(fd), "image"))
 	}
@@ -39,7 +42,7 @@ func imageParts(request *protocol.SentryRequest, fds []int) ([]erofs.Part, error
 		if err != nil {
 			return nil, err
 		}
-		layer := mappedLayer{&layerdata.Layer{Map: layerMap, Content: content, Image: request.ImageName}}
+		layer := mappedLayer{sent.Layer(layerMap, content)}
 		parts = append(parts, erofs.Part{FD: int(content.Data.Fd()), Layer: layer})
 	}
 	return parts, nil
@@ -72,6 +75,10 @@ func (m mappedLayer) Locate(offset uint64) (address, length uint64, err error) {
 
 func (m mappedLayer) IsPresent(offset, length uint64) bool {
 	return m.layer.IsPresent(int64(offset), int64(length))
+}
+
+func (m mappedLayer) ReportRead(offset, length uint64) {
+	m.layer.ReportRead(int64(offset), int64(length))
 }
 
 func (m mappedLayer) Await(offset, length uint64, isCancelled func() bool) error {

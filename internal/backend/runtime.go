@@ -23,6 +23,7 @@ type Runtime struct {
 	runtimesDir string
 	scratchDir  string
 	images      imageDir
+	starts      startCounter
 	cgroups     *cgroup.Tree
 	gpus        *gpu.Host
 	vms         microVMs

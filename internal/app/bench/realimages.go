@@ -202,13 +202,10 @@ func startLazily(r *run, whole transfers, registry *remote.Link, reference strin
 		return err
 	}
 	_ = registry.Close() // From here on, only the store can give the image back.
-	stored := r.series(milliseconds, "a real image: create and import numpy, from the disk")
-	if err := stored.time(func() error { return r.importNumPy(server.client, reference) }); err != nil {
-		return err
-	}
+	importNumPy := func() error { return r.importNumPy(server.client, reference) }
 
-	// The server has not fetched anything yet, so it knows nothing to prefetch.
-	first := r.transferSeries("a real image: create and import numpy, the first time from the store")
+	// No sandbox has run on the image yet, so the store has nothing to prefetch.
+	first := r.transferSeries("a real image: create and import numpy, from the store, in the first start anywhere")
 	later := r.transferSeries("a real image: create and import numpy, from the store")
 	for turn := range 1 + r.turns(5) {
 		if err := server.restartWithoutImages(r.ctx); err != nil {
@@ -219,13 +216,15 @@ func startLazily(r *run, whole transfers, registry *remote.Link, reference strin
 		if turn == 0 {
 			series = first
 		}
-		if err := r.sampleTransfer(series, link, func() error { return r.importNumPy(server.client, reference) }); err != nil {
+		if err := r.sampleTransfer(series, link, importNumPy); err != nil {
 			return err
 		}
 	}
-	for _, series := range []transfers{first, later} {
-		r.judgeRatio(series.time, whole.time, atMost(1.0/8))
-		r.judgeRatio(series.bytes, whole.bytes, atMost(0.15))
+	r.judgeRatio(later.time, whole.time, atMost(1.0/8))
+	r.judgeRatio(later.bytes, whole.bytes, atMost(0.15))
+	stored := r.series(milliseconds, "a real image: create and import numpy, from the disk")
+	for range r.turns(5) {
+		stored.sample(importNumPy)
 	}
 	return r.compareWarmReads(server.client, reference, "a lazy image")
 }

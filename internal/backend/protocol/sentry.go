@@ -112,11 +112,13 @@ type SentryRequest struct {
 	MemoryBytes uint64  `json:"memory_bytes,omitempty"`
 	Layers      []Layer `json:"layers,omitempty"`
 	// ImageParts is how many more files come last, in which the root image goes on.
-	// They are a layerdata.Parts, of which MappedParts and ImageName are the other fields.
+	// They are a layerdata.Parts, of which MappedParts and ImageName are other fields.
 	ImageParts  int    `json:"image_parts,omitempty"`
 	MappedParts []int  `json:"mapped_parts,omitempty"`
 	ImageName   string `json:"image_name,omitempty"`
-	GPUs        *GPUs  `json:"gpus,omitempty"`
+	// ReportsReads asks for a layerdata.ReadReporter.
+	ReportsReads bool  `json:"reports_reads,omitempty"`
+	GPUs         *GPUs `json:"gpus,omitempty"`
 	// IsCopy has a Restore wipe the pages that are marked MADV_WIPEONFORK.
 	IsCopy bool `json:"is_copy,omitempty"`
 	// Helper has a microVM boot with no agent, for OpManifest.

@@ -90,26 +90,37 @@ func (w *indexWriter) add(e Entry) error {
 func (w *indexWriter) flush() error { return w.out.Flush() }
 
 // readIndex returns the entries, and the size of their names. That size may be at most maxNames.
-func readIndex(r io.Reader, maxNames int) (entries []Entry, nameBytes int, _ error) {
-	in := bufio.NewReader(r)
+func readIndex(r io.Reader, maxNames int) (entries []Entry, nameBytes int, err error) {
+	nameBytes, err = eachEntry(r, maxNames, func(e Entry) error {
+		entries = append(entries, e)
+		return nil
+	})
+	return entries, nameBytes, err
+}
+
+// eachEntry is readIndex for a caller that keeps no entry.
+func eachEntry(r io.Reader, maxNames int, visit func(Entry) error) (nameBytes int, _ error) {
+	in := bufio.NewReaderSize(r, 64<<10)
 	header := make([]byte, len(indexHeader))
 	_, err := io.ReadFull(in, header)
 	if err != nil || string(header) != indexHeader {
-		return nil, 0, errors.New("a layer's index is of an unknown format")
+		return 0, errors.New("a layer's index is of an unknown format")
 	}
 	decoder := gob.NewDecoder(in)
-	for len(entries) <= MaxEntries && nameBytes <= maxNames {
+	for count := 0; count <= MaxEntries && nameBytes <= maxNames; count++ {
 		entry, err := readEntry(in, decoder)
 		if errors.Is(err, io.EOF) {
-			return entries, nameBytes, nil
+			return nameBytes, nil
 		}
 		if err != nil {
-			return nil, 0, fmt.Errorf("a layer's index is damaged: %w", err)
+			return 0, fmt.Errorf("a layer's index is damaged: %w", err)
 		}
-		entries = append(entries, entry)
+		if err := visit(entry); err != nil {
+			return 0, err
+		}
 		nameBytes += entry.nameBytes()
 	}
-	return nil, 0, errTooManyFiles
+	return 0, errTooManyFiles
 }
 
 // writeEntry takes an encoder that writes to out.

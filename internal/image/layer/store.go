@@ -71,23 +71,17 @@ func storeContent(contents Contents, size int64, stream io.Reader) (sum []byte, 
 
 // EachContent visits the contents that a layer's index names, in the order of the layer's data.
 func EachContent(index io.Reader, visit func(sum [sha256.Size]byte, size int64) error) error {
-	entries, _, err := readIndex(index, maxAllNameBytes)
-	if err != nil {
-		return err
-	}
 	const maxDataBytes = 1 << 32 * BlockSize
 	var end int64
-	for _, e := range entries {
+	_, err := eachEntry(index, maxAllNameBytes, func(e Entry) error {
 		if !e.hasContent() || e.Size == 0 {
-			continue
+			return nil
 		}
 		if e.Offset != end || e.Size < 0 || e.Size >= maxDataBytes-end || len(e.Sum) != sha256.Size {
 			return errors.New("a layer's index is damaged")
 		}
-		if err := visit([sha256.Size]byte(e.Sum), e.Size); err != nil {
-			return err
-		}
 		end += wholeBlocks(e.Size)
-	}
-	return nil
+		return visit([sha256.Size]byte(e.Sum), e.Size)
+	})
+	return err
 }

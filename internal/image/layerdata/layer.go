@@ -35,11 +35,14 @@ type Layer struct {
 	Content *Content
 	// Image goes into each Request.
 	Image string
+	// Reporter may be nil.
+	Reporter *ReadReporter
 }
 
 // ReadAt implements io.ReaderAt. It waits for data that is absent.
 func (l *Layer) ReadAt(p []byte, offset int64) (int, error) {
 	length := min(int64(len(p)), max(0, l.Size()-offset))
+	l.ReportRead(offset, length)
 	if err := l.Await(offset, length, isNeverCancelled); err != nil {
 		return 0, err
 	}

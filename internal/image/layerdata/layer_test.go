@@ -106,6 +106,29 @@ func TestAReadWaitsForItsBlocksAlone(t *testing.T) {
 	})
 }
 
+func TestAReporterTellsOfEachReadOnce(t *testing.T) {
+	l := newLazyLayer(t)
+	must(t, l.filler.FillZeros(0, 3*BlockSize))
+	layer := l.Data.(mappedData).Layer
+	layer.Reporter = NewReadReporter()
+	for range 3 {
+		_, err := layer.ReadAt(make([]byte, 1), BlockSize+1)
+		must(t, err)
+	}
+	want := []Request{{Layer: "p-a", Offset: BlockSize, Length: BlockSize}}
+	if got := l.requests(); !slices.Equal(got, want) {
+		t.Errorf("the requests are %v, want %v", got, want)
+	}
+	reported := 1
+	for i := range int64(2 * maxReportedReads) {
+		layer.ReportRead(i*reportedPartBytes, 1)
+		reported += len(l.requests())
+	}
+	if reported != maxReportedReads {
+		t.Errorf("%d reads were reported, want %d", reported, maxReportedReads)
+	}
+}
+
 func TestOnlyANewFailureFailsARead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLazyLayer(t)

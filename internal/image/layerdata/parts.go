@@ -15,6 +15,8 @@ type Parts struct {
 	Mapped []int
 	// Image is the image's name.
 	Image string
+	// Reporter is nil unless the reads are to be reported.
+	Reporter *ReadReporter
 }
 
 // Split returns the parts' own files, and the content unless no part is a map.
@@ -61,8 +63,12 @@ func (p Parts) section(index int, file *os.File, content *Content) (*io.SectionR
 	if err != nil {
 		return nil, err
 	}
-	layer := &Layer{Map: layerMap, Content: content, Image: p.Image}
-	return io.NewSectionReader(layer, 0, layer.Size()), nil
+	return io.NewSectionReader(p.Layer(layerMap, content), 0, layerMap.Size()), nil
+}
+
+// Layer returns the reader of a part that is a map.
+func (p Parts) Layer(layerMap *Map, content *Content) *Layer {
+	return &Layer{Map: layerMap, Content: content, Image: p.Image, Reporter: p.Reporter}
 }
 
 func sectionOf(file *os.File) (*io.SectionReader, error) {

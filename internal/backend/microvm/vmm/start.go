@@ -36,6 +36,9 @@ func savedFilesOf(request *protocol.SentryRequest, files []*os.File) (savedFiles
 	}
 	saved.layers = files[leading:][:len(request.Layers)]
 	saved.imageParts = layerdata.Parts{Files: files[leading+len(request.Layers):], Mapped: request.MappedParts, Image: request.ImageName}
+	if request.ReportsReads {
+		saved.imageParts.Reporter = layerdata.NewReadReporter()
+	}
 	return saved, nil
 }
 

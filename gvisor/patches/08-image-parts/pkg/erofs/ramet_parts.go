@@ -23,6 +23,8 @@ type Layer interface {
 	// Locate returns the place in the host file of an offset, and how many bytes go on from there.
 	Locate(offset uint64) (address, length uint64, err error)
 	IsPresent(offset, length uint64) bool
+	// ReportRead is told of each range that is about to be read or mapped.
+	ReportRead(offset, length uint64)
 	// Await returns once a range is present.
 	Await(offset, length uint64, isCancelled func() bool) error
 	// PresentAround returns the longest range of present blocks that has an offset, lies between two others and is in one place.
@@ -137,6 +139,13 @@ func (p *part) locate(offset, wanted uint64) (address, length uint64, err error)
 func (i *Image) IsPresent(offset, length uint64) bool {
 	p := i.partAt(offset)
 	return p == nil || p.layer == nil || p.layer.IsPresent(offset-p.start, length)
+}
+
+// ReportRead takes a range of one file's data that is about to be read or mapped.
+func (i *Image) ReportRead(offset, length uint64) {
+	if p := i.partAt(offset); p != nil && p.layer != nil {
+		p.layer.ReportRead(offset-p.start, length)
+	}
 }
 
 // Await returns once a range of one file's data is present.

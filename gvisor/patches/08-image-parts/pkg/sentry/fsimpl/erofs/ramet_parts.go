@@ -44,6 +44,7 @@ func (i *inode) MustFetch(mr memmap.MappableRange) bool {
 // await returns once a range of the file is on the host's disk.
 func (i *inode) await(ctx context.Context, offset, length uint64, isCancelled func() bool) error {
 	start, length := i.inImage(offset, length)
+	i.fs.image.ReportRead(start, length)
 	if i.fs.image.IsPresent(start, length) {
 		return nil
 	}

@@ -7,7 +7,7 @@
 // A request passes through these files:
 //
 //   - project.go reads a FIFO, whose writers may be hostile, and layers.go keeps that project's layers open.
-//   - readahead.go picks the chunks that are likely to be read next.
+//   - readahead.go picks the chunks that are likely to be read next, and spares.go keeps the less likely ones in memory.
 //   - queue.go joins the requests for a chunk, and divides the downloads among the projects.
 //   - job.go fetches one chunk, for which download.go repeats and hedges the requests to the store.
 //   - failure.go leaves the cause of a failure on the disk, and report.go tells the server what has happened.

@@ -38,6 +38,7 @@ var (
 type downloader struct {
 	store    chunkstore.ObjectStore
 	requests chan struct{}
+	spares   spares
 
 	mu sync.Mutex
 	// usualDuration is a moving average over the requests that have succeeded.
@@ -54,12 +55,38 @@ func newDownloader(store chunkstore.ObjectStore) *downloader {
 // get returns a chunk's data. Its error is errUnreachable, errMissing or chunkstore.ErrDamaged.
 func (d *downloader) get(key *chunkstore.Key, chunk *chunkstore.Chunk) ([]byte, error) {
 	name := chunkstore.ObjectName(key.ID, chunk.ID)
-	getObject := d.getPatiently
+	sealed, err := d.getObject(name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := key.OpenChunk(chunk, sealed)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return data, nil
+}
+
+// getSpare downloads a chunk's object for a get that may follow soon.
+func (d *downloader) getSpare(key *chunkstore.Key, chunk *chunkstore.Chunk) error {
+	name := chunkstore.ObjectName(key.ID, chunk.ID)
+	sealed, err := d.getObject(name)
+	if err != nil {
+		return err
+	}
+	d.spares.add(name, sealed)
+	return nil
+}
+
+func (d *downloader) getObject(name string) ([]byte, error) {
+	if sealed := d.spares.take(name); sealed != nil {
+		return sealed, nil
+	}
+	download := d.getPatiently
 	if d.isDown() {
-		getObject = d.getWhileDown
+		download = d.getWhileDown
 	}
 	began := time.Now()
-	sealed, err := getObject(name)
+	sealed, err := download(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w %s", errMissing, name)
 	}
@@ -67,11 +94,7 @@ func (d *downloader) get(key *chunkstore.Key, chunk *chunkstore.Chunk) ([]byte, 
 		d.noteFailure(began)
 		return nil, fmt.Errorf("%w: %w", errUnreachable, err)
 	}
-	data, err := key.OpenChunk(chunk, sealed)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return data, nil
+	return sealed, nil
 }
 
 // response is the outcome of one request.

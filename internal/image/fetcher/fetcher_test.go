@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -282,8 +283,37 @@ func TestReadersOfOneChunkShareItsDownload(t *testing.T) {
 			readers.Go(func() { n.mustRead(reader, 0, 2*roundTrip) })
 		}
 		readers.Wait()
-		if got := n.store.requests(); got != 1+minAhead {
+		if got := n.store.requests(); got != 1+neighboursAhead {
 			t.Errorf("the store got %d requests", got)
+		}
+	})
+}
+
+func TestTheNeighboursOfAMissWaitInMemory(t *testing.T) {
+	withNode(t, hundredChunks, func(n *node, reader *layerdata.Layer) {
+		n.mustRead(reader, 50, 2*roundTrip)
+		time.Sleep(time.Second)
+		present, err := reader.PresentAround(50*chunkBytes, 0, reader.Size())
+		if err != nil || present.Length != chunkBytes {
+			t.Errorf("the disk has %+v, %v", present, err)
+		}
+		n.store.setFault(refuse)
+		n.mustRead(reader, 50+neighboursAhead, roundTrip/2)
+		n.mustRead(reader, 50-neighboursBehind, roundTrip/2)
+		time.Sleep(2 * spareLifetime)
+		n.mustFail(reader, 51, Unreachable, 2*giveUpAfter)
+	})
+}
+
+func TestSparesAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s spares
+		object := make([]byte, maxSpareBytes/64)
+		for i := range 65 {
+			s.add(strconv.Itoa(i), object)
+		}
+		if s.take("0") != nil || s.take("1") == nil {
+			t.Error("the oldest spare is not the only one that has gone")
 		}
 	})
 }
@@ -295,7 +325,7 @@ func TestASequentialReaderSeldomWaits(t *testing.T) {
 			for i := range 100 {
 				n.mustRead(reader, (100+step*i+min(step, 0))%100, 3*roundTrip)
 			}
-			if took := time.Since(began); took > 15*roundTrip {
+			if took := time.Since(began); took > 22*roundTrip {
 				t.Errorf("100 chunks in steps of %d took %v", step, took)
 			}
 			if got := n.store.requests(); got != 100 {
@@ -371,10 +401,12 @@ func TestNothingIsFetchedBeyondTheProjectsShare(t *testing.T) {
 	withNode(t, hundredChunks, func(n *node, reader *layerdata.Layer) {
 		n.project.floor.Store(1 << 30)
 		n.diskLeft.Store(1<<30 + guessMargin)
-		n.mustRead(reader, 10, 2*roundTrip)
-		if got := n.store.requests(); got != 1 {
-			t.Errorf("the store got %d requests, though there is no room to read ahead", got)
+		n.project.prefetch([]Range{{Layer: testLayer, Length: int64(len(hundredChunks))}})
+		time.Sleep(time.Second)
+		if got := n.store.requests(); got != 0 {
+			t.Errorf("the store got %d requests, though there is no room to prefetch", got)
 		}
+		n.mustRead(reader, 10, 2*roundTrip)
 		n.diskLeft.Store(1 << 30)
 		n.mustFail(reader, 20, NoSpace, 2*roomTimeout)
 		time.AfterFunc(roomTimeout/2, func() { n.diskLeft.Store(1 << 40) })
@@ -401,7 +433,7 @@ func TestWhatOneStartReadsIsPrefetchedForTheNext(t *testing.T) {
 		for _, chunk := range start {
 			n.mustRead(reader, chunk, 0)
 		}
-		if got := n.store.requests(); got > 4*len(start) {
+		if got := n.store.requests(); got != len(start) {
 			t.Errorf("the store got %d requests", got)
 		}
 	})

@@ -22,7 +22,7 @@ const (
 	guessMargin = 128 << 20
 )
 
-// errNotNow ends a guess while the store is down or the disk is short.
+// errNotNow ends a guess that has filled nothing.
 var errNotNow = errors.New("the chunk is left for a reader to ask for")
 
 func (j *job) run() {
@@ -61,11 +61,7 @@ func (j *job) try() error {
 	if index == len(l.stored.Chunks) {
 		return nil
 	}
-	if err := j.fetch(l, index); err != nil {
-		l.history.forget(index)
-		return err
-	}
-	return nil
+	return j.fetch(l, index)
 }
 
 func (j *job) fetch(l *layer, index int) error {
@@ -75,7 +71,16 @@ func (j *job) fetch(l *layer, index int) error {
 	if err != nil || bytes == 0 {
 		return err
 	}
-	if !f.queue.isDemanded(j) && (f.downloader.isDown() || j.project.room() < bytes+guessMargin) {
+	if f.queue.priorityOf(j) != demand && f.downloader.isDown() {
+		l.history.set(index, unwanted)
+		return errNotNow
+	}
+	if f.queue.priorityOf(j) == neighbour {
+		if err := f.downloader.getSpare(l.stored.Key, chunk); err != nil {
+			return err
+		}
+	}
+	if now := f.queue.priorityOf(j); now == neighbour || now != demand && j.project.room() < bytes+guessMargin {
 		return errNotNow
 	}
 	if err := j.project.awaitRoom(bytes); err != nil {

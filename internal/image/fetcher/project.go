@@ -134,23 +134,29 @@ func (p *project) handle(request layerdata.Request) {
 // demand queues the chunks from first up to last for a reader, and then those that it may read next.
 func (p *project) demand(l *layer, first, last int, image string) {
 	queue := p.fetcher.queue
-	isPrefetching := queue.isPrefetching(p, l.placeOf(first))
+	// A chunk that is on its way, or has come, shows that the earlier guesses are good.
+	isExpected := queue.isPrefetching(p, l.placeOf(first))
 	for index := first; index < last; index++ {
-		wasAsked := l.history.add(index)
+		before := l.history.set(index, read)
+		if index == first && before != unwanted {
+			isExpected = true
+		}
 		if index < first+demandedChunks {
 			queue.add(p, l.placeOf(index), demand, image)
-		} else if !wasAsked {
+		} else if before != read {
 			queue.add(p, l.placeOf(index), readAhead, "")
 		}
 	}
-	if isPrefetching {
-		return // The list of what earlier starts have read is a better guess than any.
-	}
-	for _, index := range l.history.addAround(first, last) {
+	for _, index := range l.history.addReadAhead(first, last) {
 		queue.add(p, l.placeOf(index), readAhead, "")
-		// No request will show whether the chunk is read, so it counts as read.
 		chunk := l.stored.Chunks[index]
 		p.reporter.addRead(image, Range{Layer: l.name, Offset: chunk.Start(), Length: chunk.End() - chunk.Start()})
+	}
+	if isExpected {
+		return
+	}
+	for _, index := range l.history.addNeighbours(first, last) {
+		queue.add(p, l.placeOf(index), neighbour, "")
 	}
 }
 

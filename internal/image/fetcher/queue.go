@@ -23,11 +23,13 @@ const (
 	demand priority = iota
 	readAhead
 	prefetch
+	// A neighbour of a miss is only kept among the spares.
+	neighbour
 	priorities
 )
 
 // maxWaiting is how many jobs of each priority a project may have waiting. A reader repeats a request that was dropped.
-var maxWaiting = [priorities]int{demand: 1024, readAhead: 1024, prefetch: 16384}
+var maxWaiting = [priorities]int{demand: 1024, readAhead: 1024, prefetch: 16384, neighbour: 256}
 
 // place names a chunk by an offset in its layer, so that a waiting job keeps no layer open.
 type place struct {
@@ -172,11 +174,11 @@ func (q *queue) finish(j *job) (images []string) {
 	return j.images
 }
 
-// isDemanded reports whether a reader waits for a job by now.
-func (q *queue) isDemanded(j *job) bool {
+// priorityOf returns a job's priority, which may have risen since its start.
+func (q *queue) priorityOf(j *job) priority {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return j.priority == demand
+	return j.priority
 }
 
 // isPrefetching reports whether a chunk is on its way because earlier starts have read it.

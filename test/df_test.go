@@ -3,6 +3,7 @@ package test
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -95,4 +96,37 @@ func TestAllThatDeletedThingsTookCanBeSeenAndFreed(t *testing.T) {
 	equal(t, []int64{report.ReclaimableBytes, totals["sandboxes"].SizeBytes, totals["other"].SizeBytes >> 20}, []int64{0, 0, 16}) // That is the reserve.
 	equal(t, it.box(ramet.CreateOptions{Image: reference}).run("cat large | wc -c"), itoa(2<<20))
 	equal(t, s.box(usual).run("echo -n base"), "base")
+}
+
+func TestOnlyWhatTheStoreHasIsEvictedAndItComesBack(t *testing.T) {
+	w := newInternet(t)
+	store := t.TempDir()
+	it := imageTest{t, startServerProcess(t, w.flags("--image-store", store, "--image-mib", "7")...), w.serveRegistry(), busybox(t)}
+	s := it.s
+	pushLarge := func(index int) string {
+		return it.push("app:"+itoa(index), file("own", itoa(index)), file("large", string(randomBytes(2<<20, byte(index)))))
+	}
+	s.buildFrom("own", "FROM "+pushLarge(0))
+	reference := pushLarge(1)
+	paused := it.box(ramet.CreateOptions{Image: reference})
+	sum := paused.run("md5sum large")
+	paused.pause()
+	s.script("/", "ramet image rm "+reference) // Now only the pause names the image.
+	running := it.box(ramet.CreateOptions{Image: pushLarge(2)})
+	for index := 3; index < 6; index++ {
+		must(t, errorOf(s.Pull(bounded(t), pushLarge(index), ramet.PullOptions{})))
+	}
+	report, totals := diskTotals(t, s.Client)
+	var here []string
+	for _, item := range report.Items {
+		if item.Project != "" {
+			here = append(here, strings.TrimPrefix(strings.Join(item.Names, " "), registryHost))
+		}
+	}
+	slices.Sort(here)
+	equal(t, []any{here, totals["templates"].Count}, []any{[]string{"/app:2", "/app:5"}, 0})
+
+	equal(t, running.run("cat own"), "2")
+	equal(t, paused.run("md5sum large"), sum)
+	equal(t, it.box(ramet.CreateOptions{Template: "own"}).run("cat own"), "0")
 }

@@ -59,9 +59,18 @@ func TestPauseOfAnOlderRuntimeResumesAfterAnUpgrade(t *testing.T) {
 	refused(t, errorOf(b.sandbox.Resume(bounded(t), ramet.ResumeOptions{})), ramet.BadSnapshot, "has revoked")
 	s.kill()
 	s.startBinary(newer, "--pool", "2")
+	survivesPrune := func() bool {
+		must(t, errorOf(s.Prune(bounded(t), ramet.PruneOptions{})))
+		return glob(s.dataDir+"/runtimes/"+older+"*") != nil
+	}
+	equal(t, survivesPrune(), true)
 	equal(t, add(b, "b"), "ab")
-	equal(t, add(b.fork(1)[0], "c"), "abc")
+	child := b.fork(1)[0]
 	must(t, b.sandbox.Delete(bounded(t)))
+	equal(t, survivesPrune(), true)
+	equal(t, add(child, "c"), "abc")
+	must(t, child.sandbox.Delete(bounded(t)))
+	eventually(t, "a prune removes the older runtime", func() bool { return !survivesPrune() })
 	eventually(t, "its pause is collected", func() bool { return glob(s.dataDir+"/snapshots/sn*") == nil })
 	s.box(usual).pause()
 	equal(t, hasNewField(), true)

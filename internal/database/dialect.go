@@ -33,6 +33,8 @@ type dialect interface {
 type fragments struct {
 	// sandboxIsArchived and snapshotIsArchived are true for a row whose files are not on this host.
 	sandboxIsArchived, snapshotIsArchived string
+	// templatesRevision counts the changes to templates. It stays zero where no other node could make one.
+	templatesRevision string
 	// onRepeatedInsert ends an INSERT of sandboxes that retryUntilKnown may repeat.
 	onRepeatedInsert string
 	// jsonElements takes a column that has a JSON list or is empty. It gives a table with the column value.

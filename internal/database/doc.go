@@ -38,4 +38,5 @@
 // In PostgreSQL only:
 //   - A create, a resume or a resize that would pass the project's quota is refused, since no single node sees all of a project's sandboxes.
 //   - A change to keys, quotas, ceilings, secrets or templates raises that table's number in revisions, which tells the nodes to read it again.
+//   - A change to a template also notes its name in template_changes, so that the nodes read only that template again.
 package database

@@ -3,6 +3,7 @@ package database
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"ramet/internal/fleet"
+	"ramet/internal/image/template"
 	"ramet/internal/project/events"
 	"ramet/internal/sandbox"
 	"ramet/internal/storage/chunkstore"
@@ -23,12 +25,13 @@ func TestFleet(t *testing.T) {
 	postgres := services.Postgres(t, "", services.Here)
 	postgres.Await()
 	for name, test := range map[string]func(t *testing.T, url string){
-		"fence":   onlyTheOwnerWrites,
-		"loss":    aLostNodeIsFreed,
-		"events":  aFollowerMissesNoEvent,
-		"bundles": onlyWhatNothingNeedsIsCollected,
-		"start":   nodesStartTogether,
-		"import":  anImportKeepsEveryFieldOfASandbox,
+		"fence":     onlyTheOwnerWrites,
+		"loss":      aLostNodeIsFreed,
+		"events":    aFollowerMissesNoEvent,
+		"bundles":   onlyWhatNothingNeedsIsCollected,
+		"templates": aNodeReadsOnlyTheTemplatesThatHaveChanged,
+		"start":     nodesStartTogether,
+		"import":    anImportKeepsEveryFieldOfASandbox,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t, postgres)) })
 	}
@@ -176,4 +179,41 @@ func onlyWhatNothingNeedsIsCollected(t *testing.T, url string) {
 	check(t, s.Sandboxes.DeleteSnapshot(ctx, "kept"))
 	same(t, len(collect(0)), nil, 3)
 	same[error](t, put("snapshots/late", "images/i"), nil, sharedstore.ErrCollected)
+}
+
+func aNodeReadsOnlyTheTemplatesThatHaveChanged(t *testing.T, url string) {
+	ctx := t.Context()
+	db := openNode(t, url, "a", time.Hour)
+	since := func(revision int64, want string) int64 {
+		t.Helper()
+		changes, err := db.Templates.TemplateChanges(ctx, revision)
+		check(t, err)
+		var images []string
+		for _, r := range changes.Records {
+			images = append(images, r.Image)
+		}
+		slices.Sort(images)
+		if got := fmt.Sprint(changes.IsAll, images, changes.Deleted); got != want {
+			t.Fatalf("got %s, want %s", got, want)
+		}
+		return changes.Revision
+	}
+	put := func(name, image string) {
+		check(t, db.Templates.PutTemplates(ctx, template.Record{Project: "p", Name: name, Image: image}))
+	}
+	put("kept", "1")
+	put("moved", "2")
+	put("deleted", "3")
+	first := since(0, "true [1 2 3] []")
+	put("moved", "4")
+	put("moved", "5")
+	check(t, db.Templates.DeleteTemplates(ctx, "p", "deleted"))
+	latest := since(first, "false [5] [{p deleted}]")
+	since(latest, "false [] []")
+
+	// A node that is ahead of a restored database, or too far behind, reads all.
+	since(latest+1, "true [1 5] []")
+	check(t, db.durable.exec(ctx, `UPDATE revisions SET revision = revision + 10000`, nil))
+	put("kept", "6")
+	since(first, "true [5 6] []")
 }

@@ -196,6 +196,7 @@ var postgresFragments = fragments{
 	sandboxIsArchived:  `state = 'paused' AND node = ''`,
 	snapshotIsArchived: `true`,
 	onRepeatedInsert:   ` ON CONFLICT (id) DO NOTHING`,
+	templatesRevision:  `coalesce((SELECT revision FROM revisions WHERE topic = 'templates'), 0)`,
 	jsonElements:       `json_array_elements(nullif(%s, '')::json)`,
 	labelValue:         `(nullif(labels, '')::json ->> %s::text) COLLATE "C"`,
 	volumeIsHere:       `project IN (SELECT project FROM anchors WHERE name = 'volumes' AND node = @node)`,

@@ -106,6 +106,7 @@ var sqliteFragments = fragments{
 	snapshotIsArchived: `EXISTS (SELECT 1 FROM archived WHERE snapshot = id)`,
 	jsonElements:       `json_each(%s)`,
 	labelValue:         `(SELECT value FROM json_each(coalesce(nullif(labels, ''), '{}')) WHERE key = %s)`,
+	templatesRevision:  `0`,
 	withoutIndex:       `+`,
 	volumeIsHere:       `true`,
 	usageMarkKey:       `machine_id`,

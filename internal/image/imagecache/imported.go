@@ -3,7 +3,6 @@ package imagecache
 import (
 	"context"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -14,39 +13,32 @@ import (
 // RebuildWithoutXattrs makes an image as release 0.1.0 had it, if the project has the same image with its extended attributes.
 // A snapshot that such a server has exported runs only on those very bytes. If the project has no such image, it does nothing.
 func (p *PinSet) RebuildWithoutXattrs(ctx context.Context, image string) error {
-	layers, err := p.findLayersWithXattrs(image)
-	if err != nil || layers == nil {
-		return err
+	layers := p.findLayersWithXattrs(image)
+	if layers == nil {
+		return nil
 	}
 	for _, name := range layers {
 		if err := p.storeWithoutXattrs(ctx, name); err != nil {
 			return err
 		}
 	}
-	_, err = p.Assemble(ctx, withoutXattrs(layers))
+	_, err := p.Assemble(ctx, withoutXattrs(layers))
 	return err
 }
 
 // findLayersWithXattrs pins the image that would have some name if it had no attributes, and returns its layers or nil.
-func (p *PinSet) findLayersWithXattrs(wanted string) ([]string, error) {
-	files, err := os.ReadDir(p.cache.config.Dir)
-	if err != nil {
-		return nil, err
-	}
-	for _, file := range files {
-		image := file.Name()
-		if !strings.HasPrefix(image, builtin.Scope(p.project)) || !strings.HasSuffix(image, builtin.Extension) {
+func (p *PinSet) findLayersWithXattrs(wanted string) []string {
+	<-p.cache.loaded
+	for _, n := range p.cache.inventory.list(builtin.Scope(p.project)) {
+		if n.kind != kindImage || n.isUnreadable {
 			continue
 		}
-		parts, err := builtin.PartsOf(p.cache.Path(image))
-		if err != nil {
-			continue // It has just been evicted.
-		}
-		if p.nameFor("image", withoutXattrs(parts.Layers))+builtin.Extension == wanted && p.Use(image) {
-			return parts.Layers, nil
+		layers := n.refersTo[:len(n.refersTo)-1] // The base table comes last.
+		if p.nameFor("image", withoutXattrs(layers))+builtin.Extension == wanted && p.Use(n.name+builtin.Extension) {
+			return layers
 		}
 	}
-	return nil, nil
+	return nil
 }
 
 func withoutXattrs(layers []string) []string {

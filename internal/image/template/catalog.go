@@ -29,6 +29,10 @@ type Catalog struct {
 
 	// changing is held throughout each change to the records. It is taken before the index's lock.
 	changing sync.Mutex
+
+	// loading guards revision, which is that of the last load.
+	loading  sync.Mutex
+	revision int64
 }
 
 // Open reads the records. Start must be called next.
@@ -54,15 +58,25 @@ func (c *Catalog) Start(images *imagecache.Cache, sandboxes Sandboxes, converter
 func (c *Catalog) Close() { c.builds.Close() }
 
 func (c *Catalog) load(ctx context.Context) error {
-	records, err := c.store.Templates(ctx)
+	c.loading.Lock()
+	defer c.loading.Unlock()
+	changes, err := c.store.TemplateChanges(ctx, c.revision)
 	if err != nil {
 		return err
 	}
-	c.records.replace(records)
+	c.revision = changes.Revision
+	if changes.IsAll {
+		c.records.replace(changes.Records)
+		return nil
+	}
+	c.records.put(changes.Records) // These come first, so that the image of a renamed template stays needed.
+	for _, key := range changes.Deleted {
+		c.records.remove(key.Project, []string{key.Name})
+	}
 	return nil
 }
 
-// Reload reads the records again, since other nodes may have changed them.
+// Reload reads the records that other nodes may have changed.
 func (c *Catalog) Reload(ctx context.Context) error {
 	if err := c.load(ctx); err != nil {
 		return err

@@ -16,23 +16,21 @@ type index struct {
 	indexedRecords
 }
 
-type recordKey struct{ project, name string }
-
 type indexedRecords struct {
-	byKey map[recordKey]Record
+	byKey map[Key]Record
 	// names has each project's NAME:TAGs in order.
 	names map[string][]string
 	// pooled has the records that have pools.
-	pooled map[recordKey]Record
+	pooled map[Key]Record
 	// uses counts the records of each image, and pools those of them that have pools.
 	uses, pools map[string]int
 }
 
 func newIndexedRecords() indexedRecords {
 	return indexedRecords{
-		byKey:  make(map[recordKey]Record),
+		byKey:  make(map[Key]Record),
 		names:  make(map[string][]string),
-		pooled: make(map[recordKey]Record),
+		pooled: make(map[Key]Record),
 		uses:   make(map[string]int),
 		pools:  make(map[string]int),
 	}
@@ -40,7 +38,7 @@ func newIndexedRecords() indexedRecords {
 
 // add leaves the names to its caller, as does drop.
 func (x *indexedRecords) add(r Record) {
-	key := recordKey{r.Project, r.Name}
+	key := Key{r.Project, r.Name}
 	x.drop(key)
 	x.byKey[key] = r
 	x.uses[r.Image]++
@@ -50,7 +48,7 @@ func (x *indexedRecords) add(r Record) {
 	}
 }
 
-func (x *indexedRecords) drop(key recordKey) {
+func (x *indexedRecords) drop(key Key) {
 	r, found := x.byKey[key]
 	if !found {
 		return
@@ -102,7 +100,7 @@ func (x *index) remove(project string, names []string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, name := range names {
-		x.drop(recordKey{project, name})
+		x.drop(Key{project, name})
 		if at, found := slices.BinarySearch(x.names[project], name); found {
 			x.names[project] = slices.Delete(x.names[project], at, at+1)
 		}
@@ -112,7 +110,7 @@ func (x *index) remove(project string, names []string) {
 func (x *index) get(project, name string) (_ Record, found bool) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	r, found := x.byKey[recordKey{project, name}]
+	r, found := x.byKey[Key{project, name}]
 	return r, found
 }
 
@@ -133,7 +131,7 @@ func (x *index) page(project, prefix, after string, limit int) []Record {
 		if len(found) == limit || !strings.HasPrefix(name, prefix) {
 			break
 		}
-		found = append(found, x.byKey[recordKey{project, name}])
+		found = append(found, x.byKey[Key{project, name}])
 	}
 	return found
 }

@@ -52,12 +52,25 @@ func (r Record) IsBuildTag() bool {
 	return tag == r.Build
 }
 
+// Key names one record.
+type Key struct{ Project, Name string }
+
+// Changes bring a copy of the records up to a revision.
+type Changes struct {
+	Revision int64
+	// IsAll says that Records has all records, and not only those that have changed.
+	IsAll   bool
+	Records []Record
+	Deleted []Key
+}
+
 // Store keeps records. A write that has returned survives a power cut.
 type Store interface {
 	// PutTemplates and DeleteTemplates change all of their records or none.
 	PutTemplates(ctx context.Context, records ...Record) error
 	DeleteTemplates(ctx context.Context, project string, names ...string) error
-	Templates(ctx context.Context) ([]Record, error)
+	// TemplateChanges takes the revision that an earlier call has returned, or zero.
+	TemplateChanges(ctx context.Context, since int64) (Changes, error)
 	BuildStore
 }
 

@@ -69,8 +69,9 @@ type Cache struct {
 	// noting keeps an older look at the disk from replacing a newer one in the inventory.
 	noting sync.Mutex
 
-	// evicting is held throughout an eviction, and removing while images are checked and removed. They are taken in that order.
-	evicting, removing sync.Mutex
+	remover remover
+	// evicting is held throughout an eviction.
+	evicting           sync.Mutex
 	bytesAfterEviction atomic.Int64
 }
 
@@ -87,6 +88,7 @@ func Open(config Config) (*Cache, error) {
 		return nil, err
 	}
 	c := &Cache{config: config, mirrors: mirrors, limits: newWorkLimits(), inventory: newInventory(), loaded: make(chan struct{})}
+	c.remover.cache = c
 	c.contents, err = openContentStores(config.Dir)
 	if err != nil {
 		return nil, err

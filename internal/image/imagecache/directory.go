@@ -167,7 +167,7 @@ func (c *Cache) load(names listing) {
 	}
 	close(c.loaded)
 
-	c.removeParts(c.inventory.leftovers()...)
+	c.remover.removeParts(c.inventory.leftovers()...)
 	for _, scope := range c.contents.scopes() {
 		c.tidyContent(scope)
 	}

@@ -94,14 +94,14 @@ func (e *eviction) removeColdest(ctx context.Context, mustYield func(scope strin
 			tried[name] = true
 		}
 		// Each removal checks the needs again. This check only spares the removals that would fail.
-		unneeded, err := e.cache.withoutNeeded(ctx, coldest, NeededAnywhere)
+		unneeded, err := e.cache.remover.withoutNeeded(ctx, coldest, NeededAnywhere)
 		if err != nil {
 			return err
 		}
 		for _, name := range unneeded {
 			scope := scopeOf(name)
 			if e.isOverBudget() && mustYield(scope) {
-				e.cache.removeWithParts(ctx, name, NeededAnywhere)
+				e.cache.remover.removeWithParts(ctx, name, NeededAnywhere)
 				e.held[scope] = e.cache.Bytes(scope)
 			}
 		}

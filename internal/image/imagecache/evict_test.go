@@ -100,7 +100,7 @@ func TestAPruneSparesWhatHasComeIntoUseSinceItsSurvey(t *testing.T) {
 	images := []string{h.pull("a", []int{0}), h.pull("a", []int{1}), h.pull("a", []int{2}), h.pull("a", []int{3})}
 	s := h.survey("a")
 	h.pull("a", []int{0})
-	h.run(images[1])
+	h.cache.NewPinSet("a").pin(images[1])
 	h.setNeed(images[2], NeededAnywhere)
 	h.inStore[images[2]] = true
 	must(t, h.cache.Prune(t.Context(), s))

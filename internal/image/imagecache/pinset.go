@@ -97,18 +97,6 @@ func (p *PinSet) DiscardAssembled(except string) {
 	for _, name := range names {
 		p.cache.config.Relieve(p.cache.Path(name + builtin.Extension))
 	}
-	p.cache.awaitClosed(names)
+	p.cache.remover.awaitClosed(names)
 	p.cache.Discard(names...)
-}
-
-// awaitClosed waits a little for images whose sandboxes have just been deleted, since those end in the background.
-// If another build has one of the images open, eviction takes that image later.
-func (c *Cache) awaitClosed(images []string) {
-	const timeout, interval = 2 * time.Second, 5 * time.Millisecond
-	deadline := time.Now().Add(timeout)
-	for _, image := range images {
-		for c.isOpen(image) && time.Now().Before(deadline) {
-			time.Sleep(interval)
-		}
-	}
 }

@@ -27,6 +27,7 @@ func (c *Cache) Prune(ctx context.Context, s *Survey) error {
 			parts = append(parts, n.name)
 		}
 	}
+	c.remover.awaitClosed(slices.Concat(images, builtIn))
 	if err := c.pruneImages(ctx, images, s.options.UsedBefore); err != nil {
 		return err
 	}
@@ -38,9 +39,9 @@ func (c *Cache) Prune(ctx context.Context, s *Survey) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		c.removeParts(c.inventory.withoutUsedSince(batch, s.options.UsedBefore)...)
+		c.remover.removeParts(c.inventory.withoutUsedSince(batch, s.options.UsedBefore)...)
 	}
-	c.removeParts(c.inventory.leftovers()...)
+	c.remover.removeParts(c.inventory.leftovers()...)
 	for _, scope := range c.surveyedScopes(s.options.Project) {
 		c.tidyContent(scope)
 	}
@@ -56,7 +57,7 @@ func (c *Cache) pruneImages(ctx context.Context, images []string, usedBefore tim
 			return err
 		}
 		// Between its build and its record, an image has no pin for a moment. Such an image has just been used.
-		if _, err := c.removeImages(ctx, c.inventory.withoutUsedSince(batch, usedBefore), Unneeded); err != nil {
+		if _, err := c.remover.removeImages(ctx, c.inventory.withoutUsedSince(batch, usedBefore), Unneeded); err != nil {
 			return err
 		}
 	}

@@ -54,3 +54,15 @@ func (p *PinSet) addGrafts(tree *layer.Tree, rootLayer string, grafts []Graft) e
 	}
 	return nil
 }
+
+// ReleaseGrafted gives up the pin of one call of AssembleWithGrafts, and removes the image unless something else uses it.
+func (p *PinSet) ReleaseGrafted(image string) {
+	name := withoutExtension(image)
+	p.mu.Lock()
+	if i := slices.Index(p.pinned, name); i >= 0 {
+		p.pinned = slices.Delete(p.pinned, i, i+1)
+		p.cache.inventory.unpin(name)
+	}
+	p.mu.Unlock()
+	p.cache.Discard(name)
+}

@@ -28,6 +28,10 @@ type Runner struct {
 	caches  *caches
 	// program is held while the executor's layer is looked for, so that parallel steps unpack it once.
 	program sync.Mutex
+
+	// mu guards finished, which has the images of the latest operations, the oldest first.
+	mu       sync.Mutex
+	finished []string
 }
 
 // New returns a runner for one build.
@@ -37,5 +41,18 @@ func New(job *build.Job, config Config) *Runner {
 		secrets: config.Secrets,
 		masker:  newMasker(config.Secrets.all()),
 		caches:  &caches{job: job, locks: config.CacheLocks},
+	}
+}
+
+// retireImage keeps a long build's images from filling the disk. It removes each a few operations
+// later, since a deleted sandbox holds its image for a moment. The end of the build removes the rest.
+func (r *Runner) retireImage(image string) {
+	const kept = 4
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.finished = append(r.finished, image)
+	if len(r.finished) > kept {
+		r.job.Pins.ReleaseGrafted(r.finished[0])
+		r.finished = r.finished[1:]
 	}
 }

@@ -90,6 +90,7 @@ func (w *workspace) run(ctx context.Context, p plan.Plan, network sandbox.Networ
 	if err != nil {
 		return err
 	}
+	defer w.retireImage(image)
 	return w.job.InSandboxOf(ctx, w.specOf(image, p), network, func(id string) error {
 		failure := w.execute(ctx, id, p)
 		if failure == nil {

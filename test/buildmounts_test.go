@@ -35,6 +35,7 @@ func TestBuildOperationsAtLength(t *testing.T) {
 		"the CLI":            secretsFromCLI,
 		"a step's sandbox":   stepCannotBeSaved,
 		"many layers":        stepsOnManyLayers,
+		"a long build":       longBuildKeepsFewImages,
 		"the gateway's root": stepTrustsGateway,
 	})
 }
@@ -295,6 +296,28 @@ func stepsOnManyLayers(t imageTest) {
 	}
 	dockerfile := "FROM " + deep("a") + "\nRUN --mount=from=" + deep("b") + ",target=/in ls /a | wc -l; ls /in/b | wc -l"
 	equal(t.T, t.output(ramet.BuildOptions{Dockerfile: dockerfile}), "70\n70")
+}
+
+func longBuildKeepsFewImages(t imageTest) {
+	const copies = 12
+	images := func() int { return len(glob(t.s.dataDir + "/images/*.erofs")) }
+	dockerfile := t.from()
+	t.output(ramet.BuildOptions{Dockerfile: dockerfile})
+	before := images()
+	for i := range copies {
+		dockerfile += "COPY a /" + itoa(i) + "\n"
+	}
+	var during int
+	options := ramet.BuildOptions{Dockerfile: dockerfile + "RUN echo last", Context: bytes.NewReader(tarOf(t.T, file("a", "")))}
+	options.Progress = func(p ramet.Progress) {
+		if p.Text == "last\n" {
+			during = images()
+		}
+	}
+	must(t.T, errorOf(t.s.Build(bounded(t.T), "long", options)))
+	if during == 0 || during-before >= copies {
+		t.Errorf("%d images have become %d", before, during)
+	}
 }
 
 func stepTrustsGateway(t imageTest) {

@@ -23,6 +23,8 @@ type addedTrust struct {
 	root string
 	// bundle is empty if the sandbox has no such certificates.
 	bundle string
+	// anchor keeps the certificates in a bundle that the command makes anew.
+	anchor string
 	// certificates are those that the image lacked, each in PEM.
 	certificates [][]byte
 	stubs        stubs
@@ -45,7 +47,7 @@ func addTrust(root string) (*addedTrust, error) {
 }
 
 func (t *addedTrust) add(given []byte) error {
-	t.bundle = guest.CertificateBundles[max(0, slices.IndexFunc(guest.CertificateBundles, t.exists))]
+	t.bundle, t.anchor = t.choosePaths()
 	own, _ := readRegularFile(t.root, t.bundle) // The image may have none.
 	for block, rest := pem.Decode(given); block != nil; block, rest = pem.Decode(rest) {
 		certificate := pem.EncodeToMemory(block)
@@ -56,23 +58,23 @@ func (t *addedTrust) add(given []byte) error {
 	if t.certificates == nil {
 		return nil
 	}
-	// The anchors keep the certificates in a bundle that the command makes anew.
-	files := append(anchors(), t.bundle)
-	t.stubs = findMissing(t.root, files...)
-	for _, name := range files {
-		if err := t.edit(name, t.appendCertificates); err != nil {
-			return err
-		}
-	}
-	return nil
+	t.stubs = findMissing(t.root, t.bundle, t.anchor)
+	_ = t.edit(t.anchor, t.appendCertificates) // Most commands need only the bundle.
+	return t.edit(t.bundle, t.appendCertificates)
 }
 
-func anchors() []string {
-	var names []string
-	for _, dir := range guest.CertificateAnchorDirs {
-		names = append(names, path.Join(dir, anchorName))
+// choosePaths returns those that the image has, or else those that its package of certificates would have.
+func (t *addedTrust) choosePaths() (bundle, anchor string) {
+	const debian, redHat = 0, 1 // Both lists begin in this order.
+	family := debian
+	if t.exists(guest.CertificateAnchorDirs[redHat]) || t.exists("/etc/yum.repos.d") {
+		family = redHat
 	}
-	return names
+	bundle = guest.CertificateBundles[family]
+	if i := slices.IndexFunc(guest.CertificateBundles, t.exists); i >= 0 {
+		bundle = guest.CertificateBundles[i]
+	}
+	return bundle, path.Join(guest.CertificateAnchorDirs[family], anchorName)
 }
 
 func (t *addedTrust) exists(name string) bool {
@@ -133,7 +135,7 @@ func (t *addedTrust) remove() error {
 	if t.certificates == nil {
 		return nil
 	}
-	for _, name := range slices.Concat(anchors(), guest.CertificateBundles) {
+	for _, name := range append([]string{t.anchor}, guest.CertificateBundles...) {
 		if _, err := readRegularFile(t.root, name); err != nil {
 			continue
 		}
@@ -141,14 +143,14 @@ func (t *addedTrust) remove() error {
 			return err
 		}
 	}
-	if err := t.removeLinksToAnchors(); err != nil {
+	if err := t.removeLinksToAnchor(); err != nil {
 		return err
 	}
 	return t.stubs.remove()
 }
 
-// removeLinksToAnchors undoes what update-ca-certificates has done for our anchor.
-func (t *addedTrust) removeLinksToAnchors() error {
+// removeLinksToAnchor undoes what update-ca-certificates has done for our anchor.
+func (t *addedTrust) removeLinksToAnchor() error {
 	const dirName = "/etc/ssl/certs"
 	dir, err := fs.RootPath(t.root, dirName)
 	if err != nil {

@@ -342,6 +342,8 @@ async def templates(client):
     say(image.digest.startswith("sha256:"), len(await client.images.list()), await client.images.disk_bytes() > 0)
     pulled, failed = await client.images.pull_list([os.environ["IMAGE"], "UPPER"], if_missing=True, on_progress=appending_to([]))
     assert (pulled.image.digest, failed.reference, failed.error.code) == (image.digest, "UPPER", "invalid_argument")
+    needs_secret = f'FROM {image.reference}\nRUN --mount=type=secret,id=my_Id,env=GIVEN [ "$GIVEN" = é ]'
+    await client.templates.build("web", dockerfile=needs_secret, secrets={"my_Id": "é"})
     seen = []
     steps = [{"copy": ["packed"], "to": "/packed"}, {"env": {"my_Name": "set"}}, {"run": "echo built-$my_Name"}]
     template = await client.templates.build("web", base=image.reference, steps=steps, context=TAR, no_cache=True, on_progress=appending_to(seen))

@@ -335,6 +335,8 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(image.digest.startsWith("sha256:"), (await client.images.list()).length, (await client.images.diskBytes()) > 0);
     const [pulled, failed] = await client.images.pullList([IMAGE, "UPPER"], { ifMissing: true });
     assert.deepEqual([pulled?.image?.digest, failed?.reference, failed?.error?.code], [image.digest, "UPPER", "invalid_argument"]);
+    const needsSecret = `FROM ${image.reference}\nRUN --mount=type=secret,id=my_Id,env=GIVEN [ "$GIVEN" = é ]`;
+    await client.templates.build("web", { dockerfile: needsSecret, secrets: { my_Id: "é" } });
     let seen = "";
     const template = await client.templates.build("web", {
       from: image.reference,

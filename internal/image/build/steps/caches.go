@@ -149,6 +149,9 @@ func (c *caches) layOver(ctx context.Context, m *cacheMount, cache string) (stri
 	if err != nil {
 		return "", err
 	}
-	c.job.Pins.MarkTemporary(additions)
-	return flatten(ctx, c.job, build.State{cache, additions}, cachePath, cachePath)
+	merged, err := flatten(ctx, c.job, build.State{cache, additions}, cachePath, cachePath)
+	if merged != additions {
+		c.job.Pins.MarkTemporary(additions)
+	}
+	return merged, err
 }

@@ -146,11 +146,11 @@ func stepCache(t imageTest) {
 func stepsOnBase(t imageTest) {
 	t.mustBuild("steps", ramet.BuildOptions{Steps: []ramet.BuildStep{
 		{Env: map[string]string{"PATH": "/opt/x:$PATH", "ODD": `a "b" \c 'd'`}}, {WorkDir: "my app"}, {Copy: []string{"a b"}, To: "."},
-		{Run: "curl -s https://ok.test >fetched\nsudo rm -r /usr/share/nodejs"},
+		{Run: "curl -s https://ok.test >fetched\nprintf ' %s' $USER $LANG >>fetched\nsudo rm -r /usr/share/nodejs"},
 	}}, file("a b", "copied "))
 	b := t.of("steps")
 	const path = "/opt/x:/usr/local/sbin:"
-	equal(t.T, b.run(`cat "a b" fetched; echo " $ODD $USER $PWD"; ls /usr/share/nodejs 2>/dev/null; sudo -n id -u`), "copied ok.test at "+siteA+` a "b" \c 'd' user /home/user/my app`+"\n0")
+	equal(t.T, b.run(`cat "a b" fetched; echo " $ODD $USER $PWD"; ls /usr/share/nodejs 2>/dev/null; sudo -n id -u`), "copied ok.test at "+siteA+` user C.UTF-8 a "b" \c 'd' user /home/user/my app`+"\n0")
 	b.pause()
 	contains(t.T, b.run(`bash -lc 'echo $PATH'`), path)
 	contains(t.T, b.python(`import os; os.environ["PATH"] + os.getcwd()`), path)
@@ -177,7 +177,7 @@ func startCommand(t imageTest) {
 
 func failedBuilds(t imageTest) {
 	from := t.from()
-	t.mustBuild("kept", ramet.BuildOptions{Dockerfile: from + "ENV V=1"})
+	t.mustBuild("kept", ramet.BuildOptions{Dockerfile: from + "ENV V=1\nRUN true"}) // The first step of a project stores the executor.
 	before := t.stored()
 	started := func(start ramet.Startup) ramet.BuildOptions {
 		return ramet.BuildOptions{Dockerfile: from, TemplateSettings: ramet.TemplateSettings{Start: start}}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/containerd/continuity/fs"
@@ -75,6 +76,20 @@ func lookUpIdentity(root, spec string) (identity, error) {
 		who.Groups = slices.Insert(who.Groups, 0, who.GID)
 	}
 	return who, nil
+}
+
+// lookUpLogin names a user who is not listed by its number.
+func lookUpLogin(root string, uid int) (name, shell string, _ error) {
+	const defaultShell = "/bin/sh"
+	passwd, err := readAccountFile(root, passwdFile)
+	if err != nil {
+		return "", "", err
+	}
+	users, err := user.ParsePasswdFilter(passwd, func(u user.User) bool { return u.Uid == uid })
+	if err != nil || len(users) == 0 {
+		return strconv.Itoa(uid), defaultShell, err
+	}
+	return users[0].Name, cmp.Or(users[0].Shell, defaultShell), nil
 }
 
 // withRootAsNumber lets an image that has no accounts run commands as root.

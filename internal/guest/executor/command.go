@@ -39,11 +39,11 @@ func runCommand(root string, command *plan.Command) (code int, _ error) {
 		return 0, err
 	}
 
-	env := append([]string{"HOME=" + who.Home}, trust.variables()...)
-	for _, entry := range command.Env {
-		env = append(env, string(entry))
+	env, err := environment(root, command, who, trust)
+	if err != nil {
+		return 0, err
 	}
-	c := container{Root: root, Mounts: mounts, Hostname: command.Hostname, Argv: command.Argv, Env: lastOfEach(env), Dir: dir, Who: who}
+	c := container{Root: root, Mounts: mounts, Hostname: command.Hostname, Argv: command.Argv, Env: env, Dir: dir, Who: who}
 	code, err = c.run()
 	if err != nil || code != 0 {
 		return code, err
@@ -52,6 +52,21 @@ func runCommand(root string, command *plan.Command) (code int, _ error) {
 		return 0, err
 	}
 	return 0, stubs.remove()
+}
+
+func environment(root string, command *plan.Command, who identity, trust *addedTrust) ([]string, error) {
+	env := append([]string{"HOME=" + who.Home}, trust.variables()...)
+	if command.LoginEnv {
+		name, shell, err := lookUpLogin(root, who.UID)
+		if err != nil {
+			return nil, err
+		}
+		env = append(env, "USER="+name, "LOGNAME="+name, "SHELL="+shell, "LANG=C.UTF-8")
+	}
+	for _, entry := range command.Env {
+		env = append(env, string(entry))
+	}
+	return lastOfEach(env), nil
 }
 
 // makeWorkDir takes an empty name for the user's home, which it does not make.

@@ -25,6 +25,8 @@ type Step struct {
 	Inputs []State
 	// Network is the build's own, under the rules of the template that the stage starts from.
 	Network sandbox.Network
+	// LoginEnv gives a command the variables that the sandboxes of its stage's base get: those of a login, and the locale.
+	LoginEnv bool
 	// IgnoreCache asks the operation to use nothing that an earlier build has left.
 	IgnoreCache bool
 	// Output adds text to the build's log.

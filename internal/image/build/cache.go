@@ -113,7 +113,7 @@ func (s *Solver) keyOf(ctx context.Context, op *pb.Op, step Step, names []string
 	var parts []any
 	if exec := op.GetExec(); exec != nil {
 		exec.Meta.ProxyEnv = nil // As in BuildKit, another proxy does not make a step run again.
-		parts = append(parts, NetworkKey(step.Network))
+		parts = append(parts, NetworkKey(step.Network), step.LoginEnv)
 	}
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(op)
 	if err != nil {

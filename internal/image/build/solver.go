@@ -151,6 +151,7 @@ func (s *solution) outputOf(ctx context.Context, op frontend.Op, inputs []State)
 	step := Step{
 		Inputs:      inputs,
 		Network:     s.Network.Inheriting(base.Egress),
+		LoginEnv:    !base.Defaults.ContainerEnv,
 		IgnoreCache: s.NoCache || (s.FreshFrom > 0 && instruction.Number >= s.FreshFrom),
 		Output:      func(text string) { s.progress.output(op.Instruction, text) },
 	}

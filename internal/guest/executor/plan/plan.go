@@ -33,6 +33,8 @@ type Command struct {
 	Argv []string
 	// Env has NAME=VALUE. Of two entries with one name the later counts. They are bytes, since a secret need not be UTF-8.
 	Env [][]byte
+	// LoginEnv adds USER, LOGNAME, SHELL and LANG, unless Env has them.
+	LoginEnv bool
 	// Dir is the user's home if it is empty.
 	Dir      string
 	User     string

@@ -181,6 +181,7 @@ func (e *execution) planCommand() (*plan.Command, error) {
 	command := &plan.Command{
 		Argv:     meta.Args,
 		Env:      env,
+		LoginEnv: e.step.LoginEnv,
 		Dir:      meta.Cwd,
 		User:     meta.User,
 		Hostname: cmp.Or(meta.Hostname, defaultHostname),

@@ -92,7 +92,7 @@ full
 <****> 6
 1 buildkitsandbox /root http://proxy.test:3128 http://proxy.test:3128`)
 	equal(t.T, t.of("built").run("cat /kept; ls -d /in /var/cache /run/secrets 2>/dev/null; printf %s $WORD$HTTPS_PROXY"), "kept")
-	equal(t.T, t.s.script(t.s.dataDir, "grep -rlaF "+token+" images/[!b]* ramet.db* || true"), "")
+	equal(t.T, t.s.script(t.s.dataDir, "grep -rlaF --exclude='*.erofs' "+token+" images ramet.db* || true"), "")
 }
 
 func commandUsers(t imageTest) {

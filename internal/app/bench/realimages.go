@@ -220,8 +220,10 @@ func startLazily(r *run, whole transfers, registry *remote.Link, reference strin
 			return err
 		}
 	}
-	r.judgeRatio(later.time, whole.time, atMost(1.0/8))
-	r.judgeRatio(later.bytes, whole.bytes, atMost(0.15))
+	for _, series := range []transfers{first, later} {
+		r.judgeRatio(series.time, whole.time, atMost(1.0/8))
+		r.judgeRatio(series.bytes, whole.bytes, atMost(0.15))
+	}
 	stored := r.series(milliseconds, "a real image: create and import numpy, from the disk")
 	for range r.turns(5) {
 		stored.sample(importNumPy)

@@ -83,9 +83,11 @@ func storeLazy(t rapid.TB, store *Store, name string, contents ...[]byte) {
 	writer, err := store.NewWriter()
 	must(t, err)
 	defer writer.Close()
+	var announced []Announced
 	for _, content := range contents {
-		must(t, writer.Reserve(sha256.Sum256(content), int64(len(content))))
+		announced = append(announced, Announced{Sum: sha256.Sum256(content), Size: int64(len(content))})
 	}
+	must(t, writer.Reserve(announced))
 	must(t, writer.Commit(name))
 }
 

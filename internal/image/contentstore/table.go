@@ -131,12 +131,19 @@ func (t *table) find(sum [sha256.Size]byte) int {
 	return index
 }
 
+// grow makes room for more entries. Searches stay short while a quarter of the slots are free.
+func (t *table) grow(more int) error {
+	wanted := t.count() + more
+	if 4*wanted <= 3*t.slots() {
+		return nil
+	}
+	return t.resize(2 << bits.Len(uint(wanted)))
+}
+
 // insert adds a new content with one user.
 func (t *table) insert(reference layerdata.Reference) error {
-	if 2*t.count() >= t.slots() {
-		if err := t.resize(4 * t.slots()); err != nil {
-			return err
-		}
+	if err := t.grow(1); err != nil {
+		return err
 	}
 	s := t.slot(t.find(reference.Sum))
 	copy(s, reference.Sum[:])

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"ramet/internal/image/layerdata"
 	"ramet/internal/sys/hostfile"
@@ -93,14 +94,49 @@ func (w *Writer) addLarge(size int64, content io.Reader) (sum [sha256.Size]byte,
 	return sum, errors.Join(copyErr, w.output.dropDraft(draft, written))
 }
 
-// Reserve appends a content whose data is to come later. That makes the layer lazy.
-func (w *Writer) Reserve(sum [sha256.Size]byte, size int64) error {
+// Announced is a content whose data is to come later.
+type Announced struct {
+	Sum  [sha256.Size]byte
+	Size int64
+}
+
+// reservedAtOnce is how many contents Reserve places before it gives other writers a turn.
+const reservedAtOnce = 8192
+
+// Reserve makes an empty layer a lazy one with some contents. An image's first start waits for it.
+func (w *Writer) Reserve(contents []Announced) error {
 	w.isLazy = true
-	if size == 0 {
-		return nil
+	w.byHash = make(map[[sha256.Size]byte]int, len(contents))
+	w.held = make([]layerdata.Reference, 0, len(contents))
+	if err := w.growTable(len(contents)); err != nil {
+		return err
 	}
-	_, _, err := w.append(sum, size)
-	return err
+	for batch := range slices.Chunk(contents, reservedAtOnce) {
+		if err := w.reserveBatch(batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Writer) growTable(contents int) error {
+	w.store.mu.Lock()
+	defer w.store.mu.Unlock()
+	return w.ledger.table.grow(contents)
+}
+
+func (w *Writer) reserveBatch(batch []Announced) error {
+	w.store.mu.Lock()
+	defer w.store.mu.Unlock()
+	for _, content := range batch {
+		if content.Size == 0 {
+			continue
+		}
+		if _, _, err := w.appendLocked(content.Sum, content.Size); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // origin says who had a content first.
@@ -113,8 +149,14 @@ const (
 )
 
 func (w *Writer) append(sum [sha256.Size]byte, size int64) (layerdata.Reference, origin, error) {
+	w.store.mu.Lock()
+	defer w.store.mu.Unlock()
+	return w.appendLocked(sum, size)
+}
+
+func (w *Writer) appendLocked(sum [sha256.Size]byte, size int64) (layerdata.Reference, origin, error) {
 	blocks := layerdata.BlocksFor(size)
-	reference, origin, err := w.hold(sum, blocks)
+	reference, origin, err := w.holdLocked(sum, blocks)
 	if err != nil {
 		return reference, origin, err
 	}
@@ -136,13 +178,11 @@ func (w *Writer) append(sum [sha256.Size]byte, size int64) (layerdata.Reference,
 	return reference, origin, nil
 }
 
-// hold finds a content's place, or gives it the start of the writer's room.
-func (w *Writer) hold(sum [sha256.Size]byte, blocks int64) (layerdata.Reference, origin, error) {
+// holdLocked finds a content's place, or gives it the start of the writer's room.
+func (w *Writer) holdLocked(sum [sha256.Size]byte, blocks int64) (layerdata.Reference, origin, error) {
 	if index, isHeld := w.byHash[sum]; isHeld {
 		return w.held[index], inThisLayer, nil
 	}
-	w.store.mu.Lock()
-	defer w.store.mu.Unlock()
 	if reference, isKnown := w.ledger.use(sum); isKnown {
 		w.remember(reference)
 		return reference, inAnotherLayer, nil

@@ -207,7 +207,7 @@ func (n *node) addLayer(name string, data []byte) *layerdata.Layer {
 	writer, err := contents.NewWriter()
 	must(n.t, err)
 	defer writer.Close()
-	must(n.t, writer.Reserve(sha256.Sum256(data), int64(len(data))))
+	must(n.t, writer.Reserve([]contentstore.Announced{{Sum: sha256.Sum256(data), Size: int64(len(data))}}))
 	must(n.t, writer.Commit(name))
 
 	encoded, err := os.ReadFile(filepath.Join(n.dir, name+layerdata.MapExtension))

@@ -104,12 +104,19 @@ func (c *Cache) tidyContent(scope string) {
 // MapLazily gives a layer its map from its index alone, so that its data is fetched as it is read.
 // The caller has pinned the layer, and publishes the index afterwards.
 func (p *PinSet) MapLazily(layerName string, index io.Reader) error {
+	var contents []contentstore.Announced
+	err := layer.EachContent(index, func(sum [sha256.Size]byte, size int64) {
+		contents = append(contents, contentstore.Announced{Sum: sum, Size: size})
+	})
+	if err != nil {
+		return err
+	}
 	writer, err := p.cache.contents.of(layerName).NewWriter()
 	if err != nil {
 		return err
 	}
 	defer writer.Close()
-	if err := layer.EachContent(index, writer.Reserve); err != nil {
+	if err := writer.Reserve(contents); err != nil {
 		return err
 	}
 	return p.commitMap(writer, layerName)

@@ -70,7 +70,7 @@ func storeContent(contents Contents, size int64, stream io.Reader) (sum []byte, 
 }
 
 // EachContent visits the contents that a layer's index names, in the order of the layer's data.
-func EachContent(index io.Reader, visit func(sum [sha256.Size]byte, size int64) error) error {
+func EachContent(index io.Reader, visit func(sum [sha256.Size]byte, size int64)) error {
 	const maxDataBytes = 1 << 32 * BlockSize
 	var end int64
 	_, err := eachEntry(index, maxAllNameBytes, func(e Entry) error {
@@ -81,7 +81,8 @@ func EachContent(index io.Reader, visit func(sum [sha256.Size]byte, size int64) 
 			return errors.New("a layer's index is damaged")
 		}
 		end += wholeBlocks(e.Size)
-		return visit([sha256.Size]byte(e.Sum), e.Size)
+		visit([sha256.Size]byte(e.Sum), e.Size)
+		return nil
 	})
 	return err
 }

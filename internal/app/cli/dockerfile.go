@@ -22,6 +22,9 @@ func readDockerfile(name string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", name, err)
 	}
+	if len(content) == 0 {
+		return "", fmt.Errorf("%s is empty", name)
+	}
 	text := string(content)
 	for i, line := range strings.Split(text, "\n") {
 		isComment := strings.HasPrefix(strings.TrimSpace(line), "#")

@@ -185,6 +185,7 @@ func TestRefusals(t *testing.T) {
 		`target stage "none" could not be found`:    {Dockerfile: "FROM scratch", Target: "none"},
 		"its syntax is a.test/other:1":              {Dockerfile: "\ufeff# syntax=a.test/other:1\r\nFROM scratch"},
 		"send it as UTF-8":                          {Dockerfile: "F\x00R\x00O\x00M\x00"},
+		"carriage returns alone":                    {Dockerfile: "FROM scratch\rENV A=1\r"},
 		"has no FROM":                               {Dockerfile: "ARG A"},
 		"has more than 2000 instructions":           {Dockerfile: strings.Repeat("FROM a\n", MaxInstructions+1)},
 		`"./dir" is not docker-image://REFERENCE`:   {Dockerfile: "FROM a", Contexts: map[string]string{"a": "./dir"}},

@@ -40,6 +40,9 @@ func parse(text string) (_ *dockerfile, err error) {
 	if strings.Contains(text, "\x00") {
 		return nil, errdefs.Field("dockerfile", "has NUL bytes; if it is in UTF-16, send it as UTF-8")
 	}
+	if !strings.Contains(text, "\n") && strings.Contains(strings.TrimSpace(text), "\r") {
+		return nil, errdefs.Field("dockerfile", "ends its lines with carriage returns alone; save it with line feeds")
+	}
 	text = strings.TrimPrefix(text, "\ufeff")
 	text = strings.ReplaceAll(text, "\r\n", "\n") // The parser would keep the carriage returns in a here-document.
 	syntax, err := parser.Parse(strings.NewReader(text))

@@ -2,13 +2,13 @@ package sandbox
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"ramet/internal/network/egress"
 	"ramet/internal/network/traffic"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/lazyregexp"
 )
 
 // Network is a sandbox's own say on its traffic. Its zero value reaches the public internet, and has private ports.
@@ -64,7 +64,7 @@ const (
 // SecretPlaceholder is what a sandbox finds in the variable of a secret's name.
 const SecretPlaceholder = "ramet-gateway-adds-this-secret"
 
-var validHost = regexp.MustCompile(`^[A-Za-z0-9.:\[\]_-]{1,260}$`)
+var validHost = lazyregexp.New(`^[A-Za-z0-9.:\[\]_-]{1,260}$`)
 
 // Validate refuses settings that no project could have. Gateway.Check knows what one project may have.
 func (n Network) Validate() error {

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"regexp"
 	"strings"
 	"time"
 
 	"ramet/internal/guest"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/lazyregexp"
 )
 
 // What a sandbox gets unless it asks.
@@ -151,7 +151,7 @@ const (
 	DockerLoadTimeout     = 20 * time.Minute
 )
 
-var validPath = regexp.MustCompile(`^/[!-~]{0,999}$`)
+var validPath = lazyregexp.New(`^/[!-~]{0,999}$`)
 
 // IsSet reports whether there is anything to run or to probe.
 func (s Startup) IsSet() bool {

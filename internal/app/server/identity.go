@@ -9,11 +9,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"ramet/internal/database"
 	"ramet/internal/storage/datadir"
 	"ramet/internal/sys/hostfile"
+	"ramet/internal/sys/lazyregexp"
 )
 
 // nodeIdentity is stored in a data directory, and ties it to one name in one fleet.
@@ -27,7 +27,7 @@ type nodeIdentity struct {
 
 const identityVersion = 1
 
-var validNodeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+var validNodeName = lazyregexp.New(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
 
 // identify returns the identity of a data directory, and first makes one if there is none. The name may be empty.
 func identify(dataDir, name, fleetID string) (nodeIdentity, error) {

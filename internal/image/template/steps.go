@@ -3,13 +3,13 @@ package template
 import (
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"ramet/internal/image/build/frontend"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/lazyregexp"
 )
 
 // Step is a Dockerfile's instruction as data. It has one of Run, Copy, Env, WorkDir and User.
@@ -76,7 +76,7 @@ func (s Step) lines() ([]string, error) {
 }
 
 // validFlagValue matches what needs no quoting, since a flag cannot be quoted.
-var validFlagValue = regexp.MustCompile(`^[A-Za-z0-9_.:${}=,+-]{0,200}$`)
+var validFlagValue = lazyregexp.New(`^[A-Za-z0-9_.:${}=,+-]{0,200}$`)
 
 func (s Step) copyLine() (string, error) {
 	flags := []struct{ prefix, value string }{

@@ -6,7 +6,6 @@ package template
 
 import (
 	"context"
-	"regexp"
 	"strings"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"ramet/internal/image/imageconfig"
 	"ramet/internal/sandbox"
 	"ramet/internal/sys/errdefs"
+	"ramet/internal/sys/lazyregexp"
 )
 
 // Settings are all that a template has besides its files.
@@ -95,7 +95,7 @@ const (
 	MaxTags      = 32
 )
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}:[A-Za-z0-9_][A-Za-z0-9._-]{0,62}$`)
+var validName = lazyregexp.New(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}:[A-Za-z0-9_][A-Za-z0-9._-]{0,62}$`)
 
 func withTag(name string) string {
 	if strings.Contains(name, ":") {

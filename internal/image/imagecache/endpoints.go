@@ -20,7 +20,7 @@ func (p *pull) fromRegistry(ctx context.Context) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	mirrored, hasMirror := p.pins.cache.mirrored(reference)
+	mirrored, hasMirror := p.mirrored(reference)
 	if !hasMirror {
 		return p.fromOrigin(ctx, reference)
 	}
@@ -54,8 +54,8 @@ func describeMirrorFailure(err error) string {
 	return "has given a wrong answer (see the server's log)"
 }
 
-func (c *Cache) mirrored(reference name.Reference) (_ name.Reference, found bool) {
-	mirror := c.mirrors[reference.Context().RegistryStr()]
+func (p *pull) mirrored(reference name.Reference) (_ name.Reference, found bool) {
+	mirror := p.pins.cache.mirrors[reference.Context().RegistryStr()]
 	if mirror == "" {
 		return nil, false
 	}
@@ -65,7 +65,7 @@ func (c *Cache) mirrored(reference name.Reference) (_ name.Reference, found bool
 
 func (p *pull) fromMirror(ctx context.Context, reference name.Reference) (Record, error) {
 	repository := reference.Context()
-	login, err := p.pins.cache.mirrorLoginFor(p.access, repository)
+	login, err := p.mirrorLogin(repository)
 	if err != nil {
 		return Record{}, err
 	}

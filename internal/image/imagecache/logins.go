@@ -51,18 +51,19 @@ func namesRegistry(key string, registry name.Registry) bool {
 	return err == nil && named.Name() == registry.Name()
 }
 
-// mirrorLoginFor prefers the operator's login, which is the same for all projects.
-func (c *Cache) mirrorLoginFor(access sandbox.Access, mirror name.Repository) (authn.AuthConfig, error) {
-	logins, err := readMirrorLogins(c.config.MirrorLogins)
+// mirrorLogin prefers the operator's login, which is the same for all projects.
+func (p *pull) mirrorLogin(mirror name.Repository) (authn.AuthConfig, error) {
+	config := p.pins.cache.config
+	logins, err := readMirrorLogins(config.MirrorLogins)
 	if err != nil {
-		c.config.Log.Error("the mirrors' logins cannot be read", "error", err)
+		config.Log.Error("the mirrors' logins cannot be read", "error", err)
 	}
 	for key, login := range logins {
 		if namesRegistry(key, mirror.Registry) {
 			return login, nil
 		}
 	}
-	return loginFor(access, mirror)
+	return loginFor(p.access, mirror)
 }
 
 // readMirrorLogins is called for each pull, so that the operator can renew a login without a restart. The path may be empty.

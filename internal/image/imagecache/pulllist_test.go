@@ -63,11 +63,7 @@ func TestAListKeepsToEachRegistrysRateLimit(t *testing.T) {
 		cache, _ := openCache(t)
 		defer cache.Close()
 		cache.config.Store = noRecords{}
-		cache.config.Transport = func(string, ...string) *http.Transport {
-			transport := new(http.Transport)
-			transport.RegisterProtocol("https", registries)
-			return transport
-		}
+		cache.config.Transport = through(registries)
 		var references []string
 		for i := range 10 {
 			for _, host := range []string{"soon.test", "late.test", "open.test"} {

@@ -170,7 +170,7 @@ func shellCommand(a *app) *cobra.Command {
 	options.addFlags(command.Flags())
 	return passingExitCode(command, func(ctx context.Context, args []string) error {
 		shell := func(sandbox *ramet.Sandbox) error {
-			return a.execute(ctx, sandbox, &options, []string{`exec "${SHELL:-/bin/sh}" -l`})
+			return a.execute(ctx, sandbox, &options, []string{`exec "$SHELL" -l`})
 		}
 		if len(args) == 0 {
 			return a.inNewSandbox(ctx, ramet.CreateOptions{}, shell)

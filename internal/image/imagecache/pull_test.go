@@ -36,7 +36,7 @@ func through(registries http.RoundTripper) func(string, ...string) *http.Transpo
 
 func TestARecordOfTheFirstReleaseWorksAndIsCompleted(t *testing.T) {
 	cache, _ := openCache(t)
-	defer cache.Close()
+	defer cache.Close() //nolint:errcheck // It has nothing to write.
 	store := new(oneRecord)
 	registries := &limitedRegistries{opensAt: make(map[string]time.Time), refused: make(map[string]int)}
 	cache.config.Store = store

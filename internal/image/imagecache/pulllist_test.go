@@ -61,7 +61,7 @@ func TestAListKeepsToEachRegistrysRateLimit(t *testing.T) {
 			refused: make(map[string]int),
 		}
 		cache, _ := openCache(t)
-		defer cache.Close()
+		defer cache.Close() //nolint:errcheck // It has nothing to write.
 		cache.config.Store = noRecords{}
 		cache.config.Transport = through(registries)
 		var references []string

@@ -153,13 +153,12 @@ func wantSuccess(t *testing.T, err error) {
 	}
 }
 
-func wantError(t *testing.T, err error, code errdefs.Code, text string) *Error {
+func wantError(t *testing.T, err error, code errdefs.Code, text string) {
 	t.Helper()
-	failure, ok := errors.AsType[*Error](err)
+	_, ok := errors.AsType[*Error](err)
 	if !ok || !errdefs.Is(err, code) || !strings.Contains(err.Error(), text) {
 		t.Fatalf("got %v, want %s with %q", err, code, text)
 	}
-	return failure
 }
 
 func TestABlobIsResumed(t *testing.T) {
@@ -271,8 +270,9 @@ func TestAShortRetryAfterIsWaitedFor(t *testing.T) {
 
 func TestALongRetryAfterHoldsBackOnlyTheProjectsNewPulls(t *testing.T) {
 	r := newRegistry(t, answer(429, "", "Retry-After", "600"))
-	failure := wantError(t, readManifest(t, r.client("p")), errdefs.Unavailable, "try again in 10m0s")
-	if failure.RetryAfter != 10*time.Minute {
+	err := readManifest(t, r.client("p"))
+	wantError(t, err, errdefs.Unavailable, "try again in 10m0s")
+	if failure, _ := errors.AsType[*Error](err); failure.RetryAfter != 10*time.Minute {
 		t.Errorf("RetryAfter is %v", failure.RetryAfter)
 	}
 	wantError(t, readManifest(t, r.client("p")), errdefs.Unavailable, "rate limit")

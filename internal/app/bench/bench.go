@@ -97,7 +97,7 @@ var serverScenarios = []scenario{
 	{"network", measureNetwork},
 	{"template", measureTemplates},
 	{"images", measureImages},
-	{"stored-images", measureStoredImages},
+	{"images-stored", measureStoredImages},
 	{"images-similar", measureSimilarImages},
 	{"images-lazy", measureLazyImages},
 	{"list", measureLists},

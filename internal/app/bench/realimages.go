@@ -19,7 +19,7 @@ import (
 const realTemplate = "code-interpreter"
 
 // openRealTree has the server build the template first, if need be. It needs a server on this host.
-func (r *run) openRealTree() (*realimage.Tree, error) {
+func openRealTree(r *run) (*realimage.Tree, error) {
 	built, err := r.create(r.client, ramet.CreateOptions{Template: realTemplate})
 	if err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func portOf(listener net.Listener) int { return listener.Addr().(*net.TCPAddr).P
 // measureSimilarImages pulls images that have 95% of their files in common, and no layer.
 func measureSimilarImages(r *run) {
 	const name = "similar images"
-	tree, err := r.openRealTree()
+	tree, err := openRealTree(r)
 	if err != nil {
 		r.notMeasured(name, err)
 		return
@@ -68,7 +68,7 @@ func pullSimilarImages(r *run, registry *realimage.Registry) error {
 		}
 		reference := fmt.Sprintf("%s/similar:%d", source.Listener.Addr(), build)
 		defer client.DeleteImage(context.WithoutCancel(r.ctx), reference) //nolint:errcheck // If this fails, the image is evicted in time.
-		if err := pulls.time(func() error { return r.pull(client, reference) }); err != nil {
+		if err := pulls.time(func() error { return pullImage(r, client, reference) }); err != nil {
 			return err
 		}
 	}
@@ -78,16 +78,16 @@ func pullSimilarImages(r *run, registry *realimage.Registry) error {
 	onDisk := r.series(mebibytes, "%d similar images: on the disk", count)
 	onDisk.add(float64(after-before)/mebibyte, err)
 	r.judgeRatio(onDisk, unpacked, atMost(1.0/8))
-	return r.compareWarmReads(client, fmt.Sprintf("%s/similar:%d", source.Listener.Addr(), count-1), "the last similar image")
+	return compareWarmReads(r, client, fmt.Sprintf("%s/similar:%d", source.Listener.Addr(), count-1), "the last similar image")
 }
 
-func (r *run) pull(client *ramet.Client, reference string) error {
+func pullImage(r *run, client *ramet.Client, reference string) error {
 	_, err := client.Pull(r.ctx, reference, ramet.PullOptions{})
 	return err
 }
 
 // compareWarmReads reads all of /usr in an image, in turns with the built-in template, whose files lie in one plain file.
-func (r *run) compareWarmReads(client *ramet.Client, reference, name string) error {
+func compareWarmReads(r *run, client *ramet.Client, reference, name string) error {
 	pulled, err := r.create(client, ramet.CreateOptions{Image: reference})
 	if err != nil {
 		return err
@@ -122,12 +122,12 @@ const (
 // transfers are the times of some work, and the bytes that it has downloaded.
 type transfers struct{ time, bytes *Series }
 
-func (r *run) transferSeries(name string) transfers {
+func newTransfers(r *run, name string) transfers {
 	return transfers{time: r.series(milliseconds, "%s", name), bytes: r.series(mebibytes, "%s: downloaded", name)}
 }
 
 // sampleTransfer also counts the bytes that come just after the work, such as those of a prefetch.
-func (r *run) sampleTransfer(series transfers, link *remote.Link, work func() error) error {
+func sampleTransfer(r *run, series transfers, link *remote.Link, work func() error) error {
 	before := link.Downloaded()
 	err := series.time.time(work)
 	r.sleep(time.Second)
@@ -138,7 +138,7 @@ func (r *run) sampleTransfer(series transfers, link *remote.Link, work func() er
 // measureLazyImages compares a whole pull with the first command on a server that has an image only in its object store.
 func measureLazyImages(r *run) {
 	const name = "lazy images"
-	tree, err := r.openRealTree()
+	tree, err := openRealTree(r)
 	if err != nil {
 		r.notMeasured(name, err)
 		return
@@ -159,7 +159,7 @@ func compareLazyWithWhole(r *run, registry *realimage.Registry) error {
 	}
 	defer link.Close()
 	reference := fmt.Sprintf("%s/real:0", link.Addr())
-	whole := r.transferSeries("a real image: a whole pull")
+	whole := newTransfers(r, "a real image: a whole pull")
 	if err := pullWhole(r, whole, link, reference); err != nil {
 		return err
 	}
@@ -173,7 +173,7 @@ func pullWhole(r *run, whole transfers, link *remote.Link, reference string) err
 	}
 	defer undo()
 	for range r.turns(3) {
-		if err := r.sampleTransfer(whole, link, func() error { return r.pull(client, reference) }); err != nil {
+		if err := sampleTransfer(r, whole, link, func() error { return pullImage(r, client, reference) }); err != nil {
 			return err
 		}
 		if err := client.DeleteImage(r.ctx, reference); err != nil {
@@ -198,15 +198,15 @@ func startLazily(r *run, whole transfers, registry *remote.Link, reference strin
 	}
 	defer server.close()
 	conversion := r.series(milliseconds, "a real image: a pull with its upload to the object store")
-	if err := conversion.time(func() error { return r.pull(server.client, reference) }); err != nil {
+	if err := conversion.time(func() error { return pullImage(r, server.client, reference) }); err != nil {
 		return err
 	}
 	_ = registry.Close() // From here on, only the store can give the image back.
-	importNumPy := func() error { return r.importNumPy(server.client, reference) }
+	start := func() error { return importNumPy(r, server.client, reference) }
 
 	// No sandbox has run on the image yet, so the store has nothing to prefetch.
-	first := r.transferSeries("a real image: create and import numpy, from the store, in the first start anywhere")
-	later := r.transferSeries("a real image: create and import numpy, from the store")
+	first := newTransfers(r, "a real image: create and import numpy, from the store, in the first start anywhere")
+	later := newTransfers(r, "a real image: create and import numpy, from the store")
 	for turn := range 1 + r.turns(5) {
 		if err := server.restartWithoutImages(r.ctx); err != nil {
 			return err
@@ -216,7 +216,7 @@ func startLazily(r *run, whole transfers, registry *remote.Link, reference strin
 		if turn == 0 {
 			series = first
 		}
-		if err := r.sampleTransfer(series, link, importNumPy); err != nil {
+		if err := sampleTransfer(r, series, link, start); err != nil {
 			return err
 		}
 	}
@@ -226,13 +226,13 @@ func startLazily(r *run, whole transfers, registry *remote.Link, reference strin
 	}
 	stored := r.series(milliseconds, "a real image: create and import numpy, from the disk")
 	for range r.turns(5) {
-		stored.sample(importNumPy)
+		stored.sample(start)
 	}
-	return r.compareWarmReads(server.client, reference, "a lazy image")
+	return compareWarmReads(r, server.client, reference, "a lazy image")
 }
 
 // importNumPy leaves its sandbox running.
-func (r *run) importNumPy(client *ramet.Client, reference string) error {
+func importNumPy(r *run, client *ramet.Client, reference string) error {
 	created, err := r.create(client, ramet.CreateOptions{Image: reference})
 	if err != nil {
 		return err

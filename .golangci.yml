@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, frameworks, clients, microvm, fleet, hosts, workbench, release, packages, power, docker]
+  build-tags: [soak, frameworks, clients, microvm, fleet, hosts, workbench, release, packages, power, docker, dockerfiles]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert]

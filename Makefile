@@ -26,6 +26,7 @@ VITE := .build/tools/vite/node_modules/vite
 PROJECT := .build/tools/project.tar
 REAL_PROJECTS := .build/tools/real-projects
 STACK := .build/tools/stack
+BUILDKIT := .build/tools/buildkit
 CLIENTS := .build/tools/clients
 FRAMEWORKS := .build/tools/frameworks
 # The date pins what our pinned packages need. Raise it with any of them.
@@ -41,7 +42,7 @@ RUNSC := .build/stock/runsc
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 GO_AS_ROOT := $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 
-.PHONY: build runtime template-tools demo check test-tools test-quick test soak release test-long test-power test-packages test-docker test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
+.PHONY: build runtime template-tools demo check test-tools test-quick test soak release test-long test-power test-packages test-docker test-dockerfiles test-dist test-arm64 test-frameworks test-fleet test-k8s test-workbench test-vm test-microvm test-nested fuzz bench bench-fleet clean
 
 build: runtime
 	$(GO_BUILD) -ldflags=-s -o bin/ramet ./cmd/ramet
@@ -118,6 +119,10 @@ $(STACK)/images.tar: $(addprefix internal/app/bench/stack/,images.sh postgres.sh
 $(STACK)/wheels/downloaded: | $(PYTHON_TOOLS)/mypy
 	$(PYTHON_TOOLS)/pip download --quiet --disable-pip-version-check --only-binary :all: --python-version 3.13 --dest $(@D) \
 		testcontainers==4.15.0 pytest==8.3.5 pg8000==1.31.5 redis==6.4.0
+	touch $@
+
+$(BUILDKIT)/buildkitd: test/testdata/dockerfiles/buildkit.sh go.mod
+	$< $(@D)
 	touch $@
 
 # An S3 server, which Debian lacks.
@@ -221,6 +226,10 @@ test-docker: build template-tools $(STACK)/images.tar $(STACK)/wheels/downloaded
 	@scripts/need.sh ip=iproute2 /usr/share/doc/busybox-static=busybox-static
 	go test -tags docker -c -o .build/docker-tests ./test
 	RAMET_TEST_SLOWDOWN=3 $(AS_ROOT) scripts/test.sh .build/docker-tests 2 '$(or $(RUN),^TestDocker)'
+
+test-dockerfiles: build template-tools $(BUILDKIT)/buildkitd
+	@scripts/need.sh gcc=gcc /usr/include/stdlib.h=libc6-dev git=git ip=iproute2 bzip2=bzip2 xz=xz-utils zstd=zstd /usr/share/doc/busybox-static=busybox-static
+	RAMET_TEST_SLOWDOWN=3 go test -tags dockerfiles -count=1 -v -timeout=60m $(GO_AS_ROOT) -run '$(or $(RUN),^TestDockerfiles)' ./test
 
 test-dist: dist $(HOST)
 	@scripts/need.sh newuidmap=uidmap

@@ -1,0 +1,3 @@
+# secret: GIT_AUTH_TOKEN=t0ken
+FROM scratch
+ADD https://ok.test/private-git/app.git#old /app

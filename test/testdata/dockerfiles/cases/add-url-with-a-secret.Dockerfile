@@ -1,0 +1,3 @@
+# secret: HTTP_AUTH_TOKEN_ok.test=t0ken
+FROM scratch
+ADD https://ok.test/private /

@@ -1,0 +1,3 @@
+FROM registry.ok.test/configured
+HEALTHCHECK NONE
+ENTRYPOINT echo shell form

@@ -1,0 +1,3 @@
+# fails: links/dangling
+FROM registry.ok.test/base
+COPY links/dangling /

@@ -1,0 +1,3 @@
+# fails: has no directory
+FROM scratch
+ADD https://ok.test/git/app.git#old:link /

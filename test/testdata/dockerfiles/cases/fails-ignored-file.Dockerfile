@@ -1,0 +1,3 @@
+# fails: .hidden
+FROM registry.ok.test/base
+COPY .hidden /

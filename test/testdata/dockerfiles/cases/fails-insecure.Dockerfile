@@ -1,0 +1,3 @@
+# fails: insecure
+FROM registry.ok.test/base
+RUN --security=insecure true

@@ -1,0 +1,3 @@
+FROM registry.ok.test/onbuild
+RUN cat /triggered >/seen
+ONBUILD RUN echo for the next

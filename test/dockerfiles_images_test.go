@@ -6,11 +6,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"iter"
 	"maps"
 	"path"
 	"slices"
@@ -24,43 +20,6 @@ type builtImage struct {
 	config map[string]any
 	// files has a description of each file, by its path.
 	files map[string]string
-}
-
-func entriesOf(t *testing.T, packed io.Reader) iter.Seq2[*tar.Header, []byte] {
-	return func(yield func(*tar.Header, []byte) bool) {
-		archive := tar.NewReader(packed)
-		for {
-			header, err := archive.Next()
-			if errors.Is(err, io.EOF) {
-				return
-			}
-			must(t, err)
-			content, err := io.ReadAll(archive)
-			must(t, err)
-			if !yield(header, content) {
-				return
-			}
-		}
-	}
-}
-
-// readImageArchive reads what docker load takes.
-func readImageArchive(t *testing.T, packed io.Reader) (config map[string]any, layers [][]byte) {
-	contents := make(map[string][]byte)
-	for header, content := range entriesOf(t, packed) {
-		contents[header.Name] = content
-	}
-	var manifests []struct {
-		Config string
-		Layers []string
-	}
-	must(t, json.Unmarshal(contents["manifest.json"], &manifests))
-	var image struct{ Config map[string]any }
-	must(t, json.Unmarshal(contents[manifests[0].Config], &image))
-	for _, name := range manifests[0].Layers {
-		layers = append(layers, contents[name])
-	}
-	return image.Config, layers
 }
 
 // describeFiles gives all names of a file the same description, which lists those names.
@@ -87,7 +46,10 @@ func describeFiles(t *testing.T, packed []byte) map[string]string {
 			files[name] = description
 		}
 	}
-	delete(files, "/") // BuildKit exports no entry for it.
+	// BuildKit exports no entry for the root, and its RUN leaves these mount points behind.
+	for _, name := range []string{"/", "/dev", "/proc", "/sys"} {
+		delete(files, name)
+	}
 	return files
 }
 

@@ -114,8 +114,11 @@ func pushDockerfileBases(t *testing.T, registry *testRegistry, setxattr string) 
 	home.Uid = 1234
 	marked := file("etc/marked", "")
 	marked.PAXRecords = map[string]string{"SCHILY.xattr.user.from-base": "yes"}
+	// BuildKit sets variables for its tracing, and Ramet sets others because the tests' server has a CA of its own.
+	variables := file("bin/variables", "#!/bin/sh\nenv | grep -Ev '^OTEL_|^TRACEPARENT=|=/etc/ssl/' | sort\n")
+	variables.Mode = 0o755
 	members := []member{
-		dir("bin"), dir("etc"), dir("root"), home, marked,
+		dir("bin"), dir("etc"), dir("root"), home, marked, variables,
 		{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777},
 		program("bin/busybox", "/bin/busybox"),
 		program("bin/setxattr", setxattr),

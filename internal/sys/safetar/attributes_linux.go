@@ -9,8 +9,8 @@ import (
 // maxAttributeBytes is Linux's limit on one value, and on the list of a file's names.
 const maxAttributeBytes = 64 << 10
 
-// attributeRecords returns a file's extended attributes as PAX records. It takes only those that mean the same
-// on another machine, which are the user's own and the file's capabilities.
+// attributeRecords returns a file's extended attributes as PAX records. It takes only the user's own.
+// A security label means nothing on another machine, and BuildKit drops a context's capabilities too.
 func attributeRecords(file string) map[string]string {
 	size, err := unix.Llistxattr(file, nil)
 	if err != nil || size == 0 { // Some file systems have no attributes.
@@ -23,7 +23,7 @@ func attributeRecords(file string) map[string]string {
 	}
 	records := make(map[string]string)
 	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
-		if !strings.HasPrefix(name, "user.") && name != "security.capability" {
+		if !strings.HasPrefix(name, "user.") {
 			continue
 		}
 		if size, err := unix.Lgetxattr(file, name, buffer); err == nil { // It may have been removed since.

@@ -22,13 +22,14 @@ chmod 755 run.sh
 chmod 750 logs
 
 write modes/private 600
-write modes/setuid 4755
-write modes/setgid 2750
 write modes/none 000
 write modes/shared/file
 write modes/closed/file
 mkdir modes/empty modes/sticky
-: >modes/zero
+# These are empty, since under gVisor BuildKit's writing of a file would clear its set-id bits.
+touch modes/zero modes/setuid modes/setgid
+chmod 4755 modes/setuid
+chmod 2750 modes/setgid
 mkfifo modes/fifo
 chmod 2775 modes/shared
 chmod 700 modes/closed
@@ -64,6 +65,8 @@ pack -cJf archives/src.tar.xz src
 pack --zstd -cf archives/src.tar.zst src
 pack -czf archives/no-extension logs/keep.log
 pack -cf archives/dot.tar -C logs .
+pack -cf archives/through-link.tar --transform 's|^logs|lib|' logs/keep.log
+pack -cPf archives/absolute.tar --transform 's|^|/top/|' one.txt
 gzip -c one.txt >archives/text.gz
 write archives/text.tar
 find archives . -maxdepth 1 -exec touch -h -d @1600000000 {} +

@@ -10,4 +10,4 @@ ARG W=argument
 ENV W=environment
 RUN echo "$W|$GLOBAL|$UNDECLARED" >/env-after-arg
 ARG GLOBAL DERIVED GIVEN=default EMPTY= UNSET
-RUN env | grep -v ^HOSTNAME= | sort >/env
+RUN variables >/env

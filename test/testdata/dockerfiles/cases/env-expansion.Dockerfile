@@ -6,4 +6,4 @@ ENV M='$FILE' N="$FILE" O=\$FILE P="a \"b\" c" Q=a\ b R="" S="${UNSET:-${FILE}}"
 ENV FILE=new SAME_LINE=$FILE
 ENV LEGACY several  words "here"
 ENV PATH=/opt/bin:$PATH
-RUN env | grep -v ^HOSTNAME= | sort >/env
+RUN variables >/env

@@ -1,3 +1,3 @@
 # fails: must be given
 FROM registry.ok.test/base
-ENV A=${UNSET:?must be given}
+ENV A="${UNSET:?must be given}"

@@ -1,0 +1,3 @@
+# fails: missing.txt
+FROM registry.ok.test/base
+RUN --mount=source=missing.txt,target=/file true

@@ -1,0 +1,3 @@
+# fails: missing-program
+FROM registry.ok.test/base
+RUN ["missing-program"]

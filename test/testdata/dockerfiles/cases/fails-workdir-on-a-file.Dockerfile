@@ -1,0 +1,3 @@
+# fails: passwd
+FROM registry.ok.test/base
+WORKDIR /etc/passwd/below

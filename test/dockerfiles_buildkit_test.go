@@ -38,7 +38,7 @@ func copyExactly(b *box, from, to string, names ...string) {
 func (k buildKit) build(t *testing.T, c dockerfileCase) (_ *builtImage, log string) {
 	secrets, env := c.secretsInEnvironment()
 	argv := []string{
-		"buildctl", "build", "--progress=plain", "--frontend=dockerfile.v0", "--local=context=/context", "--local=dockerfile=/cases",
+		"buildctl", "build", "--progress=quiet", "--frontend=dockerfile.v0", "--local=context=/context", "--local=dockerfile=/cases",
 		"--opt=filename=" + filepath.Base(c.file), "--opt=target=" + c.target,
 		"--output=type=tar,dest=/tmp/files.tar", "--output=type=docker,compression=uncompressed,dest=/tmp/image.tar",
 	}

@@ -36,7 +36,7 @@ const gitConfig = `
 `
 
 // sshCommand trusts the key that a server shows first, as BuildKit does.
-const sshCommand = "ssh -o BatchMode=yes -o StrictHostKeyChecking=accept-new -o ConnectTimeout=30 -o ServerAliveInterval=20"
+const sshCommand = "ssh -o BatchMode=yes -o LogLevel=ERROR -o StrictHostKeyChecking=accept-new -o ConnectTimeout=30 -o ServerAliveInterval=20"
 
 // git checks out one source in a sandbox.
 type git struct {

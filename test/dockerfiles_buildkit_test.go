@@ -14,13 +14,17 @@ import (
 // buildKit is the real builder. It runs in a sandbox of the template docker, which has runc.
 type buildKit struct{ sandbox *ramet.Sandbox }
 
+// entitlements are what Ramet allows every step, since the sandbox confines it anyway.
+var entitlements = []string{"security.insecure", "network.host"}
+
 func startBuildKit(s *dockerServer, contextDir string) buildKit {
 	b := s.dockerBox(ramet.CreateOptions{MemoryMiB: 2048})
 	copyExactly(b, contextDir, "/context", ".")
 	copyExactly(b, dockerfileCases, "/cases", ".")
 	copyExactly(b, buildKitTools, "/usr/local/bin", "buildkitd", "buildctl")
 	// Only Docker's storage can be the upper layer of an overlay.
-	b.start(ramet.Command{User: "root", Line: "buildkitd --root /var/lib/docker/reference --oci-worker-snapshotter overlayfs --oci-worker-net host --containerd-worker=false"})
+	daemon := []string{"buildkitd", "--root=/var/lib/docker/reference", "--oci-worker-snapshotter=overlayfs", "--oci-worker-net=host", "--containerd-worker=false"}
+	b.start(ramet.Command{User: "root", Argv: appendFlags(daemon, "--allow-insecure-entitlement=", entitlements)})
 	b.await("sudo buildctl debug workers")
 	return buildKit{b.sandbox}
 }
@@ -42,6 +46,7 @@ func (k buildKit) build(t *testing.T, c dockerfileCase) (_ *builtImage, log stri
 		"--opt=filename=" + filepath.Base(c.file), "--opt=target=" + c.target,
 		"--output=type=tar,dest=/tmp/files.tar", "--output=type=docker,compression=uncompressed,dest=/tmp/image.tar",
 	}
+	argv = appendFlags(argv, "--allow=", entitlements)
 	argv = appendFlags(argv, "--opt=build-arg:", c.arguments)
 	argv = appendFlags(argv, "--opt=context:", c.contexts)
 	argv = appendFlags(argv, "--secret=", secrets)

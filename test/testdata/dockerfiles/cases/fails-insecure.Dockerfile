@@ -1,3 +1,0 @@
-# fails: insecure
-FROM registry.ok.test/base
-RUN --security=insecure true

@@ -78,7 +78,7 @@ func TestImages(t *testing.T) {
 		"interrupted pulls": interruptedPulls, "identity tokens": identityTokens, "lists": pulledLists,
 		"entrypoints": imageEntrypoints, "environment and certificates": imageEnvironment,
 		"mirrors": func(t imageTest) { misbehavingMirrors(t, mirrorLogins) },
-		"exports": imageExports, "extended attributes": imageXattrs,
+		"exports": imageExports,
 	})
 }
 

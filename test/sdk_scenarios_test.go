@@ -393,10 +393,19 @@ func (s *scenario) templates() {
 		Steps: []ramet.BuildStep{{Copy: []string{"packed"}, To: "/packed"}, {Env: map[string]string{"my_Name": "set"}}, {Run: "echo built-$my_Name"}},
 	}))
 	s.say(template.Name, strings.Contains(seen.String(), "built-set"))
-	s.say(s.run(s.create(ramet.CreateOptions{Template: "web"}), `printf "%s %s" "$(cat /packed)" $my_Name`).Stdout)
+	sandbox := s.create(ramet.CreateOptions{Template: "web"})
+	s.say(s.run(sandbox, `printf "%s %s" "$(cat /packed)" $my_Name`).Stdout)
+	options := ramet.CommitOptions{Env: map[string]string{"my_Other": "1"}, Network: ramet.Network{Disabled: true}}
+	options.MemoryMiB = 200
+	kept := got(s.Commit(s.ctx, sandbox.Now(), "kept", options))
+	s.say(kept.Name, kept.MemoryMiB, kept.Network.Disabled)
+	done(s.DeleteTemplate(s.ctx, "kept"))
 	limited := s.through("/limited")
 	defer limited.Close()
 	s.say(got(limited.BuildLog(s.ctx, got(s.Builds(s.ctx, "web"))[0].ID, &log, false)).State, strings.Contains(log.String(), "built-set"))
+	archive := got(s.ExportImage(s.ctx, "web", ramet.ExportImageOptions{Tag: "app:v1"}))
+	defer archive.Close()
+	s.say(bytes.Contains(got(io.ReadAll(archive)), []byte(`"RepoTags":["app:v1"]`)))
 	got(s.TagTemplate(s.ctx, "web", "web:stable"))
 	got(s.SetPool(s.ctx, "web", 1))
 	s.say(append(each(got(s.Templates(s.ctx)), func(template ramet.Template) any { return template.Name }), got(s.Template(s.ctx, "web")).Pool)...)

@@ -48,7 +48,7 @@ func TestTemplates(t *testing.T) {
 		"triggers": inheritedTriggers, "parallel stages": parallelStages,
 		"instructions": dockerfileInstructions, "as people save them": savedDockerfiles, "the cache": stepCache, "on base": stepsOnBase,
 		"a start command": startCommand, "failures": failedBuilds, "the CLI": buildFromCLI,
-		"mounts": runMounts,
+		"mounts": runMounts, "extended attributes": imageXattrs, "commits": commits,
 	})
 }
 

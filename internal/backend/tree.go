@@ -134,6 +134,11 @@ func (s *SnapshotStore) changesOf(ctx context.Context, saved *savedMachine) (cha
 	return changeSet{files: listTar(manifest.file), dataAt: dataAt}, nil
 }
 
+// ImageOf implements sandbox.SnapshotStore.
+func (s *SnapshotStore) ImageOf(source sandbox.Snapshot) string {
+	return s.images.nameOf(source.(*savedMachine).image)
+}
+
 // WriteLayer implements sandbox.SnapshotStore.
 func (s *SnapshotStore) WriteLayer(ctx context.Context, source sandbox.Snapshot, w io.Writer) error {
 	changes, err := s.changesOf(ctx, source.(*savedMachine))

@@ -43,6 +43,8 @@ type SnapshotStore interface {
 	Delete(name string) error
 	// Tree returns a snapshot's files, which can be read until that is closed.
 	Tree(ctx context.Context, snapshot Snapshot) (*fsdiff.Tree, error)
+	// ImageOf returns the name of a snapshot's image. That is empty if the image came with an import.
+	ImageOf(snapshot Snapshot) string
 	// WriteLayer writes what a snapshot has changed over its image, as an OCI layer.
 	WriteLayer(ctx context.Context, snapshot Snapshot, w io.Writer) error
 	// Changes lists what a kept snapshot has changed over its image, until that is closed.

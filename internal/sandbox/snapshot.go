@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"cmp"
+	"context"
+	"io"
 	"time"
 
 	"ramet/internal/guest"
@@ -42,6 +44,16 @@ type Origin struct {
 // Origin returns what a snapshot of the sandbox keeps of its record.
 func (r *Record) Origin() Origin {
 	return Origin{Template: r.Template, Image: r.Image, Defaults: r.Defaults, Env: r.Env, Egress: r.Network.Egress()}
+}
+
+// SavedFiles are the files of a saved machine, as changes over its image. They can be read until Close is called.
+type SavedFiles struct {
+	Origin
+	// ImageName is a name in the directory of images. It is empty if the image came with an import.
+	ImageName string
+	// WriteLayer writes the changes as an OCI layer.
+	WriteLayer func(ctx context.Context, w io.Writer) error
+	Close      func()
 }
 
 // ExportOptions say what an export holds. By default that is the snapshot's files and its image.

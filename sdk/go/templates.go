@@ -118,6 +118,31 @@ func (c *Client) Build(ctx context.Context, name string, options BuildOptions) (
 	return last.Template, err
 }
 
+// CommitOptions describes a template that is made of a sandbox's files.
+type CommitOptions struct {
+	// Tags are more for the same name.
+	Tags []string `json:"tags,omitempty"`
+	// WithVariables keeps the sandbox's own variables, which may be secrets. Env has more for the template.
+	WithVariables bool              `json:"with_variables,omitempty"`
+	Env           map[string]string `json:"env,omitempty"`
+	// Network may have only rules and limits. It defaults to those that the sandbox has.
+	Network Network `json:"network,omitzero"`
+	TemplateSettings
+
+	Progress func(Progress) `json:"-"`
+}
+
+// Commit makes a template of the files of a sandbox, a step or a snapshot, which stays as it is.
+// The template has no volumes and secrets, and nothing of Docker's storage.
+func (c *Client) Commit(ctx context.Context, from Ref, name string, options CommitOptions) (Template, error) {
+	body := struct {
+		From Ref `json:"from"`
+		CommitOptions
+	}{from, options}
+	last, err := c.follow(ctx, options.Progress, request{method: http.MethodPost, path: templatePath(name) + "/commit", json: body})
+	return last.Template, err
+}
+
 func (c *Client) templateCall(ctx context.Context, r request) (template Template, err error) {
 	r.repeatable = true
 	err = c.call(ctx, r, &template)

@@ -44,6 +44,7 @@ type BuildLogEvent struct {
 type buildRoutes struct{ *server }
 
 func (s buildRoutes) register() {
+	s.registerCommit()
 	register(s, s.buildTemplate, route{
 		ID: "buildTemplate", Pattern: "POST /templates/{name}/build", Status: http.StatusOK,
 		Scope: apikey.All, Routing: routing.ChangesTemplates,
@@ -81,6 +82,10 @@ func (s buildRoutes) buildTemplate(ctx context.Context, in *buildTemplateInput) 
 	if err != nil {
 		return nil, err
 	}
+	return s.streamBuild(ctx, run), nil
+}
+
+func (s buildRoutes) streamBuild(ctx context.Context, run func(watch func(template.Event)) (template.Record, error)) *huma.StreamResponse {
 	// The errors of send are dropped, since a client that has gone ends ctx.
 	return eventStream(func(send func(any) error) {
 		record, err := run(func(event template.Event) { _ = send(buildEvent(event)) })
@@ -89,7 +94,7 @@ func (s buildRoutes) buildTemplate(ctx context.Context, in *buildTemplateInput) 
 			return
 		}
 		_ = send(ProgressEvent{Type: "template", Template: new(describeTemplate(record))})
-	}), nil
+	})
 }
 
 // readBuildBody decodes the JSON with which the body begins, and returns the rest unread.
@@ -139,9 +144,7 @@ func (b BuildTemplate) request(name string, caller api.Caller) template.Request 
 		Network:    orZero(b.Network).settings(),
 		Access:     b.access(caller),
 		Secrets:    steps.Secrets{Values: b.Secrets, SSHKeys: b.SSH},
-		Settings: template.Settings{
-			Startup: b.Start.settings(), CPUs: b.CPUs, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB, Isolation: b.Isolation, Pool: b.Pool,
-		},
+		Settings:   b.settings(),
 	}
 	request.Dockerignore = b.Dockerignore
 	for _, step := range b.Steps {

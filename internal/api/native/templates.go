@@ -50,6 +50,10 @@ type TemplateSettings struct {
 	Pool      int     `json:"pool,omitempty" doc:"How many sandboxes to keep ready"`
 }
 
+func (s TemplateSettings) settings() template.Settings {
+	return template.Settings{Startup: s.Start.settings(), CPUs: s.CPUs, MemoryMiB: s.MemoryMiB, DiskMiB: s.DiskMiB, Isolation: s.Isolation, Pool: s.Pool}
+}
+
 // BuildStep has one of run, copy with to, env, workdir and user.
 type BuildStep struct {
 	Run     string            `json:"run,omitempty"`

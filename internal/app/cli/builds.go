@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +17,7 @@ func buildCommand(a *app) *cobra.Command {
 	var sources buildSources
 	var buildArgs, contexts, registries []string
 	var secrets, sshKeys []string
-	var timeout time.Duration
+	var settings settingsFlags
 	command := &cobra.Command{
 		Use:   "build NAME[:TAG] [DIR]",
 		Short: "Build a template from a Dockerfile or a Compose file, or with --from from an image alone",
@@ -37,7 +36,7 @@ func buildCommand(a *app) *cobra.Command {
 				return err
 			}
 			options.Progress = a.progress()
-			options.Start.TimeoutMS = int(timeout.Milliseconds())
+			options.TemplateSettings = settings.read()
 			options.RegistryLogins, err = loginsAt(registries)
 			if err != nil {
 				return err
@@ -61,18 +60,7 @@ func buildCommand(a *app) *cobra.Command {
 	flags.StringArrayVar(&sshKeys, "ssh", nil, "`ID=FILE`, such as default=$HOME/.ssh/id_ed25519: private keys that the server gets for RUN --mount=type=ssh")
 	flags.BoolVar(&options.Network.Disabled, "no-network", false, "give the steps, the start command and the template's sandboxes no outbound network")
 	egressFlags(flags, &options.Network.Egress)
-	flags.StringVar(&options.Start.Command, "start", "", "a shell `line` that is already running when a sandbox of this template begins")
-	flags.BoolVar(&options.Start.UseEntrypoint, "use-entrypoint", false, "take ENTRYPOINT and CMD as the start command, and HEALTHCHECK as its probe")
-	flags.BoolVar(&options.Start.Copies, "copies", false, "start the stack and the line of --start once, and have sandboxes be copies that share their programs' keys and random state")
-	flags.IntVar(&options.Start.ReadyPort, "ready-port", 0, "wait until this port is open")
-	flags.StringVar(&options.Start.ReadyPath, "ready-path", "", "also wait until a GET of this path succeeds on --ready-port")
-	flags.StringVar(&options.Start.ReadyCommand, "ready-command", "", "wait until this `line` succeeds")
-	flags.DurationVar(&timeout, "ready-timeout", 0, "how long to wait for the start command to be ready (default 1m), and for a stack (default 5m)")
-	flags.IntVar(&options.CPUs, "cpus", 0, "the default number of CPUs for the template's sandboxes")
-	flags.IntVar(&options.MemoryMiB, "memory-mib", 0, "the default memory for the template's sandboxes")
-	flags.IntVar(&options.DiskMiB, "disk-mib", 0, "the default disk for the template's sandboxes")
-	flags.StringVar(&options.Isolation, "isolation", "", "the default isolation for the template's sandboxes")
-	flags.IntVar(&options.Pool, "pool", 0, "how many sandboxes to keep ready")
+	settings.addFlags(flags)
 	return command
 }
 

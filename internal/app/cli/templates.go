@@ -12,7 +12,7 @@ import (
 
 func templateCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "template", Short: "Build and manage the project's templates"}
-	command.AddCommand(buildCommand(a), buildsCommand(a), buildLogCommand(a))
+	command.AddCommand(buildCommand(a), commitCommand(a), buildsCommand(a), buildLogCommand(a))
 	add := subcommands(command)
 	add("ls", "List the project's own templates", 0, a.listTemplates)
 	add("tag NAME NEW", "Give a template another name or tag", 2, func(ctx context.Context, args []string) error {

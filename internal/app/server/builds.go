@@ -12,7 +12,10 @@ import (
 )
 
 // buildSandboxes implements template.Sandboxes.
-type buildSandboxes struct{ *engine.Engine }
+type buildSandboxes struct {
+	*engine.Engine
+	gateway sandbox.Gateway
+}
 
 func (b buildSandboxes) IsBuiltIn(name string) bool { return b.Specs.IsBuiltIn(name) }
 

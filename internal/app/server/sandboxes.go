@@ -45,7 +45,7 @@ func (s *server) openSandboxes(ctx context.Context) (err error) {
 		return err
 	}
 	s.volumes.ReleaseAbandoned(s.backend.IsRunning)
-	s.templates.Start(s.images, buildSandboxes{s.engine}, frontend.NewConverter(s.unpackerJail))
+	s.templates.Start(s.images, buildSandboxes{Engine: s.engine, gateway: s.network}, frontend.NewConverter(s.unpackerJail))
 	return nil
 }
 

@@ -82,7 +82,7 @@ func (s *Solver) prepare(ctx context.Context, op *pb.Op, step Step, names []stri
 	}
 	change := Change{Key: key, IgnoreCache: step.IgnoreCache}
 	if lower := frontend.LowerInput(op); lower != frontend.None {
-		change.Lower, err = s.Job.makeRoom(ctx, step.Inputs[lower])
+		change.Lower, err = s.Job.MakeRoom(ctx, step.Inputs[lower])
 		if err != nil {
 			return Change{}, err
 		}

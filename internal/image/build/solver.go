@@ -187,7 +187,7 @@ func (s *solution) outputOf(ctx context.Context, op frontend.Op, inputs []State)
 func (s *solution) merge(ctx context.Context, op *pb.MergeOp, inputs []State) (State, error) {
 	var merged State
 	for _, input := range op.Inputs {
-		lower, err := s.Job.makeRoom(ctx, merged)
+		lower, err := s.Job.MakeRoom(ctx, merged)
 		if err != nil {
 			return nil, err
 		}

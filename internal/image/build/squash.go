@@ -12,8 +12,8 @@ const (
 	keptLayers = 60
 )
 
-// makeRoom returns a state with the same files, to which a step can add a layer.
-func (j *Job) makeRoom(ctx context.Context, state State) (State, error) {
+// MakeRoom returns a state with the same files, to which a step can add a layer.
+func (j *Job) MakeRoom(ctx context.Context, state State) (State, error) {
 	if len(state) <= maxLowerLayers {
 		return state, nil
 	}

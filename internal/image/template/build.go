@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"ramet/internal/guest"
@@ -202,11 +201,5 @@ func (b *acceptedBuild) buildAndName(ctx context.Context, watch func(Event)) (Re
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	built.Build = b.request.Build
-	var records []Record
-	for _, name := range slices.Compact(b.request.names()) {
-		built.Name = name
-		records = append(records, built)
-		built.Pool = 0 // Only the first name has the pool, so that one change of that name ends it.
-	}
-	return c.putLocked(ctx, records)
+	return c.putLocked(ctx, underNames(built, b.request.names()))
 }

@@ -85,6 +85,10 @@ type Sandboxes interface {
 	Try(ctx context.Context, project string, spec sandbox.TemplateSpec) error
 	// SetPools replaces the pools of all projects' templates.
 	SetPools(requests []sandbox.PoolRequest)
+	// OpenSaved returns the files of a sandbox, a step or a named snapshot. The caller closes them.
+	OpenSaved(ctx context.Context, project string, ref sandbox.Ref) (sandbox.SavedFiles, error)
+	// GatewayCertificates returns all that the server may have had a sandbox trust, in PEM.
+	GatewayCertificates() string
 
 	build.Sandboxes
 }

@@ -123,6 +123,9 @@ func (s *state) writeTar(w io.Writer, contentOf func(file) []byte) error {
 	return out.Close()
 }
 
+// ImageOf implements sandbox.SnapshotStore. A fake's image is in no directory.
+func (*Backend) ImageOf(sandbox.Snapshot) string { return "" }
+
 // WriteLayer implements sandbox.SnapshotStore.
 func (b *Backend) WriteLayer(ctx context.Context, from sandbox.Snapshot, w io.Writer) error {
 	if err := b.enter(ctx, "Snapshots.WriteLayer"); err != nil {

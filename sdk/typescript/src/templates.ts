@@ -1,7 +1,8 @@
 import { bytesOf, partsOf, toBase64, type Data } from "./bytes.js";
 import { Resource } from "./resource.js";
+import { refOf, type Sandbox } from "./sandbox.js";
 import { Backoff, type Request, type Transport } from "./transport.js";
-import type { Login, Network, Size } from "./types.js";
+import type { Login, Network, Ref, Size } from "./types.js";
 import { fromWire, segment, toWire } from "./wire.js";
 
 /** An event of a pull or a build. */
@@ -166,6 +167,17 @@ export interface BuildOptions extends TemplateSettings, Watched {
   ssh?: Record<string, string[]>;
 }
 
+export interface CommitOptions extends TemplateSettings, Watched {
+  /** More for the same name. */
+  tags?: string[];
+  /** Keeps the sandbox's own variables, which may be secrets. */
+  withVariables?: boolean;
+  /** More variables for the template. */
+  env?: Record<string, string>;
+  /** Only rules and limits. It defaults to those that the sandbox has. */
+  network?: Network;
+}
+
 /** One attempt to make a template. */
 export interface Build {
   id: string;
@@ -220,6 +232,12 @@ export class Templates extends Resource {
       yield* partsOf(files);
     }
     const request = { method: "POST", path: `/templates/${segment(name)}/build`, data: context ? withContext(context) : json, signal };
+    return follow(this.transport, request, "template", onProgress);
+  }
+
+  /** Makes one of the files of a sandbox, a step or a snapshot, which stays as it is. Volumes, secrets and Docker's storage are not kept. */
+  async commit(from: Sandbox | Ref, name: string, { onProgress, signal, ...options }: CommitOptions = {}): Promise<Template> {
+    const request = { method: "POST", path: `/templates/${segment(name)}/commit`, json: { ...options, from: refOf(from) }, signal };
     return follow(this.transport, request, "template", onProgress);
   }
 

@@ -19,6 +19,7 @@ BODIES = {
     "buildTemplate": lambda: {"from": world.IMAGE, "steps": [{"run": "echo built"}]},
     "cancel": lambda: {"idempotency_key": world.new_name()},
     "withdrawCreate": lambda: {"idempotency_key": world.new_name(), "attempt": "none"},
+    "commitTemplate": lambda: {"from": {"snapshot": world.snapshot()}},
     "createVolume": lambda: {"name": world.new_name()},
     "createWebhook": lambda: {"url": "http://ok.test/"},
     "diff": lambda: {"from": {"snapshot": world.snapshot()}, "to": {"sandbox": world.sandbox()}},

@@ -350,6 +350,9 @@ async def templates(client):
     say(template.name, "built-set" in "".join(progress.text for progress in seen))
     async with await AsyncSandbox.create("web") as sandbox:
         say((await sandbox.run('printf "%s %s" "$(cat /packed)" $my_Name')).stdout)
+        kept = await client.templates.commit(sandbox, "kept", env={"my_Other": "1"}, network=ramet.Network(disabled=True), memory_mib=200)
+        say(kept.name, kept.memory_mib, kept.network.disabled)
+        await client.templates.delete("kept")
     async with AsyncClient(f"{PROXY}/limited") as limited:
         log = limited.templates.build_log((await client.templates.builds("web"))[0].id)
         logged = "".join([text async for text in log])

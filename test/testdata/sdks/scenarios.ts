@@ -348,6 +348,9 @@ const scenarios: Record<string, () => Promise<void>> = {
     say(template.name, seen.includes("built-set"));
     await using sandbox = await Sandbox.create({ template: "web" });
     say((await sandbox.run('printf "%s %s" "$(cat /packed)" $my_Name')).stdout);
+    const kept = await client.templates.commit(sandbox, "kept", { env: { my_Other: "1" }, network: { disabled: true }, memoryMiB: 200 });
+    say(kept.name, kept.memoryMiB, kept.network?.disabled);
+    await client.templates.delete("kept");
     const log = limited.templates.buildLog((await client.templates.builds("web"))[0].id);
     const logged = (await take(log)).join("");
     say(log.build?.state, logged.includes("built-set"));

@@ -11,7 +11,8 @@ from .._runtime import AsyncData, async_notify, async_parts, bytes_of
 from .._wire import decode, encode, segment
 from ..errors import RametError
 from ..records import Build, BuildStep, Compose, Image, Progress, PullResult, Startup, Template
-from ..types import Isolation, Login, Network
+from ..types import Isolation, Login, Network, Ref
+from .sandbox import AsyncSandbox, ref_of
 from .streams import AsyncDownload, AsyncReader, download
 from .transport import AsyncBackoff, AsyncResource, AsyncTransport, Request
 
@@ -99,6 +100,24 @@ class BuildOptions(TypedDict, total=False):
     """How many sandboxes are kept ready."""
 
 
+class CommitOptions(TypedDict, total=False):
+    tags: Sequence[str] | None
+    """More for the same name."""
+    with_variables: bool
+    """Keeps the sandbox's own variables, which may be secrets."""
+    env: Mapping[str, str] | None
+    """More variables for the template."""
+    network: Network | None
+    """Only rules and limits. It defaults to those that the sandbox has."""
+    start: Startup | None
+    isolation: Isolation | None
+    cpus: int | None
+    memory_mib: int | None
+    disk_mib: int | None
+    pool: int | None
+    """How many sandboxes are kept ready."""
+
+
 class AsyncBuildLog(AsyncReader[str]):
     """A build's log, to loop over."""
 
@@ -143,6 +162,11 @@ class AsyncTemplates(AsyncResource):
                 yield part
 
         request = Request("POST", f"/templates/{segment(name)}/build", data=recipe if context is None else with_context(context))
+        return decode(Template, await _follow(self._transport, request, "template", on_progress))
+
+    async def commit(self, source: AsyncSandbox | Ref, name: str, *, on_progress: OnProgress | None = None, **options: Unpack[CommitOptions]) -> Template:
+        """Makes one of the files of a sandbox, a step or a snapshot, which stays as it is. Volumes, secrets and Docker's storage are not kept."""
+        request = Request("POST", f"/templates/{segment(name)}/commit", json={**options, "from": ref_of(source)})
         return decode(Template, await _follow(self._transport, request, "template", on_progress))
 
     async def builds(self, template: str | None = None) -> list[Build]:

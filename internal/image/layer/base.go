@@ -54,7 +54,11 @@ func (b *Base) Weight() int {
 }
 
 // WriteTable writes the base table.
-func (b *Base) WriteTable(w io.Writer) error { return b.table.Write(w) }
+func (b *Base) WriteTable(w io.Writer) error {
+	b.mu.Lock() // The table's directories point to the tree's nodes.
+	defer b.mu.Unlock()
+	return b.table.Write(w)
+}
 
 // WriteImage calls addUpperLayers with a tree of the base's files, and then writes that tree as Tree.WriteImage does.
 // The tree is valid only during that call. The base stays as it was, also after an error.

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"path"
 	"testing"
@@ -13,7 +14,7 @@ import (
 // storedLayer is a layer that can be added to many trees.
 type storedLayer struct{ data, index []byte }
 
-func storeLayer(t *testing.T, headers []tar.Header) storedLayer {
+func storeLayer(t testing.TB, headers []tar.Header) storedLayer {
 	data, index, err := unpackInMemory(tarOf(headers...))
 	if err != nil {
 		t.Fatal(err)
@@ -114,4 +115,33 @@ func TestAKeptBaseGivesTheSameBytesAsAFullMerge(t *testing.T) {
 			}
 		}
 	}
+}
+
+// BenchmarkAnImageOnALargeBase adds one file to a base of 30,000.
+func BenchmarkAnImageOnALargeBase(b *testing.B) {
+	var headers []tar.Header
+	for i := range 30000 {
+		headers = append(headers, tar.Header{Name: fmt.Sprintf("usr/lib/%d/%d/file-%d", i/1000, i/10, i)})
+	}
+	lower := storeLayer(b, headers)
+	upper := storeLayer(b, []tar.Header{{Name: "usr/lib/0/0/new"}})
+	b.Run("merged in full", func(b *testing.B) {
+		for b.Loop() {
+			if _, err := mergeInFull(lower, upper); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
+	b.Run("on a kept base", func(b *testing.B) {
+		tree := NewTree()
+		if err := lower.addTo(tree); err != nil {
+			b.Fatal(err)
+		}
+		base := NewBase(tree)
+		for b.Loop() {
+			if err := base.WriteImage(upper.addTo, io.Discard, io.Discard); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
 }

@@ -192,6 +192,7 @@ ONLY_LONG := EachStep|DiskModelInACrowd|OldFormatAtItsLimit|BenchKeeps|MicroVMAt
 # These have a short form in make test, or exist only under the tag soak.
 ALSO_LONG := ForkModel|DiskModel|AcrossAnUpgrade|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|MCPBounds|MCPRunsARealProject
 ALSO_LONG := $(ALSO_LONG)|OutputIsExact|StalledReader|TestOutOfMemory|FilesOfAnySize|AddressSpace|LazyImages
+ALSO_LONG := $(ALSO_LONG)|OnlyInTheStore|InOneImageStore|ImageStoreInS3|SetAsideSnapshotKeeps|FailedFetches
 
 # The race detector needs cgo. It covers the server and the SDK; the sentry and the agent run without it.
 # By default it also sleeps for a second at the end of each package.

@@ -162,6 +162,11 @@ func TestLazyImages(outer *testing.T) {
 	failed := b.exec(ramet.Command{Line: "head -c 1 /large1"})
 	equal(outer, failed.Stdout, "")
 	contains(outer, failed.Stderr, "Input/output error")
+	equal(outer, []any{failed.Outcome, failed.ExitCode}, []any{ramet.ImageFailed, 1})
+	contains(outer, failed.Detail, "damaged in the object store")
+	swallowed := b.exec(ramet.Command{Line: "head -c 1 /large1 || true"})
+	equal(outer, []any{swallowed.Outcome, swallowed.ExitCode}, []any{ramet.ImageFailed, 74})
+	refused(outer, errorOf(b.sandbox.Files().Read(bounded(outer), "/large1")), ramet.ImageUnavailable, "damaged")
 	t.bucket.isDamaging.Store(false)
 	equal(outer, b.run(sumOfLarge(1)), t.sums[1])
 

@@ -60,6 +60,9 @@ func (s *sentry) boot(request *protocol.SentryRequest, fds []int) error {
 	if err := importFiles(ctx, k, agent.FDTable, fds); err != nil {
 		return fmt.Errorf("channel: %w", err)
 	}
+	if err := addImageFailuresFD(ctx, k, agent.FDTable); err != nil {
+		return fmt.Errorf("image failures: %w", err)
+	}
 	mounts := &mounter{ctx: ctx, kernel: k, creds: agent.Credentials, disk: s.disk, gpus: request.GPUs, driverImage: s.driverImage}
 	if agent.MountNamespace, err = mounts.mountAll(request, fds); err != nil {
 		return fmt.Errorf("mounts: %w", err)

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"os"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/erofs"
@@ -11,9 +10,6 @@ import (
 	"ramet/internal/backend/protocol"
 	"ramet/internal/image/layerdata"
 )
-
-// failedImageReads counts the reads and faults that got an error because the image's data could not be fetched.
-var failedImageReads atomic.Uint64
 
 // imageFiles keeps the parts' descriptors from being closed with their os.File.
 var imageFiles []*os.File
@@ -84,7 +80,7 @@ func (m mappedLayer) ReportRead(offset, length uint64) {
 func (m mappedLayer) Await(offset, length uint64, isCancelled func() bool) error {
 	err := m.layer.Await(int64(offset), int64(length), isCancelled)
 	if err != nil && !errors.Is(err, layerdata.ErrCancelled) {
-		failedImageReads.Add(1)
+		countImageFailure()
 	}
 	return err
 }

@@ -127,6 +127,7 @@ func (s *sentry) proceed() {
 
 // start runs the kernel's tasks, and ends the process when the agent has ended.
 func (s *sentry) start() error {
+	findImageFailuresFD(s.kernel)
 	if err := s.kernel.Start(); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/fetcher"
 	"ramet/internal/image/layerdata"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/hostfile"
@@ -156,7 +157,12 @@ func (d imageDir) openWhole(name, scratchDir string) (*os.File, error) {
 	if joined.Size()+headroom > int64(disk.Bavail)*disk.Bsize {
 		return nil, errdefs.New(errdefs.NoSpace, "the host's disk has no room to put the image together; export the snapshot without it")
 	}
-	return copyToNameless(io.NewSectionReader(joined, 0, joined.Size()), scratchDir)
+	return copyToNameless(io.NewSectionReader(d.explaining(joined, name), 0, joined.Size()), scratchDir)
+}
+
+// explaining gives the errors of an image's reader their cause.
+func (d imageDir) explaining(image io.ReaderAt, name string) io.ReaderAt {
+	return fetcher.ExplainingReader{Reader: image, ImagesDir: string(d), Image: name}
 }
 
 func copyToNameless(content io.Reader, scratchDir string) (*os.File, error) {

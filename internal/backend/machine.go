@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +27,8 @@ type machine struct {
 	launcher *launcherClient
 	// gpuMinors are the GPUs that the machine is to boot with.
 	gpuMinors []int
+	// imageName is nil unless this server has started the machine.
+	imageName atomic.Pointer[string]
 
 	// saveMu is held for a whole save, and guards issued once the machine has started.
 	saveMu sync.Mutex

@@ -56,6 +56,8 @@ func (o orphan) Destroy() (sandbox.Death, error) { return o.release() }
 
 func (orphan) Channel() (io.ReadCloser, io.WriteCloser, error) { return nil, nil, errGone }
 
+func (orphan) ImageError(time.Time) error { return errGone }
+
 func (orphan) NIC() (int, error) { return 0, errGone }
 
 func (orphan) Snapshot(context.Context, sandbox.SaveOptions) (sandbox.Snapshot, error) {

@@ -207,6 +207,7 @@ func (r *Runtime) load(ctx context.Context, m *machine, request protocol.SentryR
 	request.MappedParts = parts.Mapped
 	request.ImageName = parts.Image
 	request.ReportsReads = len(parts.Mapped) > 0 && r.starts.add(parts.Image)
+	m.imageName.Store(new(parts.Image))
 	if files.err != nil {
 		return files.err
 	}

@@ -48,10 +48,11 @@ func (s *SnapshotStore) imageTree(saved *savedMachine) (*fsdiff.Tree, error) {
 		return nil, saved.extra.err
 	}
 	if len(parts.Files) > 0 {
-		root.ReaderAt, err = parts.After(saved.image)
+		joined, err := parts.After(saved.image)
 		if err != nil {
 			return nil, err
 		}
+		root.ReaderAt = s.images.explaining(joined, parts.Image)
 	}
 	return fsdiff.Open(root)
 }

@@ -23,6 +23,8 @@ const (
 type envelope struct {
 	Response coordinator.PeerResponse `json:"answer"`
 	Error    *errdefs.Error           `json:"error,omitempty"`
+	// IsImageUnavailable stands for that class of Error, which a node of version 0.1 could not pass on.
+	IsImageUnavailable bool `json:"is_image_unavailable,omitempty"`
 	// Declined says that nothing was done, so that the caller may ask another node.
 	Declined bool `json:"declined,omitempty"`
 	// Capacity is the answering node's, and is newer than its last report.
@@ -69,6 +71,10 @@ func (n *Node) respond(w http.ResponseWriter, response coordinator.PeerResponse,
 	answer := envelope{Response: response, Capacity: n.parts.Sandboxes.Capacity()}
 	if err != nil {
 		answer.Error = errdefs.From(err)
+		if answer.Error.Code == errdefs.ImageUnavailable {
+			answer.Error.Code = errdefs.Unavailable
+			answer.IsImageUnavailable = true
+		}
 		_, answer.Declined = errors.AsType[*sandbox.Declined](err)
 	}
 	_ = json.NewEncoder(w).Encode(answer) // The caller may have gone.

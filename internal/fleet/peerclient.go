@@ -45,6 +45,9 @@ func (c *peerClient) call(ctx context.Context, node, path string, body io.Reader
 		return none, refusal
 	}
 	c.view.update(node, func(member *Member) { member.Load.Capacity = answer.Capacity })
+	if answer.IsImageUnavailable && answer.Error != nil {
+		answer.Error.Code = errdefs.ImageUnavailable
+	}
 	if answer.Declined {
 		return none, &sandbox.Declined{Why: answer.Error}
 	}

@@ -16,6 +16,10 @@ const (
 	ChannelOutFD = 4
 )
 
+// ImageFailuresFD is an eventfd of the agent's. It counts each read of the image that fails
+// because the host could not fetch the data, before the reader gets its error.
+const ImageFailuresFD = 5
+
 // The methods. A request is one JSON value; the comments say what follows it.
 const (
 	MethodPrepare        wire.Tag = iota + 1 // Setup. Once, before the template's snapshot.
@@ -51,6 +55,7 @@ const (
 	MethodActive                             // a time -> whether a program runs, or something has changed since
 	MethodDropSetuid                         // nothing
 	MethodLimitProcesses                     // a number, in place of Setup's. Only before the first command.
+	MethodCheckImage                         // nothing. It fails if any read of the image has failed since the boot.
 )
 
 // The messages within a stream.

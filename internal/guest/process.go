@@ -2,6 +2,8 @@ package guest
 
 import (
 	"time"
+
+	"ramet/internal/sys/errdefs"
 )
 
 // Command starts a process.
@@ -39,13 +41,14 @@ type TerminalSize struct {
 // Outcome is how a command ended.
 type Outcome string
 
-// The outcomes. Only the host reports SandboxLost.
+// The outcomes. Only the host reports SandboxLost and ImageUnavailable.
 const (
-	Exited      Outcome = "exited"
-	Signaled    Outcome = "signaled"
-	TimedOut    Outcome = "timeout"
-	OutOfMemory Outcome = "out_of_memory"
-	SandboxLost Outcome = "sandbox_lost"
+	Exited           Outcome = "exited"
+	Signaled         Outcome = "signaled"
+	TimedOut         Outcome = "timeout"
+	OutOfMemory      Outcome = "out_of_memory"
+	SandboxLost      Outcome = "sandbox_lost"
+	ImageUnavailable Outcome = "image_unavailable"
 )
 
 // Process describes a command, running or ended.
@@ -74,6 +77,16 @@ type Exit struct {
 	EndedAt time.Time `json:"ended_at"`
 	// Count is a cell's number in its interpreter, from 1.
 	Count int `json:"count,omitempty"`
+	// MetImageFailure says that a read of the image has failed meanwhile. It is no outcome, since an older host would refuse that.
+	MetImageFailure bool `json:"met_image_failure,omitempty"`
+}
+
+// ImageError returns nil unless the outcome is ImageUnavailable. It takes nil too.
+func (e *Exit) ImageError() error {
+	if e == nil || e.Outcome != ImageUnavailable {
+		return nil
+	}
+	return errdefs.New(errdefs.ImageUnavailable, "%s", e.Detail)
 }
 
 // End tells of a command or a cell whose starter was not there to see it end.

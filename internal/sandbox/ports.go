@@ -101,6 +101,8 @@ type Machine interface {
 	MemoryInUse() Usage
 	DiskInUse() Usage
 	CPUTime() time.Duration
+	// ImageError says why a read of the machine's image has failed since some moment.
+	ImageError(since time.Time) error
 	// Kill stops the machine's code at once, and does not wait.
 	Kill()
 	// Destroy kills the machine, and frees all that it held.

@@ -32,7 +32,7 @@ type Cell struct {
 	StreamOnly bool `json:"-"`
 }
 
-// The outcomes of a cell, besides TimedOut, OutOfMemory and SandboxLost.
+// The outcomes of a cell, besides TimedOut, OutOfMemory, SandboxLost and ImageFailed.
 const (
 	CellOK          Outcome = "ok"
 	CellFailed      Outcome = "error"

@@ -23,6 +23,8 @@ const (
 	SandboxEnded     Code = "sandbox_ended"
 	// StateLost means that the sandbox went back to its last save. Resume goes on from there.
 	StateLost Code = "state_lost"
+	// ImageUnavailable means that the server could not fetch a part of an image from its object store.
+	ImageUnavailable Code = "image_unavailable"
 	// Unavailable means that the host is full or still starting. Try again later.
 	Unavailable Code = "unavailable"
 	// Stopping means that the server is shutting down. Its sandboxes run on.

@@ -48,6 +48,8 @@ const (
 	TimedOut    Outcome = "timeout"
 	OutOfMemory Outcome = "out_of_memory"
 	SandboxLost Outcome = "sandbox_lost"
+	// ImageFailed means that the server could not fetch a part of the image meanwhile. It is not the program's fault.
+	ImageFailed Outcome = "image_unavailable"
 )
 
 // Exit is the end of a command. A command that fails is not an error.

@@ -130,7 +130,7 @@ func errorStatus(err *errdefs.Error) int {
 
 func setRetryHeader(c *api.Call, err *errdefs.Error) {
 	switch err.Code {
-	case errdefs.RateLimited, errdefs.Unavailable, errdefs.Stopping:
+	case errdefs.RateLimited, errdefs.Unavailable, errdefs.ImageUnavailable, errdefs.Stopping:
 		c.Header().Set("Retry-After", "1")
 	default:
 		c.Header().Set("Should-Retry", "false")

@@ -87,7 +87,9 @@ func sendEndOfCell(lines *api.LineWriter, exit *guest.Exit) error {
 	if exit == nil || exit.Outcome == guest.SandboxLost {
 		return errGone
 	}
-	if exit.Outcome != guest.Exited {
+	if exit.Outcome == guest.ImageUnavailable {
+		_ = lines.Send(object{"type": "error", "name": "ImageUnavailable", "value": exit.Detail, "traceback": ""})
+	} else if exit.Outcome != guest.Exited {
 		name := "InterpreterDied"
 		if exit.Outcome == guest.OutOfMemory {
 			name = "MemoryError"

@@ -161,6 +161,8 @@ func sendEnd(exit *guest.Exit, send func(object) error) error {
 		return session.ErrNoOutcome
 	case exit.Outcome == guest.SandboxLost:
 		return errGone
+	case exit.Outcome == guest.ImageUnavailable:
+		return exit.ImageError()
 	case exit.Outcome == guest.TimedOut:
 		return connect.NewError(connect.CodeDeadlineExceeded, errors.New(exit.Detail))
 	}

@@ -50,6 +50,8 @@ var rpcCodes = map[errdefs.Code]connect.Code{
 	errdefs.RateLimited:      connect.CodeResourceExhausted,
 	errdefs.Unavailable:      connect.CodeUnavailable,
 	errdefs.Stopping:         connect.CodeUnavailable,
+	// The clients take CodeUnavailable for a sandbox that has timed out.
+	errdefs.ImageUnavailable: connect.CodeInternal,
 }
 
 // errGoneMeanwhile is errGone for a call that was under way.

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"ramet/internal/database"
+	"ramet/internal/image/imagecache"
 	"ramet/internal/project/events"
 	"ramet/internal/project/quota"
 	"ramet/internal/project/usage"
@@ -27,6 +28,7 @@ type Sources struct {
 	Usage   *usage.Meter
 	Events  *events.Service
 	Archive archive.Mover
+	Images  *imagecache.Cache
 }
 
 // Metrics counts requests, and serves all series. No series is for one sandbox, since those come and go too fast.
@@ -62,6 +64,7 @@ func (s Sources) Collect(series chan<- prometheus.Metric) {
 	out := scrape(series)
 	s.collectCapacity(out)
 	s.collectUsage(out)
+	s.collectImages(out)
 	s.collectArchive(ctx, out)
 	if err := s.collectSandboxes(ctx, out); err != nil {
 		out.fail(err)
@@ -126,6 +129,12 @@ func (s Sources) collectUsage(out scrape) {
 		labels := prometheus.Labels{"project": project}
 		out.counter("sandbox_cpu_seconds_total", "CPU time that sandboxes have used.", used.CPUSeconds, labels)
 		out.counter("sandbox_running_seconds_total", "Time that sandboxes have run.", used.RunningSeconds, labels)
+	}
+}
+
+func (s Sources) collectImages(out scrape) {
+	for cause, count := range s.Images.FailedFetches() {
+		out.counter("image_fetch_failures_total", "Fetches of an image's data that have given a reader an error.", float64(count), prometheus.Labels{"cause": cause})
 	}
 }
 

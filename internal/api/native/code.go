@@ -26,7 +26,7 @@ type Cell struct {
 
 // CellEnd is how a cell ended.
 type CellEnd struct {
-	Outcome    string `json:"outcome" enum:"ok,error,timeout,interpreter_died,out_of_memory,sandbox_lost"`
+	Outcome    string `json:"outcome" enum:"ok,error,timeout,interpreter_died,out_of_memory,sandbox_lost,image_unavailable"`
 	Detail     string `json:"detail,omitempty"`
 	Context    string `json:"context"`
 	DurationMS int64  `json:"duration_ms"`

@@ -38,7 +38,7 @@ type TerminalSize struct {
 
 // Exit is how a command ended.
 type Exit struct {
-	Outcome    string `json:"outcome" enum:"exited,signaled,timeout,out_of_memory,sandbox_lost"`
+	Outcome    string `json:"outcome" enum:"exited,signaled,timeout,out_of_memory,sandbox_lost,image_unavailable"`
 	ExitCode   int    `json:"exit_code" doc:"128 plus its number for a signal, and -1 if the sandbox was lost"`
 	Signal     string `json:"signal,omitempty"`
 	Detail     string `json:"detail,omitempty" doc:"Which limit was reached, or why the sandbox was lost"`

@@ -16,7 +16,7 @@ import (
 
 // Error is the body of every response that is not a success.
 type Error struct {
-	Code    string `json:"code" enum:"invalid_argument,unauthenticated,permission_denied,not_found,command_not_found,conflict,too_large,limit_reached,rate_limited,no_space,output_dropped,sandbox_ended,sandbox_paused,state_lost,bad_snapshot,unavailable,stopping,guest_failed,internal"`
+	Code    string `json:"code" enum:"invalid_argument,unauthenticated,permission_denied,not_found,command_not_found,conflict,too_large,limit_reached,rate_limited,no_space,output_dropped,sandbox_ended,sandbox_paused,state_lost,bad_snapshot,image_unavailable,unavailable,stopping,guest_failed,internal"`
 	Message string `json:"message"`
 	Field   string `json:"field,omitempty" doc:"The part of the request that is at fault"`
 

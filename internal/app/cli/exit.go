@@ -101,7 +101,7 @@ func exitOf(exit ramet.Exit) error {
 	switch exit.Outcome {
 	case ramet.TimedOut:
 		result.code = exitTimedOut
-	case ramet.SandboxLost:
+	case ramet.SandboxLost, ramet.ImageFailed:
 		result.code = exitRamet
 	}
 	if exit.Detail != "" {

@@ -79,7 +79,7 @@ func (b buildSandboxes) Run(ctx context.Context, project, id string, command gue
 	for {
 		chunk, err := output.Next()
 		if errors.Is(err, io.EOF) && output.Process.Exit != nil {
-			return *output.Process.Exit, nil
+			return *output.Process.Exit, output.Process.Exit.ImageError()
 		}
 		if err != nil {
 			return guest.Exit{}, err

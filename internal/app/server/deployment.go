@@ -17,6 +17,8 @@ type deployment interface {
 	openDatabase(ctx context.Context) error
 	// join sets the server's cluster.
 	join(ctx context.Context) error
+	// checkImageStore comes before the last server's fetcher is replaced, which a start with the wrong store must leave alone.
+	checkImageStore(ctx context.Context) error
 	// attach completes the configuration of the sandboxes, just before they are opened.
 	attach(ctx context.Context, config *engine.Config) error
 	// archiveMover returns what serves the archive's routes.

@@ -144,6 +144,8 @@ func openSharedStore(ctx context.Context, options Options, db *database.DB, vaul
 	}, nil
 }
 
+func (*fleetNode) checkImageStore(context.Context) error { return nil }
+
 func (n *fleetNode) attach(_ context.Context, config *engine.Config) error {
 	n.shared.Images = n.images
 	n.node.Attach(n.shared, n.volumes)

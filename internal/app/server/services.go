@@ -89,6 +89,9 @@ func (s *server) openImages(ctx context.Context) (err error) {
 	s.closers.push(s.images.Close)
 	s.closers.pushFunc(s.templates.Close) // Builds use the cache, so they end first.
 	s.disk.Count(s.images.DiskHeldBy)
+	if err := s.deployment.checkImageStore(ctx); err != nil {
+		return err
+	}
 	if err := s.startFetcher(); err != nil {
 		return err
 	}
@@ -169,6 +172,7 @@ func (s *server) openAPI(context.Context) error {
 			Usage:   s.usage,
 			Events:  s.events,
 			Archive: mover,
+			Images:  s.images,
 		}),
 		DiskUsage: diskusage.New(diskusage.Config{
 			DataDir:   s.data.path,

@@ -76,13 +76,10 @@ func (m *singleMachine) join(ctx context.Context) error {
 // attach also starts the delivery of webhooks, for which a fleet would first need a leader.
 func (m *singleMachine) attach(ctx context.Context, config *engine.Config) error {
 	config.Cluster = new(standalone.Cluster)
-	if err := m.bindImageStore(ctx); err != nil {
-		return err
-	}
 	return m.events.Deliver(ctx)
 }
 
-func (m *singleMachine) bindImageStore(ctx context.Context) error {
+func (m *singleMachine) checkImageStore(ctx context.Context) error {
 	binder := imageStoreBinder{
 		location: m.options.ImageStore.Location,
 		store:    m.imageStore,

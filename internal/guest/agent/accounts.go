@@ -54,6 +54,8 @@ type accounts struct {
 // accountFiles holds the files' lines, split at the colons.
 type accountFiles struct {
 	users, groups [][]string
+	// err is set if the data of either file could not be read. The files are then read again at the next use.
+	err error
 }
 
 // fileVersion changes when a file does.
@@ -75,22 +77,27 @@ func (a *accounts) load() *accountFiles {
 	version := [2]fileVersion{versionOf("/etc/passwd"), versionOf("/etc/group")}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.current == nil || version != a.version {
+	if a.current == nil || a.current.err != nil || version != a.version {
 		a.version = version
-		a.current = &accountFiles{users: readTable("/etc/passwd", 7), groups: readTable("/etc/group", 4)}
+		users, usersErr := readTable("/etc/passwd", 7)
+		groups, groupsErr := readTable("/etc/group", 4)
+		a.current = &accountFiles{users: users, groups: groups, err: errors.Join(usersErr, groupsErr)}
 	}
 	return a.current
 }
 
 // readTable returns nothing for a missing file: numeric users need none.
-func readTable(name string, columns int) (rows [][]string) {
+func readTable(name string, columns int) (rows [][]string, _ error) {
 	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return nil
+		return nil, nil
 	}
 	defer file.Close()
-	content, _ := io.ReadAll(io.LimitReader(file, 4<<20))
-	return parseTable(string(content), columns)
+	content, err := io.ReadAll(io.LimitReader(file, 4<<20))
+	if errors.Is(err, unix.EIO) {
+		return nil, err
+	}
+	return parseTable(string(content), columns), nil
 }
 
 func parseTable(content string, columns int) (rows [][]string) {
@@ -134,6 +141,9 @@ func nameOf(rows [][]string, id uint32) string {
 // lookup returns the default account for an empty spec.
 func (a *accounts) lookup(spec string) (*account, error) {
 	files := a.load()
+	if files.err != nil {
+		return nil, files.err
+	}
 	if spec == "" {
 		spec = a.defaults.User
 		if !strings.Contains(spec, ":") && find(files.users, spec) == nil {

@@ -29,18 +29,19 @@ import (
 
 // agent holds the parts of the agent, each of which has its own lock. Its methods answer the requests that need several parts.
 type agent struct {
-	accounts     accounts
-	identity     identity
-	groups       cgroups
-	reaper       *reaper
-	spawner      spawner
-	shells       shellPool
-	processes    processTable
-	interpreters interpreters
-	ends         unseenEnds
-	trust        trustStore
-	watches      keptWatches
-	activity     activity
+	accounts      accounts
+	identity      identity
+	groups        cgroups
+	reaper        *reaper
+	spawner       spawner
+	shells        shellPool
+	processes     processTable
+	interpreters  interpreters
+	ends          unseenEnds
+	trust         trustStore
+	watches       keptWatches
+	activity      activity
+	imageFailures imageFailures
 }
 
 func newAgent() *agent {
@@ -67,6 +68,10 @@ func Run() error {
 	go a.reaper.run()
 	unix.CloseOnExec(guest.ChannelInFD)
 	unix.CloseOnExec(guest.ChannelOutFD)
+	unix.CloseOnExec(guest.ImageFailuresFD)
+	if err := unix.SetNonblock(guest.ImageFailuresFD, true); err != nil {
+		return fmt.Errorf("the count of image failures: %w", err)
+	}
 	fromHost := os.NewFile(guest.ChannelInFD, "from host")
 	toHost := os.NewFile(guest.ChannelOutFD, "to host")
 	return wire.Serve(fromHost, toHost, a.handle)

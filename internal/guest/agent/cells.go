@@ -66,6 +66,7 @@ func (p *process) cancelWith(stream *wire.Stream) {
 
 func (a *agent) launchCell(p *process, cell *guest.Cell) {
 	defer close(p.started)
+	hasImageFailed := a.imageFailures.watch()
 	p.isCell = true
 	p.code = fmt.Sprintf("%.1000s", cell.Code)
 	in, err := a.contextFor(cell)
@@ -80,6 +81,7 @@ func (a *agent) launchCell(p *process, cell *guest.Cell) {
 		defer resumeShells()
 		exit := a.runCell(in, p, cell)
 		exit.EndedAt = time.Now().UTC()
+		exit.MetImageFailure = hasImageFailed()
 		p.exit.Store(exit)
 		a.ends.note(p)
 		p.output.close()

@@ -43,6 +43,7 @@ func (a *agent) start(command *guest.Command, stream *wire.Stream) error {
 func (a *agent) launch(p *process, command *guest.Command) {
 	defer close(p.started)
 	startedAt := time.Now().UTC()
+	hasImageFailed := a.imageFailures.watch()
 	resumeShells := a.shells.suspendFor(command)
 	started, who, err := a.spawnCommand(command)
 	if err != nil {
@@ -64,7 +65,7 @@ func (a *agent) launch(p *process, command *guest.Command) {
 	p.note.Store(new(command.Note))
 	timeout := time.Duration(command.TimeoutMS) * time.Millisecond
 	go func() {
-		p.supervise(timeout, &a.groups, a.ends)
+		p.supervise(timeout, &a.groups, a.ends, hasImageFailed)
 		resumeShells()
 		// While anything that the command started lives, it stays in the table, to be read and killed.
 		a.groups.remove(p.group, func() { a.processes.retire(p) })

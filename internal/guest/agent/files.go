@@ -20,6 +20,7 @@ import (
 
 // fileCall is one file request, with its path made absolute.
 type fileCall struct {
+	imageFailures *imageFailures
 	*guest.FileRequest
 	account  *account
 	accounts *accountFiles
@@ -75,7 +76,7 @@ func (a *agent) runFileOperation(operation func(*fileCall) error, request *guest
 		return err
 	}
 	request.Path = who.resolve(request.Path)
-	return operation(&fileCall{FileRequest: request, account: who, accounts: a.accounts.load(), stream: stream})
+	return operation(&fileCall{imageFailures: &a.imageFailures, FileRequest: request, account: who, accounts: a.accounts.load(), stream: stream})
 }
 
 func (c *fileCall) describe(name string, info fs.FileInfo) guest.FileInfo {
@@ -138,6 +139,9 @@ func (c *fileCall) read() error {
 		if _, err := file.Seek(c.Offset, io.SeekStart); err != nil {
 			return err
 		}
+	}
+	if err := c.imageFailures.probe(file, c.Offset, info.Size()); err != nil {
+		return err
 	}
 	if err := c.stream.SendJSON(guest.TagValue, c.describe(c.Path, info)); err != nil {
 		return err

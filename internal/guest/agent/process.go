@@ -64,7 +64,7 @@ func (p *process) awaitStart() error {
 
 // supervise returns when the command's own process has ended and its output is
 // in the log. What it left in the background lives on.
-func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenEnds) {
+func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenEnds, hasImageFailed func() bool) {
 	drained := make(chan struct{}, len(p.outputs))
 	for stream, file := range p.outputs {
 		go p.pump(stream, file, sync.OnceFunc(func() { drained <- struct{}{} }))
@@ -77,7 +77,9 @@ func (p *process) supervise(timeout time.Duration, groups *cgroups, ends unseenE
 	if p.killed.Load() {
 		p.group.kill() // This waits for the rest of the tree.
 	}
-	p.exit.Store(p.explain(timeout, groups.perCommand()))
+	exit := p.explain(timeout, groups.perCommand())
+	exit.MetImageFailure = hasImageFailed()
+	p.exit.Store(exit)
 	open := p.awaitOutputsClosed(drained)
 	for _, file := range p.outputs {
 		_ = file.SetReadDeadline(time.Unix(1, 0)) // This tells the pump, unless it has finished.

@@ -20,7 +20,7 @@ func (a *agent) handle(method wire.Tag, request []byte, stream *wire.Stream) err
 		defer a.activity.note()
 	}
 	handle := a.route(method)
-	return classify(handle(request, stream))
+	return a.imageFailures.blame(method, func() error { return classify(handle(request, stream)) })
 }
 
 type handler func(request []byte, stream *wire.Stream) error
@@ -59,6 +59,8 @@ func (a *agent) route(method wire.Tag) handler {
 		return decoded(a.sendEnds)
 	case guest.MethodActive:
 		return decoded(a.sendActive)
+	case guest.MethodCheckImage:
+		return decoded(a.imageFailures.check)
 	case guest.MethodDropSetuid:
 		return decoded(dropSetuid)
 	case guest.MethodApply:

@@ -36,10 +36,10 @@ func (c *Client) Apply(ctx context.Context, write func(Editor) error) error {
 	}
 	defer call.close()
 	if err := write(Editor{stream: call.stream}); err != nil {
-		return sanitize(err)
+		return call.sanitize(err)
 	}
 	if err := call.stream.Send(guest.TagEnd, nil); err != nil {
-		return sanitize(err)
+		return call.sanitize(err)
 	}
 	return call.finish()
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"ramet/internal/guest"
@@ -16,6 +17,8 @@ import (
 
 // call is one request in progress.
 type call struct {
+	client *Client
+	began  time.Time
 	stream *wire.Stream
 	close  func()
 }
@@ -36,7 +39,7 @@ func (c *Client) open(ctx context.Context, method wire.Tag, request any) (*call,
 	if err != nil {
 		return nil, err
 	}
-	return &call{stream: stream, close: stream.CloseWith(ctx)}, nil
+	return &call{client: c, began: time.Now(), stream: stream, close: stream.CloseWith(ctx)}, nil
 }
 
 // do makes a request that has no answer but success.
@@ -65,7 +68,7 @@ func (c *Client) ask(ctx context.Context, method wire.Tag, request any) (bool, e
 func (c *call) next(value any) error {
 	message, err := c.stream.Receive()
 	if err != nil {
-		return sanitize(err)
+		return c.sanitize(err)
 	}
 	return decode(message, value)
 }
@@ -87,7 +90,7 @@ func (c *call) finish() error {
 	case errors.Is(err, io.EOF):
 		return nil
 	}
-	return sanitize(err)
+	return c.sanitize(err)
 }
 
 // send copies data to the guest. If the guest closes early, finish or expect says why.
@@ -116,6 +119,14 @@ func badAnswer(what string) error {
 var guestCodes = []errdefs.Code{
 	errdefs.Invalid, errdefs.PermissionDenied, errdefs.NotFound, errdefs.CommandNotFound, errdefs.Conflict,
 	errdefs.TooLarge, errdefs.LimitReached, errdefs.NoSpace, errdefs.OutputDropped,
+}
+
+// sanitize also adds the cause to the agent's report of a failed read of the image.
+func (c *call) sanitize(err error) error {
+	if peer, ok := errors.AsType[*wire.PeerError](err); ok && peer.Cause.Code == errdefs.ImageUnavailable {
+		return c.client.imageError(c.began)
+	}
+	return sanitize(err)
 }
 
 // sanitize bounds an error that comes from the agent, and passes any other on.
@@ -148,7 +159,7 @@ func gather[Value any](c *call, add func(Value) error) error {
 			return nil
 		}
 		if err != nil {
-			return sanitize(err)
+			return c.sanitize(err)
 		}
 		size += max(len(message.Payload), minCost)
 		var value Value

@@ -22,6 +22,8 @@ type Client struct {
 	// account is nil until the guest is a project's.
 	account  atomic.Pointer[fairshare.Account]
 	starting pendingStarts
+	// explainImage may be nil.
+	explainImage ImageErrorFunc
 }
 
 // Connect takes over the host's ends of a channel, and exchanges hellos with the agent.

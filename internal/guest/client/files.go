@@ -128,7 +128,7 @@ type download struct {
 
 func (d *download) Read(p []byte) (int, error) {
 	n, err := d.data.Read(p)
-	return n, sanitize(err)
+	return n, d.call.sanitize(err)
 }
 
 func (d *download) Close() error {

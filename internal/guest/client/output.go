@@ -51,7 +51,7 @@ func (o *Output) begin(data io.Reader) error {
 	if err := o.call.expect(&o.Process); err != nil {
 		return err
 	}
-	return checkProcess(&o.Process)
+	return o.call.client.acceptProcess(&o.Process)
 }
 
 // Next returns the next chunk, or io.EOF after the last.
@@ -61,7 +61,7 @@ func (o *Output) Next() (Chunk, error) {
 		return Chunk{}, badAnswer("no end of the output")
 	}
 	if err != nil {
-		return Chunk{}, sanitize(err)
+		return Chunk{}, o.call.sanitize(err)
 	}
 	if message.Tag == guest.TagStdout || message.Tag == guest.TagStderr {
 		return o.parseChunk(message)
@@ -70,7 +70,7 @@ func (o *Output) Next() (Chunk, error) {
 	if err := decode(message, &last); err != nil {
 		return Chunk{}, err
 	}
-	if err := checkProcess(&last); err != nil {
+	if err := o.call.client.acceptProcess(&last); err != nil {
 		return Chunk{}, err
 	}
 	o.Process.Exit = last.Exit

@@ -37,11 +37,13 @@ func (c *Client) AwaitStarts() {
 	c.starting.wait(time.Second)
 }
 
-func checkProcess(p *guest.Process) error {
+// acceptProcess checks what the agent says of a process, and completes its outcome.
+func (c *Client) acceptProcess(p *guest.Process) error {
 	outcomes := []guest.Outcome{guest.Exited, guest.Signaled, guest.TimedOut, guest.OutOfMemory}
 	if p.Exit != nil && (!slices.Contains(outcomes, p.Exit.Outcome) || p.Exit.Code < 0 || p.Exit.Code > 255) {
 		return badAnswer("an impossible outcome")
 	}
+	c.blameImage(p)
 	return nil
 }
 
@@ -60,7 +62,7 @@ func (c *Client) Select(ctx context.Context, selector guest.Selector) ([]guest.P
 	var all []guest.Process
 	err = gather(call, func(p guest.Process) error {
 		all = append(all, p)
-		return checkProcess(&p)
+		return c.acceptProcess(&p) // This changes the Exit that the list shares.
 	})
 	if err == nil && selector.ID != "" && len(all) != 1 {
 		err = badAnswer("no single answer")
@@ -108,7 +110,7 @@ func (c *Client) Ends(ctx context.Context, tell func(guest.End)) error {
 		if err := call.next(&end); err != nil {
 			return err
 		}
-		if err := checkProcess(&end.Process); err != nil {
+		if err := c.acceptProcess(&end.Process); err != nil {
 			return err
 		}
 		if end.Exit != nil {

@@ -10,7 +10,7 @@
 //   - readahead.go picks the chunks that are likely to be read next, and spares.go keeps the less likely ones in memory.
 //   - queue.go joins the requests for a chunk, and divides the downloads among the projects.
 //   - job.go fetches one chunk, for which download.go repeats and hedges the requests to the store.
-//   - failure.go leaves the cause of a failure on the disk, and report.go tells the server what has happened.
+//   - failure.go leaves the cause of a failure on the disk for explain.go, and report.go tells the server what has happened.
 //
 // process.go runs in the server, and main.go is where the fetcher begins.
 package fetcher

@@ -33,6 +33,9 @@ const (
 	HostFailed
 )
 
+// CauseNames has the name of each cause in the metrics.
+var CauseNames = map[Cause]string{Unreachable: "unreachable", Missing: "missing", Damaged: "damaged", NoSpace: "no_space", HostFailed: "host_failed"}
+
 // causeOf returns zero for nil.
 func causeOf(err error) Cause {
 	switch {
@@ -56,20 +59,21 @@ type Failure struct {
 	Cause Cause
 }
 
+const whatFailed = "a part of the image could not be fetched"
+
 // Err says what has happened, without the store's address or answer.
 func (f Failure) Err() *errdefs.Error {
-	const what = "a part of the image could not be fetched"
 	switch f.Cause {
 	case Unreachable:
-		return errdefs.New(errdefs.Unavailable, "%s, since the object store does not answer as it should; the server's log says why", what)
+		return errdefs.New(errdefs.ImageUnavailable, "%s, since the object store does not answer as it should; the server's log says why", whatFailed)
 	case Missing:
-		return errdefs.New(errdefs.Unavailable, "%s, since the object store lacks it; the server's log names the object", what)
+		return errdefs.New(errdefs.ImageUnavailable, "%s, since the object store lacks it; the server's log names the object", whatFailed)
 	case Damaged:
-		return errdefs.New(errdefs.Unavailable, "%s, since it is damaged in the object store; the server's log names the object", what)
+		return errdefs.New(errdefs.ImageUnavailable, "%s, since it is damaged in the object store; the server's log names the object", whatFailed)
 	case NoSpace:
-		return errdefs.New(errdefs.NoSpace, "%s, since the host's disk has no room for it in the project's share", what)
+		return errdefs.New(errdefs.ImageUnavailable, "%s, since the host's disk has no room for it in the project's share", whatFailed)
 	}
-	return errdefs.New(errdefs.Unavailable, "%s, since the host could not store it; the server's log says why", what)
+	return errdefs.New(errdefs.ImageUnavailable, "%s, since the host could not store it; the server's log says why", whatFailed)
 }
 
 // FailuresFile is in a project's directory of content. It has a fixed size and is overwritten in place, so it works on a full disk.

@@ -123,6 +123,7 @@ func (p *project) fail(at place, cause error, images []string) {
 	if len(images) == 0 {
 		return
 	}
+	p.reporter.addFailure(causeOf(cause))
 	for _, image := range images {
 		p.reporter.addProblem(p.failures.add(image, Failure{At: time.Now(), Cause: causeOf(cause)}))
 	}

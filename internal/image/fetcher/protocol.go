@@ -52,6 +52,8 @@ type Report struct {
 	Reads map[string][]Range `json:",omitempty"`
 	// Doubted has the layers whose list of chunks is unusable, or names an object that is.
 	Doubted []string `json:",omitempty"`
+	// Failures counts the fetches that have given a reader an error.
+	Failures map[Cause]uint32 `json:",omitempty"`
 	// Problem is the latest error, for the server's log.
 	Problem string `json:",omitempty"`
 }

@@ -137,6 +137,16 @@ func (r *reporter) addProblem(err error) {
 	r.sendWithinLocked(reportDelay)
 }
 
+func (r *reporter) addFailure(cause Cause) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.next.Failures == nil {
+		r.next.Failures = make(map[Cause]uint32)
+	}
+	r.next.Failures[cause]++
+	r.sendWithinLocked(reportDelay)
+}
+
 // watch begins to report an image's reads. With too many images, it ends the oldest watch.
 func (r *reporter) watch(image string) {
 	r.mu.Lock()

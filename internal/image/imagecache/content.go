@@ -1,6 +1,7 @@
 package imagecache
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -9,11 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"ramet/internal/image/builtin"
 	"ramet/internal/image/contentstore"
+	"ramet/internal/image/fetcher"
 	"ramet/internal/image/layer"
 	"ramet/internal/image/layerdata"
 	"ramet/internal/sys/errdefs"
@@ -68,7 +71,25 @@ func (s *contentStores) close() error {
 
 // OpenData returns a layer's data. The caller has pinned the layer, and closes the data.
 func (c *Cache) OpenData(layerName string) (layerdata.Data, error) {
-	return layerdata.Open(layerdata.StoredPath(c.Path(builtin.DataFile(layerName))))
+	data, err := layerdata.Open(layerdata.StoredPath(c.Path(builtin.DataFile(layerName))))
+	if err != nil || data.IsWhole() {
+		return data, err
+	}
+	return lazyData{Data: data, explaining: fetcher.ExplainingReader{Reader: data, ImagesDir: c.config.Dir, Image: scopeOf(layerName)}}, nil
+}
+
+// lazyData says why a fetch has failed.
+type lazyData struct {
+	layerdata.Data
+	explaining fetcher.ExplainingReader
+}
+
+func (d lazyData) ReadAt(p []byte, offset int64) (int, error) { return d.explaining.ReadAt(p, offset) }
+
+func (d lazyData) Fetch(ctx context.Context) error {
+	began := time.Now()
+	err := d.Data.Fetch(ctx)
+	return fetcher.Explain(d.explaining.ImagesDir, d.explaining.Image, began, err)
 }
 
 func (c *Cache) isWhole(layerName string) bool {

@@ -14,7 +14,6 @@ import (
 
 	"ramet/internal/image/builtin"
 	"ramet/internal/image/fetcher"
-	"ramet/internal/image/layerdata"
 	"ramet/internal/sys/errdefs"
 	"ramet/internal/sys/hostfile"
 )
@@ -64,7 +63,7 @@ func (p *PinSet) useOrFetch(ctx context.Context, file string, fetch func(context
 		return false, errdefs.New(errdefs.NoSpace, "the node's disk has no room for the image")
 	}
 	if err != nil {
-		return false, err
+		return false, explainStoreError(err)
 	}
 	p.mu.Lock()
 	p.hasAdded = true
@@ -259,12 +258,5 @@ func (p *PinSet) fetchDataOf(ctx context.Context, layer string) error {
 		return err
 	}
 	defer data.Close()
-	err = data.Fetch(ctx)
-	if !errors.Is(err, layerdata.ErrNotFetched) {
-		return err
-	}
-	if failure, found := fetcher.LastFailure(p.cache.config.Dir, scopeOf(layer)); found {
-		return failure.Err()
-	}
-	return errdefs.New(errdefs.Unavailable, "%v", err)
+	return data.Fetch(ctx)
 }

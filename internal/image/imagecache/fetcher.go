@@ -28,6 +28,8 @@ type fetcherClient struct {
 	// supervisor is nil until StartFetcher, and so for ever without a store.
 	supervisor atomic.Pointer[fetcher.Supervisor]
 	reads      chan map[string][]fetcher.Range
+	// failures is indexed by fetcher.Cause.
+	failures [fetcher.HostFailed + 1]atomic.Uint64
 	// problemLoggedAt is used only for one report at a time.
 	problemLoggedAt time.Time
 }
@@ -101,6 +103,9 @@ func (f *fetcherClient) takeReport(ctx context.Context, report fetcher.Report) {
 		f.problemLoggedAt = time.Now()
 		f.cache.config.Log.Error("an image's data could not be fetched", "project", report.Project, "error", report.Problem)
 	}
+	for cause := range fetcher.CauseNames {
+		f.failures[cause].Add(uint64(report.Failures[cause]))
+	}
 	if len(report.Reads) > 0 {
 		select {
 		case f.reads <- report.Reads:
@@ -115,6 +120,15 @@ func (f *fetcherClient) takeReport(ctx context.Context, report fetcher.Report) {
 		f.makeRoom(ctx, report.Scope)
 	}
 	f.notify(report.Project, fetcher.Notice{Scope: report.Scope, Checked: report.Doubted})
+}
+
+// FailedFetches counts, by their cause, the fetches that have given a reader an error since the server's start.
+func (c *Cache) FailedFetches() map[string]uint64 {
+	counts := make(map[string]uint64)
+	for cause, name := range fetcher.CauseNames {
+		counts[name] = c.fetcher.failures[cause].Load()
+	}
+	return counts
 }
 
 // isPlainName reports whether a name from the fetcher is a project's, and is safe as the name of a file.

@@ -88,8 +88,11 @@ func (w *WholeLayer) read(ctx context.Context, data []byte, offset int64) error 
 	}
 	if w.remote == nil {
 		stored, err := w.cache.config.Remote.Find(ctx, builtin.DataFile(w.layer.Name))
+		if errors.Is(err, fs.ErrNotExist) {
+			return errdefs.New(errdefs.ImageUnavailable, "a part of the image could not be fetched, since the object store no longer has it")
+		}
 		if err != nil {
-			return explainStoreError(err)
+			return err
 		}
 		w.remote = w.cache.config.Remote.Reader(stored)
 	}
@@ -100,10 +103,7 @@ func (w *WholeLayer) read(ctx context.Context, data []byte, offset int64) error 
 // explainStoreError gives one class to the ways in which the object store can fail to hand over a part of an image.
 // In particular, no caller must take such a failure for damage to a snapshot, and give that snapshot up.
 func explainStoreError(err error) error {
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return errdefs.New(errdefs.ImageUnavailable, "a part of the image could not be fetched, since the object store no longer has it")
-	case errdefs.Is(err, errdefs.BadSnapshot) || errdefs.Is(err, errdefs.Unavailable):
+	if errdefs.Is(err, errdefs.BadSnapshot) || errdefs.Is(err, errdefs.Unavailable) {
 		return errdefs.New(errdefs.ImageUnavailable, "a part of the image could not be fetched: %v", err)
 	}
 	return err

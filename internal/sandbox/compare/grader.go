@@ -125,6 +125,9 @@ func mustSucceed(ctx context.Context, graded *session.Session, command guest.Com
 	if !errors.Is(err, io.EOF) {
 		return err
 	}
+	if err := output.Process.Exit.ImageError(); err != nil {
+		return err
+	}
 	if exit := output.Process.Exit; exit == nil || exit.Code != 0 {
 		return failure
 	}

@@ -69,6 +69,8 @@ func runToEnd(ctx context.Context, agent *client.Client, command guest.Command, 
 		return text, context.Cause(ctx)
 	case exit == nil:
 		return text, errdefs.New(errdefs.Unavailable, "the machine has stopped answering; it may need more memory")
+	case exit.Outcome == guest.ImageUnavailable:
+		return text, exit.ImageError()
 	case exit.Outcome == guest.TimedOut:
 		return text, errdefs.New(errdefs.Invalid, "it was not ready after %v", timeout)
 	case exit.Code == 0:

@@ -163,11 +163,11 @@ func (ms *Machines) handshake(ctx context.Context, machine sandbox.Machine, firs
 	return &Machine{Machine: machine, Agent: agent}, nil
 }
 
-// destroyUnstarted returns the error to report. One that is not the caller's fault gets the machine's log.
+// destroyUnstarted returns the error to report. One whose cause is not known gets the machine's log.
 func destroyUnstarted(machine sandbox.Machine, cause error) error {
 	death, err := machine.Destroy()
-	isCallers := errdefs.Is(cause, errdefs.Invalid) || errdefs.Is(cause, errdefs.Conflict)
-	if isCallers && err == nil {
+	isExplained := errdefs.Is(cause, errdefs.Invalid) || errdefs.Is(cause, errdefs.Conflict) || errdefs.Is(cause, errdefs.ImageUnavailable)
+	if isExplained && err == nil {
 		return cause
 	}
 	return errors.Join(fmt.Errorf("the agent did not start: %w %s", cause, death.Log), err)
@@ -185,7 +185,12 @@ func (ms *Machines) connect(ctx context.Context, machine sandbox.Machine, option
 	}
 	options.SilenceLimit = ms.Timeouts.Silence
 	options.Excused = ms.Timeouts.Excused
-	return client.Connect(ctx, fromGuest, toGuest, options)
+	agent, err := client.Connect(ctx, fromGuest, toGuest, options)
+	if err != nil {
+		return nil, err
+	}
+	agent.ExplainImageWith(machine.ImageError)
+	return agent, nil
 }
 
 // Run lets a new machine's programs run, unless they do already.

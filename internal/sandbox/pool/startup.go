@@ -25,6 +25,18 @@ const maxOutputBytes = 2000
 
 // RunStartup starts a template's Docker and then its command, and returns once the guest is ready. The command may end, if it succeeds.
 func RunStartup(ctx context.Context, agent *client.Client, defaults guest.Defaults, startup sandbox.Startup) error {
+	err := startAndProbe(ctx, agent, defaults, startup)
+	if !defaults.Docker && startup.Command == "" && err == nil {
+		return nil
+	}
+	// Programs that have met a failed read may seem ready, and must not become what all of a template's sandboxes begin with.
+	if imageErr := agent.CheckImage(ctx); errdefs.Is(imageErr, errdefs.ImageUnavailable) {
+		return imageErr
+	}
+	return err
+}
+
+func startAndProbe(ctx context.Context, agent *client.Client, defaults guest.Defaults, startup sandbox.Startup) error {
 	if err := StartDocker(ctx, agent, defaults, startup.StackTimeout()); err != nil {
 		return err
 	}

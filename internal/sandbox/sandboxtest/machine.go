@@ -269,3 +269,8 @@ func (m *Machine) File(name string) string {
 	defer m.mu.Unlock()
 	return string(m.state.Files[absolute(name)].Data)
 }
+
+// ImageError implements sandbox.Machine.
+func (*Machine) ImageError(time.Time) error {
+	return errdefs.New(errdefs.ImageUnavailable, "a part of the image could not be fetched")
+}

@@ -92,14 +92,14 @@ func (c *Client) readChunk(ctx context.Context, key *Key, chunk *Chunk) ([]byte,
 	name := ObjectName(key.ID, chunk.ID)
 	sealed, err := c.Get(ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errdefs.New(errdefs.BadSnapshot, "%s lacks the snapshot's object %s", c.Name, name)
+		return nil, errdefs.New(errdefs.BadSnapshot, "%s lacks the object %s", c.Name, name)
 	}
 	if err != nil {
 		return nil, c.Unreachable(err)
 	}
 	data, err := key.OpenChunk(chunk, sealed)
 	if err != nil {
-		return nil, errdefs.New(errdefs.BadSnapshot, "the snapshot's object %s is damaged in %s", name, c.Name)
+		return nil, errdefs.New(errdefs.BadSnapshot, "the object %s is damaged in %s", name, c.Name)
 	}
 	return data, nil
 }

@@ -30,6 +30,8 @@ export class SandboxPausedError extends RametError {}
 export class StateLostError extends RametError {}
 export class SandboxEndedError extends RametError {}
 export class BadSnapshotError extends RametError {}
+/** The server could not fetch a part of an image from its object store. */
+export class ImageUnavailableError extends RametError {}
 /** The host is full or still starting. Try again later. */
 export class UnavailableError extends RametError {}
 /** Behind an edge, some regions did not answer. `found` is what the others have. */
@@ -97,6 +99,7 @@ const classes = new Map<string, typeof RametError>([
   ["state_lost", StateLostError],
   ["sandbox_ended", SandboxEndedError],
   ["bad_snapshot", BadSnapshotError],
+  ["image_unavailable", ImageUnavailableError],
   ["unavailable", UnavailableError],
   ["stopping", StoppingError],
   ["guest_failed", GuestFailedError],

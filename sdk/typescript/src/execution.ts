@@ -62,7 +62,7 @@ export class CellResult {
 
 /** A cell's outcome and all that it has shown. One that throws is not an error. */
 export class Execution {
-  outcome!: "ok" | "error" | "timeout" | "interpreter_died" | "out_of_memory" | "sandbox_lost";
+  outcome!: "ok" | "error" | "timeout" | "interpreter_died" | "out_of_memory" | "sandbox_lost" | "image_unavailable";
   detail?: string;
   context = "";
   durationMs = 0;

@@ -13,6 +13,7 @@ export {
   ConflictError,
   ConnectionError,
   GuestFailedError,
+  ImageUnavailableError,
   IncompleteListError,
   InternalError,
   InvalidArgumentError,

@@ -9,7 +9,7 @@ import { fromWire, segment } from "./wire.js";
 export interface Exit {
   /** It has exited with 0. */
   ok: boolean;
-  outcome: "exited" | "signaled" | "timeout" | "out_of_memory" | "sandbox_lost";
+  outcome: "exited" | "signaled" | "timeout" | "out_of_memory" | "sandbox_lost" | "image_unavailable";
   /** 128 plus its number for a signal, and -1 if the sandbox was lost. */
   exitCode: number;
   signal?: string;

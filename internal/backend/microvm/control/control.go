@@ -9,6 +9,8 @@ const (
 	ControlPort = "control"
 	ChannelPort = "channel"
 	VolumesPort = "volumes"
+	// ImageFailuresPort carries a byte for each read of the image that fails. The init sends the byte back once it has counted the failure.
+	ImageFailuresPort = "image-failures"
 )
 
 // The serial numbers of the guest's disks.

@@ -52,6 +52,10 @@ func (m *machine) startAgent(memoryBytes uint64) error {
 		return err
 	}
 	defer channel.Close()
+	imageFailures, err := relayImageFailures()
+	if err != nil {
+		return err
+	}
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return err
@@ -70,7 +74,7 @@ func (m *machine) startAgent(memoryBytes uint64) error {
 	defer group.Close()
 	m.agent, err = os.StartProcess("/init", []string{"/init", enterArgument, strconv.FormatUint(memoryBytes, 10)}, &os.ProcAttr{
 		Env:   []string{},
-		Files: []*os.File{null, null, os.Stderr, guest.ChannelInFD: channel, guest.ChannelOutFD: channel},
+		Files: []*os.File{null, null, os.Stderr, guest.ChannelInFD: channel, guest.ChannelOutFD: channel, guest.ImageFailuresFD: imageFailures},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:   unix.CLONE_NEWPID,
 			Unshareflags: unix.CLONE_NEWNS | unix.CLONE_NEWCGROUP,

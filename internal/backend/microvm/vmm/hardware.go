@@ -74,21 +74,24 @@ func (v *vmm) devices(q *qemu, h *childFiles) (arguments []string) {
 		}()
 		return fd
 	}
-	add(served+"read-only=on"+device, control.ImageDisk, serve(&v.image, nil))
+	failures, failuresFD := h.socket()
+	add(served+"read-only=on"+device, control.ImageDisk, serve(reportingDisk{&v.image, &imageFailures{port: failures}}, nil))
 	add(served+"discard=unmap"+device+",write-cache=on", control.OwnDisk, serve(&v.disk, &v.disk))
 	for _, name := range []string{control.AgentDisk, control.ToolsDisk} {
 		add("-blockdev driver=file,node-name=%s,filename=/%[1]s.erofs,read-only=on,locking=off,drop-cache=off"+device, name)
 	}
 
-	add("-device virtio-serial-device,max_ports=4")
+	add("-device virtio-serial-device,max_ports=5")
+	const serialPort = "-chardev socket,id=%s,fd=%d -device virtserialport,chardev=%[1]s,name=%[1]s"
 	port := func(name string) *os.File {
 		socket, fd := h.socket()
-		add("-chardev socket,id=%s,fd=%d -device virtserialport,chardev=%[1]s,name=%[1]s", name, fd)
+		add(serialPort, name, fd)
 		return socket
 	}
 	q.guest, q.channel = port(control.ControlPort), port(control.ChannelPort)
 	q.fromGuest = bufio.NewReaderSize(q.guest, maxLine)
 	go v.carryCalls(port(control.VolumesPort))
+	add(serialPort, control.ImageFailuresPort, failuresFD)
 
 	q.network, fd = h.socket()
 	add("-netdev socket,id=net,fd=%d -device virtio-net-device,netdev=net,mac=%s,host_mtu=%d,guest_announce=off", fd, net.HardwareAddr(guestMAC[:]), nic.MTU)

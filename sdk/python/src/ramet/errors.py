@@ -77,6 +77,12 @@ class BadSnapshotError(RametError):
     code = "bad_snapshot"
 
 
+class ImageUnavailableError(RametError):
+    """The server could not fetch a part of an image from its object store."""
+
+    code = "image_unavailable"
+
+
 class UnavailableError(RametError):
     """The host is full or still starting. Try again later."""
 

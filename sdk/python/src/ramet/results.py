@@ -17,7 +17,7 @@ Stream = Literal["stdout", "stderr"]
 class Exit:
     """The end of a command."""
 
-    outcome: Literal["exited", "signaled", "timeout", "out_of_memory", "sandbox_lost"]
+    outcome: Literal["exited", "signaled", "timeout", "out_of_memory", "sandbox_lost", "image_unavailable"]
     exit_code: int
     """128 plus its number for a signal, and -1 if the sandbox was lost."""
     signal: str | None = None
@@ -167,7 +167,7 @@ class CellEvent:
 class Execution:
     """A cell's outcome and all that it has shown."""
 
-    outcome: Literal["ok", "error", "timeout", "interpreter_died", "out_of_memory", "sandbox_lost"]
+    outcome: Literal["ok", "error", "timeout", "interpreter_died", "out_of_memory", "sandbox_lost", "image_unavailable"]
     detail: str | None = None
     context: str
     duration: Seconds

@@ -59,5 +59,7 @@ export function Labels({ info, most }: { info: SandboxInfo; most?: number }) {
 export function Outcome({ outcome, exitCode }: { outcome?: string; exitCode?: number }) {
   if (!outcome) return null;
   const good = outcome === "ok" || (outcome === "exited" && exitCode === 0);
+  // This one is the server's fault, and not the program's.
+  if (outcome === "image_unavailable") return <Badge tone="warn">image not fetched</Badge>;
   return <Badge tone={good ? "good" : "bad"}>{outcome === "exited" ? `exit ${exitCode}` : printableName(outcome.replaceAll("_", " "))}</Badge>;
 }

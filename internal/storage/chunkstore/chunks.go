@@ -132,8 +132,8 @@ func (c *cutter) endChunk() error {
 	if len(c.data) == 0 {
 		return nil
 	}
-	err := c.take(c.data, c.runs)
-	c.data = nil
+	err := c.take(bytes.Clone(c.data), c.runs) // A buffer that grew anew for each chunk would be copied many times.
+	c.data = c.data[:0]
 	c.runs = nil
 	return err
 }

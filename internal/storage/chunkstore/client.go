@@ -14,11 +14,8 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// How many chunks of one file are transferred at a time. The downloads are enough to fill a link of 1 Gbit/s and 10 ms.
-const (
-	parallelUploads   = 8
-	parallelDownloads = 16
-)
+// parallelChunks is how many chunks of one file are transferred at a time. That fills a link of 1 Gbit/s and 10 ms.
+const parallelChunks = 16
 
 // ChunkFunc does something with one chunk and its data. It is called concurrently for several chunks.
 type ChunkFunc func(ctx context.Context, chunk *Chunk, data []byte) error
@@ -26,7 +23,7 @@ type ChunkFunc func(ctx context.Context, chunk *Chunk, data []byte) error
 // Upload cuts a file into chunks, and has put store each. put must set the chunk's ID and Bytes.
 func Upload(ctx context.Context, content io.ReaderAt, size int64, put ChunkFunc) ([]*Chunk, error) {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelUploads)
+	group.SetLimit(parallelChunks)
 	var chunks []*Chunk
 	cutErr := cut(content, size, func(data []byte, runs []Run) error {
 		chunk := &Chunk{Runs: runs}
@@ -72,7 +69,7 @@ func (c *Client) Unreachable(err error) error {
 // It returns an errdefs.BadSnapshot error if an object is missing or damaged.
 func (c *Client) ReadChunks(key *Key, chunks []*Chunk, use ChunkFunc) error {
 	group, ctx := errgroup.WithContext(c.Lifetime)
-	group.SetLimit(parallelDownloads)
+	group.SetLimit(parallelChunks)
 	for _, chunk := range chunks {
 		group.Go(func() error {
 			if ctx.Err() != nil {

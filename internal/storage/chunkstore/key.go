@@ -8,6 +8,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
+	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -74,7 +75,9 @@ func (k *Key) OpenChunk(chunk *Chunk, sealed []byte) ([]byte, error) {
 }
 
 var compressor = sync.OnceValue(func() *zstd.Encoder {
-	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderCRC(false), zstd.WithWindowSize(maxChunkBytes), zstd.WithEncoderConcurrency(2)) // The options are valid.
+	// Compressing takes most of an upload's time, but a large host's CPUs are mainly for its sandboxes.
+	cpus := min(max(runtime.NumCPU()/4, 2), 8)
+	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderCRC(false), zstd.WithWindowSize(maxChunkBytes), zstd.WithEncoderConcurrency(cpus)) // The options are valid.
 	return encoder
 })
 

@@ -149,8 +149,6 @@ func (p *project) demand(l *layer, first, last int, image string) {
 	}
 	for _, index := range l.history.addReadAhead(first, last) {
 		queue.add(p, l.placeOf(index), readAhead, "")
-		chunk := l.stored.Chunks[index]
-		p.reporter.addRead(image, Range{Layer: l.name, Offset: chunk.Start(), Length: chunk.End() - chunk.Start()})
 	}
 	if isExpected {
 		return

@@ -21,7 +21,7 @@ const (
 	unwanted interest = iota
 	// guessed is the neighbour of a miss.
 	guessed
-	// read is a chunk that a reader has asked for, or that has been read ahead. No request will show more of it.
+	// read is a chunk that a reader has asked for, or that has been read ahead.
 	read
 )
 

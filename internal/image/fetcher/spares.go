@@ -15,7 +15,7 @@ const (
 // spares holds the objects of chunks that lie next to a miss, as they came from the store.
 //
 // More than half of those chunks are never read. In memory they cost neither disk space nor the time to decompress them.
-// And a read of one still comes as a request, so that an image's prefetch list has only what was really read.
+// And a read of one still comes as a request, from which the fetcher learns where to read ahead.
 // An object's name begins with the id of its project's key, so no project gets another's.
 type spares struct {
 	mu     sync.Mutex

@@ -14,7 +14,7 @@ const prefetchVersion = 1
 
 const (
 	// A list may ask for an eighth of its image, within these bounds.
-	minPrefetchBytes = 32 << 20
+	minPrefetchBytes = 96 << 20
 	maxPrefetchBytes = 256 << 20
 	// rangeOverhead allows for the parts of a range's first and last chunk that lie outside it.
 	rangeOverhead = 128 << 10
@@ -36,7 +36,7 @@ func mergeReads(list, reads []fetcher.Range, layers []string, budget int64) []fe
 		if !isValidRange(read) || !slices.Contains(layers, read.Layer) {
 			continue
 		}
-		index := slices.IndexFunc(list, func(r fetcher.Range) bool { return touch(r, read) })
+		index := slices.IndexFunc(list, func(r fetcher.Range) bool { return areClose(r, read) })
 		if index < 0 {
 			if costOf(read) <= budget {
 				budget -= costOf(read)
@@ -58,8 +58,9 @@ func isValidRange(r fetcher.Range) bool {
 	return isWholeBlocks && r.Offset >= 0 && r.Offset < maxBlocks*layerdata.BlockSize && r.Length > 0 && r.Length <= maxPrefetchBytes
 }
 
-func touch(a, b fetcher.Range) bool {
-	return a.Offset <= b.Offset+b.Length && b.Offset <= a.Offset+a.Length && a.Layer == b.Layer
+// areClose reports whether two ranges cost less as one. Many small files that lie in one chunk thus count once.
+func areClose(a, b fetcher.Range) bool {
+	return a.Offset <= b.Offset+costOf(b) && b.Offset <= a.Offset+costOf(a) && a.Layer == b.Layer
 }
 
 func union(a, b fetcher.Range) fetcher.Range {

@@ -17,7 +17,7 @@ func TestReadsAreMergedInOrderAndWithinTheBudget(t *testing.T) {
 	earlier := []fetcher.Range{mebibytes("a-upper", 8, 1), mebibytes("a-lower", 0, 2)}
 	reads := []fetcher.Range{
 		mebibytes("a-lower", 1, 1),
-		mebibytes("a-upper", 9, 1),
+		{Layer: "a-upper", Offset: 9<<20 + 4096, Length: 1<<20 - 4096},
 		mebibytes("b-foreign", 0, 1),
 		{Layer: "a-lower", Offset: -4096, Length: 4096},
 		mebibytes("a-lower", 20, 8),

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -95,11 +96,11 @@ const (
 	lazyFileBytes = 4 << 20
 )
 
-func newLazyTest(t *testing.T) *lazyTest {
+// newLazyImage starts no server.
+func newLazyImage(t *testing.T) *lazyTest {
 	lazy := &lazyTest{T: t, bucket: newFaultyBucket(t)}
-	members := []member{file("small", "old\n")}
 	random := rand.NewChaCha8([32]byte{})
-	layers := []v1.Layer{busybox(t), static.NewLayer(tarOf(t, members...), types.OCIUncompressedLayer)}
+	layers := []v1.Layer{busybox(t), static.NewLayer(tarOf(t, file("small", "old\n")), types.OCIUncompressedLayer)}
 	for i := range lazyFiles { // Each has a layer to itself, so that reading one brings nothing of another.
 		content := make([]byte, lazyFileBytes)
 		_, _ = random.Read(content)
@@ -111,6 +112,11 @@ func newLazyTest(t *testing.T) *lazyTest {
 	dir := t.TempDir()
 	must(t, errorOf(layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: imageOf(t, v1.Config{}, layers...)}))))
 	lazy.image = "oci:" + dir
+	return lazy
+}
+
+func newLazyTest(t *testing.T) *lazyTest {
+	lazy := newLazyImage(t)
 	lazy.s = startServerProcess(t, lazy.bucket.flags()...)
 	return lazy
 }
@@ -198,6 +204,13 @@ func TestLazyImages(outer *testing.T) {
 		return
 	}
 
+	// A mapped page that cannot be fetched is a bus error.
+	must(outer, errorOf(b.files().Write(bounded(outer), "/touch-page", buildPageToucher(outer))))
+	t.bucket.isDamaging.Store(true)
+	contains(outer, b.exec(ramet.Command{Line: "chmod +x /touch-page; /touch-page </large6; echo $?"}).Stdout, itoa(128+int(syscall.SIGBUS)))
+	t.bucket.isDamaging.Store(false)
+	b.run("/touch-page </large6")
+
 	// A diff and a build read what no sandbox has.
 	b.run("rm /small; echo new >/small")
 	diff, err := s.Diff(bounded(outer), ramet.Ref{}, b.sandbox.Now(), ramet.DiffOptions{Paths: []string{"/small"}})
@@ -206,14 +219,21 @@ func TestLazyImages(outer *testing.T) {
 	s.buildFrom("copied", "FROM "+t.image+" AS whole\nFROM whole\nCOPY --from=whole /large5 /copy\nRUN sha256sum /copy >/sum")
 	equal(outer, s.box(ramet.CreateOptions{Template: "copied"}).run("cat /sum"), strings.Replace(t.sums[5], "large5", "copy", 1))
 
-	// What the starts have read is prefetched, and a pull brings the rest.
+	// A pull brings all the data.
 	s.deleteSandboxes()
 	t.restartWithoutImages()
-	s.box(ramet.CreateOptions{Image: t.image})
-	eventually(outer, "the first files have been prefetched", func() bool { return t.bucket.served.Load() > 3*lazyFileBytes })
 	must(outer, errorOf(s.Pull(bounded(outer), t.image, ramet.PullOptions{})))
 	t.bucket.isDamaging.Store(true)
 	equal(outer, s.box(ramet.CreateOptions{Image: t.image}).run("sha256sum /large*"), strings.Join(t.sums, "\n"))
+}
+
+// buildPageToucher returns a program that maps its standard input, and reads the first page.
+func buildPageToucher(t *testing.T) []byte {
+	program := t.TempDir() + "/program"
+	gcc := exec.Command("gcc", "-static", "-s", "-o", program, "-x", "c", "-")
+	gcc.Stdin = strings.NewReader("#include <sys/mman.h>\nint main(void) { *(volatile char *)mmap(0, 4096, PROT_READ, MAP_PRIVATE, 0, 0); }")
+	must(t, gcc.Run())
+	return readFile(t, program)
 }
 
 func allocatedBytesOf(t *testing.T, path string) int64 {

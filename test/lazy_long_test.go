@@ -3,6 +3,8 @@
 package test
 
 import (
+	"encoding/pem"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +16,17 @@ import (
 	ramet "ramet/sdk/go"
 )
 
+// serveTLS moves the bucket to a URL with TLS, and returns a directory with the certificate that any user can read.
+func (b *faultyBucket) serveTLS(t *testing.T) (certificates string) {
+	server := httptest.NewTLSServer(b)
+	t.Cleanup(server.Close)
+	b.url = server.URL
+	certificates = t.TempDir()
+	must(t, os.WriteFile(certificates+"/bucket.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o644))
+	must(t, exec.Command("chmod", "-R", "a+rX", filepath.Dir(certificates)).Run())
+	return certificates
+}
+
 // Without cgroups, nothing but the next server or its own judgement ends a fetcher.
 func TestLazyImagesWithoutRoot(t *testing.T) {
 	onlyOnGVisor(t, "way to run without root")
@@ -24,7 +37,7 @@ func TestLazyImagesWithoutRoot(t *testing.T) {
 	must(t, exec.Command("chmod", "-R", "a+rX", filepath.Dir(source)).Run())
 	s := newTestServer(t)
 	must(t, os.Chown(s.dataDir, uid, uid))
-	s.env = []string{"HOME=/nonexistent", "XDG_CACHE_HOME="}
+	s.env = []string{"HOME=/nonexistent", "XDG_CACHE_HOME=", "SSL_CERT_DIR=" + lazy.bucket.serveTLS(t)}
 	s.user = &syscall.Credential{Uid: uid, Gid: uid}
 	start := func() { s.startBinary(program, append(lazy.bucket.flags(), "--no-limits")...) }
 	fetchers := func() []string {
@@ -70,10 +83,9 @@ func TestLazyImagesInAFleet(t *testing.T) {
 	fleet.awaitStates("ready", "ready")
 	a.stopNow()
 
-	fetched := func() int64 { return allocatedBytesOf(t, glob(b.dataDir + "/images/content/*/data")[0]) }
 	moved := moving.through(b)
 	equal(t, moved.run("cat /small"), "old")
-	eventually(t, "what the first node has read is prefetched", func() bool { return fetched() > lazyFileBytes })
+	eventually(t, "what the first node has read is prefetched", func() bool { return b.imageDataBytes() > lazyFileBytes })
 	equal(t, moved.run(sumOfLarge(1)), lazy.sums[1])
-	atMost(t, "the data on the second node", fetched(), 4*lazyFileBytes)
+	atMost(t, "the data on the second node", b.imageDataBytes(), 4*lazyFileBytes)
 }

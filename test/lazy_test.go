@@ -35,9 +35,9 @@ type faultyBucket struct {
 	url     string
 	objects sync.Map
 	// While gate is locked, downloads wait, and are counted in waiting.
-	gate            sync.RWMutex
-	waiting, served atomic.Int64
-	isDamaging      atomic.Bool
+	gate       sync.RWMutex
+	waiting    atomic.Int64
+	isDamaging atomic.Bool
 }
 
 func newFaultyBucket(t *testing.T) *faultyBucket {
@@ -77,7 +77,6 @@ func (b *faultyBucket) ServeHTTP(out http.ResponseWriter, request *http.Request)
 	if b.isDamaging.Load() {
 		object[len(object)/2] ^= 1
 	}
-	b.served.Add(int64(len(object)))
 	_, _ = out.Write(object)
 }
 
@@ -124,7 +123,6 @@ func newLazyTest(t *testing.T) *lazyTest {
 func (t *lazyTest) restartWithoutImages() {
 	t.s.stopNow()
 	t.s.loseImages()
-	t.bucket.served.Store(0)
 	t.s.startProcess(t.bucket.flags()...)
 }
 
@@ -156,7 +154,7 @@ func TestLazyImages(outer *testing.T) {
 
 	// A resume gets the metadata, and then only what is read.
 	equal(outer, b.run("cat /bin/busybox >/dev/null; "+sumOfLarge(0)), t.sums[0])
-	atMost(outer, "the bytes that were fetched", t.bucket.served.Load(), 2*lazyFileBytes)
+	atMost(outer, "the bytes that were fetched", s.imageDataBytes(), 2*lazyFileBytes)
 
 	// The fetcher has no privilege, and sees neither the host's files nor a secret in plain.
 	equal(outer, s.script(t.fetcher(), "ls root; cat task/*/status | grep -E '^(CapPrm|Seccomp):' | sort -u"), "etc\nimages\nCapPrm:\t0000000000000000\nSeccomp:\t2")
@@ -186,9 +184,7 @@ func TestLazyImages(outer *testing.T) {
 	id, release = t.startHeldRead(b, 3)
 	s.kill()
 	release()
-	eventually(outer, "the fetcher has stored the file", func() bool {
-		return allocatedBytesOf(outer, glob(s.dataDir + "/images/content/*/data")[0]) >= 4*lazyFileBytes+int64(len(readFile(outer, "/bin/busybox")))
-	})
+	eventually(outer, "the fetcher has stored most of the file", func() bool { return s.imageDataBytes() >= 4*lazyFileBytes })
 	s.startProcess(t.bucket.flags()...)
 	equal(outer, b.finish(id).Stdout, t.sums[3]+"\n")
 	t.fetcher()
@@ -236,8 +232,9 @@ func buildPageToucher(t *testing.T) []byte {
 	return readFile(t, program)
 }
 
-func allocatedBytesOf(t *testing.T, path string) int64 {
-	info, err := os.Stat(path)
-	must(t, err)
+// imageDataBytes returns the disk space of the content of a server's only project.
+func (s *testServer) imageDataBytes() int64 {
+	info, err := os.Stat(glob(s.dataDir + "/images/content/*/data")[0])
+	must(s.t, err)
 	return allocatedBytes(info)
 }

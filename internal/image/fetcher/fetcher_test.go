@@ -203,7 +203,7 @@ func (n *node) upload(name string, data []byte) {
 func (n *node) addLayer(name string, data []byte) *layerdata.Layer {
 	n.upload(name, data)
 	contents := contentstore.New(n.dir, name[:len(testScope)])
-	defer contents.Close()
+	defer func() { must(n.t, contents.Close()) }()
 	writer, err := contents.NewWriter()
 	must(n.t, err)
 	defer writer.Close()
@@ -264,7 +264,7 @@ func (n *node) mustFail(reader *layerdata.Layer, chunk int, cause Cause, within 
 func TestALayerWithZerosReadsBackWhole(t *testing.T) {
 	zeros := func(blocks int) []byte { return make([]byte, blocks*block) }
 	data := slices.Concat(zeros(3), noise(block, 1), zeros(1), noise(4*block, 2), zeros(2*maxFilledGap/block), noise(2*block, 3), zeros(2))
-	withNode(t, data, func(n *node, reader *layerdata.Layer) {
+	withNode(t, data, func(_ *node, reader *layerdata.Layer) {
 		got := make([]byte, len(data))
 		for _, index := range rand.New(rand.NewPCG(1, 1)).Perm(len(data) / block) {
 			_, err := reader.ReadAt(got[index*block:][:block], int64(index*block))

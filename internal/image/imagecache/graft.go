@@ -35,16 +35,18 @@ func (p *PinSet) AssembleWithGrafts(ctx context.Context, rootLayer string, graft
 	return p.makeImage(ctx, name, layers, lower, func(tree *layer.Tree) error { return p.addGrafts(tree, rootLayer, upper) })
 }
 
-// addGrafts lays the first graft's layers over the files that the tree has already.
+// addGrafts lays the first graft's layers over the files that the tree has already. Each graft may be as large as an image.
 func (p *PinSet) addGrafts(tree *layer.Tree, rootLayer string, grafts []Graft) error {
 	var subtrees []layer.Subtree
+	var otherBytes int64
 	for _, graft := range grafts {
-		if err := p.addLayers(tree, graft.Layers); err != nil {
+		if err := p.addLayersBeside(tree, graft.Layers, otherBytes); err != nil {
 			return err
 		}
+		otherBytes = tree.Bytes()
 		subtrees = append(subtrees, tree.Detach())
 	}
-	if err := p.addLayers(tree, []string{rootLayer}); err != nil {
+	if err := p.addLayer(tree, rootLayer); err != nil {
 		return err
 	}
 	for i, graft := range grafts {

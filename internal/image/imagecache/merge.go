@@ -45,12 +45,17 @@ func (m *Merger) Close() {
 }
 
 func (p *PinSet) addLayers(tree *layer.Tree, layers []string) error {
+	return p.addLayersBeside(tree, layers, 0)
+}
+
+// addLayersBeside does not count otherBytes of the tree's data, which belong to other images, towards the limit.
+func (p *PinSet) addLayersBeside(tree *layer.Tree, layers []string, otherBytes int64) error {
 	maxMiB := p.cache.config.MaxImageMiB
 	for _, name := range layers {
 		if err := p.addLayer(tree, name); err != nil {
 			return err
 		}
-		if tree.Bytes() > int64(maxMiB)<<20 {
+		if tree.Bytes()-otherBytes > int64(maxMiB)<<20 {
 			return errdefs.New(errdefs.TooLarge, "an image may unpack to at most %d MiB", maxMiB)
 		}
 	}

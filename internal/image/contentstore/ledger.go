@@ -26,6 +26,8 @@ type ledger struct {
 	isInDoubt bool
 }
 
+var errDataLost = errors.New("the content of the project's images has been removed or cut off on the server's disk; remove those images")
+
 // mapLister visits what each of a project's maps names.
 type mapLister func(visit func([]layerdata.Reference) error) error
 
@@ -88,7 +90,23 @@ func (l *ledger) rebuild(eachMap mapLister) (err error) {
 	if err != nil {
 		return err
 	}
-	return l.erase(l.unusedExtents())
+	unused := l.unusedExtents()
+	if err := l.checkDataReaches(unused[len(unused)-1].start); err != nil {
+		return err
+	}
+	return l.erase(unused)
+}
+
+// checkDataReaches finds a file of data that has been removed or cut off. If it grew again, its layers would read zeros.
+func (l *ledger) checkDataReaches(end int64) error {
+	info, err := l.data.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Size() < bytesOf(end) {
+		return errDataLost
+	}
+	return nil
 }
 
 func (l *ledger) count(reference layerdata.Reference) error {
@@ -238,6 +256,10 @@ func (l *ledger) close() error {
 		return err
 	}
 	if err := l.data.Truncate(l.segments.blocks() * layerdata.BlockSize); err != nil {
+		return err
+	}
+	// A draft's blocks were freed without a sync, and the next writer takes them for a hole.
+	if err := l.data.Sync(); err != nil {
 		return err
 	}
 	if err := l.table.shrink(); err != nil {

@@ -28,6 +28,7 @@ var (
 
 // output writes one Writer's blocks. It gathers small contents that follow each other into one write.
 type output struct {
+	dir    string
 	data   *os.File
 	states layerdata.States
 	buffer *[bufferBytes]byte
@@ -41,7 +42,7 @@ type output struct {
 	hasStaleDraft bool
 }
 
-func newOutput(l *ledger) *output { return &output{data: l.data, states: l.states} }
+func newOutput(l *ledger) *output { return &output{dir: l.dir, data: l.data, states: l.states} }
 
 func (o *output) close() {
 	if o.buffer != nil {
@@ -184,6 +185,12 @@ func (o *output) sync() error {
 	if err := o.data.Sync(); err != nil {
 		return err
 	}
+	// A failure that was being marked while these blocks were written must not have the last word.
+	unlock, err := layerdata.LockContent(o.dir, unix.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	for _, e := range joined(o.written) {
 		if err := o.states.Set(bytesOf(e.start), bytesOf(e.blocks()), layerdata.Synced); err != nil {
 			return err

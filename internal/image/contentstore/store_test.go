@@ -14,6 +14,7 @@ import (
 	"slices"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -371,4 +372,84 @@ func TestADamagedMapFreesNothingUntilItIsRemoved(t *testing.T) {
 	if got := dataBytes(t, store); got != layerdata.BlockSize {
 		t.Errorf("%d bytes are left after the removal", got)
 	}
+}
+
+func TestOnlyAFetchedLayerIsMadeWhole(t *testing.T) {
+	store := New(memoryDir(t), scope)
+	defer store.Close()
+	data := randomBytes(1, 2*layerdata.BlockSize)
+	storeLazy(t, store, scope+"a", data)
+	filler, err := layerdata.OpenFiller(store.mapPath(scope + "a"))
+	must(t, err)
+	defer filler.Close()
+
+	for _, filled := range []int{layerdata.BlockSize, len(data)} {
+		must(t, filler.Fill(0, data[:filled]))
+		isWhole, err := store.MakeWhole(scope + "a")
+		must(t, err)
+		if isWhole != (filled == len(data)) {
+			t.Errorf("with %d of %d bytes, the layer is whole: %v", filled, len(data), isWhole)
+		}
+		if present := checkLayer(t, store, scope+"a", data); present != filled {
+			t.Errorf("%d bytes are present, want %d", present, filled)
+		}
+	}
+	must(t, store.Remove(scope+"a"))
+	if got := dataBytes(t, store); got != 0 {
+		t.Errorf("%d bytes are left", got)
+	}
+}
+
+func TestALazyMapIsNotReplacedByOneWithOtherContent(t *testing.T) {
+	store := New(memoryDir(t), scope)
+	defer store.Close()
+	announced := randomBytes(1, 100)
+	storeLazy(t, store, scope+"a", announced)
+
+	err := storeWhole(store, scope+"a", randomBytes(2, 100))
+	if !errors.Is(err, layerdata.ErrDamagedMap) {
+		t.Errorf("got %v", err)
+	}
+	checkLayer(t, store, scope+"a", padded(announced))
+}
+
+func TestLostDataNeverTurnsIntoZeros(t *testing.T) {
+	store := New(memoryDir(t), scope)
+	defer store.Close()
+	must(t, storeWhole(store, scope+"old", randomBytes(1, 100)))
+	must(t, store.Close())
+	must(t, os.RemoveAll(store.dir))
+
+	later := randomBytes(2, 100)
+	if err := storeWhole(store, scope+"later", later); !errors.Is(err, errDataLost) {
+		t.Errorf("got %v", err)
+	}
+	layer := openLayer(t, store, scope+"old")
+	defer layer.Content.Close()
+	got := make([]byte, 4)
+	if _, err := layer.ReadAt(got, 0); err == nil {
+		t.Errorf("the old layer reads %q", got)
+	}
+	must(t, store.Remove(scope+"old"))
+	must(t, storeWhole(store, scope+"later", later))
+}
+
+func TestAFailureWaitsForAFillInProgress(t *testing.T) {
+	store := New(memoryDir(t), scope)
+	defer store.Close()
+	storeLazy(t, store, scope+"a", randomBytes(1, 100))
+	filler, err := layerdata.OpenFiller(store.mapPath(scope + "a"))
+	must(t, err)
+	defer filler.Close()
+	endFill, err := layerdata.LockContent(store.dir, unix.LOCK_SH)
+	must(t, err)
+
+	marked := make(chan error, 1)
+	go func() { marked <- filler.MarkFailed(0, layerdata.BlockSize) }()
+	time.Sleep(20 * time.Millisecond)
+	if len(marked) > 0 {
+		t.Error("the failure could have overwritten the state of a block that was being filled")
+	}
+	endFill()
+	must(t, <-marked)
 }

@@ -229,19 +229,19 @@ func (w *Writer) Commit(layer string) error {
 	if err != nil {
 		return err
 	}
-	draft, err := w.writeDraft(encoded)
+	draft, err := w.store.writeDraft(encoded)
 	if err != nil {
 		return err
 	}
 	defer os.Remove(draft)
-	if err := w.publish(draft, w.store.mapPath(layer)); err != nil {
+	if err := w.publish(encoded, draft, w.store.mapPath(layer)); err != nil {
 		return err
 	}
 	return hostfile.Sync(w.store.imagesDir)
 }
 
-func (w *Writer) writeDraft(encoded []byte) (path string, err error) {
-	file, err := os.CreateTemp(w.store.dir, draftPrefix)
+func (s *Store) writeDraft(encoded []byte) (path string, err error) {
+	file, err := os.CreateTemp(s.dir, draftPrefix)
 	if err != nil {
 		return "", err
 	}
@@ -253,7 +253,7 @@ func (w *Writer) writeDraft(encoded []byte) (path string, err error) {
 }
 
 // publish hands the writer's contents over to the map.
-func (w *Writer) publish(draft, path string) error {
+func (w *Writer) publish(encoded []byte, draft, path string) error {
 	w.store.mu.Lock()
 	defer w.store.mu.Unlock()
 	existing, err := readMap(path)
@@ -269,6 +269,9 @@ func (w *Writer) publish(draft, path string) error {
 	}
 	if existing.IsWhole() || w.isLazy {
 		return nil
+	}
+	if err := checkSameBlocks(path, encoded); err != nil {
+		return err
 	}
 	return os.Rename(draft, path)
 }

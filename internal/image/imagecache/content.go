@@ -148,7 +148,6 @@ func (p *PinSet) commitMap(writer *contentstore.Writer, layerName string) error 
 	p.hasAdded = true
 	p.mu.Unlock()
 	defer p.cache.note(layerName)
-	defer p.cache.note(layerName)
 	return writer.Commit(layerName)
 }
 

@@ -258,5 +258,12 @@ func (p *PinSet) fetchDataOf(ctx context.Context, layer string) error {
 		return err
 	}
 	defer data.Close()
-	return data.Fetch(ctx)
+	if data.IsWhole() {
+		return nil
+	}
+	if err := data.Fetch(ctx); err != nil {
+		return err
+	}
+	_, err = p.cache.makeWholeIfFetched(layer)
+	return storeFailure(err)
 }

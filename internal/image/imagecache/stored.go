@@ -2,6 +2,9 @@ package imagecache
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,7 +24,7 @@ func (c *Cache) Share(ctx context.Context, project, image string) error {
 }
 
 // DiscardLazy removes the layers that lack some of their data, with the images that have those layers.
-// It reports whether all have gone, which they have not if something uses one.
+// It reports whether all have gone, which they have not if something uses one. The layers that stay never need the store again.
 func (c *Cache) DiscardLazy() (areGone bool, _ error) {
 	names, _, err := c.list()
 	if err != nil {
@@ -29,7 +32,14 @@ func (c *Cache) DiscardLazy() (areGone bool, _ error) {
 	}
 	lazy := make(map[string]bool)
 	for name, has := range names {
-		if slices.Contains(has, layerdata.MapExtension) && c.lacksData(name) {
+		if !slices.Contains(has, layerdata.MapExtension) {
+			continue
+		}
+		lacksData, err := c.makeWholeIfFetched(name)
+		if err != nil {
+			return false, fmt.Errorf("the layer %s: %w", name, err)
+		}
+		if lacksData {
 			lazy[name] = true
 		}
 	}
@@ -50,13 +60,15 @@ func (c *Cache) DiscardLazy() (areGone bool, _ error) {
 	return areGone, nil
 }
 
-func (c *Cache) lacksData(layerName string) bool {
-	whole, err := c.OpenWhole(layerName)
-	if err != nil {
-		return false // No store would mend a damaged map.
+// makeWholeIfFetched passes over a map that is gone, and over a damaged one, which no store would mend.
+func (c *Cache) makeWholeIfFetched(layerName string) (lacksData bool, _ error) {
+	c.inventory.pin(layerName)
+	defer c.inventory.unpin(layerName)
+	isWhole, err := c.contents.of(layerName).MakeWhole(layerName)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, layerdata.ErrDamagedMap) {
+		return false, nil
 	}
-	defer whole.Close()
-	return !whole.layer.IsPresent(0, whole.layer.Size())
+	return !isWhole, err
 }
 
 // RemoteFiles returns the names that the images and layers on the disk have in the remote.

@@ -59,7 +59,8 @@ func (f *Filler) Close() {
 	}
 }
 
-// LockContent takes the flock of a directory of content. Fillers share it, and the removal of a layer has it alone.
+// LockContent takes the flock of a directory of content. Those who make blocks present share it.
+// The removal of a layer and the marking of a failure each have it alone.
 func LockContent(dir string, how int) (unlock func(), err error) {
 	file, err := os.Open(dir)
 	if err != nil {
@@ -89,8 +90,8 @@ func (f *Filler) IsRemoved() bool {
 }
 
 // whileMapped keeps the layer's blocks from being given to other content while work runs.
-func (f *Filler) whileMapped(work func() error) error {
-	unlock, err := LockContent(f.dir, unix.LOCK_SH)
+func (f *Filler) whileMapped(how int, work func() error) error {
+	unlock, err := LockContent(f.dir, how)
 	if err != nil {
 		return err
 	}
@@ -119,7 +120,7 @@ func (f *Filler) Missing(offset, length int64) (bytes int64, err error) {
 
 // Fill stores checked data, and leaves alone the blocks that are present.
 func (f *Filler) Fill(offset int64, data []byte) error {
-	return f.whileMapped(func() error {
+	return f.whileMapped(unix.LOCK_SH, func() error {
 		return f.eachAbsent(offset, int64(len(data)), func(part Run, _ []State) error {
 			if _, err := f.data.WriteAt(data[part.Offset-offset:][:part.Length], part.Address); err != nil {
 				return err
@@ -131,7 +132,7 @@ func (f *Filler) Fill(offset int64, data []byte) error {
 
 // FillZeros is Fill for a range that has only zeros. The range stays a hole.
 func (f *Filler) FillZeros(offset, length int64) error {
-	return f.whileMapped(func() error {
+	return f.whileMapped(unix.LOCK_SH, func() error {
 		return f.eachAbsent(offset, length, func(part Run, _ []State) error { return f.markWritten(part) })
 	})
 }
@@ -147,8 +148,9 @@ func (f *Filler) markWritten(run Run) error {
 }
 
 // MarkFailed gives an error to the readers that wait for a range now. Later readers ask again.
+// It shuts out other fillers, since a block that one of them has just made present must stay so.
 func (f *Filler) MarkFailed(offset, length int64) error {
-	return f.whileMapped(func() error {
+	return f.whileMapped(unix.LOCK_EX, func() error {
 		return f.eachAbsent(offset, length, func(part Run, states []State) error {
 			for i, state := range states {
 				states[i] = nextFailure(state)
@@ -171,7 +173,7 @@ func (f *Filler) Sync() error {
 	if err := f.data.Sync(); err != nil {
 		return err
 	}
-	return f.whileMapped(func() error {
+	return f.whileMapped(unix.LOCK_SH, func() error {
 		for _, run := range runs {
 			if err := f.states.Set(run.Address, run.Length, Synced); err != nil {
 				return err

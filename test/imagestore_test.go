@@ -99,10 +99,16 @@ func TestAnImageIsConvertedOnce(t *testing.T) {
 	equal(t, blobsFor(push("renamed", "b")), 1)
 	equal(t, blobsFor(push("extended", "c", "new")), 2)
 
-	// What the store has lost comes from the registry.
+	// What the store has lost comes from the registry, also for an image that has been loading on demand.
 	it.s.awaitStored(5)
+	it.s.stopNow()
+	it.s.loseImages()
+	it.s.startProcess(flags...)
+	must(t, errorOf(it.s.Pull(bounded(t), push("a", "a"), ramet.PullOptions{IfMissing: true})))
 	it.s.script(store, "find . -mindepth 3 -type f -delete")
 	equal(t, blobsFor(push("d", "d")), 2)
+	equal(t, blobsFor(push("a", "a")), 2)
+	equal(t, blobsFor(push("a", "a")), 0)
 }
 
 func (s *testServer) buildFrom(name, dockerfile string) {

@@ -25,6 +25,8 @@ type download struct {
 	report func(Progress)
 	// fetch reports whether the disk or the object store has given a layer.
 	fetch func(name string) bool
+	// needsWholeLayers has a lazy layer unpacked as if the disk lacked it.
+	needsWholeLayers bool
 	// names has each layer's name, or an empty string while that is unknown.
 	names []string
 	// failed is set once any layer has failed. The layers in progress are then finished, and no other begins.
@@ -64,7 +66,7 @@ func (d *download) ensureLayer(ctx context.Context, i int, from blob, id v1.Hash
 	}
 	for !d.failed.Load() {
 		d.names[i] = d.pins.useLayer(id.Hex)
-		if d.names[i] != "" {
+		if d.names[i] != "" && (!d.needsWholeLayers || d.pins.cache.isWhole(d.names[i])) {
 			return nil
 		}
 		progress.Cached = false

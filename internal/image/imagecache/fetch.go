@@ -247,13 +247,13 @@ func (p *PinSet) FetchData(ctx context.Context, image string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelLayers)
 	for _, layer := range slices.Compact(slices.Sorted(slices.Values(parts.Layers))) {
-		group.Go(func() error { return p.fetchDataOf(ctx, layer) })
+		group.Go(func() error { return p.cache.fetchDataOf(ctx, layer) })
 	}
 	return group.Wait()
 }
 
-func (p *PinSet) fetchDataOf(ctx context.Context, layer string) error {
-	data, err := p.cache.OpenData(layer)
+func (c *Cache) fetchDataOf(ctx context.Context, layer string) error {
+	data, err := c.OpenData(layer)
 	if err != nil {
 		return err
 	}
@@ -264,6 +264,6 @@ func (p *PinSet) fetchDataOf(ctx context.Context, layer string) error {
 	if err := data.Fetch(ctx); err != nil {
 		return err
 	}
-	_, err = p.cache.makeWholeIfFetched(layer)
+	_, err = c.makeWholeIfFetched(layer)
 	return storeFailure(err)
 }

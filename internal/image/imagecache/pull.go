@@ -47,6 +47,8 @@ type PullRequest struct {
 	WantsData bool
 	// Watch, if it is set, is told of the progress.
 	Watch func(Progress)
+	// needsWholeLayers takes all that the disk lacks from the source, and nothing from the object store.
+	needsWholeLayers bool
 }
 
 // Pull is PinSet.Get for a caller that does not go on to use the image.
@@ -57,7 +59,23 @@ func (c *Cache) Pull(ctx context.Context, project string, request PullRequest) (
 	if err != nil || !request.WantsData {
 		return record, err
 	}
-	return record, pins.FetchData(ctx, record.Image)
+	err = pins.FetchData(ctx, record.Image)
+	if errdefs.Is(err, errdefs.ImageUnavailable) {
+		return completeFromSource(ctx, pins, request, record, err)
+	}
+	return record, err
+}
+
+// completeFromSource unpacks the layers whose data the object store has failed to give. Should that fail too, it returns the store's error.
+func completeFromSource(ctx context.Context, p *PinSet, request PullRequest, record Record, storeErr error) (Record, error) {
+	request.Reference = record.Reference
+	request.needsWholeLayers = true
+	completed, err := p.pullAndPin(ctx, request, record, record.Digest)
+	if err != nil {
+		p.cache.config.Log.Warn("neither the object store nor its source has given an image's data", "project", p.project, "error", err)
+		return record, storeErr
+	}
+	return completed, nil
 }
 
 // Get pins an image, and first pulls it unless it is on the disk. The pull goes on if the caller gives up.
@@ -104,7 +122,8 @@ func (p *PinSet) withConfig(ctx context.Context, request PullRequest, record Rec
 func (p *PinSet) pullAndPin(ctx context.Context, request PullRequest, known Record, digest string) (Record, error) {
 	for range maxPullAttempts {
 		job := &pull{pins: p.cache.NewPinSet(p.project), reference: request.Reference, known: known, digest: digest, access: request.Access}
-		key := fmt.Sprintf("%q %q %q %v", p.project, job.reference, job.digest, job.access)
+		job.needsWholeLayers = request.needsWholeLayers
+		key := fmt.Sprintf("%q %q %q %v %v", p.project, job.reference, job.digest, job.access, job.needsWholeLayers)
 		record, err := p.cache.pulls.Do(ctx, key, request.Watch, job.run)
 		if err != nil {
 			return Record{}, err
@@ -127,6 +146,8 @@ type pull struct {
 	// digest, if it is set, is the one that the image must have.
 	digest string
 	access sandbox.Access
+	// needsWholeLayers is as in PullRequest.
+	needsWholeLayers bool
 
 	report func(Progress)
 	// layers has the image's layers, or after a failure those that were found or finished.
@@ -240,7 +261,7 @@ func (p *pull) keepKnown(ctx context.Context, resolvedDigest string) (_ Record, 
 
 // tryStore reports whether an image or a layer is now pinned. The source has it too, so a store that fails does not fail the pull.
 func (p *pull) tryStore(ctx context.Context, fetch func(context.Context, string) (bool, error), name string) bool {
-	if p.storeHasFailed.Load() {
+	if p.needsWholeLayers || p.storeHasFailed.Load() {
 		return false
 	}
 	isHere, err := fetch(ctx, name)
@@ -270,6 +291,8 @@ func (p *pull) convert(ctx context.Context, blobs []blob, ids []v1.Hash) (image 
 		report: p.report,
 		names:  found,
 		fetch:  func(name string) bool { return p.tryStore(ctx, p.pins.FetchLayer, name) },
+
+		needsWholeLayers: p.needsWholeLayers,
 	}
 	err = layers.run(ctx, blobs, ids)
 	p.layers = slices.DeleteFunc(layers.names, func(name string) bool { return name == "" })

@@ -17,7 +17,7 @@ func TestADigestCoversOnlyWhatIsSelected(t *testing.T) {
 	}
 	digest := func(selection Selection, changed tar.Header) string {
 		tree, _, err := assemble(0, tarOf(append(slices.Clone(files), changed)...))
-		defer tree.Close()
+		t.Cleanup(tree.Close)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -3,6 +3,7 @@ package imagecache
 import (
 	"context"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -50,13 +51,24 @@ func withoutXattrs(layers []string) []string {
 }
 
 // storeWithoutXattrs stores a layer again under its tar's digest, with the index and the data that release 0.1.0 made of that tar.
+// The caller has pinned an image with the layer.
 func (p *PinSet) storeWithoutXattrs(ctx context.Context, name string) error {
 	plain := strings.TrimSuffix(name, xattrsSuffix)
 	if p.Use(plain + builtin.IndexExtension) {
 		return nil
 	}
-	source := newOutputReader(func(w io.Writer) error { return p.writeLayer(ctx, w, name, layer.WriteLayerTarWithoutXattrs) })
+	index, err := os.Open(p.cache.Path(name + builtin.IndexExtension))
+	if err != nil {
+		return err
+	}
+	defer index.Close()
+	data, err := p.cache.OpenData(name)
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	source := newOutputReader(func(w io.Writer) error { return layer.WriteLayerTarWithoutXattrs(ctx, w, index, data) })
 	defer source.close()
-	_, err := p.unpackAs(ctx, source, func(layer.Unpacked) (string, error) { return plain, nil })
+	_, err = p.unpackAs(ctx, source, func(layer.Unpacked) (string, error) { return plain, nil })
 	return err
 }

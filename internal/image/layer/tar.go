@@ -77,31 +77,16 @@ func (w *treeWriter) writeNode(ctx context.Context, n *node, name string) error 
 	return w.write(ctx, e, w.tree.open(n))
 }
 
-// WriteLayerTar writes one layer as an OCI tar, with its whiteouts. Unpacking that tar gives the same
-// entries in the same order, but its digest is not that of the tar from which the layer was unpacked.
-func WriteLayerTar(ctx context.Context, w io.Writer, index io.Reader, data io.ReaderAt) error {
-	entries, _, err := readIndex(index, maxAllNameBytes)
-	if err != nil {
-		return err
-	}
-	return writeEntries(ctx, w, entries, data)
-}
-
-// WriteLayerTarWithoutXattrs is WriteLayerTar, but leaves out all extended attributes.
+// WriteLayerTarWithoutXattrs writes one layer as an OCI tar, with its whiteouts but without extended attributes. Unpacking
+// that tar gives the same entries in the same order, but its digest is not that of the tar from which the layer was unpacked.
 func WriteLayerTarWithoutXattrs(ctx context.Context, w io.Writer, index io.Reader, data io.ReaderAt) error {
 	entries, _, err := readIndex(index, maxAllNameBytes)
 	if err != nil {
 		return err
 	}
-	for i := range entries {
-		entries[i].xattrs = ""
-	}
-	return writeEntries(ctx, w, entries, data)
-}
-
-func writeEntries(ctx context.Context, w io.Writer, entries []Entry, data io.ReaderAt) error {
 	out := newTarWriter(w)
 	for _, e := range entries {
+		e.xattrs = ""
 		clean, err := cleanPath(e.Path)
 		if clean != e.Path || e.Size < 0 || e.Offset < 0 {
 			return errors.Join(errors.New("a layer's index is damaged"), err)

@@ -100,7 +100,7 @@ func TestALayerIsWrittenWithItsWhiteouts(t *testing.T) {
 		t.Fatal(err)
 	}
 	var packed bytes.Buffer
-	if err := WriteLayerTar(t.Context(), &packed, &index, strings.NewReader("abcdefg")); err != nil {
+	if err := WriteLayerTarWithoutXattrs(t.Context(), &packed, &index, strings.NewReader("abcdefg")); err != nil {
 		t.Fatal(err)
 	}
 	want := []string{"0 d/.wh..wh..opq 0 0:0 0", "0 .wh.gone 0 0:0 0", "0 d/file 600 0:0 0 cde"}

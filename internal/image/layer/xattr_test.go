@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"encoding/gob"
+	"errors"
 	"io"
 	"maps"
 	"strings"
@@ -114,7 +115,7 @@ func TestReleaseOneRefusesAnIndexWithAttributes(t *testing.T) {
 	index := indexOf(t, tarOf(withXattrs("a", map[string]string{"user.a": "1"})))
 	var entry Entry
 	err := gob.NewDecoder(bytes.NewReader(index[len(indexHeader):])).Decode(&entry)
-	if err == nil || err == io.EOF { //nolint:errorlint // That release takes only this very error for the end.
+	if err == nil || errors.Is(err, io.EOF) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -37,7 +37,8 @@ func (c *Cache) Fetch(ctx context.Context, image string) error {
 // Fetch is Use, but it first gets a missing image if the store has it.
 // A built-in image comes whole. Of any other only the metadata comes, and the data is fetched as it is read.
 func (p *PinSet) Fetch(ctx context.Context, image string) (isHere bool, err error) {
-	return p.useOrFetch(ctx, image, func(ctx context.Context) error { return remoteReader{p.cache}.fetchImage(ctx, image) })
+	fetch := func(ctx context.Context) error { return remoteReader{p.cache}.fetchImage(ctx, image, p.skipsPrefetch) }
+	return p.useOrFetch(ctx, image, fetch)
 }
 
 // FetchLayer is Fetch for one of a project's layers.
@@ -95,7 +96,7 @@ func (r remoteReader) find(ctx context.Context, file string) (RemoteFile, *PinSe
 
 // fetchImage gets all parts at once. Their names are synced together, before the name that makes the image complete.
 // That one is not synced, since an image that a power cut takes is fetched again.
-func (r remoteReader) fetchImage(ctx context.Context, image string) error {
+func (r remoteReader) fetchImage(ctx context.Context, image string, skipsPrefetch bool) error {
 	found, pins, err := r.find(ctx, image)
 	if err != nil {
 		return err
@@ -116,7 +117,9 @@ func (r remoteReader) fetchImage(ctx context.Context, image string) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	r.cache.fetcher.announce(pins.project, image, found.Prefetch)
+	if !skipsPrefetch {
+		r.cache.fetcher.announce(pins.project, image, found.Prefetch)
+	}
 	if err := hostfile.Sync(r.cache.config.Dir); err != nil {
 		return err
 	}

@@ -14,6 +14,8 @@ import (
 type PinSet struct {
 	cache   *Cache
 	project string
+	// skipsPrefetch is set if no sandbox is about to start from the images that this set fetches.
+	skipsPrefetch bool
 
 	// mu guards the fields below.
 	mu sync.Mutex
@@ -27,6 +29,9 @@ type PinSet struct {
 
 // NewPinSet returns an empty set for a project. The caller closes it.
 func (c *Cache) NewPinSet(project string) *PinSet { return &PinSet{cache: c, project: project} }
+
+// NewPinSetForCopying returns a set that prefetches no data of the images that it fetches. The caller closes it.
+func (c *Cache) NewPinSetForCopying() *PinSet { return &PinSet{cache: c, skipsPrefetch: true} }
 
 // scoped returns the name that the project's file with a hash has.
 func (p *PinSet) scoped(hash string) string { return builtin.Scope(p.project) + hash }

@@ -28,7 +28,7 @@ type stagedImages struct {
 }
 
 func newStagedImages(cache *imagecache.Cache) *stagedImages {
-	return &stagedImages{cache: cache, pins: cache.NewPinSet(""), files: make(map[string]bool), mapped: make(map[string]bool)}
+	return &stagedImages{cache: cache, pins: cache.NewPinSetForCopying(), files: make(map[string]bool), mapped: make(map[string]bool)}
 }
 
 // add pins some images. Of an evicted one, it first fetches all but the data.

@@ -27,6 +27,9 @@ const (
 	draftPrefix = "draft-"
 )
 
+// removeDraft finds nothing once the draft has been renamed. After any other failure, the next start removes the draft.
+func removeDraft(path string) { _ = os.Remove(path) }
+
 // makeFiles makes what a directory lacks of the files that readers open.
 func makeFiles(dir string) error {
 	if _, err := os.Stat(filepath.Join(dir, layerdata.RequestsFile)); err == nil {

@@ -33,6 +33,12 @@ func memoryDir(t *testing.T) string {
 	return dir
 }
 
+func newStore(t *testing.T) *Store {
+	store := New(memoryDir(t), scope)
+	t.Cleanup(func() { must(t, store.Close()) })
+	return store
+}
+
 func must(t rapid.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -152,7 +158,7 @@ func TestLayersKeepTheirDataAndShareIt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(root, "")
 		must(t, err)
-		defer os.RemoveAll(dir)
+		defer func() { must(t, os.RemoveAll(dir)) }()
 		store := New(dir, scope)
 		defer func() { must(t, store.Close()) }()
 		stored := make(map[string][][]byte)
@@ -237,8 +243,7 @@ func TestLayersKeepTheirDataAndShareIt(t *testing.T) {
 }
 
 func TestLargeContentIsStoredOnce(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	large := randomBytes(1, bufferBytes+5)
 	sparse := slices.Concat([]byte("start"), make([]byte, 2*bufferBytes), []byte("end"))
 	small := randomBytes(2, 10)
@@ -262,8 +267,7 @@ func TestLargeContentIsStoredOnce(t *testing.T) {
 }
 
 func TestASourceThatFailsLeavesNothing(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	broken := errors.New("broken")
 	writer, err := store.NewWriter()
 	must(t, err)
@@ -278,8 +282,7 @@ func TestASourceThatFailsLeavesNothing(t *testing.T) {
 }
 
 func TestWritersShareContentAsTheyGo(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	var contents [][]byte
 	for i := range 200 {
 		contents = append(contents, randomBytes(byte(i), 9000))
@@ -298,8 +301,7 @@ func TestWritersShareContentAsTheyGo(t *testing.T) {
 }
 
 func TestFreedAddressesAreUsedAgain(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	for i := range 20 {
 		must(t, storeWhole(store, fmt.Sprint(scope, i), randomBytes(byte(i), 10)))
 		must(t, store.Remove(fmt.Sprint(scope, i-1)))
@@ -310,8 +312,7 @@ func TestFreedAddressesAreUsedAgain(t *testing.T) {
 }
 
 func TestAFillerCannotWriteOnceItsLayerHasGone(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	old := randomBytes(1, layerdata.BlockSize)
 	storeLazy(t, store, scope+"old", old)
 	filler, err := layerdata.OpenFiller(store.mapPath(scope + "old"))
@@ -330,8 +331,7 @@ func TestAFillerCannotWriteOnceItsLayerHasGone(t *testing.T) {
 }
 
 func TestOnlySyncedDataOutlastsABoot(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	data := randomBytes(1, 3*layerdata.BlockSize)
 	storeLazy(t, store, scope+"a", data)
 	filler, err := layerdata.OpenFiller(store.mapPath(scope + "a"))
@@ -375,8 +375,7 @@ func TestADamagedMapFreesNothingUntilItIsRemoved(t *testing.T) {
 }
 
 func TestOnlyAFetchedLayerIsMadeWhole(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	data := randomBytes(1, 2*layerdata.BlockSize)
 	storeLazy(t, store, scope+"a", data)
 	filler, err := layerdata.OpenFiller(store.mapPath(scope + "a"))
@@ -401,8 +400,7 @@ func TestOnlyAFetchedLayerIsMadeWhole(t *testing.T) {
 }
 
 func TestALazyMapIsNotReplacedByOneWithOtherContent(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	announced := randomBytes(1, 100)
 	storeLazy(t, store, scope+"a", announced)
 
@@ -414,8 +412,7 @@ func TestALazyMapIsNotReplacedByOneWithOtherContent(t *testing.T) {
 }
 
 func TestLostDataNeverTurnsIntoZeros(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	must(t, storeWhole(store, scope+"old", randomBytes(1, 100)))
 	must(t, store.Close())
 	must(t, os.RemoveAll(store.dir))
@@ -435,8 +432,7 @@ func TestLostDataNeverTurnsIntoZeros(t *testing.T) {
 }
 
 func TestAFailureWaitsForAFillInProgress(t *testing.T) {
-	store := New(memoryDir(t), scope)
-	defer store.Close()
+	store := newStore(t)
 	storeLazy(t, store, scope+"a", randomBytes(1, 100))
 	filler, err := layerdata.OpenFiller(store.mapPath(scope + "a"))
 	must(t, err)

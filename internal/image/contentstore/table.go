@@ -51,7 +51,7 @@ func newTable(dir string, slots int) (*table, error) {
 		return nil, err
 	}
 	defer file.Close()
-	defer os.Remove(file.Name())
+	defer removeDraft(file.Name())
 	// A write to a mapped hole would end the process if the disk were full.
 	if _, err := file.Write(make([]byte, tableHeaderBytes)); err != nil {
 		return nil, err

@@ -46,7 +46,7 @@ func (s *Store) markWhole(layer string) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft)
+	defer removeDraft(draft)
 	if err := os.Rename(draft, s.mapPath(layer)); err != nil {
 		return err
 	}

@@ -233,7 +233,7 @@ func (w *Writer) Commit(layer string) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft)
+	defer removeDraft(draft)
 	if err := w.publish(encoded, draft, w.store.mapPath(layer)); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
 	"syscall"
 	"testing"
@@ -181,4 +182,31 @@ func TestSetAsideSnapshotKeepsItsImage(t *testing.T) {
 	must(t, os.WriteFile(database, []byte(newer), 0o600))
 	s.startProcess()
 	equal(t, paused.run("cat own"), "kept")
+}
+
+func TestImagesOnlyInTheStoreWithoutRoot(t *testing.T) {
+	onlyOnGVisor(t, "way to run without root")
+	const uid = 54324
+	program := installForAll(t)
+	store := filepath.Dir(filepath.Dir(program)) + "/store"
+	s := newTestServer(t)
+	must(t, os.Mkdir(store, 0o700))
+	must(t, errors.Join(os.Chown(store, uid, uid), os.Chown(s.dataDir, uid, uid)))
+	s.env = []string{"HOME=/nonexistent", "XDG_CACHE_HOME="}
+	s.user = &syscall.Credential{Uid: uid, Gid: uid}
+	s.startBinary(program, "--no-limits", "--image-store", store)
+	dir := t.TempDir()
+	s.script(dir, "cp /bin/busybox .; printf 'FROM scratch\\nCOPY busybox /\\n' >Dockerfile; ramet template build own .")
+	s.stopNow()
+	s.loseImages()
+	s.startBinary(program, "--no-limits", "--image-store", store)
+	b := s.box(ramet.CreateOptions{Template: "own"})
+	equal(t, b.exec(ramet.Command{Argv: []string{"/busybox", "echo", "fetched"}}).Stdout, "fetched\n")
+
+	// Once the sandboxes are paused and the server has stopped, as for the package's removal, no process is left.
+	s.stopNow()
+	s.startBinary(program, "--no-limits", "--image-store", store, "--save-on-stop")
+	s.stopNow()
+	eventually(t, "its processes have ended", func() bool { return processesOfUser(uid) == nil })
+	s.startBinary(program, "--no-limits", "--image-store", store)
 }

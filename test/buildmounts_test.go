@@ -3,6 +3,7 @@ package test
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"encoding/pem"
 	"fmt"
@@ -33,7 +34,7 @@ func TestBuildOperationsAtLength(t *testing.T) {
 		"scratch":            stepsOnScratch,
 		"failures":           failedOperations,
 		"the CLI":            secretsFromCLI,
-		"a step's sandbox":   stepCannotBeSaved,
+		"a step's sandbox":   stepIsClosedToCallers,
 		"many layers":        stepsOnManyLayers,
 		"a long build":       longBuildKeepsFewImages,
 		"the gateway's root": stepTrustsGateway,
@@ -271,18 +272,27 @@ func secretsFromCLI(t imageTest) {
 	equal(t.T, t.s.script(dir, "B=sesame ramet template build cli --secret id=a,src=value --secret id=b,env=B --ssh default=key 2>&1 | tail -3"), "3\n6\ncli:latest")
 }
 
-func stepCannotBeSaved(t imageTest) {
-	options := ramet.BuildOptions{Dockerfile: t.from() + "RUN echo begun; until [ -e /dev/shm/go ]; do sleep 0.05; done"}
+func stepIsClosedToCallers(t imageTest) {
+	ctx, cancel := context.WithCancel(bounded(t.T))
+	defer cancel()
+	options := ramet.BuildOptions{Dockerfile: t.from() + "RUN echo begun; sleep 1000"}
 	options.Progress = func(p ramet.Progress) {
 		if p.Text != "begun\n" {
 			return
 		}
-		const tryAll = `id=$(ramet ls | awk 'NR == 2 {print $1}')
-			{ ramet pause $id || true; ramet fork $id || true; ramet snapshot take $id || true; } 2>&1 | grep -c 'a step of a build'
-			ramet cp /etc/passwd $id:/dev/shm/go`
-		equal(t.T, t.s.script("/", tryAll), "3")
+		defer cancel()
+		running, err := t.s.List(ctx, ramet.Running)
+		must(t.T, err)
+		step := t.s.Sandbox(running[0].ID)
+		const cause = "a step of a build"
+		for _, command := range []string{"pause %s", "fork %s", "snapshot take %s", "template commit %s stolen", "exec %s true", "cp /etc/passwd %s:/dev/shm/plan"} {
+			contains(t.T, t.s.script("/", "ramet "+fmt.Sprintf(command, step.ID)+" 2>&1 || true"), cause)
+		}
+		refused(t.T, errorOf(step.SetNetwork(ctx, ramet.Network{Public: true})), ramet.Conflict, cause)
+		refused(t.T, errorOf(step.SetMounts(ctx)), ramet.Conflict, cause)
 	}
-	must(t.T, errorOf(t.s.Build(bounded(t.T), "waiting", options)))
+	equal(t.T, errorOf(t.s.Build(ctx, "waiting", options)), context.Canceled)
+	t.awaitNoSandboxes()
 }
 
 // stepsOnManyLayers has more layers in one step than an image can have.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"ramet/internal/guest"
+	"ramet/internal/sys/errdefs"
 )
 
 // Record is what is stored of a sandbox. Nodes send it to each other as JSON, so its fields keep their names.
@@ -88,6 +89,15 @@ func (r *Record) IsPersistent() bool {
 // IsBuildStep reports whether the sandbox runs a step of a template's build.
 func (r *Record) IsBuildStep() bool {
 	return r.Template == BuildLabel
+}
+
+// RefuseBuildStep keeps callers out of a build's sandboxes. A key that may use sandboxes, but may not
+// build, could otherwise read the build's secrets, or change a layer that later builds take from the cache.
+func (r *Record) RefuseBuildStep() error {
+	if !r.IsBuildStep() {
+		return nil
+	}
+	return errdefs.New(errdefs.Conflict, "the sandbox runs a step of a build, so only that build can use or change it")
 }
 
 // HasHistory reports whether the sandbox records steps.

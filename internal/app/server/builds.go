@@ -46,7 +46,7 @@ func (b buildSandboxes) Delete(ctx context.Context, project, id string) error {
 }
 
 func (b buildSandboxes) WriteFile(ctx context.Context, project, id string, file guest.FileRequest, content io.Reader) error {
-	opened, err := b.Sessions.Open(ctx, project, id)
+	opened, err := b.Sessions.OpenBuildStep(ctx, project, id)
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (b buildSandboxes) WriteFile(ctx context.Context, project, id string, file 
 }
 
 func (b buildSandboxes) OpenFiles(ctx context.Context, project, id string) (build.Files, error) {
-	opened, err := b.Sessions.Open(ctx, project, id)
+	opened, err := b.Sessions.OpenBuildStep(ctx, project, id)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (b buildSandboxes) OpenFiles(ctx context.Context, project, id string) (buil
 }
 
 func (b buildSandboxes) Run(ctx context.Context, project, id string, command guest.Command, take func(text string)) (guest.Exit, error) {
-	opened, err := b.Sessions.Open(ctx, project, id)
+	opened, err := b.Sessions.OpenBuildStep(ctx, project, id)
 	if err != nil {
 		return guest.Exit{}, err
 	}

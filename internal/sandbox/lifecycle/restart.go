@@ -37,6 +37,9 @@ func (m *Manager) Replace(ctx context.Context, project, id string, from sandbox.
 
 func (m *Manager) replaceRunning(ctx context.Context, in *instance.Instance, how restart) (sandbox.Record, error) {
 	record := in.Record()
+	if err := record.RefuseBuildStep(); err != nil {
+		return sandbox.Record{}, err
+	}
 	if record.GPUs > 0 {
 		return sandbox.Record{}, errdefs.New(errdefs.Conflict, "the sandbox has its GPUs in use; pause it with files_only first")
 	}

@@ -78,12 +78,32 @@ type Session struct {
 
 // Open resumes the sandbox if need be.
 func (s *Service) Open(ctx context.Context, project, id string) (*Session, error) {
+	return s.openForCaller(ctx, project, id, s.Lifecycle.ResumeForUse)
+}
+
+// OpenBuildStep is the only way into the sandbox of a build's step. It is for that build alone.
+func (s *Service) OpenBuildStep(ctx context.Context, project, id string) (*Session, error) {
 	return s.open(ctx, project, id, s.Lifecycle.ResumeForUse)
 }
 
 // OpenRunning is Open for a caller that may not resume the sandbox. It still waits for a migration.
 func (s *Service) OpenRunning(ctx context.Context, project, id string) (*Session, error) {
-	return s.open(ctx, project, id, s.requireRunning)
+	return s.openForCaller(ctx, project, id, s.requireRunning)
+}
+
+// starter returns once a sandbox runs, or else says why it does not.
+type starter func(ctx context.Context, project, id string) (sandbox.Record, error)
+
+func (s *Service) openForCaller(ctx context.Context, project, id string, makeRunning starter) (*Session, error) {
+	opened, err := s.open(ctx, project, id, makeRunning)
+	if err != nil {
+		return nil, err
+	}
+	record := opened.instance.Record()
+	if err := record.RefuseBuildStep(); err != nil {
+		return nil, err
+	}
+	return opened, nil
 }
 
 func (s *Service) requireRunning(ctx context.Context, project, id string) (sandbox.Record, error) {
@@ -95,7 +115,7 @@ func (s *Service) requireRunning(ctx context.Context, project, id string) (sandb
 }
 
 // open calls makeRunning for as long as the sandbox has no instance that will stay.
-func (s *Service) open(ctx context.Context, project, idOrName string, makeRunning func(ctx context.Context, project, id string) (sandbox.Record, error)) (*Session, error) {
+func (s *Service) open(ctx context.Context, project, idOrName string, makeRunning starter) (*Session, error) {
 	id, err := s.Sandboxes.Resolve(ctx, project, idOrName)
 	if err != nil {
 		return nil, err

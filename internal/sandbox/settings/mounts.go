@@ -25,6 +25,9 @@ func (s *Service) SetMounts(ctx context.Context, project, id string, wanted []sa
 }
 
 func (s *Service) commitMounts(ctx context.Context, record sandbox.Record, wanted []sandbox.Mount) (sandbox.Record, error) {
+	if err := record.RefuseBuildStep(); err != nil {
+		return sandbox.Record{}, err
+	}
 	mounts, err := sandbox.ResolveMounts(ctx, s.Attachments.Volumes, record.Project, wanted, record.Mounts)
 	if err != nil {
 		return sandbox.Record{}, err

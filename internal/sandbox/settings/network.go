@@ -57,6 +57,9 @@ func (s *Service) SetNetwork(ctx context.Context, project, id string, edit func(
 
 // withNetwork returns the changed record, and its settings as they were before they were sealed.
 func (s *Service) withNetwork(ctx context.Context, record sandbox.Record, edit func(*sandbox.Network) error) (sandbox.Record, sandbox.Network, error) {
+	if err := record.RefuseBuildStep(); err != nil {
+		return sandbox.Record{}, sandbox.Network{}, err
+	}
 	wanted := record.Network
 	if err := edit(&wanted); err != nil {
 		return sandbox.Record{}, sandbox.Network{}, err

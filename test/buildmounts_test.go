@@ -35,6 +35,7 @@ func TestBuildOperationsAtLength(t *testing.T) {
 		"failures":           failedOperations,
 		"the CLI":            secretsFromCLI,
 		"a step's sandbox":   stepIsClosedToCallers,
+		"a costly line":      costlyDockerfile,
 		"many layers":        stepsOnManyLayers,
 		"a long build":       longBuildKeepsFewImages,
 		"the gateway's root": stepTrustsGateway,
@@ -260,6 +261,14 @@ func failedOperations(t imageTest) {
 		_, err := t.tryOutput(options, file("a", ""))
 		refused(t.T, err, ramet.InvalidArgument, cause)
 	}
+}
+
+// costlyDockerfile has a line that BuildKit's parser would need many minutes for.
+func costlyDockerfile(t imageTest) {
+	opening := strings.Repeat(strings.Repeat("${a:-", 10_000)+"\\\n", 15)
+	closing := strings.Repeat(strings.Repeat("}", 10_000)+"\\\n", 15)
+	_, err := t.tryOutput(ramet.BuildOptions{Dockerfile: t.from() + "RUN <<END " + opening + closing + "\nEND"})
+	refused(t.T, err, ramet.InvalidArgument, "expands to too much")
 }
 
 func secretsFromCLI(t imageTest) {

@@ -184,6 +184,7 @@ func failedBuilds(t imageTest) {
 	}
 	for cause, options := range map[string]ramet.BuildOptions{
 		"unknown instruction: RUNN":                {Dockerfile: from + "RUNN true"},
+		"its syntax is other/frontend":             {Dockerfile: "# syntax=other/frontend\n" + from + strings.Repeat("# A helper checks so long a file.\n", 300)},
 		"line 2: RUN exit 3: it ended with code 3": {Dockerfile: from + "RUN exit 3"},
 		`"/etc/shadow" is not in the`:              {Dockerfile: from + "COPY ../../etc/shadow /"},
 		`"/host" is not in the`:                    {Dockerfile: from + "COPY host /"},

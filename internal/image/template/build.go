@@ -79,7 +79,7 @@ func (c *Catalog) Build(ctx context.Context, project string, request Request, fi
 	if err := request.normalize(); err != nil {
 		return nil, err
 	}
-	if err := c.checkRequest(request); err != nil {
+	if err := c.checkRequest(ctx, project, request); err != nil {
 		return nil, err
 	}
 	b := &acceptedBuild{catalog: c, project: project, request: request, pins: c.images.NewPinSet(project)}
@@ -118,7 +118,7 @@ func (r *Request) forFrontend() frontend.Request {
 	return frontend.Request{Dockerfile: r.Dockerfile, Arguments: r.Arguments, Target: r.Target, Contexts: r.Contexts, SkipsTriggers: r.hasSteps()}
 }
 
-func (c *Catalog) checkRequest(r Request) error {
+func (c *Catalog) checkRequest(ctx context.Context, project string, r Request) error {
 	if len(r.Tags) > MaxTags {
 		return errdefs.Field("tags", "are at most %d", MaxTags)
 	}
@@ -133,7 +133,7 @@ func (c *Catalog) checkRequest(r Request) error {
 			return err
 		}
 	}
-	if err := r.forFrontend().Check(); err != nil {
+	if err := c.frontend.Check(ctx, project, r.forFrontend()); err != nil {
 		return err
 	}
 	// Only the build will show whether a template that it names has Docker.

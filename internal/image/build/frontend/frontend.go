@@ -102,9 +102,11 @@ type Resolver func(ctx context.Context, name string) (imageconfig.Spec, error)
 type attempt struct {
 	Request
 	Images map[string]imageconfig.Spec
+	// OnlyChecks asks for the request's faults, and not for its graph.
+	OnlyChecks bool
 }
 
-// outcome has one of its fields.
+// outcome has one of its fields, or none after a check that has found nothing.
 type outcome struct {
 	Graph *Graph
 	// Missing names the images without whose configuration the conversion cannot go on.

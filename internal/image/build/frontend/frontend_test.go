@@ -26,7 +26,7 @@ type converted struct {
 
 func convertWith(request Request, triggers func(image string) []string) converted {
 	var c converted
-	if c.err = request.Check(); c.err != nil {
+	if c.err = request.check(); c.err != nil {
 		return c
 	}
 	var mu sync.Mutex

@@ -29,6 +29,10 @@ const (
 	maxOutcomeBytes  = 32 << 20
 )
 
+// maxUnjailedBytes is the largest Dockerfile that the server parses itself. The time that
+// BuildKit's parser takes can grow with the square of a line's length, and nothing can cancel it.
+const maxUnjailedBytes = 8 << 10
+
 var errTooMuch = errdefs.Field("dockerfile", "expands to too much: reading it may take %d MiB of memory and %d s, and its steps %d MiB",
 	helperMemoryMiB, helperCPUSeconds, maxOutcomeBytes>>20)
 
@@ -47,18 +51,35 @@ func NewConverter(place jail.Place) *Converter {
 
 // Convert returns the graph of a Dockerfile. It resolves only the images that the target needs.
 func (c *Converter) Convert(ctx context.Context, project string, request Request, resolve Resolver) (*Graph, error) {
-	return convertInRounds(ctx, request, resolve, func(input attempt) (outcome, error) {
-		unlock, err := c.turns.Await(ctx, project)
-		if err != nil {
-			return outcome{}, err
-		}
-		defer unlock()
-		if c.helpers.Acquire(ctx, 1) != nil {
-			return outcome{}, context.Cause(ctx)
-		}
-		defer c.helpers.Release(1)
-		return c.askHelper(ctx, input)
-	})
+	return convertInRounds(ctx, request, resolve, func(input attempt) (outcome, error) { return c.askInTurn(ctx, project, input) })
+}
+
+// Check finds the faults of a request that show without expanding anything.
+func (c *Converter) Check(ctx context.Context, project string, request Request) error {
+	if len(request.Dockerfile) <= maxUnjailedBytes {
+		return request.check()
+	}
+	result, err := c.askInTurn(ctx, project, attempt{Request: request, OnlyChecks: true})
+	if err != nil {
+		return err
+	}
+	if result.Error != nil {
+		return result.Error
+	}
+	return nil
+}
+
+func (c *Converter) askInTurn(ctx context.Context, project string, input attempt) (outcome, error) {
+	unlock, err := c.turns.Await(ctx, project)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer unlock()
+	if c.helpers.Acquire(ctx, 1) != nil {
+		return outcome{}, context.Cause(ctx)
+	}
+	defer c.helpers.Release(1)
+	return c.askHelper(ctx, input)
 }
 
 func (c *Converter) askHelper(ctx context.Context, input attempt) (outcome, error) {
@@ -128,7 +149,13 @@ func runHelper() outcome {
 	if err := json.NewDecoder(os.Stdin).Decode(&input); err != nil {
 		return outcome{Error: errdefs.From(err)}
 	}
-	return convert(input)
+	if !input.OnlyChecks {
+		return convert(input)
+	}
+	if err := input.check(); err != nil {
+		return outcome{Error: errdefs.From(err)}
+	}
+	return outcome{}
 }
 
 // limitResources counts from the memory that is mapped already, which is vast under the race detector.

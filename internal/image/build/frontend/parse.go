@@ -21,8 +21,8 @@ type dockerfile struct {
 	arguments []instructions.ArgCommand
 }
 
-// Check finds the faults of a request that show without expanding anything, so it needs no helper.
-func (r Request) Check() error {
+// check finds the faults of a request that show without expanding anything.
+func (r Request) check() error {
 	if _, err := parse(r.Dockerfile); err != nil {
 		return err
 	}

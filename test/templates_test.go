@@ -208,7 +208,8 @@ func failedBuilds(t imageTest) {
 
 	// A build that nobody waits for ends.
 	ctx, cancel := context.WithCancel(bounded(t.T))
-	_, err := t.s.Build(ctx, "unfinished", ramet.BuildOptions{Dockerfile: from + "RUN echo begun; sleep 1000", Progress: func(p ramet.Progress) {
+	files := bytes.NewReader(tarOf(t.T, file(".env", "")))
+	_, err := t.s.Build(ctx, "unfinished", ramet.BuildOptions{Dockerfile: from + "RUN echo begun; sleep 1000", Context: files, Progress: func(p ramet.Progress) {
 		if p.Text == "begun\n" {
 			refused(t.T, errorOf(t.s.Template(ctx, "unfinished")), ramet.NotFound, "no template")
 			cancel()

@@ -103,6 +103,7 @@ func (b *builder) run(ctx context.Context) (Record, error) {
 	b.pins.DiscardAssembled(record.Image)
 	b.pins.Close()
 	b.catalog.images.Discard(b.sources.Temporary()...)
+	b.catalog.images.Discard(b.context...) // A caller who has left early could not, since these pins still held it.
 	return record, err
 }
 

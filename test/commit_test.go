@@ -16,7 +16,7 @@ func (t imageTest) exportedConfig(template string) string {
 func commits(t imageTest) {
 	must(t.T, errorOf(t.s.SetSecret(bounded(t.T), "TOKEN", "a long enough value", ramet.Binding{Hosts: []string{"ok.test"}})))
 	must(t.T, errorOf(t.s.CreateVolume(bounded(t.T), "work", 0)))
-	config := v1.Config{Env: []string{"A=image"}, Cmd: []string{"serve"}}
+	config := v1.Config{Env: []string{"A=image"}, Cmd: []string{"serve"}, OnBuild: []string{"COPY --from=template:private / /stolen"}}
 	b := t.box(ramet.CreateOptions{
 		Image:   t.registry.push("committed", imageOf(t.T, config, t.base)),
 		Env:     map[string]string{"OWN": "s3cret"},
@@ -37,6 +37,7 @@ func commits(t imageTest) {
 	equal(t.T, made.sandbox.MemoryMiB, 300)
 	equal(t.T, t.s.script("/", "ramet image export saved - | grep -ac 'BEGIN CERTIFICATE' || true"), "0")
 	contains(t.T, t.exportedConfig("saved"), `"Env":["A=image","B=given"],"Cmd":["serve"]`)
+	t.mustBuild("saved:child", ramet.BuildOptions{Dockerfile: "FROM template:saved"}) // The image's trigger would fail.
 
 	// A paused sandbox stays paused, and a failure leaves the name where it was.
 	b.run("echo later >/note")

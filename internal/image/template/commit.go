@@ -176,6 +176,7 @@ func (m *commit) describe(ctx context.Context, files sandbox.SavedFiles) (_ Reco
 
 	config := m.inheritedConfig(ctx, files).SpecOr(spelledOut(files.Defaults))
 	config.Env = withVariables(config.Env, added)
+	config.OnBuild = nil // Anyone may have written an image's triggers, and those of a template may name the project's other templates.
 	record.Config, err = imageconfig.New(config)
 	if err != nil {
 		return Record{}, fmt.Errorf("the template: %w", err)

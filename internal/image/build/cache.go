@@ -62,13 +62,13 @@ func (j *Job) makeChange(ctx context.Context, c Change) (State, error) {
 }
 
 // NetworkKey returns what a command's key has of its network. A layer that was made under wider rules may hold what these
-// rules forbid. Secrets count by their names.
+// rules forbid, and so may one that was made with a link or with credentials. Secrets and headers count by their names.
 func NetworkKey(network sandbox.Network) string {
-	hasRules := network.Disabled || network.Allow != nil || len(network.Deny) > 0
-	if !hasRules {
-		return KeyOf(network.Secrets)
+	var headers []sandbox.Header
+	for _, header := range network.Headers {
+		headers = append(headers, sandbox.Header{Host: header.Host, Name: header.Name})
 	}
-	return KeyOf(network.Secrets, network.Disabled, network.Lists)
+	return KeyOf(network.Secrets, headers, network.Link, network.Disabled, network.Lists)
 }
 
 // prepare returns the change that a command or a file operation makes. names has a description of each input.

@@ -17,8 +17,11 @@ import (
 	"ramet/internal/sys/errdefs"
 )
 
-// maxPatterns bounds the work for each file of a selection.
-const maxPatterns = 256
+// These bound the work for each file of a selection, and the memory of the compiled patterns.
+const (
+	maxPatterns     = 256
+	maxPatternBytes = 64 << 10
+)
 
 // Selection is the files that one source of a COPY names, by the rules of BuildKit's copying.
 type Selection struct {
@@ -73,6 +76,9 @@ func newMatcher(patterns []string) (*patternmatcher.PatternMatcher, error) {
 	}
 	if len(patterns) > maxPatterns {
 		return nil, errdefs.New(errdefs.Invalid, "it has more than %d patterns", maxPatterns)
+	}
+	if len(strings.Join(patterns, "")) > maxPatternBytes {
+		return nil, errdefs.New(errdefs.Invalid, "its patterns take more than %d KiB", maxPatternBytes>>10)
 	}
 	matcher, err := patternmatcher.New(patterns)
 	if err != nil {

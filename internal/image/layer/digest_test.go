@@ -3,6 +3,7 @@ package layer
 import (
 	"archive/tar"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -51,5 +52,12 @@ func TestADigestCoversOnlyWhatIsSelected(t *testing.T) {
 		if hasChanged != c.counts {
 			t.Errorf("%s: the digest has changed: %v", name, hasChanged)
 		}
+	}
+}
+
+func TestLongPatternsAreRefused(t *testing.T) {
+	_, err := newMatcher([]string{strings.Repeat("?", maxPatternBytes), "a"})
+	if err == nil || !strings.Contains(err.Error(), "more than 64 KiB") {
+		t.Errorf("got %v", err)
 	}
 }

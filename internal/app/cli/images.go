@@ -35,8 +35,14 @@ func (a *app) progress() func(ramet.Progress) {
 		return func(ramet.Progress) {}
 	}
 	var shownAt time.Time
+	isWithinLine := false
 	return func(p ramet.Progress) {
 		layer := p.Layer
+		isOutput := p.Type != "step" && layer == nil
+		if isWithinLine && !isOutput {
+			fmt.Fprintln(os.Stderr)
+		}
+		isWithinLine = isOutput && p.Text != "" && !strings.HasSuffix(p.Text, "\n")
 		switch {
 		case p.Type == "step":
 			fmt.Fprintln(os.Stderr, "=>", printable(p.Text, ""))

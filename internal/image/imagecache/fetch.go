@@ -210,9 +210,9 @@ func (r remoteReader) fetchLayer(ctx context.Context, layer string) error {
 	return r.link(index, layer+builtin.IndexExtension)
 }
 
-// mapInTurn takes an unpacker's slot, since an index can take hundreds of megabytes of memory.
+// mapInTurn takes a slot, since a large index takes much memory. It is not an unpacker's, so that no create waits for other images' pulls.
 func (p *PinSet) mapInTurn(ctx context.Context, layer string, index io.Reader) error {
-	release, err := p.cache.limits.of(p.project).unpackers.acquire(ctx)
+	release, err := p.cache.limits.of(p.project).lazyMaps.acquire(ctx)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ const (
 	maxAssembliesPerProject = 2
 	maxCopiesPerProject     = 2
 	maxExportsPerProject    = 2
+	maxLazyMapsPerProject   = 4
 	maxUnpackersPerProject  = 4
 )
 
@@ -35,7 +36,7 @@ type workLimits struct {
 }
 
 type projectLimits struct {
-	assemblies, copies, exports, unpackers slots
+	assemblies, copies, exports, lazyMaps, unpackers slots
 }
 
 func newWorkLimits() *workLimits {
@@ -51,6 +52,7 @@ func (w *workLimits) of(project string) projectLimits {
 			assemblies: make(slots, maxAssembliesPerProject),
 			copies:     make(slots, maxCopiesPerProject),
 			exports:    make(slots, maxExportsPerProject),
+			lazyMaps:   make(slots, maxLazyMapsPerProject),
 			unpackers:  make(slots, maxUnpackersPerProject),
 		}
 		w.byProject[project] = limits

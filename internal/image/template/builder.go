@@ -109,6 +109,11 @@ func (b *builder) run(ctx context.Context) (Record, error) {
 
 // buildAndTry returns an empty record with any error.
 func (b *builder) buildAndTry(ctx context.Context) (Record, error) {
+	release, err := b.catalog.slots.acquire(ctx, b.project, b.report)
+	if err != nil {
+		return Record{}, err
+	}
+	defer release()
 	d, err := b.buildTarget(ctx)
 	if err != nil {
 		return Record{}, err

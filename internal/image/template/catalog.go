@@ -23,6 +23,7 @@ type Catalog struct {
 	records   index
 	// builds lets identical requests share one build.
 	builds flight.Group[Event, Record]
+	slots  buildSlots
 	logs   *buildLogs
 	// cacheLocks has a lock for each cache mount that is not shared.
 	cacheLocks flight.Locks

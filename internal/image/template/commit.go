@@ -99,6 +99,11 @@ func (m *commit) run(ctx context.Context, names []string) (Record, error) {
 // makeAndName returns an empty record with any error.
 func (m *commit) makeAndName(ctx context.Context, names []string) (Record, error) {
 	c := m.catalog
+	release, err := c.slots.acquire(ctx, m.project, m.report)
+	if err != nil {
+		return Record{}, err
+	}
+	defer release()
 	record, err := m.makeTemplate(ctx)
 	if err != nil {
 		return Record{}, err

@@ -64,7 +64,7 @@ func (t imageTest) box(options ramet.CreateOptions) *box {
 	return &box{t: t.T, server: t.s, sandbox: sandbox}
 }
 
-func (t imageTest) stored() []string { return glob(t.s.dataDir + "/images/*") }
+func (t imageTest) stored() []string { return glob(t.s.dataDir + "/images/*-*") }
 
 func TestImages(t *testing.T) {
 	mirrorLogins := filepath.Join(t.TempDir(), "logins.json")

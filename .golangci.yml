@@ -13,6 +13,7 @@ linters:
         - (io/fs.File).Close
         - (net.Listener).Close
         - (net.Conn).Close
+        - (*database/sql.DB).Close
         - (*database/sql.Rows).Close
         - (*os.File).Close
         - (*os.Root).Close

@@ -18,10 +18,10 @@ func TestADigestCoversOnlyWhatIsSelected(t *testing.T) {
 	}
 	digest := func(selection Selection, changed tar.Header) string {
 		tree, _, err := assemble(0, tarOf(append(slices.Clone(files), changed)...))
-		t.Cleanup(tree.Close)
 		if err != nil {
 			t.Fatal(err)
 		}
+		t.Cleanup(tree.Close)
 		sum, err := tree.Digest(t.Context(), selection)
 		if err != nil {
 			t.Fatal(err)

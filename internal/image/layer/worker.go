@@ -132,11 +132,9 @@ type worker struct {
 
 func startWorker(place jail.Place) (*worker, error) {
 	theirInput, input, inputErr := os.Pipe()
-	defer theirInput.Close()
 	output, theirOutput, outputErr := os.Pipe()
-	defer theirOutput.Close()
 	stream, theirStream, streamErr := os.Pipe()
-	defer theirStream.Close()
+	defer closeAll(theirInput, theirOutput, theirStream)
 	w := &worker{input: input, output: output, stream: stream}
 	err := errors.Join(inputErr, outputErr, streamErr)
 	if err != nil {
@@ -174,8 +172,10 @@ func (w *worker) close() {
 	w.closePipes()
 }
 
-func (w *worker) closePipes() {
-	for _, pipe := range []*os.File{w.input, w.output, w.stream} {
-		_ = pipe.Close() // It may be closed already.
+func (w *worker) closePipes() { closeAll(w.input, w.output, w.stream) }
+
+func closeAll(pipes ...*os.File) {
+	for _, pipe := range pipes {
+		_ = pipe.Close() // It may be nil, or closed already.
 	}
 }

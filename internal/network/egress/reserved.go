@@ -55,7 +55,7 @@ func (t Target) IsClosedByDefault() bool {
 	return isReserved
 }
 
-// AnyUnguardedHost, among the hosts that a request of the server trusts, stands for every target that is not guarded.
+// AnyUnguardedHost stands, among the hosts that a request of the server trusts, for every target that is not guarded.
 const AnyUnguardedHost = "*"
 
 // IsGuarded reports whether the target is the host's, a metadata service or the like, which no range or name opens.

@@ -99,16 +99,26 @@ func TestAnImageIsConvertedOnce(t *testing.T) {
 	equal(t, blobsFor(push("renamed", "b")), 1)
 	equal(t, blobsFor(push("extended", "c", "new")), 2)
 
-	// What the store has lost comes from the registry, also for an image that has been loading on demand.
+	// What is damaged in the store comes from the registry, also for an image that has been loading on demand.
 	it.s.awaitStored(5)
 	it.s.stopNow()
 	it.s.loseImages()
 	it.s.startProcess(flags...)
 	must(t, errorOf(it.s.Pull(bounded(t), push("a", "a"), ramet.PullOptions{IfMissing: true})))
-	it.s.script(store, "find . -mindepth 3 -type f -delete")
+	equal(t, blobsFor(push("b", "b")), 0)
+	it.s.script(store, "truncate -s 10 */??/*")
 	equal(t, blobsFor(push("d", "d")), 2)
 	equal(t, blobsFor(push("a", "a")), 2)
 	equal(t, blobsFor(push("a", "a")), 0)
+	equal(t, blobsFor(push("b", "b")), 0)
+
+	// Those pulls have repaired the store, also the one that had its image on the disk.
+	it.s.stopNow()
+	it.s.loseImages()
+	it.s.startProcess(flags...)
+	for _, content := range []string{"a", "b", "d"} {
+		equal(t, blobsFor(push(content, content)), 0)
+	}
 }
 
 func (s *testServer) buildFrom(name, dockerfile string) {

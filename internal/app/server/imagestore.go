@@ -98,6 +98,14 @@ func (s *imageStore) Put(ctx context.Context, project, name string, content io.R
 	return err
 }
 
+// Repair implements imagecache.Remote.
+func (s *imageStore) Repair(ctx context.Context, name string, content io.ReaderAt, check imagecache.ObjectCheck) (int, error) {
+	if err := s.lastFailure(); err != nil {
+		return 0, err
+	}
+	return s.ImageFiles.Repair(ctx, name, content, check)
+}
+
 // check finds out whether the store answers, and has what this server has put there.
 func (s *imageStore) check(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)

@@ -123,7 +123,8 @@ func (p *PinSet) pullAndPin(ctx context.Context, request PullRequest, known Reco
 	for range maxPullAttempts {
 		job := &pull{pins: p.cache.NewPinSet(p.project), reference: request.Reference, known: known, digest: digest, access: request.Access}
 		job.needsWholeLayers = request.needsWholeLayers
-		key := fmt.Sprintf("%q %q %q %v %v", p.project, job.reference, job.digest, job.access, job.needsWholeLayers)
+		job.checksStore = request.Refresh && request.WantsData && known.Image != "" && p.cache.IsHere(known)
+		key := fmt.Sprintf("%q %q %q %v %v %v", p.project, job.reference, job.digest, job.access, job.needsWholeLayers, job.checksStore)
 		record, err := p.cache.pulls.Do(ctx, key, request.Watch, job.run)
 		if err != nil {
 			return Record{}, err
@@ -148,6 +149,8 @@ type pull struct {
 	access sandbox.Access
 	// needsWholeLayers is as in PullRequest.
 	needsWholeLayers bool
+	// checksStore is set when a user pulls what the disk has already. Such a pull would not come upon a lost object by itself.
+	checksStore bool
 
 	report func(Progress)
 	// layers has the image's layers, or after a failure those that were found or finished.
@@ -194,6 +197,7 @@ func (p *pull) storeImage(ctx context.Context) (Record, error) {
 	if err := cache.config.Store.PutImage(ctx, record); err != nil {
 		return Record{}, storeFailure(err)
 	}
+	p.repairStore(ctx, record.Image)
 	return record, nil
 }
 

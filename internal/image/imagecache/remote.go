@@ -27,6 +27,9 @@ type Remote interface {
 	Hold(ctx context.Context, names []string) ([]string, error)
 	// Put stores a file together with the names of the files that it needs. It reads no content if the store has the name.
 	Put(ctx context.Context, project, name string, content io.ReaderAt, size int64, needs ...string) error
+	// Repair uploads again those objects of a stored file that are missing or damaged, and counts them.
+	// It returns ErrOtherData if the content is not the one that Put was given.
+	Repair(ctx context.Context, name string, content io.ReaderAt, check ObjectCheck) (repaired int, _ error)
 	// Find returns fs.ErrNotExist for a file that the store lacks.
 	Find(ctx context.Context, name string) (RemoteFile, error)
 	// Download fills an empty file.
@@ -64,6 +67,11 @@ func (Standalone) Hold(context.Context, []string) ([]string, error) { return nil
 // Put implements Remote.
 func (Standalone) Put(context.Context, string, string, io.ReaderAt, int64, ...string) error {
 	return nil
+}
+
+// Repair implements Remote.
+func (Standalone) Repair(context.Context, string, io.ReaderAt, ObjectCheck) (int, error) {
+	return 0, nil
 }
 
 // Find implements Remote.

@@ -27,6 +27,14 @@ func (s *Store) Check(ctx context.Context) error {
 	return errdefs.New(errdefs.Unavailable, "this server's %s lacks what has been stored in %s; %s", s.config.Flag, s.config.Name, s.config.Remedy)
 }
 
+// checkOnce is Check until that has found an object.
+func (s *Store) checkOnce(ctx context.Context) error {
+	if s.bucketChecked.Load() {
+		return nil
+	}
+	return s.Check(ctx)
+}
+
 // Sample looks in the bucket for a few objects that the records list, and counts how many it finds.
 func (s *Store) Sample(ctx context.Context) (present, missing int, err error) {
 	names, err := s.config.Records.SomeObjects(ctx)

@@ -58,7 +58,9 @@ func withoutImagePrefix(manifests []string) []string {
 // Put implements imagecache.Remote.
 func (f ImageFiles) Put(ctx context.Context, project, name string, content io.ReaderAt, size int64, needs ...string) error {
 	upload := func(ctx context.Context, key *chunkstore.Key) (chunkstore.Contents, error) {
-		chunks, err := f.files.store.uploadContent(ctx, key, content, size)
+		chunks, err := chunkstore.Upload(ctx, content, size, func(ctx context.Context, chunk *chunkstore.Chunk, data []byte) error {
+			return f.files.store.putCheckedChunk(ctx, key, chunk, data)
+		})
 		return chunkstore.Contents{{Name: singleFileName, Chunks: chunks}}, err
 	}
 	return f.files.put(ctx, project, name, size, upload, needs)

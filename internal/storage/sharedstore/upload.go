@@ -42,10 +42,8 @@ func (s *Store) put(ctx context.Context, project string, manifest Manifest, uplo
 
 // keyForUpload keeps a node that was given the wrong bucket from storing what no other node would find.
 func (s *Store) keyForUpload(ctx context.Context, project string) (*chunkstore.Key, error) {
-	if !s.bucketChecked.Load() {
-		if err := s.Check(ctx); err != nil {
-			return nil, err
-		}
+	if err := s.checkOnce(ctx); err != nil {
+		return nil, err
 	}
 	// Another node may have made the project's key.
 	if err := s.keys.Load(ctx); err != nil {
@@ -121,6 +119,15 @@ const contentBytes = 24
 
 // putChunk stores a chunk unless the bucket has its content already, and sets the chunk's ID and Bytes.
 func (s *Store) putChunk(ctx context.Context, key *chunkstore.Key, chunk *chunkstore.Chunk, data []byte) error {
+	isKnown, err := s.reserveChunk(ctx, key, chunk, data)
+	if err != nil || isKnown {
+		return err
+	}
+	return s.sealAndPut(ctx, key, chunk, data)
+}
+
+// reserveChunk sets the chunk's ID. If the records know of a whole object with its content, it sets the chunk's Bytes too.
+func (s *Store) reserveChunk(ctx context.Context, key *chunkstore.Key, chunk *chunkstore.Chunk, data []byte) (isKnown bool, _ error) {
 	chunk.ID = key.IDOf(data)
 	suffix := chunk.ID[contentBytes:]
 	_, _ = rand.Read(suffix) // It never fails.
@@ -129,16 +136,18 @@ func (s *Store) putChunk(ctx context.Context, key *chunkstore.Key, chunk *chunks
 
 	name, storedBytes, err := s.config.Records.ReserveObject(ctx, content, proposed)
 	if err != nil {
-		return err
+		return false, err
 	}
 	// An earlier upload of the same content has chosen another suffix.
 	if _, err := hex.Decode(suffix, []byte(name[len(content):])); err != nil {
-		return err
+		return false, err
 	}
-	if storedBytes > 0 {
-		chunk.Bytes = storedBytes
-		return nil
-	}
+	chunk.Bytes = storedBytes
+	return storedBytes > 0, nil
+}
+
+func (s *Store) sealAndPut(ctx context.Context, key *chunkstore.Key, chunk *chunkstore.Chunk, data []byte) error {
+	name := chunkstore.ObjectName(key.ID, chunk.ID)
 	sealed := key.Seal(name, data)
 	chunk.Bytes = int64(len(sealed))
 	if err := s.objects.Put(ctx, name, sealed); err != nil {

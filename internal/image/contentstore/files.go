@@ -146,23 +146,28 @@ func readReferences(mapPath string) ([]layerdata.Reference, error) {
 	return references, nil
 }
 
-// eachMap visits what each of the project's maps names.
-func (s *Store) eachMap(visit func([]layerdata.Reference) error) error {
+// eachMap is a mapLister.
+func (s *Store) eachMap(visit func([]layerdata.Reference) error) (damaged []string, _ error) {
 	entries, err := os.ReadDir(s.imagesDir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), s.scope) || filepath.Ext(entry.Name()) != layerdata.MapExtension {
+		layer, isMap := strings.CutSuffix(entry.Name(), layerdata.MapExtension)
+		if !isMap || !strings.HasPrefix(layer, s.scope) {
 			continue
 		}
-		references, err := readReferences(filepath.Join(s.imagesDir, entry.Name()))
+		references, err := readReferences(s.mapPath(layer))
+		if errors.Is(err, layerdata.ErrDamagedMap) {
+			damaged = append(damaged, layer)
+			continue
+		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if err := visit(references); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return damaged, nil
 }

@@ -24,12 +24,14 @@ type ledger struct {
 	segments segments
 	// isInDoubt is set once the ledger may count more than the maps name. It is then not kept.
 	isInDoubt bool
+	// damaged has the layers whose maps could not be counted. They may name any block, so none is freed while there are some.
+	damaged []string
 }
 
 var errDataLost = errors.New("the content of the project's images has been removed or cut off on the server's disk; remove those images")
 
-// mapLister visits what each of a project's maps names.
-type mapLister func(visit func([]layerdata.Reference) error) error
+// mapLister visits what each of a project's maps names, and returns the layers whose maps are damaged.
+type mapLister func(visit func([]layerdata.Reference) error) (damaged []string, _ error)
 
 func openLedger(dir string, eachMap mapLister) (*ledger, error) {
 	l := &ledger{dir: dir}
@@ -79,7 +81,7 @@ func (l *ledger) rebuild(eachMap mapLister) (err error) {
 	if err != nil {
 		return err
 	}
-	err = eachMap(func(references []layerdata.Reference) error {
+	l.damaged, err = eachMap(func(references []layerdata.Reference) error {
 		for _, reference := range references {
 			if err := l.count(reference); err != nil {
 				return err
@@ -94,7 +96,22 @@ func (l *ledger) rebuild(eachMap mapLister) (err error) {
 	if err := l.checkDataReaches(unused[len(unused)-1].start); err != nil {
 		return err
 	}
+	if len(l.damaged) > 0 {
+		return l.holdAll()
+	}
 	return l.erase(unused)
+}
+
+// holdAll leaves only the addresses beyond the end of the data for new content.
+func (l *ledger) holdAll() error {
+	l.isInDoubt = true
+	info, err := l.data.Stat()
+	if err != nil {
+		return err
+	}
+	segmentCount := (layerdata.BlocksFor(info.Size()) + segmentBlocks - 1) / segmentBlocks
+	l.segments = slices.Repeat(segments{segmentBlocks}, int(segmentCount))
+	return l.erase([]extent{{start: l.segments.blocks(), end: maxSegments * segmentBlocks}})
 }
 
 // checkDataReaches finds a file of data that has been removed or cut off. If it grew again, its layers would read zeros.
@@ -200,7 +217,7 @@ func (l *ledger) release(references []layerdata.Reference) error {
 
 // free gives up blocks that may have been written to.
 func (l *ledger) free(extents []extent) error {
-	if len(extents) == 0 {
+	if len(extents) == 0 || len(l.damaged) > 0 {
 		return nil
 	}
 	if err := l.erase(extents); err != nil {
@@ -264,6 +281,9 @@ func (l *ledger) close() error {
 	}
 	if err := l.table.shrink(); err != nil {
 		return err
+	}
+	if l.table.isInMemory {
+		return nil
 	}
 	if err := l.table.sync(); err != nil {
 		return err

@@ -7,9 +7,11 @@ package contentstore
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -102,16 +104,48 @@ func (s *Store) Remove(layers ...string) error {
 	defer s.mu.Unlock()
 	defer s.restLocked()
 	if err := s.openLocked(); err != nil {
-		// A full disk or a damaged map must not keep anything from being removed. The next opening frees the content.
+		// A ledger that cannot be opened must not keep anything from being removed. The next opening frees the content.
 		_, unlinkErr := s.unlinkMaps(layers)
 		return errors.Join(unlinkErr, s.distrustLedger(), s.openLocked())
 	}
 	references, err := s.unlinkMaps(layers)
-	if err != nil {
-		s.ledger.isInDoubt = true
+	if err == nil && len(s.ledger.damaged) == 0 {
+		return s.ledger.release(references)
+	}
+	s.ledger.isInDoubt = true
+	if s.writers > 0 {
 		return err
 	}
-	return s.ledger.release(references)
+	// The last of the damaged maps may just have gone.
+	return errors.Join(err, s.closeLocked(), s.checkFreeingLocked())
+}
+
+// DamageError says that no content of a project is freed until some of its layers have been removed.
+type DamageError struct{ Layers []string }
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("nothing is freed until the images with these layers are removed, whose maps are damaged: %s", strings.Join(e.Layers, ", "))
+}
+
+// CheckFreeing returns an error if Remove would free no content now. That is a *DamageError if the removal of some layers would help.
+func (s *Store) CheckFreeing() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, err := os.Stat(s.dir); errors.Is(err, fs.ErrNotExist) {
+		return nil // The project has no content.
+	}
+	defer s.restLocked()
+	return s.checkFreeingLocked()
+}
+
+func (s *Store) checkFreeingLocked() error {
+	if err := s.openLocked(); err != nil {
+		return err
+	}
+	if len(s.ledger.damaged) > 0 {
+		return &DamageError{Layers: s.ledger.damaged}
+	}
+	return nil
 }
 
 func (s *Store) distrustLedger() error {

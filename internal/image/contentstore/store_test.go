@@ -360,10 +360,17 @@ func TestADamagedMapFreesNothingUntilItIsRemoved(t *testing.T) {
 	must(t, os.Truncate(store.mapPath(scope+"bad"), 200))
 	store = crash(store)
 
-	if _, err := store.NewWriter(); !errors.Is(err, layerdata.ErrDamagedMap) {
-		t.Errorf("got %v", err)
+	damage, isDamage := errors.AsType[*DamageError](store.CheckFreeing())
+	if !isDamage || !slices.Equal(damage.Layers, []string{scope + "bad"}) {
+		t.Errorf("got %v", damage)
 	}
-	if got := dataBytes(t, store); got != 2*layerdata.BlockSize {
+	// New content is stored meanwhile, and takes no block that a reader of the damaged layer may use.
+	later := randomBytes(3, 100)
+	must(t, storeWhole(store, scope+"later", later, good))
+	checkLayer(t, store, scope+"later", padded(later, good))
+	checkLayer(t, store, scope+"bad", padded(randomBytes(2, 100)))
+	_ = store.Remove(scope + "later") // It reports the damage.
+	if got := dataBytes(t, store); got != 3*layerdata.BlockSize {
 		t.Errorf("%d bytes are left before the removal", got)
 	}
 	_ = store.Remove(scope + "bad") // It reports the damage.
@@ -371,6 +378,34 @@ func TestADamagedMapFreesNothingUntilItIsRemoved(t *testing.T) {
 	checkLayer(t, store, scope+"good", padded(good))
 	if got := dataBytes(t, store); got != layerdata.BlockSize {
 		t.Errorf("%d bytes are left after the removal", got)
+	}
+}
+
+func TestRemovalFreesContentIfTheDiskTakesNoTable(t *testing.T) {
+	store := New(memoryDir(t), scope)
+	var contents [][]byte
+	for i := range 2 * minSlots {
+		contents = append(contents, randomBytes(byte(i), 100))
+	}
+	must(t, storeWhole(store, scope+"kept", contents[:minSlots]...))
+	must(t, storeWhole(store, scope+"removed", contents...))
+	store = crash(store)
+	defer func() { must(t, store.Close()) }()
+
+	// A directory in the table's place stands in for a full disk.
+	table := filepath.Join(store.dir, tableFile)
+	must(t, os.Remove(table))
+	must(t, os.MkdirAll(filepath.Join(table, "obstacle"), 0o700))
+	must(t, store.Remove(scope+"removed"))
+	if got := dataBytes(t, store); got != minSlots*layerdata.BlockSize {
+		t.Errorf("%d bytes are left", got)
+	}
+	must(t, store.Close())
+	must(t, os.RemoveAll(table))
+	must(t, storeWhole(store, scope+"next", contents...))
+	checkLayer(t, store, scope+"kept", padded(contents[:minSlots]...))
+	if got := dataBytes(t, store); got != len(contents)*layerdata.BlockSize {
+		t.Errorf("%d bytes are stored", got)
 	}
 }
 

@@ -42,10 +42,25 @@ func (s slot) isFree() bool { return s.users() == 0 }
 type table struct {
 	dir    string
 	mapped []byte
+	// isInMemory is set if the table has no file, and so cannot be kept.
+	isInMemory bool
 }
 
-// newTable replaces the directory's table by an empty one. A table that is open stays usable.
+// newTable returns an empty table. If the disk does not take it, it stays in memory, since a full disk must not keep content from being freed.
 func newTable(dir string, slots int) (*table, error) {
+	if t, err := newTableFile(dir, slots); err == nil {
+		return t, nil
+	}
+	mapped, err := unix.Mmap(-1, 0, tableHeaderBytes+slots*slotBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, os.NewSyscallError("mmap", err)
+	}
+	_, _ = rand.Read(mapped[:8]) // It never fails.
+	return &table{dir: dir, mapped: mapped, isInMemory: true}, nil
+}
+
+// newTableFile replaces the directory's table by an empty one. A table that is open stays usable.
+func newTableFile(dir string, slots int) (*table, error) {
 	file, err := os.CreateTemp(dir, draftPrefix)
 	if err != nil {
 		return nil, err
@@ -185,7 +200,7 @@ func (t *table) resize(slots int) error {
 	t.each(func(s slot) { copy(resized.slot(resized.find(s.sum())), s) })
 	resized.setCount(t.count())
 	t.unmap()
-	t.mapped = resized.mapped
+	*t = *resized
 	return nil
 }
 

@@ -81,8 +81,5 @@ func (s *Store) Tidy() error {
 	if dirErr != nil || segmentsErr == nil || s.writers > 0 {
 		return nil
 	}
-	if err := s.openLocked(); err != nil {
-		return err
-	}
-	return s.closeLocked()
+	return errors.Join(s.checkFreeingLocked(), s.closeLocked())
 }

@@ -2,7 +2,9 @@ package imagecache
 
 import (
 	"context"
+	"errors"
 
+	"ramet/internal/image/contentstore"
 	"ramet/internal/project/fairshare"
 )
 
@@ -25,7 +27,7 @@ func (c *Cache) evict() {
 
 // shrinkToBudget goes as far as it can. Idle pools give up their images only if nothing else is enough.
 func (c *Cache) shrinkToBudget(ctx context.Context) error {
-	e := &eviction{cache: c, budget: int64(c.config.BudgetMiB) << 20, held: c.bytesByScope()}
+	e := &eviction{cache: c, budget: int64(c.config.BudgetMiB) << 20, held: c.bytesByScope(), isStuck: make(map[string]bool)}
 	defer func() { c.bytesAfterEviction.Store(sum(e.held)) }()
 	if !e.isOverBudget() {
 		return nil
@@ -68,6 +70,8 @@ type eviction struct {
 	budget int64
 	// held has the disk space of each scope.
 	held fairshare.Holders
+	// isStuck has the scopes in which a removal would free no content.
+	isStuck map[string]bool
 }
 
 func (e *eviction) isOverBudget() bool { return sum(e.held) > e.budget }
@@ -84,7 +88,7 @@ func (e *eviction) run(ctx context.Context) error {
 // removeColdest removes the least recently used names of some scopes, until the rest is within the budget.
 func (e *eviction) removeColdest(ctx context.Context, mustYield func(scope string) bool) error {
 	tried := make(map[string]bool)
-	isWanted := func(name string) bool { return !tried[name] && mustYield(scopeOf(name)) }
+	isWanted := func(name string) bool { return !tried[name] && !e.isStuck[scopeOf(name)] && mustYield(scopeOf(name)) }
 	for limit := firstBatch; e.isOverBudget(); limit *= 2 {
 		coldest := e.cache.inventory.coldest(limit, isWanted)
 		if len(coldest) == 0 {
@@ -100,11 +104,29 @@ func (e *eviction) removeColdest(ctx context.Context, mustYield func(scope strin
 		}
 		for _, name := range unneeded {
 			scope := scopeOf(name)
-			if e.isOverBudget() && mustYield(scope) {
+			if e.isOverBudget() && !e.isStuck[scope] {
+				e.checkFreeing(ctx, scope)
+			}
+			if e.isOverBudget() && !e.isStuck[scope] && mustYield(scope) {
 				e.cache.remover.removeWithParts(ctx, name, NeededAnywhere)
 				e.held[scope] = e.cache.Bytes(scope)
 			}
 		}
 	}
 	return nil
+}
+
+// checkFreeing finds out whether a scope is stuck. It first tries to evict the layers whose damaged maps are the cause.
+func (e *eviction) checkFreeing(ctx context.Context, scope string) {
+	content := e.cache.contents.of(scope)
+	err := content.CheckFreeing()
+	if damage, isDamage := errors.AsType[*contentstore.DamageError](err); isDamage {
+		e.cache.removeWithImages(ctx, damage.Layers, NeededAnywhere)
+		e.held[scope] = e.cache.Bytes(scope)
+		err = content.CheckFreeing()
+	}
+	if err != nil {
+		e.isStuck[scope] = true
+		e.cache.config.Log.Error("no image of a project is evicted, since that would free no space", "scope", scope, "error", err)
+	}
 }

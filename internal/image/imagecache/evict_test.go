@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"ramet/internal/image/builtin"
+	"ramet/internal/image/layerdata"
 	"ramet/internal/sys/errdefs"
 )
 
@@ -61,6 +62,32 @@ func TestContentThatGrowsWithoutAPinSetCounts(t *testing.T) {
 	must(t, h.cache.KeepWithinBudget(t.Context()))
 	if h.cache.exists(cold) {
 		t.Error("the cold image stays beyond the budget")
+	}
+}
+
+func TestAnEvictionThatWouldFreeNothingStops(t *testing.T) {
+	h := newHost(t, 1)
+	defer h.close()
+	images := []string{h.pull("a", []int{0, 1}), h.pull("a", []int{2, 3}), h.pull("a", []int{4, 5})}
+	h.setNeed(images[2], NeededHere)
+	must(t, h.cache.Close())
+	damaged := h.cache.Path(layerNameOf("a", []int{4, 5}) + layerdata.MapExtension)
+	must(t, os.Chmod(damaged, 0o600))
+	must(t, os.Truncate(damaged, 200))
+	must(t, os.Remove(layerdata.ContentDir(h.dir, builtin.Scope("a"))+"/segments")) // A crash leaves none.
+	h.start()
+
+	images = append(images, h.pull("a", []int{6, 7}))
+	if got := h.areHere(images...); slices.Contains(got, false) {
+		t.Errorf("while the damaged image is needed, these are here: %v", got)
+	}
+	h.setNeed(images[2], Unneeded)
+	must(t, h.cache.shrinkToBudget(t.Context()))
+	if got := h.areHere(images...); !slices.Equal(got, []bool{true, true, false, true}) {
+		t.Errorf("these are here: %v", got)
+	}
+	if got := h.cache.Bytes(builtin.Scope("a")); got > 1<<20 {
+		t.Errorf("the images take %d bytes", got)
 	}
 }
 

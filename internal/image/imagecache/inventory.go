@@ -385,3 +385,16 @@ func (inv *inventory) addTempFile(scope string, file *os.File) (forget func()) {
 		inv.tempFiles[scope] = slices.DeleteFunc(inv.tempFiles[scope], func(other *os.File) bool { return other == file })
 	}
 }
+
+// imagesWith returns the images that have any of some layers.
+func (inv *inventory) imagesWith(layers []string) (images []string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	isAmongLayers := func(part *entry) bool { return slices.Contains(layers, part.name) }
+	for name, e := range inv.entries {
+		if e.kind == kindImage && slices.ContainsFunc(e.refersTo, isAmongLayers) {
+			images = append(images, name)
+		}
+	}
+	return images
+}

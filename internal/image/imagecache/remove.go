@@ -37,6 +37,14 @@ func (c *Cache) Discard(names ...string) {
 	}
 }
 
+// removeWithImages removes some layers and the images that have them, except for what is in use or needed more than tolerated.
+func (c *Cache) removeWithImages(ctx context.Context, layers []string, tolerated Need) {
+	for _, image := range c.inventory.imagesWith(layers) {
+		c.remover.removeWithParts(ctx, image, tolerated)
+	}
+	c.remover.removeParts(layers...)
+}
+
 // remover is the only one who takes complete files out of the directory.
 type remover struct {
 	cache *Cache

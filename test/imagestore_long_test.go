@@ -108,17 +108,17 @@ func TestTwoServersInOneImageStore(t *testing.T) {
 	keeper := it.s
 	reference := it.push("app", file("own", "kept"))
 	keeper.buildFrom("app", "FROM "+reference)
-	kept := glob(store + "/*/*/*")
+	kept := glob(store + "/*/??/*")
 
 	keeper.stopNow()
 	t.Run("second server", func(t *testing.T) {
 		dropper := startServerProcess(t, flags...)
 		must(t, errorOf(dropper.Pull(bounded(t), reference, ramet.PullOptions{})))
-		equal(t, len(glob(store+"/*/*/*")) > len(kept), true)
+		equal(t, len(glob(store+"/*/??/*")) > len(kept), true)
 		dropper.script("/", "ramet image rm "+reference)
-		eventually(t, "the second server's objects are collected", func() bool { return len(glob(store+"/*/*/*")) == len(kept) })
+		eventually(t, "the second server's objects are collected", func() bool { return len(glob(store+"/*/??/*")) == len(kept) })
 	})
-	equal(t, glob(store+"/*/*/*"), kept)
+	equal(t, glob(store+"/*/??/*"), kept)
 
 	// With all needed images on the disk, the server can go without the store, and can begin another.
 	keeper.startProcess()

@@ -70,6 +70,10 @@ func (b *faultyBucket) ServeHTTP(out http.ResponseWriter, request *http.Request)
 	if request.Method != http.MethodGet {
 		return
 	}
+	if strings.Contains(request.URL.Path, "/owners/") { // The server reads its token at moments of its own.
+		_, _ = out.Write(object)
+		return
+	}
 	b.waiting.Add(1)
 	b.gate.RLock()
 	b.waiting.Add(-1)

@@ -121,7 +121,7 @@ func strayFiles(dataDir string) (stray []string) {
 	isNode := len(glob(dataDir+"/node.json")) > 0
 	for _, name := range glob(dataDir + "/*") {
 		switch filepath.Base(name) {
-		case "lock", "ramet.db", "api-key", "secrets-key", "archive-key", "acme", "images", "runtimes", "gpus", "node.json", "fence", "fetcher.log", "ramet.db.imported", "directory.json", "reserve":
+		case "lock", "ramet.db", "api-key", "secrets-key", "archive-key", "acme", "images", "runtimes", "gpus", "node.json", "fence", "fetcher.log", "ramet.db.imported", "directory.json", "image-store.json", "reserve":
 		case "snapshots":
 			if !isNode { // A node's are copies, which go in time.
 				stray = append(stray, glob(name+"/*")...)

@@ -120,9 +120,16 @@ func (m *singleMachine) maintenanceJobs() []job {
 	}
 }
 
-// collectImageStore removes nothing while some snapshot's image is unknown, or while the store may be the wrong one.
+// collectImageStore removes nothing while some snapshot's image is unknown, or while the store may be the wrong one or not this server's alone.
 func (m *singleMachine) collectImageStore(ctx context.Context) error {
-	if m.imageStore.lastFailure() != nil || datadir.AsideIn(m.data.path).HasSnapshots() {
+	if m.imageStore.lastFailure() != nil {
+		return nil
+	}
+	// A server that collects nothing must still keep a copy of its directory from collecting.
+	if err := m.imageStore.store.CheckSoleOwner(ctx, filepath.Join(m.data.path, datadir.ImageStoreFile)); err != nil {
+		return err
+	}
+	if datadir.AsideIn(m.data.path).HasSnapshots() {
 		return nil
 	}
 	needed, isComplete := m.neededImages()

@@ -12,6 +12,8 @@ const (
 	DatabaseFile = "ramet.db"
 	NodeFile     = "node.json"
 	markFile     = "directory.json"
+	// ImageStoreFile lets a server notice that a copy of its directory uses the same image store.
+	ImageStoreFile = "image-store.json"
 )
 
 // The folders that hold what the database's records name.

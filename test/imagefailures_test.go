@@ -48,9 +48,15 @@ func TestFailedFetchesHaveACause(outer *testing.T) {
 	// So do the calls that read files, in the guest and in the server.
 	refused(outer, errorOf(b.sandbox.Files().Read(ctx, "/large3")), ramet.ImageUnavailable, "damaged")
 	t.bucket.isDamaging.Store(false)
+	unwarned := s.box(ramet.CreateOptions{Image: t.image})
 	b.run("head -c 1 /large0")
 	t.bucket.isDamaging.Store(true)
 	refused(outer, errorOf(b.sandbox.Files().Read(ctx, "/large0")), ramet.ImageUnavailable, "damaged") // It fails in the middle.
+	// A sandbox that has met no failure begins the download.
+	copied := s.script(outer.TempDir(), "! ramet cp "+unwarned.sandbox.ID+":/large0 copy 2>&1; echo files: $(ls -A | wc -l)")
+	contains(outer, copied, "damaged")
+	contains(outer, copied, "files: 0")
+	unwarned.remove()
 	refused(outer, errorOf(s.Diff(ctx, ramet.Ref{}, b.sandbox.Now(), ramet.DiffOptions{Paths: []string{"/small"}})), ramet.ImageUnavailable, "damaged")
 	exported, err := s.ExportSnapshot(ctx, "kept", ramet.ExportOptions{})
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 )
 
@@ -52,9 +53,64 @@ func (f Files) call(ctx context.Context, r request) (file File, err error) {
 	return file, err
 }
 
-// Open reads a file from an offset, as a stream.
+// Open reads a file from an offset, as a stream. The stream ends with io.EOF only if it is whole.
 func (f Files) Open(ctx context.Context, path string, offset int64) (io.ReadCloser, error) {
-	return f.client.open(ctx, f.request(http.MethodGet, "", path, "offset", strconv.FormatInt(offset, 10)))
+	body, err := f.client.open(ctx, f.requestFrom(path, offset))
+	if err != nil {
+		return nil, err
+	}
+	return &fileStream{ReadCloser: body, ctx: ctx, files: f, path: path, offset: offset}, nil
+}
+
+func (f Files) requestFrom(path string, offset int64) request {
+	return f.request(http.MethodGet, "", path, "offset", strconv.FormatInt(offset, 10))
+}
+
+// fileStream finds out why a download has broken off, which the server cannot say once it has begun.
+type fileStream struct {
+	io.ReadCloser
+	ctx    context.Context
+	files  Files
+	path   string
+	offset int64
+	// failure keeps each further read from asking again.
+	failure  error
+	isClosed atomic.Bool
+}
+
+func (s *fileStream) Close() error {
+	s.isClosed.Store(true)
+	return s.ReadCloser.Close()
+}
+
+func (s *fileStream) Read(p []byte) (int, error) {
+	if s.failure != nil {
+		return 0, s.failure
+	}
+	n, err := s.ReadCloser.Read(p)
+	s.offset += int64(n)
+	if err == nil || errors.Is(err, io.EOF) || s.isClosed.Load() {
+		return n, err
+	}
+	s.failure = s.causeOf(err)
+	return n, s.failure
+}
+
+// causeTimeout is longer than the server waits for an object store that does not answer.
+const causeTimeout = 30 * time.Second
+
+// causeOf asks for the rest of the file, only to see whether that is refused for the sake of the image.
+func (s *fileStream) causeOf(broken error) error {
+	ctx, cancel := context.WithTimeout(s.ctx, causeTimeout)
+	defer cancel()
+	response, err := s.files.client.once(ctx, s.files.requestFrom(s.path, s.offset))
+	if Is(err, ImageUnavailable) {
+		return err
+	}
+	if err == nil {
+		_ = response.Body.Close() // It was not read.
+	}
+	return broken
 }
 
 // Read returns a file's content.

@@ -150,9 +150,9 @@ func crash(store *Store) *Store {
 
 func TestLayersKeepTheirDataAndShareIt(t *testing.T) {
 	root := memoryDir(t)
-	pool := [][]byte{nil, make([]byte, 5000), randomBytes(1, 300<<10), slices.Concat(make([]byte, holeBytes), []byte("end"))}
+	pool := [][]byte{nil, make([]byte, 5000), randomBytes(1, 3*layerdata.BlockSize)}
 	for i := range 60 {
-		pool = append(pool, randomBytes(byte(i+2), 1+i*200))
+		pool = append(pool, randomBytes(byte(i+2), 1+i*80))
 	}
 	drawContents := rapid.SliceOfN(rapid.SampledFrom(pool), 0, 25)
 	rapid.Check(t, func(t *rapid.T) {

@@ -516,6 +516,7 @@ func TestFloodsNeitherStarveAnotherProjectNorGrow(t *testing.T) {
 			t.Errorf("the other project waited for %v", waited)
 		}
 		time.Sleep(time.Hour)
+		synctest.Wait()
 		if got := done.Load(); got > int64(hogs*maxWaiting[demand]+maxRunning+1) || len(q.lanes) > 0 {
 			t.Errorf("%d jobs have run, and %d lanes are left", got, len(q.lanes))
 		}

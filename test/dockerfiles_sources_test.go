@@ -164,6 +164,10 @@ func credentialsOfSources(t sourceTest) {
 	contains(t.T, files, "url = https://ok.test/private-git/lib.git")
 	equal(t.T, strings.Contains(files, sourceToken), false)
 
+	log, err := t.build("added", ramet.BuildOptions{Dockerfile: "FROM scratch\nADD https://me:" + sourceToken + "@ok.test/private /"})
+	refused(t.T, err, ramet.InvalidArgument, "answered 401")
+	equal(t.T, strings.Contains(log+err.Error(), sourceToken), false)
+
 	t.internet.web.HandleFunc("/echo.git/", func(out http.ResponseWriter, r *http.Request) {
 		http.Error(out, "not with "+r.Header.Get("Authorization"), http.StatusForbidden)
 	})

@@ -1,27 +1,42 @@
 package layer
 
 import (
+	"context"
 	"path"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"ramet/internal/sys/errdefs"
 )
 
-// PathsEndingIn returns the paths whose last name has a suffix, in order. It follows no links.
-func (t *Tree) PathsEndingIn(suffix string) []string {
-	return appendPathsEndingIn(nil, t.root, "/", suffix)
+// Visit passes each file's relative path to a function, in order, until that returns an error. It follows no links.
+func (t *Tree) Visit(ctx context.Context, visit func(name string) error) error {
+	return visitChildren(ctx, t.root, "", visit)
 }
 
-func appendPathsEndingIn(paths []string, dir *node, dirName, suffix string) []string {
-	for _, name := range dir.names() {
-		if strings.HasSuffix(name, suffix) {
-			paths = append(paths, path.Join(dirName, name))
+func visitChildren(ctx context.Context, dir *node, dirName string, visit func(name string) error) error {
+	for _, base := range dir.names() {
+		name, err := childPath(ctx, dirName, base)
+		if err != nil {
+			return err
 		}
-		if child := dir.children[name]; child.isDir() {
-			paths = appendPathsEndingIn(paths, child, path.Join(dirName, name), suffix)
+		if err := visit(name); err != nil {
+			return err
+		}
+		if err := visitChildren(ctx, dir.children[base], name, visit); err != nil {
+			return err
 		}
 	}
-	return paths
+	return nil
+}
+
+// childPath bounds a descent. A tar's short paths can lead through links to a place whose own path has half a megabyte.
+func childPath(ctx context.Context, dirName, base string) (string, error) {
+	name := path.Join(dirName, base)
+	if len(name) >= MaxPathBytes {
+		return "", errdefs.New(errdefs.Invalid, "the path %.200q is too long", name)
+	}
+	return name, context.Cause(ctx)
 }
 
 // GiveToRoot makes root the owner of all files, and lets anyone read the top directory. It reports whether that has changed anything.

@@ -1,9 +1,6 @@
 package layer
 
-import (
-	"context"
-	"path"
-)
+import "context"
 
 // Filter says whether a relative path stays, and whether anything below it may.
 type Filter func(name string) (itself, below bool)
@@ -15,10 +12,10 @@ func (t *Tree) Prune(ctx context.Context, wanted Filter) error {
 
 func pruneChildren(ctx context.Context, dir *node, dirName string, wanted Filter) error {
 	for base, child := range dir.children {
-		if err := context.Cause(ctx); err != nil {
+		name, err := childPath(ctx, dirName, base)
+		if err != nil {
 			return err
 		}
-		name := path.Join(dirName, base)
 		itself, below := wanted(name)
 		if !below {
 			clear(child.children)

@@ -36,3 +36,24 @@ func TestPruneLeavesWhatIsWanted(t *testing.T) {
 		t.Error("an ignored directory is left")
 	}
 }
+
+func TestPathsThatLinksHaveMadeTooLongAreRefused(t *testing.T) {
+	deep := strings.Repeat(strings.Repeat("d", 200)+"/", 15)
+	tree, _, err := assemble(0, tarOf(
+		tar.Header{Name: deep, Typeflag: tar.TypeDir},
+		tar.Header{Name: "link", Typeflag: tar.TypeSymlink, Linkname: deep},
+		tar.Header{Name: "link/" + deep, Typeflag: tar.TypeDir},
+	))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer tree.Close()
+	for _, err := range []error{
+		tree.Visit(t.Context(), func(string) error { return nil }),
+		tree.Prune(t.Context(), func(string) (itself, below bool) { return true, true }),
+	} {
+		if err == nil || !strings.Contains(err.Error(), "is too long") {
+			t.Errorf("the error is %v", err)
+		}
+	}
+}

@@ -33,7 +33,7 @@ func (l *Loader) loadContext(ctx context.Context) (build.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !changed { // The CLI sends a context so.
+	if !changed { // The CLI has done it all.
 		l.context = l.config.Context
 		return l.context, nil
 	}
@@ -48,7 +48,7 @@ func (l *Loader) loadContext(ctx context.Context) (build.State, error) {
 
 // prepare does to a context what Docker's client does: it drops the files that are ignored, and gives the others to root.
 func (c Config) prepare(ctx context.Context, files *layer.Tree) (changed bool, _ error) {
-	patterns, err := c.patternsFor(files)
+	patterns, err := c.patternsFor(ctx, files)
 	if err != nil {
 		return false, err
 	}
@@ -63,7 +63,7 @@ func (c Config) prepare(ctx context.Context, files *layer.Tree) (changed bool, _
 	return files.GiveToRoot() || changed, nil
 }
 
-func (c Config) patternsFor(files *layer.Tree) (*dockerignore.Patterns, error) {
+func (c Config) patternsFor(ctx context.Context, files *layer.Tree) (*dockerignore.Patterns, error) {
 	if c.Dockerignore != nil {
 		patterns, err := dockerignore.Read(strings.NewReader(*c.Dockerignore))
 		if err != nil {
@@ -71,7 +71,7 @@ func (c Config) patternsFor(files *layer.Tree) (*dockerignore.Patterns, error) {
 		}
 		return patterns, nil
 	}
-	name, err := c.findIgnoreFile(files)
+	name, err := c.findIgnoreFile(ctx, files)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (c Config) patternsFor(files *layer.Tree) (*dockerignore.Patterns, error) {
 	}
 	patterns, err := dockerignore.Read(text)
 	if err != nil {
-		return nil, errdefs.New(errdefs.Invalid, "%.200s: %v", strings.TrimPrefix(name, "/"), err)
+		return nil, errdefs.New(errdefs.Invalid, "%.200s: %v", name, err)
 	}
 	return patterns, nil
 }
@@ -91,27 +91,13 @@ const maxIgnoreFiles = 1000
 
 // findIgnoreFile prefers the Dockerfile's own NAME.dockerignore to the one at the top. A request has
 // only the Dockerfile's text, so NAME is the file with that text, or else a Dockerfile that was left out.
-func (c Config) findIgnoreFile(files *layer.Tree) (string, error) {
+func (c Config) findIgnoreFile(ctx context.Context, files *layer.Tree) (string, error) {
 	if c.Dockerfile == "" {
 		return dockerignore.Name, nil
 	}
-	var own []string
-	compared := 0
-	for _, name := range files.PathsEndingIn(dockerignore.Name) {
-		if path.Base(name) == dockerignore.Name {
-			continue
-		}
-		compared++
-		if compared > maxIgnoreFiles {
-			return "", errdefs.Field("dockerignore", "must be given, since the context has more than %d files named NAME%s", maxIgnoreFiles, dockerignore.Name)
-		}
-		isOwn, err := hasText(files.Open(strings.TrimSuffix(name, dockerignore.Name)), c.Dockerfile)
-		if err != nil {
-			return "", err
-		}
-		if isOwn {
-			own = append(own, name)
-		}
+	own, err := c.findOwnIgnoreFiles(ctx, files)
+	if err != nil {
+		return "", err
 	}
 	const usualDockerfile = "Dockerfile"
 	switch {
@@ -123,6 +109,28 @@ func (c Config) findIgnoreFile(files *layer.Tree) (string, error) {
 		return usualDockerfile + dockerignore.Name, nil
 	}
 	return dockerignore.Name, nil
+}
+
+// findOwnIgnoreFiles returns each NAME.dockerignore whose NAME has the request's Dockerfile.
+func (c Config) findOwnIgnoreFiles(ctx context.Context, files *layer.Tree) ([]string, error) {
+	var own []string
+	compared := 0
+	err := files.Visit(ctx, func(name string) error {
+		dockerfile, isIgnoreFile := strings.CutSuffix(name, dockerignore.Name)
+		if !isIgnoreFile || path.Base(name) == dockerignore.Name {
+			return nil
+		}
+		compared++
+		if compared > maxIgnoreFiles {
+			return errdefs.Field("dockerignore", "must be given, since the context has more than %d files named NAME%s", maxIgnoreFiles, dockerignore.Name)
+		}
+		isOwn, err := hasText(files.Open(dockerfile), c.Dockerfile)
+		if isOwn {
+			own = append(own, name)
+		}
+		return err
+	})
+	return own, err
 }
 
 // hasText allows for what a program does when it reads a file as text.

@@ -50,7 +50,7 @@ type response struct {
 func (r response) version() string { return r.etag + "\n" + r.lastModified }
 
 func newCurl(ctx context.Context, box *fetchSandbox, source urlSource) (curl, error) {
-	box.hide(source.authorization.header, source.authorization.value)
+	box.hideAuthorization(source.authorization)
 	box.hideLogin(source.url.User)
 	config := curlConfig + "url = " + quoted(source.url.String()) + "\n"
 	if header := source.authorization.header; header != "" {

@@ -46,7 +46,7 @@ type git struct {
 
 func newGit(ctx context.Context, box *fetchSandbox, source gitSource) (git, error) {
 	box.env = map[string]string{"GIT_CONFIG_GLOBAL": gitConfigPath, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-	box.hide(source.authorization.header, source.authorization.value)
+	box.hideAuthorization(source.authorization)
 	box.hideLogin(source.login)
 	ssh := sshCommand
 	for i, key := range source.sshKeys {

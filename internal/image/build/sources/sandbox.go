@@ -79,6 +79,12 @@ func (s *fetchSandbox) hide(credentials ...string) {
 	}
 }
 
+// hideAuthorization also hides the header without its scheme, which is another text than the secret if it is encoded.
+func (s *fetchSandbox) hideAuthorization(a authorization) {
+	_, encoded, _ := strings.Cut(a.header, " ")
+	s.hide(a.header, encoded, a.value)
+}
+
 // hideLogin hides the password of a URL, or its user if that is all it has.
 func (s *fetchSandbox) hideLogin(login *url.Userinfo) {
 	password, _ := login.Password()

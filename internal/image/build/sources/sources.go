@@ -70,8 +70,7 @@ func (l *Loader) Temporary() []string {
 
 // cacheKey includes the step's network, since what was fetched under wider rules may be forbidden under these.
 func cacheKey(step build.Step, values ...any) string {
-	network := step.Network
-	return build.KeyOf("source", values, network.Disabled, network.Lists, network.Secrets, network.Headers)
+	return build.KeyOf("source", values, build.NetworkKey(step.Network))
 }
 
 // cached returns what an earlier build has stored under a key.

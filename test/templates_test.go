@@ -5,7 +5,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +20,7 @@ import (
 	"unicode/utf8"
 
 	"ramet/internal/app/server"
-	"ramet/internal/guest/executor/plan"
+	"ramet/internal/network/egress"
 	ramet "ramet/sdk/go"
 )
 
@@ -271,7 +275,17 @@ func TestBuildLogs(t *testing.T) {
 	// One is followed to its end, and the next is cut off by the server's death.
 	var followed syncBuffer
 	var following sync.WaitGroup
-	waiting := running("echo begun; until [ -e /tmp/go ]; do sleep 0.05; done; echo ended", func(p ramet.Progress) {
+	mayEnd := make(chan struct{})
+	gate := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+		select {
+		case <-mayEnd:
+		case <-request.Context().Done():
+		}
+	}))
+	t.Cleanup(gate.Close)
+	gateAddress := fmt.Sprintf("%s:%d", egress.HostName, gate.Listener.Addr().(*net.TCPAddr).Port)
+	must(t, s.SetCeiling(ctx, "default", ramet.Ceiling{Open: []string{gateAddress}}))
+	waiting := running("echo begun; curl -sS "+gateAddress+"; echo ended", func(p ramet.Progress) {
 		if p.Text == "begun\n" {
 			following.Go(func() {
 				if build, err := s.BuildLog(ctx, builds("slow")[0].ID, &followed, true); err != nil || build.State != "succeeded" {
@@ -280,7 +294,7 @@ func TestBuildLogs(t *testing.T) {
 			})
 			eventually(t, "the follower has begun", func() bool { return strings.HasSuffix(followed.String(), "\nbegun\n") })
 			refused(t, errorOf(s.tenant().BuildLog(ctx, builds("slow")[0].ID, io.Discard, false)), ramet.NotFound, "no build")
-			s.script(t.TempDir(), "touch go; ramet cp go $(ramet ls | awk 'NR == 2 {print $1}'):"+plan.MountDir(0)+"/tmp/go")
+			close(mayEnd)
 		}
 	})
 	must(t, errorOf(s.Build(ctx, "slow", waiting)))

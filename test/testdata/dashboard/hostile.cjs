@@ -1,6 +1,8 @@
 // Puts markup wherever a sandbox or a client can put text, and expects to read it back.
 const assert = require("node:assert/strict");
-const { inProject, server } = require("./harness.cjs");
+const { once } = require("node:events");
+const { createServer } = require("node:http");
+const { adminKey, apiWith, inProject, server } = require("./harness.cjs");
 
 const markup = "<img id=pwned src=x onerror=window.pwned=1>";
 
@@ -80,12 +82,19 @@ module.exports = async (browser) => {
   await tab.role("link", "Templates").click();
   await tab.sees("main", "no template of its own");
   await api("POST", "/templates/web/build", { steps: [{ run: `echo '${markup}' | rev | rev; exit 3` }] });
-  const building = api("POST", "/templates/web:v1/build", { steps: [{ run: "echo be''gun; until [ -e /tmp/go ]; do sleep 0.1; done; echo en''ded" }] });
+  // The step waits for this server's answer.
+  const gate = createServer().listen(0, "127.0.0.1").unref();
+  const asked = once(gate, "request");
+  await once(gate, "listening");
+  const gateAddress = `host.internal:${gate.address().port}`;
+  await apiWith(adminKey)("PUT", "/projects/review/network", { open: [gateAddress] });
+  const building = api("POST", "/templates/web:v1/build", { steps: [{ run: `echo be''gun; curl -sS ${gateAddress}; echo en''ded` }] });
   await tab.sees(tab.row("web"), "building");
   await tab.role("link", "web").click();
   const log = tab.role("region", "Build log");
   await tab.sees(log, "begun");
-  await run((await api("GET", "/sandboxes")).sandboxes[0].id, "touch /tmp/go");
+  const [, response] = await asked;
+  response.end();
   await building;
   await tab.sees(log, "ended");
   await tab.sees(tab.role("table", "Tags"), "web:v1");

@@ -283,6 +283,8 @@ func TestFilesOfEachReleaseCompare(t *testing.T) {
 
 		must(t, errorOf(paused.sandbox.Resume(ctx, ramet.ResumeOptions{FilesOnly: true})))
 		equal(t, paused.storedVersion(), 2)
-		equal(t, made.diff(paused.sandbox.Now()), []string{"a /new"})
+		// The sandbox has a secret, so its new agent has added the gateway's certificate as an anchor.
+		anchor := []string{"r /usr", "r /usr/local", "r /usr/local/share", "r /usr/local/share/ca-certificates", "r /usr/local/share/ca-certificates/ramet.crt"}
+		equal(t, made.diff(paused.sandbox.Now()), append([]string{"a /new"}, anchor...))
 	})
 }

@@ -50,7 +50,11 @@ func imageEnvironment(t imageTest) {
 			names = append(names, name)
 		}
 	}
-	equal(t.T, names, []string{"A", "HOME", "HOSTNAME", "PATH"})
+	want := []string{"A", "HOME", "HOSTNAME", "PATH"}
+	if onMicroVM {
+		want = append(want, "LD_PRELOAD") // It loads the hook that reseeds Python and Node.
+	}
+	equal(t.T, names, want)
 	b.run(`[ "$HOSTNAME" = "$(busybox hostname)" ]`)
 	terminal := &ramet.TerminalSize{Columns: 80, Rows: 24}
 	equal(t.T, b.exec(ramet.Command{Line: "echo $SHELL $LANG$USER", PTY: terminal}).Stdout, "/bin/sh\r\n")

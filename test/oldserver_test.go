@@ -82,7 +82,7 @@ func TestDiskModelAcrossAnUpgrade(t *testing.T) {
 			snapshots = []diskState{running.snapshotState("kept"), running.snapshotState("archived")}
 			must(t, errorOf(s.ArchiveSnapshot(bounded(t), "archived")))
 			exported := running.snapshotState("exported")
-			export := s.export("exported")
+			export := s.exportWith("exported", ramet.ExportOptions{}) // The release always includes the memory, and knows no option for it.
 			must(t, s.DeleteSnapshot(bounded(t), "exported"))
 			f := &diskFamily{t, running.chance, image, []*twin{running, running.split(), running.split()}}
 			for range 3 {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +38,8 @@ type Layer struct {
 	Image string
 	// Reporter may be nil.
 	Reporter *ReadReporter
+	// lastPresent is the range that IsPresent has found last. A block stays present while its layer is open.
+	lastPresent atomic.Pointer[Run]
 }
 
 // ReadAt implements io.ReaderAt. It waits for data that is absent.
@@ -80,10 +83,26 @@ func (l *Layer) Await(offset, length int64, isCancelled func() bool) error {
 }
 
 // IsPresent reports whether a range can be read without waiting.
+// It looks a little further than it must, so that most reads of a layer in its order need no system call.
 func (l *Layer) IsPresent(offset, length int64) bool {
+	if l.IsWhole() || length == 0 {
+		return true
+	}
 	start, end := blocksAround(offset, length)
-	absent, err := l.firstAbsent(start, end)
-	return err == nil && absent == end
+	if last := l.lastPresent.Load(); last != nil && last.Offset <= start && end <= last.End() {
+		return true
+	}
+	run, err := l.RunAt(start)
+	if err != nil {
+		return false
+	}
+	ahead := min(run.End(), start+statesAtOnce*BlockSize)
+	absent, err := l.firstAbsent(start, max(end, ahead))
+	if err != nil {
+		return false
+	}
+	l.lastPresent.Store(&Run{Offset: start, Length: absent - start})
+	return absent >= end
 }
 
 func blocksAround(offset, length int64) (start, end int64) {

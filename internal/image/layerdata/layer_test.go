@@ -106,6 +106,25 @@ func TestAReadWaitsForItsBlocksAlone(t *testing.T) {
 	})
 }
 
+func TestOnlyFilledRangesArePresent(t *testing.T) {
+	for filled := range 1 << 3 {
+		l := newLazyLayer(t)
+		layer := l.Data.(mappedData).Layer
+		for block := range int64(3) {
+			if filled&(1<<block) != 0 {
+				must(t, l.filler.FillZeros(block*BlockSize, BlockSize))
+			}
+		}
+		for _, blocks := range [][2]int64{{1, 2}, {1, 3}, {2, 3}, {0, 1}, {0, 2}, {1, 2}, {0, 3}, {2, 3}} {
+			wanted := 1<<blocks[1] - 1<<blocks[0]
+			got := layer.IsPresent(blocks[0]*BlockSize+1, (blocks[1]-blocks[0])*BlockSize-2)
+			if got != (filled&wanted == wanted) {
+				t.Errorf("with the blocks %03b filled, IsPresent of %03b is %v", filled, wanted, got)
+			}
+		}
+	}
+}
+
 func TestAReporterTellsOfEachReadOnce(t *testing.T) {
 	l := newLazyLayer(t)
 	must(t, l.filler.FillZeros(0, 3*BlockSize))

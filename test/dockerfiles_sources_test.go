@@ -265,7 +265,7 @@ func serveGitOverSSH(conn net.Conn, config *ssh.ServerConfig, repository string)
 }
 
 func uploadPack(session ssh.Channel, repository string) {
-	defer session.Close()
+	defer session.Close() //nolint:errcheck // The client sees how the session has ended.
 	command := exec.Command("git", "upload-pack", repository)
 	command.Stdout = session
 	input, err := command.StdinPipe()

@@ -12,7 +12,7 @@ import (
 )
 
 // imageFiles keeps the parts' descriptors from being closed with their os.File.
-var imageFiles []*os.File
+var imageFiles []*os.File //nolint:unused // Only the garbage collector reads it.
 
 // imageParts takes over the files in which the root image goes on.
 func imageParts(request *protocol.SentryRequest, fds []int) ([]erofs.Part, error) {

@@ -38,7 +38,7 @@ func FleetAt(ctx context.Context, url string) (string, error) {
 		return "", err
 	}
 	db := stdlib.OpenDB(*config)
-	defer db.Close() //nolint:errcheck // Nothing was written.
+	defer db.Close()
 	ctx, cancel := context.WithTimeout(ctx, 2*statementTimeout)
 	defer cancel()
 	var hasTable bool

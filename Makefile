@@ -189,6 +189,7 @@ endif
 
 # These are slow, and other tests touch their subjects, so make test leaves them to make test-long.
 ONLY_LONG := EachStep|DiskModelInACrowd|OldFormatAtItsLimit|BenchKeeps|MicroVMAtItsLimits|OnlyWhatTheStoreHas|BuildOperationsAtLength|MoreStepsThanLayers
+ONLY_LONG := $(ONLY_LONG)|FileLargerThanMemory|ArchiveInS3
 # These have a short form in make test, or exist only under the tag soak.
 ALSO_LONG := ForkModel|DiskModel|AcrossAnUpgrade|AMillionFiles|ManySaves|StraightAfterPause|HasNoDeadline|ALargeImage|MCPBounds|MCPRunsARealProject
 ALSO_LONG := $(ALSO_LONG)|OutputIsExact|StalledReader|TestOutOfMemory|FilesOfAnySize|AddressSpace|LazyImages
